@@ -33,24 +33,24 @@ from botocore.credentials import Credentials
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.s3 import signed_chunks
-from trainshed.agent.code import fetch_code
-from trainshed.agent.workspace import Workspace
-from trainshed.client.artifacts import UNSOUND
-from trainshed.client.terminal import plain, safe_log
-from trainshed.client.unpack import Unpacker
-from trainshed.model.config_file import parse_config
+from trainshed.agent.inputs.code import fetch_code
+from trainshed.client.display.terminal import plain, safe_log
+from trainshed.client.jobs.artifacts import UNSOUND
+from trainshed.client.jobs.unpack import Unpacker
+from trainshed.model.data.manifest import parse_augmented_manifest, parse_manifest
 from trainshed.model.errors import TrainshedError
-from trainshed.model.events import Noticed, Output, Published, Sampled, SpoolEntry
-from trainshed.model.manifest import parse_augmented_manifest, parse_manifest
-from trainshed.model.spec import S3Location
-from trainshed.model.spool import decode_entries, encode_entry
-from trainshed.protocol import sigv4
+from trainshed.model.jobs.events import Noticed, Output, Published, Sampled, SpoolEntry
+from trainshed.model.jobs.spec import S3Location
+from trainshed.model.jobs.spool import decode_entries, encode_entry
+from trainshed.model.settings.config_file import parse_config
 from trainshed.protocol.log_text import MAX_MESSAGE_BYTES, log_events, parse_filter
-from trainshed.protocol.signing import UNSIGNED_PAYLOAD
-from trainshed.protocol.user_regex import compile_user_regex, required_text
-from trainshed.service.metrics import MetricExtractor
-from trainshed.wire import xml
-from trainshed.wire.s3.chunked import ChunkDecoder
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.sign import UNSIGNED_PAYLOAD
+from trainshed.protocol.validation.user_regex import compile_user_regex, required_text
+from trainshed.service.metrics.defined import MetricExtractor
+from trainshed.system.workspace import Workspace
+from trainshed.wire.http import xml
+from trainshed.wire.s3.bodies.chunked import ChunkDecoder
 
 CASE_LIMIT_S = 2
 MEMORY_LIMIT_BYTES = 2 << 30

@@ -7,16 +7,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from trainshed.client.connect import connect as connect
     from trainshed.client.connect import disconnect as disconnect
-    from trainshed.client.connection import ServiceDown as ServiceDown
-    from trainshed.client.connection import ServiceError as ServiceError
     from trainshed.client.errors import JobFailed as JobFailed
     from trainshed.client.errors import RemoteFunctionError as RemoteFunctionError
     from trainshed.client.errors import RuntimeEnvironmentError as RuntimeEnvironmentError
     from trainshed.client.errors import TimeLimitReached as TimeLimitReached
     from trainshed.client.estimator import Estimator as Estimator
-    from trainshed.client.executor import RemoteExecutor as RemoteExecutor
-    from trainshed.client.job import Job as Job
-    from trainshed.client.remote import remote as remote
+    from trainshed.client.function.executor import RemoteExecutor as RemoteExecutor
+    from trainshed.client.function.remote import remote as remote
+    from trainshed.client.jobs.job import Job as Job
+    from trainshed.client.service.connection import ServiceDown as ServiceDown
+    from trainshed.client.service.connection import ServiceError as ServiceError
     from trainshed.model.errors import NotFound as NotFound
     from trainshed.model.errors import TrainshedError as TrainshedError
 
@@ -24,17 +24,17 @@ _MODULES = {
     "connect": "trainshed.client.connect",
     "disconnect": "trainshed.client.connect",
     "Estimator": "trainshed.client.estimator",
-    "Job": "trainshed.client.job",
-    "remote": "trainshed.client.remote",
-    "RemoteExecutor": "trainshed.client.executor",
+    "Job": "trainshed.client.jobs.job",
+    "remote": "trainshed.client.function.remote",
+    "RemoteExecutor": "trainshed.client.function.executor",
     "TrainshedError": "trainshed.model.errors",
     "NotFound": "trainshed.model.errors",
     "JobFailed": "trainshed.client.errors",
     "TimeLimitReached": "trainshed.client.errors",
     "RemoteFunctionError": "trainshed.client.errors",
     "RuntimeEnvironmentError": "trainshed.client.errors",
-    "ServiceDown": "trainshed.client.connection",
-    "ServiceError": "trainshed.client.connection",
+    "ServiceDown": "trainshed.client.service.connection",
+    "ServiceError": "trainshed.client.service.connection",
 }
 
 if not TYPE_CHECKING:

@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 from support.waiting import wait_until
-from trainshed.agent import signalling
 from trainshed.agent.checkpoints import snapshot as snapshot_module
 from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import list_folder
 from trainshed.agent.checkpoints.observer import Observer
 from trainshed.agent.checkpoints.snapshot import Overtaken, Snapshot
+from trainshed.agent.monitor import signalling
 
 
 @pytest.fixture(autouse=True)

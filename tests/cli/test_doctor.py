@@ -9,7 +9,7 @@ import pytest
 
 from support.components import program
 from trainshed.agent.isolation import probe
-from trainshed.cli.doctor_trials import _namespace_cure
+from trainshed.cli.doctor.machine_checks import _namespace_cure
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from trainshed.cli.job_flags import rehearsal_flags
-from trainshed.model.spec import Fault, Options
+from trainshed.cli.common.job_flags import rehearsal_flags
+from trainshed.model.jobs.spec import Fault, Options
 
 
 @click.command()

@@ -7,11 +7,11 @@ import click
 import pytest
 
 from support.shed import BUCKET, GATE, channel, entrypoint, unique
-from trainshed.cli.job_flags import rehearsal_flags
-from trainshed.cli.rerun import rerun as rerun_command
-from trainshed.cli.train import train
-from trainshed.client.connection import ServiceError
-from trainshed.client.overrides import FIELDS
+from trainshed.cli.common.job_flags import rehearsal_flags
+from trainshed.cli.submit.rerun import rerun as rerun_command
+from trainshed.cli.submit.train import train
+from trainshed.client.service.connection import ServiceError
+from trainshed.client.submit.overrides import FIELDS
 
 ECHO = "import os, sys; print('first', sys.argv[1:], os.environ.get('COLOUR'))"
 

@@ -8,11 +8,11 @@ import pytest
 
 import trainshed
 from support.shed import BUCKET
-from trainshed.cli.script_flags import prepare_submission
-from trainshed.client import connection
-from trainshed.client.connection import Connection
-from trainshed.client.request import NO_TIME_LIMIT_S
-from trainshed.protocol import multipart
+from trainshed.cli.common.script_flags import prepare_submission
+from trainshed.client.service import connection
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.request import NO_TIME_LIMIT_S
+from trainshed.protocol.http import multipart
 
 pytestmark = pytest.mark.usefixtures("service")
 ECHOES = """

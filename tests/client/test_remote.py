@@ -17,8 +17,8 @@ import pytest
 
 import trainshed
 from trainshed import RemoteFunctionError, remote
-from trainshed.client.connection import Connection
 from trainshed.client.function import call as calls
+from trainshed.client.service.connection import Connection
 from trainshed.guest.function import OUTCOME_FILE
 
 pytestmark = pytest.mark.usefixtures("service")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.client.log_reader import LogPrinter
-from trainshed.client.terminal import one_line, plain, safe_log
-from trainshed.model.spool import remark
+from trainshed.client.display.terminal import one_line, plain, safe_log
+from trainshed.client.jobs.log_reader import LogPrinter
+from trainshed.model.jobs.spool import remark
 
 PIECES = st.sampled_from([*"\x1b[]P\\\x07\x9b\x9d\x9c\r\n\b;?0123mKHJAc(\x00\x7f\u202e", "\x1b[", "é"])
 NASTY = st.lists(PIECES, max_size=30).map("".join)

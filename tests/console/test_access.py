@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from playwright.sync_api import expect
 
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 from trainshed.wire.console import routes, sessions
 
 API = "/_trainshed/console/api"
@@ -96,7 +96,7 @@ def test_a_cookie_opens_nothing_but_the_console(shed, cookie):
 def test_a_job_cannot_get_a_link(shed):
     script = """
     import os
-    from trainshed.protocol.signed_http import ServiceError, SignedHttp
+    from trainshed.protocol.http.client import ServiceError, SignedHttp
     key = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
     try:
         SignedHttp(os.environ["ENDPOINT"], *key, "us-east-1").own("POST", "/_trainshed/console-link")

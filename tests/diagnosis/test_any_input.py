@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from support.pasting import FORMS
-from trainshed.diagnosis.decoding import BLOCK_BYTES
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.render import headline, render
+from trainshed.diagnosis.text.decoding import BLOCK_BYTES
 
 STORIES = msgspec.toml.decode(Path(__file__).with_name("stories.toml").read_bytes())
 FAILURE = 'Traceback (most recent call last):\n  File "fit.py", line 7, in <module>\n    go()\nKeyError: 3\n'

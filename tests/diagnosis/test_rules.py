@@ -4,9 +4,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from trainshed.diagnosis import matching
 from trainshed.diagnosis.reader import diagnose
-from trainshed.diagnosis.rules import BadRules, packaged_rules, parse_rules
+from trainshed.diagnosis.rules import matching
+from trainshed.diagnosis.rules.loading import BadRules, packaged_rules, parse_rules
 from trainshed.model.diagnosis import Facts
 
 EXAMPLES = msgspec.toml.decode(Path(__file__).with_name("rule_examples.toml").read_bytes())

@@ -12,7 +12,7 @@ import pytest
 from support.homes import COUNTS_ITS_RUNS, contents, file_of, trainshed
 from support.shed import BUCKET, Shed, endings
 from support.waiting import wait_until
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 from trainshed.upkeep import backup as backing_up
 from trainshed.upkeep.backup import back_up
 from trainshed.upkeep.check import check
@@ -22,7 +22,7 @@ from trainshed.upkeep.restore import restore
 KILLED_MIDWAY = """
 import os, signal, sys
 from pathlib import Path
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 from trainshed.upkeep.backup import back_up
 from trainshed.upkeep.restore import restore
 

@@ -4,8 +4,8 @@ import shutil
 
 from support.homes import file_of, trainshed
 from support.shed import BUCKET, Shed
-from trainshed.cli.doctor_home import examine_home
-from trainshed.model.home import Home
+from trainshed.cli.doctor.home_checks import examine_home
+from trainshed.system.home import Home
 from trainshed.upkeep.backup import back_up
 from trainshed.upkeep.check import repair
 

@@ -8,7 +8,7 @@ from support.homes import trainshed
 from support.waiting import wait_until
 from trainshed.client import startup
 from trainshed.model.errors import TrainshedError
-from trainshed.service.watchdog import Activity, Observer, Silence
+from trainshed.service.process.watchdog import Activity, Observer, Silence
 
 
 def test_the_keeper_replaces_a_frozen_service_and_the_job_goes_on(new_shed):

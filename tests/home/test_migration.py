@@ -10,10 +10,10 @@ import pytest
 
 from promises.stored_home import HOMES
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
 from trainshed.store.database import Database
 from trainshed.store.schema import MIGRATIONS
 from trainshed.store.soundness import require_sound_database
+from trainshed.system.home import Home
 
 FAMILY = [
     "CREATE TABLE parents (id INTEGER PRIMARY KEY)",

@@ -8,7 +8,7 @@ from support.homes import SAVES_A_MODEL, trainshed
 from support.shed import TRAINSHED, Shed
 from support.waiting import wait_until
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 
 
 def test_a_moved_home_works_and_old_clients_make_no_new_one(home, elsewhere):

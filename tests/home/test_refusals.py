@@ -11,7 +11,7 @@ import pytest
 from support.components import program
 from support.homes import contents, trainshed
 from support.shed import Shed
-from trainshed.model.home import MAX_PATH_BYTES, Home, take_lock
+from trainshed.system.home import MAX_PATH_BYTES, Home, take_lock
 
 # NFS turns flock into a lock on the file's bytes, which needs a descriptor of the matching kind.
 NFS_LOCK_RULE = """

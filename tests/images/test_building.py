@@ -13,9 +13,9 @@ from support.components import missing, program
 from support.package_index import PYTHON, SKLEARN, Machine
 from support.shed import TRAINSHED
 from support.waiting import wait_until
-from trainshed.agent.environments.cuda import Device, torch_mismatch
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.plan import Gpu
+from trainshed.agent.environments.images.cuda import Device, torch_mismatch
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Gpu
 
 TORCH = f"pytorch-training:2.3-gpu-py3{sys.version_info.minor}"
 A10G, H100, B200 = Device("A10G", (8, 6), 12), Device("H100", (9, 0), 12), Device("B200", (10, 0), 13)

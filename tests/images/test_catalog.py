@@ -10,12 +10,12 @@ import pytest
 
 from support.components import ROOT, python_of
 from support.sdk_images import training_images
-from trainshed.agent.environments.catalog import recipe_for, recorded_release
-from trainshed.agent.environments.recipe import CannotBuild
-from trainshed.agent.environments.resolver import resolve
+from trainshed.agent.environments.images.catalog import recipe_for, recorded_release
+from trainshed.agent.environments.images.recipe import CannotBuild
+from trainshed.agent.environments.images.resolver import resolve
 from trainshed.agent.environments.uv import Uv
-from trainshed.model.images import parse_image
-from trainshed.model.variables import passed_variables
+from trainshed.model.images.names import parse_image
+from trainshed.model.plans.variables import passed_variables
 
 
 def recipe_of(name):

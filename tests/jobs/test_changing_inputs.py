@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 
 from support.shed import BUCKET, archive, channel, unique
-from trainshed.agent import local_inputs
+from trainshed.agent.inputs import local_inputs
 
 READS_TWICE = """
     import gate

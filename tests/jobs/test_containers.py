@@ -13,10 +13,10 @@ import trainshed
 from support.containers import CONFIG, rootless_podman
 from support.shed import BUCKET, channel, endings, resources, unique
 from support.waiting import wait_until
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.engine import Engine, find_engine, gives_all_gpus
-from trainshed.model.plan import Gpu
-from trainshed.model.registries import is_published_by_aws
+from trainshed.model.images.registries import is_published_by_aws
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Gpu
 
 pytestmark = pytest.mark.xdist_group("podman")
 

@@ -7,8 +7,8 @@ import pytest
 from support.keys import browser_of
 from support.shed import BUCKET, unique
 from support.waiting import wait_until
-from trainshed.client import artifacts
-from trainshed.client.unpack import Unpacker
+from trainshed.client.jobs import artifacts
+from trainshed.client.jobs.unpack import Unpacker
 
 SAVES_TWICE = """
     import gate, os, time

@@ -9,12 +9,12 @@ from support import fake_nvidia
 from support.machine import Machine
 from support.shed import resources
 from support.waiting import wait_until
-from trainshed.agent.gpu_view import gpu_variables, write_smi
 from trainshed.agent.isolation.api import Used
-from trainshed.agent.usage import Meter
-from trainshed.model.config import Config
-from trainshed.model.plan import Gpu
-from trainshed.service.placement.gpus import take_inventory
+from trainshed.agent.monitor.usage import Meter
+from trainshed.agent.prepare.gpu_view import gpu_variables, write_smi
+from trainshed.model.plans.plan import Gpu
+from trainshed.model.settings.config import Config
+from trainshed.system.gpus import take_inventory
 
 ON_GPU = {"ResourceConfig": resources(InstanceType="ml.g5.xlarge")}
 # A card's number in /dev need not be its number in NVML.
@@ -110,7 +110,7 @@ def test_a_driver_that_does_not_start_is_a_fault_only_with_a_card_of_ours(tmp_pa
         (card / "driver").symlink_to(f"../../drivers/{driver}")
     setup = "mount -t tmpfs none /sys; mkdir /sys/bus; ln -s /mnt/pci /sys/bus/pci"
     machine = Machine(tmp_path, setup, **fake_nvidia.install(tmp_path, None))
-    ask = "from trainshed.service.placement.gpus import *; print(take_inventory(Config()).is_broken)"
+    ask = "from trainshed.system.gpus import *; print(take_inventory(Config()).is_broken)"
 
     assert machine.python("-c", ask).strip() == str(is_broken)
 

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from support.shed import BUCKET, channel, resources, unique
-from trainshed.protocol.signed_http import ServiceError
+from trainshed.protocol.http.client import ServiceError
 
 LIST = """
 import pathlib

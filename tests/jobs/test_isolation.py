@@ -173,7 +173,7 @@ def test_a_link_that_cannot_be_removed_is_not_followed_instead(tmp_path):
     (tmp_path / "data" / "rows").touch()
     (link := tmp_path / "locked" / "link").symlink_to("../data")
     link.parent.chmod(0o555)
-    remove = f"import pathlib, trainshed.agent.files as files; files.remove_tree(pathlib.Path('{link}'))"
+    remove = f"import pathlib, trainshed.system.files as files; files.remove_tree(pathlib.Path('{link}'))"
 
     # In a namespace with no users, even root obeys the folder's mode.
     subprocess.run(["unshare", "--user", sys.executable, "-c", remove], check=True)

@@ -8,9 +8,9 @@ import pytest
 
 from support.shed import resources
 from support.wheels import make_venv, make_wheel
-from trainshed.agent.loopback import with_own_loopback
-from trainshed.agent.workspace import Workspace
-from trainshed.model.plan import HostPlan, Network
+from trainshed.agent.network.loopback import with_own_loopback
+from trainshed.model.plans.plan import HostPlan, Network
+from trainshed.system.workspace import Workspace
 
 REGISTRY = "763104351884.dkr.ecr.us-east-1.amazonaws.com"
 PYTORCH = {"TrainingImage": f"{REGISTRY}/pytorch-training:2.1.0-cpu-py310", "TrainingInputMode": "File"}

@@ -11,12 +11,13 @@ from types import SimpleNamespace
 import pytest
 
 from support.shed import channel, unique
-from trainshed.agent import code
-from trainshed.agent.errors import AttemptFailed
-from trainshed.agent.workspace import Workspace
-from trainshed.client import source, unpack
+from trainshed.agent.inputs import code
+from trainshed.client.jobs import unpack
+from trainshed.client.submit import source
 from trainshed.model.errors import TrainshedError
-from trainshed.model.spec import S3Location
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import S3Location
+from trainshed.system.workspace import Workspace
 
 END = bytes(1024)
 

@@ -14,10 +14,10 @@ from support.endpoint import running_endpoint
 from support.s3 import MIB, new_bucket, read, send, send_head, signed_headers
 from support.shed import NO_ENGINE, TRAINSHED, Shed
 from support.waiting import wait_until
-from trainshed.model.home import Home
-from trainshed.model.serving import Serving
-from trainshed.service.tls import load_tls
-from trainshed.wire import body, connections
+from trainshed.model.settings.listening import Serving
+from trainshed.service.process.tls import load_tls
+from trainshed.system.home import Home
+from trainshed.wire.http import body, connections
 
 HEALTH = b"GET /_trainshed/health HTTP/1.1\r\nHost: a\r\n\r\n"
 UNFINISHED = HEALTH.removesuffix(b"\r\n")

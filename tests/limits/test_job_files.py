@@ -8,7 +8,7 @@ import pytest
 
 from support.shed import BUCKET, channel, unique
 from support.waiting import wait_until
-from trainshed.agent.files import open_real_file
+from trainshed.system.files import open_real_file
 
 PLAIN = {"S3OutputPath": f"s3://{BUCKET}/", "CompressionType": "NONE"}
 # Sets the window's title, in both spellings, and then turns the text around.

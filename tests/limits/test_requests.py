@@ -7,7 +7,7 @@ import pytest
 
 from support.s3 import keys_in, new_bucket, send_signed
 from support.shed import BUCKET, channel, unique
-from trainshed.protocol.signed_http import ServiceError
+from trainshed.protocol.http.client import ServiceError
 
 DESCRIBE = {"X-Amz-Target": "SageMaker.DescribeTrainingJob", "Content-Type": "application/x-amz-json-1.1"}
 

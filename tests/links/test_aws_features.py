@@ -10,10 +10,10 @@ from botocore.exceptions import ClientError
 from support.minio import KEY_ID, SECRET
 from support.s3 import keys_in, read
 from support.shed import unique
-from trainshed.client.connection import ServiceError
-from trainshed.model.link import OutsideKeys, OutsideLink
-from trainshed.model.spec import S3Location
-from trainshed.protocol.sigv4 import Message
+from trainshed.client.service.connection import ServiceError
+from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.signatures.verify import Message
 from trainshed.store.keys import KeyKind
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.wire.s3.output_encryption import with_output_encryption

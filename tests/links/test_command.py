@@ -11,8 +11,8 @@ from support.components import aws_cli
 from support.minio import KEY_ID, SECRET
 from support.s3 import keys_in, new_bucket, read, refused
 from support.shed import BUCKET, TRAINSHED, channel, unique
-from trainshed.cli.bucket import Size
-from trainshed.model.sample_buckets import sample_buckets
+from trainshed.cli.service.bucket import Size
+from trainshed.model.data.sample_buckets import sample_buckets
 
 
 @pytest.fixture

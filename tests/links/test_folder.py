@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.s3 import MIB, keys_in, new_bucket, read, refused, upload_parts
-from trainshed.model.link import FolderLink
+from trainshed.model.data.bucket_link import FolderLink
 from trainshed.store.links import folder_walk
 from trainshed.store.links.base import BLOCK_BYTES, Unavailable
 from trainshed.store.links.folder import LinkedFolder

@@ -13,10 +13,10 @@ from support.minio import KEY_ID, SECRET
 from support.s3 import MIB, keys_in, read
 from support.shed import archive, channel
 from support.waiting import wait_until
-from trainshed.agent import object_http
-from trainshed.client.connection import ServiceError
-from trainshed.model.spec import S3Location
-from trainshed.protocol import multipart
+from trainshed.agent.transfer import object_http
+from trainshed.client.service.connection import ServiceError
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.http import multipart
 
 LARGE = random.Random(1).randbytes(9 * MIB)
 SHOW_AND_SPOIL = """

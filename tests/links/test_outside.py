@@ -14,7 +14,7 @@ from support.endpoint import running_endpoint
 from support.minio import KEY_ID, SECRET
 from support.s3 import MIB, keys_in, new_bucket, read, refused, upload_parts
 from support.waiting import wait_until
-from trainshed.model.link import OutsideKeys, OutsideLink
+from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
 from trainshed.wire.s3 import linked
 
 LARGE = random.Random(1).randbytes(9 * MIB)

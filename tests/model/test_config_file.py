@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.config_file import parse_config
 from trainshed.model.errors import TrainshedError
+from trainshed.model.settings.config_file import parse_config
 
 FILE_SYSTEMS = '[file_systems]\nfs-0123abcd = "/mnt/datasets"\n'
 

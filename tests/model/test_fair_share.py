@@ -4,7 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.fair_share import HALF_LIFE_S, LOOKAHEAD, Claim, FairQueue, attempt_use_s, decayed
+from trainshed.model.scheduling.fair_share import (
+    HALF_LIFE_S,
+    LOOKAHEAD,
+    Claim,
+    FairQueue,
+    attempt_use_s,
+    decayed,
+)
 
 KEYS = st.sampled_from("abc")
 JOBS = st.lists(st.tuples(KEYS, st.integers(0, 2), st.booleans(), st.booleans()), max_size=3 * LOOKAHEAD)

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.components import ROOT
-from trainshed.model.config import Config
+from trainshed.model.data.prefix import local_names
 from trainshed.model.errors import TrainshedError
-from trainshed.model.events import Noticed, Output, SpoolEntry
-from trainshed.model.prefix import local_names
-from trainshed.model.spool import decode_entries, encode_entry
+from trainshed.model.jobs.events import Noticed, Output, SpoolEntry
+from trainshed.model.jobs.spool import decode_entries, encode_entry
+from trainshed.model.settings.config import Config
 
 
 def test_every_setting_is_documented():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.model.images import FRAMEWORKS, parse_image
+from trainshed.model.images.names import FRAMEWORKS, parse_image
 
 REGISTRY = "763104351884.dkr.ecr.us-east-1.amazonaws.com/"
 

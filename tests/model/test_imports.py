@@ -3,7 +3,7 @@
 import pytest
 
 import trainshed
-from trainshed.model.imports import imported_modules
+from trainshed.model.plans.imports import imported_modules
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.queue import Demand, Holding, schedule
+from trainshed.model.scheduling.queue import Demand, Holding, schedule
 
 GPUS = [0, 1, 2, 3]
 JOBS = st.lists(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.toolkit import script_launch, script_settings, toolkit_variables, user_arguments
+from trainshed.model.plans.toolkit import script_launch, script_settings, toolkit_variables, user_arguments
 
 TOOLKIT_PYTHON = Path(__file__).parents[2] / ".envs/toolkit/bin/python"
 PYTORCH = "pytorch-training:2.3-cpu-py311"

@@ -6,13 +6,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from trainshed.model import events, policy
-from trainshed.model.ending import STOPS, Ending, EndingKind
 from trainshed.model.errors import WrongState
-from trainshed.model.events import Phase
-from trainshed.model.job import Job, Status
-from trainshed.model.spec import InstanceGroup, JobSpec, S3Location
-from trainshed.model.transitions import apply, new_job
+from trainshed.model.jobs import events, retry_policy
+from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.jobs.transitions import apply, new_job
 
 HALTS = [*sorted(STOPS, key=str), EndingKind.INTERRUPTED, EndingKind.HOST_LOST]
 OWN_ENDINGS = [
@@ -90,7 +90,7 @@ class JobLife(RuleBasedStateMachine):
                 ending = Ending(kind=kind or (attempt.halt.kind if attempt.halt else EndingKind.SUCCEEDED))
                 assert self.offer(events.HostReported(attempt.number, host, events.HostEnded(ending)))
             assert self.offer(
-                events.AttemptEnded(attempt.number, policy.attempt_ending(self.job.attempts[-1]))
+                events.AttemptEnded(attempt.number, retry_policy.attempt_ending(self.job.attempts[-1]))
             )
 
     @invariant()
@@ -123,4 +123,4 @@ TestJobLife.settings = settings(max_examples=200, stateful_step_count=30)
 
 @pytest.mark.parametrize(("failures", "wait_s"), [(1, 1), (2, 2), (5, 16), (30, 300)])
 def test_backoff_doubles_up_to_a_cap(failures, wait_s):
-    assert policy.backoff_s(EndingKind.HOST_LOST, failures=failures, first_s=1) == wait_s
+    assert retry_policy.backoff_s(EndingKind.HOST_LOST, failures=failures, first_s=1) == wait_s

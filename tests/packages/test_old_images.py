@@ -6,7 +6,7 @@ import os
 import pytest
 
 from support.shed import BUCKET, channel, unique
-from trainshed.model.variables import passed_variables
+from trainshed.model.plans.variables import passed_variables
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800), pytest.mark.xdist_group("old images")]
 TENSORFLOWS = ["tensorflow-training:1.15.5-cpu-py37", "tensorflow-training:2.3.1-cpu-py37"]

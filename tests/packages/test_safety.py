@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from support.wheels import make_venv, make_wheel, offline_variables
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 
 SHOW = "import dep; print(dep.VERSION)"
 # A build backend that needs no package, and notes in its wheel which interfaces it could see.

@@ -17,8 +17,8 @@ from support.components import ROOT, aws_cli, program, python_of
 from support.s3 import send
 from support.shed import NO_ENGINE, OWN_IMAGE, TRAINSHED, endings
 from trainshed.cli.main import cli
-from trainshed.diagnosis.rules import parse_rules
-from trainshed.model.config_file import parse_config
+from trainshed.diagnosis.rules.loading import parse_rules
+from trainshed.model.settings.config_file import parse_config
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 TRAIN = """

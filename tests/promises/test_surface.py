@@ -10,11 +10,11 @@ import click
 
 import trainshed
 from trainshed.cli.main import cli
-from trainshed.client.executor import RemoteFuture
+from trainshed.client.function.executor import RemoteFuture
 from trainshed.client.function.settings import RemoteArguments
-from trainshed.model.config import Config, ImageMapping
-from trainshed.model.serving import Serving
-from trainshed.wire import own
+from trainshed.model.settings.config import Config, ImageMapping
+from trainshed.model.settings.listening import Serving
+from trainshed.wire.api import routes as own
 
 PINNED = Path(__file__).with_name("surface.txt")
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.components import ROOT, needs_current_botocore
 from support.s3 import send_signed
-from trainshed.protocol.unserved import REFUSED_FIELDS, STORED_FIELDS
+from trainshed.protocol.sagemaker.training.unserved import REFUSED_FIELDS, STORED_FIELDS
 
 PAGE = (ROOT / "docs" / "compatibility.md").read_text()
 # Stored, and too common to be worth a notice.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support.components import needs_current_botocore
 from support.create_request import algorithm, channel, create_request, parse, resources
-from trainshed.model.spec import (
+from trainshed.model.jobs.spec import (
     Channel,
     Checkpoints,
     Fault,
@@ -20,8 +20,8 @@ from trainshed.model.spec import (
     MetricRule,
     S3Location,
 )
-from trainshed.protocol.create_job import parse_create_request
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
+from trainshed.protocol.sagemaker.training.create import parse_create_request
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 

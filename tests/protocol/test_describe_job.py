@@ -3,10 +3,10 @@ import pytest
 from botocore.validate import ParamValidator
 
 from support.create_request import channel, parse
-from trainshed.model.events import Phase
-from trainshed.model.job import Attempt, Job, MetricPoint, PoolStatus, PoolUse, Status, Transition
-from trainshed.model.spec import S3Location
-from trainshed.protocol.describe_job import aws_name, describe_job
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.job import Attempt, Job, MetricPoint, PoolStatus, PoolUse, Status, Transition
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.sagemaker.training.describe import aws_name, describe_job
 
 MODEL = botocore.session.get_session().get_service_model("sagemaker")
 QUEUED = (Transition(Phase.PENDING, "Waiting", 10),)

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from trainshed.protocol import signing, sigv4
-from trainshed.protocol.sigv4 import Message, SignatureError
+from trainshed.protocol.signatures import sign as signing
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.verify import Message, SignatureError
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 CREDENTIALS = Credentials("SHEDKEY", "secret")

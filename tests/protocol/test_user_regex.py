@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.user_regex import compile_user_regex, required_text
+from trainshed.protocol.validation.user_regex import compile_user_regex, required_text
 
 PARTS = [
     *"aab.*+?|()^$]{}",

@@ -2,7 +2,7 @@
 
 import socket
 
-from trainshed.service.placement.cluster import node
+from trainshed.agent.ray import node
 
 
 def test_a_node_leaves_another_nodes_job_alone_though_it_sees_no_lock(tmp_path, monkeypatch):

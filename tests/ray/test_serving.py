@@ -15,16 +15,16 @@ from hypothesis import strategies as st
 
 from support.components import program
 from support.shed import BUCKET, TRAINSHED
-from trainshed.agent.remote_transfer import ObjectCache
-from trainshed.agent.transfer import Stored
-from trainshed.model.cluster import host_bundles
-from trainshed.model.config_file import parse_config
+from trainshed.agent.ray import node
+from trainshed.agent.transfer.local import Stored
+from trainshed.agent.transfer.remote import ObjectCache
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
-from trainshed.model.serving import Serving, parse_address
-from trainshed.model.spec import InstanceGroup, JobSpec, S3Location
-from trainshed.service.placement.cluster import node
-from trainshed.service.tls import load_tls
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.scheduling.ray import host_bundles
+from trainshed.model.settings.config_file import parse_config
+from trainshed.model.settings.listening import Serving, parse_address
+from trainshed.service.process.tls import load_tls
+from trainshed.system.home import Home
 
 
 def trainshed(home, *arguments, **variables):

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.job import MetricPoint
-from trainshed.model.spec import MetricRule
-from trainshed.service.curves import read_curves
-from trainshed.service.metrics import MetricExtractor
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.model.jobs.spec import MetricRule
+from trainshed.service.metrics.curves import read_curves
+from trainshed.service.metrics.defined import MetricExtractor
 from trainshed.store.database import Database
 from trainshed.store.metrics import Metrics
 

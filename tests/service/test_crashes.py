@@ -13,7 +13,7 @@ import pytest
 from support.components import ROOT
 from support.shed import BUCKET, GATED, TRAINSHED, endings
 from support.waiting import wait_until
-from trainshed.protocol.signed_http import ServiceError
+from trainshed.protocol.http.client import ServiceError
 
 
 def test_racing_commands_start_one_service(tmp_path):

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from support.shed import endings
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.events import AgentStarted, SpoolEntry
-from trainshed.model.spool import encode_entry
-from trainshed.service.placement import link as links
+from trainshed.agent.control import connection as links
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import AgentStarted, SpoolEntry
+from trainshed.model.jobs.spool import encode_entry
 
 HANGS = "import signal; signal.pause()"
 WAKES_SILENTLY = "import time\nwhile True: time.sleep(0.002)"

@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from trainshed.model.job import MetricPoint
-from trainshed.model.spec import MetricRule
-from trainshed.service.metrics import MetricExtractor
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.model.jobs.spec import MetricRule
+from trainshed.service.metrics.defined import MetricExtractor
 
 LOSS = MetricRule("loss", r"loss=(\S+)")
 

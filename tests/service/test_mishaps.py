@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from support.shed import TRAINSHED, Shed, endings, resources
-from trainshed.model.home import Home
-from trainshed.protocol.signed_http import ServiceError
-from trainshed.service.reserve import Reserve
+from trainshed.protocol.http.client import ServiceError
+from trainshed.service.process.disk_reserve import Reserve
+from trainshed.system.home import Home
 
 SAVES = "import gate; gate.wait(); open('/opt/ml/model/m', 'w').write('m'); print('saved')"
 BACKTRACKS = "((a|aa)+)$"

@@ -1,6 +1,6 @@
 import asyncio
 
-from trainshed.service.tasks import Tasks
+from trainshed.service.process.tasks import Tasks
 
 
 def test_work_that_fails_is_started_again_until_it_returns(caplog):

@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 from support.keys import browser_of, holder_of, invite
 from support.shed import BUCKET, GATED, unique
 from support.tuning import span, start_tuning, trials_of, wait_for_tuning
-from trainshed.client.connection import ServiceError
+from trainshed.client.service.connection import ServiceError
 
 OWNERS_ROUTES = [
     *(("GET", "keys"), ("POST", "keys"), ("DELETE", "keys"), ("POST", "gc"), ("POST", "shutdown")),

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support.shed import GATED
-from trainshed.model.failure_reason import LIMIT
+from trainshed.model.jobs.failure_reason import LIMIT
 
 PASSED = {"HF_TOKEN": "hf_0123456789abcdefghij", "HF_ENDPOINT": "http://me:pass-word@127.0.0.1:1/simple"}
 REQUESTED = {"WANDB_API_KEY": "0123456789abcdef0123", "PAD_TOKEN": "<|a_rather_long_token|>"}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from trainshed.model.spec import Options
+from trainshed.model.jobs.spec import Options
 from trainshed.shim.options import MAX_HEADER_BYTES, header_value
 from trainshed.shim.settings import Settings
 

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from trainshed.model.checkpoints import MANIFEST, Entry, parents_of
-from trainshed.model.link import OutsideKeys, OutsideLink
-from trainshed.model.spec import LocalLocation, S3Location
-from trainshed.store.checkpoint_export import entries_to_restore, export
-from trainshed.store.checkpoint_places import NewFile, find_place
-from trainshed.store.checkpoint_queue import CheckpointQueue, Writer
+from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
+from trainshed.model.jobs.checkpoints import MANIFEST, Entry, parents_of
+from trainshed.model.jobs.spec import LocalLocation, S3Location
+from trainshed.store.checkpoints.export import entries_to_restore, export
+from trainshed.store.checkpoints.places import NewFile, find_place
+from trainshed.store.checkpoints.queue import CheckpointQueue, Writer
 from trainshed.store.links.outside import LinkedOutside
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.create_request import parse
-from trainshed.model.job import Job, PoolStatus, PoolUse, Status
+from trainshed.model.jobs.job import Job, PoolStatus, PoolUse, Status
 from trainshed.store.database import Database
-from trainshed.store.job_search import JobQuery, Order, search_jobs
-from trainshed.store.jobs import JobRecords
+from trainshed.store.records.jobs import JobRecords
+from trainshed.store.records.search import JobQuery, Order, search_jobs
 
 MOMENT = st.none() | st.integers(0, 9)
 QUERIES = st.builds(

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from trainshed.model.job import MetricPoint
+from trainshed.model.jobs.job import MetricPoint
 from trainshed.store.database import Database
 from trainshed.store.metrics import Metrics, Summary
 

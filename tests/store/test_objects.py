@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.store import janitor
 from trainshed.store.database import Database
-from trainshed.store.object_records import Details
-from trainshed.store.objects import Objects
+from trainshed.store.objects import janitor
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import Details
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ import pytest
 from support.components import missing, program
 from support.shed import TRAINSHED, Shed
 from support.waiting import wait_until
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 
 HEAD = "10.77.0.1"
 SERVE_FLAGS = ("--ray", f"{HEAD}:6379", "--host", f"{HEAD}:8443")

@@ -2,7 +2,7 @@
 
 import json
 
-from trainshed.protocol.create_job import parse_create_request
+from trainshed.protocol.sagemaker.training.create import parse_create_request
 
 
 def create_request(**overrides):

@@ -11,8 +11,8 @@ from botocore.config import Config
 
 from trainshed.store.database import Database
 from trainshed.store.keys import Keys
-from trainshed.store.objects import Objects
-from trainshed.store.results import ResultRecords
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.records.results import ResultRecords
 from trainshed.wire import app
 
 

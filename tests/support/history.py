@@ -1,11 +1,11 @@
 import time
 from contextlib import closing
 
-from trainshed.model.events import Refused
-from trainshed.model.spec import InstanceGroup, JobSpec, S3Location
-from trainshed.model.transitions import apply, new_job
+from trainshed.model.jobs.events import Refused
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.jobs.transitions import apply, new_job
 from trainshed.store.database import Database
-from trainshed.store.jobs import JobRecords
+from trainshed.store.records.jobs import JobRecords
 
 
 def add_old_jobs(shed, count):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from support.shed import TRAINSHED
-from trainshed.protocol.origin import PACKAGE
+from trainshed.system.origin import PACKAGE
 
 SAVES_A_MODEL = "print('trained'); open('/opt/ml/model/weights', 'w').write('good')"
 # Adds a dot to a file each time that it is run.

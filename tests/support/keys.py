@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 
 from support.shed import unique
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 
 
 def holder_of(shed, key):

@@ -11,7 +11,7 @@ import textwrap
 
 from support.components import program
 from support.shed import NO_ENGINE, Shed, unique
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 
 USER_HOME = "/mnt/me"
 

@@ -7,12 +7,12 @@ import sys
 import threading
 
 from support.wheels import make_venv, make_wheel, offline_variables
-from trainshed.agent.environments.catalog import recipe_for
 from trainshed.agent.environments.choose import choose_environment
+from trainshed.agent.environments.images.catalog import recipe_for
+from trainshed.agent.environments.images.recipe import package_name
 from trainshed.agent.environments.interpreter import inspect_interpreter
-from trainshed.agent.environments.recipe import package_name
-from trainshed.model.images import parse_image
-from trainshed.model.plan import EnvironmentRequest
+from trainshed.model.images.names import parse_image
+from trainshed.model.plans.plan import EnvironmentRequest
 
 PYTHON = f"3.{sys.version_info.minor}"
 SKLEARN = f"registry/sagemaker-scikit-learn:1.4-2-py3{sys.version_info.minor}-cpu"

@@ -17,9 +17,9 @@ import psutil
 from botocore.config import Config
 
 from support.waiting import wait_until
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 from trainshed.client.startup import ensure_service
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 
 BUCKET = "sagemaker-us-east-1-123456789012"
 ROLE = "arn:aws:iam::123456789012:role/test"

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.shed import unique
-from trainshed.cli.tune import parse_ranges
-from trainshed.client.tuning import usual_regex
-from trainshed.model.spec import MetricRule
-from trainshed.service.metrics import MetricExtractor
+from trainshed.cli.tuning.tune import parse_ranges
+from trainshed.client.submit.tuning import usual_regex
+from trainshed.model.jobs.spec import MetricRule
+from trainshed.service.metrics.defined import MetricExtractor
 
 SCRIPT = """
 import argparse, os, time

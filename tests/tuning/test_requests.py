@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from support.tuning import listed, span, tuning_request
-from trainshed.model.ranges import Scaling
-from trainshed.model.tuning import Trial
-from trainshed.protocol.create_tuning import parse_tuning_request
+from trainshed.model.tuning.ranges import Scaling
+from trainshed.model.tuning.records import Trial
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.trial_request import trial_request
-from trainshed.service.metrics import MetricExtractor
+from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
+from trainshed.protocol.sagemaker.tuning.trial_request import trial_request
+from trainshed.service.metrics.defined import MetricExtractor
 
 X = span("x", 0.0, 1.0)
 
@@ -150,5 +150,5 @@ def test_a_built_in_algorithm_is_refused_as_such():
 
 
 def test_the_service_starts_without_loading_optuna():
-    probe = "import sys, trainshed.service.core, trainshed.wire.tuning; sys.exit('optuna' in sys.modules)"
+    probe = "import sys, trainshed.service.core, trainshed.wire.sagemaker.tuning; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from trainshed.model import tuning_rules as rules
-from trainshed.model.job import MetricPoint, Status
-from trainshed.model.ranges import CategoricalRange, NumericRange, Scaling
-from trainshed.model.tuning import Definition, Parent, Strategy, Trial, TuningSpec
-from trainshed.service.tuning.search import suggest
+from trainshed.model.jobs.job import MetricPoint, Status
+from trainshed.model.tuning import stopping as rules
+from trainshed.model.tuning.ranges import CategoricalRange, NumericRange, Scaling
+from trainshed.model.tuning.records import Definition, Parent, Strategy, Trial, TuningSpec
+from trainshed.service.controllers.tuning.search import suggest
 
 X, Y = (NumericRange(name=name, low=0, high=1) for name in "xy")
 

@@ -13,7 +13,7 @@ from support.tuning import (
     wait_for_tuning,
 )
 from support.waiting import wait_until
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 
 FIRST_WAITS = "if hp['x'] == 1: gate.wait()\nprint('loss=1')"
 

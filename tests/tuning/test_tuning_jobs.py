@@ -20,7 +20,7 @@ from support.tuning import (
     wait_for_tuning,
 )
 from support.waiting import wait_until
-from trainshed.model.home import Home
+from trainshed.system.home import Home
 
 DISTANCE = "print(f\"loss={abs(hp['x'] - 3)}\")"
 GATED = "gate.wait()\n" + DISTANCE

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from support.s3 import refused
 from support.shed import BUCKET, unique
-from trainshed.client.connection import Connection, ServiceError
-from trainshed.protocol import sigv4, temporary_keys
-from trainshed.protocol.temporary_keys import RoleSession
-from trainshed.wire import auth
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.protocol.signatures import temporary_keys
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.temporary_keys import RoleSession
+from trainshed.wire.http import auth
 
 ROLE = "arn:aws:iam::123456789012:role/team/Trainer"
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainshed.store.database import Database
 from trainshed.store.logs import Logs
-from trainshed.wire.log_pages import Bookmark, Search, search_page, stream_page
+from trainshed.wire.cloudwatch.log_pages import Bookmark, Search, search_page, stream_page
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -24,7 +24,7 @@ def filled(appends):
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(":memory:"))) as database,
         mock.patch("trainshed.store.logs._CHUNK_BYTES", 8),
-        mock.patch("trainshed.wire.log_pages._MAX_READ_CHUNKS", 2),
+        mock.patch("trainshed.wire.cloudwatch.log_pages._MAX_READ_CHUNKS", 2),
     ):
         logs = Logs(database, Path(folder))
         for host in HOSTS:

@@ -4,7 +4,7 @@ import pytest
 
 from support.s3 import refused
 from support.shed import BUCKET, channel, resources, unique
-from trainshed.client.connection import ServiceError
+from trainshed.client.service.connection import ServiceError
 
 
 def test_a_call_that_is_not_served_names_the_next_step(shed):

@@ -19,9 +19,9 @@ from support.components import needs_current_botocore
 from support.shed import BUCKET, GATED, ROLE, Shed, channel, resources, unique
 from support.tuning import describe_tuning, listed, span, start_tuning, trials_of, wait_for_tuning
 from support.waiting import wait_until
-from trainshed.model.events import Phase
-from trainshed.model.job import PoolStatus, Status
-from trainshed.protocol.describe_job import NOT_ECHOED, aws_name
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.job import PoolStatus, Status
+from trainshed.protocol.sagemaker.training.describe import NOT_ECHOED, aws_name
 
 GROUP = "/aws/sagemaker/TrainingJobs"
 NUMBER = (int, float)

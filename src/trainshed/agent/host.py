@@ -13,28 +13,26 @@ from msgspec.structs import replace
 
 from trainshed.agent.checkpoints.outbox import Outbox
 from trainshed.agent.checkpoints.sync import CheckpointSync
-from trainshed.agent.errors import AttemptFailed
-from trainshed.agent.files import free_bytes, remove_tree
+from trainshed.agent.control.orders import Halted, Orders
+from trainshed.agent.control.output_pipe import OutputPipe
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation.api import Enclosure
 from trainshed.agent.isolation.box import Box, BoxFailed
 from trainshed.agent.isolation.container import Container
-from trainshed.agent.launch import Launch, Site
-from trainshed.agent.mirror import name_limit_bytes
-from trainshed.agent.orders import Halted, Orders
-from trainshed.agent.output_pipe import OutputPipe
-from trainshed.agent.outputs import Outputs, read_failure_file
-from trainshed.agent.preparation import prepare
-from trainshed.agent.program import Program, Step, shown_command
-from trainshed.agent.remote_transfer import RemoteTransfer
-from trainshed.agent.reporter import Reporter
-from trainshed.agent.staging import Staging
-from trainshed.agent.transfer import LocalTransfer, Transfer
-from trainshed.agent.usage import Meter, count_oom_kills
-from trainshed.agent.watch import Exit, Watch
-from trainshed.agent.workspace import Workspace
-from trainshed.model.ending import KEEPS_FILES, Ending, EndingKind
+from trainshed.agent.monitor.usage import Meter, count_oom_kills
+from trainshed.agent.monitor.watch import Exit, Watch
+from trainshed.agent.outputs.continuous import name_limit_bytes
+from trainshed.agent.outputs.upload import Outputs, read_failure_file
+from trainshed.agent.prepare.launch import Launch, Site
+from trainshed.agent.prepare.preparation import prepare
+from trainshed.agent.prepare.program import Program, Step, shown_command
+from trainshed.agent.transfer.local import LocalTransfer, Transfer
+from trainshed.agent.transfer.remote import RemoteTransfer
 from trainshed.model.errors import TrainshedError, is_disk_full
-from trainshed.model.events import (
+from trainshed.model.jobs.ending import KEEPS_FILES, Ending, EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import (
     AgentStarted,
     CommandFailed,
     HostEnded,
@@ -43,8 +41,10 @@ from trainshed.model.events import (
     PhaseEntered,
     PublishFailed,
 )
-from trainshed.model.home import RESERVE_BYTES, Home
-from trainshed.model.plan import PLAN_VERSION, HostPlan
+from trainshed.model.plans.plan import PLAN_VERSION, HostPlan
+from trainshed.system.files import free_bytes, remove_tree
+from trainshed.system.home import RESERVE_BYTES, Home
+from trainshed.system.workspace import Workspace
 
 _decode_plan = msgspec.json.Decoder(HostPlan).decode
 _SHORT_JOB_S = 0.05

@@ -19,12 +19,12 @@ from trainshed.agent.environments.pip_settings import read_pip_settings
 from trainshed.agent.host import run_host
 from trainshed.agent.isolation.box import close_descriptors
 from trainshed.agent.isolation.probe import sandbox_problem
-from trainshed.agent.kit import kit_entry
-from trainshed.agent.workspace import Workspace
+from trainshed.agent.prepare.guest_copy import kit_entry
 from trainshed.guest import channel
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
-from trainshed.model.plan import EnvironmentRequest
+from trainshed.model.plans.plan import EnvironmentRequest
+from trainshed.system.home import Home
+from trainshed.system.workspace import Workspace
 
 # A new fork spends more on page faults than on a short job, so in a run of such jobs an agent takes the next.
 _SHORT_HOST_S = 5

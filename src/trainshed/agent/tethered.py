@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from trainshed.agent.host import run_host
-from trainshed.agent.workspace import Workspace
-from trainshed.model.home import Home
+from trainshed.system.home import Home
+from trainshed.system.workspace import Workspace
 
 
 def _tie_to(lifeline: int) -> None:

@@ -45,7 +45,7 @@ def _complete(_: click.Context, typed: str, *, jobs: bool, files: bool) -> list[
 
 def _job_names(typed: str) -> list[str]:
     """A key press must not start the service."""
-    from trainshed.client.connection import Connection
+    from trainshed.client.service.connection import Connection
 
     request = {"MaxResults": _NAMES_OFFERED, **({"NameContains": typed} if typed else {})}
     with suppress(TrainshedError):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from trainshed.client.terminal import plain
+from trainshed.client.display.terminal import plain
 from trainshed.model.errors import TrainshedError
 
 if TYPE_CHECKING:
@@ -30,41 +30,49 @@ class Entry(NamedTuple):
 
 
 COMMANDS = {
-    "run": Entry("Start jobs", "run", "Run a SageMaker launcher, unchanged, against this machine"),
-    "train": Entry("Start jobs", "train", "Submit a training script without the SDK"),
-    "check": Entry("Start jobs", "check", "Find what would make a script fail, without running it"),
-    "rerun": Entry("Start jobs", "rerun", "Repeat a job, as it was or mended; also one from AWS"),
-    "tune": Entry("Start jobs", "tune", "Search for a script's best hyperparameters"),
-    "env": Entry("Start jobs", "env", "Print the variables that point a shell at the service"),
-    "ls": Entry("Look at jobs", "ls", "List jobs, newest first"),
-    "show": Entry("Look at jobs", "show", "Show a job's timeline, resources, notices and results"),
-    "logs": Entry("Look at jobs", "logs", "Print or follow a job's log"),
-    "why": Entry("Look at jobs", "why", "Explain why a job failed, or read any training log"),
-    "shell": Entry("Look at jobs", "inside", "Open a shell in a running job, or in a finished one's sandbox"),
-    "stacks": Entry("Look at jobs", "inside", "Show where a running job's Python processes are"),
-    "debug": Entry("Look at jobs", "debug", "Open pdb's prompt in a job that has stopped at breakpoint()"),
-    "console": Entry("Look at jobs", "console", "Open the web console: curves, logs, comparisons"),
-    "metrics": Entry("Look at jobs", "metrics", "Export jobs' metrics as CSV or JSON"),
-    "compare": Entry("Look at jobs", "compare", "Set jobs side by side, and rank them by a metric"),
-    "tunings": Entry("Look at jobs", "tunings", "List tuning jobs, or show, follow, stop or delete one"),
-    "get": Entry("Look at jobs", "get", "Download and unpack a job's model and output"),
-    "wait": Entry("Control jobs", "control", "Wait for jobs to end"),
-    "stop": Entry("Control jobs", "control", "Stop jobs"),
-    "rm": Entry("Control jobs", "control", "Delete finished jobs"),
-    "inject": Entry("Control jobs", "control", "Rehearse a spot interruption or a lost host"),
-    "bucket": Entry("Data", "bucket", "Serve a folder, or a bucket on AWS or MinIO, as a bucket here"),
-    "status": Entry("The service", "status", "Show the service, its queue, GPUs and disk use"),
-    "doctor": Entry(
-        "The service", "doctor", "Try what jobs need of this machine, and give each fault's cure"
+    "run": Entry("Start jobs", "submit.run", "Run a SageMaker launcher, unchanged, against this machine"),
+    "train": Entry("Start jobs", "submit.train", "Submit a training script without the SDK"),
+    "check": Entry("Start jobs", "submit.check", "Find what would make a script fail, without running it"),
+    "rerun": Entry("Start jobs", "submit.rerun", "Repeat a job, as it was or mended; also one from AWS"),
+    "tune": Entry("Start jobs", "tuning.tune", "Search for a script's best hyperparameters"),
+    "env": Entry("Start jobs", "submit.env", "Print the variables that point a shell at the service"),
+    "ls": Entry("Look at jobs", "jobs.ls", "List jobs, newest first"),
+    "show": Entry("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),
+    "logs": Entry("Look at jobs", "jobs.logs", "Print or follow a job's log"),
+    "why": Entry("Look at jobs", "jobs.why", "Explain why a job failed, or read any training log"),
+    "shell": Entry(
+        "Look at jobs", "jobs.shell", "Open a shell in a running job, or in a finished one's sandbox"
     ),
-    "build": Entry("The service", "build", "Build the environments of images ahead of their jobs"),
-    "keys": Entry("The service", "keys", "Create, list and revoke the keys of a shared service"),
-    "gc": Entry("The service", "gc", "Free the disk space of old logs and caches"),
-    "backup": Entry("The service", "backup", "Copy the home to a folder, while jobs run"),
-    "restore": Entry("The service", "backup", "Fill an empty home from a backup"),
-    "serve": Entry("The service", "serve", "Run the service in the foreground"),
-    "shutdown": Entry("The service", "shutdown", "Stop the service"),
-    "purge": Entry("The service", "purge", "Delete the home, with all of its jobs and data"),
+    "stacks": Entry("Look at jobs", "jobs.shell", "Show where a running job's Python processes are"),
+    "debug": Entry(
+        "Look at jobs", "jobs.debug", "Open pdb's prompt in a job that has stopped at breakpoint()"
+    ),
+    "console": Entry("Look at jobs", "service.console", "Open the web console: curves, logs, comparisons"),
+    "metrics": Entry("Look at jobs", "jobs.metrics", "Export jobs' metrics as CSV or JSON"),
+    "compare": Entry("Look at jobs", "jobs.compare", "Set jobs side by side, and rank them by a metric"),
+    "tunings": Entry(
+        "Look at jobs", "tuning.tunings", "List tuning jobs, or show, follow, stop or delete one"
+    ),
+    "get": Entry("Look at jobs", "jobs.get", "Download and unpack a job's model and output"),
+    "wait": Entry("Control jobs", "jobs.control", "Wait for jobs to end"),
+    "stop": Entry("Control jobs", "jobs.control", "Stop jobs"),
+    "rm": Entry("Control jobs", "jobs.control", "Delete finished jobs"),
+    "inject": Entry("Control jobs", "jobs.control", "Rehearse a spot interruption or a lost host"),
+    "bucket": Entry(
+        "Data", "service.bucket", "Serve a folder, or a bucket on AWS or MinIO, as a bucket here"
+    ),
+    "status": Entry("The service", "service.status", "Show the service, its queue, GPUs and disk use"),
+    "doctor": Entry(
+        "The service", "doctor.command", "Try what jobs need of this machine, and give each fault's cure"
+    ),
+    "build": Entry("The service", "service.build", "Build the environments of images ahead of their jobs"),
+    "keys": Entry("The service", "service.keys", "Create, list and revoke the keys of a shared service"),
+    "gc": Entry("The service", "service.gc", "Free the disk space of old logs and caches"),
+    "backup": Entry("The service", "service.backup", "Copy the home to a folder, while jobs run"),
+    "restore": Entry("The service", "service.backup", "Fill an empty home from a backup"),
+    "serve": Entry("The service", "service.serve", "Run the service in the foreground"),
+    "shutdown": Entry("The service", "service.shutdown", "Stop the service"),
+    "purge": Entry("The service", "service.purge", "Delete the home, with all of its jobs and data"),
     "completion": Entry("Your shell", "completion", "Print the script that completes commands and job names"),
 }
 

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trainshed.client import notebook
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
 from trainshed.model.errors import TrainshedError
-from trainshed.model.variables import PASSED_VARIABLES
+from trainshed.model.plans.variables import PASSED_VARIABLES
 from trainshed.shim import hook
 from trainshed.shim.options import MAX_HEADER_BYTES
 from trainshed.shim.settings import (

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.client.connection import Connection
-from trainshed.client.job import Job, raise_if_failed
-from trainshed.client.request import cloud_only_notices, job_settings, unique_name
-from trainshed.client.submission import Script, Submission, locate_script
-from trainshed.client.terminal import streams_are_joined
+from trainshed.client.display.terminal import streams_are_joined
+from trainshed.client.jobs.job import Job, raise_if_failed
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.request import cloud_only_notices, job_settings, unique_name
+from trainshed.client.submit.submission import Script, Submission, locate_script
 from trainshed.model.errors import TrainshedError
 
 PathOrUri = str | os.PathLike[str]
@@ -118,7 +118,7 @@ class Estimator:
         )
         folder, program = locate_script(os.fspath(entry_point), os.fspath(source_dir) if source_dir else None)
         if (framework_version or py_version) and not (image_uri or interpreter):
-            from trainshed.client.framework_image import framework_image
+            from trainshed.client.submit.framework_image import framework_image
 
             script = folder / program if isinstance(folder, Path) else None
             image = framework_image(script, framework_version, py_version, self._settings.instance_type)

@@ -10,9 +10,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home, take_lock
-from trainshed.protocol.origin import PACKAGE, read_origin, stamp
-from trainshed.protocol.signed_http import ServiceDown
+from trainshed.protocol.http.client import ServiceDown
+from trainshed.system.home import Home, take_lock
+from trainshed.system.origin import PACKAGE, read_origin, stamp
 
 START_PATIENCE_S = 100
 # Longer than the keeper takes to replace a service that was stopped by a signal.
@@ -72,7 +72,7 @@ def _find_or_start(home: Home, start: bool) -> str:
             refuse_another_machine(home)
             # A program that has run since before an upgrade is itself the old code.
             if is_first_use and not _runs_our_code(home):
-                from trainshed.client.replacement import retire_outdated
+                from trainshed.client.service.replacement import retire_outdated
 
                 if retire_outdated(home):
                     _start_keeper(home, starting.fileno())
@@ -131,7 +131,7 @@ def _slow_start(home: Home) -> TrainshedError:
 
 
 def _silence(home: Home, endpoint: str) -> TrainshedError:
-    from trainshed.client.processes import find_processes
+    from trainshed.client.service.processes import find_processes
 
     problem = f"The service of {home.root} has not answered at {endpoint} for {ANSWER_PATIENCE_S} s."
     if found := find_processes(home):

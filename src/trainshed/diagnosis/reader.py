@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis import advice, outcome
-from trainshed.diagnosis.decoding import utf8_blocks
-from trainshed.diagnosis.events import Event, Findings, find_events
-from trainshed.diagnosis.excerpts import take_excerpts
-from trainshed.diagnosis.lines import OWN_PREFIX, read_lines
-from trainshed.diagnosis.matching import Hit, Matcher
-from trainshed.diagnosis.ranking import Blame, find_blame, raised_in_launcher
-from trainshed.diagnosis.rules import Rule
-from trainshed.diagnosis.tracebacks import users_frame
+from trainshed.diagnosis.evidence import outcome
+from trainshed.diagnosis.evidence.events import Event, Findings, find_events
+from trainshed.diagnosis.evidence.ranking import Blame, find_blame, raised_in_launcher
+from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.rules import advice
+from trainshed.diagnosis.rules.loading import Rule
+from trainshed.diagnosis.rules.matching import Hit, Matcher
+from trainshed.diagnosis.text.decoding import utf8_blocks
+from trainshed.diagnosis.text.excerpts import take_excerpts
+from trainshed.diagnosis.text.lines import OWN_PREFIX, read_lines
 from trainshed.model.diagnosis import Diagnosis, Facts, Frame
 
 _LONGEST_FIELD = 200

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.agent.files import remove_tree, tree_bytes, walk
-from trainshed.agent.workspace import Workspace
 from trainshed.model.errors import NotFound
-from trainshed.model.job import Job
-from trainshed.model.spec import JobSpec
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.system.files import remove_tree, tree_bytes, walk
+from trainshed.system.workspace import Workspace
 
 if TYPE_CHECKING:
     from trainshed.service.core import Service

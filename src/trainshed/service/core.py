@@ -6,31 +6,31 @@ from functools import partial
 
 from trainshed.model.account import default_bucket
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
-from trainshed.model.serving import Serving
-from trainshed.service.checkpoints import Checkpoints
+from trainshed.model.settings.listening import Serving
 from trainshed.service.cleanup import remove_leftover_folders
+from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
-from trainshed.service.jobs import Jobs
-from trainshed.service.ledger import Ledger
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.scheduler import Scheduler
+from trainshed.service.jobs.warm_pools import Pools
 from trainshed.service.notifications import Notifications
 from trainshed.service.placement.api import Placement
-from trainshed.service.placement.cluster.placement import RayPlacement
 from trainshed.service.placement.local import LocalPlacement
-from trainshed.service.pools import Pools
-from trainshed.service.reserve import Reserve
-from trainshed.service.results import Results
-from trainshed.service.scheduler import Scheduler
-from trainshed.service.settings import load_service_config, remember_serving, write_private
-from trainshed.service.tasks import Tasks, Work
-from trainshed.service.tls import load_tls
-from trainshed.service.tuning.tunings import Tunings
+from trainshed.service.placement.ray.placement import RayPlacement
+from trainshed.service.process.disk_reserve import Reserve
+from trainshed.service.process.home_files import load_service_config, remember_serving, write_private
+from trainshed.service.process.tasks import Tasks, Work
+from trainshed.service.process.tls import load_tls
+from trainshed.service.results.checkpoints import Checkpoints
+from trainshed.service.results.results import Results
 from trainshed.store.database import Database
-from trainshed.store.jobs import JobRecords
 from trainshed.store.keys import Keys
 from trainshed.store.logs import Logs
 from trainshed.store.metrics import Metrics
-from trainshed.store.objects import Objects
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.records.jobs import JobRecords
+from trainshed.system.home import Home
 
 _log = logging.getLogger(__name__)
 _TIDY_INTERVAL_S = 5

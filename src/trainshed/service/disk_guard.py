@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from trainshed.agent.files import free_bytes, walk
-from trainshed.model.ending import Ending, EndingKind
-from trainshed.model.events import Phase
-from trainshed.model.home import Home
-from trainshed.service.reserve import FULL_BYTES
+from trainshed.model.jobs.ending import Ending, EndingKind
+from trainshed.model.jobs.events import Phase
+from trainshed.service.process.disk_reserve import FULL_BYTES
+from trainshed.system.files import free_bytes, walk
+from trainshed.system.home import Home
 
 if TYPE_CHECKING:
     from trainshed.service.core import Service

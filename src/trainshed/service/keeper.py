@@ -16,13 +16,13 @@ from typing import IO
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home, take_lock
-from trainshed.model.serving import Address, Serving, parse_address
-from trainshed.protocol.origin import read_origin
-from trainshed.service.settings import choose_serving, load_service_config, write_private
-from trainshed.service.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
+from trainshed.model.settings.listening import Address, Serving, parse_address
+from trainshed.service.process.home_files import choose_serving, load_service_config, write_private
+from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
 from trainshed.shim.settings import users_own
 from trainshed.store.soundness import require_sound_database
+from trainshed.system.home import Home, take_lock
+from trainshed.system.origin import read_origin
 
 HOST = "127.0.0.1"
 MAX_LOG_BYTES = 10 << 20

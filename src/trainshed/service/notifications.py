@@ -17,10 +17,10 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from trainshed.model import escapes
-from trainshed.model.job import Job
-from trainshed.protocol.describe_job import aws_name
-from trainshed.protocol.job_details import plain
-from trainshed.service.curves import latest_metrics
+from trainshed.model.jobs.job import Job
+from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.protocol.sagemaker.training.describe import aws_name
+from trainshed.service.metrics.curves import latest_metrics
 
 if TYPE_CHECKING:
     from trainshed.service.core import Service

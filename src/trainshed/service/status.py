@@ -6,11 +6,11 @@ import asyncio
 import os
 from typing import TYPE_CHECKING, Any
 
-from trainshed.agent.files import free_bytes, tree_bytes
 from trainshed.agent.isolation.probe import sandbox_problem
-from trainshed.model.job import name_of
-from trainshed.protocol.job_details import waiting_for
-from trainshed.protocol.origin import own_version
+from trainshed.model.jobs.job import name_of
+from trainshed.protocol.sagemaker.job_details import waiting_for
+from trainshed.system.files import free_bytes, tree_bytes
+from trainshed.system.origin import own_version
 
 if TYPE_CHECKING:
     from trainshed.service.core import Service

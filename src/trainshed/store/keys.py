@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError
-from trainshed.model.job import name_of
+from trainshed.model.jobs.job import name_of
 from trainshed.store.database import Database
 
 _NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._@-]{0,62}")

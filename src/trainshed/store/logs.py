@@ -19,9 +19,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.model.errors import NotFound
-from trainshed.model.job import name_of
+from trainshed.model.jobs.job import name_of
+from trainshed.model.jobs.spool import remark
 from trainshed.model.record import Record
-from trainshed.model.spool import remark
 from trainshed.store.database import Database, sync_path
 
 # No reader has to load much more than this to reach a line.

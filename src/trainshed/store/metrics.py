@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from trainshed.model.job import MetricPoint
+from trainshed.model.jobs.job import MetricPoint
 from trainshed.model.record import Record
 from trainshed.store.database import Database
 

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
 from trainshed.store.schema import MIGRATIONS, refuse_newer
+from trainshed.system.home import Home
 
 _DAMAGE_WORDS = ("malformed", "not a database")  # Python 3.10 gives no codes for SQLite's errors.
 

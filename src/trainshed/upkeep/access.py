@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from trainshed.client.startup import is_running, refuse_another_machine
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home, service_is_elsewhere
 from trainshed.store.soundness import read_only, require_sound_database
+from trainshed.system.home import Home, service_is_elsewhere
 
 
 def local_home() -> Home:

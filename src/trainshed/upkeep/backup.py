@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trainshed.agent.files import remove_tree
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home, take_lock
 from trainshed.store.database import sync_path
 from trainshed.store.upgrades.migrate import copy_database
+from trainshed.system.files import remove_tree
+from trainshed.system.home import Home, take_lock
 from trainshed.upkeep.access import one_moment, require_readable
 from trainshed.upkeep.backup_folder import LAYOUT, BackupFolder, Label
 from trainshed.upkeep.contents import job_files, state_files

@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import take_lock
 from trainshed.store.database import sync_path
+from trainshed.system.home import take_lock
 from trainshed.upkeep.inventory import is_blob
 
 LAYOUT = 1

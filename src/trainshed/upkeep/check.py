@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.agent.files import remove_tree
-from trainshed.model.home import Home, take_lock
-from trainshed.store.blobs import SHARDS
+from trainshed.store.objects.blobs import SHARDS
+from trainshed.system.files import remove_tree
+from trainshed.system.home import Home, take_lock
 from trainshed.upkeep.access import one_moment, require_readable
 from trainshed.upkeep.backup_folder import BackupFolder
 from trainshed.upkeep.copying import Copier

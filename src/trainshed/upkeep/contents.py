@@ -5,9 +5,9 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainshed.agent.workspace import Workspace
-from trainshed.model.home import Home
 from trainshed.store.soundness import format_of
+from trainshed.system.home import Home
+from trainshed.system.workspace import Workspace
 
 
 def state_files(home: Home) -> Iterator[tuple[str, Path]]:

@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.files import copy_file
 from trainshed.store.database import sync_path
+from trainshed.system.files import copy_file
 
 DRAFT_NAME = ".trainshed-copy"
 

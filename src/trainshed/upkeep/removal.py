@@ -5,13 +5,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.files import remove_tree
-from trainshed.agent.workspace import Workspace
-from trainshed.client.processes import end_service, find_processes
+from trainshed.client.service.processes import end_service, find_processes
 from trainshed.client.startup import START_PATIENCE_S, is_running, refuse_another_machine
 from trainshed.model.errors import TrainshedError
-from trainshed.model.events import Order
-from trainshed.model.home import Home, take_lock
+from trainshed.model.jobs.events import Order
+from trainshed.system.files import remove_tree
+from trainshed.system.home import Home, take_lock
+from trainshed.system.workspace import Workspace
 
 _AGENT_PATIENCE_S = 15
 

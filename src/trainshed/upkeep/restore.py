@@ -5,13 +5,13 @@ import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.agent.workspace import Workspace
 from trainshed.client.startup import is_running
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home, take_lock
 from trainshed.store.database import sync_path
 from trainshed.store.schema import MIGRATIONS, refuse_newer
 from trainshed.store.soundness import find_damage, format_of, read_only
+from trainshed.system.home import Home, take_lock
+from trainshed.system.workspace import Workspace
 from trainshed.upkeep.backup_folder import BackupFolder, Label
 from trainshed.upkeep.contents import files_under
 from trainshed.upkeep.copying import Copier

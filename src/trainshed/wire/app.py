@@ -7,26 +7,26 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.protocol import sigv4
-from trainshed.protocol.sigv4 import Claim, Message, SignatureError
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.verify import Claim, Message, SignatureError
 from trainshed.service.core import Service
-from trainshed.service.ownership import ObjectGuard
-from trainshed.wire import auth, body, errors, rights
-from trainshed.wire.call import Call
-from trainshed.wire.connections import LimitedSite, http_log, track_requests
+from trainshed.service.results.ownership import ObjectGuard
 from trainshed.wire.console.sessions import SESSIONS, Sessions
-from trainshed.wire.errors import AwsError
+from trainshed.wire.http import auth, body, errors, rights
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.connections import LimitedSite, http_log, track_requests
+from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import routes as s3
 from trainshed.wire.s3.output_encryption import with_output_encryption
 
 # By signing name. Each has `async handle(call)`, and is imported when first called, to keep start-up short.
 _MODULES = {
-    "sagemaker": "trainshed.wire.sagemaker",
-    "logs": "trainshed.wire.logs",
-    "monitoring": "trainshed.wire.cloudwatch",
-    "sts": "trainshed.wire.sts",
-    "iam": "trainshed.wire.iam",
-    "trainshed": "trainshed.wire.own",
+    "sagemaker": "trainshed.wire.sagemaker.routes",
+    "logs": "trainshed.wire.cloudwatch.logs",
+    "monitoring": "trainshed.wire.cloudwatch.metrics",
+    "sts": "trainshed.wire.identity.sts",
+    "iam": "trainshed.wire.identity.iam",
+    "trainshed": "trainshed.wire.api.routes",
 }
 _KEEP_ALIVE_S = 3630
 _MAX_LINE_BYTES = 32 << 10
@@ -75,7 +75,7 @@ async def _health(_request: web.Request) -> web.Response:
 async def _scrape(service: Service, request: web.Request) -> web.StreamResponse:
     if request.headers.get("Authorization", "").startswith("AWS4"):
         return await _handle(service, request)
-    from trainshed.wire import prometheus
+    from trainshed.wire.api import prometheus
 
     return prometheus.answer_scraper(service, request)
 

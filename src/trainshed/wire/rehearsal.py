@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import RESERVE_BYTES, Home
-from trainshed.model.serving import Serving
-from trainshed.service.settings import choose_serving
+from trainshed.model.settings.listening import Serving
+from trainshed.service.process.home_files import choose_serving
 from trainshed.store.soundness import require_sound_database
+from trainshed.system.home import RESERVE_BYTES, Home
 
 
 def rehearse(home: Home) -> None:

@@ -14,15 +14,15 @@ from pathlib import Path
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.home import Home
-from trainshed.model.serving import Serving
-from trainshed.protocol.origin import own_origin
-from trainshed.service import watchdog
+from trainshed.model.settings.listening import Serving
 from trainshed.service.core import Service
-from trainshed.service.settings import write_private
+from trainshed.service.process import watchdog
+from trainshed.service.process.home_files import write_private
 from trainshed.store.soundness import explain, require_database
+from trainshed.system.home import Home
+from trainshed.system.origin import own_origin
 from trainshed.wire.app import serve
-from trainshed.wire.connections import LimitedSite, raise_descriptor_limit
+from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
 async def _serve(home: Home, serving: Serving, answer: int, listeners: list[socket.socket]) -> int:

@@ -7,9 +7,9 @@ from support.package_index import PYTHON, SKLEARN, Machine
 from support.wheels import install_wheels, make_venv, make_wheel
 from trainshed.agent.environments.choose import WouldBuild
 from trainshed.agent.environments.interpreter import inspect_interpreter
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.config import ImageMapping
-from trainshed.model.plan import Environment, Gpu
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Environment, Gpu
+from trainshed.model.settings.config import ImageMapping
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from trainshed.agent.environments.pip_settings import (
     uv_options,
     uv_variables,
 )
-from trainshed.agent.errors import AttemptFailed
+from trainshed.model.jobs.errors import AttemptFailed
 
 
 def settings_from(folder, text, **variables):

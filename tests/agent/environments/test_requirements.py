@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.agent.environments.requirements import read_requirements
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.ending import EndingKind
+from trainshed.agent.environments.requirements.parser import read_requirements
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
 
 
 def read(folder, content, variables=None):

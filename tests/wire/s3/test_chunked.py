@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.s3 import signed_chunks
-from trainshed.protocol.sigv4 import ChunkSignatures, Claim, SignatureError
-from trainshed.wire.errors import AwsError
-from trainshed.wire.s3.chunked import ChunkDecoder
+from trainshed.protocol.signatures.verify import ChunkSignatures, Claim, SignatureError
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3.bodies.chunked import ChunkDecoder
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 chunk_lists = st.lists(st.binary(min_size=1, max_size=40) | st.just(b"\r\n0\r\n"), max_size=5)

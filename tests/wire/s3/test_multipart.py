@@ -12,7 +12,7 @@ from aiohttp import web
 
 from support.s3 import MIB, keys_in, new_bucket, read, refused, upload_parts
 from support.waiting import wait_until
-from trainshed.store.blobs import Draft
+from trainshed.store.objects.blobs import Draft
 from trainshed.wire.s3 import request
 
 PARTS = [random.Random(1).randbytes(5 * MIB), b"the end"]

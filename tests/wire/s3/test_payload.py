@@ -12,8 +12,8 @@ from support import s3 as raw
 from support.components import needs_current_botocore
 from support.s3 import MIB, keys_in, new_bucket, read, refused, send_signed
 from support.waiting import wait_until
-from trainshed.store.blobs import Draft
-from trainshed.wire import body
+from trainshed.store.objects.blobs import Draft
+from trainshed.wire.http import body
 
 # The published check values, for the content 123456789.
 CHECKS = {
@@ -156,6 +156,6 @@ def test_failed_write_is_reported_and_leaves_nothing(endpoint, monkeypatch, capl
         s3.put_object(Bucket=bucket, Key="a", Body=CONTENT)
 
     assert (keys_in(s3, bucket), endpoint.files()) == ([], [])
-    assert [r.levelname for r in caplog.records if r.name == "trainshed.wire.errors"] == ["ERROR"]
+    assert [r.levelname for r in caplog.records if r.name == "trainshed.wire.http.errors"] == ["ERROR"]
     s3.put_object(Bucket=bucket, Key="a", Body=CONTENT)
     assert read(s3, bucket, "a") == CONTENT

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.checkpoints.listing import Listing
-from trainshed.agent.files import open_real_file
+from trainshed.system.files import open_real_file
 
 _HEADER = b"SQLite format 3\0"
 _COMPANION = re.compile(r"-(journal|wal|shm)\Z")

@@ -13,12 +13,12 @@ import msgspec
 
 from trainshed.agent.checkpoints.listing import TOP, Listing, Version
 from trainshed.agent.checkpoints.snapshot import Snapshot
-from trainshed.agent.files import remove_tree
-from trainshed.agent.reporter import Reporter
-from trainshed.agent.transfer import Transfer
-from trainshed.model.checkpoints import MANIFEST, Changes, Entry, upload_location
-from trainshed.model.events import CheckpointTaken
-from trainshed.model.plan import HostPlan
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.transfer.local import Transfer
+from trainshed.model.jobs.checkpoints import MANIFEST, Changes, Entry, upload_location
+from trainshed.model.jobs.events import CheckpointTaken
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import remove_tree
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import msgspec
 
-from trainshed.agent.channels import fetch_into
-from trainshed.agent.errors import AttemptFailed
-from trainshed.agent.files import is_real_folder
-from trainshed.agent.reporter import Reporter
-from trainshed.agent.transfer import Transfer
-from trainshed.model.checkpoints import Entries
-from trainshed.model.ending import EndingKind
-from trainshed.model.plan import HostPlan
-from trainshed.model.prefix import local_names
-from trainshed.model.spec import Location, S3Location
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.inputs.channels import fetch_into
+from trainshed.agent.transfer.local import Transfer
+from trainshed.model.data.prefix import local_names
+from trainshed.model.jobs.checkpoints import Entries
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import Location, S3Location
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import is_real_folder
 
 
 def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer, reporter: Reporter) -> None:

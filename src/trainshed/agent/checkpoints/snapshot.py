@@ -18,11 +18,11 @@ from typing import IO
 
 import psutil
 
-from trainshed.agent import signalling
 from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import Version
 from trainshed.agent.checkpoints.observer import Look
-from trainshed.agent.files import copy_file, is_real_folder, open_real_file, require_room
+from trainshed.agent.monitor import signalling
+from trainshed.system.files import copy_file, is_real_folder, open_real_file, require_room
 
 _GUARD_INTERVAL_S = 0.02
 _MAX_WAIT_S = 0.8  # For the job, in one call of `open`.

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import psutil
 
-from trainshed.agent import signalling
 from trainshed.agent.checkpoints.databases import is_part_of_database
 from trainshed.agent.checkpoints.listing import list_folder
 from trainshed.agent.checkpoints.observer import ForeignFiles, Look, Observer
 from trainshed.agent.checkpoints.outbox import Outbox
 from trainshed.agent.checkpoints.snapshot import Overtaken, Snapshot
 from trainshed.agent.checkpoints.writers import Access
-from trainshed.agent.files import is_real_folder, open_folders, remove_tree
-from trainshed.agent.reporter import Reporter
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.monitor import signalling
+from trainshed.system.files import is_real_folder, open_folders, remove_tree
 
 # Between two files of one save the folder has no open file either, so we wait for a longer rest than that.
 # A job that never rests so long is asked for less and less, and is then caught in its longest rests.

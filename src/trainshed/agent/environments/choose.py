@@ -9,16 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.agent.environments.builder import build_environment, is_built
-from trainshed.agent.environments.catalog import EVERY_IMAGE_HAS, recipe_for
 from trainshed.agent.environments.conda import find_conda_interpreter
-from trainshed.agent.environments.cuda import describe_devices, torch_mismatch
-from trainshed.agent.environments.differences import differences, matches, shortfalls
+from trainshed.agent.environments.images.builder import build_environment, is_built
+from trainshed.agent.environments.images.catalog import EVERY_IMAGE_HAS, recipe_for
+from trainshed.agent.environments.images.cuda import describe_devices, torch_mismatch
+from trainshed.agent.environments.images.differences import differences, matches, shortfalls
+from trainshed.agent.environments.images.recipe import OLDEST_PYTHON, CannotBuild, Recipe, package_name
 from trainshed.agent.environments.interpreter import Interpreter, inspect_interpreter
-from trainshed.agent.environments.recipe import OLDEST_PYTHON, CannotBuild, Recipe, package_name
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.images import NO_IMAGE, parse_image, release
-from trainshed.model.plan import Environment, EnvironmentRequest, Gpu
+from trainshed.model.images.names import NO_IMAGE, parse_image, release
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Environment, EnvironmentRequest, Gpu
 
 _OLDEST_PYTHON_FOR_MAPPINGS = "3.8"  # A mapping's packages are today's, whatever the image's age.
 

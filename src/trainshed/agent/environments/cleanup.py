@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from trainshed.agent.environments.entries import USE_LOCK
-from trainshed.agent.files import remove_tree, tree_bytes
+from trainshed.system.files import remove_tree, tree_bytes
 
 _KINDS = ("environments", "conda", "layers", "layer-downloads", "tools", "bytecode")
 

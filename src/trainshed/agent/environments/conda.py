@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from trainshed.agent.errors import AttemptFailed
+from trainshed.model.jobs.errors import AttemptFailed
 
 _PROGRAMS = ("mamba", "conda", "micromamba")
 

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from trainshed.agent.files import remove_tree
+from trainshed.system.files import remove_tree
 
 USE_LOCK = "in-use"
 _held: dict[Path, int] = {}

@@ -12,8 +12,8 @@ import msgspec
 
 from trainshed.agent.environments import distributions
 from trainshed.agent.environments.entries import digest, write_atomically
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.prefix import is_within
+from trainshed.model.data.prefix import is_within
+from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.record import Record
 
 _TIMEOUT_S = 120

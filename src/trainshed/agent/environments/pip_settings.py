@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from trainshed.agent.environments.entries import digest, write_atomically
 from trainshed.agent.environments.interpreter import stamp
-from trainshed.agent.errors import AttemptFailed
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.variables import without_logins
 from trainshed.model.record import Record
-from trainshed.model.variables import without_logins
 
 PYPI = "https://pypi.org/simple"
 CODEARTIFACT = "CA_REPOSITORY_ARN"  # On AWS, requirements come from the repository that this names.

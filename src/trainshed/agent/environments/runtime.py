@@ -14,7 +14,6 @@ from trainshed.agent.environments import tools
 from trainshed.agent.environments.conda import private_conda
 from trainshed.agent.environments.distributions import cpu_only_framework, find_distributions
 from trainshed.agent.environments.entries import digest, hold, obtain
-from trainshed.agent.environments.installer import Installation, Target, date_by_content, install
 from trainshed.agent.environments.interpreter import Interpreter, outermost
 from trainshed.agent.environments.pip_settings import (
     PipSettings,
@@ -22,12 +21,13 @@ from trainshed.agent.environments.pip_settings import (
     read_pip_settings,
     within_reach,
 )
-from trainshed.agent.environments.requirements import RequirementsFile
-from trainshed.agent.files import remove_tree
+from trainshed.agent.environments.requirements.installer import Installation, Target, date_by_content, install
+from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.isolation.api import Bind, Mount, Overlay, SetupRunner
 from trainshed.model.account import OWNER_KEY_ID
-from trainshed.model.prefix import is_within
+from trainshed.model.data.prefix import is_within
 from trainshed.model.record import Record
+from trainshed.system.files import remove_tree
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _OPTIONAL_PATH = ("/usr/local/cuda/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib", "/opt/homebrew/bin")

@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trainshed.agent.environments.images.recipe import CannotBuild
 from trainshed.agent.environments.pip_settings import (
     read_pip_settings,
     uv_options,
     uv_variables,
     within_reach,
 )
-from trainshed.agent.environments.recipe import CannotBuild
 
 _FINDING_PYTHONS = ("PATH", "HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR")
 _MAX_COMPLAINT = 500

@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 import psutil
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.api import Bind, Command, Link, Mask, Mount, Overlay, Result, Used
-from trainshed.agent.signalling import inner_pid, send
+from trainshed.agent.monitor.signalling import inner_pid, send
 from trainshed.guest import channel, init
+from trainshed.model.jobs.errors import AttemptFailed
 
 Layout = dict[str, Any]
 _PATIENCE_S = 300  # Killing a job that holds much memory, or waits for a disk, takes a while.

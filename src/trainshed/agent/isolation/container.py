@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.api import Command, Result, Used
 from trainshed.agent.isolation.engine import Engine, last_words
-from trainshed.model.ending import EndingKind
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
 
 # The engine's own process would obey these too, so they reach it in a file, and the rest in its environment.
 _ENGINE_READS = re.compile(

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainshed.agent.errors import AttemptFailed
-from trainshed.model.plan import Gpu
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Gpu
 
 _CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 _CDI_KIND = "nvidia.com/gpu"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.environments.entries import write_atomically
-from trainshed.agent.files import walk
+from trainshed.system.files import walk
 
 MOUNT_POINT = Path("/run/trainshed/hugging-face")
 _STAMP = ".linked-by-trainshed"  # In a repository's folder: the state of the user's copy when last linked.

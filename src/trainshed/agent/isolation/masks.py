@@ -6,8 +6,8 @@ from pathlib import Path
 
 from trainshed.agent.isolation.api import Bind, Link, Mask, Mount, Overlay
 from trainshed.guest.sandbox import PRIVATE_FOLDERS, is_private
-from trainshed.model.home import Home
-from trainshed.model.prefix import is_within
+from trainshed.model.data.prefix import is_within
+from trainshed.system.home import Home
 
 JOB_CACHE = Path("/root/.cache")
 # Logins are kept in these. ~/.ray has a cluster's token, and ~/.cache that of Hugging Face.

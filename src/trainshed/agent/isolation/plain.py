@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.api import Bind, Mount
-from trainshed.agent.workspace import Workspace
 from trainshed.model.account import OWNER_KEY_ID
-from trainshed.model.plan import Entrypoint, HostPlan
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Entrypoint, HostPlan
+from trainshed.system.workspace import Workspace
 
 
 def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> str:

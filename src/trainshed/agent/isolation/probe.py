@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from trainshed.agent.files import remove_tree
 from trainshed.agent.isolation.api import Overlay
 from trainshed.agent.isolation.box import Box, make_layout
 from trainshed.model.errors import is_disk_full
-from trainshed.model.home import Home
+from trainshed.system.files import remove_tree
+from trainshed.system.home import Home
 
 APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
 APPARMOR_CURE = (

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from trainshed.agent.gpu_view import others_devices
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.agent.isolation.box import Layout, make_layout
 from trainshed.agent.isolation.masks import JOB_CACHE, Masks
 from trainshed.agent.isolation.probe import has_own_processes
+from trainshed.agent.prepare.gpu_view import others_devices
 from trainshed.guest.sandbox import is_private
 from trainshed.model.account import OWNER_KEY_ID
-from trainshed.model.home import Home
-from trainshed.model.plan import HostPlan
-from trainshed.model.variables import HUGGING_FACE_PATHS, READ_BY_JOBS
+from trainshed.model.plans.plan import HostPlan
+from trainshed.model.plans.variables import HUGGING_FACE_PATHS, READ_BY_JOBS
+from trainshed.system.home import Home
 
 
 class Surroundings:

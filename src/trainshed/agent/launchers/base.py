@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from enum import Enum
 
 from trainshed.agent.isolation.api import Mount
-from trainshed.agent.kit import Kit
+from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.launchers.cluster import Cluster
-from trainshed.model.plan import HostPlan
+from trainshed.model.plans.plan import HostPlan
 from trainshed.model.record import Record
 
 

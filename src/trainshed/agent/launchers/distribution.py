@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.agent.errors import AttemptFailed
-from trainshed.agent.kit import Kit
 from trainshed.agent.launchers import tensorflow
 from trainshed.agent.launchers.base import Launcher, cluster_of, guest_command
 from trainshed.agent.launchers.mpi import mpirun
 from trainshed.agent.launchers.torchrun import torchrun
+from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.function import RANKED_VARIABLE, SPARK_PARAMETER
-from trainshed.model.plan import HostPlan, ToolkitScript
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan, ToolkitScript
 
 # Each flag with the SDK's word for it. The first that is on applies.
 _FLAGS = {

@@ -5,14 +5,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.api import Bind
-from trainshed.agent.kit import Kit
 from trainshed.agent.launchers.base import Launcher, Port, cluster_of, guest_command
 from trainshed.agent.launchers.mpi import mpi_variables
-from trainshed.agent.workspace import Workspace
-from trainshed.model.plan import HostPlan
-from trainshed.model.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.system.workspace import Workspace
 
 # Setting the variable, reading the SDK's constant, or leaving the port to torchrun.
 _FIXED_PORT = re.compile(

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
-from trainshed.agent.kit import Kit
 from trainshed.agent.launchers.base import Launcher, guest_command
 from trainshed.agent.launchers.torchrun import torch_variables
+from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.launchers.cluster import Cluster
-from trainshed.model.plan import HostPlan
+from trainshed.model.plans.plan import HostPlan
 
 _RANK_VARIABLE = "TRAINSHED_RANK_COMMAND"
 _TO_OWN_CODE = '[ "$SM_MODEL_DIR" = /opt/ml/model ] || cd "$SM_MODEL_DIR/../code"'  # For a plain process.

@@ -2,10 +2,10 @@
 
 import json
 
-from trainshed.agent.kit import Kit
 from trainshed.agent.launchers.base import Launcher, Port, guest_command, name_of
+from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.launchers.cluster import Cluster
-from trainshed.model.plan import HostPlan
+from trainshed.model.plans.plan import HostPlan
 
 
 def mirrored(plan: HostPlan, cluster: Cluster, argv: tuple[str, ...]) -> Launcher:

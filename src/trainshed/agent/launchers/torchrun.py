@@ -1,9 +1,9 @@
 """torchrun, once on each host."""
 
-from trainshed.agent.kit import Kit
 from trainshed.agent.launchers.base import Launcher, guest_command, name_of
+from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.launchers.cluster import Cluster
-from trainshed.model.plan import HostPlan
+from trainshed.model.plans.plan import HostPlan
 
 
 def torchrun(plan: HostPlan, kit: Kit, cluster: Cluster, argv: tuple[str, ...], per_host: int) -> Launcher:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.environments.entries import write_atomically
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.network.forks import in_fork
 from trainshed.guest import linux
-from trainshed.model.plan import HostPlan
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan
 
 _MODULES = "The kernel needs its modules `bridge` and `veth`: load them with modprobe."
 _SEARCHED = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.box import close_descriptors
+from trainshed.model.jobs.errors import AttemptFailed
 
 
 def in_fork(work: Callable[[], None], *, keep: list[int], hint: str, then: Callable[[], object] = int) -> int:

@@ -10,15 +10,15 @@ from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from trainshed.agent.errors import AttemptFailed
 from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.agent.isolation.box import Box
 from trainshed.agent.network import relay
 from trainshed.agent.network.alias import listen_as
 from trainshed.agent.network.bridge import Bridge
-from trainshed.agent.workspace import Workspace
-from trainshed.model.plan import HostPlan
-from trainshed.model.serving import Address
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan
+from trainshed.model.settings.listening import Address
+from trainshed.system.workspace import Workspace
 
 PROXY_PORT = 3128
 _SLIRP_RESOLVER = "10.0.2.3"

@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 
 from trainshed.model.account import LOG_GROUP
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.model.spec import S3Location
+from trainshed.model.jobs.spec import S3Location
 
 _JOB = re.compile(r"(?:arn:[\w-]+:sagemaker:([\w-]+):\d+:training-job/)?([A-Za-z0-9][A-Za-z0-9-]*)")
 

@@ -13,14 +13,20 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from trainshed.client.aws.account import Aws, RemoteObject, list_objects
-from trainshed.client.connection import Connection
-from trainshed.client.progress import Progress, format_size
-from trainshed.client.request import default_checkpoints
+from trainshed.client.display.progress import Progress, format_size
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.request import default_checkpoints
 from trainshed.model.errors import TrainshedError
-from trainshed.model.spec import S3Location
-from trainshed.protocol.paths import refuse_local_code, request_location
-from trainshed.protocol.rerun_request import SOURCE, Changes, repeated_request, set_setting, setting
-from trainshed.protocol.sagemaker_model import SAGEMAKER
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.training.rerun import (
+    SOURCE,
+    Changes,
+    repeated_request,
+    set_setting,
+    setting,
+)
 
 _WORKERS = 8
 _IN_MEMORY_BYTES = 8 << 20

@@ -6,8 +6,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trainshed.client import request as requests
-from trainshed.client.connection import Connection
 from trainshed.client.errors import RemoteFunctionError
 from trainshed.client.function import pickling, workspace
 from trainshed.client.function.local_modules import local_module_files
@@ -28,10 +26,12 @@ from trainshed.client.function.settings import (
     notices,
 )
 from trainshed.client.function.spark import read_spark_config, spark_request
-from trainshed.client.job import Job, submit
+from trainshed.client.jobs.job import Job, submit
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit import request as requests
 from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON, seal
-from trainshed.model.home import service_is_elsewhere
-from trainshed.model.spec import S3Location, parse_location
+from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.system.home import service_is_elsewhere
 
 # A call that fits these hyperparameters saves an upload, and the wait for the disk that comes with it.
 PIECE_CHARACTERS = 2400

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from trainshed.client.display.terminal import plain
 from trainshed.client.errors import RuntimeEnvironmentError
-from trainshed.client.terminal import plain
 from trainshed.guest.function import PYTHON
 
 LINES_SHOWN = 25

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from trainshed.model.imports import imported_modules
+from trainshed.model.plans.imports import imported_modules
 
 _MODULE_ENDINGS = (".py", ".so")
 

@@ -11,15 +11,15 @@ import zlib
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from trainshed.client.connection import Connection, ServiceError
+from trainshed.client.display.terminal import plain
 from trainshed.client.errors import RemoteFunctionError, RuntimeEnvironmentError
 from trainshed.client.function import pickling
-from trainshed.client.job import Job, diagnosis_of
-from trainshed.client.terminal import plain
+from trainshed.client.jobs.job import Job, diagnosis_of
+from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.guest.function import OUTCOME_FILE, Tampered, describe_error, unseal
-from trainshed.model.spec import S3Location, parse_location
-from trainshed.protocol.archives import read_members
-from trainshed.protocol.signed_http import NETWORK_ERRORS
+from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.protocol.http.client import NETWORK_ERRORS
+from trainshed.system.archives import read_members
 
 Outcome = tuple[dict[str, Any], io.BytesIO]
 PYTHON_PARAMETER = "sagemaker_function_python"

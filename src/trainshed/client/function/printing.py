@@ -4,9 +4,9 @@ import sys
 from functools import lru_cache
 from itertools import groupby
 
-from trainshed.client.job import Job, telling_news
-from trainshed.client.log_reader import LogPrinter
-from trainshed.client.terminal import plain
+from trainshed.client.display.terminal import plain
+from trainshed.client.jobs.job import Job, telling_news
+from trainshed.client.jobs.log_reader import LogPrinter
 from trainshed.guest.function import FAILURE_MARK
 
 _REMARK = "[trainshed] "

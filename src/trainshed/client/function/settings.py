@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypedDict
 
-from trainshed.client.request import JobSettings, cloud_only_notices, job_settings
+from trainshed.client.submit.request import JobSettings, cloud_only_notices, job_settings
 
 PathName = str | os.PathLike[str]
 AUTO_CAPTURE = "auto_capture"

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainshed.client import request as requests
-from trainshed.client.connection import Connection
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit import request as requests
 from trainshed.guest.function import SPARK_PARAMETER
 from trainshed.guest.launchers import spark_settings
-from trainshed.model.spec import S3Location
+from trainshed.model.jobs.spec import S3Location
 
 _FILE_OPTIONS = {"submit_jars": "--jars", "submit_py_files": "--py-files", "submit_files": "--files"}
 _S3 = ("s3://", "s3a://")

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trainshed.client.function.settings import AUTO_CAPTURE, RemoteSettings, names_conda_file
-from trainshed.client.source import NameFilter, Source
-from trainshed.model.home import Home
+from trainshed.client.submit.source import NameFilter, Source
+from trainshed.system.home import Home
 
 REQUIREMENTS = "requirements.txt"  # The agent installs a file of this name.
 SETUP_SCRIPT = ".pre-execution.sh"

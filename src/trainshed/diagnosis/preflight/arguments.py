@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.diagnosis.preflight.facts import Finding
 from trainshed.diagnosis.preflight.parser import Option, Parser
-from trainshed.diagnosis.spelling import other_spelling
+from trainshed.diagnosis.rules.spelling import other_spelling
 
 _SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count")
 _CONVERSIONS: dict[str, Callable[[str], Any]] = {

@@ -6,10 +6,10 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from trainshed.diagnosis.advice import package_of
 from trainshed.diagnosis.preflight.code import Code, Module, text_of
 from trainshed.diagnosis.preflight.facts import Finding, Report, Submitted
 from trainshed.diagnosis.preflight.flow import Step
+from trainshed.diagnosis.rules.advice import package_of
 
 _IMPORT_MACHINERY = ("sys.path", "sys.modules", "sys.meta_path", "site.addsitedir", "__path__")
 _INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|uv|install|develop|build_ext|clone|unzip|tar)\b")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from trainshed.model.events import Order
-from trainshed.model.plan import Gpu, HostPlan, Network
-from trainshed.model.queue import Decisions, Demand, Holding
-from trainshed.model.spec import JobSpec
+from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.plan import Gpu, HostPlan, Network
+from trainshed.model.scheduling.queue import Decisions, Demand, Holding
 
 
 class Appraisal(NamedTuple):

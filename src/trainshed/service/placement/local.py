@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from trainshed.agent.errors import AttemptFailed
-from trainshed.agent.files import remove_tree
-from trainshed.model.config import Config
-from trainshed.model.ending import EndingKind
-from trainshed.model.fit import gpus_wanted
-from trainshed.model.home import Home
-from trainshed.model.plan import HostPlan, Network
-from trainshed.model.queue import Decisions, Demand, Holding, schedule
-from trainshed.model.spec import JobSpec
+from trainshed.agent.control.connection import DESCRIPTORS_PER_LINK, LocalLink, make_workspace
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.plan import HostPlan, Network
+from trainshed.model.scheduling.queue import Decisions, Demand, Holding, schedule
+from trainshed.model.scheduling.sizing import gpus_wanted
+from trainshed.model.settings.config import Config
 from trainshed.service.placement.api import Appraisal
-from trainshed.service.placement.gpus import take_inventory
-from trainshed.service.placement.link import DESCRIPTORS_PER_LINK, LocalLink, make_workspace
 from trainshed.service.placement.nursery import Nursery
+from trainshed.system.files import remove_tree
+from trainshed.system.gpus import take_inventory
+from trainshed.system.home import Home
 
 MAX_HOSTS = 64
 _OWN_DESCRIPTORS = 32  # For the database, the listeners and the like.

@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import msgspec
 
-from trainshed.agent.workspace import Workspace
 from trainshed.guest import channel
-from trainshed.model.home import Home
-from trainshed.model.plan import HostPlan
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.home import Home
+from trainshed.system.workspace import Workspace
 
 _END_PATIENCE_S = 5
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from trainshed.model.data.bucket_link import Link
 from trainshed.model.errors import TrainshedError
-from trainshed.model.link import Link
-from trainshed.store.object_records import Details, StoredObject
+from trainshed.store.objects.records import Details, StoredObject
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from trainshed.store.database import sync_path
 from trainshed.store.links.base import BLOCK_BYTES
-from trainshed.store.object_records import StoredObject
+from trainshed.store.objects.records import StoredObject
 
 _PARTIAL = ".partial"
 

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.model.data.bucket_link import FolderLink
+from trainshed.model.data.prefix import MAX_NAME_BYTES, is_within
 from trainshed.model.errors import TrainshedError
-from trainshed.model.link import FolderLink
-from trainshed.model.prefix import MAX_NAME_BYTES, is_within
 from trainshed.store.database import sync_path
 from trainshed.store.links.base import Denied, LinkedBucket, Page, Unavailable
 from trainshed.store.links.folder_walk import DRAFT_PREFIX, Walk
-from trainshed.store.object_records import NO_DETAILS, Details, StoredObject
+from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _PLACE_TAKEN = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from trainshed.model.data.bucket_link import OutsideLink
 from trainshed.model.errors import TrainshedError
-from trainshed.model.link import OutsideLink
 from trainshed.store.links.base import LinkedBucket, Page, Unavailable
 from trainshed.store.links.cache import ReadCache
 from trainshed.store.links.outside_client import OutsideClient, Refused
-from trainshed.store.object_records import NO_DETAILS, Details, StoredObject
+from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 
 PART_BYTES = 8 << 20
 _MAX_PARTS = 10_000

@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from trainshed.model.data.bucket_link import OutsideLink
 from trainshed.model.errors import TrainshedError
-from trainshed.model.link import OutsideLink
 from trainshed.store.links.base import Denied, Unavailable
 
 _TRIES = 4

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from trainshed.model.link import FolderLink, Link
+from trainshed.model.data.bucket_link import FolderLink, Link
 from trainshed.store.database import Database
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.folder import LinkedFolder

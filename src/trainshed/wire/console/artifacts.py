@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.model.errors import NotFound
-from trainshed.model.spec import LocalLocation, Location, S3Location
-from trainshed.store.object_records import StoredObject
+from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
+from trainshed.store.objects.records import StoredObject
 from trainshed.wire.console.visit import Answer, Visit
 
 _MAX_FILES = 500

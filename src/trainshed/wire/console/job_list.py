@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.job import Job, Status, name_of
-from trainshed.model.toolkit import script_settings
-from trainshed.protocol.job_details import waiting_for
+from trainshed.model.jobs.job import Job, Status, name_of
+from trainshed.model.plans.toolkit import script_settings
+from trainshed.protocol.sagemaker.job_details import waiting_for
 from trainshed.service.core import Service
-from trainshed.service.curves import latest_metrics
-from trainshed.store.job_search import JobQuery, Position, count_by_status, search_jobs
+from trainshed.service.metrics.curves import latest_metrics
 from trainshed.store.metrics import OURS
+from trainshed.store.records.search import JobQuery, Position, count_by_status, search_jobs
 from trainshed.wire.console.visit import Answer, Visit
 
 _PAGE_JOBS = 25

@@ -2,14 +2,14 @@
 
 import time
 
-from trainshed.model.secret_mask import SecretMask
-from trainshed.protocol.rerun_request import Changes
-from trainshed.service.curves import read_curves
-from trainshed.service.rerun import rerun
+from trainshed.model.plans.secret_mask import SecretMask
+from trainshed.protocol.sagemaker.training.rerun import Changes
+from trainshed.service.jobs.rerun import rerun
+from trainshed.service.metrics.curves import read_curves
 from trainshed.store.keys import KeyKind
+from trainshed.wire.api.job_facts import job_facts
 from trainshed.wire.console.job_list import summary
 from trainshed.wire.console.visit import Answer, Visit
-from trainshed.wire.job_facts import job_facts
 
 _CHART_POINTS = 1200
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from trainshed.diagnosis.render import printable
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.service.displayed import as_displayed
+from trainshed.service.metrics.displayed import as_displayed
 from trainshed.wire.console.visit import Answer, Visit
 
 _BLOCK_BYTES = 256 << 10

@@ -3,10 +3,10 @@
 import asyncio
 
 from trainshed.diagnosis.reader import diagnose
-from trainshed.protocol.job_details import plain
-from trainshed.service.conclusion import users_rules
-from trainshed.wire import body
+from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.service.jobs.conclusion import users_rules
 from trainshed.wire.console.visit import Answer, Visit
+from trainshed.wire.http import body
 
 _MAX_BYTES = 32 << 20
 

@@ -13,11 +13,11 @@ from aiohttp import web
 from trainshed.model.errors import NotFound
 from trainshed.service.core import Service
 from trainshed.store.keys import KeyKind
-from trainshed.wire import body
 from trainshed.wire.console import artifacts, job_list, job_page, log_view, paste, tuning_pages
 from trainshed.wire.console.sessions import SESSION_S, SESSIONS
 from trainshed.wire.console.visit import Answer, Visit
-from trainshed.wire.errors import AwsError
+from trainshed.wire.http import body
+from trainshed.wire.http.errors import AwsError
 
 PATH = "/_trainshed/console/"
 HEADERS = {

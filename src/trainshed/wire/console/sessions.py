@@ -11,9 +11,9 @@ import msgspec
 from aiohttp import web
 
 from trainshed.service.core import Service
-from trainshed.service.settings import write_private
+from trainshed.service.process.home_files import write_private
 from trainshed.store.keys import Key
-from trainshed.wire.call import Call
+from trainshed.wire.http.call import Call
 
 TICKET_S = 300
 SESSION_S = 30 * 86400

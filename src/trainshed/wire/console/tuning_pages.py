@@ -4,9 +4,9 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from trainshed.model.job import Status
-from trainshed.model.ranges import NumericRange, Range, Scaling
-from trainshed.model.tuning import Trial, Tuning, best_trial
+from trainshed.model.jobs.job import Status
+from trainshed.model.tuning.ranges import NumericRange, Range, Scaling
+from trainshed.model.tuning.records import Trial, Tuning, best_trial
 from trainshed.service.core import Service
 from trainshed.wire.console import job_list
 from trainshed.wire.console.visit import Answer, Visit

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.job import Job
+from trainshed.model.jobs.job import Job
 from trainshed.service.core import Service
 from trainshed.store.keys import Key
 

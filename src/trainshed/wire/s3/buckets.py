@@ -5,12 +5,12 @@ import re
 from aiohttp import web
 
 from trainshed.model.errors import WrongState
-from trainshed.store.object_records import Bucket
-from trainshed.wire.errors import AwsError
+from trainshed.store.objects.records import Bucket
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.xml import iso_time
 from trainshed.wire.s3 import metadata
-from trainshed.wire.s3.payload import read_xml
+from trainshed.wire.s3.bodies.payload import read_xml
 from trainshed.wire.s3.request import OWNER, S3Request, no_such_bucket, reply
-from trainshed.wire.xml import iso_time
 
 MAX_BUCKET_TAGS = 50
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
-from trainshed.store.object_records import Details, StoredObject
-from trainshed.wire.errors import AwsError
+from trainshed.store.objects.records import Details, StoredObject
+from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3.request import S3Request, no_such_key, not_implemented
 
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")

@@ -4,10 +4,10 @@ import os
 from contextlib import aclosing
 from pathlib import Path
 
-from trainshed.store.blobs import BLOCK_BYTES, Draft, off_loop
-from trainshed.store.object_records import Checksum, StoredObject
-from trainshed.wire.s3 import checksums
-from trainshed.wire.s3.payload import Received
+from trainshed.store.objects.blobs import BLOCK_BYTES, Draft, off_loop
+from trainshed.store.objects.records import Checksum, StoredObject
+from trainshed.wire.s3.bodies import checksums
+from trainshed.wire.s3.bodies.payload import Received
 from trainshed.wire.s3.request import S3Request
 
 

@@ -6,9 +6,9 @@ from contextlib import aclosing, asynccontextmanager
 
 from aiohttp import HttpVersion11, web
 
-from trainshed.store.blobs import Draft, off_loop
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.object_records import Details, StoredObject
+from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.records import Details, StoredObject
 from trainshed.wire.s3.request import S3Request
 
 # Well within the 60 s after which AWS's clients give up.

@@ -7,11 +7,12 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from trainshed.store.object_records import StoredObject, Upload
-from trainshed.wire.errors import AwsError
-from trainshed.wire.s3 import checksums, metadata
+from trainshed.store.objects.records import StoredObject, Upload
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.xml import iso_time
+from trainshed.wire.s3 import metadata
+from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.request import OWNER, S3Request, quoted, reply
-from trainshed.wire.xml import iso_time
 
 MAX_PAGE = 1000
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import parse_qsl
 
-from trainshed.store.object_records import Details
-from trainshed.wire.errors import AwsError
+from trainshed.store.objects.records import Details
+from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3.request import not_implemented
 
 CONTENT_HEADERS = (

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from trainshed.model.prefix import is_within
-from trainshed.model.spec import S3Location
-from trainshed.protocol.sigv4 import Message
+from trainshed.model.data.prefix import is_within
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.signatures.verify import Message
 from trainshed.service.core import Service
 from trainshed.store.keys import Key, KeyKind
 from trainshed.store.links.outside import LinkedOutside

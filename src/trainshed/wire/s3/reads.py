@@ -7,10 +7,11 @@ from typing import IO
 
 from aiohttp import web
 
-from trainshed.store.blobs import BLOCK_BYTES, off_loop
-from trainshed.store.object_records import Checksum, Piece, StoredObject
-from trainshed.wire.errors import AwsError
-from trainshed.wire.s3 import checksums, conditions, linked, metadata
+from trainshed.store.objects.blobs import BLOCK_BYTES, off_loop
+from trainshed.store.objects.records import Checksum, Piece, StoredObject
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3 import conditions, linked, metadata
+from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.request import S3Request, quoted, reply, whole_number
 
 OVERRIDES = tuple(f"response-{name}" for name in metadata.CONTENT_HEADERS)

@@ -10,14 +10,14 @@ from aiohttp import web
 from msgspec import Struct
 
 from trainshed.model.account import ACCOUNT
-from trainshed.model.sample_buckets import advice_on_missing
-from trainshed.model.spec import MAX_KEY_BYTES
-from trainshed.protocol.sigv4 import ChunkSignatures
-from trainshed.service.ownership import ObjectGuard
+from trainshed.model.data.sample_buckets import advice_on_missing
+from trainshed.model.jobs.spec import MAX_KEY_BYTES
+from trainshed.protocol.signatures.verify import ChunkSignatures
+from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.objects import Objects, StoredObject
-from trainshed.wire import errors, xml
-from trainshed.wire.errors import AwsError
+from trainshed.store.objects.object_store import Objects, StoredObject
+from trainshed.wire.http import errors, xml
+from trainshed.wire.http.errors import AwsError
 
 NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 OWNER = {"ID": ACCOUNT, "DisplayName": "trainshed"}

@@ -5,21 +5,13 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from msgspec import Struct
 
-from trainshed.protocol import sigv4
-from trainshed.service.ownership import ObjectGuard
-from trainshed.store.objects import Objects
-from trainshed.wire.errors import AwsError
-from trainshed.wire.s3 import (
-    buckets,
-    completion,
-    linked,
-    listing,
-    metadata,
-    multipart,
-    reads,
-    tagging,
-    writes,
-)
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.service.results.ownership import ObjectGuard
+from trainshed.store.objects.object_store import Objects
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3 import buckets, linked, listing, metadata, reads, tagging, writes
+from trainshed.wire.s3.multipart import completion
+from trainshed.wire.s3.multipart import uploads as multipart
 from trainshed.wire.s3.request import S3Request, not_implemented, require_null_version, split_path
 
 

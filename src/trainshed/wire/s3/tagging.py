@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from trainshed.wire.errors import AwsError
+from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import metadata
+from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
 from trainshed.wire.s3.buckets import MAX_BUCKET_TAGS, require_bucket_record
-from trainshed.wire.s3.payload import malformed_xml, read_xml
 from trainshed.wire.s3.request import S3Request, not_implemented, reply
 
 

@@ -10,13 +10,21 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
-from trainshed.store.blobs import Draft, off_loop
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.object_records import Details, StoredObject
-from trainshed.wire.errors import AwsError, Dialect, as_aws_error
-from trainshed.wire.s3 import checksums, conditions, linked, metadata
+from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.records import Details, StoredObject
+from trainshed.wire.http.errors import AwsError, Dialect, as_aws_error
+from trainshed.wire.http.xml import iso_time
+from trainshed.wire.s3 import conditions, linked, metadata
+from trainshed.wire.s3.bodies import checksums
+from trainshed.wire.s3.bodies.payload import (
+    MAX_UPLOAD_BYTES,
+    Payload,
+    malformed_xml,
+    read_xml,
+    require_length,
+)
 from trainshed.wire.s3.copying import copy_range
-from trainshed.wire.s3.payload import MAX_UPLOAD_BYTES, Payload, malformed_xml, read_xml, require_length
 from trainshed.wire.s3.request import (
     S3Request,
     no_such_key,
@@ -28,7 +36,6 @@ from trainshed.wire.s3.request import (
     require_short_key,
     split_path,
 )
-from trainshed.wire.xml import iso_time
 
 _MAX_KEYS_PER_DELETE = 1000
 

@@ -1,0 +1,201 @@
+"""The end of a link to an agent on the same machine: its spool, its doorbell and its orders."""
+
+from __future__ import annotations
+
+import asyncio
+import mmap
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import AgentStarted, Order
+from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, decode_entries
+from trainshed.system.workspace import Workspace
+
+if TYPE_CHECKING:
+    from trainshed.agent.control.liveness import Pulse
+
+DESCRIPTORS_PER_LINK = 2
+_READ_BYTES = 4 * MAX_OUTPUT_BYTES
+_START_TRIES = 4
+# A start is a dozen events. For this long they are gathered, so that they cost one commit.
+_YOUNG_S = 0.1
+# While an agent is silent, its pulse is taken this often. The deadlines count such looks.
+_LOOK_S = 2.0
+_LOOKS_FOR_A_START = 30
+_LOOKS_FOR_A_FROZEN_AGENT = 150
+_LOOKS_AFTER_A_KILL = 10
+
+
+def make_workspace(root: Path) -> Workspace:
+    workspace = Workspace(root)
+    root.mkdir(parents=True, exist_ok=True)
+    for fifo in (workspace.doorbell, workspace.orders):
+        with suppress(FileExistsError):
+            os.mkfifo(fifo)
+    return workspace
+
+
+class LocalLink:
+    """The agent holds the doorbell open while it lives, so its end reads as the end of that pipe."""
+
+    def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
+        """`start_agent` returns the pid of the process that is to bring the agent about."""
+        self._workspace, self._start_agent = workspace, start_agent
+        self._starts_left = _START_TRIES
+        self._starter_pid: int | None = None
+        self._starter: Pulse | None = None
+        self._agent: Pulse | None = None
+        self._looks_since_start = 0
+        self._looks_since_kill: int | None = None
+        self._was_frozen = False
+        self._young_until = 0.0
+        self.is_closed = False
+        self._doorbell = os.open(workspace.doorbell, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            # Open for reading too, so that an order waits for an agent that is still starting.
+            self._orders = os.open(workspace.orders, os.O_RDWR | os.O_NONBLOCK)
+        except OSError:
+            os.close(self._doorbell)
+            raise
+
+    async def read(self, offset: int) -> bytes:
+        return self._read(offset, _READ_BYTES)
+
+    async def wait(self) -> bool:
+        """Raises AttemptFailed when the agent froze, or never came."""
+        has_news = False
+        while True:
+            young_s = self._young_until - time.monotonic()
+            try:
+                rings = os.read(self._doorbell, 65536)
+            except BlockingIOError:
+                if has_news and young_s <= 0:
+                    return True
+                rang = await self._readable(young_s if has_news else _LOOK_S)
+                if not rang and not has_news and not await self._is_worth_waiting_for():
+                    return self._gone()
+                continue
+            if has_news := has_news or bool(rings):
+                if young_s <= 0 or not rings or LAST_RING in rings:
+                    return True
+            # An agent makes its spool before anything else, so without one nothing has run.
+            elif self._workspace.spool.exists() or not await self._start():
+                return self._gone()
+
+    def trim(self, offset: int) -> None:
+        # The first page stays, since it names the agent's process.
+        with (
+            suppress(OSError, ValueError, AttributeError),
+            self._workspace.spool.open("r+b") as spool,
+            mmap.mmap(spool.fileno(), offset - offset % mmap.PAGESIZE) as consumed,
+        ):
+            consumed.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)  # Punches a hole, where the file system can.
+
+    def order(self, order: Order) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._orders, order.value)
+
+    def kill(self) -> None:
+        self._starts_left, self._looks_since_kill = 0, 0
+        self.order(Order.VANISH)  # For one that is still starting.
+        if agent := self._find_agent():
+            agent.kill()
+
+    def published_file(self, name: str) -> Path:
+        return self._workspace.outbox / name
+
+    def close(self) -> None:
+        self.is_closed = True
+        os.close(self._doorbell)
+        os.close(self._orders)
+
+    def _read(self, offset: int, max_bytes: int) -> bytes:
+        try:
+            with self._workspace.spool.open("rb", buffering=0) as spool:
+                unread = os.fstat(spool.fileno()).st_size - offset
+                return os.pread(spool.fileno(), min(max(unread, 0), max_bytes), offset)
+        except FileNotFoundError:
+            return b""
+
+    async def _start(self) -> bool:
+        """Ask for an agent, and return False if that has been tried too often."""
+        if not self._starts_left:
+            return False
+        self._starts_left -= 1
+        self._looks_since_start = 0
+        with suppress(BlockingIOError):  # Too many others are waiting for one.
+            self._starter_pid, self._starter = self._start_agent(), None
+            self._young_until = time.monotonic() + _YOUNG_S
+            return True
+        self._starts_left += 1
+        await asyncio.sleep(_LOOK_S)
+        return True
+
+    async def _is_worth_waiting_for(self) -> bool:
+        """Take one look at a silent agent, and deal with it if it has missed a deadline."""
+        if self._looks_since_kill is not None:
+            # A process that hangs in a driver or on a dead mount does not even die.
+            self._looks_since_kill += 1
+            return self._looks_since_kill < _LOOKS_AFTER_A_KILL
+        if not self._workspace.spool.exists():
+            self._look_at_starter()
+            # A second agent does no harm: only the first to make the spool runs.
+            return self._looks_since_start < _LOOKS_FOR_A_START or await self._start()
+        if agent := self._find_agent():
+            agent.look()
+            if agent.still_looks >= _LOOKS_FOR_A_FROZEN_AGENT:
+                self._was_frozen = True
+                self.kill()
+        return True
+
+    def _look_at_starter(self) -> None:
+        from trainshed.agent.control.liveness import Pulse
+
+        self._looks_since_start += 1
+        if self._starter is None and self._starter_pid:
+            self._starter = Pulse.of(self._starter_pid, "process that starts agents")
+        if self._starter:
+            self._starter.look()
+
+    def _find_agent(self) -> Pulse | None:
+        from trainshed.agent.control.liveness import Pulse
+
+        if self._agent is None:
+            for entry, _, _ in decode_entries(self._read(0, mmap.PAGESIZE)):
+                if isinstance(entry.event, AgentStarted):
+                    name = f"agent in {self._workspace.root}"
+                    self._agent = Pulse.of(entry.event.pid, name, holding=self._workspace.spool)
+        return self._agent
+
+    def _gone(self) -> bool:
+        if self._was_frozen:
+            frozen_s = _LOOKS_FOR_A_FROZEN_AGENT * _LOOK_S
+            message = f"The host was lost: its agent did not run for {frozen_s:g} s, and was killed."
+            raise AttemptFailed(message, kind=EndingKind.HOST_LOST)
+        if not self._workspace.spool.exists():
+            message = "The host was lost: no agent could be started for it. The service's log may say why."
+            raise AttemptFailed(message, kind=EndingKind.HOST_LOST)
+        return False
+
+    async def _readable(self, timeout_s: float) -> bool:
+        """Wait for the doorbell, and return False if the time ran out first."""
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[bool] = loop.create_future()
+
+        def settle(rang: bool) -> None:
+            if not outcome.done():
+                outcome.set_result(rang)
+
+        loop.add_reader(self._doorbell, settle, True)
+        timer = loop.call_later(timeout_s, settle, False)
+        try:
+            return await outcome
+        finally:
+            loop.remove_reader(self._doorbell)
+            timer.cancel()

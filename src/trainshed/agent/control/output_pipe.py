@@ -1,0 +1,77 @@
+"""Carries a job's output to the spool, in whole lines. Only a flood keeps the job waiting."""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+
+from trainshed.agent.control.reporter import Reporter
+
+_PIPE_BYTES = 256 << 10
+_MAX_PARTIAL_BYTES = 256 << 10
+_PARTIAL_PATIENCE_S = 5
+_DRAIN_READS = 256
+# Unbuffered output comes a word at a time. A short rest gathers it, and spares the service a commit each.
+_REST_S = 0.01
+# A job that prints faster than the service reads is slowed by one more rest for each such part of the spool.
+_UNREAD_BYTES_PER_REST = 32 << 20
+_MOST_RESTS = 10
+
+
+class OutputPipe:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(self._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._partial = b""
+        self._partial_since = 0.0
+        self.rests_until = 0.0
+        self.heard_at = time.monotonic()
+
+    def fileno(self) -> int:
+        return self._reader
+
+    def pump(self) -> bool:
+        """Return whether there was anything to read."""
+        try:
+            data = os.read(self._reader, _PIPE_BYTES)
+        except BlockingIOError:
+            data = b""
+        now = time.monotonic()
+        if data:
+            lines, newline, partial = (self._partial + data).rpartition(b"\n")
+            if newline or not self._partial:
+                self._partial_since = now
+            is_lone_line = not partial and now - self.heard_at > 3 * _REST_S
+            self._partial, self.heard_at = partial, now
+            self._reporter.output(lines + newline)
+            if len(data) >= _PIPE_BYTES // 8:
+                rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MOST_RESTS)
+            else:
+                rests = 0 if is_lone_line else 1
+            self.rests_until = now + rests * _REST_S
+        if len(self._partial) > _MAX_PARTIAL_BYTES or (
+            self._partial and now - self._partial_since > _PARTIAL_PATIENCE_S
+        ):
+            # A progress bar is cut between two of its states.
+            end = self._partial.rfind(b"\r")
+            self._end_line(end if end > 0 else len(self._partial))
+        return bool(data)
+
+    def drain(self) -> None:
+        # Bounded, since a job that is still running may write as fast as we read.
+        for _ in range(_DRAIN_READS):
+            if not self.pump():
+                break
+        self._end_line(len(self._partial))
+
+    def close(self) -> None:
+        os.close(self._reader)
+        os.close(self.writer)
+
+    def _end_line(self, end: int) -> None:
+        if end:
+            self._reporter.output(self._partial[:end] + b"\n")
+            self._partial, self._partial_since = self._partial[end:], time.monotonic()

@@ -1,0 +1,92 @@
+"""The agent's side of the spool."""
+
+import math
+import os
+import threading
+import time
+from contextlib import suppress
+
+from trainshed.model.jobs.events import AgentEvent, Noticed, Output, SpoolEntry
+from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, encode_entry, remark
+from trainshed.system.workspace import Workspace
+
+_MAX_BACKLOG_BYTES = 32 << 20
+
+
+class Reporter:
+    """Never raises. What a full disk refuses waits in memory, so that the job need not notice."""
+
+    def __init__(self, workspace: Workspace, doorbell: int) -> None:
+        """Raises FileExistsError when another agent has been here."""
+        self._spool = os.open(workspace.spool, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        self._doorbell = doorbell
+        self._lock = threading.RLock()
+        self._backlog = bytearray()
+        self._count = 0
+        self._rang_at, self._unrung_bytes = -math.inf, 0
+        self.ring_gap_s = 0.0  # Steady output is in the spool at once, and announced no more often than this.
+        self._notices: set[str] = set()
+        self.failure: Exception | None = None  # From another thread, for the main one to raise.
+
+    @property
+    def is_overwhelmed(self) -> bool:
+        return len(self._backlog) > _MAX_BACKLOG_BYTES
+
+    @property
+    def spool_bytes(self) -> int:
+        """The disk space that the spool takes. The service gives back what it has read."""
+        return os.fstat(self._spool).st_blocks * 512
+
+    def emit(self, *events: AgentEvent, can_wait: bool = False) -> None:
+        self._add([(event, b"") for event in events], can_wait=can_wait)
+
+    def output(self, lines: bytes, *, ours: bool = False) -> None:
+        entries: list[tuple[AgentEvent, bytes]] = []
+        while lines:
+            end = lines.rfind(b"\n", 0, MAX_OUTPUT_BYTES) + 1
+            piece = lines[:end] if end else lines[: MAX_OUTPUT_BYTES - 1] + b"\n"
+            lines = lines[end or MAX_OUTPUT_BYTES - 1 :]
+            entries.append((Output(len(piece), ours), piece))
+        self._add(entries, can_wait=not ours)
+
+    def say(self, text: str) -> None:
+        self.output(remark(text), ours=True)
+
+    def notice(self, text: str) -> None:
+        text = text.encode(errors="backslashreplace").decode()  # A file's name need not be UTF-8.
+        if text not in self._notices:
+            self._notices.add(text)
+            self.emit(Noticed(text))
+            self.say(text)
+
+    @property
+    def ring_due_at(self) -> float:
+        """When to call `flush` again, for output that the service has not been told of."""
+        return self._rang_at + self.ring_gap_s if self._unrung_bytes else math.inf
+
+    def flush(self) -> bool:
+        """Return whether all has been written."""
+        with self._lock:
+            with suppress(OSError):
+                while self._backlog:
+                    written = os.write(self._spool, self._backlog)
+                    del self._backlog[:written]
+                    self._unrung_bytes += written
+            if self._unrung_bytes > MAX_OUTPUT_BYTES or self.ring_due_at <= time.monotonic():
+                self._rang_at, self._unrung_bytes = time.monotonic(), 0
+                with suppress(OSError):  # Unanswered or unheard: the service reads the spool when it is back.
+                    os.write(self._doorbell, b".")
+            return not self._backlog
+
+    def ring_last(self) -> None:
+        with suppress(OSError):
+            os.write(self._doorbell, LAST_RING)
+
+    def _add(self, entries: list[tuple[AgentEvent, bytes]], *, can_wait: bool = False) -> None:
+        with self._lock:
+            if not can_wait:
+                self._rang_at = -math.inf
+            for event, payload in entries:
+                self._count += 1
+                self._backlog += encode_entry(SpoolEntry(self._count, time.time(), event), payload)
+            self.flush()

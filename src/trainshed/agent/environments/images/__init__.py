@@ -1,0 +1,1 @@
+"""Builds the environment of an AWS image."""

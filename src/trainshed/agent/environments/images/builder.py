@@ -1,0 +1,101 @@
+"""Builds a recipe's environment with uv, once."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from trainshed.agent.environments.entries import finished, hold, obtain
+from trainshed.agent.environments.images.cuda import show_cuda_to_tensorflow
+from trainshed.agent.environments.images.recipe import CannotBuild, Recipe
+from trainshed.agent.environments.images.resolver import Resolution, resolve
+from trainshed.agent.environments.uv import Uv, uv_program
+from trainshed.system.files import remove_tree
+
+__all__ = ["build_environment", "is_built", "uv_program"]
+
+_LARGE_DOWNLOAD_MIB = 20
+
+
+def is_built(recipe: Recipe, cache: Path) -> bool:
+    return finished(cache / "environments" / recipe.key) is not None
+
+
+def build_environment(
+    recipe: Recipe,
+    *,
+    purpose: str,
+    cache: Path,
+    variables: dict[str, str],
+    say: Callable[[str], None],
+    approve: Callable[[dict[str, str]], None] | None = None,
+) -> str:
+    """Return the interpreter of the recipe's environment.
+
+    `approve` gets the packages' versions before any is downloaded, and raises CannotBuild to refuse them.
+    """
+
+    def build(folder: Path) -> None:
+        hold(cache / "downloads")
+        say(f"Building an environment for {purpose}. This happens once.")
+        started = time.monotonic()
+        uv = Uv(cache, variables)
+        try:
+            resolution = resolve(recipe, uv, say)
+            if approve:
+                approve(resolution.versions)
+            if recipe.date and not resolution.is_dated:
+                say(
+                    f"The packages of {recipe.date} cannot all be had here, or the index does not date them."
+                    " The main ones are kept as near to the image's as can be, and the others are newer."
+                )
+            _install(resolution, folder, uv, say)
+        except CannotBuild as error:
+            if uv.settings.offline:
+                raise CannotBuild(f"the package index is out of reach, and {error}") from None
+            raise
+        say(f"Built it in {time.monotonic() - started:.0f} s.")
+
+    folder = obtain(
+        cache / "environments" / recipe.key,
+        build,
+        on_wait=lambda: say(f"Waiting for the environment for {purpose}, which is being built already."),
+    )
+    return str(folder / "bin" / "python")
+
+
+def _install(resolution: Resolution, folder: Path, uv: Uv, say: Callable[[str], None]) -> None:
+    remove_tree(folder)
+    uv.run("venv", "--no-project", "--python", resolution.python, str(folder))
+    if not resolution.requirements:
+        return
+    say(f"Installing {len(resolution.requirements)} packages.")
+    options = [*uv.index_options, *resolution.options]
+    if (folder / "lib" / "python3.7").is_dir():
+        options.append("--compile-bytecode")  # It cannot keep bytecode in a folder apart, as later ones do.
+    uv.run(
+        *("pip", "install", "--python", str(folder / "bin" / "python"), "--no-deps", *options, "-r", "-"),
+        lines=resolution.requirements,
+        on_progress=_Progress(say).report,
+    )
+    show_cuda_to_tensorflow(folder)
+
+
+class _Progress:
+    """Passes on what uv says of large downloads."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._waiting_mib: dict[str, float] = {}
+
+    def report(self, line: str) -> None:
+        if started := re.fullmatch(r"Downloading (\S+) \(([\d.]+)([MG])iB\)", line):
+            name, size_mib = started[1], float(started[2]) * {"M": 1, "G": 1024}[started[3]]
+            if size_mib >= _LARGE_DOWNLOAD_MIB:
+                self._waiting_mib[name] = size_mib
+                self._say(f"Downloading {name} ({size_mib:.0f} MiB).")
+        elif ended := re.fullmatch(r"Download(?:ed|ing) (\S+)", line):
+            if self._waiting_mib.pop(ended[1], None) and self._waiting_mib:
+                self._say(f"Got {ended[1]}; {sum(self._waiting_mib.values()):.0f} MiB to go.")
+        elif line.startswith("Prepared "):
+            self._say("All is downloaded. Copying it into the environment.")

@@ -1,0 +1,72 @@
+"""How an environment differs from the image that it stands in for."""
+
+import contextlib
+from collections.abc import Mapping
+
+from trainshed.agent.environments.images.catalog import recipe_for
+from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
+from trainshed.model.images.names import Framework, ImageInfo, parse_image, release
+
+
+def differences(image: str, python_version: str | None, versions: Mapping[str, str]) -> tuple[str, ...]:
+    """Return a sentence for Python and for each framework that is not as in the image.
+
+    `versions` are those of the installed packages. A `python_version` of None is not compared.
+    """
+    info = parse_image(image)
+    found = []
+    if python_version and info.python and not _same_minor(python_version, info.python):
+        minor = ".".join(python_version.split(".")[:2])
+        found.append(f"Python is {minor}; the image has {info.python}.")
+    exact = _exact_versions(info)
+    for framework, named in info.parts:
+        installed, wanted = installed_version(framework, versions), exact.get(framework.package, named)
+        if installed is None:
+            found.append(f"{framework.package} is missing; the image has {wanted or 'it'}.")
+        elif wanted and release(installed)[: len(release(wanted))] != release(wanted):
+            found.append(f"{framework.package} is {installed}; the image has {wanted}.")
+    return tuple(found)
+
+
+def shortfalls(recipe: Recipe, versions: Mapping[str, str]) -> tuple[str, ...]:
+    """Return sentences on the companions that a built environment lacks, or has at another version."""
+    found = [
+        f"{name} is {versions[name]}; the image has {wanted}."
+        for name, wanted in recipe.pins.items()
+        if name in versions and not _same_minor(versions[name], wanted)
+    ]
+    # One with a marker is not meant for every machine.
+    usual = {package_name(requirement) for requirement in recipe.companions if ";" not in requirement}
+    if lacking := sorted(usual - versions.keys()):
+        found.append(f"The image has {', '.join(lacking)}, which could not be installed.")
+    return tuple(found)
+
+
+def matches(image: ImageInfo, python_version: str, versions: Mapping[str, str]) -> bool:
+    """Say whether Python and each framework have the image's major and minor version."""
+    if image.python and not _same_minor(python_version, image.python):
+        return False
+    for framework, wanted in image.parts:
+        installed = installed_version(framework, versions)
+        if installed is None or (wanted and not _same_minor(installed, wanted)):
+            return False
+    return True
+
+
+def installed_version(framework: Framework, versions: Mapping[str, str]) -> str | None:
+    names = (framework.package, *framework.other_names)
+    return next((versions[name] or "0" for name in names if name in versions), None)
+
+
+def _exact_versions(image: ImageInfo) -> dict[str, str]:
+    """A tag may give only the first two numbers of a version."""
+    exact = {}
+    with contextlib.suppress(CannotBuild):
+        for requirement in recipe_for(image).frameworks if image.parts else ():
+            if version := requirement.partition("==")[2].removesuffix(".*"):
+                exact[package_name(requirement)] = version
+    return exact
+
+
+def _same_minor(one: str, other: str) -> bool:
+    return release(one)[:2] == release(other)[:2]

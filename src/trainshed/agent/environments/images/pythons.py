@@ -1,0 +1,89 @@
+"""Finds, or downloads, the Python that an environment is built on."""
+
+import contextlib
+import glob
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.agent.environments.images.recipe import OLDEST_PYTHON, CannotBuild, Recipe
+from trainshed.agent.environments.pip_settings import is_reachable
+from trainshed.agent.environments.uv import Uv
+from trainshed.model.images.names import release
+
+_PYTHON_DOWNLOADS = "https://github.com"
+_MAX_TRIED = 4
+
+
+class Python(NamedTuple):
+    path: str
+    is_wanted: bool  # False for one that only stands in for the recipe's.
+
+
+def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Python]:
+    """Return the interpreters to try, the nearest to the recipe's first."""
+    wanted = release(recipe.python or sys.version)
+    if not wanted:
+        raise CannotBuild(f"{recipe.python!r} is not a Python version")
+    if not recipe.exact_python:
+        wanted = max(wanted[:2], release(OLDEST_PYTHON))
+    installed = dict(_in_known_folders(uv))
+    if not _matching(installed, wanted):
+        installed = dict(_found_by_uv(uv)) | installed  # It starts each Python on PATH, which takes a while.
+    if not _matching(installed, wanted) and _download(wanted, uv, say):
+        installed |= dict(_in_known_folders(uv))
+    matching = _matching(installed, wanted)
+    if matching and (recipe.exact_python or recipe.frameworks):
+        return [Python(matching, is_wanted=True)]
+    if recipe.exact_python:
+        raise CannotBuild(f"Python {recipe.python} cannot be had here")
+    by_minor = {
+        version[1]: path for version, path in sorted(installed.items()) if version >= release(OLDEST_PYTHON)
+    }
+    nearest = sorted(by_minor, key=lambda minor: (abs(minor - wanted[1]), -minor))
+    tried = dict.fromkeys([*nearest[: _MAX_TRIED - 1], sys.version_info.minor])
+    return [Python(by_minor[minor], is_wanted=minor == wanted[1]) for minor in tried]
+
+
+def _matching(installed: dict[tuple[int, ...], str], wanted: tuple[int, ...]) -> str | None:
+    versions = [version for version in installed if version[: len(wanted)] == wanted]
+    return installed[max(versions)] if versions else None
+
+
+def _found_by_uv(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
+    with contextlib.suppress(CannotBuild):
+        listing = uv.run("python", "list", "--only-installed", "--offline")
+        for version, path in re.findall(r"^cpython-(3[\d.]+)-\S+ +(/.+?)(?: -> .*)?$", listing, re.M):
+            if "/shims/" not in path:
+                yield release(version), path
+
+
+def _in_known_folders(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
+    pyenv = glob.escape(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    downloaded = glob.escape(str(uv.cache / "pythons"))
+    for pattern in (f"{pyenv}/versions/3.*", f"{downloaded}/cpython-3.*"):
+        for path in glob.glob(f"{pattern}/bin/python3"):
+            if named := re.match(r"(?:cpython-)?(3\.\d+\.\d+)(-|$)", Path(path).parent.parent.name):
+                yield release(named[1]), path
+    yield sys.version_info[:3], os.path.realpath(sys.executable)
+
+
+def _download(version: tuple[int, ...], uv: Uv, say: Callable[[str], None]) -> bool:
+    mirror = uv.variables.get("UV_PYTHON_INSTALL_MIRROR")
+    refused = uv.variables.get("UV_PYTHON_DOWNLOADS") in ("never", "false", "0")
+    if refused or not (mirror or any(url.startswith("http") for url in uv.settings.indexes)):
+        return False
+    source = mirror or _PYTHON_DOWNLOADS
+    if source.startswith("http") and not is_reachable(source, uv.settings, uv.cache):
+        return False
+    name = ".".join(map(str, version))
+    say(f"Downloading Python {name}.")
+    try:
+        uv.run("python", "install", "--no-bin", "--install-dir", str(uv.cache / "pythons"), name)
+    except CannotBuild as error:
+        say(f"Python {name} could not be downloaded: {error}.")
+        return False
+    return True

@@ -1,0 +1,145 @@
+"""Decides which Python and which versions a recipe gets, given what the index and the machine have."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from trainshed.agent.environments.images.pythons import Python, pythons_for
+from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
+from trainshed.agent.environments.pip_settings import PYPI, is_reachable
+from trainshed.agent.environments.uv import NoSolution, Uv
+from trainshed.model.images.names import release
+
+_TORCH_DOWNLOADS = "https://download.pytorch.org"
+
+
+class Resolution(NamedTuple):
+    python: str
+    requirements: list[str]  # One for each package to install.
+    options: tuple[str, ...] = ()  # What uv needs to find them again.
+    is_dated: bool = False  # The recipe's date applied.
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return _versions(self.requirements)
+
+
+def resolve(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Resolution:
+    failures = []
+    for python in pythons_for(recipe, uv, say):
+        try:
+            return _Resolver(recipe, python, uv).resolve()
+        except NoSolution as error:
+            if recipe.frameworks and not python.is_wanted:
+                error = NoSolution(f"Python {recipe.python} cannot be had here, and with another, {error}")
+            failures.append(error)
+    raise failures[0]
+
+
+class _Resolver:
+    def __init__(self, recipe: Recipe, python: Python, uv: Uv) -> None:
+        self._recipe, self._python, self._uv = recipe, python, uv
+        self._required = [*recipe.packages, *recipe.frameworks]
+
+    def resolve(self) -> Resolution:
+        """Try the most faithful way first. The frameworks' versions are the same in all."""
+        if self._can_use_torchs_index():
+            # It lacks some builds, and uv knows only those of its own time.
+            with contextlib.suppress(CannotBuild):
+                return self._from_index(f"--torch-backend={self._recipe.torch_build}")
+        return self._from_index()
+
+    def _can_use_torchs_index(self) -> bool:
+        """PyPI has one build of each torch: with CUDA, and not always with the image's."""
+        settings = self._uv.settings
+        if not self._recipe.torch_build or settings.indexes != [PYPI]:
+            return False
+        return is_reachable(_TORCH_DOWNLOADS, settings, self._uv.cache)
+
+    def _from_index(self, *options: str) -> Resolution:
+        recipe, path = self._recipe, self._python.path
+        if dated := self._at_date([f"{name}=={version}" for name, version in recipe.pins.items()], options):
+            return dated
+        if lowered := self._lowered_pins(options):
+            suited = replace(recipe, pins=recipe.pins | lowered)
+            return _Resolver(suited, self._python, self._uv)._from_index(*options)
+        pins = self._nearest_pins(options)
+        if _versions(pins) != recipe.pins and (dated := self._at_date(pins, options)):
+            return dated
+        try:
+            return Resolution(path, self._compile([*pins, *recipe.companions], *options), options)
+        except NoSolution:
+            if self._uv.settings.offline and recipe.frameworks:
+                raise  # What is left out now would still be missing once the network is back.
+        companions = [requirement for requirement in recipe.companions if self._is_on_index(requirement)]
+        return Resolution(path, self._compile([*pins, *companions], *options), options)
+
+    def _at_date(self, pins: Sequence[str], options: tuple[str, ...]) -> Resolution | None:
+        """Return None where the index gives no upload dates, or a pin cannot be installed here."""
+        if not (self._recipe.date and self._python.is_wanted):
+            return None
+        try:
+            dated = self._compile([*pins, *self._recipe.companions], *options, *self._date_options())
+        except NoSolution:
+            return None
+        return Resolution(self._python.path, dated, options, is_dated=True)
+
+    def _date_options(self) -> list[str]:
+        recipe = self._recipe
+        exempt = {*map(package_name, recipe.frameworks), *recipe.pins, *recipe.any_date}
+        return [
+            f"--exclude-newer={recipe.date}T23:59:59Z",
+            *(f"--exclude-newer-package={name}=false" for name in sorted(exempt)),
+        ]
+
+    def _lowered_pins(self, options: Sequence[str]) -> dict[str, str]:
+        """Return the newest version that the frameworks allow, for each pin that is too new for them.
+
+        The pins are those of a series' last image, and a tag may name an earlier one.
+        """
+        pins = self._recipe.pins
+        if not pins:
+            return {}
+        allowed = _versions(self._compile([], *options))
+        return {
+            name: allowed[name]
+            for name, pin in pins.items()
+            if name in allowed
+            and release(allowed[name]) < release(pin)
+            and self._is_on_index(f"{name}>={pin}")
+        }
+
+    def _nearest_pins(self, options: Sequence[str]) -> list[str]:
+        """Return the recipe's pins, each raised to the oldest version that can be installed here."""
+        pins = self._recipe.pins
+        floors = [f"{name}>={version}" for name, version in pins.items()]
+        oldest = self._compile(floors, *options, "--resolution=lowest-direct") if pins else []
+        return [line for line in oldest if package_name(line) in pins]
+
+    def _is_on_index(self, requirement: str) -> bool:
+        try:
+            self._run_compile([requirement], "--no-deps")
+        except NoSolution:
+            return False
+        return True
+
+    def _compile(self, requirements: Sequence[str], *options: str) -> list[str]:
+        return self._run_compile([*self._required, *requirements], *options)
+
+    def _run_compile(self, requirements: Sequence[str], *options: str) -> list[str]:
+        recipe = self._recipe
+        # Old source would compile for minutes, and then most likely fail.
+        named = {*map(package_name, (*recipe.frameworks, *recipe.companions)), *recipe.pins}
+        wheels_only = [f"--only-binary={name}" for name in sorted(named - set(recipe.from_source))]
+        output = self._uv.run(
+            *("pip", "compile", "--no-header", "--no-annotate", "--python", self._python.path),
+            *(*wheels_only, *self._uv.index_options, *options, "-"),
+            lines=requirements,
+        )
+        return output.splitlines()
+
+
+def _versions(requirements: Sequence[str]) -> dict[str, str]:
+    return {package_name(line): line.partition("==")[2] for line in requirements}

@@ -1,0 +1,1 @@
+"""Installs a job's requirements into a layer over its environment."""

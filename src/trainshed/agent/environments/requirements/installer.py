@@ -1,0 +1,226 @@
+"""Installs a job's requirements into a layer: with uv where it can, else with pip."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from trainshed.agent.environments.entries import digest, hold
+from trainshed.agent.environments.images.builder import uv_program
+from trainshed.agent.environments.pip_settings import (
+    CODEARTIFACT,
+    PipSettings,
+    pip_variables,
+    uv_options,
+    uv_variables,
+    within_reach,
+)
+from trainshed.agent.environments.requirements.parser import CONSTRAINT, Requirements, RequirementsFile
+from trainshed.agent.isolation.api import Bind, Command, Mount, SetupRunner
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.record import Record
+from trainshed.system.files import remove_tree
+
+# What pip's log says when it gives up, the most telling first.
+_VERDICTS = (
+    (r"No space left on device", "the disk is full"),
+    (r"Invalid requirement: ('.*?'|\".*?\")", "{} is not a valid requirement"),
+    (r"Cannot install (.+) because these package versions have conflicting", "the versions of {} conflict"),
+    (r"No matching distribution found for (.+)", "no version of {} was found"),
+    (r"(?:Failed building wheel for|Failed to build '?)(?!installable) ?([^\s']+)", "{} could not be built"),
+    (r"Hashes are required in --require-hashes mode", "a requirement lacks its hash"),
+    (r"(THESE PACKAGES DO NOT MATCH THE HASHES).*\n.*? {4}(\S+)", "the hash of {1} does not match"),
+)
+_SUPPLY_A_WHEEL = "Make a wheel with `pip wheel`, put it in the source folder, and name it in the file."
+_NAME_THE_REPOSITORY = (
+    f"{CODEARTIFACT} names a repository on AWS, which a job here cannot log in to."
+    " Give its address in PIP_INDEX_URL, or unset the variable to use PyPI."
+)
+
+
+class Target(Record, frozen=True):
+    """An empty layer, ready to be installed into."""
+
+    python: str
+    mounts: tuple[Mount, ...]
+    variables: dict[str, str]
+
+
+class Installation(Record, frozen=True, kw_only=True):
+    file: RequirementsFile
+    requirements: Requirements
+    settings: PipSettings
+    uv_sees_base: bool  # uv does not follow .pth files, and would fetch the base's packages again.
+    compile_bytecode: bool
+    cache: Path
+    key_id: str
+    workspace: Path  # A folder of this job that the installer may write to.
+    run: SetupRunner
+    run_offline: SetupRunner | None  # For a job with network isolation.
+    say: Callable[[str], None]
+
+
+def install(job: Installation, new_target: Callable[[], Target]) -> None:
+    """Fill a layer. `new_target` empties it, and is called again when pip takes over from uv."""
+    installer = _Installer(job)
+    if job.run_offline:
+        installer.install_isolated(new_target(), job.run_offline)
+        return
+    arguments = ["-r", job.file.name]
+    if installer.needs_uv:
+        installer.insist_on_uv(new_target(), arguments)
+        return
+    # pip is the better judge of the others: see `uv_sees_base`, `pips_alone` and `_Installer.uv`.
+    if job.uv_sees_base and not job.settings.pips_alone and not job.requirements.builds_local_source:
+        if installer.uv(new_target(), arguments):
+            return
+        job.say("uv could not install the requirements. Trying pip, which is what SageMaker uses.")
+    installer.pip(new_target(), arguments, job.run)
+
+
+class _Installer:
+    def __init__(self, job: Installation) -> None:
+        self._job = job
+        self._settings = job.settings
+        if not job.requirements.names_index:
+            self._settings = within_reach(job.settings, job.cache)
+        # pip takes the newest version on any index, which may be a stranger's package of the same name.
+        self.needs_uv = self._settings.first_index_wins
+        # A package's build script can write here, and private packages are kept here.
+        self._downloads = job.cache / "layer-downloads" / digest(job.key_id)
+        hold(self._downloads)
+
+    def install_isolated(self, target: Target, run_offline: SetupRunner) -> None:
+        """Run no code of the job or its packages with the network: fetch wheels, then build offline."""
+        job, wanted = self._job, self._job.requirements
+        for line in wanted.sources:
+            if "://" in line.replace("file://", ""):
+                raise AttemptFailed(
+                    f"A job with network isolation cannot fetch and build {_without_passwords(line)}.",
+                    _SUPPLY_A_WHEEL,
+                    EndingKind.INSTALL_FAILED,
+                )
+        lines = [line for line in wanted.lines if line not in wanted.sources]
+        constraints = [line.removeprefix(CONSTRAINT) for line in lines if line.startswith(CONSTRAINT)]
+        wheels = [line for line in lines if not line.startswith((CONSTRAINT, "--no-binary"))]
+        arguments = ["--only-binary=:all:", "-r", self._write("wheels.txt", wheels)]
+        arguments += ["-c", self._write("constraints.txt", constraints)]
+        if self.needs_uv:
+            self.insist_on_uv(target, arguments)
+        else:
+            self.pip(target, arguments, job.run)
+        if sources := [line for line in wanted.sources if not line.startswith(CONSTRAINT)]:
+            offline = ["--no-index", "--no-build-isolation", "--retries=0"]
+            self.pip(target, [*offline, "-r", self._write("sources.txt", sources)], run_offline)
+
+    def insist_on_uv(self, target: Target, arguments: list[str]) -> None:
+        why = "pip does not take over, as it could take a public package in place of your own of that name."
+        if only_pips := ", ".join(self._settings.pips_alone):
+            problem, hint = f"uv does not follow pip's setting {only_pips}", "Remove that setting."
+        elif self.uv(target, arguments):
+            return
+        else:
+            problem, hint = "uv failed", "Its output is in the job's log."
+        raise AttemptFailed(
+            f"{self._job.file.name} could not be installed: {problem}. {why}",
+            f"{hint} UV_INDEX_STRATEGY=unsafe-best-match trusts all indexes alike.",
+            EndingKind.INSTALL_FAILED,
+        )
+
+    def uv(self, target: Target, arguments: list[str]) -> bool:
+        """Return whether it succeeded."""
+        job, program = self._job, Path(uv_program())
+        variables = uv_variables(self._settings, job.cache) | {"UV_CACHE_DIR": str(self._downloads / "uv")}
+        if job.requirements.replaces_index:
+            variables.pop("UV_DEFAULT_INDEX", None)  # As with pip, the file's own index wins.
+        options = uv_options(self._settings)
+        # To compile, uv starts the layer's Python, which runs the .pth files of the new packages.
+        if job.compile_bytecode and not job.run_offline:
+            options.append("--compile-bytecode")
+        # uv reuses what it built from a path, and every job's code has the same path.
+        if job.requirements.builds_local_source:
+            options.append("--no-cache")
+        if job.file.upgrade:
+            options += [f"--upgrade-package={name}" for name in job.requirements.names]
+        argv = (str(program), "pip", "install", "--python", target.python, *options, *arguments)
+        command = Command(argv, variables | target.variables, job.file.folder)
+        return job.run(command, [*self._mounts(target), *_bind_program(program, target)]) == 0
+
+    def pip(self, target: Target, arguments: list[str], run: SetupRunner) -> None:
+        job, log = self._job, self._job.workspace / "pip.log"
+        remove_tree(log)
+        variables = self._settings.variables | pip_variables(
+            self._settings, job.workspace / "pip-install.conf"
+        )
+        variables["PIP_CACHE_DIR"] = str(self._downloads / "pip")
+        options = ["--log", str(log), "--progress-bar=off", "--no-warn-script-location"]
+        if not job.compile_bytecode:
+            options.append("--no-compile")
+        if job.file.upgrade:
+            options.append("--upgrade")
+        argv = (target.python, "-m", "pip", "install", *options, *arguments)
+        if run(Command(argv, variables | target.variables, job.file.folder), self._mounts(target)):
+            raise _failure(job, log, offline=self._settings.offline)
+
+    def _mounts(self, target: Target) -> list[Mount]:
+        return [*target.mounts, Bind(self._downloads, self._downloads, writable=True)]
+
+    def _write(self, name: str, lines: list[str]) -> str:
+        path = self._job.workspace / name
+        path.write_text("\n".join(lines), encoding="utf-8")
+        return str(path)
+
+
+def date_by_content(layer: Path) -> None:
+    """Give each module a time that follows from its content.
+
+    Python trusts cached bytecode whose source has the same path, size and second. Two layers can hold
+    different modules that agree in all three, and they share one bytecode cache.
+    """
+    for parent, _, names in os.walk(layer):
+        for name in names:
+            path = Path(parent, name)
+            if name.endswith(".py") and path.is_file() and not path.is_symlink():
+                seconds = 1_000_000_000 + zlib.crc32(path.read_bytes()) % 500_000_000
+                os.utime(path, (seconds, seconds))
+
+
+def _bind_program(program: Path, target: Target) -> list[Mount]:
+    if any(program.is_relative_to(mount.target) for mount in target.mounts):
+        return []
+    return [Bind(program.parent, program.parent)]
+
+
+def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
+    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    said = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
+    for pattern, verdict in _VERDICTS:
+        if found := re.search(pattern, said):
+            reason = verdict.format(*found.groups())
+            break
+    else:
+        started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", said, re.M)
+        errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", said, re.M)
+        subject = started[-1] if started else ", ".join(job.requirements.packages[:10])
+        reason = f"pip failed on {subject}" + (f": {errors[0].rstrip('.')}" if errors else "")
+    reason = _without_passwords(reason)
+    if reason == "the disk is full":
+        hint, kind = "Free some space; `trainshed gc` removes unused environments.", EndingKind.DISK_FULL
+    elif offline:
+        hint, kind = "The package index is out of reach: check the network.", EndingKind.INSTALL_FAILED
+    elif CODEARTIFACT in job.settings.variables:
+        hint, kind = _NAME_THE_REPOSITORY, EndingKind.INSTALL_FAILED
+    elif job.run_offline:
+        hint, kind = (
+            f"With network isolation, only wheels are fetched. {_SUPPLY_A_WHEEL}",
+            EndingKind.INSTALL_FAILED,
+        )
+    else:
+        hint, kind = "The installer's output is in the job's log.", EndingKind.INSTALL_FAILED
+    return AttemptFailed(f"{job.file.name} could not be installed: {reason}.", hint, kind)
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/@\s]+@", "://****@", text)[:400]

@@ -1,0 +1,238 @@
+"""Reads a requirements file as pip does, far enough to tell whether its result can be reused."""
+
+import codecs
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.record import Record
+
+MAX_FILE_BYTES = 8 * 1024 * 1024
+_MAX_FILES = 100
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_LONG_OPTIONS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-f": "--find-links",
+    "-i": "--index-url",
+}
+_INCLUDES = ("--requirement", "--constraint")
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tar\.\w+)$", re.I)
+_VCS = re.compile(r"(git|hg|svn|bzr)\+")
+_COMMIT = re.compile(r"@[0-9a-fA-F]{40}(#|$)")
+_WHEEL = re.compile(r"\.whl(#|\?|$)")
+_NAME = re.compile(r"(\w[\w.-]*)\s*([\[(<>=!~;]|$)")
+CONSTRAINT = "constraint: "  # Marks those of `Requirements.lines` that come from a constraints file.
+
+
+class RequirementsFile(Record, frozen=True, kw_only=True):
+    """A file of the job's that goes into a layer before the job starts."""
+
+    path: Path  # On this machine.
+    folder: str  # Where the installer runs, as the job sees it.
+    name: str  # The file's path from there.
+    upgrade: bool = False  # As `pip install -U`: what the file names gets its newest version.
+    failure_opening: str = "InstallRequirementsError:\n"  # Opens the FailureReason if the install fails.
+    sdk_argument: str | None = None  # How the SDK's own pip command names it. That command is left out.
+
+    def read(self, variables: Mapping[str, str], *, only_own_files: bool = False) -> "Requirements":
+        """With `only_own_files`, it may include no file from outside the job's code."""
+        within = self.path.parents[len(Path(self.name).parts) - 1] if only_own_files else None
+        return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
+
+
+class Requirements(Record, frozen=True, kw_only=True):
+    lines: tuple[str, ...]  # With includes in place, and no comments.
+    packages: tuple[str, ...]  # The lines that ask for something.
+    reusable: bool  # False when the same lines may mean other content next time.
+    builds_local_source: bool
+    names_index: bool
+    replaces_index: bool  # It has an --index-url.
+    names_relative_paths: bool
+    sources: tuple[str, ...]  # The lines that name code to build: folders, repositories and archives.
+    outside_paths: tuple[str, ...]  # The absolute paths that it names.
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the packages that it asks an index for."""
+        found = (_NAME.match(package) for package in self.packages)
+        return [name[1] for name in found if name and not _ARCHIVE.search(name[1])]
+
+
+def read_requirements(
+    path: Path, variables: Mapping[str, str], code_in_job: str = "/opt/ml/code", within: Path | None = None
+) -> Requirements:
+    reader = _Reader(path.parent, code_in_job, variables, within)
+    reader.read(path, constraints=False, parents=())
+    return Requirements(
+        lines=tuple(reader.lines),
+        packages=tuple(reader.packages),
+        reusable=reader.reusable,
+        builds_local_source=reader.builds_local_source,
+        names_index=reader.names_index,
+        replaces_index=reader.replaces_index,
+        names_relative_paths=reader.names_relative_paths,
+        sources=tuple(reader.sources),
+        outside_paths=tuple(reader.outside_paths),
+    )
+
+
+class _Reader:
+    def __init__(
+        self, code: Path, code_in_job: str, variables: Mapping[str, str], within: Path | None
+    ) -> None:
+        self.within = within
+        self.code, self.code_in_job, self.variables = code, code_in_job, variables
+        self.lines: list[str] = []
+        self.packages: list[str] = []
+        self.outside_paths: list[str] = []
+        self.sources: list[str] = []
+        self.reusable = True
+        self.builds_local_source = self.names_index = self.replaces_index = False
+        self.names_relative_paths = False
+        self.files_read = 0
+
+    def read(self, path: Path, *, constraints: bool, parents: tuple[str, ...]) -> None:
+        name = os.path.relpath(path, self.code)
+        self.files_read += 1
+        if self.within and not path.resolve().is_relative_to(self.within.resolve()):
+            raise _refusal(
+                f"The requirements file {path.name} is not in the job's code.", "Add it to the source folder."
+            )
+        if name in parents:
+            raise _refusal(f"{name} includes itself, through {parents[-1]}.", "Remove that line.")
+        if self.files_read > _MAX_FILES:
+            raise _refusal(f"The requirements include more than {_MAX_FILES} files.", "Merge some of them.")
+        for line in _logical_lines(_read_text(path, name), self.variables):
+            marked_line = CONSTRAINT + line if constraints else line
+            options = list(_options(line, name)) if line.startswith("-") else []
+            is_include = any(option in _INCLUDES and "://" not in value for option, value in options)
+            if not is_include:
+                self.lines.append(marked_line)
+            if not options and self._note_requirement(line, constraints):
+                self.sources.append(marked_line)
+            for option, value in options:
+                if option in _INCLUDES:
+                    self._note_place(value, stays_the_same=False, is_include=True)
+                    if value.startswith(self.code_in_job + "/"):
+                        value = str(self.code) + value.removeprefix(self.code_in_job)
+                    if "://" not in value:
+                        self.read(
+                            path.parent / value,
+                            constraints=option == "--constraint",
+                            parents=(*parents, name),
+                        )
+                    else:
+                        self.sources.append(marked_line)  # It may name anything.
+                elif option == "--editable":
+                    self._note_requirement(value, constraints)
+                    self.sources.append(marked_line)
+                    self.reusable, self.builds_local_source = False, True
+                elif option in ("--find-links", "--index-url", "--extra-index-url"):
+                    self.names_index = True
+                    self.replaces_index |= option == "--index-url"
+                    self._note_place(value, stays_the_same=value.startswith("http"))
+
+    def _note_requirement(self, line: str, constraints: bool) -> bool:
+        """Return whether the line names code to build, rather than a wheel or a package of an index."""
+        requirement = re.split(r"\s--\w", line)[0].strip()
+        if not constraints:
+            self.packages.append(requirement)
+        place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
+        place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
+        if _VCS.match(place):
+            self._note_place(place.partition("+")[2], stays_the_same=bool(_COMMIT.search(place)))
+        elif place.startswith(("http://", "https://")):
+            # An address such as archive/main.zip moves with its branch.
+            self.reusable &= bool(re.search(r"\.whl(#|\?|$)|#sha\d+=|[0-9a-f]{40}|\d\.\d[^/]*$", place))
+        elif "/" in place or place.startswith(".") or _ARCHIVE.search(place):
+            self._note_place(place, stays_the_same=False)
+            self.builds_local_source |= not place.endswith(".whl")
+        else:
+            return False
+        return not _WHEEL.search(place)
+
+    def _note_place(self, place: str, *, stays_the_same: bool, is_include: bool = False) -> None:
+        if not stays_the_same and not (is_include and "://" not in place):
+            self.reusable = False
+        self.names_relative_paths |= "://" not in place and not place.startswith("/")
+        path = re.sub(r"(@[^/]*)?(#.*)?$", "", place.removeprefix("file://"))
+        if path.startswith("/") and not path.startswith(self.code_in_job):
+            self.outside_paths.append(path)
+
+
+def _read_text(path: Path, name: str) -> str:
+    if not os.path.isfile(path):
+        raise _refusal(
+            f"The requirements file {name} is not in the job's code.", "Add it to the source folder."
+        )
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise _refusal(f"{name} cannot be read: {error.strerror}.", "Mend its permissions.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise _refusal(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.", "Is it a requirements file?")
+    declared = re.match(rb"(?:.*\n)??#.*?coding[:=]\s*([-\w.]+)", content)
+    marked = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), None)
+    encoding = marked or (declared[1].decode() if declared else "utf-8")
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise _refusal(f"{name} declares an unknown encoding, {encoding}.", "Save it as UTF-8.") from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise _refusal(f"{name} is not {encoding} text (line {line}).", "Save it as UTF-8.") from None
+    if "\0" in text:
+        raise _refusal(
+            f"{name} holds NUL bytes, as UTF-16 with no byte order mark does.", "Save it as UTF-8."
+        )
+    return text
+
+
+def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
+    pending: list[str] = []
+    for line in [*text.splitlines(), ""]:
+        is_comment = line.lstrip().startswith("#")
+        if line.endswith("\\") and not is_comment:
+            pending.append(line.strip("\\"))
+            continue
+        joined = "".join(pending) + (" " + line if is_comment else line)
+        pending = []
+        if content := re.split(r"(?:^|\s)#", joined, maxsplit=1)[0].strip():
+            yield re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: variables.get(found[1]) or found[0], content)
+
+
+def _options(line: str, file_name: str) -> Iterator[tuple[str, str]]:
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise _refusal(
+            f"{file_name} has a line that pip cannot split: {error}.", "Mend its quotes."
+        ) from None
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        if word[:2] in _LONG_OPTIONS:
+            yield _LONG_OPTIONS[word[:2]], word[2:] or following
+        elif word.startswith("--"):
+            option, equals, value = word.partition("=")
+            # pip takes any unambiguous start of a long option.
+            names = [
+                name for name in (*_LONG_OPTIONS.values(), "--extra-index-url") if name.startswith(option)
+            ]
+            yield names[0] if len(names) == 1 else option, value if equals else following
+
+
+def _refusal(message: str, hint: str) -> AttemptFailed:
+    return AttemptFailed(message, hint, EndingKind.INSTALL_FAILED)

@@ -1,0 +1,112 @@
+"""Finds the requirements that an SDK's own scripts would install inside the job, so that a layer can hold them.
+
+ModelTrainer and `@remote` run pip in every job. Where a layer gives the same result, the job gets the layer,
+and `guest.startup` ends that one pip command as it starts.
+"""
+
+import json
+import os
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.agent.environments.requirements.parser import MAX_FILE_BYTES, RequirementsFile
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import Entrypoint, HostPlan
+from trainshed.system.workspace import Workspace
+
+_CODE_IN_JOB = "/opt/ml/input/data/code"
+_REMOTE_WORKSPACE = "sagemaker_remote_function_workspace"
+# SDK v2 adds this line to the dependencies of every remote function.
+_SDK_LINE = re.compile(rb"^sagemaker>=2[\d.]*,<3[\d.]*\r?$", re.MULTILINE)
+# What a request that only resembles the SDK's may raise. Its own scripts then meet the same fault.
+_UNREADABLE = (OSError, EOFError, ValueError, LookupError, TypeError, tarfile.TarError, zipfile.BadZipFile)
+
+
+class _NotCached(Exception):
+    """Why a layer might not give what the SDK's own pip command would."""
+
+
+def find_sdk_requirements(
+    plan: HostPlan, workspace: Workspace, installed: Mapping[str, str], say: Callable[[str], None]
+) -> RequirementsFile | None:
+    """Return the file to install ahead, if any. `installed` has the versions in the job's environment."""
+    if not isinstance(plan.program, Entrypoint):
+        return None
+    try:
+        if plan.environment.remote_sdk:
+            return _of_remote_function(plan, workspace, installed)
+        return _of_model_trainer(workspace)
+    except _NotCached as reason:
+        say(f"The SDK installs the requirements anew in each job, because {reason}.")
+    except (*_UNREADABLE, AttemptFailed):
+        pass
+    return None
+
+
+def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
+    data = workspace.ml / "input" / "data"
+    source = json.loads((data / "sm_drivers" / "sourcecode.json").read_bytes())
+    argument = source["requirements"]
+    if not argument or not source["source_dir"]:
+        return None
+    name = os.path.relpath(os.path.join(_CODE_IN_JOB, argument), _CODE_IN_JOB)
+    if name.startswith(".."):
+        raise _NotCached(f"{argument} is not in source_dir")
+    if source["source_dir"].endswith(".tar.gz"):
+        content = _read_from_tar(data / "code" / os.path.basename(source["source_dir"]), name)
+        return replace(_unpacked(content, name, workspace), sdk_argument=argument)
+    file = RequirementsFile(path=data / "code" / name, folder=_CODE_IN_JOB, name=name, sdk_argument=argument)
+    file.read({}, only_own_files=True)  # It may include a file of another channel, which only the job sees.
+    return file
+
+
+def _of_remote_function(
+    plan: HostPlan, workspace: Workspace, installed: Mapping[str, str]
+) -> RequirementsFile | None:
+    argv = plan.program.argv if isinstance(plan.program, Entrypoint) else ()
+    name = json.loads(argv[argv.index("--dependency_settings") + 1])["dependency_file"]
+    if not name or not name.endswith(".txt"):
+        return None
+    with zipfile.ZipFile(workspace.ml / "input" / "data" / "sm_rf_user_ws" / "workspace.zip") as archive:
+        has_commands = f"{_REMOTE_WORKSPACE}/pre_exec.sh" in archive.namelist()
+        with archive.open(f"{_REMOTE_WORKSPACE}/{name}") as member:
+            content = member.read(MAX_FILE_BYTES + 1)
+    if installed.get("sagemaker") == plan.environment.remote_sdk:
+        content = _SDK_LINE.sub(b"", content)  # An upgrade would give the job another SDK than its caller's.
+    if content.strip() and has_commands:
+        raise _NotCached("the pre-execution commands come first, and may change what pip does")
+    uses_conda = plan.environment.conda_environment or "SAGEMAKER_JOB_CONDA_ENV" in plan.variables
+    if has_commands or uses_conda:
+        return None  # Commands may fill an empty file, and conda's pip runs through `conda run`.
+    return replace(
+        _unpacked(content, name, workspace),
+        upgrade=True,
+        failure_opening="RuntimeEnvironmentError: ",  # The SDK raises that class when it finds these words.
+        sdk_argument=f"/{_REMOTE_WORKSPACE}/{name}",
+    )
+
+
+def _read_from_tar(path: Path, name: str) -> bytes:
+    with tarfile.open(path, "r|gz") as archive:
+        for member in archive:
+            if os.path.normpath(member.name) == name and member.isfile():
+                content = archive.extractfile(member)
+                assert content is not None
+                return content.read(MAX_FILE_BYTES + 1)
+    raise FileNotFoundError(name)
+
+
+def _unpacked(content: bytes, name: str, workspace: Workspace) -> RequirementsFile:
+    """Write out a file from an archive that the job has yet to unpack. It must need no other file."""
+    folder = workspace.job_folder / "requirements"
+    folder.mkdir()
+    file = RequirementsFile(path=folder / Path(name).name, folder=str(folder), name=Path(name).name)
+    file.path.write_bytes(content)
+    if file.read({}).names_relative_paths:
+        raise _NotCached(f"{name} names other files in the job's archive")
+    return file

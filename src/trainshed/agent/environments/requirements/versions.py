@@ -1,0 +1,40 @@
+"""What a job's log says of the versions that its script gets, once its requirements are installed."""
+
+from msgspec.structs import replace
+
+from trainshed.agent.environments.images.differences import differences
+from trainshed.agent.environments.requirements.parser import RequirementsFile
+from trainshed.agent.environments.runtime import Runtime
+from trainshed.model.plans.plan import Environment, EnvironmentRequest
+
+_MOST_NAMED = 20
+
+
+def with_requirements(environment: Environment, request: EnvironmentRequest, runtime: Runtime) -> Environment:
+    """Return the environment with the differences from the image that hold for the job's layer."""
+    if not runtime.added:
+        return environment
+    python = None if request.remote_python else runtime.base.version
+    before = differences(request.image, python, runtime.base.versions)
+    after = differences(request.image, python, runtime.versions)
+    about_added = tuple(f"{name} is " for name in runtime.added)
+    others = [
+        sentence
+        for sentence in environment.differences
+        if sentence not in (*before, *after) and not sentence.startswith(about_added)
+    ]
+    return replace(environment, differences=(*after, *others))
+
+
+def added_packages(file: RequirementsFile, runtime: Runtime) -> str:
+    """Name the packages of the job's layer, beginning with those that replace another version."""
+    before = runtime.base.versions
+    ranked = sorted(runtime.added, key=lambda name: (name not in before, name))
+    words = []
+    for name in ranked[:_MOST_NAMED]:
+        version = runtime.added[name]
+        old = before.get(name, version)
+        words.append(f"{name} {version}" if old == version else f"{name} {version} (in place of {old})")
+    if len(ranked) > _MOST_NAMED:
+        words.append(f"and {len(ranked) - _MOST_NAMED} more")
+    return f"From {file.name}: {', '.join(words)}."

@@ -1,0 +1,1 @@
+"""Puts a job's data and code in place."""

@@ -1,0 +1,137 @@
+"""Fetches a script-mode job's code into /opt/ml/code."""
+
+import os
+import shutil
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from isal import igzip, isal_zlib
+
+from trainshed.agent.inputs.channels import copy_folder
+from trainshed.agent.transfer.local import Transfer
+from trainshed.guest.sandbox import is_private
+from trainshed.model.errors import NotFound, is_disk_full
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.system.archives import MAX_SOURCE_ENTRIES, has_more_entries, read_members
+from trainshed.system.files import require_room
+from trainshed.system.workspace import Workspace
+
+_COUNT_AHEAD_AT = 10_000  # Entries. An archive with more is counted before the rest is unpacked.
+_MAX_DEPTH = 200
+# Code and text shrink to a tenth or so, and a bomb to a thousandth.
+_MAX_GROWTH = 100
+_SPARE_BYTES = 2 << 30
+# tarfile lets the last four out on a malformed header.
+_UNSOUND: tuple[Any, ...] = (
+    *(tarfile.TarError, isal_zlib.error, EOFError, OSError),
+    *(ValueError, OverflowError, IndexError, RecursionError),
+)
+_USE_A_CHANNEL = "Pass data as a channel."
+_MAKE_ONE = "Make it with `tar -czf sourcedir.tar.gz -C FOLDER .`."
+
+
+def fetch_code(source: str, workspace: Workspace, transfer: Transfer) -> str:
+    """Return the ETag of code that came from S3, or else an empty text."""
+    code = workspace.ml / "code"
+    if source.startswith("s3://"):
+        location = parse_location(source)
+        assert isinstance(location, S3Location)
+        archive = workspace.scratch / "source.tar.gz"
+        etag = _download(location, archive, transfer)
+        _unpack(archive, workspace, source)
+        return etag
+    if source.startswith("/opt/ml/"):
+        path = workspace.ml / os.path.normpath(source).removeprefix("/opt/ml/")
+    else:
+        path = Path(source.removeprefix("file://"))
+    if not path.is_absolute() or not path.exists():
+        raise AttemptFailed(f"The job's code, {source}, does not exist.", "Check sagemaker_submit_directory.")
+    if path.is_dir():
+        if path != code:
+            copy_folder(path, code, home=workspace.home)
+    elif path.name.endswith((".tar.gz", ".tgz")) or tarfile.is_tarfile(path):
+        _unpack(path, workspace, source)
+    else:
+        shutil.copy(path, code)
+    return ""
+
+
+def _download(location: S3Location, archive: Path, transfer: Transfer) -> str:
+    try:
+        stored = next(transfer.list(location), None)
+    except NotFound as error:
+        raise AttemptFailed(
+            f"The job's code, {location}, is missing. {error.message}", "Upload it."
+        ) from None
+    if stored is None or stored.name != location.key:
+        hint = "It must name one tar.gz archive, not a folder." if stored else "Upload it, or mend the URI."
+        raise AttemptFailed(f"The job's code, {location}, does not exist.", hint)
+    transfer.fetch(stored, archive, may_share=True)
+    return stored.etag
+
+
+def _unpack(archive: Path, workspace: Workspace, source: str) -> None:
+    """Links are made last, so that nothing is written through one."""
+    folder = workspace.ml / "code"
+    links: dict[Path, str] = {}
+    limit_bytes = _SPARE_BYTES + _MAX_GROWTH * archive.stat().st_size
+    size_bytes = 0
+    try:
+        with igzip.open(archive) as stream:
+            for count, (member, content) in enumerate(read_members(stream)):
+                path = _place(folder, member.name, source)
+                if count >= MAX_SOURCE_ENTRIES or (
+                    count == _COUNT_AHEAD_AT and _is_overfull(archive, limit_bytes)
+                ):
+                    raise AttemptFailed(f"{source} has over {MAX_SOURCE_ENTRIES:,} files.", _USE_A_CHANNEL)
+                first = _place(folder, member.linkname, source) if member.islnk() else None
+                size_bytes += first.stat().st_size if first and first not in links else member.size
+                if size_bytes > limit_bytes:
+                    raise AttemptFailed(
+                        f"{source} unpacks to over {limit_bytes >> 20:,} MiB.", _USE_A_CHANNEL
+                    )
+                (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+                if member.issym() or first in links:
+                    links[path] = links[first] if first else member.linkname
+                elif first and first != path:
+                    shutil.copy(first, path)
+                elif content:
+                    require_room(folder, member.size)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(content, file, 1 << 20)
+                    path.chmod(member.mode & 0o777 | 0o600)
+        for path, target in links.items():
+            path.symlink_to(target)
+        for path in [path for path in links if _leads_to_secrets(path, workspace)]:
+            path.unlink()
+    except _UNSOUND as error:
+        if is_disk_full(error):
+            raise
+        raise AttemptFailed(
+            f"The job's code, {source}, is not a whole tar.gz archive: {error}.", _MAKE_ONE
+        ) from None
+
+
+def _is_overfull(archive: Path, limit_bytes: int) -> bool:
+    with igzip.open(archive) as stream:
+        return has_more_entries(stream, MAX_SOURCE_ENTRIES, within_bytes=limit_bytes)
+
+
+def _place(folder: Path, name: str, source: str) -> Path:
+    parts = name.split("/")
+    if name.startswith("/") or ".." in parts:
+        raise AttemptFailed(f"{source} holds {name[:200]!r}, which lies outside the code folder.", _MAKE_ONE)
+    if len(parts) > _MAX_DEPTH:
+        raise AttemptFailed(f"{source} has folders more than {_MAX_DEPTH} deep.", _MAKE_ONE)
+    return folder / name
+
+
+def _leads_to_secrets(link: Path, workspace: Workspace) -> bool:
+    """We read the code from outside the sandbox, where a link could show us what is hidden from the job."""
+    real = Path(os.path.realpath(link))
+    if real.is_relative_to(workspace.ml.resolve()):
+        return False
+    homes = (workspace.home.resolve(), workspace.root.parents[1].resolve(), Path("/proc"))
+    return any(map(real.is_relative_to, homes)) or (is_private(str(real)) and os.path.exists(real))

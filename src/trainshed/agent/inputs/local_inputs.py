@@ -1,0 +1,99 @@
+"""Input files that stay in a user's hands while a job reads them.
+
+The job gets a copy of them where that is cheap. Otherwise it reads the originals, and fails if one was altered.
+"""
+
+import fcntl
+import os
+import stat
+import tempfile
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from trainshed.model.data.prefix import is_within
+from trainshed.model.errors import TrainshedError
+
+_SMALL_FILE_COUNT = 256
+_SMALL_BYTES = 32 << 20
+_CLONED_FILE_COUNT = 10_000  # A clone takes no space, but it takes time to make and to remove.
+_FICLONE = 0x40049409
+_NAMES_SHOWN = 3
+
+
+class SharedFiles:
+    """The versions of the files that a job reads in place. There may be millions."""
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self._names: list[str] = []
+        self._versions = array("q")
+
+    def add(self, path: str, status: os.stat_result, name: str | None = None) -> None:
+        """Remember a file. `name` is what its user calls it, if that is not the path."""
+        if stat.S_ISREG(status.st_mode):
+            self.paths.append(path)
+            self._names.append(name or path)
+            self._versions.append(_version(status))
+
+    def describe_changes(self, ignored_folders: Sequence[str]) -> str:
+        """Name the files that were written, replaced or removed since, or return an empty text."""
+        changed = [
+            name
+            for path, name, version in zip(self.paths, self._names, self._versions, strict=True)
+            if _version_now(path) != version and not any(is_within(name, each) for each in ignored_folders)
+        ]
+        shown = ", ".join(changed[:_NAMES_SHOWN])
+        return f"{shown} and {len(changed) - _NAMES_SHOWN:,} more" if changed[_NAMES_SHOWN:] else shown
+
+
+def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path) -> bool:
+    """Return whether the files are few and small, or their copies can share the originals' blocks."""
+    if len(paths) <= _SMALL_FILE_COUNT and size_bytes <= _SMALL_BYTES:
+        return True
+    if not 0 < len(paths) <= _CLONED_FILE_COUNT:
+        return False
+    try:
+        with open(paths[0], "rb") as original, tempfile.TemporaryFile(dir=target_folder) as clone:
+            fcntl.ioctl(clone.fileno(), _FICLONE, original.fileno())
+        return len({os.stat(path).st_dev for path in paths}) == 1
+    except OSError:
+        return False
+
+
+def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield every file, through links too, as an upload would. Raises rather than pass over one."""
+    real_home = os.path.realpath(home)
+    pending = [(folder, [os.path.realpath(folder)])]
+    while pending:
+        here, lineage = pending.pop()
+        with os.scandir(here) as listing:
+            entries = list(listing)
+        for entry in entries:
+            refuse_broken_link(entry)
+            if entry.is_file():
+                yield entry.path, entry.stat()
+            elif entry.is_dir():
+                real = os.path.realpath(entry.path)
+                if real != real_home and not any(is_within(above, real) for above in lineage):
+                    pending.append((entry.path, [*lineage, real]))
+
+
+def refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
+    if entry.is_symlink() and not os.path.exists(entry):
+        raise TrainshedError(
+            f"{os.fspath(entry)} is a link to nothing.",
+            "Mend the link or remove it, so that the job does not train on a part of its data.",
+        )
+
+
+def _version(status: os.stat_result) -> int:
+    # Not ctime, which changes when another job links the file.
+    return hash((status.st_size, status.st_mtime_ns))
+
+
+def _version_now(path: str) -> int | None:
+    try:
+        return _version(os.stat(path))
+    except OSError:
+        return None

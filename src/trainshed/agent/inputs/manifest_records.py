@@ -1,0 +1,35 @@
+"""An augmented manifest's lines, kept on the disk, since one may be as large as the data set."""
+
+import os
+import tempfile
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from trainshed.model.data.manifest import Field
+from trainshed.model.jobs.spec import S3Location
+
+
+class ManifestRecords:
+    """`locations` has each object that a line names, once."""
+
+    def __init__(self, lines: Iterable[Sequence[Field]], folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (The job's pipe reads it to the end.)
+        self._offsets = array("Q", [0])
+        numbers: dict[S3Location, int] = {}
+        for line in lines:
+            fields = [f if isinstance(f, bytes) else numbers.setdefault(f, len(numbers)) for f in line]
+            self._offsets.append(self._offsets[-1] + self._file.write(msgspec.msgpack.encode(fields)))
+        self._file.flush()
+        self.locations = list(numbers)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> list[int | bytes]:
+        """Return a line's values. A number stands for that entry of `locations`."""
+        start, end = self._offsets[index], self._offsets[index + 1]
+        packed = os.pread(self._file.fileno(), end - start, start)
+        return msgspec.msgpack.decode(packed, type=list[int | bytes])

@@ -1,0 +1,90 @@
+"""Pipe mode: a FIFO for each epoch, which carries the channel's objects one after another."""
+
+import itertools
+import os
+import shutil
+import stat
+import struct
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from isal import igzip
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import Channel
+
+Piece = tuple[str, str] | bytes  # A file and its name for errors, or the bytes themselves.
+_RECORD_MAGIC = 0xCED7230A
+_MAX_RECORD_BYTES = (1 << 29) - 1
+_BLOCK_BYTES = 1 << 20
+
+
+class Pipe:
+    def __init__(
+        self,
+        channel: Channel,
+        data_folder: Path,
+        epoch_pieces: Callable[[int], Iterable[Piece]],
+        reporter: Reporter,
+    ) -> None:
+        self._channel, self._epoch_pieces, self._reporter = channel, epoch_pieces, reporter
+        self._folder = os.open(data_folder, os.O_RDONLY)  # The job may put a link in its place.
+        self._make(0)
+        threading.Thread(target=self._feed, daemon=True).start()
+
+    def _feed(self) -> None:
+        for epoch in itertools.count():
+            try:
+                descriptor = os.open(self._name(epoch), os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._folder)
+                if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+                    raise AttemptFailed(f"The job replaced the pipe {self._name(epoch)}.", "Only read it.")
+                # A reader may close early.
+                with suppress(BrokenPipeError), open(descriptor, "wb", closefd=False) as fifo:
+                    for piece in self._epoch_pieces(epoch):
+                        self._write(piece, fifo)
+                with suppress(FileNotFoundError):
+                    os.unlink(self._name(epoch), dir_fd=self._folder)
+                self._make(epoch + 1)
+                os.close(descriptor)
+            except Exception as error:
+                # The pipe stays open, or the job would take a part of the data for all of it.
+                message = f"Data download failed:{error} (channel {self._channel.name})."
+                self._reporter.failure = AttemptFailed(message)
+                return
+
+    def _write(self, piece: Piece, fifo: IO[bytes]) -> None:
+        if isinstance(piece, bytes):
+            fifo.write(self._header(len(piece), "A value") + piece + self._padding(len(piece)))
+            return
+        path, name = piece
+        try:
+            with igzip.open(path) if self._channel.gzip else open(path, "rb") as content:
+                size = content.seek(0, os.SEEK_END) if self._channel.record_io else 0
+                content.seek(0)
+                fifo.write(self._header(size, name))
+                shutil.copyfileobj(content, fifo, _BLOCK_BYTES)
+                fifo.write(self._padding(size))
+        except (BrokenPipeError, AttemptFailed):
+            raise
+        except Exception as error:
+            raise AttemptFailed(f"{name} cannot be read{' as gzip' * self._channel.gzip}: {error}") from None
+
+    def _header(self, size: int, name: str) -> bytes:
+        if not self._channel.record_io:
+            return b""
+        if size > _MAX_RECORD_BYTES:
+            raise AttemptFailed(f"{name} is too large for a RecordIO record, which holds under 512 MiB")
+        return struct.pack("<II", _RECORD_MAGIC, size)
+
+    def _padding(self, size: int) -> bytes:
+        return bytes(-size % 4 * self._channel.record_io)
+
+    def _make(self, epoch: int) -> None:
+        os.mkfifo(self._name(epoch), 0o644, dir_fd=self._folder)
+
+    def _name(self, epoch: int) -> str:
+        return f"{self._channel.name}_{epoch}"

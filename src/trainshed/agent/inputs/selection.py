@@ -1,0 +1,140 @@
+"""Finds the objects that a channel names: by prefix, in a local folder, or through a manifest."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.inputs.local_inputs import files_below
+from trainshed.agent.inputs.manifest_records import ManifestRecords
+from trainshed.agent.transfer.local import Stored, Transfer
+from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
+from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
+from trainshed.model.data.prefix import is_inside
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.jobs.spec import Channel, LocalLocation, Location, S3Location
+from trainshed.system.workspace import Workspace
+
+_LOOKED_UP_SINGLY = 100
+
+
+class Selection(NamedTuple):
+    prefix: str  # What the objects' names in a folder are relative to.
+    objects: list[Stored]  # In order. A plain manifest may name one twice.
+    manifest: Stored | None = None
+    lines: ManifestRecords | None = None  # Of an augmented manifest. Their numbers index `objects`.
+
+    def digest(self) -> str:
+        """Return a text that differs when an object was written, added or removed."""
+        digest = hashlib.sha256()
+        for stored in chain(self.objects, [self.manifest] if self.manifest else []):
+            digest.update(os.fsencode(f"{stored.name}\0{stored.size} {stored.etag}\n"))
+        return digest.hexdigest()
+
+
+class Selector:
+    def __init__(self, transfer: Transfer, reporter: Reporter, workspace: Workspace) -> None:
+        self._transfer, self._reporter, self._workspace = transfer, reporter, workspace
+
+    def select(self, channel: Channel, *, folder_only: bool) -> Selection:
+        """With `folder_only`, a prefix does not take the keys that merely start with the same letters."""
+        try:
+            if channel.manifest:
+                return self._from_manifest(channel)
+            if isinstance(channel.source, LocalLocation):
+                return self._from_path(channel.source)
+            return self._from_prefix(channel.name, channel.source, folder_only)
+        except NotFound as error:
+            hint = error.hint or "Upload the data first: buckets here are not those on AWS."
+            raise TrainshedError(error.message, hint) from None
+
+    def _from_prefix(self, channel: str, source: S3Location, folder_only: bool) -> Selection:
+        needed = f"{source.key.removesuffix('/')}/" if folder_only and source.key else source.key
+        objects = [
+            each
+            for each in self._transfer.list(source, needed_prefix=needed)
+            if not folder_only or is_inside(source.key, each.name)
+        ]
+        if all(stored.name.endswith("/") for stored in objects):
+            hint = nearby_objects_hint(source, self._first_objects)
+            raise TrainshedError(f"No S3 objects found under {source}.", hint)
+        if stray := next((stored for stored in objects if not is_inside(source.key, stored.name)), None):
+            self._reporter.notice(
+                f"The channel {channel} also gets {stray.location}, since {source} is a text prefix."
+                " End it with a slash to select only the folder."
+            )
+        return Selection(source.key, objects)
+
+    def _from_path(self, source: LocalLocation) -> Selection:
+        check_local_source(Path(source.path))
+        if os.path.isdir(source.path):
+            files = sorted(files_below(source.path, home=self._workspace.home))
+            return Selection(source.path, [_stored_file(path, status) for path, status in files])
+        return Selection(source.path, [_local_file(source.path)])
+
+    def _from_manifest(self, channel: Channel) -> Selection:
+        manifest, copy = self._fetch_manifest(channel.source)
+        if channel.manifest == "plain":
+            prefix, keys = parse_manifest(copy.read_bytes())
+            found = self._look_up(S3Location(prefix.bucket, key) for key in keys)
+            return Selection(prefix.key, [found[S3Location(prefix.bucket, key)] for key in keys], manifest)
+        with copy.open("rb") as file:
+            lines = ManifestRecords(parse_augmented_manifest(file, channel.attribute_names), copy.parent)
+        found = self._look_up(lines.locations)
+        return Selection("", [found[location] for location in lines.locations], manifest, lines)
+
+    def _fetch_manifest(self, manifest: Location) -> tuple[Stored, Path]:
+        if isinstance(manifest, LocalLocation):
+            check_local_source(Path(manifest.path))
+            stored = _local_file(manifest.path)
+        else:
+            stored = self._look_up([manifest], "The manifest")[manifest]
+        if stored.size > MAX_MANIFEST_BYTES:
+            raise TrainshedError(f"The manifest {manifest} is larger than 1 GiB.", "Is it the data itself?")
+        copy = self._workspace.scratch / f"manifest-{os.urandom(4).hex()}"
+        self._transfer.fetch(stored, copy, may_share=True)
+        return stored, copy
+
+    def _look_up(
+        self, locations: Iterable[S3Location], what: str = "The manifest's object"
+    ) -> dict[Location, Stored]:
+        wanted = dict.fromkeys(locations)
+        found: dict[Location, Stored] = {}
+        for bucket in {location.bucket for location in wanted}:
+            keys = [location.key for location in wanted if location.bucket == bucket]
+            if len(keys) > _LOOKED_UP_SINGLY:
+                listed = self._transfer.list(S3Location(bucket, os.path.commonprefix(keys)))  # noqa: RUF071
+            else:
+                listed = (
+                    each for key in keys for each in islice(self._transfer.list(S3Location(bucket, key)), 1)
+                )
+            found |= {stored.location: stored for stored in listed if stored.location in wanted}
+        if lacking := next((location for location in wanted if location not in found), None):
+            hint = nearby_objects_hint(lacking, self._first_objects)
+            raise TrainshedError(f"{what} {lacking} does not exist.", hint)
+        return found
+
+    def _first_objects(self, prefix: S3Location) -> list[str]:
+        return [str(each.location) for each in islice(self._transfer.list(prefix), NAMES_SHOWN)]
+
+
+def check_local_source(path: Path) -> None:
+    if not path.exists():
+        raise TrainshedError(f"{path} does not exist.", "Check the path.")
+    if path.is_dir() and not os.listdir(path):
+        raise TrainshedError(f"The folder {path} is empty.", "Put the data there, or drop the channel.")
+
+
+def _local_file(path: str) -> Stored:
+    if not os.path.isfile(path):  # A pipe or a device may have no end.
+        raise TrainshedError(f"{path} is not a regular file.", "Name a file that holds the data.")
+    return _stored_file(path, os.stat(path))
+
+
+def _stored_file(path: str, status: os.stat_result) -> Stored:
+    return Stored(
+        LocalLocation(path), path, status.st_size, os.path.realpath(path), etag=str(status.st_mtime_ns)
+    )

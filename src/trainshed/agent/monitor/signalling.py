@@ -1,0 +1,191 @@
+"""Decides which of a job's processes get a signal, so that it reaches the user's script."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from trainshed.guest.startup import DUMP_SIGNAL as DUMP_SIGNAL
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
+# The script's last words go through these, so they must outlive it.
+_RELAYS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk"})
+_DRIVER_FOLDERS = ("/input/data/sm_drivers/", f"/input/data/{REMOTE_BOOTSTRAP_CHANNEL}/")
+_MPI_MASTERS = frozenset({"orterun", "mpirun", "prterun", "prte"})
+_MPI_DAEMONS = frozenset({"orted", "prted"})
+_SPARK_DAEMONS = {"org.apache.spark.deploy.master.Master", "org.apache.spark.deploy.worker.Worker"}
+_SPARK_SUBMIT = "org.apache.spark.deploy.SparkSubmit"
+_STOPS_WITHIN_S = 0.2
+_MAX_FREEZE_S = 0.9
+_freezing = threading.Lock()
+
+
+def stop_targets(process: psutil.Process) -> list[psutil.Process]:
+    """Go through shells, drivers and launchers, but not into a script: its workers are its own to end.
+
+    These are the processes to wait for. `terminate` spares those of MPI, which would kill the ranks.
+    """
+    try:
+        argv, children = process.cmdline(), process.children()
+        program = os.path.basename(process.exe())
+        ours = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
+        if ours == "shell_server":
+            daemons = [each for each in process.children(recursive=True) if _program(each) in _MPI_DAEMONS]
+            return [target for daemon in daemons for target in stop_targets(daemon)]
+    except psutil.Error:
+        return []
+    if program in _RELAYS or ours in ("ssh", "sshd", "parameter_server") or _SPARK_DAEMONS & set(argv):
+        return []
+    is_driver = any(folder in word for word in argv[:3] for folder in _DRIVER_FOLDERS)
+    is_driver = is_driver or (program.endswith(("mamba", "conda")) and "run" in argv[:3]) or _is_deaf(process)
+    is_driver = is_driver or _is_torchrun(argv) or _SPARK_SUBMIT in argv
+    if not is_driver and not ours and program not in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS:
+        return [process]
+    below = [target for child in children for target in stop_targets(child)]
+    return below if is_driver and below else [process, *below]
+
+
+def terminate(processes: Sequence[psutil.Process]) -> bool:
+    """Return whether any could be signalled: a container's may belong to another user."""
+    chosen = [each for each in processes if not _serves_mpi_ranks(each)]
+    return any([send([each], _stop_signal(each)) for each in chosen])  # noqa: C419
+
+
+class Freeze:
+    """Stops a job's processes, and lets them go on when the time is up, whatever we are doing then."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # While it is held, a stopped process stays so.
+        self._stopped: list[psutil.Process] = []
+        self._is_over = False
+
+    def stop(self, processes: Callable[[], Sequence[psutil.Process]]) -> None:
+        """Return once all threads have stopped, or are too slow about it, as one that waits for a disk is."""
+        deadline, seen = time.monotonic() + _STOPS_WITHIN_S, set[psutil.Process]()
+        # One of them may have forked just before its signal.
+        while found := [process for process in processes() if process not in seen]:
+            seen.update(found)
+            # What somebody else has stopped is not ours to continue.
+            running = [process for process in found if _state(Path(f"/proc/{process.pid}")) != "T"]
+            with self.lock:
+                if self._is_over:
+                    return
+                self._stopped += running
+                send(running, signal.SIGSTOP)
+            for process in running:
+                for thread in Path(f"/proc/{process.pid}/task").glob("*"):
+                    while _state(thread) in ("R", "S", "D") and time.monotonic() < deadline:
+                        time.sleep(0.001)
+
+    def thaw(self) -> None:
+        with self.lock:
+            self._is_over = True
+            send(self._stopped, signal.SIGCONT)
+            self._stopped.clear()
+
+
+@contextmanager
+def frozen(processes: Callable[[], Sequence[psutil.Process]]) -> Iterator[Freeze]:
+    """Keep the job from changing its files during the block, but for less than a second."""
+    freeze = Freeze()
+    timer = threading.Timer(_MAX_FREEZE_S, freeze.thaw)
+    with _freezing:
+        timer.start()
+        try:
+            freeze.stop(processes)
+            yield freeze
+        finally:
+            timer.cancel()
+            freeze.thaw()
+
+
+def is_stopped(thread: Path) -> bool:
+    """`thread` is its folder in /proc."""
+    return _state(thread) == "T"
+
+
+def send(processes: Sequence[psutil.Process], number: int) -> bool:
+    sent = False
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+            sent = True
+    return sent
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def stack_dumpers(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
+    """The signal would kill any other."""
+    return [process for process in processes if _catches(process, DUMP_SIGNAL)]
+
+
+def describe(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        argv = process.cmdline()
+        what = "a warm Python" if "fork_server" in " ".join(argv[:3]) else " ".join(argv)[:100]
+        return f"process {inner_pid(process)}, {what}"
+    return f"process {inner_pid(process)}"
+
+
+def inner_pid(process: psutil.Process) -> int:
+    """The pid that it has in its sandbox or container."""
+    return int(_status(process, "NSpid") or process.pid)
+
+
+def _state(task: Path) -> str:
+    with suppress(OSError, IndexError):
+        return (task / "stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+    return ""
+
+
+def _program(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return os.path.basename(process.exe())
+    return ""
+
+
+def _is_torchrun(argv: Sequence[str]) -> bool:
+    """It would signal each rank's whole process group, data loaders included, and kill it after 30 s."""
+    names = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+    return any(os.path.basename(word) in names for word in argv[1:3])
+
+
+def _stop_signal(process: psutil.Process) -> int:
+    """A torchrun without ranks has nothing to save, and handles no signal while it waits for other hosts."""
+    with suppress(psutil.Error):
+        argv = process.cmdline()
+        # Without the script's arguments, one of which may be the word "torchrun".
+        if _is_deaf(process) or _is_torchrun(argv[: 3 if argv[1:2] == ["-m"] else 2]):
+            return signal.SIGKILL
+    return signal.SIGTERM
+
+
+def _serves_mpi_ranks(process: psutil.Process) -> bool:
+    program = _program(process)
+    return program in _MPI_DAEMONS or (program in _MPI_MASTERS and len(stop_targets(process)) > 1)
+
+
+def _is_deaf(process: psutil.Process) -> bool:
+    """The kernel drops SIGTERM for a container's first process, unless that has a handler."""
+    return inner_pid(process) == 1 and not _catches(process, signal.SIGTERM)
+
+
+def _catches(process: psutil.Process, number: int) -> bool:
+    return bool(int(_status(process, "SigCgt") or "0", 16) >> (number - 1) & 1)
+
+
+def _status(process: psutil.Process, field: str) -> str:
+    with suppress(OSError, StopIteration), open(f"/proc/{process.pid}/status", errors="replace") as status:
+        return next(line for line in status if line.startswith(f"{field}:")).split()[-1]
+    return ""

@@ -1,0 +1,122 @@
+"""Measures what a running job uses, rarely enough to cost it nothing."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+import psutil
+from msgspec.structs import replace
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.isolation.api import Enclosure, Used
+from trainshed.model.jobs.events import Sampled, Usage
+from trainshed.model.plans.plan import Gpu
+from trainshed.system.files import tree_bytes
+
+_FIRST_SAMPLE_S = 0.3
+_MAX_SHARE_OF_A_CORE = 0.001
+_DISK_INTERVAL_S = 10
+
+
+class Meter:
+    def __init__(
+        self, box: Enclosure, folders: Sequence[Path], shared_bytes: int, gpus: Sequence[Gpu]
+    ) -> None:
+        self._box, self._folders, self._shared_bytes = box, folders, shared_bytes
+        self._gpus = [gpu for gpu in gpus if not gpu.fake]
+        # NVML counts the whole card's memory, a desktop's included, so what is used already is left out.
+        self._gpu_bytes_before = self._gpu_bytes()
+        self._peaks = Usage()
+        self._now: dict[str, float] = {}
+        self._started_at = self._cpu_at = time.monotonic()
+        self._next_disk_at = self._started_at + _DISK_INTERVAL_S / 10
+        self._ended = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, reporter: Reporter) -> None:
+        self._thread = threading.Thread(target=self._keep_sampling, args=(reporter,), daemon=True)
+        self._thread.start()
+
+    def finish(self, used: Used) -> Usage:
+        """Add the kernel's own totals, which miss no short peak of a single process."""
+        self._ended.set()
+        if self._thread:
+            self._thread.join()
+        self._raise(cpu_s=used.cpu_s, memory_bytes=used.memory_bytes, disk_bytes=self._disk_bytes())
+        self._raise(cpu_cores=round(used.cpu_s / max(time.monotonic() - self._started_at, 1), 2))
+        return self._peaks
+
+    def _keep_sampling(self, reporter: Reporter) -> None:
+        pause_s, reported_at = _FIRST_SAMPLE_S, 0.0
+        while not self._ended.wait(pause_s):
+            spent_s = time.thread_time()
+            with suppress(psutil.Error):
+                self._sample_processes()
+            self._sample_gpus()
+            if time.monotonic() > self._next_disk_at:
+                started = time.monotonic()
+                self._raise(disk_bytes=self._disk_bytes())
+                self._next_disk_at = started + max(_DISK_INTERVAL_S, 1000 * (time.monotonic() - started))
+            pause_s = min(max(1, (time.thread_time() - spent_s) / _MAX_SHARE_OF_A_CORE), 30)
+            if time.monotonic() - reported_at > self._report_interval_s():
+                reporter.emit(self._peaks, Sampled(dict(self._now)), can_wait=True)
+                reported_at = time.monotonic()
+
+    def _report_interval_s(self) -> float:
+        """Often at first, and a week's job still has only some thousands of points."""
+        return min(max((time.monotonic() - self._started_at) / 60, 2), 60)
+
+    def _sample_processes(self) -> None:
+        processes, cpu_s, memory_bytes = self._box.processes(), 0.0, 0
+        if not processes:
+            return
+        for process in processes:
+            with suppress(psutil.Error):
+                cpu_s += sum(process.cpu_times()[:4])
+                # Forked workers share most of their pages, which the resident size would count for each.
+                memory = process.memory_full_info() if len(processes) > 1 else process.memory_info()
+                memory_bytes += getattr(memory, "pss", memory.rss)
+        now = time.monotonic()
+        cores = (cpu_s - self._peaks.cpu_s) / max(now - self._cpu_at, 1)
+        self._now.update(cpu_cores=round(max(cores, 0), 2), memory_bytes=memory_bytes)
+        self._raise(cpu_s=cpu_s, **self._now)
+        self._cpu_at = now
+
+    def _sample_gpus(self) -> None:
+        percents = self._ask_gpus(lambda nvml, device: nvml.nvmlDeviceGetUtilizationRates(device).gpu)
+        if percents:
+            self._now["gpu_percent"] = max(percents.values())
+        added = [used - self._gpu_bytes_before.get(uuid, 0) for uuid, used in self._gpu_bytes().items()]
+        if added:
+            self._now["gpu_memory_bytes"] = max(0, *added)
+        self._raise(**self._now)
+
+    def _gpu_bytes(self) -> dict[str, int]:
+        return self._ask_gpus(lambda nvml, device: nvml.nvmlDeviceGetMemoryInfo(device).used)
+
+    def _ask_gpus(self, question: Callable[[ModuleType, object], int]) -> dict[str, int]:
+        """Return the answer of each GPU that has one, by its UUID. A MIG device knows no utilization."""
+        answers = {}
+        for gpu in self._gpus:
+            import pynvml
+
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                answers[gpu.uuid] = question(pynvml, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+        return answers
+
+    def _disk_bytes(self) -> int:
+        return self._shared_bytes + sum(map(tree_bytes, self._folders))
+
+    def _raise(self, **values: float) -> None:
+        self._peaks = replace(self._peaks, **{n: max(v, getattr(self._peaks, n)) for n, v in values.items()})
+
+
+def count_oom_kills() -> int:
+    """Of the whole machine, since it started."""
+    with suppress(OSError, StopIteration), open("/proc/vmstat") as counters:
+        return int(next(line for line in counters if line.startswith("oom_kill ")).split()[1])
+    return 0

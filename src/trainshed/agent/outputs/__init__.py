@@ -1,0 +1,1 @@
+"""Uploads what a job saved."""

@@ -1,0 +1,130 @@
+"""Lists what a job saved in one of its output folders, with the content of links that would not survive packing.
+
+Links are followed as the job saw them, and only through the job's own folders. So none leads to a file of the host.
+"""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from trainshed.system.files import is_real_folder, is_too_deep, open_folders, walk
+
+_MAX_LINK_HOPS = 40  # As in Linux.
+_MAX_LINKED_ENTRIES = 1_000_000
+
+
+class OutputFile(NamedTuple):
+    """A file, a folder or a link, under the name that it is to be stored by."""
+
+    name: str
+    mode: int
+    size: int
+    modified_at: float
+    source: str  # The path of a file's content on this host, or the target of a link.
+
+
+class OutputFolder:
+    def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
+        """`path` is the folder as the job saw it. `places` gives where on this host the job's folders are.
+
+        A place that is None is not the job's own. With `keeps_links`, a link within the folder stays a link.
+        """
+        self._places = {PurePosixPath(seen): place for seen, place in places.items()}
+        self._keeps_links = keeps_links
+        self._linked_entries = 0
+        self.lost_links: dict[str, str] = {}  # Links that lead out of the job's folders, with their targets.
+        self.is_too_deep = False
+        self.files: list[OutputFile] = []
+        self._root = self._resolve(PurePosixPath(path))
+        folder = self._on_host(self._root) if self._root else None
+        link = self._on_host(PurePosixPath(path))
+        is_link = link is not None and is_real_folder(link.parent) and link.is_symlink()
+        if link and is_link and not (folder and _has_files(folder)):
+            self.lost_links[""] = os.readlink(link)
+        elif self._root and folder and is_real_folder(folder):
+            self.files = list(self._list(self._root, "", ()))
+
+    def _list(
+        self, folder: PurePosixPath, prefix: str, above: tuple[PurePosixPath, ...]
+    ) -> Iterator[OutputFile]:
+        on_host = self._on_host(folder)
+        assert on_host is not None
+        open_folders(on_host)
+        for name, entry in walk(on_host):
+            status = entry.stat(follow_symlinks=False)
+            if entry.is_symlink():
+                link = _described(prefix + name, status, os.readlink(entry.path))
+                yield from self._follow(link, folder / name, (*above, folder))
+            elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                self.is_too_deep |= stat.S_ISDIR(status.st_mode) and is_too_deep(entry.path)
+                yield _described(prefix + name, status, entry.path)
+
+    def _follow(
+        self, link: OutputFile, path: PurePosixPath, above: tuple[PurePosixPath, ...]
+    ) -> Iterator[OutputFile]:
+        assert self._root is not None
+        target = self._resolve(path)
+        on_host = self._on_host(target) if target else None
+        if target is None or on_host is None:
+            self.lost_links[link.name] = link.source
+            yield link
+        elif target.is_relative_to(self._root) and (self._keeps_links or not on_host.exists()):
+            # Made relative, so that it works wherever the archive is unpacked.
+            yield link._replace(source=posixpath.relpath(target, (self._root / link.name).parent))
+        elif on_host.is_file():
+            yield _described(link.name, on_host.stat(), str(on_host))
+        elif _has_files(on_host) and not self._would_repeat(target, path, above):
+            yield _described(link.name, on_host.stat(), str(on_host))
+            for file in self._list(target, f"{link.name}/", above):
+                self._linked_entries += 1
+                yield file
+        else:
+            self.lost_links[link.name] = link.source
+            yield link
+
+    def _would_repeat(
+        self, target: PurePosixPath, link: PurePosixPath, above: tuple[PurePosixPath, ...]
+    ) -> bool:
+        """Return whether listing the folder that a link leads to would have no end, or none in sight."""
+        if len(above) > _MAX_LINK_HOPS or self._linked_entries > _MAX_LINKED_ENTRIES:
+            return True
+        return any(path.is_relative_to(target) for path in (link, *above))
+
+    def _resolve(self, path: PurePosixPath) -> PurePosixPath | None:
+        """Return the path without links, as the job saw it. None if it is not in the job's own folders."""
+        resolved, parts, hops = PurePosixPath("/"), list(path.parts[1:]), 0
+        while parts:
+            part = parts.pop(0)
+            candidate = resolved.parent if part == ".." else resolved / part
+            on_host = self._on_host(candidate)
+            if on_host is None or not os.path.islink(on_host):
+                resolved = candidate
+                continue
+            hops += 1
+            if hops > _MAX_LINK_HOPS:
+                return None
+            target = PurePosixPath(os.readlink(on_host))
+            if target.is_absolute():
+                resolved, target = PurePosixPath("/"), target.relative_to(target.anchor)
+            parts = [*target.parts, *parts]
+        return resolved if self._on_host(resolved) else None
+
+    def _on_host(self, path: PurePosixPath) -> Path | None:
+        for folder in (path, *path.parents):
+            if folder in self._places:
+                place = self._places[folder]
+                return place and place / path.relative_to(folder)
+        return None
+
+
+def _has_files(folder: Path) -> bool:
+    """Return whether a file is below the folder. What was mounted for the job has left only empty folders."""
+    return any(not entry.is_dir(follow_symlinks=False) for _, entry in walk(folder))
+
+
+def _described(name: str, status: os.stat_result, source: str) -> OutputFile:
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return OutputFile(name, status.st_mode, size, status.st_mtime, source)

@@ -1,0 +1,1 @@
+"""What happens on a host before the job's command starts."""

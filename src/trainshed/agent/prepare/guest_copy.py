@@ -1,0 +1,75 @@
+"""Our code that runs inside jobs. Jobs get a copy, so that an upgrade changes nothing under them."""
+
+import functools
+import importlib.util
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from trainshed.agent.environments.entries import digest, obtain
+from trainshed.agent.environments.interpreter import Interpreter
+from trainshed.system.files import walk
+
+_PACKAGE = Path(__file__).parents[2]
+IMAGE_PACKAGES = _PACKAGE / "image-packages"  # Our stand-ins for packages that come with AWS's images.
+_LENT = ("cloudpickle", "tblib")
+# Programs of an image, each with the module of the guest's launchers that stands in for it.
+_STAND_INS = {"ssh": "ssh", "sshd": "sshd", "smspark-submit": "spark"}
+_STAND_IN = """#!/bin/sh
+export TRAINSHED_STAND_IN={folder}
+exec python -E {runner} {module} "$@"
+"""
+
+
+class Kit:
+    def __init__(self, cache: Path) -> None:
+        self.root = obtain(kit_entry(cache), _fill)
+        self.guest = self.root / "trainshed" / "guest"
+        self.startup = self.root / "trainshed" / "shim" / "startup"
+        self.lent = self.root / "lent"
+        # Alone in its folder, which Python puts on the path.
+        self.function_runner = self.root / "trainshed" / "runner" / "function.py"
+        self.ssh, self.sshd, self.spark_submit = (
+            self.root / "stand-ins" / name / name for name in _STAND_INS
+        )
+
+    def compile_for(self, python: Interpreter) -> None:
+        """Write the bytecode for this version of Python, once. Jobs cannot: to them the kit is read-only."""
+        done = self.root / f"compiled-for-{python.minor_version}"
+        if done.exists():
+            return
+        argv = [python.executable, "-I", "-S", "-m", "compileall", "-qq", str(self.root)]
+        # A module that cannot be compiled says so when a job imports it.
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        done.touch()
+
+
+@functools.cache
+def kit_entry(cache: Path) -> Path:
+    files = [entry for source in _sources().values() for name, entry in walk(source) if name.endswith(".py")]
+    stamps = [(entry.path, entry.stat().st_mtime_ns, entry.stat().st_size) for entry in files]
+    return cache / "tools" / f"kit-{digest(stamps)}"
+
+
+def _sources() -> dict[str, Path]:
+    sources = {f"trainshed/{name}": _PACKAGE / name for name in ("guest", "shim", "image-packages")}
+    for name in _LENT:
+        spec = importlib.util.find_spec(name)
+        assert spec, f"{name} is a dependency"
+        sources[f"lent/{name}"] = Path(str(spec.origin)).parent
+    return sources
+
+
+def _fill(folder: Path) -> None:
+    for name, source in _sources().items():
+        shutil.copytree(source, folder / name)  # With its bytecode, which suits jobs with our own Python.
+    (folder / "trainshed" / "runner").mkdir()
+    shutil.copy(_PACKAGE / "guest" / "function.py", folder / "trainshed" / "runner")
+    runner = shlex.quote(str(folder / "trainshed" / "guest" / "run_launcher.py"))
+    for name, module in _STAND_INS.items():
+        program = folder / "stand-ins" / name / name  # Alone in its folder, for PATH.
+        own_folder = shlex.quote(str(program.parent))
+        program.parent.mkdir(parents=True)
+        program.write_text(_STAND_IN.format(folder=own_folder, runner=runner, module=module))
+        program.chmod(0o755)

@@ -1,0 +1,43 @@
+"""Fills the folder, and sets the variables, through which the agent speaks to our code inside a job."""
+
+import json
+import os
+
+from trainshed.agent.launchers.base import Port
+from trainshed.agent.prepare.program import Program
+from trainshed.guest.startup import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER
+from trainshed.model.account import OWNER_KEY_ID
+from trainshed.model.plans import toolkit
+from trainshed.model.plans.plan import HostPlan, ToolkitScript
+from trainshed.system.workspace import Workspace
+
+_BREAKPOINT_WAIT_S = 900
+
+
+def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, base: str) -> dict[str, str]:
+    """Return the variables. `base` is /opt/ml as the job sees it."""
+    facts = toolkit.training_environment(
+        plan.config_files,
+        image=plan.environment.image,
+        job_name=plan.job_name,
+        entry_point=plan.program.entry_point if isinstance(plan.program, ToolkitScript) else None,
+        base=base,
+        cpus=os.cpu_count() or 1,
+        gpus=len(plan.gpus),
+    )
+    # For the stand-ins. SM_TRAINING_ENV would not do: ModelTrainer and @remote put other facts there.
+    described = {
+        "facts": facts,
+        "variables": toolkit.training_variables(facts),
+        "addresses": plan.network.addresses or {plan.host: "127.0.0.1"},
+        "rabit_port": Port.RABIT.of(plan) if len(plan.hosts) > 1 else None,
+    }
+    (workspace.job_folder / "training.json").write_text(json.dumps(described))
+
+    variables = {JOB_FOLDER: str(workspace.job_folder)}
+    if program.requirements and program.requirements.sdk_argument:
+        variables[INSTALLED] = program.requirements.sdk_argument
+    if not plan.strict:  # There, pdb finds no input and ends the script, as on AWS.
+        can_attach = plan.key_id == OWNER_KEY_ID and not plan.service.is_remote
+        variables[BREAKPOINT_WAIT] = str(_BREAKPOINT_WAIT_S if can_attach else 0)
+    return variables

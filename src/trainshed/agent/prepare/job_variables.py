@@ -1,0 +1,82 @@
+"""The environment variables that every command of a job starts from."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan
+from trainshed.shim.settings import Settings, other_s3_variables
+
+POOL_CACHE = "sagemaker/warmpoolcache"
+CA_BUNDLE = "ca-bundle.pem"  # Among the config files, when the service has a private authority.
+_MAX_VARIABLE_BYTES = 128 << 10
+_OWN_AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
+
+
+def base_variables(plan: HostPlan, *, home: Path | str) -> dict[str, str]:
+    """For installers too, so nothing here is secret or names the job."""
+    return {
+        "HOME": str(home),
+        # Under any other name, the SDK's bootstrap runs `sudo chmod -R 777 /tmp`.
+        "USER": "root",
+        "LOGNAME": "root",
+        "TRAINSHED_JOB": "1",
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "UTF-8",
+        "TAR_OPTIONS": "--no-same-owner",  # The sandbox has one user, so tar could not restore others.
+        **plan.passed_variables,
+    }
+
+
+def platform_variables(plan: HostPlan, base: str, *, with_shim: bool) -> dict[str, str]:
+    """`base` is /opt/ml, or what stands in for it."""
+    variables = {"HOSTNAME": plan.host, "AWS_EC2_METADATA_DISABLED": "true"}
+    if plan.pool:
+        variables["SAGEMAKER_MANAGED_WARMPOOL_CACHE_DIRECTORY"] = f"{base}/{POOL_CACHE}"
+    if CA_BUNDLE in plan.config_files and not plan.network_isolation:
+        variables["AWS_CA_BUNDLE"] = f"{base}/input/config/{CA_BUNDLE}"
+    return variables if plan.network_isolation else variables | _service_variables(plan, with_shim)
+
+
+def check_sizes(variables: dict[str, str]) -> None:
+    """Fail as AWS does if a variable is so long that Linux would start no program with it."""
+    long = sorted(
+        name for name, value in variables.items() if len(f"{name}={value}".encode()) >= _MAX_VARIABLE_BYTES
+    )
+    if long:
+        raise AttemptFailed(
+            f"The hyperparameters make {', '.join(long)} longer than Linux allows, 128 KiB.",
+            "Pass long values in a file instead. On AWS, too, the script could not start.",
+        )
+
+
+def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
+    access = plan.service
+    exempt = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
+    own_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]
+    own_hosts += plan.network.addresses.values()
+    no_proxy = "*" if exempt == "*" else ",".join(filter(None, [exempt, *own_hosts]))
+    variables = {
+        "AWS_ENDPOINT_URL": access.endpoint,
+        "AWS_ACCESS_KEY_ID": access.access_key_id,
+        "AWS_SECRET_ACCESS_KEY": access.secret,
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
+    }
+    variables |= other_s3_variables(plan.variables.get("AWS_ENDPOINT_URL") or access.endpoint)
+    if not with_shim or any(name in plan.variables for name in _OWN_AWS_SETTINGS):
+        return variables
+    # The shim keeps an SDK inside the job from reaching AWS too.
+    shim = Settings(
+        endpoint=access.endpoint,
+        access_key_id=access.access_key_id,
+        secret=access.secret,
+        region=plan.region,
+        start_command=None,
+        options={},
+        passed_patterns=[],
+        pass_through=[],
+        replaced={"AWS_ENDPOINT_URL": access.endpoint},
+    )
+    return variables | shim.to_variables()

@@ -1,0 +1,270 @@
+"""Prepares a job that runs with an interpreter of this machine: in the sandbox, or as a plain process."""
+
+import functools
+import os
+import select
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.agent.control.output_pipe import OutputPipe
+from trainshed.agent.environments.interpreter import inspect_interpreter
+from trainshed.agent.environments.pip_settings import CODEARTIFACT
+from trainshed.agent.environments.requirements.sdk_scripts import find_sdk_requirements
+from trainshed.agent.environments.requirements.versions import added_packages, with_requirements
+from trainshed.agent.environments.runtime import Runtime, prepare_runtime
+from trainshed.agent.inputs.staging import Staging
+from trainshed.agent.isolation.api import Bind, Command, Mount
+from trainshed.agent.isolation.box import Box, BoxFailed
+from trainshed.agent.isolation.plain import adapt_to_plain_process, check_plain_process
+from trainshed.agent.isolation.probe import sandbox_problem
+from trainshed.agent.isolation.surroundings import Surroundings
+from trainshed.agent.network.loopback import with_own_loopback
+from trainshed.agent.network.private import PrivateNetwork
+from trainshed.agent.prepare.cuda_check import check_cuda
+from trainshed.agent.prepare.gpu_view import gpu_variables, write_smi
+from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.job_folder import fill_job_folder
+from trainshed.agent.prepare.job_variables import base_variables, check_sizes, platform_variables
+from trainshed.agent.prepare.launch import Launch, Site
+from trainshed.agent.prepare.program import Program, idling, prepare_program
+from trainshed.agent.warm.servers import Cold, ForkServer, ServerPlace
+from trainshed.guest.init import SOCKET_PATH
+from trainshed.model.account import OWNER_KEY_ID
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import EnvironmentChosen
+from trainshed.model.plans.plan import Environment
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+
+
+class NativeSetup:
+    def __init__(self, site: Site, staging: Staging, environment: Environment) -> None:
+        self._site, self._staging, self._environment = site, staging, environment
+        self._plan, self._home, self._workspace, self._reporter, _ = site
+        by_choice = self._plan.config.isolation == "process"
+        self._problem = 'The config sets isolation = "process".' if by_choice else sandbox_problem(site.home)
+        self._sandboxed = not self._problem
+        self._base = "/opt/ml" if self._sandboxed else str(site.workspace.ml)
+        self._kit = Kit(site.home.cache)
+        self._surroundings = Surroundings(site.home, site.workspace.scratch, site.workspace.ml, site.plan)
+        self._python = inspect_interpreter(environment.interpreter, site.home.cache)
+        self._kit.compile_for(self._python)
+        self._kit_mount = Bind(self._kit.root, self._kit.root)
+        self._job_folder = Bind(site.workspace.job_folder, site.workspace.job_folder, writable=True)
+        self._mounts: list[Mount] = [self._kit_mount, self._job_folder]
+        if not self._sandboxed:
+            self._plan = with_own_loopback(site.plan, site.workspace)
+
+    def prepare(self) -> Launch:
+        plan, workspace = self._plan, self._workspace
+        if self._problem:
+            self._reporter.notice(check_plain_process(plan, workspace, self._problem))
+        check_cuda(plan.gpus, self._home.cache)
+        self._staging.fetch(overlays=self._sandboxed, as_toolkit=True)
+        self._staging.check(self._environment.interpreter)
+        if self._problem:
+            adapt_to_plain_process(self._staging.mounts, self._surroundings.cache, workspace, self._problem)
+        workspace.job_folder.mkdir()
+        program = self._program = self._prepare_program()
+        try:
+            runtime = self._runtime(workspace.scratch)
+        except AttemptFailed as error:
+            if not (plan.shell and program.requirements):
+                self._say_differences(self._environment)  # They may be why the install failed.
+                raise
+            self._reporter.say(f"{error.message} The shell opens without it.")
+            self._program = replace(program, requirements=None)
+            runtime = self._runtime(workspace.scratch)
+        self._report_versions(runtime)
+        self._check_gpu_use(runtime)
+        cwd = f"{self._base}/code" if program.is_toolkit else "/" if self._sandboxed else self._base
+        self._command = Command(program.argv, self._variables(runtime), cwd)
+        if self._sandboxed:
+            return self._open_sandbox(runtime)
+        if plan.warm:
+            self._reporter.say("The job starts cold: warm imports need the sandbox.")
+        return Launch(program, self._command, Box(None, [self._site.doorbell]))
+
+    def _prepare_program(self) -> Program:
+        plan, workspace, reporter = self._plan, self._workspace, self._reporter
+        program = prepare_program(plan, workspace, self._kit, base=self._base)
+        if of_sdk := find_sdk_requirements(plan, workspace, self._python.versions, reporter.say):
+            program = replace(program, requirements=of_sdk)
+        for notice in program.notices:
+            reporter.notice(notice)
+        if program.requirements and plan.network_isolation:
+            reporter.notice(
+                f"The wheels that {program.requirements.name} names are fetched before the job's network is cut."
+                " On AWS, an isolated job can fetch none."
+            )
+        if program.requirements and plan.variables.get(CODEARTIFACT):
+            reporter.notice(
+                f"A job here cannot log in to the repository in {CODEARTIFACT}. Requirements come from the"
+                " indexes in your own pip settings, other than PyPI."
+            )
+        return idling(program) if plan.shell else program
+
+    def _report_versions(self, runtime: Runtime) -> None:
+        if self._program.requirements and runtime.added:
+            self._reporter.say(added_packages(self._program.requirements, runtime))
+        environment = with_requirements(self._environment, self._plan.environment, runtime)
+        if environment != self._environment:
+            self._reporter.emit(EnvironmentChosen(environment))
+        self._say_differences(environment)
+
+    def _say_differences(self, environment: Environment) -> None:
+        if environment.differences:
+            self._reporter.say("\n".join(environment.differences))
+
+    def _check_gpu_use(self, runtime: Runtime) -> None:
+        plan, framework = self._plan, runtime.cpu_only_framework
+        if not (plan.gpus and framework):
+            return
+        if plan.instance_type == "local_gpu" and not plan.gpus[0].fake:
+            problem = f"local_gpu needs CUDA, and {framework} is a CPU-only build."
+            raise AttemptFailed(problem, "Install its CUDA build, or use the type `local`.")
+        self._reporter.notice(
+            f"The job holds a GPU, but {framework} is a CPU-only build, so it trains on the CPU."
+            " Name a GPU image, or install a CUDA build."
+        )
+
+    def _open_sandbox(self, runtime: Runtime) -> Launch:
+        plan, program, variables = self._plan, self._program, self._command.variables
+        mounts = [*runtime.mounts, *self._mounts, *self._staging.mounts, *program.mounts]
+        shares_ports = program.fixes_ports and not plan.network.addresses
+        network = None
+        if plan.network_isolation or plan.network.bridged or shares_ports:
+            network = PrivateNetwork(plan, self._workspace)
+            mounts += network.mounts
+            variables.update(network.variables)
+        layout = self._surroundings.layout(
+            self._workspace.sandbox_root, mounts, ports=network.ports if network else None
+        )
+        server, fork = self._warm_fork(runtime) if plan.warm and not plan.shell else (None, None)
+        if fork and not program.is_toolkit:
+            variables.update(TRAINSHED_WARM_BIN=os.path.dirname(runtime.python), TRAINSHED_INIT=SOCKET_PATH)
+        try:
+            box = Box(layout, [self._site.doorbell], fork=fork, users=network.users if network else None)
+        except BoxFailed as error:
+            # A package may start a thread in each fork, which then cannot make namespaces.
+            if not fork or any(self._workspace.sandbox_root.iterdir()):
+                raise
+            self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
+            server, box = None, Box(layout, [self._site.doorbell])
+        if network:
+            network.open(box)
+        for target in box.read_only:
+            self._reporter.notice(
+                f"{target} is read-only, as no overlay can be mounted on its folder."
+                " To write there, set copy_local_channels = true in config.toml."
+            )
+        return Launch(program, self._command, box, server)
+
+    def _warm_fork(self, runtime: Runtime) -> tuple[ForkServer | None, socket.socket | None]:
+        try:
+            if self._plan.network.bridged:
+                raise Cold("Hosts that share a private network cannot come from a fork server.")
+            server = ForkServer(
+                self._home,
+                self._kit,
+                self._staging.code,
+                python=runtime.python,
+                plan=self._plan,
+                key=runtime.key,
+                variables=self._command.variables,
+            )
+            return server, server.fork(self._plan.pool, self._server_place, self._program.known_imports)
+        except Cold as reason:
+            self._reporter.say(f"The job starts cold. {reason}")
+            return None, None
+
+    def _server_place(self, folder: Path) -> ServerPlace:
+        runtime = self._runtime(folder)
+        (folder / "ml").mkdir()
+        surroundings = Surroundings(self._home, folder, folder / "ml", self._plan)
+        bytecode = {name: value for name, value in runtime.variables.items() if name == "PYTHONPYCACHEPREFIX"}
+        layout = surroundings.layout(folder / "root", [*runtime.mounts, self._kit_mount])
+        return ServerPlace(layout, self._command.variables | bytecode)
+
+    def _runtime(self, scratch: Path) -> Runtime:
+        plan, requirements = self._plan, self._program.requirements
+        run_offline = functools.partial(self._run_setup, offline=True)
+        requested = {
+            name: value for name, value in plan.variables.items() if not name.startswith("TRAINING_JOB_")
+        }
+        try:
+            return prepare_runtime(
+                self._python,
+                requirements=requirements,
+                cache=self._home.cache,
+                key_id=plan.key_id,
+                with_passwords=plan.key_id == OWNER_KEY_ID or plan.config.share_passwords,
+                kit_root=self._kit.root,
+                scratch=scratch,
+                sandboxed=self._sandboxed,
+                passed=plan.passed_variables,
+                requested=requested,
+                run=self._run_setup,
+                run_offline=run_offline if plan.network_isolation else None,
+                say=self._reporter.say,
+                remote=any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in plan.channels),
+            )
+        except AttemptFailed as error:
+            if error.kind is not EndingKind.INSTALL_FAILED or not requirements:
+                raise
+            raise AttemptFailed(
+                requirements.failure_opening + error.message, error.hint, error.kind
+            ) from None
+
+    def _run_setup(self, command: Command, mounts: Sequence[Mount] = (), *, offline: bool = False) -> int:
+        layout = None
+        if self._sandboxed:
+            root = self._workspace.scratch / f"setup-{os.urandom(4).hex()}"
+            # An install's result is a cached layer, which must not be left half written by a power cut.
+            mounts = [*self._staging.mounts, self._job_folder, *mounts]
+            layout = self._surroundings.layout(root, mounts, ports=[] if offline else None, lasting=True)
+        box, pipe = Box(layout), OutputPipe(self._reporter)
+        try:
+            box.start(
+                Command(command.argv, self._base_variables() | command.variables, command.cwd), pipe.writer
+            )
+            while box.fileno() not in select.select([box.fileno(), pipe.fileno()], [], [], 1)[0]:
+                pipe.pump()
+            return box.result().code
+        finally:
+            box.close(wait=True)
+            pipe.drain()
+            pipe.close()
+
+    def _base_variables(self) -> dict[str, str]:
+        home = "/root" if self._sandboxed else self._workspace.scratch / "home"
+        return base_variables(self._plan, home=home) | self._surroundings.variables(sandboxed=self._sandboxed)
+
+    def _variables(self, runtime: Runtime) -> dict[str, str]:
+        plan, program = self._plan, self._program
+        variables = self._base_variables() | runtime.variables
+        variables |= platform_variables(plan, self._base, with_shim=True) | plan.variables | program.variables
+        variables = fill_job_folder(plan, self._workspace, program, base=self._base) | variables
+        if not self._sandboxed and variables.get("MASTER_ADDR") in plan.hosts:
+            # Only a sandbox has an /etc/hosts with the hosts' names.
+            variables["MASTER_ADDR"] = plan.network.addresses.get(variables["MASTER_ADDR"], "127.0.0.1")
+        variables |= gpu_variables(
+            plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=self._sandboxed
+        )
+        search = [*program.search_first, runtime.variables["PATH"], plan.variables.get("PATH")]
+        programs = self._workspace.scratch / "bin"
+        if write_smi(programs, plan.gpus, runtime.variables["PATH"]):
+            search.insert(0, str(programs))
+            self._mounts.append(Bind(programs, programs))
+        modules = [
+            str(self._kit.startup),
+            program.is_toolkit and f"{self._base}/code",
+            variables.get("PYTHONPATH"),
+        ]
+        variables["PATH"] = ":".join(folder for folder in search if folder)
+        variables["PYTHONPATH"] = ":".join(folder for folder in modules if folder)
+        check_sizes(variables)
+        return variables

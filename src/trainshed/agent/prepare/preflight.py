@@ -1,0 +1,220 @@
+"""Gives the preflight checks what a host knows: the job's plan, its code folder and its interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Collection, Sequence
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.agent.environments.interpreter import Interpreter, inspect_interpreter
+from trainshed.agent.environments.requirements.parser import read_requirements
+from trainshed.agent.prepare.guest_copy import IMAGE_PACKAGES
+from trainshed.diagnosis.preflight.checker import check
+from trainshed.diagnosis.preflight.facts import Files, Finding, Report, Submitted
+from trainshed.model.images.names import parse_image, release
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.plan import HostPlan, ToolkitScript
+from trainshed.model.plans.toolkit import user_arguments
+
+JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
+_MOST_FINDINGS = 10
+_MOST_NAMES = 5000
+_MOST_QUESTIONS = 10
+_ANSWER_S = 10
+_YES = 3  # An exit code that no failure of Python's own gives.
+_LACKS = f"""
+import importlib.util, sys
+sys.path[:] = [folder for folder in sys.path if folder]
+sys.exit(0 if sys.argv[1] in sys.modules or importlib.util.find_spec(sys.argv[1]) else {_YES})
+"""
+_REFUSES = f"""
+import sys
+try:
+    compile(sys.stdin.buffer.read(), "script", "exec")
+except (SyntaxError, ValueError):
+    sys.exit({_YES})
+"""
+
+
+def check_job(
+    plan: HostPlan, code: Path, interpreter: str | None, cache: Path, *, empty_channels: Collection[str] = ()
+) -> list[Finding]:
+    """Never raises: a fault in a check must not cost anyone a job."""
+    try:
+        python = inspect_interpreter(interpreter, cache) if interpreter else None
+        report = check_plan(plan, Folder(code), python, code=code, empty_channels=empty_channels)
+    except Exception:
+        traceback.print_exc()
+        return []
+    return report.findings[:_MOST_FINDINGS]
+
+
+def blocked(findings: Sequence[Finding]) -> AttemptFailed:
+    more = f" The log has {len(findings) - 1} more." * (len(findings) > 1)
+    return AttemptFailed(f"{findings[0]}{more}", "The job did not start, as --check asks.")
+
+
+def check_plan(
+    plan: HostPlan,
+    upload: Files,
+    interpreter: Interpreter | None,
+    *,
+    code: Path,
+    empty_channels: Collection[str],
+    local: Files | None = None,
+    most_code_bytes: int = JOB_CODE_BYTES,
+) -> Report:
+    """`code` is the folder in which the upload's requirements file lies."""
+    launch = _launch(plan, upload, code)
+    return check(
+        Submitted(
+            entry_point=launch.entry_point,
+            upload=upload,
+            local=local,
+            python=_Python(interpreter) if interpreter else None,
+            image_python=() if interpreter else release(parse_image(plan.environment.image).python or ""),
+            requirements=None if launch.installs_more else _requirements(plan, upload, code, launch),
+            is_package=launch.is_package,
+            arguments=launch.arguments,
+            channels=tuple(channel.name for channel in plan.channels),
+            empty_channels=tuple(empty_channels),
+            variables=plan.passed_variables | plan.variables,
+            spot=plan.spot,
+            checkpoint_path=plan.checkpoints.local_path if plan.checkpoints else None,
+            most_code_bytes=most_code_bytes,
+        )
+    )
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(f"{self._root}/{path}")
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(f"{self._root}/{path}")
+
+    def read(self, path: str, most_bytes: int) -> bytes | None:
+        # An archive's link may lead to a file of the host's that the job itself cannot see.
+        steps = list(accumulate([str(self._root), *path.split("/")], os.path.join))[1:]
+        if ".." in path or any(map(os.path.islink, steps)) or not os.path.isfile(steps[-1]):
+            return None
+        try:
+            with open(steps[-1], "rb") as file:
+                return file.read(most_bytes)
+        except OSError:
+            return None
+
+    def names(self, folder: str) -> list[str] | None:
+        try:
+            with os.scandir(f"{self._root}/{folder}") as listing:
+                names = [entry.name for entry in islice(listing, _MOST_NAMES)]
+        except OSError:
+            return None
+        return names if len(names) < _MOST_NAMES else None
+
+
+class _Launch(NamedTuple):
+    entry_point: str | None = None
+    arguments: tuple[tuple[str, str], ...] | None = None
+    requirements_file: str | None = None
+    is_package: bool = False
+    installs_more: bool = False
+
+
+def _launch(plan: HostPlan, upload: Files, code: Path) -> _Launch:
+    hyperparameters, script = json.loads(plan.config_files["hyperparameters.json"]), plan.program
+    if isinstance(script, ToolkitScript):
+        words = user_arguments(hyperparameters)
+        pairs = None if script.split_arguments else tuple(zip(words[::2], words[1::2], strict=True))
+        is_package = upload.is_file("setup.py") and not str(script.entry_point).endswith(".sh")
+        installs_more = is_package or bool(script.setup_commands)
+        return _Launch(script.entry_point, pairs, "requirements.txt", is_package, installs_more)
+    # SDK v3's ModelTrainer brings its own driver, and tells it here what to run.
+    described = Folder(code.parent).read("sm_drivers/sourcecode.json", JOB_CODE_BYTES)
+    source = json.loads(described or b"{}")
+    if source.get("command") or not source.get("entry_script"):
+        return _Launch()
+    pairs = tuple((f"--{name}", _unquoted(text)) for name, text in hyperparameters.items())
+    requirements = source.get("requirements")
+    return _Launch(source["entry_script"], pairs, requirements, installs_more=requirements == "auto")
+
+
+def _unquoted(text: str) -> str:
+    try:
+        return str(json.loads(text)) if text.startswith('"') else text
+    except ValueError:
+        return text
+
+
+def _requirements(plan: HostPlan, upload: Files, code: Path, launch: _Launch) -> tuple[str, ...] | None:
+    if not launch.requirements_file or not upload.is_file(launch.requirements_file):
+        return ()
+    try:
+        return read_requirements(code / launch.requirements_file, plan.passed_variables).packages
+    except AttemptFailed:
+        return None  # The install reports it.
+
+
+class _Python:
+    """Answers from the environment's folders. Only a suspicion is worth starting the interpreter."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self.version = tuple(map(int, interpreter.minor_version.split(".")))
+        self._answers: dict[str, bool] = {}
+
+    def satisfies(self, requirement: str) -> bool:
+        from packaging.requirements import Requirement
+        from packaging.utils import canonicalize_name
+
+        try:
+            wanted = Requirement(requirement)
+            version = self._interpreter.versions.get(canonicalize_name(wanted.name))
+            return bool(version and not wanted.url and not wanted.extras and version in wanted.specifier)
+        except ValueError:
+            return False
+
+    def lacks(self, module: str) -> bool:
+        if module == "pip" or module in sys.builtin_module_names:  # Every job is lent pip.
+            return False
+        if module in sys.stdlib_module_names and self.version == sys.version_info[:2]:
+            return False
+        for folder in (self._interpreter.stdlib, *self._interpreter.site_folders, IMAGE_PACKAGES):
+            if os.path.isdir(f"{folder}/{module}") or os.path.exists(f"{folder}/{module}.py"):
+                return False
+        # What is left of the standard library is compiled, unless a newer Python has dropped it.
+        if module in sys.stdlib_module_names and not _is_written_in_python(module):
+            return False
+        if module not in self._answers and len(self._answers) < _MOST_QUESTIONS:
+            self._answers[module] = self._ask(_LACKS, module)
+        return self._answers.get(module, False)
+
+    def refuses(self, source: bytes) -> bool:
+        return self._ask(_REFUSES, source=source)
+
+    def _ask(self, script: str, *arguments: str, source: bytes = b"") -> bool:
+        kept = ("HOME", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
+        try:
+            done = subprocess.run(
+                [self._interpreter.executable, "-B", "-c", script, *arguments],
+                env={name: os.environ[name] for name in kept if name in os.environ},
+                cwd="/",
+                input=source,
+                capture_output=True,
+                timeout=_ANSWER_S,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+        return done.returncode == _YES
+
+
+def _is_written_in_python(module: str) -> bool:
+    stem = os.path.join(os.path.dirname(os.__file__), module)
+    return os.path.isdir(stem) or os.path.exists(f"{stem}.py")

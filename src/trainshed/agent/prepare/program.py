@@ -1,0 +1,189 @@
+"""What a host runs: the request's own command, or a script as the training toolkit would start it."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.agent.environments.requirements.parser import RequirementsFile
+from trainshed.agent.inputs.channels import first_files
+from trainshed.agent.isolation.api import Mount
+from trainshed.agent.launchers.base import Launcher, Port
+from trainshed.agent.launchers.distribution import distribute
+from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
+from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
+from trainshed.model.plans import toolkit
+from trainshed.model.plans.plan import Entrypoint, HostPlan, ToolkitScript
+from trainshed.model.record import Record
+from trainshed.system.workspace import Workspace
+
+_ONLY_SERVES = "The master's mpirun starts this host's ranks, and their output is in the master's log."
+
+
+class Step(Record, frozen=True):
+    """A command that must succeed before the script starts."""
+
+    argv: tuple[str, ...]
+    error_name: str
+
+
+class Program(Record, frozen=True, kw_only=True):
+    argv: tuple[str, ...]  # "python" is the job's, first on its PATH.
+    variables: dict[str, str] = {}
+    steps: tuple[Step, ...] = ()
+    requirements: RequirementsFile | None = None
+    is_toolkit: bool = False
+    announcement: str = ""  # Said as it starts.
+    failure_hint: str = ""  # Said if it fails.
+    notices: tuple[str, ...] = ()
+    shown: tuple[str, ...] = ()  # The command as its user knows it, if that is not `argv`.
+    mounts: tuple[Mount, ...] = ()
+    search_first: tuple[str, ...] = ()  # Folders for the front of its PATH.
+    fixes_ports: bool = False  # It would clash with its like on the machine's network.
+    known_imports: tuple[str, ...] = ()  # For a new fork server to load at once.
+
+
+def prepare_program(plan: HostPlan, workspace: Workspace, kit: Kit, *, base: str) -> Program:
+    """`base` is /opt/ml as the job sees it."""
+    script, code = plan.program, workspace.ml / "code"
+    if isinstance(script, Entrypoint):
+        sdk = plan.environment.remote_sdk or ""
+        invoker = f"sagemaker{'.core' * (not sdk.startswith('2.'))}.remote_function.invoke_function"
+        launcher = serve_driver(plan, workspace, kit, script.argv)
+        return _launched(Program(argv=script.argv, known_imports=(invoker,) if sdk else ()), launcher)
+    argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
+    steps = []
+    if script.setup_commands:
+        steps.append(Step(("/bin/bash", "-ec", "\n".join(script.setup_commands)), "SetupCommandError"))
+    hint, requirements = "", code / "requirements.txt"
+    wants_requirements = requirements.is_file() and (launch is None or launch.installs_requirements)
+    pip = ("python", "-m", "pip", "install")
+    if launch and script.entry_point:
+        hint = _check_entry_point(code, script.entry_point, launch)
+        if launch.installs_package:
+            steps.append(
+                Step((*pip, ".", *("-r", "requirements.txt") * wants_requirements), "InstallModuleError")
+            )
+        elif requirements.is_file() and not wants_requirements:
+            hint = hint or "As on AWS, requirements.txt is not installed for a shell entry point."
+    else:
+        argv = ("python", str(kit.function_runner), *argv)
+    # Setup commands may configure pip or install packages, which a cached layer would not see.
+    if wants_requirements and script.setup_commands and len(steps) == 1:
+        steps.append(Step((*pip, "-r", "requirements.txt"), "InstallRequirementsError"))
+    variables = script_variables(plan, script, base)
+    launcher = distribute(plan, kit, argv, variables)
+    running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _ONLY_SERVES
+    layer = RequirementsFile(path=requirements, folder=f"{base}/code", name=requirements.name)
+    program = Program(
+        argv=argv,
+        variables=variables | ({} if launch else {"TRAINSHED_LENT_MODULES": str(kit.lent)}),
+        announcement=running if launch else "",
+        steps=tuple(steps),
+        requirements=layer if wants_requirements and not steps else None,
+        is_toolkit=True,
+        failure_hint=hint,
+        fixes_ports=fixes_master_port(plan, code / (script.entry_point or "")),
+    )
+    return _with_requested_nccl(_launched(program, launcher), plan)
+
+
+def _with_requested_nccl(program: Program, plan: HostPlan) -> Program:
+    """Let the request's NCCL settings win over the toolkit's, which suit AWS's network and not the user's."""
+    requested = {
+        name: value
+        for name, value in plan.variables.items()
+        if name.startswith("NCCL_") and program.variables.get(name, value) != value
+    }
+    if not requested:
+        return program
+    names = ", ".join(sorted(requested))
+    if plan.strict:
+        notice = f"As on AWS, the training toolkit overwrites the job's own {names}."
+        return replace(program, notices=(*program.notices, notice))
+    return replace(program, variables=program.variables | requested)
+
+
+def _launched(program: Program, launcher: Launcher) -> Program:
+    return replace(
+        program,
+        argv=launcher.argv,
+        shown=launcher.shown,
+        variables=program.variables | launcher.variables,
+        mounts=launcher.mounts,
+        search_first=launcher.search_first,
+        fixes_ports=program.fixes_ports or launcher.fixes_ports,
+        notices=launcher.notices,
+    )
+
+
+def idling(program: Program) -> Program:
+    """For `trainshed shell`, which holds the FIFO open: all is set up, and the job ends with the shell."""
+    waiting = ("/bin/sh", "-c", f"mkfifo {SHELL_FIFO} && echo '{SHELL_READY}' && cat {SHELL_FIFO}; sleep 2")
+    command = shown_command(program.shown or program.argv)
+    return replace(program, argv=waiting, announcement=f"The job's command: {command}")
+
+
+def script_command(
+    plan: HostPlan, script: ToolkitScript, *, has_setup_py: bool
+) -> tuple[tuple[str, ...], toolkit.ScriptLaunch | None]:
+    """For a function, which has no launch, only the arguments."""
+    hyperparameters = toolkit.for_script(
+        json.loads(plan.config_files["hyperparameters.json"]),
+        image=plan.environment.image,
+        job_name=plan.job_name,
+    )
+    arguments = toolkit.user_arguments(hyperparameters)
+    if script.entry_point is None:
+        return tuple(arguments), None
+    launch = toolkit.script_launch(
+        script.entry_point, arguments, has_setup_py=has_setup_py, split_arguments=script.split_arguments
+    )
+    return launch.argv, launch
+
+
+def script_variables(plan: HostPlan, script: ToolkitScript, base: str) -> dict[str, str]:
+    return toolkit.toolkit_variables(
+        plan.config_files,
+        image=plan.environment.image,
+        job_name=plan.job_name,
+        region=plan.region,
+        entry_point=script.entry_point,
+        base=base,
+        cpus=os.cpu_count() or 1,
+        gpus=len(plan.gpus),
+        master_port=Port.MASTER.of(plan),
+    )
+
+
+def shown_command(argv: tuple[str, ...]) -> str:
+    return shlex.join(argv[:1] + argv[2:] if argv[1:2] == ("--",) else argv)
+
+
+def _check_entry_point(code: Path, name: str, launch: toolkit.ScriptLaunch) -> str:
+    """Return what is likely to make it fail."""
+    path = code / name
+    if launch.installs_package:
+        module = name.removesuffix(".py")
+        return f"With a setup.py, the toolkit runs `python -m {module}`, so the name cannot hold a slash." * (
+            "/" in name
+        )
+    if not path.is_file():
+        files = first_files(code)
+        alike = [file for file in files if file.lower().rpartition("/")[2] == path.name.lower()]
+        hint = (
+            f"Did you mean {alike[0]}?"
+            if alike
+            else f"The upload holds: {', '.join(files[:10]) or 'nothing'}."
+        )
+        raise AttemptFailed(f"The entry point {name} is not in the job's code.", hint)
+    if launch.needs_execute_bit and path.resolve().is_relative_to(code.resolve()):
+        path.chmod(path.stat().st_mode | 0o111)
+        with path.open("rb") as file:
+            if b"\r\n" in file.read(4096):
+                return f"{name} has Windows line endings (CRLF), which a shell cannot read. Convert it with dos2unix."
+    return ""

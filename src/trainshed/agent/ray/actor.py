@@ -1,0 +1,133 @@
+"""One host on a Ray node: it starts the usual agent, and passes its spool and orders on.
+
+A newer service may adopt a running actor, so its methods are a format, and take and give plain values.
+Each is safe to repeat.
+"""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import ray
+
+from trainshed.agent.control.connection import LocalLink, make_workspace
+from trainshed.agent.ray import node
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import Order
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import remove_tree
+
+_LONGEST_WAIT_S = 30
+
+
+class HostActor:
+    def __init__(self, attempt: str, host: str) -> None:
+        self._attempt, self._host = attempt, host
+        self._node: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        self._ports: socket.socket | None = None
+        self._plan: HostPlan | None = None
+        self._agent: subprocess.Popen[bytes] | None = None
+        self._has_ended = False
+        self._starting = asyncio.Lock()
+        self._news = asyncio.Condition()
+
+    async def describe(self) -> dict[str, Any]:
+        address, interface = node.find_interface(self._node)
+        return {
+            "version": version("trainshed"),
+            "address": address,
+            "interface": interface,
+            "network": self._plan and msgspec.to_builtins(self._plan.network),  # None until it has started.
+        }
+
+    async def reserve_ports(self, first: int) -> bool:
+        if self._ports:
+            self._ports.close()
+        self._ports = node.reserve_ports(first)
+        return self._ports is not None
+
+    async def start(self, encoded_plan: bytes) -> None:
+        gpu_ids = [str(each) for each in ray.get_gpu_ids()]
+        async with self._starting:
+            if self._plan is None:
+                plan = msgspec.json.decode(encoded_plan, type=HostPlan)
+                plan = await asyncio.to_thread(node.complete_plan, plan, self._node, gpu_ids)
+                self._home = node.node_home()
+                node.claim_folder(self._home.jobs / self._attempt)
+                self._workspace = make_workspace(self._home.jobs / self._attempt / self._host)
+                self._workspace.plan.write_bytes(msgspec.json.encode(plan))
+                self._link, self._plan = LocalLink(self._workspace, self._start_agent), plan
+                self._tasks = asyncio.gather(
+                    self._listen(), asyncio.to_thread(node.tidy, self._home, plan.config.retention_days)
+                )
+
+    async def read(self, offset: int) -> bytes:
+        return await self._link.read(offset)
+
+    async def wait(self, seen_bytes: int) -> bool:
+        """Return False once the agent is gone. It does not wait for ever, since its caller may have died."""
+
+        def has_news() -> bool:
+            spool = self._workspace.spool
+            return self._has_ended or (spool.exists() and spool.stat().st_size > seen_bytes)
+
+        async def next_news() -> None:
+            async with self._news:
+                await self._news.wait_for(has_news)
+
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(next_news(), _LONGEST_WAIT_S)
+        return not self._has_ended
+
+    async def order(self, order: bytes) -> None:
+        self._link.order(Order(order))
+
+    async def trim(self, offset: int) -> None:
+        self._link.trim(offset)
+
+    async def finish(self, keep_files: bool) -> None:
+        if self._plan is None:
+            return
+        if self._agent:
+            self._agent.kill()
+        async with self._news:
+            await self._news.wait_for(lambda: self._has_ended)
+        if keep_files:
+            (self._workspace.root.parent / node.KEPT).touch()
+        else:
+            await asyncio.to_thread(remove_tree, self._workspace.root.parent)
+
+    async def _listen(self) -> None:
+        while not self._has_ended:
+            try:
+                self._has_ended = not await self._link.wait()
+            except (OSError, AttemptFailed):  # No agent can be started, or it froze.
+                self._has_ended = True
+            async with self._news:
+                self._news.notify_all()
+
+    def _start_agent(self) -> int:
+        lifeline, _held_by_us = os.pipe()
+        shared = (os.open(self._workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK), lifeline)
+        arguments = map(str, (self._workspace.root, *shared))
+        try:
+            with self._home.service_log.open("ab") as log:
+                self._agent = subprocess.Popen(
+                    [sys.executable, "-m", "trainshed.agent.tethered", *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=shared,
+                    cwd=os.sep,
+                    start_new_session=True,
+                )
+        finally:
+            for descriptor in shared:
+                os.close(descriptor)
+        return self._agent.pid

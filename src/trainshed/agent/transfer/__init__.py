@@ -1,0 +1,1 @@
+"""Moves files between the object store and a host."""

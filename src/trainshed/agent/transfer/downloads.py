@@ -1,0 +1,73 @@
+"""Downloads many objects side by side, and tells the job's log how far that is."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+from trainshed.agent.transfer.object_http import ObjectHttp
+from trainshed.model.jobs.spec import S3Location
+
+_THREADS = 16
+_FIRST_NEWS_S = 1.0
+_MAX_NEWS_INTERVAL_S = 15.0
+
+
+class Download(NamedTuple):
+    location: S3Location
+    size: int
+    target: str
+
+
+class _Abandoned(Exception):
+    """Another download failed, or the job was stopped."""
+
+
+def download_all(
+    http: ObjectHttp, downloads: Sequence[Download], say: Callable[[str], None]
+) -> dict[Download, str]:
+    """Return the ETag of what each one got."""
+    waiting, abandoned = list(reversed(downloads)), threading.Event()
+    # Each thread counts for itself.
+    done_bytes = [0] * min(_THREADS, len(downloads))
+    done: dict[Download, str] = {}
+
+    def work(thread: int) -> None:
+        def count(size: int) -> None:
+            if abandoned.is_set():
+                raise _Abandoned
+            done_bytes[thread] += size
+
+        while True:
+            try:
+                download = waiting.pop()
+            except IndexError:
+                return
+            done[download] = http.download(download.location, download.target, count)
+
+    total = _size(sum(each.size for each in downloads))
+    what = f"{len(downloads):,} file{'s' * (len(downloads) != 1)} from s3://{downloads[0].location.bucket}"
+    started_at, pause_s = time.monotonic(), _FIRST_NEWS_S
+    pool = ThreadPoolExecutor(len(done_bytes))
+    try:
+        running = {pool.submit(work, thread) for thread in range(len(done_bytes))}
+        while running:
+            ended, running = wait(running, pause_s, FIRST_EXCEPTION)
+            for each in ended:
+                each.result()
+            if running:
+                say(f"Downloading {what}: {len(done):,} done, {_size(sum(done_bytes))} of {total}.")
+                pause_s = min(2 * pause_s, _MAX_NEWS_INTERVAL_S)
+    except BaseException:
+        # A stop must not wait for a store that does not answer.
+        abandoned.set()
+        pool.shutdown(wait=False)
+        raise
+    pool.shutdown()
+    say(f"Downloaded {what}: {total} in {time.monotonic() - started_at:.1f} s.")
+    return done
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:.2f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"

@@ -1,0 +1,35 @@
+"""Keeps an object whose file was cut or changed on the store's disk from reaching a job."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.spec import Location
+
+_BLOCK_BYTES = 1 << 20
+_PLAIN_MD5 = re.compile("[0-9a-f]{32}")  # An object that was uploaded in parts has another kind of ETag.
+
+
+def check_size(location: Location, file: Path | str, size: int) -> None:
+    if (found := os.stat(file).st_size) != size:
+        raise damaged(location, f"It has {found:,} bytes, and had {size:,}.")
+
+
+def check_content(location: Location, file: Path | str, etag: str) -> None:
+    if not _PLAIN_MD5.fullmatch(etag):
+        return
+    md5 = hashlib.md5(usedforsecurity=False)
+    with open(file, "rb", buffering=0) as content:
+        while block := content.read(_BLOCK_BYTES):
+            md5.update(block)
+    if md5.hexdigest() != etag:
+        raise damaged(location, "Its content is not what was uploaded.")
+
+
+def damaged(location: Location, evidence: str) -> TrainshedError:
+    return TrainshedError(
+        f"The file of {location} was changed on the store's disk. {evidence}",
+        "Upload it again. `trainshed doctor` looks for other damage.",
+    )

@@ -1,0 +1,279 @@
+"""How files get from a location to a host, and back."""
+
+import errno
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.transfer import integrity
+from trainshed.agent.transfer.downloads import Download, download_all
+from trainshed.agent.transfer.object_http import ObjectHttp, StoreOutOfReach
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.jobs.events import AgentEvent, Published, Withdrawn
+from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
+from trainshed.model.plans.plan import HostPlan
+from trainshed.protocol.http.client import SignedHttp
+from trainshed.system.files import copy_file, walk
+
+
+class Stored(NamedTuple):
+    location: Location
+    name: str  # The key, or the path.
+    size: int
+    handle: str  # The transfer's own way to find it.
+    link: Literal["folder", "outside"] | None = None  # The kind of linked bucket that it is in.
+    etag: str = ""
+    stored_at: float = 0
+
+
+class UploadFailed(OSError):
+    """An OSError, so that callers treat a store that fails as they treat a disk that does."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+class Parcel:
+    """A file in the outbox, hashed as it is written."""
+
+    def __init__(self, outbox: Path) -> None:
+        outbox.mkdir(exist_ok=True)
+        self.path = outbox / os.urandom(12).hex()
+        self._file = self.path.open("xb")
+        self._md5 = hashlib.md5(usedforsecurity=False)
+
+    @property
+    def etag(self) -> str:
+        return self._md5.hexdigest()
+
+    def write(self, data: bytes) -> int:
+        self._md5.update(data)
+        return self._file.write(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def seal(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+        self.path.unlink(missing_ok=True)
+
+
+Change = tuple[Location, Parcel | None]  # None deletes.
+
+
+class Transfer(Protocol):
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
+        """The objects whose keys start with the location's, or a folder's files. May raise NotFound.
+
+        Raises TrainshedError if a linked folder cannot serve a file whose key starts with `needed_prefix`.
+        """
+
+    def fetch(self, stored: Stored, target: Path | str, *, may_share: bool) -> None:
+        """With `may_share`, the caller promises that the target is never written to."""
+
+    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
+        """As `fetch` for each object and its target, but side by side where that is quicker."""
+
+    def folder_holding(self, objects: Sequence[Stored], names: Sequence[str]) -> Path | None:
+        """A user's folder on this host that has just these objects under these names. Never write to it."""
+
+    def parcel(self) -> AbstractContextManager[Parcel]:
+        """A new file to fill. It is sealed when the block ends, or discarded if that raises."""
+
+    def publish(self, changes: Sequence[Change]) -> None:
+        """In order. Raises OSError."""
+
+    def upload(self, location: S3Location, file: Path) -> None:
+        """Store a file by S3's API, waiting for the service if that is down. Raises OSError."""
+
+    def ask(self, route: str) -> dict[str, Any]:
+        """Return the answer of one of the service's routes under /_trainshed/."""
+
+
+class LocalTransfer:
+    """On the service's machine: hard links in, and the outbox out, even while the service is down."""
+
+    def __init__(self, plan: HostPlan, outbox: Path, reporter: Reporter) -> None:
+        access, patience_s = plan.service, plan.config.store_timeout_s
+        service = SignedHttp(
+            access.endpoint,
+            access.access_key_id,
+            access.secret,
+            plan.region,
+            patience_s=patience_s,
+            ca=access.ca,
+        )
+        self._http = ObjectHttp(service, patience_s)
+        self._linked_buckets = access.linked_buckets
+        self._outbox, self._reporter = outbox, reporter
+
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
+        if isinstance(location, S3Location):
+            return self._list_objects(location, needed_prefix)
+        files = (entry for _, entry in walk(location.path) if entry.is_file())
+        return (Stored(LocalLocation(f.path), f.path, f.stat().st_size, f.path) for f in files)
+
+    def fetch(self, stored: Stored, target: Path | str, *, may_share: bool) -> None:
+        self.fetch_all([(stored, str(target))], may_share=may_share)
+
+    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
+        uncached: dict[Download, str] = {}
+        for stored, target in wanted:
+            if stored.link != "outside" or not isinstance(stored.location, S3Location):
+                self._take(stored, target, may_share)
+                continue
+            try:
+                link_or_copy(stored.handle, target, may_share)
+            except FileNotFoundError:
+                uncached[Download(stored.location, stored.size, target)] = stored.handle
+        if uncached:
+            download_all(self._http, [*uncached], self._reporter.say)
+        for download, cached in uncached.items() if may_share else ():
+            # The download has filled the cache, and one copy on the disk is enough.
+            with suppress(OSError):
+                os.link(cached, spare := self._outbox.with_name("cached"))
+                os.replace(spare, download.target)
+
+    def folder_holding(self, objects: Sequence[Stored], names: Sequence[str]) -> Path | None:
+        paths = {name: stored.handle for stored, name in zip(objects, names, strict=True)}
+        if not paths or any(stored.link != "folder" for stored in objects):
+            return None
+        folder = objects[0].handle.removesuffix(f"/{names[0].rstrip('/')}")
+        if not names[0] or any(path != f"{folder}/{name.rstrip('/')}" for name, path in paths.items()):
+            return None
+        if any(name not in paths for name, entry in walk(folder) if not entry.is_dir(follow_symlinks=False)):
+            return None
+        return Path(folder)
+
+    @contextmanager
+    def parcel(self) -> Iterator[Parcel]:
+        parcel = Parcel(self._outbox)
+        try:
+            yield parcel
+            parcel.seal()
+        except BaseException:
+            parcel.discard()
+            raise
+
+    def publish(self, changes: Sequence[Change]) -> None:
+        events: list[AgentEvent] = []
+        for location, parcel in changes:
+            if isinstance(location, LocalLocation):
+                _replace_file(Path(location.path), parcel)
+            elif location.bucket in self._linked_buckets:
+                self._send(location, parcel)
+            elif parcel:
+                events.append(Published(parcel.path.name, location, parcel.etag, kept=True))
+            else:
+                events.append(Withdrawn(location))
+        self._reporter.emit(*events)
+
+    def upload(self, location: S3Location, file: Path) -> None:
+        self._write(location, file)
+
+    def ask(self, route: str) -> dict[str, Any]:
+        return self._http.ask(route)
+
+    def _take(self, stored: Stored, target: str, may_share: bool) -> None:
+        while True:
+            try:
+                link_or_copy(stored.handle, target, may_share)
+                return _check(stored, target, is_copy=not may_share)
+            except FileNotFoundError:
+                # The object may have been replaced since it was listed.
+                newer = next((each for each in self.list(stored.location) if each.name == stored.name), None)
+                if newer is None:
+                    raise NotFound(f"{stored.location} was deleted while the job was fetching it.") from None
+                if newer == stored:
+                    if os.path.exists(stored.handle):
+                        raise
+                    raise integrity.damaged(stored.location, "It is missing.") from None
+                stored = newer
+
+    def _send(self, location: S3Location, parcel: Parcel | None) -> None:
+        """Not by the spool, which the service applies at once: another store may be slow, or fail."""
+        try:
+            self._write(location, parcel.path if parcel else None)
+        finally:
+            if parcel:
+                parcel.discard()
+
+    def _write(self, location: S3Location, file: Path | None) -> None:
+        """Without a file, delete."""
+        try:
+            while True:
+                try:
+                    return self._http.upload(location, file) if file else self._http.delete(location)
+                except StoreOutOfReach:
+                    # As what is in the spool does, this waits for the next service.
+                    if not self._outbox.parent.exists():
+                        raise
+                    time.sleep(0.5)
+        except TrainshedError as error:
+            raise UploadFailed(errno.EIO, f"Cannot write {location}. {error}".removesuffix(".")) from None
+
+    def _list_objects(self, location: S3Location, needed_prefix: str | None) -> Iterator[Stored]:
+        after, more = "", True
+        while more:
+            page = self._http.page(location, after, needed_prefix)
+            for what in page["hidden"]:
+                self._reporter.notice(f"The linked bucket {location.bucket} leaves out {what}.")
+            link, more = page["link"], page["more"]
+            for each in page["objects"]:
+                after = each["key"]
+                where = S3Location(location.bucket, after)
+                yield Stored(
+                    where, after, each["size"], each["path"], link, each["etag"], each["modified_at"]
+                )
+
+
+def _check(stored: Stored, target: str, *, is_copy: bool) -> None:
+    """Refuse an object of our own store that is not what was uploaded.
+
+    A linked file is read only if it was written to since, so that staging a large data set stays quick.
+    """
+    if isinstance(stored.location, S3Location) and stored.link is None:
+        integrity.check_size(stored.location, target, stored.size)
+        if is_copy or os.stat(target).st_mtime > stored.stored_at:
+            integrity.check_content(stored.location, target, stored.etag)
+
+
+def link_or_copy(source: str, target: Path | str, may_share: bool) -> None:
+    if may_share:
+        with suppress(OSError):
+            os.link(source, target)
+            return
+    # A target that is a link to a stored object must not be written through.
+    with suppress(FileNotFoundError):
+        os.unlink(target)
+    copy_file(source, target)
+
+
+def _replace_file(path: Path, parcel: Parcel | None) -> None:
+    if parcel is None:
+        path.unlink(missing_ok=True)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        path.rmdir()  # An emptied folder may have had this name.
+    draft = path.with_name(f".{parcel.path.name}")
+    try:
+        link_or_copy(str(parcel.path), draft, may_share=True)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    parcel.discard()

@@ -1,0 +1,102 @@
+"""Lists, downloads and uploads objects through the service's HTTP API, and sits out its failures."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import S3Location
+from trainshed.protocol.http.client import NETWORK_ERRORS, ServiceDown, ServiceError, SignedHttp
+from trainshed.protocol.http.multipart import upload_in_parts
+
+T = TypeVar("T")
+
+ONE_PUT_BYTES = 4 << 30
+_BLOCK_BYTES = 1 << 20
+_PASSING_FAULTS = ("Unavailable", "ServiceUnavailable", "InternalError", "InternalFailure", "RequestTimeout")
+
+
+class ObjectHttp:
+    """For any thread. Raises AttemptFailed when patience is over, and TrainshedError for a refusal."""
+
+    def __init__(self, service: SignedHttp, patience_s: float) -> None:
+        self._service, self._patience_s = service, patience_s
+
+    def page(self, location: S3Location, after: str, needed_prefix: str | None = None) -> dict[str, Any]:
+        query = {"bucket": location.bucket, "prefix": location.key, "after": after}
+        if needed_prefix is not None:
+            query["needed_prefix"] = needed_prefix
+        return self._insist(partial(self._service.own, "GET", "/_trainshed/objects", query))
+
+    def ask(self, route: str) -> dict[str, Any]:
+        """Return the answer of one of the routes under /_trainshed/."""
+        return self._insist(partial(self._service.own, "GET", f"/_trainshed/{route}"))
+
+    def download(self, location: S3Location, target: Path | str, on_bytes: Callable[[int], None]) -> str:
+        """Return the ETag. A broken download goes on where it stopped, unless the object has changed."""
+        etag = ""
+
+        def read_rest(file: IO[bytes]) -> None:
+            nonlocal etag
+            headers = {"Range": f"bytes={file.tell()}-", "If-Range": etag} if file.tell() else {}
+            with self._service.open_response("s3", "GET", _path(location), headers=headers) as answer:
+                etag = answer.headers["ETag"]
+                if answer.status != 206:
+                    on_bytes(-file.tell())
+                    file.truncate(file.seek(0))
+                while block := answer.read(_BLOCK_BYTES):
+                    on_bytes(file.write(block))
+                if answer.length:
+                    raise ConnectionError(f"The download of {location} broke off")
+
+        with open(target, "wb") as file:
+            self._insist(partial(read_rest, file), progress=file.tell)
+        return etag.strip('"')
+
+    def upload(self, location: S3Location, source: Path) -> None:
+        with source.open("rb") as file:
+            size_bytes = os.fstat(file.fileno()).st_size
+            if size_bytes <= ONE_PUT_BYTES:
+                self._insist(partial(self._service.read, "s3", "PUT", _path(location), body=file))
+            else:
+                upload_in_parts(self._service, _path(location), file, run=self._insist)
+
+    def delete(self, location: S3Location) -> None:
+        self._insist(partial(self._service.read, "s3", "DELETE", _path(location)))
+
+    def _insist(self, call: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        """Patience starts anew whenever a try gets further than all before it."""
+        failures, deadline, furthest = 0, 0.0, 0
+        while True:
+            try:
+                return call()
+            except ServiceDown as error:
+                raise StoreOutOfReach(
+                    f"The store is out of reach. {error.message}", kind=EndingKind.STORE_OUTAGE
+                ) from None
+            except ServiceError as error:
+                if error.code not in _PASSING_FAULTS:
+                    refusal = NotFound if error.code == "NotFound" else TrainshedError
+                    raise refusal(error.message, error.hint) from None
+                problem = error.message
+            except NETWORK_ERRORS as error:
+                problem = f"{error}."
+            if not failures or progress() > furthest:
+                failures, deadline, furthest = 0, time.monotonic() + self._patience_s, progress()
+            elif time.monotonic() > deadline:
+                raise AttemptFailed(f"The store failed. {problem}", kind=EndingKind.STORE_OUTAGE)
+            time.sleep(min(0.1 * failures, 2))
+            failures += 1
+
+
+class StoreOutOfReach(AttemptFailed):
+    """The service itself does not answer."""
+
+
+def _path(location: S3Location) -> str:
+    return f"/{location.bucket}/{location.key}"

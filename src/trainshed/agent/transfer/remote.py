@@ -1,0 +1,106 @@
+"""Transfers on another machine than the service's: signed HTTP both ways, with a cache on the node."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.transfer import integrity
+from trainshed.agent.transfer.downloads import Download, download_all
+from trainshed.agent.transfer.local import Change, LocalTransfer, Stored, link_or_copy
+from trainshed.model.jobs.spec import Location, S3Location
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import free_bytes, walk
+
+_SPARE_BYTES = 1 << 30
+
+
+class RemoteTransfer(LocalTransfer):
+    """Paths are still this machine's: a shared file system that the node has mounted, say."""
+
+    def __init__(self, plan: HostPlan, outbox: Path, reporter: Reporter, cache: Path) -> None:
+        super().__init__(plan, outbox, reporter)
+        self._cache = ObjectCache(cache, int(plan.config.node_cache_gb * 1e9))
+
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
+        for stored in super().list(location, needed_prefix=needed_prefix):
+            # A linked folder is on the service's machine, so to a node it is one more outside store.
+            yield stored._replace(link="outside") if stored.link == "folder" else stored
+
+    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
+        missing: dict[Download, Stored] = {}
+        for stored, target in wanted:
+            if not isinstance(stored.location, S3Location):
+                link_or_copy(stored.handle, target, may_share)
+            elif not self._cache.take(stored, target, may_share):
+                missing[Download(stored.location, stored.size, target)] = stored
+        if not missing:
+            return
+        room_bytes = self._cache.make_room(sum(download.size for download in missing))
+        for download, etag in download_all(self._http, [*missing], self._reporter.say).items():
+            if missing[download].link is None:  # Another store's ETag need not be an MD5.
+                integrity.check_content(download.location, download.target, etag)
+            # With another ETag, the object was replaced since it was listed.
+            if etag == missing[download].etag and download.size <= room_bytes:
+                self._cache.keep(missing[download], download.target, may_share)
+                room_bytes -= download.size
+
+    def publish(self, changes: Sequence[Change]) -> None:
+        try:
+            for location, parcel in changes:
+                assert isinstance(location, S3Location), "A job with local outputs is not placed on a node"
+                self._send(location, parcel)
+        finally:
+            for parcel in filter(None, (parcel for _, parcel in changes)):
+                parcel.discard()
+
+
+class ObjectCache:
+    """Whole objects by name and ETag, shared by a node's jobs. The least recently used go first."""
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self._folder, self._limit_bytes = folder, limit_bytes
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def take(self, stored: Stored, target: str, may_share: bool) -> bool:
+        path = self._path(stored)
+        try:
+            status = path.stat()
+            if status.st_size != stored.size:  # A power cut.
+                return False
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
+            link_or_copy(str(path), target, may_share)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def keep(self, stored: Stored, source: str, may_share: bool) -> None:
+        draft = self._folder / f"draft-{os.urandom(8).hex()}"
+        with suppress(OSError):  # The job has its copy.
+            try:
+                link_or_copy(source, draft, may_share)
+                draft.replace(self._path(stored))
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def make_room(self, size_bytes: int) -> int:
+        """Return how much may be kept. A running job loses nothing: it has links or copies."""
+        entries = []
+        for _, entry in walk(self._folder):
+            with suppress(FileNotFoundError):
+                entries.append((entry.stat().st_atime_ns, entry.stat().st_size, entry.path))
+        used_bytes = sum(size for _, size, _ in entries)
+        disk_bytes = used_bytes + free_bytes(self._folder) - _SPARE_BYTES
+        limit_bytes = min(self._limit_bytes, disk_bytes)
+        for _, size, path in sorted(entries):
+            if used_bytes + size_bytes <= limit_bytes:
+                break
+            Path(path).unlink(missing_ok=True)
+            used_bytes -= size
+        return limit_bytes - used_bytes
+
+    def _path(self, stored: Stored) -> Path:
+        return self._folder / hashlib.sha256(f"{stored.etag} {stored.location}".encode()).hexdigest()

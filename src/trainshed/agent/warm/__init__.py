@@ -1,0 +1,1 @@
+"""Warm starts: the fork servers that keep a job's imports loaded."""

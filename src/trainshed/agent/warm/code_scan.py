@@ -1,0 +1,82 @@
+"""Reads a job's code for all that a warm start would change."""
+
+import base64
+import json
+import re
+import sys
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.guest.function import CALL_PIECE
+from trainshed.guest.variables import is_per_job
+from trainshed.model.plans.imports import imported_modules
+from trainshed.system.files import walk
+
+_MAX_SCANNED_BYTES = 20 << 20
+_SETTING = re.compile(
+    rb"""environ\[\s*(?:["'](\w+)["']|[^\n]{1,200}?)\s*\]\s*=(?!=)"""
+    rb"""|(?:environ\.(?:setdefault|pop)\(|putenv\(|del (?:os\.)?environ\[)\s*(?:["'](\w+)["'])?"""
+    rb"""|environ\.update\(|environ\s*\|=|load_dotenv\(|=\s*os\.environ[ \t]*\r?$""",
+    re.MULTILINE,
+)
+_INSTALL = re.compile(rb"(?:pip3?|conda|mamba)\W{1,12}(?:main\W{1,6})?(?:un)?install")
+_STARTS_PROGRAMS = re.compile(rb"subprocess|system|pip\W{1,4}(?:main|_internal)")
+_PATH_CHANGE = re.compile(rb"sys\.path(?:\.insert|\[[^\n]{0,9}\]\s*=|\s*=[^=])")
+_INSTALLS = "installs packages, which a warm start might have loaded already."
+
+
+class Cold(Exception):
+    """Why this job cannot start warm."""
+
+
+class Scan(NamedTuple):
+    packages: set[str]  # The outside ones that it imports.
+    variables: set[str]  # Those that it sets.
+    modules: set[str]  # Its own, if it may put them first on the path.
+
+
+def scan_code(code: Path) -> Scan:
+    """Read the Python files in the folder. Raises Cold."""
+    imported: set[str] = set()
+    sets, own, modules, size, changes_path = set(), set(), set(), 0, False
+    for name, entry in walk(code):
+        own.add(entry.name.removesuffix(".py"))
+        if name.endswith(".py") and entry.is_file(follow_symlinks=False):
+            modules.add(name.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2])
+            size += entry.stat().st_size
+            if size > _MAX_SCANNED_BYTES:
+                raise Cold("The code is too large to check for settings that a warm start would miss.")
+            text = Path(entry.path).read_bytes()
+            if _installs(text):
+                raise Cold(f"{name} {_INSTALLS}")
+            changes_path = changes_path or bool(_PATH_CHANGE.search(text))
+            imported.update(imported_modules(text))
+            for found in _SETTING.finditer(text) if b"env" in text else ():
+                if not (found[1] or found[2]):
+                    raise Cold(f"{name} sets environment variables whose names only running it would show.")
+                sets.add((found[1] or found[2]).decode())
+    packages = imported - own - sys.stdlib_module_names
+    return Scan(packages, sets, modules - {"__main__"} if changes_path else set())
+
+
+def _installs(code: bytes) -> bool:
+    return b"install" in code and bool(_INSTALL.search(code) and _STARTS_PROGRAMS.search(code))
+
+
+def scan_call(variables: dict[str, str]) -> set[str]:
+    """Return the variables that a remote function may set: all that its pickle names. Raises Cold."""
+    settings = json.loads(variables.get("SM_FRAMEWORK_PARAMS", "{}"))
+    pieces = [str(settings[name]) for name in sorted(settings) if name.startswith(CALL_PIECE)]
+    with suppress(ValueError, zlib.error):
+        call = zlib.decompressobj().decompress(base64.b64decode("".join(pieces)), _MAX_SCANNED_BYTES)
+        if _installs(call):
+            raise Cold(f"The function {_INSTALLS}")
+        if b"environ" in call or b"putenv" in call:
+            return {
+                name
+                for name in re.findall(r"[A-Z][A-Z0-9_]{2,}", call.decode("latin-1"))
+                if not is_per_job(name)
+            }
+    return set()

@@ -1,0 +1,228 @@
+"""Finds or starts the fork server that suits a job."""
+
+import fcntl
+import json
+import os
+import select
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.agent.environments.entries import digest, held_descriptors
+from trainshed.agent.isolation.box import Layout, close_descriptors
+from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.warm.code_scan import Cold as Cold
+from trainshed.agent.warm.code_scan import scan_call, scan_code
+from trainshed.guest import channel, launch, linux, sandbox
+from trainshed.guest.fork_server import LOADING_MARK
+from trainshed.guest.function import CALL_CHANNEL
+from trainshed.guest.preload import IMPORTS_FOLDER
+from trainshed.guest.variables import is_per_job, without_identity
+from trainshed.model.plans.plan import HostPlan
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.system.files import remove_tree, walk
+from trainshed.system.home import Home
+
+MAX_SERVERS = 8
+IDLE_WITHOUT_POOL_S = 1800
+# A server imports only these, and what they import in turn. As they load, they leave no state that jobs must
+# not share, except for the generators that `guest.randomness` seeds again.
+VETTED_PACKAGES = (
+    *("numpy", "scipy", "pandas", "pyarrow", "matplotlib", "PIL", "joblib", "threadpoolctl"),
+    *("sklearn", "lightgbm", "xgboost", "torch", "transformers", "datasets", "accelerate", "lightning"),
+    *("boto3", "botocore", "sagemaker"),
+)
+_ANSWER_PATIENCE_S = 10
+_LOADING_PATIENCE_S = 120
+_BOOT = """
+import sys
+del sys.path[0]
+package = sys.modules["_trainshed_guest"] = type(sys)("_trainshed_guest")
+package.__path__ = [{guest!r}]
+__import__("_trainshed_guest.fork_server").fork_server.main()
+"""
+
+
+class ServerPlace(NamedTuple):
+    """What a new server needs of its own, so that it outlives the job that started it."""
+
+    layout: Layout
+    variables: dict[str, str]
+
+
+class ForkServer:
+    def __init__(
+        self,
+        home: Home,
+        kit: Kit,
+        code: Path,
+        *,
+        python: str,
+        key: str,
+        variables: dict[str, str],
+        plan: HostPlan,
+    ) -> None:
+        """`key` changes whenever the importable packages do. Raises Cold."""
+        self._home, self._kit, self._python, self._variables = home, kit, python, variables
+        self._scan = scan_code(code)
+        self._sets = self._scan.variables | scan_call(variables)
+        self._packages = sorted({*VETTED_PACKAGES, *plan.config.warm_packages})
+        # These bring a function that we cannot read first, so none of its imports may be loaded ahead of it.
+        unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
+        self._learns = not any(each.name in unread for each in plan.channels)
+        shared = sorted(item for item in variables.items() if not is_per_job(item[0]))
+        # A server has its key's caches and its GPUs. Scripts with other imports get other servers, so that none
+        # meets another's import side effects.
+        surroundings = (plan.key_id, plan.gpus, shared)
+        imports = (sorted(self._scan.packages), self._packages, self._learns)
+        self._folder = home.fork_servers / digest(key, python, kit.root, surroundings, imports)
+
+    def fork(
+        self, pool: str | None, make_place: Callable[[Path], ServerPlace], imports: Sequence[str]
+    ) -> socket.socket:
+        """Return the way to a new child of the server. Raises Cold."""
+        request = {
+            "variables": self._variables,
+            "pool": pool,
+            "idle_s": 0 if pool else IDLE_WITHOUT_POOL_S,
+            "imports": imports,
+            "sets": sorted(self._sets),
+            "modules": sorted(self._scan.modules),
+        }
+        for _ in range(3):
+            connection = self._connect() or self._start(make_place)
+            try:
+                channel.send(connection, request)
+                self._wait_for_answer(connection)
+                answer, _ = channel.receive(connection)
+            except (EOFError, ConnectionError):
+                connection.close()
+                continue
+            except TimeoutError:
+                connection.close()
+                # The next job then starts another, and this one ends if it ever wakes.
+                (self._folder / "socket").unlink(missing_ok=True)
+                raise Cold("The fork server does not answer.") from None
+            if not answer["stale"] and not answer["refused"]:
+                return connection
+            connection.close()
+            if not answer["stale"]:
+                raise Cold(answer["refused"])
+        raise Cold(f"The fork server does not start; see {self._home.service_log}.")
+
+    def teach(self, sandbox_root: Path) -> None:
+        """Have the server import what the job imported, ready for the next one."""
+        for _, file in walk(f"{sandbox_root}{IMPORTS_FOLDER}"):
+            with suppress(OSError, ValueError):
+                if file.is_file(follow_symlinks=False) and (connection := self._connect()):
+                    with connection:
+                        report = json.loads(Path(file.path).read_bytes())
+                        # What reading the code has found will be found again, in the jobs that it concerns.
+                        unforeseen = {
+                            name: module
+                            for name, module in report["settings"].items()
+                            if name not in self._sets
+                        }
+                        connection.settimeout(1)
+                        channel.send(connection, {"learn": report["modules"], "settings": unforeseen})
+
+    def _wait_for_answer(self, connection: socket.socket) -> None:
+        """Raise TimeoutError if none comes. A server that is importing gets longer."""
+        started_at = last_busy_at = time.monotonic()
+        while not select.select([connection], [], [], 0.5)[0]:
+            now = time.monotonic()
+            if (self._folder / LOADING_MARK).exists():
+                last_busy_at = now
+            if now > min(last_busy_at + _ANSWER_PATIENCE_S, started_at + _LOADING_PATIENCE_S):
+                raise TimeoutError
+
+    def _connect(self) -> socket.socket | None:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(_ANSWER_PATIENCE_S)
+        try:
+            with self._short_path() as path:
+                connection.connect(path)
+            os.utime(self._folder)
+        except OSError:
+            connection.close()
+            return None
+        return connection
+
+    def _start(self, make_place: Callable[[Path], ServerPlace]) -> socket.socket:
+        self._home.fork_servers.mkdir(exist_ok=True)
+        with open(self._home.fork_servers / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if connection := self._connect():
+                return connection
+            self._make_room()
+            files = self._folder / os.urandom(6).hex()
+            files.mkdir(parents=True)
+            place = make_place(files)
+            (self._folder / "variables.json").write_text(json.dumps(place.variables))
+            with socket.socket(socket.AF_UNIX) as listener, self._short_path() as path:
+                listener.bind(path)
+                listener.listen(128)
+                connection = self._connect()
+                if middle := os.fork():
+                    os.waitpid(middle, 0)
+                else:
+                    self._become_server(listener, place)
+        if connection is None:
+            raise Cold("The fork server was removed as it started.")
+        return connection
+
+    def _make_room(self) -> None:
+        """A server ends when its socket is removed."""
+        others = [
+            path for path in self._home.fork_servers.iterdir() if path.is_dir() and path != self._folder
+        ]
+        live = sorted((path for path in others if (path / "socket").exists()), key=os.path.getmtime)
+        for folder in {self._folder, *others} - set(live[1 - MAX_SERVERS :]):
+            remove_tree(folder)
+
+    def _become_server(self, listener: socket.socket, place: ServerPlace) -> None:
+        try:
+            os.setsid()
+            if os.fork():
+                return
+            close_descriptors(keep=[listener.fileno(), *held_descriptors()])
+            linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
+            opened = {
+                "listener": listener.fileno(),
+                "host_mounts": os.open("/proc/self/ns/mnt", os.O_RDONLY),
+                "folder": os.open(self._folder, os.O_RDONLY),
+                "pools_folder": os.open(self._home.pools, os.O_RDONLY),
+            }
+            linux.unshare(linux.NEW_MOUNTS)
+            sandbox.change_root(place.layout, own_processes=False)
+            descriptors = [*opened.values(), *held_descriptors()]
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, True)
+            launch.reset_ignored_signals()
+            boot = _BOOT.format(guest=str(self._kit.guest))
+            settings = {**opened, "descriptors": descriptors, "boot": boot, "idle_s": 5}
+            settings.update(packages=self._packages, learns=self._learns)
+            settings["own_folders"] = [str(self._kit.lent), str(self._kit.root)]
+            settings["own_scripts"] = [str(self._kit.function_runner)]
+            os.execve(
+                self._python,
+                [self._python, "-c", boot, json.dumps(settings)],
+                without_identity(place.variables),
+            )
+        except BaseException as error:
+            print(f"A fork server did not start: {error!r}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(0)
+
+    @contextmanager
+    def _short_path(self) -> Iterator[str]:
+        """A socket's address holds 108 bytes, and a home's path may be longer."""
+        folder = os.open(self._folder, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/socket"
+        finally:
+            os.close(folder)

@@ -1,0 +1,133 @@
+"""The flags that `run`, `env` and `train` share: what can be asked for beyond AWS's API."""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_FLAG_ORDER = "trainshed.flag_order"
+# Each flag's parameter, with the fault and the trigger that it stands for.
+_FAULTS = {
+    "interrupt_after": ("interrupt", "after_s"),
+    "interrupt_at_log": ("interrupt", "at_log"),
+    "lose_host_after": ("lose-host", "after_s"),
+    "lose_host_at_log": ("lose-host", "at_log"),
+}
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+pass_through_flag = click.option(
+    "--pass-through",
+    multiple=True,
+    metavar="SERVICE",
+    help="Let calls to this AWS service, such as secretsmanager, go to AWS with your own keys. Repeatable.",
+)
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    """Seconds, or a number with a unit: 90, 1.5, 30m, 12h, 7d."""
+
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        unit_s = _UNIT_S.get(text[-1:])
+        try:
+            seconds = float(text[:-1]) * unit_s if unit_s else float(text)
+        except ValueError:
+            seconds = math.nan
+        if not 0 <= seconds <= 1e9:
+            self.fail(f"{value!r} is not a length of time. Write seconds, or 30m, 12h or 7d.", param, ctx)
+        return seconds
+
+
+class Regex(click.ParamType):  # type: ignore[type-arg]
+    name = "regex"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            re.compile(value)
+        except (re.error, RecursionError, OverflowError) as error:
+            self.fail(f"{value!r} is not a regular expression: {error}.", param, ctx)
+        return str(value)
+
+
+def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags, and pass `options`: a `model.spec.Options` as JSON, without the defaults."""
+
+    @functools.wraps(command)
+    def with_options(*args: Any, **values: Any) -> Any:
+        names = ("strict", "check", "warm", "split_arguments", "retry_exit_codes", "retry_log_patterns")
+        given = {name: values.pop(name) for name in (*names, "own_python")}
+        given["faults"] = _faults_in_order({name: list(values.pop(name)) for name in _FAULTS})
+        options = {name: list(v) if isinstance(v, tuple) else v for name, v in given.items() if v}
+        if options:
+            from trainshed.client.service.connection import options_header
+
+            options_header(options)  # Refuses what no request could carry, before a launcher starts.
+        return command(*args, options=options, **values)
+
+    repeated = functools.partial(click.option, multiple=True)
+    flags = [
+        click.option(
+            "--own-python", is_flag=True, help="Use your own Python in place of the image's environment."
+        ),
+        click.option("--strict", is_flag=True, help="Apply AWS's rules wherever ours are kinder."),
+        click.option(
+            "--check", is_flag=True, help="Fail a job before it starts if preflight finds anything."
+        ),
+        click.option("--warm", is_flag=True, help="Keep heavy imports loaded from one job to the next."),
+        click.option(
+            "--split-arguments",
+            is_flag=True,
+            help="Pass the script's arguments through a shell, as training toolkits up to 5.1.0 did.",
+        ),
+        repeated(
+            "--retry-on-exit-code",
+            "retry_exit_codes",
+            type=click.IntRange(1, 255),
+            metavar="N",
+            help="Spend a retry when the script exits with this code. Repeatable.",
+        ),
+        repeated(
+            "--retry-on-log",
+            "retry_log_patterns",
+            type=Regex(),
+            help="Spend a retry when the script fails and its log matches. Repeatable.",
+        ),
+        repeated(
+            "--interrupt-after",
+            cls=_OrderKeeper,
+            type=Duration(),
+            help="Rehearse a spot interruption this long after the script starts. This flag and the next "
+            "three are repeatable: the faults fire once each, in the order given, one per attempt.",
+        ),
+        repeated(
+            "--interrupt-at-log", type=Regex(), help="Rehearse an interruption when a log line matches."
+        ),
+        repeated("--lose-host-after", type=Duration(), help="Rehearse a lost host after this long."),
+        repeated("--lose-host-at-log", type=Regex(), help="Rehearse a lost host when a log line matches."),
+    ]
+    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), with_options)
+
+
+class _OrderKeeper(click.Option):
+    """Notes the order of the command's flags, which click parses and then forgets."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        super().add_to_parser(parser, ctx)
+        parse = parser.parse_args
+
+        def parse_and_note(args: list[str]) -> Any:
+            values, rest, order = parse(args)
+            ctx.meta[_FLAG_ORDER] = [parameter.name for parameter in order]
+            return values, rest, order
+
+        parser.parse_args = parse_and_note
+
+
+def _faults_in_order(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    order = click.get_current_context().meta[_FLAG_ORDER]
+    return [{"kind": _FAULTS[n][0], _FAULTS[n][1]: values[n].pop(0)} for n in order if n in _FAULTS]

@@ -1,0 +1,199 @@
+"""The flags that describe a script's job, which `train`, `check`, `tune` and `rerun` share."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from trainshed.cli.common.job_flags import Duration, rehearsal_flags
+from trainshed.client.estimator import Estimator
+from trainshed.client.submit.submission import Submission
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.sagemaker.training.rerun import json_or_text
+from trainshed.system.home import service_is_elsewhere
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class WholeSeconds(Duration):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return -int(-super().convert(value, param, ctx) // 1)
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise click.BadParameter(f"{text!r} is not {param.metavar}.")
+        if key in pairs and param.name == "channels":
+            raise click.BadParameter(f"The channel {key!r} is given twice.")
+        pairs[key] = value
+    return pairs
+
+
+def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    return click.option(*names, multiple=True, callback=_pairs, metavar=metavar, help=f"{help} Repeatable.")
+
+
+def script_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add SCRIPT and the flags, whose values go to `prepare_submission`."""
+    return click.argument("script")(setting_flags(command))
+
+
+def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags that describe a job, for a new one or for a rerun."""
+    flags: list[Callable[..., Any]] = [
+        click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone."),
+        click.option(
+            "--dependency", "dependencies", multiple=True, metavar="PATH", help="Upload this too. Repeatable."
+        ),
+        click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out."),
+        pairs_option(
+            "--channel", "channels", metavar="NAME=PATH_OR_URI", help="Input data, found at $SM_CHANNEL_NAME."
+        ),
+        pairs_option(
+            "--hp",
+            "hyperparameters",
+            metavar="KEY=VALUE",
+            help="Passed as --KEY VALUE. VALUE is JSON, or else text.",
+        ),
+        pairs_option("--env", "environment", metavar="KEY=VALUE", help="A variable for the job."),
+        pairs_option(
+            "--metric", "metrics", metavar="NAME=REGEX", help="Record the regex's (group) from the log."
+        ),
+        pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job."),
+        click.option("--name", metavar="NAME", help="The job's name. [default: the script's, and the time]"),
+        click.option(
+            "--python",
+            metavar="PATH",
+            help="Run in this interpreter, whatever the image. [default: the active one]",
+        ),
+        click.option(
+            "--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image."
+        ),
+        click.option(
+            "--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]"
+        ),
+        click.option("--instance-count", type=click.IntRange(min=1), metavar="N", help="Hosts. [default: 1]"),
+        click.option(
+            "--volume-size",
+            type=click.IntRange(min=1),
+            metavar="GB",
+            help="Get a notice if the job outgrows it.",
+        ),
+        click.option(
+            "--input-mode",
+            type=click.Choice(["File", "FastFile", "Pipe"]),
+            help="How channels reach the job. [default: File]",
+        ),
+        click.option(
+            "--output-path", metavar="PATH_OR_URI", help="Where the model goes. [default: our bucket]"
+        ),
+        click.option(
+            "--no-compression", "disable_output_compression", is_flag=True, help="Do not pack the results."
+        ),
+        click.option(
+            "--checkpoints",
+            "checkpoint_s3_uri",
+            metavar="PATH_OR_URI",
+            help="Keep /opt/ml/checkpoints here, and restore it before each attempt. Set for you with "
+            "--spot, retries or a rehearsed fault.",
+        ),
+        click.option("--checkpoint-local-path", metavar="PATH", help="In place of /opt/ml/checkpoints."),
+        click.option(
+            "--spot", "use_spot_instances", is_flag=True, help="Use idle capacity; give way to other jobs."
+        ),
+        click.option(
+            "--max-retries",
+            "max_retry_attempts",
+            type=click.IntRange(0, 30),
+            metavar="N",
+            help="Retries after a platform fault, such as a lost host. [default: 0]",
+        ),
+        click.option(
+            "--max-run",
+            type=WholeSeconds(),
+            help="Stop after running this long: 90, 30m, 7d. [default: never]",
+        ),
+        click.option(
+            "--max-wait", type=WholeSeconds(), help="The same, queueing included. For --spot or retries."
+        ),
+        click.option(
+            "--keep-alive",
+            "keep_alive_period_in_seconds",
+            type=WholeSeconds(),
+            help="Keep a warm pool this long.",
+        ),
+        click.option(
+            "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
+        ),
+        click.option("--role", metavar="ARN", help="Stored and echoed."),
+        rehearsal_flags,
+    ]
+    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), command)
+
+
+def prepare_submission(
+    script: str,
+    channels: dict[str, str],
+    hyperparameters: dict[str, str],
+    metrics: dict[str, str],
+    name: str | None,
+    python: str | None,
+    no_gitignore: bool,
+    **settings: Any,
+) -> Submission:
+    if may_restart(settings, settings["options"]):
+        settings["checkpoint_local_path"] = settings["checkpoint_local_path"] or "/opt/ml/checkpoints"
+    # Only an interpreter that the user names outranks the image.
+    settings["options"].setdefault("own_python", python is not None)
+    estimator = Estimator(
+        script,
+        hyperparameters={key: json_or_text(value) for key, value in hyperparameters.items()},
+        metric_definitions=[{"Name": metric, "Regex": regex} for metric, regex in metrics.items()],
+        interpreter=chosen_interpreter(python),
+        use_gitignore=not no_gitignore,
+        **settings,
+    )
+    return estimator.prepare(channels, name)
+
+
+def may_restart(settings: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
+    """Return whether the flags allow a second attempt, for which the job needs a place for checkpoints."""
+    return bool(settings["use_spot_instances"] or settings["max_retry_attempts"] or options.get("faults"))
+
+
+def chosen_interpreter(named: str | None) -> str | None:
+    """The Python that the user means. Ours may be a tool's private one, without their packages."""
+    if named is None and service_is_elsewhere():
+        return None
+    if named and os.path.isdir(named):
+        named = os.path.join(named, "bin", "python")
+    active = [
+        f"{os.environ[name]}/bin/python" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
+    ]
+    found = next(filter(None, map(shutil.which, [named] if named else [*active, "python", "python3"])), None)
+    if found is None:
+        return named or sys.executable
+    with contextlib.suppress(OSError), open(found, "rb") as file:
+        if file.read(2) == b"#!":
+            return _behind_wrapper(found)
+    return found
+
+
+def _behind_wrapper(wrapper: str) -> str:
+    """pyenv's and asdf's shims choose by the current folder, which the service does not share."""
+    import subprocess
+
+    answer = subprocess.run(
+        [wrapper, "-c", "import sys; print(sys.executable)"], capture_output=True, stdin=subprocess.DEVNULL
+    )
+    if answer.returncode or not answer.stdout.strip():
+        raise TrainshedError(f"{wrapper} does not start Python.", "Name an interpreter with --python.")
+    return os.fsdecode(answer.stdout.splitlines()[-1])

@@ -1,0 +1,1 @@
+"""`trainshed doctor`, and the checks that it makes."""

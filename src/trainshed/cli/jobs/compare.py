@@ -1,0 +1,114 @@
+"""`trainshed compare`."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.jobs.ls import DEFAULT_LIMIT, list_jobs
+from trainshed.client.display.terminal import one_line
+from trainshed.client.jobs.job import find_job, job_path
+from trainshed.client.jobs.metrics import list_series
+from trainshed.client.service.connection import Connection
+from trainshed.model.errors import NotFound
+from trainshed.protocol.sagemaker.training.rerun import json_or_text
+
+METRICS_SHOWN = 6
+HYPERPARAMETERS_SHOWN = 6
+CELL_WIDTH = 30
+Row = dict[str, Any]
+
+
+@click.command()
+@click.argument("names", metavar="[JOB]...", nargs=-1)
+@click.option("--minimize", metavar="METRIC", help="Put the job with its lowest last value first.")
+@click.option("--maximize", metavar="METRIC", help="The same, where higher is better.")
+@click.option("--metric", "wanted", multiple=True, metavar="NAME", help="Show this metric. Repeatable.")
+@output.json_flag
+def compare(
+    names: Sequence[str], minimize: str | None, maximize: str | None, wanted: Sequence[str], as_json: bool
+) -> None:
+    """Set jobs side by side: their metrics' last values, and the hyperparameters that differ.
+
+    Without JOB, it takes the 20 newest.
+
+    \b
+      trainshed compare --minimize eval_loss
+      trainshed compare job-a job-b --metric loss --metric accuracy
+      trainshed ls resnet -q | xargs trainshed compare --maximize accuracy
+    """
+    if minimize and maximize:
+        raise click.UsageError("Give either --minimize or --maximize.")
+    connection = Connection.open()
+    if not names:
+        names = [job["TrainingJobName"] for job in list_jobs(connection, {}, DEFAULT_LIMIT)]
+    rows = list({row["job"]: row for row in (_row(connection, name) for name in names)}.values())
+    objective = minimize or maximize
+    asked = list(dict.fromkeys(filter(None, (objective, *wanted))))
+    known = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
+    if unknown := [name for name in asked if name not in known]:
+        raise NotFound(
+            f"There is no metric {unknown[0]!r}.", f"The jobs have: {one_line(', '.join(known)) or 'none'}."
+        )
+    if objective:
+        rows.sort(key=lambda row: _rank(row["metrics"].get(objective), higher_is_better=bool(maximize)))
+    if as_json:
+        output.print_json(rows)
+    elif rows:
+        _print_table(rows, asked or known[:METRICS_SHOWN])
+        if not asked and len(known) > METRICS_SHOWN:
+            output.note(f"--metric shows the others: {one_line(', '.join(known[METRICS_SHOWN:]))}.")
+    else:
+        output.note("No jobs yet.")
+
+
+def _row(connection: Connection, name: str) -> Row:
+    job, description = find_job(connection, name)
+    series = list_series(connection, job_path(job.name, "curves"))
+    given = description.get("HyperParameters", {})
+    return {
+        "job": job.name,
+        "status": description["TrainingJobStatus"],
+        "metrics": {each["name"]: each["value"] for each in series if each["source"] != "resource"},
+        "hyperparameters": {k: json_or_text(v) for k, v in given.items() if not k.startswith("sagemaker_")},
+    }
+
+
+def _rank(value: float | None, *, higher_is_better: bool) -> float:
+    """Return a key to sort by, on which a job with no value comes last."""
+    if value is None:
+        return math.inf
+    return -value if higher_is_better else value
+
+
+def _print_table(rows: Sequence[Row], metrics: Sequence[str]) -> None:
+    names = dict.fromkeys(name for row in rows for name in row["hyperparameters"])
+    differing = [name for name in names if len({_hyperparameter(row, name) for row in rows}) > 1]
+    shown = differing[:HYPERPARAMETERS_SHOWN]
+    lines = [[output.dim(_cell(title)) for title in ("NAME", "STATUS", *metrics, *shown)]]
+    for row in rows:
+        values = [_metric(row, name) for name in metrics] + [_cell(_hyperparameter(row, n)) for n in shown]
+        lines.append([row["job"], output.status_of({"TrainingJobStatus": row["status"]}), *values])
+    click.echo("\n".join(output.table(lines)))
+    if len(differing) > len(shown):
+        output.note(f"These differ too, as --json shows: {one_line(', '.join(differing[len(shown) :]))}.")
+
+
+def _metric(row: Row, name: str) -> str:
+    if name not in row["metrics"]:
+        return "-"
+    value = row["metrics"][name]
+    return "not finite" if value is None else f"{value:g}"
+
+
+def _hyperparameter(row: Row, name: str) -> str:
+    value = row["hyperparameters"].get(name, "-")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _cell(text: str) -> str:
+    text = one_line(text)
+    return text if len(text) <= CELL_WIDTH else f"...{text[3 - CELL_WIDTH :]}"

@@ -1,0 +1,166 @@
+"""Commands that wait for jobs, or change their course."""
+
+import time
+from collections.abc import Sequence
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.common.ending import ending_line, explanation
+from trainshed.cli.common.job_flags import Duration
+from trainshed.cli.main import EXIT_BAD_USE, EXIT_JOB_FAILED, EXIT_TIMED_OUT, report
+from trainshed.client.jobs.job import FINAL_STATUSES, Job, find_job, job_path, telling_news
+from trainshed.client.service.connection import Connection
+from trainshed.model.errors import TrainshedError, WrongState
+
+QUICK_STOP_S = 1.0
+
+job_names = click.argument("names", metavar="JOB...", nargs=-1, required=True)
+
+
+@click.command()
+@job_names
+@click.option("--timeout", "timeout_s", type=Duration(), help="Give up after this long. The jobs go on.")
+@output.json_flag
+@click.pass_context
+def wait(ctx: click.Context, names: Sequence[str], timeout_s: float | None, as_json: bool) -> None:
+    """Wait for jobs to end.
+
+    Exits with 0 if all completed, 1 if one failed or was stopped, and 124 if the time ran out. With
+    --json it prints what `show --json` does, as a list if several jobs are named.
+
+    \b
+      trainshed wait last && trainshed get last
+      trainshed wait job-a job-b --timeout 2h
+    """
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
+    descriptions = []
+    for job in _find_all(names):
+        try:
+            with telling_news(job):
+                job.wait(None if deadline is None else max(0, deadline - time.monotonic()), check=False)
+        except TimeoutError:
+            output.note(f"{job.name} has not ended yet, and goes on.")
+        descriptions.append(description := job.describe())
+        if not as_json and description["TrainingJobStatus"] in FINAL_STATUSES:
+            click.echo("\n".join(filter(None, (ending_line(description), explanation(description)))))
+    if as_json:
+        output.print_json(descriptions if len(names) > 1 else descriptions[0])
+    statuses = {description["TrainingJobStatus"] for description in descriptions}
+    if statuses != {"Completed"}:
+        ctx.exit(EXIT_JOB_FAILED if statuses & {"Failed", "Stopped"} else EXIT_TIMED_OUT)
+
+
+@click.command()
+@job_names
+@click.option("--no-wait", is_flag=True, help="Return as soon as the jobs have been told.")
+@output.json_flag
+def stop(names: Sequence[str], no_wait: bool, as_json: bool) -> None:
+    """Stop jobs, queued or running, and wait until they have ended.
+
+    The script gets SIGTERM, then SIGKILL after the grace period (stop_grace_s in config.toml). What it
+    has saved is uploaded, so `trainshed get` works on a stopped job.
+    """
+    jobs = _find_all(names)
+    stop_all(jobs, wait=not no_wait)
+    descriptions = [job.describe() for job in jobs]
+    if as_json:
+        output.print_json(descriptions if len(names) > 1 else descriptions[0])
+    else:
+        click.echo("\n".join(map(ending_line, descriptions)))
+
+
+@click.command()
+@job_names
+@click.option("-f", "--force", is_flag=True, help="First stop the job, or end its warm pool.")
+@output.json_flag
+@click.pass_context
+def rm(ctx: click.Context, names: Sequence[str], force: bool, as_json: bool) -> None:
+    """Delete the records and logs of jobs that have ended, which frees their names.
+
+    Their models, checkpoints and other objects stay in their buckets, as on AWS.
+
+    \b
+      trainshed rm my-job
+      trainshed ls --status failed -q | xargs trainshed rm
+    """
+    connection = Connection.open()
+    jobs = _find_all(names)
+    deleted = []
+    for job in jobs:
+        try:
+            _delete(connection, job, force)
+        except TrainshedError as error:
+            report(error)
+            continue
+        deleted.append(job.name)
+        if not as_json:
+            click.echo(f"Deleted {job.name}")
+    if as_json:
+        output.print_json({"deleted": deleted})
+    if len(deleted) < len(jobs):
+        ctx.exit(EXIT_BAD_USE)
+
+
+@click.command()
+@click.argument("name", metavar="JOB")
+@click.argument("kind", type=click.Choice(["interrupt", "lose-host"]))
+@output.json_flag
+def inject(name: str, kind: str, as_json: bool) -> None:
+    """Make a running job meet a fault now, to see whether it recovers.
+
+    \b
+      interrupt   A spot interruption: SIGTERM, the grace period, a last checkpoint sync.
+                  The job is queued again, and spends no retry.
+      lose-host   The host vanishes without warning. The job spends a retry, or fails
+                  if it has none (--max-retries, RetryStrategy).
+
+    To schedule faults instead, see --interrupt-after and its kin on `train` and `run`.
+    """
+    connection = Connection.open()
+    job, _ = find_job(connection, name)
+    connection.own("POST", job_path(job.name, "inject"), body={"kind": kind})
+    if as_json:
+        output.print_json({"job": job.name, "kind": kind})
+    else:
+        event = "is being interrupted" if kind == "interrupt" else "is losing its host"
+        click.echo(f"{job.name} {event}. `trainshed show {job.name}` has its attempts.")
+
+
+def stop_all(jobs: Sequence[Job], *, wait: bool = True) -> None:
+    """Tell all first, so that their grace periods run side by side."""
+    for job in jobs:
+        job.stop()
+    for job in jobs if wait else ():
+        _wait_for_stop(job)
+
+
+def _find_all(names: Sequence[str]) -> list[Job]:
+    """Look all up first, so that a mistyped name changes nothing and `last` keeps its meaning."""
+    connection = Connection.open()
+    jobs = [find_job(connection, name)[0] for name in names]
+    return list({job.name: job for job in jobs}.values())
+
+
+def _wait_for_stop(job: Job) -> None:
+    try:
+        job.wait(QUICK_STOP_S, check=False)
+    except TimeoutError:
+        grace = output.format_duration(job.describe()["Trainshed"]["stop_grace_s"])
+        output.note(
+            f"{job.name} is stopping. Its script has up to {grace} to end; Ctrl-C ends only this wait."
+        )
+        job.wait(check=False)
+
+
+def _delete(connection: Connection, job: Job, force: bool) -> None:
+    if job.status not in FINAL_STATUSES:
+        if not force:
+            raise WrongState(f"Job {job.name} has not ended.", "Stop it first, or pass --force.")
+        stop_all([job])
+    if job.describe().get("WarmPoolStatus", {}).get("Status") == "Available":
+        if not force:
+            raise WrongState(f"Job {job.name} holds a warm pool.", "Pass --force to end the pool too.")
+        request = {"TrainingJobName": job.name, "ResourceConfig": {"KeepAlivePeriodInSeconds": 0}}
+        connection.sagemaker("UpdateTrainingJob", request)
+    connection.sagemaker("DeleteTrainingJob", {"TrainingJobName": job.name})

@@ -1,0 +1,119 @@
+"""`trainshed debug`, and the prompt that `trainshed train` gives when its job stops at a breakpoint."""
+
+import codecs
+import os
+import select
+import socket
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TextIO
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.client.display.terminal import plain
+from trainshed.client.jobs.job import job_path
+from trainshed.client.service.connection import Connection
+from trainshed.guest.debugger import PAUSED, SOCKET_PREFIX, short_path
+from trainshed.model.errors import TrainshedError
+
+
+@click.command()
+@click.option("--host", metavar="algo-N", help="Attach only on this host.")
+@click.argument("name", metavar="JOB")
+def debug(name: str, host: str | None) -> None:
+    """Open pdb's prompt in a job that has stopped at `breakpoint()`.
+
+    `continue` lets the job go on, and `quit` fails it. Ctrl-C or Ctrl-D leaves it paused. What the script
+    itself prints goes to the job's log.
+    """
+    connection = Connection.open()
+    if connection.home is None:
+        raise TrainshedError(
+            "A debugger attaches only on the service's own machine.", "Log in there, and run this."
+        )
+    if not _attach_to_each(connection, name, host, sys.stdout):
+        raise TrainshedError(
+            f"The job {name} is not waiting at a breakpoint.",
+            "Its log says when it is. `trainshed stacks` shows where it is now.",
+        )
+
+
+class BreakpointWatch:
+    """Reads along in a job's log, and gives the terminal pdb's prompt whenever the job stops."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self._name = connection, name
+        self._paused = threading.Event()
+        if connection.home is not None and _can_prompt():
+            # A thread, so that the log goes on printing while the user steps through the script.
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def read(self, text: str) -> None:
+        if PAUSED in text:
+            self._paused.set()
+
+    def _serve(self) -> None:
+        while self._paused.wait():
+            self._paused.clear()
+            with suppress(TrainshedError):  # The job has ended meanwhile, which the log's reader reports.
+                _attach_to_each(self._connection, self._name, None, sys.stderr)
+
+
+def _can_prompt() -> bool:
+    """A background process that read its terminal would be stopped."""
+    try:
+        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _attach_to_each(connection: Connection, name: str, host: str | None, stream: TextIO) -> bool:
+    """Serve the waiting threads in turn, until the input ends. Return whether there was one."""
+    folders = connection.own("GET", job_path(name, "breakpoints"), {"host": host} if host else {})["folders"]
+    found = False
+    for each_host, folder in folders.items():
+        for debugger in _connections(folder):
+            found = True
+            if len(folders) > 1:
+                output.note(f"On {each_host}:")
+            if not _relay(debugger, stream):
+                return True
+    return found
+
+
+def _connections(folder: str) -> Iterator[socket.socket]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    for name in sorted(name for name in names if name.startswith(SOCKET_PREFIX)):
+        with socket.socket(socket.AF_UNIX) as debugger:
+            try:
+                if not stat.S_ISSOCK(os.lstat(f"{folder}/{name}").st_mode):
+                    continue  # A link could lead to some other program's socket.
+                with short_path(folder, name) as path:
+                    debugger.connect(path)
+            except OSError:
+                continue  # Somebody else was quicker, or its process has died.
+            yield debugger
+
+
+def _relay(debugger: socket.socket, stream: TextIO) -> bool:
+    """Pass lines both ways until pdb lets go. Return whether the user may have more to type."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    sources = [debugger.fileno(), 0]
+    with suppress(ConnectionError):
+        while True:
+            if debugger.fileno() in select.select(sources, [], [])[0]:
+                data = debugger.recv(65536)
+                if not data:
+                    break
+                stream.write(plain(decoder.decode(data)))
+                stream.flush()
+            elif typed := os.read(0, 65536):
+                debugger.sendall(typed)
+            else:
+                sources.remove(0)
+                debugger.shutdown(socket.SHUT_WR)  # pdb's answers to the last lines are still to come.
+    return 0 in sources

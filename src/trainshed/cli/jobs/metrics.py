@@ -1,0 +1,122 @@
+"""`trainshed metrics`."""
+
+import csv
+import functools
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.client.display.terminal import one_line
+from trainshed.client.jobs.job import find_job, job_path
+from trainshed.client.jobs.metrics import list_series, read_pieces
+from trainshed.client.service.connection import Connection
+from trainshed.model.errors import NotFound
+
+_COLUMNS = ("job", "metric", "host", "point", "step", "epoch", "time", "elapsed_s", "value")
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+
+
+@click.command()
+@click.argument("names", metavar="JOB...", nargs=-1)
+@click.option("--metric", "wanted", multiple=True, metavar="NAME", help="Only this metric. May be repeated.")
+@click.option("--resources", is_flag=True, help="Add the use of memory, CPU and GPU.")
+@click.option("--scrape-config", is_flag=True, help="Print what Prometheus needs to scrape the service.")
+@output.json_flag
+def metrics(
+    names: tuple[str, ...], wanted: tuple[str, ...], resources: bool, scrape_config: bool, as_json: bool
+) -> None:
+    """Export every point of jobs' metrics: as CSV that is safe to open in a spreadsheet, or as JSON.
+
+    \b
+      trainshed metrics last > curves.csv
+      trainshed metrics job-a job-b --metric val_loss --json
+    """
+    if scrape_config == bool(names):
+        raise click.UsageError("Name one or more jobs, or give --scrape-config alone.")
+    connection = Connection.open()
+    if scrape_config:
+        _print_scrape_config(connection)
+        return
+    jobs = {job.name: facts["CreationTime"] for job, facts in (find_job(connection, name) for name in names)}
+    curves = [
+        {**series, "job": name, "created_at": created_at}
+        for name, created_at in jobs.items()
+        for series in list_series(connection, job_path(name, "curves"))
+    ]
+    known = list(dict.fromkeys(curve["name"] for curve in curves))
+    if unknown := [name for name in wanted if name not in known]:
+        raise NotFound(
+            f"There is no metric {unknown[0]!r}.", f"The jobs have: {one_line(', '.join(known)) or 'none'}."
+        )
+    curves = [
+        curve
+        for curve in curves
+        if (resources if curve["source"] == "resource" else not wanted) or curve["name"] in wanted
+    ]
+    if not curves:
+        output.note(
+            "There are no metrics. Print lines such as `loss=0.31`, or give the job MetricDefinitions."
+        )
+    rows = (
+        row
+        for curve in curves
+        for piece in read_pieces(connection, job_path(curve["job"], "curves"), curve)
+        for row in _rows(curve | piece)
+    )
+    if as_json:
+        _print_json_list(dict(zip(_COLUMNS, row, strict=True)) for row in rows)
+        return
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    writer.writerows((job, _inert(metric), *rest) for job, metric, *rest in rows)
+
+
+def _print_json_list(items: Iterator[dict[str, Any]]) -> None:
+    """Print an item on each line, without holding them all."""
+    sys.stdout.write("[")
+    for number, item in enumerate(items):
+        sys.stdout.write(",\n  " if number else "\n  ")
+        sys.stdout.write(json.dumps(item).replace("\x7f", "\\u007f"))
+    sys.stdout.write("\n]\n")
+
+
+def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    for number, at, value, place in itertools.zip_longest(
+        *(curve[c] for c in ("number", "at", "value", "place"))
+    ):
+        place = int(place) if place is not None and place % 1 == 0 else place
+        yield (
+            *(curve["job"], curve["name"], curve["host"], number),
+            *(place if curve["unit"] == unit else None for unit in ("step", "epoch")),
+            datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="milliseconds"),
+            round(at - curve["created_at"], 3),
+            value,
+        )
+
+
+@functools.cache
+def _inert(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and in some locales a semicolon starts a cell."""
+    pieces = one_line(name).split(";")
+    return ";".join(f"'{p}" if p.lstrip(' "').startswith(_FORMULA_SIGNS) else p for p in pieces)
+
+
+def _print_scrape_config(connection: Connection) -> None:
+    url, token = urlsplit(connection.endpoint), connection.own("GET", "/_trainshed/scrape-token")["token"]
+    click.echo(
+        "scrape_configs:\n"
+        "  - job_name: trainshed\n"
+        f"    scheme: {url.scheme}\n"
+        "    metrics_path: /_trainshed/metrics\n"
+        "    authorization:\n"
+        f"      credentials: {json.dumps(token)}\n"
+        "    static_configs:\n"
+        f"      - targets: [{json.dumps(url.netloc)}]"
+    )

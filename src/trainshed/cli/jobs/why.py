@@ -1,0 +1,172 @@
+"""`trainshed why`. Reading a file needs no service, no network and nothing Unix-only."""
+
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+import msgspec
+
+from trainshed.cli.common.aws_flags import aws_flags
+from trainshed.diagnosis.reader import diagnose
+from trainshed.diagnosis.render import printable, render
+from trainshed.diagnosis.rules.loading import BadRules, Rule, parse_rules
+from trainshed.diagnosis.text.decoding import BLOCK_BYTES
+from trainshed.model.diagnosis import Diagnosis, Facts
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.system.home import Home
+
+if TYPE_CHECKING:
+    from trainshed.client.aws.account import Aws
+    from trainshed.client.jobs.job import Job
+
+_JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps")
+_JOB_NAME = re.compile(r"(?:arn:\S+:training-job/)?[A-Za-z0-9][A-Za-z0-9-]*")
+_GZIP_MAGIC = b"\x1f\x8b"
+_LARGEST_RULES_BYTES = 1 << 20
+_NOT_FAILED = {
+    "Completed": "The job succeeded.",
+    "Stopped": "The job was stopped.",
+    "Stopping": "The job is being stopped.",
+    "InProgress": "The job is still running.",
+}
+
+
+@click.command()
+@click.argument("subject", metavar="JOB|FILE|-")
+@click.option("--json", "as_json", is_flag=True, help="Print the diagnosis as one JSON object.")
+@click.option(
+    "--rules",
+    "rules_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Your own rules, tried before those in the home's rules.toml and the built-in ones.",
+)
+@aws_flags
+def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None") -> None:
+    """Explain why a job failed: the cause, the evidence, your own frame and the fix.
+
+    \b
+      trainshed why last          the newest job
+      trainshed why job.log       any training log, however it was copied or exported
+      pbpaste | trainshed why -   standard input
+      trainshed why --aws JOB     a job on SageMaker itself
+
+    The exit code is 0 whatever the verdict.
+    """
+    full_log = None
+    if aws:
+        full_log, diagnosis = _diagnose_on_aws(aws, subject, _users_rules(rules_file))
+    elif subject == "-" or os.path.isfile(subject) or not _JOB_NAME.fullmatch(subject):
+        diagnosis = diagnose(_read(subject), rules=_users_rules(rules_file))
+    else:
+        job_name, diagnosis = _diagnose_job(subject, rules_file)
+        full_log = f"trainshed logs {job_name}"
+    if as_json:
+        fields = msgspec.to_builtins(diagnosis)
+        click.echo(json.dumps({name: fields[name] for name in _JSON_FIELDS}, indent=2))
+        return
+    click.echo(render(diagnosis))
+    if full_log:
+        click.echo(f"Full log: {printable(full_log)}")
+
+
+def _read(subject: str) -> Iterator[bytes]:
+    try:
+        if subject != "-":
+            with open(subject, "rb") as file:
+                yield from _blocks(file)
+        else:
+            if sys.stdin.isatty():
+                click.echo("Paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
+            yield from _blocks(cast(io.BufferedReader, sys.stdin.buffer))
+    except FileNotFoundError:
+        raise NotFound(
+            f"There is no file {subject}.", "Give a log file, a job's name, or - to read a pipe."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise TrainshedError(f"Cannot unpack {subject}: {error}.", "Download it again.") from None
+    except OSError as error:
+        raise TrainshedError(f"Cannot read {subject}: {error.strerror}.", "Give one log file.") from None
+
+
+def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
+    # CloudWatch's exports to S3 are compressed.
+    source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+    while block := source.read(BLOCK_BYTES):
+        yield block
+
+
+def _users_rules(named: Path | None) -> list[Rule]:
+    in_home = Home.locate().rules
+    paths = ([named] if named else []) + ([in_home] if os.path.exists(in_home) else [])
+    return [rule for path in paths for rule in _rules_in(path)]
+
+
+def _rules_in(path: Path) -> list[Rule]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_RULES_BYTES + 1)
+        if len(data) > _LARGEST_RULES_BYTES:
+            raise BadRules("The file is over 1 MiB.", "Is it the log, and not the rules?")
+        return parse_rules(data.decode())
+    except OSError as error:
+        raise BadRules(f"Cannot read the rules in {path}: {error.strerror}.", "Check the path.") from None
+    except UnicodeDecodeError:
+        raise BadRules(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except BadRules as error:
+        raise BadRules(f"{path}: {error.message}", error.hint) from None
+
+
+def _not_failed(description: dict[str, Any]) -> Diagnosis | None:
+    status = description["TrainingJobStatus"]
+    if status == "Failed":
+        return None
+    summary = _NOT_FAILED.get(status, f"The job's status is {status}.")
+    if description.get("SecondaryStatus") in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
+        summary = "The job was stopped at its time limit."
+    return Diagnosis("no_failure", "none", summary)
+
+
+def _diagnose_on_aws(aws: "Aws", name: str, rules: list[Rule]) -> tuple[str, Diagnosis]:
+    from trainshed.client.aws.diagnosis import diagnose_failed_job
+
+    description = aws.describe(name)
+    diagnosis = _not_failed(description) or diagnose_failed_job(aws, description, rules)
+    return aws.log_command(description), diagnosis
+
+
+def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis]:
+    # Only a job needs the client, and with it the service.
+    from trainshed.client.jobs.job import Job, diagnosis_of
+
+    job = Job.attach(name)
+    description = job.describe()
+    if not_failed := _not_failed(description):
+        return job.name, not_failed
+    # The stored diagnosis knew more than the log does, so only a user's rule replaces it.
+    rules = _users_rules(rules_file)
+    stored = diagnosis_of(description)
+    if rules and (by_rule := _by_users_rule(job, description["Trainshed"]["hosts"], rules)):
+        return job.name, by_rule
+    if stored:
+        return job.name, stored
+    reason = description.get("FailureReason", "")
+    from_reason = diagnose(f"Reason: {reason}", facts=Facts(failed=True, job_name=job.name))
+    return job.name, msgspec.structs.replace(from_reason, summary=reason or from_reason.summary, evidence=())
+
+
+def _by_users_rule(job: "Job", hosts: list[str], rules: list[Rule]) -> Diagnosis | None:
+    for host in hosts:
+        log = (f"{line}\n".encode() for line in job.follow(host=host))
+        diagnosis = diagnose(log, facts=Facts(failed=True, job_name=job.name), rules=rules)
+        if any(rule.name == diagnosis.rule for rule in rules):
+            return diagnosis
+    return None

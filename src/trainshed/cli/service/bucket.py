@@ -1,0 +1,221 @@
+"""`trainshed bucket`: serves a folder, or a bucket elsewhere, under a bucket's name."""
+
+import os
+import re
+from typing import Any
+
+import click
+import msgspec
+
+from trainshed.cli.common import output
+from trainshed.cli.main import EXIT_BAD_USE
+from trainshed.client.display.progress import format_size
+from trainshed.client.display.terminal import one_line
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.model.data.bucket_link import DEFAULT_CACHE_BYTES, FolderLink, Link, OutsideKeys, OutsideLink
+from trainshed.model.data.sample_buckets import AWS_REGION, sample_buckets
+from trainshed.model.errors import TrainshedError
+from trainshed.shim.settings import users_own
+
+_SIGN_IN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")
+
+
+class Size(click.ParamType):  # type: ignore[type-arg]
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        size = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
+        if size is None and value != "0":
+            self.fail(f"{value!r} is not a size. Write 500MB, 50GB or 1TiB, or 0 for no cache.", param, ctx)
+        if size is None:
+            return 0
+        return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+
+
+@click.group()
+def bucket() -> None:
+    """Use data where it is: serve a folder, or a bucket on AWS or MinIO, as a bucket here.
+
+    \b
+      trainshed bucket link company-data ./data
+      trainshed bucket link company-data s3://company-data --profile work
+      trainshed bucket link-samples
+      trainshed bucket ls
+    """
+
+
+@bucket.command(short_help="Serve a folder or an outside bucket as s3://NAME")
+@click.argument("name")
+@click.argument("target", metavar="PATH_OR_URI")
+@click.option("--write", "writable", is_flag=True, help="Let writes and deletions go through.")
+@click.option("--endpoint-url", metavar="URL", help="The outside store. [default: the profile's, or AWS]")
+@click.option("--profile", metavar="NAME", help="The AWS profile whose keys open it.")
+@click.option("--anonymous", is_flag=True, default=None, help="Read a public bucket, with no keys.")
+@click.option("--requester-pays", is_flag=True, default=None, help="Agree to pay for what is read from it.")
+@click.option("--region", metavar="NAME", help="Its region. [default: the profile's]")
+@click.option(
+    "--cache-size",
+    type=Size(),
+    help=f"The most to keep of what was read from it. [default: {format_size(DEFAULT_CACHE_BYTES)}]",
+)
+@output.json_flag
+def link(name: str, target: str, writable: bool, as_json: bool, **outside: Any) -> None:
+    """Serve a local folder, or s3://BUCKET[/PREFIX] on another S3 service, as s3://NAME.
+
+    Nothing is imported, and the link is read-only without --write. To change a link's options or keys,
+    link it again.
+
+    \b
+      trainshed bucket link datasets /data/sets
+      trainshed bucket link results ~/results --write
+      trainshed bucket link lake s3://lake --endpoint-url http://minio:9000 --profile minio
+    """
+    wanted = _parse_link(target, writable, outside)
+    linked = _put_link(Connection.open(), _bucket_name(name), wanted)
+    if as_json:
+        output.print_json(linked)
+    else:
+        click.echo(_now_serves(linked))
+
+
+@bucket.command("link-samples", short_help="Link the public buckets that AWS's examples read")
+@click.option("--region", metavar="NAME", help="The region in the buckets' names. [default: your programs']")
+@click.option("--endpoint-url", metavar="URL", help="A mirror of the buckets. [default: AWS]")
+@output.json_flag
+def link_samples(region: str | None, endpoint_url: str | None, as_json: bool) -> None:
+    """Link AWS's public sample buckets, such as sagemaker-example-files-prod-REGION, under their own names.
+
+    The links are anonymous and read-only: they need no AWS account. Objects are fetched when they are read.
+    """
+    connection = Connection.open()
+    region = (
+        region or os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or connection.region
+    )
+    if not AWS_REGION.fullmatch(region):
+        raise TrainshedError(
+            f"{region!r} is not one of AWS's regions.", "Give one, as in --region us-east-1."
+        )
+    links, has_failed = [], False
+    for name, its_region in sample_buckets(region).items():
+        wanted = OutsideLink(bucket=name, region=its_region, endpoint_url=endpoint_url, anonymous=True)
+        try:
+            links.append(_put_link(connection, name, wanted))
+        except ServiceError as refusal:
+            has_failed = True
+            output.note(f"s3://{name} is not linked. {one_line(str(refusal))}")
+            if refusal.code == "Unavailable":
+                break  # The others are on the same store, and each try takes a while.
+        else:
+            if not as_json:
+                click.echo(_now_serves(links[-1]))
+    if as_json:
+        output.print_json(links)
+    if has_failed:
+        click.get_current_context().exit(EXIT_BAD_USE)
+
+
+@bucket.command(short_help="List buckets, and what each is linked to")
+@output.json_flag
+def ls(as_json: bool) -> None:
+    """List buckets, what each is linked to, and the disk space that it takes here."""
+    buckets = Connection.open().own("GET", "/_trainshed/buckets")["buckets"]
+    if as_json:
+        return output.print_json(buckets)
+    header = [output.dim(title) for title in ("NAME", "ACCESS", "DISK", "LINKED TO")]
+    rows = [[b["name"], _access(b), _disk_use(b), one_line(b["target"] or "-")] for b in buckets]
+    return click.echo("\n".join(output.table([header, *rows])))
+
+
+@bucket.command(short_help="Remove a link, and leave its data as it is")
+@click.argument("name")
+@output.json_flag
+def unlink(name: str, as_json: bool) -> None:
+    """Remove a link and its cache. The folder or outside bucket is not touched."""
+    gone = Connection.open().own("DELETE", "/_trainshed/link", {"bucket": _bucket_name(name)})
+    if as_json:
+        output.print_json(gone)
+    else:
+        click.echo(f"s3://{gone['name']} is unlinked. {one_line(gone['target'])} is as it was.")
+
+
+def _put_link(connection: Connection, name: str, wanted: Link) -> dict[str, Any]:
+    return connection.own("PUT", "/_trainshed/link", {"bucket": name}, msgspec.to_builtins(wanted))
+
+
+def _now_serves(linked: dict[str, Any]) -> str:
+    return f"s3://{linked['name']} now serves {one_line(linked['target'])} ({_access(linked)})."
+
+
+def _bucket_name(text: str) -> str:
+    return text.removeprefix("s3://").removesuffix("/").encode(errors="replace").decode()
+
+
+def _parse_link(target: str, writable: bool, outside: dict[str, Any]) -> Link:
+    if target.startswith("s3://"):
+        return _outside_link(target, writable, **outside)
+    if not target or re.match(r"(?!file:)\w+://", target):
+        raise TrainshedError(
+            f"{target!r} is neither a folder nor an s3:// URI.",
+            "For another store, write s3://BUCKET --endpoint-url URL.",
+        )
+    if given := [f"--{name.replace('_', '-')}" for name, value in outside.items() if value is not None]:
+        raise TrainshedError(f"{given[0]} is for an s3:// target, and {target} is a folder.", "Leave it out.")
+    return FolderLink(path=_absolute(target.removeprefix("file://")), writable=writable)
+
+
+def _outside_link(
+    uri: str,
+    writable: bool,
+    *,
+    endpoint_url: str | None,
+    profile: str | None,
+    region: str | None,
+    cache_size: int | None,
+    anonymous: bool | None,
+    requester_pays: bool | None,
+) -> OutsideLink:
+    """Another shell may have started the service, so this one's AWS settings travel with the link."""
+    own = users_own(os.environ)
+    if anonymous:
+        own = {name: value for name, value in own.items() if name not in _SIGN_IN_VARIABLES}
+    name, _, prefix = uri.removeprefix("s3://").partition("/")
+    if not name:
+        raise TrainshedError(f"{uri!r} names no bucket.", "Write s3://BUCKET or s3://BUCKET/PREFIX.")
+    keys = None
+    if profile is None and own.get("AWS_ACCESS_KEY_ID") and own.get("AWS_SECRET_ACCESS_KEY"):
+        token = own.get("AWS_SESSION_TOKEN") or None
+        keys = OutsideKeys(own["AWS_ACCESS_KEY_ID"], own["AWS_SECRET_ACCESS_KEY"], token)
+    config_file, credentials_file = (
+        _absolute(own[variable]) if own.get(variable) else None
+        for variable in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+    )
+    return OutsideLink(
+        bucket=name,
+        prefix=prefix if prefix.endswith("/") or not prefix else f"{prefix}/",
+        endpoint_url=endpoint_url or own.get("AWS_ENDPOINT_URL_S3") or own.get("AWS_ENDPOINT_URL") or None,
+        region=region or own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or None,
+        profile=profile or (None if keys else own.get("AWS_PROFILE") or None),
+        config_file=config_file,
+        credentials_file=credentials_file,
+        keys=keys,
+        anonymous=bool(anonymous),
+        requester_pays=bool(requester_pays),
+        cache_bytes=DEFAULT_CACHE_BYTES if cache_size is None else cache_size,
+        writable=writable,
+    )
+
+
+def _absolute(path: str) -> str:
+    return os.path.join(os.getcwd(), os.path.expanduser(path))
+
+
+def _access(described: dict[str, Any]) -> str:
+    return "read-write" if described["writable"] else "read-only"
+
+
+def _disk_use(described: dict[str, Any]) -> str:
+    if "cached_bytes" in described:
+        return (
+            f"{format_size(described['cached_bytes'])} of {format_size(described['cache_limit_bytes'])} cache"
+        )
+    return format_size(described["size_bytes"]) if "size_bytes" in described else "-"

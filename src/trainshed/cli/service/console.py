@@ -1,0 +1,82 @@
+"""`trainshed console`."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.client.jobs.job import find_job
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.submit.tuning import describe_tuning
+
+_BROWSER_START_S = 30
+
+
+@click.command()
+@click.argument("names", metavar="[JOB]...", nargs=-1)
+@click.option("--no-open", is_flag=True, help="Only print the link.")
+@output.json_flag
+def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
+    """Open the web console, with a link that signs one browser in.
+
+    \b
+      trainshed console               all jobs
+      trainshed console last          one job, or a tuning job
+      trainshed console job-a job-b   a comparison
+    """
+    connection = Connection.open()
+    destination = {"next": _page_of(connection, names)} if names else {}
+    answer = connection.own("POST", "/_trainshed/console-link")
+    # After the #, the ticket reaches no proxy's log, and no link preview can use it up.
+    query = urlencode({"ticket": answer["ticket"], **destination})
+    url = f"{connection.endpoint}/_trainshed/console/#/sign-in?{query}"
+    if as_json:
+        output.print_json({"url": url, "valid_s": answer["valid_s"]})
+        return
+    click.echo(url)
+    output.note(f"The link works once, within {answer['valid_s'] // 60} minutes.")
+    if no_open or _open_browser(url):
+        return
+    if connection.home and "SSH_CONNECTION" in os.environ:
+        port = connection.endpoint.rpartition(":")[2]
+        output.note(
+            f"On your own machine, first run: ssh -N -L {port}:127.0.0.1:{port} {os.uname().nodename}"
+        )
+
+
+def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
+    try:
+        jobs = [find_job(connection, name)[0].name for name in names]
+    except ServiceError as error:
+        if error.code == "NotFound" and len(names) == 1:
+            with suppress(ServiceError):
+                return f"/tuning/{describe_tuning(connection, names[0])['HyperParameterTuningJobName']}"
+        raise
+    return f"/compare?jobs={','.join(jobs)}" if len(jobs) > 1 else f"/jobs/{jobs[0]}"
+
+
+def _open_browser(url: str) -> bool:
+    # Without a screen, Python would start a text browser, which cannot show the console.
+    if sys.platform == "linux" and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        return False
+    import html
+    import subprocess
+    import tempfile
+    import webbrowser
+
+    # Any user can read a browser's command line, so the ticket goes in a private file. Confined browsers see
+    # neither /tmp nor hidden folders.
+    try:
+        descriptor, page = tempfile.mkstemp(".html", "trainshed-sign-in-", Path.home())
+    except OSError:
+        return False
+    with open(descriptor, "w", encoding="utf-8") as file:
+        file.write(f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">')
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    removal = ["sh", "-c", f'sleep {_BROWSER_START_S}; rm -f -- "$0"', page]
+    subprocess.Popen(removal, start_new_session=True, **quiet)  # type: ignore[call-overload]
+    return webbrowser.open(Path(page).as_uri())

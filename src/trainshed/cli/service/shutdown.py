@@ -1,0 +1,80 @@
+"""`trainshed shutdown`."""
+
+import time
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.client.service.connection import Connection, running_service
+from trainshed.model.errors import TrainshedError
+from trainshed.system.home import Home
+
+SHUTDOWN_PATIENCE_S = 60
+KEEPER_PATIENCE_S = 3
+
+
+@click.command()
+@click.option("--stop-jobs", is_flag=True, help="Stop all running and queued jobs first.")
+@output.json_flag
+def shutdown(stop_jobs: bool, as_json: bool) -> None:
+    """Stop the service. Running jobs go on without it, and the next service adopts them."""
+    connection = running_service()
+    if connection is None:
+        if as_json:
+            output.print_json({"pid": None, "running": [], "queued": []})
+        else:
+            click.echo("No service is running.")
+        return
+    if stop_jobs:
+        stop_all_jobs(connection)
+    answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
+    if connection.home:
+        _wait_for_exit(answer["pid"], connection.home)
+    if as_json:
+        output.print_json(answer)
+        return
+    click.echo("The service has stopped.")
+    if answer["running"]:
+        click.echo(
+            f"Still running: {', '.join(answer['running'])}.\n"
+            "Logs, checkpoints and results wait on disk, and a job's own S3 calls fail, until any command "
+            "starts the next service.\n`trainshed shutdown --stop-jobs` ends the jobs too."
+        )
+    if answer["queued"]:
+        click.echo(f"Queued until the next service starts: {', '.join(answer['queued'])}.")
+
+
+def stop_all_jobs(connection: Connection) -> None:
+    """One by one through the service, which may take a whole grace period and has progress to show."""
+    from trainshed.cli.jobs.control import stop_all
+    from trainshed.client.jobs.job import Job
+    from trainshed.client.submit.tuning import stop_all_tunings
+
+    stop_all_tunings(connection)  # First, or each would replace its stopped trials.
+    facts = connection.own("GET", "/_trainshed/status")
+    # The queue first, or its jobs would start in the slots that the others leave.
+    jobs = [Job(job["name"], connection) for job in (*facts["queue"], *facts["running"])]
+    stop_all(jobs)
+    if jobs:
+        output.note(f"Stopped {', '.join(job.name for job in jobs)}.")
+
+
+def _wait_for_exit(pid: int, home: Home) -> None:
+    """Wait for the keeper too, which holds the port and the home's lock a moment longer."""
+    import psutil
+
+    deadline = time.monotonic() + SHUTDOWN_PATIENCE_S
+    try:
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                raise TrainshedError(
+                    f"The service (pid {pid}) is still there after {SHUTDOWN_PATIENCE_S} s.",
+                    f"See {home.service_log}.",
+                )
+            time.sleep(0.01)
+    except psutil.NoSuchProcess:
+        pass
+    # Only briefly: the lock may by now be that of a new service, started by a waiting client.
+    deadline = time.monotonic() + KEEPER_PATIENCE_S
+    while running_service() and time.monotonic() < deadline:
+        time.sleep(0.01)

@@ -1,0 +1,99 @@
+"""`trainshed status`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.client.display.progress import format_size
+from trainshed.client.display.terminal import one_line
+from trainshed.client.service.connection import running_service
+from trainshed.system.home import Home
+
+_QUEUE_SHOWN = 20
+
+
+@click.command()
+@output.json_flag
+def status(as_json: bool) -> None:
+    """Show the service, its running and queued jobs, its GPUs and its disk use.
+
+    It does not start the service. If none is running, --json gives null for `pid` and `endpoint`.
+    """
+    connection = running_service()
+    if connection:
+        facts = connection.own("GET", "/_trainshed/status")
+    else:
+        facts = {"pid": None, "endpoint": None, "home": str(Home.locate().root)}
+    if as_json:
+        output.print_json(facts)
+    elif connection:
+        click.echo("\n".join(_status_lines(facts)))
+    else:
+        click.echo(f"No service is running for {facts['home']}. Any command that needs it starts it.")
+
+
+def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
+    disk = facts["disk"]
+    used = [f"{format_size(disk[f'{part}_bytes'])} {part}" for part in ("objects", "logs", "jobs", "cache")]
+    outside = [("Advertised", facts.get("advertised_url")), ("CA", facts.get("ca_file"))]
+    yield from output.table(
+        [
+            ("Service", f"{facts['endpoint']} (pid {facts['pid']}, version {facts['version']})"),
+            *((title, one_line(text)) for title, text in outside if text),
+            ("Home", one_line(facts["home"])),
+            *([_cluster_row(facts["ray"])] if facts.get("ray") else _machine_rows(facts)),
+            ("Disk", f"{', '.join(used)}; {format_size(disk['free_bytes'])} free"),
+        ]
+    )
+    sections: dict[str, Sequence[Sequence[str]]] = {
+        "Running": [
+            (job["name"], job["phase"].capitalize(), _gpu_list(job["gpus"])) for job in facts["running"]
+        ],
+        "Queue": _queue_rows(facts["queue"]),
+        "GPUs": [_gpu_row(gpu) for gpu in facts["gpus"]],
+        "Warm pools": [_pool_row(pool) for pool in facts["pools"]],
+    }
+    for title, rows in sections.items():
+        if rows:
+            yield output.heading(title)
+            yield from output.table(([one_line(cell) for cell in row] for row in rows), indent="  ")
+
+
+def _queue_rows(queue: Sequence[dict[str, Any]]) -> list[tuple[str, str]]:
+    rows = [(job["name"], job["waiting_for"] or "") for job in queue[:_QUEUE_SHOWN]]
+    if len(queue) > _QUEUE_SHOWN:
+        rows.append((f"and {len(queue) - _QUEUE_SHOWN:,} more", "--json lists them all"))
+    return rows
+
+
+def _machine_rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    problem = facts.get("isolation_problem")
+    return [
+        ("Isolation", one_line(f"{facts['isolation']}: {problem}" if problem else facts["isolation"])),
+        ("Slots", f"{facts['slots']['used']} of {facts['slots']['total']} in use"),
+        ("GPUs", one_line(str(len(facts["gpus"]) or f"none. {facts.get('gpu_problem') or ''}")).rstrip(".")),
+    ]
+
+
+def _cluster_row(ray: dict[str, Any]) -> tuple[str, str]:
+    size = f"nodes: {ray['nodes']}, CPUs: {ray['cpus']:g}, GPUs: {ray['gpus']:g}"
+    return "Ray", one_line(f"{ray['address']} ({ray['problem'] or size})")
+
+
+def _gpu_list(indexes: list[int]) -> str:
+    return f"GPU {', '.join(map(str, indexes))}" if indexes else ""
+
+
+def _gpu_row(gpu: dict[str, Any]) -> tuple[str, ...]:
+    name = f"{gpu['name']} (fake)" if gpu.get("fake") else gpu["name"]
+    return str(gpu["index"]), name, format_size(gpu["memory_bytes"]), gpu.get("job") or "idle"
+
+
+def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        pool["job"],
+        pool["status"].replace("_", " "),
+        f"kept for {output.format_duration(pool['keep_alive_s'])}",
+    )

@@ -1,0 +1,174 @@
+"""`trainshed check`."""
+
+import json
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from trainshed.agent.environments.choose import WouldBuild, choose_environment
+from trainshed.agent.environments.interpreter import Interpreter, inspect_interpreter
+from trainshed.agent.prepare.preflight import Folder, check_plan
+from trainshed.cli.common import output
+from trainshed.cli.common.script_flags import prepare_submission, script_flags
+from trainshed.cli.main import EXIT_JOB_FAILED
+from trainshed.client.display.terminal import one_line
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.submit.request import CALLERS_IMAGE
+from trainshed.client.submit.source import Source
+from trainshed.client.submit.submission import Submission
+from trainshed.diagnosis.preflight.facts import Finding, Report
+from trainshed.model.account import OWNER_NAME
+from trainshed.model.images.names import parse_image
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import Channel, S3Location
+from trainshed.model.plans.plan import HostPlan, ServiceAccess
+from trainshed.model.plans.planning import plan_host
+from trainshed.model.settings.config import Config
+from trainshed.protocol.sagemaker.training.create import parse_create_request
+from trainshed.service.process.home_files import load_config
+
+_CODE_BYTES = 8 << 20
+_WOULD_FAIL = "The job would fail. "
+
+
+@click.command()
+@script_flags
+@output.json_flag
+@click.pass_context
+def check(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
+    """Find what would make SCRIPT fail as a job, without running it. Takes the flags of `train`.
+
+    Looks for syntax errors, missing imports, hyperparameters that argparse would reject or misread,
+    missing channels, empty inputs, Windows line endings, and spot without checkpoints. Exits with 1 if
+    it finds any.
+
+    \b
+      trainshed check train.py --source-dir src --channel train=./data --hp epochs=3
+    """
+    report = _report(prepare_submission(**flags))
+    if as_json:
+        output.print_json(msgspec.to_builtins(report))
+    else:
+        for finding in report.findings:
+            place = click.style(f"{one_line(finding.place)}: ", bold=True) if finding.file else ""
+            click.echo(f"{place}{one_line(finding.summary)}")
+            click.echo(f"  Fix: {one_line(finding.fix)}\n" * bool(finding.fix), nl=False)
+        for text in report.unchecked:
+            click.echo(output.dim(f"Not checked: {one_line(text)}"))
+        click.echo(
+            f"Found {output.count(len(report.findings), 'problem') if report.findings else 'nothing'}."
+        )
+    ctx.exit(EXIT_JOB_FAILED if report.findings else 0)
+
+
+def _report(submission: Submission) -> Report:
+    connection, planned = Connection.open(), submission.plan()
+    plan = _first_plan(connection, submission)
+    refusals = [text.removeprefix(_WOULD_FAIL) for text in planned["notices"] if text.startswith(_WOULD_FAIL)]
+    findings = [Finding("resources", text, "") for text in refusals]
+    try:
+        interpreter = _interpreter(connection, plan)
+    except AttemptFailed as error:
+        interpreter = None
+        findings.append(Finding("environment", error.message, error.hint))
+    source, folder = submission.source or Source(), submission.script.folder
+    requirements = source.entries.get("requirements.txt")
+    report = check_plan(
+        plan,
+        _Upload(source),
+        interpreter,
+        code=requirements.parent if isinstance(requirements, Path) else Path(),
+        empty_channels=[c.name for c in plan.channels if _is_empty(connection, submission, c)],
+        local=Folder(folder) if isinstance(folder, Path) else None,
+        most_code_bytes=_CODE_BYTES,
+    )
+    unread = ["The code, which is in S3."] * (submission.source is None)
+    return Report([*findings, *report.findings], [*unread, *report.unchecked])
+
+
+def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
+    spec = parse_create_request(
+        json.dumps(submission.request).encode(),
+        options_header=json.dumps(submission.all_options()),
+        region=connection.region,
+        submitted_by=OWNER_NAME,
+    ).spec
+    config = load_config(connection.home) if connection.home else Config()
+    access = ServiceAccess(connection.endpoint, "", "")
+    return plan_host(
+        spec, spec.hosts[0], attempt=1, gpus=(), access=access, config=config, service_variables={}
+    )
+
+
+def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
+    """None where only the job will know: on another machine, in a container, or after a build."""
+    image = plan.environment.image
+    mapping = next((each for each in plan.config.images if fnmatchcase(image, each.pattern)), None)
+    is_own_image = image != CALLERS_IMAGE and not parse_image(image).framework
+    if connection.home is None or (mapping.container if mapping else is_own_image):
+        return None
+    cache = connection.home.cache
+    try:
+        chosen = choose_environment(
+            plan.environment, cache=cache, variables={}, say=output.note, may_build=False
+        )
+    except WouldBuild:
+        return None
+    return inspect_interpreter(chosen.interpreter, cache)
+
+
+def _is_empty(connection: Connection, submission: Submission, channel: Channel) -> bool:
+    if path := submission.local_inputs.get(channel.name):
+        if not path.is_dir():
+            return path.stat().st_size == 0
+        for here, folders, files in os.walk(path):
+            if any(os.path.islink(f"{here}/{name}") for name in folders) or any(
+                os.path.exists(file := f"{here}/{name}") and os.path.getsize(file) for name in files
+            ):
+                return False
+        return True
+    source = channel.source
+    # A job with no network gets its code through a channel, which is not uploaded yet.
+    if not isinstance(source, S3Location) or source == submission.archive:
+        return False
+    try:
+        page = connection.read("s3", "GET", f"/{source.bucket}", query={"list-type": 2, "prefix": source.key})
+    except ServiceError as error:
+        if error.code != "NoSuchBucket":
+            raise
+        return True
+    return not re.search(rb"<Size>[1-9]|<IsTruncated>true", page)
+
+
+class _Upload:
+    """What would be uploaded, as the job would see it."""
+
+    def __init__(self, source: Source) -> None:
+        self._files = {
+            name: path for name, path in source.entries.items() if isinstance(path, Path) and path.is_file()
+        }
+        self._folders: dict[str, set[str]] = {}
+        for name in source.entries:
+            while name:
+                name, _, last = name.rpartition("/")
+                self._folders.setdefault(name, set()).add(last)
+
+    def is_file(self, path: str) -> bool:
+        return path in self._files
+
+    def is_folder(self, path: str) -> bool:
+        return path in self._folders
+
+    def read(self, path: str, most_bytes: int) -> bytes | None:
+        if path not in self._files:
+            return None
+        with self._files[path].open("rb") as file:
+            return file.read(most_bytes)
+
+    def names(self, folder: str) -> set[str]:
+        return self._folders.get(folder, set())

@@ -1,0 +1,230 @@
+"""`trainshed rerun`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from trainshed.cli.common import output
+from trainshed.cli.common.aws_flags import aws_flags
+from trainshed.cli.common.script_flags import chosen_interpreter, may_restart, setting_flags
+from trainshed.cli.submit.train import detach_flag, json_flag, log_is_in_view, see_through
+from trainshed.client.display.terminal import plain
+from trainshed.client.estimator import absolute_program
+from trainshed.client.jobs.job import Job, find_job, job_path, submit
+from trainshed.client.service.connection import Connection, options_header
+from trainshed.client.submit import request as requests
+from trainshed.client.submit.edited_source import edit_notices
+from trainshed.client.submit.overrides import request_patch
+from trainshed.client.submit.source import Source
+from trainshed.client.submit.submission import local_input, not_code, upload_channel
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.model.plans.toolkit import script_settings
+from trainshed.protocol.sagemaker.training.rerun import (
+    CODE_CHANNEL,
+    Changes,
+    channel_uris,
+    renamed,
+    rerun_name,
+    takes_archive,
+)
+from trainshed.system.home import service_is_elsewhere
+
+if TYPE_CHECKING:
+    from trainshed.client.aws.account import Aws
+
+
+# Where a flag of `train` reads differently here.
+_HELP = {
+    "source_dir": "Upload this folder in place of all the job's code.",
+    "dependencies": "With --source-dir: upload this too. Repeatable.",
+    "channels": "Replace or add a channel. Repeatable.",
+    "hyperparameters": "Change or add a hyperparameter. Repeatable.",
+    "name": "The new job's name. [default: JOB-rerun-XXXXXX]",
+}
+
+
+@click.command()
+@click.argument("job")
+@click.option("--drop-hp", multiple=True, metavar="KEY", help="Remove a hyperparameter. Repeatable.")
+@setting_flags
+@aws_flags
+@detach_flag
+@json_flag
+def rerun(
+    job: str,
+    hyperparameters: dict[str, str],
+    drop_hp: tuple[str, ...],
+    source_dir: str | None,
+    dependencies: tuple[str, ...],
+    no_gitignore: bool,
+    channels: dict[str, str],
+    checkpoint_s3_uri: str | None,
+    tags: dict[str, str],
+    name: str | None,
+    python: str | None,
+    options: dict[str, Any],
+    aws: "Aws | None",
+    detach: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Run JOB again, with the same request, code and options, and follow its log.
+
+    Takes the flags of `train`. Each changes that setting, and the rest stay as they were. Says which inputs
+    and scripts have changed since. Exits as `train` does.
+
+    \b
+      trainshed rerun last
+      trainshed rerun last --hp batch_size=64 --env DEBUG=1 --source-dir src
+      trainshed rerun --aws --profile work my-job     copy its code and data from AWS, and run it here
+    """
+    if both := sorted(hyperparameters.keys() & set(drop_hp)):
+        raise click.UsageError(f"{both[0]} is given to both --hp and --drop-hp.")
+    if dependencies and not source_dir:
+        raise click.UsageError("--dependency needs --source-dir, since all the code is uploaded anew.")
+    connection = Connection.open()
+    first = aws.describe(job) if aws else find_job(connection, job)[1]
+    name = name or rerun_name(first["TrainingJobName"])
+    # A name that the user chose may be another job's too, whose files must not be replaced.
+    folder = S3Location(connection.default_bucket, f"{name}/{os.urandom(4).hex()}")
+    uris = {each: _channel_uri(connection, each, place, folder) for each, place in channels.items()}
+
+    needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
+    if needs_checkpoints and not checkpoint_s3_uri and "CheckpointConfig" not in first:
+        checkpoint_s3_uri = requests.default_checkpoints(connection, name)
+    elif "CheckpointConfig" in first and not checkpoint_s3_uri and not aws:
+        checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
+    if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
+        hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
+    if (python or aws) and (interpreter := chosen_interpreter(python)):
+        options |= {"interpreter": absolute_program(interpreter), "elsewhere": service_is_elsewhere()}
+    if python:
+        options["own_python"] = True
+    if not source_dir and not aws:
+        options["notices"] = edit_notices(connection, first)
+    changes = Changes(
+        name=name,
+        hyperparameters={**hyperparameters, **dict.fromkeys(drop_hp)},
+        channels=uris,
+        checkpoints=checkpoint_s3_uri and requests.location_uri(checkpoint_s3_uri),
+        tags=tags,
+        fields=request_patch(first, settings),
+        options=options,
+    )
+    if source_dir:
+        source = _gather(
+            connection, first, changes, _local_folder(source_dir), dependencies, not no_gitignore
+        )
+        changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
+
+    new, notices = _bring(aws, connection, first, changes) if aws else _repeat(connection, first, changes)
+    for notice in () if log_is_in_view(detach, as_json) else notices:
+        output.note(plain(notice))
+    see_through(new, notices, detach=detach, as_json=as_json)
+
+
+for _flag in rerun.params:
+    if isinstance(_flag, click.Option) and _flag.help and _flag.name != "region":
+        # The default of each is what the first job had.
+        _flag.help = _HELP.get(str(_flag.name), _flag.help.partition(" [default: ")[0])
+
+
+def _moved_checkpoints(connection: Connection, first: dict[str, Any], name: str) -> str | None:
+    """Return an empty place for checkpoints whose path has the first job's name. None keeps the path."""
+    uri = first["CheckpointConfig"]["S3Uri"]
+    moved = renamed(uri, first["TrainingJobName"], name)
+    if moved == uri:
+        return None
+    location = parse_location(moved)
+    assert isinstance(location, S3Location), "Only an S3 URI is renamed"
+    return requests.unused_folder(connection, location)
+
+
+def _local_folder(text: str) -> Path:
+    folder = requests.local_path(text)
+    if folder is None or not folder.is_dir():
+        raise click.BadParameter(f"{text} is not a folder on this machine.", param_hint="--source-dir")
+    return folder
+
+
+def _channel_uri(connection: Connection, channel: str, place: str, folder: S3Location) -> str:
+    path = local_input(channel, place)
+    if path is None:
+        return place
+    if not service_is_elsewhere():
+        return f"file://{path}"
+    upload_channel(connection, channel, path, location := folder.child(f"input/{channel}"))
+    return f"{location}/"
+
+
+def _gather(
+    connection: Connection,
+    first: dict[str, Any],
+    changes: Changes,
+    source_dir: Path,
+    dependencies: tuple[str, ...],
+    use_gitignore: bool,
+) -> Source:
+    takes_archive(first)  # Refuses a job that has no code to replace.
+    script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
+    program = source_dir / (script[0] if script else "")
+    if script and not program.is_file():
+        raise TrainshedError(
+            f"The job's script, {script[0]}, is not in {source_dir}.", "Name the folder that holds it."
+        )
+    uris = {**channel_uris(first), **changes.channels}
+    inputs = [Path(uri.removeprefix("file://")) for uri in uris.values() if uri.startswith("file://")]
+    results = [
+        first["OutputDataConfig"]["S3OutputPath"],
+        first.get("CheckpointConfig", {}).get("S3Uri", ""),
+        changes.fields.get("OutputDataConfig", {}).get("S3OutputPath", ""),
+        changes.checkpoints or "",
+    ]
+    excluded = not_code(connection, program, inputs, [uri for uri in results if uri.startswith("file://")])
+    source = Source(source_dir)
+    source.add_folder(source_dir, use_gitignore=use_gitignore, excluded=excluded)
+    for dependency in dependencies:
+        path = Path(os.path.abspath(os.path.expanduser(dependency)))
+        source.add_dependency(path, use_gitignore=use_gitignore, excluded=excluded)
+    if script:
+        source.add_file(script[0], program)
+    for omission in source.omissions():
+        output.note(plain(omission))
+    return source
+
+
+def _upload(connection: Connection, first: dict[str, Any], source: Source, folder: S3Location) -> str:
+    """Upload the code in the form that the first job had it, and return its URI."""
+    if not takes_archive(first):
+        source.upload_files(connection, location := folder.child("code"), "Uploading the source")
+        return f"{location}/"
+    archive = "sourcedir.tar.gz"
+    if not script_settings(first.get("HyperParameters", {}), first.get("Environment", {})):
+        # ModelTrainer's driver unpacks its archive by name.
+        archive = channel_uris(first).get(CODE_CHANNEL, archive).rpartition("/")[2]
+    source.upload(connection, location := folder.child(f"source/{archive}"))
+    return str(location)
+
+
+def _repeat(connection: Connection, first: dict[str, Any], changes: Changes) -> tuple[Job, list[str]]:
+    path = job_path(first["TrainingJobName"], "rerun")
+    once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
+    answer = connection.own("POST", path, body=msgspec.to_builtins(changes), headers=once)
+    return find_job(connection, answer["name"])[0], answer["notices"]
+
+
+def _bring(
+    aws: "Aws", connection: Connection, first: dict[str, Any], changes: Changes
+) -> tuple[Job, list[str]]:
+    from trainshed.client.aws.bring import BroughtJob
+
+    brought = BroughtJob(aws, connection, first, changes)
+    options = requests.build_options(connection, **changes.options, notices=brought.notices)
+    # A request that cannot run here should not have to wait for its data.
+    connection.own("POST", "/_trainshed/plan", body=brought.request, headers=options_header(options))
+    brought.copy_inputs()
+    return submit(connection, brought.request, options), brought.notices

@@ -1,0 +1,115 @@
+"""`trainshed run`."""
+
+import ast
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
+from trainshed.client.connect import client_variables
+from trainshed.model.errors import TrainshedError
+
+_CLIENT_PACKAGES = {"sagemaker", "boto3", "botocore", "trainshed"}
+_FIND_MISSING = """
+import importlib.util, sys
+sys.path = [entry for entry in sys.path if entry]
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
+"""
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@rehearsal_flags
+@pass_through_flag
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[str, ...]) -> None:
+    """Run a SageMaker launcher, or any other AWS client, against this machine. Exits with its code.
+
+    \b
+      trainshed run launch.py --epochs 3
+      trainshed run --interrupt-after 10 python -m project.launch
+      trainshed run aws s3 sync ./data s3://datasets/
+
+    The flags go before the command, and apply to every job that it starts. A .py file runs under the
+    active environment's Python, or the first on PATH that has the SDK which the file imports.
+    """
+    arguments = list(command)
+    if arguments[0].endswith(".py") and (Path(arguments[0]).exists() or not shutil.which(arguments[0])):
+        arguments.insert(0, _python_for(Path(arguments[0])))
+    elif not shutil.which(arguments[0]):
+        problem = "is not executable" if os.path.exists(arguments[0]) else "was not found"
+        raise TrainshedError(
+            f"The command {arguments[0]!r} {problem}.",
+            "Name a program on PATH, an executable such as ./launch.sh, or a .py file.",
+        )
+    variables = client_variables(options, pass_through)
+    # The command takes this process's place, so its signals, terminal and exit code are its own. It would
+    # also inherit the signals that Python ignores.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(arguments[0], arguments, variables)
+    except OSError as error:
+        raise TrainshedError(
+            f"{arguments[0]!r} could not be started: {error.strerror}.",
+            "If it is a script, check its #! line and that it has Unix line endings.",
+        ) from None
+
+
+def _python_for(script: Path) -> str:
+    """The user's own Python comes first, since trainshed's is often a private one with no SDK in it."""
+    if not script.is_file():
+        raise TrainshedError(f"There is no file {str(script)!r}.", "Name the launcher, or a command to run.")
+    active = os.environ.get("VIRTUAL_ENV")
+    found = [
+        shutil.which(name) for name in ([f"{active}/bin/python"] if active else []) + ["python", "python3"]
+    ]
+    candidates = list(dict.fromkeys([*filter(None, found), sys.executable]))
+    needed = sorted(_imported_packages(script) & _CLIENT_PACKAGES)
+    lacking = []
+    for python in candidates:
+        missing = _missing_packages(python, needed)
+        if missing == []:
+            return python
+        lacking.append(
+            f"{python} (no {', '.join(missing)})" if missing else f"{python} (not a working Python 3)"
+        )
+    raise TrainshedError(
+        f"{script} imports {' and '.join(needed)}, which no Python here has. Tried {'; '.join(lacking)}.",
+        f"Activate the environment that has it, or name its Python: trainshed run PATH/bin/python {script}",
+    )
+
+
+def _imported_packages(script: Path) -> set[str]:
+    try:
+        tree = ast.parse(script.read_bytes())
+    except (SyntaxError, ValueError, RecursionError):
+        return set()  # Python will report it, or it is written for a newer one than ours.
+    names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+    names += [
+        node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level
+    ]
+    return {name.partition(".")[0] for name in names}
+
+
+def _missing_packages(python: str, packages: list[str]) -> list[str] | None:
+    """None if `python` does not run."""
+    try:
+        probe = subprocess.run(
+            [python, "-c", _FIND_MISSING, *packages],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return (
+        [name for name in packages if name.encode() in probe.stdout.split()]
+        if probe.returncode == 0
+        else None
+    )

@@ -1,0 +1,240 @@
+"""`trainshed tune`."""
+
+import inspect
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.common.script_flags import WholeSeconds, prepare_submission, script_flags
+from trainshed.cli.tuning.tunings import follow_to_end, notice_lines, resolve_tuning
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.tuning import (
+    NAME_LIMIT,
+    describe_tuning,
+    submit_tuning,
+    unique_tuning_name,
+    usual_regex,
+)
+from trainshed.protocol.sagemaker.training.rerun import json_or_text
+
+DEFAULT_TRIALS = 20
+MAX_LISTED_VALUES = 30
+MIN_TIME_LIMIT_S = 120
+_SCALINGS = {None: "Auto", "linear": "Linear", "log": "Logarithmic", "reverse-log": "ReverseLogarithmic"}
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+_SPAN = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(linear|log|reverse-log))?")
+_WHOLE = re.compile(r"[-+]?\d{1,18}")
+_COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    required=True,
+    metavar="KEY=RANGE",
+    help="A hyperparameter to tune: a,b,c or LOW..HIGH, which may end in :linear, :log or :reverse-log. "
+    "Two whole ends mean whole numbers. Repeatable.",
+)
+@click.option(
+    "--minimize", metavar="METRIC", help="The objective, printed as METRIC=0.3 or named by --metric."
+)
+@click.option("--maximize", metavar="METRIC", help="The same, where higher is better.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["bayesian", "random", "grid", "hyperband"], case_sensitive=False),
+    default="bayesian",
+    show_default=True,
+)
+@click.option(
+    "--trials", type=_COUNT, metavar="N", help=f"How many. [default: {DEFAULT_TRIALS}, or the grid]"
+)
+@click.option("--parallel", type=_COUNT, default=2, show_default=True, metavar="N", help="Trials at a time.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Makes the search repeatable.")
+@click.option("--early-stopping", is_flag=True, help="Stop trials that fall behind the median.")
+@click.option("--min-steps", type=_COUNT, metavar="N", help="Hyperband: printed values before any stop.")
+@click.option(
+    "--max-steps", type=_COUNT, metavar="N", help="Hyperband: those of a full trial. [default: epochs]"
+)
+@click.option("--target", type=float, metavar="VALUE", help="End when a trial reaches this.")
+@click.option(
+    "--patience",
+    type=click.IntRange(min=3),
+    metavar="N",
+    help="End after N trials that gain under 1%.",
+)
+@click.option("--until-converged", is_flag=True, help="End when the search has converged.")
+@click.option("--time-limit", type=WholeSeconds(), help="End after this long: 30m, 12h. At least 2m.")
+@click.option("--warm-start", "parents", multiple=True, metavar="TUNING", help="Learn from it. Repeatable.")
+@click.option("--transfer", is_flag=True, help="With --warm-start: the data or the code has changed since.")
+@script_flags
+@click.option("-d", "--detach", is_flag=True, help="Print the tuning job's name, and return at once.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the tuning job as JSON; progress goes to stderr."
+)
+def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **flags: Any) -> None:
+    """Run SCRIPT with different hyperparameters, and find the best.
+
+    Each trial is a training job, and takes the flags of `trainshed train`. Ctrl-C ends the following, not
+    the search. Exits with 0 if the tuning job completed, and 1 if it failed or was stopped.
+
+    \b
+      trainshed tune train.py --range lr=1e-4..0.1 --range layers=1..4 --minimize loss
+      trainshed tune train.py --range opt=sgd,adam --range batch=32,64 --maximize acc --strategy grid
+      trainshed tune train.py --range lr=1e-4..0.1 --hp epochs=27 --minimize loss --strategy hyperband
+    """
+    config = _config(**{name: flags.pop(name) for name in inspect.signature(_config).parameters})
+    if transfer and not parents:
+        raise click.UsageError("--transfer needs --warm-start.")
+    if len(flags["name"] or "") > NAME_LIMIT:
+        raise click.BadParameter(
+            f"A tuning job's name has at most {NAME_LIMIT} characters.", param_hint="--name"
+        )
+    connection = Connection.open()
+    parents = [resolve_tuning(connection, parent) for parent in parents]
+    warm_start = {
+        "ParentHyperParameterTuningJobs": [{"HyperParameterTuningJobName": parent} for parent in parents],
+        "WarmStartType": "TransferLearning" if transfer else "IdenticalDataAndAlgorithm",
+    }
+    objective = config["HyperParameterTuningJobObjective"]["MetricName"]
+    flags["metrics"] = {objective: usual_regex(objective), **flags["metrics"]}
+    if flags["name"] is None:
+        flags["name"] = unique_tuning_name(Path(flags["script"]).stem)
+    name, submission = flags["name"], prepare_submission(**flags)
+    submit_tuning(connection, submission, config, warm_start if parents else None)
+    if not detach:
+        follow_to_end(connection, name, as_json)
+        return
+    tuning = describe_tuning(connection, name)
+    output.print_json(tuning) if as_json else click.echo(name)
+    output.note(
+        "\n".join([*notice_lines(tuning), f"Submitted. Follow it with `trainshed tunings -f {name}`."])
+    )
+
+
+def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str, Any]]]:
+    """As ParameterRanges. For a grid, a range of whole numbers becomes the list of them."""
+    ranges: dict[str, list[dict[str, Any]]] = {}
+    fields: dict[str, Any]
+    for text in texts:
+        name, _, given = (part.strip() for part in text.partition("="))
+        span = _SPAN.fullmatch(given)
+        whole = span and _WHOLE.fullmatch(span[1]) and _WHOLE.fullmatch(span[2])
+        if span and whole and grid and not span[3] and 0 <= int(span[2]) - int(span[1]) < MAX_LISTED_VALUES:
+            kind, fields = "Categorical", {"Values": [str(n) for n in range(int(span[1]), int(span[2]) + 1)]}
+        elif span:
+            kind = "Integer" if whole else "Continuous"
+            fields = {"MinValue": span[1], "MaxValue": span[2], "ScalingType": _SCALINGS[span[3]]}
+        elif "," in given or given.startswith("["):
+            kind, fields = "Categorical", {"Values": [json.dumps(value) for value in _listed(text, given)]}
+        else:
+            raise _not_a_range(text)
+        ranges.setdefault(f"{kind}ParameterRanges", []).append({"Name": name, **fields})
+    return ranges
+
+
+def _listed(text: str, given: str) -> list[Any]:
+    """Return the values of `a,b,c` or `[a,b,c]`. A comma inside a JSON value, as in "a,b", is part of it."""
+    if given.startswith("("):
+        raise _not_a_range(text, "Parentheses could mean two ends or a list.")
+    pieces = _split_at_commas(given)
+    if len(pieces) == 1 and given.startswith("[") and given.endswith("]"):
+        pieces = _split_at_commas(given[1:-1])
+    if re.search(r"(?<![^,\[ ])(?:0|[1-9]\d*),0\d", given):
+        raise _not_a_range(text, "A number has no comma in it: write 0.01 or 1000.")
+    values = []
+    for piece in pieces:
+        value = json_or_text(piece)
+        if value == piece and (problem := _problem_with_value(piece)):
+            raise _not_a_range(text, problem)
+        values.append(value)
+    return values
+
+
+def _split_at_commas(given: str) -> list[str]:
+    """Split at the commas that are outside double quotes and brackets."""
+    pieces, depth = [""], 0
+    for token in re.findall(r'"(?:[^"\\]|\\.)*"|.', given, re.DOTALL):
+        if token == "," and not depth:
+            pieces.append("")
+            continue
+        if token in ("[", "{"):
+            depth += 1
+        elif token in ("]", "}"):
+            depth -= 1
+        pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+def _problem_with_value(piece: str) -> str:
+    """Say why a piece that is no JSON looks like a mistake, and not like a word."""
+    if not piece:
+        return "It has an empty value."
+    if re.fullmatch(r"\d+;\s*\d+", piece):
+        return "It has decimal commas: write 0.1,0.2."
+    if re.search(r"\d\s*\.\.", piece):
+        return "It mixes commas with LOW..HIGH."
+    if re.search(r"""[][(){}"'\u2018\u2019\u201c\u201d]""", piece):
+        return f'The value {piece} has a bracket or a quote. If it is meant so, put it in "double quotes".'
+    return ""
+
+
+def _not_a_range(text: str, problem: str = "") -> click.BadParameter:
+    sentences = (f"{text!r} is not a range.", problem, "Write lr=1e-4..0.1:log, layers=1..4 or opt=sgd,adam.")
+    return click.BadParameter(" ".join(filter(None, sentences)), param_hint="--range")
+
+
+def _config(
+    ranges: Sequence[str],
+    minimize: str | None,
+    maximize: str | None,
+    strategy: str,
+    trials: int | None,
+    parallel: int,
+    seed: int | None,
+    early_stopping: bool,
+    min_steps: int | None,
+    max_steps: int | None,
+    target: float | None,
+    patience: int | None,
+    until_converged: bool,
+    time_limit: int | None,
+) -> dict[str, Any]:
+    """A HyperParameterTuningJobConfig. The service takes a null for a field that is left out."""
+    if bool(minimize) == bool(maximize):
+        raise click.UsageError("Name the objective with either --minimize METRIC or --maximize METRIC.")
+    if (min_steps or max_steps) and strategy != "hyperband":
+        raise click.UsageError("--min-steps and --max-steps need --strategy hyperband.")
+    if target is not None and not math.isfinite(target):
+        raise click.BadParameter(f"{target} is not a value to reach.", param_hint="--target")
+    if time_limit is not None and time_limit < MIN_TIME_LIMIT_S:
+        raise click.BadParameter("Give at least 2m, as on AWS.", param_hint="--time-limit")
+    steps = {"HyperbandStrategyConfig": {"MinResource": min_steps, "MaxResource": max_steps}}
+    return {
+        "Strategy": strategy.title(),
+        "StrategyConfig": steps if min_steps or max_steps else None,
+        "HyperParameterTuningJobObjective": {
+            "Type": "Maximize" if maximize else "Minimize",
+            "MetricName": maximize or minimize,
+        },
+        "ParameterRanges": parse_ranges(ranges, grid=strategy == "grid"),
+        "ResourceLimits": {
+            "MaxNumberOfTrainingJobs": trials or (None if strategy == "grid" else DEFAULT_TRIALS),
+            "MaxParallelTrainingJobs": parallel,
+            "MaxRuntimeInSeconds": time_limit,
+        },
+        "TrainingJobEarlyStoppingType": "Auto" if early_stopping else "Off",
+        "TuningJobCompletionCriteria": {
+            "TargetObjectiveMetricValue": target,
+            "BestObjectiveNotImproving": patience and {"MaxNumberOfTrainingJobsNotImproving": patience},
+            "ConvergenceDetected": {"CompleteOnConvergence": "Enabled"} if until_converged else None,
+        },
+        "RandomSeed": seed,
+    }

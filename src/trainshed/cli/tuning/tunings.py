@@ -1,0 +1,211 @@
+"""`trainshed tunings`, and how a tuning job is shown."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.main import EXIT_JOB_FAILED
+from trainshed.client.display.terminal import one_line, plain
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.tuning import changes, describe_tuning, list_tunings
+from trainshed.model.errors import NotFound
+from trainshed.model.tuning.ranges import unquoted
+
+BEST_SHOWN = 5
+_OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
+_NAME = "HyperParameterTuningJobName"
+
+
+@click.command()
+@click.argument("name", required=False, metavar="[TUNING]")
+@click.option("-f", "--follow", is_flag=True, help="Print each trial as it ends, until the tuning job does.")
+@click.option("--stop", is_flag=True, help="Stop it and its running trials.")
+@click.option("--rm", "delete", is_flag=True, help="Delete it. Its training jobs stay.")
+@output.json_flag
+def tunings(name: str | None, follow: bool, stop: bool, delete: bool, as_json: bool) -> None:
+    """List tuning jobs, newest first, or show the trials of one, best first. TUNING may be `last`."""
+    if follow + stop + delete > (name is not None):
+        raise click.UsageError("Name a tuning job, and give at most one of --follow, --stop and --rm.")
+    connection = Connection.open()
+    if name is None:
+        _list(list(list_tunings(connection)), as_json)
+        return
+    name = resolve_tuning(connection, name)
+    if follow:
+        follow_to_end(connection, name, as_json)
+    elif delete:
+        connection.sagemaker("DeleteHyperParameterTuningJob", {_NAME: name})
+        output.print_json({"deleted": name}) if as_json else output.note(f"Deleted {name}.")
+    else:
+        if stop:
+            connection.sagemaker("StopHyperParameterTuningJob", {_NAME: name})
+        *_, tuning = changes(connection, name) if stop else [describe_tuning(connection, name)]
+        lines = [*_plan(tuning), *notice_lines(tuning), *_summary(tuning, limit=None)]
+        output.print_json(tuning) if as_json else click.echo("\n".join(lines))
+
+
+def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
+    """Exits with an error code unless the tuning job completes."""
+    shown: set[int] = set()
+    try:
+        for turn, tuning in enumerate(changes(connection, name)):
+            if not turn:
+                output.note("\n".join([*_plan(tuning), *notice_lines(tuning), ""]))
+            for trial in tuning["Trainshed"]["trials"]:
+                if "TrainingEndTime" in trial and trial["number"] not in shown:
+                    shown.add(trial["number"])
+                    click.echo(_progress_line(tuning, trial), err=as_json)
+    except (KeyboardInterrupt, BrokenPipeError):
+        output.note(
+            f"\nTuning job {name} goes on running.\n"
+            f"  Follow it:  trainshed tunings -f {name}\n"
+            f"  Stop it:    trainshed tunings --stop {name}"
+        )
+        raise
+    click.echo("\n".join(_summary(tuning, limit=BEST_SHOWN)), err=as_json)
+    if as_json:
+        output.print_json(tuning)
+    if tuning["HyperParameterTuningJobStatus"] != "Completed":
+        click.get_current_context().exit(EXIT_JOB_FAILED)
+
+
+def notice_lines(tuning: dict[str, Any]) -> list[str]:
+    return [f"{click.style('Notice:', fg='yellow')} {plain(text)}" for text in tuning["Trainshed"]["notices"]]
+
+
+def resolve_tuning(connection: Connection, name: str) -> str:
+    """From a name, an ARN or `last`."""
+    if name != "last":
+        return name.rpartition("hyper-parameter-tuning-job/")[2]
+    names = [tuning[_NAME] for tuning in list_tunings(connection)]
+    if not names:
+        raise NotFound("There are no tuning jobs yet.", "Start one with `trainshed tune SCRIPT --range ...`.")
+    return name if name in names else str(names[0])
+
+
+def _list(summaries: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        output.print_json(summaries)
+    elif not summaries:
+        output.note("There are no tuning jobs yet. Start one with `trainshed tune SCRIPT --range ...`.")
+    else:
+        rows = [
+            (
+                s[_NAME],
+                _status(s),
+                s["Strategy"],
+                _progress(s),
+                output.format_time(s["CreationTime"]),
+                _took(s),
+            )
+            for s in summaries
+        ]
+        heads = [output.dim(head) for head in ("NAME", "STATUS", "STRATEGY", "TRIALS", "CREATED", "TIME")]
+        click.echo("\n".join(output.table([heads, *rows])))
+
+
+def _plan(tuning: dict[str, Any]) -> Iterator[str]:
+    config = tuning["HyperParameterTuningJobConfig"]
+    limits = config["ResourceLimits"]
+    yield (
+        f"{tuning[_NAME]}: {config['Strategy']}, {output.count(limits['MaxNumberOfTrainingJobs'], 'trial')},"
+        f" {limits['MaxParallelTrainingJobs']} at a time, seed {tuning['Trainshed']['seed']}"
+    )
+    rows = []
+    for kind, ranges in config.get("ParameterRanges", {}).items():
+        for each in ranges:
+            if "Values" in each:
+                text = ", ".join(map(unquoted, each["Values"]))
+            else:
+                whole = ", whole numbers" if kind.startswith("Integer") else ""
+                text = f"{each['MinValue']} to {each['MaxValue']}{whole}"
+            rows.append((one_line(each["Name"]), one_line(text)))
+    yield from output.table(rows, indent="  ")
+
+
+def _progress_line(tuning: dict[str, Any], trial: dict[str, Any]) -> str:
+    total = str(tuning["HyperParameterTuningJobConfig"]["ResourceLimits"]["MaxNumberOfTrainingJobs"])
+    result = f"{one_line(trial[_OBJECTIVE]['MetricName'])}={_value(trial):<10}" if _OBJECTIVE in trial else ""
+    values = " ".join(
+        f"{one_line(key)}={_short(text)}" for key, text in trial["TunedHyperParameters"].items()
+    )
+    remark = "" if trial["TrainingJobStatus"] == "Completed" and result else _trial_status(trial)
+    if tuning.get("BestTrainingJob", {}).get("TrainingJobName") == trial["TrainingJobName"]:
+        remark = ", ".join(filter(None, (remark, click.style("best so far", fg="green"))))
+    if "FailureReason" in trial:
+        said = re.search(r'ErrorMessage "(.+?)"?$', trial["FailureReason"], re.MULTILINE)
+        remark += f": {one_line(said[1] if said else trial['FailureReason'])[:120]}"
+    return "  ".join(filter(None, (f"{trial['number']:>{len(total)}}/{total}", result, values, remark)))
+
+
+def _summary(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
+    trials, best = tuning["Trainshed"]["trials"], tuning.get("BestTrainingJob")
+    ending = one_line(tuning["Trainshed"]["ending"] or "")
+    yield f"\n{_status(tuning)} after {_took(tuning)}. {ending}".rstrip()
+    sign = -1 if best and best[_OBJECTIVE]["Type"] == "Maximize" else 1
+    scored = sorted((t for t in trials if _OBJECTIVE in t), key=lambda t: sign * t[_OBJECTIVE]["Value"])
+    listed = scored[:limit] if limit else [*scored, *(t for t in trials if _OBJECTIVE not in t)]
+    names = list(dict.fromkeys(name for trial in listed for name in trial["TunedHyperParameters"]))
+    heads = ("JOB", "STATUS", best[_OBJECTIVE]["MetricName"] if best else "", *names)
+    rows = [
+        (
+            t["TrainingJobName"],
+            _trial_status(t),
+            _value(t),
+            *(_short(t["TunedHyperParameters"].get(n, "")) for n in names),
+        )
+        for t in listed
+    ]
+    if rows:
+        yield from output.table([[output.dim(one_line(head)) for head in heads], *rows], indent="  ")
+    if failed := [trial["TrainingJobName"] for trial in trials if trial["TrainingJobStatus"] == "Failed"]:
+        yield f"{output.count(len(failed), 'trial')} failed. `trainshed why {failed[0]}` explains the first."
+    overall = tuning.get("OverallBestTrainingJob", best)
+    if overall and overall != best:
+        yield f"An earlier trial is still the best, with {_value(overall)}: {overall['TrainingJobName']}."
+    if overall:
+        yield output.dim(f"Fetch the best model with `trainshed get {overall['TrainingJobName']}`.")
+
+
+def _status(tuning: dict[str, Any]) -> str:
+    return output.status_of({"TrainingJobStatus": tuning["HyperParameterTuningJobStatus"]})
+
+
+def _trial_status(trial: dict[str, Any]) -> str:
+    status = output.status_of(trial)
+    if trial["TrainingJobStatus"] == "Stopped" and trial["lost_at_step"]:
+        return f"{status} at step {trial['lost_at_step']}"
+    return (
+        f"{status}, no value"
+        if trial["TrainingJobStatus"] == "Completed" and _OBJECTIVE not in trial
+        else status
+    )
+
+
+def _progress(summary: dict[str, Any]) -> str:
+    counters = summary["TrainingJobStatusCounters"]
+    ended = sum(counters.values()) - counters["InProgress"]
+    return f"{ended}/{summary['ResourceLimits']['MaxNumberOfTrainingJobs']}"
+
+
+def _took(tuning: dict[str, Any]) -> str:
+    return output.format_duration(
+        tuning.get("HyperParameterTuningEndTime", time.time()) - tuning["CreationTime"]
+    )
+
+
+def _value(trial: dict[str, Any]) -> str:
+    return f"{trial[_OBJECTIVE]['Value']:.6g}" if _OBJECTIVE in trial else ""
+
+
+def _short(text: str) -> str:
+    """A drawn real number has 17 digits."""
+    with contextlib.suppress(ValueError):
+        if len(text) > 10 and "." in text:
+            return f"{float(text):.4g}"
+    return one_line(unquoted(text))

@@ -1,0 +1,1 @@
+"""Prints text and progress on a terminal."""

@@ -1,0 +1,67 @@
+"""Progress on stderr for work that turns out to be long. Quick work prints nothing and loads nothing."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from trainshed.client.display.terminal import one_line
+
+if TYPE_CHECKING:
+    import rich.progress
+
+QUIET_S = 0.5
+LINE_EVERY_S = 10  # Where stderr is not a terminal.
+
+
+class Progress:
+    """A context manager that counts bytes."""
+
+    def __init__(self, label: str, total_bytes: int) -> None:
+        self._label = one_line(label)
+        self._total_bytes = total_bytes
+        self._done_bytes = 0
+        self._show_at = time.monotonic() + QUIET_S
+        self._bar: rich.progress.Progress | None = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def advance(self, size: int) -> None:
+        self._done_bytes += size
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=self._done_bytes)
+        elif time.monotonic() < self._show_at:
+            return
+        elif sys.stderr.isatty():
+            self._start_bar()
+        else:
+            self._show_at = time.monotonic() + LINE_EVERY_S
+            counts = f"{format_size(self._done_bytes)} of {format_size(self._total_bytes)}"
+            print(f"{self._label}: {counts}", file=sys.stderr, flush=True)
+
+    def _start_bar(self) -> None:
+        from rich import console, progress
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TimeRemainingColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._bar.add_task(self._label, total=self._total_bytes, completed=self._done_bytes)
+        self._bar.start()
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.1f} {unit}" if size < 99.95 and unit != "B" else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

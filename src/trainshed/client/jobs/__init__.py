@@ -1,0 +1,1 @@
+"""Follows a job, and fetches its log, metrics and results."""

@@ -1,0 +1,280 @@
+"""Fetching what a job produced."""
+
+import contextlib
+import io
+import os
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import msgspec
+from isal import igzip, isal_zlib
+
+from trainshed.client.display.progress import Progress
+from trainshed.client.display.terminal import one_line
+from trainshed.client.jobs.unpack import CHUNK_BYTES, Unpacker
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError, WrongState
+from trainshed.model.jobs.checkpoints import Entries, Entry, file_etag
+from trainshed.model.jobs.spec import LocalLocation, Location, S3Location, parse_location
+from trainshed.system.home import service_is_elsewhere
+
+# The folder that each of a job's results is fetched into.
+_PARTS = {"model.tar.gz": "model", "model": "model", "output.tar.gz": "output", "data": "output"}
+SKIPS_SHOWN = 20
+_CHECKPOINT_TRIES = 5
+# tarfile lets the last four out on a malformed header.
+UNSOUND: tuple[Any, ...] = (
+    *(tarfile.TarError, igzip.BadGzipFile, isal_zlib.error, EOFError),
+    *(ValueError, OverflowError, IndexError, RecursionError),
+)
+
+
+class Downloaded(NamedTuple):
+    part: str  # model, output or checkpoints
+    path: Path
+    file_count: int
+    size_bytes: int
+    skipped: list[str]
+
+
+class _File(NamedTuple):
+    name: str  # Empty for an archive of the whole part.
+    location: Location
+    size: int
+    entry: Entry | None = None  # Of a checkpoint.
+
+
+class _Overtaken(Exception):
+    """A newer generation has replaced or removed a file of the one that was being fetched."""
+
+
+def download_artifacts(
+    connection: Connection,
+    description: dict[str, Any],
+    folder: Path,
+    *,
+    overwrite: bool = False,
+    checkpoints: bool = False,
+) -> list[Downloaded]:
+    """Fill `folder`/PART for each part that the job has. A part appears whole or not at all."""
+    parts = _find_parts(connection, description, checkpoints)
+    if folder.exists() and not folder.is_dir():
+        raise AlreadyExists(f"{folder} is not a folder.", "Choose another place for the results.")
+    for part in parts:
+        path = folder / part
+        if os.path.lexists(path) and not overwrite and (not path.is_dir() or any(path.iterdir())):
+            raise AlreadyExists(
+                f"{path} already exists.",
+                "Choose another folder, or replace it with --force (overwrite=True in Python).",
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    return [
+        _download_checkpoints(connection, description, files, folder)
+        if part == "checkpoints"
+        else _download(connection, part, files, folder)
+        for part, files in parts.items()
+    ]
+
+
+def _find_parts(connection: Connection, job: dict[str, Any], checkpoints: bool) -> dict[str, list[_File]]:
+    name, status = job["TrainingJobName"], job["TrainingJobStatus"]
+    parts = {}
+    if status not in ("InProgress", "Stopping"):
+        parts = _list_results(connection, name)
+    elif not checkpoints:
+        raise WrongState(f"Job {name} has not ended yet.", f"Wait for it with `trainshed wait {name}`.")
+    if checkpoints:
+        if "CheckpointConfig" not in job:
+            raise NotFound(f"Job {name} has no checkpoint location.", "Submit with --checkpoints to set one.")
+        parts["checkpoints"] = _list_checkpoints(connection, job)
+    if not any(parts.values()):
+        why = "A script saves them under SM_MODEL_DIR and SM_OUTPUT_DATA_DIR."
+        if status == "Failed":
+            why = f"`trainshed why {name}` says why it failed."
+        if "CheckpointConfig" in job and not checkpoints:
+            why += " Add --checkpoints to fetch its checkpoints."
+        raise NotFound(f"Job {name} ({status}) has no model or output to fetch.", why)
+    return {part: files for part, files in parts.items() if files}
+
+
+def _list_results(connection: Connection, name: str) -> dict[str, list[_File]]:
+    """Return the files that the job itself wrote, by part. Raise if one has been changed since."""
+    listing = connection.own("GET", f"/_trainshed/jobs/{name}/results")
+    root = parse_location(listing["location"])
+    parts: dict[str, list[_File]] = {"model": [], "output": []}
+    for file in listing["files"]:
+        top, _, below = file["name"].partition("/")
+        if top not in _PARTS:
+            continue
+        location = root.child(file["name"])
+        if file["change"]:
+            raise NotFound(
+                f"{location} was {file['change']} after job {name} wrote it.",
+                f"`trainshed rerun {name}` makes the job's results again.",
+            )
+        if isinstance(location, LocalLocation):
+            _readable(location)
+        parts[_PARTS[top]].append(_File(below, location, file["size"]))
+    return parts
+
+
+def _list_checkpoints(connection: Connection, job: dict[str, Any]) -> list[_File]:
+    """Return the files and links of the job's newest generation of checkpoints."""
+    path = f"/_trainshed/jobs/{job['TrainingJobName']}/checkpoints"
+    while "entries" not in (answer := connection.own("GET", path)):
+        if answer["problem"]:
+            raise TrainshedError(answer["problem"])
+    location = parse_location(job["CheckpointConfig"]["S3Uri"])
+    sizes = _sizes_in(connection, location)
+    entries = msgspec.convert(answer["entries"], Entries)
+    # The newest first, since a log or a marker of the latest save is the first to change again.
+    newest_first = sorted(entries.items(), key=lambda item: -item[1].modified_ns)
+    return [
+        _File(name, location.child(name), sizes.get(name, 0), entry)
+        for name, entry in newest_first
+        if entry.kind != "folder"
+    ]
+
+
+def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
+    """Return the size of each file in a folder, by its name there."""
+    if isinstance(location, S3Location):
+        prefix = location.child("")
+        return {key.removeprefix(prefix.key): size for key, size in _objects(connection, prefix)}
+    root, sizes = _readable(location), {}
+    for folder, _, names in os.walk(root):
+        for path in (Path(folder, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):  # A running job has replaced it.
+                sizes[str(path.relative_to(root))] = path.stat().st_size
+    return sizes
+
+
+def _objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[str, int]]:
+    query = {"bucket": prefix.bucket, "prefix": prefix.key}
+    while True:
+        page = connection.own("GET", "/_trainshed/objects", query=query)
+        yield from ((entry["key"], entry["size"]) for entry in page["objects"])
+        if not page["more"]:
+            return
+        query["after"] = page["objects"][-1]["key"]
+
+
+def _readable(location: LocalLocation) -> Path:
+    if service_is_elsewhere():
+        raise NotFound(f"The job wrote to {location.path} on the service's machine.", "Copy it from there.")
+    return Path(location.path)
+
+
+def _download_checkpoints(
+    connection: Connection, job: dict[str, Any], files: list[_File], folder: Path
+) -> Downloaded:
+    """Fetch one whole generation, and start again with the next if the job overtakes it."""
+    for _ in range(_CHECKPOINT_TRIES):
+        try:
+            return _download(connection, "checkpoints", files, folder)
+        except _Overtaken:
+            files = _list_checkpoints(connection, job)
+    raise WrongState(
+        f"The checkpoints of {job['TrainingJobName']} changed during each of {_CHECKPOINT_TRIES} downloads.",
+        "Try again, or fetch them once the job has ended.",
+    )
+
+
+def _download(connection: Connection, part: str, files: list[_File], folder: Path) -> Downloaded:
+    with (
+        tempfile.TemporaryDirectory(prefix=".trainshed-", dir=folder) as scratch,
+        Progress(f"Fetching the {part}", sum(file.size for file in files)) as progress,
+    ):
+        # A name that no link in the archive can guess, to leave the folder by `..` and come back.
+        new = Path(scratch, os.urandom(8).hex())
+        new.mkdir()
+        unpacker = Unpacker(new)
+        for file in files:
+            if file.entry and file.entry.kind == "link":
+                unpacker.add_link(file.name, file.entry.target)
+                continue
+            with _open(connection, file) as stream:
+                content = io.BufferedReader(_Counted(stream, file.location, progress.advance), CHUNK_BYTES)
+                if file.name:
+                    unpacker.require_room(file.name, file.size)
+                    unpacker.add_file(
+                        file.name, content, modified_ns=file.entry.modified_ns if file.entry else None
+                    )
+                else:
+                    _unpack(unpacker, content, file.location)
+        unpacker.finish()
+        if os.path.lexists(folder / part):
+            (folder / part).rename(Path(scratch, "replaced"))
+        new.rename(folder / part)
+    for entry in unpacker.skipped[:SKIPS_SHOWN]:
+        print(f"Skipped in the {part}: {one_line(entry)}", file=sys.stderr)
+    if len(unpacker.skipped) > SKIPS_SHOWN:
+        print(f"Skipped in the {part}: {len(unpacker.skipped) - SKIPS_SHOWN} more", file=sys.stderr)
+    return Downloaded(part, folder / part, unpacker.file_count, unpacker.size_bytes, unpacker.skipped)
+
+
+def _open(connection: Connection, file: _File) -> contextlib.AbstractContextManager[Any]:
+    location = file.location
+    if file.entry:
+        return _open_checkpoint(connection, location, file.entry.etag)
+    if isinstance(location, LocalLocation):
+        return open(location.path, "rb")
+    return connection.open_response("s3", "GET", f"/{location.bucket}/{location.key}")
+
+
+@contextlib.contextmanager
+def _open_checkpoint(connection: Connection, location: Location, etag: str) -> Iterator[Any]:
+    """Raises _Overtaken unless the file still has this ETag."""
+    if isinstance(location, LocalLocation):
+        try:
+            content = open(location.path, "rb")  # noqa: SIM115
+        except FileNotFoundError:
+            raise _Overtaken from None
+        with content:
+            if file_etag(os.fstat(content.fileno())) != etag:
+                raise _Overtaken
+            yield content
+        return
+    path = f"/{location.bucket}/{location.key}"
+    try:
+        with connection.open_response("s3", "GET", path, headers={"If-Match": f'"{etag}"'}) as response:
+            yield response
+    except ServiceError as error:
+        if error.code in ("PreconditionFailed", "NoSuchKey"):
+            raise _Overtaken from None
+        raise
+
+
+def _unpack(unpacker: Unpacker, content: IO[bytes], location: Location) -> None:
+    try:
+        with igzip.open(content, "rb") as tar_stream:
+            unpacker.add_archive(tar_stream)
+            while tar_stream.read(CHUNK_BYTES):  # The checksum comes last.
+                pass
+    except UNSOUND as error:
+        raise TrainshedError(
+            f"{location} is not a sound .tar.gz archive: {error}.", "Nothing of it was kept."
+        ) from None
+
+
+class _Counted(io.RawIOBase):
+    """Reports what is read, and refuses an early end, which http.client lets pass."""
+
+    def __init__(self, stream: Any, location: Location, on_read: Callable[[int], None]) -> None:
+        self._stream = stream
+        self._location = location
+        self._on_read = on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._stream.readinto(buffer)
+        if size == 0 and getattr(self._stream, "length", None):
+            raise TrainshedError(f"The download of {self._location} was cut short.", "Try again.")
+        self._on_read(size)
+        return size

@@ -1,0 +1,111 @@
+"""Reading a job's log as it grows, and printing it."""
+
+import codecs
+import queue
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from trainshed.client.display.terminal import RESET, safe_log
+from trainshed.client.service.connection import Connection
+from trainshed.protocol.http.client import NETWORK_ERRORS
+
+LONG_POLL_S = 25.0
+
+
+def read_logs(
+    connection: Connection,
+    path: str,
+    hosts: Sequence[str],
+    line: int,
+    *,
+    follow: bool,
+    deadline: float | None = None,
+) -> Iterator[tuple[str, str]]:
+    """Yield (host, whole lines) from `line`, which counts from the end if negative.
+
+    With `follow`, until the job ends or `time.monotonic()` reaches `deadline`; else up to the present.
+    """
+    readers = [_read_host(connection, path, host, line, follow, deadline) for host in hosts]
+    if follow and len(readers) > 1:
+        yield from _interleave(readers)
+    else:
+        for reader in readers:
+            yield from reader
+
+
+class LogPrinter:
+    """A context manager that prints log text safely, and leaves the terminal's colours as they were."""
+
+    def __init__(self, stream: TextIO, *, label_hosts: bool = False) -> None:
+        self._stream = stream
+        self._label_hosts = label_hosts
+        self._coloured = False
+
+    def __enter__(self) -> "LogPrinter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._coloured and self._stream.isatty():
+            self._stream.write(RESET)
+            self._stream.flush()
+
+    def write(self, host: str, text: str) -> None:
+        text = safe_log(text)
+        self._coloured = self._coloured or "\x1b" in text
+        if self._label_hosts:
+            text = "".join(f"[{host}] {line}\n" for line in text.removesuffix("\n").split("\n"))
+        try:
+            self._stream.write(text)
+        except UnicodeEncodeError as error:
+            self._stream.write(text.encode(error.encoding, "backslashreplace").decode(error.encoding))
+        self._stream.flush()
+
+
+def _read_host(
+    connection: Connection, path: str, host: str, line: int, follow: bool, deadline: float | None
+) -> Iterator[tuple[str, str]]:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    while True:
+        left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
+        query = {"host": host, "line": str(line), "wait_s": f"{left_s * follow:.3f}"}
+        with connection.open_response("trainshed", "GET", path, query=query) as response:
+            try:
+                page = response.read()
+            except NETWORK_ERRORS:  # The service went down in mid-answer. Asking again waits for the next.
+                continue
+            line = int(response.headers["X-Trainshed-Next-Line"])
+            finished = response.headers.get("X-Trainshed-Finished") == "1"
+        if page:
+            yield host, decoder.decode(page)
+        if finished or left_s == 0 or not (follow or page):
+            return
+
+
+def _interleave(readers: Sequence[Iterator[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
+    pages: queue.Queue[tuple[str, str] | Exception | None] = queue.Queue(maxsize=2 * len(readers))
+    abandoned = threading.Event()
+
+    def pump(reader: Iterator[tuple[str, str]]) -> None:
+        try:
+            for page in reader:
+                if abandoned.is_set():
+                    return
+                pages.put(page)
+            pages.put(None)
+        except Exception as error:
+            pages.put(error)
+
+    for reader in readers:
+        threading.Thread(target=pump, args=(reader,), daemon=True).start()
+    try:
+        for _ in readers:
+            while (page := pages.get()) is not None:
+                if isinstance(page, Exception):
+                    raise page
+                yield page
+    finally:
+        abandoned.set()
+        while not pages.empty():  # Frees the threads that wait to put a page.
+            pages.get()

@@ -1,0 +1,29 @@
+"""Reads a job's metrics from the service, a piece at a time."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from trainshed.client.service.connection import Connection, ServiceDown
+from trainshed.protocol.http.client import NETWORK_ERRORS
+
+
+def list_series(connection: Connection, curves_path: str) -> list[dict[str, Any]]:
+    """Return the `name`, `source` and latest `value` of each of a job's series."""
+    return list(connection.own("GET", curves_path, {"latest": 1})["series"])
+
+
+def read_pieces(connection: Connection, curves_path: str, series: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield all of one series, host by host. Each piece is a curve with some of its points."""
+    query = {"name": series["name"], "source": series["source"]}
+    try:
+        with connection.open_response("trainshed", "GET", curves_path, query=query) as answer:
+            while (line := answer.readline()).endswith(b"\n"):
+                piece = json.loads(line)
+                if piece is None:  # The mark of a whole answer.
+                    answer.read()
+                    return
+                yield piece
+    except NETWORK_ERRORS:
+        pass
+    raise ServiceDown(f"The service broke off while it sent the metric {series['name']}.", "Try again.")

@@ -1,0 +1,1 @@
+"""Reaches a service, and replaces one that is out of date."""

@@ -1,0 +1,163 @@
+"""The way to a service: this home's, started on demand, or the one that TRAINSHED_URL names."""
+
+import json
+import os
+import ssl
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from trainshed.client.startup import ensure_service
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.http.client import ServiceDown, ServiceError, SignedHttp
+from trainshed.system.home import Home, service_is_elsewhere
+
+__all__ = ["Connection", "ServiceDown", "ServiceError", "options_header", "running_service"]
+
+ONE_PUT_BYTES = 1 << 30  # A larger file goes in parts, so that a broken connection costs only one.
+MAX_OPTIONS_BYTES = 32_000  # The service takes a header of 32 KiB, with its name.
+_RESTART_PATIENCE_S = 60  # For a service that has answered once, and that we cannot start ourselves.
+_connections: dict[tuple[str, ...], "Connection"] = {}
+
+
+class Connection(SignedHttp):
+    home: Home | None = None  # None for a service that TRAINSHED_URL names.
+    _passed_there: tuple[str, ...] = ()
+
+    @classmethod
+    def open(cls, start: bool = True) -> "Connection":
+        if url := os.environ.get("TRAINSHED_URL"):
+            return cls._shared(url)
+        home = Home.locate()
+        endpoint = ensure_service(home, start)
+        key = json.loads(home.credentials.read_bytes())
+        identity = (endpoint, key["access_key_id"], key["secret"], key["region"], str(start))
+        if identity not in _connections:
+            connection = cls(*identity[:4], revive=lambda: ensure_service(home, start))
+            connection.home = home
+            _connections[identity] = connection
+        return _connections[identity]
+
+    @cached_property
+    def default_bucket(self) -> str:
+        from trainshed.model.account import default_bucket
+
+        return default_bucket(self.region)
+
+    @property
+    def pass_environment(self) -> tuple[str, ...]:
+        if self.home is None or not self.home.config.exists():
+            return self._passed_there
+        from trainshed.model.settings.config_file import parse_config
+
+        return parse_config(self.home.config.read_bytes(), str(self.home.config)).pass_environment
+
+    @property
+    def runs_jobs_elsewhere(self) -> bool:
+        """Whether its jobs cannot see this machine's files."""
+        try:
+            return self.home is None or "ray" in json.loads(self.home.serving.read_bytes())
+        except FileNotFoundError:
+            return False
+
+    def start_command(self) -> list[str] | None:
+        """A command that starts this home's service if it is down, and returns."""
+        return [sys.executable, "-m", "trainshed.client.startup", str(self.home.root)] if self.home else None
+
+    def sagemaker(
+        self, operation: str, request: Mapping[str, Any], options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        headers = {
+            "Content-Type": "application/x-amz-json-1.1",
+            "X-Amz-Target": f"SageMaker.{operation}",
+            "amz-sdk-invocation-id": os.urandom(16).hex(),  # Lets the service tell a retry from a twin.
+        }
+        if options:
+            headers |= options_header(options)
+        answer = self.read("sagemaker", "POST", "/", body=json.dumps(request).encode(), headers=headers)
+        return dict(json.loads(answer or b"{}"))
+
+    def put_object(
+        self, bucket: str, key: str, data: bytes | Path, on_bytes: Callable[[int], None] = lambda size: None
+    ) -> None:
+        """Store an object of any size. `on_bytes` hears how much more of a file has been sent."""
+        if isinstance(data, bytes):
+            self.read("s3", "PUT", f"/{bucket}/{key}", body=data)
+            return
+        with data.open("rb") as file:
+            size_bytes = os.fstat(file.fileno()).st_size
+            if size_bytes <= ONE_PUT_BYTES:
+                self.read("s3", "PUT", f"/{bucket}/{key}", body=file)
+                on_bytes(size_bytes)
+                return
+            from trainshed.protocol.http.multipart import upload_in_parts
+
+            upload_in_parts(self, f"/{bucket}/{key}", file, on_bytes=on_bytes)
+
+    def get_object(self, bucket: str, key: str) -> bytes:
+        return self.read("s3", "GET", f"/{bucket}/{key}")
+
+    @classmethod
+    def _shared(cls, url: str) -> "Connection":
+        access_key_id, _, secret = os.environ.get("TRAINSHED_KEY", "").partition(":")
+        if not url.startswith(("http://", "https://")):
+            raise TrainshedError(f"TRAINSHED_URL is {url!r}.", hint="Write it as https://HOST:PORT.")
+        if not secret:
+            raise TrainshedError(
+                "TRAINSHED_URL is set without a key.", hint="Set TRAINSHED_KEY to ID:SECRET."
+            )
+        identity = (url, access_key_id, secret, _named_ca(url))
+        if identity not in _connections:
+            connection = cls(
+                url.rstrip("/"), access_key_id, secret, "us-east-1", patience_s=5, ca=identity[3]
+            )
+            facts = connection.own("GET", "/_trainshed/region")
+            connection.region, connection._passed_there = facts["region"], tuple(facts["pass_environment"])
+            connection._patience_s = _RESTART_PATIENCE_S
+            _connections[identity] = connection
+        return _connections[identity]
+
+
+def options_header(options: Mapping[str, Any]) -> dict[str, str]:
+    """Return the header that carries a job's options. Raises TrainshedError if they do not fit in one."""
+    text = json.dumps(options, separators=(",", ":"))
+    if len(text) > MAX_OPTIONS_BYTES:
+        largest = max(options, key=lambda name: len(json.dumps(options[name])))
+        raise TrainshedError(
+            f"The job's options take {len(text):,} bytes together, and the limit is {MAX_OPTIONS_BYTES:,}.",
+            f"Shorten the largest, which is `{largest}`.",
+        )
+    return {"X-Trainshed-Options": text}
+
+
+def running_service() -> Connection | None:
+    """Starts none. None means that this home's is down; one that TRAINSHED_URL names must answer."""
+    try:
+        return Connection.open(start=False)
+    except ServiceDown:
+        if service_is_elsewhere():
+            raise
+        return None
+
+
+def _named_ca(url: str) -> str:
+    """In the variable that boto3 and the AWS CLI read too."""
+    file = os.environ.get("AWS_CA_BUNDLE")
+    if not file or not url.startswith("https:"):
+        return ""
+    try:
+        ca = Path(file).expanduser().read_bytes().decode("ascii", errors="ignore")
+        _check_certificates(ca)
+    except OSError as error:
+        raise TrainshedError(
+            f"AWS_CA_BUNDLE is {file}, which cannot be used: {error.strerror}.", "Name a PEM file."
+        ) from None
+    return ca
+
+
+@lru_cache(maxsize=1)
+def _check_certificates(pem: str) -> None:
+    """A system's whole bundle takes longer to parse than a warm call takes."""
+    ssl.create_default_context(cadata=pem or "empty")

@@ -1,0 +1,80 @@
+"""Finds and ends the processes of a home's service, without its help: it may be frozen, or its code gone."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from trainshed.model.errors import TrainshedError
+from trainshed.system.home import Home, take_lock
+
+END_PATIENCE_S = 15
+
+
+class ServiceProcesses(NamedTuple):
+    service: psutil.Process
+    keeper: psutil.Process | None
+    python: str  # With which the keeper starts the service.
+    in_foreground: bool  # Started by `trainshed serve`, so that its end is that of a unit or a container.
+
+    @property
+    def all(self) -> list[psutil.Process]:
+        return [self.keeper, self.service] if self.keeper else [self.service]
+
+
+def find_processes(home: Home) -> ServiceProcesses | None:
+    """Return those of our user that listen on the home's port. Call it only while the home is held."""
+    port = json.loads(home.address.read_bytes())["port"]
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            command = process.cmdline()
+            if command[1:3] != ["-m", "trainshed.wire.server"] or process.uids().real != os.getuid():
+                continue
+            if not _listens(process, port) or not _is_home_or_gone(command[3], home):
+                continue
+            parent = process.parent()
+            keeper = parent if parent and _is_keeper(parent, port) else None
+            in_foreground = keeper is not None and "trainshed.service.keeper" not in keeper.cmdline()
+            return ServiceProcesses(process, keeper, command[0], in_foreground)
+    return None
+
+
+def end_service(home: Home, found: ServiceProcesses) -> None:
+    """End the service and its keeper, and return once the home is free. Jobs run on."""
+    with home.open_lock(home.service_lock) as lock:
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for process in found.all:
+                with suppress(psutil.NoSuchProcess):
+                    end(process)
+            if take_lock(lock, shared=True, patience_s=END_PATIENCE_S):
+                _wait_for_exit(found)
+                return
+    raise TrainshedError(f"The service (pid {found.service.pid}) does not end.", f"See {home.service_log}.")
+
+
+def _wait_for_exit(found: ServiceProcesses) -> None:
+    """A process may let go of the lock a moment before the port, which the next service needs."""
+    deadline = time.monotonic() + END_PATIENCE_S
+    for process in found.all:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)
+
+
+def _is_home_or_gone(root: str, home: Home) -> bool:
+    """A service knows its home by the path that it was started with, also after a move."""
+    other = Home(Path(root))
+    return other.root == home.root or not other.service_lock.exists()
+
+
+def _is_keeper(process: psutil.Process, port: int) -> bool:
+    return process.uids().real == os.getuid() and _listens(process, port)
+
+
+def _listens(process: psutil.Process, port: int) -> bool:
+    sockets = process.net_connections("tcp4")
+    return any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in sockets)

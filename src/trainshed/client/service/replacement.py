@@ -1,0 +1,105 @@
+"""Replaces a service that runs outdated code."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from packaging.version import Version
+
+from trainshed.client.service.processes import ServiceProcesses, end_service, find_processes
+from trainshed.system.home import Home
+from trainshed.system.origin import PACKAGE, Origin, own_version, package_files, read_origin, stamp
+
+_PATIENCE_S = 60
+
+
+def retire_outdated(home: Home) -> bool:
+    """End the running service if ours should take its place. Return whether the caller must start ours.
+
+    The caller holds the start lock, so other commands wait meanwhile.
+    """
+    origin = read_origin(home)
+    if origin and not is_outdated(origin, home):
+        return False
+    found = find_processes(home)
+    if found is None:
+        return False
+    if found.in_foreground and not _is_our_install(found, origin):
+        return False  # Whoever runs `trainshed serve` has chosen its install.
+    if problem := _rehearse(home):
+        print(
+            f"trainshed: The service goes on with older code, as this cannot start: {problem}",
+            file=sys.stderr,
+        )
+        return False
+    if found.in_foreground:
+        _restart_under_its_keeper(home, found, origin)
+        return False
+    # An idle service forgets its flags as it ends.
+    flags = home.serving.read_bytes() if home.serving.exists() else None
+    end_service(home, found)
+    if flags and not home.serving.exists():
+        home.serving.write_bytes(flags)
+    return True
+
+
+def is_outdated(origin: Origin, home: Home) -> bool:
+    """Return whether the service's files have changed under it, or our install is the later one.
+
+    Of two installs only one is the later, so they never replace each other in turn.
+    """
+    theirs = Path(origin.package)
+    if origin.home != str(home.root) or stamp(theirs) != origin.stamp:
+        return True
+    our_version, their_version = Version(own_version()), Version(origin.version)
+    if our_version != their_version:
+        return theirs != PACKAGE and our_version > their_version
+    return _changed_at(PACKAGE) > _changed_at(theirs) and _content(PACKAGE) != _content(theirs)
+
+
+def _is_our_install(found: ServiceProcesses, origin: Origin | None) -> bool:
+    if origin:
+        return origin.package == str(PACKAGE)
+    return Path(found.python).parent == Path(sys.executable).parent
+
+
+def _restart_under_its_keeper(home: Home, found: ServiceProcesses, origin: Origin | None) -> None:
+    """Kill the service, and wait until the keeper has started the next from the files as they are now."""
+    assert found.keeper
+    deadline = time.monotonic() + _PATIENCE_S
+    with suppress(psutil.NoSuchProcess):
+        found.service.kill()
+        while read_origin(home) == origin and time.monotonic() < deadline:
+            if found.keeper.status() == psutil.STATUS_ZOMBIE:
+                return
+            time.sleep(0.02)
+
+
+def _changed_at(package: Path) -> int:
+    return max(status.st_mtime_ns for _, status in package_files(package))
+
+
+def _content(package: Path) -> dict[str, bytes]:
+    return {name: (package / name).read_bytes() for name, _ in package_files(package)}
+
+
+def _rehearse(home: Home) -> str:
+    """Return why our service could not start, or nothing. A working service is not given up for a broken one."""
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "trainshed.wire.rehearsal", str(home.root)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd=os.sep,
+            errors="replace",
+            timeout=_PATIENCE_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    if done.returncode == 0:
+        return ""
+    return done.stderr.strip().rpartition("\n")[2] or f"It ended with code {done.returncode}."

@@ -1,0 +1,70 @@
+"""From the settings that a user changes for a rerun to the fields of the request that they change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trainshed.client.submit import request as requests
+
+# The path of each setting's field in CreateTrainingJob.
+FIELDS = {
+    "image_uri": ("AlgorithmSpecification", "TrainingImage"),
+    "input_mode": ("AlgorithmSpecification", "TrainingInputMode"),
+    "metrics": ("AlgorithmSpecification", "MetricDefinitions"),
+    "instance_type": ("ResourceConfig", "InstanceType"),
+    "instance_count": ("ResourceConfig", "InstanceCount"),
+    "volume_size": ("ResourceConfig", "VolumeSizeInGB"),
+    "keep_alive_period_in_seconds": ("ResourceConfig", "KeepAlivePeriodInSeconds"),
+    "output_path": ("OutputDataConfig", "S3OutputPath"),
+    "disable_output_compression": ("OutputDataConfig", "CompressionType"),
+    "checkpoint_local_path": ("CheckpointConfig", "LocalPath"),
+    "max_run": ("StoppingCondition", "MaxRuntimeInSeconds"),
+    "max_wait": ("StoppingCondition", "MaxWaitTimeInSeconds"),
+    "max_retry_attempts": ("RetryStrategy", "MaximumRetryAttempts"),
+    "use_spot_instances": ("EnableManagedSpotTraining",),
+    "enable_network_isolation": ("EnableNetworkIsolation",),
+    "environment": ("Environment",),
+    "role": ("RoleArn",),
+}
+
+
+def request_patch(first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a JSON merge patch for the request of the job that `first` describes.
+
+    A setting that is None, False or empty was not given.
+    """
+    given = {
+        name: _field_value(name, value, first)
+        for name, value in settings.items()
+        if value is not None and value is not False and value != {}
+    }
+    limits = first["StoppingCondition"]
+    if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in limits:
+        given.setdefault("max_wait", requests.NO_TIME_LIMIT_S)
+    # The API refuses a limit on running that is above the limit on running and waiting together.
+    if "max_wait" in given:
+        given.setdefault("max_run", min(given["max_wait"], limits["MaxRuntimeInSeconds"]))
+    elif given.get("max_run", 0) > limits.get("MaxWaitTimeInSeconds", requests.NO_TIME_LIMIT_S):
+        given["max_wait"] = requests.NO_TIME_LIMIT_S
+
+    patch: dict[str, Any] = {}
+    for name, value in given.items():
+        *sections, field = FIELDS[name]
+        section = patch.setdefault(sections[0], {}) if sections else patch
+        section[field] = value
+    if given.get("max_retry_attempts") == 0:
+        patch["RetryStrategy"] = None
+    return patch
+
+
+def _field_value(name: str, value: Any, first: Mapping[str, Any]) -> Any:
+    if name == "metrics":
+        defined = first["AlgorithmSpecification"].get("MetricDefinitions", ())
+        regexes = {each["Name"]: each["Regex"] for each in defined} | value
+        return [{"Name": metric, "Regex": regex} for metric, regex in regexes.items()]
+    if name == "output_path":
+        return requests.location_uri(value)
+    if name == "disable_output_compression":
+        return "NONE"
+    if name == "role":
+        return requests.role_arn(value)
+    return value

@@ -1,0 +1,245 @@
+"""From SDK v2's argument names to a CreateTrainingJob request and its options."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from trainshed.model.account import ACCOUNT, JOB_NAME_LIMIT
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.spec import S3Location
+from trainshed.model.plans.variables import passed_variables
+from trainshed.system.home import service_is_elsewhere
+
+if TYPE_CHECKING:
+    from trainshed.client.service.connection import Connection
+
+CALLERS_IMAGE = "trainshed"  # Stands for the caller's interpreter.
+DEFAULT_ROLE = "trainshed"
+NO_TIME_LIMIT_S = 2**31 - 1  # The most that the API takes, 68 years. A request without a limit gets one day.
+
+# The SDK's arguments that only mean something on AWS.
+CLOUD_ONLY = frozenset(
+    """
+    compiler_config container_log_level debugger_hook_config disable_profiler
+    enable_infra_check enable_remote_debug enable_sagemaker_metrics enable_session_tag_chaining
+    encrypt_inter_container_traffic experiment_config instance_placement_config output_kms_key
+    profiler_config rules s3_kms_key sagemaker_session security_group_ids subnets
+    tensorboard_output_config training_plan training_repository_access_mode
+    training_repository_credentials_provider_arn volume_kms_key
+    """.split()  # noqa: SIM905
+)
+
+
+class JobSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What every kind of job can ask for, under the names of the SDK's Estimator."""
+
+    image_uri: str = CALLERS_IMAGE
+    role: str = DEFAULT_ROLE
+    instance_type: str = "ml.m5.xlarge"
+    instance_count: int = 1
+    instance_groups: list[dict[str, Any]] = []
+    volume_size: int = 30
+    max_run: int | None = None
+    max_wait: int | None = None
+    use_spot_instances: bool = False
+    max_retry_attempts: int | None = None
+    keep_alive_period_in_seconds: int | None = None
+    input_mode: str = "File"
+    output_path: str | None = None
+    disable_output_compression: bool = False
+    checkpoint_s3_uri: str | None = None
+    checkpoint_local_path: str | None = None
+    enable_network_isolation: bool = False
+    container_entry_point: list[str] = []
+    container_arguments: list[str] = []
+    environment: dict[str, str] = {}
+    metric_definitions: list[dict[str, str]] = []
+    tags: list[dict[str, str]] | dict[str, str] = []
+
+
+def job_settings(**values: Any) -> JobSettings:
+    """Check the values' types. None stands for the default, as it does in the SDK."""
+    given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items() if v is not None}
+    try:
+        return msgspec.convert(given, JobSettings)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"Bad argument: {str(error).replace('$.', '')}") from None
+
+
+def build_request(
+    connection: Connection,
+    name: str,
+    settings: JobSettings,
+    *,
+    hyperparameters: Mapping[str, str],
+    channels: Sequence[dict[str, Any]] = (),
+) -> dict[str, Any]:
+    """The service validates the result, so AWS's limits are not repeated here."""
+    output = settings.output_path or f"s3://{connection.default_bucket}/"
+    tags = settings.tags
+    instances: dict[str, Any] = {
+        "InstanceType": settings.instance_type,
+        "InstanceCount": settings.instance_count,
+    }
+    request = {
+        "TrainingJobName": name,
+        "RoleArn": role_arn(settings.role),
+        "AlgorithmSpecification": _given(
+            TrainingImage=settings.image_uri,
+            TrainingInputMode=settings.input_mode,
+            MetricDefinitions=settings.metric_definitions or None,
+            ContainerEntrypoint=settings.container_entry_point or None,
+            ContainerArguments=settings.container_arguments or None,
+        ),
+        "HyperParameters": dict(hyperparameters) or None,
+        "InputDataConfig": list(channels) or None,
+        "OutputDataConfig": _given(
+            S3OutputPath=location_uri(output),
+            CompressionType="NONE" if settings.disable_output_compression else None,
+        ),
+        "ResourceConfig": _given(
+            **({"InstanceGroups": settings.instance_groups} if settings.instance_groups else instances),
+            VolumeSizeInGB=settings.volume_size,
+            KeepAlivePeriodInSeconds=settings.keep_alive_period_in_seconds,
+        ),
+        "StoppingCondition": _stopping_condition(settings),
+        "EnableManagedSpotTraining": settings.use_spot_instances or None,
+        "EnableNetworkIsolation": settings.enable_network_isolation or None,
+        "Environment": settings.environment or None,
+        "Tags": ([{"Key": k, "Value": v} for k, v in tags.items()] if isinstance(tags, dict) else tags)
+        or None,
+    }
+    if settings.max_retry_attempts:
+        request["RetryStrategy"] = {"MaximumRetryAttempts": settings.max_retry_attempts}
+    if settings.checkpoint_s3_uri or settings.checkpoint_local_path:
+        uri = settings.checkpoint_s3_uri or default_checkpoints(connection, name)
+        request["CheckpointConfig"] = _given(
+            S3Uri=location_uri(uri), LocalPath=settings.checkpoint_local_path
+        )
+    return _given(**request)
+
+
+def default_checkpoints(connection: Connection, name: str) -> str:
+    """Return the URI for the checkpoints of a job whose user named no place for them."""
+    return unused_folder(connection, S3Location(connection.default_bucket, f"{name}/checkpoints"))
+
+
+def unused_folder(connection: Connection, folder: S3Location) -> str:
+    """Return the folder's URI, or a new one beside it if it has objects.
+
+    A deleted job leaves its checkpoints behind, and the next job of its name must not resume from them.
+    """
+    query = {"bucket": folder.bucket, "prefix": folder.child("").key}
+    if connection.own("GET", "/_trainshed/objects", query=query)["objects"]:
+        return f"{str(folder).rstrip('/')}-{os.urandom(3).hex()}"
+    return str(folder)
+
+
+def _stopping_condition(settings: JobSettings) -> dict[str, Any]:
+    """Set only the limits that the user asked for. AWS's API needs both for a spot job."""
+    max_run, max_wait = settings.max_run, settings.max_wait
+    if max_run is None:
+        max_run = max_wait or NO_TIME_LIMIT_S
+    if max_wait is None and settings.use_spot_instances:
+        max_wait = NO_TIME_LIMIT_S
+    return _given(MaxRuntimeInSeconds=max_run, MaxWaitTimeInSeconds=max_wait)
+
+
+def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
+    """A `model.spec.Options` as JSON. It names this process's interpreter unless another is given."""
+    defaults = {"environment": passed_variables(os.environ, connection.pass_environment)}
+    place = {"elsewhere": True} if service_is_elsewhere() else {"interpreter": sys.executable}
+    return {**defaults, **place, **{name: value for name, value in options.items() if value}}
+
+
+def script_hyperparameters(
+    connection: Connection, name: str, *, program: str, source_uri: str, values: Mapping[str, Any]
+) -> dict[str, str]:
+    """The user's values and script mode's own, JSON-encoded as a framework estimator sends them."""
+    script_mode = {
+        "sagemaker_program": program,
+        "sagemaker_submit_directory": source_uri,
+        "sagemaker_job_name": name,
+        "sagemaker_region": connection.region,
+        "sagemaker_container_log_level": 20,
+    }
+    return {str(key): _encode(key, value) for key, value in {**values, **script_mode}.items()}
+
+
+def role_arn(role: str) -> str:
+    return role if role.startswith("arn:") else f"arn:aws:iam::{ACCOUNT}:role/{role}"
+
+
+def channel(name: str, uri: str) -> dict[str, Any]:
+    source = {"S3DataType": "S3Prefix", "S3Uri": uri, "S3DataDistributionType": "FullyReplicated"}
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
+
+
+def unique_name(base: str) -> str:
+    """A valid job name that starts with `base`, sorts by time, and differs for calls in one second."""
+    suffix = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    return f"{name_start(base, JOB_NAME_LIMIT - len(suffix) - 1) or 'job'}-{suffix}"
+
+
+def name_start(base: str, length: int) -> str:
+    """As much of `base` as can begin a job's name, which may be nothing."""
+    return re.sub(r"[^a-zA-Z0-9]+", "-", base).strip("-")[:length].rstrip("-")
+
+
+def cloud_only_notices(arguments: Mapping[str, Any], caller: str) -> list[str]:
+    """Name the arguments that were set and mean nothing here. An unknown one is a TypeError."""
+    for name in arguments:
+        if name not in CLOUD_ONLY:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+    names = [name for name, value in arguments.items() if value is not None and value not in (False, [])]
+    return [f"These arguments only mean something on AWS, and had no effect: {', '.join(names)}."] * bool(
+        names
+    )
+
+
+def local_path(location: str) -> Path | None:
+    """The absolute path that a location names, or None for one in S3."""
+    if location.startswith("s3://"):
+        return None
+    if not location or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", location.removeprefix("file://")):
+        raise TrainshedError(f"{location!r} is not a location.", "Give a local path, or s3://BUCKET/KEY.")
+    return Path(os.path.abspath(os.path.expanduser(location.removeprefix("file://"))))
+
+
+def location_uri(location: str) -> str:
+    """For outputs and checkpoints, which the service writes."""
+    path = local_path(location)
+    if path and service_is_elsewhere():
+        raise TrainshedError(
+            f"The service at TRAINSHED_URL cannot write to {location} on this machine.",
+            "Give an s3:// URI, and fetch the results with `trainshed get`.",
+        )
+    return f"file://{path}" if path else location
+
+
+def _encode(key: object, value: object) -> str:
+    try:
+        return json.dumps(value, default=_plain_value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"Hyperparameter {key!r} cannot be written as JSON: {error}") from None
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays.
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,80 @@
+"""Makes a tuning job out of one job's submission, and follows it."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.submit.request import name_start
+from trainshed.client.submit.submission import Submission
+
+NAME_LIMIT = 32
+_POLL_S = 30
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def unique_tuning_name(base: str) -> str:
+    suffix = f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return f"{name_start(base, NAME_LIMIT - len(suffix) - 1) or 'tuning'}-{suffix}"
+
+
+def usual_regex(metric: str) -> str:
+    """For `loss=0.3`, `Loss: 0.3` and `"loss": 0.3`, but not for `val_loss=0.3` or `val/loss=0.3`.
+
+    As in the automatic metrics, `val_acc` is also `Val acc`.
+    """
+    name = re.escape(metric).replace("_", "[_ ]")
+    return rf"""(?i)(?<![\w/.-]){name}["']?\s*[=:]\s*["']?(?:tensor\(|np\.float\d\d\()?({_NUMBER})"""
+
+
+def submit_tuning(
+    connection: Connection,
+    submission: Submission,
+    config: Mapping[str, Any],
+    warm_start: Mapping[str, Any] | None,
+) -> None:
+    """Each trial is the submission's job, with the tuned hyperparameters added."""
+    definition = dict(submission.request)
+    definition["StaticHyperParameters"] = definition.pop("HyperParameters")
+    request = {
+        "HyperParameterTuningJobName": definition.pop("TrainingJobName"),
+        "HyperParameterTuningJobConfig": config,
+        "Tags": definition.pop("Tags", None),
+        "TrainingJobDefinition": definition,
+        "WarmStartConfig": warm_start,
+    }
+    connection.sagemaker("CreateHyperParameterTuningJob", request, submission.upload(quiet=True))
+
+
+def describe_tuning(connection: Connection, name: str, **waiting: float) -> dict[str, Any]:
+    """Describe, with the notices and the trials under `Trainshed`."""
+    return connection.own("GET", "/_trainshed/tuning", {"name": name, **waiting})
+
+
+def changes(connection: Connection, name: str) -> Iterator[dict[str, Any]]:
+    """The description as it is now, and again after each change. The last is that of the ended tuning job."""
+    tuning = describe_tuning(connection, name)
+    yield tuning
+    while "HyperParameterTuningEndTime" not in tuning:
+        tuning = describe_tuning(connection, name, revision=tuning["Trainshed"]["revision"], wait_s=_POLL_S)
+        yield tuning
+
+
+def stop_all_tunings(connection: Connection) -> None:
+    for tuning in list_tunings(connection):
+        if tuning["HyperParameterTuningJobStatus"] == "InProgress":
+            name = {"HyperParameterTuningJobName": tuning["HyperParameterTuningJobName"]}
+            with contextlib.suppress(ServiceError):  # It has ended meanwhile.
+                connection.sagemaker("StopHyperParameterTuningJob", name)
+
+
+def list_tunings(connection: Connection) -> Iterator[dict[str, Any]]:
+    """Newest first."""
+    page: dict[str, Any] = {"NextToken": ""}
+    while "NextToken" in page:
+        asked = {"MaxResults": 100, "NextToken": page["NextToken"]}
+        page = connection.sagemaker("ListHyperParameterTuningJobs", asked)
+        yield from page["HyperParameterTuningJobSummaries"]

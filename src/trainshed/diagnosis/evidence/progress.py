@@ -1,0 +1,91 @@
+"""Tells what a job went on to do after an event, and so whether it survived it."""
+
+import bisect
+import re
+from collections import defaultdict
+
+from trainshed.diagnosis.evidence.events import Event, Findings
+from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
+
+_PROGRESS = re.compile(
+    r"(?i)\b(?:epoch|step|iter|iteration|batch|episode)\b[\s:=#\['\"]{0,4}\d|loss['\"]?\s?[:=]\s?\d|\dit/s|\ds/it"
+    r"|^\[\d+\] *\w+-\w+:"
+)
+_NEXT_PHASE = re.compile(
+    r"Successfully installed |Invoking (?:user )?script|\*\*\* Running training|Can connect to host"
+    rf"|{PIP_DOWNLOAD}"
+)
+# The SDK often prints these after the output that they precede, so they show only that a machine was found.
+_PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
+_LINES_THAT_SHOW_PROGRESS = 3
+_FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
+_SEVERAL_RANKS = re.compile(r"distributed/elastic|distributed\.elastic|launch\.py|mpirun|MPI_ABORT")
+
+
+class Progress:
+    """Every position is the index of a line."""
+
+    def __init__(self, findings: Findings, *, failed: bool) -> None:
+        self._endings = findings.endings
+        wrappers = [event.at for event in findings.events if event.role == "wrapper" and event.frames]
+        self.failure_reports = sorted(
+            [*findings.endings, *wrappers, *([len(findings.lines)] if failed else [])]
+        )
+        end = findings.endings[0] if findings.endings else len(findings.lines)
+        running = [event for event in findings.events if event.at <= end and not event.calm]
+        self.last_of_kind = {event.kind: event.at for event in running if event.role == "cause"}
+        signals = (event.at for event in running if event.hit and event.hit.rule.name in _FATAL_SIGNALS)
+        self.killed_at = next(signals, -1)
+        self._last_raised = {
+            event.speaker: event for event in running if event.uncaught and event.role in ("cause", "general")
+        }
+        self._several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in findings.lines)
+        self._steps: dict[str, list[int]] = defaultdict(list)
+        self._phases: dict[str, list[int]] = defaultdict(list)
+        self.peer_failed = any(
+            event.role == "bystander" or event.kind == "distributed_timeout" for event in findings.events
+        )
+        # What comes after the SDK's word of a stop is the launcher's, unless another job then fails.
+        rest = range(max(findings.endings, default=0), len(findings.lines))
+        stops = (at for at in rest if "ended with status 'Stopped'" in findings.lines[at].text)
+        self.stopped_at = max(stops, default=len(findings.lines))
+        self._placed_at = -1
+        taken = findings.code | {event.at for event in findings.events}
+        for index, line in enumerate(findings.lines if findings.events else ()):
+            if index in taken:
+                continue
+            if _PLACED.search(line.text, 0, 60):
+                self._placed_at = index
+            elif _NEXT_PHASE.search(line.text):
+                self._phases[line.speaker].append(index)
+            elif _PROGRESS.search(line.text, 0, 200):
+                self._steps[line.speaker].append(index)
+
+    def outlived(self, event: Event) -> bool:
+        """Whether the script printed this traceback, and then failed further down the same file."""
+        later = self._last_raised.get(event.speaker)
+        if not later or not event.frames or later.at <= event.at or self._several_ranks or self.peer_failed:
+            return False
+        one, other = event.frames[0], later.frames[0]
+        return (
+            (one.file, one.function) == (other.file, other.function)
+            and one.line < other.line
+            and not later.earlier
+        )
+
+    def follows(self, event: Event) -> bool:
+        """Whether the same speaker went on working after the event."""
+        if event.copy:
+            return False
+        if event.kind == "capacity" and event.at < self._placed_at:
+            return True
+        position = bisect.bisect_left(self._endings, event.at)
+        end = self._endings[position] if position < len(self._endings) else float("inf")
+
+        def between(indexes: list[int]) -> int:
+            return bisect.bisect_left(indexes, end) - bisect.bisect_right(indexes, event.at)
+
+        return (
+            between(self._phases[event.speaker]) > 0
+            or between(self._steps[event.speaker]) >= _LINES_THAT_SHOW_PROGRESS
+        )

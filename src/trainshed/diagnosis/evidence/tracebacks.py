@@ -1,0 +1,214 @@
+"""Finds Python tracebacks, whether plain, from a notebook or boxed by rich, and whoever interleaves them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from trainshed.diagnosis.text.lines import Line
+from trainshed.model.diagnosis import Frame
+
+_FRAMES = (
+    re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9}),?(?: in\b ?(?P<function>[\w<>.]*))?'),
+    re.compile(r"File (?P<file>\S+):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?"),
+    re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?"),
+    re.compile(r"(?:│ *)?(?P<file>\S+\.py):(?P<line>\d{1,9}) in (?P<function>[\w<>.]+)"),
+    re.compile(r"(?P<file>\S+\.pyx?c?|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)"),
+)
+_NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> ?|❱ )?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
+_DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
+_SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
+_NAMED = re.compile(
+    rf"(?<![\w.\-/'=])(?<!except )(?<!raise )(?<! as )"
+    rf"(?P<type>(?:\w+\.){{0,9}}(?:_?[A-Z]\w{{0,60}}(?:{_SUFFIXES})"
+    r"|Exception|StopIteration|errorfactory\.\w+|(?:socket|cv2|struct|zlib|re)\.(?:\w*error|timeout))"
+    r")(?:\(\w+\))?(?: ?:(?!:)|$)"
+)
+_ANY_NAME = re.compile(
+    r"(?P<type>(?:[\w<>]+\.){0,9}_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*|(?:\w+\.){1,9}\w*error)(?::(?= |$)|$)"
+)
+_ANY_WORD = re.compile(r"(?:__main__\.)?(?P<type>\w+)(?::|$)")  # Python 3.10 prints the module too.
+_NOT_EXCEPTIONS = re.compile(
+    r"(?:\w*Warning|Epoch|Step|Note|Loss|Training|Downloading|Reason|Killed|Aborted|None|True|False)$"
+)
+_JOINT = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_IGNORED = re.compile(
+    r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
+)
+_LIBRARY = re.compile(
+    r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin)"
+    r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/guest/|/sm_drivers/|/sagemaker_remote_function_bootstrap/"
+)
+# What follows a frame is its source code, unless it reads as a message.
+_LOG_WORDS = re.compile(
+    r"^[A-Z][a-z]+(?: [a-z]|$)|^[^(\"']*(?:ERROR|INFO|Training job)|^Command \"|^\S+: line \d"
+)
+_LINES_WITHOUT_A_FRAME = 12
+
+
+@dataclass
+class Traceback:
+    """Positions are indexes of lines. `type` is empty when the text stops before the exception."""
+
+    start: int
+    at: int = -1
+    type: str = ""
+    text: str = ""
+    frames: list[Frame] = field(default_factory=list)
+    frame_lines: list[int] = field(default_factory=list)
+    # The exception that was being handled when this one was raised.
+    earlier: "Traceback | None" = None
+    # Python reported it and went on, as it does for an error in a destructor.
+    ignored: bool = False
+    # A stack dump has frames and no "Traceback" heading.
+    headed: bool = False
+
+
+def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
+    """Return the tracebacks, and the indexes of the lines that are only their frames and source code."""
+    found: list[Traceback] = []
+    code: set[int] = set()
+    readers: dict[str, _Reader] = {}
+    for index, line in enumerate(lines):
+        if line.speaker not in readers:
+            readers[line.speaker] = _Reader(found)
+        if readers[line.speaker].take(index, line.text):
+            code.add(index)
+    return found, code
+
+
+def named_exceptions(text: str) -> list[re.Match[str]]:
+    """Where the text holds what can only be an exception's name, then a colon or the line's end."""
+    if not any(word in text for word in ("rror", "Exce", "Interrupt", "Fa", "timeout", "StopI")):
+        return []
+    return list(_NAMED.finditer(text))
+
+
+def users_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The last frame that is not a library's."""
+    return next((frame for frame in reversed(frames) if not _LIBRARY.search(frame.file)), None)
+
+
+def place_of(frame: Frame) -> str:
+    """What a rule's `last_frame` is matched against."""
+    return f"{frame.file}:{frame.function}"
+
+
+def last_places(frames: Sequence[Frame]) -> list[str]:
+    """Of the last frame, the last one outside the standard library, and a hook's."""
+    outside = [frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)]
+    # The debugger's hook calls back into the framework, so its own frame is seldom the very last.
+    hooks = [frame for frame in frames[-4:] if "smdebug" in frame.file and not users_frame(frames[-1:])]
+    return [place_of(frame) for frame in (*frames[-1:], *outside[-1:], *hooks)]
+
+
+class _Reader:
+    """Follows one speaker's lines."""
+
+    def __init__(self, found: list[Traceback]) -> None:
+        self._found = found
+        self._open: Traceback | None = None
+        self._closed: Traceback | None = None
+        self._chained = False
+        self._ignored_until = -1
+        self._since_frame = 0
+        self._wrapped = ""
+
+    def take(self, index: int, text: str) -> bool:
+        """Read a line, and say whether it is a frame or source code."""
+        if _IGNORED.search(text):
+            self._ignored_until = index + 3
+        if _JOINT.match(text):
+            self._open, self._chained = None, True
+            return True
+        if "Traceback (most recent call last)" in text:
+            self._begin(index).headed = True
+            return self._take_rest(index, text.partition("call last)")[2].lstrip(": "), is_source=False)
+        if text.startswith("│"):
+            text = self._unwrapped(text)
+        if text.startswith(("File ", "Cell ", "Input ")) or (self._open and " in " in text):
+            for pattern in _FRAMES:
+                if match := pattern.match(text):
+                    return self._take_frame(index, match)
+        return self._take_other(index, text) if self._open else False
+
+    def _unwrapped(self, text: str) -> str:
+        """rich breaks a frame's long path to fit its box."""
+        inside = self._wrapped + text.strip("│ ")
+        whole = _FRAMES[3].match(inside)
+        self._wrapped = (
+            inside if inside.startswith("/") and not whole and " " not in inside.removesuffix(" in") else ""
+        )
+        if self._wrapped.endswith(" in") or re.search(r"\.py:\d+$", self._wrapped):
+            self._wrapped += " "
+        return inside if whole else text
+
+    def _begin(self, index: int) -> Traceback:
+        earlier = self._closed if self._chained else None
+        ignored = index <= self._ignored_until or bool(earlier and earlier.ignored)
+        self._open = Traceback(index, earlier=earlier, ignored=ignored)
+        self._found.append(self._open)
+        self._chained, self._since_frame = False, 0
+        return self._open
+
+    def _take_frame(self, index: int, match: re.Match[str]) -> bool:
+        fields = match.groupdict()
+        frame = Frame(fields["file"], int(fields.get("line") or 0), fields.get("function") or "")
+        traceback = self._open or self._begin(index)
+        traceback.frames.append(frame)
+        traceback.frame_lines.append(index)
+        self._since_frame = 0
+        return self._take_rest(index, match.string[match.end() :].strip(), is_source=match.re is _FRAMES[0])
+
+    def _take_rest(self, index: int, rest: str, *, is_source: bool) -> bool:
+        """What follows a frame on its line, when the traceback was flattened."""
+        may_be_bare = is_source and "import " not in rest
+        named = next(
+            (match for match in named_exceptions(rest) if may_be_bare or match[0].endswith(":")), None
+        )
+        if is_source and (source := rest[: named.start() if named else None].strip()):
+            self._set_source(source)
+            self._since_frame = 1
+        if named:
+            self._close(index, named["type"], rest[named.start() :])
+        return not named
+
+    def _take_other(self, index: int, text: str) -> bool:
+        assert self._open
+        self._since_frame += 1
+        if _DECORATION.match(text) and "❱" not in text:
+            self._since_frame -= 1
+            return True
+        if numbered := _NUMBERED_SOURCE.match(text):
+            self._since_frame = 1
+            if numbered["arrow"]:
+                self._set_source(numbered["source"].rstrip("│ "), line=int(numbered["line"]))
+            return self._take_rest(index, numbered["source"], is_source=False)
+        if self._since_frame > _LINES_WITHOUT_A_FRAME:
+            self._open = None
+            return False
+        name = _ANY_NAME.match(text) if self._open.frames and self._since_frame <= 3 else None
+        if name and _NOT_EXCEPTIONS.match(name["type"]):
+            name = None
+        if not name and (source := self._open.frames[-1].source if self._open.frames else ""):
+            # A class with an unusual name is known by the `raise` above it.
+            word = _ANY_WORD.match(text)
+            name = word if word and source.startswith(f"raise {word['type']}") else None
+        if name := name or next(iter(named_exceptions(text)), None):
+            self._close(index, name["type"], text[name.start() :])
+            return False
+        if self._since_frame == 1 and self._open.frames and not _LOG_WORDS.search(text):
+            self._set_source(text)
+            return True
+        return text.startswith(("raise ", "except ", "assert ", "return ", "if "))
+
+    def _set_source(self, source: str, line: int = 0) -> None:
+        if self._open and self._open.frames:
+            last = self._open.frames[-1]
+            self._open.frames[-1] = replace(last, source=source[:200].rstrip("^~ "), line=last.line or line)
+
+    def _close(self, index: int, type_name: str, text: str) -> None:
+        assert self._open
+        self._open.at, self._open.type, self._open.text = index, type_name, text
+        self._closed, self._open = self._open, None

@@ -1,0 +1,192 @@
+"""Fits a rule's general words to one job, from what its log and the service know."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from trainshed.diagnosis.rules.spelling import other_spelling
+from trainshed.diagnosis.text.lines import Line
+from trainshed.model.diagnosis import Diagnosis, Facts
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+
+# Linux's numbers, which are those of the job wherever its log is read.
+_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}
+_SIGNALS |= {11: "SIGSEGV", 13: "SIGPIPE", 15: "SIGTERM"}
+_MOST_NAMES = 8
+_REMOTE_FILE_FIX = (
+    "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
+    " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
+)
+_PACKAGES = {
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "cv2": "opencv-python-headless",
+    "PIL": "pillow",
+    "yaml": "pyyaml",
+    "bs4": "beautifulsoup4",
+    "dotenv": "python-dotenv",
+    "dateutil": "python-dateutil",
+    "ignite": "pytorch-ignite",
+    "hydra": "hydra-core",
+    "imblearn": "imbalanced-learn",
+    "pkg_resources": "setuptools",
+}
+
+
+def package_of(module: str) -> str | None:
+    """For the well-known modules whose package has another name."""
+    return _PACKAGES.get(module)
+
+
+def signal_of(facts: Facts) -> int | None:
+    """The signal that ended the job, also when a shell reported it as an exit code."""
+    code = facts.exit_code or 0
+    return facts.signal or (-code if code < 0 else code - 128 if code - 128 in _SIGNALS else None)
+
+
+def signal_name(number: int) -> str:
+    return _SIGNALS.get(number, f"signal {number}")
+
+
+def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnosis:
+    """Add the names and figures that belong to this job."""
+    said = " ".join([diagnosis.exception or "", *(evidence.text for evidence in diagnosis.evidence)])
+    summary, fix = [diagnosis.summary], [diagnosis.fix]
+    if diagnosis.rule == "missing-file" and REMOTE_BOOTSTRAP_CHANNEL in (facts.channels or {}):
+        fix = [_REMOTE_FILE_FIX]
+    elif diagnosis.kind == "data_path":
+        summary += _what_exists(said, lines, facts)
+    elif diagnosis.kind == "missing_module":
+        fix += _module_advice(said, lines, facts)
+    elif diagnosis.kind == "bad_arguments":
+        fix[:0] = _argument_advice(said, lines, facts)
+    elif diagnosis.kind == "version_clash":
+        summary += _pip_warnings(said, lines)
+    elif diagnosis.kind == "entry_point" and facts.source_files is not None:
+        summary.append(f"The upload held: {_listed(facts.source_files)}.")
+    number = signal_of(facts)
+    if number and signal_name(number) not in diagnosis.summary:
+        summary.append(f"The process ended on {signal_name(number)}.")
+    if facts.peak_memory_bytes and (diagnosis.kind == "host_oom" or number == 9):
+        total = f" of {_size(facts.memory_total_bytes)}" if facts.memory_total_bytes else ""
+        summary.append(f"Its memory peaked at {_size(facts.peak_memory_bytes)}{total}.")
+    if facts.first_failed_host:
+        summary.append(f"{facts.first_failed_host} failed first.")
+    return replace(diagnosis, summary=_joined(summary), fix=_joined(fix))
+
+
+def _joined(sentences: Iterable[str]) -> str:
+    """Join them, with a full stop after any that ends in an exception's own words and is not the last."""
+    text = ""
+    for sentence in filter(None, sentences):
+        if text:
+            text += " " if text.endswith((".", "?", "!")) else ". "
+        text += sentence
+    return text
+
+
+def _what_exists(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    path = re.search(r"/ml/input/data/([^/\s'\"]+)/?([^\s'\"]*)", said)
+    if facts.channels is not None and path and path[1] in facts.channels:
+        return _beside(path[2], facts.channels[path[1]], f"Channel {path[1]!r}")
+    notes = []
+    missing = re.search(r"'([^']+)'", said)
+    relative = missing and "SM_" not in said and re.sub(r"^.*/(?:ml|data)/code/|^\./", "", missing[1])
+    if relative and facts.source_files is not None and not relative.startswith(("/", "s3:")):
+        notes = _beside(relative, facts.source_files, "The upload")
+    for name, files in (facts.channels or {}).items():
+        same = [
+            file for file in files if missing and posixpath.basename(file) == posixpath.basename(missing[1])
+        ]
+        notes += [f"Channel {name!r} has {file}." for file in same[:1]]
+    names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
+    if names is not None:
+        described = [f"{name} (SM_CHANNEL_{name.upper()})" for name in names]
+        notes.append(
+            f"The job's channels are: {_listed(described)}." if names else "The job has no channels."
+        )
+    return notes
+
+
+def _beside(wanted: str, files: Sequence[str], place: str) -> list[str]:
+    import difflib  # Only a missing file needs it.
+
+    if not files:
+        return [f"{place} is empty."]
+    closest = [file for file in files if posixpath.basename(file) == posixpath.basename(wanted)]
+    closest = closest or difflib.get_close_matches(wanted[:200], files[:2000], n=1, cutoff=0.75)
+    folder = posixpath.dirname(wanted)
+    nearest_first = sorted(files, key=lambda file: (file not in closest, posixpath.dirname(file) != folder))
+    guess = [f"Did you mean {closest[0]}?"] if closest and closest[0] != wanted else []
+    return [f"{place} holds: {_listed(nearest_first)}.", *guess]
+
+
+def _logged_channels(lines: Sequence[Line]) -> list[str] | None:
+    line = next((line.text for line in lines if line.text.startswith("SM_CHANNELS=[")), None)
+    return None if line is None else re.findall(r'"([\w.-]+)"', line.partition("]")[0])
+
+
+def _module_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    module = re.search(r"No module named '?(\w+)", said)
+    name = module[1] if module else ""
+    notes = [f"The package that supplies it is {_PACKAGES[name]}."] if name in _PACKAGES else []
+    if facts.source_files is not None:
+        files = facts.source_files
+        own = [file for file in files if name and re.search(rf"/{name}(?:\.py$|/)", file)]
+        misplaced = [file for file in files if file.endswith("/requirements.txt")]
+        if own:
+            notes.append(f"The upload has {own[0]}, but imports start from the top of source_dir.")
+        if "requirements.txt" not in files and misplaced:
+            notes.append(f"{misplaced[0]} was not installed, because it is not at the top.")
+        notes.append(f"The upload held: {_listed(sorted(files, key=lambda file: file.count('/')))}.")
+    elif any("Invoking user script" in line.text for line in lines) and not any(
+        "requirements.txt" in line.text for line in lines
+    ):
+        notes.append("The log shows no `pip install -r requirements.txt` step, so no such file was found.")
+    return notes
+
+
+def _argument_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    notes = []
+    usage = next((index for index, line in enumerate(lines) if line.text.startswith("usage: ")), len(lines))
+    known = re.findall(
+        r"(?:\[|\s)(--[\w-]+)",
+        " ".join(line.text for line in lines[usage : usage + 60]).partition("error:")[0],
+    )
+    named = re.findall(r"--[\w-]+", said)[:_MOST_NAMES]
+    for option in named if "unrecognized" in said else ():
+        twin = other_spelling(option, known)
+        if twin and twin != option:
+            notes.append(f"The job passed {option}, and the script spells it {twin}.")
+        elif option == "--model_dir":
+            notes.append("The TensorFlow estimator adds --model_dir: accept it, or pass model_dir=False.")
+    if re.search(r"unrecognized arguments:.* (?:True|False)\b", said) and not named:
+        notes.append("A switch (action='store_true') was given a value: make it take one.")
+    if facts.hyperparameters is not None and "required" in said:
+        given = [name for name in facts.hyperparameters if not name.startswith("sagemaker_")]
+        notes.append(f"The job's hyperparameters are: {_listed(given)}.")
+    return notes
+
+
+def _pip_warnings(said: str, lines: Sequence[Line]) -> list[str]:
+    """pip's complaint about a conflict matters once a package that it names has failed."""
+    for line in lines:
+        conflict = "but you" in line.text and re.search(
+            r"([\w.-]{1,60}) \S+ (?:requires|has requirement) \S+, but you(?:'ll)? have ([\w.-]+) \S+",
+            line.text,
+        )
+        if conflict and any(name.replace("-", "_") in said for name in conflict.groups()):
+            return [f"pip warned on line {line.number}: {conflict[0]}."]
+    return []
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    shown = ", ".join(name[:100] for name in every[:_MOST_NAMES]) or "nothing"
+    return shown + (", and more" if len(every) > _MOST_NAMES else "")
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 2**30:.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:.0f} MiB"

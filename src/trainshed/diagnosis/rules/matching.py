@@ -1,0 +1,129 @@
+"""Tries rules on text, cheaply for the packaged ones and under a time limit for a user's."""
+
+import functools
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trainshed.diagnosis.rules.loading import Rule, packaged_rules
+
+_USER_RULE_BUDGET_S = 2.0
+_TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
+
+
+class Hit(NamedTuple):
+    rule: Rule
+    start: int
+    groups: dict[str, str]
+    users: bool = False
+
+
+class _Pattern(NamedTuple):
+    rule: Rule
+    source: str
+    # Text that every match holds. Most patterns are never compiled, because theirs is absent.
+    literal: str
+
+
+class Matcher:
+    """Holds the rules for one reading of one log."""
+
+    def __init__(self, user_rules: Sequence[Rule]) -> None:
+        self._user_rules = [_TimedRule(rule) for rule in user_rules]
+        self._line_patterns = [pattern for pattern in _packaged_patterns() if not pattern.rule.exception_only]
+
+    @property
+    def skipped(self) -> list[str]:
+        """The names of the user's rules that ran out of time."""
+        return [timed.rule.name for timed in self._user_rules if timed.left_s <= 0]
+
+    def narrow_to(self, text: str) -> None:
+        """Forget the patterns that cannot match any line of this text."""
+        self._line_patterns = [pattern for pattern in self._line_patterns if pattern.literal in text]
+
+    def in_line(self, text: str) -> list[Hit]:
+        """Every rule that fits a line of output, the best first."""
+        return list(self._hits(text, self._line_patterns, places=None))
+
+    def in_exception(self, text: str, places: Sequence[str] = ()) -> Hit | None:
+        """The best rule for an exception's text, and the places where it was raised."""
+        return next(self._hits(text, _packaged_patterns(), places=places), None)
+
+    def users_words(self, block: bytes) -> list[bytes]:
+        """The first text that each of the user's rules matches in a raw block of a large log."""
+        text = block.decode("utf-8", "replace") if self._user_rules else ""
+        found = (timed.search(pattern, text) for timed in self._user_rules for pattern in timed.rule.patterns)
+        return [text[match[0] : match[0] + 40].encode() for match in found if match]
+
+    def _hits(
+        self, text: str, patterns: Sequence[_Pattern], *, places: Sequence[str] | None
+    ) -> Iterator[Hit]:
+        for timed in self._user_rules:
+            rule = timed.rule
+            if places is None and rule.exception_only:
+                continue
+            if rule.last_frame and not any(timed.search(rule.last_frame, place) for place in places or ()):
+                continue
+            for source in rule.patterns:
+                if found := timed.search(source, text):
+                    yield Hit(rule, *found, users=True)
+        for rule, source, literal in patterns:
+            if literal in text and (match := _compiled(source).search(text)):
+                if rule.last_frame and not any(map(_compiled(rule.last_frame).search, places or ())):
+                    continue
+                yield Hit(rule, match.start(), match.groupdict(""))
+
+
+class _TimedRule:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.left_s = _USER_RULE_BUDGET_S
+
+    def search(self, pattern: str, text: str) -> tuple[int, dict[str, str]] | None:
+        import regex  # Slow to import, and only users' rules need it.
+
+        if self.left_s <= 0:
+            return None
+        started = time.thread_time()
+        try:
+            match = regex.search(pattern, text, regex.MULTILINE, timeout=self.left_s)
+        except TimeoutError:
+            self.left_s = 0
+            return None
+        self.left_s -= time.thread_time() - started
+        return (match.start(), match.groupdict("")) if match else None
+
+
+def required_literal(pattern: str) -> str:
+    """The longest text that every match of a pattern holds, or "" if that is not plain to see."""
+    runs, depth = [""], 0
+    for token in _TOKEN.findall(pattern):
+        if token in "()":
+            depth += 1 if token == "(" else -1
+            runs.append("")
+        elif depth:
+            continue
+        elif token == "|":
+            return ""
+        elif token in "?*" or (token[0] == "{" and len(token) > 1):
+            runs[-1:] = [runs[-1][:-1], ""]
+        elif token in ".^$+" or token[0] == "[" or (token[0] == "\\" and token[1].isalnum()):
+            runs.append("")
+        else:
+            runs[-1] += token[-1]
+    return "" if "(?i)" in pattern else max(runs, key=len)
+
+
+@functools.cache
+def _packaged_patterns() -> list[_Pattern]:
+    return [
+        _Pattern(rule, source, required_literal(source))
+        for rule in packaged_rules()
+        for source in rule.patterns
+    ]
+
+
+@functools.cache
+def _compiled(source: str) -> re.Pattern[str]:
+    return re.compile(source)

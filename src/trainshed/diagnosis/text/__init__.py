@@ -1,0 +1,1 @@
+"""Turns a saved log into the lines that programs printed."""

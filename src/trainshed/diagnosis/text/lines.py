@@ -1,0 +1,143 @@
+"""Recovers the lines that programs printed from the lines of a pasted file."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trainshed.diagnosis.text import exports
+from trainshed.diagnosis.text.excerpts import Excerpt
+
+OWN_PREFIX = "[trainshed] "
+PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
+_LONGEST_LINE = 3000
+_OVERLAP = 200
+
+_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
+# Who printed a line. In a flattened log these also show where each line began.
+_SPEAKER = re.compile(
+    r"(?<![\w-])(?P<compose>(?:[\w-]{1,40}[-_])?(?:algo-\d+[\w-]{0,20}|sagemaker-local)) +\|"
+    r"|\[(?P<mpi>\d+,(?:mpirank:)?\d+)(?:,[\w-]+)?\] ?(?:<std(?:out|err)>)?:"
+    r"|\[(?P<rank>(?:rank|default)\d+)\]:"
+    r"|\((?P<ray>(?:\w+ )?pid=\d+)(?:, ip=[\d.]+)?\) "
+    r"|^\[?(?P<host>algo-\d+)(?:\] |: | {2})"
+)
+# A space may be where a flattened line ended, unless it is the one that follows an exception's name.
+_MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
+_PREFIX = re.compile(
+    r"(?:\s*(?:"
+    r"[|>](?= |$)"
+    rf"|(?:[\w-]+/algo-[\w-]+ +)?{_STAMP}(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?(?::(?= )|(?![\w:.,]))"
+    r"(?: [\w-]+/algo-[\w-]+)?"
+    r"|\[[\w/-]+ \(pid \d+\)\]"
+    rf"|\[{_STAMP}[^\]]{{0,20}}\] \{{+[\w.]+:\d+\}}+ (?:INFO|WARNING) -"
+    r"))+"
+)
+_TIME = re.compile(_STAMP)
+# Words that open a line, wherever they are found.
+_OPENING = re.compile(
+    r"(?=[TFDCERWIKMuSt\d\[-])(?:"
+    r"(?<!Original )Traceback \(most recent call last\)"
+    r"|File \"[^\"]{1,300}\", line \d"
+    r"|(?<= )(?:File \S{1,300}:\d+, in |Cell In ?\[\d+\], line|-+> \d+ )"
+    r"|During handling of the above exception|The above exception was the direct cause"
+    r"|(?<= )(?:ErrorMessage \"|Command \"/|ExitCode -?\d|ExtraInfo \"|Reason: (?=[A-Z]\w+Error|Client))"
+    r"|(?<=\S )(?<!: )(?<!\d )(?<!\] )(?:ERROR|WARNING|INFO)[:!]"
+    r"|(?<= )(?:usage: |Error response from daemon|Invoking script with|Successfully installed )"
+    r"|(?<= )(?:Failed to delete: |Exception during training: |SM_[A-Z0-9_]+=)"
+    r"|(?<= )(?:MPI_ABORT was|terminate called |Execution halted)"
+    r"|(?<= )(?:\[?[IWE]\d{4} \d\d:|\[\d\d/\d\d/\d{4} |Error in \S+ : )"
+    rf"|(?<= )(?:{PIP_DOWNLOAD}|(?<![:\d] )Killed(?=$| \d{{4}}-))"
+    rf"|(?<=[ .\]])(?<!: )(?<!at ){_STAMP}|(?<=\S){_STAMP},\d{{3}} sagemaker"
+    r")"
+)
+# Words that end a line, although the next one is often glued on.
+_CLOSING = re.compile(
+    r"Training in progress\.*|Uploading generated training model\.*"
+    r"|Downloading (?:input data|the training image)\.*"
+    r'|Command "[^"]{1,3000}"'
+    r"|(?:algo-[\w-]{1,30}|sagemaker-local) exited with code \d+"
+)
+
+
+class Line(NamedTuple):
+    """`number` is the line of the file, which several of these may share."""
+
+    number: int
+    text: str
+    speaker: str = ""
+    time: str = ""
+    # Whether the line may still hold several that were joined with spaces.
+    flattened: bool = False
+
+
+def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
+    """Split, unescape and strip. Blank lines, and trainshed's own, are left out."""
+    csv = bool(excerpts) and exports.is_csv(excerpts[0].text)
+    lines: list[Line] = []
+    time = ""
+    for number, speaker, pieces in _speeches(excerpts, csv):
+        for piece in pieces:
+            if prefix := _PREFIX.match(piece):
+                piece = piece[prefix.end() :]
+                # An export's time comes first, and may stand on a line of its own.
+                time = time or (stamp[0].replace("T", " ") if (stamp := _TIME.search(prefix[0])) else "")
+            piece = piece.strip().removesuffix(" |").rstrip()
+            # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
+            for start in range(0, len(piece), _LONGEST_LINE):
+                text = piece[start : start + _LONGEST_LINE + _OVERLAP]
+                lines.append(Line(number, text, speaker, time, flattened=len(pieces) > 4))
+                time = ""
+    return _oldest_first(lines)
+
+
+def _speeches(excerpts: Sequence[Excerpt], csv: bool) -> Iterator[tuple[int, str, list[str]]]:
+    for excerpt in excerpts:
+        for number, raw in enumerate(excerpt.text.split("\n"), excerpt.first_line):
+            for text in exports.plain_text(raw, csv=csv).split("\n"):
+                for speaker, speech in _by_speaker(text) if text else ():
+                    yield number, speaker, _by_opening(speech.partition(OWN_PREFIX)[0])
+
+
+def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
+    start, speaker, style = 0, "", None
+    text = _without_repeated_tags(text) if ">:" in text else text
+    for match in _SPEAKER.finditer(text):
+        before = text[start : match.start()]
+        name = match[match.lastgroup or 0]
+        if start and not before.strip() and match.lastgroup != style:
+            name = f"{speaker} {name}"  # A rank's label inside a host's.
+        elif before:
+            yield speaker, before
+        speaker, start, style = name, match.end(), match.lastgroup
+    yield speaker, text[start:]
+
+
+def _without_repeated_tags(text: str) -> str:
+    """mpirun tags each read, also in the middle of a line."""
+    previous = ""
+
+    def keep_or_drop(match: re.Match[str]) -> str:
+        nonlocal previous
+        repeated = match.lastgroup == "mpi" and match[0] == previous and _MID_LINE.match(text, match.start())
+        previous = match[0]
+        return "" if repeated else match[0]
+
+    return _SPEAKER.sub(keep_or_drop, text)
+
+
+def _by_opening(text: str) -> list[str]:
+    starts = {0, len(text), *(match.start() for match in _OPENING.finditer(text))}
+    if "ing - " in text or 'Command "' in text or "exited with" in text:
+        starts.update(match.end() for match in _CLOSING.finditer(text))
+    return [text[start:end] for start, end in itertools.pairwise(sorted(starts))]
+
+
+def _oldest_first(lines: list[Line]) -> list[Line]:
+    """Logs Insights lists the newest event first."""
+    starts = [index for index, line in enumerate(lines) if line.time]
+    steps = [(lines[one].time, lines[other].time) for one, other in itertools.pairwise(starts)]
+    if sum(one > other for one, other in steps) < 2 or any(one < other for one, other in steps):
+        return lines
+    events = [lines[start:end] for start, end in itertools.pairwise([*starts, len(lines)])]
+    return lines[: starts[0]] + [line for event in reversed(events) for line in event]

@@ -1,0 +1,1 @@
+"""Where data is, and how objects become files."""

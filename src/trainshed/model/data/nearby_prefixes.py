@@ -1,0 +1,25 @@
+"""The hint for an S3 prefix that holds nothing."""
+
+import unicodedata
+from collections.abc import Callable
+
+from trainshed.model.jobs.spec import S3Location
+
+NAMES_SHOWN = 3
+
+
+def nearby_objects_hint(source: S3Location, first_objects: Callable[[S3Location], list[str]]) -> str:
+    """Say what is near `source`. `first_objects` gives the URIs of up to NAMES_SHOWN objects under a prefix."""
+    for form in ("NFC", "NFD"):
+        twin = S3Location(source.bucket, unicodedata.normalize(form, source.key))
+        if twin != source and first_objects(twin):
+            return (
+                f"A name that looks the same has its accents encoded another way ({form}): it is"
+                f" {twin.key!a}, not {source.key!a}. Copy the name from a listing of the bucket."
+            )
+    prefix = source.key
+    while prefix:
+        prefix = prefix[: prefix.rstrip("/").rfind("/") + 1]
+        if near := first_objects(S3Location(source.bucket, prefix)):
+            return f"Check the URI. Near it are {', '.join(near)}."
+    return "The bucket is empty: upload the data first."

@@ -1,0 +1,1 @@
+"""What the name of an AWS image says about it."""

@@ -1,0 +1,56 @@
+"""A generation is one state of a host's checkpoint folder, which is stored whole or not at all.
+
+It travels as a folder that holds a manifest and the content of each changed file. The manifest
+gives the changes since the host's last generation, by each name in the checkpoint folder.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+
+from trainshed.model.account import default_bucket
+from trainshed.model.jobs.spec import S3Location
+from trainshed.model.record import Record
+
+MANIFEST = "manifest.json"
+
+
+class Entry(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """A file, folder or link, with what an object cannot say of it."""
+
+    kind: Literal["file", "folder", "link"]
+    modified_ns: int
+    mode: int | None = None  # None for what a user put under the prefix.
+    target: str = ""  # Of a link.
+    etag: str = ""  # Of a file's content.
+    content: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")] = ""  # The file beside the manifest.
+    unfinished: bool = False  # The job had it open, so it is shown under the prefix and never restored.
+
+
+Entries = dict[str, Entry]
+Changes = dict[str, Entry | None]  # None removes.
+
+decode_entries = msgspec.json.Decoder(Entries).decode
+decode_changes = msgspec.json.Decoder(Changes).decode
+
+
+def apply_changes(entries: Entries, changes: Mapping[str, Entry | None]) -> Entries:
+    return {name: entry for name, entry in {**entries, **changes}.items() if entry}
+
+
+def file_etag(status: os.stat_result) -> str:
+    """Return what stands in for an ETag where checkpoints are kept in a local folder."""
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def parents_of(name: str) -> list[str]:
+    """Return `a` and `a/b` for `a/b/c`."""
+    parts = name.split("/")
+    return ["/".join(parts[:length]) for length in range(1, len(parts))]
+
+
+def upload_location(region: str, job_id: str) -> S3Location:
+    """Return where hosts on other machines put their generations, until the service takes them."""
+    return S3Location(default_bucket(region), f".trainshed/checkpoints/{job_id}/")

@@ -1,0 +1,182 @@
+"""What an agent reports, what it is ordered to do, and what else can happen to a job."""
+
+import enum
+
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.jobs.ending import Ending, EndingKind
+from trainshed.model.jobs.spec import S3Location
+from trainshed.model.plans.plan import Environment, Gpu
+from trainshed.model.record import Record
+
+
+class Phase(enum.Enum):
+    PENDING = "pending"
+    STARTING = "starting"
+    DOWNLOADING = "downloading"
+    TRAINING = "training"
+    UPLOADING = "uploading"
+    INTERRUPTED = "interrupted"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    MAX_RUNTIME_EXCEEDED = "max_runtime_exceeded"
+    MAX_WAIT_EXCEEDED = "max_wait_exceeded"
+
+
+class PhaseEntered(Record, frozen=True, tag="phase"):
+    phase: Phase
+    message: str
+
+
+class AgentStarted(Record, frozen=True, tag="agent"):
+    pid: int
+
+
+class Noticed(Record, frozen=True, tag="notice"):
+    text: str
+
+
+class EnvironmentChosen(Record, frozen=True, tag="environment"):
+    environment: Environment
+
+
+class Usage(Record, frozen=True, kw_only=True, tag="usage"):
+    """A host's peaks so far."""
+
+    memory_bytes: int = 0
+    cpu_cores: float = 0
+    cpu_s: float = 0
+    disk_bytes: int = 0
+    gpu_memory_bytes: int = 0
+    gpu_percent: int = 0
+
+
+class Staged(Record, frozen=True, tag="staged"):
+    """Some of the files that the job was given, for a diagnosis."""
+
+    channels: dict[str, tuple[str, ...]]
+    source_files: tuple[str, ...]
+    # For channels that are local folders: the first files' sizes and times, and a digest of all of them.
+    folders: dict[str, dict[str, tuple[int, int]]] = {}
+    folder_digests: dict[str, str] = {}
+    # These differ between two attempts that were given different data or code.
+    channel_versions: dict[str, str] = {}
+    code_version: str = ""
+
+
+class Sampled(Record, frozen=True, tag="sampled"):
+    """What a host is using now, by name."""
+
+    values: dict[str, float]
+
+
+class Output(Record, frozen=True, tag="output"):
+    """Whole lines of the job's output. In the spool, `size` bytes follow this record."""
+
+    size: int
+    ours: bool = False  # Our own remarks, which no metric or pattern should match.
+
+
+class Published(Record, frozen=True, tag="published"):
+    """A file in the host's outbox, flushed to disk, that is to become an object."""
+
+    file: str
+    location: S3Location
+    etag: str
+    # The agent leaves the file for the service to remove, so a missing one is lost. Agents of format 1
+    # removed a file once a newer version of it was further on in the spool.
+    kept: bool = False
+
+
+class CheckpointTaken(Record, frozen=True, tag="checkpoint"):
+    """A generation of the checkpoint folder is whole and flushed. See `model.checkpoints`."""
+
+    name: str  # Of its folder in the host's outbox.
+    uploaded_to: S3Location | None = None  # Where a host on another machine has put that folder's files.
+
+
+class Withdrawn(Record, frozen=True, tag="withdrawn"):
+    location: S3Location
+
+
+class PublishFailed(Record, frozen=True, tag="publish_failed"):
+    message: str
+
+
+class CommandFailed(Record, frozen=True, tag="command_failed"):
+    """Said at once, so that the other hosts need not wait for this one's upload."""
+
+
+class HostEnded(Record, frozen=True, tag="ended"):
+    ending: Ending
+
+
+HostEvent = (
+    AgentStarted
+    | PhaseEntered
+    | Noticed
+    | EnvironmentChosen
+    | Usage
+    | Staged
+    | PublishFailed
+    | CommandFailed
+    | HostEnded
+)
+AgentEvent = HostEvent | Sampled | Output | Published | Withdrawn | CheckpointTaken
+
+
+class SpoolEntry(Record, frozen=True):
+    number: int
+    at: float
+    event: AgentEvent
+
+
+class Order(enum.Enum):
+    """One byte each, and safe to repeat."""
+
+    STOP = b"S"  # SIGTERM, grace, SIGKILL, upload.
+    INTERRUPT = b"I"  # The same, but only checkpoints are kept.
+    VANISH = b"V"  # Die at once, as a lost host would.
+    START = b"G"  # All hosts are ready.
+    MERGE = b"M"  # To the first host: the others have ended, and their outputs are stored.
+    DUMP_STACKS = b"D"
+
+
+class Waiting(Record, frozen=True):
+    reason: str
+
+
+class AttemptStarted(Record, frozen=True):
+    gpus: tuple[Gpu, ...] = ()
+
+
+class HostReported(Record, frozen=True):
+    attempt: int
+    host: str
+    event: HostEvent
+
+
+class HaltRequested(Record, frozen=True):
+    """End the job (a stop, a time limit), or only its attempt (an interruption, a lost host)."""
+
+    kind: EndingKind
+    message: str
+    scheduled: bool = False  # One of the job's own rehearsed faults.
+
+
+class AttemptEnded(Record, frozen=True):
+    attempt: int
+    ending: Ending
+    diagnosis: Diagnosis | None = None
+    headline: str = ""  # The diagnosis, short enough for the failure reason.
+    backoff_s: float = 0  # The wait before a first retry.
+
+
+class Refused(Record, frozen=True):
+    """The job cannot run here at all."""
+
+    message: str
+
+
+JobEvent = Waiting | AttemptStarted | HostReported | HaltRequested | AttemptEnded | Refused | Noticed

@@ -1,0 +1,73 @@
+"""FailureReason: AWS's opening, then the cause, and only then whatever may be cut."""
+
+import re
+
+from trainshed.model.jobs.ending import PLATFORM_FAULTS, Ending, EndingKind
+from trainshed.model.jobs.job import Job
+from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+
+LIMIT = 1024
+HEADLINE_LIMIT = 640
+
+_OPENINGS = {
+    EndingKind.SETUP_FAILED: "ClientError: ",
+    EndingKind.UPLOAD_FAILED: "ClientError: Artifact upload failed:",
+    EndingKind.EXPORT_FAILED: "ClientError: Artifact upload failed:",
+    EndingKind.DISK_FULL: "ClientError: ",
+    EndingKind.MAX_PENDING_EXCEEDED: "CapacityError: ",
+}
+_SET_UP_FAULTS = (EndingKind.SETUP_FAILED, EndingKind.INSTALL_FAILED)
+# What SDK v3's drivers put in the failure file when the script has not written it. Neither names a cause.
+_DRIVERS_OWN_TEXT = re.compile(r'\A\s*(Training Execution failed\.|Traceback .*\n  File ".*/sm_drivers/)')
+
+
+def failure_reason(job: Job, ending: Ending, headline: str) -> str:
+    if ending.kind in PLATFORM_FAULTS:
+        return _cut(_history(job, ending), LIMIT)
+    if ending.kind in _SET_UP_FAULTS and _has_channel(job, REMOTE_BOOTSTRAP_CHANNEL):
+        # The SDK's `@remote` raises its exception of this name when it finds these words.
+        return _cut(f"AlgorithmError: RuntimeEnvironmentError: {ending.message}\n{headline}".strip(), LIMIT)
+    if ending.kind in _OPENINGS:
+        return _cut(_OPENINGS[ending.kind] + ending.message, LIMIT)
+    if ending.kind is EndingKind.INSTALL_FAILED:
+        return _cut(f"AlgorithmError: {ending.message}\n{headline}".strip(), LIMIT)
+    cause = " ".join(filter(None, (ending.message, headline)))
+    if ending.failure_text:
+        return _with_failure_file(job, ending, cause)
+    if ending.command is None:
+        suffix = f", exit code: {ending.exit_code}"
+        return _cut(f"AlgorithmError: {cause}", LIMIT - len(suffix)) + suffix
+    # The toolkit itself exits with 1, whatever the script's code was.
+    suffix = '", exit code: 1'
+    lines = ("ExecuteUserScriptError:", f"ExitCode {ending.exit_code}", f'ErrorMessage "{cause}"')
+    return (
+        _cut("AlgorithmError: " + "\n".join(lines) + f'\nCommand "{ending.command}', LIMIT - len(suffix))
+        + suffix
+    )
+
+
+def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
+    text = ending.failure_text or ""
+    if cause and _has_channel(job, "sm_drivers") and _DRIVERS_OWN_TEXT.search(text):
+        text, cause = cause, ""
+    reason = f"AlgorithmError: {text}, exit code: {ending.exit_code}"
+    return (f"{reason}\n{cause}" if cause else reason)[:LIMIT]
+
+
+def _has_channel(job: Job, name: str) -> bool:
+    return any(channel.name == name for channel in job.spec.channels)
+
+
+def _history(job: Job, ending: Ending) -> str:
+    retries = job.spec.max_retries
+    advice = f"All {retries} retries are used." if retries else "Set RetryStrategy to retry such faults."
+    earlier = [
+        f"attempt {attempt.number}: {attempt.ending.kind.value.replace('_', ' ')}"
+        for attempt in job.attempts
+        if attempt.ending
+    ]
+    return f"InternalServerError: {ending.message} {advice} History: {'; '.join(earlier)}."
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: max(limit - 3, 0)] + "..."

@@ -1,0 +1,133 @@
+"""The record of a job. Only `transitions.apply` makes a new one from an old one."""
+
+import enum
+import os
+
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.jobs.ending import Ending
+from trainshed.model.jobs.events import Phase, Staged, Usage
+from trainshed.model.jobs.spec import JobSpec, Location
+from trainshed.model.plans.plan import Environment, Gpu
+from trainshed.model.record import Record
+
+
+class Status(enum.Enum):
+    IN_PROGRESS = "in_progress"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (Status.IN_PROGRESS, Status.STOPPING)
+
+
+class Transition(Record, frozen=True):
+    """A phase lasts until the next one starts."""
+
+    phase: Phase
+    message: str
+    started_at: float
+    attempt: int | None = None
+
+
+class Host(Record, frozen=True, kw_only=True):
+    phase: Phase = Phase.STARTING
+    agent_pid: int | None = None
+    usage: Usage = Usage()
+    upload_problem: str | None = None
+    failed_at: float | None = None  # When its command did, which may be long before its ending.
+    ending: Ending | None = None
+    ended_at: float | None = None
+
+
+class Attempt(Record, frozen=True, kw_only=True):
+    number: int
+    started_at: float
+    hosts: dict[str, Host]
+    gpus: tuple[Gpu, ...] = ()
+    training_at: float | None = None
+    halt: Ending | None = None  # Why we asked it to end early.
+    ending: Ending | None = None
+    ended_at: float | None = None
+
+
+class Job(Record, frozen=True, kw_only=True):
+    """Times are seconds since the epoch."""
+
+    id: str  # Never reused, unlike the name. Records, logs, metrics and folders are kept under it.
+    spec: JobSpec
+    results: Location  # The folder of its model and output. A local output folder gets copies.
+    # Format 1 let other jobs write to that folder too, so there a file's time must tell whose it is.
+    shares_results: bool = False
+    created_at: float
+    modified_at: float
+    revision: int = 0
+    status: Status = Status.IN_PROGRESS
+    transitions: tuple[Transition, ...]
+    attempts: tuple[Attempt, ...] = ()
+    not_before: float = 0  # When a retry's backoff is over.
+    faults_fired: int = 0
+    environment: Environment | None = None
+    staged: Staged | None = None
+    notices: tuple[str, ...] = ()
+    ending: Ending | None = None
+    ended_at: float | None = None
+    failure_reason: str | None = None
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def phase(self) -> Phase:
+        return self.transitions[-1].phase
+
+    @property
+    def running_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].ending is None else None
+
+    @property
+    def is_queued(self) -> bool:
+        return not self.status.is_final and self.running_attempt is None
+
+    def runtime_s(self, now: float) -> float:
+        """The time spent in attempts, which leaves out the queue."""
+        return sum((attempt.ended_at or now) - attempt.started_at for attempt in self.attempts)
+
+
+def new_job_id(name: str) -> str:
+    """Return an id for a job of this name. No name has an underscore."""
+    return f"{name}_{os.urandom(6).hex()}"
+
+
+def name_of(job_id: str) -> str:
+    """Return the name of the job that has this id."""
+    return job_id.partition("_")[0]
+
+
+class PoolStatus(enum.Enum):
+    IN_USE = "in_use"
+    AVAILABLE = "available"
+    REUSED = "reused"
+    TERMINATED = "terminated"
+
+
+class PoolUse(Record, frozen=True, kw_only=True):
+    """One job's part in a warm pool."""
+
+    pool: str
+    status: PoolStatus
+    keep_alive_s: int
+    pool_started_at: float
+    available_at: float | None = None
+    released_at: float | None = None  # When it was reused or terminated.
+    reused_by: str | None = None
+
+
+class MetricPoint(Record, frozen=True):
+    name: str
+    at: float
+    value: float

@@ -1,0 +1,36 @@
+"""What a job leaves behind, and where."""
+
+from trainshed.model.jobs.spec import JobSpec, LocalLocation, S3Location
+from trainshed.model.record import Record
+
+# Holds the results of jobs whose output path is a local folder, since several jobs may share that folder.
+RESULTS_BUCKET = "trainshed-results"
+# The names in a job's results. The two folders take the archives' place under CompressionType NONE.
+ARCHIVES = ("model.tar.gz", "output.tar.gz")
+FOLDERS = ("model", "data", "intermediate")
+
+
+class ResultFile(Record, frozen=True):
+    """A file that a job wrote, as it was then."""
+
+    name: str  # Below the job's results location.
+    size: int
+    etag: str  # Empty for a file in a local folder.
+    modified_at: float
+
+    @property
+    def part(self) -> str:
+        """The archive that it is, or the folder that it is in."""
+        return self.name.partition("/")[0]
+
+
+def results_location(spec: JobSpec, job_id: str) -> S3Location:
+    """Return the folder that this job alone writes its model and output to."""
+    if isinstance(spec.output, LocalLocation):
+        return S3Location(RESULTS_BUCKET, job_id)
+    return spec.output.child(f"{spec.name}/output")
+
+
+def model_part(spec: JobSpec) -> str:
+    """Return the name of the model among the job's results."""
+    return "model.tar.gz" if spec.compress_output else "model"

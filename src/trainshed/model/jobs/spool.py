@@ -1,0 +1,37 @@
+"""The spool's format: a line of JSON per entry, and after an Output entry its bytes."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from trainshed.model.escapes import plain
+from trainshed.model.jobs.events import Output, SpoolEntry
+
+LAST_RING = b"!"  # On the doorbell, once the spool has the ending.
+MAX_OUTPUT_BYTES = 512 * 1024
+REMARK_PREFIX = b"[trainshed] "
+_decode = msgspec.json.Decoder(SpoolEntry).decode
+
+
+def encode_entry(entry: SpoolEntry, payload: bytes = b"") -> bytes:
+    return b"".join((msgspec.json.encode(entry), b"\n", payload))
+
+
+def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
+    """Yield each whole entry, its payload and its end. What a power cut garbled ends the spool."""
+    position = 0
+    while (newline := data.find(b"\n", position)) >= 0:
+        try:
+            entry = _decode(data[position:newline])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return
+        position = newline + 1 + (entry.event.size if isinstance(entry.event, Output) else 0)
+        if not newline < position <= len(data):
+            return
+        yield entry, data[newline + 1 : position], position
+
+
+def remark(text: str) -> bytes:
+    """Return our own words as lines for a job's log. The names in them may hold anything."""
+    lines = text.encode(errors="backslashreplace").splitlines()
+    return b"".join(REMARK_PREFIX + plain(line.decode()).encode() + b"\n" for line in lines)

@@ -1,0 +1,194 @@
+"""The job's state machine: a job and an event give the next job, or the event is refused."""
+
+from msgspec.structs import replace
+
+from trainshed.model.errors import WrongState
+from trainshed.model.jobs import events, retry_policy
+from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.failure_reason import failure_reason
+from trainshed.model.jobs.job import Attempt, Host, Job, Status, Transition, new_job_id
+from trainshed.model.jobs.results import results_location
+from trainshed.model.jobs.spec import JobSpec
+
+MAX_NOTICES = 50
+_HOST_PHASES = (Phase.STARTING, Phase.DOWNLOADING, Phase.TRAINING, Phase.UPLOADING)
+_ATTEMPT_HALTS = (EndingKind.INTERRUPTED, EndingKind.HOST_LOST)
+
+
+def new_job(spec: JobSpec, at: float, job_id: str | None = None) -> Job:
+    job_id = job_id or new_job_id(spec.name)
+    return Job(
+        id=job_id,
+        spec=spec,
+        results=results_location(spec, job_id),
+        created_at=at,
+        modified_at=at,
+        transitions=(Transition(Phase.STARTING, "Starting the training job", at),),
+        notices=tuple(dict.fromkeys((*spec.notices, *spec.options.notices))),
+    )
+
+
+def apply(job: Job, event: events.JobEvent, at: float) -> Job:
+    """Raises WrongState for an event that the job's state does not allow."""
+    if job.status.is_final:
+        raise WrongState(f"The job {job.name} has already ended: it is {job.status.value}.")
+    at = max(at, job.modified_at)  # Agents' clocks and ours must not make time run backwards.
+    match event:
+        case events.Waiting(reason):
+            changed = _enter(_queued(job), Phase.PENDING, reason, at)
+        case events.AttemptStarted():
+            changed = _start_attempt(_queued(job), event, at)
+        case events.HostReported():
+            changed = _take_report(job, event, at)
+        case events.HaltRequested():
+            changed = _halt(job, event, at)
+        case events.AttemptEnded():
+            changed = _end_attempt(job, event, at)
+        case events.Refused(message):
+            changed = _finish(_queued(job), Ending(kind=EndingKind.SETUP_FAILED, message=message), at)
+        case events.Noticed(text):
+            changed = _notice(job, text)
+    return job if changed is job else replace(changed, modified_at=at, revision=job.revision + 1)
+
+
+def _start_attempt(job: Job, event: events.AttemptStarted, at: float) -> Job:
+    number = len(job.attempts) + 1
+    attempt = Attempt(
+        number=number, started_at=at, hosts=dict.fromkeys(job.spec.hosts, Host()), gpus=event.gpus
+    )
+    message = "Starting the training job" if number == 1 else f"Starting attempt {number}"
+    return _enter(replace(job, attempts=(*job.attempts, attempt)), Phase.STARTING, message, at)
+
+
+def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
+    attempt = _running(job, report.attempt)
+    host = attempt.hosts[report.host]
+    if host.ending:
+        raise WrongState(f"Host {report.host} of attempt {attempt.number} has already ended.")
+
+    def with_host(changed: Host) -> Attempt:
+        return replace(attempt, hosts={**attempt.hosts, report.host: changed})
+
+    match report.event:
+        case events.Noticed(text):
+            return _notice(job, text)
+        case events.EnvironmentChosen(environment):
+            # The first choice stands. It comes again, with other differences, once requirements are installed.
+            is_same = job.environment and job.environment.description == environment.description
+            return replace(job, environment=environment) if is_same or not job.environment else job
+        case events.Staged() as staged:
+            return _take_staged(job, staged, attempt.number) if report.host == job.spec.hosts[0] else job
+        case events.AgentStarted(pid):
+            return _with_attempt(job, with_host(replace(host, agent_pid=pid)))
+        case events.Usage() as usage:
+            return _with_attempt(job, with_host(replace(host, usage=usage)))
+        case events.PublishFailed(message):
+            return _with_attempt(job, with_host(replace(host, upload_problem=message)))
+        case events.CommandFailed():
+            return _with_attempt(job, with_host(replace(host, failed_at=at)))
+        case events.HostEnded(ending):
+            ended = replace(host, ending=replace(ending, host=report.host), ended_at=at)
+            return _with_attempt(job, with_host(ended))
+        case events.PhaseEntered(phase, message):
+            attempt = with_host(replace(host, phase=phase))
+            slowest = min((each.phase for each in attempt.hosts.values()), key=_HOST_PHASES.index)
+            if slowest is Phase.TRAINING and attempt.training_at is None:
+                attempt = replace(attempt, training_at=at)
+            job = _with_attempt(job, attempt)
+            # A halted attempt shows Stopping or Interrupted until it has something to upload.
+            shown = phase is slowest and (attempt.halt is None or phase is Phase.UPLOADING)
+            return _enter(job, phase, message, at) if shown else job
+
+
+def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
+    halt, attempt = Ending(kind=request.kind, message=request.message), job.running_attempt
+    if request.kind not in _ATTEMPT_HALTS:
+        if job.status is Status.STOPPING:
+            return job
+        if attempt is None:
+            return _finish(job, halt, at)
+        job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
+        return _enter(job, Phase.STOPPING, "Stopping the training job", at)
+    if attempt is None:
+        raise WrongState(f"The job {job.name} is queued.", hint="Try again when it is running.")
+    if attempt.halt:
+        raise WrongState(f"The current attempt of {job.name} is already ending. {attempt.halt.message}")
+    job = _with_attempt(job, replace(attempt, halt=halt))
+    job = replace(job, faults_fired=job.faults_fired + request.scheduled)
+    return (
+        _enter(job, Phase.INTERRUPTED, request.message, at) if request.kind is EndingKind.INTERRUPTED else job
+    )
+
+
+def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
+    attempt, ending = _running(job, event.attempt), event.ending
+    job = _with_attempt(job, replace(attempt, ending=ending, ended_at=at))
+    failures = retry_policy.count_failures(job)
+    if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
+        return _finish(replace(job, diagnosis=event.diagnosis), ending, at, event.headline)
+    if attempt.halt and attempt.halt.kind in STOPS:
+        return _finish(job, attempt.halt, at)
+    wait_s = retry_policy.backoff_s(ending.kind, failures=failures, first_s=event.backoff_s)
+    job = replace(job, not_before=at + wait_s)
+    if ending.kind is EndingKind.INTERRUPTED:
+        return job
+    message = f"Retry {failures} of {job.spec.max_retries} starts in {wait_s:g} s. {ending.message}"
+    return _enter(job, Phase.STARTING, message.strip(), at)
+
+
+def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
+    status = retry_policy.final_status(ending.kind)
+    reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
+    message = ending.message if status is Status.STOPPED else f"Training job {status.value}"
+    job = _enter(job, retry_policy.final_phase(ending.kind), message, at)
+    return replace(job, status=status, ending=ending, ended_at=at, failure_reason=reason)
+
+
+def _enter(job: Job, phase: Phase, message: str, at: float) -> Job:
+    attempt, last = job.running_attempt, job.transitions[-1]
+    entered = Transition(phase, message, at, attempt.number if attempt else None)
+    if last.phase is not phase:
+        return replace(job, transitions=(*job.transitions, entered))
+    entered = replace(entered, started_at=last.started_at)
+    return job if entered == last else replace(job, transitions=(*job.transitions[:-1], entered))
+
+
+def _take_staged(job: Job, staged: events.Staged, attempt: int) -> Job:
+    """Record what an attempt was given. As on AWS a retry fetches its inputs afresh, so say if they differ."""
+    if earlier := job.staged:
+        versions = earlier.channel_versions
+        changed = [
+            f"channel {name}" for name in versions if staged.channel_versions.get(name) != versions[name]
+        ]
+        if earlier.code_version and earlier.code_version != staged.code_version:
+            changed.append("the source archive")
+        for what in changed:
+            job = _notice(
+                job,
+                f"Attempt {attempt} read {what} as it is now, and it has changed since the attempt before.",
+            )
+    return replace(job, staged=staged)
+
+
+def _notice(job: Job, text: str) -> Job:
+    if text in job.notices or len(job.notices) >= MAX_NOTICES:
+        return job
+    return replace(job, notices=(*job.notices, text))
+
+
+def _with_attempt(job: Job, attempt: Attempt) -> Job:
+    return replace(job, attempts=(*job.attempts[:-1], attempt))
+
+
+def _queued(job: Job) -> Job:
+    if not job.is_queued:
+        raise WrongState(f"The job {job.name} is already running.")
+    return job
+
+
+def _running(job: Job, number: int) -> Attempt:
+    attempt = job.running_attempt
+    if attempt is None or attempt.number != number:
+        raise WrongState(f"Attempt {number} of {job.name} is not the running one.")
+    return attempt

@@ -1,0 +1,303 @@
+"""The rules of the training toolkit in AWS's framework images, as of its version 5.1.4."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.images.names import parse_image
+from trainshed.model.record import Record
+
+_PREFIX = "sagemaker_"
+_RESERVED = frozenset(
+    {
+        "_tuning_objective_metric",
+        "default_user_module_name",
+        "sagemaker_container_log_level",
+        "sagemaker_enable_cloudwatch_metrics",
+        "sagemaker_job_name",
+        "sagemaker_program",
+        "sagemaker_region",
+        "sagemaker_s3_output",
+        "sagemaker_submit_directory",
+    }
+)
+_DISTRIBUTIONS = (
+    "distributed_dataparallel",
+    "mpi",
+    "multi_worker_mirrored_strategy",
+    "parameter_server",
+    "pytorch_ddp",
+    "pytorch_xla_multi_worker",
+    "torch_distributed",
+)
+# The facts in SM_TRAINING_ENV that also get a variable of the same name.
+_OWN_VARIABLES = (
+    *("current_host", "current_instance_group", "current_instance_group_hosts", "current_instance_type"),
+    *("distribution_instance_groups", "framework_module", "hosts", "input_config_dir", "input_data_config"),
+    *("input_dir", "instance_groups", "instance_groups_dict", "is_hetero", "log_level", "model_dir"),
+    *("module_dir", "module_name", "network_interface_name", "num_cpus", "num_gpus", "num_neurons"),
+    *("output_data_dir", "output_dir", "output_intermediate_dir", "resource_config", "user_entry_point"),
+)
+_MAX_NESTING = 100
+
+
+class ScriptLaunch(Record, frozen=True, kw_only=True):
+    argv: tuple[str, ...]  # Begins with "python" or "/bin/sh".
+    installs_requirements: bool  # If the code has a requirements.txt.
+    installs_package: bool
+    needs_execute_bit: bool
+
+
+def script_settings(
+    hyperparameters: Mapping[str, str], environment: Mapping[str, str]
+) -> tuple[str, str | None] | None:
+    """Return the entry point and where its code is, or None when the request is not in script mode."""
+
+    def setting(name: str) -> str | None:
+        value = _decode(hyperparameters[name]) if name in hyperparameters else None
+        return None if value is None else str(value)
+
+    entry_point = environment.get("SAGEMAKER_PROGRAM") or setting("sagemaker_program")
+    if entry_point is None:
+        return None
+    source = setting("sagemaker_submit_directory") or environment.get("SAGEMAKER_SUBMIT_DIRECTORY")
+    return entry_point, source or None
+
+
+def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str) -> dict[str, str]:
+    """Return the hyperparameters as the image hands them on.
+
+    TensorFlow's gives each trial a `model_dir` of its own, or it would resume from another's checkpoints.
+    """
+    given = dict(hyperparameters)
+    if "_tuning_objective_metric" not in given or "model_dir" not in given:
+        return given
+    info, model_dir = parse_image(image), _decode(given["model_dir"])
+    if "tensorflow" in (info.framework, info.backend) and not str(model_dir).startswith("/opt/ml"):
+        given["model_dir"] = json.dumps(f"{model_dir}/{job_name}/model")
+    return given
+
+
+def user_arguments(hyperparameters: Mapping[str, str]) -> list[str]:
+    """Return the script's arguments: two words for each of the user's hyperparameters."""
+    return _arguments({name: _decode(text) for name, text in hyperparameters.items() if _is_users(name)})
+
+
+def _arguments(values: Mapping[str, Any]) -> list[str]:
+    words = []
+    for name, value in sorted(values.items()):
+        if isinstance(value, dict):
+            value = ",".join(f"{key}={value[key]}" for key in sorted(value))
+        words += ["-" * min(len(name), 2) + name, "" if value is None else str(value)]
+    return words
+
+
+def training_environment(
+    config_files: Mapping[str, str],
+    *,
+    image: str,
+    job_name: str,
+    entry_point: str | None,
+    base: str,
+    cpus: int,
+    gpus: int,
+) -> dict[str, Any]:
+    """Return the facts of the toolkit's `Environment`, which are also those in SM_TRAINING_ENV."""
+    given = for_script(json.loads(config_files["hyperparameters.json"]), image=image, job_name=job_name)
+    settings = {name: _decode(text) for name, text in given.items()}
+    channels = json.loads(config_files["inputdataconfig.json"])
+    framework_parameters = {
+        name: value for name, value in settings.items() if name.startswith(_PREFIX) and name not in _RESERVED
+    }
+    return {
+        **_cluster_facts(json.loads(config_files["resourceconfig.json"]), framework_parameters),
+        "additional_framework_parameters": framework_parameters,
+        "channel_input_dirs": {name: f"{base}/input/data/{name}" for name in channels},
+        "framework_module": parse_image(image).training_module,
+        "hyperparameters": {name: value for name, value in settings.items() if _is_users(name)},
+        "input_config_dir": f"{base}/input/config",
+        "input_data_config": channels,
+        "input_dir": f"{base}/input",
+        "is_modelparallel_enabled": None,
+        "is_smddpmprun_installed": False,
+        "is_smddprun_installed": False,
+        "job_name": job_name,
+        "log_level": settings.get("sagemaker_container_log_level", 20),
+        "model_dir": f"{base}/model",
+        "module_dir": str(settings.get("sagemaker_submit_directory", f"{base}/code")),
+        "module_name": entry_point and entry_point.removesuffix(".py"),
+        "num_cpus": cpus,
+        "num_gpus": gpus,
+        "num_neurons": 0,
+        "output_data_dir": f"{base}/output/data",
+        "output_dir": f"{base}/output",
+        "output_intermediate_dir": f"{base}/output/intermediate",
+        "user_entry_point": entry_point,
+    }
+
+
+def training_variables(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Return the SM_* variables for the facts that `training_environment` gave."""
+    values = {
+        **{name: facts[name] for name in _OWN_VARIABLES},
+        **({"topology": facts["topology"]} if facts["topology"] else {}),
+        **{f"channel_{name}": path for name, path in facts["channel_input_dirs"].items()},
+        **{f"hp_{name}": value for name, value in facts["hyperparameters"].items()},
+        "channels": sorted(facts["channel_input_dirs"]),
+        "framework_params": facts["additional_framework_parameters"],
+        "hps": facts["hyperparameters"],
+        "training_env": facts,
+        "user_args": _arguments(facts["hyperparameters"]),
+    }
+    return {f"SM_{name.upper()}": _encode(value) for name, value in values.items()}
+
+
+def toolkit_variables(
+    config_files: Mapping[str, str],
+    *,
+    image: str,
+    job_name: str,
+    region: str,
+    entry_point: str | None,
+    base: str,
+    cpus: int,
+    gpus: int,
+    master_port: int,
+) -> dict[str, str]:
+    """Return what the toolkit and the framework's image add to a script's environment, but for PYTHONPATH."""
+    settings, image_info = _decoded_hyperparameters(config_files), parse_image(image)
+    facts = training_environment(
+        config_files, image=image, job_name=job_name, entry_point=entry_point, base=base, cpus=cpus, gpus=gpus
+    )
+    variables = training_variables(facts)
+    variables["CURRENT_HOST"] = facts["current_host"]
+    variables["SAGEMAKER_JOB_NAME"] = _encode(settings.get("sagemaker_job_name"))
+    variables["SAGEMAKER_REGION"] = _encode(settings.get("sagemaker_region", region))
+    if image_info.training_module:
+        variables["SAGEMAKER_TRAINING_MODULE"] = image_info.training_module
+    if image_info.training_module and "pytorch" in image_info.training_module:
+        variables["MASTER_ADDR"] = facts["master_hostname"]
+        variables["MASTER_PORT"] = str(master_port)
+        variables["NCCL_SOCKET_IFNAME"] = facts["network_interface_name"]
+        variables["NCCL_IB_DISABLE"] = "1"
+        variables["NCCL_DEBUG"] = "WARN"
+    _check_variables(variables)
+    return variables
+
+
+def script_launch(
+    entry_point: str, arguments: Sequence[str], *, has_setup_py: bool, split_arguments: bool
+) -> ScriptLaunch:
+    """Decide how a script starts. `split_arguments` lets a shell parse the words, as older toolkits do."""
+    _check_entry_point(entry_point)
+    is_package = has_setup_py and not entry_point.endswith(".sh")
+    is_python = is_package or entry_point.endswith(".py")
+    if is_package:
+        program = ["python", "-m", entry_point.removesuffix(".py")]
+    elif is_python:
+        program = ["python", "--", entry_point]
+    else:
+        program = [f"./{entry_point}"]
+    if split_arguments:
+        argv = ["/bin/sh", "-c", " ".join([*program, *arguments])]
+    elif is_python:
+        argv = [*program, *arguments]
+    else:
+        argv = ["/bin/sh", "-c", f"{program[0]} {shlex.join(arguments)}"]
+    return ScriptLaunch(
+        argv=tuple(argv),
+        installs_requirements=is_python,
+        installs_package=is_package,
+        needs_execute_bit=not is_python,
+    )
+
+
+def _decoded_hyperparameters(config_files: Mapping[str, str]) -> dict[str, Any]:
+    return {name: _decode(text) for name, text in json.loads(config_files["hyperparameters.json"]).items()}
+
+
+def _is_users(name: str) -> bool:
+    return not name.startswith(_PREFIX) and name not in _RESERVED
+
+
+def _decode(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if _nests_within(value, _MAX_NESTING) else text
+
+
+def _nests_within(value: Any, levels: int) -> bool:
+    if not isinstance(value, list | dict):
+        return True
+    members = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_nests_within(member, levels - 1) for member in members)
+
+
+def _encode(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, Any]) -> dict[str, Any]:
+    own_group = resources.get("current_group_name", "homogeneousCluster")
+    groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
+    distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)
+    chosen = framework_parameters.get(
+        "sagemaker_distribution_instance_groups", [own_group] if distributed else []
+    )
+    if not isinstance(chosen, list | dict | str):
+        raise TrainshedError(
+            f"The hyperparameter sagemaker_distribution_instance_groups is {chosen!r}.",
+            "Give a JSON list of instance group names.",
+        )
+    chosen_hosts = [host for name, group in groups.items() if name in chosen for host in group["hosts"]]
+    master = (chosen_hosts or resources["hosts"])[0]
+    return {
+        "current_host": resources["current_host"],
+        "current_instance_group": own_group,
+        "current_instance_group_hosts": groups[own_group]["hosts"] if own_group in groups else [],
+        "current_instance_type": resources.get("current_instance_type", "local"),
+        "distribution_hosts": chosen_hosts if groups else resources["hosts"],
+        "distribution_instance_groups": chosen,
+        "hosts": resources["hosts"],
+        "instance_groups": list(groups),
+        "instance_groups_dict": groups,
+        "is_hetero": len(groups) > 1,
+        "is_master": resources["current_host"] == master,
+        "master_hostname": master,
+        "network_interface_name": resources.get("network_interface_name", "eth0"),
+        "resource_config": resources,
+        "topology": resources.get("topology", []),
+    }
+
+
+def _check_variables(variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        if "=" in name or re.search("[\0\ud800-\udfff]", name + value):
+            raise TrainshedError(
+                f"The variable {name!r} cannot be set: it has '=' in its name, a NUL or half a surrogate pair.",
+                "Change the hyperparameter that it comes from. This fails on SageMaker too.",
+            )
+
+
+def _check_entry_point(name: str) -> None:
+    if odd := sorted(set(re.findall(r"[^A-Za-z0-9._+/-]", name))):
+        fault = f"contains {', '.join(map(repr, odd))}"
+    elif not name:
+        fault = "is empty"
+    elif name[0] in "+-/":
+        fault = f"starts with {name[0]!r}"
+    elif {"", ".", ".."} & set(name.split("/")):
+        fault = "has an empty, '.' or '..' part"
+    else:
+        return
+    raise TrainshedError(
+        f"The entry point {name!r} {fault}, which SageMaker's training toolkit refuses.",
+        "Give a path inside the source folder, made of letters, digits and . _ + - /, such as train.py.",
+    )

@@ -1,0 +1,1 @@
+"""Which jobs start, and what they need of a machine."""

@@ -1,0 +1,118 @@
+"""The order of the queue: the key that has used least of late goes first, and each key's oldest job.
+
+A key's score is its recent use, plus an hour for each job that it runs or has further ahead in the queue. So keys
+with equal use take turns. Only `in_order` looks at every queued job.
+"""
+
+import math
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from trainshed.model.settings.config import KeyLimit
+
+HALF_LIFE_S = 86400
+TURN_S = 3600
+# Of each key's jobs of one size, the scheduler looks at this many. That bounds the search for one that fits.
+LOOKAHEAD = 25
+
+
+class Claim(NamedTuple):
+    """What a job takes from its key's share. Claims sort oldest first."""
+
+    created_at: float
+    job_id: str
+    key_id: str
+    gpus: int
+    spot: bool
+
+    @property
+    def group(self) -> tuple[str, bool, int]:
+        """Equal for queued jobs that wait for the same thing."""
+        return self.key_id, self.spot, self.gpus
+
+
+def decayed(use_s: float, age_s: float) -> float:
+    """Return what counts now of some use that was `age_s` ago."""
+    return use_s * math.pow(0.5, max(age_s, 0) / HALF_LIFE_S)
+
+
+def attempt_use_s(gpus: int, duration_s: float) -> float:
+    """Return what counts of an attempt that has run until now. A job without GPUs counts as one GPU."""
+    mean_life_s = HALF_LIFE_S / math.log(2)
+    return max(gpus, 1) * (mean_life_s - decayed(mean_life_s, duration_s))
+
+
+class FairQueue:
+    """The jobs that are ready to start. `scores` gives each key's score before its queued jobs count."""
+
+    def __init__(self) -> None:
+        self.claims: dict[str, Claim] = {}
+        self._groups: dict[tuple[str, bool, int], list[Claim]] = {}
+
+    def add(self, claim: Claim) -> None:
+        self.claims[claim.job_id] = claim
+        insort(self._groups.setdefault(claim.group, []), claim)
+
+    def discard(self, job_id: str) -> None:
+        if claim := self.claims.pop(job_id, None):
+            group = self._groups[claim.group]
+            del group[bisect_left(group, claim)]
+            if not group:
+                del self._groups[claim.group]
+
+    def front(self, scores: Mapping[str, float]) -> list[Claim]:
+        """Return the first LOOKAHEAD jobs of each group, in the queue's order."""
+        return self._ordered(
+            [claim for group in self._groups.values() for claim in group[:LOOKAHEAD]], scores
+        )
+
+    def in_order(self, scores: Mapping[str, float]) -> list[Claim]:
+        return self._ordered(self.claims.values(), scores)
+
+    def position(self, job_id: str, scores: Mapping[str, float]) -> int:
+        """Return the job's place in the queue, from 1."""
+        own = self._sort_key(self.claims[job_id], scores)
+        return 1 + sum(
+            bisect_left(group, own, key=lambda claim: self._sort_key(claim, scores))
+            for group in self._groups.values()
+        )
+
+    def _ordered(self, claims: Iterable[Claim], scores: Mapping[str, float]) -> list[Claim]:
+        return sorted(claims, key=lambda claim: self._sort_key(claim, scores))
+
+    def _sort_key(self, claim: Claim, scores: Mapping[str, float]) -> tuple[bool, float, Claim]:
+        own_jobs_ahead = sum(
+            bisect_left(group, claim)
+            for (key_id, spot, _), group in self._groups.items()
+            if (key_id, spot) == (claim.key_id, claim.spot)
+        )
+        return claim.spot, scores.get(claim.key_id, 0) + TURN_S * own_jobs_ahead, claim
+
+
+def over_limits(
+    queue: Sequence[Claim], running: Iterable[Claim], limits: Mapping[str, KeyLimit]
+) -> dict[str, str]:
+    """Return the queued jobs that their keys' limits hold back, each with the reason."""
+    jobs: Counter[str] = Counter()
+    gpus: Counter[str] = Counter()
+    for claim in running:
+        jobs[claim.key_id] += 1
+        gpus[claim.key_id] += claim.gpus
+    held_back = {}
+    for claim in queue:
+        limit = limits.get(claim.key_id, KeyLimit())
+        # Counted even if it is held back, so that the key's smaller jobs cannot keep a large one waiting.
+        gpus[claim.key_id] += claim.gpus
+        if limit.gpus is not None and claim.gpus and gpus[claim.key_id] > limit.gpus:
+            held_back[claim.job_id] = (
+                f"Waiting for its key's other jobs: the key's limit of GPUs is {limit.gpus}"
+            )
+        elif limit.jobs is not None and jobs[claim.key_id] >= limit.jobs:
+            held_back[claim.job_id] = (
+                f"Waiting for its key's other jobs: the key's limit of jobs is {limit.jobs}"
+            )
+        else:
+            jobs[claim.key_id] += 1
+    return held_back

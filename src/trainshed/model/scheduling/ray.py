@@ -1,0 +1,70 @@
+"""What a job asks of a cluster, and what a cluster cannot give it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from trainshed.model.jobs.spec import JobSpec, LocalLocation
+from trainshed.model.plans.plan import ToolkitScript
+from trainshed.model.plans.planning import job_program
+from trainshed.model.scheduling.sizing import host_gpu_wishes
+from trainshed.model.settings.config import Config
+
+Bundle = dict[str, float]  # Amounts, by Ray's names for resources.
+_LINK_IT = "Serve the folder with `trainshed bucket link NAME PATH`, and write s3://NAME/ instead."
+
+
+def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
+    types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
+    bundles = []
+    for name, gpus in zip(types, host_gpu_wishes(spec, installed=1).values(), strict=True):
+        chosen = next((it for pattern, it in config.ray_resources.items() if fnmatchcase(name, pattern)), {})
+        bundle = {"CPU": 1.0, "GPU": float(gpus), **chosen}
+        bundles.append({resource: amount for resource, amount in bundle.items() if amount})
+    return bundles
+
+
+def waiting_reason(bundles: Sequence[Bundle], nodes: Sequence[Mapping[str, float]]) -> str:
+    """`nodes` are the totals of those that are alive."""
+    wishes, shortages = [], []
+    for items, count in Counter(tuple(sorted(bundle.items())) for bundle in bundles).items():
+        amounts = " and ".join(f"{amount:g} {name}" for name, amount in items)
+        wishes.append(f"{count} node{'s' * (count > 1)} with {amounts}")
+        fitting = sum(all(node.get(name, 0) >= amount for name, amount in items) for node in nodes)
+        if fitting < count:
+            shortages.append(f"{fitting or 'none'} with {amounts}")
+    state = f"The cluster has {', '.join(shortages)} so far" if shortages else "Those that fit are in use"
+    return f"Waiting for Ray to provide {', '.join(wishes)}. {state}"
+
+
+def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
+    def elsewhere(what: str, location: object) -> str:
+        return f"{what} is {location}, on the service's machine, and the job would run on a Ray node."
+
+    for channel in spec.channels:
+        if isinstance(channel.source, LocalLocation) and not channel.file_system:
+            yield f"{elsewhere(f'The channel {channel.name}', channel.source)} {_LINK_IT}"
+    for purpose, location in (
+        ("output", spec.output),
+        ("checkpoint", spec.checkpoints and spec.checkpoints.location),
+    ):
+        if isinstance(location, LocalLocation):
+            yield f"{elsewhere(f'The {purpose} path', location)} Give an s3:// URI."
+    program = job_program(spec, config)
+    source = program.source if isinstance(program, ToolkitScript) else None
+    if source and source.startswith("file://") and not source.startswith("file:///opt/ml/"):
+        yield f"{elsewhere('The code', source)} Use an ml.* instance type, for which the SDK uploads it."
+    if spec.network_isolation and len(spec.hosts) > 1:
+        yield (
+            "On Ray, hosts reach one another through their nodes' network, so it cannot be cut."
+            " Drop EnableNetworkIsolation, or use one instance."
+        )
+    if spec.shell:
+        yield "A job on a Ray cluster cannot be entered. Rerun it on one machine to get a shell."
+
+
+def cluster_notices(spec: JobSpec) -> Iterator[str]:
+    if interpreter := spec.options.interpreter:
+        yield f"The job runs on Ray, where each node finds its own Python: {interpreter} is not used."
+    if spec.options.warm or spec.keep_alive_s:
+        yield "On Ray, jobs start cold, and a warm pool's cache folder is there only on the same node."

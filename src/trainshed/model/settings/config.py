@@ -1,0 +1,90 @@
+"""The settings in a home's config.toml."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from trainshed.model.record import Record
+from trainshed.model.settings.listening import Serving
+
+Seconds = Annotated[float, Meta(ge=0, le=86400)]
+
+
+class ImageMapping(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pattern: Annotated[str, Meta(min_length=1)]  # A glob over the whole image name.
+    interpreter: str | None = None
+    packages: tuple[str, ...] | None = None
+    container: str | None = None  # An image to run.
+    python: str | None = None  # The version to build `packages` for.
+
+    def __post_init__(self) -> None:
+        if (self.interpreter, self.packages, self.container).count(None) != 2:
+            raise ValueError(
+                "An image mapping needs exactly one of `interpreter`, `packages` and `container`"
+            )
+
+
+class KeyLimit(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The most that one key's running jobs may hold together."""
+
+    jobs: Annotated[int, Meta(ge=1)] | None = None
+    gpus: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    region: str = "us-east-1"
+    slots: Annotated[int, Meta(ge=1)] | None = None
+    fake_gpus: Annotated[int, Meta(ge=0, le=64)] | None = None
+    isolation: Literal["auto", "sandbox", "process"] = "auto"
+    container_engine: str | None = None
+    pull_images: bool = True
+    own_python: bool = False
+    outbound: Literal["auto", "proxy"] = "auto"
+    silence_notice_s: Seconds = 600
+    file_systems: dict[str, str] = {}  # The folder that stands in for each FileSystemId.
+    copy_local_channels: bool = False
+    split_arguments: bool = False
+    pass_environment: tuple[str, ...] = ()
+    share_passwords: bool = False  # Other keys' jobs get those of this machine's proxy and package index.
+    job_key_allows: tuple[str, ...] = ()
+    stop_grace_s: Seconds = 120
+    checkpoint_interval_s: Annotated[float, Meta(ge=0.05, le=86400)] = 1
+    store_timeout_s: Seconds = 120
+    retry_backoff_s: Seconds = 1
+    retry_exit_codes: tuple[int, ...] = ()
+    retry_log_patterns: tuple[str, ...] = ()
+    retention_days: Annotated[float, Meta(ge=0)] = 30
+    max_log_mb: Annotated[int, Meta(ge=1)] = 1024  # For each host of a job.
+    warm_starts: bool = False
+    warm_packages: tuple[str, ...] = ()  # More top-level modules that fork servers may keep loaded.
+    notify_url: Annotated[str, Meta(pattern=r"^https?://[^\s/]\S*$")] | None = None
+    notify_command: tuple[str, ...] = ()
+    notify_on: tuple[Literal["Completed", "Failed", "Stopped"], ...] = ("Completed", "Failed", "Stopped")
+    images: tuple[ImageMapping, ...] = ()
+    serve: Serving = Serving()
+    key_limits: dict[str, KeyLimit] = {}  # By the key's name. "*" stands for each key that is not named.
+    ray_resources: dict[str, dict[str, Annotated[float, Meta(ge=0, le=1e15)]]] = {}  # By instance type.
+    node_cache_gb: Annotated[float, Meta(ge=0, le=1e9)] = 100
+
+    def for_hosts(self) -> "Config":
+        """Return the settings without those that only the service uses and that may hold secrets."""
+        return replace(self, notify_url=None, notify_command=(), serve=Serving())
+
+    def __post_init__(self) -> None:
+        for pattern in self.retry_log_patterns:
+            try:
+                re.compile(pattern)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise ValueError(f"{pattern!r} in `retry_log_patterns` is not a regex ({error})") from None
+        for pattern, amounts in self.ray_resources.items():
+            if not amounts.get("CPU", 1) or any(
+                amount % 1 if amount > 1 or name == "GPU" else 0 < amount < 0.0001
+                for name, amount in amounts.items()
+            ):
+                raise ValueError(
+                    f"{pattern!r} in `ray_resources` needs some CPU and whole GPUs,"
+                    " and Ray takes fractions only from 0.0001 to 1"
+                )

@@ -1,0 +1,1 @@
+"""Tuning jobs: their records, ranges and stopping rules."""

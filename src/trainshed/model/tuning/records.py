@@ -1,0 +1,134 @@
+"""The records of a tuning job and its trials. Times are seconds since the epoch."""
+
+import enum
+from collections.abc import Iterable
+
+from trainshed.model.account import ACCOUNT, OWNER_KEY_ID, OWNER_NAME
+from trainshed.model.jobs.job import Status
+from trainshed.model.jobs.spec import Options
+from trainshed.model.record import Record
+from trainshed.model.tuning.ranges import Range
+
+
+class Strategy(enum.Enum):
+    RANDOM = "random"
+    GRID = "grid"
+    BAYESIAN = "bayesian"
+    HYPERBAND = "hyperband"
+
+    @property
+    def learns(self) -> bool:
+        """Whether results guide the choice of the next trial."""
+        return self in (Strategy.BAYESIAN, Strategy.HYPERBAND)
+
+
+class Definition(Record, frozen=True, kw_only=True):
+    """One kind of trial. Most tuning jobs have only one."""
+
+    name: str | None = None
+    metric: str
+    ranges: tuple[Range, ...]
+
+
+class TuningSpec(Record, frozen=True, kw_only=True):
+    name: str
+    region: str
+    strategy: Strategy
+    definitions: tuple[Definition, ...]
+    maximize: bool
+    seed: int
+    max_trials: int
+    max_parallel: int
+    max_runtime_s: int | None = None
+    early_stopping: bool = False
+    min_steps: int = 1  # Hyperband's. A step is one printed value of the objective.
+    max_steps: int | None = None
+    target: float | None = None
+    max_not_improving: int | None = None
+    ends_on_convergence: bool = False
+    parents: tuple[str, ...] = ()
+    parents_are_identical: bool = False  # Same data and code, so their results compare with ours.
+    options: Options = Options()  # For every trial.
+    submitted_by: str = OWNER_NAME
+    key_id: str = OWNER_KEY_ID
+
+    @property
+    def arn(self) -> str:
+        return f"arn:aws:sagemaker:{self.region}:{ACCOUNT}:hyper-parameter-tuning-job/{self.name}"
+
+    def loss(self, objective: float) -> float:
+        """Lower is better."""
+        return -objective if self.maximize else objective
+
+
+class Curve(Record, frozen=True, kw_only=True):
+    """What early stopping has read of a trial's objective."""
+
+    steps: int = 0
+    total: float = 0
+    marks: tuple[float, ...] = ()  # One for each step at which trials are compared.
+    last_at: float = 0
+    read_at_last: int = 0  # How many values of the time `last_at` have been read.
+
+
+class Trial(Record, frozen=True, kw_only=True):
+    name: str  # Its training job's.
+    job_id: str = ""  # Chosen before the job is made. Empty in a trial that is only checked.
+    number: int  # From 1.
+    definition: int = 0
+    hyperparameters: dict[str, str]  # The tuned ones.
+    status: Status = Status.IN_PROGRESS
+    created_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    objective: float | None = None  # The last value, once it has ended without failing.
+    curve: Curve = Curve()
+    lost_at_step: int | None = None  # Where early stopping or Hyperband gave it up.
+    failure_reason: str | None = None
+    platform_fault: bool = False
+    never_trained: bool = False  # It failed before its script could start, or for want of disk.
+    metric_notice: str | None = None  # Why matches of the objective's regex gave no result.
+
+
+class Parent(Record, frozen=True, kw_only=True):
+    """What a warm start takes from an earlier tuning job. It is a copy, since that one can be deleted."""
+
+    spec: TuningSpec
+    static: dict[str, str]
+    trials: list[Trial]
+
+
+class Outcome(Record, frozen=True):
+    status: Status
+    reason: str
+
+
+class Tuning(Record, frozen=True, kw_only=True):
+    spec: TuningSpec
+    created_at: float
+    modified_at: float
+    revision: int = 0  # Also counts its trials' starts and ends.
+    notices: tuple[str, ...] = ()
+    outcome: Outcome | None = None  # Once it is decided, no trial starts.
+    converged_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def status(self) -> Status:
+        if self.outcome is None:
+            return Status.IN_PROGRESS
+        if self.ended_at is not None:
+            return self.outcome.status
+        return Status.STOPPING if self.outcome.status is Status.STOPPED else Status.IN_PROGRESS
+
+
+def best_trial(spec: TuningSpec, trials: Iterable[Trial]) -> Trial | None:
+    """Among equals, one that ran to its end."""
+    scored = (trial for trial in trials if trial.objective is not None)
+    return min(
+        scored, key=lambda t: (spec.loss(t.objective or 0), t.status is not Status.COMPLETED), default=None
+    )

@@ -1,0 +1,152 @@
+"""When a trial is given up, and when a tuning job has done enough."""
+
+import functools
+import statistics
+from collections.abc import Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs.job import MetricPoint, Status
+from trainshed.model.tuning.records import Curve, Outcome, Strategy, Trial, TuningSpec, best_trial
+
+HALVING_RATE = 3
+MIN_TRIALS_FOR_MEDIAN = 3
+MIN_IMPROVEMENT = 0.01
+MAX_FALSE_STARTS = 5
+_MAX_STEPS = 2**31
+
+
+def watches_curves(spec: TuningSpec) -> bool:
+    return spec.early_stopping or spec.strategy is Strategy.HYPERBAND
+
+
+def advance(spec: TuningSpec, trial: Trial, points: Sequence[MetricPoint], trials: Sequence[Trial]) -> Trial:
+    """Take in the objective's new values, and judge the trial at each step where trials are compared."""
+    halving = spec.strategy is Strategy.HYPERBAND
+    compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if halving else _median_steps()
+    curve, lost_at = trial.curve, trial.lost_at_step
+    steps, total, marks = curve.steps, curve.total, list(curve.marks)
+    for point in points:
+        loss = spec.loss(point.value)
+        steps, total = steps + 1, total + loss
+        if len(marks) < len(compared_at) and steps == compared_at[len(marks)]:
+            if lost_at is None and trial.status is Status.IN_PROGRESS and not _is_last_step(steps, trials):
+                peers = [t for t in trials if t.name != trial.name and len(t.curve.marks) > len(marks)]
+                loses = _loses_rung if halving else _loses_to_median
+                lost_at = steps if loses(loss, len(marks), peers) else None
+            marks.append(loss if halving else total / steps)
+    last_at = points[-1].at
+    read = sum(point.at == last_at for point in points) + curve.read_at_last * (last_at == curve.last_at)
+    curve = Curve(steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read)
+    return replace(trial, curve=curve, lost_at_step=lost_at)
+
+
+def count_anew(trial: Trial, attempt_started_at: float) -> Trial:
+    """A new attempt may repeat any number of steps. It is next compared where the trial has not yet been."""
+    if trial.curve.last_at >= attempt_started_at:
+        return trial
+    return replace(trial, curve=Curve(marks=trial.curve.marks, last_at=attempt_started_at))
+
+
+def reason_to_stop(spec: TuningSpec, trial: Trial) -> str | None:
+    metric = spec.definitions[trial.definition].metric
+    if trial.lost_at_step is not None:
+        bar = "the median of earlier trials" if spec.early_stopping else "the best third of the trials"
+        return f"Stopped early by the tuning job: at step {trial.lost_at_step}, {metric} was behind {bar}."
+    # Only one step later, so that a script that ends at the limit gets to save its model.
+    if spec.max_steps is not None and trial.curve.steps > spec.max_steps:
+        return f"Stopped by the tuning job: it went past MaxResource, {spec.max_steps} values of {metric}."
+    return None
+
+
+def count_not_improving(spec: TuningSpec, trials: Sequence[Trial]) -> int:
+    """The results that have come in since the last one that was better by MIN_IMPROVEMENT."""
+    results = sorted((t.ended_at or 0, spec.loss(t.objective)) for t in trials if t.objective is not None)
+    best, count = None, 0
+    for _, loss in results:
+        if best is None or (loss < best and best - loss >= MIN_IMPROVEMENT * abs(best)):
+            best, count = loss, 0
+        else:
+            count += 1
+    return count
+
+
+def has_converged(spec: TuningSpec, trials: Sequence[Trial]) -> bool:
+    dimensions = sum(len(definition.ranges) for definition in spec.definitions)
+    return count_not_improving(spec, trials) >= max(10, 5 * dimensions)
+
+
+def reason_to_complete(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
+    best = best_trial(spec, trials)
+    reached = None if best is None else best.objective
+    if spec.target is not None and reached is not None and spec.loss(reached) <= spec.loss(spec.target):
+        return f"The objective reached its target of {spec.target:g}."
+    if spec.max_not_improving and count_not_improving(spec, trials) >= spec.max_not_improving:
+        return f"{spec.max_not_improving} trials in a row did not improve the objective by 1%."
+    if spec.ends_on_convergence and has_converged(spec, trials):
+        return "The search has converged."
+    if len(trials) >= spec.max_trials and all(trial.status.is_final for trial in trials):
+        return "All trials have run."
+    return None
+
+
+def reason_to_give_up(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
+    """Return why more trials would be wasted: the latest ones of every kind could not even train."""
+    for definition in range(len(spec.definitions)):
+        of_this_kind = (trial for trial in reversed(trials) if trial.definition == definition)
+        if sum(trial.never_trained for trial in islice(of_this_kind, MAX_FALSE_STARTS)) < MAX_FALSE_STARTS:
+            return None
+    last = next(trial for trial in reversed(trials) if trial.never_trained)
+    return (
+        f"{MAX_FALSE_STARTS} training jobs in a row could not train, so the other"
+        f" {spec.max_trials - len(trials)} were not started. The last, {last.name}: {last.failure_reason}"
+    )
+
+
+def final_outcome(spec: TuningSpec, decided: Outcome, trials: Sequence[Trial]) -> Outcome:
+    """One result is enough for success."""
+    if decided.status is not Status.COMPLETED or best_trial(spec, trials):
+        return decided
+    failed = [trial for trial in trials if trial.status is Status.FAILED]
+    if noticed := next((trial for trial in trials if trial.metric_notice), None):
+        cause = f"The regex matched in {noticed.name}, but gave no final number. {noticed.metric_notice}"
+    elif silent := next((trial for trial in trials if trial.status is Status.COMPLETED), None):
+        metric = spec.definitions[silent.definition].metric
+        cause = f"{silent.name} completed, but no line of its log matched the regex of metric {metric!r}."
+    elif failed:
+        cause = (
+            f"{len(failed)} of {len(trials)} failed. The first, {failed[0].name}: {failed[0].failure_reason}"
+        )
+    else:
+        cause = f"All were stopped before they printed one. {decided.reason}"
+    return Outcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
+
+
+def _loses_rung(loss: float, index: int, peers: Sequence[Trial]) -> bool:
+    rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
+    return sum(rival < loss for rival in rivals) >= max(1, (len(rivals) + 1) // HALVING_RATE)
+
+
+def _loses_to_median(loss: float, index: int, peers: Sequence[Trial]) -> bool:
+    means = [peer.curve.marks[index] for peer in peers if peer.status is Status.COMPLETED]
+    return len(means) >= MIN_TRIALS_FOR_MEDIAN and loss > statistics.median(means)
+
+
+def _is_last_step(step: int, trials: Sequence[Trial]) -> bool:
+    """Stopping there would save nothing, and could cost the model."""
+    lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
+    return 0 < max(lengths, default=0) <= step
+
+
+def _rungs(first: int, limit: int) -> list[int]:
+    return [first, *_rungs(first * HALVING_RATE, limit)] if first < limit else []
+
+
+@functools.cache
+def _median_steps() -> list[int]:
+    """Each of the first 20, then a tenth apart, which keeps the record of a long curve small."""
+    steps = [1]
+    while steps[-1] < _MAX_STEPS:
+        steps.append(steps[-1] + max(1, steps[-1] // 10))
+    return steps

@@ -1,0 +1,1 @@
+"""A light HTTP client for our own service."""

@@ -1,0 +1,61 @@
+"""Uploads a large file to the service in parts."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from html import escape, unescape
+from typing import IO
+
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.http.client import ServiceError, SignedHttp
+
+PART_BYTES = 64 << 20
+_MAX_PARTS = 10_000
+
+
+def upload_in_parts(
+    service: SignedHttp,
+    path: str,
+    file: IO[bytes],
+    *,
+    on_bytes: Callable[[int], None] = lambda size: None,
+    run: Callable[[Callable[[], str]], str] = lambda request: request(),
+) -> None:
+    """Store the file as the object `path`, which is /BUCKET/KEY. `run` makes each request, and may repeat it."""
+    size_bytes = os.fstat(file.fileno()).st_size
+    part_bytes = max(PART_BYTES, size_bytes // _MAX_PARTS + 1)
+    started = run(partial(_post, service, path, {"uploads": ""}, b""))
+    upload = {"uploadId": _element("UploadId", started)}
+    try:
+        parts: list[str] = []
+        while content := file.read(part_bytes):
+            number = len(parts) + 1
+            etag = run(partial(_put_part, service, path, {**upload, "partNumber": str(number)}, content))
+            parts.append(f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag></Part>")
+            on_bytes(len(content))
+        listed = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>"
+        run(partial(_post, service, path, upload, listed.encode()))
+    except (TrainshedError, OSError):
+        with suppress(TrainshedError):
+            service.read("s3", "DELETE", path, query=upload)
+        raise
+
+
+def _put_part(service: SignedHttp, path: str, query: dict[str, str], content: bytes) -> str:
+    with service.open_response("s3", "PUT", path, query=query, body=content) as answer:
+        answer.read()
+        return answer.headers["ETag"]
+
+
+def _post(service: SignedHttp, path: str, query: dict[str, str], body: bytes) -> str:
+    answer = service.read("s3", "POST", path, query=query, body=body).decode()
+    if "<Error>" in answer:  # A slow call has answered 200 before it knows the outcome.
+        raise ServiceError(_element("Message", answer), code=_element("Code", answer))
+    return answer
+
+
+def _element(name: str, document: str) -> str:
+    found = re.search(f"<{name}>([^<]*)<", document)
+    return unescape(found[1]) if found else ""

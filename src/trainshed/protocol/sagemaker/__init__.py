@@ -1,0 +1,1 @@
+"""SageMaker's requests and responses, to and from our records."""

@@ -1,0 +1,66 @@
+"""The `X-Trainshed-Options` header: what a Create request can say beyond AWS's API."""
+
+import msgspec
+
+from trainshed.model.jobs.spec import Options
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.validation.user_regex import compile_user_regex
+
+OPTIONS_HEADER = "X-Trainshed-Options"
+
+_MAX_ITEMS = 100
+
+
+def parse_options(header: str | None, *, owner: bool) -> Options:
+    if not header:
+        return Options()
+    try:
+        options = msgspec.json.decode(header.encode(errors="surrogateescape"), type=Options)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidRequest(
+            f"The {OPTIONS_HEADER} header cannot be read: {error}.",
+            hint="If trainshed was upgraded while its service ran, run `trainshed shutdown` and try again.",
+        ) from None
+
+    refuse_nul(msgspec.to_builtins(options), OPTIONS_HEADER)
+    for name in ("retry_log_patterns", "faults", "setup_commands", "notices"):
+        if len(getattr(options, name)) > _MAX_ITEMS:
+            raise InvalidRequest(f"The option {name} has more than {_MAX_ITEMS} items.")
+    if options.interpreter is not None:
+        if not owner:
+            raise InvalidRequest(
+                "Only the owner's key may name an interpreter.",
+                hint="Leave it out, and name an image with --image or list packages in requirements.txt.",
+            )
+        if not options.interpreter.startswith("/"):
+            raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
+    for name in options.environment or ():
+        if not name or "=" in name:
+            raise InvalidRequest(f"{name!r} cannot be the name of an environment variable.")
+    for code in options.retry_exit_codes:
+        if not 1 <= code <= 255:
+            raise InvalidRequest(f"Exit code {code} cannot be retried.", hint="Give codes from 1 to 255.")
+    for pattern in options.retry_log_patterns:
+        compile_user_regex(pattern, "A log pattern to retry")
+    for fault in options.faults:
+        if (fault.after_s is None) == (fault.at_log is None):
+            raise InvalidRequest(f"A scheduled {fault.kind} needs exactly one of after_s and at_log.")
+        if fault.at_log is not None:
+            compile_user_regex(fault.at_log, f"The log pattern of a scheduled {fault.kind}")
+        if fault.after_s is not None and fault.after_s < 0:
+            raise InvalidRequest(f"A scheduled {fault.kind} cannot come after {fault.after_s:g} seconds.")
+    return options
+
+
+def refuse_nul(value: object, path: str) -> None:
+    """No argument, variable or path can hold a NUL, so a job that has one could never start."""
+    if isinstance(value, str):
+        if "\0" in value:
+            raise InvalidRequest(f"{path} holds a NUL character.", hint="Remove it, or encode the value.")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            refuse_nul(key, path)
+            refuse_nul(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            refuse_nul(item, path)

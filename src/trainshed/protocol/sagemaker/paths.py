@@ -1,0 +1,102 @@
+"""The places that a request names: its data's locations, and folders inside the job."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from trainshed.model.data.prefix import MAX_NAME_BYTES
+from trainshed.model.jobs.spec import (
+    DEFAULT_CHECKPOINT_PATH,
+    DEFAULT_TENSORBOARD_PATH,
+    LocalLocation,
+    Location,
+    S3Location,
+)
+from trainshed.model.plans.toolkit import script_settings
+from trainshed.protocol.errors import InvalidRequest
+
+_MAX_PATH_BYTES = 4095
+_S3_URL = re.compile(r"https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9.-]+)?\.amazonaws\.com(?:\.cn)?(?:/(.*))?")
+
+# A checkpoint folder hides what is under it, so it may not be or contain one of these...
+_NEEDED = ("/home", "/root", "/tmp", "/var", "/opt/conda", "/opt/ml/model", "/opt/ml/output/data")
+# ...nor lie inside one of these.
+_CLOSED = (
+    *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr"),
+    *("/opt/ml/code", "/opt/ml/input", "/opt/ml/sagemaker", "/opt/ml/metadata"),
+    *("/opt/ml/output/failure", "/opt/ml/output/success", "/opt/ml/output/intermediate"),
+)
+
+
+def request_location(uri: str, field: str, *, owner: bool) -> Location:
+    if uri.startswith("file://"):
+        if not owner:
+            raise InvalidRequest(
+                f"{field} is a local path, which only the owner's key may name.",
+                hint="Upload the data and give its s3:// URI.",
+            )
+        path = uri.removeprefix("file://")
+        if not path.startswith("/"):
+            raise InvalidRequest(f"{field} is a relative path: {uri!r}.", hint="Write file:///absolute/path.")
+        _check_length(path, field)
+        return LocalLocation(path)
+    address = uri.removeprefix("s3://")
+    if url := _S3_URL.fullmatch(uri):
+        address = (f"{url[1]}/" if url[1] else "") + unquote(url[2] or "")
+    bucket, _, key = address.partition("/")
+    if address == uri or not bucket or "\0" in address:
+        raise InvalidRequest(f"{field} is not an S3 address: {uri!r}.", hint="Write s3://BUCKET/KEY.")
+    return S3Location(bucket, key)
+
+
+def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[str, str]) -> None:
+    """For keys other than the owner's, whose code is in S3 or inside the job's own /opt/ml."""
+    # Read as the agent would read it, had the request an entry point.
+    script = script_settings(hyperparameters, {"SAGEMAKER_PROGRAM": "any"})
+    sources = {
+        "sagemaker_submit_directory": script[1] if script else None,
+        "SAGEMAKER_SUBMIT_DIRECTORY": environment.get("SAGEMAKER_SUBMIT_DIRECTORY"),
+    }
+    for field, source in sources.items():
+        if not source or source.startswith("s3://"):
+            continue
+        if not (source.startswith("/opt/ml/") and posixpath.normpath(source).startswith("/opt/ml/")):
+            raise InvalidRequest(
+                f"{field} is a local path outside /opt/ml, which only the owner's key may name.",
+                hint="Upload the code as a tar.gz and give its s3:// URI.",
+            )
+
+
+def checkpoint_path(text: str) -> str:
+    """The path without doubled or trailing slashes."""
+    return _own_folder(text, "CheckpointConfig.LocalPath", DEFAULT_CHECKPOINT_PATH)
+
+
+def tensorboard_path(text: str) -> str:
+    """Like `checkpoint_path`, but it may be a folder of results too, since nothing is restored into it."""
+    if text.rstrip("/") in ("/opt/ml/model", "/opt/ml/output", "/opt/ml/output/data"):
+        return text.rstrip("/")
+    return _own_folder(text, "TensorBoardOutputConfig.LocalPath", DEFAULT_TENSORBOARD_PATH)
+
+
+def _own_folder(text: str, field: str, usual: str) -> str:
+    hint = f"Use {usual}, or another folder that holds nothing else."
+    path = PurePosixPath("/", text.lstrip("/"))
+    if not text.startswith("/") or ".." in path.parts:
+        raise InvalidRequest(f"{field} must be an absolute path without '..', and is {text!r}.", hint)
+    _check_length(text, field)
+    for folder in map(PurePosixPath, (*_NEEDED, *_CLOSED)):
+        if folder.is_relative_to(path):
+            raise InvalidRequest(f"{field} {text!r} would hide {folder} from the job.", hint)
+    for closed in _CLOSED:
+        if path.is_relative_to(closed):
+            raise InvalidRequest(f"{field} {text!r} is inside {closed}, which is reserved.", hint)
+    return str(path)
+
+
+def _check_length(path: str, field: str) -> None:
+    encoded = path.encode()
+    if len(encoded) > _MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
+        raise InvalidRequest(f"{field} is longer than a path, or a name in one, can be.")

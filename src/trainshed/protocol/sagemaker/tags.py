@@ -1,0 +1,28 @@
+"""Tags, as AWS lists them and as a dictionary."""
+
+from collections.abc import Iterable, Mapping
+
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+
+
+def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    added: dict[str, str] = {}
+    for tag in listed:
+        key = tag["Key"]
+        if key in added:
+            raise InvalidRequest(f"The tag key {key!r} is given twice.", hint="Tag keys must be unique.")
+        if key.lower().startswith("aws:"):
+            raise InvalidRequest(f"The tag key {key!r} starts with aws:, which AWS keeps for itself.")
+        added[key] = tag["Value"]
+    merged = {**existing, **added}
+    limit = SAGEMAKER.shapes["TagList"].max
+    if limit is not None and len(merged) > limit:
+        raise InvalidRequest(
+            f"A job can have {limit:.0f} tags, and this would make {len(merged)}.", hint="Delete some first."
+        )
+    return merged
+
+
+def list_tags(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]

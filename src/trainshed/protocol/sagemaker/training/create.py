@@ -1,0 +1,237 @@
+"""A CreateTrainingJob request becomes a validated JobSpec."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from trainshed.model.account import OWNER_NAME
+from trainshed.model.jobs.spec import (
+    DEFAULT_CHECKPOINT_PATH,
+    DEFAULT_TENSORBOARD_PATH,
+    Checkpoints,
+    InputMode,
+    InstanceGroup,
+    JobSpec,
+    MetricRule,
+    Options,
+    TensorBoardOutput,
+)
+from trainshed.model.plans.planning import conda_environment
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.paths import (
+    checkpoint_path,
+    refuse_local_code,
+    request_location,
+    tensorboard_path,
+)
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.training.channels import parse_channel
+from trainshed.protocol.sagemaker.training.unserved import (
+    refuse_unserved_fields,
+    refuse_unserved_job,
+    stored_field_notices,
+)
+from trainshed.protocol.validation.shapes import Document, Extensions
+from trainshed.protocol.validation.user_regex import compile_user_regex
+
+_DEFAULT_MAX_RUNTIME_S = 86400
+_MAX_UNKNOWN_NAMED = 10
+EXTENSIONS: Extensions = {
+    "TrainingInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
+    "S3Uri": lambda uri: uri.startswith("file://"),
+}
+
+
+class CreateRequest(msgspec.Struct, frozen=True):
+    spec: JobSpec
+    request: Document  # As it was sent, for Describe to echo.
+    tags: dict[str, str]
+
+
+def parse_create_request(
+    body: bytes, *, options_header: str | None, region: str, submitted_by: str
+) -> CreateRequest:
+    """Raises InvalidRequest. Only the owner may name an interpreter or a path on this machine."""
+    owner = submitted_by == OWNER_NAME
+    checked = SAGEMAKER.parse("CreateTrainingJob", body, EXTENSIONS)
+    request = checked.request
+    if b"\\u0000" in body:
+        refuse_nul(request, "")
+    refuse_unserved_fields(request)
+    spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
+    if not owner:
+        _refuse_conda_path(spec)
+        refuse_local_code(spec.hyperparameters, spec.environment)
+    _check_time_limits(request, spec)
+    _check_keep_alive(request, spec)
+    refuse_unserved_job(spec)
+    notices = (
+        *stored_field_notices(request),
+        *_check_metric_rules(spec),
+        *_idle_channel_settings(spec),
+        *unknown_notices(checked.unknown),
+    )
+    tags = merge_tags({}, request.get("Tags", ()))
+    return CreateRequest(
+        msgspec.structs.replace(spec, notices=notices, submitted_by=submitted_by), request, tags
+    )
+
+
+def _spec(request: Document, options: Options, region: str, owner: bool) -> JobSpec:
+    algorithm = request.get("AlgorithmSpecification", {})
+    if not algorithm.get("TrainingImage"):
+        raise InvalidRequest("AlgorithmSpecification.TrainingImage is required.")
+    resources = request.get("ResourceConfig", {})
+    groups = _instance_groups(resources)
+    output = request["OutputDataConfig"]
+    stopping = request.get("StoppingCondition", {})
+    channels = [parse_channel(c, algorithm, groups, owner) for c in request.get("InputDataConfig", ())]
+    _refuse_repeats("ChannelName", (channel.name for channel in channels))
+    return JobSpec(
+        name=request["TrainingJobName"],
+        region=region,
+        role_arn=request["RoleArn"],
+        image=algorithm["TrainingImage"],
+        entrypoint=tuple(algorithm.get("ContainerEntrypoint", ())),
+        arguments=tuple(algorithm.get("ContainerArguments", ())),
+        hyperparameters=request.get("HyperParameters", {}),
+        environment=request.get("Environment", {}),
+        channels=tuple(channels),
+        instance_groups=groups,
+        volume_size_gb=resources.get("VolumeSizeInGB") or None,
+        output=request_location(output["S3OutputPath"], "OutputDataConfig.S3OutputPath", owner=owner),
+        compress_output=output.get("CompressionType") != "NONE",
+        checkpoints=_checkpoints(request.get("CheckpointConfig"), owner),
+        tensorboard=_tensorboard(request, owner),
+        metric_rules=tuple(MetricRule(d["Name"], d["Regex"]) for d in algorithm.get("MetricDefinitions", ())),
+        max_runtime_s=stopping.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUNTIME_S),
+        max_wait_s=stopping.get("MaxWaitTimeInSeconds"),
+        max_pending_s=stopping.get("MaxPendingTimeInSeconds"),
+        max_retries=request.get("RetryStrategy", {}).get("MaximumRetryAttempts", 0),
+        spot=request.get("EnableManagedSpotTraining", False),
+        keep_alive_s=resources.get("KeepAlivePeriodInSeconds", 0),
+        pool_match=_pool_match(request, groups),
+        network_isolation=request.get("EnableNetworkIsolation", False),
+        options=options,
+    )
+
+
+def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
+    for name in ("SelectedInstanceType", "SelectedInstanceCount"):
+        if name in resources:
+            raise InvalidRequest(f"ResourceConfig.{name} is read-only.", hint="Leave it out.")
+    ways = ("InstanceType", "InstanceGroups", "InstancePreferences")
+    if sum(bool(resources.get(way)) for way in ways) != 1:
+        raise InvalidRequest(f"ResourceConfig needs exactly one of {', '.join(ways)}.")
+    if listed := resources.get("InstanceGroups"):
+        if resources.get("InstanceCount"):
+            raise InvalidRequest("ResourceConfig cannot have both InstanceCount and InstanceGroups.")
+        groups = tuple(
+            InstanceGroup(
+                name=g["InstanceGroupName"], instance_type=g["InstanceType"], count=g["InstanceCount"]
+            )
+            for g in listed
+        )
+        _refuse_repeats("InstanceGroupName", (group.name for group in groups))
+    else:
+        # Every type has capacity here, so the first preference always wins.
+        chosen = {**resources, **resources.get("InstancePreferences", [{}])[0]}
+        groups = (InstanceGroup(instance_type=chosen["InstanceType"], count=chosen.get("InstanceCount", 1)),)
+    if any(group.count < 1 for group in groups):
+        raise InvalidRequest("InstanceCount must be at least 1.")
+    return groups
+
+
+def _refuse_conda_path(spec: JobSpec) -> None:
+    """Refuse a conda environment that is given by its path, since that names an interpreter."""
+    if "/" in (conda_environment(spec) or ""):
+        raise InvalidRequest(
+            "Only the owner's key may give the path of a conda environment.", hint="Give its name."
+        )
+
+
+def _checkpoints(config: Document | None, owner: bool) -> Checkpoints | None:
+    if config is None:
+        return None
+    location = request_location(config["S3Uri"], "CheckpointConfig.S3Uri", owner=owner)
+    return Checkpoints(location, checkpoint_path(config.get("LocalPath") or DEFAULT_CHECKPOINT_PATH))
+
+
+def _tensorboard(request: Document, owner: bool) -> TensorBoardOutput | None:
+    config = request.get("TensorBoardOutputConfig")
+    if not config:
+        return None
+    root = request_location(config["S3OutputPath"], "TensorBoardOutputConfig.S3OutputPath", owner=owner)
+    location = root.child(f"{request['TrainingJobName']}/tensorboard-output")
+    return TensorBoardOutput(location, tensorboard_path(config.get("LocalPath") or DEFAULT_TENSORBOARD_PATH))
+
+
+def _pool_match(request: Document, groups: Sequence[InstanceGroup]) -> str:
+    resources, vpc = request["ResourceConfig"], request.get("VpcConfig", {})
+    compared = (
+        request["RoleArn"],
+        [(group.instance_type, group.count) for group in groups],
+        resources.get("VolumeSizeInGB", 0),
+        resources.get("VolumeKmsKeyId", ""),
+        sorted(vpc.get("Subnets", ())),
+        sorted(vpc.get("SecurityGroupIds", ())),
+        request.get("EnableInterContainerTrafficEncryption", False),
+        request.get("EnableNetworkIsolation", False),
+    )
+    return hashlib.sha256(msgspec.json.encode(compared)).hexdigest()[:32]
+
+
+def _check_time_limits(request: Document, spec: JobSpec) -> None:
+    if spec.max_wait_s is None:
+        if spec.spot:
+            raise InvalidRequest(
+                "Invalid MaxWaitTimeInSeconds. It must be present and be greater than or equal to"
+                " MaxRuntimeInSeconds when EnableManagedSpotTraining is set to true."
+            )
+    elif not (spec.spot or spec.max_retries):
+        raise InvalidRequest(
+            "Invalid MaxWaitTimeInSeconds. It is only supported when EnableManagedSpotTraining is set to true"
+            " or a RetryStrategy is given."
+        )
+    elif spec.max_wait_s < request["StoppingCondition"].get("MaxRuntimeInSeconds", 0):
+        raise InvalidRequest(
+            "Invalid MaxWaitTimeInSeconds. It must be greater than or equal to MaxRuntimeInSeconds:"
+            f" {spec.max_wait_s} is less than {spec.max_runtime_s}."
+        )
+
+
+def _check_keep_alive(request: Document, spec: JobSpec) -> None:
+    if spec.keep_alive_s and (spec.spot or request["ResourceConfig"].get("InstanceGroups")):
+        other = "managed spot training" if spec.spot else "InstanceGroups"
+        raise InvalidRequest(f"KeepAlivePeriodInSeconds cannot be used with {other}.", hint="Leave one out.")
+
+
+def _check_metric_rules(spec: JobSpec) -> Iterator[str]:
+    """Refuses a broken regex, and gives a notice for one that can never find a value."""
+    for rule in spec.metric_rules:
+        if not compile_user_regex(rule.regex, f"The regex of metric {rule.name!r}").groups:
+            yield f"Metric {rule.name!r} gets no values: its regex has no (group) around the number."
+
+
+def _idle_channel_settings(spec: JobSpec) -> Iterator[str]:
+    for channel in spec.channels:
+        if channel.attribute_names and channel.manifest != "augmented":
+            yield f"The AttributeNames of channel {channel.name} have no effect: they are for augmented manifests."
+        if channel.shuffle_seed is not None and channel.mode is not InputMode.PIPE and not channel.sharded:
+            yield f"The ShuffleConfig of channel {channel.name} has no effect: files in a folder have no order."
+
+
+def unknown_notices(paths: Sequence[str]) -> Iterator[str]:
+    if paths:
+        named = ", ".join(repr(path[:200]) for path in paths[:_MAX_UNKNOWN_NAMED])
+        yield f"The request has fields that trainshed does not know, and they have no effect: {named}."
+
+
+def _refuse_repeats(field: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidRequest(f"{field} {name!r} is given {count} times.", hint="Each must be unique.")

@@ -1,0 +1,127 @@
+"""A job's record as DescribeTrainingJob and ListTrainingJobs give it."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.job import Job, MetricPoint, PoolStatus, PoolUse, Status
+from trainshed.model.jobs.spec import Location
+from trainshed.protocol.validation.shapes import Document
+
+MAX_FAILURE_REASON_LENGTH = 1024
+NOT_ECHOED = ("Tags", "SessionChainingConfig")
+_SWITCHES = ("EnableNetworkIsolation", "EnableInterContainerTrafficEncryption", "EnableManagedSpotTraining")
+
+
+def describe_job(
+    job: Job,
+    request: Document,
+    *,
+    model: Location,
+    final_metrics: Sequence[MetricPoint],
+    pool: PoolUse | None,
+) -> Document:
+    """`request` is the Create request. What it left out is filled in as AWS does, for the clients."""
+    spec = job.spec
+    description = {
+        **dict.fromkeys(_SWITCHES, False),
+        **{name: value for name, value in request.items() if name not in NOT_ECHOED},
+        **summarize_job(job, pool),
+        "ModelArtifacts": {"S3ModelArtifacts": str(model)},
+        "OutputDataConfig": {"KmsKeyId": "", "CompressionType": "GZIP", **request["OutputDataConfig"]},
+        "ResourceConfig": _resources(job, request["ResourceConfig"], pool),
+        "StoppingCondition": {
+            "MaxRuntimeInSeconds": spec.max_runtime_s,
+            **request.get("StoppingCondition", {}),
+        },
+        "SecondaryStatusTransitions": _transitions(job),
+        "ProfilingStatus": "Disabled",
+    }
+    if "InputDataConfig" in request:
+        description["InputDataConfig"] = [_channel(channel) for channel in request["InputDataConfig"]]
+    if job.attempts:
+        description["TrainingStartTime"] = aws_time(job.attempts[0].started_at)
+    if job.attempts or job.status.is_final:
+        # The SDK divides by this.
+        seconds = max(1, round(job.runtime_s(job.ended_at or time.time())))
+        description["TrainingTimeInSeconds"] = description["BillableTimeInSeconds"] = seconds
+    if job.failure_reason:
+        description["FailureReason"] = job.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    if spec.metric_rules or final_metrics:
+        description["FinalMetricDataList"] = [
+            {"MetricName": point.name, "Value": point.value, "Timestamp": aws_time(point.at)}
+            for point in final_metrics
+            if math.isfinite(point.value)
+        ]
+    return description
+
+
+def summarize_job(job: Job, pool: PoolUse | None) -> Document:
+    summary: Document = {
+        "TrainingJobName": job.name,
+        "TrainingJobArn": job.spec.arn,
+        "TrainingJobStatus": aws_name(job.status),
+        "SecondaryStatus": aws_name(job.phase),
+        "CreationTime": aws_time(job.created_at),
+        "LastModifiedTime": aws_time(job.modified_at),
+    }
+    if job.ended_at is not None:
+        summary["TrainingEndTime"] = aws_time(job.ended_at)
+    if pool is not None:
+        summary["WarmPoolStatus"] = _warm_pool(pool)
+    return summary
+
+
+def aws_name(state: Status | Phase | PoolStatus) -> str:
+    """`in_progress` is `InProgress`."""
+    if state is Phase.MAX_WAIT_EXCEEDED:
+        return "MaxWaitTimeExceeded"
+    return str(state.value).title().replace("_", "")
+
+
+def _transitions(job: Job) -> list[Document]:
+    ends = [*(transition.started_at for transition in job.transitions[1:]), job.ended_at]
+    return [
+        {
+            "Status": aws_name(transition.phase),
+            "StatusMessage": transition.message,
+            "StartTime": aws_time(transition.started_at),
+            **({} if ended_at is None else {"EndTime": aws_time(ended_at)}),
+        }
+        for transition, ended_at in zip(job.transitions, ends, strict=True)
+    ]
+
+
+def _resources(job: Job, sent: Document, pool: PoolUse | None) -> Document:
+    resources = {"VolumeSizeInGB": 0, **sent}
+    group = job.spec.instance_groups[0]
+    if not sent.get("InstanceGroups"):
+        resources.setdefault("InstanceCount", group.count)
+    if "InstancePreferences" in sent:
+        resources |= {"SelectedInstanceType": group.instance_type, "SelectedInstanceCount": group.count}
+    if pool is not None:
+        resources["KeepAlivePeriodInSeconds"] = pool.keep_alive_s
+    return resources
+
+
+def _channel(sent: Document) -> Document:
+    sources = dict(sent["DataSource"])
+    if "S3DataSource" in sources:
+        sources["S3DataSource"] = {"S3DataDistributionType": "FullyReplicated", **sources["S3DataSource"]}
+    return {"CompressionType": "None", "RecordWrapperType": "None", **sent, "DataSource": sources}
+
+
+def _warm_pool(pool: PoolUse) -> Document:
+    status: Document = {"Status": aws_name(pool.status)}
+    if pool.available_at is not None:
+        retained_s = (pool.released_at or time.time()) - pool.available_at
+        status["ResourceRetainedBillableTimeInSeconds"] = max(0, round(retained_s))
+    if pool.reused_by is not None:
+        status["ReusedByJob"] = pool.reused_by
+    return status
+
+
+def aws_time(epoch_s: float) -> float:
+    """Whole milliseconds, rounded down so that no time is shown ahead of the log's."""
+    return math.floor(epoch_s * 1000) / 1000

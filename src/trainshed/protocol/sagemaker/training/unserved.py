@@ -1,0 +1,129 @@
+"""The parts of a valid Create request that trainshed refuses, and those that it only stores."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trainshed.model.account import ACCOUNT
+from trainshed.model.images.names import parse_image
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.validation.shapes import Document
+
+MAX_HOSTS = 1024
+_ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.[^/]+/([^:@]+)")
+_BUILT_IN_ALGORITHMS = frozenset(
+    {
+        *(
+            "blazingtext",
+            "factorization-machines",
+            "forecasting-deepar",
+            "image-classification",
+            "ipinsights",
+        ),
+        *("kmeans", "knn", "lda", "linear-learner", "ntm", "object-detection", "object2vec", "pca"),
+        *("randomcutforest", "sagemaker-xgboost", "semantic-segmentation", "seq2seq", "xgboost"),
+    }
+)
+_BRING_A_SCRIPT = "Give a training image and your own script (entry_point)."
+
+# Fields that are refused whatever their value, each with the way round it.
+REFUSED_FIELDS = {
+    "ServerlessJobConfig": _BRING_A_SCRIPT,
+    "AlgorithmSpecification.AlgorithmName": _BRING_A_SCRIPT,
+    "InputDataConfig.DataSource.DatasetSource": "Give the data's S3 URI.",
+}
+
+
+def _any_set(value: Document) -> bool:
+    return any(value.values())
+
+
+def _debugger_set(hook: Document) -> bool:
+    # The SDK sends a block with only an output path for every job.
+    return any(value for name, value in hook.items() if name != "S3OutputPath")
+
+
+def _profiler_set(config: Document) -> bool:
+    return not config.get("DisableProfiler") and _debugger_set(config)
+
+
+def _profiler_rules_set(rules: list[Document]) -> bool:
+    # Older SDKs add this rule to every job.
+    return any(not re.fullmatch(r"ProfilerReport-\d+", rule["RuleConfigurationName"]) for rule in rules)
+
+
+# Fields that are stored and echoed: what happens instead, and whether a value was set on purpose.
+STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "AlgorithmSpecification.TrainingImageConfig": ("no private registry is contacted", bool),
+    "InputDataConfig.DataSource.S3DataSource.ModelAccessConfig": ("there is no model hub", bool),
+    "InputDataConfig.DataSource.S3DataSource.HubAccessConfig": ("there is no model hub", bool),
+    "OutputDataConfig.KmsKeyId": ("outputs are encrypted only where they go to a linked bucket on AWS", bool),
+    "ResourceConfig.VolumeKmsKeyId": ("the job's disk is not encrypted", bool),
+    "ResourceConfig.TrainingPlanArn": ("no capacity is reserved", bool),
+    "ResourceConfig.InstancePreferences.TrainingPlanArns": ("no capacity is reserved", bool),
+    "ResourceConfig.InstancePlacementConfig": ("there are no UltraServers", _any_set),
+    "VpcConfig": ("there are no subnets or security groups", bool),
+    "EnableInterContainerTrafficEncryption": ("traffic between hosts is not encrypted", bool),
+    "DebugHookConfig": ("SageMaker Debugger does not run", _debugger_set),
+    "DebugRuleConfigurations": ("debugger rules are not evaluated", bool),
+    "ExperimentConfig": ("no experiment is recorded", bool),
+    "ProfilerConfig": ("SageMaker Profiler does not run", _profiler_set),
+    "ProfilerRuleConfigurations": ("profiler rules are not evaluated", _profiler_rules_set),
+    "RemoteDebugConfig": ("no SSM agent runs", _any_set),
+    "InfraCheckConfig": ("no infrastructure check runs", _any_set),
+    "SessionChainingConfig": ("there are no IAM sessions to tag", _any_set),
+    "MlflowConfig": ("nothing is sent to a managed MLflow server", bool),
+    "ModelPackageConfig": ("the model is not registered", bool),
+    "DetailedObservabilityConfig": ("no detailed metrics are collected", bool),
+}
+
+
+def refuse_unserved_fields(request: Document) -> None:
+    """Comes before the spec is made, because these fields stand in for some that a spec needs."""
+    for path, hint in REFUSED_FIELDS.items():
+        if list(_values_at(request, path)):
+            raise _unserved(path, hint)
+
+
+def refuse_unserved_job(spec: JobSpec) -> None:
+    if (host_count := sum(group.count for group in spec.instance_groups)) > MAX_HOSTS:
+        raise _unserved(
+            f"jobs on more than {MAX_HOSTS} instances, and this asks for {host_count}", "Use fewer."
+        )
+    has_script = "sagemaker_program" in spec.hyperparameters or "SAGEMAKER_PROGRAM" in spec.environment
+    image = _ECR_IMAGE.match(spec.image)
+    built_in = image[2] if image and image[1] != ACCOUNT and image[2] in _BUILT_IN_ALGORITHMS else None
+    if built_in and not (has_script or spec.entrypoint or spec.options.function):
+        raise _unserved(f"built-in algorithms such as {built_in}", _BRING_A_SCRIPT)
+    has_servers = spec.hyperparameters.get("sagemaker_parameter_server_enabled", "").lower() == "true"
+    contents = parse_image(spec.image)
+    if has_servers and host_count > 1 and "mxnet" in (contents.framework, contents.backend):
+        raise _unserved(
+            "MXNet's parameter_server distribution", "Train on one instance, or use Horovod with the mpi one."
+        )
+
+
+def stored_field_notices(request: Document) -> list[str]:
+    return [
+        f"{path} is stored but has no effect: {instead}."
+        for path, (instead, on_purpose) in STORED_FIELDS.items()
+        if any(map(on_purpose, _values_at(request, path)))
+    ]
+
+
+def _values_at(document: Document, path: str) -> Iterator[Any]:
+    """A path passes through every item of a list."""
+    name, _, rest = path.partition(".")
+    if name not in document:
+        return
+    value = document[name]
+    if rest:
+        for item in value if isinstance(value, list) else [value]:
+            yield from _values_at(item, rest)
+    else:
+        yield value
+
+
+def _unserved(what: str, hint: str) -> InvalidRequest:
+    return InvalidRequest(f"trainshed does not serve {what}.", hint)

@@ -1,0 +1,210 @@
+"""A CreateHyperParameterTuningJob request becomes a validated TuningSpec."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from trainshed.model.account import OWNER_NAME
+from trainshed.model.jobs.spec import JobSpec, Options
+from trainshed.model.tuning.ranges import CategoricalRange, unquoted
+from trainshed.model.tuning.records import Definition, Strategy, Trial, TuningSpec
+from trainshed.protocol.errors import InvalidRequest, MalformedRequest
+from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.training.create import EXTENSIONS, unknown_notices
+from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges
+from trainshed.protocol.sagemaker.tuning.trial_request import definitions_of, trial_request
+from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.protocol.validation.user_regex import compile_user_regex
+
+TUNING = ServiceModel(
+    "sagemaker",
+    *("CreateHyperParameterTuningJob", "DescribeHyperParameterTuningJob", "ListHyperParameterTuningJobs"),
+    *("StopHyperParameterTuningJob", "DeleteHyperParameterTuningJob"),
+    "ListTrainingJobsForHyperParameterTuningJob",
+)
+EPOCH_NAMES = ("epochs", "numepochs", "n-epochs", "n_epochs", "num_epochs")
+_MAX_TRIALS = 2**31 - 1
+
+
+class TuningRequest(msgspec.Struct, frozen=True):
+    spec: TuningSpec
+    request: Document  # As it was sent.
+    tags: dict[str, str]
+    notices: tuple[str, ...]
+
+
+def parse_tuning_request(
+    body: bytes, *, options_header: str | None, region: str, submitted_by: str
+) -> TuningRequest:
+    """Raises InvalidRequest, also for what would make every trial's request invalid."""
+    checked = TUNING.parse("CreateHyperParameterTuningJob", body, EXTENSIONS)
+    request = checked.request
+    refuse_nul(request, "")
+    if ("TrainingJobDefinition" in request) == ("TrainingJobDefinitions" in request):
+        raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
+    spec = _spec(
+        request, parse_options(options_header, owner=submitted_by == OWNER_NAME), region, submitted_by
+    )
+    tags = merge_tags({}, request.get("Tags", ()))
+    notices = [*spec.options.notices, *_idle_settings(request, spec), *unknown_notices(checked.unknown)]
+    for index, definition in enumerate(spec.definitions):
+        values = {each.name: each.value_at(0) for each in definition.ranges}
+        sample = Trial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
+        job = trial_request(spec, request, sample, tags).spec
+        # Only now, since a job that cannot run at all is the greater obstacle.
+        _require_objective(job, definition.metric)
+        notices += job.notices
+    return TuningRequest(spec, request, tags, tuple(dict.fromkeys(notices)))
+
+
+def _require_objective(job: JobSpec, metric: str) -> None:
+    regexes = [rule.regex for rule in job.metric_rules if rule.name == metric]
+    if not any(compile_user_regex(regex, f"The regex of metric {metric!r}").groups for regex in regexes):
+        raise InvalidRequest(
+            f"The objective metric {metric!r} is not defined.",
+            "Add it to MetricDefinitions, with a regex that has a (group) around the number.",
+        )
+
+
+def _spec(request: Document, options: Options, region: str, submitted_by: str) -> TuningSpec:
+    config, listed = request["HyperParameterTuningJobConfig"], definitions_of(request)
+    strategy, limits = Strategy(config["Strategy"].lower()), config["ResourceLimits"]
+    definitions = tuple(_definition(request, each) for each in listed)
+    if len(listed) > 1 and len({each.name for each in definitions} - {None}) < len(listed):
+        raise InvalidRequest("Each of the TrainingJobDefinitions needs a DefinitionName of its own.")
+    directions = {_objective(config, each)["Type"] for each in listed}
+    if len(directions) > 1:
+        raise InvalidRequest("The TrainingJobDefinitions must all maximize, or all minimize.")
+    early_stopping = config.get("TrainingJobEarlyStoppingType") == "Auto"
+    if early_stopping and strategy is Strategy.HYPERBAND:
+        raise InvalidRequest("Hyperband stops trials by itself.", "Set TrainingJobEarlyStoppingType to Off.")
+    min_steps, max_steps = _hyperband_steps(config, listed) if strategy is Strategy.HYPERBAND else (1, None)
+    criteria, warm_start = config.get("TuningJobCompletionCriteria", {}), request.get("WarmStartConfig", {})
+    return TuningSpec(
+        name=request["HyperParameterTuningJobName"],
+        region=region,
+        strategy=strategy,
+        definitions=definitions,
+        maximize=directions == {"Maximize"},
+        seed=config.get("RandomSeed", random.getrandbits(31)),
+        max_trials=_max_trials(strategy, definitions, limits.get("MaxNumberOfTrainingJobs")),
+        max_parallel=limits["MaxParallelTrainingJobs"],
+        max_runtime_s=limits.get("MaxRuntimeInSeconds"),
+        early_stopping=early_stopping,
+        min_steps=min_steps,
+        max_steps=max_steps,
+        target=_target(criteria.get("TargetObjectiveMetricValue")),
+        max_not_improving=criteria.get("BestObjectiveNotImproving", {}).get(
+            "MaxNumberOfTrainingJobsNotImproving"
+        ),
+        ends_on_convergence=criteria.get("ConvergenceDetected", {}).get("CompleteOnConvergence") == "Enabled",
+        parents=_parents(warm_start, definitions),
+        parents_are_identical=warm_start.get("WarmStartType") == "IdenticalDataAndAlgorithm",
+        options=options,
+        submitted_by=submitted_by,
+    )
+
+
+def _definition(request: Document, listed: Document) -> Definition:
+    config = request["HyperParameterTuningJobConfig"]
+    ranges = _either(config, "ParameterRanges", listed, "HyperParameterRanges")
+    if "Autotune" in request or ranges.get("AutoParameters"):
+        raise InvalidRequest(
+            "trainshed does not serve Autotune.", "Give a range for each hyperparameter to tune."
+        )
+    if ("ResourceConfig" in listed) == ("HyperParameterTuningResourceConfig" in listed):
+        raise InvalidRequest("Give exactly one of ResourceConfig and HyperParameterTuningResourceConfig.")
+    resources = listed.get("HyperParameterTuningResourceConfig", {})
+    if "InstanceConfigs" in resources and "InstanceType" in resources:
+        raise InvalidRequest(
+            "HyperParameterTuningResourceConfig cannot have both InstanceConfigs and InstanceType."
+        )
+    metric = _objective(config, listed)["MetricName"]
+    static = listed.get("StaticHyperParameters", {})
+    return Definition(name=listed.get("DefinitionName"), metric=metric, ranges=parse_ranges(ranges, static))
+
+
+def _objective(config: Document, definition: Document) -> Document:
+    return _either(config, "HyperParameterTuningJobObjective", definition, "TuningObjective")
+
+
+def _either(config: Document, shared: str, definition: Document, own: str) -> Document:
+    if (shared in config) == (own in definition):
+        raise InvalidRequest(f"Give exactly one of the config's {shared} and the definition's {own}.")
+    return dict(definition[own] if own in definition else config[shared])
+
+
+def _max_trials(strategy: Strategy, definitions: Sequence[Definition], asked: int | None) -> int:
+    if strategy is not Strategy.GRID:
+        if asked is None:
+            raise InvalidRequest("MaxNumberOfTrainingJobs is required, unless the strategy is Grid.")
+        return asked
+    points = 0
+    for definition in definitions:
+        sizes = []
+        for each in definition.ranges:
+            if not isinstance(each, CategoricalRange):
+                raise InvalidRequest(
+                    f"The Grid strategy takes only categorical ranges, and that of {each.name!r} is not one.",
+                    "List its values.",
+                )
+            sizes.append(len(each.values))
+        points += math.prod(sizes)
+    if points > _MAX_TRIALS:
+        raise InvalidRequest(f"The grid has {points:,} points.", "List fewer values, or choose Random.")
+    if asked not in (None, points):
+        raise InvalidRequest(
+            f"The grid has {points} points, and MaxNumberOfTrainingJobs is {asked}.", "Leave that out."
+        )
+    return points
+
+
+def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple[int, int]:
+    given = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
+    statics = [each.get("StaticHyperParameters", {}) for each in definitions]
+    epochs = [unquoted(static[name]) for static in statics for name in EPOCH_NAMES if name in static]
+    high = given.get("MaxResource") or max(
+        (int(e) for e in epochs if e.isdecimal() and len(e) < 10), default=0
+    )
+    low = given.get("MinResource", 1)
+    if not high:
+        raise InvalidRequest(
+            "Hyperband must know how many times a full trial prints the objective.",
+            f"Set MaxResource (--max-steps), or one of the static hyperparameters {', '.join(EPOCH_NAMES)}.",
+        )
+    if low >= high:
+        raise InvalidRequest(f"Hyperband's MinResource, {low}, must be less than its MaxResource, {high}.")
+    return low, high
+
+
+def _target(value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e300:
+        raise MalformedRequest(
+            f"TargetObjectiveMetricValue {str(value)[:200]!r} cannot be converted to float."
+        )
+    return float(value)
+
+
+def _parents(warm_start: Document, definitions: Sequence[Definition]) -> tuple[str, ...]:
+    listed = warm_start.get("ParentHyperParameterTuningJobs", ())
+    if listed and len(definitions) > 1:
+        raise InvalidRequest("A warm start cannot have several TrainingJobDefinitions.")
+    if not all(listed):
+        raise InvalidRequest("Each parent of a warm start needs a HyperParameterTuningJobName.")
+    return tuple(dict.fromkeys(each["HyperParameterTuningJobName"] for each in listed))
+
+
+def _idle_settings(request: Document, spec: TuningSpec) -> Iterator[str]:
+    config = request["HyperParameterTuningJobConfig"]
+    if config.get("StrategyConfig") and spec.strategy is not Strategy.HYPERBAND:
+        yield "StrategyConfig is stored but has no effect: it is for the Hyperband strategy."
+    if "RandomSeed" in config and spec.strategy is Strategy.GRID:
+        yield "RandomSeed is stored but has no effect: a grid is always tried in the same order."
+    not_improving = config.get("TuningJobCompletionCriteria", {}).get("BestObjectiveNotImproving")
+    if not_improving == {}:
+        yield "BestObjectiveNotImproving has no effect without MaxNumberOfTrainingJobsNotImproving."

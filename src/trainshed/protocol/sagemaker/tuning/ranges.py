@@ -1,0 +1,65 @@
+"""A request's ParameterRanges become checked ranges."""
+
+import math
+from collections import Counter
+
+from trainshed.model.tuning.ranges import CategoricalRange, NumericRange, Range, Scaling
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.validation.shapes import Document
+
+RANGE_LISTS = ("IntegerParameterRanges", "ContinuousParameterRanges", "CategoricalParameterRanges")
+_SCALINGS = {"Linear": Scaling.LINEAR, "Logarithmic": Scaling.LOG, "ReverseLogarithmic": Scaling.REVERSE_LOG}
+_AUTO_LOG_RATIO = 100
+_MAX_WHOLE = 2**51  # Up to here a float holds every whole number and every half.
+_MAX_REAL = 1e300
+
+
+def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
+    whole, real, categorical = (listed.get(name, ()) for name in RANGE_LISTS)
+    ranges: tuple[Range, ...] = (
+        *(_numeric(each, whole=True) for each in whole),
+        *(_numeric(each, whole=False) for each in real),
+        *(CategoricalRange(name=c["Name"], values=tuple(dict.fromkeys(c["Values"]))) for c in categorical),
+    )
+    if not ranges:
+        raise InvalidRequest("There is no hyperparameter to tune.", "Give at least one range.")
+    for name, count in Counter(each.name for each in ranges).items():
+        if not name:
+            raise InvalidRequest("A range has an empty name.")
+        if count > 1:
+            raise InvalidRequest(f"The hyperparameter {name!r} has {count} ranges.", "Give it one.")
+        if name in static:
+            raise InvalidRequest(f"The hyperparameter {name!r} is both static and tuned.", "Leave one out.")
+    return ranges
+
+
+def _numeric(listed: Document, *, whole: bool) -> NumericRange:
+    name, asked = listed["Name"], listed.get("ScalingType", "Auto")
+    low, high = (_bound(listed, field, whole) for field in ("MinValue", "MaxValue"))
+    if low > high:
+        raise InvalidRequest(f"The range of {name!r} runs from {low:g} down to {high:g}.", "Swap its ends.")
+    scaling = _SCALINGS.get(asked, Scaling.LOG if 0 < low * _AUTO_LOG_RATIO <= high else Scaling.LINEAR)
+    if scaling is Scaling.LOG and low <= 0:
+        raise InvalidRequest(
+            f"The range of {name!r} starts at {low:g}, and logarithmic scaling needs values above 0."
+        )
+    if scaling is Scaling.REVERSE_LOG and (whole or low < 0 or high >= 1):
+        raise InvalidRequest(
+            f"The range of {name!r} cannot have reverse logarithmic scaling, which is for continuous"
+            " values from 0 up to, and not including, 1."
+        )
+    return NumericRange(name=name, low=low, high=high, whole=whole, scaling=scaling)
+
+
+def _bound(listed: Document, field: str, whole: bool) -> float:
+    try:
+        value = float(listed[field])
+    except ValueError:
+        value = math.nan
+    limit = _MAX_WHOLE if whole else _MAX_REAL
+    if not abs(value) <= limit or (whole and not value.is_integer()):
+        raise InvalidRequest(
+            f"The {field} of {listed['Name']!r} is {listed[field]!r}.",
+            f"Give a {'whole ' * whole}number between -{limit:.0e} and {limit:.0e}.",
+        )
+    return value

@@ -1,0 +1,70 @@
+"""A trial becomes a CreateTrainingJob request, which is then read like any other."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from trainshed.model.tuning.records import Trial, TuningSpec
+from trainshed.protocol.sagemaker.tags import list_tags
+from trainshed.protocol.sagemaker.training.create import CreateRequest, parse_create_request
+from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_metric
+from trainshed.protocol.validation.shapes import Document
+
+OBJECTIVE_HYPERPARAMETER = "_tuning_objective_metric"
+_NOT_A_JOBS = (
+    *("DefinitionName", "TuningObjective", "HyperParameterRanges"),
+    *("StaticHyperParameters", "HyperParameterTuningResourceConfig"),
+)
+
+
+def definitions_of(request: Document) -> list[Document]:
+    return request.get("TrainingJobDefinitions") or [request["TrainingJobDefinition"]]
+
+
+def static_hyperparameters(definition: Document, metric: str) -> dict[str, str]:
+    return {**definition.get("StaticHyperParameters", {}), OBJECTIVE_HYPERPARAMETER: metric}
+
+
+def resource_config(definition: Document) -> Document:
+    if "ResourceConfig" in definition:
+        return dict(definition["ResourceConfig"])
+    config = dict(definition["HyperParameterTuningResourceConfig"])
+    config.pop("AllocationStrategy", None)
+    # Every type has capacity here, so the first choice always wins.
+    first = config.pop("InstanceConfigs", [{}])[0]
+    return {**config, **first}
+
+
+def trial_request(
+    spec: TuningSpec, request: Document, trial: Trial, tags: Mapping[str, str], notices: Sequence[str] = ()
+) -> CreateRequest:
+    """`request` is the tuning job's. Raises InvalidRequest."""
+    definition = definitions_of(request)[trial.definition]
+    metric = spec.definitions[trial.definition].metric
+    static = static_hyperparameters(definition, metric)
+    job = {
+        **{name: value for name, value in definition.items() if name not in _NOT_A_JOBS},
+        "TrainingJobName": trial.name,
+        "AlgorithmSpecification": with_xgboost_metric(definition["AlgorithmSpecification"], metric),
+        "HyperParameters": {**static, **trial.hyperparameters},
+        "ResourceConfig": resource_config(definition),
+        "Tags": list_tags(tags),
+    }
+    # Trials must not resume from one another's checkpoints, nor write into the same local folder.
+    if "CheckpointConfig" in job:
+        job["CheckpointConfig"] = _under(job["CheckpointConfig"], "S3Uri", trial.name)
+    if job["OutputDataConfig"]["S3OutputPath"].startswith("file://"):
+        job["OutputDataConfig"] = _under(job["OutputDataConfig"], "S3OutputPath", trial.name)
+    options = msgspec.structs.replace(spec.options, warm=spec.options.warm or not spec.options.strict)
+    asked = parse_create_request(
+        msgspec.json.encode(job),
+        options_header=msgspec.json.encode(options).decode(),
+        region=spec.region,
+        submitted_by=spec.submitted_by,
+    )
+    told = msgspec.structs.replace(asked.spec, key_id=spec.key_id, notices=(*asked.spec.notices, *notices))
+    return msgspec.structs.replace(asked, spec=told)
+
+
+def _under(config: Document, field: str, name: str) -> Document:
+    return {**config, field: f"{config[field].rstrip('/')}/{name}"}

@@ -1,0 +1,1 @@
+"""AWS's request signatures, and temporary credentials."""

@@ -1,0 +1,263 @@
+"""Checks a request's signature: Version 4 in a header or a presigned URL, or Version 2 in a presigned URL."""
+
+import base64
+import hmac
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from urllib.parse import quote, unquote_to_bytes
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.signatures import sign as signing
+
+MAX_CLOCK_SKEW_S = 15 * 60
+MAX_PRESIGNED_LIFE_S = 7 * 24 * 3600
+USE_OUR_KEY = "Start the program with `trainshed run`, or give it the variables that `trainshed env` prints."
+
+_CREDENTIAL = re.compile(r"(\w{1,128})/(\d{8}/([\w-]{1,64})/([\w.-]{1,64})/aws4_request)", re.ASCII)
+_TIMESTAMP = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,12}")
+_TOKEN_HEADER = "x-amz-security-token"
+_V2_HEADERS = ("content-md5", "content-type")
+_V2_SUBRESOURCE = re.compile(
+    "accelerate|acl|analytics|cors|delete|inventory|lifecycle|location|logging|metrics|notification"
+    "|object-lock|partNumber|policy|replication|requestPayment|response-.*|restore|select|select-type"
+    "|storageClass|tagging|torrent|uploadId|uploads|versionId|versioning|versions|website"
+)
+
+
+class SignatureError(TrainshedError):
+    """`code` is S3's name for the fault."""
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.code = code
+
+
+class Message(Struct, frozen=True):
+    """A request without its body."""
+
+    method: str
+    url_path: str  # Percent-encoded, as it was sent.
+    query: Sequence[tuple[str, str]]  # Decoded.
+    headers: Mapping[str, str]  # Names in lower case; repeated values joined by commas.
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """What a request says of its own signature. None of it is checked yet."""
+
+    access_key_id: str
+    signature: str
+    service: str
+    region: str = ""
+    scope: str = ""  # Empty for Version 2.
+    timestamp: str = ""
+    signed_headers: tuple[str, ...] = ()
+    signed_at: float | None = None
+    expires_at: float | None = None  # Only a presigned URL has it.
+    session_token: str = ""
+
+    @property
+    def presigned(self) -> bool:
+        return self.expires_at is not None
+
+
+class ChunkSignatures:
+    """Checks a streamed body, in which each signature covers the one before, starting at the request's."""
+
+    def __init__(self, claim: Claim, secret: str) -> None:
+        self._claim = claim
+        self._key = signing.signing_key(secret, claim.scope)
+        self._previous = claim.signature
+
+    def check_chunk(self, data_sha256: str, signature: str) -> None:
+        self._check("PAYLOAD", signature, signing.EMPTY_SHA256, data_sha256)
+
+    def check_trailer(self, trailer_sha256: str, signature: str) -> None:
+        self._check("TRAILER", signature, trailer_sha256)
+
+    def _check(self, kind: str, signature: str, *hashes: str) -> None:
+        opening = (f"{signing.ALGORITHM}-{kind}", self._claim.timestamp, self._claim.scope, self._previous)
+        if not _same(signing.signature(self._key, *opening, *hashes), signature):
+            raise SignatureError("SignatureDoesNotMatch", "A chunk of the body does not match its signature.")
+        self._previous = signature
+
+
+def read_claim(message: Message) -> Claim | None:
+    """Returns None for an unsigned request."""
+    query = dict(message.query)
+    authorization = message.headers.get("authorization")
+    if (authorization is not None) + ("X-Amz-Algorithm" in query) + ("AWSAccessKeyId" in query) > 1:
+        raise SignatureError("InvalidArgument", "The request is signed in more than one way.")
+    if authorization is not None:
+        claim = _header_claim(authorization, message.headers.get("x-amz-date", ""))
+    elif "X-Amz-Algorithm" in query:
+        claim = _presigned_claim(query)
+    elif "AWSAccessKeyId" in query:
+        claim = _version_2_claim(query)
+    else:
+        return None
+    token = message.headers.get(_TOKEN_HEADER) or headers_in_query(message).get(_TOKEN_HEADER)
+    return replace(claim, session_token=token) if token else claim
+
+
+def check_time(claim: Claim, *, now: float) -> None:
+    if claim.expires_at is not None and now > claim.expires_at:
+        raise SignatureError("AccessDenied", "Request has expired.", hint="Make a new presigned URL.")
+    if claim.signed_at is None:
+        return
+    ahead_s = claim.signed_at - now
+    if ahead_s > MAX_CLOCK_SKEW_S or (ahead_s < -MAX_CLOCK_SKEW_S and not claim.presigned):
+        raise SignatureError(
+            "RequestTimeTooSkewed",
+            f"The request was signed at {claim.timestamp}, {abs(ahead_s) / 60:.0f} minutes"
+            f" {'ahead of' if ahead_s > 0 else 'behind'} the service's clock.",
+            hint="Set the clocks of both machines right.",
+        )
+
+
+def verify(message: Message, claim: Claim, secret: str, payload_sha256: str) -> None:
+    """Raise unless the holder of `secret` signed this message, with this hash standing for its body."""
+    if claim.scope:
+        _require_signed_headers(message, claim)
+    expected = _version_4_signature if claim.scope else _version_2_signature
+    spellings = _path_spellings(message.url_path, claim)
+    if not any(
+        _same(expected(message, path, claim, secret, payload_sha256), claim.signature) for path in spellings
+    ):
+        raise SignatureError(
+            "SignatureDoesNotMatch",
+            "The request does not match its signature.",
+            hint="Check the secret key, and that nothing changed the request after it was signed.",
+        )
+
+
+def headers_in_query(message: Message) -> dict[str, str]:
+    """The headers that a presigned URL carries as parameters."""
+    pairs = ((name.lower(), value) for name, value in message.query)
+    return {name: value for name, value in pairs if name.startswith("x-amz-") or name in _V2_HEADERS}
+
+
+def _header_claim(authorization: str, timestamp: str) -> Claim:
+    def malformed(problem: str) -> SignatureError:
+        return SignatureError(
+            "AuthorizationHeaderMalformed", f"The Authorization header is malformed: {problem}."
+        )
+
+    algorithm, _, rest = authorization.partition(" ")
+    fields = dict(field.strip().partition("=")[::2] for field in rest.split(","))
+    return _version_4_claim({**fields, "Algorithm": algorithm, "Date": timestamp}, None, malformed)
+
+
+def _presigned_claim(query: Mapping[str, str]) -> Claim:
+    def malformed(problem: str) -> SignatureError:
+        return SignatureError(
+            "AuthorizationQueryParametersError", f"The presigned URL is malformed: {problem}."
+        )
+
+    fields = {name.removeprefix("X-Amz-"): text for name, text in query.items() if name.startswith("X-Amz-")}
+    life = fields.get("Expires", "")
+    if not _WHOLE_NUMBER.fullmatch(life) or int(life) > MAX_PRESIGNED_LIFE_S:
+        raise malformed(f"X-Amz-Expires must be a number of seconds, up to {MAX_PRESIGNED_LIFE_S}")
+    return _version_4_claim(fields, int(life), malformed)
+
+
+def _version_4_claim(
+    fields: Mapping[str, str], life_s: int | None, malformed: Callable[[str], SignatureError]
+) -> Claim:
+    if fields["Algorithm"] != signing.ALGORITHM:
+        raise malformed(f"the algorithm must be {signing.ALGORITHM}")
+    credential = _CREDENTIAL.fullmatch(fields.get("Credential", ""))
+    if credential is None:
+        raise malformed("the credential must be KEY/YYYYMMDD/REGION/SERVICE/aws4_request")
+    access_key_id, scope, region, service = credential.groups()
+    timestamp = fields.get("Date", "")
+    signed_at = _parse_timestamp(timestamp)
+    if signed_at is None or timestamp[:8] != scope[:8]:
+        raise malformed("X-Amz-Date must be YYYYMMDDTHHMMSSZ, on the credential's day")
+    if not fields.get("SignedHeaders") or not fields.get("Signature"):
+        raise malformed("it needs both SignedHeaders and Signature")
+    return Claim(
+        access_key_id=access_key_id,
+        signature=fields["Signature"],
+        service=service,
+        region=region,
+        scope=scope,
+        timestamp=timestamp,
+        signed_headers=tuple(fields["SignedHeaders"].split(";")),
+        signed_at=signed_at,
+        expires_at=None if life_s is None else signed_at + life_s,
+    )
+
+
+def _version_2_claim(query: Mapping[str, str]) -> Claim:
+    if "Signature" not in query or not _WHOLE_NUMBER.fullmatch(query.get("Expires", "")):
+        raise SignatureError("AccessDenied", "A presigned URL needs AWSAccessKeyId, Signature and Expires.")
+    return Claim(
+        access_key_id=query["AWSAccessKeyId"],
+        signature=query["Signature"],
+        service="s3",
+        timestamp=query["Expires"],
+        expires_at=int(query["Expires"]),
+    )
+
+
+def _parse_timestamp(text: str) -> float | None:
+    match = _TIMESTAMP.fullmatch(text)
+    try:
+        return datetime.fromisoformat(match.expand(r"\1-\2-\3T\4:\5:\6+00:00")).timestamp() if match else None
+    except ValueError:
+        return None
+
+
+def _require_signed_headers(message: Message, claim: Claim) -> None:
+    """Otherwise one could add, say, x-amz-copy-source to a presigned upload, or commands to a job's options."""
+    needed = {"host", *(name for name in message.headers if name.startswith(("x-amz-", "x-trainshed-")))}
+    unsigned = needed.difference(claim.signed_headers, ["x-amz-content-sha256"])
+    if unsigned:
+        raise SignatureError("AccessDenied", f"These headers must be signed: {', '.join(sorted(unsigned))}.")
+
+
+def _path_spellings(url_path: str, claim: Claim) -> list[str]:
+    """Signers and HTTP libraries escape a path in different ways. All of these name the same thing."""
+    if claim.service != "s3":
+        return [url_path]
+    spellings = [url_path, quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))]
+    if not claim.scope and url_path.count("/") == 1:
+        spellings.append(url_path + "/")
+    return spellings
+
+
+def _version_4_signature(message: Message, path: str, claim: Claim, secret: str, payload_sha256: str) -> str:
+    query = [pair for pair in message.query if pair[0] != "X-Amz-Signature"]
+    headers = {name: message.headers.get(name, "") for name in claim.signed_headers}
+    digest = signing.request_digest(
+        message.method, path, query, headers, payload_sha256, service=claim.service
+    )
+    key = signing.signing_key(secret, claim.scope)
+    return signing.signature(key, signing.ALGORITHM, claim.timestamp, claim.scope, digest)
+
+
+def _version_2_signature(message: Message, path: str, claim: Claim, secret: str, _payload_sha256: str) -> str:
+    headers = {**headers_in_query(message), **message.headers}
+    subresources = "&".join(
+        f"{name}={value}" if value else name
+        for name, value in sorted(message.query)
+        if _V2_SUBRESOURCE.fullmatch(name)
+    )
+    lines = [
+        message.method,
+        *(headers.get(name, "") for name in _V2_HEADERS),
+        claim.timestamp,
+        *(f"{name}:{value.strip()}" for name, value in sorted(headers.items()) if name.startswith("x-amz-")),
+        f"{path}?{subresources}" if subresources else path,
+    ]
+    text = "\n".join(lines).encode(errors="surrogateescape")
+    return base64.b64encode(hmac.digest(secret.encode(), text, "sha1")).decode()
+
+
+def _same(expected: str, given: str) -> bool:
+    return given.isascii() and hmac.compare_digest(expected, given)

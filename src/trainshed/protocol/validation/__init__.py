@@ -1,0 +1,1 @@
+"""Checks of requests that any AWS service needs."""

@@ -1,0 +1,44 @@
+"""Reads a form of AWS's query protocol as the document that the JSON protocol would have sent."""
+
+from collections.abc import Mapping
+from datetime import datetime, timezone
+
+from trainshed.protocol.errors import MalformedRequest
+from trainshed.protocol.validation.shapes import ServiceModel, Shape
+
+
+def form_document(model: ServiceModel, operation: str, form: Mapping[str, str]) -> object:
+    """The result is still to be checked against the model."""
+    return _read(model.shapes, f"@{operation}", form, "") or {}
+
+
+def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path: str) -> object:
+    shape = shapes[name]
+    if shape.type == "structure":
+        prefix = f"{path}." if path else ""
+        members = {
+            member: _read(shapes, ref.shape, form, prefix + member) for member, ref in shape.members.items()
+        }
+        return {member: value for member, value in members.items() if value is not None} or None
+    if shape.member is not None:
+        items: list[object] = []
+        while (
+            item := _read(shapes, shape.member.shape, form, f"{path}.member.{len(items) + 1}")
+        ) is not None:
+            items.append(item)
+        return items or None
+    if path not in form:
+        return None
+    try:
+        return _scalar(shape.type, form[path])
+    except (ValueError, KeyError, OverflowError):
+        raise MalformedRequest(f"{path} is not a valid {shape.type}: {form[path][:100]!r}.") from None
+
+
+def _scalar(kind: str, text: str) -> object:
+    if kind == "timestamp":
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    if kind == "boolean":
+        return {"true": True, "false": False}[text]
+    return int(text) if kind in ("integer", "long") else text

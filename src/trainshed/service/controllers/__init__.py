@@ -1,0 +1,1 @@
+"""Controllers: resources that make jobs."""

@@ -1,0 +1,1 @@
+"""Tuning jobs, whose trials are training jobs."""

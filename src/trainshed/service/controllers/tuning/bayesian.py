@@ -1,0 +1,64 @@
+"""Asks optuna's tree-structured Parzen estimator where to look next. Only this module imports optuna."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.trial import TrialState
+
+from trainshed.model.tuning.ranges import CategoricalRange, Range
+from trainshed.model.tuning.records import TuningSpec
+from trainshed.service.controllers.tuning.search import Observation, Point
+
+_DEFINITION = "definition"
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+def promising_points(
+    spec: TuningSpec, seen: Sequence[Observation], *, seed: int, count: int
+) -> Iterator[Point]:
+    kinds = {_DEFINITION: CategoricalDistribution(range(len(spec.definitions)))}
+    spaces = [
+        {f"{index}/{each.name}": _distribution(each) for each in definition.ranges}
+        for index, definition in enumerate(spec.definitions)
+    ]
+    # The constant liar counts running trials as bad ones, which keeps parallel trials apart.
+    sampler = optuna.samplers.TPESampler(
+        seed=seed,
+        n_startup_trials=1,
+        n_ei_candidates=100,
+        multivariate=True,
+        group=len(spaces) > 1,
+        constant_liar=True,
+    )
+    study = optuna.create_study(sampler=sampler)
+    for point, rank in seen:
+        space = spaces[point.definition]
+        values = dict(zip(space, point.positions, strict=True))
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState.RUNNING if rank is None else TrialState.COMPLETE,
+                value=rank,
+                params={_DEFINITION: point.definition, **values},
+                distributions={**kinds, **space},
+            )
+        )
+    for _ in range(count):
+        trial = study.ask(dict(kinds))
+        index = trial.params[_DEFINITION]
+        yield Point(index, tuple(_ask(trial, name, each) for name, each in spaces[index].items()))
+
+
+def _distribution(each: Range) -> BaseDistribution:
+    if isinstance(each, CategoricalRange):
+        return CategoricalDistribution([each.position_of(value) for value in each.values])
+    return FloatDistribution(0, 1)
+
+
+def _ask(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> float:
+    if isinstance(distribution, CategoricalDistribution):
+        return float(trial.suggest_categorical(name, distribution.choices) or 0)
+    return trial.suggest_float(name, 0, 1)

@@ -1,0 +1,140 @@
+"""Chooses the next trial. The choice depends only on the seed and the trials so far, so it has no state."""
+
+import math
+import random
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trainshed.model.jobs.job import Status
+from trainshed.model.tuning.ranges import CategoricalRange
+from trainshed.model.tuning.records import Parent, Strategy, Trial, TuningSpec
+
+RANDOM_STARTS = 5
+_GUIDED_TRIES = 3
+_RANDOM_TRIES = 1000
+
+
+class Point(NamedTuple):
+    definition: int
+    positions: tuple[float, ...]  # In each of its ranges, from 0 to 1.
+
+
+class Observation(NamedTuple):
+    point: Point
+    rank: float | None  # From 0 for the best to 1 for the worst. None while the trial runs.
+
+
+def warm_start_notices(spec: TuningSpec, parents: Sequence[Parent]) -> Iterator[str]:
+    if parents and not spec.strategy.learns:
+        yield f"A warm start does not guide the {spec.strategy.value.title()} strategy, only Bayesian ones."
+        return
+    for parent in parents:
+        if unused := sum(_point_of(spec, trial, parent) is None for trial in parent.trials):
+            yield (
+                f"{unused} of the {len(parent.trials)} results of {parent.spec.name} do not guide the search:"
+                " they have values outside the new ranges, or none for one of them."
+            )
+
+
+def suggest(
+    spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]
+) -> tuple[int, dict[str, str]]:
+    """Return a definition's index, and values for its ranges. Can take a while: call it in a thread."""
+    if spec.strategy is Strategy.GRID:
+        return _values(spec, _grid_point(spec, len(trials)))
+    known = [(trial, None) for trial in trials] + [
+        (trial, parent) for parent in parents if spec.parents_are_identical for trial in parent.trials
+    ]
+    tried = {_identity(spec, point) for each in known if (point := _point_of(spec, *each))}
+    # A repeat is taken only when the ranges seem to hold nothing else.
+    for candidate in _candidates(spec, trials, parents):
+        if _identity(spec, candidate) not in tried:
+            break
+    return _values(spec, candidate)
+
+
+def _candidates(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]) -> Iterator[Point]:
+    dice = random.Random(f"{spec.seed}/{len(trials)}")
+    if spec.strategy.learns:
+        seen = _observations(spec, trials, parents)
+        ranks = [each.rank for each in seen if each.rank is not None]
+        if len(ranks) >= RANDOM_STARTS and len(set(ranks)) > 1:
+            # Not at the top, since optuna takes a second to import.
+            from trainshed.service.controllers.tuning.bayesian import promising_points
+
+            yield from promising_points(spec, seen, seed=dice.getrandbits(32), count=_GUIDED_TRIES)
+    for _ in range(_RANDOM_TRIES):
+        index = dice.randrange(len(spec.definitions))
+        yield Point(index, tuple(dice.random() for _ in spec.definitions[index].ranges))
+
+
+def _observations(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]) -> list[Observation]:
+    """Results on other data or code are on another scale, so each such parent's are ranked by themselves."""
+    # Being stopped by hand, or losing its host, says nothing about a trial's values.
+    own: list[tuple[Trial, Parent | None]] = [
+        (trial, None)
+        for trial in trials
+        if not trial.platform_fault and (trial.objective is not None or trial.status is not Status.STOPPED)
+    ]
+    groups = [own]
+    for earlier in parents:
+        groups.append([(trial, earlier) for trial in earlier.trials])
+    if spec.parents_are_identical:
+        groups = [[each for group in groups for each in group]]
+    observations = []
+    for group in groups:
+        order = sorted(_standing(spec, trial) for trial, _ in group if trial.status.is_final)
+        for trial, parent in group:
+            standing, rank = _standing(spec, trial), None
+            if trial.status.is_final:
+                rank = (bisect_left(order, standing) + bisect_right(order, standing)) / (2 * len(order))
+            if point := _point_of(spec, trial, parent):
+                observations.append(Observation(point, rank))
+    return observations
+
+
+def _standing(spec: TuningSpec, trial: Trial) -> tuple[float, float]:
+    """Lower is better: full runs, then those given up late, those given up early, and failures."""
+    if trial.objective is None:
+        return 0, 0
+    lost_at = trial.lost_at_step if trial.status is Status.STOPPED else None
+    return -(lost_at or math.inf), spec.loss(trial.objective)
+
+
+def _point_of(spec: TuningSpec, trial: Trial, parent: Parent | None) -> Point | None:
+    values = {**parent.static, **trial.hyperparameters} if parent else trial.hyperparameters
+    positions = []
+    for each in spec.definitions[trial.definition].ranges:
+        position = each.position_of(values[each.name]) if each.name in values else None
+        if position is None:
+            return None
+        positions.append(position)
+    return Point(trial.definition, tuple(positions))
+
+
+def _grid_point(spec: TuningSpec, number: int) -> Point:
+    for index, definition in enumerate(spec.definitions):
+        sizes = [len(each.values) for each in definition.ranges if isinstance(each, CategoricalRange)]
+        if number < math.prod(sizes):
+            digits = [number // math.prod(sizes[n + 1 :]) % size for n, size in enumerate(sizes)]
+            return Point(index, tuple((d + 0.5) / size for d, size in zip(digits, sizes, strict=True)))
+        number -= math.prod(sizes)
+    raise IndexError("The grid has no more points.")
+
+
+def _values(spec: TuningSpec, point: Point) -> tuple[int, dict[str, str]]:
+    pairs = zip(spec.definitions[point.definition].ranges, point.positions, strict=True)
+    return point.definition, {each.name: each.value_at(position) for each, position in pairs}
+
+
+def _identity(spec: TuningSpec, point: Point) -> tuple[object, ...]:
+    """The last digits of a real number do not survive the way to a position and back."""
+    definition, values = _values(spec, point)
+    ranges = spec.definitions[definition].ranges
+    return definition, *(
+        values[each.name]
+        if isinstance(each, CategoricalRange) or each.whole
+        else f"{float(values[each.name]):.9g}"
+        for each in ranges
+    )

@@ -1,0 +1,1 @@
+"""The life of a job in the service: created, queued, supervised and ended."""

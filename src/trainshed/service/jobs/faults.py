@@ -1,0 +1,43 @@
+"""Rehearsed faults: injected by hand, or scheduled with the job."""
+
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.events import HaltRequested
+from trainshed.model.jobs.job import Attempt, Job
+from trainshed.service.metrics.patterns import log_pattern
+
+FAULTS = {
+    "interrupt": (EndingKind.INTERRUPTED, "A spot interruption was rehearsed."),
+    "lose-host": (EndingKind.HOST_LOST, "The host was lost, as a rehearsal."),
+}
+
+
+class FaultSchedule:
+    """The fault, if any, that is due in a job's running attempt."""
+
+    def __init__(self, job: Job) -> None:
+        self._fault = next(iter(job.spec.options.faults[job.faults_fired :]), None)
+        self._pattern = (
+            log_pattern(self._fault.at_log) if self._fault and self._fault.at_log is not None else None
+        )
+
+    def due_at(self, attempt: Attempt) -> float | None:
+        if self._fault is None or self._fault.after_s is None or attempt.training_at is None:
+            return None
+        return attempt.training_at + self._fault.after_s
+
+    async def is_set_off_by(self, lines: bytes) -> bool:
+        """Return whether the job's output calls for the fault.
+
+        Raises TimeoutError for a pattern that takes too long, which is not tried again.
+        """
+        if self._pattern is None:
+            return False
+        try:
+            return await self._pattern.search(lines.decode(errors="replace")) is not None
+        except TimeoutError:
+            self._pattern = None
+            raise
+
+    def request(self) -> HaltRequested:
+        assert self._fault is not None
+        return HaltRequested(*FAULTS[self._fault.kind], scheduled=True)

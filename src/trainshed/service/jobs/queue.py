@@ -1,0 +1,88 @@
+"""The jobs that are ready to start: in what order they do, and what each waits for."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from trainshed.model.jobs.job import Job
+from trainshed.model.scheduling.fair_share import TURN_S, Claim, FairQueue, attempt_use_s, over_limits
+from trainshed.model.settings.config import Config, KeyLimit
+from trainshed.store.keys import Keys
+from trainshed.store.records.usage import KeyUsage
+
+
+class Queue:
+    def __init__(self, keys: Keys, usage: KeyUsage, config: Callable[[], Config]) -> None:
+        self._keys, self._usage, self._config = keys, usage, config
+        self._queued = FairQueue()
+        self._running: dict[str, tuple[Claim, float]] = {}  # With the time that the attempt started.
+        self._reasons: dict[str, str] = {}  # Of the jobs at the front.
+        self._group_reasons: dict[tuple[str, bool, int], str] = {}  # For those behind them.
+
+    def __contains__(self, job_id: str) -> bool:
+        return job_id in self._queued.claims
+
+    def add(self, job: Job, gpus: int) -> None:
+        self._queued.add(_claim(job, gpus))
+
+    def discard(self, job_id: str) -> None:
+        self._queued.discard(job_id)
+
+    def started(self, job: Job, gpus: int) -> None:
+        self._queued.discard(job.id)
+        self._running[job.id] = _claim(job, gpus), job.attempts[-1].started_at
+
+    def ended(self, job_id: str) -> None:
+        self._running.pop(job_id, None)
+
+    def charge(self, job: Job) -> None:
+        """Add an attempt to its key's recent use. Call it in the transaction that ends the attempt."""
+        claim, started_at = self._running[job.id]
+        ended_at = job.attempts[-1].ended_at or started_at
+        self._usage.add(claim.key_id, attempt_use_s(claim.gpus, ended_at - started_at), time.time())
+
+    def front(self) -> tuple[list[str], dict[str, str]]:
+        """Return the ids of the jobs at the front in their order, and why some may not start for now."""
+        front = self._queued.front(self._scores())
+        limits = {key_id: self.limit(key_id) for key_id in {claim.key_id for claim in front}}
+        running = [claim for claim, _ in self._running.values()]
+        return [claim.job_id for claim in front], over_limits(front, running, limits)
+
+    def limit(self, key_id: str) -> KeyLimit:
+        limits = self._config().key_limits
+        if not limits:
+            return KeyLimit()
+        names = {key.key_id: key.name for key in self._keys.named()}
+        return limits.get(names.get(key_id, "*"), limits.get("*", KeyLimit()))
+
+    def set_reasons(self, front: Sequence[str], reasons: Mapping[str, str]) -> None:
+        """Remember why the jobs at the front wait. Those behind them wait for the same."""
+        claims = self._queued.claims
+        self._reasons = dict(reasons)
+        waiting = [job_id for job_id in front if job_id in reasons and job_id in claims]
+        self._group_reasons = {claims[job_id].group: reasons[job_id] for job_id in waiting}
+
+    def reason(self, job_id: str) -> str | None:
+        """Return what a queued job waits for, once that is known."""
+        if job_id not in self:
+            return None
+        return self._reasons.get(job_id) or self._group_reasons.get(self._queued.claims[job_id].group)
+
+    def position(self, job_id: str) -> int | None:
+        """Return the job's place in the queue as it is now, from 1."""
+        return self._queued.position(job_id, self._scores()) if job_id in self else None
+
+    def in_order(self) -> list[str]:
+        """Return the ids of all queued jobs. This alone takes time in proportion to their number."""
+        return [claim.job_id for claim in self._queued.in_order(self._scores())]
+
+    def _scores(self) -> dict[str, float]:
+        now = time.time()
+        scores = self._usage.recent(now)
+        for claim, started_at in self._running.values():
+            use_s = attempt_use_s(claim.gpus, now - started_at) + TURN_S * max(claim.gpus, 1)
+            scores[claim.key_id] = scores.get(claim.key_id, 0) + use_s
+        return scores
+
+
+def _claim(job: Job, gpus: int) -> Claim:
+    return Claim(job.created_at, job.id, job.spec.key_id, gpus, job.spec.spot)

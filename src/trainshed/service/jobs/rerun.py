@@ -1,0 +1,138 @@
+"""Repeats a job, and says what is no longer as it was."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.spec import JobSpec, LocalLocation, S3Location, parse_location
+from trainshed.model.plans.toolkit import script_settings
+from trainshed.protocol.sagemaker.training.create import parse_create_request
+from trainshed.protocol.sagemaker.training.rerun import Changes, repeated_request
+from trainshed.store.keys import Key
+from trainshed.system.folder_state import FILES_NAMED, read_folder_state
+
+if TYPE_CHECKING:
+    from trainshed.service.core import Service
+
+_NAMES_SHOWN = 5
+_OBJECT_PAGE = 1000
+
+
+async def rerun(service: Service, name: str, changes: Changes, *, by: Key, token: str | None = None) -> Job:
+    """Return the new job. Its request is checked like any other, so repeating gives a key no new right."""
+    first = service.jobs.get(name)
+    request, tags = repeated_request(service.records.request(name), changes), service.records.tags(name)
+    options = replace(first.spec.options, notices=())
+    is_anothers = (by.key_id, by.holder) != (first.spec.key_id, first.spec.submitted_by)
+    if is_anothers:
+        # The first caller's variables may hold tokens, and its interpreter is not this one's to name.
+        # Nor does its code get the service's own tokens, when it is the owner who repeats it.
+        options = replace(options, environment=None, interpreter=None, elsewhere=True)
+    tags |= changes.tags
+    created = parse_create_request(
+        json.dumps(request).encode(),
+        options_header=json.dumps(msgspec.to_builtins(options) | changes.options),
+        region=first.spec.region,
+        submitted_by=by.holder,
+    )
+    spec = replace(created.spec, key_id=by.key_id)
+    notices = [*spec.options.notices, *[text async for text in _changed_inputs(service, first, spec)]]
+    if is_anothers and first.spec.options.environment is not None:
+        notices.append(
+            f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
+        )
+    spec = replace(spec, options=replace(spec.options, notices=tuple(notices)))
+    return await service.jobs.create(spec, created.request, tags, token)
+
+
+async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncIterator[str]:
+    sources = {channel.name: channel.source for channel in first.spec.channels}
+    started_at = first.attempts[-1].started_at if first.attempts else first.created_at
+    for channel in spec.channels:
+        if channel.source != sources.get(channel.name):
+            continue
+        if isinstance(channel.source, S3Location):
+            change = await _changed_objects(service, first, channel.name, channel.source, started_at)
+        else:
+            change = await asyncio.to_thread(_changed_files, first, channel.name, channel.source, started_at)
+        if change:
+            yield f"Channel {channel.name} ({channel.source}) has changed since {first.name} ran: {change}."
+    source = _code(spec)
+    if not source or source != _code(first.spec) or source.startswith("/opt/ml/"):
+        return
+    if not source.startswith("s3://"):
+        yield f"The code is read from {source} as it is now: {first.name} kept no copy."
+    elif isinstance(archive := parse_location(source), S3Location):
+        stored = service.objects.find(archive.bucket, archive.key)
+        if stored and stored.modified_at > started_at:
+            yield f"The code, {source}, has been replaced since {first.name} ran."
+
+
+def _code(spec: JobSpec) -> str | None:
+    script = script_settings(spec.hyperparameters, spec.environment)
+    return script[1] if script else None
+
+
+def _changed_files(first: Job, channel: str, source: LocalLocation, started_at: float) -> str:
+    if not os.path.exists(source.path):
+        return "it is gone"
+    if not os.path.isdir(source.path):
+        return "the file was written" if os.stat(source.path).st_mtime > started_at else ""
+    if not first.staged or channel not in first.staged.folder_digests:
+        return ""
+    state = read_folder_state(Path(source.path))
+    if state.digest == first.staged.folder_digests[channel]:
+        return ""
+    then = first.staged.folders[channel]
+    now = {name: _size_and_time(os.path.join(source.path, name)) for name in then}
+    # Past a full list, a name that is not in it may have been there all along.
+    added = [name for name in state.first_files if name not in then] if len(then) < FILES_NAMED else []
+    return (
+        _listed(
+            changed=[name for name in then if now[name] not in (None, then[name])],
+            removed=[name for name in then if now[name] is None],
+            added=added,
+        )
+        or f"files were added, or some differ beyond the first {FILES_NAMED}"
+    )
+
+
+def _size_and_time(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+async def _changed_objects(
+    service: Service, first: Job, channel: str, source: S3Location, started_at: float
+) -> str:
+    written: list[str] = []
+    count, after = 0, ""
+    while page := service.objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
+        written += [stored.key for stored in page if stored.modified_at > started_at]
+        count, after = count + len(page), page[-1].key
+        if len(written) > _NAMES_SHOWN:
+            break
+        await asyncio.sleep(0)
+    had = len(first.staged.channels.get(channel, ())) if first.staged else 0
+    # A linked bucket has no objects in the index.
+    return _listed(written=written) or ("objects were removed" if 0 < count < had else "")
+
+
+def _listed(**groups: Sequence[str]) -> str:
+    return "; ".join(
+        f"{verb} {', '.join(names[:_NAMES_SHOWN])}" + " and more" * (len(names) > _NAMES_SHOWN)
+        for verb, names in groups.items()
+        if names
+    )

@@ -1,0 +1,157 @@
+"""Finds the usual forms of metrics in the output of a job that defined none."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.service.metrics.displayed import as_displayed
+from trainshed.store.metrics import MAX_MAGNITUDE, OURS
+
+AUTOMATIC = f"{OURS}auto:"
+# A metric's steps or epochs are a series beside it, named `trainshed:UNIT:NAME`.
+UNITS = ("step", "epoch")
+
+_MAX_NAMES = 60
+_MAX_CANDIDATES = 2000
+_MAX_LINE_CHARACTERS = 4000
+_BURST_LINES = 20_000
+_LINES_PER_S = 200
+_THINNED = (
+    f"The job prints metrics on over {_LINES_PER_S} lines a second, so its charts keep only some of them."
+    " MetricDefinitions keep every value."
+)
+_CROWDED = (
+    f"Only the first {_MAX_NAMES} metrics in the output are charted. MetricDefinitions can choose others."
+)
+
+# Each starts with a fixed byte, which lets the engine race through output that holds no metrics.
+_SIGNS = [
+    re.compile(rb"""= {0,8}['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
+    re.compile(rb""":(?:[ \t]{1,8}|(?<!\d\d:))['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
+    re.compile(rb"poch \[?\d"),
+]
+_PAIR = re.compile(
+    r"""(?<![\w./@?&-])(?:(?P<qualifier>train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev|best|avg|mean)[ ])?
+    (?P<name>[a-z][\w./@-]{0,63})['"]?(?P<sign>[ ]?=[ ]{0,8}|:[ \t]{0,8})['"]?(?:tensor\(|np\.float\d\d\()?
+    (?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?=$|[\s,;|'")\]}]|%(?!\|)|\.(?:\s|$))""",
+    re.IGNORECASE | re.VERBOSE | re.ASCII,
+)
+_PLACE = re.compile(
+    r"""(?<![a-z/-])(?<!per_)(?:(epoch)|step|iter|iteration)['"]?[ :=\[#'"]{1,6}(\d{1,15}(?:\.\d+)?)(?![\w.%])""",
+    re.IGNORECASE | re.ASCII,
+)
+# These are metrics at first sight. Any other name may be a setting, and must first be seen to change.
+_WELL_KNOWN = re.compile(
+    r"(?:^|[_./-])(?:loss|acc|accuracy|auc|auroc|f1|precision|recall|score|reward|perplexity|ppl|bleu|rouge\w?"
+    r"|wer|iou|miou|dice|map|r2|r?mse|mae|m?logloss)(?:$|[/@]|[_.-](?:train|val|valid|test|eval)$)"
+)
+_NEVER = re.compile(
+    r"(?:^|[_./-])(?:epoch|step|iter|iteration|batch|idx|index|id|pid|rank|port|seed|line|code|exitcode|timestamp)$"
+    r"|^(?:sm_|sagemaker)|\.py$"
+    # The last word of a sentence such as "dataset length is: 16".
+    r"|^(?:is|are|was|were|be|has|have|of|to|at|in|on|by|for|from|with|as|than)$"
+)
+# The SDKs' drivers print their variables, and some of these hold the hyperparameters as JSON.
+_SDK_VARIABLE = re.compile(r"(?:^|\s)SM_[A-Z_]+=")
+
+
+class AutomaticMetrics:
+    def __init__(self) -> None:
+        self.notices: dict[str, None] = {}
+        self._units: dict[str, str | None] = {}  # Of the names that are being recorded.
+        self._candidates: dict[str, tuple[float, float, dict[str, float]]] = {}
+        self._place: dict[str, float] = {}
+        self._allowance, self._allowed_at = float(_BURST_LINES), 0.0
+
+    def extract(self, at: float, output: bytes) -> list[MetricPoint]:
+        lines, thinned = self._choose_lines(at, output)
+        points = [point for line in lines for point in self._read(at, line)]
+        if thinned and points:
+            self.notices[_THINNED] = None
+        return points
+
+    def _choose_lines(self, at: float, output: bytes) -> tuple[list[bytes], bool]:
+        """The lines that may hold metrics, or in a flood an even sample of them and the last line."""
+        earned = max(at - self._allowed_at, 0) * _LINES_PER_S
+        self._allowance, self._allowed_at = (
+            min(self._allowance + earned, _BURST_LINES),
+            max(at, self._allowed_at),
+        )
+        limit = max(int(self._allowance), 1)
+        spans = {span for sign in _SIGNS for span in islice(_spans(sign, output, 0), limit + 1)}
+        if thinned := len(spans) > limit:
+            spans = {span for sign in _SIGNS for span in _spans(sign, output, len(output) // limit)}
+            spans.add((output.rfind(b"\n", 0, -1) + 1, len(output.removesuffix(b"\n"))))
+        self._allowance = max(self._allowance - len(spans), 0)
+        return [output[start:end] for start, end in sorted(spans)], thinned
+
+    def _read(self, at: float, raw: bytes) -> Iterator[MetricPoint]:
+        line = as_displayed(raw)[:_MAX_LINE_CHARACTERS]
+        if _SDK_VARIABLE.search(line):
+            return
+        here = {"epoch" if epoch else "step": float(number) for epoch, number in _PLACE.findall(line)}
+        self._place |= here
+        for name, value in _values(line).items():
+            if not abs(value) <= MAX_MAGNITUDE:
+                if name in self._units:
+                    yield MetricPoint(AUTOMATIC + name, at, value)  # The store notes that it has diverged.
+                continue
+            if name not in self._units:
+                yield from self._consider(name, at, value, here or dict(self._place))
+            if name in self._units:
+                yield from self._points(name, at, value, self._place)
+
+    def _consider(self, name: str, at: float, value: float, place: dict[str, float]) -> Iterator[MetricPoint]:
+        """Start to record a name once it proves to be a metric, from the value that was held back."""
+        first = self._candidates.get(name)
+        if first and place and not first[2]:
+            first = None  # A value from before the first step or epoch was a setting, as in print(args).
+        if first is None and _NEVER.search(name):
+            return
+        if first is None and not _WELL_KNOWN.search(name):
+            if name in self._candidates or len(self._candidates) < _MAX_CANDIDATES:
+                self._candidates[name] = (at, value, place)
+        elif len(self._units) >= _MAX_NAMES:
+            self.notices[_CROWDED] = None
+        elif first is None or first[1] != value:
+            self._units[name] = next((unit for unit in UNITS if unit in (first[2] if first else place)), None)
+            if first:
+                yield from self._points(name, *first)
+
+    def _points(self, name: str, at: float, value: float, place: dict[str, float]) -> Iterator[MetricPoint]:
+        yield MetricPoint(AUTOMATIC + name, at, value)
+        if unit := self._units[name]:
+            yield MetricPoint(f"{OURS}{unit}:{name}", at, place[unit])
+
+
+def _spans(sign: re.Pattern[bytes], output: bytes, stride: int) -> Iterator[tuple[int, int]]:
+    position = 0
+    while match := sign.search(output, position):
+        end = output.find(b"\n", match.start()) % (len(output) + 1)
+        yield output.rfind(b"\n", 0, match.start()) + 1, end
+        position = max(end + 1, match.start() + stride)
+
+
+def _values(line: str) -> dict[str, float]:
+    if line.startswith('{"'):
+        try:
+            return dict(_flattened(json.loads(line, parse_int=float), ""))
+        except (ValueError, RecursionError):
+            pass
+    values: dict[str, float] = {}
+    for qualifier, name, sign, value in _PAIR.findall(line):
+        if sign != ":" or "." in value:  # Not cuda:0 or localhost:8080.
+            values.setdefault((f"{qualifier}_{name}" if qualifier else name).lower(), float(value))
+    return values
+
+
+def _flattened(table: dict[str, object], prefix: str) -> Iterator[tuple[str, float]]:
+    for key, value in table.items():
+        if not key.isprintable() or not 0 < len(prefix + key) <= 64:
+            continue
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}/")
+        elif isinstance(value, float):
+            yield (prefix + key).lower(), value

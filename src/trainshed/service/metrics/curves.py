@@ -1,0 +1,166 @@
+"""A job's series, put together for charts and exports."""
+
+import asyncio
+import operator
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Literal
+
+from msgspec import Struct
+
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
+from trainshed.store.metrics import OURS, Batch, Metrics
+
+Source = Literal["defined", "automatic", "resource"]
+_PIECE_POINTS = 5000
+
+
+class Curve(Struct, kw_only=True):
+    """One host's points of one metric. The lists run side by side."""
+
+    name: str
+    source: Source
+    host: str
+    count: int  # Before any thinning.
+    unit: str | None  # What `place` counts, if the output told: "step" or "epoch".
+    rising: bool  # Whether every place lies beyond the one before, so that they can be an axis.
+    place: list[float]
+    number: list[int]  # From 1.
+    at: list[float]
+    value: list[float]
+
+
+def classify(series_name: str) -> tuple[Source, str] | None:
+    """A stored series' source, and the name to show. None for the places that accompany a metric."""
+    if not series_name.startswith(OURS):
+        return "defined", series_name
+    if series_name.startswith(AUTOMATIC):
+        return "automatic", series_name.removeprefix(AUTOMATIC)
+    name = series_name.removeprefix(OURS)
+    return None if ":" in name else ("resource", name)
+
+
+def latest_metrics(metrics: Metrics, job_id: str) -> dict[str, MetricPoint]:
+    """By the name to show, resources aside."""
+    kinds = ((classify(point.name), point) for point in metrics.latest(job_id))
+    return {kind[1]: point for kind, point in kinds if kind and kind[0] != "resource"}
+
+
+async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> list[Curve]:
+    """With `max_points`, a longer curve keeps its ends and the lowest and highest point of each stretch."""
+    stored = [point.name for point in metrics.latest(job_id)]
+    curves = []
+    for series_name in stored:
+        if (kind := classify(series_name)) is None:
+            continue
+        source, name = kind
+        unit = _unit(source, name, stored)
+        by_host = await _read(metrics, job_id, series_name)
+        places_by_host = await _read(metrics, job_id, f"{OURS}{unit}:{name}") if unit else {}
+        for host, (times, values) in sorted(by_host.items(), key=lambda item: _host_order(item[0])):
+            # A running job may have added to the places since the values were read.
+            places = places_by_host[host][1][: len(values)] if host in places_by_host else array("d")
+            placed = len(places) == len(values)
+            kept = _extremes(values, max_points)
+            curves.append(
+                Curve(
+                    name=name,
+                    source=source,
+                    host=host,
+                    count=len(values),
+                    unit=unit if placed else None,
+                    rising=placed and all(map(operator.lt, places, places[1:])),
+                    place=[places[index] for index in kept] if placed else [],
+                    number=[index + 1 for index in kept],
+                    at=[times[index] for index in kept],
+                    value=[values[index] for index in kept],
+                )
+            )
+    return curves
+
+
+async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: str) -> AsyncIterator[Curve]:
+    """Yield all points of one metric, host by host, in curves of a bounded length."""
+    stored = [point.name for point in metrics.latest(job_id)]
+    by_kind = {kind: each for each in stored if (kind := classify(each))}
+    source = next((source for source, shown in by_kind if (source, shown) == (wanted_source, name)), None)
+    if source is None:
+        return
+    series_name = by_kind[source, name]
+    unit = _unit(source, name, stored)
+    # Counted first, so that what a running job adds meanwhile is left out of both series alike.
+    counts = await _count(metrics, job_id, series_name)
+    place_counts = await _count(metrics, job_id, f"{OURS}{unit}:{name}") if unit else Counter()
+    for host in sorted(counts, key=_host_order):
+        count, is_placed = counts[host], place_counts[host] >= counts[host]
+        points = _points_of(host, metrics.pages(job_id, series_name))
+        places = _points_of(host, metrics.pages(job_id, f"{OURS}{unit}:{name}") if is_placed else ())
+        for start in range(0, count, _PIECE_POINTS):
+            piece = list(islice(points, min(_PIECE_POINTS, count - start)))
+            yield Curve(
+                name=name,
+                source=source,
+                host=host,
+                count=count,
+                unit=unit if is_placed else None,
+                rising=False,  # One piece cannot tell.
+                place=[place for _, place in islice(places, len(piece))],
+                number=list(range(start + 1, start + len(piece) + 1)),
+                at=[at for at, _ in piece],
+                value=[value for _, value in piece],
+            )
+            await asyncio.sleep(0)
+
+
+def _unit(source: Source, name: str, stored: Sequence[str]) -> str | None:
+    if source != "automatic":
+        return None
+    return next((unit for unit in UNITS if f"{OURS}{unit}:{name}" in stored), None)
+
+
+def _host_order(host: str) -> tuple[int, str]:
+    return len(host), host  # algo-10 comes after algo-9.
+
+
+async def _count(metrics: Metrics, job_id: str, series_name: str) -> Counter[str]:
+    """Return the number of each host's points."""
+    counts: Counter[str] = Counter()
+    for page in metrics.pages(job_id, series_name):
+        for batch in page:
+            counts[batch.host] += len(batch.values)
+        await asyncio.sleep(0)
+    return counts
+
+
+def _points_of(host: str, pages: Iterable[list[Batch]]) -> Iterator[tuple[float, float]]:
+    for batch in chain.from_iterable(pages):
+        if batch.host == host:
+            yield from ((batch.at, value) for value in batch.values)
+
+
+async def _read(
+    metrics: Metrics, job_id: str, series_name: str
+) -> "dict[str, tuple[array[float], array[float]]]":
+    by_host: dict[str, tuple[array[float], array[float]]] = defaultdict(lambda: (array("d"), array("d")))
+    for page in metrics.pages(job_id, series_name):
+        for batch in page:
+            times, values = by_host[batch.host]
+            times.extend([batch.at] * len(batch.values))
+            values.extend(batch.values)
+        await asyncio.sleep(0)  # A week's series must not keep other requests waiting.
+    return by_host
+
+
+def _extremes(values: "array[float]", max_points: int) -> Sequence[int]:
+    if not 0 < max_points < len(values):
+        return range(len(values))
+    stretches = max((max_points - 2) // 2, 1)
+    kept = {0, len(values) - 1}
+    for number in range(stretches):
+        start = len(values) * number // stretches
+        stretch = values[start : len(values) * (number + 1) // stretches]
+        kept |= {start + stretch.index(min(stretch)), start + stretch.index(max(stretch))}
+    return sorted(kept)

@@ -1,0 +1,142 @@
+"""Finds a job's metrics in its output."""
+
+import asyncio
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.model.jobs.spec import MetricRule
+from trainshed.protocol.log_text import log_text
+from trainshed.protocol.validation.user_regex import required_text
+from trainshed.service.metrics.automatic import AutomaticMetrics
+from trainshed.service.metrics.patterns import Pattern
+from trainshed.service.process.tasks import Turn
+from trainshed.store.metrics import MAX_MAGNITUDE, OURS
+
+# The processor time that a rule may take for one piece of output, and for each line on top of that.
+_RULE_BUDGET_S = 0.5
+_LINE_BUDGET_S = 20e-6
+_FLOOD_BYTES = 16 << 10
+_NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
+# The ways in which a regex may expect a number to be written.
+_NUMBER_FORMS = ("0.0", "0", "0.0e-00")
+
+
+class MetricExtractor:
+    """As on AWS, rules see the text that CloudWatch holds, in which a tab reads `#011`."""
+
+    def __init__(self, rules: Sequence[MetricRule]) -> None:
+        self._notices: dict[tuple[str, str], str] = {}
+        self._taken = 0
+        self._automatic = None if rules else AutomaticMetrics()
+        self._rules: list[_Rule] = []
+        for rule in map(_Rule, rules):
+            if rule.name.startswith(OURS):
+                self._notice(rule.name, "is not recorded", f": names that start with {OURS} are reserved")
+            elif rule.pattern.compiled.groups:
+                self._rules.append(rule)
+
+    async def extract(self, at: float, lines: bytes) -> list[MetricPoint]:
+        """Return, for each rule and line, the first group of the first match, if it is a number.
+
+        NaN stands for a value that is not known: the job printed one that is not finite, or the rule
+        was dropped. Either way, the value before it is not the job's result.
+        """
+        if self._automatic:
+            # Our own patterns are quick, but a flood has many lines.
+            if len(lines) > _FLOOD_BYTES:
+                found = await asyncio.to_thread(self._automatic.extract, at, lines)
+            else:
+                found = self._automatic.extract(at, lines)
+            self._notices |= {("", notice): notice for notice in self._automatic.notices}
+            return found
+        text = log_text(lines)
+        rules = [rule for rule in self._rules if rule.required in text]
+        split = text.split("\n") if rules else []
+        points: list[MetricPoint] = []
+        turn = Turn()
+        for rule in rules:
+            try:
+                points += await self._points(rule, at, split, turn)
+            except TimeoutError:
+                self._rules.remove(rule)
+                points.append(MetricPoint(rule.name, at, math.nan))
+                self._notice(
+                    rule.name,
+                    "is no longer recorded: its regex took too long on the job's output",
+                    ". Avoid nested repeats such as (a+)+, and a leading .*",
+                )
+        return points
+
+    def take_notices(self) -> list[str]:
+        """Return what the user should be told, each thing once."""
+        fresh = list(self._notices.values())[self._taken :]
+        self._taken = len(self._notices)
+        return fresh
+
+    async def _points(self, rule: "_Rule", at: float, lines: list[str], turn: Turn) -> list[MetricPoint]:
+        """Raises TimeoutError when one line, or all of them together, take too long."""
+        candidates = [line for line in lines if line and rule.required in line]
+        limit_s = rule.pattern.spent_s + _RULE_BUDGET_S + _LINE_BUDGET_S * len(candidates)
+        points = []
+        for line in candidates:
+            value = await self._value(rule, line)
+            if value is not None:
+                if not abs(value) <= MAX_MAGNITUDE:
+                    self._notice(
+                        rule.name,
+                        "skips values that CloudWatch cannot hold",
+                        f", such as {value}. If the last one is such, the metric has no final value",
+                    )
+                    value = math.nan
+                points.append(MetricPoint(rule.name, at, value))
+            if rule.pattern.spent_s > limit_s:
+                raise TimeoutError
+            if turn.is_over:
+                await turn.give_way()
+        return points
+
+    async def _value(self, rule: "_Rule", line: str) -> float | None:
+        match = await rule.pattern.search(line)
+        capture = match[1] if match else None
+        if capture is not None:
+            with suppress(ValueError):
+                return float(capture)
+        value = await rule.find_not_finite(line)
+        if value is None and capture:
+            self._notice(rule.name, "skips text that is not a number", f", such as {capture[:40]!r}")
+        elif value is None and capture == "":
+            hint = ". A lazy group such as (.*?) needs something after it"
+            self._notice(rule.name, "skips lines where its regex matches and its group is empty", hint)
+        return value
+
+    def _notice(self, name: str, problem: str, detail: str) -> None:
+        self._notices.setdefault((name, problem), f"Metric {name!r} {problem}{detail}.")
+
+
+class _Rule:
+    def __init__(self, rule: MetricRule) -> None:
+        self.name = rule.name
+        self.pattern = Pattern(rule.regex)
+        self.required = required_text(rule.regex)
+
+    async def find_not_finite(self, line: str) -> float | None:
+        """Return the NaN or infinity that stands where the rule looks for its number, if one does.
+
+        The usual `loss=([0-9.]+)` does not match `loss=nan`, so the line is tried with a number there.
+        """
+        lowered = line.lower()
+        if ("nan" not in lowered and "inf" not in lowered) or not _NOT_FINITE.search(line):
+            return None
+        for number in _NUMBER_FORMS:
+            match = await self.pattern.search(_NOT_FINITE.sub(number, line))
+            if match is None or match[1] is None:
+                continue
+            shift = 0  # How far the replacements so far have moved the rest of the line.
+            for word in _NOT_FINITE.finditer(line):
+                if match.start(1) <= word.start() + shift < match.end(1):
+                    return float(word[0])
+                shift += len(number) - len(word[0])
+        return None

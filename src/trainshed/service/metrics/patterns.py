@@ -1,0 +1,67 @@
+"""Runs users' regular expressions without keeping the event loop from other work."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache, partial
+
+import regex
+
+from trainshed.protocol.validation.user_regex import compile_user_regex
+from trainshed.service.process.tasks import Turn
+
+# Nearly every search takes microseconds, far less than handing it to a thread would.
+_ON_THE_LOOP_S = 0.005
+_LONGEST_SEARCH_S = 0.5
+
+# One of their own, so that slow patterns take one core at most, and never queue ahead of a flush.
+_thread = ThreadPoolExecutor(1, thread_name_prefix="patterns")
+
+
+@lru_cache(maxsize=128)
+def _compile(text: str, flags: int) -> "regex.Pattern[str]":
+    return compile_user_regex(text, "The pattern", flags)
+
+
+class Pattern:
+    """A user's regex."""
+
+    def __init__(self, text: str, flags: int = 0) -> None:
+        self.compiled = _compile(text, flags)
+        self.spent_s = 0.0  # The processor time of its searches.
+
+    async def search(self, text: str) -> "regex.Match[str] | None":
+        """Return the first match. Raises TimeoutError when looking for it takes too long."""
+        try:
+            return self._search(text, _ON_THE_LOOP_S, releases_gil=False)
+        except TimeoutError:
+            patiently = partial(self._search, text, _LONGEST_SEARCH_S, releases_gil=True)
+            return await asyncio.get_running_loop().run_in_executor(_thread, patiently)
+
+    def _search(self, text: str, timeout_s: float, *, releases_gil: bool) -> "regex.Match[str] | None":
+        started_s = time.thread_time()
+        try:
+            return self.compiled.search(text, timeout=timeout_s, concurrent=releases_gil)
+        except MemoryError:
+            raise TimeoutError from None
+        finally:
+            self.spent_s += time.thread_time() - started_s
+
+
+def log_pattern(text: str) -> Pattern:
+    """Return a pattern for many lines at once, in which ^ and $ match at each."""
+    return Pattern(text, regex.MULTILINE)
+
+
+async def any_matches(patterns: Sequence[str], lines: bytes) -> bool:
+    """Return whether any pattern is found in the lines. One that takes too long finds nothing."""
+    text, turn = lines.decode(errors="replace"), Turn()
+    for pattern in patterns:
+        with suppress(TimeoutError):
+            if await log_pattern(pattern).search(text):
+                return True
+        if turn.is_over:
+            await turn.give_way()
+    return False

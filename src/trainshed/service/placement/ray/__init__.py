@@ -1,0 +1,1 @@
+"""Runs hosts on a Ray cluster."""

@@ -1,0 +1,226 @@
+"""Places hosts on a Ray cluster. A job stays queued until its placement group is ready."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import importlib.util
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.plan import Gpu, HostPlan, Network
+from trainshed.model.scheduling.queue import Decisions, Demand, Holding
+from trainshed.model.scheduling.ray import (
+    Bundle,
+    cluster_notices,
+    cluster_problems,
+    host_bundles,
+    waiting_reason,
+)
+from trainshed.service.placement.api import Appraisal
+from trainshed.service.placement.ray.connection import ActorLink, lost
+from trainshed.service.placement.ray.gang import Gang
+from trainshed.system.files import remove_tree
+from trainshed.system.threads import in_thread
+
+if TYPE_CHECKING:
+    from trainshed.service.core import Service
+    from trainshed.service.placement.ray.client import Driver
+
+_log = logging.getLogger(__name__)
+_RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # Or a call after a failed connection would start a cluster.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would send our working folder, /, to the nodes.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is ours.
+}
+_RECONNECT_S = 2
+_FIRST_LOOK_S, _PENDING_LOOK_S, _IDLE_LOOK_S = 0.01, 0.5, 5
+_SILENT_WAIT_S = 1  # A group that is ready by then was never waited for.
+_STALLED_S = _CLOSING_S = 10
+
+
+class RayPlacement:
+    gpus: tuple[Gpu, ...] = ()
+    gpu_problem = "Ray hands out the cluster's GPUs."
+
+    def __init__(self, service: Service, address: str) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise TrainshedError("Ray is not installed.", "Install it with `pip install 'trainshed[ray]'`.")
+        self._service, self._address = service, address
+        for job in service.ledger.unfinished.values():
+            if job.running_attempt and self.attempt_folder(job.id, len(job.attempts)).exists():
+                raise TrainshedError(
+                    f"The job {job.name} is running on this machine, and a service on Ray cannot adopt it.",
+                    "Wait for it, or stop it.",
+                )
+        # Several homes may share a cluster.
+        own_id = hashlib.sha256(service.keys.owner().access_key_id.encode()).hexdigest()[:8]
+        self._namespace = f"trainshed-{own_id}"
+        self._driver: Driver | None = None
+        self._problem = "It is being connected to."
+        self._nodes: list[dict[str, float]] = []
+        self._wanted: dict[str, list[Bundle]] = {}
+        self._wanted_since: dict[str, float] = {}
+        self._ready: set[str] = set()
+        self._looks, self._is_closing = 0, False
+        self._gangs: dict[str, Gang] = {}
+        self._connected, self._changed = asyncio.Event(), asyncio.Event()
+        os.environ.update(_RAY_SETTINGS)
+        service.spawn(self._keep_groups, "connection to Ray")
+
+    @property
+    def slots(self) -> int:
+        return int(self._total("CPU"))
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "address": self._address,
+            "namespace": self._namespace,
+            "problem": self._problem or None,
+            "nodes": len(self._nodes),
+            "cpus": self._total("CPU"),
+            "gpus": self._total("GPU"),
+        }
+
+    def appraise(self, spec: JobSpec) -> Appraisal:
+        problem = next(cluster_problems(spec, self._service.config), "")
+        gpus = sum(bundle.get("GPU", 0) for bundle in host_bundles(spec, self._service.config))
+        return Appraisal(0, problem, " ".join(cluster_notices(spec)), cluster_gpus=int(gpus))
+
+    def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
+        decisions, wanted = Decisions(), {}
+        for job in (self._service.ledger.unfinished[demand.job_id] for demand in queue):
+            group = self._group(job.id, len(job.attempts) + 1)
+            wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._service.config)
+            if group in self._ready:
+                decisions.start[job.id] = ()
+            elif now - self._wanted_since.setdefault(group, now) > _SILENT_WAIT_S:
+                decisions.wait[job.id] = (
+                    f"Waiting for the Ray cluster at {self._address}. {self._problem}"
+                    if self._problem
+                    else waiting_reason(wanted[group], self._nodes)
+                )
+        if wanted != self._wanted:
+            self._wanted, self._wanted_since = wanted, {g: self._wanted_since.get(g, now) for g in wanted}
+            self._ready &= wanted.keys()
+            self._changed.set()
+        return decisions
+
+    async def attach(
+        self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
+    ) -> ActorLink:
+        service, group = self._service, self._group(job_id, attempt)
+        patience_s = service.config.store_timeout_s
+        if self._driver is None:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._connected.wait(), patience_s)
+        if self._driver is None:
+            raise lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
+        job = service.ledger.get(job_id)
+        if group not in self._gangs:
+            self._gangs[group] = Gang(self._driver, group, job.attempts[-1], patience_s)
+        return await self._gangs[group].attach(host, lambda network: self._for_node(plan(network)))
+
+    def attempt_folder(self, job_id: str, attempt: int) -> Path:
+        """Only an attempt that ran on this machine has it."""
+        return self._service.home.jobs / f"{job_id}.{attempt}"
+
+    async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
+        group = self._group(job_id, attempt)
+        if gang := self._gangs.get(group):
+            await gang.finish(keep_files)
+            self._gangs.pop(group, None)
+        self._changed.set()
+
+    async def discard(self, job_id: str, attempt: int) -> None:
+        await self.release(job_id, attempt, keep_files=False)
+        await asyncio.to_thread(remove_tree, self.attempt_folder(job_id, attempt))
+
+    async def close(self) -> None:
+        """Groups are detached, so any that no running job needs would hold its part of the cluster for good."""
+        self._is_closing, self._ready = True, set()
+        self._changed.set()
+        deadline = time.monotonic() + _CLOSING_S
+        while self._driver and not self._problem and time.monotonic() < deadline:
+            looks = self._looks
+            while self._looks == looks and time.monotonic() < deadline:
+                self._changed.set()
+                await asyncio.sleep(_FIRST_LOOK_S)
+            if self._driver.group_names() <= self._running_groups():
+                return
+
+    def _running_groups(self) -> set[str]:
+        jobs = self._service.ledger.unfinished.values()
+        return {self._group(job.id, len(job.attempts)) for job in jobs if job.running_attempt}
+
+    def _for_node(self, plan: HostPlan) -> HostPlan:
+        service = self._service
+        access = replace(
+            plan.service,
+            endpoint=service.advertised_url or service.endpoint,
+            ca=service.tls.ca if service.tls else "",
+            is_remote=True,
+            home=str(service.home.root),
+        )
+        return replace(plan, service=access)
+
+    def _group(self, job_id: str, attempt: int) -> str:
+        return f"{self._namespace}-{job_id}.{attempt}"
+
+    def _total(self, resource: str) -> float:
+        return sum(node.get(resource, 0) for node in self._nodes)
+
+    async def _keep_groups(self) -> None:
+        pause_s = _FIRST_LOOK_S
+        while True:
+            self._changed.clear()
+            started_at, look = time.monotonic(), asyncio.ensure_future(self._look())
+            try:
+                while not (await asyncio.wait([look], timeout=_STALLED_S))[0]:
+                    self._report("It does not answer.")
+                look.result()
+                self._report("")
+            except Exception as error:
+                self._report(f"{' '.join(str(error).split())[:300].rstrip('.') or repr(error)}.")
+                await asyncio.sleep(_RECONNECT_S)
+                continue
+            finally:
+                look.cancel()
+            longest_s = _PENDING_LOOK_S if self._wanted else _IDLE_LOOK_S
+            pause_s = min(max(2 * pause_s, 2 * (time.monotonic() - started_at)), longest_s)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), pause_s)
+                pause_s = _FIRST_LOOK_S
+
+    async def _look(self) -> None:
+        if self._driver is None:
+            self._driver = await in_thread(_connect, self._address, self._namespace)
+            self._connected.set()
+        wanted = {} if self._is_closing else self._wanted
+        ready = await in_thread(self._driver.keep_groups, wanted, self._running_groups() | self._gangs.keys())
+        self._nodes = await in_thread(self._driver.nodes)
+        self._ready = set() if self._is_closing else ready & self._wanted.keys()
+        self._looks += 1
+
+    def _report(self, problem: str) -> None:
+        if problem and problem != self._problem:
+            _log.warning("Jobs wait for the Ray cluster at %s. %s", self._address, problem)
+        self._problem = problem
+        if self._wanted:
+            self._service.scheduler.run_queue()
+
+
+def _connect(address: str, namespace: str) -> Driver:
+    from trainshed.service.placement.ray.client import Driver
+
+    return Driver(address, namespace)

@@ -1,0 +1,93 @@
+"""The small files at the top of a home."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.settings.config import Config
+from trainshed.model.settings.config_file import parse_config
+from trainshed.model.settings.listening import Serving
+from trainshed.system.home import Home
+
+
+def load_config(home: Home) -> Config:
+    try:
+        content = home.config.read_bytes()
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise TrainshedError(f"Cannot read {home.config}: {error.strerror}.", "Mend or remove it.") from None
+    config = parse_config(content, str(home.config))
+    for pattern in config.retry_log_patterns:
+        # With the engine that will run it, which is slow to import.
+        from trainshed.protocol.validation.user_regex import compile_user_regex
+
+        compile_user_regex(pattern, f"A pattern of `retry_log_patterns` in {home.config}")
+    return config
+
+
+def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
+    """A typo must not keep a service from jobs that are running, so it then gets the last good settings."""
+    try:
+        config = load_config(home)
+    except TrainshedError as error:
+        may_have_jobs = home.serving.exists() or any(home.jobs.glob("*"))
+        if must_be_current or not (home.last_good_config.exists() and may_have_jobs):
+            raise
+        print(f"{error} The last good settings are used meanwhile.", file=sys.stderr, flush=True)
+        return msgspec.json.decode(home.last_good_config.read_bytes(), type=Config)
+    with suppress(OSError):
+        write_private(home.last_good_config, msgspec.to_builtins(config))
+    return config
+
+
+def choose_serving(home: Home, flags: Serving) -> Serving:
+    """Flags outrank the config. Without any, a service that left jobs behind is started as it was."""
+    try:
+        last = msgspec.json.decode(home.serving.read_bytes(), type=Serving)
+    except FileNotFoundError:
+        last = None
+    except (OSError, msgspec.DecodeError) as error:
+        raise TrainshedError(
+            f"Cannot read {home.serving}: {error}.", "Remove it, and run `trainshed serve` with its flags."
+        ) from None
+    given = msgspec.to_builtins(flags)
+    if last and not given:
+        return last
+    configured = load_service_config(home).serve
+    chosen = msgspec.to_builtins(configured) | given
+    for name in ("tls_certificate", "tls_key", "tls_ca"):
+        if name in chosen:
+            chosen[name] = str(home.root / os.path.expanduser(chosen[name]))
+    serving = Serving(**chosen)
+    serving.check()
+    if last and last.ray and not serving.ray:
+        raise TrainshedError(
+            f"The last service may have left jobs on the Ray cluster at {last.ray}.",
+            f"Add --ray {last.ray}. To leave Ray, run `trainshed ls`, then `trainshed shutdown --stop-jobs`.",
+        )
+    return serving
+
+
+def remember_serving(home: Home, serving: Serving) -> None:
+    if fields := msgspec.to_builtins(serving):
+        write_private(home.serving, fields)
+    else:
+        home.serving.unlink(missing_ok=True)
+
+
+def write_private(path: Path, fields: Mapping[str, object]) -> None:
+    """Replace a JSON file that only its owner may read. An unchanged one needs no free disk."""
+    content = json.dumps(fields).encode()
+    if path.exists() and path.read_bytes() == content:
+        return
+    draft = path.with_suffix(".new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    draft.replace(path)

@@ -1,0 +1,115 @@
+"""The certificate that other machines see: the user's, or one from an authority of the home's own."""
+
+import os
+import ssl
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.settings.listening import Address, Serving
+from trainshed.system.home import Home
+
+_AUTHORITY_DAYS = 7300
+_CERTIFICATE_DAYS = 825  # The most that macOS accepts.
+_RENEW_BEFORE_S = 400 * 86400
+_NEW_KEY = ("-newkey", "rsa:2048", "-nodes")
+_SETTINGS = """
+[req]
+distinguished_name = names
+[names]
+[authority]
+basicConstraints = critical, CA:TRUE, pathlen:0
+keyUsage = critical, keyCertSign
+subjectKeyIdentifier = hash
+[server]
+basicConstraints = critical, CA:FALSE
+keyUsage = critical, digitalSignature, keyEncipherment
+extendedKeyUsage = serverAuth
+authorityKeyIdentifier = keyid
+subjectAltName = {name}
+"""
+
+
+class Tls(NamedTuple):
+    context: ssl.SSLContext
+    ca_file: Path | None  # None when clients trust the certificate as it is.
+    ca: str
+
+
+def load_tls(home: Home, serving: Serving) -> Tls:
+    if serving.tls_certificate:
+        certificate, ca_file = Path(serving.tls_certificate), Path(serving.tls_ca) if serving.tls_ca else None
+    else:
+        certificate, ca_file = _own_certificate(home.tls, serving.advertised(None)), home.tls / "ca.pem"
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, serving.tls_key, password=lambda: "")
+    except OSError as error:
+        raise TrainshedError(
+            f"Cannot use the certificate {certificate} with the key {serving.tls_key or 'in it'}: {error}.",
+            "Give PEM files that belong together, and a key without a passphrase.",
+        ) from None
+    return Tls(context, ca_file, _read_authority(ca_file) if ca_file else "")
+
+
+def _read_authority(file: Path) -> str:
+    """Only the certificates: jobs get this text, and the file may hold a key too."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.load_verify_locations(file)
+    except OSError as error:
+        raise TrainshedError(f"Cannot use {file} as the CA: {error}.", "Give a PEM file.") from None
+    if not (authorities := context.get_ca_certs(binary_form=True)):
+        raise TrainshedError(f"{file} holds no CA certificate.", "Name the one that signed the service's.")
+    return "".join(map(ssl.DER_cert_to_PEM_cert, authorities))
+
+
+def _own_certificate(folder: Path, address: Address) -> Path:
+    """A file with the key too. The authority lasts, since jobs and clients hold it."""
+    server, ca, ca_key = folder / f"server-{address.host}.pem", folder / "ca.pem", folder / "ca.key"
+    expiry = ("x509", "-noout", "-in", server, "-checkend", _RENEW_BEFORE_S)
+    if ca.exists() and server.exists() and not _openssl(folder, *expiry).returncode:
+        return server
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        work = Path(name)
+
+        def run(*arguments: object) -> None:
+            if (done := _openssl(work, *arguments)).returncode:
+                raise TrainshedError(
+                    f"openssl could not make a certificate: {' '.join(done.stderr.split())}",
+                    "Give --tls-certificate and --tls-key instead.",
+                )
+
+        kind = "IP" if address.ip else "DNS"
+        (work / "settings").write_text(_SETTINGS.format(name=f"{kind}:{address.host}"))
+        request = ("req", "-config", "settings", *_NEW_KEY)
+        if not ca.exists():
+            for stale in folder.glob("server-*.pem"):
+                stale.unlink()
+            subject = f"/CN=trainshed authority {os.urandom(4).hex()}"
+            role = ("-x509", "-extensions", "authority", "-days", _AUTHORITY_DAYS)
+            run(*request, *role, "-subj", subject, "-keyout", ca_key, "-out", "ca")
+            ca_key.chmod(0o600)
+            (work / "ca").replace(ca)
+        run(*request, "-subj", "/CN=trainshed", "-keyout", "key", "-out", "request")
+        signer = ("-CA", ca, "-CAkey", ca_key, "-set_serial", f"0x{os.urandom(12).hex()}", "-sha256")
+        use = ("-extfile", "settings", "-extensions", "server", "-days", _CERTIFICATE_DAYS)
+        run("x509", "-req", "-in", "request", *signer, *use, "-out", "certificate")
+        (work / "both").write_bytes((work / "certificate").read_bytes() + (work / "key").read_bytes())
+        (work / "both").chmod(0o600)
+        (work / "both").replace(server)
+    return server
+
+
+def _openssl(folder: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
+    command = ["openssl", *map(str, arguments)]
+    try:
+        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise TrainshedError(
+            "A certificate is made with the openssl command, which is not installed.",
+            "Install it, or give --tls-certificate and --tls-key.",
+        ) from None

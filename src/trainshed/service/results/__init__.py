@@ -1,0 +1,1 @@
+"""What jobs write: their outputs and checkpoints, and who may change them."""

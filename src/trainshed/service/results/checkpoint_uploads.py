@@ -1,0 +1,50 @@
+"""Brings a generation that a host on another machine has uploaded into a folder of the home."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.checkpoints import MANIFEST, decode_changes
+from trainshed.model.jobs.spec import S3Location
+from trainshed.store.database import sync_path
+from trainshed.store.objects.object_store import Objects
+
+
+async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> bool:
+    """Return False if the upload is gone, as it is once an earlier service has stored it."""
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    if not await _fetch(objects, uploads.child(MANIFEST), folder / MANIFEST):
+        return False
+    changes = await asyncio.to_thread(lambda: decode_changes((folder / MANIFEST).read_bytes()))
+    for content in (entry.content for entry in changes.values() if entry and entry.content):
+        if not await _fetch(objects, uploads.child(content), folder / content):
+            raise NotFound(f"{uploads.child(content)}, which is a part of a checkpoint, was deleted.")
+    await asyncio.to_thread(sync_path, folder)
+    return True
+
+
+async def _fetch(objects: Objects, location: S3Location, target: Path) -> bool:
+    """Return whether there is such an object."""
+    linked = objects.links.get(location.bucket)
+    stored = await linked.find(location.key) if linked else objects.find(location.bucket, location.key)
+    if stored is None:
+        return False
+    if linked is None:
+        await asyncio.to_thread(_link_or_copy, objects.path(stored), target)
+        return True
+    with target.open("wb") as file:
+        async for block in linked.read(stored, range(stored.size)):
+            await asyncio.to_thread(file.write, block)
+    await asyncio.to_thread(sync_path, target)
+    return True
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+        sync_path(target)

@@ -1,0 +1,230 @@
+"""Takes generations of checkpoints from agents, and shows them under their jobs' prefixes.
+
+An export changes many objects, one after another. So no job restores from a location while one of
+its generations still waits, and none can see half of one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.jobs.checkpoints import upload_location
+from trainshed.model.jobs.events import CheckpointTaken, Noticed
+from trainshed.model.jobs.job import Job, name_of
+from trainshed.model.jobs.spec import Location, S3Location
+from trainshed.service.results.checkpoint_uploads import gather_upload
+from trainshed.store.checkpoints.export import entries_to_restore, export
+from trainshed.store.checkpoints.places import find_place
+from trainshed.store.checkpoints.queue import CheckpointQueue, Writer, locations_with_backlog
+
+if TYPE_CHECKING:
+    from trainshed.service.core import Service
+    from trainshed.service.placement.api import AgentLink
+
+_log = logging.getLogger(__name__)
+_LONG_POLL_S = 10
+_MAX_RETRY_PAUSE_S = 30
+
+
+class Checkpoints:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._root = service.home.checkpoints
+        self._exporters: WeakValueDictionary[Path, _Exporter] = WeakValueDictionary()
+
+    async def resume(self) -> None:
+        """Go on with the exports that the last service left."""
+        for location in await asyncio.to_thread(locations_with_backlog, self._root):
+            self._exporter(location).wake()
+
+    async def receive(self, job: Job, link: AgentLink, events: Iterable[object]) -> None:
+        """Store the generations among these events, before the spool's cursor passes them."""
+        for event in events:
+            if isinstance(event, CheckpointTaken) and job.spec.checkpoints:
+                exporter = self._exporter(job.spec.checkpoints.location)
+                request = self._service.records.request(job.name)
+                writer = Writer(job.id, job.created_at, request["OutputDataConfig"].get("KmsKeyId", ""))
+                if event.uploaded_to:
+                    await self._receive_upload(exporter, event.name, event.uploaded_to, writer)
+                elif taken := _claim(link.published_file(event.name)):
+                    await exporter.add(taken, writer)
+
+    async def finish_attempt(self, job: Job) -> None:
+        """Wait until the job's checkpoints are under their prefix, or tell the job why they are not."""
+        if not job.spec.checkpoints:
+            return
+        service, exporter = self._service, self._exporter(job.spec.checkpoints.location)
+        exporter.wake()
+        while not await exporter.is_done_within(1):
+            if exporter.failing_for_s > service.config.store_timeout_s:
+                break
+        problem = exporter.problem
+        try:
+            find_place(service.objects, exporter.location)
+        except NotFound:
+            problem = f"Checkpoints were not stored: the bucket of {exporter.location} was gone."
+        if problem:
+            await service.reserve.insist(lambda: service.ledger.apply(job.id, Noticed(problem)))
+        # A node that was lost may have uploaded a part of a generation.
+        uploads = upload_location(service.config.region, job.id)
+        if service.objects.scan(uploads.bucket, uploads.key, limit=1):
+            await self._delete_uploads(uploads)
+
+    async def describe(self, job: Job) -> dict[str, Any]:
+        """Answer an agent that is about to restore, or `get`. Without `entries` in the answer, they ask again."""
+        if not job.spec.checkpoints:
+            raise NotFound(f"The job {job.name} has no checkpoint location.")
+        if takeover := self.describe_takeover(job):
+            raise NotFound(takeover, "To fetch them as they are now, name that job, or copy them from there.")
+        exporter = self._exporter(job.spec.checkpoints.location)
+        exporter.wake()
+        if not await exporter.is_done_within(min(_LONG_POLL_S, self._service.config.store_timeout_s + 0.1)):
+            return {"problem": exporter.problem}
+        async with exporter.recording:
+            if exporter.problem:  # An export has failed halfway while we waited.
+                return {"problem": exporter.problem}
+            shown = await find_place(self._service.objects, exporter.location).listing()
+
+            def reconcile() -> Any:
+                recorded = exporter.queue.read_entries()
+                entries = entries_to_restore(recorded, shown)
+                if entries != recorded:
+                    exporter.queue.write_entries(entries)
+                return msgspec.to_builtins(entries)
+
+            return {"entries": await asyncio.to_thread(reconcile)}
+
+    def describe_takeover(self, job: Job) -> str:
+        """Say which later job has written to this job's checkpoint location, or return an empty text."""
+        if not job.spec.checkpoints:
+            return ""
+        location = job.spec.checkpoints.location
+        writer = CheckpointQueue(self._root, location).read_writer()
+        if not job.status.is_final or writer.created_at <= job.created_at:
+            return ""
+        return f"The checkpoints in {location} are now those of a later job, {name_of(writer.job_id)}."
+
+    async def _receive_upload(
+        self, exporter: _Exporter, name: str, uploads: S3Location, writer: Writer
+    ) -> None:
+        draft = self._root / "uploads" / name
+        if await gather_upload(self._service.objects, uploads, draft):
+            await exporter.add(draft, writer)
+        await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+        await self._delete_uploads(uploads)
+
+    async def _delete_uploads(self, uploads: S3Location) -> None:
+        place = find_place(self._service.objects, uploads)
+        # The manifest sorts after the contents. Without it, the rest is not taken a second time.
+        await place.delete(sorted((shown.name for shown in await place.listing()), reverse=True))
+
+    def _exporter(self, location: Location) -> _Exporter:
+        queue = CheckpointQueue(self._root, location)
+        return self._exporters.setdefault(queue.folder, _Exporter(self._service, queue))
+
+
+class _Exporter:
+    """Empties the queue of one location, and tries again for as long as that fails."""
+
+    def __init__(self, service: Service, queue: CheckpointQueue) -> None:
+        self._service, self.queue, self.location = service, queue, queue.location
+        self.problem = ""
+        self.recording = asyncio.Lock()  # Held by whoever may write the queue's entries.
+        self._queueing = asyncio.Lock()
+        self._under_way: list[Path] = []
+        self._failing_since: float | None = None
+        self._done, self._woken = asyncio.Event(), asyncio.Event()
+        self._done.set()
+
+    @property
+    def failing_for_s(self) -> float:
+        return 0 if self._failing_since is None else time.monotonic() - self._failing_since
+
+    async def add(self, generation: Path, writer: Writer) -> None:
+        def add_and_prune() -> None:
+            self.queue.add(generation, writer)
+            # While the place is slow or down, only the newest version of each file need wait for it.
+            waiting = [each for each in self.queue.generations() if each not in self._under_way]
+            if len(waiting) > 1:
+                self.queue.prune(waiting)
+
+        async with self._queueing:
+            await asyncio.to_thread(add_and_prune)
+        self.wake()
+
+    def wake(self) -> None:
+        self._woken.set()
+        if self._done.is_set() and self.queue.generations():
+            self._done.clear()
+            self._service.spawn(self._export_all, f"export of checkpoints to {self.location}")
+
+    async def is_done_within(self, timeout_s: float) -> bool:
+        if not self._done.is_set():
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._done.wait(), timeout_s)
+        return self._done.is_set()
+
+    async def _export_all(self) -> None:
+        while self.queue.generations():
+            self._woken.clear()
+            try:
+                await self._export()
+                self.problem, self._failing_since = "", None
+            except (OSError, TrainshedError, sqlite3.OperationalError, msgspec.DecodeError) as error:
+                self._note_failure(error)
+                with suppress(asyncio.TimeoutError):
+                    pause_s = min(0.2 + self.failing_for_s / 4, _MAX_RETRY_PAUSE_S)
+                    await asyncio.wait_for(self._woken.wait(), pause_s)
+        self.problem = ""
+        self._done.set()
+
+    async def _export(self) -> None:
+        async with self._queueing:
+            generations = self._under_way = self.queue.generations()
+        try:
+            async with self.recording:
+                try:
+                    place = find_place(
+                        self._service.objects, self.location, self.queue.read_writer().kms_key_id
+                    )
+                except NotFound:
+                    _log.warning("The bucket of %s was deleted, and its checkpoints with it.", self.location)
+                else:
+                    await export(self.queue, generations, place)
+            async with self._queueing:
+                await asyncio.to_thread(self.queue.remove, generations)
+        finally:
+            self._under_way = []
+
+    def _note_failure(self, error: Exception) -> None:
+        cause = str(error).removesuffix(".")
+        self.problem = (
+            f"The newest checkpoints cannot be written to {self.location}: {cause}."
+            f" They are kept in {self.queue.folder}, and the service goes on trying."
+        )
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
+            _log.warning("%s", self.problem)
+
+
+def _claim(generation: Path) -> Path | None:
+    """Take a generation away from its agent, which may be about to merge it into a newer one.
+
+    Returns None if the agent was first, or an earlier service has stored it.
+    """
+    taken = generation.with_suffix(".taken")
+    with suppress(FileNotFoundError):
+        generation.rename(taken)
+    return taken if taken.exists() else None

@@ -1,0 +1,104 @@
+"""Who may stop, change or delete what somebody submitted, and the files that it wrote."""
+
+import asyncio
+import os
+import sqlite3
+from contextlib import suppress
+
+from trainshed.model.account import OWNER_KEY_ID
+from trainshed.model.errors import NotAllowed, WrongState
+from trainshed.model.jobs.job import Job, name_of
+from trainshed.model.jobs.spec import JobSpec, LocalLocation, Location, S3Location
+from trainshed.model.tuning.records import TuningSpec
+from trainshed.store.keys import Key, KeyKind
+from trainshed.store.records.results import JobFolder, ResultRecords, Role, folder_uri
+
+
+def require_control(key: Key, spec: JobSpec | TuningSpec, action: str) -> None:
+    """Raise NotAllowed unless the key is the submitter's or the owner's. `action` is a verb, such as "stop"."""
+    if not key.controls(spec.key_id):
+        raise NotAllowed(
+            f"{spec.name} was submitted by {spec.submitted_by}, so {key.holder} may not {action} it.",
+            "Ask its submitter or the service's owner.",
+        )
+
+
+async def real_checkpoints(spec: JobSpec) -> Location | None:
+    """Return the job's checkpoint location without links, so that two names for one folder are equal."""
+    location = spec.checkpoints.location if spec.checkpoints else None
+    if isinstance(location, LocalLocation):
+        return LocalLocation(await asyncio.to_thread(os.path.realpath, location.path))
+    return location
+
+
+def check_folders(records: ResultRecords, job: Job, location: Location | None) -> list[str]:
+    """Raise if a new job would write into files that another job needs. Return what its user should know.
+
+    `location` is that of its checkpoints.
+    """
+    _refuse_others_folders(job, job.results, _overlapping(records, job.results))
+    if location is None:
+        return []
+    overlapping = _overlapping(records, location)
+    _refuse_others_folders(job, location, overlapping)
+    shared = [folder for folder in overlapping if folder.role is Role.CHECKPOINTS]
+    for folder in shared:
+        if not folder.status.is_final:
+            raise WrongState(
+                f"The job {name_of(folder.job_id)} has not ended, and keeps its checkpoints in {folder.uri}."
+                f" A second job in {location} would mix its checkpoints with those.",
+                "Choose another checkpoint path, or wait for that job to end.",
+            )
+    same = [folder for folder in shared if folder.uri == folder_uri(location)]
+    if not same:
+        return []
+    return [
+        f"The job shares {location} with {name_of(same[0].job_id)}, and starts from the checkpoints there."
+        " For a fresh start, name another place with --checkpoints or checkpoint_s3_uri."
+    ]
+
+
+def _overlapping(records: ResultRecords, location: Location) -> list[JobFolder]:
+    return records.folders_holding(folder_uri(location)) + records.folders_inside(location)
+
+
+def _refuse_others_folders(job: Job, location: Location, folders: list[JobFolder]) -> None:
+    for folder in folders:
+        if job.spec.key_id not in (OWNER_KEY_ID, folder.key_id):
+            raise NotAllowed(
+                f"{location} overlaps the {folder.role.value} of {name_of(folder.job_id)},"
+                " which another key submitted.",
+                f"Choose another path. To start from those files, copy them from {folder.uri} first.",
+            )
+
+
+class ObjectGuard:
+    """Keeps one key's S3 calls from changing the results and checkpoints of other keys' jobs."""
+
+    def __init__(self, records: ResultRecords, key: Key) -> None:
+        self._records, self._key = records, key
+
+    def require_change(self, bucket: str, object_key: str) -> None:
+        """Raise NotAllowed unless the key may replace or delete this object."""
+        if self._key.is_owners:
+            return
+        location = S3Location(bucket, object_key)
+        folders = self._records.folders_holding(str(location))
+        if self._key.kind is KeyKind.JOB and any(folder.job_id == self._key.name for folder in folders):
+            return
+        # The newest job counts: a later one may have taken over an ended job's checkpoints.
+        if folders and not self._key.controls(folders[0].key_id):
+            raise NotAllowed(
+                f"{location} is among the {folders[0].role.value} of {name_of(folders[0].job_id)},"
+                " which another key submitted.",
+                "Only its submitter and the service's owner may change them.",
+            )
+
+    def record_change(self, bucket: str, object_key: str) -> None:
+        """Note who has replaced or deleted an object, if it was one of a job's results."""
+        uri = str(S3Location(bucket, object_key))
+        for folder in self._records.folders_holding(uri):
+            if folder.role is Role.RESULTS and folder.status.is_final:
+                # The object has changed already, and on a full disk a deletion must not look as if it failed.
+                with suppress(sqlite3.OperationalError):
+                    self._records.mark_changed(folder.job_id, uri.removeprefix(folder.uri), self._key.holder)

@@ -1,0 +1,89 @@
+"""Turns the files in a host's outbox into objects."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainshed.model.errors import NotFound, TrainshedError, is_disk_full
+from trainshed.model.jobs.events import HostEvent, Noticed, Published, PublishFailed
+from trainshed.model.jobs.spec import JobSpec, S3Location
+from trainshed.service.process.tasks import Turn
+
+if TYPE_CHECKING:
+    from trainshed.service.placement.api import AgentLink
+    from trainshed.store.objects.blobs import Draft
+    from trainshed.store.objects.object_store import Objects
+
+
+class Publisher:
+    """Files are linked or copied first, so that the transaction which names them has little to do."""
+
+    def __init__(self, objects: Objects, link: AgentLink, spec: JobSpec) -> None:
+        self._objects, self._link, self._spec = objects, link, spec
+        self._drafts: dict[str, Draft] = {}  # By the name in the outbox, as the next two are.
+        self._problems: dict[str, str] = {}
+        self._stored: set[str] = set()
+        self._finished_files: list[Path] = []
+
+    @asynccontextmanager
+    async def preparing(self, published: Iterable[Published]) -> AsyncIterator[None]:
+        """Bring the files into the store's folder, for `put` to be called with each inside the block."""
+        self._drafts, self._problems, self._stored = {}, {}, set()
+        with ExitStack() as drafts:
+            turn = Turn()
+            for event in published:
+                await self._take_in(event, drafts.enter_context(self._objects.blobs.draft()))
+                if turn.is_over:
+                    await turn.give_way()
+            yield
+            for name, draft in self._drafts.items():
+                if name in self._stored:
+                    self._finished_files.append(self._link.published_file(name))
+                else:
+                    draft.discard()
+
+    def put(self, event: Published) -> HostEvent | None:
+        """Make a prepared file an object. Return what the job's record must say if that cannot be done."""
+        if event.file in self._problems:
+            return PublishFailed(self._problems[event.file])
+        if event.file not in self._drafts:
+            return None
+        location = event.location
+        try:
+            self._objects.put(
+                location.bucket, location.key, self._drafts[event.file], etag=event.etag.strip('"')
+            )
+        except NotFound:
+            return self._missing_bucket(location)
+        self._stored.add(event.file)
+        return None
+
+    async def empty_outbox(self) -> None:
+        """Remove the files whose objects are stored, once that is on the disk."""
+        if self._finished_files:
+            files, self._finished_files = self._finished_files, []
+            await self._objects.durable()
+            for file in files:
+                file.unlink(missing_ok=True)
+
+    async def _take_in(self, event: Published, draft: Draft) -> None:
+        file = self._link.published_file(event.file)
+        try:
+            await self._objects.take_in(draft, file)
+        except (OSError, TrainshedError) as error:
+            draft.discard()
+            # Unless it keeps its files, an agent removes one for a newer version, further on in the spool.
+            if event.kept or file.exists():
+                reason = "Insufficient disk space" if is_disk_full(error) else str(error).removesuffix(".")
+                self._problems[event.file] = f"{reason}, so {event.location} was not stored."
+        else:
+            self._drafts[event.file] = draft
+
+    def _missing_bucket(self, location: S3Location) -> HostEvent:
+        checkpoints = self._spec.checkpoints
+        if checkpoints and str(location).startswith(str(checkpoints.location.child(""))):
+            return Noticed(f"Checkpoints were not stored: the bucket of {checkpoints.location} was gone.")
+        return PublishFailed(f"The bucket of {location} no longer exists.")

@@ -1,0 +1,218 @@
+"""Keeps each job's results apart from every other job's.
+
+A job's results location is empty when the job is created, and only that job writes there. When it ends, what is
+there is recorded, so that a later change shows. A local output folder gets copies.
+"""
+
+import asyncio
+import os
+import stat
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from trainshed.model.errors import TrainshedError, WrongState
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.results import ARCHIVES, FOLDERS, RESULTS_BUCKET, ResultFile, model_part
+from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
+from trainshed.service.results import exports
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import StoredObject
+from trainshed.store.records.jobs import JobRecords
+from trainshed.store.records.results import ResultRecords
+from trainshed.system.files import walk
+
+_PAGE_OBJECTS = 1000
+_MAX_CLOCK_SKEW_S = 900  # A linked store refuses our signatures beyond this.
+_FILE_CLOCK_LAG_S = 0.05  # The kernel stamps files by a clock that runs behind the one that we read.
+_CHANGES_SHOWN = 5
+
+
+class Results:
+    def __init__(self, objects: Objects, jobs: JobRecords) -> None:
+        self.records = ResultRecords(objects.database)
+        self._objects, self._jobs = objects, jobs
+        self._folder_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def require_empty_link(self, location: S3Location) -> None:
+        """Raise if a linked bucket has results there. We do not move files about in the user's own store."""
+        link = self._objects.links.get(location.bucket)
+        if link and not link.write_problem():
+            async for file in self._list_objects(location):
+                raise WrongState(
+                    f"{location.child(file.name)} is from an earlier job of this name.",
+                    "Choose another job name or output path, or move that file away.",
+                )
+
+    def make_room(self, location: S3Location) -> list[str]:
+        """Move away what an earlier job of the same name left. Return what the user should know."""
+        if location.bucket == RESULTS_BUCKET:
+            self._objects.create_bucket(RESULTS_BUCKET)
+        aside = S3Location(location.bucket, f"{location.key}-{exports.replaced_suffix()}")
+        moved = 0
+        for name in (*ARCHIVES, *(f"{folder}/" for folder in FOLDERS)):
+            moved += self.records.move_objects(location.child(name), aside.child(name))
+        if not moved:
+            return []
+        return [f"An earlier job of this name left its results in {location}. They are now in {aside}."]
+
+    async def files(self, job: Job) -> list[ResultFile]:
+        """Return what the job wrote, or has written so far."""
+        if self.records.is_listed(job.id):
+            return self.records.files(job.id)
+        files = await self._list_own(job)
+        if job.status.is_final and self._jobs.exists(job.id):
+            self.records.save_files(job.id, files)
+        return files
+
+    async def changed(self, job: Job, files: Sequence[ResultFile]) -> dict[str, str]:
+        """Return, by name, what has become of those of the job's files that are no longer as it wrote them."""
+        present = {file.name: file for file in await self._list(job.results)}
+        changed_by = self.records.changed_files(job.id)
+        changes = {}
+        for file in files:
+            now = present.get(file.name)
+            if now is None or (now.etag != file.etag if file.etag else now != file):
+                by = f" by {changed_by[file.name]}" if file.name in changed_by else ""
+                changes[file.name] = f"{'replaced' if now else 'deleted'}{by}"
+        return changes
+
+    async def stored_objects(self, job: Job) -> list[StoredObject]:
+        """Return the objects of our own store that are still as the job wrote them."""
+        if not isinstance(job.results, S3Location) or self._objects.links.get(job.results.bucket):
+            return []
+        return [stored for file in await self.files(job) if (stored := self._stored(job, file))]
+
+    async def delete_objects(self, objects: Sequence[StoredObject]) -> None:
+        """Delete objects a page at a time, so that requests need not wait for a model of many files."""
+        for start in range(0, len(objects), _PAGE_OBJECTS):
+            with self._objects.database.transaction():
+                for stored in objects[start : start + _PAGE_OBJECTS]:
+                    if self._objects.find(stored.bucket, stored.key) == stored:  # Not replaced meanwhile.
+                        self._objects.delete(stored.bucket, stored.key)
+            await asyncio.sleep(0)
+
+    def change_notices(self, job: Job) -> list[str]:
+        return [
+            f"{by} has replaced or deleted {job.results.child(name)} since the job wrote it."
+            for name, by in self.records.changed_files(job.id, _CHANGES_SHOWN).items()
+        ]
+
+    def model_location(self, job: Job) -> Location:
+        """Return the local output folder's model while that is this job's, and otherwise the job's own copy."""
+        part = model_part(job.spec)
+        if isinstance(job.spec.output, LocalLocation) and part in self.records.exported_parts(job.id):
+            return job.spec.output.child(part)
+        return job.results.child(part)
+
+    async def finish(self, job: Job, *, completed: bool) -> list[str]:
+        """Record the results of a job that is about to end, and export them. Return what its user should know.
+
+        Raises OSError if the export fails.
+        """
+        try:
+            files = await self._list_own(job)
+        except TrainshedError:
+            return []  # A linked store is out of reach. The first reader lists it.
+        self.records.save_files(job.id, files)
+        if not files or not isinstance(job.spec.output, LocalLocation) or job.results == job.spec.output:
+            return []
+        folder = await asyncio.to_thread(os.path.realpath, job.spec.output.path)
+        async with self._folder_locks.setdefault(folder, asyncio.Lock()):
+            return await self._export(job, files, Path(folder), completed=completed)
+
+    async def drop_exported(self, job: Job) -> None:
+        """Delete the home's copy of each part that the job's local output folder still has whole."""
+        if not isinstance(job.spec.output, LocalLocation) or not isinstance(job.results, S3Location):
+            return
+        folder = await asyncio.to_thread(os.path.realpath, job.spec.output.path)
+        async with self._folder_locks.setdefault(folder, asyncio.Lock()):
+            files = self.records.files(job.id)
+            broken = await asyncio.to_thread(
+                lambda: {file.part for file in files if not exports.is_copy(Path(folder), file)}
+            )
+            copies = [self._stored(job, file) for file in files if file.part not in broken]
+            await self.delete_objects([stored for stored in copies if stored])
+
+    async def _export(self, job: Job, files: list[ResultFile], folder: Path, *, completed: bool) -> list[str]:
+        parts = {file.part for file in files}
+        exporters = self.records.exporters(str(folder))
+        replaceable = [*files]
+        for part in parts & exporters.keys():
+            earlier = self._jobs.load(exporters[part])
+            if completed or earlier.status is not Status.COMPLETED:
+                kept = [file for file in self.records.files(earlier.id) if file.part == part]
+                replaceable += [file for file in kept if self._stored(earlier, file)]
+        others = await asyncio.to_thread(exports.strangers, folder, parts, replaceable)
+        if others and not completed:
+            return [
+                f"The job did not complete, so the results that {folder} already has stay there."
+                f" `trainshed get {job.name}` fetches this job's."
+            ]
+        stored = {file: found for file in files if (found := self._stored(job, file))}
+        self.records.set_exporter(str(folder), parts, None)
+        await self._objects.durable()  # Or a power cut could leave the folder with the only copy.
+        with self._objects.blobs.hold([each.blob for each in stored.values()]):
+            sources = {file: self._objects.path(each) for file, each in stored.items()}
+            renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
+        mixed = await asyncio.to_thread(exports.strangers, folder, parts, files)
+        self.records.set_exporter(str(folder), parts - {name.partition("/")[0] for name in mixed}, job.id)
+        return [
+            f"{folder} had a file of which trainshed keeps no copy. It is now {name}."
+            for name in renamed[:_CHANGES_SHOWN]
+        ]
+
+    def _stored(self, job: Job, file: ResultFile) -> StoredObject | None:
+        """Return the home's copy of the file, if that is still as the job wrote it."""
+        if not isinstance(job.results, S3Location):
+            return None
+        stored = self._objects.find(job.results.bucket, job.results.child(file.name).key)
+        return stored if stored and stored.etag == file.etag else None
+
+    async def _list_own(self, job: Job) -> list[ResultFile]:
+        files = await self._list(job.results)
+        if not job.shares_results:
+            return files
+        if isinstance(job.results, LocalLocation):
+            start, end = job.created_at - _FILE_CLOCK_LAG_S, job.ended_at or float("inf")
+            return [file for file in files if start <= file.modified_at <= end]
+        skew_s = _MAX_CLOCK_SKEW_S if self._objects.links.get(job.results.bucket) else 0
+        return [file for file in files if file.modified_at >= job.created_at - skew_s]
+
+    async def _list(self, location: Location) -> list[ResultFile]:
+        if isinstance(location, LocalLocation):
+            return await asyncio.to_thread(lambda: list(_list_folder(Path(location.path))))
+        return [file async for file in self._list_objects(location)]
+
+    async def _list_objects(self, location: S3Location) -> AsyncIterator[ResultFile]:
+        link, prefix, after = self._objects.links.get(location.bucket), location.child("").key, ""
+        while True:
+            if link:
+                entries = (await link.browse(prefix, "", after=after, limit=_PAGE_OBJECTS)).entries
+                page = [entry for entry in entries if isinstance(entry, StoredObject)]
+            else:
+                page = self._objects.scan(location.bucket, prefix, after=after, limit=_PAGE_OBJECTS)
+            for stored in page:
+                name = stored.key.removeprefix(prefix)
+                if _is_result(name):
+                    yield ResultFile(name, stored.size, stored.etag, stored.modified_at)
+            if len(page) < _PAGE_OBJECTS:
+                return
+            after = page[-1].key
+            await asyncio.sleep(0)
+
+
+def _is_result(name: str) -> bool:
+    folder, slash, _ = name.partition("/")
+    return name in ARCHIVES or (folder in FOLDERS and bool(slash) and not name.endswith("/"))
+
+
+def _list_folder(folder: Path) -> Iterator[ResultFile]:
+    names = [name for name in ARCHIVES if os.path.lexists(folder / name)]
+    for part in FOLDERS:
+        if not (folder / part).is_symlink():
+            names += [name for name, _ in walk(folder / part, f"{part}/")]
+    for name in names:
+        status = (folder / name).lstat()
+        if stat.S_ISREG(status.st_mode):
+            yield ResultFile(name, status.st_size, "", status.st_mtime)

@@ -1,0 +1,212 @@
+"""The three kinds of place where checkpoints are shown: our own store, a linked bucket and a local folder."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.checkpoints import Entry, file_etag, parents_of
+from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
+from trainshed.store.database import sync_path
+from trainshed.store.links.base import LinkedBucket
+from trainshed.store.links.outside import LinkedOutside
+from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+
+T = TypeVar("T")
+
+_BATCH = 200  # Objects in one transaction.
+_PAGE = 1000
+_SIDE_BY_SIDE = 8
+_ENCRYPTION = "x-amz-server-side-encryption"
+_DRAFT = ".trainshed-draft"
+
+
+class Shown(NamedTuple):
+    """An object under the prefix. Its name ends with a slash if it stands for a folder."""
+
+    name: str
+    etag: str
+    modified_ns: int
+
+
+class NewFile(NamedTuple):
+    name: str
+    entry: Entry
+    content: Path
+
+
+class Place(Protocol):
+    """Names are relative to the prefix. Each change is safe to repeat, and on the disk when it returns."""
+
+    async def listing(self) -> list[Shown]: ...
+
+    async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
+        """Return the ETag that each file has there, by name."""
+
+    async def delete(self, names: Sequence[str]) -> None: ...
+
+
+def find_place(objects: Objects, location: Location, kms_key_id: str = "") -> Place:
+    """Raises NotFound if the bucket is gone. The KMS key is used where the place is on AWS."""
+    if isinstance(location, LocalLocation):
+        return _Folder(Path(location.path))
+    if not objects.has_bucket(location.bucket):
+        raise NotFound(f"The bucket {location.bucket!r} does not exist.")
+    if linked := objects.links.get(location.bucket):
+        return _Linked(linked, location.child("").key, kms_key_id)
+    return _Own(objects, location.child(""))
+
+
+class _Own:
+    def __init__(self, objects: Objects, prefix: S3Location) -> None:
+        self._objects, self._bucket, self._prefix = objects, prefix.bucket, prefix.key
+
+    async def listing(self) -> list[Shown]:
+        shown, after = list[Shown](), ""
+        while page := self._objects.scan(self._bucket, self._prefix, after=after, limit=_PAGE):
+            shown += [_shown(stored, self._prefix) for stored in page]
+            after = page[-1].key
+            await asyncio.sleep(0)
+        return shown
+
+    async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
+        objects = self._objects
+        for batch in _batches(files, _BATCH):
+            with ExitStack() as stack:
+                drafts = [stack.enter_context(objects.blobs.draft()) for _ in batch]
+                await off_loop(self._fill, drafts, batch)
+                with objects.database.transaction():
+                    for draft, file in zip(drafts, batch, strict=True):
+                        objects.put(self._bucket, self._prefix + file.name, draft, etag=file.entry.etag)
+        await objects.database.durable()
+        return {file.name: file.entry.etag for file in files}
+
+    async def delete(self, names: Sequence[str]) -> None:
+        for batch in _batches(names, _BATCH):
+            with self._objects.database.transaction():
+                for name in batch:
+                    self._objects.delete(self._bucket, self._prefix + name)
+            await asyncio.sleep(0)
+        await self._objects.database.durable()
+
+    def _fill(self, drafts: Sequence[Draft], files: Sequence[NewFile]) -> None:
+        shards = set()
+        for draft, file in zip(drafts, files, strict=True):
+            if draft.try_link(file.content):
+                shards.add(self._objects.blobs.path(draft.name).parent)
+            else:
+                draft.become(file.content)
+        for shard in shards:
+            sync_path(shard)
+
+
+class _Linked:
+    def __init__(self, bucket: LinkedBucket, prefix: str, kms_key_id: str) -> None:
+        self._bucket, self._prefix, self._kms_key_id = bucket, prefix, kms_key_id
+
+    async def listing(self) -> list[Shown]:
+        shown, after = list[Shown](), ""
+        while True:
+            entries, _ = await self._bucket.browse(self._prefix, "", after=after, limit=_PAGE)
+            page = [each for each in entries if isinstance(each, StoredObject)]
+            shown += [_shown(stored, self._prefix) for stored in page]
+            if len(page) < _PAGE:
+                return shown
+            after = page[-1].key
+
+    async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
+        etags, details = {}, await self._details()
+        for batch in _batches(files, _SIDE_BY_SIDE):
+            puts = [self._bucket.put(self._prefix + file.name, file.content, details) for file in batch]
+            # None may still be under way when a failure makes us start again.
+            outcomes = await asyncio.gather(*puts, return_exceptions=True)
+            for file, outcome in zip(batch, outcomes, strict=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                etags[file.name] = outcome
+        return etags
+
+    async def delete(self, names: Sequence[str]) -> None:
+        for name in names:
+            await self._bucket.delete(self._prefix + name)
+
+    async def _details(self) -> Details:
+        # Another store does not know AWS's keys, and would refuse the files.
+        if self._kms_key_id and isinstance(self._bucket, LinkedOutside) and await self._bucket.is_on_aws():
+            return Details(
+                headers={_ENCRYPTION: "aws:kms", f"{_ENCRYPTION}-aws-kms-key-id": self._kms_key_id}
+            )
+        return NO_DETAILS
+
+
+class _Folder:
+    """Its files get the job's own modification times."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def listing(self) -> list[Shown]:
+        return await asyncio.to_thread(self._list)
+
+    async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
+        return {file.name: await asyncio.to_thread(self._write, file) for file in files}
+
+    async def delete(self, names: Sequence[str]) -> None:
+        await asyncio.to_thread(self._delete, names)
+
+    def _list(self) -> list[Shown]:
+        shown = []
+        for folder, folders, files in os.walk(self._root):
+            for name in files if folders or files else [""]:
+                path = Path(folder, name)
+                if path.exists():  # Not so for a link that leads nowhere.
+                    relative = str(path.relative_to(self._root)) + ("" if name else "/")
+                    status = path.stat()
+                    shown.append(Shown(relative, file_etag(status), status.st_mtime_ns))
+        return shown
+
+    def _write(self, file: NewFile) -> str:
+        # One name for all drafts, so that the next write clears what a kill has left.
+        path, draft = self._root / file.name, self._root / _DRAFT
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        try:
+            os.link(file.content, draft)
+        except OSError:
+            shutil.copyfile(file.content, draft)
+        os.utime(draft, ns=(file.entry.modified_ns, file.entry.modified_ns))
+        sync_path(draft)
+        with suppress(OSError):
+            path.rmdir()  # An empty folder may have had this name.
+        draft.replace(path)
+        draft.unlink(missing_ok=True)  # A rename between two links to one file leaves both.
+        sync_path(path.parent)
+        return file_etag(path.stat())
+
+    def _delete(self, names: Sequence[str]) -> None:
+        changed_folders = set()
+        for name in names:
+            path = self._root / name
+            if not name.endswith("/") and (path.is_symlink() or path.is_file()):
+                path.unlink()
+            changed_folders.add(path.parent)
+            for folder in reversed(parents_of(name)):
+                with suppress(OSError):  # It is not empty.
+                    (self._root / folder).rmdir()
+                    changed_folders.add((self._root / folder).parent)
+        for changed in filter(Path.is_dir, changed_folders):
+            sync_path(changed)
+
+
+def _shown(stored: StoredObject, prefix: str) -> Shown:
+    return Shown(stored.key.removeprefix(prefix), stored.etag, int(stored.modified_at * 1e9))
+
+
+def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,140 @@
+"""What the home keeps for one checkpoint location. All of it blocks, so call it in a thread.
+
+    location.json   The location.
+    writer.json     The job that wrote last.
+    entries.json    The times, modes, links and folders that go with the objects there.
+    queue/NUMBER/   Generations that are stored, and are not yet all under the prefix.
+
+A generation enters the queue by one rename, and leaves it only after its export. An export is safe
+to repeat, so a kill at any point loses nothing.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trainshed.model.jobs.checkpoints import MANIFEST, Changes, Entries, decode_changes, decode_entries
+from trainshed.model.jobs.spec import Location
+from trainshed.model.record import Record
+from trainshed.store.database import sync_path
+
+
+class Writer(Record, frozen=True):
+    """A job that has stored a generation."""
+
+    job_id: str = ""
+    created_at: float = 0
+    kms_key_id: str = ""
+
+
+class Backlog(msgspec.Struct):
+    """Some generations, merged into one."""
+
+    changes: Changes = {}
+    contents: dict[str, Path] = {}  # Of the files among the changes.
+    replaced: dict[str, list[Path]] = {}  # Contents that a later generation has made needless.
+
+
+class CheckpointQueue:
+    def __init__(self, root: Path, location: Location) -> None:
+        self.location = location
+        self.folder = root / hashlib.sha256(str(location.child("")).encode()).hexdigest()[:32]
+        self._queue = self.folder / "queue"
+        self._entries = self.folder / "entries.json"
+
+    def generations(self) -> list[Path]:
+        """Return those that wait, oldest first."""
+        try:
+            return [self._queue / name for name in sorted(os.listdir(self._queue))]
+        except FileNotFoundError:
+            return []
+
+    def add(self, generation: Path, writer: Writer) -> None:
+        """Move a generation's folder, whose files are flushed, to the end of the queue."""
+        self._queue.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / "location.json").exists():
+            _write(self.folder / "location.json", self.location)
+            sync_path(self.folder.parent)
+        if writer != self.read_writer():
+            _write(self.folder / "writer.json", writer)
+        last = max((int(each.name) for each in self.generations()), default=0)
+        place = self._queue / f"{last + 1:012}"
+        if generation.stat().st_dev == self._queue.stat().st_dev:
+            generation.rename(place)
+            sync_path(self._queue)
+        else:
+            self._copy_from_other_disk(generation, place)
+
+    def merge(self, generations: Sequence[Path]) -> Backlog:
+        backlog = Backlog()
+        for generation in generations:
+            for name, entry in decode_changes((generation / MANIFEST).read_bytes()).items():
+                if name in backlog.contents:
+                    backlog.replaced.setdefault(name, []).append(backlog.contents.pop(name))
+                backlog.changes[name] = entry
+                if entry and entry.content:
+                    backlog.contents[name] = generation / entry.content
+        return backlog
+
+    def prune(self, generations: Sequence[Path]) -> None:
+        """Free the contents that are replaced within these generations, which must be exported together."""
+        for contents in self.merge(generations).replaced.values():
+            for content in contents:
+                content.unlink(missing_ok=True)
+
+    def remove(self, generations: Sequence[Path]) -> None:
+        """Remove the oldest first, since repeating only the newer ones undoes nothing."""
+        trash = self.folder / "leaving"
+        for generation in generations:
+            shutil.rmtree(trash, ignore_errors=True)
+            generation.rename(trash)
+            sync_path(self._queue)
+        shutil.rmtree(trash, ignore_errors=True)
+
+    def read_writer(self) -> Writer:
+        try:
+            return msgspec.json.decode((self.folder / "writer.json").read_bytes(), type=Writer)
+        except FileNotFoundError:
+            return Writer()
+
+    def read_entries(self) -> Entries:
+        try:
+            return decode_entries(self._entries.read_bytes())
+        except FileNotFoundError:
+            return {}
+
+    def write_entries(self, entries: Entries) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        _write(self._entries, entries)
+
+    def _copy_from_other_disk(self, generation: Path, place: Path) -> None:
+        draft = self.folder / "arriving"
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.copytree(generation, draft)
+        for path in (*draft.iterdir(), draft):
+            sync_path(path)
+        draft.rename(place)
+        sync_path(self._queue)
+        shutil.rmtree(generation.rename(generation.with_suffix(".copied")))
+
+
+def locations_with_backlog(root: Path) -> list[Location]:
+    locations: list[Location] = []
+    for described in root.glob("*/location.json"):
+        with suppress(FileNotFoundError):
+            if os.listdir(described.with_name("queue")):
+                locations.append(msgspec.json.Decoder(Location).decode(described.read_bytes()))
+    return locations
+
+
+def _write(path: Path, value: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(value))
+    sync_path(draft)
+    draft.replace(path)
+    sync_path(path.parent)

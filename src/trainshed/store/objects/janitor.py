@@ -1,0 +1,117 @@
+"""Removes the object store's files once nothing needs them."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+from trainshed.store.database import Database
+from trainshed.store.objects.blobs import SHARDS, Blobs, off_loop
+from trainshed.store.objects.uploads import Uploads
+
+_log = logging.getLogger(__name__)
+
+# A replaced file stays at least this long, for whoever was just told its path.
+GRACE_S = 2.0
+RECEIPT_LIFE_S = 7 * 24 * 3600
+_RETRY_AFTER_S = 5.0
+_BATCH = 1000
+
+
+class Janitor:
+    def __init__(self, database: Database, blobs: Blobs, uploads: Uploads) -> None:
+        self._database = database
+        self._blobs = blobs
+        self._uploads = uploads
+
+    async def maintain(self) -> None:
+        drafts_cleared = False
+        while True:
+            try:
+                if not drafts_cleared:
+                    await self._clear_drafts(dry_run=False)
+                    drafts_cleared = True
+                newest = self._newest_garbage()
+                await asyncio.sleep(GRACE_S)
+                await self._blobs.sync_links()
+                await self._collect_garbage(newest)
+            except (OSError, sqlite3.Error):
+                _log.exception("Could not remove unused object files. Trying again shortly.")
+                await asyncio.sleep(_RETRY_AFTER_S)
+
+    async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
+        freed_bytes = 0
+        for upload_id, parts in self._uploads.idle_since(time.time() - abandoned_upload_age_s).items():
+            if not any(self._blobs.is_held(blob) for blob, _ in parts):
+                freed_bytes += sum(size for _, size in parts)
+                if not dry_run:
+                    self._uploads.abort(upload_id)
+        if not dry_run:
+            await self._collect_garbage(self._newest_garbage())
+        freed_bytes += await self._clear_drafts(dry_run=dry_run)
+        for shard in SHARDS:
+            freed_bytes += await self._clear_orphans(shard, dry_run=dry_run)
+        return freed_bytes
+
+    def _newest_garbage(self) -> int:
+        return int(self._database.execute("SELECT coalesce(max(id), 0) FROM garbage").fetchone()[0])
+
+    async def _collect_garbage(self, newest: int) -> None:
+        if not newest:
+            return
+        # Until this flush, a power cut could bring back the rows that name these files.
+        await self._database.durable()
+        after = 0
+        while rows := self._database.execute(
+            "SELECT id, blob FROM garbage WHERE id > ? AND id <= ? ORDER BY id LIMIT ?",
+            (after, newest, _BATCH),
+        ).fetchall():
+            after = rows[-1]["id"]
+            free = [row for row in rows if not self._blobs.is_held(row["blob"])]
+            await off_loop(_remove, [self._blobs.path(row["blob"]) for row in free], False)
+            with self._database.transaction():
+                self._database.executemany("DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in free])
+        self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)
+
+    async def _clear_drafts(self, *, dry_run: bool) -> int:
+        folder = self._blobs.drafts_folder
+        names = await off_loop(_names_in, folder)
+        return await off_loop(_remove, [folder / n for n in names if not self._blobs.is_held(n)], dry_run)
+
+    async def _clear_orphans(self, shard: str, *, dry_run: bool) -> int:
+        folder = self._blobs.shard_folder(shard)
+        names: list[str] = await off_loop(_names_in, folder)
+        if not names:
+            return 0
+        # A blob is held from before it exists until the index names it, so a listed one that is
+        # neither held nor named at this instant never will be.
+        known = {
+            row[0]
+            for table in ("objects", "parts", "garbage")
+            for row in self._database.execute(
+                f"SELECT blob FROM {table} WHERE blob > ? AND blob < ?", (shard, f"{shard}g")
+            )
+        }
+        orphans = [folder / name for name in names if name not in known and not self._blobs.is_held(name)]
+        return await off_loop(_remove, orphans, dry_run)
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+def _remove(paths: list[Path], dry_run: bool) -> int:
+    size_bytes = 0
+    for path in paths:
+        try:
+            size_bytes += path.lstat().st_size
+            if not dry_run:
+                path.unlink()
+        except FileNotFoundError:
+            continue
+    return size_bytes

@@ -1,0 +1,162 @@
+"""Buckets and objects. An object is a row in the index and one immutable file, which jobs hard-link."""
+
+import sqlite3
+import time
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from trainshed.model.errors import NotFound, TrainshedError, WrongState
+from trainshed.store.database import Database
+from trainshed.store.links.registry import Links
+from trainshed.store.objects import key_ranges
+from trainshed.store.objects.blobs import Blobs, Draft, off_loop
+from trainshed.store.objects.janitor import Janitor
+from trainshed.store.objects.records import NO_DETAILS, Bucket, Details, StoredObject
+from trainshed.store.objects.uploads import Uploads
+
+__all__ = ["Objects", "StoredObject"]
+
+_SELECT = "SELECT bucket, key, size, etag, modified_at, blob, details FROM objects WHERE bucket = ?"
+_SELECT_RANGE = f"{_SELECT} AND {key_ranges.IN_RANGE} ORDER BY key"
+_decode_details = msgspec.json.Decoder(Details).decode
+
+
+class Objects:
+    """Changes join the caller's transaction, if there is one, and survive a power cut after `durable()`."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self.database = database
+        self.blobs = Blobs(folder)
+        self.uploads = Uploads(database)
+        self.links = Links(database, folder / "linked")
+        self._janitor = Janitor(database, self.blobs, self.uploads)
+
+    def has_bucket(self, name: str) -> bool:
+        return self.database.execute("SELECT 1 FROM buckets WHERE name = ?", (name,)).fetchone() is not None
+
+    def find_bucket(self, name: str) -> Bucket | None:
+        row = self.database.execute("SELECT * FROM buckets WHERE name = ?", (name,)).fetchone()
+        return None if row is None else _bucket(row)
+
+    def buckets(self) -> list[Bucket]:
+        return [_bucket(row) for row in self.database.execute("SELECT * FROM buckets ORDER BY name")]
+
+    def create_bucket(self, name: str, *, region: str = "") -> None:
+        """Leaves an existing bucket as it is."""
+        self.database.execute(
+            "INSERT OR IGNORE INTO buckets (name, created_at, region) VALUES (?, ?, ?)",
+            (name, time.time(), region),
+        )
+
+    def tag_bucket(self, name: str, tags: dict[str, str]) -> None:
+        self.database.execute(
+            "UPDATE buckets SET tags = ? WHERE name = ?", (msgspec.json.encode(tags).decode(), name)
+        )
+
+    def delete_bucket(self, name: str) -> None:
+        """Its unfinished uploads go with it."""
+        if self.links.get(name):
+            raise WrongState(f"The bucket {name} is a link.", hint=f"Run `trainshed bucket unlink {name}`.")
+        if self.scan(name, "", limit=1):
+            raise WrongState(f"The bucket {name} is not empty.", hint="Delete its objects first.")
+        self.database.execute("DELETE FROM buckets WHERE name = ?", (name,))
+
+    def find(self, bucket: str, key: str) -> StoredObject | None:
+        row = self.database.execute(f"{_SELECT} AND key = ?", (bucket, key)).fetchone()
+        return None if row is None else _object(row)
+
+    def scan(self, bucket: str, prefix: str, *, after: str = "", limit: int) -> list[StoredObject]:
+        """In key order. A missing bucket looks empty."""
+        parameters = (bucket, *key_ranges.bounds(prefix, after), limit)
+        return [_object(row) for row in self.database.execute(f"{_SELECT_RANGE} LIMIT ?", parameters)]
+
+    def browse(
+        self, bucket: str, prefix: str, delimiter: str, *, after: str = "", limit: int
+    ) -> list[StoredObject | str]:
+        """Like `scan`, but the keys that have `delimiter` after the prefix give one folder name."""
+
+        def select(low: bytes, high: bytes) -> sqlite3.Cursor:
+            return self.database.execute(_SELECT_RANGE, (bucket, low, high))
+
+        entries = islice(key_ranges.walk(select, prefix, delimiter, after), limit)
+        return [entry if isinstance(entry, str) else _object(entry) for entry in entries]
+
+    def path(self, stored: StoredObject) -> Path:
+        """Return the object's file, for reading only.
+
+        It stays for a moment after the object is replaced, or longer under a hold.
+        """
+        path = self.blobs.path(stored.blob)
+        if not path.exists():
+            raise TrainshedError(
+                f"The file of s3://{stored.bucket}/{stored.key} is missing from the service's disk.",
+                "Upload the object again, or delete it. `trainshed doctor` looks for other such objects.",
+            )
+        return path
+
+    def put(
+        self, bucket: str, key: str, draft: Draft, *, etag: str, details: Details = NO_DETAILS
+    ) -> StoredObject:
+        """Make a finished draft the object, in place of any other."""
+        if not self.has_bucket(bucket):
+            raise NotFound(f"The bucket {bucket} does not exist.", hint=f"Run `aws s3 mb s3://{bucket}`.")
+        if self.links.get(bucket):
+            raise NotFound(f"The bucket {bucket} has just been replaced by a link.", hint="Write again.")
+        now = time.time()
+        with self.database.transaction():
+            self.delete(bucket, key)
+            self.database.execute(
+                "INSERT INTO objects (bucket, key, size, etag, modified_at, blob, details)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (bucket, key, draft.size, etag, now, draft.name, msgspec.json.encode(details).decode()),
+            )
+        return StoredObject(bucket, key, draft.size, etag, now, draft.name, details)
+
+    async def take_in(self, draft: Draft, file: Path) -> None:
+        """Finish a draft as a hard link to a flushed file, or as a copy if the file is on another disk.
+
+        The file stays where it is, and must never change again.
+        """
+        if not self.blobs.link(draft, file):
+            await off_loop(draft.become, file)
+
+    def tag(self, stored: StoredObject, tags: dict[str, str]) -> None:
+        details = msgspec.json.encode(msgspec.structs.replace(stored.details, tags=tags)).decode()
+        self.database.execute("UPDATE objects SET details = ? WHERE blob = ?", (details, stored.blob))
+
+    def delete(self, bucket: str, key: str) -> None:
+        """Does nothing if there is no such object. The file is removed later, by `maintain`."""
+        self.database.execute("DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket, key))
+
+    async def durable(self) -> None:
+        """Flush the links that `take_in` made, and then the index."""
+        await self.blobs.sync_links()
+        await self.database.durable()
+
+    def disk_use_bytes(self) -> int:
+        """An upper bound: a copy shares its file with the original, but is counted again."""
+        row = self.database.execute(
+            "SELECT (SELECT total(size_bytes) FROM buckets) + (SELECT total(size) FROM parts)"
+        ).fetchone()
+        return int(row[0])
+
+    async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
+        """Remove files that nothing names, and uploads idle for that long. Returns their bytes."""
+        return await self._janitor.sweep(dry_run=dry_run, abandoned_upload_age_s=abandoned_upload_age_s)
+
+    async def maintain(self) -> None:
+        """Runs for ever, removing the files of replaced and deleted objects."""
+        await self._janitor.maintain()
+
+
+def _bucket(row: sqlite3.Row) -> Bucket:
+    return Bucket(
+        row["name"], row["created_at"], row["region"], msgspec.json.decode(row["tags"]), row["size_bytes"]
+    )
+
+
+def _object(row: sqlite3.Row) -> StoredObject:
+    bucket, key, size, etag, modified_at, blob, details = row
+    return StoredObject(bucket, key, size, etag, modified_at, blob, _decode_details(details))

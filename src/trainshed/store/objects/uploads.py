@@ -1,0 +1,124 @@
+"""The index of multipart uploads and their parts."""
+
+import secrets
+import sqlite3
+import time
+from itertools import islice
+
+import msgspec
+
+from trainshed.store.database import Database
+from trainshed.store.objects import key_ranges
+from trainshed.store.objects.blobs import Draft
+from trainshed.store.objects.records import Checksum, Details, Part, Receipt, Upload, UploadState
+
+_decode_checksum: msgspec.json.Decoder[Checksum | None] = msgspec.json.Decoder(Checksum | None)
+
+
+class Uploads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def start(self, bucket: str, key: str, details: Details) -> Upload:
+        now = time.time()
+        upload_id = f"{time.time_ns():016x}{secrets.token_hex(16)}"
+        self._database.execute(
+            "INSERT INTO uploads (id, bucket, key, state, started_at, touched_at, details)"
+            " VALUES (?, ?, ?, 'open', ?, ?, ?)",
+            (upload_id, bucket, key, now, now, _json(details)),
+        )
+        return Upload(upload_id, bucket, key, UploadState.OPEN, now, details, None)
+
+    def find(self, upload_id: str) -> Upload | None:
+        """Finds finished uploads too, until they are forgotten."""
+        row = self._database.execute("SELECT * FROM uploads WHERE id = ?", (upload_id,)).fetchone()
+        return None if row is None else _upload(row)
+
+    def browse(
+        self, bucket: str, prefix: str, delimiter: str, *, after_key: str, after_id: str, limit: int
+    ) -> list[Upload | str]:
+        """Open uploads by key and then by age, and folder names as in `Objects.browse`."""
+
+        def select(low: bytes, high: bytes) -> sqlite3.Cursor:
+            return self._database.execute(
+                f"SELECT * FROM uploads WHERE bucket = ? AND state = 'open' AND {key_ranges.IN_RANGE}"
+                " AND (key != ? OR id > ?) ORDER BY key, id",
+                (bucket, low, high, after_key, after_id),
+            )
+
+        entries = key_ranges.walk(select, prefix, delimiter, after_key, inclusive=bool(after_id))
+        return [entry if isinstance(entry, str) else _upload(entry) for entry in islice(entries, limit)]
+
+    def put_part(
+        self, upload: Upload, number: int, draft: Draft, *, etag: str, checksum: Checksum | None
+    ) -> Part:
+        """Make a finished draft this part of an open upload, in place of any other."""
+        now = time.time()
+        with self._database.transaction():
+            self._database.execute(
+                "DELETE FROM parts WHERE upload_id = ? AND number = ?", (upload.id, number)
+            )
+            self._database.execute(
+                "INSERT INTO parts (upload_id, number, size, etag, modified_at, blob, checksum)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (upload.id, number, draft.size, etag, now, draft.name, _json(checksum)),
+            )
+            self.touch(upload)
+        return Part(number, draft.size, etag, now, draft.name, checksum)
+
+    def parts(self, upload: Upload, *, after: int = 0, limit: int) -> list[Part]:
+        rows = self._database.execute(
+            "SELECT number, size, etag, modified_at, blob, checksum FROM parts"
+            " WHERE upload_id = ? AND number > ? ORDER BY number LIMIT ?",
+            (upload.id, after, limit),
+        )
+        return [
+            Part(number, size, etag, modified_at, blob, _decode_checksum.decode(checksum))
+            for number, size, etag, modified_at, blob, checksum in rows
+        ]
+
+    def touch(self, upload: Upload) -> None:
+        self._database.execute("UPDATE uploads SET touched_at = ? WHERE id = ?", (time.time(), upload.id))
+
+    def complete(self, upload_id: str, receipt: Receipt) -> None:
+        """Call it in the transaction that puts the object, so that neither exists without the other."""
+        self._finish(upload_id, UploadState.COMPLETED, _json(receipt))
+
+    def abort(self, upload_id: str) -> None:
+        self._finish(upload_id, UploadState.ABORTED, None)
+
+    def idle_since(self, moment: float) -> dict[str, list[tuple[str, int]]]:
+        """The open uploads that nobody has touched since then, with each part's blob and size."""
+        rows = self._database.execute(
+            "SELECT id, blob, size FROM uploads LEFT JOIN parts ON upload_id = id"
+            " WHERE state = 'open' AND touched_at <= ?",
+            (moment,),
+        )
+        idle: dict[str, list[tuple[str, int]]] = {}
+        for upload_id, blob, size in rows:
+            idle.setdefault(upload_id, []).extend([(blob, size)] if blob else [])
+        return idle
+
+    def forget_finished(self, *, before: float) -> None:
+        self._database.execute(
+            "DELETE FROM uploads WHERE state IN ('completed', 'aborted') AND touched_at < ?", (before,)
+        )
+
+    def _finish(self, upload_id: str, state: UploadState, receipt: str | None) -> None:
+        with self._database.transaction():
+            self._database.execute(
+                "UPDATE uploads SET state = ?, receipt = ?, touched_at = ? WHERE id = ? AND state = 'open'",
+                (state.value, receipt, time.time(), upload_id),
+            )
+            self._database.execute("DELETE FROM parts WHERE upload_id = ?", (upload_id,))
+
+
+def _json(record: object) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+def _upload(row: sqlite3.Row) -> Upload:
+    details = msgspec.json.decode(row["details"], type=Details)
+    receipt = msgspec.json.decode(row["receipt"], type=Receipt) if row["receipt"] else None
+    state = UploadState(row["state"])
+    return Upload(row["id"], row["bucket"], row["key"], state, row["started_at"], details, receipt)

@@ -1,0 +1,1 @@
+"""The tables of jobs and resources, and of what they wrote and used."""

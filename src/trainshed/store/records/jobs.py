@@ -1,0 +1,130 @@
+"""The jobs table."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.job import Job, PoolStatus, PoolUse, Status, name_of
+from trainshed.store.records.submissions import Submissions
+
+decode_job = msgspec.json.Decoder(Job).decode
+decode_pool_use = msgspec.json.Decoder(PoolUse).decode
+
+
+class SpoolCursor(NamedTuple):
+    offset: int
+    first_line: int  # Where the attempt begins in the host's log.
+
+
+class JobRecords(Submissions):
+    _table, _noun, _listing_command = "jobs", "job", "trainshed ls"
+
+    def insert(
+        self, job: Job, request: Mapping[str, Any], tags: Mapping[str, str], token: str | None
+    ) -> None:
+        self._database.execute(
+            "INSERT INTO jobs (id, name, key_id, created_at, modified_at, status, token, tags, record, request)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(
+                    job.id,
+                    job.name,
+                    job.spec.key_id,
+                    job.created_at,
+                    job.modified_at,
+                    job.status.value,
+                    token,
+                ),
+                *(json.dumps(tags), msgspec.json.encode(job), json.dumps(request)),
+            ),
+        )
+
+    def save(self, job: Job) -> None:
+        self._database.execute(
+            "UPDATE jobs SET modified_at = ?, status = ?, record = ? WHERE id = ?",
+            (job.modified_at, job.status.value, msgspec.json.encode(job), job.id),
+        )
+
+    def id_of(self, name: str) -> str:
+        """Return the id of the job that has this name now. Raises NotFound."""
+        return str(self._column("id", name))
+
+    def load(self, job_id: str) -> Job:
+        return decode_job(self._column_by_id("record", job_id))
+
+    def exists(self, job_id: str) -> bool:
+        return self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone() is not None
+
+    def is_taken(self, name: str) -> bool:
+        return self._database.execute("SELECT 1 FROM jobs WHERE name = ?", (name,)).fetchone() is not None
+
+    def delete(self, job_id: str) -> None:
+        self._database.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+
+    def newest_id(self, key_id: str) -> str:
+        """Return the job that this key submitted last. The trials of its tuning jobs do not count."""
+        row = self._database.execute(
+            "SELECT id FROM jobs WHERE key_id = ? AND NOT EXISTS (SELECT 1 FROM trials WHERE job_id = jobs.id)"
+            " ORDER BY created_at DESC LIMIT 1",
+            (key_id,),
+        ).fetchone()
+        if row is None:
+            raise NotFound(
+                "You have no jobs yet, and `last` is your own newest job.",
+                hint="Start one with `trainshed train SCRIPT`, or name one from `trainshed ls`.",
+            )
+        return str(row[0])
+
+    def unfinished(self) -> list[Job]:
+        rows = self._database.execute(
+            "SELECT record FROM jobs WHERE status IN (?, ?) ORDER BY created_at",
+            (Status.IN_PROGRESS.value, Status.STOPPING.value),
+        )
+        return [decode_job(row[0]) for row in rows]
+
+    def ids_finished_before(self, moment: float) -> list[str]:
+        rows = self._database.execute(
+            "SELECT id FROM jobs WHERE status NOT IN (?, ?) AND modified_at < ? ORDER BY created_at",
+            (Status.IN_PROGRESS.value, Status.STOPPING.value, moment),
+        )
+        return [row[0] for row in rows]
+
+    def pool_use(self, job_id: str) -> PoolUse | None:
+        stored = self._column_by_id("pool_use", job_id)
+        return None if stored is None else decode_pool_use(stored)
+
+    def set_pool_use(self, job_id: str, use: PoolUse) -> None:
+        self._database.execute(
+            "UPDATE jobs SET pool_status = ?, pool_use = ? WHERE id = ?",
+            (use.status.value, msgspec.json.encode(use), job_id),
+        )
+
+    def pool_uses(self, status: PoolStatus) -> dict[str, PoolUse]:
+        rows = self._database.execute("SELECT id, pool_use FROM jobs WHERE pool_status = ?", (status.value,))
+        return {row[0]: decode_pool_use(row[1]) for row in rows}
+
+    def spool_cursor(self, job_id: str, attempt: int, host: str) -> SpoolCursor | None:
+        row = self._database.execute(
+            "SELECT offset, first_line FROM spool_cursors WHERE job_id = ? AND attempt = ? AND host = ?",
+            (job_id, attempt, host),
+        ).fetchone()
+        return None if row is None else SpoolCursor(*row)
+
+    def set_spool_cursor(self, job_id: str, attempt: int, host: str, cursor: SpoolCursor) -> None:
+        self._database.execute(
+            "INSERT OR REPLACE INTO spool_cursors VALUES (?, ?, ?, ?, ?)", (job_id, attempt, host, *cursor)
+        )
+
+    def forget_spool_cursors(self, job_id: str) -> None:
+        self._database.execute("DELETE FROM spool_cursors WHERE job_id = ?", (job_id,))
+
+    def _column_by_id(self, column: str, job_id: str) -> Any:
+        row = self._database.execute(f"SELECT {column} FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        if row is None:
+            raise NotFound(
+                f"The job {name_of(job_id)!r} has been deleted.", "`trainshed ls` lists the others."
+            )
+        return row[0]

@@ -1,0 +1,115 @@
+"""The tables of what jobs wrote, and of the folders that they write to."""
+
+import enum
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.results import ResultFile
+from trainshed.model.jobs.spec import Location, S3Location
+from trainshed.store.database import Database
+
+
+class Role(enum.Enum):
+    RESULTS = "results"
+    CHECKPOINTS = "checkpoints"
+
+
+class JobFolder(NamedTuple):
+    """A folder that a job writes to, or wrote to."""
+
+    job_id: str
+    key_id: str
+    status: Status
+    role: Role
+    uri: str
+
+
+class ResultRecords:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_folders(self, job: Job, checkpoints: Location | None) -> None:
+        folders = {Role.RESULTS: job.results}
+        if checkpoints:
+            folders[Role.CHECKPOINTS] = checkpoints
+        rows = [(job.id, role.value, folder_uri(location)) for role, location in folders.items()]
+        self._database.executemany("INSERT INTO job_folders VALUES (?, ?, ?)", rows)
+
+    def folders_holding(self, uri: str) -> list[JobFolder]:
+        """Return the jobs' folders that have this URI inside them, the newest job's first."""
+        above = list(_folders_above(uri))
+        return self._folders(f"uri IN ({', '.join('?' * len(above))})", above)
+
+    def folders_inside(self, location: Location) -> list[JobFolder]:
+        """Return the jobs' folders that lie below this one, the newest job's first."""
+        uri = folder_uri(location)
+        return self._folders("uri > ? AND uri < ?", [uri, uri + "\U0010ffff"])
+
+    def move_objects(self, source: S3Location, target: S3Location) -> int:
+        """Rename an object, or all those in a folder if `source` ends with a slash. Return their number."""
+        last = source.key + "\U0010ffff" if source.key.endswith("/") else source.key
+        return self._database.execute(
+            "UPDATE objects SET key = ? || substr(key, ?) WHERE bucket = ? AND key BETWEEN ? AND ?",
+            (target.key, len(source.key) + 1, source.bucket, source.key, last),
+        ).rowcount
+
+    def is_listed(self, job_id: str) -> bool:
+        query = "SELECT 1 FROM result_lists WHERE job_id = ?"
+        return self._database.execute(query, (job_id,)).fetchone() is not None
+
+    def save_files(self, job_id: str, files: Iterable[ResultFile]) -> None:
+        """Record all that the job wrote, in place of any earlier list."""
+        rows = [(job_id, file.name, file.size, file.etag, file.modified_at) for file in files]
+        with self._database.transaction():
+            self._database.execute("DELETE FROM result_lists WHERE job_id = ?", (job_id,))
+            self._database.execute("INSERT INTO result_lists VALUES (?)", (job_id,))
+            self._database.executemany("INSERT INTO result_files VALUES (?, ?, ?, ?, ?, NULL)", rows)
+
+    def files(self, job_id: str) -> list[ResultFile]:
+        query = "SELECT name, size, etag, modified_at FROM result_files WHERE job_id = ? ORDER BY name"
+        return [ResultFile(*row) for row in self._database.execute(query, (job_id,))]
+
+    def mark_changed(self, job_id: str, name: str, by: str) -> None:
+        query = "UPDATE result_files SET changed_by = ? WHERE job_id = ? AND name = ?"
+        self._database.execute(query, (by, job_id, name))
+
+    def changed_files(self, job_id: str, limit: int = -1) -> dict[str, str]:
+        """Return who has replaced or deleted each of the job's files, by the file's name."""
+        query = (
+            "SELECT name, changed_by FROM result_files WHERE job_id = ? AND changed_by IS NOT NULL LIMIT ?"
+        )
+        return {row[0]: row[1] for row in self._database.execute(query, (job_id, limit))}
+
+    def exporters(self, folder: str) -> dict[str, str]:
+        """Return the id of the job whose copy each part in a local folder is."""
+        rows = self._database.execute("SELECT part, job_id FROM exports WHERE folder = ?", (folder,))
+        return {row[0]: row[1] for row in rows}
+
+    def exported_parts(self, job_id: str) -> set[str]:
+        rows = self._database.execute("SELECT part FROM exports WHERE job_id = ?", (job_id,))
+        return {row[0] for row in rows}
+
+    def set_exporter(self, folder: str, parts: Iterable[str], job_id: str | None) -> None:
+        """Record whose copies these parts are. None means nobody's."""
+        with self._database.transaction():
+            for part in parts:
+                self._database.execute("DELETE FROM exports WHERE folder = ? AND part = ?", (folder, part))
+                if job_id:
+                    self._database.execute("INSERT INTO exports VALUES (?, ?, ?)", (folder, part, job_id))
+
+    def _folders(self, condition: str, values: list[str]) -> list[JobFolder]:
+        rows = self._database.execute(
+            "SELECT job_id, key_id, status, role, uri FROM job_folders JOIN jobs ON id = job_id"
+            f" WHERE {condition} ORDER BY created_at DESC",
+            values,
+        )
+        return [JobFolder(row[0], row[1], Status(row[2]), Role(row[3]), row[4]) for row in rows]
+
+
+def folder_uri(location: Location) -> str:
+    return str(location.child(""))
+
+
+def _folders_above(uri: str) -> Iterator[str]:
+    return (uri[: place + 1] for place, character in enumerate(uri) if character == "/")

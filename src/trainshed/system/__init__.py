@@ -1,0 +1,1 @@
+"""Files, folders and threads of this machine, for every layer above the model."""

@@ -1,0 +1,82 @@
+"""Which machine and which installed code a service runs on. The service records it, and commands compare."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.system.home import Home
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Origin(NamedTuple):
+    """Installs of different versions read one another's, so a field may be added but never changed."""
+
+    home: str
+    host_name: str
+    boot_id: str
+    package: str  # The folder of the installed code.
+    stamp: str  # That of the package when the service started.
+    version: str
+
+    @property
+    def is_another_machine(self) -> bool:
+        # A laptop changes its name with the network, and any machine changes its boot id with a restart.
+        return self.host_name != os.uname().nodename and (not self.boot_id or self.boot_id != _boot_id())
+
+
+@cache
+def own_version() -> str:
+    """Return the version that was installed at the first call, which a service makes as it starts."""
+    from importlib.metadata import version
+
+    return version("trainshed")
+
+
+def own_origin(home: Home) -> Origin:
+    return Origin(
+        home=str(home.root),
+        host_name=os.uname().nodename,
+        boot_id=_boot_id(),
+        package=str(PACKAGE),
+        stamp=stamp(PACKAGE),
+        version=own_version(),
+    )
+
+
+def read_origin(home: Home) -> Origin | None:
+    """Return that of the home's latest service. Those of storage format 1 left none."""
+    try:
+        fields = json.loads(home.origin.read_bytes())
+        return Origin(*(fields[name] for name in Origin._fields))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def stamp(package: Path) -> str:
+    """Return a text that changes whenever a file of the package does. No file is read."""
+    facts = [(name, status.st_size, status.st_mtime_ns) for name, status in package_files(package)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def package_files(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Yield each file's relative name and status, in order. A package that is gone has none."""
+    try:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name == "__pycache__" or entry.name.startswith("."):
+                continue
+            if entry.is_dir():
+                yield from package_files(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name, entry.stat()
+    except FileNotFoundError:
+        return
+
+
+def _boot_id() -> str:
+    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""

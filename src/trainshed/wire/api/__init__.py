@@ -1,0 +1,1 @@
+"""trainshed's own API, under /_trainshed/."""

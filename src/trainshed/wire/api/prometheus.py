@@ -1,0 +1,125 @@
+"""The service's figures in Prometheus's text format. Scrapers cannot sign, so they show a token."""
+
+import hmac
+import shutil
+import time
+from collections.abc import Iterator
+
+import psutil
+from aiohttp import web
+
+from trainshed.model.jobs.job import Status
+from trainshed.service.core import Service
+from trainshed.service.metrics.curves import classify
+from trainshed.store.records.search import count_by_status
+from trainshed.wire.http.call import Call
+
+Samples = list[tuple[dict[str, str], float]]
+
+_RESOURCES = {
+    "memory_bytes": "Memory that a running job uses.",
+    "cpu_cores": "Cores that a running job keeps busy.",
+    "gpu_percent": "Load on a running job's busiest GPU.",
+    "gpu_memory_bytes": "Memory in use on a running job's fullest GPU.",
+}
+
+
+def scrape_token(service: Service) -> str:
+    """It reads these figures and nothing else, and does not give away the key that it is made from."""
+    return hmac.new(service.keys.owner().secret.encode(), b"trainshed prometheus", "sha256").hexdigest()
+
+
+async def give_token(call: Call) -> dict[str, str]:
+    return {"token": scrape_token(call.service)}
+
+
+async def answer_signed(call: Call) -> web.Response:
+    return _exposition(call.service)
+
+
+def answer_scraper(service: Service, request: web.Request) -> web.Response:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if (
+        scheme.lower() == "bearer"
+        and token.isascii()
+        and hmac.compare_digest(token.strip(), scrape_token(service))
+    ):
+        return _exposition(service)
+    return web.Response(
+        status=401,
+        headers={"WWW-Authenticate": "Bearer"},
+        text="These figures need a bearer token. `trainshed metrics --scrape-config` prints it.\n",
+    )
+
+
+def _exposition(service: Service) -> web.Response:
+    lines = []
+    for name, meaning, samples in _families(service):
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
+        for labels, value in samples:
+            inside = ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
+            lines.append(f"{name}{{{inside}}} {value}" if inside else f"{name} {value}")
+    headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    return web.Response(body="\n".join([*lines, ""]).encode(), headers=headers)
+
+
+def _families(service: Service) -> Iterator[tuple[str, str, Samples]]:
+    for name, meaning, samples in (*_of_the_service(service), *_of_running_jobs(service)):
+        yield f"trainshed_{name}", meaning, samples
+    process = psutil.Process()
+    yield "process_start_time_seconds", "When the service started.", [({}, process.create_time())]
+    yield "process_cpu_seconds_total", "Processor time of the service.", [({}, sum(process.cpu_times()[:2]))]
+    yield "process_resident_memory_bytes", "Memory of the service.", [({}, process.memory_info().rss)]
+
+
+def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
+    unfinished = service.ledger.unfinished.values()
+    attempts = [attempt for job in unfinished if (attempt := job.running_attempt)]
+    waits_s = [time.time() - job.transitions[-1].started_at for job in unfinished if job.is_queued]
+    counts = count_by_status(service.database)
+    failures = service.notifications.failures
+    yield "jobs", "Jobs on record.", [({"status": status.value}, counts[status]) for status in Status]
+    yield "jobs_queued", "Jobs that wait for a slot, a GPU or a retry.", [({}, len(waits_s))]
+    yield (
+        "queue_longest_wait_seconds",
+        "The longest wait so far in the queue.",
+        [({}, max(waits_s, default=0))],
+    )
+    yield "slots", "Jobs that may run at once.", [({}, service.scheduler.slots)]
+    yield "slots_used", "Jobs that run now.", [({}, len(attempts))]
+    yield "gpus", "GPUs that jobs may use.", [({}, len(service.placement.gpus))]
+    yield "gpus_used", "GPUs that jobs hold.", [({}, sum(len(attempt.gpus) for attempt in attempts))]
+    yield "warm_pools", "Warm pools, in use or available.", [({}, len(service.pools.live()))]
+    used = {"objects": service.objects.disk_use_bytes(), "logs": service.logs.disk_use_bytes()}
+    yield (
+        "disk_used_bytes",
+        "Size of what is stored.",
+        [({"store": name}, size) for name, size in used.items()],
+    )
+    yield "disk_free_bytes", "Room on the home's disk.", [({}, shutil.disk_usage(service.home.root).free)]
+    yield (
+        "notification_failures_total",
+        "Endings that could not be delivered.",
+        [({"channel": channel}, failures[channel]) for channel in ("webhook", "command")],
+    )
+
+
+def _of_running_jobs(service: Service) -> Iterator[tuple[str, str, Samples]]:
+    """Only these, so that the number of series stays small. `job` is a label of Prometheus's own."""
+    resources: dict[str, Samples] = {name: [] for name in _RESOURCES}
+    metrics: Samples = []
+    for job in service.ledger.unfinished.values():
+        for point in service.metrics.latest(job.id) if job.running_attempt else ():
+            match classify(point.name):
+                case ("resource", name):
+                    resources.get(name, []).append(({"training_job": job.name}, point.value))
+                case (_, name):
+                    metrics.append(({"training_job": job.name, "metric": name}, point.value))
+    for name, meaning in _RESOURCES.items():
+        yield f"job_{name}", meaning, resources[name]
+    yield "job_metric", "The latest value of a running job's metric.", metrics
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

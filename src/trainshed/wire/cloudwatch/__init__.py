@@ -1,0 +1,1 @@
+"""CloudWatch's logs and metrics."""

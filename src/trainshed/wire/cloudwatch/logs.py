@@ -1,0 +1,205 @@
+"""CloudWatch Logs: the one group that holds the jobs' output, read-only."""
+
+import re
+from collections.abc import Callable
+
+from aiohttp import web
+
+from trainshed.model.account import ACCOUNT, LOG_GROUP
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.log_text import parse_filter
+from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.store.logs import Logs, Stream
+from trainshed.wire.cloudwatch.log_pages import (
+    MAX_PAGE_EVENTS,
+    Bookmark,
+    Event,
+    Search,
+    search_page,
+    stream_page,
+)
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
+
+_MAX_PAGE_STREAMS = 50
+_MAX_MERGED_STREAMS = 100
+_LAST = 10**18 - 1  # Beyond any time, id or offset.
+_NUMBER = "([0-9]{1,18})"
+
+
+async def handle(call: Call) -> web.StreamResponse:
+    operation = operation_of(call, _OPERATIONS, service="logs")
+    try:
+        request = _MODEL.parse(operation, call.body).request
+        return json_response(_OPERATIONS[operation](call.service.logs, request, call.region))
+    except InvalidRequest as error:
+        raise invalid(error, "InvalidParameterException") from None
+
+
+def _describe_groups(logs: Logs, request: Document, region: str) -> Document:
+    _refuse_both(request, "logGroupNamePrefix", "logGroupNamePattern")
+    wanted = (
+        LOG_GROUP.startswith(request.get("logGroupNamePrefix", ""))
+        and request.get("logGroupNamePattern", "") in LOG_GROUP
+        and request.get("logGroupClass", "STANDARD") == "STANDARD"
+        and any(map(_names_the_group, request.get("logGroupIdentifiers", [LOG_GROUP])))
+    )
+    if not wanted:
+        return {"logGroups": []}
+    quietest = logs.list_streams("", 1, by_activity=True)
+    group = {
+        "logGroupName": LOG_GROUP,
+        "creationTime": quietest[0].created_ms if quietest else 0,
+        "metricFilterCount": 0,
+        "arn": f"{_group_arn(region)}:*",
+        "logGroupArn": _group_arn(region),
+        "storedBytes": logs.disk_use_bytes(),
+        "logGroupClass": "STANDARD",
+    }
+    return {"logGroups": [group]}
+
+
+def _describe_streams(logs: Logs, request: Document, region: str) -> Document:
+    _check_group(request)
+    by_activity = request.get("orderBy") == "LastEventTime"
+    if by_activity and "logStreamNamePrefix" in request:
+        raise InvalidRequest("Cannot order by LastEventTime with a logStreamNamePrefix.")
+    token = _read_token(request, f"{_NUMBER}/(.+)")
+    limit = request.get("limit", _MAX_PAGE_STREAMS)
+    streams = logs.list_streams(
+        request.get("logStreamNamePrefix", ""),
+        limit + 1,
+        by_activity=by_activity,
+        descending=request.get("descending", False),
+        after=(int(token[1]), token[2]) if token else None,
+    )
+    listing: Document = {"logStreams": [_stream(stream, region) for stream in streams[:limit]]}
+    # Only when more follow: SDK v2 asks again for as long as it sees a token, without passing it.
+    if len(streams) > limit:
+        listing["nextToken"] = f"{streams[limit - 1].last_ms}/{streams[limit - 1].name}"
+    return listing
+
+
+def _get_events(logs: Logs, request: Document, _region: str) -> Document:
+    """A token is a position between events, so it stays valid as the log grows."""
+    _check_group(request)
+    stream = logs.stream_named(request["logStreamName"])
+    if stream is None:
+        raise AwsError("ResourceNotFoundException", "The specified log stream does not exist.")
+    low = logs.offset_at(stream, request.get("startTime", 0))
+    high = logs.offset_at(stream, request.get("endTime", _LAST))
+    if token := _read_token(request, f"([fb])/{_NUMBER}"):
+        backward, origin = token[1] == "b", int(token[2])
+    else:
+        backward = not request.get("startFromHead", False)
+        origin = high if backward else low
+    low, high = (low, min(high, origin)) if backward else (max(low, origin), high)
+    events = stream_page(logs, stream, low, high, request.get("limit", MAX_PAGE_EVENTS), backward=backward)
+    return {
+        "events": [_event(event) for event in events],
+        "nextForwardToken": f"f/{events[-1].position + 1 if events else origin:018}",
+        "nextBackwardToken": f"b/{events[0].position if events else origin:018}",
+    }
+
+
+def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
+    _check_group(request)
+    _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
+    token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
+    search = Search(
+        streams=_searched_streams(logs, request),
+        prefix=request.get("logStreamNamePrefix", ""),
+        matches=parse_filter(request.get("filterPattern", "")),
+        start_ms=request.get("startTime", 0),
+        end_ms=request.get("endTime", _LAST),
+        backward=token[1] == "b" if token else not request.get("startFromHead", True),
+    )
+    start = Bookmark((search.end_ms, _LAST, _LAST) if search.backward else (search.start_ms, 0, 0))
+    if token and search.start_ms <= int(token[2]) <= search.end_ms:
+        start = Bookmark((int(token[2]), int(token[3]), int(token[4])), int(token[5]))
+    elif token and (int(token[2]) < search.start_ms) == search.backward:
+        return {"events": [], "searchedLogStreams": []}
+
+    events, rest = search_page(logs, search, start, request.get("limit", MAX_PAGE_EVENTS))
+    found = [
+        {
+            **_event(event),
+            "logStreamName": event.stream.name,
+            "eventId": f"{event.stream.id}{event.position:018}",
+        }
+        for event in events
+    ]
+    page: Document = {"events": found, "searchedLogStreams": []}
+    if rest is not None:
+        page["nextToken"] = "/".join(map(str, ("b" if search.backward else "f", *rest.cursor, rest.skip)))
+    return page
+
+
+def _searched_streams(logs: Logs, request: Document) -> list[Stream] | None:
+    """None when there are so many that one pass over all output is cheaper than merging them."""
+    if "logStreamNames" in request:
+        return [stream for name in set(request["logStreamNames"]) if (stream := logs.stream_named(name))]
+    streams = logs.list_streams(request.get("logStreamNamePrefix", ""), _MAX_MERGED_STREAMS + 1)
+    return streams if len(streams) <= _MAX_MERGED_STREAMS else None
+
+
+def _check_group(request: Document) -> None:
+    _refuse_both(request, "logGroupName", "logGroupIdentifier")
+    name = request.get("logGroupName") or request.get("logGroupIdentifier")
+    if name is None:
+        raise InvalidRequest("One of logGroupName and logGroupIdentifier is required.")
+    if not _names_the_group(name):
+        raise AwsError(
+            "ResourceNotFoundException", f"The specified log group does not exist. Jobs log to {LOG_GROUP}."
+        )
+
+
+def _names_the_group(identifier: str) -> bool:
+    return bool(
+        re.fullmatch(rf"(arn:aws[a-z-]*:logs:[a-z0-9-]+:{ACCOUNT}:log-group:)?{LOG_GROUP}(:\*)?", identifier)
+    )
+
+
+def _refuse_both(request: Document, first: str, second: str) -> None:
+    if first in request and second in request:
+        raise InvalidRequest(f"{first} and {second} are mutually exclusive.")
+
+
+def _read_token(request: Document, pattern: str) -> re.Match[str] | None:
+    if "nextToken" not in request:
+        return None
+    token = re.fullmatch(pattern, request["nextToken"])
+    if token is None:
+        raise InvalidRequest("The specified nextToken is invalid.")
+    return token
+
+
+def _group_arn(region: str) -> str:
+    return f"arn:aws:logs:{region}:{ACCOUNT}:log-group:{LOG_GROUP}"
+
+
+def _stream(stream: Stream, region: str) -> Document:
+    described = {
+        "logStreamName": stream.name,
+        "creationTime": stream.created_ms,
+        "arn": f"{_group_arn(region)}:log-stream:{stream.name}",
+        "storedBytes": stream.size_bytes,
+    }
+    if stream.first_ms is not None:
+        described["firstEventTimestamp"] = stream.first_ms
+        described["lastEventTimestamp"] = described["lastIngestionTime"] = stream.last_ms
+    return described
+
+
+def _event(event: Event) -> Document:
+    return {"timestamp": event.at_ms, "message": event.message, "ingestionTime": event.at_ms}
+
+
+_OPERATIONS: dict[str, Callable[[Logs, Document, str], Document]] = {
+    "DescribeLogGroups": _describe_groups,
+    "DescribeLogStreams": _describe_streams,
+    "GetLogEvents": _get_events,
+    "FilterLogEvents": _filter_events,
+}
+_MODEL = ServiceModel("logs", *_OPERATIONS)

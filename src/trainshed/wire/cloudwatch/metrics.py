@@ -1,0 +1,153 @@
+"""CloudWatch: the metrics that jobs' MetricDefinitions found, in the JSON and the query protocol."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from aiohttp import web
+
+from trainshed.model.account import LOG_GROUP
+from trainshed.model.jobs.job import name_of
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.validation.query_form import form_document
+from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.core import Service
+from trainshed.store.metrics import Summary
+from trainshed.wire.http import query
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
+from trainshed.wire.http.xml import iso_time
+
+NAMESPACE = LOG_GROUP
+
+_DIMENSION = "TrainingJobName"
+_XML_NAMESPACE = "http://monitoring.amazonaws.com/doc/2010-08-01/"
+_SHORT_PERIODS_S = (1, 5, 10, 20, 30)
+_MAX_DATAPOINTS = 1440
+_MAX_PAGE_METRICS = 500
+_RECENT_S = 3 * 3600
+
+
+async def handle(call: Call) -> web.StreamResponse:
+    if "smithy-protocol" in call.request.headers:
+        raise AwsError(
+            "UnsupportedOperation",
+            "trainshed serves CloudWatch in the JSON and query protocols, not in CBOR. Use boto3.",
+        )
+    try:
+        if "X-Amz-Target" not in call.request.headers:
+            actions = {operation: partial(_answer_form, operation) for operation in _OPERATIONS}
+            return query.answer(call, actions, service="monitoring", namespace=_XML_NAMESPACE)
+        operation = operation_of(call, _OPERATIONS, service="monitoring")
+        request = _MODEL.parse(operation, call.body).request
+        return json_response(_OPERATIONS[operation](call.service, request), version="1.0")
+    except InvalidRequest as error:
+        missing = "Member must not be null" in error.message
+        raise invalid(error, "MissingParameter" if missing else "InvalidParameterValue") from None
+
+
+def _get_statistics(service: Service, request: Document) -> Document:
+    if "ExtendedStatistics" in request:
+        raise InvalidRequest("trainshed does not serve ExtendedStatistics (percentiles).", "Use Statistics.")
+    if "Statistics" not in request:
+        raise AwsError(
+            "InvalidParameterCombination", "At least one of the parameters must be specified: Statistics."
+        )
+    period_s, start_at, end_at = request["Period"], request["StartTime"], request["EndTime"]
+    if period_s % 60 and period_s not in _SHORT_PERIODS_S:
+        raise InvalidRequest("The parameter Period must be 1, 5, 10, 20, 30 or a multiple of 60.")
+    if start_at >= end_at:
+        raise InvalidRequest("The parameter StartTime must be less than parameter EndTime.")
+    if (count := math.ceil((end_at - start_at) / period_s)) > _MAX_DATAPOINTS:
+        raise AwsError(
+            "InvalidParameterCombination",
+            f"You have requested up to {count:,} datapoints, which exceeds the limit of {_MAX_DATAPOINTS:,}."
+            " You may reduce the datapoints requested by increasing Period, or decreasing the time range.",
+        )
+    summaries = []
+    dimensions = request.get("Dimensions", [])
+    is_ours = request["Namespace"] == NAMESPACE and [d["Name"] for d in dimensions] == [_DIMENSION]
+    if is_ours and request.get("Unit", "None") == "None":
+        start_at -= start_at % min(period_s, 60)
+        summaries = service.metrics.summaries(
+            _job_id(service, dimensions[0]["Value"]), request["MetricName"], start_at, end_at, period_s
+        )
+    return {
+        "Label": request["MetricName"],
+        "Datapoints": [_datapoint(s, request["Statistics"]) for s in summaries],
+    }
+
+
+def _job_id(service: Service, name: str) -> str:
+    """Return the id of the job of this name. To CloudWatch, an unknown job is one without metrics."""
+    return service.records.id_of(name) if service.records.is_taken(name) else ""
+
+
+def _list_metrics(service: Service, request: Document) -> Document:
+    token = request.get("NextToken") or "0"
+    if not re.fullmatch("[0-9]{1,18}", token):
+        raise InvalidRequest("The parameter NextToken is invalid.")
+    dimensions = request.get("Dimensions", [])
+    job_names = {dimension["Value"] for dimension in dimensions if "Value" in dimension}
+    is_ours = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
+        d["Name"] == _DIMENSION for d in dimensions
+    )
+    if not is_ours or len(job_names) > 1:
+        return {"Metrics": []}
+    found = service.metrics.list_series(
+        job_id=_job_id(service, job_names.pop()) if job_names else None,
+        name=request.get("MetricName"),
+        active_since=time.time() - _RECENT_S if "RecentlyActive" in request else 0,
+        after_id=int(token),
+        limit=_MAX_PAGE_METRICS + 1,
+    )
+    page = found[:_MAX_PAGE_METRICS]
+    listing: Document = {
+        "Metrics": [
+            {
+                "Namespace": NAMESPACE,
+                "MetricName": s.name,
+                "Dimensions": [{"Name": _DIMENSION, "Value": name_of(s.job_id)}],
+            }
+            for s in page
+        ]
+    }
+    if len(found) > len(page):
+        listing["NextToken"] = str(page[-1].id)
+    return listing
+
+
+def _datapoint(summary: Summary, statistics: list[str]) -> Document:
+    figures = {
+        "SampleCount": float(summary.count),
+        "Average": summary.total / summary.count,
+        "Sum": summary.total,
+        "Minimum": summary.minimum,
+        "Maximum": summary.maximum,
+    }
+    return {"Timestamp": summary.started_at, **{name: figures[name] for name in statistics}, "Unit": "None"}
+
+
+def _answer_form(operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
+    request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
+    return _for_xml(_OPERATIONS[operation](call.service, request))
+
+
+def _for_xml(document: Document) -> Document:
+    converted = dict(document)
+    for name, value in document.items():
+        if isinstance(value, list):
+            converted[name] = {"member": [_for_xml(item) for item in value]}
+        elif name == "Timestamp":
+            converted[name] = iso_time(value)
+    return converted
+
+
+_OPERATIONS: dict[str, Callable[[Service, Document], Document]] = {
+    "GetMetricStatistics": _get_statistics,
+    "ListMetrics": _list_metrics,
+}
+_MODEL = ServiceModel("cloudwatch", *_OPERATIONS)

@@ -1,0 +1,1 @@
+"""What every HTTP request goes through: connections, signatures, rights, bodies and errors."""

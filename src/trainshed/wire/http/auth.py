@@ -1,0 +1,120 @@
+"""Who is calling: the key that a request names, and the proof that its sender has it."""
+
+import hashlib
+import time
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from trainshed.protocol.signatures import temporary_keys
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.sign import UNSIGNED_PAYLOAD
+from trainshed.protocol.signatures.temporary_keys import RoleSession
+from trainshed.protocol.signatures.verify import Claim, Message, SignatureError
+from trainshed.store.keys import Key, Keys
+from trainshed.wire.http import body
+from trainshed.wire.http.errors import AwsError, Dialect
+
+MAX_BODY_BYTES = 4 << 20
+
+# What the other services call the faults that S3 has these names for.
+_JSON_CODES = {
+    "InvalidAccessKeyId": "UnrecognizedClientException",
+    "SignatureDoesNotMatch": "InvalidSignatureException",
+    "RequestTimeTooSkewed": "InvalidSignatureException",
+    "AccessDenied": "AccessDeniedException",
+    "ExpiredToken": "ExpiredTokenException",
+}
+_QUERY_CODES = {"InvalidAccessKeyId": "InvalidClientTokenId", "RequestTimeTooSkewed": "RequestExpired"}
+_MALFORMED = ("AuthorizationHeaderMalformed", "AuthorizationQueryParametersError", "InvalidArgument")
+
+
+def message_of(request: web.Request) -> Message:
+    url = request.rel_url
+    headers: dict[str, str] = {}
+    for raw_name, value in request.headers.items():
+        name = raw_name.lower()
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    try:
+        query = parse_qsl(url.raw_query_string, keep_blank_values=True, errors="strict")
+        url.raw_query_string.encode()
+    except UnicodeError:
+        raise AwsError("InvalidURI", "The query string is not UTF-8.") from None
+    return Message(request.method, url.raw_path, query, headers)
+
+
+def identify(claim: Claim | None, keys: Keys) -> tuple[Claim, Key]:
+    """Find the key that the request names. Its signature is still to be checked."""
+    if claim is None:
+        raise SignatureError("AccessDenied", "The request is not signed.", sigv4.USE_OUR_KEY)
+    key = keys.find(temporary_keys.lasting_id(claim.access_key_id) or claim.access_key_id)
+    if key is None:
+        raise SignatureError(
+            "InvalidAccessKeyId",
+            f"This trainshed service has no access key {claim.access_key_id}.",
+            f"{sigv4.USE_OUR_KEY} If you did, this client has keys of its own, as in a connection or a profile:"
+            " remove them, or replace them with a key from `trainshed keys create`. A key ends when it is"
+            " revoked, and a job's with its attempt.",
+        )
+    sigv4.check_time(claim, now=time.time())
+    return claim, replace(key, secret=secret_for(key, role_session_of(claim)))
+
+
+def role_session_of(claim: Claim) -> RoleSession | None:
+    """Return the session of credentials that came from AssumeRole, or None for a lasting key."""
+    if temporary_keys.lasting_id(claim.access_key_id) is None:
+        return None
+    session = temporary_keys.read_token(claim.session_token)
+    if session is None:
+        raise SignatureError(
+            "InvalidAccessKeyId",
+            "The credentials of an assumed role need their session token, and it is missing or damaged.",
+            "Pass the SessionToken that AssumeRole gave, as aws_session_token or AWS_SESSION_TOKEN.",
+        )
+    if time.time() >= session.expires_at:
+        raise SignatureError("ExpiredToken", "The provided token has expired.", "Assume the role again.")
+    if claim.service == "trainshed":
+        # Some of our own routes give out keys and tickets, which would outlast the session.
+        raise SignatureError(
+            "AccessDenied", "An assumed role may call only AWS's APIs.", "Use the key that assumed it."
+        )
+    return session
+
+
+def secret_for(key: Key, session: RoleSession | None) -> str:
+    return temporary_keys.temporary_secret(key.secret, session) if session else key.secret
+
+
+def verify_streamed(message: Message, claim: Claim, key: Key) -> str:
+    """Check an S3 request without its body. Returns what was signed in the body's place."""
+    payload_sha256 = UNSIGNED_PAYLOAD if claim.presigned else message.headers.get("x-amz-content-sha256")
+    if payload_sha256 is None:
+        raise AwsError("InvalidRequest", "Missing required header for this request: x-amz-content-sha256.")
+    sigv4.verify(message, claim, key.secret, payload_sha256)
+    return payload_sha256
+
+
+async def read_verified(request: web.Request, message: Message, claim: Claim, key: Key) -> bytes:
+    """Check any other request, and return its body."""
+    declared = message.headers.get("x-amz-content-sha256")
+    if declared is not None:
+        sigv4.verify(message, claim, key.secret, declared)
+    content = await body.collect(
+        body.stream(request), limit_bytes=MAX_BODY_BYTES, declared_bytes=request.content_length
+    )
+    actual = hashlib.sha256(content).hexdigest()
+    if declared is None:
+        # AWS clients send no hash to these services, so only the body itself can complete the check.
+        sigv4.verify(message, claim, key.secret, actual)
+    elif declared != actual:
+        raise SignatureError("SignatureDoesNotMatch", "The body does not match x-amz-content-sha256.")
+    return content
+
+
+def refusal(error: SignatureError, dialect: Dialect) -> AwsError:
+    status = 400 if error.code in _MALFORMED else 403
+    codes = {Dialect.JSON: _JSON_CODES, Dialect.QUERY: _QUERY_CODES}.get(dialect, {})
+    refused = AwsError(codes.get(error.code, error.code), error.message, status)
+    refused.hint = error.hint
+    return refused

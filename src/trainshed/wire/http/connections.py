@@ -1,0 +1,238 @@
+"""Accepts connections, and keeps slow, silent or numerous ones from using the service up.
+
+aiohttp limits none of these, and asyncio shows a TLS connection only once its handshake is over.
+"""
+
+import asyncio
+import errno
+import logging
+import resource
+import socket
+import ssl
+from contextlib import suppress
+from typing import cast
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from trainshed.wire.http import xml
+
+MAX_CONNECTIONS = 4096  # For each address, so that other machines cannot crowd out this one's jobs.
+HEAD_TIMEOUT_S = 30
+LARGE_HEAD_BYTES = 256 << 10
+READER_TIMEOUT_S = 600
+# Waits are counted in sweeps, so that a client is not blamed while the service itself is held up.
+SWEEP_EVERY_S = 1.0
+
+_LARGE_HEAD_SWEEPS = 2
+_SETTLED_SWEEPS = 2  # A connection that has waited for less may be about to send its request.
+_WANTED_DESCRIPTORS = 65_536
+_DESCRIPTORS_PER_CONNECTION = 4  # A socket and a file, on each of two addresses.
+_ACCEPTS_AT_ONCE = 128
+_ACCEPT_PAUSE_S = 0.1
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+_log = logging.getLogger(__name__)
+# For aiohttp. A malformed request gets its answer, and must not fill the log with traces or quote a key there.
+http_log = logging.getLogger(f"{__name__}.http")
+http_log.addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
+
+
+def raise_descriptor_limit() -> None:
+    """The usual 1,024 is too few for a shared service."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _WANTED_DESCRIPTORS:
+        wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+@web.middleware
+async def track_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """An application that a `LimitedSite` serves must have this."""
+    connection = request.transport and request.transport.get_protocol()
+    if not isinstance(connection, _Connection):
+        return await handler(request)
+    connection.is_busy = True
+    try:
+        return await handler(request)
+    finally:
+        connection.await_next(request)
+
+
+class LimitedSite(web.BaseSite):
+    def __init__(
+        self, runner: web.BaseRunner, listener: socket.socket, tls: ssl.SSLContext | None = None
+    ) -> None:
+        super().__init__(runner)
+        assert runner.server is not None
+        self._new_http, self._listener, self._tls = runner.server, listener, tls
+        self._loop = asyncio.get_running_loop()
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._limit = min(MAX_CONNECTIONS, descriptors // _DESCRIPTORS_PER_CONNECTION)
+        self._open: set[_Connection] = set()
+        self._greetings: set[asyncio.Task[None]] = set()
+        self._sweeper: asyncio.TimerHandle | None = None
+        self._has_warned = False
+
+    @property
+    def name(self) -> str:
+        return str(self._listener.getsockname())
+
+    async def start(self) -> None:
+        await super().start()
+        self._listener.setblocking(False)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Connections inherit it. The kernel ends one whose peer takes no data, within sendfile too.
+            self._listener.setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(READER_TIMEOUT_S * 1000)
+            )
+        self._listen()
+
+    async def stop(self) -> None:
+        self._loop.remove_reader(self._listener)
+        self._listener.close()
+        for greeting in self._greetings:
+            greeting.cancel()
+        if self._sweeper:
+            self._sweeper.cancel()
+        await super().stop()
+
+    def _listen(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._loop.add_reader(self._listener, self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                accepted, _ = self._listener.accept()
+            except OSError as error:
+                if error.errno in _EXHAUSTED:
+                    self._warn(f"Cannot accept a connection: {error.strerror}.")
+                    self._make_room()
+                    self._loop.remove_reader(self._listener)
+                    self._loop.call_later(_ACCEPT_PAUSE_S, self._listen)
+                return
+            accepted.setblocking(False)
+            if len(self._open) < self._limit or self._make_room():
+                self._admit(accepted)
+            else:
+                self._refuse(accepted)
+
+    def _admit(self, accepted: socket.socket) -> None:
+        connection = _Connection(accepted, self._new_http(), self._open)
+        self._open.add(connection)
+        greeting = self._loop.create_task(self._greet(accepted, connection))
+        self._greetings.add(greeting)
+        greeting.add_done_callback(self._greetings.discard)
+        self._sweeper = self._sweeper or self._loop.call_later(SWEEP_EVERY_S, self._sweep)
+
+    async def _greet(self, accepted: socket.socket, connection: "_Connection") -> None:
+        try:
+            await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=self._tls)
+        except OSError:  # The handshake failed, and asyncio closes the socket.
+            self._open.discard(connection)
+
+    def _refuse(self, accepted: socket.socket) -> None:
+        problem = f"The service has {self._limit} connections in use, which is its limit."
+        self._warn(problem)
+        with accepted, suppress(OSError):
+            if self._tls is None:
+                accepted.send(_answer("503 Service Unavailable", "SlowDown", f"{problem} Try again."))
+                accepted.recv(LARGE_HEAD_BYTES)  # Unread data would turn the close into a reset.
+
+    def _make_room(self) -> bool:
+        """Drop the connection that has waited longest, if any has. Those that were never used go first."""
+        waiting = [c for c in self._open if not c.is_busy and c.waited_sweeps >= _SETTLED_SWEEPS]
+        if waiting:
+            max(waiting, key=lambda each: (not each.was_used, each.waited_sweeps)).drop()
+        return bool(waiting)
+
+    def _sweep(self) -> None:
+        for connection in list(self._open):
+            connection.check_wait()
+        self._sweeper = self._loop.call_later(SWEEP_EVERY_S, self._sweep) if self._open else None
+
+    def _warn(self, problem: str) -> None:
+        if not self._has_warned:
+            _log.warning("%s If that is ordinary use, raise `ulimit -Hn` for the service.", problem)
+        self._has_warned = True
+
+
+class _Connection(asyncio.Protocol):
+    """Stands between the transport and aiohttp, to know how long a request's head is taking."""
+
+    def __init__(self, accepted: socket.socket, http: asyncio.Protocol, peers: set["_Connection"]) -> None:
+        self._socket, self._http, self._peers = accepted, http, peers
+        self._transport: asyncio.Transport | None = None
+        self._head_bytes = 0
+        self._head_sweeps = 0
+        self._large_head_sweeps = 0
+        self._refused_body: web.Request | None = None
+        self.is_busy = False
+        self.was_used = False
+        self.waited_sweeps = 0
+
+    def await_next(self, answered: web.Request) -> None:
+        self.is_busy, self.was_used = False, True
+        self.waited_sweeps = self._head_bytes = self._head_sweeps = self._large_head_sweeps = 0
+        # aiohttp reads on for a while, so that a client that is still sending gets to see the refusal.
+        self._refused_body = None if answered.content.is_eof() else answered
+
+    def check_wait(self) -> None:
+        if self.is_busy:
+            return
+        self.waited_sweeps += 1
+        self._head_sweeps += bool(self._head_bytes) or not self.was_used
+        # Not at once: the count takes in the start of a body, until the request reaches its handler.
+        self._large_head_sweeps += self._head_bytes > LARGE_HEAD_BYTES
+        if self._large_head_sweeps >= _LARGE_HEAD_SWEEPS:
+            problem = f"The request's headers go on past {LARGE_HEAD_BYTES} bytes."
+            self.drop(_answer("400 Bad Request", "RequestHeaderSectionTooLarge", problem))
+        elif self._head_sweeps * SWEEP_EVERY_S > HEAD_TIMEOUT_S:
+            problem = f"The request's headers did not arrive within {HEAD_TIMEOUT_S} seconds."
+            self.drop(_answer("400 Bad Request", "RequestTimeout", problem) if self._head_bytes else b"")
+
+    def drop(self, last_words: bytes = b"") -> None:
+        self._peers.discard(self)
+        if self._transport is None:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+        else:
+            if not self._transport.is_closing():
+                self._transport.write(last_words)
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._http.connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused_body is None or self._refused_body.content.is_eof():
+            self._head_bytes += len(data)
+        self._http.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._http.eof_received()
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._peers.discard(self)
+        self._transport = self._refused_body = None
+        # The reader's timeout comes as a TimeoutError, which handlers would take for one of their own.
+        self._http.connection_lost(ConnectionResetError(str(exc)) if isinstance(exc, TimeoutError) else exc)
+
+
+def _answer(status: str, code: str, message: str) -> bytes:
+    """In S3's form, since the request has not said which service it is for."""
+    content = xml.DECLARATION + xml.element("Error", {"Code": code, "Message": message})
+    head = f"HTTP/1.1 {status}\r\nContent-Type: application/xml\r\nContent-Length: {len(content)}\r\n"
+    return f"{head}Connection: close\r\n\r\n{content}".encode()

@@ -1,0 +1,147 @@
+"""Errors as AWS clients expect them: one exception, and its shape in each protocol."""
+
+import enum
+import json
+import logging
+import re
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from trainshed.model.errors import NotAllowed, NotFound, TrainshedError, is_disk_full
+from trainshed.store.links.base import Denied, Unavailable
+from trainshed.wire.http.xml import xml_response
+
+_log = logging.getLogger(__name__)
+
+# Messages quote what the client sent, which can be long, and which XML or a terminal may not bear.
+_MAX_MESSAGE_LENGTH = 8192
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+class AwsError(TrainshedError):
+    """`code` is the name that SDKs give the exception. `details` are further members of the error."""
+
+    def __init__(
+        self, code: str, message: str, status: int = 400, *, details: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.details = details or {}
+
+
+class Dialect(enum.Enum):
+    S3 = enum.auto()
+    QUERY = enum.auto()
+    EC2 = enum.auto()
+    JSON = enum.auto()
+    CBOR = enum.auto()
+    OWN = enum.auto()
+
+
+def dialect_of(request: web.Request, signing_name: str | None) -> Dialect:
+    """`signing_name` is None when the request has no signature that can be read."""
+    if signing_name == "trainshed" or (signing_name is None and request.path.startswith("/_trainshed/")):
+        return Dialect.OWN
+    if signing_name == "s3":
+        return Dialect.S3
+    if signing_name == "ec2":
+        return Dialect.EC2
+    if "smithy-protocol" in request.headers:
+        return Dialect.CBOR
+    if "X-Amz-Target" in request.headers:
+        return Dialect.JSON
+    is_form = request.method == "POST" and request.content_type == "application/x-www-form-urlencoded"
+    if is_form or signing_name in ("sts", "iam", "monitoring", "route53", "cloudfront"):
+        return Dialect.QUERY
+    return Dialect.S3 if signing_name is None else Dialect.JSON
+
+
+def as_aws_error(error: Exception, dialect: Dialect, request_id: str) -> AwsError:
+    """Say what any exception means to the client, and log those that are not the client's doing."""
+    if isinstance(error, AwsError):
+        return error
+    if dialect is Dialect.S3 and isinstance(error, Denied):
+        return AwsError("AccessDenied", str(error), 403)
+    if dialect is Dialect.S3 and isinstance(error, Unavailable):
+        return AwsError("ServiceUnavailable", str(error), 503)
+    if isinstance(error, NotAllowed) and dialect is not Dialect.OWN:
+        return AwsError(
+            "AccessDeniedException" if dialect is Dialect.JSON else "AccessDenied", str(error), 403
+        )
+    if isinstance(error, TrainshedError):
+        if dialect is not Dialect.OWN:
+            return AwsError("InvalidRequest" if dialect is Dialect.S3 else "ValidationException", str(error))
+        own = AwsError(type(error).__name__, error.message, 404 if isinstance(error, NotFound) else 400)
+        own.hint = error.hint
+        return own
+    if isinstance(error, web.HTTPException):
+        return AwsError(type(error).__name__.removeprefix("HTTP"), error.text or error.reason, error.status)
+    if is_disk_full(error):
+        _log.error("Request %s found the disk full: %s", request_id, error)
+        return AwsError(
+            "InsufficientStorage",
+            "The disk that holds TRAINSHED_HOME is full. Free some space and try again.",
+            507,
+        )
+    _log.error("Request %s failed.", request_id, exc_info=error)
+    if isinstance(error, ImportError):
+        return AwsError(
+            "InternalError" if dialect is Dialect.S3 else "InternalFailure",
+            "The service cannot load its code: its install was changed or removed since it started."
+            " On its machine, run any trainshed command to replace it. Jobs run on.",
+            500,
+        )
+    return AwsError(
+        "InternalError" if dialect is Dialect.S3 else "InternalFailure",
+        f"trainshed failed with {type(error).__name__}. The service's log has the trace, under {request_id}.",
+        500,
+    )
+
+
+def error_response(error: AwsError, dialect: Dialect, request: web.Request, request_id: str) -> web.Response:
+    if dialect is Dialect.OWN:
+        own = {"__type": error.code, "message": _printable(error.message), "hint": _printable(error.hint)}
+        return web.json_response(own, status=error.status)
+    if dialect is Dialect.S3:
+        response = xml_response("Error", s3_error_content(error, request_id), status=error.status)
+        if request.method == "HEAD" and error.code == "NoSuchBucket":  # The answer has no body to say why.
+            response.headers["x-amz-error-message"] = error.message.encode("unicode_escape").decode()[:1000]
+        return response
+
+    message = _printable(str(error))
+    fault = "Sender" if error.status < 500 else "Receiver"
+    inner = {"Type": fault, "Code": error.code, "Message": message}
+    if dialect is Dialect.QUERY:
+        return xml_response("ErrorResponse", {"Error": inner, "RequestId": request_id}, status=error.status)
+    if dialect is Dialect.EC2:
+        content = {"Errors": {"Error": inner}, "RequestID": request_id}
+        return xml_response("Response", content, status=error.status)
+
+    members = {"__type": error.code, "message": message, **error.details}
+    headers = {"x-amzn-ErrorType": error.code}
+    if "x-amzn-query-mode" in request.headers:
+        headers["x-amzn-query-error"] = f"{error.code};{fault}"
+    if dialect is Dialect.CBOR:
+        headers["smithy-protocol"] = "rpc-v2-cbor"
+        body, content_type = _cbor_map(members), "application/cbor"
+    else:
+        version = "1.0" if request.content_type.endswith("1.0") else "1.1"
+        body, content_type = json.dumps(members).encode(), f"application/x-amz-json-{version}"
+    return web.Response(body=body, status=error.status, headers=headers, content_type=content_type)
+
+
+def s3_error_content(error: AwsError, request_id: str) -> dict[str, str]:
+    members = {"Code": error.code, "Message": str(error), **error.details, "RequestId": request_id}
+    return {name: _printable(text) for name, text in members.items()}
+
+
+def _printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text[:_MAX_MESSAGE_LENGTH])
+
+
+def _cbor_map(members: Mapping[str, str]) -> bytes:
+    """An open-ended map of texts that each have a four-byte length: all the CBOR that an error needs."""
+    texts = [text.encode() for pair in members.items() for text in pair]
+    return b"\xbf" + b"".join(b"\x7a" + len(text).to_bytes(4, "big") + text for text in texts) + b"\xff"

@@ -1,0 +1,41 @@
+"""AWS's JSON protocol: the operation in a header, JSON in and out."""
+
+from collections.abc import Collection
+
+import msgspec
+from aiohttp import web
+
+from trainshed.protocol.errors import InvalidRequest, MalformedRequest
+from trainshed.protocol.validation.shapes import Document
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+
+
+def operation_of(call: Call, served: Collection[str], *, service: str) -> str:
+    """`service` is the signing name. Refuses an operation that is not served."""
+    operation = call.request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+    if operation not in served:
+        what = f"{service}:{operation}" if operation else f"{call.request.method} {call.request.path}"
+        raise AwsError("UnsupportedOperation", f"trainshed does not serve {what}. {_way_on(service)}")
+    return operation
+
+
+def _way_on(service: str) -> str:
+    if service == "sagemaker":
+        return (
+            "It runs training and tuning jobs. Leave this step out, or run it on AWS, without trainshed;"
+            " `trainshed get JOB` fetches a model that was trained here."
+        )
+    return (
+        f"Leave the call out, or send all {service} calls to AWS, which has nothing of the jobs here, with"
+        f" `trainshed run --pass-through {service}`."
+    )
+
+
+def json_response(document: Document, *, version: str = "1.1") -> web.Response:
+    return web.Response(body=msgspec.json.encode(document), content_type=f"application/x-amz-json-{version}")
+
+
+def invalid(error: InvalidRequest, code: str) -> AwsError:
+    """`code` is the service's own name for a bad parameter."""
+    return AwsError("SerializationException" if isinstance(error, MalformedRequest) else code, str(error))

@@ -1,0 +1,46 @@
+"""AWS's query protocol: a form in, XML out."""
+
+from collections.abc import Callable, Mapping
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.xml import xml_response
+
+Form = Mapping[str, str]
+Action = Callable[[Call, Form], Mapping[str, object]]
+
+_MAX_FIELDS = 10_000
+
+
+def answer(call: Call, actions: Mapping[str, Action], *, service: str, namespace: str) -> web.Response:
+    form = read_form(call)
+    name = form.get("Action", "")
+    if name not in actions:
+        raise AwsError(
+            "InvalidAction",
+            f"trainshed does not serve {service}:{name}, only {', '.join(actions)}. To let {service} calls"
+            f" through to AWS, start the program with `trainshed run --pass-through {service}`.",
+        )
+    content = {f"{name}Result": actions[name](call, form), "ResponseMetadata": {"RequestId": call.request_id}}
+    return xml_response(f"{name}Response", content, namespace=namespace)
+
+
+def read_form(call: Call) -> dict[str, str]:
+    try:
+        fields = parse_qsl(call.body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
+    except ValueError:
+        raise AwsError(
+            "MalformedQueryString", f"The body must be a UTF-8 form of at most {_MAX_FIELDS} fields."
+        ) from None
+    return {**call.request.query, **dict(fields)}
+
+
+def members(form: Form, name: str) -> list[str]:
+    """The items of a list of plain values."""
+    items: list[str] = []
+    while (item := form.get(f"{name}.member.{len(items) + 1}")) is not None:
+        items.append(item)
+    return items

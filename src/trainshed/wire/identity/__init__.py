@@ -1,0 +1,1 @@
+"""STS and IAM, as far as the SDKs need them."""

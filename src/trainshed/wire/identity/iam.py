@@ -1,0 +1,77 @@
+"""IAM, as far as the SDKs ask about a job's role. Roles grant nothing here, so every name is a role."""
+
+import base64
+import hashlib
+import json
+import re
+from urllib.parse import quote
+
+from aiohttp import web
+
+from trainshed.model.account import ACCOUNT
+from trainshed.wire.http import query
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.xml import iso_time
+
+ROLE_NAME = "SageMakerRole"
+
+_TRUST_POLICY = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {"Effect": "Allow", "Principal": {"Service": "sagemaker.amazonaws.com"}, "Action": "sts:AssumeRole"}
+    ],
+}
+
+
+async def handle(call: Call) -> web.Response:
+    actions: dict[str, query.Action] = {
+        "GetRole": _get_role,
+        "ListRoles": _list_roles,
+        "SimulatePrincipalPolicy": _simulate_principal_policy,
+    }
+    return query.answer(call, actions, service="iam", namespace="https://iam.amazonaws.com/doc/2010-05-08/")
+
+
+def role_id(name: str) -> str:
+    return "AROA" + base64.b32encode(hashlib.sha256(name.encode()).digest()).decode()[:17]
+
+
+def _get_role(_call: Call, form: query.Form) -> dict[str, object]:
+    name = form.get("RoleName", "")
+    if not re.fullmatch(r"[\w+=,.@-]{1,64}", name, re.ASCII):
+        raise AwsError("ValidationError", "RoleName must be 1 to 64 letters, digits or any of +=,.@_-")
+    return {"Role": _role(name)}
+
+
+def _list_roles(_call: Call, form: query.Form) -> dict[str, object]:
+    roles = [_role(ROLE_NAME)] if form.get("PathPrefix", "/") == "/" else []
+    return {"Roles": {"member": roles}, "IsTruncated": False}
+
+
+def _simulate_principal_policy(_call: Call, form: query.Form) -> dict[str, object]:
+    actions, resources = query.members(form, "ActionNames"), query.members(form, "ResourceArns") or ["*"]
+    paging = re.fullmatch(
+        r"(\d{1,9}) (1000|[1-9]\d{0,2})", f"{form.get('Marker', 0)} {form.get('MaxItems', 100)}"
+    )
+    if not paging:
+        raise AwsError("InvalidInput", "MaxItems must be from 1 to 1000, and Marker the previous page's.")
+    start, count = int(paging[1]), len(actions) * len(resources)
+    end = min(start + int(paging[2]), count)
+    results = [
+        {"EvalActionName": actions[row], "EvalResourceName": resources[column], "EvalDecision": "allowed"}
+        for row, column in (divmod(number, len(resources)) for number in range(start, end))
+    ]
+    more = {"Marker": str(end)} if end < count else {}
+    return {"EvaluationResults": {"member": results}, "IsTruncated": bool(more), **more}
+
+
+def _role(name: str) -> dict[str, object]:
+    return {
+        "Path": "/",
+        "RoleName": name,
+        "RoleId": role_id(name),
+        "Arn": f"arn:aws:iam::{ACCOUNT}:role/{name}",
+        "CreateDate": iso_time(0),
+        "AssumeRolePolicyDocument": quote(json.dumps(_TRUST_POLICY)),
+    }

@@ -1,0 +1,86 @@
+"""STS: tells the SDKs which account and role they have, and lets them assume any role."""
+
+import re
+import time
+
+from aiohttp import web
+
+from trainshed.model.account import ACCOUNT
+from trainshed.protocol.signatures import temporary_keys
+from trainshed.protocol.signatures import verify as sigv4
+from trainshed.protocol.signatures.temporary_keys import RoleSession
+from trainshed.wire.http import auth, query
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.xml import iso_time
+from trainshed.wire.identity.iam import ROLE_NAME, role_id
+
+MIN_SESSION_S = 900
+DEFAULT_SESSION_S = 3600
+MAX_SESSION_S = 12 * 3600
+
+_ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/(?:[!-~]{1,510}/)?([\w+=,.@-]{1,64})", re.ASCII)
+_SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
+
+
+async def handle(call: Call) -> web.Response:
+    actions: dict[str, query.Action] = {"GetCallerIdentity": _get_caller_identity, "AssumeRole": _assume_role}
+    return query.answer(call, actions, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
+
+
+def _get_caller_identity(call: Call, _form: query.Form) -> dict[str, str]:
+    # The SDK's get_execution_role() accepts no identity but an assumed role.
+    session = _callers_session(call)
+    role, name = (session.role_name, session.session_name) if session else (ROLE_NAME, call.key.name)
+    user = _assumed_role_user(role, name)
+    return {"Arn": user["Arn"], "UserId": user["AssumedRoleId"], "Account": ACCOUNT}
+
+
+def _assume_role(call: Call, form: query.Form) -> dict[str, object]:
+    role = _ROLE_ARN.fullmatch(form.get("RoleArn", ""))
+    if role is None:
+        raise AwsError("ValidationError", f"RoleArn must look like arn:aws:iam::{ACCOUNT}:role/NAME.")
+    name = form.get("RoleSessionName", "")
+    if not _SESSION_NAME.fullmatch(name):
+        raise AwsError("ValidationError", "RoleSessionName must be 2 to 64 letters, digits or any of +=,.@_-")
+    if form.get("Policy") or "PolicyArns.member.1.arn" in form:
+        raise AwsError(
+            "ValidationError",
+            "trainshed does not apply session policies, so the credentials would have more rights than you"
+            " asked for. Leave Policy and PolicyArns out, or use `trainshed keys create --read-only`.",
+        )
+
+    expires_at = int(time.time()) + _duration_s(form)
+    if earlier := _callers_session(call):
+        expires_at = min(expires_at, earlier.expires_at)
+    session = RoleSession(role[1], name, expires_at)
+    # Not call.key, which has a temporary secret when one role is assumed from another.
+    lasting = call.service.keys.find(call.key.access_key_id)
+    if lasting is None or call.key.secret != auth.secret_for(lasting, earlier):
+        raise AwsError("InvalidClientTokenId", "The key was revoked during the request.", 403)
+    credentials = {
+        "AccessKeyId": temporary_keys.temporary_id(lasting.access_key_id),
+        "SecretAccessKey": temporary_keys.temporary_secret(lasting.secret, session),
+        "SessionToken": session.token,
+        "Expiration": iso_time(expires_at),
+    }
+    return {"Credentials": credentials, "AssumedRoleUser": _assumed_role_user(role[1], name)}
+
+
+def _duration_s(form: query.Form) -> int:
+    asked = form.get("DurationSeconds", str(DEFAULT_SESSION_S))
+    if not re.fullmatch("[0-9]{1,9}", asked) or not MIN_SESSION_S <= int(asked) <= MAX_SESSION_S:
+        raise AwsError("ValidationError", f"DurationSeconds must be from {MIN_SESSION_S} to {MAX_SESSION_S}.")
+    return int(asked)
+
+
+def _callers_session(call: Call) -> RoleSession | None:
+    claim = sigv4.read_claim(auth.message_of(call.request))
+    return auth.role_session_of(claim) if claim else None
+
+
+def _assumed_role_user(role_name: str, session_name: str) -> dict[str, str]:
+    return {
+        "Arn": f"arn:aws:sts::{ACCOUNT}:assumed-role/{role_name}/{session_name}",
+        "AssumedRoleId": f"{role_id(role_name)}:{session_name}",
+    }

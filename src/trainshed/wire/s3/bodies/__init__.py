@@ -1,0 +1,1 @@
+"""Receiving and checking the body of an upload."""

@@ -1,0 +1,128 @@
+"""The checksums that S3 clients send beside a body, and ask for with one."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import anycrc
+
+from trainshed.store.objects.blobs import BLOCK_BYTES
+from trainshed.store.objects.records import Checksum, Part
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3.request import not_implemented
+
+PREFIX = "x-amz-checksum-"
+CRCS = {"CRC32": ("CRC32", 4), "CRC32C": ("CRC32C", 4), "CRC64NVME": ("CRC64-NVME", 8)}
+ALGORITHMS = (*CRCS, "SHA1", "SHA256", "SHA512", "MD5")
+_NOT_VALUES = (f"{PREFIX}algorithm", f"{PREFIX}mode", f"{PREFIX}type")
+
+
+class Hasher(Protocol):
+    def update(self, data: bytes, /) -> None: ...
+
+    def digest(self) -> bytes: ...
+
+
+def hasher(algorithm: str) -> Hasher:
+    return _Crc(algorithm) if algorithm in CRCS else hashlib.new(algorithm.lower(), usedforsecurity=False)
+
+
+def algorithm_named(name: str) -> str:
+    if name.upper().startswith("XXHASH"):
+        raise not_implemented(f"the checksum {name}; use one of {', '.join(ALGORITHMS)}")
+    if name.upper() not in ALGORITHMS:
+        raise AwsError("InvalidRequest", f"There is no checksum {name}; use one of {', '.join(ALGORITHMS)}.")
+    return name.upper()
+
+
+def declared(headers: Mapping[str, str]) -> Checksum | None:
+    """The checksum among these headers or trailers."""
+    names = [name for name in headers if name.startswith(PREFIX) and name not in _NOT_VALUES]
+    if len(names) > 1:
+        raise AwsError("InvalidRequest", f"Expecting a single {PREFIX} header, not {', '.join(names)}.")
+    return Checksum(algorithm_named(names[0].removeprefix(PREFIX)), headers[names[0]]) if names else None
+
+
+def encode(digest: bytes) -> str:
+    return base64.b64encode(digest).decode()
+
+
+def is_digest(text: str, algorithm: str) -> bool:
+    try:
+        return len(base64.b64decode(text, validate=True)) == len(hasher(algorithm).digest())
+    except ValueError:
+        return False
+
+
+def mismatch(name: str) -> AwsError:
+    return AwsError("BadDigest", f"The {name} you specified did not match the calculated checksum.")
+
+
+def of_file(path: Path, algorithm: str) -> Checksum:
+    """Blocks."""
+    running = hasher(algorithm)
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            running.update(block)
+    return Checksum(algorithm, encode(running.digest()))
+
+
+def of_parts(kind: Checksum, parts: Sequence[Part]) -> Checksum:
+    """A joined object's checksum, worked out from those of its parts, which are all of this kind."""
+    digests = [base64.b64decode(part.checksum.value) for part in parts if part.checksum]
+    if kind.composite:
+        running = hasher(kind.algorithm)
+        running.update(b"".join(digests))
+        return Checksum(kind.algorithm, f"{encode(running.digest())}-{len(parts)}", composite=True)
+    crc = _Crc(kind.algorithm)
+    for digest, part in zip(digests, parts, strict=True):
+        crc.extend(digest, part.size)
+    return Checksum(kind.algorithm, encode(crc.digest()))
+
+
+def type_name(checksum: Checksum) -> str:
+    return "COMPOSITE" if checksum.composite else "FULL_OBJECT"
+
+
+def as_headers(checksum: Checksum | None, *, with_type: bool = True) -> dict[str, str]:
+    if checksum is None:
+        return {}
+    value = {PREFIX + checksum.algorithm.lower(): checksum.value}
+    return {**value, f"{PREFIX}type": type_name(checksum)} if with_type else value
+
+
+def as_elements(checksum: Checksum | None, *, with_type: bool = True) -> dict[str, str]:
+    if checksum is None:
+        return {}
+    value = {f"Checksum{checksum.algorithm}": checksum.value}
+    return {**value, "ChecksumType": type_name(checksum)} if with_type else value
+
+
+def kind_elements(checksum: Checksum | None) -> dict[str, str]:
+    return {"ChecksumAlgorithm": checksum.algorithm, "ChecksumType": type_name(checksum)} if checksum else {}
+
+
+class _Crc:
+    def __init__(self, algorithm: str) -> None:
+        name, self._width_bytes = CRCS[algorithm]
+        self._model = _crc_model(name)
+        self._value: int = self._model.calc(b"")
+
+    def update(self, data: bytes, /) -> None:
+        self._value = self._model.calc(data, self._value)
+
+    def extend(self, digest: bytes, size_bytes: int) -> None:
+        """As `update` with content of that size and checksum."""
+        if size_bytes:
+            self._value = self._model.combine(self._value, int.from_bytes(digest, "big"), size_bytes)
+
+    def digest(self) -> bytes:
+        return self._value.to_bytes(self._width_bytes, "big")
+
+
+@cache
+def _crc_model(name: str) -> Any:
+    return anycrc.Model(name)

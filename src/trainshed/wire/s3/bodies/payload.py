@@ -1,0 +1,212 @@
+"""Receives a body, and checks it against every hash and length that the client declared."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import AsyncIterator, Callable
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+
+from trainshed.protocol.signatures.sign import UNSIGNED_PAYLOAD
+from trainshed.store.objects.blobs import BLOCK_BYTES, UNWRITTEN_BYTES, off_loop
+from trainshed.store.objects.records import Checksum
+from trainshed.wire.http import body, xml
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3.bodies import checksums
+from trainshed.wire.s3.bodies.chunked import ChunkDecoder
+from trainshed.wire.s3.request import S3Request, not_implemented, whole_number
+
+MAX_UPLOAD_BYTES = 5 << 30
+MAX_XML_BYTES = 8 << 20
+
+_UNSIGNED_CHUNKS = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
+_SIGNED_CHUNKS = ("STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER")
+_WORTH_A_SECOND_THREAD_BYTES = 128 << 10
+
+
+class Received(Struct, frozen=True):
+    etag: str
+    checksum: Checksum | None
+
+
+class Payload:
+    """Making one checks the headers, so that a bad request is refused before its body is asked for."""
+
+    def __init__(
+        self,
+        request: S3Request,
+        *,
+        limit_bytes: int = MAX_UPLOAD_BYTES,
+        algorithm: str | None = None,
+        has_own_checksum: bool = True,
+    ) -> None:
+        """`algorithm` is a checksum to take in any case. Some checksum headers are not about the body."""
+        headers = request.headers
+        self._request = request
+        self._limit_bytes = limit_bytes
+        self._decoder = _decoder(request)
+        self._declared_bytes = self._declared_size()
+        self._content_md5 = headers.get("content-md5")
+        if self._content_md5 is not None and not checksums.is_digest(self._content_md5, "MD5"):
+            raise AwsError("InvalidDigest", "Content-MD5 must be the base64 of 16 bytes.")
+        self._declared = checksums.declared(headers) if has_own_checksum else None
+        self._algorithm = self._pick_algorithm(algorithm, has_own_checksum)
+
+        self._md5 = checksums.hasher("MD5")
+        self._sha256 = hashlib.sha256() if len(request.payload_sha256) == 64 else None
+        self._checksum = checksums.hasher(self._algorithm) if self._algorithm else None
+
+    async def receive(self, write: Callable[[bytes], None]) -> Received:
+        """`write` runs off the loop past UNWRITTEN_BYTES, and never after this returns. On an error, discard it all."""
+        size_bytes = 0
+        working: list[asyncio.Future[None]] = []
+        try:
+            # While one block is hashed and written, the next is read from the socket.
+            async for block in _blocks(body.stream(self._request.http)):
+                content = await off_loop(self._decoder.feed, block) if self._decoder else block
+                size_bytes += len(content)
+                self._check_size(size_bytes)
+                for work in working:
+                    await work
+                if size_bytes < UNWRITTEN_BYTES:
+                    self._digest_and_write(content, write)
+                else:
+                    working = [off_loop(self._digest_and_write, content, write)]
+                if len(content) < _WORTH_A_SECOND_THREAD_BYTES:
+                    self._md5.update(content)
+                else:
+                    working.append(off_loop(self._md5.update, content))
+            for work in working:
+                await work
+        except Exception:
+            await asyncio.gather(*working, return_exceptions=True)
+            raise
+        return self._verify(size_bytes)
+
+    def _declared_size(self) -> int | None:
+        name = "x-amz-decoded-content-length"
+        size_bytes = self._request.http.content_length
+        if self._decoder is not None:
+            text = self._request.headers.get(name)
+            size_bytes = None if text is None else whole_number(text, name)
+        self._check_size(size_bytes or 0)
+        return size_bytes
+
+    def _check_size(self, size_bytes: int) -> None:
+        if size_bytes > self._limit_bytes:
+            cure = (
+                " Upload it in parts, as upload_file does." if self._limit_bytes == MAX_UPLOAD_BYTES else ""
+            )
+            raise AwsError(
+                "EntityTooLarge", f"The body is over the limit of {self._limit_bytes} bytes.{cure}"
+            )
+
+    def _pick_algorithm(self, required: str | None, has_own_checksum: bool) -> str | None:
+        sent = None
+        trailer = self._request.headers.get("x-amz-trailer")
+        if trailer is not None:
+            if self._decoder is None or self._declared is not None:
+                raise AwsError("InvalidRequest", "x-amz-trailer needs aws-chunked, and no checksum header.")
+            sent = checksums.algorithm_named(trailer.strip().lower().removeprefix(checksums.PREFIX))
+        elif self._declared is not None:
+            sent = self._declared.algorithm
+            if not checksums.is_digest(self._declared.value, sent):
+                raise AwsError(
+                    "InvalidRequest", f"Value for {checksums.PREFIX}{sent.lower()} header is invalid."
+                )
+        elif has_own_checksum and "x-amz-sdk-checksum-algorithm" in self._request.http.headers:
+            raise AwsError(
+                "InvalidRequest",
+                "x-amz-sdk-checksum-algorithm needs the checksum itself, in a header or trailer.",
+            )
+        if required and sent and sent != required:
+            raise AwsError(
+                "InvalidRequest",
+                f"Checksum Type mismatch occurred: the upload was created with {required}, and the part has"
+                f" {sent}. Give each part the same ChecksumAlgorithm as the upload.",
+            )
+        return sent or required
+
+    def _digest_and_write(self, content: bytes, write: Callable[[bytes], None]) -> None:
+        for running in (self._sha256, self._checksum):
+            if running is not None:
+                running.update(content)
+        write(content)
+
+    def _verify(self, size_bytes: int) -> Received:
+        trailers = self._decoder.finish() if self._decoder else {}
+        if self._declared_bytes not in (None, size_bytes):
+            raise AwsError("IncompleteBody", f"The body has {size_bytes} bytes, not {self._declared_bytes}.")
+        if self._sha256 and self._sha256.hexdigest() != self._request.payload_sha256.lower():
+            raise AwsError("XAmzContentSHA256Mismatch", "The body does not match x-amz-content-sha256.")
+        if self._content_md5 not in (None, checksums.encode(self._md5.digest())):
+            raise checksums.mismatch("Content-MD5")
+        announced = self._request.headers.get("x-amz-trailer", "").strip().lower()
+        if list(trailers) != ([announced] if announced else []):
+            raise AwsError("MalformedTrailerError", "The trailers are not those that x-amz-trailer names.")
+
+        actual = None
+        if self._algorithm and self._checksum:
+            actual = Checksum(self._algorithm, checksums.encode(self._checksum.digest()))
+        declared = self._declared or checksums.declared(trailers)
+        if declared is not None and declared != actual:
+            raise checksums.mismatch(declared.algorithm)
+        return Received(self._md5.digest().hex(), actual)
+
+
+async def read_xml(request: S3Request, root: str, *, has_own_checksum: bool = True) -> Element:
+    """Tags come without their namespace. An empty body gives an empty element."""
+    content = bytearray()
+    payload = Payload(request, limit_bytes=MAX_XML_BYTES, has_own_checksum=has_own_checksum)
+    await payload.receive(content.extend)
+    return await off_loop(_parse, bytes(content), root) if content else Element(root)
+
+
+def require_length(request: S3Request) -> None:
+    """Or a client that forgot the header would store an empty object."""
+    if "content-length" not in request.headers and "transfer-encoding" not in request.headers:
+        raise AwsError("MissingContentLength", "You must provide the Content-Length HTTP header.", 411)
+
+
+def malformed_xml(problem: str) -> AwsError:
+    return AwsError("MalformedXML", f"The XML you provided is not valid: {problem}.")
+
+
+def _parse(content: bytes, root: str) -> Element:
+    try:
+        document = xml.parse(content)
+    except ValueError as error:
+        raise malformed_xml(str(error)) from None
+    if document.tag != root:
+        raise malformed_xml(f"its root must be {root}")
+    return document
+
+
+def _decoder(request: S3Request) -> ChunkDecoder | None:
+    signed_as = request.payload_sha256
+    if signed_as in _SIGNED_CHUNKS:
+        return ChunkDecoder(request.chunk_signatures)
+    # A presigned URL always signs UNSIGNED-PAYLOAD, and leaves the framing to the header.
+    framing = request.headers.get("x-amz-content-sha256", signed_as)
+    if framing == _UNSIGNED_CHUNKS:
+        return ChunkDecoder(None)
+    if framing.startswith("STREAMING-"):
+        raise not_implemented(f"{framing} with this kind of signature")
+    if signed_as != UNSIGNED_PAYLOAD and not re.fullmatch("[0-9a-fA-F]{64}", signed_as):
+        raise AwsError("InvalidArgument", f"x-amz-content-sha256 must be a SHA-256 or {UNSIGNED_PAYLOAD}.")
+    return None
+
+
+async def _blocks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Gather what the socket gives into blocks that are worth a trip to a thread."""
+    gathered: list[bytes] = []
+    size_bytes = 0
+    async for piece in pieces:
+        gathered.append(piece)
+        size_bytes += len(piece)
+        if size_bytes >= BLOCK_BYTES or len(gathered) >= 1024:
+            block, gathered, size_bytes = b"".join(gathered), [], 0
+            yield block
+    if gathered:
+        yield b"".join(gathered)

@@ -1,0 +1,179 @@
+"""CompleteMultipartUpload, which can be repeated at any moment and then gives the same answer.
+
+The object and the upload's receipt are committed together. So a repeat finds either the parts, untouched,
+and joins them again, or the receipt.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from weakref import WeakValueDictionary
+from xml.etree.ElementTree import Element
+
+from aiohttp import web
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.records import Checksum, Part, Piece, Receipt, Upload, UploadState
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.s3 import conditions, linked, metadata
+from trainshed.wire.s3.bodies import checksums
+from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
+from trainshed.wire.s3.multipart.uploads import names, no_such_upload, require_upload
+from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
+
+MIN_PART_BYTES = 5 << 20
+
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+class _Listed(Struct, frozen=True):
+    """A part as the client names it."""
+
+    number: int
+    etag: str
+    checksums: list[Checksum]
+
+
+async def complete_upload(request: S3Request) -> web.StreamResponse:
+    upload = require_upload(request, or_state=UploadState.COMPLETED)
+    headers = metadata.encryption_headers(upload.details.headers)
+    listed = _listed_parts(await read_xml(request, "CompleteMultipartUpload", has_own_checksum=False))
+    return await reply_when_done(
+        request, "CompleteMultipartUploadResult", _complete(request, listed), headers
+    )
+
+
+async def _complete(request: S3Request, listed: Sequence[_Listed]) -> dict[str, object]:
+    digest = hashlib.sha256(repr([(part.number, part.etag) for part in listed]).encode()).hexdigest()
+    async with _locks.setdefault(request.query["uploadId"], asyncio.Lock()):
+        upload = require_upload(request, or_state=UploadState.COMPLETED)
+        receipt = upload.receipt or await _assemble(request, upload, listed, digest)
+    if receipt.part_list_digest != digest:
+        raise no_such_upload(request, "The specified upload was completed with another list of parts.")
+    await request.objects.durable()
+    return {
+        "Location": f"{request.http.scheme}://{request.http.host}{request.http.rel_url.raw_path}",
+        **names(request),
+        "ETag": quoted(receipt.etag),
+        **checksums.as_elements(receipt.checksum),
+    }
+
+
+async def _assemble(request: S3Request, upload: Upload, listed: Sequence[_Listed], digest: str) -> Receipt:
+    objects = request.objects
+    parts = _match_parts(upload, listed, objects.uploads.parts(upload, limit=MAX_PART_NUMBER))
+    size_bytes = sum(part.size for part in parts)
+    kind = upload.details.checksum
+    _check_headers(request, kind, size_bytes)
+    declared = checksums.declared(request.headers)
+    checksum = checksums.of_parts(kind, parts) if kind else None
+    md5s = b"".join(bytes.fromhex(part.etag) for part in parts)
+    etag = f"{hashlib.md5(md5s, usedforsecurity=False).hexdigest()}-{len(parts)}"
+
+    conditions.check_write(request)
+    with objects.blobs.hold([part.blob for part in parts]), objects.blobs.draft() as draft:
+        await off_loop(_join, draft, [objects.blobs.path(part.blob) for part in parts], size_bytes)
+        if declared is not None:
+            if checksum is None:
+                checksum = await off_loop(
+                    checksums.of_file, objects.blobs.path(draft.name), declared.algorithm
+                )
+            _check_declared(declared, checksum)
+        # An abort, or another writer, may have come during the join.
+        require_upload(request)
+        conditions.check_write(request)
+        pieces = tuple(Piece(part.size, part.checksum if kind else None) for part in parts)
+        details = replace(upload.details, checksum=checksum, pieces=pieces)
+        if link := request.link:
+            etag = await linked.put(request, link, draft, details)
+        receipt = Receipt(digest, etag, checksum)
+        with objects.database.transaction():
+            if link is None:
+                objects.put(upload.bucket, upload.key, draft, etag=etag, details=details)
+            objects.uploads.complete(upload.id, receipt)
+    request.guard.record_change(upload.bucket, upload.key)
+    return receipt
+
+
+def _listed_parts(document: Element) -> list[_Listed]:
+    listed = [
+        _Listed(
+            whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
+            entry.findtext("ETag", "").strip().strip('"'),
+            [
+                Checksum(child.tag.removeprefix("Checksum"), child.text.strip())
+                for child in entry
+                if child.tag.startswith("Checksum") and child.text
+            ],
+        )
+        for entry in document.findall("Part")
+    ]
+    if not 1 <= len(listed) <= MAX_PART_NUMBER:
+        raise malformed_xml(f"it must list 1 to {MAX_PART_NUMBER} parts")
+    if any(first.number >= second.number for first, second in pairwise(listed)):
+        raise AwsError("InvalidPartOrder", "The list of parts was not in ascending order of PartNumber.")
+    return listed
+
+
+def _match_parts(upload: Upload, listed: Sequence[_Listed], uploaded: Sequence[Part]) -> list[Part]:
+    by_number = {part.number: part for part in uploaded}
+    kind = upload.details.checksum
+    parts = []
+    for entry in listed:
+        part = by_number.get(entry.number)
+        if (
+            part is None
+            or part.etag != entry.etag
+            or any(given != part.checksum for given in entry.checksums)
+        ):
+            problem = "was not uploaded" if part is None else "was uploaded with another ETag or checksum"
+            raise AwsError("InvalidPart", f"Part {entry.number} {problem}.")
+        if kind is not None and kind.composite and not entry.checksums:
+            raise AwsError(
+                "InvalidRequest",
+                f"The upload has a {kind.algorithm} checksum. The complete request must include"
+                f" the checksum for each part. It was missing for part {entry.number}.",
+            )
+        parts.append(part)
+    for part in parts[:-1]:
+        if part.size < MIN_PART_BYTES:
+            raise AwsError(
+                "EntityTooSmall",
+                f"Part {part.number} has {part.size} bytes, and all but the last need {MIN_PART_BYTES}.",
+            )
+    return parts
+
+
+def _check_headers(request: S3Request, kind: Checksum | None, size_bytes: int) -> None:
+    name = "x-amz-mp-object-size"
+    if name in request.headers and whole_number(request.headers[name], name) != size_bytes:
+        raise AwsError("InvalidRequest", f"The parts have {size_bytes} bytes, which is not what {name} says.")
+    if kind is not None and request.headers.get("x-amz-checksum-type") not in (
+        None,
+        checksums.type_name(kind),
+    ):
+        raise AwsError(
+            "BadDigest", f"The upload was created with the checksum type {checksums.type_name(kind)}."
+        )
+
+
+def _check_declared(declared: Checksum, actual: Checksum) -> None:
+    # A composite checksum may come with or without its count of parts.
+    spellings = (actual.value, actual.value.partition("-")[0])
+    if declared.algorithm != actual.algorithm or declared.value not in spellings:
+        raise checksums.mismatch(declared.algorithm)
+
+
+def _join(draft: Draft, files: Sequence[Path], size_bytes: int) -> None:
+    if len(files) == 1:
+        draft.become(files[0])
+    else:
+        for file in files:
+            draft.append(file)
+        draft.finish()
+    if draft.size != size_bytes:
+        raise OSError(f"The parts' files have {draft.size} bytes, and the index says {size_bytes}.")
