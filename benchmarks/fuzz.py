@@ -37,10 +37,10 @@ from trainshed.agent.inputs.code import fetch_code
 from trainshed.client.display.terminal import plain, safe_log
 from trainshed.client.jobs.artifacts import UNSOUND
 from trainshed.client.jobs.unpack import Unpacker
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.manifest import parse_augmented_manifest, parse_manifest
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.events import Noticed, Output, Published, Sampled, SpoolEntry
-from trainshed.model.jobs.spec import S3Location
 from trainshed.model.jobs.spool import decode_entries, encode_entry
 from trainshed.model.settings.config_file import parse_config
 from trainshed.protocol.log_text import MAX_MESSAGE_BYTES, log_events, parse_filter
@@ -137,7 +137,7 @@ def chunks(dice):
     whole = decode(len(framed) + 1)
     assert whole == decode(dice.randint(1, 50))
     if whole is None:
-        raise TrainshedError("Refused.")
+        raise TrainshedError("Rejected.")
     assert not is_signed or whole in [(b"".join(contents), each) for each in ({}, {"name": "value"})]
 
 

@@ -14,9 +14,9 @@ from support.shed import channel, unique
 from trainshed.agent.inputs import code
 from trainshed.client.jobs import unpack
 from trainshed.client.submit import source
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import S3Location
 from trainshed.system.workspace import Workspace
 
 END = bytes(1024)

@@ -14,7 +14,7 @@ from support.endpoint import running_endpoint
 from support.s3 import MIB, new_bucket, read, send, send_head, signed_headers
 from support.shed import NO_ENGINE, TRAINSHED, Shed
 from support.waiting import wait_until
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 from trainshed.service.process.tls import load_tls
 from trainshed.system.home import Home
 from trainshed.wire.http import body, connections
@@ -176,7 +176,7 @@ def test_a_reader_that_never_reads_is_dropped(start, held, caplog, tmp_path, sec
 
 
 def listen_with_tls(server, folder):
-    tls = load_tls(Home(folder), Serving(host="127.0.0.1"))
+    tls = load_tls(Home(folder), Listening(host="127.0.0.1"))
     listener = socket.create_server(("127.0.0.1", 0))
 
     async def listen():

@@ -12,7 +12,7 @@ from support.s3 import keys_in, read
 from support.shed import unique
 from trainshed.client.service.connection import ServiceError
 from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 from trainshed.protocol.signatures.verify import Message
 from trainshed.store.keys import KeyKind
 from trainshed.store.links.outside import LinkedOutside

@@ -15,7 +15,7 @@ from support.shed import archive, channel
 from support.waiting import wait_until
 from trainshed.agent.transfer import object_http
 from trainshed.client.service.connection import ServiceError
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 from trainshed.protocol.http import multipart
 
 LARGE = random.Random(1).randbytes(9 * MIB)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.manifest import parse_augmented_manifest, parse_manifest
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location
 
 TEXTS = st.sampled_from(["s3://b/k", "s3://", "s3:///", "\ud800", "s3://b/\ud800"]) | st.text()
 VALUES = st.recursive(

@@ -6,12 +6,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import WrongState
 from trainshed.model.jobs import events, retry_policy
 from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job, Status
-from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.jobs.transitions import apply, new_job
 
 HALTS = [*sorted(STOPS, key=str), EndingKind.INTERRUPTED, EndingKind.HOST_LOST]
@@ -22,7 +23,7 @@ OWN_ENDINGS = [
     EndingKind.UPLOAD_FAILED,
 ]
 FAULTS = [EndingKind.HOST_LOST, EndingKind.STORE_OUTAGE, EndingKind.AGENT_ERROR]
-HOST_PHASES = [Phase.DOWNLOADING, Phase.TRAINING, Phase.UPLOADING]
+HOST_PHASES = [Phase.DOWNLOADING, Phase.RUNNING, Phase.UPLOADING]
 
 
 class JobLife(RuleBasedStateMachine):
@@ -35,7 +36,7 @@ class JobLife(RuleBasedStateMachine):
             role_arn="a",
             image="i",
             instance_groups=groups,
-            output=S3Location("b"),
+            output_path=S3Location("b"),
             max_retries=retries,
         )
         self.job, self.now, self.was_told_to_stop = new_job(spec, 100), 100, False

@@ -13,7 +13,7 @@ from trainshed.cli.main import cli
 from trainshed.client.function.executor import RemoteFuture
 from trainshed.client.function.settings import RemoteArguments
 from trainshed.model.settings.config import Config, ImageMapping
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 from trainshed.wire.api import routes as own
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -55,7 +55,7 @@ def commands(command, words):
 
 
 def surface():
-    settings = {"": Config, "images.": ImageMapping, "serve.": Serving}
+    settings = {"": Config, "images.": ImageMapping, "serve.": Listening}
     return sorted(
         [
             *python_api(),

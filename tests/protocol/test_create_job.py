@@ -10,16 +10,8 @@ from hypothesis import strategies as st
 
 from support.components import needs_current_botocore
 from support.create_request import algorithm, channel, create_request, parse, resources
-from trainshed.model.jobs.spec import (
-    Channel,
-    Checkpoints,
-    Fault,
-    InputMode,
-    InstanceGroup,
-    LocalLocation,
-    MetricRule,
-    S3Location,
-)
+from trainshed.model.data.locations import LocalLocation, S3Location
+from trainshed.model.jobs.spec import Channel, Checkpoints, Fault, InputMode, InstanceGroup, MetricRule
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 
@@ -79,12 +71,12 @@ def test_a_full_request_becomes_its_spec():
 
     assert spec.arn == "arn:aws:sagemaker:eu-west-1:123456789012:training-job/job"
     assert (spec.entrypoint, spec.arguments) == (("bash",), ("-c", "true"))
-    assert (spec.hyperparameters, spec.environment) == ({"lr": '"0.1"'}, {"PEM": "two\nlines"})
+    assert (spec.hyperparameters, spec.variables) == ({"lr": '"0.1"'}, {"PEM": "two\nlines"})
     assert spec.channels == (
         Channel(name="train", source=S3Location("bucket", "data"), content_type="text/csv", sharded=True),
         Channel(name="local", source=LocalLocation("/data/a b"), mode=InputMode.FAST_FILE),
     )
-    assert (spec.output, spec.compress_output) == (S3Location("bucket", ""), False)
+    assert (spec.output_path, spec.compress_output) == (S3Location("bucket", ""), False)
     assert spec.checkpoints == Checkpoints(S3Location("bucket", "ck"), "/opt/ml/ck")
     assert spec.metric_rules == (MetricRule("loss", r"loss=(\S+)"),)
     assert (spec.max_runtime_s, spec.max_wait_s, spec.max_pending_s, spec.max_retries) == (60, 90, 1800, 3)

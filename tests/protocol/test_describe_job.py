@@ -3,9 +3,9 @@ import pytest
 from botocore.validate import ParamValidator
 
 from support.create_request import channel, parse
+from trainshed.model.data.locations import S3Location
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Attempt, Job, MetricPoint, PoolStatus, PoolUse, Status, Transition
-from trainshed.model.jobs.spec import S3Location
 from trainshed.protocol.sagemaker.training.describe import aws_name, describe_job
 
 MODEL = botocore.session.get_session().get_service_model("sagemaker")
@@ -56,7 +56,7 @@ def test_a_queued_job_has_what_attach_reads():
 def test_a_finished_job_has_its_times_reason_and_finite_metrics():
     job = describe(
         status=Status.FAILED,
-        transitions=(*QUEUED, Transition(Phase.TRAINING, "Go", 15), Transition(Phase.FAILED, "No", 15.2)),
+        transitions=(*QUEUED, Transition(Phase.RUNNING, "Go", 15), Transition(Phase.FAILED, "No", 15.2)),
         attempts=(Attempt(number=1, started_at=15, ended_at=15.2, hosts={}),),
         ended_at=15.2,
         failure_reason="x" * 2000,

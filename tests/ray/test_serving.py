@@ -18,11 +18,12 @@ from support.shed import BUCKET, TRAINSHED
 from trainshed.agent.ray import node
 from trainshed.agent.transfer.local import Stored
 from trainshed.agent.transfer.remote import ObjectCache
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.scheduling.ray import host_bundles
 from trainshed.model.settings.config_file import parse_config
-from trainshed.model.settings.listening import Serving, parse_address
+from trainshed.model.settings.listening import Listening, parse_address
 from trainshed.service.process.tls import load_tls
 from trainshed.system.home import Home
 
@@ -43,7 +44,7 @@ def serving(home, *flags):
     env = {**os.environ, "TRAINSHED_HOME": str(home)}
     with subprocess.Popen([TRAINSHED, "serve", *flags], env=env, stderr=subprocess.PIPE, text=True) as serve:
         try:
-            assert "Serving" in (said := serve.stderr.readline()), said
+            assert "Listening" in (said := serve.stderr.readline()), said
             yield status(home)
         finally:
             serve.terminate()
@@ -80,7 +81,7 @@ def test_the_users_certificate_and_plain_http_can_be_set_in_the_config(tmp_path)
     other, home = tmp_path / "other", tmp_path / "home"
     for folder in (other, home):
         folder.mkdir()
-    made = load_tls(Home(other), Serving(host="127.0.0.1"))
+    made = load_tls(Home(other), Listening(host="127.0.0.1"))
     both = other / "tls" / "server-127.0.0.1.pem"
     files = f'tls_certificate = "{both}"\ntls_key = "{both}"\ntls_ca = "{made.ca_file}"'
     for settings, scheme in ((files, "https"), ("plain_http = true", "http")):
@@ -105,7 +106,7 @@ def test_the_users_certificate_and_plain_http_can_be_set_in_the_config(tmp_path)
 )
 def test_bad_flags_are_named(flags, words):
     with pytest.raises(TrainshedError, match=words):
-        Serving(**flags).check()
+        Listening(**flags).check()
 
 
 def test_a_bad_certificate_and_a_taken_port_are_named_and_not_remembered(tmp_path):
@@ -130,7 +131,9 @@ def test_an_address_is_refused_or_is_safe_in_a_url_and_a_certificate(text):
 def test_the_config_sets_what_an_instance_type_asks_of_ray():
     config = parse_config(b'[ray_resources]\n"ml.p3.*" = {GPU = 0, CPU = 4, fast = 0.5}', "config.toml")
     groups = tuple(InstanceGroup(instance_type=name) for name in ("ml.p3.2xlarge", "ml.g5.12xlarge", "local"))
-    spec = JobSpec(name="a", region="", role_arn="", image="", instance_groups=groups, output=S3Location("b"))
+    spec = JobSpec(
+        name="a", region="", role_arn="", image="", instance_groups=groups, output_path=S3Location("b")
+    )
 
     assert host_bundles(spec, config) == [{"CPU": 4, "fast": 0.5}, {"CPU": 1, "GPU": 4}, {"CPU": 1}]
     for amounts in ("CPU = 0", "GPU = 0.5", "CPU = 1.5", "CPU = -1"):

@@ -66,7 +66,7 @@ def stand_in(workspace):
 
 
 def test_an_agent_that_never_runs_again_is_killed(workspace, stand_in):
-    link = links.LocalLink(workspace, os.getpid)
+    link = links.LocalConnection(workspace, os.getpid)
     agent = stand_in(HANGS)
 
     with pytest.raises(AttemptFailed, match="did not run for"):
@@ -77,7 +77,7 @@ def test_an_agent_that_never_runs_again_is_killed(workspace, stand_in):
 
 
 def test_an_agents_end_is_seen_where_a_closed_fifo_wakes_nobody(workspace, stand_in):
-    link = links.LocalLink(workspace, os.getpid)
+    link = links.LocalConnection(workspace, os.getpid)
     agent = stand_in(WAKES_SILENTLY)
 
     async def wait_as_on_macos():
@@ -91,7 +91,7 @@ def test_an_agents_end_is_seen_where_a_closed_fifo_wakes_nobody(workspace, stand
 
 @pytest.mark.parametrize("code", [WAKES_SILENTLY, WORKS_IN_A_THREAD], ids=["main thread", "another thread"])
 def test_an_agent_that_only_says_nothing_is_left_alone(workspace, stand_in, code):
-    link = links.LocalLink(workspace, os.getpid)
+    link = links.LocalConnection(workspace, os.getpid)
     agent = stand_in(code)
 
     with pytest.raises(asyncio.TimeoutError):
@@ -102,7 +102,7 @@ def test_an_agent_that_only_says_nothing_is_left_alone(workspace, stand_in, code
 
 
 def test_a_process_that_has_only_the_agents_pid_is_not_killed(workspace, stand_in):
-    link = links.LocalLink(workspace, os.getpid)
+    link = links.LocalConnection(workspace, os.getpid)
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
         stand_in(HANGS, named_pid=stranger.pid)
 
@@ -120,7 +120,7 @@ def test_an_agent_that_never_comes_is_asked_for_again_and_then_given_up(workspac
         held.append(os.open(workspace.doorbell, os.O_WRONLY))
         return os.getpid()
 
-    link = links.LocalLink(workspace, start_agent)
+    link = links.LocalConnection(workspace, start_agent)
 
     with pytest.raises(AttemptFailed, match="no agent could be started"):
         asyncio.run(link.wait())

@@ -21,18 +21,18 @@ def sent(settings, variables):
 def test_only_allow_listed_variables_are_sent():
     options = sent(LOCAL, {"PIP_INDEX_URL": "http://mirror", "GITHUB_TOKEN": "private"})
     assert options == Options(
-        strict=True, interpreter="/env/bin/python", environment={"PIP_INDEX_URL": "http://mirror"}
+        strict=True, interpreter="/env/bin/python", caller_variables={"PIP_INDEX_URL": "http://mirror"}
     )
 
 
 def test_a_shared_service_is_not_told_the_interpreter():
     options = sent(dataclasses.replace(LOCAL, start_command=None), {"PIP_A": "b"})
-    assert options == Options(strict=True, elsewhere=True, environment={"PIP_A": "b"})
+    assert options == Options(strict=True, elsewhere=True, caller_variables={"PIP_A": "b"})
 
 
 def test_variables_that_cannot_travel_are_named_in_a_notice():
     options = sent(LOCAL, {"PIP_LONG": "x" * 9000, "PIP_BYTES": "\udcff", "PIP_SHORT": "é"})
-    assert options.environment == {"PIP_SHORT": "é"}
+    assert options.caller_variables == {"PIP_SHORT": "é"}
     assert options.notices[0].endswith("PIP_BYTES, PIP_LONG")
 
 
@@ -43,4 +43,4 @@ def test_the_header_is_always_short_printable_ascii(values):
     header = header_value(LOCAL, "/env/bin/python", variables)
     assert len(header) <= MAX_HEADER_BYTES
     assert all(" " <= character <= "~" for character in header)
-    assert sent(LOCAL, variables).environment.items() <= variables.items()
+    assert sent(LOCAL, variables).caller_variables.items() <= variables.items()

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
+from trainshed.model.data.locations import LocalLocation, S3Location
 from trainshed.model.jobs.checkpoints import MANIFEST, Entry, parents_of
-from trainshed.model.jobs.spec import LocalLocation, S3Location
 from trainshed.store.checkpoints.export import entries_to_restore, export
 from trainshed.store.checkpoints.places import NewFile, find_place
 from trainshed.store.checkpoints.queue import CheckpointQueue, Writer

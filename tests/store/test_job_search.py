@@ -43,7 +43,7 @@ def table(tmp_path_factory):
             job = Job(
                 id=spec.name,
                 spec=spec,
-                results=spec.output,
+                results=spec.output_path,
                 status=chance.choice(list(Status)),
                 transitions=(),
                 **times,

@@ -1,8 +1,9 @@
 import time
 from contextlib import closing
 
-from trainshed.model.jobs.events import Refused
-from trainshed.model.jobs.spec import InstanceGroup, JobSpec, S3Location
+from trainshed.model.data.locations import S3Location
+from trainshed.model.jobs.events import Rejected
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.jobs.transitions import apply, new_job
 from trainshed.store.database import Database
 from trainshed.store.records.jobs import JobRecords
@@ -19,6 +20,6 @@ def add_old_jobs(shed, count):
                 role_arn="",
                 image="",
                 instance_groups=groups,
-                output=S3Location("b"),
+                output_path=S3Location("b"),
             )
-            JobRecords(database).insert(apply(new_job(spec, long_ago + n), Refused("No."), 0), {}, {}, None)
+            JobRecords(database).insert(apply(new_job(spec, long_ago + n), Rejected("No."), 0), {}, {}, None)

@@ -33,10 +33,10 @@ from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.jobs.ending import KEEPS_FILES, Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import (
+    AgentOrder,
     AgentStarted,
     CommandFailed,
     HostEnded,
-    Order,
     Phase,
     PhaseEntered,
     PublishFailed,
@@ -51,9 +51,9 @@ _SHORT_JOB_S = 0.05
 _FULL_BELOW_BYTES = 1 << 20
 _CUT_OFF = Exit(128 + signal.SIGKILL, signal.SIGKILL)
 _HALTED = {
-    Order.STOP: EndingKind.STOPPED,
-    Order.INTERRUPT: EndingKind.INTERRUPTED,
-    Order.VANISH: EndingKind.HOST_LOST,
+    AgentOrder.STOP: EndingKind.STOPPED,
+    AgentOrder.INTERRUPT: EndingKind.INTERRUPTED,
+    AgentOrder.VANISH: EndingKind.HOST_LOST,
 }
 
 
@@ -111,11 +111,11 @@ class _Host:
         try:
             with self._orders.interrupting():
                 launch = prepare(self._site, self._staging)
-                self._reporter.emit(PhaseEntered(Phase.TRAINING, "Training in progress"))
+                self._reporter.emit(PhaseEntered(Phase.RUNNING, "Training in progress"))
                 if len(self._plan.hosts) > 1:
-                    self._orders.wait_for(Order.START)
+                    self._orders.wait_for(AgentOrder.START)
         except Halted:
-            return self._halted(self._orders.halt() or Order.STOP)
+            return self._halted(self._orders.halt() or AgentOrder.STOP)
         self.is_lone_sandbox = isinstance(launch.box, Box) and launch.box.shares_network
         oom_kills = count_oom_kills()
         try:
@@ -201,11 +201,11 @@ class _Host:
         if may_be_warm and why_cold:
             self._reporter.say(f"The job starts cold. {why_cold}")
 
-    def _halted(self, order: Order) -> Ending:
+    def _halted(self, order: AgentOrder) -> Ending:
         limit = self._plan.time_limit
         return (
             limit[1]
-            if limit and order is Order.STOP and self._orders.is_overdue
+            if limit and order is AgentOrder.STOP and self._orders.is_overdue
             else Ending(kind=_HALTED[order])
         )
 
@@ -229,13 +229,13 @@ class _Host:
 
     def _upload(self, ending: Ending, ended: Exit) -> Ending:
         plan = self._plan
-        starts_again = ended.order in (Order.INTERRUPT, Order.VANISH)
+        starts_again = ended.order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
         if not starts_again:
             self._reporter.emit(PhaseEntered(Phase.UPLOADING, "Uploading generated training model"))
         problem = self._sync_folders(ended, skip=plan.strict and starts_again)
         if not starts_again:
             if len(plan.hosts) > 1 and plan.host == plan.hosts[0]:
-                self._orders.wait_for(Order.MERGE)
+                self._orders.wait_for(AgentOrder.MERGE)
             try:
                 Outputs(plan, self._workspace, self._transfer, self._reporter).upload(ending)
             except (OSError, TrainshedError) as error:

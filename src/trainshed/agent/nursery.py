@@ -29,7 +29,7 @@ from trainshed.system.workspace import Workspace
 # A new fork spends more on page faults than on a short job, so in a run of such jobs an agent takes the next.
 _SHORT_HOST_S = 5
 _IDLE_S = 0.5
-_MOST_HOSTS = 200
+_MAX_HOSTS = 200
 
 
 def serve(home: Home, service: socket.socket) -> None:
@@ -84,7 +84,7 @@ def _be_agent(home: Home, nursery: socket.socket, request: dict[str, Any], doorb
     try:
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for _ in range(_MOST_HOSTS):
+        for _ in range(_MAX_HOSTS):
             started_at = time.monotonic()
             was_plain = run_host(home, Workspace(Path(request["workspace"])), doorbell)
             if not was_plain or time.monotonic() - started_at > _SHORT_HOST_S or threading.active_count() > 1:

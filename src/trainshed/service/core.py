@@ -6,7 +6,7 @@ from functools import partial
 
 from trainshed.model.account import default_bucket
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 from trainshed.service.cleanup import remove_leftover_folders
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
@@ -37,7 +37,7 @@ _TIDY_INTERVAL_S = 5
 
 
 class Service:
-    def __init__(self, home: Home, endpoint: str, serving: Serving, outer_port: int | None) -> None:
+    def __init__(self, home: Home, endpoint: str, serving: Listening, outer_port: int | None) -> None:
         """`endpoint` is on loopback. Other machines call `outer_port`."""
         self.home, self.endpoint, self._serving = home, endpoint, serving
         self.advertised_url = serving.advertised_url(outer_port) if outer_port else None
@@ -87,7 +87,7 @@ class Service:
         await self.placement.close()
         await self._tasks.cancel()
         if not self.ledger.unfinished:
-            remember_serving(self.home, Serving())
+            remember_serving(self.home, Listening())
         self.database.close()
 
     async def save_owners_key(self) -> None:

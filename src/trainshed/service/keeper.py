@@ -16,7 +16,7 @@ from typing import IO
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Address, Serving, parse_address
+from trainshed.model.settings.listening import Address, Listening, parse_address
 from trainshed.service.process.home_files import choose_serving, load_service_config, write_private
 from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
 from trainshed.shim.settings import users_own
@@ -30,13 +30,13 @@ MAX_FAILED_RESTARTS = 30
 _START_PATIENCE_S = 100
 
 
-def run(home: Home, flags: Serving) -> None:
+def run(home: Home, flags: Listening) -> None:
     """Serve in the foreground until the service is shut down."""
     starting = home.open_lock(home.start_lock)
 
     def announce(summary: str) -> None:
         starting.close()
-        print(f"Serving {home.root} at {summary}", file=sys.stderr, flush=True)
+        print(f"Listening {home.root} at {summary}", file=sys.stderr, flush=True)
 
     with starting:
         if not take_lock(starting, patience_s=_START_PATIENCE_S):
@@ -58,7 +58,7 @@ def _claim(home: Home) -> IO[bytes]:
 
 
 class _Keeper:
-    def __init__(self, home: Home, lock: IO[bytes], flags: Serving, log: IO[bytes] | None) -> None:
+    def __init__(self, home: Home, lock: IO[bytes], flags: Listening, log: IO[bytes] | None) -> None:
         self._home, self._lock, self._log = home, lock, log
         self._service: subprocess.Popen[bytes] | None = None
         self._ending = False
@@ -163,7 +163,7 @@ def _clear_cache_if_moved(home: Home) -> None:
         remove_unused(home.cache, older_than_s=0, dry_run=False)
 
 
-def _listen(home: Home, serving: Serving) -> list[socket.socket]:
+def _listen(home: Home, serving: Listening) -> list[socket.socket]:
     """On loopback, and then for other machines. Running jobs know the ports, so they are kept while free."""
     try:
         known = json.loads(home.address.read_bytes())
@@ -210,7 +210,7 @@ def _run_detached(home: Home, start_lock: int) -> None:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
 
-    _Keeper(home, lock, Serving(), log).keep(announce)
+    _Keeper(home, lock, Listening(), log).keep(announce)
 
 
 if __name__ == "__main__":

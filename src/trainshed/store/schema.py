@@ -25,7 +25,17 @@ def _rewrite_for_format_2(connection: sqlite3.Connection) -> None:
     format_2.rewrite_rows(connection)
 
 
-MIGRATIONS: Sequence[Sequence[Step]] = [_statements(1), [*_statements(2), _rewrite_for_format_2]]
+def _rewrite_for_format_3(connection: sqlite3.Connection) -> None:
+    from trainshed.store.upgrades import format_3
+
+    format_3.rewrite_rows(connection)
+
+
+MIGRATIONS: Sequence[Sequence[Step]] = [
+    _statements(1),
+    [*_statements(2), _rewrite_for_format_2],
+    [*_statements(3), _rewrite_for_format_3],
+]
 
 
 def refuse_newer(path: Path, found: int, known: int) -> None:

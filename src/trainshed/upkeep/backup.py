@@ -35,7 +35,7 @@ from trainshed.upkeep.inventory import (
     size_of,
 )
 
-_MOST_TRIES = 10
+_MAX_TRIES = 10
 _QUIET_PATIENCE_S = 120
 
 
@@ -51,7 +51,7 @@ def back_up(home: Home, root: Path) -> Outcome:
     folder = BackupFolder(root)
     with _writing(home, folder) as label:
         try:
-            for _ in range(_MOST_TRIES):
+            for _ in range(_MAX_TRIES):
                 snapshot = _Snapshot(home, folder, label.snapshot + 1)
                 if outcome := snapshot.take():
                     folder.write_label(
@@ -68,7 +68,7 @@ def back_up(home: Home, root: Path) -> Outcome:
         finally:
             remove_tree(home.backing_up)
     raise TrainshedError(
-        f"In {_MOST_TRIES} tries, files were removed from {home.root} before they could be copied.",
+        f"In {_MAX_TRIES} tries, files were removed from {home.root} before they could be copied.",
         "Try again when jobs save less often. Any earlier backup is as it was.",
     )
 

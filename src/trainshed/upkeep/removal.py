@@ -8,7 +8,7 @@ from pathlib import Path
 from trainshed.client.service.processes import end_service, find_processes
 from trainshed.client.startup import START_PATIENCE_S, is_running, refuse_another_machine
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home, take_lock
 from trainshed.system.workspace import Workspace
@@ -60,5 +60,5 @@ def _end_agents(home: Home) -> None:
             while time.monotonic() < deadline:
                 orders = os.open(workspace.orders, os.O_WRONLY | os.O_NONBLOCK)
                 with open(orders, "wb", buffering=0) as pipe:
-                    pipe.write(Order.VANISH.value)
+                    pipe.write(AgentOrder.VANISH.value)
                 time.sleep(0.05)

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 from trainshed.service.core import Service
 from trainshed.service.process import watchdog
 from trainshed.service.process.home_files import write_private
@@ -25,7 +25,7 @@ from trainshed.wire.app import serve
 from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
-async def _serve(home: Home, serving: Serving, answer: int, listeners: list[socket.socket]) -> int:
+async def _serve(home: Home, serving: Listening, answer: int, listeners: list[socket.socket]) -> int:
     local, *outer = listeners
     endpoint = "http://{}:{}".format(*local.getsockname())
     heartbeat_pipe = watchdog.take_heartbeat_pipe()
@@ -74,7 +74,7 @@ if __name__ == "__main__":
     os.umask(0o022)
     raise_descriptor_limit()
     root, flags, answer, *descriptors = sys.argv[1:]
-    serving = msgspec.json.decode(flags, type=Serving)
+    serving = msgspec.json.decode(flags, type=Listening)
     listeners = [socket.socket(fileno=int(each)) for each in descriptors]
     code = asyncio.run(_serve(Home(Path(root)), serving, int(answer), listeners))
     if serving.ray:

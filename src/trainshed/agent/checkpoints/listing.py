@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.model.jobs.spec import MAX_KEY_BYTES
+from trainshed.model.data.locations import MAX_KEY_BYTES
 from trainshed.system.files import is_real_folder, is_too_deep
 
 TOP = ""  # The name of the folder itself.

@@ -9,11 +9,11 @@ import msgspec
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.channels import fetch_into
 from trainshed.agent.transfer.local import Transfer
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.data.prefix import local_names
 from trainshed.model.jobs.checkpoints import Entries
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import is_real_folder
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.events import AgentStarted, Order
+from trainshed.model.jobs.events import AgentOrder, AgentStarted
 from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, decode_entries
 from trainshed.system.workspace import Workspace
 
@@ -41,7 +41,7 @@ def make_workspace(root: Path) -> Workspace:
     return workspace
 
 
-class LocalLink:
+class LocalConnection:
     """The agent holds the doorbell open while it lives, so its end reads as the end of that pipe."""
 
     def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
@@ -97,13 +97,13 @@ class LocalLink:
         ):
             consumed.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)  # Punches a hole, where the file system can.
 
-    def order(self, order: Order) -> None:
+    def order(self, order: AgentOrder) -> None:
         with suppress(BlockingIOError):
             os.write(self._orders, order.value)
 
     def kill(self) -> None:
         self._starts_left, self._looks_since_kill = 0, 0
-        self.order(Order.VANISH)  # For one that is still starting.
+        self.order(AgentOrder.VANISH)  # For one that is still starting.
         if agent := self._find_agent():
             agent.kill()
 

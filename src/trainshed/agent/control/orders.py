@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.system.workspace import Workspace
 
 _POLL_S = 0.1
 _SERVICE_GOES_FIRST_S = 2
-_BY_URGENCY = (Order.VANISH, Order.STOP, Order.INTERRUPT)
+_BY_URGENCY = (AgentOrder.VANISH, AgentOrder.STOP, AgentOrder.INTERRUPT)
 
 
 class Halted(BaseException):
@@ -31,19 +31,19 @@ class Orders:
     def fileno(self) -> int:
         return self._fifo
 
-    def halt(self) -> Order | None:
+    def halt(self) -> AgentOrder | None:
         """The most urgent order to end, if one has come."""
         self._read()
-        if self._stop_at and time.monotonic() > self._stop_at and Order.STOP.value not in self._received:
-            self._received, self.is_overdue = self._received + Order.STOP.value, True
+        if self._stop_at and time.monotonic() > self._stop_at and AgentOrder.STOP.value not in self._received:
+            self._received, self.is_overdue = self._received + AgentOrder.STOP.value, True
         return next((order for order in _BY_URGENCY if order.value in self._received), None)
 
-    def take(self, order: Order) -> bool:
+    def take(self, order: AgentOrder) -> bool:
         self._read()
         came, self._received = order.value in self._received, self._received.replace(order.value, b"")
         return came
 
-    def wait_for(self, order: Order) -> None:
+    def wait_for(self, order: AgentOrder) -> None:
         while not self.take(order):
             select.select([self._fifo], [], [], _POLL_S)
 

@@ -15,7 +15,7 @@ _DRAIN_READS = 256
 _REST_S = 0.01
 # A job that prints faster than the service reads is slowed by one more rest for each such part of the spool.
 _UNREAD_BYTES_PER_REST = 32 << 20
-_MOST_RESTS = 10
+_MAX_RESTS = 10
 
 
 class OutputPipe:
@@ -48,7 +48,7 @@ class OutputPipe:
             self._partial, self.heard_at = partial, now
             self._reporter.output(lines + newline)
             if len(data) >= _PIPE_BYTES // 8:
-                rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MOST_RESTS)
+                rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
             else:
                 rests = 0 if is_lone_line else 1
             self.rests_until = now + rests * _REST_S

@@ -17,12 +17,13 @@ from trainshed.agent.inputs.selection import Selector, check_local_source
 from trainshed.agent.isolation.api import Bind, Mount, Overlay
 from trainshed.agent.isolation.masks import path_to_show
 from trainshed.agent.transfer.local import Stored, Transfer
+from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
 from trainshed.model.data.prefix import is_within, local_names
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import Channel, InputMode, LocalLocation, Location
+from trainshed.model.jobs.spec import Channel, InputMode
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.files import copy_file, walk

@@ -11,9 +11,9 @@ from isal import igzip, isal_zlib
 from trainshed.agent.inputs.channels import copy_folder
 from trainshed.agent.transfer.local import Transfer
 from trainshed.guest.sandbox import is_private
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import NotFound, is_disk_full
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import S3Location, parse_location
 from trainshed.system.archives import MAX_SOURCE_ENTRIES, has_more_entries, read_members
 from trainshed.system.files import require_room
 from trainshed.system.workspace import Workspace

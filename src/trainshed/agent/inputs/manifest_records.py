@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.manifest import Field
-from trainshed.model.jobs.spec import S3Location
 
 
 class ManifestRecords:

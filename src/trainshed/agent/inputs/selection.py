@@ -11,11 +11,12 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.local_inputs import files_below
 from trainshed.agent.inputs.manifest_records import ManifestRecords
 from trainshed.agent.transfer.local import Stored, Transfer
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
 from trainshed.model.data.prefix import is_inside
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.model.jobs.spec import Channel, LocalLocation, Location, S3Location
+from trainshed.model.jobs.spec import Channel
 from trainshed.system.workspace import Workspace
 
 _LOOKED_UP_SINGLY = 100

@@ -13,16 +13,11 @@ from trainshed.agent.outputs.continuous import Mirror
 from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.prepare.preflight import blocked, check_job
 from trainshed.agent.transfer.local import Transfer
+from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import Phase, PhaseEntered, Staged
-from trainshed.model.jobs.spec import (
-    Checkpoints,
-    LocalLocation,
-    S3Location,
-    TensorBoardOutput,
-    parse_location,
-)
+from trainshed.model.jobs.spec import Checkpoints, JobOutput
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
@@ -86,8 +81,8 @@ class Staging:
         )
         if plan.checkpoints:
             self._restore(plan.checkpoints)
-        if plan.tensorboard:
-            self._mirror_tensorboard_output(plan.tensorboard)
+        for output in plan.outputs:
+            self._mirror_tensorboard_output(output)
         if plan.attempt > 1 and plan.host == plan.hosts[0]:
             self._withdraw_earlier_outputs()
 
@@ -133,7 +128,7 @@ class Staging:
         self.checkpoint_folder = folder.resolve()  # Before the job can put a link in its place.
         restore(self._plan, checkpoints.location, self.checkpoint_folder, self._transfer, self._reporter)
 
-    def _mirror_tensorboard_output(self, output: TensorBoardOutput) -> None:
+    def _mirror_tensorboard_output(self, output: JobOutput) -> None:
         if self._plan.service.is_remote and isinstance(output.location, LocalLocation):
             raise AttemptFailed(
                 f"The TensorBoard path is {output.location}, on the service's machine, and the job runs on a node.",

@@ -14,7 +14,7 @@ JOB_CACHE = Path("/root/.cache")
 _LOGIN_FOLDERS = (".aws", ".ssh", ".ray", ".kube", ".docker", ".gnupg", ".config", ".cache")
 # A job needs its own of these, even if a home or a login folder is one of them.
 _NEVER_MASKED = frozenset({"/", "/dev/shm", *PRIVATE_FOLDERS})
-_MOST_LINKS = 40  # As many as Linux follows in one path.
+_MAX_LINKS = 40  # As many as Linux follows in one path.
 
 
 class Masks:
@@ -88,7 +88,7 @@ def _covers_itself(mount: Mount) -> bool:
 def _links_on_the_way(path: Path) -> Iterator[Link]:
     """Yield each symbolic link that opening the path would follow."""
     reached, names = Path("/"), list(path.parts[1:])
-    links_left = _MOST_LINKS
+    links_left = _MAX_LINKS
     while names and links_left:
         name = names.pop(0)
         if name == "..":

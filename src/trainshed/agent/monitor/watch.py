@@ -17,7 +17,7 @@ from trainshed.agent.monitor import signalling
 from trainshed.agent.prepare.launch import Site
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.jobs.shell import STACKS_END
 from trainshed.model.plans.plan import ToolkitScript
 
@@ -25,7 +25,7 @@ from trainshed.model.plans.plan import ToolkitScript
 class Exit(NamedTuple):
     code: int
     signal: int | None
-    order: Order | None = None  # What we did to it.
+    order: AgentOrder | None = None  # What we did to it.
 
 
 _MAX_RING_GAP_S = 1.5
@@ -46,7 +46,7 @@ class Watch:
         while self._exit is None:
             if order := self._orders.halt():
                 return self._halt(order)
-            if self._orders.take(Order.DUMP_STACKS):
+            if self._orders.take(AgentOrder.DUMP_STACKS):
                 self._dump_stacks()
             self._notice_silence()
             self._wait(1)
@@ -56,14 +56,14 @@ class Watch:
     def ends_within(self, seconds: float) -> bool:
         return bool(select.select([self._box], [], [], seconds)[0])
 
-    def _halt(self, order: Order) -> Exit:
-        at_once = order is Order.VANISH or (order is Order.INTERRUPT and self._plan.strict)
+    def _halt(self, order: AgentOrder) -> Exit:
+        at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + (0 if at_once else self._plan.config.stop_grace_s)
         while self._exit is None or any(map(signalling.is_alive, targets)):
             order = self._orders.halt() or order
-            if order is Order.VANISH or time.monotonic() >= deadline:
-                if order is not Order.VANISH and not at_once:
+            if order is AgentOrder.VANISH or time.monotonic() >= deadline:
+                if order is not AgentOrder.VANISH and not at_once:
                     self._reporter.say("The grace period is over, so the job is killed.")
                 self._kill()
                 return Exit(*_KILLED, order)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainshed.agent.checkpoints.listing import Version
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer.local import Transfer
-from trainshed.model.jobs.spec import MAX_KEY_BYTES, Location, S3Location
+from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
 from trainshed.system.files import is_real_folder, open_folders, open_real_file, require_room, walk
 
 _BLOCK_BYTES = 1 << 20

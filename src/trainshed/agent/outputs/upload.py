@@ -13,10 +13,10 @@ from trainshed.agent.outputs.continuous import name_limit_bytes
 from trainshed.agent.outputs.listing import OutputFile, OutputFolder
 from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.transfer.local import Change, Transfer
+from trainshed.model.data.locations import MAX_KEY_BYTES, Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.failure_reason import LIMIT
-from trainshed.model.jobs.spec import MAX_KEY_BYTES, Location
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 from trainshed.model.plans.planning import parts_location
 from trainshed.system.files import is_real_folder, require_room

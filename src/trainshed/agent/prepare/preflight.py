@@ -21,9 +21,9 @@ from trainshed.model.plans.plan import HostPlan, ToolkitScript
 from trainshed.model.plans.toolkit import user_arguments
 
 JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
-_MOST_FINDINGS = 10
-_MOST_NAMES = 5000
-_MOST_QUESTIONS = 10
+_MAX_FINDINGS = 10
+_MAX_NAMES = 5000
+_MAX_QUESTIONS = 10
 _ANSWER_S = 10
 _YES = 3  # An exit code that no failure of Python's own gives.
 _LACKS = f"""
@@ -50,7 +50,7 @@ def check_job(
     except Exception:
         traceback.print_exc()
         return []
-    return report.findings[:_MOST_FINDINGS]
+    return report.findings[:_MAX_FINDINGS]
 
 
 def blocked(findings: Sequence[Finding]) -> AttemptFailed:
@@ -114,10 +114,10 @@ class Folder:
     def names(self, folder: str) -> list[str] | None:
         try:
             with os.scandir(f"{self._root}/{folder}") as listing:
-                names = [entry.name for entry in islice(listing, _MOST_NAMES)]
+                names = [entry.name for entry in islice(listing, _MAX_NAMES)]
         except OSError:
             return None
-        return names if len(names) < _MOST_NAMES else None
+        return names if len(names) < _MAX_NAMES else None
 
 
 class _Launch(NamedTuple):
@@ -192,7 +192,7 @@ class _Python:
         # What is left of the standard library is compiled, unless a newer Python has dropped it.
         if module in sys.stdlib_module_names and not _is_written_in_python(module):
             return False
-        if module not in self._answers and len(self._answers) < _MOST_QUESTIONS:
+        if module not in self._answers and len(self._answers) < _MAX_QUESTIONS:
             self._answers[module] = self._ask(_LACKS, module)
         return self._answers.get(module, False)
 

@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 import ray
 
-from trainshed.agent.control.connection import LocalLink, make_workspace
+from trainshed.agent.control.connection import LocalConnection, make_workspace
 from trainshed.agent.ray import node
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import remove_tree
 
@@ -62,7 +62,7 @@ class HostActor:
                 node.claim_folder(self._home.jobs / self._attempt)
                 self._workspace = make_workspace(self._home.jobs / self._attempt / self._host)
                 self._workspace.plan.write_bytes(msgspec.json.encode(plan))
-                self._link, self._plan = LocalLink(self._workspace, self._start_agent), plan
+                self._link, self._plan = LocalConnection(self._workspace, self._start_agent), plan
                 self._tasks = asyncio.gather(
                     self._listen(), asyncio.to_thread(node.tidy, self._home, plan.config.retention_days)
                 )
@@ -86,7 +86,7 @@ class HostActor:
         return not self._has_ended
 
     async def order(self, order: bytes) -> None:
-        self._link.order(Order(order))
+        self._link.order(AgentOrder(order))
 
     async def trim(self, offset: int) -> None:
         self._link.trim(offset)

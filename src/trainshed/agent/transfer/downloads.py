@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from trainshed.agent.transfer.object_http import ObjectHttp
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 
 _THREADS = 16
 _FIRST_NEWS_S = 1.0

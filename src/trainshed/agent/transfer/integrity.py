@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from trainshed.model.data.locations import Location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import Location
 
 _BLOCK_BYTES = 1 << 20
 _PLAIN_MD5 = re.compile("[0-9a-f]{32}")  # An object that was uploaded in parts has another kind of ETag.

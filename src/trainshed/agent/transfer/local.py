@@ -13,9 +13,9 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer import integrity
 from trainshed.agent.transfer.downloads import Download, download_all
 from trainshed.agent.transfer.object_http import ObjectHttp, StoreOutOfReach
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.events import AgentEvent, Published, Withdrawn
-from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.protocol.http.client import SignedHttp
 from trainshed.system.files import copy_file, walk

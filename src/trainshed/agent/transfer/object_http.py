@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import S3Location
 from trainshed.protocol.http.client import NETWORK_ERRORS, ServiceDown, ServiceError, SignedHttp
 from trainshed.protocol.http.multipart import upload_in_parts
 

@@ -11,7 +11,7 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer import integrity
 from trainshed.agent.transfer.downloads import Download, download_all
 from trainshed.agent.transfer.local import Change, LocalTransfer, Stored, link_or_copy
-from trainshed.model.jobs.spec import Location, S3Location
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import free_bytes, walk
 

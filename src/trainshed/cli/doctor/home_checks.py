@@ -10,7 +10,7 @@ from trainshed.system.home import Home
 from trainshed.upkeep.check import Findings, check
 from trainshed.upkeep.inventory import Mismatch, is_blob
 
-_MOST_LINES = 20
+_MAX_LINES = 20
 _FROM_BACKUP = "With a backup, run `trainshed doctor --repair --backup DIR`."
 
 
@@ -33,7 +33,7 @@ def examine_home(home: Home, *, in_full: bool) -> Iterator[Result]:
 
 
 def _results(home: Home, findings: Findings, in_full: bool) -> Iterator[Result]:
-    shown = findings.mismatches if in_full else findings.mismatches[:_MOST_LINES]
+    shown = findings.mismatches if in_full else findings.mismatches[:_MAX_LINES]
     for mismatch in shown:
         yield Result("home", "fault", f"{mismatch} ({mismatch.name}).", _cure(mismatch))
     if more := len(findings.mismatches) - len(shown):

@@ -11,7 +11,7 @@ from trainshed.upkeep.access import local_home
 from trainshed.upkeep.backup import back_up
 from trainshed.upkeep.restore import restore as restore_home
 
-_MOST_LINES = 20
+_MAX_LINES = 20
 _folder_argument = click.argument(
     "folder", metavar="DIR", type=click.Path(file_okay=False, resolve_path=True, path_type=Path)
 )
@@ -66,7 +66,7 @@ def restore(ctx: click.Context, folder: Path, as_json: bool) -> None:
 
 
 def _warn(problems: list[str]) -> None:
-    for problem in problems[:_MOST_LINES]:
+    for problem in problems[:_MAX_LINES]:
         output.note(f"Not whole: {one_line(problem)}.")
     if problems:
         output.note(f"That is {output.count(len(problems), 'file')} in all. Run `trainshed doctor`.")

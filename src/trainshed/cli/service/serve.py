@@ -27,8 +27,8 @@ def serve(**flags: Any) -> None:
     \b
       trainshed serve --ray 10.0.0.1:6379 --host 10.0.0.1:8443
     """
-    from trainshed.model.settings.listening import Serving
+    from trainshed.model.settings.listening import Listening
     from trainshed.service import keeper
 
     files = {name: os.path.abspath(path) for name, path in flags.items() if path and name.startswith("tls_")}
-    keeper.run(Home.locate(), Serving(**flags | files))
+    keeper.run(Home.locate(), Listening(**flags | files))

@@ -23,9 +23,10 @@ from trainshed.client.submit.source import Source
 from trainshed.client.submit.submission import Submission
 from trainshed.diagnosis.preflight.facts import Finding, Report
 from trainshed.model.account import OWNER_NAME
+from trainshed.model.data.locations import S3Location
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.spec import Channel, S3Location
+from trainshed.model.jobs.spec import Channel
 from trainshed.model.plans.plan import HostPlan, ServiceAccess
 from trainshed.model.plans.planning import plan_host
 from trainshed.model.settings.config import Config

@@ -20,8 +20,8 @@ from trainshed.client.submit.edited_source import edit_notices
 from trainshed.client.submit.overrides import request_patch
 from trainshed.client.submit.source import Source
 from trainshed.client.submit.submission import local_input, not_code, upload_channel
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location, parse_location
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.training.rerun import (
     CODE_CHANNEL,

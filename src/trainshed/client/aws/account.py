@@ -13,8 +13,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
 from trainshed.model.account import LOG_GROUP
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.model.jobs.spec import S3Location
 
 _JOB = re.compile(r"(?:arn:[\w-]+:sagemaker:([\w-]+):\d+:training-job/)?([A-Za-z0-9][A-Za-z0-9-]*)")
 

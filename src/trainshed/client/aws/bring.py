@@ -16,8 +16,8 @@ from trainshed.client.aws.account import Aws, RemoteObject, list_objects
 from trainshed.client.display.progress import Progress, format_size
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.request import default_checkpoints
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.training.rerun import (

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from trainshed.client.aws.account import Aws
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.rules.loading import Rule
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.prefix import local_names
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location
 from trainshed.protocol.sagemaker.paths import request_location
 from trainshed.protocol.sagemaker.training.rerun import channel_uris
 

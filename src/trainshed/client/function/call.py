@@ -30,7 +30,7 @@ from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit import request as requests
 from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON, seal
-from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.system.home import service_is_elsewhere
 
 # A call that fits these hyperparameters saves an upload, and the wait for the disk that comes with it.

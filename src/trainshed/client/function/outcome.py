@@ -17,7 +17,7 @@ from trainshed.client.function import pickling
 from trainshed.client.jobs.job import Job, diagnosis_of
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.guest.function import OUTCOME_FILE, Tampered, describe_error, unseal
-from trainshed.model.jobs.spec import S3Location, parse_location
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.protocol.http.client import NETWORK_ERRORS
 from trainshed.system.archives import read_members
 

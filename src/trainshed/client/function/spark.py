@@ -10,7 +10,7 @@ from trainshed.client.service.connection import Connection
 from trainshed.client.submit import request as requests
 from trainshed.guest.function import SPARK_PARAMETER
 from trainshed.guest.launchers import spark_settings
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 
 _FILE_OPTIONS = {"submit_jars": "--jars", "submit_py_files": "--py-files", "submit_files": "--files"}
 _S3 = ("s3://", "s3a://")

@@ -17,9 +17,9 @@ from trainshed.client.display.progress import Progress
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.unpack import CHUNK_BYTES, Unpacker
 from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.model.data.locations import LocalLocation, Location, S3Location, parse_location
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError, WrongState
 from trainshed.model.jobs.checkpoints import Entries, Entry, file_etag
-from trainshed.model.jobs.spec import LocalLocation, Location, S3Location, parse_location
 from trainshed.system.home import service_is_elsewhere
 
 # The folder that each of a job's results is fetched into.

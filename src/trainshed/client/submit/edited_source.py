@@ -10,8 +10,8 @@ from typing import IO, Any, cast
 
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.source import FOLDER_HEADER
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location, parse_location
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, channel_uris
 from trainshed.system.archives import read_members

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from trainshed.model.account import ACCOUNT, JOB_NAME_LIMIT
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location
 from trainshed.model.plans.variables import passed_variables
 from trainshed.system.home import service_is_elsewhere
 

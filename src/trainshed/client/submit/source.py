@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 from trainshed.client.display.progress import Progress, format_size
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.gitignore import GitIgnore, Rules, is_ignored
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import S3Location
 from trainshed.system.archives import MAX_SOURCE_ENTRIES
 
 IN_MEMORY_BYTES = 1 << 20

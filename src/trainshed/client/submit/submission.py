@@ -15,8 +15,8 @@ from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection, ServiceError, options_header
 from trainshed.client.submit import request as requests
 from trainshed.client.submit.source import BROKEN_LINK, Source
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import AlreadyExists, TrainshedError
-from trainshed.model.jobs.spec import S3Location, parse_location
 from trainshed.model.plans.imports import imported_modules
 
 LARGE_SOURCE_BYTES = 100_000_000

@@ -9,7 +9,7 @@ from trainshed.diagnosis.evidence.progress import Progress
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 
 _LINES_BEFORE_THE_END = 8
-_MOST_SUPPORT = 2
+_MAX_SUPPORT = 2
 # What a package's own build may raise while pip installs it.
 _KINDS_INSIDE_A_BUILD = ("model_code", "missing_module", "version_clash", "data_path", "hardware_mismatch")
 _SDK_FRAME = re.compile(r"[/\\]sagemaker[/\\](?!remote_function)|^In ?\[|^<ipython")
@@ -203,7 +203,7 @@ def _support(blame: Blame, standing: list[Event]) -> list[Event]:
     )
     support: list[Event] = []
     for event in standing if blamed.role != "general" else ():
-        if event.kind != blamed.kind or event.role not in ("cause", "symptom") or len(said) > _MOST_SUPPORT:
+        if event.kind != blamed.kind or event.role not in ("cause", "symptom") or len(said) > _MAX_SUPPORT:
             continue
         mere_effect = event.role == "symptom" and blamed.role == "cause" and event.at > blamed.at
         repeat = _wording(event) in said or _wording(event) in quoted or (event.copy and not blamed.copy)

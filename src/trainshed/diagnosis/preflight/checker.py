@@ -13,7 +13,7 @@ from trainshed.diagnosis.preflight.imports import check_imports
 from trainshed.diagnosis.preflight.parser import read_parser
 
 _SHELL_BYTES = 64 << 10
-_MOST_SHELL_SCRIPTS = 20
+_MAX_SHELL_SCRIPTS = 20
 _SHELL_NAME = re.compile(rb"(?<![\w./-])(?:/opt/ml/code/|\./)?(\w[\w./-]{0,200}\.sh)\b")
 _SAVES_PROGRESS = re.compile(rb"checkpoint|ckpt|resume", re.IGNORECASE)
 
@@ -59,7 +59,7 @@ def _launch_problems(job: Submitted, entry: str, code: Code | None) -> Iterator[
     if b".sh" in start and not re.search(rb"dos2unix|\\r", start):
         used = (line for line in start.splitlines() if not line.lstrip().startswith(b"#"))
         scripts += [name.decode() for line in used for name in _SHELL_NAME.findall(line)]
-    for name in list(dict.fromkeys(scripts))[:_MOST_SHELL_SCRIPTS]:
+    for name in list(dict.fromkeys(scripts))[:_MAX_SHELL_SCRIPTS]:
         text = job.upload.read(name, _SHELL_BYTES) or b""
         if b"\r\n" in text and b"\0" not in text and (name.endswith(".sh") or text.startswith(b"#!")):
             yield Finding(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from trainshed.diagnosis.preflight.facts import Files, Finding, Report, Submitted
 
 Import = ast.Import | ast.ImportFrom
-_MOST_MODULES = 200
+_MAX_MODULES = 200
 _OUR_PYTHON = sys.version_info[:2]
 _NEVER_VALID = re.compile(r"Missing parentheses|was never closed|outside (?:function|loop)|null bytes")
 
@@ -97,7 +97,7 @@ class Code:
         return bool(self.modules) and all(self._modules.values())
 
     def _parse(self, path: str, must_parse: bool) -> Module | None:
-        has_room = self._bytes_left >= 0 and len(self._modules) < _MOST_MODULES
+        has_room = self._bytes_left >= 0 and len(self._modules) < _MAX_MODULES
         source = self._job.upload.read(path, self._bytes_left + 1) if has_room else None
         if source is None or len(source) > self._bytes_left:
             self._report.unchecked.append(f"{path}, which is unreadable or beyond the limit on code.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trainshed.diagnosis.preflight.code import Code, Import, Module, text_of
 
-_MOST_DEPTH = 40
+_MAX_DEPTH = 40
 _EXITS = ("sys.exit", "os._exit", "exit", "quit", "SystemExit")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -33,7 +33,7 @@ class _Walk:
         self._may_have_ended = False
 
     def enter(self, module: Module, scope: ast.Module | ast.FunctionDef) -> None:
-        if scope not in self._entered and self._depth < _MOST_DEPTH:
+        if scope not in self._entered and self._depth < _MAX_DEPTH:
             self._entered.add(scope)
             self._depth += 1
             self._block(module, scope.body)

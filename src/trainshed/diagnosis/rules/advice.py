@@ -14,7 +14,7 @@ from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
 # Linux's numbers, which are those of the job wherever its log is read.
 _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}
 _SIGNALS |= {11: "SIGSEGV", 13: "SIGPIPE", 15: "SIGTERM"}
-_MOST_NAMES = 8
+_MAX_NAMES = 8
 _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
     " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
@@ -155,7 +155,7 @@ def _argument_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str
         r"(?:\[|\s)(--[\w-]+)",
         " ".join(line.text for line in lines[usage : usage + 60]).partition("error:")[0],
     )
-    named = re.findall(r"--[\w-]+", said)[:_MOST_NAMES]
+    named = re.findall(r"--[\w-]+", said)[:_MAX_NAMES]
     for option in named if "unrecognized" in said else ():
         twin = other_spelling(option, known)
         if twin and twin != option:
@@ -184,8 +184,8 @@ def _pip_warnings(said: str, lines: Sequence[Line]) -> list[str]:
 
 def _listed(names: Iterable[str]) -> str:
     every = list(names)
-    shown = ", ".join(name[:100] for name in every[:_MOST_NAMES]) or "nothing"
-    return shown + (", and more" if len(every) > _MOST_NAMES else "")
+    shown = ", ".join(name[:100] for name in every[:_MAX_NAMES]) or "nothing"
+    return shown + (", and more" if len(every) > _MAX_NAMES else "")
 
 
 def _size(size_bytes: int) -> str:

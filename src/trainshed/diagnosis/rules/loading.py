@@ -23,9 +23,9 @@ Role = Literal["cause", "general", "symptom", "bystander", "wrapper", "ending", 
 
 # The first rule that fits wins, so the order matters.
 _PACKAGED_FILES = ("noise", "resources", "platform", "environment", "inputs", "processes", "general")
-_MOST_RULES = 500
+_MAX_RULES = 500
 _LONGEST_PATTERN = 1000
-_MOST_REPEATS = 100_000
+_MAX_REPEATS = 100_000
 _HINT = "Each [[rule]] needs a name, a match and a summary; see docs/diagnosis.md."
 
 
@@ -66,8 +66,8 @@ def parse_rules(toml_text: str) -> list[Rule]:
     tables = document.pop("rule", [])
     if document or not isinstance(tables, list):
         raise BadRules(f"Expected only [[rule]] tables, and found {next(iter(document), '[rule]')!r}.", _HINT)
-    if len(tables) > _MOST_RULES:
-        raise BadRules(f"There are {len(tables)} rules, and the limit is {_MOST_RULES}.", "Remove some.")
+    if len(tables) > _MAX_RULES:
+        raise BadRules(f"There are {len(tables)} rules, and the limit is {_MAX_RULES}.", "Remove some.")
     return [_checked(table, position) for position, table in enumerate(tables, 1)]
 
 
@@ -98,7 +98,7 @@ def _checked(table: object, position: int) -> Rule:
     if not rule.summary and rule.role in ("cause", "general", "symptom", "bystander"):
         raise BadRules(f"{label} has no summary.", _HINT)
     for pattern in (*rule.patterns, *filter(None, [rule.last_frame])):
-        if len(pattern) > _LONGEST_PATTERN or _repeats(pattern) > _MOST_REPEATS:
+        if len(pattern) > _LONGEST_PATTERN or _repeats(pattern) > _MAX_REPEATS:
             raise BadRules(
                 f"{label} has a pattern that is too large.",
                 f"Keep it under {_LONGEST_PATTERN} characters, and use + in place of counts such as {{500}}.",

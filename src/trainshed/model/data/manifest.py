@@ -6,8 +6,9 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
 
+from trainshed.model.data.locations import MAX_KEY_BYTES, S3Location, parse_location
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import MAX_KEY_BYTES, Channel, S3Location, parse_location
+from trainshed.model.jobs.spec import Channel
 
 T = TypeVar("T")
 Field = S3Location | bytes  # An object to stream, or a value from the manifest itself.

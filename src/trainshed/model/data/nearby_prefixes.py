@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable
 
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 
 NAMES_SHOWN = 3
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from trainshed.model.account import default_bucket
-from trainshed.model.jobs.spec import S3Location
+from trainshed.model.data.locations import S3Location
 from trainshed.model.record import Record
 
 MANIFEST = "manifest.json"

@@ -2,9 +2,9 @@
 
 import enum
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.ending import Ending, EndingKind
-from trainshed.model.jobs.spec import S3Location
 from trainshed.model.plans.plan import Environment, Gpu
 from trainshed.model.record import Record
 
@@ -13,7 +13,7 @@ class Phase(enum.Enum):
     PENDING = "pending"
     STARTING = "starting"
     DOWNLOADING = "downloading"
-    TRAINING = "training"
+    RUNNING = "training"  # As `--json` and the spool spell it.
     UPLOADING = "uploading"
     INTERRUPTED = "interrupted"
     STOPPING = "stopping"
@@ -132,7 +132,7 @@ class SpoolEntry(Record, frozen=True):
     event: AgentEvent
 
 
-class Order(enum.Enum):
+class AgentOrder(enum.Enum):
     """One byte each, and safe to repeat."""
 
     STOP = b"S"  # SIGTERM, grace, SIGKILL, upload.
@@ -173,10 +173,10 @@ class AttemptEnded(Record, frozen=True):
     backoff_s: float = 0  # The wait before a first retry.
 
 
-class Refused(Record, frozen=True):
+class Rejected(Record, frozen=True):
     """The job cannot run here at all."""
 
     message: str
 
 
-JobEvent = Waiting | AttemptStarted | HostReported | HaltRequested | AttemptEnded | Refused | Noticed
+JobEvent = Waiting | AttemptStarted | HostReported | HaltRequested | AttemptEnded | Rejected | Noticed

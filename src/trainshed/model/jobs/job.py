@@ -3,10 +3,13 @@
 import enum
 import os
 
+from msgspec import field
+
+from trainshed.model.data.locations import Location
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.events import Phase, Staged, Usage
-from trainshed.model.jobs.spec import JobSpec, Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Environment, Gpu
 from trainshed.model.record import Record
 
@@ -47,7 +50,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     started_at: float
     hosts: dict[str, Host]
     gpus: tuple[Gpu, ...] = ()
-    training_at: float | None = None
+    running_at: float | None = field(default=None, name="training_at")  # When the command started.
     halt: Ending | None = None  # Why we asked it to end early.
     ending: Ending | None = None
     ended_at: float | None = None

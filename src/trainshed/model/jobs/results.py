@@ -1,9 +1,10 @@
 """What a job leaves behind, and where."""
 
-from trainshed.model.jobs.spec import JobSpec, LocalLocation, S3Location
+from trainshed.model.data.locations import S3Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.record import Record
 
-# Holds the results of jobs whose output path is a local folder, since several jobs may share that folder.
+# Holds the results of jobs with no output path, or with a local folder, which several jobs may share.
 RESULTS_BUCKET = "trainshed-results"
 # The names in a job's results. The two folders take the archives' place under CompressionType NONE.
 ARCHIVES = ("model.tar.gz", "output.tar.gz")
@@ -26,9 +27,9 @@ class ResultFile(Record, frozen=True):
 
 def results_location(spec: JobSpec, job_id: str) -> S3Location:
     """Return the folder that this job alone writes its model and output to."""
-    if isinstance(spec.output, LocalLocation):
-        return S3Location(RESULTS_BUCKET, job_id)
-    return spec.output.child(f"{spec.name}/output")
+    if isinstance(spec.output_path, S3Location):
+        return spec.output_path.child(f"{spec.name}/output")
+    return S3Location(RESULTS_BUCKET, job_id)
 
 
 def model_part(spec: JobSpec) -> str:

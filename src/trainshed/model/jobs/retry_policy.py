@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, STOPS, Ending, EndingKind
-from trainshed.model.jobs.events import Order, Phase
+from trainshed.model.jobs.events import AgentOrder, Phase
 from trainshed.model.jobs.job import Attempt, Host, Job, Status
 
 RETRIED = PLATFORM_FAULTS | {EndingKind.SCRIPT_FAILED_RETRYABLY}
 MAX_BACKOFF_S = 300
 
-_HALT_ORDERS = {EndingKind.INTERRUPTED: Order.INTERRUPT, EndingKind.HOST_LOST: Order.VANISH}
+_HALT_ORDERS = {EndingKind.INTERRUPTED: AgentOrder.INTERRUPT, EndingKind.HOST_LOST: AgentOrder.VANISH}
 _FINAL_PHASES = {
     EndingKind.SUCCEEDED: Phase.COMPLETED,
     EndingKind.STOPPED: Phase.STOPPED,
@@ -58,18 +58,18 @@ def hosts_by_failure(attempt: Attempt) -> list[Host]:
     return sorted(attempt.hosts.values(), key=lambda host: host.failed_at or host.ended_at or 0)
 
 
-def due_orders(attempt: Attempt, *, strict: bool) -> tuple[list[Order], Order | None]:
+def due_orders(attempt: Attempt, *, strict: bool) -> tuple[list[AgentOrder], AgentOrder | None]:
     """What all hosts are to be told now, and how to end those that outlive a failed one."""
     first, *others = hosts = list(attempt.hosts.values())
-    orders = [_HALT_ORDERS.get(attempt.halt.kind, Order.STOP)] if attempt.halt else []
+    orders = [_HALT_ORDERS.get(attempt.halt.kind, AgentOrder.STOP)] if attempt.halt else []
     if not others:
         return orders, None
-    orders += [Order.START] * (attempt.training_at is not None)
-    orders += [Order.MERGE] * (first.ending is None and all(host.ending for host in others))
+    orders += [AgentOrder.START] * (attempt.running_at is not None)
+    orders += [AgentOrder.MERGE] * (first.ending is None and all(host.ending for host in others))
     kinds = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
     if attempt.halt or not (kinds or any(host.failed_at for host in hosts)):
         return orders, None
-    return orders, Order.INTERRUPT if strict or kinds & PLATFORM_FAULTS else Order.STOP
+    return orders, AgentOrder.INTERRUPT if strict or kinds & PLATFORM_FAULTS else AgentOrder.STOP
 
 
 def next_deadline(job: Job) -> tuple[float, Ending] | None:

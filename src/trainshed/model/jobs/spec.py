@@ -3,40 +3,16 @@
 import enum
 from typing import Literal
 
-from trainshed.model.account import ACCOUNT, OWNER_KEY_ID, OWNER_NAME
-from trainshed.model.errors import TrainshedError
-from trainshed.model.record import Record
+from msgspec import field
 
-MAX_KEY_BYTES = 1024
+from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
+from trainshed.model.data.locations import Location
+from trainshed.model.record import Record
+from trainshed.model.resources import Kind, Ref, Submitter
+
 DEFAULT_GROUP = "homogeneousCluster"
 DEFAULT_CHECKPOINT_PATH = "/opt/ml/checkpoints"
 DEFAULT_TENSORBOARD_PATH = "/opt/ml/output/tensorboard"
-
-
-class S3Location(Record, frozen=True, tag="s3"):
-    bucket: str
-    key: str = ""
-
-    def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
-
-    def child(self, name: str) -> "S3Location":
-        return S3Location(self.bucket, f"{self.key.rstrip('/')}/{name}" if self.key.strip("/") else name)
-
-
-class LocalLocation(Record, frozen=True, tag="local"):
-    """An absolute path on the service's machine, written `file://PATH` and not percent-encoded."""
-
-    path: str
-
-    def __str__(self) -> str:
-        return f"file://{self.path}"
-
-    def child(self, name: str) -> "LocalLocation":
-        return LocalLocation(f"{self.path.rstrip('/')}/{name}")
-
-
-Location = S3Location | LocalLocation
 
 
 class InputMode(enum.Enum):
@@ -46,8 +22,11 @@ class InputMode(enum.Enum):
 
 
 class Channel(Record, frozen=True, kw_only=True):
+    """One input of a job."""
+
     name: str
     source: Location
+    local_path: str | None = None  # Where the job finds it. None means /opt/ml/input/data/NAME.
     mode: InputMode = InputMode.FILE
     content_type: str | None = None
     sharded: bool = False
@@ -72,9 +51,13 @@ class Checkpoints(Record, frozen=True):
     local_path: str = DEFAULT_CHECKPOINT_PATH
 
 
-class TensorBoardOutput(Record, frozen=True):
-    location: Location  # Where this job's files go.
+class JobOutput(Record, frozen=True, kw_only=True):
+    """A folder inside the job whose files are uploaded one by one."""
+
+    name: str
     local_path: str
+    location: Location
+    continuous: bool = False  # Upload while the job runs, and not only at its end.
 
 
 class MetricRule(Record, frozen=True):
@@ -94,7 +77,8 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a request can say beyond AWS's API: JSON in the `X-Trainshed-Options` header."""
 
     interpreter: str | None = None  # The caller's. Only the owner's key may name one.
-    environment: dict[str, str] | None = None  # The caller's allow-listed variables. Never shown.
+    # The allow-listed variables of the caller's shell. Never shown.
+    caller_variables: dict[str, str] | None = field(default=None, name="environment")
     elsewhere: bool = False  # The caller is on another machine.
     own_python: bool = False  # Use `interpreter` whatever the image has.
     strict: bool = False
@@ -113,6 +97,9 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class JobSpec(Record, frozen=True, kw_only=True):
+    """A job of any kind. What a kind does not use keeps its default."""
+
+    kind: Kind = Kind.TRAINING
     name: str
     region: str
     submitted_by: str = OWNER_NAME  # The name of a key, or "job:" and that of a job.
@@ -122,14 +109,15 @@ class JobSpec(Record, frozen=True, kw_only=True):
     entrypoint: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
     hyperparameters: dict[str, str] = {}
-    environment: dict[str, str] = {}
+    variables: dict[str, str] = {}  # The request's Environment.
     channels: tuple[Channel, ...] = ()
     instance_groups: tuple[InstanceGroup, ...]
     volume_size_gb: int | None = None
-    output: Location  # As given. `Job.results` is where the files go.
+    output_path: Location | None = None  # Of a job that saves a model. `Job.results` is where that goes.
     compress_output: bool = True
+    outputs: tuple[JobOutput, ...] = ()
+    kms_key_id: str = ""  # Encrypts what the job writes to a linked bucket on AWS.
     checkpoints: Checkpoints | None = None
-    tensorboard: TensorBoardOutput | None = None
     metric_rules: tuple[MetricRule, ...] = ()
     max_runtime_s: int = 86400
     max_wait_s: int | None = None
@@ -144,18 +132,29 @@ class JobSpec(Record, frozen=True, kw_only=True):
     notices: tuple[str, ...] = ()  # Fields that the user set and that mean nothing here.
 
     @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.name)
+
+    @property
     def arn(self) -> str:
-        return f"arn:aws:sagemaker:{self.region}:{ACCOUNT}:training-job/{self.name}"
+        return self.ref.arn(self.region)
+
+    @property
+    def submitter(self) -> Submitter:
+        return Submitter(self.submitted_by, self.key_id)
+
+    @property
+    def destinations(self) -> dict[str, Location]:
+        """Every location that the job writes to, by a word for what goes there."""
+        destinations: dict[str, Location] = {}
+        if self.output_path:
+            destinations["output"] = self.output_path
+        if self.checkpoints:
+            destinations["checkpoint"] = self.checkpoints.location
+        for output in self.outputs:
+            destinations[f"{output.name} output"] = output.location
+        return destinations
 
     @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(f"algo-{n + 1}" for n in range(sum(group.count for group in self.instance_groups)))
-
-
-def parse_location(uri: str) -> Location:
-    if uri.startswith("file:///"):
-        return LocalLocation(uri.removeprefix("file://"))
-    bucket, _, key = uri.removeprefix("s3://").partition("/")
-    if not uri.startswith("s3://") or not bucket:
-        raise TrainshedError(f"{uri!r} is not a location.", hint="Write s3://BUCKET/KEY or file:///PATH.")
-    return S3Location(bucket, key)

@@ -12,7 +12,7 @@ from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import JobSpec
 
 MAX_NOTICES = 50
-_HOST_PHASES = (Phase.STARTING, Phase.DOWNLOADING, Phase.TRAINING, Phase.UPLOADING)
+_HOST_PHASES = (Phase.STARTING, Phase.DOWNLOADING, Phase.RUNNING, Phase.UPLOADING)
 _ATTEMPT_HALTS = (EndingKind.INTERRUPTED, EndingKind.HOST_LOST)
 
 
@@ -45,7 +45,7 @@ def apply(job: Job, event: events.JobEvent, at: float) -> Job:
             changed = _halt(job, event, at)
         case events.AttemptEnded():
             changed = _end_attempt(job, event, at)
-        case events.Refused(message):
+        case events.Rejected(message):
             changed = _finish(_queued(job), Ending(kind=EndingKind.SETUP_FAILED, message=message), at)
         case events.Noticed(text):
             changed = _notice(job, text)
@@ -93,8 +93,8 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
         case events.PhaseEntered(phase, message):
             attempt = with_host(replace(host, phase=phase))
             slowest = min((each.phase for each in attempt.hosts.values()), key=_HOST_PHASES.index)
-            if slowest is Phase.TRAINING and attempt.training_at is None:
-                attempt = replace(attempt, training_at=at)
+            if slowest is Phase.RUNNING and attempt.running_at is None:
+                attempt = replace(attempt, running_at=at)
             job = _with_attempt(job, attempt)
             # A halted attempt shows Stopping or Interrupted until it has something to upload.
             shown = phase is slowest and (attempt.halt is None or phase is Phase.UPLOADING)

@@ -1,7 +1,8 @@
 """What an agent is told: everything that one host needs for one attempt."""
 
+from trainshed.model.data.locations import Location
 from trainshed.model.jobs.ending import Ending
-from trainshed.model.jobs.spec import Channel, Checkpoints, Location, TensorBoardOutput
+from trainshed.model.jobs.spec import Channel, Checkpoints, JobOutput
 from trainshed.model.record import Record
 from trainshed.model.settings.config import Config, ImageMapping
 
@@ -97,7 +98,7 @@ class HostPlan(Record, frozen=True, kw_only=True):
     compress_output: bool
     local_mode: bool = False
     checkpoints: Checkpoints | None
-    tensorboard: TensorBoardOutput | None = None
+    outputs: tuple[JobOutput, ...] = ()
     gpus: tuple[Gpu, ...]
     network: Network
     network_isolation: bool

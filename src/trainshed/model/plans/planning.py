@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME, default_bucket
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.results import results_location
-from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup, JobSpec, Location, S3Location
+from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup, JobSpec
 from trainshed.model.plans import toolkit
 from trainshed.model.plans.plan import (
     PLAN_VERSION,
@@ -71,7 +72,7 @@ def plan_host(
             "TRAINING_JOB_ARN": spec.arn,
             "AWS_REGION": spec.region,
             "AWS_DEFAULT_REGION": spec.region,
-            **spec.environment,
+            **spec.variables,
         },
         passed_variables=inherited_variables(spec, config, service_variables),
         program=program,
@@ -92,7 +93,7 @@ def plan_host(
         compress_output=spec.compress_output,
         local_mode=spec.options.local_mode,
         checkpoints=spec.checkpoints,
-        tensorboard=spec.tensorboard,
+        outputs=spec.outputs,
         gpus=tuple(gpus),
         network=network,
         spot=spec.spot,
@@ -111,7 +112,7 @@ def plan_host(
 def inherited_variables(
     spec: JobSpec, config: Config, service_variables: Mapping[str, str]
 ) -> dict[str, str]:
-    sent = spec.options.environment
+    sent = spec.options.caller_variables
     if spec.options.elsewhere or spec.submitted_by != OWNER_NAME:
         callers = passed_variables(sent or {}, config.pass_environment)
         with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
@@ -132,7 +133,7 @@ def _bridged_network(spec: JobSpec) -> Network:
 
 
 def job_program(spec: JobSpec, config: Config) -> ToolkitScript | Entrypoint:
-    script = toolkit.script_settings(spec.hyperparameters, spec.environment)
+    script = toolkit.script_settings(spec.hyperparameters, spec.variables)
     options = spec.options
     if options.function:
         return ToolkitScript(None, _function_source(spec), setup_commands=options.setup_commands)

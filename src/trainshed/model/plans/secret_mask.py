@@ -20,7 +20,7 @@ class SecretMask:
         self, spec: JobSpec, inherited: Mapping[str, str] | None = None, keys: Iterable[str] = ()
     ) -> None:
         found = {*keys, spec.options.function_key}
-        for values in (spec.hyperparameters, spec.environment, inherited or {}):
+        for values in (spec.hyperparameters, spec.variables, inherited or {}):
             found.update(_secrets_among(values))
         # The longest first, since one may be part of another.
         self._secrets = sorted(filter(None, found), key=len, reverse=True)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from trainshed.model.jobs.spec import JobSpec, LocalLocation
+from trainshed.model.data.locations import LocalLocation
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import ToolkitScript
 from trainshed.model.plans.planning import job_program
 from trainshed.model.scheduling.sizing import host_gpu_wishes
@@ -44,10 +45,7 @@ def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
     for channel in spec.channels:
         if isinstance(channel.source, LocalLocation) and not channel.file_system:
             yield f"{elsewhere(f'The channel {channel.name}', channel.source)} {_LINK_IT}"
-    for purpose, location in (
-        ("output", spec.output),
-        ("checkpoint", spec.checkpoints and spec.checkpoints.location),
-    ):
+    for purpose, location in spec.destinations.items():
         if isinstance(location, LocalLocation):
             yield f"{elsewhere(f'The {purpose} path', location)} Give an s3:// URI."
     program = job_program(spec, config)

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from trainshed.model.record import Record
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
 
@@ -64,14 +64,14 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     notify_command: tuple[str, ...] = ()
     notify_on: tuple[Literal["Completed", "Failed", "Stopped"], ...] = ("Completed", "Failed", "Stopped")
     images: tuple[ImageMapping, ...] = ()
-    serve: Serving = Serving()
+    serve: Listening = Listening()
     key_limits: dict[str, KeyLimit] = {}  # By the key's name. "*" stands for each key that is not named.
     ray_resources: dict[str, dict[str, Annotated[float, Meta(ge=0, le=1e15)]]] = {}  # By instance type.
     node_cache_gb: Annotated[float, Meta(ge=0, le=1e9)] = 100
 
     def for_hosts(self) -> "Config":
         """Return the settings without those that only the service uses and that may hold secrets."""
-        return replace(self, notify_url=None, notify_command=(), serve=Serving())
+        return replace(self, notify_url=None, notify_command=(), serve=Listening())
 
     def __post_init__(self) -> None:
         for pattern in self.retry_log_patterns:

@@ -32,7 +32,7 @@ class Address(NamedTuple):
         return self.ip is not None and self.ip.is_unspecified
 
 
-class Serving(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     """The flags of `trainshed serve`, and the table [serve] in config.toml."""
 
     ray: str | None = None

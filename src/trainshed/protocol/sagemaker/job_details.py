@@ -38,7 +38,7 @@ def waiting_for(job: Job) -> str | None:
 def plain(value: Any) -> Any:
     """Return the value in JSON's types, with every field and without the tags of unions."""
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
+        value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
     if isinstance(value, dict):
         return {name: plain(member) for name, member in value.items()}
     if isinstance(value, tuple | list):

@@ -34,7 +34,7 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
             )
         if not options.interpreter.startswith("/"):
             raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
-    for name in options.environment or ():
+    for name in options.caller_variables or ():
         if not name or "=" in name:
             raise InvalidRequest(f"{name!r} cannot be the name of an environment variable.")
     for code in options.retry_exit_codes:

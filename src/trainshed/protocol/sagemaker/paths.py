@@ -6,14 +6,9 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.prefix import MAX_NAME_BYTES
-from trainshed.model.jobs.spec import (
-    DEFAULT_CHECKPOINT_PATH,
-    DEFAULT_TENSORBOARD_PATH,
-    LocalLocation,
-    Location,
-    S3Location,
-)
+from trainshed.model.jobs.spec import DEFAULT_CHECKPOINT_PATH, DEFAULT_TENSORBOARD_PATH
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.errors import InvalidRequest
 

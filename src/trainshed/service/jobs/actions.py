@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.errors import AlreadyExists, TrainshedError, WrongState
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import HaltRequested, Phase
 from trainshed.model.jobs.job import Job, PoolStatus
 from trainshed.model.jobs.results import results_location
-from trainshed.model.jobs.spec import Channel, JobSpec, LocalLocation, Location
+from trainshed.model.jobs.spec import Channel, JobSpec
 from trainshed.model.jobs.transitions import new_job
 from trainshed.model.settings.config import Config
 from trainshed.service.cleanup import unsaved_folders

@@ -42,7 +42,7 @@ async def explain(service: Service, job: Job, ending: Ending) -> AttemptEnded:
         notices = await service.results.finish(job, completed=status is Status.COMPLETED)
     except OSError as error:
         problem = (
-            f"The results could not be copied to {job.spec.output}: {error.strerror}."
+            f"The results could not be copied to {job.spec.output_path}: {error.strerror}."
             f" `trainshed get {job.name}` fetches them."
         )
         if status is not Status.FAILED:

@@ -21,9 +21,9 @@ class FaultSchedule:
         )
 
     def due_at(self, attempt: Attempt) -> float | None:
-        if self._fault is None or self._fault.after_s is None or attempt.training_at is None:
+        if self._fault is None or self._fault.after_s is None or attempt.running_at is None:
             return None
-        return attempt.training_at + self._fault.after_s
+        return attempt.running_at + self._fault.after_s
 
     async def is_set_off_by(self, lines: bytes) -> bool:
         """Return whether the job's output calls for the fault.

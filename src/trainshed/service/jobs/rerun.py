@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
 from trainshed.model.jobs.job import Job
-from trainshed.model.jobs.spec import JobSpec, LocalLocation, S3Location, parse_location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.protocol.sagemaker.training.rerun import Changes, repeated_request
@@ -36,7 +37,7 @@ async def rerun(service: Service, name: str, changes: Changes, *, by: Key, token
     if is_anothers:
         # The first caller's variables may hold tokens, and its interpreter is not this one's to name.
         # Nor does its code get the service's own tokens, when it is the owner who repeats it.
-        options = replace(options, environment=None, interpreter=None, elsewhere=True)
+        options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
     tags |= changes.tags
     created = parse_create_request(
         json.dumps(request).encode(),
@@ -46,7 +47,7 @@ async def rerun(service: Service, name: str, changes: Changes, *, by: Key, token
     )
     spec = replace(created.spec, key_id=by.key_id)
     notices = [*spec.options.notices, *[text async for text in _changed_inputs(service, first, spec)]]
-    if is_anothers and first.spec.options.environment is not None:
+    if is_anothers and first.spec.options.caller_variables is not None:
         notices.append(
             f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
         )
@@ -78,7 +79,7 @@ async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncI
 
 
 def _code(spec: JobSpec) -> str | None:
-    script = script_settings(spec.hyperparameters, spec.environment)
+    script = script_settings(spec.hyperparameters, spec.variables)
     return script[1] if script else None
 
 

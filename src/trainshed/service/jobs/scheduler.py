@@ -14,12 +14,21 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from trainshed.model.account import default_bucket
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.jobs import retry_policy
 from trainshed.model.jobs.ending import EndingKind
-from trainshed.model.jobs.events import AttemptStarted, HaltRequested, Noticed, Order, Phase, Refused, Waiting
+from trainshed.model.jobs.events import (
+    AgentOrder,
+    AttemptStarted,
+    HaltRequested,
+    Noticed,
+    Phase,
+    Rejected,
+    Waiting,
+)
 from trainshed.model.jobs.job import Job, name_of
-from trainshed.model.jobs.spec import JobSpec, S3Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.planning import job_program
 from trainshed.model.scheduling.queue import Demand, Holding
 from trainshed.service.jobs.queue import Queue
@@ -92,7 +101,7 @@ class Scheduler:
         paused = [job for job in unfinished.values() if job.is_queued and job.id not in self.queue]
         return [self.as_it_waits(unfinished[job_id]) for job_id in self.queue.in_order()] + paused
 
-    def order(self, job_id: str, order: Order) -> None:
+    def order(self, job_id: str, order: AgentOrder) -> None:
         if job_id not in self._supervisors:
             raise WrongState(
                 f"The job {name_of(job_id)} is not running.",
@@ -159,7 +168,7 @@ class Scheduler:
             appraisal = Appraisal(0, f"The request cannot be planned. {error}", "")
         if appraisal.problem:
             with self._ledger.changing(job_id) as draft:
-                draft.apply(Refused(appraisal.problem))
+                draft.apply(Rejected(appraisal.problem))
                 self._service.pools.release(draft.job)
         else:
             if appraisal.notice:
@@ -213,11 +222,7 @@ class Scheduler:
             )
 
     def _storage_problems(self, spec: JobSpec) -> Iterator[str]:
-        for purpose, location in (
-            ("output", spec.output),
-            ("checkpoint", spec.checkpoints and spec.checkpoints.location),
-            ("TensorBoard", spec.tensorboard and spec.tensorboard.location),
-        ):
+        for purpose, location in spec.destinations.items():
             if isinstance(location, S3Location) and not self._service.objects.has_bucket(location.bucket):
                 yield (
                     f"The bucket of the {purpose} path {location} does not exist."

@@ -29,7 +29,7 @@ async def way_in(service: Service, job: Job, host: str | None) -> dict[str, Any]
     if job.status.is_final:
         return {"made": await _rebuild(service, job.spec)}
     attempt = job.running_attempt
-    if attempt is None or attempt.hosts[host].phase is not Phase.TRAINING or attempt.hosts[host].ending:
+    if attempt is None or attempt.hosts[host].phase is not Phase.RUNNING or attempt.hosts[host].ending:
         raise WrongState(f"The job {job.name} is {job.phase.value}, not training.", "Try again in a moment.")
     workspace = Workspace(service.placement.attempt_folder(job.id, attempt.number) / host)
     if job.environment and job.environment.container and workspace.ml.exists():

@@ -20,7 +20,7 @@ from trainshed.store.records.jobs import SpoolCursor
 if TYPE_CHECKING:
     from trainshed.service.core import Service
     from trainshed.service.jobs.ledger import Draft
-    from trainshed.service.placement.api import AgentLink
+    from trainshed.service.placement.api import AgentConnection
 
 # One transaction takes about this much of the spool, so that requests need not wait long for it.
 _BATCH_BYTES = 128 << 10
@@ -41,7 +41,7 @@ class SpoolReader:
         service: Service,
         job: Job,
         host: str,
-        link: AgentLink,
+        link: AgentConnection,
         *,
         mask: SecretMask,
         is_ending: Callable[[], bool],

@@ -12,7 +12,7 @@ from trainshed.model.errors import is_disk_full
 from trainshed.model.jobs import events, retry_policy
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.jobs.job import Job
 from trainshed.model.plans.secret_mask import SecretMask
 from trainshed.service.disk_guard import disk_full_ending
@@ -20,7 +20,7 @@ from trainshed.service.jobs import conclusion
 from trainshed.service.jobs.faults import FaultSchedule
 from trainshed.service.jobs.host_plans import make_mask, make_plan
 from trainshed.service.jobs.spool_reader import Entry, SpoolReader
-from trainshed.service.placement.api import AgentLink
+from trainshed.service.placement.api import AgentConnection
 from trainshed.system.files import remove_tree
 from trainshed.system.workspace import Workspace
 
@@ -41,14 +41,14 @@ class Supervisor:
     def __init__(self, service: Service, job: Job) -> None:
         self._service = service
         self._job_id, self._attempt = job.id, len(job.attempts)
-        self._links: dict[str, AgentLink] = {}
+        self._links: dict[str, AgentConnection] = {}
         self._fault_timer: asyncio.TimerHandle | None = None
         self._failure_timer: asyncio.TimerHandle | None = None
         self._started_at = time.time()
         self._heard_at = dict.fromkeys(job.spec.hosts, job.modified_at)
         self._behind = set(job.spec.hosts)  # The hosts whose spools may hold news from before our time.
-        self._given: set[tuple[str, Order]] = set()
-        self._late_orders: list[Order] = []
+        self._given: set[tuple[str, AgentOrder]] = set()
+        self._late_orders: list[AgentOrder] = []
         self._aborted_with: Ending | None = None
 
     async def run(self) -> None:
@@ -67,7 +67,7 @@ class Supervisor:
                     self._given.add((host, order))
                     link.order(order)
         if after_failure and self._failure_timer is None:
-            wait_s = _LAST_WORDS_S if job.attempts[-1].training_at else 0
+            wait_s = _LAST_WORDS_S if job.attempts[-1].running_at else 0
             self._failure_timer = asyncio.get_running_loop().call_later(
                 wait_s, self._end_the_rest, after_failure
             )
@@ -77,7 +77,7 @@ class Supervisor:
         """Not once all hosts have ended: the attempt's own ending is then about to be recorded."""
         return not self._behind and not all(map(self._has_ended, self._job.spec.hosts))
 
-    def order_all(self, order: Order) -> None:
+    def order_all(self, order: AgentOrder) -> None:
         for link in self._links.values():
             link.order(order)
 
@@ -87,7 +87,7 @@ class Supervisor:
         for link in self._links.values():
             link.kill()
 
-    def _end_the_rest(self, order: Order) -> None:
+    def _end_the_rest(self, order: AgentOrder) -> None:
         self._late_orders.append(order)
         self.give_orders()
 
@@ -141,7 +141,7 @@ class Supervisor:
         if not self._has_ended(host):
             await self._end_host(host, self._aborted_with or ending)
 
-    async def _follow(self, host: str, link: AgentLink) -> None:
+    async def _follow(self, host: str, link: AgentConnection) -> None:
         service = self._service
         mask = await service.reserve.insist(lambda: self._mask)
         reader = SpoolReader(service, self._job, host, link, mask=mask, is_ending=self._is_ending)
@@ -227,6 +227,6 @@ class Supervisor:
     def _fire_fault(self) -> None:
         attempt = self._job.attempts[-1]
         if attempt.halt is None and any(
-            host.phase is events.Phase.TRAINING for host in attempt.hosts.values()
+            host.phase is events.Phase.RUNNING for host in attempt.hosts.values()
         ):
             self._service.scheduler.halt(self._job_id, self._faults.request())

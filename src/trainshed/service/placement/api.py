@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Gpu, HostPlan, Network
 from trainshed.model.scheduling.queue import Decisions, Demand, Holding
@@ -17,7 +17,7 @@ class Appraisal(NamedTuple):
     cluster_gpus: int = 0  # Of a cluster's, which hands them out itself.
 
 
-class AgentLink(Protocol):
+class AgentConnection(Protocol):
     async def read(self, offset: int) -> bytes:
         """The spool from `offset`, as far as it has been written."""
 
@@ -27,7 +27,7 @@ class AgentLink(Protocol):
     def trim(self, offset: int) -> None:
         """Free the disk space of the spool before `offset`, which will not be read again."""
 
-    def order(self, order: Order) -> None: ...
+    def order(self, order: AgentOrder) -> None: ...
 
     def kill(self) -> None:
         """End the agent and all that it started, without waiting for it to obey."""
@@ -55,7 +55,7 @@ class Placement(Protocol):
 
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
-    ) -> AgentLink:
+    ) -> AgentConnection:
         """Find the host's agent, or start it if it has never run. Safe to repeat after a crash.
 
         This and the link may raise AttemptFailed, which becomes the host's ending.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from trainshed.agent.control.connection import DESCRIPTORS_PER_LINK, LocalLink, make_workspace
+from trainshed.agent.control.connection import DESCRIPTORS_PER_LINK, LocalConnection, make_workspace
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import JobSpec
@@ -30,7 +30,7 @@ class LocalPlacement:
         self._home, self._config = home, config
         self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config())
         self._nursery = Nursery(home)
-        self._links: list[LocalLink] = []
+        self._links: list[LocalConnection] = []
         # Half of the other descriptors are left for connections.
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._max_links = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_LINK)
@@ -57,12 +57,12 @@ class LocalPlacement:
 
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
-    ) -> LocalLink:
+    ) -> LocalConnection:
         workspace = make_workspace(self.attempt_folder(job_id, attempt) / host)
         self._links = [link for link in self._links if not link.is_closed]
         if len(self._links) >= self._max_links and not workspace.spool.exists():
             raise AttemptFailed(self._too_few_descriptors(), kind=EndingKind.AGENT_ERROR)
-        link = LocalLink(workspace, self._nursery.starter(workspace, partial(plan, None)))
+        link = LocalConnection(workspace, self._nursery.starter(workspace, partial(plan, None)))
         self._links.append(link)
         return link
 

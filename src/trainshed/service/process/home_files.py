@@ -12,7 +12,7 @@ import msgspec
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.config import Config
 from trainshed.model.settings.config_file import parse_config
-from trainshed.model.settings.listening import Serving
+from trainshed.model.settings.listening import Listening
 from trainshed.system.home import Home
 
 
@@ -47,10 +47,10 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
     return config
 
 
-def choose_serving(home: Home, flags: Serving) -> Serving:
+def choose_serving(home: Home, flags: Listening) -> Listening:
     """Flags outrank the config. Without any, a service that left jobs behind is started as it was."""
     try:
-        last = msgspec.json.decode(home.serving.read_bytes(), type=Serving)
+        last = msgspec.json.decode(home.serving.read_bytes(), type=Listening)
     except FileNotFoundError:
         last = None
     except (OSError, msgspec.DecodeError) as error:
@@ -65,7 +65,7 @@ def choose_serving(home: Home, flags: Serving) -> Serving:
     for name in ("tls_certificate", "tls_key", "tls_ca"):
         if name in chosen:
             chosen[name] = str(home.root / os.path.expanduser(chosen[name]))
-    serving = Serving(**chosen)
+    serving = Listening(**chosen)
     serving.check()
     if last and last.ray and not serving.ray:
         raise TrainshedError(
@@ -75,7 +75,7 @@ def choose_serving(home: Home, flags: Serving) -> Serving:
     return serving
 
 
-def remember_serving(home: Home, serving: Serving) -> None:
+def remember_serving(home: Home, serving: Listening) -> None:
     if fields := msgspec.to_builtins(serving):
         write_private(home.serving, fields)
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Address, Serving
+from trainshed.model.settings.listening import Address, Listening
 from trainshed.system.home import Home
 
 _AUTHORITY_DAYS = 7300
@@ -38,7 +38,7 @@ class Tls(NamedTuple):
     ca: str
 
 
-def load_tls(home: Home, serving: Serving) -> Tls:
+def load_tls(home: Home, serving: Listening) -> Tls:
     if serving.tls_certificate:
         certificate, ca_file = Path(serving.tls_certificate), Path(serving.tls_ca) if serving.tls_ca else None
     else:

@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import MANIFEST, decode_changes
-from trainshed.model.jobs.spec import S3Location
 from trainshed.store.database import sync_path
 from trainshed.store.objects.object_store import Objects
 

@@ -19,11 +19,11 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.checkpoints import upload_location
 from trainshed.model.jobs.events import CheckpointTaken, Noticed
 from trainshed.model.jobs.job import Job, name_of
-from trainshed.model.jobs.spec import Location, S3Location
 from trainshed.service.results.checkpoint_uploads import gather_upload
 from trainshed.store.checkpoints.export import entries_to_restore, export
 from trainshed.store.checkpoints.places import find_place
@@ -31,7 +31,7 @@ from trainshed.store.checkpoints.queue import CheckpointQueue, Writer, locations
 
 if TYPE_CHECKING:
     from trainshed.service.core import Service
-    from trainshed.service.placement.api import AgentLink
+    from trainshed.service.placement.api import AgentConnection
 
 _log = logging.getLogger(__name__)
 _LONG_POLL_S = 10
@@ -49,13 +49,12 @@ class Checkpoints:
         for location in await asyncio.to_thread(locations_with_backlog, self._root):
             self._exporter(location).wake()
 
-    async def receive(self, job: Job, link: AgentLink, events: Iterable[object]) -> None:
+    async def receive(self, job: Job, link: AgentConnection, events: Iterable[object]) -> None:
         """Store the generations among these events, before the spool's cursor passes them."""
         for event in events:
             if isinstance(event, CheckpointTaken) and job.spec.checkpoints:
                 exporter = self._exporter(job.spec.checkpoints.location)
-                request = self._service.records.request(job.name)
-                writer = Writer(job.id, job.created_at, request["OutputDataConfig"].get("KmsKeyId", ""))
+                writer = Writer(job.id, job.created_at, job.spec.kms_key_id)
                 if event.uploaded_to:
                     await self._receive_upload(exporter, event.name, event.uploaded_to, writer)
                 elif taken := _claim(link.published_file(event.name)):

@@ -6,9 +6,10 @@ import sqlite3
 from contextlib import suppress
 
 from trainshed.model.account import OWNER_KEY_ID
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotAllowed, WrongState
 from trainshed.model.jobs.job import Job, name_of
-from trainshed.model.jobs.spec import JobSpec, LocalLocation, Location, S3Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.tuning.records import TuningSpec
 from trainshed.store.keys import Key, KeyKind
 from trainshed.store.records.results import JobFolder, ResultRecords, Role, folder_uri

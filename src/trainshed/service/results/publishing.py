@@ -7,13 +7,14 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError, is_disk_full
 from trainshed.model.jobs.events import HostEvent, Noticed, Published, PublishFailed
-from trainshed.model.jobs.spec import JobSpec, S3Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.service.process.tasks import Turn
 
 if TYPE_CHECKING:
-    from trainshed.service.placement.api import AgentLink
+    from trainshed.service.placement.api import AgentConnection
     from trainshed.store.objects.blobs import Draft
     from trainshed.store.objects.object_store import Objects
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 class Publisher:
     """Files are linked or copied first, so that the transaction which names them has little to do."""
 
-    def __init__(self, objects: Objects, link: AgentLink, spec: JobSpec) -> None:
+    def __init__(self, objects: Objects, link: AgentConnection, spec: JobSpec) -> None:
         self._objects, self._link, self._spec = objects, link, spec
         self._drafts: dict[str, Draft] = {}  # By the name in the outbox, as the next two are.
         self._problems: dict[str, str] = {}

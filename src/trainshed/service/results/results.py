@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import TrainshedError, WrongState
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ARCHIVES, FOLDERS, RESULTS_BUCKET, ResultFile, model_part
-from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
 from trainshed.service.results import exports
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
@@ -101,8 +101,8 @@ class Results:
     def model_location(self, job: Job) -> Location:
         """Return the local output folder's model while that is this job's, and otherwise the job's own copy."""
         part = model_part(job.spec)
-        if isinstance(job.spec.output, LocalLocation) and part in self.records.exported_parts(job.id):
-            return job.spec.output.child(part)
+        if isinstance(job.spec.output_path, LocalLocation) and part in self.records.exported_parts(job.id):
+            return job.spec.output_path.child(part)
         return job.results.child(part)
 
     async def finish(self, job: Job, *, completed: bool) -> list[str]:
@@ -115,17 +115,21 @@ class Results:
         except TrainshedError:
             return []  # A linked store is out of reach. The first reader lists it.
         self.records.save_files(job.id, files)
-        if not files or not isinstance(job.spec.output, LocalLocation) or job.results == job.spec.output:
+        if (
+            not files
+            or not isinstance(job.spec.output_path, LocalLocation)
+            or job.results == job.spec.output_path
+        ):
             return []
-        folder = await asyncio.to_thread(os.path.realpath, job.spec.output.path)
+        folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
         async with self._folder_locks.setdefault(folder, asyncio.Lock()):
             return await self._export(job, files, Path(folder), completed=completed)
 
     async def drop_exported(self, job: Job) -> None:
         """Delete the home's copy of each part that the job's local output folder still has whole."""
-        if not isinstance(job.spec.output, LocalLocation) or not isinstance(job.results, S3Location):
+        if not isinstance(job.spec.output_path, LocalLocation) or not isinstance(job.results, S3Location):
             return
-        folder = await asyncio.to_thread(os.path.realpath, job.spec.output.path)
+        folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
         async with self._folder_locks.setdefault(folder, asyncio.Lock()):
             files = self.records.files(job.id)
             broken = await asyncio.to_thread(

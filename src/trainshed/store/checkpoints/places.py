@@ -8,9 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import Entry, file_etag, parents_of
-from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
 from trainshed.store.database import sync_path
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import msgspec
 
+from trainshed.model.data.locations import Location
 from trainshed.model.jobs.checkpoints import MANIFEST, Changes, Entries, decode_changes, decode_entries
-from trainshed.model.jobs.spec import Location
 from trainshed.model.record import Record
 from trainshed.store.database import sync_path
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
+from trainshed.model.data.locations import MAX_KEY_BYTES
 from trainshed.model.data.prefix import is_within
-from trainshed.model.jobs.spec import MAX_KEY_BYTES
 from trainshed.store.links.base import Hidden
 
 DRAFT_PREFIX = ".trainshed-draft-"

@@ -4,9 +4,9 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ResultFile
-from trainshed.model.jobs.spec import Location, S3Location
 from trainshed.store.database import Database
 
 

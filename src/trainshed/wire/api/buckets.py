@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from trainshed.model.account import default_bucket
 from trainshed.model.data.bucket_link import FolderLink, Link, OutsideLink
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.prefix import is_within
 from trainshed.model.data.sample_buckets import advice_on_missing
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError, WrongState
-from trainshed.model.jobs.spec import S3Location
 from trainshed.service.core import Service
 from trainshed.store.links.base import Hidden
 from trainshed.store.links.outside import LinkedOutside
@@ -181,7 +181,7 @@ def _require_free(service: Service, name: str, link: Link) -> None:
 
 def _require_no_writers(service: Service, name: str) -> None:
     for job in service.ledger.unfinished.values():
-        places = (job.spec.output, job.spec.checkpoints and job.spec.checkpoints.location)
+        places = job.spec.destinations.values()
         if any(isinstance(place, S3Location) and place.bucket == name for place in places):
             raise WrongState(
                 f"The job {job.name} has not ended, and writes to the bucket {name}.",

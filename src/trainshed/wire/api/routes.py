@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from trainshed.model.errors import NotFound, TrainshedError, WrongState
-from trainshed.model.jobs.events import Order, Phase
+from trainshed.model.jobs.events import AgentOrder, Phase
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.protocol.sagemaker.training.rerun import Changes
@@ -116,16 +116,16 @@ async def _inject(call: Call) -> Answer:
 
 async def _dump_stacks(call: Call) -> Answer:
     service, job = call.service, _named_job(call)
-    if job.phase is not Phase.TRAINING:
+    if job.phase is not Phase.RUNNING:
         raise WrongState(
             f"The job {job.name} is not training: it is {job.phase.value}.", "It has no stacks to show."
         )
     lines = {
         host: service.logs.line_count(job.id, host)
         for host, state in job.attempts[-1].hosts.items()
-        if state.phase is Phase.TRAINING and not state.ending
+        if state.phase is Phase.RUNNING and not state.ending
     }
-    service.scheduler.order(job.id, Order.DUMP_STACKS)
+    service.scheduler.order(job.id, AgentOrder.DUMP_STACKS)
     return {"name": job.name, "lines": lines}
 
 

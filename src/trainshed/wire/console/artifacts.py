@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound
-from trainshed.model.jobs.spec import LocalLocation, Location, S3Location
 from trainshed.store.objects.records import StoredObject
 from trainshed.wire.console.visit import Answer, Visit
 

@@ -52,7 +52,7 @@ async def listing(visit: Visit) -> Answer:
 
 
 def summary(job: Job) -> dict[str, Any]:
-    script, cause = script_settings(job.spec.hyperparameters, job.spec.environment), job.failure_reason
+    script, cause = script_settings(job.spec.hyperparameters, job.spec.variables), job.failure_reason
     if cause and job.diagnosis and job.diagnosis.verdict == "cause":
         cause = job.diagnosis.summary
     function = job.spec.hyperparameters.get("sagemaker_function", "").strip('"')

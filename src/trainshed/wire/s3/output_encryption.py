@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.prefix import is_within
-from trainshed.model.jobs.spec import S3Location
 from trainshed.protocol.signatures.verify import Message
 from trainshed.service.core import Service
 from trainshed.store.keys import Key, KeyKind
@@ -21,8 +21,7 @@ async def with_output_encryption(service: Service, key: Key, message: Message) -
     link = service.objects.links.get(written.bucket)
     if not isinstance(link, LinkedOutside) or not (job := service.ledger.unfinished.get(key.name)):
         return message
-    kms_key_id = service.records.request(job.name)["OutputDataConfig"].get("KmsKeyId")
-    places = [job.spec.output, *([job.spec.checkpoints.location] if job.spec.checkpoints else [])]
+    kms_key_id, places = job.spec.kms_key_id, job.spec.destinations.values()
     if not kms_key_id or not any(is_within(str(written), str(place)) for place in places):
         return message
     if not await link.is_on_aws():  # Another store does not know AWS's keys, and would refuse the results.

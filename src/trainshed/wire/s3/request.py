@@ -10,8 +10,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from trainshed.model.account import ACCOUNT
+from trainshed.model.data.locations import MAX_KEY_BYTES
 from trainshed.model.data.sample_buckets import advice_on_missing
-from trainshed.model.jobs.spec import MAX_KEY_BYTES
 from trainshed.protocol.signatures.verify import ChunkSignatures
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.links.base import LinkedBucket

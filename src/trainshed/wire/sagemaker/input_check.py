@@ -1,7 +1,8 @@
 """Refuses a job whose input prefix holds nothing, as AWS does at CreateTrainingJob."""
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
-from trainshed.model.jobs.spec import JobSpec, S3Location
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.store.objects.object_store import Objects
 

@@ -7,7 +7,7 @@ from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.environments.runtime import Runtime
 from trainshed.model.plans.plan import Environment, EnvironmentRequest
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def with_requirements(environment: Environment, request: EnvironmentRequest, runtime: Runtime) -> Environment:
@@ -31,10 +31,10 @@ def added_packages(file: RequirementsFile, runtime: Runtime) -> str:
     before = runtime.base.versions
     ranked = sorted(runtime.added, key=lambda name: (name not in before, name))
     words = []
-    for name in ranked[:_MOST_NAMED]:
+    for name in ranked[:_MAX_NAMED]:
         version = runtime.added[name]
         old = before.get(name, version)
         words.append(f"{name} {version}" if old == version else f"{name} {version} (in place of {old})")
-    if len(ranked) > _MOST_NAMED:
-        words.append(f"and {len(ranked) - _MOST_NAMED} more")
+    if len(ranked) > _MAX_NAMED:
+        words.append(f"and {len(ranked) - _MAX_NAMED} more")
     return f"From {file.name}: {', '.join(words)}."

@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Sequence
 from typing import Literal
 
-from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup, LocalLocation
+from trainshed.model.data.locations import LocalLocation
+from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.paths import request_location
 from trainshed.protocol.validation.shapes import Document

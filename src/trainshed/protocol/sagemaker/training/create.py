@@ -13,10 +13,10 @@ from trainshed.model.jobs.spec import (
     Checkpoints,
     InputMode,
     InstanceGroup,
+    JobOutput,
     JobSpec,
     MetricRule,
     Options,
-    TensorBoardOutput,
 )
 from trainshed.model.plans.planning import conda_environment
 from trainshed.protocol.errors import InvalidRequest
@@ -65,7 +65,7 @@ def parse_create_request(
     spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
     if not owner:
         _refuse_conda_path(spec)
-        refuse_local_code(spec.hyperparameters, spec.environment)
+        refuse_local_code(spec.hyperparameters, spec.variables)
     _check_time_limits(request, spec)
     _check_keep_alive(request, spec)
     refuse_unserved_job(spec)
@@ -99,14 +99,15 @@ def _spec(request: Document, options: Options, region: str, owner: bool) -> JobS
         entrypoint=tuple(algorithm.get("ContainerEntrypoint", ())),
         arguments=tuple(algorithm.get("ContainerArguments", ())),
         hyperparameters=request.get("HyperParameters", {}),
-        environment=request.get("Environment", {}),
+        variables=request.get("Environment", {}),
         channels=tuple(channels),
         instance_groups=groups,
         volume_size_gb=resources.get("VolumeSizeInGB") or None,
-        output=request_location(output["S3OutputPath"], "OutputDataConfig.S3OutputPath", owner=owner),
+        output_path=request_location(output["S3OutputPath"], "OutputDataConfig.S3OutputPath", owner=owner),
         compress_output=output.get("CompressionType") != "NONE",
+        kms_key_id=output.get("KmsKeyId", ""),
         checkpoints=_checkpoints(request.get("CheckpointConfig"), owner),
-        tensorboard=_tensorboard(request, owner),
+        outputs=_tensorboard_output(request, owner),
         metric_rules=tuple(MetricRule(d["Name"], d["Regex"]) for d in algorithm.get("MetricDefinitions", ())),
         max_runtime_s=stopping.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUNTIME_S),
         max_wait_s=stopping.get("MaxWaitTimeInSeconds"),
@@ -161,13 +162,14 @@ def _checkpoints(config: Document | None, owner: bool) -> Checkpoints | None:
     return Checkpoints(location, checkpoint_path(config.get("LocalPath") or DEFAULT_CHECKPOINT_PATH))
 
 
-def _tensorboard(request: Document, owner: bool) -> TensorBoardOutput | None:
+def _tensorboard_output(request: Document, owner: bool) -> tuple[JobOutput, ...]:
     config = request.get("TensorBoardOutputConfig")
     if not config:
-        return None
+        return ()
     root = request_location(config["S3OutputPath"], "TensorBoardOutputConfig.S3OutputPath", owner=owner)
     location = root.child(f"{request['TrainingJobName']}/tensorboard-output")
-    return TensorBoardOutput(location, tensorboard_path(config.get("LocalPath") or DEFAULT_TENSORBOARD_PATH))
+    local_path = tensorboard_path(config.get("LocalPath") or DEFAULT_TENSORBOARD_PATH)
+    return (JobOutput(name="TensorBoard", local_path=local_path, location=location, continuous=True),)
 
 
 def _pool_match(request: Document, groups: Sequence[InstanceGroup]) -> str:

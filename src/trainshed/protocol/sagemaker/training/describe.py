@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Sequence
 
+from trainshed.model.data.locations import Location
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job, MetricPoint, PoolStatus, PoolUse, Status
-from trainshed.model.jobs.spec import Location
 from trainshed.protocol.validation.shapes import Document
 
 MAX_FAILURE_REASON_LENGTH = 1024

@@ -91,7 +91,7 @@ def refuse_unserved_job(spec: JobSpec) -> None:
         raise _unserved(
             f"jobs on more than {MAX_HOSTS} instances, and this asks for {host_count}", "Use fewer."
         )
-    has_script = "sagemaker_program" in spec.hyperparameters or "SAGEMAKER_PROGRAM" in spec.environment
+    has_script = "sagemaker_program" in spec.hyperparameters or "SAGEMAKER_PROGRAM" in spec.variables
     image = _ECR_IMAGE.match(spec.image)
     built_in = image[2] if image and image[1] != ACCOUNT and image[2] in _BUILT_IN_ALGORITHMS else None
     if built_in and not (has_script or spec.entrypoint or spec.options.function):

@@ -210,7 +210,7 @@ def _never_trained(job: Job) -> bool:
     """Return whether a job failed for a reason that its hyperparameters have no part in."""
     if job.ending and job.ending.kind in _NOT_THE_SCRIPTS_DOING:
         return True
-    return not any(attempt.training_at for attempt in job.attempts)
+    return not any(attempt.running_at for attempt in job.attempts)
 
 
 def _failed(trial: Trial, reason: str) -> Trial:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.jobs.events import Order
+from trainshed.model.jobs.events import AgentOrder
 
 if TYPE_CHECKING:
     from trainshed.service.placement.ray.client import Actor
@@ -20,7 +20,7 @@ _ANSWER_S = 300
 _LOOK_S = 5
 
 
-class ActorLink:
+class ActorConnection:
     def __init__(self, actor: Actor, patience_s: float) -> None:
         self.node = ""  # Its address, once that is known.
         self._actor, self._patience_s = actor, patience_s
@@ -63,11 +63,13 @@ class ActorLink:
     async def wait(self) -> bool:
         return bool(await self.ask("wait", self._seen_bytes))
 
-    def order(self, order: Order) -> None:
+    def order(self, order: AgentOrder) -> None:
         self._send("order", order.value)
 
     def kill(self) -> None:
-        self.order(Order.VANISH)  # The actor kills an agent that is still there when the attempt is released.
+        self.order(
+            AgentOrder.VANISH
+        )  # The actor kills an agent that is still there when the attempt is released.
 
     def trim(self, offset: int) -> None:
         self._send("trim", offset)

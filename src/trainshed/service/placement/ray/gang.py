@@ -14,7 +14,7 @@ from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.job import Attempt
 from trainshed.model.plans.plan import PORTS_PER_JOB, HostPlan, Network
-from trainshed.service.placement.ray.connection import ActorLink, lost
+from trainshed.service.placement.ray.connection import ActorConnection, lost
 from trainshed.system.threads import in_thread
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ _GONE = "Its actor is gone: the node died, or the cluster was restarted."
 class Gang:
     def __init__(self, driver: Driver, group: str, attempt: Attempt, patience_s: float) -> None:
         self._driver, self._group, self._attempt, self._patience_s = driver, group, attempt, patience_s
-        self._links: dict[str, ActorLink] = {}
+        self._links: dict[str, ActorConnection] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._failures: dict[str, AttemptFailed] = {}
         self._network: Network | None = None
         self._gathering = asyncio.Lock()
         self._is_gathered = False
 
-    async def attach(self, host: str, plan: Callable[[Network], HostPlan]) -> ActorLink:
+    async def attach(self, host: str, plan: Callable[[Network], HostPlan]) -> ActorConnection:
         async with self._gathering:
             if not self._is_gathered:
                 self._is_gathered = True
@@ -67,7 +67,7 @@ class Gang:
         hosts = self._attempt.hosts
         for host in hosts:
             if actor := await in_thread(self._driver.find_actor, self._group, host):
-                self._links[host] = ActorLink(actor, self._patience_s)
+                self._links[host] = ActorConnection(actor, self._patience_s)
         await self._describe()
         if started := [facts["network"] for facts in self._facts.values() if facts["network"] is not None]:
             self._network = msgspec.convert(started[0], Network)
@@ -78,7 +78,7 @@ class Gang:
         for index, host in enumerate(hosts):
             if host not in self._links:
                 actor = await in_thread(self._driver.create_actor, self._group, host, index)
-                self._links[host] = ActorLink(actor, self._patience_s)
+                self._links[host] = ActorConnection(actor, self._patience_s)
         await self._describe()
         if len(hosts) == 1:
             self._network = Network()  # As on one machine, where it may get a network of its own.

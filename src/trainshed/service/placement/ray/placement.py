@@ -27,7 +27,7 @@ from trainshed.model.scheduling.ray import (
     waiting_reason,
 )
 from trainshed.service.placement.api import Appraisal
-from trainshed.service.placement.ray.connection import ActorLink, lost
+from trainshed.service.placement.ray.connection import ActorConnection, lost
 from trainshed.service.placement.ray.gang import Gang
 from trainshed.system.files import remove_tree
 from trainshed.system.threads import in_thread
@@ -118,7 +118,7 @@ class RayPlacement:
 
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
-    ) -> ActorLink:
+    ) -> ActorConnection:
         service, group = self._service, self._group(job_id, attempt)
         patience_s = service.config.store_timeout_s
         if self._driver is None:

@@ -1,0 +1,82 @@
+"""The kinds of thing that SageMaker's API names, and what all of them have in common.
+
+A job runs on hosts. A resource is a named document. A controller is a resource that makes jobs.
+"""
+
+import enum
+import re
+from typing import NamedTuple
+
+from trainshed.model.account import ACCOUNT
+from trainshed.model.record import Record
+
+
+class Kind(enum.Enum):
+    """Each kind has its own names, so a training job and a tuning job may share one."""
+
+    TRAINING = "training"
+    TUNING = "tuning"
+
+    @property
+    def noun(self) -> str:
+        return _KINDS[self].noun
+
+    @property
+    def is_job(self) -> bool:
+        return _KINDS[self].is_job
+
+    @property
+    def list_command(self) -> str:
+        return _KINDS[self].list_command
+
+
+class _KindFacts(NamedTuple):
+    noun: str
+    arn_word: str
+    list_command: str
+    is_job: bool = False
+    log_group: str = ""  # CloudWatch's, for the logs of jobs.
+
+
+_KINDS = {
+    Kind.TRAINING: _KindFacts(
+        "training job", "training-job", "trainshed ls", is_job=True, log_group="/aws/sagemaker/TrainingJobs"
+    ),
+    Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
+}
+_ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")
+
+JOB_KINDS = tuple(kind for kind in Kind if kind.is_job)
+
+
+class Ref(Record, frozen=True):
+    """What a request names: a job or a resource, by its kind and its name."""
+
+    kind: Kind
+    name: str
+
+    def arn(self, region: str) -> str:
+        return f"arn:aws:sagemaker:{region}:{ACCOUNT}:{_KINDS[self.kind].arn_word}/{self.name}"
+
+    @property
+    def log_group(self) -> str:
+        """The CloudWatch group that holds its log."""
+        return _KINDS[self.kind].log_group
+
+
+def parse_arn(arn: str) -> Ref | None:
+    """Return what an ARN names, or None if that is of another account or of a kind that is not served."""
+    match = _ARN.fullmatch(arn)
+    if match is None:
+        return None
+    for kind, facts in _KINDS.items():
+        if facts.arn_word == match[1]:
+            return Ref(kind, match[2])
+    return None
+
+
+class Submitter(Record, frozen=True):
+    """Who created a job or a resource. Only that key and the owner's may change it."""
+
+    name: str  # The name of a key, or "job:" and that of a job.
+    key_id: str  # What a job submits belongs to the key that submitted the job.
