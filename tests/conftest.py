@@ -5,6 +5,9 @@ from hypothesis import settings
 
 from support.shed import Shed
 
+# Fixtures that tests in several folders use.
+pytest_plugins = ["support.fixtures.homes", "support.fixtures.links"]
+
 # Seeded and quick, and the same on every run.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

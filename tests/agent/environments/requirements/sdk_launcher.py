@@ -1,0 +1,135 @@
+"""Run by test_sdk_scripts.py under `trainshed run`, with the names of the checks to make."""
+
+import sys
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+import boto3
+
+IS_V2 = version("sagemaker").startswith("2.")
+ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
+INSTALLING, SKIPPED, PIP_RAN = "into a layer over", "so pip need not run", "Looking in links"
+
+
+def last_log():
+    (job,) = boto3.client("sagemaker").list_training_jobs(SortOrder="Descending", MaxResults=1)[
+        "TrainingJobSummaries"
+    ]
+    events = boto3.client("logs").filter_log_events(
+        logGroupName="/aws/sagemaker/TrainingJobs", logStreamNamePrefix=f"{job['TrainingJobName']}/"
+    )["events"]
+    log = "\n".join(event["message"] for event in events)
+    print(log)
+    return log
+
+
+def write_source(requirements, script="import tinydep; print('imported', tinydep.VERSION)"):
+    Path("src/needs").mkdir(parents=True, exist_ok=True)
+    Path("src/needs/train.txt").write_text(requirements)
+    Path("src/train.py").write_text(script)
+
+
+def train(source_dir="src", **settings):
+    if IS_V2:
+        from sagemaker.modules.configs import Compute, SourceCode
+        from sagemaker.modules.train import ModelTrainer
+    else:
+        from sagemaker.train import ModelTrainer
+        from sagemaker.train.configs import Compute, SourceCode
+    ModelTrainer(
+        training_image="own-image",
+        role=ROLE,
+        compute=Compute(instance_type="ml.m5.large", instance_count=1),
+        source_code=SourceCode(
+            source_dir=source_dir, entry_script="train.py", requirements="needs/train.txt"
+        ),
+        **settings,
+    ).train()
+    return last_log()
+
+
+def call(requirements, **settings):
+    if IS_V2:
+        from sagemaker.remote_function import remote
+    else:
+        from sagemaker.core.remote_function import remote
+
+    def versions():
+        return version("tinydep"), version("threadpoolctl"), version("sagemaker")
+
+    Path("dependencies.txt").write_text(requirements)
+    return remote(
+        versions, role=ROLE, instance_type="ml.m5.large", dependencies="dependencies.txt", **settings
+    )()
+
+
+def model_trainer():
+    write_source("tinydep\n")
+    first, second = train(), train()
+    assert INSTALLING in first
+    assert INSTALLING not in second
+    for log in (first, second):
+        assert "From needs/train.txt: tinydep 1.0." in log
+        assert SKIPPED in log
+        assert PIP_RAN not in log
+        assert "imported 1.0" in log
+
+
+def archive():
+    write_source("tinydep==1.0\n")
+    with tarfile.open("code.tar.gz", "w:gz") as tar:
+        tar.add("src", ".")
+    log = train("code.tar.gz")
+    assert SKIPPED in log
+    assert "imported 1.0" in log
+
+
+def own_install():
+    """The same command is carried out when the script gives it."""
+    script = """
+import os
+open("needs/train.txt", "w").write("threadpoolctl==99.0")
+os.system("pip install -r needs/train.txt")
+import threadpoolctl; print("imported", threadpoolctl.VERSION)
+"""
+    write_source("tinydep\n", script)
+    assert "imported 99.0" in train()
+
+
+def codeartifact():
+    write_source("tinydep\n")
+    repository = "arn:aws:codeartifact:us-east-1:123456789012:repository/team/wheels"
+    log = train(environment={"CA_REPOSITORY_ARN": repository})
+    assert "cannot log in to the repository in CA_REPOSITORY_ARN" in log
+    assert "imported 1.0" in log
+
+
+def remote():
+    """The SDK asks pip to upgrade, so `threadpoolctl` moves on although the environment has one."""
+    for expect_install in (True, False):
+        assert call("tinydep\nthreadpoolctl\n") == ("1.0", "99.0", version("sagemaker"))
+        log = last_log()
+        assert (INSTALLING in log) == expect_install
+        assert SKIPPED in log
+        assert PIP_RAN not in log
+
+
+def remote_after_commands():
+    commands = ["echo tinydep >> dependencies.txt"]
+    assert call("packaging\n", pre_execution_commands=commands)[0] == "1.0"
+    assert "anew in each job, because the pre-execution commands come first" in last_log()
+
+
+def remote_failure():
+    try:
+        call("no-such-package\n")
+    except Exception as error:
+        failure = error
+    assert type(failure).__name__ == "RuntimeEnvironmentError"
+    assert "no version of no-such-package was found" in str(failure)
+
+
+for name in sys.argv[1:]:
+    globals()[name]()
+    print(f"passed: {name}")
