@@ -91,7 +91,9 @@ def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> No
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     if "__mp_main__" in sys.modules:  # multiprocessing's name for it, in what spawned workers send back.
         sys.modules["__mp_main__"] = main
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):  # Later ones make it only when it is asked for.
+        main.__annotations__ = {}
     try:
         if is_module:
             importlib.import_module("runpy")._run_module_as_main(name)
