@@ -52,6 +52,7 @@ MALFORMED = {
     "chain of headers": ([entry("a", b"b", type=tarfile.GNUTYPE_LONGNAME)] * 5000, "over 64 KiB"),
     "endless record": ([entry("a", b"9" * 30 + b" a=b\n", type=tarfile.XHDTYPE), entry("b")], "archive: "),
     "negative size": ([entry("a"), entry("b", size=-1024)], "archive: "),
+    "damaged header": ([entry("a"), b"x" + entry("b")[1:], entry("c")], "archive: bad checksum"),
 }
 
 

@@ -14,7 +14,9 @@ _EXTENDED_HEADERS = b"xgXLK"  # These describe the entry that follows.
 def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Each member with its content, in bounded memory. tarfile would load a header of any size, and keep all."""
     rationed = _Rationed(tar_stream)
-    with tarfile.open(fileobj=cast(IO[bytes], rationed), mode="r|", bufsize=_MAX_HEADER_BYTES) as tar:
+    with tarfile.open(
+        fileobj=cast(IO[bytes], rationed), mode="r|", bufsize=_MAX_HEADER_BYTES, tarinfo=_StrictMember
+    ) as tar:
         if not tar.offset:
             return  # It is empty, and Python 3.10 fails on a second look.
         while member := tar.next():
@@ -45,6 +47,17 @@ def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) ->
         if size:
             tar_stream.seek(position)
     return True
+
+
+class _StrictMember(tarfile.TarInfo):
+    """Refuses a damaged header. tarfile would take it for the archive's end, and drop the rest in silence."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> "_StrictMember":
+        try:
+            return super().fromtarfile(tar)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(str(error)) from None
 
 
 class _Rationed:
