@@ -12,7 +12,7 @@ from botocore.config import Config
 from trainshed.store.database import Database
 from trainshed.store.keys import Keys
 from trainshed.store.objects.object_store import Objects
-from trainshed.store.records.results import ResultRecords
+from trainshed.store.records.results import ResultTable
 from trainshed.wire import app
 
 
@@ -56,7 +56,7 @@ class Endpoint:
             database=database,
             keys=Keys(database),
             objects=Objects(database, self.folder / "objects"),
-            results=SimpleNamespace(records=ResultRecords(database)),
+            results=SimpleNamespace(records=ResultTable(database)),
             config=SimpleNamespace(region="us-east-1", job_key_allows=()),
         )
         self._owner = self.service.keys.owner()

@@ -3,7 +3,6 @@
 ACCOUNT = "123456789012"
 OWNER_NAME = "owner"  # Of the key that the home itself holds.
 OWNER_KEY_ID = "owner"  # Any other key's id is its access key id, since its name can be given out again.
-LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 JOB_NAME_LIMIT = 63
 
 

@@ -7,7 +7,7 @@ import enum
 import re
 from typing import NamedTuple
 
-from trainshed.model.account import ACCOUNT
+from trainshed.model.account import ACCOUNT, OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.record import Record
 
 
@@ -28,6 +28,10 @@ class Kind(enum.Enum):
     @property
     def list_command(self) -> str:
         return _KINDS[self].list_command
+
+    @property
+    def log_group(self) -> str:
+        return _KINDS[self].log_group
 
 
 class _KindFacts(NamedTuple):
@@ -58,11 +62,6 @@ class Ref(Record, frozen=True):
     def arn(self, region: str) -> str:
         return f"arn:aws:sagemaker:{region}:{ACCOUNT}:{_KINDS[self.kind].arn_word}/{self.name}"
 
-    @property
-    def log_group(self) -> str:
-        """The CloudWatch group that holds its log."""
-        return _KINDS[self.kind].log_group
-
 
 def parse_arn(arn: str) -> Ref | None:
     """Return what an ARN names, or None if that is of another account or of a kind that is not served."""
@@ -80,3 +79,37 @@ class Submitter(Record, frozen=True):
 
     name: str  # The name of a key, or "job:" and that of a job.
     key_id: str  # What a job submits belongs to the key that submitted the job.
+
+    @property
+    def is_owner(self) -> bool:
+        """Whether it is the owner's own key, which alone may name things on the service's machine."""
+        return self.name == OWNER_NAME
+
+
+OWNER = Submitter(OWNER_NAME, OWNER_KEY_ID)
+
+
+class Resource(Record, frozen=True, kw_only=True):
+    """The base of every resource's record. Times are seconds since the epoch."""
+
+    created_at: float
+    modified_at: float
+    revision: int = 0  # Counts its changes, and those of its children.
+
+    @property
+    def ref(self) -> Ref:
+        raise NotImplementedError
+
+    @property
+    def submitter(self) -> Submitter:
+        raise NotImplementedError
+
+    @property
+    def status(self) -> enum.Enum | None:
+        """What listings filter and sort by, for a kind that has a status."""
+        return None
+
+    @property
+    def needs_controller(self) -> bool:
+        """Whether it still has jobs to make or to watch."""
+        return False

@@ -1,35 +1,41 @@
-"""The running service: its stores, and the tasks that keep jobs moving."""
+"""Builds the service's parts, gives each what it uses, and starts their background work.
+
+No part imports this file. Only the handlers of requests are given the whole `Service`.
+"""
 
 import asyncio
 import logging
 from functools import partial
 
 from trainshed.model.account import default_bucket
-from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Listening
-from trainshed.service.cleanup import remove_leftover_folders
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
 from trainshed.service.jobs.actions import Jobs
+from trainshed.service.jobs.admission import Admission
+from trainshed.service.jobs.attempts.conclusion import Conclusion
+from trainshed.service.jobs.attempts.folders import remove_leftover_folders
+from trainshed.service.jobs.attempts.host_plans import HostPlans
+from trainshed.service.jobs.attempts.spool_reader import SpoolReader
+from trainshed.service.jobs.attempts.supervisor import Supervisor
 from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.queue import Queue
 from trainshed.service.jobs.scheduler import Scheduler
-from trainshed.service.jobs.warm_pools import Pools
+from trainshed.service.jobs.warm_pools import WarmPools
 from trainshed.service.notifications import Notifications
 from trainshed.service.placement.api import Placement
 from trainshed.service.placement.local import LocalPlacement
 from trainshed.service.placement.ray.placement import RayPlacement
-from trainshed.service.process.disk_reserve import Reserve
-from trainshed.service.process.home_files import load_service_config, remember_serving, write_private
-from trainshed.service.process.tasks import Tasks, Work
+from trainshed.service.process.addresses import Addresses
+from trainshed.service.process.disk_reserve import DiskReserve
+from trainshed.service.process.home_files import remember_listening, write_private
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.process.tasks import Tasks
 from trainshed.service.process.tls import load_tls
-from trainshed.service.results.checkpoints import Checkpoints
+from trainshed.service.process.waiters import Waiters
+from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.results import Results
-from trainshed.store.database import Database
-from trainshed.store.keys import Keys
-from trainshed.store.logs import Logs
-from trainshed.store.metrics import Metrics
-from trainshed.store.objects.object_store import Objects
-from trainshed.store.records.jobs import JobRecords
+from trainshed.store.store import Store
 from trainshed.system.home import Home
 
 _log = logging.getLogger(__name__)
@@ -37,82 +43,123 @@ _TIDY_INTERVAL_S = 5
 
 
 class Service:
-    def __init__(self, home: Home, endpoint: str, serving: Listening, outer_port: int | None) -> None:
-        """`endpoint` is on loopback. Other machines call `outer_port`."""
-        self.home, self.endpoint, self._serving = home, endpoint, serving
-        self.advertised_url = serving.advertised_url(outer_port) if outer_port else None
-        self.tls = load_tls(home, serving) if outer_port and not serving.plain_http else None
-        self.reserve = Reserve(home)
-        self.config = load_service_config(home)
-        self.database = Database(home.database)
-        home.root.chmod(0o700)
-        for folder in (home.objects, home.logs, home.jobs, home.pools, home.cache):
-            folder.mkdir(exist_ok=True)
-        self.keys = Keys(self.database)
-        self.objects = Objects(self.database, home.objects)
-        self.logs = Logs(self.database, home.logs)
-        self.metrics = Metrics(self.database)
-        self.records = JobRecords(self.database)
-        self.results = Results(self.objects, self.records)
-        self.notifications = Notifications(self)
-        self.ledger = Ledger(self.database, self.records, self.notifications.queue)
-        self.pools = Pools(self)
-        self.checkpoints = Checkpoints(self)
-        self.disk_guard = DiskGuard(self)
-        self.scheduler = Scheduler(self)
-        self.jobs = Jobs(self)
-        self.tunings = Tunings(self)
-        self.ending = asyncio.Event()
+    def __init__(self, home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> None:
+        """Open a home. `endpoint` is on loopback, and other machines call `outer_port`."""
+        self.home = home
+        self.addresses = _addresses(home, endpoint, listening, outer_port)
+        self.should_exit = asyncio.Event()
+        self.waiters = Waiters()
+        self._listening = listening
         self._tasks = Tasks()
-        self.placement: Placement = (
-            RayPlacement(self, serving.ray) if serving.ray else LocalPlacement(home, lambda: self.config)
+        self._reserve = DiskReserve(home)
+        self.config = LiveConfig(home)
+        self.store = Store(home)
+
+        self.results = Results(self.store)
+        self.checkpoints = CheckpointExports(home, self.store.objects, self.config, self._tasks)
+        self.pools = WarmPools(home, self.store)
+        self.notifications = Notifications(
+            home, self.store, self.config, self.addresses, self._reserve, self._tasks
         )
+        self.ledger = Ledger(
+            self.store, self.waiters, on_ending=[self.pools.release, self.notifications.queue]
+        )
+        self._disk_guard = DiskGuard(home, self.ledger, self.store.logs, self._reserve)
+
+        self.placement = self._make_placement()
+        self.queue = Queue(self.store.keys, self.store.usage, self.config)
+        self.admission = Admission(self.placement, self.store.objects, self.queue, self.config)
+        self.scheduler = self._make_scheduler()
+        self.jobs = Jobs(
+            home,
+            self.store,
+            self.config,
+            self.ledger,
+            self.scheduler,
+            self.placement,
+            self.results,
+            self.pools,
+        )
+        self.tunings = Tunings(self.store, self.waiters, self.jobs, self._reserve, self._tasks)
 
     async def start(self) -> None:
-        self.objects.create_bucket(default_bucket(self.config.region))
+        """Take over what the last service left, and start the background work."""
+        self.store.objects.create_bucket(default_bucket(self.config.current.region))
         await self.save_owners_key()
-        remember_serving(self.home, self._serving)
-        self.reserve.restore()
+        remember_listening(self.home, self._listening)
+        self._reserve.restore()
         await self.checkpoints.resume()
+        self.placement.start(on_change=self.scheduler.run_queue)
         self.scheduler.adopt()
         self.tunings.adopt()
-        self.spawn(self.objects.maintain, "removal of replaced objects")
-        self.spawn(partial(remove_leftover_folders, self), "removal of leftover folders")
-        self.spawn(self.notifications.deliver, "notifications")
-        self.spawn(self.disk_guard.run, "watch on the disk")
-        self.spawn(self._tidy, "tidying")
+        spawn = self._tasks.spawn
+        spawn(self.store.objects.maintain, "removal of replaced objects")
+        spawn(partial(remove_leftover_folders, self.home, self.store.jobs), "removal of leftover folders")
+        spawn(self.notifications.deliver, "notifications")
+        spawn(self._disk_guard.run, "watch on the disk")
+        spawn(self._tidy, "tidying")
 
     async def close(self) -> None:
-        """Running jobs go on, for the next service to adopt."""
+        """Stop the background work. Running jobs go on, for the next service to adopt."""
         await self.placement.close()
         await self._tasks.cancel()
         if not self.ledger.unfinished:
-            remember_serving(self.home, Listening())
-        self.database.close()
+            remember_listening(self.home, Listening())
+        self.store.database.close()
 
     async def save_owners_key(self) -> None:
-        """For the commands of this machine."""
-        owner = self.keys.owner()
-        await self.database.durable()
-        fields = {"access_key_id": owner.access_key_id, "secret": owner.secret, "region": self.config.region}
+        """Write the owner's key to the file from which this machine's commands read it."""
+        owner = self.store.keys.owner()
+        await self.store.database.durable()
+        region = self.config.current.region
+        fields = {"access_key_id": owner.access_key_id, "secret": owner.secret, "region": region}
         write_private(self.home.credentials, fields)
 
-    def reload_config(self, *, must_be_current: bool = True) -> None:
-        """Read config.toml again, so that each new job sees it as it is now.
+    def _make_placement(self) -> Placement:
+        if not self._listening.ray:
+            return LocalPlacement(self.home, self.config)
+        owner = self.store.keys.owner()
+        return RayPlacement(
+            self._listening.ray, self.home, self.config, self.ledger, owner, self.addresses, self._tasks
+        )
 
-        A mistake in it is raised for a person to mend. Where nobody is there to hear of it, as for a
-        tuning job's trial, pass `must_be_current=False`, and the last good settings stay.
-        """
-        try:
-            self.config = load_service_config(self.home, must_be_current=True)
-        except TrainshedError as error:
-            if must_be_current:
-                raise
-            _log.warning("%s The last good settings are used meanwhile.", error)
-
-    def spawn(self, work: Work, name: str) -> None:
-        """Call `work` in the background, and again after each failure. It must be safe to repeat."""
-        self._tasks.spawn(work, name)
+    def _make_scheduler(self) -> Scheduler:
+        conclusion = Conclusion(
+            self.home,
+            self.store,
+            self.config,
+            self.ledger,
+            self.queue,
+            self.results,
+            self.checkpoints,
+            self._reserve,
+        )
+        make_spool_reader = partial(
+            SpoolReader, self.store, self.config, self.ledger, self.checkpoints, self._reserve
+        )
+        make_supervisor = partial(
+            Supervisor,
+            self.home,
+            self.ledger,
+            self.placement,
+            HostPlans(self.store, self.config, self.ledger, self.pools, self.addresses.endpoint),
+            make_spool_reader,
+            conclusion,
+            self._disk_guard,
+            self._reserve,
+        )
+        return Scheduler(
+            self.store,
+            self.config,
+            self.ledger,
+            self.queue,
+            self.admission,
+            self.placement,
+            self.pools,
+            make_supervisor,
+            self._reserve,
+            self._tasks,
+        )
 
     async def _tidy(self) -> None:
         while self.home.database.exists():
@@ -120,4 +167,11 @@ class Service:
             await self.pools.tidy()
             await asyncio.sleep(_TIDY_INTERVAL_S)
         _log.warning("The home was deleted, so the service ends.")
-        self.ending.set()
+        self.should_exit.set()
+
+
+def _addresses(home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> Addresses:
+    if not outer_port:
+        return Addresses(endpoint, None, None)
+    tls = None if listening.plain_http else load_tls(home, listening)
+    return Addresses(endpoint, listening.advertised_url(outer_port), tls)

@@ -1,23 +1,21 @@
 """Stops a job that is filling the home's disk, while there is still room to record why."""
 
-from __future__ import annotations
-
 import asyncio
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.events import Phase
-from trainshed.service.process.disk_reserve import FULL_BYTES
+from trainshed.service.jobs.attempts.folders import attempt_folder
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.process.disk_reserve import FULL_BYTES, DiskReserve
+from trainshed.store.logs import Logs
 from trainshed.system.files import free_bytes, walk
 from trainshed.system.home import Home
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
 
 # The disk is low under this much free space, or under a tenth of its size if that is less.
 _LOW_BYTES = 256 << 20
@@ -54,13 +52,16 @@ def disk_full_ending(home: Home) -> Ending:
 
 
 class DiskGuard:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, home: Home, ledger: Ledger, logs: Logs, reserve: DiskReserve) -> None:
+        self._home = home
+        self._ledger = ledger
+        self._logs = logs
+        self._reserve = reserve
         self._aborts: dict[str, Callable[[Ending], None]] = {}  # By the id of each running job.
         self._halted_since: dict[str, float] = {}  # Of those that should be ending, on a full disk.
-        self._baseline = Survey(free_bytes(service.home.root), {})  # From before the disk ran low.
+        self._baseline = Survey(free_bytes(self._home.root), {})  # From before the disk ran low.
         self._surveyed_at_bytes = self._baseline.free_bytes
-        self._has_baseline = not service.ledger.unfinished
+        self._has_baseline = not self._ledger.unfinished
 
     @contextmanager
     def watching(self, job_id: str, abort: Callable[[Ending], None]) -> Iterator[None]:
@@ -75,7 +76,7 @@ class DiskGuard:
     async def run(self) -> None:
         """Look at the disk for ever, and more often the less room it has."""
         while True:
-            disk = shutil.disk_usage(self._service.home.root)
+            disk = shutil.disk_usage(self._home.root)
             low_bytes = min(_LOW_BYTES, disk.total // 10)
             await self._look(disk.free, low_bytes)
             shortest_s = _SHORTEST_PAUSE_S if self._aborts or disk.free > low_bytes else _IDLE_PAUSE_S
@@ -94,20 +95,20 @@ class DiskGuard:
             elif survey.free_bytes < low_bytes:
                 self._stop_culprit(survey)
         if free < FULL_BYTES:
-            self._service.reserve.release()
+            self._reserve.release()
             self._end_halted_jobs()
         else:
             self._halted_since.clear()
-            self._service.reserve.restore()
+            self._reserve.restore()
 
     async def _survey(self) -> Survey:
-        service, sizes = self._service, {}
+        sizes = {}
         for job_id in list(self._aborts):
-            if job := service.ledger.unfinished.get(job_id):
-                folder = service.placement.attempt_folder(job_id, len(job.attempts))
+            if job := self._ledger.unfinished.get(job_id):
+                folder = attempt_folder(self._home, job_id, len(job.attempts))
                 sizes[job_id] = await asyncio.to_thread(_own_bytes, folder)
-                sizes[job_id] += sum(stream.file_bytes for stream in service.logs.streams_of(job_id))
-        return Survey(free_bytes(service.home.root), sizes)
+                sizes[job_id] += sum(stream.file_bytes for stream in self._logs.streams_of(job_id))
+        return Survey(free_bytes(self._home.root), sizes)
 
     def _stop_culprit(self, survey: Survey) -> None:
         job_id = find_culprit(self._baseline, survey)
@@ -115,9 +116,9 @@ class DiskGuard:
             return
         self._baseline = survey  # Another job is stopped only for what it writes from now on.
         # An upload that finds no room fails by itself, and gives back what it took.
-        if self._service.ledger.get(job_id).phase is not Phase.UPLOADING:
+        if self._ledger.get(job_id).phase is not Phase.UPLOADING:
             message = (
-                f"Insufficient disk space: the job was filling the disk of {self._service.home.root}, and was"
+                f"Insufficient disk space: the job was filling the disk of {self._home.root}, and was"
                 f" killed. Its files and output took {survey.job_bytes[job_id] >> 20:,} MiB."
                 " Free some space, or have the job write less."
             )
@@ -127,9 +128,9 @@ class DiskGuard:
         """On a full disk, an agent that was told to end may not even be able to say that it has."""
         now = time.monotonic()
         for job_id in list(self._aborts):
-            is_halted = self._service.ledger.get(job_id).attempts[-1].halt is not None
+            is_halted = self._ledger.get(job_id).attempts[-1].halt is not None
             if is_halted and now - self._halted_since.setdefault(job_id, now) > _HALT_PATIENCE_S:
-                self._aborts.pop(job_id)(disk_full_ending(self._service.home))
+                self._aborts.pop(job_id)(disk_full_ending(self._home))
 
 
 def _own_bytes(folder: Path) -> int:

@@ -17,7 +17,7 @@ import msgspec
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Address, Listening, parse_address
-from trainshed.service.process.home_files import choose_serving, load_service_config, write_private
+from trainshed.service.process.home_files import choose_listening, load_service_config, write_private
 from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
 from trainshed.shim.settings import users_own
 from trainshed.store.soundness import require_sound_database
@@ -63,7 +63,7 @@ class _Keeper:
         self._service: subprocess.Popen[bytes] | None = None
         self._ending = False
         _clear_cache_if_moved(home)
-        self._serving = choose_serving(home, flags)
+        self._serving = choose_listening(home, flags)
         self._sockets = _listen(home, self._serving)
 
     def keep(self, on_ready: Callable[[str], None]) -> None:
@@ -81,12 +81,12 @@ class _Keeper:
             failed_restarts = failed_restarts + 1 if problem else 0
 
     def _summary(self) -> str:
-        serving, (local, *outer) = self._serving, [each.getsockname()[1] for each in self._sockets]
+        listening, (local, *outer) = self._serving, [each.getsockname()[1] for each in self._sockets]
         lines = [f"http://{HOST}:{local}"]
-        lines += [f"Other machines reach it at {serving.advertised_url(port)}" for port in outer]
-        if serving.ray:
+        lines += [f"Other machines reach it at {listening.advertised_url(port)}" for port in outer]
+        if listening.ray:
             only_here = "" if outer else ". Without --host, only this machine's node can run them"
-            lines.append(f"Jobs run on the Ray cluster at {serving.ray}{only_here}")
+            lines.append(f"Jobs run on the Ray cluster at {listening.ray}{only_here}")
         return "\n".join(lines)
 
     def _start_service(self) -> str:
@@ -163,7 +163,7 @@ def _clear_cache_if_moved(home: Home) -> None:
         remove_unused(home.cache, older_than_s=0, dry_run=False)
 
 
-def _listen(home: Home, serving: Listening) -> list[socket.socket]:
+def _listen(home: Home, listening: Listening) -> list[socket.socket]:
     """On loopback, and then for other machines. Running jobs know the ports, so they are kept while free."""
     try:
         known = json.loads(home.address.read_bytes())
@@ -172,8 +172,8 @@ def _listen(home: Home, serving: Listening) -> list[socket.socket]:
         ports = {}
     cure = f"Free it, or change `port` in {home.config}."
     listeners = [_bind(HOST, load_service_config(home).port, ports.get("port", 0), cure)]
-    if serving.host:
-        host, port = parse_address(serving.host, "--host")
+    if listening.host:
+        host, port = parse_address(listening.host, "--host")
         cure = "Give --host an address of this machine, and a free port."
         listeners.append(_bind(host, port, ports.get("outer_port", 0), cure))
     ports.update(zip(("port", "outer_port"), (each.getsockname()[1] for each in listeners), strict=False))

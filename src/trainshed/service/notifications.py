@@ -1,7 +1,5 @@
 """Tells a webhook or a command that a job has ended: at least once, also across a crash."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging
@@ -11,7 +9,7 @@ import tempfile
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -19,11 +17,15 @@ import aiohttp
 from trainshed.model import escapes
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.job_details import plain
-from trainshed.protocol.sagemaker.training.describe import aws_name
+from trainshed.protocol.sagemaker.spelling import aws_name
 from trainshed.service.metrics.curves import latest_metrics
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
+from trainshed.service.process.addresses import Addresses
+from trainshed.service.process.disk_reserve import DiskReserve
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.process.tasks import Tasks
+from trainshed.store.records.notifications import Notification
+from trainshed.store.store import Store
+from trainshed.system.home import Home
 
 _log = logging.getLogger(__name__)
 _WEBHOOK_PAUSES_S = (0, 1, 10, 60, 300)
@@ -35,47 +37,57 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Notifications:
-    def __init__(self, service: Service) -> None:
-        self.failures: Counter[str] = Counter()  # By channel, since the service started.
-        self._service = service
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        config: LiveConfig,
+        addresses: Addresses,
+        reserve: DiskReserve,
+        tasks: Tasks,
+    ) -> None:
+        self.failures: Counter[str] = Counter()  # By target, since the service started.
+        self._home = home
+        self._store = store
+        self._config = config
+        self._addresses = addresses
+        self._reserve = reserve
+        self._tasks = tasks
         self._queued = asyncio.Event()
         self._last_id = 0  # Of the newest one whose delivery has begun.
         self._commands = asyncio.Semaphore(_COMMANDS_AT_ONCE)
 
     def queue(self, job: Job) -> None:
-        """Call it in the transaction that ends the job."""
-        config = self._service.config
+        """Store the notifications of a job's ending. Call it in the transaction that ends the job."""
+        config = self._config.current
         if aws_name(job.status) not in config.notify_on:
             return
-        for channel, target in (("webhook", config.notify_url), ("command", config.notify_command)):
-            if target:
-                self._service.database.execute(
-                    "INSERT INTO notifications (channel, message) VALUES (?, ?)",
-                    (channel, json.dumps(_without_escapes(self._message(job)))),
-                )
+        for target, setting in (("webhook", config.notify_url), ("command", config.notify_command)):
+            if setting:
+                self._store.notifications.add(target, json.dumps(_without_escapes(self._message(job))))
                 self._queued.set()
 
     async def deliver(self) -> None:
-        """Runs for ever, beginning with what an earlier service left."""
+        """Deliver notifications for ever, beginning with those that an earlier service left."""
         while True:
             self._queued.clear()
-            query = "SELECT id, channel, message FROM notifications WHERE id > ? ORDER BY id"
-            for row in self._service.database.execute(query, (self._last_id,)).fetchall():
-                self._service.spawn(partial(self._deliver_one, *row), "notification")
-                self._last_id = row["id"]
+            for notification in self._store.notifications.after(self._last_id):
+                self._tasks.spawn(partial(self._deliver_one, notification), "notification")
+                self._last_id = notification.id
             await self._queued.wait()
 
     def _message(self, job: Job) -> dict[str, Any]:
         status, diagnosis = aws_name(job.status), job.diagnosis if job.failure_reason else None
         cause = diagnosis.summary if diagnosis and diagnosis.verdict == "cause" else job.failure_reason
         text = " ".join(escapes.plain(f"{job.name}: {status}. {cause or ''}").split())
-        metrics = latest_metrics(self._service.metrics, job.id)
-        diverged = self._service.metrics.diverged(job.id)
-        address = self._service.advertised_url or self._service.endpoint
+        metrics = latest_metrics(self._store.metrics, job.id)
+        diverged = self._store.metrics.diverged(job.id)
+        address = self._addresses.public_url
         return {
             # Chat services show `text`, and would act on a log's <!channel> or <link>.
             "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
             "job": job.name,
+            "kind": job.spec.kind.value,
             "arn": job.spec.arn,
             "status": status,
             "secondary_status": aws_name(job.phase),
@@ -88,20 +100,23 @@ class Notifications:
             "url": f"{address}/_trainshed/console/#/jobs/{job.name}",
         }
 
-    async def _deliver_one(self, row_id: int, channel: str, message: str) -> None:
-        problem = await (self._post(message) if channel == "webhook" else self._run(message))
+    async def _deliver_one(self, notification: Notification) -> None:
+        target, message = notification.target, notification.message
+        if target == "webhook":
+            problem = await self._post(message)
+        else:
+            problem = await self._run(message)
         if problem:
-            self.failures[channel] += 1
-            _log.error("The %s was not told that %s ended: %s", channel, json.loads(message)["job"], problem)
-        forget = partial(self._service.database.execute, "DELETE FROM notifications WHERE id = ?", (row_id,))
-        await self._service.reserve.insist(forget)
+            self.failures[target] += 1
+            _log.error("The %s was not told that %s ended: %s", target, json.loads(message)["job"], problem)
+        await self._reserve.retry_write(partial(self._store.notifications.delete, notification.id))
 
     async def _post(self, message: str) -> str:
         """Return what went wrong, without the URL, which is often a secret."""
         problem = ""
         for pause_s in _WEBHOOK_PAUSES_S:
             await asyncio.sleep(pause_s)
-            if not (url := self._service.config.notify_url):
+            if not (url := self._config.current.notify_url):
                 return ""
             try:
                 async with (
@@ -124,7 +139,7 @@ class Notifications:
 
     async def _run(self, message: str) -> str:
         """The job's words travel as data only: on standard input, and in variables."""
-        if not (command := self._service.config.notify_command):
+        if not (command := self._config.current.notify_command):
             return ""
         fields = json.loads(message)
         variables = {"TRAINSHED_JOB": fields["job"], "TRAINSHED_STATUS": fields["status"]}
@@ -137,7 +152,7 @@ class Notifications:
                         stdin=asyncio.subprocess.PIPE,
                         stdout=output,
                         stderr=output,
-                        cwd=self._service.home.root,
+                        cwd=self._home.root,
                         env=os.environ | variables,
                         start_new_session=True,
                     )

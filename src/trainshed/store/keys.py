@@ -12,6 +12,7 @@ from msgspec import Struct
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError
 from trainshed.model.jobs.job import name_of
+from trainshed.model.resources import Submitter
 from trainshed.store.database import Database
 
 _NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._@-]{0,62}")
@@ -49,6 +50,10 @@ class Key(Struct, frozen=True):
     def holder(self) -> str:
         """Whom a job that it submits is recorded for. No key's own name has a colon."""
         return f"job:{name_of(self.name)}" if self.kind is KeyKind.JOB else self.name
+
+    @property
+    def submitter(self) -> Submitter:
+        return Submitter(self.holder, self.key_id)
 
 
 class Keys:

@@ -30,7 +30,7 @@ _CHUNK_BYTES = 64 * 1024
 _RING_SLACK_BYTES = 2 << 20
 _LOST = b"[trainshed: this output was lost from the disk]"
 _STREAM = (
-    "SELECT id, job_id, host, name, created_ms, size_bytes, line_count, first_ms, last_ms,"
+    "SELECT id, job_id, host, log_group, name, created_ms, size_bytes, line_count, first_ms, last_ms,"
     " head_bytes, head_lines, ring_bytes, tail_start, tail_line FROM log_streams"
 )
 # `Stream.file_bytes`, in SQL.
@@ -45,6 +45,7 @@ class Stream(Record, frozen=True):
     id: int
     job_id: str
     host: str
+    log_group: str
     name: str
     created_ms: int
     size_bytes: int
@@ -96,13 +97,15 @@ class Logs:
         self._folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def open_stream(self, job_id: str, host: str, created_at: float) -> None:
-        """Safe to repeat: a host keeps its first stream through all attempts."""
+    def open_stream(self, job_id: str, host: str, log_group: str, created_at: float) -> None:
+        """Create a host's stream unless it has one. A host keeps its first stream through all attempts."""
         if self._find(job_id, host) is None:
+            name = f"{name_of(job_id)}/{host}-{int(created_at)}"
             created_ms = int(created_at * 1000)
             self._database.execute(
-                "INSERT INTO log_streams (job_id, host, name, created_ms, last_ms) VALUES (?, ?, ?, ?, ?)",
-                (job_id, host, f"{name_of(job_id)}/{host}-{int(created_at)}", created_ms, created_ms),
+                "INSERT INTO log_streams (job_id, host, log_group, name, created_ms, last_ms)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                (job_id, host, log_group, name, created_ms, created_ms),
             )
 
     def append(
@@ -196,20 +199,23 @@ class Logs:
             self._path(stream).unlink(missing_ok=True)
         self._database.execute("DELETE FROM log_streams WHERE job_id = ?", (job_id,))
 
-    def disk_use_bytes(self) -> int:
-        return int(self._database.execute(f"SELECT total({FILE_BYTES}) FROM log_streams").fetchone()[0])
+    def disk_use_bytes(self, log_group: str | None = None) -> int:
+        """Return the size of one group's files, or of all."""
+        query = f"SELECT total({FILE_BYTES}) FROM log_streams WHERE log_group = coalesce(?, log_group)"
+        return int(self._database.execute(query, (log_group,)).fetchone()[0])
 
     def streams_of(self, job_id: str) -> list[Stream]:
         return self._streams("job_id = ? ORDER BY id", job_id)
 
-    def stream_named(self, name: str) -> Stream | None:
-        return next(iter(self._streams("name = ?", name)), None)
+    def stream_named(self, log_group: str, name: str) -> Stream | None:
+        return next(iter(self._streams("log_group = ? AND name = ?", log_group, name)), None)
 
     def stream_numbered(self, stream_id: int) -> Stream:
         return self._streams("id = ?", stream_id)[0]
 
     def list_streams(
         self,
+        log_group: str,
         prefix: str,
         limit: int,
         *,
@@ -217,10 +223,10 @@ class Logs:
         descending: bool = False,
         after: tuple[int, str] | None = None,
     ) -> list[Stream]:
-        """`after` is the `last_ms` and the name of the previous page's last stream."""
+        """Return a page of streams. `after` is the `last_ms` and the name of the previous page's last one."""
         beyond, direction = ("<", "DESC") if descending else (">", "ASC")
-        conditions: list[str] = ["1"]
-        values: list[object] = []
+        conditions = ["log_group = ?"]
+        values: list[object] = [log_group]
         if after is not None:
             conditions.append(f"(last_ms, name) {beyond} (?, ?)" if by_activity else f"name {beyond} ?")
             values += after if by_activity else after[1:]

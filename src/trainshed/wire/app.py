@@ -7,21 +7,23 @@ from functools import partial
 
 from aiohttp import web
 
+from trainshed.model.access import Access
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.verify import Claim, Message, SignatureError
 from trainshed.service.core import Service
 from trainshed.service.results.ownership import ObjectGuard
+from trainshed.store.keys import Key
 from trainshed.wire.console.sessions import SESSIONS, Sessions
 from trainshed.wire.http import auth, body, errors, rights
-from trainshed.wire.http.call import Call
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.connections import LimitedSite, http_log, track_requests
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import routes as s3
 from trainshed.wire.s3.output_encryption import with_output_encryption
 
-# By signing name. Each has `async handle(call)`, and is imported when first called, to keep start-up short.
+# By signing name. Each has `route(call) -> Route`, and is imported when first called, to keep start-up short.
 _MODULES = {
-    "sagemaker": "trainshed.wire.sagemaker.routes",
+    "sagemaker": "trainshed.wire.sagemaker.json_api",
     "logs": "trainshed.wire.cloudwatch.logs",
     "monitoring": "trainshed.wire.cloudwatch.metrics",
     "sts": "trainshed.wire.identity.sts",
@@ -143,30 +145,38 @@ async def _dispatch(
             f"trainshed does not serve the AWS service {claim.service}. To let its calls through to AWS,"
             f" start the program with `trainshed run --pass-through {claim.service}`.",
         )
-    claim, key = auth.identify(claim, service.keys)
-    allowed = service.config.job_key_allows
-    region = claim.region or service.config.region
+    claim, key = auth.identify(claim, service.store.keys)
     if claim.service == "s3":
-        payload_sha256 = auth.verify_streamed(message, claim, key)
-        rights.authorize(key, request, claim.service, job_key_allows=allowed)
-        return await s3.handle(
-            service.objects,
-            request,
-            await with_output_encryption(service, key, message),
-            guard=ObjectGuard(service.results.records, key),
-            chunk_signatures=sigv4.ChunkSignatures(claim, key.secret),
-            payload_sha256=payload_sha256,
-            default_region=service.config.region,
-            request_id=request_id,
-        )
+        return await _answer_s3(service, request, message, claim, key, request_id)
     content = await auth.read_verified(request, message, claim, key)
+    config = service.config.current
+    region = claim.region or config.region
     call = Call(request=request, body=content, key=key, region=region, service=service, request_id=request_id)
-    module = importlib.import_module(_MODULES[claim.service])
-    if claim.service == "sagemaker":
-        module.served_operation(call)  # First, since no right would help a call that is not served.
-    rights.authorize(key, request, claim.service, job_key_allows=allowed)
-    response: web.StreamResponse = await module.handle(call)
-    return response
+    route: Route = importlib.import_module(_MODULES[claim.service]).route(call)
+    rights.authorize(
+        key, f"{claim.service}:{route.operation}", route.access, job_key_allows=config.job_key_allows
+    )
+    return await route.handler(call)
+
+
+async def _answer_s3(
+    service: Service, request: web.Request, message: Message, claim: Claim, key: Key, request_id: str
+) -> web.StreamResponse:
+    """Answer an S3 request. Its body is checked while it is stored, and its method decides its access class."""
+    config = service.config.current
+    payload_sha256 = auth.verify_streamed(message, claim, key)
+    access = Access.ANY_KEY if request.method in ("GET", "HEAD") else Access.WRITE_OBJECTS
+    rights.authorize(key, f"s3:{request.method}", access, job_key_allows=config.job_key_allows)
+    return await s3.handle(
+        service.store.objects,
+        request,
+        await with_output_encryption(service, key, message),
+        guard=ObjectGuard(service.store.results, key),
+        chunk_signatures=sigv4.ChunkSignatures(claim, key.secret),
+        payload_sha256=payload_sha256,
+        default_region=config.region,
+        request_id=request_id,
+    )
 
 
 def _cut_off(request: web.Request, error: Exception, request_id: str) -> web.StreamResponse:

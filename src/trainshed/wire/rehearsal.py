@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Listening
-from trainshed.service.process.home_files import choose_serving
+from trainshed.service.process.home_files import choose_listening
 from trainshed.store.soundness import require_sound_database
 from trainshed.system.home import RESERVE_BYTES, Home
 
@@ -17,7 +17,7 @@ def rehearse(home: Home) -> None:
     for module in ("trainshed.service.keeper", "trainshed.wire.server", "trainshed.agent.nursery"):
         importlib.import_module(module)
     require_sound_database(home)
-    if choose_serving(home, Listening()).ray and importlib.util.find_spec("ray") is None:
+    if choose_listening(home, Listening()).ray and importlib.util.find_spec("ray") is None:
         raise TrainshedError("The service uses Ray, which this install lacks.")
     # An upgrade of the format starts with a copy of the database.
     if shutil.disk_usage(home.root).free < home.database.stat().st_size + RESERVE_BYTES:

@@ -25,14 +25,14 @@ from trainshed.wire.app import serve
 from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
-async def _serve(home: Home, serving: Listening, answer: int, listeners: list[socket.socket]) -> int:
+async def _serve(home: Home, listening: Listening, answer: int, listeners: list[socket.socket]) -> int:
     local, *outer = listeners
     endpoint = "http://{}:{}".format(*local.getsockname())
     heartbeat_pipe = watchdog.take_heartbeat_pipe()
     origin = own_origin(home)
     try:
         require_database(home)
-        service = Service(home, endpoint, serving, outer[0].getsockname()[1] if outer else None)
+        service = Service(home, endpoint, listening, outer[0].getsockname()[1] if outer else None)
         await service.start()
     except (TrainshedError, OSError, sqlite3.Error) as error:
         os.write(answer, _describe(home, error).encode(errors="replace"))
@@ -42,15 +42,15 @@ async def _serve(home: Home, serving: Listening, answer: int, listeners: list[so
     if heartbeat_pipe is not None:
         _keep_beating(heartbeat_pipe)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, service.ending.set)
+        asyncio.get_running_loop().add_signal_handler(number, service.should_exit.set)
     runner = await serve(service, local)
     for listener in outer:
-        context = service.tls.context if service.tls else None
+        context = service.addresses.tls.context if service.addresses.tls else None
         await LimitedSite(runner, listener, context).start()
     gc.freeze()
     os.write(answer, b"ready")
     os.close(answer)
-    await service.ending.wait()
+    await service.should_exit.wait()
     await runner.cleanup()
     await service.close()
     return 0
@@ -74,9 +74,9 @@ if __name__ == "__main__":
     os.umask(0o022)
     raise_descriptor_limit()
     root, flags, answer, *descriptors = sys.argv[1:]
-    serving = msgspec.json.decode(flags, type=Listening)
+    listening = msgspec.json.decode(flags, type=Listening)
     listeners = [socket.socket(fileno=int(each)) for each in descriptors]
-    code = asyncio.run(_serve(Home(Path(root)), serving, int(answer), listeners))
-    if serving.ray:
+    code = asyncio.run(_serve(Home(Path(root)), listening, int(answer), listeners))
+    if listening.ray:
         os._exit(code)  # Ray's exit handlers hang while its head is away.
     sys.exit(code)

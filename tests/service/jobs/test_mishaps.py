@@ -137,7 +137,7 @@ def test_only_a_shortage_is_sat_out(tmp_path, monkeypatch):
     home.reserve.touch()
 
     with pytest.raises(PermissionError):
-        asyncio.run(Reserve(home).insist(failing(errno.EACCES, 100)))
+        asyncio.run(Reserve(home).retry_write(failing(errno.EACCES, 100)))
     assert home.reserve.exists()
-    assert asyncio.run(Reserve(home).insist(failing(errno.ENOSPC, 100))) == "written"
+    assert asyncio.run(Reserve(home).retry_write(failing(errno.ENOSPC, 100))) == "written"
     assert not home.reserve.exists()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.create_request import parse
 from trainshed.model.jobs.job import Job, PoolStatus, PoolUse, Status
 from trainshed.store.database import Database
-from trainshed.store.records.jobs import JobRecords
+from trainshed.store.records.jobs import JobTable
 from trainshed.store.records.search import JobQuery, Order, search_jobs
 
 MOMENT = st.none() | st.integers(0, 9)
@@ -35,7 +35,7 @@ SORT_KEYS = {
 def table(tmp_path_factory):
     chance = random.Random(1)
     with closing(Database(tmp_path_factory.mktemp("search") / "state.db")) as database:
-        records = JobRecords(database)
+        records = JobTable(database)
         jobs = {}
         for number in range(120):
             spec = parse(TrainingJobName=f"job-{number}").spec

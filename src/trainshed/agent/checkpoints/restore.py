@@ -38,7 +38,7 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
 def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) -> Entries:
     """The service answers once the last generation is all under the prefix."""
     failing_since = None
-    while "entries" not in (answer := transfer.ask(f"jobs/{plan.job_name}/checkpoints")):
+    while "entries" not in (answer := transfer.ask(f"jobs/{plan.job_id}/checkpoints")):
         reporter.say(f"Waiting until the last checkpoints are in place. {answer['problem']}".strip())
         if not answer["problem"]:
             failing_since = None

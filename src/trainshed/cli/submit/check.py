@@ -22,13 +22,13 @@ from trainshed.client.submit.request import CALLERS_IMAGE
 from trainshed.client.submit.source import Source
 from trainshed.client.submit.submission import Submission
 from trainshed.diagnosis.preflight.facts import Finding, Report
-from trainshed.model.account import OWNER_NAME
 from trainshed.model.data.locations import S3Location
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel
 from trainshed.model.plans.plan import HostPlan, ServiceAccess
 from trainshed.model.plans.planning import plan_host
+from trainshed.model.resources import OWNER
 from trainshed.model.settings.config import Config
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.service.process.home_files import load_config
@@ -97,7 +97,7 @@ def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
         json.dumps(submission.request).encode(),
         options_header=json.dumps(submission.all_options()),
         region=connection.region,
-        submitted_by=OWNER_NAME,
+        submitter=OWNER,
     ).spec
     config = load_config(connection.home) if connection.home else Config()
     access = ServiceAccess(connection.endpoint, "", "")

@@ -12,9 +12,9 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
-from trainshed.model.account import LOG_GROUP
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.resources import Kind
 
 _JOB = re.compile(r"(?:arn:[\w-]+:sagemaker:([\w-]+):\d+:training-job/)?([A-Za-z0-9][A-Za-z0-9-]*)")
 
@@ -59,7 +59,7 @@ class Aws:
         with reading(f"the log of {job}", "logs:DescribeLogStreams"):
             logs = self._client("logs")
             pages = logs.get_paginator("describe_log_streams").paginate(
-                logGroupName=LOG_GROUP, logStreamNamePrefix=f"{job}/"
+                logGroupName=Kind.TRAINING.log_group, logStreamNamePrefix=f"{job}/"
             )
             try:
                 return [stream["logStreamName"] for page in pages for stream in page["logStreams"]]
@@ -72,7 +72,7 @@ class Aws:
         with reading(f"the log stream {stream}", "logs:GetLogEvents"):
             while True:
                 page = self._client("logs").get_log_events(
-                    logGroupName=LOG_GROUP, logStreamName=stream, startFromHead=True, **position
+                    logGroupName=Kind.TRAINING.log_group, logStreamName=stream, startFromHead=True, **position
                 )
                 yield from ((event["timestamp"], event["message"]) for event in page["events"])
                 # A page may be empty before the end, which only a repeated token marks.
@@ -81,7 +81,7 @@ class Aws:
                 position = {"nextToken": page["nextForwardToken"]}
 
     def log_command(self, description: dict[str, Any]) -> str:
-        words = ["aws", "logs", "tail", LOG_GROUP, "--log-stream-name-prefix"]
+        words = ["aws", "logs", "tail", Kind.TRAINING.log_group, "--log-stream-name-prefix"]
         words += [
             f"{description['TrainingJobName']}/",
             "--since",

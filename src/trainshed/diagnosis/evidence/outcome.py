@@ -7,8 +7,8 @@ from datetime import datetime
 from trainshed.diagnosis.evidence.events import REASON_LIMIT, Findings, quote
 from trainshed.diagnosis.evidence.ranking import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.text.lines import Line
-from trainshed.model.account import LOG_GROUP
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
+from trainshed.model.resources import Kind
 
 _COMPLETED = re.compile(r"Completed - Training job completed|TrainingJobStatus\W{1,5}Completed")
 _SCRIPT_SUCCEEDED = re.compile(
@@ -167,7 +167,7 @@ def whole_log_advice(findings: Findings, facts: Facts) -> str:
     name = next((match[1] for match in names if match), "JOB_NAME")
     return (
         "Fetch the whole log of every host and read that: aws logs filter-log-events "
-        f"--log-group-name {LOG_GROUP} --log-stream-name-prefix {name} | trainshed why -"
+        f"--log-group-name {Kind.TRAINING.log_group} --log-stream-name-prefix {name} | trainshed why -"
     )
 
 

@@ -97,8 +97,12 @@ class Job(Record, frozen=True, kw_only=True):
         return not self.status.is_final and self.running_attempt is None
 
     def runtime_s(self, now: float) -> float:
-        """The time spent in attempts, which leaves out the queue."""
+        """Return the time spent in attempts, which leaves out the queue."""
         return sum((attempt.ended_at or now) - attempt.started_at for attempt in self.attempts)
+
+    def time_left_s(self, now: float) -> float:
+        """Return how much longer its attempts may run."""
+        return self.spec.max_runtime_s - self.runtime_s(now)
 
 
 def new_job_id(name: str) -> str:

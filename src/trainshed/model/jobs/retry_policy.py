@@ -1,5 +1,7 @@
 """What follows from an ending: another attempt, or a final status."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, STOPS, Ending, EndingKind
@@ -25,11 +27,15 @@ def should_retry(kind: EndingKind, *, failures: int, max_retries: int) -> bool:
 
 
 def count_failures(job: Job) -> int:
-    return sum(attempt.ending is not None and attempt.ending.kind in RETRIED for attempt in job.attempts)
+    """Return how many of the job's attempts have used up a retry."""
+    return len([attempt for attempt in job.attempts if attempt.ending and attempt.ending.kind in RETRIED])
 
 
 def backoff_s(kind: EndingKind, *, failures: int, first_s: float) -> float:
-    return 0 if kind is EndingKind.INTERRUPTED else min(first_s * 2.0 ** (failures - 1), MAX_BACKOFF_S)
+    """Return the pause before the next attempt, which doubles with each failure."""
+    if kind is EndingKind.INTERRUPTED:
+        return 0
+    return min(first_s * 2.0 ** (failures - 1), MAX_BACKOFF_S)
 
 
 def final_status(kind: EndingKind) -> Status:
@@ -55,56 +61,78 @@ def attempt_ending(attempt: Attempt) -> Ending:
 
 
 def hosts_by_failure(attempt: Attempt) -> list[Host]:
+    """Return the hosts in the order in which they failed or ended."""
     return sorted(attempt.hosts.values(), key=lambda host: host.failed_at or host.ended_at or 0)
 
 
-def due_orders(attempt: Attempt, *, strict: bool) -> tuple[list[AgentOrder], AgentOrder | None]:
-    """What all hosts are to be told now, and how to end those that outlive a failed one."""
-    first, *others = hosts = list(attempt.hosts.values())
-    orders = [_HALT_ORDERS.get(attempt.halt.kind, AgentOrder.STOP)] if attempt.halt else []
-    if not others:
-        return orders, None
-    orders += [AgentOrder.START] * (attempt.running_at is not None)
-    orders += [AgentOrder.MERGE] * (first.ending is None and all(host.ending for host in others))
-    kinds = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
-    if attempt.halt or not (kinds or any(host.failed_at for host in hosts)):
-        return orders, None
-    return orders, AgentOrder.INTERRUPT if strict or kinds & PLATFORM_FAULTS else AgentOrder.STOP
+class DueOrders(NamedTuple):
+    now: list[AgentOrder]  # For all hosts.
+    after_failure: AgentOrder | None  # Ends the hosts that outlive a failed one.
 
 
-def next_deadline(job: Job) -> tuple[float, Ending] | None:
-    """The first time limit that the job will meet if nothing else happens."""
+def due_orders(attempt: Attempt, *, strict: bool) -> DueOrders:
+    """Return the orders that follow from the attempt's record."""
+    hosts = list(attempt.hosts.values())
+    orders = []
+    if attempt.halt:
+        orders.append(_HALT_ORDERS.get(attempt.halt.kind, AgentOrder.STOP))
+    if len(hosts) == 1:
+        return DueOrders(orders, None)
+    if attempt.running_at is not None:
+        orders.append(AgentOrder.START)
+    if hosts[0].ending is None and all(host.ending for host in hosts[1:]):
+        orders.append(AgentOrder.MERGE)
+    failures = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
+    has_failed = bool(failures) or any(host.failed_at for host in hosts)
+    if attempt.halt or not has_failed:
+        return DueOrders(orders, None)
+    if strict or failures & PLATFORM_FAULTS:
+        return DueOrders(orders, AgentOrder.INTERRUPT)
+    return DueOrders(orders, AgentOrder.STOP)
+
+
+class Deadline(NamedTuple):
+    at: float
+    ending: Ending  # What the job gets if it meets the deadline.
+
+
+def next_deadline(job: Job) -> Deadline | None:
+    """Return the first time limit that the job will meet if nothing else happens."""
     spec, attempt = job.spec, job.running_attempt
     if job.status is not Status.IN_PROGRESS or job.phase is Phase.UPLOADING:
         return None
-    limits = []
+    deadlines = []
     if attempt:
-        used_s = job.runtime_s(attempt.started_at)
         message = f"The job ran for its MaxRuntimeInSeconds, {spec.max_runtime_s}."
-        limits.append(
-            (attempt.started_at + spec.max_runtime_s - used_s, EndingKind.MAX_RUNTIME_EXCEEDED, message)
-        )
+        ending = Ending(kind=EndingKind.MAX_RUNTIME_EXCEEDED, message=message)
+        deadlines.append(Deadline(attempt.started_at + job.time_left_s(attempt.started_at), ending))
+        # With equal limits, a job that never waited has used up its runtime, not its wait.
+        never_waited = attempt.number == 1 and attempt.started_at - job.created_at < 1
+        if never_waited and (spec.max_wait_s or 0) >= spec.max_runtime_s:
+            return deadlines[0]
     if spec.max_wait_s is not None:
         message = f"The job reached its MaxWaitTimeInSeconds, {spec.max_wait_s}."
-        limits.append((job.created_at + spec.max_wait_s, EndingKind.MAX_WAIT_EXCEEDED, message))
+        ending = Ending(kind=EndingKind.MAX_WAIT_EXCEEDED, message=message)
+        deadlines.append(Deadline(job.created_at + spec.max_wait_s, ending))
     if spec.max_pending_s is not None and not job.attempts:
         message = f"The job was queued for its MaxPendingTimeInSeconds, {spec.max_pending_s}."
-        limits.append((job.created_at + spec.max_pending_s, EndingKind.MAX_PENDING_EXCEEDED, message))
-    if not limits:
-        return None
-    # With equal limits, a job that never waited has used up its runtime, not its wait.
-    never_waited = attempt is not None and attempt.number == 1 and attempt.started_at - job.created_at < 1
-    if never_waited and (spec.max_wait_s or 0) >= spec.max_runtime_s:
-        limits = limits[:1]
-    at, kind, message = min(limits, key=lambda limit: limit[0])
-    return at, Ending(kind=kind, message=message)
+        ending = Ending(kind=EndingKind.MAX_PENDING_EXCEEDED, message=message)
+        deadlines.append(Deadline(job.created_at + spec.max_pending_s, ending))
+    return min(deadlines, key=lambda deadline: deadline.at, default=None)
 
 
 def _precedence(ending: Ending) -> int:
-    """A lost host makes the others' scripts fail, often before it is missed. And we stop those that don't."""
+    """Return a sort key that puts first the ending which best explains an attempt.
+
+    A lost host makes the others' scripts fail, often before it is missed, and we stop those that do not fail.
+    """
     if ending.kind in PLATFORM_FAULTS:
         return 0
-    return {EndingKind.STOPPED: 2, EndingKind.INTERRUPTED: 2, EndingKind.SUCCEEDED: 3}.get(ending.kind, 1)
+    if ending.kind in (EndingKind.STOPPED, EndingKind.INTERRUPTED):
+        return 2
+    if ending.kind is EndingKind.SUCCEEDED:
+        return 3
+    return 1
 
 
 def _host_ending(host: Host) -> Ending:

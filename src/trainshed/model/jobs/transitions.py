@@ -24,7 +24,7 @@ def new_job(spec: JobSpec, at: float, job_id: str | None = None) -> Job:
         results=results_location(spec, job_id),
         created_at=at,
         modified_at=at,
-        transitions=(Transition(Phase.STARTING, "Starting the training job", at),),
+        transitions=(Transition(Phase.STARTING, f"Starting the {spec.kind.noun}", at),),
         notices=tuple(dict.fromkeys((*spec.notices, *spec.options.notices))),
     )
 
@@ -57,7 +57,7 @@ def _start_attempt(job: Job, event: events.AttemptStarted, at: float) -> Job:
     attempt = Attempt(
         number=number, started_at=at, hosts=dict.fromkeys(job.spec.hosts, Host()), gpus=event.gpus
     )
-    message = "Starting the training job" if number == 1 else f"Starting attempt {number}"
+    message = f"Starting the {job.spec.kind.noun}" if number == 1 else f"Starting attempt {number}"
     return _enter(replace(job, attempts=(*job.attempts, attempt)), Phase.STARTING, message, at)
 
 
@@ -109,7 +109,7 @@ def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
         if attempt is None:
             return _finish(job, halt, at)
         job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
-        return _enter(job, Phase.STOPPING, "Stopping the training job", at)
+        return _enter(job, Phase.STOPPING, f"Stopping the {job.spec.kind.noun}", at)
     if attempt is None:
         raise WrongState(f"The job {job.name} is queued.", hint="Try again when it is running.")
     if attempt.halt:
@@ -140,7 +140,9 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
 def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
     status = retry_policy.final_status(ending.kind)
     reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
-    message = ending.message if status is Status.STOPPED else f"Training job {status.value}"
+    message = (
+        ending.message if status is Status.STOPPED else f"{job.spec.kind.noun.capitalize()} {status.value}"
+    )
     job = _enter(job, retry_policy.final_phase(ending.kind), message, at)
     return replace(job, status=status, ending=ending, ended_at=at, failure_reason=reason)
 

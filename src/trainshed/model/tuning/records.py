@@ -3,10 +3,11 @@
 import enum
 from collections.abc import Iterable
 
-from trainshed.model.account import ACCOUNT, OWNER_KEY_ID, OWNER_NAME
+from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.jobs.job import Status
 from trainshed.model.jobs.spec import Options
 from trainshed.model.record import Record
+from trainshed.model.resources import Kind, Ref, Resource, Submitter
 from trainshed.model.tuning.ranges import Range
 
 
@@ -53,8 +54,16 @@ class TuningSpec(Record, frozen=True, kw_only=True):
     key_id: str = OWNER_KEY_ID
 
     @property
+    def ref(self) -> Ref:
+        return Ref(Kind.TUNING, self.name)
+
+    @property
     def arn(self) -> str:
-        return f"arn:aws:sagemaker:{self.region}:{ACCOUNT}:hyper-parameter-tuning-job/{self.name}"
+        return self.ref.arn(self.region)
+
+    @property
+    def submitter(self) -> Submitter:
+        return Submitter(self.submitted_by, self.key_id)
 
     def loss(self, objective: float) -> float:
         """Lower is better."""
@@ -103,11 +112,8 @@ class Outcome(Record, frozen=True):
     reason: str
 
 
-class Tuning(Record, frozen=True, kw_only=True):
+class Tuning(Resource, frozen=True, kw_only=True):
     spec: TuningSpec
-    created_at: float
-    modified_at: float
-    revision: int = 0  # Also counts its trials' starts and ends.
     notices: tuple[str, ...] = ()
     outcome: Outcome | None = None  # Once it is decided, no trial starts.
     converged_at: float | None = None
@@ -116,6 +122,18 @@ class Tuning(Record, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def ref(self) -> Ref:
+        return self.spec.ref
+
+    @property
+    def submitter(self) -> Submitter:
+        return self.spec.submitter
+
+    @property
+    def needs_controller(self) -> bool:
+        return self.ended_at is None
 
     @property
     def status(self) -> Status:

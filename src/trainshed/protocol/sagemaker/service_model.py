@@ -1,10 +1,5 @@
-"""The part of SageMaker's service model that trainshed serves."""
+"""SageMaker's service model, against which requests are checked."""
 
 from trainshed.protocol.validation.shapes import ServiceModel
 
-SAGEMAKER = ServiceModel(
-    "sagemaker",
-    *("CreateTrainingJob", "DescribeTrainingJob", "ListTrainingJobs"),
-    *("StopTrainingJob", "UpdateTrainingJob", "DeleteTrainingJob"),
-    *("AddTags", "ListTags", "DeleteTags"),
-)
+SAGEMAKER = ServiceModel("sagemaker")

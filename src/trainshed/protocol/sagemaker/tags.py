@@ -19,7 +19,8 @@ def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]])
     limit = SAGEMAKER.shapes["TagList"].max
     if limit is not None and len(merged) > limit:
         raise InvalidRequest(
-            f"A job can have {limit:.0f} tags, and this would make {len(merged)}.", hint="Delete some first."
+            f"A job or a resource can have {limit:.0f} tags, and this would make {len(merged)}.",
+            hint="Delete some first.",
         )
     return merged
 

@@ -62,27 +62,21 @@ class Checked(msgspec.Struct, frozen=True):
 
 
 class ServiceModel:
-    """The inputs of some operations. Reads the model's file on first use, and keeps only their shapes."""
+    """The shapes of one AWS service's requests. The model's file is read on first use."""
 
-    def __init__(self, service: str, *operations: str) -> None:
+    def __init__(self, service: str) -> None:
         self._service = service
-        self._operations = operations
 
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:
-        """By name. An operation's input is also found under the operation's name, after an `@`."""
+        """All shapes by name. An operation's input is also found under the operation's name, after an `@`."""
         model = msgspec.json.decode(_read_model(self._service), type=_Model)
-        shapes: dict[str, Shape] = {}
-        inputs = {name: op.input.shape for name, op in model.operations.items() if op.input}
-        pending = [inputs[name] for name in self._operations if name in inputs]
-        while pending:
-            name = pending.pop()
-            if name not in shapes:
-                shape = shapes[name] = msgspec.json.decode(model.shapes[name], type=Shape)
-                pending += [
-                    r.shape for r in (*shape.members.values(), shape.member, shape.key, shape.value) if r
-                ]
-        return shapes | {f"@{name}": shapes[inputs[name]] for name in self._operations if name in inputs}
+        inputs = {
+            f"@{name}": model.shapes[operation.input.shape]
+            for name, operation in model.operations.items()
+            if operation.input
+        }
+        return model.shapes | inputs
 
     def parse(self, operation: str, body: bytes, extensions: Extensions | None = None) -> Checked:
         try:
@@ -110,7 +104,7 @@ class _Operation(msgspec.Struct):
 
 class _Model(msgspec.Struct):
     operations: dict[str, _Operation]
-    shapes: dict[str, msgspec.Raw]
+    shapes: dict[str, Shape]
 
 
 class _Walk:

@@ -1,143 +1,189 @@
-"""What can be asked of jobs. Each change is on the disk before it is acknowledged."""
-
-from __future__ import annotations
+"""Creates, finds, stops and deletes jobs of any kind. Each change is on the disk before it is acknowledged."""
 
 import os
 import time
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from trainshed.model.data.locations import LocalLocation, Location
-from trainshed.model.errors import AlreadyExists, TrainshedError, WrongState
+from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import HaltRequested, Phase
 from trainshed.model.jobs.job import Job, PoolStatus
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import Channel, JobSpec
 from trainshed.model.jobs.transitions import new_job
+from trainshed.model.resources import JOB_KINDS, Ref, parse_arn
 from trainshed.model.settings.config import Config
-from trainshed.service.cleanup import unsaved_folders
-from trainshed.service.jobs.faults import FAULTS
+from trainshed.service.jobs.attempts.faults import FAULTS
+from trainshed.service.jobs.attempts.folders import unuploaded_folders
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.scheduler import Scheduler
+from trainshed.service.jobs.warm_pools import WarmPools
+from trainshed.service.placement.api import Placement
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.results.ownership import check_folders, real_checkpoints, require_control
+from trainshed.service.results.results import Results
 from trainshed.store.keys import Key
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
+from trainshed.store.records.catalog import Creation
+from trainshed.store.store import Store
+from trainshed.system.home import Home
 
 
 class Jobs:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def get(self, name: str) -> Job:
-        """Return the job that has this name now. Raises NotFound."""
-        service = self._service
-        return service.scheduler.as_it_waits(service.ledger.get(service.records.id_of(name)))
-
-    async def create(
+    def __init__(
         self,
-        spec: JobSpec,
-        request: Mapping[str, Any],
-        tags: Mapping[str, str],
-        token: str | None = None,
-        *,
-        job_id: str | None = None,
-    ) -> Job:
-        """Record and queue a job. A repeat with the first request's token returns the first job."""
-        service = self._service
-        if not service.records.is_taken(spec.name):
-            service.reload_config(must_be_current=job_id is None)  # A trial comes with its id.
+        home: Home,
+        store: Store,
+        config: LiveConfig,
+        ledger: Ledger,
+        scheduler: Scheduler,
+        placement: Placement,
+        results: Results,
+        pools: WarmPools,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._config = config
+        self._ledger = ledger
+        self._scheduler = scheduler
+        self._placement = placement
+        self._results = results
+        self._pools = pools
+
+    def get(self, ref: Ref) -> Job:
+        """Return the job that has this kind and name now. Raises NotFound."""
+        return self.by_id(self._store.jobs.id_of(ref))
+
+    def by_id(self, job_id: str) -> Job:
+        """Return the job. Raises NotFound once it is deleted."""
+        return self._scheduler.with_waiting_reason(self._ledger.get(job_id))
+
+    def find(self, text: str, caller: Key) -> Job:
+        """Return the job that a person means by its name, `KIND/NAME`, its ARN, its id or `last`."""
+        kind_word, _, name = text.partition("/")
+        for kind in JOB_KINDS:
+            if kind_word == kind.value and name:
+                return self.get(Ref(kind, name))
+        if (ref := parse_arn(text)) and ref.kind.is_job:
+            return self.get(ref)
+        refs = self._store.jobs.named(text)
+        if len(refs) > 1:
+            choices = " or ".join(f"{ref.kind.value}/{ref.name}" for ref in refs)
+            raise TrainshedError(f"Jobs of several kinds are named {text!r}.", f"Write {choices}.")
+        if refs:
+            return self.get(refs[0])
+        if text == "last":
+            return self.by_id(self._store.jobs.newest_id(caller.key_id))
+        if self._store.jobs.exists(text):
+            return self.by_id(text)
+        raise NotFound(f"There is no job named {text!r}.", "`trainshed ls` lists them.")
+
+    async def create(self, spec: JobSpec, creation: Creation, *, job_id: str | None = None) -> Job:
+        """Record and queue a job. A retry with the first request's token returns the first job.
+
+        A controller chooses the `job_id` beforehand, so that it can record its child first.
+        """
+        if not self._store.catalog.exists(spec.ref):
+            if job_id is None:
+                self._config.reload()
+            else:
+                self._config.reload_if_valid()
             if not spec.shell:
-                await service.results.require_empty_link(results_location(spec, ""))
+                await self._results.require_empty_link(results_location(spec, ""))
         checkpoints = await real_checkpoints(spec)
-        # Asked again, since another request may have taken the name during the wait.
-        if not service.records.is_taken(spec.name):
-            self._add(new_job(spec, time.time(), job_id), checkpoints, request, tags, token)
-        elif token is None or token != service.records.token(spec.name):
-            raise AlreadyExists(f"A job named {spec.name} already exists.", hint="Choose another name.")
-        job = self.get(spec.name)
-        await service.database.durable()
+        # Asked only now, since another request may have taken the name during the waits above.
+        if not self._store.catalog.is_retry(spec.ref, creation.token):
+            self._add(new_job(spec, time.time(), job_id), checkpoints, creation)
+        job = self.get(spec.ref)
+        await self._store.database.durable()
         return job
 
-    def _add(
-        self,
-        job: Job,
-        checkpoints: Location | None,
-        request: Mapping[str, Any],
-        tags: Mapping[str, str],
-        token: str | None,
-    ) -> None:
-        service, spec = self._service, job.spec
-        with service.database.transaction():
-            # A shell's spec is an earlier job's, with its file systems located, and it writes nothing.
-            if not spec.shell:
-                notices = check_folders(service.results.records, job, checkpoints)
-                notices += service.results.make_room(results_location(spec, job.id))
-                spec = replace(
-                    spec,
-                    channels=tuple(_located(channel, service.config) for channel in spec.channels),
-                    options=replace(spec.options, notices=(*spec.options.notices, *notices)),
-                )
-                job = new_job(spec, job.created_at, job.id)
-            service.records.insert(job, request, tags, token)
-            if not spec.shell:
-                service.results.records.add_folders(job, checkpoints)
-        service.ledger.track(job)
-        service.scheduler.enqueue(job)
+    def halt(self, job_id: str, reason: str) -> None:
+        """Tell a job to stop, unless it has ended. This is for controllers, whose rights were checked before."""
+        if job_id in self._ledger.unfinished:
+            self._scheduler.halt(job_id, HaltRequested(EndingKind.STOPPED, reason))
 
     async def stop(self, job: Job, by: Key) -> None:
-        require_control(by, job.spec, "stop")
-        message = f"The job was stopped on request by {by.holder}."
-        self._service.scheduler.halt(job.id, HaltRequested(EndingKind.STOPPED, message))
-        await self._service.database.durable()
+        """Tell a job to stop. Raises WrongState if it has ended."""
+        require_control(by, job.name, job.spec.submitter, "stop")
+        self._scheduler.halt(job.id, HaltRequested(EndingKind.STOPPED, _stopped_by(by)))
+        await self._store.database.durable()
 
     async def stop_all(self, by: Key) -> None:
         """Stop every job, the queued ones first, so that none takes a slot that the others free."""
-        service = self._service
-        request = HaltRequested(EndingKind.STOPPED, f"The job was stopped on request by {by.holder}.")
-        for job in sorted(service.ledger.unfinished.values(), key=lambda job: not job.is_queued):
-            service.scheduler.halt(job.id, request)
-        await service.database.durable()
+        for job in sorted(self._ledger.unfinished.values(), key=lambda job: not job.is_queued):
+            self.halt(job.id, _stopped_by(by))
+        await self._store.database.durable()
 
     async def inject(self, job: Job, fault: str, by: Key) -> None:
-        require_control(by, job.spec, "interrupt")
+        """End the job's running attempt as one of FAULTS would."""
+        require_control(by, job.name, job.spec.submitter, "interrupt")
         if fault not in FAULTS:
             raise TrainshedError(f"{fault!r} is not a fault.", hint=f"Choose one of: {', '.join(FAULTS)}.")
         if fault == "interrupt" and job.phase is Phase.UPLOADING:
             raise WrongState(f"The script of {job.name} has already ended, so there is nothing to interrupt.")
         kind, message = FAULTS[fault]
-        self._service.scheduler.halt(job.id, HaltRequested(kind, f"{message} {by.holder} asked for that."))
-        await self._service.database.durable()
+        self._scheduler.halt(job.id, HaltRequested(kind, f"{message} {by.holder} asked for that."))
+        await self._store.database.durable()
 
-    async def delete(self, job: Job, *, with_unsaved: bool = False) -> None:
+    async def delete(self, job: Job, *, even_if_unuploaded: bool = False) -> None:
         """Forget an ended job, with its log and metrics. Its objects stay."""
-        service = self._service
         if not job.status.is_final:
             raise WrongState(f"The job {job.name} has not ended.", hint="Stop it first.")
-        if not with_unsaved and (unsaved := unsaved_folders(service, job)):
+        unuploaded = [str(folder) for _, folder in unuploaded_folders(self._home, job)]
+        if unuploaded and not even_if_unuploaded:
             raise WrongState(
-                f"What {job.name} saved was not uploaded. The only copy is in {' and '.join(map(str, unsaved))}.",
+                f"What {job.name} saved was not uploaded. The only copy is in {' and '.join(unuploaded)}.",
                 "Move or remove that first.",
             )
-        use = service.pools.use_of(job.id)
+        use = self._pools.use_of(job.id)
         if use and use.status is PoolStatus.AVAILABLE:
             raise WrongState(
-                f"The job {job.name} holds a warm pool.", hint="Set its KeepAlivePeriodInSeconds to 0."
+                f"The job {job.name} holds a warm pool.", "Set its KeepAlivePeriodInSeconds to 0."
             )
-        await service.results.drop_exported(job)
+        await self._results.drop_exported(job)
         for attempt in job.attempts:
-            await service.placement.discard(job.id, attempt.number)
-        with service.database.transaction():
-            service.metrics.delete(job.id)
-            service.records.delete(job.id)
-            service.logs.delete(job.id)
-        await service.database.durable()
+            await self._placement.discard(job.id, attempt.number)
+        with self._store.database.transaction():
+            # By now another request may have deleted the job, and a third have taken its name.
+            if self._store.jobs.exists(job.id):
+                self._store.metrics.delete(job.id)
+                self._store.catalog.delete(job.spec.ref)
+                self._store.logs.delete(job.id)
+        await self._store.database.durable()
+
+    def _add(self, job: Job, checkpoints: Location | None, creation: Creation) -> None:
+        with self._store.database.transaction():
+            if job.spec.shell:
+                # Its spec is an earlier job's, with the file systems located, and it writes nothing.
+                self._store.jobs.insert(job, creation)
+            else:
+                job = self._with_folders_checked(job, checkpoints)
+                self._store.jobs.insert(job, creation)
+                self._store.results.add_folders(job, checkpoints)
+        self._ledger.track(job)
+        self._scheduler.enqueue(job)
+
+    def _with_folders_checked(self, job: Job, checkpoints: Location | None) -> Job:
+        """Make room for a new job's files, and return the job with its file systems and the notices of that."""
+        spec = job.spec
+        notices = check_folders(self._store.results, job, checkpoints)
+        notices += self._results.make_room(results_location(spec, job.id))
+        spec = replace(
+            spec,
+            channels=tuple(_locate_file_system(channel, self._config.current) for channel in spec.channels),
+            options=replace(spec.options, notices=(*spec.options.notices, *notices)),
+        )
+        return new_job(spec, job.created_at, job.id)
 
 
-def _located(channel: Channel, config: Config) -> Channel:
-    """Give a file system's channel its place on this machine."""
+def _stopped_by(key: Key) -> str:
+    return f"The job was stopped on request by {key.holder}."
+
+
+def _locate_file_system(channel: Channel, config: Config) -> Channel:
+    """Return the channel with the folder that the config gives its file system, if it is on one."""
     if channel.file_system is None or not isinstance(channel.source, LocalLocation):
         return channel
     folder = os.path.expanduser(config.file_systems.get(channel.file_system, ""))

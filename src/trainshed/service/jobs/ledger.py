@@ -1,19 +1,18 @@
 """The one writer of job records."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from trainshed.model.jobs import transitions
 from trainshed.model.jobs.events import JobEvent
 from trainshed.model.jobs.job import Job
-from trainshed.store.database import Database
-from trainshed.store.records.jobs import JobRecords
+from trainshed.service.process.waiters import Waiters
+from trainshed.store.store import Store
 
 
-class Draft:
-    """A job inside a transaction."""
+class JobUpdate:
+    """A job inside a transaction, with the events that have been applied so far."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -23,55 +22,43 @@ class Draft:
 
 
 class Ledger:
-    def __init__(self, database: Database, records: JobRecords, on_ending: Callable[[Job], None]) -> None:
-        """`on_ending` is called inside the transaction that makes a job's status final."""
-        self._database, self._records, self._on_ending = database, records, on_ending
-        self.unfinished = {job.id: job for job in records.unfinished()}  # By id, oldest first.
-        self._waiters: dict[str, set[asyncio.Event]] = {}
+    """Applies events to jobs' records, and keeps the unfinished jobs in memory."""
+
+    def __init__(self, store: Store, waiters: Waiters, on_ending: Sequence[Callable[[Job], None]]) -> None:
+        """Each of `on_ending` is called inside the transaction that makes a job's status final."""
+        self._store = store
+        self._waiters = waiters
+        self._on_ending = on_ending
+        self.unfinished = {job.id: job for job in store.jobs.unfinished()}  # By id, oldest first.
 
     def get(self, job_id: str) -> Job:
-        return self.unfinished.get(job_id) or self._records.load(job_id)
+        """Return the job's record. Raises NotFound once the job is deleted."""
+        return self.unfinished.get(job_id) or self._store.jobs.load(job_id)
 
     def track(self, job: Job) -> None:
         """Take over a new job, once its record has been committed."""
         self.unfinished[job.id] = job
 
     def apply(self, job_id: str, event: JobEvent, at: float | None = None) -> Job:
-        with self.changing(job_id) as draft:
-            draft.apply(event, at)
-        return draft.job
+        """Commit one event, and return the new record."""
+        with self.updating(job_id) as update:
+            update.apply(event, at)
+        return update.job
 
     @contextmanager
-    def changing(self, job_id: str) -> Iterator[Draft]:
-        """Commit the draft together with all else that the block writes, or none of it."""
+    def updating(self, job_id: str) -> Iterator[JobUpdate]:
+        """Commit the block's events together with all else that it writes, or none of it."""
         before = self.get(job_id)
-        draft = Draft(before)
-        with self._database.transaction():
-            yield draft
-            if draft.job is not before:
-                self._records.save(draft.job)
-                if draft.job.status.is_final:
-                    self._on_ending(draft.job)
-        if draft.job.status.is_final:
+        update = JobUpdate(before)
+        with self._store.database.transaction():
+            yield update
+            if update.job is not before:
+                self._store.jobs.save(update.job)
+                if update.job.status.is_final:
+                    for callback in self._on_ending:
+                        callback(update.job)
+        if update.job.status.is_final:
             self.unfinished.pop(job_id, None)
         else:
-            self.unfinished[job_id] = draft.job
-        self.announce(job_id)
-
-    def announce(self, job_id: str) -> None:
-        for waiter in self._waiters.get(job_id, ()):
-            waiter.set()
-
-    async def next_change(self, job_ids: Sequence[str], timeout_s: float) -> None:
-        """Return when one of the jobs or its log has been written to, or the time is up."""
-        changed = asyncio.Event()
-        for job_id in job_ids:
-            self._waiters.setdefault(job_id, set()).add(changed)
-        try:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(changed.wait(), timeout_s)
-        finally:
-            for job_id in set(job_ids):
-                self._waiters[job_id].discard(changed)
-                if not self._waiters[job_id]:
-                    del self._waiters[job_id]
+            self.unfinished[job_id] = update.job
+        self._waiters.wake(job_id)

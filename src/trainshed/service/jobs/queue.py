@@ -1,18 +1,21 @@
 """The jobs that are ready to start: in what order they do, and what each waits for."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.scheduling.fair_share import TURN_S, Claim, FairQueue, attempt_use_s, over_limits
-from trainshed.model.settings.config import Config, KeyLimit
+from trainshed.model.settings.config import KeyLimit
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.store.keys import Keys
 from trainshed.store.records.usage import KeyUsage
 
 
 class Queue:
-    def __init__(self, keys: Keys, usage: KeyUsage, config: Callable[[], Config]) -> None:
-        self._keys, self._usage, self._config = keys, usage, config
+    def __init__(self, keys: Keys, usage: KeyUsage, config: LiveConfig) -> None:
+        self._keys = keys
+        self._usage = usage
+        self._config = config
         self._queued = FairQueue()
         self._running: dict[str, tuple[Claim, float]] = {}  # With the time that the attempt started.
         self._reasons: dict[str, str] = {}  # Of the jobs at the front.
@@ -48,7 +51,7 @@ class Queue:
         return [claim.job_id for claim in front], over_limits(front, running, limits)
 
     def limit(self, key_id: str) -> KeyLimit:
-        limits = self._config().key_limits
+        limits = self._config.current.key_limits
         if not limits:
             return KeyLimit()
         names = {key.key_id: key.name for key in self._keys.named()}

@@ -1,36 +1,37 @@
 """Warm pools, by AWS's rules. A pool holds no slot and no GPU: only a cache folder and warm imports."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import time
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from trainshed.model.errors import WrongState
 from trainshed.model.jobs.ending import PLATFORM_FAULTS
 from trainshed.model.jobs.job import Job, PoolStatus, PoolUse
+from trainshed.store.store import Store
 from trainshed.system.files import remove_tree
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
+from trainshed.system.home import Home
 
 MAX_POOL_AGE_S = 28 * 86400
 
 
-class Pools:
-    def __init__(self, service: Service) -> None:
-        self._service, self._records = service, service.records
+class WarmPools:
+    def __init__(self, home: Home, store: Store) -> None:
+        self._folder = home.pools
+        self._database = store.database
+        self._jobs = store.jobs
 
     def use_of(self, job_id: str) -> PoolUse | None:
-        use = self._records.pool_use(job_id)
-        return _expired(use, time.time()) or use if use else None
+        """Return the job's part in a warm pool as it stands now, if it has one."""
+        use = self._jobs.pool_use(job_id)
+        if use is None:
+            return None
+        return _expired(use, time.time()) or use
 
     def live(self) -> dict[str, PoolUse]:
-        """By the id of the job that has the pool, or had it last."""
-        uses = self._records.pool_uses(PoolStatus.IN_USE) | self._records.pool_uses(PoolStatus.AVAILABLE)
+        """Return the pools that are in use or available, by the id of the job that has the pool, or had it last."""
+        uses = self._jobs.pool_uses(PoolStatus.IN_USE) | self._jobs.pool_uses(PoolStatus.AVAILABLE)
         return {job_id: use for job_id, use in uses.items() if not _expired(use, time.time())}
 
     def claim(self, job: Job) -> None:
@@ -39,16 +40,16 @@ class Pools:
         if len(job.attempts) > 1 or spec.spot:
             return
         pool, started_at = (os.urandom(8).hex() if spec.keep_alive_s else None), now
-        free = self._records.pool_uses(PoolStatus.AVAILABLE)
+        free = self._jobs.pool_uses(PoolStatus.AVAILABLE)
         for job_id, use in sorted(free.items(), key=lambda item: item[1].available_at or 0, reverse=True):
-            earlier = self._records.load(job_id).spec
+            earlier = self._jobs.load(job_id).spec
             # A pool's cache folder holds whatever its jobs left there, so it stays with one key.
             if not _expired(use, now) and (earlier.pool_match, earlier.key_id) == (
                 spec.pool_match,
                 spec.key_id,
             ):
                 reused = replace(use, status=PoolStatus.REUSED, released_at=now, reused_by=job.name)
-                self._records.set_pool_use(job_id, reused)
+                self._jobs.set_pool_use(job_id, reused)
                 pool, started_at = use.pool, use.pool_started_at
                 break
         if pool:
@@ -58,16 +59,16 @@ class Pools:
                 keep_alive_s=spec.keep_alive_s,
                 pool_started_at=started_at,
             )
-            self._records.set_pool_use(job.id, use)
+            self._jobs.set_pool_use(job.id, use)
 
     def release(self, job: Job) -> None:
-        if use := self._records.pool_use(job.id):
+        if use := self._jobs.pool_use(job.id):
             now = time.time()
             if use.keep_alive_s and job.ending and job.ending.kind not in PLATFORM_FAULTS:
                 use = replace(use, status=PoolStatus.AVAILABLE, available_at=now)
             else:
                 use = replace(use, status=PoolStatus.TERMINATED, released_at=now)
-            self._records.set_pool_use(job.id, use)
+            self._jobs.set_pool_use(job.id, use)
 
     async def set_keep_alive(self, job: Job, seconds: int) -> None:
         use = self.use_of(job.id)
@@ -76,16 +77,16 @@ class Pools:
         use = replace(use, keep_alive_s=seconds)
         if _expired(use, time.time()):
             use = replace(use, status=PoolStatus.TERMINATED, released_at=time.time())
-        self._records.set_pool_use(job.id, use)
-        await self._service.database.durable()
+        self._jobs.set_pool_use(job.id, use)
+        await self._database.durable()
 
     async def tidy(self) -> None:
         """Record the pools that have run out, and remove their folders."""
-        for job_id, use in self._records.pool_uses(PoolStatus.AVAILABLE).items():
+        for job_id, use in self._jobs.pool_uses(PoolStatus.AVAILABLE).items():
             if ended := _expired(use, time.time()):
-                self._records.set_pool_use(job_id, ended)
+                self._jobs.set_pool_use(job_id, ended)
         live = {use.pool for use in self.live().values()}
-        for folder in [folder for folder in self._service.home.pools.iterdir() if folder.name not in live]:
+        for folder in [folder for folder in self._folder.iterdir() if folder.name not in live]:
             await asyncio.to_thread(remove_tree, folder)
 
 

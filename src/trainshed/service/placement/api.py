@@ -10,11 +10,17 @@ from trainshed.model.plans.plan import Gpu, HostPlan, Network
 from trainshed.model.scheduling.queue import Decisions, Demand, Holding
 
 
-class Appraisal(NamedTuple):
-    gpus: int  # Of this machine's.
-    problem: str  # Why the job could never run.
-    notice: str
+class JobNeeds(NamedTuple):
+    """What a job needs of a placement, and whether it can have that."""
+
+    gpus: int = 0  # Of this machine's.
     cluster_gpus: int = 0  # Of a cluster's, which hands them out itself.
+    problem: str = ""  # Why the job could never run.
+    notice: str = ""
+
+    @property
+    def all_gpus(self) -> int:
+        return self.gpus + self.cluster_gpus
 
 
 class AgentConnection(Protocol):
@@ -49,7 +55,10 @@ class Placement(Protocol):
     def describe(self) -> dict[str, Any] | None:
         """The cluster, for `trainshed status`."""
 
-    def appraise(self, spec: JobSpec) -> Appraisal: ...
+    def start(self, on_change: Callable[[], None]) -> None:
+        """Begin any background work. `on_change` is called when `decide` may have a new answer."""
+
+    def check(self, spec: JobSpec) -> JobNeeds: ...
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions: ...
 
@@ -63,8 +72,6 @@ class Placement(Protocol):
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
         """Give back what an ended attempt holds."""
-
-    def attempt_folder(self, job_id: str, attempt: int) -> Path: ...
 
     async def discard(self, job_id: str, attempt: int) -> None:
         """Remove an ended attempt's files."""

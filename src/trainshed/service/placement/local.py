@@ -5,7 +5,6 @@ import os
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from trainshed.agent.control.connection import DESCRIPTORS_PER_LINK, LocalConnection, make_workspace
 from trainshed.model.jobs.ending import EndingKind
@@ -14,9 +13,10 @@ from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import HostPlan, Network
 from trainshed.model.scheduling.queue import Decisions, Demand, Holding, schedule
 from trainshed.model.scheduling.sizing import gpus_wanted
-from trainshed.model.settings.config import Config
-from trainshed.service.placement.api import Appraisal
+from trainshed.service.jobs.attempts.folders import attempt_folder
+from trainshed.service.placement.api import JobNeeds
 from trainshed.service.placement.nursery import Nursery
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.system.files import remove_tree
 from trainshed.system.gpus import take_inventory
 from trainshed.system.home import Home
@@ -26,9 +26,10 @@ _OWN_DESCRIPTORS = 32  # For the database, the listeners and the like.
 
 
 class LocalPlacement:
-    def __init__(self, home: Home, config: Callable[[], Config]) -> None:
-        self._home, self._config = home, config
-        self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config())
+    def __init__(self, home: Home, config: LiveConfig) -> None:
+        self._home = home
+        self._config = config
+        self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config.current)
         self._nursery = Nursery(home)
         self._links: list[LocalConnection] = []
         # Half of the other descriptors are left for connections.
@@ -37,20 +38,25 @@ class LocalPlacement:
 
     @property
     def slots(self) -> int:
-        return self._config().slots or max(4, os.cpu_count() or 1)
+        return self._config.current.slots or max(4, os.cpu_count() or 1)
 
     def describe(self) -> None:
         """There is no cluster."""
 
-    def appraise(self, spec: JobSpec) -> Appraisal:
+    def start(self, on_change: Callable[[], None]) -> None:
+        """Do nothing: this machine has room again only when a job ends, which the scheduler sees itself."""
+
+    def check(self, spec: JobSpec) -> JobNeeds:
         installed = len(self.gpus)
-        wanted, notice = gpus_wanted(spec, installed), ""
+        wanted = gpus_wanted(spec, installed)
+        notice = ""
         if wanted > installed:
+            gpus = "1 GPU" if wanted == 1 else f"{wanted} GPUs"
             outcome = f"It gets this machine's {installed}." if installed else "It runs on the CPU."
-            notice = (
-                f"The job's instances have {wanted} GPU{'s' * (wanted > 1)}. {outcome} {self.gpu_problem}"
-            )
-        return Appraisal(min(wanted, installed), next(self._problems(spec, wanted), ""), notice.strip())
+            notice = f"The job's instances have {gpus}. {outcome} {self.gpu_problem}".strip()
+        return JobNeeds(
+            gpus=min(wanted, installed), problem=next(self._problems(spec, wanted), ""), notice=notice
+        )
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
         return schedule(queue, running, slots=self.slots, gpus=[gpu.index for gpu in self.gpus], now=now)
@@ -58,7 +64,7 @@ class LocalPlacement:
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
     ) -> LocalConnection:
-        workspace = make_workspace(self.attempt_folder(job_id, attempt) / host)
+        workspace = make_workspace(attempt_folder(self._home, job_id, attempt) / host)
         self._links = [link for link in self._links if not link.is_closed]
         if len(self._links) >= self._max_links and not workspace.spool.exists():
             raise AttemptFailed(self._too_few_descriptors(), kind=EndingKind.AGENT_ERROR)
@@ -66,15 +72,12 @@ class LocalPlacement:
         self._links.append(link)
         return link
 
-    def attempt_folder(self, job_id: str, attempt: int) -> Path:
-        return self._home.jobs / f"{job_id}.{attempt}"
-
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
         if not keep_files:
             await self.discard(job_id, attempt)
 
     async def discard(self, job_id: str, attempt: int) -> None:
-        await asyncio.to_thread(remove_tree, self.attempt_folder(job_id, attempt))
+        await asyncio.to_thread(remove_tree, attempt_folder(self._home, job_id, attempt))
 
     async def close(self) -> None:
         self._nursery.close()

@@ -25,7 +25,7 @@ _REPORT_EVERY_S = 60
 _SHORTAGE_PAUSE_S = 1
 
 
-class Reserve:
+class DiskReserve:
     """Room for recording a job's ending and for deleting things, when the disk has none.
 
     One part is a file that is deleted when the disk is full, whose room any program may then take.
@@ -49,7 +49,7 @@ class Reserve:
         with suppress(OSError):
             self._path.unlink()
 
-    async def insist(self, write: Callable[[], T]) -> T:
+    async def retry_write(self, write: Callable[[], T]) -> T:
         """Repeat a transaction for as long as a shortage lasts. Any other fault gets a few more tries."""
         pause_s, tries_left, report_at = 0.0, _TRIES_FOR_OTHER_FAULTS, 0.0
         while True:
@@ -68,7 +68,7 @@ class Reserve:
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s + 0.05, 2)
 
-    async def outlast(self, work: Callable[[], Awaitable[T]], gives_up: Callable[[], bool]) -> T:
+    async def retry_work(self, work: Callable[[], Awaitable[T]], gives_up: Callable[[], bool]) -> T:
         """Repeat work for as long as a shortage lasts, or until `gives_up` says that nobody can wait."""
         while True:
             try:

@@ -47,7 +47,7 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
     return config
 
 
-def choose_serving(home: Home, flags: Listening) -> Listening:
+def choose_listening(home: Home, flags: Listening) -> Listening:
     """Flags outrank the config. Without any, a service that left jobs behind is started as it was."""
     try:
         last = msgspec.json.decode(home.serving.read_bytes(), type=Listening)
@@ -65,18 +65,18 @@ def choose_serving(home: Home, flags: Listening) -> Listening:
     for name in ("tls_certificate", "tls_key", "tls_ca"):
         if name in chosen:
             chosen[name] = str(home.root / os.path.expanduser(chosen[name]))
-    serving = Listening(**chosen)
-    serving.check()
-    if last and last.ray and not serving.ray:
+    listening = Listening(**chosen)
+    listening.check()
+    if last and last.ray and not listening.ray:
         raise TrainshedError(
             f"The last service may have left jobs on the Ray cluster at {last.ray}.",
             f"Add --ray {last.ray}. To leave Ray, run `trainshed ls`, then `trainshed shutdown --stop-jobs`.",
         )
-    return serving
+    return listening
 
 
-def remember_serving(home: Home, serving: Listening) -> None:
-    if fields := msgspec.to_builtins(serving):
+def remember_listening(home: Home, listening: Listening) -> None:
+    if fields := msgspec.to_builtins(listening):
         write_private(home.serving, fields)
     else:
         home.serving.unlink(missing_ok=True)

@@ -38,17 +38,20 @@ class Tls(NamedTuple):
     ca: str
 
 
-def load_tls(home: Home, serving: Listening) -> Tls:
-    if serving.tls_certificate:
-        certificate, ca_file = Path(serving.tls_certificate), Path(serving.tls_ca) if serving.tls_ca else None
+def load_tls(home: Home, listening: Listening) -> Tls:
+    if listening.tls_certificate:
+        certificate, ca_file = (
+            Path(listening.tls_certificate),
+            Path(listening.tls_ca) if listening.tls_ca else None,
+        )
     else:
-        certificate, ca_file = _own_certificate(home.tls, serving.advertised(None)), home.tls / "ca.pem"
+        certificate, ca_file = _own_certificate(home.tls, listening.advertised(None)), home.tls / "ca.pem"
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(certificate, serving.tls_key, password=lambda: "")
+        context.load_cert_chain(certificate, listening.tls_key, password=lambda: "")
     except OSError as error:
         raise TrainshedError(
-            f"Cannot use the certificate {certificate} with the key {serving.tls_key or 'in it'}: {error}.",
+            f"Cannot use the certificate {certificate} with the key {listening.tls_key or 'in it'}: {error}.",
             "Give PEM files that belong together, and a key without a passphrase.",
         ) from None
     return Tls(context, ca_file, _read_authority(ca_file) if ca_file else "")

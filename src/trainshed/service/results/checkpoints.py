@@ -4,8 +4,6 @@ An export changes many objects, one after another. So no job restores from a loc
 its generations still waits, and none can see half of one.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import shutil
@@ -14,7 +12,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -22,26 +20,29 @@ import msgspec
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.checkpoints import upload_location
-from trainshed.model.jobs.events import CheckpointTaken, Noticed
+from trainshed.model.jobs.events import CheckpointTaken
 from trainshed.model.jobs.job import Job, name_of
+from trainshed.service.placement.api import AgentConnection
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.process.tasks import Tasks
 from trainshed.service.results.checkpoint_uploads import gather_upload
 from trainshed.store.checkpoints.export import entries_to_restore, export
 from trainshed.store.checkpoints.places import find_place
 from trainshed.store.checkpoints.queue import CheckpointQueue, Writer, locations_with_backlog
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
-    from trainshed.service.placement.api import AgentConnection
+from trainshed.store.objects.object_store import Objects
+from trainshed.system.home import Home
 
 _log = logging.getLogger(__name__)
 _LONG_POLL_S = 10
 _MAX_RETRY_PAUSE_S = 30
 
 
-class Checkpoints:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._root = service.home.checkpoints
+class CheckpointExports:
+    def __init__(self, home: Home, objects: Objects, config: LiveConfig, tasks: Tasks) -> None:
+        self._root = home.checkpoints
+        self._objects = objects
+        self._config = config
+        self._tasks = tasks
         self._exporters: WeakValueDictionary[Path, _Exporter] = WeakValueDictionary()
 
     async def resume(self) -> None:
@@ -49,7 +50,7 @@ class Checkpoints:
         for location in await asyncio.to_thread(locations_with_backlog, self._root):
             self._exporter(location).wake()
 
-    async def receive(self, job: Job, link: AgentConnection, events: Iterable[object]) -> None:
+    async def receive(self, job: Job, agent: AgentConnection, events: Iterable[object]) -> None:
         """Store the generations among these events, before the spool's cursor passes them."""
         for event in events:
             if isinstance(event, CheckpointTaken) and job.spec.checkpoints:
@@ -57,29 +58,28 @@ class Checkpoints:
                 writer = Writer(job.id, job.created_at, job.spec.kms_key_id)
                 if event.uploaded_to:
                     await self._receive_upload(exporter, event.name, event.uploaded_to, writer)
-                elif taken := _claim(link.published_file(event.name)):
+                elif taken := _claim(agent.published_file(event.name)):
                     await exporter.add(taken, writer)
 
-    async def finish_attempt(self, job: Job) -> None:
-        """Wait until the job's checkpoints are under their prefix, or tell the job why they are not."""
+    async def finish_attempt(self, job: Job) -> str:
+        """Wait until the job's checkpoints are under their prefix. Return why they are not, or an empty text."""
         if not job.spec.checkpoints:
-            return
-        service, exporter = self._service, self._exporter(job.spec.checkpoints.location)
+            return ""
+        exporter = self._exporter(job.spec.checkpoints.location)
         exporter.wake()
         while not await exporter.is_done_within(1):
-            if exporter.failing_for_s > service.config.store_timeout_s:
+            if exporter.failing_for_s > self._config.current.store_timeout_s:
                 break
         problem = exporter.problem
         try:
-            find_place(service.objects, exporter.location)
+            find_place(self._objects, exporter.location)
         except NotFound:
             problem = f"Checkpoints were not stored: the bucket of {exporter.location} was gone."
-        if problem:
-            await service.reserve.insist(lambda: service.ledger.apply(job.id, Noticed(problem)))
         # A node that was lost may have uploaded a part of a generation.
-        uploads = upload_location(service.config.region, job.id)
-        if service.objects.scan(uploads.bucket, uploads.key, limit=1):
+        uploads = upload_location(self._config.current.region, job.id)
+        if self._objects.scan(uploads.bucket, uploads.key, limit=1):
             await self._delete_uploads(uploads)
+        return problem
 
     async def describe(self, job: Job) -> dict[str, Any]:
         """Answer an agent that is about to restore, or `get`. Without `entries` in the answer, they ask again."""
@@ -89,12 +89,12 @@ class Checkpoints:
             raise NotFound(takeover, "To fetch them as they are now, name that job, or copy them from there.")
         exporter = self._exporter(job.spec.checkpoints.location)
         exporter.wake()
-        if not await exporter.is_done_within(min(_LONG_POLL_S, self._service.config.store_timeout_s + 0.1)):
+        if not await exporter.is_done_within(min(_LONG_POLL_S, self._config.current.store_timeout_s + 0.1)):
             return {"problem": exporter.problem}
         async with exporter.recording:
             if exporter.problem:  # An export has failed halfway while we waited.
                 return {"problem": exporter.problem}
-            shown = await find_place(self._service.objects, exporter.location).listing()
+            shown = await find_place(self._objects, exporter.location).listing()
 
             def reconcile() -> Any:
                 recorded = exporter.queue.read_entries()
@@ -116,29 +116,32 @@ class Checkpoints:
         return f"The checkpoints in {location} are now those of a later job, {name_of(writer.job_id)}."
 
     async def _receive_upload(
-        self, exporter: _Exporter, name: str, uploads: S3Location, writer: Writer
+        self, exporter: "_Exporter", name: str, uploads: S3Location, writer: Writer
     ) -> None:
         draft = self._root / "uploads" / name
-        if await gather_upload(self._service.objects, uploads, draft):
+        if await gather_upload(self._objects, uploads, draft):
             await exporter.add(draft, writer)
         await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
         await self._delete_uploads(uploads)
 
     async def _delete_uploads(self, uploads: S3Location) -> None:
-        place = find_place(self._service.objects, uploads)
+        place = find_place(self._objects, uploads)
         # The manifest sorts after the contents. Without it, the rest is not taken a second time.
         await place.delete(sorted((shown.name for shown in await place.listing()), reverse=True))
 
-    def _exporter(self, location: Location) -> _Exporter:
+    def _exporter(self, location: Location) -> "_Exporter":
         queue = CheckpointQueue(self._root, location)
-        return self._exporters.setdefault(queue.folder, _Exporter(self._service, queue))
+        return self._exporters.setdefault(queue.folder, _Exporter(queue, self._objects, self._tasks))
 
 
 class _Exporter:
     """Empties the queue of one location, and tries again for as long as that fails."""
 
-    def __init__(self, service: Service, queue: CheckpointQueue) -> None:
-        self._service, self.queue, self.location = service, queue, queue.location
+    def __init__(self, queue: CheckpointQueue, objects: Objects, tasks: Tasks) -> None:
+        self.queue = queue
+        self.location = queue.location
+        self._objects = objects
+        self._tasks = tasks
         self.problem = ""
         self.recording = asyncio.Lock()  # Held by whoever may write the queue's entries.
         self._queueing = asyncio.Lock()
@@ -167,7 +170,7 @@ class _Exporter:
         self._woken.set()
         if self._done.is_set() and self.queue.generations():
             self._done.clear()
-            self._service.spawn(self._export_all, f"export of checkpoints to {self.location}")
+            self._tasks.spawn(self._export_all, f"export of checkpoints to {self.location}")
 
     async def is_done_within(self, timeout_s: float) -> bool:
         if not self._done.is_set():
@@ -195,9 +198,7 @@ class _Exporter:
         try:
             async with self.recording:
                 try:
-                    place = find_place(
-                        self._service.objects, self.location, self.queue.read_writer().kms_key_id
-                    )
+                    place = find_place(self._objects, self.location, self.queue.read_writer().kms_key_id)
                 except NotFound:
                     _log.warning("The bucket of %s was deleted, and its checkpoints with it.", self.location)
                 else:

@@ -10,16 +10,16 @@ from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotAllowed, WrongState
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.tuning.records import TuningSpec
+from trainshed.model.resources import Submitter
 from trainshed.store.keys import Key, KeyKind
-from trainshed.store.records.results import JobFolder, ResultRecords, Role, folder_uri
+from trainshed.store.records.results import JobFolder, ResultTable, Role, folder_uri
 
 
-def require_control(key: Key, spec: JobSpec | TuningSpec, action: str) -> None:
+def require_control(key: Key, name: str, submitter: Submitter, action: str) -> None:
     """Raise NotAllowed unless the key is the submitter's or the owner's. `action` is a verb, such as "stop"."""
-    if not key.controls(spec.key_id):
+    if not key.controls(submitter.key_id):
         raise NotAllowed(
-            f"{spec.name} was submitted by {spec.submitted_by}, so {key.holder} may not {action} it.",
+            f"{name} was submitted by {submitter.name}, so {key.holder} may not {action} it.",
             "Ask its submitter or the service's owner.",
         )
 
@@ -32,7 +32,7 @@ async def real_checkpoints(spec: JobSpec) -> Location | None:
     return location
 
 
-def check_folders(records: ResultRecords, job: Job, location: Location | None) -> list[str]:
+def check_folders(records: ResultTable, job: Job, location: Location | None) -> list[str]:
     """Raise if a new job would write into files that another job needs. Return what its user should know.
 
     `location` is that of its checkpoints.
@@ -59,7 +59,7 @@ def check_folders(records: ResultRecords, job: Job, location: Location | None) -
     ]
 
 
-def _overlapping(records: ResultRecords, location: Location) -> list[JobFolder]:
+def _overlapping(records: ResultTable, location: Location) -> list[JobFolder]:
     return records.folders_holding(folder_uri(location)) + records.folders_inside(location)
 
 
@@ -76,7 +76,7 @@ def _refuse_others_folders(job: Job, location: Location, folders: list[JobFolder
 class ObjectGuard:
     """Keeps one key's S3 calls from changing the results and checkpoints of other keys' jobs."""
 
-    def __init__(self, records: ResultRecords, key: Key) -> None:
+    def __init__(self, records: ResultTable, key: Key) -> None:
         self._records, self._key = records, key
 
     def require_change(self, bucket: str, object_key: str) -> None:

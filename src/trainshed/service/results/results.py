@@ -16,10 +16,8 @@ from trainshed.model.errors import TrainshedError, WrongState
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ARCHIVES, FOLDERS, RESULTS_BUCKET, ResultFile, model_part
 from trainshed.service.results import exports
-from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
-from trainshed.store.records.jobs import JobRecords
-from trainshed.store.records.results import ResultRecords
+from trainshed.store.store import Store
 from trainshed.system.files import walk
 
 _PAGE_OBJECTS = 1000
@@ -29,9 +27,10 @@ _CHANGES_SHOWN = 5
 
 
 class Results:
-    def __init__(self, objects: Objects, jobs: JobRecords) -> None:
-        self.records = ResultRecords(objects.database)
-        self._objects, self._jobs = objects, jobs
+    def __init__(self, store: Store) -> None:
+        self._table = store.results
+        self._objects = store.objects
+        self._jobs = store.jobs
         self._folder_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def require_empty_link(self, location: S3Location) -> None:
@@ -51,24 +50,24 @@ class Results:
         aside = S3Location(location.bucket, f"{location.key}-{exports.replaced_suffix()}")
         moved = 0
         for name in (*ARCHIVES, *(f"{folder}/" for folder in FOLDERS)):
-            moved += self.records.move_objects(location.child(name), aside.child(name))
+            moved += self._table.move_objects(location.child(name), aside.child(name))
         if not moved:
             return []
         return [f"An earlier job of this name left its results in {location}. They are now in {aside}."]
 
     async def files(self, job: Job) -> list[ResultFile]:
         """Return what the job wrote, or has written so far."""
-        if self.records.is_listed(job.id):
-            return self.records.files(job.id)
+        if self._table.is_listed(job.id):
+            return self._table.files(job.id)
         files = await self._list_own(job)
         if job.status.is_final and self._jobs.exists(job.id):
-            self.records.save_files(job.id, files)
+            self._table.save_files(job.id, files)
         return files
 
     async def changed(self, job: Job, files: Sequence[ResultFile]) -> dict[str, str]:
         """Return, by name, what has become of those of the job's files that are no longer as it wrote them."""
         present = {file.name: file for file in await self._list(job.results)}
-        changed_by = self.records.changed_files(job.id)
+        changed_by = self._table.changed_files(job.id)
         changes = {}
         for file in files:
             now = present.get(file.name)
@@ -95,13 +94,13 @@ class Results:
     def change_notices(self, job: Job) -> list[str]:
         return [
             f"{by} has replaced or deleted {job.results.child(name)} since the job wrote it."
-            for name, by in self.records.changed_files(job.id, _CHANGES_SHOWN).items()
+            for name, by in self._table.changed_files(job.id, _CHANGES_SHOWN).items()
         ]
 
     def model_location(self, job: Job) -> Location:
         """Return the local output folder's model while that is this job's, and otherwise the job's own copy."""
         part = model_part(job.spec)
-        if isinstance(job.spec.output_path, LocalLocation) and part in self.records.exported_parts(job.id):
+        if isinstance(job.spec.output_path, LocalLocation) and part in self._table.exported_parts(job.id):
             return job.spec.output_path.child(part)
         return job.results.child(part)
 
@@ -114,7 +113,7 @@ class Results:
             files = await self._list_own(job)
         except TrainshedError:
             return []  # A linked store is out of reach. The first reader lists it.
-        self.records.save_files(job.id, files)
+        self._table.save_files(job.id, files)
         if (
             not files
             or not isinstance(job.spec.output_path, LocalLocation)
@@ -131,7 +130,7 @@ class Results:
             return
         folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
         async with self._folder_locks.setdefault(folder, asyncio.Lock()):
-            files = self.records.files(job.id)
+            files = self._table.files(job.id)
             broken = await asyncio.to_thread(
                 lambda: {file.part for file in files if not exports.is_copy(Path(folder), file)}
             )
@@ -140,12 +139,12 @@ class Results:
 
     async def _export(self, job: Job, files: list[ResultFile], folder: Path, *, completed: bool) -> list[str]:
         parts = {file.part for file in files}
-        exporters = self.records.exporters(str(folder))
+        exporters = self._table.exporters(str(folder))
         replaceable = [*files]
         for part in parts & exporters.keys():
             earlier = self._jobs.load(exporters[part])
             if completed or earlier.status is not Status.COMPLETED:
-                kept = [file for file in self.records.files(earlier.id) if file.part == part]
+                kept = [file for file in self._table.files(earlier.id) if file.part == part]
                 replaceable += [file for file in kept if self._stored(earlier, file)]
         others = await asyncio.to_thread(exports.strangers, folder, parts, replaceable)
         if others and not completed:
@@ -154,13 +153,13 @@ class Results:
                 f" `trainshed get {job.name}` fetches this job's."
             ]
         stored = {file: found for file in files if (found := self._stored(job, file))}
-        self.records.set_exporter(str(folder), parts, None)
+        self._table.set_exporter(str(folder), parts, None)
         await self._objects.durable()  # Or a power cut could leave the folder with the only copy.
         with self._objects.blobs.hold([each.blob for each in stored.values()]):
             sources = {file: self._objects.path(each) for file, each in stored.items()}
             renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
         mixed = await asyncio.to_thread(exports.strangers, folder, parts, files)
-        self.records.set_exporter(str(folder), parts - {name.partition("/")[0] for name in mixed}, job.id)
+        self._table.set_exporter(str(folder), parts - {name.partition("/")[0] for name in mixed}, job.id)
         return [
             f"{folder} had a file of which trainshed keeps no copy. It is now {name}."
             for name in renamed[:_CHANGES_SHOWN]

@@ -1,46 +1,41 @@
 """The jobs table."""
 
-import json
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job, PoolStatus, PoolUse, Status, name_of
-from trainshed.store.records.submissions import Submissions
+from trainshed.model.resources import Kind, Ref
+from trainshed.store.database import Database
+from trainshed.store.records.catalog import Creation, insert_row, read_columns
 
 decode_job = msgspec.json.Decoder(Job).decode
 decode_pool_use = msgspec.json.Decoder(PoolUse).decode
 
 
 class SpoolCursor(NamedTuple):
+    """How much of a host's spool has been applied."""
+
     offset: int
     first_line: int  # Where the attempt begins in the host's log.
 
 
-class JobRecords(Submissions):
-    _table, _noun, _listing_command = "jobs", "job", "trainshed ls"
+class JobTable:
+    """The records of jobs of all kinds, by id. Only the ledger saves them."""
 
-    def insert(
-        self, job: Job, request: Mapping[str, Any], tags: Mapping[str, str], token: str | None
-    ) -> None:
-        self._database.execute(
-            "INSERT INTO jobs (id, name, key_id, created_at, modified_at, status, token, tags, record, request)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(
-                    job.id,
-                    job.name,
-                    job.spec.key_id,
-                    job.created_at,
-                    job.modified_at,
-                    job.status.value,
-                    token,
-                ),
-                *(json.dumps(tags), msgspec.json.encode(job), json.dumps(request)),
-            ),
-        )
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def insert(self, job: Job, creation: Creation) -> None:
+        columns = {
+            "id": job.id,
+            "created_at": job.created_at,
+            "modified_at": job.modified_at,
+            "status": job.status.value,
+            "record": msgspec.json.encode(job),
+        }
+        insert_row(self._database, job.spec.ref, job.spec.submitter, creation, columns)
 
     def save(self, job: Job) -> None:
         self._database.execute(
@@ -48,9 +43,14 @@ class JobRecords(Submissions):
             (job.modified_at, job.status.value, msgspec.json.encode(job), job.id),
         )
 
-    def id_of(self, name: str) -> str:
-        """Return the id of the job that has this name now. Raises NotFound."""
-        return str(self._column("id", name))
+    def id_of(self, ref: Ref) -> str:
+        """Return the id of the job that has this kind and name now. Raises NotFound."""
+        return str(read_columns(self._database, ref, "id")[0])
+
+    def named(self, name: str) -> list[Ref]:
+        """Return the jobs of any kind that have this name."""
+        rows = self._database.execute("SELECT kind FROM jobs WHERE name = ?", (name,))
+        return [Ref(Kind(row[0]), name) for row in rows]
 
     def load(self, job_id: str) -> Job:
         return decode_job(self._column_by_id("record", job_id))
@@ -58,16 +58,10 @@ class JobRecords(Submissions):
     def exists(self, job_id: str) -> bool:
         return self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone() is not None
 
-    def is_taken(self, name: str) -> bool:
-        return self._database.execute("SELECT 1 FROM jobs WHERE name = ?", (name,)).fetchone() is not None
-
-    def delete(self, job_id: str) -> None:
-        self._database.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
-
     def newest_id(self, key_id: str) -> str:
-        """Return the job that this key submitted last. The trials of its tuning jobs do not count."""
+        """Return the id of the job that this key submitted last. Those that controllers made do not count."""
         row = self._database.execute(
-            "SELECT id FROM jobs WHERE key_id = ? AND NOT EXISTS (SELECT 1 FROM trials WHERE job_id = jobs.id)"
+            "SELECT id FROM jobs WHERE key_id = ? AND NOT EXISTS (SELECT 1 FROM children WHERE job_id = jobs.id)"
             " ORDER BY created_at DESC LIMIT 1",
             (key_id,),
         ).fetchone()
@@ -103,6 +97,7 @@ class JobRecords(Submissions):
         )
 
     def pool_uses(self, status: PoolStatus) -> dict[str, PoolUse]:
+        """Return the uses of warm pools that have this status, by the id of their job."""
         rows = self._database.execute("SELECT id, pool_use FROM jobs WHERE pool_status = ?", (status.value,))
         return {row[0]: decode_pool_use(row[1]) for row in rows}
 

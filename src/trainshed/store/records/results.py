@@ -25,7 +25,7 @@ class JobFolder(NamedTuple):
     uri: str
 
 
-class ResultRecords:
+class ResultTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

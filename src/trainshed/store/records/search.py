@@ -1,95 +1,117 @@
-"""Pages through the jobs table by key, so that a late page costs what the first one does."""
+"""Lists jobs or resources a page at a time. A page starts at a key, so a late one costs what the first does."""
 
 import enum
 from collections import Counter
 
-from trainshed.model.jobs.job import PoolStatus, Status
 from trainshed.model.record import Record
+from trainshed.model.resources import Kind, Ref
 from trainshed.store.database import Database
+from trainshed.store.records.catalog import table_of
 
 
-class Order(enum.Enum):
+class SortBy(enum.Enum):
     NAME = "name"
     CREATION = "creation"
     STATUS = "status"
 
 
-class JobQuery(Record, frozen=True, kw_only=True):
-    """None means any. Times are compared in whole milliseconds, and their bounds are not included."""
+class Query(Record, frozen=True, kw_only=True):
+    """What to list. None means any. Times are compared in whole milliseconds, without their bounds."""
 
+    kind: Kind | None = None  # None lists the jobs of all kinds.
     name_contains: str | None = None
     name_words: tuple[str, ...] = ()  # All must be in the name, in any case.
-    without_trials: bool = False
-    status: Status | None = None
-    pool_status: PoolStatus | None = None
+    without_children: bool = False  # Leave out the jobs that controllers made.
+    status: str | None = None  # The value of a status, such as "in_progress".
+    pool_status: str | None = None  # For jobs only.
     created_after: float | None = None
     created_before: float | None = None
     modified_after: float | None = None
     modified_before: float | None = None
-    order: Order = Order.CREATION
+    sort_by: SortBy = SortBy.CREATION
     descending: bool = False
 
 
 class Position(Record, frozen=True, array_like=True):
-    """A place in any of the orders. It stays valid when its job changes or goes."""
+    """A place in any of the orders. It stays valid when its row changes or goes."""
 
     status: str
     created_at: float
     name: str
+    kind: str
 
 
-class JobPage(Record, frozen=True):
-    names: list[str]
+class SearchPage(Record, frozen=True):
+    refs: list[Ref]
     resume_after: Position | None  # None on the last page.
 
 
-_KEYS = {
-    Order.NAME: ("name",),
-    Order.CREATION: ("created_at", "name"),
-    Order.STATUS: ("status", "created_at", "name"),
-}
-
-
-def search_jobs(database: Database, query: JobQuery, after: Position | None, limit: int) -> JobPage:
-    keys = _KEYS[Order.CREATION if query.order is Order.STATUS and query.status else query.order]
-    conditions, values = _filters(query, keys, resuming=after is not None)
+def search(database: Database, query: Query, after: Position | None, limit: int) -> SearchPage:
+    """Return up to `limit` matches, beginning after a position that an earlier page gave."""
+    table, columns = _table(query), _sort_columns(query)
+    conditions, values = _filters(query, columns, is_resuming=after is not None)
     if after is not None:
-        marks = ", ".join("?" for _ in keys)
-        conditions.append(f"({', '.join(keys)}) {'<' if query.descending else '>'} ({marks})")
-        values += [getattr(after, key) for key in keys]
-    order = ", ".join(f"{key} {'DESC' if query.descending else 'ASC'}" for key in keys)
-    sql = f"SELECT name FROM jobs WHERE {' AND '.join(conditions) or 1} ORDER BY {order} LIMIT ?"
-    names = [row[0] for row in database.execute(sql, (*values, limit + 1))]
-    if len(names) <= limit:
-        return JobPage(names, None)
-    last = database.execute("SELECT status, created_at, name FROM jobs WHERE name = ?", (names[limit - 1],))
-    return JobPage(names[:limit], Position(*last.fetchone()))
+        marks = ", ".join("?" for _ in columns)
+        conditions.append(f"({', '.join(columns)}) {'<' if query.descending else '>'} ({marks})")
+        values += [getattr(after, column) for column in columns]
+    order = ", ".join(f"{column} {'DESC' if query.descending else 'ASC'}" for column in columns)
+    sql = f"SELECT kind, name FROM {table} WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
+    refs = [Ref(Kind(kind), name) for kind, name in database.execute(sql, (*values, limit + 1))]
+    if len(refs) <= limit:
+        return SearchPage(refs, None)
+    last = refs[limit - 1]
+    sql = f"SELECT status, created_at, name, kind FROM {table} WHERE kind = ? AND name = ?"
+    return SearchPage(refs[:limit], Position(*database.execute(sql, (last.kind.value, last.name)).fetchone()))
 
 
-def count_by_status(database: Database, query: JobQuery | None = None) -> Counter[Status]:
-    conditions, values = _filters(query or JobQuery(), _KEYS[Order.STATUS], resuming=False)
-    sql = f"SELECT status, count(*) FROM jobs WHERE {' AND '.join(conditions) or 1} GROUP BY status"
-    return Counter({Status(status): count for status, count in database.execute(sql, values)})
+def count_by_status(database: Database, query: Query) -> Counter[str]:
+    conditions, values = _filters(query, ["status"], is_resuming=False)
+    sql = f"SELECT status, count(*) FROM {_table(query)} WHERE {' AND '.join(conditions)} GROUP BY status"
+    return Counter({row[0]: row[1] for row in database.execute(sql, values)})
 
 
-def _filters(query: JobQuery, keys: tuple[str, ...], *, resuming: bool) -> tuple[list[str], list[object]]:
-    """A `+` keeps SQLite from picking an index or a start by that column, where that would be slower."""
-    created = "created_at" if keys[0] == "created_at" else "+created_at"
-    lower, upper = created, created
-    if resuming:
-        lower, upper = (created, "+created_at") if query.descending else ("+created_at", created)
-    candidates: dict[str, object] = {
-        "instr(name, ?)": query.name_contains,
-        f"{'+' if query.order is Order.NAME else ''}status = ?": query.status and query.status.value,
-        "pool_status = ?": query.pool_status and query.pool_status.value,
-        f"{lower} >= ? + 0.001": query.created_after,
-        f"{upper} < ?": query.created_before,
-        "modified_at >= ? + 0.001": query.modified_after,
-        "modified_at < ?": query.modified_before,
-    }
-    given = {condition: value for condition, value in candidates.items() if value is not None}
-    words = [word.lower() for word in query.name_words]
-    conditions = [*given, *["instr(lower(name), ?)"] * len(words)]
-    if query.without_trials:
-        conditions.append("NOT EXISTS (SELECT 1 FROM trials WHERE job_id = jobs.id)")
-    return conditions, [*given.values(), *words]
+def _table(query: Query) -> str:
+    return table_of(query.kind) if query.kind else "jobs"
+
+
+def _sort_columns(query: Query) -> list[str]:
+    """Return the columns to sort by. Together they are unique among the rows that the query can match."""
+    if query.sort_by is SortBy.NAME:
+        columns = ["name"]
+    elif query.sort_by is SortBy.STATUS and query.status is None:
+        columns = ["status", "created_at", "name"]
+    else:
+        columns = ["created_at", "name"]
+    if query.kind is None:
+        columns.append("kind")
+    return columns
+
+
+def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tuple[list[str], list[object]]:
+    """Return the query's conditions in SQL, and their values.
+
+    A `+` before a column keeps SQLite from choosing its index or its starting point by that condition. It is
+    put where the sort order's index, or the previous page's position, is the quicker way.
+    """
+    lower_bound = upper_bound = "+created_at"
+    if sort_columns[0] == "created_at":
+        if query.descending or not is_resuming:
+            lower_bound = "created_at"
+        if not query.descending or not is_resuming:
+            upper_bound = "created_at"
+    status = "+status" if query.sort_by is SortBy.NAME else "status"
+    filters: list[tuple[str, object]] = [
+        ("kind = ?", query.kind.value if query.kind else None),
+        ("instr(name, ?)", query.name_contains),
+        (f"{status} = ?", query.status),
+        ("pool_status = ?", query.pool_status),
+        (f"{lower_bound} >= ? + 0.001", query.created_after),
+        (f"{upper_bound} < ?", query.created_before),
+        ("modified_at >= ? + 0.001", query.modified_after),
+        ("modified_at < ?", query.modified_before),
+    ]
+    filters += [("instr(lower(name), ?)", word.lower()) for word in query.name_words]
+    conditions = ["TRUE"] + [condition for condition, value in filters if value is not None]
+    if query.without_children:
+        conditions.append("NOT EXISTS (SELECT 1 FROM children WHERE job_id = jobs.id)")
+    return conditions, [value for _, value in filters if value is not None]

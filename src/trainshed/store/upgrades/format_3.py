@@ -1,15 +1,21 @@
-"""Rewrites the rows of format 2 for format 3, in which jobs have kinds.
+"""Rewrites the rows of format 2 for format 3, in which jobs have kinds and tuning jobs are resources.
 
 It works on plain JSON and not on the model's classes, so that it gives the same result after they change.
 """
 
 import json
 import sqlite3
+from typing import Any
 
 
 def rewrite_rows(connection: sqlite3.Connection) -> None:
     for (job_id,) in connection.execute("SELECT id FROM jobs").fetchall():
         _rewrite_job(connection, job_id)
+    for (name,) in connection.execute("SELECT name FROM tunings").fetchall():
+        _copy_tuning(connection, name)
+    connection.execute("INSERT INTO children SELECT 'tuning', tuning, number, job_id, record FROM trials")
+    connection.execute("DROP TABLE trials")
+    connection.execute("DROP TABLE tunings")
 
 
 def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
@@ -26,4 +32,33 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
     for channel in spec["channels"]:
         channel["local_path"] = None
     record = json.dumps(job, separators=(",", ":")).encode()
-    connection.execute("UPDATE jobs SET record = ? WHERE id = ?", (record, job_id))
+    connection.execute(
+        "UPDATE jobs SET record = ?, submitted_by = ? WHERE id = ?", (record, spec["submitted_by"], job_id)
+    )
+
+
+def _copy_tuning(connection: sqlite3.Connection, name: str) -> None:
+    row = connection.execute("SELECT record FROM tunings WHERE name = ?", (name,)).fetchone()
+    tuning = json.loads(row["record"])
+    spec = tuning["spec"]
+    connection.execute(
+        "INSERT INTO resources SELECT 'tuning', name, ?, ?, ?, ?, ?, NOT ended, token, tags, record, request,"
+        " parents FROM tunings WHERE name = ?",
+        (
+            spec["key_id"],
+            spec["submitted_by"],
+            tuning["created_at"],
+            tuning["modified_at"],
+            _status(tuning),
+            name,
+        ),
+    )
+
+
+def _status(tuning: dict[str, Any]) -> str:
+    outcome = tuning["outcome"]
+    if tuning["ended_at"] is not None:
+        return str(outcome["status"])
+    if outcome and outcome["status"] == "stopped":
+        return "stopping"
+    return "in_progress"

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from trainshed.model.access import Access
 from trainshed.model.account import default_bucket
 from trainshed.model.data.bucket_link import FolderLink, Link, OutsideLink
 from trainshed.model.data.locations import S3Location
@@ -33,7 +34,7 @@ async def _objects(call: Call) -> Answer:
 
     Each `path` is a file that must not be written to. For an outside link, it exists only if cached.
     """
-    objects, query = call.service.objects, call.request.query
+    objects, query = call.service.store.objects, call.request.query
     bucket, prefix, after = (query.get(name, "") for name in ("bucket", "prefix", "after"))
     if not objects.has_bucket(bucket):
         raise NotFound(f"The bucket {bucket!r} does not exist.", advice_on_missing(bucket))
@@ -70,11 +71,13 @@ def _refuse_gaps(bucket: str, hidden: list[Hidden], prefix: str) -> None:
 
 
 async def _buckets(call: Call) -> Answer:
-    return {"buckets": [await _describe(call.service, bucket) for bucket in call.service.objects.buckets()]}
+    return {
+        "buckets": [await _describe(call.service, bucket) for bucket in call.service.store.objects.buckets()]
+    }
 
 
 async def _link(call: Call) -> Answer:
-    service, objects, name = call.service, call.service.objects, call.request.query.get("bucket", "")
+    service, objects, name = call.service, call.service.store.objects, call.request.query.get("bucket", "")
     require_valid_name(name)
     try:
         link: Link = msgspec.json.Decoder(Link).decode(call.body)
@@ -83,12 +86,12 @@ async def _link(call: Call) -> Answer:
     if isinstance(link, FolderLink):
         link = replace(link, path=await asyncio.to_thread(_real_folder, link.path, service.home.root))
     else:
-        _check_outside(link, service.endpoint)
+        _check_outside(link, service.addresses.endpoint)
     _require_free(service, name, link)
     linked = objects.links.open(name, link)
     await linked.probe()
     _require_free(service, name, link)
-    with service.database.transaction():
+    with service.store.database.transaction():
         objects.create_bucket(name)
         objects.links.add(linked)
     bucket = objects.find_bucket(name)
@@ -98,20 +101,20 @@ async def _link(call: Call) -> Answer:
 
 
 async def _unlink(call: Call) -> Answer:
-    service, objects, name = call.service, call.service.objects, call.request.query.get("bucket", "")
+    service, objects, name = call.service, call.service.store.objects, call.request.query.get("bucket", "")
     linked = objects.links.get(name)
     if linked is None:
         state = "is not a link" if objects.has_bucket(name) else "does not exist"
         raise NotFound(f"The bucket {name!r} {state}.", "`trainshed bucket ls` shows the links.")
     _require_no_writers(service, name)
     await objects.links.remove(name)
-    objects.create_bucket(default_bucket(service.config.region))
+    objects.create_bucket(default_bucket(service.config.current.region))
     await objects.durable()
     return {"name": name, "target": linked.link.target}
 
 
 async def _describe(service: Service, bucket: Bucket) -> Answer:
-    linked = service.objects.links.get(bucket.name)
+    linked = service.store.objects.links.get(bucket.name)
     if linked is None:
         return {"name": bucket.name, "target": None, "writable": True, "size_bytes": bucket.size_bytes}
     described = {"name": bucket.name, "target": linked.link.target, "writable": linked.link.writable}
@@ -164,13 +167,13 @@ def _check_outside(link: OutsideLink, own_endpoint: str) -> None:
 
 def _require_free(service: Service, name: str, link: Link) -> None:
     """The same target may be linked again, to change its options or keys."""
-    linked = service.objects.links.get(name)
+    linked = service.store.objects.links.get(name)
     if linked and linked.link.target != link.target:
         raise AlreadyExists(
             f"The bucket {name} is already a link to {linked.link.target}.",
             f"Choose another name, or run `trainshed bucket unlink {name}`.",
         )
-    if service.objects.scan(name, "", limit=1):
+    if service.store.objects.scan(name, "", limit=1):
         raise AlreadyExists(
             f"The bucket {name} exists and has objects, which a link would hide.",
             "Choose another name, or empty the bucket.",
@@ -189,9 +192,9 @@ def _require_no_writers(service: Service, name: str) -> None:
             )
 
 
-ROUTES: dict[str, Callable[[Call], Awaitable[Answer]]] = {
-    "GET objects": _objects,
-    "GET buckets": _buckets,
-    "PUT link": _link,
-    "DELETE link": _unlink,
+ROUTES: dict[str, tuple[Access, Callable[[Call], Awaitable[Answer]]]] = {
+    "GET objects": (Access.ANY_KEY, _objects),
+    "GET buckets": (Access.READ, _buckets),
+    "PUT link": (Access.OWNER, _link),
+    "DELETE link": (Access.OWNER, _unlink),
 }

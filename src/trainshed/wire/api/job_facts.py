@@ -9,8 +9,8 @@ from trainshed.service.core import Service
 
 def job_facts(service: Service, job: Job) -> dict[str, Any]:
     """Return the job's details, with notices of what has since become of its results and checkpoints."""
-    lines = service.logs.line_count(job.id)
-    facts = job_details(job, log_lines=lines, stop_grace_s=service.config.stop_grace_s)
+    lines = service.store.logs.line_count(job.id)
+    facts = job_details(job, log_lines=lines, stop_grace_s=service.config.current.stop_grace_s)
     facts["notices"] += service.results.change_notices(job)
     if takeover := service.checkpoints.describe_takeover(job):
         facts["notices"] += [takeover]

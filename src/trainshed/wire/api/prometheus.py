@@ -11,7 +11,7 @@ from aiohttp import web
 from trainshed.model.jobs.job import Status
 from trainshed.service.core import Service
 from trainshed.service.metrics.curves import classify
-from trainshed.store.records.search import count_by_status
+from trainshed.store.records.search import Query, count_by_status
 from trainshed.wire.http.call import Call
 
 Samples = list[tuple[dict[str, str], float]]
@@ -26,7 +26,7 @@ _RESOURCES = {
 
 def scrape_token(service: Service) -> str:
     """It reads these figures and nothing else, and does not give away the key that it is made from."""
-    return hmac.new(service.keys.owner().secret.encode(), b"trainshed prometheus", "sha256").hexdigest()
+    return hmac.new(service.store.keys.owner().secret.encode(), b"trainshed prometheus", "sha256").hexdigest()
 
 
 async def give_token(call: Call) -> dict[str, str]:
@@ -77,21 +77,21 @@ def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
     unfinished = service.ledger.unfinished.values()
     attempts = [attempt for job in unfinished if (attempt := job.running_attempt)]
     waits_s = [time.time() - job.transitions[-1].started_at for job in unfinished if job.is_queued]
-    counts = count_by_status(service.database)
+    counts = count_by_status(service.store.database, Query())
     failures = service.notifications.failures
-    yield "jobs", "Jobs on record.", [({"status": status.value}, counts[status]) for status in Status]
+    yield "jobs", "Jobs on record.", [({"status": status.value}, counts[status.value]) for status in Status]
     yield "jobs_queued", "Jobs that wait for a slot, a GPU or a retry.", [({}, len(waits_s))]
     yield (
         "queue_longest_wait_seconds",
         "The longest wait so far in the queue.",
         [({}, max(waits_s, default=0))],
     )
-    yield "slots", "Jobs that may run at once.", [({}, service.scheduler.slots)]
+    yield "slots", "Jobs that may run at once.", [({}, service.placement.slots)]
     yield "slots_used", "Jobs that run now.", [({}, len(attempts))]
     yield "gpus", "GPUs that jobs may use.", [({}, len(service.placement.gpus))]
     yield "gpus_used", "GPUs that jobs hold.", [({}, sum(len(attempt.gpus) for attempt in attempts))]
     yield "warm_pools", "Warm pools, in use or available.", [({}, len(service.pools.live()))]
-    used = {"objects": service.objects.disk_use_bytes(), "logs": service.logs.disk_use_bytes()}
+    used = {"objects": service.store.objects.disk_use_bytes(), "logs": service.store.logs.disk_use_bytes()}
     yield (
         "disk_used_bytes",
         "Size of what is stored.",
@@ -110,7 +110,7 @@ def _of_running_jobs(service: Service) -> Iterator[tuple[str, str, Samples]]:
     resources: dict[str, Samples] = {name: [] for name in _RESOURCES}
     metrics: Samples = []
     for job in service.ledger.unfinished.values():
-        for point in service.metrics.latest(job.id) if job.running_attempt else ():
+        for point in service.store.metrics.latest(job.id) if job.running_attempt else ():
             match classify(point.name):
                 case ("resource", name):
                     resources.get(name, []).append(({"training_job": job.name}, point.value))

@@ -30,7 +30,8 @@ class Bookmark(Struct, frozen=True):
 
 
 class Search(Struct, frozen=True, kw_only=True):
-    streams: Sequence[Stream] | None  # None looks at every stream whose name has the prefix.
+    streams: Sequence[Stream] | None  # None looks at every stream of the group whose name has the prefix.
+    log_group: str
     prefix: str
     matches: Callable[[str], bool]
     start_ms: int
@@ -70,7 +71,7 @@ def search_page(
         if chunk.stream_id not in streams:
             streams[chunk.stream_id] = logs.stream_numbered(chunk.stream_id)
         stream = streams[chunk.stream_id]
-        if not stream.name.startswith(search.prefix):
+        if stream.log_group != search.log_group or not stream.name.startswith(search.prefix):
             continue
         events = log_events(logs.content(stream, chunk), chunk.start)[:: -1 if search.backward else 1]
         skip = start.skip if cursor == start.cursor else 0

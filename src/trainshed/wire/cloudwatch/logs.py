@@ -1,11 +1,14 @@
-"""CloudWatch Logs: the one group that holds the jobs' output, read-only."""
+"""CloudWatch Logs: the jobs' output, read-only, in a group for each kind of job."""
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.account import ACCOUNT, LOG_GROUP
+from trainshed.model.access import Access
+from trainshed.model.account import ACCOUNT
+from trainshed.model.resources import JOB_KINDS
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.log_text import parse_filter
 from trainshed.protocol.validation.shapes import Document, ServiceModel
@@ -18,7 +21,7 @@ from trainshed.wire.cloudwatch.log_pages import (
     search_page,
     stream_page,
 )
-from trainshed.wire.http.call import Call
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
 
@@ -26,48 +29,61 @@ _MAX_PAGE_STREAMS = 50
 _MAX_MERGED_STREAMS = 100
 _LAST = 10**18 - 1  # Beyond any time, id or offset.
 _NUMBER = "([0-9]{1,18})"
+_GROUPS = sorted(kind.log_group for kind in JOB_KINDS)
+_GROUP_ARN_PREFIX = re.compile(rf"^arn:aws[a-z-]*:logs:[a-z0-9-]+:{ACCOUNT}:log-group:")
 
 
-async def handle(call: Call) -> web.StreamResponse:
-    operation = operation_of(call, _OPERATIONS, service="logs")
+def route(call: Call) -> Route:
+    operation = operation_of(call, OPERATIONS, service="logs")
+    return Route(operation, OPERATIONS[operation][0], partial(_answer, operation))
+
+
+async def _answer(operation: str, call: Call) -> web.Response:
+    _, handler = OPERATIONS[operation]
     try:
         request = _MODEL.parse(operation, call.body).request
-        return json_response(_OPERATIONS[operation](call.service.logs, request, call.region))
+        return json_response(handler(call.service.store.logs, request, call.region))
     except InvalidRequest as error:
         raise invalid(error, "InvalidParameterException") from None
 
 
 def _describe_groups(logs: Logs, request: Document, region: str) -> Document:
     _refuse_both(request, "logGroupNamePrefix", "logGroupNamePattern")
-    wanted = (
-        LOG_GROUP.startswith(request.get("logGroupNamePrefix", ""))
-        and request.get("logGroupNamePattern", "") in LOG_GROUP
-        and request.get("logGroupClass", "STANDARD") == "STANDARD"
-        and any(map(_names_the_group, request.get("logGroupIdentifiers", [LOG_GROUP])))
-    )
-    if not wanted:
+    if request.get("logGroupClass", "STANDARD") != "STANDARD":
         return {"logGroups": []}
-    quietest = logs.list_streams("", 1, by_activity=True)
-    group = {
-        "logGroupName": LOG_GROUP,
+    named = [_group_name(identifier) for identifier in request.get("logGroupIdentifiers", _GROUPS)]
+    groups = [
+        group
+        for group in _GROUPS
+        if group in named
+        and group.startswith(request.get("logGroupNamePrefix", ""))
+        and request.get("logGroupNamePattern", "") in group
+    ]
+    return {"logGroups": [_group(logs, group, region) for group in groups]}
+
+
+def _group(logs: Logs, name: str, region: str) -> Document:
+    quietest = logs.list_streams(name, "", 1, by_activity=True)
+    return {
+        "logGroupName": name,
         "creationTime": quietest[0].created_ms if quietest else 0,
         "metricFilterCount": 0,
-        "arn": f"{_group_arn(region)}:*",
-        "logGroupArn": _group_arn(region),
-        "storedBytes": logs.disk_use_bytes(),
+        "arn": f"{_group_arn(name, region)}:*",
+        "logGroupArn": _group_arn(name, region),
+        "storedBytes": logs.disk_use_bytes(name),
         "logGroupClass": "STANDARD",
     }
-    return {"logGroups": [group]}
 
 
 def _describe_streams(logs: Logs, request: Document, region: str) -> Document:
-    _check_group(request)
+    group = _requested_group(request)
     by_activity = request.get("orderBy") == "LastEventTime"
     if by_activity and "logStreamNamePrefix" in request:
         raise InvalidRequest("Cannot order by LastEventTime with a logStreamNamePrefix.")
     token = _read_token(request, f"{_NUMBER}/(.+)")
     limit = request.get("limit", _MAX_PAGE_STREAMS)
     streams = logs.list_streams(
+        group,
         request.get("logStreamNamePrefix", ""),
         limit + 1,
         by_activity=by_activity,
@@ -82,9 +98,9 @@ def _describe_streams(logs: Logs, request: Document, region: str) -> Document:
 
 
 def _get_events(logs: Logs, request: Document, _region: str) -> Document:
-    """A token is a position between events, so it stays valid as the log grows."""
-    _check_group(request)
-    stream = logs.stream_named(request["logStreamName"])
+    """Return a page of one stream. A token is a position between events, so it stays valid as the log grows."""
+    group = _requested_group(request)
+    stream = logs.stream_named(group, request["logStreamName"])
     if stream is None:
         raise AwsError("ResourceNotFoundException", "The specified log stream does not exist.")
     low = logs.offset_at(stream, request.get("startTime", 0))
@@ -104,11 +120,12 @@ def _get_events(logs: Logs, request: Document, _region: str) -> Document:
 
 
 def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
-    _check_group(request)
+    group = _requested_group(request)
     _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
     token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
     search = Search(
-        streams=_searched_streams(logs, request),
+        streams=_searched_streams(logs, group, request),
+        log_group=group,
         prefix=request.get("logStreamNamePrefix", ""),
         matches=parse_filter(request.get("filterPattern", "")),
         start_ms=request.get("startTime", 0),
@@ -136,29 +153,37 @@ def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
     return page
 
 
-def _searched_streams(logs: Logs, request: Document) -> list[Stream] | None:
-    """None when there are so many that one pass over all output is cheaper than merging them."""
+def _searched_streams(logs: Logs, group: str, request: Document) -> list[Stream] | None:
+    """Return the streams to search.
+
+    It is None when there are so many that one pass over all output is cheaper than merging them.
+    """
     if "logStreamNames" in request:
-        return [stream for name in set(request["logStreamNames"]) if (stream := logs.stream_named(name))]
-    streams = logs.list_streams(request.get("logStreamNamePrefix", ""), _MAX_MERGED_STREAMS + 1)
+        return [
+            stream for name in set(request["logStreamNames"]) if (stream := logs.stream_named(group, name))
+        ]
+    streams = logs.list_streams(group, request.get("logStreamNamePrefix", ""), _MAX_MERGED_STREAMS + 1)
     return streams if len(streams) <= _MAX_MERGED_STREAMS else None
 
 
-def _check_group(request: Document) -> None:
+def _requested_group(request: Document) -> str:
+    """Return the name of the group that the request is about. Refuses one that does not exist."""
     _refuse_both(request, "logGroupName", "logGroupIdentifier")
-    name = request.get("logGroupName") or request.get("logGroupIdentifier")
-    if name is None:
+    identifier = request.get("logGroupName") or request.get("logGroupIdentifier")
+    if identifier is None:
         raise InvalidRequest("One of logGroupName and logGroupIdentifier is required.")
-    if not _names_the_group(name):
+    group = _group_name(identifier)
+    if group not in _GROUPS:
         raise AwsError(
-            "ResourceNotFoundException", f"The specified log group does not exist. Jobs log to {LOG_GROUP}."
+            "ResourceNotFoundException",
+            f"The specified log group does not exist. Jobs log to {' and '.join(_GROUPS)}.",
         )
+    return group
 
 
-def _names_the_group(identifier: str) -> bool:
-    return bool(
-        re.fullmatch(rf"(arn:aws[a-z-]*:logs:[a-z0-9-]+:{ACCOUNT}:log-group:)?{LOG_GROUP}(:\*)?", identifier)
-    )
+def _group_name(identifier: str) -> str:
+    """Return the name of a group that is given by its name or its ARN."""
+    return _GROUP_ARN_PREFIX.sub("", identifier).removesuffix(":*")
 
 
 def _refuse_both(request: Document, first: str, second: str) -> None:
@@ -175,15 +200,15 @@ def _read_token(request: Document, pattern: str) -> re.Match[str] | None:
     return token
 
 
-def _group_arn(region: str) -> str:
-    return f"arn:aws:logs:{region}:{ACCOUNT}:log-group:{LOG_GROUP}"
+def _group_arn(group: str, region: str) -> str:
+    return f"arn:aws:logs:{region}:{ACCOUNT}:log-group:{group}"
 
 
 def _stream(stream: Stream, region: str) -> Document:
     described = {
         "logStreamName": stream.name,
         "creationTime": stream.created_ms,
-        "arn": f"{_group_arn(region)}:log-stream:{stream.name}",
+        "arn": f"{_group_arn(stream.log_group, region)}:log-stream:{stream.name}",
         "storedBytes": stream.size_bytes,
     }
     if stream.first_ms is not None:
@@ -196,10 +221,10 @@ def _event(event: Event) -> Document:
     return {"timestamp": event.at_ms, "message": event.message, "ingestionTime": event.at_ms}
 
 
-_OPERATIONS: dict[str, Callable[[Logs, Document, str], Document]] = {
-    "DescribeLogGroups": _describe_groups,
-    "DescribeLogStreams": _describe_streams,
-    "GetLogEvents": _get_events,
-    "FilterLogEvents": _filter_events,
+OPERATIONS: dict[str, tuple[Access, Callable[[Logs, Document, str], Document]]] = {
+    "DescribeLogGroups": (Access.ANY_KEY, _describe_groups),
+    "DescribeLogStreams": (Access.ANY_KEY, _describe_streams),
+    "GetLogEvents": (Access.ANY_KEY, _get_events),
+    "FilterLogEvents": (Access.ANY_KEY, _filter_events),
 }
-_MODEL = ServiceModel("logs", *_OPERATIONS)
+_MODEL = ServiceModel("logs")

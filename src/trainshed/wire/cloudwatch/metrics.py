@@ -3,25 +3,27 @@
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.account import LOG_GROUP
+from trainshed.model.access import Access
 from trainshed.model.jobs.job import name_of
+from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.query_form import form_document
 from trainshed.protocol.validation.shapes import Document, ServiceModel
 from trainshed.service.core import Service
 from trainshed.store.metrics import Summary
 from trainshed.wire.http import query
-from trainshed.wire.http.call import Call
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
 from trainshed.wire.http.xml import iso_time
 
-NAMESPACE = LOG_GROUP
+NAMESPACE = Kind.TRAINING.log_group
 
 _DIMENSION = "TrainingJobName"
 _XML_NAMESPACE = "http://monitoring.amazonaws.com/doc/2010-08-01/"
@@ -31,22 +33,40 @@ _MAX_PAGE_METRICS = 500
 _RECENT_S = 3 * 3600
 
 
-async def handle(call: Call) -> web.StreamResponse:
+def route(call: Call) -> Route:
     if "smithy-protocol" in call.request.headers:
         raise AwsError(
             "UnsupportedOperation",
             "trainshed serves CloudWatch in the JSON and query protocols, not in CBOR. Use boto3.",
         )
+    if "X-Amz-Target" not in call.request.headers:
+        actions = {name: (access, partial(_answer_form, name)) for name, (access, _) in OPERATIONS.items()}
+        return query.route(call, actions, service="monitoring", namespace=_XML_NAMESPACE)
+    operation = operation_of(call, OPERATIONS, service="monitoring")
+    return Route(operation, OPERATIONS[operation][0], partial(_answer_json, operation))
+
+
+async def _answer_json(operation: str, call: Call) -> web.Response:
+    _, handler = OPERATIONS[operation]
+    with _spelling_errors():
+        return json_response(handler(call.service, _MODEL.parse(operation, call.body).request), version="1.0")
+
+
+def _answer_form(operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
+    _, handler = OPERATIONS[operation]
+    with _spelling_errors():
+        request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
+        return _for_xml(handler(call.service, request))
+
+
+@contextmanager
+def _spelling_errors() -> Iterator[None]:
+    """Give an invalid request in the block CloudWatch's code for it."""
     try:
-        if "X-Amz-Target" not in call.request.headers:
-            actions = {operation: partial(_answer_form, operation) for operation in _OPERATIONS}
-            return query.answer(call, actions, service="monitoring", namespace=_XML_NAMESPACE)
-        operation = operation_of(call, _OPERATIONS, service="monitoring")
-        request = _MODEL.parse(operation, call.body).request
-        return json_response(_OPERATIONS[operation](call.service, request), version="1.0")
+        yield
     except InvalidRequest as error:
-        missing = "Member must not be null" in error.message
-        raise invalid(error, "MissingParameter" if missing else "InvalidParameterValue") from None
+        is_missing = "Member must not be null" in error.message
+        raise invalid(error, "MissingParameter" if is_missing else "InvalidParameterValue") from None
 
 
 def _get_statistics(service: Service, request: Document) -> Document:
@@ -72,7 +92,7 @@ def _get_statistics(service: Service, request: Document) -> Document:
     is_ours = request["Namespace"] == NAMESPACE and [d["Name"] for d in dimensions] == [_DIMENSION]
     if is_ours and request.get("Unit", "None") == "None":
         start_at -= start_at % min(period_s, 60)
-        summaries = service.metrics.summaries(
+        summaries = service.store.metrics.summaries(
             _job_id(service, dimensions[0]["Value"]), request["MetricName"], start_at, end_at, period_s
         )
     return {
@@ -83,7 +103,8 @@ def _get_statistics(service: Service, request: Document) -> Document:
 
 def _job_id(service: Service, name: str) -> str:
     """Return the id of the job of this name. To CloudWatch, an unknown job is one without metrics."""
-    return service.records.id_of(name) if service.records.is_taken(name) else ""
+    ref = Ref(Kind.TRAINING, name)
+    return service.store.jobs.id_of(ref) if service.store.catalog.exists(ref) else ""
 
 
 def _list_metrics(service: Service, request: Document) -> Document:
@@ -97,7 +118,7 @@ def _list_metrics(service: Service, request: Document) -> Document:
     )
     if not is_ours or len(job_names) > 1:
         return {"Metrics": []}
-    found = service.metrics.list_series(
+    found = service.store.metrics.list_series(
         job_id=_job_id(service, job_names.pop()) if job_names else None,
         name=request.get("MetricName"),
         active_since=time.time() - _RECENT_S if "RecentlyActive" in request else 0,
@@ -131,11 +152,6 @@ def _datapoint(summary: Summary, statistics: list[str]) -> Document:
     return {"Timestamp": summary.started_at, **{name: figures[name] for name in statistics}, "Unit": "None"}
 
 
-def _answer_form(operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
-    request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
-    return _for_xml(_OPERATIONS[operation](call.service, request))
-
-
 def _for_xml(document: Document) -> Document:
     converted = dict(document)
     for name, value in document.items():
@@ -146,8 +162,8 @@ def _for_xml(document: Document) -> Document:
     return converted
 
 
-_OPERATIONS: dict[str, Callable[[Service, Document], Document]] = {
-    "GetMetricStatistics": _get_statistics,
-    "ListMetrics": _list_metrics,
+OPERATIONS: dict[str, tuple[Access, Callable[[Service, Document], Document]]] = {
+    "GetMetricStatistics": (Access.ANY_KEY, _get_statistics),
+    "ListMetrics": (Access.ANY_KEY, _list_metrics),
 }
-_MODEL = ServiceModel("cloudwatch", *_OPERATIONS)
+_MODEL = ServiceModel("cloudwatch")

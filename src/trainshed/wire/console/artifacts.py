@@ -47,7 +47,7 @@ async def download(visit: Visit) -> Answer:
     content = await _content(visit, file.location) if file else None
     if file is None or content is None:
         raise NotFound(f"The job has no file {path!r}.", "Reload the list of its artifacts.")
-    name, objects = path.rpartition("/")[2], visit.service.objects
+    name, objects = path.rpartition("/")[2], visit.service.store.objects
     if isinstance(content, StoredObject) and (link := objects.links.get(content.bucket)):
         response = await visit.start_download(name, file.size)
         async with aclosing(link.read(content, range(file.size))) as blocks:
@@ -64,7 +64,7 @@ async def download(visit: Visit) -> Answer:
 async def _content(visit: Visit, location: Location) -> Path | StoredObject | None:
     if isinstance(location, LocalLocation):
         return Path(location.path)
-    objects = visit.service.objects
+    objects = visit.service.store.objects
     if link := objects.links.get(location.bucket):
         return await link.find(location.key)
     return objects.find(location.bucket, location.key)
@@ -83,7 +83,7 @@ async def _files(visit: Visit, part: str, location: Location) -> dict[str, _File
         return await _results(visit)
     if isinstance(location, LocalLocation):
         return await asyncio.to_thread(lambda: dict(islice(_walk(location.path, ""), _MAX_FILES + 1)))
-    folder, objects = location.child(""), visit.service.objects
+    folder, objects = location.child(""), visit.service.store.objects
     assert isinstance(folder, S3Location)
     if link := objects.links.get(folder.bucket):
         entries = (await link.browse(folder.key, "", after="", limit=_MAX_FILES + 1)).entries

@@ -13,7 +13,7 @@ from trainshed.protocol.sagemaker.job_details import waiting_for
 from trainshed.service.core import Service
 from trainshed.service.metrics.curves import latest_metrics
 from trainshed.store.metrics import OURS
-from trainshed.store.records.search import JobQuery, Position, count_by_status, search_jobs
+from trainshed.store.records.search import Position, Query, count_by_status, search
 from trainshed.wire.console.visit import Answer, Visit
 
 _PAGE_JOBS = 25
@@ -35,18 +35,23 @@ async def listing(visit: Visit) -> Answer:
         raise TrainshedError(
             "The link's status or page is not valid.", "Go back to the list of jobs."
         ) from None
-    query = JobQuery(
+    query = Query(
         name_words=tuple(visit.text("q").split()[:_MAX_WORDS]),
         created_after=time.time() - 3600 * hours if hours else None,
-        without_trials=visit.text("trials") == "0",
+        without_children=visit.text("trials") == "0",
         descending=visit.text("order") != "oldest",
     )
-    page = search_jobs(service.database, msgspec.structs.replace(query, status=status), after, _PAGE_JOBS)
+    page = search(
+        service.store.database,
+        msgspec.structs.replace(query, status=status.value if status else None),
+        after,
+        _PAGE_JOBS,
+    )
     return {
         "now": time.time(),
-        "jobs": [_row(service, service.jobs.get(name)) for name in page.names],
+        "jobs": [_row(service, service.jobs.get(ref)) for ref in page.refs],
         "next": page.resume_after and msgspec.json.encode(page.resume_after).decode(),
-        "counts": {each.value: count for each, count in count_by_status(service.database, query).items()},
+        "counts": dict(count_by_status(service.store.database, query)),
         "machine": _machine(service),
     }
 
@@ -72,11 +77,11 @@ def summary(job: Job) -> dict[str, Any]:
 
 
 def _row(service: Service, job: Job) -> dict[str, Any]:
-    latest = latest_metrics(service.metrics, job.id)
+    latest = latest_metrics(service.store.metrics, job.id)
     name = next((name for pattern in _TELLING for name in latest if pattern.search(name)), None)
     if name is None:
         return summary(job)
-    outline = service.metrics.outline(job.id, job.spec.hosts[0], latest[name], _OUTLINE_POINTS)
+    outline = service.store.metrics.outline(job.id, job.spec.hosts[0], latest[name], _OUTLINE_POINTS)
     return {**summary(job), "metric": {"name": name, "value": latest[name].value, "outline": outline}}
 
 
@@ -88,7 +93,7 @@ def _machine(service: Service) -> dict[str, Any]:
     gpus = []
     for gpu in service.placement.gpus:
         holder = holders.get(gpu.index)
-        use = {point.name: point.value for point in service.metrics.latest(holder)} if holder else {}
+        use = {point.name: point.value for point in service.store.metrics.latest(holder)} if holder else {}
         gpus.append(
             {
                 **msgspec.structs.asdict(gpu),
@@ -98,7 +103,7 @@ def _machine(service: Service) -> dict[str, Any]:
             }
         )
     return {
-        "slots": service.scheduler.slots,
+        "slots": service.placement.slots,
         "running": len(running),
         "queued": len(queue),
         "queue": [{"name": job.name, "waiting_for": waiting_for(job)} for job in queue[:_QUEUE_SHOWN]],

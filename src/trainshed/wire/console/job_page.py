@@ -4,7 +4,7 @@ import time
 
 from trainshed.model.plans.secret_mask import SecretMask
 from trainshed.protocol.sagemaker.training.rerun import Changes
-from trainshed.service.jobs.rerun import rerun
+from trainshed.service.commands.rerun import rerun
 from trainshed.service.metrics.curves import read_curves
 from trainshed.store.keys import KeyKind
 from trainshed.wire.api.job_facts import job_facts
@@ -19,7 +19,7 @@ async def details(visit: Visit) -> Answer:
     service, job, spec = visit.service, visit.job, visit.job.spec
     facts = job_facts(service, job)
     mask = SecretMask(spec)
-    tuning = service.tunings.records.of_job(job.id)
+    tuning = service.store.catalog.parent_of(job.id)
     return {
         **facts,
         **summary(job),
@@ -35,14 +35,14 @@ async def details(visit: Visit) -> Answer:
             if not name.startswith("sagemaker_function_")  # A pickled call.
         },
         "channels": [{"name": c.name, "source": str(c.source), "mode": c.mode} for c in spec.channels],
-        "tags": service.records.tags(job.name),
+        "tags": service.store.catalog.tags(spec.ref),
         "tuning_job": tuning and tuning.name,
         "defines_metrics": bool(spec.metric_rules),
     }
 
 
 async def curves(visit: Visit) -> Answer:
-    return {"curves": await read_curves(visit.service.metrics, visit.job.id, max_points=_CHART_POINTS)}
+    return {"curves": await read_curves(visit.service.store.metrics, visit.job.id, max_points=_CHART_POINTS)}
 
 
 async def stop(visit: Visit) -> Answer:
@@ -51,5 +51,5 @@ async def stop(visit: Visit) -> Answer:
 
 
 async def repeat(visit: Visit) -> Answer:
-    job = await rerun(visit.service, visit.name, Changes(), by=visit.key)
+    job = await rerun(visit.service, visit.job, Changes(), by=visit.key)
     return {"name": job.name}

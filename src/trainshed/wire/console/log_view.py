@@ -34,7 +34,7 @@ async def lines(visit: Visit) -> Answer:
     """The lines `first` to `last`. Without `first`, the log's end."""
     host = _host(visit)
     finished = visit.job.status.is_final
-    total = visit.service.logs.line_count(visit.job.id, host)
+    total = visit.service.store.logs.line_count(visit.job.id, host)
     first = visit.number("first") or max(total - _MAX_ROWS // 2, 1)
     last = min(visit.number("last", total), total, first + _MAX_LINES - 1)
     folding = visit.text("fold") != "0"
@@ -62,7 +62,7 @@ async def search(visit: Visit) -> Answer:
     host, wanted = _host(visit), visit.text("q").lower()
     if not wanted or "\n" in wanted:
         raise TrainshedError("There is nothing to search for.", "Give one line of text.")
-    total = visit.service.logs.line_count(visit.job.id, host)
+    total = visit.service.store.logs.line_count(visit.job.id, host)
     deadline = time.monotonic() + _SEARCH_S
     rows: list[Row] = []
     async for start, block in _blocks(visit, host, visit.number("first", 1) or 1, total):
@@ -84,7 +84,7 @@ async def search(visit: Visit) -> Answer:
 async def download(visit: Visit) -> Answer:
     host = _host(visit)
     response = await visit.start_download(f"{visit.name}.{host}.log")
-    async for _, block in _blocks(visit, host, 1, visit.service.logs.line_count(visit.job.id, host)):
+    async for _, block in _blocks(visit, host, 1, visit.service.store.logs.line_count(visit.job.id, host)):
         await response.write(block)
     return response
 
@@ -97,8 +97,10 @@ def _host(visit: Visit) -> str:
 
 
 async def _blocks(visit: Visit, host: str, first: int, last: int) -> AsyncIterator[tuple[int, bytes]]:
-    while first <= last and (block := visit.service.logs.read(visit.job.id, host, first - 1, _BLOCK_BYTES)):
-        after = visit.service.logs.line_after(visit.job.id, host, first - 1, block) + 1
+    while first <= last and (
+        block := visit.service.store.logs.read(visit.job.id, host, first - 1, _BLOCK_BYTES)
+    ):
+        after = visit.service.store.logs.line_after(visit.job.id, host, first - 1, block) + 1
         yield first, block
         first = after
         await asyncio.sleep(0)

@@ -57,7 +57,7 @@ class Sessions:
         grant = self._sessions.get(_digest(secret))
         if grant is None or grant.expires_at < time.time():
             return None
-        key = self._service.keys.find(grant.access_key_id)
+        key = self._service.store.keys.find(grant.access_key_id)
         return key if key and _digest(key.secret) == grant.secret_digest else None
 
     def vouches_for(self, host: str) -> bool:

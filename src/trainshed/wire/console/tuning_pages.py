@@ -4,10 +4,15 @@ import time
 from collections import defaultdict
 from typing import Any
 
+import msgspec
+
+from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.job import Status
+from trainshed.model.resources import Kind
 from trainshed.model.tuning.ranges import NumericRange, Range, Scaling
 from trainshed.model.tuning.records import Trial, Tuning, best_trial
 from trainshed.service.core import Service
+from trainshed.store.records.search import Position, Query, search
 from trainshed.wire.console import job_list
 from trainshed.wire.console.visit import Answer, Visit
 
@@ -15,18 +20,23 @@ _PAGE_TUNINGS = 25
 
 
 async def listing(visit: Visit) -> Answer:
-    records, start = visit.service.tunings.records, visit.number("after")
-    tunings, end = records.newest_first(), start + _PAGE_TUNINGS
+    service = visit.service
+    try:
+        after = msgspec.json.decode(visit.text("after") or "null", type=Position | None)
+    except msgspec.DecodeError:
+        raise TrainshedError("The link's page is not valid.", "Go back to the list of tuning jobs.") from None
+    page = search(service.store.database, Query(kind=Kind.TUNING, descending=True), after, _PAGE_TUNINGS)
+    tunings = service.tunings
     return {
         "now": time.time(),
-        "tuning_jobs": [_summary(tuning, records.trials(tuning.name)) for tuning in tunings[start:end]],
-        "next": end if end < len(tunings) else None,
+        "tuning_jobs": [_summary(tunings.get(ref.name), tunings.trials(ref.name)) for ref in page.refs],
+        "next": msgspec.json.encode(page.resume_after).decode() if page.resume_after else None,
     }
 
 
 async def details(visit: Visit) -> Answer:
-    records, unfinished = visit.service.tunings.records, visit.service.ledger.unfinished
-    tuning, trials = records.load(visit.name), records.trials(visit.name)
+    tunings, unfinished = visit.service.tunings, visit.service.ledger.unfinished
+    tuning, trials = tunings.get(visit.name), tunings.trials(visit.name)
     by_name: dict[str, list[Range]] = defaultdict(list)
     for definition in tuning.spec.definitions:
         for each in definition.ranges:
@@ -77,7 +87,7 @@ def _summary(tuning: Tuning, trials: list[Trial]) -> dict[str, Any]:
 
 
 def _cause(service: Service, trial: Trial) -> str | None:
-    if trial.failure_reason and service.records.exists(trial.job_id):
+    if trial.failure_reason and service.store.jobs.exists(trial.job_id):
         return str(job_list.summary(service.ledger.get(trial.job_id))["cause"])
     return trial.failure_reason
 

@@ -22,7 +22,7 @@ class Visit(Struct, frozen=True):
 
     @property
     def job(self) -> Job:
-        return self.service.jobs.get(self.name)
+        return self.service.jobs.find(self.name, self.key)
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")

@@ -1,8 +1,12 @@
-"""One authenticated request, as the modules behind `app` see it."""
+"""One authenticated request, and the route that it takes."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from aiohttp import web
 from msgspec import Struct
 
+from trainshed.model.access import Access
 from trainshed.service.core import Service
 from trainshed.store.keys import Key
 
@@ -10,7 +14,7 @@ MAX_WAIT_S = 55  # For a long poll.
 
 
 class Call(Struct, frozen=True, kw_only=True):
-    """Its signature, its body's hash and the key's right to make it have all been checked."""
+    """A request whose signature and body have been checked."""
 
     request: web.Request
     body: bytes
@@ -18,3 +22,17 @@ class Call(Struct, frozen=True, kw_only=True):
     region: str  # The one that the client signed for.
     service: Service
     request_id: str = ""
+
+    @property
+    def retry_token(self) -> str | None:
+        """The id that a client's retries of one request share."""
+        invocation = self.request.headers.get("amz-sdk-invocation-id", "")
+        return invocation if invocation and invocation.isascii() else None
+
+
+class Route(NamedTuple):
+    """The handler of a call, with what a key needs to reach it. Both come from one look at the request."""
+
+    operation: str  # As `job_key_allows` and refusals name it, after the service and a colon.
+    access: Access
+    handler: Callable[[Call], Awaitable[web.StreamResponse]]

@@ -5,7 +5,8 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from trainshed.wire.http.call import Call
+from trainshed.model.access import Access
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import xml_response
 
@@ -15,7 +16,8 @@ Action = Callable[[Call, Form], Mapping[str, object]]
 _MAX_FIELDS = 10_000
 
 
-def answer(call: Call, actions: Mapping[str, Action], *, service: str, namespace: str) -> web.Response:
+def route(call: Call, actions: Mapping[str, tuple[Access, Action]], *, service: str, namespace: str) -> Route:
+    """Return the route of the action that the form names. Refuses one that is not served."""
     form = read_form(call)
     name = form.get("Action", "")
     if name not in actions:
@@ -24,8 +26,13 @@ def answer(call: Call, actions: Mapping[str, Action], *, service: str, namespace
             f"trainshed does not serve {service}:{name}, only {', '.join(actions)}. To let {service} calls"
             f" through to AWS, start the program with `trainshed run --pass-through {service}`.",
         )
-    content = {f"{name}Result": actions[name](call, form), "ResponseMetadata": {"RequestId": call.request_id}}
-    return xml_response(f"{name}Response", content, namespace=namespace)
+    access, action = actions[name]
+
+    async def answer(call: Call) -> web.Response:
+        content = {f"{name}Result": action(call, form), "ResponseMetadata": {"RequestId": call.request_id}}
+        return xml_response(f"{name}Response", content, namespace=namespace)
+
+    return Route(name, access, answer)
 
 
 def read_form(call: Call) -> dict[str, str]:
@@ -39,7 +46,7 @@ def read_form(call: Call) -> dict[str, str]:
 
 
 def members(form: Form, name: str) -> list[str]:
-    """The items of a list of plain values."""
+    """Return the items of a list of plain values."""
     items: list[str] = []
     while (item := form.get(f"{name}.member.{len(items) + 1}")) is not None:
         items.append(item)

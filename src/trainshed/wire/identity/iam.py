@@ -6,11 +6,10 @@ import json
 import re
 from urllib.parse import quote
 
-from aiohttp import web
-
+from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.wire.http import query
-from trainshed.wire.http.call import Call
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import iso_time
 
@@ -24,13 +23,13 @@ _TRUST_POLICY = {
 }
 
 
-async def handle(call: Call) -> web.Response:
-    actions: dict[str, query.Action] = {
-        "GetRole": _get_role,
-        "ListRoles": _list_roles,
-        "SimulatePrincipalPolicy": _simulate_principal_policy,
+def route(call: Call) -> Route:
+    actions: dict[str, tuple[Access, query.Action]] = {
+        "GetRole": (Access.ANY_KEY, _get_role),
+        "ListRoles": (Access.ANY_KEY, _list_roles),
+        "SimulatePrincipalPolicy": (Access.ANY_KEY, _simulate_principal_policy),
     }
-    return query.answer(call, actions, service="iam", namespace="https://iam.amazonaws.com/doc/2010-05-08/")
+    return query.route(call, actions, service="iam", namespace="https://iam.amazonaws.com/doc/2010-05-08/")
 
 
 def role_id(name: str) -> str:

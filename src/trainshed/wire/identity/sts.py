@@ -3,14 +3,13 @@
 import re
 import time
 
-from aiohttp import web
-
+from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.protocol.signatures import temporary_keys
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.temporary_keys import RoleSession
 from trainshed.wire.http import auth, query
-from trainshed.wire.http.call import Call
+from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import iso_time
 from trainshed.wire.identity.iam import ROLE_NAME, role_id
@@ -23,9 +22,12 @@ _ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/(?:[!-~]{1,510}/)?([\w+
 _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 
 
-async def handle(call: Call) -> web.Response:
-    actions: dict[str, query.Action] = {"GetCallerIdentity": _get_caller_identity, "AssumeRole": _assume_role}
-    return query.answer(call, actions, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
+def route(call: Call) -> Route:
+    actions: dict[str, tuple[Access, query.Action]] = {
+        "GetCallerIdentity": (Access.ANY_KEY, _get_caller_identity),
+        "AssumeRole": (Access.ANY_KEY, _assume_role),  # Its credentials have only the caller's rights.
+    }
+    return query.route(call, actions, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
 
 
 def _get_caller_identity(call: Call, _form: query.Form) -> dict[str, str]:
@@ -55,7 +57,7 @@ def _assume_role(call: Call, form: query.Form) -> dict[str, object]:
         expires_at = min(expires_at, earlier.expires_at)
     session = RoleSession(role[1], name, expires_at)
     # Not call.key, which has a temporary secret when one role is assumed from another.
-    lasting = call.service.keys.find(call.key.access_key_id)
+    lasting = call.service.store.keys.find(call.key.access_key_id)
     if lasting is None or call.key.secret != auth.secret_for(lasting, earlier):
         raise AwsError("InvalidClientTokenId", "The key was revoked during the request.", 403)
     credentials = {

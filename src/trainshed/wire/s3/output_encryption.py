@@ -18,7 +18,7 @@ async def with_output_encryption(service: Service, key: Key, message: Message) -
     if key.kind is not KeyKind.JOB or message.method not in ("PUT", "POST") or _ENCRYPTION in message.headers:
         return message
     written = S3Location(*split_path(message.url_path.removeprefix("/")))
-    link = service.objects.links.get(written.bucket)
+    link = service.store.objects.links.get(written.bucket)
     if not isinstance(link, LinkedOutside) or not (job := service.ledger.unfinished.get(key.name)):
         return message
     kms_key_id, places = job.spec.kms_key_id, job.spec.destinations.values()

@@ -150,5 +150,5 @@ def test_a_built_in_algorithm_is_refused_as_such():
 
 
 def test_the_service_starts_without_loading_optuna():
-    probe = "import sys, trainshed.service.core, trainshed.wire.sagemaker.tuning; sys.exit('optuna' in sys.modules)"
+    probe = "import sys, trainshed.service.core, trainshed.service.operations.tuning; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from trainshed.model.account import OWNER_NAME
 from trainshed.model.jobs.spec import (
     DEFAULT_CHECKPOINT_PATH,
     DEFAULT_TENSORBOARD_PATH,
@@ -19,7 +18,9 @@ from trainshed.model.jobs.spec import (
     Options,
 )
 from trainshed.model.plans.planning import conda_environment
+from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.paths import (
     checkpoint_path,
@@ -46,17 +47,14 @@ EXTENSIONS: Extensions = {
 }
 
 
-class CreateRequest(msgspec.Struct, frozen=True):
-    spec: JobSpec
-    request: Document  # As it was sent, for Describe to echo.
-    tags: dict[str, str]
-
-
 def parse_create_request(
-    body: bytes, *, options_header: str | None, region: str, submitted_by: str
-) -> CreateRequest:
-    """Raises InvalidRequest. Only the owner may name an interpreter or a path on this machine."""
-    owner = submitted_by == OWNER_NAME
+    body: bytes, *, options_header: str | None, region: str, submitter: Submitter
+) -> JobRequest:
+    """Return the validated request, or raise InvalidRequest.
+
+    Only the owner may name an interpreter or a path on this machine.
+    """
+    owner = submitter.is_owner
     checked = SAGEMAKER.parse("CreateTrainingJob", body, EXTENSIONS)
     request = checked.request
     if b"\\u0000" in body:
@@ -76,8 +74,10 @@ def parse_create_request(
         *unknown_notices(checked.unknown),
     )
     tags = merge_tags({}, request.get("Tags", ()))
-    return CreateRequest(
-        msgspec.structs.replace(spec, notices=notices, submitted_by=submitted_by), request, tags
+    return JobRequest(
+        msgspec.structs.replace(spec, notices=notices, submitted_by=submitter.name, key_id=submitter.key_id),
+        request,
+        tags,
     )
 
 

@@ -5,11 +5,10 @@ import time
 from collections.abc import Sequence
 
 from trainshed.model.data.locations import Location
-from trainshed.model.jobs.events import Phase
-from trainshed.model.jobs.job import Job, MetricPoint, PoolStatus, PoolUse, Status
+from trainshed.model.jobs.job import Job, MetricPoint, PoolUse
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
-MAX_FAILURE_REASON_LENGTH = 1024
 NOT_ECHOED = ("Tags", "SessionChainingConfig")
 _SWITCHES = ("EnableNetworkIsolation", "EnableInterContainerTrafficEncryption", "EnableManagedSpotTraining")
 
@@ -73,13 +72,6 @@ def summarize_job(job: Job, pool: PoolUse | None) -> Document:
     return summary
 
 
-def aws_name(state: Status | Phase | PoolStatus) -> str:
-    """`in_progress` is `InProgress`."""
-    if state is Phase.MAX_WAIT_EXCEEDED:
-        return "MaxWaitTimeExceeded"
-    return str(state.value).title().replace("_", "")
-
-
 def _transitions(job: Job) -> list[Document]:
     ends = [*(transition.started_at for transition in job.transitions[1:]), job.ended_at]
     return [
@@ -120,8 +112,3 @@ def _warm_pool(pool: PoolUse) -> Document:
     if pool.reused_by is not None:
         status["ReusedByJob"] = pool.reused_by
     return status
-
-
-def aws_time(epoch_s: float) -> float:
-    """Whole milliseconds, rounded down so that no time is shown ahead of the log's."""
-    return math.floor(epoch_s * 1000) / 1000

@@ -6,25 +6,20 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from trainshed.model.account import OWNER_NAME
 from trainshed.model.jobs.spec import JobSpec, Options
+from trainshed.model.resources import Submitter
 from trainshed.model.tuning.ranges import CategoricalRange, unquoted
 from trainshed.model.tuning.records import Definition, Strategy, Trial, TuningSpec
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.sagemaker.training.create import EXTENSIONS, unknown_notices
 from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges
 from trainshed.protocol.sagemaker.tuning.trial_request import definitions_of, trial_request
-from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.protocol.validation.shapes import Document
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
-TUNING = ServiceModel(
-    "sagemaker",
-    *("CreateHyperParameterTuningJob", "DescribeHyperParameterTuningJob", "ListHyperParameterTuningJobs"),
-    *("StopHyperParameterTuningJob", "DeleteHyperParameterTuningJob"),
-    "ListTrainingJobsForHyperParameterTuningJob",
-)
 EPOCH_NAMES = ("epochs", "numepochs", "n-epochs", "n_epochs", "num_epochs")
 _MAX_TRIALS = 2**31 - 1
 
@@ -37,17 +32,15 @@ class TuningRequest(msgspec.Struct, frozen=True):
 
 
 def parse_tuning_request(
-    body: bytes, *, options_header: str | None, region: str, submitted_by: str
+    body: bytes, *, options_header: str | None, region: str, submitter: Submitter
 ) -> TuningRequest:
-    """Raises InvalidRequest, also for what would make every trial's request invalid."""
-    checked = TUNING.parse("CreateHyperParameterTuningJob", body, EXTENSIONS)
+    """Return the validated request. Raises InvalidRequest, also for what would make every trial's request invalid."""
+    checked = SAGEMAKER.parse("CreateHyperParameterTuningJob", body, EXTENSIONS)
     request = checked.request
     refuse_nul(request, "")
     if ("TrainingJobDefinition" in request) == ("TrainingJobDefinitions" in request):
         raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
-    spec = _spec(
-        request, parse_options(options_header, owner=submitted_by == OWNER_NAME), region, submitted_by
-    )
+    spec = _spec(request, parse_options(options_header, owner=submitter.is_owner), region, submitter)
     tags = merge_tags({}, request.get("Tags", ()))
     notices = [*spec.options.notices, *_idle_settings(request, spec), *unknown_notices(checked.unknown)]
     for index, definition in enumerate(spec.definitions):
@@ -69,7 +62,7 @@ def _require_objective(job: JobSpec, metric: str) -> None:
         )
 
 
-def _spec(request: Document, options: Options, region: str, submitted_by: str) -> TuningSpec:
+def _spec(request: Document, options: Options, region: str, submitter: Submitter) -> TuningSpec:
     config, listed = request["HyperParameterTuningJobConfig"], definitions_of(request)
     strategy, limits = Strategy(config["Strategy"].lower()), config["ResourceLimits"]
     definitions = tuple(_definition(request, each) for each in listed)
@@ -104,7 +97,8 @@ def _spec(request: Document, options: Options, region: str, submitted_by: str) -
         parents=_parents(warm_start, definitions),
         parents_are_identical=warm_start.get("WarmStartType") == "IdenticalDataAndAlgorithm",
         options=options,
-        submitted_by=submitted_by,
+        submitted_by=submitter.name,
+        key_id=submitter.key_id,
     )
 
 

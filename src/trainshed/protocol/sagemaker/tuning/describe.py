@@ -8,7 +8,7 @@ from trainshed.model.account import ACCOUNT
 from trainshed.model.jobs.job import Status
 from trainshed.model.tuning.records import Definition, Parent, Trial, Tuning, TuningSpec, best_trial
 from trainshed.model.tuning.stopping import count_not_improving
-from trainshed.protocol.sagemaker.training.describe import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.sagemaker.tuning.ranges import RANGE_LISTS
 from trainshed.protocol.sagemaker.tuning.trial_request import (
     definitions_of,

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from trainshed.model.tuning.records import Trial, TuningSpec
+from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.tags import list_tags
-from trainshed.protocol.sagemaker.training.create import CreateRequest, parse_create_request
+from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_metric
 from trainshed.protocol.validation.shapes import Document
 
@@ -37,7 +38,7 @@ def resource_config(definition: Document) -> Document:
 
 def trial_request(
     spec: TuningSpec, request: Document, trial: Trial, tags: Mapping[str, str], notices: Sequence[str] = ()
-) -> CreateRequest:
+) -> JobRequest:
     """`request` is the tuning job's. Raises InvalidRequest."""
     definition = definitions_of(request)[trial.definition]
     metric = spec.definitions[trial.definition].metric
@@ -60,10 +61,10 @@ def trial_request(
         msgspec.json.encode(job),
         options_header=msgspec.json.encode(options).decode(),
         region=spec.region,
-        submitted_by=spec.submitted_by,
+        submitter=spec.submitter,
     )
-    told = msgspec.structs.replace(asked.spec, key_id=spec.key_id, notices=(*asked.spec.notices, *notices))
-    return msgspec.structs.replace(asked, spec=told)
+    with_notices = msgspec.structs.replace(asked.spec, notices=(*asked.spec.notices, *notices))
+    return msgspec.structs.replace(asked, spec=with_notices)
 
 
 def _under(config: Document, field: str, name: str) -> Document:

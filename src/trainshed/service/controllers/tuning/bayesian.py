@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from trainshed.model.tuning.ranges import CategoricalRange, Range
 from trainshed.model.tuning.records import TuningSpec
-from trainshed.service.controllers.tuning.search import Observation, Point
+from trainshed.service.controllers.tuning.observations import Observation, Point
 
 _DEFINITION = "definition"
 

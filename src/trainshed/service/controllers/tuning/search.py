@@ -4,25 +4,15 @@ import math
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from trainshed.model.jobs.job import Status
 from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Parent, Strategy, Trial, TuningSpec
+from trainshed.service.controllers.tuning.observations import Observation, Point
 
 RANDOM_STARTS = 5
 _GUIDED_TRIES = 3
 _RANDOM_TRIES = 1000
-
-
-class Point(NamedTuple):
-    definition: int
-    positions: tuple[float, ...]  # In each of its ranges, from 0 to 1.
-
-
-class Observation(NamedTuple):
-    point: Point
-    rank: float | None  # From 0 for the best to 1 for the worst. None while the trial runs.
 
 
 def warm_start_notices(spec: TuningSpec, parents: Sequence[Parent]) -> Iterator[str]:

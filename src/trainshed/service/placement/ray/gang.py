@@ -18,7 +18,7 @@ from trainshed.service.placement.ray.connection import ActorConnection, lost
 from trainshed.system.threads import in_thread
 
 if TYPE_CHECKING:
-    from trainshed.service.placement.ray.client import Driver
+    from trainshed.service.placement.ray.client import RayClient
 
 # Above Ray's workers, and below the ports that Linux and Kubernetes hand out.
 _PORT_BLOCKS = range(20000, 29000, 2 * PORTS_PER_JOB)
@@ -28,8 +28,8 @@ _GONE = "Its actor is gone: the node died, or the cluster was restarted."
 
 
 class Gang:
-    def __init__(self, driver: Driver, group: str, attempt: Attempt, patience_s: float) -> None:
-        self._driver, self._group, self._attempt, self._patience_s = driver, group, attempt, patience_s
+    def __init__(self, client: RayClient, group: str, attempt: Attempt, patience_s: float) -> None:
+        self._client, self._group, self._attempt, self._patience_s = client, group, attempt, patience_s
         self._links: dict[str, ActorConnection] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._failures: dict[str, AttemptFailed] = {}
@@ -66,18 +66,18 @@ class Gang:
     async def _gather(self) -> None:
         hosts = self._attempt.hosts
         for host in hosts:
-            if actor := await in_thread(self._driver.find_actor, self._group, host):
+            if actor := await in_thread(self._client.find_actor, self._group, host):
                 self._links[host] = ActorConnection(actor, self._patience_s)
         await self._describe()
         if started := [facts["network"] for facts in self._facts.values() if facts["network"] is not None]:
             self._network = msgspec.convert(started[0], Network)
             return
         has_run = any(host.agent_pid or host.ending for host in hosts.values())
-        if has_run or self._failures or not await in_thread(self._driver.is_whole, self._group):
+        if has_run or self._failures or not await in_thread(self._client.is_whole, self._group):
             return
         for index, host in enumerate(hosts):
             if host not in self._links:
-                actor = await in_thread(self._driver.create_actor, self._group, host, index)
+                actor = await in_thread(self._client.create_actor, self._group, host, index)
                 self._links[host] = ActorConnection(actor, self._patience_s)
         await self._describe()
         if len(hosts) == 1:
@@ -98,7 +98,7 @@ class Gang:
         try:
             while not (await asyncio.wait([answer], timeout=_GROUP_CHECK_S))[0]:
                 is_new = self._attempt.hosts[host].agent_pid is None
-                if is_new and not await in_thread(self._driver.is_whole, self._group):
+                if is_new and not await in_thread(self._client.is_whole, self._group):
                     raise lost("A node of the job died before it had started.")
             self._facts[host] = answer.result()
             self._links[host].node = self._facts[host]["address"]

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -26,15 +25,21 @@ from trainshed.model.scheduling.ray import (
     host_bundles,
     waiting_reason,
 )
-from trainshed.service.placement.api import Appraisal
+from trainshed.service.jobs.attempts.folders import attempt_folder
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.placement.api import JobNeeds
 from trainshed.service.placement.ray.connection import ActorConnection, lost
 from trainshed.service.placement.ray.gang import Gang
+from trainshed.service.process.addresses import Addresses
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.process.tasks import Tasks
+from trainshed.store.keys import Key
 from trainshed.system.files import remove_tree
+from trainshed.system.home import Home
 from trainshed.system.threads import in_thread
 
 if TYPE_CHECKING:
-    from trainshed.service.core import Service
-    from trainshed.service.placement.ray.client import Driver
+    from trainshed.service.placement.ray.client import RayClient
 
 _log = logging.getLogger(__name__)
 _RAY_SETTINGS = {
@@ -53,20 +58,34 @@ class RayPlacement:
     gpus: tuple[Gpu, ...] = ()
     gpu_problem = "Ray hands out the cluster's GPUs."
 
-    def __init__(self, service: Service, address: str) -> None:
+    def __init__(
+        self,
+        address: str,
+        home: Home,
+        config: LiveConfig,
+        ledger: Ledger,
+        owner: Key,
+        addresses: Addresses,
+        tasks: Tasks,
+    ) -> None:
         if importlib.util.find_spec("ray") is None:
             raise TrainshedError("Ray is not installed.", "Install it with `pip install 'trainshed[ray]'`.")
-        self._service, self._address = service, address
-        for job in service.ledger.unfinished.values():
-            if job.running_attempt and self.attempt_folder(job.id, len(job.attempts)).exists():
+        self._address = address
+        self._home = home
+        self._config = config
+        self._ledger = ledger
+        self._service_addresses = addresses
+        self._tasks = tasks
+        for job in self._ledger.unfinished.values():
+            if job.running_attempt and attempt_folder(self._home, job.id, len(job.attempts)).exists():
                 raise TrainshedError(
                     f"The job {job.name} is running on this machine, and a service on Ray cannot adopt it.",
                     "Wait for it, or stop it.",
                 )
         # Several homes may share a cluster.
-        own_id = hashlib.sha256(service.keys.owner().access_key_id.encode()).hexdigest()[:8]
+        own_id = hashlib.sha256(owner.access_key_id.encode()).hexdigest()[:8]
         self._namespace = f"trainshed-{own_id}"
-        self._driver: Driver | None = None
+        self._client: RayClient | None = None
         self._problem = "It is being connected to."
         self._nodes: list[dict[str, float]] = []
         self._wanted: dict[str, list[Bundle]] = {}
@@ -76,7 +95,10 @@ class RayPlacement:
         self._gangs: dict[str, Gang] = {}
         self._connected, self._changed = asyncio.Event(), asyncio.Event()
         os.environ.update(_RAY_SETTINGS)
-        service.spawn(self._keep_groups, "connection to Ray")
+
+    def start(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._tasks.spawn(self._keep_groups, "connection to Ray")
 
     @property
     def slots(self) -> int:
@@ -92,16 +114,16 @@ class RayPlacement:
             "gpus": self._total("GPU"),
         }
 
-    def appraise(self, spec: JobSpec) -> Appraisal:
-        problem = next(cluster_problems(spec, self._service.config), "")
-        gpus = sum(bundle.get("GPU", 0) for bundle in host_bundles(spec, self._service.config))
-        return Appraisal(0, problem, " ".join(cluster_notices(spec)), cluster_gpus=int(gpus))
+    def check(self, spec: JobSpec) -> JobNeeds:
+        problem = next(cluster_problems(spec, self._config.current), "")
+        gpus = sum(bundle.get("GPU", 0) for bundle in host_bundles(spec, self._config.current))
+        return JobNeeds(cluster_gpus=int(gpus), problem=problem, notice=" ".join(cluster_notices(spec)))
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
         decisions, wanted = Decisions(), {}
-        for job in (self._service.ledger.unfinished[demand.job_id] for demand in queue):
+        for job in (self._ledger.unfinished[demand.job_id] for demand in queue):
             group = self._group(job.id, len(job.attempts) + 1)
-            wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._service.config)
+            wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._config.current)
             if group in self._ready:
                 decisions.start[job.id] = ()
             elif now - self._wanted_since.setdefault(group, now) > _SILENT_WAIT_S:
@@ -119,21 +141,17 @@ class RayPlacement:
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
     ) -> ActorConnection:
-        service, group = self._service, self._group(job_id, attempt)
-        patience_s = service.config.store_timeout_s
-        if self._driver is None:
+        group = self._group(job_id, attempt)
+        patience_s = self._config.current.store_timeout_s
+        if self._client is None:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._connected.wait(), patience_s)
-        if self._driver is None:
+        if self._client is None:
             raise lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
-        job = service.ledger.get(job_id)
+        job = self._ledger.get(job_id)
         if group not in self._gangs:
-            self._gangs[group] = Gang(self._driver, group, job.attempts[-1], patience_s)
+            self._gangs[group] = Gang(self._client, group, job.attempts[-1], patience_s)
         return await self._gangs[group].attach(host, lambda network: self._for_node(plan(network)))
-
-    def attempt_folder(self, job_id: str, attempt: int) -> Path:
-        """Only an attempt that ran on this machine has it."""
-        return self._service.home.jobs / f"{job_id}.{attempt}"
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
         group = self._group(job_id, attempt)
@@ -144,33 +162,33 @@ class RayPlacement:
 
     async def discard(self, job_id: str, attempt: int) -> None:
         await self.release(job_id, attempt, keep_files=False)
-        await asyncio.to_thread(remove_tree, self.attempt_folder(job_id, attempt))
+        await asyncio.to_thread(remove_tree, attempt_folder(self._home, job_id, attempt))
 
     async def close(self) -> None:
         """Groups are detached, so any that no running job needs would hold its part of the cluster for good."""
         self._is_closing, self._ready = True, set()
         self._changed.set()
         deadline = time.monotonic() + _CLOSING_S
-        while self._driver and not self._problem and time.monotonic() < deadline:
+        while self._client and not self._problem and time.monotonic() < deadline:
             looks = self._looks
             while self._looks == looks and time.monotonic() < deadline:
                 self._changed.set()
                 await asyncio.sleep(_FIRST_LOOK_S)
-            if self._driver.group_names() <= self._running_groups():
+            if self._client.group_names() <= self._running_groups():
                 return
 
     def _running_groups(self) -> set[str]:
-        jobs = self._service.ledger.unfinished.values()
+        jobs = self._ledger.unfinished.values()
         return {self._group(job.id, len(job.attempts)) for job in jobs if job.running_attempt}
 
     def _for_node(self, plan: HostPlan) -> HostPlan:
-        service = self._service
+        addresses = self._service_addresses
         access = replace(
             plan.service,
-            endpoint=service.advertised_url or service.endpoint,
-            ca=service.tls.ca if service.tls else "",
+            endpoint=addresses.public_url,
+            ca=addresses.tls.ca if addresses.tls else "",
             is_remote=True,
-            home=str(service.home.root),
+            home=str(self._home.root),
         )
         return replace(plan, service=access)
 
@@ -203,12 +221,12 @@ class RayPlacement:
                 pause_s = _FIRST_LOOK_S
 
     async def _look(self) -> None:
-        if self._driver is None:
-            self._driver = await in_thread(_connect, self._address, self._namespace)
+        if self._client is None:
+            self._client = await in_thread(_connect, self._address, self._namespace)
             self._connected.set()
         wanted = {} if self._is_closing else self._wanted
-        ready = await in_thread(self._driver.keep_groups, wanted, self._running_groups() | self._gangs.keys())
-        self._nodes = await in_thread(self._driver.nodes)
+        ready = await in_thread(self._client.keep_groups, wanted, self._running_groups() | self._gangs.keys())
+        self._nodes = await in_thread(self._client.nodes)
         self._ready = set() if self._is_closing else ready & self._wanted.keys()
         self._looks += 1
 
@@ -217,10 +235,10 @@ class RayPlacement:
             _log.warning("Jobs wait for the Ray cluster at %s. %s", self._address, problem)
         self._problem = problem
         if self._wanted:
-            self._service.scheduler.run_queue()
+            self._on_change()
 
 
-def _connect(address: str, namespace: str) -> Driver:
-    from trainshed.service.placement.ray.client import Driver
+def _connect(address: str, namespace: str) -> RayClient:
+    from trainshed.service.placement.ray.client import RayClient
 
-    return Driver(address, namespace)
+    return RayClient(address, namespace)

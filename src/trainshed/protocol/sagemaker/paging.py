@@ -1,18 +1,23 @@
 """The order and the page tokens of SageMaker's listings."""
 
 import base64
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document
 
-Key = TypeVar("Key")
+KeyT = TypeVar("KeyT", bound=tuple[Any, ...])
+T = TypeVar("T")
 
 
 class Paging:
-    """A token holds its page's last key, so it stays good while items come, change and go."""
+    """The page that a List request asks for.
+
+    A token holds its page's last key, so it stays good while items come, change and go.
+    """
 
     def __init__(self, request: Document) -> None:
         self.sort_by: str = request.get("SortBy", "CreationTime")
@@ -22,8 +27,8 @@ class Paging:
         self.size: int = request.get("MaxResults", 10)
         self._token: str = request.get("NextToken") or ""
 
-    def last_key(self, kind: type[Key]) -> Key | None:
-        """That of the previous page, or None for the first."""
+    def last_key(self, kind: type[T]) -> T | None:
+        """Return the last key of the previous page, or None on the first page."""
         if not self._token:
             return None
         try:
@@ -38,7 +43,16 @@ class Paging:
         )
 
     def continuation(self, last_key: object | None) -> Document:
+        """Return the member of the response that leads to the next page, if there is one."""
         if last_key is None:
             return {}
         token = msgspec.json.encode((self.sort_by, self.descending, last_key))
         return {"NextToken": base64.urlsafe_b64encode(token).decode()}
+
+    def page_of(self, items: Mapping[KeyT, T], key_type: type[KeyT]) -> tuple[list[T], Document]:
+        """Return the page and its continuation, for items that are all in memory under their sort keys."""
+        keys = sorted(items, reverse=self.descending)
+        if last := self.last_key(key_type):
+            keys = [key for key in keys if (key < last if self.descending else key > last)]
+        page = [items[key] for key in keys[: self.size]]
+        return page, self.continuation(keys[self.size - 1] if len(keys) > self.size else None)

@@ -1,10 +1,8 @@
 """Applies one host's spool to its job's record, log, metrics and objects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,15 +10,15 @@ from trainshed.model.jobs import events
 from trainshed.model.jobs.job import Job, MetricPoint
 from trainshed.model.jobs.spool import decode_entries
 from trainshed.model.plans.secret_mask import SecretMask
+from trainshed.service.jobs.ledger import JobUpdate, Ledger
 from trainshed.service.metrics.defined import MetricExtractor
-from trainshed.service.process.disk_reserve import is_shortage
+from trainshed.service.placement.api import AgentConnection
+from trainshed.service.process.disk_reserve import DiskReserve, is_shortage
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.publishing import Publisher
 from trainshed.store.records.jobs import SpoolCursor
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
-    from trainshed.service.jobs.ledger import Draft
-    from trainshed.service.placement.api import AgentConnection
+from trainshed.store.store import Store
 
 # One transaction takes about this much of the spool, so that requests need not wait long for it.
 _BATCH_BYTES = 128 << 10
@@ -28,7 +26,7 @@ _TRIM_BYTES = 16 << 20
 _TRIM_BYTES_WHEN_ENDING = 1 << 20
 
 
-class Entry(NamedTuple):
+class ReadEntry(NamedTuple):
     at: float
     event: events.AgentEvent
     lines: bytes  # Of an Output event.
@@ -38,31 +36,44 @@ class Entry(NamedTuple):
 class SpoolReader:
     def __init__(
         self,
-        service: Service,
+        store: Store,
+        config: LiveConfig,
+        ledger: Ledger,
+        checkpoints: CheckpointExports,
+        reserve: DiskReserve,
         job: Job,
         host: str,
-        link: AgentConnection,
-        *,
+        agent: AgentConnection,
         mask: SecretMask,
         is_ending: Callable[[], bool],
     ) -> None:
-        """Once `is_ending` says so, nothing that can be done without waits for room on the disk."""
-        self._service, self._host, self._link, self._mask = service, host, link, mask
-        self._job_id, self._attempt = job.id, len(job.attempts)
+        """Read a host's spool from its stored cursor on. Once `is_ending` is true, no log waits for disk space."""
+        self._store = store
+        self._config = config
+        self._ledger = ledger
+        self._checkpoints = checkpoints
+        self._reserve = reserve
+        self._job_id = job.id
+        self._log_group = job.spec.kind.log_group
+        self._attempt = len(job.attempts)
+        self._host = host
+        self._agent = agent
+        self._mask = mask
         self._is_ending = is_ending
+
         self._metrics = MetricExtractor(job.spec.metric_rules)
-        self._publisher = Publisher(service.objects, link, job.spec)
-        cursor = service.records.spool_cursor(job.id, self._attempt, host)
-        self._cursor = cursor or SpoolCursor(0, service.logs.line_count(job.id, host))
+        self._publisher = Publisher(store.objects, agent, job.spec)
+        cursor = store.jobs.spool_cursor(job.id, self._attempt, host)
+        self._cursor = cursor or SpoolCursor(0, store.logs.line_count(job.id, host))
         self._trimmed_to = 0
         self._is_first_try = True  # At committing the current batch.
 
-    async def read(self) -> list[list[Entry]]:
+    async def read(self) -> list[list[ReadEntry]]:
         """Return some of the entries that have not been applied, in batches. Empty when there are none."""
         start = self._cursor.offset
-        return list(_batches(await self._link.read(start), start))
+        return list(_batches(await self._agent.read(start), start))
 
-    async def apply(self, batch: list[Entry]) -> None:
+    async def apply(self, batch: list[ReadEntry]) -> None:
         """Commit the next batch. Its effects and the cursor move together, so a crash loses and repeats none."""
         batch = [
             entry._replace(event=self._masked(entry.event), lines=self._mask.lines(entry.lines))
@@ -81,24 +92,23 @@ class SpoolReader:
                 self._is_first_try = False
                 if is_shortage(error):
                     await self.trim()  # What the spool gives back is room for the log.
-                await self._service.reserve.insist(commit)
+                await self._reserve.retry_write(commit)
 
     async def tidy(self) -> None:
         """Give back the disk space of what has been applied, if there is enough of it."""
         await self._publisher.empty_outbox()
-        if self._cursor.offset - self._trimmed_to > (
-            _TRIM_BYTES_WHEN_ENDING if self._is_ending() else _TRIM_BYTES
-        ):
+        threshold_bytes = _TRIM_BYTES_WHEN_ENDING if self._is_ending() else _TRIM_BYTES
+        if self._cursor.offset - self._trimmed_to > threshold_bytes:
             await self.trim()
 
     async def trim(self) -> None:
         if self._cursor.offset > self._trimmed_to:
-            await self._service.logs.sync(self._job_id)
-            await self._service.objects.durable()
-            self._link.trim(self._cursor.offset)
+            await self._store.logs.sync(self._job_id)
+            await self._store.objects.durable()
+            self._agent.trim(self._cursor.offset)
             self._trimmed_to = self._cursor.offset
 
-    async def _points(self, entry: Entry) -> list[MetricPoint]:
+    async def _points(self, entry: ReadEntry) -> list[MetricPoint]:
         match entry.event:
             case events.Output(ours=False):
                 return await self._metrics.extract(entry.at, entry.lines)
@@ -106,24 +116,24 @@ class SpoolReader:
                 return [MetricPoint(f"trainshed:{name}", entry.at, value) for name, value in values.items()]
         return []
 
-    async def _receive_checkpoints(self, batch: list[Entry]) -> None:
-        service, job = self._service, self._service.ledger.get(self._job_id)
-        receive = partial(service.checkpoints.receive, job, self._link, [entry.event for entry in batch])
-        await service.reserve.outlast(receive, self._is_ending)
+    async def _receive_checkpoints(self, batch: list[ReadEntry]) -> None:
+        job = self._ledger.get(self._job_id)
+        receive = partial(self._checkpoints.receive, job, self._agent, [entry.event for entry in batch])
+        await self._reserve.retry_work(receive, self._is_ending)
 
-    def _commit(self, batch: list[Entry], points: list[MetricPoint], notices: list[str]) -> None:
-        service, cursor = self._service, self._cursor._replace(offset=batch[-1].end)
-        with service.ledger.changing(self._job_id) as draft:
+    def _commit(self, batch: list[ReadEntry], points: list[MetricPoint], notices: list[str]) -> None:
+        cursor = self._cursor._replace(offset=batch[-1].end)
+        with self._ledger.updating(self._job_id) as update:
             for entry in batch:
-                self._apply_entry(draft, entry)
-            service.metrics.add(self._job_id, self._host, points)
+                self._apply_entry(update, entry)
+            self._store.metrics.add(self._job_id, self._host, points)
             for notice in notices:
-                draft.apply(events.Noticed(notice), batch[-1].at)
-            service.records.set_spool_cursor(self._job_id, self._attempt, self._host, cursor)
+                update.apply(events.Noticed(notice), batch[-1].at)
+            self._store.jobs.set_spool_cursor(self._job_id, self._attempt, self._host, cursor)
         self._cursor = cursor
 
-    def _apply_entry(self, draft: Draft, entry: Entry) -> None:
-        objects = self._service.objects
+    def _apply_entry(self, update: JobUpdate, entry: ReadEntry) -> None:
+        objects = self._store.objects
         report: events.HostEvent | None = None
         match entry.event:
             case events.Output():
@@ -138,16 +148,17 @@ class SpoolReader:
             case event:
                 report = event
         if report:
-            draft.apply(events.HostReported(self._attempt, self._host, report), entry.at)
+            update.apply(events.HostReported(self._attempt, self._host, report), entry.at)
 
-    def _append_to_log(self, entry: Entry) -> events.Noticed | None:
+    def _append_to_log(self, entry: ReadEntry) -> events.Noticed | None:
         """Append output, or return a notice that it is missing.
 
         It waits in the spool through a shortage, and gets a second try after any other error. Beyond that,
         it is not worth a job's life or its ending.
         """
-        logs, max_bytes = self._service.logs, self._service.config.max_log_mb << 20
-        logs.open_stream(self._job_id, self._host, entry.at)
+        logs = self._store.logs
+        max_bytes = self._config.current.max_log_mb << 20
+        logs.open_stream(self._job_id, self._host, self._log_group, entry.at)
         try:
             logs.append(self._job_id, self._host, entry.at, entry.lines, max_bytes=max_bytes)
         except OSError as error:
@@ -171,12 +182,16 @@ class SpoolReader:
         return event
 
 
-def _batches(data: bytes, offset: int) -> Iterator[list[Entry]]:
+# A SpoolReader with the service's parts already given. It takes the last five arguments.
+MakeSpoolReader = Callable[[Job, str, AgentConnection, SecretMask, Callable[[], bool]], SpoolReader]
+
+
+def _batches(data: bytes, offset: int) -> Iterator[list[ReadEntry]]:
     """Yield the whole entries in a piece of the spool that starts at `offset`."""
-    batch: list[Entry] = []
+    batch: list[ReadEntry] = []
     batch_start = 0
     for entry, lines, end in decode_entries(data):
-        batch.append(Entry(entry.at, entry.event, lines, offset + end))
+        batch.append(ReadEntry(entry.at, entry.event, lines, offset + end))
         if end - batch_start >= _BATCH_BYTES:
             yield batch
             batch, batch_start = [], end

@@ -1,19 +1,15 @@
 """The service at a glance."""
 
-from __future__ import annotations
-
 import asyncio
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainshed.agent.isolation.probe import sandbox_problem
 from trainshed.model.jobs.job import name_of
 from trainshed.protocol.sagemaker.job_details import waiting_for
+from trainshed.service.core import Service
 from trainshed.system.files import free_bytes, tree_bytes
 from trainshed.system.origin import own_version
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
 
 
 async def service_status(service: Service) -> dict[str, Any]:
@@ -30,15 +26,15 @@ async def service_status(service: Service) -> dict[str, Any]:
     holders = {index: name for name, indexes in running.items() for index in indexes}
     return {
         "pid": os.getpid(),
-        "endpoint": service.endpoint,
-        "advertised_url": service.advertised_url,
-        "ca_file": str(service.tls.ca_file) if service.tls and service.tls.ca_file else None,
+        "endpoint": service.addresses.endpoint,
+        "advertised_url": service.addresses.advertised_url,
+        "ca_file": service.addresses.ca_file,
         "ray": service.placement.describe(),
         "home": str(home.root),
         "version": own_version(),
-        "isolation": "process" if problem or service.config.isolation == "process" else "sandbox",
+        "isolation": "process" if problem or service.config.current.isolation == "process" else "sandbox",
         "isolation_problem": problem,
-        "slots": {"total": service.scheduler.slots, "used": len(running)},
+        "slots": {"total": service.placement.slots, "used": len(running)},
         "running": [
             {"name": job.name, "phase": job.phase.value, "gpus": running[job.name]}
             for job in jobs
@@ -63,8 +59,8 @@ async def service_status(service: Service) -> dict[str, Any]:
             for job_id, use in service.pools.live().items()
         ],
         "disk": {
-            "objects_bytes": service.objects.disk_use_bytes(),
-            "logs_bytes": service.logs.disk_use_bytes(),
+            "objects_bytes": service.store.objects.disk_use_bytes(),
+            "logs_bytes": service.store.logs.disk_use_bytes(),
             "jobs_bytes": jobs_bytes,
             "cache_bytes": cache_bytes,
             "free_bytes": free_bytes(home.root),

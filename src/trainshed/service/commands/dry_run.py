@@ -1,31 +1,27 @@
 """The path of a new job, stopped at its plans."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainshed.agent.prepare.program import script_command, script_variables
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import ServiceAccess, ToolkitScript
 from trainshed.model.plans.planning import plan_host
 from trainshed.protocol.sagemaker.job_details import plain
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
+from trainshed.service.core import Service
 
 
 def dry_run(service: Service, spec: JobSpec) -> dict[str, Any]:
-    service.reload_config()
-    gpus, problem, notice, _ = service.scheduler.appraise(spec)
-    access = ServiceAccess(service.endpoint, "", "")
+    service.config.reload()
+    needs = service.admission.check(spec)
+    access = ServiceAccess(service.addresses.endpoint, "", "")
     plans = [
         plan_host(
             spec,
             host,
             attempt=1,
-            gpus=service.placement.gpus[:gpus],
+            gpus=service.placement.gpus[: needs.gpus],
             access=access,
-            config=service.config,
+            config=service.config.current,
             service_variables={},
         )
         for host in spec.hosts
@@ -39,9 +35,9 @@ def dry_run(service: Service, spec: JobSpec) -> dict[str, Any]:
     # The caller's variables and the config may hold tokens.
     hidden = ("service", "passed_variables", "config")
     shown = [{name: value for name, value in plain(plan).items() if name not in hidden} for plan in plans]
-    notices = [
-        *spec.notices,
-        *spec.options.notices,
-        *filter(None, (notice, problem and f"The job would fail. {problem}")),
-    ]
+    notices = [*spec.notices, *spec.options.notices]
+    if needs.notice:
+        notices.append(needs.notice)
+    if needs.problem:
+        notices.append(f"The job would fail. {needs.problem}")
     return {"plans": shown, "command": command, "variables": variables, "notices": notices}

@@ -25,7 +25,7 @@ class FaultSchedule:
             return None
         return attempt.running_at + self._fault.after_s
 
-    async def is_set_off_by(self, lines: bytes) -> bool:
+    async def is_triggered_by(self, lines: bytes) -> bool:
         """Return whether the job's output calls for the fault.
 
         Raises TimeoutError for a pattern that takes too long, which is not tried again.

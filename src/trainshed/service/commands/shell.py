@@ -1,10 +1,8 @@
 """The way into a job for `trainshed shell` and `trainshed debug`."""
 
-from __future__ import annotations
-
 import asyncio
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,10 +11,11 @@ from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.service.core import Service
+from trainshed.service.jobs.attempts.folders import attempt_folder
+from trainshed.service.operations.table import JOB_APIS
+from trainshed.store.records.catalog import Creation
 from trainshed.system.workspace import Workspace
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
 
 _MAX_SHELL_S = 86400
 
@@ -31,12 +30,12 @@ async def way_in(service: Service, job: Job, host: str | None) -> dict[str, Any]
     attempt = job.running_attempt
     if attempt is None or attempt.hosts[host].phase is not Phase.RUNNING or attempt.hosts[host].ending:
         raise WrongState(f"The job {job.name} is {job.phase.value}, not training.", "Try again in a moment.")
-    workspace = Workspace(service.placement.attempt_folder(job.id, attempt.number) / host)
+    workspace = Workspace(attempt_folder(service.home, job.id, attempt.number) / host)
     if job.environment and job.environment.container and workspace.ml.exists():
         from trainshed.agent.isolation.engine import find_engine
         from trainshed.agent.prepare.containerised import container_name
 
-        engine = await asyncio.to_thread(find_engine, service.config.container_engine)
+        engine = await asyncio.to_thread(find_engine, service.config.current.container_engine)
         return {"engine": engine.program, "container": container_name(workspace.root)}
     if not os.path.exists(socket := f"{workspace.sandbox_root}{SOCKET_PATH}"):
         raise WrongState(
@@ -54,7 +53,7 @@ def breakpoint_folders(service: Service, job: Job, host: str | None) -> dict[str
         raise WrongState(
             f"The job {job.name} is not running.", "`trainshed shell` sets a finished job up again."
         )
-    folder = service.placement.attempt_folder(job.id, job.running_attempt.number)
+    folder = attempt_folder(service.home, job.id, job.running_attempt.number)
     return {name: str(Workspace(folder / name).job_folder) for name in ([host] if host else job.spec.hosts)}
 
 
@@ -66,5 +65,6 @@ async def _rebuild(service: Service, spec: JobSpec) -> str:
     idle = replace(
         spec, name=name, shell=True, options=options, spot=False, keep_alive_s=0, pool_match="", **limits
     )
-    await service.jobs.create(idle, service.records.request(spec.name) | {"TrainingJobName": name}, {})
+    request = service.store.catalog.request(spec.ref) | {JOB_APIS[spec.kind].name_field: name}
+    await service.jobs.create(idle, Creation(request, tags={}))
     return name

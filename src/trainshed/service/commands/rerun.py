@@ -1,13 +1,10 @@
 """Repeats a job, and says what is no longer as it was."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -16,43 +13,42 @@ from trainshed.model.data.locations import LocalLocation, S3Location, parse_loca
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.toolkit import script_settings
-from trainshed.protocol.sagemaker.training.create import parse_create_request
-from trainshed.protocol.sagemaker.training.rerun import Changes, repeated_request
+from trainshed.protocol.sagemaker.training.rerun import Changes
+from trainshed.service.core import Service
+from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.keys import Key
+from trainshed.store.records.catalog import Creation
 from trainshed.system.folder_state import FILES_NAMED, read_folder_state
-
-if TYPE_CHECKING:
-    from trainshed.service.core import Service
 
 _NAMES_SHOWN = 5
 _OBJECT_PAGE = 1000
 
 
-async def rerun(service: Service, name: str, changes: Changes, *, by: Key, token: str | None = None) -> Job:
+async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, token: str | None = None) -> Job:
     """Return the new job. Its request is checked like any other, so repeating gives a key no new right."""
-    first = service.jobs.get(name)
-    request, tags = repeated_request(service.records.request(name), changes), service.records.tags(name)
+    api = JOB_APIS[first.spec.kind]
+    request = api.repeated_request(service.store.catalog.request(first.spec.ref), changes)
     options = replace(first.spec.options, notices=())
-    is_anothers = (by.key_id, by.holder) != (first.spec.key_id, first.spec.submitted_by)
+    is_anothers = by.submitter != first.spec.submitter
     if is_anothers:
         # The first caller's variables may hold tokens, and its interpreter is not this one's to name.
         # Nor does its code get the service's own tokens, when it is the owner who repeats it.
         options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
-    tags |= changes.tags
-    created = parse_create_request(
+    tags = service.store.catalog.tags(first.spec.ref) | changes.tags
+    created = api.parse(
         json.dumps(request).encode(),
         options_header=json.dumps(msgspec.to_builtins(options) | changes.options),
         region=first.spec.region,
-        submitted_by=by.holder,
+        submitter=by.submitter,
     )
-    spec = replace(created.spec, key_id=by.key_id)
+    spec = created.spec
     notices = [*spec.options.notices, *[text async for text in _changed_inputs(service, first, spec)]]
     if is_anothers and first.spec.options.caller_variables is not None:
         notices.append(
             f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
         )
     spec = replace(spec, options=replace(spec.options, notices=tuple(notices)))
-    return await service.jobs.create(spec, created.request, tags, token)
+    return await service.jobs.create(spec, Creation(created.request, tags, token))
 
 
 async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncIterator[str]:
@@ -73,7 +69,7 @@ async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncI
     if not source.startswith("s3://"):
         yield f"The code is read from {source} as it is now: {first.name} kept no copy."
     elif isinstance(archive := parse_location(source), S3Location):
-        stored = service.objects.find(archive.bucket, archive.key)
+        stored = service.store.objects.find(archive.bucket, archive.key)
         if stored and stored.modified_at > started_at:
             yield f"The code, {source}, has been replaced since {first.name} ran."
 
@@ -120,7 +116,7 @@ async def _changed_objects(
 ) -> str:
     written: list[str] = []
     count, after = 0, ""
-    while page := service.objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
+    while page := service.store.objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
         written += [stored.key for stored in page if stored.modified_at > started_at]
         count, after = count + len(page), page[-1].key
         if len(written) > _NAMES_SHOWN:

@@ -1,0 +1,11 @@
+"""The access classes. Each operation has one, which says what kinds of key may call it."""
+
+import enum
+
+
+class Access(enum.Enum):
+    ANY_KEY = enum.auto()  # A read that running jobs need too.
+    READ = enum.auto()  # Any key but a job's.
+    WRITE_OBJECTS = enum.auto()  # Any key but a read-only one.
+    WRITE = enum.auto()  # A member's key or the owner's.
+    OWNER = enum.auto()  # It reaches the machine or other keys, so no setting gives it away.

@@ -1,0 +1,1 @@
+"""What trainshed's own commands ask of the service, beyond AWS's operations."""

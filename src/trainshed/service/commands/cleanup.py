@@ -1,0 +1,59 @@
+"""Frees disk. Models and users' objects go only when that is asked for."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.job import Job
+from trainshed.service.core import Service
+from trainshed.service.jobs.attempts.folders import attempt_folder, unuploaded_folders
+from trainshed.system.files import tree_bytes
+
+_DAY_S = 86400
+
+
+@dataclass
+class Sweep:
+    removed: list[tuple[str, int]] = field(default_factory=list)  # What, and its size in bytes.
+    kept: list[str] = field(default_factory=list)
+
+
+async def collect_garbage(service: Service, *, retention_days: float, models: bool, dry_run: bool) -> Sweep:
+    from trainshed.agent.environments.cleanup import remove_unused
+
+    sweep, age_s = Sweep(), retention_days * _DAY_S
+    with_pool = service.pools.live()
+    for job_id in service.store.jobs.ids_finished_before(time.time() - age_s):
+        if job_id not in with_pool:
+            with suppress(NotFound):  # Someone else removed it meanwhile.
+                await _collect_job(service, service.ledger.get(job_id), sweep, models=models, dry_run=dry_run)
+            await asyncio.sleep(0)
+    unused = await asyncio.to_thread(remove_unused, service.home.cache, older_than_s=age_s, dry_run=dry_run)
+    sweep.removed += [(f"cached {path.relative_to(service.home.cache)}", size) for path, size in unused]
+    # An upload that began today may still be under way, whatever the retention.
+    if size := await service.store.objects.sweep(dry_run=dry_run, abandoned_upload_age_s=max(age_s, _DAY_S)):
+        sweep.removed.append(("abandoned uploads", size))
+    return sweep
+
+
+async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool, dry_run: bool) -> None:
+    folder = attempt_folder(service.home, job.id, len(job.attempts))
+    artifacts = await service.results.stored_objects(job)
+    for part, path in reversed(list(unuploaded_folders(service.home, job))):
+        if part == "checkpoints" or not models:
+            sweep.kept.append(
+                f"job {job.name}, whose {part} could not be uploaded and can be found in {path}"
+            )
+            return
+    if models:
+        sweep.removed += [(f"s3://{stored.bucket}/{stored.key}", stored.size) for stored in artifacts]
+    elif artifacts:
+        sweep.kept.append(f"the model and output of {job.name}, in {job.results}")
+    size = sum(stream.file_bytes for stream in service.store.logs.streams_of(job.id))
+    sweep.removed.append((f"job {job.name} and its log", size + await asyncio.to_thread(tree_bytes, folder)))
+    if not dry_run:
+        if models:
+            await service.results.delete_objects(artifacts)
+        await service.jobs.delete(job, even_if_unuploaded=True)

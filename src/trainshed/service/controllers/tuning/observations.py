@@ -1,0 +1,13 @@
+"""Trials as a search sees them: points in the ranges, with their ranks."""
+
+from typing import NamedTuple
+
+
+class Point(NamedTuple):
+    definition: int
+    positions: tuple[float, ...]  # In each of its ranges, from 0 to 1.
+
+
+class Observation(NamedTuple):
+    point: Point
+    rank: float | None  # From 0 for the best to 1 for the worst. None while the trial runs.

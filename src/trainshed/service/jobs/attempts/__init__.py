@@ -1,0 +1,1 @@
+"""One attempt of a job, from its hosts' plans to its recorded ending."""

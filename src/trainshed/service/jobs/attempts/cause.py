@@ -1,0 +1,124 @@
+"""Finds why an attempt's command failed, from its hosts' logs, and whether the user asked to retry that."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from trainshed.model.diagnosis import Diagnosis, Facts
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.ending import Ending, EndingKind
+from trainshed.model.jobs.events import AttemptEnded
+from trainshed.model.jobs.failure_reason import HEADLINE_LIMIT
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.retry_policy import hosts_by_failure
+from trainshed.model.jobs.spool import REMARK_PREFIX
+from trainshed.model.scheduling.sizing import peak_usage
+from trainshed.model.settings.config import Config
+from trainshed.service.metrics.patterns import any_matches
+from trainshed.store.store import Store
+from trainshed.system.home import Home
+
+if TYPE_CHECKING:
+    from trainshed.diagnosis.rules.loading import Rule
+
+_log = logging.getLogger(__name__)
+_MAX_HOSTS_READ = 16
+_TAIL_BYTES = 4 << 20
+
+
+async def find_cause(home: Home, store: Store, config: Config, job: Job, ending: Ending) -> AttemptEnded:
+    """Return the event that ends the job's running attempt, with a diagnosis if its command failed.
+
+    The first host to fail speaks for the attempt, unless its log only says that it lost another host.
+    """
+    ended = AttemptEnded(len(job.attempts), ending, backoff_s=config.retry_backoff_s)
+    if ending.kind not in (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED):
+        return ended
+    failures = [
+        host.ending
+        for host in hosts_by_failure(job.attempts[-1])
+        if host.ending and host.ending.kind is ending.kind
+    ]
+    explained = []
+    for failure in failures[:_MAX_HOSTS_READ]:
+        candidate = await _explain(home, store, config, job, replace(ended, ending=failure))
+        if candidate.diagnosis is None or candidate.diagnosis.rule != "peer-lost":
+            return candidate
+        explained.append(candidate)
+    return explained[0]
+
+
+def users_rules(home: Home) -> Sequence["Rule"]:
+    """Return the rules for diagnosis in the home's own file. A broken file is logged and left out."""
+    from trainshed.diagnosis.rules.loading import parse_rules
+
+    try:
+        return parse_rules(home.rules.read_text("utf-8-sig")) if home.rules.exists() else ()
+    except (OSError, ValueError, TrainshedError) as error:
+        _log.error("%s was not used: %s", home.rules, error)
+        return ()
+
+
+async def _explain(home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded) -> AttemptEnded:
+    ending = ended.ending
+    first_line, log = _attempt_log(store, job, str(ending.host))
+    if ending.kind is EndingKind.SCRIPT_FAILED and await _matches_retry_rule(config, job, ending, log):
+        ended = replace(ended, ending=replace(ending, kind=EndingKind.SCRIPT_FAILED_RETRYABLY))
+    try:
+        diagnosis, headline = await asyncio.to_thread(_diagnose, home, job, ending, log, first_line)
+    except Exception:
+        _log.exception("The diagnosis of %s failed.", job.name)
+        return ended
+    return replace(ended, diagnosis=diagnosis, headline=headline)
+
+
+def _attempt_log(store: Store, job: Job, host: str) -> tuple[int, bytes]:
+    """Return the end of what a host printed in the running attempt, after the index of its first line."""
+    first_line, log = store.logs.tail(job.id, host, _TAIL_BYTES)
+    cursor = store.jobs.spool_cursor(job.id, len(job.attempts), host)
+    if cursor and cursor.first_line > first_line:
+        return cursor.first_line, log.split(b"\n", cursor.first_line - first_line)[-1]
+    return first_line, log
+
+
+async def _matches_retry_rule(config: Config, job: Job, ending: Ending, log: bytes) -> bool:
+    """Return whether the job's options or the config name this exit code, or a pattern in this log."""
+    options = job.spec.options
+    if ending.exit_code in (*options.retry_exit_codes, *config.retry_exit_codes):
+        return True
+    patterns = (*options.retry_log_patterns, *config.retry_log_patterns)
+    if not patterns:
+        return False
+    output = b"\n".join(line for line in log.split(b"\n") if not line.startswith(REMARK_PREFIX))
+    return await any_matches(patterns, output)
+
+
+def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int) -> tuple[Diagnosis, str]:
+    """Return the diagnosis, and its headline for the failure reason."""
+    import psutil
+
+    from trainshed.diagnosis.reader import diagnose
+    from trainshed.diagnosis.render import headline
+
+    staged = job.staged
+    facts = Facts(
+        failed=True,
+        exit_code=ending.exit_code,
+        signal=ending.signal,
+        oom_killed=ending.oom_killed,
+        peak_memory_bytes=peak_usage(job).memory_bytes or None,
+        memory_total_bytes=psutil.virtual_memory().total,
+        channels=staged.channels if staged else None,
+        source_files=staged.source_files if staged and staged.source_files else None,
+        hyperparameters=job.spec.hyperparameters,
+        first_failed_host=ending.host if len(job.spec.hosts) > 1 else None,
+        first_line=first_line + 1,
+        job_name=job.name,
+    )
+    diagnosis = diagnose(log, facts=facts, rules=users_rules(home))
+    if diagnosis.verdict != "cause" and (ending.failure_text or ending.message):
+        return diagnosis, ""  # There is nothing to add to what the job wrote itself.
+    return diagnosis, headline(diagnosis, HEADLINE_LIMIT)

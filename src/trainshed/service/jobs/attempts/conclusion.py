@@ -1,0 +1,191 @@
+"""Ends an attempt whose hosts have all ended: stores its results, and records its cause and its notices."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs import retry_policy, transitions
+from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, Ending, EndingKind
+from trainshed.model.jobs.events import AttemptEnded, Noticed, Phase
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.spool import remark
+from trainshed.model.plans.planning import parts_location
+from trainshed.model.scheduling.sizing import misfits
+from trainshed.service.jobs.attempts.cause import find_cause
+from trainshed.service.jobs.attempts.folders import attempt_folder, saved_folders
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.queue import Queue
+from trainshed.service.process.disk_reserve import DiskReserve
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.results.checkpoints import CheckpointExports
+from trainshed.service.results.results import Results
+from trainshed.store.store import Store
+from trainshed.system.home import Home
+
+_log = logging.getLogger(__name__)
+
+
+class Conclusion:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        config: LiveConfig,
+        ledger: Ledger,
+        queue: Queue,
+        results: Results,
+        checkpoints: CheckpointExports,
+        reserve: DiskReserve,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._config = config
+        self._ledger = ledger
+        self._queue = queue
+        self._results = results
+        self._checkpoints = checkpoints
+        self._reserve = reserve
+
+    async def end_attempt(self, job_id: str, gives_up: Callable[[], bool]) -> None:
+        """Record the ending of the job's running attempt. It waits out a full disk until `gives_up` is true."""
+        ending = retry_policy.attempt_ending(self._ledger.get(job_id).attempts[-1])
+        try:
+            await self._reserve.retry_work(partial(self._wait_for_checkpoints, job_id), gives_up)
+            ended = await self._reserve.retry_work(partial(self._prepare_ending, job_id, ending), gives_up)
+            await self._reserve.retry_write(partial(self._record, job_id, ended))
+        except Exception as error:
+            _log.exception("Could not conclude the attempt of %s.", job_id)
+            await self._reserve.retry_write(partial(self._record_after_error, job_id, ending, error))
+
+    async def _wait_for_checkpoints(self, job_id: str) -> None:
+        if problem := await self._checkpoints.finish_attempt(self._ledger.get(job_id)):
+            await self._reserve.retry_write(partial(self._ledger.apply, job_id, Noticed(problem)))
+
+    async def _prepare_ending(self, job_id: str, ending: Ending) -> AttemptEnded:
+        """Return the event that ends the attempt. If it ends the job, first record and export the results."""
+        job = self._ledger.get(job_id)
+        ended = await find_cause(self._home, self._store, self._config.current, job, ending)
+        ended = self._with_kept_files(job, ended)
+        status = transitions.apply(job, ended, job.modified_at).status
+        if not status.is_final or job.spec.shell:
+            return ended
+        try:
+            notices = await self._results.finish(job, completed=status is Status.COMPLETED)
+        except OSError as error:
+            problem = (
+                f"The results could not be copied to {job.spec.output_path}: {error.strerror}."
+                f" `trainshed get {job.name}` fetches them."
+            )
+            if status is not Status.FAILED:
+                return replace(
+                    ended, ending=replace(ended.ending, kind=EndingKind.EXPORT_FAILED, message=problem)
+                )
+            notices = [problem]
+        for notice in notices:
+            self._ledger.apply(job.id, Noticed(notice), job.modified_at)
+        return ended
+
+    def _with_kept_files(self, job: Job, ended: AttemptEnded) -> AttemptEnded:
+        """Return the event with what it must say of files that were saved and not uploaded."""
+        ending = ended.ending
+        if ending.kind in KEEPS_FILES:
+            where = self._describe_saved_files(job, str(ending.host))
+            return replace(ended, ending=replace(ending, message=f"{ending.message} {where}".strip()))
+        rescued = any(self._describe_saved_files(job, host) for host in _hosts_that_could_not_upload(job))
+        return replace(ended, ending=replace(ending, rescued=rescued))
+
+    def _describe_saved_files(self, job: Job, host: str) -> str:
+        folders = saved_folders(attempt_folder(self._home, job.id, len(job.attempts)) / host, job.spec)
+        return ". ".join(
+            f"The {part} {'are' if part == 'checkpoints' else 'is'} kept in {path}"
+            for part, path in folders.items()
+        )
+
+    def _record(self, job_id: str, ended: AttemptEnded) -> None:
+        with self._ledger.updating(job_id) as update:
+            for notice in self._notices(update.job, ended.ending):
+                update.apply(Noticed(notice))
+            update.apply(ended, max(host.ended_at or 0 for host in update.job.attempts[-1].hosts.values()))
+            job = update.job
+            if last_lines := _last_log_lines(job, ended):
+                host = ended.ending.host or job.spec.hosts[0]
+                self._store.logs.open_stream(job_id, host, job.spec.kind.log_group, job.modified_at)
+                self._store.logs.append_if_possible(job_id, host, job.modified_at, remark(last_lines))
+            if len(job.spec.hosts) > 1:
+                self._delete_parts(job, ended.attempt)
+            self._release(job)
+
+    def _record_after_error(self, job_id: str, ending: Ending, error: Exception) -> None:
+        """End an attempt that could not be explained or recorded. Its files stay, as some may not be stored."""
+        with self._ledger.updating(job_id) as update:
+            attempt = len(update.job.attempts)
+            problem = (
+                f"The service failed to conclude attempt {attempt} ({type(error).__name__}), so its files are kept"
+                f" in {attempt_folder(self._home, job_id, attempt)}. The trace is in {self._home.service_log}."
+            )
+            update.apply(Noticed(problem))
+            if ending.kind is EndingKind.SUCCEEDED:
+                # A job that is Completed has its results on record.
+                ending = replace(ending, kind=EndingKind.UPLOAD_FAILED, message=problem)
+            backoff_s = self._config.current.retry_backoff_s
+            update.apply(AttemptEnded(attempt, replace(ending, rescued=True), backoff_s=backoff_s))
+            self._release(update.job)
+
+    def _delete_parts(self, job: Job, attempt: int) -> None:
+        """Delete the archives that the other hosts left for the first one to merge."""
+        parts = parts_location(self._config.current, job.id, attempt)
+        for part in self._store.objects.scan(parts.bucket, parts.key, limit=2 * len(job.spec.hosts)):
+            self._store.objects.delete(part.bucket, part.key)
+
+    def _release(self, job: Job) -> None:
+        """Give up what the attempt that has just ended held."""
+        self._queue.charge(job)
+        self._store.keys.revoke_for_job(job.id)
+        self._store.jobs.forget_spool_cursors(job.id)
+
+    def _notices(self, job: Job, ending: Ending) -> Iterator[str]:
+        if ending.rescued:
+            for host in _hosts_that_could_not_upload(job):
+                if where := self._describe_saved_files(job, host):
+                    problem = (
+                        job.attempts[-1].hosts[host].upload_problem or f"{host} was lost before its upload."
+                    )
+                    yield f"{problem} {where}"
+        yield from misfits(job)
+        unfired = len(job.spec.options.faults) - job.faults_fired
+        if unfired and ending.kind is EndingKind.SUCCEEDED:
+            yield f"The job ended before {unfired} of its scheduled faults could fire, so they proved nothing."
+        if ending.kind is EndingKind.SCRIPT_FAILED_RETRYABLY and not job.spec.max_retries:
+            yield "The failure matched a rule for retrying, but the job has no RetryStrategy to draw retries from."
+
+
+def _hosts_that_could_not_upload(job: Job) -> Iterator[str]:
+    """Yield the hosts whose upload failed, and the lost ones whose files matter.
+
+    A lost host's files matter if its script had ended, or if no other attempt will make them again.
+    """
+    is_last_attempt = (
+        job.status is Status.STOPPING or retry_policy.count_failures(job) >= job.spec.max_retries
+    )
+    for name, host in job.attempts[-1].hosts.items():
+        was_lost = host.ending is not None and host.ending.kind in PLATFORM_FAULTS
+        if host.upload_problem or (was_lost and (is_last_attempt or host.phase is Phase.UPLOADING)):
+            yield name
+
+
+def _last_log_lines(job: Job, ended: AttemptEnded) -> str:
+    """Return what we add to the log when an attempt has ended. It is empty after a success."""
+    if not job.status.is_final:
+        cause = (
+            ended.ending.message or ended.headline or f"The script exited with code {ended.ending.exit_code}."
+        )
+        return f"Attempt {ended.attempt} ended, and the job will start again. {cause}"
+    if job.status is Status.STOPPED:
+        return job.transitions[-1].message
+    if job.diagnosis and ended.headline:
+        from trainshed.diagnosis.render import render
+
+        return f"{ended.ending.message}\n{render(job.diagnosis)}".strip()
+    return job.failure_reason or ""

@@ -1,0 +1,60 @@
+"""The folders that attempts leave in the home. One is kept while it may hold the only copy of a file."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.store.records.jobs import JobTable
+from trainshed.system.files import remove_tree, walk
+from trainshed.system.home import Home
+from trainshed.system.workspace import Workspace
+
+
+def attempt_folder(home: Home, job_id: str, attempt: int) -> Path:
+    """Return the folder that holds the workspaces of an attempt's hosts, if it ran on this machine."""
+    return home.jobs / f"{job_id}.{attempt}"
+
+
+def saved_folders(host_folder: Path, spec: JobSpec) -> dict[str, Path]:
+    """Return those of a host's folders for checkpoints, output and model that are not empty."""
+    workspace = Workspace(host_folder)
+    folders = {
+        "checkpoints": workspace.checkpoint_folder(spec.checkpoints),
+        "output": workspace.ml / "output" / "data",
+        "model": workspace.ml / "model",
+    }
+    return {
+        part: folder
+        for part, folder in folders.items()
+        if folder and not folder.is_symlink() and next(walk(folder), None)
+    }
+
+
+def unuploaded_folders(home: Home, job: Job) -> Iterator[tuple[str, Path]]:
+    """Yield each folder that may hold the only copy of what the job saved, after a word for its content."""
+    for attempt in job.attempts:
+        if attempt.ending and attempt.ending.keeps_files:
+            for host in job.spec.hosts:
+                yield from saved_folders(
+                    attempt_folder(home, job.id, attempt.number) / host, job.spec
+                ).items()
+
+
+async def remove_leftover_folders(home: Home, jobs: JobTable) -> None:
+    """Remove the folders of ended attempts, which a crash just after their ending leaves behind."""
+    for folder in list(home.jobs.glob("*")):
+        if _is_leftover(jobs, folder):
+            await asyncio.to_thread(remove_tree, folder)
+
+
+def _is_leftover(jobs: JobTable, folder: Path) -> bool:
+    job_id, _, number = folder.name.rpartition(".")
+    # A job's folders go before its record does. So an unknown one is from a later database, and may hold a model.
+    if not number.isdigit() or not jobs.exists(job_id):
+        return False
+    for attempt in jobs.load(job_id).attempts:
+        if attempt.number == int(number):
+            return attempt.ending is not None and not attempt.ending.keeps_files
+    return False

@@ -1,0 +1,33 @@
+"""What the handler of an operation is given, and a row of the table of operations."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from trainshed.model.access import Access
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.store.keys import Key
+
+
+class OperationCall(NamedTuple):
+    """One call of one operation, by a key that has the right to make it."""
+
+    service: Service
+    operation: str
+    body: bytes
+    key: Key
+    region: str
+    token: str | None = (
+        None  # A client's retries share it, which tells them from a second Create of one name.
+    )
+    options_header: str | None = None
+
+    def parse(self) -> Document:
+        """Return the request, checked against SageMaker's service model. Raises InvalidRequest."""
+        return SAGEMAKER.parse(self.operation, self.body).request
+
+
+class Operation(NamedTuple):
+    handler: Callable[[OperationCall], Awaitable[Document]]
+    access: Access

@@ -1,0 +1,87 @@
+"""The operations that all kinds of job share."""
+
+from abc import abstractmethod
+
+from trainshed.model.access import Access
+from trainshed.model.account import OWNER_NAME
+from trainshed.model.errors import AlreadyExists, WrongState
+from trainshed.model.jobs.job import Job
+from trainshed.model.resources import Ref, Submitter
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.spelling import aws_name
+from trainshed.protocol.sagemaker.training.rerun import Changes
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.jobs.input_check import require_inputs
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.kind_api import KindApi
+from trainshed.store.records.catalog import Creation
+
+
+class JobApi(KindApi):
+    """The operations of one kind of job. A subclass reads its requests and describes its jobs."""
+
+    @abstractmethod
+    def parse(
+        self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
+    ) -> JobRequest:
+        """Return the validated Create request. Raises InvalidRequest."""
+
+    @abstractmethod
+    def repeated_request(self, original: Document, changes: Changes) -> Document:
+        """Return the Create request with which `trainshed rerun` repeats a job."""
+
+    @abstractmethod
+    def describe_job(self, service: Service, job: Job) -> Document: ...
+
+    @abstractmethod
+    def summarize_job(self, service: Service, job: Job) -> Document: ...
+
+    async def create(self, call: OperationCall) -> Ref:
+        store = call.service.store
+        asked = self.parse(
+            call.body, options_header=call.options_header, region=call.region, submitter=call.key.submitter
+        )
+        if not store.catalog.exists(asked.spec.ref):
+            require_inputs(asked.spec, store.objects)
+        try:
+            await call.service.jobs.create(asked.spec, Creation(asked.request, asked.tags, call.token))
+        except AlreadyExists:
+            noun = self.kind.noun
+            raise AlreadyExists(
+                f"{noun.capitalize()} names must be unique within an AWS account and region, and a {noun} with"
+                f" this name already exists ({asked.spec.arn})"
+            ) from None
+        return asked.spec.ref
+
+    def describe(self, service: Service, name: str) -> Document:
+        return self.describe_job(service, self.job(service, name))
+
+    def summarize(self, service: Service, name: str) -> Document:
+        job = self.job(service, name)
+        summary = self.summarize_job(service, job)
+        if job.spec.submitted_by != OWNER_NAME:
+            # AWS's clients skip a member that they do not know.
+            summary["Trainshed"] = {"submitted_by": job.spec.submitted_by}
+        return summary
+
+    async def delete(self, service: Service, name: str) -> None:
+        await service.jobs.delete(self.job(service, name))
+
+    def job(self, service: Service, name: str) -> Job:
+        return service.jobs.get(Ref(self.kind, name))
+
+    def operations(self) -> dict[str, Operation]:
+        return {**super().operations(), f"Stop{self.word}": Operation(self._handle_stop, Access.WRITE)}
+
+    async def _handle_stop(self, call: OperationCall) -> Document:
+        with self.reporting_not_found():
+            job = self.job(call.service, call.parse()[self.name_field])
+        try:
+            await call.service.jobs.stop(job, call.key)
+        except WrongState:
+            raise InvalidRequest(
+                f"The request was rejected because the {self.kind.noun} is in status {aws_name(job.status)}."
+            ) from None
+        return {}

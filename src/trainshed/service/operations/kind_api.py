@@ -1,0 +1,130 @@
+"""Create, Describe, List and Delete, written once. A subclass for each kind adds only what differs."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trainshed.model.access import Access
+from trainshed.model.errors import AlreadyExists, NotFound, WrongState
+from trainshed.model.resources import Kind, Ref
+from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.results.ownership import require_control
+from trainshed.store.records.search import Position, Query, SortBy, search
+
+_SORT_BY = {"Name": SortBy.NAME, "CreationTime": SortBy.CREATION, "Status": SortBy.STATUS}
+
+
+class KindApi(ABC):
+    """The operations of one kind of job or resource."""
+
+    kind: Kind
+    word: str  # As in the names of its operations and fields: DescribeWORD, ListWORDs, WORDName and WORDArn.
+
+    @abstractmethod
+    async def create(self, call: OperationCall) -> Ref:
+        """Read the Create request, and record what it asks for. Raises AlreadyExists."""
+
+    @abstractmethod
+    def describe(self, service: Service, name: str) -> Document:
+        """Return the answer to Describe. Raises NotFound."""
+
+    @abstractmethod
+    def summarize(self, service: Service, name: str) -> Document:
+        """Return one item of the answer to List."""
+
+    @abstractmethod
+    async def delete(self, service: Service, name: str) -> None:
+        """Delete it. Raises WrongState while it is in use."""
+
+    def not_found_error(self, error: NotFound) -> SageMakerError:
+        """Return AWS's error for an unknown name. It differs from kind to kind, and the SDKs branch on it."""
+        return SageMakerError("ResourceNotFound", str(error))
+
+    def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
+        """Return AWS's error for a Create request whose name is in use."""
+        return SageMakerError("ResourceInUse", str(error))
+
+    def list_query(self, request: Document, paging: Paging) -> Query | None:
+        """Return what a List request searches for, or None if nothing can match it."""
+        return Query(
+            kind=self.kind,
+            name_contains=request.get("NameContains"),
+            status=stored_status(request.get("StatusEquals")),
+            created_after=request.get("CreationTimeAfter"),
+            created_before=request.get("CreationTimeBefore"),
+            modified_after=request.get("LastModifiedTimeAfter"),
+            modified_before=request.get("LastModifiedTimeBefore"),
+            sort_by=_SORT_BY[paging.sort_by],
+            descending=paging.descending,
+        )
+
+    @property
+    def name_field(self) -> str:
+        return f"{self.word}Name"
+
+    @property
+    def list_field(self) -> str:
+        """The member of the answer to List that holds the items."""
+        return f"{self.word}Summaries"
+
+    def operations(self) -> dict[str, Operation]:
+        """Return this kind's rows of the table of operations."""
+        return {
+            f"Create{self.word}": Operation(self._handle_create, Access.WRITE),
+            f"Describe{self.word}": Operation(self._handle_describe, Access.ANY_KEY),
+            f"List{self.word}s": Operation(self._handle_list, Access.READ),
+            f"Delete{self.word}": Operation(self._handle_delete, Access.WRITE),
+        }
+
+    @contextmanager
+    def reporting_not_found(self) -> Iterator[None]:
+        """Turn a NotFound in the block into this kind's error for it."""
+        try:
+            yield
+        except NotFound as error:
+            raise self.not_found_error(error) from None
+
+    async def _handle_create(self, call: OperationCall) -> Document:
+        try:
+            ref = await self.create(call)
+        except AlreadyExists as error:
+            raise self.name_taken_error(error) from None
+        except NotFound as error:  # Of something else that the request names.
+            raise InvalidRequest(f"Requested resource not found. {error}") from None
+        return {f"{self.word}Arn": ref.arn(call.region)}
+
+    async def _handle_describe(self, call: OperationCall) -> Document:
+        with self.reporting_not_found():
+            return self.describe(call.service, call.parse()[self.name_field])
+
+    async def _handle_list(self, call: OperationCall) -> Document:
+        request = call.parse()
+        paging = Paging(request)
+        query = self.list_query(request, paging)
+        if query is None:
+            return {self.list_field: []}
+        page = search(call.service.store.database, query, paging.last_key(Position), paging.size)
+        summaries = [self.summarize(call.service, ref.name) for ref in page.refs]
+        return {self.list_field: summaries, **paging.continuation(page.resume_after)}
+
+    async def _handle_delete(self, call: OperationCall) -> Document:
+        ref = Ref(self.kind, call.parse()[self.name_field])
+        with self.reporting_not_found():
+            require_control(call.key, ref.name, call.service.store.catalog.submitter(ref), "delete")
+            try:
+                await self.delete(call.service, ref.name)
+            except WrongState as error:
+                raise SageMakerError("ResourceInUse", str(error)) from None
+        return {}
+
+
+def stored_status(aws_status: str | None) -> str | None:
+    """Return a status as records spell it: `InProgress` gives `in_progress`."""
+    if aws_status is None:
+        return None
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", aws_status).lower()

@@ -1,0 +1,79 @@
+"""The operations of training jobs."""
+
+from msgspec.structs import replace
+
+from trainshed.model.access import Access
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.job import Job
+from trainshed.model.resources import Kind, Submitter
+from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.training import create, describe, rerun
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.job_api import JobApi
+from trainshed.service.operations.kind_api import stored_status
+from trainshed.service.results.ownership import require_control
+from trainshed.store.records.search import Query
+
+
+class TrainingApi(JobApi):
+    kind = Kind.TRAINING
+    word = "TrainingJob"
+
+    def parse(
+        self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
+    ) -> JobRequest:
+        return create.parse_create_request(
+            body, options_header=options_header, region=region, submitter=submitter
+        )
+
+    def repeated_request(self, original: Document, changes: rerun.Changes) -> Document:
+        return rerun.repeated_request(original, changes)
+
+    def describe_job(self, service: Service, job: Job) -> Document:
+        description = describe.describe_job(
+            job,
+            service.store.catalog.request(job.spec.ref),
+            model=service.results.model_location(job),
+            final_metrics=service.store.metrics.final(job.id),
+            pool=service.pools.use_of(job.id),
+        )
+        parent = service.store.catalog.parent_of(job.id)
+        if parent and parent.kind is Kind.TUNING:
+            description["TuningJobArn"] = parent.arn(job.spec.region)
+        return description
+
+    def summarize_job(self, service: Service, job: Job) -> Document:
+        return describe.summarize_job(job, service.pools.use_of(job.id))
+
+    def not_found_error(self, error: NotFound) -> SageMakerError:
+        # Not ResourceNotFound: this is what AWS sends, and what its waiters and SDKs look for.
+        return SageMakerError("ValidationException", f"Requested resource not found. {error}")
+
+    def list_query(self, request: Document, paging: Paging) -> Query | None:
+        query = super().list_query(request, paging)
+        if query is None or "TrainingPlanArnEquals" in request:  # No job runs on a training plan.
+            return None
+        return replace(query, pool_status=stored_status(request.get("WarmPoolStatusEquals")))
+
+    def operations(self) -> dict[str, Operation]:
+        return {**super().operations(), "UpdateTrainingJob": Operation(self._handle_update, Access.WRITE)}
+
+    async def _handle_update(self, call: OperationCall) -> Document:
+        request = call.parse()
+        with self.reporting_not_found():
+            job = self.job(call.service, request[self.name_field])
+        require_control(call.key, job.name, job.spec.submitter, "change")
+        profiler = request.get("ProfilerConfig")
+        if request.get("ProfilerRuleConfigurations") or (profiler and not profiler.get("DisableProfiler")):
+            raise InvalidRequest("trainshed does not serve SageMaker Profiler, so it cannot be turned on.")
+        if request.get("RemoteDebugConfig", {}).get("EnableRemoteDebug"):
+            raise InvalidRequest("trainshed does not serve remote debugging, so it cannot be turned on.")
+        if "ResourceConfig" in request:
+            await call.service.pools.set_keep_alive(
+                job, request["ResourceConfig"]["KeepAlivePeriodInSeconds"]
+            )
+        return {"TrainingJobArn": job.spec.arn}

@@ -1,0 +1,91 @@
+"""The operations of tuning jobs."""
+
+from typing import NamedTuple
+
+from trainshed.model.access import Access
+from trainshed.model.errors import WrongState
+from trainshed.model.resources import Kind, Ref
+from trainshed.model.tuning.records import Trial
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.spelling import aws_name
+from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
+from trainshed.protocol.sagemaker.tuning.describe import describe_tuning, summarize_trial, summarize_tuning
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.kind_api import KindApi
+
+
+class _TrialKey(NamedTuple):
+    """Where a trial stands in any of the orders that List offers."""
+
+    text: str
+    number: float
+    name: str
+
+
+class TuningApi(KindApi):
+    kind = Kind.TUNING
+    word = "HyperParameterTuningJob"
+
+    async def create(self, call: OperationCall) -> Ref:
+        asked = parse_tuning_request(
+            call.body, options_header=call.options_header, region=call.region, submitter=call.key.submitter
+        )
+        await call.service.tunings.create(asked, call.token)
+        return asked.spec.ref
+
+    def describe(self, service: Service, name: str) -> Document:
+        tunings = service.tunings
+        tuning = tunings.get(name)
+        request = service.store.catalog.request(tuning.ref)
+        return describe_tuning(tuning, request, tunings.trials(name), tunings.parents(name))
+
+    def summarize(self, service: Service, name: str) -> Document:
+        return summarize_tuning(service.tunings.get(name), service.tunings.trials(name))
+
+    async def delete(self, service: Service, name: str) -> None:
+        await service.tunings.delete(name)
+
+    def operations(self) -> dict[str, Operation]:
+        return {
+            **super().operations(),
+            "StopHyperParameterTuningJob": Operation(self._handle_stop, Access.WRITE),
+            "ListTrainingJobsForHyperParameterTuningJob": Operation(self._handle_list_trials, Access.READ),
+        }
+
+    async def _handle_stop(self, call: OperationCall) -> Document:
+        with self.reporting_not_found():
+            try:
+                await call.service.tunings.stop(call.parse()[self.name_field], call.key)
+            except WrongState as error:
+                # SDK v2 takes a ValidationException for "already stopped".
+                raise InvalidRequest(error.message) from None
+        return {}
+
+    async def _handle_list_trials(self, call: OperationCall) -> Document:
+        request = call.parse()
+        name = request[self.name_field]
+        with self.reporting_not_found():
+            spec = call.service.tunings.get(name).spec
+        paging = Paging(request)
+        trials = call.service.tunings.trials(name)
+        if "StatusEquals" in request:
+            trials = [trial for trial in trials if aws_name(trial.status) == request["StatusEquals"]]
+        if paging.sort_by == "FinalObjectiveMetricValue":
+            trials = [trial for trial in trials if trial.objective is not None]
+        page, continuation = paging.page_of(
+            {_trial_key(trial, paging.sort_by): trial for trial in trials}, _TrialKey
+        )
+        return {"TrainingJobSummaries": [summarize_trial(spec, trial) for trial in page], **continuation}
+
+
+def _trial_key(trial: Trial, sort_by: str) -> _TrialKey:
+    if sort_by == "FinalObjectiveMetricValue":
+        return _TrialKey("", trial.objective or 0.0, trial.name)
+    if sort_by == "Name":
+        return _TrialKey(trial.name, trial.created_at, trial.name)
+    if sort_by == "Status":
+        return _TrialKey(aws_name(trial.status), trial.created_at, trial.name)
+    return _TrialKey("", trial.created_at, trial.name)

@@ -1,0 +1,33 @@
+"""Lets requests and controllers wait for a job or a resource to change, without polling."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from trainshed.model.resources import Ref
+
+Subject = str | Ref  # The id of a job, or a resource.
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._events: dict[Subject, set[asyncio.Event]] = {}
+
+    def wake(self, subject: Subject) -> None:
+        for event in self._events.get(subject, ()):
+            event.set()
+
+    async def next_change(self, subjects: Iterable[Subject], timeout_s: float) -> None:
+        """Return when one of the subjects has changed, or the time is up. New log lines change a job."""
+        watched = set(subjects)
+        changed = asyncio.Event()
+        for subject in watched:
+            self._events.setdefault(subject, set()).add(changed)
+        try:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(changed.wait(), timeout_s)
+        finally:
+            for subject in watched:
+                self._events[subject].discard(changed)
+                if not self._events[subject]:
+                    del self._events[subject]

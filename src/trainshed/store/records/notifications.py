@@ -1,0 +1,29 @@
+"""The table of notifications that are still to be delivered."""
+
+from typing import NamedTuple
+
+from trainshed.store.database import Database
+
+
+class Notification(NamedTuple):
+    id: int
+    target: str  # "webhook" or "command".
+    message: str  # JSON.
+
+
+class NotificationTable:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, target: str, message: str) -> None:
+        self._database.execute(
+            "INSERT INTO notifications (channel, message) VALUES (?, ?)", (target, message)
+        )
+
+    def after(self, last_id: int) -> list[Notification]:
+        """Return those that were added after the one with this id, oldest first."""
+        query = "SELECT id, channel, message FROM notifications WHERE id > ? ORDER BY id"
+        return [Notification(*row) for row in self._database.execute(query, (last_id,))]
+
+    def delete(self, notification_id: int) -> None:
+        self._database.execute("DELETE FROM notifications WHERE id = ?", (notification_id,))
