@@ -14,7 +14,9 @@ from trainshed.client.function.executor import RemoteFuture
 from trainshed.client.function.settings import RemoteArguments
 from trainshed.model.settings.config import Config, ImageMapping
 from trainshed.model.settings.listening import Listening
+from trainshed.service.operations.table import OPERATIONS
 from trainshed.wire.api import routes as own
+from trainshed.wire.cloudwatch import logs, metrics
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -54,13 +56,23 @@ def commands(command, words):
         yield from commands(command.get_command(context, name), [*words, name])
 
 
+def aws_operations():
+    """Each operation of the JSON protocol with its access class. Those of S3, STS and IAM have their own tests."""
+    for name, operation in OPERATIONS.items():
+        yield f"operation sagemaker:{name} {operation.access.name}"
+    for service, table in {"logs": logs.OPERATIONS, "monitoring": metrics.OPERATIONS}.items():
+        for name, (access, _) in table.items():
+            yield f"operation {service}:{name} {access.name}"
+
+
 def surface():
     settings = {"": Config, "images.": ImageMapping, "serve.": Listening}
     return sorted(
         [
             *python_api(),
             *commands(cli, ["trainshed"]),
-            *(f"route {route}" for route in own._ROUTES),
+            *(f"route {route}" for route in own.ROUTES),
+            *aws_operations(),
             *(
                 f"setting {table}{name}"
                 for table, shape in settings.items()

@@ -18,7 +18,7 @@ BATCH = st.lists(st.binary(max_size=12).map(lambda line: line.replace(b"\n", b""
 def logs(tmp_path):
     with closing(Database(tmp_path / "state.db")) as database:
         logs = Logs(database, tmp_path / "logs")
-        logs.open_stream("job", "algo-1", 100)
+        logs.open_stream("job", "algo-1", "group", 100)
         yield logs
 
 
@@ -35,7 +35,7 @@ def test_reads_agree_with_the_committed_appends(appends, max_bytes):
         mock.patch("trainshed.store.logs._CHUNK_BYTES", 16),
     ):
         logs = Logs(database, Path(folder))
-        logs.open_stream("job", "algo-1", 100)
+        logs.open_stream("job", "algo-1", "group", 100)
         kept = []
         for batch, at, rolls_back in appends:
             with suppress(InterruptedError), database.transaction():
@@ -57,8 +57,8 @@ def test_reads_agree_with_the_committed_appends(appends, max_bytes):
 
 def test_a_host_keeps_its_first_stream(logs):
     logs.append("job", "algo-1", 101, b"first\n")
-    logs.open_stream("job", "algo-1", 200)
-    logs.open_stream("job", "algo-2", 200)
+    logs.open_stream("job", "algo-1", "group", 200)
+    logs.open_stream("job", "algo-2", "group", 200)
     logs.append("job", "algo-2", 201, b"a\nb\n")
 
     assert [stream.name for stream in logs.streams_of("job")] == ["job/algo-1-100", "job/algo-2-200"]
@@ -95,7 +95,7 @@ def test_a_capped_log_keeps_its_head_and_its_tail(appends, page_bytes):
         mock.patch.multiple("trainshed.store.logs", _CHUNK_BYTES=16, _RING_SLACK_BYTES=slack),
     ):
         logs = Logs(database, Path(folder))
-        logs.open_stream("job", "algo-1", 100)
+        logs.open_stream("job", "algo-1", "group", 100)
         printed = []
         for batch, rolls_back in appends:
             with suppress(InterruptedError), database.transaction():

@@ -2,6 +2,7 @@
 
 import json
 
+from trainshed.model.resources import OWNER, Submitter
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 
 
@@ -33,5 +34,8 @@ def parse(*, options=None, owner=True, **overrides):
     header = None if options is None else json.dumps(options)
     body = json.dumps(create_request(**overrides)).encode()
     return parse_create_request(
-        body, options_header=header, region="eu-west-1", submitted_by="owner" if owner else "guest"
+        body,
+        options_header=header,
+        region="eu-west-1",
+        submitter=OWNER if owner else Submitter("guest", "guest"),
     )

@@ -6,6 +6,7 @@ from trainshed.model.jobs.events import Rejected
 from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.jobs.transitions import apply, new_job
 from trainshed.store.database import Database
+from trainshed.store.records.catalog import Creation
 from trainshed.store.records.jobs import JobTable
 
 
@@ -22,4 +23,6 @@ def add_old_jobs(shed, count):
                 instance_groups=groups,
                 output_path=S3Location("b"),
             )
-            JobTable(database).insert(apply(new_job(spec, long_ago + n), Rejected("No."), 0), {}, {}, None)
+            JobTable(database).insert(
+                apply(new_job(spec, long_ago + n), Rejected("No."), 0), Creation({}, {})
+            )

@@ -13,7 +13,7 @@ import pytest
 
 from support.shed import TRAINSHED, Shed, endings, resources
 from trainshed.protocol.http.client import ServiceError
-from trainshed.service.process.disk_reserve import Reserve
+from trainshed.service.process.disk_reserve import DiskReserve
 from trainshed.system.home import Home
 
 SAVES = "import gate; gate.wait(); open('/opt/ml/model/m', 'w').write('m'); print('saved')"
@@ -137,7 +137,7 @@ def test_only_a_shortage_is_sat_out(tmp_path, monkeypatch):
     home.reserve.touch()
 
     with pytest.raises(PermissionError):
-        asyncio.run(Reserve(home).retry_write(failing(errno.EACCES, 100)))
+        asyncio.run(DiskReserve(home).retry_write(failing(errno.EACCES, 100)))
     assert home.reserve.exists()
-    assert asyncio.run(Reserve(home).retry_write(failing(errno.ENOSPC, 100))) == "written"
+    assert asyncio.run(DiskReserve(home).retry_write(failing(errno.ENOSPC, 100))) == "written"
     assert not home.reserve.exists()

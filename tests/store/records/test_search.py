@@ -7,27 +7,30 @@ from hypothesis import strategies as st
 
 from support.create_request import parse
 from trainshed.model.jobs.job import Job, PoolStatus, PoolUse, Status
+from trainshed.model.resources import Kind
 from trainshed.store.database import Database
+from trainshed.store.records.catalog import Creation
 from trainshed.store.records.jobs import JobTable
-from trainshed.store.records.search import JobQuery, Order, search_jobs
+from trainshed.store.records.search import Query, SortBy, search
 
 MOMENT = st.none() | st.integers(0, 9)
 QUERIES = st.builds(
-    JobQuery,
+    Query,
+    kind=st.sampled_from([None, Kind.TRAINING]),
     name_contains=st.sampled_from([None, "1", "b-2"]),
-    status=st.none() | st.sampled_from(Status),
-    pool_status=st.sampled_from([None, None, PoolStatus.AVAILABLE]),
+    status=st.none() | st.sampled_from([status.value for status in Status]),
+    pool_status=st.sampled_from([None, None, PoolStatus.AVAILABLE.value]),
     created_after=MOMENT,
     created_before=MOMENT,
     modified_after=MOMENT,
     modified_before=MOMENT,
-    order=st.sampled_from(Order),
+    sort_by=st.sampled_from(SortBy),
     descending=st.booleans(),
 )
 SORT_KEYS = {
-    Order.NAME: lambda job: job.name,
-    Order.CREATION: lambda job: (job.created_at, job.name),
-    Order.STATUS: lambda job: (job.status.value, job.created_at, job.name),
+    SortBy.NAME: lambda job: job.name,
+    SortBy.CREATION: lambda job: (job.created_at, job.name),
+    SortBy.STATUS: lambda job: (job.status.value, job.created_at, job.name),
 }
 
 
@@ -49,7 +52,7 @@ def table(tmp_path_factory):
                 **times,
             )
             pool = chance.choice(list(PoolStatus))
-            records.insert(job, {}, {}, None)
+            records.insert(job, Creation({}, {}))
             records.set_pool_use(job.name, PoolUse(pool="p", status=pool, keep_alive_s=1, pool_started_at=0))
             jobs[job.name] = (job, pool)
         yield database, jobs
@@ -67,16 +70,16 @@ def test_pages_add_up_to_the_filtered_and_sorted_table(table, query, limit):
         job
         for job, pool in jobs.values()
         if (query.name_contains or "") in job.name
-        and query.status in (None, job.status)
-        and query.pool_status in (None, pool)
+        and query.status in (None, job.status.value)
+        and query.pool_status in (None, pool.value)
         and is_between(job.created_at, query.created_after, query.created_before)
         and is_between(job.modified_at, query.modified_after, query.modified_before)
     ]
-    expected.sort(key=SORT_KEYS[query.order], reverse=query.descending)
+    expected.sort(key=SORT_KEYS[query.sort_by], reverse=query.descending)
 
-    pages = [search_jobs(database, query, None, limit)]
+    pages = [search(database, query, None, limit)]
     while pages[-1].resume_after:
-        pages.append(search_jobs(database, query, pages[-1].resume_after, limit))
+        pages.append(search(database, query, pages[-1].resume_after, limit))
 
-    assert [name for page in pages for name in page.names] == [job.name for job in expected]
-    assert all(len(page.names) == limit for page in pages[:-1])
+    assert [ref.name for page in pages for ref in page.refs] == [job.name for job in expected]
+    assert all(len(page.refs) == limit for page in pages[:-1])

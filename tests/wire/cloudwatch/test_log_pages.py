@@ -28,7 +28,7 @@ def filled(appends):
     ):
         logs = Logs(database, Path(folder))
         for host in HOSTS:
-            logs.open_stream("job", host, 0)
+            logs.open_stream("job", host, "group", 0)
         events, at = [], 0
         for host, wait_s, empties in appends:
             at += wait_s
@@ -57,7 +57,8 @@ def test_stream_pages_give_every_event_once_and_are_empty_only_at_the_end(append
 def test_search_pages_give_every_match_once_in_time_order(appends, limit, backward, merged):
     with filled(appends) as (logs, events):
         search = Search(
-            streams=logs.list_streams("job/algo", 9) if merged else None,
+            log_group="group",
+            streams=logs.list_streams("group", "job/algo", 9) if merged else None,
             prefix="job/algo",
             matches=lambda message: "1" not in message,
             start_ms=0,

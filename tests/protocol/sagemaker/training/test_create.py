@@ -12,6 +12,7 @@ from support.components import needs_current_botocore
 from support.create_request import algorithm, channel, create_request, parse, resources
 from trainshed.model.data.locations import LocalLocation, S3Location
 from trainshed.model.jobs.spec import Channel, Checkpoints, Fault, InputMode, InstanceGroup, MetricRule
+from trainshed.model.resources import OWNER
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 
@@ -57,7 +58,7 @@ def refusal(**request):
 
 
 def parse_body(body, header=None):
-    return parse_create_request(body, options_header=header, region="us-east-1", submitted_by="owner")
+    return parse_create_request(body, options_header=header, region="us-east-1", submitter=OWNER)
 
 
 def metric(regex):

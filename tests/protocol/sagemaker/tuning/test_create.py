@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support.tuning import listed, span, tuning_request
+from trainshed.model.resources import OWNER, Submitter
 from trainshed.model.tuning.ranges import Scaling
 from trainshed.model.tuning.records import Trial
 from trainshed.protocol.errors import InvalidRequest
@@ -24,7 +25,7 @@ def parse(request, options=None, owner=True):
         json.dumps(request).encode(),
         options_header=header,
         region="us-east-1",
-        submitted_by="owner" if owner else "guest",
+        submitter=OWNER if owner else Submitter("guest", "guest"),
     )
 
 
