@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from trainshed.shim.clients import is_aws
+from trainshed.shim.clients.sync_clients import is_aws
 
 # Refuses to leave the machine, so that a broken patch fails the test and reaches nobody.
 PRELUDE = """

@@ -6,10 +6,10 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from trainshed.model.jobs.spec import Options
-from trainshed.shim.options import MAX_HEADER_BYTES, header_value
-from trainshed.shim.settings import Settings
+from trainshed.shim.clients.options import MAX_HEADER_BYTES, header_value
+from trainshed.shim.settings import ShimSettings
 
-LOCAL = Settings(
+LOCAL = ShimSettings(
     "http://127.0.0.1:1", "key", "secret", "us-east-1", ["start"], {"strict": True}, ["PIP_*"], [], {}
 )
 

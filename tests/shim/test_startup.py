@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from trainshed.shim.settings import STARTUP_FOLDER, Settings
+from trainshed.shim.settings import STARTUP_FOLDER, ShimSettings
 
-SETTINGS = Settings("http://127.0.0.1:1", "key", "secret", "us-east-1", None, {}, [], [], {})
+SETTINGS = ShimSettings("http://127.0.0.1:1", "key", "secret", "us-east-1", None, {}, [], [], {})
 
 
 def python(code, *path, shim=True):
@@ -26,7 +26,11 @@ def fake_module(root, name, text):
 def test_a_process_without_botocore_loads_next_to_nothing():
     code = "import sys; print(*sys.modules)"
     extra = set(python(code).stdout.split()) - set(python(code, shim=False).stdout.split())
-    assert extra - {"sitecustomize", "__future__"} == {"_trainshed_shim", "_trainshed_shim.hook"}
+    assert extra - {"sitecustomize", "__future__"} == {
+        "_trainshed_shim",
+        "_trainshed_shim.hook",
+        "_trainshed_shim.state",
+    }
 
 
 def test_the_users_sitecustomize_still_runs(tmp_path):
@@ -53,8 +57,8 @@ def test_a_patch_whose_target_is_missing_steps_aside_and_says_so(tmp_path, sourc
     done = python(code, tmp_path)
     assert done.stdout == "True SourceFileLoader\n"
     assert "sagemaker.session" in done.stderr
-    assert "waits.patch_log_loop" in done.stderr
-    assert "waits.patch_status_loop" in done.stderr
+    assert "log_loops.patch_log_loops" in done.stderr
+    assert "waits.patch_session" in done.stderr
 
 
 def test_an_early_sdk_v2_has_its_log_loop_patched_in_the_method(tmp_path):
@@ -62,7 +66,7 @@ def test_an_early_sdk_v2_has_its_log_loop_patched_in_the_method(tmp_path):
     fake_module(tmp_path, "sagemaker.session", source)
     done = python("import time, sagemaker.session as s; print(s.time is time)", tmp_path)
     assert done.stdout == "False\n"
-    assert "waits.patch_log_loop" not in done.stderr
+    assert "log_loops.patch_log_loops" not in done.stderr
 
 
 def test_a_module_that_is_not_installed_fails_as_usual():

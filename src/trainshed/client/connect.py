@@ -13,14 +13,15 @@ from trainshed.client.service.connection import Connection
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.variables import PASSED_VARIABLES
 from trainshed.shim import hook
-from trainshed.shim.options import MAX_HEADER_BYTES
+from trainshed.shim.clients.options import MAX_HEADER_BYTES
+from trainshed.shim.notices import print_notice
 from trainshed.shim.settings import (
     KEY_VARIABLES,
     SAVED_PREFIX,
     STARTUP_FOLDER,
-    Settings,
+    ShimSettings,
+    original_variables,
     other_s3_variables,
-    users_own,
 )
 
 # These would outrank AWS_ENDPOINT_URL, and part a job from its code or its logs.
@@ -54,12 +55,12 @@ def disconnect() -> None:
 
     Jobs that are running go on. A call that names trainshed's made-up role or default bucket is refused.
     """
-    _set_environment(users_own(os.environ))
+    _set_environment(original_variables(os.environ))
     hook.disconnect()
     notebook.forget()
 
 
-def point_process_at(settings: Settings) -> None:
+def point_process_at(settings: ShimSettings) -> None:
     _set_environment(_variables_for(settings))
     hook.install()
 
@@ -77,7 +78,7 @@ def _set_environment(variables: Mapping[str, str]) -> None:
             os.environ[name] = value
 
 
-def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -> Settings:
+def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -> ShimSettings:
     """The settings that do not depend on this process's variables."""
     services = _checked_services(pass_through)
     if len(json.dumps(options)) > _MAX_OPTIONS_BYTES:
@@ -85,7 +86,7 @@ def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -
             f"The job options take more than {_MAX_OPTIONS_BYTES} bytes.", "Use fewer or shorter patterns."
         )
     connection = Connection.open()
-    return Settings(
+    return ShimSettings(
         endpoint=connection.endpoint,
         access_key_id=connection.access_key_id,
         secret=connection.secret,
@@ -98,9 +99,9 @@ def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -
     )
 
 
-def _variables_for(settings: Settings) -> dict[str, str]:
+def _variables_for(settings: ShimSettings) -> dict[str, str]:
     services = settings.pass_through
-    own = users_own(os.environ)
+    own = original_variables(os.environ)
     region = own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or settings.region
     replaced: dict[str, str | None] = {
         "AWS_ENDPOINT_URL": settings.endpoint,
@@ -116,7 +117,7 @@ def _variables_for(settings: Settings) -> dict[str, str]:
     for name in _SERVED_ENDPOINT_VARIABLES:
         service = name.removeprefix("AWS_ENDPOINT_URL_").lower()
         if own.get(name) and service not in services:
-            hook.say(f"{name} is set aside, because trainshed serves that API itself.")
+            print_notice(f"{name} is set aside, because trainshed serves that API itself.")
             replaced[name] = None
     if "s3" not in services:
         # A value of the user's own names their own server, and is no accident.
@@ -153,7 +154,9 @@ def _checked_services(names: Iterable[str]) -> list[str]:
                 "To train on AWS, run the launcher without trainshed.",
             )
     if "s3" in services:
-        hook.say("S3 is passed through: the launcher's uploads go to AWS, where jobs here cannot read them.")
+        print_notice(
+            "S3 is passed through: the launcher's uploads go to AWS, where jobs here cannot read them."
+        )
     return services
 
 

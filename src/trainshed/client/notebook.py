@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.shim.hook import say
+from trainshed.shim.notices import print_notice
 
 STARTUP_FILE = Path(sys.prefix, "etc/ipython/startup/50-trainshed.py")
 
@@ -36,7 +36,7 @@ def remember(variables: dict[str, str]) -> None:
     if kernel is None:
         return
     if not STARTUP_FILE.exists():
-        say(
+        print_notice(
             f"A restart of this kernel will point it at AWS again, because {STARTUP_FILE} is not installed."
             " Run this cell after each restart, or start Jupyter with `trainshed run jupyter lab`."
         )
@@ -58,18 +58,18 @@ def reconnect() -> None:
     if kernel is None or not _note_of(kernel).exists():
         return
     from trainshed.client.connect import point_process_at
-    from trainshed.shim.settings import Settings
+    from trainshed.shim.settings import ShimSettings
 
     try:
         # The service is not asked: whether it is up must not decide where the next job goes.
-        point_process_at(Settings.from_variables(json.loads(_note_of(kernel).read_bytes())["variables"]))
+        point_process_at(ShimSettings.from_variables(json.loads(_note_of(kernel).read_bytes())["variables"]))
         news = "This kernel is still connected after its restart. trainshed.disconnect() goes back to AWS."
     except (OSError, ValueError, KeyError):
         news = "The restart disconnected this kernel, so its jobs go to AWS. Run trainshed.connect() again."
 
     def tell(*_: object) -> None:
         kernel.shell.events.unregister("pre_run_cell", tell)
-        say(news)
+        print_notice(news)
 
     kernel.shell.events.register("pre_run_cell", tell)
 

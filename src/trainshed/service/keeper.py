@@ -19,7 +19,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Address, Listening, parse_address
 from trainshed.service.process.home_files import choose_listening, load_service_config, write_private
 from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
-from trainshed.shim.settings import users_own
+from trainshed.shim.settings import original_variables
 from trainshed.store.soundness import require_sound_database
 from trainshed.system.home import Home, take_lock
 from trainshed.system.origin import read_origin
@@ -103,7 +103,7 @@ class _Keeper:
             stderr=self._log,
             pass_fds=(*shared, heart),
             # Under the shim, calls to a linked store would come back to us.
-            env={**users_own(os.environ), HEARTBEAT_VARIABLE: str(heart)},
+            env={**original_variables(os.environ), HEARTBEAT_VARIABLE: str(heart)},
             cwd=os.sep,
         )
         os.close(writer)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from . import state
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -15,54 +17,54 @@ if TYPE_CHECKING:
 # The module to patch, and the functions of this package that patch it. SDK v3 is `sagemaker.core` and
 # `sagemaker.train`; the rest is v2.
 PATCHES = {
-    "aiobotocore.session": ("async_clients.patch_sessions",),
-    "botocore.session": ("clients.patch_sessions",),
-    "botocore.waiter": ("waits.patch_waiters",),
-    "pip": ("sdk_requirement.skip_if_met",),
-    "pyarrow.fs": ("arrow.patch_file_system",),
-    "tensorflow.python.framework.versions": ("old_tensorflow.split_endpoint",),
+    "aiobotocore.session": ["clients.async_clients.patch_sessions"],
+    "botocore.session": ["clients.sync_clients.patch_sessions"],
+    "botocore.waiter": ["waiting.waits.patch_waiters"],
+    "pip": ["sdk.sdk_requirement.skip_if_met"],
+    "pyarrow.fs": ["clients.arrow.patch_file_system"],
+    "tensorflow.python.framework.versions": ["clients.old_tensorflow.split_endpoint"],
     # Before the other patches, which may wrap functions that the telemetry decorator has wrapped.
-    "sagemaker.telemetry.telemetry_logging": ("telemetry.patch_sdk",),
-    "sagemaker.core.telemetry.telemetry_logging": ("telemetry.patch_sdk",),
-    "sagemaker.session": (
-        "waits.patch_log_loop",
-        "waits.patch_status_loop",
-        "tuning.patch_session",
-        "buckets.patch_session",
-    ),
-    "sagemaker.tuner": ("tuning.patch_names", "trials.patch_estimator_tuner"),
-    "sagemaker.estimator": ("trainers.patch_estimators",),
-    "sagemaker.utils": ("remote.patch_endpoint_table",),
-    "sagemaker.serve.utils.telemetry_logger": ("telemetry.patch_serving",),
-    "sagemaker.local.local_session": ("local_mode.patch_client",),
-    "sagemaker.modules.local_core.local_container": ("local_mode.patch_container",),
-    "sagemaker.modules.train.model_trainer": ("waits.patch_job_names", "trainers.patch_model_trainer"),
-    "sagemaker.remote_function.client": ("remote.patch_executor",),
-    "sagemaker.remote_function.job": (
-        "remote.patch_default_image",
-        "spark.patch_default_image",
-        "waits.patch_imported_log_loop",
-    ),
-    "sagemaker_core.main.resources": ("waits.patch_resource", "tuning.patch_resource"),
-    "sagemaker.core.common_utils": ("waits.patch_clock", "remote.patch_endpoint_table"),
-    "sagemaker.core.helper.session_helper": ("waits.patch_log_loop", "buckets.patch_session"),
-    "sagemaker.core.local.local_session": ("local_mode.patch_client",),
-    "sagemaker.core.remote_function.client": ("remote.patch_executor",),
-    "sagemaker.core.remote_function.job": (
-        "remote.patch_default_image",
-        "spark.patch_default_image",
-        "waits.patch_log_loop",
-    ),
-    "sagemaker.core.resources": ("waits.patch_resource", "tuning.patch_resource"),
-    "sagemaker.train.local.local_container": ("local_mode.patch_container",),
-    "sagemaker.train.model_trainer": ("waits.patch_job_names", "trainers.patch_model_trainer"),
-    "sagemaker.train.tuner": ("tuning.patch_names", "trials.patch_trainer_tuner"),
+    "sagemaker.telemetry.telemetry_logging": ["sdk.telemetry.patch_sdk"],
+    "sagemaker.core.telemetry.telemetry_logging": ["sdk.telemetry.patch_sdk"],
+    "sagemaker.session": [
+        "waiting.log_loops.patch_log_loops",
+        "waiting.waits.patch_session",
+        "sdk.buckets.patch_session",
+    ],
+    "sagemaker.tuner": ["sdk.names.patch_tuner", "sdk.trials.patch_estimator_tuner"],
+    "sagemaker.estimator": ["sdk.trainers.patch_estimators"],
+    "sagemaker.utils": ["sdk.remote.patch_endpoint_table"],
+    "sagemaker.serve.utils.telemetry_logger": ["sdk.telemetry.patch_serving"],
+    "sagemaker.local.local_session": ["sdk.local_mode.patch_client"],
+    "sagemaker.modules.local_core.local_container": ["sdk.local_mode.patch_container"],
+    "sagemaker.modules.train.model_trainer": [
+        "sdk.names.patch_model_trainer",
+        "sdk.trainers.patch_model_trainer",
+    ],
+    "sagemaker.remote_function.client": ["sdk.remote.patch_executor"],
+    "sagemaker.remote_function.job": [
+        "sdk.remote.patch_default_image",
+        "sdk.spark.patch_default_image",
+        "waiting.log_loops.patch_imported_log_loop",
+    ],
+    "sagemaker_core.main.resources": ["waiting.waits.patch_resources"],
+    "sagemaker.core.common_utils": ["waiting.clock.patch_clock", "sdk.remote.patch_endpoint_table"],
+    "sagemaker.core.helper.session_helper": [
+        "waiting.log_loops.patch_log_loops",
+        "sdk.buckets.patch_session",
+    ],
+    "sagemaker.core.local.local_session": ["sdk.local_mode.patch_client"],
+    "sagemaker.core.remote_function.client": ["sdk.remote.patch_executor"],
+    "sagemaker.core.remote_function.job": [
+        "sdk.remote.patch_default_image",
+        "sdk.spark.patch_default_image",
+        "waiting.log_loops.patch_log_loops",
+    ],
+    "sagemaker.core.resources": ["waiting.waits.patch_resources"],
+    "sagemaker.train.local.local_container": ["sdk.local_mode.patch_container"],
+    "sagemaker.train.model_trainer": ["sdk.names.patch_model_trainer", "sdk.trainers.patch_model_trainer"],
+    "sagemaker.train.tuner": ["sdk.names.patch_tuner", "sdk.trials.patch_trainer_tuner"],
 }
-
-# What the process started with, for a script that clears its environment before it imports an SDK.
-first_variables: dict[str, str] = {}
-# False after `trainshed.disconnect()`. The patches stay in place, and let each call pass.
-connected = True
 
 
 def install() -> None:
@@ -71,7 +73,7 @@ def install() -> None:
     if installed:
         installed.reconnect()
         return
-    first_variables.update(os.environ)
+    state.first_variables.update(os.environ)
     sys.meta_path.insert(0, _Finder())
     for name in PATCHES:
         if name in sys.modules:
@@ -79,35 +81,36 @@ def install() -> None:
 
 
 def disconnect() -> None:
+    """Make every patch let its calls pass, until the next `install`."""
     installed = _installed_finder()
     if installed:
         installed.disconnect()
 
 
-def say(message: str) -> None:
-    print(f"trainshed: {message}", file=sys.stderr, flush=True)
-
-
 def _installed_finder() -> Any:
-    """Under `trainshed run` it belongs to a second copy of this package, which has its own `connected`."""
+    """Return the finder that is installed, or None.
+
+    Under `trainshed run` it belongs to a second copy of this package, which has its own `state`.
+    """
     return next((finder for finder in sys.meta_path if hasattr(finder, "is_trainshed_shim")), None)
 
 
 class _Finder:
+    """An import hook that gives each module in `PATCHES` a loader which patches it."""
+
     is_trainshed_shim = True
 
     def disconnect(self) -> None:
-        global connected
-        from .disconnected import patch_clients
+        from .clients.disconnected import patch_clients
 
-        connected = False
+        state.connected = False
         patch_clients()
 
     def reconnect(self) -> None:
-        global connected
-        was_connected, connected = connected, True
+        was_connected = state.connected
+        state.connected = True
         if not was_connected and "botocore.session" in sys.modules:
-            from .clients import redirect_existing_clients
+            from .clients.sync_clients import redirect_existing_clients
 
             redirect_existing_clients()
 
@@ -143,13 +146,15 @@ class _PatchingLoader:
 def _patch(name: str, module: ModuleType) -> None:
     import importlib
 
+    from .notices import print_notice
+
     for patch_name in PATCHES[name]:
-        file, _, function = patch_name.partition(".")
+        file, _, function = patch_name.rpartition(".")
         patch = getattr(importlib.import_module(f".{file}", __package__), function)
         try:
             patch(module)
         except (AttributeError, LookupError) as error:
-            say(
+            print_notice(
                 f"This version of {name} is not one that the patch {patch_name} knows ({error}), so it keeps"
                 " its own behaviour. docs/sdk.md says what the patch does and which versions are tested."
             )

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from . import hook
+from . import state
 
 _wrappers: set[Callable[..., Any]] = set()
 
@@ -31,7 +31,7 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any], *, while_con
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if hook.connected != while_connected:
+        if state.connected != while_connected:
             return original(*args, **kwargs)
         return replacement(original, *args, **kwargs)
 
@@ -41,4 +41,5 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any], *, while_con
 
 
 def named_arguments(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Return the arguments of a call by their parameters' names, in the order of the signature."""
     return dict(inspect.signature(function).bind(*args, **kwargs).arguments)

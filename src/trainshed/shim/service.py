@@ -12,37 +12,56 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from . import settings
+from .kinds import KindRow
 
+NO_CURSOR = -1  # No job has this cursor, so a wait that starts from it is answered at once.
+ANSWER_TIMEOUT_S = 60  # How much longer than its wait a long poll may take.
 START_TIMEOUT_S = 120
-RESTART_PATIENCE_S = 60
+RESTART_TIMEOUT_S = 60
 _starting = threading.Lock()
 
 
-class Change(NamedTuple):
-    cursor: int
-    finished: bool
+class JobChange(NamedTuple):
+    """The answer to a wait for jobs."""
+
+    cursor: int  # It moves when one of the jobs changes.
+    finished: bool  # Whether any of them has ended.
 
 
-def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs: bool) -> Change | None:
+def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs: bool) -> JobChange | None:
     """Block until a job moves past `cursor` or is final, or the time is up. None if the service can't say."""
     query = [*(("job", job) for job in jobs), ("cursor", str(cursor)), ("timeout_s", f"{timeout_s:.3f}")]
     if logs:
         query.append(("logs", "1"))
     try:
-        answer = json.loads(get(f"/_trainshed/wait?{urlencode(query, quote_via=quote)}", timeout_s + 60))
-        return Change(answer["cursor"], bool(answer["finished"]))
+        answer = json.loads(
+            get(f"/_trainshed/wait?{urlencode(query, quote_via=quote)}", timeout_s + ANSWER_TIMEOUT_S)
+        )
+        return JobChange(answer["cursor"], bool(answer["finished"]))
     except (urllib.error.HTTPError, ValueError):
         return None
     except (OSError, http.client.HTTPException):
-        return Change(cursor, False) if revive() else None
+        return JobChange(cursor, False) if start_if_down() else None
 
 
-def revive() -> bool:
-    """Start the service if it is down. False if it is not ours to start, or would not start."""
+def describe(kind: KindRow, name: str, wait_s: float) -> Any:
+    """Describe a resource that is not a job, after waiting up to `wait_s` for its end.
+
+    Return None if there is no such resource, or no answer.
+    """
+    query = urlencode({"name": name, "wait_s": wait_s})
+    try:
+        return json.loads(get(f"{kind.wait_route}?{query}", wait_s + ANSWER_TIMEOUT_S))
+    except (OSError, ValueError, http.client.HTTPException):
+        return None
+
+
+def start_if_down() -> bool:
+    """Start the service if it is down. Return False if we may not start it, or it would not start."""
     command = settings.current().start_command
     if command is None:
         return False
@@ -50,7 +69,7 @@ def revive() -> bool:
         try:
             started = subprocess.run(
                 command,
-                env=settings.users_own(os.environ),
+                env=settings.original_variables(os.environ),
                 cwd=os.sep,  # `python -m` would import from the launcher's folder.
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -61,33 +80,34 @@ def revive() -> bool:
     return started.returncode == 0
 
 
-def get_patiently(path: str) -> bytes:
-    """Like `get`, but outlasts a restart of the service."""
-    deadline = time.monotonic() + RESTART_PATIENCE_S
+def get_across_restarts(path: str) -> bytes:
+    """Return what `get` does, and try again while the service restarts."""
+    deadline = time.monotonic() + RESTART_TIMEOUT_S
     while True:
         try:
-            return get(path, RESTART_PATIENCE_S)
+            return get(path, RESTART_TIMEOUT_S)
         except urllib.error.HTTPError:
             raise
         except (OSError, http.client.HTTPException):
             if time.monotonic() > deadline:
                 raise
-            if not revive():
+            if not start_if_down():
                 time.sleep(1)
 
 
 def get(path: str, timeout_s: float) -> bytes:
+    """Return the body of a signed GET of one of our own routes."""
     # Only code that has loaded botocore has a job to wait for.
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
     from botocore.credentials import Credentials
 
-    ours = settings.current()
-    request = AWSRequest("GET", ours.endpoint + path)
-    SigV4Auth(Credentials(ours.access_key_id, ours.secret), "trainshed", ours.region).add_auth(request)
+    shim = settings.current()
+    request = AWSRequest("GET", shim.endpoint + path)
+    SigV4Auth(Credentials(shim.access_key_id, shim.secret), "trainshed", shim.region).add_auth(request)
     # Built by hand: the stock opener would use the user's proxy, and load all certificates for plain HTTP.
     opener = urllib.request.OpenerDirector()
-    secure = ours.endpoint.startswith("https:")
+    secure = shim.endpoint.startswith("https:")
     if secure:
         trusted = ssl.create_default_context(cafile=os.environ.get("AWS_CA_BUNDLE") or None)
         opener.add_handler(urllib.request.HTTPSHandler(context=trusted))
@@ -95,7 +115,6 @@ def get(path: str, timeout_s: float) -> bytes:
         opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.HTTPErrorProcessor())
     opener.add_handler(urllib.request.HTTPDefaultErrorHandler())
-    with opener.open(
-        urllib.request.Request(request.url, headers=dict(request.headers)), None, timeout_s
-    ) as r:
-        return bytes(r.read())
+    signed = urllib.request.Request(request.url, headers=dict(request.headers))
+    with opener.open(signed, timeout=timeout_s) as response:
+        return bytes(response.read())

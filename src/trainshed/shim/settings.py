@@ -1,4 +1,4 @@
-"""What the shim is told, and how that travels in environment variables."""
+"""The shim's settings, and how they travel in environment variables."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from . import hook
+from . import state
 
 SETTINGS_VARIABLE = "TRAINSHED_SHIM"
 # Secrets have variables of their own, with names that log filters know to mask.
@@ -19,7 +19,9 @@ STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "start
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class ShimSettings:
+    """Which service the shim talks to, with which key, and what it sends with each job."""
+
     endpoint: str
     access_key_id: str
     secret: str = dataclasses.field(repr=False)
@@ -36,7 +38,7 @@ class Settings:
         return {SETTINGS_VARIABLE: json.dumps(fields, separators=(",", ":")), SECRET_VARIABLE: secret}
 
     @classmethod
-    def from_variables(cls, variables: Mapping[str, str]) -> Settings:
+    def from_variables(cls, variables: Mapping[str, str]) -> ShimSettings:
         try:
             return cls(secret=variables[SECRET_VARIABLE], **json.loads(variables[SETTINGS_VARIABLE]))
         except (KeyError, TypeError, ValueError) as error:
@@ -47,7 +49,7 @@ class Settings:
 
 
 def other_s3_variables(endpoint: str) -> dict[str, str]:
-    """What S3 clients that are not AWS's own need, besides AWS_ENDPOINT_URL, to reach `endpoint`."""
+    """Return what other S3 clients than AWS's need, besides AWS_ENDPOINT_URL, to reach `endpoint`."""
     variables = {
         "S3_ENDPOINT_URL": endpoint,  # s5cmd, and SageMaker's training toolkit.
         "S3_ENDPOINT": endpoint,  # TensorFlow, tensorflow-io and TensorBoard.
@@ -57,26 +59,29 @@ def other_s3_variables(endpoint: str) -> dict[str, str]:
     return variables
 
 
-def current() -> Settings:
-    """Read afresh each time, since `trainshed.connect()` may point a process elsewhere."""
-    # From a copy: a fork server takes a look-up for a value that is kept, and each job has its own key.
+def current() -> ShimSettings:
+    """Return the settings, read afresh, since `trainshed.connect()` may point a process elsewhere."""
+    # Read a copy. A fork server assumes that a variable which is looked up has been kept, and then serves
+    # no job with another value. Each job has its own key.
     variables = dict(os.environ)
-    return Settings.from_variables(variables if variables.get(SETTINGS_VARIABLE) else hook.first_variables)
+    return ShimSettings.from_variables(
+        variables if variables.get(SETTINGS_VARIABLE) else state.first_variables
+    )
 
 
-def users_own(variables: Mapping[str, str]) -> dict[str, str]:
-    """Undo what trainshed did to `variables`. What the user has changed since then stays."""
+def original_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return `variables` without trainshed's changes. What the user has changed since then stays."""
     variables = dict(variables)  # As in `current`.
     own = {name: value for name, value in variables.items() if not name.startswith(SAVED_PREFIX)}
     own.pop(SETTINGS_VARIABLE, None)
     own.pop(SECRET_VARIABLE, None)
     if "PYTHONPATH" in own:
-        ours = os.path.join("trainshed", "shim", "startup")
-        entries = [entry for entry in own.pop("PYTHONPATH").split(os.pathsep) if not entry.endswith(ours)]
+        startup = os.path.join("trainshed", "shim", "startup")
+        entries = [entry for entry in own.pop("PYTHONPATH").split(os.pathsep) if not entry.endswith(startup)]
         if entries:
             own["PYTHONPATH"] = os.pathsep.join(entries)
     try:
-        settings = Settings.from_variables(variables)
+        settings = ShimSettings.from_variables(variables)
     except ValueError:
         return own
     names = [name for name, value in settings.replaced.items() if (own.get(name) or None) == value]

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
-from trainshed.shim.settings import Settings, other_s3_variables
+from trainshed.shim.settings import ShimSettings, other_s3_variables
 
 POOL_CACHE = "sagemaker/warmpoolcache"
 CA_BUNDLE = "ca-bundle.pem"  # Among the config files, when the service has a private authority.
@@ -68,7 +68,7 @@ def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
     if not with_shim or any(name in plan.variables for name in _OWN_AWS_SETTINGS):
         return variables
     # The shim keeps an SDK inside the job from reaching AWS too.
-    shim = Settings(
+    shim = ShimSettings(
         endpoint=access.endpoint,
         access_key_id=access.access_key_id,
         secret=access.secret,

@@ -38,7 +38,7 @@ def aws_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _leave_the_shim() -> None:
     """After `trainshed env`, this very process has been pointed away from AWS, so it starts again."""
-    from trainshed.shim.settings import SETTINGS_VARIABLE, users_own
+    from trainshed.shim.settings import SETTINGS_VARIABLE, original_variables
 
     if SETTINGS_VARIABLE in os.environ:
-        os.execve(sys.executable, sys.orig_argv, users_own(os.environ))
+        os.execve(sys.executable, sys.orig_argv, original_variables(os.environ))

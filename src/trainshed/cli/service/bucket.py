@@ -15,7 +15,7 @@ from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.data.bucket_link import DEFAULT_CACHE_BYTES, FolderLink, Link, OutsideKeys, OutsideLink
 from trainshed.model.data.sample_buckets import AWS_REGION, sample_buckets
 from trainshed.model.errors import TrainshedError
-from trainshed.shim.settings import users_own
+from trainshed.shim.settings import original_variables
 
 _SIGN_IN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")
 
@@ -175,7 +175,7 @@ def _outside_link(
     requester_pays: bool | None,
 ) -> OutsideLink:
     """Another shell may have started the service, so this one's AWS settings travel with the link."""
-    own = users_own(os.environ)
+    own = original_variables(os.environ)
     if anonymous:
         own = {name: value for name, value in own.items() if name not in _SIGN_IN_VARIABLES}
     name, _, prefix = uri.removeprefix("s3://").partition("/")

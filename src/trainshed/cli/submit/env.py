@@ -9,7 +9,7 @@ import click
 
 from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
 from trainshed.client.connect import changes, client_variables
-from trainshed.shim.settings import SAVED_PREFIX, users_own
+from trainshed.shim.settings import SAVED_PREFIX, original_variables
 
 
 @click.command()
@@ -30,7 +30,7 @@ def env(
 
     The output holds the service's key.
     """
-    own = users_own(os.environ)
+    own = original_variables(os.environ)
     if unset:
         settings = changes(own)
     else:

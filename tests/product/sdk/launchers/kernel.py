@@ -18,11 +18,15 @@ USERS_ENDPOINT = "http://127.0.0.1:9"
 WHERE = "import boto3; print(boto3.client('sagemaker').meta.endpoint_url)"
 
 manager = KernelManager()
-users_own = {"AWS_ENDPOINT_URL": USERS_ENDPOINT, "AWS_ACCESS_KEY_ID": "MINE", "AWS_SECRET_ACCESS_KEY": "mine"}
+original_variables = {
+    "AWS_ENDPOINT_URL": USERS_ENDPOINT,
+    "AWS_ACCESS_KEY_ID": "MINE",
+    "AWS_SECRET_ACCESS_KEY": "mine",
+}
 manager.start_kernel(
     env={
         **os.environ,
-        **users_own,
+        **original_variables,
         "AWS_DEFAULT_REGION": "us-east-1",
         "IPYTHONDIR": os.path.abspath("ipython"),
     }

@@ -1,4 +1,4 @@
-"""SDK v2 ends every `@remote` bootstrap with `pip install -U sagemaker`, also with no dependencies given.
+"""Skips the `pip install -U sagemaker` with which SDK v2 ends every `@remote` bootstrap.
 
 That takes seconds, and could leave the job with another SDK than its caller.
 """

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import hook, service
-from .clock import MIN_POLL_PAUSE_S, Watch, watching
-from .patching import require, wrap
-from .waits import patch_clock
+from .. import service, state
+from ..kinds import TRAINING
+from ..patching import require, wrap
+from ..waiting.clock import Sleeper, patch_clock, sleeping_with
+from ..waiting.sleepers import MIN_POLL_PAUSE_S
 
 # Jobs start in order, so the oldest are the ones to watch. The executor's own sweep covers the rest.
 MAX_WATCHED_JOBS = 50
@@ -35,7 +36,7 @@ def patch_default_image(module: ModuleType) -> None:
 
 
 def patch_endpoint_table(module: ModuleType) -> None:
-    """The SDK parses botocore's table of all endpoints anew for each upload: a third of a call's CPU time."""
+    """Cache botocore's table of endpoints. Parsing it for each upload is a third of a call's CPU time."""
     vars(module)["_botocore_resolver"] = functools.lru_cache(maxsize=1)(module._botocore_resolver)
 
 
@@ -48,25 +49,25 @@ def patch_executor(module: ModuleType) -> None:
 
 
 class _Pauses(dict):  # type: ignore[type-arg]
-    """These two keep the executor under AWS's rate limits, and the service has none."""
+    """The executor's limits, without the two pauses that keep it under AWS's rate limits."""
 
     def __getitem__(self, name: str) -> Any:
-        if hook.connected and name in ("SubmittingIntervalInSecs", "PollingIntervalInSecs"):
+        if state.connected and name in ("SubmittingIntervalInSecs", "PollingIntervalInSecs"):
             return 0
         return super().__getitem__(name)
 
 
 def _polling_worker(original: Callable[..., None], executor: Any) -> None:
-    with watching(_ExecutorWatch(executor)):
+    with sleeping_with(_ExecutorSleeper(executor)):
         original(executor)
 
 
-class _ExecutorWatch(Watch):
+class _ExecutorSleeper(Sleeper):
     """Ends the pause between sweeps when a job has finished, or when there is nothing left to do."""
 
     def __init__(self, executor: Any) -> None:
         self._executor = executor
-        self._cursor = -1
+        self._cursor = service.NO_CURSOR
 
     def sleep(self, seconds: float) -> None:
         executor = self._executor
@@ -76,7 +77,8 @@ class _ExecutorWatch(Watch):
             if left_s <= 0:
                 return
             with executor._state_condition:
-                jobs = list(executor._running_jobs)[:MAX_WATCHED_JOBS]
+                names = list(executor._running_jobs)[:MAX_WATCHED_JOBS]
+                jobs = [TRAINING.reference.format(name=name) for name in names]
                 if not jobs and not executor._pending_request_queue:
                     if executor._shutdown:
                         return

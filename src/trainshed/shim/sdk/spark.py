@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .patching import require, wrap
+from ..patching import require, wrap
 
 # SDK v3 adds two such commands. They put a jar into /usr/lib/spark, which only AWS's image has.
 _CONNECTOR_COMMANDS = (

@@ -20,12 +20,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import job_log, options
-from .hook import say
-from .patching import require, wrap
+from ..clients import options
+from ..kinds import TRAINING
+from ..notices import print_notice
+from ..patching import require, wrap
+from ..waiting import job_log
 
 ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
 MAX_RUNTIME_S = 28 * 86400
+MAX_NAME_LENGTH = 63
 VOLUME_SIZE_GB = 30  # Older models of the API require one.
 CODE_FOLDER = "sagemaker_submit_directory"
 
@@ -34,7 +37,7 @@ _job_names: dict[str, str] = {}
 
 
 def patch_client(module: ModuleType) -> None:
-    """For `instance_type="local"` and LocalSession."""
+    """Patch the client behind `instance_type="local"` and LocalSession."""
     client = module.LocalSagemakerClient
     require(client, "create_training_job", "TrainingJobName")
     require(client, "describe_training_job", "TrainingJobName")
@@ -43,12 +46,15 @@ def patch_client(module: ModuleType) -> None:
 
 
 def patch_container(module: ModuleType) -> None:
-    """For ModelTrainer's LOCAL_CONTAINER mode."""
+    """Patch ModelTrainer's LOCAL_CONTAINER mode."""
     wrap(module._LocalContainer, "train", _train_container)
 
 
 def absolute_uri(uri: str) -> str:
-    """Local mode reads file://data as the relative path `data`."""
+    """Return a file:// URI with an absolute path.
+
+    Local mode reads file://data as the relative path `data`.
+    """
     return "file://" + os.path.abspath(uri[len("file://") :]) if uri.startswith("file://") else uri
 
 
@@ -56,7 +62,7 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
     session = client.sagemaker_session
     local_config = (session.config or {}).get("local", {})
     if local_config.get("container_config"):
-        say("local.container_config is not used, because the job does not run in Docker.")
+        print_notice("local.container_config is not used, because the job does not run in Docker.")
     output = request["OutputDataConfig"]["S3OutputPath"] or _default_output(
         local_config.get("container_root")
     )
@@ -77,7 +83,10 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
 
 
 def _default_output(container_root: str | None) -> str:
-    """A new folder. One that the user has not placed ends with the launcher: the service has its own copy."""
+    """Return the URI of a new folder for the job's output.
+
+    Unless the user has placed it, it is removed at exit. The service has its own copy.
+    """
     folder = tempfile.mkdtemp(prefix="trainshed-output-", dir=container_root)
     if not container_root:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -148,21 +157,23 @@ def _channel(channel: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run(boto_session: Any, known_name: str, **fields: Any) -> None:
+    """Create a job from the request's `fields` and print its log. Raise RuntimeError unless it completes."""
     sagemaker = _client(boto_session)
     request = {name: value for name, value in fields.items() if value}
     request["ResourceConfig"]["VolumeSizeInGB"] = VOLUME_SIZE_GB
     request.update(RoleArn=ROLE, StoppingCondition={"MaxRuntimeInSeconds": MAX_RUNTIME_S})
-    name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:63].strip("-") or "local"
+    name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:MAX_NAME_LENGTH].strip("-") or "local"
     try:
         sagemaker.create_training_job(TrainingJobName=name, **request)
     except sagemaker.exceptions.ResourceInUse:
-        name = f"{name[:54]}-{uuid.uuid4().hex[:8]}"
+        suffix = f"-{uuid.uuid4().hex[:8]}"
+        name = name[: MAX_NAME_LENGTH - len(suffix)] + suffix
         sagemaker.create_training_job(TrainingJobName=name, **request)
     if name != known_name:
-        say(f"The job {known_name!r} runs as {name}, because its own name is taken or not valid.")
+        print_notice(f"The job {known_name!r} runs as {name}, because its own name is taken or not valid.")
     _job_names[known_name] = name
     try:
-        job = job_log.follow(sagemaker, name)
+        job = job_log.follow(sagemaker, TRAINING, name)
     except KeyboardInterrupt:
         with contextlib.suppress(sagemaker.exceptions.ClientError):
             sagemaker.stop_training_job(TrainingJobName=name)

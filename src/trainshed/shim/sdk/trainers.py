@@ -8,14 +8,20 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import dropped
-from .patching import require, wrap
+from .. import notices
+from ..patching import require, wrap
 
 # SDK v1's arguments, which v2 still reads from **kwargs, and the names that it copies them to.
 _RENAMED = {"image_name": "image_uri", "distributions": "distribution"}
 _STILL_READ = (
-    *("train_instance_count", "train_instance_type", "train_max_run", "train_max_wait"),
-    *("train_use_spot_instances", "train_volume_size", "train_volume_kms_key", "script_mode"),
+    "script_mode",
+    "train_instance_count",
+    "train_instance_type",
+    "train_max_run",
+    "train_max_wait",
+    "train_use_spot_instances",
+    "train_volume_size",
+    "train_volume_kms_key",
 )
 _ADDED_BY_THE_SDK = ("is_nova_job",)  # PyTorch passes it to its base classes.
 _UNKNOWN_ARGUMENTS = "_trainshed_unknown_arguments"
@@ -34,34 +40,37 @@ def patch_model_trainer(module: ModuleType) -> None:
 
 
 def check_estimator(estimator: Any) -> None:
+    """Report the arguments of an estimator that the SDK drops."""
     for name in getattr(estimator, _UNKNOWN_ARGUMENTS, ()):
         close = difflib.get_close_matches(name, _arguments_of(estimator), n=1)
-        dropped.tell_lost(
+        notices.report_dropped(
             f"the argument {name}, which {type(estimator).__name__} does not have",
             f"Did you mean {close[0]}?" if close else "Leave it out.",
         )
-    source_dir, dependencies = (
-        getattr(estimator, "source_dir", None),
-        getattr(estimator, "dependencies", None),
-    )
+    source_dir = getattr(estimator, "source_dir", None)
+    dependencies = getattr(estimator, "dependencies", None)
     if (source_dir or dependencies) and not getattr(estimator, "entry_point", None):
-        dropped.tell_lost("source_dir and dependencies when there is no entry_point", "Name the script.")
+        notices.report_dropped("source_dir and dependencies when there is no entry_point", "Name the script.")
     elif dependencies and str(source_dir).lower().startswith("s3://"):
-        dropped.tell_lost("dependencies when source_dir is in S3", "Put them in that archive.")
+        notices.report_dropped("dependencies when source_dir is in S3", "Put them in that archive.")
 
 
 def check_source_code(trainer: Any) -> None:
+    """Report the parts of a ModelTrainer's SourceCode that the SDK drops."""
     source = trainer.source_code
     if source is None:
         return
     if source.command and trainer.distributed:
-        dropped.tell_lost("distributed when SourceCode has a command", "Give only an entry_script.")
+        notices.report_dropped("distributed when SourceCode has a command", "Give only an entry_script.")
     if getattr(source, "args", None) and not source.command:
-        dropped.tell_lost("SourceCode's args when it has no command", "Pass them as hyperparameters.")
+        notices.report_dropped("SourceCode's args when it has no command", "Pass them as hyperparameters.")
 
 
 def _note_unknown_arguments(original: Callable[..., None], estimator: Any, *args: Any, **kwargs: Any) -> None:
-    """The base class takes any keyword, so a misspelt one is lost."""
+    """Remember the keywords that the estimator does not know.
+
+    Its base class takes any, so a misspelt one is lost.
+    """
     known = {*_arguments_of(estimator), *_STILL_READ, *_RENAMED, *_ADDED_BY_THE_SDK}
     known.update(new for old, new in _RENAMED.items() if old in kwargs)
     unknown = [name for name, value in kwargs.items() if name not in known and value is not None]
@@ -80,13 +89,13 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
 
 
 def _fit(original: Callable[..., Any], estimator: Any, *args: Any, **kwargs: Any) -> Any:
-    with dropped.collecting():
+    with notices.collecting():
         check_estimator(estimator)
         return original(estimator, *args, **kwargs)
 
 
 def _train(original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    with dropped.collecting():
+    with notices.collecting():
         check_source_code(trainer)
         _check_command(trainer)
         if _is_local(trainer):
@@ -95,16 +104,16 @@ def _train(original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
 
 
 def _check_command(trainer: Any) -> None:
-    command = trainer.source_code and trainer.source_code.command
+    command = trainer.source_code.command if trainer.source_code else None
     if not isinstance(command, str):
         return
     if trainer.hyperparameters and "SM_HP" not in command:
-        dropped.tell(
+        notices.report(
             "With SourceCode(command=...), the SDK puts hyperparameters only in SM_HPS and SM_HP_*, so these"
             f" do not reach the command line: {', '.join(map(str, trainer.hyperparameters))}."
         )
     if "\n" in command.strip():
-        dropped.tell_lost(
+        notices.report_dropped(
             "the line breaks in SourceCode's command", "Write it on one line, or use a .sh file."
         )
 
@@ -120,7 +129,7 @@ def _check_local_container(trainer: Any) -> None:
     }
     given = [name for name, value in settings.items() if value]
     if given:
-        dropped.tell(
+        notices.report(
             f"In Mode.LOCAL_CONTAINER the SDK drops {', '.join(given)}. Leave training_mode out and name an"
             " ml. instance type: under trainshed that job runs here too, with all of its settings."
         )
@@ -129,7 +138,7 @@ def _check_local_container(trainer: Any) -> None:
 def _channels(
     original: Callable[..., Any], trainer: Any, input_data_channels: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """The SDK gives each InputData the mode File, which outranks the job's own mode."""
+    """Give each InputData the job's input mode. The SDK gives it File, which outranks the job's own mode."""
     channels = original(trainer, input_data_channels, *args, **kwargs)
     mode = trainer.training_input_mode
     if mode not in ("Pipe", "FastFile") or _is_local(trainer):
@@ -137,7 +146,7 @@ def _channels(
     for given, channel in zip(input_data_channels or (), channels):
         if channel is not given and channel.input_mode == "File":
             channel.input_mode = mode
-            dropped.tell_restored(f"training_input_mode={mode!r} for the channel {channel.channel_name}")
+            notices.report_restored(f"training_input_mode={mode!r} for the channel {channel.channel_name}")
     return channels
 
 

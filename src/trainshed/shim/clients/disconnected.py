@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .clients import WITHOUT_SHIM, become
-from .patching import wrap
+from ..patching import wrap
+from .sync_clients import WITHOUT_SHIM, copy_client_state
 
 # On AWS, anybody may own a bucket of that name.
 _MADE_UP_NAME = re.compile(r"sagemaker-[a-z0-9-]+-123456789012|arn:aws[\w-]*:[\w-]+:[\w-]*:123456789012:\S*")
@@ -28,7 +28,7 @@ def _call(original: Callable[..., Any], client: Any, operation: str, parameters:
         )
     # Only now, since finding the user's credentials can be slow, or fail.
     if hasattr(client, WITHOUT_SHIM):
-        become(client, getattr(client, WITHOUT_SHIM)())
+        copy_client_state(client, getattr(client, WITHOUT_SHIM)())
     return original(client, operation, parameters)
 
 
@@ -39,5 +39,8 @@ def _made_up_name_in(value: Any) -> str | None:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, (list, tuple)):
-        return next(filter(None, map(_made_up_name_in, value)), None)
+        for item in value:
+            name = _made_up_name_in(item)
+            if name:
+                return name
     return None

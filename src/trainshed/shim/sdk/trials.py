@@ -16,8 +16,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import dropped, trainers
-from .patching import require, wrap
+from .. import notices
+from ..patching import require, wrap
+from . import trainers
 
 COMMAND_SCRIPT = "trial_command.sh"
 _NO_PLACE = "A tuning job has no such setting."
@@ -38,27 +39,28 @@ def patch_trainer_tuner(module: ModuleType) -> None:
 
 
 def _fit(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    with dropped.collecting():
+    with notices.collecting():
         for estimator in [tuner.estimator] if tuner.estimator else tuner.estimator_dict.values():
             trainers.check_estimator(estimator)
-            if getattr(estimator, "container_entry_point", None) or getattr(
-                estimator, "container_arguments", None
-            ):
-                dropped.tell_lost(
+            entry_point = getattr(estimator, "container_entry_point", None)
+            if entry_point or getattr(estimator, "container_arguments", None):
+                notices.report_dropped(
                     "container_entry_point and container_arguments from a tuner's trials", "Use entry_point."
                 )
             if getattr(estimator, "tensorboard_output_config", None):
-                dropped.tell_lost("tensorboard_output_config from a tuner's trials", _NO_PLACE)
+                notices.report_dropped("tensorboard_output_config from a tuner's trials", _NO_PLACE)
         if tuner.estimator and tuner.estimator.metric_definitions and not tuner.metric_definitions:
-            dropped.tell_restored("the estimator's metric_definitions from a tuner's trials")
+            notices.report_restored("the estimator's metric_definitions from a tuner's trials")
             tuner.metric_definitions = tuner.estimator.metric_definitions
         return original(tuner, *args, **kwargs)
 
 
 def _start(original: Callable[..., None], tuner: Any, *args: Any, **kwargs: Any) -> None:
+    """Start the tuning job with code and hyperparameters that make the toolkit act as the driver would."""
     trainer = tuner.model_trainer
-    source_code, hyperparameters = trainer.source_code, trainer.hyperparameters
-    with dropped.collecting(), tempfile.TemporaryDirectory() as folder:
+    source_code = trainer.source_code
+    hyperparameters = trainer.hyperparameters
+    with notices.collecting(), tempfile.TemporaryDirectory() as folder:
         try:
             trainers.check_source_code(trainer)
             if source_code is not None:
@@ -66,7 +68,8 @@ def _start(original: Callable[..., None], tuner: Any, *args: Any, **kwargs: Any)
                 trainer.source_code = _source_for_toolkit(source_code, os.path.join(folder, "code"))
             original(tuner, *args, **kwargs)
         finally:
-            trainer.source_code, trainer.hyperparameters = source_code, hyperparameters
+            trainer.source_code = source_code
+            trainer.hyperparameters = hyperparameters
 
 
 def _launcher_settings(trainer: Any) -> dict[str, str]:
@@ -81,13 +84,15 @@ def _launcher_settings(trainer: Any) -> dict[str, str]:
         options = " ".join(distributed.mpi_additional_options or ())
         settings = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_custom_mpi_options": options}
     else:
-        dropped.tell_lost(f"distributed={kind} from a tuner's trials", "Use Torchrun or MPI, or a command.")
+        notices.report_dropped(
+            f"distributed={kind} from a tuner's trials", "Use Torchrun or MPI, or a command."
+        )
         return {}
     if distributed.process_count_per_node:
         settings["sagemaker_mpi_num_of_processes_per_host"] = str(distributed.process_count_per_node)
-    dropped.tell_restored(f"distributed={kind} from a tuner's trials")
+    notices.report_restored(f"distributed={kind} from a tuner's trials")
     if getattr(distributed, "smp", None):
-        dropped.tell_lost("Torchrun's smp from a tuner's trials", "Set it up in the script.")
+        notices.report_dropped("Torchrun's smp from a tuner's trials", "Set it up in the script.")
     return {name: value for name, value in settings.items() if value}
 
 
@@ -95,14 +100,14 @@ def _source_for_toolkit(source: Any, folder: str) -> Any:
     """Return a SourceCode for a copy of the code in `folder`, which the toolkit runs as the driver would."""
     if not isinstance(source.source_dir or "", str) or str(source.source_dir).startswith("s3://"):
         if source.command or source.requirements not in (None, "requirements.txt"):
-            dropped.tell_lost(
+            notices.report_dropped(
                 "SourceCode's command and requirements from a tuner's trials", "Give a local source_dir."
             )
         return source
     _copy_code(source, folder)
     if source.command:
         _write_command_script(source, folder)
-        dropped.tell_restored("SourceCode's command from a tuner's trials")
+        notices.report_restored("SourceCode's command from a tuner's trials")
         return source.model_copy(update={"source_dir": folder, "entry_script": COMMAND_SCRIPT})
     _place_requirements(source, folder)
     return source.model_copy(update={"source_dir": folder})
@@ -116,7 +121,7 @@ def _copy_code(source: Any, folder: str) -> None:
         with tarfile.open(source.source_dir) as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)
             archive.extractall(folder)
-        dropped.tell_restored("all the code from a tuner's trials when source_dir is a local archive")
+        notices.report_restored("all the code from a tuner's trials when source_dir is a local archive")
         return
 
     matching = shutil.ignore_patterns(*(source.ignore_patterns or ()))
@@ -130,7 +135,7 @@ def _copy_code(source: Any, folder: str) -> None:
     shutil.copytree(source.source_dir, folder, ignore=ignore)
     examples = sorted(left_out.difference(_CLUTTER))[:3]
     if examples:
-        dropped.tell_restored(f"ignore_patterns in a tuner, and so would upload {', '.join(examples)}")
+        notices.report_restored(f"ignore_patterns in a tuner, and so would upload {', '.join(examples)}")
 
 
 def _write_command_script(source: Any, folder: str) -> None:
@@ -143,23 +148,28 @@ def _write_command_script(source: Any, folder: str) -> None:
 
 
 def _place_requirements(source: Any, folder: str) -> None:
-    """The toolkit installs only the requirements.txt at the top, and only for a Python script."""
+    """Point a requirements.txt at the top to the trainer's file.
+
+    The toolkit installs only that one, and only for a Python script.
+    """
     if not source.requirements:
         return
     setting = f"requirements={source.requirements!r} from a tuner's trials"
     top = os.path.join(folder, "requirements.txt")
     if not str(source.entry_script).endswith(".py"):
-        dropped.tell_lost(setting, "Run pip in the shell script.")
+        notices.report_dropped(setting, "Run pip in the shell script.")
     elif not os.path.exists(top):
         with open(top, "w", encoding="utf-8") as file:
             file.write(f"-r {shlex.quote(source.requirements)}\n")
-        dropped.tell_restored(setting)
+        notices.report_restored(setting)
     elif os.path.normpath(source.requirements) != "requirements.txt":
-        dropped.tell_lost(setting, "They install the requirements.txt at the top of source_dir instead.")
+        notices.report_dropped(setting, "They install the requirements.txt at the top of source_dir instead.")
 
 
 def _definition(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    definition, trainer = original(tuner, *args, **kwargs), tuner.model_trainer
+    """Return the trials' definition, with the trainer's settings that the SDK left out of it."""
+    definition = original(tuner, *args, **kwargs)
+    trainer = tuner.model_trainer
     algorithm = definition.algorithm_specification
     # What the trainer has, and the part of the definition that has a field of the same name.
     places = [
@@ -171,15 +181,15 @@ def _definition(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: 
     for asked, sent, name in places:
         if getattr(asked, name, None) and not getattr(sent, name):
             setattr(sent, name, getattr(asked, name))
-            dropped.tell_restored(f"{name} from a tuner's trials")
+            notices.report_restored(f"{name} from a tuner's trials")
     if trainer._metric_definitions and not algorithm.metric_definitions:
         algorithm.metric_definitions = trainer._metric_definitions
-        dropped.tell_restored("the trainer's metric definitions from a tuner's trials")
+        notices.report_restored("the trainer's metric definitions from a tuner's trials")
     if getattr(tuner, "instance_configs", None) and not definition.hyper_parameter_tuning_resource_config:
         definition = _with_instance_configs(definition, tuner.instance_configs)
-        dropped.tell_restored("override_resource_config")
+        notices.report_restored("override_resource_config")
     if trainer._tensorboard_output_config:
-        dropped.tell_lost("the TensorBoard output from a tuner's trials", _NO_PLACE)
+        notices.report_dropped("the TensorBoard output from a tuner's trials", _NO_PLACE)
     return definition
 
 
@@ -197,5 +207,5 @@ def _config(original: Callable[..., Any], tuner: Any) -> Any:
     config = original(tuner)
     if tuner.random_seed == 0 and config.random_seed != 0:
         config.random_seed = 0
-        dropped.tell_restored("random_seed=0")
+        notices.report_restored("random_seed=0")
     return config

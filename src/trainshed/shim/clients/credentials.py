@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from botocore.credentials import Credentials
 
-from . import settings
+from .. import settings
 
 
 class ServiceCredentials(Credentials):  # type: ignore[misc]
-    """Looked up for each request: the SDKs make clients on import, and warm jobs inherit those."""
+    """Credentials that look up the service's key for each request.
+
+    The SDKs make clients on import, and warm jobs inherit those, though each job has a key of its own.
+    """
 
     token = account_id = None
     method = "explicit"
@@ -24,6 +27,6 @@ class ServiceCredentials(Credentials):  # type: ignore[misc]
     def secret_key(self) -> str:
         return self._settings().secret
 
-    def _settings(self) -> settings.Settings:
+    def _settings(self) -> settings.ShimSettings:
         now = settings.current()
         return now if now.endpoint == self._first.endpoint else self._first

@@ -1,4 +1,4 @@
-"""Does for aiobotocore's clients, such as those of s3fs and Airflow's triggers, what `clients` does."""
+"""Does for aiobotocore's clients, such as those of s3fs and Airflow's triggers, what `sync_clients` does."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import clients, settings
-from .patching import named_arguments, require, wrap
+from .. import settings
+from ..patching import named_arguments, require, wrap
+from . import sync_clients
 
 
 def patch_sessions(module: ModuleType) -> None:
@@ -20,21 +21,24 @@ async def _create_client(original: Callable[..., Any], session: Any, *args: Any,
     arguments = named_arguments(original, session, *args, **kwargs)
     del arguments["self"]
     model = await session.get_service_model(arguments["service_name"])
-    if clients.goes_outside(session, model, arguments):
+    if sync_clients.goes_outside(session, model, arguments):
         if not arguments.get("aws_access_key_id") and not _has_keys_from_script(session):
-            session._credentials = await clients.outside_session(session).get_credentials()
-        return await original(session, **clients.outside_arguments(model, arguments))
+            session._credentials = await sync_clients.outside_session(session).get_credentials()
+        return await original(session, **sync_clients.outside_arguments(model, arguments))
 
-    ours = settings.current()
-    arguments = clients.service_arguments(arguments)
-    arguments.update(aws_access_key_id=ours.access_key_id, aws_secret_access_key=ours.secret)
+    shim = settings.current()
+    arguments = sync_clients.service_arguments(arguments)
+    arguments.update(aws_access_key_id=shim.access_key_id, aws_secret_access_key=shim.secret)
     client = await original(session, **arguments)
-    clients.register_handlers(client)
+    sync_clients.register_handlers(client)
     return client
 
 
 def _has_keys_from_script(session: Any) -> bool:
-    """A session that was asked for its credentials has kept those of the environment, which are ours."""
+    """Return whether the script gave the session keys.
+
+    A session that was asked for its credentials has kept those of the environment, which are the service's.
+    """
     credentials = session._credentials
     return credentials is not None and not (
         credentials.method == "env"

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import hook, settings
-from .clients import is_aws
-from .patching import wrap
+from .. import settings, state
+from ..patching import wrap
+from .sync_clients import is_aws
 
 # With any of these, pyarrow would sign with other keys, or ask AWS's STS for some.
 _CREDENTIAL_OPTIONS = ("anonymous", "session_token", "role_arn", "session_name", "external_id")
@@ -37,25 +37,26 @@ def patch_file_system(module: ModuleType) -> None:
 
 
 def _redirected(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of `S3FileSystem` with our endpoint and key, unless they name another server."""
     if not _serves_s3():
         return options
     named = options.get("endpoint_override")
     if named and not is_aws(named if "://" in named else f"https://{named}"):
         return options
-    ours = settings.current()
-    scheme, _, address = ours.endpoint.partition("://")
+    shim = settings.current()
+    scheme, _, address = shim.endpoint.partition("://")
     options = {name: value for name, value in options.items() if name not in _CREDENTIAL_OPTIONS}
     options.update(
-        scheme=scheme, endpoint_override=address, access_key=ours.access_key_id, secret_key=ours.secret
+        scheme=scheme, endpoint_override=address, access_key=shim.access_key_id, secret_key=shim.secret
     )
     options.pop("force_virtual_addressing", None)
     return options
 
 
 def _resolve_region(original: Callable[..., str], bucket: str) -> str:
-    """The original asks AWS."""
+    """Return our region, where the original would ask AWS."""
     return settings.current().region if _serves_s3() else original(bucket)
 
 
 def _serves_s3() -> bool:
-    return hook.connected and "s3" not in settings.current().pass_through
+    return state.connected and "s3" not in settings.current().pass_through

@@ -13,10 +13,13 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-from . import hook, options, service, settings
-from .patching import named_arguments, require, wrap
+from .. import service, settings, state
+from ..kinds import KINDS
+from ..patching import named_arguments, require, wrap
+from . import options
 
 MAX_ATTEMPTS_ACROSS_RESTARTS = 10
+RETRY_PAUSE_S = 0.05
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.(com|com\.cn|eu)|amazonwebservices\.com\.cn|aws)\.?$")
 _OUTSIDE_MARK = "_trainshed_outside"
 # The attribute of a redirected client that holds a function, which makes the client as it would have been.
@@ -39,7 +42,7 @@ def patch_sessions(module: ModuleType) -> None:
     wrap(session, "get_credentials", _get_credentials)
     wrap(session, "get_scoped_config", _get_scoped_config)
     wrap(session, "get_config_variable", _get_config_variable)
-    if hook.connected:
+    if state.connected:
         redirect_existing_clients()
 
 
@@ -48,25 +51,25 @@ def is_aws(url: str) -> bool:
 
 
 def goes_outside(session: Any, model: Any, arguments: dict[str, Any]) -> bool:
-    """Whether a client is for the user's own server, or for a service that is passed through."""
-    ours = settings.current()
+    """Return whether a client is for the user's own server, or for a service that is passed through."""
+    shim = settings.current()
     named = _named_endpoint(model, arguments)
-    elsewhere = named and not is_aws(named) and not _same_server(named, ours.endpoint)
-    return bool(elsewhere) or _passes_through(model, ours) or hasattr(session, _OUTSIDE_MARK)
+    elsewhere = named and not is_aws(named) and not _same_server(named, shim.endpoint)
+    return bool(elsewhere) or _passes_through(model, shim) or hasattr(session, _OUTSIDE_MARK)
 
 
 def outside_arguments(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """`create_client`'s arguments for a client that goes where it would have gone without trainshed."""
-    users_endpoint = settings.users_own(os.environ).get("AWS_ENDPOINT_URL")
+    """Return `create_client`'s arguments for a client that goes where it would without trainshed."""
+    users_endpoint = settings.original_variables(os.environ).get("AWS_ENDPOINT_URL")
     return {
         **arguments,
         "endpoint_url": _named_endpoint(model, arguments) or users_endpoint or None,
-        "config": _with(arguments.get("config"), ignore_configured_endpoint_urls=True),
+        "config": _changed_config(arguments.get("config"), ignore_configured_endpoint_urls=True),
     }
 
 
 def service_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """`create_client`'s arguments for a client of the service, without the script's keys."""
+    """Return `create_client`'s arguments for a client of the service, without the script's keys."""
     config = arguments.get("config")
     s3 = {**(getattr(config, "s3", None) or {}), "addressing_style": "path"}
     s3.update(use_accelerate_endpoint=False, use_dualstack_endpoint=False)
@@ -77,7 +80,7 @@ def service_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
         "aws_secret_access_key": None,
         "aws_session_token": None,
         # Each of these would change the host that is called.
-        "config": _with(
+        "config": _changed_config(
             config,
             s3=s3,
             proxies={},
@@ -89,24 +92,28 @@ def service_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def register_handlers(client: Any) -> None:
-    for operation in ("CreateTrainingJob", "CreateHyperParameterTuningJob"):
-        client.meta.events.register(f"before-call.sagemaker.{operation}", options.add_header)
+    """Make a client of the service send the options header, and show the reasons for refusals."""
+    for kind in KINDS:
+        client.meta.events.register(f"before-call.sagemaker.{kind.create_operation}", options.add_header)
     client.meta.events.register("after-call.s3.HeadObject", _explain_refusal)
 
 
 def outside_session(session: Any) -> Any:
-    """A session like this one that finds the user's own keys. Its STS and SSO calls go outside too."""
+    """Return a session like this one that finds the user's own keys. Its STS and SSO calls go outside too."""
     stock = next(kind for kind in type(session).__mro__ if kind.__module__.endswith("botocore.session"))
     outside = stock(profile=session.instance_variables().get("profile"))
     setattr(outside, _OUTSIDE_MARK, True)
     for provider in outside.get_component("credential_provider").providers:
         if provider.METHOD == "env":
-            provider.environ = settings.users_own(os.environ)
+            provider.environ = settings.original_variables(os.environ)
     return outside
 
 
 def redirect_existing_clients() -> None:
-    """A notebook may have made its SDK session before `connect()`. That must not start a job on AWS."""
+    """Send the AWS clients that exist already to the service.
+
+    A notebook may have made its SDK session before `connect()`. That must not start a job on AWS.
+    """
     base = sys.modules["botocore.client"].BaseClient
     if not base.__subclasses__():
         return
@@ -119,11 +126,11 @@ def redirect_existing_clients() -> None:
         if is_aws(meta.endpoint_url) and not _passes_through(meta.service_model, settings.current()):
             before = SimpleNamespace(**vars(client))
             name = meta.service_model.service_name
-            become(client, session.create_client(name, meta.region_name, config=meta.config))
+            copy_client_state(client, session.create_client(name, meta.region_name, config=meta.config))
             setattr(client, WITHOUT_SHIM, lambda before=before: before)
 
 
-def become(client: Any, other: Any) -> None:
+def copy_client_state(client: Any, other: Any) -> None:
     """Give `client` the state of `other`. It keeps its exception classes, which the script may hold."""
     kept = {name: value for name, value in vars(client).items() if name.startswith("_exceptions")}
     vars(client).pop(WITHOUT_SHIM, None)
@@ -137,7 +144,8 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
     aliases = session.emit("choose-service-name", service_name=arguments["service_name"])
     model = session.get_service_model(next((name for _, name in aliases if name), arguments["service_name"]))
     if goes_outside(session, model, arguments):
-        was, _thread.making_outside_client = _thread.making_outside_client, True
+        was = _thread.making_outside_client
+        _thread.making_outside_client = True
         try:
             return original(session, **outside_arguments(model, arguments))
         finally:
@@ -151,14 +159,17 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
 
 
 def _explain_refusal(http_response: Any, parsed: Any, **_: Any) -> None:
-    """`download_file` starts with a HEAD, whose error would say only "Not Found" of a missing bucket."""
+    """Add the service's reason to a HEAD's error, which would say only "Not Found" of a missing bucket."""
     message = http_response.headers.get("x-amz-error-message")
     if message and "Error" in parsed:
         parsed["Error"]["Message"] = f"{parsed['Error'].get('Message')}. {message}"
 
 
 def _get_credentials(original: Callable[..., Any], session: Any) -> Any:
-    """Ours, so that no profile's SSO, role or process is consulted. Outside clients get the user's."""
+    """Return the service's key, so that no profile's SSO, role or process is consulted.
+
+    Outside clients get the user's.
+    """
     from .credentials import ServiceCredentials
 
     if hasattr(session, _OUTSIDE_MARK):
@@ -171,6 +182,7 @@ def _get_credentials(original: Callable[..., Any], session: Any) -> Any:
 
 
 def _get_scoped_config(original: Callable[..., Any], session: Any) -> Any:
+    """Return the profile's settings, or none if the profile does not exist here."""
     from botocore.exceptions import ProfileNotFound
 
     try:
@@ -184,18 +196,18 @@ def _get_scoped_config(original: Callable[..., Any], session: Any) -> Any:
 def _get_config_variable(
     original: Callable[..., Any], session: Any, logical_name: str, *args: Any, **kwargs: Any
 ) -> Any:
-    """The region that we put in the environment is only a default: a profile's outranks it."""
+    """Return a setting, with a profile's region outranking the one that we put in the environment."""
     value = original(session, logical_name, *args, **kwargs)
     if logical_name != "region" or "region" in session.instance_variables():
         return value
-    own = settings.users_own(os.environ)
+    own = settings.original_variables(os.environ)
     if value and (own.get("AWS_DEFAULT_REGION") or own.get("AWS_REGION")):
         return value
     return session.get_scoped_config().get("region") or value or settings.current().region
 
 
 def _retry_after_restart(attempts: int, caught_exception: Exception | None = None, **_: Any) -> float | None:
-    """A handler for botocore's `needs-retry` event: the seconds until another try, or None for no opinion."""
+    """Return the seconds until another try, or None for no opinion, in botocore's `needs-retry` event."""
     from botocore import exceptions
 
     lost = isinstance(caught_exception, (exceptions.ConnectionError, exceptions.HTTPClientError))
@@ -203,8 +215,10 @@ def _retry_after_restart(attempts: int, caught_exception: Exception | None = Non
         return None
     if settings.current().start_command is None:
         # In a job, or with a shared service: someone else starts it again.
-        return 1 if attempts < service.RESTART_PATIENCE_S else None
-    return 0.05 * attempts if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.revive() else None
+        return 1 if attempts < service.RESTART_TIMEOUT_S else None
+    if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.start_if_down():
+        return RETRY_PAUSE_S * attempts
+    return None
 
 
 def _named_endpoint(model: Any, arguments: dict[str, Any]) -> str | None:
@@ -212,21 +226,26 @@ def _named_endpoint(model: Any, arguments: dict[str, Any]) -> str | None:
 
 
 def _endpoint_from_variables(model: Any) -> str | None:
-    """An endpoint that the user named for this one service, or that the script has set for all."""
+    """Return the endpoint that the user named for this one service, or that the script set for all."""
     specific = "AWS_ENDPOINT_URL_" + re.sub(r"\W", "_", model.service_id).upper()
     general = os.environ.get("AWS_ENDPOINT_URL")
     return os.environ.get(specific) or (None if general == settings.current().endpoint else general)
 
 
-def _passes_through(model: Any, ours: settings.Settings) -> bool:
-    return bool({model.service_name, model.signing_name, model.endpoint_prefix} & set(ours.pass_through))
+def _passes_through(model: Any, shim: settings.ShimSettings) -> bool:
+    return bool({model.service_name, model.signing_name, model.endpoint_prefix} & set(shim.pass_through))
 
 
 def _same_server(first: str, second: str) -> bool:
-    return len({urlsplit(url).netloc.replace("localhost", "127.0.0.1") for url in (first, second)}) == 1
+    return _server_of(first) == _server_of(second)
 
 
-def _with(config: Any, **changes: Any) -> Any:
+def _server_of(url: str) -> str:
+    return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
+
+
+def _changed_config(config: Any, **changes: Any) -> Any:
+    """Return a botocore Config with those of the `changes` that this botocore knows."""
     from botocore.config import Config
 
     changed = Config(**{name: value for name, value in changes.items() if name in Config.OPTION_DEFAULTS})

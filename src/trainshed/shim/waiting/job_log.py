@@ -8,9 +8,10 @@ import time
 from typing import Any
 from urllib.parse import urlencode
 
-from . import service
-from .clock import JobWatch
-from .hook import say
+from .. import service
+from ..kinds import KindRow
+from ..notices import print_notice
+from .sleepers import JobSleeper
 
 POLL_S = 5
 QUIET_START_S = 1  # A job that waits for longer says what for.
@@ -25,41 +26,54 @@ _CONTROL = re.compile(
 )
 
 
-def follow(sagemaker: Any, name: str, timeout_s: float | None = None) -> Any:
+def follow(sagemaker: Any, kind: KindRow, name: str, timeout_s: float | None = None) -> Any:
     """Print the log until the job ends or the time is up, and return the job's last description."""
     started = time.monotonic()
-    watch = JobWatch(name, logs=True, timeout_s=timeout_s)
+    sleeper = JobSleeper(kind, name, logs=True, timeout_s=timeout_s)
     logs: list[_HostLog] = []
-    told = None
+    last_reason = None
     while True:
         # Described first: once it is final, the logs that are read next are whole.
-        job = sagemaker.describe_training_job(TrainingJobName=name)
-        logs = logs or _host_logs(job)
-        if job["SecondaryStatus"] == "Pending" and time.monotonic() > started + QUIET_START_S:
-            waiting_for = job["SecondaryStatusTransitions"][-1]["StatusMessage"]
-            if waiting_for != told:
-                say(_CONTROL.sub("", waiting_for))
-            told = waiting_for
+        job = describe(sagemaker, kind, name)
+        logs = logs or _host_logs(kind, job)
+        if job.get("SecondaryStatus") == "Pending" and time.monotonic() > started + QUIET_START_S:
+            reason = job["SecondaryStatusTransitions"][-1]["StatusMessage"]
+            if reason != last_reason:
+                print_notice(_CONTROL.sub("", reason))
+            last_reason = reason
         for log in logs:
             log.print_new_lines()
-        if job["TrainingJobStatus"] not in ("InProgress", "Stopping"):
+        if job[kind.status_field] not in kind.unfinished_statuses:
             for log in logs:
                 log.print_held_lines()
             return job
         if timeout_s is not None and time.monotonic() >= started + timeout_s:
             return job
-        watch.sleep(POLL_S)
+        sleeper.sleep(POLL_S)
 
 
-def _host_logs(job: Any) -> list[_HostLog]:
-    resources = job["ResourceConfig"]
-    count = sum(group["InstanceCount"] for group in resources.get("InstanceGroups") or [resources])
-    hosts = [f"algo-{number + 1}" for number in range(count)]
-    return [_HostLog(job["TrainingJobName"], host, labelled=count > 1) for host in hosts]
+def describe(sagemaker: Any, kind: KindRow, name: str) -> Any:
+    """Return a job's description, from the boto3 client `sagemaker`."""
+    from botocore import xform_name
+
+    operation = getattr(sagemaker, xform_name(kind.describe_operation))
+    return operation(**{kind.name_field: name})
+
+
+def _host_logs(kind: KindRow, job: Any) -> list[_HostLog]:
+    cluster = job
+    for key in kind.cluster_path:
+        cluster = cluster[key]
+    count = sum(group["InstanceCount"] for group in cluster.get("InstanceGroups") or [cluster])
+    reference = kind.reference.format(name=job[kind.name_field])
+    return [_HostLog(reference, f"algo-{number + 1}", labelled=count > 1) for number in range(count)]
 
 
 class _HostLog:
-    """ModelTrainer's driver opens a log with some 90 lines of variables. They show only if it fails there."""
+    """Prints one host's log, without the 90 lines of variables with which ModelTrainer's driver opens it.
+
+    Those lines are held back, and shown only if the job fails among them.
+    """
 
     def __init__(self, job: str, host: str, *, labelled: bool) -> None:
         self._job = job
@@ -73,7 +87,7 @@ class _HostLog:
         while True:
             # Not through CloudWatch, which spells a progress bar's backspaces as #010.
             query = urlencode({"host": self._host, "line": self._next_line})
-            page = service.get_patiently(f"/_trainshed/jobs/{self._job}/log?{query}")
+            page = service.get_across_restarts(f"/_trainshed/jobs/{self._job}/log?{query}")
             lines = page.decode(errors="replace").split("\n")[:-1]
             if not lines:
                 return
@@ -84,6 +98,7 @@ class _HostLog:
         self._print(self._release())
 
     def _to_show(self, line: str) -> list[str]:
+        """Return the lines to print now that `line` has come: none, itself, or some that were held."""
         if line.startswith(_REMARK):
             # A remark in the midst of the set-up, such as the cause of a failure, needs what came before it.
             self._awaits_set_up = True
@@ -99,7 +114,8 @@ class _HostLog:
         return self._release() if len(self._held) >= MAX_HELD_LINES else []
 
     def _release(self) -> list[str]:
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         return held
 
     def _print(self, lines: list[str]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .patching import require, wrap
+from ..patching import require, wrap
 
 
 def patch_sdk(module: ModuleType) -> None:
@@ -36,7 +36,7 @@ def _no_decorator(*_: Any, **__: Any) -> Callable[[Any], Any]:
 
 
 def _undecorate_loaded_modules(telemetry: ModuleType) -> None:
-    """For a notebook that imported the SDK before `connect()`."""
+    """Take the decorator off the SDK's functions, for a notebook that imported it before `connect()`."""
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] != "sagemaker":
             continue

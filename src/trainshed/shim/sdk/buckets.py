@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .patching import require, wrap
+from ..patching import require, wrap
 
 
 def patch_session(module: ModuleType) -> None:

@@ -1,0 +1,1 @@
+"""Patches that send the requests of AWS and S3 clients to the service."""

@@ -1,0 +1,64 @@
+"""The table of SageMaker's resources that the shim sends options for, waits for, and prints the logs of.
+
+To serve another kind, add a row to `KINDS`. The patches in `clients` and `waiting` read nothing else.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class KindRow(NamedTuple):
+    """One kind of resource, as AWS's API, the SDKs and our own routes spell it."""
+
+    # In AWS's API.
+    create_operation: str  # It gets the options header.
+    describe_operation: str
+    name_field: str  # botocore's waiters that are given this field are woken.
+    status_field: str
+
+    # In the SDKs.
+    resource_class: str  # The class of `sagemaker.core.resources` whose `wait` is woken.
+    session_wait: str | None  # The method of `Session` that waits. Its first argument is the name.
+    interrupt_notice: str  # What to print when Ctrl-C ends a wait, with {name} in it.
+
+    unfinished_statuses: tuple[str, ...] = ("InProgress", "Stopping")
+
+    # For a job, which has hosts and a log.
+    reference: str = "{name}"  # How /_trainshed/wait, /_trainshed/jobs and the commands name the job.
+    cluster_path: tuple[str, ...] = ()  # The keys that lead to InstanceCount in its description.
+    log_loops: tuple[str, ...] = ()  # The SDK's functions that print its log. The first found is patched.
+
+    # For anything else: our route that takes `name` and `wait_s`, and describes it once it has ended.
+    wait_route: str | None = None
+
+    @property
+    def is_job(self) -> bool:
+        return self.wait_route is None
+
+
+TRAINING = KindRow(
+    create_operation="CreateTrainingJob",
+    describe_operation="DescribeTrainingJob",
+    name_field="TrainingJobName",
+    status_field="TrainingJobStatus",
+    resource_class="TrainingJob",
+    session_wait="wait_for_job",
+    interrupt_notice=(
+        "The job {name} goes on. `trainshed logs -f {name}` follows it, and `trainshed stop {name}` stops it."
+    ),
+    cluster_path=("ResourceConfig",),
+    # Early releases of SDK v2 have the loop in the method itself.
+    log_loops=("_logs_for_job", "Session.logs_for_job"),
+)
+TUNING = KindRow(
+    create_operation="CreateHyperParameterTuningJob",
+    describe_operation="DescribeHyperParameterTuningJob",
+    name_field="HyperParameterTuningJobName",
+    status_field="HyperParameterTuningJobStatus",
+    resource_class="HyperParameterTuningJob",
+    session_wait="wait_for_tuning_job",
+    interrupt_notice="The tuning job {name} goes on. `trainshed tunings {name} --stop` stops it.",
+    wait_route="/_trainshed/tuning",
+)
+KINDS = (TRAINING, TUNING)

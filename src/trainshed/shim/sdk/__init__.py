@@ -1,0 +1,1 @@
+"""Patches for features of the SageMaker SDK: local mode, remote functions, tuners and others."""

@@ -1,0 +1,112 @@
+"""Sleeps that end early when the service has news of a job, or of another resource."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+
+from .. import service
+from ..kinds import KindRow
+from ..notices import print_notice, was_reported
+from .clock import Sleeper
+
+# A chatty job is read in batches, not line by line.
+MIN_LOG_PAUSE_S = 0.1
+MIN_POLL_PAUSE_S = 0.05
+MAX_POLL_S = 30
+# A loop that goes on after this many turns at a finished job waits for something else.
+MAX_TURNS_AFTER_END = 5
+
+_printed_notices: set[tuple[str, str]] = set()  # Each with the name of its resource.
+
+
+class JobSleeper(Sleeper):
+    """Ends a sleep when the job ends and, with `logs`, at any change or output. No sleep gets longer."""
+
+    def __init__(self, kind: KindRow, name: str, *, logs: bool, timeout_s: float | None = None) -> None:
+        self._job = kind.reference.format(name=name)
+        self._logs = logs
+        self._deadline = time.monotonic() + timeout_s if timeout_s else None
+        self._cursor = service.NO_CURSOR
+        self._turns = 0
+        self._turns_after_end = 0
+
+    def is_past_deadline(self) -> bool:
+        return self._deadline is not None and time.monotonic() >= self._deadline
+
+    def sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        if self._deadline is not None and not self.is_past_deadline():
+            until = min(until, self._deadline)
+        self._turns += 1
+        _flush_output()
+        if self._turns_after_end >= MAX_TURNS_AFTER_END or not self._poll(until):
+            _sleep_until(until)
+
+    def _poll(self, until: float) -> bool:
+        """Block until there is news or the time is up. Return False if a plain sleep must do instead."""
+        while True:
+            asked_at = time.monotonic()
+            if asked_at >= until:
+                return True
+            timeout_s = min(until - asked_at, MAX_POLL_S)
+            change = service.wait_for_change([self._job], self._cursor, timeout_s, logs=self._logs)
+            if change is None:
+                # Most likely there is no such job, which the loop's first call will report.
+                return self._turns == 1
+            if change.finished:
+                self._turns_after_end += 1
+                return True
+            has_changed = change.cursor != self._cursor
+            is_first_answer = has_changed and self._cursor == service.NO_CURSOR
+            self._cursor = change.cursor
+            if not is_first_answer:
+                _sleep_until(asked_at + (MIN_LOG_PAUSE_S if self._logs else MIN_POLL_PAUSE_S))
+            if has_changed and self._logs:
+                return True
+
+
+class ResourceSleeper(Sleeper):
+    """Ends a sleep when a resource that is not a job ends, such as a tuning job, and prints its notices."""
+
+    def __init__(self, kind: KindRow, name: str) -> None:
+        self._kind = kind
+        self._name = name
+
+    def sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        if not self.poll(min(seconds, MAX_POLL_S)):
+            _sleep_until(until)
+
+    def poll(self, wait_s: float) -> bool:
+        """Wait up to `wait_s` for the end, print any new notices, and return whether it has ended."""
+        description = service.describe(self._kind, self._name, wait_s)
+        if description is None:
+            return False
+        for notice in description["Trainshed"]["notices"]:
+            if (self._name, notice) not in _printed_notices and not was_reported(notice):
+                _printed_notices.add((self._name, notice))
+                print_notice(notice)
+        return description[self._kind.status_field] not in self._kind.unfinished_statuses
+
+
+@contextlib.contextmanager
+def explaining_interrupt(kind: KindRow, name: str) -> Iterator[None]:
+    """On Ctrl-C, tell the user that only the wait has ended."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print_notice(kind.interrupt_notice.format(name=name))
+        raise
+
+
+def _sleep_until(moment: float) -> None:
+    time.sleep(max(0, moment - time.monotonic()))
+
+
+def _flush_output() -> None:
+    # The SDK prints logs without flushing, which is not live in a pipe.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
