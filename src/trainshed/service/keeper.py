@@ -36,7 +36,7 @@ def run(home: Home, flags: Listening) -> None:
 
     def announce(summary: str) -> None:
         starting.close()
-        print(f"Listening {home.root} at {summary}", file=sys.stderr, flush=True)
+        print(f"Serving {home.root} at {summary}", file=sys.stderr, flush=True)
 
     with starting:
         if not take_lock(starting, patience_s=_START_PATIENCE_S):
