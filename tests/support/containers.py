@@ -40,7 +40,7 @@ class Podman:
     """`shed` is a service whose user has this podman."""
 
     def __init__(self, folder):
-        self.folder, self._as_user, python = folder, {}, sys.executable
+        self.folder, self.as_user, python = folder, {}, sys.executable
         (folder / "run").mkdir(mode=0o700)
         (folder / "containers.conf").write_text(SETTINGS)
         self.env = {
@@ -54,12 +54,13 @@ class Podman:
         (folder / "home" / "config.toml").write_text(CONFIG)
         if os.geteuid() == 0:
             python = self._hand_over()
+        self.python = python
         self.run(python, "-m", "trainshed", "ls")
         self.shed = Shed(folder / "home", None)
 
     def run(self, *command, **options):
         done = subprocess.run(
-            list(map(str, command)), env=self.env, cwd="/", capture_output=True, **self._as_user, **options
+            list(map(str, command)), env=self.env, cwd="/", capture_output=True, **self.as_user, **options
         )
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout.decode()
@@ -107,7 +108,7 @@ class Podman:
             check=True,
         )
         subprocess.run(["chown", "-hR", f"{account.pw_uid}:{account.pw_gid}", self.folder], check=True)
-        self._as_user = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        self.as_user = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         return packages / "bin" / "python"
 
 

@@ -17,13 +17,14 @@ from trainshed.agent.control.orders import Halted, Orders
 from trainshed.agent.control.output_pipe import OutputPipe
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.staging import Staging
-from trainshed.agent.isolation.api import Enclosure
+from trainshed.agent.isolation.api import Enclosure, Overlay
 from trainshed.agent.isolation.box import Box, BoxFailed
 from trainshed.agent.isolation.container import Container
 from trainshed.agent.monitor.usage import Meter, count_oom_kills
 from trainshed.agent.monitor.watch import Exit, Watch
-from trainshed.agent.outputs.continuous import name_limit_bytes
-from trainshed.agent.outputs.upload import Outputs, read_failure_file
+from trainshed.agent.outputs.exit_files import read_exit_message, read_failure_text
+from trainshed.agent.outputs.file_by_file import name_limit_bytes
+from trainshed.agent.outputs.merged import MergedUploader
 from trainshed.agent.prepare.launch import Launch, Site
 from trainshed.agent.prepare.preparation import prepare
 from trainshed.agent.prepare.program import Program, Step, shown_command
@@ -108,10 +109,20 @@ class _Host:
         self.is_lone_sandbox = False
 
     def run(self) -> Ending:
+        """Run the host to its end, and return how that was."""
+        try:
+            ending = self._run()
+        except Exception as error:
+            ending = _ending_for(error, self._home)
+        with suppress(OSError):
+            ending = replace(ending, exit_message=read_exit_message(self._plan, self._workspace))
+        return ending
+
+    def _run(self) -> Ending:
         try:
             with self._orders.interrupting():
                 launch = prepare(self._site, self._staging)
-                self._reporter.emit(PhaseEntered(Phase.RUNNING, "Training in progress"))
+                self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
                 if len(self._plan.hosts) > 1:
                     self._orders.wait_for(AgentOrder.START)
         except Halted:
@@ -119,7 +130,7 @@ class _Host:
         self.is_lone_sandbox = isinstance(launch.box, Box) and launch.box.shares_network
         oom_kills = count_oom_kills()
         try:
-            ended, failed_step = self._train(launch)
+            ended, failed_step = self._run_commands(launch)
         except Exception:
             self._sync_folders(_CUT_OFF)
             raise
@@ -137,8 +148,8 @@ class _Host:
             return replace(_disk_full(self._home), exit_code=ended.code)
         return ending if self._plan.shell else self._upload(ending, ended)
 
-    def _train(self, launch: Launch) -> tuple[Exit, Step | None]:
-        plan, workspace, mirrors = self._plan, self._workspace, self._staging.mirrors
+    def _run_commands(self, launch: Launch) -> tuple[Exit, Step | None]:
+        plan, workspace = self._plan, self._workspace
         box, pipe = launch.box, OutputPipe(self._reporter)
         checkpoints = self._checkpoints = self._follow_checkpoints(box)
         watch = Watch(self._site, box, pipe, self._orders, checkpoints)
@@ -146,7 +157,7 @@ class _Host:
         folders = [
             workspace.ml,
             workspace.checkpoints,
-            *(workspace.layers / c.name / "changes" for c in plan.channels),
+            *(mount.upper for mount in self._staging.mounts if isinstance(mount, Overlay)),
         ]
         meter = Meter(box, folders, self._staging.shared_bytes, plan.gpus)
         try:
@@ -158,8 +169,9 @@ class _Host:
                     # A job that is over by then is spared the threads.
                     if not watch.ends_within(_SHORT_JOB_S):
                         meter.start(self._reporter)
-                        for mirror in () if plan.shell else mirrors:
-                            mirror.start(plan.config.checkpoint_interval_s)
+                        if not plan.shell:
+                            for uploader in self._staging.uploaders:
+                                uploader.start(plan.config.checkpoint_interval_s)
                         if checkpoints:
                             checkpoints.start(plan.config.checkpoint_interval_s)
                 ended = watch.until_exit()
@@ -223,7 +235,7 @@ class _Host:
             ending,
             kind=EndingKind.SCRIPT_FAILED,
             message=program.failure_hint,
-            failure_text=read_failure_file(self._workspace.ml),
+            failure_text=read_failure_text(self._plan, self._workspace),
             command=shown_command(program.argv)[:1024] if program.is_toolkit else None,
         )
 
@@ -231,13 +243,16 @@ class _Host:
         plan = self._plan
         starts_again = ended.order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
         if not starts_again:
-            self._reporter.emit(PhaseEntered(Phase.UPLOADING, "Uploading generated training model"))
-        problem = self._sync_folders(ended, skip=plan.strict and starts_again)
-        if not starts_again:
+            self._reporter.emit(PhaseEntered(Phase.UPLOADING, plan.phase_messages.uploading))
+        problem = self._sync_folders(
+            ended, None if starts_again else ending, skip=plan.strict and starts_again
+        )
+        merged = MergedUploader(plan, self._workspace, self._transfer, self._reporter)
+        if merged.outputs and not starts_again:
             if len(plan.hosts) > 1 and plan.host == plan.hosts[0]:
                 self._orders.wait_for(AgentOrder.MERGE)
             try:
-                Outputs(plan, self._workspace, self._transfer, self._reporter).upload(ending)
+                merged.upload(ending)
             except (OSError, TrainshedError) as error:
                 problem = _upload_problem(error)
         if problem and ending.kind in (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED):
@@ -247,8 +262,11 @@ class _Host:
             return replace(ending, kind=EndingKind.UPLOAD_FAILED, message=problem)
         return ending
 
-    def _sync_folders(self, ended: Exit, *, skip: bool = False) -> str:
-        """Return what went wrong, which must not keep the model from being uploaded."""
+    def _sync_folders(self, ended: Exit, ending: Ending | None = None, *, skip: bool = False) -> str:
+        """Upload the checkpoints and the file-by-file outputs, and return what went wrong, if anything.
+
+        Without an ending the attempt was cut short, and of the outputs only the continuous ones go.
+        """
         problem = ""
         if self._checkpoints:
             try:
@@ -258,11 +276,15 @@ class _Host:
                 problem = _upload_problem(error)
             finally:
                 self._checkpoints.close()
-        for mirror in self._staging.mirrors:
-            mirror.stop()
+        for uploader in self._staging.uploaders:
+            uploader.stop()
+            if skip or self._plan.shell:
+                continue
             try:
-                if not (skip or self._plan.shell):
-                    mirror.finish()
+                if ending:
+                    uploader.finish(failed=ending.kind is not EndingKind.SUCCEEDED)
+                elif uploader.output.continuous:
+                    uploader.finish()
             except (OSError, TrainshedError) as error:
                 problem = _upload_problem(error)
         return problem

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType, ModuleType
 from typing import Any, TextIO
 
-from .startup import BREAKPOINT_WAIT, JOB_FOLDER
+from .startup import BREAKPOINT_WAIT, JOB_FOLDER, JOB_NAME
 
 PAUSED = "trainshed: Paused in the debugger"  # Opens the line that says so in the log.
 SOCKET_PREFIX = "pdb-"
@@ -117,7 +117,7 @@ class _Terminal:
             try:
                 listener.listen()
                 listener.settimeout(wait_s)
-                job = os.environ.get("TRAINING_JOB_NAME", "JOB")
+                job = os.environ.get(JOB_NAME, "JOB")
                 _say(
                     f"{PAUSED} {self.place}. Attach with `trainshed debug {job}`."
                     f" If nobody does, the job goes on in {wait_s:g} s."

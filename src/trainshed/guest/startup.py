@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 DUMP_SIGNAL = 62  # A real-time signal, far from those that libraries take.
 # The variables through which the agent speaks to this package.
 JOB_FOLDER = "TRAINSHED_JOB_FOLDER"
+JOB_NAME = "TRAINSHED_JOB_NAME"
 INSTALLED = (
     "TRAINSHED_INSTALLED_REQUIREMENTS"  # The file that is in a layer, as the SDK's pip command names it.
 )
@@ -23,7 +24,7 @@ _SDK_INSTALLER = "/opt/ml/input/data/sm_drivers/scripts/install_requirements.py"
 
 
 def begin() -> None:
-    if INSTALLED in os.environ:
+    if INSTALLED in os.environ and sys.platform == "linux":
         _skip_sdk_install(os.environ[INSTALLED])
     if os.environ.get("TRAINSHED_WARM_BIN"):
         _hand_over()

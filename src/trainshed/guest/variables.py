@@ -20,6 +20,7 @@ _PER_JOB = (
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "REMOTE_FUNCTION_SECRET_KEY", "PIP_CONFIG_FILE", "PATH"),
     *("PYTHONPYCACHEPREFIX", "CONDA", "MAMBA_"),
 )
+_IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")
 
 
 def is_read_at_load(name: str) -> bool:
@@ -35,8 +36,8 @@ def is_per_job(name: str) -> bool:
 
 
 def without_identity(variables: dict[str, str]) -> dict[str, str]:
-    """To start a server with. /proc shows these for good, also in each fork, and would name the first job."""
-    return {name: value for name, value in variables.items() if not name.startswith(("SM_", "TRAINING_JOB_"))}
+    """Return the variables that do not name or describe one job, for what several jobs share."""
+    return {name: value for name, value in variables.items() if not name.startswith(_IDENTITY)}
 
 
 class ReadWatch:

@@ -1,18 +1,24 @@
 """The folder of one host in one attempt. A newer service adopts it, so the names up to `outbox` are a format."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from trainshed.model.jobs.spec import Checkpoints
+from trainshed.model.plans.plan import ML_ROOT
+from trainshed.system.files import walk
 
 
 class Workspace:
+    """The paths in one host's folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.home = root.parents[2]
         self.plan = root / "plan.json"
         self.spool = root / "spool"
         self.doorbell = root / "doorbell"  # A FIFO, rung after each write to the spool.
-        self.orders = root / "orders"  # A FIFO of `Order` bytes.
+        self.orders = root / "orders"  # A FIFO of `AgentOrder` bytes.
         self.outbox = root / "outbox"  # Files that are to become objects.
         self.ml = root / "ml"  # The job's /opt/ml.
         self.checkpoints = root / "checkpoints"  # When their path is outside /opt/ml.
@@ -22,8 +28,24 @@ class Workspace:
         self.job_folder = self.scratch / "job"
         self.layers = self.scratch / "channels"
 
+    def host_path(self, job_path: Path | str) -> Path:
+        """Return where on this machine a path under the job's /opt/ml is. Raises ValueError for any other."""
+        return self.ml / Path(os.path.normpath(job_path)).relative_to(ML_ROOT)
+
     def checkpoint_folder(self, checkpoints: Checkpoints | None) -> Path | None:
+        """Return where on this machine the job's checkpoints are, if it has any."""
         if checkpoints is None:
             return None
-        path = Path(checkpoints.local_path)
-        return self.ml / path.relative_to("/opt/ml") if path.is_relative_to("/opt/ml") else self.checkpoints
+        if Path(checkpoints.local_path).is_relative_to(ML_ROOT):
+            return self.host_path(checkpoints.local_path)
+        return self.checkpoints
+
+    def saved_folders(self, paths: Mapping[str, str], checkpoints: Checkpoints | None) -> dict[str, Path]:
+        """Return those of the checkpoint folder and of the job's `paths` that are not empty, by their words."""
+        folders = {"checkpoints": self.checkpoint_folder(checkpoints)}
+        folders |= {word: self.host_path(path) for word, path in paths.items()}
+        return {
+            word: folder
+            for word, folder in folders.items()
+            if folder and not folder.is_symlink() and next(walk(folder), None)
+        }

@@ -9,7 +9,7 @@ import pytest
 from support.shed import resources
 from support.wheels import make_venv, make_wheel
 from trainshed.agent.network.loopback import with_own_loopback
-from trainshed.model.plans.plan import HostPlan, Network
+from trainshed.model.plans.plan import HostPlan, Network, ToolkitConfig
 from trainshed.system.workspace import Workspace
 
 REGISTRY = "763104351884.dkr.ecr.us-east-1.amazonaws.com"
@@ -73,11 +73,13 @@ def test_the_loopback_interface_has_its_macos_name_there(monkeypatch, tmp_path):
     (workspace.ml / "input" / "config").mkdir(parents=True)
     given = {
         "network": Network(),
-        "config_files": {"resourceconfig.json": '{"network_interface_name": "lo"}'},
+        "toolkit": ToolkitConfig(
+            hyperparameters={}, input_data_config={}, resource_config={"network_interface_name": "lo"}
+        ),
     }
 
     plan = with_own_loopback(HostPlan(**dict.fromkeys(HostPlan.__struct_fields__) | given), workspace)
 
     written = (workspace.ml / "input" / "config" / "resourceconfig.json").read_text()
     assert plan.network.interface == json.loads(written)["network_interface_name"] == "lo0"
-    assert plan.config_files["resourceconfig.json"] == written
+    assert plan.toolkit.resource_config == json.loads(written)

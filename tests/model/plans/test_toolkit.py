@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from trainshed.model.errors import TrainshedError
+from trainshed.model.plans.plan import ToolkitConfig
 from trainshed.model.plans.toolkit import script_launch, script_settings, toolkit_variables, user_arguments
 
 TOOLKIT_PYTHON = Path(__file__).parents[3] / ".envs/toolkit/bin/python"
@@ -119,7 +120,12 @@ def generated_case(rng):
 def variables_for(files, **overrides):
     given = {"image": "mine", "job_name": "job", "region": "us-east-1", "entry_point": "train.py"}
     given |= {"base": "/opt/ml", "cpus": os.cpu_count(), "gpus": 0, "master_port": 7777}
-    return toolkit_variables(files, **given | overrides)
+    config = ToolkitConfig(
+        hyperparameters=json.loads(files["hyperparameters.json"]),
+        input_data_config=json.loads(files["inputdataconfig.json"]),
+        resource_config=json.loads(files["resourceconfig.json"]),
+    )
+    return toolkit_variables(config, **given | overrides)
 
 
 def test_variables_and_commands_are_those_of_the_real_toolkit(tmp_path):

@@ -1,6 +1,5 @@
 """Puts a job's input channels in place, without copying where an overlay protects the originals."""
 
-import json
 import os
 import shutil
 from collections import defaultdict
@@ -24,39 +23,64 @@ from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel, InputMode
-from trainshed.model.plans.plan import HostPlan
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.plan import HostPlan, Input
 from trainshed.system.files import copy_file, walk
 from trainshed.system.folder_state import FolderState, read_folder_state
 from trainshed.system.workspace import Workspace
 
-# Their scripts are run, renamed and given new modes, which a plain folder takes best.
-CODE_CHANNELS = frozenset({"code", "sm_drivers", "sm_rf_user_ws", REMOTE_BOOTSTRAP_CHANNEL})
 NAMES_KEPT = 100
 T = TypeVar("T")
 
 
 class StagedChannel(NamedTuple):
+    """An input that is ready. Without mounts, its files are in the job's own folder."""
+
     mounts: list[Mount]
     names: tuple[str, ...]  # The first few files.
     shared_bytes: int  # What the job sees and its own folder does not hold.
     folder: FolderState | None = None  # Of a local folder, as it was when the job started.
     version: str = ""  # Differs when the data does.
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is known to have files, none of which has any content."""
+        is_mounted = any(not (isinstance(mount, Bind) and mount.writable) for mount in self.mounts)
+        return is_mounted and bool(self.names) and not self.shared_bytes
+
 
 class Channels:
+    """Stages a host's inputs. `overlays` says whether its isolation can mount any."""
+
     def __init__(
-        self, plan: HostPlan, workspace: Workspace, transfer: Transfer, reporter: Reporter, *, sandboxed: bool
+        self, plan: HostPlan, workspace: Workspace, transfer: Transfer, reporter: Reporter, *, overlays: bool
     ) -> None:
-        self._plan, self._workspace, self._transfer, self._reporter = plan, workspace, transfer, reporter
-        self._sandboxed = sandboxed
-        self._data = workspace.ml / "input" / "data"
+        self._plan = plan
+        self._workspace = workspace
+        self._transfer = transfer
+        self._reporter = reporter
+        self._overlays = overlays
         self._selector = Selector(transfer, reporter, workspace)
         self._shared_files: dict[str, SharedFiles] = defaultdict(SharedFiles)  # By channel.
 
-    def stage(self, channel: Channel) -> StagedChannel:
+    def stage_all(self) -> dict[str, StagedChannel]:
+        """Stage every input, and return each by its channel's name."""
+        staged: dict[str, StagedChannel] = {}
+        mounted: list[str] = []
+        for number, planned in enumerate(sorted(self._plan.inputs, key=_staging_order)):
+            result = self._stage_or_fail(planned, self._workspace.layers / str(number))
+            if result.mounts:
+                mounted.append(planned.path)
+            elif any(is_within(planned.path, outer) for outer in mounted):
+                # The mount of the input around it would hide it.
+                own_folder = Bind(self._workspace.host_path(planned.path), Path(planned.path), writable=True)
+                result = result._replace(mounts=[own_folder])
+            staged[planned.channel.name] = result
+        return {each.channel.name: staged[each.channel.name] for each in self._plan.inputs}
+
+    def _stage_or_fail(self, planned: Input, layers: Path) -> StagedChannel:
+        channel = planned.channel
         try:
-            return self._stage(channel)
+            return self._stage(planned, layers)
         except OSError as error:
             if is_disk_full(error):
                 problem = TrainshedError("Insufficient disk space.", f"Free some in {self._workspace.home}.")
@@ -76,48 +100,64 @@ class Channels:
         for channel, files in self._shared_files.items():
             if changed := files.describe_changes(own_folders):
                 return (
-                    f"The channel {channel} changed while the job read it: {changed}. The job may have trained"
+                    f"The channel {channel} changed while the job read it: {changed}. The job may have worked"
                     " on two versions of its data. What it saved is kept. Run it again and leave the files"
                     " alone, or set copy_local_channels = true in config.toml."
                 )
         return ""
 
-    def _stage(self, channel: Channel) -> StagedChannel:
-        folder, layers = self._data / channel.name, self._workspace.layers / channel.name
+    def _stage(self, planned: Input, layers: Path) -> StagedChannel:
+        channel = planned.channel
         if channel.mode is InputMode.PIPE:
-            return self._stage_pipe(channel, layers)
-        folder.mkdir()
+            return self._stage_pipe(planned, layers)
+        folder = self._workspace.host_path(planned.path)
+        folder.mkdir(parents=True, exist_ok=True)
         source = Path(channel.source.path) if isinstance(channel.source, LocalLocation) else None
         if source and channel.file_system:
             if not source.is_dir():
                 raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
-            return StagedChannel([Bind(source, _target(channel), channel.writable)], (), 0)
-        copies = not self._sandboxed or channel.name in CODE_CHANNELS
+            return StagedChannel([Bind(source, Path(planned.path), channel.writable)], (), 0)
         is_whole = not channel.manifest and not (channel.sharded and len(self._plan.hosts) > 1)
-        if source and source.is_dir() and is_whole:
-            check_local_source(source)
-            if not copies and not self._plan.config.copy_local_channels:
-                return self._stage_folder(channel, source.resolve(), layers)
-            copy_folder(source, folder, home=self._workspace.home, whole=channel.name not in CODE_CHANNELS)
-            state = read_folder_state(source)
-            return StagedChannel([], first_files(folder), 0, state, state.digest)
-        return self._stage_objects(channel, None if copies else layers, folder)
+        if not (source and source.is_dir() and is_whole):
+            return self._stage_objects(planned, layers, folder)
+        check_local_source(source)
+        clashes = any(os.path.lexists(source / inner) for inner in self._inner_inputs(planned))
+        if self._can_mount(planned) and not clashes and not self._plan.config.copy_local_channels:
+            return self._stage_folder(planned, source.resolve(), layers)
+        copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
+        state = read_folder_state(source)
+        return StagedChannel([], first_files(folder), 0, state, state.digest)
 
-    def _stage_objects(self, channel: Channel, layers: Path | None, folder: Path) -> StagedChannel:
-        folder_only = channel.mode is InputMode.FAST_FILE or channel.name in CODE_CHANNELS
+    def _can_mount(self, planned: Input) -> bool:
+        """Return whether a mount would hide nothing from the job, and nothing of an output from the agent."""
+        if not self._overlays or planned.is_code or os.listdir(self._workspace.host_path(planned.path)):
+            return False
+        if any(other is not planned and other.path == planned.path for other in self._plan.inputs):
+            return False
+        return not any(Path(planned.path).is_relative_to(output.path) for output in self._plan.outputs)
+
+    def _inner_inputs(self, planned: Input) -> list[str]:
+        """Return the paths of the inputs that lie inside this one, relative to it."""
+        prefix = f"{planned.path}/"
+        return [each.path.removeprefix(prefix) for each in self._plan.inputs if each.path.startswith(prefix)]
+
+    def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
+        channel = planned.channel
+        folder_only = channel.mode is InputMode.FAST_FILE or planned.is_code
         selection = self._selector.select(channel, folder_only=folder_only)
         listed = list(dict.fromkeys(selection.objects))
         placed = list(
             zip(listed, local_names(selection.prefix, [stored.name for stored in listed]), strict=True)
         )
         if channel.sharded:
-            placed = self._share(channel, [each for each in placed if not each[0].name.endswith("/")])
+            placed = _share(planned, [each for each in placed if not each[0].name.endswith("/")])
         objects, names = [stored for stored, _ in placed], [name for _, name in placed]
         kept = _shown(name for name in names if name and not name.endswith("/"))
-        if layers is None:
+        clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
+        if clashes or not self._can_mount(planned):
             fetch_into(folder, objects, names, self._transfer, may_share=False)
             return StagedChannel([], kept, 0, version=selection.digest())
-        mount = _mount(channel, (self._gather(channel, objects, names, layers / "objects"),), layers)
+        mount = _mount(planned, (self._gather(channel, objects, names, layers / "objects"),), layers)
         return StagedChannel(
             [mount], kept, sum(stored.size for stored in objects), version=selection.digest()
         )
@@ -142,7 +182,8 @@ class Channels:
             self._watch(channel, stored, f"{folder}/{name}")
         return folder
 
-    def _stage_pipe(self, channel: Channel, layers: Path) -> StagedChannel:
+    def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
+        channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
         objects, lines = selection.objects, selection.lines
 
@@ -151,7 +192,7 @@ class Channels:
             numbers = (
                 range(len(lines)) if lines else [n for n, o in enumerate(objects) if not o.name.endswith("/")]
             )
-            for number in numbers if epoch is None else self._share(channel, numbers, epoch):
+            for number in numbers if epoch is None else _share(planned, numbers, epoch):
                 for field in lines[number] if lines else [number]:
                     yield field if isinstance(field, bytes) else objects[field]
 
@@ -170,21 +211,13 @@ class Channels:
             for field in fields(epoch):
                 yield field if isinstance(field, bytes) else (paths[field], str(field.location))
 
-        Pipe(channel, self._data, pieces, self._reporter)
+        Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter)
         return StagedChannel([], (), 0, version=selection.digest())
 
     def _watch(self, channel: Channel, stored: Stored, path: str) -> None:
         self._shared_files[channel.name].add(path, os.stat(path), _user_name(stored.location))
 
-    def _share(self, channel: Channel, entries: Sequence[T], epoch: int = 0) -> list[T]:
-        groups = json.loads(self._plan.config_files["resourceconfig.json"])["instance_groups"]
-        wanted = channel.instance_groups or [group["instance_group_name"] for group in groups]
-        hosts = [
-            host for group in groups if group["instance_group_name"] in wanted for host in group["hosts"]
-        ]
-        return host_share(entries, channel, rank=hosts.index(self._plan.host), hosts=len(hosts), epoch=epoch)
-
-    def _stage_folder(self, channel: Channel, source: Path, layers: Path) -> StagedChannel:
+    def _stage_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
         """Mount a local folder, or a copy of it if that is cheap."""
         files = SharedFiles()
         state = read_folder_state(source, files.add)
@@ -193,7 +226,7 @@ class Channels:
             # What cannot be copied is mounted, so that only a script that reads it meets the error.
             with suppress(OSError):
                 copy_folder(source, layers / "copy", home=self._workspace.home)
-                mounts = [_mount(channel, (layers / "copy",), layers)]
+                mounts = [_mount(planned, (layers / "copy",), layers)]
                 return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
         for linked in {os.path.realpath(source / name) for name in state.links}:
             if (
@@ -202,12 +235,24 @@ class Channels:
                 and not is_within(str(source), linked)
             ):
                 read_folder_state(Path(linked), files.add)
-        self._shared_files[channel.name] = files
-        mounts = _mount_with_links(channel, source, state.links, layers)
+        self._shared_files[planned.channel.name] = files
+        mounts = _mount_with_links(planned, source, state.links, layers)
         return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
 
 
-def _mount_with_links(channel: Channel, source: Path, links: Sequence[str], layers: Path) -> list[Mount]:
+def _staging_order(planned: Input) -> tuple[bool, int]:
+    """Return a sort key that puts pipes first, and outer folders before inner ones.
+
+    Each input then finds in its folder whatever a mount there would hide.
+    """
+    return planned.channel.mode is not InputMode.PIPE, planned.path.count("/")
+
+
+def _share(planned: Input, entries: Sequence[T], epoch: int = 0) -> list[T]:
+    return host_share(entries, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=epoch)
+
+
+def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers: Path) -> list[Mount]:
     """A link that leads out of the folder would dangle in the job, so a layer on top mends it."""
     mended, shown = layers / "links", set()
     for name in links:
@@ -219,7 +264,7 @@ def _mount_with_links(channel: Channel, source: Path, links: Sequence[str], laye
             if hidden := path_to_show(real):
                 shown.add(hidden)
     lowers = (mended, source) if mended.exists() else (source,)
-    return [_mount(channel, lowers, layers), *(Bind(path, path) for path in shown)]
+    return [_mount(planned, lowers, layers), *(Bind(path, path) for path in shown)]
 
 
 def _is_editable(stored: Stored) -> bool:
@@ -286,14 +331,10 @@ def _shown(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, NAMES_KEPT))
 
 
-def _target(channel: Channel) -> Path:
-    return Path("/opt/ml/input/data", channel.name)
-
-
-def _mount(channel: Channel, lowers: tuple[Path, ...], layers: Path) -> Mount:
-    if channel.mode is InputMode.FAST_FILE and len(lowers) == 1:
-        return Bind(lowers[0], _target(channel))
-    return Overlay(_target(channel), lowers, layers / "changes", may_be_read_only=True)
+def _mount(planned: Input, lowers: tuple[Path, ...], layers: Path) -> Mount:
+    if planned.channel.mode is InputMode.FAST_FILE and len(lowers) == 1:
+        return Bind(lowers[0], Path(planned.path))
+    return Overlay(Path(planned.path), lowers, layers / "changes", may_be_read_only=True)
 
 
 def _download_failed(

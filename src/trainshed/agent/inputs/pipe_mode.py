@@ -24,15 +24,21 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Pipe:
+    """Feeds the FIFOs PATH_0, PATH_1 and so on from a thread, for as long as the agent lives."""
+
     def __init__(
         self,
         channel: Channel,
-        data_folder: Path,
+        path: Path,
         epoch_pieces: Callable[[int], Iterable[Piece]],
         reporter: Reporter,
     ) -> None:
-        self._channel, self._epoch_pieces, self._reporter = channel, epoch_pieces, reporter
-        self._folder = os.open(data_folder, os.O_RDONLY)  # The job may put a link in its place.
+        self._channel = channel
+        self._stem = path.name
+        self._epoch_pieces = epoch_pieces
+        self._reporter = reporter
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._folder = os.open(path.parent, os.O_RDONLY)  # The job may put a link in its place.
         self._make(0)
         threading.Thread(target=self._feed, daemon=True).start()
 
@@ -87,4 +93,4 @@ class Pipe:
         os.mkfifo(self._name(epoch), 0o644, dir_fd=self._folder)
 
     def _name(self, epoch: int) -> str:
-        return f"{self._channel.name}_{epoch}"
+        return f"{self._stem}_{epoch}"

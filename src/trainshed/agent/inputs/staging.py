@@ -1,7 +1,5 @@
-"""Fills a host's /opt/ml: configuration, channels, code and checkpoints."""
+"""Fills a host's /opt/ml as its plan says: files, folders, inputs, code and checkpoints."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.checkpoints.restore import restore
@@ -9,89 +7,92 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.channels import Channels, first_files
 from trainshed.agent.inputs.code import fetch_code
 from trainshed.agent.isolation.api import Bind, Mount
-from trainshed.agent.outputs.continuous import Mirror
+from trainshed.agent.outputs.file_by_file import FileUploader
+from trainshed.agent.outputs.merged import withdraw_earlier_outputs
 from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.prepare.preflight import blocked, check_job
 from trainshed.agent.transfer.local import Transfer
-from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
-from trainshed.model.errors import NotFound
+from trainshed.model.data.locations import LocalLocation
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import Phase, PhaseEntered, Staged
-from trainshed.model.jobs.spec import Checkpoints, JobOutput
-from trainshed.model.plans.plan import HostPlan, ToolkitScript
+from trainshed.model.jobs.spec import Checkpoints
+from trainshed.model.plans.plan import ML_ROOT, FileOutput, HostPlan, ToolkitScript
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
-_FOLDERS = ("code", "model", "input/config", "input/data", "output/data", "output/intermediate")
-
 
 class Staging:
-    """What is not inside the workspace's `ml` folder is in `mounts`."""
+    """Puts a job's files in the workspace's `ml` folder, and collects `mounts` for those that stay elsewhere."""
 
     def __init__(
         self, plan: HostPlan, home: Home, workspace: Workspace, transfer: Transfer, reporter: Reporter
     ) -> None:
-        self._plan, self._workspace, self._transfer, self._reporter = plan, workspace, transfer, reporter
+        self._plan = plan
+        self._workspace = workspace
+        self._transfer = transfer
+        self._reporter = reporter
         self._cache = home.cache
-        self.mounts: list[Mount] = []
-        self.mirrors: list[Mirror] = []
-        self.checkpoint_folder: Path | None = None
-        self.shared_bytes = 0
         self._empty_channels: list[str] = []
         self._channels: Channels | None = None
-        self.code = workspace.ml / ("code" if isinstance(plan.program, ToolkitScript) else "input/data/code")
-        for folder in _FOLDERS:
-            (workspace.ml / folder).mkdir(parents=True)
-        workspace.scratch.mkdir()
-        for name, content in plan.config_files.items():
-            (workspace.ml / "input" / "config" / name).write_text(content)
+        self.mounts: list[Mount] = []
+        self.uploaders: list[FileUploader] = []
+        self.checkpoint_folder: Path | None = None
+        self.shared_bytes = 0
+        # Where the job's code is on this machine. The folder need not exist.
+        self.code = (
+            workspace.host_path(plan.code_folder) if plan.code_folder else workspace.scratch / "no-code"
+        )
+        self._make_files()
         if plan.pool:
             cache = home.pools / plan.pool / plan.host
             cache.mkdir(parents=True, exist_ok=True)
-            self.mounts.append(Bind(cache, Path("/opt/ml", POOL_CACHE), writable=True))
+            self.mounts.append(Bind(cache, Path(ML_ROOT, POOL_CACHE), writable=True))
 
     def fetch(self, *, overlays: bool, as_toolkit: bool) -> None:
-        """`as_toolkit` adds what the toolkit in AWS's images does, unless the job's image has its own."""
-        plan, workspace = self._plan, self._workspace
-        self._reporter.emit(PhaseEntered(Phase.DOWNLOADING, "Downloading input data"))
-        channels = self._channels = Channels(
-            plan, workspace, self._transfer, self._reporter, sandboxed=overlays
-        )
-        staged = {channel.name: channels.stage(channel) for channel in plan.channels}
-        self.mounts += [mount for each in staged.values() for mount in each.mounts]
-        self.shared_bytes = sum(each.shared_bytes for each in staged.values())
-        self._empty_channels = [
-            name for name, each in staged.items() if each.mounts and each.names and not each.shared_bytes
-        ]
+        """Fetch the inputs and the checkpoints, and get the outputs' folders ready.
+
+        `as_toolkit` adds what the toolkit in AWS's images does, for a job whose image does not do it.
+        """
+        plan = self._plan
+        self._reporter.emit(PhaseEntered(Phase.DOWNLOADING, plan.phase_messages.downloading))
+        self._channels = Channels(plan, self._workspace, self._transfer, self._reporter, overlays=overlays)
+        staged = self._channels.stage_all()
+        for name, each in staged.items():
+            self.mounts += each.mounts
+            self.shared_bytes += each.shared_bytes
+            if each.is_empty:
+                self._empty_channels.append(name)
+        file_outputs = [output for output in plan.outputs if isinstance(output, FileOutput)]
         code_version = ""
         if as_toolkit and isinstance(plan.program, ToolkitScript):
             if plan.program.source:
-                code_version = fetch_code(plan.program.source, workspace, self._transfer)
-            self._mirror_intermediate_output()
+                code_version = fetch_code(plan.program.source, self._workspace, self._transfer)
+            if plan.program.intermediate_output:
+                file_outputs.append(plan.program.intermediate_output)
         folders = {name: each.folder for name, each in staged.items() if each.folder}
         self._reporter.emit(
             Staged(
-                {name: each.names for name, each in staged.items()},
-                first_files(self.code),
-                {name: state.first_files for name, state in folders.items()},
-                {name: state.digest for name, state in folders.items()},
-                {name: each.version for name, each in staged.items()},
-                code_version,
+                channels={name: each.names for name, each in staged.items()},
+                source_files=first_files(self.code),
+                folders={name: state.first_files for name, state in folders.items()},
+                folder_digests={name: state.digest for name, state in folders.items()},
+                channel_versions={name: each.version for name, each in staged.items()},
+                code_version=code_version,
             )
         )
         if plan.checkpoints:
             self._restore(plan.checkpoints)
-        for output in plan.outputs:
-            self._mirror_tensorboard_output(output)
+        for output in file_outputs:
+            self._add_uploader(output)
         if plan.attempt > 1 and plan.host == plan.hosts[0]:
-            self._withdraw_earlier_outputs()
+            withdraw_earlier_outputs(plan, self._transfer)
 
     def changed_inputs(self) -> str:
         """Say which input files were altered while the job ran, or return an empty text."""
         return self._channels.describe_changes() if self._channels else ""
 
     def check(self, interpreter: str | None) -> None:
-        """Once for each job. Without an interpreter, imports are not judged."""
+        """Run the preflight checks, once for each job. Without an interpreter, imports are not judged."""
         plan = self._plan
         if plan.attempt == 1 and plan.host == plan.hosts[0]:
             findings = check_job(
@@ -102,22 +103,17 @@ class Staging:
             if findings and plan.check:
                 raise blocked(findings)
 
-    def _withdraw_earlier_outputs(self) -> None:
-        """Or a failed attempt's files would pass for part of this one's. A local folder may hold others too."""
-        artifacts = self._plan.artifacts
-        if isinstance(artifacts, S3Location):
-            names = ("model.tar.gz", "output.tar.gz", "model/", "data/")
-            with suppress(NotFound):
-                stale = [stored for name in names for stored in self._transfer.list(artifacts.child(name))]
-                self._transfer.publish([(stored.location, None) for stored in stale])
-
-    def _mirror_intermediate_output(self) -> None:
-        hyperparameters = json.loads(self._plan.config_files["hyperparameters.json"])
-        root = hyperparameters.get("sagemaker_s3_output", "").strip('"')
-        if root.startswith("s3://"):
-            location = parse_location(root).child(f"{self._plan.job_name}/output/intermediate")
-            folder = self._workspace.ml / "output" / "intermediate"
-            self.mirrors.append(Mirror(folder, location, self._transfer, self._reporter))
+    def _make_files(self) -> None:
+        plan = self._plan
+        self._workspace.ml.mkdir()
+        self._workspace.scratch.mkdir()
+        folders = [Path(folder) for folder in plan.folders]
+        folders += [Path(output.path) for output in plan.outputs if Path(output.path).is_relative_to(ML_ROOT)]
+        folders += [Path(file).parent for file in (*plan.files, plan.failure_file, plan.message_file) if file]
+        for folder in folders:
+            self._workspace.host_path(folder).mkdir(parents=True, exist_ok=True)
+        for path, content in plan.files.items():
+            self._workspace.host_path(path).write_text(content, encoding="utf-8")
 
     def _restore(self, checkpoints: Checkpoints) -> None:
         folder = self._workspace.checkpoint_folder(checkpoints)
@@ -128,20 +124,21 @@ class Staging:
         self.checkpoint_folder = folder.resolve()  # Before the job can put a link in its place.
         restore(self._plan, checkpoints.location, self.checkpoint_folder, self._transfer, self._reporter)
 
-    def _mirror_tensorboard_output(self, output: JobOutput) -> None:
+    def _add_uploader(self, output: FileOutput) -> None:
         if self._plan.service.is_remote and isinstance(output.location, LocalLocation):
             raise AttemptFailed(
-                f"The TensorBoard path is {output.location}, on the service's machine, and the job runs on a node.",
+                f"The {output.name} path is {output.location}, on the service's machine, and the job runs on a node.",
                 "Give an s3:// URI.",
             )
-        path, checkpoints = Path(output.local_path), self._plan.checkpoints
-        if path.is_relative_to("/opt/ml"):
-            folder = self._workspace.ml / path.relative_to("/opt/ml")
+        path = Path(output.path)
+        checkpoints = self._plan.checkpoints
+        if path.is_relative_to(ML_ROOT):
+            folder = self._workspace.host_path(path)
         elif checkpoints and path.is_relative_to(checkpoints.local_path):
             folder = self._workspace.checkpoints / path.relative_to(checkpoints.local_path)
         else:
+            folder = self._workspace.ml / "mounted-outputs" / str(len(self.uploaders))
             # First, since the checkpoint folder may be mounted inside it.
-            folder = self._workspace.ml / "output" / "tensorboard"
             self.mounts.insert(0, Bind(folder, path, writable=True))
         folder.mkdir(parents=True, exist_ok=True)
-        self.mirrors.append(Mirror(folder, output.location, self._transfer, self._reporter))
+        self.uploaders.append(FileUploader(output, folder, self._transfer, self._reporter))

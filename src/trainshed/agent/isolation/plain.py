@@ -12,7 +12,9 @@ from trainshed.system.workspace import Workspace
 
 def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> str:
     """Refuse a job that cannot do without a sandbox. Otherwise return what its user should know."""
-    command = " ".join(plan.program.argv) if isinstance(plan.program, Entrypoint) else ""
+    command = ""
+    if isinstance(plan.program, Entrypoint) and not plan.program.relocatable:
+        command = " ".join(plan.program.argv)
     is_chosen = plan.config.isolation == "process"
     needs = {
         "The config demands a sandbox.": plan.config.isolation == "sandbox",
@@ -23,9 +25,10 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
     }
     if need := next((text for text, applies in needs.items() if applies), None):
         raise AttemptFailed(need, problem)
+    paths, host_names = ("SM_* paths", "names in SM_HOSTS") if plan.toolkit else ("paths", "hosts' names")
     return (
-        f"The job runs as a plain process. Its SM_* paths lead to {workspace.ml}, not /opt/ml, and nothing is"
-        f" masked: it can read and change all your files, ~/.aws included. The names in SM_HOSTS do not"
+        f"The job runs as a plain process. Its {paths} lead to {workspace.ml}, not /opt/ml, and nothing is"
+        f" masked: it can read and change all your files, ~/.aws included. The {host_names} do not"
         f" resolve. {problem}"
     )
 
@@ -38,7 +41,7 @@ def adapt_to_plain_process(mounts: Sequence[Mount], cache: Path, workspace: Work
         # A link could not keep a read-only folder from being written.
         if not (isinstance(mount, Bind) and mount.writable and mount.target.is_relative_to("/opt/ml")):
             raise AttemptFailed(f"The path {mount.target} needs a sandbox.", problem)
-        link = workspace.ml / Path(mount.target).relative_to("/opt/ml")
+        link = workspace.host_path(mount.target)
         link.parent.mkdir(parents=True, exist_ok=True)
         if link.is_dir():
             link.rmdir()

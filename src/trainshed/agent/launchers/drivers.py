@@ -11,7 +11,7 @@ from trainshed.agent.launchers.mpi import mpi_variables
 from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.workspace import Workspace
 
 # Setting the variable, reading the SDK's constant, or leaving the port to torchrun.

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from trainshed.guest.startup import DUMP_SIGNAL as DUMP_SIGNAL
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
 # The script's last words go through these, so they must outlive it.

@@ -76,7 +76,7 @@ class OutputFolder:
             yield link._replace(source=posixpath.relpath(target, (self._root / link.name).parent))
         elif on_host.is_file():
             yield _described(link.name, on_host.stat(), str(on_host))
-        elif _has_files(on_host) and not self._would_repeat(target, path, above):
+        elif _has_files(on_host) and self._is_all_own(target) and not self._would_repeat(target, path, above):
             yield _described(link.name, on_host.stat(), str(on_host))
             for file in self._list(target, f"{link.name}/", above):
                 self._linked_entries += 1
@@ -84,6 +84,10 @@ class OutputFolder:
         else:
             self.lost_links[link.name] = link.source
             yield link
+
+    def _is_all_own(self, folder: PurePosixPath) -> bool:
+        """Return whether no input lies in the folder, so that the job saw there what this host has."""
+        return all(place is not None for seen, place in self._places.items() if seen.is_relative_to(folder))
 
     def _would_repeat(
         self, target: PurePosixPath, link: PurePosixPath, above: tuple[PurePosixPath, ...]

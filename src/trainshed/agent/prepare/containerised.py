@@ -192,7 +192,9 @@ def _mountable(site: Site, mounts: Sequence[Mount]) -> Iterator[Mount]:
         if isinstance(mount, Overlay) and len(mount.lowers) > 1:
             source = mount.lowers[-1]
             site.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
-            copy_folder(source, site.workspace.ml / mount.target.relative_to("/opt/ml"), home=site.home.root)
+            copy = site.workspace.host_path(mount.target)
+            copy_folder(source, copy, home=site.home.root)
+            yield Bind(copy, mount.target, writable=True)  # The input around it may be a mount.
         elif isinstance(mount, Overlay) or mount.source != mount.target:  # The rest are those links' targets.
             yield mount
 
@@ -208,7 +210,7 @@ def _plainly_named(mount: Mount, scratch: Path) -> Mount:
 
 def _to_take_back(site: Site, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
     """A file system may hold other people's files, which an engine that runs as root would take too."""
-    shared = {Path("/opt/ml/input/data", each.name) for each in site.plan.channels if each.file_system}
+    shared = {Path(each.path) for each in site.plan.inputs if each.channel.file_system}
     folders = []
     for mount in mounts:
         if isinstance(mount, Bind) and mount.writable:

@@ -5,19 +5,32 @@ import os
 
 from trainshed.agent.launchers.base import Port
 from trainshed.agent.prepare.program import Program
-from trainshed.guest.startup import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER
+from trainshed.guest.startup import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER, JOB_NAME
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.plans import toolkit
-from trainshed.model.plans.plan import HostPlan, ToolkitScript
+from trainshed.model.plans.plan import HostPlan, ToolkitConfig, ToolkitScript
 from trainshed.system.workspace import Workspace
 
 _BREAKPOINT_WAIT_S = 900
 
 
 def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, base: str) -> dict[str, str]:
-    """Return the variables. `base` is /opt/ml as the job sees it."""
+    """Fill the folder, and return the variables. `base` is /opt/ml as the job sees it."""
+    if plan.toolkit:
+        _describe_training(plan, plan.toolkit, workspace, base)
+    variables = {JOB_FOLDER: str(workspace.job_folder), JOB_NAME: plan.job_name}
+    if program.requirements and program.requirements.sdk_argument:
+        variables[INSTALLED] = program.requirements.sdk_argument
+    if not plan.strict:  # There, pdb finds no input and ends the script, as on AWS.
+        can_attach = plan.key_id == OWNER_KEY_ID and not plan.service.is_remote
+        variables[BREAKPOINT_WAIT] = str(_BREAKPOINT_WAIT_S if can_attach else 0)
+    return variables
+
+
+def _describe_training(plan: HostPlan, config: ToolkitConfig, workspace: Workspace, base: str) -> None:
+    """Write the facts that our stand-ins for the toolkit's packages answer with."""
     facts = toolkit.training_environment(
-        plan.config_files,
+        config,
         image=plan.environment.image,
         job_name=plan.job_name,
         entry_point=plan.program.entry_point if isinstance(plan.program, ToolkitScript) else None,
@@ -25,7 +38,7 @@ def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, b
         cpus=os.cpu_count() or 1,
         gpus=len(plan.gpus),
     )
-    # For the stand-ins. SM_TRAINING_ENV would not do: ModelTrainer and @remote put other facts there.
+    # SM_TRAINING_ENV would not do: ModelTrainer and @remote put other facts there.
     described = {
         "facts": facts,
         "variables": toolkit.training_variables(facts),
@@ -33,11 +46,3 @@ def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, b
         "rabit_port": Port.RABIT.of(plan) if len(plan.hosts) > 1 else None,
     }
     (workspace.job_folder / "training.json").write_text(json.dumps(described))
-
-    variables = {JOB_FOLDER: str(workspace.job_folder)}
-    if program.requirements and program.requirements.sdk_argument:
-        variables[INSTALLED] = program.requirements.sdk_argument
-    if not plan.strict:  # There, pdb finds no input and ends the script, as on AWS.
-        can_attach = plan.key_id == OWNER_KEY_ID and not plan.service.is_remote
-        variables[BREAKPOINT_WAIT] = str(_BREAKPOINT_WAIT_S if can_attach else 0)
-    return variables

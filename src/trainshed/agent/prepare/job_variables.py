@@ -4,11 +4,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import HostPlan
+from trainshed.model.plans.plan import ML_ROOT, HostPlan
 from trainshed.shim.settings import ShimSettings, other_s3_variables
 
 POOL_CACHE = "sagemaker/warmpoolcache"
-CA_BUNDLE = "ca-bundle.pem"  # Among the config files, when the service has a private authority.
+CA_BUNDLE = "ca-bundle.pem"  # In /opt/ml, when the service has a private authority.
 _MAX_VARIABLE_BYTES = 128 << 10
 _OWN_AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
 
@@ -34,8 +34,8 @@ def platform_variables(plan: HostPlan, base: str, *, with_shim: bool) -> dict[st
     variables = {"HOSTNAME": plan.host, "AWS_EC2_METADATA_DISABLED": "true"}
     if plan.pool:
         variables["SAGEMAKER_MANAGED_WARMPOOL_CACHE_DIRECTORY"] = f"{base}/{POOL_CACHE}"
-    if CA_BUNDLE in plan.config_files and not plan.network_isolation:
-        variables["AWS_CA_BUNDLE"] = f"{base}/input/config/{CA_BUNDLE}"
+    if f"{ML_ROOT}/{CA_BUNDLE}" in plan.files and not plan.network_isolation:
+        variables["AWS_CA_BUNDLE"] = f"{base}/{CA_BUNDLE}"
     return variables if plan.network_isolation else variables | _service_variables(plan, with_shim)
 
 

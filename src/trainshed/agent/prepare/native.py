@@ -32,12 +32,13 @@ from trainshed.agent.prepare.launch import Launch, Site
 from trainshed.agent.prepare.program import Program, idling, prepare_program
 from trainshed.agent.warm.servers import Cold, ForkServer, ServerPlace
 from trainshed.guest.init import SOCKET_PATH
+from trainshed.guest.variables import without_identity
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import EnvironmentChosen
 from trainshed.model.plans.plan import Environment
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 
 class NativeSetup:
@@ -91,7 +92,9 @@ class NativeSetup:
     def _prepare_program(self) -> Program:
         plan, workspace, reporter = self._plan, self._workspace, self._reporter
         program = prepare_program(plan, workspace, self._kit, base=self._base)
-        if of_sdk := find_sdk_requirements(plan, workspace, self._python.versions, reporter.say):
+        if of_sdk := find_sdk_requirements(
+            plan, workspace, self._python.versions, reporter.say, base=self._base
+        ):
             program = replace(program, requirements=of_sdk)
         for notice in program.notices:
             reporter.notice(notice)
@@ -192,9 +195,6 @@ class NativeSetup:
     def _runtime(self, scratch: Path) -> Runtime:
         plan, requirements = self._plan, self._program.requirements
         run_offline = functools.partial(self._run_setup, offline=True)
-        requested = {
-            name: value for name, value in plan.variables.items() if not name.startswith("TRAINING_JOB_")
-        }
         try:
             return prepare_runtime(
                 self._python,
@@ -206,11 +206,11 @@ class NativeSetup:
                 scratch=scratch,
                 sandboxed=self._sandboxed,
                 passed=plan.passed_variables,
-                requested=requested,
+                requested=without_identity(plan.variables),
                 run=self._run_setup,
                 run_offline=run_offline if plan.network_isolation else None,
                 say=self._reporter.say,
-                remote=any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in plan.channels),
+                remote=plan.has_input(REMOTE_BOOTSTRAP_CHANNEL),
             )
         except AttemptFailed as error:
             if error.kind is not EndingKind.INSTALL_FAILED or not requirements:

@@ -17,6 +17,7 @@ from trainshed.diagnosis.preflight.checker import check
 from trainshed.diagnosis.preflight.facts import Files, Finding, Report, Submitted
 from trainshed.model.images.names import parse_image, release
 from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 from trainshed.model.plans.toolkit import user_arguments
 
@@ -80,7 +81,7 @@ def check_plan(
             requirements=None if launch.installs_more else _requirements(plan, upload, code, launch),
             is_package=launch.is_package,
             arguments=launch.arguments,
-            channels=tuple(channel.name for channel in plan.channels),
+            channels=tuple(each.channel.name for each in plan.inputs),
             empty_channels=tuple(empty_channels),
             variables=plan.passed_variables | plan.variables,
             spot=plan.spot,
@@ -129,7 +130,10 @@ class _Launch(NamedTuple):
 
 
 def _launch(plan: HostPlan, upload: Files, code: Path) -> _Launch:
-    hyperparameters, script = json.loads(plan.config_files["hyperparameters.json"]), plan.program
+    if plan.toolkit is None:
+        return _Launch()
+    hyperparameters = plan.toolkit.hyperparameters
+    script = plan.program
     if isinstance(script, ToolkitScript):
         words = user_arguments(hyperparameters)
         pairs = None if script.split_arguments else tuple(zip(words[::2], words[1::2], strict=True))
@@ -141,16 +145,9 @@ def _launch(plan: HostPlan, upload: Files, code: Path) -> _Launch:
     source = json.loads(described or b"{}")
     if source.get("command") or not source.get("entry_script"):
         return _Launch()
-    pairs = tuple((f"--{name}", _unquoted(text)) for name, text in hyperparameters.items())
+    pairs = tuple((f"--{name}", unquote_hyperparameter(text)) for name, text in hyperparameters.items())
     requirements = source.get("requirements")
     return _Launch(source["entry_script"], pairs, requirements, installs_more=requirements == "auto")
-
-
-def _unquoted(text: str) -> str:
-    try:
-        return str(json.loads(text)) if text.startswith('"') else text
-    except ValueError:
-        return text
 
 
 def _requirements(plan: HostPlan, upload: Files, code: Path, launch: _Launch) -> tuple[str, ...] | None:

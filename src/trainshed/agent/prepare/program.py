@@ -1,7 +1,7 @@
 """What a host runs: the request's own command, or a script as the training toolkit would start it."""
 
-import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.inputs.channels import first_files
 from trainshed.agent.isolation.api import Mount
-from trainshed.agent.launchers.base import Launcher, Port
+from trainshed.agent.launchers.base import Launcher, Port, cluster_of
 from trainshed.agent.launchers.distribution import distribute
 from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
 from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
 from trainshed.model.plans import toolkit
-from trainshed.model.plans.plan import Entrypoint, HostPlan, ToolkitScript
+from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan, ToolkitScript
 from trainshed.model.record import Record
 from trainshed.system.workspace import Workspace
 
@@ -48,13 +49,53 @@ class Program(Record, frozen=True, kw_only=True):
 
 
 def prepare_program(plan: HostPlan, workspace: Workspace, kit: Kit, *, base: str) -> Program:
-    """`base` is /opt/ml as the job sees it."""
-    script, code = plan.program, workspace.ml / "code"
-    if isinstance(script, Entrypoint):
-        sdk = plan.environment.remote_sdk or ""
-        invoker = f"sagemaker{'.core' * (not sdk.startswith('2.'))}.remote_function.invoke_function"
-        launcher = serve_driver(plan, workspace, kit, script.argv)
-        return _launched(Program(argv=script.argv, known_imports=(invoker,) if sdk else ()), launcher)
+    """Return what the host runs. `base` is /opt/ml as the job sees it."""
+    if isinstance(plan.program, Entrypoint):
+        return _command_program(plan, plan.program, workspace, kit, base)
+    return _script_program(plan, plan.program, workspace, kit, base)
+
+
+def _command_program(
+    plan: HostPlan, command: Entrypoint, workspace: Workspace, kit: Kit, base: str
+) -> Program:
+    if not command.argv:
+        raise AttemptFailed(
+            "The job names no command, and its image is not run here, so the image's own is missing.",
+            "Give an entry point, or map the image to a container in config.toml.",
+        )
+    program = Program(argv=command.argv)
+    if plan.toolkit:
+        program = _launched(program, serve_driver(plan, workspace, kit, command.argv))
+    if sdk := plan.environment.remote_sdk:
+        package = "sagemaker" if sdk.startswith("2.") else "sagemaker.core"
+        program = replace(program, known_imports=(f"{package}.remote_function.invoke_function",))
+    if command.spark_configuration:
+        spark_variables = cluster_of(plan, plan.hosts).variables()
+        spark_variables[CONFIGURATION_VARIABLE] = _relocated(command.spark_configuration, base)
+        program = replace(
+            program,
+            variables=program.variables | spark_variables,
+            search_first=(*program.search_first, str(kit.spark_submit.parent)),
+        )
+    if command.relocatable:
+        variables = {name: _relocated(value, base) for name, value in plan.variables.items()}
+        program = replace(
+            program,
+            argv=tuple(_relocated(word, base) for word in program.argv),
+            variables=variables | program.variables,
+        )
+    return program
+
+
+def _relocated(word: str, base: str) -> str:
+    """Return the word with `base` for /opt/ml, if it is a path there or a flag like --input=/opt/ml/data."""
+    return re.sub(rf"^(-[\w-]+=)?{ML_ROOT}(?=/|$)", lambda found: (found[1] or "") + base, word)
+
+
+def _script_program(
+    plan: HostPlan, script: ToolkitScript, workspace: Workspace, kit: Kit, base: str
+) -> Program:
+    code = workspace.ml / "code"
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     steps = []
     if script.setup_commands:
@@ -132,8 +173,9 @@ def script_command(
     plan: HostPlan, script: ToolkitScript, *, has_setup_py: bool
 ) -> tuple[tuple[str, ...], toolkit.ScriptLaunch | None]:
     """For a function, which has no launch, only the arguments."""
+    assert plan.toolkit is not None
     hyperparameters = toolkit.for_script(
-        json.loads(plan.config_files["hyperparameters.json"]),
+        plan.toolkit.hyperparameters,
         image=plan.environment.image,
         job_name=plan.job_name,
     )
@@ -147,8 +189,10 @@ def script_command(
 
 
 def script_variables(plan: HostPlan, script: ToolkitScript, base: str) -> dict[str, str]:
+    """Return the variables that the toolkit gives a script."""
+    assert plan.toolkit is not None
     return toolkit.toolkit_variables(
-        plan.config_files,
+        plan.toolkit,
         image=plan.environment.image,
         job_name=plan.job_name,
         region=plan.region,

@@ -21,7 +21,7 @@ from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import PORTS_PER_JOB, Gpu, HostPlan
+from trainshed.model.plans.plan import ML_ROOT, PORTS_PER_JOB, Gpu, HostPlan
 from trainshed.model.plans.variables import MACHINES_OWN, passed_variables, shared_variables
 from trainshed.protocol.http.client import SignedHttp
 from trainshed.system.files import remove_tree
@@ -118,12 +118,14 @@ def complete_plan(plan: HostPlan, node: str, gpu_ids: Sequence[str]) -> HostPlan
     interpreter = None if request.remote_sdk else sys.executable
     chosen = request.chosen if request.chosen and request.chosen.container else None
     callers = {name: value for name, value in plan.passed_variables.items() if name not in MACHINES_OWN}
-    authorities = {CA_BUNDLE: _usual_authorities() + plan.service.ca} if plan.service.ca else {}
+    authorities = (
+        {f"{ML_ROOT}/{CA_BUNDLE}": _usual_authorities() + plan.service.ca} if plan.service.ca else {}
+    )
     return replace(
         plan,
         environment=replace(request, caller_interpreter=interpreter, chosen=chosen, on_node=True),
         passed_variables=_nodes_variables(plan) | callers,
-        config_files=plan.config_files | authorities,
+        files=plan.files | authorities,
         gpus=_given_gpus(plan, node, gpu_ids),
         warm=False,
     )

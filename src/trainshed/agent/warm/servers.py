@@ -23,7 +23,7 @@ from trainshed.guest.function import CALL_CHANNEL
 from trainshed.guest.preload import IMPORTS_FOLDER
 from trainshed.guest.variables import is_per_job, without_identity
 from trainshed.model.plans.plan import HostPlan
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.files import remove_tree, walk
 from trainshed.system.home import Home
 
@@ -73,7 +73,7 @@ class ForkServer:
         self._packages = sorted({*VETTED_PACKAGES, *plan.config.warm_packages})
         # These bring a function that we cannot read first, so none of its imports may be loaded ahead of it.
         unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
-        self._learns = not any(each.name in unread for each in plan.channels)
+        self._learns = not any(plan.has_input(name) for name in unread)
         shared = sorted(item for item in variables.items() if not is_per_job(item[0]))
         # A server has its key's caches and its GPUs. Scripts with other imports get other servers, so that none
         # meets another's import side effects.

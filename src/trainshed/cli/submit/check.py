@@ -84,7 +84,9 @@ def _report(submission: Submission) -> Report:
         _Upload(source),
         interpreter,
         code=requirements.parent if isinstance(requirements, Path) else Path(),
-        empty_channels=[c.name for c in plan.channels if _is_empty(connection, submission, c)],
+        empty_channels=[
+            each.channel.name for each in plan.inputs if _is_empty(connection, submission, each.channel)
+        ],
         local=Folder(folder) if isinstance(folder, Path) else None,
         most_code_bytes=_CODE_BYTES,
     )

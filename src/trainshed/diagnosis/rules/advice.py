@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Facts
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 # Linux's numbers, which are those of the job wherever its log is read.
 _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}

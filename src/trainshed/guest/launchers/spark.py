@@ -25,8 +25,9 @@ _MIB = 1 << 20
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="smspark-submit", allow_abbrev=False)
-    for option in (*_FILE_OPTIONS, "--spark-event-logs-s3-uri"):
+    for option in (*_FILE_OPTIONS, "--class", "--spark-event-logs-s3-uri", "--local-spark-event-logs-dir"):
         parser.add_argument(option, dest=option)
+    parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("application", nargs=argparse.REMAINDER)
     options = vars(parser.parse_args(arguments))
     cluster, processes, folder = Cluster.read(), Processes(), tempfile.mkdtemp(prefix="spark-")
@@ -55,16 +56,23 @@ def main(arguments: list[str]) -> int:
     _wait_for_workers(cluster, processes, 0)
     start_daemon(*worker)
     submit = [f"{programs}/spark-submit"]
-    for option in filter(options.get, _FILE_OPTIONS):
-        submit += [option, ",".join(_fetch(uri, folder) for uri in options[option].split(","))]
+    if options["verbose"]:
+        submit.append("--verbose")
+    if options["--class"]:
+        submit += ["--class", options["--class"]]
+    for option in _FILE_OPTIONS:
+        if options[option]:
+            paths = [path for uri in options[option].split(",") for path in _local_files(uri, folder)]
+            submit += [option, ",".join(paths)]
     cores = _wait_for_workers(cluster, processes, len(cluster.addresses))
     if not any(name.startswith(("spark.executor.", "spark.cores.", "spark.dynamic")) for name in properties):
         # Or the first executor to start would get all the tasks of a short job.
         whole = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
         settings = {**whole, **settings}
-    events, events_uri = f"{folder}/events", options["--spark-event-logs-s3-uri"]
-    os.mkdir(events)
-    if events_uri:
+    events = options["--local-spark-event-logs-dir"] or f"{folder}/events"
+    events_uri = options["--spark-event-logs-s3-uri"]
+    os.makedirs(events, exist_ok=True)
+    if events_uri or options["--local-spark-event-logs-dir"]:
         settings.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events}"})
     write_properties(folder, settings)
     code = run_as_master(cluster, processes, [*submit, *options["application"]])
@@ -122,10 +130,17 @@ def _s3(uri: str) -> tuple[Any, str, str]:
     return importlib.import_module("boto3").client("s3", endpoint_url=endpoint), bucket, key
 
 
-def _fetch(uri: str, folder: str) -> str:
-    """PySpark comes without a client for S3."""
-    if not uri.startswith(("s3://", "s3a://")):
-        return uri
+def _local_files(uri: str, folder: str) -> list[str]:
+    """Return the files that an option's entry stands for. The SDKs' processors name a folder of them."""
+    if uri.startswith(("s3://", "s3a://")):
+        return [_download(uri, folder)]
+    if os.path.isdir(uri):
+        return sorted(os.path.join(parent, name) for parent, _, names in os.walk(uri) for name in names)
+    return [uri]
+
+
+def _download(uri: str, folder: str) -> str:
+    """Return the path of a copy in `folder`. PySpark comes without a client for S3."""
     client, bucket, key = _s3(uri)
     path = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(key))
     try:

@@ -11,6 +11,7 @@ from typing import Any
 from .cluster import say
 
 CHANNEL, FILE = "conf", "configuration.json"  # As the SDKs send it.
+CONFIGURATION_VARIABLE = "TRAINSHED_SPARK_CONFIGURATION"  # Names that file, if it is elsewhere.
 _PREFIXES = {
     "spark-defaults": "",
     **dict.fromkeys(("core-site", "hive-site", "spark-hive-site"), "spark.hadoop."),
@@ -33,7 +34,8 @@ def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
     """Return Spark's properties, and environment variables."""
     entries: Any = []
     folder = os.environ.get(f"SM_CHANNEL_{CHANNEL.upper()}", f"/opt/ml/input/data/{CHANNEL}")
-    with suppress(FileNotFoundError), open(os.path.join(folder, FILE), encoding="utf-8") as file:
+    path = os.environ.get(CONFIGURATION_VARIABLE, os.path.join(folder, FILE))
+    with suppress(FileNotFoundError), open(path, encoding="utf-8") as file:
         entries = json.load(file)
     properties, variables = {}, {}
     for entry in entries if isinstance(entries, list) else [entries]:

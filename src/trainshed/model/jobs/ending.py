@@ -37,6 +37,7 @@ class Ending(Record, frozen=True, kw_only=True):
     signal: int | None = None
     oom_killed: bool = False
     failure_text: str | None = None  # The start of /opt/ml/output/failure, if the job wrote it.
+    exit_message: str | None = None  # The start of the plan's message file, if the job wrote it.
     command: str | None = None
     rescued: bool = False  # Its model was not uploaded, though that is not what ended it.
 

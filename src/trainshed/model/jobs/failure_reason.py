@@ -4,7 +4,7 @@ import re
 
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, Ending, EndingKind
 from trainshed.model.jobs.job import Job
-from trainshed.model.plans.planning import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 LIMIT = 1024
 HEADLINE_LIMIT = 640

@@ -1,13 +1,95 @@
-"""What an agent is told: everything that one host needs for one attempt."""
+"""What an agent is told: everything that one host needs for one attempt.
+
+An agent never learns the job's kind. Every path here is absolute, and is the one that the job sees.
+"""
+
+from typing import Any
 
 from trainshed.model.data.locations import Location
 from trainshed.model.jobs.ending import Ending
-from trainshed.model.jobs.spec import Channel, Checkpoints, JobOutput
+from trainshed.model.jobs.spec import Channel, Checkpoints
 from trainshed.model.record import Record
 from trainshed.model.settings.config import Config, ImageMapping
 
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 PORTS_PER_JOB = 16
+ML_ROOT = "/opt/ml"
+
+
+class Input(Record, frozen=True, kw_only=True):
+    """Data to put in a folder under /opt/ml. Inputs may lie inside one another."""
+
+    channel: Channel
+    path: str  # The folder. In Pipe mode, the FIFOs are PATH_0, PATH_1 and so on.
+    shard: int = 0  # This host's place among the hosts that get the channel.
+    shard_count: int = 1
+    # Code is always copied, so that the agent can read it and the job can rename it and change its modes.
+    # A prefix then selects only its own folder.
+    is_code: bool = False
+
+
+class MergedOutput(Record, frozen=True, kw_only=True, tag="merged"):
+    """A folder that the first host uploads at the end, together with what the other hosts have in theirs.
+
+    A link is stored with its content, if that is one of the job's own files.
+    """
+
+    path: str
+    location: Location  # The archive itself, or the folder for loose files.
+    archive: bool = True
+    required: bool = False  # A file that cannot be uploaded fails the job, and is not just reported.
+    empty_notice: str = ""  # Reported if the job succeeds and leaves the folder empty.
+    archive_if_empty: bool = False
+    with_failure_file: bool = False  # After a failure it also holds the reason, in a file named `failure`.
+
+
+class FileOutput(Record, frozen=True, kw_only=True, tag="files"):
+    """A folder that every host uploads file by file. No link is followed, and no object is deleted."""
+
+    name: str  # For messages.
+    path: str
+    location: Location
+    continuous: bool = False  # Upload while the job runs, and not only at its end.
+    required: bool = False  # A file that cannot be uploaded fails the job, and is not just reported.
+    # Where the last upload goes instead, if the command has failed or was stopped.
+    failure_location: Location | None = None
+    listing: Location | None = None  # Gets an `UploadedFile` on each line. Give each host its own.
+
+
+class UploadedFile(Record, frozen=True):
+    """One JSON line in the listing of a `FileOutput`."""
+
+    name: str
+    size: int
+    etag: str  # The content's MD5. A linked bucket may give the object another ETag.
+    folder: str  # The URI that `name` is relative to.
+
+
+class PhaseMessages(Record, frozen=True, kw_only=True):
+    """What the job's status says in each of the agent's phases."""
+
+    downloading: str = "Downloading input data"
+    running: str = "Running the command"
+    uploading: str = "Uploading outputs"
+
+
+class ToolkitConfig(Record, frozen=True, kw_only=True):
+    """The three documents that the training toolkit works from."""
+
+    hyperparameters: dict[str, str]
+    input_data_config: dict[str, dict[str, str]]
+    resource_config: dict[str, Any]
+
+
+class PlannedRequirements(Record, frozen=True, kw_only=True):
+    """A requirements file that the command would install, and that a cached layer can hold instead.
+
+    It must come from an input that `is_code`. If it is missing, nothing is installed ahead.
+    """
+
+    folder: str  # Where the command runs pip.
+    name: str = "requirements.txt"  # As the command names it. Its first `pip install -r NAME` is skipped.
+    archive: str | None = None  # A .tar.gz that has the file, and that the command unpacks in `folder`.
 
 
 class ToolkitScript(Record, frozen=True, tag="toolkit"):
@@ -17,13 +99,21 @@ class ToolkitScript(Record, frozen=True, tag="toolkit"):
     source: str | None  # A URI, or a path inside the job.
     split_arguments: bool = False
     setup_commands: tuple[str, ...] = ()
+    intermediate_output: FileOutput | None = None  # In a container, the image's own toolkit uploads it.
 
 
 class Entrypoint(Record, frozen=True, tag="entrypoint"):
-    """The request's own command, or the image's `train`."""
+    """A command, under Docker's rules. Without words, it is the image's own."""
 
     argv: tuple[str, ...]
     replaces_images: bool = False  # It stands in for the image's entry point, and is not passed to it.
+    # The rest matters only where an interpreter stands in for the image.
+    requirements: PlannedRequirements | None = None
+    # Puts our smspark-submit on PATH. It reads this configuration.json, if there is one.
+    spark_configuration: str | None = None
+    # Without a sandbox there is no /opt/ml. With this, words and variables that start with it get the real
+    # folder instead. Without it, a command that names /opt/ml is refused there.
+    relocatable: bool = False
 
 
 class Environment(Record, frozen=True, kw_only=True):
@@ -79,6 +169,8 @@ class Network(Record, frozen=True, kw_only=True):
 
 
 class HostPlan(Record, frozen=True, kw_only=True):
+    """One host's work in one attempt. The fields with defaults are those that a kind's planner fills in."""
+
     version: int
     job_id: str
     job_name: str
@@ -88,21 +180,15 @@ class HostPlan(Record, frozen=True, kw_only=True):
     host: str
     hosts: tuple[str, ...]
     instance_type: str
-    config_files: dict[str, str]  # The content of /opt/ml/input/config, by file name.
     variables: dict[str, str]  # The platform's and the request's.
     passed_variables: dict[str, str]  # The user's allow-listed ones.
     program: ToolkitScript | Entrypoint
     environment: EnvironmentRequest
-    channels: tuple[Channel, ...]
-    artifacts: Location
-    compress_output: bool
-    local_mode: bool = False
     checkpoints: Checkpoints | None
-    outputs: tuple[JobOutput, ...] = ()
     gpus: tuple[Gpu, ...]
     network: Network
     network_isolation: bool
-    time_limit: tuple[float, Ending] | None = None  # Seconds from now, and the ending that meeting it gives.
+    time_limit: tuple[float, Ending] | None  # Seconds from now, and the ending that meeting it gives.
     spot: bool
     check: bool
     shell: bool
@@ -112,3 +198,17 @@ class HostPlan(Record, frozen=True, kw_only=True):
     notices: tuple[str, ...]  # To open the log with.
     service: ServiceAccess
     config: Config
+
+    files: dict[str, str] = {}  # Texts to write, by their paths under /opt/ml.
+    folders: tuple[str, ...] = ()  # Empty folders to make under /opt/ml, besides those of the outputs.
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[MergedOutput | FileOutput, ...] = ()
+    code_folder: str | None = None  # Diagnosis, preflight and warm starts look at the job's code here.
+    failure_file: str | None = None  # If the command fails, its start becomes `Ending.failure_text`.
+    message_file: str | None = None  # However the command ends, its start becomes `Ending.exit_message`.
+    phase_messages: PhaseMessages = PhaseMessages()
+    # With this, the job is given what a training image offers. A `ToolkitScript` needs it.
+    toolkit: ToolkitConfig | None = None
+
+    def has_input(self, name: str) -> bool:
+        return any(each.channel.name == name for each in self.inputs)

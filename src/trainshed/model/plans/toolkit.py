@@ -8,8 +8,12 @@ from typing import Any
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.images.names import parse_image
+from trainshed.model.plans.hyperparameters import decode_hyperparameter
+from trainshed.model.plans.plan import ToolkitConfig
 from trainshed.model.record import Record
 
+CONFIG_FOLDER = "/opt/ml/input/config"
+REMOTE_BOOTSTRAP_CHANNEL = "sagemaker_remote_function_bootstrap"  # Marks a job of the SDKs' @remote.
 _PREFIX = "sagemaker_"
 _RESERVED = frozenset(
     {
@@ -41,7 +45,6 @@ _OWN_VARIABLES = (
     *("module_dir", "module_name", "network_interface_name", "num_cpus", "num_gpus", "num_neurons"),
     *("output_data_dir", "output_dir", "output_intermediate_dir", "resource_config", "user_entry_point"),
 )
-_MAX_NESTING = 100
 
 
 class ScriptLaunch(Record, frozen=True, kw_only=True):
@@ -51,13 +54,22 @@ class ScriptLaunch(Record, frozen=True, kw_only=True):
     needs_execute_bit: bool
 
 
+def config_files(config: ToolkitConfig) -> dict[str, str]:
+    """Return the content of the toolkit's configuration files, by their paths."""
+    return {
+        f"{CONFIG_FOLDER}/hyperparameters.json": json.dumps(config.hyperparameters),
+        f"{CONFIG_FOLDER}/inputdataconfig.json": json.dumps(config.input_data_config),
+        f"{CONFIG_FOLDER}/resourceconfig.json": json.dumps(config.resource_config),
+    }
+
+
 def script_settings(
     hyperparameters: Mapping[str, str], environment: Mapping[str, str]
 ) -> tuple[str, str | None] | None:
     """Return the entry point and where its code is, or None when the request is not in script mode."""
 
     def setting(name: str) -> str | None:
-        value = _decode(hyperparameters[name]) if name in hyperparameters else None
+        value = decode_hyperparameter(hyperparameters[name]) if name in hyperparameters else None
         return None if value is None else str(value)
 
     entry_point = environment.get("SAGEMAKER_PROGRAM") or setting("sagemaker_program")
@@ -75,7 +87,7 @@ def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str)
     given = dict(hyperparameters)
     if "_tuning_objective_metric" not in given or "model_dir" not in given:
         return given
-    info, model_dir = parse_image(image), _decode(given["model_dir"])
+    info, model_dir = parse_image(image), decode_hyperparameter(given["model_dir"])
     if "tensorflow" in (info.framework, info.backend) and not str(model_dir).startswith("/opt/ml"):
         given["model_dir"] = json.dumps(f"{model_dir}/{job_name}/model")
     return given
@@ -83,7 +95,9 @@ def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str)
 
 def user_arguments(hyperparameters: Mapping[str, str]) -> list[str]:
     """Return the script's arguments: two words for each of the user's hyperparameters."""
-    return _arguments({name: _decode(text) for name, text in hyperparameters.items() if _is_users(name)})
+    return _arguments(
+        {name: decode_hyperparameter(text) for name, text in hyperparameters.items() if _is_users(name)}
+    )
 
 
 def _arguments(values: Mapping[str, Any]) -> list[str]:
@@ -96,7 +110,7 @@ def _arguments(values: Mapping[str, Any]) -> list[str]:
 
 
 def training_environment(
-    config_files: Mapping[str, str],
+    config: ToolkitConfig,
     *,
     image: str,
     job_name: str,
@@ -106,14 +120,14 @@ def training_environment(
     gpus: int,
 ) -> dict[str, Any]:
     """Return the facts of the toolkit's `Environment`, which are also those in SM_TRAINING_ENV."""
-    given = for_script(json.loads(config_files["hyperparameters.json"]), image=image, job_name=job_name)
-    settings = {name: _decode(text) for name, text in given.items()}
-    channels = json.loads(config_files["inputdataconfig.json"])
+    given = for_script(config.hyperparameters, image=image, job_name=job_name)
+    settings = {name: decode_hyperparameter(text) for name, text in given.items()}
+    channels = config.input_data_config
     framework_parameters = {
         name: value for name, value in settings.items() if name.startswith(_PREFIX) and name not in _RESERVED
     }
     return {
-        **_cluster_facts(json.loads(config_files["resourceconfig.json"]), framework_parameters),
+        **_cluster_facts(config.resource_config, framework_parameters),
         "additional_framework_parameters": framework_parameters,
         "channel_input_dirs": {name: f"{base}/input/data/{name}" for name in channels},
         "framework_module": parse_image(image).training_module,
@@ -156,7 +170,7 @@ def training_variables(facts: Mapping[str, Any]) -> dict[str, str]:
 
 
 def toolkit_variables(
-    config_files: Mapping[str, str],
+    config: ToolkitConfig,
     *,
     image: str,
     job_name: str,
@@ -168,9 +182,10 @@ def toolkit_variables(
     master_port: int,
 ) -> dict[str, str]:
     """Return what the toolkit and the framework's image add to a script's environment, but for PYTHONPATH."""
-    settings, image_info = _decoded_hyperparameters(config_files), parse_image(image)
+    settings = {name: decode_hyperparameter(text) for name, text in config.hyperparameters.items()}
+    image_info = parse_image(image)
     facts = training_environment(
-        config_files, image=image, job_name=job_name, entry_point=entry_point, base=base, cpus=cpus, gpus=gpus
+        config, image=image, job_name=job_name, entry_point=entry_point, base=base, cpus=cpus, gpus=gpus
     )
     variables = training_variables(facts)
     variables["CURRENT_HOST"] = facts["current_host"]
@@ -215,27 +230,8 @@ def script_launch(
     )
 
 
-def _decoded_hyperparameters(config_files: Mapping[str, str]) -> dict[str, Any]:
-    return {name: _decode(text) for name, text in json.loads(config_files["hyperparameters.json"]).items()}
-
-
 def _is_users(name: str) -> bool:
     return not name.startswith(_PREFIX) and name not in _RESERVED
-
-
-def _decode(text: str) -> Any:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-    return value if _nests_within(value, _MAX_NESTING) else text
-
-
-def _nests_within(value: Any, levels: int) -> bool:
-    if not isinstance(value, list | dict):
-        return True
-    members = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_nests_within(member, levels - 1) for member in members)
 
 
 def _encode(value: Any) -> str:

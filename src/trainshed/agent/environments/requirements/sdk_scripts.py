@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from trainshed.agent.environments.requirements.parser import MAX_FILE_BYTES, RequirementsFile
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import Entrypoint, HostPlan
+from trainshed.model.plans.plan import Entrypoint, HostPlan, PlannedRequirements
 from trainshed.system.workspace import Workspace
 
 _CODE_IN_JOB = "/opt/ml/input/data/code"
@@ -32,12 +32,24 @@ class _NotCached(Exception):
 
 
 def find_sdk_requirements(
-    plan: HostPlan, workspace: Workspace, installed: Mapping[str, str], say: Callable[[str], None]
+    plan: HostPlan,
+    workspace: Workspace,
+    installed: Mapping[str, str],
+    say: Callable[[str], None],
+    *,
+    base: str,
 ) -> RequirementsFile | None:
-    """Return the file to install ahead, if any. `installed` has the versions in the job's environment."""
+    """Return the file to install ahead, if any.
+
+    `installed` has the versions in the job's environment, and `base` is /opt/ml as the job sees it.
+    """
     if not isinstance(plan.program, Entrypoint):
         return None
     try:
+        if plan.program.requirements:
+            return _of_plan(plan.program.requirements, workspace, base)
+        if plan.toolkit is None:
+            return None
         if plan.environment.remote_sdk:
             return _of_remote_function(plan, workspace, installed)
         return _of_model_trainer(workspace)
@@ -46,6 +58,20 @@ def find_sdk_requirements(
     except (*_UNREADABLE, AttemptFailed):
         pass
     return None
+
+
+def _of_plan(planned: PlannedRequirements, workspace: Workspace, base: str) -> RequirementsFile:
+    name = os.path.normpath(planned.name)
+    if name.startswith(("..", "/")):
+        raise _NotCached(f"{planned.name} is not in the job's code")
+    if planned.archive:
+        content = _read_from_tar(workspace.host_path(planned.archive), name)
+        return replace(_unpacked(content, name, workspace), sdk_argument=planned.name)
+    folder = workspace.host_path(planned.folder)
+    in_job = os.path.join(base, folder.relative_to(workspace.ml))
+    file = RequirementsFile(path=folder / name, folder=in_job, name=name, sdk_argument=planned.name)
+    file.read({}, only_own_files=True)  # It may include a file of another input, which only the job sees.
+    return file
 
 
 def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:

@@ -17,7 +17,7 @@ from trainshed.model.jobs.spec import (
     MetricRule,
     Options,
 )
-from trainshed.model.plans.planning import conda_environment
+from trainshed.model.plans.training import conda_environment
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.job_request import JobRequest

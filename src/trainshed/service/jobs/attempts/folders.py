@@ -6,8 +6,9 @@ from pathlib import Path
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.planning import saved_paths
 from trainshed.store.records.jobs import JobTable
-from trainshed.system.files import remove_tree, walk
+from trainshed.system.files import remove_tree
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
@@ -18,18 +19,8 @@ def attempt_folder(home: Home, job_id: str, attempt: int) -> Path:
 
 
 def saved_folders(host_folder: Path, spec: JobSpec) -> dict[str, Path]:
-    """Return those of a host's folders for checkpoints, output and model that are not empty."""
-    workspace = Workspace(host_folder)
-    folders = {
-        "checkpoints": workspace.checkpoint_folder(spec.checkpoints),
-        "output": workspace.ml / "output" / "data",
-        "model": workspace.ml / "model",
-    }
-    return {
-        part: folder
-        for part, folder in folders.items()
-        if folder and not folder.is_symlink() and next(walk(folder), None)
-    }
+    """Return those of a host's folders for checkpoints and results that are not empty."""
+    return Workspace(host_folder).saved_folders(saved_paths(spec), spec.checkpoints)
 
 
 def unuploaded_folders(home: Home, job: Job) -> Iterator[tuple[str, Path]]:

@@ -174,6 +174,7 @@ class SpoolReader:
                     ending,
                     message=self._mask.text(ending.message),
                     command=ending.command and self._mask.excerpt(ending.command),
+                    exit_message=ending.exit_message and self._mask.excerpt(ending.exit_message),
                     failure_text=ending.failure_text and self._mask.excerpt(ending.failure_text),
                 )
                 return events.HostEnded(ending)

@@ -1,72 +1,85 @@
-"""Uploads the model and the output that a job saved."""
+"""Uploads the outputs that the first host merges from all hosts, such as a model."""
 
 import os
 import shutil
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.outputs import packing
-from trainshed.agent.outputs.continuous import name_limit_bytes
+from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.outputs.listing import OutputFile, OutputFolder
 from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.transfer.local import Change, Transfer
-from trainshed.model.data.locations import MAX_KEY_BYTES, Location
-from trainshed.model.errors import TrainshedError
+from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
+from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.ending import Ending, EndingKind
-from trainshed.model.jobs.failure_reason import LIMIT
-from trainshed.model.plans.plan import HostPlan, ToolkitScript
+from trainshed.model.plans.plan import ML_ROOT, HostPlan, MergedOutput
 from trainshed.model.plans.planning import parts_location
-from trainshed.system.files import is_real_folder, require_room
+from trainshed.system.files import require_room
 from trainshed.system.workspace import Workspace
 
-_MODEL, _OUTPUT = "/opt/ml/model", "/opt/ml/output/data"
 _SUSPECT_BYTES = 1 << 30
 _NAMES_SHOWN = 3
 _PROGRAM_FAILURES = (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED)
 
 
-class Outputs:
+def withdraw_earlier_outputs(plan: HostPlan, transfer: Transfer) -> None:
+    """Delete what an earlier attempt uploaded, or it would pass for part of this one's.
+
+    A local folder is left alone, since it may hold other files too.
+    """
+    for output in plan.outputs:
+        if isinstance(output, MergedOutput) and isinstance(output.location, S3Location):
+            prefix = output.location if output.archive else output.location.child("")
+            with suppress(NotFound):
+                transfer.publish([(stored.location, None) for stored in transfer.list(prefix)])
+
+
+class MergedUploader:
+    """Carries out a plan's `MergedOutput`s. The other hosts leave archives for the first, which goes last."""
+
     def __init__(self, plan: HostPlan, workspace: Workspace, transfer: Transfer, reporter: Reporter) -> None:
-        self._plan, self._workspace, self._transfer, self._reporter = plan, workspace, transfer, reporter
+        self._plan = plan
+        self._workspace = workspace
+        self._transfer = transfer
+        self._reporter = reporter
+        self.outputs = [output for output in plan.outputs if isinstance(output, MergedOutput)]
         self._parts = parts_location(plan.config, plan.job_id, plan.attempt)
-        self._left_out: dict[str, str] = {}  # What a folder's upload lacks and why, by the folder's path.
+        self._left_out: dict[MergedOutput, str] = {}  # What an upload lacks, and why.
 
     def upload(self, ending: Ending) -> None:
-        """Upload both folders. The first host goes last, and merges the others' files with its own.
+        """Upload each output. Raises OSError, or TrainshedError if a required one lacks a file."""
+        folders = [self._read(output) for output in self.outputs]
+        empty_notices = []
+        for number, (output, folder) in enumerate(zip(self.outputs, folders, strict=True)):
+            if output.with_failure_file and ending.kind in _PROGRAM_FAILURES:
+                self._add_failure_file(folder.files, ending)
+            if self._plan.host != self._plan.hosts[0]:
+                if folder.files:
+                    self._upload_archive(folder.files, self._parts.child(f"{number}/{self._plan.host}"))
+                continue
+            files = self._with_other_hosts(folder.files, number)
+            if not output.archive:
+                self._upload_loose(output, files)
+            elif files or output.archive_if_empty:
+                self._upload_archive(files, output.location)
+            if output.empty_notice and not files and ending.kind is EndingKind.SUCCEEDED:
+                empty_notices.append(output.empty_notice)
+        self._report_left_out()
+        for notice in empty_notices:
+            self._reporter.notice(notice)
 
-        A model that lacks a file is an error, and an output that does gets a notice.
-        """
-        plan = self._plan
-        model, output = self._read(_MODEL), self._read(_OUTPUT)
-        if plan.local_mode and ending.kind in _PROGRAM_FAILURES:
-            self._add_failure_file(output.files, ending)
-        has_model = self._upload_folder(_MODEL, model.files, "model.tar.gz")
-        self._upload_folder(_OUTPUT, output.files, "output.tar.gz")
-        if _OUTPUT in self._left_out:
-            self._reporter.notice(self._left_out[_OUTPUT])
-        if _MODEL in self._left_out:
-            raise TrainshedError(self._left_out[_MODEL])
-        is_script = isinstance(plan.program, ToolkitScript) and plan.program.entry_point
-        if plan.host == plan.hosts[0] and is_script and not has_model and ending.kind is EndingKind.SUCCEEDED:
-            self._reporter.notice("The job saved nothing in /opt/ml/model, so there is no model to upload.")
-
-    def _upload_folder(self, path: str, files: list[OutputFile], archive: str) -> bool:
-        """Return whether there was anything to upload."""
-        plan = self._plan
-        if plan.host != plan.hosts[0]:
-            if files:
-                self._upload_archive(files, self._parts.child(f"{archive}/{plan.host}"))
-            return bool(files)
-        if len(plan.hosts) > 1:
-            files = self._with_other_hosts(files, archive)
-        if not plan.compress_output:
-            self._upload_loose(path, files)
-        elif files or plan.local_mode:  # AWS writes no empty archive, but the SDKs' local mode does.
-            self._upload_archive(files, plan.artifacts.child(archive))
-        return bool(files)
+    def _report_left_out(self) -> None:
+        for output, problem in self._left_out.items():
+            if not output.required:
+                self._reporter.notice(problem)
+        for output, problem in self._left_out.items():
+            if output.required:
+                raise TrainshedError(problem)
 
     def _add_failure_file(self, files: list[OutputFile], ending: Ending) -> None:
         """Add the file `failure`, which the SDKs' local mode packs with the output."""
@@ -77,12 +90,15 @@ class Outputs:
         size = path.write_bytes(text.encode())
         files.append(OutputFile("failure", stat.S_IFREG | 0o644, size, path.stat().st_mtime, str(path)))
 
-    def _read(self, path: str) -> OutputFolder:
-        folder = OutputFolder(path, self._places(), keeps_links=self._plan.compress_output)
+    def _read(self, output: MergedOutput) -> OutputFolder:
+        path = output.path
+        folder = OutputFolder(path, self._places(), keeps_links=output.archive)
         if folder.is_too_deep:
-            self._left_out[path] = f"{path} has paths too long to read, which are not uploaded. Shorten them."
+            self._left_out[output] = (
+                f"{path} has paths too long to read, which are not uploaded. Shorten them."
+            )
         if folder.lost_links:
-            self._left_out[path] = _lost_link(path, folder)
+            self._left_out[output] = _lost_link(path, folder)
         for file in folder.files:
             # Packing a sparse file reads all of its holes, which could take days.
             if file.size > _SUSPECT_BYTES and file.size > shutil.disk_usage(self._workspace.root).total:
@@ -101,20 +117,24 @@ class Outputs:
             places = {f"/{name}": None for name in os.listdir("/") if name not in ("tmp", "root")}
             places |= {"/": root, "/root/.cache": None, "/var/tmp": root.with_name(f"{root.name}-var-tmp")}
         # A plain process sees the folder under its real path.
-        for seen in ("/opt/ml", str(workspace.ml), str(ml)):
-            places |= {seen: ml, f"{seen}/input/data": None, f"{seen}/{POOL_CACHE}": None}
+        borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
+        for seen in (ML_ROOT, str(workspace.ml), str(ml)):
+            places[seen] = ml
+            places |= {f"{seen}/{name}": None for name in borrowed}
         if plan.checkpoints and workspace.checkpoint_folder(plan.checkpoints) == workspace.checkpoints:
             places[plan.checkpoints.local_path] = workspace.checkpoints.resolve()
         return places
 
-    def _with_other_hosts(self, own: list[OutputFile], archive: str) -> list[OutputFile]:
+    def _with_other_hosts(self, own: list[OutputFile], number: int) -> list[OutputFile]:
+        if len(self._plan.hosts) == 1:
+            return own
         merged = {file.name: file for file in own}
         parts = {
             stored.name.rpartition("/")[2]: stored
-            for stored in self._transfer.list(self._parts.child(f"{archive}/"))
+            for stored in self._transfer.list(self._parts.child(f"{number}/"))
         }
         for host in [host for host in self._plan.hosts if host in parts]:
-            fetched = self._workspace.scratch / f"{archive}.{host}"
+            fetched = self._workspace.scratch / f"output-{number}.{host}"
             self._transfer.fetch(parts[host], fetched, may_share=True)
             files = packing.unpack(fetched, fetched.with_name(f"{fetched.name}.files"))
             if moved := packing.merge(merged, files, host):
@@ -129,9 +149,9 @@ class Outputs:
             packing.pack(files, cast(IO[bytes], parcel))
         self._transfer.publish([(location, parcel)])
 
-    def _upload_loose(self, path: str, files: Sequence[OutputFile]) -> None:
+    def _upload_loose(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
         changes: list[Change] = []
-        location = self._plan.artifacts.child(os.path.basename(path))
+        location = output.location
         limit_bytes = name_limit_bytes(location)
         for file in files:
             if not stat.S_ISREG(file.mode):
@@ -140,7 +160,7 @@ class Outputs:
             if key != file.name:
                 self._reporter.notice(f"A file's name is not UTF-8, so it is stored as {key}.")
             if len(key.encode()) > limit_bytes:
-                self._left_out[path] = (
+                self._left_out[output] = (
                     f"Files whose keys would be over {MAX_KEY_BYTES} bytes are not uploaded to {location}."
                     " Shorten their paths, or let the output be compressed."
                 )
@@ -150,14 +170,6 @@ class Outputs:
                 shutil.copyfileobj(content, parcel, packing.BLOCK_BYTES)
             changes.append((location.child(key), parcel))
         self._transfer.publish(changes)
-
-
-def read_failure_file(ml: Path) -> str | None:
-    path = ml.resolve() / "output" / "failure"
-    if not is_real_folder(path.parent) or os.path.islink(path) or not os.path.isfile(path):
-        return None
-    with packing.open_content(str(path)) as file:
-        return file.read(4 * LIMIT).decode(errors="replace")[:LIMIT] or None
 
 
 def _lost_link(path: str, folder: OutputFolder) -> str:

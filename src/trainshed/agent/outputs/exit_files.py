@@ -1,0 +1,35 @@
+"""Reads the small files in which a job says how it ended."""
+
+import os
+
+from trainshed.agent.outputs.packing import open_content
+from trainshed.model.jobs.failure_reason import LIMIT
+from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import is_real_folder
+from trainshed.system.workspace import Workspace
+
+_MAX_MESSAGE_BYTES = 1024
+_MAX_CHARACTER_BYTES = 4
+
+
+def read_failure_text(plan: HostPlan, workspace: Workspace) -> str | None:
+    """Return the start of the plan's failure file, if the job wrote one."""
+    content = _read_start(workspace, plan.failure_file, _MAX_CHARACTER_BYTES * LIMIT)
+    return content.decode(errors="replace")[:LIMIT] or None
+
+
+def read_exit_message(plan: HostPlan, workspace: Workspace) -> str | None:
+    """Return the start of the plan's message file, if the job wrote one."""
+    # The cut may fall inside a character, whose rest is dropped.
+    return _read_start(workspace, plan.message_file, _MAX_MESSAGE_BYTES).decode(errors="ignore") or None
+
+
+def _read_start(workspace: Workspace, job_path: str | None, size: int) -> bytes:
+    """Return a file's first bytes. No link is followed, since we would see what is hidden from the job."""
+    if job_path is None:
+        return b""
+    path = workspace.ml.resolve() / workspace.host_path(job_path).relative_to(workspace.ml)
+    if not is_real_folder(path.parent) or os.path.islink(path) or not os.path.isfile(path):
+        return b""
+    with open_content(str(path)) as file:
+        return file.read(size)

@@ -1,0 +1,174 @@
+"""Uploads a folder's files one by one, at the job's end or also while it runs.
+
+These are never restored, so each file is sent as it stands, and a deletion is not passed on.
+"""
+
+import os
+import shutil
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from trainshed.agent.checkpoints.listing import Version
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.transfer.local import Transfer
+from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
+from trainshed.model.errors import TrainshedError
+from trainshed.model.plans.plan import FileOutput, UploadedFile
+from trainshed.system.files import (
+    is_real_folder,
+    is_too_deep,
+    open_folders,
+    open_real_file,
+    require_room,
+    walk,
+)
+
+_BLOCK_BYTES = 1 << 20
+_RESEND_AFTER_INTERVALS = 10  # A log changes all the time, and is sent whole each time.
+# A round that takes much processor time is followed by a longer pause, so that it costs 1% of a core.
+_PAUSE_PER_CPU_S = 100
+_MAX_PAUSE_S = 60
+
+
+class _Sent(NamedTuple):
+    version: Version
+    at: float
+    outbox_file: Path  # It is gone once the service has stored it.
+
+
+class FileUploader:
+    """Carries out one `FileOutput`, whose files are in `folder` on this machine."""
+
+    def __init__(self, output: FileOutput, folder: Path, transfer: Transfer, reporter: Reporter) -> None:
+        self.output = output
+        self._folder = folder.resolve()  # Before the job can put a link in its place.
+        self._location = output.location
+        self._transfer = transfer
+        self._reporter = reporter
+        self._sent: dict[str, _Sent] = {}
+        self._uploaded: dict[Location, UploadedFile] = {}
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, interval_s: float) -> None:
+        """Begin to upload in the background, if the output is continuous."""
+        if self.output.continuous:
+            self._thread = threading.Thread(target=self._keep_sending, args=(interval_s,), daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread:
+            self._thread.join()
+
+    def finish(self, *, failed: bool = False) -> None:
+        """Send all that has changed, and then the listing. Call it once the job's processes are gone.
+
+        Raises OSError if the upload fails, and TrainshedError if a required output lacks a file.
+        """
+        self.stop()
+        if failed and self.output.failure_location:
+            self._location = self.output.failure_location
+            self._sent = {}
+        if is_real_folder(self._folder):
+            open_folders(self._folder)
+        changed, left_out = self._scan()
+        try:
+            for name, version in changed:
+                if not os.access(self._folder / name, os.R_OK):  # The job was root in its sandbox.
+                    os.chmod(self._folder / name, 0o600)
+                self._send(name, version)
+        finally:
+            if self.output.listing:
+                self._send_listing(self.output.listing)
+        if left_out and self.output.required:
+            raise TrainshedError(left_out[0])
+        for problem in left_out:
+            self._reporter.notice(problem)
+
+    def _keep_sending(self, interval_s: float) -> None:
+        pause_s = interval_s
+        while not self._stopped.wait(pause_s):
+            cpu_before_s = time.thread_time()
+            try:
+                self._send_due_files(interval_s)
+            except OSError as error:
+                self._reporter.notice(
+                    f"Syncing to {self._location} failed, and is retried: {error.strerror}."
+                )
+            cpu_s = time.thread_time() - cpu_before_s
+            pause_s = max(interval_s, min(_PAUSE_PER_CPU_S * cpu_s, _MAX_PAUSE_S))
+
+    def _send_due_files(self, interval_s: float) -> None:
+        changed, left_out = self._scan()
+        for problem in left_out:
+            self._reporter.notice(problem)
+        for name, version in changed:
+            if self._is_due(name, interval_s) and not self._stopped.is_set():
+                with suppress(FileNotFoundError, PermissionError):
+                    self._send(name, version)
+
+    def _is_due(self, name: str, interval_s: float) -> bool:
+        sent = self._sent.get(name)
+        if sent is None:
+            return True
+        if sent.outbox_file.exists():  # The service is down, and one version is enough to wait for it.
+            return False
+        return time.monotonic() - sent.at > _RESEND_AFTER_INTERVALS * interval_s
+
+    def _send(self, name: str, version: Version) -> None:
+        with open_real_file(self._folder / name) as file, self._transfer.parcel() as parcel:
+            require_room(parcel.path.parent, version.size)
+            shutil.copyfileobj(file, parcel, _BLOCK_BYTES)
+            size = file.tell()
+        target = self._location.child(name)
+        self._transfer.publish([(target, parcel)])
+        self._sent[name] = _Sent(version, time.monotonic(), parcel.path)
+        self._uploaded[target] = UploadedFile(name, size, parcel.etag, str(self._location))
+
+    def _send_listing(self, location: Location) -> None:
+        with self._transfer.parcel() as parcel:
+            for file in self._uploaded.values():
+                parcel.write(msgspec.json.encode(file) + b"\n")
+        self._transfer.publish([(location, parcel)])
+
+    def _scan(self) -> tuple[list[tuple[str, Version]], list[str]]:
+        """Return the files that have changed since they were sent, and why any others cannot be sent."""
+        if not is_real_folder(self._folder):
+            if os.path.exists(self._folder) or os.path.islink(self._folder):
+                return [], [
+                    f"{self.output.path} is no longer a folder, so it is not synced to {self._location}."
+                ]
+            return [], []
+        changed = []
+        left_out = set()
+        limit_bytes = name_limit_bytes(self._location)
+        for name, entry in walk(self._folder):
+            if entry.is_symlink():
+                self._reporter.notice(f"Links are not synced to {self._location}.")
+            elif entry.is_dir():
+                if is_too_deep(entry.path):
+                    left_out.add(f"Paths that are too long to read are not synced to {self._location}.")
+            elif name != name.encode(errors="replace").decode():
+                left_out.add(f"Files whose names are not UTF-8 are not synced to {self._location}.")
+            elif len(name.encode()) > limit_bytes:
+                left_out.add(
+                    f"Files whose keys would be over {MAX_KEY_BYTES} bytes are not synced to {self._location}."
+                )
+            elif entry.is_file():
+                with suppress(OSError):
+                    version = Version.of(entry.stat(follow_symlinks=False))
+                    if name not in self._sent or self._sent[name].version != version:
+                        changed.append((name, version))
+        return changed, sorted(left_out)
+
+
+def name_limit_bytes(location: Location) -> int:
+    """Return the longest name that a file below the location may have. No S3 client could fetch a longer key."""
+    taken = len(location.child("").key.encode()) if isinstance(location, S3Location) else 0
+    return MAX_KEY_BYTES - taken
