@@ -40,7 +40,7 @@ from trainshed.client.jobs.unpack import Unpacker
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.manifest import parse_augmented_manifest, parse_manifest
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.events import Noticed, Output, Published, Sampled, SpoolEntry
+from trainshed.model.jobs.events import Noticed, Printed, Published, Sampled, SpoolEntry
 from trainshed.model.jobs.spool import decode_entries, encode_entry
 from trainshed.model.settings.config_file import parse_config
 from trainshed.protocol.log_text import MAX_MESSAGE_BYTES, log_events, parse_filter
@@ -178,7 +178,7 @@ def spools(dice):
         encode_entry(SpoolEntry(1, 1.5, event), payload)
         for event, payload in (
             (Noticed("a"), b""),
-            (Output(100), b"x" * 99 + b"\n"),
+            (Printed(100), b"x" * 99 + b"\n"),
             (Sampled({"cpu": 1}), b""),
             (Published("file", S3Location("b", "k"), "etag"), b""),
         )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.components import ROOT
 from trainshed.model.data.prefix import local_names
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.events import Noticed, Output, SpoolEntry
+from trainshed.model.jobs.events import Noticed, Printed, SpoolEntry
 from trainshed.model.jobs.spool import decode_entries, encode_entry
 from trainshed.model.settings.config import Config
 
@@ -24,7 +24,7 @@ def test_every_setting_is_documented():
 @given(st.lists(st.binary() | st.text()), st.data())
 def test_a_spool_cut_anywhere_gives_its_whole_entries_and_no_more(contents, data):
     written = [
-        (SpoolEntry(n, 1.0, Output(len(each))), each)
+        (SpoolEntry(n, 1.0, Printed(len(each))), each)
         if isinstance(each, bytes)
         else (SpoolEntry(n, 1.0, Noticed(each)), b"")
         for n, each in enumerate(contents)
@@ -39,11 +39,11 @@ def test_a_spool_cut_anywhere_gives_its_whole_entries_and_no_more(contents, data
 
 @pytest.mark.parametrize(
     "garbled",
-    [encode_entry(SpoolEntry(2, 1.0, Output(-200))), b'{"a":' + b"[" * 100_000 + b"\n"],
+    [encode_entry(SpoolEntry(2, 1.0, Printed(-200))), b'{"a":' + b"[" * 100_000 + b"\n"],
     ids=["negative size", "deep"],
 )
 def test_a_garbled_entry_ends_the_spool(garbled):
-    good = encode_entry(SpoolEntry(1, 1.0, Output(200)), b"\n" * 200)
+    good = encode_entry(SpoolEntry(1, 1.0, Printed(200)), b"\n" * 200)
 
     assert [end for _, _, end in islice(decode_entries(good + garbled), 3)] == [len(good)]
 

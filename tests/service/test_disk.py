@@ -10,7 +10,7 @@ import pytest
 
 from support.components import ROOT, program
 from support.shed import BUCKET
-from trainshed.service.disk_guard import Survey, find_culprit
+from trainshed.service.disk_guard import DiskUse, find_culprit
 
 SAVE = "open('/opt/ml/model/m', 'w').write('m')"
 
@@ -42,7 +42,7 @@ def test_a_full_disk_fails_the_job_that_filled_it_and_nothing_else(tmp_path, sto
 )
 def test_only_a_job_that_is_filling_the_disk_is_blamed(before_mb, now_mb, free_mb, culprit):
     def survey(free, sizes):
-        return Survey(free << 20, {job: size << 20 for job, size in sizes.items()})
+        return DiskUse(free << 20, {job: size << 20 for job, size in sizes.items()})
 
     assert find_culprit(survey(600, before_mb), survey(free_mb, now_mb)) == culprit
 

@@ -11,7 +11,7 @@ from support.shed import BUCKET, unique
 from support.waiting import wait_until
 from trainshed.agent.control.connection import make_workspace
 from trainshed.model.data.locations import S3Location
-from trainshed.model.jobs.events import HostEnded, Output, PhaseEntered, Published
+from trainshed.model.jobs.events import HostEnded, PhaseEntered, Printed, Published
 from trainshed.model.jobs.spool import decode_entries
 from trainshed.model.plans.plan import (
     PLAN_VERSION,
@@ -91,7 +91,7 @@ class Agent:
     @property
     def log(self):
         return b"".join(
-            text for entry, text, _ in self._entries() if isinstance(entry.event, Output)
+            text for entry, text, _ in self._entries() if isinstance(entry.event, Printed)
         ).decode()
 
     @property

@@ -26,12 +26,12 @@ _IDLE_PAUSE_S = 1
 _HALT_PATIENCE_S = 5
 
 
-class Survey(NamedTuple):
+class DiskUse(NamedTuple):
     free_bytes: int
     job_bytes: Mapping[str, int]  # By the id of each running job.
 
 
-def find_culprit(before: Survey, now: Survey) -> str | None:
+def find_culprit(before: DiskUse, now: DiskUse) -> str | None:
     """Return the job that is filling a low disk, if it is jobs that are doing so.
 
     That is the one which has grown most, once it has taken more than is left. A job that is only large,
@@ -59,7 +59,7 @@ class DiskGuard:
         self._reserve = reserve
         self._aborts: dict[str, Callable[[Ending], None]] = {}  # By the id of each running job.
         self._halted_since: dict[str, float] = {}  # Of those that should be ending, on a full disk.
-        self._baseline = Survey(free_bytes(self._home.root), {})  # From before the disk ran low.
+        self._baseline = DiskUse(free_bytes(self._home.root), {})  # From before the disk ran low.
         self._surveyed_at_bytes = self._baseline.free_bytes
         self._has_baseline = not self._ledger.unfinished
 
@@ -101,16 +101,16 @@ class DiskGuard:
             self._halted_since.clear()
             self._reserve.restore()
 
-    async def _survey(self) -> Survey:
+    async def _survey(self) -> DiskUse:
         sizes = {}
         for job_id in list(self._aborts):
             if job := self._ledger.unfinished.get(job_id):
                 folder = attempt_folder(self._home, job_id, len(job.attempts))
                 sizes[job_id] = await asyncio.to_thread(_own_bytes, folder)
                 sizes[job_id] += sum(stream.file_bytes for stream in self._logs.streams_of(job_id))
-        return Survey(free_bytes(self._home.root), sizes)
+        return DiskUse(free_bytes(self._home.root), sizes)
 
-    def _stop_culprit(self, survey: Survey) -> None:
+    def _stop_culprit(self, survey: DiskUse) -> None:
         job_id = find_culprit(self._baseline, survey)
         if job_id is None or job_id not in self._aborts:
             return

@@ -18,7 +18,7 @@ import msgspec
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Address, Listening, parse_address
 from trainshed.service.process.home_files import choose_listening, load_service_config, write_private
-from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, Observer, Silence
+from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, ProcessMonitor, Silence
 from trainshed.shim.settings import original_variables
 from trainshed.store.soundness import require_sound_database
 from trainshed.system.home import Home, take_lock
@@ -126,7 +126,7 @@ class _Keeper:
         """Yield what the service writes until it closes the pipe or ends. Too long a silence kills it."""
         try:
             # It is our child, so its pid is its own until we have waited for it.
-            observer = Observer(service.pid) if service.returncode is None else None
+            observer = ProcessMonitor(service.pid) if service.returncode is None else None
             while True:
                 if select.select([pipe], [], [], BEAT_INTERVAL_S)[0]:
                     if not (data := os.read(pipe, 1 << 16)):

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainshed.store.schema import MIGRATIONS, Step, refuse_newer
+from trainshed.store.schema import MIGRATIONS, MigrationStep, refuse_newer
 from trainshed.store.upgrades.migrate import migrate
 
 
 class Database:
     """Commits survive a killed process at once, and a power cut after `durable()`."""
 
-    def __init__(self, path: Path, migrations: Sequence[Sequence[Step]] = MIGRATIONS) -> None:
+    def __init__(self, path: Path, migrations: Sequence[Sequence[MigrationStep]] = MIGRATIONS) -> None:
         self._wal_path = path.with_name(path.name + "-wal")
         self._connection = sqlite3.connect(path, isolation_level=None)
         self._connection.row_factory = sqlite3.Row
@@ -52,7 +52,7 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def _open(self, path: Path, migrations: Sequence[Sequence[Step]]) -> None:
+    def _open(self, path: Path, migrations: Sequence[Sequence[MigrationStep]]) -> None:
         version: int = self.execute("PRAGMA user_version").fetchone()[0]
         refuse_newer(path, version, len(migrations))
         self.execute("PRAGMA journal_mode = WAL")

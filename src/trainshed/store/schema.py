@@ -8,10 +8,10 @@ from pathlib import Path
 from trainshed.model.errors import TrainshedError
 
 # A statement of SQL, or a function that rewrites rows.
-Step = str | Callable[[sqlite3.Connection], None]
+MigrationStep = str | Callable[[sqlite3.Connection], None]
 
 
-def _statements(number: int) -> list[Step]:
+def _statements(number: int) -> list[MigrationStep]:
     """Return the statements of one format's SQL files, in the order of the files' names."""
     folder = files("trainshed.store") / "sql"
     names = sorted(each.name for each in folder.iterdir() if each.name.startswith(f"{number}-"))
@@ -31,7 +31,7 @@ def _rewrite_for_format_3(connection: sqlite3.Connection) -> None:
     format_3.rewrite_rows(connection)
 
 
-MIGRATIONS: Sequence[Sequence[Step]] = [
+MIGRATIONS: Sequence[Sequence[MigrationStep]] = [
     _statements(1),
     [*_statements(2), _rewrite_for_format_2],
     [*_statements(3), _rewrite_for_format_3],

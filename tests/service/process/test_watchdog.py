@@ -8,7 +8,7 @@ from support.homes import trainshed
 from support.waiting import wait_until
 from trainshed.client import startup
 from trainshed.model.errors import TrainshedError
-from trainshed.service.process.watchdog import Activity, Observer, Silence
+from trainshed.service.process.watchdog import Activity, ProcessMonitor, Silence
 
 
 def test_the_keeper_replaces_a_frozen_service_and_the_job_goes_on(new_shed):
@@ -72,7 +72,7 @@ def test_the_observer_tells_waiting_from_working_from_stopped():
         [sys.executable, "-c", "input()\nwhile True: pass"], stdin=subprocess.PIPE
     ) as child:
         try:
-            observer = Observer(child.pid)
+            observer = ProcessMonitor(child.pid)
             wait_until(lambda: observer.look() is Activity.IDLE)
             child.stdin.write(b"\n")
             child.stdin.flush()

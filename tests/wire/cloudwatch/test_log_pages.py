@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainshed.store.database import Database
 from trainshed.store.logs import Logs
-from trainshed.wire.cloudwatch.log_pages import Bookmark, Search, search_page, stream_page
+from trainshed.wire.cloudwatch.log_pages import Bookmark, LogSearch, search_page, stream_page
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -56,7 +56,7 @@ def test_stream_pages_give_every_event_once_and_are_empty_only_at_the_end(append
 @given(APPENDS, st.integers(1, 5), st.booleans(), st.booleans())
 def test_search_pages_give_every_match_once_in_time_order(appends, limit, backward, merged):
     with filled(appends) as (logs, events):
-        search = Search(
+        search = LogSearch(
             log_group="group",
             streams=logs.list_streams("group", "job/algo", 9) if merged else None,
             prefix="job/algo",

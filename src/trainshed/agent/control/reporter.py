@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 
-from trainshed.model.jobs.events import AgentEvent, Noticed, Output, SpoolEntry
+from trainshed.model.jobs.events import AgentEvent, Noticed, Printed, SpoolEntry
 from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, encode_entry, remark
 from trainshed.system.workspace import Workspace
 
@@ -46,7 +46,7 @@ class Reporter:
             end = lines.rfind(b"\n", 0, MAX_OUTPUT_BYTES) + 1
             piece = lines[:end] if end else lines[: MAX_OUTPUT_BYTES - 1] + b"\n"
             lines = lines[end or MAX_OUTPUT_BYTES - 1 :]
-            entries.append((Output(len(piece), ours), piece))
+            entries.append((Printed(len(piece), ours), piece))
         self._add(entries, can_wait=not ours)
 
     def say(self, text: str) -> None:

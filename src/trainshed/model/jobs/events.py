@@ -71,7 +71,7 @@ class Sampled(Record, frozen=True, tag="sampled"):
     values: dict[str, float]
 
 
-class Output(Record, frozen=True, tag="output"):
+class Printed(Record, frozen=True, tag="output"):
     """Whole lines of the job's output. In the spool, `size` bytes follow this record."""
 
     size: int
@@ -123,7 +123,7 @@ HostEvent = (
     | CommandFailed
     | HostEnded
 )
-AgentEvent = HostEvent | Sampled | Output | Published | Withdrawn | CheckpointTaken
+AgentEvent = HostEvent | Sampled | Printed | Published | Withdrawn | CheckpointTaken
 
 
 class SpoolEntry(Record, frozen=True):

@@ -1,11 +1,11 @@
-"""The spool's format: a line of JSON per entry, and after an Output entry its bytes."""
+"""The spool's format: a line of JSON per entry, and after a Printed entry its bytes."""
 
 from collections.abc import Iterator
 
 import msgspec
 
 from trainshed.model.escapes import plain
-from trainshed.model.jobs.events import Output, SpoolEntry
+from trainshed.model.jobs.events import Printed, SpoolEntry
 
 LAST_RING = b"!"  # On the doorbell, once the spool has the ending.
 MAX_OUTPUT_BYTES = 512 * 1024
@@ -25,7 +25,7 @@ def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
             entry = _decode(data[position:newline])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return
-        position = newline + 1 + (entry.event.size if isinstance(entry.event, Output) else 0)
+        position = newline + 1 + (entry.event.size if isinstance(entry.event, Printed) else 0)
         if not newline < position <= len(data):
             return
         yield entry, data[newline + 1 : position], position

@@ -23,7 +23,7 @@ class Strategy(enum.Enum):
         return self in (Strategy.BAYESIAN, Strategy.HYPERBAND)
 
 
-class Definition(Record, frozen=True, kw_only=True):
+class TrialDefinition(Record, frozen=True, kw_only=True):
     """One kind of trial. Most tuning jobs have only one."""
 
     name: str | None = None
@@ -35,7 +35,7 @@ class TuningSpec(Record, frozen=True, kw_only=True):
     name: str
     region: str
     strategy: Strategy
-    definitions: tuple[Definition, ...]
+    definitions: tuple[TrialDefinition, ...]
     maximize: bool
     seed: int
     max_trials: int
@@ -70,7 +70,7 @@ class TuningSpec(Record, frozen=True, kw_only=True):
         return -objective if self.maximize else objective
 
 
-class Curve(Record, frozen=True, kw_only=True):
+class ObjectiveProgress(Record, frozen=True, kw_only=True):
     """What early stopping has read of a trial's objective."""
 
     steps: int = 0
@@ -80,7 +80,7 @@ class Curve(Record, frozen=True, kw_only=True):
     read_at_last: int = 0  # How many values of the time `last_at` have been read.
 
 
-class Trial(Record, frozen=True, kw_only=True):
+class TuningTrial(Record, frozen=True, kw_only=True):
     name: str  # Its training job's.
     job_id: str = ""  # Chosen before the job is made. Empty in a trial that is only checked.
     number: int  # From 1.
@@ -91,7 +91,7 @@ class Trial(Record, frozen=True, kw_only=True):
     started_at: float | None = None
     ended_at: float | None = None
     objective: float | None = None  # The last value, once it has ended without failing.
-    curve: Curve = Curve()
+    curve: ObjectiveProgress = ObjectiveProgress()
     lost_at_step: int | None = None  # Where early stopping or Hyperband gave it up.
     failure_reason: str | None = None
     platform_fault: bool = False
@@ -99,15 +99,15 @@ class Trial(Record, frozen=True, kw_only=True):
     metric_notice: str | None = None  # Why matches of the objective's regex gave no result.
 
 
-class Parent(Record, frozen=True, kw_only=True):
+class WarmStartParent(Record, frozen=True, kw_only=True):
     """What a warm start takes from an earlier tuning job. It is a copy, since that one can be deleted."""
 
     spec: TuningSpec
     static: dict[str, str]
-    trials: list[Trial]
+    trials: list[TuningTrial]
 
 
-class Outcome(Record, frozen=True):
+class TuningOutcome(Record, frozen=True):
     status: Status
     reason: str
 
@@ -115,7 +115,7 @@ class Outcome(Record, frozen=True):
 class Tuning(Resource, frozen=True, kw_only=True):
     spec: TuningSpec
     notices: tuple[str, ...] = ()
-    outcome: Outcome | None = None  # Once it is decided, no trial starts.
+    outcome: TuningOutcome | None = None  # Once it is decided, no trial starts.
     converged_at: float | None = None
     ended_at: float | None = None
 
@@ -144,7 +144,7 @@ class Tuning(Resource, frozen=True, kw_only=True):
         return Status.STOPPING if self.outcome.status is Status.STOPPED else Status.IN_PROGRESS
 
 
-def best_trial(spec: TuningSpec, trials: Iterable[Trial]) -> Trial | None:
+def best_trial(spec: TuningSpec, trials: Iterable[TuningTrial]) -> TuningTrial | None:
     """Among equals, one that ran to its end."""
     scored = (trial for trial in trials if trial.objective is not None)
     return min(

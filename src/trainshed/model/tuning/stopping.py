@@ -8,7 +8,14 @@ from itertools import islice
 from msgspec.structs import replace
 
 from trainshed.model.jobs.job import MetricPoint, Status
-from trainshed.model.tuning.records import Curve, Outcome, Strategy, Trial, TuningSpec, best_trial
+from trainshed.model.tuning.records import (
+    ObjectiveProgress,
+    Strategy,
+    TuningOutcome,
+    TuningSpec,
+    TuningTrial,
+    best_trial,
+)
 
 HALVING_RATE = 3
 MIN_TRIALS_FOR_MEDIAN = 3
@@ -21,7 +28,9 @@ def watches_curves(spec: TuningSpec) -> bool:
     return spec.early_stopping or spec.strategy is Strategy.HYPERBAND
 
 
-def advance(spec: TuningSpec, trial: Trial, points: Sequence[MetricPoint], trials: Sequence[Trial]) -> Trial:
+def advance(
+    spec: TuningSpec, trial: TuningTrial, points: Sequence[MetricPoint], trials: Sequence[TuningTrial]
+) -> TuningTrial:
     """Take in the objective's new values, and judge the trial at each step where trials are compared."""
     halving = spec.strategy is Strategy.HYPERBAND
     compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if halving else _median_steps()
@@ -38,18 +47,20 @@ def advance(spec: TuningSpec, trial: Trial, points: Sequence[MetricPoint], trial
             marks.append(loss if halving else total / steps)
     last_at = points[-1].at
     read = sum(point.at == last_at for point in points) + curve.read_at_last * (last_at == curve.last_at)
-    curve = Curve(steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read)
+    curve = ObjectiveProgress(
+        steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read
+    )
     return replace(trial, curve=curve, lost_at_step=lost_at)
 
 
-def count_anew(trial: Trial, attempt_started_at: float) -> Trial:
+def count_anew(trial: TuningTrial, attempt_started_at: float) -> TuningTrial:
     """A new attempt may repeat any number of steps. It is next compared where the trial has not yet been."""
     if trial.curve.last_at >= attempt_started_at:
         return trial
-    return replace(trial, curve=Curve(marks=trial.curve.marks, last_at=attempt_started_at))
+    return replace(trial, curve=ObjectiveProgress(marks=trial.curve.marks, last_at=attempt_started_at))
 
 
-def reason_to_stop(spec: TuningSpec, trial: Trial) -> str | None:
+def reason_to_stop(spec: TuningSpec, trial: TuningTrial) -> str | None:
     metric = spec.definitions[trial.definition].metric
     if trial.lost_at_step is not None:
         bar = "the median of earlier trials" if spec.early_stopping else "the best third of the trials"
@@ -60,7 +71,7 @@ def reason_to_stop(spec: TuningSpec, trial: Trial) -> str | None:
     return None
 
 
-def count_not_improving(spec: TuningSpec, trials: Sequence[Trial]) -> int:
+def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
     """The results that have come in since the last one that was better by MIN_IMPROVEMENT."""
     results = sorted((t.ended_at or 0, spec.loss(t.objective)) for t in trials if t.objective is not None)
     best, count = None, 0
@@ -72,12 +83,12 @@ def count_not_improving(spec: TuningSpec, trials: Sequence[Trial]) -> int:
     return count
 
 
-def has_converged(spec: TuningSpec, trials: Sequence[Trial]) -> bool:
+def has_converged(spec: TuningSpec, trials: Sequence[TuningTrial]) -> bool:
     dimensions = sum(len(definition.ranges) for definition in spec.definitions)
     return count_not_improving(spec, trials) >= max(10, 5 * dimensions)
 
 
-def reason_to_complete(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
+def reason_to_complete(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
     best = best_trial(spec, trials)
     reached = None if best is None else best.objective
     if spec.target is not None and reached is not None and spec.loss(reached) <= spec.loss(spec.target):
@@ -91,7 +102,7 @@ def reason_to_complete(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
     return None
 
 
-def reason_to_give_up(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
+def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
     """Return why more trials would be wasted: the latest ones of every kind could not even train."""
     for definition in range(len(spec.definitions)):
         of_this_kind = (trial for trial in reversed(trials) if trial.definition == definition)
@@ -104,7 +115,7 @@ def reason_to_give_up(spec: TuningSpec, trials: Sequence[Trial]) -> str | None:
     )
 
 
-def final_outcome(spec: TuningSpec, decided: Outcome, trials: Sequence[Trial]) -> Outcome:
+def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[TuningTrial]) -> TuningOutcome:
     """One result is enough for success."""
     if decided.status is not Status.COMPLETED or best_trial(spec, trials):
         return decided
@@ -120,20 +131,20 @@ def final_outcome(spec: TuningSpec, decided: Outcome, trials: Sequence[Trial]) -
         )
     else:
         cause = f"All were stopped before they printed one. {decided.reason}"
-    return Outcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
+    return TuningOutcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
 
 
-def _loses_rung(loss: float, index: int, peers: Sequence[Trial]) -> bool:
+def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
     rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
     return sum(rival < loss for rival in rivals) >= max(1, (len(rivals) + 1) // HALVING_RATE)
 
 
-def _loses_to_median(loss: float, index: int, peers: Sequence[Trial]) -> bool:
+def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
     means = [peer.curve.marks[index] for peer in peers if peer.status is Status.COMPLETED]
     return len(means) >= MIN_TRIALS_FOR_MEDIAN and loss > statistics.median(means)
 
 
-def _is_last_step(step: int, trials: Sequence[Trial]) -> bool:
+def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
     """Stopping there would save nothing, and could cost the model."""
     lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
     return 0 < max(lengths, default=0) <= step

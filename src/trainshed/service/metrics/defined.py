@@ -12,7 +12,7 @@ from trainshed.protocol.log_text import log_text
 from trainshed.protocol.validation.user_regex import required_text
 from trainshed.service.metrics.automatic import AutomaticMetrics
 from trainshed.service.metrics.patterns import Pattern
-from trainshed.service.process.tasks import Turn
+from trainshed.service.process.tasks import TimeSlice
 from trainshed.store.metrics import MAX_MAGNITUDE, OURS
 
 # The processor time that a rule may take for one piece of output, and for each line on top of that.
@@ -56,10 +56,10 @@ class MetricExtractor:
         rules = [rule for rule in self._rules if rule.required in text]
         split = text.split("\n") if rules else []
         points: list[MetricPoint] = []
-        turn = Turn()
+        time_slice = TimeSlice()
         for rule in rules:
             try:
-                points += await self._points(rule, at, split, turn)
+                points += await self._points(rule, at, split, time_slice)
             except TimeoutError:
                 self._rules.remove(rule)
                 points.append(MetricPoint(rule.name, at, math.nan))
@@ -76,7 +76,9 @@ class MetricExtractor:
         self._taken = len(self._notices)
         return fresh
 
-    async def _points(self, rule: "_Rule", at: float, lines: list[str], turn: Turn) -> list[MetricPoint]:
+    async def _points(
+        self, rule: "_Rule", at: float, lines: list[str], time_slice: TimeSlice
+    ) -> list[MetricPoint]:
         """Raises TimeoutError when one line, or all of them together, take too long."""
         candidates = [line for line in lines if line and rule.required in line]
         limit_s = rule.pattern.spent_s + _RULE_BUDGET_S + _LINE_BUDGET_S * len(candidates)
@@ -94,8 +96,8 @@ class MetricExtractor:
                 points.append(MetricPoint(rule.name, at, value))
             if rule.pattern.spent_s > limit_s:
                 raise TimeoutError
-            if turn.is_over:
-                await turn.give_way()
+            if time_slice.is_over:
+                await time_slice.let_others_run()
         return points
 
     async def _value(self, rule: "_Rule", line: str) -> float | None:

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 import regex
 
 from trainshed.protocol.validation.user_regex import compile_user_regex
-from trainshed.service.process.tasks import Turn
+from trainshed.service.process.tasks import TimeSlice
 
 # Nearly every search takes microseconds, far less than handing it to a thread would.
 _ON_THE_LOOP_S = 0.005
@@ -57,11 +57,11 @@ def log_pattern(text: str) -> Pattern:
 
 async def any_matches(patterns: Sequence[str], lines: bytes) -> bool:
     """Return whether any pattern is found in the lines. One that takes too long finds nothing."""
-    text, turn = lines.decode(errors="replace"), Turn()
+    text, time_slice = lines.decode(errors="replace"), TimeSlice()
     for pattern in patterns:
         with suppress(TimeoutError):
             if await log_pattern(pattern).search(text):
                 return True
-        if turn.is_over:
-            await turn.give_way()
+        if time_slice.is_over:
+            await time_slice.let_others_run()
     return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from trainshed.model.access import Access
 from trainshed.model.errors import WrongState
 from trainshed.model.resources import Kind, Ref
-from trainshed.model.tuning.records import Trial
+from trainshed.model.tuning.records import TuningTrial
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.paging import Paging
 from trainshed.protocol.sagemaker.spelling import aws_name
@@ -81,7 +81,7 @@ class TuningApi(KindApi):
         return {"TrainingJobSummaries": [summarize_trial(spec, trial) for trial in page], **continuation}
 
 
-def _trial_key(trial: Trial, sort_by: str) -> _TrialKey:
+def _trial_key(trial: TuningTrial, sort_by: str) -> _TrialKey:
     if sort_by == "FinalObjectiveMetricValue":
         return _TrialKey("", trial.objective or 0.0, trial.name)
     if sort_by == "Name":

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 _log = logging.getLogger(__name__)
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 60
-_TURN_S = 0.005
+_SLICE_S = 0.005
 
 Work = Callable[[], Awaitable[None]]
 
@@ -29,19 +29,19 @@ class Tasks:
         await asyncio.gather(*self._running, return_exceptions=True)
 
 
-class Turn:
+class TimeSlice:
     """Lets long work on the event loop give way to requests every few milliseconds."""
 
     def __init__(self) -> None:
-        self._ends_at = time.monotonic() + _TURN_S
+        self._ends_at = time.monotonic() + _SLICE_S
 
     @property
     def is_over(self) -> bool:
         return time.monotonic() > self._ends_at
 
-    async def give_way(self) -> None:
+    async def let_others_run(self) -> None:
         await asyncio.sleep(0)
-        self._ends_at = time.monotonic() + _TURN_S
+        self._ends_at = time.monotonic() + _SLICE_S
 
 
 async def _repeat_until_done(work: Work, name: str) -> None:

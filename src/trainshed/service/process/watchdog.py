@@ -44,7 +44,7 @@ class Silence:
         return activity in self._limits and self._looks[activity] >= self._limits[activity]
 
 
-class Observer:
+class ProcessMonitor:
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._cpu_s = 0.0

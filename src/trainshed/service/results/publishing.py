@@ -11,7 +11,7 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError, is_disk_full
 from trainshed.model.jobs.events import HostEvent, Noticed, Published, PublishFailed
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.service.process.tasks import Turn
+from trainshed.service.process.tasks import TimeSlice
 
 if TYPE_CHECKING:
     from trainshed.service.placement.api import AgentConnection
@@ -34,11 +34,11 @@ class Publisher:
         """Bring the files into the store's folder, for `put` to be called with each inside the block."""
         self._drafts, self._problems, self._stored = {}, {}, set()
         with ExitStack() as drafts:
-            turn = Turn()
+            time_slice = TimeSlice()
             for event in published:
                 await self._take_in(event, drafts.enter_context(self._objects.blobs.draft()))
-                if turn.is_over:
-                    await turn.give_way()
+                if time_slice.is_over:
+                    await time_slice.let_others_run()
             yield
             for name, draft in self._drafts.items():
                 if name in self._stored:

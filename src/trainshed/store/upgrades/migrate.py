@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
-from trainshed.store.schema import Step
+from trainshed.store.schema import MigrationStep
 
 
 def migrate(
-    connection: sqlite3.Connection, path: Path, version: int, migrations: Sequence[Sequence[Step]]
+    connection: sqlite3.Connection, path: Path, version: int, migrations: Sequence[Sequence[MigrationStep]]
 ) -> None:
     """Copy the database at `path`, then apply the migrations after `version` in one transaction."""
     if version > 0:

@@ -15,7 +15,7 @@ _MAX_READ_LINES = 20_000
 _MAX_READ_CHUNKS = 1000
 
 
-class Event(Struct, frozen=True):
+class LogEvent(Struct, frozen=True):
     stream: Stream
     at_ms: int
     position: int  # Orders a stream's events, and never changes.
@@ -29,7 +29,7 @@ class Bookmark(Struct, frozen=True):
     skip: int = 0
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class LogSearch(Struct, frozen=True, kw_only=True):
     streams: Sequence[Stream] | None  # None looks at every stream of the group whose name has the prefix.
     log_group: str
     prefix: str
@@ -41,7 +41,7 @@ class Search(Struct, frozen=True, kw_only=True):
 
 def stream_page(
     logs: Logs, stream: Stream, low: int, high: int, limit: int, *, backward: bool
-) -> list[Event]:
+) -> list[LogEvent]:
     """The first events from position `low` up to `high`, or the last ones. Empty only if there are none."""
     page = _Page(limit)
     step = -1 if backward else 1
@@ -50,14 +50,14 @@ def stream_page(
             break
         page.count_as_read(chunk)
         for position, message in log_events(logs.content(stream, chunk), chunk.start)[::step]:
-            if low <= position < high and not page.add(Event(stream, chunk.at_ms, position, message)):
+            if low <= position < high and not page.add(LogEvent(stream, chunk.at_ms, position, message)):
                 return page.events[::step]
     return page.events[::step]
 
 
 def search_page(
-    logs: Logs, search: Search, start: Bookmark, limit: int
-) -> tuple[list[Event], Bookmark | None]:
+    logs: Logs, search: LogSearch, start: Bookmark, limit: int
+) -> tuple[list[LogEvent], Bookmark | None]:
     """Matching events in time order, and where to go on. As on AWS, a page before the last may be empty."""
     page = _Page(limit)
     streams = {stream.id: stream for stream in search.streams or ()}
@@ -76,14 +76,14 @@ def search_page(
         events = log_events(logs.content(stream, chunk), chunk.start)[:: -1 if search.backward else 1]
         skip = start.skip if cursor == start.cursor else 0
         for index, (position, message) in enumerate(events[skip:], skip):
-            if search.matches(message) and not page.add(Event(stream, chunk.at_ms, position, message)):
+            if search.matches(message) and not page.add(LogEvent(stream, chunk.at_ms, position, message)):
                 return page.events, Bookmark(cursor, index)
     return page.events, None
 
 
 class _Page:
     def __init__(self, limit: int) -> None:
-        self.events: list[Event] = []
+        self.events: list[LogEvent] = []
         self._limit = limit
         self._room_bytes = _MAX_PAGE_BYTES
         self._read_share = 0.0
@@ -100,7 +100,7 @@ class _Page:
         )
         self._read_share += max(shares)
 
-    def add(self, event: Event) -> bool:
+    def add(self, event: LogEvent) -> bool:
         """False if the page has no room for it."""
         self._room_bytes -= len(event.message.encode()) + EVENT_OVERHEAD_BYTES
         if self._room_bytes < 0 or len(self.events) == self._limit:

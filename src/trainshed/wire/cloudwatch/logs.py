@@ -16,8 +16,8 @@ from trainshed.store.logs import Logs, Stream
 from trainshed.wire.cloudwatch.log_pages import (
     MAX_PAGE_EVENTS,
     Bookmark,
-    Event,
-    Search,
+    LogEvent,
+    LogSearch,
     search_page,
     stream_page,
 )
@@ -123,7 +123,7 @@ def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
     group = _requested_group(request)
     _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
     token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
-    search = Search(
+    search = LogSearch(
         streams=_searched_streams(logs, group, request),
         log_group=group,
         prefix=request.get("logStreamNamePrefix", ""),
@@ -217,7 +217,7 @@ def _stream(stream: Stream, region: str) -> Document:
     return described
 
 
-def _event(event: Event) -> Document:
+def _event(event: LogEvent) -> Document:
     return {"timestamp": event.at_ms, "message": event.message, "ingestionTime": event.at_ms}
 
 

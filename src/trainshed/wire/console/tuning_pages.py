@@ -10,7 +10,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.job import Status
 from trainshed.model.resources import Kind
 from trainshed.model.tuning.ranges import NumericRange, Range, Scaling
-from trainshed.model.tuning.records import Trial, Tuning, best_trial
+from trainshed.model.tuning.records import Tuning, TuningTrial, best_trial
 from trainshed.service.core import Service
 from trainshed.store.records.search import Position, Query, search
 from trainshed.wire.console import job_list
@@ -69,7 +69,7 @@ async def stop(visit: Visit) -> Answer:
     return {}
 
 
-def _summary(tuning: Tuning, trials: list[Trial]) -> dict[str, Any]:
+def _summary(tuning: Tuning, trials: list[TuningTrial]) -> dict[str, Any]:
     spec, best = tuning.spec, best_trial(tuning.spec, trials)
     return {
         "name": tuning.name,
@@ -86,13 +86,13 @@ def _summary(tuning: Tuning, trials: list[Trial]) -> dict[str, Any]:
     }
 
 
-def _cause(service: Service, trial: Trial) -> str | None:
+def _cause(service: Service, trial: TuningTrial) -> str | None:
     if trial.failure_reason and service.store.jobs.exists(trial.job_id):
         return str(job_list.summary(service.ledger.get(trial.job_id))["cause"])
     return trial.failure_reason
 
 
-def _axis(name: str, ranges: list[Range], trials: list[Trial]) -> dict[str, Any]:
+def _axis(name: str, ranges: list[Range], trials: list[TuningTrial]) -> dict[str, Any]:
     """Several definitions may each have a range of this name."""
     numeric = [each for each in ranges if isinstance(each, NumericRange)]
     if len(numeric) == len(ranges):

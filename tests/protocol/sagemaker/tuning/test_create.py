@@ -10,7 +10,7 @@ import pytest
 from support.tuning import listed, span, tuning_request
 from trainshed.model.resources import OWNER, Submitter
 from trainshed.model.tuning.ranges import Scaling
-from trainshed.model.tuning.records import Trial
+from trainshed.model.tuning.records import TuningTrial
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
 from trainshed.protocol.sagemaker.tuning.trial_request import trial_request
@@ -34,7 +34,7 @@ def search(ranges=X, strategy="Random", **keywords):
 
 
 def first_trial(asked, **values):
-    trial = Trial(name="trial", number=1, hyperparameters=values, created_at=0)
+    trial = TuningTrial(name="trial", number=1, hyperparameters=values, created_at=0)
     return trial_request(asked.spec, asked.request, trial, {})
 
 

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from trainshed.model.jobs.job import MetricPoint, Status
 from trainshed.model.tuning import stopping as rules
 from trainshed.model.tuning.ranges import CategoricalRange, NumericRange, Scaling
-from trainshed.model.tuning.records import Definition, Parent, Strategy, Trial, TuningSpec
+from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial, WarmStartParent
 from trainshed.service.controllers.tuning.search import suggest
 
 X, Y = (NumericRange(name=name, low=0, high=1) for name in "xy")
 
 
 def spec_of(strategy, *ranges, **fields):
-    definitions = (Definition(metric="loss", ranges=ranges),)
+    definitions = (TrialDefinition(metric="loss", ranges=ranges),)
     defaults = {
         "maximize": False,
         "seed": 1,
@@ -31,7 +31,7 @@ def spec_of(strategy, *ranges, **fields):
 
 def trial(number, objective=None, status=Status.COMPLETED, **fields):
     fields = {"hyperparameters": {}, "created_at": 0, "ended_at": number, **fields}
-    return Trial(name=f"t-{number}", number=number, status=status, objective=objective, **fields)
+    return TuningTrial(name=f"t-{number}", number=number, status=status, objective=objective, **fields)
 
 
 def run(spec, function, count, parents=()):
@@ -123,7 +123,7 @@ def test_bayesian_search_keeps_away_from_failures():
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 def test_bayesian_search_favours_the_better_definition():
-    definitions = tuple(Definition(name=each.name, metric="loss", ranges=(each,)) for each in (X, Y))
+    definitions = tuple(TrialDefinition(name=each.name, metric="loss", ranges=(each,)) for each in (X, Y))
     spec = spec_of(Strategy.BAYESIAN, definitions=definitions)
     trials = run(spec, lambda x=None, y=None: float(y) if y else 5 + float(x), 30)
     assert sum(each.definition for each in trials[10:]) > 14
@@ -140,7 +140,9 @@ def test_parallel_trials_get_different_values():
 @pytest.mark.parametrize(("identical", "offset"), [(True, 0), (False, 100), (False, -100)])
 def test_a_warm_start_begins_where_its_parent_was_good(identical, offset):
     earlier = spec_of(Strategy.RANDOM, X, Y)
-    parent = Parent(spec=earlier, static={}, trials=run(earlier, lambda x, y: bowl(x, y) + offset, 40))
+    parent = WarmStartParent(
+        spec=earlier, static={}, trials=run(earlier, lambda x, y: bowl(x, y) + offset, 40)
+    )
     spec = spec_of(Strategy.BAYESIAN, X, Y, parents_are_identical=identical)
     assert median_of(run(spec, bowl, 5, [parent])) < median_of(run(spec, bowl, 5)) / 3
 

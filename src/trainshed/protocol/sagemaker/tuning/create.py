@@ -9,7 +9,7 @@ import msgspec
 from trainshed.model.jobs.spec import JobSpec, Options
 from trainshed.model.resources import Submitter
 from trainshed.model.tuning.ranges import CategoricalRange, unquoted
-from trainshed.model.tuning.records import Definition, Strategy, Trial, TuningSpec
+from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
@@ -45,7 +45,7 @@ def parse_tuning_request(
     notices = [*spec.options.notices, *_idle_settings(request, spec), *unknown_notices(checked.unknown)]
     for index, definition in enumerate(spec.definitions):
         values = {each.name: each.value_at(0) for each in definition.ranges}
-        sample = Trial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
+        sample = TuningTrial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
         job = trial_request(spec, request, sample, tags).spec
         # Only now, since a job that cannot run at all is the greater obstacle.
         _require_objective(job, definition.metric)
@@ -102,7 +102,7 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     )
 
 
-def _definition(request: Document, listed: Document) -> Definition:
+def _definition(request: Document, listed: Document) -> TrialDefinition:
     config = request["HyperParameterTuningJobConfig"]
     ranges = _either(config, "ParameterRanges", listed, "HyperParameterRanges")
     if "Autotune" in request or ranges.get("AutoParameters"):
@@ -118,7 +118,9 @@ def _definition(request: Document, listed: Document) -> Definition:
         )
     metric = _objective(config, listed)["MetricName"]
     static = listed.get("StaticHyperParameters", {})
-    return Definition(name=listed.get("DefinitionName"), metric=metric, ranges=parse_ranges(ranges, static))
+    return TrialDefinition(
+        name=listed.get("DefinitionName"), metric=metric, ranges=parse_ranges(ranges, static)
+    )
 
 
 def _objective(config: Document, definition: Document) -> Document:
@@ -131,7 +133,7 @@ def _either(config: Document, shared: str, definition: Document, own: str) -> Do
     return dict(definition[own] if own in definition else config[shared])
 
 
-def _max_trials(strategy: Strategy, definitions: Sequence[Definition], asked: int | None) -> int:
+def _max_trials(strategy: Strategy, definitions: Sequence[TrialDefinition], asked: int | None) -> int:
     if strategy is not Strategy.GRID:
         if asked is None:
             raise InvalidRequest("MaxNumberOfTrainingJobs is required, unless the strategy is Grid.")
@@ -184,7 +186,7 @@ def _target(value: object) -> float | None:
     return float(value)
 
 
-def _parents(warm_start: Document, definitions: Sequence[Definition]) -> tuple[str, ...]:
+def _parents(warm_start: Document, definitions: Sequence[TrialDefinition]) -> tuple[str, ...]:
     listed = warm_start.get("ParentHyperParameterTuningJobs", ())
     if listed and len(definitions) > 1:
         raise InvalidRequest("A warm start cannot have several TrainingJobDefinitions.")

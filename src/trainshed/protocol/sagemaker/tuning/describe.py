@@ -6,7 +6,14 @@ from collections.abc import Sequence
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.jobs.job import Status
-from trainshed.model.tuning.records import Definition, Parent, Trial, Tuning, TuningSpec, best_trial
+from trainshed.model.tuning.records import (
+    TrialDefinition,
+    Tuning,
+    TuningSpec,
+    TuningTrial,
+    WarmStartParent,
+    best_trial,
+)
 from trainshed.model.tuning.stopping import count_not_improving
 from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.sagemaker.tuning.ranges import RANGE_LISTS
@@ -19,7 +26,7 @@ from trainshed.protocol.validation.shapes import Document
 
 
 def describe_tuning(
-    tuning: Tuning, request: Document, trials: Sequence[Trial], parents: Sequence[Parent]
+    tuning: Tuning, request: Document, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
 ) -> Document:
     """`request` is the Create request. What it left out is filled in as AWS does, for `attach`."""
     spec, summary = tuning.spec, summarize_tuning(tuning, trials)
@@ -58,7 +65,7 @@ def describe_tuning(
     return description
 
 
-def summarize_tuning(tuning: Tuning, trials: Sequence[Trial]) -> Document:
+def summarize_tuning(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
     spec = tuning.spec
     statuses, objectives = Counter(map(_counter_of, trials)), Counter(map(_objective_status, trials))
     counters = ("Completed", "InProgress", "RetryableError", "NonRetryableError", "Stopped")
@@ -81,7 +88,7 @@ def summarize_tuning(tuning: Tuning, trials: Sequence[Trial]) -> Document:
     return summary
 
 
-def summarize_trial(spec: TuningSpec, trial: Trial) -> Document:
+def summarize_trial(spec: TuningSpec, trial: TuningTrial) -> Document:
     definition = spec.definitions[trial.definition]
     summary: Document = {
         "TrainingJobDefinitionName": definition.name,
@@ -105,7 +112,7 @@ def summarize_trial(spec: TuningSpec, trial: Trial) -> Document:
     return {name: value for name, value in summary.items() if value is not None}
 
 
-def tuning_details(tuning: Tuning, trials: Sequence[Trial]) -> Document:
+def tuning_details(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
     """Our own facts, for which Describe has no place."""
     return {
         "revision": tuning.revision,
@@ -123,7 +130,7 @@ def tuning_details(tuning: Tuning, trials: Sequence[Trial]) -> Document:
     }
 
 
-def _definition(sent: Document, definition: Definition) -> Document:
+def _definition(sent: Document, definition: TrialDefinition) -> Document:
     return {
         "EnableNetworkIsolation": False,
         "EnableInterContainerTrafficEncryption": False,
@@ -143,13 +150,13 @@ def _with_ranges(holder: Document, field: str) -> Document:
     return {**holder, field: dict(zip(RANGE_LISTS, (*scaled, categorical), strict=True))}
 
 
-def _counter_of(trial: Trial) -> str:
+def _counter_of(trial: TuningTrial) -> str:
     if trial.status is Status.FAILED:
         return "RetryableError" if trial.platform_fault else "NonRetryableError"
     return aws_name(trial.status) if trial.status.is_final else "InProgress"
 
 
-def _objective_status(trial: Trial) -> str:
+def _objective_status(trial: TuningTrial) -> str:
     if not trial.status.is_final:
         return "Pending"
     return "Failed" if trial.objective is None else "Succeeded"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from trainshed.model.tuning.records import Trial, TuningSpec
+from trainshed.model.tuning.records import TuningSpec, TuningTrial
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.tags import list_tags
 from trainshed.protocol.sagemaker.training.create import parse_create_request
@@ -37,7 +37,11 @@ def resource_config(definition: Document) -> Document:
 
 
 def trial_request(
-    spec: TuningSpec, request: Document, trial: Trial, tags: Mapping[str, str], notices: Sequence[str] = ()
+    spec: TuningSpec,
+    request: Document,
+    trial: TuningTrial,
+    tags: Mapping[str, str],
+    notices: Sequence[str] = (),
 ) -> JobRequest:
     """`request` is the tuning job's. Raises InvalidRequest."""
     definition = definitions_of(request)[trial.definition]

@@ -5,7 +5,7 @@ import time
 from trainshed.model.errors import WrongState
 from trainshed.model.jobs.job import Status
 from trainshed.model.resources import Kind
-from trainshed.model.tuning.records import Outcome, Parent, Trial, Tuning, TuningSpec
+from trainshed.model.tuning.records import Tuning, TuningOutcome, TuningSpec, TuningTrial, WarmStartParent
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.tuning.create import TuningRequest
 from trainshed.protocol.sagemaker.tuning.trial_request import definitions_of
@@ -36,12 +36,12 @@ class Tunings(Resources[Tuning]):
         for tuning in self.table.needing_controllers():
             self._start_controller(tuning.name)
 
-    def trials(self, name: str) -> list[Trial]:
-        return self.table.children(name, Trial)
+    def trials(self, name: str) -> list[TuningTrial]:
+        return self.table.children(name, TuningTrial)
 
-    def parents(self, name: str) -> list[Parent]:
+    def parents(self, name: str) -> list[WarmStartParent]:
         """Return the copies of the earlier tuning jobs that this one's warm start learns from."""
-        return self.table.attachment(name, list[Parent])
+        return self.table.attachment(name, list[WarmStartParent])
 
     async def create(self, asked: TuningRequest, token: str | None) -> None:
         """Record and start a tuning job. A retry with the first request's token does nothing."""
@@ -72,7 +72,7 @@ class Tunings(Resources[Tuning]):
     def _request_stop(self, tuning: Tuning, by: Key) -> None:
         if tuning.outcome is None:
             reason = f"The tuning job was stopped on request by {by.holder}."
-            self.update(tuning.name, outcome=Outcome(Status.STOPPED, reason))
+            self.update(tuning.name, outcome=TuningOutcome(Status.STOPPED, reason))
 
     def _start_controller(self, name: str) -> None:
         async def run() -> None:
@@ -80,7 +80,7 @@ class Tunings(Resources[Tuning]):
 
         self._tasks.spawn(run, f"tuning job {name}")
 
-    def _copy_parent(self, name: str, child: TuningSpec) -> Parent:
+    def _copy_parent(self, name: str, child: TuningSpec) -> WarmStartParent:
         """Return what a warm start takes from an earlier tuning job. Raises if that one does not suit."""
         parent = self.get(name)
         spec = parent.spec
@@ -96,4 +96,4 @@ class Tunings(Resources[Tuning]):
             )
         static = definitions_of(self._store.catalog.request(parent.ref))[0].get("StaticHyperParameters", {})
         scored = [trial for trial in self.trials(name) if trial.objective is not None]
-        return Parent(spec=spec, static=static, trials=scored)
+        return WarmStartParent(spec=spec, static=static, trials=scored)

@@ -12,7 +12,7 @@ from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Status, new_job_id
 from trainshed.model.tuning import stopping
-from trainshed.model.tuning.records import Outcome, Parent, Trial, Tuning
+from trainshed.model.tuning.records import Tuning, TuningOutcome, TuningTrial, WarmStartParent
 from trainshed.protocol.sagemaker.tuning.trial_request import trial_request
 from trainshed.service.controllers.base import Controller
 from trainshed.service.controllers.resources import Resources
@@ -30,8 +30,8 @@ class TuningController(Controller[Tuning]):
         super().__init__(name, resources, store, jobs, reserve)
         self._spec = resources.get(name).spec
         self._request = store.catalog.request(self._spec.ref)
-        self._parents = resources.table.attachment(name, list[Parent])
-        self._trials = resources.table.children(name, Trial)
+        self._parents = resources.table.attachment(name, list[WarmStartParent])
+        self._trials = resources.table.children(name, TuningTrial)
         self._has_new_results = True
 
     async def resume(self) -> None:
@@ -63,7 +63,7 @@ class TuningController(Controller[Tuning]):
         return [trial.job_id for trial in self._running]
 
     def record_failure(self, reason: str) -> None:
-        self.resources.update(self.name, outcome=Outcome(Status.FAILED, reason))
+        self.resources.update(self.name, outcome=TuningOutcome(Status.FAILED, reason))
 
     def seconds_to_next_timer(self, resource: Tuning) -> float:
         if resource.outcome or not self._spec.max_runtime_s:
@@ -75,10 +75,10 @@ class TuningController(Controller[Tuning]):
         return self.resources.get(self.name)
 
     @property
-    def _running(self) -> list[Trial]:
+    def _running(self) -> list[TuningTrial]:
         return [trial for trial in self._trials if not trial.status.is_final]
 
-    def _decide_outcome(self) -> Outcome | None:
+    def _decide_outcome(self) -> TuningOutcome | None:
         """Save and return how the tuning job ends, if the time for that has come."""
         tuning = self._tuning
         reason = None
@@ -91,20 +91,22 @@ class TuningController(Controller[Tuning]):
             reason = f"The tuning job reached its time limit of {self._spec.max_runtime_s} s."
         outcome = None
         if reason is not None:
-            outcome = Outcome(Status.COMPLETED, reason)
+            outcome = TuningOutcome(Status.COMPLETED, reason)
         elif not self._running:
             outcome = self._early_outcome()
         if outcome:
             self.resources.update(self.name, outcome=outcome)
         return outcome
 
-    def _early_outcome(self) -> Outcome | None:
+    def _early_outcome(self) -> TuningOutcome | None:
         """Return how the tuning job is to end, if no more trials may start. Those that run go on."""
         spec = self._spec
         if spec.key_id != OWNER_KEY_ID and self.store.keys.find(spec.key_id) is None:
-            return Outcome(Status.STOPPED, f"The key of {spec.submitted_by}, who submitted it, was revoked.")
+            return TuningOutcome(
+                Status.STOPPED, f"The key of {spec.submitted_by}, who submitted it, was revoked."
+            )
         reason = stopping.reason_to_give_up(spec, self._trials)
-        return Outcome(Status.FAILED, reason) if reason else None
+        return TuningOutcome(Status.FAILED, reason) if reason else None
 
     def _has_room(self) -> bool:
         """Return whether the limits allow another trial, and none waits for a slot.
@@ -124,7 +126,7 @@ class TuningController(Controller[Tuning]):
             return  # That changed during the search.
         number = len(self._trials) + 1
         name = f"{self.name}-{number:03d}-{os.urandom(4).hex()}"
-        trial = Trial(
+        trial = TuningTrial(
             name=name,
             job_id=new_job_id(name),
             number=number,
@@ -135,7 +137,7 @@ class TuningController(Controller[Tuning]):
         await self.reserve.retry_write(partial(self._save_trial, trial))
         await self._create_trials_job(trial)
 
-    async def _create_trials_job(self, trial: Trial) -> None:
+    async def _create_trials_job(self, trial: TuningTrial) -> None:
         tags = self.store.catalog.tags(self._spec.ref)
         problem = await self.create_job(
             trial.job_id,
@@ -146,7 +148,7 @@ class TuningController(Controller[Tuning]):
             failed = failed_trial(trial, f"Its training job could not be created. {problem}")
             await self.reserve.retry_write(partial(self._save_trial, replace(failed, never_trained=True)))
 
-    def _update_trial(self, before: Trial) -> None:
+    def _update_trial(self, before: TuningTrial) -> None:
         """Bring a trial's record up to date with its job."""
         try:
             job = self.jobs.by_id(before.job_id)
@@ -160,7 +162,7 @@ class TuningController(Controller[Tuning]):
             self.resources.table.save_child(self.name, trial.number, trial.job_id, trial)
             self._trials[trial.number - 1] = trial
 
-    def _save_trial(self, trial: Trial) -> None:
+    def _save_trial(self, trial: TuningTrial) -> None:
         """Save a trial that is new or has a new status, with a new revision of the tuning job."""
         with self.store.database.transaction():
             self.resources.table.save_child(self.name, trial.number, trial.job_id, trial)

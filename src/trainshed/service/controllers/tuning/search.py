@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from trainshed.model.jobs.job import Status
 from trainshed.model.tuning.ranges import CategoricalRange
-from trainshed.model.tuning.records import Parent, Strategy, Trial, TuningSpec
+from trainshed.model.tuning.records import Strategy, TuningSpec, TuningTrial, WarmStartParent
 from trainshed.service.controllers.tuning.observations import Observation, Point
 
 RANDOM_STARTS = 5
@@ -15,7 +15,7 @@ _GUIDED_TRIES = 3
 _RANDOM_TRIES = 1000
 
 
-def warm_start_notices(spec: TuningSpec, parents: Sequence[Parent]) -> Iterator[str]:
+def warm_start_notices(spec: TuningSpec, parents: Sequence[WarmStartParent]) -> Iterator[str]:
     if parents and not spec.strategy.learns:
         yield f"A warm start does not guide the {spec.strategy.value.title()} strategy, only Bayesian ones."
         return
@@ -28,7 +28,7 @@ def warm_start_notices(spec: TuningSpec, parents: Sequence[Parent]) -> Iterator[
 
 
 def suggest(
-    spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]
+    spec: TuningSpec, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
 ) -> tuple[int, dict[str, str]]:
     """Return a definition's index, and values for its ranges. Can take a while: call it in a thread."""
     if spec.strategy is Strategy.GRID:
@@ -44,7 +44,9 @@ def suggest(
     return _values(spec, candidate)
 
 
-def _candidates(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]) -> Iterator[Point]:
+def _candidates(
+    spec: TuningSpec, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
+) -> Iterator[Point]:
     dice = random.Random(f"{spec.seed}/{len(trials)}")
     if spec.strategy.learns:
         seen = _observations(spec, trials, parents)
@@ -59,10 +61,12 @@ def _candidates(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Par
         yield Point(index, tuple(dice.random() for _ in spec.definitions[index].ranges))
 
 
-def _observations(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[Parent]) -> list[Observation]:
+def _observations(
+    spec: TuningSpec, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
+) -> list[Observation]:
     """Results on other data or code are on another scale, so each such parent's are ranked by themselves."""
     # Being stopped by hand, or losing its host, says nothing about a trial's values.
-    own: list[tuple[Trial, Parent | None]] = [
+    own: list[tuple[TuningTrial, WarmStartParent | None]] = [
         (trial, None)
         for trial in trials
         if not trial.platform_fault and (trial.objective is not None or trial.status is not Status.STOPPED)
@@ -84,7 +88,7 @@ def _observations(spec: TuningSpec, trials: Sequence[Trial], parents: Sequence[P
     return observations
 
 
-def _standing(spec: TuningSpec, trial: Trial) -> tuple[float, float]:
+def _standing(spec: TuningSpec, trial: TuningTrial) -> tuple[float, float]:
     """Lower is better: full runs, then those given up late, those given up early, and failures."""
     if trial.objective is None:
         return 0, 0
@@ -92,7 +96,7 @@ def _standing(spec: TuningSpec, trial: Trial) -> tuple[float, float]:
     return -(lost_at or math.inf), spec.loss(trial.objective)
 
 
-def _point_of(spec: TuningSpec, trial: Trial, parent: Parent | None) -> Point | None:
+def _point_of(spec: TuningSpec, trial: TuningTrial, parent: WarmStartParent | None) -> Point | None:
     values = {**parent.static, **trial.hyperparameters} if parent else trial.hyperparameters
     positions = []
     for each in spec.definitions[trial.definition].ranges:

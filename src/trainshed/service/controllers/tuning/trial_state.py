@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, EndingKind
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.tuning import stopping
-from trainshed.model.tuning.records import Trial, TuningSpec
+from trainshed.model.tuning.records import TuningSpec, TuningTrial
 from trainshed.store.metrics import Metrics
 
 _POINTS_PER_READ = 10_000
@@ -16,8 +16,8 @@ _NOT_CAUSED_BY_THE_SCRIPT = (EndingKind.SETUP_FAILED, EndingKind.INSTALL_FAILED,
 
 
 def updated_trial(
-    spec: TuningSpec, trial: Trial, job: Job, metrics: Metrics, trials: Sequence[Trial]
-) -> Trial:
+    spec: TuningSpec, trial: TuningTrial, job: Job, metrics: Metrics, trials: Sequence[TuningTrial]
+) -> TuningTrial:
     """Return the trial as its job stands now. Early stopping compares it with the other `trials`."""
     metric = spec.definitions[trial.definition].metric
     started_at = job.attempts[0].started_at if job.attempts else None
@@ -48,7 +48,7 @@ def updated_trial(
     return replace(trial, metric_notice=" ".join(notices) or None)
 
 
-def failed_trial(trial: Trial, reason: str) -> Trial:
+def failed_trial(trial: TuningTrial, reason: str) -> TuningTrial:
     """Return the trial as failed, for a reason that no job's record holds."""
     return replace(trial, status=Status.FAILED, ended_at=time.time(), failure_reason=reason)
 

@@ -29,7 +29,7 @@ _TRIM_BYTES_WHEN_ENDING = 1 << 20
 class ReadEntry(NamedTuple):
     at: float
     event: events.AgentEvent
-    lines: bytes  # Of an Output event.
+    lines: bytes  # Of a Printed event.
     end: int  # The spool's offset after it.
 
 
@@ -110,7 +110,7 @@ class SpoolReader:
 
     async def _points(self, entry: ReadEntry) -> list[MetricPoint]:
         match entry.event:
-            case events.Output(ours=False):
+            case events.Printed(ours=False):
                 return await self._metrics.extract(entry.at, entry.lines)
             case events.Sampled(values):
                 return [MetricPoint(f"trainshed:{name}", entry.at, value) for name, value in values.items()]
@@ -136,7 +136,7 @@ class SpoolReader:
         objects = self._store.objects
         report: events.HostEvent | None = None
         match entry.event:
-            case events.Output():
+            case events.Printed():
                 report = self._append_to_log(entry)
             case events.Published() as published:
                 report = self._publisher.put(published)

@@ -191,7 +191,7 @@ class Supervisor:
         self._start_fault_timer()
         try:
             for entry in batch:
-                is_jobs_output = isinstance(entry.event, events.Output) and not entry.event.ours
+                is_jobs_output = isinstance(entry.event, events.Printed) and not entry.event.ours
                 if is_jobs_output and await self._faults.is_triggered_by(entry.lines):
                     self._fire_fault()
         except TimeoutError:

@@ -28,8 +28,8 @@ from trainshed.model.scheduling.ray import (
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.placement.api import JobNeeds
+from trainshed.service.placement.ray.attempt_hosts import AttemptHosts
 from trainshed.service.placement.ray.connection import ActorConnection, lost
-from trainshed.service.placement.ray.gang import Gang
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
@@ -92,7 +92,7 @@ class RayPlacement:
         self._wanted_since: dict[str, float] = {}
         self._ready: set[str] = set()
         self._looks, self._is_closing = 0, False
-        self._gangs: dict[str, Gang] = {}
+        self._hosts_by_group: dict[str, AttemptHosts] = {}
         self._connected, self._changed = asyncio.Event(), asyncio.Event()
         os.environ.update(_RAY_SETTINGS)
 
@@ -149,15 +149,15 @@ class RayPlacement:
         if self._client is None:
             raise lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
         job = self._ledger.get(job_id)
-        if group not in self._gangs:
-            self._gangs[group] = Gang(self._client, group, job.attempts[-1], patience_s)
-        return await self._gangs[group].attach(host, lambda network: self._for_node(plan(network)))
+        if group not in self._hosts_by_group:
+            self._hosts_by_group[group] = AttemptHosts(self._client, group, job.attempts[-1], patience_s)
+        return await self._hosts_by_group[group].attach(host, lambda network: self._for_node(plan(network)))
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
         group = self._group(job_id, attempt)
-        if gang := self._gangs.get(group):
-            await gang.finish(keep_files)
-            self._gangs.pop(group, None)
+        if hosts := self._hosts_by_group.get(group):
+            await hosts.finish(keep_files)
+            self._hosts_by_group.pop(group, None)
         self._changed.set()
 
     async def discard(self, job_id: str, attempt: int) -> None:
@@ -225,7 +225,9 @@ class RayPlacement:
             self._client = await in_thread(_connect, self._address, self._namespace)
             self._connected.set()
         wanted = {} if self._is_closing else self._wanted
-        ready = await in_thread(self._client.keep_groups, wanted, self._running_groups() | self._gangs.keys())
+        ready = await in_thread(
+            self._client.keep_groups, wanted, self._running_groups() | self._hosts_by_group.keys()
+        )
         self._nodes = await in_thread(self._client.nodes)
         self._ready = set() if self._is_closing else ready & self._wanted.keys()
         self._looks += 1

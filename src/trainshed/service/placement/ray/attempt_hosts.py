@@ -27,7 +27,7 @@ _GROUP_CHECK_S = 2
 _GONE = "Its actor is gone: the node died, or the cluster was restarted."
 
 
-class Gang:
+class AttemptHosts:
     def __init__(self, client: RayClient, group: str, attempt: Attempt, patience_s: float) -> None:
         self._client, self._group, self._attempt, self._patience_s = client, group, attempt, patience_s
         self._links: dict[str, ActorConnection] = {}
