@@ -1,1 +1,1 @@
-"""Text and facts in, a diagnosis out. No I/O, nothing Unix-only."""
+"""Finds why a job failed, from its log and what the service knows. It does no I/O, and runs on any system."""

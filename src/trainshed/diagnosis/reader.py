@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from trainshed.diagnosis.evidence import outcome
-from trainshed.diagnosis.evidence.events import Event, Findings, find_events
+from trainshed.diagnosis.evidence.events import Clue, LogScan, scan_log
 from trainshed.diagnosis.evidence.ranking import Blame, find_blame, raised_in_launcher
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 from trainshed.diagnosis.rules import advice
@@ -17,7 +17,7 @@ from trainshed.diagnosis.text.excerpts import take_excerpts
 from trainshed.diagnosis.text.lines import OWN_PREFIX, read_lines
 from trainshed.model.diagnosis import Diagnosis, Facts, Frame
 
-_LONGEST_FIELD = 200
+_MAX_FIELD_LENGTH = 200
 # Below this share of the machine's memory, a SIGKILL is not put down to memory.
 _MEMORY_SHARE_OF_AN_OOM = 0.5
 
@@ -25,134 +25,158 @@ _MEMORY_SHARE_OF_AN_OOM = 0.5
 def diagnose(
     log: str | bytes | Iterable[bytes], *, facts: Facts | None = None, rules: Sequence[Rule] = ()
 ) -> Diagnosis:
-    """Read a log once, in bounded memory. `rules` are the user's own, and are tried first."""
+    """Return why a job failed, from one pass over its log in bounded memory.
+
+    `rules` are the user's own, and are tried first.
+    """
     facts = facts or Facts()
     matcher = Matcher(rules)
-    excerpts = take_excerpts(utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.users_words)
+    excerpts = take_excerpts(
+        utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
+    )
     closed_as_failed = facts.failed is None and f"{OWN_PREFIX}Cause" in excerpts[-1].text
     if facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed:
         facts = replace(facts, failed=facts.failed is not False)
-    findings = find_events(read_lines(excerpts), matcher)
-    diagnosis = _judge(findings, facts, matcher)
+    scan = scan_log(read_lines(excerpts), matcher)
+    diagnosis = _judge(scan, facts, matcher)
     if diagnosis.verdict != "no_failure":
-        diagnosis = advice.tailor(_with_crash_site(diagnosis, findings), findings.lines, facts)
+        diagnosis = advice.tailor(_with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
         diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}")
     return diagnosis
 
 
-def _judge(findings: Findings, facts: Facts, matcher: Matcher) -> Diagnosis:
+def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
     if facts.failed is False:
         return Diagnosis("no_failure", "none", "The job did not fail.", (), "Nothing to fix.")
-    if not facts.failed and (succeeded := outcome.success(findings)):
-        return outcome.lost_progress(findings) or succeeded
-    blame = find_blame(findings, failed=bool(facts.failed))
-    if from_facts := _from_facts(blame, findings, facts, matcher):
+    if not facts.failed and (succeeded := outcome.success(scan)):
+        return outcome.lost_progress(scan) or succeeded
+    blame = find_blame(scan, failed=bool(facts.failed))
+    if from_facts := _from_facts(blame, scan, facts, matcher):
         return from_facts
     if blame:
-        return _from_blame(blame, findings, facts)
-    if not facts.failed and (ended := outcome.lost_progress(findings) or outcome.stop(findings)):
+        return _from_blame(blame, scan, facts)
+    if not facts.failed and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
         return ended
-    wrapped = any(event.role == "wrapper" and not event.calm for event in findings.events)
-    if facts.failed or findings.endings or findings.unfinished or wrapped:
-        return outcome.absent(findings, facts)
-    fetch = outcome.whole_log_advice(findings, facts)
-    if not findings.lines:
+    wrapped = any(event.role == "wrapper" and not event.calm for event in scan.events)
+    if facts.failed or scan.endings or scan.unfinished or wrapped:
+        return outcome.absent(scan, facts)
+    fetch = outcome.whole_log_advice(scan, facts)
+    if not scan.lines:
         return Diagnosis("cause_absent", "unknown", "The log is empty.", (), fetch)
     return Diagnosis("no_failure", "none", "This text shows no failure, nor the job's end.", (), fetch)
 
 
-def _from_facts(blame: Blame | None, findings: Findings, facts: Facts, matcher: Matcher) -> Diagnosis | None:
-    """What the kernel did outranks what the log suggests, unless the log says why it did so."""
-    number = 9 if facts.oom_killed else advice.signal_of(facts)
+def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
+    """Return the verdict for a job that a signal ended, unless its log says why the signal came."""
+    number = advice.SIGKILL if facts.oom_killed else advice.signal_of(facts)
     if number is None:
         return None
-    if blame and number != 9 and (blame.event.role in ("cause", "symptom") or blame.event.frames):
+    if (
+        blame
+        and number != advice.SIGKILL
+        and (blame.event.role in ("cause", "symptom") or blame.event.frames)
+    ):
         return None
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
         return None  # A launcher passed on the code of a rank that it killed.
     name = advice.signal_name(number)
     hit = matcher.in_exception(f"died with <Signals.{name}: {number}>")
-    peak, total = facts.peak_memory_bytes, facts.memory_total_bytes
-    roomy = number == 9 and not facts.oom_killed and peak and total and peak < total * _MEMORY_SHARE_OF_AN_OOM
-    if roomy or not hit or hit.rule.role != "symptom":
+    had_memory_left = number == advice.SIGKILL and _had_memory_left(facts)
+    if had_memory_left or not hit or hit.rule.role != "symptom":
         fix = "Find what sent the signal: a person, a supervisor or the script itself."
-        fix += (
-            " A container's memory limit, or a spike too brief to measure, would also do it." if roomy else ""
-        )
+        if had_memory_left:
+            fix += " A container's memory limit, or a spike too brief to measure, would also do it."
         return Diagnosis(
             "cause_absent", "unknown", f"The job was ended by {name}, and its log shows no error.", (), fix
         )
-    summary = (
-        "The kernel killed the job because memory ran out."
-        if facts.oom_killed
-        else _filled(hit.rule.summary, hit)
-    )
+    if facts.oom_killed:
+        summary = "The kernel killed the job because memory ran out."
+    else:
+        summary = _filled(hit.rule.summary, hit)
     evidence = tuple(blame.event.evidence) if blame and blame.event.kind == hit.rule.kind else ()
     return Diagnosis(
-        "cause", hit.rule.kind, summary, evidence, hit.rule.fix, hit.rule.retry_helps, _crash_frame(findings)
+        "cause", hit.rule.kind, summary, evidence, hit.rule.fix, hit.rule.retry_helps, _crash_frame(scan)
     )
 
 
-def _from_blame(blame: Blame, findings: Findings, facts: Facts) -> Diagnosis:
+def _had_memory_left(facts: Facts) -> bool:
+    if facts.oom_killed or not facts.peak_memory_bytes or not facts.memory_total_bytes:
+        return False
+    return facts.peak_memory_bytes < facts.memory_total_bytes * _MEMORY_SHARE_OF_AN_OOM
+
+
+def _from_blame(blame: Blame, scan: LogScan, facts: Facts) -> Diagnosis:
     event = blame.event
     in_order = sorted((event, *blame.related), key=lambda each: each.at)
     quotes = {evidence.text: evidence for each in in_order for evidence in each.evidence}
     evidence = tuple(quotes.values())
-    effects = [
-        each for each in findings.events if each.kind == event.kind != "model_code" and each.at > event.at
-    ]
-    # An exception may hold another's traceback in its message, and the user's frame is then in the outer one.
-    outer = [each for each in findings.events if each.role == "wrapper" and each.speaker == event.speaker]
-    outer = [each for each in outer if each.frames and each.at < event.at][-1:]
-    nearest_first = (event, *blame.chain, *(outer if event.frames else effects))
-    in_the_job = (each for each in nearest_first if each is event or not raised_in_launcher(each))
-    frame = next(filter(None, (users_frame(each.frames) for each in in_the_job)), None)
-    if not event.frames and event.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
-        frame = frame or _crash_frame(findings)
+    frame = _frame_to_show(blame, scan)
     if event.hit is None:
         fix = f"Start at {frame.file}, line {frame.line}." if frame else "Correct what the message describes."
         return Diagnosis("cause", event.kind, _raised(event), evidence, fix, False, frame, event.exception)
     rule = event.hit.rule
-    summary, fix = _filled(rule.summary, event.hit), _filled(rule.fix, event.hit)
+    summary = _filled(rule.summary, event.hit)
+    fix = _filled(rule.fix, event.hit)
     if rule.kind == "unknown":
-        fix = f"{fix} {outcome.whole_log_advice(findings, facts)}".strip()
+        fix = f"{fix} {outcome.whole_log_advice(scan, facts)}".strip()
         return Diagnosis("cause_absent", "unknown", summary, evidence, fix, rule.retry_helps, rule=rule.name)
     if rule.kind == "local_env":
-        finished = outcome.training_finished(findings)
+        finished = outcome.training_finished(scan)
         summary += " Training itself finished." if finished else " The log does not show training finishing."
-    raised = (each.exception for each in (event, *blame.related) if each is event or each.role == "cause")
-    exception = next(filter(None, raised), None)
+    causes = [event, *(each for each in blame.related if each.role == "cause")]
+    exception = next((each.exception for each in causes if each.exception), None)
     return Diagnosis(
         "cause", rule.kind, summary, evidence, fix, rule.retry_helps, frame, exception, rule.name
     )
 
 
-def _raised(event: Event) -> str:
+def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
+    """Return the frame of the user's code that is nearest to the blamed event."""
+    event = blame.event
+    nearest_first = [event, *blame.chain]
+    if event.frames:
+        # An exception may hold another's traceback in its message. The user's frame is then in the outer one.
+        wrappers = [each for each in scan.events if each.role == "wrapper" and each.speaker == event.speaker]
+        nearest_first += [each for each in wrappers if each.frames and each.at < event.at][-1:]
+    elif event.kind != "model_code":
+        nearest_first += [each for each in scan.events if each.kind == event.kind and each.at > event.at]
+    for each in nearest_first:
+        frame = users_frame(each.frames)
+        if frame and (each is event or not raised_in_launcher(each)):
+            return frame
+    if not event.frames and event.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
+        return _crash_frame(scan)
+    return None
+
+
+def _raised(event: Clue) -> str:
     text = event.exception or ""
-    return f"The script raised {text if len(text) <= _LONGEST_FIELD else text[:_LONGEST_FIELD] + '...'}"
+    return f"The script raised {text if len(text) <= _MAX_FIELD_LENGTH else text[:_MAX_FIELD_LENGTH] + '...'}"
 
 
-def _crash_stack(findings: Findings) -> Sequence[Frame]:
-    """faulthandler prints frames with the most recent call first, and no exception."""
+def _crash_stack(scan: LogScan) -> Sequence[Frame]:
+    """Return the stack that faulthandler dumped for the crashed thread, with the most recent call first."""
     dumps = [
         (header, dump.frames)
-        for dump in findings.dumps
-        if dump.start and "most recent call first" in (header := findings.lines[dump.start - 1].text)
+        for dump in scan.dumps
+        if dump.start and "most recent call first" in (header := scan.lines[dump.start - 1].text)
     ]
     # Every thread is dumped, and the one that crashed need not be the first.
     crashed = [frames for header, frames in dumps if "Current thread" in header]
-    return crashed[-1] if crashed else dumps[0][1] if dumps else ()
+    if crashed:
+        return crashed[-1]
+    return dumps[0][1] if dumps else ()
 
 
-def _crash_frame(findings: Findings) -> Frame | None:
-    return users_frame(_crash_stack(findings)[::-1])
+def _crash_frame(scan: LogScan) -> Frame | None:
+    return users_frame(_crash_stack(scan)[::-1])
 
 
-def _with_crash_site(diagnosis: Diagnosis, findings: Findings) -> Diagnosis:
-    """Whoever has the stack needs no advice on how to get it."""
-    if "PYTHONFAULTHANDLER" not in diagnosis.fix or not (stack := _crash_stack(findings)):
+def _with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
+    """Replace the advice on how to get a stack with the crash's place, if the log has the stack."""
+    if "PYTHONFAULTHANDLER" not in diagnosis.fix or not (stack := _crash_stack(scan)):
         return diagnosis
     site = f"{stack[0].function or 'a call'} ({stack[0].file}, line {stack[0].line})"
     fix = (
@@ -162,4 +186,7 @@ def _with_crash_site(diagnosis: Diagnosis, findings: Findings) -> Diagnosis:
 
 
 def _filled(template: str, hit: Hit) -> str:
-    return re.sub(r"\{(\w+)\}", lambda field: hit.groups.get(field[1], field[0])[:_LONGEST_FIELD], template)
+    """Return `template` with each {name} replaced by the text of that group of the rule's pattern."""
+    return re.sub(
+        r"\{(\w+)\}", lambda field: hit.groups.get(field[1], field[0])[:_MAX_FIELD_LENGTH], template
+    )

@@ -6,11 +6,12 @@ from trainshed.model.diagnosis import Diagnosis, Frame
 
 # Control characters, and those that reorder or break a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MIN_PLACE_LENGTH = 8
 _HEADINGS = {"cause": "Cause", "cause_absent": "Cause not found", "no_failure": "No failure"}
 
 
 def render(diagnosis: Diagnosis) -> str:
-    """A few plain lines, with no newline at the end."""
+    """Return a diagnosis as a few plain lines, with no newline at the end."""
     kind = f" ({diagnosis.kind})" if diagnosis.verdict == "cause" else ""
     lines = [f"{_HEADINGS[diagnosis.verdict]}{kind}: {diagnosis.summary}"]
     lines += [f"  log line {evidence.line}: {evidence.text}" for evidence in diagnosis.evidence]
@@ -26,21 +27,23 @@ def render(diagnosis: Diagnosis) -> str:
 
 
 def headline(diagnosis: Diagnosis, limit: int) -> str:
-    """One line of at most `limit` characters: the exception, or else the summary, then the user's frame."""
-    said = diagnosis.exception or " ".join([diagnosis.summary, *(e.text for e in diagnosis.evidence[:1])])
-    said = printable(said)
+    """Return one line of at most `limit` characters: the exception or summary, then the user's frame."""
+    text = diagnosis.exception or " ".join([diagnosis.summary, *(e.text for e in diagnosis.evidence[:1])])
+    text = printable(text)
     if diagnosis.frame is None:
-        return _shortened(said, limit)
+        return _shortened(text, limit)
     place = printable(_place(diagnosis.frame))
     room = limit - len(" (at )")
-    place_room = max(room // 2, room - len(said))
-    if place_room < 8:
-        return _shortened(said, limit)
+    place_room = max(room // 2, room - len(text))
+    if place_room < _MIN_PLACE_LENGTH:
+        return _shortened(text, limit)
     if len(place) > place_room:
         # The end of a path, and the line number, say the most.
         place = printable(f"{diagnosis.frame.file}, line {diagnosis.frame.line}")
-        place = place if len(place) <= place_room else "..." + place[3 - place_room :]
-    return f"{_shortened(said, room - len(place))} (at {place})"
+        if len(place) > place_room:
+            kept = place_room - len("...")
+            place = "..." + place[-kept:]
+    return f"{_shortened(text, room - len(place))} (at {place})"
 
 
 def printable(text: str) -> str:

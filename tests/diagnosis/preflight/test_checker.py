@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed.diagnosis.preflight.checker import check
-from trainshed.diagnosis.preflight.facts import Submitted
+from trainshed.diagnosis.preflight.facts import PreflightJob
 
 
 class Texts:
@@ -27,8 +27,8 @@ class Texts:
     def is_folder(self, path):
         return any(name.startswith(f"{path}/") for name in self.files)
 
-    def read(self, path, most_bytes):
-        text = self.files[path][:most_bytes] if path in self.files else None
+    def read(self, path, max_bytes):
+        text = self.files[path][:max_bytes] if path in self.files else None
         self.bytes_read += len(text or b"")
         return text
 
@@ -51,8 +51,8 @@ class WithNumpy:
 
 
 def report(script, files=None, entry="train.py", **facts):
-    facts = {"python": WithNumpy(), "most_code_bytes": 1 << 20, **facts}
-    return check(Submitted(entry_point=entry, upload=Texts({entry: script, **(files or {})}), **facts))
+    facts = {"python": WithNumpy(), "max_code_bytes": 1 << 20, **facts}
+    return check(PreflightJob(entry_point=entry, upload=Texts({entry: script, **(files or {})}), **facts))
 
 
 def said(*arguments, **facts):
@@ -353,7 +353,7 @@ def test_a_large_upload_is_read_only_up_to_the_limit():
     files = {f"m{n}.py": f"import m{n + 1}\n" + "x = 1\n" * 1000 for n in range(500)}
     upload = Texts({"train.py": "import m0, absent", **files})
     found = check(
-        Submitted(entry_point="train.py", upload=upload, python=WithNumpy(), most_code_bytes=50_000)
+        PreflightJob(entry_point="train.py", upload=upload, python=WithNumpy(), max_code_bytes=50_000)
     )
     assert upload.bytes_read < 51_000
     assert found.findings == []

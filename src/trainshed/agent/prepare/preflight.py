@@ -14,7 +14,7 @@ from trainshed.agent.environments.interpreter import Interpreter, inspect_interp
 from trainshed.agent.environments.requirements.parser import read_requirements
 from trainshed.agent.prepare.guest_copy import IMAGE_PACKAGES
 from trainshed.diagnosis.preflight.checker import check
-from trainshed.diagnosis.preflight.facts import Files, Finding, Report, Submitted
+from trainshed.diagnosis.preflight.facts import Files, Finding, PreflightJob, Report
 from trainshed.model.images.names import parse_image, release
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.hyperparameters import unquote_hyperparameter
@@ -67,12 +67,12 @@ def check_plan(
     code: Path,
     empty_channels: Collection[str],
     local: Files | None = None,
-    most_code_bytes: int = JOB_CODE_BYTES,
+    max_code_bytes: int = JOB_CODE_BYTES,
 ) -> Report:
     """`code` is the folder in which the upload's requirements file lies."""
     launch = _launch(plan, upload, code)
     return check(
-        Submitted(
+        PreflightJob(
             entry_point=launch.entry_point,
             upload=upload,
             local=local,
@@ -86,7 +86,7 @@ def check_plan(
             variables=plan.passed_variables | plan.variables,
             spot=plan.spot,
             checkpoint_path=plan.checkpoints.local_path if plan.checkpoints else None,
-            most_code_bytes=most_code_bytes,
+            max_code_bytes=max_code_bytes,
         )
     )
 
@@ -101,14 +101,14 @@ class Folder:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(f"{self._root}/{path}")
 
-    def read(self, path: str, most_bytes: int) -> bytes | None:
+    def read(self, path: str, max_bytes: int) -> bytes | None:
         # An archive's link may lead to a file of the host's that the job itself cannot see.
         steps = list(accumulate([str(self._root), *path.split("/")], os.path.join))[1:]
         if ".." in path or any(map(os.path.islink, steps)) or not os.path.isfile(steps[-1]):
             return None
         try:
             with open(steps[-1], "rb") as file:
-                return file.read(most_bytes)
+                return file.read(max_bytes)
         except OSError:
             return None
 

@@ -88,7 +88,7 @@ def _report(submission: Submission) -> Report:
             each.channel.name for each in plan.inputs if _is_empty(connection, submission, each.channel)
         ],
         local=Folder(folder) if isinstance(folder, Path) else None,
-        most_code_bytes=_CODE_BYTES,
+        max_code_bytes=_CODE_BYTES,
     )
     unread = ["The code, which is in S3."] * (submission.source is None)
     return Report([*findings, *report.findings], [*unread, *report.unchecked])

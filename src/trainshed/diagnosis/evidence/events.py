@@ -17,9 +17,12 @@ from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Evidence, Frame
 
 REASON_LIMIT = 1024
-_LONGEST_QUOTE = 500
+_MAX_QUOTE_LENGTH = 500
 _MESSAGE_LINES = 6
 _GRAPH_STACK_LINES = 200
+_MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
+_CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
+_FLATTENED_CALM_REACH = 100
 _GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
 _CALM = re.compile(
     r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b|[a-z]Warning\b"
@@ -44,17 +47,17 @@ _ENTRY_FUNCTIONS = ("<module>", "", "_run_module_as_main", "_bootstrap", "_wrap"
 
 
 @dataclass(eq=False)
-class Event:
-    """One sign of trouble. `at` is the index of its line."""
+class Clue:
+    """One sign of trouble in a log."""
 
-    at: int
+    at: int  # The index of its line.
     speaker: str
-    hit: Hit | None
+    hit: Hit | None  # The rule that fits it best.
     evidence: list[Evidence]
     exception: str | None = None
     frames: list[Frame] = field(default_factory=list)
     # The event of the exception that was being handled when this one was raised.
-    earlier: "Event | None" = None
+    earlier: "Clue | None" = None
     # Logged as a warning, or with word that the program goes on.
     calm: bool = False
     # Part of the toolkit's ErrorMessage or of a FailureReason, which repeat the log in part.
@@ -73,15 +76,23 @@ class Event:
         return self.hit.rule.kind if self.hit else "model_code"
 
     @property
+    def fits_users_rule(self) -> bool:
+        return self.hit is not None and self.hit.is_users_rule
+
+    @property
     def uncaught(self) -> bool:
-        """A handled exception's traceback starts at its `try`, and an uncaught one's at the top."""
-        return self.ended_the_script or any(frame.function in _ENTRY_FUNCTIONS for frame in self.frames[:1])
+        """Whether nothing caught the exception, so that its traceback starts at the program's top."""
+        if self.ended_the_script:
+            return True
+        return bool(self.frames) and self.frames[0].function in _ENTRY_FUNCTIONS
 
 
 @dataclass
-class Findings:
+class LogScan:
+    """A log's lines, and all that one pass over them found."""
+
     lines: Sequence[Line]
-    events: list[Event] = field(default_factory=list)
+    events: list[Clue] = field(default_factory=list)
     # Indexes of the lines which show that the job failed.
     endings: list[int] = field(default_factory=list)
     # Indexes of the lines that are frames and source code.
@@ -92,18 +103,22 @@ class Findings:
     dumps: list[Traceback] = field(default_factory=list)
 
 
-def find_events(lines: Sequence[Line], matcher: Matcher) -> Findings:
-    """Events come in the order of the log."""
+def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
+    """Find a log's tracebacks and clues, in the order of the log."""
     tracebacks, code = find_tracebacks(lines)
-    findings = Findings(lines, code=code)
+    scan = LogScan(lines, code=code)
     for found in tracebacks:
-        if not found.type:
-            (findings.unfinished if found.headed else findings.dumps).append(found)
+        if found.type:
+            continue
+        if found.headed:
+            scan.unfinished.append(found)
+        else:
+            scan.dumps.append(found)
     by_line = {found.at: found for found in tracebacks}
     last_traceback = max(by_line, default=-1)
-    event_at: dict[int, Event] = {}
+    event_at: dict[int, Clue] = {}
     matcher.narrow_to("\n".join(line.text for line in lines))
-    copies = _copies(lines)
+    copies = _copied_lines(lines)
     aborting = False
     for index, line in enumerate(lines):
         if index in code:
@@ -113,42 +128,46 @@ def find_events(lines: Sequence[Line], matcher: Matcher) -> Findings:
             continue  # Compose kills the other containers when the first one ends.
         hits = matcher.in_line(line.text)
         traceback = by_line.get(index)
-        if hits and hits[0].rule.role == "noise" and (hits[0].users or not traceback):
+        if hits and hits[0].rule.role == "noise" and (hits[0].is_users_rule or not traceback):
             continue
         if any(hit.rule.role == "ending" for hit in hits):
-            findings.endings.append(index)
+            scan.endings.append(index)
         if traceback and traceback.ignored:
             continue
         text = _exception_text(line.text, traceback)
         if not text and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
             text = f"Exception: {announced['message']}".rstrip()
-        event = (
-            _exception_event(lines, index, text, traceback, matcher)
-            if text
-            else _line_event(lines, index, hits)
-        )
+        event: Clue | None = None
+        if text:
+            event = _exception_event(lines, index, text, traceback, matcher)
+        elif hits:
+            event = _line_event(lines, index, hits)
         if event and event.role != "noise":
             event.copy = index in copies
             event.handled = traceback is not None and _recovers(lines, traceback)
             event.earlier = event_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
             event_at[index] = event
-            findings.events.append(event)
-    return findings
+            scan.events.append(event)
+    return scan
 
 
 def quote(line: Line, start: int = 0) -> Evidence:
-    """A line as evidence, from near `start` if it is long or holds other lines too."""
-    if not line.flattened and start < _LONGEST_QUOTE // 2:
+    """Return a line as evidence, from near `start` if it is long or holds other lines too."""
+    if not line.flattened and start < _MAX_QUOTE_LENGTH // 2:
         start = 0
-    elif start:
-        start = line.text.rfind(" ", 0, start) + 1 if " " in line.text[max(0, start - 60) : start] else start
+    elif " " in line.text[max(0, start - _MAX_WORD_LENGTH) : start]:
+        start = line.text.rfind(" ", 0, start) + 1
     text = line.text[start:]
-    return Evidence(line.number, text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "...")
+    return Evidence(
+        line.number, text if len(text) <= _MAX_QUOTE_LENGTH else text[: _MAX_QUOTE_LENGTH - 3] + "..."
+    )
 
 
-def _copies(lines: Sequence[Line]) -> set[int]:
+def _copied_lines(lines: Sequence[Line]) -> set[int]:
+    """Return the indexes of the lines in a FailureReason or in the toolkit's ErrorMessage."""
     copies: set[int] = set()
-    in_message, reason_left = False, 0
+    in_message = False
+    reason_left = 0
     for index, line in enumerate(lines):
         if line.text.startswith("Reason: "):
             reason_left = REASON_LIMIT
@@ -161,6 +180,7 @@ def _copies(lines: Sequence[Line]) -> set[int]:
 
 
 def _recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
+    """Return whether the line before or after a traceback says that the program goes on."""
     beside = [
         *lines[max(traceback.start - 1, 0) : traceback.start],
         *lines[traceback.at + 1 : traceback.at + 2],
@@ -168,25 +188,26 @@ def _recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
     return any(_RECOVERY.search(line.text, 0, 300) and "Warning" not in line.text for line in beside)
 
 
-def _line_event(lines: Sequence[Line], index: int, hits: list[Hit]) -> Event | None:
-    if not hits:
-        return None
-    line, hit = lines[index], hits[0]
-    if hit.rule.role == "symptom" and not hit.users:
+def _line_event(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
+    """Return the clue for a line that holds no exception, from the rules that fit it."""
+    line = lines[index]
+    hit = hits[0]
+    if hit.rule.role == "symptom" and not hit.is_users_rule:
         # Of several signals on one line, the later ones are those that a launcher sent.
         hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
     # SageMaker reports the first two in a calm voice, and NCCL has no louder one.
     stated = hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
-    calm = not hit.users and not stated and _is_calm(line, hit.start)
+    calm = not hit.is_users_rule and not stated and _is_calm(line, hit.start)
     evidence = [quote(line, hit.start)]
     if hit.rule.role == "cause" and line.text.endswith(":"):
         evidence += map(quote, _message_lines(lines, index)[:1])
-    return Event(index, line.speaker, hit, evidence, calm=calm)
+    return Clue(index, line.speaker, hit, evidence, calm=calm)
 
 
 def _exception_event(
     lines: Sequence[Line], index: int, text: str, traceback: Traceback | None, matcher: Matcher
-) -> Event:
+) -> Clue:
+    """Return the clue for the exception `text`, with the closest rule that fits it or its next lines."""
     line = lines[index]
     start = max(line.text.find(text[:20]), 0)
     frames = traceback.frames if traceback else []
@@ -195,7 +216,8 @@ def _exception_event(
     following = _message_lines(lines, index)
     if "Graph execution error" in text and (message := _graph_message(lines, index)):
         evidence.append(quote(message))
-        text, following = f"{text.partition(':')[0]}: {message.text}", []
+        text = f"{text.partition(':')[0]}: {message.text}"
+        following = []
     elif following and (" " not in text or text.endswith(":")):
         # The toolkit breaks the line after the exception's name.
         evidence.append(quote(following[0]))
@@ -205,44 +227,49 @@ def _exception_event(
         # A tool may say what it was doing, and then quote the exception.
         whole = matcher.in_exception(line.text)
         if whole and (hit is None or whole.rule.role == "cause"):
-            hit, evidence[0] = whole, quote(line, whole.start)
+            hit = whole
+            evidence[0] = quote(line, whole.start)
     if hit is None or hit.rule.role == "general":
         for count, more in enumerate(following, 1):
             closer = matcher.in_exception(
                 " ".join([text, *(part.text for part in following[:count])]), places
             )
             if closer and closer.rule.role == "cause":
-                hit, evidence = closer, [*evidence, quote(more)]
+                hit = closer
+                evidence.append(quote(more))
                 break
-    elif hit.start > _LONGEST_QUOTE - 100 and len(evidence) == 1:
+    elif hit.start > _MAX_QUOTE_LENGTH - 100 and len(evidence) == 1:
         evidence.append(quote(line, start + hit.start))
-    if traceback and hit and hit.rule.last_frame and not hit.users:
-        evidence[:0] = _deciding_frame(lines, traceback, hit.rule.last_frame)
-    calm = not traceback and not (hit and hit.users) and _is_calm(line, start)
-    return Event(index, line.speaker, hit, evidence, text[:_LONGEST_QUOTE], frames, calm=calm)
+    if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
+        evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence
+    calm = not traceback and not (hit and hit.is_users_rule) and _is_calm(line, start)
+    return Clue(index, line.speaker, hit, evidence, text[:_MAX_QUOTE_LENGTH], frames, calm=calm)
 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:
-    """A rule that goes by the place has no other evidence."""
+    """Quote the last frame that fits `pattern`, which is the evidence for a rule that goes by the place."""
     placed = zip(traceback.frames, traceback.frame_lines, strict=True)
     fitting = [at for frame, at in placed if re.search(pattern, place_of(frame))]
     return [quote(lines[at]) for at in fitting[-1:]]
 
 
 def _exception_text(text: str, traceback: Traceback | None) -> str:
+    """Return the exception that a line holds, looking inside any wrapper's message, or "" if it has none."""
     if traceback and not traceback.type.endswith(_WRAPPER_NAMES):
         return traceback.text
     if (copied := _TOOLKIT_COPY.match(text)) and not copied["type"].endswith(_WRAPPER_NAMES):
-        return f"{copied['type']}: {text[copied.end() :].strip().removesuffix(chr(34))}".rstrip()
+        message = text[copied.end() :].strip().removesuffix('"')
+        return f"{copied['type']}: {message}".rstrip()
     # A name with no colon is a notebook's heading, or only a mention.
     names = [name for name in named_exceptions(text) if name[0].endswith(":")]
-    inner = next((name for name in names if not name["type"].endswith(_WRAPPER_NAMES)), None)
-    name = inner or (names[-1] if names else None)
-    return text[name.start() :] if name else ""
+    for name in names:
+        if not name["type"].endswith(_WRAPPER_NAMES):
+            return text[name.start() :]
+    return text[names[-1].start() :] if names else ""
 
 
 def _message_lines(lines: Sequence[Line], index: int) -> list[Line]:
-    """The lines after an exception's that may be the rest of its message."""
+    """Return the lines after an exception's that may be the rest of its message."""
     first = lines[index]
     following: list[Line] = []
     for line in lines[index + 1 : index + 1 + _MESSAGE_LINES]:
@@ -255,7 +282,7 @@ def _message_lines(lines: Sequence[Line], index: int) -> list[Line]:
 
 
 def _graph_message(lines: Sequence[Line], index: int) -> Line | None:
-    """TensorFlow prints the stack that built a graph between an exception's name and its message."""
+    """Return the message of a TensorFlow graph error, which comes after the stack that built the graph."""
     below = [
         line for line in lines[index + 1 : index + _GRAPH_STACK_LINES] if line.speaker == lines[index].speaker
     ]
@@ -271,7 +298,8 @@ def _graph_message(lines: Sequence[Line], index: int) -> Line | None:
 
 
 def _is_calm(line: Line, start: int) -> bool:
-    reach = 100 if line.flattened else 400
+    """Return whether the error at `start` was logged as a warning, or with word that the program goes on."""
+    reach = _FLATTENED_CALM_REACH if line.flattened else _CALM_REACH
     before = line.text[max(0, start - reach) : start]
     if _CALM.search(before) and not re.search(r"\b(?:ERROR|CRITICAL|FATAL)\b", before):
         return True

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
-from trainshed.diagnosis.evidence.events import REASON_LIMIT, Findings, quote
+from trainshed.diagnosis.evidence.events import REASON_LIMIT, Clue, LogScan, quote
 from trainshed.diagnosis.evidence.ranking import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
@@ -30,33 +31,29 @@ _JOB_NAME = re.compile(
     r'(?:for Training job |training-job with name: |"job_name": ?"|TrainingJobName": ?")([A-Za-z0-9-]{1,63})'
 )
 _SILENCE_THAT_IS_A_HANG_S = 15 * 60
+_MIN_STEPS_WORTH_RESUMING = 3
+_MAX_REASON_LINES = 60
 _HANG_FIX = (
     "Dump the stacks of every rank while it is stuck (py-spy dump, or faulthandler.dump_traceback_later). "
     "Look for a rank that skipped a collective call, a DataLoader worker, or a full output pipe."
 )
 
 
-def success(findings: Findings) -> Diagnosis | None:
-    """The verdict for a log that shows its job succeeding."""
-    lines = findings.lines
-    at = _last(findings, _COMPLETED)
-    if at is None or (findings.endings and findings.endings[-1] > at):
-        at = _last(findings, _SCRIPT_SUCCEEDED)
-        if at is None or findings.endings:
+def success(scan: LogScan) -> Diagnosis | None:
+    """Return the verdict for a log that shows its job succeeding, or None if it does not show that."""
+    lines = scan.lines
+    at = _last(scan, _COMPLETED)
+    if at is None or (scan.endings and scan.endings[-1] > at):
+        at = _last(scan, _SCRIPT_SUCCEEDED)
+        if at is None or scan.endings:
             return None
-        for event in findings.events:
-            other_host = event.speaker != lines[at].speaker and " exited with" not in lines[at].text
-            in_a_job = event.at > at and raised_in_job(event)
-            if (
-                event.uncaught
-                and not raised_in_launcher(event)
-                and (in_a_job or (other_host and event.speaker))
-            ):
-                return None
-    later = [event for event in findings.events if event.at > at and event.frames]
+        if any(_contradicts_success(event, lines[at], at) for event in scan.events):
+            return None
+    later = [event for event in scan.events if event.at > at and event.frames]
     if any(event.kind == "local_env" for event in later):
         return None
-    summary, fix = "The job succeeded.", "Nothing to fix."
+    summary = "The job succeeded."
+    fix = "Nothing to fix."
     if later:
         summary += " The traceback that follows is from the program that launched it."
         fix = f"The job needs no change. See line {lines[later[-1].at].number} for the launcher's own error."
@@ -66,44 +63,61 @@ def success(findings: Findings) -> Diagnosis | None:
     )
 
 
-def training_finished(findings: Findings) -> bool:
-    return _last(findings, _SCRIPT_SUCCEEDED) is not None
+def _contradicts_success(event: Clue, success_line: Line, success_at: int) -> bool:
+    """Return whether a script crashed after one host reported success, or on another host."""
+    if not event.uncaught or raised_in_launcher(event):
+        return False
+    if event.at > success_at and raised_in_job(event):
+        return True
+    return event.speaker not in ("", success_line.speaker) and " exited with" not in success_line.text
 
 
-def lost_progress(findings: Findings) -> Diagnosis | None:
-    """The verdict for a job that was interrupted and began again from nothing."""
-    at = _last(findings, _INTERRUPTED)
+def training_finished(scan: LogScan) -> bool:
+    return _last(scan, _SCRIPT_SUCCEEDED) is not None
+
+
+class _Count(NamedTuple):
+    at: int
+    unit: str  # "epoch" or "step".
+    number: int
+
+
+def lost_progress(scan: LogScan) -> Diagnosis | None:
+    """Return the verdict for a job that was interrupted and began again from nothing, or else None."""
+    at = _last(scan, _INTERRUPTED)
     if at is None:
         return None
     counts = [
-        (index, match[1].lower(), int(match[2]))
-        for index, line in enumerate(findings.lines)
+        _Count(index, match[1].lower(), int(match[2]))
+        for index, line in enumerate(scan.lines)
         if (match := _COUNTER.search(line.text, 0, 200))
     ]
-    before = next((count for count in reversed(counts) if count[0] < at), None)
-    after = next((count for count in counts if before and count[0] > at and count[1] == before[1]), None)
-    if not before or not after or after[2] > 1 or before[2] < 3:
+    before = next((count for count in reversed(counts) if count.at < at), None)
+    if before is None or before.number < _MIN_STEPS_WORTH_RESUMING:
+        return None
+    after = next((count for count in counts if count.at > at and count.unit == before.unit), None)
+    if after is None or after.number > 1:
         return None
     return Diagnosis(
         "cause",
         "checkpoint",
-        f"The job was interrupted at {before[1]} {before[2]} and began again at {after[1]} {after[2]}.",
-        tuple(quote(findings.lines[index]) for index in (before[0], at, after[0])),
+        f"The job was interrupted at {before.unit} {before.number} and began again at {after.unit} {after.number}.",
+        tuple(quote(scan.lines[index]) for index in (before.at, at, after.at)),
         "Set checkpoint_s3_uri, save under /opt/ml/checkpoints, and load the newest file there at start-up.",
     )
 
 
-def stop(findings: Findings) -> Diagnosis | None:
-    """The verdict for a job that was stopped, by a person or by its time limit."""
-    lines = findings.lines
+def stop(scan: LogScan) -> Diagnosis | None:
+    """Return the verdict for a job that was stopped, by a person or by its time limit, or else None."""
+    lines = scan.lines
     marks = [i for i, line in enumerate(lines) if _STOPPED.search(line.text) or _TIME_LIMIT.search(line.text)]
-    marks = [index for index in marks if index not in findings.code]
-    if not marks or (findings.endings and findings.endings[0] < marks[0]):
+    marks = [index for index in marks if index not in scan.code]
+    if not marks or (scan.endings and scan.endings[0] < marks[0]):
         return None
     limit = next((index for index in marks if _TIME_LIMIT.search(lines[index].text)), None)
     mark = quote(lines[marks[0] if limit is None else limit])
     how = "was stopped" if limit is None else "reached its time limit"
-    output = (index for index in reversed(range(marks[0])) if index not in findings.code)
+    output = (index for index in reversed(range(marks[0])) if index not in scan.code)
     last = next((index for index in output if not _STATUS.match(lines[index].text)), None)
     silent_s = None if last is None else _seconds_between(lines[: last + 1], lines[marks[0] :])
     timed = last is not None and bool(lines[last].time)
@@ -124,23 +138,24 @@ def stop(findings: Findings) -> Diagnosis | None:
     return Diagnosis("no_failure", "none", f"The job {how}; the log shows no failure.", (mark,), fix)
 
 
-def absent(findings: Findings, facts: Facts) -> Diagnosis:
-    """The verdict for a job that failed, in a text that does not say why."""
-    lines = findings.lines
-    wrappers = [event for event in findings.events if event.role in ("ending", "wrapper")]
+def absent(scan: LogScan, facts: Facts) -> Diagnosis:
+    """Return the verdict for a job that failed, in a text that does not say why."""
+    lines = scan.lines
+    wrappers = [event for event in scan.events if event.role in ("ending", "wrapper")]
     reason = next((i for i in reversed(range(len(lines))) if lines[i].text.startswith("Reason: ")), None)
     evidence: tuple[Evidence, ...] = ()
     if reason is not None:
         evidence = (quote(lines[reason]),)
     elif wrappers:
         evidence = (wrappers[0].evidence[0],)
-    elif findings.unfinished:
-        evidence = (quote(lines[findings.unfinished[-1].start]),)
+    elif scan.unfinished:
+        evidence = (quote(lines[scan.unfinished[-1].start]),)
     if facts.failed:
         code = f" with exit code {facts.exit_code}" if facts.exit_code else ""
         summary = f"The job ended{code}, and its log shows no error."
         if lines and not evidence:
-            summary, evidence = f"{summary} This was its last output.", (quote(lines[-1]),)
+            summary += " This was its last output."
+            evidence = (quote(lines[-1]),)
         fix = (
             "Look for a sys.exit() call, or an except block that hides the error, and print the reason there."
         )
@@ -150,20 +165,20 @@ def absent(findings: Findings, facts: Facts) -> Diagnosis:
             f"The failure reason was cut off before the cause (SageMaker keeps {REASON_LIMIT} characters), "
             "so the cause is not in this text."
         )
-    elif findings.unfinished:
+    elif scan.unfinished:
         summary = "The traceback is cut off before its exception, so the cause is not in this text."
     else:
         summary = (
             "The job failed, but the cause is not in this text: it holds only the report of the failure."
         )
-    return Diagnosis("cause_absent", "unknown", summary, evidence, whole_log_advice(findings, facts))
+    return Diagnosis("cause_absent", "unknown", summary, evidence, whole_log_advice(scan, facts))
 
 
-def whole_log_advice(findings: Findings, facts: Facts) -> str:
-    """How to get the log of every host."""
+def whole_log_advice(scan: LogScan, facts: Facts) -> str:
+    """Return a sentence on how to get the log of every host."""
     if facts.job_name:
         return f"Read the log of every host: trainshed logs {facts.job_name}"
-    names = (_JOB_NAME.search(line.text) for line in reversed(findings.lines))
+    names = (_JOB_NAME.search(line.text) for line in reversed(scan.lines))
     name = next((match[1] for match in names if match), "JOB_NAME")
     return (
         "Fetch the whole log of every host and read that: aws logs filter-log-events "
@@ -173,14 +188,17 @@ def whole_log_advice(findings: Findings, facts: Facts) -> str:
 
 def _was_cut(reason: Sequence[Line]) -> bool:
     # Stripping took away timestamps and indents, so a reason at the limit is now somewhat shorter.
-    length = sum(len(line.text) + len(line.time) + 1 for line in reason[:60])
-    open_quote = any(line.text.startswith('Command "') and line.text.count('"') == 1 for line in reason[:60])
+    length = sum(len(line.text) + len(line.time) + 1 for line in reason[:_MAX_REASON_LINES])
+    open_quote = any(
+        line.text.startswith('Command "') and line.text.count('"') == 1 for line in reason[:_MAX_REASON_LINES]
+    )
     return open_quote or length >= REASON_LIMIT * 0.85
 
 
-def _last(findings: Findings, pattern: re.Pattern[str]) -> int | None:
-    for index in reversed(range(len(findings.lines))):
-        if pattern.search(findings.lines[index].text) and index not in findings.code:
+def _last(scan: LogScan, pattern: re.Pattern[str]) -> int | None:
+    """Return the index of the last line that matches and is not source code."""
+    for index in reversed(range(len(scan.lines))):
+        if pattern.search(scan.lines[index].text) and index not in scan.code:
             return index
     return None
 

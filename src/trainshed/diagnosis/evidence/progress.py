@@ -4,7 +4,7 @@ import bisect
 import re
 from collections import defaultdict
 
-from trainshed.diagnosis.evidence.events import Event, Findings
+from trainshed.diagnosis.evidence.events import Clue, LogScan
 from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
 
 _PROGRESS = re.compile(
@@ -22,36 +22,42 @@ _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-er
 _SEVERAL_RANKS = re.compile(r"distributed/elastic|distributed\.elastic|launch\.py|mpirun|MPI_ABORT")
 
 
-class Progress:
-    """Every position is the index of a line."""
+class Aftermath:
+    """An index of what a log shows after each clue. Every position is the index of a line."""
 
-    def __init__(self, findings: Findings, *, failed: bool) -> None:
-        self._endings = findings.endings
-        wrappers = [event.at for event in findings.events if event.role == "wrapper" and event.frames]
-        self.failure_reports = sorted(
-            [*findings.endings, *wrappers, *([len(findings.lines)] if failed else [])]
-        )
-        end = findings.endings[0] if findings.endings else len(findings.lines)
-        running = [event for event in findings.events if event.at <= end and not event.calm]
+    def __init__(self, scan: LogScan, *, failed: bool) -> None:
+        self._endings = scan.endings
+        wrappers = [event.at for event in scan.events if event.role == "wrapper" and event.frames]
+        # Where the log says that the job failed. Its end does too, for a job that is known to have failed.
+        self.failure_reports = sorted([*scan.endings, *wrappers])
+        if failed:
+            self.failure_reports.append(len(scan.lines))
+        end = scan.endings[0] if scan.endings else len(scan.lines)
+        running = [event for event in scan.events if event.at <= end and not event.calm]
         self.last_of_kind = {event.kind: event.at for event in running if event.role == "cause"}
         signals = (event.at for event in running if event.hit and event.hit.rule.name in _FATAL_SIGNALS)
-        self.killed_at = next(signals, -1)
+        self.killed_at = next(signals, None)
         self._last_raised = {
             event.speaker: event for event in running if event.uncaught and event.role in ("cause", "general")
         }
-        self._several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in findings.lines)
+        self._several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._phases: dict[str, list[int]] = defaultdict(list)
         self.peer_failed = any(
-            event.role == "bystander" or event.kind == "distributed_timeout" for event in findings.events
+            event.role == "bystander" or event.kind == "distributed_timeout" for event in scan.events
         )
         # What comes after the SDK's word of a stop is the launcher's, unless another job then fails.
-        rest = range(max(findings.endings, default=0), len(findings.lines))
-        stops = (at for at in rest if "ended with status 'Stopped'" in findings.lines[at].text)
-        self.stopped_at = max(stops, default=len(findings.lines))
-        self._placed_at = -1
-        taken = findings.code | {event.at for event in findings.events}
-        for index, line in enumerate(findings.lines if findings.events else ()):
+        rest = range(max(scan.endings, default=0), len(scan.lines))
+        stops = (at for at in rest if "ended with status 'Stopped'" in scan.lines[at].text)
+        self.stopped_at = max(stops, default=len(scan.lines))
+        self._placed_at = 0  # The last line which shows that the job had found a machine.
+        if scan.events:
+            self._index_work(scan)
+
+    def _index_work(self, scan: LogScan) -> None:
+        """Note the lines on which each speaker shows a training step or a new phase."""
+        taken = scan.code | {event.at for event in scan.events}
+        for index, line in enumerate(scan.lines):
             if index in taken:
                 continue
             if _PLACED.search(line.text, 0, 60):
@@ -61,20 +67,21 @@ class Progress:
             elif _PROGRESS.search(line.text, 0, 200):
                 self._steps[line.speaker].append(index)
 
-    def outlived(self, event: Event) -> bool:
-        """Whether the script printed this traceback, and then failed further down the same file."""
+    def outlived(self, event: Clue) -> bool:
+        """Return whether the script printed this traceback, and then failed further down the same file."""
         later = self._last_raised.get(event.speaker)
         if not later or not event.frames or later.at <= event.at or self._several_ranks or self.peer_failed:
             return False
-        one, other = event.frames[0], later.frames[0]
+        one = event.frames[0]
+        other = later.frames[0]
         return (
             (one.file, one.function) == (other.file, other.function)
             and one.line < other.line
             and not later.earlier
         )
 
-    def follows(self, event: Event) -> bool:
-        """Whether the same speaker went on working after the event."""
+    def work_went_on(self, event: Clue) -> bool:
+        """Return whether the same speaker went on working after the event."""
         if event.copy:
             return False
         if event.kind == "capacity" and event.at < self._placed_at:

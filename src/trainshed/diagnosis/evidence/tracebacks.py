@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Frame
 
-_FRAMES = (
-    re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9}),?(?: in\b ?(?P<function>[\w<>.]*))?'),
-    re.compile(r"File (?P<file>\S+):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?"),
-    re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?"),
-    re.compile(r"(?:│ *)?(?P<file>\S+\.py):(?P<line>\d{1,9}) in (?P<function>[\w<>.]+)"),
-    re.compile(r"(?P<file>\S+\.pyx?c?|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)"),
+_PLAIN_FRAME = re.compile(
+    r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9}),?(?: in\b ?(?P<function>[\w<>.]*))?'
 )
+_IPYTHON_FRAME = re.compile(r"File (?P<file>\S+):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?")
+_CELL_FRAME = re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?")
+_RICH_FRAME = re.compile(r"(?:│ *)?(?P<file>\S+\.py):(?P<line>\d{1,9}) in (?P<function>[\w<>.]+)")
+_OLD_IPYTHON_FRAME = re.compile(r"(?P<file>\S+\.pyx?c?|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)")
+_FRAMES = (_PLAIN_FRAME, _IPYTHON_FRAME, _CELL_FRAME, _RICH_FRAME, _OLD_IPYTHON_FRAME)
 _NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> ?|❱ )?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
 _DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
 _SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
@@ -32,7 +33,7 @@ _ANY_WORD = re.compile(r"(?:__main__\.)?(?P<type>\w+)(?::|$)")  # Python 3.10 pr
 _NOT_EXCEPTIONS = re.compile(
     r"(?:\w*Warning|Epoch|Step|Note|Loss|Training|Downloading|Reason|Killed|Aborted|None|True|False)$"
 )
-_JOINT = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_CHAIN_LINK = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _IGNORED = re.compile(
     r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
 )
@@ -49,11 +50,11 @@ _LINES_WITHOUT_A_FRAME = 12
 
 @dataclass
 class Traceback:
-    """Positions are indexes of lines. `type` is empty when the text stops before the exception."""
+    """One traceback or stack dump. Positions are indexes of lines."""
 
     start: int
-    at: int = -1
-    type: str = ""
+    at: int = -1  # The exception's line, if it has one.
+    type: str = ""  # Empty when the text stops before the exception.
     text: str = ""
     frames: list[Frame] = field(default_factory=list)
     frame_lines: list[int] = field(default_factory=list)
@@ -79,24 +80,24 @@ def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
 
 
 def named_exceptions(text: str) -> list[re.Match[str]]:
-    """Where the text holds what can only be an exception's name, then a colon or the line's end."""
+    """Return the matches of what can only be an exception's name, before a colon or the line's end."""
     if not any(word in text for word in ("rror", "Exce", "Interrupt", "Fa", "timeout", "StopI")):
         return []
     return list(_NAMED.finditer(text))
 
 
 def users_frame(frames: Sequence[Frame]) -> Frame | None:
-    """The last frame that is not a library's."""
+    """Return the last frame that is not a library's."""
     return next((frame for frame in reversed(frames) if not _LIBRARY.search(frame.file)), None)
 
 
 def place_of(frame: Frame) -> str:
-    """What a rule's `last_frame` is matched against."""
+    """Return "file:function", which a rule's `last_frame` is matched against."""
     return f"{frame.file}:{frame.function}"
 
 
 def last_places(frames: Sequence[Frame]) -> list[str]:
-    """Of the last frame, the last one outside the standard library, and a hook's."""
+    """Return the places of the last frame, the last one outside the standard library, and a hook's."""
     outside = [frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)]
     # The debugger's hook calls back into the framework, so its own frame is seldom the very last.
     hooks = [frame for frame in frames[-4:] if "smdebug" in frame.file and not users_frame(frames[-1:])]
@@ -104,7 +105,7 @@ def last_places(frames: Sequence[Frame]) -> list[str]:
 
 
 class _Reader:
-    """Follows one speaker's lines."""
+    """Collects the tracebacks in one speaker's lines."""
 
     def __init__(self, found: list[Traceback]) -> None:
         self._found = found
@@ -116,11 +117,12 @@ class _Reader:
         self._wrapped = ""
 
     def take(self, index: int, text: str) -> bool:
-        """Read a line, and say whether it is a frame or source code."""
+        """Read a line, and return whether it is a frame or source code."""
         if _IGNORED.search(text):
             self._ignored_until = index + 3
-        if _JOINT.match(text):
-            self._open, self._chained = None, True
+        if _CHAIN_LINK.match(text):
+            self._open = None
+            self._chained = True
             return True
         if "Traceback (most recent call last)" in text:
             self._begin(index).headed = True
@@ -134,12 +136,11 @@ class _Reader:
         return self._take_other(index, text) if self._open else False
 
     def _unwrapped(self, text: str) -> str:
-        """rich breaks a frame's long path to fit its box."""
+        """Join the parts of a frame's long path, which rich breaks to fit its box."""
         inside = self._wrapped + text.strip("│ ")
-        whole = _FRAMES[3].match(inside)
-        self._wrapped = (
-            inside if inside.startswith("/") and not whole and " " not in inside.removesuffix(" in") else ""
-        )
+        whole = _RICH_FRAME.match(inside)
+        is_start_of_path = inside.startswith("/") and not whole and " " not in inside.removesuffix(" in")
+        self._wrapped = inside if is_start_of_path else ""
         if self._wrapped.endswith(" in") or re.search(r"\.py:\d+$", self._wrapped):
             self._wrapped += " "
         return inside if whole else text
@@ -149,7 +150,8 @@ class _Reader:
         ignored = index <= self._ignored_until or bool(earlier and earlier.ignored)
         self._open = Traceback(index, earlier=earlier, ignored=ignored)
         self._found.append(self._open)
-        self._chained, self._since_frame = False, 0
+        self._chained = False
+        self._since_frame = 0
         return self._open
 
     def _take_frame(self, index: int, match: re.Match[str]) -> bool:
@@ -159,10 +161,10 @@ class _Reader:
         traceback.frames.append(frame)
         traceback.frame_lines.append(index)
         self._since_frame = 0
-        return self._take_rest(index, match.string[match.end() :].strip(), is_source=match.re is _FRAMES[0])
+        return self._take_rest(index, match.string[match.end() :].strip(), is_source=match.re is _PLAIN_FRAME)
 
     def _take_rest(self, index: int, rest: str, *, is_source: bool) -> bool:
-        """What follows a frame on its line, when the traceback was flattened."""
+        """Read what follows a frame on its line, when the traceback was flattened."""
         may_be_bare = is_source and "import " not in rest
         named = next(
             (match for match in named_exceptions(rest) if may_be_bare or match[0].endswith(":")), None
@@ -175,6 +177,7 @@ class _Reader:
         return not named
 
     def _take_other(self, index: int, text: str) -> bool:
+        """Read a line of an open traceback that is not a frame: source code, or the exception."""
         assert self._open
         self._since_frame += 1
         if _DECORATION.match(text) and "❱" not in text:
@@ -188,20 +191,25 @@ class _Reader:
         if self._since_frame > _LINES_WITHOUT_A_FRAME:
             self._open = None
             return False
-        name = _ANY_NAME.match(text) if self._open.frames and self._since_frame <= 3 else None
-        if name and _NOT_EXCEPTIONS.match(name["type"]):
-            name = None
-        if not name and (source := self._open.frames[-1].source if self._open.frames else ""):
-            # A class with an unusual name is known by the `raise` above it.
-            word = _ANY_WORD.match(text)
-            name = word if word and source.startswith(f"raise {word['type']}") else None
-        if name := name or next(iter(named_exceptions(text)), None):
+        if name := self._exception_name(text, self._open.frames):
             self._close(index, name["type"], text[name.start() :])
             return False
         if self._since_frame == 1 and self._open.frames and not _LOG_WORDS.search(text):
             self._set_source(text)
             return True
         return text.startswith(("raise ", "except ", "assert ", "return ", "if "))
+
+    def _exception_name(self, text: str, frames: Sequence[Frame]) -> re.Match[str] | None:
+        """Find the exception's name in a line. Just below a frame, more kinds of name count."""
+        if frames:
+            name = _ANY_NAME.match(text)
+            if name and self._since_frame <= 3 and not _NOT_EXCEPTIONS.match(name["type"]):
+                return name
+            # A class with an unusual name is known by the `raise` above it.
+            word = _ANY_WORD.match(text)
+            if word and frames[-1].source.startswith(f"raise {word['type']}"):
+                return word
+        return next(iter(named_exceptions(text)), None)
 
     def _set_source(self, source: str, line: int = 0) -> None:
         if self._open and self._open.frames:
@@ -210,5 +218,8 @@ class _Reader:
 
     def _close(self, index: int, type_name: str, text: str) -> None:
         assert self._open
-        self._open.at, self._open.type, self._open.text = index, type_name, text
-        self._closed, self._open = self._open, None
+        self._open.at = index
+        self._open.type = type_name
+        self._open.text = text
+        self._closed = self._open
+        self._open = None

@@ -1,4 +1,4 @@
-"""Hyperparameters that the script's argparse parser will reject or misread."""
+"""Finds the hyperparameters that the script's argparse parser will reject or misread."""
 
 import difflib
 import json
@@ -20,8 +20,9 @@ _CONVERSIONS: dict[str, Callable[[str], Any]] = {
 _MEANT_AS_FALSE = ("false", "0", "0.0", "no", "n", "f", "off", "none")
 _LOOKS_LIKE_A_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
 _AS_BOOLEAN = "type=lambda text: text.lower() == 'true'"
-_LONGEST_VALUE = 60
-Problem = tuple[str, str]
+_MAX_VALUE_LENGTH = 60
+_MAX_CHOICES_SHOWN = 10
+Problem = tuple[str, str]  # A summary and a fix.
 
 
 def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Iterator[Finding]:
@@ -42,10 +43,9 @@ def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Ite
                 "Give the hyperparameter the option's full name.",
             )
         elif len(by_flag[matches[0]]) == 1:
-            line, problem = (
-                by_flag[matches[0]][0].line,
-                _bad_value(parser, by_flag[matches[0]][0], flag, value),
-            )
+            option = by_flag[matches[0]][0]
+            line = option.line
+            problem = _bad_value(parser, option, flag, value)
         else:
             continue
         if problem:
@@ -56,6 +56,7 @@ def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Ite
 
 
 def _matches(parser: Parser, by_flag: dict[str, list[Option]], flag: str) -> list[str]:
+    """Return the flags of the script that `flag` stands for, in full or as an abbreviation."""
     if flag in by_flag:
         return [flag]
     if not (parser.allows_abbreviations and parser.has_all_options):
@@ -85,8 +86,9 @@ def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
 
 
 def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem | None:
-    action, kind = option.settings.get("action", "store"), option.names.get("type")
-    shown = repr(value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "...")
+    action = option.settings.get("action", "store")
+    kind = option.names.get("type")
+    shown = repr(value if len(value) <= _MAX_VALUE_LENGTH else value[:_MAX_VALUE_LENGTH] + "...")
     if action in _SWITCHES or option.names.get("action") == "argparse.BooleanOptionalAction":
         return _switch(parser, flag, value, shown)
     if action not in ("store", "append") or {"action", "nargs"} & option.names.keys():
@@ -119,7 +121,9 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
         return f"argparse rejects {flag} {shown}: the option has type={kind}.", fix
     choices = option.settings.get("choices")
     if isinstance(choices, list | tuple) and converted not in choices:
-        listed = ", ".join(map(repr, choices[:10])) + ", ..." * (len(choices) > 10)
+        listed = ", ".join(map(repr, choices[:_MAX_CHOICES_SHOWN]))
+        if len(choices) > _MAX_CHOICES_SHOWN:
+            listed += ", ..."
         return f"argparse rejects {flag} {shown}: it is not among the choices.", f"Choose from {listed}."
     return None
 

@@ -1,23 +1,23 @@
-"""SM_CHANNEL_ variables that the script reads and the job does not have."""
+"""Finds the SM_CHANNEL_ variables that the script reads and the job does not have."""
 
 import ast
 import re
 from collections.abc import Iterator, Sequence
 
 from trainshed.diagnosis.preflight.code import Code, Module, text_of
-from trainshed.diagnosis.preflight.facts import Finding, Submitted
-from trainshed.diagnosis.preflight.flow import Step
+from trainshed.diagnosis.preflight.facts import Finding, PreflightJob
+from trainshed.diagnosis.preflight.flow import CertainStep
 
 _PREFIX = "SM_CHANNEL_"
 _CHANGES_VARIABLES = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 
 
-def check_channels(job: Submitted, code: Code, steps: Sequence[Step]) -> Iterator[Finding]:
+def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) -> Iterator[Finding]:
     seen = {_variable(name) for name in job.channels} | job.variables.keys()
     for module, node in steps:
         if _PREFIX.encode() not in module.source:
             continue
-        name, insists = _looked_up(module, node)
+        name, is_required = _looked_up(module, node)
         if not name.startswith(_PREFIX) or name in seen:
             continue
         if any(_may_set(each, name) for each in code.modules):
@@ -25,7 +25,7 @@ def check_channels(job: Submitted, code: Code, steps: Sequence[Step]) -> Iterato
         unread = [c for c in job.channels if not any(_mentions(each, c) for each in code.modules)]
         alike = next((channel for channel in unread if _is_alike(_variable(channel), name)), None)
         # `get` is how a script asks for a channel that it can do without.
-        if not insists and not alike:
+        if not is_required and not alike:
             continue
         seen.add(name)
         wanted = name.removeprefix(_PREFIX).lower()
@@ -42,12 +42,14 @@ def _variable(channel: str) -> str:
 
 
 def _looked_up(module: Module, node: ast.AST) -> tuple[str, bool]:
-    """The variable that is read with no default, and whether its absence raises."""
-    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
-        return (text_of(node.slice) or "", True) if module.dotted(node.value) == "os.environ" else ("", False)
-    if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
-        reads = module.dotted(node.func) in ("os.environ.get", "os.getenv")
-        return (text_of(node.args[0]) or "") if reads else "", False
+    """Return the variable that `node` reads with no default, or "", and whether its absence raises."""
+    if isinstance(node, ast.Subscript):
+        if isinstance(node.ctx, ast.Load) and module.dotted(node.value) == "os.environ":
+            return text_of(node.slice) or "", True
+    elif isinstance(node, ast.Call) and module.dotted(node.func) in ("os.environ.get", "os.getenv"):
+        has_default = len(node.args) != 1 or node.keywords
+        if not has_default:
+            return text_of(node.args[0]) or "", False
     return "", False
 
 
@@ -70,5 +72,6 @@ def _mentions(module: Module, channel: str) -> bool:
 
 
 def _is_alike(one: str, other: str) -> bool:
-    one, other = one.replace("-", "_"), other.replace("-", "_")
+    one = one.replace("-", "_")
+    other = other.replace("-", "_")
     return one.startswith(other) or other.startswith(one)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trainshed.diagnosis.preflight.arguments import check_arguments
 from trainshed.diagnosis.preflight.channels import check_channels
 from trainshed.diagnosis.preflight.code import Code
-from trainshed.diagnosis.preflight.facts import Finding, Report, Submitted
+from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Report
 from trainshed.diagnosis.preflight.flow import certain_steps
 from trainshed.diagnosis.preflight.imports import check_imports
 from trainshed.diagnosis.preflight.parser import read_parser
@@ -18,8 +18,10 @@ _SHELL_NAME = re.compile(rb"(?<![\w./-])(?:/opt/ml/code/|\./)?(\w[\w./-]{0,200}\
 _SAVES_PROGRESS = re.compile(rb"checkpoint|ckpt|resume", re.IGNORECASE)
 
 
-def check(job: Submitted) -> Report:
-    report, code = Report(), None
+def check(job: PreflightJob) -> Report:
+    """Return what would make the job fail, and what could not be judged."""
+    report = Report()
+    code = None
     entry = job.entry_point
     if entry and job.upload.is_file(entry):
         if entry.endswith(".py"):
@@ -34,7 +36,7 @@ def check(job: Submitted) -> Report:
     return report
 
 
-def _check_python(job: Submitted, entry: str, report: Report) -> Code:
+def _check_python(job: PreflightJob, entry: str, report: Report) -> Code:
     code = Code(job, entry, report)
     steps = certain_steps(code)
     check_imports(job, code, steps, report)
@@ -47,20 +49,20 @@ def _check_python(job: Submitted, entry: str, report: Report) -> Code:
     return code
 
 
-def _launch_problems(job: Submitted, entry: str, code: Code | None) -> Iterator[Finding]:
+def _launch_problems(job: PreflightJob, entry: str, code: Code | None) -> Iterator[Finding]:
     if job.is_package and "/" in entry:
         summary = (
             f"With a setup.py, the script is started as `python -m {entry.removesuffix('.py')}`, which fails."
         )
         yield Finding("entry_point", summary, "Move it to the top of the source folder.", entry)
-    start = code.entry.source if code and code.entry else job.upload.read(entry, _SHELL_BYTES) or b""
+    start = code.entry.source if code and code.entry else _start_of(job, entry)
     # Python itself reads any line ending.
     scripts = [] if entry.endswith(".py") else [entry]
     if b".sh" in start and not re.search(rb"dos2unix|\\r", start):
         used = (line for line in start.splitlines() if not line.lstrip().startswith(b"#"))
         scripts += [name.decode() for line in used for name in _SHELL_NAME.findall(line)]
     for name in list(dict.fromkeys(scripts))[:_MAX_SHELL_SCRIPTS]:
-        text = job.upload.read(name, _SHELL_BYTES) or b""
+        text = _start_of(job, name)
         if b"\r\n" in text and b"\0" not in text and (name.endswith(".sh") or text.startswith(b"#!")):
             yield Finding(
                 "line_endings",
@@ -71,7 +73,12 @@ def _launch_problems(job: Submitted, entry: str, code: Code | None) -> Iterator[
             )
 
 
-def _unsaved_progress(job: Submitted, code: Code | None) -> Iterator[Finding]:
+def _start_of(job: PreflightJob, path: str) -> bytes:
+    return job.upload.read(path, _SHELL_BYTES) or b""
+
+
+def _unsaved_progress(job: PreflightJob, code: Code | None) -> Iterator[Finding]:
+    """Yield a finding if a spot job would lose its progress at each interruption."""
     if job.checkpoint_path is None:
         yield Finding(
             "spot",

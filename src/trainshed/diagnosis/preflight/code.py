@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-from trainshed.diagnosis.preflight.facts import Files, Finding, Report, Submitted
+from trainshed.diagnosis.preflight.facts import Files, Finding, PreflightJob, Report
 
 Import = ast.Import | ast.ImportFrom
 _MAX_MODULES = 200
@@ -17,8 +17,12 @@ _NEVER_VALID = re.compile(r"Missing parentheses|was never closed|outside (?:func
 
 
 class Module:
+    """One parsed file of the upload."""
+
     def __init__(self, path: str, source: bytes, tree: ast.Module) -> None:
-        self.path, self.source, self.tree = path, source, tree
+        self.path = path
+        self.source = source
+        self.tree = tree
         self.functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
         self._origins: dict[str, str] = {}
 
@@ -35,7 +39,7 @@ class Module:
                 self._origins[alias.asname] = alias.name
 
     def dotted(self, node: ast.AST) -> str:
-        """The full name of `a.b.c`, through the imports noted so far. Empty for any other expression."""
+        """Return the full name of `a.b.c`, through the imports noted so far, or "" for another expression."""
         parts = []
         while isinstance(node, ast.Attribute):
             parts.append(node.attr)
@@ -46,34 +50,44 @@ class Module:
 
 
 class Code:
-    def __init__(self, job: Submitted, entry_point: str, report: Report) -> None:
-        self._job, self._report = job, report
+    """The upload's Python files, each parsed when it is first asked for."""
+
+    def __init__(self, job: PreflightJob, entry_point: str, report: Report) -> None:
+        self._job = job
+        self._report = report
         self.roots = tuple(dict.fromkeys([posixpath.dirname(entry_point), ""]))
         self._modules: dict[str, Module | None] = {}
-        self._bytes_left = job.most_code_bytes
+        self._bytes_left = job.max_code_bytes
         self.entry = self.load(entry_point, must_parse=True)
 
     def load(self, path: str, *, must_parse: bool = False) -> Module | None:
+        """Return a file's module, or None if it cannot be read. With `must_parse`, report a syntax error."""
         if path not in self._modules:
             self._modules[path] = self._parse(path, must_parse)
         return self._modules[path]
 
     def locate(self, name: str, importer: Module, files: Files | None = None) -> str | None:
-        """A module's file, or a namespace package's folder with a slash. The name may be relative."""
-        files, bare = files or self._job.upload, name.lstrip(".")
+        """Return a module's file, or a namespace package's folder with a slash. The name may be relative."""
+        files = files or self._job.upload
+        dots, parts = _split_name(name)
         roots = self.roots
-        if bare != name:
-            roots = ("/".join(importer.path.split("/")[: len(bare) - len(name)]),)
-        stems = [posixpath.join(root, *filter(None, bare.split("."))) for root in roots]
-        paths = (path for stem in stems for path in (posixpath.join(stem, "__init__.py"), f"{stem}.py"))
-        return next(filter(files.is_file, paths), None) or next(
-            (f"{stem}/" for stem in stems if stem and files.is_folder(stem)), None
-        )
+        if dots:
+            # One dot is the importer's own folder, and each further dot goes up.
+            roots = ("/".join(importer.path.split("/")[: -len(dots)]),)
+        stems = [posixpath.join(root, *(part for part in parts if part)) for root in roots]
+        for stem in stems:
+            for path in (posixpath.join(stem, "__init__.py"), f"{stem}.py"):
+                if files.is_file(path):
+                    return path
+        for stem in stems:
+            if stem and files.is_folder(stem):
+                return f"{stem}/"
+        return None
 
     def imported(self, node: Import, importer: Module) -> Iterator[str]:
-        """The upload's files that an import runs, packages first."""
+        """Yield the upload's files that an import runs, packages first."""
         for name in imported_names(node):
-            dots, parts = name[: len(name) - len(name.lstrip("."))], name.lstrip(".").split(".")
+            dots, parts = _split_name(name)
             for count in range(1, len(parts) + 1):
                 path = self.locate(dots + ".".join(parts[:count]), importer)
                 if path is None:
@@ -83,7 +97,7 @@ class Code:
 
     @functools.cached_property
     def modules(self) -> list[Module]:
-        """Those that the script may import, on any branch, as far as they could be read."""
+        """The modules that the script may import, on any branch, as far as they could be read."""
         found = [self.entry] if self.entry else []
         for module in found:
             for node in module.nodes:
@@ -94,6 +108,7 @@ class Code:
 
     @property
     def is_whole(self) -> bool:
+        """Whether every module that the script may import has been read."""
         return bool(self.modules) and all(self._modules.values())
 
     def _parse(self, path: str, must_parse: bool) -> Module | None:
@@ -121,22 +136,29 @@ class Code:
         return None
 
     def _job_would_refuse(self, source: bytes, error: SyntaxError | ValueError) -> bool:
-        """A newer Python may know syntax that ours does not."""
+        """Return whether the job's Python rejects the file too. A newer one may know more syntax."""
         if python := self._job.python:
             return python.version == _OUR_PYTHON or python.refuses(source)
-        is_no_newer = () < self._job.image_python <= _OUR_PYTHON
+        is_no_newer = bool(self._job.image_python) and self._job.image_python <= _OUR_PYTHON
         return is_no_newer or isinstance(error, IndentationError) or bool(_NEVER_VALID.search(str(error)))
 
 
 def imported_names(node: Import) -> list[str]:
-    """For `from a import b`, that is a.b, as b may be a module too."""
+    """Return the modules that an import may load. For `from a import b`, that is a.b."""
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
     start = "." * node.level + (f"{node.module}." if node.module else "")
     return [start + alias.name for alias in node.names]
 
 
+def _split_name(name: str) -> tuple[str, list[str]]:
+    """Split "..a.b" into ".." and ["a", "b"]."""
+    bare = name.lstrip(".")
+    return name.removesuffix(bare), bare.split(".")
+
+
 def text_of(node: ast.AST) -> str | None:
+    """Return the value of a string literal, or None for any other node."""
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 

@@ -7,6 +7,8 @@ import msgspec
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """One thing that would make the job fail, with its fix."""
+
     check: str
     summary: str
     fix: str
@@ -15,13 +17,18 @@ class Finding(msgspec.Struct, frozen=True):
 
     @property
     def place(self) -> str:
-        return f"{self.file}, line {self.line}" if self.line else self.file or ""
+        if self.line:
+            return f"{self.file}, line {self.line}"
+        return self.file or ""
 
     def __str__(self) -> str:
-        return f"Preflight{f' ({self.place})' if self.file else ''}: {self.summary} {self.fix}"
+        heading = f"Preflight ({self.place})" if self.file else "Preflight"
+        return f"{heading}: {self.summary} {self.fix}"
 
 
 class Report(msgspec.Struct):
+    """What the checks found, and what they had to leave alone."""
+
     findings: list[Finding] = []
     unchecked: list[str] = []  # What could not be judged, and why.
 
@@ -33,14 +40,14 @@ class Files(Protocol):
 
     def is_folder(self, path: str) -> bool: ...
 
-    def read(self, path: str, most_bytes: int) -> bytes | None:
-        """The file's start, or None if it cannot be read."""
+    def read(self, path: str, max_bytes: int) -> bytes | None:
+        """Return the file's start, or None if it cannot be read."""
 
     def names(self, folder: str) -> Collection[str] | None:
-        """What lies directly in a folder, or None if that is too much to list."""
+        """Return what lies directly in a folder, or None if that is too much to list."""
 
 
-class Python(Protocol):
+class JobInterpreter(Protocol):
     """The job's interpreter. Each answer is False when unsure."""
 
     version: tuple[int, ...]  # Major and minor.
@@ -52,11 +59,13 @@ class Python(Protocol):
     def refuses(self, source: bytes) -> bool: ...
 
 
-class Submitted(msgspec.Struct, frozen=True, kw_only=True):
+class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):
+    """A job as the checks see it: its code, interpreter, arguments and channels."""
+
     entry_point: str | None  # None when the job is not a script of the upload.
     upload: Files
     local: Files | None = None  # The folder that the upload was chosen from.
-    python: Python | None = None
+    python: JobInterpreter | None = None
     image_python: tuple[int, ...] = ()  # The version to expect, where there is no interpreter to ask.
     # The requirements' lines. None when the job may install anything, as setup.py can.
     requirements: tuple[str, ...] | None = ()
@@ -67,4 +76,4 @@ class Submitted(msgspec.Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     spot: bool = False
     checkpoint_path: str | None = None
-    most_code_bytes: int  # How much Python may be parsed.
+    max_code_bytes: int  # How much Python may be parsed.

@@ -1,4 +1,4 @@
-"""The imports, calls and look-ups that a script reaches whatever its input. Only these are blamed."""
+"""Finds the imports, calls and look-ups that a script reaches whatever its input. Only these are blamed."""
 
 import ast
 from collections.abc import Sequence
@@ -12,12 +12,15 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-class Step(NamedTuple):
+class CertainStep(NamedTuple):
+    """An import, call or look-up that the script is sure to reach."""
+
     module: Module
     node: ast.Import | ast.ImportFrom | ast.Call | ast.Subscript
 
 
-def certain_steps(code: Code) -> list[Step]:
+def certain_steps(code: Code) -> list[CertainStep]:
+    """Return the steps in the order in which they run."""
     walk = _Walk(code)
     if code.entry:
         walk.enter(code.entry, code.entry.tree)
@@ -26,7 +29,7 @@ def certain_steps(code: Code) -> list[Step]:
 
 class _Walk:
     def __init__(self, code: Code) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[CertainStep] = []
         self._code = code
         self._entered: set[ast.AST] = set()
         self._depth = 0
@@ -44,6 +47,7 @@ class _Walk:
         return all(not self._may_have_ended and self._statement(module, each) for each in statements)
 
     def _statement(self, module: Module, node: ast.stmt) -> bool:
+        """Note a statement's steps, and return whether the next statement is reached too."""
         if isinstance(node, Import):
             self._import(module, node)
         elif isinstance(node, ast.ClassDef):
@@ -61,7 +65,8 @@ class _Walk:
                 return True
             if first := getattr(node, "test", None) or getattr(node, "iter", None):
                 self._expression(module, first)
-            self._may_have_ended |= any(_exits_well(module, inner) for inner in ast.walk(node))
+            if any(_exits_with_success(module, inner) for inner in ast.walk(node)):
+                self._may_have_ended = True
             return self._depth == 1 or not _holds(node, ast.Return)
         else:
             self._expression(module, node)
@@ -70,13 +75,15 @@ class _Walk:
 
     def _import(self, module: Module, node: Import) -> None:
         module.note_import(node)
-        self.steps.append(Step(module, node))
+        self.steps.append(CertainStep(module, node))
         for path in self._code.imported(node, module):
             if imported := self._code.load(path, must_parse=True):
                 self.enter(imported, imported.tree)
 
     def _expression(self, module: Module, top: ast.AST) -> None:
-        found, pending = [], [top]
+        """Note the calls and look-ups in the parts of an expression that are always evaluated."""
+        found = []
+        pending = [top]
         while pending:
             node = pending.pop()
             if isinstance(node, ast.Call | ast.Subscript):
@@ -88,15 +95,17 @@ class _Walk:
             elif not isinstance(node, (ast.Lambda, ast.Constant, ast.Name, *_COMPREHENSIONS)):
                 pending += ast.iter_child_nodes(node)
         for node in reversed(found):  # Arguments before their call.
-            self.steps.append(Step(module, node))
+            self.steps.append(CertainStep(module, node))
             if isinstance(node, ast.Call):
                 self._call(module, node)
 
     def _call(self, module: Module, node: ast.Call) -> None:
+        """Follow a call into a plain function of the upload."""
         owner, dot, name = module.dotted(node.func).rpartition(".")
         if dot:
             path = self._code.locate(owner, module) if owner.strip(".") else None
-            if not (path and path.endswith(".py") and (found := self._code.load(path))):
+            found = self._code.load(path) if path and path.endswith(".py") else None
+            if found is None:
                 return
             module = found
         function = module.functions.get(name)
@@ -113,8 +122,8 @@ def _ends_the_block(module: Module, node: ast.stmt) -> bool:
     return isinstance(node, ast.Return | ast.Raise)
 
 
-def _exits_well(module: Module, node: ast.AST) -> bool:
-    """After any other exit the job has failed anyway."""
+def _exits_with_success(module: Module, node: ast.AST) -> bool:
+    """Return whether `node` exits with success. After any other exit the job has failed anyway."""
     if not isinstance(node, ast.Call) or module.dotted(node.func) not in _EXITS:
         return False
     return all(isinstance(code, ast.Constant) and not code.value for code in node.args)
@@ -128,7 +137,7 @@ def _is_main_test(test: ast.expr) -> bool:
 
 
 def _lets_errors_pass(module: Module, item: ast.withitem) -> bool:
-    """Any other context manager may swallow them."""
+    """Return whether a context manager is one of those known not to swallow exceptions."""
     manager = item.context_expr
     name = module.dotted(manager.func) if isinstance(manager, ast.Call) else ""
     return name in ("open", "torch.no_grad", "mlflow.start_run", "tempfile.TemporaryDirectory")

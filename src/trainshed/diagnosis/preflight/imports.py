@@ -1,4 +1,4 @@
-"""Imports that neither the upload, the environment nor the requirements supply."""
+"""Finds the imports that neither the upload, the environment nor the requirements supply."""
 
 import ast
 import posixpath
@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from trainshed.diagnosis.preflight.code import Code, Module, text_of
-from trainshed.diagnosis.preflight.facts import Finding, Report, Submitted
-from trainshed.diagnosis.preflight.flow import Step
+from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Report
+from trainshed.diagnosis.preflight.flow import CertainStep
 from trainshed.diagnosis.rules.advice import package_of
 
 _IMPORT_MACHINERY = ("sys.path", "sys.modules", "sys.meta_path", "site.addsitedir", "__path__")
@@ -16,7 +16,7 @@ _INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|uv|install|develop|build_ext|clo
 _UNPACKS = ("extractall", "unpack_archive")
 
 
-def check_imports(job: Submitted, code: Code, steps: Sequence[Step], report: Report) -> None:
+def check_imports(job: PreflightJob, code: Code, steps: Sequence[CertainStep], report: Report) -> None:
     seen: set[str] = set()
     doubtful: dict[str, list[str]] = {}
     for module, line, name in _absolute_imports(steps):
@@ -33,7 +33,7 @@ def check_imports(job: Submitted, code: Code, steps: Sequence[Step], report: Rep
     report.unchecked += [f"The imports of {', '.join(names)}: {why}." for why, names in doubtful.items()]
 
 
-def _absolute_imports(steps: Sequence[Step]) -> Iterator[tuple[Module, int, str]]:
+def _absolute_imports(steps: Sequence[CertainStep]) -> Iterator[tuple[Module, int, str]]:
     for module, node in steps:
         if isinstance(node, ast.Import):
             yield from ((module, node.lineno, alias.name) for alias in node.names)
@@ -41,8 +41,8 @@ def _absolute_imports(steps: Sequence[Step]) -> Iterator[tuple[Module, int, str]
             yield module, node.lineno, node.module
 
 
-def _absent_part(job: Submitted, code: Code, importer: Module, name: str) -> str | None:
-    """The shortest start of a dotted name that the job does not have before it installs anything."""
+def _absent_part(job: PreflightJob, code: Code, importer: Module, name: str) -> str | None:
+    """Return the shortest start of a dotted name that the job lacks before it installs anything."""
     parts = name.split(".")
     found: list[str] = []
     while len(found) < len(parts) and (path := code.locate(".".join(parts[: len(found) + 1]), importer)):
@@ -60,15 +60,20 @@ def _absent_part(job: Submitted, code: Code, importer: Module, name: str) -> str
     return ".".join(parts[: len(found) + 1])
 
 
-def _has_compiled(job: Submitted, folder: str, stem: str) -> bool:
+def _has_compiled(job: PreflightJob, folder: str, stem: str) -> bool:
     names = job.upload.names(folder)
     endings = (".so", ".pyd", ".pyc", ".pyx")
     return names is None or any(name.startswith(f"{stem}.") and name.endswith(endings) for name in names)
 
 
-def _left_out(job: Submitted, code: Code, importer: Module, name: str, absent: str) -> tuple[str, str] | None:
-    path = job.local and code.locate(name, importer, job.local)
-    if not job.local or not path or _normalised(absent) in _required(job):
+def _left_out(
+    job: PreflightJob, code: Code, importer: Module, name: str, absent: str
+) -> tuple[str, str] | None:
+    """Return a summary and a fix if the module lies beside the script, but was not uploaded."""
+    if not job.local:
+        return None
+    path = code.locate(name, importer, job.local)
+    if not path or _normalised(absent) in _required(job):
         return None
     if path.endswith("/") and not any(each.endswith(".py") for each in job.local.names(path[:-1]) or ()):
         return None
@@ -78,7 +83,8 @@ def _left_out(job: Submitted, code: Code, importer: Module, name: str, absent: s
     return summary, "Add it with --dependency, or take it out of .gitignore."
 
 
-def _doubt(job: Submitted, code: Code) -> str | None:
+def _doubt(job: PreflightJob, code: Code) -> str | None:
+    """Return why the job may have a module that we cannot see, or None if we are sure that it has not."""
     if job.python is None:
         return "the job's environment is a container, or is not on this machine yet"
     if job.requirements is None:
@@ -95,7 +101,7 @@ def _doubt(job: Submitted, code: Code) -> str | None:
     return None
 
 
-def _required(job: Submitted) -> set[str]:
+def _required(job: PreflightJob) -> set[str]:
     return {_normalised(re.split(r"[^\w.-]", line)[0]) for line in job.requirements or ()}
 
 
@@ -104,6 +110,7 @@ def _normalised(name: str) -> str:
 
 
 def _arranges_imports(module: Module) -> bool:
+    """Return whether a module may install packages, or change where they are found."""
     for node in module.nodes:
         if isinstance(node, ast.Attribute | ast.Name):
             if module.dotted(node) in _IMPORT_MACHINERY or getattr(node, "attr", "") in _UNPACKS:
@@ -112,14 +119,13 @@ def _arranges_imports(module: Module) -> bool:
             # Docstrings and comments often say how to install things.
             values = [node.value] if isinstance(node, ast.Assign) else node.args
             texts = (text_of(inner) or "" for value in values for inner in ast.walk(value))
-            if module.dotted(getattr(node, "func", node)).startswith("pip.") or any(
-                map(_INSTALLS.search, texts)
-            ):
+            calls_pip = isinstance(node, ast.Call) and module.dotted(node.func).startswith("pip.")
+            if calls_pip or any(_INSTALLS.search(text) for text in texts):
                 return True
     return False
 
 
-def _unsupplied(job: Submitted, absent: str) -> tuple[str, str]:
+def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
     if "." in absent:
         return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or mend the import."
     summary = f"{absent} is imported, and neither the environment, the requirements nor the upload has it."
@@ -130,5 +136,5 @@ def _unsupplied(job: Submitted, absent: str) -> tuple[str, str]:
     return summary, fix
 
 
-def _is_alone(job: Submitted) -> bool:
+def _is_alone(job: PreflightJob) -> bool:
     return list(job.upload.names("") or ()) == [job.entry_point]

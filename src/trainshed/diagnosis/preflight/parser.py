@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from trainshed.diagnosis.preflight.code import Code, Module, text_of
-from trainshed.diagnosis.preflight.flow import Step
+from trainshed.diagnosis.preflight.flow import CertainStep
 
 _PARSES = ("parse_args", "parse_known_args")
 _GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
@@ -20,11 +20,15 @@ _PLAIN_SETTINGS = {
     "formatter_class",
     "argument_default",
     "add_help",
+    "allow_abbrev",
+    "parents",
 }
-_PLAIN_SETTINGS |= {"allow_abbrev", "parents"}
+_MAX_HAND_OVERS = 3  # A parser that is passed on more often than this counts as escaped.
 
 
 class Option(msgspec.Struct, frozen=True):
+    """One call of `add_argument`."""
+
     flags: tuple[str, ...]  # A positional's name has no dash.
     line: int
     certain: bool  # It is added whatever happens.
@@ -33,6 +37,8 @@ class Option(msgspec.Struct, frozen=True):
 
 
 class Parser(msgspec.Struct, frozen=True):
+    """What is known of the script's ArgumentParser."""
+
     file: str
     line: int  # Where it parses.
     options: list[Option]
@@ -41,8 +47,8 @@ class Parser(msgspec.Struct, frozen=True):
     allows_abbreviations: bool
 
 
-def read_parser(code: Code, steps: Sequence[Step]) -> Parser | None:
-    """None unless one plain ArgumentParser is sure to read the command line as it was given."""
+def read_parser(code: Code, steps: Sequence[CertainStep]) -> Parser | None:
+    """Return the script's parser, if one plain ArgumentParser is sure to read the command line as given."""
     parses = [
         (module, node) for module, node in steps if isinstance(node, ast.Call) and _method(node) in _PARSES
     ]
@@ -92,7 +98,7 @@ class _Uses:
             if isinstance(node, ast.Assign) and len(node.targets) == 1
             if isinstance(target := node.targets[0], ast.Name)
         ]
-        for _ in range(3):  # A parser that is handed on more often than this counts as escaped.
+        for _ in range(_MAX_HAND_OVERS):
             self._names |= {name for value, name in assignments if self._is_parser(value)}
             self._makers |= {name for node, name in returns if self._is_parser(node.value)}
         known = ("add_argument", *_PARSES, *_GROUPS, *_HARMLESS)
@@ -152,7 +158,9 @@ def _option(module: Module, call: ast.Call, certain: bool) -> Option | None:
 
 
 def _keywords(module: Module, call: ast.Call) -> tuple[dict[str, Any], dict[str, str]]:
-    settings, names = {}, {}
+    """Return a call's keywords in two groups: literals with their values, and the rest with dotted names."""
+    settings = {}
+    names = {}
     for keyword in call.keywords:
         try:
             settings[keyword.arg or "**"] = ast.literal_eval(keyword.value)

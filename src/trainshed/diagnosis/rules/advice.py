@@ -12,8 +12,20 @@ from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 # Linux's numbers, which are those of the job wherever its log is read.
-_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}
-_SIGNALS |= {11: "SIGSEGV", 13: "SIGPIPE", 15: "SIGTERM"}
+SIGKILL = 9
+_SIGNALS = {
+    1: "SIGHUP",
+    2: "SIGINT",
+    4: "SIGILL",
+    6: "SIGABRT",
+    7: "SIGBUS",
+    8: "SIGFPE",
+    SIGKILL: "SIGKILL",
+    11: "SIGSEGV",
+    13: "SIGPIPE",
+    15: "SIGTERM",
+}
+_SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the number of the signal that ended its command.
 _MAX_NAMES = 8
 _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
@@ -36,14 +48,20 @@ _PACKAGES = {
 
 
 def package_of(module: str) -> str | None:
-    """For the well-known modules whose package has another name."""
+    """Return the package of a well-known module whose package has another name, or else None."""
     return _PACKAGES.get(module)
 
 
 def signal_of(facts: Facts) -> int | None:
-    """The signal that ended the job, also when a shell reported it as an exit code."""
+    """Return the signal that ended the job, also when a shell reported it as an exit code."""
+    if facts.signal:
+        return facts.signal
     code = facts.exit_code or 0
-    return facts.signal or (-code if code < 0 else code - 128 if code - 128 in _SIGNALS else None)
+    if code < 0:
+        return -code
+    if code - _SHELL_SIGNAL_BASE in _SIGNALS:
+        return code - _SHELL_SIGNAL_BASE
+    return None
 
 
 def signal_name(number: int) -> str:
@@ -51,27 +69,28 @@ def signal_name(number: int) -> str:
 
 
 def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnosis:
-    """Add the names and figures that belong to this job."""
-    said = " ".join([diagnosis.exception or "", *(evidence.text for evidence in diagnosis.evidence)])
-    summary, fix = [diagnosis.summary], [diagnosis.fix]
+    """Return the diagnosis with the names and figures that belong to this job."""
+    error_text = " ".join([diagnosis.exception or "", *(evidence.text for evidence in diagnosis.evidence)])
+    summary = [diagnosis.summary]
+    fix = [diagnosis.fix]
     if diagnosis.rule == "missing-file" and REMOTE_BOOTSTRAP_CHANNEL in (facts.channels or {}):
         fix = [_REMOTE_FILE_FIX]
     elif diagnosis.kind == "data_path":
-        summary += _what_exists(said, lines, facts)
+        summary += _what_exists(error_text, lines, facts)
     elif diagnosis.kind == "missing_module":
-        fix += _module_advice(said, lines, facts)
+        fix += _module_advice(error_text, lines, facts)
     elif diagnosis.kind == "bad_arguments":
-        fix[:0] = _argument_advice(said, lines, facts)
+        fix = _argument_advice(error_text, lines, facts) + fix
     elif diagnosis.kind == "version_clash":
-        summary += _pip_warnings(said, lines)
+        summary += _pip_warnings(error_text, lines)
     elif diagnosis.kind == "entry_point" and facts.source_files is not None:
         summary.append(f"The upload held: {_listed(facts.source_files)}.")
     number = signal_of(facts)
     if number and signal_name(number) not in diagnosis.summary:
         summary.append(f"The process ended on {signal_name(number)}.")
-    if facts.peak_memory_bytes and (diagnosis.kind == "host_oom" or number == 9):
-        total = f" of {_size(facts.memory_total_bytes)}" if facts.memory_total_bytes else ""
-        summary.append(f"Its memory peaked at {_size(facts.peak_memory_bytes)}{total}.")
+    if facts.peak_memory_bytes and (diagnosis.kind == "host_oom" or number == SIGKILL):
+        total = f" of {_format_memory(facts.memory_total_bytes)}" if facts.memory_total_bytes else ""
+        summary.append(f"Its memory peaked at {_format_memory(facts.peak_memory_bytes)}{total}.")
     if facts.first_failed_host:
         summary.append(f"{facts.first_failed_host} failed first.")
     return replace(diagnosis, summary=_joined(summary), fix=_joined(fix))
@@ -80,27 +99,22 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
 def _joined(sentences: Iterable[str]) -> str:
     """Join them, with a full stop after any that ends in an exception's own words and is not the last."""
     text = ""
-    for sentence in filter(None, sentences):
-        if text:
+    for sentence in sentences:
+        if text and sentence:
             text += " " if text.endswith((".", "?", "!")) else ". "
         text += sentence
     return text
 
 
-def _what_exists(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
-    path = re.search(r"/ml/input/data/([^/\s'\"]+)/?([^\s'\"]*)", said)
+def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    """Return sentences on the files and channels that the job has, near the one that it missed."""
+    path = re.search(r"/ml/input/data/([^/\s'\"]+)/?([^\s'\"]*)", error_text)
     if facts.channels is not None and path and path[1] in facts.channels:
-        return _beside(path[2], facts.channels[path[1]], f"Channel {path[1]!r}")
+        return _nearby_files(path[2], facts.channels[path[1]], f"Channel {path[1]!r}")
     notes = []
-    missing = re.search(r"'([^']+)'", said)
-    relative = missing and "SM_" not in said and re.sub(r"^.*/(?:ml|data)/code/|^\./", "", missing[1])
-    if relative and facts.source_files is not None and not relative.startswith(("/", "s3:")):
-        notes = _beside(relative, facts.source_files, "The upload")
-    for name, files in (facts.channels or {}).items():
-        same = [
-            file for file in files if missing and posixpath.basename(file) == posixpath.basename(missing[1])
-        ]
-        notes += [f"Channel {name!r} has {file}." for file in same[:1]]
+    missing = re.search(r"'([^']+)'", error_text)
+    if missing:
+        notes = _where_else(missing[1], facts, may_be_in_upload="SM_" not in error_text)
     names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
     if names is not None:
         described = [f"{name} (SM_CHANNEL_{name.upper()})" for name in names]
@@ -110,7 +124,22 @@ def _what_exists(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     return notes
 
 
-def _beside(wanted: str, files: Sequence[str], place: str) -> list[str]:
+def _where_else(path: str, facts: Facts, *, may_be_in_upload: bool) -> list[str]:
+    """Return sentences on the upload's files near `path`, and on channels that have a file of its name."""
+    notes = []
+    relative = re.sub(r"^.*/(?:ml|data)/code/|^\./", "", path)
+    is_relative = relative != "" and not relative.startswith(("/", "s3:"))
+    if may_be_in_upload and is_relative and facts.source_files is not None:
+        notes = _nearby_files(relative, facts.source_files, "The upload")
+    for name, files in (facts.channels or {}).items():
+        same = [file for file in files if posixpath.basename(file) == posixpath.basename(path)]
+        if same:
+            notes.append(f"Channel {name!r} has {same[0]}.")
+    return notes
+
+
+def _nearby_files(wanted: str, files: Sequence[str], place: str) -> list[str]:
+    """Return sentences that list `files`, the nearest to `wanted` first, and guess which was meant."""
     import difflib  # Only a missing file needs it.
 
     if not files:
@@ -128,8 +157,8 @@ def _logged_channels(lines: Sequence[Line]) -> list[str] | None:
     return None if line is None else re.findall(r'"([\w.-]+)"', line.partition("]")[0])
 
 
-def _module_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
-    module = re.search(r"No module named '?(\w+)", said)
+def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    module = re.search(r"No module named '?(\w+)", error_text)
     name = module[1] if module else ""
     notes = [f"The package that supplies it is {_PACKAGES[name]}."] if name in _PACKAGES else []
     if facts.source_files is not None:
@@ -148,36 +177,39 @@ def _module_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     return notes
 
 
-def _argument_advice(said: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+def _argument_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     notes = []
     usage = next((index for index, line in enumerate(lines) if line.text.startswith("usage: ")), len(lines))
     known = re.findall(
         r"(?:\[|\s)(--[\w-]+)",
         " ".join(line.text for line in lines[usage : usage + 60]).partition("error:")[0],
     )
-    named = re.findall(r"--[\w-]+", said)[:_MAX_NAMES]
-    for option in named if "unrecognized" in said else ():
+    named = re.findall(r"--[\w-]+", error_text)[:_MAX_NAMES]
+    unrecognized = named if "unrecognized" in error_text else []
+    for option in unrecognized:
         twin = other_spelling(option, known)
         if twin and twin != option:
             notes.append(f"The job passed {option}, and the script spells it {twin}.")
         elif option == "--model_dir":
             notes.append("The TensorFlow estimator adds --model_dir: accept it, or pass model_dir=False.")
-    if re.search(r"unrecognized arguments:.* (?:True|False)\b", said) and not named:
+    if re.search(r"unrecognized arguments:.* (?:True|False)\b", error_text) and not named:
         notes.append("A switch (action='store_true') was given a value: make it take one.")
-    if facts.hyperparameters is not None and "required" in said:
+    if facts.hyperparameters is not None and "required" in error_text:
         given = [name for name in facts.hyperparameters if not name.startswith("sagemaker_")]
         notes.append(f"The job's hyperparameters are: {_listed(given)}.")
     return notes
 
 
-def _pip_warnings(said: str, lines: Sequence[Line]) -> list[str]:
-    """pip's complaint about a conflict matters once a package that it names has failed."""
+def _pip_warnings(error_text: str, lines: Sequence[Line]) -> list[str]:
+    """Return pip's warning of a conflict, if it names a package that is in the error."""
     for line in lines:
-        conflict = "but you" in line.text and re.search(
+        if "but you" not in line.text:
+            continue
+        conflict = re.search(
             r"([\w.-]{1,60}) \S+ (?:requires|has requirement) \S+, but you(?:'ll)? have ([\w.-]+) \S+",
             line.text,
         )
-        if conflict and any(name.replace("-", "_") in said for name in conflict.groups()):
+        if conflict and any(name.replace("-", "_") in error_text for name in conflict.groups()):
             return [f"pip warned on line {line.number}: {conflict[0]}."]
     return []
 
@@ -188,5 +220,6 @@ def _listed(names: Iterable[str]) -> str:
     return shown + (", and more" if len(every) > _MAX_NAMES else "")
 
 
-def _size(size_bytes: int) -> str:
+def _format_memory(size_bytes: int) -> str:
+    """Return a size in binary units, as instance types give their memory."""
     return f"{size_bytes / 2**30:.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:.0f} MiB"

@@ -1,4 +1,4 @@
-"""Rules are data: the packaged ones and a user's own have the same TOML form."""
+"""Reads and checks rules. The packaged ones and a user's own have the same TOML form."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ Role = Literal["cause", "general", "symptom", "bystander", "wrapper", "ending", 
 # The first rule that fits wins, so the order matters.
 _PACKAGED_FILES = ("noise", "resources", "platform", "environment", "inputs", "processes", "general")
 _MAX_RULES = 500
-_LONGEST_PATTERN = 1000
+_MAX_PATTERN_LENGTH = 1000
 _MAX_REPEATS = 100_000
 _HINT = "Each [[rule]] needs a name, a match and a summary; see docs/diagnosis.md."
 
@@ -34,7 +34,10 @@ class BadRules(TrainshedError):
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`summary` and `fix` may use a pattern's named groups, as in `{module}`."""
+    """Patterns for one sort of failure, and what to say of it.
+
+    `summary` and `fix` may use a pattern's named groups, as in `{module}`.
+    """
 
     name: str
     match: str | tuple[str, ...]
@@ -56,7 +59,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 def parse_rules(toml_text: str) -> list[Rule]:
-    """Read a user's rules. Raises BadRules, naming the rule and the fault."""
+    """Return the rules in a user's file. Raise BadRules, naming the rule and the fault."""
     try:
         document = tomllib.loads(toml_text.removeprefix("\ufeff"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -73,7 +76,7 @@ def parse_rules(toml_text: str) -> list[Rule]:
 
 @functools.cache
 def packaged_rules() -> tuple[Rule, ...]:
-    """The rules that ship with trainshed, in the order in which they are tried."""
+    """Return the rules that ship with trainshed, in the order in which they are tried."""
     rules: list[Rule] = []
     for name in _PACKAGED_FILES:
         with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
@@ -97,11 +100,14 @@ def _checked(table: object, position: int) -> Rule:
         raise BadRules(f"{label} has `yields_to`, but your own rules never yield.", "Remove it.")
     if not rule.summary and rule.role in ("cause", "general", "symptom", "bystander"):
         raise BadRules(f"{label} has no summary.", _HINT)
-    for pattern in (*rule.patterns, *filter(None, [rule.last_frame])):
-        if len(pattern) > _LONGEST_PATTERN or _repeats(pattern) > _MAX_REPEATS:
+    patterns = list(rule.patterns)
+    if rule.last_frame:
+        patterns.append(rule.last_frame)
+    for pattern in patterns:
+        if len(pattern) > _MAX_PATTERN_LENGTH or _repeats(pattern) > _MAX_REPEATS:
             raise BadRules(
                 f"{label} has a pattern that is too large.",
-                f"Keep it under {_LONGEST_PATTERN} characters, and use + in place of counts such as {{500}}.",
+                f"Keep it under {_MAX_PATTERN_LENGTH} characters, and use + in place of counts such as {{500}}.",
             )
         try:
             matches_anything = regex.search(pattern, "", timeout=1)
@@ -116,5 +122,5 @@ def _checked(table: object, position: int) -> Rule:
 
 
 def _repeats(pattern: str) -> int:
-    """A bound on the copies that compiling makes, which no time limit covers."""
+    """Return a bound on the copies that compiling a pattern makes, which no time limit covers."""
     return math.prod(max(int(count), 1) for count in re.findall(r"\{\s*(\d+)", pattern))

@@ -13,10 +13,12 @@ _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
 
 
 class Hit(NamedTuple):
+    """A rule that fits a text, with where it matched and its pattern's named groups."""
+
     rule: Rule
     start: int
     groups: dict[str, str]
-    users: bool = False
+    is_users_rule: bool = False
 
 
 class _Pattern(NamedTuple):
@@ -43,15 +45,15 @@ class Matcher:
         self._line_patterns = [pattern for pattern in self._line_patterns if pattern.literal in text]
 
     def in_line(self, text: str) -> list[Hit]:
-        """Every rule that fits a line of output, the best first."""
+        """Return every rule that fits a line of output, the best first."""
         return list(self._hits(text, self._line_patterns, places=None))
 
     def in_exception(self, text: str, places: Sequence[str] = ()) -> Hit | None:
-        """The best rule for an exception's text, and the places where it was raised."""
+        """Return the best rule for an exception's text and the places where it was raised."""
         return next(self._hits(text, _packaged_patterns(), places=places), None)
 
-    def users_words(self, block: bytes) -> list[bytes]:
-        """The first text that each of the user's rules matches in a raw block of a large log."""
+    def find_user_matches(self, block: bytes) -> list[bytes]:
+        """Return the first text that each of the user's patterns matches in a raw block of a large log."""
         text = block.decode("utf-8", "replace") if self._user_rules else ""
         found = (timed.search(pattern, text) for timed in self._user_rules for pattern in timed.rule.patterns)
         return [text[match[0] : match[0] + 40].encode() for match in found if match]
@@ -59,6 +61,7 @@ class Matcher:
     def _hits(
         self, text: str, patterns: Sequence[_Pattern], *, places: Sequence[str] | None
     ) -> Iterator[Hit]:
+        """Yield the rules that fit, the user's first. `places` is None for a line that is no exception."""
         for timed in self._user_rules:
             rule = timed.rule
             if places is None and rule.exception_only:
@@ -67,7 +70,7 @@ class Matcher:
                 continue
             for source in rule.patterns:
                 if found := timed.search(source, text):
-                    yield Hit(rule, *found, users=True)
+                    yield Hit(rule, *found, is_users_rule=True)
         for rule, source, literal in patterns:
             if literal in text and (match := _compiled(source).search(text)):
                 if rule.last_frame and not any(map(_compiled(rule.last_frame).search, places or ())):
@@ -76,6 +79,8 @@ class Matcher:
 
 
 class _TimedRule:
+    """A user's rule, with the CPU time that it has left for this log."""
+
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.left_s = _USER_RULE_BUDGET_S
@@ -96,8 +101,9 @@ class _TimedRule:
 
 
 def required_literal(pattern: str) -> str:
-    """The longest text that every match of a pattern holds, or "" if that is not plain to see."""
-    runs, depth = [""], 0
+    """Return the longest text that every match of a pattern holds, or "" if that is not plain to see."""
+    runs = [""]  # Stretches of literal characters outside any group.
+    depth = 0
     for token in _TOKEN.findall(pattern):
         if token in "()":
             depth += 1 if token == "(" else -1
@@ -107,7 +113,8 @@ def required_literal(pattern: str) -> str:
         elif token == "|":
             return ""
         elif token in "?*" or (token[0] == "{" and len(token) > 1):
-            runs[-1:] = [runs[-1][:-1], ""]
+            runs[-1] = runs[-1][:-1]  # The character before it is optional.
+            runs.append("")
         elif token in ".^$+" or token[0] == "[" or (token[0] == "\\" and token[1].isalnum()):
             runs.append("")
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def other_spelling(option: str, known: Iterable[str]) -> str | None:
-    """The first known option that differs only in case, dashes and underscores."""
+    """Return the first known option that differs only in case, dashes and underscores."""
     return next((other for other in known if _loosely(other) == _loosely(option)), None)
 
 

@@ -49,12 +49,15 @@ def _regrouped(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _wide_encoding(start: bytes) -> str | None:
+    """Return the UTF-16 or UTF-32 encoding of a log that opens with `start`, or None for any other."""
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding
-    # Without a mark, UTF-16 shows as a zero in every other byte.
+    # Without a mark, UTF-16 shows as a zero in every other byte. `json.detect_encoding` looks at only four
+    # bytes, and so would take a UTF-8 log that opens with a stray zero for UTF-16.
     sample = start[:2048]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    even = sample[0::2].count(0)
+    odd = sample[1::2].count(0)
     if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 40:
         return "utf-16-be" if even > odd else "utf-16-le"
     return None

@@ -38,6 +38,8 @@ _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 
 
 class Excerpt(NamedTuple):
+    """An unbroken part of a log."""
+
     first_line: int
     text: str
 
@@ -51,24 +53,24 @@ class _Span(NamedTuple):
 def take_excerpts(
     blocks: Iterable[bytes], *, first_line: int, more_alarms: Callable[[bytes], Iterable[bytes]]
 ) -> list[Excerpt]:
-    """`more_alarms` may name further words that matter in a block."""
-    keepers: dict[bytes, _Keeper] = {}
+    """Return the excerpts in the log's order. `more_alarms` may name further words that matter in a block."""
+    windows_by_alarm: dict[bytes, _AlarmWindows] = {}
     head: list[_Span] = []
     held = _Span(0, first_line, b"")
     for block in blocks:
         if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
-            held = _sift(held, keepers, head, more_alarms)
+            held = _sift(held, windows_by_alarm, head, more_alarms)
         held = held._replace(data=held.data + block)
     if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
-        held = _sift(held, keepers, head, more_alarms)
-    windows = [span for keeper in keepers.values() for span in (*keeper.first, *keeper.last)]
+        held = _sift(held, windows_by_alarm, head, more_alarms)
+    windows = [span for kept in windows_by_alarm.values() for span in (*kept.first, *kept.last)]
     return [
         Excerpt(span.first_line, span.data.decode("utf-8", "replace"))
         for span in _merged([*head, *windows, held])
     ]
 
 
-class _Keeper:
+class _AlarmWindows:
     """The windows around one alarm's hits. Lines that differ only in numbers count once."""
 
     def __init__(self) -> None:
@@ -98,7 +100,7 @@ class _Keeper:
 
 def _sift(
     held: _Span,
-    keepers: dict[bytes, _Keeper],
+    windows_by_alarm: dict[bytes, _AlarmWindows],
     head: list[_Span],
     more_alarms: Callable[[bytes], Iterable[bytes]],
 ) -> _Span:
@@ -108,9 +110,9 @@ def _sift(
     cut = len(held.data) - _TAIL_BYTES
     end = cut + _MARGIN_BYTES
     for alarm in _ALARMS:
-        keepers.setdefault(alarm, _Keeper()).scan(held, alarm, end)
+        windows_by_alarm.setdefault(alarm, _AlarmWindows()).scan(held, alarm, end)
     for alarm in more_alarms(held.data[_MARGIN_BYTES : end + _MARGIN_BYTES]):
-        keepers.setdefault(b"", _Keeper()).scan(held, alarm, end)
+        windows_by_alarm.setdefault(b"", _AlarmWindows()).scan(held, alarm, end)
     return _slice(held, cut, len(held.data))
 
 
@@ -125,11 +127,13 @@ def _slice(span: _Span, start: int, end: int) -> _Span:
 
 
 def _merged(spans: list[_Span]) -> list[_Span]:
+    """Return the spans in order, with those that touch or overlap joined."""
     merged: list[_Span] = []
     for span in sorted(spans):
-        overlap = merged[-1].offset + len(merged[-1].data) - span.offset if merged else -1
-        if overlap >= 0:
-            merged[-1] = merged[-1]._replace(data=merged[-1].data + span.data[overlap:])
+        previous = merged[-1] if merged else None
+        if previous and span.offset <= previous.offset + len(previous.data):
+            overlap = previous.offset + len(previous.data) - span.offset
+            merged[-1] = previous._replace(data=previous.data + span.data[overlap:])
         else:
             merged.append(span)
     return merged

@@ -13,11 +13,13 @@ _MESSAGE_KEYS = (
 _REASON = r'\w+(?="\s*:\s*"(?:Algorithm|Client|Capacity|InternalServer)Error: )'
 _JSON_MESSAGE = re.compile(rf'"({_MESSAGE_KEYS}|value|{_REASON})"\s*:\s*({_STRING})')
 _JSON_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*\\[nu](?:[^"\\]|\\.)*"),?\s*')
+_MAX_JSON_ITEM_LENGTH = 20_000
 _CSV_HEADER = re.compile(
     r'(?im)^(?:"?[@\w ]+"?[,;])*"?@?(?:timestamp|message)"?[,;]"?[@\w ]+"?(?:[,;].{0,80})?\r?$'
 )
 _CSV_ROW = re.compile(r'^"?(\d{13}|\d{4}-\d\d-\d\d[T ][\d:.]{8,20})(?:Z|[+-]\d\d:?\d\d)?"?[,;](?!\d{3}\b)"?')
 _CSV_END = re.compile(r'(?:[,;]"?[\w-]{1,80}/algo-[\w-]+"?)?(?:[,;]\d{13})?\r?$')
+# Unlike `model.escapes`, these also know the spellings that an escape gets in exports and pastes.
 _ESCAPE = r"(?:\x1b|#033|\\u001[bB]|\\x1[bB]|\\033|\\e|\^\[|[\ufffd\u241b\u2190])"
 _COLOUR = re.compile(
     rf"{_ESCAPE}\[[0-9;?]{{0,30}}[A-Za-z]|\x1b\][^\x07\x1b]{{0,500}}(?:\x07|\x1b\\)|\[\d\d?(?:;\d{{1,3}}){{0,6}}m"
@@ -50,13 +52,13 @@ _ODD_CHARACTER = re.compile("[" + "".join(map(chr, _CHARACTERS)) + "]")
 
 
 def is_csv(start: str) -> bool:
-    """Whether the text that opens a log is that of a CSV export."""
+    """Return whether the text that opens a log is that of a CSV export."""
     rows = start[:4000].split("\n")[:5]
     return any(_CSV_HEADER.match(row[:200]) or _CSV_ROW.match(row) for row in rows)
 
 
 def plain_text(line: str, *, csv: bool) -> str:
-    """The text that a line of a file stands for. It may hold several lines."""
+    """Return the text that a line of a file stands for. It may hold several lines."""
     if csv:
         line = _from_csv(line)
     line = _EPOCH_MS.sub(lambda match: _stamp(match[1]), line)
@@ -75,14 +77,15 @@ def plain_text(line: str, *, csv: bool) -> str:
 
 
 def _quotes_a_break(line: str) -> bool:
-    """Whether a backslash and n belong to a value that a message shows, as in int('3\\n')."""
+    """Return whether a backslash and n belong to a value that a message shows, as in a repr."""
     return line.count("\\n") == 1 and "\\n'" in line
 
 
 def _from_csv(line: str) -> str:
     line = _CSV_ROW.sub(lambda row: f"{_stamp(row[1])} ", line)
     line = line[:-200] + _CSV_END.sub("", line[-200:])
-    if (len(line) - len(line.rstrip('"'))) % 2:
+    closing_quotes = len(line) - len(line.rstrip('"'))
+    if closing_quotes % 2 == 1:  # Quotes in the text are doubled, so the odd one ends the field.
         line = line[:-1]
     return line.replace('""', '"')
 
@@ -95,7 +98,7 @@ def _from_json(line: str, *, depth: int) -> str:
             text = _from_json(text, depth=depth - 1)
         return f"\n{'Reason: ' if match[1] == 'FailureReason' else ''}{text}\n"
 
-    if item := _JSON_ITEM.fullmatch(line) if len(line) < 20_000 else None:
+    if len(line) < _MAX_JSON_ITEM_LENGTH and (item := _JSON_ITEM.fullmatch(line)):
         return _unquote(item[1])
     if line.startswith("SM_"):
         return line
@@ -104,7 +107,7 @@ def _from_json(line: str, *, depth: int) -> str:
 
 
 def _stamp(when: str) -> str:
-    """A time in the one form that later steps know."""
+    """Return a time as "YYYY-MM-DD HH:MM:SS", from that form or from milliseconds since 1970."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(int(when) // 1000)) if when.isdigit() else when[:19]
 
 

@@ -10,8 +10,9 @@ from trainshed.diagnosis.text.excerpts import Excerpt
 
 OWN_PREFIX = "[trainshed] "
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
-_LONGEST_LINE = 3000
+_MAX_LINE_LENGTH = 3000
 _OVERLAP = 200
+_PIECES_OF_A_FLATTENED_LINE = 5
 
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
 # Who printed a line. In a flattened log these also show where each line began.
@@ -61,46 +62,58 @@ _CLOSING = re.compile(
 
 
 class Line(NamedTuple):
-    """`number` is the line of the file, which several of these may share."""
+    """One line as a program printed it."""
 
-    number: int
+    number: int  # The line of the file, which several of these may share.
     text: str
-    speaker: str = ""
+    speaker: str = ""  # The host, rank or process that printed it, where the log labels that.
     time: str = ""
     # Whether the line may still hold several that were joined with spaces.
     flattened: bool = False
 
 
 def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
-    """Split, unescape and strip. Blank lines, and trainshed's own, are left out."""
+    """Return the printed lines, unescaped and without prefixes.
+
+    Blank lines and trainshed's own are left out.
+    """
     csv = bool(excerpts) and exports.is_csv(excerpts[0].text)
     lines: list[Line] = []
     time = ""
-    for number, speaker, pieces in _speeches(excerpts, csv):
+    for number, speaker, pieces in _split_lines(excerpts, csv):
         for piece in pieces:
             if prefix := _PREFIX.match(piece):
                 piece = piece[prefix.end() :]
                 # An export's time comes first, and may stand on a line of its own.
-                time = time or (stamp[0].replace("T", " ") if (stamp := _TIME.search(prefix[0])) else "")
+                if not time and (stamp := _TIME.search(prefix[0])):
+                    time = stamp[0].replace("T", " ")
             piece = piece.strip().removesuffix(" |").rstrip()
             # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
-            for start in range(0, len(piece), _LONGEST_LINE):
-                text = piece[start : start + _LONGEST_LINE + _OVERLAP]
-                lines.append(Line(number, text, speaker, time, flattened=len(pieces) > 4))
+            for start in range(0, len(piece), _MAX_LINE_LENGTH):
+                text = piece[start : start + _MAX_LINE_LENGTH + _OVERLAP]
+                lines.append(
+                    Line(number, text, speaker, time, flattened=len(pieces) >= _PIECES_OF_A_FLATTENED_LINE)
+                )
                 time = ""
     return _oldest_first(lines)
 
 
-def _speeches(excerpts: Sequence[Excerpt], csv: bool) -> Iterator[tuple[int, str, list[str]]]:
+def _split_lines(excerpts: Sequence[Excerpt], csv: bool) -> Iterator[tuple[int, str, list[str]]]:
+    """Yield each line's number, a speaker on it, and the lines which that speaker printed there."""
     for excerpt in excerpts:
         for number, raw in enumerate(excerpt.text.split("\n"), excerpt.first_line):
             for text in exports.plain_text(raw, csv=csv).split("\n"):
-                for speaker, speech in _by_speaker(text) if text else ():
-                    yield number, speaker, _by_opening(speech.partition(OWN_PREFIX)[0])
+                if not text:
+                    continue
+                for speaker, printed in _by_speaker(text):
+                    yield number, speaker, _by_opening(printed.partition(OWN_PREFIX)[0])
 
 
 def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
-    start, speaker, style = 0, "", None
+    """Split a line at the labels of hosts and ranks, and yield each speaker with its text."""
+    start = 0
+    speaker = ""
+    style = None
     text = _without_repeated_tags(text) if ">:" in text else text
     for match in _SPEAKER.finditer(text):
         before = text[start : match.start()]
@@ -109,12 +122,14 @@ def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
             name = f"{speaker} {name}"  # A rank's label inside a host's.
         elif before:
             yield speaker, before
-        speaker, start, style = name, match.end(), match.lastgroup
+        speaker = name
+        start = match.end()
+        style = match.lastgroup
     yield speaker, text[start:]
 
 
 def _without_repeated_tags(text: str) -> str:
-    """mpirun tags each read, also in the middle of a line."""
+    """Drop the tags that mpirun puts in the middle of a line, as it tags each read."""
     previous = ""
 
     def keep_or_drop(match: re.Match[str]) -> str:
@@ -127,6 +142,7 @@ def _without_repeated_tags(text: str) -> str:
 
 
 def _by_opening(text: str) -> list[str]:
+    """Split a flattened text at the words that are known to open or close a line."""
     starts = {0, len(text), *(match.start() for match in _OPENING.finditer(text))}
     if "ing - " in text or 'Command "' in text or "exited with" in text:
         starts.update(match.end() for match in _CLOSING.finditer(text))
@@ -134,7 +150,7 @@ def _by_opening(text: str) -> list[str]:
 
 
 def _oldest_first(lines: list[Line]) -> list[Line]:
-    """Logs Insights lists the newest event first."""
+    """Reverse the events of an export that lists the newest first, as Logs Insights does."""
     starts = [index for index, line in enumerate(lines) if line.time]
     steps = [(lines[one].time, lines[other].time) for one, other in itertools.pairwise(starts)]
     if sum(one > other for one, other in steps) < 2 or any(one < other for one, other in steps):
