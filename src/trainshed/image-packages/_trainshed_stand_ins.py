@@ -29,7 +29,7 @@ def missing(name: str) -> str:
 
 
 class _MissingModules:
-    """Asked last, so only about modules that nobody else has."""
+    """An import hook that explains a stand-in's missing modules. It comes last, after every real finder."""
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
         if any(os.path.abspath(folder).startswith(_FOLDER + os.sep) for folder in path or ()):

@@ -59,7 +59,7 @@ def choose_environment(
 
 
 class _Choice:
-    """Each step returns an environment, or None to pass the choice on."""
+    """The steps of the choice, in the order of `choose_environment`. Each returns an environment or None."""
 
     def __init__(
         self,
@@ -70,7 +70,10 @@ class _Choice:
         gpus: Sequence[Gpu],
         may_build: bool,
     ) -> None:
-        self.request, self.cache, self.variables, self.say = request, cache, variables, say
+        self.request = request
+        self.cache = cache
+        self.variables = variables
+        self.say = say
         self.gpus = [gpu for gpu in gpus if not gpu.fake]
         self.may_build = may_build
         self.image = parse_image(request.image)
@@ -80,7 +83,7 @@ class _Choice:
             f'Map the image in config.toml: under [[images]], set pattern = "*{self.image_name}" and either '
             'interpreter = "/path/to/python" or packages = ["name", ...].'
         )
-        self.setbacks: list[str] = []
+        self.notices: list[str] = []
         self.caller = self._find_caller()
 
     def named_conda_environment(self) -> Environment | None:
@@ -104,7 +107,9 @@ class _Choice:
                 )
             return self._environment(self._inspect(path), f"named by {source}")
         required = mapping.python or self.request.remote_python
-        preferred = self.image.python and max(self.image.python, _OLDEST_PYTHON_FOR_MAPPINGS, key=release)
+        preferred = None
+        if self.image.python:
+            preferred = max(self.image.python, _OLDEST_PYTHON_FOR_MAPPINGS, key=release)
         packages = mapping.packages or ()
         recipe = Recipe(
             python=required or preferred,
@@ -120,7 +125,8 @@ class _Choice:
             ) from None
 
     def remote_function(self) -> Environment | None:
-        python, sdk = self.request.remote_python, self.request.remote_sdk
+        python = self.request.remote_python
+        sdk = self.request.remote_sdk
         if python is None:
             return None
         if self.caller and self.caller.minor_version == python:
@@ -147,8 +153,8 @@ class _Choice:
     def own_python(self) -> Environment | None:
         if not (self.request.own_python and self.request.brings_code):
             return None
-        if self.caller is None and self.setbacks:
-            raise AttemptFailed(" ".join(self.setbacks), "Mend that environment, or choose another.")
+        if self.caller is None and self.notices:
+            raise AttemptFailed(" ".join(self.notices), "Mend that environment, or choose another.")
         if self.caller is None:
             return None
         if self.request.image == NO_IMAGE:
@@ -173,9 +179,9 @@ class _Choice:
         except CannotBuild as reason:
             raise AttemptFailed(
                 f"The environment of the image {self.image_name} cannot be set up here: {reason}.",
-                self._way_round_build(),
+                self._hint_for_failed_build(),
             ) from None
-        self.setbacks += shortfalls(recipe, interpreter.versions)
+        self.notices += shortfalls(recipe, interpreter.versions)
         return self._environment(interpreter, "built like the image")
 
     def any_interpreter(self) -> Environment | None:
@@ -184,7 +190,7 @@ class _Choice:
         why = "the job names no image" if self.request.image == NO_IMAGE else "the image's content is unknown"
         if self.caller:
             return self._environment(self.caller, f"the {self.whose} interpreter, as {why}")
-        self.setbacks.append(
+        self.notices.append(
             "The service's interpreter has few packages. To get more, name one of AWS's images with --image,"
             " list them in requirements.txt, or map the image under [[images]] in the service's config.toml."
         )
@@ -201,6 +207,7 @@ class _Choice:
         )
 
     def _find_caller(self) -> Interpreter | None:
+        """Return the interpreter that submitted the job, if it is here, works, and may be used."""
         request = self.request
         if not (request.caller_interpreter and os.path.exists(request.caller_interpreter)):
             return None
@@ -209,10 +216,10 @@ class _Choice:
         try:
             return self._inspect(request.caller_interpreter)
         except AttemptFailed as error:
-            self.setbacks.append(error.message)
+            self.notices.append(error.message)
             return None
 
-    def _way_round_build(self) -> str:
+    def _hint_for_failed_build(self) -> str:
         if self.request.caller_interpreter is None:
             return self.mapping_hint
         return (
@@ -256,7 +263,7 @@ class _Choice:
         return Environment(
             interpreter=interpreter.executable,
             description=f"Python {interpreter.version} at {interpreter.executable}: {why}.",
-            differences=(*differences(self.request.image, python, interpreter.versions), *self.setbacks),
+            differences=(*differences(self.request.image, python, interpreter.versions), *self.notices),
         )
 
 

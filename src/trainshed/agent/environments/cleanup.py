@@ -13,7 +13,7 @@ _KINDS = ("environments", "conda", "layers", "layer-downloads", "tools", "byteco
 
 
 def remove_unused(cache: Path, *, older_than_s: float, dry_run: bool) -> list[tuple[Path, int]]:
-    """Return what was removed, or would be, with its size in bytes. What a job is using stays."""
+    """Remove the entries that are that old and not in use, and return each with its size in bytes."""
     cutoff = time.time() - older_than_s
     entries = [entry for kind in _KINDS for entry in sorted((cache / kind).glob("*"))]
     removed = []
@@ -22,22 +22,27 @@ def remove_unused(cache: Path, *, older_than_s: float, dry_run: bool) -> list[tu
         if size is not None:
             removed.append((entry, size))
     gone = {entry for entry, _ in removed}
-    if all(entry in gone for entry in entries if entry.parent.name == "environments"):
-        # Downloaded interpreters serve the built environments only.
-        removed += [(folder, tree_bytes(folder)) for folder in _unused_pythons(cache, gone)]
-    for path in [*(cache / "probes").glob("*"), *(path for path, _ in removed if path.name == "pythons")]:
-        with contextlib.suppress(OSError):
-            if not dry_run and (path.is_dir() or path.stat().st_mtime <= cutoff):
-                remove_tree(path)
+    pythons = cache / "pythons"
+    # Downloaded interpreters serve only the built environments. One may have been started meanwhile.
+    environments = [entry for entry in entries if entry.parent.name == "environments"]
+    if pythons.is_dir() and gone.issuperset([*environments, *(cache / "environments").glob("*")]):
+        removed.append((pythons, tree_bytes(pythons)))
+        if not dry_run:
+            remove_tree(pythons)
+    if not dry_run:
+        _remove_old_probes(cache, cutoff)
     return removed
 
 
-def _unused_pythons(cache: Path, gone: set[Path]) -> list[Path]:
-    started_meanwhile = set((cache / "environments").glob("*")) - gone
-    return [cache / "pythons"] if (cache / "pythons").is_dir() and not started_meanwhile else []
+def _remove_old_probes(cache: Path, cutoff: float) -> None:
+    for probe in (cache / "probes").glob("*"):
+        with contextlib.suppress(OSError):
+            if probe.stat().st_mtime <= cutoff:
+                remove_tree(probe)
 
 
 def _remove_if_unused(entry: Path, cutoff: float, dry_run: bool) -> int | None:
+    """Remove an entry and return its size, or return None if it was used since `cutoff` or is in use."""
     try:
         has_lock = (entry / USE_LOCK).exists()
         last_used = (entry / USE_LOCK if has_lock else entry).stat().st_mtime

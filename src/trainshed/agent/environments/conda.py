@@ -39,9 +39,10 @@ def environment_name(prefix: Path) -> str:
 def private_conda(folder: Path, prefix: Path) -> tuple[dict[str, str], list[str]]:
     """Put a `mamba` and a `conda` in `folder`/bin that write only below `folder`.
 
-    Returns their variables, and the folders that they need to see. `prefix` is the job's environment.
+    Return their variables, and the folders that they need to see. `prefix` is the job's environment.
     """
-    program = next(filter(None, map(shutil.which, _PROGRAMS)), None) or os.environ.get("CONDA_EXE")
+    on_path = _programs_on_path()
+    program = on_path[0] if on_path else os.environ.get("CONDA_EXE")
     if not program:
         return {}, []
     program = os.path.realpath(program)
@@ -72,27 +73,32 @@ def private_conda(folder: Path, prefix: Path) -> tuple[dict[str, str], list[str]
     return variables, [str(installation if _is_environment(installation) else Path(program).parent)]
 
 
+def _programs_on_path() -> list[str]:
+    found = [shutil.which(name) for name in _PROGRAMS]
+    return [path for path in found if path]
+
+
 def _is_environment(prefix: Path) -> bool:
     return os.path.isdir(prefix / "conda-meta")
 
 
 def _likely_prefixes(name: str, caller_interpreter: str | None) -> list[Path]:
-    """Where the environment usually is, found without starting conda, which takes a second."""
+    """Return where such an environment usually is, without starting conda, which takes a second."""
     callers = [Path(caller_interpreter).parent.parent] if caller_interpreter else []
-    programs = filter(None, [os.environ.get("CONDA_EXE"), *map(shutil.which, _PROGRAMS)])
-    roots = [
-        *(prefix.parent.parent if prefix.parent.name == "envs" else prefix for prefix in callers),
-        *map(Path, filter(None, [os.environ.get("MAMBA_ROOT_PREFIX")])),
-        *(Path(program).resolve().parent.parent for program in programs),
-        Path.home() / ".conda",
-    ]
+    roots = [prefix.parent.parent if prefix.parent.name == "envs" else prefix for prefix in callers]
+    if mamba_root := os.environ.get("MAMBA_ROOT_PREFIX"):
+        roots.append(Path(mamba_root))
+    for program in (os.environ.get("CONDA_EXE"), *_programs_on_path()):
+        if program:
+            roots.append(Path(program).resolve().parent.parent)
+    roots.append(Path.home() / ".conda")
     own = [prefix for prefix in callers if environment_name(prefix) == name]
     return own + (roots if name == "base" else [root / "envs" / name for root in roots])
 
 
 def _listed_prefixes() -> list[Path]:
     prefixes: list[Path] = []
-    for program in filter(None, map(shutil.which, _PROGRAMS)):
+    for program in _programs_on_path():
         with contextlib.suppress(OSError, ValueError, KeyError, subprocess.TimeoutExpired):
             argv = [program, "env", "list", "--json"]
             listing = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60).stdout

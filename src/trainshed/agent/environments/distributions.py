@@ -10,9 +10,12 @@ from urllib.parse import unquote, urlsplit
 from trainshed.model.record import Record
 
 _BYTECODE_SAMPLE = 200
+_COMPILED_SHARE = 0.9
 
 
 class Distribution(Record, frozen=True):
+    """One installed package."""
+
     version: str
     metadata: Path  # The .dist-info or .egg-info.
 
@@ -21,19 +24,23 @@ def find_distributions(folders: Iterable[str]) -> dict[str, Distribution]:
     """Map normalised names to distributions. An earlier folder hides a later one."""
     found: dict[str, Distribution] = {}
     for folder in folders:
-        for file_name in sorted(os.listdir(folder)) if os.access(f"{folder}/.", os.R_OK) else ():
+        if not os.access(f"{folder}/.", os.R_OK):  # The dot makes this fail for a zip file too.
+            continue
+        for file_name in sorted(os.listdir(folder)):
             stem, suffix = os.path.splitext(file_name)
             metadata = Path(folder, file_name)
             # An overlay marks a removed distribution with a device file.
             if suffix in (".dist-info", ".egg-info") and not metadata.is_char_device():
                 name, _, version = stem.partition("-")
-                if not version and (
-                    stated := re.search(r"^Version: (.+)", _read(metadata / "PKG-INFO"), re.M)
-                ):
-                    version = stated[1]
+                version = version or _stated_version(metadata)
                 normalised = re.sub(r"[-_.]+", "-", name).lower()
                 found.setdefault(normalised, Distribution(version.partition("-")[0], metadata))
     return found
+
+
+def _stated_version(metadata: Path) -> str:
+    stated = re.search(r"^Version: (.+)", _read(metadata / "PKG-INFO"), re.M)
+    return stated[1] if stated else ""
 
 
 def cpu_only_framework(installed: dict[str, Distribution]) -> str | None:
@@ -59,12 +66,12 @@ def cpu_only_framework(installed: dict[str, Distribution]) -> str | None:
 
 
 def _has_cudnn(installed: dict[str, Distribution]) -> bool:
-    """TensorFlow's wheel uses a GPU only with cuDNN from a wheel, from conda, or from the machine."""
+    """Return whether a wheel, conda or the machine has cuDNN, which TensorFlow needs for a GPU."""
     if any(name.startswith("nvidia-cudnn") for name in installed):
         return True
     condas_libraries = installed["tensorflow"].metadata.parent.parent.parent
-    folders = [str(condas_libraries), *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))]
-    if any(any(Path(folder).glob("libcudnn.so*")) for folder in folders):
+    folders = [str(condas_libraries), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+    if any(any(Path(folder).glob("libcudnn.so*")) for folder in folders if folder):
         return True
     import ctypes.util
 
@@ -72,7 +79,7 @@ def _has_cudnn(installed: dict[str, Distribution]) -> bool:
 
 
 def has_bytecode(installed: Iterable[Distribution], minor_version: str) -> bool:
-    """Say whether nearly all modules are compiled: pip does that, uv only when asked."""
+    """Return whether nearly all modules are compiled. pip does that, and uv only when asked."""
     modules = [
         (distribution.metadata.parent, name)
         for distribution in installed
@@ -82,10 +89,11 @@ def has_bytecode(installed: Iterable[Distribution], minor_version: str) -> bool:
     sample = [site / name for site, name in modules[:: len(modules) // _BYTECODE_SAMPLE + 1]]
     tag = f"cpython-{minor_version.replace('.', '')}"
     compiled = sum(os.path.exists(f"{path.parent}/__pycache__/{path.name}.{tag}.pyc") for path in sample)
-    return compiled >= 0.9 * len(sample)
+    return compiled >= _COMPILED_SHARE * len(sample)
 
 
 def editable_folders(installed: Iterable[Distribution]) -> list[str]:
+    """Return the source folders of the packages that were installed with `pip install -e`."""
     folders = []
     for distribution in installed:
         try:

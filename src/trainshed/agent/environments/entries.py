@@ -18,6 +18,7 @@ _held: dict[Path, int] = {}
 
 
 def digest(*parts: object) -> str:
+    """Return a short name for an entry, from all that shapes its content."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
@@ -67,7 +68,7 @@ def forget_holds() -> None:
 
 
 def held_descriptors() -> list[int]:
-    """A process that inherits these keeps the same entries from being removed."""
+    """Return the locks that `hold` took. A process that inherits them keeps the same entries in place."""
     return list(_held.values())
 
 
@@ -79,6 +80,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def finished(entry: Path) -> Path | None:
+    """Return the folder of the entry's content, or None if no build has ended well."""
     try:
         content = entry / os.readlink(entry / "finished")
     except OSError:

@@ -39,6 +39,8 @@ print("\\n{_MARK}" + json.dumps(dict(
 
 
 class Interpreter(Record, frozen=True, kw_only=True):
+    """What is known of one Python and of the packages installed in it."""
+
     executable: str
     version: str
     prefix: str
@@ -63,6 +65,7 @@ class Interpreter(Record, frozen=True, kw_only=True):
 
 
 def inspect_interpreter(executable: str, cache: Path) -> Interpreter:
+    """Return the facts about an interpreter, and start it only if the stored ones are stale."""
     stored = cache / "probes" / f"{digest(executable, Interpreter.__struct_fields__)}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode(stored.read_bytes(), type=Interpreter)
@@ -74,6 +77,7 @@ def inspect_interpreter(executable: str, cache: Path) -> Interpreter:
 
 
 def stamp(path: str) -> int:
+    """Return a file's modification time in nanoseconds, or 0 if it has none."""
     try:
         return os.stat(path).st_mtime_ns
     except OSError:
@@ -81,6 +85,7 @@ def stamp(path: str) -> int:
 
 
 def outermost(folders: list[str]) -> list[str]:
+    """Return the folders that do not lie within another of them."""
     kept: list[str] = []
     for folder in sorted(set(folders), key=lambda folder: (len(folder), folder)):
         if not any(is_within(folder, outer) for outer in kept):
@@ -103,7 +108,8 @@ def _ask(executable: str) -> dict[str, Any]:
         )
         if _MARK in done.stdout:
             return dict(json.loads(done.stdout.partition(_MARK)[2].partition("\n")[0]))
-        problem = (done.stderr.strip().splitlines() or ["it did not answer as Python does"])[-1][:300]
+        errors = done.stderr.strip().splitlines()
+        problem = errors[-1][:300] if errors else "it did not answer as Python does"
     except OSError as error:
         problem = error.strerror or str(error)
     except subprocess.TimeoutExpired:
@@ -115,7 +121,9 @@ def _ask(executable: str) -> dict[str, Any]:
 
 
 def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
-    executable, prefix, stdlib = answer["executable"], answer["prefix"], answer["stdlib"]
+    executable = answer["executable"]
+    prefix = answer["prefix"]
+    stdlib = answer["stdlib"]
     sites = [folder for folder in answer["path"] if folder in answer["sites"]]
     path_files = [file for folder in sites for file in glob.glob(f"{glob.escape(folder)}/*.pth")]
     # Taken before the folders are read, so that an install in between is noticed next time.
@@ -129,7 +137,7 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
         *distributions.editable_folders(installed.values()),
     ]
     versions = {name: distribution.version for name, distribution in installed.items()}
-    folders = filter(None, answer["wheel_folders"])
+    folders = [folder for folder in answer["wheel_folders"] if folder]
     wheels = [wheel for folder in folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))]
     # Not the folders' own times: those also change when Python first writes a __pycache__ there.
     installs = sorted(stamp(str(distribution.metadata)) for distribution in installed.values())

@@ -41,9 +41,16 @@ _FROM_UV = {
     "UV_OFFLINE": "no-index",
 }
 # These change what pip installs or trusts, and are not translated for uv.
-_PIPS_ALONE = (
-    *("no-deps", "no-dependencies", "require-hashes", "uploaded-prior-to", "prefer-binary"),
-    *("ignore-requires-python", "no-build-isolation", "build-constraint", "config-settings"),
+_ONLY_FOR_PIP = (
+    "no-deps",
+    "no-dependencies",
+    "require-hashes",
+    "uploaded-prior-to",
+    "prefer-binary",
+    "ignore-requires-python",
+    "no-build-isolation",
+    "build-constraint",
+    "config-settings",
 )
 _INDEX_NAME = re.compile(r"^[\w.-]+=")  # uv finds an index's password by the name in NAME=URL.
 _PASSWORD = re.compile(r"://[^/@\s]+@")
@@ -52,6 +59,8 @@ _REMEMBER_REACH_S = 60
 
 
 class PipSettings(Record, frozen=True):
+    """pip's settings, merged from its files and from pip's and uv's variables."""
+
     values: dict[str, str]  # By pip's long option names.
     variables: dict[str, str]  # The user's allow-listed variables.
     offline: bool = False
@@ -69,14 +78,18 @@ class PipSettings(Record, frozen=True):
         return [self.values.get("index-url", PYPI), *self.words("extra-index-url")]
 
     @property
-    def pips_alone(self) -> dict[str, str]:
-        """With any of these, only pip installs what the user expects."""
-        return {name: self.values[name] for name in _PIPS_ALONE if name in self.values}
+    def only_for_pip(self) -> dict[str, str]:
+        """The settings that uv does not follow. With any of them, only pip installs what the user expects."""
+        return {name: self.values[name] for name in _ONLY_FOR_PIP if name in self.values}
 
     @property
     def index_strategy(self) -> str:
-        """Among uv's indexes the first with a package wins, which keeps a public namesake out."""
-        extras, uvs = self.words("extra-index-url"), _uv_indexes(self.variables)
+        """uv's rule for several indexes. Among those named for uv, the first with a package wins.
+
+        That keeps a public namesake out. Those named for pip are all trusted alike, as pip does.
+        """
+        extras = self.words("extra-index-url")
+        uvs = _uv_indexes(self.variables)
         usual = "first-index" if extras and all(url in uvs for url in extras) else "unsafe-best-match"
         return self.variables.get("UV_INDEX_STRATEGY") or usual
 
@@ -88,19 +101,18 @@ class PipSettings(Record, frozen=True):
     @property
     def local_paths(self) -> list[str]:
         """The files and folders of this machine that the settings name."""
-        named = [
-            *self.indexes,
-            *(w for n in ("find-links", "constraint", "cert", "client-cert") for w in self.words(n)),
-        ]
-        return [path for path in map(local_path, named) if path]
+        named = list(self.indexes)
+        for name in ("find-links", "constraint", "cert", "client-cert"):
+            named += self.words(name)
+        return _local_paths(named)
 
     @property
     def key(self) -> str:
-        """Changes when the same requirements might give other packages."""
+        """A digest that changes when the same requirements might give other packages."""
         chosen = [self.values.get(name) for name in ("find-links", "pre", "no-binary", "only-binary")]
-        files = filter(None, map(local_path, self.words("find-links") + self.words("constraint")))
+        files = _local_paths(self.words("find-links") + self.words("constraint"))
         return digest(
-            self.indexes, self.index_strategy, chosen, self.pips_alone, [stamp(path) for path in files]
+            self.indexes, self.index_strategy, chosen, self.only_for_pip, [stamp(path) for path in files]
         )
 
 
@@ -123,7 +135,7 @@ def read_pip_settings(
                 options.pop("client-cert", None)
             sections.get(name, {}).update(options)
     from_variables = {
-        _option_name(name[4:]): value
+        _option_name(name.removeprefix("PIP_")): value
         for name, value in variables.items()
         if name.startswith("PIP_") and value
     }
@@ -156,7 +168,7 @@ def without_indexes(settings: PipSettings, unwanted: Collection[str]) -> PipSett
 
 
 def is_reachable(url: str, settings: PipSettings, cache: Path) -> bool:
-    """Say whether the URL's host, or the proxy for it, takes a connection. The answer lasts a minute."""
+    """Return whether the URL's host, or the proxy for it, takes a connection. The answer lasts a minute."""
     try:
         parts = urlsplit(_proxy_for(url, settings) or url)
         address = (parts.hostname or "", str(parts.port or (443 if parts.scheme == "https" else 80)))
@@ -178,21 +190,26 @@ def is_reachable(url: str, settings: PipSettings, cache: Path) -> bool:
 
 
 def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
-    """Write the settings for pip in a job, which has another HOME. A file keeps passwords out of logs."""
+    """Write the settings to `config_file`, and return the variables for pip in a job.
+
+    The job has another HOME, and a file keeps passwords out of its log.
+    """
     lines = [f"{name} = {' '.join(value.splitlines())}\n" for name, value in settings.values.items()]
     config_file.write_text("[global]\n" + "".join(lines), encoding="utf-8", errors="surrogateescape")
     # pip ignores an empty variable. The SDK's in-job scripts print all the others.
     variables = {
         name: ""
         for name, value in settings.variables.items()
-        if name[:4] == "PIP_" and (_option_name(name[4:]) in _NOT_FOR_JOBS or _PASSWORD.search(value))
+        if name.startswith("PIP_")
+        and (_option_name(name.removeprefix("PIP_")) in _NOT_FOR_JOBS or _PASSWORD.search(value))
     }
-    unread = settings.variables.get("PIP_CONFIG_FILE") == os.devnull and all(
+    # A user who has turned pip's files off gets no file from us, if the variables carry every setting.
+    needs_no_file = settings.variables.get("PIP_CONFIG_FILE") == os.devnull and all(
         (settings.variables | variables).get(f"PIP_{name.upper().replace('-', '_')}")
         for name in settings.values
     )
     variables |= {
-        "PIP_CONFIG_FILE": os.devnull if unread else str(config_file),
+        "PIP_CONFIG_FILE": os.devnull if needs_no_file else str(config_file),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_ROOT_USER_ACTION": "ignore",
         "PIP_NO_INPUT": "1",
@@ -203,14 +220,17 @@ def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
 
 
 def uv_variables(settings: PipSettings, cache: Path) -> dict[str, str]:
+    """Return the variables that make uv follow pip's settings."""
+
     def usable(locations: Iterable[str]) -> list[str]:
         # pip passes over a folder that is not there; uv stops.
         return [place for place in locations if "://" in place.removeprefix("file://") or local_path(place)]
 
-    as_written, values = _uv_indexes(settings.variables), settings.values
+    as_written = _uv_indexes(settings.variables)
+    values = settings.values
     indexes = [as_written.get(url, url) for url in usable(settings.indexes)]
     translated = {
-        "UV_DEFAULT_INDEX": "".join(indexes[:1]),
+        "UV_DEFAULT_INDEX": indexes[0] if indexes else "",
         "UV_INDEX": " ".join(indexes[1:]),
         "UV_INDEX_STRATEGY": settings.index_strategy,
         "UV_FIND_LINKS": ",".join(local_path(link) or link for link in usable(settings.words("find-links"))),
@@ -235,7 +255,7 @@ def uv_variables(settings: PipSettings, cache: Path) -> dict[str, str]:
 
 
 def uv_options(settings: PipSettings) -> list[str]:
-    """The settings for which uv has no variable."""
+    """Return uv's options for the settings that it has no variable for."""
     options = ["--no-index"] if settings.is_on("no-index") else []
     for name in ("no-binary", "only-binary"):
         options += [f"--{name}={package}" for word in settings.words(name) for package in word.split(",")]
@@ -243,12 +263,18 @@ def uv_options(settings: PipSettings) -> list[str]:
 
 
 def local_path(location: str) -> str | None:
+    """Return the absolute path that a location names, if it is one that exists on this machine."""
     path = unquote(urlsplit(location).path) if location.startswith("file:") else os.path.expanduser(location)
     return os.path.normpath(path) if os.path.isabs(path) and os.path.exists(path) else None
 
 
+def _local_paths(locations: Iterable[str]) -> list[str]:
+    paths = [local_path(location) for location in locations]
+    return [path for path in paths if path]
+
+
 def _uv_indexes(variables: Mapping[str, str]) -> dict[str, str]:
-    """The entries of uv's variables, by their address."""
+    """Return the entries of uv's index variables, by their address."""
     listed = " ".join(
         variables.get(name, "") for name in ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
     )
@@ -256,17 +282,19 @@ def _uv_indexes(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _config_files(named: str | None, prefix: str | None) -> list[str]:
+    """Return pip's config files that exist, in pip's order. `named` is PIP_CONFIG_FILE."""
     if named == os.devnull:
         return []
-    home = os.path.expanduser("~")
-    users = [
-        f"{home}/.pip/pip.conf",
-        f"{os.environ.get('XDG_CONFIG_HOME') or home + '/.config'}/pip/pip.conf",
-    ]
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", *([] if named and os.path.exists(named) else users)]
-    return [
-        path for path in (*files, prefix and f"{prefix}/pip.conf", named) if path and os.path.isfile(path)
-    ]
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf"]
+    if not (named and os.path.exists(named)):
+        home = os.path.expanduser("~")
+        config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+        files += [f"{home}/.pip/pip.conf", f"{config_home}/pip/pip.conf"]
+    if prefix:
+        files.append(f"{prefix}/pip.conf")
+    if named:
+        files.append(named)
+    return [path for path in files if os.path.isfile(path)]
 
 
 def _read_config(path: str) -> dict[str, dict[str, str]]:
@@ -290,10 +318,19 @@ def _option_name(name: str) -> str:
 
 
 def _proxy_for(url: str, settings: PipSettings) -> str | None:
+    """Return the URL of the proxy that pip would use for `url`, or None."""
     lowered = {name.lower(): value for name, value in settings.variables.items()}
     parts = urlsplit(url)
-    exempt = [host.strip().lstrip(".") for host in lowered.get("no_proxy", "").split(",")]
     proxy = settings.values.get("proxy")
-    if not proxy and not any(host == "*" or f".{parts.hostname}".endswith(f".{host}") for host in exempt):
+    if not proxy:
         proxy = lowered.get(f"{parts.scheme}_proxy") or lowered.get("all_proxy")
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        if not proxy or _bypasses_proxy(parts.netloc.rpartition("@")[2], lowered.get("no_proxy", "")):
+            return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _bypasses_proxy(host_and_port: str, no_proxy: str) -> bool:
+    # Slow to import, and only a machine with a proxy needs it.
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    return bool(proxy_bypass_environment(host_and_port, {"no": no_proxy}))

@@ -21,7 +21,12 @@ from trainshed.agent.environments.pip_settings import (
     read_pip_settings,
     within_reach,
 )
-from trainshed.agent.environments.requirements.installer import Installation, Target, date_by_content, install
+from trainshed.agent.environments.requirements.installer import (
+    Installation,
+    LayerTarget,
+    date_by_content,
+    install,
+)
 from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.isolation.api import Bind, Mount, Overlay, SetupRunner
 from trainshed.model.account import OWNER_KEY_ID
@@ -43,6 +48,8 @@ _CONTENT = "content.json"
 
 
 class Runtime(Record, frozen=True, kw_only=True):
+    """The interpreter, mounts and variables with which a job sees its packages."""
+
     python: str
     mounts: tuple[Mount, ...]
     variables: dict[str, str]  # They go on top of the user's allow-listed ones.
@@ -104,13 +111,15 @@ def prepare_runtime(
         named = _named_paths(read_pip_settings(machines, base.prefix, with_passwords=with_passwords))
     job_settings = within_reach(settings, cache) if remote else settings
     job_variables = pip_variables(job_settings, workspace / "pip.conf")
-    conda_variables, conda_folders = (
-        private_conda(workspace / "conda", Path(base.prefix)) if remote else ({}, [])
-    )
+    conda_variables: dict[str, str] = {}
+    conda_folders: list[str] = []
+    if remote:
+        conda_variables, conda_folders = private_conda(workspace / "conda", Path(base.prefix))
 
     stack = _Stack(base, cache, key_id, sandboxed=sandboxed, system_path=_system_path(variables))
     binds = [*stack.binds([*base.needed_folders, *named, *conda_folders]), _writable(workspace)]
-    layer, content = None, _LayerContent({}, base.cpu_only_framework)
+    layer = None
+    content = _LayerContent({}, base.cpu_only_framework)
     if requirements and wanted and wanted.packages:
         installation = Installation(
             file=requirements,
@@ -157,15 +166,20 @@ class _Stack:
     def __init__(
         self, base: Interpreter, cache: Path, key_id: str, *, sandboxed: bool, system_path: list[str]
     ) -> None:
-        self.base, self.cache, self.sandboxed, self.system_path = base, cache, sandboxed, system_path
+        self.base = base
+        self.cache = cache
+        self.sandboxed = sandboxed
+        self.system_path = system_path
         self.covers_base = sandboxed and _can_cover(base, cache)
         self.pip_site = tools.lend_pip(base, cache, key_id)
         if self.covers_base:
             self.tools = tools.overlay_tools(base, self.pip_site, cache)
-            self.prefix, self.site = Path(base.prefix), tools.site_in_prefix(base)
+            self.prefix = Path(base.prefix)
+            self.site = tools.site_in_prefix(base)
         else:
             self.tools = tools.front_tools(base, self.pip_site, cache)
-            self.prefix, self.site = self.tools / "venv", base.venv_site
+            self.prefix = self.tools / "venv"
+            self.site = base.venv_site
 
     def binds(self, paths: Iterable[str]) -> list[Mount]:
         """Keep these files and folders visible, but never by uncovering the whole of /tmp or of a home."""
@@ -184,7 +198,7 @@ class _Stack:
             mounts.append(_writable(self.pip_site))  # For its bytecode.
         return mounts
 
-    def target(self, layer: Path | None, top: Path, binds: list[Mount]) -> Target:
+    def target(self, layer: Path | None, top: Path, binds: list[Mount]) -> LayerTarget:
         """Stack the layer on the base, under an empty folder in `top` that takes what is installed next."""
         remove_tree(top)
         top.mkdir(parents=True)
@@ -197,17 +211,18 @@ class _Stack:
         else:
             sites = [folder / self.site for folder in layers] + ([self.pip_site] if self.pip_site else [])
             tools.write_front_venv(top / "files", self.base, sites)
-            mounts, prefixes = (), [top / "files", *layers]
+            mounts = ()
+            prefixes = [top / "files", *layers]
         programs = [f"{folder}/bin" for folder in (*prefixes, self.tools)]
         if self.base.prefix != "/usr":
             programs.append(f"{self.base.prefix}/bin")
         variables = {"PATH": ":".join(dict.fromkeys([*programs, *self.system_path]))}
         if not self.covers_base or self.base.prefix != self.base.base_prefix:
             variables["VIRTUAL_ENV"] = str(prefixes[0])
-        return Target(f"{prefixes[0]}/bin/python", mounts, variables)
+        return LayerTarget(f"{prefixes[0]}/bin/python", mounts, variables)
 
     def module_folders(self, layer: Path | None) -> list[str]:
-        """The folders whose modules are the same for many jobs, as the job sees them."""
+        """Return the folders whose modules are the same for many jobs, as the job sees them."""
         folders = [self.base.stdlib, *self.base.site_folders]
         if self.pip_site:
             folders.append(str(self.pip_site))
@@ -219,7 +234,10 @@ class _Stack:
 
 
 def _requirements_layer(installation: Installation, stack: _Stack, binds: list[Mount], scratch: Path) -> Path:
-    base, wanted, say = stack.base, installation.requirements, installation.say
+    """Return the folder of a layer with the requirements, and build it unless the cache has one."""
+    base = stack.base
+    wanted = installation.requirements
+    say = installation.say
 
     def build(folder: Path) -> None:
         # Installers speak of the base as if they changed it.
@@ -257,7 +275,10 @@ def _named_paths(settings: PipSettings) -> list[str]:
 
 
 def _can_cover(base: Interpreter, cache: Path) -> bool:
-    """An overlay takes writes only in folders of the user's own id and group, and cannot contain its own layers."""
+    """Return whether an overlay can cover the base environment.
+
+    An overlay takes writes only in folders of the user's own id and group, and cannot contain its own layers.
+    """
     try:
         folders = map(os.stat, (base.purelib, f"{base.prefix}/bin"))
         owned = all((each.st_uid, each.st_gid) == (os.getuid(), os.getgid()) for each in folders)

@@ -28,6 +28,7 @@ exec env "$@"
 
 
 def write_sudo(folder: Path) -> None:
+    """Put a `sudo` in the folder that only runs its command."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "sudo").write_text(_SUDO)
     (folder / "sudo").chmod(0o755)
@@ -46,7 +47,8 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
         package = Path(installed.origin).parent
         entry = cache / "tools" / digest(package, key_id)
         return obtain(entry, lambda site: shutil.copytree(package, site / "pip"))
-    if not (wheel := base.pip_wheel or next(iter(ours), None)):
+    wheel = base.pip_wheel or next(iter(ours), None)
+    if not wheel:
         return None
 
     def unpack(site: Path) -> None:
@@ -70,7 +72,10 @@ def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path
 
 
 def front_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
-    """Return a folder with a `venv` in front of the base, and in `bin` the base's commands, run by ours."""
+    """Return a folder with a `venv` in front of the base, and a `bin` with the base's commands.
+
+    Those commands run with the Python on the job's PATH, and so see what the job installs.
+    """
 
     def build(folder: Path) -> None:
         commands = console_scripts(find_distributions(base.site_folders).values())
@@ -103,13 +108,14 @@ def keep_launchers_on_path(folder: Path) -> None:
             path.unlink()
         elif path.is_file() and not path.is_symlink():
             first, _, rest = path.read_bytes().partition(b"\n")
-            if (first == b"#!/bin/sh" and rest.startswith(b"'''exec'")) or (
-                first.startswith(b"#!") and os.fsencode(folder) in first
-            ):  # pip's form for long paths.
+            names_venv = first.startswith(b"#!") and os.fsencode(folder) in first
+            has_long_path_form = first == b"#!/bin/sh" and rest.startswith(b"'''exec'")
+            if names_venv or has_long_path_form:
                 path.write_bytes(b"#!/usr/bin/env python\n" + rest)
 
 
 def site_in_prefix(base: Interpreter) -> str:
+    """Return the folder in which pip installs, relative to the environment's top."""
     return os.path.relpath(os.path.realpath(base.purelib), os.path.realpath(base.prefix))
 
 

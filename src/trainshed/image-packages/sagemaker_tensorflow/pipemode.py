@@ -13,6 +13,10 @@ import tensorflow  # type: ignore[import-untyped]
 from _trainshed_stand_ins import job_description
 
 _PIPE_WAIT_S = 120
+_TF_RECORD_HEADER = struct.Struct("<QI")
+_CHECKSUM_BYTES = 4
+_RECORD_IO_HEADER = struct.Struct("<II")
+_RECORD_IO_ALIGNMENT = 4
 _RECORD_IO_MAGIC = 0xCED7230A
 _RECORD_IO_SIZE_BITS = 29  # The bits above them say which part of a record follows.
 _MORE_PARTS_FOLLOW = (1, 2)
@@ -73,23 +77,34 @@ def _lines(pipe: IO[bytes]) -> Iterator[bytes]:
 
 
 def _tf_records(pipe: IO[bytes]) -> Iterator[bytes]:
-    """A record is its size, a checksum, its content and another checksum. The checksums are not verified."""
-    for first in iter(lambda: pipe.read(1), b""):
-        size, _ = struct.unpack("<QI", first + _exactly(pipe, 11))
-        yield _exactly(pipe, size + 4)[:size]
+    """Yield TFRecords.
+
+    Each is its size, a checksum, its content and another checksum, which are not verified.
+    """
+    for size, _checksum in _headers(pipe, _TF_RECORD_HEADER):
+        yield _exactly(pipe, size + _CHECKSUM_BYTES)[:size]
 
 
 def _record_io(pipe: IO[bytes]) -> Iterator[bytes]:
     record = b""
-    for first in iter(lambda: pipe.read(1), b""):
-        magic, header = struct.unpack("<II", first + _exactly(pipe, 7))
+    for magic, header in _headers(pipe, _RECORD_IO_HEADER):
         if magic != _RECORD_IO_MAGIC:
             raise PipeModeDatasetException("The channel's data is not RecordIO. Check record_format.")
         part, size = divmod(header, 1 << _RECORD_IO_SIZE_BITS)
-        record += _exactly(pipe, size + -size % 4)[:size]
+        padding = -size % _RECORD_IO_ALIGNMENT
+        record += _exactly(pipe, size + padding)[:size]
         if part not in _MORE_PARTS_FOLLOW:
             yield record
             record = b""
+
+
+def _headers(pipe: IO[bytes], layout: struct.Struct) -> Iterator[tuple[int, ...]]:
+    """Yield the fields of each record's header. The caller reads the record before it asks for the next."""
+    while True:
+        first_byte = pipe.read(1)
+        if not first_byte:
+            return
+        yield layout.unpack(first_byte + _exactly(pipe, layout.size - 1))
 
 
 def _exactly(pipe: IO[bytes], size: int) -> bytes:

@@ -32,7 +32,7 @@ def decode(obj: Any, content_type: str) -> Any:
 
 
 def array_to_csv(array_like: Any) -> str:
-    """A flat array becomes one column."""
+    """Return an array as CSV. A flat array becomes one column."""
     import numpy
 
     table = numpy.asarray(array_like)

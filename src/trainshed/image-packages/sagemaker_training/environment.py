@@ -12,13 +12,17 @@ from _trainshed_stand_ins import job_description, missing
 from sagemaker_training import mapping
 
 _FOLDERS = (
-    *("model_dir", "input_dir", "input_config_dir"),
-    *("output_dir", "output_data_dir", "output_intermediate_dir"),
+    "model_dir",
+    "input_dir",
+    "input_config_dir",
+    "output_dir",
+    "output_data_dir",
+    "output_intermediate_dir",
 )
 
 
 class Environment(Mapping):  # type: ignore[type-arg]
-    """Has each fact of SM_TRAINING_ENV as an attribute and as an item."""
+    """The job's settings. Each entry of SM_TRAINING_ENV is both an attribute and an item."""
 
     def __init__(self) -> None:
         described = job_description()

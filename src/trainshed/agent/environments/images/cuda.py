@@ -14,6 +14,8 @@ _BUNDLED_CUDA = (10, 2)  # The newest that PyPI's wheels of torch carried inside
 
 
 class Device(NamedTuple):
+    """A GPU as the driver describes it."""
+
     name: str
     capability: tuple[int, int]
     driver_cuda: int  # The newest major version of CUDA that the driver runs.
@@ -43,7 +45,7 @@ def describe_devices(gpus: Sequence[Gpu]) -> list[Device]:
 
 
 def torch_mismatch(versions: Mapping[str, str], devices: Sequence[Device]) -> str | None:
-    """Say, as a clause, why the torch among these packages cannot use one of the devices."""
+    """Return, as a clause, why the torch among these packages cannot use one of the devices, or None."""
     cuda = _torchs_cuda(versions)
     if cuda is None:
         return None

@@ -18,12 +18,14 @@ _PYTHON_DOWNLOADS = "https://github.com"
 _MAX_TRIED = 4
 
 
-class Python(NamedTuple):
+class CandidatePython(NamedTuple):
+    """An interpreter that an environment might be built on."""
+
     path: str
     is_wanted: bool  # False for one that only stands in for the recipe's.
 
 
-def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Python]:
+def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[CandidatePython]:
     """Return the interpreters to try, the nearest to the recipe's first."""
     wanted = release(recipe.python or sys.version)
     if not wanted:
@@ -37,7 +39,7 @@ def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Pyth
         installed |= dict(_in_known_folders(uv))
     matching = _matching(installed, wanted)
     if matching and (recipe.exact_python or recipe.frameworks):
-        return [Python(matching, is_wanted=True)]
+        return [CandidatePython(matching, is_wanted=True)]
     if recipe.exact_python:
         raise CannotBuild(f"Python {recipe.python} cannot be had here")
     by_minor = {
@@ -45,7 +47,7 @@ def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Pyth
     }
     nearest = sorted(by_minor, key=lambda minor: (abs(minor - wanted[1]), -minor))
     tried = dict.fromkeys([*nearest[: _MAX_TRIED - 1], sys.version_info.minor])
-    return [Python(by_minor[minor], is_wanted=minor == wanted[1]) for minor in tried]
+    return [CandidatePython(by_minor[minor], is_wanted=minor == wanted[1]) for minor in tried]
 
 
 def _matching(installed: dict[tuple[int, ...], str], wanted: tuple[int, ...]) -> str | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trainshed.agent.environments.images.pythons import Python, pythons_for
+from trainshed.agent.environments.images.pythons import CandidatePython, pythons_for
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
 from trainshed.agent.environments.pip_settings import PYPI, is_reachable
 from trainshed.agent.environments.uv import NoSolution, Uv
@@ -16,6 +16,8 @@ _TORCH_DOWNLOADS = "https://download.pytorch.org"
 
 
 class Resolution(NamedTuple):
+    """The Python and the exact packages that a recipe gets."""
+
     python: str
     requirements: list[str]  # One for each package to install.
     options: tuple[str, ...] = ()  # What uv needs to find them again.
@@ -27,6 +29,7 @@ class Resolution(NamedTuple):
 
 
 def resolve(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Resolution:
+    """Return the resolution for the first Python that has one, or raise CannotBuild."""
     failures = []
     for python in pythons_for(recipe, uv, say):
         try:
@@ -39,8 +42,10 @@ def resolve(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Resolution:
 
 
 class _Resolver:
-    def __init__(self, recipe: Recipe, python: Python, uv: Uv) -> None:
-        self._recipe, self._python, self._uv = recipe, python, uv
+    def __init__(self, recipe: Recipe, python: CandidatePython, uv: Uv) -> None:
+        self._recipe = recipe
+        self._python = python
+        self._uv = uv
         self._required = [*recipe.packages, *recipe.frameworks]
 
     def resolve(self) -> Resolution:
@@ -52,14 +57,19 @@ class _Resolver:
         return self._from_index()
 
     def _can_use_torchs_index(self) -> bool:
-        """PyPI has one build of each torch: with CUDA, and not always with the image's."""
+        """Return whether to try PyTorch's own index.
+
+        PyPI has one build of each torch, and not always the image's.
+        """
         settings = self._uv.settings
         if not self._recipe.torch_build or settings.indexes != [PYPI]:
             return False
         return is_reachable(_TORCH_DOWNLOADS, settings, self._uv.cache)
 
     def _from_index(self, *options: str) -> Resolution:
-        recipe, path = self._recipe, self._python.path
+        """Resolve with the image's pins at its date, and then give way step by step until something fits."""
+        recipe = self._recipe
+        path = self._python.path
         if dated := self._at_date([f"{name}=={version}" for name, version in recipe.pins.items()], options):
             return dated
         if lowered := self._lowered_pins(options):
@@ -77,7 +87,7 @@ class _Resolver:
         return Resolution(path, self._compile([*pins, *companions], *options), options)
 
     def _at_date(self, pins: Sequence[str], options: tuple[str, ...]) -> Resolution | None:
-        """Return None where the index gives no upload dates, or a pin cannot be installed here."""
+        """Resolve as of the recipe's date. Return None if the index has no dates, or a pin cannot be had."""
         if not (self._recipe.date and self._python.is_wanted):
             return None
         try:
@@ -133,10 +143,9 @@ class _Resolver:
         # Old source would compile for minutes, and then most likely fail.
         named = {*map(package_name, (*recipe.frameworks, *recipe.companions)), *recipe.pins}
         wheels_only = [f"--only-binary={name}" for name in sorted(named - set(recipe.from_source))]
+        command = ["pip", "compile", "--no-header", "--no-annotate", "--python", self._python.path]
         output = self._uv.run(
-            *("pip", "compile", "--no-header", "--no-annotate", "--python", self._python.path),
-            *(*wheels_only, *self._uv.index_options, *options, "-"),
-            lines=requirements,
+            *command, *wheels_only, *self._uv.index_options, *options, "-", lines=requirements
         )
         return output.splitlines()
 

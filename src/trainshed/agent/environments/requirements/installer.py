@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainshed.agent.environments.entries import digest, hold
-from trainshed.agent.environments.images.builder import uv_program
 from trainshed.agent.environments.pip_settings import (
     CODEARTIFACT,
     PipSettings,
@@ -17,15 +16,17 @@ from trainshed.agent.environments.pip_settings import (
     within_reach,
 )
 from trainshed.agent.environments.requirements.parser import CONSTRAINT, Requirements, RequirementsFile
+from trainshed.agent.environments.uv import uv_program
 from trainshed.agent.isolation.api import Bind, Command, Mount, SetupRunner
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.record import Record
 from trainshed.system.files import remove_tree
 
+_DISK_FULL = "the disk is full"
 # What pip's log says when it gives up, the most telling first.
-_VERDICTS = (
-    (r"No space left on device", "the disk is full"),
+_FAILURES = (
+    (r"No space left on device", _DISK_FULL),
     (r"Invalid requirement: ('.*?'|\".*?\")", "{} is not a valid requirement"),
     (r"Cannot install (.+) because these package versions have conflicting", "the versions of {} conflict"),
     (r"No matching distribution found for (.+)", "no version of {} was found"),
@@ -40,7 +41,7 @@ _NAME_THE_REPOSITORY = (
 )
 
 
-class Target(Record, frozen=True):
+class LayerTarget(Record, frozen=True):
     """An empty layer, ready to be installed into."""
 
     python: str
@@ -49,6 +50,8 @@ class Target(Record, frozen=True):
 
 
 class Installation(Record, frozen=True, kw_only=True):
+    """All that is needed to install one job's requirements."""
+
     file: RequirementsFile
     requirements: Requirements
     settings: PipSettings
@@ -62,7 +65,7 @@ class Installation(Record, frozen=True, kw_only=True):
     say: Callable[[str], None]
 
 
-def install(job: Installation, new_target: Callable[[], Target]) -> None:
+def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
     """Fill a layer. `new_target` empties it, and is called again when pip takes over from uv."""
     installer = _Installer(job)
     if job.run_offline:
@@ -70,11 +73,11 @@ def install(job: Installation, new_target: Callable[[], Target]) -> None:
         return
     arguments = ["-r", job.file.name]
     if installer.needs_uv:
-        installer.insist_on_uv(new_target(), arguments)
+        installer.install_only_with_uv(new_target(), arguments)
         return
-    # pip is the better judge of the others: see `uv_sees_base`, `pips_alone` and `_Installer.uv`.
-    if job.uv_sees_base and not job.settings.pips_alone and not job.requirements.builds_local_source:
-        if installer.uv(new_target(), arguments):
+    # pip is the better judge of the others: see `uv_sees_base`, `only_for_pip` and `_Installer.try_uv`.
+    if job.uv_sees_base and not job.settings.only_for_pip and not job.requirements.builds_local_source:
+        if installer.try_uv(new_target(), arguments):
             return
         job.say("uv could not install the requirements. Trying pip, which is what SageMaker uses.")
     installer.pip(new_target(), arguments, job.run)
@@ -92,9 +95,10 @@ class _Installer:
         self._downloads = job.cache / "layer-downloads" / digest(job.key_id)
         hold(self._downloads)
 
-    def install_isolated(self, target: Target, run_offline: SetupRunner) -> None:
+    def install_isolated(self, target: LayerTarget, run_offline: SetupRunner) -> None:
         """Run no code of the job or its packages with the network: fetch wheels, then build offline."""
-        job, wanted = self._job, self._job.requirements
+        job = self._job
+        wanted = job.requirements
         for line in wanted.sources:
             if "://" in line.replace("file://", ""):
                 raise AttemptFailed(
@@ -108,30 +112,34 @@ class _Installer:
         arguments = ["--only-binary=:all:", "-r", self._write("wheels.txt", wheels)]
         arguments += ["-c", self._write("constraints.txt", constraints)]
         if self.needs_uv:
-            self.insist_on_uv(target, arguments)
+            self.install_only_with_uv(target, arguments)
         else:
             self.pip(target, arguments, job.run)
         if sources := [line for line in wanted.sources if not line.startswith(CONSTRAINT)]:
             offline = ["--no-index", "--no-build-isolation", "--retries=0"]
             self.pip(target, [*offline, "-r", self._write("sources.txt", sources)], run_offline)
 
-    def insist_on_uv(self, target: Target, arguments: list[str]) -> None:
+    def install_only_with_uv(self, target: LayerTarget, arguments: list[str]) -> None:
+        """Install with uv, or raise. This is for indexes with an order of trust, which pip would ignore."""
         why = "pip does not take over, as it could take a public package in place of your own of that name."
-        if only_pips := ", ".join(self._settings.pips_alone):
-            problem, hint = f"uv does not follow pip's setting {only_pips}", "Remove that setting."
-        elif self.uv(target, arguments):
+        if only_pips := ", ".join(self._settings.only_for_pip):
+            problem = f"uv does not follow pip's setting {only_pips}"
+            hint = "Remove that setting."
+        elif self.try_uv(target, arguments):
             return
         else:
-            problem, hint = "uv failed", "Its output is in the job's log."
+            problem = "uv failed"
+            hint = "Its output is in the job's log."
         raise AttemptFailed(
             f"{self._job.file.name} could not be installed: {problem}. {why}",
             f"{hint} UV_INDEX_STRATEGY=unsafe-best-match trusts all indexes alike.",
             EndingKind.INSTALL_FAILED,
         )
 
-    def uv(self, target: Target, arguments: list[str]) -> bool:
-        """Return whether it succeeded."""
-        job, program = self._job, Path(uv_program())
+    def try_uv(self, target: LayerTarget, arguments: list[str]) -> bool:
+        """Install with uv, and return whether that succeeded."""
+        job = self._job
+        program = Path(uv_program())
         variables = uv_variables(self._settings, job.cache) | {"UV_CACHE_DIR": str(self._downloads / "uv")}
         if job.requirements.replaces_index:
             variables.pop("UV_DEFAULT_INDEX", None)  # As with pip, the file's own index wins.
@@ -148,8 +156,10 @@ class _Installer:
         command = Command(argv, variables | target.variables, job.file.folder)
         return job.run(command, [*self._mounts(target), *_bind_program(program, target)]) == 0
 
-    def pip(self, target: Target, arguments: list[str], run: SetupRunner) -> None:
-        job, log = self._job, self._job.workspace / "pip.log"
+    def pip(self, target: LayerTarget, arguments: list[str], run: SetupRunner) -> None:
+        """Install with pip, or raise with the reason from its log."""
+        job = self._job
+        log = job.workspace / "pip.log"
         remove_tree(log)
         variables = self._settings.variables | pip_variables(
             self._settings, job.workspace / "pip-install.conf"
@@ -164,7 +174,7 @@ class _Installer:
         if run(Command(argv, variables | target.variables, job.file.folder), self._mounts(target)):
             raise _failure(job, log, offline=self._settings.offline)
 
-    def _mounts(self, target: Target) -> list[Mount]:
+    def _mounts(self, target: LayerTarget) -> list[Mount]:
         return [*target.mounts, Bind(self._downloads, self._downloads, writable=True)]
 
     def _write(self, name: str, lines: list[str]) -> str:
@@ -187,7 +197,7 @@ def date_by_content(layer: Path) -> None:
                 os.utime(path, (seconds, seconds))
 
 
-def _bind_program(program: Path, target: Target) -> list[Mount]:
+def _bind_program(program: Path, target: LayerTarget) -> list[Mount]:
     if any(program.is_relative_to(mount.target) for mount in target.mounts):
         return []
     return [Bind(program.parent, program.parent)]
@@ -195,30 +205,29 @@ def _bind_program(program: Path, target: Target) -> list[Mount]:
 
 def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
     text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
-    said = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
-    for pattern, verdict in _VERDICTS:
-        if found := re.search(pattern, said):
-            reason = verdict.format(*found.groups())
+    messages = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
+    for pattern, template in _FAILURES:
+        if found := re.search(pattern, messages):
+            reason = template.format(*found.groups())
             break
     else:
-        started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", said, re.M)
-        errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", said, re.M)
+        started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", messages, re.M)
+        errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", messages, re.M)
         subject = started[-1] if started else ", ".join(job.requirements.packages[:10])
         reason = f"pip failed on {subject}" + (f": {errors[0].rstrip('.')}" if errors else "")
     reason = _without_passwords(reason)
-    if reason == "the disk is full":
-        hint, kind = "Free some space; `trainshed gc` removes unused environments.", EndingKind.DISK_FULL
+    kind = EndingKind.INSTALL_FAILED
+    if reason == _DISK_FULL:
+        kind = EndingKind.DISK_FULL
+        hint = "Free some space; `trainshed gc` removes unused environments."
     elif offline:
-        hint, kind = "The package index is out of reach: check the network.", EndingKind.INSTALL_FAILED
+        hint = "The package index is out of reach: check the network."
     elif CODEARTIFACT in job.settings.variables:
-        hint, kind = _NAME_THE_REPOSITORY, EndingKind.INSTALL_FAILED
+        hint = _NAME_THE_REPOSITORY
     elif job.run_offline:
-        hint, kind = (
-            f"With network isolation, only wheels are fetched. {_SUPPLY_A_WHEEL}",
-            EndingKind.INSTALL_FAILED,
-        )
+        hint = f"With network isolation, only wheels are fetched. {_SUPPLY_A_WHEEL}"
     else:
-        hint, kind = "The installer's output is in the job's log.", EndingKind.INSTALL_FAILED
+        hint = "The installer's output is in the job's log."
     return AttemptFailed(f"{job.file.name} could not be installed: {reason}.", hint, kind)
 
 

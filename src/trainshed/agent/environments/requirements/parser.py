@@ -33,6 +33,8 @@ _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tar\.\w+)$", re.I)
 _VCS = re.compile(r"(git|hg|svn|bzr)\+")
 _COMMIT = re.compile(r"@[0-9a-fA-F]{40}(#|$)")
 _WHEEL = re.compile(r"\.whl(#|\?|$)")
+# A wheel, or an address with a hash, a commit or a version in it.
+_FIXED_ADDRESS = re.compile(r"\.whl(#|\?|$)|#sha\d+=|[0-9a-f]{40}|\d\.\d[^/]*$")
 _NAME = re.compile(r"(\w[\w.-]*)\s*([\[(<>=!~;]|$)")
 CONSTRAINT = "constraint: "  # Marks those of `Requirements.lines` that come from a constraints file.
 
@@ -48,12 +50,17 @@ class RequirementsFile(Record, frozen=True, kw_only=True):
     sdk_argument: str | None = None  # How the SDK's own pip command names it. That command is left out.
 
     def read(self, variables: Mapping[str, str], *, only_own_files: bool = False) -> "Requirements":
-        """With `only_own_files`, it may include no file from outside the job's code."""
+        """Return the file's requirements.
+
+        With `only_own_files`, it may include none from outside the code.
+        """
         within = self.path.parents[len(Path(self.name).parts) - 1] if only_own_files else None
         return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
 
 
 class Requirements(Record, frozen=True, kw_only=True):
+    """What a requirements file asks for, with the files that it includes."""
+
     lines: tuple[str, ...]  # With includes in place, and no comments.
     packages: tuple[str, ...]  # The lines that ask for something.
     reusable: bool  # False when the same lines may mean other content next time.
@@ -90,17 +97,23 @@ def read_requirements(
 
 
 class _Reader:
+    """Collects the fields of `Requirements` from a file and those that it includes."""
+
     def __init__(
         self, code: Path, code_in_job: str, variables: Mapping[str, str], within: Path | None
     ) -> None:
         self.within = within
-        self.code, self.code_in_job, self.variables = code, code_in_job, variables
+        self.code = code
+        self.code_in_job = code_in_job
+        self.variables = variables
         self.lines: list[str] = []
         self.packages: list[str] = []
         self.outside_paths: list[str] = []
         self.sources: list[str] = []
         self.reusable = True
-        self.builds_local_source = self.names_index = self.replaces_index = False
+        self.builds_local_source = False
+        self.names_index = False
+        self.replaces_index = False
         self.names_relative_paths = False
         self.files_read = 0
 
@@ -139,10 +152,12 @@ class _Reader:
                 elif option == "--editable":
                     self._note_requirement(value, constraints)
                     self.sources.append(marked_line)
-                    self.reusable, self.builds_local_source = False, True
+                    self.reusable = False
+                    self.builds_local_source = True
                 elif option in ("--find-links", "--index-url", "--extra-index-url"):
                     self.names_index = True
-                    self.replaces_index |= option == "--index-url"
+                    if option == "--index-url":
+                        self.replaces_index = True
                     self._note_place(value, stays_the_same=value.startswith("http"))
 
     def _note_requirement(self, line: str, constraints: bool) -> bool:
@@ -156,18 +171,22 @@ class _Reader:
             self._note_place(place.partition("+")[2], stays_the_same=bool(_COMMIT.search(place)))
         elif place.startswith(("http://", "https://")):
             # An address such as archive/main.zip moves with its branch.
-            self.reusable &= bool(re.search(r"\.whl(#|\?|$)|#sha\d+=|[0-9a-f]{40}|\d\.\d[^/]*$", place))
+            if not _FIXED_ADDRESS.search(place):
+                self.reusable = False
         elif "/" in place or place.startswith(".") or _ARCHIVE.search(place):
             self._note_place(place, stays_the_same=False)
-            self.builds_local_source |= not place.endswith(".whl")
+            if not place.endswith(".whl"):
+                self.builds_local_source = True
         else:
             return False
         return not _WHEEL.search(place)
 
     def _note_place(self, place: str, *, stays_the_same: bool, is_include: bool = False) -> None:
+        """Note a path or URL that the file names, and whether its content may change between jobs."""
         if not stays_the_same and not (is_include and "://" not in place):
             self.reusable = False
-        self.names_relative_paths |= "://" not in place and not place.startswith("/")
+        if "://" not in place and not place.startswith("/"):
+            self.names_relative_paths = True
         path = re.sub(r"(@[^/]*)?(#.*)?$", "", place.removeprefix("file://"))
         if path.startswith("/") and not path.startswith(self.code_in_job):
             self.outside_paths.append(path)
@@ -203,6 +222,7 @@ def _read_text(path: Path, name: str) -> str:
 
 
 def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
+    """Yield the lines with continuations joined, comments removed and variables expanded."""
     pending: list[str] = []
     for line in [*text.splitlines(), ""]:
         is_comment = line.lstrip().startswith("#")
@@ -216,6 +236,7 @@ def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _options(line: str, file_name: str) -> Iterator[tuple[str, str]]:
+    """Yield each option on a line by its long name, with its value."""
     try:
         words = shlex.split(line)
     except ValueError as error:
