@@ -235,16 +235,16 @@ for step in itertools.count(1):
 
 
 def test_a_backup_has_the_files_that_were_there_at_the_databases_moment(home, folder, monkeypatch):
-    queue, original = home / "checkpoints" / "queue", backing_up.one_moment
+    queue, original = home / "checkpoints" / "queue", backing_up.read_transaction
     queue.mkdir(parents=True)
     (queue / "1").touch()
 
     def move_the_queue_on_first(*arguments):
-        monkeypatch.setattr(backing_up, "one_moment", original)
+        monkeypatch.setattr(backing_up, "read_transaction", original)
         (queue / "1").rename(queue / "2")
         return original(*arguments)
 
-    monkeypatch.setattr(backing_up, "one_moment", move_the_queue_on_first)
+    monkeypatch.setattr(backing_up, "read_transaction", move_the_queue_on_first)
     back_up(Home(home), folder)
 
     assert os.listdir(folder / "snapshot-1" / "checkpoints" / "queue") == ["2"]

@@ -16,7 +16,7 @@ from typing import IO
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Address, Listening, parse_address
+from trainshed.model.settings.listening import HostAndPort, Listening, parse_address
 from trainshed.service.process.home_files import choose_listening, load_service_config, write_private
 from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, ProcessMonitor, Silence
 from trainshed.shim.settings import original_variables
@@ -188,7 +188,7 @@ def _bind(host: str, named: int | None, remembered: int, cure: str) -> socket.so
             return socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
             problem = str(error.strerror).partition(" (while")[0]
-    where = f"port {named}" if host == HOST and named else Address(host, named)
+    where = f"port {named}" if host == HOST and named else HostAndPort(host, named)
     raise TrainshedError(f"Cannot listen on {where}: {problem}.", cure)
 
 

@@ -26,6 +26,8 @@ class KeyKind(enum.Enum):
 
 
 class Key(Struct, frozen=True):
+    """An access key with its secret."""
+
     access_key_id: str
     secret: str
     kind: KeyKind
@@ -35,7 +37,7 @@ class Key(Struct, frozen=True):
     key_id: str  # Whose key it is, for good. For a job's key, that of the key that submitted the job.
 
     def __repr__(self) -> str:
-        """Leaves the secret out, so that it cannot reach a log."""
+        """Leave the secret out, so that it cannot reach a log."""
         return f"Key({self.access_key_id}, {self.kind.value}, {self.name!r}, attempt={self.attempt})"
 
     @property
@@ -48,7 +50,7 @@ class Key(Struct, frozen=True):
 
     @property
     def holder(self) -> str:
-        """Whom a job that it submits is recorded for. No key's own name has a colon."""
+        """The name that is recorded as a job's submitter. No key's own name has a colon."""
         return f"job:{name_of(self.name)}" if self.kind is KeyKind.JOB else self.name
 
     @property
@@ -57,18 +59,20 @@ class Key(Struct, frozen=True):
 
 
 class Keys:
+    """The table of access keys."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def owner(self) -> Key:
-        """The key that may do everything. It is made on first use."""
+        """Return the key that may do everything. It is made on first use."""
         return self._find_or_make(KeyKind.OWNER, OWNER_NAME, None, OWNER_KEY_ID)
 
     def find(self, access_key_id: str) -> Key | None:
         return next(iter(self._select("access_key_id = ?", access_key_id)), None)
 
     def named(self) -> list[Key]:
-        """All but the jobs', oldest first."""
+        """Return all keys but the jobs', oldest first."""
         return self._select("kind != ? ORDER BY created_at", KeyKind.JOB.value)
 
     def create(self, name: str, *, read_only: bool) -> Key:
@@ -82,7 +86,10 @@ class Keys:
         return self._find_or_make(KeyKind.READ_ONLY if read_only else KeyKind.MEMBER, name, None)
 
     def revoke(self, name: str) -> None:
-        """The owner's key gets a new secret, and keeps its id, which names the home on a cluster."""
+        """Delete a named key.
+
+        The owner's gets a new secret, and keeps its id, which names the home on a cluster.
+        """
         found = self._select("kind != ? AND name = ?", KeyKind.JOB.value, name)
         if not found:
             raise NotFound(f"There is no key named {name[:80]!r}.", "`trainshed keys ls` lists them.")
@@ -97,7 +104,7 @@ class Keys:
             )
 
     def issue_for_attempt(self, job_id: str, attempt: int, key_id: str) -> Key:
-        """Asking again gives the same key, until it is revoked."""
+        """Return the key of a job's attempt. Asking again gives the same key, until it is revoked."""
         return self._find_or_make(KeyKind.JOB, job_id, attempt, key_id)
 
     def revoke_for_job(self, job_id: str) -> None:

@@ -19,6 +19,7 @@ _DEFINED = f"name NOT GLOB '{OURS}*'"
 _PAGE_BATCHES = 2000
 _PAGE_POINTS = 50_000
 _OUTLINE_BATCHES = 200
+_VALUE_BYTES = 8  # Values are packed as little-endian doubles.
 _IN_RANGE = (
     "FROM metric_batches WHERE series_id = (SELECT id FROM metric_series WHERE job_id = ? AND name = ?)"
     " AND at >= ? AND at < ?"
@@ -36,6 +37,8 @@ class Summary(Record, frozen=True):
 
 
 class Series(Record, frozen=True):
+    """The name of one job's metric."""
+
     id: int
     job_id: str
     name: str
@@ -50,6 +53,8 @@ class Batch(Record, frozen=True):
 
 
 class Metrics:
+    """The tables of metric series and their values."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -102,14 +107,14 @@ class Metrics:
         return {name for (name,) in self._database.execute(query, (job_id,))}
 
     def latest(self, job_id: str) -> list[MetricPoint]:
-        """Each series' latest value, in the order that the series first appeared."""
+        """Return each series' latest value, in the order in which the series first appeared."""
         query = "SELECT name, last_at, last_value FROM metric_series WHERE job_id = ? ORDER BY id"
         return [MetricPoint(*row) for row in self._database.execute(query, (job_id,))]
 
     def series(
         self, job_id: str, name: str, *, start_at: float = 0, end_at: float = math.inf, limit: int = 100_000
     ) -> list[MetricPoint]:
-        """The first `limit` points from `start_at` up to, and not including, `end_at`."""
+        """Return the first `limit` points from `start_at` up to, and not including, `end_at`."""
         points: list[MetricPoint] = []
         query = f"SELECT at, count, samples {_IN_RANGE} ORDER BY at, rowid"
         for at, count, samples in self._database.execute(query, (job_id, name, start_at, end_at)):
@@ -120,11 +125,12 @@ class Metrics:
         return points
 
     def pages(self, job_id: str, name: str) -> Iterator[list[Batch]]:
-        """A whole series, in order. No cursor stays open between pages, so the caller may await there."""
+        """Yield a whole series in order. No cursor stays open between pages, so the caller may await."""
         query = (
             f"SELECT at, rowid, host, samples {_IN_RANGE} AND (at, rowid) > (?, ?) ORDER BY at, rowid LIMIT ?"
         )
-        at, row = 0.0, 0
+        at = 0.0
+        row = 0
         while True:
             page: list[Batch] = []
             point_count = 0
@@ -141,7 +147,7 @@ class Metrics:
             yield page
 
     def outline(self, job_id: str, host: str, last: MetricPoint, count: int) -> list[float]:
-        """About `count` values from all over one host's part of a series, at a cost that does not grow with it."""
+        """Return about `count` values from all over one host's part of a series, at a fixed cost."""
         query = f"SELECT at, samples {_IN_RANGE} AND host = ? ORDER BY at, rowid LIMIT ?"
 
         def batches(start_at: float, limit: int) -> list[tuple[float, bytes]]:
@@ -152,18 +158,19 @@ class Metrics:
         rows = batches(0, _OUTLINE_BATCHES)
         if len(rows) == _OUTLINE_BATCHES:
             first_at = rows[0][0]
-            rows = [
-                row for n in range(count) for row in batches(first_at + (last.at - first_at) * n / count, 1)
-            ]
+            # The series is long, so take one batch from each of `count` evenly spaced moments.
+            moments = [first_at + (last.at - first_at) * n / count for n in range(count)]
+            rows = [row for moment in moments for row in batches(moment, 1)]
         packed = b"".join(samples for _, samples in rows)
-        total = len(packed) // 8
-        places = range(0, total - 1, math.ceil(total / count) or 1)
-        return [*(struct.unpack_from("<d", packed, 8 * place)[0] for place in places), last.value]
+        total = len(packed) // _VALUE_BYTES
+        places = range(0, total - 1, max(math.ceil(total / count), 1))
+        values = [struct.unpack_from("<d", packed, _VALUE_BYTES * place)[0] for place in places]
+        return [*values, last.value]
 
     def summaries(
         self, job_id: str, name: str, start_at: float, end_at: float, period_s: int
     ) -> list[Summary]:
-        """Periods are counted from `start_at`. Those with no value are left out."""
+        """Return a summary of each period that has a value. Periods are counted from `start_at`."""
         if name.startswith(OURS):
             return []
         rows = self._database.execute(
@@ -176,6 +183,7 @@ class Metrics:
     def list_series(
         self, *, job_id: str | None, name: str | None, active_since: float, after_id: int, limit: int
     ) -> list[Series]:
+        """Return the defined series that have had a value since `active_since`, by their ids."""
         equal = {column: value for column, value in (("job_id", job_id), ("name", name)) if value is not None}
         rows = self._database.execute(
             f"SELECT id, job_id, name FROM metric_series WHERE id > ? AND last_at >= ? AND {_DEFINED}"
@@ -189,4 +197,4 @@ class Metrics:
 
 
 def _unpack(samples: bytes) -> tuple[float, ...]:
-    return struct.unpack(f"<{len(samples) // 8}d", samples)
+    return struct.unpack(f"<{len(samples) // _VALUE_BYTES}d", samples)

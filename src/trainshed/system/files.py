@@ -12,12 +12,14 @@ from typing import IO
 # Below a longer path, an entry's own path could be more than the system takes.
 _MAX_FOLDER_PATH_BYTES = 4095 - 256
 _WORTH_A_CHECK_BYTES = 16 << 20
+_KERNEL_COPY_BYTES = 8 << 20
+_CANNOT_COPY_IN_KERNEL = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
 _NO_FILE = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
 _FOLDER_ONLY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each entry with its relative name, a folder before its content. Links are never followed."""
+    """Yield each entry with its relative name, a folder before its content. Links are never followed."""
     pending = [(os.fspath(folder), prefix)]
     while pending:
         path, prefix = pending.pop()
@@ -34,31 +36,36 @@ def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntr
             continue
         for entry in entries:
             yield prefix + entry.name, entry
-        pending += [(e.path, f"{prefix}{e.name}/") for e in entries[::-1] if e.is_dir(follow_symlinks=False)]
+        for entry in reversed(entries):  # So that the first folder is popped first.
+            if entry.is_dir(follow_symlinks=False):
+                pending.append((entry.path, f"{prefix}{entry.name}/"))
 
 
 def is_too_deep(folder: str) -> bool:
-    """Whether `walk` leaves out what the folder holds."""
+    """Return whether `walk` leaves out what the folder holds."""
     return len(os.fsencode(folder)) > _MAX_FOLDER_PATH_BYTES
 
 
 def is_real_folder(path: Path) -> bool:
-    """False when a link stands in for it, or for a folder above it."""
+    """Return whether this is a folder, with no link standing in for it or for a folder above it."""
     return os.path.isdir(path) and os.path.realpath(path) == str(path)
 
 
 def open_real_file(path: Path) -> IO[bytes]:
-    """Follows no link in any part of an absolute path, even one that a running job puts there just now."""
+    """Open a regular file by its absolute path, following no link in any part of that path.
+
+    This holds even for a link that a running job puts there just now.
+    """
     descriptor = os.open(path.root, _FOLDER_ONLY)
     try:
         for part in path.parts[1:-1]:
-            above, descriptor = descriptor, os.open(part, _FOLDER_ONLY, dir_fd=descriptor)
+            above = descriptor
+            descriptor = os.open(part, _FOLDER_ONLY, dir_fd=above)
             os.close(above)
         file = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
     except OSError as error:
-        raise OSError(
-            errno.ENOENT if error.errno in _NO_FILE else error.errno, error.strerror, str(path)
-        ) from None
+        number = errno.ENOENT if error.errno in _NO_FILE else error.errno
+        raise OSError(number, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)
     if not stat.S_ISREG(os.fstat(file).st_mode):
@@ -68,10 +75,12 @@ def open_real_file(path: Path) -> IO[bytes]:
 
 
 def tree_bytes(folder: Path) -> int:
+    """Return the total size of the files and links below a folder."""
     size = 0
     for _, entry in walk(folder):
         with contextlib.suppress(OSError):
-            size += 0 if entry.is_dir(follow_symlinks=False) else entry.stat(follow_symlinks=False).st_size
+            if not entry.is_dir(follow_symlinks=False):
+                size += entry.stat(follow_symlinks=False).st_size
     return size
 
 
@@ -115,7 +124,10 @@ def _remove_folder(name: str, above: int | None = None) -> None:
 
 
 def open_folders(folder: Path) -> None:
-    """A job is root in its sandbox and may have locked its folders. Outside, we are only their owner."""
+    """Give the owner every right to a folder and those below it.
+
+    A job is root in its sandbox and may have locked its folders. Outside, we are only their owner.
+    """
     if os.path.islink(folder):
         return
     with contextlib.suppress(OSError):
@@ -127,22 +139,26 @@ def open_folders(folder: Path) -> None:
 
 
 def copy_file(source: Path | str, target: Path | str) -> None:
-    """The copy shares its blocks with the source where the file system can."""
+    """Copy a file. Unlike `shutil.copyfile` before Python 3.14, this shares blocks where the file system can."""
     with open(source, "rb") as reader, open(target, "wb") as writer:
-        if hasattr(os, "copy_file_range"):
-            try:
-                while os.copy_file_range(reader.fileno(), writer.fileno(), 64 << 20):
-                    pass
-            except OSError as error:
-                if error.errno not in (
-                    errno.EXDEV,
-                    errno.EINVAL,
-                    errno.ENOSYS,
-                    errno.EOPNOTSUPP,
-                    errno.EPERM,
-                ):
-                    raise
+        while copy_in_kernel(reader, writer):
+            pass
         shutil.copyfileobj(reader, writer, 1 << 20)
+
+
+def copy_in_kernel(source: IO[bytes], target: IO[bytes]) -> int:
+    """Copy the next few megabytes between two unread or flushed files, and return how many bytes that was.
+
+    It returns 0 at the source's end, and also where the kernel cannot do it. So copy any rest by hand.
+    """
+    if not hasattr(os, "copy_file_range"):
+        return 0
+    try:
+        return os.copy_file_range(source.fileno(), target.fileno(), _KERNEL_COPY_BYTES)
+    except OSError as error:
+        if error.errno in _CANNOT_COPY_IN_KERNEL:
+            return 0
+        raise
 
 
 def free_bytes(folder: Path) -> int:
@@ -150,7 +166,7 @@ def free_bytes(folder: Path) -> int:
 
 
 def require_room(folder: Path, size_bytes: int) -> None:
-    """Fail as a full disk would, without filling it first."""
+    """Raise the OSError of a full disk if `size_bytes` would not fit, without filling the disk first."""
     if size_bytes > _WORTH_A_CHECK_BYTES and size_bytes > free_bytes(folder):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -11,6 +11,8 @@ FILES_NAMED = 100
 
 
 class FolderState(NamedTuple):
+    """A summary of a folder's files at one time."""
+
     first_files: dict[str, tuple[int, int]]  # Size and time in nanoseconds, by relative path.
     digest: str  # Of all files.
     size_bytes: int
@@ -20,11 +22,15 @@ class FolderState(NamedTuple):
 def read_folder_state(
     folder: Path, on_file: Callable[[str, os.stat_result], None] = lambda path, status: None
 ) -> FolderState:
-    """Walk the folder, and tell `on_file` of each file. A link to a folder is not followed."""
+    """Return a folder's state, and call `on_file` for each file. A link to a folder is not followed."""
     first: dict[str, tuple[int, int]] = {}
-    digest, size, links, pending = hashlib.sha256(), 0, [], [""]
+    digest = hashlib.sha256()
+    size = 0
+    links = []
+    pending = [""]
     while pending:
-        prefix, entries = pending.pop(), []
+        prefix = pending.pop()
+        entries = []
         with suppress(OSError), os.scandir(folder / prefix) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:

@@ -16,6 +16,8 @@ _DISPLAY_CLASS = "0x03"
 
 
 class Inventory(NamedTuple):
+    """This machine's usable GPUs, and what is wrong with the others."""
+
     gpus: tuple[Gpu, ...]  # Those that jobs may use.
     problem: str = ""  # Why there are none, or fewer than the machine has.
     is_broken: bool = False  # The machine has a GPU, and none works.
@@ -86,7 +88,8 @@ def _describe_card(handle: object) -> list[Gpu]:
     """Return the card as one GPU or, in MIG mode, as its MIG devices. They are numbered later."""
     import pynvml
 
-    device, is_divided = "", False
+    device = ""
+    is_divided = False
     with suppress(pynvml.NVMLError):  # WSL has no such files.
         device = f"/dev/nvidia{pynvml.nvmlDeviceGetMinorNumber(handle)}"
     with suppress(pynvml.NVMLError):  # Most cards have no MIG.
@@ -109,7 +112,8 @@ def _describe(handle: object, device: str) -> Gpu:
     memory_bytes = 0
     with suppress(pynvml.NVMLError):  # GPUs that share the machine's memory report none.
         memory_bytes = int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    uuid = pynvml.nvmlDeviceGetUUID(handle)
+    name = pynvml.nvmlDeviceGetName(handle)
     return Gpu(0, uuid, name, memory_bytes, device=device)
 
 

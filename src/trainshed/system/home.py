@@ -12,6 +12,8 @@ MAX_PATH_BYTES = 480  # SQLite takes paths of about 500, with the file's name.
 
 
 class Home:
+    """The paths in a home, which is the folder that holds all of one service's state."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.config = root / "config.toml"
@@ -43,6 +45,7 @@ class Home:
 
     @classmethod
     def locate(cls) -> "Home":
+        """Return the home that TRAINSHED_HOME names, or else the user's default one."""
         if named := os.environ.get("TRAINSHED_HOME"):
             return cls(Path(named).expanduser().resolve())
         import platformdirs
@@ -63,14 +66,14 @@ class Home:
             ) from None
 
     def _check_path(self) -> None:
-        cure = "Set TRAINSHED_HOME to another folder."
+        hint = "Set TRAINSHED_HOME to another folder."
         try:
             size_bytes = len(str(self.root).encode())
         except UnicodeEncodeError:
-            raise TrainshedError(f"The home's path is not UTF-8: {os.fsencode(self.root)!r}.", cure) from None
+            raise TrainshedError(f"The home's path is not UTF-8: {os.fsencode(self.root)!r}.", hint) from None
         if size_bytes > MAX_PATH_BYTES:
             raise TrainshedError(
-                f"The home's path has {size_bytes} bytes, and the limit is {MAX_PATH_BYTES}.", cure
+                f"The home's path has {size_bytes} bytes, and the limit is {MAX_PATH_BYTES}.", hint
             )
 
 
@@ -96,5 +99,5 @@ def take_lock(file: BinaryIO, *, shared: bool = False, patience_s: float = 0) ->
 
 
 def service_is_elsewhere() -> bool:
-    """Whether commands use the service that TRAINSHED_URL names, and not a home's."""
+    """Return whether commands use the service that TRAINSHED_URL names, and not a home's."""
     return bool(os.environ.get("TRAINSHED_URL"))

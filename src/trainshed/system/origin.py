@@ -15,7 +15,10 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Origin(NamedTuple):
-    """Installs of different versions read one another's, so a field may be added but never changed."""
+    """The machine and the installed code of a service.
+
+    Installs of different versions read one another's, so a field may be added but never changed.
+    """
 
     home: str
     host_name: str
@@ -50,7 +53,7 @@ def own_origin(home: Home) -> Origin:
 
 
 def read_origin(home: Home) -> Origin | None:
-    """Return that of the home's latest service. Those of storage format 1 left none."""
+    """Return the origin of the home's latest service, or None. Those of storage format 1 left none."""
     try:
         fields = json.loads(home.origin.read_bytes())
         return Origin(*(fields[name] for name in Origin._fields))

@@ -1,4 +1,7 @@
-"""Runs Ray's blocking calls off the event loop."""
+"""Runs calls that may hang for long, such as those to Ray or to a dead mount, off the event loop.
+
+Each gets a daemon thread of its own. In a pool, it would hold up other work, and the service's shutdown.
+"""
 
 import asyncio
 import threading
@@ -10,7 +13,12 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """Not in the loop's pool: while Ray's head is away a call hangs, and would hold up files and shutdown."""
+    """Return the result of a call that runs in a new daemon thread."""
+    return await asyncio.wrap_future(start_thread(function, *arguments))
+
+
+def start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
+    """Start a call in a new daemon thread, and return the future of its result."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -21,4 +29,4 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
                 outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome

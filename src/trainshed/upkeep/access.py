@@ -30,11 +30,9 @@ def require_readable(home: Home) -> None:
 
 
 @contextmanager
-def one_moment(home: Home) -> Iterator[sqlite3.Connection]:
+def read_transaction(home: Home) -> Iterator[sqlite3.Connection]:
     """Yield the database as it is now. The service goes on writing meanwhile."""
     with read_only(home.database) as connection:
-        connection.execute("BEGIN")
-        connection.execute(
-            "SELECT count(*) FROM sqlite_master"
-        ).fetchall()  # The first read fixes the moment.
+        # The first read fixes the moment.
+        connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
         yield connection

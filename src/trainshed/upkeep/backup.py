@@ -21,7 +21,7 @@ from trainshed.store.database import sync_path
 from trainshed.store.upgrades.migrate import copy_database
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home, take_lock
-from trainshed.upkeep.access import one_moment, require_readable
+from trainshed.upkeep.access import read_transaction, require_readable
 from trainshed.upkeep.backup_folder import LAYOUT, BackupFolder, Label
 from trainshed.upkeep.contents import job_files, state_files
 from trainshed.upkeep.copying import DRAFT_NAME, Copier
@@ -36,16 +36,18 @@ from trainshed.upkeep.inventory import (
 )
 
 _MAX_TRIES = 10
-_QUIET_PATIENCE_S = 120
+_QUIET_TIMEOUT_S = 120
 
 
-class Outcome(NamedTuple):
+class BackupReport(NamedTuple):
+    """What a backup holds, and what it cost."""
+
     files: int
     copied_bytes: int
     problems: list[str]  # What the backup lacks, since the home lacks it too or it cannot be read.
 
 
-def back_up(home: Home, root: Path) -> Outcome:
+def back_up(home: Home, root: Path) -> BackupReport:
     """Bring the backup in `root` up to date, or make it."""
     require_readable(home)
     folder = BackupFolder(root)
@@ -107,8 +109,12 @@ def _home_id(home: Home) -> str:
 
 
 class _Snapshot:
+    """One try at a backup. A pin is a hard link in the home that keeps a file until it has been copied."""
+
     def __init__(self, home: Home, folder: BackupFolder, number: int) -> None:
-        self._home, self._folder, self.number = home, folder, number
+        self._home = home
+        self._folder = folder
+        self.number = number
         self.taken_at = time.time()
         self._copier = Copier()
         self._stored = set(blobs_in(folder.root))
@@ -117,7 +123,7 @@ class _Snapshot:
         self._pin_numbers = itertools.count()
         self._problems: list[str] = []
 
-    def take(self) -> Outcome | None:
+    def take(self) -> BackupReport | None:
         """Write the snapshot. Return None if the service removed a file too soon, so that it is not whole."""
         home = self._home
         remove_tree(self._folder.snapshot(self.number))
@@ -128,9 +134,8 @@ class _Snapshot:
         self._pin_new_blobs()
         with self._quiet_moment() as (connection, state):
             expected = expected_files(connection)
-            self._blobs = (self._pin_new_blobs() - garbage_files(connection)) | {
-                name for name in expected if name.startswith("objects/")
-            }
+            present = self._pin_new_blobs() - garbage_files(connection)
+            self._blobs = present | {name for name in expected if name.startswith("objects/")}
             others = state | {name: self._pin(name, path) for name, path in job_files(home, connection)}
             copy_database(connection, self._place(home.database.name))
         # These first, since the log of a job that is over its cap is written over as the job goes on.
@@ -140,15 +145,17 @@ class _Snapshot:
         if not all(map(os.path.lexists, state.values())):
             return None
         if lacking := self._fill_gaps(expected):
-            with one_moment(home) as connection:
+            with read_transaction(home) as connection:
                 still_expected = expected_files(connection)
             if any(mismatch.name not in still_expected for mismatch in lacking):
                 return None
         self._copier.flush()
         problems = [*map(str, lacking), *self._problems]
-        return Outcome(len(self._blobs) + len(others) + 1, self._copier.copied_bytes, problems)
+        file_count = len(self._blobs) + len(others) + 1  # With the database.
+        return BackupReport(file_count, self._copier.copied_bytes, problems)
 
     def remove_earlier(self) -> None:
+        """Remove the other snapshots, and the objects' files that only they needed."""
         for snapshot in self._folder.root.glob("snapshot-*"):
             if snapshot != self._folder.snapshot(self.number):
                 remove_tree(snapshot)
@@ -160,10 +167,10 @@ class _Snapshot:
     @contextmanager
     def _quiet_moment(self) -> Iterator[tuple[sqlite3.Connection, dict[str, Path]]]:
         """Yield the database, and pins of the state files, which were the same before and after that moment."""
-        deadline = time.monotonic() + _QUIET_PATIENCE_S
+        deadline = time.monotonic() + _QUIET_TIMEOUT_S
         while time.monotonic() < deadline:
             pins = {name: self._pin(name, path) for name, path in state_files(self._home)}
-            with one_moment(self._home) as connection:
+            with read_transaction(self._home) as connection:
                 if _are_the_same_files(pins, dict(state_files(self._home))):
                     yield connection, pins
                     return
@@ -172,7 +179,7 @@ class _Snapshot:
                     pin.unlink()
             time.sleep(0.02)
         raise TrainshedError(
-            f"For {_QUIET_PATIENCE_S} s, checkpoints in {self._home.root} changed without a pause.",
+            f"For {_QUIET_TIMEOUT_S} s, checkpoints in {self._home.root} changed without a pause.",
             "Try again when jobs save less often. Any earlier backup is as it was.",
         )
 
@@ -180,7 +187,7 @@ class _Snapshot:
         return self._folder.locate(self.number, name)
 
     def _pin_new_blobs(self) -> set[str]:
-        """Pin those that the backup lacks, and return all."""
+        """Pin the objects' files that the backup lacks, and return the names of all in the home."""
         names = set(blobs_in(self._home.root))
         for name in names - self._stored - self._pins.keys():
             self._pin(name, self._home.root / name)
@@ -252,7 +259,8 @@ def _are_the_same_files(before: Mapping[str, Path], after: Mapping[str, Path]) -
 
 def _looks_the_same(source: Path, copy: Path) -> bool:
     try:
-        ours, theirs = source.lstat(), copy.lstat()
+        ours = source.lstat()
+        theirs = copy.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return False
     return not copy.is_symlink() and (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)

@@ -22,6 +22,8 @@ LAYOUT = 1
 
 
 class Label(msgspec.Struct, frozen=True):
+    """The content of backup.json."""
+
     layout: int
     home_id: str
     home: str
@@ -30,6 +32,8 @@ class Label(msgspec.Struct, frozen=True):
 
 
 class BackupFolder:
+    """The paths in a backup, and its label."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.label_file = root / "backup.json"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from trainshed.store.objects.blobs import SHARDS
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home, take_lock
-from trainshed.upkeep.access import one_moment, require_readable
+from trainshed.upkeep.access import read_transaction, require_readable
 from trainshed.upkeep.backup_folder import BackupFolder
 from trainshed.upkeep.copying import Copier
 from trainshed.upkeep.inventory import (
@@ -27,30 +27,32 @@ from trainshed.upkeep.inventory import (
 _SETTLED_AFTER_S = 60
 
 
-class Findings(NamedTuple):
+class CheckReport(NamedTuple):
+    """How a home's files differ from its database."""
+
     checked_files: int
     mismatches: list[Mismatch]
     unnamed: list[str]  # Objects' files that the database does not know, and that `gc` would remove.
     has_stale_pins: bool  # Left by a backup that was killed.
 
 
-def check(home: Home) -> Findings:
-    """Compare sizes, and read no content. The service may run meanwhile."""
+def check(home: Home) -> CheckReport:
+    """Compare the files' sizes with the database, reading no content. The service may run meanwhile."""
     require_readable(home)
     present = set(blobs_in(home.root))
-    with one_moment(home) as connection:
+    with read_transaction(home) as connection:
         expected = expected_files(connection)
         unnamed = present - expected.keys() - garbage_files(connection)
     if mismatches := find_mismatches(expected, home.root.joinpath):
         # What the service has removed or rewritten since is no mismatch.
-        with one_moment(home) as connection:
+        with read_transaction(home) as connection:
             now = expected_files(connection)
         suspects = {each.name: now[each.name] for each in mismatches if each.name in now}
         mismatches = find_mismatches(suspects, home.root.joinpath)
     unnamed = {
         name for name in unnamed if _is_settled(home.root / name) and not (home.set_aside / name).exists()
     }
-    return Findings(len(expected), mismatches, sorted(unnamed), _has_stale_pins(home))
+    return CheckReport(len(expected), mismatches, sorted(unnamed), _has_stale_pins(home))
 
 
 def repair(home: Home, backup: Path | None) -> Iterator[str]:

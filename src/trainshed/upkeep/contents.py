@@ -68,7 +68,7 @@ def _kept_folders(home: Home, connection: sqlite3.Connection) -> Iterator[Path]:
 
 
 def _is_running(connection: sqlite3.Connection, job_id: str, attempt: int) -> bool:
-    """An attempt that began after the database was read counts too."""
+    """Return whether an attempt had not ended at the database's moment, or began after it."""
     id_column = "name" if format_of(connection) == 1 else "id"
     row = connection.execute(
         f"SELECT json_extract(CAST(record AS TEXT), ?) IS NULL FROM jobs WHERE {id_column} = ?",

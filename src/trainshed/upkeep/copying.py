@@ -12,7 +12,7 @@ DRAFT_NAME = ".trainshed-copy"
 
 
 class Copier:
-    """Files that are hard links of one another stay so, where the target's file system has links."""
+    """Copies files. Those that are hard links of one another stay so, where the target's disk has links."""
 
     def __init__(self) -> None:
         self.copied_bytes = 0
@@ -69,7 +69,7 @@ class Copier:
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
-    """The number of a removed file is given to a new one, so the number alone is not enough."""
+    """Return a key for one file. Its inode number is not enough, since a removed file's is used again."""
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 

@@ -12,11 +12,14 @@ _TABLES_WITH_BLOBS = """
 
 
 class Expected(NamedTuple):
+    """What the database says of one file."""
+
     what: str  # As its user knows it.
     size_bytes: int | None = None
     may_be_longer: bool = False
 
     def fits(self, size_bytes: int | None) -> bool:
+        """Return whether a file of this size is the expected one. None stands for no file."""
         if size_bytes is None:
             return False
         if self.size_bytes is None or size_bytes == self.size_bytes:
@@ -25,6 +28,8 @@ class Expected(NamedTuple):
 
 
 class Mismatch(NamedTuple):
+    """A file that is missing, or has the wrong size."""
+
     name: str  # The file's path within a home.
     expected: Expected
     size_bytes: int | None  # None if there is no file.
@@ -64,6 +69,7 @@ def blobs_in(root: Path) -> Iterator[str]:
 
 
 def size_of(path: Path) -> int | None:
+    """Return a file's size, or None if there is no such file."""
     try:
         return path.stat().st_size
     except (FileNotFoundError, NotADirectoryError):

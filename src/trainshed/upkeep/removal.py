@@ -13,7 +13,7 @@ from trainshed.system.files import remove_tree
 from trainshed.system.home import Home, take_lock
 from trainshed.system.workspace import Workspace
 
-_AGENT_PATIENCE_S = 15
+_AGENT_TIMEOUT_S = 15
 
 
 def is_home(home: Home) -> bool:
@@ -45,7 +45,7 @@ def remove_home(home: Home) -> list[Path]:
 
 
 def _is_ours(home: Home, entry: Path) -> bool:
-    """TRAINSHED_HOME may name a folder that holds other things too."""
+    """Return whether trainshed made this entry. TRAINSHED_HOME may name a folder with other things in it."""
     for path in vars(home).values():
         if entry in (path, path.with_suffix(".new")):
             return True
@@ -54,7 +54,7 @@ def _is_ours(home: Home, entry: Path) -> bool:
 
 def _end_agents(home: Home) -> None:
     """Tell each agent to die with its job, and wait until none listens for orders."""
-    deadline = time.monotonic() + _AGENT_PATIENCE_S
+    deadline = time.monotonic() + _AGENT_TIMEOUT_S
     for workspace in map(Workspace, home.jobs.glob("*/*")):
         with suppress(OSError):  # A FIFO with no reader does not open.
             while time.monotonic() < deadline:

@@ -18,7 +18,9 @@ from trainshed.upkeep.copying import Copier
 from trainshed.upkeep.inventory import Expected, expected_files, find_mismatches
 
 
-class Outcome(NamedTuple):
+class RestoreReport(NamedTuple):
+    """What a restore brought back."""
+
     taken_at: float
     copied_bytes: int
     lost: list[str]  # The jobs that were running.
@@ -31,7 +33,7 @@ class _Unfinished(NamedTuple):
     host_folders: list[str]  # Within jobs/. A queued job has none.
 
 
-def restore(home: Home, root: Path) -> Outcome:
+def restore(home: Home, root: Path) -> RestoreReport:
     """Copy the backup in `root` into the home, which no service will open until that is complete."""
     folder = BackupFolder(root)
     if home.root.is_relative_to(root):
@@ -47,15 +49,15 @@ def restore(home: Home, root: Path) -> Outcome:
             blobs = [(name, root / name) for name in expected if name.startswith("objects/")]
             others = [each for entry in snapshot.iterdir() for each in files_under(entry, entry.name)]
             for name, source in [*blobs, *others]:
-                is_users_own = name == home.config.name and home.config.exists()
-                if not is_users_own and (source.is_symlink() or source.exists()):
+                keeps_config = name == home.config.name and home.config.exists()
+                if not keeps_config and (source.is_symlink() or source.exists()):
                     copier.copy(source, home.root / name)
             _mark_hosts_as_started(home, unfinished, copier)
             copier.flush()
             home.restoring.unlink()
             sync_path(home.root)
             problems = [str(mismatch) for mismatch in find_mismatches(expected, home.root.joinpath)]
-    return Outcome(
+    return RestoreReport(
         label.taken_at,
         copier.copied_bytes,
         lost=[job.name for job in unfinished if job.host_folders],
@@ -76,7 +78,7 @@ def _read(database: Path) -> tuple[dict[str, Expected], list[_Unfinished]]:
 
 
 def _unfinished_jobs(connection: sqlite3.Connection) -> list[_Unfinished]:
-    """The records are read as plain JSON, since the backup may be of an earlier format."""
+    """Return the jobs that had not ended. Records are read as plain JSON, as their format may be old."""
     jobs = []
     for (record,) in connection.execute("SELECT record FROM jobs ORDER BY created_at"):
         job = json.loads(record)
@@ -106,7 +108,7 @@ def _begin(home: Home, label: Label) -> None:
 
 
 def _mark_hosts_as_started(home: Home, unfinished: list[_Unfinished], copier: Copier) -> None:
-    """A spool with no agent is a lost host. Without a spool, the service would run the same attempt again."""
+    """Give each running host a spool, so that the service finds it lost and does not start it again."""
     for job in unfinished:
         for name in job.host_folders:
             copier.make_folder(home.jobs / name)

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from trainshed.model.access import Access
 from trainshed.protocol.signatures import verify as sigv4
-from trainshed.protocol.signatures.verify import Claim, Message, SignatureError
+from trainshed.protocol.signatures.verify import Message, SignatureError, SignatureFields
 from trainshed.service.core import Service
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.keys import Key
@@ -136,7 +136,7 @@ async def _handle(service: Service, request: web.Request) -> web.StreamResponse:
 
 
 async def _dispatch(
-    service: Service, request: web.Request, message: Message, claim: Claim | None, request_id: str
+    service: Service, request: web.Request, message: Message, claim: SignatureFields | None, request_id: str
 ) -> web.StreamResponse:
     if claim is not None and claim.service != "s3" and claim.service not in _MODULES:
         # Said before the key is looked at, since such a call often carries the user's own AWS key.
@@ -160,7 +160,12 @@ async def _dispatch(
 
 
 async def _answer_s3(
-    service: Service, request: web.Request, message: Message, claim: Claim, key: Key, request_id: str
+    service: Service,
+    request: web.Request,
+    message: Message,
+    claim: SignatureFields,
+    key: Key,
+    request_id: str,
 ) -> web.StreamResponse:
     """Answer an S3 request. Its body is checked while it is stored, and its method decides its access class."""
     config = service.config.current

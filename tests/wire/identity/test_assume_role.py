@@ -97,6 +97,8 @@ def test_a_request_that_cannot_be_honoured_is_refused(shed, fields, message):
 
 @given(st.text())
 def test_any_other_token_is_refused(token):
-    claim = sigv4.Claim(access_key_id="A" * 20 + "TEMP", signature="", service="s3", session_token=token)
+    claim = sigv4.SignatureFields(
+        access_key_id="A" * 20 + "TEMP", signature="", service="s3", session_token=token
+    )
     with pytest.raises(sigv4.SignatureError):
         auth.role_session_of(claim)

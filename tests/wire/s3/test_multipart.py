@@ -12,7 +12,7 @@ from aiohttp import web
 
 from support.s3 import MIB, keys_in, new_bucket, read, refused, upload_parts
 from support.waiting import wait_until
-from trainshed.store.objects.blobs import Draft
+from trainshed.store.objects.blobs import BlobWriter
 from trainshed.wire.s3 import request
 
 PARTS = [random.Random(1).randbytes(5 * MIB), b"the end"]
@@ -32,14 +32,14 @@ def held_join(endpoint, monkeypatch):
     """A Complete that has started to join its parts, and goes on when `release` is set."""
     s3 = endpoint.client("s3")
     arguments = upload_parts(s3, new_bucket(s3), "a", PARTS)
-    started, release, append = threading.Event(), threading.Event(), Draft.append
+    started, release, append = threading.Event(), threading.Event(), BlobWriter.append
 
     def append_when_released(draft, source):
         started.set()
         release.wait(120)
         append(draft, source)
 
-    monkeypatch.setattr(Draft, "append", append_when_released)
+    monkeypatch.setattr(BlobWriter, "append", append_when_released)
     monkeypatch.setattr(request, "KEEP_ALIVE_EVERY_S", 0.01)
     answering = threading.Event()
     write = web.StreamResponse.write

@@ -14,7 +14,7 @@ from trainshed.agent.transfer.local import Stored, Transfer
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
-from trainshed.model.data.prefix import is_inside
+from trainshed.model.data.prefix import key_is_under
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.spec import Channel
 from trainshed.system.workspace import Workspace
@@ -57,12 +57,12 @@ class Selector:
         objects = [
             each
             for each in self._transfer.list(source, needed_prefix=needed)
-            if not folder_only or is_inside(source.key, each.name)
+            if not folder_only or key_is_under(each.name, source.key)
         ]
         if all(stored.name.endswith("/") for stored in objects):
             hint = nearby_objects_hint(source, self._first_objects)
             raise TrainshedError(f"No S3 objects found under {source}.", hint)
-        if stray := next((stored for stored in objects if not is_inside(source.key, stored.name)), None):
+        if stray := next((stored for stored in objects if not key_is_under(stored.name, source.key)), None):
             self._reporter.notice(
                 f"The channel {channel} also gets {stray.location}, since {source} is a text prefix."
                 " End it with a slash to select only the folder."

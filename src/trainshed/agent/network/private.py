@@ -17,7 +17,7 @@ from trainshed.agent.network.alias import listen_as
 from trainshed.agent.network.bridge import Bridge
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
-from trainshed.model.settings.listening import Address
+from trainshed.model.settings.listening import HostAndPort
 from trainshed.system.workspace import Workspace
 
 PROXY_PORT = 3128
@@ -42,7 +42,7 @@ class PrivateNetwork:
         service = urlsplit(plan.service.endpoint)
         self._service = (str(service.hostname), service.port or 443)
         # On a Ray node, the service has another machine's address, or a name.
-        if (address := Address(*self._service).ip) is None:
+        if (address := HostAndPort(*self._service).ip) is None:
             hosts = workspace.scratch / "hosts"  # The sandbox's /etc/hosts.
             hosts.write_bytes(f"127.0.0.1 {service.hostname}\n".encode() + hosts.read_bytes())
         if address is None or str(address) == "127.0.0.1":

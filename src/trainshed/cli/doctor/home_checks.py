@@ -7,7 +7,7 @@ from trainshed.cli.doctor.machine_checks import Result
 from trainshed.model.errors import TrainshedError
 from trainshed.store.soundness import require_database
 from trainshed.system.home import Home
-from trainshed.upkeep.check import Findings, check
+from trainshed.upkeep.check import CheckReport, check
 from trainshed.upkeep.inventory import Mismatch, is_blob
 
 _MAX_LINES = 20
@@ -32,7 +32,7 @@ def examine_home(home: Home, *, in_full: bool) -> Iterator[Result]:
         yield from list(_results(home, findings, in_full)) or [all_is_well]
 
 
-def _results(home: Home, findings: Findings, in_full: bool) -> Iterator[Result]:
+def _results(home: Home, findings: CheckReport, in_full: bool) -> Iterator[Result]:
     shown = findings.mismatches if in_full else findings.mismatches[:_MAX_LINES]
     for mismatch in shown:
         yield Result("home", "fault", f"{mismatch} ({mismatch.name}).", _cure(mismatch))

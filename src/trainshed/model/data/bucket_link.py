@@ -10,6 +10,8 @@ DEFAULT_CACHE_BYTES = 20 * 10**9
 
 
 class FolderLink(Record, frozen=True, kw_only=True, tag="folder", forbid_unknown_fields=True):
+    """A folder on the service's machine."""
+
     path: str
     writable: bool = False
 
@@ -19,6 +21,8 @@ class FolderLink(Record, frozen=True, kw_only=True, tag="folder", forbid_unknown
 
 
 class OutsideKeys(Record, frozen=True):
+    """The keys for another S3 service."""
+
     access_key_id: str
     secret: str
     session_token: str | None = None

@@ -7,6 +7,8 @@ MAX_KEY_BYTES = 1024
 
 
 class S3Location(Record, frozen=True, tag="s3"):
+    """An object or a prefix, written `s3://BUCKET/KEY`."""
+
     bucket: str
     key: str = ""
 

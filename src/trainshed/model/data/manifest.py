@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
 
@@ -20,7 +21,7 @@ _AUGMENTED_FORM = "Write one JSON object on each line, with every one of the cha
 
 
 def parse_manifest(content: bytes) -> tuple[S3Location, list[str]]:
-    """Return the prefix, and the keys."""
+    """Return the prefix and the keys of a ManifestFile."""
     entries = _decode(_text(content), "The manifest", _PLAIN_FORM)
     if not (
         isinstance(entries, list) and entries and isinstance(entries[0], dict) and "prefix" in entries[0]
@@ -59,7 +60,7 @@ def parse_augmented_manifest(file: BinaryIO, attributes: Sequence[str]) -> Itera
 
 
 def host_share(entries: Sequence[T], channel: Channel, *, rank: int, hosts: int, epoch: int = 0) -> list[T]:
-    """All hosts shuffle alike, so that their shards never overlap."""
+    """Return one host's entries for an epoch. All hosts shuffle alike, so that their shards never overlap."""
     order = list(entries)
     if channel.shuffle_seed is not None:
         random.Random(f"{channel.shuffle_seed} {epoch}").shuffle(order)
@@ -81,22 +82,17 @@ def _field(name: str, value: Any, where: str) -> Field:
 
 
 def _location(value: Any, what: str) -> S3Location:
-    if (
-        isinstance(value, str)
-        and value.startswith("s3://")
-        and value[5:6] not in ("", "/")
-        and _is_unicode(value)
-    ):
-        location = parse_location(value)
-        assert isinstance(location, S3Location)
-        if len(location.key.encode()) > MAX_KEY_BYTES or len(location.bucket) > _MAX_BUCKET_LENGTH:
-            raise TrainshedError(f"{what} is too long.", f"A key has at most {MAX_KEY_BYTES} bytes.")
-        return location
-    raise TrainshedError(f"{what} is {value!a:.100}.", "Write it as s3://BUCKET/KEY.")
+    if not isinstance(value, str) or not re.match("s3://[^/]", value) or not _is_unicode(value):
+        raise TrainshedError(f"{what} is {value!a:.100}.", "Write it as s3://BUCKET/KEY.")
+    location = parse_location(value)
+    assert isinstance(location, S3Location)
+    if len(location.key.encode()) > MAX_KEY_BYTES or len(location.bucket) > _MAX_BUCKET_LENGTH:
+        raise TrainshedError(f"{what} is too long.", f"A key has at most {MAX_KEY_BYTES} bytes.")
+    return location
 
 
 def _is_unicode(text: str) -> bool:
-    """JSON can spell half a surrogate pair, which no key has."""
+    """Return whether the text is free of half surrogate pairs, which JSON can spell and no key has."""
     return text.encode(errors="replace").decode() == text
 
 
@@ -113,7 +109,7 @@ def _decode(text: str, what: str, hint: str) -> Any:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, " * ("\n" in text) + f"column {error.colno}"
+        place = f"line {error.lineno}, column {error.colno}" if "\n" in text else f"column {error.colno}"
         raise TrainshedError(f"{what} is not valid JSON: {error.msg} ({place}).", hint) from None
     except RecursionError:
         raise _too_deep(what, hint) from None
@@ -125,7 +121,8 @@ def _decode(text: str, what: str, hint: str) -> Any:
 
 
 def _depth(value: Any) -> int:
-    level, depth = [value], 0
+    level = [value]
+    depth = 0
     while level := [each for each in level if isinstance(each, dict | list)]:
         level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
         depth += 1

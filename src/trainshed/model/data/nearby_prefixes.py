@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable
 
 from trainshed.model.data.locations import S3Location
+from trainshed.model.data.prefix import parent_prefix
 
 NAMES_SHOWN = 3
 
@@ -19,7 +20,7 @@ def nearby_objects_hint(source: S3Location, first_objects: Callable[[S3Location]
             )
     prefix = source.key
     while prefix:
-        prefix = prefix[: prefix.rstrip("/").rfind("/") + 1]
+        prefix = parent_prefix(prefix.rstrip("/"))
         if near := first_objects(S3Location(source.bucket, prefix)):
             return f"Check the URI. Near it are {', '.join(near)}."
     return "The bucket is empty: upload the data first."

@@ -8,21 +8,33 @@ MAX_NAME_BYTES = 255  # Of one part of a path.
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder`, or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def is_inside(prefix: str, key: str) -> bool:
-    """False for a key that only starts with the same letters, as `train2/x` does with `train`."""
-    return key == prefix or not prefix or key.startswith(prefix if prefix.endswith("/") else prefix + "/")
+def key_is_under(key: str, prefix: str) -> bool:
+    """Return whether an S3 key is `prefix`, or is in the folder of that name.
+
+    It is not if it only starts with the same letters, as `train2/x` does with `train`.
+    """
+    folder = prefix if prefix.endswith("/") else prefix + "/"
+    return not prefix or key == prefix or key.startswith(folder)
+
+
+def parent_prefix(key: str) -> str:
+    """Return a key up to and with its last slash, or "" if it has none."""
+    folder, slash, _ = key.rpartition("/")
+    return folder + slash
 
 
 def local_names(prefix: str, keys: Sequence[str]) -> list[str]:
-    """A relative path for each key. One that ends with a slash is a folder, and an empty one is the top."""
-    parent = prefix[: prefix.rfind("/") + 1]
+    """Return a relative path for each key. One that ends with a slash is a folder, and "" is the top."""
+    parent = parent_prefix(prefix)
     names = []
     for key in keys:
-        below = key != prefix and is_inside(prefix, key)
-        parts = [part for part in key[len(prefix if below else parent) :].split("/") if part not in ("", ".")]
+        is_below = key != prefix and key_is_under(key, prefix)
+        start = len(prefix) if is_below else len(parent)
+        parts = [part for part in key[start:].split("/") if part not in ("", ".")]
         if (
             ".." in parts
             or "\0" in key
@@ -32,24 +44,29 @@ def local_names(prefix: str, keys: Sequence[str]) -> list[str]:
                 f"The key {key!r} cannot be a file: it has a '..' part, a NUL, or a part of over 255 bytes.",
                 "Rename the object, or move it out of the prefix.",
             )
-        is_folder = key.endswith("/") or not parts
-        names.append("/".join(parts) + "/" * (is_folder and bool(parts)))
+        name = "/".join(parts)
+        names.append(f"{name}/" if name and key.endswith("/") else name)
     _check_clashes(keys, names)
     return names
 
 
 def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
-    files: dict[str, str] = {}
+    """Raise if two keys need the same file, or one needs a folder where the other needs a file."""
+    files: dict[str, str] = {}  # The first key that needs each.
     folders: dict[str, str] = {}
     for key, name in zip(keys, names, strict=True):
-        other = key
         if name and not name.endswith("/"):
-            other = folders.get(name) or files.setdefault(name, key)
-        while other == key and (name := name.rpartition("/")[0]) and name not in folders:
-            folders[name] = key
-            other = files.get(name, key)
-        if other != key:
-            raise TrainshedError(
-                f"The keys {other!r} and {key!r} need the same place in a folder.",
-                "Rename one, or narrow the prefix; ending it with a slash selects only that folder.",
-            )
+            _require_same_key(folders.get(name) or files.setdefault(name, key), key)
+        folder = name.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders[folder] = key
+            _require_same_key(files.get(folder, key), key)
+            folder = folder.rpartition("/")[0]
+
+
+def _require_same_key(first: str, key: str) -> None:
+    if first != key:
+        raise TrainshedError(
+            f"The keys {first!r} and {key!r} need the same place in a folder.",
+            "Rename one, or narrow the prefix; ending it with a slash selects only that folder.",
+        )

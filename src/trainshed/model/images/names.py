@@ -12,6 +12,8 @@ _MXNET_MODULE = "sagemaker_mxnet_container.training:main"
 
 
 class Framework(Record, frozen=True, kw_only=True):
+    """A framework for which AWS publishes training images."""
+
     package: str  # The name that installs it.
     other_names: tuple[str, ...] = ()  # Distributions that provide the same modules.
     pythons: tuple[tuple[str, str], ...] = ()  # (from version, Python), for tags that name no Python.
@@ -33,8 +35,14 @@ FRAMEWORKS = {
     "pytorch": Framework(
         package="torch",
         pythons=(
-            *(("0", "3.6"), ("1.9", "3.8"), ("1.13", "3.9"), ("2.0", "3.10"), ("2.3", "3.11")),
-            *(("2.6", "3.12"), ("2.10", "3.13"), ("2.11", "3.12")),
+            ("0", "3.6"),
+            ("1.9", "3.8"),
+            ("1.13", "3.9"),
+            ("2.0", "3.10"),
+            ("2.3", "3.11"),
+            ("2.6", "3.12"),
+            ("2.10", "3.13"),
+            ("2.11", "3.12"),
         ),
         training_module=_PYTORCH_MODULE,
     ),
@@ -48,7 +56,11 @@ FRAMEWORKS = {
             "tf-nightly",
         ),
         pythons=(
-            *(("0", "3.6"), ("2.2", "3.7"), ("2.6", "3.8"), ("2.8", "3.9"), ("2.12", "3.10")),
+            ("0", "3.6"),
+            ("2.2", "3.7"),
+            ("2.6", "3.8"),
+            ("2.8", "3.9"),
+            ("2.12", "3.10"),
             ("2.19", "3.12"),
         ),
         training_module=_TENSORFLOW_MODULE,
@@ -88,6 +100,8 @@ _REPOSITORIES = (
 
 
 class ImageInfo(Record, frozen=True, kw_only=True):
+    """What an image's name says of its content."""
+
     framework: str | None = None  # A key of FRAMEWORKS, "python" for the base image, None when unknown.
     version: str | None = None
     python: str | None = None  # major.minor
@@ -123,7 +137,8 @@ def parse_image(name: str) -> ImageInfo:
     version = _find(f"^{_VERSION}", tag)
     backend = backend_version = None
     if framework == "huggingface":
-        backend, backend_version = repository.split("-")[1], version
+        backend = repository.split("-")[1]
+        backend_version = version
         version = _find(f"transformers{_VERSION}", tag)
     elif framework == "rl":
         framework = "coach" if "coach" in repository + tag else "ray"
@@ -162,7 +177,7 @@ def _python_of(repository: str, tag: str) -> str | None:
     if re.search(r"-py27?(-|$)", tag):
         return "2.7"
     minor = _find(r"-py3(\d{1,2})(?:-|$)", tag) or _find(r"base-python-3(\d{1,2})$", repository)
-    return minor and f"3.{minor}"
+    return f"3.{minor}" if minor else None
 
 
 def _find(pattern: str, text: str) -> str | None:

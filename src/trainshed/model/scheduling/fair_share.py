@@ -34,12 +34,12 @@ class Claim(NamedTuple):
 
 
 def decayed(use_s: float, age_s: float) -> float:
-    """Return what counts now of some use that was `age_s` ago."""
+    """Return how much a use that was `age_s` ago counts now."""
     return use_s * math.pow(0.5, max(age_s, 0) / HALF_LIFE_S)
 
 
 def attempt_use_s(gpus: int, duration_s: float) -> float:
-    """Return what counts of an attempt that has run until now. A job without GPUs counts as one GPU."""
+    """Return how much an attempt that has run until now counts. A job without GPUs counts as one GPU."""
     mean_life_s = HALF_LIFE_S / math.log(2)
     return max(gpus, 1) * (mean_life_s - decayed(mean_life_s, duration_s))
 
@@ -69,6 +69,7 @@ class FairQueue:
         )
 
     def in_order(self, scores: Mapping[str, float]) -> list[Claim]:
+        """Return all the jobs, in the queue's order."""
         return self._ordered(self.claims.values(), scores)
 
     def position(self, job_id: str, scores: Mapping[str, float]) -> int:

@@ -66,6 +66,8 @@ _GPUS: dict[str, tuple[int | None, dict[str, int]]] = {
 
 
 class InstanceSize(Record, frozen=True, kw_only=True):
+    """What one instance of a type has on AWS."""
+
     vcpus: int
     memory_bytes: int | None  # None when it is not known.
     gpus: int
@@ -73,7 +75,7 @@ class InstanceSize(Record, frozen=True, kw_only=True):
 
 
 def instance_size(instance_type: str) -> InstanceSize | None:
-    """Return None for `local`, `local_gpu` and families that are not known."""
+    """Return a type's size, or None for `local`, `local_gpu` and families that are not known."""
     parsed = re.fullmatch(r"ml\.([a-z0-9-]+)\.(medium|large|([1-9]\d{0,2})?xlarge)", instance_type)
     if not parsed:
         return None
@@ -84,7 +86,7 @@ def instance_size(instance_type: str) -> InstanceSize | None:
     elif (general or family in _GPUS) and size != "medium":
         vcpus = 2 if size == "large" else 4 * int(multiple or 1)
         gib_per_vcpu = _GIB_PER_VCPU.get(general[1] if general else family)
-        memory_gib = gib_per_vcpu and gib_per_vcpu * vcpus
+        memory_gib = gib_per_vcpu * vcpus if gib_per_vcpu else None
     else:
         return None
     gpu_gib, counts = _GPUS.get(family, (None, {}))
@@ -92,5 +94,5 @@ def instance_size(instance_type: str) -> InstanceSize | None:
         vcpus=vcpus,
         memory_bytes=int(memory_gib * GIB) if memory_gib else None,
         gpus=counts.get(size, 1) if family in _GPUS else 0,
-        gpu_memory_bytes=gpu_gib and gpu_gib * GIB,
+        gpu_memory_bytes=gpu_gib * GIB if gpu_gib else None,
     )

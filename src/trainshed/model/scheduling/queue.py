@@ -28,6 +28,8 @@ class Holding(NamedTuple):
 
 @dataclass
 class Decisions:
+    """What one round of scheduling decides, by job id. `start` gives each job's GPUs."""
+
     start: dict[str, tuple[int, ...]] = field(default_factory=dict)
     interrupt: dict[str, str] = field(default_factory=dict)  # The spot job, and whom it gives way to.
     wait: dict[str, str] = field(default_factory=dict)  # The job, and for what.
@@ -54,15 +56,20 @@ def schedule(
 
 
 class _Machine:
+    """What is free on the machine, as the decisions of one round use it up."""
+
     def __init__(self, running: Sequence[Holding], slots: int, gpus: Sequence[int], now: float) -> None:
         taken = {gpu for holding in running for gpu in holding.gpus}
         self.decisions = Decisions()
         self._running = list(running)
-        self._slots, self._gpu_count, self._now = slots, len(gpus), now
+        self._slots = slots
+        self._gpu_count = len(gpus)
+        self._now = now
         self._free_slots = slots - len(running)
         self._free_gpus = [gpu for gpu in gpus if gpu not in taken]
         # What is being vacated, beyond the needs of the jobs that it is vacated for.
-        self._coming_slots = self._coming_gpus = 0
+        self._coming_slots = 0
+        self._coming_gpus = 0
         self._reservation: _Reservation | None = None
 
     def consider(self, demand: Demand) -> None:
@@ -94,7 +101,9 @@ class _Machine:
         return True
 
     def _make_room(self, demand: Demand) -> bool:
-        slots, gpus = self._free_slots + self._coming_slots, len(self._free_gpus) + self._coming_gpus
+        """Interrupt the spot jobs that an on-demand job needs gone. Return False if that would not be enough."""
+        slots = self._free_slots + self._coming_slots
+        gpus = len(self._free_gpus) + self._coming_gpus
         # Those already leaving first, then the newest, which has the least to lose.
         spot_jobs = sorted(
             (each for each in self._running[::-1] if each.spot), key=lambda each: not each.leaving
@@ -103,10 +112,12 @@ class _Machine:
         for holding in spot_jobs:
             if holding.gpus and gpus < demand.gpus:
                 victims.append(holding)
-                slots, gpus = slots + 1, gpus + len(holding.gpus)
+                slots += 1
+                gpus += len(holding.gpus)
         if slots < 1 and spot_jobs and not victims:
             victims.append(spot_jobs[0])
-            slots, gpus = slots + 1, gpus + len(spot_jobs[0].gpus)
+            slots += 1
+            gpus += len(spot_jobs[0].gpus)
         if slots < 1 or gpus < demand.gpus:
             return False
         for victim in victims:
@@ -118,23 +129,29 @@ class _Machine:
         self._coming_gpus = max(coming_gpus - demand.gpus, 0)
         self._coming_slots += len(victims) - 1
         if self._coming_slots < 0:
-            self._free_slots, self._coming_slots = self._free_slots - 1, 0
+            self._free_slots -= 1
+            self._coming_slots = 0
         self.decisions.wait[demand.job_id] = "Waiting for a spot job to give way"
         return True
 
     def _reserve(self, demand: Demand) -> _Reservation:
+        """Return when the job will have its GPUs at the latest, and how many will then be spare."""
+
         def release_time(holding: Holding) -> float:
             return self._now if holding.leaving or (holding.spot and not demand.spot) else holding.ends_by
 
-        at, available = self._now, len(self._free_gpus)
+        at = self._now
+        available = len(self._free_gpus)
         for holding in sorted(self._running, key=release_time):
             if available >= demand.gpus:
                 break
-            at, available = release_time(holding), available + len(holding.gpus)
+            at = release_time(holding)
+            available += len(holding.gpus)
         return _Reservation(demand.job_id, demand.spot, at, max(available - demand.gpus, 0))
 
     def _take_free_gpus(self, count: int) -> tuple[int, ...]:
-        taken, self._free_gpus = self._free_gpus[:count], self._free_gpus[count:]
+        taken = self._free_gpus[:count]
+        del self._free_gpus[:count]
         return tuple(taken)
 
 

@@ -16,6 +16,7 @@ _LINK_IT = "Serve the folder with `trainshed bucket link NAME PATH`, and write s
 
 
 def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
+    """Return the Ray resources that each of the job's hosts asks for."""
     types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
     bundles = []
     for name, gpus in zip(types, host_gpu_wishes(spec, installed=1).values(), strict=True):
@@ -26,11 +27,13 @@ def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
 
 
 def waiting_reason(bundles: Sequence[Bundle], nodes: Sequence[Mapping[str, float]]) -> str:
-    """`nodes` are the totals of those that are alive."""
-    wishes, shortages = [], []
+    """Return what a job that waits for Ray tells its user. `nodes` are the totals of the live ones."""
+    wishes = []
+    shortages = []
     for items, count in Counter(tuple(sorted(bundle.items())) for bundle in bundles).items():
         amounts = " and ".join(f"{amount:g} {name}" for name, amount in items)
-        wishes.append(f"{count} node{'s' * (count > 1)} with {amounts}")
+        noun = "nodes" if count > 1 else "node"
+        wishes.append(f"{count} {noun} with {amounts}")
         fitting = sum(all(node.get(name, 0) >= amount for name, amount in items) for node in nodes)
         if fitting < count:
             shortages.append(f"{fitting or 'none'} with {amounts}")
@@ -39,6 +42,8 @@ def waiting_reason(bundles: Sequence[Bundle], nodes: Sequence[Mapping[str, float
 
 
 def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
+    """Yield each reason why the job cannot run on Ray."""
+
     def elsewhere(what: str, location: object) -> str:
         return f"{what} is {location}, on the service's machine, and the job would run on a Ray node."
 
@@ -62,6 +67,7 @@ def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
 
 
 def cluster_notices(spec: JobSpec) -> Iterator[str]:
+    """Yield a sentence for each of the job's options that Ray does not honour."""
     if interpreter := spec.options.interpreter:
         yield f"The job runs on Ray, where each node finds its own Python: {interpreter} is not used."
     if spec.options.warm or spec.keep_alive_s:

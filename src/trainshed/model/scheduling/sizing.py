@@ -13,36 +13,44 @@ from trainshed.model.scheduling.instances import GIB, instance_size
 
 
 def gpus_wanted(spec: JobSpec, installed: int) -> int:
-    """`local_gpu` means all that the machine has."""
+    """Return how many GPUs all of the job's hosts want. `local_gpu` means all that the machine has."""
     if any(group.instance_type == "local_gpu" for group in spec.instance_groups):
         return max(installed, 1)
     return sum(host_gpu_wishes(spec, installed).values())
 
 
 def host_gpu_wishes(spec: JobSpec, installed: int) -> dict[str, int]:
+    """Return how many GPUs each host wants."""
     types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
-    sizes = {name: instance_size(name) for name in types}
-    wishes = {name: (size and size.gpus) or 0 for name, size in sizes.items()} | {"local_gpu": installed}
-    return {host: wishes[name] for host, name in zip(spec.hosts, types, strict=True)}
+    return {host: _gpus_of(name, installed) for host, name in zip(spec.hosts, types, strict=True)}
+
+
+def _gpus_of(instance_type: str, installed: int) -> int:
+    if instance_type == "local_gpu":
+        return installed
+    size = instance_size(instance_type)
+    return size.gpus if size else 0
 
 
 def split_gpus(spec: JobSpec, gpus: Sequence[Gpu]) -> dict[str, list[Gpu]]:
-    """Dealt in turn, and evenly among equal hosts. With too few, hosts share."""
+    """Deal the GPUs to the hosts in turn, so that equal hosts get as many. With too few, hosts share."""
     wishes = host_gpu_wishes(spec, len(gpus))
     shares: dict[str, list[Gpu]] = {host: [] for host in wishes}
     left = list(gpus)
     while gpus and (wanting := [host for host in wishes if len(shares[host]) < wishes[host]]):
         if len(left) < len(wanting):
-            return {
-                h: [gpus[wanting.index(h) % len(gpus)]] if h in wanting and not shares[h] else shares[h]
-                for h in shares
-            }
+            # Another round would be uneven, so only the hosts that have none get one.
+            for number, host in enumerate(wanting):
+                if not shares[host]:
+                    shares[host].append(gpus[number % len(gpus)])
+            break
         for host in wanting:
             shares[host].append(left.pop(0))
     return shares
 
 
 def peak_usage(job: Job) -> Usage:
+    """Return the most that any of the job's hosts used, but with the CPU time of all."""
     usages = [host.usage for attempt in job.attempts for host in attempt.hosts.values()]
     peaks: dict[str, Any] = {
         name: max((getattr(u, name) for u in usages), default=0) for name in Usage.__struct_fields__
@@ -51,8 +59,9 @@ def peak_usage(job: Job) -> Usage:
 
 
 def misfits(job: Job) -> Iterator[str]:
-    """Say what would not have fitted on AWS."""
-    peak, spec = peak_usage(job), job.spec
+    """Yield a sentence for each way in which the job would not have fitted its instance on AWS."""
+    peak = peak_usage(job)
+    spec = job.spec
     instance_type = spec.instance_groups[0].instance_type
     size = instance_size(instance_type)
     if size is None:
@@ -72,5 +81,6 @@ def misfits(job: Job) -> Iterator[str]:
 
 
 def _misfit(what: str, used_bytes: int, limit_bytes: int, where: str) -> str:
-    used, limit = used_bytes / GIB, limit_bytes / GIB
+    used = used_bytes / GIB
+    limit = limit_bytes / GIB
     return f"The job used {used:.1f} GiB of {what}. On AWS it would not have fitted {where}, which has {limit:g} GiB."

@@ -10,9 +10,12 @@ from trainshed.model.record import Record
 from trainshed.model.settings.listening import Listening
 
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
+_MIN_RAY_FRACTION = 0.0001
 
 
 class ImageMapping(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One [[images]] table, which says what runs the jobs that name certain images."""
+
     pattern: Annotated[str, Meta(min_length=1)]  # A glob over the whole image name.
     interpreter: str | None = None
     packages: tuple[str, ...] | None = None
@@ -20,7 +23,8 @@ class ImageMapping(Record, frozen=True, kw_only=True, forbid_unknown_fields=True
     python: str | None = None  # The version to build `packages` for.
 
     def __post_init__(self) -> None:
-        if (self.interpreter, self.packages, self.container).count(None) != 2:
+        given = [each for each in (self.interpreter, self.packages, self.container) if each is not None]
+        if len(given) != 1:
             raise ValueError(
                 "An image mapping needs exactly one of `interpreter`, `packages` and `container`"
             )
@@ -34,6 +38,8 @@ class KeyLimit(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+    """All the settings. docs/configuration.md describes each."""
+
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     region: str = "us-east-1"
     slots: Annotated[int, Meta(ge=1)] | None = None
@@ -80,11 +86,16 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
             except (re.error, OverflowError, RecursionError) as error:
                 raise ValueError(f"{pattern!r} in `retry_log_patterns` is not a regex ({error})") from None
         for pattern, amounts in self.ray_resources.items():
-            if not amounts.get("CPU", 1) or any(
-                amount % 1 if amount > 1 or name == "GPU" else 0 < amount < 0.0001
-                for name, amount in amounts.items()
-            ):
+            if not all(_is_valid_ray_amount(name, amount) for name, amount in amounts.items()):
                 raise ValueError(
                     f"{pattern!r} in `ray_resources` needs some CPU and whole GPUs,"
                     " and Ray takes fractions only from 0.0001 to 1"
                 )
+
+
+def _is_valid_ray_amount(resource: str, amount: float) -> bool:
+    if amount == 0:
+        return resource != "CPU"
+    if amount > 1 or resource == "GPU":
+        return amount % 1 == 0
+    return amount >= _MIN_RAY_FRACTION

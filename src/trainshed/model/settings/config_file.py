@@ -57,7 +57,8 @@ def _advice_on_syntax(text: str, problem: str) -> str:
     place = _PLACE.search(problem)
     if place is None:
         return _SEE_THE_DOCS
-    line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1
+    line = text.split("\n")[int(place[1]) - 1]
+    column = int(place[2]) - 1
     character = line[column : column + 1]
     if character and character in _CURLY_QUOTES:
         return f'That is a curly quote, {character}. Type a straight one, ".'
@@ -83,7 +84,10 @@ def _check_name(name: str, source: str) -> None:
 
 
 def _refuse_misplaced_settings(table_name: str, value: Any, source: str) -> None:
-    """In TOML, a line that is added at the end of the file belongs to the last table."""
+    """Raise for a top-level setting inside a table.
+
+    In TOML, a line at the file's end is in the last table.
+    """
     for key in _keys_within(value):
         if key in Config.__struct_fields__ and key not in _own_keys(table_name):
             raise TrainshedError(

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from trainshed.model.errors import TrainshedError
 from trainshed.model.record import Record
 
+_MAX_PORT = 65535
 _ADDRESS = re.compile(
-    r"(?:\[(?P<six>[0-9a-fA-F:]+)\]|(?P<name>[a-zA-Z0-9][a-zA-Z0-9.-]{0,252}))(?::(?P<port>[0-9]{1,5}))?"
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]|(?P<name>[a-zA-Z0-9][a-zA-Z0-9.-]{0,252}))(?::(?P<port>[0-9]{1,5}))?"
 )
 
 
-class Address(NamedTuple):
+class HostAndPort(NamedTuple):
+    """A name or an IP address, with a port if one was given."""
+
     host: str
     port: int | None
 
@@ -44,6 +47,7 @@ class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_un
     plain_http: bool = False
 
     def check(self) -> None:
+        """Raise if the flags are malformed, or contradict one another."""
         if self.ray is not None and self.ray.startswith("ray://"):
             raise TrainshedError(
                 "--ray does not take a Ray Client address.",
@@ -70,19 +74,23 @@ class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_un
                 "Give both, or no TLS flag for a certificate that trainshed makes.",
             )
 
-    def advertised(self, listening_port: int | None) -> Address:
+    def advertised(self, listening_port: int | None) -> HostAndPort:
+        """Return the address by which other machines call the service."""
         if self.advertise is None:
-            return Address(parse_address(str(self.host), "--host").host, listening_port)
+            return HostAndPort(parse_address(str(self.host), "--host").host, listening_port)
         named = parse_address(self.advertise, "--advertise")
-        return Address(named.host, named.port or listening_port)
+        return HostAndPort(named.host, named.port or listening_port)
 
     def advertised_url(self, listening_port: int) -> str:
         return f"{'http' if self.plain_http else 'https'}://{self.advertised(listening_port)}"
 
 
-def parse_address(text: str, flag: str) -> Address:
+def parse_address(text: str, flag: str) -> HostAndPort:
+    """Return HOST or HOST:PORT as its parts. `flag` names the text in an error."""
     if found := _ADDRESS.fullmatch(text):
-        address = Address(found["six"] or found["name"], int(found["port"]) if found["port"] else None)
-        if (address.port is None or 0 < address.port < 65536) and (found["name"] or address.ip):
+        port = int(found["port"]) if found["port"] else None
+        address = HostAndPort(found["ipv6"] or found["name"], port)
+        has_valid_host = found["name"] or address.ip
+        if has_valid_host and (port is None or 0 < port <= _MAX_PORT):
             return address
     raise TrainshedError(f"{flag} is {text!r}.", "Write HOST or HOST:PORT, with an IPv6 address in brackets.")

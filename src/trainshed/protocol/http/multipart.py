@@ -1,15 +1,14 @@
 """Uploads a large file to the service in parts."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from html import escape, unescape
+from html import escape
 from typing import IO
 
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.http.client import ServiceError, SignedHttp
+from trainshed.protocol.http.client import SignedHttp, s3_error, xml_text
 
 PART_BYTES = 64 << 20
 _MAX_PARTS = 10_000
@@ -27,7 +26,7 @@ def upload_in_parts(
     size_bytes = os.fstat(file.fileno()).st_size
     part_bytes = max(PART_BYTES, size_bytes // _MAX_PARTS + 1)
     started = run(partial(_post, service, path, {"uploads": ""}, b""))
-    upload = {"uploadId": _element("UploadId", started)}
+    upload = {"uploadId": xml_text(started, "UploadId")}
     try:
         parts: list[str] = []
         while content := file.read(part_bytes):
@@ -52,10 +51,5 @@ def _put_part(service: SignedHttp, path: str, query: dict[str, str], content: by
 def _post(service: SignedHttp, path: str, query: dict[str, str], body: bytes) -> str:
     answer = service.read("s3", "POST", path, query=query, body=body).decode()
     if "<Error>" in answer:  # A slow call has answered 200 before it knows the outcome.
-        raise ServiceError(_element("Message", answer), code=_element("Code", answer))
+        raise s3_error(answer)
     return answer
-
-
-def _element(name: str, document: str) -> str:
-    found = re.search(f"<{name}>([^<]*)<", document)
-    return unescape(found[1]) if found else ""

@@ -38,7 +38,7 @@ def sign(
 
 
 def query_string(query: Iterable[tuple[str, str]]) -> str:
-    """The canonical form, which is also fit to send."""
+    """Return the canonical form of a query, which is also fit to send."""
     pairs = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in query)
     return "&".join(f"{name}={value}" for name, value in pairs)
 
@@ -52,7 +52,7 @@ def request_digest(
     *,
     service: str,
 ) -> str:
-    """The hash of the canonical request. Header names are in lower case, and in order."""
+    """Return the hash of the canonical request. The headers' names must be in lower case, and in order."""
     lines = [
         method,
         # Every service but S3 encodes the path a second time.

@@ -10,9 +10,12 @@ import hmac
 import msgspec
 
 _ID_SUFFIX = "TEMP"
+_LASTING_ID_LENGTH = 20
 
 
 class RoleSession(msgspec.Struct, frozen=True, array_like=True):
+    """What a session token says: the role that was assumed, and until when."""
+
     role_name: str
     session_name: str
     expires_at: int
@@ -32,12 +35,14 @@ def temporary_secret(secret: str, session: RoleSession) -> str:
 
 def lasting_id(access_key_id: str) -> str | None:
     """Return the id of the key that a temporary one came from, or None if this one is not temporary."""
-    # Every lasting id has 20 characters, so one that happens to end in the suffix is not mistaken.
-    return access_key_id[:20] if access_key_id[20:] == _ID_SUFFIX else None
+    # By position, since a lasting id may happen to end in the suffix.
+    if access_key_id[_LASTING_ID_LENGTH:] == _ID_SUFFIX:
+        return access_key_id[:_LASTING_ID_LENGTH]
+    return None
 
 
 def read_token(token: str) -> RoleSession | None:
-    """Return what a session token says, which only the request's signature proves. None if it is no token."""
+    """Return what a session token says, or None if it is no token. Only the request's signature proves it."""
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(token), type=RoleSession)
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -30,7 +30,7 @@ _V2_SUBRESOURCE = re.compile(
 
 
 class SignatureError(TrainshedError):
-    """`code` is S3's name for the fault."""
+    """A request is not properly signed. `code` is S3's name for the fault."""
 
     def __init__(self, code: str, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
@@ -46,7 +46,7 @@ class Message(Struct, frozen=True):
     headers: Mapping[str, str]  # Names in lower case; repeated values joined by commas.
 
 
-class Claim(Struct, frozen=True, kw_only=True):
+class SignatureFields(Struct, frozen=True, kw_only=True):
     """What a request says of its own signature. None of it is checked yet."""
 
     access_key_id: str
@@ -68,7 +68,7 @@ class Claim(Struct, frozen=True, kw_only=True):
 class ChunkSignatures:
     """Checks a streamed body, in which each signature covers the one before, starting at the request's."""
 
-    def __init__(self, claim: Claim, secret: str) -> None:
+    def __init__(self, claim: SignatureFields, secret: str) -> None:
         self._claim = claim
         self._key = signing.signing_key(secret, claim.scope)
         self._previous = claim.signature
@@ -86,11 +86,12 @@ class ChunkSignatures:
         self._previous = signature
 
 
-def read_claim(message: Message) -> Claim | None:
-    """Returns None for an unsigned request."""
+def read_claim(message: Message) -> SignatureFields | None:
+    """Return what a request says of its signature, or None if it is unsigned."""
     query = dict(message.query)
     authorization = message.headers.get("authorization")
-    if (authorization is not None) + ("X-Amz-Algorithm" in query) + ("AWSAccessKeyId" in query) > 1:
+    ways = [authorization is not None, "X-Amz-Algorithm" in query, "AWSAccessKeyId" in query]
+    if ways.count(True) > 1:
         raise SignatureError("InvalidArgument", "The request is signed in more than one way.")
     if authorization is not None:
         claim = _header_claim(authorization, message.headers.get("x-amz-date", ""))
@@ -104,7 +105,8 @@ def read_claim(message: Message) -> Claim | None:
     return replace(claim, session_token=token) if token else claim
 
 
-def check_time(claim: Claim, *, now: float) -> None:
+def check_time(claim: SignatureFields, *, now: float) -> None:
+    """Raise if a presigned URL has expired, or the signer's clock is too far from ours."""
     if claim.expires_at is not None and now > claim.expires_at:
         raise SignatureError("AccessDenied", "Request has expired.", hint="Make a new presigned URL.")
     if claim.signed_at is None:
@@ -119,7 +121,7 @@ def check_time(claim: Claim, *, now: float) -> None:
         )
 
 
-def verify(message: Message, claim: Claim, secret: str, payload_sha256: str) -> None:
+def verify(message: Message, claim: SignatureFields, secret: str, payload_sha256: str) -> None:
     """Raise unless the holder of `secret` signed this message, with this hash standing for its body."""
     if claim.scope:
         _require_signed_headers(message, claim)
@@ -136,23 +138,26 @@ def verify(message: Message, claim: Claim, secret: str, payload_sha256: str) -> 
 
 
 def headers_in_query(message: Message) -> dict[str, str]:
-    """The headers that a presigned URL carries as parameters."""
+    """Return the headers that a presigned URL carries as parameters."""
     pairs = ((name.lower(), value) for name, value in message.query)
     return {name: value for name, value in pairs if name.startswith("x-amz-") or name in _V2_HEADERS}
 
 
-def _header_claim(authorization: str, timestamp: str) -> Claim:
+def _header_claim(authorization: str, timestamp: str) -> SignatureFields:
     def malformed(problem: str) -> SignatureError:
         return SignatureError(
             "AuthorizationHeaderMalformed", f"The Authorization header is malformed: {problem}."
         )
 
     algorithm, _, rest = authorization.partition(" ")
-    fields = dict(field.strip().partition("=")[::2] for field in rest.split(","))
+    fields = {}
+    for field in rest.split(","):
+        name, _, value = field.strip().partition("=")
+        fields[name] = value
     return _version_4_claim({**fields, "Algorithm": algorithm, "Date": timestamp}, None, malformed)
 
 
-def _presigned_claim(query: Mapping[str, str]) -> Claim:
+def _presigned_claim(query: Mapping[str, str]) -> SignatureFields:
     def malformed(problem: str) -> SignatureError:
         return SignatureError(
             "AuthorizationQueryParametersError", f"The presigned URL is malformed: {problem}."
@@ -167,7 +172,7 @@ def _presigned_claim(query: Mapping[str, str]) -> Claim:
 
 def _version_4_claim(
     fields: Mapping[str, str], life_s: int | None, malformed: Callable[[str], SignatureError]
-) -> Claim:
+) -> SignatureFields:
     if fields["Algorithm"] != signing.ALGORITHM:
         raise malformed(f"the algorithm must be {signing.ALGORITHM}")
     credential = _CREDENTIAL.fullmatch(fields.get("Credential", ""))
@@ -180,7 +185,7 @@ def _version_4_claim(
         raise malformed("X-Amz-Date must be YYYYMMDDTHHMMSSZ, on the credential's day")
     if not fields.get("SignedHeaders") or not fields.get("Signature"):
         raise malformed("it needs both SignedHeaders and Signature")
-    return Claim(
+    return SignatureFields(
         access_key_id=access_key_id,
         signature=fields["Signature"],
         service=service,
@@ -193,10 +198,10 @@ def _version_4_claim(
     )
 
 
-def _version_2_claim(query: Mapping[str, str]) -> Claim:
+def _version_2_claim(query: Mapping[str, str]) -> SignatureFields:
     if "Signature" not in query or not _WHOLE_NUMBER.fullmatch(query.get("Expires", "")):
         raise SignatureError("AccessDenied", "A presigned URL needs AWSAccessKeyId, Signature and Expires.")
-    return Claim(
+    return SignatureFields(
         access_key_id=query["AWSAccessKeyId"],
         signature=query["Signature"],
         service="s3",
@@ -213,16 +218,19 @@ def _parse_timestamp(text: str) -> float | None:
         return None
 
 
-def _require_signed_headers(message: Message, claim: Claim) -> None:
-    """Otherwise one could add, say, x-amz-copy-source to a presigned upload, or commands to a job's options."""
+def _require_signed_headers(message: Message, claim: SignatureFields) -> None:
+    """Raise if a header that changes the request's meaning is not signed.
+
+    Otherwise one could add x-amz-copy-source to a presigned upload, or commands to a job's options.
+    """
     needed = {"host", *(name for name in message.headers if name.startswith(("x-amz-", "x-trainshed-")))}
     unsigned = needed.difference(claim.signed_headers, ["x-amz-content-sha256"])
     if unsigned:
         raise SignatureError("AccessDenied", f"These headers must be signed: {', '.join(sorted(unsigned))}.")
 
 
-def _path_spellings(url_path: str, claim: Claim) -> list[str]:
-    """Signers and HTTP libraries escape a path in different ways. All of these name the same thing."""
+def _path_spellings(url_path: str, claim: SignatureFields) -> list[str]:
+    """Return the forms in which the path may have been signed, since libraries escape it in different ways."""
     if claim.service != "s3":
         return [url_path]
     spellings = [url_path, quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))]
@@ -231,7 +239,9 @@ def _path_spellings(url_path: str, claim: Claim) -> list[str]:
     return spellings
 
 
-def _version_4_signature(message: Message, path: str, claim: Claim, secret: str, payload_sha256: str) -> str:
+def _version_4_signature(
+    message: Message, path: str, claim: SignatureFields, secret: str, payload_sha256: str
+) -> str:
     query = [pair for pair in message.query if pair[0] != "X-Amz-Signature"]
     headers = {name: message.headers.get(name, "") for name in claim.signed_headers}
     digest = signing.request_digest(
@@ -241,7 +251,9 @@ def _version_4_signature(message: Message, path: str, claim: Claim, secret: str,
     return signing.signature(key, signing.ALGORITHM, claim.timestamp, claim.scope, digest)
 
 
-def _version_2_signature(message: Message, path: str, claim: Claim, secret: str, _payload_sha256: str) -> str:
+def _version_2_signature(
+    message: Message, path: str, claim: SignatureFields, secret: str, _payload_sha256: str
+) -> str:
     headers = {**headers_in_query(message), **message.headers}
     subresources = "&".join(
         f"{name}={value}" if value else name

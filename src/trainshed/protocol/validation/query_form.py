@@ -8,7 +8,7 @@ from trainshed.protocol.validation.shapes import ServiceModel, Shape
 
 
 def form_document(model: ServiceModel, operation: str, form: Mapping[str, str]) -> object:
-    """The result is still to be checked against the model."""
+    """Return the form as a document, which is still to be checked against the model."""
     return _read(model.shapes, f"@{operation}", form, "") or {}
 
 
@@ -22,11 +22,11 @@ def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path:
         return {member: value for member, value in members.items() if value is not None} or None
     if shape.member is not None:
         items: list[object] = []
-        while (
-            item := _read(shapes, shape.member.shape, form, f"{path}.member.{len(items) + 1}")
-        ) is not None:
+        while True:
+            item = _read(shapes, shape.member.shape, form, f"{path}.member.{len(items) + 1}")
+            if item is None:
+                return items or None
             items.append(item)
-        return items or None
     if path not in form:
         return None
     try:

@@ -40,10 +40,14 @@ _BOUNDS = {"integer": 2**31, "long": 2**63, "timestamp": _MAX_TIMESTAMP}
 
 
 class Reference(msgspec.Struct, frozen=True):
+    """The name of another shape."""
+
     shape: str
 
 
 class Shape(msgspec.Struct, frozen=True):
+    """A type and its constraints, as botocore's model gives them."""
+
     type: str
     members: dict[str, Reference] = {}
     required: tuple[str, ...] = ()
@@ -57,6 +61,8 @@ class Shape(msgspec.Struct, frozen=True):
 
 
 class Checked(msgspec.Struct, frozen=True):
+    """A request that fits the model."""
+
     request: Document  # Without nulls, and without the members that the model lacks.
     unknown: tuple[str, ...]  # The paths of those members.
 
@@ -69,7 +75,7 @@ class ServiceModel:
 
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:
-        """All shapes by name. An operation's input is also found under the operation's name, after an `@`."""
+        """The shapes by name. An operation's input is also found under "@" and the operation's name."""
         model = msgspec.json.decode(_read_model(self._service), type=_Model)
         inputs = {
             f"@{name}": model.shapes[operation.input.shape]
@@ -79,6 +85,7 @@ class ServiceModel:
         return model.shapes | inputs
 
     def parse(self, operation: str, body: bytes, extensions: Extensions | None = None) -> Checked:
+        """Decode a JSON body, and check it as `check` does."""
         try:
             document = msgspec.json.decode(body or b"{}")
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -89,13 +96,14 @@ class ServiceModel:
         return self.check(operation, document, extensions)
 
     def check(self, operation: str, document: object, extensions: Extensions | None = None) -> Checked:
+        """Return the request if it fits the operation's input. Otherwise raise, listing the violations."""
         if f"@{operation}" not in self.shapes:
             raise InvalidRequest(f"trainshed's botocore is too old for {operation}.", hint="Upgrade boto3.")
-        walk = _Walk(self.shapes, extensions or {})
-        request = walk.visit(f"@{operation}", document, "")
-        if walk.violations:
-            raise walk.refusal()
-        return Checked(request, tuple(walk.unknown))
+        validation = _Validation(self.shapes, extensions or {})
+        request = validation.visit(f"@{operation}", document, "")
+        if validation.violations:
+            raise validation.refusal()
+        return Checked(request, tuple(validation.unknown))
 
 
 class _Operation(msgspec.Struct):
@@ -107,7 +115,9 @@ class _Model(msgspec.Struct):
     shapes: dict[str, Shape]
 
 
-class _Walk:
+class _Validation:
+    """One pass over a request, which collects its violations and unknown members."""
+
     def __init__(self, shapes: Mapping[str, Shape], extensions: Extensions) -> None:
         self._shapes = shapes
         self._extensions = extensions
@@ -116,8 +126,10 @@ class _Walk:
         self._lists_until = 0.0
 
     def refusal(self) -> InvalidRequest:
-        count, listed = len(self.violations), "; ".join(self.violations[:_MAX_SHOWN])
-        return InvalidRequest(f"{count} validation error{'s' * (count > 1)} detected: {listed}")
+        count = len(self.violations)
+        errors = "errors" if count > 1 else "error"
+        listed = "; ".join(self.violations[:_MAX_SHOWN])
+        return InvalidRequest(f"{count} validation {errors} detected: {listed}")
 
     def visit(self, name: str, value: Any, path: str) -> Any:
         shape = self._shapes[name]
@@ -159,13 +171,16 @@ class _Walk:
         self.violations.append(
             f"Value {shown} at '{_wire_path(path)}' failed to satisfy constraint: {constraint}"
         )
-        self._lists_until = self._lists_until or time.thread_time() + _LISTING_S
+        if len(self.violations) == 1:
+            self._lists_until = time.thread_time() + _LISTING_S
         if time.thread_time() > self._lists_until:
             raise self.refusal()
 
 
 def _check_extent(document: object) -> None:
-    level, count = [document], 0
+    """Raise if a document is nested too deeply, or holds too many values."""
+    level = [document]
+    count = 0
     for _ in range(MAX_DEPTH + 1):
         holders = [each for each in level if isinstance(each, dict | list)]
         if not holders:
@@ -183,13 +198,16 @@ def _too_deep() -> MalformedRequest:
 
 def _check_type(shape: Shape, value: Any, path: str) -> None:
     bound = _BOUNDS.get(shape.type)
-    if type(value) not in _TYPES.get(shape.type, (type(value),)) or (bound and not -bound <= value < bound):
+    has_wrong_type = shape.type in _TYPES and type(value) not in _TYPES[shape.type]
+    if has_wrong_type or (bound and not -bound <= value < bound):
         where = f"at '{_wire_path(path)}'" if path else "of the request"
         raise MalformedRequest(f"Value '{_show(value)}' {where} cannot be converted to {shape.type}.")
 
 
 def _broken_constraints(shape: Shape, value: Any) -> Iterator[str]:
-    measure, size = ("length", len(value)) if isinstance(value, str | list | dict) else ("value", value)
+    has_length = isinstance(value, str | list | dict)
+    measure = "length" if has_length else "value"
+    size = len(value) if has_length else value
     if shape.max is not None and size > shape.max:
         yield f"Member must have {measure} less than or equal to {shape.max:.0f}"
     if shape.min is not None and size < shape.min:

@@ -1,4 +1,4 @@
-"""Users' regular expressions, which the service has to run without being hurt."""
+"""Compiles users' regular expressions, and refuses those that would take too much time or memory."""
 
 import math
 import re
@@ -21,7 +21,10 @@ _RECURSION = re.compile(r"\(\?\s*(?:R|[+-]?\s*\d|&|P\s*[>&])")
 
 
 def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[str]":
-    """`what` names the pattern in an error. Search with a `timeout`: a match can take for ever."""
+    """Compile a pattern, or raise InvalidRequest with `what` as its name.
+
+    Search with a `timeout`, since a match can still take for ever.
+    """
     if len(text) > _MAX_LENGTH:
         raise InvalidRequest(f"{what} is longer than {_MAX_LENGTH} characters.", hint="Shorten it.")
     if _RECURSION.search(re.sub(r"\\.", "", text, flags=re.DOTALL)):
@@ -35,17 +38,21 @@ def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[s
 
 
 def required_text(pattern: str) -> str:
-    """Text that every match contains, for skipping lines cheaply. Empty where that is in doubt."""
+    """Return text that every match contains, for skipping lines cheaply, or "" where that is in doubt."""
     if _UNUSUAL.search(pattern):
         return ""
     runs = [""]
     depth = 0
     for token in _TOKEN.findall(pattern):
-        depth += (token == "(") - (token == ")")
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
         if depth == 0 and token == "|":
             return ""
         if token[0] in "*+?{":
-            runs[-1:] = [runs[-1][:-1], ""]
+            runs[-1] = runs[-1][:-1]  # The character before it may be absent or repeated.
+            runs.append("")
         elif depth or token[0] in ".^$[)" or (token[0] == "\\" and token[-1].isalnum()):
             runs.append("")
         else:
@@ -54,7 +61,7 @@ def required_text(pattern: str) -> str:
 
 
 def _unrolled_size(pattern: str) -> float:
-    """An upper estimate. The compiler makes a copy of an item for each repeat that it must match."""
+    """Return an upper estimate of the compiled size. The compiler copies an item for each repeat."""
     if _UNUSUAL.search(pattern):
         return _unrolled_at_worst(pattern)
     totals = [0]
@@ -73,7 +80,7 @@ def _unrolled_size(pattern: str) -> float:
 
 
 def _unrolled_at_worst(pattern: str) -> float:
-    """Without a sure reading of the groups, take any repeated group to hold all the rest."""
+    """Return the estimate for a pattern whose groups we cannot read, as if each held all the rest."""
     text = pattern
     if "#" in pattern and _VERBOSE.search(pattern):
         if re.search(r"\{[\d\s,]*#", pattern):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import Address, Listening
+from trainshed.model.settings.listening import HostAndPort, Listening
 from trainshed.system.home import Home
 
 _AUTHORITY_DAYS = 7300
@@ -69,7 +69,7 @@ def _read_authority(file: Path) -> str:
     return "".join(map(ssl.DER_cert_to_PEM_cert, authorities))
 
 
-def _own_certificate(folder: Path, address: Address) -> Path:
+def _own_certificate(folder: Path, address: HostAndPort) -> Path:
     """A file with the key too. The authority lasts, since jobs and clients hold it."""
     server, ca, ca_key = folder / f"server-{address.host}.pem", folder / "ca.pem", folder / "ca.key"
     expiry = ("x509", "-noout", "-in", server, "-checkend", _RENEW_BEFORE_S)

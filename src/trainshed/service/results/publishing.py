@@ -15,7 +15,7 @@ from trainshed.service.process.tasks import TimeSlice
 
 if TYPE_CHECKING:
     from trainshed.service.placement.api import AgentConnection
-    from trainshed.store.objects.blobs import Draft
+    from trainshed.store.objects.blobs import BlobWriter
     from trainshed.store.objects.object_store import Objects
 
 
@@ -24,7 +24,7 @@ class Publisher:
 
     def __init__(self, objects: Objects, link: AgentConnection, spec: JobSpec) -> None:
         self._objects, self._link, self._spec = objects, link, spec
-        self._drafts: dict[str, Draft] = {}  # By the name in the outbox, as the next two are.
+        self._drafts: dict[str, BlobWriter] = {}  # By the name in the outbox, as the next two are.
         self._problems: dict[str, str] = {}
         self._stored: set[str] = set()
         self._finished_files: list[Path] = []
@@ -70,7 +70,7 @@ class Publisher:
             for file in files:
                 file.unlink(missing_ok=True)
 
-    async def _take_in(self, event: Published, draft: Draft) -> None:
+    async def _take_in(self, event: Published, draft: BlobWriter) -> None:
         file = self._link.published_file(event.file)
         try:
             await self._objects.take_in(draft, file)

@@ -4,39 +4,50 @@ import asyncio
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from trainshed.model.jobs.checkpoints import Entries, Entry, apply_changes, parents_of
-from trainshed.store.checkpoints.places import NewFile, Place, Shown
+from trainshed.store.checkpoints.places import ListedObject, NewFile, Place
 from trainshed.store.checkpoints.queue import Backlog, CheckpointQueue
+
+
+class _ExportPlan(NamedTuple):
+    before: Entries  # What the last export left there.
+    backlog: Backlog
+    delete_first: list[str]  # Names that are in the way of the new files.
+    files: list[NewFile]
+    delete_last: list[str]
 
 
 async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Place) -> None:
     """Make the place show the last of these generations. The caller then removes them from the queue."""
-    before, backlog, in_the_way, files, gone = await asyncio.to_thread(_prepare, queue, generations)
-    if in_the_way:
-        await place.delete(in_the_way)
-    etags = await place.put(files)
-    if gone:
-        await place.delete(gone)
+    plan = await asyncio.to_thread(_plan_export, queue, generations)
+    if plan.delete_first:
+        await place.delete(plan.delete_first)
+    etags = await place.put(plan.files)
+    if plan.delete_last:
+        await place.delete(plan.delete_last)
 
     def record() -> None:
-        written = {file.name: replace(file.entry, etag=etags[file.name], content="") for file in files}
-        queue.write_entries(apply_changes(before, {**backlog.changes, **written}))
+        written = {file.name: replace(file.entry, etag=etags[file.name], content="") for file in plan.files}
+        queue.write_entries(apply_changes(plan.before, {**plan.backlog.changes, **written}))
 
     await asyncio.to_thread(record)
 
 
-def entries_to_restore(recorded: Entries, shown: Sequence[Shown]) -> Entries:
+def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
     """Return the recorded state, with what users have put, changed or deleted under the prefix since."""
     entries: Entries = {}
-    for key, etag, modified_ns in shown:
+    for key, etag, modified_ns in listed:
         name = posixpath.normpath(key.strip("/"))
         known = recorded.get(name)
         if key.endswith("/") or not key:
-            is_known = known and known.kind == "folder"
-            entries[name] = known if known and is_known else Entry(kind="folder", modified_ns=modified_ns)
+            if known and known.kind == "folder":
+                entries[name] = known
+            else:
+                entries[name] = Entry(kind="folder", modified_ns=modified_ns)
         elif known and known.kind == "file" and known.etag == etag:
             entries[name] = known
         else:
@@ -60,11 +71,11 @@ def entries_to_restore(recorded: Entries, shown: Sequence[Shown]) -> Entries:
     return entries
 
 
-def _prepare(
-    queue: CheckpointQueue, generations: Sequence[Path]
-) -> tuple[Entries, Backlog, list[str], list[NewFile], list[str]]:
-    before, backlog = queue.read_entries(), queue.merge(generations)
-    files, deleted = [], []
+def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _ExportPlan:
+    before = queue.read_entries()
+    backlog = queue.merge(generations)
+    files = []
+    deleted = []
     for name, entry in backlog.changes.items():
         kind_before = before[name].kind if name in before else None
         if entry and entry.kind == "file":
@@ -81,10 +92,10 @@ def _prepare(
     folders = {parent for name in written for parent in parents_of(name)}
     in_the_way = {name for name in deleted if name in folders or not written.isdisjoint(parents_of(name))}
     gone = set(deleted) - in_the_way
-    return before, backlog, sorted(in_the_way, reverse=True), files, sorted(gone, reverse=True)
+    return _ExportPlan(before, backlog, sorted(in_the_way, reverse=True), files, sorted(gone, reverse=True))
 
 
 def _folders_with_files(entries: Entries) -> set[str]:
-    """The empty name stands for the whole prefix."""
+    """Return the folders that hold a file at any depth. The empty name stands for the whole prefix."""
     files = [name for name, entry in entries.items() if entry.kind == "file"]
     return {folder for name in files for folder in ("", *parents_of(name))}

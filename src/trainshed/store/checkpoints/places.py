@@ -1,4 +1,4 @@
-"""The three kinds of place where checkpoints are shown: our own store, a linked bucket and a local folder."""
+"""The three kinds of place that checkpoints are exported to: our store, a linked bucket and a local folder."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from trainshed.model.jobs.checkpoints import Entry, file_etag, parents_of
 from trainshed.store.database import sync_path
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
-from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 
@@ -22,12 +22,12 @@ T = TypeVar("T")
 
 _BATCH = 200  # Objects in one transaction.
 _PAGE = 1000
-_SIDE_BY_SIDE = 8
+_PUTS_AT_ONCE = 8
 _ENCRYPTION = "x-amz-server-side-encryption"
 _DRAFT = ".trainshed-draft"
 
 
-class Shown(NamedTuple):
+class ListedObject(NamedTuple):
     """An object under the prefix. Its name ends with a slash if it stands for a folder."""
 
     name: str
@@ -36,44 +36,52 @@ class Shown(NamedTuple):
 
 
 class NewFile(NamedTuple):
+    """A file to export, with the path at which the queue holds its content."""
+
     name: str
     entry: Entry
     content: Path
 
 
 class Place(Protocol):
-    """Names are relative to the prefix. Each change is safe to repeat, and on the disk when it returns."""
+    """A checkpoint location. Names are relative to its prefix.
 
-    async def listing(self) -> list[Shown]: ...
+    Each change is safe to repeat, and is on the disk when it returns.
+    """
+
+    async def listing(self) -> list[ListedObject]: ...
 
     async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
-        """Return the ETag that each file has there, by name."""
+        """Store the files, and return the ETag that each has there, by name."""
 
     async def delete(self, names: Sequence[str]) -> None: ...
 
 
 def find_place(objects: Objects, location: Location, kms_key_id: str = "") -> Place:
-    """Raises NotFound if the bucket is gone. The KMS key is used where the place is on AWS."""
+    """Return a location's place, or raise NotFound if its bucket is gone. The KMS key is for AWS only."""
     if isinstance(location, LocalLocation):
         return _Folder(Path(location.path))
     if not objects.has_bucket(location.bucket):
         raise NotFound(f"The bucket {location.bucket!r} does not exist.")
     if linked := objects.links.get(location.bucket):
-        return _Linked(linked, location.child("").key, kms_key_id)
-    return _Own(objects, location.child(""))
+        return _LinkedPlace(linked, location.child("").key, kms_key_id)
+    return _OwnBucket(objects, location.child(""))
 
 
-class _Own:
+class _OwnBucket:
     def __init__(self, objects: Objects, prefix: S3Location) -> None:
-        self._objects, self._bucket, self._prefix = objects, prefix.bucket, prefix.key
+        self._objects = objects
+        self._bucket = prefix.bucket
+        self._prefix = prefix.key
 
-    async def listing(self) -> list[Shown]:
-        shown, after = list[Shown](), ""
+    async def listing(self) -> list[ListedObject]:
+        listed = []
+        after = ""
         while page := self._objects.scan(self._bucket, self._prefix, after=after, limit=_PAGE):
-            shown += [_shown(stored, self._prefix) for stored in page]
+            listed += [_listed(stored, self._prefix) for stored in page]
             after = page[-1].key
             await asyncio.sleep(0)
-        return shown
+        return listed
 
     async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
         objects = self._objects
@@ -95,34 +103,38 @@ class _Own:
             await asyncio.sleep(0)
         await self._objects.database.durable()
 
-    def _fill(self, drafts: Sequence[Draft], files: Sequence[NewFile]) -> None:
+    def _fill(self, drafts: Sequence[BlobWriter], files: Sequence[NewFile]) -> None:
         shards = set()
         for draft, file in zip(drafts, files, strict=True):
             if draft.try_link(file.content):
                 shards.add(self._objects.blobs.path(draft.name).parent)
             else:
-                draft.become(file.content)
+                draft.link_or_copy(file.content)
         for shard in shards:
             sync_path(shard)
 
 
-class _Linked:
+class _LinkedPlace:
     def __init__(self, bucket: LinkedBucket, prefix: str, kms_key_id: str) -> None:
-        self._bucket, self._prefix, self._kms_key_id = bucket, prefix, kms_key_id
+        self._bucket = bucket
+        self._prefix = prefix
+        self._kms_key_id = kms_key_id
 
-    async def listing(self) -> list[Shown]:
-        shown, after = list[Shown](), ""
+    async def listing(self) -> list[ListedObject]:
+        listed = []
+        after = ""
         while True:
             entries, _ = await self._bucket.browse(self._prefix, "", after=after, limit=_PAGE)
             page = [each for each in entries if isinstance(each, StoredObject)]
-            shown += [_shown(stored, self._prefix) for stored in page]
+            listed += [_listed(stored, self._prefix) for stored in page]
             if len(page) < _PAGE:
-                return shown
+                return listed
             after = page[-1].key
 
     async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
-        etags, details = {}, await self._details()
-        for batch in _batches(files, _SIDE_BY_SIDE):
+        etags = {}
+        details = await self._details()
+        for batch in _batches(files, _PUTS_AT_ONCE):
             puts = [self._bucket.put(self._prefix + file.name, file.content, details) for file in batch]
             # None may still be under way when a failure makes us start again.
             outcomes = await asyncio.gather(*puts, return_exceptions=True)
@@ -146,12 +158,12 @@ class _Linked:
 
 
 class _Folder:
-    """Its files get the job's own modification times."""
+    """A local folder, whose files get the job's own modification times."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    async def listing(self) -> list[Shown]:
+    async def listing(self) -> list[ListedObject]:
         return await asyncio.to_thread(self._list)
 
     async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
@@ -160,20 +172,24 @@ class _Folder:
     async def delete(self, names: Sequence[str]) -> None:
         await asyncio.to_thread(self._delete, names)
 
-    def _list(self) -> list[Shown]:
-        shown = []
+    def _list(self) -> list[ListedObject]:
+        listed = []
         for folder, folders, files in os.walk(self._root):
-            for name in files if folders or files else [""]:
+            is_empty = not folders and not files
+            for name in [""] if is_empty else files:
                 path = Path(folder, name)
                 if path.exists():  # Not so for a link that leads nowhere.
-                    relative = str(path.relative_to(self._root)) + ("" if name else "/")
+                    relative = str(path.relative_to(self._root))
+                    if is_empty:
+                        relative += "/"
                     status = path.stat()
-                    shown.append(Shown(relative, file_etag(status), status.st_mtime_ns))
-        return shown
+                    listed.append(ListedObject(relative, file_etag(status), status.st_mtime_ns))
+        return listed
 
     def _write(self, file: NewFile) -> str:
         # One name for all drafts, so that the next write clears what a kill has left.
-        path, draft = self._root / file.name, self._root / _DRAFT
+        draft = self._root / _DRAFT
+        path = self._root / file.name
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
         try:
@@ -204,8 +220,8 @@ class _Folder:
             sync_path(changed)
 
 
-def _shown(stored: StoredObject, prefix: str) -> Shown:
-    return Shown(stored.key.removeprefix(prefix), stored.etag, int(stored.modified_at * 1e9))
+def _listed(stored: StoredObject, prefix: str) -> ListedObject:
+    return ListedObject(stored.key.removeprefix(prefix), stored.etag, int(stored.modified_at * 1e9))
 
 
 def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

@@ -41,6 +41,8 @@ class Backlog(msgspec.Struct):
 
 
 class CheckpointQueue:
+    """The generations of one location that wait for their export."""
+
     def __init__(self, root: Path, location: Location) -> None:
         self.location = location
         self.folder = root / hashlib.sha256(str(location.child("")).encode()).hexdigest()[:32]
@@ -48,7 +50,7 @@ class CheckpointQueue:
         self._entries = self.folder / "entries.json"
 
     def generations(self) -> list[Path]:
-        """Return those that wait, oldest first."""
+        """Return the folders of the generations that wait, oldest first."""
         try:
             return [self._queue / name for name in sorted(os.listdir(self._queue))]
         except FileNotFoundError:
@@ -71,6 +73,7 @@ class CheckpointQueue:
             self._copy_from_other_disk(generation, place)
 
     def merge(self, generations: Sequence[Path]) -> Backlog:
+        """Return the changes of several generations as one. A later change to a name wins."""
         backlog = Backlog()
         for generation in generations:
             for name, entry in decode_changes((generation / MANIFEST).read_bytes()).items():
@@ -88,7 +91,7 @@ class CheckpointQueue:
                 content.unlink(missing_ok=True)
 
     def remove(self, generations: Sequence[Path]) -> None:
-        """Remove the oldest first, since repeating only the newer ones undoes nothing."""
+        """Remove exported generations, oldest first, since repeating only the newer ones undoes nothing."""
         trash = self.folder / "leaving"
         for generation in generations:
             shutil.rmtree(trash, ignore_errors=True)
@@ -124,6 +127,7 @@ class CheckpointQueue:
 
 
 def locations_with_backlog(root: Path) -> list[Location]:
+    """Return the locations that have generations waiting, as after a restart."""
     locations: list[Location] = []
     for described in root.glob("*/location.json"):
         with suppress(FileNotFoundError):

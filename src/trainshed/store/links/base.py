@@ -1,24 +1,24 @@
 """What all linked buckets have in common. None of their work blocks the event loop."""
 
 import asyncio
-import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from trainshed.model.data.bucket_link import Link
 from trainshed.model.errors import TrainshedError
 from trainshed.store.objects.records import Details, StoredObject
+from trainshed.system.threads import start_thread
 
 T = TypeVar("T")
 
 BLOCK_BYTES = 4 << 20
 _READ_AHEAD_BLOCKS = 3
-_THREADS = 32
+_MAX_THREADS = 32
 
 
 class Denied(TrainshedError):
@@ -38,14 +38,19 @@ class Hidden(NamedTuple):
 
 
 class Page(NamedTuple):
+    """One page of a linked bucket's listing."""
+
     entries: list[StoredObject | str]  # A text is a folder's name.
     hidden: list[Hidden]
 
 
 class LinkedBucket(ABC):
+    """A bucket whose objects are kept somewhere else than in our store."""
+
     def __init__(self, name: str, link: Link) -> None:
-        self.name, self.link = name, link
-        self._free_threads = asyncio.Semaphore(_THREADS)
+        self.name = name
+        self.link = link
+        self._free_threads = asyncio.Semaphore(_MAX_THREADS)
         self._writers: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @abstractmethod
@@ -57,14 +62,14 @@ class LinkedBucket(ABC):
 
     @abstractmethod
     async def browse(self, prefix: str, delimiter: str, *, after: str, limit: int) -> Page:
-        """As `Objects.browse`. Listed objects have no details."""
+        """List as `Objects.browse` does. The listed objects have no details."""
 
     @abstractmethod
     def path(self, stored: StoredObject) -> Path:
-        """Where this machine has the content, if it has it. Never write to it."""
+        """Return where this machine has the content, if it has it. Never write to it."""
 
     async def read(self, stored: StoredObject, span: range) -> AsyncGenerator[bytes, None]:
-        """Raises Unavailable if the object changes meanwhile, so that versions never mix."""
+        """Yield an object's bytes. Raise Unavailable if it changes meanwhile, so that versions never mix."""
         ahead: deque[asyncio.Task[bytes]] = deque()
         try:
             for start in range(span.start - span.start % BLOCK_BYTES, span.stop, BLOCK_BYTES):
@@ -80,6 +85,7 @@ class LinkedBucket(ABC):
             await asyncio.gather(*ahead, return_exceptions=True)
 
     def write_problem(self) -> str:
+        """Return why the bucket cannot be written to, or "" if it can."""
         if self.link.writable:
             return ""
         return (
@@ -96,7 +102,10 @@ class LinkedBucket(ABC):
         """Raise if such an object could not be kept here as it is."""
 
     async def put(self, key: str, file: Path, details: Details) -> str:
-        """Return the ETag. The file may be hard-linked into place, so nothing else may rely on it."""
+        """Store a file and return its ETag.
+
+        It may be hard-linked into place, so nothing else may rely on it.
+        """
         self.require_writable()
         self.require_storable(key, details)
         # In order of arrival, or a slow first try could land on top of a later write.
@@ -110,40 +119,32 @@ class LinkedBucket(ABC):
 
     @abstractmethod
     def _read_piece(self, stored: StoredObject, piece: range) -> bytes:
-        """Blocks. The piece lies within one block."""
+        """Read a piece that lies within one block. This blocks."""
 
     @abstractmethod
     async def _put(self, key: str, file: Path, details: Details) -> str: ...
 
     @abstractmethod
     def _delete(self, key: str) -> None:
-        """Blocks."""
+        """Delete an object, if there is one. This blocks."""
 
     async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
-        """Not a pool's thread: a dead server or mount would starve other buckets, and hold up a shutdown."""
+        """Run a blocking call in a daemon thread. A dead server or mount can use up only this bucket's share."""
         loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[T] = loop.create_future()
 
-        def settle(setter: Callable[[Any], None], value: object) -> None:
-            self._free_threads.release()
-            if not outcome.cancelled():
-                setter(value)
-
-        def work() -> None:
-            try:
-                ending: tuple[Callable[[Any], None], object] = outcome.set_result, function(*arguments)
-            except Exception as error:
-                ending = outcome.set_exception, error
+        def release(_: object) -> None:
             with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(settle, *ending)
+                loop.call_soon_threadsafe(self._free_threads.release)
 
         await self._free_threads.acquire()
         try:
-            threading.Thread(target=work, daemon=True).start()
+            outcome = start_thread(function, *arguments)
         except RuntimeError:
             self._free_threads.release()
             raise
-        return await outcome
+        # The thread counts until it ends, even if its caller is cancelled before that.
+        outcome.add_done_callback(release)
+        return await asyncio.wrap_future(outcome)
 
     def _changed(self, stored: StoredObject) -> Unavailable:
         return Unavailable(f"s3://{self.name}/{stored.key} changed while it was read.", "Read it again.")

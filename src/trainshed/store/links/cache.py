@@ -31,10 +31,15 @@ class _Entry:
 
 
 class ReadCache:
-    """For any thread. All but `path` may block. A failing disk makes reads slow, and never wrong."""
+    """One link's cache of objects, which fills block by block. Any thread may use it.
+
+    All methods but `path` may block. A failing disk makes reads slow, and never wrong.
+    """
 
     def __init__(self, folder: Path, limit_bytes: int, origin: str) -> None:
-        self._folder, self._limit_bytes, self._origin = folder, limit_bytes, origin
+        self._folder = folder
+        self._limit_bytes = limit_bytes
+        self._origin = origin
         self._lock = threading.Lock()
         self._fetching: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
@@ -42,6 +47,7 @@ class ReadCache:
         self.held_bytes = 0
 
     def load(self) -> None:
+        """Find what an earlier service left in the folder, unless that has been done."""
         with self._lock:
             if self._is_loaded:
                 return
@@ -49,8 +55,9 @@ class ReadCache:
             with suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)
                 # A job's hard link counts as a change, so this is near to the order of use.
-                files = sorted(((p.stat(), p) for p in self._folder.iterdir()), key=lambda f: f[0].st_ctime)
-                for status, path in files:
+                statuses = {path: path.stat() for path in self._folder.iterdir()}
+                for path in sorted(statuses, key=lambda path: statuses[path].st_ctime):
+                    status = statuses[path]
                     if path.suffix == _PARTIAL:
                         path.unlink()
                     else:
@@ -59,7 +66,7 @@ class ReadCache:
             self._make_room(0)
 
     def path(self, stored: StoredObject) -> Path:
-        """Exists only while the whole object is here."""
+        """Return the object's file, which exists only while the whole object is here."""
         identity = repr((self._origin, stored.key, stored.etag, stored.size))
         return self._folder / hashlib.sha256(identity.encode()).hexdigest()
 
@@ -67,19 +74,21 @@ class ReadCache:
         self.load()
         names = [self.path(stored).name for stored in objects]
         with self._lock:
-            for name in filter(self._entries.__contains__, names):
-                self._entries.move_to_end(name)
+            for name in names:
+                if name in self._entries:
+                    self._entries.move_to_end(name)
 
     def read(self, stored: StoredObject, piece: range, fetch: Callable[[range], bytes]) -> bytes:
-        """The piece lies within one block, which is fetched once however many ask for it."""
+        """Return a piece that lies within one block. The block is fetched once, however many ask for it."""
         if stored.size > self._limit_bytes or not stored.etag:
             return fetch(piece)
         self.mark_used([stored])
-        name, block = self.path(stored).name, piece.start // BLOCK_BYTES
+        name = self.path(stored).name
+        block = piece.start // BLOCK_BYTES
         with self._lock:
             fetching = self._fetching.setdefault((name, block), threading.Lock())
         with fetching:
-            if (content := self._held(name, block, piece)) is not None:
+            if (content := self._read_cached(name, block, piece)) is not None:
                 return content
             start = block * BLOCK_BYTES
             content = fetch(range(start, min(start + BLOCK_BYTES, stored.size)))
@@ -90,7 +99,7 @@ class ReadCache:
                     self._drop(name)
             return content[piece.start - start : piece.stop - start]
 
-    def _held(self, name: str, block: int, piece: range) -> bytes | None:
+    def _read_cached(self, name: str, block: int, piece: range) -> bytes | None:
         with self._lock:
             entry = self._entries.get(name)
             if entry is None or not entry.has(block):
@@ -101,7 +110,8 @@ class ReadCache:
                 self._drop(name)
                 return None
         with file, suppress(OSError):
-            if len(content := os.pread(file.fileno(), len(piece), piece.start)) == len(piece):
+            content = os.pread(file.fileno(), len(piece), piece.start)
+            if len(content) == len(piece):
                 return content
         with self._lock:
             self._drop(name)

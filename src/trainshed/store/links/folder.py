@@ -20,7 +20,8 @@ from trainshed.model.data.prefix import MAX_NAME_BYTES, is_within
 from trainshed.model.errors import TrainshedError
 from trainshed.store.database import sync_path
 from trainshed.store.links.base import Denied, LinkedBucket, Page, Unavailable
-from trainshed.store.links.folder_walk import DRAFT_PREFIX, Walk
+from trainshed.store.links.folder_walk import DRAFT_PREFIX, FolderWalk
+from trainshed.store.objects.key_ranges import folder_of
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -29,13 +30,13 @@ _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class LinkedFolder(LinkedBucket):
-    """An object's `blob` is its file's real path."""
+    """A bucket that is a local folder. An object's `blob` is its file's real path."""
 
     def __init__(self, name: str, link: FolderLink) -> None:
         super().__init__(name, link)
         self._root = link.path
         # A deletion removes the folders that it empties, which a write may be about to use.
-        self._shaping = threading.Lock()
+        self._folders_lock = threading.Lock()
 
     async def probe(self) -> None:
         await self._in_thread(self._probe)
@@ -56,20 +57,23 @@ class LinkedFolder(LinkedBucket):
                 f"Each part between slashes needs 1 to {MAX_NAME_BYTES} bytes, and cannot be '.' or '..'.",
             )
         # Clients send a content type unasked, so that one is let go.
-        if lost := [*sorted(details.headers.keys() - {"content-type"}), *["tags"] * bool(details.tags)]:
+        lost = sorted(details.headers.keys() - {"content-type"})
+        if details.tags:
+            lost.append("tags")
+        if lost:
             raise TrainshedError(
                 f"The bucket {self.name} is a linked folder, whose files cannot keep {', '.join(lost)}.",
                 "Leave that out, or write to another bucket.",
             )
 
     def _probe(self) -> None:
-        with self._explaining(""):
+        with self._translating_errors(""):
             os.scandir(self._root).close()
         if self.link.writable and not os.access(self._root, os.W_OK):
             raise Denied(f"The service may not write to {self._root}.", "Link it without --write.")
 
     def _find(self, key: str) -> StoredObject | None:
-        with self._explaining(key):
+        with self._translating_errors(key):
             path = self._real_path(key) if _is_path(key) else None
             if path is None:
                 return None
@@ -84,27 +88,28 @@ class LinkedFolder(LinkedBucket):
                     return None
             elif not stat.S_ISREG(status.st_mode):
                 return None
-        kind, packing = mimetypes.guess_type("file" + os.path.splitext(key)[1])
-        details = Details(headers={"content-type": kind} if kind and not packing else {})
+        kind, compression = mimetypes.guess_type("file" + os.path.splitext(key)[1])
+        details = Details(headers={"content-type": kind} if kind and not compression else {})
         return replace(self._object(key, path, status), details=details)
 
     def _browse(self, prefix: str, delimiter: str, after: str, limit: int) -> Page:
-        walk = Walk(self._root, prefix, after)
+        walk = FolderWalk(self._root, prefix, after)
         entries: list[StoredObject | str] = []
-        with self._explaining(prefix):
+        with self._translating_errors(prefix):
             for key, path, status in walk:
-                end = key.find(delimiter, len(prefix)) if delimiter else -1
-                if end < 0:
+                folder = folder_of(key, prefix, delimiter)
+                if folder is None:
                     entries.append(self._object(key, path, status))
                 else:
-                    walk.skip(folder := key[: end + len(delimiter)])
-                    entries += [folder] * (folder > after)
+                    walk.skip(folder)
+                    if folder > after:
+                        entries.append(folder)
                 if len(entries) >= limit:
                     break
         return Page(entries, walk.hidden)
 
     def _read_piece(self, stored: StoredObject, piece: range) -> bytes:
-        with self._explaining(stored.key):
+        with self._translating_errors(stored.key):
             try:
                 descriptor = os.open(stored.blob, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             except FileNotFoundError:
@@ -120,14 +125,14 @@ class LinkedFolder(LinkedBucket):
         return await self._in_thread(self._write, key, file)
 
     def _write(self, key: str, file: Path) -> str:
-        with self._explaining(key):
-            target = self._place(key)
+        with self._translating_errors(key):
+            target = self._write_target(key)
             if target is None:
                 raise Denied(f"The key {key!r} leads out of the linked folder {self._root}, through a link.")
             if key.endswith("/"):
                 if file.stat().st_size:
                     raise TrainshedError(f"The key {key!r} names a folder, which cannot have content.")
-                with self._shaping:
+                with self._folders_lock:
                     _make_folders(target)
                 return _etag(target.stat())
             draft = target.with_name(DRAFT_PREFIX + secrets.token_hex(8))
@@ -145,7 +150,7 @@ class LinkedFolder(LinkedBucket):
             return _etag(status)
 
     def _fill(self, draft: Path, file: Path) -> None:
-        with self._shaping:
+        with self._folders_lock:
             _make_folders(draft.parent)
             try:
                 os.link(file, draft)
@@ -154,17 +159,21 @@ class LinkedFolder(LinkedBucket):
         if not draft.samefile(file):
             shutil.copyfile(file, draft)
         # Finer than the file system's own clock, so that two quick writes get two ETags.
+        now_ns = time.time_ns()
         with suppress(OSError):
-            os.utime(draft, ns=(time.time_ns(),) * 2)
+            os.utime(draft, ns=(now_ns, now_ns))
         sync_path(draft)
 
     def _delete(self, key: str) -> None:
-        if self._find(key) is None or (target := self._place(key)) is None:
+        if self._find(key) is None or (target := self._write_target(key)) is None:
             return
-        with self._explaining(key):
-            with self._shaping:
+        with self._translating_errors(key):
+            with self._folders_lock:
                 with suppress(FileNotFoundError):
-                    target.rmdir() if key.endswith("/") and not target.is_symlink() else target.unlink()
+                    if key.endswith("/") and not target.is_symlink():
+                        target.rmdir()
+                    else:
+                        target.unlink()
                 folder = target.parent
                 with suppress(OSError):  # It is not empty.
                     while str(folder) != self._root:
@@ -174,11 +183,12 @@ class LinkedFolder(LinkedBucket):
                 sync_path(folder)
 
     def _real_path(self, key: str) -> str | None:
+        """Return a key's path with links resolved, or None if it leads out of the folder."""
         path = os.path.realpath(os.path.join(self._root, key))
         return path if is_within(path, self._root) else None
 
-    def _place(self, key: str) -> Path | None:
-        """What a write replaces: a link itself, and never the file that it points to."""
+    def _write_target(self, key: str) -> Path | None:
+        """Return the path that a write replaces: a link itself, and never the file that it points to."""
         parent, _, name = key.removesuffix("/").rpartition("/")
         folder = self._real_path(parent)
         return Path(folder, name) if folder and self._real_path(key) else None
@@ -188,7 +198,7 @@ class LinkedFolder(LinkedBucket):
         return StoredObject(self.name, key, size, _etag(status), status.st_mtime, path, NO_DETAILS)
 
     @contextmanager
-    def _explaining(self, key: str) -> Iterator[None]:
+    def _translating_errors(self, key: str) -> Iterator[None]:
         if not os.path.isdir(self._root) or os.path.realpath(self._root) != self._root:
             raise Denied(
                 f"The bucket {self.name} is a link to {self._root}, and there is no such folder.",
@@ -215,8 +225,9 @@ def _is_path(key: str) -> bool:
 
 
 def _etag(status: os.stat_result) -> str:
-    """An MD5 would mean reading the file. The suffix tells clients that this is not one."""
-    return f"{hashlib.blake2b(b'%d %d' % (status.st_size, status.st_mtime_ns), digest_size=16).hexdigest()}-1"
+    """Return an ETag made of size and time, since an MD5 would mean reading. The suffix tells clients so."""
+    version = f"{status.st_size} {status.st_mtime_ns}".encode()
+    return f"{hashlib.blake2b(version, digest_size=16).hexdigest()}-1"
 
 
 def _make_folders(folder: Path) -> None:

@@ -19,23 +19,26 @@ _SETTLED_NS = 2 * 10**9
 _WORTH_REMEMBERING_BYTES = 64 << 10
 
 
-class Walk:
+class FolderWalk:
     """Yields each key with its real path and status. An empty folder is a key that ends with a slash."""
 
     def __init__(self, root: str, prefix: str, after: str) -> None:
-        self._root, self._prefix, self._after = root, prefix, after
+        self._root = root
+        self._prefix = prefix
+        self._after = after
         self.hidden: list[Hidden] = []
 
     def __iter__(self) -> Iterator[tuple[str, str, os.stat_result]]:
         return self._below("", (self._root,), os.stat(self._root))
 
     def skip(self, folder: str) -> None:
-        """Go on after all keys that start so."""
+        """Go on after all the keys that start with `folder`."""
         self._after = max(self._after, folder + _LAST_CHARACTER)
 
     def _below(
         self, folder: str, lineage: tuple[str, ...], status: os.stat_result
     ) -> Iterator[tuple[str, str, os.stat_result]]:
+        """Yield the keys below one folder. `lineage` is the real paths from the root down to that folder."""
         names = _names(lineage[-1], status)
         if folder and not names and folder > self._after and folder.startswith(self._prefix):
             yield folder, lineage[-1], status
@@ -87,7 +90,7 @@ class Walk:
 
 
 def _names(path: str, status: os.stat_result) -> list[str]:
-    """A large folder is read once for all the pages that it fills."""
+    """Return a folder's sorted names. A large folder is read once for all the pages that it fills."""
     changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
     if status.st_size >= _WORTH_REMEMBERING_BYTES and time.time_ns() - changed_ns > _SETTLED_NS:
         return _remembered_names(path, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
@@ -100,10 +103,13 @@ def _remembered_names(path: str, _version: tuple[int, ...]) -> list[str]:
 
 
 def _read_names(path: str) -> list[str]:
-    """A folder's name ends with a slash, which sorts it as its keys do."""
+    """Return a folder's sorted names. A subfolder's ends with a slash, which sorts it as its keys do."""
+    names = []
     with os.scandir(path) as entries:
-        return sorted(
-            entry.name + "/" * (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir())
-            for entry in entries
-            if not entry.name.startswith(DRAFT_PREFIX)
-        )
+        for entry in entries:
+            if entry.name.startswith(DRAFT_PREFIX):
+                continue
+            # `entry.is_dir()` would raise for a link that loops.
+            is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+            names.append(f"{entry.name}/" if is_folder else entry.name)
+    return sorted(names)

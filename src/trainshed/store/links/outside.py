@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import hashlib
+import math
 import os
+from collections import deque
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,7 @@ from trainshed.model.data.bucket_link import OutsideLink
 from trainshed.model.errors import TrainshedError
 from trainshed.store.links.base import LinkedBucket, Page, Unavailable
 from trainshed.store.links.cache import ReadCache
-from trainshed.store.links.outside_client import OutsideClient, Refused
+from trainshed.store.links.outside_client import OutsideClient, OutsideStoreError
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 
 PART_BYTES = 8 << 20
@@ -39,6 +41,8 @@ _HEADERS = {
 
 
 class LinkedOutside(LinkedBucket):
+    """A bucket, or a prefix of one, on another S3 service."""
+
     def __init__(self, name: str, link: OutsideLink, cache_folder: Path) -> None:
         super().__init__(name, link)
         self._prefix = link.prefix
@@ -56,15 +60,15 @@ class LinkedOutside(LinkedBucket):
         return self._cache.held_bytes
 
     async def mark_used(self, objects: list[StoredObject]) -> None:
-        """For readers that take the cache's files themselves."""
+        """Note a use of these objects, for a reader that takes the cache's files itself."""
         await self._in_thread(self._cache.mark_used, objects)
 
     async def find(self, key: str) -> StoredObject | None:
-        if _climbs(key):
+        if _has_parent_part(key):
             return None
         try:
             head = await self._call("head_object", Key=self._prefix + key)
-        except Refused as error:
+        except OutsideStoreError as error:
             if error.code in ("404", "NoSuchKey"):
                 return None
             raise
@@ -74,7 +78,7 @@ class LinkedOutside(LinkedBucket):
         }
         tags = {}
         if sent.get("x-amz-tagging-count", "0") != "0":
-            with suppress(Refused):  # Reading an object needs no right to its tags.
+            with suppress(OutsideStoreError):  # Reading an object needs no right to its tags.
                 tagging = await self._call("get_object_tagging", Key=self._prefix + key)
                 tags = {tag["Key"]: tag["Value"] for tag in tagging["TagSet"]}
         return self._object(key, head["ContentLength"], head, Details(headers=headers, tags=tags))
@@ -83,10 +87,10 @@ class LinkedOutside(LinkedBucket):
         asked = {
             "Prefix": self._prefix + prefix,
             "Delimiter": delimiter,
-            "StartAfter": after and self._prefix + after,
+            "StartAfter": self._prefix + after if after else "",
         }
         entries: dict[str, StoredObject | str] = {}
-        while len(entries) < limit and not _climbs(prefix):
+        while len(entries) < limit and not _has_parent_part(prefix):
             page = await self._call(
                 "list_objects_v2",
                 MaxKeys=min(limit - len(entries), _MAX_PAGE),
@@ -107,7 +111,7 @@ class LinkedOutside(LinkedBucket):
         return self._cache.path(stored)
 
     def require_storable(self, key: str, details: Details) -> None:
-        if _climbs(key):
+        if _has_parent_part(key):
             raise TrainshedError(
                 f"The key {key!r} has a '..' part, which could lead out of {self.link.target}."
             )
@@ -120,21 +124,24 @@ class LinkedOutside(LinkedBucket):
             answer = self._client.call(
                 "get_object", Key=self._prefix + stored.key, Range=f"bytes={span.start}-{span.stop - 1}"
             )
-        except Refused as error:
-            raise (self._changed(stored) if error.code in ("NoSuchKey", "InvalidRange") else error) from None
+        except OutsideStoreError as error:
+            if error.code in ("NoSuchKey", "InvalidRange"):
+                raise self._changed(stored) from None
+            raise
         if _etag(answer) != stored.etag or len(answer["Body"]) != len(span):
             raise self._changed(stored)
         return bytes(answer["Body"])
 
     async def _put(self, key: str, file: Path, details: Details) -> str:
-        size_bytes, options = file.stat().st_size, _options(details)
+        size_bytes = file.stat().st_size
+        options = _options(details)
         if size_bytes <= PART_BYTES:
             return await self._send("put_object", file, range(size_bytes), Key=self._prefix + key, **options)
         # A store that has lost an upload gets it once more from the start.
         for _ in range(2):
             try:
                 return await self._put_in_parts(key, file, size_bytes, options)
-            except Refused as error:
+            except OutsideStoreError as error:
                 if error.code != "NoSuchUpload":
                     raise
                 lost = error
@@ -150,12 +157,11 @@ class LinkedOutside(LinkedBucket):
                 return _etag(
                     await self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
                 )
-            except (Refused, Unavailable):
+            except (OutsideStoreError, Unavailable):
                 # A first try may have worked and lost its answer. Many stores then know the upload no more.
-                found = None
                 with suppress(TrainshedError, ValueError):
-                    found, expected = await self.find(key), _joined_etag(etags)
-                    if found and (found.size, found.etag) == (size_bytes, expected):
+                    found = await self.find(key)
+                    if found and found.size == size_bytes and found.etag == _joined_etag(etags):
                         return found.etag
                 raise
         except TrainshedError:
@@ -164,22 +170,21 @@ class LinkedOutside(LinkedBucket):
             raise
 
     async def _send_parts(self, file: Path, size_bytes: int, upload: dict[str, str]) -> list[str]:
-        part_bytes = max(PART_BYTES, -(-size_bytes // _MAX_PARTS))
-        waiting = list(enumerate(range(0, size_bytes, part_bytes), 1))[::-1]
+        part_bytes = max(PART_BYTES, math.ceil(size_bytes / _MAX_PARTS))
+        waiting = deque(enumerate(range(0, size_bytes, part_bytes), 1))
         etags: dict[int, str] = {}
 
         async def send_some() -> None:
             try:
                 while waiting:
-                    number, start = waiting.pop()
+                    number, start = waiting.popleft()
                     span = range(start, min(start + part_bytes, size_bytes))
                     etags[number] = await self._send("upload_part", file, span, PartNumber=number, **upload)
             finally:
-                waiting.clear()
+                waiting.clear()  # After a failure, the other senders stop too.
 
-        for outcome in await asyncio.gather(
-            *(send_some() for _ in range(_PARTS_AT_ONCE)), return_exceptions=True
-        ):
+        senders = [send_some() for _ in range(_PARTS_AT_ONCE)]
+        for outcome in await asyncio.gather(*senders, return_exceptions=True):
             if outcome is not None:
                 raise outcome
         return [etags[number] for number in sorted(etags)]
@@ -194,7 +199,7 @@ class LinkedOutside(LinkedBucket):
         return await self._in_thread(send)
 
     def _delete(self, key: str) -> None:
-        if not _climbs(key):
+        if not _has_parent_part(key):
             self._client.call("delete_object", Key=self._prefix + key)
 
     async def _call(self, operation: str, **arguments: object) -> dict[str, Any]:
@@ -206,8 +211,8 @@ class LinkedOutside(LinkedBucket):
         )
 
 
-def _climbs(key: str) -> bool:
-    """A server that tidies paths would take such a key out of the linked prefix or bucket."""
+def _has_parent_part(key: str) -> bool:
+    """Return whether a key has a ".." part. A server that tidies paths would leave the linked prefix."""
     return ".." in key.split("/")
 
 
@@ -216,15 +221,21 @@ def _etag(answer: dict[str, Any]) -> str:
 
 
 def _joined_etag(etags: list[str]) -> str:
+    """Return the ETag that S3 gives an object which was joined from parts with these ETags."""
     return f"{hashlib.md5(bytes.fromhex(''.join(etags)), usedforsecurity=False).hexdigest()}-{len(etags)}"
 
 
 def _options(details: Details) -> dict[str, Any]:
+    """Return boto3's arguments for the headers and tags of an object."""
     headers = details.headers
     options: dict[str, Any] = {_HEADERS[name]: headers[name] for name in headers.keys() & _HEADERS.keys()}
     if "BucketKeyEnabled" in options:
         options["BucketKeyEnabled"] = options["BucketKeyEnabled"].lower() == "true"
     options["Metadata"] = {
-        n.removeprefix(_USER_PREFIX): v for n, v in headers.items() if n.startswith(_USER_PREFIX)
+        name.removeprefix(_USER_PREFIX): value
+        for name, value in headers.items()
+        if name.startswith(_USER_PREFIX)
     }
-    return options | ({"Tagging": urlencode(details.tags)} if details.tags else {})
+    if details.tags:
+        options["Tagging"] = urlencode(details.tags)
+    return options

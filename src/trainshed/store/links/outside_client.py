@@ -25,14 +25,14 @@ _CHECK_THE_KEYS = (
 )
 
 
-class Refused(Denied):
-    """The outside store's own no. `code` is its name for it."""
+class OutsideStoreError(Denied):
+    """The outside store refused a request. `code` is its name for the reason."""
 
     code = ""
 
 
 class OutsideClient:
-    """For any thread. Its methods block."""
+    """A botocore client for one link, with our errors. Any thread may use it, and its methods block."""
 
     def __init__(self, link: OutsideLink) -> None:
         self._link = link
@@ -41,12 +41,15 @@ class OutsideClient:
         self._connected_at = 0.0
 
     def call(self, operation: str, **arguments: object) -> dict[str, Any]:
-        """A `Body` in the answer has been read. Raises Unavailable, Denied or Refused."""
+        """Call an operation on the link's bucket, and return the answer with any `Body` read.
+
+        Raise Unavailable if another try may work, and otherwise Denied or OutsideStoreError.
+        """
         if self._link.requester_pays:
             arguments["RequestPayer"] = "requester"
         tries_left = _TRIES
         while True:
-            with self._explaining():
+            with self._translating_errors():
                 answer: dict[str, Any] = getattr(self._connected(), operation)(
                     Bucket=self._link.bucket, **arguments
                 )
@@ -54,31 +57,33 @@ class OutsideClient:
                 return answer
             # botocore's own retries end where a body begins.
             try:
-                with self._explaining(), closing(answer["Body"]) as body:
+                with self._translating_errors(), closing(answer["Body"]) as body:
                     return {**answer, "Body": body.read()}
             except Unavailable:
-                if not (tries_left := tries_left - 1):
+                tries_left -= 1
+                if tries_left == 0:
                     raise
 
     def is_on_aws(self) -> bool:
-        with self._explaining():
+        with self._translating_errors():
             host = urlsplit(self._connected().meta.endpoint_url).hostname
         return str(host).endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws"))
 
     def _connected(self) -> Any:
         with self._lock:
             if self._client is None:
-                self._client, self._connected_at = _connect(self._link), time.monotonic()
+                self._client = _connect(self._link)
+                self._connected_at = time.monotonic()
             return self._client
 
-    def _doubt_keys(self) -> None:
-        """The profile may have new ones by the next call."""
+    def _reconnect_later(self) -> None:
+        """Drop the client unless it is new, since the profile may have other keys by the next call."""
         with self._lock:
             if time.monotonic() - self._connected_at > _RECONNECT_AFTER_S:
                 self._client = None
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         from botocore import exceptions as boto
         from botocore.parsers import ResponseParserError
         from urllib3.exceptions import HTTPError
@@ -87,22 +92,23 @@ class OutsideClient:
         try:
             yield
         except boto.ClientError as error:
-            code, message = (error.response.get("Error", {}).get(name) or "" for name in ("Code", "Message"))
+            code = error.response.get("Error", {}).get("Code") or ""
+            message = error.response.get("Error", {}).get("Message") or ""
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
             answered = f"{target} answered {error.operation_name} with {code}: {message.rstrip('.')}."
             if (status >= 500 and status != 501) or status == 429 or code == "RequestTimeout":
                 raise Unavailable(answered) from None
             if code == "ExpiredToken":
-                self._doubt_keys()
+                self._reconnect_later()
                 raise Unavailable(answered, _SIGN_IN_AGAIN) from None
-            refused = Refused(answered)
+            refused = OutsideStoreError(answered)
             refused.code = code
             if code == "InvalidObjectState":
                 refused.hint = (
                     "The object is archived. Restore it there first, with `aws s3api restore-object`."
                 )
             elif status in (400, 401, 403):
-                self._doubt_keys()
+                self._reconnect_later()
                 refused.hint = _NOT_PUBLIC if self._link.anonymous else _CHECK_THE_KEYS
             raise refused from None
         except (
@@ -115,20 +121,20 @@ class OutsideClient:
             raise Unavailable(f"{target} does not answer. {error}") from None
         except boto.ParamValidationError as error:
             raise TrainshedError(f"{target} cannot take this request. {error}") from None
-        except _lapsed_sign_in() as error:
-            self._doubt_keys()
+        except _sign_in_errors() as error:
+            self._reconnect_later()
             raise Unavailable(
                 f"Cannot sign in to {target}: {str(error).rstrip('.')}.", _SIGN_IN_AGAIN
             ) from None
         except (boto.BotoCoreError, ValueError) as error:
-            self._doubt_keys()
+            self._reconnect_later()
             raise Denied(
                 f"Cannot sign in to {target}: {str(error).rstrip('.')}.",
                 "Check --profile and --endpoint-url.",
             ) from None
 
 
-def _lapsed_sign_in() -> tuple[type[Exception], ...]:
+def _sign_in_errors() -> tuple[type[Exception], ...]:
     """Return the errors that a new sign-in or a later try may cure, so that a job's upload waits for that."""
     from botocore import exceptions as boto
 
@@ -138,8 +144,9 @@ def _lapsed_sign_in() -> tuple[type[Exception], ...]:
 
 
 def _refuse_mfa(profiles: dict[str, dict[str, str]], profile: str) -> None:
-    """botocore would ask for the code on the service's terminal, and it has none."""
-    name, seen = profile, set()
+    """Raise Denied if a profile needs an MFA code. botocore would ask on a terminal, and we have none."""
+    name = profile
+    seen = set()
     while name in profiles and name not in seen and "role_arn" in profiles[name]:
         if "mfa_serial" in profiles[name]:
             raise Denied(

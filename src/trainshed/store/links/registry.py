@@ -16,10 +16,14 @@ _decode_link: msgspec.json.Decoder[Link] = msgspec.json.Decoder(Link)
 
 
 class Links:
-    """A linked bucket has a row in `buckets`, and its unfinished uploads wait in our own store."""
+    """The table of linked buckets.
+
+    A linked bucket also has a row in `buckets`, and its unfinished uploads wait in our own store.
+    """
 
     def __init__(self, database: Database, cache_folder: Path) -> None:
-        self._database, self._cache_folder = database, cache_folder
+        self._database = database
+        self._cache_folder = cache_folder
         rows = database.execute("SELECT bucket, link FROM bucket_links").fetchall()
         self._buckets = {name: self.open(name, _decode_link.decode(link)) for name, link in rows}
 
@@ -30,17 +34,17 @@ class Links:
         return tuple(self._buckets)
 
     def write_problem(self, name: str) -> str:
-        """Empty unless the bucket is a read-only link."""
+        """Return why a bucket cannot be written to, or "" unless it is a read-only link."""
         return self._buckets[name].write_problem() if name in self._buckets else ""
 
     def open(self, name: str, link: Link) -> LinkedBucket:
-        """Changes nothing, and does no I/O."""
+        """Return the bucket for a link, without adding it. This does no I/O."""
         if isinstance(link, FolderLink):
             return LinkedFolder(name, link)
         return LinkedOutside(name, link, self._cache_folder / name)
 
     def add(self, bucket: LinkedBucket) -> None:
-        """The bucket must exist, and have no objects of its own."""
+        """Record a link. Its bucket must exist, and have no objects of its own."""
         self._database.execute(
             "INSERT OR REPLACE INTO bucket_links (bucket, link) VALUES (?, ?)",
             (bucket.name, msgspec.json.encode(bucket.link).decode()),

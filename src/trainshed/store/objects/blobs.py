@@ -15,6 +15,7 @@ from typing import BinaryIO, TypeVar
 
 from trainshed.model.errors import TrainshedError
 from trainshed.store.database import sync_path
+from trainshed.system.files import copy_in_kernel
 
 T = TypeVar("T")
 
@@ -22,20 +23,20 @@ SHARDS = [f"{number:02x}" for number in range(256)]
 BLOCK_BYTES = 1 << 20
 UNWRITTEN_BYTES = 64 << 10
 _MODE = 0o644
-_KERNEL_COPY_BYTES = _WRITEBACK_BYTES = 8 << 20
+_WRITEBACK_BYTES = 8 << 20
 _CANNOT_LINK = (errno.EMLINK, errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP)
-_CANNOT_COPY_IN_KERNEL = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
 
 # Apart from the loop's own pool, so that slow disk writes never queue ahead of the index's flushes.
 _threads = ThreadPoolExecutor(16, thread_name_prefix="blobs")
 
 
 def off_loop(function: Callable[..., T], *arguments: object) -> "asyncio.Future[T]":
+    """Run a blocking call in one of the threads that are kept for blobs."""
     return asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
 
 
-class Draft:
-    """A blob that is being written. Its methods block, so call them through `off_loop`."""
+class BlobWriter:
+    """Writes one blob, which is a draft until it is finished. Call its methods through `off_loop`."""
 
     def __init__(self, name: str, temporary: Path, final: Path) -> None:
         self.name = name
@@ -47,7 +48,7 @@ class Draft:
         self._written_back = 0
 
     def write(self, data: bytes) -> None:
-        """Does not block while all that was written is under UNWRITTEN_BYTES."""
+        """Add data. This does not block while all that was written is under UNWRITTEN_BYTES."""
         self.size += len(data)
         if self._file is None and self.size < UNWRITTEN_BYTES:
             self._unwritten += data
@@ -60,14 +61,9 @@ class Draft:
         target = self._opened()
         target.flush()
         with source.open("rb", buffering=0) as file:
-            if hasattr(os, "copy_file_range"):
-                try:
-                    while copied := os.copy_file_range(file.fileno(), target.fileno(), _KERNEL_COPY_BYTES):
-                        self.size += copied
-                        self._start_writeback()
-                except OSError as error:
-                    if error.errno not in _CANNOT_COPY_IN_KERNEL:
-                        raise
+            while copied := copy_in_kernel(file, target):
+                self.size += copied
+                self._start_writeback()
             while block := file.read(BLOCK_BYTES):
                 self.write(block)
 
@@ -81,8 +77,8 @@ class Draft:
         file.close()
         sync_path(self._final.parent)
 
-    def become(self, source: Path) -> None:
-        """Instead of writing and finishing: be a hard link to `source`, or failing that a copy of it."""
+    def link_or_copy(self, source: Path) -> None:
+        """Finish the blob as a hard link to `source`, or failing that as a copy of it."""
         if self.try_link(source):
             sync_path(self._final.parent)
         else:
@@ -90,6 +86,7 @@ class Draft:
             self.finish()
 
     def try_link(self, source: Path) -> bool:
+        """Make the blob a hard link to `source`, unflushed. Return False if the file system cannot."""
         try:
             _in_folder(self._final, partial(os.link, source))
         except OSError as error:
@@ -100,7 +97,7 @@ class Draft:
         return True
 
     def discard(self) -> None:
-        """Never raises: it runs when something else has gone wrong, and a sweep finds what it leaves."""
+        """Remove what was written. This never raises, and a sweep finds what it leaves."""
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()
@@ -116,13 +113,16 @@ class Draft:
         return self._file
 
     def _start_writeback(self) -> None:
-        """On Linux this advice does just that to dirty pages, so the disk works while the rest arrives."""
-        if (size := self.size - self._written_back) >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+        """Have Linux start writing dirty pages, so that the disk works while the rest arrives."""
+        size = self.size - self._written_back
+        if size >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self._opened().fileno(), self._written_back, size, os.POSIX_FADV_DONTNEED)
             self._written_back = self.size
 
 
 class Blobs:
+    """The folder of blobs, and which of them are in use just now."""
+
     def __init__(self, folder: Path) -> None:
         self.drafts_folder = folder / "drafts"
         self._folder = folder
@@ -143,10 +143,13 @@ class Blobs:
         return self._folder / shard
 
     @contextmanager
-    def draft(self) -> Iterator[Draft]:
-        """Finish it and name it in the index as the block's last act: an exception removes the file."""
+    def draft(self) -> Iterator[BlobWriter]:
+        """Yield the writer of a new blob. An exception in the block removes the file.
+
+        So finish the blob and name it in the index as the block's last act.
+        """
         name = secrets.token_hex(16)
-        draft = Draft(name, self.drafts_folder / name, self.path(name))
+        draft = BlobWriter(name, self.drafts_folder / name, self.path(name))
         with self.hold([name]):
             try:
                 yield draft
@@ -169,7 +172,7 @@ class Blobs:
     def is_held(self, name: str) -> bool:
         return name in self._held
 
-    def link(self, draft: Draft, source: Path) -> bool:
+    def link(self, draft: BlobWriter, source: Path) -> bool:
         """Make the draft a hard link to `source`, and return whether the file system allowed that.
 
         It is quick enough for the loop, because the new name is only flushed by `sync_links`.
@@ -185,9 +188,11 @@ class Blobs:
         return True
 
     async def sync_links(self) -> None:
+        """Flush the names that `link` has made."""
         # The lock makes a second caller wait for the folders that the first one took.
         async with self._syncing:
-            folders, self._unsynced_folders = self._unsynced_folders, set()
+            folders = self._unsynced_folders
+            self._unsynced_folders = set()
             if folders:
                 await off_loop(_sync_all, folders)
 

@@ -21,12 +21,15 @@ _BATCH = 1000
 
 
 class Janitor:
+    """Removes the files of replaced and deleted objects, and what a crash has left."""
+
     def __init__(self, database: Database, blobs: Blobs, uploads: Uploads) -> None:
         self._database = database
         self._blobs = blobs
         self._uploads = uploads
 
     async def maintain(self) -> None:
+        """Run for ever, removing the files that the `garbage` table lists."""
         drafts_cleared = False
         while True:
             try:
@@ -42,6 +45,7 @@ class Janitor:
                 await asyncio.sleep(_RETRY_AFTER_S)
 
     async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
+        """Remove abandoned uploads, drafts and files that nothing names, and return their bytes."""
         freed_bytes = 0
         for upload_id, parts in self._uploads.idle_since(time.time() - abandoned_upload_age_s).items():
             if not any(self._blobs.is_held(blob) for blob, _ in parts):
@@ -70,7 +74,7 @@ class Janitor:
         ).fetchall():
             after = rows[-1]["id"]
             free = [row for row in rows if not self._blobs.is_held(row["blob"])]
-            await off_loop(_remove, [self._blobs.path(row["blob"]) for row in free], False)
+            await _remove([self._blobs.path(row["blob"]) for row in free], dry_run=False)
             with self._database.transaction():
                 self._database.executemany("DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in free])
         self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)
@@ -78,7 +82,8 @@ class Janitor:
     async def _clear_drafts(self, *, dry_run: bool) -> int:
         folder = self._blobs.drafts_folder
         names = await off_loop(_names_in, folder)
-        return await off_loop(_remove, [folder / n for n in names if not self._blobs.is_held(n)], dry_run)
+        unused = [folder / name for name in names if not self._blobs.is_held(name)]
+        return await _remove(unused, dry_run=dry_run)
 
     async def _clear_orphans(self, shard: str, *, dry_run: bool) -> int:
         folder = self._blobs.shard_folder(shard)
@@ -87,6 +92,7 @@ class Janitor:
             return 0
         # A blob is held from before it exists until the index names it, so a listed one that is
         # neither held nor named at this instant never will be.
+        # Names are hexadecimal, so all those of this shard sort before the shard's name plus "g".
         known = {
             row[0]
             for table in ("objects", "parts", "garbage")
@@ -95,7 +101,7 @@ class Janitor:
             )
         }
         orphans = [folder / name for name in names if name not in known and not self._blobs.is_held(name)]
-        return await off_loop(_remove, orphans, dry_run)
+        return await _remove(orphans, dry_run=dry_run)
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -105,7 +111,12 @@ def _names_in(folder: Path) -> list[str]:
         return []
 
 
-def _remove(paths: list[Path], dry_run: bool) -> int:
+async def _remove(paths: list[Path], *, dry_run: bool) -> int:
+    """Remove files off the loop, and return their bytes."""
+    return await off_loop(_remove_blocking, paths, dry_run)
+
+
+def _remove_blocking(paths: list[Path], dry_run: bool) -> int:
     size_bytes = 0
     for path in paths:
         try:

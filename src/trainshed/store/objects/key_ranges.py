@@ -10,9 +10,18 @@ IN_RANGE = "key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT)"
 
 
 def bounds(prefix: str, after: str) -> tuple[bytes, bytes]:
-    """The parameters of IN_RANGE for the keys that have `prefix` and come after `after`."""
+    """Return the parameters of IN_RANGE for the keys that have `prefix` and come after `after`."""
     start = prefix.encode()
-    return max(start, after.encode() + b"\0" if after else b""), start + _ABOVE_ANY_TEXT
+    just_after = after.encode() + b"\0" if after else b""
+    return max(start, just_after), start + _ABOVE_ANY_TEXT
+
+
+def folder_of(key: str, prefix: str, delimiter: str) -> str | None:
+    """Return the key up to and with the first delimiter after the prefix, or None if it has none there."""
+    if not delimiter:
+        return None
+    name, found, _ = key[len(prefix) :].partition(delimiter)
+    return prefix + name + delimiter if found else None
 
 
 def walk(
@@ -31,9 +40,8 @@ def walk(
         folder = None
         with closing(select(low, high)) as rows:
             for row in rows:
-                end = row["key"].find(delimiter, len(prefix)) if delimiter else -1
-                if end >= 0:
-                    folder = row["key"][: end + len(delimiter)]
+                folder = folder_of(row["key"], prefix, delimiter)
+                if folder is not None:
                     break
                 yield row
         if folder is None:

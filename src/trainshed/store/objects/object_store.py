@@ -11,7 +11,7 @@ from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.store.database import Database
 from trainshed.store.links.registry import Links
 from trainshed.store.objects import key_ranges
-from trainshed.store.objects.blobs import Blobs, Draft, off_loop
+from trainshed.store.objects.blobs import Blobs, BlobWriter, off_loop
 from trainshed.store.objects.janitor import Janitor
 from trainshed.store.objects.records import NO_DETAILS, Bucket, Details, StoredObject
 from trainshed.store.objects.uploads import Uploads
@@ -24,7 +24,10 @@ _decode_details = msgspec.json.Decoder(Details).decode
 
 
 class Objects:
-    """Changes join the caller's transaction, if there is one, and survive a power cut after `durable()`."""
+    """Our own buckets and their objects.
+
+    Changes join the caller's transaction, if there is one, and survive a power cut after `durable()`.
+    """
 
     def __init__(self, database: Database, folder: Path) -> None:
         self.database = database
@@ -44,7 +47,7 @@ class Objects:
         return [_bucket(row) for row in self.database.execute("SELECT * FROM buckets ORDER BY name")]
 
     def create_bucket(self, name: str, *, region: str = "") -> None:
-        """Leaves an existing bucket as it is."""
+        """Make a bucket, or leave an existing one as it is."""
         self.database.execute(
             "INSERT OR IGNORE INTO buckets (name, created_at, region) VALUES (?, ?, ?)",
             (name, time.time(), region),
@@ -56,7 +59,7 @@ class Objects:
         )
 
     def delete_bucket(self, name: str) -> None:
-        """Its unfinished uploads go with it."""
+        """Delete an empty bucket, with its unfinished uploads."""
         if self.links.get(name):
             raise WrongState(f"The bucket {name} is a link.", hint=f"Run `trainshed bucket unlink {name}`.")
         if self.scan(name, "", limit=1):
@@ -68,14 +71,14 @@ class Objects:
         return None if row is None else _object(row)
 
     def scan(self, bucket: str, prefix: str, *, after: str = "", limit: int) -> list[StoredObject]:
-        """In key order. A missing bucket looks empty."""
+        """Return the objects with a prefix, in key order. A missing bucket looks empty."""
         parameters = (bucket, *key_ranges.bounds(prefix, after), limit)
         return [_object(row) for row in self.database.execute(f"{_SELECT_RANGE} LIMIT ?", parameters)]
 
     def browse(
         self, bucket: str, prefix: str, delimiter: str, *, after: str = "", limit: int
     ) -> list[StoredObject | str]:
-        """Like `scan`, but the keys that have `delimiter` after the prefix give one folder name."""
+        """Return what `scan` does, but one folder name for all keys with `delimiter` after the prefix."""
 
         def select(low: bytes, high: bytes) -> sqlite3.Cursor:
             return self.database.execute(_SELECT_RANGE, (bucket, low, high))
@@ -97,7 +100,7 @@ class Objects:
         return path
 
     def put(
-        self, bucket: str, key: str, draft: Draft, *, etag: str, details: Details = NO_DETAILS
+        self, bucket: str, key: str, draft: BlobWriter, *, etag: str, details: Details = NO_DETAILS
     ) -> StoredObject:
         """Make a finished draft the object, in place of any other."""
         if not self.has_bucket(bucket):
@@ -114,20 +117,20 @@ class Objects:
             )
         return StoredObject(bucket, key, draft.size, etag, now, draft.name, details)
 
-    async def take_in(self, draft: Draft, file: Path) -> None:
+    async def take_in(self, draft: BlobWriter, file: Path) -> None:
         """Finish a draft as a hard link to a flushed file, or as a copy if the file is on another disk.
 
         The file stays where it is, and must never change again.
         """
         if not self.blobs.link(draft, file):
-            await off_loop(draft.become, file)
+            await off_loop(draft.link_or_copy, file)
 
     def tag(self, stored: StoredObject, tags: dict[str, str]) -> None:
         details = msgspec.json.encode(msgspec.structs.replace(stored.details, tags=tags)).decode()
         self.database.execute("UPDATE objects SET details = ? WHERE blob = ?", (details, stored.blob))
 
     def delete(self, bucket: str, key: str) -> None:
-        """Does nothing if there is no such object. The file is removed later, by `maintain`."""
+        """Delete an object, if there is one. The file is removed later, by `maintain`."""
         self.database.execute("DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket, key))
 
     async def durable(self) -> None:
@@ -136,18 +139,18 @@ class Objects:
         await self.database.durable()
 
     def disk_use_bytes(self) -> int:
-        """An upper bound: a copy shares its file with the original, but is counted again."""
+        """Return an upper bound on the disk in use. A copy shares its original's file, but counts again."""
         row = self.database.execute(
             "SELECT (SELECT total(size_bytes) FROM buckets) + (SELECT total(size) FROM parts)"
         ).fetchone()
         return int(row[0])
 
     async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
-        """Remove files that nothing names, and uploads idle for that long. Returns their bytes."""
+        """Remove files that nothing names, and uploads idle for that long. Return their bytes."""
         return await self._janitor.sweep(dry_run=dry_run, abandoned_upload_age_s=abandoned_upload_age_s)
 
     async def maintain(self) -> None:
-        """Runs for ever, removing the files of replaced and deleted objects."""
+        """Run for ever, removing the files of replaced and deleted objects."""
         await self._janitor.maintain()
 
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Bucket(Struct, frozen=True):
+    """One bucket, our own or linked."""
+
     name: str
     created_at: float
     region: str  # Empty when its maker named none.
@@ -14,6 +16,8 @@ class Bucket(Struct, frozen=True):
 
 
 class Checksum(Struct, frozen=True, omit_defaults=True):
+    """One of S3's additional checksums, of an object or a part."""
+
     algorithm: str
     value: str  # Base64.
     composite: bool = False  # Taken over the parts' checksums, not over the content.
@@ -27,6 +31,8 @@ class Piece(Struct, frozen=True, array_like=True):
 
 
 class Details(Struct, frozen=True, omit_defaults=True):
+    """What is kept with an object besides its content."""
+
     headers: dict[str, str] = {}  # Given back, unread, to whoever gets the object.
     tags: dict[str, str] = {}
     checksum: Checksum | None = None
@@ -38,6 +44,8 @@ NO_DETAILS = Details()
 
 
 class StoredObject(Struct, frozen=True):
+    """One object's row in the index."""
+
     bucket: str
     key: str
     size: int
@@ -62,6 +70,8 @@ class Receipt(Struct, frozen=True):
 
 
 class Upload(Struct, frozen=True):
+    """A multipart upload."""
+
     id: str  # Sorts by starting time.
     bucket: str
     key: str
@@ -72,6 +82,8 @@ class Upload(Struct, frozen=True):
 
 
 class Part(Struct, frozen=True):
+    """One part of an open multipart upload."""
+
     number: int
     size: int
     etag: str

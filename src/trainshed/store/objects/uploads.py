@@ -9,13 +9,15 @@ import msgspec
 
 from trainshed.store.database import Database
 from trainshed.store.objects import key_ranges
-from trainshed.store.objects.blobs import Draft
+from trainshed.store.objects.blobs import BlobWriter
 from trainshed.store.objects.records import Checksum, Details, Part, Receipt, Upload, UploadState
 
 _decode_checksum: msgspec.json.Decoder[Checksum | None] = msgspec.json.Decoder(Checksum | None)
 
 
 class Uploads:
+    """The tables of multipart uploads and their parts."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -30,14 +32,14 @@ class Uploads:
         return Upload(upload_id, bucket, key, UploadState.OPEN, now, details, None)
 
     def find(self, upload_id: str) -> Upload | None:
-        """Finds finished uploads too, until they are forgotten."""
+        """Return an upload, or None. Finished ones are found too, until they are forgotten."""
         row = self._database.execute("SELECT * FROM uploads WHERE id = ?", (upload_id,)).fetchone()
         return None if row is None else _upload(row)
 
     def browse(
         self, bucket: str, prefix: str, delimiter: str, *, after_key: str, after_id: str, limit: int
     ) -> list[Upload | str]:
-        """Open uploads by key and then by age, and folder names as in `Objects.browse`."""
+        """Return open uploads by key and then by age, with folder names as in `Objects.browse`."""
 
         def select(low: bytes, high: bytes) -> sqlite3.Cursor:
             return self._database.execute(
@@ -50,7 +52,7 @@ class Uploads:
         return [entry if isinstance(entry, str) else _upload(entry) for entry in islice(entries, limit)]
 
     def put_part(
-        self, upload: Upload, number: int, draft: Draft, *, etag: str, checksum: Checksum | None
+        self, upload: Upload, number: int, draft: BlobWriter, *, etag: str, checksum: Checksum | None
     ) -> Part:
         """Make a finished draft this part of an open upload, in place of any other."""
         now = time.time()
@@ -78,17 +80,18 @@ class Uploads:
         ]
 
     def touch(self, upload: Upload) -> None:
+        """Note that an upload is in use, so that no sweep takes it for abandoned."""
         self._database.execute("UPDATE uploads SET touched_at = ? WHERE id = ?", (time.time(), upload.id))
 
     def complete(self, upload_id: str, receipt: Receipt) -> None:
-        """Call it in the transaction that puts the object, so that neither exists without the other."""
+        """Mark an upload as completed. Call it in the transaction that puts the object."""
         self._finish(upload_id, UploadState.COMPLETED, _json(receipt))
 
     def abort(self, upload_id: str) -> None:
         self._finish(upload_id, UploadState.ABORTED, None)
 
     def idle_since(self, moment: float) -> dict[str, list[tuple[str, int]]]:
-        """The open uploads that nobody has touched since then, with each part's blob and size."""
+        """Return the open uploads that nobody has touched since then, with each part's blob and size."""
         rows = self._database.execute(
             "SELECT id, blob, size FROM uploads LEFT JOIN parts ON upload_id = id"
             " WHERE state = 'open' AND touched_at <= ?",
@@ -96,7 +99,9 @@ class Uploads:
         )
         idle: dict[str, list[tuple[str, int]]] = {}
         for upload_id, blob, size in rows:
-            idle.setdefault(upload_id, []).extend([(blob, size)] if blob else [])
+            parts = idle.setdefault(upload_id, [])
+            if blob:
+                parts.append((blob, size))
         return idle
 
     def forget_finished(self, *, before: float) -> None:

@@ -11,7 +11,7 @@ from trainshed.protocol.signatures import temporary_keys
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.sign import UNSIGNED_PAYLOAD
 from trainshed.protocol.signatures.temporary_keys import RoleSession
-from trainshed.protocol.signatures.verify import Claim, Message, SignatureError
+from trainshed.protocol.signatures.verify import Message, SignatureError, SignatureFields
 from trainshed.store.keys import Key, Keys
 from trainshed.wire.http import body
 from trainshed.wire.http.errors import AwsError, Dialect
@@ -44,7 +44,7 @@ def message_of(request: web.Request) -> Message:
     return Message(request.method, url.raw_path, query, headers)
 
 
-def identify(claim: Claim | None, keys: Keys) -> tuple[Claim, Key]:
+def identify(claim: SignatureFields | None, keys: Keys) -> tuple[SignatureFields, Key]:
     """Find the key that the request names. Its signature is still to be checked."""
     if claim is None:
         raise SignatureError("AccessDenied", "The request is not signed.", sigv4.USE_OUR_KEY)
@@ -61,7 +61,7 @@ def identify(claim: Claim | None, keys: Keys) -> tuple[Claim, Key]:
     return claim, replace(key, secret=secret_for(key, role_session_of(claim)))
 
 
-def role_session_of(claim: Claim) -> RoleSession | None:
+def role_session_of(claim: SignatureFields) -> RoleSession | None:
     """Return the session of credentials that came from AssumeRole, or None for a lasting key."""
     if temporary_keys.lasting_id(claim.access_key_id) is None:
         return None
@@ -86,7 +86,7 @@ def secret_for(key: Key, session: RoleSession | None) -> str:
     return temporary_keys.temporary_secret(key.secret, session) if session else key.secret
 
 
-def verify_streamed(message: Message, claim: Claim, key: Key) -> str:
+def verify_streamed(message: Message, claim: SignatureFields, key: Key) -> str:
     """Check an S3 request without its body. Returns what was signed in the body's place."""
     payload_sha256 = UNSIGNED_PAYLOAD if claim.presigned else message.headers.get("x-amz-content-sha256")
     if payload_sha256 is None:
@@ -95,7 +95,7 @@ def verify_streamed(message: Message, claim: Claim, key: Key) -> str:
     return payload_sha256
 
 
-async def read_verified(request: web.Request, message: Message, claim: Claim, key: Key) -> bytes:
+async def read_verified(request: web.Request, message: Message, claim: SignatureFields, key: Key) -> bytes:
     """Check any other request, and return its body."""
     declared = message.headers.get("x-amz-content-sha256")
     if declared is not None:

@@ -21,7 +21,8 @@ _MAX_BUCKETS_PER_PAGE = 10_000
 
 
 async def list_buckets(request: S3Request) -> web.Response:
-    prefix, after = request.query.get("prefix", ""), request.query.get("continuation-token", "")
+    prefix = request.query.get("prefix", "")
+    after = request.query.get("continuation-token", "")
     limit = request.number("max-buckets", _MAX_BUCKETS_PER_PAGE)
     if not 1 <= limit <= _MAX_BUCKETS_PER_PAGE:
         raise AwsError("InvalidArgument", f"max-buckets must be between 1 and {_MAX_BUCKETS_PER_PAGE}.")
@@ -46,7 +47,7 @@ async def list_buckets(request: S3Request) -> web.Response:
 
 
 async def create_bucket(request: S3Request) -> web.Response:
-    """Succeeds for an existing bucket, as in us-east-1: the SageMaker SDK raises on any other answer."""
+    """Make a bucket. As in us-east-1, an existing one is no error, on which the SageMaker SDK relies."""
     require_valid_name(request.bucket)
     if reserved := _RESERVED.search(request.bucket):
         message = f"AWS reserves bucket names with {reserved[0]}. Choose another."
@@ -111,4 +112,6 @@ def require_bucket_record(request: S3Request) -> Bucket:
 
 
 def _region(request: S3Request, bucket: Bucket) -> str:
-    return "eu-west-1" if bucket.region == "EU" else bucket.region or request.default_region
+    if bucket.region == "EU":  # S3's old name for that region.
+        return "eu-west-1"
+    return bucket.region or request.default_region

@@ -12,7 +12,7 @@ _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
 def check_read(stored: StoredObject, headers: Mapping[str, str], *, prefix: str = "") -> bool:
-    """Raise if a precondition fails. Returns False if the client already has this content."""
+    """Raise if a precondition fails. Return False if the client already has this content."""
     modified_at = int(stored.modified_at)
     if (wanted := headers.get(f"{prefix}if-match")) is not None:
         if not etag_matches(wanted, stored):
@@ -26,11 +26,15 @@ def check_read(stored: StoredObject, headers: Mapping[str, str], *, prefix: str 
 
 
 def check_write(request: S3Request) -> None:
-    """Call it early, to spare the upload, and again with no `await` between it and the write."""
+    """Raise unless the bucket can be written to, and the write's preconditions hold.
+
+    Call it early, to spare the upload, and again with no `await` between it and the write.
+    """
     request.require_bucket()
     if request.link:
         request.link.require_writable()
-    wanted, unwanted = request.headers.get("if-match"), request.headers.get("if-none-match")
+    wanted = request.headers.get("if-match")
+    unwanted = request.headers.get("if-none-match")
     if wanted is None and unwanted is None:
         return
     if request.link:
@@ -49,14 +53,17 @@ def check_write(request: S3Request) -> None:
 
 
 def check_storable(request: S3Request, details: Details) -> None:
-    """Only a linked bucket can be unable to keep an object as it is."""
+    """Raise if the bucket is a link that cannot keep such an object as it is."""
     if request.link:
         request.link.require_writable()
         request.link.require_storable(request.key, details)
 
 
 def write_id(request: S3Request) -> str:
-    """The same for all tries of one SDK call, so that a try whose answer was lost does not fail the next."""
+    """Return an id that all tries of one conditional write share, or "".
+
+    By it, a try whose answer was lost does not fail the next.
+    """
     invocation = request.headers.get("amz-sdk-invocation-id", "")
     is_conditional = "if-match" in request.headers or "if-none-match" in request.headers
     return invocation if is_conditional and re.fullmatch("[0-9a-fA-F-]{32,36}", invocation) else ""
@@ -72,7 +79,10 @@ def precondition_failed(condition: str) -> AwsError:
 
 
 def byte_range(header: str, size_bytes: int) -> range | None:
-    """None means the whole object: as on AWS, a malformed Range, or one with several parts, is ignored."""
+    """Return the bytes that a Range header asks for, or None for the whole object.
+
+    As on AWS, a malformed Range, or one with several parts, is ignored.
+    """
     match = _RANGE.fullmatch(header)
     if match is None or not any(match.groups()):
         return None

@@ -4,7 +4,7 @@ import os
 from contextlib import aclosing
 from pathlib import Path
 
-from trainshed.store.objects.blobs import BLOCK_BYTES, Draft, off_loop
+from trainshed.store.objects.blobs import BLOCK_BYTES, BlobWriter, off_loop
 from trainshed.store.objects.records import Checksum, StoredObject
 from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.bodies.payload import Received
@@ -12,7 +12,7 @@ from trainshed.wire.s3.request import S3Request
 
 
 async def copy_range(
-    request: S3Request, source: StoredObject, span: range, draft: Draft, algorithm: str | None
+    request: S3Request, source: StoredObject, span: range, draft: BlobWriter, algorithm: str | None
 ) -> Received:
     """Fill and finish the draft. Call it with no `await` since the source was looked up."""
     md5 = checksums.hasher("MD5")

@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from aiohttp import HttpVersion11, web
 
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.records import Details, StoredObject
 from trainshed.wire.s3.request import S3Request
 
@@ -24,6 +24,7 @@ async def send(
     status: int,
     headers: Mapping[str, str],
 ) -> web.StreamResponse:
+    """Answer a GetObject with a range of a linked object."""
     response = web.StreamResponse(status=status, headers={**headers, "x-amz-request-id": request.request_id})
     response.content_length = len(span)
     async with aclosing(link.read(stored, span)) as blocks:
@@ -34,7 +35,7 @@ async def send(
     return response
 
 
-async def put(request: S3Request, link: LinkedBucket, draft: Draft, details: Details) -> str:
+async def put(request: S3Request, link: LinkedBucket, draft: BlobWriter, details: Details) -> str:
     """Hand over a finished draft, and return the object's ETag."""
     try:
         return await link.put(request.key, request.objects.blobs.path(draft.name), details)
@@ -43,11 +44,11 @@ async def put(request: S3Request, link: LinkedBucket, draft: Draft, details: Det
 
 
 @asynccontextmanager
-async def keeping_client(request: S3Request) -> AsyncIterator[None]:
-    """While the other store is slow, interim answers keep the client from starting all over."""
+async def sending_interim_answers(request: S3Request) -> AsyncIterator[None]:
+    """Send "100 Continue" now and then, so that the client does not give up on a slow outside store."""
     http = request.http
 
-    async def reassure() -> None:
+    async def send_them() -> None:
         while True:
             await asyncio.sleep(INTERIM_EVERY_S)
             if http.transport is None or http.writer.output_size or http.version != HttpVersion11:
@@ -55,8 +56,8 @@ async def keeping_client(request: S3Request) -> AsyncIterator[None]:
             if http.content.is_eof():
                 http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    reassuring = asyncio.create_task(reassure())
+    sender = asyncio.create_task(send_them())
     try:
         yield
     finally:
-        reassuring.cancel()
+        sender.cancel()

@@ -36,7 +36,8 @@ async def list_objects_v2(request: S3Request) -> web.Response:
     query = request.query
     if query["list-type"] != "2":
         raise AwsError("InvalidArgument", "list-type must be 2.")
-    token, start_after = query.get("continuation-token"), query.get("start-after", "")
+    token = query.get("continuation-token")
+    start_after = query.get("start-after", "")
     page = await _objects_page(request, _read_token(token) if token else start_after)
     owner = OWNER if query.get("fetch-owner", "").lower() == "true" else None
     content = {
@@ -52,7 +53,7 @@ async def list_objects_v2(request: S3Request) -> web.Response:
 
 
 async def list_object_versions(request: S3Request) -> web.Response:
-    """Each object is its own only version. Tools that empty a bucket ask for this listing."""
+    """List each object as its own only version. Tools that empty a bucket ask for this."""
     marker = request.query.get("key-marker", "")
     page = await _objects_page(request, marker)
     content = {
@@ -71,7 +72,8 @@ async def list_object_versions(request: S3Request) -> web.Response:
 
 async def list_multipart_uploads(request: S3Request) -> web.Response:
     page: _Page[Upload] = _Page(request, "max-uploads")
-    after_key, after_id = request.query.get("key-marker", ""), request.query.get("upload-id-marker", "")
+    after_key = request.query.get("key-marker", "")
+    after_id = request.query.get("upload-id-marker", "")
     page.fill(
         request.objects.uploads.browse(
             request.bucket,
@@ -124,7 +126,7 @@ class _Page(Generic[Item]):
         self.next_after = ""
 
     def fill(self, entries: Sequence[Item | str]) -> None:
-        """An entry beyond the limit shows that there is another page."""
+        """Take the entries up to the limit. One beyond it shows that there is another page."""
         self.is_truncated = len(entries) > self.limit > 0
         for entry in entries[: self.limit]:
             if isinstance(entry, str):

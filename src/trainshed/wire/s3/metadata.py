@@ -27,8 +27,14 @@ STORAGE_HEADERS = (
 MAX_OBJECT_TAGS = 10
 
 _STORAGE_CLASSES = (
-    *("STANDARD", "REDUCED_REDUNDANCY", "STANDARD_IA", "ONEZONE_IA", "INTELLIGENT_TIERING"),
-    *("GLACIER", "GLACIER_IR", "DEEP_ARCHIVE"),
+    "STANDARD",
+    "REDUCED_REDUNDANCY",
+    "STANDARD_IA",
+    "ONEZONE_IA",
+    "INTELLIGENT_TIERING",
+    "GLACIER",
+    "GLACIER_IR",
+    "DEEP_ARCHIVE",
 )
 _ENCRYPTION = "x-amz-server-side-encryption"
 _ENCRYPTIONS = ("AES256", "aws:kms", "aws:kms:dsse")
@@ -50,7 +56,7 @@ _REFUSED_PREFIXES = (
 
 
 def refuse_unsupported(headers: Mapping[str, str]) -> None:
-    """Each of these asks for a protection or a change that ignoring it would silently drop."""
+    """Raise for a header that asks for a protection or a change which we would silently drop."""
     for name, value in headers.items():
         if name.startswith(_REFUSED_PREFIXES) and value.lower() != "false":
             raise not_implemented(f"the header {name}")
@@ -62,6 +68,7 @@ def refuse_unsupported(headers: Mapping[str, str]) -> None:
 
 
 def details_of(headers: Mapping[str, str]) -> Details:
+    """Return the headers and tags to store with an object, from those of the request that writes it."""
     user = {name: value for name, value in headers.items() if name.startswith(_USER_PREFIX)}
     kept = {name: headers[name] for name in (*CONTENT_HEADERS, *STORAGE_HEADERS) if name in headers} | user
     for name, value in kept.items():
@@ -84,7 +91,7 @@ def storage_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def encryption_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """What every answer to a write repeats."""
+    """Return the encryption headers, which every answer to a write repeats."""
     return {name: value for name, value in storage_headers(headers).items() if name.startswith(_ENCRYPTION)}
 
 
@@ -98,6 +105,7 @@ def require_fit_for_header(name: str, value: str) -> None:
 
 
 def checked_tags(pairs: Sequence[tuple[str, str]], *, limit: int) -> dict[str, str]:
+    """Return the tags by key, or raise if they break S3's rules."""
     tags = dict(pairs)
     if len(tags) < len(pairs):
         raise AwsError("InvalidTag", "Cannot provide multiple Tags with the same key.")
@@ -114,7 +122,7 @@ def checked_tags(pairs: Sequence[tuple[str, str]], *, limit: int) -> dict[str, s
 
 
 def _check_storage(headers: Mapping[str, str]) -> None:
-    """They have no effect here, but a mistake in them would fail on AWS."""
+    """Raise for a storage class or an encryption that AWS would refuse, though neither has an effect here."""
     if headers.get("x-amz-storage-class", "STANDARD") not in _STORAGE_CLASSES:
         raise AwsError(
             "InvalidStorageClass", f"The storage class must be one of {', '.join(_STORAGE_CLASSES)}."
@@ -127,7 +135,9 @@ def _check_storage(headers: Mapping[str, str]) -> None:
 
 
 def _tags_in_header(text: str) -> dict[str, str]:
-    return checked_tags(parse_qsl(text, True, errors="surrogateescape"), limit=MAX_OBJECT_TAGS)
+    return checked_tags(
+        parse_qsl(text, keep_blank_values=True, errors="surrogateescape"), limit=MAX_OBJECT_TAGS
+    )
 
 
 def _size_bytes(headers: Mapping[str, str]) -> int:

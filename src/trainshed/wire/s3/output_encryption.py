@@ -21,7 +21,8 @@ async def with_output_encryption(service: Service, key: Key, message: Message) -
     link = service.store.objects.links.get(written.bucket)
     if not isinstance(link, LinkedOutside) or not (job := service.ledger.unfinished.get(key.name)):
         return message
-    kms_key_id, places = job.spec.kms_key_id, job.spec.destinations.values()
+    kms_key_id = job.spec.kms_key_id
+    places = job.spec.destinations.values()
     if not kms_key_id or not any(is_within(str(written), str(place)) for place in places):
         return message
     if not await link.is_on_aws():  # Another store does not know AWS's keys, and would refuse the results.

@@ -12,6 +12,7 @@ from trainshed.store.objects.records import Checksum, Piece, StoredObject
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import conditions, linked, metadata
 from trainshed.wire.s3.bodies import checksums
+from trainshed.wire.s3.listing import MAX_PAGE
 from trainshed.wire.s3.request import S3Request, quoted, reply, whole_number
 
 OVERRIDES = tuple(f"response-{name}" for name in metadata.CONTENT_HEADERS)
@@ -21,13 +22,15 @@ _SMALL_BYTES = 128 << 10
 
 
 async def get_object(request: S3Request) -> web.StreamResponse:
+    """Answer GetObject or HeadObject."""
     stored = await request.require_object(request.bucket, request.key)
     if not conditions.check_read(stored, request.headers):
         return web.Response(status=304, headers=_validators(stored))
     span, checksum = _select(request, stored)
     headers = _headers(request, stored, span, checksum)
     status = 200 if span is None else 206
-    span = span or range(stored.size)
+    if span is None:
+        span = range(stored.size)
     if request.http.method == "HEAD":
         return web.Response(status=status, headers={**headers, "Content-Length": str(len(span))})
     if request.link:
@@ -87,7 +90,7 @@ async def _send_file(http: web.Request, response: web.StreamResponse, file: IO[b
 
 
 def _select(request: S3Request, stored: StoredObject) -> tuple[range | None, Checksum | None]:
-    """The bytes that were asked for (None: all), and a checksum only if it covers exactly those."""
+    """Return the bytes that were asked for (None for all), and a checksum if it covers exactly those."""
     headers = request.headers
     if "partNumber" not in request.query:
         is_stale = "if-range" in headers and headers["if-range"] not in _validators(stored).values()
@@ -101,7 +104,8 @@ def _select(request: S3Request, stored: StoredObject) -> tuple[range | None, Che
     if piece is None or (stored.size and not piece.size):
         raise AwsError("InvalidPartNumber", "The requested partnumber is not satisfiable.", 416)
     start = sum(earlier.size for earlier in pieces[: number - 1])
-    return range(start, start + piece.size) or None, piece.checksum
+    span = range(start, start + piece.size) if piece.size else None
+    return span, piece.checksum
 
 
 def _headers(
@@ -130,6 +134,7 @@ def _headers(
 
 
 def _validators(stored: StoredObject) -> dict[str, str]:
+    """Return the headers by which a client knows this version of the object."""
     return {"ETag": quoted(stored.etag), "Last-Modified": formatdate(int(stored.modified_at), usegmt=True)}
 
 
@@ -138,7 +143,8 @@ def _parts_page(request: S3Request, stored: StoredObject) -> dict[str, object]:
     if not any(piece.checksum for piece in pieces):
         return {"PartsCount": len(pieces)}
     after = whole_number(request.headers.get("x-amz-part-number-marker", "0"), "x-amz-part-number-marker")
-    limit = min(whole_number(request.headers.get("x-amz-max-parts", "1000"), "x-amz-max-parts"), 1000)
+    asked = whole_number(request.headers.get("x-amz-max-parts", str(MAX_PAGE)), "x-amz-max-parts")
+    limit = min(asked, MAX_PAGE)
     page = [
         {"PartNumber": number, "Size": piece.size, **checksums.as_elements(piece.checksum, with_type=False)}
         for number, piece in enumerate(pieces[after : after + limit], start=after + 1)

@@ -28,6 +28,8 @@ _running: set["asyncio.Task[Mapping[str, object]]"] = set()
 
 
 class S3Request(Struct, frozen=True, kw_only=True):
+    """One S3 request whose signature has been checked, with the store that it is for."""
+
     http: web.Request
     objects: Objects
     guard: ObjectGuard
@@ -55,7 +57,7 @@ class S3Request(Struct, frozen=True, kw_only=True):
             raise no_such_bucket(name)
 
     async def require_object(self, bucket: str, key: str) -> StoredObject:
-        """Gives way to other tasks only for a linked bucket."""
+        """Return an object, or raise S3's error. This gives way to other tasks only for a linked bucket."""
         link = self.objects.links.get(bucket)
         stored = await link.find(key) if link else self.objects.find(bucket, key)
         if link and not self.objects.links.get(bucket):
@@ -79,7 +81,7 @@ def split_path(path: str) -> tuple[str, str]:
     """Decode `bucket/key` once. Nothing in a key is special: not dots, nor repeated slashes."""
     try:
         bucket, _, key = unquote(path, errors="strict").partition("/")
-        (bucket + key).encode()
+        (bucket + key).encode()  # This raises for bytes that came unescaped and are not UTF-8.
     except UnicodeError:
         raise AwsError("InvalidURI", "The bucket or key is not UTF-8.") from None
     require_short_key(key)
@@ -129,9 +131,10 @@ def reply(root: str, content: object) -> web.Response:
 async def reply_when_done(
     request: S3Request, root: str, work: Coroutine[Any, Any, Mapping[str, object]], headers: Mapping[str, str]
 ) -> web.StreamResponse:
-    """For work that may outlast a client's read timeout. It goes on if the client leaves.
+    """Answer with the result of work that may outlast a client's read timeout.
 
-    As on AWS, a slow answer starts as 200 and trickles spaces, and then ends in the result or an error.
+    As on AWS, a slow answer starts as 200 and trickles spaces, and then ends in the result or an error. The
+    work goes on if the client leaves.
     """
     task = asyncio.create_task(work)
     _running.add(task)

@@ -17,8 +17,8 @@ from trainshed.wire.s3.request import S3Request, not_implemented, require_null_v
 
 class _Route(Struct, frozen=True):
     operation: Callable[[S3Request], Awaitable[web.StreamResponse]]
-    needs: tuple[str, ...] = ()
-    takes: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # The query parameters that choose this operation.
+    takes: tuple[str, ...] = ()  # Its optional ones.
 
 
 _LISTING = ("prefix", "delimiter", "encoding-type")
@@ -117,14 +117,19 @@ async def handle(
         guard.require_change(bucket, key)
     if request.link is None:
         return await route.operation(request)
-    async with linked.keeping_client(request):
+    async with linked.sending_interim_answers(request):
         return await route.operation(request)
 
 
 def _pick(request: S3Request) -> _Route:
     method = request.http.method
     verb = "PUT-COPY" if method == "PUT" and "x-amz-copy-source" in request.headers else method
-    target = "object" if request.key else "bucket" if request.bucket else "service"
+    if request.key:
+        target = "object"
+    elif request.bucket:
+        target = "bucket"
+    else:
+        target = "service"
     given = {name for name in request.query if name not in _SIGNATURE_PARAMETERS and name[:2].lower() != "x-"}
     for route in _ROUTES.get((verb, target), []):
         if given.issuperset(route.needs) and given.issubset(route.needs + route.takes):

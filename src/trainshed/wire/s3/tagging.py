@@ -12,8 +12,10 @@ from trainshed.wire.s3.request import S3Request, not_implemented, reply
 async def get_tags(request: S3Request) -> web.Response:
     if request.key:
         tags = (await request.require_object(request.bucket, request.key)).details.tags
-    elif not (tags := require_bucket_record(request).tags):
-        raise AwsError("NoSuchTagSet", "The TagSet does not exist.", 404)
+    else:
+        tags = require_bucket_record(request).tags
+        if not tags:
+            raise AwsError("NoSuchTagSet", "The TagSet does not exist.", 404)
     return reply(
         "Tagging", {"TagSet": {"Tag": [{"Key": key, "Value": value} for key, value in tags.items()]}}
     )

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.records import Details, StoredObject
 from trainshed.wire.http.errors import AwsError, Dialect, as_aws_error
 from trainshed.wire.http.xml import iso_time
@@ -87,7 +87,8 @@ async def delete_objects(request: S3Request) -> web.Response:
     else:
         with request.objects.database.transaction():
             errors = [_delete_own(request, entry) for entry in entries]
-    deleted, failed = [], []
+    deleted = []
+    failed = []
     for entry, error in zip(entries, errors, strict=True):
         named = {"Key": entry.findtext("Key"), "VersionId": entry.findtext("VersionId")}
         if error is None:
@@ -101,7 +102,7 @@ async def delete_objects(request: S3Request) -> web.Response:
 
 
 async def copy_source(request: S3Request) -> StoredObject:
-    """Hold its blob before the next `await`."""
+    """Return the object that a copy reads. The caller must hold its blob before the next `await`."""
     path, _, query = request.headers["x-amz-copy-source"].partition("?")
     bucket, key = split_path(path.removeprefix("/"))
     if not bucket or not key:
@@ -136,14 +137,15 @@ async def _copy(request: S3Request) -> dict[str, object]:
         # A user may edit a linked folder's files, so none is shared with our own store.
         if link or objects.links.get(source.bucket):
             copied = await copy_range(request, source, range(source.size), draft, algorithm)
-            etag, details = copied.etag, replace(details, checksum=copied.checksum, pieces=())
+            etag = copied.etag
+            details = replace(details, checksum=copied.checksum, pieces=())
         else:
             etag = source.etag
             with objects.blobs.hold([source.blob]):
                 if algorithm is not None:
                     checksum = await off_loop(checksums.of_file, objects.path(source), algorithm)
                     details = replace(details, checksum=checksum)
-                await off_loop(draft.become, objects.path(source))
+                await off_loop(draft.link_or_copy, objects.path(source))
         etag, modified_at = await _store(request, link, draft, etag, details)
     await objects.durable()
     return {
@@ -154,16 +156,16 @@ async def _copy(request: S3Request) -> dict[str, object]:
 
 
 async def _store(
-    request: S3Request, link: LinkedBucket | None, draft: Draft, etag: str, details: Details
+    request: S3Request, link: LinkedBucket | None, draft: BlobWriter, etag: str, details: Details
 ) -> tuple[str, float]:
-    """Make a finished draft the request's object. Returns its ETag and time."""
+    """Make a finished draft the request's object, and return its ETag and time."""
     conditions.check_write(request)
     if link:
-        etag, modified_at = await linked.put(request, link, draft, details), time.time()
+        etag = await linked.put(request, link, draft, details)
+        modified_at = time.time()
     else:
-        modified_at = request.objects.put(
-            request.bucket, request.key, draft, etag=etag, details=details
-        ).modified_at
+        stored = request.objects.put(request.bucket, request.key, draft, etag=etag, details=details)
+        modified_at = stored.modified_at
     request.guard.record_change(request.bucket, request.key)
     return etag, modified_at
 

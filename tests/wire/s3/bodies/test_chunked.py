@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.s3 import signed_chunks
-from trainshed.protocol.signatures.verify import ChunkSignatures, Claim, SignatureError
+from trainshed.protocol.signatures.verify import ChunkSignatures, SignatureError, SignatureFields
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3.bodies.chunked import ChunkDecoder
 
@@ -12,7 +12,7 @@ chunk_lists = st.lists(st.binary(min_size=1, max_size=40) | st.just(b"\r\n0\r\n"
 
 # The worked example in the S3 API reference, "Transferring Payload in Multiple Chunks".
 SECRET = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"
-CLAIM = Claim(
+CLAIM = SignatureFields(
     access_key_id="AKIAIOSFODNN7EXAMPLE",
     signature="4f232c4386841ef735655705268965c44a0e4690baa4adea153f7db9fa80a0a9",
     service="s3",

@@ -12,7 +12,7 @@ from support import s3 as raw
 from support.components import needs_current_botocore
 from support.s3 import MIB, keys_in, new_bucket, read, refused, send_signed
 from support.waiting import wait_until
-from trainshed.store.objects.blobs import Draft
+from trainshed.store.objects.blobs import BlobWriter
 from trainshed.wire.http import body
 
 # The published check values, for the content 123456789.
@@ -152,7 +152,7 @@ def test_failed_write_is_reported_and_leaves_nothing(endpoint, monkeypatch, capl
         raise error
 
     with monkeypatch.context() as patch, refused(code):
-        patch.setattr(Draft, "finish", fail)
+        patch.setattr(BlobWriter, "finish", fail)
         s3.put_object(Bucket=bucket, Key="a", Body=CONTENT)
 
     assert (keys_in(s3, bucket), endpoint.files()) == ([], [])

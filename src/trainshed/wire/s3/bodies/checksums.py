@@ -21,6 +21,8 @@ _NOT_VALUES = (f"{PREFIX}algorithm", f"{PREFIX}mode", f"{PREFIX}type")
 
 
 class Hasher(Protocol):
+    """What hashlib's objects and our CRCs have in common."""
+
     def update(self, data: bytes, /) -> None: ...
 
     def digest(self) -> bytes: ...
@@ -31,6 +33,7 @@ def hasher(algorithm: str) -> Hasher:
 
 
 def algorithm_named(name: str) -> str:
+    """Return an algorithm's name in upper case, or raise if we do not have it."""
     if name.upper().startswith("XXHASH"):
         raise not_implemented(f"the checksum {name}; use one of {', '.join(ALGORITHMS)}")
     if name.upper() not in ALGORITHMS:
@@ -39,11 +42,13 @@ def algorithm_named(name: str) -> str:
 
 
 def declared(headers: Mapping[str, str]) -> Checksum | None:
-    """The checksum among these headers or trailers."""
+    """Return the checksum among these headers or trailers, or None."""
     names = [name for name in headers if name.startswith(PREFIX) and name not in _NOT_VALUES]
     if len(names) > 1:
         raise AwsError("InvalidRequest", f"Expecting a single {PREFIX} header, not {', '.join(names)}.")
-    return Checksum(algorithm_named(names[0].removeprefix(PREFIX)), headers[names[0]]) if names else None
+    if not names:
+        return None
+    return Checksum(algorithm_named(names[0].removeprefix(PREFIX)), headers[names[0]])
 
 
 def encode(digest: bytes) -> str:
@@ -51,6 +56,7 @@ def encode(digest: bytes) -> str:
 
 
 def is_digest(text: str, algorithm: str) -> bool:
+    """Return whether `text` is the base64 of a digest of the right length."""
     try:
         return len(base64.b64decode(text, validate=True)) == len(hasher(algorithm).digest())
     except ValueError:
@@ -62,7 +68,7 @@ def mismatch(name: str) -> AwsError:
 
 
 def of_file(path: Path, algorithm: str) -> Checksum:
-    """Blocks."""
+    """Return the checksum of a file. This blocks."""
     running = hasher(algorithm)
     with path.open("rb", buffering=0) as file:
         while block := file.read(BLOCK_BYTES):
@@ -71,7 +77,7 @@ def of_file(path: Path, algorithm: str) -> Checksum:
 
 
 def of_parts(kind: Checksum, parts: Sequence[Part]) -> Checksum:
-    """A joined object's checksum, worked out from those of its parts, which are all of this kind."""
+    """Return a joined object's checksum, worked out from those of its parts, which are all of this kind."""
     digests = [base64.b64decode(part.checksum.value) for part in parts if part.checksum]
     if kind.composite:
         running = hasher(kind.algorithm)
@@ -102,6 +108,7 @@ def as_elements(checksum: Checksum | None, *, with_type: bool = True) -> dict[st
 
 
 def kind_elements(checksum: Checksum | None) -> dict[str, str]:
+    """Return the XML elements that name a checksum's algorithm and type, without its value."""
     return {"ChecksumAlgorithm": checksum.algorithm, "ChecksumType": type_name(checksum)} if checksum else {}
 
 
@@ -115,7 +122,7 @@ class _Crc:
         self._value = self._model.calc(data, self._value)
 
     def extend(self, digest: bytes, size_bytes: int) -> None:
-        """As `update` with content of that size and checksum."""
+        """Act as `update` would on content of that size and checksum."""
         if size_bytes:
             self._value = self._model.combine(self._value, int.from_bytes(digest, "big"), size_bytes)
 

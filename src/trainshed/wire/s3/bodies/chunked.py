@@ -20,7 +20,10 @@ class _Expect(enum.Enum):
 
 
 class ChunkDecoder:
-    """Holds at most one line. What `feed` returns is to be trusted only once `finish` has returned."""
+    """Decodes one body as it arrives.
+
+    What `feed` returns is to be trusted only once `finish` has returned.
+    """
 
     def __init__(self, signatures: ChunkSignatures | None) -> None:
         self._signatures = signatures
@@ -32,6 +35,7 @@ class ChunkDecoder:
         self._trailer_lines: list[str] = []
 
     def feed(self, framed: bytes) -> bytes:
+        """Return the content in the next bytes of the body. At most one line is held back."""
         view = memoryview(framed)
         content = []
         position = 0
@@ -42,13 +46,15 @@ class ChunkDecoder:
                 position += len(data)
                 self._take_data(data)
                 continue
-            end = framed.find(b"\n", position) + 1 or len(framed)
+            line_feed = framed.find(b"\n", position)
+            end = len(framed) if line_feed == -1 else line_feed + 1
             if len(self._line) + end - position > _MAX_LINE_BYTES:
                 raise _malformed("a line is too long")
             self._line += framed[position:end]
             position = end
             if self._line.endswith(b"\n"):
-                line, self._line = self._line, b""
+                line = self._line
+                self._line = b""
                 self._take_line(line.decode("latin-1").removesuffix("\n").removesuffix("\r"))
         return b"".join(content)
 
@@ -86,7 +92,8 @@ class ChunkDecoder:
             match = _SIZE_LINE.fullmatch(line)
             if match is None:
                 raise _malformed("a chunk does not start with its size")
-            self._left_bytes, self._signature = int(match[1], 16), match[2] or ""
+            self._left_bytes = int(match[1], 16)
+            self._signature = match[2] or ""
             self._expect = _Expect.DATA
             if not self._left_bytes:
                 self._end_chunk(_Expect.TRAILERS)

@@ -23,15 +23,22 @@ MAX_XML_BYTES = 8 << 20
 _UNSIGNED_CHUNKS = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 _SIGNED_CHUNKS = ("STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER")
 _WORTH_A_SECOND_THREAD_BYTES = 128 << 10
+_MAX_PIECES_PER_BLOCK = 1024
+_SHA256_HEX_LENGTH = 64
 
 
 class Received(Struct, frozen=True):
+    """The hashes of a body that has arrived whole."""
+
     etag: str
     checksum: Checksum | None
 
 
 class Payload:
-    """Making one checks the headers, so that a bad request is refused before its body is asked for."""
+    """A request's body.
+
+    Making one checks the headers, so that a bad request is refused before its body is sent.
+    """
 
     def __init__(
         self,
@@ -41,7 +48,11 @@ class Payload:
         algorithm: str | None = None,
         has_own_checksum: bool = True,
     ) -> None:
-        """`algorithm` is a checksum to take in any case. Some checksum headers are not about the body."""
+        """Check the headers.
+
+        `algorithm` is a checksum to take in any case. Without `has_own_checksum`, the checksum headers are
+        about something else than this body.
+        """
         headers = request.headers
         self._request = request
         self._limit_bytes = limit_bytes
@@ -54,11 +65,14 @@ class Payload:
         self._algorithm = self._pick_algorithm(algorithm, has_own_checksum)
 
         self._md5 = checksums.hasher("MD5")
-        self._sha256 = hashlib.sha256() if len(request.payload_sha256) == 64 else None
+        self._sha256 = hashlib.sha256() if len(request.payload_sha256) == _SHA256_HEX_LENGTH else None
         self._checksum = checksums.hasher(self._algorithm) if self._algorithm else None
 
     async def receive(self, write: Callable[[bytes], None]) -> Received:
-        """`write` runs off the loop past UNWRITTEN_BYTES, and never after this returns. On an error, discard it all."""
+        """Pass the content to `write`, and check it. On an error, the caller must discard what was written.
+
+        `write` runs off the loop past UNWRITTEN_BYTES, and never after this returns.
+        """
         size_bytes = 0
         working: list[asyncio.Future[None]] = []
         try:
@@ -95,14 +109,15 @@ class Payload:
 
     def _check_size(self, size_bytes: int) -> None:
         if size_bytes > self._limit_bytes:
-            cure = (
+            advice = (
                 " Upload it in parts, as upload_file does." if self._limit_bytes == MAX_UPLOAD_BYTES else ""
             )
             raise AwsError(
-                "EntityTooLarge", f"The body is over the limit of {self._limit_bytes} bytes.{cure}"
+                "EntityTooLarge", f"The body is over the limit of {self._limit_bytes} bytes.{advice}"
             )
 
     def _pick_algorithm(self, required: str | None, has_own_checksum: bool) -> str | None:
+        """Return the checksum to compute: the one that the client sends, or else the required one."""
         sent = None
         trailer = self._request.headers.get("x-amz-trailer")
         if trailer is not None:
@@ -156,7 +171,7 @@ class Payload:
 
 
 async def read_xml(request: S3Request, root: str, *, has_own_checksum: bool = True) -> Element:
-    """Tags come without their namespace. An empty body gives an empty element."""
+    """Return the body's XML, with no namespaces in its tags. An empty body gives an empty element."""
     content = bytearray()
     payload = Payload(request, limit_bytes=MAX_XML_BYTES, has_own_checksum=has_own_checksum)
     await payload.receive(content.extend)
@@ -164,7 +179,7 @@ async def read_xml(request: S3Request, root: str, *, has_own_checksum: bool = Tr
 
 
 def require_length(request: S3Request) -> None:
-    """Or a client that forgot the header would store an empty object."""
+    """Raise unless the body has a length or a framing. Otherwise it would be stored as an empty object."""
     if "content-length" not in request.headers and "transfer-encoding" not in request.headers:
         raise AwsError("MissingContentLength", "You must provide the Content-Length HTTP header.", 411)
 
@@ -205,8 +220,10 @@ async def _blocks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     async for piece in pieces:
         gathered.append(piece)
         size_bytes += len(piece)
-        if size_bytes >= BLOCK_BYTES or len(gathered) >= 1024:
-            block, gathered, size_bytes = b"".join(gathered), [], 0
+        if size_bytes >= BLOCK_BYTES or len(gathered) >= _MAX_PIECES_PER_BLOCK:
+            block = b"".join(gathered)
+            gathered = []
+            size_bytes = 0
             yield block
     if gathered:
         yield b"".join(gathered)

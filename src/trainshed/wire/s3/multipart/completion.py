@@ -16,13 +16,13 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trainshed.store.objects.blobs import Draft, off_loop
+from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.records import Checksum, Part, Piece, Receipt, Upload, UploadState
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import conditions, linked, metadata
 from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
-from trainshed.wire.s3.multipart.uploads import names, no_such_upload, require_upload
+from trainshed.wire.s3.multipart.uploads import bucket_and_key, no_such_upload, require_upload
 from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
 
 MIN_PART_BYTES = 5 << 20
@@ -30,7 +30,7 @@ MIN_PART_BYTES = 5 << 20
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-class _Listed(Struct, frozen=True):
+class _ListedPart(Struct, frozen=True):
     """A part as the client names it."""
 
     number: int
@@ -47,7 +47,7 @@ async def complete_upload(request: S3Request) -> web.StreamResponse:
     )
 
 
-async def _complete(request: S3Request, listed: Sequence[_Listed]) -> dict[str, object]:
+async def _complete(request: S3Request, listed: Sequence[_ListedPart]) -> dict[str, object]:
     digest = hashlib.sha256(repr([(part.number, part.etag) for part in listed]).encode()).hexdigest()
     async with _locks.setdefault(request.query["uploadId"], asyncio.Lock()):
         upload = require_upload(request, or_state=UploadState.COMPLETED)
@@ -57,13 +57,16 @@ async def _complete(request: S3Request, listed: Sequence[_Listed]) -> dict[str, 
     await request.objects.durable()
     return {
         "Location": f"{request.http.scheme}://{request.http.host}{request.http.rel_url.raw_path}",
-        **names(request),
+        **bucket_and_key(request),
         "ETag": quoted(receipt.etag),
         **checksums.as_elements(receipt.checksum),
     }
 
 
-async def _assemble(request: S3Request, upload: Upload, listed: Sequence[_Listed], digest: str) -> Receipt:
+async def _assemble(
+    request: S3Request, upload: Upload, listed: Sequence[_ListedPart], digest: str
+) -> Receipt:
+    """Join the listed parts into the object, and commit it together with the upload's receipt."""
     objects = request.objects
     parts = _match_parts(upload, listed, objects.uploads.parts(upload, limit=MAX_PART_NUMBER))
     size_bytes = sum(part.size for part in parts)
@@ -99,9 +102,9 @@ async def _assemble(request: S3Request, upload: Upload, listed: Sequence[_Listed
     return receipt
 
 
-def _listed_parts(document: Element) -> list[_Listed]:
+def _listed_parts(document: Element) -> list[_ListedPart]:
     listed = [
-        _Listed(
+        _ListedPart(
             whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
             entry.findtext("ETag", "").strip().strip('"'),
             [
@@ -119,7 +122,7 @@ def _listed_parts(document: Element) -> list[_Listed]:
     return listed
 
 
-def _match_parts(upload: Upload, listed: Sequence[_Listed], uploaded: Sequence[Part]) -> list[Part]:
+def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequence[Part]) -> list[Part]:
     by_number = {part.number: part for part in uploaded}
     kind = upload.details.checksum
     parts = []
@@ -152,10 +155,8 @@ def _check_headers(request: S3Request, kind: Checksum | None, size_bytes: int) -
     name = "x-amz-mp-object-size"
     if name in request.headers and whole_number(request.headers[name], name) != size_bytes:
         raise AwsError("InvalidRequest", f"The parts have {size_bytes} bytes, which is not what {name} says.")
-    if kind is not None and request.headers.get("x-amz-checksum-type") not in (
-        None,
-        checksums.type_name(kind),
-    ):
+    asked_type = request.headers.get("x-amz-checksum-type")
+    if kind is not None and asked_type not in (None, checksums.type_name(kind)):
         raise AwsError(
             "BadDigest", f"The upload was created with the checksum type {checksums.type_name(kind)}."
         )
@@ -168,9 +169,9 @@ def _check_declared(declared: Checksum, actual: Checksum) -> None:
         raise checksums.mismatch(declared.algorithm)
 
 
-def _join(draft: Draft, files: Sequence[Path], size_bytes: int) -> None:
+def _join(draft: BlobWriter, files: Sequence[Path], size_bytes: int) -> None:
     if len(files) == 1:
-        draft.become(files[0])
+        draft.link_or_copy(files[0])
     else:
         for file in files:
             draft.append(file)

@@ -25,7 +25,7 @@ async def create_upload(request: S3Request) -> web.Response:
     conditions.check_storable(request, details)
     upload = request.objects.uploads.start(request.bucket, request.key, details)
     await request.objects.durable()
-    response = reply("InitiateMultipartUploadResult", {**names(request), "UploadId": upload.id})
+    response = reply("InitiateMultipartUploadResult", {**bucket_and_key(request), "UploadId": upload.id})
     response.headers.update(metadata.encryption_headers(details.headers))
     if kind is not None:
         response.headers["x-amz-checksum-algorithm"] = kind.algorithm
@@ -65,7 +65,7 @@ async def list_parts(request: S3Request) -> web.Response:
     parts = request.objects.uploads.parts(upload, after=after, limit=limit + 1)
     page = parts[:limit]
     content = {
-        **names(request),
+        **bucket_and_key(request),
         "UploadId": upload.id,
         "Initiator": OWNER,
         "Owner": OWNER,
@@ -96,7 +96,7 @@ async def abort_upload(request: S3Request) -> web.Response:
 
 
 def require_upload(request: S3Request, *, or_state: UploadState | None = None) -> Upload:
-    """The request's upload, if it is open, or in `or_state` because this request is a repeat."""
+    """Return the request's upload if it is open, or in `or_state` because this request is a repeat."""
     upload = request.objects.uploads.find(request.query["uploadId"])
     if upload is None or (upload.bucket, upload.key) != (request.bucket, request.key):
         request.require_bucket()
@@ -110,25 +110,25 @@ def no_such_upload(request: S3Request, message: str) -> AwsError:
     return AwsError("NoSuchUpload", message, 404, details={"UploadId": request.query["uploadId"]})
 
 
-def names(request: S3Request) -> dict[str, str]:
-    """The key is left out if XML cannot hold it: clients need the rest of the answer, and not the echo."""
+def bucket_and_key(request: S3Request) -> dict[str, str]:
+    """Return the answer's Bucket and Key. A key that XML cannot hold is left out, as no client needs it."""
     if re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", request.key):
         return {"Bucket": request.bucket}
     return {"Bucket": request.bucket, "Key": request.key}
 
 
 def _checksum_kind(request: S3Request) -> Checksum | None:
-    name, type_name = (
-        request.headers.get("x-amz-checksum-algorithm"),
-        request.headers.get("x-amz-checksum-type"),
-    )
+    """Return the kind of checksum that a new upload asks for, as a Checksum with no value."""
+    name = request.headers.get("x-amz-checksum-algorithm")
+    type_name = request.headers.get("x-amz-checksum-type")
     if name is None:
         if type_name is not None:
             raise AwsError("InvalidRequest", "x-amz-checksum-type needs x-amz-checksum-algorithm.")
         return None
     algorithm = checksums.algorithm_named(name)
     possible = [] if algorithm == "CRC64NVME" else ["COMPOSITE"]
-    possible += ["FULL_OBJECT"] if algorithm in checksums.CRCS else []
+    if algorithm in checksums.CRCS:
+        possible.append("FULL_OBJECT")
     if type_name not in (None, *possible):
         raise AwsError(
             "InvalidRequest", f"The checksum type for {algorithm} must be {' or '.join(possible)}."
