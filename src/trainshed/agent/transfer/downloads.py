@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainshed.agent.transfer.object_http import ObjectHttp
 from trainshed.model.data.locations import S3Location
+from trainshed.model.sizes import format_size
 
 _THREADS = 16
 _FIRST_NEWS_S = 1.0
@@ -46,7 +47,7 @@ def download_all(
                 return
             done[download] = http.download(download.location, download.target, count)
 
-    total = _size(sum(each.size for each in downloads))
+    total = format_size(sum(each.size for each in downloads))
     what = f"{len(downloads):,} file{'s' * (len(downloads) != 1)} from s3://{downloads[0].location.bucket}"
     started_at, pause_s = time.monotonic(), _FIRST_NEWS_S
     pool = ThreadPoolExecutor(len(done_bytes))
@@ -57,7 +58,7 @@ def download_all(
             for each in ended:
                 each.result()
             if running:
-                say(f"Downloading {what}: {len(done):,} done, {_size(sum(done_bytes))} of {total}.")
+                say(f"Downloading {what}: {len(done):,} done, {format_size(sum(done_bytes))} of {total}.")
                 pause_s = min(2 * pause_s, _MAX_NEWS_INTERVAL_S)
     except BaseException:
         # A stop must not wait for a store that does not answer.
@@ -67,7 +68,3 @@ def download_all(
     pool.shutdown()
     say(f"Downloaded {what}: {total} in {time.monotonic() - started_at:.1f} s.")
     return done
-
-
-def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 1e9:.2f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.1f} MB"

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from trainshed.cli.common import output
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.artifacts import download_artifacts
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection
+from trainshed.model.sizes import format_size
 
 
 @click.command()

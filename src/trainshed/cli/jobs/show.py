@@ -12,11 +12,11 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.common.ending import explanation
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.job import FINAL_STATUSES, find_job, job_path
 from trainshed.client.service.connection import Connection
 from trainshed.model.account import OWNER_NAME
+from trainshed.model.sizes import format_size
 
 BAR_CELLS = 20
 CURVE_CELLS = 32

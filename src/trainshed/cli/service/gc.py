@@ -5,9 +5,9 @@ import math
 import click
 
 from trainshed.cli.common import output
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
+from trainshed.model.sizes import format_size
 
 REMOVALS_SHOWN = 40
 KEPT_SHOWN = 10

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from trainshed.cli.common import output
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import running_service
+from trainshed.model.sizes import format_size
 from trainshed.system.home import Home
 
 _QUEUE_SHOWN = 20

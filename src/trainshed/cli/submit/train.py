@@ -13,10 +13,10 @@ from trainshed.cli.common.ending import ending_line, explanation
 from trainshed.cli.common.script_flags import prepare_submission, script_flags
 from trainshed.cli.jobs.debug import BreakpointWatch
 from trainshed.cli.main import EXIT_INTERRUPTED, EXIT_JOB_FAILED
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import one_line, plain, streams_are_joined
 from trainshed.client.jobs.job import Job, job_path, print_logs, telling_news
 from trainshed.client.submit.submission import Submission
+from trainshed.model.sizes import format_size
 
 FILES_SHOWN = 30
 LINES_IN_VIEW = 30

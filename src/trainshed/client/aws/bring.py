@@ -13,11 +13,12 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from trainshed.client.aws.account import Aws, RemoteObject, list_objects
-from trainshed.client.display.progress import Progress, format_size
+from trainshed.client.display.progress import Progress
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.request import default_checkpoints
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
+from trainshed.model.sizes import format_size
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.training.rerun import (

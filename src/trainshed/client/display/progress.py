@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from trainshed.client.display.terminal import one_line
+from trainshed.model.sizes import format_size
 
 if TYPE_CHECKING:
     import rich.progress
@@ -57,11 +58,3 @@ class Progress:
         )
         self._bar.add_task(self._label, total=self._total_bytes, completed=self._done_bytes)
         self._bar.start()
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.1f} {unit}" if size < 99.95 and unit != "B" else f"{size:.0f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"

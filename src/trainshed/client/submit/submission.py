@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainshed.client.display.progress import format_size
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection, ServiceError, options_header
@@ -18,6 +17,7 @@ from trainshed.client.submit.source import BROKEN_LINK, Source
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import AlreadyExists, TrainshedError
 from trainshed.model.plans.imports import imported_modules
+from trainshed.model.sizes import format_size
 
 LARGE_SOURCE_BYTES = 100_000_000
 
