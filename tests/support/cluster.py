@@ -168,7 +168,7 @@ class ClusterShed(Shed):
         log = self.cluster.folder / f"{self.home.name}.log"
         log.write_text("")
         serve = self.cluster.start(self.home.name, TRAINSHED, "serve", *self._flags, env=home)
-        wait_until(lambda: "Listening" in log.read_text() or serve.poll() is not None)
+        wait_until(lambda: "Serving" in log.read_text() or serve.poll() is not None)
         assert serve.poll() is None, log.read_text()
         key = json.loads((self.home / "credentials.json").read_text())
         self.endpoint = f"http://127.0.0.1:{self._relay.getsockname()[1]}"

@@ -44,7 +44,7 @@ def serving(home, *flags):
     env = {**os.environ, "TRAINSHED_HOME": str(home)}
     with subprocess.Popen([TRAINSHED, "serve", *flags], env=env, stderr=subprocess.PIPE, text=True) as serve:
         try:
-            assert "Listening" in (said := serve.stderr.readline()), said
+            assert "Serving" in (said := serve.stderr.readline()), said
             yield status(home)
         finally:
             serve.terminate()

@@ -69,7 +69,7 @@ def test_a_service_in_the_foreground_is_renewed_in_place_and_only_by_its_own_ins
     install, later = Install(tmp_path / "site", "1.0"), Install(tmp_path / "later", "2.0")
     with install.serve(home) as serve:
         try:
-            assert "Listening" in serve.stderr.readline()
+            assert "Serving" in serve.stderr.readline()
             first = service_of(install, home)["pid"]
             assert service_of(later, home)["pid"] == first
 
