@@ -1,30 +1,39 @@
-import os
-from pathlib import Path
+"""The SDKs' own ways to start a job on several hosts."""
 
 import pytest
 
-from support.components import program, python_of
+from support.components import program
+from support.sdk.launchers import Launcher
 
 
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
+class Distributed(Launcher):
+    def prepare(self, offline):
+        program("java" if self.sdk == "heavy" else "mpirun")
+        offline.config.write_text('outbound = "proxy"\n' + offline.config.read_text())
+        offline.map_image("*pytorch*", "sdk-v2")
+
+
+V2 = Distributed("distributed.py", "sdk-v2")
+V3 = Distributed("distributed.py", "sdk-v3")
+WITH_SPARK = Distributed("distributed.py", "heavy")
+FULL = [pytest.mark.full]
 
 
 @pytest.mark.parametrize(
-    ("sdk", "checks"),
+    "check",
     [
-        ("sdk-v3", "trainer_torchrun trainer_mpi"),
-        ("sdk-v2", "remote_torchrun remote_mpirun"),
-        full("sdk-v3", "trainers_on_one_host_do_not_clash sigterm_reaches_a_trainers_ranks"),
-        full("sdk-v3", "remote_mpirun remote_spark_without_pyspark"),
-        full("sdk-v2", "remote_torchruns_on_one_host_do_not_clash"),
-        full("heavy", "remote_spark"),
+        *V3.checks("check_trainer_torchrun", "check_trainer_mpi"),
+        *V3.checks(
+            "check_trainers_on_one_host_do_not_clash",
+            "check_sigterm_reaches_a_trainers_ranks",
+            "check_remote_mpirun",
+            "check_remote_spark_without_pyspark",
+            marks=FULL,
+        ),
+        *V2.checks("check_remote_torchrun", "check_remote_mpirun"),
+        *V2.checks("check_remote_torchruns_on_one_host_do_not_clash", marks=FULL),
+        *WITH_SPARK.checks("check_remote_spark", marks=FULL),
     ],
 )
-def test_the_sdks_launchers(launch, sdk, checks):
-    program("java" if sdk == "heavy" else "mpirun")
-    config = Path(os.environ["TRAINSHED_HOME"], "config.toml")
-    mapping = f'[[images]]\npattern = "*pytorch*"\ninterpreter = "{python_of("sdk-v2")}"\n'
-    config.write_text(f'outbound = "proxy"\n{config.read_text()}{mapping}')
-
-    launch(sdk, "distributed.py", *(f"check_{name}" for name in checks.split()))
+def test_distributed(run_check, check):
+    run_check(check)

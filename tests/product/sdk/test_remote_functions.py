@@ -2,46 +2,43 @@ import hashlib
 import io
 import json
 import tarfile
-from pathlib import Path
 
 import pytest
 
 from support.components import ROOT, program, python_of
+from support.sdk.launchers import Launcher
 from support.shed import TRAINSHED
 from support.wheels import make_venv, make_wheel
 
-QUICK = {
-    "sdk-v2": ["check_value_with_dependencies_commands_variables_and_workdir"],
-    "sdk-v3": ["check_executor_returns_values_and_the_original_exception"],
-}
-both_sdks = pytest.mark.parametrize("sdk", QUICK)
+SDKS = ("sdk-v2", "sdk-v3")
+FAULTS = ("--interrupt-at-log", "^checkpoint saved", "--lose-host-at-log", "^checkpoint saved")
+FAILURES = (
+    "check_a_failed_script_is_a_runtime_environment_error",
+    "check_a_missing_conda_environment_is_a_runtime_environment_error",
+)
+CONDA_CHECKS = ("conda_environment_from_a_file", "conda_environment_by_name")
 
 
-@pytest.fixture(autouse=True)
-def _wheel(offline):
-    make_wheel("project/wheels", "tinydep")
+class Remote(Launcher):
+    def __init__(self, sdk, flags=()):
+        super().__init__("remote_functions.py", sdk, flags)
+
+    def prepare(self, offline):
+        make_wheel(offline.work / "project/wheels", "tinydep")
 
 
-@both_sdks
-def test_a_call(launch, sdk):
-    failures = [
-        f"check_a_{what}_is_a_runtime_environment_error"
-        for what in ("failed_script", "missing_conda_environment")
-    ]
-    launch(sdk, "remote_functions.py", *failures, *QUICK[sdk])
-
-
-@pytest.mark.full
-@both_sdks
-def test_every_setting_and_ending(launch, sdk):
-    launch(sdk, "remote_functions.py", flags=["--warm"])
-
-
-@pytest.mark.full
-@both_sdks
-def test_a_spot_call_resumes_after_scheduled_faults(launch, sdk):
-    flags = ("--interrupt-at-log", "^checkpoint saved", "--lose-host-at-log", "^checkpoint saved")
-    launch(sdk, "remote_functions.py", "resumes_after_faults", flags=flags)
+class RemoteWithConda(Remote):
+    def prepare(self, offline):
+        super().prepare(offline)
+        program("micromamba")
+        make_channel(offline.work / "channel", python_of(self.sdk))
+        named = offline.folder / "mamba/envs/named"
+        make_venv(named)
+        (named / "conda-meta").mkdir()
+        (packages,) = named.glob("lib/*/site-packages")
+        (sdk_packages,) = (ROOT / ".envs" / self.sdk).glob("lib/*/site-packages")
+        (packages / "sdk.pth").write_text(f"{sdk_packages}\n")
+        offline.variables["MAMBA_ROOT_PREFIX"] = str(offline.folder / "mamba")
 
 
 def make_channel(folder, python):
@@ -71,22 +68,41 @@ def make_channel(folder, python):
     (folder / "noarch/repodata.json").write_text(json.dumps({"packages": {package.name: index}}))
 
 
-@pytest.mark.full
-@both_sdks
-def test_conda_environments(launch, sdk, tmp_path, monkeypatch):
-    program("micromamba")
-    make_channel(Path("channel"), python_of(sdk))
-    named = tmp_path / "mamba/envs/named"
-    make_venv(named)
-    (named / "conda-meta").mkdir()
-    (site,), (sdks,) = (folder.glob("lib/*/site-packages") for folder in (named, ROOT / ".envs" / sdk))
-    (site / "sdk.pth").write_text(f"{sdks}\n")
-    monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(tmp_path / "mamba"))
-    launch(sdk, "remote_functions.py", "conda_environment_from_a_file", "conda_environment_by_name")
+@pytest.mark.parametrize(
+    "check",
+    [
+        *Remote("sdk-v2").checks(*FAILURES, "check_value_with_dependencies_commands_variables_and_workdir"),
+        *Remote("sdk-v3").checks(*FAILURES, "check_executor_returns_values_and_the_original_exception"),
+    ],
+)
+def test_a_cold_call(run_check, check):
+    run_check(check)
 
 
 @pytest.mark.full
-@both_sdks
+@pytest.mark.parametrize("check", [check for sdk in SDKS for check in Remote(sdk, ["--warm"]).checks()])
+def test_a_warm_call(run_check, check):
+    run_check(check)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "check", [check for sdk in SDKS for check in Remote(sdk, FAULTS).checks("resumes_after_faults")]
+)
+def test_a_spot_call(run_check, check):
+    run_check(check)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "check", [check for sdk in SDKS for check in RemoteWithConda(sdk).checks(*CONDA_CHECKS)]
+)
+def test_conda(run_check, check):
+    run_check(check)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sdk", SDKS)
 def test_the_example(offline, sdk):
     done = offline(TRAINSHED, "run", python_of(sdk), ROOT / "examples/sdk_remote.py")
     assert done.returncode == 0, done.stdout

@@ -2,12 +2,14 @@
 
 import pytest
 
+from support.sdk.launchers import Launcher
 
-@pytest.mark.parametrize("version", ["v2", "v3"])
-def test_the_sdks_tuner_works_unchanged(launch, version):
-    launch(f"sdk-{version}", f"{version}_tuner.py")
+V2 = Launcher("v2_tuner.py", "sdk-v2")
+V3 = Launcher("v3_tuner.py", "sdk-v3")
 
 
-@pytest.mark.full
-def test_the_trials_of_a_trainer_with_torchrun_run_under_it(launch):
-    launch("sdk-v3", "v3_tuner.py", "trials_run_under_torchrun")
+@pytest.mark.parametrize(
+    "check", [*V2.checks(), *V3.checks(), *V3.checks("trials_run_under_torchrun", marks=[pytest.mark.full])]
+)
+def test_tuner(run_check, check):
+    run_check(check)

@@ -1,7 +1,8 @@
-"""Runs many checks in one launcher, since importing an SDK takes seconds, and watches the network."""
+"""What launchers share: the loop that runs the checks which tests ask for, a watch on the network, and helpers."""
 
 import io
 import json
+import socket
 import sys
 import tarfile
 import textwrap
@@ -14,6 +15,7 @@ import boto3
 
 ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+RESULT_MARK = "RESULT OF THE CHECK: "  # support/sdk/launchers.py looks for it.
 
 # Saves what it was given as the model.
 REPORTER = """
@@ -59,22 +61,27 @@ def _watch_network(event, arguments):
 sys.addaudithook(_watch_network)
 
 
-def run(namespace):
-    """Run the checks that the command line names, or all that `namespace` has."""
-    names = sys.argv[1:] or [name for name in namespace if name.startswith("check_")]
-    failed = []
-    for name in names:
-        started = time.monotonic()
+def serve(namespace):
+    """Run the function of `namespace` that each line of the standard input names, and print how it went."""
+    socket.getaddrinfo("127.0.0.1", None)
+    assert "127.0.0.1" in contacted, "The watch on the network sees nothing."
+    for line in sys.stdin:
+        failure = None
         try:
-            namespace[name]()
+            namespace[line.strip()]()
+            _assert_only_loopback_was_contacted()
         except Exception:
-            traceback.print_exc()
-            failed.append(name)
-        print(f"{name} took {time.monotonic() - started:.1f} s", flush=True)
-    assert not failed, failed
-    assert "127.0.0.1" in contacted
-    assert set(contacted) <= LOOPBACK, set(contacted)
-    print("ALL PASSED")
+            failure = traceback.format_exc()
+        sys.stdout.write(RESULT_MARK + json.dumps({"traceback": failure}) + "\n")
+        sys.stdout.flush()
+    _assert_only_loopback_was_contacted()
+
+
+def _assert_only_loopback_was_contacted():
+    """Cover the time since the last call. An SDK may have swallowed the error that the watch raised."""
+    outside = set(contacted) - LOOPBACK
+    contacted.clear()
+    assert not outside, f"The launcher tried to reach {outside}."
 
 
 def write(path, text):

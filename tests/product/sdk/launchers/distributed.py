@@ -188,4 +188,4 @@ def check_remote_spark_without_pyspark():
         remote(lambda: 1, spark_config=SparkConfig(), **SETTINGS)()
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import textwrap
+from functools import cache
 from types import SimpleNamespace
 
 import checks
@@ -65,7 +66,9 @@ def restart():
     client.wait_for_ready(timeout=120)
 
 
-def check_one_line_connects_after_the_sdks_import():
+@cache
+def connect():
+    """Import the SDK in the kernel and then connect it, once. Return what that cell showed."""
     imports = f"""
         import sys; sys.path.insert(0, {SDK_PACKAGES!r})
         from sagemaker.train import ModelTrainer
@@ -76,12 +79,25 @@ def check_one_line_connects_after_the_sdks_import():
             return ModelTrainer(training_image="own-image", base_job_name=folder, source_code=code)
     """
     assert cell(imports).error is None
-    shown = cell("import trainshed; trainshed.connect()")
+    return cell("import trainshed; trainshed.connect()")
+
+
+@cache
+def train_and_fail():
+    """Run a job that fails, once. Return what that cell showed."""
+    connect()
+    write("bad/fit.py", "print('loss=0.5\\nloss=0.25')\nraise ValueError('<b>bad batch')")
+    return cell("trainer('bad', 'fit.py').train()")
+
+
+def check_one_line_connects_after_the_sdks_import():
+    shown = connect()
     assert shown.value["text/plain"].startswith(f"Connected to trainshed at {service}.")
     assert shown.stderr == ""
 
 
 def check_an_interrupted_train_raises_and_starts_no_other_job():
+    connect()
     gated_script("sweep")
     sweep = "for _ in range(2): trainer('sweep', 'gated.py').train()"
     shown = cell(sweep, "waiting for the gate", manager.interrupt_kernel)
@@ -96,8 +112,7 @@ def check_an_interrupted_train_raises_and_starts_no_other_job():
 
 
 def check_a_failed_train_shows_its_log_and_cause():
-    write("bad/fit.py", "print('loss=0.5\\nloss=0.25')\nraise ValueError('<b>bad batch')")
-    shown = cell("trainer('bad', 'fit.py').train()")
+    shown = train_and_fail()
     assert "loss=0.5\nloss=0.25\n" in shown.stdout
     assert "SM_TRAINING_ENV" not in shown.stdout
     assert "AlgorithmError: ValueError: <b>bad batch" in shown.error
@@ -105,6 +120,7 @@ def check_a_failed_train_shows_its_log_and_cause():
 
 
 def check_a_job_displays_its_status_cause_and_curves():
+    train_and_fail()
     page = cell("trainshed.Job.attach('last')").value["text/html"]
     assert ">Failed<" in page
     assert "ValueError: &lt;b&gt;bad batch" in page
@@ -112,6 +128,7 @@ def check_a_job_displays_its_status_cause_and_curves():
 
 
 def check_a_restart_keeps_the_connection_until_disconnect():
+    connect()
     restart()
     first = cell(WHERE)
     assert first.stdout == f"{service}\n"
@@ -123,6 +140,6 @@ def check_a_restart_keeps_the_connection_until_disconnect():
 
 
 try:
-    checks.run(globals())
+    checks.serve(globals())
 finally:
     manager.shutdown_kernel(now=True)

@@ -97,4 +97,4 @@ def check_what_the_sdk_drops_is_said_or_put_back():
     assert modes == {"train": "FastFile", "code": "File", "sm_drivers": "File"}
 
 
-checks.run(globals())
+checks.serve(globals())

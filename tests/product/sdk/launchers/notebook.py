@@ -28,4 +28,4 @@ def check_an_earlier_session_trains_here():
     assert report_in(estimator.model_data)["python"] == sys.prefix
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -183,4 +183,4 @@ def resumes_after_faults():
     assert function(CheckpointLocation(f"s3://sagemaker-us-east-1-123456789012/starts-{os.getpid()}")) == 3
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -293,4 +293,4 @@ def check_pytorch_trains():
     assert abs(report_in(estimator.model_data) - 3) < 1e-3
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -41,4 +41,4 @@ def check_fit_follows_the_job_through_its_attempts():
     assert report_in(estimator.model_data) == 3
 
 
-checks.run(globals())
+checks.serve(globals())

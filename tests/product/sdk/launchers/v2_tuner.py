@@ -113,4 +113,4 @@ def check_the_estimators_metrics_serve_a_tuner_that_has_none():
         search.fit()
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -88,4 +88,4 @@ def trials_run_under_torchrun():
     assert list(search.analytics().dataframe()["FinalObjectiveValue"]) == [2]
 
 
-checks.run(globals())
+checks.serve(globals())

@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from support.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
-from support.components import ROOT, program, python_of
+from support.components import program, python_of
+from support.sdk.launchers import LAUNCHERS, RESULT_MARK
 from support.shed import BUCKET, GATED, channel, endings, resources, unique
 from support.waiting import wait_until
 
@@ -182,11 +183,13 @@ def with_torch(shed):
 )
 def test_the_sdks_torchrun_spans_nodes(with_torch, sdk, check):
     (work := with_torch.cluster.folder / unique()).mkdir()
-    launcher = (python_of(sdk), ROOT / "tests/product/sdk/launchers/distributed.py", f"check_{check}")
+    launcher = (python_of(sdk), LAUNCHERS / "distributed.py")
+    variables = {"PYTHONDONTWRITEBYTECODE": "1"}
 
-    done = with_torch.cli("run", "env", f"--chdir={work}", *launcher, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    done = with_torch.cli("run", "env", f"--chdir={work}", *launcher, env=variables, input=f"check_{check}\n")
 
-    assert "ALL PASSED" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert RESULT_MARK + '{"traceback": null}' in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("isolation", ["", 'isolation = "process"\n'], ids=["sandbox", "process"])

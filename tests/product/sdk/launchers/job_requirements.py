@@ -1,14 +1,14 @@
-"""Run by test_sdk_scripts.py under `trainshed run`, with the names of the checks to make."""
+"""Jobs with requirements, in either SDK. The test has made the wheels."""
 
-import sys
 import tarfile
 from importlib.metadata import version
 from pathlib import Path
 
 import boto3
+import checks
+from checks import ROLE
 
 IS_V2 = version("sagemaker").startswith("2.")
-ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
 INSTALLING, SKIPPED, PIP_RAN = "into a layer over", "so pip need not run", "Looking in links"
 
 
@@ -64,7 +64,7 @@ def call(requirements, **settings):
     )()
 
 
-def model_trainer():
+def check_a_trainers_second_job_installs_nothing():
     write_source("tinydep\n")
     first, second = train(), train()
     assert INSTALLING in first
@@ -76,7 +76,7 @@ def model_trainer():
         assert "imported 1.0" in log
 
 
-def archive():
+def check_an_archive():
     write_source("tinydep==1.0\n")
     with tarfile.open("code.tar.gz", "w:gz") as tar:
         tar.add("src", ".")
@@ -85,7 +85,7 @@ def archive():
     assert "imported 1.0" in log
 
 
-def own_install():
+def check_the_scripts_own_install():
     """The same command is carried out when the script gives it."""
     script = """
 import os
@@ -97,7 +97,7 @@ import threadpoolctl; print("imported", threadpoolctl.VERSION)
     assert "imported 99.0" in train()
 
 
-def codeartifact():
+def check_codeartifact_is_not_asked():
     write_source("tinydep\n")
     repository = "arn:aws:codeartifact:us-east-1:123456789012:repository/team/wheels"
     log = train(environment={"CA_REPOSITORY_ARN": repository})
@@ -105,7 +105,7 @@ def codeartifact():
     assert "imported 1.0" in log
 
 
-def remote():
+def check_remote():
     """The SDK asks pip to upgrade, so `threadpoolctl` moves on although the environment has one."""
     for expect_install in (True, False):
         assert call("tinydep\nthreadpoolctl\n") == ("1.0", "99.0", version("sagemaker"))
@@ -115,13 +115,13 @@ def remote():
         assert PIP_RAN not in log
 
 
-def remote_after_commands():
+def check_remote_after_commands():
     commands = ["echo tinydep >> dependencies.txt"]
     assert call("packaging\n", pre_execution_commands=commands)[0] == "1.0"
     assert "anew in each job, because the pre-execution commands come first" in last_log()
 
 
-def remote_failure():
+def check_a_remote_failure():
     try:
         call("no-such-package\n")
     except Exception as error:
@@ -130,6 +130,4 @@ def remote_failure():
     assert "no version of no-such-package was found" in str(failure)
 
 
-for name in sys.argv[1:]:
-    globals()[name]()
-    print(f"passed: {name}")
+checks.serve(globals())
