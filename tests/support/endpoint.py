@@ -63,10 +63,10 @@ class Endpoint:
         self.connection = self._owner  # The key that support.s3 signs with.
         listener = socket.create_server(("127.0.0.1", 0))
         self.endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self._runner = await app.serve(self.service, listener)
+        self.runner = await app.serve(self.service, listener)
 
     async def _stop(self):
-        await self._runner.cleanup()
+        await self.runner.cleanup()
         lingering = asyncio.all_tasks() - {asyncio.current_task()}
         for task in lingering:
             task.cancel()

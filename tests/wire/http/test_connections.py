@@ -21,6 +21,7 @@ from trainshed.wire.http import body, connections
 
 HEALTH = b"GET /_trainshed/health HTTP/1.1\r\nHost: a\r\n\r\n"
 UNFINISHED = HEALTH.removesuffix(b"\r\n")
+LARGE_HEAD = UNFINISHED + (b"A: " + b"b" * 30_000 + b"\r\n") * 10
 
 
 @pytest.fixture
@@ -66,6 +67,26 @@ def is_healthy(server):
         return send("GET", f"{server.endpoint}/_trainshed/health").status == 200
 
 
+def accepted_sockets(port):
+    """Return the server's ends of the connections to a port. The server runs in this process."""
+    return [each for each in psutil.Process().net_connections() if each.raddr and each.laddr.port == port]
+
+
+def open_inodes():
+    """Return those of this process's files and sockets, also of a socket whose connection has ended."""
+    inodes = set()
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            inodes.add(os.fstat(int(descriptor)).st_ino)
+    return inodes
+
+
+def let_connections_settle(server):
+    """Return after two sweeps, when a waiting connection may be dropped. A large head lasts just that long."""
+    with connect(server, LARGE_HEAD) as connection:
+        assert b"<Code>RequestHeaderSectionTooLarge<" in until_closed(connection)
+
+
 def start_upload(server, bucket, size=10):
     """Returns once the request is in its handler."""
     target = f"/{bucket}/key"
@@ -104,7 +125,7 @@ def test_a_head_must_end_in_time_but_an_idle_or_busy_connection_may_wait(start, 
 
 
 def test_a_large_head_is_not_waited_for(start, held):
-    connection = held(connect(start(), UNFINISHED + (b"A: " + b"b" * 30_000 + b"\r\n") * 10))
+    connection = held(connect(start(), LARGE_HEAD))
 
     assert b"<Code>RequestHeaderSectionTooLarge<" in until_closed(connection)
 
@@ -163,13 +184,21 @@ def test_a_reader_that_never_reads_is_dropped(start, held, caplog, tmp_path, sec
     else:
         connection = held(connect(server))
     lines = [f"GET /{bucket}/key HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+    (accepted,) = wait_until(
+        lambda: [
+            each
+            for each in accepted_sockets(connection.getpeername()[1])
+            if each.raddr == connection.getsockname()
+        ]
+    )
+    socket_inode = os.fstat(accepted.fd).st_ino
     connection.sendall("\r\n".join(lines).encode())
     assert b"200 OK" in connection.recv(100)
 
     (file,) = map(str, server.files())
     s3.close()
     wait_until(lambda: file not in [each.path for each in psutil.Process().open_files()])
-    wait_until(lambda: not server._runner.server.connections)
+    wait_until(lambda: socket_inode not in open_inodes())
 
     assert read(s3, bucket, "key") == bytes(24 * MIB)
     assert caplog.text == ""
@@ -180,7 +209,7 @@ def listen_with_tls(server, folder):
     listener = socket.create_server(("127.0.0.1", 0))
 
     async def listen():
-        await connections.LimitedSite(server._runner, listener, tls.context).start()
+        await connections.LimitedSite(server.runner, listener, tls.context).start()
 
     server.run(listen())
     return listener.getsockname()[1], ssl.create_default_context(cadata=tls.ca)
@@ -204,18 +233,14 @@ def test_silent_connections_make_way_before_used_ones(start, held):
     server = start(MAX_CONNECTIONS=4)
     used = held(connect(server))
     assert ask_health(used) == b"200"
-    wait_until(lambda: server.run(longest_wait(server)) > 2)
-    for _ in range(3):
+    let_connections_settle(server)
+    for _ in range(2):
         held(connect(server))
-    wait_until(lambda: server.run(longest_wait(server, was_used=False)) > 2)
+    let_connections_settle(server)
+    held(connect(server))
 
     assert is_healthy(server)
     assert ask_health(used) == b"200"
-
-
-async def longest_wait(server, was_used=True):
-    (site,) = server._runner.sites
-    return max((each.waited_sweeps for each in site._open if each.was_used == was_used), default=0)
 
 
 def test_one_connection_too_many_is_told_so_and_harms_none_in_use(start, held):
@@ -225,7 +250,7 @@ def test_one_connection_too_many_is_told_so_and_harms_none_in_use(start, held):
     s3.close()
     uploads = [held(start_upload(server, bucket)) for _ in range(2)]
     wait_until(lambda: is_healthy(server))
-    wait_until(lambda: len(next(iter(server._runner.sites))._open) == 2)
+    wait_until(lambda: len(accepted_sockets(uploads[0].getpeername()[1])) == 2)
     uploads.append(held(start_upload(server, bucket)))
 
     answer = until_closed(held(connect(server)))
