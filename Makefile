@@ -6,15 +6,15 @@ COMPILE = $(UV) pip compile --quiet --universal --python-version 3.10 --no-heade
 TORCH = torch==2.13.0
 TEST_ENVS = .venv/.ready $(addprefix .envs/,sdk-v2/.ready sdk-v2/.torch sdk-v3/.ready sdk-others/.ready toolkit/.ready aws/.ready minio/.ready)
 
-.PHONY: demo test test-full test-versions test-envs bench fuzz lint pins
+.PHONY: demo test test-full test-versions test-envs bytecode bench fuzz lint pins
 
 demo: .venv/.ready .envs/sdk-v2/.ready
 	.venv/bin/trainshed run --own-python .envs/sdk-v2/bin/python examples/sklearn/launch.py
 
-test: $(TEST_ENVS)
-	.venv/bin/pytest -n 3 --dist loadgroup
+test: $(TEST_ENVS) bytecode
+	.venv/bin/pytest -n 3 --dist loadgroup --durations 30
 
-test-full: $(TEST_ENVS) $(addprefix .envs/,heavy/.ready xgboost/.ready containers/.ready)
+test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready xgboost/.ready containers/.ready)
 	.venv/bin/pytest -n 3 --dist loadgroup -m ""
 	$(MAKE) test-versions
 
@@ -24,6 +24,10 @@ test-versions: $(TEST_ENVS)
 	tests/run_on.sh 3.14 highest -n 3 --dist loadgroup
 
 test-envs: $(TEST_ENVS)
+
+# The tests start our programs very often. Where PYTHONDONTWRITEBYTECODE is set, each start would compile them anew.
+bytecode: .venv/.ready
+	.venv/bin/python -m compileall -q src
 
 bench: $(TEST_ENVS) .envs/peers/.ready .envs/compose/.ready
 	.venv/bin/python benchmarks/run.py
