@@ -32,6 +32,8 @@ def stray_packets(pid):
 def main(trainshed, *command):
     # A test that gives up sends SIGTERM. As an exception, it ends the command and the service too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # A shell's background job ignores SIGINT, and the checks of Ctrl-C must not inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     try:
