@@ -10,6 +10,13 @@ from pathlib import Path
 import pytest
 
 TODAY = Path(__file__).parent
+# Keys that went on purpose, with all below them. Each needs a row under "Upgrading" in CHANGELOG.md.
+REMOVED_KEYS = (
+    "train (dry run): .plans[].artifacts",
+    "train (dry run): .plans[].channels",
+    "train (dry run): .plans[].compress_output",
+    "train (dry run): .plans[].config_files",
+)
 each_release = pytest.mark.parametrize(
     "release", sorted((TODAY / "released").iterdir()), ids=lambda folder: folder.name
 )
@@ -80,7 +87,8 @@ def test_the_released_json_shapes_are_still_there(release):
     today = set((TODAY / "json_shapes.txt").read_text().splitlines())
     # A key that was null may have gained a value.
     today |= {f"{line.rpartition(' ')[0]} null" for line in today}
-    assert sorted(set((release / "json_shapes.txt").read_text().splitlines()) - today) == []
+    gone = set((release / "json_shapes.txt").read_text().splitlines()) - today
+    assert sorted(line for line in gone if not line.startswith(REMOVED_KEYS)) == []
 
 
 @pytest.mark.parametrize(
