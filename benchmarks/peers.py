@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 from common import ROOT, output_of
 
-from support.cluster import private_network
-from support.containers import rootless_podman
+from support.machines.cluster import private_network
+from support.machines.containers import rootless_podman
 from support.waiting import wait_until
 
 PYTHON = ROOT / ".envs/peers/bin/python"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import judge, peak_memory_mb, report, timed
 
-from support.minio import running_minio
+from support.machines.minio import running_minio
 
 BUCKET = "benchmark"
 LARGE_BYTES = 256 << 20

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from support.agent import Agent, bare_plan, bash, s3
 from support.components import program, python_of
-from support.containers import rootless_podman
+from support.machines.containers import rootless_podman
 from support.shed import BUCKET, archive, unique
 from support.waiting import wait_until
 from support.wheels import make_venv, make_wheel, offline_variables, snapshot

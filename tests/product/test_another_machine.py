@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support.cluster import HEAD, ClusterShed, private_network
 from support.components import ROOT, python_of
+from support.machines.cluster import HEAD, ClusterShed, private_network
 from support.shed import TRAINSHED
 
 pytestmark = pytest.mark.xdist_group("another-machine")

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from support.cluster import shared_cluster
-from support.containers import rootless_podman
+from support.machines.cluster import shared_cluster
+from support.machines.containers import rootless_podman
 from support.shed import BUCKET, channel, endings, entrypoint, phases, unique
 from support.waiting import wait_until
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import fake_nvidia
-from support.machine import Machine
+from support.machines import fake_nvidia
+from support.machines.machine import Machine
 from support.shed import resources
 from support.waiting import wait_until
 from trainshed.agent.isolation.api import Used

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import trainshed
-from support.containers import CONFIG, rootless_podman
+from support.machines.containers import CONFIG, rootless_podman
 from support.shed import BUCKET, channel, endings, resources, unique
 from support.waiting import wait_until
 from trainshed.agent.isolation.engine import Engine, find_engine, gives_all_gpus

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.machine import Machine, member_of
+from support.machines.machine import Machine, member_of
 from support.shed import BUCKET, channel, entrypoint, unique
 from support.waiting import wait_until
 

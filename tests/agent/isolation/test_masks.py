@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.machine import USER_HOME, Machine, member_of
+from support.machines.machine import USER_HOME, Machine, member_of
 from support.shed import channel
 
 FILES = {

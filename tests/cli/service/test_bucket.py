@@ -8,7 +8,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from support.components import aws_cli
-from support.minio import KEY_ID, SECRET
+from support.machines.minio import KEY_ID, SECRET
 from support.s3 import keys_in, new_bucket, read, refused
 from support.shed import BUCKET, TRAINSHED, channel, unique
 from trainshed.cli.service.bucket import Size

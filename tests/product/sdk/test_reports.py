@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.components import python_of
-from support.containers import rootless_podman
-from support.minio import Proxy
+from support.machines.containers import rootless_podman
+from support.machines.minio import Proxy
 from support.shed import TRAINSHED
 
 REPORTS = Path(__file__).with_name("reports")

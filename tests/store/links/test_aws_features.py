@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
-from support.minio import KEY_ID, SECRET
+from support.machines.minio import KEY_ID, SECRET
 from support.s3 import keys_in, read
 from support.shed import unique
 from trainshed.client.service.connection import ServiceError

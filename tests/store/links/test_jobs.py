@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from support.minio import KEY_ID, SECRET
+from support.machines.minio import KEY_ID, SECRET
 from support.s3 import MIB, keys_in, read
 from support.shed import archive, channel
 from support.waiting import wait_until

@@ -11,7 +11,7 @@ import pytest
 from botocore.config import Config
 
 from support.endpoint import running_endpoint
-from support.minio import KEY_ID, SECRET
+from support.machines.minio import KEY_ID, SECRET
 from support.s3 import MIB, keys_in, new_bucket, read, refused, upload_parts
 from support.waiting import wait_until
 from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.components import ROOT, python_of
-from support.sdk_images import training_images
+from support.sdk.images import training_images
 from trainshed.agent.environments.images.catalog import recipe_for, recorded_release
 from trainshed.agent.environments.images.recipe import CannotBuild
 from trainshed.agent.environments.images.resolver import resolve

@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from support.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
 from support.components import program, python_of
+from support.machines.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
 from support.sdk.launchers import LAUNCHERS, RESULT_MARK
 from support.shed import BUCKET, GATED, channel, endings, resources, unique
 from support.waiting import wait_until

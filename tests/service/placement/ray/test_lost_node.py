@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.cluster import CONFIG, HEAD, ClusterShed, ray_cluster
 from support.components import python_of
+from support.machines.cluster import CONFIG, HEAD, ClusterShed, ray_cluster
 from support.shed import BUCKET, channel, endings, resources
 from support.waiting import wait_until
 
