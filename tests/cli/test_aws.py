@@ -10,6 +10,8 @@ import pytest
 
 from support.shed import BUCKET, Shed, channel, resources, unique
 
+pytestmark = pytest.mark.xdist_group("far-service")
+
 READS = ("GET", "HEAD", "DescribeTrainingJob", "ListTrainingJobs", "DescribeLogStreams", "GetLogEvents")
 SUMS = """
     import argparse, glob, os

@@ -23,6 +23,8 @@ from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import PoolStatus, Status
 from trainshed.protocol.sagemaker.training.describe import NOT_ECHOED, aws_name
 
+pytestmark = pytest.mark.xdist_group("service-models")
+
 GROUP = "/aws/sagemaker/TrainingJobs"
 NUMBER = (int, float)
 JSON_TYPES = {

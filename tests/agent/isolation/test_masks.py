@@ -10,6 +10,8 @@ import pytest
 from support.machines.machine import USER_HOME, Machine, member_of
 from support.shed import channel
 
+pytestmark = pytest.mark.xdist_group("masks")
+
 FILES = {
     "project/data.csv": "rows",
     ".netrc": "secret",

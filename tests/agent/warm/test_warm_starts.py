@@ -15,6 +15,8 @@ from support.components import python_like_ours, python_of
 from support.shed import Shed, resources
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.xdist_group("warm-starts")
+
 KEEPS_OURS = 'warm_packages = ["heavy", "light"]\n'
 WARM = {"warm": True}
 WAS_LOADED = "import sys; print('heavy' in sys.modules); import heavy\n"

@@ -13,6 +13,8 @@ from playwright.sync_api import expect
 from trainshed.system.home import Home
 from trainshed.wire.console import routes, sessions
 
+pytestmark = pytest.mark.xdist_group("console")
+
 API = "/_trainshed/console/api"
 
 

@@ -10,6 +10,8 @@ from support.history import add_old_jobs
 from support.shed import GATED, resources, unique
 from support.tuning import listed, span, start_tuning, wait_for_tuning
 
+pytestmark = pytest.mark.xdist_group("console")
+
 CURVE = """
 import json, os
 rate = json.loads(os.environ["SM_HPS"])["rate"]
