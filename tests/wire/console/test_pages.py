@@ -4,6 +4,7 @@ import json
 import re
 import tarfile
 
+import pytest
 from playwright.sync_api import expect
 
 from support.history import add_old_jobs
