@@ -54,6 +54,11 @@ def serve_driver(plan: HostPlan, workspace: Workspace, kit: Kit, argv: tuple[str
     return Launcher(argv=argv, shown=argv, fixes_ports=fixes)
 
 
+def runs_mpi_driver(workspace: Workspace) -> bool:
+    """Whether the job is that of a ModelTrainer with `distributed=MPI()`."""
+    return "mpi_driver.py" in _read(workspace.ml / "input" / "data" / "sm_drivers" / "sm_train.sh")
+
+
 def fixes_master_port(plan: HostPlan, script: Path) -> bool:
     """Whether the job would not take the free MASTER_PORT that it is given."""
     return "MASTER_PORT" in plan.variables or bool(_FIXED_PORT.search(_read(script)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trainshed.agent.control.output_pipe import OutputPipe
+from trainshed.agent.environments.images.horovod import with_horovod
 from trainshed.agent.environments.interpreter import inspect_interpreter
 from trainshed.agent.environments.pip_settings import CODEARTIFACT
 from trainshed.agent.environments.requirements.sdk_scripts import find_sdk_requirements
@@ -21,6 +22,7 @@ from trainshed.agent.isolation.box import Box, BoxFailed
 from trainshed.agent.isolation.plain import adapt_to_plain_process, check_plain_process
 from trainshed.agent.isolation.probe import sandbox_problem
 from trainshed.agent.isolation.surroundings import Surroundings
+from trainshed.agent.launchers.mpi_packages import mpi_job_imports
 from trainshed.agent.network.loopback import with_own_loopback
 from trainshed.agent.network.private import PrivateNetwork
 from trainshed.agent.prepare.cuda_check import check_cuda
@@ -65,6 +67,8 @@ class NativeSetup:
             self._reporter.notice(check_plain_process(plan, workspace, self._problem))
         check_cuda(plan.gpus, self._home.cache)
         self._staging.fetch(overlays=self._sandboxed, as_toolkit=True)
+        if "horovod" in mpi_job_imports(plan, workspace, self._staging.code):
+            self._add_horovod()
         self._staging.check(self._environment.interpreter)
         if self._problem:
             adapt_to_plain_process(self._staging.mounts, self._surroundings.cache, workspace, self._problem)
@@ -88,6 +92,20 @@ class NativeSetup:
         if plan.warm:
             self._reporter.say("The job starts cold: warm imports need the sandbox.")
         return Launch(program, self._command, Box(None, [self._site.doorbell]))
+
+    def _add_horovod(self) -> None:
+        plan, cache = self._plan, self._home.cache
+        environment = with_horovod(
+            self._environment,
+            plan.environment.image,
+            cache=cache,
+            variables=plan.passed_variables,
+            say=self._reporter.say,
+        )
+        if environment != self._environment:
+            self._environment = environment
+            self._python = inspect_interpreter(environment.interpreter, cache)
+            self._reporter.emit(EnvironmentChosen(environment))
 
     def _prepare_program(self) -> Program:
         plan, workspace, reporter = self._plan, self._workspace, self._reporter
