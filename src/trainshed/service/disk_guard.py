@@ -24,9 +24,12 @@ _SHORTEST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 5
 _IDLE_PAUSE_S = 1
 _HALT_PATIENCE_S = 5
+_BLOCK_BYTES = 512  # The unit of `st_blocks`.
 
 
 class DiskUse(NamedTuple):
+    """The disk's free space and the size of the running jobs, at one moment."""
+
     free_bytes: int
     job_bytes: Mapping[str, int]  # By the id of each running job.
 
@@ -47,11 +50,14 @@ def find_culprit(before: DiskUse, now: DiskUse) -> str | None:
 
 
 def disk_full_ending(home: Home) -> Ending:
+    """Return the ending of a job that cannot go on because the disk is full."""
     message = f"Insufficient disk space: the disk of {home.root} is full. Free some, and run the job again."
     return Ending(kind=EndingKind.DISK_FULL, message=message)
 
 
 class DiskGuard:
+    """Watches the free space, and kills the running job that is using it up."""
+
     def __init__(self, home: Home, ledger: Ledger, logs: Logs, reserve: DiskReserve) -> None:
         self._home = home
         self._ledger = ledger
@@ -60,7 +66,7 @@ class DiskGuard:
         self._aborts: dict[str, Callable[[Ending], None]] = {}  # By the id of each running job.
         self._halted_since: dict[str, float] = {}  # Of those that should be ending, on a full disk.
         self._baseline = DiskUse(free_bytes(self._home.root), {})  # From before the disk ran low.
-        self._surveyed_at_bytes = self._baseline.free_bytes
+        self._measured_at_bytes = self._baseline.free_bytes
         self._has_baseline = not self._ledger.unfinished
 
     @contextmanager
@@ -74,26 +80,28 @@ class DiskGuard:
             self._halted_since.pop(job_id, None)
 
     async def run(self) -> None:
-        """Look at the disk for ever, and more often the less room it has."""
+        """Check the disk for ever, and more often the less room it has."""
         while True:
             disk = shutil.disk_usage(self._home.root)
             low_bytes = min(_LOW_BYTES, disk.total // 10)
-            await self._look(disk.free, low_bytes)
+            await self._check(disk.free, low_bytes)
             shortest_s = _SHORTEST_PAUSE_S if self._aborts or disk.free > low_bytes else _IDLE_PAUSE_S
             pause_s = (disk.free - low_bytes) / _FASTEST_WRITER_BYTES_PER_S
             await asyncio.sleep(min(max(pause_s, shortest_s), _LONGEST_PAUSE_S))
 
-    async def _look(self, free: int, low_bytes: int) -> None:
-        # A survey walks the jobs' folders, so one is made only when the free space has halved or doubled.
-        last = self._surveyed_at_bytes
-        has_changed = not last / 2 <= free <= 2 * last + FULL_BYTES or free < low_bytes <= last
-        if has_changed or not self._has_baseline:
-            survey = await self._survey()
-            self._surveyed_at_bytes = survey.free_bytes
-            if survey.free_bytes > min(2 * low_bytes, self._baseline.free_bytes) or not self._has_baseline:
-                self._baseline, self._has_baseline = survey, True
-            elif survey.free_bytes < low_bytes:
-                self._stop_culprit(survey)
+    async def _check(self, free: int, low_bytes: int) -> None:
+        # Measuring walks the jobs' folders, so it is done only when the free space has halved or doubled.
+        last = self._measured_at_bytes
+        has_halved_or_doubled = free < last / 2 or free > 2 * last + FULL_BYTES
+        has_become_low = free < low_bytes <= last
+        if has_halved_or_doubled or has_become_low or not self._has_baseline:
+            use = await self._measure()
+            self._measured_at_bytes = use.free_bytes
+            if use.free_bytes > min(2 * low_bytes, self._baseline.free_bytes) or not self._has_baseline:
+                self._baseline = use
+                self._has_baseline = True
+            elif use.free_bytes < low_bytes:
+                self._stop_culprit(use)
         if free < FULL_BYTES:
             self._reserve.release()
             self._end_halted_jobs()
@@ -101,7 +109,7 @@ class DiskGuard:
             self._halted_since.clear()
             self._reserve.restore()
 
-    async def _survey(self) -> DiskUse:
+    async def _measure(self) -> DiskUse:
         sizes = {}
         for job_id in list(self._aborts):
             if job := self._ledger.unfinished.get(job_id):
@@ -110,27 +118,29 @@ class DiskGuard:
                 sizes[job_id] += sum(stream.file_bytes for stream in self._logs.streams_of(job_id))
         return DiskUse(free_bytes(self._home.root), sizes)
 
-    def _stop_culprit(self, survey: DiskUse) -> None:
-        job_id = find_culprit(self._baseline, survey)
+    def _stop_culprit(self, use: DiskUse) -> None:
+        job_id = find_culprit(self._baseline, use)
         if job_id is None or job_id not in self._aborts:
             return
-        self._baseline = survey  # Another job is stopped only for what it writes from now on.
+        self._baseline = use  # Another job is stopped only for what it writes from now on.
         # An upload that finds no room fails by itself, and gives back what it took.
         if self._ledger.get(job_id).phase is not Phase.UPLOADING:
             message = (
                 f"Insufficient disk space: the job was filling the disk of {self._home.root}, and was"
-                f" killed. Its files and output took {survey.job_bytes[job_id] >> 20:,} MiB."
+                f" killed. Its files and output took {use.job_bytes[job_id] >> 20:,} MiB."
                 " Free some space, or have the job write less."
             )
-            self._aborts.pop(job_id)(Ending(kind=EndingKind.DISK_FULL, message=message))
+            abort = self._aborts.pop(job_id)
+            abort(Ending(kind=EndingKind.DISK_FULL, message=message))
 
     def _end_halted_jobs(self) -> None:
-        """On a full disk, an agent that was told to end may not even be able to say that it has."""
+        """Kill the jobs that were told to end and have not. On a full disk, an agent may be unable to report."""
         now = time.monotonic()
         for job_id in list(self._aborts):
             is_halted = self._ledger.get(job_id).attempts[-1].halt is not None
             if is_halted and now - self._halted_since.setdefault(job_id, now) > _HALT_PATIENCE_S:
-                self._aborts.pop(job_id)(disk_full_ending(self._home))
+                abort = self._aborts.pop(job_id)
+                abort(disk_full_ending(self._home))
 
 
 def _own_bytes(folder: Path) -> int:
@@ -139,9 +149,6 @@ def _own_bytes(folder: Path) -> int:
     for _, entry in walk(folder):
         with suppress(OSError):
             status = entry.stat(follow_symlinks=False)
-            size += (
-                status.st_blocks
-                * 512
-                // (1 if entry.is_dir(follow_symlinks=False) else max(status.st_nlink, 1))
-            )
+            names = 1 if entry.is_dir(follow_symlinks=False) else max(status.st_nlink, 1)
+            size += status.st_blocks * _BLOCK_BYTES // names
     return size

@@ -41,10 +41,10 @@ def run(home: Home, flags: Listening) -> None:
     with starting:
         if not take_lock(starting, patience_s=_START_PATIENCE_S):
             raise TrainshedError(f"Another service is starting for {home.root}.", "Try again when it has.")
-        _Keeper(home, _claim(home), flags, log=None).keep(announce)
+        _Keeper(home, _lock_home(home), flags, log=None).keep(announce)
 
 
-def _claim(home: Home) -> IO[bytes]:
+def _lock_home(home: Home) -> IO[bytes]:
     """Return the home's lock, held. A home that must not be served is refused before anything is written."""
     lock = home.open_lock(home.service_lock)
     # Patiently, since a command may be holding it for a moment, to see whether a service runs.
@@ -58,22 +58,27 @@ def _claim(home: Home) -> IO[bytes]:
 
 
 class _Keeper:
+    """Owns the home's lock and the listening sockets, and runs one service process at a time."""
+
     def __init__(self, home: Home, lock: IO[bytes], flags: Listening, log: IO[bytes] | None) -> None:
-        self._home, self._lock, self._log = home, lock, log
+        self._home = home
+        self._lock = lock
+        self._log = log
         self._service: subprocess.Popen[bytes] | None = None
-        self._ending = False
+        self._is_ending = False
         _clear_cache_if_moved(home)
-        self._serving = choose_listening(home, flags)
-        self._sockets = _listen(home, self._serving)
+        self._listening = choose_listening(home, flags)
+        self._sockets = _listen(home, self._listening)
 
     def keep(self, on_ready: Callable[[str], None]) -> None:
+        """Start the service, and start it again whenever it dies, until it exits with 0 or we get a signal."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._end)
+            signal.signal(number, self._on_signal)
         if problem := self._start_service():
             raise TrainshedError(problem)
         on_ready(self._summary())
         failed_restarts = 0
-        while self._service and self._watch(self._service) != 0 and not self._ending:
+        while self._service and self._watch(self._service) != 0 and not self._is_ending:
             if failed_restarts >= MAX_FAILED_RESTARTS or not self._home.database.exists():
                 raise TrainshedError(f"The service cannot be restarted. {problem}")
             time.sleep(min(0.1 * failed_restarts, 1))
@@ -81,7 +86,8 @@ class _Keeper:
             failed_restarts = failed_restarts + 1 if problem else 0
 
     def _summary(self) -> str:
-        listening, (local, *outer) = self._serving, [each.getsockname()[1] for each in self._sockets]
+        listening = self._listening
+        local, *outer = [each.getsockname()[1] for each in self._sockets]
         lines = [f"http://{HOST}:{local}"]
         lines += [f"Other machines reach it at {listening.advertised_url(port)}" for port in outer]
         if listening.ray:
@@ -90,29 +96,30 @@ class _Keeper:
         return "\n".join(lines)
 
     def _start_service(self) -> str:
-        """Return what went wrong, or nothing once it serves."""
+        """Start a service process. Return what went wrong, or an empty text once it serves."""
         reader, writer = os.pipe()
-        self._heartbeats, heart = os.pipe()
+        self._heartbeats, heartbeat_writer = os.pipe()
         # The service shares the lock, so that no second one starts if we are killed.
-        shared = (self._lock.fileno(), writer, *(each.fileno() for each in self._sockets))
-        arguments = (self._home.root, msgspec.json.encode(self._serving).decode(), *shared[1:])
+        listeners = [each.fileno() for each in self._sockets]
+        shared = (self._lock.fileno(), writer, *listeners)
+        arguments = (self._home.root, msgspec.json.encode(self._listening).decode(), writer, *listeners)
         self._service = subprocess.Popen(
             [sys.executable, "-m", "trainshed.wire.server", *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
-            pass_fds=(*shared, heart),
+            pass_fds=(*shared, heartbeat_writer),
             # Under the shim, calls to a linked store would come back to us.
-            env={**original_variables(os.environ), HEARTBEAT_VARIABLE: str(heart)},
+            env={**original_variables(os.environ), HEARTBEAT_VARIABLE: str(heartbeat_writer)},
             cwd=os.sep,
         )
         os.close(writer)
-        os.close(heart)
-        word = b"".join(self._read_while_alive(self._service, reader, Silence(starting=True))).decode()
-        if word == "ready":
+        os.close(heartbeat_writer)
+        answer = b"".join(self._read_while_alive(self._service, reader, Silence(starting=True))).decode()
+        if answer == "ready":
             return ""
         self._service.wait()
-        return word or f"It ended with code {self._service.returncode}. See {self._home.service_log}."
+        return answer or f"It ended with code {self._service.returncode}. See {self._home.service_log}."
 
     def _watch(self, service: "subprocess.Popen[bytes]") -> int:
         """Return the service's exit code, killing it if it stops answering."""
@@ -126,36 +133,36 @@ class _Keeper:
         """Yield what the service writes until it closes the pipe or ends. Too long a silence kills it."""
         try:
             # It is our child, so its pid is its own until we have waited for it.
-            observer = ProcessMonitor(service.pid) if service.returncode is None else None
+            monitor = ProcessMonitor(service.pid) if service.returncode is None else None
             while True:
                 if select.select([pipe], [], [], BEAT_INTERVAL_S)[0]:
                     if not (data := os.read(pipe, 1 << 16)):
                         return
                     silence.end()
                     yield data
-                elif observer is None or service.poll() is not None:
+                elif monitor is None or service.poll() is not None:
                     return
-                elif silence.is_too_long_after(activity := observer.look()):
+                elif silence.is_too_long_after(activity := monitor.look()):
                     service.kill()
-                    self._say(
+                    self._log_warning(
                         f"The service (pid {service.pid}) was {activity.value} and did not answer. It was killed."
                     )
         finally:
             os.close(pipe)
 
-    def _say(self, text: str) -> None:
+    def _log_warning(self, text: str) -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} WARNING {text}\n"
         with suppress(OSError):  # The disk may be full.
             os.write((self._log or sys.stderr).fileno(), line.encode())
 
-    def _end(self, number: int, frame: object) -> None:
-        self._ending = True
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._is_ending = True
         if self._service:
             self._service.terminate()
 
 
 def _clear_cache_if_moved(home: Home) -> None:
-    """Built environments and tools have the home's path in them."""
+    """Empty the cache of a home that has moved, since built environments and tools hold the home's path."""
     last = read_origin(home)
     if last and last.home != str(home.root):
         from trainshed.agent.environments.cleanup import remove_unused
@@ -164,39 +171,46 @@ def _clear_cache_if_moved(home: Home) -> None:
 
 
 def _listen(home: Home, listening: Listening) -> list[socket.socket]:
-    """On loopback, and then for other machines. Running jobs know the ports, so they are kept while free."""
+    """Return the socket on loopback, and then the one for other machines if that is wanted.
+
+    Running jobs know the ports, so the last ones are used again while they are free.
+    """
     try:
         known = json.loads(home.address.read_bytes())
         ports = {name: int(known[name]) for name in ("port", "outer_port") if name in known}
     except (OSError, ValueError, TypeError):
         ports = {}
-    cure = f"Free it, or change `port` in {home.config}."
-    listeners = [_bind(HOST, load_service_config(home).port, ports.get("port", 0), cure)]
+    hint = f"Free it, or change `port` in {home.config}."
+    listeners = [_bind(HOST, load_service_config(home).port, ports.get("port", 0), hint)]
     if listening.host:
         host, port = parse_address(listening.host, "--host")
-        cure = "Give --host an address of this machine, and a free port."
-        listeners.append(_bind(host, port, ports.get("outer_port", 0), cure))
-    ports.update(zip(("port", "outer_port"), (each.getsockname()[1] for each in listeners), strict=False))
+        hint = "Give --host an address of this machine, and a free port."
+        listeners.append(_bind(host, port, ports.get("outer_port", 0), hint))
+    ports["port"] = listeners[0].getsockname()[1]
+    if listening.host:
+        ports["outer_port"] = listeners[1].getsockname()[1]
     write_private(home.address, {"endpoint": f"http://{HOST}:{ports['port']}", **ports})
     return listeners
 
 
-def _bind(host: str, named: int | None, remembered: int, cure: str) -> socket.socket:
+def _bind(host: str, named: int | None, remembered: int, hint: str) -> socket.socket:
+    """Listen on the named port. Without one, try the remembered port and then any."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    for port in (named,) if named else (remembered, 0):
+    candidates = [named] if named else [remembered, 0]
+    for port in candidates:
         try:
             return socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
             problem = str(error.strerror).partition(" (while")[0]
     where = f"port {named}" if host == HOST and named else HostAndPort(host, named)
-    raise TrainshedError(f"Cannot listen on {where}: {problem}.", cure)
+    raise TrainshedError(f"Cannot listen on {where}: {problem}.", hint)
 
 
 def _run_detached(home: Home, start_lock: int) -> None:
-    """Report on stdout or stderr to the command that started us, then let go of both."""
+    """Serve in the background. The command that started us gets the outcome on stdout or stderr."""
     if os.fork():
         os._exit(0)
-    lock = _claim(home)
+    lock = _lock_home(home)
     if home.service_log.exists() and home.service_log.stat().st_size > MAX_LOG_BYTES:
         home.service_log.replace(home.service_log.with_suffix(".log.old"))
     log = home.service_log.open("ab")

@@ -33,10 +33,13 @@ _WEBHOOK_TIMEOUT_S = 15
 _COMMAND_TIMEOUT_S = 60
 _COMMANDS_AT_ONCE = 4
 _OUTPUT_BYTES = 500
+_RETRIED_CLIENT_ERRORS = (408, 429)  # Request Timeout and Too Many Requests.
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Notifications:
+    """Stores a message when a job ends, and delivers the stored ones in the background."""
+
     def __init__(
         self,
         home: Home,
@@ -77,7 +80,8 @@ class Notifications:
             await self._queued.wait()
 
     def _message(self, job: Job) -> dict[str, Any]:
-        status, diagnosis = aws_name(job.status), job.diagnosis if job.failure_reason else None
+        status = aws_name(job.status)
+        diagnosis = job.diagnosis if job.failure_reason else None
         cause = diagnosis.summary if diagnosis and diagnosis.verdict == "cause" else job.failure_reason
         text = " ".join(escapes.plain(f"{job.name}: {status}. {cause or ''}").split())
         metrics = latest_metrics(self._store.metrics, job.id)
@@ -101,7 +105,8 @@ class Notifications:
         }
 
     async def _deliver_one(self, notification: Notification) -> None:
-        target, message = notification.target, notification.message
+        target = notification.target
+        message = notification.message
         if target == "webhook":
             problem = await self._post(message)
         else:
@@ -112,7 +117,10 @@ class Notifications:
         await self._reserve.retry_write(partial(self._store.notifications.delete, notification.id))
 
     async def _post(self, message: str) -> str:
-        """Return what went wrong, without the URL, which is often a secret."""
+        """Send the message to the webhook, with retries. Return what went wrong, or an empty text.
+
+        The text leaves out the URL, which is often a secret.
+        """
         problem = ""
         for pause_s in _WEBHOOK_PAUSES_S:
             await asyncio.sleep(pause_s)
@@ -131,14 +139,17 @@ class Notifications:
                     if answer.status < 300:
                         return ""
                     problem = f"it answered with status {answer.status}. Check notify_url."
-                    if answer.status < 500 and answer.status not in (408, 429):
+                    if answer.status < 500 and answer.status not in _RETRIED_CLIENT_ERRORS:
                         break
             except (aiohttp.ClientError, asyncio.TimeoutError, ValueError) as error:
                 problem = f"it could not be reached ({type(error).__name__}). Check notify_url."
         return problem
 
     async def _run(self, message: str) -> str:
-        """The job's words travel as data only: on standard input, and in variables."""
+        """Run the notify command. Return what went wrong, or an empty text.
+
+        The job's text reaches it only as data: on standard input, and in variables.
+        """
         if not (command := self._config.current.notify_command):
             return ""
         fields = json.loads(message)
@@ -166,8 +177,10 @@ class Notifications:
                     await process.wait()
                     return f"it was killed after {_COMMAND_TIMEOUT_S} s."
                 output.seek(max(os.fstat(output.fileno()).st_size - _OUTPUT_BYTES, 0))
-                said = output.read().decode(errors="replace")
-        return f"it exited with code {process.returncode}, saying {said!r}." if process.returncode else ""
+                last_output = output.read().decode(errors="replace")
+        if process.returncode:
+            return f"it exited with code {process.returncode}, saying {last_output!r}."
+        return ""
 
 
 def _without_escapes(value: Any) -> Any:

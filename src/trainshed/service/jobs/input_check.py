@@ -8,7 +8,10 @@ from trainshed.store.objects.object_store import Objects
 
 
 def require_inputs(spec: JobSpec, objects: Objects) -> None:
-    """A bucket that is missing or linked is left to the download: a link's server may be slow to answer."""
+    """Raise InvalidRequest if a channel's prefix in our own store holds no object.
+
+    A bucket that is missing or linked is left to the download, since a linked store may be slow to answer.
+    """
 
     def first_objects(prefix: S3Location) -> list[str]:
         found = objects.scan(prefix.bucket, prefix.key, limit=NAMES_SHOWN)

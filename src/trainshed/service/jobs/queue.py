@@ -12,6 +12,8 @@ from trainshed.store.records.usage import KeyUsage
 
 
 class Queue:
+    """Orders the waiting jobs by fair share, and keeps track of what each key's running jobs use."""
+
     def __init__(self, keys: Keys, usage: KeyUsage, config: LiveConfig) -> None:
         self._keys = keys
         self._usage = usage
@@ -31,6 +33,7 @@ class Queue:
         self._queued.discard(job_id)
 
     def started(self, job: Job, gpus: int) -> None:
+        """Take a job out of the queue, and count its attempt against its key from now on."""
         self._queued.discard(job.id)
         self._running[job.id] = _claim(job, gpus), job.attempts[-1].started_at
 
@@ -51,11 +54,13 @@ class Queue:
         return [claim.job_id for claim in front], over_limits(front, running, limits)
 
     def limit(self, key_id: str) -> KeyLimit:
+        """Return the key's limits from config.toml, or those that are set for all keys."""
         limits = self._config.current.key_limits
         if not limits:
             return KeyLimit()
         names = {key.key_id: key.name for key in self._keys.named()}
-        return limits.get(names.get(key_id, "*"), limits.get("*", KeyLimit()))
+        default = limits.get("*", KeyLimit())
+        return limits.get(names.get(key_id, "*"), default)
 
     def set_reasons(self, front: Sequence[str], reasons: Mapping[str, str]) -> None:
         """Remember why the jobs at the front wait. Those behind them wait for the same."""
@@ -79,6 +84,7 @@ class Queue:
         return [claim.job_id for claim in self._queued.in_order(self._scores())]
 
     def _scores(self) -> dict[str, float]:
+        """Return each key's recent use, with its running attempts. The key with the lowest goes first."""
         now = time.time()
         scores = self._usage.recent(now)
         for claim, started_at in self._running.values():

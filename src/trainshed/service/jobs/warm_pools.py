@@ -17,6 +17,8 @@ MAX_POOL_AGE_S = 28 * 86400
 
 
 class WarmPools:
+    """Hands warm pools from job to job, and ends those that have run out."""
+
     def __init__(self, home: Home, store: Store) -> None:
         self._folder = home.pools
         self._database = store.database
@@ -36,21 +38,22 @@ class WarmPools:
 
     def claim(self, job: Job) -> None:
         """Give a starting job a matching pool that is free, or a new one if it asks for one."""
-        spec, now = job.spec, time.time()
+        spec = job.spec
         if len(job.attempts) > 1 or spec.spot:
             return
-        pool, started_at = (os.urandom(8).hex() if spec.keep_alive_s else None), now
+        now = time.time()
+        pool = os.urandom(8).hex() if spec.keep_alive_s else None
+        started_at = now
         free = self._jobs.pool_uses(PoolStatus.AVAILABLE)
         for job_id, use in sorted(free.items(), key=lambda item: item[1].available_at or 0, reverse=True):
             earlier = self._jobs.load(job_id).spec
             # A pool's cache folder holds whatever its jobs left there, so it stays with one key.
-            if not _expired(use, now) and (earlier.pool_match, earlier.key_id) == (
-                spec.pool_match,
-                spec.key_id,
-            ):
+            is_match = earlier.pool_match == spec.pool_match and earlier.key_id == spec.key_id
+            if is_match and not _expired(use, now):
                 reused = replace(use, status=PoolStatus.REUSED, released_at=now, reused_by=job.name)
                 self._jobs.set_pool_use(job_id, reused)
-                pool, started_at = use.pool, use.pool_started_at
+                pool = use.pool
+                started_at = use.pool_started_at
                 break
         if pool:
             use = PoolUse(
@@ -62,6 +65,7 @@ class WarmPools:
             self._jobs.set_pool_use(job.id, use)
 
     def release(self, job: Job) -> None:
+        """Make an ended job's pool available, or end it if it is not to be kept alive or its host was at fault."""
         if use := self._jobs.pool_use(job.id):
             now = time.time()
             if use.keep_alive_s and job.ending and job.ending.kind not in PLATFORM_FAULTS:
@@ -71,6 +75,7 @@ class WarmPools:
             self._jobs.set_pool_use(job.id, use)
 
     async def set_keep_alive(self, job: Job, seconds: int) -> None:
+        """Change how long the job's pool is kept. Raises WrongState if it has no live pool."""
         use = self.use_of(job.id)
         if use is None or use.status not in (PoolStatus.AVAILABLE, PoolStatus.IN_USE):
             raise WrongState(f"The job {job.name} has no warm pool that is available or in use.")
@@ -91,6 +96,7 @@ class WarmPools:
 
 
 def _expired(use: PoolUse, now: float) -> PoolUse | None:
+    """Return the use as terminated if its pool has run out by now, and otherwise None."""
     if use.status is not PoolStatus.AVAILABLE or use.available_at is None:
         return None
     ends_at = min(use.available_at + use.keep_alive_s, use.pool_started_at + MAX_POOL_AGE_S)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.service.metrics.displayed import as_displayed
@@ -15,6 +16,7 @@ UNITS = ("step", "epoch")
 
 _MAX_NAMES = 60
 _MAX_CANDIDATES = 2000
+_MAX_NAME_CHARACTERS = 64
 _MAX_LINE_CHARACTERS = 4000
 _BURST_LINES = 20_000
 _LINES_PER_S = 200
@@ -26,8 +28,9 @@ _CROWDED = (
     f"Only the first {_MAX_NAMES} metrics in the output are charted. MetricDefinitions can choose others."
 )
 
+# A line is read only if it has one of these.
 # Each starts with a fixed byte, which lets the engine race through output that holds no metrics.
-_SIGNS = [
+_HINTS = [
     re.compile(rb"""= {0,8}['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
     re.compile(rb""":(?:[ \t]{1,8}|(?<!\d\d:))['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
     re.compile(rb"poch \[?\d"),
@@ -38,7 +41,7 @@ _PAIR = re.compile(
     (?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?=$|[\s,;|'")\]}]|%(?!\|)|\.(?:\s|$))""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
-_PLACE = re.compile(
+_POSITION = re.compile(
     r"""(?<![a-z/-])(?<!per_)(?:(epoch)|step|iter|iteration)['"]?[ :=\[#'"]{1,6}(\d{1,15}(?:\.\d+)?)(?![\w.%])""",
     re.IGNORECASE | re.ASCII,
 )
@@ -47,7 +50,7 @@ _WELL_KNOWN = re.compile(
     r"(?:^|[_./-])(?:loss|acc|accuracy|auc|auroc|f1|precision|recall|score|reward|perplexity|ppl|bleu|rouge\w?"
     r"|wer|iou|miou|dice|map|r2|r?mse|mae|m?logloss)(?:$|[/@]|[_.-](?:train|val|valid|test|eval)$)"
 )
-_NEVER = re.compile(
+_NOT_A_METRIC = re.compile(
     r"(?:^|[_./-])(?:epoch|step|iter|iteration|batch|idx|index|id|pid|rank|port|seed|line|code|exitcode|timestamp)$"
     r"|^(?:sm_|sagemaker)|\.py$"
     # The last word of a sentence such as "dataset length is: 16".
@@ -57,15 +60,27 @@ _NEVER = re.compile(
 _SDK_VARIABLE = re.compile(r"(?:^|\s)SM_[A-Z_]+=")
 
 
+class _Reading(NamedTuple):
+    """One value that a line gave for a name."""
+
+    at: float
+    value: float
+    position: dict[str, float]  # The step and the epoch, as far as the output has told them.
+
+
 class AutomaticMetrics:
+    """Reads one host's output, piece by piece, and remembers which names have proved to be metrics."""
+
     def __init__(self) -> None:
         self.notices: dict[str, None] = {}
         self._units: dict[str, str | None] = {}  # Of the names that are being recorded.
-        self._candidates: dict[str, tuple[float, float, dict[str, float]]] = {}
-        self._place: dict[str, float] = {}
-        self._allowance, self._allowed_at = float(_BURST_LINES), 0.0
+        self._candidates: dict[str, _Reading] = {}  # The first value of each name that may be a setting.
+        self._position: dict[str, float] = {}
+        self._allowance = float(_BURST_LINES)  # How many more lines may be read. It grows back with time.
+        self._allowed_at = 0.0
 
     def extract(self, at: float, output: bytes) -> list[MetricPoint]:
+        """Return the points in some whole lines that were printed at this time."""
         lines, thinned = self._choose_lines(at, output)
         points = [point for line in lines for point in self._read(at, line)]
         if thinned and points:
@@ -73,17 +88,20 @@ class AutomaticMetrics:
         return points
 
     def _choose_lines(self, at: float, output: bytes) -> tuple[list[bytes], bool]:
-        """The lines that may hold metrics, or in a flood an even sample of them and the last line."""
+        """Return the lines that may hold metrics, and whether they were thinned.
+
+        In a flood, those are an even sample and the last line.
+        """
         earned = max(at - self._allowed_at, 0) * _LINES_PER_S
-        self._allowance, self._allowed_at = (
-            min(self._allowance + earned, _BURST_LINES),
-            max(at, self._allowed_at),
-        )
+        self._allowance = min(self._allowance + earned, _BURST_LINES)
+        self._allowed_at = max(at, self._allowed_at)
         limit = max(int(self._allowance), 1)
-        spans = {span for sign in _SIGNS for span in islice(_spans(sign, output, 0), limit + 1)}
-        if thinned := len(spans) > limit:
-            spans = {span for sign in _SIGNS for span in _spans(sign, output, len(output) // limit)}
-            spans.add((output.rfind(b"\n", 0, -1) + 1, len(output.removesuffix(b"\n"))))
+        spans = {span for hint in _HINTS for span in islice(_line_spans(hint, output, 0), limit + 1)}
+        thinned = len(spans) > limit
+        if thinned:
+            spans = {span for hint in _HINTS for span in _line_spans(hint, output, len(output) // limit)}
+            trimmed = output.removesuffix(b"\n")
+            spans.add((trimmed.rfind(b"\n") + 1, len(trimmed)))
         self._allowance = max(self._allowance - len(spans), 0)
         return [output[start:end] for start, end in sorted(spans)], thinned
 
@@ -91,50 +109,57 @@ class AutomaticMetrics:
         line = as_displayed(raw)[:_MAX_LINE_CHARACTERS]
         if _SDK_VARIABLE.search(line):
             return
-        here = {"epoch" if epoch else "step": float(number) for epoch, number in _PLACE.findall(line)}
-        self._place |= here
+        here = {"epoch" if epoch else "step": float(number) for epoch, number in _POSITION.findall(line)}
+        self._position |= here
         for name, value in _values(line).items():
             if not abs(value) <= MAX_MAGNITUDE:
                 if name in self._units:
                     yield MetricPoint(AUTOMATIC + name, at, value)  # The store notes that it has diverged.
                 continue
             if name not in self._units:
-                yield from self._consider(name, at, value, here or dict(self._place))
+                yield from self._consider(name, _Reading(at, value, here or dict(self._position)))
             if name in self._units:
-                yield from self._points(name, at, value, self._place)
+                yield from self._points(name, _Reading(at, value, self._position))
 
-    def _consider(self, name: str, at: float, value: float, place: dict[str, float]) -> Iterator[MetricPoint]:
-        """Start to record a name once it proves to be a metric, from the value that was held back."""
+    def _consider(self, name: str, reading: _Reading) -> Iterator[MetricPoint]:
+        """Start to record a name once it proves to be a metric, and yield the value that was held back."""
         first = self._candidates.get(name)
-        if first and place and not first[2]:
+        if first and reading.position and not first.position:
             first = None  # A value from before the first step or epoch was a setting, as in print(args).
-        if first is None and _NEVER.search(name):
+        if first is None and _NOT_A_METRIC.search(name):
             return
         if first is None and not _WELL_KNOWN.search(name):
             if name in self._candidates or len(self._candidates) < _MAX_CANDIDATES:
-                self._candidates[name] = (at, value, place)
+                self._candidates[name] = reading
         elif len(self._units) >= _MAX_NAMES:
             self.notices[_CROWDED] = None
-        elif first is None or first[1] != value:
-            self._units[name] = next((unit for unit in UNITS if unit in (first[2] if first else place)), None)
+        elif first is None or first.value != reading.value:
+            earliest = first or reading
+            self._units[name] = next((unit for unit in UNITS if unit in earliest.position), None)
             if first:
-                yield from self._points(name, *first)
+                yield from self._points(name, first)
 
-    def _points(self, name: str, at: float, value: float, place: dict[str, float]) -> Iterator[MetricPoint]:
-        yield MetricPoint(AUTOMATIC + name, at, value)
+    def _points(self, name: str, reading: _Reading) -> Iterator[MetricPoint]:
+        """Yield the value's point, and that of its step or epoch if the metric has one."""
+        yield MetricPoint(AUTOMATIC + name, reading.at, reading.value)
         if unit := self._units[name]:
-            yield MetricPoint(f"{OURS}{unit}:{name}", at, place[unit])
+            yield MetricPoint(f"{OURS}{unit}:{name}", reading.at, reading.position[unit])
 
 
-def _spans(sign: re.Pattern[bytes], output: bytes, stride: int) -> Iterator[tuple[int, int]]:
-    position = 0
-    while match := sign.search(output, position):
-        end = output.find(b"\n", match.start()) % (len(output) + 1)
-        yield output.rfind(b"\n", 0, match.start()) + 1, end
-        position = max(end + 1, match.start() + stride)
+def _line_spans(hint: re.Pattern[bytes], output: bytes, stride: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each line that has the hint, at least `stride` bytes after the last match."""
+    offset = 0
+    while match := hint.search(output, offset):
+        start = output.rfind(b"\n", 0, match.start()) + 1
+        end = output.find(b"\n", match.start())
+        if end == -1:
+            end = len(output)
+        yield start, end
+        offset = max(end + 1, match.start() + stride)
 
 
 def _values(line: str) -> dict[str, float]:
+    """Return the numbers in a line by their names, from JSON or from pairs such as `loss=0.5`."""
     if line.startswith('{"'):
         try:
             return dict(_flattened(json.loads(line, parse_int=float), ""))
@@ -148,8 +173,9 @@ def _values(line: str) -> dict[str, float]:
 
 
 def _flattened(table: dict[str, object], prefix: str) -> Iterator[tuple[str, float]]:
+    """Yield the numbers in a JSON object, with the keys of nested ones joined by slashes."""
     for key, value in table.items():
-        if not key.isprintable() or not 0 < len(prefix + key) <= 64:
+        if not key.isprintable() or not 0 < len(prefix + key) <= _MAX_NAME_CHARACTERS:
             continue
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}/")

@@ -1,4 +1,4 @@
-"""A job's series, put together for charts and exports."""
+"""Reads a job's stored series as curves, for charts and exports."""
 
 import asyncio
 import operator
@@ -27,14 +27,14 @@ class Curve(Struct, kw_only=True):
     count: int  # Before any thinning.
     unit: str | None  # What `place` counts, if the output told: "step" or "epoch".
     rising: bool  # Whether every place lies beyond the one before, so that they can be an axis.
-    place: list[float]
+    place: list[float]  # The step or epoch of each point. Empty without a `unit`.
     number: list[int]  # From 1.
     at: list[float]
     value: list[float]
 
 
 def classify(series_name: str) -> tuple[Source, str] | None:
-    """A stored series' source, and the name to show. None for the places that accompany a metric."""
+    """Return a stored series' source and the name to show, or None for a series of steps or epochs."""
     if not series_name.startswith(OURS):
         return "defined", series_name
     if series_name.startswith(AUTOMATIC):
@@ -44,13 +44,21 @@ def classify(series_name: str) -> tuple[Source, str] | None:
 
 
 def latest_metrics(metrics: Metrics, job_id: str) -> dict[str, MetricPoint]:
-    """By the name to show, resources aside."""
-    kinds = ((classify(point.name), point) for point in metrics.latest(job_id))
-    return {kind[1]: point for kind, point in kinds if kind and kind[0] != "resource"}
+    """Return the last point of each of the job's metrics, by the name to show. Resource use is left out."""
+    latest = {}
+    for point in metrics.latest(job_id):
+        if kind := classify(point.name):
+            source, name = kind
+            if source != "resource":
+                latest[name] = point
+    return latest
 
 
 async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> list[Curve]:
-    """With `max_points`, a longer curve keeps its ends and the lowest and highest point of each stretch."""
+    """Return a curve for each host of each of the job's metrics.
+
+    With `max_points`, a longer curve keeps its ends and the lowest and highest point of each stretch.
+    """
     stored = [point.name for point in metrics.latest(job_id)]
     curves = []
     for series_name in stored:
@@ -63,7 +71,7 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
         for host, (times, values) in sorted(by_host.items(), key=lambda item: _host_order(item[0])):
             # A running job may have added to the places since the values were read.
             places = places_by_host[host][1][: len(values)] if host in places_by_host else array("d")
-            placed = len(places) == len(values)
+            has_places = len(places) == len(values)
             kept = _extremes(values, max_points)
             curves.append(
                 Curve(
@@ -71,9 +79,9 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
                     source=source,
                     host=host,
                     count=len(values),
-                    unit=unit if placed else None,
-                    rising=placed and all(map(operator.lt, places, places[1:])),
-                    place=[places[index] for index in kept] if placed else [],
+                    unit=unit if has_places else None,
+                    rising=has_places and all(map(operator.lt, places, places[1:])),
+                    place=[places[index] for index in kept] if has_places else [],
                     number=[index + 1 for index in kept],
                     at=[times[index] for index in kept],
                     value=[values[index] for index in kept],
@@ -95,9 +103,10 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
     counts = await _count(metrics, job_id, series_name)
     place_counts = await _count(metrics, job_id, f"{OURS}{unit}:{name}") if unit else Counter()
     for host in sorted(counts, key=_host_order):
-        count, is_placed = counts[host], place_counts[host] >= counts[host]
+        count = counts[host]
+        has_places = place_counts[host] >= count
         points = _points_of(host, metrics.pages(job_id, series_name))
-        places = _points_of(host, metrics.pages(job_id, f"{OURS}{unit}:{name}") if is_placed else ())
+        places = _points_of(host, metrics.pages(job_id, f"{OURS}{unit}:{name}") if has_places else ())
         for start in range(0, count, _PIECE_POINTS):
             piece = list(islice(points, min(_PIECE_POINTS, count - start)))
             yield Curve(
@@ -105,7 +114,7 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
                 source=source,
                 host=host,
                 count=count,
-                unit=unit if is_placed else None,
+                unit=unit if has_places else None,
                 rising=False,  # One piece cannot tell.
                 place=[place for _, place in islice(places, len(piece))],
                 number=list(range(start + 1, start + len(piece) + 1)),
@@ -116,6 +125,7 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
 
 
 def _unit(source: Source, name: str, stored: Sequence[str]) -> str | None:
+    """Return "step" or "epoch" if such a series is stored beside the metric."""
     if source != "automatic":
         return None
     return next((unit for unit in UNITS if f"{OURS}{unit}:{name}" in stored), None)
@@ -144,6 +154,7 @@ def _points_of(host: str, pages: Iterable[list[Batch]]) -> Iterator[tuple[float,
 async def _read(
     metrics: Metrics, job_id: str, series_name: str
 ) -> "dict[str, tuple[array[float], array[float]]]":
+    """Return the times and the values of a series, by host."""
     by_host: dict[str, tuple[array[float], array[float]]] = defaultdict(lambda: (array("d"), array("d")))
     for page in metrics.pages(job_id, series_name):
         for batch in page:
@@ -155,6 +166,7 @@ async def _read(
 
 
 def _extremes(values: "array[float]", max_points: int) -> Sequence[int]:
+    """Return the indexes of the points to keep: the ends, and the lowest and highest of each stretch."""
     if not 0 < max_points < len(values):
         return range(len(values))
     stretches = max((max_points - 2) // 2, 1)

@@ -1,4 +1,4 @@
-"""Finds a job's metrics in its output."""
+"""Finds the metrics that a job's MetricDefinitions ask for in its output."""
 
 import asyncio
 import math
@@ -25,7 +25,10 @@ _NUMBER_FORMS = ("0.0", "0", "0.0e-00")
 
 
 class MetricExtractor:
-    """As on AWS, rules see the text that CloudWatch holds, in which a tab reads `#011`."""
+    """Turns one host's output into points, by the job's rules or, if it has none, automatically.
+
+    As on AWS, rules see the text that CloudWatch holds, in which a tab reads `#011`.
+    """
 
     def __init__(self, rules: Sequence[MetricRule]) -> None:
         self._notices: dict[tuple[str, str], str] = {}
@@ -79,7 +82,7 @@ class MetricExtractor:
     async def _points(
         self, rule: "_Rule", at: float, lines: list[str], time_slice: TimeSlice
     ) -> list[MetricPoint]:
-        """Raises TimeoutError when one line, or all of them together, take too long."""
+        """Return one rule's points. Raises TimeoutError when one line, or all together, take too long."""
         candidates = [line for line in lines if line and rule.required in line]
         limit_s = rule.pattern.spent_s + _RULE_BUDGET_S + _LINE_BUDGET_S * len(candidates)
         points = []
@@ -101,6 +104,7 @@ class MetricExtractor:
         return points
 
     async def _value(self, rule: "_Rule", line: str) -> float | None:
+        """Return the number that the rule finds in a line, or None."""
         match = await rule.pattern.search(line)
         capture = match[1] if match else None
         if capture is not None:

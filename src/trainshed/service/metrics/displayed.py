@@ -2,11 +2,13 @@
 
 import re
 
-_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,64}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b]{0,4096}(?:\x07|\x1b\\)")
+from trainshed.model.escapes import ESCAPE_SEQUENCE
+
+_SEQUENCE = re.compile(ESCAPE_SEQUENCE)
 
 
 def as_displayed(line: bytes) -> str:
-    """Without colours, and with only the last state of a progress bar."""
+    """Return the line without colours, and with only the last state of a progress bar."""
     text = line.decode(errors="replace")
     if "\x1b" in text:
         text = _SEQUENCE.sub("", text)

@@ -16,7 +16,7 @@ from trainshed.service.process.tasks import TimeSlice
 _ON_THE_LOOP_S = 0.005
 _LONGEST_SEARCH_S = 0.5
 
-# One of their own, so that slow patterns take one core at most, and never queue ahead of a flush.
+# A thread of their own, so that slow patterns take one core at most, and never queue ahead of a flush.
 _thread = ThreadPoolExecutor(1, thread_name_prefix="patterns")
 
 
@@ -26,7 +26,7 @@ def _compile(text: str, flags: int) -> "regex.Pattern[str]":
 
 
 class Pattern:
-    """A user's regex."""
+    """A user's regex, whose searches have a time limit and move to a thread when they are slow."""
 
     def __init__(self, text: str, flags: int = 0) -> None:
         self.compiled = _compile(text, flags)
@@ -37,8 +37,8 @@ class Pattern:
         try:
             return self._search(text, _ON_THE_LOOP_S, releases_gil=False)
         except TimeoutError:
-            patiently = partial(self._search, text, _LONGEST_SEARCH_S, releases_gil=True)
-            return await asyncio.get_running_loop().run_in_executor(_thread, patiently)
+            long_search = partial(self._search, text, _LONGEST_SEARCH_S, releases_gil=True)
+            return await asyncio.get_running_loop().run_in_executor(_thread, long_search)
 
     def _search(self, text: str, timeout_s: float, *, releases_gil: bool) -> "regex.Match[str] | None":
         started_s = time.thread_time()
@@ -57,7 +57,8 @@ def log_pattern(text: str) -> Pattern:
 
 async def any_matches(patterns: Sequence[str], lines: bytes) -> bool:
     """Return whether any pattern is found in the lines. One that takes too long finds nothing."""
-    text, time_slice = lines.decode(errors="replace"), TimeSlice()
+    text = lines.decode(errors="replace")
+    time_slice = TimeSlice()
     for pattern in patterns:
         with suppress(TimeoutError):
             if await log_pattern(pattern).search(text):

@@ -18,9 +18,8 @@ class OperationCall(NamedTuple):
     body: bytes
     key: Key
     region: str
-    token: str | None = (
-        None  # A client's retries share it, which tells them from a second Create of one name.
-    )
+    # A client's retries share the token, which tells them from a second Create of one name.
+    token: str | None = None
     options_header: str | None = None
 
     def parse(self) -> Document:

@@ -24,8 +24,10 @@ class JobNeeds(NamedTuple):
 
 
 class AgentConnection(Protocol):
+    """The service's end of one host's agent: reads its spool, and sends it orders."""
+
     async def read(self, offset: int) -> bytes:
-        """The spool from `offset`, as far as it has been written."""
+        """Return the spool from `offset`, as far as it has been written."""
 
     async def wait(self) -> bool:
         """Wait for more to read. False means that the agent and all that it started are gone."""
@@ -33,18 +35,22 @@ class AgentConnection(Protocol):
     def trim(self, offset: int) -> None:
         """Free the disk space of the spool before `offset`, which will not be read again."""
 
-    def order(self, order: AgentOrder) -> None: ...
+    def order(self, order: AgentOrder) -> None:
+        """Send an order, without waiting for the agent to take it."""
 
     def kill(self) -> None:
         """End the agent and all that it started, without waiting for it to obey."""
 
-    def published_file(self, name: str) -> Path: ...
+    def published_file(self, name: str) -> Path:
+        """Return the path of a file in the host's outbox."""
 
     def close(self) -> None:
         """Let go of the agent, which runs on."""
 
 
 class Placement(Protocol):
+    """A place that runs hosts: this machine, or a Ray cluster."""
+
     gpus: tuple[Gpu, ...]
     gpu_problem: str  # Why there are none.
 
@@ -53,21 +59,23 @@ class Placement(Protocol):
         """How many jobs can run at once."""
 
     def describe(self) -> dict[str, Any] | None:
-        """The cluster, for `trainshed status`."""
+        """Return the facts of the cluster for `trainshed status`, or None if there is no cluster."""
 
     def start(self, on_change: Callable[[], None]) -> None:
         """Begin any background work. `on_change` is called when `decide` may have a new answer."""
 
-    def check(self, spec: JobSpec) -> JobNeeds: ...
+    def check(self, spec: JobSpec) -> JobNeeds:
+        """Return what the job needs here, and why it could never have that."""
 
-    def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions: ...
+    def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
+        """Return which queued jobs start, why the others wait, and which spot jobs must give way."""
 
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
     ) -> AgentConnection:
         """Find the host's agent, or start it if it has never run. Safe to repeat after a crash.
 
-        This and the link may raise AttemptFailed, which becomes the host's ending.
+        This and the connection may raise AttemptFailed, which becomes the host's ending.
         """
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
@@ -76,4 +84,5 @@ class Placement(Protocol):
     async def discard(self, job_id: str, attempt: int) -> None:
         """Remove an ended attempt's files."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Let go of the place when the service ends. Running agents go on."""

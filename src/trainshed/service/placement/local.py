@@ -26,22 +26,24 @@ _OWN_DESCRIPTORS = 32  # For the database, the listeners and the like.
 
 
 class LocalPlacement:
+    """The Placement that runs every host on this machine, within its slots and GPUs."""
+
     def __init__(self, home: Home, config: LiveConfig) -> None:
         self._home = home
         self._config = config
         self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config.current)
         self._nursery = Nursery(home)
-        self._links: list[LocalConnection] = []
-        # Half of the other descriptors are left for connections.
+        self._connections: list[LocalConnection] = []
+        # Half of the other descriptors are left for HTTP clients.
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._max_links = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_LINK)
+        self._max_hosts = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_LINK)
 
     @property
     def slots(self) -> int:
         return self._config.current.slots or max(4, os.cpu_count() or 1)
 
     def describe(self) -> None:
-        """There is no cluster."""
+        """Return None, since there is no cluster."""
 
     def start(self, on_change: Callable[[], None]) -> None:
         """Do nothing: this machine has room again only when a job ends, which the scheduler sees itself."""
@@ -65,12 +67,12 @@ class LocalPlacement:
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]
     ) -> LocalConnection:
         workspace = make_workspace(attempt_folder(self._home, job_id, attempt) / host)
-        self._links = [link for link in self._links if not link.is_closed]
-        if len(self._links) >= self._max_links and not workspace.spool.exists():
+        self._connections = [connection for connection in self._connections if not connection.is_closed]
+        if len(self._connections) >= self._max_hosts and not workspace.spool.exists():
             raise AttemptFailed(self._too_few_descriptors(), kind=EndingKind.AGENT_ERROR)
-        link = LocalConnection(workspace, self._nursery.starter(workspace, partial(plan, None)))
-        self._links.append(link)
-        return link
+        connection = LocalConnection(workspace, self._nursery.starter(workspace, partial(plan, None)))
+        self._connections.append(connection)
+        return connection
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
         if not keep_files:
@@ -84,9 +86,10 @@ class LocalPlacement:
         remove_tree(self._home.fork_servers)  # Each server ends when it finds its socket gone.
 
     def _problems(self, spec: JobSpec, gpus: int) -> Iterator[str]:
+        """Yield each reason why the job could never run on this machine."""
         if len(spec.hosts) > MAX_HOSTS:
             yield f"The job has {len(spec.hosts)} hosts, and one machine runs up to {MAX_HOSTS}. Use fewer."
-        if len(spec.hosts) > self._max_links:
+        if len(spec.hosts) > self._max_hosts:
             yield self._too_few_descriptors()
         if gpus and self._gpu_is_broken:
             yield (
@@ -101,6 +104,6 @@ class LocalPlacement:
 
     def _too_few_descriptors(self) -> str:
         return (
-            f"The service may open {self._descriptors} files, which is enough for {self._max_links} hosts at once."
+            f"The service may open {self._descriptors} files, which is enough for {self._max_hosts} hosts at once."
             " Raise `ulimit -n` (LimitNOFILE under systemd), and start the service again."
         )

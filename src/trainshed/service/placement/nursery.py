@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 
 
 class Nursery:
+    """Starts the nursery process, asks it for agents, and replaces it when none come."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._start()
@@ -55,7 +57,7 @@ class Nursery:
         # From here on the doorbell has a writer, even while it is only on its way to the nursery.
         doorbell = os.open(workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         try:
-            with suppress(ConnectionError):  # The link notices that no agent came, and tries again.
+            with suppress(ConnectionError):  # The connection notices that no agent came, and tries again.
                 channel.send(self._socket, {"workspace": str(workspace.root)}, [doorbell])
         finally:
             os.close(doorbell)

@@ -6,6 +6,8 @@ from trainshed.service.process.tls import Tls
 
 
 class Addresses(NamedTuple):
+    """The service's URLs, and the certificate that it shows to other machines."""
+
     endpoint: str  # On loopback.
     advertised_url: str | None  # For other machines, if the service listens to them.
     tls: Tls | None

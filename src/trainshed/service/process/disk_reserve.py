@@ -39,6 +39,7 @@ class DiskReserve:
             self.release()  # Even opening the database takes room.
 
     def restore(self) -> None:
+        """Set both parts aside again, if the disk has room for them."""
         with suppress(OSError):
             self._lengthen_wal()
         with suppress(OSError):
@@ -46,12 +47,15 @@ class DiskReserve:
                 reserve_space(self._path, RESERVE_BYTES)
 
     def release(self) -> None:
+        """Delete the reserved file, so that its room can be used."""
         with suppress(OSError):
             self._path.unlink()
 
     async def retry_write(self, write: Callable[[], T]) -> T:
         """Repeat a transaction for as long as a shortage lasts. Any other fault gets a few more tries."""
-        pause_s, tries_left, report_at = 0.0, _TRIES_FOR_OTHER_FAULTS, 0.0
+        pause_s = 0.0
+        tries_left = _TRIES_FOR_OTHER_FAULTS
+        report_at = 0.0
         while True:
             try:
                 return write()
@@ -81,7 +85,7 @@ class DiskReserve:
             await asyncio.sleep(_SHORTAGE_PAUSE_S)
 
     def _lengthen_wal(self) -> None:
-        """SQLite takes the zeros for the log's end, and writes over them."""
+        """Allocate zeros after the write-ahead log. SQLite takes them for the log's end, and writes over them."""
         size = self._wal.stat().st_size
         if size < _WAL_BYTES and hasattr(os, "posix_fallocate"):
             with self._wal.open("r+b") as wal:

@@ -17,6 +17,7 @@ from trainshed.system.home import Home
 
 
 def load_config(home: Home) -> Config:
+    """Return the settings in config.toml, or the defaults without that file. Raises for a mistake in it."""
     try:
         content = home.config.read_bytes()
     except FileNotFoundError:
@@ -33,7 +34,11 @@ def load_config(home: Home) -> Config:
 
 
 def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
-    """A typo must not keep a service from jobs that are running, so it then gets the last good settings."""
+    """Return the settings, and keep a copy of them as the last good ones.
+
+    A typo must not keep a service from jobs that are running, so it then gets that copy, unless
+    `must_be_current` is set.
+    """
     try:
         config = load_config(home)
     except TrainshedError as error:
@@ -48,7 +53,10 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
 
 
 def choose_listening(home: Home, flags: Listening) -> Listening:
-    """Flags outrank the config. Without any, a service that left jobs behind is started as it was."""
+    """Return where the service listens and where it runs jobs.
+
+    Flags outrank the config. Without any, a service that left jobs behind is started as it was.
+    """
     try:
         last = msgspec.json.decode(home.serving.read_bytes(), type=Listening)
     except FileNotFoundError:
@@ -76,6 +84,7 @@ def choose_listening(home: Home, flags: Listening) -> Listening:
 
 
 def remember_listening(home: Home, listening: Listening) -> None:
+    """Save the flags for the next service, or remove the saved ones if there are none."""
     if fields := msgspec.to_builtins(listening):
         write_private(home.serving, fields)
     else:

@@ -10,6 +10,8 @@ _log = logging.getLogger(__name__)
 
 
 class LiveConfig:
+    """Holds the settings as `current`, which a reload replaces."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self.current = load_service_config(home)

@@ -14,6 +14,8 @@ Work = Callable[[], Awaitable[None]]
 
 
 class Tasks:
+    """The set of background tasks, which are all cancelled when the service ends."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
@@ -30,7 +32,7 @@ class Tasks:
 
 
 class TimeSlice:
-    """Lets long work on the event loop give way to requests every few milliseconds."""
+    """Tells long work on the event loop when to let requests run, which is every few milliseconds."""
 
     def __init__(self) -> None:
         self._ends_at = time.monotonic() + _SLICE_S
@@ -40,6 +42,7 @@ class TimeSlice:
         return time.monotonic() > self._ends_at
 
     async def let_others_run(self) -> None:
+        """Yield to the event loop, and start a new slice."""
         await asyncio.sleep(0)
         self._ends_at = time.monotonic() + _SLICE_S
 

@@ -33,19 +33,21 @@ subjectAltName = {name}
 
 
 class Tls(NamedTuple):
+    """What the service needs to serve TLS, and what its clients need to trust it."""
+
     context: ssl.SSLContext
     ca_file: Path | None  # None when clients trust the certificate as it is.
-    ca: str
+    ca: str  # The certificates in that file, as PEM.
 
 
 def load_tls(home: Home, listening: Listening) -> Tls:
+    """Load the user's certificate, or the home's own, which is made if need be."""
     if listening.tls_certificate:
-        certificate, ca_file = (
-            Path(listening.tls_certificate),
-            Path(listening.tls_ca) if listening.tls_ca else None,
-        )
+        certificate = Path(listening.tls_certificate)
+        ca_file = Path(listening.tls_ca) if listening.tls_ca else None
     else:
-        certificate, ca_file = _own_certificate(home.tls, listening.advertised(None)), home.tls / "ca.pem"
+        certificate = _own_certificate(home.tls, listening.advertised(None))
+        ca_file = home.tls / "ca.pem"
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(certificate, listening.tls_key, password=lambda: "")
@@ -58,7 +60,7 @@ def load_tls(home: Home, listening: Listening) -> Tls:
 
 
 def _read_authority(file: Path) -> str:
-    """Only the certificates: jobs get this text, and the file may hold a key too."""
+    """Return only the certificates in a file, since jobs get this text and the file may hold a key too."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         context.load_verify_locations(file)
@@ -70,8 +72,13 @@ def _read_authority(file: Path) -> str:
 
 
 def _own_certificate(folder: Path, address: HostAndPort) -> Path:
-    """A file with the key too. The authority lasts, since jobs and clients hold it."""
-    server, ca, ca_key = folder / f"server-{address.host}.pem", folder / "ca.pem", folder / "ca.key"
+    """Return a file with the server's certificate and key, and make it if it is missing or getting old.
+
+    The authority that signs it is made only once, since jobs and clients hold its certificate.
+    """
+    server = folder / f"server-{address.host}.pem"
+    ca = folder / "ca.pem"
+    ca_key = folder / "ca.key"
     expiry = ("x509", "-noout", "-in", server, "-checkend", _RENEW_BEFORE_S)
     if ca.exists() and server.exists() and not _openssl(folder, *expiry).returncode:
         return server

@@ -10,6 +10,8 @@ Subject = str | Ref  # The id of a job, or a resource.
 
 
 class Waiters:
+    """Wakes those who wait for a subject when its writer reports a change."""
+
     def __init__(self) -> None:
         self._events: dict[Subject, set[asyncio.Event]] = {}
 

@@ -16,6 +16,8 @@ BEAT_INTERVAL_S = 1.0
 
 
 class Activity(enum.Enum):
+    """What a process is doing. The values are words for the log."""
+
     STOPPED = "stopped by a signal"
     IDLE = "waiting"
     WORKING = "working"
@@ -36,6 +38,7 @@ class Silence:
         self._looks: Counter[Activity] = Counter()
 
     def end(self) -> None:
+        """Start counting afresh, since the service has been heard from."""
         self._looks.clear()
 
     def is_too_long_after(self, activity: Activity) -> bool:
@@ -45,14 +48,18 @@ class Silence:
 
 
 class ProcessMonitor:
+    """Tells a process's activity from its state and its processor time."""
+
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._cpu_s = 0.0
 
     def look(self) -> Activity:
         """Return what the process has been doing since the last look."""
-        status, times = self._process.status(), self._process.cpu_times()
-        cpu_s_before, self._cpu_s = self._cpu_s, times.user + times.system
+        status = self._process.status()
+        times = self._process.cpu_times()
+        cpu_s_before = self._cpu_s
+        self._cpu_s = times.user + times.system
         if status == psutil.STATUS_STOPPED:
             return Activity.STOPPED
         if status == psutil.STATUS_SLEEPING and self._cpu_s == cpu_s_before:
@@ -71,5 +78,6 @@ def take_heartbeat_pipe() -> int | None:
 
 
 def beat(pipe: int) -> None:
+    """Send the keeper one heartbeat, without ever blocking."""
     with suppress(BlockingIOError, BrokenPipeError):  # The keeper is frozen or gone.
         os.write(pipe, b".")

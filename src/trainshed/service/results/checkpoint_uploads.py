@@ -13,7 +13,10 @@ from trainshed.store.objects.object_store import Objects
 
 
 async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> bool:
-    """Return False if the upload is gone, as it is once an earlier service has stored it."""
+    """Copy an uploaded generation into the folder.
+
+    Returns False if the upload is gone, as it is once an earlier service has stored it.
+    """
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if not await _fetch(objects, uploads.child(MANIFEST), folder / MANIFEST):
@@ -27,7 +30,7 @@ async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> 
 
 
 async def _fetch(objects: Objects, location: S3Location, target: Path) -> bool:
-    """Return whether there is such an object."""
+    """Copy an object to a file, and return whether there is such an object."""
     linked = objects.links.get(location.bucket)
     stored = await linked.find(location.key) if linked else objects.find(location.bucket, location.key)
     if stored is None:

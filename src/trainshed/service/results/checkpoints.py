@@ -38,6 +38,8 @@ _MAX_RETRY_PAUSE_S = 30
 
 
 class CheckpointExports:
+    """Queues the generations that agents take, and exports each queue to its checkpoint location."""
+
     def __init__(self, home: Home, objects: Objects, config: LiveConfig, tasks: Tasks) -> None:
         self._root = home.checkpoints
         self._objects = objects
@@ -58,7 +60,7 @@ class CheckpointExports:
                 writer = Writer(job.id, job.created_at, job.spec.kms_key_id)
                 if event.uploaded_to:
                     await self._receive_upload(exporter, event.name, event.uploaded_to, writer)
-                elif taken := _claim(agent.published_file(event.name)):
+                elif taken := _take_from_agent(agent.published_file(event.name)):
                     await exporter.add(taken, writer)
 
     async def finish_attempt(self, job: Job) -> str:
@@ -82,7 +84,10 @@ class CheckpointExports:
         return problem
 
     async def describe(self, job: Job) -> dict[str, Any]:
-        """Answer an agent that is about to restore, or `get`. Without `entries` in the answer, they ask again."""
+        """Return the `entries` to restore from, for an agent or for `get`.
+
+        While an export is under way, the answer has its `problem` instead, and the caller asks again.
+        """
         if not job.spec.checkpoints:
             raise NotFound(f"The job {job.name} has no checkpoint location.")
         if takeover := self.describe_takeover(job):
@@ -106,7 +111,7 @@ class CheckpointExports:
             return {"entries": await asyncio.to_thread(reconcile)}
 
     def describe_takeover(self, job: Job) -> str:
-        """Say which later job has written to this job's checkpoint location, or return an empty text."""
+        """Return a sentence on the later job that has written to this job's checkpoint location, or an empty text."""
         if not job.spec.checkpoints:
             return ""
         location = job.spec.checkpoints.location
@@ -147,7 +152,8 @@ class _Exporter:
         self._queueing = asyncio.Lock()
         self._under_way: list[Path] = []
         self._failing_since: float | None = None
-        self._done, self._woken = asyncio.Event(), asyncio.Event()
+        self._woken = asyncio.Event()
+        self._done = asyncio.Event()  # Set while the queue is empty.
         self._done.set()
 
     @property
@@ -167,6 +173,7 @@ class _Exporter:
         self.wake()
 
     def wake(self) -> None:
+        """Start exporting if any generation waits, or cut short the pause after a failure."""
         self._woken.set()
         if self._done.is_set() and self.queue.generations():
             self._done.clear()
@@ -183,7 +190,8 @@ class _Exporter:
             self._woken.clear()
             try:
                 await self._export()
-                self.problem, self._failing_since = "", None
+                self.problem = ""
+                self._failing_since = None
             except (OSError, TrainshedError, sqlite3.OperationalError, msgspec.DecodeError) as error:
                 self._note_failure(error)
                 with suppress(asyncio.TimeoutError):
@@ -219,7 +227,7 @@ class _Exporter:
             _log.warning("%s", self.problem)
 
 
-def _claim(generation: Path) -> Path | None:
+def _take_from_agent(generation: Path) -> Path | None:
     """Take a generation away from its agent, which may be about to merge it into a newer one.
 
     Returns None if the agent was first, or an earlier service has stored it.

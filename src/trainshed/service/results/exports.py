@@ -23,12 +23,15 @@ def is_copy(folder: Path, file: ResultFile) -> bool:
         status = (folder / file.name).lstat()
     except OSError:
         return False
-    if status.st_mtime_ns % 10**9:
-        return status.st_size == file.size and abs(status.st_mtime - file.modified_at) < 1e-3
-    return status.st_size == file.size and 0 <= file.modified_at - status.st_mtime < _COARSEST_TIME_S
+    if status.st_size != file.size:
+        return False
+    has_fine_times = status.st_mtime_ns % 10**9 != 0
+    if has_fine_times:
+        return abs(status.st_mtime - file.modified_at) < 1e-3
+    return 0 <= file.modified_at - status.st_mtime < _COARSEST_TIME_S
 
 
-def strangers(folder: Path, parts: Iterable[str], known: Iterable[ResultFile]) -> set[str]:
+def other_files(folder: Path, parts: Iterable[str], known: Iterable[ResultFile]) -> set[str]:
     """Return the names of the files in these parts of the folder that are not copies of `known` ones."""
     names = set()
     for part in parts:

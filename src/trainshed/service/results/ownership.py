@@ -25,7 +25,7 @@ def require_control(key: Key, name: str, submitter: Submitter, action: str) -> N
 
 
 async def real_checkpoints(spec: JobSpec) -> Location | None:
-    """Return the job's checkpoint location without links, so that two names for one folder are equal."""
+    """Return the job's checkpoint location with symbolic links resolved, so that two names for one folder are equal."""
     location = spec.checkpoints.location if spec.checkpoints else None
     if isinstance(location, LocalLocation):
         return LocalLocation(await asyncio.to_thread(os.path.realpath, location.path))
@@ -77,7 +77,8 @@ class ObjectGuard:
     """Keeps one key's S3 calls from changing the results and checkpoints of other keys' jobs."""
 
     def __init__(self, records: ResultTable, key: Key) -> None:
-        self._records, self._key = records, key
+        self._records = records
+        self._key = key
 
     def require_change(self, bucket: str, object_key: str) -> None:
         """Raise NotAllowed unless the key may replace or delete this object."""

@@ -20,10 +20,15 @@ if TYPE_CHECKING:
 
 
 class Publisher:
-    """Files are linked or copied first, so that the transaction which names them has little to do."""
+    """Stores the files that one host publishes.
 
-    def __init__(self, objects: Objects, link: AgentConnection, spec: JobSpec) -> None:
-        self._objects, self._link, self._spec = objects, link, spec
+    They are linked or copied first, so that the transaction which names them has little to do.
+    """
+
+    def __init__(self, objects: Objects, agent: AgentConnection, spec: JobSpec) -> None:
+        self._objects = objects
+        self._agent = agent
+        self._spec = spec
         self._drafts: dict[str, BlobWriter] = {}  # By the name in the outbox, as the next two are.
         self._problems: dict[str, str] = {}
         self._stored: set[str] = set()
@@ -32,7 +37,9 @@ class Publisher:
     @asynccontextmanager
     async def preparing(self, published: Iterable[Published]) -> AsyncIterator[None]:
         """Bring the files into the store's folder, for `put` to be called with each inside the block."""
-        self._drafts, self._problems, self._stored = {}, {}, set()
+        self._drafts = {}
+        self._problems = {}
+        self._stored = set()
         with ExitStack() as drafts:
             time_slice = TimeSlice()
             for event in published:
@@ -42,7 +49,7 @@ class Publisher:
             yield
             for name, draft in self._drafts.items():
                 if name in self._stored:
-                    self._finished_files.append(self._link.published_file(name))
+                    self._finished_files.append(self._agent.published_file(name))
                 else:
                     draft.discard()
 
@@ -71,7 +78,7 @@ class Publisher:
                 file.unlink(missing_ok=True)
 
     async def _take_in(self, event: Published, draft: BlobWriter) -> None:
-        file = self._link.published_file(event.file)
+        file = self._agent.published_file(event.file)
         try:
             await self._objects.take_in(draft, file)
         except (OSError, TrainshedError) as error:

@@ -27,6 +27,8 @@ _CHANGES_SHOWN = 5
 
 
 class Results:
+    """Records, checks, exports and deletes the files that jobs wrote."""
+
     def __init__(self, store: Store) -> None:
         self._table = store.results
         self._objects = store.objects
@@ -71,7 +73,7 @@ class Results:
         changes = {}
         for file in files:
             now = present.get(file.name)
-            if now is None or (now.etag != file.etag if file.etag else now != file):
+            if now is None or not _is_unchanged(file, now):
                 by = f" by {changed_by[file.name]}" if file.name in changed_by else ""
                 changes[file.name] = f"{'replaced' if now else 'deleted'}{by}"
         return changes
@@ -92,6 +94,7 @@ class Results:
             await asyncio.sleep(0)
 
     def change_notices(self, job: Job) -> list[str]:
+        """Return a notice for each of the first few of the job's files that somebody has changed."""
         return [
             f"{by} has replaced or deleted {job.results.child(name)} since the job wrote it."
             for name, by in self._table.changed_files(job.id, _CHANGES_SHOWN).items()
@@ -138,6 +141,10 @@ class Results:
             await self.delete_objects([stored for stored in copies if stored])
 
     async def _export(self, job: Job, files: list[ResultFile], folder: Path, *, completed: bool) -> list[str]:
+        """Copy the job's files into its local output folder. Return what its user should know.
+
+        A job that did not complete never replaces the files of one that did, or the user's own.
+        """
         parts = {file.part for file in files}
         exporters = self._table.exporters(str(folder))
         replaceable = [*files]
@@ -146,7 +153,7 @@ class Results:
             if completed or earlier.status is not Status.COMPLETED:
                 kept = [file for file in self._table.files(earlier.id) if file.part == part]
                 replaceable += [file for file in kept if self._stored(earlier, file)]
-        others = await asyncio.to_thread(exports.strangers, folder, parts, replaceable)
+        others = await asyncio.to_thread(exports.other_files, folder, parts, replaceable)
         if others and not completed:
             return [
                 f"The job did not complete, so the results that {folder} already has stay there."
@@ -158,7 +165,7 @@ class Results:
         with self._objects.blobs.hold([each.blob for each in stored.values()]):
             sources = {file: self._objects.path(each) for file, each in stored.items()}
             renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
-        mixed = await asyncio.to_thread(exports.strangers, folder, parts, files)
+        mixed = await asyncio.to_thread(exports.other_files, folder, parts, files)
         self._table.set_exporter(str(folder), parts - {name.partition("/")[0] for name in mixed}, job.id)
         return [
             f"{folder} had a file of which trainshed keeps no copy. It is now {name}."
@@ -173,11 +180,13 @@ class Results:
         return stored if stored and stored.etag == file.etag else None
 
     async def _list_own(self, job: Job) -> list[ResultFile]:
+        """Return the files in the job's results location that this job wrote."""
         files = await self._list(job.results)
         if not job.shares_results:
             return files
         if isinstance(job.results, LocalLocation):
-            start, end = job.created_at - _FILE_CLOCK_LAG_S, job.ended_at or float("inf")
+            start = job.created_at - _FILE_CLOCK_LAG_S
+            end = job.ended_at or float("inf")
             return [file for file in files if start <= file.modified_at <= end]
         skew_s = _MAX_CLOCK_SKEW_S if self._objects.links.get(job.results.bucket) else 0
         return [file for file in files if file.modified_at >= job.created_at - skew_s]
@@ -188,7 +197,9 @@ class Results:
         return [file async for file in self._list_objects(location)]
 
     async def _list_objects(self, location: S3Location) -> AsyncIterator[ResultFile]:
-        link, prefix, after = self._objects.links.get(location.bucket), location.child("").key, ""
+        link = self._objects.links.get(location.bucket)
+        prefix = location.child("").key
+        after = ""
         while True:
             if link:
                 entries = (await link.browse(prefix, "", after=after, limit=_PAGE_OBJECTS)).entries
@@ -203,6 +214,12 @@ class Results:
                 return
             after = page[-1].key
             await asyncio.sleep(0)
+
+
+def _is_unchanged(written: ResultFile, now: ResultFile) -> bool:
+    if written.etag:
+        return now.etag == written.etag
+    return now == written  # A file in a local folder has only its size and time to go by.
 
 
 def _is_result(name: str) -> bool:

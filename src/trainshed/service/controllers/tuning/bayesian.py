@@ -20,6 +20,7 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 def promising_points(
     spec: TuningSpec, seen: Sequence[Observation], *, seed: int, count: int
 ) -> Iterator[Point]:
+    """Yield `count` points that are likely to do well, given the trials that were `seen`."""
     kinds = {_DEFINITION: CategoricalDistribution(range(len(spec.definitions)))}
     spaces = [
         {f"{index}/{each.name}": _distribution(each) for each in definition.ranges}

@@ -16,11 +16,13 @@ _RANDOM_TRIES = 1000
 
 
 def warm_start_notices(spec: TuningSpec, parents: Sequence[WarmStartParent]) -> Iterator[str]:
+    """Yield a notice for each parent whose results cannot all guide the search."""
     if parents and not spec.strategy.learns:
         yield f"A warm start does not guide the {spec.strategy.value.title()} strategy, only Bayesian ones."
         return
     for parent in parents:
-        if unused := sum(_point_of(spec, trial, parent) is None for trial in parent.trials):
+        unused = len([trial for trial in parent.trials if _point_of(spec, trial, parent) is None])
+        if unused:
             yield (
                 f"{unused} of the {len(parent.trials)} results of {parent.spec.name} do not guide the search:"
                 " they have values outside the new ranges, or none for one of them."
@@ -33,10 +35,10 @@ def suggest(
     """Return a definition's index, and values for its ranges. Can take a while: call it in a thread."""
     if spec.strategy is Strategy.GRID:
         return _values(spec, _grid_point(spec, len(trials)))
-    known = [(trial, None) for trial in trials] + [
-        (trial, parent) for parent in parents if spec.parents_are_identical for trial in parent.trials
-    ]
-    tried = {_identity(spec, point) for each in known if (point := _point_of(spec, *each))}
+    known = [_point_of(spec, trial, None) for trial in trials]
+    if spec.parents_are_identical:
+        known += [_point_of(spec, trial, parent) for parent in parents for trial in parent.trials]
+    tried = {_identity(spec, point) for point in known if point}
     # A repeat is taken only when the ranges seem to hold nothing else.
     for candidate in _candidates(spec, trials, parents):
         if _identity(spec, candidate) not in tried:
@@ -47,7 +49,8 @@ def suggest(
 def _candidates(
     spec: TuningSpec, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
 ) -> Iterator[Point]:
-    dice = random.Random(f"{spec.seed}/{len(trials)}")
+    """Yield points to try: first guided ones, once there are enough results, and then random ones."""
+    generator = random.Random(f"{spec.seed}/{len(trials)}")
     if spec.strategy.learns:
         seen = _observations(spec, trials, parents)
         ranks = [each.rank for each in seen if each.rank is not None]
@@ -55,16 +58,19 @@ def _candidates(
             # Not at the top, since optuna takes a second to import.
             from trainshed.service.controllers.tuning.bayesian import promising_points
 
-            yield from promising_points(spec, seen, seed=dice.getrandbits(32), count=_GUIDED_TRIES)
+            yield from promising_points(spec, seen, seed=generator.getrandbits(32), count=_GUIDED_TRIES)
     for _ in range(_RANDOM_TRIES):
-        index = dice.randrange(len(spec.definitions))
-        yield Point(index, tuple(dice.random() for _ in spec.definitions[index].ranges))
+        index = generator.randrange(len(spec.definitions))
+        yield Point(index, tuple(generator.random() for _ in spec.definitions[index].ranges))
 
 
 def _observations(
     spec: TuningSpec, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
 ) -> list[Observation]:
-    """Results on other data or code are on another scale, so each such parent's are ranked by themselves."""
+    """Return the trials and the parents' trials as ranked points.
+
+    Results on other data or code are on another scale, so each such parent's are ranked by themselves.
+    """
     # Being stopped by hand, or losing its host, says nothing about a trial's values.
     own: list[tuple[TuningTrial, WarmStartParent | None]] = [
         (trial, None)
@@ -78,25 +84,29 @@ def _observations(
         groups = [[each for group in groups for each in group]]
     observations = []
     for group in groups:
-        order = sorted(_standing(spec, trial) for trial, _ in group if trial.status.is_final)
+        order = sorted(_sort_key(spec, trial) for trial, _ in group if trial.status.is_final)
         for trial, parent in group:
-            standing, rank = _standing(spec, trial), None
+            rank = None
             if trial.status.is_final:
-                rank = (bisect_left(order, standing) + bisect_right(order, standing)) / (2 * len(order))
+                key = _sort_key(spec, trial)
+                rank = (bisect_left(order, key) + bisect_right(order, key)) / (2 * len(order))
             if point := _point_of(spec, trial, parent):
                 observations.append(Observation(point, rank))
     return observations
 
 
-def _standing(spec: TuningSpec, trial: TuningTrial) -> tuple[float, float]:
-    """Lower is better: full runs, then those given up late, those given up early, and failures."""
+def _sort_key(spec: TuningSpec, trial: TuningTrial) -> tuple[float, float]:
+    """Return a key that sorts full runs first, then those given up late, those given up early, and failures."""
     if trial.objective is None:
         return 0, 0
-    lost_at = trial.lost_at_step if trial.status is Status.STOPPED else None
-    return -(lost_at or math.inf), spec.loss(trial.objective)
+    steps = math.inf
+    if trial.status is Status.STOPPED and trial.lost_at_step:
+        steps = trial.lost_at_step
+    return -steps, spec.loss(trial.objective)
 
 
 def _point_of(spec: TuningSpec, trial: TuningTrial, parent: WarmStartParent | None) -> Point | None:
+    """Return where a trial lies in the ranges, or None if it lies outside them."""
     values = {**parent.static, **trial.hyperparameters} if parent else trial.hyperparameters
     positions = []
     for each in spec.definitions[trial.definition].ranges:
@@ -108,11 +118,16 @@ def _point_of(spec: TuningSpec, trial: TuningTrial, parent: WarmStartParent | No
 
 
 def _grid_point(spec: TuningSpec, number: int) -> Point:
+    """Return the point of the grid with this number, from 0. The last range changes fastest."""
     for index, definition in enumerate(spec.definitions):
         sizes = [len(each.values) for each in definition.ranges if isinstance(each, CategoricalRange)]
         if number < math.prod(sizes):
-            digits = [number // math.prod(sizes[n + 1 :]) % size for n, size in enumerate(sizes)]
-            return Point(index, tuple((d + 0.5) / size for d, size in zip(digits, sizes, strict=True)))
+            # The number's digits, in a base that differs from range to range, are the indexes of the values.
+            positions: list[float] = []
+            for size in reversed(sizes):
+                number, digit = divmod(number, size)
+                positions.insert(0, (digit + 0.5) / size)
+            return Point(index, tuple(positions))
         number -= math.prod(sizes)
     raise IndexError("The grid has no more points.")
 
@@ -123,12 +138,15 @@ def _values(spec: TuningSpec, point: Point) -> tuple[int, dict[str, str]]:
 
 
 def _identity(spec: TuningSpec, point: Point) -> tuple[object, ...]:
-    """The last digits of a real number do not survive the way to a position and back."""
+    """Return a value that is equal for points which give the same hyperparameters.
+
+    Real numbers are rounded, since their last digits do not survive the way to a position and back.
+    """
     definition, values = _values(spec, point)
-    ranges = spec.definitions[definition].ranges
-    return definition, *(
-        values[each.name]
-        if isinstance(each, CategoricalRange) or each.whole
-        else f"{float(values[each.name]):.9g}"
-        for each in ranges
-    )
+    identity: list[object] = [definition]
+    for each in spec.definitions[definition].ranges:
+        if isinstance(each, CategoricalRange) or each.whole:
+            identity.append(values[each.name])
+        else:
+            identity.append(f"{float(values[each.name]):.9g}")
+    return tuple(identity)

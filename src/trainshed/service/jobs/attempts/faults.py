@@ -3,7 +3,7 @@
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import HaltRequested
 from trainshed.model.jobs.job import Attempt, Job
-from trainshed.service.metrics.patterns import log_pattern
+from trainshed.service.metrics.patterns import Pattern, log_pattern
 
 FAULTS = {
     "interrupt": (EndingKind.INTERRUPTED, "A spot interruption was rehearsed."),
@@ -15,12 +15,14 @@ class FaultSchedule:
     """The fault, if any, that is due in a job's running attempt."""
 
     def __init__(self, job: Job) -> None:
-        self._fault = next(iter(job.spec.options.faults[job.faults_fired :]), None)
-        self._pattern = (
-            log_pattern(self._fault.at_log) if self._fault and self._fault.at_log is not None else None
-        )
+        remaining = job.spec.options.faults[job.faults_fired :]
+        self._fault = remaining[0] if remaining else None
+        self._pattern: Pattern | None = None
+        if self._fault and self._fault.at_log is not None:
+            self._pattern = log_pattern(self._fault.at_log)
 
     def due_at(self, attempt: Attempt) -> float | None:
+        """Return when a timed fault fires, or None if there is none or the script has not started."""
         if self._fault is None or self._fault.after_s is None or attempt.running_at is None:
             return None
         return attempt.running_at + self._fault.after_s
@@ -39,5 +41,6 @@ class FaultSchedule:
             raise
 
     def request(self) -> HaltRequested:
+        """Return the request that carries the fault out."""
         assert self._fault is not None
         return HaltRequested(*FAULTS[self._fault.kind], scheduled=True)

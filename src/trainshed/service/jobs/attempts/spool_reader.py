@@ -17,6 +17,7 @@ from trainshed.service.process.disk_reserve import DiskReserve, is_shortage
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.publishing import Publisher
+from trainshed.store.metrics import OURS
 from trainshed.store.records.jobs import SpoolCursor
 from trainshed.store.store import Store
 
@@ -27,6 +28,8 @@ _TRIM_BYTES_WHEN_ENDING = 1 << 20
 
 
 class ReadEntry(NamedTuple):
+    """An entry of the spool that has been read and not yet applied."""
+
     at: float
     event: events.AgentEvent
     lines: bytes  # Of a Printed event.
@@ -34,6 +37,8 @@ class ReadEntry(NamedTuple):
 
 
 class SpoolReader:
+    """Reads one host's spool in batches, and commits each batch exactly once."""
+
     def __init__(
         self,
         store: Store,
@@ -102,6 +107,7 @@ class SpoolReader:
             await self.trim()
 
     async def trim(self) -> None:
+        """Flush what has been applied to the disk, and then free that part of the spool."""
         if self._cursor.offset > self._trimmed_to:
             await self._store.logs.sync(self._job_id)
             await self._store.objects.durable()
@@ -113,7 +119,7 @@ class SpoolReader:
             case events.Printed(ours=False):
                 return await self._metrics.extract(entry.at, entry.lines)
             case events.Sampled(values):
-                return [MetricPoint(f"trainshed:{name}", entry.at, value) for name, value in values.items()]
+                return [MetricPoint(f"{OURS}{name}", entry.at, value) for name, value in values.items()]
         return []
 
     async def _receive_checkpoints(self, batch: list[ReadEntry]) -> None:
@@ -168,15 +174,14 @@ class SpoolReader:
         return None
 
     def _masked(self, event: events.AgentEvent) -> events.AgentEvent:
+        """Return the event with the job's secrets hidden."""
         match event:
             case events.HostEnded(ending):
-                ending = replace(
-                    ending,
-                    message=self._mask.text(ending.message),
-                    command=ending.command and self._mask.excerpt(ending.command),
-                    exit_message=ending.exit_message and self._mask.excerpt(ending.exit_message),
-                    failure_text=ending.failure_text and self._mask.excerpt(ending.failure_text),
-                )
+                ending = replace(ending, message=self._mask.text(ending.message))
+                if ending.command:
+                    ending = replace(ending, command=self._mask.excerpt(ending.command))
+                if ending.failure_text:
+                    ending = replace(ending, failure_text=self._mask.excerpt(ending.failure_text))
                 return events.HostEnded(ending)
             case events.Noticed(text):
                 return events.Noticed(self._mask.text(text))
@@ -195,6 +200,7 @@ def _batches(data: bytes, offset: int) -> Iterator[list[ReadEntry]]:
         batch.append(ReadEntry(entry.at, entry.event, lines, offset + end))
         if end - batch_start >= _BATCH_BYTES:
             yield batch
-            batch, batch_start = [], end
+            batch = []
+            batch_start = end
     if batch:
         yield batch

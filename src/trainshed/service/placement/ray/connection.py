@@ -17,59 +17,65 @@ if TYPE_CHECKING:
 
 _RETRY_S = 0.5
 _ANSWER_S = 300
-_LOOK_S = 5
+_POLL_S = 5
 
 
 class ActorConnection:
+    """The AgentConnection of a host on a Ray node. It reaches the agent through the host's actor."""
+
     def __init__(self, actor: Actor, patience_s: float) -> None:
         self.node = ""  # Its address, once that is known.
-        self._actor, self._patience_s = actor, patience_s
+        self._actor = actor
+        self._patience_s = patience_s
         self._seen_bytes = 0
         self._deliveries: set[asyncio.Task[None]] = set()
 
     async def call(self, method: str, *arguments: object) -> Any:
-        """Sits out a break in the network, until Ray declares the node dead or patience is over."""
+        """Call a method of the actor, and try again through a break in the network.
+
+        Raises AttemptFailed once Ray declares the node dead, or the break has lasted for `patience_s`.
+        """
         deadline = None
         while True:
             try:
                 return await self._actor.call(method, *arguments)
             except AttemptFailed as error:
-                raise (
-                    lost(error.message, self.node) if error.kind is EndingKind.HOST_LOST else error
-                ) from None
+                if error.kind is EndingKind.HOST_LOST:
+                    raise host_lost(error.message, self.node) from None
+                raise
             except ConnectionError as error:
                 deadline = deadline or time.monotonic() + self._patience_s
                 if time.monotonic() > deadline:
-                    raise lost(f"Ray cannot reach it: {error}", self.node) from None
+                    raise host_lost(f"Ray cannot reach it: {error}", self.node) from None
                 await asyncio.sleep(_RETRY_S)
 
-    async def ask(self, method: str, argument: object) -> Any:
-        """Like `call`, with a deadline. Ray notices a dead actor, but not a frozen one."""
+    async def _call_with_deadline(self, method: str, argument: object) -> Any:
+        """Like `call`, but give up on an actor that does not answer. Ray notices a dead one, but not a frozen one."""
         answer = asyncio.ensure_future(self.call(method, argument))
         try:
             # In short waits, so that time in which the service did not run is not counted.
-            for _ in range(int((_ANSWER_S + self._patience_s) / _LOOK_S)):
-                if (await asyncio.wait([answer], timeout=_LOOK_S))[0]:
+            for _ in range(int((_ANSWER_S + self._patience_s) / _POLL_S)):
+                await asyncio.wait([answer], timeout=_POLL_S)
+                if answer.done():
                     return answer.result()
         finally:
             answer.cancel()
-        raise lost("Its actor has stopped answering.", self.node)
+        raise host_lost("Its actor has stopped answering.", self.node)
 
     async def read(self, offset: int) -> bytes:
-        data: bytes = await self.ask("read", offset)
+        data: bytes = await self._call_with_deadline("read", offset)
         self._seen_bytes = offset + len(data)
         return data
 
     async def wait(self) -> bool:
-        return bool(await self.ask("wait", self._seen_bytes))
+        return bool(await self._call_with_deadline("wait", self._seen_bytes))
 
     def order(self, order: AgentOrder) -> None:
         self._send("order", order.value)
 
     def kill(self) -> None:
-        self.order(
-            AgentOrder.VANISH
-        )  # The actor kills an agent that is still there when the attempt is released.
+        # The actor kills an agent that is still there when the attempt is released.
+        self.order(AgentOrder.VANISH)
 
     def trim(self, offset: int) -> None:
         self._send("trim", offset)
@@ -91,6 +97,7 @@ class ActorConnection:
         task.add_done_callback(self._deliveries.discard)
 
 
-def lost(why: str, node: str = "") -> AttemptFailed:
+def host_lost(why: str, node: str = "") -> AttemptFailed:
+    """Return the error that ends a host whose node or actor is gone."""
     where = f" on the Ray node {node}" if node else ""
     return AttemptFailed(f"The host{where} was lost. {why}", kind=EndingKind.HOST_LOST)

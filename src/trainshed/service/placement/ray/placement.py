@@ -29,7 +29,7 @@ from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.placement.api import JobNeeds
 from trainshed.service.placement.ray.attempt_hosts import AttemptHosts
-from trainshed.service.placement.ray.connection import ActorConnection, lost
+from trainshed.service.placement.ray.connection import ActorConnection, host_lost
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
@@ -49,12 +49,17 @@ _RAY_SETTINGS = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is ours.
 }
 _RECONNECT_S = 2
-_FIRST_LOOK_S, _PENDING_LOOK_S, _IDLE_LOOK_S = 0.01, 0.5, 5
+_FIRST_POLL_S = 0.01
+_PENDING_POLL_S = 0.5  # The longest pause between polls while a job waits.
+_IDLE_POLL_S = 5
 _SILENT_WAIT_S = 1  # A group that is ready by then was never waited for.
-_STALLED_S = _CLOSING_S = 10
+_STALLED_S = 10
+_CLOSING_S = 10
 
 
 class RayPlacement:
+    """The Placement that gives each attempt a placement group, with a node for each host."""
+
     gpus: tuple[Gpu, ...] = ()
     gpu_problem = "Ray hands out the cluster's GPUs."
 
@@ -88,12 +93,14 @@ class RayPlacement:
         self._client: RayClient | None = None
         self._problem = "It is being connected to."
         self._nodes: list[dict[str, float]] = []
-        self._wanted: dict[str, list[Bundle]] = {}
+        self._wanted: dict[str, list[Bundle]] = {}  # The groups that queued jobs wait for, by name.
         self._wanted_since: dict[str, float] = {}
         self._ready: set[str] = set()
-        self._looks, self._is_closing = 0, False
+        self._polls = 0  # How many have finished.
+        self._is_closing = False
         self._hosts_by_group: dict[str, AttemptHosts] = {}
-        self._connected, self._changed = asyncio.Event(), asyncio.Event()
+        self._connected = asyncio.Event()
+        self._changed = asyncio.Event()
         os.environ.update(_RAY_SETTINGS)
 
     def start(self, on_change: Callable[[], None]) -> None:
@@ -120,7 +127,8 @@ class RayPlacement:
         return JobNeeds(cluster_gpus=int(gpus), problem=problem, notice=" ".join(cluster_notices(spec)))
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
-        decisions, wanted = Decisions(), {}
+        decisions = Decisions()
+        wanted = {}
         for job in (self._ledger.unfinished[demand.job_id] for demand in queue):
             group = self._group(job.id, len(job.attempts) + 1)
             wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._config.current)
@@ -133,7 +141,8 @@ class RayPlacement:
                     else waiting_reason(wanted[group], self._nodes)
                 )
         if wanted != self._wanted:
-            self._wanted, self._wanted_since = wanted, {g: self._wanted_since.get(g, now) for g in wanted}
+            self._wanted = wanted
+            self._wanted_since = {group: self._wanted_since.get(group, now) for group in wanted}
             self._ready &= wanted.keys()
             self._changed.set()
         return decisions
@@ -147,7 +156,7 @@ class RayPlacement:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._connected.wait(), patience_s)
         if self._client is None:
-            raise lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
+            raise host_lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
         job = self._ledger.get(job_id)
         if group not in self._hosts_by_group:
             self._hosts_by_group[group] = AttemptHosts(self._client, group, job.attempts[-1], patience_s)
@@ -165,15 +174,16 @@ class RayPlacement:
         await asyncio.to_thread(remove_tree, attempt_folder(self._home, job_id, attempt))
 
     async def close(self) -> None:
-        """Groups are detached, so any that no running job needs would hold its part of the cluster for good."""
-        self._is_closing, self._ready = True, set()
+        """Remove the groups that no running job needs. They are detached, and would hold their nodes for good."""
+        self._is_closing = True
+        self._ready = set()
         self._changed.set()
         deadline = time.monotonic() + _CLOSING_S
         while self._client and not self._problem and time.monotonic() < deadline:
-            looks = self._looks
-            while self._looks == looks and time.monotonic() < deadline:
+            polls = self._polls
+            while self._polls == polls and time.monotonic() < deadline:
                 self._changed.set()
-                await asyncio.sleep(_FIRST_LOOK_S)
+                await asyncio.sleep(_FIRST_POLL_S)
             if self._client.group_names() <= self._running_groups():
                 return
 
@@ -182,6 +192,7 @@ class RayPlacement:
         return {self._group(job.id, len(job.attempts)) for job in jobs if job.running_attempt}
 
     def _for_node(self, plan: HostPlan) -> HostPlan:
+        """Return the plan with the address and the certificate by which a node reaches the service."""
         addresses = self._service_addresses
         access = replace(
             plan.service,
@@ -199,28 +210,32 @@ class RayPlacement:
         return sum(node.get(resource, 0) for node in self._nodes)
 
     async def _keep_groups(self) -> None:
-        pause_s = _FIRST_LOOK_S
+        """Poll the cluster for ever: soon after a change, and then less and less often."""
+        pause_s = _FIRST_POLL_S
         while True:
             self._changed.clear()
-            started_at, look = time.monotonic(), asyncio.ensure_future(self._look())
+            started_at = time.monotonic()
+            poll = asyncio.ensure_future(self._poll())
             try:
-                while not (await asyncio.wait([look], timeout=_STALLED_S))[0]:
+                while not (await asyncio.wait([poll], timeout=_STALLED_S))[0]:
                     self._report("It does not answer.")
-                look.result()
+                poll.result()
                 self._report("")
             except Exception as error:
-                self._report(f"{' '.join(str(error).split())[:300].rstrip('.') or repr(error)}.")
+                one_line = " ".join(str(error).split())[:300].rstrip(".")
+                self._report(f"{one_line or repr(error)}.")
                 await asyncio.sleep(_RECONNECT_S)
                 continue
             finally:
-                look.cancel()
-            longest_s = _PENDING_LOOK_S if self._wanted else _IDLE_LOOK_S
+                poll.cancel()
+            longest_s = _PENDING_POLL_S if self._wanted else _IDLE_POLL_S
             pause_s = min(max(2 * pause_s, 2 * (time.monotonic() - started_at)), longest_s)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), pause_s)
-                pause_s = _FIRST_LOOK_S
+                pause_s = _FIRST_POLL_S
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
+        """Connect if need be, bring the groups in line with the jobs, and note which are ready."""
         if self._client is None:
             self._client = await in_thread(_connect, self._address, self._namespace)
             self._connected.set()
@@ -230,7 +245,7 @@ class RayPlacement:
         )
         self._nodes = await in_thread(self._client.nodes)
         self._ready = set() if self._is_closing else ready & self._wanted.keys()
-        self._looks += 1
+        self._polls += 1
 
     def _report(self, problem: str) -> None:
         if problem and problem != self._problem:
