@@ -4,6 +4,8 @@ import enum
 
 
 class Access(enum.Enum):
+    """What an operation does, as far as rights are concerned."""
+
     ANY_KEY = enum.auto()  # A read that running jobs need too.
     READ = enum.auto()  # Any key but a job's.
     WRITE_OBJECTS = enum.auto()  # Any key but a read-only one.

@@ -7,5 +7,5 @@ JOB_NAME_LIMIT = 63
 
 
 def default_bucket(region: str) -> str:
-    """The bucket that the SDK uses when a script names none."""
+    """Return the bucket that the SDK uses when a script names none."""
     return f"sagemaker-{region}-{ACCOUNT}"

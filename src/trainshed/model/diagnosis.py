@@ -24,7 +24,7 @@ class Frame(msgspec.Struct, frozen=True):
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
-    """The reader's answer. `kind` is "unknown" when the cause is absent, and "none" when nothing failed."""
+    """Why a job failed. `kind` is "unknown" when the log does not show the cause, and "none" when nothing failed."""
 
     verdict: Verdict
     kind: str

@@ -4,7 +4,7 @@ import errno
 
 
 class TrainshedError(Exception):
-    """Says what happened and, in `hint`, what to do next."""
+    """An error whose `message` says what happened, and whose `hint` says what to do next."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message, hint)
@@ -32,6 +32,7 @@ class NotAllowed(TrainshedError):
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Return whether the system or SQLite failed for want of disk space or quota."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     return "database or disk is full" in str(error)  # SQLite's words.

@@ -12,5 +12,5 @@ _EITHER = re.compile(f"{ESCAPE_SEQUENCE}|{CONTROL_CHARACTER}")
 
 
 def plain(text: str) -> str:
-    """Drop every control but tabs and line feeds."""
+    """Return the text without escape sequences, and without any control character but tabs and line feeds."""
     return _EITHER.sub("", text)

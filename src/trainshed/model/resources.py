@@ -12,7 +12,7 @@ from trainshed.model.record import Record
 
 
 class Kind(enum.Enum):
-    """Each kind has its own names, so a training job and a tuning job may share one."""
+    """A kind of job or resource. Each has its own names, so a training job and a tuning job may share one."""
 
     TRAINING = "training"
     TUNING = "tuning"

@@ -13,20 +13,20 @@ _TERM = re.compile(r'\s*([?-]?)(?:"((?:[^"\\]|\\.)*)"|([^\s"]+))')
 
 
 def log_text(raw: bytes) -> str:
-    """Control characters become `#` and three octal digits, and broken UTF-8 becomes U+FFFD."""
+    """Return output as text. A control character becomes `#` and three octal digits, and broken UTF-8 U+FFFD."""
     for code in set(raw.translate(None, _UNESCAPED)):
         raw = raw.replace(bytes([code]), b"#%03o" % code)
     return raw.decode(errors="replace")
 
 
 def log_events(lines: bytes, start: int) -> list[tuple[int, str]]:
-    """The messages in whole lines that begin at offset `start`, each with a position that orders it.
+    """Return the messages in whole lines that begin at offset `start`, each after a position that orders it.
 
     An empty line makes no event, and a long one makes several.
     """
     events = []
     for raw, text in zip(lines.split(b"\n"), log_text(lines).split("\n"), strict=True):
-        if len(raw) > MAX_MESSAGE_BYTES // 4:
+        if len(raw) > MAX_MESSAGE_BYTES // 4:  # A control character grows to four bytes.
             events += list(enumerate(_pieces(text), start))
         elif raw:
             events.append((start, text))
@@ -35,7 +35,7 @@ def log_events(lines: bytes, start: int) -> list[tuple[int, str]]:
 
 
 def parse_filter(pattern: str) -> Callable[[str], bool]:
-    """A test of messages, from a pattern of terms: `a`, `"a b"`, `-a` (without) and `?a ?b` (either)."""
+    """Return a test of messages, from a pattern of terms: `a`, `"a b"`, `-a` (without) and `?a ?b` (either)."""
     pattern = pattern.strip()
     terms: dict[str, list[str]] = {"": [], "?": [], "-": []}
     position = 0
@@ -51,15 +51,17 @@ def parse_filter(pattern: str) -> Callable[[str], bool]:
             )
         terms[sign].append(word or re.sub(r"\\(.)", r"\1", quoted))
         position = match.end()
-    required, excluded = [term for term in terms[""] if term.strip()], terms["-"]
+    required = [term for term in terms[""] if term.strip()]
+    excluded = terms["-"]
     # CloudWatch ignores the optional terms of a pattern that has other kinds too.
     either = [] if required or excluded else terms["?"]
 
     def matches(message: str) -> bool:
-        has = message.__contains__
-        return (
-            all(map(has, required)) and not any(map(has, excluded)) and (not either or any(map(has, either)))
-        )
+        if any(term in message for term in excluded):
+            return False
+        if either:
+            return any(term in message for term in either)
+        return all(term in message for term in required)
 
     return matches
 

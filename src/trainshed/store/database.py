@@ -13,7 +13,10 @@ from trainshed.store.upgrades.migrate import migrate
 
 
 class Database:
-    """Commits survive a killed process at once, and a power cut after `durable()`."""
+    """The open database, upgraded to the newest format.
+
+    Its commits survive a killed process at once, and a power cut after `durable()`.
+    """
 
     def __init__(self, path: Path, migrations: Sequence[Sequence[MigrationStep]] = MIGRATIONS) -> None:
         self._wal_path = path.with_name(path.name + "-wal")
@@ -33,7 +36,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. A nested one joins the outer. Never await inside: the connection is shared."""
+        """Commit all that the block writes, or none of it.
+
+        A nested block joins the outer one. Never await inside, since the connection is shared.
+        """
         if self._connection.in_transaction:
             yield
             return

@@ -42,6 +42,8 @@ Cursor = tuple[int, int, int]
 
 
 class Stream(Record, frozen=True):
+    """The log of one host of one job, through all its attempts."""
+
     id: int
     job_id: str
     host: str
@@ -53,25 +55,26 @@ class Stream(Record, frozen=True):
     first_ms: int | None
     last_ms: int  # The creation time, until there is output.
     # These are 0 until the log reaches its cap.
-    head_bytes: int
+    head_bytes: int  # The size of the start of the log, which is kept for good.
     head_lines: int
-    ring_bytes: int
-    tail_start: int
+    ring_bytes: int  # The size of the part of the file in which the tail goes round.
+    tail_start: int  # The offset and the line at which the kept tail begins.
     tail_line: int
 
     @property
     def file_bytes(self) -> int:
-        """How much of its file counts."""
+        """How much of its file is in use."""
         return min(self.size_bytes, self.head_bytes + self.ring_bytes) if self.ring_bytes else self.size_bytes
 
     def has_dropped(self, line: int) -> bool:
         return self.head_lines <= line < self.tail_line
 
-    def places(self, start: int, size_bytes: int) -> Iterator[tuple[int, int]]:
+    def file_ranges(self, start: int, size_bytes: int) -> Iterator[tuple[int, int]]:
         """Yield the position and size of each part of the file that holds some of a range of offsets."""
         end = start + size_bytes
         while start < end:
-            position, size = start, end - start
+            position = start
+            size = end - start
             if self.ring_bytes:
                 if start > self.head_bytes:
                     position = self.head_bytes + (start - self.head_bytes) % self.ring_bytes
@@ -92,6 +95,8 @@ class Chunk(Record, frozen=True, order=True):
 
 
 class Logs:
+    """Appends to the logs of all jobs, and reads them by line, by offset or by time."""
+
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._folder = folder
@@ -127,12 +132,14 @@ class Logs:
 
         at_ms = max(int(at * 1000), stream.last_ms)
         rows = []
-        start, line = 0, stream.line_count
+        start = 0
+        line = stream.line_count
         while start < len(lines):
             end = lines.index(b"\n", min(start + _CHUNK_BYTES, len(lines)) - 1) + 1
             count = lines.count(b"\n", start, end)
             rows.append((stream.id, at_ms, stream.size_bytes + start, end - start, line, count))
-            start, line = end, line + count
+            start = end
+            line += count
         with self._database.transaction():
             self._database.executemany("INSERT INTO log_chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
             self._database.execute(
@@ -163,8 +170,11 @@ class Logs:
             return _gap_line(stream)
         first = self._last_chunk_at(stream, "first_line", first_line)
         head = self.content(stream, first).split(b"\n", first_line - first.first_line)[-1]
-        data = head + self._span(stream, first.start + first.size_bytes, max_bytes - len(head))
-        return data[: data.rfind(b"\n", 0, max_bytes) + 1 or data.index(b"\n") + 1]
+        data = head + self._read_chunks(stream, first.start + first.size_bytes, max_bytes - len(head))
+        last_newline = data.rfind(b"\n", 0, max_bytes)
+        if last_newline == -1:
+            last_newline = data.index(b"\n")
+        return data[: last_newline + 1]
 
     def line_after(self, job_id: str, host: str, first_line: int, lines: bytes) -> int:
         """Return the line that follows those which `read` has just given for `first_line`."""
@@ -174,17 +184,21 @@ class Logs:
         return first_line + lines.count(b"\n")
 
     def tail(self, job_id: str, host: str, max_bytes: int) -> tuple[int, bytes]:
-        """The last whole lines and the index of their first. A last line that is too long loses its start."""
+        """Return a line number, and the last whole lines, which start there.
+
+        A last line that is too long loses its start.
+        """
         stream = self._find(job_id, host)
         if stream is None or not stream.size_bytes:
             return 0, b""
         start = self._last_chunk_at(
             stream, "start", max(stream.tail_start, stream.size_bytes - max_bytes - 1)
         ).start
-        data = self._span(stream, start, stream.size_bytes - start)
+        data = self._read_chunks(stream, start, stream.size_bytes - start)
         if len(data) > max_bytes:
             earliest = len(data) - max_bytes
-            data = data[data.index(b"\n", earliest - 1) + 1 :] or data[earliest:]
+            whole_lines = data[data.index(b"\n", earliest - 1) + 1 :]
+            data = whole_lines or data[earliest:]
         return stream.line_count - data.count(b"\n"), data
 
     async def sync(self, job_id: str) -> None:
@@ -237,24 +251,26 @@ class Logs:
         return self._streams(f"{' AND '.join(conditions)} ORDER BY {order} LIMIT ?", *values, limit)
 
     def offset_at(self, stream: Stream, at_ms: int) -> int:
-        """Where the output from that time on starts."""
+        """Return the offset at which the output from that time on starts."""
         found = self._chunks("stream_id = ? AND at_ms >= ? ORDER BY at_ms, start LIMIT 1", stream.id, at_ms)
         return next((chunk.start for chunk in found), stream.size_bytes)
 
     def chunks_between(self, stream: Stream, low: int, high: int, *, backward: bool) -> Iterator[Chunk]:
-        """The chunks that overlap a range of offsets, but for those that hold only empty lines."""
+        """Return the chunks that overlap a range of offsets, but for those that hold only empty lines."""
         if low >= min(high, stream.size_bytes):
             return iter(())
         return self._chunks(
             "stream_id = ? AND start >= ? AND start < ? AND size_bytes > line_count"
             f" ORDER BY start {'DESC' if backward else 'ASC'}",
-            *(stream.id, self._last_chunk_at(stream, "start", low).start, high),
+            stream.id,
+            self._last_chunk_at(stream, "start", low).start,
+            high,
         )
 
     def chunks_by_time(
         self, streams: Sequence[Stream] | None, first: Cursor, *, backward: bool
     ) -> Iterator[Chunk]:
-        """The streams' chunks (None: all streams') in the cursors' order, from `first` on."""
+        """Return the chunks of some streams, or of all for None, in the order of their cursors from `first` on."""
         onward, direction = ("<=", "DESC") if backward else (">=", "ASC")
         if streams is None:
             order = f"at_ms {direction}, stream_id {direction}, start {direction}"
@@ -265,16 +281,23 @@ class Logs:
         )
         runs = []
         for stream in streams:
-            bound = start if stream.id == stream_id else -1 if stream.id > stream_id else stream.size_bytes
+            # At the cursor's own time, a stream's chunks are all after it or all before it, by the stream's id.
+            if stream.id == stream_id:
+                bound = start
+            elif stream.id > stream_id:
+                bound = -1
+            else:
+                bound = stream.size_bytes
             runs.append(self._chunks(query, stream.id, at_ms, bound))
         return iter(heapq.merge(*runs, reverse=backward))
 
     def content(self, stream: Stream, chunk: Chunk) -> bytes:
+        """Return a chunk's lines, or the line that stands for a dropped part."""
         if stream.has_dropped(chunk.first_line):
             return _gap_line(stream)
-        return _whole(chunk, self._read(stream, chunk.start, chunk.size_bytes))
+        return _lines_or_stand_ins(chunk, self._read(stream, chunk.start, chunk.size_bytes))
 
-    def _span(self, stream: Stream, start: int, size_bytes: int) -> bytes:
+    def _read_chunks(self, stream: Stream, start: int, size_bytes: int) -> bytes:
         """Return the chunks that begin within a range, up to any that were dropped."""
         end = start + size_bytes
         if start < stream.tail_start:
@@ -283,9 +306,12 @@ class Logs:
             self._chunks("stream_id = ? AND start >= ? AND start < ? ORDER BY start", stream.id, start, end)
         )
         data = self._read(stream, start, sum(chunk.size_bytes for chunk in chunks))
-        return b"".join(_whole(c, data[c.start - start : c.start - start + c.size_bytes]) for c in chunks)
+        return b"".join(
+            _lines_or_stand_ins(c, data[c.start - start : c.start - start + c.size_bytes]) for c in chunks
+        )
 
     def _drop_middle(self, stream: Stream, max_bytes: int) -> None:
+        """Forget the chunks between the head and the tail. The first call fixes the size of both."""
         if not stream.ring_bytes:
             gap = self._last_chunk_at(stream, "start", max_bytes // 4)
             ring_bytes = stream.size_bytes - gap.start + _RING_SLACK_BYTES
@@ -318,7 +344,7 @@ class Logs:
             descriptor = os.open(self._path(stream), os.O_WRONLY | os.O_CREAT, 0o600)
         with open(descriptor, "wb") as file:
             taken = 0
-            for position, size in stream.places(stream.size_bytes, len(lines)):
+            for position, size in stream.file_ranges(stream.size_bytes, len(lines)):
                 file.seek(position)
                 file.write(lines[taken : taken + size])
                 taken += size
@@ -326,12 +352,13 @@ class Logs:
     def _read(self, stream: Stream, start: int, size_bytes: int) -> bytes:
         try:
             with open(self._path(stream), "rb", buffering=0) as file:
-                places = stream.places(start, size_bytes)
-                return b"".join(os.pread(file.fileno(), size, position) for position, size in places)
+                file_ranges = stream.file_ranges(start, size_bytes)
+                return b"".join(os.pread(file.fileno(), size, position) for position, size in file_ranges)
         except FileNotFoundError:
             return b""
 
     def _last_chunk_at(self, stream: Stream, column: str, value: int) -> Chunk:
+        """Return the chunk that holds an offset or a line, as `column` says."""
         query = f"stream_id = ? AND {column} <= ? ORDER BY {column} DESC LIMIT 1"
         return next(self._chunks(query, stream.id, value))
 
@@ -349,7 +376,7 @@ class Logs:
         return self._folder / f"{stream.job_id}.{stream.host}.{stream.id}.log"
 
 
-def _whole(chunk: Chunk, data: bytes) -> bytes:
+def _lines_or_stand_ins(chunk: Chunk, data: bytes) -> bytes:
     """Return a chunk's lines, or as many stand-ins. A power cut can keep the index and lose the bytes."""
     if len(data) == chunk.size_bytes and data.endswith(b"\n") and data.count(b"\n") == chunk.line_count:
         return data

@@ -39,6 +39,7 @@ MIGRATIONS: Sequence[Sequence[MigrationStep]] = [
 
 
 def refuse_newer(path: Path, found: int, known: int) -> None:
+    """Raise if a database has a later format than this release knows."""
     if found > known:
         raise TrainshedError(
             f"{path} has format {found}, and this trainshed reads formats up to {known}.",

@@ -74,6 +74,7 @@ def explain(home: Home, error: sqlite3.Error) -> TrainshedError:
 
 
 def unusable(home: Home, problem: str) -> TrainshedError:
+    """Return the error for a database that is missing or damaged, with the ways to recover."""
     return TrainshedError(
         f"{home.database} {problem}. It is the index of the home's jobs and objects. Nothing was changed.",
         "Put the file back if you have it. Otherwise move the home aside, and then either run"
@@ -82,7 +83,7 @@ def unusable(home: Home, problem: str) -> TrainshedError:
 
 
 def _was_used(home: Home) -> bool:
-    """The owner's key is saved once the first service has its database on the disk."""
+    """Return whether a service has run in the home. The owner's key is saved once the first has its database."""
     if home.credentials.exists():
         return True
     return any(files for folder in (home.objects, home.logs, home.jobs) for _, _, files in os.walk(folder))

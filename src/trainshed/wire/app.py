@@ -75,6 +75,7 @@ async def _health(_request: web.Request) -> web.Response:
 
 
 async def _scrape(service: Service, request: web.Request) -> web.StreamResponse:
+    """Answer a request for Prometheus metrics, which has either a signature or a scraper's token."""
     if request.headers.get("Authorization", "").startswith("AWS4"):
         return await _handle(service, request)
     from trainshed.wire.api import prometheus
@@ -83,13 +84,14 @@ async def _scrape(service: Service, request: web.Request) -> web.StreamResponse:
 
 
 async def _console(service: Service, request: web.Request) -> web.StreamResponse:
-    """Browsers cannot sign, so the console makes its own checks."""
+    """Answer a request for the console. Browsers cannot sign, so it makes its own checks."""
     from trainshed.wire.console import routes
 
     try:
         response = await routes.handle(service, request)
     except Exception as error:
-        request_id, dialect = str(uuid.uuid4()), errors.Dialect.OWN
+        request_id = str(uuid.uuid4())
+        dialect = errors.Dialect.OWN
         if request.writer.output_size:
             return _cut_off(request, error, request_id)
         response = errors.error_response(
@@ -101,10 +103,11 @@ async def _console(service: Service, request: web.Request) -> web.StreamResponse
 
 
 async def _answer_later(_request: web.Request) -> None:
-    """`body.stream` says 100 Continue, so that a refused client never sends its body."""
+    """Do nothing on `Expect`. `body.stream` sends 100 Continue, so a refused client never sends its body."""
 
 
 async def _handle(service: Service, request: web.Request) -> web.StreamResponse:
+    """Answer a signed request, and spell any error as the caller's protocol does."""
     if (
         request.raw_path == "/"
         and request.headers.get("Accept", "").startswith("text/html")
@@ -138,8 +141,9 @@ async def _handle(service: Service, request: web.Request) -> web.StreamResponse:
 async def _dispatch(
     service: Service, request: web.Request, message: Message, claim: SignatureFields | None, request_id: str
 ) -> web.StreamResponse:
+    """Check the caller's key and rights, and run the handler of the request's route."""
     if claim is not None and claim.service != "s3" and claim.service not in _MODULES:
-        # Said before the key is looked at, since such a call often carries the user's own AWS key.
+        # This comes before the key is looked at, since such a call often carries the user's own AWS key.
         raise AwsError(
             "UnsupportedService",
             f"trainshed does not serve the AWS service {claim.service}. To let its calls through to AWS,"
@@ -185,9 +189,9 @@ async def _answer_s3(
 
 
 def _cut_off(request: web.Request, error: Exception, request_id: str) -> web.StreamResponse:
-    """Part of the answer has gone out, so only a broken connection can tell the client that it failed."""
+    """Break the connection, which alone can tell the client of a failure once part of the answer has gone out."""
     if not isinstance(error, ConnectionError):
-        errors.as_aws_error(error, errors.Dialect.S3, request_id)
+        errors.as_aws_error(error, errors.Dialect.S3, request_id)  # Only to log it.
     if request.transport is not None:
         request.transport.abort()
     return web.Response(status=500)

@@ -14,6 +14,7 @@ from trainshed.system.home import RESERVE_BYTES, Home
 
 
 def rehearse(home: Home) -> None:
+    """Raise if a service of this install could not start on the home. It opens no socket."""
     for module in ("trainshed.service.keeper", "trainshed.wire.server", "trainshed.agent.nursery"):
         importlib.import_module(module)
     require_sound_database(home)

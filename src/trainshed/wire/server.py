@@ -26,6 +26,10 @@ from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
 async def _serve(home: Home, listening: Listening, answer: int, listeners: list[socket.socket]) -> int:
+    """Run the service until it is told to exit, and return the exit code.
+
+    The keeper reads "ready" from the pipe `answer`, or why the service could not start.
+    """
     local, *outer = listeners
     endpoint = "http://{}:{}".format(*local.getsockname())
     heartbeat_pipe = watchdog.take_heartbeat_pipe()

@@ -37,6 +37,7 @@ decode_changes = msgspec.json.Decoder(Changes).decode
 
 
 def apply_changes(entries: Entries, changes: Mapping[str, Entry | None]) -> Entries:
+    """Return the entries after the changes."""
     return {name: entry for name, entry in {**entries, **changes}.items() if entry}
 
 

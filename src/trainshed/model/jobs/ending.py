@@ -6,6 +6,8 @@ from trainshed.model.record import Record
 
 
 class EndingKind(enum.Enum):
+    """Why a host or an attempt ended. Retries and the final status follow from it."""
+
     SUCCEEDED = "succeeded"
     SCRIPT_FAILED = "script_failed"
     SCRIPT_FAILED_RETRYABLY = "script_failed_retryably"  # It matched an exit code or pattern to retry.
@@ -30,6 +32,8 @@ STOPS = frozenset({EndingKind.STOPPED, EndingKind.MAX_RUNTIME_EXCEEDED, EndingKi
 
 
 class Ending(Record, frozen=True, kw_only=True):
+    """How one host, one attempt or a whole job ended."""
+
     kind: EndingKind
     message: str = ""
     host: str | None = None
@@ -43,4 +47,5 @@ class Ending(Record, frozen=True, kw_only=True):
 
     @property
     def keeps_files(self) -> bool:
+        """Whether the hosts' folders must stay, since they may hold the only copy of a result."""
         return self.rescued or self.kind in KEEPS_FILES

@@ -10,6 +10,8 @@ from trainshed.model.record import Record
 
 
 class Phase(enum.Enum):
+    """What a job or a host is doing. SageMaker calls it the secondary status."""
+
     PENDING = "pending"
     STARTING = "starting"
     DOWNLOADING = "downloading"
@@ -25,19 +27,27 @@ class Phase(enum.Enum):
 
 
 class PhaseEntered(Record, frozen=True, tag="phase"):
+    """The host has begun a phase."""
+
     phase: Phase
     message: str
 
 
 class AgentStarted(Record, frozen=True, tag="agent"):
+    """The host's agent runs, with this process id."""
+
     pid: int
 
 
 class Noticed(Record, frozen=True, tag="notice"):
+    """Something that the job's user should know."""
+
     text: str
 
 
 class EnvironmentChosen(Record, frozen=True, tag="environment"):
+    """The host has chosen the environment that the job runs in."""
+
     environment: Environment
 
 
@@ -90,25 +100,31 @@ class Published(Record, frozen=True, tag="published"):
 
 
 class CheckpointTaken(Record, frozen=True, tag="checkpoint"):
-    """A generation of the checkpoint folder is whole and flushed. See `model.checkpoints`."""
+    """A generation of the checkpoint folder is whole and flushed. See `model.jobs.checkpoints`."""
 
     name: str  # Of its folder in the host's outbox.
     uploaded_to: S3Location | None = None  # Where a host on another machine has put that folder's files.
 
 
 class Withdrawn(Record, frozen=True, tag="withdrawn"):
+    """An object that the host published is to be deleted."""
+
     location: S3Location
 
 
 class PublishFailed(Record, frozen=True, tag="publish_failed"):
+    """A file of the host's could not be stored."""
+
     message: str
 
 
 class CommandFailed(Record, frozen=True, tag="command_failed"):
-    """Said at once, so that the other hosts need not wait for this one's upload."""
+    """The host's command has failed. It is sent at once, so that the others need not wait for its upload."""
 
 
 class HostEnded(Record, frozen=True, tag="ended"):
+    """The host has ended. This is the last event in its spool."""
+
     ending: Ending
 
 
@@ -127,13 +143,15 @@ AgentEvent = HostEvent | Sampled | Printed | Published | Withdrawn | CheckpointT
 
 
 class SpoolEntry(Record, frozen=True):
+    """One event in a spool, with its number and its time."""
+
     number: int
     at: float
     event: AgentEvent
 
 
 class AgentOrder(enum.Enum):
-    """One byte each, and safe to repeat."""
+    """What the service can tell an agent to do. Each is one byte, and safe to repeat."""
 
     STOP = b"S"  # SIGTERM, grace, SIGKILL, upload.
     INTERRUPT = b"I"  # The same, but only checkpoints are kept.
@@ -144,14 +162,20 @@ class AgentOrder(enum.Enum):
 
 
 class Waiting(Record, frozen=True):
+    """The job is queued, for this reason."""
+
     reason: str
 
 
 class AttemptStarted(Record, frozen=True):
+    """The job has left the queue, and has these GPUs."""
+
     gpus: tuple[Gpu, ...] = ()
 
 
 class HostReported(Record, frozen=True):
+    """An event from the spool of one host in one attempt."""
+
     attempt: int
     host: str
     event: HostEvent
@@ -166,6 +190,8 @@ class HaltRequested(Record, frozen=True):
 
 
 class AttemptEnded(Record, frozen=True):
+    """All hosts of the attempt have ended."""
+
     attempt: int
     ending: Ending
     diagnosis: Diagnosis | None = None

@@ -1,4 +1,4 @@
-"""FailureReason: AWS's opening, then the cause, and only then whatever may be cut."""
+"""Writes a job's FailureReason: AWS's opening, then the cause, and only then whatever may be cut."""
 
 import re
 
@@ -22,6 +22,7 @@ _DRIVERS_OWN_TEXT = re.compile(r'\A\s*(Training Execution failed\.|Traceback .*\
 
 
 def failure_reason(job: Job, ending: Ending, headline: str) -> str:
+    """Return the FailureReason of a job that ends so. `headline` is the diagnosis in short, or empty."""
     if ending.kind in PLATFORM_FAULTS:
         return _cut(_history(job, ending), LIMIT)
     if ending.kind in _SET_UP_FAULTS and _has_channel(job, REMOTE_BOOTSTRAP_CHANNEL):
@@ -31,7 +32,7 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
         return _cut(_OPENINGS[ending.kind] + ending.message, LIMIT)
     if ending.kind is EndingKind.INSTALL_FAILED:
         return _cut(f"AlgorithmError: {ending.message}\n{headline}".strip(), LIMIT)
-    cause = " ".join(filter(None, (ending.message, headline)))
+    cause = " ".join(part for part in (ending.message, headline) if part)
     if ending.failure_text:
         return _with_failure_file(job, ending, cause)
     if ending.command is None:
@@ -39,19 +40,25 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
         return _cut(f"AlgorithmError: {cause}", LIMIT - len(suffix)) + suffix
     # The toolkit itself exits with 1, whatever the script's code was.
     suffix = '", exit code: 1'
-    lines = ("ExecuteUserScriptError:", f"ExitCode {ending.exit_code}", f'ErrorMessage "{cause}"')
-    return (
-        _cut("AlgorithmError: " + "\n".join(lines) + f'\nCommand "{ending.command}', LIMIT - len(suffix))
-        + suffix
-    )
+    lines = [
+        "AlgorithmError: ExecuteUserScriptError:",
+        f"ExitCode {ending.exit_code}",
+        f'ErrorMessage "{cause}"',
+        f'Command "{ending.command}',
+    ]
+    return _cut("\n".join(lines), LIMIT - len(suffix)) + suffix
 
 
 def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
+    """Return the reason of a job that wrote /opt/ml/output/failure."""
     text = ending.failure_text or ""
     if cause and _has_channel(job, "sm_drivers") and _DRIVERS_OWN_TEXT.search(text):
-        text, cause = cause, ""
+        text = cause
+        cause = ""
     reason = f"AlgorithmError: {text}, exit code: {ending.exit_code}"
-    return (f"{reason}\n{cause}" if cause else reason)[:LIMIT]
+    if cause:
+        reason += f"\n{cause}"
+    return reason[:LIMIT]
 
 
 def _has_channel(job: Job, name: str) -> bool:
@@ -59,6 +66,7 @@ def _has_channel(job: Job, name: str) -> bool:
 
 
 def _history(job: Job, ending: Ending) -> str:
+    """Return the reason for a fault of the platform, with the endings of all attempts."""
     retries = job.spec.max_retries
     advice = f"All {retries} retries are used." if retries else "Set RetryStrategy to retry such faults."
     earlier = [

@@ -15,6 +15,8 @@ from trainshed.model.record import Record
 
 
 class Status(enum.Enum):
+    """The status of a job, as SageMaker has it."""
+
     IN_PROGRESS = "in_progress"
     STOPPING = "stopping"
     COMPLETED = "completed"
@@ -27,7 +29,7 @@ class Status(enum.Enum):
 
 
 class Transition(Record, frozen=True):
-    """A phase lasts until the next one starts."""
+    """The start of a phase, which lasts until the next one starts."""
 
     phase: Phase
     message: str
@@ -36,6 +38,8 @@ class Transition(Record, frozen=True):
 
 
 class Host(Record, frozen=True, kw_only=True):
+    """The state of one host in one attempt."""
+
     phase: Phase = Phase.STARTING
     agent_pid: int | None = None
     usage: Usage = Usage()
@@ -46,6 +50,8 @@ class Host(Record, frozen=True, kw_only=True):
 
 
 class Attempt(Record, frozen=True, kw_only=True):
+    """One run of a job on its hosts. A retry or an interruption leads to another."""
+
     number: int
     started_at: float
     hosts: dict[str, Host]
@@ -57,7 +63,7 @@ class Attempt(Record, frozen=True, kw_only=True):
 
 
 class Job(Record, frozen=True, kw_only=True):
-    """Times are seconds since the epoch."""
+    """All that is recorded of a job. Times are seconds since the epoch."""
 
     id: str  # Never reused, unlike the name. Records, logs, metrics and folders are kept under it.
     spec: JobSpec
@@ -116,6 +122,8 @@ def name_of(job_id: str) -> str:
 
 
 class PoolStatus(enum.Enum):
+    """The status of a warm pool, as one job sees it."""
+
     IN_USE = "in_use"
     AVAILABLE = "available"
     REUSED = "reused"
@@ -135,6 +143,8 @@ class PoolUse(Record, frozen=True, kw_only=True):
 
 
 class MetricPoint(Record, frozen=True):
+    """One value of a metric, with its time."""
+
     name: str
     at: float
     value: float

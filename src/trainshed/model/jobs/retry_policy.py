@@ -21,7 +21,7 @@ _FINAL_PHASES = {
 
 
 def should_retry(kind: EndingKind, *, failures: int, max_retries: int) -> bool:
-    """Decide on another attempt. `failures` includes the one that just ended."""
+    """Return whether the job gets another attempt. `failures` includes the one that just ended."""
     # We took the machine away, so an interruption is not charged to the user's retries.
     return kind is EndingKind.INTERRUPTED or (kind in RETRIED and failures <= max_retries)
 
@@ -49,9 +49,10 @@ def final_phase(kind: EndingKind) -> Phase:
 
 
 def attempt_ending(attempt: Attempt) -> Ending:
-    """Combine the endings of all hosts. The first real failure speaks for the attempt."""
-    endings = sorted(map(_host_ending, hosts_by_failure(attempt)), key=_precedence)
-    ending, halt = endings[0], attempt.halt
+    """Return the ending of an attempt whose hosts have all ended. The first real failure speaks for it."""
+    endings = [_host_ending(host) for host in hosts_by_failure(attempt)]
+    ending = min(endings, key=_precedence)
+    halt = attempt.halt
     if halt is None or ending.kind in KEEPS_FILES:
         return ending
     # Scripts that all ended before an interruption or a lost host reached them keep their own ending.
@@ -66,6 +67,8 @@ def hosts_by_failure(attempt: Attempt) -> list[Host]:
 
 
 class DueOrders(NamedTuple):
+    """The orders that an attempt's hosts should have been sent."""
+
     now: list[AgentOrder]  # For all hosts.
     after_failure: AgentOrder | None  # Ends the hosts that outlive a failed one.
 
@@ -92,13 +95,16 @@ def due_orders(attempt: Attempt, *, strict: bool) -> DueOrders:
 
 
 class Deadline(NamedTuple):
+    """A time limit of a job."""
+
     at: float
     ending: Ending  # What the job gets if it meets the deadline.
 
 
 def next_deadline(job: Job) -> Deadline | None:
     """Return the first time limit that the job will meet if nothing else happens."""
-    spec, attempt = job.spec, job.running_attempt
+    spec = job.spec
+    attempt = job.running_attempt
     if job.status is not Status.IN_PROGRESS or job.phase is Phase.UPLOADING:
         return None
     deadlines = []
@@ -136,6 +142,7 @@ def _precedence(ending: Ending) -> int:
 
 
 def _host_ending(host: Host) -> Ending:
+    """Return the host's ending, or a failed upload if its results were not stored."""
     assert host.ending is not None
     if host.upload_problem and host.ending.kind in {EndingKind.SUCCEEDED, *STOPS}:
         return replace(host.ending, kind=EndingKind.UPLOAD_FAILED, message=host.upload_problem)

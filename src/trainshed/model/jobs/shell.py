@@ -6,7 +6,10 @@ STACKS_END = "End of the stacks."
 
 
 def shell_command(words: tuple[str, ...]) -> list[str]:
-    """The given command, or an interactive shell. A job that waits for it lasts as long as it does."""
+    """Return a command line that runs the given words, or an interactive shell.
+
+    It holds the FIFO open, so that a job which waits for the shell lasts as long as it does.
+    """
     hold = f"[ ! -p {SHELL_FIFO} ] || exec 9>{SHELL_FIFO}"
     return [
         "/bin/sh",

@@ -16,6 +16,8 @@ DEFAULT_TENSORBOARD_PATH = "/opt/ml/output/tensorboard"
 
 
 class InputMode(enum.Enum):
+    """How a channel's data reaches the job."""
+
     FILE = "File"
     FAST_FILE = "FastFile"
     PIPE = "Pipe"
@@ -41,12 +43,16 @@ class Channel(Record, frozen=True, kw_only=True):
 
 
 class InstanceGroup(Record, frozen=True, kw_only=True):
+    """Some hosts of one instance type."""
+
     name: str = DEFAULT_GROUP
     instance_type: str
     count: int = 1
 
 
 class Checkpoints(Record, frozen=True):
+    """A folder inside the job that is kept in step with a location, and restored from it."""
+
     location: Location
     local_path: str = DEFAULT_CHECKPOINT_PATH
 
@@ -61,6 +67,8 @@ class JobOutput(Record, frozen=True, kw_only=True):
 
 
 class MetricRule(Record, frozen=True):
+    """One of the request's MetricDefinitions. The regex's first group is the value."""
+
     name: str
     regex: str
 

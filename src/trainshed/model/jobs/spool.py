@@ -25,7 +25,8 @@ def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
             entry = _decode(data[position:newline])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return
-        position = newline + 1 + (entry.event.size if isinstance(entry.event, Printed) else 0)
+        payload_bytes = entry.event.size if isinstance(entry.event, Printed) else 0
+        position = newline + 1 + payload_bytes
         if not newline < position <= len(data):
             return
         yield entry, data[newline + 1 : position], position

@@ -17,6 +17,7 @@ _ATTEMPT_HALTS = (EndingKind.INTERRUPTED, EndingKind.HOST_LOST)
 
 
 def new_job(spec: JobSpec, at: float, job_id: str | None = None) -> Job:
+    """Return the first record of a job, which is queued."""
     job_id = job_id or new_job_id(spec.name)
     return Job(
         id=job_id,
@@ -30,15 +31,15 @@ def new_job(spec: JobSpec, at: float, job_id: str | None = None) -> Job:
 
 
 def apply(job: Job, event: events.JobEvent, at: float) -> Job:
-    """Raises WrongState for an event that the job's state does not allow."""
+    """Return the job after an event. Raises WrongState for one that the job's state does not allow."""
     if job.status.is_final:
         raise WrongState(f"The job {job.name} has already ended: it is {job.status.value}.")
     at = max(at, job.modified_at)  # Agents' clocks and ours must not make time run backwards.
     match event:
         case events.Waiting(reason):
-            changed = _enter(_queued(job), Phase.PENDING, reason, at)
+            changed = _enter(_require_queued(job), Phase.PENDING, reason, at)
         case events.AttemptStarted():
-            changed = _start_attempt(_queued(job), event, at)
+            changed = _start_attempt(_require_queued(job), event, at)
         case events.HostReported():
             changed = _take_report(job, event, at)
         case events.HaltRequested():
@@ -46,7 +47,7 @@ def apply(job: Job, event: events.JobEvent, at: float) -> Job:
         case events.AttemptEnded():
             changed = _end_attempt(job, event, at)
         case events.Rejected(message):
-            changed = _finish(_queued(job), Ending(kind=EndingKind.SETUP_FAILED, message=message), at)
+            changed = _finish(_require_queued(job), Ending(kind=EndingKind.SETUP_FAILED, message=message), at)
         case events.Noticed(text):
             changed = _notice(job, text)
     return job if changed is job else replace(changed, modified_at=at, revision=job.revision + 1)
@@ -62,7 +63,7 @@ def _start_attempt(job: Job, event: events.AttemptStarted, at: float) -> Job:
 
 
 def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
-    attempt = _running(job, report.attempt)
+    attempt = _require_running(job, report.attempt)
     host = attempt.hosts[report.host]
     if host.ending:
         raise WrongState(f"Host {report.host} of attempt {attempt.number} has already ended.")
@@ -102,7 +103,9 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
 
 
 def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
-    halt, attempt = Ending(kind=request.kind, message=request.message), job.running_attempt
+    """Begin to end the whole job, or only its running attempt. A queued job ends at once."""
+    halt = Ending(kind=request.kind, message=request.message)
+    attempt = job.running_attempt
     if request.kind not in _ATTEMPT_HALTS:
         if job.status is Status.STOPPING:
             return job
@@ -115,14 +118,17 @@ def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
     if attempt.halt:
         raise WrongState(f"The current attempt of {job.name} is already ending. {attempt.halt.message}")
     job = _with_attempt(job, replace(attempt, halt=halt))
-    job = replace(job, faults_fired=job.faults_fired + request.scheduled)
-    return (
-        _enter(job, Phase.INTERRUPTED, request.message, at) if request.kind is EndingKind.INTERRUPTED else job
-    )
+    if request.scheduled:
+        job = replace(job, faults_fired=job.faults_fired + 1)
+    if request.kind is EndingKind.INTERRUPTED:
+        return _enter(job, Phase.INTERRUPTED, request.message, at)
+    return job
 
 
 def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
-    attempt, ending = _running(job, event.attempt), event.ending
+    """Close the running attempt, and then either finish the job or queue it again."""
+    attempt = _require_running(job, event.attempt)
+    ending = event.ending
     job = _with_attempt(job, replace(attempt, ending=ending, ended_at=at))
     failures = retry_policy.count_failures(job)
     if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
@@ -140,15 +146,16 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
 def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
     status = retry_policy.final_status(ending.kind)
     reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
-    message = (
-        ending.message if status is Status.STOPPED else f"{job.spec.kind.noun.capitalize()} {status.value}"
-    )
+    usual_message = f"{job.spec.kind.noun.capitalize()} {status.value}"
+    message = ending.message if status is Status.STOPPED else usual_message
     job = _enter(job, retry_policy.final_phase(ending.kind), message, at)
     return replace(job, status=status, ending=ending, ended_at=at, failure_reason=reason)
 
 
 def _enter(job: Job, phase: Phase, message: str, at: float) -> Job:
-    attempt, last = job.running_attempt, job.transitions[-1]
+    """Start a phase, or change the message of the present one."""
+    attempt = job.running_attempt
+    last = job.transitions[-1]
     entered = Transition(phase, message, at, attempt.number if attempt else None)
     if last.phase is not phase:
         return replace(job, transitions=(*job.transitions, entered))
@@ -183,13 +190,13 @@ def _with_attempt(job: Job, attempt: Attempt) -> Job:
     return replace(job, attempts=(*job.attempts[:-1], attempt))
 
 
-def _queued(job: Job) -> Job:
+def _require_queued(job: Job) -> Job:
     if not job.is_queued:
         raise WrongState(f"The job {job.name} is already running.")
     return job
 
 
-def _running(job: Job, number: int) -> Attempt:
+def _require_running(job: Job, number: int) -> Attempt:
     attempt = job.running_attempt
     if attempt is None or attempt.number != number:
         raise WrongState(f"Attempt {number} of {job.name} is not the running one.")

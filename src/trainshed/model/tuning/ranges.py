@@ -2,18 +2,37 @@
 
 import enum
 import math
-from collections.abc import Callable
 
 from trainshed.model.record import Record
 
 
 class Scaling(enum.Enum):
+    """How the values of a numeric range are spread over 0 to 1."""
+
     LINEAR = "linear"
     LOG = "log"
     REVERSE_LOG = "reverse_log"  # Fine steps near 1, as for a momentum.
 
+    def apply(self, value: float) -> float:
+        """Return the value on the scale that a search covers evenly."""
+        if self is Scaling.LOG:
+            return math.log(value)
+        if self is Scaling.REVERSE_LOG:
+            return -math.log1p(-value)
+        return float(value)
+
+    def undo(self, scaled: float) -> float:
+        """Return the value for which `apply` gives this."""
+        if self is Scaling.LOG:
+            return math.exp(scaled)
+        if self is Scaling.REVERSE_LOG:
+            return -math.expm1(-scaled)
+        return float(scaled)
+
 
 class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
+    """The real or whole numbers from `low` to `high`, both included."""
+
     name: str
     low: float
     high: float
@@ -21,13 +40,14 @@ class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
     scaling: Scaling = Scaling.LINEAR
 
     def value_at(self, position: float) -> str:
+        """Return the hyperparameter's value at a position from 0 to 1."""
         start, end = self._ends()
-        value = _SCALES[self.scaling][1](start * (1 - position) + end * position)
+        value = self.scaling.undo(start * (1 - position) + end * position)
         value = min(max(value, self.low), self.high)
         return str(round(value)) if self.whole else repr(float(value))
 
     def position_of(self, text: str) -> float | None:
-        """None for a value that the range does not hold."""
+        """Return where a value lies from 0 to 1, or None for one that the range does not hold."""
         try:
             value = float(unquoted(text))
         except ValueError:
@@ -35,16 +55,18 @@ class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
         if not self.low <= value <= self.high or (self.whole and not value.is_integer()):
             return None
         start, end = self._ends()
-        position = (_SCALES[self.scaling][0](value) - start) / (end - start) if end > start else 0.5
+        position = (self.scaling.apply(value) - start) / (end - start) if end > start else 0.5
         return min(max(position, 0.0), 1.0)
 
     def _ends(self) -> tuple[float, float]:
         # Rounding would otherwise give the two ends half of their share.
-        margin, scale = 0.5 * self.whole, _SCALES[self.scaling][0]
-        return scale(self.low - margin), scale(self.high + margin)
+        margin = 0.5 if self.whole else 0
+        return self.scaling.apply(self.low - margin), self.scaling.apply(self.high + margin)
 
 
 class CategoricalRange(Record, frozen=True, kw_only=True, tag="categorical"):
+    """A list of values in no order."""
+
     name: str
     values: tuple[str, ...]
 
@@ -52,22 +74,18 @@ class CategoricalRange(Record, frozen=True, kw_only=True, tag="categorical"):
         return self.values[min(int(position * len(self.values)), len(self.values) - 1)]
 
     def position_of(self, text: str) -> float | None:
-        same = [n for n, value in enumerate(self.values) if value == text]
-        alike = [n for n, value in enumerate(self.values) if unquoted(value) == unquoted(text)]
-        return ((same or alike)[0] + 0.5) / len(self.values) if alike else None
+        """Return the middle of the value's share of 0 to 1, or None for a value that is not listed."""
+        if text in self.values:
+            return (self.values.index(text) + 0.5) / len(self.values)
+        for index, value in enumerate(self.values):
+            if unquoted(value) == unquoted(text):
+                return (index + 0.5) / len(self.values)
+        return None
 
 
 Range = NumericRange | CategoricalRange
 
 
 def unquoted(text: str) -> str:
-    """The SDK's framework estimators send values as JSON strings."""
+    """Return the text without enclosing double quotes, which the SDK's framework estimators add."""
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
-
-
-# Each scale, and its inverse.
-_SCALES: dict[Scaling, tuple[Callable[[float], float], Callable[[float], float]]] = {
-    Scaling.LINEAR: (float, float),
-    Scaling.LOG: (math.log, math.exp),
-    Scaling.REVERSE_LOG: (lambda value: -math.log1p(-value), lambda scaled: -math.expm1(-scaled)),
-}

@@ -12,6 +12,8 @@ from trainshed.model.tuning.ranges import Range
 
 
 class Strategy(enum.Enum):
+    """How the next trial is chosen."""
+
     RANDOM = "random"
     GRID = "grid"
     BAYESIAN = "bayesian"
@@ -24,7 +26,7 @@ class Strategy(enum.Enum):
 
 
 class TrialDefinition(Record, frozen=True, kw_only=True):
-    """One kind of trial. Most tuning jobs have only one."""
+    """One of a tuning job's training job definitions. Most have only one."""
 
     name: str | None = None
     metric: str
@@ -32,6 +34,8 @@ class TrialDefinition(Record, frozen=True, kw_only=True):
 
 
 class TuningSpec(Record, frozen=True, kw_only=True):
+    """What a user asked of a tuning job, validated."""
+
     name: str
     region: str
     strategy: Strategy
@@ -66,7 +70,7 @@ class TuningSpec(Record, frozen=True, kw_only=True):
         return Submitter(self.submitted_by, self.key_id)
 
     def loss(self, objective: float) -> float:
-        """Lower is better."""
+        """Return the objective with a sign that makes lower better."""
         return -objective if self.maximize else objective
 
 
@@ -81,6 +85,8 @@ class ObjectiveProgress(Record, frozen=True, kw_only=True):
 
 
 class TuningTrial(Record, frozen=True, kw_only=True):
+    """One training job of a tuning job, with its hyperparameters and its result."""
+
     name: str  # Its training job's.
     job_id: str = ""  # Chosen before the job is made. Empty in a trial that is only checked.
     number: int  # From 1.
@@ -108,11 +114,15 @@ class WarmStartParent(Record, frozen=True, kw_only=True):
 
 
 class TuningOutcome(Record, frozen=True):
+    """How a tuning job ends, and why."""
+
     status: Status
     reason: str
 
 
 class Tuning(Resource, frozen=True, kw_only=True):
+    """The record of a tuning job. Its trials are stored apart from it."""
+
     spec: TuningSpec
     notices: tuple[str, ...] = ()
     outcome: TuningOutcome | None = None  # Once it is decided, no trial starts.
@@ -145,8 +155,9 @@ class Tuning(Resource, frozen=True, kw_only=True):
 
 
 def best_trial(spec: TuningSpec, trials: Iterable[TuningTrial]) -> TuningTrial | None:
-    """Among equals, one that ran to its end."""
-    scored = (trial for trial in trials if trial.objective is not None)
-    return min(
-        scored, key=lambda t: (spec.loss(t.objective or 0), t.status is not Status.COMPLETED), default=None
-    )
+    """Return the trial with the best objective, and among equals one that ran to its end."""
+
+    def rank(trial: TuningTrial) -> tuple[float, bool]:
+        return spec.loss(trial.objective or 0), trial.status is not Status.COMPLETED
+
+    return min((trial for trial in trials if trial.objective is not None), key=rank, default=None)

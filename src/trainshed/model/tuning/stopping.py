@@ -22,45 +22,60 @@ MIN_TRIALS_FOR_MEDIAN = 3
 MIN_IMPROVEMENT = 0.01
 MAX_FALSE_STARTS = 5
 _MAX_STEPS = 2**31
+# A search has converged after this many results without an improvement, or more if it has many ranges.
+_MIN_RESULTS_TO_CONVERGE = 10
+_RESULTS_PER_DIMENSION = 5
 
 
 def watches_curves(spec: TuningSpec) -> bool:
+    """Return whether trials are judged while they run."""
     return spec.early_stopping or spec.strategy is Strategy.HYPERBAND
 
 
 def advance(
     spec: TuningSpec, trial: TuningTrial, points: Sequence[MetricPoint], trials: Sequence[TuningTrial]
 ) -> TuningTrial:
-    """Take in the objective's new values, and judge the trial at each step where trials are compared."""
-    halving = spec.strategy is Strategy.HYPERBAND
-    compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if halving else _median_steps()
-    curve, lost_at = trial.curve, trial.lost_at_step
-    steps, total, marks = curve.steps, curve.total, list(curve.marks)
+    """Return the trial after the objective's new values, judged at each step where trials are compared."""
+    is_hyperband = spec.strategy is Strategy.HYPERBAND
+    compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if is_hyperband else _median_steps()
+    loses = _loses_rung if is_hyperband else _loses_to_median
+    lost_at = trial.lost_at_step
+    steps = trial.curve.steps
+    total = trial.curve.total
+    marks = list(trial.curve.marks)
     for point in points:
         loss = spec.loss(point.value)
-        steps, total = steps + 1, total + loss
+        steps += 1
+        total += loss
         if len(marks) < len(compared_at) and steps == compared_at[len(marks)]:
             if lost_at is None and trial.status is Status.IN_PROGRESS and not _is_last_step(steps, trials):
                 peers = [t for t in trials if t.name != trial.name and len(t.curve.marks) > len(marks)]
-                loses = _loses_rung if halving else _loses_to_median
-                lost_at = steps if loses(loss, len(marks), peers) else None
-            marks.append(loss if halving else total / steps)
+                if loses(loss, len(marks), peers):
+                    lost_at = steps
+            marks.append(loss if is_hyperband else total / steps)
+
     last_at = points[-1].at
-    read = sum(point.at == last_at for point in points) + curve.read_at_last * (last_at == curve.last_at)
-    curve = ObjectiveProgress(
-        steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read
+    read_at_last = len([point for point in points if point.at == last_at])
+    if last_at == trial.curve.last_at:
+        read_at_last += trial.curve.read_at_last
+    progress = ObjectiveProgress(
+        steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read_at_last
     )
-    return replace(trial, curve=curve, lost_at_step=lost_at)
+    return replace(trial, curve=progress, lost_at_step=lost_at)
 
 
 def count_anew(trial: TuningTrial, attempt_started_at: float) -> TuningTrial:
-    """A new attempt may repeat any number of steps. It is next compared where the trial has not yet been."""
+    """Return the trial with its steps counted from 0 again, if it has not yet been read in this attempt.
+
+    A new attempt may repeat any number of steps. It is next compared where the trial has not yet been.
+    """
     if trial.curve.last_at >= attempt_started_at:
         return trial
     return replace(trial, curve=ObjectiveProgress(marks=trial.curve.marks, last_at=attempt_started_at))
 
 
 def reason_to_stop(spec: TuningSpec, trial: TuningTrial) -> str | None:
+    """Return why a running trial should be stopped, or None."""
     metric = spec.definitions[trial.definition].metric
     if trial.lost_at_step is not None:
         bar = "the median of earlier trials" if spec.early_stopping else "the best third of the trials"
@@ -72,12 +87,14 @@ def reason_to_stop(spec: TuningSpec, trial: TuningTrial) -> str | None:
 
 
 def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
-    """The results that have come in since the last one that was better by MIN_IMPROVEMENT."""
+    """Return how many results have come in since the last one that was better by MIN_IMPROVEMENT."""
     results = sorted((t.ended_at or 0, spec.loss(t.objective)) for t in trials if t.objective is not None)
-    best, count = None, 0
+    best = None
+    count = 0
     for _, loss in results:
         if best is None or (loss < best and best - loss >= MIN_IMPROVEMENT * abs(best)):
-            best, count = loss, 0
+            best = loss
+            count = 0
         else:
             count += 1
     return count
@@ -85,10 +102,13 @@ def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
 
 def has_converged(spec: TuningSpec, trials: Sequence[TuningTrial]) -> bool:
     dimensions = sum(len(definition.ranges) for definition in spec.definitions)
-    return count_not_improving(spec, trials) >= max(10, 5 * dimensions)
+    return count_not_improving(spec, trials) >= max(
+        _MIN_RESULTS_TO_CONVERGE, _RESULTS_PER_DIMENSION * dimensions
+    )
 
 
 def reason_to_complete(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
+    """Return why the tuning job has done enough, or None."""
     best = best_trial(spec, trials)
     reached = None if best is None else best.objective
     if spec.target is not None and reached is not None and spec.loss(reached) <= spec.loss(spec.target):
@@ -106,7 +126,8 @@ def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | 
     """Return why more trials would be wasted: the latest ones of every kind could not even train."""
     for definition in range(len(spec.definitions)):
         of_this_kind = (trial for trial in reversed(trials) if trial.definition == definition)
-        if sum(trial.never_trained for trial in islice(of_this_kind, MAX_FALSE_STARTS)) < MAX_FALSE_STARTS:
+        latest = list(islice(of_this_kind, MAX_FALSE_STARTS))
+        if len(latest) < MAX_FALSE_STARTS or not all(trial.never_trained for trial in latest):
             return None
     last = next(trial for trial in reversed(trials) if trial.never_trained)
     return (
@@ -116,7 +137,7 @@ def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | 
 
 
 def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[TuningTrial]) -> TuningOutcome:
-    """One result is enough for success."""
+    """Return the decided outcome, or a failure if the tuning job would complete without a single result."""
     if decided.status is not Status.COMPLETED or best_trial(spec, trials):
         return decided
     failed = [trial for trial in trials if trial.status is Status.FAILED]
@@ -135,28 +156,40 @@ def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[Tun
 
 
 def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
+    """Return whether the loss is outside the best third of those that reached this rung."""
     rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
-    return sum(rival < loss for rival in rivals) >= max(1, (len(rivals) + 1) // HALVING_RATE)
+    better = [rival for rival in rivals if rival < loss]
+    return len(better) >= max(1, (len(rivals) + 1) // HALVING_RATE)
 
 
 def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
+    """Return whether the loss is worse than the median of the completed trials' means at this step."""
     means = [peer.curve.marks[index] for peer in peers if peer.status is Status.COMPLETED]
     return len(means) >= MIN_TRIALS_FOR_MEDIAN and loss > statistics.median(means)
 
 
 def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
-    """Stopping there would save nothing, and could cost the model."""
+    """Return whether completed trials ended by this step. Stopping there saves nothing, and may cost the model."""
     lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
     return 0 < max(lengths, default=0) <= step
 
 
 def _rungs(first: int, limit: int) -> list[int]:
-    return [first, *_rungs(first * HALVING_RATE, limit)] if first < limit else []
+    """Return the steps at which Hyperband compares trials."""
+    rungs = []
+    step = first
+    while step < limit:
+        rungs.append(step)
+        step *= HALVING_RATE
+    return rungs
 
 
 @functools.cache
 def _median_steps() -> list[int]:
-    """Each of the first 20, then a tenth apart, which keeps the record of a long curve small."""
+    """Return the steps at which early stopping compares trials.
+
+    They are each of the first 20, and then a tenth apart, which keeps the record of a long curve small.
+    """
     steps = [1]
     while steps[-1] < _MAX_STEPS:
         steps.append(steps[-1] + max(1, steps[-1] // 10))

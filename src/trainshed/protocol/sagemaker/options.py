@@ -12,6 +12,7 @@ _MAX_ITEMS = 100
 
 
 def parse_options(header: str | None, *, owner: bool) -> Options:
+    """Return the validated options, or raise InvalidRequest. `owner` says whether the caller has the owner's key."""
     if not header:
         return Options()
     try:
@@ -53,7 +54,7 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
 
 
 def refuse_nul(value: object, path: str) -> None:
-    """No argument, variable or path can hold a NUL, so a job that has one could never start."""
+    """Raise InvalidRequest if any text in the value has a NUL, which no argument, variable or path can hold."""
     if isinstance(value, str):
         if "\0" in value:
             raise InvalidRequest(f"{path} holds a NUL character.", hint="Remove it, or encode the value.")

@@ -16,16 +16,33 @@ _MAX_PATH_BYTES = 4095
 _S3_URL = re.compile(r"https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9.-]+)?\.amazonaws\.com(?:\.cn)?(?:/(.*))?")
 
 # A checkpoint folder hides what is under it, so it may not be or contain one of these...
-_NEEDED = ("/home", "/root", "/tmp", "/var", "/opt/conda", "/opt/ml/model", "/opt/ml/output/data")
+_NOT_TO_HIDE = ("/home", "/root", "/tmp", "/var", "/opt/conda", "/opt/ml/model", "/opt/ml/output/data")
 # ...nor lie inside one of these.
-_CLOSED = (
-    *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr"),
-    *("/opt/ml/code", "/opt/ml/input", "/opt/ml/sagemaker", "/opt/ml/metadata"),
-    *("/opt/ml/output/failure", "/opt/ml/output/success", "/opt/ml/output/intermediate"),
+_RESERVED = (
+    "/bin",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/usr",
+    "/opt/ml/code",
+    "/opt/ml/input",
+    "/opt/ml/sagemaker",
+    "/opt/ml/metadata",
+    "/opt/ml/output/failure",
+    "/opt/ml/output/success",
+    "/opt/ml/output/intermediate",
 )
 
 
 def request_location(uri: str, field: str, *, owner: bool) -> Location:
+    """Return the location that a URI names, or raise InvalidRequest. Only the owner may name a local path."""
     if uri.startswith("file://"):
         if not owner:
             raise InvalidRequest(
@@ -47,7 +64,7 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
 
 
 def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[str, str]) -> None:
-    """For keys other than the owner's, whose code is in S3 or inside the job's own /opt/ml."""
+    """Raise InvalidRequest unless the code is in S3 or inside the job's own /opt/ml. The owner is exempt."""
     # Read as the agent would read it, had the request an entry point.
     script = script_settings(hyperparameters, {"SAGEMAKER_PROGRAM": "any"})
     sources = {
@@ -65,7 +82,7 @@ def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[s
 
 
 def checkpoint_path(text: str) -> str:
-    """The path without doubled or trailing slashes."""
+    """Return the checkpoint folder without doubled or trailing slashes, or raise InvalidRequest."""
     return _own_folder(text, "CheckpointConfig.LocalPath", DEFAULT_CHECKPOINT_PATH)
 
 
@@ -77,17 +94,18 @@ def tensorboard_path(text: str) -> str:
 
 
 def _own_folder(text: str, field: str, usual: str) -> str:
+    """Return the path of a folder that the job gets for one purpose. Refuses one that would hide or spoil others."""
     hint = f"Use {usual}, or another folder that holds nothing else."
     path = PurePosixPath("/", text.lstrip("/"))
     if not text.startswith("/") or ".." in path.parts:
         raise InvalidRequest(f"{field} must be an absolute path without '..', and is {text!r}.", hint)
     _check_length(text, field)
-    for folder in map(PurePosixPath, (*_NEEDED, *_CLOSED)):
+    for folder in map(PurePosixPath, (*_NOT_TO_HIDE, *_RESERVED)):
         if folder.is_relative_to(path):
             raise InvalidRequest(f"{field} {text!r} would hide {folder} from the job.", hint)
-    for closed in _CLOSED:
-        if path.is_relative_to(closed):
-            raise InvalidRequest(f"{field} {text!r} is inside {closed}, which is reserved.", hint)
+    for reserved in _RESERVED:
+        if path.is_relative_to(reserved):
+            raise InvalidRequest(f"{field} {text!r} is inside {reserved}, which is reserved.", hint)
     return str(path)
 
 

@@ -7,6 +7,7 @@ from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 
 
 def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Return the existing tags with the listed ones added. Raises InvalidRequest where AWS would."""
     added: dict[str, str] = {}
     for tag in listed:
         key = tag["Key"]

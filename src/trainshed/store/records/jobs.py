@@ -73,6 +73,7 @@ class JobTable:
         return str(row[0])
 
     def unfinished(self) -> list[Job]:
+        """Return the jobs that have not ended, oldest first."""
         rows = self._database.execute(
             "SELECT record FROM jobs WHERE status IN (?, ?) ORDER BY created_at",
             (Status.IN_PROGRESS.value, Status.STOPPING.value),
@@ -80,6 +81,7 @@ class JobTable:
         return [decode_job(row[0]) for row in rows]
 
     def ids_finished_before(self, moment: float) -> list[str]:
+        """Return the ids of the ended jobs that have not changed since that time, oldest first."""
         rows = self._database.execute(
             "SELECT id FROM jobs WHERE status NOT IN (?, ?) AND modified_at < ? ORDER BY created_at",
             (Status.IN_PROGRESS.value, Status.STOPPING.value, moment),

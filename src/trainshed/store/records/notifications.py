@@ -6,12 +6,16 @@ from trainshed.store.database import Database
 
 
 class Notification(NamedTuple):
+    """A message that one target has yet to be sent."""
+
     id: int
     target: str  # "webhook" or "command".
     message: str  # JSON.
 
 
 class NotificationTable:
+    """Keeps each notification from its job's ending until its delivery."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

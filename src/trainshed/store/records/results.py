@@ -11,6 +11,8 @@ from trainshed.store.database import Database
 
 
 class Role(enum.Enum):
+    """What a job keeps in a folder."""
+
     RESULTS = "results"
     CHECKPOINTS = "checkpoints"
 
@@ -26,6 +28,8 @@ class JobFolder(NamedTuple):
 
 
 class ResultTable:
+    """Records each job's folders, the files that it wrote, and their copies in local output folders."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -55,6 +59,7 @@ class ResultTable:
         ).rowcount
 
     def is_listed(self, job_id: str) -> bool:
+        """Return whether `save_files` has been called for the job."""
         query = "SELECT 1 FROM result_lists WHERE job_id = ?"
         return self._database.execute(query, (job_id,)).fetchone() is not None
 
@@ -87,6 +92,7 @@ class ResultTable:
         return {row[0]: row[1] for row in rows}
 
     def exported_parts(self, job_id: str) -> set[str]:
+        """Return the parts of the job's results that its local output folder has copies of."""
         rows = self._database.execute("SELECT part FROM exports WHERE job_id = ?", (job_id,))
         return {row[0] for row in rows}
 
@@ -108,6 +114,7 @@ class ResultTable:
 
 
 def folder_uri(location: Location) -> str:
+    """Return the location's URI with a slash at its end."""
     return str(location.child(""))
 
 

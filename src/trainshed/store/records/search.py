@@ -10,6 +10,8 @@ from trainshed.store.records.catalog import table_of
 
 
 class SortBy(enum.Enum):
+    """The order of a listing."""
+
     NAME = "name"
     CREATION = "creation"
     STATUS = "status"
@@ -42,13 +44,16 @@ class Position(Record, frozen=True, array_like=True):
 
 
 class SearchPage(Record, frozen=True):
+    """One page of matches."""
+
     refs: list[Ref]
     resume_after: Position | None  # None on the last page.
 
 
 def search(database: Database, query: Query, after: Position | None, limit: int) -> SearchPage:
     """Return up to `limit` matches, beginning after a position that an earlier page gave."""
-    table, columns = _table(query), _sort_columns(query)
+    table = _table(query)
+    columns = _sort_columns(query)
     conditions, values = _filters(query, columns, is_resuming=after is not None)
     if after is not None:
         marks = ", ".join("?" for _ in columns)

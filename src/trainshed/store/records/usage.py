@@ -5,6 +5,8 @@ from trainshed.store.database import Database
 
 
 class KeyUsage:
+    """The table of each key's use, which fades with time."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

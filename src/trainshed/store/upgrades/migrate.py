@@ -32,9 +32,8 @@ def migrate(
                 "The home is unchanged, and the earlier trainshed still opens it.",
             )
         connection.execute(f"PRAGMA user_version = {len(migrations)}")
-    connection.execute(
-        "PRAGMA wal_checkpoint"
-    )  # An earlier trainshed looks for the format in the file's header.
+    # An earlier trainshed looks for the format in the file's header.
+    connection.execute("PRAGMA wal_checkpoint")
 
 
 def copy_database(connection: sqlite3.Connection, target: Path) -> None:

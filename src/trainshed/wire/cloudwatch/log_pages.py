@@ -16,6 +16,8 @@ _MAX_READ_CHUNKS = 1000
 
 
 class LogEvent(Struct, frozen=True):
+    """One line of a log, or one piece of a very long line."""
+
     stream: Stream
     at_ms: int
     position: int  # Orders a stream's events, and never changes.
@@ -30,6 +32,8 @@ class Bookmark(Struct, frozen=True):
 
 
 class LogSearch(Struct, frozen=True, kw_only=True):
+    """What a FilterLogEvents request looks for."""
+
     streams: Sequence[Stream] | None  # None looks at every stream of the group whose name has the prefix.
     log_group: str
     prefix: str
@@ -42,23 +46,24 @@ class LogSearch(Struct, frozen=True, kw_only=True):
 def stream_page(
     logs: Logs, stream: Stream, low: int, high: int, limit: int, *, backward: bool
 ) -> list[LogEvent]:
-    """The first events from position `low` up to `high`, or the last ones. Empty only if there are none."""
+    """Return the first events from position `low` up to `high`, or the last ones. Empty only if there are none."""
     page = _Page(limit)
-    step = -1 if backward else 1
     for chunk in logs.chunks_between(stream, low, high, backward=backward):
-        if page.events and page.has_read_enough:
+        if page.is_full or (page.events and page.has_read_enough):
             break
         page.count_as_read(chunk)
-        for position, message in log_events(logs.content(stream, chunk), chunk.start)[::step]:
-            if low <= position < high and not page.add(LogEvent(stream, chunk.at_ms, position, message)):
-                return page.events[::step]
-    return page.events[::step]
+        for event in _events_of(logs, stream, chunk, backward=backward):
+            if low <= event.position < high and not page.add(event):
+                break
+    if backward:
+        page.events.reverse()
+    return page.events
 
 
 def search_page(
     logs: Logs, search: LogSearch, start: Bookmark, limit: int
 ) -> tuple[list[LogEvent], Bookmark | None]:
-    """Matching events in time order, and where to go on. As on AWS, a page before the last may be empty."""
+    """Return matching events in time order, and where to go on. As on AWS, a page before the last may be empty."""
     page = _Page(limit)
     streams = {stream.id: stream for stream in search.streams or ()}
     for chunk in logs.chunks_by_time(search.streams, start.cursor, backward=search.backward):
@@ -73,17 +78,27 @@ def search_page(
         stream = streams[chunk.stream_id]
         if stream.log_group != search.log_group or not stream.name.startswith(search.prefix):
             continue
-        events = log_events(logs.content(stream, chunk), chunk.start)[:: -1 if search.backward else 1]
+        events = _events_of(logs, stream, chunk, backward=search.backward)
         skip = start.skip if cursor == start.cursor else 0
-        for index, (position, message) in enumerate(events[skip:], skip):
-            if search.matches(message) and not page.add(LogEvent(stream, chunk.at_ms, position, message)):
+        for index, event in enumerate(events[skip:], skip):
+            if search.matches(event.message) and not page.add(event):
                 return page.events, Bookmark(cursor, index)
     return page.events, None
 
 
+def _events_of(logs: Logs, stream: Stream, chunk: Chunk, *, backward: bool) -> list[LogEvent]:
+    messages = log_events(logs.content(stream, chunk), chunk.start)
+    if backward:
+        messages.reverse()
+    return [LogEvent(stream, chunk.at_ms, position, message) for position, message in messages]
+
+
 class _Page:
+    """Collects events up to AWS's limits, and counts how much of the log was read to find them."""
+
     def __init__(self, limit: int) -> None:
         self.events: list[LogEvent] = []
+        self.is_full = False
         self._limit = limit
         self._room_bytes = _MAX_PAGE_BYTES
         self._read_share = 0.0
@@ -101,9 +116,10 @@ class _Page:
         self._read_share += max(shares)
 
     def add(self, event: LogEvent) -> bool:
-        """False if the page has no room for it."""
+        """Add an event, or return False if the page has no room for it."""
         self._room_bytes -= len(event.message.encode()) + EVENT_OVERHEAD_BYTES
         if self._room_bytes < 0 or len(self.events) == self._limit:
+            self.is_full = True
             return False
         self.events.append(event)
         return True

@@ -106,11 +106,15 @@ def _get_events(logs: Logs, request: Document, _region: str) -> Document:
     low = logs.offset_at(stream, request.get("startTime", 0))
     high = logs.offset_at(stream, request.get("endTime", _LAST))
     if token := _read_token(request, f"([fb])/{_NUMBER}"):
-        backward, origin = token[1] == "b", int(token[2])
+        backward = token[1] == "b"
+        origin = int(token[2])
     else:
         backward = not request.get("startFromHead", False)
         origin = high if backward else low
-    low, high = (low, min(high, origin)) if backward else (max(low, origin), high)
+    if backward:
+        high = min(high, origin)
+    else:
+        low = max(low, origin)
     events = stream_page(logs, stream, low, high, request.get("limit", MAX_PAGE_EVENTS), backward=backward)
     return {
         "events": [_event(event) for event in events],
@@ -120,6 +124,7 @@ def _get_events(logs: Logs, request: Document, _region: str) -> Document:
 
 
 def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
+    """Return a page of matching events. A token holds the direction and a Bookmark."""
     group = _requested_group(request)
     _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
     token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
@@ -133,10 +138,13 @@ def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
         backward=token[1] == "b" if token else not request.get("startFromHead", True),
     )
     start = Bookmark((search.end_ms, _LAST, _LAST) if search.backward else (search.start_ms, 0, 0))
-    if token and search.start_ms <= int(token[2]) <= search.end_ms:
-        start = Bookmark((int(token[2]), int(token[3]), int(token[4])), int(token[5]))
-    elif token and (int(token[2]) < search.start_ms) == search.backward:
-        return {"events": [], "searchedLogStreams": []}
+    if token:
+        at_ms, stream_id, offset, skip = map(int, token.groups()[1:])
+        is_past_the_range = at_ms < search.start_ms if search.backward else at_ms > search.end_ms
+        if search.start_ms <= at_ms <= search.end_ms:
+            start = Bookmark((at_ms, stream_id, offset), skip)
+        elif is_past_the_range:
+            return {"events": [], "searchedLogStreams": []}
 
     events, rest = search_page(logs, search, start, request.get("limit", MAX_PAGE_EVENTS))
     found = [

@@ -76,7 +76,9 @@ def _get_statistics(service: Service, request: Document) -> Document:
         raise AwsError(
             "InvalidParameterCombination", "At least one of the parameters must be specified: Statistics."
         )
-    period_s, start_at, end_at = request["Period"], request["StartTime"], request["EndTime"]
+    period_s = request["Period"]
+    start_at = request["StartTime"]
+    end_at = request["EndTime"]
     if period_s % 60 and period_s not in _SHORT_PERIODS_S:
         raise InvalidRequest("The parameter Period must be 1, 5, 10, 20, 30 or a multiple of 60.")
     if start_at >= end_at:
@@ -153,6 +155,7 @@ def _datapoint(summary: Summary, statistics: list[str]) -> Document:
 
 
 def _for_xml(document: Document) -> Document:
+    """Return an answer as the query protocol has it, with lists of members and times as text."""
     converted = dict(document)
     for name, value in document.items():
         if isinstance(value, list):

@@ -31,6 +31,7 @@ _MALFORMED = ("AuthorizationHeaderMalformed", "AuthorizationQueryParametersError
 
 
 def message_of(request: web.Request) -> Message:
+    """Return the parts of a request that its signature covers."""
     url = request.rel_url
     headers: dict[str, str] = {}
     for raw_name, value in request.headers.items():
@@ -45,7 +46,7 @@ def message_of(request: web.Request) -> Message:
 
 
 def identify(claim: SignatureFields | None, keys: Keys) -> tuple[SignatureFields, Key]:
-    """Find the key that the request names. Its signature is still to be checked."""
+    """Return the claim and the key that it names, or raise SignatureError. The signature is still to be checked."""
     if claim is None:
         raise SignatureError("AccessDenied", "The request is not signed.", sigv4.USE_OUR_KEY)
     key = keys.find(temporary_keys.lasting_id(claim.access_key_id) or claim.access_key_id)
@@ -83,11 +84,12 @@ def role_session_of(claim: SignatureFields) -> RoleSession | None:
 
 
 def secret_for(key: Key, session: RoleSession | None) -> str:
+    """Return the secret that signs requests: the role session's if there is one, and otherwise the key's."""
     return temporary_keys.temporary_secret(key.secret, session) if session else key.secret
 
 
 def verify_streamed(message: Message, claim: SignatureFields, key: Key) -> str:
-    """Check an S3 request without its body. Returns what was signed in the body's place."""
+    """Check the signature of an S3 request without its body. Return what was signed in the body's place."""
     payload_sha256 = UNSIGNED_PAYLOAD if claim.presigned else message.headers.get("x-amz-content-sha256")
     if payload_sha256 is None:
         raise AwsError("InvalidRequest", "Missing required header for this request: x-amz-content-sha256.")
@@ -96,7 +98,7 @@ def verify_streamed(message: Message, claim: SignatureFields, key: Key) -> str:
 
 
 async def read_verified(request: web.Request, message: Message, claim: SignatureFields, key: Key) -> bytes:
-    """Check any other request, and return its body."""
+    """Return the body of a request to any service but S3, once its signature is checked."""
     declared = message.headers.get("x-amz-content-sha256")
     if declared is not None:
         sigv4.verify(message, claim, key.secret, declared)
@@ -113,6 +115,7 @@ async def read_verified(request: web.Request, message: Message, claim: Signature
 
 
 def refusal(error: SignatureError, dialect: Dialect) -> AwsError:
+    """Return the error for a refused signature, with the code that the caller's protocol has for it."""
     status = 400 if error.code in _MALFORMED else 403
     codes = {Dialect.JSON: _JSON_CODES, Dialect.QUERY: _QUERY_CODES}.get(dialect, {})
     refused = AwsError(codes.get(error.code, error.code), error.message, status)

@@ -18,8 +18,9 @@ def waits_for_continue(request: web.Request) -> bool:
 
 
 async def stream(request: web.Request) -> AsyncIterator[bytes]:
-    """Ends only when the whole body has arrived: a cut, stalled or trickled one raises."""
-    content, patience_s = request.content, float(IDLE_TIMEOUT_S)
+    """Yield the whole body in pieces. Raises AwsError for one that is cut, stalls or only trickles."""
+    content = request.content
+    patience_s = float(IDLE_TIMEOUT_S)  # Waiting uses it up, and data earns it back.
     try:
         if waits_for_continue(request):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -43,6 +44,7 @@ async def stream(request: web.Request) -> AsyncIterator[bytes]:
 
 
 async def collect(pieces: AsyncIterator[bytes], *, limit_bytes: int, declared_bytes: int | None) -> bytes:
+    """Return the pieces as one body. Raises AwsError for one that is over the limit, or is declared to be."""
     too_large = AwsError("RequestEntityTooLarge", f"The body is over the limit of {limit_bytes} bytes.", 413)
     if (declared_bytes or 0) > limit_bytes:
         raise too_large

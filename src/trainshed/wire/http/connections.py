@@ -42,7 +42,7 @@ http_log.addFilter(
 
 
 def raise_descriptor_limit() -> None:
-    """The usual 1,024 is too few for a shared service."""
+    """Let the process open more files, since the usual 1,024 are too few for a shared service."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _WANTED_DESCRIPTORS:
         wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
@@ -52,29 +52,33 @@ def raise_descriptor_limit() -> None:
 
 @web.middleware
 async def track_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """An application that a `LimitedSite` serves must have this."""
-    connection = request.transport and request.transport.get_protocol()
+    """Mark a connection as busy while its handler runs. An application that a `LimitedSite` serves needs this."""
+    connection = request.transport.get_protocol() if request.transport else None
     if not isinstance(connection, _Connection):
         return await handler(request)
     connection.is_busy = True
     try:
         return await handler(request)
     finally:
-        connection.await_next(request)
+        connection.start_waiting(request)
 
 
 class LimitedSite(web.BaseSite):
+    """Serves an application on a listening socket, with a limit on connections and on their waits."""
+
     def __init__(
         self, runner: web.BaseRunner, listener: socket.socket, tls: ssl.SSLContext | None = None
     ) -> None:
         super().__init__(runner)
         assert runner.server is not None
-        self._new_http, self._listener, self._tls = runner.server, listener, tls
+        self._new_http = runner.server
+        self._listener = listener
+        self._tls = tls
         self._loop = asyncio.get_running_loop()
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._limit = min(MAX_CONNECTIONS, descriptors // _DESCRIPTORS_PER_CONNECTION)
         self._open: set[_Connection] = set()
-        self._greetings: set[asyncio.Task[None]] = set()
+        self._handshakes: set[asyncio.Task[None]] = set()
         self._sweeper: asyncio.TimerHandle | None = None
         self._has_warned = False
 
@@ -95,8 +99,8 @@ class LimitedSite(web.BaseSite):
     async def stop(self) -> None:
         self._loop.remove_reader(self._listener)
         self._listener.close()
-        for greeting in self._greetings:
-            greeting.cancel()
+        for handshake in self._handshakes:
+            handshake.cancel()
         if self._sweeper:
             self._sweeper.cancel()
         await super().stop()
@@ -125,12 +129,13 @@ class LimitedSite(web.BaseSite):
     def _admit(self, accepted: socket.socket) -> None:
         connection = _Connection(accepted, self._new_http(), self._open)
         self._open.add(connection)
-        greeting = self._loop.create_task(self._greet(accepted, connection))
-        self._greetings.add(greeting)
-        greeting.add_done_callback(self._greetings.discard)
-        self._sweeper = self._sweeper or self._loop.call_later(SWEEP_EVERY_S, self._sweep)
+        handshake = self._loop.create_task(self._handshake(accepted, connection))
+        self._handshakes.add(handshake)
+        handshake.add_done_callback(self._handshakes.discard)
+        if self._sweeper is None:
+            self._sweeper = self._loop.call_later(SWEEP_EVERY_S, self._sweep)
 
-    async def _greet(self, accepted: socket.socket, connection: "_Connection") -> None:
+    async def _handshake(self, accepted: socket.socket, connection: "_Connection") -> None:
         try:
             await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=self._tls)
         except OSError:  # The handshake failed, and asyncio closes the socket.
@@ -141,11 +146,11 @@ class LimitedSite(web.BaseSite):
         self._warn(problem)
         with accepted, suppress(OSError):
             if self._tls is None:
-                accepted.send(_answer("503 Service Unavailable", "SlowDown", f"{problem} Try again."))
+                accepted.send(_error_answer("503 Service Unavailable", "SlowDown", f"{problem} Try again."))
                 accepted.recv(LARGE_HEAD_BYTES)  # Unread data would turn the close into a reset.
 
     def _make_room(self) -> bool:
-        """Drop the connection that has waited longest, if any has. Those that were never used go first."""
+        """Drop the connection that has waited longest, unused ones first. Return whether there was one."""
         waiting = [c for c in self._open if not c.is_busy and c.waited_sweeps >= _SETTLED_SWEEPS]
         if waiting:
             max(waiting, key=lambda each: (not each.was_used, each.waited_sweeps)).drop()
@@ -166,7 +171,9 @@ class _Connection(asyncio.Protocol):
     """Stands between the transport and aiohttp, to know how long a request's head is taking."""
 
     def __init__(self, accepted: socket.socket, http: asyncio.Protocol, peers: set["_Connection"]) -> None:
-        self._socket, self._http, self._peers = accepted, http, peers
+        self._socket = accepted
+        self._http = http
+        self._peers = peers
         self._transport: asyncio.Transport | None = None
         self._head_bytes = 0
         self._head_sweeps = 0
@@ -176,34 +183,44 @@ class _Connection(asyncio.Protocol):
         self.was_used = False
         self.waited_sweeps = 0
 
-    def await_next(self, answered: web.Request) -> None:
-        self.is_busy, self.was_used = False, True
-        self.waited_sweeps = self._head_bytes = self._head_sweeps = self._large_head_sweeps = 0
+    def start_waiting(self, answered: web.Request) -> None:
+        """Note that a request has been answered, and start to time the wait for the next."""
+        self.is_busy = False
+        self.was_used = True
+        self.waited_sweeps = 0
+        self._head_bytes = 0
+        self._head_sweeps = 0
+        self._large_head_sweeps = 0
         # aiohttp reads on for a while, so that a client that is still sending gets to see the refusal.
         self._refused_body = None if answered.content.is_eof() else answered
 
     def check_wait(self) -> None:
+        """Count one sweep, and drop the connection if its request's head is too slow or too large."""
         if self.is_busy:
             return
         self.waited_sweeps += 1
-        self._head_sweeps += bool(self._head_bytes) or not self.was_used
+        if self._head_bytes or not self.was_used:
+            self._head_sweeps += 1
         # Not at once: the count takes in the start of a body, until the request reaches its handler.
-        self._large_head_sweeps += self._head_bytes > LARGE_HEAD_BYTES
+        if self._head_bytes > LARGE_HEAD_BYTES:
+            self._large_head_sweeps += 1
         if self._large_head_sweeps >= _LARGE_HEAD_SWEEPS:
             problem = f"The request's headers go on past {LARGE_HEAD_BYTES} bytes."
-            self.drop(_answer("400 Bad Request", "RequestHeaderSectionTooLarge", problem))
+            self.drop(_error_answer("400 Bad Request", "RequestHeaderSectionTooLarge", problem))
         elif self._head_sweeps * SWEEP_EVERY_S > HEAD_TIMEOUT_S:
             problem = f"The request's headers did not arrive within {HEAD_TIMEOUT_S} seconds."
-            self.drop(_answer("400 Bad Request", "RequestTimeout", problem) if self._head_bytes else b"")
+            self.drop(
+                _error_answer("400 Bad Request", "RequestTimeout", problem) if self._head_bytes else b""
+            )
 
-    def drop(self, last_words: bytes = b"") -> None:
+    def drop(self, answer: bytes = b"") -> None:
         self._peers.discard(self)
         if self._transport is None:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         else:
             if not self._transport.is_closing():
-                self._transport.write(last_words)
+                self._transport.write(answer)
             self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -231,8 +248,8 @@ class _Connection(asyncio.Protocol):
         self._http.connection_lost(ConnectionResetError(str(exc)) if isinstance(exc, TimeoutError) else exc)
 
 
-def _answer(status: str, code: str, message: str) -> bytes:
-    """In S3's form, since the request has not said which service it is for."""
+def _error_answer(status: str, code: str, message: str) -> bytes:
+    """Return a whole HTTP response in S3's form, since the request has not said which service it is for."""
     content = xml.DECLARATION + xml.element("Error", {"Code": code, "Message": message})
     head = f"HTTP/1.1 {status}\r\nContent-Type: application/xml\r\nContent-Length: {len(content)}\r\n"
     return f"{head}Connection: close\r\n\r\n{content}".encode()

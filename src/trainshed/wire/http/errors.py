@@ -20,7 +20,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 class AwsError(TrainshedError):
-    """`code` is the name that SDKs give the exception. `details` are further members of the error."""
+    """An error as it is sent. `code` is the name that SDKs give it, and `details` are its further members."""
 
     def __init__(
         self, code: str, message: str, status: int = 400, *, details: Mapping[str, str] | None = None
@@ -32,6 +32,8 @@ class AwsError(TrainshedError):
 
 
 class Dialect(enum.Enum):
+    """The protocol in which a client expects its errors. OWN is that of the `/_trainshed/` routes."""
+
     S3 = enum.auto()
     QUERY = enum.auto()
     EC2 = enum.auto()
@@ -41,7 +43,7 @@ class Dialect(enum.Enum):
 
 
 def dialect_of(request: web.Request, signing_name: str | None) -> Dialect:
-    """`signing_name` is None when the request has no signature that can be read."""
+    """Return the protocol of a request. `signing_name` is None when it has no signature that can be read."""
     if signing_name == "trainshed" or (signing_name is None and request.path.startswith("/_trainshed/")):
         return Dialect.OWN
     if signing_name == "s3":
@@ -59,7 +61,7 @@ def dialect_of(request: web.Request, signing_name: str | None) -> Dialect:
 
 
 def as_aws_error(error: Exception, dialect: Dialect, request_id: str) -> AwsError:
-    """Say what any exception means to the client, and log those that are not the client's doing."""
+    """Return what any exception means to the client, and log those that are not the client's doing."""
     if isinstance(error, AwsError):
         return error
     if dialect is Dialect.S3 and isinstance(error, Denied):
@@ -86,15 +88,16 @@ def as_aws_error(error: Exception, dialect: Dialect, request_id: str) -> AwsErro
             507,
         )
     _log.error("Request %s failed.", request_id, exc_info=error)
+    code = "InternalError" if dialect is Dialect.S3 else "InternalFailure"
     if isinstance(error, ImportError):
         return AwsError(
-            "InternalError" if dialect is Dialect.S3 else "InternalFailure",
+            code,
             "The service cannot load its code: its install was changed or removed since it started."
             " On its machine, run any trainshed command to replace it. Jobs run on.",
             500,
         )
     return AwsError(
-        "InternalError" if dialect is Dialect.S3 else "InternalFailure",
+        code,
         f"trainshed failed with {type(error).__name__}. The service's log has the trace, under {request_id}.",
         500,
     )
@@ -125,10 +128,12 @@ def error_response(error: AwsError, dialect: Dialect, request: web.Request, requ
         headers["x-amzn-query-error"] = f"{error.code};{fault}"
     if dialect is Dialect.CBOR:
         headers["smithy-protocol"] = "rpc-v2-cbor"
-        body, content_type = _cbor_map(members), "application/cbor"
+        body = _cbor_map(members)
+        content_type = "application/cbor"
     else:
         version = "1.0" if request.content_type.endswith("1.0") else "1.1"
-        body, content_type = json.dumps(members).encode(), f"application/x-amz-json-{version}"
+        body = json.dumps(members).encode()
+        content_type = f"application/x-amz-json-{version}"
     return web.Response(body=body, status=error.status, headers=headers, content_type=content_type)
 
 
@@ -142,6 +147,6 @@ def _printable(text: str) -> str:
 
 
 def _cbor_map(members: Mapping[str, str]) -> bytes:
-    """An open-ended map of texts that each have a four-byte length: all the CBOR that an error needs."""
+    """Return an open-ended CBOR map of texts, each with a four-byte length. An error needs no more of CBOR."""
     texts = [text.encode() for pair in members.items() for text in pair]
     return b"\xbf" + b"".join(b"\x7a" + len(text).to_bytes(4, "big") + text for text in texts) + b"\xff"

@@ -12,15 +12,15 @@ from trainshed.wire.http.errors import AwsError
 
 
 def operation_of(call: Call, served: Collection[str], *, service: str) -> str:
-    """`service` is the signing name. Refuses an operation that is not served."""
+    """Return the operation that the request names. Refuses one that is not served. `service` is the signing name."""
     operation = call.request.headers.get("X-Amz-Target", "").rpartition(".")[2]
     if operation not in served:
         what = f"{service}:{operation}" if operation else f"{call.request.method} {call.request.path}"
-        raise AwsError("UnsupportedOperation", f"trainshed does not serve {what}. {_way_on(service)}")
+        raise AwsError("UnsupportedOperation", f"trainshed does not serve {what}. {_unserved_hint(service)}")
     return operation
 
 
-def _way_on(service: str) -> str:
+def _unserved_hint(service: str) -> str:
     if service == "sagemaker":
         return (
             "It runs training and tuning jobs. Leave this step out, or run it on AWS, without trainshed;"
@@ -37,5 +37,5 @@ def json_response(document: Document, *, version: str = "1.1") -> web.Response:
 
 
 def invalid(error: InvalidRequest, code: str) -> AwsError:
-    """`code` is the service's own name for a bad parameter."""
+    """Return the error to send for an invalid request. `code` is the service's own name for a bad parameter."""
     return AwsError("SerializationException" if isinstance(error, MalformedRequest) else code, str(error))

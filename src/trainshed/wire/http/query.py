@@ -36,8 +36,11 @@ def route(call: Call, actions: Mapping[str, tuple[Access, Action]], *, service: 
 
 
 def read_form(call: Call) -> dict[str, str]:
+    """Return the fields of the query string and of the body."""
     try:
-        fields = parse_qsl(call.body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
+        fields = parse_qsl(
+            call.body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MAX_FIELDS
+        )
     except ValueError:
         raise AwsError(
             "MalformedQueryString", f"The body must be a UTF-8 form of at most {_MAX_FIELDS} fields."

@@ -23,7 +23,7 @@ def xml_response(root: str, content: object, *, namespace: str = "", status: int
 
 
 def element(name: str, content: object, *, namespace: str = "") -> str:
-    """A mapping gives children, a list repeats the element, and None leaves it out."""
+    """Return the XML of an element. A mapping gives children, a list repeats it, and None leaves it out."""
     if content is None:
         return ""
     if isinstance(content, list):
@@ -41,13 +41,15 @@ def element(name: str, content: object, *, namespace: str = "") -> str:
 
 
 def parse(content: bytes) -> Element:
-    """Without attributes or namespaces. Raises ValueError.
+    """Return a document's root, without attributes or namespaces. Raises ValueError.
 
-    ElementTree's parsers, defusedxml's too, copy a namespace into each name, so a long one is a bomb.
+    ElementTree's parsers, defusedxml's too, copy a namespace into each name, so a long one could use up the
+    memory.
     """
     if content.count(b"<") > MAX_TAGS:
         raise ValueError(f"it has over {MAX_TAGS:,} tags")
-    builder, parser = TreeBuilder(), expat.ParserCreate()
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
     opened: list[str] = []
 
     def start(name: str, _attributes: object) -> None:
@@ -72,7 +74,7 @@ def parse(content: bytes) -> Element:
 
 
 def iso_time(epoch_s: float) -> str:
-    """In whole seconds, so that a listing agrees with the Last-Modified header."""
+    """Return a time in ISO 8601. It has whole seconds, so that a listing agrees with the Last-Modified header."""
     return datetime.fromtimestamp(int(epoch_s), timezone.utc).isoformat()[:19] + ".000Z"
 
 

@@ -33,6 +33,7 @@ def route(call: Call) -> Route:
 
 
 def role_id(name: str) -> str:
+    """Return an id in AWS's form, which is always the same for one name."""
     return "AROA" + base64.b32encode(hashlib.sha256(name.encode()).digest()).decode()[:17]
 
 
@@ -49,20 +50,25 @@ def _list_roles(_call: Call, form: query.Form) -> dict[str, object]:
 
 
 def _simulate_principal_policy(_call: Call, form: query.Form) -> dict[str, object]:
-    actions, resources = query.members(form, "ActionNames"), query.members(form, "ResourceArns") or ["*"]
-    paging = re.fullmatch(
-        r"(\d{1,9}) (1000|[1-9]\d{0,2})", f"{form.get('Marker', 0)} {form.get('MaxItems', 100)}"
-    )
-    if not paging:
+    """Answer that every action is allowed on every resource, a page at a time."""
+    actions = query.members(form, "ActionNames")
+    resources = query.members(form, "ResourceArns") or ["*"]
+    marker = form.get("Marker", "0")
+    max_items = form.get("MaxItems", "100")
+    if not re.fullmatch(r"\d{1,9}", marker) or not re.fullmatch(r"1000|[1-9]\d{0,2}", max_items):
         raise AwsError("InvalidInput", "MaxItems must be from 1 to 1000, and Marker the previous page's.")
-    start, count = int(paging[1]), len(actions) * len(resources)
-    end = min(start + int(paging[2]), count)
-    results = [
-        {"EvalActionName": actions[row], "EvalResourceName": resources[column], "EvalDecision": "allowed"}
-        for row, column in (divmod(number, len(resources)) for number in range(start, end))
-    ]
-    more = {"Marker": str(end)} if end < count else {}
-    return {"EvaluationResults": {"member": results}, "IsTruncated": bool(more), **more}
+    count = len(actions) * len(resources)
+    end = min(int(marker) + int(max_items), count)
+    results = []
+    for number in range(int(marker), end):
+        row, column = divmod(number, len(resources))
+        results.append(
+            {"EvalActionName": actions[row], "EvalResourceName": resources[column], "EvalDecision": "allowed"}
+        )
+    page: dict[str, object] = {"EvaluationResults": {"member": results}, "IsTruncated": end < count}
+    if end < count:
+        page["Marker"] = str(end)
+    return page
 
 
 def _role(name: str) -> dict[str, object]:

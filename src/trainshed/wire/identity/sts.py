@@ -32,9 +32,10 @@ def route(call: Call) -> Route:
 
 def _get_caller_identity(call: Call, _form: query.Form) -> dict[str, str]:
     # The SDK's get_execution_role() accepts no identity but an assumed role.
-    session = _callers_session(call)
-    role, name = (session.role_name, session.session_name) if session else (ROLE_NAME, call.key.name)
-    user = _assumed_role_user(role, name)
+    if session := _callers_session(call):
+        user = _assumed_role_user(session.role_name, session.session_name)
+    else:
+        user = _assumed_role_user(ROLE_NAME, call.key.name)
     return {"Arn": user["Arn"], "UserId": user["AssumedRoleId"], "Account": ACCOUNT}
 
 

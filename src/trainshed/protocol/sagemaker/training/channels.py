@@ -20,7 +20,9 @@ _MANIFESTS: dict[str, Literal["plain", "augmented"] | None] = {
 def parse_channel(
     channel: Document, algorithm: Document, groups: Sequence[InstanceGroup], owner: bool
 ) -> Channel:
-    name, sources = channel["ChannelName"], channel["DataSource"]
+    """Return the channel, or raise InvalidRequest. `algorithm` is the request's AlgorithmSpecification."""
+    name = channel["ChannelName"]
+    sources = channel["DataSource"]
     if name in (".", ".."):
         raise InvalidRequest(f"A channel cannot be named {name!r}: its name becomes a folder's.")
     if ("S3DataSource" in sources) == ("FileSystemDataSource" in sources):

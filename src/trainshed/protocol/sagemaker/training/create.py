@@ -70,7 +70,7 @@ def parse_create_request(
     notices = (
         *stored_field_notices(request),
         *_check_metric_rules(spec),
-        *_idle_channel_settings(spec),
+        *_channel_notices(spec),
         *unknown_notices(checked.unknown),
     )
     tags = merge_tags({}, request.get("Tags", ()))
@@ -126,7 +126,7 @@ def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
         if name in resources:
             raise InvalidRequest(f"ResourceConfig.{name} is read-only.", hint="Leave it out.")
     ways = ("InstanceType", "InstanceGroups", "InstancePreferences")
-    if sum(bool(resources.get(way)) for way in ways) != 1:
+    if len([way for way in ways if resources.get(way)]) != 1:
         raise InvalidRequest(f"ResourceConfig needs exactly one of {', '.join(ways)}.")
     if listed := resources.get("InstanceGroups"):
         if resources.get("InstanceCount"):
@@ -173,7 +173,9 @@ def _tensorboard_output(request: Document, owner: bool) -> tuple[JobOutput, ...]
 
 
 def _pool_match(request: Document, groups: Sequence[InstanceGroup]) -> str:
-    resources, vpc = request["ResourceConfig"], request.get("VpcConfig", {})
+    """Return a digest of the fields that AWS compares before it lets a job reuse a warm pool."""
+    resources = request["ResourceConfig"]
+    vpc = request.get("VpcConfig", {})
     compared = (
         request["RoleArn"],
         [(group.instance_type, group.count) for group in groups],
@@ -213,13 +215,14 @@ def _check_keep_alive(request: Document, spec: JobSpec) -> None:
 
 
 def _check_metric_rules(spec: JobSpec) -> Iterator[str]:
-    """Refuses a broken regex, and gives a notice for one that can never find a value."""
+    """Refuse a broken regex, and yield a notice for one that can never find a value."""
     for rule in spec.metric_rules:
         if not compile_user_regex(rule.regex, f"The regex of metric {rule.name!r}").groups:
             yield f"Metric {rule.name!r} gets no values: its regex has no (group) around the number."
 
 
-def _idle_channel_settings(spec: JobSpec) -> Iterator[str]:
+def _channel_notices(spec: JobSpec) -> Iterator[str]:
+    """Yield a notice for each setting of a channel that has no effect."""
     for channel in spec.channels:
         if channel.attribute_names and channel.manifest != "augmented":
             yield f"The AttributeNames of channel {channel.name} have no effect: they are for augmented manifests."
@@ -228,6 +231,7 @@ def _idle_channel_settings(spec: JobSpec) -> Iterator[str]:
 
 
 def unknown_notices(paths: Sequence[str]) -> Iterator[str]:
+    """Yield one notice that names the request's unknown fields, if it has any."""
     if paths:
         named = ", ".join(repr(path[:200]) for path in paths[:_MAX_UNKNOWN_NAMED])
         yield f"The request has fields that trainshed does not know, and they have no effect: {named}."

@@ -21,7 +21,11 @@ def describe_job(
     final_metrics: Sequence[MetricPoint],
     pool: PoolUse | None,
 ) -> Document:
-    """`request` is the Create request. What it left out is filled in as AWS does, for the clients."""
+    """Return the answer to DescribeTrainingJob.
+
+    `request` is the Create request. What it left out is filled in as AWS does, since clients read those
+    fields.
+    """
     spec = job.spec
     description = {
         **dict.fromkeys(_SWITCHES, False),
@@ -57,6 +61,7 @@ def describe_job(
 
 
 def summarize_job(job: Job, pool: PoolUse | None) -> Document:
+    """Return the job's item in the answer to ListTrainingJobs."""
     summary: Document = {
         "TrainingJobName": job.name,
         "TrainingJobArn": job.spec.arn,
@@ -74,15 +79,17 @@ def summarize_job(job: Job, pool: PoolUse | None) -> Document:
 
 def _transitions(job: Job) -> list[Document]:
     ends = [*(transition.started_at for transition in job.transitions[1:]), job.ended_at]
-    return [
-        {
+    described = []
+    for transition, ended_at in zip(job.transitions, ends, strict=True):
+        item: Document = {
             "Status": aws_name(transition.phase),
             "StatusMessage": transition.message,
             "StartTime": aws_time(transition.started_at),
-            **({} if ended_at is None else {"EndTime": aws_time(ended_at)}),
         }
-        for transition, ended_at in zip(job.transitions, ends, strict=True)
-    ]
+        if ended_at is not None:
+            item["EndTime"] = aws_time(ended_at)
+        described.append(item)
+    return described
 
 
 def _resources(job: Job, sent: Document, pool: PoolUse | None) -> Document:

@@ -18,6 +18,8 @@ _SCIENTIFIC = re.compile(r"-?(?:[\d.]+[eE][-+]\d{1,3}|(?:\d|\d+\.\d+)[eE]\d{1,2}
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What `trainshed rerun` is to do differently from the first job."""
+
     name: str | None = None
     hyperparameters: dict[str, str | None] = {}  # As a person types them. None removes one.
     source: str | None = None  # The new code in S3: an archive if `takes_archive`, else a folder.
@@ -29,12 +31,16 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 def rerun_name(name: str) -> str:
+    """Return a fresh name for a rerun of this job."""
     suffix = f"-rerun-{os.urandom(3).hex()}"
     return re.sub(r"-rerun-[0-9a-f]{6}$", "", name)[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
 
 
 def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, Any]:
-    """Places in S3 that are named after the first job get the new name, so that its results stay."""
+    """Return the original request with the changes and a new name.
+
+    Places in S3 that are named after the first job get the new name, so that its results stay.
+    """
     request = copy.deepcopy(original)
     old = request["TrainingJobName"]
     new = request["TrainingJobName"] = changes.name or rerun_name(old)
@@ -59,7 +65,10 @@ def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, An
 
 
 def takes_archive(request: dict[str, Any]) -> bool:
-    """Whether the job's code is one tar.gz, as in script mode, or a channel of files (ModelTrainer)."""
+    """Return whether the job's code is one tar.gz, as in script mode, and not a channel of files.
+
+    Raises for a job that has no code of its own.
+    """
     if setting(request, SOURCE) or "SAGEMAKER_SUBMIT_DIRECTORY" in request.get("Environment", {}):
         return True
     if uri := channel_uris(request).get(CODE_CHANNEL):
@@ -71,6 +80,7 @@ def takes_archive(request: dict[str, Any]) -> bool:
 
 
 def channel_uris(request: dict[str, Any]) -> dict[str, str]:
+    """Return the URI of each channel in S3, by the channel's name."""
     return {
         channel["ChannelName"]: channel["DataSource"]["S3DataSource"]["S3Uri"]
         for channel in request.get("InputDataConfig", ())
@@ -79,12 +89,13 @@ def channel_uris(request: dict[str, Any]) -> dict[str, str]:
 
 
 def setting(request: dict[str, Any], name: str) -> str | None:
-    """A hyperparameter that holds text, whether or not it is JSON-encoded."""
+    """Return a hyperparameter that holds text, whether or not it is JSON-encoded, or None."""
     value = json_or_text(request.get("HyperParameters", {}).get(name, "null"))
     return value if isinstance(value, str) else None
 
 
 def set_setting(request: dict[str, Any], name: str, text: str) -> None:
+    """Replace the text of a hyperparameter, JSON-encoded if it was so before."""
     values = request["HyperParameters"]
     values[name] = json.dumps(text) if values[name].startswith('"') else text
 
@@ -102,13 +113,14 @@ def json_or_text(text: str) -> Any:
 
 
 def _survives_as_number(text: str, value: float) -> bool:
-    """True of 3, 0.00001 and 2e-5, and not of the version 1.10 or the commit 1234e56."""
+    """Return True for 3, 0.00001 and 2e-5, and False for the version 1.10 or the commit 1234e56."""
     from decimal import Decimal
 
     return bool(_SCIENTIFIC.fullmatch(text)) or format(Decimal(repr(value)), "f") == text
 
 
 def _merge(target: dict[str, Any], patch: dict[str, Any]) -> None:
+    """Apply a JSON merge patch in place."""
     for name, value in patch.items():
         if value is None:
             target.pop(name, None)
@@ -136,7 +148,7 @@ def _set_channel(request: dict[str, Any], name: str, uri: str) -> None:
 
 
 def _replace_code(request: dict[str, Any], uri: str) -> None:
-    takes_archive(request)
+    takes_archive(request)  # Raises for a job that has no code to replace.
     named = setting(request, SOURCE)
     folder = f"/opt/ml/input/data/{CODE_CHANNEL}/"
     if named and named.startswith(folder):  # A job with no network gets its archive through a channel.

@@ -25,6 +25,8 @@ _MAX_TRIALS = 2**31 - 1
 
 
 class TuningRequest(msgspec.Struct, frozen=True):
+    """A validated Create request of a tuning job."""
+
     spec: TuningSpec
     request: Document  # As it was sent.
     tags: dict[str, str]
@@ -42,7 +44,7 @@ def parse_tuning_request(
         raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
     spec = _spec(request, parse_options(options_header, owner=submitter.is_owner), region, submitter)
     tags = merge_tags({}, request.get("Tags", ()))
-    notices = [*spec.options.notices, *_idle_settings(request, spec), *unknown_notices(checked.unknown)]
+    notices = [*spec.options.notices, *_no_effect_notices(request, spec), *unknown_notices(checked.unknown)]
     for index, definition in enumerate(spec.definitions):
         values = {each.name: each.value_at(0) for each in definition.ranges}
         sample = TuningTrial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
@@ -63,8 +65,10 @@ def _require_objective(job: JobSpec, metric: str) -> None:
 
 
 def _spec(request: Document, options: Options, region: str, submitter: Submitter) -> TuningSpec:
-    config, listed = request["HyperParameterTuningJobConfig"], definitions_of(request)
-    strategy, limits = Strategy(config["Strategy"].lower()), config["ResourceLimits"]
+    config = request["HyperParameterTuningJobConfig"]
+    listed = definitions_of(request)
+    strategy = Strategy(config["Strategy"].lower())
+    limits = config["ResourceLimits"]
     definitions = tuple(_definition(request, each) for each in listed)
     if len(listed) > 1 and len({each.name for each in definitions} - {None}) < len(listed):
         raise InvalidRequest("Each of the TrainingJobDefinitions needs a DefinitionName of its own.")
@@ -75,7 +79,8 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     if early_stopping and strategy is Strategy.HYPERBAND:
         raise InvalidRequest("Hyperband stops trials by itself.", "Set TrainingJobEarlyStoppingType to Off.")
     min_steps, max_steps = _hyperband_steps(config, listed) if strategy is Strategy.HYPERBAND else (1, None)
-    criteria, warm_start = config.get("TuningJobCompletionCriteria", {}), request.get("WarmStartConfig", {})
+    criteria = config.get("TuningJobCompletionCriteria", {})
+    warm_start = request.get("WarmStartConfig", {})
     return TuningSpec(
         name=request["HyperParameterTuningJobName"],
         region=region,
@@ -128,6 +133,7 @@ def _objective(config: Document, definition: Document) -> Document:
 
 
 def _either(config: Document, shared: str, definition: Document, own: str) -> Document:
+    """Return a setting that must be in exactly one place: the config's `shared` field, or the definition's `own`."""
     if (shared in config) == (own in definition):
         raise InvalidRequest(f"Give exactly one of the config's {shared} and the definition's {own}.")
     return dict(definition[own] if own in definition else config[shared])
@@ -159,6 +165,7 @@ def _max_trials(strategy: Strategy, definitions: Sequence[TrialDefinition], aske
 
 
 def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple[int, int]:
+    """Return MinResource and MaxResource. Without the second, a hyperparameter for epochs stands in."""
     given = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
     statics = [each.get("StaticHyperParameters", {}) for each in definitions]
     epochs = [unquoted(static[name]) for static in statics for name in EPOCH_NAMES if name in static]
@@ -195,7 +202,7 @@ def _parents(warm_start: Document, definitions: Sequence[TrialDefinition]) -> tu
     return tuple(dict.fromkeys(each["HyperParameterTuningJobName"] for each in listed))
 
 
-def _idle_settings(request: Document, spec: TuningSpec) -> Iterator[str]:
+def _no_effect_notices(request: Document, spec: TuningSpec) -> Iterator[str]:
     config = request["HyperParameterTuningJobConfig"]
     if config.get("StrategyConfig") and spec.strategy is not Strategy.HYPERBAND:
         yield "StrategyConfig is stored but has no effect: it is for the Hyperband strategy."

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from trainshed.model.account import ACCOUNT
 from trainshed.model.jobs.job import Status
+from trainshed.model.resources import Kind, Ref
 from trainshed.model.tuning.records import (
     TrialDefinition,
     Tuning,
@@ -28,8 +28,13 @@ from trainshed.protocol.validation.shapes import Document
 def describe_tuning(
     tuning: Tuning, request: Document, trials: Sequence[TuningTrial], parents: Sequence[WarmStartParent]
 ) -> Document:
-    """`request` is the Create request. What it left out is filled in as AWS does, for `attach`."""
-    spec, summary = tuning.spec, summarize_tuning(tuning, trials)
+    """Return the answer to DescribeHyperParameterTuningJob.
+
+    `request` is the Create request. What it left out is filled in as AWS does, since the SDK's `attach` reads
+    those fields.
+    """
+    spec = tuning.spec
+    summary = summarize_tuning(tuning, trials)
     config = {
         "TrainingJobEarlyStoppingType": "Off",
         **_with_ranges(request["HyperParameterTuningJobConfig"], "ParameterRanges"),
@@ -66,8 +71,10 @@ def describe_tuning(
 
 
 def summarize_tuning(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
+    """Return the tuning job's item in the answer to List."""
     spec = tuning.spec
-    statuses, objectives = Counter(map(_counter_of, trials)), Counter(map(_objective_status, trials))
+    statuses = Counter(map(_counter_of, trials))
+    objectives = Counter(map(_objective_status, trials))
     counters = ("Completed", "InProgress", "RetryableError", "NonRetryableError", "Stopped")
     limits = {"MaxNumberOfTrainingJobs": spec.max_trials, "MaxParallelTrainingJobs": spec.max_parallel}
     summary: Document = {
@@ -89,35 +96,40 @@ def summarize_tuning(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
 
 
 def summarize_trial(spec: TuningSpec, trial: TuningTrial) -> Document:
+    """Return a trial as AWS lists the training jobs of a tuning job."""
     definition = spec.definitions[trial.definition]
     summary: Document = {
-        "TrainingJobDefinitionName": definition.name,
         "TrainingJobName": trial.name,
-        "TrainingJobArn": f"arn:aws:sagemaker:{spec.region}:{ACCOUNT}:training-job/{trial.name}",
+        "TrainingJobArn": Ref(Kind.TRAINING, trial.name).arn(spec.region),
         "TuningJobName": spec.name,
         "CreationTime": aws_time(trial.created_at),
-        "TrainingStartTime": trial.started_at and aws_time(trial.started_at),
-        "TrainingEndTime": trial.ended_at and aws_time(trial.ended_at),
         "TrainingJobStatus": aws_name(trial.status),
         "TunedHyperParameters": trial.hyperparameters,
-        "FailureReason": trial.failure_reason and trial.failure_reason[:MAX_FAILURE_REASON_LENGTH],
         "ObjectiveStatus": _objective_status(trial),
     }
+    if definition.name is not None:
+        summary["TrainingJobDefinitionName"] = definition.name
+    if trial.started_at is not None:
+        summary["TrainingStartTime"] = aws_time(trial.started_at)
+    if trial.ended_at is not None:
+        summary["TrainingEndTime"] = aws_time(trial.ended_at)
+    if trial.failure_reason is not None:
+        summary["FailureReason"] = trial.failure_reason[:MAX_FAILURE_REASON_LENGTH]
     if trial.objective is not None:
         summary["FinalHyperParameterTuningJobObjectiveMetric"] = {
             "Type": "Maximize" if spec.maximize else "Minimize",
             "MetricName": definition.metric,
             "Value": trial.objective,
         }
-    return {name: value for name, value in summary.items() if value is not None}
+    return summary
 
 
 def tuning_details(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
-    """Our own facts, for which Describe has no place."""
+    """Return our own facts of a tuning job, for which Describe has no place."""
     return {
         "revision": tuning.revision,
         "notices": tuning.notices,
-        "ending": tuning.outcome and tuning.outcome.reason,
+        "ending": tuning.outcome.reason if tuning.outcome else None,
         "seed": tuning.spec.seed,
         "trials": [
             {
@@ -143,6 +155,7 @@ def _definition(sent: Document, definition: TrialDefinition) -> Document:
 
 
 def _with_ranges(holder: Document, field: str) -> Document:
+    """Return the document with all three lists of ranges in its `field`, and a ScalingType for each numeric one."""
     if field not in holder:
         return holder
     whole, real, categorical = (holder[field].get(name, []) for name in RANGE_LISTS)

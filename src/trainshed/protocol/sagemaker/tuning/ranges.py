@@ -15,6 +15,7 @@ _MAX_REAL = 1e300
 
 
 def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
+    """Return the ranges, or raise InvalidRequest. None may name one of the `static` hyperparameters."""
     whole, real, categorical = (listed.get(name, ()) for name in RANGE_LISTS)
     ranges: tuple[Range, ...] = (
         *(_numeric(each, whole=True) for each in whole),
@@ -34,11 +35,12 @@ def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
 
 
 def _numeric(listed: Document, *, whole: bool) -> NumericRange:
-    name, asked = listed["Name"], listed.get("ScalingType", "Auto")
+    name = listed["Name"]
     low, high = (_bound(listed, field, whole) for field in ("MinValue", "MaxValue"))
     if low > high:
         raise InvalidRequest(f"The range of {name!r} runs from {low:g} down to {high:g}.", "Swap its ends.")
-    scaling = _SCALINGS.get(asked, Scaling.LOG if 0 < low * _AUTO_LOG_RATIO <= high else Scaling.LINEAR)
+    automatic = Scaling.LOG if 0 < low * _AUTO_LOG_RATIO <= high else Scaling.LINEAR
+    scaling = _SCALINGS.get(listed.get("ScalingType", "Auto"), automatic)
     if scaling is Scaling.LOG and low <= 0:
         raise InvalidRequest(
             f"The range of {name!r} starts at {low:g}, and logarithmic scaling needs values above 0."
@@ -58,8 +60,9 @@ def _bound(listed: Document, field: str, whole: bool) -> float:
         value = math.nan
     limit = _MAX_WHOLE if whole else _MAX_REAL
     if not abs(value) <= limit or (whole and not value.is_integer()):
+        noun = "whole number" if whole else "number"
         raise InvalidRequest(
             f"The {field} of {listed['Name']!r} is {listed[field]!r}.",
-            f"Give a {'whole ' * whole}number between -{limit:.0e} and {limit:.0e}.",
+            f"Give a {noun} between -{limit:.0e} and {limit:.0e}.",
         )
     return value

@@ -12,13 +12,17 @@ from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_m
 from trainshed.protocol.validation.shapes import Document
 
 OBJECTIVE_HYPERPARAMETER = "_tuning_objective_metric"
-_NOT_A_JOBS = (
-    *("DefinitionName", "TuningObjective", "HyperParameterRanges"),
-    *("StaticHyperParameters", "HyperParameterTuningResourceConfig"),
+_TUNING_FIELDS = (
+    "DefinitionName",
+    "TuningObjective",
+    "HyperParameterRanges",
+    "StaticHyperParameters",
+    "HyperParameterTuningResourceConfig",
 )
 
 
 def definitions_of(request: Document) -> list[Document]:
+    """Return the training job definitions of a tuning job's request, whether it has one or several."""
     return request.get("TrainingJobDefinitions") or [request["TrainingJobDefinition"]]
 
 
@@ -27,6 +31,7 @@ def static_hyperparameters(definition: Document, metric: str) -> dict[str, str]:
 
 
 def resource_config(definition: Document) -> Document:
+    """Return a definition's resources as a training job's ResourceConfig."""
     if "ResourceConfig" in definition:
         return dict(definition["ResourceConfig"])
     config = dict(definition["HyperParameterTuningResourceConfig"])
@@ -43,12 +48,12 @@ def trial_request(
     tags: Mapping[str, str],
     notices: Sequence[str] = (),
 ) -> JobRequest:
-    """`request` is the tuning job's. Raises InvalidRequest."""
+    """Return the request of a trial's training job, from the tuning job's `request`. Raises InvalidRequest."""
     definition = definitions_of(request)[trial.definition]
     metric = spec.definitions[trial.definition].metric
     static = static_hyperparameters(definition, metric)
     job = {
-        **{name: value for name, value in definition.items() if name not in _NOT_A_JOBS},
+        **{name: value for name, value in definition.items() if name not in _TUNING_FIELDS},
         "TrainingJobName": trial.name,
         "AlgorithmSpecification": with_xgboost_metric(definition["AlgorithmSpecification"], metric),
         "HyperParameters": {**static, **trial.hyperparameters},
