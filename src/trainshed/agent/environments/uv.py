@@ -44,7 +44,11 @@ class Uv:
         )  # Without a terminal, progress is a line for each download.
 
     def run(
-        self, *arguments: str, lines: Sequence[str] = (), on_progress: Callable[[str], None] | None = None
+        self,
+        *arguments: str,
+        lines: Sequence[str] = (),
+        variables: dict[str, str] | None = None,
+        on_progress: Callable[[str], None] | None = None,
     ) -> str:
         """Return uv's output. `lines` are its input, and `on_progress` gets each line of its messages."""
         with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+") as output:
@@ -55,7 +59,7 @@ class Uv:
                 stdin=given,
                 stdout=output,
                 stderr=subprocess.PIPE,
-                env=self.variables,
+                env=self.variables | (variables or {}),
                 cwd="/",
                 encoding="utf-8",
                 errors="replace",

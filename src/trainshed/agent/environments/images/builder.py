@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainshed.agent.environments.entries import finished, hold, obtain
 from trainshed.agent.environments.images.cuda import show_cuda_to_tensorflow
+from trainshed.agent.environments.images.mpi import compile_mpi4py, lacks_mpi4py
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe
 from trainshed.agent.environments.images.resolver import Resolution, resolve
 from trainshed.agent.environments.uv import Uv, uv_program
@@ -50,6 +51,8 @@ def build_environment(
                     " The main ones are kept as near to the image's as can be, and the others are newer."
                 )
             _install(resolution, folder, uv, say)
+            if lacks_mpi4py(recipe, resolution.versions):
+                compile_mpi4py(folder, uv, say)
         except CannotBuild as error:
             if uv.settings.offline:
                 raise CannotBuild(f"the package index is out of reach, and {error}") from None

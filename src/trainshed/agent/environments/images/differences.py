@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 
 from trainshed.agent.environments.images.catalog import recipe_for
+from trainshed.agent.environments.images.mpi import lacks_mpi4py
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
 from trainshed.model.images.names import Framework, ImageInfo, parse_image, release
 
@@ -37,6 +38,8 @@ def shortfalls(recipe: Recipe, versions: Mapping[str, str]) -> tuple[str, ...]:
     ]
     # One with a marker is not meant for every machine.
     usual = {package_name(requirement) for requirement in recipe.companions if ";" not in requirement}
+    if lacks_mpi4py(recipe, versions):
+        usual.add("mpi4py")
     if lacking := sorted(usual - versions.keys()):
         found.append(f"The image has {', '.join(lacking)}, which could not be installed.")
     return tuple(found)

@@ -1,0 +1,52 @@
+"""Compiles mpi4py for an environment whose Python has no wheel of it."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
+from trainshed.agent.environments.uv import Uv
+
+_MPI4PY = "mpi4py==3.1.6"  # The last of the series that the images with Python 3.7 have.
+# From site-packages/mpi4py to the environment's lib. As it is relative, one wheel serves all environments.
+_LIBRARY_PATH = "$ORIGIN/../../.."
+
+
+def lacks_mpi4py(recipe: Recipe, versions: Mapping[str, str]) -> bool:
+    """Say whether the image has mpi4py, and these packages have only Open MPI."""
+    wanted = "mpi4py" in map(package_name, recipe.companions)
+    return wanted and "openmpi" in versions and "mpi4py" not in versions
+
+
+def compile_mpi4py(environment: Path, uv: Uv, say: Callable[[str], None]) -> None:
+    """Install mpi4py from source, linked to the environment's own Open MPI, or say why it is left out.
+
+    Few scripts import it, so a machine that cannot compile it still gets the environment.
+    """
+    compiler = shutil.which("cc", path=uv.variables.get("PATH"))
+    if compiler is None:
+        say("mpi4py is left out, as it has no wheel for this Python and there is no C compiler (cc).")
+        return
+    say("Installing mpi4py from source, as it has no wheel for this Python.")
+    try:
+        uv.run(
+            *("pip", "install", "--python", str(environment / "bin" / "python")),
+            *("--no-deps", "--compile-bytecode", *uv.index_options, _MPI4PY),
+            variables=_compiler_variables(compiler, environment),
+        )
+    except CannotBuild as error:
+        if uv.settings.offline:
+            raise  # What is left out now would still be missing once the network is back.
+        say(f"mpi4py is left out: {error}.")
+
+
+def _compiler_variables(compiler: str, environment: Path) -> dict[str, str]:
+    # Open MPI's own mpicc would write this environment's path into the wheel, which uv keeps for the next.
+    linking = [f"-L{environment / 'lib'}", "-Wl,--no-as-needed", "-lmpi", f"-Wl,-rpath,{_LIBRARY_PATH}"]
+    return {
+        "MPICC": compiler,
+        # mpi4py only hands calls on to Open MPI, so optimising it is not worth the wait.
+        "CFLAGS": shlex.join([f"-I{environment / 'include'}", "-O0", "-g0"]),
+        "LDFLAGS": shlex.join(linking),
+    }
