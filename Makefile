@@ -4,7 +4,7 @@ UV = .venv/bin/uv
 INSTALL = $(UV) pip install --quiet --link-mode=copy --compile-bytecode
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate
 TORCH = torch==2.13.0
-TEST_ENVS = .venv/.ready $(addprefix .envs/,sdk-v2/.ready sdk-v2/.torch sdk-v3/.ready sdk-others/.ready toolkit/.ready aws/.ready minio/.ready)
+TEST_ENVS = .venv/.ready $(addprefix .envs/,sdk-v2/.ready sdk-v2/.torch sdk-v3/.ready sdk-others/.ready toolkit/.ready xgboost/.ready aws/.ready minio/.ready)
 
 .PHONY: demo test test-full test-versions test-envs bytecode bench fuzz lint pins
 
@@ -14,7 +14,7 @@ demo: .venv/.ready .envs/sdk-v2/.ready
 test: $(TEST_ENVS) bytecode
 	.venv/bin/pytest -n 3 --dist loadgroup --durations 30
 
-test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready xgboost/.ready containers/.ready)
+test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready containers/.ready)
 	.venv/bin/pytest -n 3 --dist loadgroup -m ""
 	$(MAKE) test-versions
 

@@ -5,6 +5,7 @@ import argparse
 import latency
 import load
 import s3
+from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
 
 PARTS = {
@@ -12,6 +13,7 @@ PARTS = {
     for part in (
         *(latency.one_script, latency.many_scripts, latency.functions, latency.pytorch, latency.sdk),
         *(latency.commands, load.overhead, load.packing, load.logs, load.history, s3.transfers, s3.listings),
+        built_in_xgboost,
     )
 }
 

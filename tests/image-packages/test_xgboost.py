@@ -29,7 +29,7 @@ def outcome(function, *arguments):
     try:
         return function(*arguments)
     except Exception as error:
-        return type(error).__name__
+        return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__.endswith("Error"))
 """
 
 

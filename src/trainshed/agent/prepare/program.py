@@ -15,6 +15,7 @@ from trainshed.agent.launchers.distribution import distribute
 from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
 from trainshed.agent.prepare.guest_copy import Kit
 from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
+from trainshed.model.images.built_in import Algorithm
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
 from trainshed.model.plans import toolkit
@@ -38,6 +39,7 @@ class Program(Record, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     requirements: RequirementsFile | None = None
     is_toolkit: bool = False
+    is_built_in: bool = False  # It is our program for a built-in algorithm.
     announcement: str = ""  # Said as it starts.
     failure_hint: str = ""  # Said if it fails.
     notices: tuple[str, ...] = ()
@@ -50,9 +52,20 @@ class Program(Record, frozen=True, kw_only=True):
 
 def prepare_program(plan: HostPlan, workspace: Workspace, kit: Kit, *, base: str) -> Program:
     """Return what the host runs. `base` is /opt/ml as the job sees it."""
-    if isinstance(plan.program, Entrypoint):
-        return _command_program(plan, plan.program, workspace, kit, base)
-    return _script_program(plan, plan.program, workspace, kit, base)
+    if isinstance(plan.program, ToolkitScript):
+        return _script_program(plan, plan.program, workspace, kit, base)
+    if plan.program.built_in:
+        return _built_in_program(plan, plan.program.built_in, base)
+    return _command_program(plan, plan.program, workspace, kit, base)
+
+
+def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Program:
+    tag = plan.environment.image.partition("@")[0].rpartition(":")[2]
+    real_gpus = [gpu for gpu in plan.gpus if not gpu.fake]
+    argv = ["python", "-m", algorithm.module, tag, f"--gpus={len(real_gpus)}"]
+    if plan.checkpoints:
+        argv.append(f"--checkpoints={_relocated(plan.checkpoints.local_path, base)}")
+    return Program(argv=tuple(argv), is_built_in=True, known_imports=algorithm.imports)
 
 
 def _command_program(

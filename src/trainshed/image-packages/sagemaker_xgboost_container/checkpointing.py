@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-import xgboost  # type: ignore[import-not-found]
+import xgboost
 from _trainshed_stand_ins import missing
 
 CHECKPOINT_FILENAME = "xgboost-checkpoint"

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import xgboost  # type: ignore[import-not-found]
-from _trainshed_stand_ins import job_description, missing
+import xgboost
+from _trainshed_stand_ins import job_description
 
 from sagemaker_xgboost_container._meeting import address_of, gather
 
@@ -24,6 +24,13 @@ def wait_hostname_resolution(sm_hosts: Sequence[str]) -> None:
     """Check the names. Those of the job's hosts are known before any script starts."""
     for host in sm_hosts:
         address_of(host)
+
+
+def exchange(hosts: Sequence[str], current_host: str, value: Any) -> dict[str, Any]:
+    """Return every host's value, by host. The real package lacks this, and built-in XGBoost uses it."""
+    if len(hosts) == 1:
+        return {current_host: value}
+    return gather(hosts, current_host, min(hosts), _job_port(), value)
 
 
 def rabit_run(
@@ -87,8 +94,6 @@ class Rabit:
     def start(self) -> RabitHelper:
         if len(self.hosts) == 1:
             return RabitHelper(True, self.current_host, self.port)
-        if _VERSION < (1, 0):  # It has no tracker.
-            raise RuntimeError(missing(f"{__name__} for XGBoost 0.90 on several hosts"))
         is_master = self.current_host == self.master_host
         own = self._start_tracker() if is_master else None
         settings = gather(self.hosts, self.current_host, self.master_host, self.port, own)[self.master_host]
@@ -120,8 +125,9 @@ class Rabit:
 
     def _start_tracker(self) -> dict[str, Any]:
         """Return the settings with which the hosts reach it."""
-        from xgboost.tracker import RabitTracker  # type: ignore[import-not-found]
-
+        # XGBoost 0.90 has the tracker only among its sources.
+        module = "xgboost.tracker" if _VERSION >= (1, 0) else "xgboost.dmlc-core.tracker.dmlc_tracker.tracker"
+        RabitTracker = importlib.import_module(module).RabitTracker
         address, count = address_of(self.master_host), len(self.hosts)
         if _VERSION >= (2, 1):
             self._tracker = RabitTracker(n_workers=count, host_ip=address, sortby="task")

@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 import numpy
-import xgboost  # type: ignore[import-not-found]
+import xgboost
 from _trainshed_stand_ins import missing
 from sagemaker_containers import _errors
 

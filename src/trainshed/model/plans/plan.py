@@ -6,6 +6,7 @@ An agent never learns the job's kind. Every path here is absolute, and is the on
 from typing import Any
 
 from trainshed.model.data.locations import Location
+from trainshed.model.images.built_in import Algorithm
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.spec import Channel, Checkpoints
 from trainshed.model.record import Record
@@ -114,6 +115,7 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     # Without a sandbox there is no /opt/ml. With this, words and variables that start with it get the real
     # folder instead. Without it, a command that names /opt/ml is refused there.
     relocatable: bool = False
+    built_in: Algorithm | None = None  # Our program runs in place of the command.
 
 
 class Environment(Record, frozen=True, kw_only=True):

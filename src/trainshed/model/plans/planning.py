@@ -76,7 +76,7 @@ def plan_host(
             image=spec.image,
             caller_interpreter=spec.options.interpreter,
             mappings=config.images,
-            brings_code=isinstance(program, ToolkitScript) or bool(spec.entrypoint),
+            brings_code=isinstance(program, ToolkitScript) or bool(spec.entrypoint or program.built_in),
             conda_environment=spec.options.conda_environment,
             own_python=spec.options.own_python or (config.own_python and not spec.options.strict),
             strict=spec.options.strict,

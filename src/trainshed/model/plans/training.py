@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from trainshed.model.data.locations import Location, parse_location
 from trainshed.model.errors import TrainshedError
+from trainshed.model.images.built_in import built_in_algorithm
 from trainshed.model.jobs.spec import Channel, InputMode, JobSpec
 from trainshed.model.plans import toolkit
 from trainshed.model.plans.hyperparameters import decode_hyperparameter, unquote_hyperparameter
@@ -41,7 +42,9 @@ def program(spec: JobSpec, config: Config) -> ToolkitScript | Entrypoint:
         entry_point, source = None, _function_source(spec)
     elif spec.entrypoint or script is None:
         argv = (*spec.entrypoint, *spec.arguments)
-        return Entrypoint(argv or ("train",), replaces_images=bool(spec.entrypoint))
+        return Entrypoint(
+            argv or ("train",), replaces_images=bool(spec.entrypoint), built_in=built_in_algorithm(spec)
+        )
     else:
         entry_point, source = script
     return ToolkitScript(

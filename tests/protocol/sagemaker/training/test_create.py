@@ -167,11 +167,38 @@ def test_a_bad_request_is_refused_with_its_cause(overrides, expected):
         ({"ResourceConfig": resources(InstanceCount=2**31 - 1)}, "more than 1024 instances"),
         ({"InputDataConfig": [channel(source={"S3DataType": "Converse"})]}, "S3DataType Converse"),
         ({"AlgorithmSpecification": {"AlgorithmName": "a", "TrainingInputMode": "File"}}, "AlgorithmName"),
-        ({"AlgorithmSpecification": algorithm(TrainingImage=XGBOOST)}, "built-in algorithms"),
     ],
 )
 def test_what_cannot_run_is_refused_as_unserved(overrides, expected):
     assert re.match(f"trainshed does not serve .*{expected}", refusal(**overrides))
+
+
+@pytest.mark.parametrize(
+    ("image", "way_out"),
+    [
+        ("xgboost:1", 'retrieve("xgboost", region, "1.7-1")'),
+        ("xgboost:latest", 'retrieve("xgboost", region, "1.7-1")'),
+        ("sagemaker-xgboost:latest", "such as 1.7-1"),
+        ("linear-learner:1", "SGDClassifier"),
+        ("forecasting-deepar:1", "GluonTS"),
+    ],
+)
+def test_a_closed_algorithm_is_refused_with_the_nearest_open_way(image, way_out):
+    message = refusal(AlgorithmSpecification=algorithm(TrainingImage=f"{XGBOOST.partition('/')[0]}/{image}"))
+    assert message.startswith("trainshed does not serve ")
+    assert way_out in message
+
+
+def test_built_in_xgboost_gets_no_more_metric_definitions_than_a_request_may_have():
+    own = [{"Name": "train:rmse", "Regex": "mine=(.+)"}]
+    spec = parse(
+        AlgorithmSpecification=algorithm(TrainingImage=XGBOOST, MetricDefinitions=own),
+        HyperParameters={"eval_metric": "error@0.7,r2", "_tuning_objective_metric": "validation:recall"},
+    ).spec
+    regexes = {rule.name: rule.regex for rule in spec.metric_rules}
+    assert len(regexes) == len(spec.metric_rules) <= 40
+    assert {"validation:recall", "train:error@0.7", "validation:r2", "validation:rmse"} <= set(regexes)
+    assert regexes["train:rmse"] == "mine=(.+)"
 
 
 def test_a_built_in_image_is_accepted_with_a_script():

@@ -146,7 +146,7 @@ def test_an_xgboost_script_is_tuned_on_the_images_own_metrics():
 
 
 def test_a_built_in_algorithm_is_refused_as_such():
-    with pytest.raises(InvalidRequest, match="does not serve built-in algorithms"):
+    with pytest.raises(InvalidRequest, match=r"does not serve the built-in algorithm .*IsolationForest"):
         parse(search_on("randomcutforest:1", "test:f1"))
 
 

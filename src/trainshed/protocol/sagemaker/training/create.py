@@ -36,6 +36,7 @@ from trainshed.protocol.sagemaker.training.unserved import (
     refuse_unserved_job,
     stored_field_notices,
 )
+from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_metrics
 from trainshed.protocol.validation.shapes import Document, Extensions
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
@@ -73,6 +74,7 @@ def parse_create_request(
         *_channel_notices(spec),
         *unknown_notices(checked.unknown),
     )
+    spec = with_xgboost_metrics(spec)
     tags = merge_tags({}, request.get("Tags", ()))
     return JobRequest(
         msgspec.structs.replace(spec, notices=notices, submitted_by=submitter.name, key_id=submitter.key_id),

@@ -41,6 +41,12 @@ def describe_job(
         "SecondaryStatusTransitions": _transitions(job),
         "ProfilingStatus": "Disabled",
     }
+    if spec.metric_rules:  # The service may have supplied some.
+        definitions = [{"Name": rule.name, "Regex": rule.regex} for rule in spec.metric_rules]
+        description["AlgorithmSpecification"] = {
+            **request["AlgorithmSpecification"],
+            "MetricDefinitions": definitions,
+        }
     if "InputDataConfig" in request:
         description["InputDataConfig"] = [_channel(channel) for channel in request["InputDataConfig"]]
     if job.attempts:

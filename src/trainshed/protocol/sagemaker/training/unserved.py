@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trainshed.model.account import ACCOUNT
+from trainshed.model.images.built_in import CLOSED_ALGORITHMS, brings_own_program, built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.protocol.errors import InvalidRequest
@@ -12,19 +13,6 @@ from trainshed.protocol.validation.shapes import Document
 
 MAX_HOSTS = 1024
 _ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.[^/]+/([^:@]+)")
-_BUILT_IN_ALGORITHMS = frozenset(
-    {
-        *(
-            "blazingtext",
-            "factorization-machines",
-            "forecasting-deepar",
-            "image-classification",
-            "ipinsights",
-        ),
-        *("kmeans", "knn", "lda", "linear-learner", "ntm", "object-detection", "object2vec", "pca"),
-        *("randomcutforest", "sagemaker-xgboost", "semantic-segmentation", "seq2seq", "xgboost"),
-    }
-)
 _BRING_A_SCRIPT = "Give a training image and your own script (entry_point)."
 
 # Fields that are refused whatever their value, each with the way round it.
@@ -91,11 +79,7 @@ def refuse_unserved_job(spec: JobSpec) -> None:
         raise _unserved(
             f"jobs on more than {MAX_HOSTS} instances, and this asks for {host_count}", "Use fewer."
         )
-    has_script = "sagemaker_program" in spec.hyperparameters or "SAGEMAKER_PROGRAM" in spec.variables
-    image = _ECR_IMAGE.match(spec.image)
-    built_in = image[2] if image and image[1] != ACCOUNT and image[2] in _BUILT_IN_ALGORITHMS else None
-    if built_in and not (has_script or spec.entrypoint or spec.options.function):
-        raise _unserved(f"built-in algorithms such as {built_in}", _BRING_A_SCRIPT)
+    _refuse_closed_algorithm(spec)
     has_servers = spec.hyperparameters.get("sagemaker_parameter_server_enabled", "").lower() == "true"
     contents = parse_image(spec.image)
     if has_servers and host_count > 1 and "mxnet" in (contents.framework, contents.backend):
@@ -110,6 +94,21 @@ def stored_field_notices(request: Document) -> list[str]:
         for path, (instead, on_purpose) in STORED_FIELDS.items()
         if any(map(on_purpose, _values_at(request, path)))
     ]
+
+
+def _refuse_closed_algorithm(spec: JobSpec) -> None:
+    """Refuse an algorithm whose results we cannot reproduce, rather than give other numbers under its name."""
+    image = _ECR_IMAGE.match(spec.image)
+    if not image or image[1] == ACCOUNT or brings_own_program(spec) or built_in_algorithm(spec):
+        return
+    repository = image[2]
+    if repository in CLOSED_ALGORITHMS:
+        what = f"the built-in algorithm {spec.image.rpartition('/')[2]}, whose source AWS does not publish"
+        raise _unserved(what, CLOSED_ALGORITHMS[repository])
+    if repository == "sagemaker-xgboost":
+        raise _unserved(
+            "built-in XGBoost from an image whose tag names no version", "Name one such as 1.7-1."
+        )
 
 
 def _values_at(document: Document, path: str) -> Iterator[Any]:

@@ -1,21 +1,46 @@
-"""The metrics that AWS defines for its XGBoost image, so that a tuner can name one without a regex."""
+"""The metrics that AWS defines for its XGBoost image, so that a job or a tuner needs no regex."""
 
 import re
 
+from msgspec.structs import replace
+
+from trainshed.model.images.built_in import built_in_algorithm
 from trainshed.model.images.names import parse_image
-from trainshed.protocol.validation.shapes import Document
+from trainshed.model.jobs.spec import JobSpec, MetricRule
 
 _NAME = re.compile(r"(train|validation):([\w@.-]{1,64})", re.ASCII)
 _NUMBER = r"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)"
+# A request may have no more, and programs copy them from Describe into their next request.
+_MAX_DEFINITIONS = 40
+# Every objective's default metric is among these. Those that a job names come before them.
+_USUAL_METRICS = """
+    rmse logloss error mlogloss merror map ndcg mae mphe rmsle poisson-nloglik gamma-nloglik gamma-deviance
+    tweedie-nloglik cox-nloglik auc aucpr accuracy f1 mse
+"""
 
 
-def with_xgboost_metric(algorithm: Document, metric: str) -> Document:
-    """Return the AlgorithmSpecification with `metric` defined, if it is one of XGBoost's and has no regex."""
-    defined = algorithm.get("MetricDefinitions", [])
-    parts = _NAME.fullmatch(metric)
-    is_xgboost = parse_image(algorithm.get("TrainingImage", "")).framework == "xgboost"
-    if not (parts and is_xgboost) or any(each["Name"] == metric for each in defined):
-        return algorithm
+def with_xgboost_metrics(spec: JobSpec) -> JobSpec:
+    """Return the spec with rules for XGBoost's metrics. A job with a script gets only its tuning objective's."""
+    if parse_image(spec.image).framework != "xgboost":
+        return spec
+    rules = list(spec.metric_rules)
+    _add(rules, spec.hyperparameters.get("_tuning_objective_metric", ""))
+    if built_in_algorithm(spec):
+        for metric in [*spec.hyperparameters.get("eval_metric", "").split(","), *_USUAL_METRICS.split()]:
+            if len(rules) + 2 > _MAX_DEFINITIONS:
+                break
+            _add(rules, f"train:{metric}")
+            _add(rules, f"validation:{metric}")
+    return replace(spec, metric_rules=tuple(rules))
+
+
+def _add(rules: list[MetricRule], name: str) -> None:
+    """Add a rule for a name such as validation:rmse, unless there is one."""
+    parts = _NAME.fullmatch(name)
+    if not parts or any(rule.name == name for rule in rules):
+        return
+    channel, metric = parts.groups()
     # XGBoost prints "[3]<tab>train-rmse:1.5<tab>validation-rmse:2.5", and CloudWatch spells a tab #011.
-    regex = f"#011{parts[1]}-{re.escape(parts[2])}:{_NUMBER}"
-    return {**algorithm, "MetricDefinitions": [*defined, {"Name": metric, "Regex": regex}]}
+    # To this metric's name it appends the variance power.
+    suffix = "(?:@[0-9.]+)?" if metric == "tweedie-nloglik" else ""
+    rules.append(MetricRule(name, f"#011{channel}-{re.escape(metric)}{suffix}:{_NUMBER}"))

@@ -8,7 +8,6 @@ from trainshed.model.tuning.records import TuningSpec, TuningTrial
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.tags import list_tags
 from trainshed.protocol.sagemaker.training.create import parse_create_request
-from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_metric
 from trainshed.protocol.validation.shapes import Document
 
 OBJECTIVE_HYPERPARAMETER = "_tuning_objective_metric"
@@ -55,7 +54,6 @@ def trial_request(
     job = {
         **{name: value for name, value in definition.items() if name not in _TUNING_FIELDS},
         "TrainingJobName": trial.name,
-        "AlgorithmSpecification": with_xgboost_metric(definition["AlgorithmSpecification"], metric),
         "HyperParameters": {**static, **trial.hyperparameters},
         "ResourceConfig": resource_config(definition),
         "Tags": list_tags(tags),

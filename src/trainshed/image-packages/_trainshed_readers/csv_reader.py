@@ -1,0 +1,164 @@
+"""Reads CSV: numbers only, no header, and the label first."""
+
+from __future__ import annotations
+
+import csv
+import importlib.util
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy
+
+from _trainshed_readers.batch import Array, BadData, Batch, as_float32
+from _trainshed_readers.rounding import round_like_xgboost
+from _trainshed_readers.text import NUMBER, Block, quoted, read_blocks
+
+# The comma comes late, so that a decimal comma is reported and is not taken for the delimiter.
+_DELIMITERS = (b";", b"\t", b"|", b",")
+_SPACE = b" "
+_FIELD = re.compile(rb"(?:%b)?" % NUMBER)
+_VALUE_START = re.compile(rb'[\s"]*(?:[-+.]*\d|(?i:nan|inf|true|false)\b)')
+_LIBSVM_LINE = re.compile(rb"\s*%b(?::%b)?\s+(?:qid|\d+):" % (NUMBER, NUMBER))
+_REMOVE_HEADER = "Remove the header row. With pandas, write to_csv(path, header=False, index=False)"
+# A shorter row that counts up from 0 may well be data.
+_MIN_NUMBERED_HEADER_WIDTH = 5
+
+
+def read_csv(
+    stream: IO[bytes], file: str, *, labelled: bool = True, weighted: bool = False
+) -> Iterator[Batch]:
+    """Yield the rows. With `weighted`, the second column is each row's weight. Raises BadData."""
+    delimiter, width = b"", 0
+    for block in read_blocks(stream, file):
+        opening = list(itertools.islice(block.lines(), 2))
+        if not opening:
+            continue
+        if not width:
+            delimiter = next((mark for mark in _DELIMITERS if mark in opening[0][1]), _SPACE)
+            width = len(_split(*opening[0], delimiter))
+            _check_first_row(opening, delimiter, labelled=labelled, weighted=weighted)
+        values, text, text_delimiter = _parse(block, delimiter, width)
+        if not labelled:
+            # AWS's image reads a request for predictions with NumPy, which rounds to the nearest.
+            yield Batch(as_float32(values), None, block.place_of)
+            continue
+        table = round_like_xgboost(values, text, text_delimiter)
+        if weighted:
+            yield Batch(table[:, 2:], table[:, 0], block.place_of, weights=table[:, 1])
+        else:
+            yield Batch(table[:, 1:], table[:, 0], block.place_of)
+
+
+def _check_first_row(
+    opening: list[tuple[str, bytes]], delimiter: bytes, *, labelled: bool, weighted: bool
+) -> None:
+    """Raise BadData if the first of the `opening` lines shows that the file is laid out otherwise."""
+    place, line = opening[0]
+    if _LIBSVM_LINE.match(line):
+        fix = 'Set content_type="text/libsvm" on the channel'
+        raise BadData(place, f"{quoted(line)} is libsvm, and the channel's content type says CSV", fix)
+    fields = _split(place, line, delimiter)
+    if _are_names(fields, [later for _, later in opening[1:]]):
+        raise BadData(place, f"{quoted(line)} is a header row, and CSV must have none", _REMOVE_HEADER)
+    if not labelled:
+        return
+    if len(fields) < (3 if weighted else 2):
+        wanted = "a label, a weight and the features" if weighted else "a label and the features"
+        raise BadData(
+            place, f"{quoted(line)} has no features", f"Give each row {wanted}, with commas between"
+        )
+    if fields == [b"%d" % number for number in range(len(fields))]:
+        has_fractions_below = any(b"." in later for _, later in opening[1:])
+        if len(fields) >= _MIN_NUMBERED_HEADER_WIDTH or (len(fields) > 2 and has_fractions_below):
+            fix = f"{_REMOVE_HEADER}. If the row is data, write its label as 0.0"
+            raise BadData(place, f"{quoted(line)} is a header row of column numbers", fix)
+
+
+def _are_names(fields: list[bytes], later_lines: list[bytes]) -> bool:
+    """Return whether the first row is all words, or opens with a word where the next row has a number."""
+    is_word = [not _VALUE_START.match(field) for field in fields if field]
+    if not is_word or not is_word[0]:
+        return False
+    return all(is_word) or (bool(fields[0]) and any(_VALUE_START.match(line) for line in later_lines))
+
+
+def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, bytes]:
+    """Return a table of float64, with a text that has no more than its fields, and that text's delimiter."""
+    if delimiter != _SPACE and importlib.util.find_spec("pyarrow"):
+        text = block.text
+        if (b"e" in text or b"E" in text) and (text.startswith(b"\n") or b"\n\n" in text):
+            text = re.sub(rb"\n+", b"\n", text).lstrip(b"\n")
+        values = _parse_with_arrow(text, delimiter, width)
+        if values is not None:
+            return values, text, delimiter
+    # This is many times slower, but it knows each line's number, and takes quotes and padding.
+    rows = [_checked_fields(place, line, delimiter, width) for place, line in block.lines()]
+    values = numpy.array([[float(field or b"nan") for field in row] for row in rows])
+    return values, b"".join(b",".join(row) + b"\n" for row in rows), b","
+
+
+def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None:
+    """Return None unless each line is a plain row of this many numbers."""
+    import pyarrow
+    import pyarrow.csv
+
+    if b"(" in text:  # Arrow would take nan(anything).
+        return None
+    names = [str(number) for number in range(width)]
+    # The oldest images' Arrow can only take the names from a header.
+    header = delimiter.join(name.encode() for name in names) + b"\n"
+    try:
+        table = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(header + text),
+            parse_options=pyarrow.csv.ParseOptions(delimiter=delimiter.decode(), quote_char=False),
+            convert_options=pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pyarrow.float64()), null_values=[""]
+            ),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    if delimiter == b"\t" and re.search(rb"(?m)^\s*\t\s*$", text):  # Arrow took a blank line for a row.
+        return None
+    values = numpy.empty((table.num_rows, width), order="F")
+    for number, column in enumerate(table.columns):
+        values[:, number] = column.to_pandas()
+    return values
+
+
+def _checked_fields(place: str, line: bytes, delimiter: bytes, width: int) -> list[bytes]:
+    fields = _split(place, line, delimiter)
+    if len(fields) != width:
+        raise BadData(
+            place,
+            f"the row has {len(fields)} columns, and the first row has {width}",
+            "Give every row the same columns, and leave a field empty where a value is missing",
+        )
+    for column, field in enumerate(fields, 1):
+        if not _FIELD.fullmatch(field):
+            raise BadData(place, f"column {column} holds {quoted(field)}, which is not a number", _fix(field))
+    return fields
+
+
+def _split(place: str, line: bytes, delimiter: bytes) -> list[bytes]:
+    if delimiter == _SPACE:
+        return line.split()
+    if b'"' not in line:
+        return [field.strip() for field in line.split(delimiter)]
+    try:
+        rows = csv.reader([line.decode("latin-1")], delimiter=delimiter.decode(), strict=True)
+        return [field.encode("latin-1").strip() for field in next(rows)]
+    except csv.Error:
+        raise BadData(place, f"the quotes in {quoted(line)} do not pair", "Write plain numbers") from None
+
+
+def _fix(field: bytes) -> str:
+    """Return what to do about a field that is not a number."""
+    if field.lower() in (b"true", b"false"):
+        return "Write 1 and 0. With pandas, call get_dummies(dtype=int), or astype(int) on the column"
+    if field.lower() in (b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"?", b"-", b"\\n"):
+        return "Leave the field empty where a value is missing"
+    if re.fullmatch(rb"[-+]?\d[\d.,' ]*", field):
+        return "Write numbers with a decimal point, and with no separator between thousands"
+    return "Encode text as numbers, for example with pandas.get_dummies(dtype=int), or drop the column"

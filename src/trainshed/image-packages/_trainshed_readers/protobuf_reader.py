@@ -1,0 +1,179 @@
+"""Reads RecordIO-protobuf, as the SDK's `write_numpy_to_dense_tensor` and its sparse twin write it.
+
+The few messages are decoded here, since generated protobuf code suits only some versions of that library.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy
+
+from _trainshed_readers.batch import Array, BadData, Batch, SparseRows, as_float32, in_column_order
+
+_HEADER = struct.Struct("<II")  # The magic number, and the record's length.
+_MAGIC = 0xCED7230A
+_MAX_RECORD_BYTES = (1 << 29) - 1
+_MAX_WIDTH = 1 << 31
+_BATCH_ROWS = 4096
+# The numbers of the fields: in a Record, in an entry of a map, in a Value, and in a tensor.
+_FEATURES, _LABEL = 1, 2
+_ENTRY_KEY, _ENTRY_VALUE = 1, 2
+_FLOAT32, _FLOAT64, _INT32 = 2, 3, 7
+_VALUES, _KEYS, _SHAPE = 1, 2, 3
+# Protobuf's wire types.
+_VARINT, _SIZED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_WRITE_AGAIN = "Write the file again with the SDK's write_numpy_to_dense_tensor(file, features, labels)"
+
+
+class _Tensor(NamedTuple):
+    values: Array
+    columns: list[int] | None  # None for a dense one.
+    width: int
+
+
+class _Record(NamedTuple):
+    place: str
+    features: _Tensor
+    label: float
+
+
+def read_protobuf(stream: IO[bytes], file: str, *, labelled: bool = True) -> Iterator[Batch]:
+    """Yield the rows. Raises BadData."""
+    rows: list[_Record] = []
+    for place, message in _messages(stream, file):
+        record = _record(place, message, labelled)
+        # A batch has one layout. Whether the batches fit together is for the caller to judge.
+        if rows and (len(rows) == _BATCH_ROWS or _dense_width(record) != _dense_width(rows[0])):
+            yield _batch(rows, labelled)
+            rows = []
+        rows.append(record)
+    if rows:
+        yield _batch(rows, labelled)
+
+
+def _dense_width(record: _Record) -> int | None:
+    return record.features.width if record.features.columns is None else None
+
+
+def _batch(rows: list[_Record], labelled: bool) -> Batch:
+    def place_of(row: int) -> str:
+        return rows[row].place
+
+    tensors = [row.features for row in rows]
+    values = as_float32(numpy.concatenate([tensor.values for tensor in tensors]))
+    labels = as_float32([row.label for row in rows]) if labelled else None
+    if tensors[0].columns is None:
+        return Batch(values.reshape(len(rows), -1), labels, place_of)
+    columns = numpy.array([column for tensor in tensors for column in tensor.columns or ()], numpy.int64)
+    lengths = numpy.array([len(tensor.values) for tensor in tensors])
+    sparse = SparseRows(values, columns, lengths, max(tensor.width for tensor in tensors))
+    return Batch(in_column_order(sparse, place_of), labels, place_of)
+
+
+def _messages(stream: IO[bytes], file: str) -> Iterator[tuple[str, bytes]]:
+    """Yield each record's place and content."""
+    for number in itertools.count(1):
+        place, header = f"{file}, record {number}", stream.read(_HEADER.size)
+        if not header:
+            return
+        magic, size = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+        if magic != _MAGIC or size > _MAX_RECORD_BYTES:
+            fix = "Set the channel's content_type to the file's format" if number == 1 else _WRITE_AGAIN
+            raise BadData(place, "this is not the start of a RecordIO record", fix)
+        message = stream.read(size)
+        if len(header) < _HEADER.size or len(message) < size:
+            raise BadData(place, "the file ends within the record", "Upload the whole file again")
+        stream.read(-size % 4)
+        yield place, message
+
+
+def _record(place: str, message: bytes, labelled: bool) -> _Record:
+    try:
+        record = _fields(message)
+        features, label = _tensor(record.get(_FEATURES, [])), _tensor(record.get(_LABEL, []))
+    except (ValueError, IndexError):
+        raise BadData(place, "the record is damaged", _WRITE_AGAIN) from None
+    if features is None or not features.width:
+        raise BadData(place, 'the record has no features under the key "values"', _WRITE_AGAIN)
+    if not labelled:
+        return _Record(place, features, numpy.nan)
+    if label is None or len(label.values) != 1:
+        raise BadData(place, "the record does not have exactly one label", _WRITE_AGAIN)
+    return _Record(place, features, label.values[0])
+
+
+def _tensor(entries: list[bytes]) -> _Tensor | None:
+    """Return the tensor that a map has under the key `values`."""
+    for entry in map(_fields, entries):
+        if entry.get(_ENTRY_KEY) != [b"values"]:
+            continue
+        for kind, parts in _fields(b"".join(entry.get(_ENTRY_VALUE, []))).items():
+            if kind in (_FLOAT32, _FLOAT64, _INT32):
+                return _decode_tensor(kind, _fields(b"".join(parts)))
+    return None
+
+
+def _decode_tensor(kind: int, tensor: dict[int, list[bytes]]) -> _Tensor:
+    # Joined, the parts of a repeated field read the same whether or not it was packed.
+    packed, keys, shape = (b"".join(tensor.get(field, [])) for field in (_VALUES, _KEYS, _SHAPE))
+    values: Array
+    if kind == _INT32:
+        values = numpy.array([number & 0xFFFFFFFF for number in _varints(packed)], numpy.uint32)
+        values = values.view(numpy.int32)
+    else:
+        values = numpy.frombuffer(packed, "<f4" if kind == _FLOAT32 else "<f8")
+    if len(values) and not keys:
+        return _Tensor(values, None, len(values))
+    columns = _varints(keys)
+    needed = max(columns, default=-1) + 1
+    width = _varints(shape)[0] if shape else needed
+    if len(columns) != len(values) or not needed <= width < _MAX_WIDTH:
+        raise ValueError("The keys do not fit the values or the shape.")
+    return _Tensor(values, columns, width)
+
+
+def _fields(message: bytes) -> dict[int, list[bytes]]:
+    """Return the undecoded contents of a message's fields, by their numbers."""
+    fields: dict[int, list[bytes]] = {}
+    position = 0
+    while position < len(message):
+        tag, start = _varint(message, position)
+        number, wire_type = divmod(tag, 8)
+        if wire_type == _SIZED:
+            size, start = _varint(message, start)
+            position = start + size
+        elif wire_type == _VARINT:
+            _, position = _varint(message, start)
+        elif wire_type in _FIXED_BYTES:
+            position = start + _FIXED_BYTES[wire_type]
+        else:
+            raise ValueError("The wire type is unknown.")
+        if position > len(message):
+            raise ValueError("A field runs past the message's end.")
+        fields.setdefault(number, []).append(message[start:position])
+    return fields
+
+
+def _varints(packed: bytes) -> list[int]:
+    numbers, position = [], 0
+    while position < len(packed):
+        number, position = _varint(packed, position)
+        numbers.append(number)
+    return numbers
+
+
+def _varint(message: bytes, position: int) -> tuple[int, int]:
+    """Return the number that starts at this position, and the position after it."""
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = message[position]
+        position += 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, position
+    raise ValueError("A number is too long.")

@@ -1,0 +1,68 @@
+"""Finds the files of the channels `train` and `validation`, and their format."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from _trainshed_readers.table import LIBSVM
+from sagemaker_algorithm_toolkit.exceptions import UserError
+from sagemaker_xgboost_container.data_utils import get_content_type
+
+from _trainshed_xgboost.hyperparameters import BadSetting
+from _trainshed_xgboost.versions import Version
+
+# Hidden files and folders, and the notes that Spark leaves beside its output.
+_NOT_DATA = re.compile(r"(^|/)(\.|_SUCCESS$|_(common_)?metadata$|_(started|committed)_)")
+
+
+class Channel(NamedTuple):
+    data_format: str
+    files: list[tuple[str, str]]  # Each one's path, and its name for messages.
+
+
+def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, Channel]:
+    """Return `train`, and then `validation` if the job has it. Raises BadSetting."""
+    configs = facts["input_data_config"]
+    for name in configs:
+        if name not in ("train", "validation", "code"):
+            raise BadSetting(f"Extraneous channel found: {name}", "Name the channels train and validation")
+    if "train" not in configs:
+        raise BadSetting("Missing required channel: train", 'Give the data as fit({"train": ...})')
+    channels = {}
+    for name in ("train", "validation"):
+        if name not in configs:
+            continue
+        data_format = _format(configs[name].get("ContentType") or configs["train"].get("ContentType"))
+        folder = facts["channel_input_dirs"][name]
+        if configs[name]["TrainingInputMode"] != "Pipe":
+            channels[name] = Channel(data_format, _files(folder, name))
+        elif data_format == LIBSVM or tag >= (3, 0):
+            raise BadSetting(f"This image does not read {data_format} in Pipe mode", "Use File or FastFile")
+        else:
+            channels[name] = Channel(data_format, [(f"{folder}_0", f"the pipe {name}")])
+    return channels
+
+
+def _format(content_type: str | None) -> str:
+    try:
+        return get_content_type(content_type)
+    except UserError:
+        fix = "Give text/csv, text/libsvm, application/x-parquet or application/x-recordio-protobuf"
+        raise BadSetting(f"{content_type} is not an accepted ContentType", fix) from None
+
+
+def _files(folder: str, channel: str) -> list[tuple[str, str]]:
+    paths = [
+        os.path.join(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names
+    ]
+    files = []
+    for path in sorted(paths):
+        name = f"{channel}/{os.path.relpath(path, folder)}"
+        if _NOT_DATA.search(name):
+            print(f"{name} is left out, since its name says that it is not data.")
+        else:
+            files.append((path, name))
+    return files

@@ -1,0 +1,42 @@
+"""Checks that labels lie in the range that the objective takes."""
+
+from __future__ import annotations
+
+import numpy
+from _trainshed_readers.batch import Array, BadData, Batch
+
+from _trainshed_xgboost.settings import Settings
+
+_LABEL_FIRST = "Put the label in the first column, with no index before it"
+
+
+def check_labels(settings: Settings, batch: Batch) -> None:
+    """Raise BadData for the first label that does not suit the settings."""
+    labels: Array = batch.labels
+    objective = settings.objective
+    if objective.startswith("multi:") or objective == "binary:hinge" or settings.counts_classes:
+        last = settings.classes - 1
+        is_wrong = (labels < 0) | (labels > last) | (labels != numpy.floor(labels))
+        wanted = f"whole numbers from 0 to {last}"
+        fix = "number the classes from 0"
+        if objective.startswith("multi:"):
+            fix += ", with num_class set to their count"
+    elif objective in ("binary:logistic", "binary:logitraw", "reg:logistic"):
+        is_wrong = (labels < 0) | (labels > 1)
+        wanted, fix = "labels from 0 to 1", "write the two classes as 0 and 1"
+    elif objective in ("count:poisson", "reg:tweedie"):
+        is_wrong = labels < 0
+        wanted, fix = "labels of 0 or more", "drop such rows or choose another objective"
+    elif objective == "reg:gamma":
+        is_wrong = labels <= 0
+        wanted, fix = "labels above 0", "drop such rows or choose reg:tweedie"
+    elif objective == "reg:squaredlogerror":
+        is_wrong = labels <= -1
+        wanted, fix = "labels above -1", "drop such rows or choose another objective"
+    else:
+        return
+    rows = numpy.flatnonzero(is_wrong)
+    if rows.size:
+        needs_them = f"{objective} with these metrics" if settings.counts_classes else objective
+        problem = f"the label is {labels[rows[0]]:g}, and {needs_them} takes {wanted}"
+        raise BadData(batch.place_of(rows[0]), problem, f"{_LABEL_FIRST}, and {fix}")

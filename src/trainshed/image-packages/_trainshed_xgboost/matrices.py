@@ -1,0 +1,31 @@
+"""Hands a table to XGBoost."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+import scipy.sparse
+import xgboost
+from _trainshed_readers.batch import SparseRows
+from _trainshed_readers.table import Table
+
+
+def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None) -> Any:
+    """Return a DMatrix. Sparse rows get at least `width` columns.
+
+    With `quantile_bins`, it holds only each value's bin. That takes an eighth of the memory, and is all that
+    the method `hist` needs.
+    """
+    features = table.features
+    if isinstance(features, SparseRows):
+        starts = numpy.concatenate([[0], numpy.cumsum(features.lengths)])
+        shape = (len(features.lengths), max(width, features.width))
+        features = scipy.sparse.csr_matrix((features.values, features.columns, starts), shape=shape)
+    if quantile_bins:
+        return xgboost.QuantileDMatrix(features, table.labels, weight=table.weights, max_bin=quantile_bins)
+    matrix = xgboost.DMatrix(features, label=table.labels, weight=table.weights)
+    if table.query_ids is not None:
+        changes = numpy.flatnonzero(numpy.diff(table.query_ids)) + 1
+        matrix.set_group(numpy.diff([0, *changes, len(table.query_ids)]).tolist())
+    return matrix

@@ -1,0 +1,41 @@
+"""Saves and loads the file `xgboost-model`."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from contextlib import suppress
+from typing import Any
+
+import xgboost
+
+from _trainshed_xgboost.versions import Version
+
+MODEL_NAME = "xgboost-model"
+_PICKLE_PROTOCOL = 4
+_PICKLE_OPENING = b"\x80"
+
+
+def save_model(booster: Any, path: str, tag: Version) -> None:
+    """Write the model in one step, as that image does: a pickle before 1.3, and then XGBoost's own format."""
+    unfinished = f"{path}-unfinished"
+    try:
+        if tag < (1, 3):
+            with open(unfinished, "wb") as file:
+                pickle.dump(booster, file, _PICKLE_PROTOCOL)
+        else:
+            booster.save_model(unfinished)
+        os.replace(unfinished, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(unfinished)
+
+
+def load_model(path: str) -> Any:
+    """Return the Booster in a file of either format. A pickle runs code, so load only the job's own model."""
+    with open(path, "rb") as file:
+        content = file.read()
+    # XGBoost's binary format opens with a float, whose first byte may be anything.
+    if content.startswith(_PICKLE_OPENING) and b"xgboost." in content[:64]:
+        return pickle.loads(content)
+    return xgboost.Booster(model_file=path)

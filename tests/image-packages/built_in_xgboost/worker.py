@@ -1,0 +1,86 @@
+"""Calls the readers and the checks for the tests, in an environment that has XGBoost. It talks in pickles."""
+
+import io
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy
+import pandas
+import xgboost
+from _trainshed_readers import csv_reader, text
+from _trainshed_readers.batch import BadData
+from _trainshed_readers.table import TableReader
+from _trainshed_xgboost.matrices import to_dmatrix
+
+
+def contents(matrix):
+    """Return what XGBoost has: each row is a dict of the values that are not missing."""
+    rows = [dict(zip(row.indices.tolist(), row.data.tolist())) for row in matrix.get_data()]  # noqa: B905
+    return {"labels": matrix.get_label().tolist(), "weights": matrix.get_weight().tolist(), "rows": rows}
+
+
+def read(data_format, *files, csv_weights=False, block_bytes=text.BLOCK_BYTES, with_arrow=True):
+    """Return the contents of the files, which are named a, b and so on, or else the error's message."""
+    names = "abc"[: len(files)]
+    for number, name in enumerate(names):
+        Path(name).write_bytes(files[number])
+    parse = csv_reader._parse_with_arrow if with_arrow else mock.Mock(return_value=None)
+    with (
+        mock.patch.object(text, "BLOCK_BYTES", block_bytes),
+        mock.patch.object(csv_reader, "_parse_with_arrow", parse),
+    ):
+        try:
+            table = TableReader(csv_weights=csv_weights).read([(name, name) for name in names], data_format)
+        except BadData as error:
+            return str(error)
+    return table and contents(to_dmatrix(table))
+
+
+def read_with_xgboost(options, content):
+    Path("file").write_bytes(content)
+    return contents(xgboost.DMatrix(f"file?{options}"))
+
+
+def parquet(columns, **options):
+    """Return a Parquet file with these columns."""
+    file = io.BytesIO()
+    pandas.DataFrame(columns).to_parquet(file, **options)
+    return file.getvalue()
+
+
+def added_metrics(labels, predictions, classes):
+    """Return the value of each metric that the image adds."""
+    from _trainshed_xgboost import metrics
+
+    labels, predictions = numpy.array(labels), numpy.array(predictions)
+    counts, sums = metrics.class_counts(labels, predictions, classes), metrics.error_sums(labels, predictions)
+    scores = {name: metrics.class_metric(name, counts) for name in metrics.CLASS_METRICS}
+    return scores | {name: metrics.error_metric(name, sums) for name in ("mae", "mse", "rmse", "r2")}
+
+
+def settings(given, tag="3.2-0", gpus=0):
+    """Return the parameters for XGBoost, or the error's message."""
+    from _trainshed_xgboost.hyperparameters import BadSetting
+    from _trainshed_xgboost.settings import read_settings
+    from _trainshed_xgboost.versions import parse_version
+
+    try:
+        return read_settings(given, parse_version(tag), gpus=gpus, has_validation=True).parameters
+    except BadSetting as error:
+        return str(error)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    while sys.stdin.buffer.peek(1):
+        name, arguments, keywords = pickle.load(sys.stdin.buffer)
+        try:
+            answer = globals()[name](*arguments, **keywords)
+        except Exception as error:
+            answer = RuntimeError(repr(error))
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
