@@ -52,14 +52,15 @@ class Endpoint:
 
     async def _start(self):
         database = Database(self.folder / "index.db")
-        self.service = SimpleNamespace(
+        self.store = SimpleNamespace(
             database=database,
             keys=Keys(database),
             objects=Objects(database, self.folder / "objects"),
-            results=SimpleNamespace(records=ResultTable(database)),
-            config=SimpleNamespace(region="us-east-1", job_key_allows=()),
+            results=ResultTable(database),
         )
-        self._owner = self.service.keys.owner()
+        self.config = SimpleNamespace(region="us-east-1", job_key_allows=())
+        self.service = SimpleNamespace(store=self.store, config=SimpleNamespace(current=self.config))
+        self._owner = self.store.keys.owner()
         self.connection = self._owner  # The key that support.s3 signs with.
         listener = socket.create_server(("127.0.0.1", 0))
         self.endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -71,7 +72,7 @@ class Endpoint:
         for task in lingering:
             task.cancel()
         await asyncio.gather(*lingering, return_exceptions=True)
-        self.service.database.close()
+        self.store.database.close()
 
 
 @contextmanager

@@ -198,7 +198,7 @@ def test_a_client_outwaits_its_own_timeout_while_the_store_is_slow(tmp_path, min
     theirs, released = new_bucket(minio.s3), threading.Event()
     link = OutsideLink(bucket=theirs, endpoint_url=proxy.url, keys=OutsideKeys(KEY_ID, SECRET), writable=True)
     with running_endpoint(tmp_path) as endpoint, ThreadPoolExecutor(1) as pool:
-        objects = endpoint.service.objects
+        objects = endpoint.store.objects
         endpoint.call(objects.create_bucket, "slow")
         endpoint.call(objects.links.add, objects.links.open("slow", link))
         proxy.faults["put"] = [released]

@@ -96,7 +96,7 @@ def test_other_service_is_told_of_pass_through(shed, name, operation):
 
 def test_job_key_has_few_rights_and_ends(tmp_path):
     with running_endpoint(tmp_path) as endpoint:
-        key = endpoint.call(endpoint.service.keys.issue_for_attempt, "my-job", 1, "owner")
+        key = endpoint.call(endpoint.store.keys.issue_for_attempt, "my-job", 1, "owner")
         s3, sagemaker = endpoint.client("s3", key), endpoint.client("sagemaker", key)
         endpoint.connection = key
 
@@ -110,10 +110,10 @@ def test_job_key_has_few_rights_and_ends(tmp_path):
         # Being told that the request is wrong shows that it passed the check.
         with refused("AccessDeniedException"):
             sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
-        endpoint.service.config.job_key_allows = ("sagemaker:StopHyper*",)
+        endpoint.config.job_key_allows = ("sagemaker:StopHyper*",)
         with refused("ValidationException"):
             sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
 
-        endpoint.call(endpoint.service.keys.revoke_for_job, "my-job")
+        endpoint.call(endpoint.store.keys.revoke_for_job, "my-job")
         with refused("InvalidAccessKeyId"):
             s3.list_buckets()
