@@ -33,6 +33,7 @@ def require_readable(home: Home) -> None:
 def read_transaction(home: Home) -> Iterator[sqlite3.Connection]:
     """Yield the database as it is now. The service goes on writing meanwhile."""
     with read_only(home.database) as connection:
+        connection.execute("BEGIN")
         # The first read fixes the moment.
         connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
         yield connection

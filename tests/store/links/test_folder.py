@@ -199,7 +199,7 @@ def test_remembered_names_follow_a_change(folder, monkeypatch):
     for expected in (["a"], ["a", "b"]):
         (folder / expected[-1]).touch()
         time.sleep(0.03)
-        assert [key for key, _, _ in folder_walk.Walk(str(folder), "", "")] == expected
+        assert [key for key, _, _ in folder_walk.FolderWalk(str(folder), "", "")] == expected
 
 
 TEXT = st.text("a-0é/", max_size=4)
