@@ -104,8 +104,12 @@ def test_job_key_has_few_rights_and_ends(tmp_path):
         assert endpoint.client("sts", key).get_caller_identity()["Arn"].endswith("/my-job")
         with refused("AccessDeniedException", '"sagemaker:StopTrainingJob" to the setting job_key_allows'):
             sagemaker.stop_training_job(TrainingJobName="another")
-        for path in ("shutdown", "%6Beys", "jobs/last%2Fshell"):
+        for path in ("shutdown", "%6Beys", "jobs/last/shell"):
             assert send_signed(endpoint, "POST", f"/_trainshed/{path}", service="trainshed").status == 403
+        # An encoded slash is a part of the name, as in KIND/NAME, so this is not the route of a shell.
+        assert (
+            send_signed(endpoint, "POST", "/_trainshed/jobs/last%2Fshell", service="trainshed").status == 404
+        )
 
         # Being told that the request is wrong shows that it passed the check.
         with refused("AccessDeniedException"):

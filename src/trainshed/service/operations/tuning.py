@@ -56,9 +56,10 @@ class TuningApi(KindApi):
         }
 
     async def _handle_stop(self, call: OperationCall) -> Document:
+        name = call.parse()[self.name_field]
         with self.reporting_not_found():
             try:
-                await call.service.tunings.stop(call.parse()[self.name_field], call.key)
+                await call.service.tunings.stop(name, call.key)
             except WrongState as error:
                 # SDK v2 takes a ValidationException for "already stopped".
                 raise InvalidRequest(error.message) from None
