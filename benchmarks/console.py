@@ -23,13 +23,13 @@ def main():
         ticket = shed.connection.own("POST", "/_trainshed/console-link")["ticket"]
         browser.open(urllib.request.Request(f"{api}/session", ticket.encode(), {"Origin": shed.endpoint}))
         for label, path in {
-            "A page of 10,000 jobs": "jobs",
-            "A search of their names": "jobs?q=777",
-            "The end of a million lines": f"jobs/{job}/log",
-            "Their middle": f"jobs/{job}/log?first=500000",
-            "The stretch before that": f"jobs/{job}/log?first=499000&last=499999&keep=last",
-            "A search for the last line": f"jobs/{job}/search?q=step%3D999999",
-            "Their curves": f"jobs/{job}/curves",
+            "A page of 10,000 jobs": "jobs?view=overview",
+            "A search of their names": "jobs?view=overview&q=777",
+            "The end of a million lines": f"jobs/{job}/log-rows",
+            "Their middle": f"jobs/{job}/log-rows?first=500000",
+            "The stretch before that": f"jobs/{job}/log-rows?first=499000&last=499999&keep=last",
+            "A search for the last line": f"jobs/{job}/log-search?q=step%3D999999",
+            "Their curves": f"jobs/{job}/curves?points=1200",
         }.items():
             report(label, timed(lambda path=path: browser.open(f"{api}/{path}").read(), 5))
 

@@ -1,6 +1,5 @@
 """`trainshed completion`, and what a shell is offered."""
 
-from contextlib import suppress
 from functools import partial
 
 import click
@@ -28,11 +27,12 @@ def completion(shell: str) -> None:
 
 
 def offer_values(command: click.Command) -> None:
-    """For parameters of plain text, by the word that their help has for them."""
+    """Make the command's parameters complete with jobs or files, as their names in its help suggest."""
     for parameter in command.params:
         is_argument = isinstance(parameter, click.Argument)
         word = parameter.metavar or ("FILE" if is_argument else "")
-        jobs, files = "JOB" in word, any(part in word for part in ("FILE", "PATH", "DIR", "SCRIPT"))
+        jobs = "JOB" in word
+        files = any(part in word for part in ("FILE", "PATH", "DIR", "SCRIPT"))
         if (jobs or files) and parameter.type in (click.STRING, click.UNPROCESSED):
             parameter.shell_complete = partial(_complete, jobs=jobs, files=files)  # type: ignore[method-assign]
 
@@ -40,15 +40,21 @@ def offer_values(command: click.Command) -> None:
 def _complete(_: click.Context, typed: str, *, jobs: bool, files: bool) -> list[CompletionItem]:
     names = [name for name in ("last", *_job_names(typed)) if name.startswith(typed)] if jobs else []
     # bash drops the other offers when it is asked for files.
-    return [*map(CompletionItem, names)] or [CompletionItem(typed, type="file")] * files
+    if files and not names:
+        return [CompletionItem(typed, type="file")]
+    return [CompletionItem(name) for name in names]
 
 
 def _job_names(typed: str) -> list[str]:
-    """A key press must not start the service."""
+    """Return the newest jobs whose names hold the text, or none: a key press must not start the service."""
+    from trainshed.client.jobs.listing import list_jobs
     from trainshed.client.service.connection import Connection
 
-    request = {"MaxResults": _NAMES_OFFERED, **({"NameContains": typed} if typed else {})}
-    with suppress(TrainshedError):
-        page = Connection.open(start=False).sagemaker("ListTrainingJobs", request)
-        return [job["TrainingJobName"] for job in page["TrainingJobSummaries"]]
-    return []
+    kind, _, name = typed.rpartition("/")
+    try:
+        jobs = list_jobs(Connection.open(start=False), {"kind": kind, "contains": name}, _NAMES_OFFERED)
+    except TrainshedError:
+        return []
+    if kind:
+        return [f"{kind}/{job['name']}" for job in jobs]
+    return list(dict.fromkeys(job["name"] for job in jobs))

@@ -177,13 +177,13 @@ class Estimator:
         if not wait:
             return job
         try:
-            description = job.wait(logs=prints_log, check=False).describe()
+            ended = job.wait(logs=prints_log, check=False)._details()
         except KeyboardInterrupt:
             print(f"\nJob {job.name} goes on. Stop it with Job.attach({job.name!r}).stop().", file=sys.stderr)
             raise
-        raise_if_failed(description)
-        if description["TrainingJobStatus"] == "Stopped":
-            print(f"Job {job.name} did not complete: {description['SecondaryStatus']}.", file=sys.stderr)
+        raise_if_failed(ended)
+        if ended["status"] == "stopped":
+            print(f"Job {job.name} did not complete: Stopped.", file=sys.stderr)
         return job
 
     def prepare(self, inputs: Any = None, job_name: str | None = None) -> Submission:

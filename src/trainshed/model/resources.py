@@ -33,6 +33,14 @@ class Kind(enum.Enum):
     def log_group(self) -> str:
         return _KINDS[self].log_group
 
+    @property
+    def activity(self) -> str:
+        return _KINDS[self].activity
+
+    @property
+    def saves_model(self) -> bool:
+        return _KINDS[self].saves_model
+
 
 class _KindFacts(NamedTuple):
     noun: str
@@ -40,11 +48,19 @@ class _KindFacts(NamedTuple):
     list_command: str
     is_job: bool = False
     log_group: str = ""  # CloudWatch's, for the logs of jobs.
+    activity: str = "running"  # The name of the phase in which a job's program runs.
+    saves_model: bool = False  # Its results are a model and an output, not outputs that its request names.
 
 
 _KINDS = {
     Kind.TRAINING: _KindFacts(
-        "training job", "training-job", "trainshed ls", is_job=True, log_group="/aws/sagemaker/TrainingJobs"
+        "training job",
+        "training-job",
+        "trainshed ls",
+        is_job=True,
+        log_group="/aws/sagemaker/TrainingJobs",
+        activity="training",
+        saves_model=True,
     ),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }

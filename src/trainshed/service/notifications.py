@@ -16,7 +16,8 @@ import aiohttp
 
 from trainshed.model import escapes
 from trainshed.model.jobs.job import Job
-from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.protocol.job_summary import aws_spelling
+from trainshed.protocol.sagemaker.job_details import cause_of, phase_word, plain
 from trainshed.protocol.sagemaker.spelling import aws_name
 from trainshed.service.metrics.curves import latest_metrics
 from trainshed.service.process.addresses import Addresses
@@ -82,8 +83,7 @@ class Notifications:
     def _message(self, job: Job) -> dict[str, Any]:
         status = aws_name(job.status)
         diagnosis = job.diagnosis if job.failure_reason else None
-        cause = diagnosis.summary if diagnosis and diagnosis.verdict == "cause" else job.failure_reason
-        text = " ".join(escapes.plain(f"{job.name}: {status}. {cause or ''}").split())
+        text = " ".join(escapes.plain(f"{job.name}: {status}. {cause_of(job) or ''}").split())
         metrics = latest_metrics(self._store.metrics, job.id)
         diverged = self._store.metrics.diverged(job.id)
         address = self._addresses.public_url
@@ -94,14 +94,14 @@ class Notifications:
             "kind": job.spec.kind.value,
             "arn": job.spec.arn,
             "status": status,
-            "secondary_status": aws_name(job.phase),
+            "secondary_status": aws_spelling(phase_word(job, job.phase)),
             "created_at": job.created_at,
             "ended_at": job.ended_at,
             "attempts": len(job.attempts),
             "failure_reason": job.failure_reason,
             "diagnosis": plain(diagnosis),
             "metrics": {name: point.value for name, point in metrics.items() if point.name not in diverged},
-            "url": f"{address}/_trainshed/console/#/jobs/{job.name}",
+            "url": f"{address}/_trainshed/console/#/jobs/{job.spec.kind.value}%2F{job.id}",
         }
 
     async def _deliver_one(self, notification: Notification) -> None:

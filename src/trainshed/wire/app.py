@@ -13,11 +13,11 @@ from trainshed.protocol.signatures.verify import Message, SignatureError, Signat
 from trainshed.service.core import Service
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.keys import Key
-from trainshed.wire.console.sessions import SESSIONS, Sessions
 from trainshed.wire.http import auth, body, errors, rights
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.connections import LimitedSite, http_log, track_requests
 from trainshed.wire.http.errors import AwsError
+from trainshed.wire.http.sessions import SESSIONS, Sessions
 from trainshed.wire.s3 import routes as s3
 from trainshed.wire.s3.output_encryption import with_output_encryption
 

@@ -61,7 +61,9 @@ def test_hyperparameters_and_code_can_be_mended(cli, flags):
 
 def test_every_flag_of_train_is_a_flag_of_rerun():
     flags = {flag.name for flag in train.params} - {"script", "dry_run"}
-    handled = set(FIELDS) | set(inspect.signature(inspect.unwrap(rerun_command.callback)).parameters)
+    handled = set(FIELDS["training"]) | set(
+        inspect.signature(inspect.unwrap(rerun_command.callback)).parameters
+    )
     options = {flag.name for flag in click.command()(rehearsal_flags(lambda options: None)).params}
 
     assert flags <= {flag.name for flag in rerun_command.params}

@@ -102,7 +102,7 @@ def test_a_read_only_key_reads_all_and_changes_nothing(shed):
     assert "hello" in reader.cli("logs", job).stdout
     assert reader.cli("status").returncode == reader.cli("show", job).returncode == 0
     assert reader.get(key) == b"data"
-    assert browser(f"jobs/{job}")["is_read_only"]
+    assert browser(f"jobs/{job}/details")["is_read_only"]
     for change in (
         lambda: s3.put_object(Bucket=BUCKET, Key=key),
         lambda: s3.delete_objects(Bucket=BUCKET, Delete={"Objects": [{"Key": key}]}),
@@ -115,7 +115,7 @@ def test_a_read_only_key_reads_all_and_changes_nothing(shed):
             change()
     for command in (["rerun", job], ["inject", job, "interrupt"], ["stacks", job]):
         assert "read-only" in reader.cli(*command).stderr
-    assert [browser(f"jobs/{job}/{verb}", b"{}") for verb in ("stop", "rerun")] == [403, 403]
+    assert [browser(f"jobs/{job}/{verb}", b"{}") for verb in ("stop", "repeat")] == [403, 403]
     assert (shed.get(key), shed.show(job)["TrainingJobStatus"]) == (b"data", "InProgress")
     shed.stop(job)
 

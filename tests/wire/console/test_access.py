@@ -10,8 +10,10 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from playwright.sync_api import expect
 
+from trainshed.model.access import Access
 from trainshed.system.home import Home
-from trainshed.wire.console import routes, sessions
+from trainshed.wire.api.routes import ROUTES
+from trainshed.wire.http import sessions
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -74,7 +76,11 @@ def test_a_page_and_its_session_outlive_the_service(new_console, new_shed):
 def test_tickets_and_sessions_expire(tmp_path, monkeypatch):
     key, clock = SimpleNamespace(access_key_id="id", secret="secret"), SimpleNamespace(time=lambda: 0)
     monkeypatch.setattr(sessions, "time", clock)
-    door = sessions.Sessions(SimpleNamespace(home=Home(tmp_path), keys=SimpleNamespace(find={"id": key}.get)))
+    door = sessions.Sessions(
+        SimpleNamespace(
+            home=Home(tmp_path), store=SimpleNamespace(keys=SimpleNamespace(find={"id": key}.get))
+        )
+    )
     secret, late = door.open(door.issue_ticket(key, "host")), door.issue_ticket(key, "host")
 
     clock.time = lambda: sessions.TICKET_S + 1
@@ -85,8 +91,26 @@ def test_tickets_and_sessions_expire(tmp_path, monkeypatch):
 
 
 def test_no_view_answers_without_a_session(shed):
-    for method, path in map(str.split, routes._VIEWS):
+    for method, path in map(str.split, ROUTES):
         assert ask(shed, method, f"{API}/{path}", Origin=shed.endpoint).status == 401, path
+
+
+def test_a_browser_reaches_only_the_routes_that_are_marked_for_it(shed, cookie):
+    name = shed.run("pass")
+    for route, row in ROUTES.items():
+        if row.browser:
+            assert row.access is not Access.OWNER
+            continue
+        method, path = route.replace("NAME", name).split()
+        answer = ask(shed, method, f"{API}/{path}", Cookie=cookie, Origin=shed.endpoint)
+        assert "The console has no route" in json.loads(answer.body)["message"], route
+
+
+def test_a_browsers_rerun_changes_nothing(shed, cookie):
+    name = shed.run("pass")
+    changes = json.dumps({"fields": {"Environment": {"CHANGED": "yes"}}})
+    answer = ask(shed, "POST", f"{API}/jobs/{name}/repeat", changes, Cookie=cookie, Origin=shed.endpoint)
+    assert "CHANGED" not in shed.wait(json.loads(answer.body)["name"]).get("Environment", {})
 
 
 def test_a_cookie_opens_nothing_but_the_console(shed, cookie):
@@ -159,19 +183,20 @@ def test_the_page_has_a_strict_policy_and_only_assets_are_served(shed):
 
 def test_secrets_stay_out_of_a_jobs_page_and_bad_parameters_get_words(shed, cookie):
     name = shed.run("pass", options={"environment": {"HF_TOKEN": "hush-1"}}, Environment={"TOKEN": "hush-2"})
-    page = ask(shed, "GET", f"{API}/jobs/{name}", Cookie=cookie)
+    page = ask(shed, "GET", f"{API}/jobs/{name}/details", Cookie=cookie)
     assert json.loads(page.body)["name"] == name
     assert b"hush" not in page.body
 
     for path, words in {
-        "jobs?status=odd": "status or page is not valid",
-        "jobs?after=[1]": "status or page is not valid",
-        "jobs?hours=-1": "The parameter hours",
-        "jobs/missing": "no job named 'missing'",
-        f"jobs/{name}/log?host=algo-9": "no host 'algo-9'",
-        f"jobs/{name}/log?first=1e9": "The parameter first",
-        f"jobs/{name}/search": "nothing to search for",
-        "tuning/missing": "no tuning job named",
+        "jobs?status=odd": "$.status",
+        "jobs?after=[1]": "page is not valid",
+        "jobs?hours=-1": "$.hours",
+        "jobs?kind=tuning": "not a kind of job",
+        "jobs/missing/details": "no job named 'missing'",
+        f"jobs/{name}/log-rows?host=algo-9": "no host 'algo-9'",
+        f"jobs/{name}/log-rows?first=1.5": "$.first",
+        f"jobs/{name}/log-search": "nothing to search for",
+        "tunings/missing/details": "no tuning job named",
     }.items():
         answer = ask(shed, "GET", f"{API}/{path}", Cookie=cookie)
         assert answer.status in (400, 404)

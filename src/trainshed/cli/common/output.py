@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from trainshed.client.display.terminal import one_line
+from trainshed.protocol.job_summary import JobSummary, aws_spelling
 
 _STATUS_COLOURS = {"Completed": "green", "Failed": "red", "InProgress": "cyan"}
 
@@ -19,7 +20,7 @@ def print_json(value: Any) -> None:
 
 
 def note(text: str) -> None:
-    """A word to the person, kept apart from what a pipe reads."""
+    """Print a remark on stderr, apart from what a pipe reads."""
     click.echo(text, err=True)
 
 
@@ -32,25 +33,31 @@ def dim(text: str) -> str:
 
 
 def table(rows: Iterable[Sequence[str]], *, indent: str = "") -> list[str]:
-    """Cells may be styled. The last column takes what room it needs."""
-    cells = [[(cell, len(click.unstyle(cell))) for cell in row] for row in rows]
-    widths = [max(width for _, width in column) for column in zip(*cells, strict=True)]
-    return [
-        indent
-        + "  ".join(c + " " * (w - used) for (c, used), w in zip(row, widths, strict=True) if w).rstrip()
-        for row in cells
-    ]
+    """Return the rows as aligned lines. Cells may be styled, and a column with no text is left out."""
+    measured = [[(cell, len(click.unstyle(cell))) for cell in row] for row in rows]
+    widths = [max(length for _, length in column) for column in zip(*measured, strict=True)]
+    lines = []
+    for row in measured:
+        cells = [
+            cell + " " * (width - length) for (cell, length), width in zip(row, widths, strict=True) if width
+        ]
+        lines.append(indent + "  ".join(cells).rstrip())
+    return lines
 
 
-def status_of(job: dict[str, Any]) -> str:
-    """The status of a description or a summary, with the secondary status where that says more."""
-    status, secondary = job["TrainingJobStatus"], job.get("SecondaryStatus")
-    text = status if secondary in (None, status) else f"{status} ({secondary})"
+def styled_status(status: str, phase: str | None = None) -> str:
+    """Return a status in its colour, with the phase where that says more. Both are in AWS's spelling."""
+    text = status if phase in (None, status) else f"{status} ({phase})"
     return click.style(one_line(text), fg=_STATUS_COLOURS.get(status, "yellow"))
 
 
-def elapsed_s(job: dict[str, Any]) -> float:
-    return float(job.get("TrainingEndTime", time.time()) - job["CreationTime"])
+def status_of(job: JobSummary) -> str:
+    return styled_status(aws_spelling(job["status"]), aws_spelling(job["phase"]))
+
+
+def elapsed_s(job: JobSummary) -> float:
+    """Return the time from the job's creation to its end, or to now."""
+    return (job["ended_at"] or time.time()) - job["created_at"]
 
 
 def format_duration(seconds: float) -> str:
@@ -62,13 +69,11 @@ def format_duration(seconds: float) -> str:
     minutes, rest_s = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
-    return (
-        f"{days} d {hours} h"
-        if days
-        else f"{hours} h {minutes} min"
-        if hours
-        else f"{minutes} min {rest_s} s"
-    )
+    if days:
+        return f"{days} d {hours} h"
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {rest_s} s"
 
 
 def format_time(epoch_s: float) -> str:

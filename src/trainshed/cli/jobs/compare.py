@@ -8,12 +8,14 @@ from typing import Any
 import click
 
 from trainshed.cli.common import output
-from trainshed.cli.jobs.ls import DEFAULT_LIMIT, list_jobs
+from trainshed.cli.jobs.ls import DEFAULT_LIMIT
 from trainshed.client.display.terminal import one_line
-from trainshed.client.jobs.job import find_job, job_path
+from trainshed.client.jobs.job import find_job
+from trainshed.client.jobs.listing import list_jobs
 from trainshed.client.jobs.metrics import list_series
 from trainshed.client.service.connection import Connection
 from trainshed.model.errors import NotFound
+from trainshed.protocol.job_summary import aws_spelling
 from trainshed.protocol.sagemaker.training.rerun import json_or_text
 
 METRICS_SHOWN = 6
@@ -44,10 +46,10 @@ def compare(
         raise click.UsageError("Give either --minimize or --maximize.")
     connection = Connection.open()
     if not names:
-        names = [job["TrainingJobName"] for job in list_jobs(connection, {}, DEFAULT_LIMIT)]
+        names = [job["address"] for job in list_jobs(connection, {}, DEFAULT_LIMIT)]
     rows = list({row["job"]: row for row in (_row(connection, name) for name in names)}.values())
     objective = minimize or maximize
-    asked = list(dict.fromkeys(filter(None, (objective, *wanted))))
+    asked = list(dict.fromkeys([objective, *wanted] if objective else wanted))
     known = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
     if unknown := [name for name in asked if name not in known]:
         raise NotFound(
@@ -66,12 +68,12 @@ def compare(
 
 
 def _row(connection: Connection, name: str) -> Row:
-    job, description = find_job(connection, name)
-    series = list_series(connection, job_path(job.name, "curves"))
-    given = description.get("HyperParameters", {})
+    job, details = find_job(connection, name)
+    series = list_series(connection, job._path("curves"))
+    given = details["hyperparameters"]
     return {
-        "job": job.name,
-        "status": description["TrainingJobStatus"],
+        "job": details["reference"],
+        "status": aws_spelling(details["status"]),
         "metrics": {each["name"]: each["value"] for each in series if each["source"] != "resource"},
         "hyperparameters": {k: json_or_text(v) for k, v in given.items() if not k.startswith("sagemaker_")},
     }
@@ -91,7 +93,7 @@ def _print_table(rows: Sequence[Row], metrics: Sequence[str]) -> None:
     lines = [[output.dim(_cell(title)) for title in ("NAME", "STATUS", *metrics, *shown)]]
     for row in rows:
         values = [_metric(row, name) for name in metrics] + [_cell(_hyperparameter(row, n)) for n in shown]
-        lines.append([row["job"], output.status_of({"TrainingJobStatus": row["status"]}), *values])
+        lines.append([row["job"], output.styled_status(row["status"]), *values])
     click.echo("\n".join(output.table(lines)))
     if len(differing) > len(shown):
         output.note(f"These differ too, as --json shows: {one_line(', '.join(differing[len(shown) :]))}.")

@@ -9,9 +9,10 @@ from trainshed.cli.common import output
 from trainshed.cli.common.ending import ending_line, explanation
 from trainshed.cli.common.job_flags import Duration
 from trainshed.cli.main import EXIT_BAD_USE, EXIT_JOB_FAILED, EXIT_TIMED_OUT, report
-from trainshed.client.jobs.job import FINAL_STATUSES, Job, find_job, job_path, telling_news
+from trainshed.client.jobs.job import Job, find_job, reporting_waits
 from trainshed.client.service.connection import Connection
 from trainshed.model.errors import TrainshedError, WrongState
+from trainshed.protocol.job_summary import FINAL_STATUSES
 
 QUICK_STOP_S = 1.0
 
@@ -34,21 +35,24 @@ def wait(ctx: click.Context, names: Sequence[str], timeout_s: float | None, as_j
       trainshed wait job-a job-b --timeout 2h
     """
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
-    descriptions = []
-    for job in _find_all(names):
+    jobs = _find_all(names)
+    statuses = set()
+    for job in jobs:
         try:
-            with telling_news(job):
+            with reporting_waits(job):
                 job.wait(None if deadline is None else max(0, deadline - time.monotonic()), check=False)
         except TimeoutError:
             output.note(f"{job.name} has not ended yet, and goes on.")
-        descriptions.append(description := job.describe())
-        if not as_json and description["TrainingJobStatus"] in FINAL_STATUSES:
-            click.echo("\n".join(filter(None, (ending_line(description), explanation(description)))))
+        details = job._details()
+        statuses.add(details["status"])
+        if not as_json and details["status"] in FINAL_STATUSES:
+            click.echo(ending_line(details))
+            if why := explanation(details):
+                click.echo(why)
     if as_json:
-        output.print_json(descriptions if len(names) > 1 else descriptions[0])
-    statuses = {description["TrainingJobStatus"] for description in descriptions}
-    if statuses != {"Completed"}:
-        ctx.exit(EXIT_JOB_FAILED if statuses & {"Failed", "Stopped"} else EXIT_TIMED_OUT)
+        _print_descriptions(jobs, as_list=len(names) > 1)
+    if statuses != {"completed"}:
+        ctx.exit(EXIT_JOB_FAILED if statuses & {"failed", "stopped"} else EXIT_TIMED_OUT)
 
 
 @click.command()
@@ -63,11 +67,10 @@ def stop(names: Sequence[str], no_wait: bool, as_json: bool) -> None:
     """
     jobs = _find_all(names)
     stop_all(jobs, wait=not no_wait)
-    descriptions = [job.describe() for job in jobs]
     if as_json:
-        output.print_json(descriptions if len(names) > 1 else descriptions[0])
+        _print_descriptions(jobs, as_list=len(names) > 1)
     else:
-        click.echo("\n".join(map(ending_line, descriptions)))
+        click.echo("\n".join(ending_line(job._details()) for job in jobs))
 
 
 @click.command()
@@ -84,12 +87,11 @@ def rm(ctx: click.Context, names: Sequence[str], force: bool, as_json: bool) -> 
       trainshed rm my-job
       trainshed ls --status failed -q | xargs trainshed rm
     """
-    connection = Connection.open()
     jobs = _find_all(names)
     deleted = []
     for job in jobs:
         try:
-            _delete(connection, job, force)
+            _delete(job, force)
         except TrainshedError as error:
             report(error)
             continue
@@ -118,17 +120,17 @@ def inject(name: str, kind: str, as_json: bool) -> None:
     To schedule faults instead, see --interrupt-after and its kin on `train` and `run`.
     """
     connection = Connection.open()
-    job, _ = find_job(connection, name)
-    connection.own("POST", job_path(job.name, "inject"), body={"kind": kind})
+    job, details = find_job(connection, name)
+    connection.own("POST", job._path("inject"), body={"kind": kind})
     if as_json:
         output.print_json({"job": job.name, "kind": kind})
     else:
         event = "is being interrupted" if kind == "interrupt" else "is losing its host"
-        click.echo(f"{job.name} {event}. `trainshed show {job.name}` has its attempts.")
+        click.echo(f"{job.name} {event}. `trainshed show {details['reference']}` has its attempts.")
 
 
 def stop_all(jobs: Sequence[Job], *, wait: bool = True) -> None:
-    """Tell all first, so that their grace periods run side by side."""
+    """Stop the jobs. All are told first, so that their grace periods run side by side."""
     for job in jobs:
         job.stop()
     for job in jobs if wait else ():
@@ -136,31 +138,34 @@ def stop_all(jobs: Sequence[Job], *, wait: bool = True) -> None:
 
 
 def _find_all(names: Sequence[str]) -> list[Job]:
-    """Look all up first, so that a mistyped name changes nothing and `last` keeps its meaning."""
+    """Return the named jobs, each once. All are found before any is changed, so a mistyped name does no harm."""
     connection = Connection.open()
     jobs = [find_job(connection, name)[0] for name in names]
-    return list({job.name: job for job in jobs}.values())
+    return list({job._address: job for job in jobs}.values())
+
+
+def _print_descriptions(jobs: Sequence[Job], *, as_list: bool) -> None:
+    descriptions = [job.describe() for job in jobs]
+    output.print_json(descriptions if as_list else descriptions[0])
 
 
 def _wait_for_stop(job: Job) -> None:
     try:
         job.wait(QUICK_STOP_S, check=False)
     except TimeoutError:
-        grace = output.format_duration(job.describe()["Trainshed"]["stop_grace_s"])
+        grace = output.format_duration(job._details()["stop_grace_s"])
         output.note(
             f"{job.name} is stopping. Its script has up to {grace} to end; Ctrl-C ends only this wait."
         )
         job.wait(check=False)
 
 
-def _delete(connection: Connection, job: Job, force: bool) -> None:
-    if job.status not in FINAL_STATUSES:
-        if not force:
-            raise WrongState(f"Job {job.name} has not ended.", "Stop it first, or pass --force.")
+def _delete(job: Job, force: bool) -> None:
+    details = job._details()
+    if not force and details["status"] not in FINAL_STATUSES:
+        raise WrongState(f"Job {job.name} has not ended.", "Stop it first, or pass --force.")
+    if not force and details["warm_pool"] == "available":
+        raise WrongState(f"Job {job.name} holds a warm pool.", "Pass --force to end the pool too.")
+    if details["status"] not in FINAL_STATUSES:
         stop_all([job])
-    if job.describe().get("WarmPoolStatus", {}).get("Status") == "Available":
-        if not force:
-            raise WrongState(f"Job {job.name} holds a warm pool.", "Pass --force to end the pool too.")
-        request = {"TrainingJobName": job.name, "ResourceConfig": {"KeepAlivePeriodInSeconds": 0}}
-        connection.sagemaker("UpdateTrainingJob", request)
-    connection.sagemaker("DeleteTrainingJob", {"TrainingJobName": job.name})
+    job._connection.own("DELETE", job._path(), {"end_pool": force})

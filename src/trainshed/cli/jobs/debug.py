@@ -15,7 +15,7 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import plain
-from trainshed.client.jobs.job import job_path
+from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.service.connection import Connection
 from trainshed.guest.debugger import PAUSED, SOCKET_PREFIX, short_path
 from trainshed.model.errors import TrainshedError
@@ -35,7 +35,8 @@ def debug(name: str, host: str | None) -> None:
         raise TrainshedError(
             "A debugger attaches only on the service's own machine.", "Log in there, and run this."
         )
-    if not _attach_to_each(connection, name, host, sys.stdout):
+    job, _ = find_job(connection, name)
+    if not _attach_to_each(job, host, sys.stdout):
         raise TrainshedError(
             f"The job {name} is not waiting at a breakpoint.",
             "Its log says when it is. `trainshed stacks` shows where it is now.",
@@ -45,10 +46,10 @@ def debug(name: str, host: str | None) -> None:
 class BreakpointWatch:
     """Reads along in a job's log, and gives the terminal pdb's prompt whenever the job stops."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self._connection, self._name = connection, name
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._paused = threading.Event()
-        if connection.home is not None and _can_prompt():
+        if job._connection.home is not None and _can_prompt():
             # A thread, so that the log goes on printing while the user steps through the script.
             threading.Thread(target=self._serve, daemon=True).start()
 
@@ -60,20 +61,21 @@ class BreakpointWatch:
         while self._paused.wait():
             self._paused.clear()
             with suppress(TrainshedError):  # The job has ended meanwhile, which the log's reader reports.
-                _attach_to_each(self._connection, self._name, None, sys.stderr)
+                _attach_to_each(self._job, None, sys.stderr)
 
 
 def _can_prompt() -> bool:
-    """A background process that read its terminal would be stopped."""
+    """Return whether we may read the terminal. A background process that did would be stopped."""
     try:
         return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return False
 
 
-def _attach_to_each(connection: Connection, name: str, host: str | None, stream: TextIO) -> bool:
+def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
     """Serve the waiting threads in turn, until the input ends. Return whether there was one."""
-    folders = connection.own("GET", job_path(name, "breakpoints"), {"host": host} if host else {})["folders"]
+    query = {"host": host} if host else {}
+    folders = job._connection.own("GET", job._path("breakpoints"), query)["folders"]
     found = False
     for each_host, folder in folders.items():
         for debugger in _connections(folder):

@@ -23,17 +23,17 @@ from trainshed.model.sizes import format_size
 def get(name: str, folder: Path | None, checkpoints: bool, force: bool, as_json: bool) -> None:
     """Unpack a job's model into DIR/model, and its other output into DIR/output.
 
-    DIR is the job's name unless given. Nothing is written outside it: a link or a name that leads
-    elsewhere is skipped and reported.
+    A job with named outputs has a folder in DIR for each. DIR is the job's name unless given. Nothing is
+    written outside it: a link or a name that leads elsewhere is skipped and reported.
 
     \b
       trainshed get last
       trainshed get my-job results --checkpoints
     """
     connection = Connection.open()
-    job, description = find_job(connection, name)
+    job, details = find_job(connection, name)
     parts = download_artifacts(
-        connection, description, folder or Path(job.name), overwrite=force, checkpoints=checkpoints
+        connection, details, folder or Path(job.name), overwrite=force, checkpoints=checkpoints
     )
     if as_json:
         output.print_json([{**part._asdict(), "path": str(part.path.absolute())} for part in parts])

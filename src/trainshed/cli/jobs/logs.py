@@ -5,9 +5,8 @@ import sys
 
 import click
 
-from trainshed.client.jobs.job import find_job, print_logs, telling_news
+from trainshed.client.jobs.job import find_job, print_logs, reporting_waits
 from trainshed.client.service.connection import Connection
-from trainshed.model.errors import NotFound
 
 
 @click.command()
@@ -24,9 +23,6 @@ def logs(name: str, follow: bool, tail: int | None, host: str | None) -> None:
       trainshed logs last -f
       trainshed logs my-job --tail 50
     """
-    job, description = find_job(Connection.open(), name)
-    hosts = description["Trainshed"]["hosts"]
-    if host is not None and host not in hosts:
-        raise NotFound(f"Job {job.name} has no host {host!r}.", f"Its hosts are {', '.join(hosts)}.")
-    with telling_news(job) if follow else contextlib.nullcontext():
-        print_logs(job, sys.stdout, follow=follow, hosts=[host] if host else hosts, line=-(tail or 0))
+    job, _ = find_job(Connection.open(), name)
+    with reporting_waits(job) if follow else contextlib.nullcontext():
+        print_logs(job, sys.stdout, follow=follow, hosts=[host] if host else (), line=-(tail or 0))

@@ -1,25 +1,28 @@
 """`trainshed ls`."""
 
-from typing import Any
-
 import click
 
 from trainshed.cli.common import output
+from trainshed.client.jobs.listing import list_jobs
 from trainshed.client.service.connection import Connection
 from trainshed.model.account import OWNER_NAME
+from trainshed.protocol.job_summary import JobSummary, aws_spelling
 
-PAGE_SIZE = 100
 DEFAULT_LIMIT = 20
+_STATUSES = {
+    aws_spelling(word): word for word in ("in_progress", "completed", "failed", "stopping", "stopped")
+}
 
 
 @click.command()
 @click.argument("text", required=False)
 @click.option(
     "--status",
-    type=click.Choice(["InProgress", "Completed", "Failed", "Stopping", "Stopped"], case_sensitive=False),
+    type=click.Choice(list(_STATUSES), case_sensitive=False),
     metavar="STATUS",
     help="Only jobs that are InProgress, Completed, Failed, Stopping or Stopped.",
 )
+@click.option("--kind", metavar="KIND", help="Only jobs of this kind, such as training.")
 @click.option(
     "-n",
     "--limit",
@@ -31,7 +34,13 @@ DEFAULT_LIMIT = 20
 @click.option("-q", "--quiet", is_flag=True, help="Print names only.")
 @output.json_flag
 def ls(
-    text: str | None, status: str | None, limit: int | None, every: bool, quiet: bool, as_json: bool
+    text: str | None,
+    status: str | None,
+    kind: str | None,
+    limit: int | None,
+    every: bool,
+    quiet: bool,
+    as_json: bool,
 ) -> None:
     """List jobs, newest first. With TEXT, those whose name contains it.
 
@@ -42,20 +51,18 @@ def ls(
     """
     if limit is None and not (every or quiet or as_json):
         limit = DEFAULT_LIMIT
-    filters = {name: value for name, value in (("NameContains", text), ("StatusEquals", status)) if value}
-    jobs = list_jobs(Connection.open(), filters, None if limit is None else limit + 1)
-    shown = jobs[:limit]
+    asked = {"contains": text, "status": _STATUSES[status] if status else None, "kind": kind}
+    filters = {name: value for name, value in asked.items() if value}
+    connection = Connection.open()
     if as_json:
-        output.print_json(shown)
-    elif quiet:
-        click.echo("".join(f"{job['TrainingJobName']}\n" for job in shown), nl=False)
+        output.print_json(list_jobs(connection, {**filters, "view": "aws"}, limit))
+        return
+    jobs = list_jobs(connection, filters, None if limit is None else limit + 1)
+    shown = jobs[:limit]
+    if quiet:
+        click.echo("".join(f"{job['reference']}\n" for job in shown), nl=False)
     elif shown:
-        rows = [
-            [output.dim(title) for title in ("NAME", "STATUS", "CREATED", "TIME", "BY")],
-            *map(_row, shown),
-        ]
-        is_shared = any("Trainshed" in job for job in shown)
-        click.echo("\n".join(output.table(row if is_shared else row[:-1] for row in rows)))
+        click.echo("\n".join(_table(shown)))
         if len(jobs) > len(shown):
             output.note("There are older jobs: --all lists them.")
     elif filters:
@@ -64,26 +71,22 @@ def ls(
         output.note("No jobs yet. Start one with `trainshed run launch.py` or `trainshed train train.py`.")
 
 
-def list_jobs(connection: Connection, filters: dict[str, str], limit: int | None) -> list[dict[str, Any]]:
-    """Return the summaries of the newest jobs: at least `limit` of them, if there are so many."""
-    request = {"SortBy": "CreationTime", "SortOrder": "Descending", **filters}
-    # AWS applies a status filter after cutting the page, so a small page would mean many calls.
-    page_size = PAGE_SIZE if filters else min(limit or PAGE_SIZE, PAGE_SIZE)
-    jobs: list[dict[str, Any]] = []
-    while limit is None or len(jobs) < limit:
-        page = connection.sagemaker("ListTrainingJobs", {**request, "MaxResults": page_size})
-        jobs += page["TrainingJobSummaries"]
-        if "NextToken" not in page:
-            break
-        request["NextToken"] = page["NextToken"]
-    return jobs
-
-
-def _row(job: dict[str, Any]) -> list[str]:
-    return [
-        job["TrainingJobName"],
-        output.status_of(job),
-        output.format_time(job["CreationTime"]),
-        output.format_duration(output.elapsed_s(job)),
-        job.get("Trainshed", {}).get("submitted_by", OWNER_NAME),
-    ]
+def _table(jobs: list[JobSummary]) -> list[str]:
+    """Return the lines of the listing. It has the columns KIND and BY only where they say something."""
+    titles = ["NAME", "KIND", "STATUS", "CREATED", "TIME", "BY"]
+    if all(job["kind"] == "training" for job in jobs):
+        titles.remove("KIND")
+    if all(job["submitted_by"] == OWNER_NAME for job in jobs):
+        titles.remove("BY")
+    rows = [[output.dim(title) for title in titles]]
+    for job in jobs:
+        cells = {
+            "NAME": job["reference"],
+            "KIND": job["kind"],
+            "STATUS": output.status_of(job),
+            "CREATED": output.format_time(job["created_at"]),
+            "TIME": output.format_duration(output.elapsed_s(job)),
+            "BY": job["submitted_by"],
+        }
+        rows.append([cells[title] for title in titles])
+    return output.table(rows)

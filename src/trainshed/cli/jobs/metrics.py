@@ -44,22 +44,18 @@ def metrics(
     if scrape_config:
         _print_scrape_config(connection)
         return
-    jobs = {job.name: facts["CreationTime"] for job, facts in (find_job(connection, name) for name in names)}
-    curves = [
-        {**series, "job": name, "created_at": created_at}
-        for name, created_at in jobs.items()
-        for series in list_series(connection, job_path(name, "curves"))
-    ]
+    jobs = {details["id"]: details for _, details in (find_job(connection, name) for name in names)}
+    curves: list[dict[str, Any]] = []
+    for job in jobs.values():
+        path = job_path(job["address"], "curves")
+        origin = {"job": job["reference"], "created_at": job["created_at"], "path": path}
+        curves += [series | origin for series in list_series(connection, path)]
     known = list(dict.fromkeys(curve["name"] for curve in curves))
     if unknown := [name for name in wanted if name not in known]:
         raise NotFound(
             f"There is no metric {unknown[0]!r}.", f"The jobs have: {one_line(', '.join(known)) or 'none'}."
         )
-    curves = [
-        curve
-        for curve in curves
-        if (resources if curve["source"] == "resource" else not wanted) or curve["name"] in wanted
-    ]
+    curves = [curve for curve in curves if _is_exported(curve, wanted, resources)]
     if not curves:
         output.note(
             "There are no metrics. Print lines such as `loss=0.31`, or give the job MetricDefinitions."
@@ -67,7 +63,7 @@ def metrics(
     rows = (
         row
         for curve in curves
-        for piece in read_pieces(connection, job_path(curve["job"], "curves"), curve)
+        for piece in read_pieces(connection, curve["path"], curve)
         for row in _rows(curve | piece)
     )
     if as_json:
@@ -76,6 +72,12 @@ def metrics(
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_COLUMNS)
     writer.writerows((job, _inert(metric), *rest) for job, metric, *rest in rows)
+
+
+def _is_exported(curve: dict[str, Any], wanted: tuple[str, ...], resources: bool) -> bool:
+    if curve["name"] in wanted:
+        return True
+    return resources if curve["source"] == "resource" else not wanted
 
 
 def _print_json_list(items: Iterator[dict[str, Any]]) -> None:
@@ -88,13 +90,17 @@ def _print_json_list(items: Iterator[dict[str, Any]]) -> None:
 
 
 def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
-    for number, at, value, place in itertools.zip_longest(
-        *(curve[c] for c in ("number", "at", "value", "place"))
-    ):
-        place = int(place) if place is not None and place % 1 == 0 else place
+    points = itertools.zip_longest(curve["number"], curve["at"], curve["value"], curve["place"])
+    for number, at, value, place in points:
+        if place is not None and place % 1 == 0:
+            place = int(place)
         yield (
-            *(curve["job"], curve["name"], curve["host"], number),
-            *(place if curve["unit"] == unit else None for unit in ("step", "epoch")),
+            curve["job"],
+            curve["name"],
+            curve["host"],
+            number,
+            place if curve["unit"] == "step" else None,
+            place if curve["unit"] == "epoch" else None,
             datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="milliseconds"),
             round(at - curve["created_at"], 3),
             value,
@@ -103,7 +109,7 @@ def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 @functools.cache
 def _inert(name: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and in some locales a semicolon starts a cell."""
+    """Return the name in a form that no spreadsheet runs as a formula. In some locales `;` starts a cell."""
     pieces = one_line(name).split(";")
     return ";".join(f"'{p}" if p.lstrip(' "').startswith(_FORMULA_SIGNS) else p for p in pieces)
 

@@ -17,14 +17,15 @@ from typing import Any
 import click
 
 from trainshed.cli.common import output
-from trainshed.client.jobs.job import job_path
-from trainshed.client.jobs.log_reader import LogPrinter, read_logs
-from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.jobs.job import Job, find_job
+from trainshed.client.jobs.log_reader import LogPrinter
+from trainshed.client.service.connection import Connection
 from trainshed.guest import channel
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
 
 _STACKS_PATIENCE_S = 30
+_REMOVAL_PATIENCE_S = 20
 
 
 @click.command()
@@ -35,15 +36,17 @@ def stacks(name: str) -> None:
     The job goes on, and the stacks stay in its log.
     """
     connection = Connection.open()
-    asked = connection.own("POST", job_path(name, "stacks"))
-    path, deadline = job_path(asked["name"], "log"), time.monotonic() + _STACKS_PATIENCE_S
+    job, _ = find_job(connection, name)
+    asked = connection.own("POST", job._path("stacks"))
+    deadline = time.monotonic() + _STACKS_PATIENCE_S
     with LogPrinter(sys.stdout, label_hosts=len(asked["lines"]) > 1) as printer:
         for host, line in asked["lines"].items():
-            for _, text in read_logs(connection, path, [host], line, follow=True, deadline=deadline):
+            for _, text in job._read_logs([host], line, follow=True, deadline=deadline):
                 before, end, _ = text.partition(STACKS_END)
-                printer.write(host, before + end + "\n" * bool(end))
                 if end:
+                    printer.write(host, f"{before}{end}\n")
                     break
+                printer.write(host, before)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -60,52 +63,57 @@ def shell(name: str, command: tuple[str, ...], host: str | None) -> None:
       trainshed shell last
       trainshed shell my-job -- ls /opt/ml/input/data
     """
-    connection, query = Connection.open(), {"host": host} if host else {}
+    connection = Connection.open()
     if connection.home is None:
         raise TrainshedError(
             "A shell opens only on the service's own machine.", "Log in there, and run this."
         )
-    way = connection.own("POST", job_path(name, "shell"), query)
-    if "made" not in way:
-        sys.exit(_enter(way, command))
-    with _rebuilt(connection, way["made"], host or "algo-1"):
-        sys.exit(_enter(connection.own("POST", job_path(way["made"], "shell"), query), command))
+    job, details = find_job(connection, name)
+    query = {"host": host or details["hosts"][0]}
+    target = connection.own("POST", job._path("shell"), query)
+    if "made" not in target:
+        sys.exit(_enter(target, command))
+    copy = Job(target["made"], connection, target["address"])
+    with _ready_then_removed(copy, query["host"]):
+        sys.exit(_enter(connection.own("POST", copy._path("shell"), query), command))
 
 
 @contextmanager
-def _rebuilt(connection: Connection, name: str, host: str) -> Iterator[None]:
-    output.note(f"Setting the job up again, as {name}.")
+def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
+    """Wait until the copy of a finished job is set up, and delete it when the block ends."""
+    output.note(f"Setting the job up again, as {job.name}.")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))  # So that the job is removed.
     try:
         with LogPrinter(sys.stderr) as printer:
-            for _, text in read_logs(connection, job_path(name, "log"), [host], 0, follow=True):
+            for _, text in job._read_logs([host], 0, follow=True):
                 before, ready, _ = text.partition(SHELL_READY)
                 printer.write(host, before)
                 if ready:
                     break
             else:
-                reason = connection.own("GET", job_path(name)).get("FailureReason", "It was stopped.")
+                reason = job._details()["failure_reason"] or "It was stopped."
                 raise TrainshedError(f"The job cannot be set up again. {reason}")
         yield
     finally:
-        request = {"TrainingJobName": name}
-        with suppress(ServiceError):  # It may have ended with the shell.
-            connection.sagemaker("StopTrainingJob", request)
-        with suppress(TrainshedError):
-            connection.own("GET", "/_trainshed/wait", {"job": name, "timeout_s": 20})
-            connection.sagemaker("DeleteTrainingJob", request)
+        with suppress(TrainshedError, TimeoutError):
+            job.stop()
+            job.wait(_REMOVAL_PATIENCE_S, check=False)
+            job._connection.own("DELETE", job._path())
 
 
-def _enter(way: dict[str, Any], command: tuple[str, ...]) -> int:
+def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
+    """Run a command, or a shell, in the job's container or sandbox. Return its exit code."""
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
-    if "container" in way:
-        flags = ["--interactive", *["--tty"] * interactive]
-        return subprocess.call([way["engine"], "exec", *flags, way["container"], *shell_command(command)])
+    if "container" in target:
+        flags = ["--interactive", "--tty"] if interactive else ["--interactive"]
+        return subprocess.call(
+            [target["engine"], "exec", *flags, target["container"], *shell_command(command)]
+        )
     request = {"shell": shell_command(command), "variables": {"TERM": os.environ.get("TERM", "dumb")}}
     with socket.socket(socket.AF_UNIX) as init:
         # A socket's address holds 108 bytes, and its folder's path may be longer.
-        folder, file = os.path.split(way["socket"])
+        folder, file = os.path.split(target["socket"])
         init.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{file}")
         # A terminal of its own gives the shell job control.
         ours, theirs = os.openpty() if interactive else (None, None)

@@ -13,10 +13,11 @@ import click
 from trainshed.cli.common import output
 from trainshed.cli.common.ending import explanation
 from trainshed.client.display.terminal import one_line
-from trainshed.client.jobs.job import FINAL_STATUSES, find_job, job_path
+from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection
 from trainshed.model.account import OWNER_NAME
 from trainshed.model.sizes import format_size
+from trainshed.protocol.job_summary import JobDetails, aws_spelling
 
 BAR_CELLS = 20
 CURVE_CELLS = 32
@@ -26,7 +27,8 @@ _PLUMBING = frozenset(
     f"sagemaker_{name}"
     for name in ("program", "submit_directory", "job_name", "region", "container_log_level")
 )
-_PHASE_COLOURS = {"Training": "green", "Pending": "yellow", "Interrupted": "red", "Stopping": "yellow"}
+_PHASE_COLOURS = {"pending": "yellow", "interrupted": "red", "stopping": "yellow"}
+_DAY_S = 86400
 
 
 @click.command()
@@ -35,32 +37,33 @@ _PHASE_COLOURS = {"Training": "green", "Pending": "yellow", "Interrupted": "red"
 def show(name: str, as_json: bool) -> None:
     """Show a job: its settings, timeline, curves, peaks and notices, and why it failed.
 
-    --json gives the DescribeTrainingJob response, with our own facts under `Trainshed`.
+    --json gives the response of DescribeTrainingJob, or of the Describe for the job's kind, with our own
+    facts under `Trainshed`.
 
     \b
       trainshed show last
       trainshed show my-job --json | jq -r .ModelArtifacts.S3ModelArtifacts
     """
     connection = Connection.open()
-    found, job = find_job(connection, name)
+    job, details = find_job(connection, name)
     if as_json:
-        output.print_json(job)
+        output.print_json(job.describe())
     else:
-        curves = connection.own("GET", job_path(found.name, "curves"), {"points": 16 * CURVE_CELLS})["curves"]
-        click.echo("\n".join(draw_job(job, time.time(), curves)))
+        curves = connection.own("GET", job._path("curves"), {"points": 16 * CURVE_CELLS})["curves"]
+        click.echo("\n".join(_page(details, curves)))
 
 
-def draw_job(job: dict[str, Any], now: float, curves: Sequence[dict[str, Any]] = ()) -> Iterator[str]:
-    yield f"{click.style(job['TrainingJobName'], bold=True)}  {output.status_of(job)}"
+def _page(job: JobDetails, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
+    yield f"{click.style(job['reference'], bold=True)}  {output.status_of(job)}"
     yield from output.table(((label, one_line(value)) for label, value in _facts(job) if value), indent="  ")
-    values = {key: value for key, value in job.get("HyperParameters", {}).items() if _is_users(key)}
+    values = {key: value for key, value in job["hyperparameters"].items() if _is_users(key)}
     sections = {
         "Hyperparameters": _pairs(values),
-        "Timeline": _timeline(job, now),
+        "Timeline": _timeline(job),
         "Metrics": _metrics([curve for curve in curves if curve["source"] != "resource"]),
-        "Peaks": _peaks(job["Trainshed"].get("usage") or {}),
-        "Notices": [line for notice in job["Trainshed"]["notices"] for line in _bullet(notice)],
-        "Why it failed" if job["TrainingJobStatus"] == "Failed" else "Why it stopped": [
+        "Peaks": _peaks(job["usage"] or {}),
+        "Notices": [f"  - {_fitted(one_line(notice), 4)}" for notice in job["notices"]],
+        "Why it failed" if job["status"] == "failed" else "Why it stopped": [
             f"  {line}".rstrip() for line in explanation(job).splitlines()
         ],
     }
@@ -74,41 +77,43 @@ def _is_users(hyperparameter: str) -> bool:
     return hyperparameter not in _PLUMBING and not hyperparameter.startswith("sagemaker_function")
 
 
-def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    ours, resources = job["Trainshed"], job["ResourceConfig"]
-    yield "Waiting", ours.get("waiting_for") or ""
-    yield "Position", f"{ours['queue_position']} in the queue" if ours.get("queue_position") else ""
-    yield "Created", f"{output.format_time(job['CreationTime'])}, {_how_long(job)}"
-    yield "By", "" if ours["submitted_by"] == OWNER_NAME else ours["submitted_by"]
-    yield "Script", job.get("HyperParameters", {}).get("sagemaker_program", "").strip('"')
-    function = job.get("HyperParameters", {}).get("sagemaker_function", "").strip('"')
-    yield "Function", function
-    yield "Image", job["AlgorithmSpecification"]["TrainingImage"]
-    yield "Python", (ours.get("environment") or {}).get("interpreter", "")
-    hosts = [
-        f"{group.get('InstanceCount', 1)} x {group.get('InstanceType') or group.get('SelectedInstanceType')}"
-        for group in resources.get("InstanceGroups") or [resources]
-    ]
-    yield "Hosts", ", ".join(hosts + ["spot"] * job["EnableManagedSpotTraining"])
-    retries = job.get("RetryStrategy", {}).get("MaximumRetryAttempts")
-    yield "Retries", f"up to {retries}" if retries else ""
-    for channel in job.get("InputDataConfig", ()):
-        yield "Channel", f"{channel['ChannelName']} = {_source(channel['DataSource'])}"
-    yield "Checkpoints", job.get("CheckpointConfig", {}).get("S3Uri", "")
-    if job["TrainingJobStatus"] == "Completed" and not function:
-        yield "Model", job["ModelArtifacts"]["S3ModelArtifacts"]
-    yield "Warm pool", job.get("WarmPoolStatus", {}).get("Status", "")
+def _facts(job: JobDetails) -> Iterator[tuple[str, str | None]]:
+    """Yield the labels and values at the top of the page. One without a value is not shown."""
+    if job["kind"] != "training":
+        yield "Kind", job["kind"]
+    yield "Waiting", job["waiting_for"]
+    if job["queue_position"]:
+        yield "Position", f"{job['queue_position']} in the queue"
+    yield "Created", f"{output.format_time(job['created_at'])}, {_how_long(job)}"
+    if job["submitted_by"] != OWNER_NAME:
+        yield "By", job["submitted_by"]
+    if job["parent"]:
+        yield "Part of", f"{job['parent']['kind']}/{job['parent']['name']}"
+    yield "Function" if job["is_function"] else "Script", job["program"]
+    yield "Image", job["image"]
+    if job["environment"]:
+        yield "Python", job["environment"]["interpreter"]
+    hosts = [f"{group['count']} x {group['instance_type']}" for group in job["instance_groups"]]
+    if job["spot"]:
+        hosts.append("spot")
+    yield "Hosts", ", ".join(hosts)
+    if job["max_retries"]:
+        yield "Retries", f"up to {job['max_retries']}"
+    for channel in job["inputs"]:
+        remark = f" (on {channel['file_system']})" if channel["file_system"] else ""
+        yield "Channel", f"{channel['name']} = {channel['source']}{remark}"
+    for each in job["outputs"]:
+        yield "Output", f"{each['name']} = {each['location']}"
+    yield "Checkpoints", job["checkpoints"]
+    if job["status"] == "completed" and not job["is_function"]:
+        yield "Model", job["model"]
+    if job["warm_pool"]:
+        yield "Warm pool", aws_spelling(job["warm_pool"])
 
 
-def _source(sources: dict[str, Any]) -> str:
-    if system := sources.get("FileSystemDataSource"):
-        return f"{system['FileSystemId']}:{system['DirectoryPath']}"
-    return str(sources["S3DataSource"]["S3Uri"])
-
-
-def _how_long(job: dict[str, Any]) -> str:
+def _how_long(job: JobDetails) -> str:
     duration = output.format_duration(output.elapsed_s(job))
-    return f"took {duration}" if job["TrainingJobStatus"] in FINAL_STATUSES else f"{duration} ago"
+    return f"took {duration}" if job["ended_at"] else f"{duration} ago"
 
 
 def _pairs(values: dict[str, str]) -> list[str]:
@@ -121,21 +126,17 @@ def _shortened(value: str) -> str:
 
 
 def _metrics(curves: list[dict[str, Any]]) -> list[str]:
-    """The latest value, then the curve and its range."""
+    """Return a row for each curve, with its latest value, its shape and its range."""
     name_hosts = len({curve["host"] for curve in curves}) > 1
     rows = []
     for curve in curves:
-        values, drawn = curve["value"], curve["count"] > 1
-        span = f"{min(values):.4g} to {max(values):.4g}, {output.count(curve['count'], 'point')}"
-        rows.append(
-            (
-                _shortened(curve["name"]),
-                output.dim(curve["host"] * name_hosts),
-                f"{values[-1]:g}",
-                click.style(_sparkline(values), fg="cyan") if drawn else "",
-                output.dim(span * drawn),
-            )
-        )
+        values = curve["value"]
+        host = curve["host"] if name_hosts else ""
+        shape = span = ""
+        if curve["count"] > 1:
+            shape = click.style(_sparkline(values), fg="cyan")
+            span = f"{min(values):.4g} to {max(values):.4g}, {output.count(curve['count'], 'point')}"
+        rows.append((_shortened(curve["name"]), output.dim(host), f"{values[-1]:g}", shape, output.dim(span)))
     return output.table(rows, indent="  ")
 
 
@@ -144,36 +145,38 @@ def _sparkline(values: list[float]) -> str:
     edges = [len(values) * cell // cells for cell in range(cells + 1)]
     means = [sum(values[start:end]) / (end - start) for start, end in itertools.pairwise(edges)]
     levels = "▁▂▃▄▅▆▇█" if _has_unicode() else "_.-=*#"
-    low, span = min(means), max(means) - min(means) if min(values) < max(values) else 0
-    return "".join(levels[round((mean - low) / span * (len(levels) - 1)) if span else 0] for mean in means)
+    low, high = min(means), max(means)
+    if min(values) == max(values) or low == high:  # The means of equal values may differ by rounding.
+        return levels[0] * cells
+    return "".join(levels[round((mean - low) / (high - low) * (len(levels) - 1))] for mean in means)
 
 
 def _has_unicode() -> bool:
     return "utf" in (sys.stdout.encoding or "").lower()
 
 
-def _timeline(job: dict[str, Any], now: float) -> list[str]:
-    """A row for each phase, with a bar on the scale of the whole job, under its attempt's heading."""
-    steps = job["Trainshed"]["timeline"]
-    attempts = {attempt["number"]: attempt for attempt in job["Trainshed"]["attempts"]}
-    start, end = steps[0]["started_at"], job.get("TrainingEndTime", now)
-    clock = "%H:%M:%S" if end - start < 86400 else "%m-%d %H:%M:%S"
+def _timeline(job: JobDetails) -> list[str]:
+    """Return a row for each phase, with a bar on the scale of the whole job, under its attempt's heading."""
+    steps = job["timeline"]
+    attempts = {attempt["number"]: attempt for attempt in job["attempts"]}
+    start = steps[0]["started_at"]
+    end = job["ended_at"] or job["now"]
+    clock = "%H:%M:%S" if end - start < _DAY_S else "%m-%d %H:%M:%S"
+    colours = {**_PHASE_COLOURS, job["activity"]: "green"}
     rows = []
     for step, following in itertools.zip_longest(steps, steps[1:]):
-        phase = step["phase"].title().replace("_", "")
-        is_last_word = following is None and job["TrainingJobStatus"] in FINAL_STATUSES
-        until = following["started_at"] if following else end
-        rows.append(
-            (
-                output.dim(time.strftime(clock, time.localtime(step["started_at"]))),
-                phase,
-                "" if is_last_word else output.format_duration(until - step["started_at"]).rjust(7),
-                "" if is_last_word else _bar(phase, step["started_at"] - start, until - start, end - start),
-            )
-        )
+        duration = bar = ""
+        if following or not job["ended_at"]:
+            until = following["started_at"] if following else end
+            duration = output.format_duration(until - step["started_at"]).rjust(7)
+            colour = colours.get(step["phase"], "blue")
+            bar = _bar(colour, step["started_at"] - start, until - start, end - start)
+        started = output.dim(time.strftime(clock, time.localtime(step["started_at"])))
+        rows.append((started, aws_spelling(step["phase"]), duration, bar))
     drawn = output.table(rows, indent="    ")
     used = max(len(click.unstyle(line)) for line in drawn)
-    lines, current = [], None
+    lines = []
+    current = None
     for step, line in zip(steps, drawn, strict=True):
         if (number := step.get("attempt")) != current and number in attempts:
             lines.append(f"  {_attempt_heading(attempts[number])}")
@@ -192,12 +195,12 @@ def _attempt_heading(attempt: dict[str, Any]) -> str:
     return f"{title}: {ending['kind'].replace('_', ' ')}{code}"
 
 
-def _bar(phase: str, from_s: float, to_s: float, total_s: float) -> str:
+def _bar(colour: str, from_s: float, to_s: float, total_s: float) -> str:
     scale = BAR_CELLS / max(total_s, 1e-6)
     first = min(BAR_CELLS - 1, max(0, round(from_s * scale)))
     cells = max(1, min(BAR_CELLS, round(to_s * scale)) - first)
     full, empty = "█·" if _has_unicode() else "#."
-    filled = click.style(full * cells, fg=_PHASE_COLOURS.get(phase, "blue"))
+    filled = click.style(full * cells, fg=colour)
     return output.dim(empty * first) + filled + output.dim(empty * (BAR_CELLS - first - cells))
 
 
@@ -207,10 +210,6 @@ def _fitted(text: str, column: int) -> str:
     if not sys.stdout.isatty() or room < 20:
         return text
     return f"\n{' ' * column}".join(textwrap.wrap(text, room, break_on_hyphens=False))
-
-
-def _bullet(text: str) -> list[str]:
-    return [f"  - {_fitted(one_line(text), 4)}"]
 
 
 def _peaks(usage: dict[str, Any]) -> list[str]:

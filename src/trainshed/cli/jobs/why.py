@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import click
 import msgspec
@@ -21,6 +21,8 @@ from trainshed.diagnosis.rules.loading import BadRules, Rule, parse_rules
 from trainshed.diagnosis.text.decoding import BLOCK_BYTES
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.resources import JOB_KINDS
+from trainshed.protocol.job_summary import aws_spelling
 from trainshed.system.home import Home
 
 if TYPE_CHECKING:
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from trainshed.client.jobs.job import Job
 
 _JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps")
-_JOB_NAME = re.compile(r"(?:arn:\S+:training-job/)?[A-Za-z0-9][A-Za-z0-9-]*")
+_KIND_WORDS = "|".join(kind.value for kind in JOB_KINDS)
+# A job's name or id, which may follow its kind or end its ARN.
+_JOB_NAME = re.compile(rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS})/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}})?")
 _GZIP_MAGIC = b"\x1f\x8b"
 _LARGEST_RULES_BYTES = 1 << 20
 _NOT_FAILED = {
@@ -105,9 +109,11 @@ def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
 
 
 def _users_rules(named: Path | None) -> list[Rule]:
+    rules = _rules_in(named) if named else []
     in_home = Home.locate().rules
-    paths = ([named] if named else []) + ([in_home] if os.path.exists(in_home) else [])
-    return [rule for path in paths for rule in _rules_in(path)]
+    if os.path.exists(in_home):
+        rules = [*rules, *_rules_in(in_home)]
+    return rules
 
 
 def _rules_in(path: Path) -> list[Rule]:
@@ -125,12 +131,12 @@ def _rules_in(path: Path) -> list[Rule]:
         raise BadRules(f"{path}: {error.message}", error.hint) from None
 
 
-def _not_failed(description: dict[str, Any]) -> Diagnosis | None:
-    status = description["TrainingJobStatus"]
+def _not_failed(status: str, phase: str | None) -> Diagnosis | None:
+    """Return the diagnosis of a job that has not failed, or else None. Both words are in AWS's spelling."""
     if status == "Failed":
         return None
     summary = _NOT_FAILED.get(status, f"The job's status is {status}.")
-    if description.get("SecondaryStatus") in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
+    if phase in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
         summary = "The job was stopped at its time limit."
     return Diagnosis("no_failure", "none", summary)
 
@@ -139,28 +145,30 @@ def _diagnose_on_aws(aws: "Aws", name: str, rules: list[Rule]) -> tuple[str, Dia
     from trainshed.client.aws.diagnosis import diagnose_failed_job
 
     description = aws.describe(name)
-    diagnosis = _not_failed(description) or diagnose_failed_job(aws, description, rules)
+    not_failed = _not_failed(description["TrainingJobStatus"], description.get("SecondaryStatus"))
+    diagnosis = not_failed or diagnose_failed_job(aws, description, rules)
     return aws.log_command(description), diagnosis
 
 
 def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis]:
+    """Return what to call the job, and its diagnosis."""
     # Only a job needs the client, and with it the service.
-    from trainshed.client.jobs.job import Job, diagnosis_of
+    from trainshed.client.jobs.job import diagnosis_of, find_job
+    from trainshed.client.service.connection import Connection
 
-    job = Job.attach(name)
-    description = job.describe()
-    if not_failed := _not_failed(description):
-        return job.name, not_failed
+    job, details = find_job(Connection.open(), name)
+    reference = details["reference"]
+    if not_failed := _not_failed(aws_spelling(details["status"]), aws_spelling(details["phase"])):
+        return reference, not_failed
     # The stored diagnosis knew more than the log does, so only a user's rule replaces it.
     rules = _users_rules(rules_file)
-    stored = diagnosis_of(description)
-    if rules and (by_rule := _by_users_rule(job, description["Trainshed"]["hosts"], rules)):
-        return job.name, by_rule
-    if stored:
-        return job.name, stored
-    reason = description.get("FailureReason", "")
+    if rules and (by_rule := _by_users_rule(job, details["hosts"], rules)):
+        return reference, by_rule
+    if stored := diagnosis_of(details):
+        return reference, stored
+    reason = details["failure_reason"] or ""
     from_reason = diagnose(f"Reason: {reason}", facts=Facts(failed=True, job_name=job.name))
-    return job.name, msgspec.structs.replace(from_reason, summary=reason or from_reason.summary, evidence=())
+    return reference, msgspec.structs.replace(from_reason, summary=reason or from_reason.summary, evidence=())
 
 
 def _by_users_rule(job: "Job", hosts: list[str], rules: list[Rule]) -> Diagnosis | None:

@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import click
 
@@ -50,7 +50,7 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
 
 def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
     try:
-        jobs = [find_job(connection, name)[0].name for name in names]
+        jobs = [quote(find_job(connection, name)[1]["reference"], safe="") for name in names]
     except ServiceError as error:
         if error.code == "NotFound" and len(names) == 1:
             with suppress(ServiceError):

@@ -45,7 +45,7 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
 
 
 def stop_all_jobs(connection: Connection) -> None:
-    """One by one through the service, which may take a whole grace period and has progress to show."""
+    """Stop every tuning job and job, and wait for them. That may take a whole grace period."""
     from trainshed.cli.jobs.control import stop_all
     from trainshed.client.jobs.job import Job
     from trainshed.client.submit.tuning import stop_all_tunings
@@ -53,7 +53,7 @@ def stop_all_jobs(connection: Connection) -> None:
     stop_all_tunings(connection)  # First, or each would replace its stopped trials.
     facts = connection.own("GET", "/_trainshed/status")
     # The queue first, or its jobs would start in the slots that the others leave.
-    jobs = [Job(job["name"], connection) for job in (*facts["queue"], *facts["running"])]
+    jobs = [Job(job["name"], connection, job["reference"]) for job in (*facts["queue"], *facts["running"])]
     stop_all(jobs)
     if jobs:
         output.note(f"Stopped {', '.join(job.name for job in jobs)}.")

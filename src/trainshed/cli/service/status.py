@@ -49,7 +49,7 @@ def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
     )
     sections: dict[str, Sequence[Sequence[str]]] = {
         "Running": [
-            (job["name"], job["phase"].capitalize(), _gpu_list(job["gpus"])) for job in facts["running"]
+            (job["reference"], job["phase"].capitalize(), _gpu_list(job["gpus"])) for job in facts["running"]
         ],
         "Queue": _queue_rows(facts["queue"]),
         "GPUs": [_gpu_row(gpu) for gpu in facts["gpus"]],
@@ -62,7 +62,7 @@ def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _queue_rows(queue: Sequence[dict[str, Any]]) -> list[tuple[str, str]]:
-    rows = [(job["name"], job["waiting_for"] or "") for job in queue[:_QUEUE_SHOWN]]
+    rows = [(job["reference"], job["waiting_for"] or "") for job in queue[:_QUEUE_SHOWN]]
     if len(queue) > _QUEUE_SHOWN:
         rows.append((f"and {len(queue) - _QUEUE_SHOWN:,} more", "--json lists them all"))
     return rows

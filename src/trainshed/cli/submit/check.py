@@ -34,7 +34,6 @@ from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.service.process.home_files import load_config
 
 _CODE_BYTES = 8 << 20
-_WOULD_FAIL = "The job would fail. "
 
 
 @click.command()
@@ -70,8 +69,7 @@ def check(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
 def _report(submission: Submission) -> Report:
     connection, planned = Connection.open(), submission.plan()
     plan = _first_plan(connection, submission)
-    refusals = [text.removeprefix(_WOULD_FAIL) for text in planned["notices"] if text.startswith(_WOULD_FAIL)]
-    findings = [Finding("resources", text, "") for text in refusals]
+    findings = [Finding("resources", planned["refusal"], "")] if planned["refusal"] else []
     try:
         interpreter = _interpreter(connection, plan)
     except AttemptFailed as error:

@@ -10,10 +10,10 @@ import msgspec
 from trainshed.cli.common import output
 from trainshed.cli.common.aws_flags import aws_flags
 from trainshed.cli.common.script_flags import chosen_interpreter, may_restart, setting_flags
-from trainshed.cli.submit.train import detach_flag, json_flag, log_is_in_view, see_through
+from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import plain
 from trainshed.client.estimator import absolute_program
-from trainshed.client.jobs.job import Job, find_job, job_path, submit
+from trainshed.client.jobs.job import Job, find_job, submit
 from trainshed.client.service.connection import Connection, options_header
 from trainshed.client.submit import request as requests
 from trainshed.client.submit.edited_source import edit_notices
@@ -87,32 +87,42 @@ def rerun(
     if dependencies and not source_dir:
         raise click.UsageError("--dependency needs --source-dir, since all the code is uploaded anew.")
     connection = Connection.open()
-    first = aws.describe(job) if aws else find_job(connection, job)[1]
-    name = name or rerun_name(first["TrainingJobName"])
+    if aws:
+        first = aws.describe(job)
+        kind, first_name = "training", first["TrainingJobName"]
+    else:
+        first_job, details = find_job(connection, job)
+        first = first_job.describe()
+        kind, first_name = details["kind"], details["name"]
+    if kind != "training" and (hyperparameters or drop_hp or source_dir or checkpoint_s3_uri):
+        raise click.UsageError(f"A {kind} job takes no --hp, --drop-hp, --source-dir or --checkpoints.")
+    name = name or rerun_name(first_name)
     # A name that the user chose may be another job's too, whose files must not be replaced.
     folder = S3Location(connection.default_bucket, f"{name}/{os.urandom(4).hex()}")
     uris = {each: _channel_uri(connection, each, place, folder) for each, place in channels.items()}
 
-    needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
-    if needs_checkpoints and not checkpoint_s3_uri and "CheckpointConfig" not in first:
-        checkpoint_s3_uri = requests.default_checkpoints(connection, name)
-    elif "CheckpointConfig" in first and not checkpoint_s3_uri and not aws:
-        checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
+    if kind == "training" and not checkpoint_s3_uri:
+        if "CheckpointConfig" in first and not aws:
+            checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
+        elif "CheckpointConfig" not in first and (
+            may_restart(settings, options) or settings["checkpoint_local_path"]
+        ):
+            checkpoint_s3_uri = requests.default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
         hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
     if (python or aws) and (interpreter := chosen_interpreter(python)):
         options |= {"interpreter": absolute_program(interpreter), "elsewhere": service_is_elsewhere()}
     if python:
         options["own_python"] = True
-    if not source_dir and not aws:
+    if kind == "training" and not source_dir and not aws:
         options["notices"] = edit_notices(connection, first)
     changes = Changes(
         name=name,
         hyperparameters={**hyperparameters, **dict.fromkeys(drop_hp)},
         channels=uris,
-        checkpoints=checkpoint_s3_uri and requests.location_uri(checkpoint_s3_uri),
+        checkpoints=requests.location_uri(checkpoint_s3_uri) if checkpoint_s3_uri else None,
         tags=tags,
-        fields=request_patch(first, settings),
+        fields=request_patch(kind, first, settings),
         options=options,
     )
     if source_dir:
@@ -121,10 +131,11 @@ def rerun(
         )
         changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
 
-    new, notices = _bring(aws, connection, first, changes) if aws else _repeat(connection, first, changes)
-    for notice in () if log_is_in_view(detach, as_json) else notices:
-        output.note(plain(notice))
-    see_through(new, notices, detach=detach, as_json=as_json)
+    new, notices = _bring(aws, connection, first, changes) if aws else _repeat(first_job, changes)
+    if not log_is_in_view(detach, as_json):
+        for notice in notices:
+            output.note(plain(notice))
+    follow_new_job(new, notices, detach=detach, as_json=as_json)
 
 
 for _flag in rerun.params:
@@ -210,11 +221,12 @@ def _upload(connection: Connection, first: dict[str, Any], source: Source, folde
     return str(location)
 
 
-def _repeat(connection: Connection, first: dict[str, Any], changes: Changes) -> tuple[Job, list[str]]:
-    path = job_path(first["TrainingJobName"], "rerun")
+def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
+    """Have the service repeat one of its jobs. Return the new job and its notices."""
+    connection = first._connection
     once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
-    answer = connection.own("POST", path, body=msgspec.to_builtins(changes), headers=once)
-    return find_job(connection, answer["name"])[0], answer["notices"]
+    answer = connection.own("POST", first._path("rerun"), body=msgspec.to_builtins(changes), headers=once)
+    return find_job(connection, answer["address"])[0], answer["notices"]
 
 
 def _bring(

@@ -14,9 +14,10 @@ from trainshed.cli.common.script_flags import prepare_submission, script_flags
 from trainshed.cli.jobs.debug import BreakpointWatch
 from trainshed.cli.main import EXIT_INTERRUPTED, EXIT_JOB_FAILED
 from trainshed.client.display.terminal import one_line, plain, streams_are_joined
-from trainshed.client.jobs.job import Job, job_path, print_logs, telling_news
+from trainshed.client.jobs.job import Job, print_logs, reporting_waits
 from trainshed.client.submit.submission import Submission
 from trainshed.model.sizes import format_size
+from trainshed.protocol.job_summary import JobDetails
 
 FILES_SHOWN = 30
 LINES_IN_VIEW = 30
@@ -55,38 +56,41 @@ def train(ctx: click.Context, /, detach: bool, dry_run: bool, as_json: bool, **f
             f"\nInterrupted. If `trainshed ls` does not list {submission.name}, it was not submitted."
         )
         ctx.exit(EXIT_INTERRUPTED)
-    see_through(job, submission.notices, detach=detach, as_json=as_json)
+    follow_new_job(job, submission.notices, detach=detach, as_json=as_json)
 
 
 def log_is_in_view(detach: bool, as_json: bool) -> bool:
-    """If so, notices need no saying: the log opens with them."""
+    """Return whether the user will see the job's log. It opens with the notices, so we need not print them."""
     return not detach and (as_json or streams_are_joined())
 
 
-def see_through(job: Job, notices: Sequence[str], *, detach: bool, as_json: bool) -> None:
-    """Follow a job that was just submitted, and exit as it ended. The `notices` have been said."""
+def follow_new_job(job: Job, notices: Sequence[str], *, detach: bool, as_json: bool) -> None:
+    """Follow a job that was just submitted, and exit as it ended. The `notices` have been printed."""
     if detach:
-        output.print_json(job.describe()) if as_json else click.echo(job.name)
+        if as_json:
+            output.print_json(job.describe())
+        else:
+            click.echo(job.name)
         output.note(f"Submitted. Follow it with `trainshed logs -f {job.name}`.")
         return
-    description = _follow(job, as_json)
-    said = plain(job.logs(tail=LINES_IN_VIEW)) if log_is_in_view(detach, as_json) else "\n".join(notices)
-    output.note("\n".join(_summary(description, already_said=said)))
-    if description["TrainingJobStatus"] == "Completed" and _has_results(job):
-        output.note(output.dim(f"Fetch its results with `trainshed get {job.name}`."))
+    ended = _follow(job, as_json)
+    printed = plain(job.logs(tail=LINES_IN_VIEW)) if log_is_in_view(detach, as_json) else "\n".join(notices)
+    output.note("\n".join(_summary(ended, printed)))
+    if ended["status"] == "completed" and _has_results(job):
+        output.note(output.dim(f"Fetch its results with `trainshed get {ended['reference']}`."))
     if as_json:
-        output.print_json(description)
-    if description["TrainingJobStatus"] != "Completed":
+        output.print_json(job.describe())
+    if ended["status"] != "completed":
         click.get_current_context().exit(EXIT_JOB_FAILED)
 
 
-def _follow(job: Job, as_json: bool) -> dict[str, Any]:
+def _follow(job: Job, as_json: bool) -> JobDetails:
     try:
         output.note(output.dim(f"Started {job.name}"))
-        with telling_news(job):
-            breakpoints = BreakpointWatch(job._connection, job.name)
+        with reporting_waits(job):
+            breakpoints = BreakpointWatch(job)
             print_logs(job, sys.stderr if as_json else sys.stdout, follow=True, after_print=breakpoints.read)
-        return job.describe()
+        return job._details()
     except (KeyboardInterrupt, BrokenPipeError):
         output.note(
             f"\nJob {job.name} goes on running.\n"
@@ -96,20 +100,21 @@ def _follow(job: Job, as_json: bool) -> dict[str, Any]:
         raise
 
 
-def _summary(job: dict[str, Any], already_said: str) -> Iterator[str]:
+def _summary(job: JobDetails, printed: str) -> Iterator[str]:
+    """Yield the closing lines, without what has been printed already."""
     yield ""
-    for notice in job["Trainshed"]["notices"]:
-        if notice not in already_said:
+    for notice in job["notices"]:
+        if notice not in printed:
             yield f"{click.style('Notice:', fg='yellow')} {plain(notice)}"
     yield ending_line(job)
-    if (why := explanation(job)) and not all(line in already_said for line in why.splitlines()):
+    if (why := explanation(job)) and not all(line in printed for line in why.splitlines()):
         yield why
-    for metric in job.get("FinalMetricDataList", ()):
-        yield f"  {one_line(metric['MetricName'])} = {metric['Value']:g}"
+    for metric, value in job["final_metrics"].items():
+        yield f"  {one_line(metric)} = {value:g}"
 
 
 def _has_results(job: Job) -> bool:
-    return bool(job._connection.own("GET", job_path(job.name, "results"))["files"])
+    return bool(job._connection.own("GET", job._path("results"))["files"])
 
 
 def _dry_run(submission: Submission, as_json: bool) -> None:
@@ -140,7 +145,8 @@ def _dry_run(submission: Submission, as_json: bool) -> None:
             output.heading(f"Source ({output.count(len(files), 'file')}, {format_size(source.size_bytes)})")
         )
         lines += [f"  {one_line(name)}" for name in files[:FILES_SHOWN]]
-        lines += [f"  and {len(files) - FILES_SHOWN:,} more"] * (len(files) > FILES_SHOWN)
+        if len(files) > FILES_SHOWN:
+            lines.append(f"  and {len(files) - FILES_SHOWN:,} more")
     lines.append(output.heading("Variables"))
     lines += [f"  {one_line(key)}={one_line(value)}" for key, value in sorted(plan["variables"].items())]
     if notices := list(dict.fromkeys([*submission.notices, *plan["notices"]])):

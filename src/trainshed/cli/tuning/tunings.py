@@ -173,11 +173,11 @@ def _summary(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
 
 
 def _status(tuning: dict[str, Any]) -> str:
-    return output.status_of({"TrainingJobStatus": tuning["HyperParameterTuningJobStatus"]})
+    return output.styled_status(tuning["HyperParameterTuningJobStatus"])
 
 
 def _trial_status(trial: dict[str, Any]) -> str:
-    status = output.status_of(trial)
+    status = output.styled_status(trial["TrainingJobStatus"])
     if trial["TrainingJobStatus"] == "Stopped" and trial["lost_at_step"]:
         return f"{status} at step {trial['lost_at_step']}"
     return (

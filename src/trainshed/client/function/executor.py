@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from trainshed.client.errors import RemoteFunctionError
 from trainshed.client.function.call import Call
-from trainshed.client.function.outcome import PYTHON_PARAMETER, result_of
+from trainshed.client.function.outcome import result_of
 from trainshed.client.function.printing import print_output
 from trainshed.client.function.settings import RemoteArguments, remote_settings
-from trainshed.client.jobs.job import FINAL_STATUSES, Job, find_job
+from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.service.connection import Connection
 from trainshed.guest.function import IN_FUNCTION_VARIABLE
+from trainshed.protocol.job_summary import FINAL_STATUSES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -110,15 +111,15 @@ class RemoteExecutor(concurrent.futures.Executor):
     @staticmethod
     def get_future(job_name: str) -> RemoteFuture[Any]:
         """The future of any remote call's job, from any process. It does not print the job's output."""
-        job, description = find_job(Connection.open(), job_name)
-        if PYTHON_PARAMETER not in description.get("HyperParameters", {}):
+        job, details = find_job(Connection.open(), job_name)
+        if not details["is_function"]:
             raise RemoteFunctionError(
                 f"Job {job.name} is not a call of trainshed.remote or RemoteExecutor.",
                 "Job.attach finds a job of any kind.",
                 job.name,
             )
         future: RemoteFuture[Any] = RemoteFuture(job.name, job=job)
-        if description["TrainingJobStatus"] in FINAL_STATUSES:
+        if details["status"] in FINAL_STATUSES:
             future._follow(prints=False)
         else:
             threading.Thread(target=future._follow, kwargs={"prints": False}, daemon=True).start()

@@ -135,7 +135,7 @@ def _without_outcome(
     function: str, description: dict[str, Any], ending: dict[str, Any] | None
 ) -> tuple[str, str]:
     """`ending` is the function's process's, if that is what ended the job."""
-    diagnosis = diagnosis_of(description)
+    diagnosis = diagnosis_of(description["Trainshed"])
     fix = diagnosis.fix if diagnosis and diagnosis.verdict == "cause" else ""
     if ending and ending["failure_text"]:
         return f"The job of {function} failed: {ending['failure_text'].strip()}", ""

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from trainshed.client.display.terminal import plain
-from trainshed.client.jobs.job import Job, telling_news
+from trainshed.client.jobs.job import Job, reporting_waits
 from trainshed.client.jobs.log_reader import LogPrinter
 from trainshed.guest.function import FAILURE_MARK
 
@@ -17,7 +17,7 @@ _NEXT_ATTEMPT = f"{_REMARK}Attempt "
 def print_output(job: Job) -> None:
     """Print what the function prints, until its job ends. What an exception will say is left out."""
     failed = False
-    with telling_news(job), LogPrinter(sys.stdout) as printer:
+    with reporting_waits(job), LogPrinter(sys.stdout) as printer:
         for host, page in job._read_logs(job._hosts, 0, follow=True):
             if failed:
                 continue

@@ -1,4 +1,4 @@
-"""Fetching what a job produced."""
+"""Downloads what a job produced."""
 
 import contextlib
 import io
@@ -15,26 +15,32 @@ from isal import igzip, isal_zlib
 
 from trainshed.client.display.progress import Progress
 from trainshed.client.display.terminal import one_line
+from trainshed.client.jobs.job import job_path
 from trainshed.client.jobs.unpack import CHUNK_BYTES, Unpacker
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.data.locations import LocalLocation, Location, S3Location, parse_location
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError, WrongState
 from trainshed.model.jobs.checkpoints import Entries, Entry, file_etag
+from trainshed.protocol.job_summary import FINAL_STATUSES, JobDetails, aws_spelling
 from trainshed.system.home import service_is_elsewhere
 
-# The folder that each of a job's results is fetched into.
-_PARTS = {"model.tar.gz": "model", "model": "model", "output.tar.gz": "output", "data": "output"}
 SKIPS_SHOWN = 20
 _CHECKPOINT_TRIES = 5
 # tarfile lets the last four out on a malformed header.
 UNSOUND: tuple[Any, ...] = (
-    *(tarfile.TarError, igzip.BadGzipFile, isal_zlib.error, EOFError),
-    *(ValueError, OverflowError, IndexError, RecursionError),
+    tarfile.TarError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    EOFError,
+    ValueError,
+    OverflowError,
+    IndexError,
+    RecursionError,
 )
 
 
 class Downloaded(NamedTuple):
-    part: str  # model, output or checkpoints
+    part: str  # model, output, checkpoints, or the name of one of the job's outputs.
     path: Path
     file_count: int
     size_bytes: int
@@ -54,14 +60,14 @@ class _Overtaken(Exception):
 
 def download_artifacts(
     connection: Connection,
-    description: dict[str, Any],
+    job: JobDetails,
     folder: Path,
     *,
     overwrite: bool = False,
     checkpoints: bool = False,
 ) -> list[Downloaded]:
     """Fill `folder`/PART for each part that the job has. A part appears whole or not at all."""
-    parts = _find_parts(connection, description, checkpoints)
+    parts = _find_parts(connection, job, checkpoints)
     if folder.exists() and not folder.is_dir():
         raise AlreadyExists(f"{folder} is not a folder.", "Choose another place for the results.")
     for part in parts:
@@ -72,45 +78,57 @@ def download_artifacts(
                 "Choose another folder, or replace it with --force (overwrite=True in Python).",
             )
     folder.mkdir(parents=True, exist_ok=True)
-    return [
-        _download_checkpoints(connection, description, files, folder)
-        if part == "checkpoints"
-        else _download(connection, part, files, folder)
-        for part, files in parts.items()
-    ]
+    downloads = []
+    for part, files in parts.items():
+        if checkpoints and part == "checkpoints":
+            downloads.append(_download_checkpoints(connection, job, files, folder))
+        else:
+            downloads.append(_download(connection, part, files, folder))
+    return downloads
 
 
-def _find_parts(connection: Connection, job: dict[str, Any], checkpoints: bool) -> dict[str, list[_File]]:
-    name, status = job["TrainingJobName"], job["TrainingJobStatus"]
+def _find_parts(connection: Connection, job: JobDetails, checkpoints: bool) -> dict[str, list[_File]]:
+    """Return the files to fetch, by part. Raise if there are none."""
+    name = job["reference"]
     parts = {}
-    if status not in ("InProgress", "Stopping"):
-        parts = _list_results(connection, name)
+    if job["status"] in FINAL_STATUSES:
+        parts = _list_results(connection, job)
     elif not checkpoints:
         raise WrongState(f"Job {name} has not ended yet.", f"Wait for it with `trainshed wait {name}`.")
     if checkpoints:
-        if "CheckpointConfig" not in job:
-            raise NotFound(f"Job {name} has no checkpoint location.", "Submit with --checkpoints to set one.")
         parts["checkpoints"] = _list_checkpoints(connection, job)
     if not any(parts.values()):
-        why = "A script saves them under SM_MODEL_DIR and SM_OUTPUT_DATA_DIR."
-        if status == "Failed":
-            why = f"`trainshed why {name}` says why it failed."
-        if "CheckpointConfig" in job and not checkpoints:
-            why += " Add --checkpoints to fetch its checkpoints."
-        raise NotFound(f"Job {name} ({status}) has no model or output to fetch.", why)
+        wanted = "model or output" if job["model"] else "output"
+        raise NotFound(
+            f"Job {name} ({aws_spelling(job['status'])}) has no {wanted} to fetch.",
+            _why_nothing(job, checkpoints),
+        )
     return {part: files for part, files in parts.items() if files}
 
 
-def _list_results(connection: Connection, name: str) -> dict[str, list[_File]]:
+def _why_nothing(job: JobDetails, checkpoints: bool) -> str:
+    if job["status"] == "failed":
+        why = f"`trainshed why {job['reference']}` says why it failed."
+    elif job["model"]:
+        why = "A script saves them under SM_MODEL_DIR and SM_OUTPUT_DATA_DIR."
+    else:
+        why = "A script saves them in the local folders of the job's outputs."
+    if job["checkpoints"] and not checkpoints:
+        why += " Add --checkpoints to fetch its checkpoints."
+    return why
+
+
+def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_File]]:
     """Return the files that the job itself wrote, by part. Raise if one has been changed since."""
-    listing = connection.own("GET", f"/_trainshed/jobs/{name}/results")
-    root = parse_location(listing["location"])
+    name = job["reference"]
     parts: dict[str, list[_File]] = {"model": [], "output": []}
-    for file in listing["files"]:
-        top, _, below = file["name"].partition("/")
-        if top not in _PARTS:
+    for file in connection.own("GET", job_path(job["address"], "results"))["files"]:
+        part = file["folder"]
+        if part is None:
             continue
-        location = root.child(file["name"])
+        if part in ("", ".", "..") or not part.isprintable() or "/" in part:
+            raise TrainshedError(f"Job {name} has an output named {part!r}, which cannot be a folder's name.")
+        location = parse_location(file["location"])
         if file["change"]:
             raise NotFound(
                 f"{location} was {file['change']} after job {name} wrote it.",
@@ -118,17 +136,21 @@ def _list_results(connection: Connection, name: str) -> dict[str, list[_File]]:
             )
         if isinstance(location, LocalLocation):
             _readable(location)
-        parts[_PARTS[top]].append(_File(below, location, file["size"]))
+        parts.setdefault(part, []).append(_File(file["path"], location, file["size"]))
     return parts
 
 
-def _list_checkpoints(connection: Connection, job: dict[str, Any]) -> list[_File]:
+def _list_checkpoints(connection: Connection, job: JobDetails) -> list[_File]:
     """Return the files and links of the job's newest generation of checkpoints."""
-    path = f"/_trainshed/jobs/{job['TrainingJobName']}/checkpoints"
+    if job["checkpoints"] is None:
+        raise NotFound(
+            f"Job {job['reference']} has no checkpoint location.", "Submit with --checkpoints to set one."
+        )
+    path = job_path(job["address"], "checkpoints")
     while "entries" not in (answer := connection.own("GET", path)):
         if answer["problem"]:
             raise TrainshedError(answer["problem"])
-    location = parse_location(job["CheckpointConfig"]["S3Uri"])
+    location = parse_location(job["checkpoints"])
     sizes = _sizes_in(connection, location)
     entries = msgspec.convert(answer["entries"], Entries)
     # The newest first, since a log or a marker of the latest save is the first to change again.
@@ -170,7 +192,7 @@ def _readable(location: LocalLocation) -> Path:
 
 
 def _download_checkpoints(
-    connection: Connection, job: dict[str, Any], files: list[_File], folder: Path
+    connection: Connection, job: JobDetails, files: list[_File], folder: Path
 ) -> Downloaded:
     """Fetch one whole generation, and start again with the next if the job overtakes it."""
     for _ in range(_CHECKPOINT_TRIES):
@@ -179,7 +201,7 @@ def _download_checkpoints(
         except _Overtaken:
             files = _list_checkpoints(connection, job)
     raise WrongState(
-        f"The checkpoints of {job['TrainingJobName']} changed during each of {_CHECKPOINT_TRIES} downloads.",
+        f"The checkpoints of {job['name']} changed during each of {_CHECKPOINT_TRIES} downloads.",
         "Try again, or fetch them once the job has ended.",
     )
 
@@ -228,7 +250,7 @@ def _open(connection: Connection, file: _File) -> contextlib.AbstractContextMana
 
 @contextlib.contextmanager
 def _open_checkpoint(connection: Connection, location: Location, etag: str) -> Iterator[Any]:
-    """Raises _Overtaken unless the file still has this ETag."""
+    """Yield a checkpoint's content. Raises _Overtaken unless the file still has this ETag."""
     if isinstance(location, LocalLocation):
         try:
             content = open(location.path, "rb")  # noqa: SIM115

@@ -1,14 +1,15 @@
-"""A handle on one training job."""
+"""A handle on one job of any kind, and the ways to get one."""
 
 import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
+from urllib.parse import quote
 
 import msgspec
 
@@ -19,18 +20,22 @@ from trainshed.client.jobs.metrics import list_series, read_pieces
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.errors import TrainshedError
+from trainshed.protocol.job_summary import TIME_LIMIT_PHASES, JobDetails, aws_spelling
 
-FINAL_STATUSES = frozenset({"Completed", "Failed", "Stopped"})
-NEWS_EVERY_S = 1.0
+_WAITING_POLL_S = 1.0
+_JOB_TEXT = re.compile(r"[a-zA-Z0-9_:/-]+")
 
 
 class Job:
-    """A training job. It lives in the service, so it outlasts this object and this process."""
+    """A job. It lives in the service, so it outlasts this object and this process."""
 
-    def __init__(self, name: str, connection: Connection, hosts: Sequence[str] = ("algo-1",)) -> None:
+    def __init__(
+        self, name: str, connection: Connection, address: str, hosts: Sequence[str] = ("algo-1",)
+    ) -> None:
         """Private: jobs come from `Estimator.fit` and `Job.attach`."""
         self.name = name
         self._connection = connection
+        self._address = address  # What routes take for it. It is KIND/ID as soon as the id is known.
         self._hosts = tuple(hosts)
 
     def __repr__(self) -> str:
@@ -39,29 +44,35 @@ class Job:
     def _repr_html_(self) -> str:
         from trainshed.client.jobs.job_display import job_html
 
-        return job_html(self.describe(), self.metrics(), self._connection.endpoint)
+        return job_html(self._details(), self.metrics(), self._connection.endpoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Job.attach, (self.name,)
+        return Job.attach, (self._address,)
 
     @classmethod
     def attach(cls, name: str) -> "Job":
-        """Find a job by its name, or the newest one by `last`, however it was submitted."""
+        """Return the job with this name, `KIND/NAME` or ARN, or for `last` your newest job."""
         return find_job(Connection.open(), name)[0]
 
     @property
     def status(self) -> str:
         """InProgress, Stopping, Completed, Failed or Stopped."""
-        return str(self.describe()["TrainingJobStatus"])
+        return aws_spelling(self._details()["status"])
 
     @property
     def model_data(self) -> str:
         """The URI that the model goes to."""
-        return str(self.describe()["ModelArtifacts"]["S3ModelArtifacts"])
+        job = self._details()
+        if job["model"] is None:
+            raise TrainshedError(
+                f"{self.name} is a {job['kind']} job, which saves no model.",
+                "`download` fetches its outputs.",
+            )
+        return job["model"]
 
     def describe(self) -> dict[str, Any]:
-        """The DescribeTrainingJob response, with our own facts under `Trainshed`."""
-        return self._connection.own("GET", job_path(self.name))
+        """Return the response of the kind's Describe operation, with our own facts under `Trainshed`."""
+        return self._connection.own("GET", self._path())
 
     def wait(self, timeout_s: float | None = None, *, logs: bool = False, check: bool = True) -> "Job":
         """Block until the job ends, printing its log if `logs`.
@@ -71,17 +82,17 @@ class Job:
         """
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         if logs:
-            with telling_news(self):
+            with reporting_waits(self):
                 print_logs(self, sys.stdout, follow=True, deadline=deadline)
         while not self._wait_once(deadline):
             if deadline is not None and time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {self.name} is still running after {timeout_s:g} s.")
         if check:
-            raise_if_failed(self.describe())
+            raise_if_failed(self._details())
         return self
 
     def logs(self, *, host: str = "algo-1", tail: int | None = None) -> str:
-        """What one host has printed so far, as it was printed: all of it, or the last `tail` lines."""
+        """Return what one host has printed so far, as it was printed: all of it, or the last `tail` lines."""
         if tail == 0:
             return ""
         return "".join(text for _, text in self._read_logs([host], -(tail or 0), follow=False))
@@ -92,8 +103,8 @@ class Job:
             yield from text.removesuffix("\n").split("\n")
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
-        """Each metric's points so far, as (seconds since the epoch, value)."""
-        path = job_path(self.name, "curves")
+        """Return each metric's points so far, as (seconds since the epoch, value)."""
+        path = self._path("curves")
         points: dict[str, list[tuple[float, float]]] = {}
         for series in list_series(self._connection, path):
             if series["source"] != "resource":
@@ -107,7 +118,7 @@ class Job:
     def stop(self) -> None:
         """Ask the job to stop, without waiting. Does nothing to a job that has ended."""
         try:
-            self._connection.sagemaker("StopTrainingJob", {"TrainingJobName": self.name})
+            self._connection.own("POST", self._path("stop"))
         except ServiceError:
             if self.status == "InProgress":
                 raise
@@ -120,36 +131,42 @@ class Job:
         from trainshed.client.jobs.artifacts import download_artifacts
 
         target = Path(self.name if folder is None else folder)
-        download_artifacts(self._connection, self.describe(), target, overwrite=overwrite)
+        download_artifacts(self._connection, self._details(), target, overwrite=overwrite)
         return target
+
+    def _details(self) -> JobDetails:
+        details = cast(JobDetails, self._connection.own("GET", self._path("details")))
+        self._address = details["address"]
+        return details
+
+    def _path(self, *rest: str) -> str:
+        return job_path(self._address, *rest)
 
     def _wait_once(self, deadline: float | None) -> bool:
         left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
-        query = {"job": self.name, "timeout_s": f"{left_s:.3f}"}
+        query = {"job": self._address, "timeout_s": f"{left_s:.3f}"}
         return bool(self._connection.own("GET", "/_trainshed/wait", query=query)["finished"])
 
     def _read_logs(
         self, hosts: Sequence[str], line: int, *, follow: bool, deadline: float | None = None
     ) -> Iterator[tuple[str, str]]:
-        path = job_path(self.name, "log")
+        path = self._path("log")
         return read_logs(self._connection, path, hosts, line, follow=follow, deadline=deadline)
 
 
 def submit(connection: Connection, request: dict[str, Any], options: dict[str, Any]) -> Job:
+    """Create a training job."""
     connection.sagemaker("CreateTrainingJob", request, options)
     resources = request["ResourceConfig"]
     count = sum(group["InstanceCount"] for group in resources.get("InstanceGroups", [resources]))
-    return Job(request["TrainingJobName"], connection, [f"algo-{n + 1}" for n in range(count)])
+    name = request["TrainingJobName"]
+    return Job(name, connection, f"training/{name}", [f"algo-{n + 1}" for n in range(count)])
 
 
-def find_job(connection: Connection, name: str) -> tuple[Job, dict[str, Any]]:
-    """The job and its description. `name` may be `last`, or the job's ARN."""
-    name = name.rpartition("training-job/")[2]
-    if not re.fullmatch(r"[a-zA-Z0-9-]+", name):
-        raise TrainshedError(f"{name!r} is not a job's name.", "`trainshed ls` lists the jobs.")
-    description = connection.own("GET", job_path(name))
-    hosts = description["Trainshed"]["hosts"]
-    return Job(description["TrainingJobName"], connection, hosts), description
+def find_job(connection: Connection, text: str) -> tuple[Job, JobDetails]:
+    """Return the job that a person means by a name, `KIND/NAME`, an ARN, an id or `last`, and its details."""
+    details = cast(JobDetails, connection.own("GET", job_path(text, "details")))
+    return Job(details["name"], connection, details["address"], details["hosts"]), details
 
 
 def print_logs(
@@ -162,6 +179,7 @@ def print_logs(
     deadline: float | None = None,
     after_print: Callable[[str], None] | None = None,
 ) -> None:
+    """Print the log of some hosts, or of all, from `line`. `after_print` is given each piece of text."""
     hosts = hosts or job._hosts
     with LogPrinter(stream, label_hosts=len(hosts) > 1) as printer:
         for host, text in job._read_logs(hosts, line, follow=follow, deadline=deadline):
@@ -171,21 +189,22 @@ def print_logs(
 
 
 @contextmanager
-def telling_news(job: Job) -> Iterator[None]:
-    """Meanwhile, say on stderr what a silent job is waiting for. A quick job is never asked."""
-    done, printing = threading.Event(), threading.Lock()
+def reporting_waits(job: Job) -> Iterator[None]:
+    """While the block runs, say on stderr what a queued job is waiting for. A quick job is never asked."""
+    done = threading.Event()
+    printing = threading.Lock()
 
-    def tell() -> None:
-        told = None
-        while not done.wait(NEWS_EVERY_S):
+    def report() -> None:
+        last_reason = None
+        while not done.wait(_WAITING_POLL_S):
             with suppress(TrainshedError):  # The caller meets the same error, and reports it.
-                news = job.describe()["Trainshed"].get("waiting_for")
+                reason = job._details()["waiting_for"]
                 with printing, suppress(OSError):
-                    if news and news != told and not done.is_set():
-                        print(f"{job.name}: {one_line(news)}", file=sys.stderr, flush=True)
-                told = news
+                    if reason and reason != last_reason and not done.is_set():
+                        print(f"{job.name}: {one_line(reason)}", file=sys.stderr, flush=True)
+                last_reason = reason
 
-    threading.Thread(target=tell, daemon=True).start()
+    threading.Thread(target=report, daemon=True).start()
     try:
         yield
     finally:
@@ -193,19 +212,21 @@ def telling_news(job: Job) -> Iterator[None]:
             done.set()
 
 
-def job_path(name: str, *rest: str) -> str:
-    return "/".join(("/_trainshed/jobs", name, *rest))
+def job_path(text: str, *rest: str) -> str:
+    """Return the path of a route for the job that `text` finds."""
+    if not _JOB_TEXT.fullmatch(text):
+        raise TrainshedError(f"{text!r} is not a job's name.", "`trainshed ls` lists the jobs.")
+    return "/".join(("/_trainshed/jobs", quote(text, safe=""), *rest))
 
 
-def diagnosis_of(description: dict[str, Any]) -> Diagnosis | None:
-    found = description["Trainshed"].get("diagnosis")
-    return msgspec.convert(found, Diagnosis) if found else None
+def diagnosis_of(facts: Mapping[str, Any]) -> Diagnosis | None:
+    """Return the diagnosis in a job's details, or in the `Trainshed` member of its description."""
+    return msgspec.convert(facts["diagnosis"], Diagnosis) if facts["diagnosis"] else None
 
 
-def raise_if_failed(description: dict[str, Any]) -> None:
-    if description["TrainingJobStatus"] == "Failed":
-        reason = description.get("FailureReason", "")
-        raise JobFailed(description["TrainingJobName"], reason, diagnosis_of(description))
-    if description["SecondaryStatus"] in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
-        reason = description["SecondaryStatusTransitions"][-1]["StatusMessage"]
-        raise TimeLimitReached(description["TrainingJobName"], reason, diagnosis_of(description))
+def raise_if_failed(job: JobDetails) -> None:
+    """Raise JobFailed for a job that failed, or TimeLimitReached for one that ran out of time."""
+    if job["status"] == "failed":
+        raise JobFailed(job["name"], job["failure_reason"] or "", diagnosis_of(job))
+    if job["phase"] in TIME_LIMIT_PHASES:
+        raise TimeLimitReached(job["name"], job["timeline"][-1]["message"], diagnosis_of(job))

@@ -1,35 +1,37 @@
 """Shows a job in a notebook: its status, the cause of a failure, and a small curve for each metric."""
 
 from html import escape
-from typing import Any
+from urllib.parse import quote
 
 from trainshed.client.display.terminal import plain
+from trainshed.protocol.job_summary import JobDetails, aws_spelling
 
 MAX_METRICS = 8
 MAX_POINTS = 200
-_WIDTH, _HEIGHT = 200, 28
+_WIDTH = 200
+_HEIGHT = 28
 
 Points = list[tuple[float, float]]
 
 
-def job_html(description: dict[str, Any], metrics: dict[str, Points], endpoint: str) -> str:
-    """It holds no sign-in ticket, since notebooks are saved and shared."""
-    name, status = description["TrainingJobName"], description["TrainingJobStatus"]
-    rows = [("Status", _text(description["SecondaryStatus"] if status == "InProgress" else status))]
-    if "TrainingTimeInSeconds" in description:
-        rows.append(("Time", f"{description['TrainingTimeInSeconds']} s"))
-    if diagnosis := description["Trainshed"]["diagnosis"]:
+def job_html(job: JobDetails, metrics: dict[str, Points], endpoint: str) -> str:
+    """Return the job as a table. Its link holds no sign-in ticket, since notebooks are saved and shared."""
+    state = job["phase"] if job["status"] == "in_progress" else job["status"]
+    rows = [("Status", _text(aws_spelling(state)))]
+    if job["attempts"]:
+        rows.append(("Time", f"{max(1, round(job['runtime_s']))} s"))
+    if diagnosis := job["diagnosis"]:
         rows += [("Cause", _text(diagnosis["summary"])), ("Fix", _text(diagnosis["fix"]))]
-    elif "FailureReason" in description:
-        rows.append(("Cause", _text(description["FailureReason"])))
-    if status == "Completed" and "ModelArtifacts" in description:
-        rows.append(("Model", _text(description["ModelArtifacts"]["S3ModelArtifacts"])))
+    elif job["failure_reason"]:
+        rows.append(("Cause", _text(job["failure_reason"])))
+    if job["status"] == "completed" and job["model"]:
+        rows.append(("Model", _text(job["model"])))
     for metric, points in list(metrics.items())[:MAX_METRICS]:
         if points:
             rows.append((metric, f"{_curve(points)} {points[-1][1]:.6g}"))
     if len(metrics) > MAX_METRICS:
         rows.append(("Other metrics", _text(", ".join(list(metrics)[MAX_METRICS:]))))
-    link = escape(f"{endpoint}/_trainshed/console/#/jobs/{name}")
+    link = escape(f"{endpoint}/_trainshed/console/#/jobs/{quote(job['reference'], safe='')}")
     rows.append(
         ("Console", f'<a href="{link}">Open</a>, once <code>trainshed console</code> has signed you in')
     )
@@ -38,8 +40,9 @@ def job_html(description: dict[str, Any], metrics: dict[str, Points], endpoint: 
     cells = "".join(
         f"<tr><th {left}>{_text(label)}</th><td {left}>{value}</td></tr>" for label, value in rows
     )
+    caption = _text(job["name"])
     # Without these classes, Jupyter reads text between dollar signs as a formula.
-    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{_text(name)}</caption>{cells}</table>'
+    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{caption}</caption>{cells}</table>'
 
 
 def _text(value: str) -> str:
@@ -52,7 +55,8 @@ def _curve(points: Points) -> str:
         return ""
     if len(values) > MAX_POINTS:
         values = [values[index * (len(values) - 1) // (MAX_POINTS - 1)] for index in range(MAX_POINTS)]
-    top, span = max(values), (max(values) - min(values)) or 1
+    top = max(values)
+    span = (top - min(values)) or 1
     corners = " ".join(
         f"{_WIDTH * index / (len(values) - 1):.1f},{1 + (_HEIGHT - 2) * (top - value) / span:.1f}"
         for index, value in enumerate(values)

@@ -4,9 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainshed.client.submit import request as requests
+from trainshed.model.errors import TrainshedError
 
-# The path of each setting's field in CreateTrainingJob.
-FIELDS = {
+# The path of each setting's field in the Create request. Every kind of job has these.
+_COMMON_FIELDS: dict[str, tuple[str, ...]] = {
+    "max_run": ("StoppingCondition", "MaxRuntimeInSeconds"),
+    "environment": ("Environment",),
+    "role": ("RoleArn",),
+}
+_TRAINING_FIELDS = {
+    **_COMMON_FIELDS,
     "image_uri": ("AlgorithmSpecification", "TrainingImage"),
     "input_mode": ("AlgorithmSpecification", "TrainingInputMode"),
     "metrics": ("AlgorithmSpecification", "MetricDefinitions"),
@@ -17,39 +24,46 @@ FIELDS = {
     "output_path": ("OutputDataConfig", "S3OutputPath"),
     "disable_output_compression": ("OutputDataConfig", "CompressionType"),
     "checkpoint_local_path": ("CheckpointConfig", "LocalPath"),
-    "max_run": ("StoppingCondition", "MaxRuntimeInSeconds"),
     "max_wait": ("StoppingCondition", "MaxWaitTimeInSeconds"),
     "max_retry_attempts": ("RetryStrategy", "MaximumRetryAttempts"),
     "use_spot_instances": ("EnableManagedSpotTraining",),
     "enable_network_isolation": ("EnableNetworkIsolation",),
-    "environment": ("Environment",),
-    "role": ("RoleArn",),
 }
+FIELDS = {"training": _TRAINING_FIELDS}
 
 
-def request_patch(first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a JSON merge patch for the request of the job that `first` describes.
 
     A setting that is None, False or empty was not given.
     """
-    given = {
-        name: _field_value(name, value, first)
-        for name, value in settings.items()
-        if value is not None and value is not False and value != {}
-    }
-    limits = first["StoppingCondition"]
+    fields = FIELDS.get(kind, _COMMON_FIELDS)
+    given = {}
+    for name, value in settings.items():
+        if value is None or value is False or value == {}:
+            continue
+        if name not in fields:
+            raise TrainshedError(
+                f"A rerun cannot change the setting {name} of a {kind} job.", "Leave it out."
+            )
+        given[name] = _field_value(name, value, first)
+    limits = first.get("StoppingCondition", {})
     if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in limits:
         given.setdefault("max_wait", requests.NO_TIME_LIMIT_S)
     # The API refuses a limit on running that is above the limit on running and waiting together.
     if "max_wait" in given:
         given.setdefault("max_run", min(given["max_wait"], limits["MaxRuntimeInSeconds"]))
-    elif given.get("max_run", 0) > limits.get("MaxWaitTimeInSeconds", requests.NO_TIME_LIMIT_S):
+    elif "max_wait" in fields and given.get("max_run", 0) > limits.get(
+        "MaxWaitTimeInSeconds", requests.NO_TIME_LIMIT_S
+    ):
         given["max_wait"] = requests.NO_TIME_LIMIT_S
 
     patch: dict[str, Any] = {}
     for name, value in given.items():
-        *sections, field = FIELDS[name]
-        section = patch.setdefault(sections[0], {}) if sections else patch
+        *sections, field = fields[name]
+        section = patch
+        for each in sections:
+            section = section.setdefault(each, {})
         section[field] = value
     if given.get("max_retry_attempts") == 0:
         patch["RetryStrategy"] = None

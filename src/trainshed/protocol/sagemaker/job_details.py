@@ -9,7 +9,8 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.scheduling.sizing import peak_usage
 
 
-def job_details(job: Job, *, log_lines: int, stop_grace_s: float) -> dict[str, Any]:
+def facts_beyond_describe(job: Job) -> dict[str, Any]:
+    """Return those members of `Trainshed` that the job's record alone gives."""
     details: dict[str, Any] = plain(
         {
             "id": job.id,
@@ -23,16 +24,30 @@ def job_details(job: Job, *, log_lines: int, stop_grace_s: float) -> dict[str, A
             "staged": job.staged,
             "usage": peak_usage(job),
             "diagnosis": job.diagnosis,
-            "log_lines": log_lines,
-            "stop_grace_s": stop_grace_s,
         }
     )
+    for step, transition in zip(details["timeline"], job.transitions, strict=True):
+        step["phase"] = phase_word(job, transition.phase)
     return details
 
 
+def phase_word(job: Job, phase: Phase) -> str:
+    """Return the name of a phase, as fits the job's kind."""
+    return job.spec.kind.activity if phase is Phase.RUNNING else phase.value
+
+
 def waiting_for(job: Job) -> str | None:
-    waits = job.is_queued and (job.phase is Phase.PENDING or bool(job.attempts))
-    return job.transitions[-1].message if waits else None
+    """Return what a queued job waits for, or None for any other job."""
+    if job.is_queued and (job.phase is Phase.PENDING or job.attempts):
+        return job.transitions[-1].message
+    return None
+
+
+def cause_of(job: Job) -> str | None:
+    """Return why the job failed: the diagnosis if that names a cause, and otherwise the failure reason."""
+    if job.failure_reason and job.diagnosis and job.diagnosis.verdict == "cause":
+        return job.diagnosis.summary
+    return job.failure_reason
 
 
 def plain(value: Any) -> Any:

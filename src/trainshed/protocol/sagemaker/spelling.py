@@ -3,16 +3,14 @@
 import enum
 import math
 
-from trainshed.model.jobs.events import Phase
+from trainshed.protocol.job_summary import aws_spelling
 
 MAX_FAILURE_REASON_LENGTH = 1024
 
 
 def aws_name(state: enum.Enum) -> str:
     """Return AWS's name for a status or a phase: `in_progress` gives `InProgress`."""
-    if state is Phase.MAX_WAIT_EXCEEDED:
-        return "MaxWaitTimeExceeded"
-    return str(state.value).title().replace("_", "")
+    return aws_spelling(state.value)
 
 
 def aws_time(epoch_s: float) -> float:

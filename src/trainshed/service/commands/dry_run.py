@@ -1,4 +1,4 @@
-"""The path of a new job, stopped at its plans."""
+"""Takes a request as far as its hosts' plans, and starts nothing."""
 
 from typing import Any
 
@@ -11,6 +11,10 @@ from trainshed.service.core import Service
 
 
 def dry_run(service: Service, spec: JobSpec) -> dict[str, Any]:
+    """Return the plans, the first host's command and variables, and the notices.
+
+    `refusal` says why the machine could not run the job, and is None if it could.
+    """
     service.config.reload()
     needs = service.admission.check(spec)
     access = ServiceAccess(service.addresses.endpoint, "", "")
@@ -40,4 +44,10 @@ def dry_run(service: Service, spec: JobSpec) -> dict[str, Any]:
         notices.append(needs.notice)
     if needs.problem:
         notices.append(f"The job would fail. {needs.problem}")
-    return {"plans": shown, "command": command, "variables": variables, "notices": notices}
+    return {
+        "plans": shown,
+        "command": command,
+        "variables": variables,
+        "notices": notices,
+        "refusal": needs.problem or None,
+    }

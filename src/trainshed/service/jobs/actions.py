@@ -9,7 +9,7 @@ from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import HaltRequested, Phase
-from trainshed.model.jobs.job import Job, PoolStatus
+from trainshed.model.jobs.job import Job, PoolStatus, name_of
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import Channel, JobSpec
 from trainshed.model.jobs.transitions import new_job
@@ -60,9 +60,14 @@ class Jobs:
         return self._scheduler.with_waiting_reason(self._ledger.get(job_id))
 
     def find(self, text: str, caller: Key) -> Job:
-        """Return the job that a person means by its name, `KIND/NAME`, its ARN, its id or `last`."""
+        """Return the job that a person means by its name, `KIND/NAME`, its ARN, its id or `last`.
+
+        Programs send `KIND/ID`, which is never ambiguous, although a job of format 1 has its name as its id.
+        """
         kind_word, _, name = text.partition("/")
         for kind in JOB_KINDS:
+            if kind_word == kind.value and name != name_of(name):
+                return self.by_id(name)
             if kind_word == kind.value and name:
                 return self.get(Ref(kind, name))
         if (ref := parse_arn(text)) and ref.kind.is_job:
@@ -78,6 +83,12 @@ class Jobs:
         if self._store.jobs.exists(text):
             return self.by_id(text)
         raise NotFound(f"There is no job named {text!r}.", "`trainshed ls` lists them.")
+
+    def reference(self, ref: Ref) -> str:
+        """Return the shortest text by which a person finds a job: its name, or else `KIND/NAME`."""
+        if len(self._store.jobs.named(ref.name)) > 1:
+            return f"{ref.kind.value}/{ref.name}"
+        return ref.name
 
     async def create(self, spec: JobSpec, creation: Creation, *, job_id: str | None = None) -> Job:
         """Record and queue a job. A retry with the first request's token returns the first job.

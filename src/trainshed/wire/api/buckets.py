@@ -1,16 +1,13 @@
-"""Our own routes for buckets: links, and the listing that agents stage from."""
+"""The routes for buckets: links, and the listing that agents stage from."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.account import default_bucket
 from trainshed.model.data.bucket_link import FolderLink, Link, OutsideLink
 from trainshed.model.data.locations import S3Location
@@ -21,15 +18,15 @@ from trainshed.service.core import Service
 from trainshed.store.links.base import Hidden
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.records import Bucket, StoredObject
+from trainshed.wire.api.parameters import Answer
 from trainshed.wire.http.call import Call
 from trainshed.wire.s3.buckets import require_valid_name
 
 _OBJECT_PAGE = 5000
 _HIDDEN_NAMED = 3
-Answer = dict[str, Any]
 
 
-async def _objects(call: Call) -> Answer:
+async def list_objects(call: Call) -> Answer:
     """List a page of objects. With `needed_prefix`, refuse if a linked folder would leave out data there.
 
     Each `path` is a file that must not be written to. For an outside link, it exists only if cached.
@@ -38,7 +35,8 @@ async def _objects(call: Call) -> Answer:
     bucket, prefix, after = (query.get(name, "") for name in ("bucket", "prefix", "after"))
     if not objects.has_bucket(bucket):
         raise NotFound(f"The bucket {bucket!r} does not exist.", advice_on_missing(bucket))
-    linked, hidden = objects.links.get(bucket), list[Hidden]()
+    linked = objects.links.get(bucket)
+    hidden: list[Hidden] = []
     if linked is None:
         page = objects.scan(bucket, prefix, after=after, limit=_OBJECT_PAGE)
     else:
@@ -46,7 +44,9 @@ async def _objects(call: Call) -> Answer:
         page = [entry for entry in entries if isinstance(entry, StoredObject)]
     if "needed_prefix" in query:
         _refuse_gaps(bucket, hidden, query["needed_prefix"])
+    link_kind = "folder" if linked else None
     if isinstance(linked, LinkedOutside):
+        link_kind = "outside"
         await linked.mark_used(page)
     path = (linked or objects).path
     return {
@@ -55,7 +55,7 @@ async def _objects(call: Call) -> Answer:
             for o in page
         ],
         "more": len(page) >= _OBJECT_PAGE,
-        "link": linked and ("outside" if isinstance(linked, LinkedOutside) else "folder"),
+        "link": link_kind,
         "hidden": [f"{each.key}: {each.reason}" for each in hidden[:_HIDDEN_NAMED]],
     }
 
@@ -70,14 +70,16 @@ def _refuse_gaps(bucket: str, hidden: list[Hidden], prefix: str) -> None:
             )
 
 
-async def _buckets(call: Call) -> Answer:
+async def list_buckets(call: Call) -> Answer:
     return {
         "buckets": [await _describe(call.service, bucket) for bucket in call.service.store.objects.buckets()]
     }
 
 
-async def _link(call: Call) -> Answer:
-    service, objects, name = call.service, call.service.store.objects, call.request.query.get("bucket", "")
+async def link_bucket(call: Call) -> Answer:
+    """Serve the folder or the outside bucket in the body under the name in the query."""
+    service, objects = call.service, call.service.store.objects
+    name = call.request.query.get("bucket", "")
     require_valid_name(name)
     try:
         link: Link = msgspec.json.Decoder(Link).decode(call.body)
@@ -100,8 +102,9 @@ async def _link(call: Call) -> Answer:
     return await _describe(service, bucket)
 
 
-async def _unlink(call: Call) -> Answer:
-    service, objects, name = call.service, call.service.store.objects, call.request.query.get("bucket", "")
+async def unlink_bucket(call: Call) -> Answer:
+    service, objects = call.service, call.service.store.objects
+    name = call.request.query.get("bucket", "")
     linked = objects.links.get(name)
     if linked is None:
         state = "is not a link" if objects.has_bucket(name) else "does not exist"
@@ -166,7 +169,7 @@ def _check_outside(link: OutsideLink, own_endpoint: str) -> None:
 
 
 def _require_free(service: Service, name: str, link: Link) -> None:
-    """The same target may be linked again, to change its options or keys."""
+    """Raise if the name is in use. The same target may be linked again, to change its options or keys."""
     linked = service.store.objects.links.get(name)
     if linked and linked.link.target != link.target:
         raise AlreadyExists(
@@ -190,11 +193,3 @@ def _require_no_writers(service: Service, name: str) -> None:
                 f"The job {job.name} has not ended, and writes to the bucket {name}.",
                 "Wait for it, or stop it.",
             )
-
-
-ROUTES: dict[str, tuple[Access, Callable[[Call], Awaitable[Answer]]]] = {
-    "GET objects": (Access.ANY_KEY, _objects),
-    "GET buckets": (Access.READ, _buckets),
-    "PUT link": (Access.OWNER, _link),
-    "DELETE link": (Access.OWNER, _unlink),
-}

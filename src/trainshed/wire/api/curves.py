@@ -1,27 +1,32 @@
-"""A job's metrics, for the CLI and the Python API."""
+"""The routes for a job's metrics."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from trainshed.service.metrics.curves import classify, read_curves, read_pieces
+from trainshed.wire.api.parameters import Answer, Count, named_job, read_query
 from trainshed.wire.http.call import Call
 
 
-async def give_curves(call: Call, job_id: str, max_points: int) -> web.StreamResponse:
+class _CurvesQuery(msgspec.Struct):
+    points: Count = 0  # At most so many in each curve. 0 means all.
+
+
+async def curves(call: Call) -> Answer:
     """Answer with all curves. The query `latest` asks for a list of them, and `name` with `source` for one."""
-    query = call.request.query
+    job_id, query = named_job(call).id, call.request.query
     if "latest" in query:
         return _give_latest(call, job_id)
     if "name" in query:
         return await _stream_pieces(call, job_id, query.get("source", ""), query["name"])
-    curves = await read_curves(call.service.store.metrics, job_id, max_points=max_points)
-    return web.Response(body=msgspec.json.encode({"curves": curves}), content_type="application/json")
+    max_points = read_query(call, _CurvesQuery).points
+    found = await read_curves(call.service.store.metrics, job_id, max_points=max_points)
+    return web.Response(body=msgspec.json.encode({"curves": found}), content_type="application/json")
 
 
 def _give_latest(call: Call, job_id: str) -> web.Response:
@@ -44,10 +49,10 @@ async def _stream_pieces(call: Call, job_id: str, source: str, name: str) -> web
     return response
 
 
-async def give_points(call: Call, job_id: str) -> dict[str, Any]:
-    """Each metric's times and values, those of all hosts together."""
+async def points(call: Call) -> Answer:
+    """Return each metric's times and values, those of all hosts together."""
     runs: dict[str, list[Iterator[tuple[float, float]]]] = defaultdict(list)
-    for curve in await read_curves(call.service.store.metrics, job_id):
+    for curve in await read_curves(call.service.store.metrics, named_job(call).id):
         if curve.source != "resource":
             runs[curve.name].append(zip(curve.at, curve.value, strict=True))
     return {"metrics": {name: list(heapq.merge(*each, key=itemgetter(0))) for name, each in runs.items()}}

@@ -1,20 +1,18 @@
-"""Our own routes for named keys."""
+"""The routes for named keys."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from trainshed.model.access import Access
 from trainshed.store.keys import Key
+from trainshed.wire.api.parameters import Answer
 from trainshed.wire.http.call import Call
 
-Answer = dict[str, Any]
 
-
-async def _list(call: Call) -> Answer:
+async def list_keys(call: Call) -> Answer:
     return {"keys": [_describe(key) for key in call.service.store.keys.named()]}
 
 
-async def _create(call: Call) -> Answer:
+async def create(call: Call) -> Answer:
+    """Make a key, and return it with its secret, which is never shown again."""
     service, query = call.service, call.request.query
     key = service.store.keys.create(query.get("name", ""), read_only=query.get("read_only") == "1")
     await service.store.database.durable()
@@ -26,7 +24,8 @@ async def _create(call: Call) -> Answer:
     }
 
 
-async def _revoke(call: Call) -> Answer:
+async def revoke(call: Call) -> Answer:
+    """End a key, and return what it submitted that has not ended."""
     service, name = call.service, call.request.query.get("name", "")
     service.store.keys.revoke(name)
     await service.save_owners_key()
@@ -39,17 +38,10 @@ async def _revoke(call: Call) -> Answer:
     return {"name": name, "unfinished_jobs": jobs, "unfinished_tunings": tunings}
 
 
-def _describe(key: Key) -> Answer:
+def _describe(key: Key) -> dict[str, Any]:
     return {
         "name": key.name,
         "kind": key.kind.value,
         "access_key_id": key.access_key_id,
         "created_at": key.created_at,
     }
-
-
-ROUTES: dict[str, tuple[Access, Callable[[Call], Awaitable[Answer]]]] = {
-    "GET keys": (Access.OWNER, _list),
-    "POST keys": (Access.OWNER, _create),
-    "DELETE keys": (Access.OWNER, _revoke),
-}

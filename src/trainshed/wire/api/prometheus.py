@@ -9,6 +9,7 @@ import psutil
 from aiohttp import web
 
 from trainshed.model.jobs.job import Status
+from trainshed.service.commands.status import gpus_of, machine_use
 from trainshed.service.core import Service
 from trainshed.service.metrics.curves import classify
 from trainshed.store.records.search import Query, count_by_status
@@ -25,7 +26,7 @@ _RESOURCES = {
 
 
 def scrape_token(service: Service) -> str:
-    """It reads these figures and nothing else, and does not give away the key that it is made from."""
+    """Return the token that opens these figures and nothing else. It does not give the owner's key away."""
     return hmac.new(service.store.keys.owner().secret.encode(), b"trainshed prometheus", "sha256").hexdigest()
 
 
@@ -38,6 +39,7 @@ async def answer_signed(call: Call) -> web.Response:
 
 
 def answer_scraper(service: Service, request: web.Request) -> web.Response:
+    """Answer an unsigned request: with the figures if it has the token, and otherwise with 401."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if (
         scheme.lower() == "bearer"
@@ -74,9 +76,8 @@ def _families(service: Service) -> Iterator[tuple[str, str, Samples]]:
 
 
 def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
-    unfinished = service.ledger.unfinished.values()
-    attempts = [attempt for job in unfinished if (attempt := job.running_attempt)]
-    waits_s = [time.time() - job.transitions[-1].started_at for job in unfinished if job.is_queued]
+    use = machine_use(service)
+    waits_s = [time.time() - job.transitions[-1].started_at for job in use.queued]
     counts = count_by_status(service.store.database, Query())
     failures = service.notifications.failures
     yield "jobs", "Jobs on record.", [({"status": status.value}, counts[status.value]) for status in Status]
@@ -86,10 +87,10 @@ def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
         "The longest wait so far in the queue.",
         [({}, max(waits_s, default=0))],
     )
-    yield "slots", "Jobs that may run at once.", [({}, service.placement.slots)]
-    yield "slots_used", "Jobs that run now.", [({}, len(attempts))]
-    yield "gpus", "GPUs that jobs may use.", [({}, len(service.placement.gpus))]
-    yield "gpus_used", "GPUs that jobs hold.", [({}, sum(len(attempt.gpus) for attempt in attempts))]
+    yield "slots", "Jobs that may run at once.", [({}, use.slots)]
+    yield "slots_used", "Jobs that run now.", [({}, len(use.running))]
+    yield "gpus", "GPUs that jobs may use.", [({}, len(use.gpus))]
+    yield "gpus_used", "GPUs that jobs hold.", [({}, sum(len(gpus_of(job)) for job in use.running))]
     yield "warm_pools", "Warm pools, in use or available.", [({}, len(service.pools.live()))]
     used = {"objects": service.store.objects.disk_use_bytes(), "logs": service.store.logs.disk_use_bytes()}
     yield (
@@ -106,16 +107,19 @@ def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
 
 
 def _of_running_jobs(service: Service) -> Iterator[tuple[str, str, Samples]]:
-    """Only these, so that the number of series stays small. `job` is a label of Prometheus's own."""
+    """Yield the figures of running jobs. Ended ones are left out, so that the number of series stays small."""
     resources: dict[str, Samples] = {name: [] for name in _RESOURCES}
     metrics: Samples = []
     for job in service.ledger.unfinished.values():
-        for point in service.store.metrics.latest(job.id) if job.running_attempt else ():
+        if not job.running_attempt:
+            continue
+        labels = {f"{job.spec.kind.value}_job": job.name}  # Prometheus keeps the label `job` for itself.
+        for point in service.store.metrics.latest(job.id):
             match classify(point.name):
                 case ("resource", name):
-                    resources.get(name, []).append(({"training_job": job.name}, point.value))
+                    resources.get(name, []).append((labels, point.value))
                 case (_, name):
-                    metrics.append(({"training_job": job.name, "metric": name}, point.value))
+                    metrics.append(({**labels, "metric": name}, point.value))
     for name, meaning in _RESOURCES.items():
         yield f"job_{name}", meaning, resources[name]
     yield "job_metric", "The latest value of a running job's metric.", metrics

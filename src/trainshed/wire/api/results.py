@@ -1,16 +1,41 @@
-"""GET /_trainshed/jobs/NAME/results."""
-
-from typing import Any
+"""The routes that say what `trainshed get` fetches: a job's results and its checkpoints."""
 
 from trainshed.model.jobs.job import Job
-from trainshed.service.results.results import Results
+from trainshed.model.jobs.results import ResultFile
+from trainshed.wire.api.parameters import Answer, named_job
+from trainshed.wire.http.call import Call
+
+# For a kind that saves a model: the folder that `get` fills from each archive or folder of the results.
+_MODEL_FOLDERS = {"model.tar.gz": "model", "model": "model", "output.tar.gz": "output", "data": "output"}
 
 
-async def list_results(results: Results, job: Job) -> dict[str, Any]:
-    """Return each file that the job wrote. `change` says what has become of one that is no longer the same."""
+async def list_results(call: Call) -> Answer:
+    """Return each file that the job wrote. `change` says what has become of one that is no longer the same.
+
+    `get` puts a file at `path` in `folder`. It unpacks one with no `path`, and skips one with no `folder`.
+    """
+    results, job = call.service.results, named_job(call)
     files = await results.files(job)
     changes = await results.changed(job, files)
     return {
         "location": str(job.results),
-        "files": [{"name": file.name, "size": file.size, "change": changes.get(file.name)} for file in files],
+        "files": [
+            {
+                "name": file.name,
+                "size": file.size,
+                "change": changes.get(file.name),
+                "location": str(job.results.child(file.name)),
+                "folder": _folder_of(job, file),
+                "path": file.name.partition("/")[2],
+            }
+            for file in files
+        ],
     }
+
+
+async def list_checkpoints(call: Call) -> Answer:
+    return await call.service.checkpoints.describe(named_job(call))
+
+
+def _folder_of(job: Job, file: ResultFile) -> str | None:
+    return _MODEL_FOLDERS.get(file.part) if job.spec.kind.saves_model else file.part

@@ -1,1 +1,1 @@
-"""The web console: its routes, and under assets/ its pages."""
+"""The web console: how a browser gets in, and under assets/ its pages."""

@@ -1,23 +1,23 @@
-"""The console's door: checks Host, Origin and the cookie, then serves an asset or a view."""
+"""Serves the console's assets, and lets a signed-in browser call our own routes with its key's rights."""
 
 import asyncio
 import hashlib
 import re
-from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
 
-import msgspec
 from aiohttp import web
 
 from trainshed.model.errors import NotFound
+from trainshed.protocol.signatures.verify import SignatureError
 from trainshed.service.core import Service
-from trainshed.store.keys import KeyKind
-from trainshed.wire.console import artifacts, job_list, job_page, log_view, paste, tuning_pages
-from trainshed.wire.console.sessions import SESSION_S, SESSIONS
-from trainshed.wire.console.visit import Answer, Visit
-from trainshed.wire.http import body
-from trainshed.wire.http.errors import AwsError
+from trainshed.store.keys import Key
+from trainshed.wire.api.routes import find_route, path_parts
+from trainshed.wire.http import auth, body
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.errors import AwsError, Dialect
+from trainshed.wire.http.rights import authorize
+from trainshed.wire.http.sessions import SESSION_S, SESSIONS
 
 PATH = "/_trainshed/console/"
 HEADERS = {
@@ -36,25 +36,12 @@ HEADERS = {
 _TICKET_TIMEOUT_S = 2
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_VIEWS: dict[str, Callable[[Visit], Awaitable[Answer]]] = {
-    "GET jobs": job_list.listing,
-    "GET jobs/NAME": job_page.details,
-    "GET jobs/NAME/curves": job_page.curves,
-    "POST jobs/NAME/stop": job_page.stop,
-    "POST jobs/NAME/rerun": job_page.repeat,
-    "GET jobs/NAME/log": log_view.lines,
-    "GET jobs/NAME/search": log_view.search,
-    "GET jobs/NAME/log-file": log_view.download,
-    "GET jobs/NAME/artifacts": artifacts.listing,
-    "GET jobs/NAME/artifact": artifacts.download,
-    "GET tuning": tuning_pages.listing,
-    "GET tuning/NAME": tuning_pages.details,
-    "POST tuning/NAME/stop": tuning_pages.stop,
-    "POST diagnose": paste.diagnosis,
-}
+_MAX_TICKET_BYTES = 200
+_MAX_BODY_BYTES = 32 << 20  # Of a pasted log.
 
 
 async def handle(service: Service, request: web.Request) -> web.StreamResponse:
+    """Answer any request under PATH, once its Host, and for the API its Origin and cookie, are checked."""
     host = request.headers.get("Host", "").lower()
     # A web page can point its own name at this machine, and would then share our origin.
     if not _LOOPBACK.fullmatch(host) and not request.app[SESSIONS].vouches_for(host):
@@ -69,16 +56,14 @@ async def handle(service: Service, request: web.Request) -> web.StreamResponse:
     if not path.startswith("api/"):
         return _asset(request, path or "index.html")
     _check_origin(request, host)
-    response = await _answer(service, request, path.split("/")[1:], cookie=_cookie_name(host))
-    if isinstance(response, dict):
-        response = web.Response(body=msgspec.json.encode(response), content_type="application/json")
+    response = await _answer(service, request, cookie=_cookie_name(host))
     if not response.prepared:
         response.headers["Cache-Control"] = "no-store"
     return response
 
 
 def _check_origin(request: web.Request, host: str) -> None:
-    """SameSite is not enough: to a browser, every port of this machine is the same site."""
+    """Raise unless one of our own pages sent the request. SameSite is not enough, since it ignores ports."""
     origin = request.headers.get("Origin")
     is_ours = request.method == "GET" if origin is None else origin in (f"http://{host}", f"https://{host}")
     if not is_ours or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
@@ -86,13 +71,13 @@ def _check_origin(request: web.Request, host: str) -> None:
 
 
 def _cookie_name(host: str) -> str:
-    """Cookies know no ports, and each home has a service of its own."""
+    """Return a name for this host and port. Cookies ignore ports, and each home has a service of its own."""
     return f"trainshed-{hashlib.sha256(host.encode(errors='replace')).hexdigest()[:8]}"
 
 
-async def _answer(service: Service, request: web.Request, parts: list[str], *, cookie: str) -> Answer:
-    name = "".join(parts[1:2])
-    route = f"{request.method} {'/'.join([parts[0], *['NAME'] * (len(parts) > 1), *parts[2:]])}"
+async def _answer(service: Service, request: web.Request, *, cookie: str) -> web.StreamResponse:
+    """Sign the browser in or out, or else pass its call on with the key of its session."""
+    route = f"{request.method} {request.path.removeprefix(f'{PATH}api/')}"
     if route == "POST session":
         return await _sign_in(request, cookie)
     sessions, secret = request.app[SESSIONS], request.cookies.get(cookie, "")
@@ -104,16 +89,30 @@ async def _answer(service: Service, request: web.Request, parts: list[str], *, c
         response.del_cookie(cookie, path=PATH)
         return response
     if route == "GET session":
-        return {}
-    if route not in _VIEWS:
+        return web.json_response({})
+    return await _call_api(service, request, key)
+
+
+async def _call_api(service: Service, request: web.Request, key: Key) -> web.StreamResponse:
+    route = find_route(request.method, path_parts(request, f"{PATH}api/"), for_browser=True)
+    if route is None:
         raise NotFound(f"The console has no route {request.path}.", "Reload the page.")
-    if key.kind is KeyKind.READ_ONLY and route.startswith("POST") and route != "POST diagnose":
-        raise AwsError("AccessDenied", f"This browser signed in with the read-only key {key.name}.", 403)
-    return await _VIEWS[route](Visit(request, service, key, name))
+    config = service.config.current
+    try:
+        authorize(key, f"trainshed:{route.operation}", route.access, job_key_allows=config.job_key_allows)
+    except SignatureError as error:
+        raise auth.refusal(error, Dialect.OWN) from None
+    content = await body.collect(
+        body.stream(request), limit_bytes=_MAX_BODY_BYTES, declared_bytes=request.content_length
+    )
+    call = Call(request=request, body=content, key=key, region=config.region, service=service)
+    return await route.handler(call)
 
 
 async def _sign_in(request: web.Request, cookie: str) -> web.Response:
-    reading = body.collect(body.stream(request), limit_bytes=200, declared_bytes=request.content_length)
+    reading = body.collect(
+        body.stream(request), limit_bytes=_MAX_TICKET_BYTES, declared_bytes=request.content_length
+    )
     try:
         ticket = await asyncio.wait_for(reading, _TICKET_TIMEOUT_S)
     except asyncio.TimeoutError:
@@ -132,7 +131,7 @@ async def _sign_in(request: web.Request, cookie: str) -> web.Response:
 
 
 def _asset(request: web.Request, name: str) -> web.Response:
-    """They hold no data, so they need no session."""
+    """Answer with a page, a script or a style. They hold no data, so they need no session."""
     if name not in _assets() or request.method not in ("GET", "HEAD"):
         raise NotFound(f"The console has no page {request.path}.", f"It starts at {PATH}.")
     content, etag = _assets()[name]
@@ -145,7 +144,7 @@ def _asset(request: web.Request, name: str) -> web.Response:
 
 @cache
 def _assets() -> dict[str, tuple[bytes, str]]:
-    """Read together, so that an upgrade beneath a running service does not mix two releases."""
+    """Return each asset and its ETag. All are read at once, so that an upgrade cannot mix two releases."""
     folder = Path(__file__).with_name("assets")
     contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
     return {name: (data, f'"{hashlib.sha256(data).hexdigest()[:16]}"') for name, data in contents.items()}

@@ -101,3 +101,7 @@ function fill(grid, elements) {
     grid.replaceChildren(...elements);
   }
 }
+
+const CHART_POINTS = 1200;
+
+export const fetchCurves = async (route, job) => (await route.get(["jobs", job.address, "curves"], { points: CHART_POINTS })).curves;

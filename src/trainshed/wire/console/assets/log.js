@@ -27,8 +27,8 @@ export async function logView(route, job) {
   const { query } = route;
   const host = query.host ?? job.failed_host ?? job.hosts[0];
   const evidence = host === job.failed_host ? (job.diagnosis?.evidence ?? []).map(({ line }) => line) : [];
-  const href = (line) => jobHref(job.name, "logs", { host, fold: query.fold, line });
-  const ask = (parameters) => route.get(["jobs", job.name, "log"], { host, fold: query.fold, ...parameters });
+  const href = (line) => jobHref(job.reference, "logs", { host, fold: query.fold, line });
+  const ask = (parameters) => route.get(["jobs", job.address, "log-rows"], { host, fold: query.fold, ...parameters });
   const view = h("div.log", { tabindex: 0, role: "region", "aria-label": `Log of ${host}`, onscroll, onkeydown });
   const results = h("div.log.results", { tabindex: 0, role: "region", "aria-label": "Matching lines", hidden: true });
   const position = h("span");
@@ -132,7 +132,7 @@ export async function logView(route, job) {
     [view.hidden, results.hidden] = [!!text, !text];
     describe();
     if (!text) return following && place(null);
-    const page = await route.get(["jobs", job.name, "search"], { host, q: text, first });
+    const page = await route.get(["jobs", job.address, "log-search"], { host, q: text, first });
     if (turn !== searches) return;
     if (first === 1) results.replaceChildren();
     results.querySelector(".more")?.remove();
@@ -153,13 +153,13 @@ export async function logView(route, job) {
   const box = searchBox("Search the log", query.q, (q) => (route.setQuery({ q }), search().catch(showTrouble)));
   const toolbar = h("div.toolbar", box,
     job.hosts.length > 1 && select("Host", job.hosts.map((each) => [each, each]), host,
-      (chosen) => (location.hash = jobHref(job.name, "logs", { host: chosen, q: query.q, fold: query.fold }))),
+      (chosen) => (location.hash = jobHref(job.reference, "logs", { host: chosen, q: query.q, fold: query.fold }))),
     checkbox("Fold progress bars", query.fold !== "0", (on) => (route.setQuery({ fold: on ? null : "0" }), go(+query.line || null))),
     h("span.spacer"),
     h("input.go", { type: "text", inputmode: "numeric", placeholder: "Go to line", "aria-label": "Go to line",
       onchange: ({ target }) => /^\d{1,15}$/.test(target.value) && go(+target.value) }),
     h("button", { onclick: () => go(1) }, "Start"), h("button", { onclick: () => go(null) }, "End"),
-    h("a.button", { href: apiUrl(["jobs", job.name, "log-file"], { host }), download: true }, icon("download"), "Download"));
+    h("a.button", { href: apiUrl(["jobs", job.address, "log-file"], { host }), download: true }, icon("download"), "Download"));
 
   const target = /^\d{1,15}$/.test(query.line) ? +query.line : null;
   await jump(target);

@@ -21,7 +21,8 @@ async function show() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
-  const [section, name, tab] = (path || "jobs").split("/");
+  const [section, encodedName, tab] = (path || "jobs").split("/");
+  const name = encodedName?.replaceAll("%2F", "/"); // A job may be named as KIND/NAME.
   const query = Object.fromEntries(new URLSearchParams(search));
   const mounted = [];
   const route = {

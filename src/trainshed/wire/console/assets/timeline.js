@@ -14,7 +14,7 @@ export function timeline(job) {
     if (attempt) current = attempt.number;
     return [
       attempt && h("li.attempt", attemptHeading(attempt)),
-      h("li.step", { class: step.phase },
+      h("li.step", { class: step.phase === job.activity ? "active" : step.phase },
         h("time", { title: dateTime(step.started_at) }, clock(step.started_at)),
         h("div", h("b", words(step.phase)), h("span", step.message)),
         h("div.track", until && h("i", { style: `left: min(${share(step.started_at - start)}, 100% - 3px); width: ${share(until - step.started_at)}` })),

@@ -19,9 +19,11 @@ const ICONS = {
 
 export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const isLive = (job) => job.status === "in_progress" || job.status === "stopping";
+// A `name` here is whatever finds a job: most often its `reference`, which is KIND/NAME where two kinds share a name.
 export const jobHref = (name, tab, query) => withQuery(`#/jobs/${encodeURIComponent(name)}${tab ? `/${tab}` : ""}`, query);
 export const tuningHref = (name) => `#/tuning/${encodeURIComponent(name)}`;
 export const compareHref = (names) => withQuery("#/compare", { jobs: names.join(",") });
+export const parentLink = ({ kind, name }) => (kind === "tuning" ? ["trial of ", h("a", { href: tuningHref(name) }, name)] : `part of ${name}`);
 export const jobLink = (name) => h("a.name", { href: jobHref(name) }, name);
 export const created = (job, now) => h("time", { title: dateTime(job.created_at) }, ago(job.created_at, now));
 export const elapsed = (job, now) => duration((job.ended_at ?? now) - job.created_at);

@@ -2,7 +2,7 @@
 
 import { live } from "../api.js";
 import { seriesColour, swatch } from "../chart.js";
-import { curveGrids } from "../curves.js";
+import { curveGrids, fetchCurves } from "../curves.js";
 import { h, patch } from "../dom.js";
 import { count, number, usersHyperparameters } from "../format.js";
 import { MAX_COMPARED, selected, setSelected } from "../selection.js";
@@ -25,9 +25,9 @@ export default async function compare(route) {
 
   async function load(name) {
     try {
-      const job = await route.get(["jobs", name]);
-      const { curves } = await route.get(["jobs", name, "curves"]);
-      jobs.set(name, { ...job, curves, colour: seriesColour(names.indexOf(name)) });
+      const job = await route.get(["jobs", jobs.get(name)?.address ?? name, "details"]);
+      const curves = await fetchCurves(route, job);
+      jobs.set(name, { ...job, askedAs: name, curves, colour: seriesColour(names.indexOf(name)) });
     } catch (error) {
       if (error.status !== 404) throw error;
       missing.add(name);
@@ -40,8 +40,8 @@ export default async function compare(route) {
     const without = (name) => names.filter((other) => other !== name && !missing.has(other));
     grids.draw(shown.flatMap(curvesOf));
     patch(legend,
-      h("div.chips", shown.map((job) => h("span.chip", swatch(job.colour), jobLink(job.name),
-        h("a", { href: compareHref(without(job.name)), onclick: () => setSelected(without(job.name)), "aria-label": `Remove ${job.name}` }, icon("close"))))),
+      h("div.chips", shown.map((job) => h("span.chip", swatch(job.colour), jobLink(job.reference),
+        h("a", { href: compareHref(without(job.askedAs)), onclick: () => setSelected(without(job.askedAs)), "aria-label": `Remove ${job.reference}` }, icon("close"))))),
       missing.size > 0 && h("p.notice", icon("info"), `There is no job named ${[...missing].join(" or ")}.`),
       asked.length > names.length && h("p.notice", icon("info"), `Only the first ${MAX_COMPARED} of the link's jobs are shown.`),
       grids.metricsPart.hidden && h("p.notice", icon("info"), "These jobs have no curves. Lines such as loss=0.31 in a job's output are charted."));
@@ -62,13 +62,13 @@ export default async function compare(route) {
 /** One line for each job: where several hosts report a metric, the first host's. */
 function curvesOf(job) {
   const byName = Map.groupBy(job.curves, (curve) => `${curve.source} ${curve.name}`);
-  return [...byName.values()].map(([curve]) => ({ ...curve, label: job.name, colour: job.colour, starts_at: job.attempts[0].started_at }));
+  return [...byName.values()].map(([curve]) => ({ ...curve, label: job.reference, colour: job.colour, starts_at: job.attempts[0].started_at }));
 }
 
 function differenceTable(jobs, all, setAll) {
   const finals = (job) => new Map(curvesOf(job).filter((c) => c.source !== "resource").map((c) => [c.name, number(c.value.at(-1), 6)]));
   const settings = (job) => new Map([["Script", job.program], ["Image", job.image], ["Instances", job.instances],
-    ...job.channels.map(({ name, source }) => [`Channel ${name}`, source])]);
+    ...job.inputs.map(({ name, source }) => [`Channel ${name}`, source])]);
   const rowsOf = (read) => {
     const tables = jobs.map(read);
     return [...new Set(tables.flatMap((each) => [...each.keys()]))].map((name) => [name, tables.map((each) => each.get(name))]);
@@ -79,7 +79,7 @@ function differenceTable(jobs, all, setAll) {
     rows.map(([name, cells]) => h("tr", h("th", { scope: "row" }, name), cells.map((cell) => h("td", cell ?? h("span.muted", "–"))))));
   const hyperparameters = rowsOf(usersHyperparameters);
   const same = hyperparameters.filter((row) => !differs(row)).length;
-  const grid = table("Differences", [h("td"), jobs.map((job) => h("th", swatch(job.colour), jobLink(job.name)))], [
+  const grid = table("Differences", [h("td"), jobs.map((job) => h("th", swatch(job.colour), jobLink(job.reference)))], [
     h("tr", h("th", { scope: "row" }, "Status"), jobs.map((job) => h("td", status(job)))),
     h("tr", h("th", { scope: "row" }, "Duration"), jobs.map((job) => h("td", elapsed(job, job.now)))),
   ]);

@@ -2,13 +2,14 @@
 
 import { live, showTrouble, withQuery } from "../api.js";
 import { h, patch } from "../dom.js";
-import { bytes, count, number } from "../format.js";
+import { bytes, count, number, words } from "../format.js";
 import { selectionBar, tick, tickHead } from "../selection.js";
 import { checkbox, command, created, elapsed, empty, jobLink, searchBox, select, status, table } from "../widgets.js";
 
 const STATUSES = [["", "All"], ["in_progress", "Active"], ["completed", "Completed"], ["failed", "Failed"], ["stopping", "Stopping"], ["stopped", "Stopped"]];
 const PERIODS = [["", "Any time"], ["1", "Last hour"], ["24", "Last day"], ["168", "Last week"], ["720", "Last 30 days"]];
 const ORDERS = [["", "Newest first"], ["oldest", "Oldest first"]];
+const QUEUE_SHOWN = 4;
 // Paging goes by key, so the way back is remembered: a page's `after`, to that of the page before.
 const pageBefore = new Map();
 
@@ -19,9 +20,11 @@ export default async function jobs(route) {
 
   async function refresh() {
     const turn = ++asked;
-    const answer = await route.get(["jobs"], query);
+    const [answer, use] = await Promise.all([
+      route.get(["jobs"], { ...query, view: "overview" }), route.get(["machine"], { max_queued: QUEUE_SHOWN }),
+    ]);
     if (turn !== asked) return;
-    page = answer;
+    page = { ...answer, machine: use };
     if (page.next) pageBefore.set(page.next, query.after);
     draw();
   }
@@ -43,8 +46,8 @@ export default async function jobs(route) {
 
   const rows = () => table("Jobs",
     [tickHead(), h("th", "Job"), h("th", "Status"), h("th.wide", "Metric"), h("th.wider", "Instance"), h("th.wide", "Created"), h("th.wide.number", "Duration")],
-    page.jobs.map((job) => h("tr", { "data-key": job.name }, tick(job.name, draw),
-      h("td.job", jobLink(job.name), ((note) => h("small", { class: job.cause && "problem", title: note }, note))(job.cause ?? job.waiting_for ?? job.program)),
+    page.jobs.map((job) => h("tr", { "data-key": job.reference }, tick(job.reference, draw),
+      h("td.job", jobLink(job.reference), remark(job)),
       h("td", status(job)),
       h("td.wide", job.metric && h("div.metric", sparkline(job.metric.outline), h("div", h("b", number(job.metric.value)), h("small", job.metric.name)))),
       h("td.wider.muted", job.instances), h("td.wide.muted", created(job, page.now)), h("td.wide.number", elapsed(job, page.now)))));
@@ -57,7 +60,7 @@ export default async function jobs(route) {
       link("next", "Next", page.next, page.next)));
   }
 
-  const nothing = () => (query.q || query.status || query.hours || query.trials || query.after
+  const nothing = () => (query.q || query.kind || query.status || query.hours || query.trials || query.after
     ? empty("No job matches", h("p", "Try other words, or a wider filter."), h("a.button", { href: "#/jobs" }, "Show all jobs"))
     : empty("No jobs yet", h("p", "Run a SageMaker launcher as it is, or submit a script. It appears here at once."),
       command("trainshed run launch.py\ntrainshed train train.py --channel train=./data")));
@@ -67,19 +70,25 @@ export default async function jobs(route) {
   return h("div.page", h("h1.unseen", "Jobs"), machine, h("section.card.flush",
     h("div.toolbar", searchBox("Search jobs", query.q, (q) => filter({ q })), filters, h("span.spacer"),
       checkbox("Tuning trials", query.trials !== "0", (on) => filter({ trials: on ? null : "0" })),
+      page.kinds.length > 1 && select("Kind", [["", "Any kind"], ...page.kinds.map((kind) => [kind, words(kind)])], query.kind ?? "", (kind) => filter({ kind })),
       select("Created", PERIODS, query.hours ?? "", (hours) => filter({ hours })),
       select("Order", ORDERS, query.order ?? "", (order) => filter({ order }))),
     list));
+}
+
+function remark(job) {
+  const text = job.cause ?? job.waiting_for ?? job.program;
+  return h("small", { class: job.cause && "problem", title: text }, text);
 }
 
 const meter = (share) => h("div.meter", h("i", { style: `width: ${Math.min(100 * share, 100)}%` }));
 const tile = (title, figure, unit, ...content) =>
   h("section.card", { "aria-label": title }, h("h2", title), h("p.figure", figure, " ", h("small", unit)), content);
 
-const slots = (machine) => tile("Running", machine.running, `of ${count(machine.slots, "slot")}`, meter(machine.running / machine.slots));
+const slots = ({ slots: { used, total } }) => tile("Running", used, `of ${count(total, "slot")}`, meter(used / total));
 
 const queue = (machine) => tile("Queue", machine.queued, "waiting", machine.queued
-  ? h("ol.brief", machine.queue.map((job) => h("li", jobLink(job.name), h("small", { title: job.waiting_for }, job.waiting_for))))
+  ? h("ol.brief", machine.queue.map((job) => h("li", jobLink(job.reference), h("small", { title: job.waiting_for }, job.waiting_for))))
   : h("small", "Nothing is waiting."));
 
 function gpus({ gpus: all, gpu_problem }) {

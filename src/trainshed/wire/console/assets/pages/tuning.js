@@ -32,7 +32,7 @@ export default async function tuning(route) {
     patch(trials, job.trials.length > 0 && trialTable(job, [...scored, ...job.trials.filter((trial) => trial.objective == null)], draw), selectionBar(draw));
     results.hidden = !best;
     if (!best) return;
-    patch(side, card("Best trial", h("p.figure", number(best.objective, 6), " ", h("small", job.objective)), h("p.best", jobLink(best.name)),
+    patch(side, card("Best trial", h("p.figure", number(best.objective, 6), " ", h("small", job.objective)), h("p.best", jobLink(best.reference)),
       h("div.code", pairs(job.ranges.map((range) => [range.name, valueText(range, best)])))));
     scatters.dataset.count = job.ranges.length;
     progress.draw(progressSpec(job, scored));
@@ -46,7 +46,7 @@ export default async function tuning(route) {
   }
 
   await live(route.signal, async () => {
-    job = await route.get(["tuning", route.name]);
+    job = await route.get(["tunings", route.name, "details"]);
     draw();
     return isLive(job);
   });
@@ -63,9 +63,9 @@ function figure(route, title, height, legend) {
 function header(job, scored) {
   const stop = () => confirmed({
     title: `Stop ${job.name}?`, text: "Its running trials are stopped, and no more are started.", verb: "Stop tuning", danger: true,
-    action: () => api(["tuning", job.name, "stop"], {}, { method: "POST" }),
+    action: () => api(["tunings", job.name, "stop"], {}, { method: "POST" }),
   });
-  const leaders = scored.slice(0, COMPARED).map((trial) => trial.name);
+  const leaders = scored.slice(0, COMPARED).map((trial) => trial.reference);
   return h("header.title", { "data-key": "title" },
     h("div", h("div.named", h("h1", job.name), status(job)),
       h("p.facts", h("span", words(job.strategy)), h("span", `${job.maximize ? "maximize" : "minimize"} ${job.objective}`),
@@ -78,7 +78,7 @@ function header(job, scored) {
 
 const dots = (job, trials, x) => ({
   label: job.objective, kind: "dots", colour: TRIAL, x, y: trials.map((trial) => trial.objective),
-  notes: trials.map((trial) => trial.name), links: trials.map((trial) => jobHref(trial.name)),
+  notes: trials.map((trial) => trial.name), links: trials.map((trial) => jobHref(trial.reference)),
 });
 
 function progressSpec(job, scored) {
@@ -117,8 +117,8 @@ function valueText(range, { values }) {
 function trialTable(job, trials, redraw) {
   return h("section.card.flush", h("div.heading", h("h2", "Trials"), h("small", "Best first")), table("Trials",
     [tickHead(), h("th", "Trial"), h("th.number", job.objective), h("th", "Status"), job.ranges.map((range) => h("th.number", range.name)), h("th.number", "Duration")],
-    trials.map((trial) => h("tr", { "data-key": trial.name }, tick(trial.name, redraw),
-      h("td", jobLink(trial.name), trial.name === job.best_trial && h("span.tag.wide", "Best"),
+    trials.map((trial) => h("tr", { "data-key": trial.name }, tick(trial.reference, redraw),
+      h("td", jobLink(trial.reference), trial.name === job.best_trial && h("span.tag.wide", "Best"),
         trial.cause && h("small.problem.cause", { title: trial.cause }, trial.cause)),
       h("td.number", h("b", number(trial.objective, 6))), h("td", status(trial)),
       job.ranges.map((range) => h("td.number", { title: trial.values[range.name] }, valueText(range, trial))),

@@ -9,7 +9,7 @@ export default async function tunings(route) {
   route.title = "Tuning jobs";
   const list = h("section.card.flush");
   await live(route.signal, async () => {
-    const { tuning_jobs, next, now } = await route.get(["tuning"], route.query);
+    const { tuning_jobs, next, now } = await route.get(["tunings"], route.query);
     const rows = tuning_jobs.map((tuning) => h("tr", { "data-key": tuning.name },
       h("td.job", h("a.name", { href: tuningHref(tuning.name) }, tuning.name), h("small", words(tuning.strategy))),
       h("td", status(tuning)),

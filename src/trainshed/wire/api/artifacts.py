@@ -1,4 +1,4 @@
-"""What a job left behind: its model, its output and its checkpoints."""
+"""The routes with which a browser lists and downloads a job's results and checkpoints."""
 
 import asyncio
 import os
@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound
+from trainshed.model.jobs.job import Job
+from trainshed.service.core import Service
 from trainshed.store.objects.records import StoredObject
-from trainshed.wire.console.visit import Answer, Visit
+from trainshed.wire.api.parameters import Answer, named_job
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.download import start_download
 
 _MAX_FILES = 500
 _BLOCK_BYTES = 1 << 20
@@ -23,10 +27,12 @@ class _File(NamedTuple):
     location: Location
 
 
-async def listing(visit: Visit) -> Answer:
+async def list_files(call: Call) -> Answer:
+    """Return the first files of each part: the results, and the checkpoints."""
+    service, job = call.service, named_job(call)
     parts = []
-    for part, location in _places(visit).items():
-        files = await _files(visit, part, location)
+    for part, location in _places(service, job).items():
+        files = await _files(service, job, part, location)
         listed = [{"path": path, "size": f.size, "modified_at": f.modified_at} for path, f in files.items()]
         parts.append(
             {
@@ -39,51 +45,51 @@ async def listing(visit: Visit) -> Answer:
     return {"parts": parts}
 
 
-async def download(visit: Visit) -> Answer:
-    """Only what the listing names, so no path leads anywhere else."""
-    part, path = visit.text("part"), visit.text("path")
-    location = _places(visit).get(part)
-    file = (await _files(visit, part, location)).get(path) if location else None
-    content = await _content(visit, file.location) if file else None
+async def download(call: Call) -> Answer:
+    """Send one file. Only what the listing names is served, so no path leads anywhere else."""
+    service, job = call.service, named_job(call)
+    part, path = call.request.query.get("part", ""), call.request.query.get("path", "")
+    location = _places(service, job).get(part)
+    file = (await _files(service, job, part, location)).get(path) if location else None
+    content = await _content(service, file.location) if file else None
     if file is None or content is None:
         raise NotFound(f"The job has no file {path!r}.", "Reload the list of its artifacts.")
-    name, objects = path.rpartition("/")[2], visit.service.store.objects
+    name, objects = path.rpartition("/")[2], service.store.objects
     if isinstance(content, StoredObject) and (link := objects.links.get(content.bucket)):
-        response = await visit.start_download(name, file.size)
+        response = await start_download(call.request, name, file.size)
         async with aclosing(link.read(content, range(file.size))) as blocks:
             async for block in blocks:
                 await response.write(block)
         return response
     with open(content if isinstance(content, Path) else objects.path(content), "rb") as source:
-        response = await visit.start_download(name, os.fstat(source.fileno()).st_size)
+        response = await start_download(call.request, name, os.fstat(source.fileno()).st_size)
         while block := await asyncio.to_thread(source.read, _BLOCK_BYTES):
             await response.write(block)
     return response
 
 
-async def _content(visit: Visit, location: Location) -> Path | StoredObject | None:
+async def _content(service: Service, location: Location) -> Path | StoredObject | None:
     if isinstance(location, LocalLocation):
         return Path(location.path)
-    objects = visit.service.store.objects
+    objects = service.store.objects
     if link := objects.links.get(location.bucket):
         return await link.find(location.key)
     return objects.find(location.bucket, location.key)
 
 
-def _places(visit: Visit) -> dict[str, Location]:
-    job = visit.job
+def _places(service: Service, job: Job) -> dict[str, Location]:
     places = {"results": job.results}
-    if job.spec.checkpoints and not visit.service.checkpoints.describe_takeover(job):
+    if job.spec.checkpoints and not service.checkpoints.describe_takeover(job):
         places["checkpoints"] = job.spec.checkpoints.location
     return places
 
 
-async def _files(visit: Visit, part: str, location: Location) -> dict[str, _File]:
+async def _files(service: Service, job: Job, part: str, location: Location) -> dict[str, _File]:
     if part == "results":
-        return await _results(visit)
+        return await _results(service, job)
     if isinstance(location, LocalLocation):
         return await asyncio.to_thread(lambda: dict(islice(_walk(location.path, ""), _MAX_FILES + 1)))
-    folder, objects = location.child(""), visit.service.store.objects
+    folder, objects = location.child(""), service.store.objects
     assert isinstance(folder, S3Location)
     if link := objects.links.get(folder.bucket):
         entries = (await link.browse(folder.key, "", after="", limit=_MAX_FILES + 1)).entries
@@ -98,9 +104,9 @@ async def _files(visit: Visit, part: str, location: Location) -> dict[str, _File
     }
 
 
-async def _results(visit: Visit) -> dict[str, _File]:
+async def _results(service: Service, job: Job) -> dict[str, _File]:
     """Return the files that are still as the job wrote them."""
-    job, results = visit.job, visit.service.results
+    results = service.results
     written = await results.files(job)
     changed = await results.changed(job, written)
     files = {}
@@ -110,7 +116,7 @@ async def _results(visit: Visit) -> dict[str, _File]:
 
 
 def _walk(folder: str, prefix: str) -> Iterator[tuple[str, _File]]:
-    """A job may have left links that lead out of the folder, so none is followed."""
+    """Yield the files below a folder. No link is followed, since a job may have left one that leads out."""
     try:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda e: e.name)

@@ -1,4 +1,4 @@
-"""Signing in: a signed request gets a ticket, and a browser trades that, once, for a session."""
+"""Signs browsers in to the console: a signed request gets a ticket, and a browser trades that, once, for a session."""
 
 import hashlib
 import secrets
@@ -28,7 +28,7 @@ class _Grant(msgspec.Struct, frozen=True):
 
 
 class Sessions:
-    """Secrets are kept as hashes. Sessions outlive the service, and tickets do not."""
+    """The tickets and sessions, by the hashes of their secrets. Only the sessions outlive the service."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -61,7 +61,7 @@ class Sessions:
         return key if key and _digest(key.secret) == grant.secret_digest else None
 
     def vouches_for(self, host: str) -> bool:
-        """Whether a key's holder has reached the service by this name, as through a proxy."""
+        """Return whether a key's holder has reached the service by this name, as through a proxy."""
         return any(grant.host == host for grant in _unexpired(self._tickets | self._sessions).values())
 
     @cached_property

@@ -1,0 +1,77 @@
+"""What trainshed's own API says of a job, in the same words for every kind. The CLI and the console read it.
+
+It holds no variables and no secrets, since a browser shows it. Times are seconds since the epoch.
+"""
+
+from typing import Any, TypedDict
+
+FINAL_STATUSES = frozenset({"completed", "failed", "stopped"})
+TIME_LIMIT_PHASES = frozenset({"max_runtime_exceeded", "max_wait_exceeded"})
+
+
+class JobSummary(TypedDict):
+    """One item of `GET /_trainshed/jobs`."""
+
+    kind: str
+    name: str
+    id: str
+    reference: str  # What a person types for it: the name, or KIND/NAME if another kind has that name too.
+    address: str  # What a program sends for it: KIND/ID.
+    status: str  # in_progress, stopping, completed, failed or stopped.
+    phase: str
+    created_at: float
+    ended_at: float | None
+    waiting_for: str | None
+    cause: str | None  # Of a failure.
+    submitted_by: str
+    program: str | None
+    instances: str
+    attempt_count: int
+
+
+class JobDetails(JobSummary):
+    """The answer of `GET /_trainshed/jobs/NAME/details`."""
+
+    now: float
+    activity: str  # The phase in which its program runs, such as "training".
+    parent: dict[str, str] | None  # The `kind` and `name` of the resource that made it.
+    tags: dict[str, str]
+    is_read_only: bool  # Whether the caller's key is.
+
+    # What was asked for.
+    is_function: bool
+    image: str
+    hosts: list[str]
+    instance_groups: list[dict[str, Any]]
+    spot: bool
+    max_retries: int
+    stop_grace_s: float
+    hyperparameters: dict[str, str]
+    defines_metrics: bool
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, str]]
+    checkpoints: str | None
+    model: str | None  # Where it goes, for a kind that saves one.
+
+    # What has happened.
+    queue_position: int | None
+    warm_pool: str | None  # Its status.
+    timeline: list[dict[str, Any]]
+    attempts: list[dict[str, Any]]
+    runtime_s: float
+    environment: dict[str, Any] | None  # The interpreter or the container.
+    staged: dict[str, Any] | None
+    usage: dict[str, Any]
+    log_lines: int
+    final_metrics: dict[str, float]
+    notices: list[str]
+    failure_reason: str | None
+    failed_host: str | None
+    diagnosis: dict[str, Any] | None
+
+
+def aws_spelling(word: str) -> str:
+    """Return a status or a phase as SageMaker spells it: `in_progress` gives `InProgress`."""
+    if word == "max_wait_exceeded":
+        return "MaxWaitTimeExceeded"
+    return word.title().replace("_", "")

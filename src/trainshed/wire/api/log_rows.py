@@ -1,0 +1,137 @@
+"""The routes that give a host's log as a browser shows it. Lines count from 1, as in a diagnosis."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from msgspec import Struct
+
+from trainshed.diagnosis.render import printable
+from trainshed.model.errors import TrainshedError
+from trainshed.service.metrics.displayed import as_displayed
+from trainshed.store.logs import Logs
+from trainshed.wire.api.parameters import Answer, Count, named_host, named_job, read_query
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.download import start_download
+
+_BLOCK_BYTES = 256 << 10
+_MAX_LINES = 20_000
+_MAX_ROWS = 1000
+_MAX_MATCHES = 200
+_MAX_CHARACTERS = 4000
+_SEARCH_S = 1.0
+# tqdm, Keras, pip and rich, and the bars that people draw by hand.
+_BAR = re.compile(r"\d%\||\[[=#>.\- ]{10,}\]|[━█]{10}|\dit \[\d\d:")
+_COUNTER = re.compile(r"\d+ ?/ ?\d|\d+%|\d+it ")
+
+
+class LogRow(Struct):
+    """One line as it is shown, or the last state of a progress bar."""
+
+    first: int  # Below `line`, when the row stands for several states of one progress bar.
+    line: int
+    text: str
+    bar: str | None = None  # The bar's label.
+
+
+class _RowsQuery(Struct):
+    first: Count = 0
+    last: Count | None = None
+    fold: bool = True  # Show only the last state of each progress bar.
+    keep: Literal["first", "last"] = "first"  # Which rows to give, if there are too many.
+
+
+class _SearchQuery(Struct):
+    q: str = ""
+    first: Count = 1
+
+
+async def read(call: Call) -> Answer:
+    """Return the lines `first` to `last`, or without `first` the end of the log."""
+    job, asked = named_job(call), read_query(call, _RowsQuery)
+    logs, host = call.service.store.logs, named_host(call, job)
+    total = logs.line_count(job.id, host)
+    first = asked.first or max(total - _MAX_ROWS // 2, 1)
+    last = min(total, first + _MAX_LINES - 1)
+    if asked.last is not None:
+        last = min(last, asked.last)
+    rows: list[LogRow] = []
+    async for start, block in _blocks(logs, job.id, host, first, last):
+        for number, raw in enumerate(block.split(b"\n")[:-1][: last - start + 1], start):
+            text = as_displayed(raw)
+            bar = _label_of_bar(text[:_MAX_CHARACTERS]) if asked.fold else None
+            if bar is not None and rows and rows[-1].bar == bar:
+                rows[-1].line, rows[-1].text = number, text
+            else:
+                rows.append(LogRow(number, number, text, bar))
+        # The caller takes the rows nearest to those it has, and asks again for the others.
+        if len(rows) > _MAX_ROWS and asked.keep == "first" and asked.first:
+            del rows[_MAX_ROWS:]
+            break
+        del rows[:-_MAX_ROWS]
+    for row in rows:
+        row.text = _shown(row.text)
+    return {"rows": rows, "total": total, "finished": job.status.is_final}
+
+
+async def search(call: Call) -> Answer:
+    """Return the lines from `first` on that hold the text `q`, in any case. `next` says where to go on."""
+    job, asked = named_job(call), read_query(call, _SearchQuery)
+    logs, host = call.service.store.logs, named_host(call, job)
+    wanted = asked.q.lower()
+    if not wanted or "\n" in wanted:
+        raise TrainshedError("There is nothing to search for.", "Give one line of text.")
+    total = logs.line_count(job.id, host)
+    deadline = time.monotonic() + _SEARCH_S
+    rows: list[LogRow] = []
+    async for start, block in _blocks(logs, job.id, host, asked.first or 1, total):
+        if time.monotonic() > deadline:
+            return {"rows": rows, "next": start, "total": total}
+        if b"\x1b" not in block and wanted not in block.decode(errors="replace").lower():
+            continue
+        for number, raw in enumerate(block.split(b"\n")[:-1], start):
+            text = as_displayed(raw)
+            if (place := text.lower().find(wanted)) < 0:
+                continue
+            if len(rows) == _MAX_MATCHES:
+                return {"rows": rows, "next": number, "total": total}
+            far = place + len(wanted) > _MAX_CHARACTERS
+            rows.append(LogRow(number, number, _shown(f"…{text[max(place - 100, 0) :]}" if far else text)))
+    return {"rows": rows, "next": None, "total": total}
+
+
+async def download(call: Call) -> Answer:
+    job = named_job(call)
+    logs, host = call.service.store.logs, named_host(call, job)
+    response = await start_download(call.request, f"{job.name}.{host}.log")
+    async for _, block in _blocks(logs, job.id, host, 1, logs.line_count(job.id, host)):
+        await response.write(block)
+    return response
+
+
+async def _blocks(
+    logs: Logs, job_id: str, host: str, first: int, last: int
+) -> AsyncIterator[tuple[int, bytes]]:
+    """Yield blocks of whole lines, each with the number of its first line."""
+    while first <= last and (block := logs.read(job_id, host, first - 1, _BLOCK_BYTES)):
+        after = logs.line_after(job_id, host, first - 1, block) + 1
+        yield first, block
+        first = after
+        await asyncio.sleep(0)
+
+
+def _label_of_bar(text: str) -> str | None:
+    """Return what stands before a progress bar's counter, or None for a line that is no bar."""
+    if bar := _BAR.search(text):
+        head = text[: bar.end()][:200]
+        counters = list(_COUNTER.finditer(head))
+        return head[: counters[-1].start() if counters else bar.start()].strip()
+    return None
+
+
+def _shown(text: str) -> str:
+    rest = len(text) - _MAX_CHARACTERS
+    more = f" … and {rest:,} more characters in the download" if rest > 0 else ""
+    return printable(text[:_MAX_CHARACTERS].expandtabs(4)) + more
