@@ -1,4 +1,4 @@
-"""Says why a job failed: normalise the text, find the events, rank them, and only then classify."""
+"""Says why a job failed: normalise the text, find the clues, rank them, and only then classify."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from trainshed.diagnosis.evidence import outcome
-from trainshed.diagnosis.evidence.events import Clue, LogScan, scan_log
+from trainshed.diagnosis.evidence.clues import Clue, LogScan, scan_log
 from trainshed.diagnosis.evidence.ranking import Blame, find_blame, raised_in_launcher
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 from trainshed.diagnosis.rules import advice
@@ -59,7 +59,7 @@ def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
         return _from_blame(blame, scan, facts)
     if not facts.failed and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
         return ended
-    wrapped = any(event.role == "wrapper" and not event.calm for event in scan.events)
+    wrapped = any(clue.role == "wrapper" and not clue.calm for clue in scan.clues)
     if facts.failed or scan.endings or scan.unfinished or wrapped:
         return outcome.absent(scan, facts)
     fetch = outcome.whole_log_advice(scan, facts)
@@ -73,11 +73,7 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
     number = advice.SIGKILL if facts.oom_killed else advice.signal_of(facts)
     if number is None:
         return None
-    if (
-        blame
-        and number != advice.SIGKILL
-        and (blame.event.role in ("cause", "symptom") or blame.event.frames)
-    ):
+    if blame and number != advice.SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
         return None
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
         return None  # A launcher passed on the code of a rank that it killed.
@@ -95,7 +91,7 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
         summary = "The kernel killed the job because memory ran out."
     else:
         summary = _filled(hit.rule.summary, hit)
-    evidence = tuple(blame.event.evidence) if blame and blame.event.kind == hit.rule.kind else ()
+    evidence = tuple(blame.clue.evidence) if blame and blame.clue.kind == hit.rule.kind else ()
     return Diagnosis(
         "cause", hit.rule.kind, summary, evidence, hit.rule.fix, hit.rule.retry_helps, _crash_frame(scan)
     )
@@ -108,24 +104,24 @@ def _had_memory_left(facts: Facts) -> bool:
 
 
 def _from_blame(blame: Blame, scan: LogScan, facts: Facts) -> Diagnosis:
-    event = blame.event
-    in_order = sorted((event, *blame.related), key=lambda each: each.at)
+    clue = blame.clue
+    in_order = sorted((clue, *blame.related), key=lambda each: each.at)
     quotes = {evidence.text: evidence for each in in_order for evidence in each.evidence}
     evidence = tuple(quotes.values())
     frame = _frame_to_show(blame, scan)
-    if event.hit is None:
+    if clue.hit is None:
         fix = f"Start at {frame.file}, line {frame.line}." if frame else "Correct what the message describes."
-        return Diagnosis("cause", event.kind, _raised(event), evidence, fix, False, frame, event.exception)
-    rule = event.hit.rule
-    summary = _filled(rule.summary, event.hit)
-    fix = _filled(rule.fix, event.hit)
+        return Diagnosis("cause", clue.kind, _raised(clue), evidence, fix, False, frame, clue.exception)
+    rule = clue.hit.rule
+    summary = _filled(rule.summary, clue.hit)
+    fix = _filled(rule.fix, clue.hit)
     if rule.kind == "unknown":
         fix = f"{fix} {outcome.whole_log_advice(scan, facts)}".strip()
         return Diagnosis("cause_absent", "unknown", summary, evidence, fix, rule.retry_helps, rule=rule.name)
     if rule.kind == "local_env":
         finished = outcome.training_finished(scan)
         summary += " Training itself finished." if finished else " The log does not show training finishing."
-    causes = [event, *(each for each in blame.related if each.role == "cause")]
+    causes = [clue, *(each for each in blame.related if each.role == "cause")]
     exception = next((each.exception for each in causes if each.exception), None)
     return Diagnosis(
         "cause", rule.kind, summary, evidence, fix, rule.retry_helps, frame, exception, rule.name
@@ -133,26 +129,26 @@ def _from_blame(blame: Blame, scan: LogScan, facts: Facts) -> Diagnosis:
 
 
 def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
-    """Return the frame of the user's code that is nearest to the blamed event."""
-    event = blame.event
-    nearest_first = [event, *blame.chain]
-    if event.frames:
+    """Return the frame of the user's code that is nearest to the blamed clue."""
+    clue = blame.clue
+    nearest_first = [clue, *blame.chain]
+    if clue.frames:
         # An exception may hold another's traceback in its message. The user's frame is then in the outer one.
-        wrappers = [each for each in scan.events if each.role == "wrapper" and each.speaker == event.speaker]
-        nearest_first += [each for each in wrappers if each.frames and each.at < event.at][-1:]
-    elif event.kind != "model_code":
-        nearest_first += [each for each in scan.events if each.kind == event.kind and each.at > event.at]
+        wrappers = [each for each in scan.clues if each.role == "wrapper" and each.speaker == clue.speaker]
+        nearest_first += [each for each in wrappers if each.frames and each.at < clue.at][-1:]
+    elif clue.kind != "model_code":
+        nearest_first += [each for each in scan.clues if each.kind == clue.kind and each.at > clue.at]
     for each in nearest_first:
         frame = users_frame(each.frames)
-        if frame and (each is event or not raised_in_launcher(each)):
+        if frame and (each is clue or not raised_in_launcher(each)):
             return frame
-    if not event.frames and event.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
+    if not clue.frames and clue.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
         return _crash_frame(scan)
     return None
 
 
-def _raised(event: Clue) -> str:
-    text = event.exception or ""
+def _raised(clue: Clue) -> str:
+    text = clue.exception or ""
     return f"The script raised {text if len(text) <= _MAX_FIELD_LENGTH else text[:_MAX_FIELD_LENGTH] + '...'}"
 
 

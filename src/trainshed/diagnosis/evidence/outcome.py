@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from trainshed.diagnosis.evidence.events import REASON_LIMIT, Clue, LogScan, quote
+from trainshed.diagnosis.evidence.clues import REASON_LIMIT, Clue, LogScan, quote
 from trainshed.diagnosis.evidence.ranking import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
@@ -47,10 +47,10 @@ def success(scan: LogScan) -> Diagnosis | None:
         at = _last(scan, _SCRIPT_SUCCEEDED)
         if at is None or scan.endings:
             return None
-        if any(_contradicts_success(event, lines[at], at) for event in scan.events):
+        if any(_contradicts_success(clue, lines[at], at) for clue in scan.clues):
             return None
-    later = [event for event in scan.events if event.at > at and event.frames]
-    if any(event.kind == "local_env" for event in later):
+    later = [clue for clue in scan.clues if clue.at > at and clue.frames]
+    if any(clue.kind == "local_env" for clue in later):
         return None
     summary = "The job succeeded."
     fix = "Nothing to fix."
@@ -63,13 +63,13 @@ def success(scan: LogScan) -> Diagnosis | None:
     )
 
 
-def _contradicts_success(event: Clue, success_line: Line, success_at: int) -> bool:
+def _contradicts_success(clue: Clue, success_line: Line, success_at: int) -> bool:
     """Return whether a script crashed after one host reported success, or on another host."""
-    if not event.uncaught or raised_in_launcher(event):
+    if not clue.uncaught or raised_in_launcher(clue):
         return False
-    if event.at > success_at and raised_in_job(event):
+    if clue.at > success_at and raised_in_job(clue):
         return True
-    return event.speaker not in ("", success_line.speaker) and " exited with" not in success_line.text
+    return clue.speaker not in ("", success_line.speaker) and " exited with" not in success_line.text
 
 
 def training_finished(scan: LogScan) -> bool:
@@ -141,7 +141,7 @@ def stop(scan: LogScan) -> Diagnosis | None:
 def absent(scan: LogScan, facts: Facts) -> Diagnosis:
     """Return the verdict for a job that failed, in a text that does not say why."""
     lines = scan.lines
-    wrappers = [event for event in scan.events if event.role in ("ending", "wrapper")]
+    wrappers = [clue for clue in scan.clues if clue.role in ("ending", "wrapper")]
     reason = next((i for i in reversed(range(len(lines))) if lines[i].text.startswith("Reason: ")), None)
     evidence: tuple[Evidence, ...] = ()
     if reason is not None:

@@ -1,10 +1,10 @@
-"""Tells what a job went on to do after an event, and so whether it survived it."""
+"""Tells what a job went on to do after a clue, and so whether it survived it."""
 
 import bisect
 import re
 from collections import defaultdict
 
-from trainshed.diagnosis.evidence.events import Clue, LogScan
+from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
 
 _PROGRESS = re.compile(
@@ -27,36 +27,36 @@ class Aftermath:
 
     def __init__(self, scan: LogScan, *, failed: bool) -> None:
         self._endings = scan.endings
-        wrappers = [event.at for event in scan.events if event.role == "wrapper" and event.frames]
+        wrappers = [clue.at for clue in scan.clues if clue.role == "wrapper" and clue.frames]
         # Where the log says that the job failed. Its end does too, for a job that is known to have failed.
         self.failure_reports = sorted([*scan.endings, *wrappers])
         if failed:
             self.failure_reports.append(len(scan.lines))
         end = scan.endings[0] if scan.endings else len(scan.lines)
-        running = [event for event in scan.events if event.at <= end and not event.calm]
-        self.last_of_kind = {event.kind: event.at for event in running if event.role == "cause"}
-        signals = (event.at for event in running if event.hit and event.hit.rule.name in _FATAL_SIGNALS)
+        running = [clue for clue in scan.clues if clue.at <= end and not clue.calm]
+        self.last_of_kind = {clue.kind: clue.at for clue in running if clue.role == "cause"}
+        signals = (clue.at for clue in running if clue.hit and clue.hit.rule.name in _FATAL_SIGNALS)
         self.killed_at = next(signals, None)
         self._last_raised = {
-            event.speaker: event for event in running if event.uncaught and event.role in ("cause", "general")
+            clue.speaker: clue for clue in running if clue.uncaught and clue.role in ("cause", "general")
         }
         self._several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._phases: dict[str, list[int]] = defaultdict(list)
         self.peer_failed = any(
-            event.role == "bystander" or event.kind == "distributed_timeout" for event in scan.events
+            clue.role == "bystander" or clue.kind == "distributed_timeout" for clue in scan.clues
         )
         # What comes after the SDK's word of a stop is the launcher's, unless another job then fails.
         rest = range(max(scan.endings, default=0), len(scan.lines))
         stops = (at for at in rest if "ended with status 'Stopped'" in scan.lines[at].text)
         self.stopped_at = max(stops, default=len(scan.lines))
         self._placed_at = 0  # The last line which shows that the job had found a machine.
-        if scan.events:
+        if scan.clues:
             self._index_work(scan)
 
     def _index_work(self, scan: LogScan) -> None:
         """Note the lines on which each speaker shows a training step or a new phase."""
-        taken = scan.code | {event.at for event in scan.events}
+        taken = scan.code | {clue.at for clue in scan.clues}
         for index, line in enumerate(scan.lines):
             if index in taken:
                 continue
@@ -67,12 +67,12 @@ class Aftermath:
             elif _PROGRESS.search(line.text, 0, 200):
                 self._steps[line.speaker].append(index)
 
-    def outlived(self, event: Clue) -> bool:
+    def outlived(self, clue: Clue) -> bool:
         """Return whether the script printed this traceback, and then failed further down the same file."""
-        later = self._last_raised.get(event.speaker)
-        if not later or not event.frames or later.at <= event.at or self._several_ranks or self.peer_failed:
+        later = self._last_raised.get(clue.speaker)
+        if not later or not clue.frames or later.at <= clue.at or self._several_ranks or self.peer_failed:
             return False
-        one = event.frames[0]
+        one = clue.frames[0]
         other = later.frames[0]
         return (
             (one.file, one.function) == (other.file, other.function)
@@ -80,19 +80,19 @@ class Aftermath:
             and not later.earlier
         )
 
-    def work_went_on(self, event: Clue) -> bool:
-        """Return whether the same speaker went on working after the event."""
-        if event.copy:
+    def work_went_on(self, clue: Clue) -> bool:
+        """Return whether the same speaker went on working after the clue."""
+        if clue.copy:
             return False
-        if event.kind == "capacity" and event.at < self._placed_at:
+        if clue.kind == "capacity" and clue.at < self._placed_at:
             return True
-        position = bisect.bisect_left(self._endings, event.at)
+        position = bisect.bisect_left(self._endings, clue.at)
         end = self._endings[position] if position < len(self._endings) else float("inf")
 
         def between(indexes: list[int]) -> int:
-            return bisect.bisect_left(indexes, end) - bisect.bisect_right(indexes, event.at)
+            return bisect.bisect_left(indexes, end) - bisect.bisect_right(indexes, clue.at)
 
         return (
-            between(self._phases[event.speaker]) > 0
-            or between(self._steps[event.speaker]) >= _LINES_THAT_SHOW_PROGRESS
+            between(self._phases[clue.speaker]) > 0
+            or between(self._steps[clue.speaker]) >= _LINES_THAT_SHOW_PROGRESS
         )

@@ -56,7 +56,7 @@ class Clue:
     evidence: list[Evidence]
     exception: str | None = None
     frames: list[Frame] = field(default_factory=list)
-    # The event of the exception that was being handled when this one was raised.
+    # The clue of the exception that was being handled when this one was raised.
     earlier: "Clue | None" = None
     # Logged as a warning, or with word that the program goes on.
     calm: bool = False
@@ -92,7 +92,7 @@ class LogScan:
     """A log's lines, and all that one pass over them found."""
 
     lines: Sequence[Line]
-    events: list[Clue] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)
     # Indexes of the lines which show that the job failed.
     endings: list[int] = field(default_factory=list)
     # Indexes of the lines that are frames and source code.
@@ -116,7 +116,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             scan.dumps.append(found)
     by_line = {found.at: found for found in tracebacks}
     last_traceback = max(by_line, default=-1)
-    event_at: dict[int, Clue] = {}
+    clue_at: dict[int, Clue] = {}
     matcher.narrow_to("\n".join(line.text for line in lines))
     copies = _copied_lines(lines)
     aborting = False
@@ -137,17 +137,17 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
         text = _exception_text(line.text, traceback)
         if not text and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
             text = f"Exception: {announced['message']}".rstrip()
-        event: Clue | None = None
+        clue: Clue | None = None
         if text:
-            event = _exception_event(lines, index, text, traceback, matcher)
+            clue = _exception_clue(lines, index, text, traceback, matcher)
         elif hits:
-            event = _line_event(lines, index, hits)
-        if event and event.role != "noise":
-            event.copy = index in copies
-            event.handled = traceback is not None and _recovers(lines, traceback)
-            event.earlier = event_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
-            event_at[index] = event
-            scan.events.append(event)
+            clue = _line_clue(lines, index, hits)
+        if clue and clue.role != "noise":
+            clue.copy = index in copies
+            clue.handled = traceback is not None and _recovers(lines, traceback)
+            clue.earlier = clue_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
+            clue_at[index] = clue
+            scan.clues.append(clue)
     return scan
 
 
@@ -188,7 +188,7 @@ def _recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
     return any(_RECOVERY.search(line.text, 0, 300) and "Warning" not in line.text for line in beside)
 
 
-def _line_event(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
+def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
     """Return the clue for a line that holds no exception, from the rules that fit it."""
     line = lines[index]
     hit = hits[0]
@@ -204,7 +204,7 @@ def _line_event(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
     return Clue(index, line.speaker, hit, evidence, calm=calm)
 
 
-def _exception_event(
+def _exception_clue(
     lines: Sequence[Line], index: int, text: str, traceback: Traceback | None, matcher: Matcher
 ) -> Clue:
     """Return the clue for the exception `text`, with the closest rule that fits it or its next lines."""
