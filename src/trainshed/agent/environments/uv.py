@@ -31,6 +31,8 @@ def uv_program() -> str:
 
 
 class Uv:
+    """Runs uv with the user's index settings, and with our own cache."""
+
     def __init__(self, cache: Path, variables: dict[str, str]) -> None:
         self.cache = cache
         self.settings = within_reach(read_pip_settings(variables), cache)
@@ -39,9 +41,8 @@ class Uv:
             **{name: os.environ[name] for name in _FINDING_PYTHONS if name in os.environ},
             **uv_variables(self.settings, cache),
         }
-        self.variables.pop(
-            "UV_NO_PROGRESS", None
-        )  # Without a terminal, progress is a line for each download.
+        # Without a terminal, progress is a line for each download.
+        self.variables.pop("UV_NO_PROGRESS", None)
 
     def run(
         self,

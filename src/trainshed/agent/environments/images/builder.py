@@ -10,10 +10,8 @@ from trainshed.agent.environments.images.cuda import show_cuda_to_tensorflow
 from trainshed.agent.environments.images.mpi import compile_mpi4py, lacks_mpi4py
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe
 from trainshed.agent.environments.images.resolver import Resolution, resolve
-from trainshed.agent.environments.uv import Uv, uv_program
+from trainshed.agent.environments.uv import Uv
 from trainshed.system.files import remove_tree
-
-__all__ = ["build_environment", "is_built", "uv_program"]
 
 _LARGE_DOWNLOAD_MIB = 20
 
@@ -76,8 +74,18 @@ def _install(resolution: Resolution, folder: Path, uv: Uv, say: Callable[[str], 
     options = [*uv.index_options, *resolution.options]
     if (folder / "lib" / "python3.7").is_dir():
         options.append("--compile-bytecode")  # It cannot keep bytecode in a folder apart, as later ones do.
+    arguments = [
+        "pip",
+        "install",
+        "--python",
+        str(folder / "bin" / "python"),
+        "--no-deps",
+        *options,
+        "-r",
+        "-",
+    ]
     uv.run(
-        *("pip", "install", "--python", str(folder / "bin" / "python"), "--no-deps", *options, "-r", "-"),
+        *arguments,
         lines=resolution.requirements,
         on_progress=_Progress(say).report,
     )
@@ -93,7 +101,8 @@ class _Progress:
 
     def report(self, line: str) -> None:
         if started := re.fullmatch(r"Downloading (\S+) \(([\d.]+)([MG])iB\)", line):
-            name, size_mib = started[1], float(started[2]) * {"M": 1, "G": 1024}[started[3]]
+            name, size, unit = started.groups()
+            size_mib = float(size) * 1024 if unit == "G" else float(size)
             if size_mib >= _LARGE_DOWNLOAD_MIB:
                 self._waiting_mib[name] = size_mib
                 self._say(f"Downloading {name} ({size_mib:.0f} MiB).")

@@ -21,7 +21,8 @@ def differences(image: str, python_version: str | None, versions: Mapping[str, s
         found.append(f"Python is {minor}; the image has {info.python}.")
     exact = _exact_versions(info)
     for framework, named in info.parts:
-        installed, wanted = installed_version(framework, versions), exact.get(framework.package, named)
+        installed = installed_version(framework, versions)
+        wanted = exact.get(framework.package, named)
         if installed is None:
             found.append(f"{framework.package} is missing; the image has {wanted or 'it'}.")
         elif wanted and release(installed)[: len(release(wanted))] != release(wanted):
@@ -46,7 +47,7 @@ def shortfalls(recipe: Recipe, versions: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def matches(image: ImageInfo, python_version: str, versions: Mapping[str, str]) -> bool:
-    """Say whether Python and each framework have the image's major and minor version."""
+    """Return whether Python and each framework have the image's major and minor version."""
     if image.python and not _same_minor(python_version, image.python):
         return False
     for framework, wanted in image.parts:
@@ -62,10 +63,12 @@ def installed_version(framework: Framework, versions: Mapping[str, str]) -> str 
 
 
 def _exact_versions(image: ImageInfo) -> dict[str, str]:
-    """A tag may give only the first two numbers of a version."""
+    """Return the frameworks' full versions, of which a tag may give only the first two numbers."""
+    if not image.parts:
+        return {}
     exact = {}
     with contextlib.suppress(CannotBuild):
-        for requirement in recipe_for(image).frameworks if image.parts else ():
+        for requirement in recipe_for(image).frameworks:
             if version := requirement.partition("==")[2].removesuffix(".*"):
                 exact[package_name(requirement)] = version
     return exact

@@ -22,7 +22,8 @@ from trainshed.system.files import remove_tree
 
 _HOROVOD = "horovod==0.28.1"  # AWS has 0.19 to 0.27. This is the last release.
 _DEPENDENCIES = ("cloudpickle", "packaging")
-_FIRST_TENSORFLOW, _LAST_TENSORFLOW = (1, 15), (2, 12)
+_FIRST_TENSORFLOW = (1, 15)
+_LAST_TENSORFLOW = (2, 12)
 _PARTS = {
     "HOROVOD_WITH_TENSORFLOW": "1",
     "HOROVOD_WITH_MPI": "1",
@@ -30,7 +31,7 @@ _PARTS = {
     "HOROVOD_WITHOUT_MXNET": "1",
     "HOROVOD_WITHOUT_PYTORCH": "1",
 }
-_MOST_COMPILERS = 8  # Each may take a gigabyte.
+_MAX_COMPILERS = 8  # Each may take a gigabyte.
 
 
 def with_horovod(
@@ -86,12 +87,11 @@ def _compile(environment: Path, scratch: Path, uv: Uv, say: Callable[[str], None
     uv.variables |= {
         **_PARTS,
         "PATH": f"{environment}/bin:{search}",  # For the environment's own mpicc.
-        "MAKEFLAGS": f"-j{min(os.cpu_count() or 1, _MOST_COMPILERS)}",
+        "MAKEFLAGS": f"-j{min(os.cpu_count() or 1, _MAX_COMPILERS)}",
         # The wheel suits this TensorFlow alone, and the shared cache would give it to the others.
         "UV_CACHE_DIR": str(scratch / "uv"),
     }
-    uv.run(
-        *("pip", "install", "--python", str(environment / "bin" / "python"), "--no-deps"),
-        *("--no-build-isolation", "--reinstall", *uv.index_options, _HOROVOD),
-    )
+    python = str(environment / "bin" / "python")
+    options = ["--python", python, "--no-deps", "--no-build-isolation", "--reinstall"]
+    uv.run("pip", "install", *options, *uv.index_options, _HOROVOD)
     remove_tree(scratch / "uv")

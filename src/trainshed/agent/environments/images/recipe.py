@@ -12,6 +12,8 @@ OLDEST_PYTHON = "3.7"  # Our own code in a job needs it.
 
 
 class Recipe(Record, frozen=True, kw_only=True):
+    """The Python and the packages that an environment should have."""
+
     python: str | None = None  # None takes the service's version.
     exact_python: bool = False  # No other will do, even where this one cannot be had.
     packages: tuple[str, ...] = ()  # The user's requirements. They are met as written, or nothing is built.
@@ -29,7 +31,7 @@ class Recipe(Record, frozen=True, kw_only=True):
 
 
 class CannotBuild(Exception):
-    """Its text is the reason, as a clause."""
+    """An environment cannot be built. The text is the reason, as a clause."""
 
 
 def package_name(requirement: str) -> str:
