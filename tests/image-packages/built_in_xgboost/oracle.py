@@ -1,7 +1,7 @@
-"""Runs AWS's container on the cases, and prints what the files in recorded/ hold.
+"""Runs AWS's container on the cases, and writes one of the files in recorded/.
 
     git clone --branch BRANCH https://github.com/aws/sagemaker-xgboost-container CHECKOUT
-    PYTHON oracle.py CHECKOUT > recorded/TAG.json
+    PYTHON oracle.py CHECKOUT recorded/TAG.json
 
 BRANCH has the tag's name, but is release-3.0.5 for 3.0-5 and master for 3.2-0. PYTHON needs the image's
 versions of xgboost, pandas, pyarrow and scikit-learn, and what requirements/containers.in adds to them.
@@ -76,7 +76,7 @@ def record(checkout):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 2:
-        print(json.dumps(record(sys.argv[1]), indent=1))
+    if len(sys.argv) == 3:
+        Path(sys.argv[2]).write_text(json.dumps(record(sys.argv[1]), indent=1) + "\n")
     else:  # Each case has a process of its own, as a job has.
         train(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))

@@ -24,9 +24,14 @@ def recorded(tag):
     return json.loads((HERE / "recorded" / f"{tag}.json").read_text())["cases"]
 
 
-def answer_of(python, script, *arguments):
+def output_of(python, script, *arguments):
     variables = {**os.environ, "OMP_NUM_THREADS": "1"}
-    return json.loads(subprocess.check_output([python, HERE / script, *arguments], env=variables))
+    return subprocess.check_output([python, HERE / script, *arguments], env=variables)
+
+
+def answer_of(python, script, *arguments):
+    """Return the JSON in the last line. Old versions of XGBoost print warnings before it."""
+    return json.loads(output_of(python, script, *arguments).splitlines()[-1])
 
 
 def assert_alike(results, expected):
@@ -80,6 +85,7 @@ def test_the_results_are_the_containers_in_an_environment_built_like_an_older_im
 @pytest.mark.skipif(
     "XGBOOST_CONTAINER_SOURCE" not in os.environ, reason="It needs a copy of AWS's container."
 )
-def test_the_record_is_what_the_container_gives():
+def test_the_record_is_what_the_container_gives(tmp_path):
     checkout = Path(os.environ["XGBOOST_CONTAINER_SOURCE"]).parent
-    assert_alike(answer_of(python_of("containers"), "oracle.py", checkout)["cases"], recorded(TAG))
+    output_of(python_of("containers"), "oracle.py", checkout, tmp_path / "now.json")
+    assert_alike(json.loads((tmp_path / "now.json").read_text())["cases"], recorded(TAG))

@@ -18,12 +18,12 @@ signs = st.sampled_from(["", "-"])
 numbers = st.builds(lambda sign, spelling, size: sign + spelling.format(size), signs, spellings, magnitudes)
 
 
-def rows(inner_columns):
-    """A label and the features. XGBoost's parser would drop a last column that is always empty."""
-    return st.tuples(numbers, *[numbers | st.just("")] * inner_columns, numbers).map(list)
+def rows(further_features):
+    """A label and the features. The first is never missing, so that a table has some."""
+    return st.tuples(numbers, numbers, *[numbers | st.just("")] * further_features).map(list)
 
 
-tables = st.integers(0, 4).flatmap(lambda inner: st.lists(rows(inner), min_size=1, max_size=8))
+tables = st.integers(0, 4).flatmap(lambda count: st.lists(rows(count), min_size=1, max_size=8))
 forms = st.fixed_dictionaries(
     {
         "ending": st.sampled_from(["\n", "\r\n", "\r"]),
@@ -118,6 +118,10 @@ def test_bad_data_is_named_with_its_fix(call, data_format, content, expected):
     assert re.match(f"Bad data in a(, )?{expected}", call("read", data_format, content))
 
 
+def test_a_spreadsheets_empty_rows_and_last_column_are_left_out(call):
+    assert call("read", "csv", b";;\n1;2;\n;;\n0;3;\n") == call("read", "csv", b"1,2\n0,3\n")
+
+
 def test_files_must_have_the_same_columns(call):
     message = call("read", "csv", b"1,2,3\n", b"", b"\n1,2\n")
     assert message.startswith("Bad data in c, line 2: the row has 1 features, and a, line 1 has 2.")
@@ -128,11 +132,13 @@ def test_weights_come_from_the_second_column_or_after_the_label(call):
         "labels": [1],
         "weights": [0.5],
         "rows": [{1: 3}],
+        "width": 2,
     }
     assert call("read", "libsvm", b"1 1:0 0:2 # note\n", b"0:0.5\n", b"1 0:1\n") == {
         "labels": [1, 0, 1],
         "weights": [1, 0.5, 1],
         "rows": [{0: 2, 1: 0}, {}, {0: 1}],
+        "width": 2,
     }
 
 
@@ -171,7 +177,7 @@ PROTOBUF = {
 def test_the_sdks_protobuf_is_read(call, kind):
     answer = call("read", "recordio-protobuf", bytes.fromhex(PROTOBUF[kind]))
     rows = [{0: 1, 1: -2}, {}] if "sparse" in kind else [{0: 1, 1: -2, 2: 0}, {0: 0, 1: 0, 2: 0}]
-    assert answer == {"labels": [1, 0], "weights": [], "rows": rows}
+    assert answer == {"labels": [1, 0], "weights": [], "rows": rows, "width": 3}
 
 
 @few
@@ -184,3 +190,17 @@ def test_damaged_protobuf_is_named_and_never_crashes_the_reader(call, kind, data
     content[cut] = data.draw(st.integers(0, 255))
     answer = call("read", "recordio-protobuf", content)
     assert isinstance(answer, str) or len(answer["labels"]) == 2
+
+
+def test_a_pipe_may_carry_several_parquet_files(call):
+    files = [call("parquet", {"y": [label], "a": [2.5]}) for label in (1, 0)]
+    assert call("labels_in_pipe", "parquet", b"".join(files)) == [1, 0]
+
+
+def test_a_request_for_predictions_has_no_labels_and_keeps_its_empty_rows(call):
+    assert call("read_request", b"1.5,2\r\n,\r\n") == "[[1.5, 2.0], [nan, nan]]"
+
+
+@pytest.mark.parametrize(("tag", "is_pickle"), [((1, 2, 2), True), ((1, 3, 1), False)])
+def test_a_model_file_of_either_format_is_loaded(call, tag, is_pickle):
+    assert call("saved_and_loaded", tag) == {"is_pickle": is_pickle, "rounds": 2}

@@ -14,13 +14,19 @@ import xgboost
 from _trainshed_readers import csv_reader, text
 from _trainshed_readers.batch import BadData
 from _trainshed_readers.table import TableReader
+from _trainshed_xgboost import metrics
+from _trainshed_xgboost.hyperparameters import BadSetting
 from _trainshed_xgboost.matrices import to_dmatrix
+from _trainshed_xgboost.model_file import load_model, save_model
+from _trainshed_xgboost.settings import read_settings
+from _trainshed_xgboost.versions import parse_version
 
 
 def contents(matrix):
     """Return what XGBoost has: each row is a dict of the values that are not missing."""
-    rows = [dict(zip(row.indices.tolist(), row.data.tolist())) for row in matrix.get_data()]  # noqa: B905
-    return {"labels": matrix.get_label().tolist(), "weights": matrix.get_weight().tolist(), "rows": rows}
+    rows = [dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in matrix.get_data()]
+    labels, weights = matrix.get_label().tolist(), matrix.get_weight().tolist()
+    return {"labels": labels, "weights": weights, "rows": rows, "width": matrix.num_col()}
 
 
 def read(data_format, *files, csv_weights=False, block_bytes=text.BLOCK_BYTES, with_arrow=True):
@@ -45,6 +51,24 @@ def read_with_xgboost(options, content):
     return contents(xgboost.DMatrix(f"file?{options}"))
 
 
+def labels_in_pipe(data_format, content):
+    reading, writing = os.pipe()
+    os.write(writing, content)
+    os.close(writing)
+    return TableReader().read([(reading, "pipe")], data_format).labels.tolist()
+
+
+def read_request(content):
+    (batch,) = csv_reader.read_csv(io.BytesIO(content), "request", labelled=False)
+    return str(batch.features.tolist())
+
+
+def saved_and_loaded(tag):
+    save_model(xgboost.train({}, xgboost.DMatrix(numpy.eye(2), label=[0, 1]), 2), "model", tag)
+    is_pickle = b"xgboost.core" in Path("model").read_bytes()
+    return {"is_pickle": is_pickle, "rounds": load_model("model").num_boosted_rounds()}
+
+
 def parquet(columns, **options):
     """Return a Parquet file with these columns."""
     file = io.BytesIO()
@@ -54,8 +78,6 @@ def parquet(columns, **options):
 
 def added_metrics(labels, predictions, classes):
     """Return the value of each metric that the image adds."""
-    from _trainshed_xgboost import metrics
-
     labels, predictions = numpy.array(labels), numpy.array(predictions)
     counts, sums = metrics.class_counts(labels, predictions, classes), metrics.error_sums(labels, predictions)
     scores = {name: metrics.class_metric(name, counts) for name in metrics.CLASS_METRICS}
@@ -64,10 +86,6 @@ def added_metrics(labels, predictions, classes):
 
 def settings(given, tag="3.2-0", gpus=0):
     """Return the parameters for XGBoost, or the error's message."""
-    from _trainshed_xgboost.hyperparameters import BadSetting
-    from _trainshed_xgboost.settings import read_settings
-    from _trainshed_xgboost.versions import parse_version
-
     try:
         return read_settings(given, parse_version(tag), gpus=gpus, has_validation=True).parameters
     except BadSetting as error:

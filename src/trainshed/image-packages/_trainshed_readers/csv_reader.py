@@ -32,6 +32,8 @@ def read_csv(
     """Yield the rows. With `weighted`, the second column is each row's weight. Raises BadData."""
     delimiter, width = b"", 0
     for block in read_blocks(stream, file):
+        # Spreadsheets write a blank row as delimiters alone. Without a label, that is a row of missing values.
+        block.text = _without_fillers(block.text, b" \t,;|" if labelled else b" \t")
         opening = list(itertools.islice(block.lines(), 2))
         if not opening:
             continue
@@ -49,6 +51,14 @@ def read_csv(
             yield Batch(table[:, 2:], table[:, 0], block.place_of, weights=table[:, 1])
         else:
             yield Batch(table[:, 1:], table[:, 0], block.place_of)
+
+
+def _without_fillers(text: bytes, fillers: bytes) -> bytes:
+    """Return the text with each line emptied that has only these characters."""
+    # A pattern that opens with a line feed is found many times faster than one that opens with ^.
+    text = re.sub(rb"\n[%b]+(?=\n)" % fillers, b"\n", text)
+    first_line = re.match(rb"[%b]+(?=\n)" % fillers, text)
+    return text[first_line.end() :] if first_line else text
 
 
 def _check_first_row(
@@ -118,8 +128,6 @@ def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None
             ),
         )
     except pyarrow.ArrowInvalid:
-        return None
-    if delimiter == b"\t" and re.search(rb"(?m)^\s*\t\s*$", text):  # Arrow took a blank line for a row.
         return None
     values = numpy.empty((table.num_rows, width), order="F")
     for number, column in enumerate(table.columns):

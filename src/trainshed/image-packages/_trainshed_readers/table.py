@@ -27,12 +27,9 @@ class Table:
 
     features: Array | SparseRows
     labels: Array
-    weights: Array | None
-    query_ids: Array | None
-
-    @property
-    def width(self) -> int:
-        return self.features.width if isinstance(self.features, SparseRows) else int(self.features.shape[1])
+    width: int  # The number of features. A dense table may have further columns, which are empty.
+    weights: Array | None = None
+    query_ids: Array | None = None
 
 
 class TableReader:
@@ -50,7 +47,13 @@ class TableReader:
 
     def read(self, files: Iterable[tuple[str, str]], data_format: str) -> Table | None:
         """Return the rows of the files, each given by its path and its name for messages, or None."""
-        return _join(self._checked_batches(files, data_format))
+        table = _join(self._checked_batches(files, data_format))
+        if table and data_format == CSV:
+            # To XGBoost's parser, a delimiter at the end of every line does not begin another feature.
+            features: Array = table.features
+            while table.width and numpy.isnan(features[:, table.width - 1]).all():
+                table.width -= 1
+        return table
 
     def _checked_batches(self, files: Iterable[tuple[str, str]], data_format: str) -> Iterator[Batch]:
         for path, name in files:
@@ -141,18 +144,14 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         labels += batch.labels.tobytes()
     if not labels:
         return None
-    table = Table(
-        numpy.frombuffer(values, numpy.float32), numpy.frombuffer(labels, numpy.float32), None, None
-    )
+    numbers, all_labels = numpy.frombuffer(values, numpy.float32), numpy.frombuffer(labels, numpy.float32)
     if lengths:
-        table.features = SparseRows(
-            table.features,
-            numpy.frombuffer(columns, numpy.int32),
-            numpy.frombuffer(lengths, numpy.int64),
-            width,
-        )
+        all_columns = numpy.frombuffer(columns, numpy.int32)
+        sparse = SparseRows(numbers, all_columns, numpy.frombuffer(lengths, numpy.int64), width)
+        table = Table(sparse, all_labels, width)
     else:
-        table.features = numpy.frombuffer(values, numpy.float32).reshape(len(table.labels), -1)
+        dense = numbers.reshape(len(all_labels), -1)
+        table = Table(dense, all_labels, dense.shape[1])
     if weights:
         table.weights = numpy.frombuffer(weights + _ones(len(labels) - len(weights)), numpy.float32)
     if query_ids:

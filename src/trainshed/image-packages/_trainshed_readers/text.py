@@ -36,17 +36,13 @@ class Block:
         start, number = 0, self.first_line
         while start < len(self.text):
             end = self.text.index(b"\n", start)
-            if line_has_text(self.text[start:end]):
+            if self.text[start:end].strip():
                 yield f"{self.file}, line {number}", self.text[start:end]
             start, number = end + 1, number + 1
 
     def place_of(self, row: int) -> str:
         """Name the line that holds this row, if each line that is not blank holds one."""
         return list(self.lines())[row][0]
-
-
-def line_has_text(line: bytes) -> bool:
-    return bool(line.strip())
 
 
 def read_blocks(stream: IO[bytes], file: str) -> Iterator[Block]:

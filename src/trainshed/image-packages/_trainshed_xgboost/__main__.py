@@ -95,7 +95,7 @@ def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]
     own = {
         "empty": [name for name, table in tables.items() if table is None],
         "width": max((table.width for table in present), default=0),
-        "is_dense": any(not isinstance(table.features, SparseRows) for table in present),
+        "columns": [each.features.shape[1] for each in present if not isinstance(each.features, SparseRows)],
     }
     reports = exchange(facts["hosts"], facts["current_host"], own)
     hosts = [host for host in facts["hosts"] if not reports[host]["empty"]]
@@ -105,11 +105,11 @@ def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]
         raise BadData(f"the channel {name}", "it has no rows", fix)
     width = max(reports[host]["width"] for host in hosts)
     if not width:
-        raise BadData("the channel train", "its rows have no features", "Give each row INDEX:VALUE pairs")
-    for host in hosts:
-        if reports[host]["is_dense"] and reports[host]["width"] != width:
-            problem = f"its rows have {reports[host]['width']} features, and those of another host {width}"
-            raise BadData(f"the files of {host}", problem, "Give all files the same columns")
+        raise BadData("the channel train", "its rows have no features", "Put the features after each label")
+    columns = {count: host for host in hosts for count in reports[host]["columns"]}
+    if columns and (len(columns) > 1 or min(columns) < width):
+        problem = f"its rows have {min(columns)} features, and other rows have {max(width, *columns)}"
+        raise BadData(f"the files of {columns[min(columns)]}", problem, "Give all files the same columns")
     return hosts, width
 
 

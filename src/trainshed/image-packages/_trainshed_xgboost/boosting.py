@@ -77,9 +77,11 @@ def _evaluate(
     scores = {name: float(value) for name, _, value in pairs}
     for name, matrix in matrices.items():
         for metric, value in _added_scores(settings, booster, matrix, cluster).items():
-            # A default metric may have the same name. The line still has to end in the added ones.
+            # A default metric may have the same name. Early stopping may watch the last score.
             scores.pop(f"{name}-{metric}", None)
             scores[f"{name}-{metric}"] = round(value, _ADDED_METRIC_DIGITS)
+    if settings.tag >= (1, 3):  # These images print one channel's scores after the other's.
+        scores = {key: scores[key] for name in matrices for key in scores if key.startswith(f"{name}-")}
     if cluster.is_master:
         print_scores(round_number, scores)
     return scores

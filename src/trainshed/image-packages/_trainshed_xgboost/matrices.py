@@ -12,16 +12,18 @@ from _trainshed_readers.table import Table
 
 
 def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None) -> Any:
-    """Return a DMatrix. Sparse rows get at least `width` columns.
+    """Return a DMatrix. It gets `width` columns, if that is more than the table has.
 
     With `quantile_bins`, it holds only each value's bin. That takes an eighth of the memory, and is all that
     the method `hist` needs.
     """
-    features = table.features
+    features, width = table.features, max(width, table.width)
     if isinstance(features, SparseRows):
         starts = numpy.concatenate([[0], numpy.cumsum(features.lengths)])
-        shape = (len(features.lengths), max(width, features.width))
+        shape = (len(features.lengths), width)
         features = scipy.sparse.csr_matrix((features.values, features.columns, starts), shape=shape)
+    else:
+        features = features[:, :width]
     if quantile_bins:
         return xgboost.QuantileDMatrix(features, table.labels, weight=table.weights, max_bin=quantile_bins)
     matrix = xgboost.DMatrix(features, label=table.labels, weight=table.weights)
