@@ -9,8 +9,8 @@ from support.machines import fake_nvidia
 from support.machines.machine import Machine
 from support.shed import resources
 from support.waiting import wait_until
-from trainshed.agent.isolation.api import Used
-from trainshed.agent.monitor.usage import Meter
+from trainshed.agent.isolation.api import ResourceTotals
+from trainshed.agent.monitor.usage import UsageMeter
 from trainshed.agent.prepare.gpu_view import gpu_variables, write_smi
 from trainshed.model.plans.plan import Gpu
 from trainshed.model.settings.config import Config
@@ -185,12 +185,12 @@ def test_nvidia_smi_counts_the_jobs_own_gpus(tmp_path, arguments, passed_on):
 def test_gpu_memory_is_what_the_job_added_even_where_utilization_is_unknown():
     card, reports = {"uuid": "MIG-x", "used": 300}, []
     with fake_nvidia.in_this_process([card]):
-        meter = Meter(SimpleNamespace(processes=list), [], 0, [Gpu(0, "MIG-x", "", 0)])
+        meter = UsageMeter(SimpleNamespace(processes=list), [], 0, [Gpu(0, "MIG-x", "", 0)])
         card["used"] = 1000
         meter.start(SimpleNamespace(emit=lambda *events, **_: reports.append(events)))
         wait_until(lambda: reports)
 
-        assert meter.finish(Used(0, 0)).gpu_memory_bytes == 700
+        assert meter.finish(ResourceTotals(0, 0)).gpu_memory_bytes == 700
 
 
 @pytest.mark.parametrize("device", ["/dev/nvidiactl", "/dev/dxg", "/dev/kfd"])
@@ -199,10 +199,10 @@ def test_a_package_that_opens_a_gpu_as_it_loads_is_not_kept_warm(tmp_path, devic
     (tmp_path / "packages" / "eager.py").write_text(f"KEPT = open({device!r})")
     machine = Machine(tmp_path, f"{fake_nvidia.TWO_DEVICES}\ntouch {device}")
     load = """if True:
-        from trainshed.guest.preload import Preloaded, Unfit
+        from trainshed.guest.warm.preload import Preloaded, NotShareable
         try:
             Preloaded(["/mnt/packages"], [], learns=True).load([["eager", "/mnt/packages/eager.py"]], set())
-        except Unfit as unfit:
+        except NotShareable as unfit:
             print(unfit)
     """
 

@@ -7,27 +7,30 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
+from typing import NoReturn
 
 import msgspec
+import psutil
 from msgspec.structs import replace
 
 from trainshed.agent.checkpoints.outbox import Outbox
 from trainshed.agent.checkpoints.sync import CheckpointSync
-from trainshed.agent.control.orders import Halted, Orders
+from trainshed.agent.control.orders import Orders
 from trainshed.agent.control.output_pipe import OutputPipe
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.staging import Staging
-from trainshed.agent.isolation.api import Enclosure, Overlay
-from trainshed.agent.isolation.box import Box, BoxFailed
+from trainshed.agent.isolation.api import Isolation, Overlay
 from trainshed.agent.isolation.container import Container
-from trainshed.agent.monitor.usage import Meter, count_oom_kills
-from trainshed.agent.monitor.watch import Exit, Watch
+from trainshed.agent.isolation.init_process import InitFailed, InitProcess
+from trainshed.agent.monitor import signalling
+from trainshed.agent.monitor.command import CommandExit, CommandMonitor
+from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.outputs.exit_files import read_exit_message, read_failure_text
 from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.outputs.merged import MergedUploader
-from trainshed.agent.prepare.launch import Launch, Site
+from trainshed.agent.prepare.launch import HostContext, Launch
 from trainshed.agent.prepare.preparation import prepare
-from trainshed.agent.prepare.program import Program, Step, shown_command
+from trainshed.agent.prepare.program import Program, SetupStep, shown_command
 from trainshed.agent.transfer.local import LocalTransfer, Transfer
 from trainshed.agent.transfer.remote import RemoteTransfer
 from trainshed.model.errors import TrainshedError, is_disk_full
@@ -48,9 +51,10 @@ from trainshed.system.home import RESERVE_BYTES, Home
 from trainshed.system.workspace import Workspace
 
 _decode_plan = msgspec.json.Decoder(HostPlan).decode
-_SHORT_JOB_S = 0.05
+_MAX_STEP_SHOWN = 200
+_MAX_COMMAND_SHOWN = 1024
 _FULL_BELOW_BYTES = 1 << 20
-_CUT_OFF = Exit(128 + signal.SIGKILL, signal.SIGKILL)
+_CUT_OFF = CommandExit(128 + signal.SIGKILL, signal.SIGKILL)
 _HALTED = {
     AgentOrder.STOP: EndingKind.STOPPED,
     AgentOrder.INTERRUPT: EndingKind.INTERRUPTED,
@@ -59,8 +63,8 @@ _HALTED = {
 
 
 def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
-    """Return whether it went so plainly that this process is fit for another host."""
-    was_plain = False
+    """Carry out the workspace's plan and report its ending. Return whether this process may run another host."""
+    is_reusable = False
     try:
         reporter = Reporter(workspace, doorbell)
     except FileExistsError:
@@ -70,43 +74,49 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
     try:
         plan = _decode_plan(workspace.plan.read_bytes())
         assert plan.version == PLAN_VERSION, "The service was upgraded while this host started"
-        transfer = (
-            RemoteTransfer(plan, workspace.outbox, reporter, home.cache / "objects")
-            if plan.service.is_remote
-            else LocalTransfer(plan, workspace.outbox, reporter)
-        )
-        host = _Host(Site(plan, home, workspace, reporter, doorbell), transfer)
+        host = _Host(HostContext(plan, home, workspace, reporter, doorbell))
         ending = host.run()
-        # NVIDIA's library, which measures GPUs, holds descriptors for as long as the process lives.
-        was_plain = ending.kind is EndingKind.SUCCEEDED and host.is_lone_sandbox and not plan.gpus
+        is_reusable = ending.kind is EndingKind.SUCCEEDED and host.leaves_nothing_behind
         if ending.kind in KEEPS_FILES:
             ending = replace(ending, message=ending.message + _kept_on_node(plan, workspace))
     except Exception as error:
         ending = _ending_for(error, home)
+    _report_ending(ending, home, workspace, reporter)
+    return is_reusable
+
+
+def _report_ending(ending: Ending, home: Home, workspace: Workspace, reporter: Reporter) -> None:
+    """Write the ending to the spool. On a full disk, make room or wait for some."""
     if ending.kind is EndingKind.HOST_LOST:
-        return False  # A lost host says nothing.
+        return  # A lost host reports nothing.
     if ending.kind in KEEPS_FILES:
         remove_tree(workspace.scratch)  # The job's /tmp may be what filled the disk.
-    reporter.emit(
-        HostEnded(replace(ending, message=ending.message.encode(errors="backslashreplace").decode()))
-    )
+    message = ending.message.encode(errors="backslashreplace").decode()
+    reporter.emit_last(HostEnded(replace(ending, message=message)))
     if not reporter.flush():
         remove_tree(workspace.scratch)
         home.reserve.unlink(missing_ok=True)
         while not reporter.flush() and workspace.spool.exists():
             time.sleep(0.5)
-    reporter.ring_last()
-    return was_plain
 
 
 class _Host:
-    def __init__(self, site: Site, transfer: Transfer) -> None:
-        self._site, self._transfer = site, transfer
-        self._plan, self._home, self._workspace, self._reporter, _ = site
-        self._orders = Orders(site.workspace, site.plan.time_limit and site.plan.time_limit[0])
-        self._staging = Staging(site.plan, site.home, site.workspace, transfer, site.reporter)
+    def __init__(self, context: HostContext) -> None:
+        plan, home, workspace, reporter, _ = context
+        self._context = context
+        self._plan = plan
+        self._home = home
+        self._workspace = workspace
+        self._reporter = reporter
+        self._transfer: Transfer
+        if plan.service.is_remote:
+            self._transfer = RemoteTransfer(plan, workspace.outbox, reporter, home.cache / "objects")
+        else:
+            self._transfer = LocalTransfer(plan, workspace.outbox, reporter)
+        self._orders = Orders(workspace, plan.time_limit[0] if plan.time_limit else None)
+        self._staging = Staging(plan, home, workspace, self._transfer, reporter)
         self._checkpoints: CheckpointSync | None = None
-        self.is_lone_sandbox = False
+        self.leaves_nothing_behind = False
 
     def run(self) -> Ending:
         """Run the host to its end, and return how that was."""
@@ -119,15 +129,16 @@ class _Host:
         return ending
 
     def _run(self) -> Ending:
-        try:
-            with self._orders.interrupting():
-                launch = prepare(self._site, self._staging)
-                self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
-                if len(self._plan.hosts) > 1:
-                    self._orders.wait_for(AgentOrder.START)
-        except Halted:
-            return self._halted(self._orders.halt() or AgentOrder.STOP)
-        self.is_lone_sandbox = isinstance(launch.box, Box) and launch.box.shares_network
+        with self._orders.on_halt(self._abandon_preparation):
+            launch = prepare(self._context, self._staging)
+        self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
+        if len(self._plan.hosts) > 1:
+            self._orders.wait_for(AgentOrder.START, or_halt=True)
+        if order := self._orders.halt():
+            return self._halted(order)
+        if isinstance(launch.isolation, InitProcess) and launch.isolation.is_sandbox_on_shared_network:
+            # NVIDIA's library, which measures GPUs, holds descriptors for as long as the process lives.
+            self.leaves_nothing_behind = not self._plan.gpus
         oom_kills = count_oom_kills()
         try:
             ended, failed_step = self._run_commands(launch)
@@ -139,60 +150,84 @@ class _Host:
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
         if ended.code == 128 + signal.SIGKILL and not ended.order:
             ending = replace(ending, oom_killed=count_oom_kills() > oom_kills)
-        # The service gives its reserve up when the disk is full, and that room is no sign of health.
-        if free_bytes(self._workspace.root) < _FULL_BELOW_BYTES + RESERVE_BYTES * (
-            not self._home.reserve.exists()
-        ):
+        if self._is_disk_full():
             # Whatever the job wrote last may be cut short, even if it did not notice.
             self._sync_folders(_CUT_OFF)
             return replace(_disk_full(self._home), exit_code=ended.code)
         return ending if self._plan.shell else self._upload(ending, ended)
 
-    def _run_commands(self, launch: Launch) -> tuple[Exit, Step | None]:
-        plan, workspace = self._plan, self._workspace
-        box, pipe = launch.box, OutputPipe(self._reporter)
-        checkpoints = self._checkpoints = self._follow_checkpoints(box)
-        watch = Watch(self._site, box, pipe, self._orders, checkpoints)
+    def _abandon_preparation(self, order: AgentOrder) -> NoReturn:
+        """End the agent and all that it has started, while its main thread may be downloading or installing.
+
+        Nothing needs undoing, since a cache entry counts only once it is finished.
+        """
+        try:
+            _report_ending(self._halted(order), self._home, self._workspace, self._reporter)
+            signalling.send(psutil.Process().children(recursive=True), signal.SIGKILL)
+        finally:
+            os._exit(0)
+
+    def _is_disk_full(self) -> bool:
+        needed_bytes = _FULL_BELOW_BYTES
+        if not self._home.reserve.exists():
+            # The service gives its reserve up when the disk is full, and that room is no sign of health.
+            needed_bytes += RESERVE_BYTES
+        return free_bytes(self._workspace.root) < needed_bytes
+
+    def _run_commands(self, launch: Launch) -> tuple[CommandExit, SetupStep | None]:
+        """Run the setup steps and then the command. Return the last exit, and its step if it was a step's."""
+        plan = self._plan
+        workspace = self._workspace
+        isolation = launch.isolation
+        pipe = OutputPipe(self._reporter)
+        checkpoints = self._checkpoints = self._follow_checkpoints(isolation)
+        monitor = CommandMonitor(self._context, isolation, pipe, self._orders, checkpoints)
         ended = _CUT_OFF
         folders = [
             workspace.ml,
             workspace.checkpoints,
             *(mount.upper for mount in self._staging.mounts if isinstance(mount, Overlay)),
         ]
-        meter = Meter(box, folders, self._staging.shared_bytes, plan.gpus)
+        meter = UsageMeter(isolation, folders, self._staging.shared_bytes, plan.gpus)
         try:
-            for step in (*launch.program.steps, None):
-                if step:
-                    box.start(replace(launch.command, argv=step.argv), pipe.writer)
-                else:
-                    self._start_command(launch, pipe)
-                    # A job that is over by then is spared the threads.
-                    if not watch.ends_within(_SHORT_JOB_S):
-                        meter.start(self._reporter)
-                        if not plan.shell:
-                            for uploader in self._staging.uploaders:
-                                uploader.start(plan.config.checkpoint_interval_s)
-                        if checkpoints:
-                            checkpoints.start(plan.config.checkpoint_interval_s)
-                ended = watch.until_exit()
+            failed_step = None
+            for step in launch.program.steps:
+                isolation.start(replace(launch.command, argv=step.argv), pipe.writer)
+                ended = monitor.until_exit()
                 if ended.code or ended.order:
+                    failed_step = step
                     break
+            if failed_step is None:
+                self._start_command(launch, pipe)
+                meter.start(self._reporter)
+                self._start_syncing()
+                ended = monitor.until_exit()
             if ended.code and not ended.order and len(plan.hosts) > 1:
                 self._reporter.emit(CommandFailed())
-            return ended, step
+            return ended, failed_step
         finally:
             self._reporter.ring_gap_s = 0  # Nothing watches the clock from here on.
             if checkpoints:
                 checkpoints.note_end(ended_well=not ended.code and not ended.order)
             with suppress(OSError):  # The first process has gone, which is being reported already.
-                self._reporter.emit(meter.finish(box.clear()))
-            box.close()
+                self._reporter.emit(meter.finish(isolation.clear()))
+            isolation.close()
             pipe.drain()
             if launch.fork_server:
                 launch.fork_server.teach(workspace.sandbox_root)
 
-    def _follow_checkpoints(self, box: Enclosure) -> CheckpointSync | None:
-        plan, folder = self._plan, self._staging.checkpoint_folder
+    def _start_syncing(self) -> None:
+        if self._plan.shell:
+            return
+        interval_s = self._plan.config.checkpoint_interval_s
+        for uploader in self._staging.uploaders:
+            uploader.start(interval_s)
+        if self._checkpoints:
+            self._checkpoints.start(interval_s)
+
+    def _follow_checkpoints(self, isolation: Isolation) -> CheckpointSync | None:
+        plan = self._plan
+        folder = self._staging.checkpoint_folder
         if plan.checkpoints is None or folder is None or plan.shell:
             return None
         return CheckpointSync(
@@ -201,34 +236,34 @@ class _Host:
             Outbox(plan, self._transfer, self._reporter),
             self._workspace.outbox,
             self._reporter,
-            box.processes,
-            partial(box.take_over, plan.checkpoints.local_path) if isinstance(box, Container) else None,
+            isolation.processes,
+            partial(isolation.take_over, plan.checkpoints.local_path)
+            if isinstance(isolation, Container)
+            else None,
         )
 
     def _start_command(self, launch: Launch, pipe: OutputPipe) -> None:
         may_be_warm = bool(launch.fork_server) and (launch.program.is_toolkit or launch.program.is_built_in)
         if launch.program.announcement:
             self._reporter.say(launch.program.announcement)
-        why_cold = launch.box.start(launch.command, pipe.writer, may_be_warm=may_be_warm)
+        why_cold = launch.isolation.start(launch.command, pipe.writer, may_be_warm=may_be_warm)
         if may_be_warm and why_cold:
             self._reporter.say(f"The job starts cold. {why_cold}")
 
     def _halted(self, order: AgentOrder) -> Ending:
         limit = self._plan.time_limit
-        return (
-            limit[1]
-            if limit and order is AgentOrder.STOP and self._orders.is_overdue
-            else Ending(kind=_HALTED[order])
-        )
+        if limit and order is AgentOrder.STOP and self._orders.is_overdue:
+            return limit[1]
+        return Ending(kind=_HALTED[order])
 
-    def _ending(self, program: Program, ended: Exit, failed_step: Step | None) -> Ending:
+    def _ending(self, program: Program, ended: CommandExit, failed_step: SetupStep | None) -> Ending:
         ending = Ending(kind=EndingKind.SUCCEEDED, exit_code=ended.code, signal=ended.signal)
         if ended.order:
             return replace(self._halted(ended.order), exit_code=ended.code, signal=ended.signal)
         if not ended.code:
             return ending
         if failed_step:
-            command = shown_command(failed_step.argv)[:200]
+            command = shown_command(failed_step.argv)[:_MAX_STEP_SHOWN]
             message = f"{failed_step.error_name}:\n`{command}` exited with code {ended.code}."
             return replace(ending, kind=EndingKind.INSTALL_FAILED, message=message)
         return replace(
@@ -236,10 +271,11 @@ class _Host:
             kind=EndingKind.SCRIPT_FAILED,
             message=program.failure_hint,
             failure_text=read_failure_text(self._plan, self._workspace),
-            command=shown_command(program.argv)[:1024] if program.is_toolkit else None,
+            command=shown_command(program.argv)[:_MAX_COMMAND_SHOWN] if program.is_toolkit else None,
         )
 
-    def _upload(self, ending: Ending, ended: Exit) -> Ending:
+    def _upload(self, ending: Ending, ended: CommandExit) -> Ending:
+        """Upload what the job saved. Return the ending, which is another one if that fails."""
         plan = self._plan
         starts_again = ended.order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
         if not starts_again:
@@ -262,7 +298,7 @@ class _Host:
             return replace(ending, kind=EndingKind.UPLOAD_FAILED, message=problem)
         return ending
 
-    def _sync_folders(self, ended: Exit, ending: Ending | None = None, *, skip: bool = False) -> str:
+    def _sync_folders(self, ended: CommandExit, ending: Ending | None = None, *, skip: bool = False) -> str:
         """Upload the checkpoints and the file-by-file outputs, and return what went wrong, if anything.
 
         Without an ending the attempt was cut short, and of the outputs only the continuous ones go.
@@ -291,8 +327,10 @@ class _Host:
 
 
 def _kept_on_node(plan: HostPlan, workspace: Workspace) -> str:
-    """On the service's own machine, it looks for itself."""
-    return f" The job's files are kept in {workspace.ml} on {socket.gethostname()}." * plan.service.is_remote
+    """Return where a node keeps the job's files. On its own machine, the service looks for itself."""
+    if not plan.service.is_remote:
+        return ""
+    return f" The job's files are kept in {workspace.ml} on {socket.gethostname()}."
 
 
 def _upload_problem(error: Exception) -> str:
@@ -306,7 +344,7 @@ def _ending_for(error: Exception, home: Home) -> Ending:
         kind = error.kind if isinstance(error, AttemptFailed) else EndingKind.SETUP_FAILED
         return Ending(kind=kind, message=str(error))
     traceback.print_exc()
-    what = error.strerror if isinstance(error, BoxFailed) else repr(error)
+    what = error.strerror if isinstance(error, InitFailed) else repr(error)
     return Ending(
         kind=EndingKind.AGENT_ERROR, message=f"The host's agent failed: {what}. See {home.service_log}."
     )

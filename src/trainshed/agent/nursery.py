@@ -17,29 +17,31 @@ from trainshed.agent.environments.choose import choose_environment
 from trainshed.agent.environments.entries import forget_holds
 from trainshed.agent.environments.pip_settings import read_pip_settings
 from trainshed.agent.host import run_host
-from trainshed.agent.isolation.box import close_descriptors
+from trainshed.agent.isolation.init_process import close_descriptors
 from trainshed.agent.isolation.probe import sandbox_problem
-from trainshed.agent.prepare.guest_copy import kit_entry
-from trainshed.guest import channel
+from trainshed.agent.prepare.guest_copy import guest_copy_entry
+from trainshed.guest import messages
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.plan import EnvironmentRequest
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
-# A new fork spends more on page faults than on a short job, so in a run of such jobs an agent takes the next.
+# A new fork has to copy each page of memory that it touches. An agent that takes the next short job is spared
+# that, which saves about 15% of all the processor time of an empty job.
 _SHORT_HOST_S = 5
 _IDLE_S = 0.5
 _MAX_HOSTS = 200
 
 
 def serve(home: Home, service: socket.socket) -> None:
-    _rehearse(home)
+    """Answer the service's requests until it goes."""
+    _fill_caches(home)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     agents: list[socket.socket] = []
     while True:
         try:
-            request, (doorbell,) = channel.receive(service)
+            request, (doorbell,) = messages.receive(service)
         except EOFError:
             return
         if not _hand_to_idle(agents, request, doorbell):
@@ -47,16 +49,16 @@ def serve(home: Home, service: socket.socket) -> None:
             if not os.fork():
                 for connection in (service, ours, *agents):
                     connection.close()
-                _be_agent(home, theirs, request, doorbell)
+                _become_agent(home, theirs, request, doorbell)
             theirs.close()
             agents.append(ours)
         os.close(doorbell)
 
 
-def _rehearse(home: Home) -> None:
+def _fill_caches(home: Home) -> None:
     """Fill the caches that every agent would otherwise fill for itself: answers, regexes and decoders."""
     sandbox_problem(home)
-    kit_entry(home.cache)
+    guest_copy_entry(home.cache)
     "localhost".encode("idna")  # A first connection imports this codec.
     with suppress(TrainshedError, OSError):  # A job that meets the same trouble reports it.
         request = EnvironmentRequest(image="trainshed", brings_code=True)
@@ -65,11 +67,14 @@ def _rehearse(home: Home) -> None:
 
 
 def _hand_to_idle(agents: list[socket.socket], request: dict[str, Any], doorbell: int) -> bool:
-    """An idle agent has sent a byte. If it leaves just now, the service sees that none came, and asks again."""
+    """Give the host to an idle agent, which has sent a byte, and return whether there was one.
+
+    If that agent leaves just now, the service sees that none came, and asks again.
+    """
     for agent in list(agents):
         try:
             if agent.recv(1, socket.MSG_DONTWAIT):
-                channel.send(agent, request, [doorbell])
+                messages.send(agent, request, [doorbell])
                 return True
         except BlockingIOError:
             continue
@@ -80,20 +85,25 @@ def _hand_to_idle(agents: list[socket.socket], request: dict[str, Any], doorbell
     return False
 
 
-def _be_agent(home: Home, nursery: socket.socket, request: dict[str, Any], doorbell: int) -> None:
+def _become_agent(home: Home, nursery: socket.socket, request: dict[str, Any], doorbell: int) -> None:
+    """Run the host in this fork, and then any that the nursery hands over soon enough. It never returns."""
     try:
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for _ in range(_MAX_HOSTS):
             started_at = time.monotonic()
-            was_plain = run_host(home, Workspace(Path(request["workspace"])), doorbell)
-            if not was_plain or time.monotonic() - started_at > _SHORT_HOST_S or threading.active_count() > 1:
+            is_reusable = run_host(home, Workspace(Path(request["workspace"])), doorbell)
+            if (
+                not is_reusable
+                or time.monotonic() - started_at > _SHORT_HOST_S
+                or threading.active_count() > 1
+            ):
                 return
-            _shed_the_host(nursery)
+            _release_host(nursery)
             with suppress(EOFError, ConnectionError):
                 nursery.send(b".")
                 if select.select([nursery], [], [], _IDLE_S)[0]:
-                    request, (doorbell,) = channel.receive(nursery)
+                    request, (doorbell,) = messages.receive(nursery)
                     continue
             return
     except BaseException:
@@ -102,8 +112,8 @@ def _be_agent(home: Home, nursery: socket.socket, request: dict[str, Any], doorb
         os._exit(0)
 
 
-def _shed_the_host(nursery: socket.socket) -> None:
-    """Let go of all that an exit would."""
+def _release_host(nursery: socket.socket) -> None:
+    """Let go of the last host's locks, descriptors and children, as an exit would."""
     gc.collect()  # First, so that no object later closes a descriptor whose number is in new use.
     forget_holds()
     close_descriptors(keep=[nursery.fileno()])

@@ -13,7 +13,7 @@ from trainshed.system.workspace import Workspace
 
 
 def _tie_to(lifeline: int) -> None:
-    """The kernel sends the signal when the pipe ends. A parent-death signal would follow only a thread."""
+    """Have the kernel kill this process when the pipe ends. A parent-death signal follows only a thread."""
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -22,7 +22,8 @@ def _tie_to(lifeline: int) -> None:
 
 
 if __name__ == "__main__":
-    workspace, (doorbell, lifeline) = Workspace(Path(sys.argv[1])), map(int, sys.argv[2:])
+    workspace = Workspace(Path(sys.argv[1]))
+    doorbell, lifeline = map(int, sys.argv[2:])
     for descriptor in (doorbell, lifeline):
         os.set_inheritable(descriptor, False)
     _tie_to(lifeline)

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType, ModuleType
 from typing import Any, TextIO
 
-from .startup import BREAKPOINT_WAIT, JOB_FOLDER, JOB_NAME
+from .agent_variables import BREAKPOINT_WAIT, JOB_FOLDER, JOB_NAME
 
 PAUSED = "trainshed: Paused in the debugger"  # Opens the line that says so in the log.
 SOCKET_PREFIX = "pdb-"
@@ -24,7 +24,7 @@ _terminals: dict[tuple[int, int], _Terminal] = {}  # By process and thread.
 
 
 def patch(pdb: ModuleType) -> None:
-    """Cover `breakpoint()`, `pdb.set_trace()` and `pdb.post_mortem()`, which all stop in this one method."""
+    """Patch pdb for `breakpoint()`, `pdb.set_trace()` and `pdb.post_mortem()`, which all stop in this one method."""
     original = pdb.Pdb.interaction
 
     @functools.wraps(original)
@@ -47,14 +47,17 @@ def patch(pdb: ModuleType) -> None:
 
 @contextmanager
 def short_path(folder: str, name: str) -> Iterator[str]:
-    """Give a path for a socket in the folder. An address holds about 100 bytes, and a job's folder is deep."""
+    """Yield a short path for a socket in the folder. An address holds about 100 bytes, and a job's folder is deep."""
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         os.symlink(folder, f"{temporary}/job")
         yield f"{temporary}/job/{name}"
 
 
 def _has_no_input() -> bool:
-    """In `trainshed shell`, pdb has a terminal or a pipe to read. mpirun gives rank 0 an empty pipe."""
+    """Return whether pdb has nothing to read.
+
+    In `trainshed shell`, it has a terminal or a pipe to read. mpirun gives rank 0 an empty pipe.
+    """
     return "OMPI_COMM_WORLD_RANK" in os.environ or os.path.samestat(os.fstat(0), os.stat(os.devnull))
 
 
@@ -110,7 +113,8 @@ class _Terminal:
         if wait_s <= 0:
             self._give_up(f"Nobody can attach a debugger to this job {self.place}.")
             return
-        folder, name = os.environ[JOB_FOLDER], f"{SOCKET_PREFIX}{os.getpid()}-{threading.get_ident()}"
+        folder = os.environ[JOB_FOLDER]
+        name = f"{SOCKET_PREFIX}{os.getpid()}-{threading.get_ident()}"
         with socket.socket(socket.AF_UNIX) as listener:
             with short_path(folder, name) as path:
                 listener.bind(path)

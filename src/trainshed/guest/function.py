@@ -39,7 +39,7 @@ class Tampered(Exception):
 
 
 def seal(key: str, purpose: str, header: dict[str, Any], pickled: bytes) -> bytes:
-    """`purpose` is signed too, so that a call cannot be passed off as an outcome."""
+    """Return an envelope. `purpose` is signed too, so that a call cannot be passed off as an outcome."""
     line = json.dumps(header).encode() + b"\n"
     mac = hmac.new(key.encode(), purpose.encode() + line, "sha256")
     mac.update(pickled)
@@ -72,6 +72,7 @@ class _Problem(Exception):
 
 
 def main() -> int:
+    """Run the call, write its outcome, and return the exit code."""
     # Python put this folder first, where this file would hide a function.py of the user's.
     own_folder = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [folder for folder in sys.path if folder != own_folder]
@@ -81,14 +82,16 @@ def main() -> int:
     faulthandler.enable()
     key = _read_config(KEY_FILE)
     rank = os.environ["RANK"] if os.environ.get(RANKED_VARIABLE) else "0"
-    outcome_path = os.path.join(os.environ["SM_OUTPUT_DATA_DIR"], OUTCOME_FILE + f"-{rank}" * (rank != "0"))
+    outcome_name = OUTCOME_FILE if rank == "0" else f"{OUTCOME_FILE}-{rank}"
+    outcome_path = os.path.join(os.environ["SM_OUTPUT_DATA_DIR"], outcome_name)
     os.environ[IN_FUNCTION_VARIABLE] = "1"
     pid = os.getpid()
 
     try:
         header, pickled = _run(key, keeps_value=rank == "0")
     except _Problem as problem:
-        header, pickled = {**problem.header, "traceback": _report(problem.__cause__ or problem)}, b""
+        header = {**problem.header, "traceback": _report(problem.__cause__ or problem)}
+        pickled = b""
     if header:
         header.update(rank=int(rank), failed_at=time.time())
     # A child that the function forked may come back here too.
@@ -102,10 +105,12 @@ def main() -> int:
 
 
 def _name_lingering_threads() -> None:
-    """Python waits for them at exit, which would look like a function that hangs."""
+    """Name in the log each thread that Python will wait for at exit, which would look like a hang."""
     threading = sys.modules.get("threading")
     pools = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())  # These end at exit.
-    for thread in threading.enumerate() if threading else ():
+    if threading is None:
+        return
+    for thread in threading.enumerate():
         if not (thread.daemon or thread.name == "MainThread" or thread in pools):
             remark = f"[trainshed] The function has ended, and the job waits for its thread {thread.name}.\n"
             os.write(2, remark.encode(errors="backslashreplace"))
@@ -157,7 +162,8 @@ def _run(key: str, *, keeps_value: bool) -> tuple[dict[str, Any], bytes]:
     except SystemExit as error:
         raise _Problem("exit", repr(error.code)) from error
     except BaseException as error:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Without this frame.
+        if error.__traceback__:
+            error.__traceback__ = error.__traceback__.tb_next  # Without this frame.
         pickled = _pickle_exception(error, origins)
         return {"raised": describe_error(error), "traceback": _report(error)}, pickled
     try:
@@ -198,8 +204,12 @@ def _report(error: BaseException) -> str:
 
 
 def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
-    """`origins` has the caller's path for each uploaded file or folder, so that its traceback has source."""
-    cloudpickle, tblib = _borrow("cloudpickle"), _borrow("tblib")
+    """Pickle the exception with its chain and tracebacks.
+
+    `origins` has the caller's path for each uploaded file or folder, so that its traceback has source.
+    """
+    cloudpickle = _borrow("cloudpickle")
+    tblib = _borrow("tblib")
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
         def reducer_override(self, value: Any) -> Any:
@@ -208,7 +218,8 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
             if not isinstance(value, types.TracebackType):
                 return super().reducer_override(value)
             # As a list: a nested chain of a RecursionError's depth could not be pickled.
-            steps, step = [], tblib.Traceback(value)
+            steps = []
+            step = tblib.Traceback(value)
             while step:
                 code = step.tb_frame.f_code
                 for uploaded, origin in origins.items():
@@ -242,13 +253,14 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
 
 
 def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
-    """Pickle drops the chain, and calls `__init__` with `args`, which many exceptions do not accept."""
+    """Return how to pickle the exception. Pickle's own way drops the chain, and calls `__init__` wrongly."""
     kind = type(error)
     reduced: Any = error.__reduce__()
     make, arguments, *rest = reduced
     names = ["__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"]
     if isinstance(kind.__init__, types.FunctionType) and not isinstance(kind.__reduce__, types.FunctionType):
-        make, arguments = _exception_without_init, (kind, arguments)
+        make = _exception_without_init
+        arguments = (kind, arguments)
         names += [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
     attributes = {name: getattr(error, name) for name in names if hasattr(error, name)}
     return make, arguments, (rest[0] if rest else None, attributes), None, None, _restore_exception
@@ -276,7 +288,8 @@ def _rebuild_traceback(steps: list[Any]) -> Any:
     for step in reversed(steps):
         step.tb_next = None
         link = step.as_traceback()
-        link.tb_next, chain = chain, link
+        link.tb_next = chain
+        chain = link
     return chain
 
 

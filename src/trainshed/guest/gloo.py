@@ -17,7 +17,9 @@ _LIMIT_S = 5
 
 
 def wait_until_idle() -> None:
-    deadline, quiet_looks = time.monotonic() + _LIMIT_S, 0
+    """Wait until all of gloo's threads sleep, but only for a few seconds."""
+    deadline = time.monotonic() + _LIMIT_S
+    quiet_looks = 0
     # Two looks, because one thread can wake another behind a single one.
     while quiet_looks < 2 and time.monotonic() < deadline:
         states = _thread_states()
@@ -28,7 +30,7 @@ def wait_until_idle() -> None:
 
 
 def _thread_states() -> set[bytes]:
-    """Reading gives up the GIL, so a thread that waited for it shows as running, not as asleep."""
+    """Return the states of gloo's threads. Reading gives up the GIL, so one that waited for it shows as running."""
     states = set()
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):

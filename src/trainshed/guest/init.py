@@ -15,19 +15,22 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import channel, launch, linux, sandbox
+from . import launch, linux, messages, sandbox
 
 if TYPE_CHECKING:
-    from .preload import Preloaded
+    from .warm.preload import Preloaded
 
 SOCKET_PATH = "/run/trainshed/init"  # For commands from inside the job, and for `trainshed shell`.
 
 
 def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[str, Any]:
-    """Call this in a new fork. It returns only in a later fork, with a command to pass to `launch.run_warm`."""
+    """Turn this new fork into a job's first process.
+
+    It returns only in a later fork, with a command to pass to `launch.run_warm`.
+    """
     try:
         os.setsid()
-        request, held = channel.receive(control)
+        request, held = messages.receive(control)
         layout = request["layout"]
         if layout:
             sandbox.unshare(layout, held[-1] if request["joins"] else None)
@@ -40,13 +43,13 @@ def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[st
         pid = int(os.readlink("/proc/self")) if layout else os.getpid()
         read_only, listeners = sandbox.enter(layout) if layout else ([], [])
         init = _Init(control, held, preloaded, sandboxed=bool(layout))
-        channel.send(control, {"ready": pid, "read_only": read_only}, listeners)
+        messages.send(control, {"ready": pid, "read_only": read_only}, listeners)
         for listener in listeners:
             os.close(listener)
         return init.serve()
     except BaseException as error:
         with suppress(OSError):
-            channel.send(control, {"error": str(error) or repr(error), "errno": getattr(error, "errno", 0)})
+            messages.send(control, {"error": str(error) or repr(error), "errno": getattr(error, "errno", 0)})
         os._exit(1)
 
 
@@ -54,9 +57,12 @@ class _Init:
     def __init__(
         self, control: socket.socket, held: list[int], preloaded: Preloaded | None, *, sandboxed: bool
     ) -> None:
-        self._control, self._held, self._preloaded, self._sandboxed = control, held, preloaded, sandboxed
+        self._control = control
+        self._held = held
+        self._preloaded = preloaded
+        self._sandboxed = sandboxed
         self._sockets = {control.fileno(): control}
-        self._askers: dict[int, socket.socket] = {}  # By the pid of the command that each one awaits.
+        self._clients: dict[int, socket.socket] = {}  # By the pid of the command that each one awaits.
         self._groups: list[int] = []
         self._command: dict[str, Any] = {"variables": {}, "cwd": "/"}  # The job's latest.
         self._wakeup, self._wakeup_writer = os.pipe()
@@ -86,37 +92,37 @@ class _Init:
                     if warm_command:
                         return warm_command
 
-    def _answer(self, asker: socket.socket) -> dict[str, Any] | None:
+    def _answer(self, client: socket.socket) -> dict[str, Any] | None:
         try:
-            request, streams = channel.receive(asker)
+            request, streams = messages.receive(client)
         except (EOFError, ValueError):
-            self._forget(asker)
+            self._forget(client)
             return None
         if "run" in request:
-            if asker is self._control:
+            if client is self._control:
                 self._command = request["run"]
-            return self._run(asker, request["run"], streams)
+            return self._run(client, request["run"], streams)
         if "shell" in request:
             variables = {**self._command["variables"], **request["variables"]}
             return self._run(
-                asker,
+                client,
                 {"argv": request["shell"], "cwd": self._command["cwd"], "variables": variables},
                 streams,
             )
         self._clear()
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        _tell(asker, {"cleared": True, "cpu_s": used.ru_utime + used.ru_stime, "memory_bytes": peak_bytes})
+        _reply(client, {"cleared": True, "cpu_s": used.ru_utime + used.ru_stime, "memory_bytes": peak_bytes})
         return None
 
     def _run(
-        self, asker: socket.socket, command: dict[str, Any], streams: list[int]
+        self, client: socket.socket, command: dict[str, Any], streams: list[int]
     ) -> dict[str, Any] | None:
         why_cold = "No imports are kept warm."
         if self._preloaded and command.get("may_be_warm"):
             why_cold = self._preloaded.why_unusable(command, after_other_commands=bool(self._groups))
         if why_cold and command.get("only_warm"):
-            _tell(asker, {"not_started": why_cold})
+            _reply(client, {"not_started": why_cold})
         else:
             failure, failure_writer = os.pipe()
             pid = os.fork()
@@ -130,8 +136,8 @@ class _Init:
                 problem = reader.read().decode(errors="replace")
             self._groups.append(pid)
             if not problem:
-                self._askers[pid] = asker
-            _tell(asker, {"not_started": problem} if problem else {"started": pid, "why_cold": why_cold})
+                self._clients[pid] = client
+            _reply(client, {"not_started": problem} if problem else {"started": pid, "why_cold": why_cold})
         for stream in streams:
             os.close(stream)
         return None
@@ -151,39 +157,42 @@ class _Init:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if not pid:
                     return
-                asker = self._askers.pop(pid, None)
-                if asker:
+                client = self._clients.pop(pid, None)
+                if client:
                     by_signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
                     code = 128 + by_signal if by_signal else os.WEXITSTATUS(status)
-                    _tell(asker, {"exited": code, "signal": by_signal})
+                    _reply(client, {"exited": code, "signal": by_signal})
 
-    def _forget(self, asker: socket.socket) -> None:
-        if asker is self._control:
+    def _forget(self, client: socket.socket) -> None:
+        if client is self._control:
             self._clear()
             os._exit(0)
-        for pid in [pid for pid, each in self._askers.items() if each is asker]:
-            del self._askers[pid]
+        for pid in [pid for pid, each in self._clients.items() if each is client]:
+            del self._clients[pid]
             _kill(-pid)
-        del self._sockets[asker.fileno()]
-        asker.close()
+        del self._sockets[client.fileno()]
+        client.close()
 
     def _clear(self) -> None:
         """Return once no process of the job is left."""
         while True:
             # As pid 1 of a namespace, -1 means all of the job and nothing else.
-            for target in [-1] if os.getpid() == 1 and self._sandboxed else self._plain_targets():
+            targets = [-1] if os.getpid() == 1 and self._sandboxed else self._plain_targets()
+            for target in targets:
                 _kill(target)
             self._groups = []
             try:
                 os.waitpid(-1, 0)
             except ChildProcessError:
-                self._askers.clear()
+                self._clients.clear()
                 return
 
     def _plain_targets(self) -> list[int]:
-        """Our commands' groups, and the orphans that left them and fell to us."""
+        """Return our commands' groups, and the orphans that left them and fell to us."""
         targets = [-group for group in self._groups]
-        for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        if sys.platform != "linux":
+            return targets
+        for name in os.listdir("/proc"):
             with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
                 if name.isdigit() and int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
                     targets.append(int(name))
@@ -195,6 +204,6 @@ def _kill(target: int) -> None:
         os.kill(target, signal.SIGKILL)
 
 
-def _tell(asker: socket.socket, message: dict[str, Any]) -> None:
+def _reply(client: socket.socket, message: dict[str, Any]) -> None:
     with suppress(OSError):  # Its going shows as the end of its socket.
-        channel.send(asker, message)
+        messages.send(client, message)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import atexit
 import builtins
-import ctypes
 import fcntl
-import gc
 import importlib.machinery
-import io
 import os
 import signal
 import sys
 import termios
 import types
 from contextlib import suppress
-from typing import Any
-
-from . import linux
+from typing import Any, NamedTuple
 
 # When memory runs out, the kernel takes the process with the highest score. The service may have inherited
 # almost this much, as in a Kubernetes pod, so only the highest adjustment puts a job before it.
 JOB_OOM_SCORE_ADJ = 1000
-_FILE_BASE = io.IOBase.__base__
+
+
+class PythonTarget(NamedTuple):
+    name: str  # Of a script, or of a module.
+    is_module: bool
+    arguments: list[str]
 
 
 def begin(command: dict[str, Any], streams: list[int], failure: int, *, warm: bool) -> None:
@@ -50,28 +49,29 @@ def begin(command: dict[str, Any], streams: list[int], failure: int, *, warm: bo
 
 
 def reset_ignored_signals() -> None:
-    """They would stay ignored across exec, and we do not know who started the service."""
+    """Restore ignored signals. They would stay ignored across exec, whoever started the service."""
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
 
 
-def python_target(argv: list[str]) -> tuple[str, bool, list[str]] | None:
-    """The script or module of a plain Python command, whether it is a module, and its arguments."""
+def python_target(argv: list[str]) -> PythonTarget | None:
+    """Return what a plain Python command runs, or None for any other command."""
     words = argv[2:] if argv[1:2] == ["--"] else argv[1:]
     if argv[1:2] == ["-m"] and len(words) > 1:
-        return words[1], True, words[2:]
+        return PythonTarget(words[1], is_module=True, arguments=words[2:])
     if words and words[0].endswith(".py") and not words[0].startswith("-"):
-        return words[0], False, words[1:]
+        return PythonTarget(words[0], is_module=False, arguments=words[1:])
     return None
 
 
 def first_path_entry(command: dict[str, Any]) -> str:
+    """Return the folder that Python would put first on `sys.path` for the command."""
     target = python_target(command["argv"])
     assert target is not None
-    if target[1]:
+    if target.is_module:
         return str(command["cwd"])
-    return os.path.dirname(os.path.realpath(os.path.join(command["cwd"], target[0])))
+    return os.path.dirname(os.path.realpath(os.path.join(command["cwd"], target.name)))
 
 
 def compile_script(path: str) -> types.CodeType:
@@ -110,56 +110,3 @@ def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> No
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
-
-
-def exit_lightly(ending: SystemExit, inherited: set[str]) -> None:
-    """End as Python would, but leave the inherited modules standing: taking them down copies all of their pages.
-
-    Returns, for an ordinary exit, if the job has left anything that only such an exit would finish.
-    """
-    if not isinstance(ending.code, int):
-        return
-    if "threading" in sys.modules:
-        sys.modules["threading"]._shutdown()
-    atexit._run_exitfuncs()
-    if len(sys._current_frames()) > 1 or any(
-        isinstance(getattr(sys.modules[name], "__loader__", None), importlib.machinery.ExtensionFileLoader)
-        for name in sys.modules.keys() - inherited
-    ):
-        return
-    # The frozen objects are not listed, so these are the job's.
-    things: list[Any] = gc.get_objects()
-    kinds = set(map(type, things))
-    if any(map(_needs_finishing, kinds)) or any(
-        thing.gi_frame for thing in things if type(thing) is types.GeneratorType
-    ):
-        return
-    # Held here, no file loses its lower layer first.
-    files = [thing for thing in things if _FILE_BASE in type(thing).__mro__]
-    streams = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
-    _each(streams, "flush")
-    del things
-    ending.__traceback__ = None
-    for name in sys.modules.keys() - inherited:
-        del sys.modules[name]
-    gc.collect()
-    _each(files, "flush")
-    # gzip's have a trailer to write.
-    _each([file for file in files if type(file).__module__ != "_io"], "close")
-    _each([*files, *streams], "flush")
-    linux.flush_c_streams()
-    os._exit(ending.code)
-
-
-def _needs_finishing(kind: type) -> bool:
-    """An inherited module may hold on to an object with a finaliser, and a C library has its own exit."""
-    return any(
-        isinstance(vars(base).get("__del__"), types.FunctionType) or base is ctypes.CDLL
-        for base in kind.__mro__
-    )
-
-
-def _each(files: list[Any], action: str) -> None:
-    for file in files:
-        with suppress(Exception):
-            getattr(file, action)()

@@ -7,20 +7,34 @@ import errno
 import os
 import struct
 
-NEW_MOUNTS, NEW_HOST_NAME, NEW_IPC = 0x20000, 0x4000000, 0x8000000
-NEW_USER, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
-READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
-BIND, RECURSIVE, UNBINDABLE, SLAVE = 0x1000, 0x4000, 1 << 17, 1 << 19
+NEW_MOUNTS = 0x20000
+NEW_HOST_NAME = 0x4000000
+NEW_IPC = 0x8000000
+NEW_USER = 0x10000000
+NEW_PIDS = 0x20000000
+NEW_NETWORK = 0x40000000
+READ_ONLY = 1
+NO_SUID = 2
+NO_DEVICES = 4
+NO_EXEC = 8
+BIND = 0x1000
+RECURSIVE = 0x4000
+UNBINDABLE = 1 << 17
+SLAVE = 1 << 19
 
 _MOUNT_SETATTR = 442  # The same on every architecture that Python runs on.
-_AT_CWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
-_DROP_BOUND, _SET_SUBREAPER, _NO_NEW_PRIVILEGES = 24, 36, 38
+_AT_CWD = -100
+_AT_RECURSIVE = 0x8000
+_DETACH = 2
+_DROP_BOUND = 24
+_SET_SUBREAPER = 36
+_NO_NEW_PRIVILEGES = 38
 _CAPABILITIES_V3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def unshare(flags: int) -> None:
-    """With NEW_USER, the caller becomes root of the new namespace."""
+    """Move the caller into new namespaces. With NEW_USER, it becomes root there."""
     maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
     result = _libc.unshare(flags)
     if result < 0 and ctypes.get_errno() == errno.ENOSPC:  # It would pass for a full disk.
@@ -33,6 +47,7 @@ def unshare(flags: int) -> None:
 
 
 def join(namespace: int) -> None:
+    """Move the caller into the namespace that the descriptor stands for."""
     _check(_libc.setns(namespace, 0), "setns")
 
 
@@ -59,7 +74,7 @@ def pivot_root(new: str, old: str) -> None:
 
 
 def limit_capabilities(kept: frozenset[int]) -> None:
-    """For good: no program that is run later gets the others back."""
+    """Drop all other capabilities, so that no program that is run later gets them back."""
     for capability in range(64):
         if capability not in kept and _prctl(_DROP_BOUND, capability):
             break  # The kernel knows no more.
@@ -70,11 +85,8 @@ def limit_capabilities(kept: frozenset[int]) -> None:
 
 
 def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent ends."""
     _check(_prctl(_SET_SUBREAPER, 1), "prctl")
-
-
-def flush_c_streams() -> None:
-    _libc.fflush(None)
 
 
 def _prctl(option: int, value: int) -> int:

@@ -26,7 +26,8 @@ PRIVATE_FOLDERS = ("/tmp", "/root", "/run", "/var/tmp", "/opt/ml")
 # What root in a container may do to its own files and processes. Mounting is not among them.
 _KEPT_CAPABILITIES = frozenset({0, 1, 3, 4, 5, 6, 7, 10, 13, 19, 31})
 _OLD_ROOT = "/.host"
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_SET_INTERFACE_FLAGS = 0x8914
+_UP = 1
 
 
 def unshare(layout: dict[str, Any], users: int | None) -> None:
@@ -42,7 +43,7 @@ def unshare(layout: dict[str, Any], users: int | None) -> None:
 
 
 def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
-    """Return the overlays that could only be mounted read-only, and a listening socket for each port."""
+    """Enter the sandbox. Return the overlays that are read-only, and a listening socket for each port."""
     read_only = change_root(layout, own_processes=layout["own_processes"])
     socket.sethostname(layout["host_name"])
     if layout["ports"] is not None:
@@ -59,6 +60,7 @@ def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
 
 
 def change_root(layout: dict[str, Any], *, own_processes: bool) -> list[str]:
+    """Build the layout's root and move into it. Return the overlays that could only be mounted read-only."""
     root = layout["root"]
     linux.mount("", "/", flags=linux.RECURSIVE | linux.SLAVE)
     # A mount inside another goes on top of it. The sources are opened now: later their paths lead elsewhere.
@@ -96,11 +98,12 @@ def change_root(layout: dict[str, Any], *, own_processes: bool) -> list[str]:
 
 
 def is_private(path: str) -> bool:
+    """Return whether the path is in a folder that a sandbox has for itself."""
     return any(path == folder or path.startswith(folder + "/") for folder in PRIVATE_FOLDERS)
 
 
 def _folders_to_open(targets: list[str]) -> set[str]:
-    """A read-only folder takes no new entry, so its entries are bound one by one instead."""
+    """Return the folders that need a new entry. A read-only one takes none, so its entries are bound singly."""
     folders = set()
     missing = [os.path.realpath(t) for t in targets if not is_private(t) and not os.path.exists(t)]
     # A private folder that is mounted over the machine's own needs no new entry either.
@@ -123,7 +126,8 @@ def _show_host(folder: str, root: str, opened: set[str]) -> None:
     except PermissionError:
         return
     for entry in entries:
-        path, target = entry.path, root + entry.path
+        path = entry.path
+        target = root + entry.path
         if path in PRIVATE_FOLDERS or path in ("/proc", "/dev", _OLD_ROOT):
             continue
         if path in opened and entry.is_dir(follow_symlinks=False):
@@ -202,7 +206,8 @@ class _Overlay(_Mount):
         for folder in (upper, work):
             os.makedirs(folder, exist_ok=True)
         self._lowers = [self._hold(lower) for lower in fields["lowers"]]
-        self._upper, self._work = self._hold(upper), self._hold(work)
+        self._upper = self._hold(upper)
+        self._work = self._hold(work)
 
     def attach(self) -> None:
         _make_mount_point(self.target, is_folder=True)

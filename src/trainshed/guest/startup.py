@@ -6,27 +6,23 @@ import atexit
 import os
 import sys
 
-TYPE_CHECKING = False
+from .agent_variables import INIT_SOCKET, INSTALLED, JOB_FOLDER, WARM_BIN
+
+TYPE_CHECKING = False  # Importing `typing` would slow every Python of the job.
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
 DUMP_SIGNAL = 62  # A real-time signal, far from those that libraries take.
-# The variables through which the agent speaks to this package.
-JOB_FOLDER = "TRAINSHED_JOB_FOLDER"
-JOB_NAME = "TRAINSHED_JOB_NAME"
-INSTALLED = (
-    "TRAINSHED_INSTALLED_REQUIREMENTS"  # The file that is in a layer, as the SDK's pip command names it.
-)
-BREAKPOINT_WAIT = "TRAINSHED_BREAKPOINT_WAIT_S"
 _SDK_TARGETS = ("/bootstrap_runtime_environment.py", "remote_function.invoke_function")
 _SDK_INSTALLER = "/opt/ml/input/data/sm_drivers/scripts/install_requirements.py"
 
 
 def begin() -> None:
+    """Set this Python up for the job. sitecustomize calls it."""
     if INSTALLED in os.environ and sys.platform == "linux":
         _skip_sdk_install(os.environ[INSTALLED])
-    if os.environ.get("TRAINSHED_WARM_BIN"):
+    if os.environ.get(WARM_BIN):
         _hand_over()
     # Last on the path, so that a package that is really installed comes first.
     sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "image-packages"))
@@ -64,7 +60,9 @@ class _PdbFinder:
 def _skip_sdk_install(file: str) -> None:
     """End this process if it is the SDK's install of a file whose packages the job has already."""
     words = _command_line()[1:]
-    is_pip = words[:2] == ["-m", "pip"] or os.path.basename("".join(words[:1])) in ("pip", "pip3")
+    if not words:
+        return
+    is_pip = words[:2] == ["-m", "pip"] or os.path.basename(words[0]) in ("pip", "pip3")
     is_install = words[-3:] == ["install", "-r", file] or words[-4:] == ["install", "-r", file, "-U"]
     if words != [_SDK_INSTALLER, file] and not (is_pip and is_install):
         return
@@ -92,35 +90,38 @@ def _before_finalising() -> None:
 
 
 def _hand_over() -> None:
-    """Return if this process must do the work itself. Otherwise stand in for the fork until it ends."""
+    """Have a warm fork run this command, if it is one that an SDK's driver starts. Otherwise return."""
     argv = _command_line()
-    name = "".join(argv[2:3] if argv[1:2] == ["-m"] else argv[1:2])
-    is_wanted = name.endswith(_SDK_TARGETS) or (name and name == os.environ.get("SM_ENTRY_SCRIPT"))
+    words = argv[2:] if argv[1:2] == ["-m"] else argv[1:]
+    if not words:
+        return
+    is_wanted = words[0].endswith(_SDK_TARGETS) or words[0] == os.environ.get("SM_ENTRY_SCRIPT")
     # Another interpreter has other packages.
-    if is_wanted and os.path.dirname(sys.executable) == os.environ["TRAINSHED_WARM_BIN"]:
+    if is_wanted and os.path.dirname(sys.executable) == os.environ[WARM_BIN]:
         _stand_in(argv)
 
 
 def _stand_in(argv: list[str]) -> None:
+    """Pass signals on to the warm fork, and end as it does. Return if none can be had."""
     import signal
     import socket
 
-    from . import channel
+    from . import messages
 
     relayed = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
     command = {"argv": argv, "variables": dict(os.environ), "cwd": os.getcwd()}
     with socket.socket(socket.AF_UNIX) as init:
         try:
-            init.connect(os.environ["TRAINSHED_INIT"])
-            channel.send(init, {"run": {**command, "may_be_warm": True, "only_warm": True}}, [0, 1, 2])
-            answer, _ = channel.receive(init)
+            init.connect(os.environ[INIT_SOCKET])
+            messages.send(init, {"run": {**command, "may_be_warm": True, "only_warm": True}}, [0, 1, 2])
+            answer, _ = messages.receive(init)
         except (OSError, EOFError):
             return
         if "started" not in answer:
             return
         for number in relayed:
             signal.signal(number, lambda number, frame: os.kill(answer["started"], number))
-        ended, _ = channel.receive(init)
+        ended, _ = messages.receive(init)
     if ended["signal"]:
         if ended["signal"] != signal.SIGKILL:
             signal.signal(ended["signal"], signal.SIG_DFL)

@@ -91,36 +91,15 @@ def remove_tree(path: Path) -> None:
             path.unlink()
             return
     with contextlib.suppress(RecursionError):
-        _remove_folder(str(path))
-        if os.path.lexists(path):
-            open_folders(path)
-            shutil.rmtree(path, ignore_errors=True)
+        open_folders(path)
+        shutil.rmtree(path, ignore_errors=True)
     if os.path.isdir(path) and not os.path.islink(path):
         import subprocess
 
-        # These manage any depth, and follow no link either.
+        # The tree is too deep for `rmtree`. These manage any depth, and follow no link either.
         for command in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
             with contextlib.suppress(OSError):
                 subprocess.run([*command, "--", path], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
-def _remove_folder(name: str, above: int | None = None) -> None:
-    """Most of a job's folders are empty mount points, which take one call here and eight in `rmtree`."""
-    with contextlib.suppress(OSError):
-        os.rmdir(name, dir_fd=above)
-        return
-    with contextlib.suppress(OSError):
-        # By descriptor, so that no link is followed, even one that has just taken a folder's place.
-        folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
-        try:
-            for entry in list(os.scandir(folder)):
-                if entry.is_dir(follow_symlinks=False):
-                    _remove_folder(entry.name, folder)
-                else:
-                    os.unlink(entry.name, dir_fd=folder)
-        finally:
-            os.close(folder)
-        os.rmdir(name, dir_fd=above)
 
 
 def open_folders(folder: Path) -> None:

@@ -13,7 +13,7 @@ from trainshed.agent.checkpoints import snapshot as snapshot_module
 from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import list_folder
 from trainshed.agent.checkpoints.observer import Observer
-from trainshed.agent.checkpoints.snapshot import Overtaken, Snapshot
+from trainshed.agent.checkpoints.snapshot import FolderChanged, Snapshot
 from trainshed.agent.monitor import signalling
 
 
@@ -77,7 +77,7 @@ def test_the_job_and_the_snapshot_each_get_their_own_content(folder, monkeypatch
 
 
 def test_a_change_within_a_file_drops_the_snapshot_and_lets_the_job_go_on(folder, monkeypatch):
-    with pytest.raises(Overtaken):
+    with pytest.raises(FolderChanged):
         copy_after(folder, "open('model', 'r+').write('O')", monkeypatch)
 
     assert (folder / "model").read_text() == "Old"
@@ -90,7 +90,7 @@ def test_without_leases_a_deleted_file_is_kept(folder, monkeypatch):
 
 @pytest.mark.usefixtures("no_leases")
 def test_without_leases_a_rewritten_file_drops_the_snapshot(folder, monkeypatch):
-    with pytest.raises(Overtaken):
+    with pytest.raises(FolderChanged):
         copy_after(folder, "open('model', 'w').write('new')", monkeypatch)
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support.components import program
 from support.shed import BUCKET, TRAINSHED
 from trainshed.agent.ray import node
-from trainshed.agent.transfer.local import Stored
+from trainshed.agent.transfer.local import ListedFile
 from trainshed.agent.transfer.remote import ObjectCache
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
@@ -143,7 +143,7 @@ def test_the_config_sets_what_an_instance_type_asks_of_ray():
 
 def test_a_nodes_cache_drops_what_was_used_longest_ago(tmp_path):
     cache = ObjectCache(tmp_path / "cache", limit_bytes=8)
-    objects = {name: Stored(S3Location("b", name), name, 4, "", etag="1") for name in "ab"}
+    objects = {name: ListedFile(S3Location("b", name), name, 4, "", etag="1") for name in "ab"}
     for name, stored in objects.items():
         (tmp_path / name).write_text(name * 4)
         cache.keep(stored, str(tmp_path / name), may_share=True)

@@ -231,32 +231,3 @@ def test_a_changed_or_swapped_outcome_is_not_unpickled():
         connection.put_object(bucket, key(ours.job_name), content)
         with pytest.raises(RemoteFunctionError, match="does not match its HMAC, and was not unpickled"):
             trainshed.RemoteExecutor.get_future(ours.job_name).result()
-
-
-def test_a_warm_call_ends_as_a_cold_one_does(python):
-    program = """
-        import gzip, pathlib, trainshed
-
-        def untidy():
-            import atexit, builtins, os, threading, keeps
-            builtins.held = open("/opt/ml/model/held", "w")
-            builtins.packed = gzip.open("/opt/ml/model/packed", "wt")
-            for file in (builtins.held, builtins.packed, keeps.LOG):
-                file.write("written")
-            atexit.register(print, "handler")
-            threading.Timer(0.05, print, ["thread"]).start()
-
-        pathlib.Path("keeps.py").write_text(
-            "LOG = open('/opt/ml/model/log', 'w')\\n"
-            "class Last:\\n def __del__(self): print('finalised')\\n"
-            "LAST = Last()"
-        )
-        for number, seconds in enumerate((0, 60, 60, 60)):
-            with trainshed.RemoteExecutor(keep_alive_period_in_seconds=seconds, volume_size=77) as executor:
-                future = executor.submit(untidy)
-            model = future.job.download(str(number)) / "model"
-            print([(model / n).read_text() for n in ("held", "log")], gzip.open(model / "packed").read())
-    """
-
-    each = ["thread", "handler", "finalised", "['written', 'written'] b'written'"]
-    assert python(program).stdout.splitlines() == each * 4

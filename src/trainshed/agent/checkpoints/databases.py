@@ -17,6 +17,7 @@ _MAX_BYTES = 256 << 20  # What can be copied while the job is frozen.
 
 
 def is_part_of_database(folder: Path, listing: Listing, name: str) -> bool:
+    """Return whether the file is a SQLite database that is small enough to copy, or a journal of one."""
     main = _COMPANION.sub("", name)
     parts = (listing.get(main + suffix) for suffix in ("", "-journal", "-wal"))
     if sum(version.size for version in parts if version) > _MAX_BYTES:

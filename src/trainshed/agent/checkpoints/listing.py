@@ -13,7 +13,9 @@ from trainshed.system.files import is_real_folder, is_too_deep
 TOP = ""  # The name of the folder itself.
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
+    """The state of a file, a folder or a link. It differs after any change."""
+
     mode: int
     inode: int
     size: int
@@ -22,7 +24,7 @@ class Version(NamedTuple):
     target: str = ""  # Of a link.
 
     @classmethod
-    def of(cls, status: os.stat_result, target: str = "") -> "Version":
+    def of(cls, status: os.stat_result, target: str = "") -> "FileVersion":
         return cls(
             status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, target
         )
@@ -35,12 +37,12 @@ class Version(NamedTuple):
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
-    def has_content_of(self, other: "Version") -> bool:
+    def has_content_of(self, other: "FileVersion") -> bool:
         """Return whether it is the same file, unwritten. A new or removed name moves only `changed_ns`."""
         return (self.inode, self.size, self.modified_ns) == (other.inode, other.size, other.modified_ns)
 
 
-Listing = dict[str, Version]
+Listing = dict[str, FileVersion]
 
 
 def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], None]) -> Listing:
@@ -50,7 +52,7 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
     """
     if not is_real_folder(folder):
         return {}
-    listing = {TOP: Version.of(folder.lstat())}
+    listing = {TOP: FileVersion.of(folder.lstat())}
     pending = [(str(folder), "")]
     while pending:
         path, prefix = pending.pop()
@@ -64,7 +66,7 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
             name = prefix + entry.name
             with suppress(FileNotFoundError, NotADirectoryError):
                 status = entry.stat(follow_symlinks=False)
-                version = Version.of(status, os.readlink(entry.path) if entry.is_symlink() else "")
+                version = FileVersion.of(status, os.readlink(entry.path) if entry.is_symlink() else "")
                 if not _is_utf8(name + version.target):
                     notice("Checkpoint files whose names are not UTF-8 are not synced.")
                 elif len(name.encode()) > name_limit_bytes or is_too_deep(entry.path):

@@ -14,14 +14,16 @@ from typing import NamedTuple
 import psutil
 
 from trainshed.agent.checkpoints.databases import is_part_of_database
-from trainshed.agent.checkpoints.listing import Listing, Version
-from trainshed.agent.checkpoints.writers import Access, ask_by_lease, ask_processes
+from trainshed.agent.checkpoints.listing import FileVersion, Listing
+from trainshed.agent.checkpoints.writers import WriteMode, ask_by_lease, ask_processes
 
 # To leave out a file that replaces a stored one would put its old version beside newer files.
 _PATIENCE_WITH_REWRITES_S = 120
 
 
-class Look(NamedTuple):
+class Observation(NamedTuple):
+    """The folder at one moment, with its changed files sorted by how they are being written."""
+
     listing: Listing
     closed: set[str]  # The files and links that are not stored as they are now.
     logs: set[str]  # Open, true at any instant, and not stored as they are now.
@@ -36,7 +38,7 @@ class Look(NamedTuple):
             self._is_same(name, version) for name, version in listing.items()
         )
 
-    def _is_same(self, name: str, version: Version) -> bool:
+    def _is_same(self, name: str, version: FileVersion) -> bool:
         if name in self.logs or name in self.left_open:
             return version.inode == self.listing[name].inode
         return version == self.listing[name]
@@ -45,41 +47,46 @@ class Look(NamedTuple):
 @dataclass
 class _OpenFile:
     inode: int
-    access: Access
+    access: WriteMode
     first_look: int
     first_seen_at: float
     has_outlasted_a_save: bool = False
 
 
 class Observer:
+    """Looks at the folder, and remembers which files were open at earlier looks."""
+
     def __init__(
         self,
         folder: Path,
         list_folder: Callable[[], Listing],
         processes: Callable[[], Sequence[psutil.Process]],
     ) -> None:
-        self._folder, self._list_folder, self._processes = folder, list_folder, processes
+        self._folder = folder
+        self._list_folder = list_folder
+        self._processes = processes
         self._looks = 0
-        self._last = Look(list_folder(), set(), set(), set(), set(), set(), 0)
+        self._last = Observation(list_folder(), set(), set(), set(), set(), set(), 0)
         self._open: dict[str, _OpenFile] = {}
         self._rests_since = time.monotonic()
 
     @property
-    def last(self) -> Look:
+    def last(self) -> Observation:
         return self._last
 
-    def look(self, stored: Listing) -> Look:
-        """Raises PermissionError, with the file's path, if a file belongs to another user."""
+    def look(self, stored: Listing) -> Observation:
+        """Look at the folder of a running job. Raises PermissionError if a file belongs to another user."""
         listing = self._list_folder()
         return self._judge(listing, stored, self.find_open(listing, stored))
 
-    def look_after_the_end(self, stored: Listing, killed: Mapping[str, Access]) -> Look:
+    def look_after_the_end(self, stored: Listing, killed: Mapping[str, WriteMode]) -> Observation:
         """Look at the folder of a job that did not end well, so that a closed file need not be a whole one.
 
         `killed` were open when we killed their writers. A file that was open at the last look counts as
         open too, unless the job wrote on to it and then went on to another file.
         """
-        listing, before = self._list_folder(), self._last.listing
+        listing = self._list_folder()
+        before = self._last.listing
         changed = {name: new for name, new in listing.items() if new.is_file and new != before.get(name)}
         others = [version.changed_ns for name, version in changed.items() if name not in self._open]
         went_on_at = max(others, default=0)
@@ -87,12 +94,12 @@ class Observer:
         for name, file in self._open.items():
             if name in listing and listing[name].inode == file.inode:
                 was_finished = name in changed and changed[name].changed_ns <= went_on_at
-                if file.has_outlasted_a_save or file.access is not Access.WRITES or not was_finished:
+                if file.has_outlasted_a_save or file.access is not WriteMode.WRITES or not was_finished:
                     in_doubt[name] = file.access
         in_doubt |= {name: access for name, access in killed.items() if name in listing}
         return self._judge(listing, stored, in_doubt)
 
-    def find_open(self, listing: Listing, stored: Listing) -> dict[str, Access]:
+    def find_open(self, listing: Listing, stored: Listing) -> dict[str, WriteMode]:
         """Return those of the changed files that are open for writing."""
         last = self._last
         to_ask = [
@@ -105,30 +112,35 @@ class Observer:
         open_, unknown, foreign = ask_by_lease(self._folder, to_ask)
         if foreign:
             raise ForeignFiles(sorted(foreign))
-        found: dict[str, Access] = {}
+        found: dict[str, WriteMode] = {}
         for name in open_:
             known = self._open.get(name)
             # Reading a large job's descriptors is slow, so it is done once for each open file.
             if (
                 known
-                and known.access is not Access.DATABASE
+                and known.access is not WriteMode.DATABASE
                 and _has_grown(last.listing[name], listing[name])
             ):
                 found[name] = known.access
         if unexplained := (open_ | unknown) - found.keys():
             found |= ask_processes(self._processes(), listing, unexplained)
-        accesses = dict.fromkeys(open_, Access.WRITES) | found
+        accesses = dict.fromkeys(open_, WriteMode.WRITES) | found
         databases = [name for name in accesses if is_part_of_database(self._folder, listing, name)]
-        return accesses | dict.fromkeys(databases, Access.DATABASE)
+        return accesses | dict.fromkeys(databases, WriteMode.DATABASE)
 
-    def _judge(self, listing: Listing, stored: Listing, accesses: Mapping[str, Access]) -> Look:
-        now, last, was_open = time.monotonic(), self._last, self._open
+    def _judge(self, listing: Listing, stored: Listing, accesses: Mapping[str, WriteMode]) -> Observation:
+        now = time.monotonic()
+        last = self._last
+        was_open = self._open
         self._looks += 1
         self._open = {}
         for name, access in accesses.items():
-            known, inode = was_open.get(name), listing[name].inode
-            is_known = known and (known.inode, known.access) == (inode, access)
-            self._open[name] = known if known and is_known else _OpenFile(inode, access, self._looks, now)
+            known = was_open.get(name)
+            inode = listing[name].inode
+            if known and known.inode == inode and known.access is access:
+                self._open[name] = known
+            else:
+                self._open[name] = _OpenFile(inode, access, self._looks, now)
 
         closed = {
             name
@@ -144,12 +156,12 @@ class Observer:
                 if file.first_look < began:
                     file.has_outlasted_a_save = True
 
-        look = Look(listing, closed, set(), set(), set(), set(), 0)
+        look = Observation(listing, closed, set(), set(), set(), set(), 0)
         for name, file in self._open.items():
             is_rewrite = name in stored and now - file.first_seen_at < _PATIENCE_WITH_REWRITES_S
-            if file.access is Access.APPENDS:
+            if file.access is WriteMode.APPENDS:
                 look.logs.add(name)
-            elif file.access is Access.DATABASE:
+            elif file.access is WriteMode.DATABASE:
                 look.logs.add(name)
                 look.databases.add(name)
             elif file.has_outlasted_a_save and not is_rewrite:
@@ -173,11 +185,11 @@ class ForeignFiles(PermissionError):
         self.names = names
 
 
-def _has_grown(before: Version, now: Version) -> bool:
+def _has_grown(before: FileVersion, now: FileVersion) -> bool:
     return now.inode == before.inode and now.size >= before.size
 
 
-def _age_s(look: Look) -> float:
+def _age_s(look: Observation) -> float:
     ignored = look.logs | look.left_open
     times = (version.changed_ns for name, version in look.listing.items() if name not in ignored)
     return max(time.time() - max(times, default=0) / 1e9, 0)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
-from trainshed.agent.checkpoints.listing import TOP, Listing, Version
+from trainshed.agent.checkpoints.listing import TOP, FileVersion, Listing
 from trainshed.agent.checkpoints.snapshot import Snapshot
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer.local import Transfer
@@ -28,15 +28,20 @@ _THREADS = 8  # Flushes that overlap share one commit of the file system's journ
 
 
 class Outbox:
+    """Turns snapshots into generations, and hands those to the service."""
+
     def __init__(self, plan: HostPlan, transfer: Transfer, reporter: Reporter) -> None:
-        self._plan, self._transfer, self._reporter = plan, transfer, reporter
+        self._plan = plan
+        self._transfer = transfer
+        self._reporter = reporter
         self.stored: Listing = {}  # The state that a retry would get.
         self.unfinished: Listing = {}  # Files that were left open, and are only shown under the prefix.
         self._last: tuple[Path, Changes] | None = None
 
     def send(self, snapshot: Snapshot) -> None:
-        """Raises OSError, and then nothing has changed."""
-        look, folder = snapshot.look, snapshot.target
+        """Send what has changed since the last generation. Raises OSError, and then nothing has changed."""
+        look = snapshot.look
+        folder = snapshot.target
         # A file that is left open counts as it was when last closed, or as absent.
         stored = {name: version for name, version in look.listing.items() if name not in look.left_open}
         stored |= {name: self.stored[name] for name in look.left_open if name in self.stored}
@@ -57,7 +62,8 @@ class Outbox:
             self._upload(folder, changes)
         else:
             self._leave_for_service(folder, changes)
-        self.stored, self.unfinished = stored, unfinished
+        self.stored = stored
+        self.unfinished = unfinished
 
     def _seal(self, copy: Path) -> str:
         """Flush a copy, and return its ETag."""
@@ -109,9 +115,14 @@ class Outbox:
         return last_folder
 
 
-def _entry(version: Version, content: str = "", etag: str = "", *, unfinished: bool = False) -> Entry:
+def _entry(version: FileVersion, content: str = "", etag: str = "", *, unfinished: bool = False) -> Entry:
+    kind: Literal["file", "folder", "link"] = "link"
+    if version.is_file:
+        kind = "file"
+    elif version.is_folder:
+        kind = "folder"
     return Entry(
-        kind="file" if version.is_file else "folder" if version.is_folder else "link",
+        kind=kind,
         modified_ns=version.modified_ns,
         mode=stat.S_IMODE(version.mode) & 0o777,
         target=version.target,

@@ -19,6 +19,7 @@ from trainshed.system.files import is_real_folder
 
 
 def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer, reporter: Reporter) -> None:
+    """Fetch the last whole generation at `location` into the folder."""
     entries = _wait_for_entries(plan, transfer, reporter)
     below = location.child("")
     objects = list(transfer.list(below))
@@ -36,7 +37,7 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
 
 
 def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) -> Entries:
-    """The service answers once the last generation is all under the prefix."""
+    """Return the last generation's entries, which the service gives once it is all under the prefix."""
     failing_since = None
     while "entries" not in (answer := transfer.ask(f"jobs/{plan.job_id}/checkpoints")):
         reporter.say(f"Waiting until the last checkpoints are in place. {answer['problem']}".strip())
@@ -51,7 +52,7 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
 
 
 def _restore_the_rest(folder: Path, entries: Entries) -> None:
-    entries = {name: entry for name, entry in entries.items() if _is_inside(name)}
+    entries = {name: entry for name, entry in entries.items() if _is_plain_name(name)}
     for name, entry in entries.items():
         if entry.kind == "folder":
             (folder / name).mkdir(parents=True, exist_ok=True)
@@ -72,5 +73,5 @@ def _restore_the_rest(folder: Path, entries: Entries) -> None:
             os.utime(path, ns=(entry.modified_ns, entry.modified_ns), follow_symlinks=False)
 
 
-def _is_inside(name: str) -> bool:
+def _is_plain_name(name: str) -> bool:
     return not {"", ".", ".."} & set(name.split("/"))

@@ -19,17 +19,18 @@ from typing import IO
 import psutil
 
 from trainshed.agent.checkpoints import writers
-from trainshed.agent.checkpoints.listing import Version
-from trainshed.agent.checkpoints.observer import Look
+from trainshed.agent.checkpoints.listing import FileVersion
+from trainshed.agent.checkpoints.observer import Observation
 from trainshed.agent.monitor import signalling
 from trainshed.system.files import copy_file, is_real_folder, open_real_file, require_room
 
 _GUARD_INTERVAL_S = 0.02
 _MAX_WAIT_S = 0.8  # For the job, in one call of `open`.
 _SPARE_DESCRIPTORS = 256
+_PAUSE_PER_CPU_S = 5  # With many files, the guard's rounds are further apart.
 
 
-class Overtaken(Exception):
+class FolderChanged(Exception):
     """The job changed a file before it was copied, so this state of the folder cannot be had."""
 
 
@@ -38,7 +39,7 @@ class _Pin:
     """Our hold on one file."""
 
     name: str
-    version: Version
+    version: FileVersion
     may_grow: bool  # Only its first `version.size` bytes are ours.
     file: IO[bytes] | None = None
     link: Path | None = None  # In place of `file`.
@@ -47,16 +48,21 @@ class _Pin:
 
 
 class Snapshot:
-    """Call `pin`, check that the folder is still as it was, and call `start`. Always call `close`."""
+    """A copy of the changed files of one state of the folder.
+
+    Call `pin`, check that the folder is still as it was, and call `start`. Always call `close`.
+    """
 
     def __init__(
-        self, folder: Path, look: Look, target: Path, processes: Callable[[], Sequence[psutil.Process]]
+        self, folder: Path, look: Observation, target: Path, processes: Callable[[], Sequence[psutil.Process]]
     ) -> None:
         """`target` is a new folder for the copies, on the disk of `folder`."""
-        self.look, self.target = look, target
+        self.look = look
+        self.target = target
         self.copies: dict[str, Path] = {}
         self.held_up_s = 0.0  # For how long the job has waited for us.
-        self._folder, self._processes = folder, processes
+        self._folder = folder
+        self._processes = processes
         self._pins: dict[str, _Pin] = {}
         self._wanted: list[_Pin] = []
         self._lock = threading.Lock()  # For the pins, which the guard and the copier share.
@@ -66,10 +72,10 @@ class Snapshot:
         self._copier: threading.Thread | None = None
 
     def pin(self, names: Iterable[str]) -> None:
-        """Take hold of these files. Raises Overtaken."""
+        """Take hold of these files. Raises FolderChanged."""
         self.target.mkdir(parents=True)
         self._spawn(self._guard)
-        most_descriptors = _raise_descriptor_limit() - _SPARE_DESCRIPTORS
+        max_descriptors = _raise_descriptor_limit() - _SPARE_DESCRIPTORS
         for name in names:
             may_grow = name in self.look.logs or name in self.look.left_open
             pin = _Pin(name, self.look.listing[name], may_grow)
@@ -78,17 +84,18 @@ class Snapshot:
                     if self._failure:
                         raise self._failure
                     self._pins[name] = pin
-                    self._hold(pin, most_descriptors)
+                    self._hold(pin, max_descriptors)
                 if name in self.look.databases:
                     self._copy(pin)  # No lease can protect it, so the caller checks that it is unchanged.
             except (FileNotFoundError, BlockingIOError):
-                raise Overtaken(name) from None
+                raise FolderChanged(name) from None
 
     def start(self) -> None:
+        """Begin to copy in the background."""
         self._copier = self._spawn(self._copy_all)
 
     def wait(self) -> None:
-        """Return once all is copied. Raises Overtaken, or OSError."""
+        """Return once all is copied. Raises FolderChanged, or OSError."""
         assert self._copier
         self._copier.join()
         if self._failure:
@@ -102,21 +109,22 @@ class Snapshot:
         for pin in list(self._pins.values()):
             self._release(pin)
 
-    def _hold(self, pin: _Pin, most_descriptors: int) -> None:
+    def _hold(self, pin: _Pin, max_descriptors: int) -> None:
         path = self._folder / pin.name
         file = pin.file = open_real_file(path)
         if pin.may_grow:
             if os.fstat(file.fileno()).st_ino != pin.version.inode:
-                raise Overtaken(pin.name)
+                raise FolderChanged(pin.name)
             return
-        pin.is_leased = file.fileno() < most_descriptors and writers.take_lease(file.fileno())
-        if Version.of(os.fstat(file.fileno())) != pin.version:
-            raise Overtaken(pin.name)
+        pin.is_leased = file.fileno() < max_descriptors and writers.take_lease(file.fileno())
+        if FileVersion.of(os.fstat(file.fileno())) != pin.version:
+            raise FolderChanged(pin.name)
         if not pin.is_leased:
             # On NFS, an open file would keep the job from removing its folder.
             with suppress(OSError):
                 os.link(path, link := self.target / f"held-{len(self._pins)}", follow_symlinks=False)
-                pin.link, pin.file = link, None
+                pin.link = link
+                pin.file = None
                 file.close()
                 self._note_own_change(pin)
 
@@ -136,8 +144,8 @@ class Snapshot:
         copy_file(source, copy)
         if pin.may_grow and copy.stat().st_size >= pin.version.size:
             os.truncate(copy, pin.version.size)
-        elif not Version.of(os.stat(source)).has_content_of(pin.version):
-            raise Overtaken(pin.name)
+        elif not FileVersion.of(os.stat(source)).has_content_of(pin.version):
+            raise FolderChanged(pin.name)
         self.copies[pin.name] = copy
         self._release(pin)
 
@@ -151,13 +159,14 @@ class Snapshot:
                 self._note_own_change(pin)
 
     def _note_own_change(self, pin: _Pin) -> None:
-        """Making or removing our link changes a file's `changed_ns`, which must not pass for the job's doing."""
+        """Record the `changed_ns` that making or removing our link gave a file. It is not the job's doing."""
         with suppress(OSError):
-            version = Version.of((self._folder / pin.name).lstat())
+            version = FileVersion.of((self._folder / pin.name).lstat())
             if version.has_content_of(pin.version):
                 self.look.listing[pin.name] = version
 
     def _guard(self) -> None:
+        """Keep looking for leased files that the job is waiting to open."""
         pause_s = _GUARD_INTERVAL_S
         while not self._ended.wait(pause_s):
             spent_s = time.thread_time()
@@ -167,7 +176,9 @@ class Snapshot:
                     for pin in self._pins.values()
                     if pin.is_leased and pin.file and writers.is_lease_wanted(pin.file.fileno())
                 ]
-            pause_s = min(_GUARD_INTERVAL_S + 5 * (time.thread_time() - spent_s), _MAX_WAIT_S / 4)
+            pause_s = min(
+                _GUARD_INTERVAL_S + _PAUSE_PER_CPU_S * (time.thread_time() - spent_s), _MAX_WAIT_S / 4
+            )
             if wanted:
                 self.held_up_s += pause_s
             for pin in wanted:
@@ -176,7 +187,7 @@ class Snapshot:
     def _make_way(self, pin: _Pin) -> None:
         """Let the job open a file that we have not yet copied."""
         if self._copier is None:
-            raise Overtaken(pin.name)
+            raise FolderChanged(pin.name)
         if pin.wanted_since is None:
             # Most files are copied before the guard's next round.
             pin.wanted_since = time.monotonic()
@@ -191,13 +202,17 @@ class Snapshot:
                 if self._replace_with_empty(pin.file, openers):
                     pin.is_leased = False  # Nobody can open it any more.
             elif openers and all(opener.flags & os.O_APPEND for opener in openers):
-                pin.may_grow, pin.is_leased = True, False
+                pin.may_grow = True
+                pin.is_leased = False
                 writers.give_up_lease(pin.file.fileno())
         if pin.is_leased and time.monotonic() - pin.wanted_since > _MAX_WAIT_S:
-            raise Overtaken(pin.name)
+            raise FolderChanged(pin.name)
 
     def _replace_with_empty(self, file: IO[bytes], openers: Sequence[writers.Opener]) -> bool:
-        """Return whether it was done. A stop breaks `open` off, and the kernel then starts it again."""
+        """Put an empty file in this one's place, and return whether that was done.
+
+        Stopping the job breaks its `open` off, and the kernel then starts that call again.
+        """
         status = os.fstat(file.fileno())
         if status.st_nlink != 1:  # Under its other names, the job must see the file change.
             return False
@@ -228,7 +243,7 @@ class Snapshot:
         return thread
 
     def _fail(self, error: Exception) -> None:
-        """The job goes on at once, even if a large copy is still under way."""
+        """Record the error and give up all leases, so that the job need not wait for a copy under way."""
         self._ended.set()
         with self._lock:
             self._failure = self._failure or error
@@ -239,7 +254,7 @@ class Snapshot:
 
 
 def _raise_descriptor_limit() -> int:
-    """The job has started by now, so it keeps the limit that it was given."""
+    """Raise our limit on open files, and return it. The job has started, so it keeps its own."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

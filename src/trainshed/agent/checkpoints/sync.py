@@ -14,10 +14,10 @@ import psutil
 
 from trainshed.agent.checkpoints.databases import is_part_of_database
 from trainshed.agent.checkpoints.listing import list_folder
-from trainshed.agent.checkpoints.observer import ForeignFiles, Look, Observer
+from trainshed.agent.checkpoints.observer import ForeignFiles, Observation, Observer
 from trainshed.agent.checkpoints.outbox import Outbox
-from trainshed.agent.checkpoints.snapshot import Overtaken, Snapshot
-from trainshed.agent.checkpoints.writers import Access
+from trainshed.agent.checkpoints.snapshot import FolderChanged, Snapshot
+from trainshed.agent.checkpoints.writers import WriteMode
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.monitor import signalling
 from trainshed.system.files import is_real_folder, open_folders, remove_tree
@@ -32,9 +32,17 @@ _MAX_SIGNAL_DELAY_S = 3
 _LOG_INTERVAL_S = 30
 _LONG_WAIT_S = 600
 _DEATH_NEWS_S = 0.05
+# Pauses grow with what a round costs, so that syncing takes only a small share of the job's time or of a core.
+_PAUSE_PER_HELD_UP_S = 20
+_IDLE_PAUSE_PER_CPU_S = 100
+_BUSY_PAUSE_PER_CPU_S = 5
+_MAX_IDLE_INTERVALS = 10
+_PAUSE_PER_WAITED_S = 0.05
+_MAX_JITTER = 1.3
+_SIGNAL_EXIT_BASE = 128  # A shell's exit code after a signal is this plus the signal's number.
 
 
-class _Patience:
+class _RestThreshold:
     """How long a rest we still ask for. Time in which a file is being written does not count."""
 
     def __init__(self, half_life_s: float) -> None:
@@ -42,7 +50,7 @@ class _Patience:
         self._waited_s = 0.0
         self._looked_at: float | None = None
 
-    def rest_needed_s(self, look: Look) -> float:
+    def rest_needed_s(self, look: Observation) -> float:
         now = time.monotonic()
         if self._looked_at and not look.saving:
             self._waited_s += min(now - self._looked_at, _REST_S)
@@ -52,6 +60,8 @@ class _Patience:
 
 
 class CheckpointSync:
+    """Stores each whole state of one host's checkpoint folder as a generation."""
+
     def __init__(
         self,
         folder: Path,
@@ -63,8 +73,12 @@ class CheckpointSync:
         take_over: Callable[[Sequence[str]], None] | None = None,
     ) -> None:
         """Make this just before the job starts. `take_over` makes files of the folder ours, by name."""
-        self._folder, self._outbox, self._outbox_folder = folder, outbox, outbox_folder
-        self._reporter, self._processes, self._take_over = reporter, processes, take_over
+        self._folder = folder
+        self._outbox = outbox
+        self._outbox_folder = outbox_folder
+        self._reporter = reporter
+        self._processes = processes
+        self._take_over = take_over
         self._list = partial(list_folder, folder, name_limit_bytes, reporter.notice)
         self._observer = Observer(folder, self._list, processes)
         outbox.stored = self._observer.last.listing
@@ -76,10 +90,11 @@ class CheckpointSync:
         self._was_overtaken = False
         self._under_way: Snapshot | None = None
         self._before_signal: Snapshot | None = None
-        self._at_signal: Look | None = None
-        self._open_when_killed: dict[str, Access] = {}
+        self._at_signal: Observation | None = None
+        self._open_when_killed: dict[str, WriteMode] = {}
 
     def start(self, interval_s: float) -> None:
+        """Begin to take generations in the background."""
         self._thread = threading.Thread(target=self._keep_syncing, args=(interval_s,), daemon=True)
         self._thread.start()
 
@@ -89,12 +104,12 @@ class CheckpointSync:
         `wait` passes some time, and returns whether the job is still running.
         """
         self._paused.set()
-        patience = _Patience(_REST_HALVES_BEFORE_A_SIGNAL_IN_S)
+        threshold = _RestThreshold(_REST_HALVES_BEFORE_A_SIGNAL_IN_S)
         deadline = time.monotonic() + _MAX_SIGNAL_DELAY_S
         with self._looking, suppress(OSError):  # The last sync meets the same trouble, and reports it.
             while time.monotonic() < deadline:
                 look = self._look()
-                needed_s = patience.rest_needed_s(look)
+                needed_s = threshold.rest_needed_s(look)
                 if look.saving and look.rest_s > _REST_S:
                     return
                 if not look.saving:
@@ -114,12 +129,12 @@ class CheckpointSync:
             pass
 
     def note_signal(self) -> None:
-        """Call this while the job is frozen, just before a signal, and after `pause`."""
+        """Record the folder's state just before a signal. Call it after `pause`, while the job is frozen."""
         with self._looking, suppress(OSError):
             self._at_signal = self._observer.look(self._outbox.stored)
 
     def note_end(self, *, ended_well: bool) -> None:
-        """Call this when the job's command has ended, before the rest of its processes are killed."""
+        """Record which files are open at the command's end. Call it before its other processes are killed."""
         self._paused.set()
         if not ended_well:
             with self._looking, suppress(OSError):
@@ -129,7 +144,7 @@ class CheckpointSync:
         """Store the last whole state, once all of the job's processes are gone. Raises OSError."""
         self._join()
         if self._before_signal:
-            with suppress(Overtaken):
+            with suppress(FolderChanged):
                 self._store(self._before_signal)
         if is_real_folder(self._folder):
             open_folders(self._folder)
@@ -137,7 +152,7 @@ class CheckpointSync:
         if look := self._last_whole_state(exit_code):
             try:
                 self._store(self._pin(look))
-            except Overtaken:
+            except FolderChanged:
                 raise OSError(f"Something was still writing to {self._folder} after the job's end") from None
 
     def close(self) -> None:
@@ -149,7 +164,7 @@ class CheckpointSync:
         if self._thread:
             self._thread.join()
 
-    def _last_whole_state(self, exit_code: int) -> Look | None:
+    def _last_whole_state(self, exit_code: int) -> Observation | None:
         stored = self._outbox.stored
         if exit_code == 0 and self._at_signal is None:
             look = self._observer.look(stored)
@@ -170,19 +185,21 @@ class CheckpointSync:
         self._reporter.say("The job was killed during a save or just after it, so that save is left out.")
         return None
 
-    def _has_chosen_its_end(self, look: Look, exit_code: int) -> bool:
+    def _has_chosen_its_end(self, look: Observation, exit_code: int) -> bool:
         """Return False if the end may have come between two files of a save."""
         if self._at_signal is None:
-            return exit_code <= 128
+            return exit_code <= _SIGNAL_EXIT_BASE
         # A handler that has saved may pass the signal on, and a shell around the script dies of it.
         has_saved = any(look.listing[name] != self._at_signal.listing.get(name) for name in look.closed)
-        return has_saved and (exit_code <= 128 or exit_code == 128 + signal.SIGTERM)
+        return has_saved and (
+            exit_code <= _SIGNAL_EXIT_BASE or exit_code == _SIGNAL_EXIT_BASE + signal.SIGTERM
+        )
 
     def _keep_syncing(self, interval_s: float) -> None:
         pause_s = interval_s
         while not self._paused.wait(pause_s):
             try:
-                pause_s = max(self._sync_once(interval_s), 20 * self._held_up_s)
+                pause_s = max(self._sync_once(interval_s), _PAUSE_PER_HELD_UP_S * self._held_up_s)
             except OSError as error:
                 self._reporter.notice(
                     f"Syncing checkpoints failed, and is retried: {error.strerror or error}."
@@ -194,7 +211,8 @@ class CheckpointSync:
 
     def _sync_once(self, interval_s: float) -> float:
         """Store the folder's next whole state, if it has news. Return how long to pause."""
-        patience, started_at = _Patience(_REST_HALVES_IN_S), time.monotonic()
+        threshold = _RestThreshold(_REST_HALVES_IN_S)
+        started_at = time.monotonic()
         self._held_up_s = 0
         while True:
             with self._looking:
@@ -203,10 +221,12 @@ class CheckpointSync:
                 spent_s = time.thread_time()
                 look = self._look()
                 look_s = time.thread_time() - spent_s
-                needed_s = patience.rest_needed_s(look)
+                needed_s = threshold.rest_needed_s(look)
                 logs_count = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
                 if not look.saving and not self._has_news(look, logs_count=logs_count):
-                    return max(interval_s, min(100 * look_s, 10 * interval_s))
+                    return max(
+                        interval_s, min(_IDLE_PAUSE_PER_CPU_S * look_s, _MAX_IDLE_INTERVALS * interval_s)
+                    )
                 if not look.saving and look.rest_s >= needed_s:
                     self._under_way = self._take(look, needed_s)
                     # A writer's death closes its files too, and we may not have heard of it yet.
@@ -214,7 +234,7 @@ class CheckpointSync:
                         self._drop(self._under_way)
                         self._under_way = None
             if self._under_way:
-                with suppress(Overtaken):
+                with suppress(FolderChanged):
                     self._store(self._under_way)
                 return interval_s
 
@@ -223,15 +243,21 @@ class CheckpointSync:
                 self._reporter.notice(
                     f"Checkpoints are not stored while the job keeps {min(look.saving)} open for writing."
                 )
-            pause_s = min(waited_s / 20, interval_s) if look.saving else needed_s - look.rest_s
-            # Uneven, so that we do not meet a job of steady habits at the same point of each save.
-            pause_s = max(pause_s, _SHORTEST_REST_S, 5 * look_s, 20 * self._held_up_s) * random.uniform(
-                1, 1.3
+            pause_s = (
+                min(_PAUSE_PER_WAITED_S * waited_s, interval_s) if look.saving else needed_s - look.rest_s
             )
+            pause_s = max(
+                pause_s,
+                _SHORTEST_REST_S,
+                _BUSY_PAUSE_PER_CPU_S * look_s,
+                _PAUSE_PER_HELD_UP_S * self._held_up_s,
+            )
+            # Uneven, so that we do not meet a job of steady habits at the same point of each save.
+            pause_s *= random.uniform(1, _MAX_JITTER)
             self._held_up_s = 0
             self._paused.wait(pause_s)
 
-    def _look(self) -> Look:
+    def _look(self) -> Observation:
         try:
             return self._observer.look(self._outbox.stored)
         except PermissionError as error:
@@ -243,8 +269,11 @@ class CheckpointSync:
                 self._take_over([os.path.relpath(error.filename, self._folder)])
         return self._observer.look(self._outbox.stored)
 
-    def _has_news(self, look: Look, *, logs_count: bool) -> bool:
-        """A deletion or a new folder alone is the start of a save, or its tidying up, and waits for the next."""
+    def _has_news(self, look: Observation, *, logs_count: bool) -> bool:
+        """Return whether the folder has changed enough for a generation.
+
+        A deletion or a new folder alone is the start of a save, or its tidying up, and waits for the next.
+        """
         if look.closed:
             return True
         if not logs_count or not self._files_to_copy(look):
@@ -252,7 +281,7 @@ class CheckpointSync:
         new_or_gone = (look.listing.keys() ^ self._outbox.stored.keys()) - look.logs - look.left_open
         return all(is_part_of_database(self._folder, look.listing, name) for name in new_or_gone)
 
-    def _files_to_copy(self, look: Look) -> list[str]:
+    def _files_to_copy(self, look: Observation) -> list[str]:
         outbox = self._outbox
         shown = [
             name
@@ -261,15 +290,19 @@ class CheckpointSync:
         ]
         return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *shown]
 
-    def _is_held(self, look: Look) -> bool:
+    def _is_held(self, look: Observation) -> bool:
         return any(
             each and each.look.matches(look.listing) for each in (self._under_way, self._before_signal)
         )
 
-    def _take(self, look: Look, needed_s: float) -> Snapshot | None:
-        """Return None if the job was quicker. It is frozen only when it has been so before, or never rests."""
-        started_at, snapshot = time.monotonic(), None
-        with suppress(Overtaken):
+    def _take(self, look: Observation, needed_s: float) -> Snapshot | None:
+        """Return a snapshot, or None if the job changed the folder first.
+
+        The job is frozen for it only if that has happened before, or if it never rests.
+        """
+        started_at = time.monotonic()
+        snapshot = None
+        with suppress(FolderChanged):
             if needed_s and not self._was_overtaken:
                 snapshot = self._pin(look)
             else:
@@ -280,18 +313,18 @@ class CheckpointSync:
         self._was_overtaken = snapshot is None
         return snapshot
 
-    def _pin_frozen(self, look: Look, *, must_be_same: bool) -> Snapshot:
+    def _pin_frozen(self, look: Observation, *, must_be_same: bool) -> Snapshot:
         with signalling.frozen(self._processes):
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):
-                raise Overtaken
+                raise FolderChanged
             if not self._has_news(frozen_look, logs_count=True):
-                raise Overtaken
+                raise FolderChanged
             time.sleep(_SHORTEST_REST_S / 2)  # So that the job's next change gets a later time.
             return self._pin(frozen_look)
 
-    def _pin(self, look: Look) -> Snapshot:
-        """Take hold of the folder as it was at the look, and start to copy it. Raises Overtaken."""
+    def _pin(self, look: Observation) -> Snapshot:
+        """Take hold of the folder as it was at the look, and start to copy it. Raises FolderChanged."""
         target = self._outbox_folder / f"generation-{os.urandom(8).hex()}"
         snapshot = Snapshot(self._folder, look, target, self._processes)
         try:
@@ -299,7 +332,7 @@ class CheckpointSync:
             # Each entry is the same before and after, so the folder really was in this state in between.
             after = self._list()
             if not look.matches(after) or any(after[name] != look.listing[name] for name in look.databases):
-                raise Overtaken
+                raise FolderChanged
         except BaseException:
             self._drop(snapshot)
             raise
@@ -327,7 +360,7 @@ class CheckpointSync:
             remove_tree(snapshot.target)
 
     def _unlock_files(self) -> None:
-        """A job is root in its sandbox, and can read files that we, as their mere owner, cannot."""
+        """Make every file readable. A job is root in its sandbox, and outside we are only their owner."""
         for name, version in self._list().items():
             if version.is_file and not version.mode & 0o400:
                 (self._folder / name).chmod(version.mode & 0o777 | 0o400)

@@ -19,7 +19,9 @@ _AT_FDCWD = -100
 _MAX_PATH_BYTES = 4096
 
 
-class Access(enum.Enum):
+class WriteMode(enum.Enum):
+    """How an open file is being written."""
+
     APPENDS = enum.auto()  # Its writers can only add to its end, so every start of it is a true one.
     DATABASE = enum.auto()
     WRITES = enum.auto()
@@ -58,7 +60,9 @@ def give_up_lease(descriptor: int) -> None:
 
 def ask_by_lease(folder: Path, names: Iterable[str]) -> tuple[set[str], set[str], set[str]]:
     """Return the files that are open for writing, those that have no leases, and those of other users."""
-    open_, unknown, foreign = set(), set(), set()
+    open_ = set()
+    unknown = set()
+    foreign = set()
     for name in names:
         try:
             descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -78,15 +82,15 @@ def ask_by_lease(folder: Path, names: Iterable[str]) -> tuple[set[str], set[str]
 
 def ask_processes(
     processes: Sequence[psutil.Process], listing: Listing, names: Iterable[str]
-) -> dict[str, Access]:
+) -> dict[str, WriteMode]:
     """Return those of the files that these processes have open, or mapped, for writing."""
     # A sandbox has its own paths for the files, and the same inodes and base names.
     wanted = {(listing[name].inode, os.path.basename(name)): name for name in names}
-    found: dict[str, Access] = {}
+    found: dict[str, WriteMode] = {}
     for process in processes:
         for inode, path, access in _written_by(process.pid):
             name = wanted.get((inode, os.path.basename(path)))
-            if name is not None and found.get(name) is not Access.WRITES:
+            if name is not None and found.get(name) is not WriteMode.WRITES:
                 found[name] = access
     return found
 
@@ -118,17 +122,17 @@ def _path_given(thread: Path, folder: int, address: int) -> str:
     return f"{thread}/fd/{folder}/{path}"
 
 
-def _written_by(pid: int) -> Iterator[tuple[int, str, Access]]:
+def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
     for link in Path(f"/proc/{pid}/fd").glob("*"):
         with suppress(OSError):
             # The link's own mode says how the file is open.
             if link.lstat().st_mode & stat.S_IWUSR and (path := os.readlink(link)).startswith("/"):
                 fields = Path(f"/proc/{pid}/fdinfo/{link.name}").read_text().split()
                 appends = int(fields[fields.index("flags:") + 1], 8) & os.O_APPEND
-                yield link.stat().st_ino, path, Access.APPENDS if appends else Access.WRITES
+                yield link.stat().st_ino, path, WriteMode.APPENDS if appends else WriteMode.WRITES
     with suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:
             if " rw-s " in line:
                 *_, inode, path = line.rstrip("\n").split(maxsplit=5)
                 if inode.isdigit():
-                    yield int(inode), path, Access.WRITES
+                    yield int(inode), path, WriteMode.WRITES

@@ -1,11 +1,10 @@
-"""The end of a link to an agent on the same machine: its spool, its doorbell and its orders."""
+"""The connection to an agent on the same machine: its spool, its doorbell and its orders."""
 
 from __future__ import annotations
 
 import asyncio
 import mmap
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,18 +13,16 @@ from typing import TYPE_CHECKING
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, AgentStarted
-from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, decode_entries
+from trainshed.model.jobs.spool import MAX_OUTPUT_BYTES, decode_entries
 from trainshed.system.workspace import Workspace
 
 if TYPE_CHECKING:
-    from trainshed.agent.control.liveness import Pulse
+    from trainshed.agent.control.liveness import LivenessProbe
 
 DESCRIPTORS_PER_LINK = 2
 _READ_BYTES = 4 * MAX_OUTPUT_BYTES
 _START_TRIES = 4
-# A start is a dozen events. For this long they are gathered, so that they cost one commit.
-_YOUNG_S = 0.1
-# While an agent is silent, its pulse is taken this often. The deadlines count such looks.
+# While an agent is silent, it is probed this often. The deadlines count such looks.
 _LOOK_S = 2.0
 _LOOKS_FOR_A_START = 30
 _LOOKS_FOR_A_FROZEN_AGENT = 150
@@ -33,6 +30,7 @@ _LOOKS_AFTER_A_KILL = 10
 
 
 def make_workspace(root: Path) -> Workspace:
+    """Make a host's folder with its FIFOs, unless they exist."""
     workspace = Workspace(root)
     root.mkdir(parents=True, exist_ok=True)
     for fifo in (workspace.doorbell, workspace.orders):
@@ -42,19 +40,22 @@ def make_workspace(root: Path) -> Workspace:
 
 
 class LocalConnection:
-    """The agent holds the doorbell open while it lives, so its end reads as the end of that pipe."""
+    """Starts an agent if the host has had none, reads its spool and gives it orders.
+
+    The agent holds the doorbell open while it lives, so its end reads as the end of that pipe.
+    """
 
     def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
         """`start_agent` returns the pid of the process that is to bring the agent about."""
-        self._workspace, self._start_agent = workspace, start_agent
+        self._workspace = workspace
+        self._start_agent = start_agent
         self._starts_left = _START_TRIES
         self._starter_pid: int | None = None
-        self._starter: Pulse | None = None
-        self._agent: Pulse | None = None
+        self._starter: LivenessProbe | None = None
+        self._agent: LivenessProbe | None = None
         self._looks_since_start = 0
         self._looks_since_kill: int | None = None
         self._was_frozen = False
-        self._young_until = 0.0
         self.is_closed = False
         self._doorbell = os.open(workspace.doorbell, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -65,30 +66,29 @@ class LocalConnection:
             raise
 
     async def read(self, offset: int) -> bytes:
+        """Return a piece of the spool from `offset` on."""
         return self._read(offset, _READ_BYTES)
 
     async def wait(self) -> bool:
-        """Raises AttemptFailed when the agent froze, or never came."""
-        has_news = False
+        """Wait for news in the spool, and return False once the agent has gone.
+
+        Raises AttemptFailed when the agent froze, or never came.
+        """
         while True:
-            young_s = self._young_until - time.monotonic()
             try:
                 rings = os.read(self._doorbell, 65536)
             except BlockingIOError:
-                if has_news and young_s <= 0:
-                    return True
-                rang = await self._readable(young_s if has_news else _LOOK_S)
-                if not rang and not has_news and not await self._is_worth_waiting_for():
+                if not await self._readable(_LOOK_S) and not await self._is_worth_waiting_for():
                     return self._gone()
                 continue
-            if has_news := has_news or bool(rings):
-                if young_s <= 0 or not rings or LAST_RING in rings:
-                    return True
+            if rings:
+                return True
             # An agent makes its spool before anything else, so without one nothing has run.
-            elif self._workspace.spool.exists() or not await self._start():
+            if self._workspace.spool.exists() or not await self._start():
                 return self._gone()
 
     def trim(self, offset: int) -> None:
+        """Give back the disk space of the spool before `offset`."""
         # The first page stays, since it names the agent's process.
         with (
             suppress(OSError, ValueError, AttributeError),
@@ -102,7 +102,8 @@ class LocalConnection:
             os.write(self._orders, order.value)
 
     def kill(self) -> None:
-        self._starts_left, self._looks_since_kill = 0, 0
+        self._starts_left = 0
+        self._looks_since_kill = 0
         self.order(AgentOrder.VANISH)  # For one that is still starting.
         if agent := self._find_agent():
             agent.kill()
@@ -130,8 +131,8 @@ class LocalConnection:
         self._starts_left -= 1
         self._looks_since_start = 0
         with suppress(BlockingIOError):  # Too many others are waiting for one.
-            self._starter_pid, self._starter = self._start_agent(), None
-            self._young_until = time.monotonic() + _YOUNG_S
+            self._starter_pid = self._start_agent()
+            self._starter = None
             return True
         self._starts_left += 1
         await asyncio.sleep(_LOOK_S)
@@ -155,22 +156,22 @@ class LocalConnection:
         return True
 
     def _look_at_starter(self) -> None:
-        from trainshed.agent.control.liveness import Pulse
+        from trainshed.agent.control.liveness import LivenessProbe
 
         self._looks_since_start += 1
         if self._starter is None and self._starter_pid:
-            self._starter = Pulse.of(self._starter_pid, "process that starts agents")
+            self._starter = LivenessProbe.of(self._starter_pid, "process that starts agents")
         if self._starter:
             self._starter.look()
 
-    def _find_agent(self) -> Pulse | None:
-        from trainshed.agent.control.liveness import Pulse
+    def _find_agent(self) -> LivenessProbe | None:
+        from trainshed.agent.control.liveness import LivenessProbe
 
         if self._agent is None:
             for entry, _, _ in decode_entries(self._read(0, mmap.PAGESIZE)):
                 if isinstance(entry.event, AgentStarted):
                     name = f"agent in {self._workspace.root}"
-                    self._agent = Pulse.of(entry.event.pid, name, holding=self._workspace.spool)
+                    self._agent = LivenessProbe.of(entry.event.pid, name, holding=self._workspace.spool)
         return self._agent
 
     def _gone(self) -> bool:

@@ -16,15 +16,18 @@ _log = logging.getLogger(__name__)
 _LOOKS_BEFORE_RESUMING = 2
 
 
-class Pulse:
+class LivenessProbe:
+    """Tells, from one look to the next, whether a process has run."""
+
     def __init__(self, process: psutil.Process, name: str) -> None:
         self.still_looks = 0  # How many looks in a row have found that it did not run.
-        self._process, self._name = process, name
+        self._process = process
+        self._name = name
         self._counters: tuple[float, int] | None = None
 
     @classmethod
-    def of(cls, pid: int, name: str, *, holding: Path | None = None) -> "Pulse | None":
-        """Return a process's pulse. A pid may have been reused, so the process must be `holding` that file."""
+    def of(cls, pid: int, name: str, *, holding: Path | None = None) -> "LivenessProbe | None":
+        """Return a probe for the process, or None. A pid may be reused, so it must be `holding` that file."""
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if holding is None or any(_is_same(file.path, holding) for file in process.open_files()):
@@ -34,7 +37,8 @@ class Pulse:
     def look(self) -> None:
         """See whether it has run since the last look. One that a signal has stopped is resumed."""
         try:
-            status, counters = self._process.status(), self._read_counters()
+            status = self._process.status()
+            counters = self._read_counters()
         except psutil.NoSuchProcess:
             self.still_looks += 1
             return

@@ -2,70 +2,74 @@
 
 import os
 import select
-import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from trainshed.model.jobs.events import AgentOrder
 from trainshed.system.workspace import Workspace
 
 _POLL_S = 0.1
-_SERVICE_GOES_FIRST_S = 2
-_BY_URGENCY = (AgentOrder.VANISH, AgentOrder.STOP, AgentOrder.INTERRUPT)
-
-
-class Halted(BaseException):
-    """An order came before the job's command had started. No `except Exception` may swallow that."""
+_SERVICE_GOES_FIRST_S = 2  # A service that is up orders the stop at the time limit itself.
+_HALTS_BY_URGENCY = (AgentOrder.VANISH, AgentOrder.STOP, AgentOrder.INTERRUPT)
 
 
 class Orders:
+    """The orders that the service has given this host. Only one thread may use it at a time."""
+
     def __init__(self, workspace: Workspace, limit_s: float | None = None) -> None:
         """After `limit_s`, a stop is taken as ordered, since the service may be down."""
         self._stop_at = None if limit_s is None else time.monotonic() + limit_s + _SERVICE_GOES_FIRST_S
         self.is_overdue = False
         # Open for writing too, so that it never reads as ended while the service is away.
         self._fifo = os.open(workspace.orders, os.O_RDWR | os.O_NONBLOCK)
-        self._received = b""
+        self._received: set[bytes] = set()
 
     def fileno(self) -> int:
         return self._fifo
 
     def halt(self) -> AgentOrder | None:
-        """The most urgent order to end, if one has come."""
+        """Return the most urgent order to end, if one has come."""
         self._read()
         if self._stop_at and time.monotonic() > self._stop_at and AgentOrder.STOP.value not in self._received:
-            self._received, self.is_overdue = self._received + AgentOrder.STOP.value, True
-        return next((order for order in _BY_URGENCY if order.value in self._received), None)
+            self._received.add(AgentOrder.STOP.value)
+            self.is_overdue = True
+        return next((order for order in _HALTS_BY_URGENCY if order.value in self._received), None)
 
     def take(self, order: AgentOrder) -> bool:
+        """Return whether the order has come since it was last taken."""
         self._read()
-        came, self._received = order.value in self._received, self._received.replace(order.value, b"")
+        came = order.value in self._received
+        self._received.discard(order.value)
         return came
 
-    def wait_for(self, order: AgentOrder) -> None:
-        while not self.take(order):
+    def wait_for(self, order: AgentOrder, *, or_halt: bool = False) -> None:
+        """Wait until the order comes, or with `or_halt` until any order to end does."""
+        while not self.take(order) and not (or_halt and self.halt()):
             select.select([self._fifo], [], [], _POLL_S)
 
-    def _read(self) -> None:
-        with suppress(BlockingIOError):
-            self._received = bytes(set(self._received + os.read(self._fifo, 4096)))
-
     @contextmanager
-    def interrupting(self) -> Iterator[None]:
-        """Raise Halted out of whatever the block is doing, once an order has come."""
+    def on_halt(self, react: Callable[[AgentOrder], None]) -> Iterator[None]:
+        """Call `react` in another thread if an order to end comes during the block, which then waits for it."""
+        block_ended, block_running = os.pipe()
 
-        def check(*_: object) -> None:
-            if self.halt():
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                raise Halted
+        def listen() -> None:
+            while not (order := self.halt()):
+                if block_ended in select.select([self._fifo, block_ended], [], [], _POLL_S)[0]:
+                    return
+            react(order)
 
-        check()
-        signal.signal(signal.SIGALRM, check)
-        signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
+        listener = threading.Thread(target=listen, daemon=True)
+        listener.start()
         try:
             yield
         finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, lambda *_: None)  # One may already be on its way.
-        check()
+            os.write(block_running, b".")
+            listener.join()
+            os.close(block_ended)
+            os.close(block_running)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            self._received.update(bytes([byte]) for byte in os.read(self._fifo, 4096))

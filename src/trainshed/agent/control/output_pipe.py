@@ -11,14 +11,19 @@ _PIPE_BYTES = 256 << 10
 _MAX_PARTIAL_BYTES = 256 << 10
 _PARTIAL_PATIENCE_S = 5
 _DRAIN_READS = 256
-# Unbuffered output comes a word at a time. A short rest gathers it, and spares the service a commit each.
+# Unbuffered output comes a word at a time, and each read becomes an entry of the spool. A short rest gathers
+# it. Without the rest, a job that prints 200 lines a second costs 40% more processor time in all.
 _REST_S = 0.01
+_LONE_LINE_AFTER_S = 3 * _REST_S  # After this much silence, a whole line is followed by no rest.
+_FLOOD_BYTES = _PIPE_BYTES // 8
 # A job that prints faster than the service reads is slowed by one more rest for each such part of the spool.
 _UNREAD_BYTES_PER_REST = 32 << 20
 _MAX_RESTS = 10
 
 
 class OutputPipe:
+    """A pipe that a command writes to through `writer`. It should not be read before `rests_until`."""
+
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._reader, self.writer = os.pipe()
@@ -34,7 +39,7 @@ class OutputPipe:
         return self._reader
 
     def pump(self) -> bool:
-        """Return whether there was anything to read."""
+        """Pass on the whole lines that have come, and return whether there was anything to read."""
         try:
             data = os.read(self._reader, _PIPE_BYTES)
         except BlockingIOError:
@@ -44,10 +49,11 @@ class OutputPipe:
             lines, newline, partial = (self._partial + data).rpartition(b"\n")
             if newline or not self._partial:
                 self._partial_since = now
-            is_lone_line = not partial and now - self.heard_at > 3 * _REST_S
-            self._partial, self.heard_at = partial, now
+            is_lone_line = not partial and now - self.heard_at > _LONE_LINE_AFTER_S
+            self._partial = partial
+            self.heard_at = now
             self._reporter.output(lines + newline)
-            if len(data) >= _PIPE_BYTES // 8:
+            if len(data) >= _FLOOD_BYTES:
                 rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
             else:
                 rests = 0 if is_lone_line else 1
@@ -61,6 +67,7 @@ class OutputPipe:
         return bool(data)
 
     def drain(self) -> None:
+        """Pass on all that has come, even a line that has no end yet."""
         # Bounded, since a job that is still running may write as fast as we read.
         for _ in range(_DRAIN_READS):
             if not self.pump():
@@ -74,4 +81,5 @@ class OutputPipe:
     def _end_line(self, end: int) -> None:
         if end:
             self._reporter.output(self._partial[:end] + b"\n")
-            self._partial, self._partial_since = self._partial[end:], time.monotonic()
+            self._partial = self._partial[end:]
+            self._partial_since = time.monotonic()

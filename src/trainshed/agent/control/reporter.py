@@ -7,14 +7,17 @@ import time
 from contextlib import suppress
 
 from trainshed.model.jobs.events import AgentEvent, Noticed, Printed, SpoolEntry
-from trainshed.model.jobs.spool import LAST_RING, MAX_OUTPUT_BYTES, encode_entry, remark
+from trainshed.model.jobs.spool import MAX_OUTPUT_BYTES, encode_entry, remark
 from trainshed.system.workspace import Workspace
 
 _MAX_BACKLOG_BYTES = 32 << 20
 
 
 class Reporter:
-    """Never raises. What a full disk refuses waits in memory, so that the job need not notice."""
+    """Writes events and output to the spool, from any thread, and rings the doorbell.
+
+    It never raises. What a full disk refuses waits in memory, so that the job need not notice.
+    """
 
     def __init__(self, workspace: Workspace, doorbell: int) -> None:
         """Raises FileExistsError when another agent has been here."""
@@ -23,7 +26,9 @@ class Reporter:
         self._lock = threading.RLock()
         self._backlog = bytearray()
         self._count = 0
-        self._rang_at, self._unrung_bytes = -math.inf, 0
+        self._has_ended = False
+        self._rang_at = -math.inf
+        self._unrung_bytes = 0
         self.ring_gap_s = 0.0  # Steady output is in the spool at once, and announced no more often than this.
         self._notices: set[str] = set()
         self.failure: Exception | None = None  # From another thread, for the main one to raise.
@@ -38,9 +43,11 @@ class Reporter:
         return os.fstat(self._spool).st_blocks * 512
 
     def emit(self, *events: AgentEvent, can_wait: bool = False) -> None:
+        """Add the events. With `can_wait`, the doorbell is rung for them as for the job's output."""
         self._add([(event, b"") for event in events], can_wait=can_wait)
 
     def output(self, lines: bytes, *, ours: bool = False) -> None:
+        """Add whole lines to the log. `ours` marks them as not the job's."""
         entries: list[tuple[AgentEvent, bytes]] = []
         while lines:
             end = lines.rfind(b"\n", 0, MAX_OUTPUT_BYTES) + 1
@@ -50,9 +57,11 @@ class Reporter:
         self._add(entries, can_wait=not ours)
 
     def say(self, text: str) -> None:
+        """Add a remark of ours to the job's log."""
         self.output(remark(text), ours=True)
 
     def notice(self, text: str) -> None:
+        """Add a remark to the log and to the job's notices, unless it is there already."""
         text = text.encode(errors="backslashreplace").decode()  # A file's name need not be UTF-8.
         if text not in self._notices:
             self._notices.add(text)
@@ -65,7 +74,7 @@ class Reporter:
         return self._rang_at + self.ring_gap_s if self._unrung_bytes else math.inf
 
     def flush(self) -> bool:
-        """Return whether all has been written."""
+        """Write what waits in memory, ring the doorbell if that is due, and return whether all is written."""
         with self._lock:
             with suppress(OSError):
                 while self._backlog:
@@ -73,17 +82,22 @@ class Reporter:
                     del self._backlog[:written]
                     self._unrung_bytes += written
             if self._unrung_bytes > MAX_OUTPUT_BYTES or self.ring_due_at <= time.monotonic():
-                self._rang_at, self._unrung_bytes = time.monotonic(), 0
+                self._rang_at = time.monotonic()
+                self._unrung_bytes = 0
                 with suppress(OSError):  # Unanswered or unheard: the service reads the spool when it is back.
                     os.write(self._doorbell, b".")
             return not self._backlog
 
-    def ring_last(self) -> None:
-        with suppress(OSError):
-            os.write(self._doorbell, LAST_RING)
+    def emit_last(self, event: AgentEvent) -> None:
+        """Add the event, and drop whatever another thread reports after it."""
+        with self._lock:
+            self.emit(event)
+            self._has_ended = True
 
     def _add(self, entries: list[tuple[AgentEvent, bytes]], *, can_wait: bool = False) -> None:
         with self._lock:
+            if self._has_ended:
+                return
             if not can_wait:
                 self._rang_at = -math.inf
             for event, payload in entries:

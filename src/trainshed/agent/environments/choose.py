@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from trainshed.agent.environments.interpreter import Interpreter, inspect_interp
 from trainshed.model.images.names import NO_IMAGE, parse_image, release
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import Environment, EnvironmentRequest, Gpu
+from trainshed.model.settings.config import find_mapping
 
 _OLDEST_PYTHON_FOR_MAPPINGS = "3.8"  # A mapping's packages are today's, whatever the image's age.
 
@@ -93,7 +93,7 @@ class _Choice:
         return self._environment(interpreter, f"the conda environment {name!r}, as the job asks")
 
     def mapping(self) -> Environment | None:
-        mapping = next((m for m in self.request.mappings if fnmatchcase(self.request.image, m.pattern)), None)
+        mapping = find_mapping(self.request.mappings, self.request.image)
         if mapping is None:
             return None
         source = f"the mapping {mapping.pattern!r} in config.toml"

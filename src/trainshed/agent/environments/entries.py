@@ -63,6 +63,7 @@ def hold(entry: Path) -> None:
 
 
 def forget_holds() -> None:
+    """Let go of every entry that this process holds."""
     while _held:
         os.close(_held.popitem()[1])
 

@@ -81,7 +81,7 @@ def _follow(process: "subprocess.Popen[str]", on_progress: Callable[[str], None]
             if on_progress:
                 on_progress(line.strip())
     except BaseException:
-        process.kill()  # The job was stopped, or the user pressed Ctrl-C.
+        process.kill()  # The user pressed Ctrl-C.
         raise
     return "".join(messages)
 

@@ -15,7 +15,7 @@ from trainshed.agent.inputs.pipe_mode import Piece, Pipe
 from trainshed.agent.inputs.selection import Selector, check_local_source
 from trainshed.agent.isolation.api import Bind, Mount, Overlay
 from trainshed.agent.isolation.masks import path_to_show
-from trainshed.agent.transfer.local import Stored, Transfer
+from trainshed.agent.transfer.local import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
 from trainshed.model.data.prefix import is_within, local_names
@@ -92,7 +92,7 @@ class Channels:
             raise _download_failed(channel, error) from None
 
     def describe_changes(self) -> str:
-        """Say which input files were altered while the job read them in place, or return an empty text."""
+        """Return a message that names the input files that were altered under the job, or an empty text."""
         own_folders = [str(self._workspace.home.resolve())]
         if self._plan.checkpoints:
             saved = _user_name(self._plan.checkpoints.location)
@@ -151,7 +151,8 @@ class Channels:
         )
         if channel.sharded:
             placed = _share(planned, [each for each in placed if not each[0].name.endswith("/")])
-        objects, names = [stored for stored, _ in placed], [name for _, name in placed]
+        objects = [stored for stored, _ in placed]
+        names = [name for _, name in placed]
         kept = _shown(name for name in names if name and not name.endswith("/"))
         clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
         if clashes or not self._can_mount(planned):
@@ -162,13 +163,16 @@ class Channels:
             [mount], kept, sum(stored.size for stored in objects), version=selection.digest()
         )
 
-    def _gather(self, channel: Channel, objects: Sequence[Stored], names: Sequence[str], spare: Path) -> Path:
+    def _gather(
+        self, channel: Channel, objects: Sequence[ListedFile], names: Sequence[str], spare: Path
+    ) -> Path:
         """Return a folder that has the objects under these names: the user's own, or else `spare`."""
         spare.mkdir(parents=True)
         editable = [
             (stored, name) for stored, name in zip(objects, names, strict=True) if _is_editable(stored)
         ]
-        paths, size_bytes = [stored.handle for stored, _ in editable], sum(each.size for each in objects)
+        paths = [stored.handle for stored, _ in editable]
+        size_bytes = sum(each.size for each in objects)
         if editable and (self._plan.config.copy_local_channels or is_cheap_to_copy(paths, size_bytes, spare)):
             fetch_into(spare, objects, names, self._transfer, may_share=False)
             for stored, name in editable:
@@ -185,20 +189,27 @@ class Channels:
     def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
         channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
-        objects, lines = selection.objects, selection.lines
+        objects = selection.objects
+        lines = selection.lines
 
-        def fields(epoch: int | None) -> Iterator[Stored | bytes]:
+        def fields(epoch: int | None) -> Iterator[ListedFile | bytes]:
             """Yield what this host reads in an epoch, or with None, what all hosts read."""
-            numbers = (
-                range(len(lines)) if lines else [n for n, o in enumerate(objects) if not o.name.endswith("/")]
-            )
-            for number in numbers if epoch is None else _share(planned, numbers, epoch):
-                for field in lines[number] if lines else [number]:
+            if lines:
+                numbers: Sequence[int] = range(len(lines))
+            else:
+                numbers = [number for number, each in enumerate(objects) if not each.name.endswith("/")]
+            if epoch is not None:
+                numbers = _share(planned, numbers, epoch)
+            for number in numbers:
+                if not lines:
+                    yield objects[number]
+                    continue
+                for field in lines[number]:
                     yield field if isinstance(field, bytes) else objects[field]
 
         # A shuffled shard is another one in each epoch.
         has_one_shard = channel.sharded and channel.shuffle_seed is None
-        needed = {field for field in fields(0 if has_one_shard else None) if isinstance(field, Stored)}
+        needed = {field for field in fields(0 if has_one_shard else None) if isinstance(field, ListedFile)}
         paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
         fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
         layers.mkdir(parents=True)
@@ -214,7 +225,7 @@ class Channels:
         Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter)
         return StagedChannel([], (), 0, version=selection.digest())
 
-    def _watch(self, channel: Channel, stored: Stored, path: str) -> None:
+    def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
         self._shared_files[channel.name].add(path, os.stat(path), _user_name(stored.location))
 
     def _stage_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
@@ -253,10 +264,12 @@ def _share(planned: Input, entries: Sequence[T], epoch: int = 0) -> list[T]:
 
 
 def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers: Path) -> list[Mount]:
-    """A link that leads out of the folder would dangle in the job, so a layer on top mends it."""
-    mended, shown = layers / "links", set()
+    """Return the mounts for a folder, with a layer on top that mends the links that lead out of it."""
+    mended = layers / "links"
+    shown = set()
     for name in links:
-        target, real = os.readlink(source / name), os.path.realpath(source / name)
+        target = os.readlink(source / name)
+        real = os.path.realpath(source / name)
         stays = not os.path.isabs(target) and not os.path.normpath(f"{name}/../{target}").startswith("..")
         if not stays and os.path.exists(real):
             (mended / name).parent.mkdir(parents=True, exist_ok=True)
@@ -267,7 +280,7 @@ def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers
     return [_mount(planned, lowers, layers), *(Bind(path, path) for path in shown)]
 
 
-def _is_editable(stored: Stored) -> bool:
+def _is_editable(stored: ListedFile) -> bool:
     """Return whether it is a user's own file. An object in our store never changes."""
     is_users = isinstance(stored.location, LocalLocation) or stored.link == "folder"
     return is_users and not stored.name.endswith("/")
@@ -278,9 +291,11 @@ def _user_name(location: Location) -> str:
 
 
 def fetch_into(
-    folder: Path, objects: Sequence[Stored], names: Sequence[str], transfer: Transfer, *, may_share: bool
+    folder: Path, objects: Sequence[ListedFile], names: Sequence[str], transfer: Transfer, *, may_share: bool
 ) -> None:
-    made, wanted = set(), []
+    """Fetch each object into the folder under its name. `may_share` is as in `Transfer.fetch`."""
+    made = set()
+    wanted = []
     for stored, name in zip(objects, names, strict=True):
         parent, _, file = name.rpartition("/")
         if parent not in made:
@@ -303,8 +318,9 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         paths = {name: Path(folder, name) for name in names}
-        for path in paths.values() if whole else ():
-            refuse_broken_link(path)
+        if whole:
+            for path in paths.values():
+                refuse_broken_link(path)
         above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
         return [
             n
@@ -317,13 +333,14 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
 
 
 def _copy_mode_and_times(original: str, copy: Path | str) -> None:
-    """Caches such as that of Hugging Face's datasets know a file by its time."""
+    """Give the copy the original's mode and times. Caches such as Hugging Face's know a file by its time."""
     status = os.stat(original)
     os.chmod(copy, status.st_mode & 0o777 | 0o600)
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def first_files(folder: Path) -> tuple[str, ...]:
+    """Return the names of the folder's first few files, fit to be shown."""
     return _shown(name for name, entry in walk(folder) if not entry.is_dir())
 
 

@@ -25,15 +25,21 @@ _MAX_GROWTH = 100
 _SPARE_BYTES = 2 << 30
 # tarfile lets the last four out on a malformed header.
 _UNSOUND: tuple[Any, ...] = (
-    *(tarfile.TarError, isal_zlib.error, EOFError, OSError),
-    *(ValueError, OverflowError, IndexError, RecursionError),
+    tarfile.TarError,
+    isal_zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    OverflowError,
+    IndexError,
+    RecursionError,
 )
 _USE_A_CHANNEL = "Pass data as a channel."
 _MAKE_ONE = "Make it with `tar -czf sourcedir.tar.gz -C FOLDER .`."
 
 
 def fetch_code(source: str, workspace: Workspace, transfer: Transfer) -> str:
-    """Return the ETag of code that came from S3, or else an empty text."""
+    """Put the code in /opt/ml/code. Return its ETag if it came from S3, and otherwise an empty text."""
     code = workspace.ml / "code"
     if source.startswith("s3://"):
         location = parse_location(source)
@@ -73,7 +79,7 @@ def _download(location: S3Location, archive: Path, transfer: Transfer) -> str:
 
 
 def _unpack(archive: Path, workspace: Workspace, source: str) -> None:
-    """Links are made last, so that nothing is written through one."""
+    """Unpack the code. Links are made last, so that nothing is written through one."""
     folder = workspace.ml / "code"
     links: dict[Path, str] = {}
     limit_bytes = _SPARE_BYTES + _MAX_GROWTH * archive.stat().st_size
@@ -129,7 +135,7 @@ def _place(folder: Path, name: str, source: str) -> Path:
 
 
 def _leads_to_secrets(link: Path, workspace: Workspace) -> bool:
-    """We read the code from outside the sandbox, where a link could show us what is hidden from the job."""
+    """Return whether a link leads to what is hidden from the job. We read the code from outside its sandbox."""
     real = Path(os.path.realpath(link))
     if real.is_relative_to(workspace.ml.resolve()):
         return False

@@ -44,7 +44,7 @@ class SharedFiles:
             if _version_now(path) != version and not any(is_within(name, each) for each in ignored_folders)
         ]
         shown = ", ".join(changed[:_NAMES_SHOWN])
-        return f"{shown} and {len(changed) - _NAMES_SHOWN:,} more" if changed[_NAMES_SHOWN:] else shown
+        return f"{shown} and {len(changed) - _NAMES_SHOWN:,} more" if len(changed) > _NAMES_SHOWN else shown
 
 
 def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path) -> bool:
@@ -80,10 +80,11 @@ def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_resul
 
 
 def refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
+    """Raise TrainshedError if the entry is a link to nothing."""
     if entry.is_symlink() and not os.path.exists(entry):
         raise TrainshedError(
             f"{os.fspath(entry)} is a link to nothing.",
-            "Mend the link or remove it, so that the job does not train on a part of its data.",
+            "Mend the link or remove it, so that the job does not run on a part of its data.",
         )
 
 

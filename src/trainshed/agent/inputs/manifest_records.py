@@ -13,7 +13,7 @@ from trainshed.model.data.manifest import Field
 
 
 class ManifestRecords:
-    """`locations` has each object that a line names, once."""
+    """The lines of an augmented manifest. `locations` has each object that a line names, once."""
 
     def __init__(self, lines: Iterable[Sequence[Field]], folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (The job's pipe reads it to the end.)
@@ -30,6 +30,7 @@ class ManifestRecords:
 
     def __getitem__(self, index: int) -> list[int | bytes]:
         """Return a line's values. A number stands for that entry of `locations`."""
-        start, end = self._offsets[index], self._offsets[index + 1]
+        start = self._offsets[index]
+        end = self._offsets[index + 1]
         packed = os.pread(self._file.fileno(), end - start, start)
         return msgspec.msgpack.decode(packed, type=list[int | bytes])

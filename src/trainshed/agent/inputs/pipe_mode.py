@@ -77,7 +77,8 @@ class Pipe:
         except (BrokenPipeError, AttemptFailed):
             raise
         except Exception as error:
-            raise AttemptFailed(f"{name} cannot be read{' as gzip' * self._channel.gzip}: {error}") from None
+            how = " as gzip" if self._channel.gzip else ""
+            raise AttemptFailed(f"{name} cannot be read{how}: {error}") from None
 
     def _header(self, size: int, name: str) -> bytes:
         if not self._channel.record_io:
@@ -87,7 +88,8 @@ class Pipe:
         return struct.pack("<II", _RECORD_MAGIC, size)
 
     def _padding(self, size: int) -> bytes:
-        return bytes(-size % 4 * self._channel.record_io)
+        """Return the zeros that fill a RecordIO record up to a multiple of four bytes."""
+        return bytes(-size % 4) if self._channel.record_io else b""
 
     def _make(self, epoch: int) -> None:
         os.mkfifo(self._name(epoch), 0o644, dir_fd=self._folder)

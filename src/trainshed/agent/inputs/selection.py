@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.local_inputs import files_below
 from trainshed.agent.inputs.manifest_records import ManifestRecords
-from trainshed.agent.transfer.local import Stored, Transfer
+from trainshed.agent.transfer.local import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
@@ -23,9 +23,11 @@ _LOOKED_UP_SINGLY = 100
 
 
 class Selection(NamedTuple):
+    """The objects that a channel names."""
+
     prefix: str  # What the objects' names in a folder are relative to.
-    objects: list[Stored]  # In order. A plain manifest may name one twice.
-    manifest: Stored | None = None
+    objects: list[ListedFile]  # In order. A plain manifest may name one twice.
+    manifest: ListedFile | None = None
     lines: ManifestRecords | None = None  # Of an augmented manifest. Their numbers index `objects`.
 
     def digest(self) -> str:
@@ -37,11 +39,18 @@ class Selection(NamedTuple):
 
 
 class Selector:
+    """Lists a channel's objects, and explains a channel that has none."""
+
     def __init__(self, transfer: Transfer, reporter: Reporter, workspace: Workspace) -> None:
-        self._transfer, self._reporter, self._workspace = transfer, reporter, workspace
+        self._transfer = transfer
+        self._reporter = reporter
+        self._workspace = workspace
 
     def select(self, channel: Channel, *, folder_only: bool) -> Selection:
-        """With `folder_only`, a prefix does not take the keys that merely start with the same letters."""
+        """Return the channel's objects. Raises TrainshedError.
+
+        With `folder_only`, a prefix does not take the keys that merely start with the same letters.
+        """
         try:
             if channel.manifest:
                 return self._from_manifest(channel)
@@ -87,7 +96,7 @@ class Selector:
         found = self._look_up(lines.locations)
         return Selection("", [found[location] for location in lines.locations], manifest, lines)
 
-    def _fetch_manifest(self, manifest: Location) -> tuple[Stored, Path]:
+    def _fetch_manifest(self, manifest: Location) -> tuple[ListedFile, Path]:
         if isinstance(manifest, LocalLocation):
             check_local_source(Path(manifest.path))
             stored = _local_file(manifest.path)
@@ -101,9 +110,9 @@ class Selector:
 
     def _look_up(
         self, locations: Iterable[S3Location], what: str = "The manifest's object"
-    ) -> dict[Location, Stored]:
+    ) -> dict[Location, ListedFile]:
         wanted = dict.fromkeys(locations)
-        found: dict[Location, Stored] = {}
+        found: dict[Location, ListedFile] = {}
         for bucket in {location.bucket for location in wanted}:
             keys = [location.key for location in wanted if location.bucket == bucket]
             if len(keys) > _LOOKED_UP_SINGLY:
@@ -123,19 +132,20 @@ class Selector:
 
 
 def check_local_source(path: Path) -> None:
+    """Raise TrainshedError if the path is missing or is an empty folder."""
     if not path.exists():
         raise TrainshedError(f"{path} does not exist.", "Check the path.")
     if path.is_dir() and not os.listdir(path):
         raise TrainshedError(f"The folder {path} is empty.", "Put the data there, or drop the channel.")
 
 
-def _local_file(path: str) -> Stored:
+def _local_file(path: str) -> ListedFile:
     if not os.path.isfile(path):  # A pipe or a device may have no end.
         raise TrainshedError(f"{path} is not a regular file.", "Name a file that holds the data.")
     return _stored_file(path, os.stat(path))
 
 
-def _stored_file(path: str, status: os.stat_result) -> Stored:
-    return Stored(
+def _stored_file(path: str, status: os.stat_result) -> ListedFile:
+    return ListedFile(
         LocalLocation(path), path, status.st_size, os.path.realpath(path), etag=str(status.st_mtime_ns)
     )

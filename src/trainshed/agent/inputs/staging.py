@@ -88,7 +88,7 @@ class Staging:
             withdraw_earlier_outputs(plan, self._transfer)
 
     def changed_inputs(self) -> str:
-        """Say which input files were altered while the job ran, or return an empty text."""
+        """Return a message that names the input files that were altered under the job, or an empty text."""
         return self._channels.describe_changes() if self._channels else ""
 
     def check(self, interpreter: str | None) -> None:

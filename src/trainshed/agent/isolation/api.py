@@ -10,6 +10,8 @@ from trainshed.model.record import Record
 
 
 class Command(Record, frozen=True):
+    """A process to start, with all of its variables."""
+
     argv: tuple[str, ...]
     variables: dict[str, str]
     cwd: str
@@ -25,6 +27,8 @@ class Overlay(Record, frozen=True):
 
 
 class Bind(Record, frozen=True):
+    """`target` shows the file or folder `source`."""
+
     source: Path
     target: Path
     writable: bool = False
@@ -47,40 +51,48 @@ class Link(Record, frozen=True):
     text: str
 
 
-class Result(NamedTuple):
+class ExitStatus(NamedTuple):
+    """How a command ended."""
+
     code: int  # 128 plus the number, after a signal.
     signal: int | None
 
 
-class Used(NamedTuple):
+class ResourceTotals(NamedTuple):
+    """The kernel's totals for a job: its processor time, and the peak memory of its largest process."""
+
     cpu_s: float
     memory_bytes: int
 
 
-class Enclosure(Protocol):
+class Isolation(Protocol):
     """Holds all processes of a host: a sandbox, a tree of plain processes, or a container."""
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
-        """Return why the command started cold, if it might have been warm."""
+        """Start the command, which writes to `output`. Return why it started cold, if it might have been warm."""
 
     def fileno(self) -> int:
-        """Readable once `result` has its answer."""
+        """Return a descriptor that is readable once the command has ended."""
 
-    def result(self) -> Result: ...
+    def result(self) -> ExitStatus:
+        """Wait for the command to end."""
 
     def command_process(self) -> psutil.Process | None: ...
 
-    def processes(self) -> list[psutil.Process]: ...
+    def processes(self) -> list[psutil.Process]:
+        """Return those of the job's processes that can be seen from this machine."""
 
     def signal_command(self, number: int) -> None: ...
 
-    def clear(self) -> Used:
-        """Kill all of the processes. Zeros where their totals are not known."""
+    def clear(self) -> ResourceTotals:
+        """Kill all of the processes, and return their totals, or zeros if those are not known."""
 
     def close(self) -> None: ...
 
 
 class SetupRunner(Protocol):
+    """Runs an installer for a job."""
+
     def __call__(self, command: Command, mounts: Sequence[Mount] = ()) -> int:
         """Run a command to its end, isolated like the job, with its output in the job's log.
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from trainshed.agent.isolation.api import Command, Result, Used
-from trainshed.agent.isolation.engine import Engine, last_words
+from trainshed.agent.isolation.api import Command, ExitStatus, ResourceTotals
+from trainshed.agent.isolation.engine import Engine, error_tail
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 
@@ -27,6 +27,8 @@ _PATHS_IN_A_COMMAND = 500
 
 
 class Container:
+    """Runs one command in a container of an image."""
+
     def __init__(
         self,
         engine: Engine,
@@ -39,7 +41,10 @@ class Container:
         doorbell: int,
     ) -> None:
         """`written` are the folders in which it may leave files of other users."""
-        self._engine, self._name, self._image, self._flags = engine, name, image, flags
+        self._engine = engine
+        self._name = name
+        self._image = image
+        self._flags = flags
         self._variables_file = scratch / "container-variables"
         self._ended, self._ended_writer = os.pipe()
         self._attached: subprocess.Popen[bytes] | None = None
@@ -56,14 +61,15 @@ class Container:
         return self._ended
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
-        """`argv` follows the image's name, and an empty `cwd` keeps the image's."""
+        """Create the container and start it. `argv` follows the image's name, and an empty `cwd` keeps the image's."""
         given = {
             name: value for name, value in command.variables.items() if not _ENGINE_READS.fullmatch(name)
         }
         flags = [f"--env={name}" for name in given]
         if filed := {name: value for name, value in command.variables.items() if name not in given}:
             flags.append(f"--env-file={self._write_variables(filed)}")
-        flags += [f"--workdir={command.cwd}"] * bool(command.cwd)
+        if command.cwd:
+            flags.append(f"--workdir={command.cwd}")
         assert self._guard.stdin
         created = self._engine.run(
             "create",
@@ -79,22 +85,25 @@ class Container:
         )
         if created.returncode:
             raise AttemptFailed(
-                f"The container cannot be made: {last_words(created)}", "`trainshed doctor` tries the engine."
+                f"The container cannot be made: {error_tail(created)}", "`trainshed doctor` tries the engine."
             )
         argv = [self._engine.program, "start", "--attach", self._name]
         attached = self._attached = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
-        threading.Thread(
-            target=lambda: (attached.wait(), os.write(self._ended_writer, b".")), daemon=True
-        ).start()
+
+        def report_end() -> None:
+            attached.wait()
+            os.write(self._ended_writer, b".")
+
+        threading.Thread(target=report_end, daemon=True).start()
         return ""
 
-    def result(self) -> Result:
+    def result(self) -> ExitStatus:
         os.read(self._ended, 1)
         state = self._inspect("{{.State.ExitCode}} {{.State.Status}} {{.State.StartedAt}}")
         if not state:
-            return Result(128 + signal.SIGKILL, signal.SIGKILL)  # Someone removed it.
+            return ExitStatus(128 + signal.SIGKILL, signal.SIGKILL)  # Someone removed it.
         code, status, started_at = state.split(" ", 2)
         if started_at.startswith("0001"):
             raise self._why_not_started()
@@ -104,7 +113,8 @@ class Container:
                 "Was the engine restarted? A RetryStrategy repeats such an attempt.",
                 EndingKind.AGENT_ERROR,
             )
-        return Result(int(code), int(code) - 128 if 128 < int(code) <= 128 + signal.NSIG else None)
+        by_signal = int(code) - 128  # As a shell reports it.
+        return ExitStatus(int(code), by_signal if 0 < by_signal <= signal.NSIG else None)
 
     def command_process(self) -> psutil.Process | None:
         while self._first is None and self._attached and self._attached.poll() is None:
@@ -140,18 +150,18 @@ class Container:
             for command in (("chmod", "a+rwX"), ("chown", "-h", owner)):
                 self._engine.run("exec", "--user=0", self._name, *command, *paths)
 
-    def clear(self) -> Used:
+    def clear(self) -> ResourceTotals:
         self._guard.communicate()
         if self._attached:
             self._attached.wait()
-        return Used(0, 0)
+        return ResourceTotals(0, 0)
 
     def close(self) -> None:
         if self._guard.returncode is None:
             self.clear()
 
     def _write_variables(self, variables: dict[str, str]) -> Path:
-        """Any user of the machine could read them on a command line."""
+        """Write the variables to a file for the engine. Any user could read them on a command line."""
         for name, value in variables.items():
             if "\n" in value or "\r" in value:
                 raise AttemptFailed(
@@ -166,7 +176,7 @@ class Container:
         return self._engine.run("container", "inspect", f"--format={template}", self._name).stdout.strip()
 
     def _why_not_started(self) -> AttemptFailed:
-        words = last_words(self._engine.run("start", self._name))
+        words = error_tail(self._engine.run("start", self._name))
         if re.search(r"""["`]train\\*["`].* not found""", words):
             return AttemptFailed(
                 f'exec: "train": executable file not found in $PATH of the image {self._image}.',
@@ -181,6 +191,7 @@ class Container:
         return AttemptFailed(f"The container did not start: {words}", "`trainshed doctor` tries the engine.")
 
     def _clean_up_script(self, written: Sequence[Path]) -> str:
+        """Return the guard's script. Once its input ends, it removes the container and takes its files back."""
         engine = self._engine
         remove = [engine.program, "rm", "--force", "--volumes", self._name]
         lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]

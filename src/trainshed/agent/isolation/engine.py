@@ -21,6 +21,8 @@ _PATIENCE_S = 300
 
 
 class Engine(NamedTuple):
+    """An engine that works, and the facts about it that decide a container's flags."""
+
     program: str
     is_podman: bool
     is_rootless: bool
@@ -65,7 +67,7 @@ def gives_all_gpus(gpu_flags: Sequence[str]) -> bool:
 
 
 def find_engine(wanted: str | None) -> Engine:
-    """The first that answers: a client can be installed with no engine behind it."""
+    """Return the first engine that answers. A client can be installed with no engine behind it."""
     problems = []
     for name in [wanted] if wanted else ["docker", "podman"]:
         if program := shutil.which(name):
@@ -77,7 +79,7 @@ def find_engine(wanted: str | None) -> Engine:
             errors = " ".join(facts.get("ServerErrors") or ())
             if facts and not errors and not done.returncode:
                 return _engine_of(program, facts)
-            problems.append(f"`{name} info` fails: {errors or last_words(done)}")
+            problems.append(f"`{name} info` fails: {errors or error_tail(done)}")
     if problems:
         raise AttemptFailed(f"No container engine works. {' '.join(problems)}", "Start or mend it.")
     raise AttemptFailed(
@@ -86,7 +88,8 @@ def find_engine(wanted: str | None) -> Engine:
     )
 
 
-def last_words(done: subprocess.CompletedProcess[str]) -> str:
+def error_tail(done: subprocess.CompletedProcess[str]) -> str:
+    """Return the end of what a command wrote to standard error, as a sentence."""
     return " ".join(done.stderr.strip().splitlines()[-2:])[-500:].rstrip(".") + "."
 
 
@@ -105,9 +108,15 @@ def _engine_of(program: str, facts: dict[str, Any]) -> Engine:
     if host := facts.get("host"):
         rootless = bool(host.get("security", {}).get("rootless"))
         counts = "pids" in (host.get("cgroupControllers") or ())
-        return Engine(program, True, rootless, counts and (not rootless or host.get("cgroupVersion") == "v2"))
+        limits_threads = counts and (not rootless or host.get("cgroupVersion") == "v2")
+        return Engine(program, is_podman=True, is_rootless=rootless, limits_threads=limits_threads)
     rootless = "rootless" in str(facts.get("SecurityOptions"))
-    return Engine(program, False, rootless, is_desktop=facts.get("OperatingSystem") == "Docker Desktop")
+    return Engine(
+        program,
+        is_podman=False,
+        is_rootless=rootless,
+        is_desktop=facts.get("OperatingSystem") == "Docker Desktop",
+    )
 
 
 def _run(

@@ -87,7 +87,8 @@ def _covers_itself(mount: Mount) -> bool:
 
 def _links_on_the_way(path: Path) -> Iterator[Link]:
     """Yield each symbolic link that opening the path would follow."""
-    reached, names = Path("/"), list(path.parts[1:])
+    reached = Path("/")
+    names = list(path.parts[1:])
     links_left = _MAX_LINKS
     while names and links_left:
         name = names.pop(0)

@@ -6,7 +6,7 @@ from pathlib import Path
 from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import Entrypoint, HostPlan
+from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan
 from trainshed.system.workspace import Workspace
 
 
@@ -15,16 +15,18 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
     command = ""
     if isinstance(plan.program, Entrypoint) and not plan.program.relocatable:
         command = " ".join(plan.program.argv)
-    is_chosen = plan.config.isolation == "process"
-    needs = {
-        "The config demands a sandbox.": plan.config.isolation == "sandbox",
-        "A job of any key but the owner's needs a sandbox.": plan.key_id != OWNER_KEY_ID and not is_chosen,
-        "Network isolation needs a sandbox.": plan.network_isolation,
-        "Several hosts on one machine need a sandbox.": plan.network.bridged,
-        "This command needs a real /opt/ml, and so a sandbox or a container image.": "/opt/ml" in command,
-    }
-    if need := next((text for text, applies in needs.items() if applies), None):
-        raise AttemptFailed(need, problem)
+    if plan.config.isolation == "sandbox":
+        raise AttemptFailed("The config demands a sandbox.", problem)
+    if plan.key_id != OWNER_KEY_ID and plan.config.isolation != "process":
+        raise AttemptFailed("A job of any key but the owner's needs a sandbox.", problem)
+    if plan.network_isolation:
+        raise AttemptFailed("Network isolation needs a sandbox.", problem)
+    if plan.network.bridged:
+        raise AttemptFailed("Several hosts on one machine need a sandbox.", problem)
+    if ML_ROOT in command:
+        raise AttemptFailed(
+            "This command needs a real /opt/ml, and so a sandbox or a container image.", problem
+        )
     paths, host_names = ("SM_* paths", "names in SM_HOSTS") if plan.toolkit else ("paths", "hosts' names")
     return (
         f"The job runs as a plain process. Its {paths} lead to {workspace.ml}, not /opt/ml, and nothing is"
@@ -39,7 +41,7 @@ def adapt_to_plain_process(mounts: Sequence[Mount], cache: Path, workspace: Work
     (workspace.scratch / "home" / ".cache").symlink_to(cache)
     for mount in mounts:
         # A link could not keep a read-only folder from being written.
-        if not (isinstance(mount, Bind) and mount.writable and mount.target.is_relative_to("/opt/ml")):
+        if not (isinstance(mount, Bind) and mount.writable and mount.target.is_relative_to(ML_ROOT)):
             raise AttemptFailed(f"The path {mount.target} needs a sandbox.", problem)
         link = workspace.host_path(mount.target)
         link.parent.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainshed.agent.isolation.api import Overlay
-from trainshed.agent.isolation.box import Box, make_layout
+from trainshed.agent.isolation.init_process import InitProcess, make_layout
 from trainshed.model.errors import is_disk_full
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home
@@ -55,7 +55,9 @@ def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | No
     def make(place: Path, own_processes: bool) -> None:
         (place / "lower").mkdir(parents=True)
         mounts = [Overlay(Path("/opt/ml"), (place / "lower",), place / "upper")] if overlay else []
-        Box(make_layout(place / "root", mounts, ports=ports, own_processes=own_processes)).close(wait=True)
+        InitProcess(make_layout(place / "root", mounts, ports=ports, own_processes=own_processes)).close(
+            wait=True
+        )
 
     try:
         make(folder / "own", own_processes=True)

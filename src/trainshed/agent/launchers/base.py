@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from enum import Enum
 
 from trainshed.agent.isolation.api import Mount
-from trainshed.agent.prepare.guest_copy import Kit
-from trainshed.guest.launchers.cluster import Cluster
+from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.record import Record
 
@@ -25,7 +25,7 @@ class Launcher(Record, frozen=True, kw_only=True):
 
 
 class Port(Enum):
-    """The well-known ones, for hosts that have a network to themselves."""
+    """The ports that launchers use. The values are for hosts that have a network to themselves."""
 
     MASTER = 7777
     SHELL = 7778
@@ -35,6 +35,7 @@ class Port(Enum):
     RABIT = 9099  # XGBoost also takes the next one, so this stays last.
 
     def of(self, plan: HostPlan) -> int:
+        """Return the number that this port has for the job."""
         if plan.network.first_port:
             return plan.network.first_port + list(Port).index(self)
         if plan.network.addresses:
@@ -44,8 +45,9 @@ class Port(Enum):
             return int(probe.getsockname()[1])
 
 
-def cluster_of(plan: HostPlan, hosts: Sequence[str]) -> Cluster:
-    return Cluster(
+def host_group_of(plan: HostPlan, hosts: Sequence[str]) -> HostGroup:
+    """Return what a launcher that spans these hosts must know of them."""
+    return HostGroup(
         addresses={host: plan.network.addresses.get(host, "127.0.0.1") for host in hosts},
         host=plan.host,
         master_port=Port.MASTER.of(plan),
@@ -54,10 +56,18 @@ def cluster_of(plan: HostPlan, hosts: Sequence[str]) -> Cluster:
     )
 
 
-def name_of(plan: HostPlan, cluster: Cluster, host: str) -> str:
-    """As on AWS where it is sure to resolve, which it is not for a plain process."""
-    return host if plan.network.bridged else cluster.addresses[host]
+def name_of(plan: HostPlan, group: HostGroup, host: str) -> str:
+    """Return the host's name, as on AWS, where that is sure to resolve, and otherwise its address."""
+    return host if plan.network.bridged else group.addresses[host]
 
 
-def guest_command(kit: Kit, name: str, *arguments: str) -> tuple[str, ...]:
-    return ("python", "-E", str(kit.guest / "run_launcher.py"), name, *arguments)
+def without_separator(argv: tuple[str, ...]) -> tuple[str, ...]:
+    """Return `python SCRIPT` for `python -- SCRIPT`, and any other command as it is."""
+    if argv[1:2] == ("--",):
+        return (argv[0], *argv[2:])
+    return argv
+
+
+def guest_command(guest_copy: GuestCopy, name: str, *arguments: str) -> tuple[str, ...]:
+    """Return the command that runs a module of `guest.launchers` in the job."""
+    return ("python", "-E", str(guest_copy.guest / "run_launcher.py"), name, *arguments)

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.agent.launchers import tensorflow
-from trainshed.agent.launchers.base import Launcher, cluster_of, guest_command
+from trainshed.agent.launchers.base import Launcher, guest_command, host_group_of, without_separator
 from trainshed.agent.launchers.mpi import mpirun
 from trainshed.agent.launchers.torchrun import torchrun
-from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.guest.function import RANKED_VARIABLE, SPARK_PARAMETER
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
@@ -30,14 +30,17 @@ _FLAGS = {
 _NO_SMDDP = "AWS's own backend `smddp` is not available here. Use nccl or gloo in init_process_group."
 
 
-def distribute(plan: HostPlan, kit: Kit, argv: tuple[str, ...], variables: Mapping[str, str]) -> Launcher:
-    """`argv` and `variables` are those of the script or function as one process."""
+def distribute(
+    plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...], variables: Mapping[str, str]
+) -> Launcher:
+    """Return this host's launcher. `argv` and `variables` are those of the script or function as one process."""
     assert isinstance(plan.program, ToolkitScript)
     facts = json.loads(variables["SM_TRAINING_ENV"])
-    settings, is_function = facts["additional_framework_parameters"], plan.program.entry_point is None
+    settings = facts["additional_framework_parameters"]
+    is_function = plan.program.entry_point is None
     if is_function and SPARK_PARAMETER in settings:
-        command = guest_command(kit, "spark", *settings[SPARK_PARAMETER], *argv[1:])
-        return Launcher(argv=command, shown=argv, variables=cluster_of(plan, plan.hosts).variables())
+        command = guest_command(guest_copy, "spark", *settings[SPARK_PARAMETER], *argv[1:])
+        return Launcher(argv=command, shown=argv, variables=host_group_of(plan, plan.hosts).variables())
     flags = [flag for flag in _FLAGS if settings.get(f"sagemaker_{flag}_enabled")]
     if flags and not facts["distribution_hosts"]:
         raise AttemptFailed(
@@ -46,7 +49,7 @@ def distribute(plan: HostPlan, kit: Kit, argv: tuple[str, ...], variables: Mappi
         )
     if not flags or plan.host not in facts["distribution_hosts"]:
         return Launcher(argv=argv, shown=argv)
-    launcher = _launcher(flags[0], plan, kit, argv, variables, facts)
+    launcher = _launcher(flags[0], plan, guest_copy, argv, variables, facts)
     unused = [
         f"The distribution {_FLAGS[flag]} has no effect beside {_FLAGS[flags[0]]}." for flag in flags[1:]
     ]
@@ -55,10 +58,16 @@ def distribute(plan: HostPlan, kit: Kit, argv: tuple[str, ...], variables: Mappi
 
 
 def _launcher(
-    flag: str, plan: HostPlan, kit: Kit, argv: tuple[str, ...], variables: Mapping[str, str], facts: Any
+    flag: str,
+    plan: HostPlan,
+    guest_copy: GuestCopy,
+    argv: tuple[str, ...],
+    variables: Mapping[str, str],
+    facts: Any,
 ) -> Launcher:
-    settings, entry_point = facts["additional_framework_parameters"], facts["user_entry_point"]
-    cluster = cluster_of(plan, facts["distribution_hosts"])
+    settings = facts["additional_framework_parameters"]
+    entry_point = facts["user_entry_point"]
+    group = host_group_of(plan, facts["distribution_hosts"])
     if flag == "pytorch_xla_multi_worker":
         raise AttemptFailed("The distribution pytorchxla is not supported.", "Use torch_distributed.")
     if flag == "parameter_server":
@@ -67,26 +76,26 @@ def _launcher(
                 "MXNet's parameter servers are not supported.",
                 "Leave the distribution out and train on one host, or run MXNet's image in a container.",
             )
-        return tensorflow.parameter_server(plan, kit, cluster, argv)
+        return tensorflow.parameter_server(plan, guest_copy, group, argv)
     if flag == "multi_worker_mirrored_strategy":
-        return tensorflow.mirrored(plan, cluster, argv)
+        return tensorflow.mirrored(plan, group, argv)
     without_gpus = 1 if entry_point else os.cpu_count() or 1  # The toolkit's default, and @remote's.
     per_host = _count(settings, "sagemaker_mpi_num_of_processes_per_host") or len(plan.gpus) or without_gpus
-    argv = argv[:1] + argv[2:] if argv[1:2] == ("--",) else argv
+    argv = without_separator(argv)
     if flag == "torch_distributed":
         if entry_point and (argv[1] == "-m" or not entry_point.endswith(".py")):
             raise AttemptFailed(
                 f"As on AWS, torch_distributed needs a .py entry point in code with no setup.py: {entry_point}.",
                 "Change that, or leave the distribution out and call torchrun from a shell script.",
             )
-        return torchrun(plan, kit, cluster, argv, per_host)
+        return torchrun(plan, guest_copy, group, argv, per_host)
     if not entry_point:
-        return mpirun(plan, kit, cluster, argv, per_host, for_torch=True)
+        return mpirun(plan, guest_copy, group, argv, per_host, for_torch=True)
     custom = f"sagemaker_{'mpi' if flag == 'mpi' else 'distributed_dataparallel'}_custom_mpi_options"
     launcher = mpirun(
         plan,
-        kit,
-        cluster,
+        guest_copy,
+        group,
         argv,
         per_host,
         total=_count(settings, "sagemaker_mpi_num_processes") if flag == "mpi" else None,
@@ -117,7 +126,10 @@ def _options(settings: Mapping[str, Any], name: str) -> list[str]:
         ) from None
     # The toolkit has one option of its own.
     for index, word in enumerate(words):
-        if word.partition("=")[0] == "--NCCL_DEBUG":
-            level = word.partition("=")[2] or "".join(words[index + 1 : index + 2])
-            return [*words[:index], "-x", f"NCCL_DEBUG={level}", *words[index + 1 + ("=" not in word) :]]
+        option, equals, level = word.partition("=")
+        if option == "--NCCL_DEBUG":
+            rest = words[index + 1 :]
+            if not equals and rest:
+                level = rest.pop(0)
+            return [*words[:index], "-x", f"NCCL_DEBUG={level}", *rest]
     return words

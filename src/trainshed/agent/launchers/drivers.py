@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.isolation.api import Bind
-from trainshed.agent.launchers.base import Launcher, Port, cluster_of, guest_command
+from trainshed.agent.launchers.base import Launcher, Port, guest_command, host_group_of
 from trainshed.agent.launchers.mpi import mpi_variables
-from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
@@ -26,7 +26,10 @@ _SDK_PORT_FILES = (
 _READ_BYTES = 1 << 20
 
 
-def serve_driver(plan: HostPlan, workspace: Workspace, kit: Kit, argv: tuple[str, ...]) -> Launcher:
+def serve_driver(
+    plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]
+) -> Launcher:
+    """Return the launcher that the SDK's script among the job's inputs needs, if there is such a script."""
     data = workspace.ml / "input" / "data"
     script = _read(data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh") or _read(
         data / "sm_drivers/sm_train.sh"
@@ -34,17 +37,17 @@ def serve_driver(plan: HostPlan, workspace: Workspace, kit: Kit, argv: tuple[str
     if plan.network.first_port:
         _move_sdk_port(data, Port.MASTER.of(plan))
     if "smspark-submit" in script:
-        variables = cluster_of(plan, plan.hosts).variables()
+        variables = host_group_of(plan, plan.hosts).variables()
         return Launcher(
-            argv=argv, shown=argv, variables=variables, search_first=(str(kit.spark_submit.parent),)
+            argv=argv, shown=argv, variables=variables, search_first=(str(guest_copy.spark_submit.parent),)
         )
     if "mpirun --host" in script or "mpi_driver.py" in script:
-        return _mpi(plan, workspace, kit, argv)
+        return _mpi(plan, workspace, guest_copy, argv)
     if "torchrun --nnodes" in script or "torchrun_driver.py" in script:
         return Launcher(
-            argv=guest_command(kit, "lead", "--", *argv),
+            argv=guest_command(guest_copy, "lead", "--", *argv),
             shown=argv,
-            variables=cluster_of(plan, plan.hosts).variables(),
+            variables=host_group_of(plan, plan.hosts).variables(),
             fixes_ports=True,
         )
     entry_script = ""
@@ -60,34 +63,35 @@ def runs_mpi_driver(workspace: Workspace) -> bool:
 
 
 def fixes_master_port(plan: HostPlan, script: Path) -> bool:
-    """Whether the job would not take the free MASTER_PORT that it is given."""
+    """Return whether the job would not take the free MASTER_PORT that it is given."""
     return "MASTER_PORT" in plan.variables or bool(_FIXED_PORT.search(_read(script)))
 
 
 def _move_sdk_port(data: Path, port: int) -> None:
-    """On a node that two jobs share, their ranks would meet at the one constant. These files are copies."""
+    """Change the port in the job's copies of the SDK's scripts. Two jobs on one node would meet at it."""
     for path in filter(Path.is_file, (data / name for name in _SDK_PORT_FILES)):
         path.write_bytes(_SDK_PORT.sub(b"SM_MASTER_PORT = %d" % port, path.read_bytes()))
 
 
-def _mpi(plan: HostPlan, workspace: Workspace, kit: Kit, argv: tuple[str, ...]) -> Launcher:
+def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
     if len(plan.hosts) > 1 and not plan.network.bridged:
         raise AttemptFailed(
             "The SDK's MPI scripts need port 22 of each host, and on a cluster that is the machine's own.",
             "Use Torchrun, an estimator's `mpi` distribution, or trainshed.remote with use_mpirun.",
         )
-    cluster = cluster_of(plan, plan.hosts)
+    group = host_group_of(plan, plan.hosts)
     environment_file = workspace.scratch / "etc-environment"  # SDK v3 appends all variables, keys too.
     environment_file.touch()
+    options = ["--driver"] if group.workers else []
     return Launcher(
-        argv=guest_command(kit, "lead", *["--driver"] * bool(cluster.workers), "--", *argv),
+        argv=guest_command(guest_copy, "lead", *options, "--", *argv),
         shown=argv,
-        variables=mpi_variables(kit, cluster),
+        variables=mpi_variables(guest_copy, group),
         mounts=(
-            Bind(kit.sshd, Path("/usr/sbin/sshd")),
-            Bind(environment_file, Path("/etc/environment"), True),
+            Bind(guest_copy.sshd, Path("/usr/sbin/sshd")),
+            Bind(environment_file, Path("/etc/environment"), writable=True),
         ),
-        search_first=(str(kit.ssh.parent),),
+        search_first=(str(guest_copy.ssh.parent),),
         fixes_ports=True,
     )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from trainshed.agent.launchers.base import Launcher, guest_command
 from trainshed.agent.launchers.torchrun import torch_variables
-from trainshed.agent.prepare.guest_copy import Kit
-from trainshed.guest.launchers.cluster import Cluster
+from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 
 _RANK_VARIABLE = "TRAINSHED_RANK_COMMAND"
@@ -15,8 +15,8 @@ _TO_OWN_CODE = '[ "$SM_MODEL_DIR" = /opt/ml/model ] || cd "$SM_MODEL_DIR/../code
 
 def mpirun(
     plan: HostPlan,
-    kit: Kit,
-    cluster: Cluster,
+    guest_copy: GuestCopy,
+    group: HostGroup,
     argv: tuple[str, ...],
     per_host: int,
     *,
@@ -25,9 +25,9 @@ def mpirun(
     forwarded: Iterable[str] = (),
     for_torch: bool = False,
 ) -> Launcher:
-    """`forwarded` names the variables that all ranks get from the master."""
+    """Return the launcher for MPI. `forwarded` names the variables that all ranks get from the master."""
     # A plain process on a node has the node's name, so mpirun would not know itself by the host's.
-    names = [cluster.master if plan.network.bridged and cluster.workers else "localhost", *cluster.workers]
+    names = [group.master if plan.network.bridged and group.workers else "localhost", *group.workers]
     count = total or per_host * len(names)
     shown = (
         "mpirun",
@@ -37,11 +37,12 @@ def mpirun(
         str(count),
         *options,
     )
-    rank = guest_command(kit, "rank", *["--torch"] * for_torch, *argv)
+    rank_options = ["--torch"] if for_torch else []
+    rank = guest_command(guest_copy, "rank", *rank_options, *argv)
     own = {}
     if len(names) > 1 and not plan.network.bridged:
         # The master's paths mean nothing on another node, so each host knows its own.
-        own = {_RANK_VARIABLE: shlex.join(rank), "OMPI_MCA_plm_rsh_agent": kit.ssh.name}
+        own = {_RANK_VARIABLE: shlex.join(rank), "OMPI_MCA_plm_rsh_agent": guest_copy.ssh.name}
         rank = ("/bin/sh", "-c", f'{_TO_OWN_CODE}; eval "exec ${_RANK_VARIABLE}"')
     command = (*shown, *(word for name in forwarded for word in ("-x", name)), *rank)
     # As variables, these give way to the user's options instead of clashing with them.
@@ -55,26 +56,27 @@ def mpirun(
         "rmaps_base_mapping_policy": "slot",
         "plm_rsh_no_tree_spawn": "1",
     }
+    masters_command = command if group.is_master else ()  # The other hosts only serve.
     return Launcher(
-        argv=guest_command(kit, "lead", "--together", "--", *command * cluster.is_master),
-        shown=(*shown, *argv) * cluster.is_master,
+        argv=guest_command(guest_copy, "lead", "--together", "--", *masters_command),
+        shown=(*shown, *argv) if group.is_master else (),
         variables={
             **{f"OMPI_MCA_{name}": plan.variables.get(f"OMPI_MCA_{name}", v) for name, v in settings.items()},
-            **mpi_variables(kit, cluster),
-            **torch_variables(plan, cluster),
+            **mpi_variables(guest_copy, group),
+            **torch_variables(plan, group),
             **own,
         },
-        search_first=(str(kit.ssh.parent),),
+        search_first=(str(guest_copy.ssh.parent),),
     )
 
 
-def mpi_variables(kit: Kit, cluster: Cluster) -> dict[str, str]:
-    """For any mpirun in a job, the SDKs' too."""
+def mpi_variables(guest_copy: GuestCopy, group: HostGroup) -> dict[str, str]:
+    """Return the variables that any mpirun in a job needs, the SDKs' too."""
     return {
-        **cluster.variables(),
+        **group.variables(),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_plm_rsh_agent": str(kit.ssh),
+        "OMPI_MCA_plm_rsh_agent": str(guest_copy.ssh),
         # A host is itself only by its name: two may have the same address.
         "OMPI_MCA_if_base_do_not_resolve": "1",
         # Or the daemon would leave the tree of processes in which SIGTERM looks for the ranks.

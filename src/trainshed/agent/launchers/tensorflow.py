@@ -3,33 +3,37 @@
 import json
 
 from trainshed.agent.launchers.base import Launcher, Port, guest_command, name_of
-from trainshed.agent.prepare.guest_copy import Kit
-from trainshed.guest.launchers.cluster import Cluster
+from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 
 
-def mirrored(plan: HostPlan, cluster: Cluster, argv: tuple[str, ...]) -> Launcher:
-    tasks = {"worker": _addresses(plan, cluster, Port.TF_MIRRORED)}
-    variables = _config(tasks, "worker", list(cluster.addresses).index(plan.host))
+def mirrored(plan: HostPlan, group: HostGroup, argv: tuple[str, ...]) -> Launcher:
+    """Return the launcher for MultiWorkerMirroredStrategy."""
+    tasks = {"worker": _addresses(plan, group, Port.TF_MIRRORED)}
+    variables = _config(tasks, "worker", list(group.addresses).index(plan.host))
     return Launcher(argv=argv, shown=argv, variables=variables)
 
 
-def parameter_server(plan: HostPlan, kit: Kit, cluster: Cluster, argv: tuple[str, ...]) -> Launcher:
-    if not cluster.workers:
+def parameter_server(
+    plan: HostPlan, guest_copy: GuestCopy, group: HostGroup, argv: tuple[str, ...]
+) -> Launcher:
+    """Return the launcher that runs a parameter server beside the command."""
+    if not group.workers:
         notice = "As on AWS, parameter_server has no effect with one host: TF_CONFIG is not set."
         return Launcher(argv=argv, shown=argv, notices=(notice,))
-    master, *workers = _addresses(plan, cluster, Port.TF_WORKER)
-    tasks = {"master": [master], "worker": workers, "ps": _addresses(plan, cluster, Port.TF_PARAMETER_SERVER)}
-    role = ("master", 0) if cluster.is_master else ("worker", cluster.workers.index(plan.host))
+    master, *workers = _addresses(plan, group, Port.TF_WORKER)
+    tasks = {"master": [master], "worker": workers, "ps": _addresses(plan, group, Port.TF_PARAMETER_SERVER)}
+    role = ("master", 0) if group.is_master else ("worker", group.workers.index(plan.host))
     return Launcher(
-        argv=guest_command(kit, "lead", "--together", "--beside=parameter_server", "--", *argv),
+        argv=guest_command(guest_copy, "lead", "--together", "--beside=parameter_server", "--", *argv),
         shown=argv,
-        variables=cluster.variables() | _config(tasks, *role),
+        variables=group.variables() | _config(tasks, *role),
     )
 
 
-def _addresses(plan: HostPlan, cluster: Cluster, port: Port) -> list[str]:
-    return [f"{name_of(plan, cluster, host)}:{port.of(plan)}" for host in cluster.addresses]
+def _addresses(plan: HostPlan, group: HostGroup, port: Port) -> list[str]:
+    return [f"{name_of(plan, group, host)}:{port.of(plan)}" for host in group.addresses]
 
 
 def _config(tasks: dict[str, list[str]], kind: str, index: int) -> dict[str, str]:

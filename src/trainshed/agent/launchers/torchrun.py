@@ -1,32 +1,46 @@
 """torchrun, once on each host."""
 
 from trainshed.agent.launchers.base import Launcher, guest_command, name_of
-from trainshed.agent.prepare.guest_copy import Kit
-from trainshed.guest.launchers.cluster import Cluster
+from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 
 
-def torchrun(plan: HostPlan, kit: Kit, cluster: Cluster, argv: tuple[str, ...], per_host: int) -> Launcher:
-    options = (
-        *("--nnodes", str(len(cluster.addresses)), "--nproc_per_node", str(per_host)),
-        *("--master_addr", name_of(plan, cluster, cluster.master), "--master_port", str(cluster.master_port)),
-        *("--node_rank", str(list(cluster.addresses).index(plan.host))),
-        *("--no_python",) * (argv[0] != "python"),
-    )
-    script = argv[1:] if argv[0] == "python" else argv
+def torchrun(
+    plan: HostPlan, guest_copy: GuestCopy, group: HostGroup, argv: tuple[str, ...], per_host: int
+) -> Launcher:
+    """Return the launcher that starts `per_host` ranks of the command on this host."""
+    options = [
+        "--nnodes",
+        str(len(group.addresses)),
+        "--nproc_per_node",
+        str(per_host),
+        "--master_addr",
+        name_of(plan, group, group.master),
+        "--master_port",
+        str(group.master_port),
+        "--node_rank",
+        str(list(group.addresses).index(plan.host)),
+    ]
+    if argv[0] == "python":
+        script = argv[1:]
+    else:
+        script = argv
+        options.append("--no_python")
     # After "--", torchrun cannot take one of the script's options for short for its own.
     command = ("python", "-m", "torch.distributed.run", *options, "--", *script)
     return Launcher(
-        argv=guest_command(kit, "lead", "--", *command),
+        argv=guest_command(guest_copy, "lead", "--", *command),
         shown=("torchrun", *options, *script),
-        variables={**cluster.variables(), **torch_variables(plan, cluster), "NCCL_PROTO": "simple"},
+        variables={**group.variables(), **torch_variables(plan, group), "NCCL_PROTO": "simple"},
     )
 
 
-def torch_variables(plan: HostPlan, cluster: Cluster) -> dict[str, str]:
+def torch_variables(plan: HostPlan, group: HostGroup) -> dict[str, str]:
+    """Return the variables by which torch.distributed finds the master and the network interface."""
     return {
-        "MASTER_ADDR": name_of(plan, cluster, cluster.master),
-        "MASTER_PORT": str(cluster.master_port),
+        "MASTER_ADDR": name_of(plan, group, group.master),
+        "MASTER_PORT": str(group.master_port),
         "NCCL_SOCKET_IFNAME": plan.network.interface,
         "GLOO_SOCKET_IFNAME": plan.variables.get("GLOO_SOCKET_IFNAME", plan.network.interface),
     }

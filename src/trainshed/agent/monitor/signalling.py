@@ -27,12 +27,14 @@ _freezing = threading.Lock()
 
 
 def stop_targets(process: psutil.Process) -> list[psutil.Process]:
-    """Go through shells, drivers and launchers, but not into a script: its workers are its own to end.
+    """Return the processes that a stop signals and waits for.
 
-    These are the processes to wait for. `terminate` spares those of MPI, which would kill the ranks.
+    It goes through shells, drivers and launchers, but not into a script, whose workers are its own to end.
+    `terminate` spares those of MPI, which would kill the ranks.
     """
     try:
-        argv, children = process.cmdline(), process.children()
+        argv = process.cmdline()
+        children = process.children()
         program = os.path.basename(process.exe())
         ours = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
         if ours == "shell_server":
@@ -42,9 +44,7 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
         return []
     if program in _RELAYS or ours in ("ssh", "sshd", "parameter_server") or _SPARK_DAEMONS & set(argv):
         return []
-    is_driver = any(folder in word for word in argv[:3] for folder in _DRIVER_FOLDERS)
-    is_driver = is_driver or (program.endswith(("mamba", "conda")) and "run" in argv[:3]) or _is_deaf(process)
-    is_driver = is_driver or _is_torchrun(argv) or _SPARK_SUBMIT in argv
+    is_driver = _is_driver(process, program, argv)
     if not is_driver and not ours and program not in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS:
         return [process]
     below = [target for child in children for target in stop_targets(child)]
@@ -52,9 +52,10 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
 
 
 def terminate(processes: Sequence[psutil.Process]) -> bool:
-    """Return whether any could be signalled: a container's may belong to another user."""
+    """Tell the processes to end, and return whether any could be told. A container's may be another user's."""
     chosen = [each for each in processes if not _serves_mpi_ranks(each)]
-    return any([send([each], _stop_signal(each)) for each in chosen])  # noqa: C419
+    sent = [send([each], _stop_signal(each)) for each in chosen]
+    return any(sent)
 
 
 class Freeze:
@@ -67,7 +68,8 @@ class Freeze:
 
     def stop(self, processes: Callable[[], Sequence[psutil.Process]]) -> None:
         """Return once all threads have stopped, or are too slow about it, as one that waits for a disk is."""
-        deadline, seen = time.monotonic() + _STOPS_WITHIN_S, set[psutil.Process]()
+        deadline = time.monotonic() + _STOPS_WITHIN_S
+        seen = set[psutil.Process]()
         # One of them may have forked just before its signal.
         while found := [process for process in processes() if process not in seen]:
             seen.update(found)
@@ -106,11 +108,12 @@ def frozen(processes: Callable[[], Sequence[psutil.Process]]) -> Iterator[Freeze
 
 
 def is_stopped(thread: Path) -> bool:
-    """`thread` is its folder in /proc."""
+    """Return whether a signal has stopped the thread, which is given by its folder in /proc."""
     return _state(thread) == "T"
 
 
 def send(processes: Sequence[psutil.Process], number: int) -> bool:
+    """Send the signal to each process, and return whether any got it."""
     sent = False
     for process in processes:
         with suppress(psutil.Error):
@@ -126,11 +129,12 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def stack_dumpers(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
-    """The signal would kill any other."""
+    """Return the processes that answer DUMP_SIGNAL with their stacks. It would kill any other."""
     return [process for process in processes if _catches(process, DUMP_SIGNAL)]
 
 
 def describe(process: psutil.Process) -> str:
+    """Return a few words that name the process in the job's log."""
     with suppress(psutil.Error):
         argv = process.cmdline()
         what = "a warm Python" if "fork_server" in " ".join(argv[:3]) else " ".join(argv)[:100]
@@ -139,7 +143,7 @@ def describe(process: psutil.Process) -> str:
 
 
 def inner_pid(process: psutil.Process) -> int:
-    """The pid that it has in its sandbox or container."""
+    """Return the pid that the process has in its sandbox or container."""
     return int(_status(process, "NSpid") or process.pid)
 
 
@@ -155,18 +159,30 @@ def _program(process: psutil.Process) -> str:
     return ""
 
 
+def _is_driver(process: psutil.Process, program: str, argv: Sequence[str]) -> bool:
+    """Return whether the process only starts the user's script, and must outlive it."""
+    if any(folder in word for word in argv[:3] for folder in _DRIVER_FOLDERS):
+        return True
+    if program.endswith(("mamba", "conda")) and "run" in argv[:3]:
+        return True
+    return _ignores_sigterm(process) or _is_torchrun(argv) or _SPARK_SUBMIT in argv
+
+
 def _is_torchrun(argv: Sequence[str]) -> bool:
-    """It would signal each rank's whole process group, data loaders included, and kill it after 30 s."""
+    """Return whether it is torchrun, which would signal each rank's data loaders too, and kill all in 30 s."""
     names = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
     return any(os.path.basename(word) in names for word in argv[1:3])
 
 
 def _stop_signal(process: psutil.Process) -> int:
-    """A torchrun without ranks has nothing to save, and handles no signal while it waits for other hosts."""
+    """Return SIGTERM, or SIGKILL for a process that would not obey that.
+
+    A torchrun without ranks has nothing to save, and handles no signal while it waits for other hosts.
+    """
     with suppress(psutil.Error):
         argv = process.cmdline()
         # Without the script's arguments, one of which may be the word "torchrun".
-        if _is_deaf(process) or _is_torchrun(argv[: 3 if argv[1:2] == ["-m"] else 2]):
+        if _ignores_sigterm(process) or _is_torchrun(argv[: 3 if argv[1:2] == ["-m"] else 2]):
             return signal.SIGKILL
     return signal.SIGTERM
 
@@ -176,13 +192,14 @@ def _serves_mpi_ranks(process: psutil.Process) -> bool:
     return program in _MPI_DAEMONS or (program in _MPI_MASTERS and len(stop_targets(process)) > 1)
 
 
-def _is_deaf(process: psutil.Process) -> bool:
-    """The kernel drops SIGTERM for a container's first process, unless that has a handler."""
+def _ignores_sigterm(process: psutil.Process) -> bool:
+    """Return whether it is a container's first process with no handler, for which the kernel drops SIGTERM."""
     return inner_pid(process) == 1 and not _catches(process, signal.SIGTERM)
 
 
 def _catches(process: psutil.Process, number: int) -> bool:
-    return bool(int(_status(process, "SigCgt") or "0", 16) >> (number - 1) & 1)
+    caught = int(_status(process, "SigCgt") or "0", 16)  # One bit for each signal, from 1 on.
+    return bool(caught & (1 << (number - 1)))
 
 
 def _status(process: psutil.Process, field: str) -> str:

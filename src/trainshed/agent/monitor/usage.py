@@ -11,28 +11,38 @@ import psutil
 from msgspec.structs import replace
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.isolation.api import Enclosure, Used
+from trainshed.agent.isolation.api import Isolation, ResourceTotals
 from trainshed.model.jobs.events import Sampled, Usage
 from trainshed.model.plans.plan import Gpu
 from trainshed.system.files import tree_bytes
 
 _FIRST_SAMPLE_S = 0.3
 _MAX_SHARE_OF_A_CORE = 0.001
+_FIRST_DISK_SAMPLE_S = 1
 _DISK_INTERVAL_S = 10
+_MIN_PAUSE_S = 1
+_MAX_PAUSE_S = 30
+_REPORTS_PER_AGE = 60
+_MIN_REPORT_INTERVAL_S = 2
+_MAX_REPORT_INTERVAL_S = 60
 
 
-class Meter:
+class UsageMeter:
+    """Samples a host's processor, memory, disk and GPU use in a thread, and keeps the peaks."""
+
     def __init__(
-        self, box: Enclosure, folders: Sequence[Path], shared_bytes: int, gpus: Sequence[Gpu]
+        self, isolation: Isolation, folders: Sequence[Path], shared_bytes: int, gpus: Sequence[Gpu]
     ) -> None:
-        self._box, self._folders, self._shared_bytes = box, folders, shared_bytes
+        self._isolation = isolation
+        self._folders = folders
+        self._shared_bytes = shared_bytes
         self._gpus = [gpu for gpu in gpus if not gpu.fake]
         # NVML counts the whole card's memory, a desktop's included, so what is used already is left out.
         self._gpu_bytes_before = self._gpu_bytes()
         self._peaks = Usage()
         self._now: dict[str, float] = {}
         self._started_at = self._cpu_at = time.monotonic()
-        self._next_disk_at = self._started_at + _DISK_INTERVAL_S / 10
+        self._next_disk_at = self._started_at + _FIRST_DISK_SAMPLE_S
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -40,17 +50,18 @@ class Meter:
         self._thread = threading.Thread(target=self._keep_sampling, args=(reporter,), daemon=True)
         self._thread.start()
 
-    def finish(self, used: Used) -> Usage:
-        """Add the kernel's own totals, which miss no short peak of a single process."""
+    def finish(self, used: ResourceTotals) -> Usage:
+        """Return the peaks, with the kernel's own totals, which miss no short peak of a single process."""
         self._ended.set()
         if self._thread:
             self._thread.join()
-        self._raise(cpu_s=used.cpu_s, memory_bytes=used.memory_bytes, disk_bytes=self._disk_bytes())
-        self._raise(cpu_cores=round(used.cpu_s / max(time.monotonic() - self._started_at, 1), 2))
+        self._update_peaks(cpu_s=used.cpu_s, memory_bytes=used.memory_bytes, disk_bytes=self._disk_bytes())
+        self._update_peaks(cpu_cores=round(used.cpu_s / max(time.monotonic() - self._started_at, 1), 2))
         return self._peaks
 
     def _keep_sampling(self, reporter: Reporter) -> None:
-        pause_s, reported_at = _FIRST_SAMPLE_S, 0.0
+        pause_s = _FIRST_SAMPLE_S
+        reported_at = 0.0
         while not self._ended.wait(pause_s):
             spent_s = time.thread_time()
             with suppress(psutil.Error):
@@ -58,19 +69,26 @@ class Meter:
             self._sample_gpus()
             if time.monotonic() > self._next_disk_at:
                 started = time.monotonic()
-                self._raise(disk_bytes=self._disk_bytes())
-                self._next_disk_at = started + max(_DISK_INTERVAL_S, 1000 * (time.monotonic() - started))
-            pause_s = min(max(1, (time.thread_time() - spent_s) / _MAX_SHARE_OF_A_CORE), 30)
+                self._update_peaks(disk_bytes=self._disk_bytes())
+                self._next_disk_at = started + max(
+                    _DISK_INTERVAL_S, (time.monotonic() - started) / _MAX_SHARE_OF_A_CORE
+                )
+            pause_s = min(
+                max(_MIN_PAUSE_S, (time.thread_time() - spent_s) / _MAX_SHARE_OF_A_CORE), _MAX_PAUSE_S
+            )
             if time.monotonic() - reported_at > self._report_interval_s():
                 reporter.emit(self._peaks, Sampled(dict(self._now)), can_wait=True)
                 reported_at = time.monotonic()
 
     def _report_interval_s(self) -> float:
-        """Often at first, and a week's job still has only some thousands of points."""
-        return min(max((time.monotonic() - self._started_at) / 60, 2), 60)
+        """Return the time between reports. It grows, so that a week's job has only some thousands of points."""
+        age_s = time.monotonic() - self._started_at
+        return min(max(age_s / _REPORTS_PER_AGE, _MIN_REPORT_INTERVAL_S), _MAX_REPORT_INTERVAL_S)
 
     def _sample_processes(self) -> None:
-        processes, cpu_s, memory_bytes = self._box.processes(), 0.0, 0
+        processes = self._isolation.processes()
+        cpu_s = 0.0
+        memory_bytes = 0
         if not processes:
             return
         for process in processes:
@@ -82,7 +100,7 @@ class Meter:
         now = time.monotonic()
         cores = (cpu_s - self._peaks.cpu_s) / max(now - self._cpu_at, 1)
         self._now.update(cpu_cores=round(max(cores, 0), 2), memory_bytes=memory_bytes)
-        self._raise(cpu_s=cpu_s, **self._now)
+        self._update_peaks(cpu_s=cpu_s, **self._now)
         self._cpu_at = now
 
     def _sample_gpus(self) -> None:
@@ -92,7 +110,7 @@ class Meter:
         added = [used - self._gpu_bytes_before.get(uuid, 0) for uuid, used in self._gpu_bytes().items()]
         if added:
             self._now["gpu_memory_bytes"] = max(0, *added)
-        self._raise(**self._now)
+        self._update_peaks(**self._now)
 
     def _gpu_bytes(self) -> dict[str, int]:
         return self._ask_gpus(lambda nvml, device: nvml.nvmlDeviceGetMemoryInfo(device).used)
@@ -111,12 +129,12 @@ class Meter:
     def _disk_bytes(self) -> int:
         return self._shared_bytes + sum(map(tree_bytes, self._folders))
 
-    def _raise(self, **values: float) -> None:
+    def _update_peaks(self, **values: float) -> None:
         self._peaks = replace(self._peaks, **{n: max(v, getattr(self._peaks, n)) for n, v in values.items()})
 
 
 def count_oom_kills() -> int:
-    """Of the whole machine, since it started."""
+    """Return how many processes the kernel has killed for memory since the machine started."""
     with suppress(OSError, StopIteration), open("/proc/vmstat") as counters:
         return int(next(line for line in counters if line.startswith("oom_kill ")).split()[1])
     return 0

@@ -9,7 +9,8 @@ from ipaddress import IPv4Address, IPv6Address
 from trainshed.agent.network.forks import in_fork
 from trainshed.guest import linux
 
-_SET_ADDRESS, _SET_NETMASK = 0x8916, 0x891C
+_SET_ADDRESS = 0x8916  # SIOCSIFADDR
+_SET_NETMASK = 0x891C  # SIOCSIFNETMASK
 _HINT = "Give `trainshed serve` a name as --advertise."
 
 

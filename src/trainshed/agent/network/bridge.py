@@ -19,7 +19,7 @@ _SEARCHED = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
 
 
 class Bridge:
-    """The first host makes it. It lasts for as long as any host's agent does."""
+    """The job's bridge. The first host makes it, and it lasts for as long as any host's agent does."""
 
     def __init__(self, plan: HostPlan, attempt_folder: Path) -> None:
         self._plan = plan
@@ -42,7 +42,8 @@ class Bridge:
     def connect(self, init_pid: int) -> None:
         """Give the sandbox of this pid, whose user namespace is `users`, its eth0."""
         plan = self._plan
-        port, address = f"host{plan.hosts.index(plan.host)}", plan.network.addresses[plan.host]
+        port = f"host{plan.hosts.index(plan.host)}"
+        address = plan.network.addresses[plan.host]
 
         def plug_in() -> None:
             host_network = os.open(f"/proc/{init_pid}/ns/net", os.O_RDONLY)
@@ -57,7 +58,7 @@ class Bridge:
         os.waitpid(in_fork(plug_in, keep=[self.users, self._network], hint=_MODULES), 0)
 
     def _start_holder(self) -> int:
-        """A process that keeps the namespaces until this agent ends."""
+        """Start a process that keeps the namespaces until this agent ends, and return its pid."""
         lifeline, _held_by_us = os.pipe()
 
         def make() -> None:

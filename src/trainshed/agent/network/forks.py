@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 
-from trainshed.agent.isolation.box import close_descriptors
+from trainshed.agent.isolation.init_process import close_descriptors
 from trainshed.model.jobs.errors import AttemptFailed
 
 
-def in_fork(work: Callable[[], None], *, keep: list[int], hint: str, then: Callable[[], object] = int) -> int:
-    """Return the fork's pid once `work` is done."""
+def in_fork(
+    work: Callable[[], None], *, keep: list[int], hint: str, then: Callable[[], object] | None = None
+) -> int:
+    """Call `work` in a fork, and return the fork's pid once that is done. The fork goes on with `then`."""
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:
@@ -17,7 +19,8 @@ def in_fork(work: Callable[[], None], *, keep: list[int], hint: str, then: Calla
             work()
             os.write(writer, b"done")
             os.close(writer)
-            then()
+            if then:
+                then()
         except Exception as error:
             os.write(writer, str(error).encode())
         finally:

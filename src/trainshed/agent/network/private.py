@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trainshed.agent.isolation.api import Bind, Mount
-from trainshed.agent.isolation.box import Box
+from trainshed.agent.isolation.init_process import InitProcess
 from trainshed.agent.network import relay
 from trainshed.agent.network.alias import listen_as
 from trainshed.agent.network.bridge import Bridge
@@ -26,7 +26,7 @@ _SLIRP_PATIENCE_S = 20
 
 
 class PrivateNetwork:
-    """Give `mounts`, `variables`, `ports` and `users` to the sandbox, then `open` it."""
+    """A host's own network. Give `mounts`, `variables`, `ports` and `users` to the sandbox, then call `open`."""
 
     def __init__(self, plan: HostPlan, workspace: Workspace) -> None:
         self._plan = plan
@@ -63,33 +63,29 @@ class PrivateNetwork:
         else:
             self.ports.append(PROXY_PORT)
             names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-            own = ",".join(
-                dict.fromkeys(
-                    [
-                        "localhost",
-                        "127.0.0.1",
-                        self._service[0],
-                        *plan.hosts,
-                        *plan.network.addresses.values(),
-                    ]
-                )
-            )
-            self.variables = dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}") | {
-                "no_proxy": own,
-                "NO_PROXY": own,
-            }
+            own_hosts = [
+                "localhost",
+                "127.0.0.1",
+                self._service[0],
+                *plan.hosts,
+                *plan.network.addresses.values(),
+            ]
+            exempt = ",".join(dict.fromkeys(own_hosts))
+            self.variables = dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}")
+            self.variables.update(no_proxy=exempt, NO_PROXY=exempt)
 
-    def open(self, box: Box) -> None:
+    def open(self, init_process: InitProcess) -> None:
+        """Connect the sandbox to the other hosts, to the service and to the outside."""
         if self._bridge:
-            self._bridge.connect(box.pid)
+            self._bridge.connect(init_process.pid)
         if self._slirp:
-            _start_slirp(self._slirp, box.pid)
-        listeners = [socket.socket(fileno=descriptor) for descriptor in box.listeners]
+            _start_slirp(self._slirp, init_process.pid)
+        listeners = [socket.socket(fileno=descriptor) for descriptor in init_process.listeners]
         if self._alias:
-            listeners.insert(0, listen_as(self._alias, self._service[1], box.pid))
+            listeners.insert(0, listen_as(self._alias, self._service[1], init_process.pid))
         if listeners:
             relay.serve(listeners[0], partial(relay.forward, address=self._service))
-        if listeners[1:]:
+        if len(listeners) > 1:
             relay.serve(listeners[1], partial(relay.proxy, variables=self._plan.passed_variables))
 
 

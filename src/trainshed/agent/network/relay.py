@@ -13,7 +13,7 @@ _CONNECT_TIMEOUT_S = 30
 
 
 def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
-    """In the background, until the agent ends."""
+    """Pass each connection to `handle` in a thread of its own, until the agent ends."""
 
     def answer(client: socket.socket) -> None:
         with client, suppress(OSError):
@@ -28,12 +28,13 @@ def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> N
 
 
 def forward(client: socket.socket, address: tuple[str, int]) -> None:
+    """Carry the client's connection to the address."""
     with _connect(address) as server:
         _join(client, server)
 
 
 def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
-    """`variables` may name a proxy that this machine itself must go through."""
+    """Serve one request as an HTTP proxy. `variables` may name a proxy that this machine itself must go through."""
     received = b""
     while b"\r\n\r\n" not in received:
         if len(received) > _MAX_HEAD_BYTES or not (more := client.recv(_BLOCK_BYTES)):
@@ -60,8 +61,8 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
             server.sendall(body)
         else:
             headers = [line for line in headers if not line.lower().startswith(("connection:", "proxy-"))]
-            # The next request on this connection could be for another server.
-            headers += ["Connection: close"] * (not is_tunnel)
+            if not is_tunnel:
+                headers.append("Connection: close")  # The next request could be for another server.
             if upstream and upstream.username:
                 login = f"{unquote(upstream.username)}:{unquote(upstream.password or '')}"
                 headers.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
@@ -72,10 +73,14 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
 
 
 def _upstream(url: SplitResult, variables: Mapping[str, str]) -> SplitResult | None:
+    """Return the proxy that this machine must go through for the URL, if any."""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
     lowered = {name.lower(): value for name, value in variables.items()}
-    named, host = lowered.get(f"{url.scheme}_proxy") or lowered.get("all_proxy"), url.hostname or ""
-    exempt = [each.strip().lstrip(".") for each in lowered.get("no_proxy", "").split(",")]
-    if not named or any(each == "*" or f".{host}".endswith(f".{each}") for each in exempt):
+    named = lowered.get(f"{url.scheme}_proxy") or lowered.get("all_proxy")
+    if not named or proxy_bypass_environment(
+        url.netloc.rpartition("@")[2], {"no": lowered.get("no_proxy", "")}
+    ):
         return None
     upstream = urlsplit(named if "//" in named else f"http://{named}")
     if upstream.scheme != "http":

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from trainshed.agent.checkpoints.listing import Version
+from trainshed.agent.checkpoints.listing import FileVersion
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer.local import Transfer
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
@@ -36,7 +36,7 @@ _MAX_PAUSE_S = 60
 
 
 class _Sent(NamedTuple):
-    version: Version
+    version: FileVersion
     at: float
     outbox_file: Path  # It is gone once the service has stored it.
 
@@ -121,23 +121,23 @@ class FileUploader:
             return False
         return time.monotonic() - sent.at > _RESEND_AFTER_INTERVALS * interval_s
 
-    def _send(self, name: str, version: Version) -> None:
-        with open_real_file(self._folder / name) as file, self._transfer.parcel() as parcel:
-            require_room(parcel.path.parent, version.size)
-            shutil.copyfileobj(file, parcel, _BLOCK_BYTES)
+    def _send(self, name: str, version: FileVersion) -> None:
+        with open_real_file(self._folder / name) as file, self._transfer.new_outbox_file() as outbox_file:
+            require_room(outbox_file.path.parent, version.size)
+            shutil.copyfileobj(file, outbox_file, _BLOCK_BYTES)
             size = file.tell()
         target = self._location.child(name)
-        self._transfer.publish([(target, parcel)])
-        self._sent[name] = _Sent(version, time.monotonic(), parcel.path)
-        self._uploaded[target] = UploadedFile(name, size, parcel.etag, str(self._location))
+        self._transfer.publish([(target, outbox_file)])
+        self._sent[name] = _Sent(version, time.monotonic(), outbox_file.path)
+        self._uploaded[target] = UploadedFile(name, size, outbox_file.etag, str(self._location))
 
     def _send_listing(self, location: Location) -> None:
-        with self._transfer.parcel() as parcel:
+        with self._transfer.new_outbox_file() as outbox_file:
             for file in self._uploaded.values():
-                parcel.write(msgspec.json.encode(file) + b"\n")
-        self._transfer.publish([(location, parcel)])
+                outbox_file.write(msgspec.json.encode(file) + b"\n")
+        self._transfer.publish([(location, outbox_file)])
 
-    def _scan(self) -> tuple[list[tuple[str, Version]], list[str]]:
+    def _scan(self) -> tuple[list[tuple[str, FileVersion]], list[str]]:
         """Return the files that have changed since they were sent, and why any others cannot be sent."""
         if not is_real_folder(self._folder):
             if os.path.exists(self._folder) or os.path.islink(self._folder):
@@ -162,7 +162,7 @@ class FileUploader:
                 )
             elif entry.is_file():
                 with suppress(OSError):
-                    version = Version.of(entry.stat(follow_symlinks=False))
+                    version = FileVersion.of(entry.stat(follow_symlinks=False))
                     if name not in self._sent or self._sent[name].version != version:
                         changed.append((name, version))
         return changed, sorted(left_out)

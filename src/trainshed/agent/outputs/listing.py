@@ -27,6 +27,8 @@ class OutputFile(NamedTuple):
 
 
 class OutputFolder:
+    """The `files` of one output folder, and what could not be listed."""
+
     def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
         """`path` is the folder as the job saw it. `places` gives where on this host the job's folders are.
 
@@ -99,7 +101,9 @@ class OutputFolder:
 
     def _resolve(self, path: PurePosixPath) -> PurePosixPath | None:
         """Return the path without links, as the job saw it. None if it is not in the job's own folders."""
-        resolved, parts, hops = PurePosixPath("/"), list(path.parts[1:]), 0
+        resolved = PurePosixPath("/")
+        parts = list(path.parts[1:])
+        hops = 0
         while parts:
             part = parts.pop(0)
             candidate = resolved.parent if part == ".." else resolved / part
@@ -112,7 +116,8 @@ class OutputFolder:
                 return None
             target = PurePosixPath(os.readlink(on_host))
             if target.is_absolute():
-                resolved, target = PurePosixPath("/"), target.relative_to(target.anchor)
+                resolved = PurePosixPath("/")
+                target = target.relative_to(target.anchor)
             parts = [*target.parts, *parts]
         return resolved if self._on_host(resolved) else None
 
@@ -120,7 +125,7 @@ class OutputFolder:
         for folder in (path, *path.parents):
             if folder in self._places:
                 place = self._places[folder]
-                return place and place / path.relative_to(folder)
+                return None if place is None else place / path.relative_to(folder)
         return None
 
 

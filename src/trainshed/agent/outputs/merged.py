@@ -110,8 +110,10 @@ class MergedUploader:
 
     def _places(self) -> dict[str, Path | None]:
         """Return where on this host the folders are that the job saw. None stands for one that is not its own."""
-        plan, workspace = self._plan, self._workspace
-        ml, root = workspace.ml.resolve(), workspace.sandbox_root.resolve()
+        plan = self._plan
+        workspace = self._workspace
+        ml = workspace.ml.resolve()
+        root = workspace.sandbox_root.resolve()
         places: dict[str, Path | None] = {}
         if root.exists():
             places = {f"/{name}": None for name in os.listdir("/") if name not in ("tmp", "root")}
@@ -145,9 +147,9 @@ class MergedUploader:
         return list(merged.values())
 
     def _upload_archive(self, files: Sequence[OutputFile], location: Location) -> None:
-        with self._transfer.parcel() as parcel:
-            packing.pack(files, cast(IO[bytes], parcel))
-        self._transfer.publish([(location, parcel)])
+        with self._transfer.new_outbox_file() as outbox_file:
+            packing.pack(files, cast(IO[bytes], outbox_file))
+        self._transfer.publish([(location, outbox_file)])
 
     def _upload_loose(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
         changes: list[Change] = []
@@ -165,10 +167,13 @@ class MergedUploader:
                     " Shorten their paths, or let the output be compressed."
                 )
                 continue
-            with packing.open_content(file.source) as content, self._transfer.parcel() as parcel:
-                require_room(parcel.path.parent, file.size)
-                shutil.copyfileobj(content, parcel, packing.BLOCK_BYTES)
-            changes.append((location.child(key), parcel))
+            with (
+                packing.open_content(file.source) as content,
+                self._transfer.new_outbox_file() as outbox_file,
+            ):
+                require_room(outbox_file.path.parent, file.size)
+                shutil.copyfileobj(content, outbox_file, packing.BLOCK_BYTES)
+            changes.append((location.child(key), outbox_file))
         self._transfer.publish(changes)
 
 

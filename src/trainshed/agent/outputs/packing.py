@@ -26,10 +26,10 @@ def pack(files: Sequence[OutputFile], archive: IO[bytes]) -> None:
         gzip = igzip_threaded.open(archive, "wb", compresslevel=1, threads=min(os.cpu_count() or 1, 4))
     else:
         gzip = igzip.IGzipFile("", "wb", 1, archive)
-    with gzip:
+    with gzip, tarfile.open(fileobj=gzip, mode="w|", bufsize=BLOCK_BYTES) as tar:
+        tar.copybufsize = BLOCK_BYTES  # type: ignore[attr-defined]
         for file in files:
-            _add(gzip, file)
-        gzip.write(bytes(2 * tarfile.BLOCKSIZE))
+            _add(tar, file)
 
 
 def unpack(archive: Path, folder: Path) -> list[OutputFile]:
@@ -38,9 +38,11 @@ def unpack(archive: Path, folder: Path) -> list[OutputFile]:
     files: list[OutputFile] = []
     with igzip.open(archive) as stream:
         for member, content in read_members(stream):
-            kind, source = stat.S_IFLNK if member.issym() else stat.S_IFDIR, member.linkname
+            kind = stat.S_IFLNK if member.issym() else stat.S_IFDIR
+            source = member.linkname
             if content:
-                kind, source = stat.S_IFREG, str(folder / str(len(files)))
+                kind = stat.S_IFREG
+                source = str(folder / str(len(files)))
                 with open(source, "xb") as file:
                     shutil.copyfileobj(content, file, BLOCK_BYTES)
             files.append(OutputFile(member.name, kind | member.mode, member.size, member.mtime, source))
@@ -91,15 +93,18 @@ def _is_taken(merged: dict[str, OutputFile], file: OutputFile) -> bool:
     return stat.S_ISLNK(file.mode) and other.source != file.source
 
 
-def _add(tar: IO[bytes], file: OutputFile) -> None:
+def _add(tar: tarfile.TarFile, file: OutputFile) -> None:
     member = tarfile.TarInfo(file.name)
-    member.mode, member.mtime, member.size = stat.S_IMODE(file.mode), int(file.modified_at), file.size
+    member.mode = stat.S_IMODE(file.mode)
+    member.mtime = int(file.modified_at)
+    member.size = file.size
     if stat.S_ISLNK(file.mode):
-        member.type, member.linkname = tarfile.SYMTYPE, file.source
+        member.type = tarfile.SYMTYPE
+        member.linkname = file.source
     elif stat.S_ISDIR(file.mode):
         member.type = tarfile.DIRTYPE
-    tar.write(member.tobuf())
     if member.size:
         with open_content(file.source) as content:
-            shutil.copyfileobj(content, tar, BLOCK_BYTES)
-        tar.write(bytes(-member.size % tarfile.BLOCKSIZE))
+            tar.addfile(member, content)
+    else:
+        tar.addfile(member)

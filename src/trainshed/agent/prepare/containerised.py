@@ -18,19 +18,20 @@ from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Command, Mount, Overlay
 from trainshed.agent.isolation.container import Container
-from trainshed.agent.isolation.engine import Engine, find_engine, gives_all_gpus, last_words
+from trainshed.agent.isolation.engine import Engine, error_tail, find_engine, gives_all_gpus
 from trainshed.agent.prepare.gpu_view import gpu_variables
-from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.job_variables import check_sizes, platform_variables
-from trainshed.agent.prepare.launch import Launch, Site
-from trainshed.agent.prepare.program import Program, idling, prepare_program
+from trainshed.agent.prepare.launch import HostContext, Launch
+from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
 from trainshed.guest.launch import JOB_OOM_SCORE_ADJ
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.images.names import parse_image
 from trainshed.model.images.registries import ecr_login_command, is_published_by_aws
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import Entrypoint, Environment, HostPlan, ToolkitScript
+from trainshed.model.plans.plan import ML_ROOT, Entrypoint, Environment, HostPlan, ToolkitScript
 from trainshed.model.plans.variables import HUGGING_FACE_PATHS
+from trainshed.model.settings.config import find_mapping
 from trainshed.system.files import walk
 
 # The others are about this machine's files.
@@ -40,15 +41,16 @@ _TOKEN_IN_CONTAINER = Path("/run/trainshed/hugging-face-token")
 _engine = functools.cache(find_engine)
 
 
-def choose_container(site: Site) -> Environment | None:
-    """The image that the config maps the job to, or the job's own if an engine has it."""
-    request, config = site.plan.environment, site.plan.config
+def choose_container(context: HostContext) -> Environment | None:
+    """Return the image that the config maps the job to, or the job's own if an engine has it, or None."""
+    request = context.plan.environment
+    config = context.plan.config
     if request.chosen:
         image = request.chosen.container
-        return _with_image(site, image, request.chosen) if image else None
-    if mapping := next((m for m in request.mappings if fnmatchcase(request.image, m.pattern)), None):
+        return _with_image(context, image, request.chosen) if image else None
+    if mapping := find_mapping(request.mappings, request.image):
         image = mapping.container
-        return _with_image(site, image, _environment(image, "as config.toml says")) if image else None
+        return _with_image(context, image, _environment(image, "as config.toml says")) if image else None
     is_stock = parse_image(request.image).framework or "sagemaker-base-python" in request.image
     if request.image == "trainshed" or (is_stock and is_published_by_aws(request.image)):
         return None
@@ -58,16 +60,18 @@ def choose_container(site: Site) -> Environment | None:
     return None
 
 
-def pull_image(site: Site, image: str, *, otherwise: AttemptFailed) -> Environment:
-    """The last resort, for a job that is nothing but its image."""
+def pull_image(context: HostContext, image: str, *, otherwise: AttemptFailed) -> Environment:
+    """Pull the image of a job that brings no code. If that fails, the error also tells of `otherwise`."""
     try:
-        return _with_image(site, image, _environment(image, "pulled for the job"))
+        return _with_image(context, image, _environment(image, "pulled for the job"))
     except AttemptFailed as error:
         raise AttemptFailed(f"{otherwise.message} {error}", f"Or: {otherwise.hint}") from None
 
 
-def prepare_container(site: Site, staging: Staging, image: str) -> Launch:
-    plan, workspace = site.plan, site.workspace
+def prepare_container(context: HostContext, staging: Staging, image: str) -> Launch:
+    """Fetch the inputs and set the container up. Raises AttemptFailed."""
+    plan = context.plan
+    workspace = context.workspace
     engine = _engine(plan.config.container_engine)
     if len(plan.hosts) > 1 and plan.network.bridged:
         raise AttemptFailed(
@@ -78,43 +82,58 @@ def prepare_container(site: Site, staging: Staging, image: str) -> Launch:
     is_function = isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
     staging.fetch(overlays=engine.is_podman, as_toolkit=is_function)
     staging.check(None)
-    mounts: list[Mount] = [Bind(workspace.ml, Path("/opt/ml"), writable=True)]
-    mounts += _mountable(site, staging.mounts)
+    mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
+    mounts += _mountable(context, staging.mounts)
     _open_to_any_user([workspace.ml, workspace.checkpoints])
     variables = _inherited_variables(plan)
     token = workspace.scratch / "hugging-face-token"
-    if plan.key_id == OWNER_KEY_ID and hugging_face.UsersFiles(
-        {**os.environ, **plan.passed_variables}
-    ).copy_token(token):
+    users_files = hugging_face.UsersFiles({**os.environ, **plan.passed_variables})
+    if plan.key_id == OWNER_KEY_ID and users_files.copy_token(token):
         token.chmod(0o666)  # For any user of the image. The home above it is private.
         mounts.append(Bind(token, _TOKEN_IN_CONTAINER, writable=True))
         variables["HF_TOKEN_PATH"] = str(_TOKEN_IN_CONTAINER)
     variables |= (
-        {"PYTHONUNBUFFERED": "1"} | platform_variables(plan, "/opt/ml", with_shim=False) | plan.variables
+        {"PYTHONUNBUFFERED": "1"} | platform_variables(plan, ML_ROOT, with_shim=False) | plan.variables
     )
     if gives_all_gpus(flags):
         # The container has all of the machine's GPUs, and the request counts only the job's.
         variables |= gpu_variables(plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=False)
-    program, cwd = Program(argv=("train",)), ""
+    program = Program(argv=("train",))  # A script is started by the image's own toolkit.
+    cwd = ""
     if is_function:
-        kit = Kit(site.home.cache)
-        program, cwd = _function(prepare_program(plan, workspace, kit, base="/opt/ml")), "/opt/ml/code"
-        mounts.append(Bind(kit.root, kit.root))
+        guest_copy = GuestCopy(context.home.cache)
+        program = _function(prepare_program(plan, workspace, guest_copy, base=ML_ROOT))
+        cwd = "/opt/ml/code"
+        mounts.append(Bind(guest_copy.root, guest_copy.root))
         variables |= program.variables
     elif isinstance(plan.program, Entrypoint):
         program = Program(argv=plan.program.argv)
     for notice in program.notices:
-        site.reporter.notice(notice)
+        context.reporter.notice(notice)
     if plan.warm:
-        site.reporter.say("The job starts cold: warm imports need the sandbox.")
+        context.reporter.say("The job starts cold: warm imports need the sandbox.")
     if plan.shell:
-        program = idling(program)
+        program = waiting_for_shell(program)
     argv = program.argv
     if plan.shell or is_function or (isinstance(plan.program, Entrypoint) and plan.program.replaces_images):
-        flags, argv = [*flags, f"--entrypoint={argv[0]}"], argv[1:]
+        flags = [*flags, f"--entrypoint={argv[0]}"]
+        argv = argv[1:]
     mounts = [_plainly_named(mount, workspace.scratch) for mount in mounts]
+    flags += _host_flags(plan, engine)
+    flags += map(_volume, mounts)
+    written = _to_take_back(context, engine, mounts)
+    name = container_name(workspace.root)
+    container = Container(
+        engine, name, image, flags, written=written, scratch=workspace.scratch, doorbell=context.doorbell
+    )
+    check_sizes(variables)
+    return Launch(program, Command(argv, variables, cwd), container)
+
+
+def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
+    """Return the engine's flags for the host's name, network and limits."""
     addresses = plan.network.addresses or {plan.host: "127.0.0.1"}
-    flags += [
+    flags = [
         f"--network={'none' if plan.network_isolation else 'host'}",
         f"--hostname={plan.host}",
         *(f"--add-host={host}:{address}" for host, address in addresses.items()),
@@ -123,21 +142,16 @@ def prepare_container(site: Site, staging: Staging, image: str) -> Launch:
         "--log-driver=none",
         "--security-opt=label=disable",
         f"--label=trainshed.job={plan.job_name}",
-        *["--http-proxy=false"] * engine.is_podman,  # The job has its caller's proxy, and not the service's.
-        *["--pids-limit=-1"] * engine.limits_threads,
-        *map(_volume, mounts),
     ]
-    written = _to_take_back(site, engine, mounts)
-    name = container_name(workspace.root)
-    box = Container(
-        engine, name, image, flags, written=written, scratch=workspace.scratch, doorbell=site.doorbell
-    )
-    check_sizes(variables)
-    return Launch(program, Command(argv, variables, cwd), box)
+    if engine.is_podman:
+        flags.append("--http-proxy=false")  # The job has its caller's proxy, and not the service's.
+    if engine.limits_threads:
+        flags.append("--pids-limit=-1")
+    return flags
 
 
 def container_name(workspace: Path) -> str:
-    """With the folder's inode, since two homes may have jobs of one name."""
+    """Return the name of a host's container. It has the folder's inode, since two homes may have jobs of one name."""
     return f"trainshed-{workspace.parent.name}-{workspace.name}-{workspace.stat().st_ino}"
 
 
@@ -151,21 +165,21 @@ def _inherited_variables(plan: HostPlan) -> dict[str, str]:
     return inherited
 
 
-def _with_image(site: Site, image: str, environment: Environment) -> Environment:
-    engine = _engine(site.plan.config.container_engine)
+def _with_image(context: HostContext, image: str, environment: Environment) -> Environment:
+    engine = _engine(context.plan.config.container_engine)
     if engine.has_image(image):
         return environment
     hint = "Build it on this machine, or log in to its registry."
     if login := ecr_login_command(image, Path(engine.program).name):
         hint = f"Build it on this machine, or log in to its registry, outside `trainshed run`: `{login}`."
-    if image.startswith("localhost/") or not site.plan.config.pull_images:
+    if image.startswith("localhost/") or not context.plan.config.pull_images:
         raise AttemptFailed(f"{Path(engine.program).name} has no image {image}, and it is not pulled.", hint)
-    site.reporter.say(f"Pulling the image {image}. This may be a large download.")
+    context.reporter.say(f"Pulling the image {image}. This may be a large download.")
     pulled = subprocess.run(
         [engine.program, "pull", "--", image], stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
     )
     if pulled.returncode:
-        raise AttemptFailed(f"The image {image} cannot be pulled: {last_words(pulled)}", hint)
+        raise AttemptFailed(f"The image {image} cannot be pulled: {error_tail(pulled)}", hint)
     return environment
 
 
@@ -176,9 +190,10 @@ def _environment(image: str, why: str) -> Environment:
 
 
 def _function(program: Program) -> Program:
-    """A container runs one command, so the steps before the function join it."""
+    """Return a remote function's program with its setup steps joined in, since a container runs one command."""
     steps = [step.argv for step in program.steps]
-    steps += [("python", "-m", "pip", "install", "-r", "requirements.txt")] * bool(program.requirements)
+    if program.requirements:
+        steps.append(("python", "-m", "pip", "install", "-r", "requirements.txt"))
     paths = [_CODE_FIRST, *(f'PATH={shlex.quote(each)}:"$PATH"' for each in program.search_first)]
     script = " && ".join([*paths, *map(shlex.join, steps), f"exec {shlex.join(program.argv)}"])
     return Program(
@@ -186,21 +201,21 @@ def _function(program: Program) -> Program:
     )
 
 
-def _mountable(site: Site, mounts: Sequence[Mount]) -> Iterator[Mount]:
-    """An engine's overlay has one lower folder, so it cannot mend links that lead out of that."""
+def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]:
+    """Yield mounts that an engine can make. Its overlays have one lower folder, so others become copies."""
     for mount in mounts:
         if isinstance(mount, Overlay) and len(mount.lowers) > 1:
             source = mount.lowers[-1]
-            site.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
-            copy = site.workspace.host_path(mount.target)
-            copy_folder(source, copy, home=site.home.root)
+            context.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
+            copy = context.workspace.host_path(mount.target)
+            copy_folder(source, copy, home=context.home.root)
             yield Bind(copy, mount.target, writable=True)  # The input around it may be a mount.
         elif isinstance(mount, Overlay) or mount.source != mount.target:  # The rest are those links' targets.
             yield mount
 
 
 def _plainly_named(mount: Mount, scratch: Path) -> Mount:
-    """--volume has no way to quote a colon, nor an overlay's options a comma."""
+    """Return the mount with no colon or comma in its source, since --volume cannot quote those."""
     source = mount.source if isinstance(mount, Bind) else mount.lowers[-1]
     if not re.search("[:,]", str(source)):
         return mount
@@ -208,16 +223,19 @@ def _plainly_named(mount: Mount, scratch: Path) -> Mount:
     return replace(mount, source=alias) if isinstance(mount, Bind) else replace(mount, lowers=(alias,))
 
 
-def _to_take_back(site: Site, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
-    """A file system may hold other people's files, which an engine that runs as root would take too."""
-    shared = {Path(each.path) for each in site.plan.inputs if each.channel.file_system}
+def _to_take_back(context: HostContext, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
+    """Return the folders whose files become ours after the job.
+
+    A file system may hold other people's files, which an engine that runs as root would take too.
+    """
+    shared = {Path(each.path) for each in context.plan.inputs if each.channel.file_system}
     folders = []
     for mount in mounts:
         if isinstance(mount, Bind) and mount.writable:
             if engine.is_rootless or mount.target not in shared:
                 folders.append(mount.source)
             else:
-                site.reporter.notice(
+                context.reporter.notice(
                     f"What the container writes in {mount.source.resolve()} will belong to the image's user."
                 )
     return folders
@@ -230,7 +248,7 @@ def _volume(mount: Mount) -> str:
 
 
 def _open_to_any_user(folders: Sequence[Path]) -> None:
-    """The image may name a user other than root. The home above these is private all the same."""
+    """Let any user of the image write in the folders. The home above them is private all the same."""
     for folder in filter(Path.exists, folders):
         for path in [str(folder), *(entry.path for _, entry in walk(folder) if not entry.is_symlink())]:
             status = os.stat(path)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainshed.agent.environments.entries import digest, write_atomically
 from trainshed.agent.isolation.api import Bind, Command
-from trainshed.agent.isolation.box import Box, make_layout
+from trainshed.agent.isolation.init_process import InitProcess, make_layout
 from trainshed.agent.isolation.masks import Masks
 from trainshed.agent.prepare.gpu_view import gpu_variables, is_mig, others_devices
 from trainshed.model.jobs.errors import AttemptFailed
@@ -76,12 +76,12 @@ def start_cuda_in_sandbox(gpus: Sequence[Gpu], folder: Path, *, own_processes: b
     )
     with ExitStack() as stack:
         stack.callback(remove_tree, folder)
-        box = Box(layout)
-        stack.callback(box.close, wait=True)
+        init_process = InitProcess(layout)
+        stack.callback(init_process.close, wait=True)
         output = stack.enter_context(open(folder / "output", "w+", errors="replace"))
-        box.start(Command(_command(gpus), variables, "/"), output.fileno())
-        has_ended = select.select([box], [], [], _PATIENCE_S)[0]
-        if not has_ended or box.result().code:
+        init_process.start(Command(_command(gpus), variables, "/"), output.fileno())
+        has_ended = select.select([init_process], [], [], _PATIENCE_S)[0]
+        if not has_ended or init_process.result().code:
             output.seek(0)
             problem = output.read().strip().rpartition("\n")[2] or "it gave no answer"
             raise AttemptFailed(

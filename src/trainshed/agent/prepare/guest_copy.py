@@ -22,20 +22,22 @@ exec python -E {runner} {module} "$@"
 """
 
 
-class Kit:
+class GuestCopy:
+    """The paths in the cached copy, which is made if there is none."""
+
     def __init__(self, cache: Path) -> None:
-        self.root = obtain(kit_entry(cache), _fill)
+        self.root = obtain(guest_copy_entry(cache), _fill)
         self.guest = self.root / "trainshed" / "guest"
         self.startup = self.root / "trainshed" / "shim" / "startup"
         self.lent = self.root / "lent"
         # Alone in its folder, which Python puts on the path.
         self.function_runner = self.root / "trainshed" / "runner" / "function.py"
-        self.ssh, self.sshd, self.spark_submit = (
-            self.root / "stand-ins" / name / name for name in _STAND_INS
-        )
+        self.ssh = _stand_in_path(self.root, "ssh")
+        self.sshd = _stand_in_path(self.root, "sshd")
+        self.spark_submit = _stand_in_path(self.root, "smspark-submit")
 
     def compile_for(self, python: Interpreter) -> None:
-        """Write the bytecode for this version of Python, once. Jobs cannot: to them the kit is read-only."""
+        """Write the bytecode for this version of Python, once. Jobs cannot: to them the copy is read-only."""
         done = self.root / f"compiled-for-{python.minor_version}"
         if done.exists():
             return
@@ -46,10 +48,15 @@ class Kit:
 
 
 @functools.cache
-def kit_entry(cache: Path) -> Path:
+def guest_copy_entry(cache: Path) -> Path:
+    """Return the cache entry for the copy. It is another one whenever a source file has changed."""
     files = [entry for source in _sources().values() for name, entry in walk(source) if name.endswith(".py")]
     stamps = [(entry.path, entry.stat().st_mtime_ns, entry.stat().st_size) for entry in files]
     return cache / "tools" / f"kit-{digest(stamps)}"
+
+
+def _stand_in_path(root: Path, name: str) -> Path:
+    return root / "stand-ins" / name / name  # Alone in its folder, for PATH.
 
 
 def _sources() -> dict[str, Path]:
@@ -68,7 +75,7 @@ def _fill(folder: Path) -> None:
     shutil.copy(_PACKAGE / "guest" / "function.py", folder / "trainshed" / "runner")
     runner = shlex.quote(str(folder / "trainshed" / "guest" / "run_launcher.py"))
     for name, module in _STAND_INS.items():
-        program = folder / "stand-ins" / name / name  # Alone in its folder, for PATH.
+        program = _stand_in_path(folder, name)
         own_folder = shlex.quote(str(program.parent))
         program.parent.mkdir(parents=True)
         program.write_text(_STAND_IN.format(folder=own_folder, runner=runner, module=module))

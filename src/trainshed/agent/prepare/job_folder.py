@@ -5,7 +5,7 @@ import os
 
 from trainshed.agent.launchers.base import Port
 from trainshed.agent.prepare.program import Program
-from trainshed.guest.startup import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER, JOB_NAME
+from trainshed.guest.agent_variables import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER, JOB_NAME
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.plans import toolkit
 from trainshed.model.plans.plan import HostPlan, ToolkitConfig, ToolkitScript

@@ -14,7 +14,7 @@ _OWN_AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
 
 
 def base_variables(plan: HostPlan, *, home: Path | str) -> dict[str, str]:
-    """For installers too, so nothing here is secret or names the job."""
+    """Return the variables of every command. Installers get them too, so none is secret or names the job."""
     return {
         "HOME": str(home),
         # Under any other name, the SDK's bootstrap runs `sudo chmod -R 777 /tmp`.
@@ -30,7 +30,7 @@ def base_variables(plan: HostPlan, *, home: Path | str) -> dict[str, str]:
 
 
 def platform_variables(plan: HostPlan, base: str, *, with_shim: bool) -> dict[str, str]:
-    """`base` is /opt/ml, or what stands in for it."""
+    """Return the variables that name the host and lead to the service. `base` is /opt/ml, or what stands in for it."""
     variables = {"HOSTNAME": plan.host, "AWS_EC2_METADATA_DISABLED": "true"}
     if plan.pool:
         variables["SAGEMAKER_MANAGED_WARMPOOL_CACHE_DIRECTORY"] = f"{base}/{POOL_CACHE}"
@@ -56,7 +56,9 @@ def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
     exempt = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
     own_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]
     own_hosts += plan.network.addresses.values()
-    no_proxy = "*" if exempt == "*" else ",".join(filter(None, [exempt, *own_hosts]))
+    if exempt:
+        own_hosts.insert(0, exempt)
+    no_proxy = "*" if exempt == "*" else ",".join(own_hosts)
     variables = {
         "AWS_ENDPOINT_URL": access.endpoint,
         "AWS_ACCESS_KEY_ID": access.access_key_id,

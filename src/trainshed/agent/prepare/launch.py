@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.isolation.api import Command, Enclosure
+from trainshed.agent.isolation.api import Command, Isolation
 from trainshed.agent.prepare.program import Program
 from trainshed.agent.warm.servers import ForkServer
 from trainshed.model.plans.plan import HostPlan
@@ -11,7 +11,9 @@ from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
 
-class Site(NamedTuple):
+class HostContext(NamedTuple):
+    """What every part of one host's agent works with."""
+
     plan: HostPlan
     home: Home
     workspace: Workspace
@@ -20,7 +22,9 @@ class Site(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """A host that is ready: its command, and the isolation to start it in."""
+
     program: Program
     command: Command
-    box: Enclosure
+    isolation: Isolation
     fork_server: ForkServer | None = None

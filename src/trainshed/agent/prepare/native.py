@@ -18,60 +18,76 @@ from trainshed.agent.environments.requirements.versions import added_packages, w
 from trainshed.agent.environments.runtime import Runtime, prepare_runtime
 from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation.api import Bind, Command, Mount
-from trainshed.agent.isolation.box import Box, BoxFailed
+from trainshed.agent.isolation.init_process import InitFailed, InitProcess
+from trainshed.agent.isolation.layouts import SandboxLayouts
 from trainshed.agent.isolation.plain import adapt_to_plain_process, check_plain_process
 from trainshed.agent.isolation.probe import sandbox_problem
-from trainshed.agent.isolation.surroundings import Surroundings
 from trainshed.agent.launchers.mpi_packages import mpi_job_imports
 from trainshed.agent.network.loopback import with_own_loopback
 from trainshed.agent.network.private import PrivateNetwork
 from trainshed.agent.prepare.cuda_check import check_cuda
 from trainshed.agent.prepare.gpu_view import gpu_variables, write_smi
-from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.job_folder import fill_job_folder
 from trainshed.agent.prepare.job_variables import base_variables, check_sizes, platform_variables
-from trainshed.agent.prepare.launch import Launch, Site
-from trainshed.agent.prepare.program import Program, idling, prepare_program
-from trainshed.agent.warm.servers import Cold, ForkServer, ServerPlace
+from trainshed.agent.prepare.launch import HostContext, Launch
+from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
+from trainshed.agent.warm.servers import ForkServer, MustStartCold, ServerSandbox
+from trainshed.guest.agent_variables import INIT_SOCKET, WARM_BIN
 from trainshed.guest.init import SOCKET_PATH
-from trainshed.guest.variables import without_identity
+from trainshed.guest.warm.variables import without_identity
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import EnvironmentChosen
-from trainshed.model.plans.plan import Environment
+from trainshed.model.plans.plan import ML_ROOT, Environment
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 
 class NativeSetup:
-    def __init__(self, site: Site, staging: Staging, environment: Environment) -> None:
-        self._site, self._staging, self._environment = site, staging, environment
-        self._plan, self._home, self._workspace, self._reporter, _ = site
+    """Gets one host ready to run with an interpreter of this machine."""
+
+    def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
+        self._context = context
+        self._staging = staging
+        self._environment = environment
+        self._plan = context.plan
+        self._home = context.home
+        self._workspace = context.workspace
+        self._reporter = context.reporter
         by_choice = self._plan.config.isolation == "process"
-        self._problem = 'The config sets isolation = "process".' if by_choice else sandbox_problem(site.home)
-        self._sandboxed = not self._problem
-        self._base = "/opt/ml" if self._sandboxed else str(site.workspace.ml)
-        self._kit = Kit(site.home.cache)
-        self._surroundings = Surroundings(site.home, site.workspace.scratch, site.workspace.ml, site.plan)
-        self._python = inspect_interpreter(environment.interpreter, site.home.cache)
-        self._kit.compile_for(self._python)
-        self._kit_mount = Bind(self._kit.root, self._kit.root)
-        self._job_folder = Bind(site.workspace.job_folder, site.workspace.job_folder, writable=True)
-        self._mounts: list[Mount] = [self._kit_mount, self._job_folder]
+        self._sandbox_problem = (
+            'The config sets isolation = "process".' if by_choice else sandbox_problem(context.home)
+        )
+        self._sandboxed = not self._sandbox_problem
+        self._base = ML_ROOT if self._sandboxed else str(context.workspace.ml)
+        self._guest_copy = GuestCopy(context.home.cache)
+        self._layouts = SandboxLayouts(
+            context.home, context.workspace.scratch, context.workspace.ml, context.plan
+        )
+        self._python = inspect_interpreter(environment.interpreter, context.home.cache)
+        self._guest_copy.compile_for(self._python)
+        self._guest_copy_mount = Bind(self._guest_copy.root, self._guest_copy.root)
+        self._job_folder = Bind(context.workspace.job_folder, context.workspace.job_folder, writable=True)
+        self._mounts: list[Mount] = [self._guest_copy_mount, self._job_folder]
         if not self._sandboxed:
-            self._plan = with_own_loopback(site.plan, site.workspace)
+            self._plan = with_own_loopback(context.plan, context.workspace)
 
     def prepare(self) -> Launch:
-        plan, workspace = self._plan, self._workspace
-        if self._problem:
-            self._reporter.notice(check_plain_process(plan, workspace, self._problem))
+        """Fetch the inputs, install the requirements and make the isolation. Raises AttemptFailed."""
+        plan = self._plan
+        workspace = self._workspace
+        if self._sandbox_problem:
+            self._reporter.notice(check_plain_process(plan, workspace, self._sandbox_problem))
         check_cuda(plan.gpus, self._home.cache)
         self._staging.fetch(overlays=self._sandboxed, as_toolkit=True)
         if "horovod" in mpi_job_imports(plan, workspace, self._staging.code):
             self._add_horovod()
         self._staging.check(self._environment.interpreter)
-        if self._problem:
-            adapt_to_plain_process(self._staging.mounts, self._surroundings.cache, workspace, self._problem)
+        if self._sandbox_problem:
+            adapt_to_plain_process(
+                self._staging.mounts, self._layouts.cache, workspace, self._sandbox_problem
+            )
         workspace.job_folder.mkdir()
         program = self._program = self._prepare_program()
         try:
@@ -85,13 +101,17 @@ class NativeSetup:
             runtime = self._runtime(workspace.scratch)
         self._report_versions(runtime)
         self._check_gpu_use(runtime)
-        cwd = f"{self._base}/code" if program.is_toolkit else "/" if self._sandboxed else self._base
-        self._command = Command(program.argv, self._variables(runtime), cwd)
+        self._command = Command(program.argv, self._variables(runtime), self._working_folder())
         if self._sandboxed:
             return self._open_sandbox(runtime)
         if plan.warm:
             self._reporter.say("The job starts cold: warm imports need the sandbox.")
-        return Launch(program, self._command, Box(None, [self._site.doorbell]))
+        return Launch(program, self._command, InitProcess(None, [self._context.doorbell]))
+
+    def _working_folder(self) -> str:
+        if self._program.is_toolkit:
+            return f"{self._base}/code"
+        return "/" if self._sandboxed else self._base
 
     def _add_horovod(self) -> None:
         plan, cache = self._plan, self._home.cache
@@ -108,8 +128,10 @@ class NativeSetup:
             self._reporter.emit(EnvironmentChosen(environment))
 
     def _prepare_program(self) -> Program:
-        plan, workspace, reporter = self._plan, self._workspace, self._reporter
-        program = prepare_program(plan, workspace, self._kit, base=self._base)
+        plan = self._plan
+        workspace = self._workspace
+        reporter = self._reporter
+        program = prepare_program(plan, workspace, self._guest_copy, base=self._base)
         if of_sdk := find_sdk_requirements(
             plan, workspace, self._python.versions, reporter.say, base=self._base
         ):
@@ -126,7 +148,7 @@ class NativeSetup:
                 f"A job here cannot log in to the repository in {CODEARTIFACT}. Requirements come from the"
                 " indexes in your own pip settings, other than PyPI."
             )
-        return idling(program) if plan.shell else program
+        return waiting_for_shell(program) if plan.shell else program
 
     def _report_versions(self, runtime: Runtime) -> None:
         if self._program.requirements and runtime.added:
@@ -141,19 +163,22 @@ class NativeSetup:
             self._reporter.say("\n".join(environment.differences))
 
     def _check_gpu_use(self, runtime: Runtime) -> None:
-        plan, framework = self._plan, runtime.cpu_only_framework
+        plan = self._plan
+        framework = runtime.cpu_only_framework
         if not (plan.gpus and framework):
             return
         if plan.instance_type == "local_gpu" and not plan.gpus[0].fake:
             problem = f"local_gpu needs CUDA, and {framework} is a CPU-only build."
             raise AttemptFailed(problem, "Install its CUDA build, or use the type `local`.")
         self._reporter.notice(
-            f"The job holds a GPU, but {framework} is a CPU-only build, so it trains on the CPU."
+            f"The job holds a GPU, but {framework} is a CPU-only build, so it runs on the CPU."
             " Name a GPU image, or install a CUDA build."
         )
 
     def _open_sandbox(self, runtime: Runtime) -> Launch:
-        plan, program, variables = self._plan, self._program, self._command.variables
+        plan = self._plan
+        program = self._program
+        variables = self._command.variables
         mounts = [*runtime.mounts, *self._mounts, *self._staging.mounts, *program.mounts]
         shares_ports = program.fixes_ports and not plan.network.addresses
         network = None
@@ -161,57 +186,64 @@ class NativeSetup:
             network = PrivateNetwork(plan, self._workspace)
             mounts += network.mounts
             variables.update(network.variables)
-        layout = self._surroundings.layout(
+        layout = self._layouts.layout(
             self._workspace.sandbox_root, mounts, ports=network.ports if network else None
         )
-        server, fork = self._warm_fork(runtime) if plan.warm and not plan.shell else (None, None)
+        server = fork = None
+        if plan.warm and not plan.shell:
+            server, fork = self._warm_fork(runtime)
         if fork and not program.is_toolkit:
-            variables.update(TRAINSHED_WARM_BIN=os.path.dirname(runtime.python), TRAINSHED_INIT=SOCKET_PATH)
+            variables[WARM_BIN] = os.path.dirname(runtime.python)
+            variables[INIT_SOCKET] = SOCKET_PATH
         try:
-            box = Box(layout, [self._site.doorbell], fork=fork, users=network.users if network else None)
-        except BoxFailed as error:
+            init_process = InitProcess(
+                layout, [self._context.doorbell], fork=fork, users=network.users if network else None
+            )
+        except InitFailed as error:
             # A package may start a thread in each fork, which then cannot make namespaces.
             if not fork or any(self._workspace.sandbox_root.iterdir()):
                 raise
             self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
-            server, box = None, Box(layout, [self._site.doorbell])
+            server = None
+            init_process = InitProcess(layout, [self._context.doorbell])
         if network:
-            network.open(box)
-        for target in box.read_only:
+            network.open(init_process)
+        for target in init_process.read_only:
             self._reporter.notice(
                 f"{target} is read-only, as no overlay can be mounted on its folder."
                 " To write there, set copy_local_channels = true in config.toml."
             )
-        return Launch(program, self._command, box, server)
+        return Launch(program, self._command, init_process, server)
 
     def _warm_fork(self, runtime: Runtime) -> tuple[ForkServer | None, socket.socket | None]:
         try:
             if self._plan.network.bridged:
-                raise Cold("Hosts that share a private network cannot come from a fork server.")
+                raise MustStartCold("Hosts that share a private network cannot come from a fork server.")
             server = ForkServer(
                 self._home,
-                self._kit,
+                self._guest_copy,
                 self._staging.code,
                 python=runtime.python,
                 plan=self._plan,
                 key=runtime.key,
                 variables=self._command.variables,
             )
-            return server, server.fork(self._plan.pool, self._server_place, self._program.known_imports)
-        except Cold as reason:
+            return server, server.fork(self._plan.pool, self._server_sandbox, self._program.known_imports)
+        except MustStartCold as reason:
             self._reporter.say(f"The job starts cold. {reason}")
             return None, None
 
-    def _server_place(self, folder: Path) -> ServerPlace:
+    def _server_sandbox(self, folder: Path) -> ServerSandbox:
         runtime = self._runtime(folder)
         (folder / "ml").mkdir()
-        surroundings = Surroundings(self._home, folder, folder / "ml", self._plan)
+        layouts = SandboxLayouts(self._home, folder, folder / "ml", self._plan)
         bytecode = {name: value for name, value in runtime.variables.items() if name == "PYTHONPYCACHEPREFIX"}
-        layout = surroundings.layout(folder / "root", [*runtime.mounts, self._kit_mount])
-        return ServerPlace(layout, self._command.variables | bytecode)
+        layout = layouts.layout(folder / "root", [*runtime.mounts, self._guest_copy_mount])
+        return ServerSandbox(layout, self._command.variables | bytecode)
 
     def _runtime(self, scratch: Path) -> Runtime:
-        plan, requirements = self._plan, self._program.requirements
+        plan = self._plan
+        requirements = self._program.requirements
         run_offline = functools.partial(self._run_setup, offline=True)
         try:
             return prepare_runtime(
@@ -220,7 +252,7 @@ class NativeSetup:
                 cache=self._home.cache,
                 key_id=plan.key_id,
                 with_passwords=plan.key_id == OWNER_KEY_ID or plan.config.share_passwords,
-                kit_root=self._kit.root,
+                kit_root=self._guest_copy.root,
                 scratch=scratch,
                 sandboxed=self._sandboxed,
                 passed=plan.passed_variables,
@@ -243,26 +275,31 @@ class NativeSetup:
             root = self._workspace.scratch / f"setup-{os.urandom(4).hex()}"
             # An install's result is a cached layer, which must not be left half written by a power cut.
             mounts = [*self._staging.mounts, self._job_folder, *mounts]
-            layout = self._surroundings.layout(root, mounts, ports=[] if offline else None, lasting=True)
-        box, pipe = Box(layout), OutputPipe(self._reporter)
+            layout = self._layouts.layout(root, mounts, ports=[] if offline else None, lasting=True)
+        init_process = InitProcess(layout, [self._context.doorbell])
+        pipe = OutputPipe(self._reporter)
         try:
-            box.start(
+            init_process.start(
                 Command(command.argv, self._base_variables() | command.variables, command.cwd), pipe.writer
             )
-            while box.fileno() not in select.select([box.fileno(), pipe.fileno()], [], [], 1)[0]:
+            while (
+                init_process.fileno()
+                not in select.select([init_process.fileno(), pipe.fileno()], [], [], 1)[0]
+            ):
                 pipe.pump()
-            return box.result().code
+            return init_process.result().code
         finally:
-            box.close(wait=True)
+            init_process.close(wait=True)
             pipe.drain()
             pipe.close()
 
     def _base_variables(self) -> dict[str, str]:
         home = "/root" if self._sandboxed else self._workspace.scratch / "home"
-        return base_variables(self._plan, home=home) | self._surroundings.variables(sandboxed=self._sandboxed)
+        return base_variables(self._plan, home=home) | self._layouts.variables(sandboxed=self._sandboxed)
 
     def _variables(self, runtime: Runtime) -> dict[str, str]:
-        plan, program = self._plan, self._program
+        plan = self._plan
+        program = self._program
         variables = self._base_variables() | runtime.variables
         variables |= platform_variables(plan, self._base, with_shim=True) | plan.variables | program.variables
         variables = fill_job_folder(plan, self._workspace, program, base=self._base) | variables
@@ -277,11 +314,10 @@ class NativeSetup:
         if write_smi(programs, plan.gpus, runtime.variables["PATH"]):
             search.insert(0, str(programs))
             self._mounts.append(Bind(programs, programs))
-        modules = [
-            str(self._kit.startup),
-            program.is_toolkit and f"{self._base}/code",
-            variables.get("PYTHONPATH"),
-        ]
+        modules = [str(self._guest_copy.startup)]
+        if program.is_toolkit:
+            modules.append(f"{self._base}/code")
+        modules.append(variables.get("PYTHONPATH", ""))
         variables["PATH"] = ":".join(folder for folder in search if folder)
         variables["PYTHONPATH"] = ":".join(folder for folder in modules if folder)
         check_sizes(variables)

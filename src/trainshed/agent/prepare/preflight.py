@@ -44,7 +44,7 @@ except (SyntaxError, ValueError):
 def check_job(
     plan: HostPlan, code: Path, interpreter: str | None, cache: Path, *, empty_channels: Collection[str] = ()
 ) -> list[Finding]:
-    """Never raises: a fault in a check must not cost anyone a job."""
+    """Return the first findings. It never raises, since a fault in a check must not cost anyone a job."""
     try:
         python = inspect_interpreter(interpreter, cache) if interpreter else None
         report = check_plan(plan, Folder(code), python, code=code, empty_channels=empty_channels)
@@ -55,7 +55,8 @@ def check_job(
 
 
 def blocked(findings: Sequence[Finding]) -> AttemptFailed:
-    more = f" The log has {len(findings) - 1} more." * (len(findings) > 1)
+    """Return the error for a job that --check keeps from starting."""
+    more = f" The log has {len(findings) - 1} more." if len(findings) > 1 else ""
     return AttemptFailed(f"{findings[0]}{more}", "The job did not start, as --check asks.")
 
 
@@ -69,18 +70,18 @@ def check_plan(
     local: Files | None = None,
     max_code_bytes: int = JOB_CODE_BYTES,
 ) -> Report:
-    """`code` is the folder in which the upload's requirements file lies."""
-    launch = _launch(plan, upload, code)
+    """Run the checks on the plan's code. `code` is the folder in which the upload's requirements file lies."""
+    invocation = _invocation(plan, upload, code)
     return check(
         PreflightJob(
-            entry_point=launch.entry_point,
+            entry_point=invocation.entry_point,
             upload=upload,
             local=local,
             python=_Python(interpreter) if interpreter else None,
             image_python=() if interpreter else release(parse_image(plan.environment.image).python or ""),
-            requirements=None if launch.installs_more else _requirements(plan, upload, code, launch),
-            is_package=launch.is_package,
-            arguments=launch.arguments,
+            requirements=None if invocation.installs_more else _requirements(plan, upload, code, invocation),
+            is_package=invocation.is_package,
+            arguments=invocation.arguments,
             channels=tuple(each.channel.name for each in plan.inputs),
             empty_channels=tuple(empty_channels),
             variables=plan.passed_variables | plan.variables,
@@ -92,6 +93,8 @@ def check_plan(
 
 
 class Folder:
+    """A folder of this machine, as the checks read it."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -121,7 +124,7 @@ class Folder:
         return names if len(names) < _MAX_NAMES else None
 
 
-class _Launch(NamedTuple):
+class _Invocation(NamedTuple):
     entry_point: str | None = None
     arguments: tuple[tuple[str, str], ...] | None = None
     requirements_file: str | None = None
@@ -129,9 +132,9 @@ class _Launch(NamedTuple):
     installs_more: bool = False
 
 
-def _launch(plan: HostPlan, upload: Files, code: Path) -> _Launch:
+def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
     if plan.toolkit is None:
-        return _Launch()
+        return _Invocation()
     hyperparameters = plan.toolkit.hyperparameters
     script = plan.program
     if isinstance(script, ToolkitScript):
@@ -139,22 +142,24 @@ def _launch(plan: HostPlan, upload: Files, code: Path) -> _Launch:
         pairs = None if script.split_arguments else tuple(zip(words[::2], words[1::2], strict=True))
         is_package = upload.is_file("setup.py") and not str(script.entry_point).endswith(".sh")
         installs_more = is_package or bool(script.setup_commands)
-        return _Launch(script.entry_point, pairs, "requirements.txt", is_package, installs_more)
+        return _Invocation(script.entry_point, pairs, "requirements.txt", is_package, installs_more)
     # SDK v3's ModelTrainer brings its own driver, and tells it here what to run.
     described = Folder(code.parent).read("sm_drivers/sourcecode.json", JOB_CODE_BYTES)
     source = json.loads(described or b"{}")
     if source.get("command") or not source.get("entry_script"):
-        return _Launch()
+        return _Invocation()
     pairs = tuple((f"--{name}", unquote_hyperparameter(text)) for name, text in hyperparameters.items())
     requirements = source.get("requirements")
-    return _Launch(source["entry_script"], pairs, requirements, installs_more=requirements == "auto")
+    return _Invocation(source["entry_script"], pairs, requirements, installs_more=requirements == "auto")
 
 
-def _requirements(plan: HostPlan, upload: Files, code: Path, launch: _Launch) -> tuple[str, ...] | None:
-    if not launch.requirements_file or not upload.is_file(launch.requirements_file):
+def _requirements(
+    plan: HostPlan, upload: Files, code: Path, invocation: _Invocation
+) -> tuple[str, ...] | None:
+    if not invocation.requirements_file or not upload.is_file(invocation.requirements_file):
         return ()
     try:
-        return read_requirements(code / launch.requirements_file, plan.passed_variables).packages
+        return read_requirements(code / invocation.requirements_file, plan.passed_variables).packages
     except AttemptFailed:
         return None  # The install reports it.
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.inputs.channels import first_files
 from trainshed.agent.isolation.api import Mount
-from trainshed.agent.launchers.base import Launcher, Port, cluster_of
+from trainshed.agent.launchers.base import Launcher, Port, host_group_of, without_separator
 from trainshed.agent.launchers.distribution import distribute
 from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
-from trainshed.agent.prepare.guest_copy import Kit
+from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.images.built_in import Algorithm
 from trainshed.model.jobs.errors import AttemptFailed
@@ -26,7 +26,7 @@ from trainshed.system.workspace import Workspace
 _ONLY_SERVES = "The master's mpirun starts this host's ranks, and their output is in the master's log."
 
 
-class Step(Record, frozen=True):
+class SetupStep(Record, frozen=True):
     """A command that must succeed before the script starts."""
 
     argv: tuple[str, ...]
@@ -34,9 +34,11 @@ class Step(Record, frozen=True):
 
 
 class Program(Record, frozen=True, kw_only=True):
+    """A host's command, with what must be installed and mounted for it."""
+
     argv: tuple[str, ...]  # "python" is the job's, first on its PATH.
     variables: dict[str, str] = {}
-    steps: tuple[Step, ...] = ()
+    steps: tuple[SetupStep, ...] = ()
     requirements: RequirementsFile | None = None
     is_toolkit: bool = False
     is_built_in: bool = False  # It is our program for a built-in algorithm.
@@ -50,13 +52,13 @@ class Program(Record, frozen=True, kw_only=True):
     known_imports: tuple[str, ...] = ()  # For a new fork server to load at once.
 
 
-def prepare_program(plan: HostPlan, workspace: Workspace, kit: Kit, *, base: str) -> Program:
+def prepare_program(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, *, base: str) -> Program:
     """Return what the host runs. `base` is /opt/ml as the job sees it."""
     if isinstance(plan.program, ToolkitScript):
-        return _script_program(plan, plan.program, workspace, kit, base)
+        return _script_program(plan, plan.program, workspace, guest_copy, base)
     if plan.program.built_in:
         return _built_in_program(plan, plan.program.built_in, base)
-    return _command_program(plan, plan.program, workspace, kit, base)
+    return _command_program(plan, plan.program, workspace, guest_copy, base)
 
 
 def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Program:
@@ -69,7 +71,7 @@ def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Progra
 
 
 def _command_program(
-    plan: HostPlan, command: Entrypoint, workspace: Workspace, kit: Kit, base: str
+    plan: HostPlan, command: Entrypoint, workspace: Workspace, guest_copy: GuestCopy, base: str
 ) -> Program:
     if not command.argv:
         raise AttemptFailed(
@@ -78,17 +80,17 @@ def _command_program(
         )
     program = Program(argv=command.argv)
     if plan.toolkit:
-        program = _launched(program, serve_driver(plan, workspace, kit, command.argv))
+        program = _launched(program, serve_driver(plan, workspace, guest_copy, command.argv))
     if sdk := plan.environment.remote_sdk:
         package = "sagemaker" if sdk.startswith("2.") else "sagemaker.core"
         program = replace(program, known_imports=(f"{package}.remote_function.invoke_function",))
     if command.spark_configuration:
-        spark_variables = cluster_of(plan, plan.hosts).variables()
+        spark_variables = host_group_of(plan, plan.hosts).variables()
         spark_variables[CONFIGURATION_VARIABLE] = _relocated(command.spark_configuration, base)
         program = replace(
             program,
             variables=program.variables | spark_variables,
-            search_first=(*program.search_first, str(kit.spark_submit.parent)),
+            search_first=(*program.search_first, str(guest_copy.spark_submit.parent)),
         )
     if command.relocatable:
         variables = {name: _relocated(value, base) for name, value in plan.variables.items()}
@@ -106,36 +108,36 @@ def _relocated(word: str, base: str) -> str:
 
 
 def _script_program(
-    plan: HostPlan, script: ToolkitScript, workspace: Workspace, kit: Kit, base: str
+    plan: HostPlan, script: ToolkitScript, workspace: Workspace, guest_copy: GuestCopy, base: str
 ) -> Program:
     code = workspace.ml / "code"
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     steps = []
     if script.setup_commands:
-        steps.append(Step(("/bin/bash", "-ec", "\n".join(script.setup_commands)), "SetupCommandError"))
-    hint, requirements = "", code / "requirements.txt"
+        steps.append(SetupStep(("/bin/bash", "-ec", "\n".join(script.setup_commands)), "SetupCommandError"))
+    hint = ""
+    requirements = code / "requirements.txt"
     wants_requirements = requirements.is_file() and (launch is None or launch.installs_requirements)
     pip = ("python", "-m", "pip", "install")
     if launch and script.entry_point:
         hint = _check_entry_point(code, script.entry_point, launch)
         if launch.installs_package:
-            steps.append(
-                Step((*pip, ".", *("-r", "requirements.txt") * wants_requirements), "InstallModuleError")
-            )
+            also = ("-r", "requirements.txt") if wants_requirements else ()
+            steps.append(SetupStep((*pip, ".", *also), "InstallModuleError"))
         elif requirements.is_file() and not wants_requirements:
             hint = hint or "As on AWS, requirements.txt is not installed for a shell entry point."
     else:
-        argv = ("python", str(kit.function_runner), *argv)
+        argv = ("python", str(guest_copy.function_runner), *argv)
     # Setup commands may configure pip or install packages, which a cached layer would not see.
     if wants_requirements and script.setup_commands and len(steps) == 1:
-        steps.append(Step((*pip, "-r", "requirements.txt"), "InstallRequirementsError"))
+        steps.append(SetupStep((*pip, "-r", "requirements.txt"), "InstallRequirementsError"))
     variables = script_variables(plan, script, base)
-    launcher = distribute(plan, kit, argv, variables)
+    launcher = distribute(plan, guest_copy, argv, variables)
     running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _ONLY_SERVES
     layer = RequirementsFile(path=requirements, folder=f"{base}/code", name=requirements.name)
     program = Program(
         argv=argv,
-        variables=variables | ({} if launch else {"TRAINSHED_LENT_MODULES": str(kit.lent)}),
+        variables=variables | ({} if launch else {"TRAINSHED_LENT_MODULES": str(guest_copy.lent)}),
         announcement=running if launch else "",
         steps=tuple(steps),
         requirements=layer if wants_requirements and not steps else None,
@@ -175,8 +177,8 @@ def _launched(program: Program, launcher: Launcher) -> Program:
     )
 
 
-def idling(program: Program) -> Program:
-    """For `trainshed shell`, which holds the FIFO open: all is set up, and the job ends with the shell."""
+def waiting_for_shell(program: Program) -> Program:
+    """Return the program with a command that only waits, until `trainshed shell` closes its FIFO."""
     waiting = ("/bin/sh", "-c", f"mkfifo {SHELL_FIFO} && echo '{SHELL_READY}' && cat {SHELL_FIFO}; sleep 2")
     command = shown_command(program.shown or program.argv)
     return replace(program, argv=waiting, announcement=f"The job's command: {command}")
@@ -185,7 +187,7 @@ def idling(program: Program) -> Program:
 def script_command(
     plan: HostPlan, script: ToolkitScript, *, has_setup_py: bool
 ) -> tuple[tuple[str, ...], toolkit.ScriptLaunch | None]:
-    """For a function, which has no launch, only the arguments."""
+    """Return a script's command and how the toolkit starts it. A function has only arguments, and None."""
     assert plan.toolkit is not None
     hyperparameters = toolkit.for_script(
         plan.toolkit.hyperparameters,
@@ -218,17 +220,18 @@ def script_variables(plan: HostPlan, script: ToolkitScript, base: str) -> dict[s
 
 
 def shown_command(argv: tuple[str, ...]) -> str:
-    return shlex.join(argv[:1] + argv[2:] if argv[1:2] == ("--",) else argv)
+    """Return the command as a user would type it."""
+    return shlex.join(without_separator(argv))
 
 
 def _check_entry_point(code: Path, name: str, launch: toolkit.ScriptLaunch) -> str:
-    """Return what is likely to make it fail."""
+    """Raise AttemptFailed if the entry point is missing. Return what is likely to make it fail, if anything."""
     path = code / name
     if launch.installs_package:
+        if "/" not in name:
+            return ""
         module = name.removesuffix(".py")
-        return f"With a setup.py, the toolkit runs `python -m {module}`, so the name cannot hold a slash." * (
-            "/" in name
-        )
+        return f"With a setup.py, the toolkit runs `python -m {module}`, so the name cannot hold a slash."
     if not path.is_file():
         files = first_files(code)
         alike = [file for file in files if file.lower().rpartition("/")[2] == path.name.lower()]

@@ -1,7 +1,7 @@
 """One host on a Ray node: it starts the usual agent, and passes its spool and orders on.
 
-A newer service may adopt a running actor, so its methods are a format, and take and give plain values.
-Each is safe to repeat.
+A newer service may adopt a running actor, so its methods and the names of their parameters are a format.
+They take and give plain values, and each is safe to repeat.
 """
 
 import asyncio
@@ -27,8 +27,11 @@ _LONGEST_WAIT_S = 30
 
 
 class HostActor:
+    """Runs one host of one attempt on this node."""
+
     def __init__(self, attempt: str, host: str) -> None:
-        self._attempt, self._host = attempt, host
+        self._attempt = attempt
+        self._host = host
         self._node: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         self._ports: socket.socket | None = None
         self._plan: HostPlan | None = None
@@ -38,21 +41,24 @@ class HostActor:
         self._news = asyncio.Condition()
 
     async def describe(self) -> dict[str, Any]:
+        """Return the node's facts, and the host's network once it has started."""
         address, interface = node.find_interface(self._node)
         return {
             "version": version("trainshed"),
             "address": address,
             "interface": interface,
-            "network": self._plan and msgspec.to_builtins(self._plan.network),  # None until it has started.
+            "network": msgspec.to_builtins(self._plan.network) if self._plan else None,
         }
 
     async def reserve_ports(self, first: int) -> bool:
+        """Hold the block of ports from `first` on, and return whether it was free."""
         if self._ports:
             self._ports.close()
         self._ports = node.reserve_ports(first)
         return self._ports is not None
 
     async def start(self, encoded_plan: bytes) -> None:
+        """Start the agent, unless that has been done."""
         gpu_ids = [str(each) for each in ray.get_gpu_ids()]
         async with self._starting:
             if self._plan is None:
@@ -62,16 +68,17 @@ class HostActor:
                 node.claim_folder(self._home.jobs / self._attempt)
                 self._workspace = make_workspace(self._home.jobs / self._attempt / self._host)
                 self._workspace.plan.write_bytes(msgspec.json.encode(plan))
-                self._link, self._plan = LocalConnection(self._workspace, self._start_agent), plan
+                self._connection = LocalConnection(self._workspace, self._start_agent)
+                self._plan = plan
                 self._tasks = asyncio.gather(
                     self._listen(), asyncio.to_thread(node.tidy, self._home, plan.config.retention_days)
                 )
 
     async def read(self, offset: int) -> bytes:
-        return await self._link.read(offset)
+        return await self._connection.read(offset)
 
     async def wait(self, seen_bytes: int) -> bool:
-        """Return False once the agent is gone. It does not wait for ever, since its caller may have died."""
+        """Wait a while for news, and return False once the agent is gone. Its caller may have died."""
 
         def has_news() -> bool:
             spool = self._workspace.spool
@@ -86,12 +93,13 @@ class HostActor:
         return not self._has_ended
 
     async def order(self, order: bytes) -> None:
-        self._link.order(AgentOrder(order))
+        self._connection.order(AgentOrder(order))
 
     async def trim(self, offset: int) -> None:
-        self._link.trim(offset)
+        self._connection.trim(offset)
 
     async def finish(self, keep_files: bool) -> None:
+        """Kill the agent if it still runs, and remove the host's folder or mark it as kept."""
         if self._plan is None:
             return
         if self._agent:
@@ -106,7 +114,7 @@ class HostActor:
     async def _listen(self) -> None:
         while not self._has_ended:
             try:
-                self._has_ended = not await self._link.wait()
+                self._has_ended = not await self._connection.wait()
             except (OSError, AttemptFailed):  # No agent can be started, or it froze.
                 self._has_ended = True
             async with self._news:

@@ -31,10 +31,11 @@ from trainshed.system.home import Home
 KEPT = "kept"  # Marks an attempt's folder that holds the only copy of its results.
 _REACH_PATIENCE_S = 10
 _DAY_S = 86400
+_LONGER_THAN_ANY_POOL_S = 29 * _DAY_S
 
 
 def node_home() -> Home:
-    """Apart from any service's home, which a head node has too."""
+    """Make the node's home and return it. It is apart from any service's home, which a head node has too."""
     named = os.environ.get("TRAINSHED_NODE_HOME")
     root = Path(named).expanduser() if named else platformdirs.user_data_path("trainshed-node", False)
     home = Home(root.resolve())
@@ -77,7 +78,7 @@ def tidy(home: Home, retention_days: float) -> None:
             remove_tree(folder)
     for pool in home.pools.iterdir():
         with suppress(OSError):
-            if time.time() - pool.stat().st_mtime > max(age_s, 29 * _DAY_S):  # No pool lives that long.
+            if time.time() - pool.stat().st_mtime > max(age_s, _LONGER_THAN_ANY_POOL_S):
                 remove_tree(pool)
     remove_unused(home.cache, older_than_s=age_s, dry_run=False)
 
@@ -111,7 +112,7 @@ def reserve_ports(first: int) -> socket.socket | None:
 
 
 def complete_plan(plan: HostPlan, node: str, gpu_ids: Sequence[str]) -> HostPlan:
-    """Raises AttemptFailed if the host cannot run here."""
+    """Return the plan with the node's interpreter, variables and GPUs. Raises AttemptFailed."""
     _reach_service(plan, node)
     request = plan.environment
     # The SDK's functions need its version too, which only a built environment is sure to have.
@@ -173,7 +174,7 @@ def _given_gpus(plan: HostPlan, node: str, ids: Sequence[str]) -> tuple[Gpu, ...
 
 
 def _usual_authorities() -> str:
-    """A job's bundle replaces boto3's own, which it still needs for other services."""
+    """Return the usual certificate authorities. A job's bundle replaces boto3's own, so it must have them."""
     system = ssl.get_default_verify_paths().cafile
     bundle = Path(system) if system else files("botocore") / "cacert.pem"
     return bundle.read_bytes().decode("ascii", errors="ignore") + "\n"

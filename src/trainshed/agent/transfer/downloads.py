@@ -16,20 +16,23 @@ _MAX_NEWS_INTERVAL_S = 15.0
 
 
 class Download(NamedTuple):
+    """An object, and the path to write it to."""
+
     location: S3Location
     size: int
     target: str
 
 
 class _Abandoned(Exception):
-    """Another download failed, or the job was stopped."""
+    """Another download failed."""
 
 
 def download_all(
     http: ObjectHttp, downloads: Sequence[Download], say: Callable[[str], None]
 ) -> dict[Download, str]:
-    """Return the ETag of what each one got."""
-    waiting, abandoned = list(reversed(downloads)), threading.Event()
+    """Download the objects, and return the ETag of what each download got."""
+    waiting = list(reversed(downloads))
+    abandoned = threading.Event()
     # Each thread counts for itself.
     done_bytes = [0] * min(_THREADS, len(downloads))
     done: dict[Download, str] = {}
@@ -48,8 +51,10 @@ def download_all(
             done[download] = http.download(download.location, download.target, count)
 
     total = format_size(sum(each.size for each in downloads))
-    what = f"{len(downloads):,} file{'s' * (len(downloads) != 1)} from s3://{downloads[0].location.bucket}"
-    started_at, pause_s = time.monotonic(), _FIRST_NEWS_S
+    noun = "file" if len(downloads) == 1 else "files"
+    what = f"{len(downloads):,} {noun} from s3://{downloads[0].location.bucket}"
+    started_at = time.monotonic()
+    pause_s = _FIRST_NEWS_S
     pool = ThreadPoolExecutor(len(done_bytes))
     try:
         running = {pool.submit(work, thread) for thread in range(len(done_bytes))}
@@ -61,7 +66,7 @@ def download_all(
                 say(f"Downloading {what}: {len(done):,} done, {format_size(sum(done_bytes))} of {total}.")
                 pause_s = min(2 * pause_s, _MAX_NEWS_INTERVAL_S)
     except BaseException:
-        # A stop must not wait for a store that does not answer.
+        # The failure must not wait for a store that does not answer.
         abandoned.set()
         pool.shutdown(wait=False)
         raise

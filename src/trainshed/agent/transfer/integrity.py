@@ -13,11 +13,13 @@ _PLAIN_MD5 = re.compile("[0-9a-f]{32}")  # An object that was uploaded in parts 
 
 
 def check_size(location: Location, file: Path | str, size: int) -> None:
+    """Raise TrainshedError unless the file has the object's size."""
     if (found := os.stat(file).st_size) != size:
         raise damaged(location, f"It has {found:,} bytes, and had {size:,}.")
 
 
 def check_content(location: Location, file: Path | str, etag: str) -> None:
+    """Raise TrainshedError if the ETag is an MD5, and not that of the file."""
     if not _PLAIN_MD5.fullmatch(etag):
         return
     md5 = hashlib.md5(usedforsecurity=False)

@@ -21,7 +21,9 @@ from trainshed.protocol.http.client import SignedHttp
 from trainshed.system.files import copy_file, walk
 
 
-class Stored(NamedTuple):
+class ListedFile(NamedTuple):
+    """An object or a local file, as a listing gave it."""
+
     location: Location
     name: str  # The key, or the path.
     size: int
@@ -32,13 +34,13 @@ class Stored(NamedTuple):
 
 
 class UploadFailed(OSError):
-    """An OSError, so that callers treat a store that fails as they treat a disk that does."""
+    """A store refused an upload. It is an OSError, so that callers treat it as they treat a disk that fails."""
 
     def __str__(self) -> str:
         return str(self.strerror)
 
 
-class Parcel:
+class OutboxFile:
     """A file in the outbox, hashed as it is written."""
 
     def __init__(self, outbox: Path) -> None:
@@ -59,6 +61,7 @@ class Parcel:
         self._file.flush()
 
     def seal(self) -> None:
+        """Flush the file to the disk, and close it."""
         self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
@@ -69,30 +72,32 @@ class Parcel:
         self.path.unlink(missing_ok=True)
 
 
-Change = tuple[Location, Parcel | None]  # None deletes.
+Change = tuple[Location, OutboxFile | None]  # None deletes.
 
 
 class Transfer(Protocol):
-    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
-        """The objects whose keys start with the location's, or a folder's files. May raise NotFound.
+    """Lists, fetches and stores files for one host."""
+
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[ListedFile]:
+        """Yield the objects whose keys start with the location's, or a folder's files. May raise NotFound.
 
         Raises TrainshedError if a linked folder cannot serve a file whose key starts with `needed_prefix`.
         """
 
-    def fetch(self, stored: Stored, target: Path | str, *, may_share: bool) -> None:
-        """With `may_share`, the caller promises that the target is never written to."""
+    def fetch(self, stored: ListedFile, target: Path | str, *, may_share: bool) -> None:
+        """Put the file at `target`. With `may_share`, the caller promises that the target is never written to."""
 
-    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
-        """As `fetch` for each object and its target, but side by side where that is quicker."""
+    def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
+        """Do as `fetch` does for each object and its target, but side by side where that is quicker."""
 
-    def folder_holding(self, objects: Sequence[Stored], names: Sequence[str]) -> Path | None:
-        """A user's folder on this host that has just these objects under these names. Never write to it."""
+    def folder_holding(self, objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
+        """Return a user's folder that has just these objects under these names, if any. Never write to it."""
 
-    def parcel(self) -> AbstractContextManager[Parcel]:
-        """A new file to fill. It is sealed when the block ends, or discarded if that raises."""
+    def new_outbox_file(self) -> AbstractContextManager[OutboxFile]:
+        """Return a new file to fill. It is sealed when the block ends, or discarded if that raises."""
 
     def publish(self, changes: Sequence[Change]) -> None:
-        """In order. Raises OSError."""
+        """Store or delete each object, in order. Raises OSError."""
 
     def upload(self, location: S3Location, file: Path) -> None:
         """Store a file by S3's API, waiting for the service if that is down. Raises OSError."""
@@ -102,10 +107,11 @@ class Transfer(Protocol):
 
 
 class LocalTransfer:
-    """On the service's machine: hard links in, and the outbox out, even while the service is down."""
+    """Transfers on the service's machine. It fetches by hard links, and stores through the outbox."""
 
     def __init__(self, plan: HostPlan, outbox: Path, reporter: Reporter) -> None:
-        access, patience_s = plan.service, plan.config.store_timeout_s
+        access = plan.service
+        patience_s = plan.config.store_timeout_s
         service = SignedHttp(
             access.endpoint,
             access.access_key_id,
@@ -116,18 +122,19 @@ class LocalTransfer:
         )
         self._http = ObjectHttp(service, patience_s)
         self._linked_buckets = access.linked_buckets
-        self._outbox, self._reporter = outbox, reporter
+        self._outbox = outbox
+        self._reporter = reporter
 
-    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[ListedFile]:
         if isinstance(location, S3Location):
             return self._list_objects(location, needed_prefix)
         files = (entry for _, entry in walk(location.path) if entry.is_file())
-        return (Stored(LocalLocation(f.path), f.path, f.stat().st_size, f.path) for f in files)
+        return (ListedFile(LocalLocation(f.path), f.path, f.stat().st_size, f.path) for f in files)
 
-    def fetch(self, stored: Stored, target: Path | str, *, may_share: bool) -> None:
+    def fetch(self, stored: ListedFile, target: Path | str, *, may_share: bool) -> None:
         self.fetch_all([(stored, str(target))], may_share=may_share)
 
-    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
+    def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
         uncached: dict[Download, str] = {}
         for stored, target in wanted:
             if stored.link != "outside" or not isinstance(stored.location, S3Location):
@@ -139,13 +146,15 @@ class LocalTransfer:
                 uncached[Download(stored.location, stored.size, target)] = stored.handle
         if uncached:
             download_all(self._http, [*uncached], self._reporter.say)
-        for download, cached in uncached.items() if may_share else ():
+        if not may_share:
+            return
+        for download, cached in uncached.items():
             # The download has filled the cache, and one copy on the disk is enough.
             with suppress(OSError):
                 os.link(cached, spare := self._outbox.with_name("cached"))
                 os.replace(spare, download.target)
 
-    def folder_holding(self, objects: Sequence[Stored], names: Sequence[str]) -> Path | None:
+    def folder_holding(self, objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
         paths = {name: stored.handle for stored, name in zip(objects, names, strict=True)}
         if not paths or any(stored.link != "folder" for stored in objects):
             return None
@@ -157,24 +166,24 @@ class LocalTransfer:
         return Path(folder)
 
     @contextmanager
-    def parcel(self) -> Iterator[Parcel]:
-        parcel = Parcel(self._outbox)
+    def new_outbox_file(self) -> Iterator[OutboxFile]:
+        outbox_file = OutboxFile(self._outbox)
         try:
-            yield parcel
-            parcel.seal()
+            yield outbox_file
+            outbox_file.seal()
         except BaseException:
-            parcel.discard()
+            outbox_file.discard()
             raise
 
     def publish(self, changes: Sequence[Change]) -> None:
         events: list[AgentEvent] = []
-        for location, parcel in changes:
+        for location, outbox_file in changes:
             if isinstance(location, LocalLocation):
-                _replace_file(Path(location.path), parcel)
+                _replace_file(Path(location.path), outbox_file)
             elif location.bucket in self._linked_buckets:
-                self._send(location, parcel)
-            elif parcel:
-                events.append(Published(parcel.path.name, location, parcel.etag, kept=True))
+                self._send(location, outbox_file)
+            elif outbox_file:
+                events.append(Published(outbox_file.path.name, location, outbox_file.etag, kept=True))
             else:
                 events.append(Withdrawn(location))
         self._reporter.emit(*events)
@@ -185,7 +194,7 @@ class LocalTransfer:
     def ask(self, route: str) -> dict[str, Any]:
         return self._http.ask(route)
 
-    def _take(self, stored: Stored, target: str, may_share: bool) -> None:
+    def _take(self, stored: ListedFile, target: str, may_share: bool) -> None:
         while True:
             try:
                 link_or_copy(stored.handle, target, may_share)
@@ -201,16 +210,16 @@ class LocalTransfer:
                     raise integrity.damaged(stored.location, "It is missing.") from None
                 stored = newer
 
-    def _send(self, location: S3Location, parcel: Parcel | None) -> None:
-        """Not by the spool, which the service applies at once: another store may be slow, or fail."""
+    def _send(self, location: S3Location, outbox_file: OutboxFile | None) -> None:
+        """Store or delete an object over HTTP. The service applies the spool at once, and a store may be slow."""
         try:
-            self._write(location, parcel.path if parcel else None)
+            self._write(location, outbox_file.path if outbox_file else None)
         finally:
-            if parcel:
-                parcel.discard()
+            if outbox_file:
+                outbox_file.discard()
 
     def _write(self, location: S3Location, file: Path | None) -> None:
-        """Without a file, delete."""
+        """Upload the file, or with None delete the object."""
         try:
             while True:
                 try:
@@ -223,22 +232,24 @@ class LocalTransfer:
         except TrainshedError as error:
             raise UploadFailed(errno.EIO, f"Cannot write {location}. {error}".removesuffix(".")) from None
 
-    def _list_objects(self, location: S3Location, needed_prefix: str | None) -> Iterator[Stored]:
-        after, more = "", True
+    def _list_objects(self, location: S3Location, needed_prefix: str | None) -> Iterator[ListedFile]:
+        after = ""
+        more = True
         while more:
             page = self._http.page(location, after, needed_prefix)
             for what in page["hidden"]:
                 self._reporter.notice(f"The linked bucket {location.bucket} leaves out {what}.")
-            link, more = page["link"], page["more"]
+            link = page["link"]
+            more = page["more"]
             for each in page["objects"]:
                 after = each["key"]
                 where = S3Location(location.bucket, after)
-                yield Stored(
+                yield ListedFile(
                     where, after, each["size"], each["path"], link, each["etag"], each["modified_at"]
                 )
 
 
-def _check(stored: Stored, target: str, *, is_copy: bool) -> None:
+def _check(stored: ListedFile, target: str, *, is_copy: bool) -> None:
     """Refuse an object of our own store that is not what was uploaded.
 
     A linked file is read only if it was written to since, so that staging a large data set stays quick.
@@ -250,6 +261,7 @@ def _check(stored: Stored, target: str, *, is_copy: bool) -> None:
 
 
 def link_or_copy(source: str, target: Path | str, may_share: bool) -> None:
+    """Make a hard link where that is allowed and possible, and otherwise a copy."""
     if may_share:
         with suppress(OSError):
             os.link(source, target)
@@ -260,20 +272,20 @@ def link_or_copy(source: str, target: Path | str, may_share: bool) -> None:
     copy_file(source, target)
 
 
-def _replace_file(path: Path, parcel: Parcel | None) -> None:
-    if parcel is None:
+def _replace_file(path: Path, outbox_file: OutboxFile | None) -> None:
+    if outbox_file is None:
         path.unlink(missing_ok=True)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):
         path.rmdir()  # An emptied folder may have had this name.
-    draft = path.with_name(f".{parcel.path.name}")
+    draft = path.with_name(f".{outbox_file.path.name}")
     try:
-        link_or_copy(str(parcel.path), draft, may_share=True)
+        link_or_copy(str(outbox_file.path), draft, may_share=True)
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
-    parcel.discard()
+    outbox_file.discard()

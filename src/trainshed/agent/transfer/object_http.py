@@ -22,23 +22,25 @@ _PASSING_FAULTS = ("Unavailable", "ServiceUnavailable", "InternalError", "Intern
 
 
 class ObjectHttp:
-    """For any thread. Raises AttemptFailed when patience is over, and TrainshedError for a refusal."""
+    """A client for any thread. It raises AttemptFailed after `patience_s`, and TrainshedError for a refusal."""
 
     def __init__(self, service: SignedHttp, patience_s: float) -> None:
-        self._service, self._patience_s = service, patience_s
+        self._service = service
+        self._patience_s = patience_s
 
     def page(self, location: S3Location, after: str, needed_prefix: str | None = None) -> dict[str, Any]:
+        """Return one page of the objects under the location, from the key `after` on."""
         query = {"bucket": location.bucket, "prefix": location.key, "after": after}
         if needed_prefix is not None:
             query["needed_prefix"] = needed_prefix
-        return self._insist(partial(self._service.own, "GET", "/_trainshed/objects", query))
+        return self._with_retries(partial(self._service.own, "GET", "/_trainshed/objects", query))
 
     def ask(self, route: str) -> dict[str, Any]:
         """Return the answer of one of the routes under /_trainshed/."""
-        return self._insist(partial(self._service.own, "GET", f"/_trainshed/{route}"))
+        return self._with_retries(partial(self._service.own, "GET", f"/_trainshed/{route}"))
 
     def download(self, location: S3Location, target: Path | str, on_bytes: Callable[[int], None]) -> str:
-        """Return the ETag. A broken download goes on where it stopped, unless the object has changed."""
+        """Download an object and return its ETag. A broken download goes on where it stopped."""
         etag = ""
 
         def read_rest(file: IO[bytes]) -> None:
@@ -55,23 +57,25 @@ class ObjectHttp:
                     raise ConnectionError(f"The download of {location} broke off")
 
         with open(target, "wb") as file:
-            self._insist(partial(read_rest, file), progress=file.tell)
+            self._with_retries(partial(read_rest, file), progress=file.tell)
         return etag.strip('"')
 
     def upload(self, location: S3Location, source: Path) -> None:
         with source.open("rb") as file:
             size_bytes = os.fstat(file.fileno()).st_size
             if size_bytes <= ONE_PUT_BYTES:
-                self._insist(partial(self._service.read, "s3", "PUT", _path(location), body=file))
+                self._with_retries(partial(self._service.read, "s3", "PUT", _path(location), body=file))
             else:
-                upload_in_parts(self._service, _path(location), file, run=self._insist)
+                upload_in_parts(self._service, _path(location), file, run=self._with_retries)
 
     def delete(self, location: S3Location) -> None:
-        self._insist(partial(self._service.read, "s3", "DELETE", _path(location)))
+        self._with_retries(partial(self._service.read, "s3", "DELETE", _path(location)))
 
-    def _insist(self, call: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        """Patience starts anew whenever a try gets further than all before it."""
-        failures, deadline, furthest = 0, 0.0, 0
+    def _with_retries(self, call: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+        """Repeat the call through passing faults. The time allowed starts anew whenever a try gets further."""
+        failures = 0
+        deadline = 0.0
+        furthest = 0
         while True:
             try:
                 return call()
@@ -87,7 +91,9 @@ class ObjectHttp:
             except NETWORK_ERRORS as error:
                 problem = f"{error}."
             if not failures or progress() > furthest:
-                failures, deadline, furthest = 0, time.monotonic() + self._patience_s, progress()
+                failures = 0
+                deadline = time.monotonic() + self._patience_s
+                furthest = progress()
             elif time.monotonic() > deadline:
                 raise AttemptFailed(f"The store failed. {problem}", kind=EndingKind.STORE_OUTAGE)
             time.sleep(min(0.1 * failures, 2))

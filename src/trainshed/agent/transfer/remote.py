@@ -10,7 +10,7 @@ from pathlib import Path
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer import integrity
 from trainshed.agent.transfer.downloads import Download, download_all
-from trainshed.agent.transfer.local import Change, LocalTransfer, Stored, link_or_copy
+from trainshed.agent.transfer.local import Change, ListedFile, LocalTransfer, link_or_copy
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import free_bytes, walk
@@ -19,19 +19,19 @@ _SPARE_BYTES = 1 << 30
 
 
 class RemoteTransfer(LocalTransfer):
-    """Paths are still this machine's: a shared file system that the node has mounted, say."""
+    """Transfers on a Ray node. A local path means one of the node's, such as a shared file system."""
 
     def __init__(self, plan: HostPlan, outbox: Path, reporter: Reporter, cache: Path) -> None:
         super().__init__(plan, outbox, reporter)
         self._cache = ObjectCache(cache, int(plan.config.node_cache_gb * 1e9))
 
-    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[Stored]:
+    def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[ListedFile]:
         for stored in super().list(location, needed_prefix=needed_prefix):
             # A linked folder is on the service's machine, so to a node it is one more outside store.
             yield stored._replace(link="outside") if stored.link == "folder" else stored
 
-    def fetch_all(self, wanted: Sequence[tuple[Stored, str]], *, may_share: bool) -> None:
-        missing: dict[Download, Stored] = {}
+    def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
+        missing: dict[Download, ListedFile] = {}
         for stored, target in wanted:
             if not isinstance(stored.location, S3Location):
                 link_or_copy(stored.handle, target, may_share)
@@ -50,22 +50,25 @@ class RemoteTransfer(LocalTransfer):
 
     def publish(self, changes: Sequence[Change]) -> None:
         try:
-            for location, parcel in changes:
+            for location, outbox_file in changes:
                 assert isinstance(location, S3Location), "A job with local outputs is not placed on a node"
-                self._send(location, parcel)
+                self._send(location, outbox_file)
         finally:
-            for parcel in filter(None, (parcel for _, parcel in changes)):
-                parcel.discard()
+            for _, outbox_file in changes:
+                if outbox_file:
+                    outbox_file.discard()
 
 
 class ObjectCache:
     """Whole objects by name and ETag, shared by a node's jobs. The least recently used go first."""
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
-        self._folder, self._limit_bytes = folder, limit_bytes
+        self._folder = folder
+        self._limit_bytes = limit_bytes
         folder.mkdir(parents=True, exist_ok=True)
 
-    def take(self, stored: Stored, target: str, may_share: bool) -> bool:
+    def take(self, stored: ListedFile, target: str, may_share: bool) -> bool:
+        """Put the cached object at `target`, and return whether the cache had it."""
         path = self._path(stored)
         try:
             status = path.stat()
@@ -77,7 +80,7 @@ class ObjectCache:
             return False
         return True
 
-    def keep(self, stored: Stored, source: str, may_share: bool) -> None:
+    def keep(self, stored: ListedFile, source: str, may_share: bool) -> None:
         draft = self._folder / f"draft-{os.urandom(8).hex()}"
         with suppress(OSError):  # The job has its copy.
             try:
@@ -87,7 +90,7 @@ class ObjectCache:
                 draft.unlink(missing_ok=True)
 
     def make_room(self, size_bytes: int) -> int:
-        """Return how much may be kept. A running job loses nothing: it has links or copies."""
+        """Remove old objects, and return how much may now be kept. Running jobs have links or copies."""
         entries = []
         for _, entry in walk(self._folder):
             with suppress(FileNotFoundError):
@@ -102,5 +105,5 @@ class ObjectCache:
             used_bytes -= size
         return limit_bytes - used_bytes
 
-    def _path(self, stored: Stored) -> Path:
+    def _path(self, stored: ListedFile) -> Path:
         return self._folder / hashlib.sha256(f"{stored.etag} {stored.location}".encode()).hexdigest()

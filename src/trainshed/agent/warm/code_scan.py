@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.guest.function import CALL_PIECE
-from trainshed.guest.variables import is_per_job
+from trainshed.guest.warm.variables import is_per_job
 from trainshed.model.plans.imports import imported_modules
 from trainshed.system.files import walk
 
@@ -27,38 +27,57 @@ _PATH_CHANGE = re.compile(rb"sys\.path(?:\.insert|\[[^\n]{0,9}\]\s*=|\s*=[^=])")
 _INSTALLS = "installs packages, which a warm start might have loaded already."
 
 
-class Cold(Exception):
+class MustStartCold(Exception):
     """Why this job cannot start warm."""
 
 
-class Scan(NamedTuple):
+class CodeScan(NamedTuple):
+    """What a job's code does that matters to a warm start."""
+
     packages: set[str]  # The outside ones that it imports.
     variables: set[str]  # Those that it sets.
     modules: set[str]  # Its own, if it may put them first on the path.
 
 
-def scan_code(code: Path) -> Scan:
-    """Read the Python files in the folder. Raises Cold."""
+def scan_code(code: Path) -> CodeScan:
+    """Read the Python files in the folder. Raises MustStartCold."""
     imported: set[str] = set()
-    sets, own, modules, size, changes_path = set(), set(), set(), 0, False
+    sets: set[str] = set()
+    own = set()
+    modules = set()
+    size = 0
+    changes_path = False
     for name, entry in walk(code):
         own.add(entry.name.removesuffix(".py"))
         if name.endswith(".py") and entry.is_file(follow_symlinks=False):
             modules.add(name.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2])
             size += entry.stat().st_size
             if size > _MAX_SCANNED_BYTES:
-                raise Cold("The code is too large to check for settings that a warm start would miss.")
+                raise MustStartCold(
+                    "The code is too large to check for settings that a warm start would miss."
+                )
             text = Path(entry.path).read_bytes()
             if _installs(text):
-                raise Cold(f"{name} {_INSTALLS}")
+                raise MustStartCold(f"{name} {_INSTALLS}")
             changes_path = changes_path or bool(_PATH_CHANGE.search(text))
             imported.update(imported_modules(text))
-            for found in _SETTING.finditer(text) if b"env" in text else ():
-                if not (found[1] or found[2]):
-                    raise Cold(f"{name} sets environment variables whose names only running it would show.")
-                sets.add((found[1] or found[2]).decode())
+            sets |= _variables_set(name, text)
     packages = imported - own - sys.stdlib_module_names
-    return Scan(packages, sets, modules - {"__main__"} if changes_path else set())
+    return CodeScan(packages, sets, modules - {"__main__"} if changes_path else set())
+
+
+def _variables_set(file_name: str, code: bytes) -> set[str]:
+    if b"env" not in code:  # Much quicker than the pattern.
+        return set()
+    names = set()
+    for found in _SETTING.finditer(code):
+        name = found[1] or found[2]
+        if not name:
+            raise MustStartCold(
+                f"{file_name} sets environment variables whose names only running it would show."
+            )
+        names.add(name.decode())
+    return names
 
 
 def _installs(code: bytes) -> bool:
@@ -66,13 +85,13 @@ def _installs(code: bytes) -> bool:
 
 
 def scan_call(variables: dict[str, str]) -> set[str]:
-    """Return the variables that a remote function may set: all that its pickle names. Raises Cold."""
+    """Return the variables that a remote function may set: all that its pickle names. Raises MustStartCold."""
     settings = json.loads(variables.get("SM_FRAMEWORK_PARAMS", "{}"))
     pieces = [str(settings[name]) for name in sorted(settings) if name.startswith(CALL_PIECE)]
     with suppress(ValueError, zlib.error):
         call = zlib.decompressobj().decompress(base64.b64decode("".join(pieces)), _MAX_SCANNED_BYTES)
         if _installs(call):
-            raise Cold(f"The function {_INSTALLS}")
+            raise MustStartCold(f"The function {_INSTALLS}")
         if b"environ" in call or b"putenv" in call:
             return {
                 name

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.agent.environments.entries import digest, held_descriptors
-from trainshed.agent.isolation.box import Layout, close_descriptors
-from trainshed.agent.prepare.guest_copy import Kit
-from trainshed.agent.warm.code_scan import Cold as Cold
+from trainshed.agent.isolation.init_process import Layout, close_descriptors
+from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.warm.code_scan import MustStartCold as MustStartCold
 from trainshed.agent.warm.code_scan import scan_call, scan_code
-from trainshed.guest import channel, launch, linux, sandbox
-from trainshed.guest.fork_server import LOADING_MARK
+from trainshed.guest import launch, linux, messages, sandbox
 from trainshed.guest.function import CALL_CHANNEL
-from trainshed.guest.preload import IMPORTS_FOLDER
-from trainshed.guest.variables import is_per_job, without_identity
+from trainshed.guest.warm.fork_server import LOADING_MARK
+from trainshed.guest.warm.preload import IMPORTS_FOLDER
+from trainshed.guest.warm.variables import is_per_job, without_identity
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.files import remove_tree, walk
@@ -30,12 +30,29 @@ from trainshed.system.home import Home
 MAX_SERVERS = 8
 IDLE_WITHOUT_POOL_S = 1800
 # A server imports only these, and what they import in turn. As they load, they leave no state that jobs must
-# not share, except for the generators that `guest.randomness` seeds again.
+# not share, except for the generators that `guest.warm.randomness` seeds again.
 VETTED_PACKAGES = (
-    *("numpy", "scipy", "pandas", "pyarrow", "matplotlib", "PIL", "joblib", "threadpoolctl"),
-    *("sklearn", "lightgbm", "xgboost", "torch", "transformers", "datasets", "accelerate", "lightning"),
-    *("boto3", "botocore", "sagemaker"),
+    "numpy",
+    "scipy",
+    "pandas",
+    "pyarrow",
+    "matplotlib",
+    "PIL",
+    "joblib",
+    "threadpoolctl",
+    "sklearn",
+    "lightgbm",
+    "xgboost",
+    "torch",
+    "transformers",
+    "datasets",
+    "accelerate",
+    "lightning",
+    "boto3",
+    "botocore",
+    "sagemaker",
 )
+_FORK_TRIES = 3
 _ANSWER_PATIENCE_S = 10
 _LOADING_PATIENCE_S = 120
 _BOOT = """
@@ -43,11 +60,11 @@ import sys
 del sys.path[0]
 package = sys.modules["_trainshed_guest"] = type(sys)("_trainshed_guest")
 package.__path__ = [{guest!r}]
-__import__("_trainshed_guest.fork_server").fork_server.main()
+__import__("_trainshed_guest.warm.fork_server").warm.fork_server.main()
 """
 
 
-class ServerPlace(NamedTuple):
+class ServerSandbox(NamedTuple):
     """What a new server needs of its own, so that it outlives the job that started it."""
 
     layout: Layout
@@ -55,10 +72,12 @@ class ServerPlace(NamedTuple):
 
 
 class ForkServer:
+    """The agent's handle on the fork server for one environment and one set of imports."""
+
     def __init__(
         self,
         home: Home,
-        kit: Kit,
+        guest_copy: GuestCopy,
         code: Path,
         *,
         python: str,
@@ -66,8 +85,11 @@ class ForkServer:
         variables: dict[str, str],
         plan: HostPlan,
     ) -> None:
-        """`key` changes whenever the importable packages do. Raises Cold."""
-        self._home, self._kit, self._python, self._variables = home, kit, python, variables
+        """`key` changes whenever the importable packages do. Raises MustStartCold."""
+        self._home = home
+        self._guest_copy = guest_copy
+        self._python = python
+        self._variables = variables
         self._scan = scan_code(code)
         self._sets = self._scan.variables | scan_call(variables)
         self._packages = sorted({*VETTED_PACKAGES, *plan.config.warm_packages})
@@ -77,14 +99,14 @@ class ForkServer:
         shared = sorted(item for item in variables.items() if not is_per_job(item[0]))
         # A server has its key's caches and its GPUs. Scripts with other imports get other servers, so that none
         # meets another's import side effects.
-        surroundings = (plan.key_id, plan.gpus, shared)
+        context = (plan.key_id, plan.gpus, shared)
         imports = (sorted(self._scan.packages), self._packages, self._learns)
-        self._folder = home.fork_servers / digest(key, python, kit.root, surroundings, imports)
+        self._folder = home.fork_servers / digest(key, python, guest_copy.root, context, imports)
 
     def fork(
-        self, pool: str | None, make_place: Callable[[Path], ServerPlace], imports: Sequence[str]
+        self, pool: str | None, make_sandbox: Callable[[Path], ServerSandbox], imports: Sequence[str]
     ) -> socket.socket:
-        """Return the way to a new child of the server. Raises Cold."""
+        """Return a socket to a new child of the server, which is started if need be. Raises MustStartCold."""
         request = {
             "variables": self._variables,
             "pool": pool,
@@ -93,12 +115,12 @@ class ForkServer:
             "sets": sorted(self._sets),
             "modules": sorted(self._scan.modules),
         }
-        for _ in range(3):
-            connection = self._connect() or self._start(make_place)
+        for _ in range(_FORK_TRIES):
+            connection = self._connect() or self._start(make_sandbox)
             try:
-                channel.send(connection, request)
+                messages.send(connection, request)
                 self._wait_for_answer(connection)
-                answer, _ = channel.receive(connection)
+                answer, _ = messages.receive(connection)
             except (EOFError, ConnectionError):
                 connection.close()
                 continue
@@ -106,13 +128,13 @@ class ForkServer:
                 connection.close()
                 # The next job then starts another, and this one ends if it ever wakes.
                 (self._folder / "socket").unlink(missing_ok=True)
-                raise Cold("The fork server does not answer.") from None
+                raise MustStartCold("The fork server does not answer.") from None
             if not answer["stale"] and not answer["refused"]:
                 return connection
             connection.close()
             if not answer["stale"]:
-                raise Cold(answer["refused"])
-        raise Cold(f"The fork server does not start; see {self._home.service_log}.")
+                raise MustStartCold(answer["refused"])
+        raise MustStartCold(f"The fork server does not start; see {self._home.service_log}.")
 
     def teach(self, sandbox_root: Path) -> None:
         """Have the server import what the job imported, ready for the next one."""
@@ -128,7 +150,7 @@ class ForkServer:
                             if name not in self._sets
                         }
                         connection.settimeout(1)
-                        channel.send(connection, {"learn": report["modules"], "settings": unforeseen})
+                        messages.send(connection, {"learn": report["modules"], "settings": unforeseen})
 
     def _wait_for_answer(self, connection: socket.socket) -> None:
         """Raise TimeoutError if none comes. A server that is importing gets longer."""
@@ -152,7 +174,7 @@ class ForkServer:
             return None
         return connection
 
-    def _start(self, make_place: Callable[[Path], ServerPlace]) -> socket.socket:
+    def _start(self, make_sandbox: Callable[[Path], ServerSandbox]) -> socket.socket:
         self._home.fork_servers.mkdir(exist_ok=True)
         with open(self._home.fork_servers / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -161,8 +183,8 @@ class ForkServer:
             self._make_room()
             files = self._folder / os.urandom(6).hex()
             files.mkdir(parents=True)
-            place = make_place(files)
-            (self._folder / "variables.json").write_text(json.dumps(place.variables))
+            server_sandbox = make_sandbox(files)
+            (self._folder / "variables.json").write_text(json.dumps(server_sandbox.variables))
             with socket.socket(socket.AF_UNIX) as listener, self._short_path() as path:
                 listener.bind(path)
                 listener.listen(128)
@@ -170,21 +192,23 @@ class ForkServer:
                 if middle := os.fork():
                     os.waitpid(middle, 0)
                 else:
-                    self._become_server(listener, place)
+                    self._become_server(listener, server_sandbox)
         if connection is None:
-            raise Cold("The fork server was removed as it started.")
+            raise MustStartCold("The fork server was removed as it started.")
         return connection
 
     def _make_room(self) -> None:
-        """A server ends when its socket is removed."""
+        """Remove the folders of dead servers and of the least recently used. A server ends with its socket."""
         others = [
             path for path in self._home.fork_servers.iterdir() if path.is_dir() and path != self._folder
         ]
-        live = sorted((path for path in others if (path / "socket").exists()), key=os.path.getmtime)
-        for folder in {self._folder, *others} - set(live[1 - MAX_SERVERS :]):
+        live = sorted(
+            (path for path in others if (path / "socket").exists()), key=os.path.getmtime, reverse=True
+        )
+        for folder in {self._folder, *others} - set(live[: MAX_SERVERS - 1]):
             remove_tree(folder)
 
-    def _become_server(self, listener: socket.socket, place: ServerPlace) -> None:
+    def _become_server(self, listener: socket.socket, server_sandbox: ServerSandbox) -> None:
         try:
             os.setsid()
             if os.fork():
@@ -198,20 +222,20 @@ class ForkServer:
                 "pools_folder": os.open(self._home.pools, os.O_RDONLY),
             }
             linux.unshare(linux.NEW_MOUNTS)
-            sandbox.change_root(place.layout, own_processes=False)
+            sandbox.change_root(server_sandbox.layout, own_processes=False)
             descriptors = [*opened.values(), *held_descriptors()]
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, True)
             launch.reset_ignored_signals()
-            boot = _BOOT.format(guest=str(self._kit.guest))
+            boot = _BOOT.format(guest=str(self._guest_copy.guest))
             settings = {**opened, "descriptors": descriptors, "boot": boot, "idle_s": 5}
             settings.update(packages=self._packages, learns=self._learns)
-            settings["own_folders"] = [str(self._kit.lent), str(self._kit.root)]
-            settings["own_scripts"] = [str(self._kit.function_runner)]
+            settings["own_folders"] = [str(self._guest_copy.lent), str(self._guest_copy.root)]
+            settings["own_scripts"] = [str(self._guest_copy.function_runner)]
             os.execve(
                 self._python,
                 [self._python, "-c", boot, json.dumps(settings)],
-                without_identity(place.variables),
+                without_identity(server_sandbox.variables),
             )
         except BaseException as error:
             print(f"A fork server did not start: {error!r}", file=sys.stderr, flush=True)
@@ -220,7 +244,7 @@ class ForkServer:
 
     @contextmanager
     def _short_path(self) -> Iterator[str]:
-        """A socket's address holds 108 bytes, and a home's path may be longer."""
+        """Yield a short path to the server's socket. An address holds 108 bytes, and a home's path may be longer."""
         folder = os.open(self._folder, os.O_PATH)
         try:
             yield f"/proc/self/fd/{folder}/socket"

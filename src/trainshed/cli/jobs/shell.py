@@ -20,7 +20,7 @@ from trainshed.cli.common import output
 from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.jobs.log_reader import LogPrinter
 from trainshed.client.service.connection import Connection
-from trainshed.guest import channel
+from trainshed.guest import messages
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
 
@@ -117,13 +117,13 @@ def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
         init.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{file}")
         # A terminal of its own gives the shell job control.
         ours, theirs = os.openpty() if interactive else (None, None)
-        channel.send(init, request, [0, 1, 2] if theirs is None else [theirs] * 3)
+        messages.send(init, request, [0, 1, 2] if theirs is None else [theirs] * 3)
         try:
-            if problem := channel.receive(init)[0].get("not_started"):
+            if problem := messages.receive(init)[0].get("not_started"):
                 raise TrainshedError(f"The shell did not start: {problem}.")
             if ours is not None:
                 _relay_terminal(ours, init)
-            return int(channel.receive(init)[0]["exited"])
+            return int(messages.receive(init)[0]["exited"])
         except EOFError:
             raise TrainshedError("The job has ended, and the shell with it.") from None
 

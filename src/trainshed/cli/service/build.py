@@ -1,7 +1,6 @@
 """`trainshed build`."""
 
 import os
-from fnmatch import fnmatchcase
 
 import click
 
@@ -12,6 +11,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.images.names import parse_image
 from trainshed.model.plans.plan import Environment, EnvironmentRequest
 from trainshed.model.plans.variables import passed_variables
+from trainshed.model.settings.config import find_mapping
 from trainshed.service.process.home_files import load_config
 from trainshed.system.home import Home, service_is_elsewhere
 
@@ -41,7 +41,7 @@ def build(images: tuple[str, ...]) -> None:
 
 def _build(image: str, home: Home) -> Environment:
     config = load_config(home)
-    if not (parse_image(image).is_known or any(fnmatchcase(image, each.pattern) for each in config.images)):
+    if not (parse_image(image).is_known or find_mapping(config.images, image)):
         raise TrainshedError(
             f"The content of the image {image!r} is not known.",
             "Name one of AWS's with its tag, such as pytorch-training:2.6-cpu-py312, or map it in config.toml.",

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ from trainshed.model.jobs.spec import Channel
 from trainshed.model.plans.plan import HostPlan, ServiceAccess
 from trainshed.model.plans.planning import plan_host
 from trainshed.model.resources import OWNER
-from trainshed.model.settings.config import Config
+from trainshed.model.settings.config import Config, find_mapping
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.service.process.home_files import load_config
 
@@ -109,7 +108,7 @@ def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
 def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
     """None where only the job will know: on another machine, in a container, or after a build."""
     image = plan.environment.image
-    mapping = next((each for each in plan.config.images if fnmatchcase(image, each.pattern)), None)
+    mapping = find_mapping(plan.config.images, image)
     is_own_image = image != CALLERS_IMAGE and not parse_image(image).framework
     if connection.home is None or (mapping.container if mapping else is_own_image):
         return None

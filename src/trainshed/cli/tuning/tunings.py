@@ -14,7 +14,7 @@ from trainshed.client.display.terminal import one_line, plain
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.tuning import changes, describe_tuning, list_tunings
 from trainshed.model.errors import NotFound
-from trainshed.model.tuning.ranges import unquoted
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 
 BEST_SHOWN = 5
 _OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
@@ -120,7 +120,7 @@ def _plan(tuning: dict[str, Any]) -> Iterator[str]:
     for kind, ranges in config.get("ParameterRanges", {}).items():
         for each in ranges:
             if "Values" in each:
-                text = ", ".join(map(unquoted, each["Values"]))
+                text = ", ".join(map(unquote_hyperparameter, each["Values"]))
             else:
                 whole = ", whole numbers" if kind.startswith("Integer") else ""
                 text = f"{each['MinValue']} to {each['MaxValue']}{whole}"
@@ -208,4 +208,4 @@ def _short(text: str) -> str:
     with contextlib.suppress(ValueError):
         if len(text) > 10 and "." in text:
             return f"{float(text):.4g}"
-    return one_line(unquoted(text))
+    return one_line(unquote_hyperparameter(text))

@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Sequence
 
 from . import ssh
-from .cluster import Cluster, fail, launcher, wait_for_port
+from .host_group import HostGroup, fail, launcher, wait_for_port
 
 _CURES = {"mpirun": " Install Open MPI: on Debian and Ubuntu, the package openmpi-bin."}
 
@@ -22,8 +22,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--beside", help="A module of this package to keep running.")
     parser.add_argument("--driver", action="store_true", help="The command itself releases the other hosts.")
     split = arguments.index("--")
-    options, command = parser.parse_args(arguments[:split]), arguments[split + 1 :]
-    cluster, processes = Cluster.read(), Processes()
+    options = parser.parse_args(arguments[:split])
+    command = arguments[split + 1 :]
+    group = HostGroup.read()
+    processes = Processes()
     if options.beside:
         processes.start_daemon(options.beside, launcher(options.beside))
     if options.driver:
@@ -31,23 +33,29 @@ def main(arguments: list[str]) -> int:
         return processes.wait(processes.start(command), server)  # A released driver would idle for 30 s.
     if not options.together:
         return processes.wait(processes.start(command))
-    if cluster.is_master:
-        return run_as_master(cluster, processes, command)
+    if group.is_master:
+        return run_as_master(group, processes, command)
     server = processes.start(launcher("shell_server"))
-    return (processes.wait(processes.start(command)) if command else 0) or processes.wait(server)
+    if command:
+        code = processes.wait(processes.start(command))
+        if code:
+            return code
+    return processes.wait(server)
 
 
-def run_as_master(cluster: Cluster, processes: Processes, command: Sequence[str]) -> int:
-    for host in cluster.workers:
-        wait_for_port(cluster.addresses[host], cluster.shell_port)
+def run_as_master(group: HostGroup, processes: Processes, command: Sequence[str]) -> int:
+    """Run the command once all hosts are ready, release them if it succeeds, and return its exit code."""
+    for host in group.workers:
+        wait_for_port(group.addresses[host], group.shell_port)
     code = processes.wait(processes.start(command))
-    for host in () if code else cluster.workers:  # After a failure, the service stops them.
-        ssh.run(cluster, host, ssh.RELEASE, stdin=None)
+    if code == 0:  # After a failure, the service stops them.
+        for host in group.workers:
+            ssh.run(group, host, ssh.RELEASE, stdin=None)
     return code
 
 
 class Processes:
-    """None is ever stopped here: they all go with the job."""
+    """The processes that a launcher has started. None is stopped here, since they all go with the job."""
 
     def __init__(self) -> None:
         self._started: list[subprocess.Popen[bytes]] = []  # Dropped, they would be reaped behind our back.
@@ -71,7 +79,7 @@ class Processes:
         return next(self._codes[pid] for pid in pids if pid in self._codes)
 
     def reap(self, flags: int = os.WNOHANG) -> None:
-        """Exit if a daemon has."""
+        """Record the end of one process. If that was a daemon, fail the host."""
         pid, status = os.waitpid(-1, flags)
         self._codes[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid in self._daemons:

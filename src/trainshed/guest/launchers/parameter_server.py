@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from .cluster import Cluster
+from .host_group import HostGroup
 
 _SERVER = """
 import sys
@@ -18,8 +18,9 @@ tensorflow.distribute.Server(config["cluster"], job_name="ps", task_index=config
 
 
 def main(arguments: list[str]) -> int:
-    cluster, config = Cluster.read(), json.loads(os.environ["TF_CONFIG"])
-    config["task"] = {"type": "ps", "index": list(cluster.addresses).index(cluster.host)}
+    group = HostGroup.read()
+    config = json.loads(os.environ["TF_CONFIG"])
+    config["task"] = {"type": "ps", "index": list(group.addresses).index(group.host)}
     os.environ.update(TF_CONFIG=json.dumps(config), CUDA_VISIBLE_DEVICES="-1")
     # The server writes the checkpoints to S3, so it needs the shim, which this Python was started without.
     os.execv(sys.executable, [sys.executable, "-c", _SERVER])

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
-from .cluster import Cluster
+from .host_group import HostGroup
 from .ssh import BLOCK_BYTES, CHALLENGE_BYTES, EXIT_STREAM, FRAME, RELEASE, proof
 
 _MAX_REQUEST_BYTES = 1 << 20
@@ -19,20 +19,20 @@ _PATIENCE_S = 60
 
 
 def main(arguments: list[str]) -> int:
-    cluster = Cluster.read()
-    listener = cluster.listen(cluster.shell_port)
+    group = HostGroup.read()
+    listener = group.listen(group.shell_port)
     while True:
-        threading.Thread(target=_answer, args=(cluster, listener.accept()[0]), daemon=True).start()
+        threading.Thread(target=_answer, args=(group, listener.accept()[0]), daemon=True).start()
 
 
-def _answer(cluster: Cluster, client: socket.socket) -> None:
+def _answer(group: HostGroup, client: socket.socket) -> None:
     challenge = os.urandom(CHALLENGE_BYTES)
     with client, suppress(OSError, ValueError, TypeError, RecursionError):
         client.settimeout(_PATIENCE_S)
         client.sendall(challenge)
         incoming = client.makefile("rb")
         command, given = json.loads(incoming.readline(_MAX_REQUEST_BYTES))
-        if not hmac.compare_digest(given, proof(cluster, challenge, command)):
+        if not hmac.compare_digest(given, proof(group, challenge, command)):
             return
         client.settimeout(None)
         code = 0 if command == RELEASE else _run(command, client, incoming)
@@ -43,7 +43,8 @@ def _answer(cluster: Cluster, client: socket.socket) -> None:
 
 
 def _run(command: str, client: socket.socket, incoming: Any) -> int:
-    pipe, sending = subprocess.PIPE, threading.Lock()
+    pipe = subprocess.PIPE
+    sending = threading.Lock()
     process = subprocess.Popen(command, shell=True, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
 
     def feed(stdin: IO[bytes]) -> None:

@@ -14,7 +14,7 @@ import urllib.request
 from contextlib import suppress
 from typing import Any
 
-from .cluster import Cluster, fail, launcher, say, wait_for_port
+from .host_group import HostGroup, fail, launcher, say, wait_for_port
 from .lead import Processes, run_as_master
 from .spark_settings import read_configuration, write_properties
 
@@ -30,14 +30,17 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("application", nargs=argparse.REMAINDER)
     options = vars(parser.parse_args(arguments))
-    cluster, processes, folder = Cluster.read(), Processes(), tempfile.mkdtemp(prefix="spark-")
+    group = HostGroup.read()
+    processes = Processes()
+    folder = tempfile.mkdtemp(prefix="spark-")
     programs = _find_spark()
-    own_address, master_address = cluster.addresses[cluster.host], cluster.addresses[cluster.master]
-    url = f"spark://{master_address}:{cluster.master_port}"
+    own_address = group.addresses[group.host]
+    master_address = group.addresses[group.master]
+    url = f"spark://{master_address}:{group.master_port}"
     properties, variables = read_configuration()
     os.environ.update(SPARK_CONF_DIR=folder, SPARK_LOCAL_IP=own_address, SPARK_LOCAL_HOSTNAME=own_address)
     os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **variables})
-    settings = {**_defaults(cluster), "spark.master": url, **properties}
+    settings = {**_defaults(group), "spark.master": url, **properties}
     write_properties(folder, settings)
 
     def start_daemon(kind: str, *words: str) -> None:
@@ -45,15 +48,15 @@ def main(arguments: list[str]) -> int:
         processes.start_daemon(f"Spark {kind.lower()}", [f"{programs}/spark-class", name, *words])
 
     worker = ("Worker", "--webui-port", "0", "--work-dir", f"{folder}/work", url)
-    if not cluster.is_master:
+    if not group.is_master:
         server = processes.start(launcher("shell_server"))
-        wait_for_port(master_address, cluster.master_port)  # A worker would try again only after 10 s.
+        wait_for_port(master_address, group.master_port)  # A worker would try again only after 10 s.
         start_daemon(*worker)
         return processes.wait(server)
     # The master has no shell server, so its status page can have that port.
-    ports = ("--port", str(cluster.master_port), "--webui-port", str(cluster.shell_port))
+    ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
     start_daemon("Master", "--host", own_address, *ports)
-    _wait_for_workers(cluster, processes, 0)
+    _wait_for_workers(group, processes, 0)
     start_daemon(*worker)
     submit = [f"{programs}/spark-submit"]
     if options["verbose"]:
@@ -64,7 +67,7 @@ def main(arguments: list[str]) -> int:
         if options[option]:
             paths = [path for uri in options[option].split(",") for path in _local_files(uri, folder)]
             submit += [option, ",".join(paths)]
-    cores = _wait_for_workers(cluster, processes, len(cluster.addresses))
+    cores = _wait_for_workers(group, processes, len(group.addresses))
     if not any(name.startswith(("spark.executor.", "spark.cores.", "spark.dynamic")) for name in properties):
         # Or the first executor to start would get all the tasks of a short job.
         whole = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
@@ -75,35 +78,33 @@ def main(arguments: list[str]) -> int:
     if events_uri or options["--local-spark-event-logs-dir"]:
         settings.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events}"})
     write_properties(folder, settings)
-    code = run_as_master(cluster, processes, [*submit, *options["application"]])
+    code = run_as_master(group, processes, [*submit, *options["application"]])
     if events_uri:
         _publish(events, events_uri)
     return code
 
 
 def _find_spark() -> str:
-    """Return the folder of its programs."""
+    """Return the folder of Spark's programs."""
     found = importlib.util.find_spec("pyspark")
     if not (found and found.origin):
-        fail(
-            f"{_SHOWN}spark_config needs pyspark. Install trainshed[spark], or list pyspark in dependencies."
-        )
+        fail(f"{_SHOWN}Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
     if not (shutil.which("java") or "JAVA_HOME" in os.environ):
-        fail(f"{_SHOWN}spark_config needs Java. On Debian and Ubuntu, install default-jre-headless.")
+        fail(f"{_SHOWN}Spark needs Java. On Debian and Ubuntu, install default-jre-headless.")
     os.environ["SPARK_HOME"] = os.path.dirname(found.origin)
     return os.path.join(os.environ["SPARK_HOME"], "bin")
 
 
-def _defaults(cluster: Cluster) -> dict[str, str]:
+def _defaults(group: HostGroup) -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     # An upper limit. The hosts may all be on one machine, and Python needs its part.
-    heap = f"{max(memory // 2 // (len(cluster.addresses) + 1) // _MIB, 512)}m"
+    heap = f"{max(memory // 2 // (len(group.addresses) + 1) // _MIB, 512)}m"
     return {
         "spark.driver.memory": heap,
         "spark.executor.memory": heap,
         # The ports may be on a network that others share.
         "spark.authenticate": "true",
-        "spark.authenticate.secret": cluster.secret,
+        "spark.authenticate.secret": group.secret,
         "spark.master.rest.enabled": "false",
         "spark.ui.enabled": "false",
         "spark.ui.killEnabled": "false",
@@ -111,9 +112,9 @@ def _defaults(cluster: Cluster) -> dict[str, str]:
     }
 
 
-def _wait_for_workers(cluster: Cluster, processes: Processes, count: int) -> int:
-    """Return their cores."""
-    page = f"http://{cluster.addresses[cluster.master]}:{cluster.shell_port}/json/"
+def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int:
+    """Wait until the master has so many workers, and return the number of their cores."""
+    page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while True:
         processes.reap()
@@ -146,7 +147,7 @@ def _download(uri: str, folder: str) -> str:
     try:
         client.download_file(bucket, key, path)
     except Exception as error:
-        fail(f"{_SHOWN}The file {uri} of spark_config cannot be downloaded: {error}")
+        fail(f"{_SHOWN}The file {uri} cannot be downloaded: {error}")
     return path
 
 

@@ -8,9 +8,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from .cluster import say
+from .host_group import say
 
-CHANNEL, FILE = "conf", "configuration.json"  # As the SDKs send it.
+CHANNEL = "conf"
+FILE = "configuration.json"  # As the SDKs send it.
 CONFIGURATION_VARIABLE = "TRAINSHED_SPARK_CONFIGURATION"  # Names that file, if it is elsewhere.
 _PREFIXES = {
     "spark-defaults": "",
@@ -37,7 +38,8 @@ def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
     path = os.environ.get(CONFIGURATION_VARIABLE, os.path.join(folder, FILE))
     with suppress(FileNotFoundError), open(path, encoding="utf-8") as file:
         entries = json.load(file)
-    properties, variables = {}, {}
+    properties = {}
+    variables = {}
     for entry in entries if isinstance(entries, list) else [entries]:
         kind = entry["Classification"]
         if kind in _PREFIXES:

@@ -17,7 +17,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from .cluster import Cluster
+from .host_group import HostGroup
 
 # The SDKs' MPI drivers release the other hosts with this command, so ours do too.
 RELEASE = "touch /tmp/done.algo-1"
@@ -30,30 +30,33 @@ _SSH_OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:p:Q:R:S:W
 
 
 def main(arguments: list[str]) -> int:
-    cluster = Cluster.read()
+    group = HostGroup.read()
     with suppress(getopt.GetoptError, ValueError, KeyError):
         destination, *words = getopt.getopt(arguments, _SSH_OPTIONS)[1]
-        hosts = {name: host for host, address in cluster.addresses.items() for name in (address, host)}
-        host, words = hosts[destination.rpartition("@")[2]], getopt.getopt(words, _SSH_OPTIONS)[1]
-        return run(cluster, host, " ".join(words) or "exec /bin/sh", stdin=0)
+        hosts = {name: host for host, address in group.addresses.items() for name in (address, host)}
+        host = hosts[destination.rpartition("@")[2]]
+        words = getopt.getopt(words, _SSH_OPTIONS)[1]
+        return run(group, host, " ".join(words) or "exec /bin/sh", stdin=0)
     # Not for one of our hosts, as when git clones.
     others = [folder for folder in os.get_exec_path() if folder != os.environ["TRAINSHED_STAND_IN"]]
     real = shutil.which("ssh", path=":".join(others))
     if real:
         os.execv(real, ["ssh", *arguments])
-    print(f"ssh: in this job, only {', '.join(cluster.addresses)} can be reached.", file=sys.stderr)
+    print(f"ssh: in this job, only {', '.join(group.addresses)} can be reached.", file=sys.stderr)
     return _FAILED
 
 
-def proof(cluster: Cluster, challenge: bytes, command: str) -> str:
-    return hmac.new(cluster.secret.encode(), challenge + os.fsencode(command), "sha256").hexdigest()
+def proof(group: HostGroup, challenge: bytes, command: str) -> str:
+    """Return the HMAC that shows that the command comes from one of the job's hosts."""
+    return hmac.new(group.secret.encode(), challenge + os.fsencode(command), "sha256").hexdigest()
 
 
-def run(cluster: Cluster, host: str, command: str, *, stdin: int | None) -> int:
+def run(group: HostGroup, host: str, command: str, *, stdin: int | None) -> int:
+    """Run a shell command on another host, and return its exit code."""
     try:
-        address = (cluster.addresses[host], cluster.shell_port)
+        address = (group.addresses[host], group.shell_port)
         with socket.create_connection(address) as server, server.makefile("rb") as replies:
-            request = [command, proof(cluster, replies.read(CHALLENGE_BYTES), command)]
+            request = [command, proof(group, replies.read(CHALLENGE_BYTES), command)]
             server.sendall(json.dumps(request).encode() + b"\n")
             threading.Thread(target=_send_input, args=(stdin, server), daemon=True).start()
             while True:

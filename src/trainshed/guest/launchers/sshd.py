@@ -11,15 +11,15 @@ import os
 import threading
 from typing import Any
 
-from .cluster import Cluster
+from .host_group import HostGroup
 
 
 def main(arguments: list[str]) -> int:
-    cluster = Cluster.read()
-    if not cluster.workers:
+    group = HostGroup.read()
+    if not group.workers:
         return 0
     # First, so that a quick host's log-in waits here instead of being put off for 5 s.
-    listener = cluster.listen(22)
+    listener = group.listen(22)
     paramiko = importlib.import_module("paramiko")
     logging.disable()
     key = paramiko.ECDSAKey.generate()

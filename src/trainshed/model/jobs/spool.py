@@ -7,7 +7,6 @@ import msgspec
 from trainshed.model.escapes import plain
 from trainshed.model.jobs.events import Printed, SpoolEntry
 
-LAST_RING = b"!"  # On the doorbell, once the spool has the ending.
 MAX_OUTPUT_BYTES = 512 * 1024
 REMARK_PREFIX = b"[trainshed] "
 _decode = msgspec.json.Decoder(SpoolEntry).decode

@@ -119,7 +119,7 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
 
 
 class Environment(Record, frozen=True, kw_only=True):
-    """What stands in for the image. Chosen once: retries keep it."""
+    """What stands in for the image. It is chosen once, and retries keep it."""
 
     interpreter: str  # Empty for a container.
     container: str | None = None  # The image.
@@ -128,6 +128,8 @@ class Environment(Record, frozen=True, kw_only=True):
 
 
 class EnvironmentRequest(Record, frozen=True, kw_only=True):
+    """All that decides which environment stands in for the image."""
+
     image: str
     caller_interpreter: str | None = None
     mappings: tuple[ImageMapping, ...] = ()
@@ -142,6 +144,8 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
 
 
 class Gpu(Record, frozen=True):
+    """One GPU of a machine, or one MIG device."""
+
     index: int
     uuid: str
     name: str
@@ -152,6 +156,8 @@ class Gpu(Record, frozen=True):
 
 
 class ServiceAccess(Record, frozen=True):
+    """How a host reaches the service, and the key of its attempt."""
+
     endpoint: str
     access_key_id: str
     secret: str

@@ -20,7 +20,7 @@ from trainshed.model.plans.plan import (
     ServiceAccess,
     ToolkitScript,
 )
-from trainshed.model.plans.variables import passed_variables, visitors_variables
+from trainshed.model.plans.variables import other_callers_variables, passed_variables
 from trainshed.model.resources import Kind
 from trainshed.model.settings.config import Config
 
@@ -118,7 +118,7 @@ def inherited_variables(
     if spec.options.elsewhere or spec.submitted_by != OWNER_NAME:
         callers = passed_variables(sent or {}, config.pass_environment)
         with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
-        return visitors_variables(callers, service_variables, with_passwords=with_passwords)
+        return other_callers_variables(callers, service_variables, with_passwords=with_passwords)
     return passed_variables(service_variables if sent is None else sent, config.pass_environment)
 
 

@@ -1,6 +1,7 @@
 """The rules of the training toolkit in AWS's framework images, as of its version 5.1.4."""
 
 import json
+import logging
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -39,15 +40,38 @@ _DISTRIBUTIONS = (
 )
 # The facts in SM_TRAINING_ENV that also get a variable of the same name.
 _OWN_VARIABLES = (
-    *("current_host", "current_instance_group", "current_instance_group_hosts", "current_instance_type"),
-    *("distribution_instance_groups", "framework_module", "hosts", "input_config_dir", "input_data_config"),
-    *("input_dir", "instance_groups", "instance_groups_dict", "is_hetero", "log_level", "model_dir"),
-    *("module_dir", "module_name", "network_interface_name", "num_cpus", "num_gpus", "num_neurons"),
-    *("output_data_dir", "output_dir", "output_intermediate_dir", "resource_config", "user_entry_point"),
+    "current_host",
+    "current_instance_group",
+    "current_instance_group_hosts",
+    "current_instance_type",
+    "distribution_instance_groups",
+    "framework_module",
+    "hosts",
+    "input_config_dir",
+    "input_data_config",
+    "input_dir",
+    "instance_groups",
+    "instance_groups_dict",
+    "is_hetero",
+    "log_level",
+    "model_dir",
+    "module_dir",
+    "module_name",
+    "network_interface_name",
+    "num_cpus",
+    "num_gpus",
+    "num_neurons",
+    "output_data_dir",
+    "output_dir",
+    "output_intermediate_dir",
+    "resource_config",
+    "user_entry_point",
 )
 
 
 class ScriptLaunch(Record, frozen=True, kw_only=True):
+    """How the toolkit starts a script."""
+
     argv: tuple[str, ...]  # Begins with "python" or "/bin/sh".
     installs_requirements: bool  # If the code has a requirements.txt.
     installs_package: bool
@@ -87,7 +111,8 @@ def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str)
     given = dict(hyperparameters)
     if "_tuning_objective_metric" not in given or "model_dir" not in given:
         return given
-    info, model_dir = parse_image(image), decode_hyperparameter(given["model_dir"])
+    info = parse_image(image)
+    model_dir = decode_hyperparameter(given["model_dir"])
     if "tensorflow" in (info.framework, info.backend) and not str(model_dir).startswith("/opt/ml"):
         given["model_dir"] = json.dumps(f"{model_dir}/{job_name}/model")
     return given
@@ -105,7 +130,8 @@ def _arguments(values: Mapping[str, Any]) -> list[str]:
     for name, value in sorted(values.items()):
         if isinstance(value, dict):
             value = ",".join(f"{key}={value[key]}" for key in sorted(value))
-        words += ["-" * min(len(name), 2) + name, "" if value is None else str(value)]
+        dashes = "-" * min(len(name), 2)  # As in -x and --epochs.
+        words += [dashes + name, "" if value is None else str(value)]
     return words
 
 
@@ -139,10 +165,10 @@ def training_environment(
         "is_smddpmprun_installed": False,
         "is_smddprun_installed": False,
         "job_name": job_name,
-        "log_level": settings.get("sagemaker_container_log_level", 20),
+        "log_level": settings.get("sagemaker_container_log_level", logging.INFO),
         "model_dir": f"{base}/model",
         "module_dir": str(settings.get("sagemaker_submit_directory", f"{base}/code")),
-        "module_name": entry_point and entry_point.removesuffix(".py"),
+        "module_name": entry_point.removesuffix(".py") if entry_point else entry_point,
         "num_cpus": cpus,
         "num_gpus": gpus,
         "num_neurons": 0,

@@ -39,7 +39,8 @@ def program(spec: JobSpec, config: Config) -> ToolkitScript | Entrypoint:
     script = toolkit.script_settings(spec.hyperparameters, spec.variables)
     options = spec.options
     if options.function:
-        entry_point, source = None, _function_source(spec)
+        entry_point = None
+        source = _function_source(spec)
     elif spec.entrypoint or script is None:
         argv = (*spec.entrypoint, *spec.arguments)
         return Entrypoint(

@@ -9,21 +9,46 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 PROXY_VARIABLES = (*_PROXIES, *map(str.lower, _PROXIES))
 # These name files that a job's programs open, so its sandbox shows them.
 READ_BY_JOBS = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
-    *("PIP_CERT", "PIP_CLIENT_CERT", "PIP_CONSTRAINT", "LD_LIBRARY_PATH"),
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "PIP_CLIENT_CERT",
+    "PIP_CONSTRAINT",
+    "LD_LIBRARY_PATH",
 )
 # These tell the agent where the user's login and downloads are. In the job, they name the job's own.
 HUGGING_FACE_PATHS = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH")
 # Their values name files or hardware, so they mean nothing on another machine.
 MACHINES_OWN = (
-    *(*READ_BY_JOBS, *HUGGING_FACE_PATHS),
-    *("PIP_CONFIG_FILE", "PIP_CACHE_DIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
+    *READ_BY_JOBS,
+    *HUGGING_FACE_PATHS,
+    "PIP_CONFIG_FILE",
+    "PIP_CACHE_DIR",
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_L2_SIZE",
 )
 PASSED_VARIABLES = (
-    *("PIP_*", "UV_INDEX*", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_NO_INDEX"),
-    *("UV_OFFLINE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_PYTHON_DOWNLOADS", "UV_PYTHON_INSTALL_MIRROR"),
-    *("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_D*", "HF_HUB_E*", "HF_HUB_OFFLINE"),
-    *(*PROXY_VARIABLES, *MACHINES_OWN),
+    "PIP_*",
+    "UV_INDEX*",
+    "UV_DEFAULT_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+    "UV_NO_INDEX",
+    "UV_OFFLINE",
+    "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS",
+    "UV_PYTHON_DOWNLOADS",
+    "UV_PYTHON_INSTALL_MIRROR",
+    "HF_TOKEN",
+    "HF_ENDPOINT",
+    "HF_HUB_D*",
+    "HF_HUB_E*",
+    "HF_HUB_OFFLINE",
+    *PROXY_VARIABLES,
+    *MACHINES_OWN,
 )
 _PERSONAL = ("HF_TOKEN", *HUGGING_FACE_PATHS)
 _LOGINS = ("UV_INDEX_*_USERNAME", "UV_INDEX_*_PASSWORD", "PIP_CLIENT_CERT")
@@ -32,11 +57,12 @@ _LOGIN_IN_BARE_PROXY = re.compile(r"^[^\s/]*@")  # As in me:secret@proxy:3128.
 
 
 def passed_variables(variables: Mapping[str, str], extra_patterns: Iterable[str] = ()) -> dict[str, str]:
+    """Return those of the variables that a job may inherit."""
     passed = _any_of((*PASSED_VARIABLES, *extra_patterns))
     return {name: variables[name] for name in variables if passed.match(name)}
 
 
-def visitors_variables(
+def other_callers_variables(
     callers: Mapping[str, str], machines: Mapping[str, str], *, with_passwords: bool
 ) -> dict[str, str]:
     """Return the variables for a caller who is somebody else, or somewhere else."""

@@ -1,6 +1,8 @@
 """The settings in a home's config.toml."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -35,6 +37,11 @@ class KeyLimit(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     jobs: Annotated[int, Meta(ge=1)] | None = None
     gpus: Annotated[int, Meta(ge=0)] | None = None
+
+
+def find_mapping(mappings: Iterable[ImageMapping], image: str) -> ImageMapping | None:
+    """Return the first mapping whose pattern matches the image's name."""
+    return next((mapping for mapping in mappings if fnmatchcase(image, mapping.pattern)), None)
 
 
 class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):

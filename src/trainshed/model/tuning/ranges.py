@@ -3,6 +3,7 @@
 import enum
 import math
 
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.record import Record
 
 
@@ -49,7 +50,7 @@ class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
     def position_of(self, text: str) -> float | None:
         """Return where a value lies from 0 to 1, or None for one that the range does not hold."""
         try:
-            value = float(unquoted(text))
+            value = float(unquote_hyperparameter(text))
         except ValueError:
             return None
         if not self.low <= value <= self.high or (self.whole and not value.is_integer()):
@@ -78,14 +79,9 @@ class CategoricalRange(Record, frozen=True, kw_only=True, tag="categorical"):
         if text in self.values:
             return (self.values.index(text) + 0.5) / len(self.values)
         for index, value in enumerate(self.values):
-            if unquoted(value) == unquoted(text):
+            if unquote_hyperparameter(value) == unquote_hyperparameter(text):
                 return (index + 0.5) / len(self.values)
         return None
 
 
 Range = NumericRange | CategoricalRange
-
-
-def unquoted(text: str) -> str:
-    """Return the text without enclosing double quotes, which the SDK's framework estimators add."""
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text

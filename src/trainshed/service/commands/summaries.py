@@ -7,6 +7,7 @@ from typing import Any
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.plans.secret_mask import SecretMask
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.job_summary import JobDetails, JobSummary
@@ -118,7 +119,7 @@ def _own_facts(service: Service, job: Job) -> dict[str, Any]:
 def _program(spec: JobSpec) -> str | None:
     """Return the name of the job's function or script. The rest of a command line may hold secrets."""
     if _FUNCTION in spec.hyperparameters:
-        return spec.hyperparameters[_FUNCTION].strip('"')
+        return unquote_hyperparameter(spec.hyperparameters[_FUNCTION])
     if script := script_settings(spec.hyperparameters, spec.variables):
         return script[0]
     for word in spec.entrypoint:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from trainshed.guest import channel
+from trainshed.guest import messages
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
@@ -58,7 +58,7 @@ class Nursery:
         doorbell = os.open(workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         try:
             with suppress(ConnectionError):  # The connection notices that no agent came, and tries again.
-                channel.send(self._socket, {"workspace": str(workspace.root)}, [doorbell])
+                messages.send(self._socket, {"workspace": str(workspace.root)}, [doorbell])
         finally:
             os.close(doorbell)
 

@@ -184,7 +184,7 @@ def check_remote_spark():
 
 
 def check_remote_spark_without_pyspark():
-    with raises(Exception, "spark_config needs pyspark"):
+    with raises(Exception, "Spark needs pyspark"):
         remote(lambda: 1, spark_config=SparkConfig(), **SETTINGS)()
 
 

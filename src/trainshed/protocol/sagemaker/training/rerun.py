@@ -10,6 +10,7 @@ import msgspec
 
 from trainshed.model.account import JOB_NAME_LIMIT
 from trainshed.model.errors import TrainshedError
+from trainshed.model.plans.hyperparameters import decode_hyperparameter
 
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"
@@ -102,10 +103,10 @@ def set_setting(request: dict[str, Any], name: str, text: str) -> None:
 
 def json_or_text(text: str) -> Any:
     """Return the value that a person means: JSON's, unless reading it as a number would change its digits."""
+    value = decode_hyperparameter(text)
     try:
-        value = json.loads(text)
         json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError:
         return text
     if type(value) in (int, float) and not _survives_as_number(text.strip(), value):
         return text

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from trainshed.model.jobs.spec import JobSpec, Options
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.resources import Submitter
-from trainshed.model.tuning.ranges import CategoricalRange, unquoted
+from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
@@ -168,7 +169,9 @@ def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple
     """Return MinResource and MaxResource. Without the second, a hyperparameter for epochs stands in."""
     given = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
     statics = [each.get("StaticHyperParameters", {}) for each in definitions]
-    epochs = [unquoted(static[name]) for static in statics for name in EPOCH_NAMES if name in static]
+    epochs = [
+        unquote_hyperparameter(static[name]) for static in statics for name in EPOCH_NAMES if name in static
+    ]
     high = given.get("MaxResource") or max(
         (int(e) for e in epochs if e.isdecimal() and len(e) < 10), default=0
     )

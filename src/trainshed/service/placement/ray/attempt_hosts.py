@@ -62,12 +62,14 @@ class AttemptHosts:
         network = self._network
         if network.addresses:
             network = msgspec.structs.replace(network, interface=facts["interface"])
-        await self._connections[host].call("start", msgspec.json.encode(plan(network)))
+        await self._connections[host].call("start", encoded_plan=msgspec.json.encode(plan(network)))
         return self._connections[host]
 
     async def finish(self, keep_files: bool) -> None:
         """Tell every actor that the attempt is over."""
-        calls = (connection.call("finish", keep_files) for connection in self._connections.values())
+        calls = (
+            connection.call("finish", keep_files=keep_files) for connection in self._connections.values()
+        )
         await asyncio.gather(*calls, return_exceptions=True)  # A node's next job tidies what is left.
 
     async def _find_or_create_actors(self) -> None:
@@ -122,7 +124,9 @@ class AttemptHosts:
     async def _reserve_ports(self) -> int:
         """Return the first of a block of ports that is now reserved on every node."""
         for first in random.sample(_PORT_BLOCKS, _PORT_TRIES):
-            calls = [connection.call("reserve_ports", first) for connection in self._connections.values()]
+            calls = [
+                connection.call("reserve_ports", first=first) for connection in self._connections.values()
+            ]
             if all(await asyncio.gather(*calls)):
                 return first
         raise AttemptFailed(

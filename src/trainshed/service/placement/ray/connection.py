@@ -30,7 +30,7 @@ class ActorConnection:
         self._seen_bytes = 0
         self._deliveries: set[asyncio.Task[None]] = set()
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def call(self, method: str, **arguments: object) -> Any:
         """Call a method of the actor, and try again through a break in the network.
 
         Raises AttemptFailed once Ray declares the node dead, or the break has lasted for `patience_s`.
@@ -38,7 +38,7 @@ class ActorConnection:
         deadline = None
         while True:
             try:
-                return await self._actor.call(method, *arguments)
+                return await self._actor.call(method, **arguments)
             except AttemptFailed as error:
                 if error.kind is EndingKind.HOST_LOST:
                     raise host_lost(error.message, self.node) from None
@@ -49,9 +49,9 @@ class ActorConnection:
                     raise host_lost(f"Ray cannot reach it: {error}", self.node) from None
                 await asyncio.sleep(_RETRY_S)
 
-    async def _call_with_deadline(self, method: str, argument: object) -> Any:
+    async def _call_with_deadline(self, method: str, **arguments: object) -> Any:
         """Like `call`, but give up on an actor that does not answer. Ray notices a dead one, but not a frozen one."""
-        answer = asyncio.ensure_future(self.call(method, argument))
+        answer = asyncio.ensure_future(self.call(method, **arguments))
         try:
             # In short waits, so that time in which the service did not run is not counted.
             for _ in range(int((_ANSWER_S + self._patience_s) / _POLL_S)):
@@ -63,22 +63,22 @@ class ActorConnection:
         raise host_lost("Its actor has stopped answering.", self.node)
 
     async def read(self, offset: int) -> bytes:
-        data: bytes = await self._call_with_deadline("read", offset)
+        data: bytes = await self._call_with_deadline("read", offset=offset)
         self._seen_bytes = offset + len(data)
         return data
 
     async def wait(self) -> bool:
-        return bool(await self._call_with_deadline("wait", self._seen_bytes))
+        return bool(await self._call_with_deadline("wait", seen_bytes=self._seen_bytes))
 
     def order(self, order: AgentOrder) -> None:
-        self._send("order", order.value)
+        self._send("order", order=order.value)
 
     def kill(self) -> None:
         # The actor kills an agent that is still there when the attempt is released.
         self.order(AgentOrder.VANISH)
 
     def trim(self, offset: int) -> None:
-        self._send("trim", offset)
+        self._send("trim", offset=offset)
 
     def published_file(self, name: str) -> Path:
         raise FileNotFoundError(f"{name} is on a node, whose agent uploads its files itself")
@@ -87,10 +87,10 @@ class ActorConnection:
         for task in self._deliveries:
             task.cancel()
 
-    def _send(self, method: str, argument: object) -> None:
+    def _send(self, method: str, **arguments: object) -> None:
         async def deliver() -> None:
             with suppress(AttemptFailed):  # Whoever reads the spool meets the same, and reports it.
-                await self.call(method, argument)
+                await self.call(method, **arguments)
 
         task = asyncio.create_task(deliver())
         self._deliveries.add(task)

@@ -13,7 +13,7 @@ import sysconfig
 from contextlib import suppress
 from typing import Any
 
-from . import launch
+from .. import launch
 from .randomness import Generators
 from .variables import ReadWatch, is_per_job, is_read_at_load, is_read_by_libraries
 
@@ -22,17 +22,21 @@ IMPORTS_FOLDER = "/run/trainshed/imports"
 _GPU_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/kfd")
 
 
-class Unfit(Exception):
+class NotShareable(Exception):
     """An import did what forks cannot share. The server must start again without the package."""
 
 
 class Preloaded:
+    """What a fork server has imported, and whether that suits a job."""
+
     def __init__(self, own_folders: list[str], packages: list[str], *, learns: bool) -> None:
         """Modules in `own_folders` count as installed ones. Of the other installed ones, `packages` are kept.
 
         Unless it `learns`, it has only what a job would import anyway before any of the user's code runs.
         """
-        self._own_folders, self._packages, self._learns = own_folders, set(packages), learns
+        self._own_folders = own_folders
+        self._packages = set(packages)
+        self._learns = learns
         self._generators = Generators()
         self._sites = site.getsitepackages()
         self._sites += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
@@ -42,13 +46,13 @@ class Preloaded:
         self._listing = self._list_sites()
         self._files: dict[str, tuple[int, int] | None] = {}
         self._read: set[str] = set()
-        self.has_packages = False
+        self._has_packages = False
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
         self._top_names = {name.partition(".")[0] for name in sys.modules}
 
     def has_read(self, name: str) -> bool:
-        """Whether it is too late for a job's code to set this variable."""
-        return self._learns and self.has_packages and (is_read_by_libraries(name) or name in self._read)
+        """Return whether it is too late for a job's code to set this variable."""
+        return self._learns and self._has_packages and (is_read_by_libraries(name) or name in self._read)
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
         """Import what a job imported, given as names and files. One without a file is what the agent asks for."""
@@ -59,7 +63,8 @@ class Preloaded:
             lent = [folder for folder in self._own_folders if file.startswith(folder)]
             if file and not (lent or self._is_standard(file) or package in self._packages):
                 continue
-            before, traces = set(sys.modules), _unshareable_things()
+            before = set(sys.modules)
+            traces = _unshareable_things()
             sys.path[:0] = lent
             # The job imported it too, so it is the job's to fail on, with its own message.
             with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
@@ -67,18 +72,18 @@ class Preloaded:
             del sys.path[: len(lent)]
             files = [_file_of(new) for new in sys.modules.keys() - before]
             if _unshareable_things() - traces or any(self._is_users(file) for file in files):
-                raise Unfit(package)
-            for loaded in filter(None, files):
-                if not self._is_standard(loaded):
+                raise NotShareable(package)
+            for loaded in files:
+                if loaded and not self._is_standard(loaded):
                     self._files[loaded] = _stamp(loaded)
-                    self.has_packages |= not loaded.startswith(tuple(self._own_folders))
+                    self._has_packages |= not loaded.startswith(tuple(self._own_folders))
         self._top_names = {name.partition(".")[0] for name in sys.modules}
         self._temporary_folders = {entry.path for entry in os.scandir("/tmp") if entry.is_dir()}
         self._generators.find_numpys()
         _register_real_names()
 
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
-        """For code that sets these variables, and may put these modules of its own first on the path."""
+        """Return why code cannot start warm if it sets these variables and has these modules, or ""."""
         for name in variables:
             if self.has_read(name):
                 return f"The code sets {name}, which its packages read as they load."
@@ -88,7 +93,7 @@ class Preloaded:
         return ""
 
     def why_stale(self, variables: dict[str, str]) -> str:
-        """Why what is loaded is not what a new process with these variables would load."""
+        """Return why a new process with these variables would load something else, or ""."""
         for name in self._read:
             if variables.get(name) != self.first_variables.get(name):
                 return f"A package reads {name} as it is imported, and its value has changed."
@@ -97,8 +102,10 @@ class Preloaded:
         return ""
 
     def why_unusable(self, command: dict[str, Any], *, after_other_commands: bool) -> str:
-        target, variables = launch.python_target(command["argv"]), command["variables"]
-        if not target or not (target[1] or os.path.isfile(os.path.join(command["cwd"], target[0]))):
+        """Return why the command must start cold, or ""."""
+        target = launch.python_target(command["argv"])
+        variables = command["variables"]
+        if not target or not (target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))):
             return "The command is not a Python script."
         for name in variables.keys() | self.first_variables.keys():
             changed = variables.get(name) != self.first_variables.get(name)
@@ -112,7 +119,7 @@ class Preloaded:
         return self.why_stale(variables) if after_other_commands else ""
 
     def become_new(self, variables: dict[str, str]) -> None:
-        """In a fork: shed what belongs to the server."""
+        """Make this fork look like a new process with these variables."""
         set_by_imports = {n: v for n, v in os.environ.items() if self.first_variables.get(n) != v}
         wanted = {**variables, **set_by_imports}
         for name in os.environ.keys() - wanted.keys():
@@ -136,12 +143,14 @@ class Preloaded:
 
         The agent cannot find them all by reading the code: a package that is not kept loaded may set some.
         """
-        plain_putenv, pid = os.putenv, os.getpid()
+        plain_putenv = os.putenv
+        pid = os.getpid()
         # What a loaded package sets, it sets at the same point of a cold job.
         trusted = (self._packages | self._top_names) - {"__main__"}
 
         def putenv(name: Any, value: Any) -> None:
-            variable, caller = os.fsdecode(name), sys._getframe(1)
+            variable = os.fsdecode(name)
+            caller = sys._getframe(1)
             while caller.f_back and self._is_standard(caller.f_globals.get("__file__") or ""):
                 caller = caller.f_back
             module = caller.f_globals.get("__name__", "")
@@ -171,7 +180,7 @@ class Preloaded:
         return file.startswith(self._stdlib) and "-packages" not in file
 
     def _is_users(self, file: str) -> bool:
-        """An editable install, say, which may be edited before the next job."""
+        """Return whether the file is the user's own, as in an editable install, and so may be edited."""
         return bool(file) and not file.startswith(self._roots) and os.path.isfile(file)
 
     def _list_sites(self) -> set[str]:
@@ -203,7 +212,7 @@ def _module_names(folder: str) -> set[str]:
 
 
 def _unshareable_things() -> set[object]:
-    """Threads do not survive a fork. Sockets and GPUs would be shared between jobs."""
+    """Return the threads, which do not survive a fork, and the sockets and GPUs, which jobs would share."""
     things: set[object] = set(sys._current_frames())
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(OSError):
@@ -214,7 +223,10 @@ def _unshareable_things() -> set[object]:
 
 
 def _register_real_names() -> None:
-    """threadpoolctl asks for loaded libraries by real path. In a job, that is on another mount than ours."""
+    """Make each loaded library known by its real path.
+
+    threadpoolctl asks for them by that path, which in a job is on another mount than ours.
+    """
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
     for path in paths:

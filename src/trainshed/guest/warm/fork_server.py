@@ -16,8 +16,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import channel, init, launch, linux
-from .preload import Preloaded, Unfit
+from .. import init, launch, linux, messages
+from .preload import NotShareable, Preloaded
 from .variables import without_identity
 
 LOADING_MARK = "loading"  # In the server's folder while it imports, so that agents know to wait longer.
@@ -26,17 +26,12 @@ _MIN_AVAILABLE_MEMORY = 0.1
 
 
 def main() -> None:
+    """Serve until a fork becomes a job's command, and then run that command in the fork."""
     settings = json.loads(sys.argv[1])
     server = _Server(settings)
     command = server.serve()
-    inherited = set(sys.modules) - {"__main__"}
     server.preloaded.become_new(command["variables"])
-    try:
-        launch.run_warm(command, server.compiled)
-    except SystemExit as ending:
-        if command["argv"][1] in server.compiled and not server.preloaded.has_packages:
-            launch.exit_lightly(ending, inherited)
-        raise
+    launch.run_warm(command, server.compiled)
 
 
 class _Server:
@@ -52,15 +47,14 @@ class _Server:
         with open(self._open("variables.json", os.O_RDONLY)) as file:
             os.environ.update({**json.load(file), **os.environ})
         self.preloaded = Preloaded(settings["own_folders"], settings["packages"], learns=settings["learns"])
-        self._set_by_jobs: dict[str, str] = settings.get(
-            "set_by_jobs", {}
-        )  # Variables, each with its setter.
+        # The variables that earlier jobs set, each with the module that set it.
+        self._set_by_jobs: dict[str, str] = settings.get("set_by_jobs", {})
         if settings.get("unfit"):
             with open(self._open("modules.json", os.O_RDONLY)) as file:
                 self._load(json.load(file))
 
     def serve(self) -> dict[str, Any]:
-        """Returns only in a job's process."""
+        """Answer agents. It returns only in a job's process, with the command to run there."""
         while True:
             if select.select([self._listener], [], [], _CHECK_INTERVAL_S)[0]:
                 command = self._answer(self._listener.accept()[0])
@@ -74,7 +68,7 @@ class _Server:
 
     def _answer(self, agent: socket.socket) -> dict[str, Any] | None:
         with agent, suppress(EOFError, ConnectionError):
-            request, _ = channel.receive(agent)
+            request, _ = messages.receive(agent)
             if "learn" in request:
                 agent.close()
                 self._learn(request["learn"], request["settings"])
@@ -88,12 +82,12 @@ class _Server:
             stale = self.preloaded.why_stale(request["variables"])
             if stale:
                 self._withdraw()
-                channel.send(agent, {"stale": stale})
+                messages.send(agent, {"stale": stale})
                 self._end()
             refused = self.preloaded.why_too_late(
                 request["sets"] + self._still_to_be_set(), request["modules"]
             )
-            channel.send(agent, {"stale": "", "refused": refused})
+            messages.send(agent, {"stale": "", "refused": refused})
             if not refused and not os.fork():
                 return self._start_job(agent)
         return None
@@ -131,7 +125,7 @@ class _Server:
         os.environ.update(check)
         try:
             self.preloaded.load(modules, unfit)
-        except Unfit as error:
+        except NotShareable as error:
             self._restart([*unfit, str(error)])
         for name, _ in check:
             del os.environ[name]
@@ -142,6 +136,7 @@ class _Server:
             os.unlink(LOADING_MARK, dir_fd=self._folder)
 
     def _restart(self, unfit: list[str]) -> None:
+        """Replace this process with a new server that loads the same modules, except the `unfit` packages."""
         with open(self._open("modules.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "w") as file:
             json.dump(self._modules, file)
         settings = {
@@ -179,6 +174,7 @@ class _Server:
 
 
 def _available_memory() -> float:
+    """Return the share of the machine's memory that is available."""
     with open("/proc/meminfo") as file:
         sizes = {line.split(":")[0]: int(line.split()[1]) for line in file}
     return sizes["MemAvailable"] / sizes["MemTotal"]

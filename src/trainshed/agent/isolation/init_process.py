@@ -15,9 +15,18 @@ from typing import Any
 import msgspec
 import psutil
 
-from trainshed.agent.isolation.api import Bind, Command, Link, Mask, Mount, Overlay, Result, Used
+from trainshed.agent.isolation.api import (
+    Bind,
+    Command,
+    ExitStatus,
+    Link,
+    Mask,
+    Mount,
+    Overlay,
+    ResourceTotals,
+)
 from trainshed.agent.monitor.signalling import inner_pid, send
-from trainshed.guest import channel, init
+from trainshed.guest import init, messages
 from trainshed.model.jobs.errors import AttemptFailed
 
 Layout = dict[str, Any]
@@ -25,11 +34,13 @@ _PATIENCE_S = 300  # Killing a job that holds much memory, or waits for a disk, 
 _KINDS = {Bind: "bind", Overlay: "overlay", Mask: "mask", Link: "link"}
 
 
-class BoxFailed(OSError):
+class InitFailed(OSError):
     """The first process could not do what it was asked, or has gone."""
 
 
-class Box:
+class InitProcess:
+    """Starts a job's first process, and runs commands through it. `guest.init` is its other end."""
+
     def __init__(
         self,
         layout: Layout | None,
@@ -38,14 +49,18 @@ class Box:
         fork: socket.socket | None = None,
         users: int | None = None,
     ) -> None:
-        """`held` stays open while the box lives, `fork` is a fork server's child, `users` a namespace to join."""
+        """Without a layout there is no sandbox.
+
+        The process keeps the descriptors `held` open while it lives. `fork` is a fork server's child to use
+        in place of a new fork, and `users` is a user namespace to join.
+        """
         self._helper: int | None = None
         self._command_pid = 0
-        self.shares_network = bool(layout and layout["ports"] is None)  # And is a sandbox.
+        self.is_sandbox_on_shared_network = layout is not None and layout["ports"] is None
         self._control = fork or self._fork()
         try:
             joined = [] if users is None else [users]
-            channel.send(self._control, {"layout": layout, "joins": bool(joined)}, [*held, *joined])
+            messages.send(self._control, {"layout": layout, "joins": bool(joined)}, [*held, *joined])
             answer, self.listeners = self._receive()
             self._control.settimeout(None)  # A fork server's child has a deadline until it is ready.
         except BaseException:
@@ -60,7 +75,7 @@ class Box:
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
         request = {"run": {**msgspec.to_builtins(command), "may_be_warm": may_be_warm}}
         with open(os.devnull, "rb") as nothing:
-            channel.send(self._control, request, [nothing.fileno(), output, output])
+            messages.send(self._control, request, [nothing.fileno(), output, output])
         self._wait_for_answer()
         answer, _ = self._receive()
         if problem := answer.get("not_started"):
@@ -71,9 +86,9 @@ class Box:
         self._command_pid = answer["started"]
         return str(answer["why_cold"])
 
-    def result(self) -> Result:
+    def result(self) -> ExitStatus:
         answer, _ = self._receive()
-        return Result(answer["exited"], answer["signal"])
+        return ExitStatus(answer["exited"], answer["signal"])
 
     def command_process(self) -> psutil.Process | None:
         with suppress(psutil.Error):
@@ -91,16 +106,16 @@ class Box:
         if command := self.command_process():
             send([command], number)
 
-    def clear(self) -> Used:
-        channel.send(self._control, {"clear": True})
+    def clear(self) -> ResourceTotals:
+        messages.send(self._control, {"clear": True})
         answer: dict[str, Any] = {}
         while "cleared" not in answer:
             self._wait_for_answer()
             answer, _ = self._receive()
-        return Used(answer["cpu_s"], answer["memory_bytes"])
+        return ResourceTotals(answer["cpu_s"], answer["memory_bytes"])
 
     def close(self, *, wait: bool = False) -> None:
-        """With `wait`, return only once the mounts are gone."""
+        """End the process, and the job with it. With `wait`, return only once the mounts are gone."""
         self._control.close()
         if wait and self._helper:
             with suppress(ChildProcessError):
@@ -115,17 +130,19 @@ class Box:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL if is_overdue else signal.SIGCONT)
             if is_overdue:
-                raise BoxFailed(errno.ETIMEDOUT, f"The job's first process gave no answer in {_PATIENCE_S} s")
+                raise InitFailed(
+                    errno.ETIMEDOUT, f"The job's first process gave no answer in {_PATIENCE_S} s"
+                )
 
     def _receive(self) -> tuple[dict[str, Any], list[int]]:
         try:
-            answer, descriptors = channel.receive(self._control)
+            answer, descriptors = messages.receive(self._control)
         except EOFError:
-            raise BoxFailed(errno.ESRCH, "The job's first process was killed") from None
+            raise InitFailed(errno.ESRCH, "The job's first process was killed") from None
         except TimeoutError:
-            raise BoxFailed(errno.ETIMEDOUT, "The job's first process does not answer") from None
+            raise InitFailed(errno.ETIMEDOUT, "The job's first process does not answer") from None
         if "error" in answer:
-            raise BoxFailed(answer["errno"] or 0, answer["error"])
+            raise InitFailed(answer["errno"] or 0, answer["error"])
         return answer, descriptors
 
     def _fork(self) -> socket.socket:
@@ -168,7 +185,7 @@ def make_layout(
 
 
 def close_descriptors(keep: Sequence[int]) -> None:
-    """For a fork that will never return to the code that opened them."""
+    """Close all descriptors but the standard streams and `keep`, in a fork that never returns to their users."""
     edges = [2, *sorted(keep), 1 + max(map(int, os.listdir("/dev/fd")))]
     for low, high in pairwise(edges):
         if high > low + 1:

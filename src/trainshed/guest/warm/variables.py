@@ -10,20 +10,54 @@ from typing import Any
 _READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "GLIBC_")
 # Compiled libraries read these as they load, where no Python code sees it.
 _READ_BY_LIBRARIES = (
-    *("LC_", "LANG", "TZ", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_"),
-    *("GOTO_", "BLIS_", "NPY_", "NUMEXPR_", "ARROW_", "POLARS_", "TF_CPP_", "TF_ENABLE_", "XLA_", "JAX_"),
-    *("TORCH_", "PYTORCH_", "ATEN_", "DNNL_", "ONEDNN_", "GLOG_", "GRPC_"),
+    "LC_",
+    "LANG",
+    "TZ",
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "OPENBLAS_",
+    "GOTO_",
+    "BLIS_",
+    "NPY_",
+    "NUMEXPR_",
+    "ARROW_",
+    "POLARS_",
+    "TF_CPP_",
+    "TF_ENABLE_",
+    "XLA_",
+    "JAX_",
+    "TORCH_",
+    "PYTORCH_",
+    "ATEN_",
+    "DNNL_",
+    "ONEDNN_",
+    "GLOG_",
+    "GRPC_",
 )
 # These differ for each job. One that an import turns out to read starts a new server all the same.
 _PER_JOB = (
-    *("SM_", "TRAINING_JOB_", "TRAINSHED_", "SAGEMAKER_JOB_NAME", "SAGEMAKER_MANAGED_WARMPOOL_", "MASTER_"),
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "REMOTE_FUNCTION_SECRET_KEY", "PIP_CONFIG_FILE", "PATH"),
-    *("PYTHONPYCACHEPREFIX", "CONDA", "MAMBA_"),
+    "SM_",
+    "TRAINING_JOB_",
+    "TRAINSHED_",
+    "SAGEMAKER_JOB_NAME",
+    "SAGEMAKER_MANAGED_WARMPOOL_",
+    "MASTER_",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "REMOTE_FUNCTION_SECRET_KEY",
+    "PIP_CONFIG_FILE",
+    "PATH",
+    "PYTHONPYCACHEPREFIX",
+    "CONDA",
+    "MAMBA_",
 )
 _IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")
 
 
 def is_read_at_load(name: str) -> bool:
+    """Return whether the variable is read as a process starts or as a compiled library loads."""
     return name.startswith(_READ_AT_START) or is_read_by_libraries(name)
 
 
@@ -57,7 +91,8 @@ class ReadWatch:
                     names.add(name)
                 return super().__getitem__(name)
 
-        self._plain, self._watched = plain, Watched
+        self._plain = plain
+        self._watched = Watched
 
     def __enter__(self) -> None:
         os.environ.__class__ = self._watched

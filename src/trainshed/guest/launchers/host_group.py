@@ -13,7 +13,9 @@ from typing import NamedTuple, NoReturn
 VARIABLE = "TRAINSHED_CLUSTER_SECRET"  # The SDKs print all variables, but mask those with such a name.
 
 
-class Cluster(NamedTuple):
+class HostGroup(NamedTuple):
+    """The hosts that a launcher spans, and how they reach and trust one another."""
+
     addresses: dict[str, str]  # By host, the master first.
     host: str
     master_port: int
@@ -21,7 +23,7 @@ class Cluster(NamedTuple):
     secret: str
 
     @classmethod
-    def read(cls) -> Cluster:
+    def read(cls) -> HostGroup:
         return cls(*json.loads(os.environ[VARIABLE]))
 
     def listen(self, port: int) -> socket.socket:
@@ -49,7 +51,7 @@ class Cluster(NamedTuple):
 
 
 def launcher(name: str, *arguments: str) -> list[str]:
-    """The command for another module of this package."""
+    """Return the command for another module of this package."""
     return [sys.executable, "-E", sys.argv[0], name, *arguments]
 
 
@@ -65,7 +67,7 @@ def fail(reason: str) -> NoReturn:
 
 
 def wait_for_port(address: str, port: int) -> None:
-    """With no limit: if that host fails instead, the service stops this one."""
+    """Wait until the port takes connections. If its host fails instead, the service stops this one."""
     while True:
         try:
             return socket.create_connection((address, port), 5).close()

@@ -1,4 +1,4 @@
-"""What every sandbox of a job has, whatever runs in it."""
+"""Lays out a job's sandboxes: the mounts and masks that each has, whatever runs in it."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,22 +7,23 @@ from pathlib import Path
 
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Mount
-from trainshed.agent.isolation.box import Layout, make_layout
+from trainshed.agent.isolation.init_process import Layout, make_layout
 from trainshed.agent.isolation.masks import JOB_CACHE, Masks
 from trainshed.agent.isolation.probe import has_own_processes
 from trainshed.agent.prepare.gpu_view import others_devices
 from trainshed.guest.sandbox import is_private
 from trainshed.model.account import OWNER_KEY_ID
-from trainshed.model.plans.plan import HostPlan
+from trainshed.model.plans.plan import ML_ROOT, HostPlan
 from trainshed.model.plans.variables import HUGGING_FACE_PATHS, READ_BY_JOBS
 from trainshed.system.home import Home
 
 
-class Surroundings:
-    """`folder` takes the generated files, and `ml` becomes /opt/ml."""
+class SandboxLayouts:
+    """Makes the layouts of one job's sandboxes. `folder` takes the generated files, and `ml` becomes /opt/ml."""
 
     def __init__(self, home: Home, folder: Path, ml: Path, plan: HostPlan) -> None:
-        self._home, self._plan = home, plan
+        self._home = home
+        self._plan = plan
         self._is_owners = plan.key_id == OWNER_KEY_ID
         # This becomes the job's ~/.cache. It lasts, so that a model is downloaded once for each key.
         self.cache = home.cache / "jobs" if self._is_owners else home.cache / "jobs-by-key" / plan.key_id
@@ -31,7 +32,7 @@ class Surroundings:
         self._token = folder / "hugging-face-token"
         self._has_token = self._is_owners and self._hugging_face.copy_token(self._token)
         self._mounts: list[Mount] = [
-            Bind(ml, Path("/opt/ml"), writable=True),
+            Bind(ml, Path(ML_ROOT), writable=True),
             Bind(self.cache, JOB_CACHE, writable=True),
             Bind(_write_hosts(folder / "hosts", plan), Path("/etc/hosts")),
         ]
@@ -59,6 +60,7 @@ class Surroundings:
         ports: Sequence[int] | None = None,
         lasting: bool = False,
     ) -> Layout:
+        """Return the layout of a sandbox with these further mounts. The keywords are those of `make_layout`."""
         # As a mount, this spares the sandbox a mount point for everything else in /var.
         var_tmp = root.with_name(f"{root.name}-var-tmp")
         var_tmp.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,9 @@ import psutil
 from trainshed.agent.checkpoints.sync import CheckpointSync
 from trainshed.agent.control.orders import Orders
 from trainshed.agent.control.output_pipe import OutputPipe
-from trainshed.agent.isolation.api import Enclosure
+from trainshed.agent.isolation.api import Isolation
 from trainshed.agent.monitor import signalling
-from trainshed.agent.prepare.launch import Site
+from trainshed.agent.prepare.launch import HostContext
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder
@@ -22,27 +22,44 @@ from trainshed.model.jobs.shell import STACKS_END
 from trainshed.model.plans.plan import ToolkitScript
 
 
-class Exit(NamedTuple):
+class CommandExit(NamedTuple):
+    """How a command ended, and the order that ended it, if one did."""
+
     code: int
     signal: int | None
-    order: AgentOrder | None = None  # What we did to it.
+    order: AgentOrder | None = None
 
 
+# Each ring of the doorbell costs the service a commit, and the older a job, the less a moment's delay matters.
+# Without the gap, a job that prints 200 lines a second costs nearly twice the processor time in all.
+_RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
+_PROCESS_POLL_S = 0.02  # Only the command's own end wakes us.
 _KILLED = (128 + signal.SIGKILL, signal.SIGKILL)
 
 
-class Watch:
+class CommandMonitor:
+    """Follows the commands of one host, one after another."""
+
     def __init__(
-        self, site: Site, box: Enclosure, pipe: OutputPipe, orders: Orders, checkpoints: CheckpointSync | None
+        self,
+        context: HostContext,
+        isolation: Isolation,
+        pipe: OutputPipe,
+        orders: Orders,
+        checkpoints: CheckpointSync | None,
     ) -> None:
-        self._plan, self._reporter = site.plan, site.reporter
-        self._box, self._pipe, self._orders, self._checkpoints = box, pipe, orders, checkpoints
-        self._exit: Exit | None = None
+        self._plan = context.plan
+        self._reporter = context.reporter
+        self._isolation = isolation
+        self._pipe = pipe
+        self._orders = orders
+        self._checkpoints = checkpoints
+        self._exit: CommandExit | None = None
         self._started_at = time.monotonic()
 
-    def until_exit(self) -> Exit:
-        """The caller clears the box, which kills what we have given up on."""
+    def until_exit(self) -> CommandExit:
+        """Wait for the running command to end. The caller then clears the isolation, which kills the rest."""
         while self._exit is None:
             if order := self._orders.halt():
                 return self._halt(order)
@@ -50,13 +67,11 @@ class Watch:
                 self._dump_stacks()
             self._notice_silence()
             self._wait(1)
-        ended, self._exit = self._exit, None
+        ended = self._exit
+        self._exit = None
         return ended
 
-    def ends_within(self, seconds: float) -> bool:
-        return bool(select.select([self._box], [], [], seconds)[0])
-
-    def _halt(self, order: AgentOrder) -> Exit:
+    def _halt(self, order: AgentOrder) -> CommandExit:
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + (0 if at_once else self._plan.config.stop_grace_s)
@@ -66,12 +81,14 @@ class Watch:
                 if order is not AgentOrder.VANISH and not at_once:
                     self._reporter.say("The grace period is over, so the job is killed.")
                 self._kill()
-                return Exit(*_KILLED, order)
-            self._wait(min(deadline - time.monotonic(), 0.02 if self._exit else 1))
+                return CommandExit(*_KILLED, order)
+            self._wait(min(deadline - time.monotonic(), _PROCESS_POLL_S if self._exit else 1))
         return self._exit._replace(order=self._orders.halt())
 
     def _terminate(self) -> list[psutil.Process]:
-        command, plan = self._box.command_process(), self._plan
+        """Send SIGTERM, and return the processes to wait for besides the command."""
+        command = self._isolation.command_process()
+        plan = self._plan
         if plan.strict and isinstance(plan.program, ToolkitScript):
             self._reporter.say(
                 "As on AWS, SIGTERM does not reach a toolkit script. It is killed after the grace."
@@ -82,20 +99,18 @@ class Watch:
             return []
         self._reporter.say(f"Sending SIGTERM. The job has {plan.config.stop_grace_s:g} s to end.")
         with self._signalling():
-            if (
-                command
-                and not plan.strict
-                and signalling.terminate(targets := signalling.stop_targets(command))
-            ):
-                return targets
-        self._box.signal_command(signal.SIGTERM)
+            if command and not plan.strict:
+                targets = signalling.stop_targets(command)
+                if signalling.terminate(targets):
+                    return targets
+        self._isolation.signal_command(signal.SIGTERM)
         return []
 
     def _kill(self) -> None:
         if not self._plan.strict:
             self._let_save_end()
         with self._signalling():
-            signalling.send(self._box.processes(), signal.SIGKILL)
+            signalling.send(self._isolation.processes(), signal.SIGKILL)
 
     def _let_save_end(self) -> None:
         def wait(seconds: float) -> bool:
@@ -110,22 +125,24 @@ class Watch:
 
     @contextmanager
     def _signalling(self) -> Iterator[None]:
-        """Frozen, the job cannot open a file between our look at its checkpoints and our signal."""
+        """Freeze the job, so that it opens no file between our look at its checkpoints and our signal."""
         if self._checkpoints:
             self._checkpoints.pause()
-        with signalling.frozen(self._box.processes):
+        with signalling.frozen(self._isolation.processes):
             if self._checkpoints:
                 self._checkpoints.note_signal()
             yield
 
     def _dump_stacks(self) -> None:
-        pythons = signalling.stack_dumpers(self._box.processes())
+        pythons = signalling.stack_dumpers(self._isolation.processes())
         for process in pythons:
             self._reporter.say(f"Stacks of {signalling.describe(process)}:")
             signalling.send([process], signalling.DUMP_SIGNAL)
             time.sleep(0.1)  # One at a time, or their lines would mix.
             self._pipe.drain()
-        self._reporter.say("No Python process here can dump its stacks. " * (not pythons) + STACKS_END)
+        self._reporter.say(
+            STACKS_END if pythons else f"No Python process here can dump its stacks. {STACKS_END}"
+        )
 
     def _notice_silence(self) -> None:
         limit_s = self._plan.config.silence_notice_s
@@ -136,19 +153,21 @@ class Watch:
             )
 
     def _wait(self, timeout_s: float) -> None:
+        """Wait for output, an order or the command's end, and pass the output on."""
         now = time.monotonic()
-        # Each ring costs the service a commit, and the older a job, the less a moment's delay matters.
-        self._reporter.ring_gap_s = min((now - self._started_at) / 10, _MAX_RING_GAP_S)
+        self._reporter.ring_gap_s = min(_RING_GAP_PER_AGE * (now - self._started_at), _MAX_RING_GAP_S)
         timeout_s = min(timeout_s, self._reporter.ring_due_at - now)
         rest_s = self._pipe.rests_until - now
-        sources = [
-            self._orders.fileno(),
-            *[self._pipe.fileno()] * (rest_s <= 0),
-            *[self._box.fileno()] * (not self._exit),
-        ]
-        ready = select.select(sources, [], [], max(min(timeout_s, rest_s) if rest_s > 0 else timeout_s, 0))[0]
-        if self._box.fileno() in ready:
-            self._exit = Exit(*self._box.result())
+        sources = [self._orders.fileno()]
+        if rest_s > 0:
+            timeout_s = min(timeout_s, rest_s)
+        else:
+            sources.append(self._pipe.fileno())
+        if not self._exit:
+            sources.append(self._isolation.fileno())
+        ready = select.select(sources, [], [], max(timeout_s, 0))[0]
+        if self._isolation.fileno() in ready:
+            self._exit = CommandExit(*self._isolation.result())
         if rest_s <= 0:
             self._pipe.pump()
         if self._reporter.failure:
