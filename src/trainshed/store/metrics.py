@@ -44,7 +44,7 @@ class Series(Record, frozen=True):
     name: str
 
 
-class Batch(Record, frozen=True):
+class MetricBatch(Record, frozen=True):
     """What one host reported at one time."""
 
     at: float
@@ -124,7 +124,7 @@ class Metrics:
                 break
         return points
 
-    def pages(self, job_id: str, name: str) -> Iterator[list[Batch]]:
+    def pages(self, job_id: str, name: str) -> Iterator[list[MetricBatch]]:
         """Yield a whole series in order. No cursor stays open between pages, so the caller may await."""
         query = (
             f"SELECT at, rowid, host, samples {_IN_RANGE} AND (at, rowid) > (?, ?) ORDER BY at, rowid LIMIT ?"
@@ -132,13 +132,13 @@ class Metrics:
         at = 0.0
         row = 0
         while True:
-            page: list[Batch] = []
+            page: list[MetricBatch] = []
             point_count = 0
             with closing(
                 self._database.execute(query, (job_id, name, at, math.inf, at, row, _PAGE_BATCHES))
             ) as rows:
                 for at, row, host, samples in rows:  # noqa: B007 (The next page starts after this row.)
-                    page.append(Batch(at, host, _unpack(samples)))
+                    page.append(MetricBatch(at, host, _unpack(samples)))
                     point_count += len(page[-1].values)
                     if point_count >= _PAGE_POINTS:
                         break

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
-from trainshed.store.metrics import OURS, Batch, Metrics
+from trainshed.store.metrics import OURS, MetricBatch, Metrics
 
 Source = Literal["defined", "automatic", "resource"]
 _PIECE_POINTS = 5000
@@ -145,7 +145,7 @@ async def _count(metrics: Metrics, job_id: str, series_name: str) -> Counter[str
     return counts
 
 
-def _points_of(host: str, pages: Iterable[list[Batch]]) -> Iterator[tuple[float, float]]:
+def _points_of(host: str, pages: Iterable[list[MetricBatch]]) -> Iterator[tuple[float, float]]:
     for batch in chain.from_iterable(pages):
         if batch.host == host:
             yield from ((batch.at, value) for value in batch.values)
