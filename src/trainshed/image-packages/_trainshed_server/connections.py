@@ -1,0 +1,119 @@
+"""The supervisor's sockets, and the loop that waits on them."""
+
+from __future__ import annotations
+
+import selectors
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from _trainshed_server.exchange import Exchange
+from _trainshed_server.messages import Response
+
+CLIENT_TIMEOUT_S = 1  # The longest for which a client can hold up the supervisor.
+_MAX_REQUEST_LINE_BYTES = 4096
+_PAUSE_FOR_REST_OF_LINE_S = 0.001
+
+
+class Connections:
+    """Holds clients' connections between their requests.
+
+    When a request begins to arrive, `on_request` gets the connection and the request's first line, which is
+    still unread. The connection must then come back through `take_back`, `refuse` or `close`.
+    """
+
+    def __init__(self, listener: socket.socket, on_request: Callable[[socket.socket, bytes], None]) -> None:
+        self._listener = listener
+        self._on_request = on_request
+        self._selector = selectors.DefaultSelector()
+        self._open: set[socket.socket] = set()
+        self._partial_since: dict[socket.socket, float] = {}
+        listener.setblocking(False)
+        self.watch(listener, self._accept)
+        # A signal ends the wait, by a byte on this pair.
+        signalled, self._signaller = socket.socketpair()
+        self._signaller.setblocking(False)
+        self._open.add(self._signaller)
+        signal.set_wakeup_fd(self._signaller.fileno())
+        self.watch(signalled, lambda: signalled.recv(_MAX_REQUEST_LINE_BYTES))
+
+    def wait(self, timeout_s: float) -> bool:
+        """Wait for the watched sockets, call the functions of those that are readable, and return if any was."""
+        events = self._selector.select(timeout_s)
+        for key, _ in events:
+            if key.fileobj in self._open:  # An earlier function may have closed it.
+                key.data()
+        return bool(events)
+
+    def watch(self, watched: socket.socket, on_readable: Callable[[], object]) -> None:
+        self._open.add(watched)
+        self._selector.register(watched, selectors.EVENT_READ, on_readable)
+
+    def take_back(self, connection: socket.socket, *, is_reusable: bool) -> None:
+        """Wait for the connection's next request, or close it."""
+        if is_reusable:
+            self.watch(connection, lambda: self._peek(connection))
+        else:
+            self.close(connection)
+
+    def answer(self, exchange: Exchange, response: Response) -> None:
+        """Write the supervisor's own response to a request."""
+        connection = exchange.connection
+        connection.settimeout(CLIENT_TIMEOUT_S)
+        try:
+            exchange.send(response)
+        except OSError:
+            exchange.close_connection = True
+        connection.setblocking(True)
+        self.take_back(connection, is_reusable=not exchange.close_connection)
+
+    def refuse(self, connection: socket.socket, response: Response) -> None:
+        """Answer a request that may be partly unread, and close its connection."""
+        self.answer(Exchange(connection), response)
+
+    def close(self, closing: socket.socket) -> None:
+        with suppress(KeyError):
+            self._selector.unregister(closing)
+        with suppress(OSError):
+            closing.shutdown(socket.SHUT_RDWR)  # A process that a handler forked may have a copy.
+        self._open.discard(closing)
+        self._partial_since.pop(closing, None)
+        closing.close()
+
+    def stop_listening(self) -> None:
+        """Take the connections that have been made, and no more."""
+        self._accept()
+        self.close(self._listener)
+
+    def close_in_fork(self) -> None:
+        """Close a new worker's copies of all the sockets."""
+        signal.set_wakeup_fd(-1)
+        with suppress(OSError):  # A fork does not inherit macOS's kind of selector.
+            self._selector.close()
+        for each in self._open:
+            each.close()
+
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            while True:
+                connection = self._listener.accept()[0]
+                connection.setblocking(True)
+                self.take_back(connection, is_reusable=True)
+
+    def _peek(self, connection: socket.socket) -> None:
+        start = b""
+        with suppress(OSError):
+            start = connection.recv(_MAX_REQUEST_LINE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        line, newline, _ = start.partition(b"\n")
+        if newline:
+            self._partial_since.pop(connection, None)
+            self._selector.unregister(connection)
+            self._on_request(connection, line)
+            return
+        now = time.monotonic()
+        if start and now - self._partial_since.setdefault(connection, now) < CLIENT_TIMEOUT_S:
+            time.sleep(_PAUSE_FOR_REST_OF_LINE_S)
+        else:
+            self.close(connection)
