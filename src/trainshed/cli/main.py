@@ -23,61 +23,75 @@ EXIT_INTERRUPTED = 130
 EXIT_PIPE_CLOSED = 141
 
 
-class Entry(NamedTuple):
+class Subcommand(NamedTuple):
+    """Where a command is listed in the help, and where its code is."""
+
     section: str
     module: str  # Under trainshed.cli. It has a function with the command's name.
     summary: str
 
 
 COMMANDS = {
-    "run": Entry("Start jobs", "submit.run", "Run a SageMaker launcher, unchanged, against this machine"),
-    "train": Entry("Start jobs", "submit.train", "Submit a training script without the SDK"),
-    "check": Entry("Start jobs", "submit.check", "Find what would make a script fail, without running it"),
-    "rerun": Entry("Start jobs", "submit.rerun", "Repeat a job, as it was or mended; also one from AWS"),
-    "tune": Entry("Start jobs", "tuning.tune", "Search for a script's best hyperparameters"),
-    "env": Entry("Start jobs", "submit.env", "Print the variables that point a shell at the service"),
-    "ls": Entry("Look at jobs", "jobs.ls", "List jobs, newest first"),
-    "show": Entry("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),
-    "logs": Entry("Look at jobs", "jobs.logs", "Print or follow a job's log"),
-    "why": Entry("Look at jobs", "jobs.why", "Explain why a job failed, or read any training log"),
-    "shell": Entry(
+    "run": Subcommand(
+        "Start jobs", "submit.run", "Run a SageMaker launcher, unchanged, against this machine"
+    ),
+    "train": Subcommand("Start jobs", "submit.train", "Submit a training script without the SDK"),
+    "check": Subcommand(
+        "Start jobs", "submit.check", "Find what would make a script fail, without running it"
+    ),
+    "rerun": Subcommand("Start jobs", "submit.rerun", "Repeat a job, as it was or mended; also one from AWS"),
+    "tune": Subcommand("Start jobs", "tuning.tune", "Search for a script's best hyperparameters"),
+    "env": Subcommand("Start jobs", "submit.env", "Print the variables that point a shell at the service"),
+    "ls": Subcommand("Look at jobs", "jobs.ls", "List jobs, newest first"),
+    "show": Subcommand("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),
+    "logs": Subcommand("Look at jobs", "jobs.logs", "Print or follow a job's log"),
+    "why": Subcommand("Look at jobs", "jobs.why", "Explain why a job failed, or read any training log"),
+    "shell": Subcommand(
         "Look at jobs", "jobs.shell", "Open a shell in a running job, or in a finished one's sandbox"
     ),
-    "stacks": Entry("Look at jobs", "jobs.shell", "Show where a running job's Python processes are"),
-    "debug": Entry(
+    "stacks": Subcommand("Look at jobs", "jobs.shell", "Show where a running job's Python processes are"),
+    "debug": Subcommand(
         "Look at jobs", "jobs.debug", "Open pdb's prompt in a job that has stopped at breakpoint()"
     ),
-    "console": Entry("Look at jobs", "service.console", "Open the web console: curves, logs, comparisons"),
-    "metrics": Entry("Look at jobs", "jobs.metrics", "Export jobs' metrics as CSV or JSON"),
-    "compare": Entry("Look at jobs", "jobs.compare", "Set jobs side by side, and rank them by a metric"),
-    "tunings": Entry(
+    "console": Subcommand(
+        "Look at jobs", "service.console", "Open the web console: curves, logs, comparisons"
+    ),
+    "metrics": Subcommand("Look at jobs", "jobs.metrics", "Export jobs' metrics as CSV or JSON"),
+    "compare": Subcommand("Look at jobs", "jobs.compare", "Set jobs side by side, and rank them by a metric"),
+    "tunings": Subcommand(
         "Look at jobs", "tuning.tunings", "List tuning jobs, or show, follow, stop or delete one"
     ),
-    "get": Entry("Look at jobs", "jobs.get", "Download and unpack a job's model and output"),
-    "wait": Entry("Control jobs", "jobs.control", "Wait for jobs to end"),
-    "stop": Entry("Control jobs", "jobs.control", "Stop jobs"),
-    "rm": Entry("Control jobs", "jobs.control", "Delete finished jobs"),
-    "inject": Entry("Control jobs", "jobs.control", "Rehearse a spot interruption or a lost host"),
-    "bucket": Entry(
+    "get": Subcommand("Look at jobs", "jobs.get", "Download and unpack a job's model and output"),
+    "wait": Subcommand("Control jobs", "jobs.control", "Wait for jobs to end"),
+    "stop": Subcommand("Control jobs", "jobs.control", "Stop jobs"),
+    "rm": Subcommand("Control jobs", "jobs.control", "Delete finished jobs"),
+    "inject": Subcommand("Control jobs", "jobs.control", "Rehearse a spot interruption or a lost host"),
+    "bucket": Subcommand(
         "Data", "service.bucket", "Serve a folder, or a bucket on AWS or MinIO, as a bucket here"
     ),
-    "status": Entry("The service", "service.status", "Show the service, its queue, GPUs and disk use"),
-    "doctor": Entry(
+    "status": Subcommand("The service", "service.status", "Show the service, its queue, GPUs and disk use"),
+    "doctor": Subcommand(
         "The service", "doctor.command", "Try what jobs need of this machine, and give each fault's cure"
     ),
-    "build": Entry("The service", "service.build", "Build the environments of images ahead of their jobs"),
-    "keys": Entry("The service", "service.keys", "Create, list and revoke the keys of a shared service"),
-    "gc": Entry("The service", "service.gc", "Free the disk space of old logs and caches"),
-    "backup": Entry("The service", "service.backup", "Copy the home to a folder, while jobs run"),
-    "restore": Entry("The service", "service.backup", "Fill an empty home from a backup"),
-    "serve": Entry("The service", "service.serve", "Run the service in the foreground"),
-    "shutdown": Entry("The service", "service.shutdown", "Stop the service"),
-    "purge": Entry("The service", "service.purge", "Delete the home, with all of its jobs and data"),
-    "completion": Entry("Your shell", "completion", "Print the script that completes commands and job names"),
+    "build": Subcommand(
+        "The service", "service.build", "Build the environments of images ahead of their jobs"
+    ),
+    "keys": Subcommand("The service", "service.keys", "Create, list and revoke the keys of a shared service"),
+    "gc": Subcommand("The service", "service.gc", "Free the disk space of old logs and caches"),
+    "backup": Subcommand("The service", "service.backup", "Copy the home to a folder, while jobs run"),
+    "restore": Subcommand("The service", "service.backup", "Fill an empty home from a backup"),
+    "serve": Subcommand("The service", "service.serve", "Run the service in the foreground"),
+    "shutdown": Subcommand("The service", "service.shutdown", "Stop the service"),
+    "purge": Subcommand("The service", "service.purge", "Delete the home, with all of its jobs and data"),
+    "completion": Subcommand(
+        "Your shell", "completion", "Print the script that completes commands and job names"
+    ),
 }
 
 
 class LazyGroup(click.Group):
+    """Imports a command only when it is called, and turns its errors into exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -93,7 +107,7 @@ class LazyGroup(click.Group):
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        """Without loading every command for its summary."""
+        """Offer the commands and flags, without importing any command for its summary."""
         from click.shell_completion import CompletionItem
 
         names = [name for name in COMMANDS if name.startswith(incomplete)]
@@ -150,8 +164,8 @@ def cli() -> None:
       trainshed train train.py --channel train=./data    a script, with no SDK
       trainshed show last                                what happened
 
-    Wherever a command takes a JOB, `last` names the newest one. Exit codes: 0 done, 1 the job failed,
-    2 bad use.
+    Wherever a command takes a JOB, `last` names the newest one, and KIND/NAME tells apart jobs that share
+    a name. Exit codes: 0 done, 1 the job failed, 2 bad use.
     """
 
 
@@ -164,6 +178,7 @@ def main() -> None:
 
 
 def report(error: TrainshedError) -> None:
+    """Print an error and its hint on stderr."""
     click.echo(f"{click.style('Error:', fg='red', bold=True)} {plain(error.message)}", err=True)
     if error.hint:
         click.echo(plain(error.hint), err=True)

@@ -11,9 +11,11 @@ class JobFailed(TrainshedError):
         advice = []
         if diagnosis:
             # A rule's summary has what the service knows, such as the files beside a missing one.
-            is_news = (diagnosis.rule or not diagnosis.exception) and diagnosis.summary not in reason
-            advice = [diagnosis.summary if is_news else "", diagnosis.fix]
-        hint = " ".join([*filter(None, advice), f"`trainshed show {job_name}` has the details."])
+            if (diagnosis.rule or not diagnosis.exception) and diagnosis.summary not in reason:
+                advice.append(diagnosis.summary)
+            if diagnosis.fix:
+                advice.append(diagnosis.fix)
+        hint = " ".join([*advice, f"`trainshed show {job_name}` has the details."])
         super().__init__(f"Job {job_name} failed: {reason.rstrip()}", hint)
         self.args = (job_name, reason, diagnosis)  # What pickle calls the constructor with.
         self.job_name = job_name

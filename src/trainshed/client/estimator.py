@@ -1,4 +1,4 @@
-"""Training a script from Python, without the SDK."""
+"""Trains a script from Python, without the SDK."""
 
 import os
 import sys
@@ -17,8 +17,14 @@ from trainshed.model.errors import TrainshedError
 
 PathOrUri = str | os.PathLike[str]
 OPTIONS = (
-    *("strict", "check", "warm", "own_python", "split_arguments"),
-    *("retry_exit_codes", "retry_log_patterns", "faults"),
+    "strict",
+    "check",
+    "warm",
+    "own_python",
+    "split_arguments",
+    "retry_exit_codes",
+    "retry_log_patterns",
+    "faults",
 )
 
 _DISTRIBUTIONS = (
@@ -97,9 +103,9 @@ class Estimator:
             role=role,
             instance_type=instance_type,
             instance_count=instance_count,
-            instance_groups=instance_groups and [_group_fields(group) for group in instance_groups],
+            instance_groups=[_group_fields(group) for group in instance_groups or ()],
             volume_size=volume_size,
-            environment=environment and dict(environment),
+            environment=dict(environment or {}),
             metric_definitions=metric_definitions,
             tags=tags,
             input_mode=input_mode,
@@ -139,7 +145,7 @@ class Estimator:
         self._options = {
             "own_python": bool(interpreter),
             **(options or {}),
-            "interpreter": interpreter and absolute_program(interpreter),
+            "interpreter": absolute_program(interpreter) if interpreter else None,
         }
         self._notices = notices
         self.latest_training_job: Job | None = None
@@ -188,7 +194,9 @@ class Estimator:
 
     def prepare(self, inputs: Any = None, job_name: str | None = None) -> Submission:
         """Build what `fit` would send, and send nothing. `.plan()` on the result is a dry run."""
-        channels = inputs if isinstance(inputs, Mapping) else {} if inputs is None else {"training": inputs}
+        if inputs is None:
+            inputs = {}
+        channels = inputs if isinstance(inputs, Mapping) else {"training": inputs}
         if clash := set(channels) & set(self._model_input):
             raise TrainshedError(f"The channel {clash.pop()!r} is taken by model_uri.", "Rename one of them.")
         return Submission(
@@ -205,7 +213,7 @@ class Estimator:
 
 
 def absolute_program(program: PathOrUri) -> str:
-    """Links stay as they are: following a virtual environment's would leave that environment."""
+    """Return a program's absolute path. No link is followed, since that would leave a virtual environment."""
     import shutil
 
     found = shutil.which(os.path.expanduser(program))
@@ -227,7 +235,7 @@ def _group_fields(group: Any) -> Any:
 
 
 def _distribution_values(distribution: Mapping[str, Any]) -> dict[str, Any]:
-    """The hyperparameters through which the SDK asks for a launcher."""
+    """Return the hyperparameters through which the SDK asks for a launcher."""
     values: dict[str, Any] = {}
     for kind, choice in distribution.items():
         if kind == "instance_groups" and isinstance(choice, list | tuple):
@@ -239,9 +247,8 @@ def _distribution_values(distribution: Mapping[str, Any]) -> dict[str, Any]:
                 f"The distribution {kind!r} is not supported.",
                 f'Write {{KIND: {{"enabled": True}}}}, where KIND is one of {", ".join(_DISTRIBUTIONS)}.',
             )
-        values[f"sagemaker_{'pytorch_ddp' if kind == 'pytorchddp' else kind}_enabled"] = bool(
-            choice.get("enabled")
-        )
+        word = "pytorch_ddp" if kind == "pytorchddp" else kind
+        values[f"sagemaker_{word}_enabled"] = bool(choice.get("enabled"))
         if "processes_per_host" in choice:
             values["sagemaker_mpi_num_of_processes_per_host"] = choice["processes_per_host"]
         if "custom_mpi_options" in choice:

@@ -18,7 +18,7 @@ from trainshed.shim.notices import print_notice
 STARTUP_FILE = Path(sys.prefix, "etc/ipython/startup/50-trainshed.py")
 
 
-class Address(str):
+class DisplayedAddress(str):
     """The service's address, which a notebook displays as a sentence."""
 
     __slots__ = ()
@@ -48,6 +48,7 @@ def remember(variables: dict[str, str]) -> None:
 
 
 def forget() -> None:
+    """Remove what `remember` saved for this kernel."""
     if kernel := _kernel():
         _note_of(kernel).unlink(missing_ok=True)
 
@@ -57,7 +58,7 @@ def reconnect() -> None:
     kernel = _kernel()
     if kernel is None or not _note_of(kernel).exists():
         return
-    from trainshed.client.connect import point_process_at
+    from trainshed.client.variables import point_process_at
     from trainshed.shim.settings import ShimSettings
 
     try:
@@ -67,21 +68,21 @@ def reconnect() -> None:
     except (OSError, ValueError, KeyError):
         news = "The restart disconnected this kernel, so its jobs go to AWS. Run trainshed.connect() again."
 
-    def tell(*_: object) -> None:
-        kernel.shell.events.unregister("pre_run_cell", tell)
+    def announce(*_: object) -> None:
+        kernel.shell.events.unregister("pre_run_cell", announce)
         print_notice(news)
 
-    kernel.shell.events.register("pre_run_cell", tell)
+    kernel.shell.events.register("pre_run_cell", announce)
 
 
 def _kernel() -> Any:
-    """This process's ipykernel application, or None."""
+    """Return this process's ipykernel application, or None."""
     module = sys.modules.get("ipykernel.kernelapp")
     return module.IPKernelApp.instance() if module and module.IPKernelApp.initialized() else None
 
 
 def _note_of(kernel: Any) -> Path:
-    """Jupyter keeps a kernel's connection file and key over a restart. The folder is private to the user."""
+    """Return the kernel's private file of settings. It is named by what Jupyter keeps over a restart."""
     identity = hashlib.sha256(os.fsencode(kernel.abs_connection_file) + kernel.session.key).hexdigest()
     return Path(kernel.profile_dir.security_dir, f"trainshed-{identity[:16]}.json")
 

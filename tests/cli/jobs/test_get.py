@@ -8,6 +8,7 @@ from support.keys import browser_of
 from support.shed import BUCKET, unique
 from support.waiting import wait_until
 from trainshed.client.jobs import artifacts
+from trainshed.client.jobs.job import find_job
 from trainshed.client.jobs.unpack import Unpacker
 
 SAVES_TWICE = """
@@ -63,7 +64,9 @@ def test_a_save_during_the_download_does_not_mix_two_generations(shed, place, tm
         wait_until(lambda: entries() not in (None, first))
 
     monkeypatch.setattr(Unpacker, "add_file", add_file_and_let_the_job_save)
-    artifacts.download_artifacts(shed.connection, shed.show(name), tmp_path / "got", checkpoints=True)
+    artifacts.download_artifacts(
+        shed.connection, find_job(shed.connection, name)[1], tmp_path / "got", checkpoints=True
+    )
     shed.stop(name)
 
     got = {path.name: path.read_text() for path in (tmp_path / "got" / "checkpoints").iterdir()}

@@ -102,6 +102,7 @@ def test_files_of_secrets_stay_behind_unless_they_are_named(tmp_path):
 TREE = ["a.py", "b.log", "d/a.py", "d/b.log", "d/e/a.py", "d/e/c", "e/b.log", "e/d/c"]
 PATTERNS = ["*.log", "a.py", "/a.py", "d", "d/", "/e/", "e/", "d/*", "d/**", "**/c", "d/e", "*", "*/", "c/"]
 PATTERNS += ["/d/e/", "d/e/c", "a.py ", " a.py", "#c", "/", "./a.py", "d//e"]
+PATTERNS += ["d/**/a.py", "**/e/**", "*/b.log", "[^a].*", "[a-b].p?", r"\a.py", r"\*", "**", "/*/", "d/**/"]
 RULES = st.lists(
     st.tuples(st.sampled_from(["", "", "!"]), st.sampled_from(PATTERNS)).map("".join), max_size=4
 )

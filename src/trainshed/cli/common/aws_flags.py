@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from trainshed.cli.common.decorators import with_flags
+
 
 def aws_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags, and pass `aws`: the account to read, or None without --aws."""
@@ -33,11 +35,11 @@ def aws_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             "--requester-pays", is_flag=True, help="For --aws: agree to pay for reading such a bucket."
         ),
     ]
-    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), with_account)
+    return with_flags(with_account, flags)
 
 
 def _leave_the_shim() -> None:
-    """After `trainshed env`, this very process has been pointed away from AWS, so it starts again."""
+    """Start this process again with the user's own variables, if `trainshed env` has pointed it away from AWS."""
     from trainshed.shim.settings import SETTINGS_VARIABLE, original_variables
 
     if SETTINGS_VARIABLE in os.environ:

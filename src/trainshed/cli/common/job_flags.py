@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from trainshed.cli.common.decorators import with_flags
+
 _FLAG_ORDER = "trainshed.flag_order"
 # Each flag's parameter, with the fault and the trigger that it stands for.
 _FAULTS = {
@@ -16,6 +18,15 @@ _FAULTS = {
     "lose_host_after": ("lose-host", "after_s"),
     "lose_host_at_log": ("lose-host", "at_log"),
 }
+_OPTIONS = (
+    "strict",
+    "check",
+    "warm",
+    "split_arguments",
+    "retry_exit_codes",
+    "retry_log_patterns",
+    "own_python",
+)
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 pass_through_flag = click.option(
@@ -44,6 +55,8 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 
 class Regex(click.ParamType):  # type: ignore[type-arg]
+    """A regular expression, which is checked and kept as text."""
+
     name = "regex"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -55,12 +68,11 @@ class Regex(click.ParamType):  # type: ignore[type-arg]
 
 
 def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags, and pass `options`: a `model.spec.Options` as JSON, without the defaults."""
+    """Add the flags, and pass `options`: a job's `Options` as JSON, without the defaults."""
 
     @functools.wraps(command)
     def with_options(*args: Any, **values: Any) -> Any:
-        names = ("strict", "check", "warm", "split_arguments", "retry_exit_codes", "retry_log_patterns")
-        given = {name: values.pop(name) for name in (*names, "own_python")}
+        given = {name: values.pop(name) for name in _OPTIONS}
         given["faults"] = _faults_in_order({name: list(values.pop(name)) for name in _FAULTS})
         options = {name: list(v) if isinstance(v, tuple) else v for name, v in given.items() if v}
         if options:
@@ -110,7 +122,7 @@ def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         repeated("--lose-host-after", type=Duration(), help="Rehearse a lost host after this long."),
         repeated("--lose-host-at-log", type=Regex(), help="Rehearse a lost host when a log line matches."),
     ]
-    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), with_options)
+    return with_flags(with_options, flags)
 
 
 class _OrderKeeper(click.Option):
@@ -130,4 +142,9 @@ class _OrderKeeper(click.Option):
 
 def _faults_in_order(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
     order = click.get_current_context().meta[_FLAG_ORDER]
-    return [{"kind": _FAULTS[n][0], _FAULTS[n][1]: values[n].pop(0)} for n in order if n in _FAULTS]
+    faults = []
+    for name in order:
+        if name in _FAULTS:
+            kind, trigger = _FAULTS[name]
+            faults.append({"kind": kind, trigger: values[name].pop(0)})
+    return faults

@@ -1,7 +1,7 @@
 """The flags that describe a script's job, which `train`, `check`, `tune` and `rerun` share."""
 
 import contextlib
-import functools
+import math
 import os
 import shutil
 import sys
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from trainshed.cli.common.decorators import with_flags
 from trainshed.cli.common.job_flags import Duration, rehearsal_flags
 from trainshed.client.estimator import Estimator
 from trainshed.client.submit.submission import Submission
@@ -21,8 +22,10 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class WholeSeconds(Duration):
+    """A Duration, rounded up to whole seconds."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        return -int(-super().convert(value, param, ctx) // 1)
+        return math.ceil(super().convert(value, param, ctx))
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
@@ -38,6 +41,7 @@ def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> 
 
 
 def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    """Return a repeatable flag whose KEY=VALUE words arrive as one dict."""
     return click.option(*names, multiple=True, callback=_pairs, metavar=metavar, help=f"{help} Repeatable.")
 
 
@@ -136,7 +140,7 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--role", metavar="ARN", help="Stored and echoed."),
         rehearsal_flags,
     ]
-    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), command)
+    return with_flags(command, flags)
 
 
 def prepare_submission(
@@ -149,6 +153,7 @@ def prepare_submission(
     no_gitignore: bool,
     **settings: Any,
 ) -> Submission:
+    """Return the job that the values of `script_flags` describe. Nothing is sent yet."""
     if may_restart(settings, settings["options"]):
         settings["checkpoint_local_path"] = settings["checkpoint_local_path"] or "/opt/ml/checkpoints"
     # Only an interpreter that the user names outranks the image.
@@ -170,7 +175,7 @@ def may_restart(settings: Mapping[str, Any], options: Mapping[str, Any]) -> bool
 
 
 def chosen_interpreter(named: str | None) -> str | None:
-    """The Python that the user means. Ours may be a tool's private one, without their packages."""
+    """Return the Python that the user means. Ours may be a tool's private one, without their packages."""
     if named is None and service_is_elsewhere():
         return None
     if named and os.path.isdir(named):
@@ -178,7 +183,8 @@ def chosen_interpreter(named: str | None) -> str | None:
     active = [
         f"{os.environ[name]}/bin/python" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
     ]
-    found = next(filter(None, map(shutil.which, [named] if named else [*active, "python", "python3"])), None)
+    candidates = [named] if named else [*active, "python", "python3"]
+    found = next((path for each in candidates if (path := shutil.which(each))), None)
     if found is None:
         return named or sys.executable
     with contextlib.suppress(OSError), open(found, "rb") as file:
@@ -188,7 +194,7 @@ def chosen_interpreter(named: str | None) -> str | None:
 
 
 def _behind_wrapper(wrapper: str) -> str:
-    """pyenv's and asdf's shims choose by the current folder, which the service does not share."""
+    """Return the Python that a wrapper starts. pyenv's and asdf's choose by a folder that the service is not in."""
     import subprocess
 
     answer = subprocess.run(

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from trainshed.cli.common import output
-from trainshed.cli.doctor.machine_checks import Result, examine
+from trainshed.cli.doctor.machine_checks import CheckResult, examine
 from trainshed.client.display.terminal import one_line, plain
 from trainshed.system.home import Home, service_is_elsewhere
 
@@ -47,7 +47,7 @@ def doctor(ctx: click.Context, repair: bool, backup: Path | None, as_json: bool)
     ctx.exit(1 if any(result.status == "fault" for result in results) else 0)
 
 
-def _examine_all(*, in_full: bool) -> Iterator[Result]:
+def _examine_all(*, in_full: bool) -> Iterator[CheckResult]:
     yield from examine()
     if sys.platform != "win32" and not service_is_elsewhere():
         from trainshed.cli.doctor.home_checks import examine_home

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainshed.cli.common import output
-from trainshed.cli.doctor.machine_checks import Result
+from trainshed.cli.doctor.machine_checks import CheckResult
 from trainshed.model.errors import TrainshedError
 from trainshed.store.soundness import require_database
 from trainshed.system.home import Home
@@ -14,32 +14,32 @@ _MAX_LINES = 20
 _FROM_BACKUP = "With a backup, run `trainshed doctor --repair --backup DIR`."
 
 
-def examine_home(home: Home, *, in_full: bool) -> Iterator[Result]:
+def examine_home(home: Home, *, in_full: bool) -> Iterator[CheckResult]:
     """Yield a result for each mismatch, or only for the first few unless `in_full`."""
     try:
         require_database(home)
         if not home.database.exists():
-            yield Result("home", "ok", "It holds nothing yet.")
+            yield CheckResult("home", "ok", "It holds nothing yet.")
             return
         findings = check(home)
     except TrainshedError as error:
-        yield Result("home", "fault", error.message, error.hint)
+        yield CheckResult("home", "fault", error.message, error.hint)
     except OSError as error:
-        yield Result("home", "fault", f"{error}.", "Mend that, and run `trainshed doctor` again.")
+        yield CheckResult("home", "fault", f"{error}.", "Mend that, and run `trainshed doctor` again.")
     else:
         files = output.count(findings.checked_files, "file")
-        all_is_well = Result("home", "ok", f"The database is sound, and agrees with its {files}.")
+        all_is_well = CheckResult("home", "ok", f"The database is sound, and agrees with its {files}.")
         yield from list(_results(home, findings, in_full)) or [all_is_well]
 
 
-def _results(home: Home, findings: CheckReport, in_full: bool) -> Iterator[Result]:
+def _results(home: Home, findings: CheckReport, in_full: bool) -> Iterator[CheckResult]:
     shown = findings.mismatches if in_full else findings.mismatches[:_MAX_LINES]
     for mismatch in shown:
-        yield Result("home", "fault", f"{mismatch} ({mismatch.name}).", _cure(mismatch))
+        yield CheckResult("home", "fault", f"{mismatch} ({mismatch.name}).", _cure(mismatch))
     if more := len(findings.mismatches) - len(shown):
-        yield Result("home", "fault", f"And {more:,} more.", "`trainshed doctor --json` lists them all.")
+        yield CheckResult("home", "fault", f"And {more:,} more.", "`trainshed doctor --json` lists them all.")
     if findings.unnamed:
-        yield Result(
+        yield CheckResult(
             "home",
             "limited",
             f"The database does not name {output.count(len(findings.unnamed), 'file')} in {home.objects}."
@@ -48,7 +48,7 @@ def _results(home: Home, findings: CheckReport, in_full: bool) -> Iterator[Resul
         )
     if findings.has_stale_pins:
         detail = f"A backup did not finish, and its links in {home.backing_up} may hold disk space."
-        yield Result("home", "limited", detail, "Back up again, or run `trainshed doctor --repair`.")
+        yield CheckResult("home", "limited", detail, "Back up again, or run `trainshed doctor --repair`.")
 
 
 def _cure(mismatch: Mismatch) -> str:

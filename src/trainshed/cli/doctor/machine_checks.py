@@ -1,4 +1,4 @@
-"""What `trainshed doctor` tries. No trial needs the service, or another trial's success."""
+"""The checks that `trainshed doctor` makes of the machine. None needs the service, or another's success."""
 
 import os
 import shutil
@@ -20,24 +20,28 @@ Status = Literal["ok", "limited", "fault"]
 _FULL_BYTES = 200e6
 _TIGHT_BYTES = 10e9
 _PATIENCE_S = 60
+_STDERR_CHARACTERS = 300
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
+    """One line of the doctor's report."""
+
     name: str
     status: Status
     detail: str
     cure: str = ""
 
 
-def examine() -> Iterator[Result]:
+def examine() -> Iterator[CheckResult]:
+    """Make each check of the machine, and yield its result."""
     if sys.platform == "win32":
-        yield Result(
+        yield CheckResult(
             "system", "fault", "Jobs do not run on Windows itself.", "Install trainshed under WSL 2."
         )
         return
     machine = _Machine(Home.locate())
     # A fault of what only some jobs need is a limit.
-    trials: list[tuple[str, Callable[[], str], Status]] = [
+    checks: list[tuple[str, Callable[[], str], Status]] = [
         ("config", machine.read_config, "fault"),
         ("disk", machine.write_to_disk, "fault"),
         ("namespaces", machine.make_namespaces, "fault"),
@@ -47,26 +51,27 @@ def examine() -> Iterator[Result]:
         ("mpi", machine.start_ranks, "limited"),
         ("service", machine.reach_service, "fault"),
     ]
-    for name, trial, if_it_fails in trials:
+    for name, check, if_it_fails in checks:
         try:
-            yield Result(name, "ok", trial())
+            yield CheckResult(name, "ok", check())
         except _Limited as limit:
-            yield Result(name, "limited", limit.message, limit.hint)
+            yield CheckResult(name, "limited", limit.message, limit.hint)
         except TrainshedError as error:
-            yield Result(name, if_it_fails, error.message, error.hint)
+            yield CheckResult(name, if_it_fails, error.message, error.hint)
         except OSError as error:
-            yield Result(name, if_it_fails, f"{error}.", "Mend that, and run `trainshed doctor` again.")
+            yield CheckResult(name, if_it_fails, f"{error}.", "Mend that, and run `trainshed doctor` again.")
 
 
 class _Limited(TrainshedError):
-    """Jobs still run."""
+    """A fault with which jobs still run."""
 
 
 class _Machine:
-    """Each trial returns what it saw, or raises the fault with its cure."""
+    """Each public method is one check. It returns what it saw, or raises the fault with its cure."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._config = home, Config()
+        self._home = home
+        self._config = Config()
         self._writable: Path | None = None
         self._has_namespaces = False
         self._own_processes = True
@@ -105,7 +110,7 @@ class _Machine:
             if free < _FULL_BYTES:
                 raise TrainshedError(f"The disk of {root} has only {format_size(free)} free.", free_it)
             with tempfile.TemporaryDirectory(dir=root) as folder, open(f"{folder}/a", "wb") as file:
-                file.write(b"trial")
+                file.write(b"check")
                 file.flush()
                 os.fsync(file.fileno())
                 os.link(file.name, f"{folder}/b")
@@ -217,8 +222,10 @@ class _Machine:
             if service_is_elsewhere():
                 cure = "Check TRAINSHED_URL and TRAINSHED_KEY."
             raise TrainshedError(str(error), cure) from None
-        elsewhere = " The lines above are about this machine, not that one." * service_is_elsewhere()
-        return f"It answers at {connection.endpoint}.{elsewhere}"
+        detail = f"It answers at {connection.endpoint}."
+        if service_is_elsewhere():
+            detail += " The lines above are about this machine, not that one."
+        return detail
 
     def _try_sandbox(self, *, overlay: bool) -> bool:
         from trainshed.agent.isolation.probe import try_sandbox
@@ -235,7 +242,8 @@ class _Machine:
             "auto": "The owner's jobs run as plain processes, with nothing masked, and other keys' jobs fail.",
             "process": "Jobs run as plain processes, with nothing masked.",
         }[isolation]
-        return (_Limited if isolation == "process" else TrainshedError)(f"{problem} {effect}", cure)
+        error_class = _Limited if isolation == "process" else TrainshedError
+        return error_class(f"{problem} {effect}", cure)
 
 
 def _namespace_cure(failure: str) -> str:
@@ -261,6 +269,7 @@ def _mounts_on_proc() -> list[str]:
 
 
 def _failure_of(*argv: str) -> str | None:
+    """Run a command. Return why it failed, or None if it succeeded."""
     try:
         done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_PATIENCE_S
@@ -269,5 +278,7 @@ def _failure_of(*argv: str) -> str | None:
         return f"{argv[0]}: {error.strerror}."
     except subprocess.TimeoutExpired:
         return f"it did not end in {_PATIENCE_S} s."
-    said = " ".join(done.stderr.replace("---", "").split())[-300:]
-    return (said or f"it exited with code {done.returncode}.") if done.returncode else None
+    if done.returncode == 0:
+        return None
+    last_words = " ".join(done.stderr.replace("---", "").split())[-_STDERR_CHARACTERS:]
+    return last_words or f"it exited with code {done.returncode}."

@@ -26,6 +26,7 @@ from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
 
 _STACKS_PATIENCE_S = 30
 _REMOVAL_PATIENCE_S = 20
+_EXIT_BY_SIGNAL = 128  # A shell adds the signal's number to this.
 
 
 @click.command()
@@ -83,7 +84,9 @@ def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
     """Wait until the copy of a finished job is set up, and delete it when the block ends."""
     output.note(f"Setting the job up again, as {job.name}.")
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))  # So that the job is removed.
+        signal.signal(
+            number, lambda number, _: sys.exit(_EXIT_BY_SIGNAL + number)
+        )  # So that the job is removed.
     try:
         with LogPrinter(sys.stderr) as printer:
             for _, text in job._read_logs([host], 0, follow=True):

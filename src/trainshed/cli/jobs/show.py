@@ -205,7 +205,7 @@ def _bar(colour: str, from_s: float, to_s: float, total_s: float) -> str:
 
 
 def _fitted(text: str, column: int) -> str:
-    """On a terminal, wrap the text within its column."""
+    """Return the text, wrapped within its column if stdout is a terminal."""
     room = shutil.get_terminal_size().columns - column
     if not sys.stdout.isatty() or room < 20:
         return text

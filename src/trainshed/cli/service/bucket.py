@@ -18,18 +18,23 @@ from trainshed.model.sizes import format_size
 from trainshed.shim.settings import original_variables
 
 _SIGN_IN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")
+_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class Size(click.ParamType):  # type: ignore[type-arg]
+    """A number of bytes, written as 500MB or 1TiB."""
+
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        size = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
-        if size is None and value != "0":
-            self.fail(f"{value!r} is not a size. Write 500MB, 50GB or 1TiB, or 0 for no cache.", param, ctx)
-        if size is None:
+        if value == "0":
             return 0
-        return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+        size = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
+        if size is None:
+            self.fail(f"{value!r} is not a size. Write 500MB, 50GB or 1TiB, or 0 for no cache.", param, ctx)
+        number, prefix, is_binary = size.groups()
+        base = 1024 if is_binary else 1000
+        return int(float(number) * base ** _POWERS[prefix])
 
 
 @click.group()
@@ -95,7 +100,8 @@ def link_samples(region: str | None, endpoint_url: str | None, as_json: bool) ->
         raise TrainshedError(
             f"{region!r} is not one of AWS's regions.", "Give one, as in --region us-east-1."
         )
-    links, has_failed = [], False
+    links = []
+    has_failed = False
     for name, its_region in sample_buckets(region).items():
         wanted = OutsideLink(bucket=name, region=its_region, endpoint_url=endpoint_url, anonymous=True)
         try:
@@ -120,10 +126,11 @@ def ls(as_json: bool) -> None:
     """List buckets, what each is linked to, and the disk space that it takes here."""
     buckets = Connection.open().own("GET", "/_trainshed/buckets")["buckets"]
     if as_json:
-        return output.print_json(buckets)
+        output.print_json(buckets)
+        return
     header = [output.dim(title) for title in ("NAME", "ACCESS", "DISK", "LINKED TO")]
     rows = [[b["name"], _access(b), _disk_use(b), one_line(b["target"] or "-")] for b in buckets]
-    return click.echo("\n".join(output.table([header, *rows])))
+    click.echo("\n".join(output.table([header, *rows])))
 
 
 @bucket.command(short_help="Remove a link, and leave its data as it is")
@@ -174,7 +181,7 @@ def _outside_link(
     anonymous: bool | None,
     requester_pays: bool | None,
 ) -> OutsideLink:
-    """Another shell may have started the service, so this one's AWS settings travel with the link."""
+    """Return the link with this shell's AWS settings in it, since another shell may have started the service."""
     own = original_variables(os.environ)
     if anonymous:
         own = {name: value for name, value in own.items() if name not in _SIGN_IN_VARIABLES}
@@ -189,12 +196,14 @@ def _outside_link(
         _absolute(own[variable]) if own.get(variable) else None
         for variable in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
     )
+    if not profile and not keys:
+        profile = own.get("AWS_PROFILE")
     return OutsideLink(
         bucket=name,
         prefix=prefix if prefix.endswith("/") or not prefix else f"{prefix}/",
         endpoint_url=endpoint_url or own.get("AWS_ENDPOINT_URL_S3") or own.get("AWS_ENDPOINT_URL") or None,
         region=region or own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or None,
-        profile=profile or (None if keys else own.get("AWS_PROFILE") or None),
+        profile=profile or None,
         config_file=config_file,
         credentials_file=credentials_file,
         keys=keys,

@@ -1,4 +1,4 @@
-"""`trainshed keys`: gives other people and machines their own way in."""
+"""`trainshed keys`: gives other people and machines keys of their own."""
 
 import click
 

@@ -70,10 +70,11 @@ def _queue_rows(queue: Sequence[dict[str, Any]]) -> list[tuple[str, str]]:
 
 def _machine_rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     problem = facts.get("isolation_problem")
+    gpus = str(len(facts["gpus"])) if facts["gpus"] else f"none. {facts['gpu_problem'] or ''}"
     return [
         ("Isolation", one_line(f"{facts['isolation']}: {problem}" if problem else facts["isolation"])),
         ("Slots", f"{facts['slots']['used']} of {facts['slots']['total']} in use"),
-        ("GPUs", one_line(str(len(facts["gpus"]) or f"none. {facts.get('gpu_problem') or ''}")).rstrip(".")),
+        ("GPUs", one_line(gpus).rstrip(".")),
     ]
 
 

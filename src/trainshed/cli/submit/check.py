@@ -56,7 +56,8 @@ def check(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
         for finding in report.findings:
             place = click.style(f"{one_line(finding.place)}: ", bold=True) if finding.file else ""
             click.echo(f"{place}{one_line(finding.summary)}")
-            click.echo(f"  Fix: {one_line(finding.fix)}\n" * bool(finding.fix), nl=False)
+            if finding.fix:
+                click.echo(f"  Fix: {one_line(finding.fix)}")
         for text in report.unchecked:
             click.echo(output.dim(f"Not checked: {one_line(text)}"))
         click.echo(
@@ -66,7 +67,8 @@ def check(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
 
 
 def _report(submission: Submission) -> Report:
-    connection, planned = Connection.open(), submission.plan()
+    connection = Connection.open()
+    planned = submission.plan()
     plan = _first_plan(connection, submission)
     findings = [Finding("resources", planned["refusal"], "")] if planned["refusal"] else []
     try:
@@ -74,7 +76,8 @@ def _report(submission: Submission) -> Report:
     except AttemptFailed as error:
         interpreter = None
         findings.append(Finding("environment", error.message, error.hint))
-    source, folder = submission.source or Source(), submission.script.folder
+    source = submission.source or Source()
+    folder = submission.script.folder
     requirements = source.entries.get("requirements.txt")
     report = check_plan(
         plan,
@@ -87,7 +90,7 @@ def _report(submission: Submission) -> Report:
         local=Folder(folder) if isinstance(folder, Path) else None,
         max_code_bytes=_CODE_BYTES,
     )
-    unread = ["The code, which is in S3."] * (submission.source is None)
+    unread = [] if submission.source else ["The code, which is in S3."]
     return Report([*findings, *report.findings], [*unread, *report.unchecked])
 
 
@@ -106,7 +109,7 @@ def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
 
 
 def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
-    """None where only the job will know: on another machine, in a container, or after a build."""
+    """Return the job's Python, or None where only the job will know: elsewhere, in a container, after a build."""
     image = plan.environment.image
     mapping = find_mapping(plan.config.images, image)
     is_own_image = image != CALLERS_IMAGE and not parse_image(image).framework

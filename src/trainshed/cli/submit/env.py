@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
-from trainshed.client.connect import changes, client_variables
+from trainshed.client.connect import client_variables
+from trainshed.client.variables import changes
 from trainshed.shim.settings import SAVED_PREFIX, original_variables
 
 
@@ -67,7 +68,10 @@ def _assignment(name: str, word: str, fish: bool) -> str:
 
 
 def _quoted(value: str, fish: bool) -> str:
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'" if fish else shlex.quote(value)
+    if not fish:
+        return shlex.quote(value)
+    escaped = value.replace("\\", "\\\\").replace("'", "\\'")
+    return f"'{escaped}'"
 
 
 def _calling_shell() -> str:

@@ -15,11 +15,17 @@ from trainshed.client.display.terminal import plain
 from trainshed.client.estimator import absolute_program
 from trainshed.client.jobs.job import Job, find_job, submit
 from trainshed.client.service.connection import Connection, options_header
-from trainshed.client.submit import request as requests
 from trainshed.client.submit.edited_source import edit_notices
 from trainshed.client.submit.overrides import request_patch
+from trainshed.client.submit.request import (
+    build_options,
+    default_checkpoints,
+    local_path,
+    location_uri,
+    unused_folder,
+)
 from trainshed.client.submit.source import Source
-from trainshed.client.submit.submission import local_input, not_code, upload_channel
+from trainshed.client.submit.submission import folders_to_leave_out, local_input, upload_channel
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.toolkit import script_settings
@@ -107,7 +113,7 @@ def rerun(
         elif "CheckpointConfig" not in first and (
             may_restart(settings, options) or settings["checkpoint_local_path"]
         ):
-            checkpoint_s3_uri = requests.default_checkpoints(connection, name)
+            checkpoint_s3_uri = default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
         hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
     if (python or aws) and (interpreter := chosen_interpreter(python)):
@@ -120,7 +126,7 @@ def rerun(
         name=name,
         hyperparameters={**hyperparameters, **dict.fromkeys(drop_hp)},
         channels=uris,
-        checkpoints=requests.location_uri(checkpoint_s3_uri) if checkpoint_s3_uri else None,
+        checkpoints=location_uri(checkpoint_s3_uri) if checkpoint_s3_uri else None,
         tags=tags,
         fields=request_patch(kind, first, settings),
         options=options,
@@ -131,7 +137,7 @@ def rerun(
         )
         changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
 
-    new, notices = _bring(aws, connection, first, changes) if aws else _repeat(first_job, changes)
+    new, notices = _copy_from_aws(aws, connection, first, changes) if aws else _repeat(first_job, changes)
     if not log_is_in_view(detach, as_json):
         for notice in notices:
             output.note(plain(notice))
@@ -152,11 +158,11 @@ def _moved_checkpoints(connection: Connection, first: dict[str, Any], name: str)
         return None
     location = parse_location(moved)
     assert isinstance(location, S3Location), "Only an S3 URI is renamed"
-    return requests.unused_folder(connection, location)
+    return unused_folder(connection, location)
 
 
 def _local_folder(text: str) -> Path:
-    folder = requests.local_path(text)
+    folder = local_path(text)
     if folder is None or not folder.is_dir():
         raise click.BadParameter(f"{text} is not a folder on this machine.", param_hint="--source-dir")
     return folder
@@ -195,7 +201,9 @@ def _gather(
         changes.fields.get("OutputDataConfig", {}).get("S3OutputPath", ""),
         changes.checkpoints or "",
     ]
-    excluded = not_code(connection, program, inputs, [uri for uri in results if uri.startswith("file://")])
+    excluded = folders_to_leave_out(
+        connection, program, inputs, [uri for uri in results if uri.startswith("file://")]
+    )
     source = Source(source_dir)
     source.add_folder(source_dir, use_gitignore=use_gitignore, excluded=excluded)
     for dependency in dependencies:
@@ -229,14 +237,14 @@ def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
     return find_job(connection, answer["address"])[0], answer["notices"]
 
 
-def _bring(
+def _copy_from_aws(
     aws: "Aws", connection: Connection, first: dict[str, Any], changes: Changes
 ) -> tuple[Job, list[str]]:
-    from trainshed.client.aws.bring import BroughtJob
+    from trainshed.client.aws.bring import CopiedJob
 
-    brought = BroughtJob(aws, connection, first, changes)
-    options = requests.build_options(connection, **changes.options, notices=brought.notices)
+    copied = CopiedJob(aws, connection, first, changes)
+    options = build_options(connection, **changes.options, notices=copied.notices)
     # A request that cannot run here should not have to wait for its data.
-    connection.own("POST", "/_trainshed/plan", body=brought.request, headers=options_header(options))
-    brought.copy_inputs()
-    return submit(connection, brought.request, options), brought.notices
+    connection.own("POST", "/_trainshed/plan", body=copied.request, headers=options_header(options))
+    copied.copy_inputs()
+    return submit(connection, copied.request, options), copied.notices

@@ -62,14 +62,14 @@ def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[s
 
 
 def _python_for(script: Path) -> str:
-    """The user's own Python comes first, since trainshed's is often a private one with no SDK in it."""
+    """Return the first Python that has the SDK which the script imports. Ours, often a private one, is last."""
     if not script.is_file():
         raise TrainshedError(f"There is no file {str(script)!r}.", "Name the launcher, or a command to run.")
-    active = os.environ.get("VIRTUAL_ENV")
-    found = [
-        shutil.which(name) for name in ([f"{active}/bin/python"] if active else []) + ["python", "python3"]
-    ]
-    candidates = list(dict.fromkeys([*filter(None, found), sys.executable]))
+    names = ["python", "python3"]
+    if active := os.environ.get("VIRTUAL_ENV"):
+        names.insert(0, f"{active}/bin/python")
+    found = [path for name in names if (path := shutil.which(name))]
+    candidates = list(dict.fromkeys([*found, sys.executable]))
     needed = sorted(_imported_packages(script) & _CLIENT_PACKAGES)
     lacking = []
     for python in candidates:
@@ -98,7 +98,7 @@ def _imported_packages(script: Path) -> set[str]:
 
 
 def _missing_packages(python: str, packages: list[str]) -> list[str] | None:
-    """None if `python` does not run."""
+    """Return those of the packages that a Python lacks, or None if it does not run."""
     try:
         probe = subprocess.run(
             [python, "-c", _FIND_MISSING, *packages],
@@ -108,8 +108,6 @@ def _missing_packages(python: str, packages: list[str]) -> list[str] | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return (
-        [name for name in packages if name.encode() in probe.stdout.split()]
-        if probe.returncode == 0
-        else None
-    )
+    if probe.returncode:
+        return None
+    return [name for name in packages if name.encode() in probe.stdout.split()]

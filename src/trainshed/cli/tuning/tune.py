@@ -107,20 +107,24 @@ def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **
     flags["metrics"] = {objective: usual_regex(objective), **flags["metrics"]}
     if flags["name"] is None:
         flags["name"] = unique_tuning_name(Path(flags["script"]).stem)
-    name, submission = flags["name"], prepare_submission(**flags)
+    name = flags["name"]
+    submission = prepare_submission(**flags)
     submit_tuning(connection, submission, config, warm_start if parents else None)
     if not detach:
         follow_to_end(connection, name, as_json)
         return
     tuning = describe_tuning(connection, name)
-    output.print_json(tuning) if as_json else click.echo(name)
+    if as_json:
+        output.print_json(tuning)
+    else:
+        click.echo(name)
     output.note(
         "\n".join([*notice_lines(tuning), f"Submitted. Follow it with `trainshed tunings -f {name}`."])
     )
 
 
 def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str, Any]]]:
-    """As ParameterRanges. For a grid, a range of whole numbers becomes the list of them."""
+    """Return the ParameterRanges. For a grid, a range of whole numbers becomes the list of them."""
     ranges: dict[str, list[dict[str, Any]]] = {}
     fields: dict[str, Any]
     for text in texts:
@@ -128,12 +132,14 @@ def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str
         span = _SPAN.fullmatch(given)
         whole = span and _WHOLE.fullmatch(span[1]) and _WHOLE.fullmatch(span[2])
         if span and whole and grid and not span[3] and 0 <= int(span[2]) - int(span[1]) < MAX_LISTED_VALUES:
-            kind, fields = "Categorical", {"Values": [str(n) for n in range(int(span[1]), int(span[2]) + 1)]}
+            kind = "Categorical"
+            fields = {"Values": [str(n) for n in range(int(span[1]), int(span[2]) + 1)]}
         elif span:
             kind = "Integer" if whole else "Continuous"
             fields = {"MinValue": span[1], "MaxValue": span[2], "ScalingType": _SCALINGS[span[3]]}
         elif "," in given or given.startswith("["):
-            kind, fields = "Categorical", {"Values": [json.dumps(value) for value in _listed(text, given)]}
+            kind = "Categorical"
+            fields = {"Values": [json.dumps(value) for value in _listed(text, given)]}
         else:
             raise _not_a_range(text)
         ranges.setdefault(f"{kind}ParameterRanges", []).append({"Name": name, **fields})
@@ -160,7 +166,8 @@ def _listed(text: str, given: str) -> list[Any]:
 
 def _split_at_commas(given: str) -> list[str]:
     """Split at the commas that are outside double quotes and brackets."""
-    pieces, depth = [""], 0
+    pieces = [""]
+    depth = 0
     for token in re.findall(r'"(?:[^"\\]|\\.)*"|.', given, re.DOTALL):
         if token == "," and not depth:
             pieces.append("")
@@ -174,7 +181,7 @@ def _split_at_commas(given: str) -> list[str]:
 
 
 def _problem_with_value(piece: str) -> str:
-    """Say why a piece that is no JSON looks like a mistake, and not like a word."""
+    """Return why a piece that is no JSON looks like a mistake, and not like a word."""
     if not piece:
         return "It has an empty value."
     if re.fullmatch(r"\d+;\s*\d+", piece):
@@ -187,8 +194,9 @@ def _problem_with_value(piece: str) -> str:
 
 
 def _not_a_range(text: str, problem: str = "") -> click.BadParameter:
-    sentences = (f"{text!r} is not a range.", problem, "Write lr=1e-4..0.1:log, layers=1..4 or opt=sgd,adam.")
-    return click.BadParameter(" ".join(filter(None, sentences)), param_hint="--range")
+    opening = f"{text!r} is not a range. {problem}".rstrip()
+    advice = "Write lr=1e-4..0.1:log, layers=1..4 or opt=sgd,adam."
+    return click.BadParameter(f"{opening} {advice}", param_hint="--range")
 
 
 def _config(
@@ -207,7 +215,7 @@ def _config(
     until_converged: bool,
     time_limit: int | None,
 ) -> dict[str, Any]:
-    """A HyperParameterTuningJobConfig. The service takes a null for a field that is left out."""
+    """Return the HyperParameterTuningJobConfig. The service takes a null for a field that is left out."""
     if bool(minimize) == bool(maximize):
         raise click.UsageError("Name the objective with either --minimize METRIC or --maximize METRIC.")
     if (min_steps or max_steps) and strategy != "hyperband":
@@ -216,6 +224,8 @@ def _config(
         raise click.BadParameter(f"{target} is not a value to reach.", param_hint="--target")
     if time_limit is not None and time_limit < MIN_TIME_LIMIT_S:
         raise click.BadParameter("Give at least 2m, as on AWS.", param_hint="--time-limit")
+    if trials is None and strategy != "grid":
+        trials = DEFAULT_TRIALS
     steps = {"HyperbandStrategyConfig": {"MinResource": min_steps, "MaxResource": max_steps}}
     return {
         "Strategy": strategy.title(),
@@ -226,14 +236,16 @@ def _config(
         },
         "ParameterRanges": parse_ranges(ranges, grid=strategy == "grid"),
         "ResourceLimits": {
-            "MaxNumberOfTrainingJobs": trials or (None if strategy == "grid" else DEFAULT_TRIALS),
+            "MaxNumberOfTrainingJobs": trials,
             "MaxParallelTrainingJobs": parallel,
             "MaxRuntimeInSeconds": time_limit,
         },
         "TrainingJobEarlyStoppingType": "Auto" if early_stopping else "Off",
         "TuningJobCompletionCriteria": {
             "TargetObjectiveMetricValue": target,
-            "BestObjectiveNotImproving": patience and {"MaxNumberOfTrainingJobsNotImproving": patience},
+            "BestObjectiveNotImproving": {"MaxNumberOfTrainingJobsNotImproving": patience}
+            if patience
+            else None,
             "ConvergenceDetected": {"CompleteOnConvergence": "Enabled"} if until_converged else None,
         },
         "RandomSeed": seed,

@@ -29,7 +29,8 @@ _NAME = "HyperParameterTuningJobName"
 @output.json_flag
 def tunings(name: str | None, follow: bool, stop: bool, delete: bool, as_json: bool) -> None:
     """List tuning jobs, newest first, or show the trials of one, best first. TUNING may be `last`."""
-    if follow + stop + delete > (name is not None):
+    actions = [flag for flag in (follow, stop, delete) if flag]
+    if len(actions) > 1 or (actions and name is None):
         raise click.UsageError("Name a tuning job, and give at most one of --follow, --stop and --rm.")
     connection = Connection.open()
     if name is None:
@@ -40,17 +41,27 @@ def tunings(name: str | None, follow: bool, stop: bool, delete: bool, as_json: b
         follow_to_end(connection, name, as_json)
     elif delete:
         connection.sagemaker("DeleteHyperParameterTuningJob", {_NAME: name})
-        output.print_json({"deleted": name}) if as_json else output.note(f"Deleted {name}.")
+        if as_json:
+            output.print_json({"deleted": name})
+        else:
+            output.note(f"Deleted {name}.")
+    elif stop:
+        connection.sagemaker("StopHyperParameterTuningJob", {_NAME: name})
+        *_, ended = changes(connection, name)
+        _show(ended, as_json)
     else:
-        if stop:
-            connection.sagemaker("StopHyperParameterTuningJob", {_NAME: name})
-        *_, tuning = changes(connection, name) if stop else [describe_tuning(connection, name)]
-        lines = [*_plan(tuning), *notice_lines(tuning), *_summary(tuning, limit=None)]
-        output.print_json(tuning) if as_json else click.echo("\n".join(lines))
+        _show(describe_tuning(connection, name), as_json)
+
+
+def _show(tuning: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        output.print_json(tuning)
+    else:
+        click.echo("\n".join([*_plan(tuning), *notice_lines(tuning), *_summary(tuning, limit=None)]))
 
 
 def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
-    """Exits with an error code unless the tuning job completes."""
+    """Print each trial as it ends, and then the best. Exit with an error code unless the tuning job completes."""
     shown: set[int] = set()
     try:
         for turn, tuning in enumerate(changes(connection, name)):
@@ -79,7 +90,7 @@ def notice_lines(tuning: dict[str, Any]) -> list[str]:
 
 
 def resolve_tuning(connection: Connection, name: str) -> str:
-    """From a name, an ARN or `last`."""
+    """Return the name of the tuning job that a name, an ARN or `last` means."""
     if name != "last":
         return name.rpartition("hyper-parameter-tuning-job/")[2]
     names = [tuning[_NAME] for tuning in list_tunings(connection)]
@@ -136,19 +147,22 @@ def _progress_line(tuning: dict[str, Any], trial: dict[str, Any]) -> str:
     )
     remark = "" if trial["TrainingJobStatus"] == "Completed" and result else _trial_status(trial)
     if tuning.get("BestTrainingJob", {}).get("TrainingJobName") == trial["TrainingJobName"]:
-        remark = ", ".join(filter(None, (remark, click.style("best so far", fg="green"))))
+        best = click.style("best so far", fg="green")
+        remark = f"{remark}, {best}" if remark else best
     if "FailureReason" in trial:
-        said = re.search(r'ErrorMessage "(.+?)"?$', trial["FailureReason"], re.MULTILINE)
-        remark += f": {one_line(said[1] if said else trial['FailureReason'])[:120]}"
-    return "  ".join(filter(None, (f"{trial['number']:>{len(total)}}/{total}", result, values, remark)))
+        message = re.search(r'ErrorMessage "(.+?)"?$', trial["FailureReason"], re.MULTILINE)
+        remark += f": {one_line(message[1] if message else trial['FailureReason'])[:120]}"
+    cells = [f"{trial['number']:>{len(total)}}/{total}", result, values, remark]
+    return "  ".join(cell for cell in cells if cell)
 
 
 def _summary(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
     trials, best = tuning["Trainshed"]["trials"], tuning.get("BestTrainingJob")
     ending = one_line(tuning["Trainshed"]["ending"] or "")
     yield f"\n{_status(tuning)} after {_took(tuning)}. {ending}".rstrip()
-    sign = -1 if best and best[_OBJECTIVE]["Type"] == "Maximize" else 1
-    scored = sorted((t for t in trials if _OBJECTIVE in t), key=lambda t: sign * t[_OBJECTIVE]["Value"])
+    maximize = best is not None and best[_OBJECTIVE]["Type"] == "Maximize"
+    scored = [trial for trial in trials if _OBJECTIVE in trial]
+    scored.sort(key=lambda trial: trial[_OBJECTIVE]["Value"], reverse=maximize)
     listed = scored[:limit] if limit else [*scored, *(t for t in trials if _OBJECTIVE not in t)]
     names = list(dict.fromkeys(name for trial in listed for name in trial["TunedHyperParameters"]))
     heads = ("JOB", "STATUS", best[_OBJECTIVE]["MetricName"] if best else "", *names)
@@ -180,11 +194,9 @@ def _trial_status(trial: dict[str, Any]) -> str:
     status = output.styled_status(trial["TrainingJobStatus"])
     if trial["TrainingJobStatus"] == "Stopped" and trial["lost_at_step"]:
         return f"{status} at step {trial['lost_at_step']}"
-    return (
-        f"{status}, no value"
-        if trial["TrainingJobStatus"] == "Completed" and _OBJECTIVE not in trial
-        else status
-    )
+    if trial["TrainingJobStatus"] == "Completed" and _OBJECTIVE not in trial:
+        return f"{status}, no value"
+    return status
 
 
 def _progress(summary: dict[str, Any]) -> str:
@@ -204,7 +216,7 @@ def _value(trial: dict[str, Any]) -> str:
 
 
 def _short(text: str) -> str:
-    """A drawn real number has 17 digits."""
+    """Return a value for display. A real number that was drawn has 17 digits, and is rounded."""
     with contextlib.suppress(ValueError):
         if len(text) > 10 and "." in text:
             return f"{float(text):.4g}"

@@ -20,19 +20,24 @@ _JOB = re.compile(r"(?:arn:[\w-]+:sagemaker:([\w-]+):\d+:training-job/)?([A-Za-z
 
 
 class RemoteObject(NamedTuple):
+    """An object in a listing of S3."""
+
     key: str
     size_bytes: int
     modified_at: float
 
 
 class Aws:
+    """One AWS account, which is only read."""
+
     def __init__(self, profile: str | None, region: str | None, *, requester_pays: bool = False) -> None:
-        self._profile, self._region = profile, region
+        self._profile = profile
+        self._region = region
         self._payer = {"RequestPayer": "requester"} if requester_pays else {}
         self._clients: dict[str, Any] = {}
 
     def describe(self, job: str) -> dict[str, Any]:
-        """`job` is a name, `last`, or an ARN, which also gives the region."""
+        """Return DescribeTrainingJob's answer for a name, `last`, or an ARN, which also gives the region."""
         named = _JOB.fullmatch(job)
         if not named:
             raise TrainshedError(
@@ -67,7 +72,7 @@ class Aws:
                 return []
 
     def log_events(self, stream: str) -> Iterator[tuple[int, str]]:
-        """Each event's time in milliseconds, and its text."""
+        """Yield each event's time in milliseconds, and its text."""
         position: dict[str, str] = {}
         with reading(f"the log stream {stream}", "logs:GetLogEvents"):
             while True:
@@ -81,13 +86,16 @@ class Aws:
                 position = {"nextToken": page["nextForwardToken"]}
 
     def log_command(self, description: dict[str, Any]) -> str:
+        """Return the command of the AWS CLI that prints a job's log."""
         words = ["aws", "logs", "tail", Kind.TRAINING.log_group, "--log-stream-name-prefix"]
         words += [
             f"{description['TrainingJobName']}/",
             "--since",
             description["CreationTime"].date().isoformat(),
         ]
-        words += ["--region", str(self._region), *(["--profile", self._profile] if self._profile else [])]
+        words += ["--region", str(self._region)]
+        if self._profile:
+            words += ["--profile", self._profile]
         return shlex.join(words)
 
     def objects(self, prefix: S3Location) -> Iterator[RemoteObject]:
@@ -100,7 +108,7 @@ class Aws:
 
     @cached_property
     def _session(self) -> Any:
-        """One for all services, so that a profile with MFA asks for one code."""
+        """The one session for all services, so that a profile with MFA asks for one code."""
         return boto3.Session(profile_name=self._profile, region_name=self._region)
 
     def _client(self, service: str) -> Any:
@@ -124,6 +132,7 @@ def list_objects(s3: Any, prefix: S3Location, **arguments: str) -> Iterator[Remo
 
 @contextmanager
 def reading(what: str, permission: str) -> Iterator[None]:
+    """Turn boto3's errors in the block into ours, which say what was read and which right that needs."""
     try:
         yield
     except NoRegionError:

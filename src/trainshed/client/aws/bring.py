@@ -34,13 +34,17 @@ _IN_MEMORY_BYTES = 8 << 20
 _OUTPUT_SETTINGS = {"model_dir": "model", "sagemaker_s3_output": ""}
 
 
-class BroughtJob:
-    """All that `request` names is in our own bucket: one of the far side's name might be linked to AWS."""
+class CopiedJob:
+    """A job of AWS, as a `request` for this service.
+
+    All that it names is in our default bucket, since a bucket with the original name might be linked to AWS.
+    """
 
     def __init__(
         self, aws: Aws, connection: Connection, description: dict[str, Any], changes: Changes
     ) -> None:
-        self._aws, self._connection = aws, connection
+        self._aws = aws
+        self._connection = connection
         self._bucket = S3Location(connection.default_bucket)
         self._wanted: list[S3Location] = []
         request = _as_request(description)
@@ -49,10 +53,10 @@ class BroughtJob:
         self._move_inputs(request, changes)
         self._move_outputs(request, changes.name or "")
         self.request = repeated_request(request, changes)
-        self.notices = list(self._left_behind())
+        self.notices = list(self._uncopied_notices())
 
     def copy_inputs(self) -> None:
-        """What an earlier run copied is kept while AWS has nothing newer."""
+        """Copy the job's code and data here. What an earlier run copied is kept while AWS has nothing newer."""
         connection = self._connection
         ours = boto3.Session(
             connection.access_key_id, connection.secret, region_name=connection.region
@@ -107,11 +111,12 @@ class BroughtJob:
             in_channel = (code or code_variable or "/opt/ml/input/data/code").startswith(
                 "/opt/ml/input/data/code"
             )
-            replaced |= {"code"} if in_channel else set()
+            if in_channel:
+                replaced.add("code")
         elif code and code.startswith("s3://"):
-            set_setting(request, SOURCE, self._want(code, "The job's code"))
+            set_setting(request, SOURCE, self._plan_copy(code, "The job's code"))
         elif code_variable.startswith("s3://"):
-            variables["SAGEMAKER_SUBMIT_DIRECTORY"] = self._want(code_variable, "The job's code")
+            variables["SAGEMAKER_SUBMIT_DIRECTORY"] = self._plan_copy(code_variable, "The job's code")
         for channel in request.get("InputDataConfig", ()):
             name, source = channel["ChannelName"], channel["DataSource"].get("S3DataSource", {})
             if name in replaced:
@@ -121,7 +126,7 @@ class BroughtJob:
                     f"The channel {name} is not a plain S3 prefix, so it cannot be copied.",
                     f"Stand in for it with --channel {name}=PATH.",
                 )
-            source["S3Uri"] = self._want(source["S3Uri"], f"The channel {name}")
+            source["S3Uri"] = self._plan_copy(source["S3Uri"], f"The channel {name}")
 
     def _move_outputs(self, request: dict[str, Any], name: str) -> None:
         for section in request.values():
@@ -131,9 +136,9 @@ class BroughtJob:
             request["CheckpointConfig"]["S3Uri"] = default_checkpoints(self._connection, name)
         for key, folder in _OUTPUT_SETTINGS.items():
             if (setting(request, key) or "").startswith("s3://"):
-                set_setting(request, key, str(self._bucket.child(folder and f"{name}/{folder}")))
+                set_setting(request, key, str(self._bucket.child(f"{name}/{folder}" if folder else "")))
 
-    def _left_behind(self) -> Iterator[str]:
+    def _uncopied_notices(self) -> Iterator[str]:
         request = self.request
         arguments = " ".join(request["AlgorithmSpecification"].get("ContainerArguments", ()))
         texts = {**request.get("HyperParameters", {}), **request.get("Environment", {})}
@@ -142,7 +147,8 @@ class BroughtJob:
         if names:
             yield f"What these name in S3 was not copied, and the job cannot see it: {', '.join(names)}."
 
-    def _want(self, uri: str, what: str) -> str:
+    def _plan_copy(self, uri: str, what: str) -> str:
+        """Note that a prefix is to be copied, and return the URI of the copy."""
         location = request_location(uri, what, owner=False)
         assert isinstance(location, S3Location)
         self._wanted.append(location)
@@ -153,7 +159,7 @@ class BroughtJob:
 
 
 def _as_request(description: dict[str, Any]) -> dict[str, Any]:
-    """Describe echoes the request, with some values that Create would refuse."""
+    """Return the request that Describe echoes, without the values that Create would refuse."""
     members = SAGEMAKER.shapes["@CreateTrainingJob"].members
     request = copy.deepcopy({name: value for name, value in description.items() if name in members})
     request["ResourceConfig"] = {

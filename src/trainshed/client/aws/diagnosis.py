@@ -23,6 +23,7 @@ _FILES_LISTED = 100
 
 
 def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[Rule]) -> Diagnosis:
+    """Return the best diagnosis of the job's FailureReason and of its logs."""
     reason = description.get("FailureReason", "")
     facts = Facts(
         failed=True,
@@ -52,7 +53,8 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
 
 
 def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str, ...]] | None:
-    uris, files = channel_uris(description), {}
+    uris = channel_uris(description)
+    files = {}
     if len(uris) < len(description.get("InputDataConfig", ())):
         return None
     try:
@@ -60,7 +62,7 @@ def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str
             prefix = request_location(uri, name, owner=False)
             assert isinstance(prefix, S3Location)
             keys = [each.key for each in islice(aws.objects(prefix), _FILES_LISTED)]
-            files[name] = tuple(filter(None, local_names(prefix.key, keys)))
+            files[name] = tuple(each for each in local_names(prefix.key, keys) if each)
     except TrainshedError:
         return None  # Whoever may read logs need not be allowed the data.
     return files
@@ -70,7 +72,8 @@ class _MergedLog:
     """All streams in the order of time, so that the first host to fail is told from those that followed."""
 
     def __init__(self, aws: Aws, streams: list[str]) -> None:
-        self._aws, self.streams = aws, streams
+        self._aws = aws
+        self.streams = streams
         self._stream_of_line = array("H")
 
     def blocks(self) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ LINE_EVERY_S = 10  # Where stderr is not a terminal.
 
 
 class Progress:
-    """A context manager that counts bytes."""
+    """A context manager that shows how many bytes are done, once the work has taken a while."""
 
     def __init__(self, label: str, total_bytes: int) -> None:
         self._label = one_line(label)

@@ -20,11 +20,12 @@ def safe_log(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Return the text without escapes, and with single spaces for all white space."""
     return " ".join(plain(text).split())
 
 
 def streams_are_joined() -> bool:
-    """Whether whoever reads stderr sees stdout too, and so need not be told again what a log said."""
+    """Return whether stdout and stderr go to one place, so that a log's text need not be repeated."""
     try:
         return os.path.sameopenfile(1, 2)
     except OSError:

@@ -16,7 +16,7 @@ from trainshed.client.function.outcome import (
     TORCHRUN_PARAMETER,
     job_key,
 )
-from trainshed.client.function.printing import say_once
+from trainshed.client.function.printing import print_once
 from trainshed.client.function.settings import (
     AUTO_CAPTURE,
     RemoteSettings,
@@ -28,7 +28,7 @@ from trainshed.client.function.settings import (
 from trainshed.client.function.spark import read_spark_config, spark_request
 from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit import request as requests
+from trainshed.client.submit.request import build_options, build_request, s3_channel, unique_name
 from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON, seal
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.system.home import service_is_elsewhere
@@ -36,10 +36,11 @@ from trainshed.system.home import service_is_elsewhere
 # A call that fits these hyperparameters saves an upload, and the wait for the disk that comes with it.
 PIECE_CHARACTERS = 2400
 MAX_PIECES = 4
+_BEST_COMPRESSION = 4  # A call that would have to shrink more than this is not tried.
 
 
-class Call:
-    """Checks and pickles at once, so that later changes to the arguments do not reach the job."""
+class FunctionCall:
+    """A call that is ready to submit. It is pickled at once, so later changes to its arguments do not count."""
 
     def __init__(
         self,
@@ -61,11 +62,11 @@ class Call:
 
         self._connection = connection = Connection.open()
         self._function_name = pickling.name_of(function)
-        self.job_name = requests.unique_name(settings.job_name_prefix or self._function_name)
+        self.job_name = unique_name(settings.job_name_prefix or self._function_name)
         self._source, left_out = workspace.gather(settings, local_module_files(modules), connection.home)
         script = [f"bash {workspace.SETUP_SCRIPT}"] if settings.pre_execution_script else []
         key = job_key(connection, self.job_name)
-        self._options = requests.build_options(
+        self._options = build_options(
             connection,
             function=True,
             function_key=key,
@@ -77,9 +78,10 @@ class Call:
         self._envelope = seal(key, "call", header, pickled)
 
     def submit(self) -> Job:
+        """Upload what the call needs, and create its job."""
         connection, name = self._connection, self.job_name
         for notice in self._options.get("notices", ()):
-            say_once(notice)
+            print_once(notice)
         root = parse_location(self._job_settings.output_path or f"s3://{connection.default_bucket}")
         assert isinstance(root, S3Location)
         values = {
@@ -97,37 +99,38 @@ class Call:
         else:
             stored = root.child(f"{name}/input/{CALL_FILE}")
             connection.put_object(stored.bucket, stored.key, self._envelope)
-            channels.append(requests.channel(CALL_CHANNEL, str(stored)))
+            channels.append(s3_channel(CALL_CHANNEL, str(stored)))
         if self._source.entries:
             archive = root.child(f"{name}/source/sourcedir.tar.gz")
             self._source.upload(connection, archive)
             values["sagemaker_submit_directory"] = str(archive)
         values |= {"sagemaker_job_name": name, "sagemaker_region": connection.region}
         hyperparameters = {key: json.dumps(value) for key, value in values.items()}
-        request = requests.build_request(
+        request = build_request(
             connection, name, self._job_settings, hyperparameters=hyperparameters, channels=channels
         )
         return submit(connection, request, self._options)
 
 
 def _pieces(envelope: bytes) -> list[str]:
-    """Empty for a call that is too large."""
+    """Return the call as values for hyperparameters, or none if it is too large for them."""
     room = PIECE_CHARACTERS * MAX_PIECES
-    if len(envelope) > 4 * room or len(text := base64.b64encode(zlib.compress(envelope)).decode()) > room:
+    if len(envelope) > _BEST_COMPRESSION * room:
+        return []
+    text = base64.b64encode(zlib.compress(envelope)).decode()
+    if len(text) > room:
         return []
     return [text[start : start + PIECE_CHARACTERS] for start in range(0, len(text), PIECE_CHARACTERS)]
 
 
 def _launcher_values(settings: RemoteSettings) -> dict[str, Any]:
-    """The hyperparameters with which a script would ask for the same."""
+    """Return the hyperparameters with which a script would ask for the same launcher."""
     if not (settings.use_torchrun or settings.use_mpirun):
         return {}
-    count = (
-        {"sagemaker_mpi_num_of_processes_per_host": settings.nproc_per_node}
-        if settings.nproc_per_node
-        else {}
-    )
-    return {MPIRUN_PARAMETER if settings.use_mpirun else TORCHRUN_PARAMETER: True, **count}
+    values: dict[str, Any] = {MPIRUN_PARAMETER if settings.use_mpirun else TORCHRUN_PARAMETER: True}
+    if settings.nproc_per_node:
+        values["sagemaker_mpi_num_of_processes_per_host"] = settings.nproc_per_node
+    return values
 
 
 def _refuse_unserved(settings: RemoteSettings) -> None:

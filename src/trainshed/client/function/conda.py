@@ -44,9 +44,13 @@ def with_python(text: str) -> str:
 
 
 def _create(file: Path, text: str, prefix: Path) -> None:
-    found = (*map(shutil.which, ("mamba", "conda", "micromamba")), os.environ.get("CONDA_EXE"))
-    program = next(filter(None, found), None)
-    if program is None:
+    program = (
+        shutil.which("mamba")
+        or shutil.which("conda")
+        or shutil.which("micromamba")
+        or os.environ.get("CONDA_EXE")
+    )
+    if not program:
         raise RuntimeEnvironmentError(
             f"{file.name} needs conda, mamba or micromamba, and none is on PATH.",
             "Install one of them, or list the packages in a requirements .txt file.",

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from trainshed.client.errors import RemoteFunctionError
-from trainshed.client.function.call import Call
+from trainshed.client.function.call import FunctionCall
 from trainshed.client.function.outcome import result_of
 from trainshed.client.function.printing import print_output
 from trainshed.client.function.settings import RemoteArguments, remote_settings
@@ -31,20 +31,20 @@ R = TypeVar("R")
 
 
 class RemoteFuture(concurrent.futures.Future[R]):
-    """`job` is None while the call waits in its executor. `cancel` also stops a job that is running."""
+    """The future of a remote call. `job` is None until it is submitted, and `cancel` also stops the job."""
 
     # The base class stays in its pending state throughout, since it cannot be cancelled from any other.
 
-    def __init__(self, job_name: str, *, call: Call | None = None, job: Job | None = None) -> None:
+    def __init__(self, job_name: str, *, call: FunctionCall | None = None, job: Job | None = None) -> None:
         super().__init__()
         self.job_name = job_name
         self.job = job
         self._call = call
         self._changing = threading.Lock()  # Never held while callbacks run: they may cancel other futures.
-        self._fate: str | None = None
+        self._final_state: str | None = None
 
     def __repr__(self) -> str:
-        return f"<RemoteFuture {self.job_name} {self._fate or ('running' if self.job else 'pending')}>"
+        return f"<RemoteFuture {self.job_name} {self._final_state or ('running' if self.job else 'pending')}>"
 
     def running(self) -> bool:
         return self.job is not None and not self.done()
@@ -54,11 +54,12 @@ class RemoteFuture(concurrent.futures.Future[R]):
 
     def _cancel(self, *, stops_job: bool) -> bool:
         with self._changing:
-            if self._fate or (self.job and not stops_job):
-                return self._fate == "cancelled"
+            if self._final_state or (self.job and not stops_job):
+                return self._final_state == "cancelled"
             if self.job:
                 self.job.stop()
-            self._call, self._fate = None, "cancelled"
+            self._call = None
+            self._final_state = "cancelled"
         super().cancel()
         self.set_running_or_notify_cancel()  # Wakes `wait` and `as_completed`.
         return True
@@ -66,7 +67,8 @@ class RemoteFuture(concurrent.futures.Future[R]):
     def _launch(self) -> None:
         try:
             with self._changing:
-                call, self._call = self._call, None
+                call = self._call
+                self._call = None
                 if call:
                     self.job = call.submit()
         except Exception as error:
@@ -89,9 +91,9 @@ class RemoteFuture(concurrent.futures.Future[R]):
 
     def _settle(self, setter: Callable[[Any], None], outcome: Any) -> None:
         with self._changing:
-            if self._fate:
+            if self._final_state:
                 return
-            self._fate = "finished"
+            self._final_state = "finished"
         setter(outcome)
 
 
@@ -110,7 +112,7 @@ class RemoteExecutor(concurrent.futures.Executor):
 
     @staticmethod
     def get_future(job_name: str) -> RemoteFuture[Any]:
-        """The future of any remote call's job, from any process. It does not print the job's output."""
+        """Return the future of any remote call's job, from any process. It does not print the job's output."""
         job, details = find_job(Connection.open(), job_name)
         if not details["is_function"]:
             raise RemoteFunctionError(
@@ -126,11 +128,11 @@ class RemoteExecutor(concurrent.futures.Executor):
         return future
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> RemoteFuture[R]:
-        """Raises at once if the arguments do not fit the function, or cannot be pickled."""
+        """Schedule a call. Raises at once if the arguments do not fit the function, or cannot be pickled."""
         self._refuse_if_shut_down()
         if os.environ.get(IN_FUNCTION_VARIABLE):  # A job's key may not submit jobs.
             return _run_in_place(lambda: fn(*args, **kwargs))
-        call = Call(fn, args, kwargs, self.job_settings)
+        call = FunctionCall(fn, args, kwargs, self.job_settings)
         future: RemoteFuture[R] = RemoteFuture(call.job_name, call=call)
         with self._changed:
             self._refuse_if_shut_down()
@@ -152,14 +154,14 @@ class RemoteExecutor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[R]:
-        """The standard one would cancel the rest after an error, which here would stop running jobs."""
+        """Yield the results in order. After an error, only the calls that are not jobs yet are cancelled."""
         deadline = None if timeout is None else time.monotonic() + timeout
         futures = collections.deque(self.submit(fn, *args) for args in zip(*iterables, strict=False))
 
         def results() -> Iterator[R]:
             try:
                 while futures:
-                    yield futures[0].result(deadline and deadline - time.monotonic())
+                    yield futures[0].result(None if deadline is None else deadline - time.monotonic())
                     futures.popleft()
             finally:
                 for future in reversed(futures):
@@ -168,7 +170,7 @@ class RemoteExecutor(concurrent.futures.Executor):
         return results()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """`cancel_futures` cancels the calls that are not jobs yet."""
+        """Take no more calls. `cancel_futures` cancels the calls that are not jobs yet."""
         with self._changed:
             self._is_shut_down = True
             cancelled = list(self._queue) if cancel_futures else []
@@ -235,6 +237,6 @@ _BACKLOGGED: set[RemoteExecutor] = set()
 
 @atexit.register
 def _hand_over_backlogs() -> None:
-    """Jobs outlive this process, but a call that is not a job yet would be lost with it."""
+    """Wait at exit until every call is a job. Jobs outlive this process, and a queued call would not."""
     for executor in list(_BACKLOGGED):
         executor._wait_until_all_are_jobs()

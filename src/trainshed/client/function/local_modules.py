@@ -1,4 +1,4 @@
-"""Finding the modules that a function needs and no environment has: the user's own files."""
+"""Finds the modules that a function needs and no environment has: the user's own files."""
 
 import contextlib
 import os
@@ -15,9 +15,10 @@ _MODULE_ENDINGS = (".py", ".so")
 
 
 def local_module_files(modules: Iterable[str]) -> dict[str, Path]:
-    """Each file of the local ones among these modules, and of those that they import, by name in the job."""
+    """Return the files of the local modules among these and their imports, by their names in the job."""
     files: dict[str, Path] = {}
-    waiting, seen = list(modules), {"", "__main__", "trainshed"}
+    waiting = list(modules)
+    seen = {"", "__main__", "trainshed"}
     while waiting:
         name = waiting.pop().partition(".")[0]
         if name in seen:
@@ -25,13 +26,16 @@ def local_module_files(modules: Iterable[str]) -> dict[str, Path]:
         seen.add(name)
         for place in _local_places(name):
             for name_in_job, path in _files(name, place):
-                if files.setdefault(name_in_job, path) is path and path.suffix == ".py":
+                if name_in_job in files:
+                    continue
+                files[name_in_job] = path
+                if path.suffix == ".py":
                     waiting += _imported_by(path)
     return files
 
 
 def _local_places(name: str) -> list[Path]:
-    """The file or the folders of a top-level module, unless it is installed."""
+    """Return the file or the folders of a top-level module, unless it is installed."""
     spec = None
     places: Iterable[object]
     module = vars(sys.modules[name]) if hasattr(sys.modules.get(name), "__dict__") else None
@@ -65,7 +69,7 @@ def _is_installed(path: Path) -> bool:
 
 @cache
 def _environment() -> tuple[tuple[str, ...], set[str]]:
-    """The standard library's folder, and those that .pth files put on the path."""
+    """Return the standard library's folders, and those that .pth files put on the path."""
     roots = set()
     for folder in (*site.getsitepackages(), site.getusersitepackages()):
         for file in Path(folder).glob("*.pth"):

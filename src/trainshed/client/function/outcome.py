@@ -1,4 +1,4 @@
-"""Turning the ending of a remote call's job into a value or an exception."""
+"""Turns the ending of a remote call's job into a value or an exception."""
 
 import gzip
 import hmac
@@ -53,7 +53,7 @@ _PROBLEMS = {
 
 
 def job_key(connection: Connection, job_name: str) -> str:
-    """Derived, so that any process with the caller's key can check the outcome, and no other job can."""
+    """Return the key that signs a job's call and outcome. Only a holder of the caller's key can derive it."""
     return hmac.new(connection.secret.encode(), f"function {job_name}".encode(), "sha256").hexdigest()
 
 
@@ -62,7 +62,8 @@ def result_of(job: Job) -> Any:
     description = job.describe()
     values = description["HyperParameters"]
     function = f"{json.loads(values['sagemaker_function'])}()"
-    ending = (description["Trainshed"]["attempts"] or [{}])[-1].get("ending") or {}
+    attempts = description["Trainshed"]["attempts"]
+    ending = attempts[-1]["ending"] if attempts and attempts[-1]["ending"] else {}
 
     never_started = ending.get("kind") in ("setup_failed", "install_failed")
     error_class = RuntimeEnvironmentError if never_started else RemoteFunctionError
@@ -105,7 +106,7 @@ def result_of(job: Job) -> Any:
     except Exception as failure:
         subject = f"The exception that {function} raised" if header else f"The result of {function}"
         message = f"{subject} cannot be unpickled here ({describe_error(failure)})."
-        hint = _INSTALL * isinstance(failure, ImportError)
+        hint = _INSTALL if isinstance(failure, ImportError) else ""
         raise error(message, hint, header.get("traceback", "")) from failure
     if not header:
         return outcome
@@ -115,7 +116,7 @@ def result_of(job: Job) -> Any:
 
 
 def _first_cause(outcomes: list[Outcome]) -> list[Outcome]:
-    """The earliest failure that is a rank's own. A value is worth nothing once another rank has failed."""
+    """Return the earliest failure that is a rank's own. A value does not count once a rank has failed."""
     failures = [each for each in outcomes if each[0]]
     return sorted(
         failures, key=lambda each: (bool(_PEER_LOST.search(each[0].get("raised", ""))), each[0]["failed_at"])
@@ -134,7 +135,7 @@ def _time_limit(description: dict[str, Any]) -> str | None:
 def _without_outcome(
     function: str, description: dict[str, Any], ending: dict[str, Any] | None
 ) -> tuple[str, str]:
-    """`ending` is the function's process's, if that is what ended the job."""
+    """Return the message and the hint for a job with no outcome. `ending` is set if its own process ended it."""
     diagnosis = diagnosis_of(description["Trainshed"])
     fix = diagnosis.fix if diagnosis and diagnosis.verdict == "cause" else ""
     if ending and ending["failure_text"]:
@@ -151,7 +152,7 @@ def _without_outcome(
         how = f"was killed by signal {ending['signal']}"
         with suppress(ValueError):
             how = f"was killed by {signal.Signals(ending['signal']).name}"
-    memory = ", for lack of memory" * ending["oom_killed"]
+    memory = ", for lack of memory" if ending["oom_killed"] else ""
     return f"{function} crashed: its process {how}{memory}, and left no exception.", fix
 
 
@@ -164,7 +165,8 @@ def _fetch_envelopes(
     envelopes = []
     try:
         if output["CompressionType"] == "NONE":
-            key, endings = f"{folder.key}/data/{OUTCOME_FILE}", [""]
+            key = f"{folder.key}/data/{OUTCOME_FILE}"
+            endings = [""]
             if all_ranks:
                 listing = connection.read(
                     "s3", "GET", f"/{folder.bucket}", query={"list-type": 2, "prefix": key}

@@ -1,4 +1,4 @@
-"""Pickling a call, and unpickling what comes back."""
+"""Pickles a call, and unpickles what comes back."""
 
 import dis
 import inspect
@@ -21,6 +21,7 @@ WRAPPERS: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the plain function inside one that `remote` has made, and any other as it is."""
     is_wrapper = isinstance(function, types.FunctionType) and function in WRAPPERS
     return vars(function)["wrapped_func"] if is_wrapper else function
 
@@ -31,6 +32,7 @@ def name_of(function: object) -> str:
 
 
 def check_function(function: object) -> None:
+    """Raise TypeError unless it is a function whose result can leave a job."""
     if not callable(function):
         raise TypeError(f"A {type(function).__name__} is not a function. Settings go by keyword.")
     lazy_kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
@@ -42,6 +44,7 @@ def check_function(function: object) -> None:
 
 
 def check_arguments(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raise TypeError if the arguments do not fit the function's signature."""
     try:
         # Not through `__wrapped__`: a decorator may supply some of the arguments.
         signature = inspect.signature(function, follow_wrapped=False)
@@ -60,10 +63,11 @@ def pickle_call(
     try:
         return _dump((function, args, kwargs))
     except Exception as error:
-        raise _blame(function, args, kwargs, error) from error
+        raise _pickling_error(function, args, kwargs, error) from error
 
 
 def load(stream: IO[bytes]) -> Any:
+    """Unpickle a job's value or exception."""
     return _Unpickler(stream).load()
 
 
@@ -125,14 +129,13 @@ def _imports(code: types.CodeType, package: str) -> Iterator[str]:
             yield from _imports(inner, package)
 
 
-def _blame(
+def _pickling_error(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
 ) -> RemoteFunctionError:
+    """Return an error that names the argument or the variable that cannot be pickled."""
     name, why = name_of(function), describe_error(error)
-    arguments = [
-        *((str(n + 1), arg) for n, arg in enumerate(args)),
-        *((repr(k), v) for k, v in kwargs.items()),
-    ]
+    arguments = [(str(number), value) for number, value in enumerate(args, 1)]
+    arguments += [(repr(keyword), value) for keyword, value in kwargs.items()]
     for label, value in arguments:
         if not _can_pickle(value):
             return RemoteFunctionError(

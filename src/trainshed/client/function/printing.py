@@ -1,4 +1,4 @@
-"""Showing a remote call's log as if the function ran here."""
+"""Shows a remote call's log as if the function ran here."""
 
 import sys
 from functools import lru_cache
@@ -28,8 +28,8 @@ def print_output(job: Job) -> None:
                 continue
             lines = [line + "\n" for line in text.split("\n")]
             lines[-1] = lines[-1][:-1]
-            news = [line for line in lines if line and not line.startswith(_ROUTINE)]
-            runs = [(key, list(run)) for key, run in groupby(news, lambda line: line.startswith(_REMARK))]
+            shown = [line for line in lines if line and not line.startswith(_ROUTINE)]
+            runs = [(key, list(run)) for key, run in groupby(shown, lambda line: line.startswith(_REMARK))]
             if runs and runs[-1][0] and not failed and job.status in ("Failed", "Stopped"):
                 runs.pop()  # The service's closing words.
             for is_remark, run in runs:
@@ -40,12 +40,19 @@ def print_output(job: Job) -> None:
 
 
 @lru_cache(maxsize=1000)
-def say_once(remark: str) -> None:
-    """Most remarks hold for every call with the same settings."""
+def print_once(remark: str) -> None:
+    """Print a remark unless it was printed before. Most hold for every call with the same settings."""
+    _print_remark(remark)
+
+
+def _print_remark(remark: str) -> None:
     print(_REMARK + plain(remark), file=sys.stderr)
 
 
 def _print_remarks(lines: list[str]) -> None:
     for line in lines:
-        say = say_once.__wrapped__ if line.startswith(_NEXT_ATTEMPT) else say_once
-        say(line.removeprefix(_REMARK).rstrip("\n"))
+        remark = line.removeprefix(_REMARK).rstrip("\n")
+        if line.startswith(_NEXT_ATTEMPT):
+            _print_remark(remark)
+        else:
+            print_once(remark)

@@ -21,6 +21,8 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class RemoteFunction(Protocol[P, R_co]):
+    """What `remote` returns: a function whose every call is a job."""
+
     job_settings: RemoteSettings
 
     @property
@@ -62,11 +64,11 @@ def remote(function: Any = None, /, **settings: Any) -> Any:
 def _call(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], settings: RemoteSettings
 ) -> Any:
-    from trainshed.client.function.call import Call
+    from trainshed.client.function.call import FunctionCall
     from trainshed.client.function.outcome import result_of
     from trainshed.client.function.printing import print_output
 
-    job = Call(function, args, kwargs, settings).submit()
+    job = FunctionCall(function, args, kwargs, settings).submit()
     try:
         print_output(job)
     except KeyboardInterrupt:

@@ -13,7 +13,7 @@ LAUNCHERS = ("spark_config", "use_torchrun", "use_mpirun")
 
 
 class RemoteArguments(TypedDict, total=False):
-    """The SDK's, under its names. None stands for the default."""
+    """The arguments of the SDK's `@remote`, under its names. None stands for the default."""
 
     dependencies: PathName | None
     pre_execution_commands: Sequence[str] | None
@@ -66,13 +66,20 @@ _JOB_SETTINGS = {
     "tags": "tags",
 }
 _CLOUD_ONLY = (
-    *("s3_kms_key", "sagemaker_session", "security_group_ids", "subnets", "volume_kms_key"),
+    "s3_kms_key",
+    "sagemaker_session",
+    "security_group_ids",
+    "subnets",
+    "volume_kms_key",
     "encrypt_inter_container_traffic",
 )
 _DEFAULTS = {
     **dict.fromkeys(RemoteArguments.__annotations__),
-    **dict.fromkeys(("include_local_workdir", "use_spot_instances", "disable_output_compression"), False),
-    **dict.fromkeys(("use_torchrun", "use_mpirun"), False),
+    "include_local_workdir": False,
+    "use_spot_instances": False,
+    "disable_output_compression": False,
+    "use_torchrun": False,
+    "use_mpirun": False,
     "instance_count": 1,
     "instance_type": JobSettings().instance_type,
     "keep_alive_period_in_seconds": 0,
@@ -83,7 +90,7 @@ _DEFAULTS = {
 
 
 class RemoteSettings(SimpleNamespace):
-    """Has every argument as an attribute. Each call reads them afresh."""
+    """The settings of a remote function, with every argument as an attribute. Each call reads them anew."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _DEFAULTS:
@@ -92,6 +99,7 @@ class RemoteSettings(SimpleNamespace):
 
 
 def remote_settings(arguments: Mapping[str, Any], caller: str) -> RemoteSettings:
+    """Return the checked settings. `caller` is the name that errors give."""
     for name in arguments:
         if name not in _DEFAULTS:
             raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
@@ -140,10 +148,12 @@ def check_settings(settings: RemoteSettings) -> JobSettings:
 
 
 def launchers(settings: RemoteSettings) -> list[str]:
+    """Return the names of the launcher arguments that are set."""
     return [name for name in LAUNCHERS if getattr(settings, name) not in (None, False)]
 
 
 def notices(settings: RemoteSettings) -> list[str]:
+    """Return a notice for each argument that will have no effect."""
     found = cloud_only_notices({name: getattr(settings, name) for name in _CLOUD_ONLY}, "remote")
     if settings.nproc_per_node and not (settings.use_torchrun or settings.use_mpirun):
         found.append("nproc_per_node had no effect without use_torchrun or use_mpirun.")

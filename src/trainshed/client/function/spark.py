@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit import request as requests
+from trainshed.client.submit.request import s3_channel
 from trainshed.guest.function import SPARK_PARAMETER
 from trainshed.guest.launchers import spark_settings
 from trainshed.model.data.locations import S3Location
@@ -17,13 +17,15 @@ _S3 = ("s3://", "s3a://")
 
 
 class Spark(NamedTuple):
+    """A checked `spark_config`."""
+
     files: dict[str, list[str]]  # By option of spark-submit.
     configuration: bytes | None
     event_logs_uri: str | None
 
 
 def read_spark_config(config: Any) -> Spark:
-    """Takes the SDK's SparkConfig, or a dict of its arguments."""
+    """Check and return the SDK's SparkConfig, or a dict of its arguments."""
     names = (*_FILE_OPTIONS, "configuration", "spark_event_logs_uri")
     if not isinstance(config, Mapping):
         if not all(hasattr(config, name) for name in names):
@@ -55,14 +57,14 @@ def spark_request(
         connection.put_object(stored.bucket, stored.key, content)
         return str(stored)
 
-    options = ["--spark-event-logs-s3-uri", spark.event_logs_uri] * bool(spark.event_logs_uri)
+    options = ["--spark-event-logs-s3-uri", spark.event_logs_uri] if spark.event_logs_uri else []
     for option, paths in spark.files.items():
         uris = (p if p.startswith(_S3) else upload(f"{option[2:]}/{Path(p).name}", Path(p)) for p in paths)
         options += [option, ",".join(uris)]
     channels = []
     if spark.configuration:
         uri = upload(spark_settings.FILE, spark.configuration)
-        channels.append(requests.channel(spark_settings.CHANNEL, uri))
+        channels.append(s3_channel(spark_settings.CHANNEL, uri))
     return {SPARK_PARAMETER: options}, channels
 
 

@@ -20,7 +20,8 @@ def gather(
     settings: RemoteSettings, modules: Mapping[str, Path], home: Home | None
 ) -> tuple[Source, list[str]]:
     """Return the files, and notices about those that were left out."""
-    source, notices = Source(), []
+    source = Source()
+    notices = []
     has_requirements = settings.dependencies not in (None, AUTO_CAPTURE) and not names_conda_file(settings)
     if settings.include_local_workdir:
         _add_working_directory(source, settings.custom_file_filter, home)
@@ -36,7 +37,7 @@ def gather(
 
 
 def origins(source: Source) -> dict[str, str]:
-    """Where each top-level module or folder of Python files came from."""
+    """Return where each top-level module or folder of Python files came from."""
     return {
         name.partition("/")[0]: str([path, *path.parents][name.count("/")])
         for name, path in source.entries.items()
@@ -69,8 +70,9 @@ def _all_but_python(folder: str, names: list[str]) -> list[str]:
 
 
 def _add_requirements(source: Source, path: Path) -> None:
-    """A file that includes others keeps its place among them, in a folder of their own."""
-    files, waiting = {path}, [path]
+    """Add a requirements file. One that includes others goes with them into a folder of their own."""
+    files = {path}
+    waiting = [path]
     while waiting:
         file = waiting.pop()
         for name in _INCLUDE.findall(file.read_text(errors="replace")):

@@ -40,6 +40,8 @@ UNSOUND: tuple[Any, ...] = (
 
 
 class Downloaded(NamedTuple):
+    """One folder that a download has filled."""
+
     part: str  # model, output, checkpoints, or the name of one of the job's outputs.
     path: Path
     file_count: int
@@ -167,7 +169,8 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
     if isinstance(location, S3Location):
         prefix = location.child("")
         return {key.removeprefix(prefix.key): size for key, size in _objects(connection, prefix)}
-    root, sizes = _readable(location), {}
+    root = _readable(location)
+    sizes = {}
     for folder, _, names in os.walk(root):
         for path in (Path(folder, name) for name in names):
             with contextlib.suppress(FileNotFoundError):  # A running job has replaced it.

@@ -1,4 +1,4 @@
-"""Reading a job's log as it grows, and printing it."""
+"""Reads a job's log as it grows, and prints it."""
 
 import codecs
 import queue
@@ -69,7 +69,8 @@ def _read_host(
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     while True:
         left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
-        query = {"host": host, "line": str(line), "wait_s": f"{left_s * follow:.3f}"}
+        wait_s = left_s if follow else 0
+        query = {"host": host, "line": str(line), "wait_s": f"{wait_s:.3f}"}
         with connection.open_response("trainshed", "GET", path, query=query) as response:
             try:
                 page = response.read()

@@ -1,4 +1,4 @@
-"""Writing files whose names and links came from a job, so that none lands outside one folder."""
+"""Writes files whose names and links came from a job, so that none lands outside one folder."""
 
 import os
 import shutil
@@ -11,6 +11,8 @@ from trainshed.system.archives import read_members
 CHUNK_BYTES = 1 << 20
 MAX_ENTRIES = 5_000_000
 _MAX_PATH_BYTES = 3000
+_MAX_NAME_BYTES = 255
+_MAX_DEPTH = 200
 _NOTHING_KEPT = "Nothing of it was kept."
 # What a bad name can cause, as opposed to a bad disk.
 _NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
@@ -61,7 +63,7 @@ class Unpacker:
             self._links.append((name, target))
 
     def require_room(self, name: str, size_bytes: int) -> None:
-        """A model may be of any size and shrink by any factor, so only the disk can tell it from a bomb."""
+        """Raise if the disk has no room for a file. There is no other limit, since a model may be of any size."""
         disk = shutil.disk_usage(self._folder)
         # Some network file systems give no figures.
         if disk.total and size_bytes > disk.free:
@@ -109,7 +111,7 @@ class Unpacker:
             self.file_count += 1
 
     def _place(self, name: str, *, is_folder: bool = False) -> Path | None:
-        """Make room for an entry and give its path, or skip it."""
+        """Make room for an entry and return its path, or skip it."""
         path = self._path(name)
         if path is None:
             self._skip(name, "its name leads outside the folder, or is too long")
@@ -126,8 +128,13 @@ class Unpacker:
         return path
 
     def _path(self, name: str) -> Path | None:
+        """Return where a name leads, or None if that is outside the folder or too long."""
         parts = os.fsencode(name).split(b"/")
-        too_long = len(parts) > 200 or max(map(len, parts)) > 255 or len(os.fsencode(name)) > _MAX_PATH_BYTES
+        too_long = (
+            len(parts) > _MAX_DEPTH
+            or max(map(len, parts)) > _MAX_NAME_BYTES
+            or len(os.fsencode(name)) > _MAX_PATH_BYTES
+        )
         if name.startswith("/") or b".." in parts or "\0" in name or too_long:
             return None
         return self._folder / name

@@ -1,4 +1,4 @@
-"""The way to a service: this home's, started on demand, or the one that TRAINSHED_URL names."""
+"""The connection to a service: this home's, started on demand, or the one that TRAINSHED_URL names."""
 
 import json
 import os
@@ -23,11 +23,14 @@ _connections: dict[tuple[str, ...], "Connection"] = {}
 
 
 class Connection(SignedHttp):
+    """Signed calls to one service. `open` shares one for each service and key."""
+
     home: Home | None = None  # None for a service that TRAINSHED_URL names.
     _passed_there: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, start: bool = True) -> "Connection":
+        """Connect to the service that TRAINSHED_URL names, or else to the home's, which `start` may start."""
         if url := os.environ.get("TRAINSHED_URL"):
             return cls._shared(url)
         home = Home.locate()
@@ -48,6 +51,7 @@ class Connection(SignedHttp):
 
     @property
     def pass_environment(self) -> tuple[str, ...]:
+        """Return the patterns of the variables that the service's config passes on to jobs."""
         if self.home is None or not self.home.config.exists():
             return self._passed_there
         from trainshed.model.settings.config_file import parse_config
@@ -56,19 +60,20 @@ class Connection(SignedHttp):
 
     @property
     def runs_jobs_elsewhere(self) -> bool:
-        """Whether its jobs cannot see this machine's files."""
+        """Return whether its jobs cannot see this machine's files."""
         try:
             return self.home is None or "ray" in json.loads(self.home.serving.read_bytes())
         except FileNotFoundError:
             return False
 
     def start_command(self) -> list[str] | None:
-        """A command that starts this home's service if it is down, and returns."""
+        """Return a command that starts this home's service if it is down, and returns."""
         return [sys.executable, "-m", "trainshed.client.startup", str(self.home.root)] if self.home else None
 
     def sagemaker(
         self, operation: str, request: Mapping[str, Any], options: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
+        """Call one of SageMaker's operations. `options` are ours, for a Create request."""
         headers = {
             "Content-Type": "application/x-amz-json-1.1",
             "X-Amz-Target": f"SageMaker.{operation}",
@@ -133,7 +138,7 @@ def options_header(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def running_service() -> Connection | None:
-    """Starts none. None means that this home's is down; one that TRAINSHED_URL names must answer."""
+    """Connect without starting a service. Return None if this home's is down; a shared one must answer."""
     try:
         return Connection.open(start=False)
     except ServiceDown:
@@ -143,7 +148,7 @@ def running_service() -> Connection | None:
 
 
 def _named_ca(url: str) -> str:
-    """In the variable that boto3 and the AWS CLI read too."""
+    """Return the certificates that AWS_CA_BUNDLE names, which boto3 and the AWS CLI read too."""
     file = os.environ.get("AWS_CA_BUNDLE")
     if not file or not url.startswith("https:"):
         return ""
@@ -159,5 +164,5 @@ def _named_ca(url: str) -> str:
 
 @lru_cache(maxsize=1)
 def _check_certificates(pem: str) -> None:
-    """A system's whole bundle takes longer to parse than a warm call takes."""
+    """Raise unless the text holds certificates. It is cached, since a system's bundle is slow to parse."""
     ssl.create_default_context(cadata=pem or "empty")

@@ -16,6 +16,8 @@ END_PATIENCE_S = 15
 
 
 class ServiceProcesses(NamedTuple):
+    """A running service, and the keeper that restarts it."""
+
     service: psutil.Process
     keeper: psutil.Process | None
     python: str  # With which the keeper starts the service.
@@ -57,7 +59,7 @@ def end_service(home: Home, found: ServiceProcesses) -> None:
 
 
 def _wait_for_exit(found: ServiceProcesses) -> None:
-    """A process may let go of the lock a moment before the port, which the next service needs."""
+    """Wait until the processes are gone. One may free the lock a moment before it frees the port."""
     deadline = time.monotonic() + END_PATIENCE_S
     for process in found.all:
         with suppress(psutil.NoSuchProcess):
@@ -66,7 +68,7 @@ def _wait_for_exit(found: ServiceProcesses) -> None:
 
 
 def _is_home_or_gone(root: str, home: Home) -> bool:
-    """A service knows its home by the path that it was started with, also after a move."""
+    """Return whether a service's path is this home, or may have been before a move."""
     other = Home(Path(root))
     return other.root == home.root or not other.service_lock.exists()
 

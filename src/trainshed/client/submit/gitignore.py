@@ -1,13 +1,14 @@
-"""Which files git would ignore."""
+"""Finds the files that git would ignore, also in a folder that is in no repository."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-_NEEDS_A_REGEX = re.compile(r"[*?\[\\]|//|^\s|\s$")
+_IS_GLOB = re.compile(r"[*?\[\\]|//|^\s|\s$")
 
 
 class _Rule(NamedTuple):
@@ -16,13 +17,28 @@ class _Rule(NamedTuple):
     folders_only: bool
 
 
+class _Glob:
+    """A pattern with wildcards. It matches a path itself, and not what lies below that."""
+
+    def __init__(self, pattern: str) -> None:
+        pattern = re.sub(r"(?<!\\) +$", "", pattern)
+        self._is_anchored = "/" in pattern
+        self._parts = [_for_fnmatch(part) for part in pattern.removeprefix("/").split("/")]
+
+    def matches(self, names: Sequence[str]) -> bool:
+        """Return whether it matches the path that has these names, counted from its file's folder."""
+        if self._is_anchored:
+            return _parts_match(self._parts, names)
+        return fnmatch.fnmatchcase(names[-1], self._parts[0])
+
+
 class Rules:
     """One file's rules. Those that are plain names are looked up, since a generated list may be long."""
 
     def __init__(self, lines: Sequence[str], base: Path) -> None:
         self._base = os.path.join(base, "")
         self._by_name: dict[str, list[_Rule]] = {}  # A path from the base starts with a slash.
-        self._globs: list[tuple[re.Pattern[str], _Rule]] = []
+        self._globs: list[tuple[_Glob, _Rule]] = []
         for number, line in enumerate(lines):
             self._add(number, line)
 
@@ -31,10 +47,11 @@ class Rules:
         relative = str(path).removeprefix(self._base)
         named = [*self._by_name.get(path.name, ()), *self._by_name.get(f"/{relative}", ())]
         last = max((rule for rule in named if is_folder or not rule.folders_only), default=None)
-        for regex, rule in reversed(self._globs):
+        names = relative.split("/")
+        for glob, rule in reversed(self._globs):
             if last and rule.line < last.line:
                 break
-            if (is_folder or not rule.folders_only) and regex.search(relative):
+            if (is_folder or not rule.folders_only) and glob.matches(names):
                 return rule.ignores
         return last.ignores if last else None
 
@@ -45,15 +62,15 @@ class Rules:
         pattern = line.rstrip(" ")[:-1] if folders_only else line
         rule = _Rule(number, ignores=not pattern.startswith("!"), folders_only=folders_only)
         name = pattern.removeprefix("!")
-        if not _NEEDS_A_REGEX.search(name):
+        if not _IS_GLOB.search(name):
             is_anchored = "/" in name
             self._by_name.setdefault(f"/{name.removeprefix('/')}" if is_anchored else name, []).append(rule)
-        elif regex := _compile(pattern):
-            self._globs.append((regex, rule))
+        else:
+            self._globs.append((_Glob(name), rule))
 
 
 def is_ignored(files: Sequence[Rules], path: Path, *, is_folder: bool) -> bool:
-    """Ask the ignore files, the innermost first. Parents are the caller's business."""
+    """Return whether the rules ignore the path itself. The innermost file decides, and parents are not asked."""
     for rules in reversed(files):
         decision = rules.decide(path, is_folder=is_folder)
         if decision is not None:
@@ -69,7 +86,7 @@ class GitIgnore:
         self._repository = next((f for f in (root, *root.parents) if os.path.exists(f / ".git")), None)
 
     def inherited(self) -> list[Rules]:
-        """The repository's rules from above the root, unless they ignore the folder that the user chose."""
+        """Return the repository's rules from above the root, unless they ignore the root itself."""
         if self._repository is None:
             return []
         rules = _read(self._repository / ".git" / "info" / "exclude", self._repository)
@@ -112,15 +129,24 @@ def _read(file: Path, base: Path) -> list[Rules]:
     return [Rules(lines, base)]
 
 
-def _compile(line: str) -> re.Pattern[str] | None:
-    from pathspec import GitIgnoreSpec
+def _for_fnmatch(part: str) -> str:
+    """Return a part of a git pattern as fnmatch writes it, with no backslash and with `[!` for `[^`."""
 
-    try:
-        patterns = list(GitIgnoreSpec.from_lines([line]).patterns)
-    except (ValueError, re.error):  # Git passes over a malformed pattern.
-        return None
-    pattern: Any = patterns[0] if patterns else None
-    if pattern is None or pattern.include is None:
-        return None
-    # pathspec's patterns also match all that is below a match, so `!a` would undo `b/` for a/b. Git's do not.
-    return re.compile(pattern.regex.pattern.replace("(?P<ps_d>/)", "(?!)"), re.DOTALL)
+    def rewrite(match: re.Match[str]) -> str:
+        escaped = match[1]
+        if escaped is None:
+            return "[!"
+        return f"[{escaped}]" if escaped in "*?[" else escaped
+
+    return re.sub(r"\\(.)|\[\^", rewrite, part)
+
+
+def _parts_match(parts: Sequence[str], names: Sequence[str]) -> bool:
+    """Match a pattern's parts against a path's names. `**` is any number of names, and at the end at least one."""
+    if not parts or not names:
+        return not parts and not names
+    if parts[0] != "**":
+        return fnmatch.fnmatchcase(names[0], parts[0]) and _parts_match(parts[1:], names[1:])
+    if len(parts) == 1:
+        return True
+    return any(_parts_match(parts[1:], names[skipped:]) for skipped in range(len(names)))

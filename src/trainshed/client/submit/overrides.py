@@ -1,9 +1,9 @@
-"""From the settings that a user changes for a rerun to the fields of the request that they change."""
+"""Turns the settings that a user changes for a rerun into a patch for the request."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed.client.submit import request as requests
+from trainshed.client.submit.request import NO_TIME_LIMIT_S, location_uri, role_arn
 from trainshed.model.errors import TrainshedError
 
 # The path of each setting's field in the Create request. Every kind of job has these.
@@ -49,14 +49,14 @@ def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, An
         given[name] = _field_value(name, value, first)
     limits = first.get("StoppingCondition", {})
     if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in limits:
-        given.setdefault("max_wait", requests.NO_TIME_LIMIT_S)
+        given.setdefault("max_wait", NO_TIME_LIMIT_S)
     # The API refuses a limit on running that is above the limit on running and waiting together.
     if "max_wait" in given:
         given.setdefault("max_run", min(given["max_wait"], limits["MaxRuntimeInSeconds"]))
     elif "max_wait" in fields and given.get("max_run", 0) > limits.get(
-        "MaxWaitTimeInSeconds", requests.NO_TIME_LIMIT_S
+        "MaxWaitTimeInSeconds", NO_TIME_LIMIT_S
     ):
-        given["max_wait"] = requests.NO_TIME_LIMIT_S
+        given["max_wait"] = NO_TIME_LIMIT_S
 
     patch: dict[str, Any] = {}
     for name, value in given.items():
@@ -76,9 +76,9 @@ def _field_value(name: str, value: Any, first: Mapping[str, Any]) -> Any:
         regexes = {each["Name"]: each["Regex"] for each in defined} | value
         return [{"Name": metric, "Regex": regex} for metric, regex in regexes.items()]
     if name == "output_path":
-        return requests.location_uri(value)
+        return location_uri(value)
     if name == "disable_output_compression":
         return "NONE"
     if name == "role":
-        return requests.role_arn(value)
+        return role_arn(value)
     return value

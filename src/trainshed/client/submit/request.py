@@ -1,4 +1,4 @@
-"""From SDK v2's argument names to a CreateTrainingJob request and its options."""
+"""Builds a CreateTrainingJob request and its options from the arguments of SDK v2."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class JobSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
 
 def job_settings(**values: Any) -> JobSettings:
-    """Check the values' types. None stands for the default, as it does in the SDK."""
+    """Return the settings, or raise TypeError. None stands for the default, as it does in the SDK."""
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items() if v is not None}
     try:
         return msgspec.convert(given, JobSettings)
@@ -83,13 +83,17 @@ def build_request(
     hyperparameters: Mapping[str, str],
     channels: Sequence[dict[str, Any]] = (),
 ) -> dict[str, Any]:
-    """The service validates the result, so AWS's limits are not repeated here."""
+    """Return the CreateTrainingJob request. The service validates it, so AWS's limits are not checked here."""
     output = settings.output_path or f"s3://{connection.default_bucket}/"
     tags = settings.tags
+    if isinstance(tags, dict):
+        tags = [{"Key": key, "Value": value} for key, value in tags.items()]
     instances: dict[str, Any] = {
         "InstanceType": settings.instance_type,
         "InstanceCount": settings.instance_count,
     }
+    if settings.instance_groups:
+        instances = {"InstanceGroups": settings.instance_groups}
     request = {
         "TrainingJobName": name,
         "RoleArn": role_arn(settings.role),
@@ -107,7 +111,7 @@ def build_request(
             CompressionType="NONE" if settings.disable_output_compression else None,
         ),
         "ResourceConfig": _given(
-            **({"InstanceGroups": settings.instance_groups} if settings.instance_groups else instances),
+            **instances,
             VolumeSizeInGB=settings.volume_size,
             KeepAlivePeriodInSeconds=settings.keep_alive_period_in_seconds,
         ),
@@ -115,8 +119,7 @@ def build_request(
         "EnableManagedSpotTraining": settings.use_spot_instances or None,
         "EnableNetworkIsolation": settings.enable_network_isolation or None,
         "Environment": settings.environment or None,
-        "Tags": ([{"Key": k, "Value": v} for k, v in tags.items()] if isinstance(tags, dict) else tags)
-        or None,
+        "Tags": tags or None,
     }
     if settings.max_retry_attempts:
         request["RetryStrategy"] = {"MaximumRetryAttempts": settings.max_retry_attempts}
@@ -155,7 +158,7 @@ def _stopping_condition(settings: JobSettings) -> dict[str, Any]:
 
 
 def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
-    """A `model.spec.Options` as JSON. It names this process's interpreter unless another is given."""
+    """Return a job's `Options` as JSON. It names this process's interpreter unless another is given."""
     defaults = {"environment": passed_variables(os.environ, connection.pass_environment)}
     place = {"elsewhere": True} if service_is_elsewhere() else {"interpreter": sys.executable}
     return {**defaults, **place, **{name: value for name, value in options.items() if value}}
@@ -164,7 +167,7 @@ def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
 def script_hyperparameters(
     connection: Connection, name: str, *, program: str, source_uri: str, values: Mapping[str, Any]
 ) -> dict[str, str]:
-    """The user's values and script mode's own, JSON-encoded as a framework estimator sends them."""
+    """Return the user's values and script mode's own, JSON-encoded as a framework estimator sends them."""
     script_mode = {
         "sagemaker_program": program,
         "sagemaker_submit_directory": source_uri,
@@ -179,35 +182,36 @@ def role_arn(role: str) -> str:
     return role if role.startswith("arn:") else f"arn:aws:iam::{ACCOUNT}:role/{role}"
 
 
-def channel(name: str, uri: str) -> dict[str, Any]:
+def s3_channel(name: str, uri: str) -> dict[str, Any]:
+    """Return an item of InputDataConfig that gives every host all that is under the URI."""
     source = {"S3DataType": "S3Prefix", "S3Uri": uri, "S3DataDistributionType": "FullyReplicated"}
     return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
 
 
 def unique_name(base: str) -> str:
-    """A valid job name that starts with `base`, sorts by time, and differs for calls in one second."""
+    """Return a valid job name that starts with `base`, sorts by time, and differs for calls in one second."""
     suffix = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     return f"{name_start(base, JOB_NAME_LIMIT - len(suffix) - 1) or 'job'}-{suffix}"
 
 
 def name_start(base: str, length: int) -> str:
-    """As much of `base` as can begin a job's name, which may be nothing."""
+    """Return as much of `base` as can begin a job's name, which may be nothing."""
     return re.sub(r"[^a-zA-Z0-9]+", "-", base).strip("-")[:length].rstrip("-")
 
 
 def cloud_only_notices(arguments: Mapping[str, Any], caller: str) -> list[str]:
-    """Name the arguments that were set and mean nothing here. An unknown one is a TypeError."""
+    """Return a notice of the arguments that were set and mean nothing here. An unknown one is a TypeError."""
     for name in arguments:
         if name not in CLOUD_ONLY:
             raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
     names = [name for name, value in arguments.items() if value is not None and value not in (False, [])]
-    return [f"These arguments only mean something on AWS, and had no effect: {', '.join(names)}."] * bool(
-        names
-    )
+    if not names:
+        return []
+    return [f"These arguments only mean something on AWS, and had no effect: {', '.join(names)}."]
 
 
 def local_path(location: str) -> Path | None:
-    """The absolute path that a location names, or None for one in S3."""
+    """Return the absolute path that a location names, or None for one in S3."""
     if location.startswith("s3://"):
         return None
     if not location or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", location.removeprefix("file://")):
@@ -216,7 +220,7 @@ def local_path(location: str) -> Path | None:
 
 
 def location_uri(location: str) -> str:
-    """For outputs and checkpoints, which the service writes."""
+    """Return the URI of a place that the service will write to. Raise if it could not reach that."""
     path = local_path(location)
     if path and service_is_elsewhere():
         raise TrainshedError(

@@ -1,4 +1,4 @@
-"""Choosing a job's source files, and uploading them as one archive."""
+"""Chooses a job's source files, and uploads them as one archive."""
 
 import gzip
 import io
@@ -36,6 +36,8 @@ NameFilter = Callable[[str, list[str]], Iterable[str]]
 
 
 class LeftOut(NamedTuple):
+    """A file or a folder that is not uploaded."""
+
     name: str  # A folder's ends with a slash.
     reason: str
 
@@ -55,12 +57,12 @@ class Source:
         self._add(name, content, len(content))
 
     def add_file(self, name: str, path: Path) -> None:
-        """Add it whatever the rules say, and take it off the list of what was left out."""
+        """Add a file whatever the rules say, and take it off the list of what was left out."""
         self.left_out = [entry for entry in self.left_out if entry.name != name]
         self._add(name, path, path.stat().st_size)
 
     def remove(self, name: str) -> bool:
-        """Take a file out, and say whether it was there."""
+        """Take a file out, and return whether it was there."""
         path = self.entries.get(name)
         if not isinstance(path, Path) or not path.is_file():
             return False
@@ -98,9 +100,10 @@ class Source:
                 if git and ignored and relative not in git.tracked:
                     reason: str | None = IGNORED
                 else:
-                    reason = (excluded or {}).get(target) or _why_unfit(target, mode, real)
+                    reason = (excluded or {}).get(target) or _why_left_out(target, mode, real)
                 if reason:
-                    self.left_out.append(LeftOut(prefix + relative + "/" * is_folder, reason))
+                    name = f"{prefix}{relative}/" if is_folder else prefix + relative
+                    self.left_out.append(LeftOut(name, reason))
                 elif is_folder:
                     self.entries[prefix + relative] = path
                     walk(path, (*real, target), rules, ignored)
@@ -122,7 +125,7 @@ class Source:
             raise TrainshedError(f"The dependency {path} does not exist.", "Name a file or a folder.")
 
     def omissions(self) -> list[str]:
-        """One sentence for each reason that something was left out."""
+        """Return one sentence for each reason that something was left out."""
         sentences = []
         for reason in dict.fromkeys(entry.reason for entry in self.left_out):
             names = [entry.name for entry in self.left_out if entry.reason == reason]
@@ -146,6 +149,7 @@ class Source:
             )
 
     def upload(self, connection: Connection, location: S3Location) -> None:
+        """Upload all the files as one .tar.gz archive."""
         self.check_size()
         if self.size_bytes <= IN_MEMORY_BYTES:
             packed = io.BytesIO()
@@ -164,7 +168,7 @@ class Source:
             connection.put_object(location.bucket, location.key, archive)
 
     def upload_files(self, connection: Connection, folder: S3Location, label: str) -> None:
-        """As one object each."""
+        """Upload each file as an object of its own."""
         with Progress(label, self.size_bytes) as progress:
             for name, file in self.entries.items():
                 if isinstance(file, Path) and file.is_file():
@@ -191,11 +195,13 @@ class Source:
 def _add_member(archive: tarfile.TarFile, name: str, content: Path | bytes) -> int:
     member = tarfile.TarInfo(name)
     if isinstance(content, bytes):
-        member.size, member.mtime = len(content), int(time.time())
+        member.size = len(content)
+        member.mtime = int(time.time())
         archive.addfile(member, io.BytesIO(content))
         return member.size
     facts = content.stat()
-    member.mode, member.mtime = facts.st_mode & 0o777, facts.st_mtime
+    member.mode = facts.st_mode & 0o777
+    member.mtime = facts.st_mtime
     if stat.S_ISDIR(facts.st_mode):
         member.type = tarfile.DIRTYPE
         archive.addfile(member)
@@ -215,7 +221,7 @@ def _mode_and_size(path: Path) -> tuple[int, int]:
     return facts.st_mode, facts.st_size
 
 
-def _why_unfit(target: Path, mode: int, real_parents: Sequence[Path]) -> str | None:
+def _why_left_out(target: Path, mode: int, real_parents: Sequence[Path]) -> str | None:
     if stat.S_ISLNK(mode):
         return BROKEN_LINK
     if stat.S_ISREG(mode) and _SECRETS_FILE.fullmatch(target.name):

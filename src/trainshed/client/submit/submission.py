@@ -12,17 +12,27 @@ from typing import Any, NamedTuple
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection, ServiceError, options_header
-from trainshed.client.submit import request as requests
-from trainshed.client.submit.source import BROKEN_LINK, Source
+from trainshed.client.submit.request import (
+    JobSettings,
+    build_options,
+    build_request,
+    local_path,
+    s3_channel,
+    script_hyperparameters,
+)
+from trainshed.client.submit.source import BROKEN_LINK, NAMES_SHOWN, Source
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import AlreadyExists, TrainshedError
 from trainshed.model.plans.imports import imported_modules
 from trainshed.model.sizes import format_size
 
 LARGE_SOURCE_BYTES = 100_000_000
+_MAX_SCRIPT_BYTES = 1 << 20  # Only so much of a script is searched for imports.
 
 
 class Script(NamedTuple):
+    """A program, and what is uploaded with it."""
+
     folder: Path | S3Location  # In S3, an archive of the folder.
     program: str  # Relative to the folder.
     alone: bool  # Upload the program and nothing else of its folder.
@@ -32,7 +42,7 @@ class Script(NamedTuple):
 
 
 class Submission:
-    """`request` is the CreateTrainingJob request. Nothing is sent before `plan` or `submit`."""
+    """A script's job before it is sent. `request` is the CreateTrainingJob request."""
 
     def __init__(
         self,
@@ -41,7 +51,7 @@ class Submission:
         name: str,
         name_is_unique: bool,
         script: Script,
-        settings: requests.JobSettings,
+        settings: JobSettings,
         hyperparameters: Mapping[str, Any],
         inputs: Mapping[str, Any],
         options: Mapping[str, Any],
@@ -69,14 +79,12 @@ class Submission:
             self.source = self._gather(script, script.folder, settings)
         source_uri = str(self.archive)
         if settings.enable_network_isolation:
-            channels.append(requests.channel("code", source_uri))
+            channels.append(s3_channel("code", source_uri))
             source_uri = f"/opt/ml/input/data/code/{source_uri.rpartition('/')[2]}"
-        values = requests.script_hyperparameters(
+        values = script_hyperparameters(
             connection, name, program=script.program, source_uri=source_uri, values=hyperparameters
         )
-        self.request = requests.build_request(
-            connection, name, settings, hyperparameters=values, channels=channels
-        )
+        self.request = build_request(connection, name, settings, hyperparameters=values, channels=channels)
 
     def plan(self) -> dict[str, Any]:
         """Have the service validate the request and say what it would run. Uploads nothing."""
@@ -89,8 +97,9 @@ class Submission:
         options_header(self.all_options())  # Refuses options that cannot be sent.
         if not self._name_is_unique or self._has_long_uploads():
             self.plan()  # A mistake should not have to wait for the uploads.
-        for notice in () if quiet and not self._has_long_uploads() else self.notices:
-            print(plain(notice), file=sys.stderr)
+        if not quiet or self._has_long_uploads():
+            for notice in self.notices:
+                print(plain(notice), file=sys.stderr)
         if self.source:
             self.source.upload(self._connection, self.archive)
         if self._connection.runs_jobs_elsewhere:
@@ -110,7 +119,7 @@ class Submission:
             raise
 
     def all_options(self) -> dict[str, Any]:
-        return requests.build_options(self._connection, **self._options, notices=self.notices)
+        return build_options(self._connection, **self._options, notices=self.notices)
 
     def _has_long_uploads(self) -> bool:
         uploads_inputs = self._connection.runs_jobs_elsewhere and bool(self.local_inputs)
@@ -130,7 +139,7 @@ class Submission:
 
     def _channel(self, name: str, value: Any) -> dict[str, Any]:
         if isinstance(value, str | os.PathLike):
-            channel = requests.channel(name, os.fspath(value))
+            channel = s3_channel(name, os.fspath(value))
         elif isinstance(getattr(value, "config", None), dict):
             channel = {**copy.deepcopy(value.config), "ChannelName": name}
         else:
@@ -139,7 +148,7 @@ class Submission:
             )
         sources = channel["DataSource"]
         if "FileDataSource" in sources:  # The SDK's local-mode input.
-            channel |= requests.channel(name, sources["FileDataSource"]["FileUri"])
+            channel |= s3_channel(name, sources["FileDataSource"]["FileUri"])
         source = channel["DataSource"].get("S3DataSource")
         if source and (path := local_input(name, source["S3Uri"])):
             self.local_inputs[name] = path
@@ -150,13 +159,13 @@ class Submission:
     def _input_location(self, channel: str) -> S3Location:
         return S3Location(self._connection.default_bucket, f"{self._folder}/input/{channel}")
 
-    def _gather(self, script: Script, folder: Path, settings: requests.JobSettings) -> Source:
+    def _gather(self, script: Script, folder: Path, settings: JobSettings) -> Source:
         program = folder / script.program
         if not program.is_file():
             raise TrainshedError(f"The script {program} no longer exists.")
         source = Source(folder)
-        results = filter(None, (settings.output_path, settings.checkpoint_s3_uri))
-        excluded = not_code(self._connection, program, self.local_inputs.values(), results)
+        results = [uri for uri in (settings.output_path, settings.checkpoint_s3_uri) if uri]
+        excluded = folders_to_leave_out(self._connection, program, self.local_inputs.values(), results)
         if script.alone:
             self.notices += _forgotten_neighbours(program, script.dependencies)
         else:
@@ -174,13 +183,14 @@ class Submission:
         return source
 
 
-def not_code(
+def folders_to_leave_out(
     connection: Connection, program: Path, inputs: Iterable[Path], results: Iterable[str]
 ) -> dict[Path, str]:
-    """Folders to leave out, should they lie in the source folder, each with what it is."""
+    """Return the folders that are not code, should they lie in the source folder, each with what it is."""
     reasons = {path: "a channel" for path in inputs if path.is_dir()}
-    for path in filter(None, map(requests.local_path, results)):
-        reasons[path] = "where the job's results go"
+    for location in results:
+        if path := local_path(location):
+            reasons[path] = "where the job's results go"
     if connection.home:
         reasons[connection.home.root] = "trainshed's home"
     real = {path.resolve(): reason for path, reason in reasons.items()}
@@ -188,8 +198,8 @@ def not_code(
 
 
 def local_input(channel: str, location: str) -> Path | None:
-    """The path that a channel names, or None for data in S3."""
-    path = requests.local_path(location)
+    """Return the path that a channel names, or None for data in S3."""
+    path = local_path(location)
     if path and not path.exists():
         raise TrainshedError(
             f"Channel {channel!r} names {path}, which does not exist.",
@@ -199,6 +209,7 @@ def local_input(channel: str, location: str) -> Path | None:
 
 
 def upload_channel(connection: Connection, channel: str, path: Path, location: S3Location) -> None:
+    """Upload a local channel's files, for a service that cannot see them."""
     data = Source()
     if path.is_dir():
         data.add_folder(path, use_gitignore=False)
@@ -215,7 +226,7 @@ def upload_channel(connection: Connection, channel: str, path: Path, location: S
 
 
 def locate_script(entry_point: str, source_dir: str | None) -> tuple[Path | S3Location, str]:
-    """The source folder, and the program's name in it. `entry_point` may also be relative to here."""
+    """Return the source folder, and the program's name in it. `entry_point` may also be relative to here."""
     if entry_point.lower().endswith(".ipynb"):
         raise TrainshedError(
             f"{entry_point} is a notebook, and a training job runs a script.",
@@ -230,7 +241,7 @@ def locate_script(entry_point: str, source_dir: str | None) -> tuple[Path | S3Lo
             problem = "is a folder" if path.is_dir() else "does not exist"
             raise TrainshedError(f"The script {path} {problem}.", "Name a .py or .sh file.")
         return path.parent, path.name
-    folder = requests.local_path(source_dir)
+    folder = local_path(source_dir)
     if folder is None or not folder.is_dir():
         raise TrainshedError(f"The source folder {folder} is not a folder.", "Name the script's folder.")
     for candidate in (Path(os.path.abspath(folder / entry_point)), path):
@@ -252,13 +263,13 @@ def _s3_location(uri: str) -> S3Location:
 
 
 def _forgotten_neighbours(program: Path, dependencies: Sequence[Path]) -> list[str]:
-    """As with the SDK, a script with no source folder travels alone, which is easy to overlook."""
+    """Return a notice of the files that a script needs, and that stay behind since it is uploaded alone."""
     with program.open("rb") as file:
-        modules = imported_modules(file.read(1 << 20))
+        modules = imported_modules(file.read(_MAX_SCRIPT_BYTES))
     wanted = ["requirements.txt", *(f"{m}{end}" for m in modules for end in (".py", "/*.py"))]
     sent = {program.name, *(path.name for path in dependencies)}
     found = [name.partition("/")[0] for name in wanted if any(program.parent.glob(name))]
-    missing = [name for name in found if name not in sent][:8]
+    missing = [name for name in found if name not in sent][:NAMES_SHOWN]
     if not missing:
         return []
     return [

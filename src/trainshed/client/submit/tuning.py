@@ -22,7 +22,7 @@ def unique_tuning_name(base: str) -> str:
 
 
 def usual_regex(metric: str) -> str:
-    """For `loss=0.3`, `Loss: 0.3` and `"loss": 0.3`, but not for `val_loss=0.3` or `val/loss=0.3`.
+    """Return a regex for `loss=0.3`, `Loss: 0.3` and `"loss": 0.3`, but not `val_loss=0.3` or `val/loss=0.3`.
 
     As in the automatic metrics, `val_acc` is also `Val acc`.
     """
@@ -36,7 +36,7 @@ def submit_tuning(
     config: Mapping[str, Any],
     warm_start: Mapping[str, Any] | None,
 ) -> None:
-    """Each trial is the submission's job, with the tuned hyperparameters added."""
+    """Create a tuning job. Each trial is the submission's job, with the tuned hyperparameters added."""
     definition = dict(submission.request)
     definition["StaticHyperParameters"] = definition.pop("HyperParameters")
     request = {
@@ -50,12 +50,12 @@ def submit_tuning(
 
 
 def describe_tuning(connection: Connection, name: str, **waiting: float) -> dict[str, Any]:
-    """Describe, with the notices and the trials under `Trainshed`."""
+    """Return Describe's answer, with the notices and the trials under `Trainshed`."""
     return connection.own("GET", "/_trainshed/tuning", {"name": name, **waiting})
 
 
 def changes(connection: Connection, name: str) -> Iterator[dict[str, Any]]:
-    """The description as it is now, and again after each change. The last is that of the ended tuning job."""
+    """Yield the tuning job's description now, and again after each change, until it has ended."""
     tuning = describe_tuning(connection, name)
     yield tuning
     while "HyperParameterTuningEndTime" not in tuning:
@@ -72,7 +72,7 @@ def stop_all_tunings(connection: Connection) -> None:
 
 
 def list_tunings(connection: Connection) -> Iterator[dict[str, Any]]:
-    """Newest first."""
+    """Yield the summary of every tuning job, newest first."""
     page: dict[str, Any] = {"NextToken": ""}
     while "NextToken" in page:
         asked = {"MaxResults": 100, "NextToken": page["NextToken"]}

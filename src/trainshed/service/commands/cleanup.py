@@ -16,14 +16,18 @@ _DAY_S = 86400
 
 @dataclass
 class Sweep:
+    """What a collection removed, and what it kept although that was old."""
+
     removed: list[tuple[str, int]] = field(default_factory=list)  # What, and its size in bytes.
     kept: list[str] = field(default_factory=list)
 
 
 async def collect_garbage(service: Service, *, retention_days: float, models: bool, dry_run: bool) -> Sweep:
+    """Remove old jobs, unused environments and abandoned uploads. With `dry_run`, only list them."""
     from trainshed.agent.environments.cleanup import remove_unused
 
-    sweep, age_s = Sweep(), retention_days * _DAY_S
+    sweep = Sweep()
+    age_s = retention_days * _DAY_S
     with_pool = service.pools.live()
     for job_id in service.store.jobs.ids_finished_before(time.time() - age_s):
         if job_id not in with_pool:

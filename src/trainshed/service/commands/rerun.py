@@ -115,10 +115,12 @@ async def _changed_objects(
     service: Service, first: Job, channel: str, source: S3Location, started_at: float
 ) -> str:
     written: list[str] = []
-    count, after = 0, ""
+    count = 0
+    after = ""
     while page := service.store.objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
         written += [stored.key for stored in page if stored.modified_at > started_at]
-        count, after = count + len(page), page[-1].key
+        count += len(page)
+        after = page[-1].key
         if len(written) > _NAMES_SHOWN:
             break
         await asyncio.sleep(0)
@@ -128,8 +130,10 @@ async def _changed_objects(
 
 
 def _listed(**groups: Sequence[str]) -> str:
-    return "; ".join(
-        f"{verb} {', '.join(names[:_NAMES_SHOWN])}" + " and more" * (len(names) > _NAMES_SHOWN)
-        for verb, names in groups.items()
-        if names
-    )
+    """Return a phrase such as "changed a, b; added c", which leaves the empty groups out."""
+    phrases = []
+    for verb, names in groups.items():
+        if names:
+            more = " and more" if len(names) > _NAMES_SHOWN else ""
+            phrases.append(f"{verb} {', '.join(names[:_NAMES_SHOWN])}{more}")
+    return "; ".join(phrases)

@@ -63,7 +63,8 @@ async def read(call: Call) -> Answer:
             text = as_displayed(raw)
             bar = _label_of_bar(text[:_MAX_CHARACTERS]) if asked.fold else None
             if bar is not None and rows and rows[-1].bar == bar:
-                rows[-1].line, rows[-1].text = number, text
+                rows[-1].line = number
+                rows[-1].text = text
             else:
                 rows.append(LogRow(number, number, text, bar))
         # The caller takes the rows nearest to those it has, and asks again for the others.

@@ -33,6 +33,8 @@ Handler = Callable[[Call], Awaitable[Answer]]
 
 
 class ApiRoute(NamedTuple):
+    """A row of the table of routes."""
+
     access: Access
     handler: Handler
     # Whether a signed-in browser may call it too, as far as its key may. Screens are shared and sessions last

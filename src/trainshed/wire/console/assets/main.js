@@ -19,7 +19,8 @@ let subject = null;
 
 async function show() {
   leaving.abort();
-  const { signal } = (leaving = new AbortController());
+  leaving = new AbortController();
+  const { signal } = leaving;
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const [section, encodedName, tab] = (path || "jobs").split("/");
   const name = encodedName?.replaceAll("%2F", "/"); // A job may be named as KIND/NAME.
@@ -35,7 +36,8 @@ async function show() {
       if (!signal.aborted) history.replaceState(null, "", withQuery(`#/${path}`, query));
     },
   };
-  let content, signedOut = false;
+  let content;
+  let signedOut = false;
   try {
     if (section === "sign-in") return await signIn(query);
     const page = PAGES.get(section)?.[name ? 1 : 0];

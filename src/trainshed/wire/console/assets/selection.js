@@ -11,7 +11,10 @@ export const setSelected = (names) => sessionStorage.setItem("selected", JSON.st
 
 export function tick(name, redraw) {
   const checked = selected().includes(name);
-  const onchange = () => (setSelected(checked ? selected().filter((each) => each !== name) : [...selected(), name]), redraw());
+  const onchange = () => {
+    setSelected(checked ? selected().filter((each) => each !== name) : [...selected(), name]);
+    redraw();
+  };
   const disabled = !checked && selected().length >= MAX_COMPARED;
   return h("td.tick", h("label", h("input", { type: "checkbox", checked, disabled, onchange, "aria-label": `Compare ${name}` })));
 }
@@ -20,8 +23,12 @@ export const tickHead = () => h("th.tick", h("span.unseen", "Compare"));
 
 export function selectionBar(redraw) {
   const names = selected();
+  const clear = () => {
+    setSelected([]);
+    redraw();
+  };
   return names.length > 0 && h("div.selection", { "data-key": "selection" },
     `${count(names.length, "job")} selected${names.length >= MAX_COMPARED ? ", the most at once" : ""}`,
-    h("button", { onclick: () => (setSelected([]), redraw()) }, "Clear"),
+    h("button", { onclick: clear }, "Clear"),
     h("a.button.primary", { href: compareHref(names) }, "Compare"));
 }

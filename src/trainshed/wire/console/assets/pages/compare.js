@@ -35,6 +35,11 @@ export default async function compare(route) {
     }
   }
 
+  function setAll(all) {
+    route.setQuery({ all: all ? 1 : null });
+    draw();
+  }
+
   function draw() {
     const shown = names.filter((name) => jobs.has(name)).map((name) => jobs.get(name));
     const without = (name) => names.filter((other) => other !== name && !missing.has(other));
@@ -45,7 +50,7 @@ export default async function compare(route) {
       missing.size > 0 && h("p.notice", icon("info"), `There is no job named ${[...missing].join(" or ")}.`),
       asked.length > names.length && h("p.notice", icon("info"), `Only the first ${MAX_COMPARED} of the link's jobs are shown.`),
       grids.metricsPart.hidden && h("p.notice", icon("info"), "These jobs have no curves. Lines such as loss=0.31 in a job's output are charted."));
-    patch(differences, shown.length > 0 && differenceTable(shown, !!route.query.all, (all) => (route.setQuery({ all: all ? 1 : null }), draw())));
+    patch(differences, shown.length > 0 && differenceTable(shown, !!route.query.all, setAll));
   }
 
   await live(route.signal, async () => {

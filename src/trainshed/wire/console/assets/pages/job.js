@@ -27,7 +27,10 @@ export default async function job(route) {
     return isLive(latest);
   });
   route.title = latest.name;
-  const watch = async (listener) => (listeners.push(listener), listener(latest));
+  const watch = (listener) => {
+    listeners.push(listener);
+    return listener(latest);
+  };
   return h("div.page", top, await TABS.get(tab)[1](route, latest, watch));
 }
 

@@ -16,7 +16,8 @@ const pageBefore = new Map();
 export default async function jobs(route) {
   const { query } = route;
   const [machine, filters, list] = [h("div.machine"), h("div.segments", { role: "group", "aria-label": "Status" }), h("div")];
-  let page, asked = 0;
+  let page;
+  let asked = 0;
 
   async function refresh() {
     const turn = ++asked;
