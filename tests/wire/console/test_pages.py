@@ -335,3 +335,10 @@ def test_pages_fit_a_phone_and_follow_the_theme(console, shed):
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "light")
+
+
+def test_a_link_by_kind_and_id_opens_the_job_as_a_notifications_does(console, shed):
+    name = shed.run("print('hello')")
+    page = console.go(f"/jobs/training%2F{shed.show(name)['Trainshed']['id']}")
+    expect(page.locator("h1")).to_have_text(name)
+    expect(page.locator(".log")).to_contain_text("hello")
