@@ -22,7 +22,7 @@ _TRAIN = f"""
 parameters = {{"objective": "binary:logistic"}}
 xgboost.train(parameters, rows, {ROUNDS}, evals=[(rows, "train")]).save_model("model.ubj")
 """
-# Neither checks the data. The second is the quickest and the leanest that we could write.
+# Neither checks the data. Which is quicker or leaner depends on the size and the cores, so we race both.
 PLAIN_SCRIPTS = {
     "XGBoost's own parser": """
 import xgboost

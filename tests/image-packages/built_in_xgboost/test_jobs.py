@@ -106,6 +106,6 @@ def test_the_hosts_that_have_data_train_one_model(shed):
 
 @pytest.mark.full
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("tag", ["1.2-2", "1.7-1"])
+@pytest.mark.parametrize("tag", ["0.90-2", "1.2-2", "1.7-1"])
 def test_older_images_train_on_several_hosts(new_shed, tag):
     train_on_three_hosts(new_shed(), tag=tag, options={"environment": passed_variables(os.environ)})

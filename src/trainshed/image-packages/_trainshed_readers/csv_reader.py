@@ -7,7 +7,7 @@ import importlib.util
 import itertools
 import re
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy
 
@@ -131,8 +131,20 @@ def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None
         return None
     values = numpy.empty((table.num_rows, width), order="F")
     for number, column in enumerate(table.columns):
-        values[:, number] = column.to_pandas()
+        # In the oldest images' Arrow, a column wraps its chunks.
+        chunks = column.chunks if isinstance(column, pyarrow.ChunkedArray) else column.data.chunks
+        numpy.concatenate([_float64_of(chunk) for chunk in chunks], out=values[:, number])
     return values
+
+
+def _float64_of(chunk: Any) -> Array:
+    """Return an Arrow array with NaN for each null. Arrow's own conversion would import pandas, which is slow."""
+    validity, content = chunk.buffers()
+    values = numpy.frombuffer(content, numpy.float64, len(chunk))
+    if not chunk.null_count:
+        return values
+    is_valid = numpy.unpackbits(numpy.frombuffer(validity, numpy.uint8), bitorder="little")[: len(chunk)]
+    return numpy.where(is_valid, values, numpy.nan)
 
 
 def _checked_fields(place: str, line: bytes, delimiter: bytes, width: int) -> list[bytes]:

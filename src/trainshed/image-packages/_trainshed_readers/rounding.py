@@ -42,9 +42,12 @@ def round_like_xgboost(values: Array, text: bytes, delimiter: bytes) -> Array:
 
 
 def _in_two_parts(values: Array) -> Array:
-    fractions, wholes = numpy.modf(values)
+    wholes = numpy.trunc(values)
     rounded = as_float32(wholes)
-    rounded += as_float32(fractions)
+    fractions = numpy.subtract(
+        values, wholes, out=numpy.zeros_like(rounded), where=numpy.isfinite(rounded), casting="same_kind"
+    )
+    rounded += fractions
     return rounded
 
 

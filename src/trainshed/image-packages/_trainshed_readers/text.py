@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy
+
 from _trainshed_readers.batch import BadData
 
 BLOCK_BYTES = 4 << 20
@@ -55,7 +57,7 @@ def read_blocks(stream: IO[bytes], file: str) -> Iterator[Block]:
         rest = text[end:]
         if end:
             block = Block(file, first_line, _tidied(text[:end]))
-            first_line += block.text.count(b"\n")
+            first_line += int(numpy.count_nonzero(numpy.frombuffer(block.text, numpy.uint8) == ord("\n")))
             yield block
     if rest:
         yield Block(file, first_line, _tidied(rest + b"\n"))

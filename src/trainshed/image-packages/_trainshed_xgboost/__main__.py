@@ -100,7 +100,8 @@ def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]
     reports = exchange(facts["hosts"], facts["current_host"], own)
     hosts = [host for host in facts["hosts"] if not reports[host]["empty"]]
     if not hosts:
-        name = reports[facts["hosts"][0]]["empty"][0]
+        empty = [name for report in reports.values() for name in report["empty"]]
+        name = max(empty, key=empty.count)
         fix = "Check that the channel's S3 prefix holds the data, and that its files are not empty"
         raise BadData(f"the channel {name}", "it has no rows", fix)
     width = max(reports[host]["width"] for host in hosts)
