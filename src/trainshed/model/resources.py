@@ -15,6 +15,7 @@ class Kind(enum.Enum):
     """A kind of job or resource. Each has its own names, so a training job and a tuning job may share one."""
 
     TRAINING = "training"
+    PROCESSING = "processing"
     TUNING = "tuning"
 
     @property
@@ -61,6 +62,14 @@ _KINDS = {
         log_group="/aws/sagemaker/TrainingJobs",
         activity="training",
         saves_model=True,
+    ),
+    Kind.PROCESSING: _KindFacts(
+        "processing job",
+        "processing-job",
+        "trainshed ls",
+        is_job=True,
+        log_group="/aws/sagemaker/ProcessingJobs",
+        activity="processing",
     ),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }

@@ -48,12 +48,20 @@ PATCHES = {
         "waiting.log_loops.patch_imported_log_loop",
     ],
     "sagemaker_core.main.resources": ["waiting.waits.patch_resources"],
-    "sagemaker.core.common_utils": ["waiting.clock.patch_clock", "sdk.remote.patch_endpoint_table"],
+    "sagemaker.core.common_utils": [
+        "waiting.log_loops.patch_loop_helpers",
+        "sdk.remote.patch_endpoint_table",
+    ],
     "sagemaker.core.helper.session_helper": [
         "waiting.log_loops.patch_log_loops",
         "sdk.buckets.patch_session",
     ],
     "sagemaker.core.local.local_session": ["sdk.local_mode.patch_client"],
+    "sagemaker.core.processing": [
+        "waiting.log_loops.patch_log_loops",
+        "waiting.waits.patch_processor",
+        "sdk.processors.patch_status_check",
+    ],
     "sagemaker.core.remote_function.client": ["sdk.remote.patch_executor"],
     "sagemaker.core.remote_function.job": [
         "sdk.remote.patch_default_image",

@@ -25,7 +25,7 @@ class KindRow(NamedTuple):
     unfinished_statuses: tuple[str, ...] = ("InProgress", "Stopping")
 
     # For a job, which has hosts and a log.
-    reference: str = "{name}"  # How /_trainshed/wait, /_trainshed/jobs and the commands name the job.
+    reference: str = ""  # How our own routes name the job, since jobs of two kinds may share a name.
     cluster_path: tuple[str, ...] = ()  # The keys that lead to InstanceCount in its description.
     log_loops: tuple[str, ...] = ()  # The SDK's functions that print its log. The first found is patched.
 
@@ -37,6 +37,10 @@ class KindRow(NamedTuple):
         return self.wait_route is None
 
 
+_JOB_GOES_ON = (
+    "The job {name} goes on. `trainshed logs -f {name}` follows it, and `trainshed stop {name}` stops it."
+)
+
 TRAINING = KindRow(
     create_operation="CreateTrainingJob",
     describe_operation="DescribeTrainingJob",
@@ -44,12 +48,23 @@ TRAINING = KindRow(
     status_field="TrainingJobStatus",
     resource_class="TrainingJob",
     session_wait="wait_for_job",
-    interrupt_notice=(
-        "The job {name} goes on. `trainshed logs -f {name}` follows it, and `trainshed stop {name}` stops it."
-    ),
+    interrupt_notice=_JOB_GOES_ON,
+    reference="training/{name}",
     cluster_path=("ResourceConfig",),
     # Early releases of SDK v2 have the loop in the method itself.
     log_loops=("_logs_for_job", "Session.logs_for_job"),
+)
+PROCESSING = KindRow(
+    create_operation="CreateProcessingJob",
+    describe_operation="DescribeProcessingJob",
+    name_field="ProcessingJobName",
+    status_field="ProcessingJobStatus",
+    resource_class="ProcessingJob",
+    session_wait="wait_for_processing_job",
+    interrupt_notice=_JOB_GOES_ON,
+    reference="processing/{name}",
+    cluster_path=("ProcessingResources", "ClusterConfig"),
+    log_loops=("logs_for_processing_job", "Session.logs_for_processing_job"),
 )
 TUNING = KindRow(
     create_operation="CreateHyperParameterTuningJob",
@@ -61,4 +76,4 @@ TUNING = KindRow(
     interrupt_notice="The tuning job {name} goes on. `trainshed tunings {name} --stop` stops it.",
     wait_route="/_trainshed/tuning",
 )
-KINDS = (TRAINING, TUNING)
+KINDS = (TRAINING, PROCESSING, TUNING)

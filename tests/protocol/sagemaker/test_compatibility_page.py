@@ -7,11 +7,13 @@ import pytest
 
 from support.components import ROOT, needs_current_botocore
 from support.s3 import send_signed
-from trainshed.protocol.sagemaker.training.unserved import REFUSED_FIELDS, STORED_FIELDS
+from trainshed.protocol.sagemaker.processing import unserved as processing
+from trainshed.protocol.sagemaker.training import unserved as training
 
 PAGE = (ROOT / "docs" / "compatibility.md").read_text()
 # Stored, and too common to be worth a notice.
-QUIET_FIELDS = {
+QUIET_PROCESSING_FIELDS = {"RoleArn", "ProcessingResources.ClusterConfig.VolumeSizeInGB"}
+QUIET_TRAINING_FIELDS = {
     "RoleArn",
     "AlgorithmSpecification.EnableSageMakerMetricsTimeSeries",
     "ResourceConfig.VolumeSizeInGB",
@@ -37,18 +39,26 @@ def leaves(shape, path=()):
 
 
 @needs_current_botocore
-def test_every_field_has_a_row_and_every_row_a_field():
-    rows = treatments("CreateTrainingJob fields")
-    fields = leaves(model("sagemaker").shape_for("CreateTrainingJobRequest"))
+@pytest.mark.parametrize("operation", ["CreateTrainingJob", "CreateProcessingJob"])
+def test_every_field_has_a_row_and_every_row_a_field(operation):
+    rows = treatments(f"{operation} fields")
+    fields = leaves(model("sagemaker").shape_for(f"{operation}Request"))
     lineages = [{".".join(path[: end + 1]) for end in range(len(path))} for path in fields]
     assert [max(lineage) for lineage in lineages if not lineage & rows.keys()] == []
     assert rows.keys() - set().union(*lineages) == set()
 
 
-def test_rows_agree_with_what_is_stored_and_refused():
-    rows = treatments("CreateTrainingJob fields")
-    assert {name for name in rows if rows[name] == "stored only"} == STORED_FIELDS.keys() | QUIET_FIELDS
-    assert {rows[name] for name in REFUSED_FIELDS} == {"refused"}
+@pytest.mark.parametrize(
+    ("operation", "unserved", "quiet"),
+    [
+        ("CreateTrainingJob", training, QUIET_TRAINING_FIELDS),
+        ("CreateProcessingJob", processing, QUIET_PROCESSING_FIELDS),
+    ],
+)
+def test_rows_agree_with_what_is_stored_and_refused(operation, unserved, quiet):
+    rows = treatments(f"{operation} fields")
+    assert {name for name in rows if rows[name] == "stored only"} == unserved.STORED_FIELDS.keys() | quiet
+    assert {rows[name] for name in unserved.REFUSED_FIELDS} == {"refused"}
 
 
 @pytest.mark.parametrize(

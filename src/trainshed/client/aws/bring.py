@@ -20,14 +20,9 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.sizes import format_size
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.training.rerun import (
-    SOURCE,
-    Changes,
-    repeated_request,
-    set_setting,
-    setting,
-)
+from trainshed.protocol.sagemaker.training.rerun import SOURCE, repeated_request, set_setting, setting
 
 _WORKERS = 8
 _IN_MEMORY_BYTES = 8 << 20

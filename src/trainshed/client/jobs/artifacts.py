@@ -54,6 +54,7 @@ class _File(NamedTuple):
     location: Location
     size: int
     entry: Entry | None = None  # Of a checkpoint.
+    change: str | None = None  # "replaced" or "deleted", if the location no longer has the job's file.
 
 
 class _Overtaken(Exception):
@@ -121,24 +122,29 @@ def _why_nothing(job: JobDetails, checkpoints: bool) -> str:
 
 
 def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_File]]:
-    """Return the files that the job itself wrote, by part. Raise if one has been changed since."""
+    """Return the files that the job itself wrote, by part.
+
+    Raise if a model has been changed since. Named outputs may be shared, so for them raise only if no file is left.
+    """
     name = job["reference"]
     parts: dict[str, list[_File]] = {"model": [], "output": []}
-    for file in connection.own("GET", job_path(job["address"], "results"))["files"]:
+    files = connection.own("GET", job_path(job["address"], "results"))["files"]
+    may_skip = not job["model"] and not all(file["change"] for file in files)
+    for file in files:
         part = file["folder"]
         if part is None:
             continue
         if part in ("", ".", "..") or not part.isprintable() or "/" in part:
             raise TrainshedError(f"Job {name} has an output named {part!r}, which cannot be a folder's name.")
         location = parse_location(file["location"])
-        if file["change"]:
+        if file["change"] and not may_skip:
             raise NotFound(
                 f"{location} was {file['change']} after job {name} wrote it.",
                 f"`trainshed rerun {name}` makes the job's results again.",
             )
         if isinstance(location, LocalLocation):
             _readable(location)
-        parts.setdefault(part, []).append(_File(file["path"], location, file["size"]))
+        parts.setdefault(part, []).append(_File(file["path"], location, file["size"], change=file["change"]))
     return parts
 
 
@@ -219,6 +225,11 @@ def _download(connection: Connection, part: str, files: list[_File], folder: Pat
         new.mkdir()
         unpacker = Unpacker(new)
         for file in files:
+            if file.change:
+                unpacker.skipped.append(
+                    f"{file.name} ({file.location} was {file.change} after the job wrote it)"
+                )
+                continue
             if file.entry and file.entry.kind == "link":
                 unpacker.add_link(file.name, file.entry.target)
                 continue

@@ -29,7 +29,15 @@ _TRAINING_FIELDS = {
     "use_spot_instances": ("EnableManagedSpotTraining",),
     "enable_network_isolation": ("EnableNetworkIsolation",),
 }
-FIELDS = {"training": _TRAINING_FIELDS}
+_PROCESSING_FIELDS = {
+    **_COMMON_FIELDS,
+    "image_uri": ("AppSpecification", "ImageUri"),
+    "instance_type": ("ProcessingResources", "ClusterConfig", "InstanceType"),
+    "instance_count": ("ProcessingResources", "ClusterConfig", "InstanceCount"),
+    "volume_size": ("ProcessingResources", "ClusterConfig", "VolumeSizeInGB"),
+    "enable_network_isolation": ("NetworkConfig", "EnableNetworkIsolation"),
+}
+FIELDS = {"training": _TRAINING_FIELDS, "processing": _PROCESSING_FIELDS}
 
 
 def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

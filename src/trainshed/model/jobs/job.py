@@ -102,6 +102,14 @@ class Job(Record, frozen=True, kw_only=True):
     def is_queued(self) -> bool:
         return not self.status.is_final and self.running_attempt is None
 
+    @property
+    def exit_message(self) -> str:
+        """What the hosts of its last attempt wrote in their message files, in their order."""
+        hosts = self.attempts[-1].hosts.values() if self.attempts else ()
+        return "\n".join(
+            host.ending.exit_message for host in hosts if host.ending and host.ending.exit_message
+        )
+
     def runtime_s(self, now: float) -> float:
         """Return the time spent in attempts, which leaves out the queue."""
         return sum((attempt.ended_at or now) - attempt.started_at for attempt in self.attempts)

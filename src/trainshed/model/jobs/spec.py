@@ -118,6 +118,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     hyperparameters: dict[str, str] = {}
     variables: dict[str, str] = {}  # The request's Environment.
+    config_file: str = ""  # The request as JSON, for a kind whose jobs read it from a file.
     channels: tuple[Channel, ...] = ()
     instance_groups: tuple[InstanceGroup, ...]
     volume_size_gb: int | None = None

@@ -7,7 +7,7 @@ from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME, default_bucket
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.plans import training
+from trainshed.model.plans import processing, training
 from trainshed.model.plans.inputs import group_of
 from trainshed.model.plans.plan import (
     PLAN_VERSION,
@@ -38,7 +38,10 @@ class Planner(NamedTuple):
     saved_paths: Callable[[JobSpec], dict[str, str]]
 
 
-PLANNERS = {Kind.TRAINING: Planner(training.program, training.complete, training.saved_paths)}
+PLANNERS = {
+    Kind.TRAINING: Planner(training.program, training.complete, training.saved_paths),
+    Kind.PROCESSING: Planner(processing.program, processing.complete, processing.saved_paths),
+}
 
 
 def plan_host(

@@ -52,7 +52,7 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
         path = uri.removeprefix("file://")
         if not path.startswith("/"):
             raise InvalidRequest(f"{field} is a relative path: {uri!r}.", hint="Write file:///absolute/path.")
-        _check_length(path, field)
+        check_path_length(path, field)
         return LocalLocation(path)
     address = uri.removeprefix("s3://")
     if url := _S3_URL.fullmatch(uri):
@@ -99,7 +99,7 @@ def _own_folder(text: str, field: str, usual: str) -> str:
     path = PurePosixPath("/", text.lstrip("/"))
     if not text.startswith("/") or ".." in path.parts:
         raise InvalidRequest(f"{field} must be an absolute path without '..', and is {text!r}.", hint)
-    _check_length(text, field)
+    check_path_length(text, field)
     for folder in map(PurePosixPath, (*_NOT_TO_HIDE, *_RESERVED)):
         if folder.is_relative_to(path):
             raise InvalidRequest(f"{field} {text!r} would hide {folder} from the job.", hint)
@@ -109,7 +109,8 @@ def _own_folder(text: str, field: str, usual: str) -> str:
     return str(path)
 
 
-def _check_length(path: str, field: str) -> None:
+def check_path_length(path: str, field: str) -> None:
+    """Raise InvalidRequest if no file could have this path."""
     encoded = path.encode()
     if len(encoded) > _MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
         raise InvalidRequest(f"{field} is longer than a path, or a name in one, can be.")

@@ -3,6 +3,7 @@
 import functools
 import gzip
 import importlib.util
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -230,6 +231,8 @@ def _matches(pattern: str, text: str) -> bool:
 @functools.cache
 def _compiled(pattern: str) -> "regex.Pattern[str]":
     # AWS's patterns are Java's, where \d and \w are ASCII but \p{L} is not.
+    # AWS's patterns are Java's, in which two escapes of UTF-16 make one character.
+    pattern = regex.sub(r"(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w", lambda pair: json.loads(f'"{pair[0]}"'), pattern)
     return regex.compile(pattern, 0 if r"\p{" in pattern else regex.ASCII)
 
 

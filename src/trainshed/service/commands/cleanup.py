@@ -54,7 +54,8 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
     if models:
         sweep.removed += [(f"s3://{stored.bucket}/{stored.key}", stored.size) for stored in artifacts]
     elif artifacts:
-        sweep.kept.append(f"the model and output of {job.name}, in {job.results}")
+        what = "model and output" if job.spec.kind.saves_model else "outputs"
+        sweep.kept.append(f"the {what} of {job.name}, in {job.results}")
     size = sum(stream.file_bytes for stream in service.store.logs.streams_of(job.id))
     sweep.removed.append((f"job {job.name} and its log", size + await asyncio.to_thread(tree_bytes, folder)))
     if not dry_run:

@@ -5,11 +5,13 @@ from trainshed.service.operations import tags
 from trainshed.service.operations.call import Operation
 from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
+from trainshed.service.operations.processing import ProcessingApi
 from trainshed.service.operations.training import TrainingApi
 from trainshed.service.operations.tuning import TuningApi
 
 _APIS: list[KindApi] = [
     TrainingApi(),
+    ProcessingApi(),
     TuningApi(),
 ]
 

@@ -9,6 +9,7 @@ from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
@@ -30,7 +31,7 @@ class TrainingApi(JobApi):
             body, options_header=options_header, region=region, submitter=submitter
         )
 
-    def repeated_request(self, original: Document, changes: rerun.Changes) -> Document:
+    def repeated_request(self, original: Document, changes: Changes) -> Document:
         return rerun.repeated_request(original, changes)
 
     def describe_job(self, service: Service, job: Job) -> Document:

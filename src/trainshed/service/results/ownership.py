@@ -38,6 +38,8 @@ def check_folders(records: ResultTable, job: Job, location: Location | None) -> 
     `location` is that of its checkpoints.
     """
     _refuse_others_folders(job, job.results, _overlapping(records, job.results))
+    for output in job.spec.outputs:
+        _refuse_others_folders(job, output.location, _overlapping(records, output.location))
     if location is None:
         return []
     overlapping = _overlapping(records, location)

@@ -1,7 +1,8 @@
 """Keeps each job's results apart from every other job's.
 
 A job's results location is empty when the job is created, and only that job writes there. When it ends, what is
-there is recorded, so that a later change shows. A local output folder gets copies.
+there is recorded, so that a later change shows. A local output folder gets copies. For a kind that saves no model,
+`NamedOutputs` does the work.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from trainshed.model.errors import TrainshedError, WrongState
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ARCHIVES, FOLDERS, RESULTS_BUCKET, ResultFile, model_part
 from trainshed.service.results import exports
+from trainshed.service.results.named_outputs import NamedOutputs
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.store import Store
 from trainshed.system.files import walk
@@ -33,6 +35,7 @@ class Results:
         self._table = store.results
         self._objects = store.objects
         self._jobs = store.jobs
+        self._named = NamedOutputs(store.objects)
         self._folder_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def require_empty_link(self, location: S3Location) -> None:
@@ -59,6 +62,8 @@ class Results:
 
     async def files(self, job: Job) -> list[ResultFile]:
         """Return what the job wrote, or has written so far."""
+        if not job.spec.kind.saves_model:
+            return await self._named.files(job)
         if self._table.is_listed(job.id):
             return self._table.files(job.id)
         files = await self._list_own(job)
@@ -68,6 +73,8 @@ class Results:
 
     async def changed(self, job: Job, files: Sequence[ResultFile]) -> dict[str, str]:
         """Return, by name, what has become of those of the job's files that are no longer as it wrote them."""
+        if not job.spec.kind.saves_model:
+            return await self._named.changed(files)
         present = {file.name: file for file in await self._list(job.results)}
         changed_by = self._table.changed_files(job.id)
         changes = {}
@@ -79,7 +86,12 @@ class Results:
         return changes
 
     async def stored_objects(self, job: Job) -> list[StoredObject]:
-        """Return the objects of our own store that are still as the job wrote them."""
+        """Return the objects of our own store that are still as the job wrote them.
+
+        None is in the location of a named output, which is its user's.
+        """
+        if not job.spec.kind.saves_model:
+            return await self._named.only_copies(job)
         if not isinstance(job.results, S3Location) or self._objects.links.get(job.results.bucket):
             return []
         return [stored for file in await self.files(job) if (stored := self._stored(job, file))]
@@ -112,6 +124,8 @@ class Results:
 
         Raises OSError if the export fails.
         """
+        if not job.spec.kind.saves_model:
+            return await self._named.finish(job, completed=completed)
         try:
             files = await self._list_own(job)
         except TrainshedError:
@@ -129,6 +143,8 @@ class Results:
 
     async def drop_exported(self, job: Job) -> None:
         """Delete the home's copy of each part that the job's local output folder still has whole."""
+        if not job.spec.kind.saves_model:
+            await self.delete_objects(await self._named.spare_objects(job))
         if not isinstance(job.spec.output_path, LocalLocation) or not isinstance(job.results, S3Location):
             return
         folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
 import functools
 import json
 import os
@@ -21,19 +22,20 @@ from types import ModuleType
 from typing import Any
 
 from ..clients import options
-from ..kinds import TRAINING
+from ..kinds import PROCESSING, TRAINING, KindRow
 from ..notices import print_notice
-from ..patching import require, wrap
+from ..patching import named_arguments, require, wrap
 from ..waiting import job_log
 
 ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
 MAX_RUNTIME_S = 28 * 86400
 MAX_NAME_LENGTH = 63
+MAX_PROCESSING_RUNTIME_S = 9 * 86400
 VOLUME_SIZE_GB = 30  # Older models of the API require one.
 CODE_FOLDER = "sagemaker_submit_directory"
 
-# The name that the script knows, and the job's own where they differ.
-_job_names: dict[str, str] = {}
+# Each job's own name, by its kind and the name that the script knows.
+_job_names: dict[tuple[KindRow, str], str] = {}
 
 
 def patch_client(module: ModuleType) -> None:
@@ -42,7 +44,11 @@ def patch_client(module: ModuleType) -> None:
     require(client, "create_training_job", "TrainingJobName")
     require(client, "describe_training_job", "TrainingJobName")
     wrap(client, "create_training_job", _create_training_job)
-    wrap(client, "describe_training_job", _describe_training_job)
+    wrap(client, "describe_training_job", functools.partial(_describe, TRAINING))
+    require(client, "create_processing_job", "ProcessingJobName")
+    require(client, "describe_processing_job", "ProcessingJobName")
+    wrap(client, "create_processing_job", _create_processing_job)
+    wrap(client, "describe_processing_job", functools.partial(_describe, PROCESSING))
 
 
 def patch_container(module: ModuleType) -> None:
@@ -60,16 +66,14 @@ def absolute_uri(uri: str) -> str:
 
 def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: str, **request: Any) -> None:
     session = client.sagemaker_session
-    local_config = (session.config or {}).get("local", {})
-    if local_config.get("container_config"):
-        print_notice("local.container_config is not used, because the job does not run in Docker.")
+    local_config = _local_config(session)
     output = request["OutputDataConfig"]["S3OutputPath"] or _default_output(
         local_config.get("container_root")
     )
     hyperparameters = dict(request.get("HyperParameters") or {})
     if hyperparameters.get(CODE_FOLDER, "").startswith('"file://'):
         hyperparameters[CODE_FOLDER] = json.dumps(absolute_uri(json.loads(hyperparameters[CODE_FOLDER])))
-    _run(
+    _train(
         session.boto_session,
         TrainingJobName,
         AlgorithmSpecification=request["AlgorithmSpecification"],
@@ -80,6 +84,32 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
         Environment={name: str(value) for name, value in (request.get("Environment") or {}).items()},
         Tags=request.get("Tags"),
     )
+
+
+def _create_processing_job(_: Callable[..., Any], client: Any, ProcessingJobName: str, **fields: Any) -> None:
+    session = client.sagemaker_session
+    _local_config(session)
+    request = copy.deepcopy({name: value for name, value in fields.items() if value})
+    request["AppSpecification"] = {
+        name: value for name, value in request["AppSpecification"].items() if value
+    }
+    request["Environment"] = {name: str(value) for name, value in request.get("Environment", {}).items()}
+    request["ProcessingResources"]["ClusterConfig"].setdefault("VolumeSizeInGB", VOLUME_SIZE_GB)
+    request.setdefault("StoppingCondition", {"MaxRuntimeInSeconds": MAX_PROCESSING_RUNTIME_S})
+    places = [each.get("S3Input") for each in request.get("ProcessingInputs", ())]
+    places += [each.get("S3Output") for each in request.get("ProcessingOutputConfig", {}).get("Outputs", ())]
+    for place in places:
+        if place:
+            place["S3Uri"] = absolute_uri(place["S3Uri"])
+    _run(session.boto_session, PROCESSING, ProcessingJobName, request)
+
+
+def _local_config(session: Any) -> dict[str, Any]:
+    """Return the session's settings for local mode, and report those that only Docker could honour."""
+    local_config: dict[str, Any] = (session.config or {}).get("local", {})
+    if local_config.get("container_config"):
+        print_notice("local.container_config is not used, because the job does not run in Docker.")
+    return local_config
 
 
 def _default_output(container_root: str | None) -> str:
@@ -93,9 +123,10 @@ def _default_output(container_root: str | None) -> str:
     return f"file://{folder}"
 
 
-def _describe_training_job(_: Callable[..., Any], client: Any, TrainingJobName: str) -> Any:
+def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
+    name = named_arguments(original, client, *args, **kwargs)[kind.name_field]
     sagemaker = _client(client.sagemaker_session.boto_session)
-    return sagemaker.describe_training_job(TrainingJobName=_job_names.get(TrainingJobName, TrainingJobName))
+    return job_log.describe(sagemaker, kind, _job_names.get((kind, name), name))
 
 
 def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -> str:
@@ -113,7 +144,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
         # An earlier job's archive must not pass for this one's.
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(archives, name))
-    _run(
+    _train(
         container.sagemaker_session.boto_session if container.sagemaker_session else boto3.Session(),
         container.training_job_name,
         AlgorithmSpecification={name: value for name, value in algorithm.items() if value},
@@ -156,31 +187,42 @@ def _channel(channel: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run(boto_session: Any, known_name: str, **fields: Any) -> None:
-    """Create a job from the request's `fields` and print its log. Raise RuntimeError unless it completes."""
-    sagemaker = _client(boto_session)
+def _train(boto_session: Any, known_name: str, **fields: Any) -> None:
+    """Run a training job whose request has those of the `fields` that are set."""
     request = {name: value for name, value in fields.items() if value}
     request["ResourceConfig"]["VolumeSizeInGB"] = VOLUME_SIZE_GB
-    request.update(RoleArn=ROLE, StoppingCondition={"MaxRuntimeInSeconds": MAX_RUNTIME_S})
+    request["StoppingCondition"] = {"MaxRuntimeInSeconds": MAX_RUNTIME_S}
+    _run(boto_session, TRAINING, known_name, request)
+
+
+def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, Any]) -> None:
+    """Create a job and print its log. Raise RuntimeError unless it completes."""
+    from botocore import xform_name
+
+    sagemaker = _client(boto_session)
+    create = getattr(sagemaker, xform_name(kind.create_operation))
+    stop = getattr(sagemaker, xform_name(kind.create_operation.replace("Create", "Stop")))
+    request = {**request, "RoleArn": ROLE}
     name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:MAX_NAME_LENGTH].strip("-") or "local"
     try:
-        sagemaker.create_training_job(TrainingJobName=name, **request)
+        create(**request, **{kind.name_field: name})
     except sagemaker.exceptions.ResourceInUse:
         suffix = f"-{uuid.uuid4().hex[:8]}"
         name = name[: MAX_NAME_LENGTH - len(suffix)] + suffix
-        sagemaker.create_training_job(TrainingJobName=name, **request)
+        create(**request, **{kind.name_field: name})
     if name != known_name:
         print_notice(f"The job {known_name!r} runs as {name}, because its own name is taken or not valid.")
-    _job_names[known_name] = name
+    _job_names[kind, known_name] = name
     try:
-        job = job_log.follow(sagemaker, TRAINING, name)
+        job = job_log.follow(sagemaker, kind, name)
     except KeyboardInterrupt:
         with contextlib.suppress(sagemaker.exceptions.ClientError):
-            sagemaker.stop_training_job(TrainingJobName=name)
+            stop(**{kind.name_field: name})
         raise
-    if job["TrainingJobStatus"] != "Completed":
-        reason = job.get("FailureReason", job["SecondaryStatus"])
-        raise RuntimeError(f"Failed to run: job {name} ended as {job['TrainingJobStatus']}. {reason}")
+    status = job[kind.status_field]
+    if status != "Completed":
+        reason = job.get("FailureReason") or job.get("SecondaryStatus", "")
+        raise RuntimeError(f"Failed to run: job {name} ended as {status}. {reason}")
 
 
 def _unpack(archive: str, root: str, *folders: str) -> None:
@@ -196,5 +238,7 @@ def _unpack(archive: str, root: str, *folders: str) -> None:
 @functools.lru_cache(maxsize=8)
 def _client(boto_session: Any) -> Any:
     client = boto_session.client("sagemaker")
-    client.meta.events.register("before-parameter-build.sagemaker.CreateTrainingJob", options.mark_local_mode)
+    for kind in (TRAINING, PROCESSING):
+        event = f"before-parameter-build.sagemaker.{kind.create_operation}"
+        client.meta.events.register(event, options.mark_local_mode)
     return client

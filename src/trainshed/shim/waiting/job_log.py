@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from .. import service
 from ..kinds import KindRow
@@ -65,8 +65,8 @@ def _host_logs(kind: KindRow, job: Any) -> list[_HostLog]:
     for key in kind.cluster_path:
         cluster = cluster[key]
     count = sum(group["InstanceCount"] for group in cluster.get("InstanceGroups") or [cluster])
-    reference = kind.reference.format(name=job[kind.name_field])
-    return [_HostLog(reference, f"algo-{number + 1}", labelled=count > 1) for number in range(count)]
+    name = job[kind.name_field]
+    return [_HostLog(kind, name, f"algo-{number + 1}", labelled=count > 1) for number in range(count)]
 
 
 class _HostLog:
@@ -75,8 +75,9 @@ class _HostLog:
     Those lines are held back, and shown only if the job fails among them.
     """
 
-    def __init__(self, job: str, host: str, *, labelled: bool) -> None:
-        self._job = job
+    def __init__(self, kind: KindRow, name: str, host: str, *, labelled: bool) -> None:
+        self._name = name
+        self._route = f"/_trainshed/jobs/{quote(kind.reference.format(name=name), safe='')}/log"
         self._host = host
         self._label = f"[{host}] " if labelled else ""
         self._next_line = 0
@@ -87,7 +88,7 @@ class _HostLog:
         while True:
             # Not through CloudWatch, which spells a progress bar's backspaces as #010.
             query = urlencode({"host": self._host, "line": self._next_line})
-            page = service.get_across_restarts(f"/_trainshed/jobs/{self._job}/log?{query}")
+            page = service.get_across_restarts(f"{self._route}?{query}")
             lines = page.decode(errors="replace").split("\n")[:-1]
             if not lines:
                 return
@@ -110,7 +111,7 @@ class _HostLog:
         if _SET_UP_ENDS.match(line):
             self._awaits_set_up = False
             count = len(self._release())
-            return [f"{_REMARK}`trainshed logs {self._job}` also has {count} lines of the SDK's set-up."]
+            return [f"{_REMARK}`trainshed logs {self._name}` also has {count} lines of the SDK's set-up."]
         return self._release() if len(self._held) >= MAX_HELD_LINES else []
 
     def _release(self) -> list[str]:

@@ -42,6 +42,12 @@ def patch_log_loops(module: ModuleType) -> None:
         raise AttributeError("it has no loop that prints a job's log")
 
 
+def patch_loop_helpers(module: ModuleType) -> None:
+    """Patch the module whose functions sleep and print dots for SDK v3's loops."""
+    patch_clock(module)
+    vars(module)["print"] = _print
+
+
 def patch_imported_log_loop(module: ModuleType) -> None:
     """Patch the reference to the training loop that a module took before `connect()` patched the loop."""
     require(module, "_logs_for_job", "job_name")
@@ -81,6 +87,8 @@ class _LogLoopSleeper(JobSleeper):
 
 def _run_log_loop(kind: KindRow, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     arguments = named_arguments(original, *args, **kwargs)
+    if getattr(arguments.get("sagemaker_session"), "local_mode", False):
+        return None  # Local mode has printed the log already, and has raised for a failure.
     name = arguments["job_name"]
     timeout_s = arguments.pop("timeout", None)
     sleeper = _LogLoopSleeper(kind, name, timeout_s)

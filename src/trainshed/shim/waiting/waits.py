@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..kinds import KINDS, KindRow
+from ..kinds import KINDS, PROCESSING, KindRow
 from ..notices import print_notice
 from ..patching import named_arguments, require, wrap
 from . import job_log
@@ -30,6 +30,12 @@ def patch_session(module: ModuleType) -> None:
             require(module.Session, kind.session_wait)
             patch_clock(module)
             wrap(module.Session, kind.session_wait, functools.partial(_session_wait, kind))
+
+
+def patch_processor(module: ModuleType) -> None:
+    """Patch the function in which SDK v3's processors wait when they show no log."""
+    require(module, "_wait_for_processing_job", "job_name")
+    wrap(module, "_wait_for_processing_job", functools.partial(_session_wait, PROCESSING))
 
 
 def patch_resources(module: ModuleType) -> None:
@@ -87,7 +93,7 @@ def _resource_wait(
                 return original(resource, **arguments)
         except Exception as error:
             if kind.is_job and type(error).__name__ == "FailedStatusError":
-                print_notice(f"`trainshed why {kind.reference.format(name=name)}` explains the failure.")
+                print_notice(f"`trainshed why {name}` explains the failure.")
             raise
 
 

@@ -111,7 +111,7 @@ async def _results(service: Service, job: Job) -> dict[str, _File]:
     changed = await results.changed(job, written)
     files = {}
     for file in [file for file in written if file.name not in changed][: _MAX_FILES + 1]:
-        files[file.name] = _File(file.size, file.modified_at, job.results.child(file.name))
+        files[file.name] = _File(file.size, file.modified_at, file.location or job.results.child(file.name))
     return files
 
 

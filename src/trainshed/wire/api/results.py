@@ -24,7 +24,7 @@ async def list_results(call: Call) -> Answer:
                 "name": file.name,
                 "size": file.size,
                 "change": changes.get(file.name),
-                "location": str(job.results.child(file.name)),
+                "location": str(file.location or job.results.child(file.name)),
                 "folder": _folder_of(job, file),
                 "path": file.name.partition("/")[2],
             }

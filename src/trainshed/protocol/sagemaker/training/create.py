@@ -1,8 +1,7 @@
 """A CreateTrainingJob request becomes a validated JobSpec."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -20,6 +19,7 @@ from trainshed.model.jobs.spec import (
 from trainshed.model.plans.training import conda_environment
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.fields import refuse_repeats, unknown_notices
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.paths import (
@@ -41,7 +41,6 @@ from trainshed.protocol.validation.shapes import Document, Extensions
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
 _DEFAULT_MAX_RUNTIME_S = 86400
-_MAX_UNKNOWN_NAMED = 10
 EXTENSIONS: Extensions = {
     "TrainingInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
     "S3Uri": lambda uri: uri.startswith("file://"),
@@ -92,7 +91,7 @@ def _spec(request: Document, options: Options, region: str, owner: bool) -> JobS
     output = request["OutputDataConfig"]
     stopping = request.get("StoppingCondition", {})
     channels = [parse_channel(c, algorithm, groups, owner) for c in request.get("InputDataConfig", ())]
-    _refuse_repeats("ChannelName", (channel.name for channel in channels))
+    refuse_repeats("ChannelName", (channel.name for channel in channels))
     return JobSpec(
         name=request["TrainingJobName"],
         region=region,
@@ -139,7 +138,7 @@ def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
             )
             for g in listed
         )
-        _refuse_repeats("InstanceGroupName", (group.name for group in groups))
+        refuse_repeats("InstanceGroupName", (group.name for group in groups))
     else:
         # Every type has capacity here, so the first preference always wins.
         chosen = {**resources, **resources.get("InstancePreferences", [{}])[0]}
@@ -230,16 +229,3 @@ def _channel_notices(spec: JobSpec) -> Iterator[str]:
             yield f"The AttributeNames of channel {channel.name} have no effect: they are for augmented manifests."
         if channel.shuffle_seed is not None and channel.mode is not InputMode.PIPE and not channel.sharded:
             yield f"The ShuffleConfig of channel {channel.name} has no effect: files in a folder have no order."
-
-
-def unknown_notices(paths: Sequence[str]) -> Iterator[str]:
-    """Yield one notice that names the request's unknown fields, if it has any."""
-    if paths:
-        named = ", ".join(repr(path[:200]) for path in paths[:_MAX_UNKNOWN_NAMED])
-        yield f"The request has fields that trainshed does not know, and they have no effect: {named}."
-
-
-def _refuse_repeats(field: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InvalidRequest(f"{field} {name!r} is given {count} times.", hint="Each must be unique.")

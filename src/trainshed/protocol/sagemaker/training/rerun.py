@@ -2,39 +2,17 @@
 
 import copy
 import json
-import os
 import re
 from typing import Any
 
-import msgspec
-
-from trainshed.model.account import JOB_NAME_LIMIT
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
+from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
 
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"
 # An exponent that has a sign, or follows one digit or a fraction, is no accident of hexadecimal digits.
 _SCIENTIFIC = re.compile(r"-?(?:[\d.]+[eE][-+]\d{1,3}|(?:\d|\d+\.\d+)[eE]\d{1,2})")
-
-
-class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What `trainshed rerun` is to do differently from the first job."""
-
-    name: str | None = None
-    hyperparameters: dict[str, str | None] = {}  # As a person types them. None removes one.
-    source: str | None = None  # The new code in S3: an archive if `takes_archive`, else a folder.
-    channels: dict[str, str] = {}  # URIs, by name.
-    checkpoints: str | None = None
-    tags: dict[str, str] = {}
-    fields: dict[str, Any] = {}  # A JSON merge patch for the request.
-    options: dict[str, Any] = {}  # Each replaces that one of the job's options.
-
-
-def rerun_name(name: str) -> str:
-    """Return a fresh name for a rerun of this job."""
-    suffix = f"-rerun-{os.urandom(3).hex()}"
-    return re.sub(r"-rerun-[0-9a-f]{6}$", "", name)[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
 
 
 def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -61,7 +39,7 @@ def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, An
         _change_hyperparameter(request, name, text)
     if changes.tags:
         request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
-    _merge(request, changes.fields)
+    merge_patch(request, changes.fields)
     return request
 
 
@@ -118,25 +96,6 @@ def _survives_as_number(text: str, value: float) -> bool:
     from decimal import Decimal
 
     return bool(_SCIENTIFIC.fullmatch(text)) or format(Decimal(repr(value)), "f") == text
-
-
-def _merge(target: dict[str, Any], patch: dict[str, Any]) -> None:
-    """Apply a JSON merge patch in place."""
-    for name, value in patch.items():
-        if value is None:
-            target.pop(name, None)
-        elif isinstance(value, dict) and isinstance(target.get(name), dict):
-            _merge(target[name], value)
-        else:
-            target[name] = value
-
-
-def renamed(uri: str, old: str, new: str) -> str:
-    """Return an S3 URI with the new job's name for each folder that has the old one's."""
-    if not uri.startswith("s3://"):
-        return uri
-    parts = uri.split("/")
-    return "/".join([*parts[:3], *(new if part == old else part for part in parts[3:])])
 
 
 def _set_channel(request: dict[str, Any], name: str, uri: str) -> None:

@@ -1,14 +1,14 @@
 """The parts of a valid Create request that trainshed refuses, and those that it only stores."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS, brings_own_program, built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.fields import unserved, values_at
 from trainshed.protocol.validation.shapes import Document
 
 MAX_HOSTS = 1024
@@ -70,20 +70,20 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 def refuse_unserved_fields(request: Document) -> None:
     """Comes before the spec is made, because these fields stand in for some that a spec needs."""
     for path, hint in REFUSED_FIELDS.items():
-        if list(_values_at(request, path)):
-            raise _unserved(path, hint)
+        if list(values_at(request, path)):
+            raise unserved(path, hint)
 
 
 def refuse_unserved_job(spec: JobSpec) -> None:
     if (host_count := sum(group.count for group in spec.instance_groups)) > MAX_HOSTS:
-        raise _unserved(
+        raise unserved(
             f"jobs on more than {MAX_HOSTS} instances, and this asks for {host_count}", "Use fewer."
         )
     _refuse_closed_algorithm(spec)
     has_servers = spec.hyperparameters.get("sagemaker_parameter_server_enabled", "").lower() == "true"
     contents = parse_image(spec.image)
     if has_servers and host_count > 1 and "mxnet" in (contents.framework, contents.backend):
-        raise _unserved(
+        raise unserved(
             "MXNet's parameter_server distribution", "Train on one instance, or use Horovod with the mpi one."
         )
 
@@ -92,7 +92,7 @@ def stored_field_notices(request: Document) -> list[str]:
     return [
         f"{path} is stored but has no effect: {instead}."
         for path, (instead, on_purpose) in STORED_FIELDS.items()
-        if any(map(on_purpose, _values_at(request, path)))
+        if any(map(on_purpose, values_at(request, path)))
     ]
 
 
@@ -104,25 +104,6 @@ def _refuse_closed_algorithm(spec: JobSpec) -> None:
     repository = image[2]
     if repository in CLOSED_ALGORITHMS:
         what = f"the built-in algorithm {spec.image.rpartition('/')[2]}, whose source AWS does not publish"
-        raise _unserved(what, CLOSED_ALGORITHMS[repository])
+        raise unserved(what, CLOSED_ALGORITHMS[repository])
     if repository == "sagemaker-xgboost":
-        raise _unserved(
-            "built-in XGBoost from an image whose tag names no version", "Name one such as 1.7-1."
-        )
-
-
-def _values_at(document: Document, path: str) -> Iterator[Any]:
-    """A path passes through every item of a list."""
-    name, _, rest = path.partition(".")
-    if name not in document:
-        return
-    value = document[name]
-    if rest:
-        for item in value if isinstance(value, list) else [value]:
-            yield from _values_at(item, rest)
-    else:
-        yield value
-
-
-def _unserved(what: str, hint: str) -> InvalidRequest:
-    return InvalidRequest(f"trainshed does not serve {what}.", hint)
+        raise unserved("built-in XGBoost from an image whose tag names no version", "Name one such as 1.7-1.")

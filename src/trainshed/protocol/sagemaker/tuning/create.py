@@ -12,10 +12,11 @@ from trainshed.model.resources import Submitter
 from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
+from trainshed.protocol.sagemaker.fields import unknown_notices
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
-from trainshed.protocol.sagemaker.training.create import EXTENSIONS, unknown_notices
+from trainshed.protocol.sagemaker.training.create import EXTENSIONS
 from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges
 from trainshed.protocol.sagemaker.tuning.trial_request import definitions_of, trial_request
 from trainshed.protocol.validation.shapes import Document

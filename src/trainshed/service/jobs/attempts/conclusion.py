@@ -74,8 +74,9 @@ class Conclusion:
         try:
             notices = await self._results.finish(job, completed=status is Status.COMPLETED)
         except OSError as error:
+            target = job.spec.output_path or "the locations of their outputs"
             problem = (
-                f"The results could not be copied to {job.spec.output_path}: {error.strerror}."
+                f"The results could not be copied to {target}: {error.strerror}."
                 f" `trainshed get {job.name}` fetches them."
             )
             if status is not Status.FAILED:

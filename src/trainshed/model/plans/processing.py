@@ -1,0 +1,103 @@
+"""The planner of processing jobs: a command with its inputs and outputs under /opt/ml/processing."""
+
+import json
+
+from msgspec.structs import replace
+
+from trainshed.model.data.locations import Location
+from trainshed.model.jobs.results import is_held_back, kept_output_location, listing_location
+from trainshed.model.jobs.spec import Channel, InputMode, JobOutput, JobSpec
+from trainshed.model.plans.inputs import channels_of, plan_input
+from trainshed.model.plans.plan import (
+    Entrypoint,
+    FileOutput,
+    HostPlan,
+    Input,
+    PhaseMessages,
+    PlannedRequirements,
+)
+from trainshed.model.settings.config import Config
+
+PROCESSING_ROOT = "/opt/ml/processing"
+CODE_INPUT = "code"
+CODE_FOLDER = f"{PROCESSING_ROOT}/input/{CODE_INPUT}"
+SOURCE_ARCHIVE = "sourcedir.tar.gz"
+# How `trainshed process` starts a script. Bash is given the code's folder, and then the script's command.
+UNPACK_AND_RUN = (
+    f'cd "$0"; tar -xzf {SOURCE_ARCHIVE};'
+    ' if [ -f requirements.txt ]; then python -m pip install -r requirements.txt; fi; exec "$@"'
+)
+
+_CONFIG_FOLDER = "/opt/ml/config"
+_SPARK_CONFIGURATION = f"{PROCESSING_ROOT}/input/conf/configuration.json"
+_CODE_INPUTS = (CODE_INPUT, "entrypoint", "aux")  # As the SDKs' processors name them.
+_PHASE_MESSAGES = PhaseMessages(running="Processing in progress")
+
+
+def program(spec: JobSpec, config: Config) -> Entrypoint:
+    """Return what each host runs: the request's command, or else the image's."""
+    runs_sdk_script = any(word.endswith("/runproc.sh") for word in spec.entrypoint)
+    requirements = None
+    if runs_sdk_script or UNPACK_AND_RUN in spec.entrypoint:
+        requirements = PlannedRequirements(folder=CODE_FOLDER, archive=f"{CODE_FOLDER}/{SOURCE_ARCHIVE}")
+    return Entrypoint(
+        (*spec.entrypoint, *spec.arguments),
+        replaces_images=bool(spec.entrypoint),
+        requirements=requirements,
+        spark_configuration=_SPARK_CONFIGURATION if _runs_spark(spec) else None,
+        relocatable=not runs_sdk_script,  # That script has /opt/ml written in it.
+    )
+
+
+def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
+    """Return the plan with a processing job's files, inputs and outputs."""
+    inputs = tuple(_input(spec, channel, plan.host) for channel in channels_of(spec, plan.host))
+    resources = {
+        "current_host": plan.host,
+        "current_instance_type": plan.instance_type,
+        "hosts": sorted(spec.hosts),
+        "network_interface_name": plan.network.interface,
+    }
+    return replace(
+        plan,
+        files={
+            f"{_CONFIG_FOLDER}/processingjobconfig.json": spec.config_file,
+            f"{_CONFIG_FOLDER}/resourceconfig.json": json.dumps(resources),
+        },
+        folders=(PROCESSING_ROOT, "/opt/ml/output"),
+        inputs=inputs,
+        outputs=tuple(_output(plan, spec, output, results) for output in spec.outputs),
+        code_folder=next((each.path for each in inputs if each.channel.name == CODE_INPUT), None),
+        message_file="/opt/ml/output/message",
+        failure_file="/opt/ml/output/failure" if _runs_spark(spec) else None,
+        phase_messages=_PHASE_MESSAGES,
+        warm=False,
+    )
+
+
+def saved_paths(spec: JobSpec) -> dict[str, str]:
+    return {f"output {output.name}": output.local_path for output in spec.outputs}
+
+
+def _runs_spark(spec: JobSpec) -> bool:
+    return spec.entrypoint[:1] == ("smspark-submit",)
+
+
+def _input(spec: JobSpec, channel: Channel, host: str) -> Input:
+    assert channel.local_path is not None
+    if channel.mode is InputMode.PIPE:
+        return plan_input(spec, channel, host, f"{channel.local_path}/{channel.name}")
+    return plan_input(spec, channel, host, channel.local_path, is_code=channel.name in _CODE_INPUTS)
+
+
+def _output(plan: HostPlan, spec: JobSpec, output: JobOutput, results: Location) -> FileOutput:
+    kept = kept_output_location(results, output)
+    return FileOutput(
+        name=f"output {output.name}",
+        path=output.local_path,
+        location=kept if is_held_back(spec, output) else output.location,
+        continuous=output.continuous,
+        required=True,
+        failure_location=kept,
+        listing=listing_location(results, output, plan.attempt, plan.host),
+    )

@@ -1,0 +1,81 @@
+"""A CreateProcessingJob request becomes a validated JobSpec."""
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs.spec import InstanceGroup, JobSpec
+from trainshed.model.resources import Kind, Submitter
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.fields import unknown_notices
+from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.processing.config_file import config_file_text
+from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_outputs
+from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.validation.shapes import Document, Extensions
+
+_DEFAULT_MAX_RUNTIME_S = 86400
+_EXTENSIONS: Extensions = {
+    "ProcessingInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
+    "S3Uri": lambda uri: uri.startswith("file://"),
+}
+
+
+def parse_create_request(
+    body: bytes, *, options_header: str | None, region: str, submitter: Submitter
+) -> JobRequest:
+    """Return the validated request, or raise InvalidRequest.
+
+    Only the owner may name an interpreter or a path on this machine.
+    """
+    owner = submitter.is_owner
+    checked = SAGEMAKER.parse("CreateProcessingJob", body, _EXTENSIONS)
+    request = checked.request
+    if b"\\u0000" in body:
+        refuse_nul(request, "")
+    refuse_unserved(request)
+    options = parse_options(options_header, owner=owner)
+    if not owner and "/" in (options.conda_environment or ""):
+        raise InvalidRequest(
+            "Only the owner's key may give the path of a conda environment.", hint="Give its name."
+        )
+    application = request["AppSpecification"]
+    if not application["ImageUri"]:
+        raise InvalidRequest("AppSpecification.ImageUri is empty.")
+    cluster = request["ProcessingResources"]["ClusterConfig"]
+    output_config = request.get("ProcessingOutputConfig", {})
+    spec = JobSpec(
+        kind=Kind.PROCESSING,
+        name=request["ProcessingJobName"],
+        region=region,
+        submitted_by=submitter.name,
+        key_id=submitter.key_id,
+        role_arn=request["RoleArn"],
+        image=application["ImageUri"],
+        entrypoint=tuple(application.get("ContainerEntrypoint", ())),
+        arguments=tuple(application.get("ContainerArguments", ())),
+        variables=request.get("Environment", {}),
+        channels=parse_inputs(request.get("ProcessingInputs", ()), owner=owner),
+        instance_groups=(_instance_group(cluster),),
+        volume_size_gb=cluster["VolumeSizeInGB"],
+        outputs=parse_outputs(output_config.get("Outputs", ()), owner=owner),
+        kms_key_id=output_config.get("KmsKeyId", ""),
+        max_runtime_s=request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUNTIME_S),
+        network_isolation=request.get("NetworkConfig", {}).get("EnableNetworkIsolation", False),
+        options=options,
+        notices=(*stored_field_notices(request, options), *unknown_notices(checked.unknown)),
+    )
+    spec = replace(spec, config_file=config_file_text(request, spec))
+    return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
+
+
+def _instance_group(cluster: Document) -> InstanceGroup:
+    for name in ("SelectedInstanceType", "SelectedInstanceCount"):
+        if name in cluster:
+            raise InvalidRequest(f"ClusterConfig.{name} is read-only.", hint="Leave it out.")
+    if ("InstanceType" in cluster) == ("InstancePreferences" in cluster):
+        raise InvalidRequest("ClusterConfig needs exactly one of InstanceType and InstancePreferences.")
+    # Every type has capacity here, so the first preference always wins.
+    chosen = {**cluster, **cluster.get("InstancePreferences", [{}])[0]}
+    return InstanceGroup(instance_type=chosen["InstanceType"], count=chosen.get("InstanceCount", 1))

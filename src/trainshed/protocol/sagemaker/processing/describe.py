@@ -1,0 +1,68 @@
+"""A job's record as DescribeProcessingJob and ListProcessingJobs give it."""
+
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.validation.shapes import Document
+
+_MAX_EXIT_MESSAGE_LENGTH = 1024
+_S3_INPUT_DEFAULTS = {
+    "S3InputMode": "File",
+    "S3DataDistributionType": "FullyReplicated",
+    "S3CompressionType": "None",
+}
+
+
+def describe_job(job: Job, request: Document) -> Document:
+    """Return the answer to DescribeProcessingJob. `request` is the Create request."""
+    description = {**with_defaults(request, job.spec), **summarize_job(job)}
+    if job.attempts:
+        description["ProcessingStartTime"] = aws_time(job.attempts[0].started_at)
+    return description
+
+
+def summarize_job(job: Job) -> Document:
+    """Return the job's item in the answer to ListProcessingJobs."""
+    summary: Document = {
+        "ProcessingJobName": job.name,
+        "ProcessingJobArn": job.spec.arn,
+        "ProcessingJobStatus": aws_name(job.status),
+        "CreationTime": aws_time(job.created_at),
+        "LastModifiedTime": aws_time(job.modified_at),
+    }
+    if job.ended_at is not None:
+        summary["ProcessingEndTime"] = aws_time(job.ended_at)
+    if job.failure_reason:
+        summary["FailureReason"] = job.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    if job.exit_message:
+        summary["ExitMessage"] = job.exit_message[:_MAX_EXIT_MESSAGE_LENGTH]
+    return summary
+
+
+def with_defaults(request: Document, spec: JobSpec) -> Document:
+    """Return the Create request without its tags, and with what it left out filled in, since clients read that."""
+    filled = {name: value for name, value in request.items() if name != "Tags"}
+    filled["ProcessingInputs"] = [_input(each) for each in request.get("ProcessingInputs", ())]
+    if config := request.get("ProcessingOutputConfig"):
+        outputs = [{"AppManaged": False, **each} for each in config["Outputs"]]
+        filled["ProcessingOutputConfig"] = {**config, "Outputs": outputs}
+    filled["ProcessingResources"] = {
+        "ClusterConfig": _cluster(request["ProcessingResources"]["ClusterConfig"], spec)
+    }
+    filled.setdefault("StoppingCondition", {"MaxRuntimeInSeconds": spec.max_runtime_s})
+    return filled
+
+
+def _input(sent: Document) -> Document:
+    filled = {"AppManaged": False, **sent}
+    if "S3Input" in sent:
+        filled["S3Input"] = {**_S3_INPUT_DEFAULTS, **sent["S3Input"]}
+    return filled
+
+
+def _cluster(sent: Document, spec: JobSpec) -> Document:
+    (group,) = spec.instance_groups
+    cluster = {**sent, "InstanceCount": group.count}  # The SDKs wait for as many log streams.
+    if "InstancePreferences" in sent:
+        cluster |= {"SelectedInstanceType": group.instance_type, "SelectedInstanceCount": group.count}
+    return cluster

@@ -1,0 +1,40 @@
+"""The CreateProcessingJob request that repeats another."""
+
+import copy
+
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
+from trainshed.protocol.validation.shapes import Document
+
+
+def repeated_request(original: Document, changes: Changes) -> Document:
+    """Return the original request with the changes and a new name.
+
+    Outputs in S3 that are named after the first job get the new name, so that its files stay.
+    """
+    if changes.hyperparameters or changes.source or changes.checkpoints:
+        raise TrainshedError(
+            "A processing job has no hyperparameters, checkpoints or source folder to change.",
+            "Its code is one of its inputs, which --channel NAME=PATH replaces.",
+        )
+    request = copy.deepcopy(original)
+    old = request["ProcessingJobName"]
+    new = request["ProcessingJobName"] = changes.name or rerun_name(old)
+    for output in request.get("ProcessingOutputConfig", {}).get("Outputs", ()):
+        if target := output.get("S3Output"):
+            target["S3Uri"] = renamed(target["S3Uri"], old, new)
+    sources = {
+        each["InputName"]: each["S3Input"]
+        for each in request.get("ProcessingInputs", ())
+        if "S3Input" in each
+    }
+    for name, uri in changes.channels.items():
+        if name not in sources:
+            raise TrainshedError(
+                f"The job has no input {name!r}.", f"It has: {', '.join(sources) or 'none'}."
+            )
+        sources[name].update(S3Uri=uri, S3DataType="S3Prefix")
+    if changes.tags:
+        request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
+    merge_patch(request, changes.fields)
+    return request

@@ -1,0 +1,67 @@
+"""The parts of a valid CreateProcessingJob request that trainshed refuses, and those that it only stores."""
+
+from trainshed.model.jobs.spec import Options
+from trainshed.protocol.sagemaker.fields import unserved, values_at
+from trainshed.protocol.validation.shapes import Document
+
+_EXPORT_IT = "Save the query's result as files, and give those as an S3Input."
+
+# Fields that are refused whatever their value: what each asks for, and the way round it.
+REFUSED_FIELDS = {
+    "ProcessingInputs.DatasetDefinition.AthenaDatasetDefinition": ("inputs from Athena", _EXPORT_IT),
+    "ProcessingInputs.DatasetDefinition.RedshiftDatasetDefinition": ("inputs from Redshift", _EXPORT_IT),
+    "ProcessingInputs.DatasetDefinition": ("inputs from a query", _EXPORT_IT),
+    "ProcessingOutputConfig.Outputs.FeatureStoreOutput": ("outputs to Feature Store", "Give an S3Output."),
+}
+
+# The repositories of images whose program AWS does not publish: its name, and the nearest open way.
+CLOSED_IMAGES = {
+    "sagemaker-clarify-processing": (
+        "SageMaker Clarify",
+        "Run a script with the smclarify or shap package in a ScriptProcessor.",
+    ),
+    "sagemaker-model-monitor-analyzer": (
+        "SageMaker Model Monitor",
+        "Run a script with the pydeequ or evidently package in a processor of your own.",
+    ),
+    "sagemaker-data-wrangler-container": (
+        "SageMaker Data Wrangler",
+        "Export the flow as Python code, and run that in a PySparkProcessor.",
+    ),
+}
+
+# Fields that are stored and echoed, each with what happens instead.
+STORED_FIELDS = {
+    "ProcessingOutputConfig.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",
+    "ProcessingResources.ClusterConfig.VolumeKmsKeyId": "the job's disk is not encrypted",
+    "NetworkConfig.VpcConfig": "there are no subnets or security groups",
+    "NetworkConfig.EnableInterContainerTrafficEncryption": "traffic between hosts is not encrypted",
+    "ExperimentConfig": "no experiment is recorded",
+}
+
+# Our own options that only a training job's script or toolkit can act on.
+_TRAINING_OPTIONS = ("check", "warm", "split_arguments", "function", "setup_commands")
+
+
+def refuse_unserved(request: Document) -> None:
+    """Raise InvalidRequest if the request needs another service of AWS, or one of its closed images."""
+    for path, (what, hint) in REFUSED_FIELDS.items():
+        if list(values_at(request, path)):
+            raise unserved(f"{what} ({path})", hint)
+    image = request["AppSpecification"]["ImageUri"]
+    repository = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    if repository in CLOSED_IMAGES:
+        product, hint = CLOSED_IMAGES[repository]
+        raise unserved(f"{product}, since AWS does not publish the program in {repository}", hint)
+
+
+def stored_field_notices(request: Document, options: Options) -> list[str]:
+    """Return a notice for each field and option that was set and has no effect."""
+    notices = []
+    for path, instead in STORED_FIELDS.items():
+        if any(values_at(request, path)):
+            notices.append(f"{path} is stored but has no effect: {instead}.")
+    for name in _TRAINING_OPTIONS:
+        if getattr(options, name):
+            notices.append(f"The option {name.replace('_', '-')} has no effect on a processing job.")
+    return notices

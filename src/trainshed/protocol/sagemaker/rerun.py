@@ -1,0 +1,47 @@
+"""What the reruns of all kinds of job share: the changes asked for, and the new name."""
+
+import os
+import re
+from typing import Any
+
+import msgspec
+
+from trainshed.model.account import JOB_NAME_LIMIT
+
+
+class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What `trainshed rerun` is to do differently from the first job."""
+
+    name: str | None = None
+    hyperparameters: dict[str, str | None] = {}  # As a person types them. None removes one.
+    source: str | None = None  # The new code in S3: an archive if `takes_archive`, else a folder.
+    channels: dict[str, str] = {}  # URIs, by name.
+    checkpoints: str | None = None
+    tags: dict[str, str] = {}
+    fields: dict[str, Any] = {}  # A JSON merge patch for the request.
+    options: dict[str, Any] = {}  # Each replaces that one of the job's options.
+
+
+def rerun_name(name: str) -> str:
+    """Return a fresh name for a rerun of this job."""
+    suffix = f"-rerun-{os.urandom(3).hex()}"
+    return re.sub(r"-rerun-[0-9a-f]{6}$", "", name)[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
+
+
+def merge_patch(target: dict[str, Any], patch: dict[str, Any]) -> None:
+    """Apply a JSON merge patch in place."""
+    for name, value in patch.items():
+        if value is None:
+            target.pop(name, None)
+        elif isinstance(value, dict) and isinstance(target.get(name), dict):
+            merge_patch(target[name], value)
+        else:
+            target[name] = value
+
+
+def renamed(uri: str, old: str, new: str) -> str:
+    """Return an S3 URI with the new job's name for each folder that has the old one's."""
+    if not uri.startswith("s3://"):
+        return uri
+    parts = uri.split("/")
+    return "/".join([*parts[:3], *(new if part == old else part for part in parts[3:])])

@@ -1,0 +1,218 @@
+"""The results of a job that saves no model: the outputs that its request names.
+
+Other jobs and the user may write to an output's location too, so each host lists what it uploaded. A job that does
+not complete leaves its files in its own results location, and the output's location keeps what it had.
+"""
+
+import asyncio
+import errno
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.results import (
+    KEPT_OUTPUTS,
+    LISTINGS,
+    ResultFile,
+    is_held_back,
+    kept_output_location,
+    listing_location,
+)
+from trainshed.model.jobs.spec import JobOutput
+from trainshed.model.plans.plan import UploadedFile
+from trainshed.service.process.tasks import TimeSlice
+from trainshed.store.database import sync_path
+from trainshed.store.links.base import LinkedBucket
+from trainshed.store.links.outside import LinkedOutside
+from trainshed.store.objects.blobs import off_loop
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.system.files import copy_file
+
+_PAGE_OBJECTS = 1000
+_LOOKUPS_AT_ONCE = 32
+_CLOCK_SKEW_S = 5  # A linked store stamps its objects by its own clock.
+_ENCRYPTION = "x-amz-server-side-encryption"
+_decode_listing = msgspec.json.Decoder(UploadedFile).decode_lines
+
+
+class NamedOutputs:
+    """Lists, checks and delivers the files of jobs' outputs."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    async def files(self, job: Job) -> list[ResultFile]:
+        """Return what the job's hosts have uploaded. Each file is named OUTPUT/PATH."""
+        files: dict[str, ResultFile] = {}
+        for output in job.spec.outputs:
+            async for file in self._listed(job, output):
+                # Of several hosts' files with one name, the last to arrive is the job's.
+                if file.name not in files or await self._change(file) is None:
+                    files[file.name] = file
+        return [files[name] for name in sorted(files)]
+
+    async def changed(self, files: Sequence[ResultFile]) -> dict[str, str]:
+        """Return "replaced" or "deleted", by name, for each file that is no longer as its job wrote it."""
+        changes = {}
+        for start in range(0, len(files), _LOOKUPS_AT_ONCE):
+            batch = files[start : start + _LOOKUPS_AT_ONCE]
+            for file, change in zip(batch, await asyncio.gather(*map(self._change, batch)), strict=True):
+                if change:
+                    changes[file.name] = change
+        return changes
+
+    async def finish(self, job: Job, *, completed: bool) -> list[str]:
+        """Deliver a completed job's outputs that were held back. Return what the user of any other should know.
+
+        Raises OSError if a file cannot be delivered. It is safe to repeat.
+        """
+        if not completed:
+            if not await self._own_objects(job, KEPT_OUTPUTS):
+                return []
+            return [
+                "The job did not complete, so what it left in its output folders has replaced nothing."
+                f" `trainshed get {job.name}` fetches it."
+            ]
+        for output in job.spec.outputs:
+            if is_held_back(job.spec, output):
+                try:
+                    await self._deliver(job, output)
+                except TrainshedError as error:
+                    raise OSError(errno.EIO, error.message.removesuffix(".")) from None
+        return []
+
+    async def only_copies(self, job: Job) -> list[StoredObject]:
+        """Return the files of an ended job that never reached their outputs' locations."""
+        return [] if job.status is Status.COMPLETED else await self._own_objects(job, KEPT_OUTPUTS)
+
+    async def spare_objects(self, job: Job) -> list[StoredObject]:
+        """Return the objects that are of no use without the job's record: listings, and delivered files."""
+        spare = await self._own_objects(job, LISTINGS)
+        if job.status is Status.COMPLETED:
+            spare += await self._own_objects(job, KEPT_OUTPUTS)
+        return spare
+
+    async def _own_objects(self, job: Job, folder: str) -> list[StoredObject]:
+        prefix = job.results.child(f"{folder}/")
+        assert isinstance(prefix, S3Location)
+        found: list[StoredObject] = []
+        after = ""
+        while page := self._objects.scan(prefix.bucket, prefix.key, after=after, limit=_PAGE_OBJECTS):
+            found += page
+            after = page[-1].key
+            await asyncio.sleep(0)
+        return found
+
+    async def _listed(self, job: Job, output: JobOutput) -> AsyncIterator[ResultFile]:
+        """Yield the files in the hosts' listings of one output. Of earlier attempts, only continuous ones count."""
+        for attempt in job.attempts if output.continuous else job.attempts[-1:]:
+            for host in job.spec.hosts:
+                listing = await self._find(listing_location(job.results, output, attempt.number, host))
+                if listing:
+                    with self._objects.blobs.hold([listing.blob]):
+                        path = self._objects.path(listing)
+                        files = await asyncio.to_thread(_read_listing, path, job, output, listing.modified_at)
+                    for file in files:
+                        yield file
+
+    async def _find(self, location: Location | None) -> StoredObject | None:
+        assert isinstance(location, S3Location)
+        if link := self._objects.links.get(location.bucket):
+            return await link.find(location.key)
+        return self._objects.find(location.bucket, location.key)
+
+    async def _change(self, file: ResultFile) -> str | None:
+        if isinstance(file.location, LocalLocation):
+            return await asyncio.to_thread(_local_change, Path(file.location.path), file)
+        now = await self._find(file.location)
+        if now is None:
+            return "deleted"
+        if now.etag == file.etag:
+            return None
+        # In a linked bucket, an ETag need not be the content's MD5.
+        link = self._objects.links.get(now.bucket)
+        skew_s = _CLOCK_SKEW_S if isinstance(link, LinkedOutside) else 0
+        if link and now.size == file.size and now.modified_at <= file.modified_at + skew_s:
+            return None
+        return "replaced"
+
+    async def _deliver(self, job: Job, output: JobOutput) -> None:
+        """Copy an output from the job's results location to its own."""
+        time_slice = TimeSlice()
+        async for file in self._listed(job, output):
+            stored = await self._find(file.location)
+            if stored is None:
+                raise TrainshedError(f"{file.location} was deleted before the job had ended.")
+            target = output.location.child(file.name.removeprefix(f"{output.name}/"))
+            with self._objects.blobs.hold([stored.blob]):
+                await self._copy(stored, target, job.spec.kms_key_id)
+            if time_slice.is_over:
+                await time_slice.let_others_run()
+        await self._objects.durable()
+
+    async def _copy(self, stored: StoredObject, target: Location, kms_key_id: str) -> None:
+        source = self._objects.path(stored)
+        if isinstance(target, LocalLocation):
+            await asyncio.to_thread(_replace_file, source, Path(target.path))
+            return
+        with self._objects.blobs.draft() as draft:
+            if link := self._objects.links.get(target.bucket):
+                # A copy, since a linked folder takes the very file, which its user may then edit.
+                await off_loop(draft.append, source)
+                await off_loop(draft.finish)
+                details = await _encryption(link, kms_key_id)
+                await link.put(target.key, self._objects.blobs.path(draft.name), details)
+                await off_loop(draft.discard)
+            else:
+                await self._objects.take_in(draft, source)
+                self._objects.put(target.bucket, target.key, draft, etag=stored.etag)
+
+
+def _read_listing(path: Path, job: Job, output: JobOutput, written_at: float) -> list[ResultFile]:
+    """Return a listing's files. The job's own code could have written it, so it can name no other place."""
+    try:
+        uploaded = _decode_listing(path.read_bytes())
+    except msgspec.DecodeError:
+        raise TrainshedError(f"The list of the files in the output {output.name} is damaged.") from None
+    kept = kept_output_location(job.results, output)
+    files = []
+    for file in uploaded:
+        if {"", ".", ".."}.isdisjoint(file.name.split("/")) and "\0" not in file.name:
+            folder = kept if file.folder == str(kept) else output.location
+            name = f"{output.name}/{file.name}"
+            files.append(ResultFile(name, file.size, file.etag, written_at, folder.child(file.name)))
+    return files
+
+
+def _local_change(path: Path, file: ResultFile) -> str | None:
+    try:
+        status = path.lstat()
+    except OSError:
+        return "deleted"
+    return None if status.st_size == file.size and status.st_mtime <= file.modified_at else "replaced"
+
+
+def _replace_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".trainshed-{source.name}")
+    try:
+        copy_file(source, draft)
+        sync_path(draft)
+        draft.replace(target)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    sync_path(target.parent)
+
+
+async def _encryption(link: LinkedBucket, kms_key_id: str) -> Details:
+    """Return the details that have an object encrypted with the job's key, if the bucket is on AWS."""
+    if not (kms_key_id and isinstance(link, LinkedOutside) and await link.is_on_aws()):
+        return NO_DETAILS
+    return Details(headers={_ENCRYPTION: "aws:kms", f"{_ENCRYPTION}-aws-kms-key-id": kms_key_id})
