@@ -14,7 +14,7 @@ demo: .venv/.ready .envs/sdk-v2/.ready
 test: $(TEST_ENVS) bytecode
 	.venv/bin/pytest -n 3 --dist loadgroup --durations 30
 
-test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready containers/.ready)
+test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready containers/.ready inference/.toolkits)
 	.venv/bin/pytest -n 3 --dist loadgroup -m ""
 	$(MAKE) test-versions
 
@@ -43,7 +43,7 @@ lint: .venv/.ready
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml --extra ray --group dev -o requirements/dev.txt
-	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy xgboost containers peers; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
+	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy xgboost containers inference peers; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
 
 $(UV):
 	$(PYTHON) -m venv .venv
@@ -62,6 +62,12 @@ $(UV):
 # Through pip, which honours a locally configured CPU build.
 .envs/sdk-v2/.torch: .envs/sdk-v2/.ready
 	.envs/sdk-v2/bin/python -m pip install --quiet $(TORCH)
+	touch $@
+
+# That toolkit asks for audio libraries, which the tests do not use.
+.envs/inference/.toolkits: .envs/inference/.ready
+	.envs/inference/bin/python -m pip install --quiet $(TORCH)
+	$(INSTALL) --python .envs/inference --no-deps sagemaker-huggingface-inference-toolkit==2.6.0
 	touch $@
 
 # The tests need version 2 of the AWS CLI, which is not on PyPI.

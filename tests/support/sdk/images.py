@@ -1,4 +1,4 @@
-"""The training images that the two SDKs can name, read from their own tables."""
+"""The images that the two SDKs can name, read from their own tables."""
 
 import json
 from pathlib import Path
@@ -13,15 +13,23 @@ TABLES = (
 
 
 def training_images():
+    return _images(TABLES, "training")
+
+
+def inference_images():
+    return _images(("sklearn", "xgboost", "pytorch", "tensorflow", "huggingface"), "inference")
+
+
+def _images(tables, scope):
     """Return each image's repository and tag, as the SDKs put them together."""
     names = set()
     for sdk in ("sdk-v2", "sdk-v3"):
         (site,) = Path(python_of(sdk)).parent.parent.glob("lib/*/site-packages/sagemaker")
         folder = site / "image_uri_config" if sdk == "sdk-v2" else site / "core/image_uri_config"
         for path in folder.iterdir():
-            if path.stem in TABLES:
+            if path.stem in tables:
                 table = json.loads(path.read_text())
-                names.update(_names(table.get("training", table)))
+                names.update(_names(table.get(scope, table)))
     return sorted(names)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import logging
 import os
 
@@ -50,6 +51,14 @@ def cpu_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def gpu_count() -> int:
+    """Return the number of GPUs that this process may use. Asking CUDA would make it useless in a fork."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return len(glob.glob("/dev/nvidia[0-9]*"))
+    return len([name for name in visible.split(",") if name.strip() not in ("", "-1")])
 
 
 def _number(*names: str) -> int | None:

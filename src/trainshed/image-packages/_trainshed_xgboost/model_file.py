@@ -31,11 +31,16 @@ def save_model(booster: Any, path: str, tag: Version) -> None:
             os.remove(unfinished)
 
 
+def is_pickle(path: str) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(64)
+    # XGBoost's binary format opens with a float, whose first byte may be anything.
+    return start.startswith(_PICKLE_OPENING) and b"xgboost." in start
+
+
 def load_model(path: str) -> Any:
     """Return the Booster in a file of either format. A pickle runs code, so load only the job's own model."""
+    if not is_pickle(path):
+        return xgboost.Booster(model_file=path)
     with open(path, "rb") as file:
-        content = file.read()
-    # XGBoost's binary format opens with a float, whose first byte may be anything.
-    if content.startswith(_PICKLE_OPENING) and b"xgboost." in content[:64]:
-        return pickle.loads(content)
-    return xgboost.Booster(model_file=path)
+        return pickle.load(file)

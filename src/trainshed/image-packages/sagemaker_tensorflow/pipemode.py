@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import IO, Any
 
-import tensorflow  # type: ignore[import-untyped]
+import tensorflow
 from _trainshed_stand_ins import job_description
 
 _PIPE_WAIT_S = 120

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import csv
+import io
 import tempfile
 from typing import Any
 
 import numpy
+import scipy.sparse
 import xgboost
+from _trainshed_readers.batch import SparseRows
+from _trainshed_readers.protobuf_reader import read_protobuf
 from _trainshed_stand_ins import missing
 from sagemaker_containers import _errors
 
@@ -20,6 +24,8 @@ def decode(obj: str | bytes, content_type: str) -> Any:
         return csv_to_dmatrix(obj)
     if media_type in (xgb_content_types.LIBSVM, xgb_content_types.X_LIBSVM):
         return libsvm_to_dmatrix(obj)
+    if media_type == xgb_content_types.X_RECORDIO_PROTOBUF and not isinstance(obj, str):
+        return recordio_protobuf_to_dmatrix(obj)
     raise _errors.UnsupportedFormatError(media_type)
 
 
@@ -37,6 +43,20 @@ def libsvm_to_dmatrix(string_like: str | bytes) -> Any:
         file.write(string_like.encode() if isinstance(string_like, str) else string_like)
         file.flush()
         return xgboost.DMatrix(f"{file.name}?format=libsvm")
+
+
+def recordio_protobuf_to_dmatrix(string_like: bytes) -> Any:
+    batches = read_protobuf(io.BytesIO(string_like), "the request", labelled=False)
+    parts: list[Any] = [batch.features for batch in batches]
+    if not any(isinstance(part, SparseRows) for part in parts):
+        return xgboost.DMatrix(numpy.vstack(parts))
+    if not all(isinstance(part, SparseRows) for part in parts):
+        raise ValueError("The request has both dense and sparse records.")
+    values = numpy.concatenate([part.values for part in parts])
+    columns = numpy.concatenate([part.columns for part in parts])
+    starts = numpy.cumsum(numpy.concatenate([[0], *(part.lengths for part in parts)]))
+    shape = (len(starts) - 1, max(part.width for part in parts))
+    return xgboost.DMatrix(scipy.sparse.csr_matrix((values, columns, starts), shape=shape))
 
 
 def __getattr__(name: str) -> Any:

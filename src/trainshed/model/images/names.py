@@ -1,4 +1,4 @@
-"""What the name of an AWS training image says about its content."""
+"""What the name of an AWS image says about its content."""
 
 import re
 
@@ -97,6 +97,12 @@ _REPOSITORIES = (
     (r"sagemaker-rl-(ray-container|coach-container|tensorflow|mxnet)", "rl"),
     (r"sagemaker-base-python(-\d+)?", "python"),
 )
+# The images that only serve. Those of scikit-learn and XGBoost both train and serve.
+_INFERENCE_REPOSITORIES = (
+    (r"pytorch-inference(-arm64|-graviton|-neuronx?)?", "pytorch"),
+    (r"tensorflow-inference(-arm64|-graviton|-neuronx?)?|sagemaker-tensorflow-serving", "tensorflow"),
+    (r"huggingface-(pytorch|tensorflow)-inference(-neuronx?)?", "huggingface"),
+)
 
 
 class ImageInfo(Record, frozen=True, kw_only=True):
@@ -107,6 +113,7 @@ class ImageInfo(Record, frozen=True, kw_only=True):
     python: str | None = None  # major.minor
     gpu: bool = False
     neuron: bool = False  # It is made for AWS's Trainium chips.
+    inference_only: bool = False
     backend: str | None = None  # The framework that HuggingFace or an RL toolkit runs on.
     backend_version: str | None = None
 
@@ -155,6 +162,7 @@ def parse_image(name: str) -> ImageInfo:
         python=python,
         gpu=gpu,
         neuron="neuron" in repository,
+        inference_only=any(re.fullmatch(pattern, repository) for pattern, _ in _INFERENCE_REPOSITORIES),
         backend=backend,
         backend_version=backend_version,
     )
@@ -170,7 +178,8 @@ def _framework_of(repository: str, tag: str) -> str | None:
     # The newest images are in a repository whose name many others use too.
     if repository == "pytorch" and "-amzn2023" in tag:
         return "pytorch"
-    return next((family for pattern, family in _REPOSITORIES if re.fullmatch(pattern, repository)), None)
+    known = (*_REPOSITORIES, *_INFERENCE_REPOSITORIES)
+    return next((family for pattern, family in known if re.fullmatch(pattern, repository)), None)
 
 
 def _python_of(repository: str, tag: str) -> str | None:

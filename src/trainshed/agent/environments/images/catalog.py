@@ -3,6 +3,7 @@
 import datetime
 import functools
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -54,37 +55,72 @@ class _Companions(Record, frozen=True, forbid_unknown_fields=True):
         return release(version) >= release(self.since)
 
 
+class _Inference(Record, frozen=True, forbid_unknown_fields=True):
+    """How a framework's inference images differ from its training images."""
+
+    companions: tuple[_Companions, ...] = ()
+    releases: dict[str, _Release] = {}
+
+
 class _Family(Record, frozen=True, forbid_unknown_fields=True):
     companions: tuple[_Companions, ...] = ()
     mpirun: bool = False
     oldest: str = "0"
     releases: dict[str, _Release] = {}
+    inference: _Inference = _Inference()
 
 
 def recipe_for(image: ImageInfo) -> Recipe:
     """Return the recipe for a known image. Raises CannotBuild for one that no machine can build."""
     if image.neuron:
-        raise CannotBuild("it is made for AWS's Trainium chips")
+        chips = "Inferentia" if image.inference_only else "Trainium"
+        raise CannotBuild(f"it is made for AWS's {chips} chips")
     if image.python == "2.7":
         raise CannotBuild("it has Python 2")
-    companions = (*EVERY_IMAGE_HAS, *_COMES_WITH_THE_TOOLKIT)
+    companions: tuple[str, ...] = EVERY_IMAGE_HAS
+    if not image.inference_only:
+        companions += _COMES_WITH_THE_TOOLKIT
     recipe = Recipe(python=image.python, companions=companions, from_source=_FROM_SOURCE)
     # The backend comes first, as AWS builds the one image on top of the other.
     for name, version in ((image.backend, image.backend_version), (image.framework, image.version)):
         if name in FRAMEWORKS and name:
-            recipe = _with_framework(recipe, name, version, gpu=image.gpu)
+            family = _inference_family(name) if image.inference_only else _families()[name]
+            recipe = _with_framework(recipe, family, FRAMEWORKS[name].package, version, gpu=image.gpu)
     return _with_tools_of_its_time(recipe)
 
 
-def recorded_release(framework: str, version: str) -> str | None:
+def recorded_release(framework: str, version: str, *, inference_only: bool = False) -> str | None:
     """Return the recorded version that has the same major and minor numbers."""
-    wanted = release(version)[:2]
-    return next((known for known in _families()[framework].releases if release(known)[:2] == wanted), None)
+    family = _inference_family(framework) if inference_only else _families()[framework]
+    return _in_same_series(family.releases, version)
 
 
-def _with_framework(recipe: Recipe, name: str, version: str | None, *, gpu: bool) -> Recipe:
-    family = _families()[name]
-    package = FRAMEWORKS[name].package
+def _in_same_series(versions: Iterable[str], version: str) -> str | None:
+    return next((known for known in versions if release(known)[:2] == release(version)[:2]), None)
+
+
+def _inference_family(name: str) -> _Family:
+    """Return a framework's inference images. What their entries leave out is as in the training images."""
+    training = _families()[name]
+    inference = training.inference
+    names = {package_name(each) for group in inference.companions for each in group.packages.split()}
+    releases = {
+        version: replace(
+            facts, pins=" ".join(pin for pin in facts.pins.split() if package_name(pin) in names)
+        )
+        for version, facts in training.releases.items()
+    }
+    for version, facts in inference.releases.items():
+        series = _in_same_series(releases, version)
+        releases[version] = (
+            replace(releases.pop(series), date=facts.date, pins=facts.pins) if series else facts
+        )
+    return _Family(companions=inference.companions, oldest=training.oldest, releases=releases)
+
+
+def _with_framework(
+    recipe: Recipe, family: _Family, package: str, version: str | None, *, gpu: bool
+) -> Recipe:
     if version is None:
         return replace(recipe, frameworks=(*recipe.frameworks, package))
     if release(version) < release(family.oldest):
@@ -98,7 +134,7 @@ def _with_framework(recipe: Recipe, name: str, version: str | None, *, gpu: bool
     pinned = [package_name(requirement) for requirement in companions if "==" in requirement]
     if family.mpirun:
         companions += _MPI
-    recorded = recorded_release(name, version)
+    recorded = _in_same_series(family.releases, version)
     if recorded and len(release(version)) < 3:
         version = recorded  # A tag such as 2.1 names AWS's last image of that series.
     recipe = replace(
@@ -124,6 +160,8 @@ def _with_framework(recipe: Recipe, name: str, version: str | None, *, gpu: bool
 
 
 def _framework_requirement(package: str, version: str, *, gpu: bool) -> str:
+    if (package, version) == ("tensorflow", "1.13.0"):
+        version = "1.13.1"  # Only TensorFlow Serving had a 1.13.0.
     if package == "tensorflow" and gpu:
         if release(version) >= (2, 14):
             package = "tensorflow[and-cuda]"

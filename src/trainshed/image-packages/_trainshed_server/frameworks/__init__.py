@@ -45,10 +45,10 @@ def import_framework(settings: Settings) -> Framework:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # As in the image. XGBoost reads it as it is imported.
     modules = {
         "scikit-learn": "scikit_learn",
-        "xgboost": "xgboost_script" if settings.program else "built_in_xgboost",
+        "xgboost": "xgboost.script_mode" if settings.program else "xgboost.built_in",
         "pytorch": "pytorch",
         "huggingface": "hugging_face",
-        "tensorflow": "tensorflow_serving",
+        "tensorflow": "tensorflow.handlers",
     }
     if settings.framework not in modules:
         raise ValueError(f"There is no model server for {settings.framework}, only for {', '.join(modules)}.")

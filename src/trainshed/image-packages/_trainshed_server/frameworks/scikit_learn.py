@@ -7,21 +7,43 @@ from typing import Any
 import numpy
 import sklearn  # noqa: F401 (imported once, for all workers)
 from sagemaker_containers import _encoders
+from sagemaker_inference import decoder, encoder
 
 from _trainshed_server.frameworks import Framework, Model
+from _trainshed_server.frameworks.context import Context
 from _trainshed_server.frameworks.flask_rules import FlaskModel
 from _trainshed_server.frameworks.script import TEXT_TYPES
+from _trainshed_server.frameworks.toolkit_rules import ToolkitModel
 from _trainshed_server.settings import Settings
 
 
 class _ScikitLearn(Framework):
     def load(self, settings: Settings, model_dir: str, worker_number: int) -> Model:
+        if settings.is_multi_model:
+            defaults = {
+                "input_fn": _multi_model_input_fn,
+                "predict_fn": _predict_fn,
+                "output_fn": _multi_model_output_fn,
+            }
+            return ToolkitModel(settings, Context(model_dir), defaults, needs_script=True)
         return FlaskModel(settings, model_dir, {"input_fn": _input_fn, "predict_fn": _predict_fn})
 
 
 def _input_fn(content: Any, content_type: str) -> Any:
     array = _encoders.decode(content, content_type)
     return array.astype(numpy.float32) if content_type in TEXT_TYPES else array
+
+
+def _multi_model_input_fn(content: Any, content_type: str) -> Any:
+    """Decode a body. Unlike a single model, these take a flat array as one row."""
+    array = decoder.decode(content, content_type)
+    if array.ndim == 1:
+        array = array[None, :]
+    return array.astype(numpy.float32) if content_type in TEXT_TYPES else array
+
+
+def _multi_model_output_fn(prediction: Any, accept: str) -> Any:
+    return encoder.encode(prediction, accept)
 
 
 def _predict_fn(data: Any, model: Any) -> Any:

@@ -31,12 +31,13 @@ _STEPS = ("input_fn", "predict_fn", "output_fn")
 
 def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> ModuleType | None:
     """Import the script that SAGEMAKER_PROGRAM names, or else inference.py. Return None if there is none."""
-    candidates = [
+    candidates = (
         os.path.join(model_dir, "code"),
+        os.path.join(settings.model_dir, "code"),
         settings.submit_dir,
         os.path.join(settings.base_dir, "code"),
-    ]
-    folders = [folder for folder in candidates if os.path.isdir(folder)]
+    )
+    folders = [folder for folder in dict.fromkeys(candidates) if os.path.isdir(folder)]
     program = settings.program or "inference.py"
     # The folder that has the script comes first, so that its neighbours are the ones that it imports.
     folders.sort(key=lambda folder: not os.path.exists(os.path.join(folder, program)))

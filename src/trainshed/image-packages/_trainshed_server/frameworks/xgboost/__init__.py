@@ -1,0 +1,1 @@
+"""The XGBoost image, with a script and as the built-in algorithm."""

@@ -1,0 +1,3 @@
+"""trainshed's stand-in for the part of Multi Model Server that handlers use."""
+
+import _trainshed_stand_ins  # noqa: F401 (it explains the modules that are missing)

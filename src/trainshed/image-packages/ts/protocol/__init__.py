@@ -1,0 +1,1 @@
+"""Where older versions of TorchServe have the function that streams."""
