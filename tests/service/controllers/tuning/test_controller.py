@@ -259,7 +259,7 @@ def test_a_trial_whose_job_was_never_made_and_a_passed_time_limit_are_seen_at_th
         database.execute("PRAGMA foreign_keys = ON")
         assert database.execute("DELETE FROM jobs WHERE name = ?", (queued,)).rowcount == 1
         database.execute(
-            "UPDATE tunings SET record = CAST(json_set(CAST(record AS TEXT), '$.created_at', 1) AS BLOB)"
+            "UPDATE resources SET record = CAST(json_set(CAST(record AS TEXT), '$.created_at', 1) AS BLOB)"
             " WHERE name = ?",
             (late,),
         )
