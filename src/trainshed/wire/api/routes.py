@@ -44,8 +44,8 @@ class ApiRoute(NamedTuple):
 
 ROUTES = {
     "GET jobs": ApiRoute(Access.READ, jobs.list_jobs, browser=True),
-    "GET jobs/NAME": ApiRoute(Access.READ, jobs.describe),
-    "GET jobs/NAME/details": ApiRoute(Access.READ, jobs.details, browser=True),
+    "GET jobs/NAME": ApiRoute(Access.ANY_KEY, jobs.describe),
+    "GET jobs/NAME/details": ApiRoute(Access.ANY_KEY, jobs.details, browser=True),
     "GET wait": ApiRoute(Access.ANY_KEY, jobs.wait),
     # Logs and metrics.
     "GET jobs/NAME/log": ApiRoute(Access.ANY_KEY, jobs.log),
