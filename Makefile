@@ -40,6 +40,7 @@ lint: .venv/.ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	.venv/bin/python .ci/import_circles.py
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml --extra ray --group dev -o requirements/dev.txt
