@@ -14,8 +14,9 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import one_line
-from trainshed.client.jobs.job import find_job, job_path
+from trainshed.client.jobs.job import find_job
 from trainshed.client.jobs.metrics import list_series, read_pieces
+from trainshed.client.jobs.paths import job_path
 from trainshed.client.service.connection import Connection
 from trainshed.model.errors import NotFound
 

@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 
 from trainshed.client.display.progress import Progress
 from trainshed.client.display.terminal import one_line
-from trainshed.client.jobs.job import job_path
+from trainshed.client.jobs.paths import job_path
 from trainshed.client.jobs.unpack import CHUNK_BYTES, Unpacker
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.data.locations import LocalLocation, Location, S3Location, parse_location

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, cast
-from urllib.parse import quote
 
 import msgspec
 
@@ -17,6 +16,7 @@ from trainshed.client.display.terminal import one_line
 from trainshed.client.errors import JobFailed, TimeLimitReached
 from trainshed.client.jobs.log_reader import LONG_POLL_S, LogPrinter, read_logs
 from trainshed.client.jobs.metrics import list_series, read_pieces
+from trainshed.client.jobs.paths import job_path
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.errors import TrainshedError
@@ -210,13 +210,6 @@ def reporting_waits(job: Job) -> Iterator[None]:
     finally:
         with printing:
             done.set()
-
-
-def job_path(text: str, *rest: str) -> str:
-    """Return the path of a route for the job that `text` finds."""
-    if not _JOB_TEXT.fullmatch(text):
-        raise TrainshedError(f"{text!r} is not a job's name.", "`trainshed ls` lists the jobs.")
-    return "/".join(("/_trainshed/jobs", quote(text, safe=""), *rest))
 
 
 def diagnosis_of(facts: Mapping[str, Any]) -> Diagnosis | None:

@@ -1,0 +1,10 @@
+"""The paths of a job's routes in our own API."""
+
+from urllib.parse import quote
+
+
+def job_path(text: str, *rest: str) -> str:
+    """Return the path of a route for the job that `text` finds."""
+    if not _JOB_TEXT.fullmatch(text):
+        raise TrainshedError(f"{text!r} is not a job's name.", "`trainshed ls` lists the jobs.")
+    return "/".join(("/_trainshed/jobs", quote(text, safe=""), *rest))
