@@ -1,7 +1,6 @@
 """A handle on one job of any kind, and the ways to get one."""
 
 import os
-import re
 import sys
 import threading
 import time
@@ -23,7 +22,6 @@ from trainshed.model.errors import TrainshedError
 from trainshed.protocol.job_summary import TIME_LIMIT_PHASES, JobDetails, aws_spelling
 
 _WAITING_POLL_S = 1.0
-_JOB_TEXT = re.compile(r"[a-zA-Z0-9_:/-]+")
 
 
 class Job:

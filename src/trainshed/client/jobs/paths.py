@@ -1,6 +1,11 @@
 """The paths of a job's routes in our own API."""
 
+import re
 from urllib.parse import quote
+
+from trainshed.model.errors import TrainshedError
+
+_JOB_TEXT = re.compile(r"[a-zA-Z0-9_:/-]+")
 
 
 def job_path(text: str, *rest: str) -> str:
