@@ -121,7 +121,7 @@ class _Host:
     def run(self) -> Ending:
         """Run the host to its end, and return how that was."""
         try:
-            ending = self._run()
+            ending = self._run_servers() if self._plan.server else self._run()
         except Exception as error:
             ending = _ending_for(error, self._home)
         with suppress(OSError):
@@ -131,10 +131,7 @@ class _Host:
     def _run(self) -> Ending:
         with self._orders.on_halt(self._abandon_preparation):
             launch = prepare(self._context, self._staging)
-        self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
-        if len(self._plan.hosts) > 1:
-            self._orders.wait_for(AgentOrder.START, or_halt=True)
-        if order := self._orders.halt():
+        if order := self._wait_for_other_hosts():
             return self._halted(order)
         if isinstance(launch.isolation, InitProcess) and launch.isolation.is_sandbox_on_shared_network:
             # NVIDIA's library, which measures GPUs, holds descriptors for as long as the process lives.
@@ -155,6 +152,21 @@ class _Host:
             self._sync_folders(_CUT_OFF)
             return replace(_disk_full(self._home), exit_code=ended.code)
         return ending if self._plan.shell else self._upload(ending, ended)
+
+    def _run_servers(self) -> Ending:
+        from trainshed.agent.inference.host import ServerHost
+
+        with self._orders.on_halt(self._abandon_preparation):
+            host = ServerHost(self._context, self._transfer, self._orders)
+        outcome = self._wait_for_other_hosts() or host.run()
+        return self._halted(outcome) if isinstance(outcome, AgentOrder) else outcome
+
+    def _wait_for_other_hosts(self) -> AgentOrder | None:
+        """Report that the host is prepared, and wait until all are. Return an order to end, if one has come."""
+        self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
+        if len(self._plan.hosts) > 1:
+            self._orders.wait_for(AgentOrder.START, or_halt=True)
+        return self._orders.halt()
 
     def _abandon_preparation(self, order: AgentOrder) -> NoReturn:
         """End the agent and all that it has started, while its main thread may be downloading or installing.
@@ -188,7 +200,7 @@ class _Host:
             workspace.checkpoints,
             *(mount.upper for mount in self._staging.mounts if isinstance(mount, Overlay)),
         ]
-        meter = UsageMeter(isolation, folders, self._staging.shared_bytes, plan.gpus)
+        meter = UsageMeter(isolation.processes, folders, self._staging.shared_bytes, plan.gpus)
         try:
             failed_step = None
             for step in launch.program.steps:

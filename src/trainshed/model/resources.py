@@ -16,7 +16,10 @@ class Kind(enum.Enum):
 
     TRAINING = "training"
     PROCESSING = "processing"
+    TRANSFORM = "transform"
+    REPLICA = "replica"  # One instance of an endpoint.
     TUNING = "tuning"
+    MODEL = "model"
 
     @property
     def noun(self) -> str:
@@ -71,6 +74,19 @@ _KINDS = {
         log_group="/aws/sagemaker/ProcessingJobs",
         activity="processing",
     ),
+    Kind.TRANSFORM: _KindFacts(
+        "transform job",
+        "transform-job",
+        "trainshed ls",
+        is_job=True,
+        log_group="/aws/sagemaker/TransformJobs",
+        activity="transforming",
+    ),
+    # Its log is in its endpoint's group.
+    Kind.REPLICA: _KindFacts(
+        "replica", "replica", "trainshed ls --kind replica", is_job=True, activity="serving"
+    ),
+    Kind.MODEL: _KindFacts("model", "model", "trainshed run aws sagemaker list-models"),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")

@@ -8,7 +8,10 @@ import logging
 from functools import partial
 
 from trainshed.model.account import default_bucket
+from trainshed.model.inference.models import Model
+from trainshed.model.resources import Kind
 from trainshed.model.settings.listening import Listening
+from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
 from trainshed.service.jobs.actions import Jobs
@@ -80,6 +83,7 @@ class Service:
             self.results,
             self.pools,
         )
+        self.models = Resources(self.store, self.waiters, Kind.MODEL, Model)
         self.tunings = Tunings(self.store, self.waiters, self.jobs, self._reserve, self._tasks)
 
     async def start(self) -> None:

@@ -64,7 +64,7 @@ class Notifications:
     def queue(self, job: Job) -> None:
         """Store the notifications of a job's ending. Call it in the transaction that ends the job."""
         config = self._config.current
-        if aws_name(job.status) not in config.notify_on:
+        if job.spec.is_replica or aws_name(job.status) not in config.notify_on:
             return
         for target, setting in (("webhook", config.notify_url), ("command", config.notify_command)):
             if setting:

@@ -102,10 +102,12 @@ class Logs:
         self._folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def open_stream(self, job_id: str, host: str, log_group: str, created_at: float) -> None:
+    def open_stream(
+        self, job_id: str, host: str, log_group: str, created_at: float, name: str | None = None
+    ) -> None:
         """Create a host's stream unless it has one. A host keeps its first stream through all attempts."""
         if self._find(job_id, host) is None:
-            name = f"{name_of(job_id)}/{host}-{int(created_at)}"
+            name = name or f"{name_of(job_id)}/{host}-{int(created_at)}"
             created_ms = int(created_at * 1000)
             self._database.execute(
                 "INSERT INTO log_streams (job_id, host, log_group, name, created_ms, last_ms)"

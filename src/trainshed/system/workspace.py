@@ -1,5 +1,6 @@
 """The folder of one host in one attempt. A newer service adopts it, so the names up to `outbox` are a format."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,9 +21,18 @@ class Workspace:
         self.doorbell = root / "doorbell"  # A FIFO, rung after each write to the spool.
         self.orders = root / "orders"  # A FIFO of `AgentOrder` bytes.
         self.outbox = root / "outbox"  # Files that are to become objects.
-        self.ml = root / "ml"  # The job's /opt/ml.
         self.checkpoints = root / "checkpoints"  # When their path is outside /opt/ml.
-        self.scratch = root / "scratch"  # All that can go once the job's processes have.
+        self._place_job_in(root)
+
+    def of_container(self, number: int) -> "Workspace":
+        """Return the workspace of one of a model's containers, which has its own /opt/ml and scratch."""
+        workspace = copy.copy(self)
+        workspace._place_job_in(self.root / f"container-{number}")
+        return workspace
+
+    def _place_job_in(self, folder: Path) -> None:
+        self.ml = folder / "ml"  # The job's /opt/ml.
+        self.scratch = folder / "scratch"  # All that can go once the job's processes have.
         self.sandbox_root = self.scratch / "root"
         # The job sees this folder under the same path, and finds it in a variable.
         self.job_folder = self.scratch / "job"

@@ -43,7 +43,7 @@ def own_lines(events):
 
 
 def test_the_group_holds_one_stream_for_the_host(logs, job):
-    assert [group["logGroupName"] for group in logs.describe_log_groups()["logGroups"]] == [GROUP]
+    assert GROUP in [group["logGroupName"] for group in logs.describe_log_groups()["logGroups"]]
     assert logs.describe_log_groups(logGroupNamePrefix="/aws/lambda")["logGroups"] == []
     name = job["TrainingJobName"]
     assert stream_of(logs, name)["logStreamName"].startswith(f"{name}/algo-1-")

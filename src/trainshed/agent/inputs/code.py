@@ -1,4 +1,4 @@
-"""Fetches a script-mode job's code into /opt/ml/code."""
+"""Fetches a job's code into /opt/ml/code, and unpacks archives that users have made."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ _UNSOUND: tuple[Any, ...] = (
     RecursionError,
 )
 _USE_A_CHANNEL = "Pass data as a channel."
-_MAKE_ONE = "Make it with `tar -czf sourcedir.tar.gz -C FOLDER .`."
+_MAKE_ONE = "Make it with `tar -czf NAME.tar.gz -C FOLDER .`."
 
 
 def fetch_code(source: str, workspace: Workspace, transfer: Transfer) -> str:
@@ -46,7 +46,7 @@ def fetch_code(source: str, workspace: Workspace, transfer: Transfer) -> str:
         assert isinstance(location, S3Location)
         archive = workspace.scratch / "source.tar.gz"
         etag = _download(location, archive, transfer)
-        _unpack(archive, workspace, source)
+        unpack(archive, code, workspace, source)
         return etag
     if source.startswith("/opt/ml/"):
         path = workspace.ml / os.path.normpath(source).removeprefix("/opt/ml/")
@@ -58,7 +58,7 @@ def fetch_code(source: str, workspace: Workspace, transfer: Transfer) -> str:
         if path != code:
             copy_folder(path, code, home=workspace.home)
     elif path.name.endswith((".tar.gz", ".tgz")) or tarfile.is_tarfile(path):
-        _unpack(path, workspace, source)
+        unpack(path, code, workspace, source)
     else:
         shutil.copy(path, code)
     return ""
@@ -78,9 +78,10 @@ def _download(location: S3Location, archive: Path, transfer: Transfer) -> str:
     return stored.etag
 
 
-def _unpack(archive: Path, workspace: Workspace, source: str) -> None:
-    """Unpack the code. Links are made last, so that nothing is written through one."""
-    folder = workspace.ml / "code"
+def unpack(
+    archive: Path, folder: Path, workspace: Workspace, source: str, *, what: str = "The job's code"
+) -> None:
+    """Unpack a .tar.gz, which came from `source`. Links are made last, so that nothing is written through one."""
     links: dict[Path, str] = {}
     limit_bytes = _SPARE_BYTES + _MAX_GROWTH * archive.stat().st_size
     size_bytes = 0
@@ -110,14 +111,12 @@ def _unpack(archive: Path, workspace: Workspace, source: str) -> None:
                     path.chmod(member.mode & 0o777 | 0o600)
         for path, target in links.items():
             path.symlink_to(target)
-        for path in [path for path in links if _leads_to_secrets(path, workspace)]:
+        for path in [path for path in links if _leads_to_secrets(path, folder, workspace)]:
             path.unlink()
     except _UNSOUND as error:
         if is_disk_full(error):
             raise
-        raise AttemptFailed(
-            f"The job's code, {source}, is not a whole tar.gz archive: {error}.", _MAKE_ONE
-        ) from None
+        raise AttemptFailed(f"{what}, {source}, is not a whole tar.gz archive: {error}.", _MAKE_ONE) from None
 
 
 def _is_overfull(archive: Path, limit_bytes: int) -> bool:
@@ -134,10 +133,10 @@ def _place(folder: Path, name: str, source: str) -> Path:
     return folder / name
 
 
-def _leads_to_secrets(link: Path, workspace: Workspace) -> bool:
+def _leads_to_secrets(link: Path, folder: Path, workspace: Workspace) -> bool:
     """Return whether a link leads to what is hidden from the job. We read the code from outside its sandbox."""
     real = Path(os.path.realpath(link))
-    if real.is_relative_to(workspace.ml.resolve()):
+    if real.is_relative_to(workspace.ml.resolve()) or real.is_relative_to(folder.resolve()):
         return False
     homes = (workspace.home.resolve(), workspace.root.parents[1].resolve(), Path("/proc"))
     return any(map(real.is_relative_to, homes)) or (is_private(str(real)) and os.path.exists(real))

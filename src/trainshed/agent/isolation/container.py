@@ -41,13 +41,15 @@ class Container:
         doorbell: int,
     ) -> None:
         """`written` are the folders in which it may leave files of other users."""
-        self._engine = engine
+        self.engine = engine
         self._name = name
         self._image = image
         self._flags = flags
         self._variables_file = scratch / "container-variables"
         self._ended, self._ended_writer = os.pipe()
         self._attached: subprocess.Popen[bytes] | None = None
+        self._argv: Sequence[str] = ()
+        self._published_port: int | None = None
         self._first: psutil.Process | None = None
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", self._clean_up_script(written)],
@@ -61,7 +63,12 @@ class Container:
         return self._ended
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
-        """Create the container and start it. `argv` follows the image's name, and an empty `cwd` keeps the image's."""
+        self.create(command)
+        self.attach(output)
+        return ""
+
+    def create(self, command: Command) -> None:
+        """Create the container. `argv` follows the image's name, and an empty `cwd` keeps the image's."""
         given = {
             name: value for name, value in command.variables.items() if not _ENGINE_READS.fullmatch(name)
         }
@@ -71,7 +78,7 @@ class Container:
         if command.cwd:
             flags.append(f"--workdir={command.cwd}")
         assert self._guard.stdin
-        created = self._engine.run(
+        created = self.engine.run(
             "create",
             f"--name={self._name}",
             "--stop-timeout=0",  # Podman's `rm --force` would wait that long.
@@ -87,7 +94,26 @@ class Container:
             raise AttemptFailed(
                 f"The container cannot be made: {error_tail(created)}", "`trainshed doctor` tries the engine."
             )
-        argv = [self._engine.program, "start", "--attach", self._name]
+        self._argv = command.argv
+
+    def initialize(self) -> int:
+        """Have podman make the container's namespaces before its command starts. Return a pid in them."""
+        if self.engine.run("init", self._name).returncode:
+            raise self._why_not_started()
+        return int(self._inspect("{{.State.Pid}}"))
+
+    def published_port(self, port: int) -> int:
+        """Return the machine's port that leads to the container's. Raises OSError until it has started."""
+        if self._published_port is None:
+            found = re.search(r":(\d+)$", self.engine.run("port", self._name, str(port)).stdout, re.MULTILINE)
+            if found is None:
+                raise ConnectionRefusedError
+            self._published_port = int(found[1])
+        return self._published_port
+
+    def attach(self, output: int) -> None:
+        """Start the container that has been created."""
+        argv = [self.engine.program, "start", "--attach", self._name]
         attached = self._attached = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
@@ -97,7 +123,6 @@ class Container:
             os.write(self._ended_writer, b".")
 
         threading.Thread(target=report_end, daemon=True).start()
-        return ""
 
     def result(self) -> ExitStatus:
         os.read(self._ended, 1)
@@ -109,7 +134,7 @@ class Container:
             raise self._why_not_started()
         if status in ("running", "paused"):  # Its exit code reads 0 until it has one.
             raise AttemptFailed(
-                f"`{Path(self._engine.program).name} start --attach` ended before the container did.",
+                f"`{Path(self.engine.program).name} start --attach` ended before the container did.",
                 "Was the engine restarted? A RetryStrategy repeats such an attempt.",
                 EndingKind.AGENT_ERROR,
             )
@@ -137,18 +162,18 @@ class Container:
         return []
 
     def signal_command(self, number: int) -> None:
-        self._engine.run("kill", f"--signal={number}", self._name)
+        self.engine.run("kill", f"--signal={number}", self._name)
 
     def take_over(self, folder: str, names: Sequence[str]) -> None:
         """Make these files in a folder of the container ours, while they stay open to the image's user.
 
         Only a file's owner can ask the kernel whether it is being written.
         """
-        owner = "0:0" if self._engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
+        owner = "0:0" if self.engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
         for start in range(0, len(names), _PATHS_IN_A_COMMAND):
             paths = [f"{folder}/{name}" for name in names[start : start + _PATHS_IN_A_COMMAND]]
             for command in (("chmod", "a+rwX"), ("chown", "-h", owner)):
-                self._engine.run("exec", "--user=0", self._name, *command, *paths)
+                self.engine.run("exec", "--user=0", self._name, *command, *paths)
 
     def clear(self) -> ResourceTotals:
         self._guard.communicate()
@@ -173,14 +198,19 @@ class Container:
         return self._variables_file
 
     def _inspect(self, template: str) -> str:
-        return self._engine.run("container", "inspect", f"--format={template}", self._name).stdout.strip()
+        return self.engine.run("container", "inspect", f"--format={template}", self._name).stdout.strip()
 
     def _why_not_started(self) -> AttemptFailed:
-        words = error_tail(self._engine.run("start", self._name))
+        words = error_tail(self.engine.run("start", self._name))
         if re.search(r"""["`]train\\*["`].* not found""", words):
             return AttemptFailed(
                 f'exec: "train": executable file not found in $PATH of the image {self._image}.',
                 "Add a `train` program or an ENTRYPOINT to it, or install sagemaker-training, which has one.",
+            )
+        if self._argv == ("serve",) and re.search(r"""["`]serve\\*["`].* not found""", words):
+            return AttemptFailed(
+                f'exec: "serve": executable file not found in $PATH of the image {self._image}.',
+                "Add a `serve` program or an ENTRYPOINT to it, which answers /ping and /invocations on port 8080.",
             )
         if "could not select device driver" in words or "nvidia-container-cli" in words:
             return AttemptFailed(
@@ -192,7 +222,7 @@ class Container:
 
     def _clean_up_script(self, written: Sequence[Path]) -> str:
         """Return the guard's script. Once its input ends, it removes the container and takes its files back."""
-        engine = self._engine
+        engine = self.engine
         remove = [engine.program, "rm", "--force", "--volumes", self._name]
         lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]
         for folder in (f"{each}/" for each in written):  # With a slash, in case it is a link.

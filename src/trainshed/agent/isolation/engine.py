@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,11 @@ class Engine(NamedTuple):
     is_rootless: bool
     limits_threads: bool = False  # Podman allows a container 2048, where cgroups let it count them.
     is_desktop: bool = False  # Docker Desktop, whose daemon runs in a virtual machine.
+
+    @property
+    def has_local_namespaces(self) -> bool:
+        """Whether its user can join a container's network. Docker's belong to root, or to a virtual machine."""
+        return self.is_podman and sys.platform == "linux"
 
     def run(
         self, *words: str, variables: dict[str, str] | None = None, stdin: int = subprocess.DEVNULL

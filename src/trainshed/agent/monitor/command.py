@@ -3,7 +3,7 @@
 import select
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import psutil
 from trainshed.agent.checkpoints.sync import CheckpointSync
 from trainshed.agent.control.orders import Orders
 from trainshed.agent.control.output_pipe import OutputPipe
+from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.isolation.api import Isolation
 from trainshed.agent.monitor import signalling
 from trainshed.agent.prepare.launch import HostContext
@@ -36,6 +37,17 @@ _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
 _PROCESS_POLL_S = 0.02  # Only the command's own end wakes us.
 _KILLED = (128 + signal.SIGKILL, signal.SIGKILL)
+
+
+def dump_stacks(processes: Sequence[psutil.Process], reporter: Reporter, drain: Callable[[], None]) -> None:
+    """Have each Python process print its stacks. `drain` passes their output on to the log."""
+    pythons = signalling.stack_dumpers(processes)
+    for process in pythons:
+        reporter.say(f"Stacks of {signalling.describe(process)}:")
+        signalling.send([process], signalling.DUMP_SIGNAL)
+        time.sleep(0.1)  # One at a time, or their lines would mix.
+        drain()
+    reporter.say(STACKS_END if pythons else f"No Python process here can dump its stacks. {STACKS_END}")
 
 
 class CommandMonitor:
@@ -64,7 +76,7 @@ class CommandMonitor:
             if order := self._orders.halt():
                 return self._halt(order)
             if self._orders.take(AgentOrder.DUMP_STACKS):
-                self._dump_stacks()
+                dump_stacks(self._isolation.processes(), self._reporter, self._pipe.drain)
             self._notice_silence()
             self._wait(1)
         ended = self._exit
@@ -132,17 +144,6 @@ class CommandMonitor:
             if self._checkpoints:
                 self._checkpoints.note_signal()
             yield
-
-    def _dump_stacks(self) -> None:
-        pythons = signalling.stack_dumpers(self._isolation.processes())
-        for process in pythons:
-            self._reporter.say(f"Stacks of {signalling.describe(process)}:")
-            signalling.send([process], signalling.DUMP_SIGNAL)
-            time.sleep(0.1)  # One at a time, or their lines would mix.
-            self._pipe.drain()
-        self._reporter.say(
-            STACKS_END if pythons else f"No Python process here can dump its stacks. {STACKS_END}"
-        )
 
     def _notice_silence(self) -> None:
         limit_s = self._plan.config.silence_notice_s

@@ -11,7 +11,7 @@ import psutil
 from msgspec.structs import replace
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.isolation.api import Isolation, ResourceTotals
+from trainshed.agent.isolation.api import ResourceTotals
 from trainshed.model.jobs.events import Sampled, Usage
 from trainshed.model.plans.plan import Gpu
 from trainshed.system.files import tree_bytes
@@ -31,9 +31,13 @@ class UsageMeter:
     """Samples a host's processor, memory, disk and GPU use in a thread, and keeps the peaks."""
 
     def __init__(
-        self, isolation: Isolation, folders: Sequence[Path], shared_bytes: int, gpus: Sequence[Gpu]
+        self,
+        processes: Callable[[], list[psutil.Process]],
+        folders: Sequence[Path],
+        shared_bytes: int,
+        gpus: Sequence[Gpu],
     ) -> None:
-        self._isolation = isolation
+        self._processes = processes
         self._folders = folders
         self._shared_bytes = shared_bytes
         self._gpus = [gpu for gpu in gpus if not gpu.fake]
@@ -86,7 +90,7 @@ class UsageMeter:
         return min(max(age_s / _REPORTS_PER_AGE, _MIN_REPORT_INTERVAL_S), _MAX_REPORT_INTERVAL_S)
 
     def _sample_processes(self) -> None:
-        processes = self._isolation.processes()
+        processes = self._processes()
         cpu_s = 0.0
         memory_bytes = 0
         if not processes:

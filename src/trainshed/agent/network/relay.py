@@ -30,7 +30,7 @@ def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> N
 def forward(client: socket.socket, address: tuple[str, int]) -> None:
     """Carry the client's connection to the address."""
     with _connect(address) as server:
-        _join(client, server)
+        join(client, server)
 
 
 def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
@@ -69,7 +69,7 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
             if not upstream:
                 first = f"{method} {url._replace(scheme='', netloc='').geturl() or '/'} {version}"
             server.sendall("\r\n".join([first, *headers, "", ""]).encode("latin-1") + body)
-        _join(client, server)
+        join(client, server)
 
 
 def _upstream(url: SplitResult, variables: Mapping[str, str]) -> SplitResult | None:
@@ -94,10 +94,13 @@ def _connect(address: tuple[str, int]) -> socket.socket:
     return server
 
 
-def _join(one: socket.socket, other: socket.socket) -> None:
+def join(one: socket.socket, other: socket.socket) -> None:
+    """Copy each connection's bytes to the other, until both have ended."""
+
     def copy(source: socket.socket, sink: socket.socket) -> None:
         try:
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if sink.family != socket.AF_UNIX:
+                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while block := source.recv(_BLOCK_BYTES):
                 sink.sendall(block)
             sink.shutdown(socket.SHUT_WR)

@@ -30,6 +30,7 @@ from trainshed.model.images.names import parse_image
 from trainshed.model.images.registries import ecr_login_command, is_published_by_aws
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import ML_ROOT, Entrypoint, Environment, HostPlan, ToolkitScript
+from trainshed.model.plans.serving import server_port
 from trainshed.model.plans.variables import HUGGING_FACE_PATHS
 from trainshed.model.settings.config import find_mapping
 from trainshed.system.files import walk
@@ -84,7 +85,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     staging.check(None)
     mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
     mounts += _mountable(context, staging.mounts)
-    _open_to_any_user([workspace.ml, workspace.checkpoints])
+    open_to_any_user([workspace.ml, workspace.checkpoints])
     variables = _inherited_variables(plan)
     token = workspace.scratch / "hugging-face-token"
     users_files = hugging_face.UsersFiles({**os.environ, **plan.passed_variables})
@@ -122,7 +123,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     flags += _host_flags(plan, engine)
     flags += map(_volume, mounts)
     written = _to_take_back(context, engine, mounts)
-    name = container_name(workspace.root)
+    name = container_name(workspace.ml.parent)
     container = Container(
         engine, name, image, flags, written=written, scratch=workspace.scratch, doorbell=context.doorbell
     )
@@ -134,7 +135,7 @@ def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
     """Return the engine's flags for the host's name, network and limits."""
     addresses = plan.network.addresses or {plan.host: "127.0.0.1"}
     flags = [
-        f"--network={'none' if plan.network_isolation else 'host'}",
+        _network_flag(plan, engine),
         f"--hostname={plan.host}",
         *(f"--add-host={host}:{address}" for host, address in addresses.items()),
         f"--shm-size={psutil.virtual_memory().total // 2}",
@@ -148,6 +149,20 @@ def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
     if engine.limits_threads:
         flags.append("--pids-limit=-1")
     return flags
+
+
+def _network_flag(plan: HostPlan, engine: Engine) -> str:
+    """Return the flag that chooses the container's network. A model's server never gets the machine's own."""
+    if plan.server is None:
+        return "--network=none" if plan.network_isolation else "--network=host"
+    if engine.has_local_namespaces:
+        return "--network=none"
+    if plan.network_isolation:
+        raise AttemptFailed(
+            "With this engine, a model that has network isolation could not be reached.",
+            "Use podman on Linux, or drop EnableNetworkIsolation.",
+        )
+    return f"--publish=127.0.0.1::{server_port(plan)}"
 
 
 def container_name(workspace: Path) -> str:
@@ -247,7 +262,7 @@ def _volume(mount: Mount) -> str:
     return f"--volume={mount.lowers[-1]}:{mount.target}:O"
 
 
-def _open_to_any_user(folders: Sequence[Path]) -> None:
+def open_to_any_user(folders: Sequence[Path]) -> None:
     """Let any user of the image write in the folders. The home above them is private all the same."""
     for folder in filter(Path.exists, folders):
         for path in [str(folder), *(entry.path for _, entry in walk(folder) if not entry.is_symlink())]:

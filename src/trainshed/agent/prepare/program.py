@@ -18,7 +18,7 @@ from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.images.built_in import Algorithm
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
-from trainshed.model.plans import toolkit
+from trainshed.model.plans import serving, toolkit
 from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan, ToolkitScript
 from trainshed.model.record import Record
 from trainshed.system.workspace import Workspace
@@ -41,7 +41,7 @@ class Program(Record, frozen=True, kw_only=True):
     steps: tuple[SetupStep, ...] = ()
     requirements: RequirementsFile | None = None
     is_toolkit: bool = False
-    is_built_in: bool = False  # It is our program for a built-in algorithm.
+    is_built_in: bool = False  # It is our own program: a built-in algorithm, or the model server.
     announcement: str = ""  # Said as it starts.
     failure_hint: str = ""  # Said if it fails.
     notices: tuple[str, ...] = ()
@@ -56,18 +56,55 @@ def prepare_program(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy,
     """Return what the host runs. `base` is /opt/ml as the job sees it."""
     if isinstance(plan.program, ToolkitScript):
         return _script_program(plan, plan.program, workspace, guest_copy, base)
+    if plan.server:
+        return _server_program(plan, plan.program, workspace, base)
     if plan.program.built_in:
         return _built_in_program(plan, plan.program.built_in, base)
     return _command_program(plan, plan.program, workspace, guest_copy, base)
 
 
 def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Program:
-    tag = plan.environment.image.partition("@")[0].rpartition(":")[2]
     real_gpus = [gpu for gpu in plan.gpus if not gpu.fake]
-    argv = ["python", "-m", algorithm.module, tag, f"--gpus={len(real_gpus)}"]
+    argv = ["python", "-m", algorithm.module, _image_tag(plan), f"--gpus={len(real_gpus)}"]
     if plan.checkpoints:
         argv.append(f"--checkpoints={_relocated(plan.checkpoints.local_path, base)}")
     return Program(argv=tuple(argv), is_built_in=True, known_imports=algorithm.imports)
+
+
+def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, base: str) -> Program:
+    """Return our model server, or else the environment's own `serve` in a network that only the agent can enter."""
+    framework = command.model_server
+    if framework is None:
+        if base != ML_ROOT:
+            raise AttemptFailed(
+                "A model with its own `serve` needs a sandbox or a container image.",
+                "Map the image to a container in config.toml, or give the model a script with model_fn.",
+            )
+        # The model's PATH comes first, since packages such as Ray install a `serve` too.
+        return Program(argv=command.argv, search_first=(plan.variables.get("PATH", ""),), fixes_ports=True)
+    variables = {name: _relocated(value, base) for name, value in plan.variables.items()}
+    variables |= {
+        serving.FRAMEWORK_VARIABLE: framework,
+        "TRAINSHED_SERVER_IMAGE_TAG": _image_tag(plan),
+        "TRAINSHED_SERVER_SOCKET": _relocated(serving.SERVER_SOCKET, base),
+        "SAGEMAKER_BASE_DIR": base,
+    }
+    assert plan.code_folder is not None
+    path = workspace.host_path(plan.code_folder) / "requirements.txt"
+    requirements = RequirementsFile(path=path, folder=_relocated(plan.code_folder, base), name=path.name)
+    library = serving.SERVED_FRAMEWORKS.get(framework)
+    return Program(
+        argv=("python", "-m", "_trainshed_server"),
+        variables=variables,
+        requirements=requirements if path.is_file() else None,
+        is_built_in=True,
+        fixes_ports=framework == "tensorflow",  # Its handlers call the model through a port.
+        known_imports=(library,) if library else (),
+    )
+
+
+def _image_tag(plan: HostPlan) -> str:
+    return plan.environment.image.partition("@")[0].rpartition("/")[2].partition(":")[2]
 
 
 def _command_program(

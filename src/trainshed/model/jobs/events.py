@@ -4,6 +4,7 @@ import enum
 
 from trainshed.model.data.locations import S3Location
 from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.inference.servers import ServerAddress
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.plans.plan import Environment, Gpu
 from trainshed.model.record import Record
@@ -122,6 +123,17 @@ class CommandFailed(Record, frozen=True, tag="command_failed"):
     """The host's command has failed. It is sent at once, so that the others need not wait for its upload."""
 
 
+class ServerReady(Record, frozen=True, tag="ready"):
+    """The replica's servers pass their health checks."""
+
+    addresses: tuple[ServerAddress, ...]  # One for each of the model's containers.
+    model_store: ServerAddress | None = None  # Where the agent fetches models for a multi-model container.
+
+
+class ServerUnhealthy(Record, frozen=True, tag="unhealthy"):
+    """A server of the replica has stopped passing its health checks."""
+
+
 class HostEnded(Record, frozen=True, tag="ended"):
     """The host has ended. This is the last event in its spool."""
 
@@ -137,6 +149,8 @@ HostEvent = (
     | Staged
     | PublishFailed
     | CommandFailed
+    | ServerReady
+    | ServerUnhealthy
     | HostEnded
 )
 AgentEvent = HostEvent | Sampled | Printed | Published | Withdrawn | CheckpointTaken

@@ -35,6 +35,8 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
     cause = " ".join(part for part in (ending.message, headline) if part)
     if ending.failure_text:
         return _with_failure_file(job, ending, cause)
+    if ending.exit_code is None:  # A server that is still running has failed a request or its health check.
+        return _cut(f"AlgorithmError: {cause}", LIMIT)
     if ending.command is None:
         suffix = f", exit code: {ending.exit_code}"
         return _cut(f"AlgorithmError: {cause}", LIMIT - len(suffix)) + suffix

@@ -1,14 +1,16 @@
 """The record of a job. Only `transitions.apply` makes a new one from an old one."""
 
 import enum
+import math
 import os
 
 from msgspec import field
 
 from trainshed.model.data.locations import Location
 from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.inference.servers import ServerAddress
 from trainshed.model.jobs.ending import Ending
-from trainshed.model.jobs.events import Phase, Staged, Usage
+from trainshed.model.jobs.events import Phase, ServerReady, Staged, Usage
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Environment, Gpu
 from trainshed.model.record import Record
@@ -85,6 +87,8 @@ class Job(Record, frozen=True, kw_only=True):
     ended_at: float | None = None
     failure_reason: str | None = None
     diagnosis: Diagnosis | None = None
+    servers: ServerReady | None = None  # Of a replica, while they pass their health checks. Never shown.
+    ready_at: float | None = None  # When they first did.
 
     @property
     def name(self) -> str:
@@ -110,12 +114,27 @@ class Job(Record, frozen=True, kw_only=True):
             host.ending.exit_message for host in hosts if host.ending and host.ending.exit_message
         )
 
+    @property
+    def server_addresses(self) -> tuple[ServerAddress, ...]:
+        """Where each container of a replica takes requests. It is empty unless the replica can take any."""
+        attempt = self.running_attempt
+        if self.servers is None or attempt is None or attempt.halt:
+            return ()
+        return () if any(host.ending for host in attempt.hosts.values()) else self.servers.addresses
+
+    @property
+    def model_store_address(self) -> ServerAddress | None:
+        """Where a replica's agent fetches the models of a multi-model container."""
+        return self.servers.model_store if self.servers else None
+
     def runtime_s(self, now: float) -> float:
         """Return the time spent in attempts, which leaves out the queue."""
         return sum((attempt.ended_at or now) - attempt.started_at for attempt in self.attempts)
 
     def time_left_s(self, now: float) -> float:
         """Return how much longer its attempts may run."""
+        if self.spec.max_runtime_s is None:
+            return math.inf
         return self.spec.max_runtime_s - self.runtime_s(now)
 
 

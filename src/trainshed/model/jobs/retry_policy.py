@@ -73,8 +73,11 @@ class DueOrders(NamedTuple):
     after_failure: AgentOrder | None  # Ends the hosts that outlive a failed one.
 
 
-def due_orders(attempt: Attempt, *, strict: bool) -> DueOrders:
-    """Return the orders that follow from the attempt's record."""
+def due_orders(attempt: Attempt, *, strict: bool, independent: bool = False) -> DueOrders:
+    """Return the orders that follow from the attempt's record.
+
+    Hosts that are `independent` finish their work although another has failed, once all have started.
+    """
     hosts = list(attempt.hosts.values())
     orders = []
     if attempt.halt:
@@ -83,6 +86,8 @@ def due_orders(attempt: Attempt, *, strict: bool) -> DueOrders:
         return DueOrders(orders, None)
     if attempt.running_at is not None:
         orders.append(AgentOrder.START)
+        if independent:
+            return DueOrders(orders, None)
     if hosts[0].ending is None and all(host.ending for host in hosts[1:]):
         orders.append(AgentOrder.MERGE)
     failures = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
@@ -108,7 +113,7 @@ def next_deadline(job: Job) -> Deadline | None:
     if job.status is not Status.IN_PROGRESS or job.phase is Phase.UPLOADING:
         return None
     deadlines = []
-    if attempt:
+    if attempt and spec.max_runtime_s is not None:
         message = f"The job ran for its MaxRuntimeInSeconds, {spec.max_runtime_s}."
         ending = Ending(kind=EndingKind.MAX_RUNTIME_EXCEEDED, message=message)
         deadlines.append(Deadline(attempt.started_at + job.time_left_s(attempt.started_at), ending))

@@ -7,8 +7,10 @@ from msgspec import field
 
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.data.locations import Location
+from trainshed.model.inference.servers import Server
 from trainshed.model.record import Record
 from trainshed.model.resources import Kind, Ref, Submitter
+from trainshed.model.transform.settings import BatchSettings
 
 DEFAULT_GROUP = "homogeneousCluster"
 DEFAULT_CHECKPOINT_PATH = "/opt/ml/checkpoints"
@@ -64,6 +66,13 @@ class JobOutput(Record, frozen=True, kw_only=True):
     local_path: str
     location: Location
     continuous: bool = False  # Upload while the job runs, and not only at its end.
+
+
+class LogStream(Record, frozen=True):
+    """Where CloudWatch Logs shows a job's output."""
+
+    group: str
+    name: str | None = None  # None gives each host a stream that is named after it and the job.
 
 
 class MetricRule(Record, frozen=True):
@@ -128,7 +137,10 @@ class JobSpec(Record, frozen=True, kw_only=True):
     kms_key_id: str = ""  # Encrypts what the job writes to a linked bucket on AWS.
     checkpoints: Checkpoints | None = None
     metric_rules: tuple[MetricRule, ...] = ()
-    max_runtime_s: int = 86400
+    server: Server | None = None  # The job runs a model's servers, in place of a command.
+    batch: BatchSettings | None = None  # It sends its input to them, and ends.
+    log_stream: LogStream | None = None  # In place of its kind's.
+    max_runtime_s: int | None = 86400
     max_wait_s: int | None = None
     max_pending_s: int | None = None
     max_retries: int = 0
@@ -151,6 +163,14 @@ class JobSpec(Record, frozen=True, kw_only=True):
     @property
     def submitter(self) -> Submitter:
         return Submitter(self.submitted_by, self.key_id)
+
+    @property
+    def is_replica(self) -> bool:
+        return self.kind is Kind.REPLICA
+
+    @property
+    def log(self) -> LogStream:
+        return self.log_stream or LogStream(self.kind.log_group)
 
     @property
     def destinations(self) -> dict[str, Location]:

@@ -88,6 +88,10 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
             return _with_attempt(job, with_host(replace(host, upload_problem=message)))
         case events.CommandFailed():
             return _with_attempt(job, with_host(replace(host, failed_at=at)))
+        case events.ServerReady() as ready:
+            return replace(job, servers=ready, ready_at=job.ready_at or at)
+        case events.ServerUnhealthy():
+            return replace(job, servers=None)
         case events.HostEnded(ending):
             ended = replace(host, ending=replace(ending, host=report.host), ended_at=at)
             return _with_attempt(job, with_host(ended))
@@ -129,7 +133,7 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
     """Close the running attempt, and then either finish the job or queue it again."""
     attempt = _require_running(job, event.attempt)
     ending = event.ending
-    job = _with_attempt(job, replace(attempt, ending=ending, ended_at=at))
+    job = _with_attempt(replace(job, servers=None), replace(attempt, ending=ending, ended_at=at))
     failures = retry_policy.count_failures(job)
     if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
         return _finish(replace(job, diagnosis=event.diagnosis), ending, at, event.headline)

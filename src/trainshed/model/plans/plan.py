@@ -7,10 +7,12 @@ from typing import Any
 
 from trainshed.model.data.locations import Location
 from trainshed.model.images.built_in import Algorithm
+from trainshed.model.inference.servers import ModelData
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.spec import Channel, Checkpoints
 from trainshed.model.record import Record
 from trainshed.model.settings.config import Config, ImageMapping
+from trainshed.model.transform.settings import BatchSettings
 
 PLAN_VERSION = 3
 PORTS_PER_JOB = 16
@@ -116,6 +118,9 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     # folder instead. Without it, a command that names /opt/ml is refused there.
     relocatable: bool = False
     built_in: Algorithm | None = None  # Our program runs in place of the command.
+    model_server: str | None = (
+        None  # Our model server runs in its place, by the rules of this framework's image.
+    )
 
 
 class Environment(Record, frozen=True, kw_only=True):
@@ -141,6 +146,36 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
     strict: bool = False
     chosen: Environment | None = None
     on_node: bool = False  # `caller_interpreter` is that of a cluster's node.
+
+
+class PlannedContainer(Record, frozen=True, kw_only=True):
+    """One container of a model, which gets an /opt/ml and an environment of its own."""
+
+    hostname: str
+    environment: EnvironmentRequest
+    framework: str | None  # As `Entrypoint.model_server`.
+    variables: dict[str, str]
+    data: dict[str, ModelData]  # By the folder that it goes in.
+    model_prefix: Location | None  # Of a multi-model container.
+    code: str | None  # A URI, for /opt/ml/code.
+    code_folder: str
+
+
+class PlannedServer(Record, frozen=True, kw_only=True):
+    """The servers that a host runs in place of one command."""
+
+    containers: tuple[PlannedContainer, ...]
+    startup_timeout_s: float
+    unhealthy_limit_s: float  # A replica that passes no ping for this long has failed.
+
+
+class PlannedBatch(Record, frozen=True, kw_only=True):
+    """The objects that a host sends to its servers, and where the answers go."""
+
+    settings: BatchSettings
+    input: Input  # It is read an object at a time, and put in no folder.
+    output: Location
+    listing: Location  # As that of a `FileOutput`.
 
 
 class Gpu(Record, frozen=True):
@@ -217,6 +252,8 @@ class HostPlan(Record, frozen=True, kw_only=True):
     phase_messages: PhaseMessages = PhaseMessages()
     # With this, the job is given what a training image offers. A `ToolkitScript` needs it.
     toolkit: ToolkitConfig | None = None
+    server: PlannedServer | None = None
+    batch: PlannedBatch | None = None  # Without it, the servers answer the service until they are stopped.
 
     def has_input(self, name: str) -> bool:
         return any(each.channel.name == name for each in self.inputs)

@@ -7,7 +7,7 @@ from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME, default_bucket
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.plans import processing, training
+from trainshed.model.plans import processing, serving, training
 from trainshed.model.plans.inputs import group_of
 from trainshed.model.plans.plan import (
     PLAN_VERSION,
@@ -41,6 +41,8 @@ class Planner(NamedTuple):
 PLANNERS = {
     Kind.TRAINING: Planner(training.program, training.complete, training.saved_paths),
     Kind.PROCESSING: Planner(processing.program, processing.complete, processing.saved_paths),
+    Kind.TRANSFORM: Planner(serving.program, serving.complete, serving.saved_paths),
+    Kind.REPLICA: Planner(serving.program, serving.complete, serving.saved_paths),
 }
 
 

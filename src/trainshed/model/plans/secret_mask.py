@@ -24,7 +24,8 @@ class SecretMask:
         self, spec: JobSpec, inherited: Mapping[str, str] | None = None, keys: Iterable[str] = ()
     ) -> None:
         found = {*keys, spec.options.function_key}
-        for values in (spec.hyperparameters, spec.variables, inherited or {}):
+        of_containers = [each.variables for each in spec.server.containers] if spec.server else []
+        for values in (spec.hyperparameters, spec.variables, inherited or {}, *of_containers):
             found.update(_secrets_among(values))
         # The longest first, since one may be part of another.
         self._secrets = sorted(found - {""}, key=len, reverse=True)

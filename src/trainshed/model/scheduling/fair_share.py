@@ -17,6 +17,8 @@ TURN_S = 3600
 # Of each key's jobs of one size, the scheduler looks at this many. That bounds the search for one that fits.
 LOOKAHEAD = 25
 
+Group = tuple[str, bool, int, bool]
+
 
 class Claim(NamedTuple):
     """What a job takes from its key's share. Claims sort oldest first."""
@@ -26,11 +28,12 @@ class Claim(NamedTuple):
     key_id: str
     gpus: int
     spot: bool
+    is_replica: bool = False
 
     @property
-    def group(self) -> tuple[str, bool, int]:
+    def group(self) -> Group:
         """Equal for queued jobs that wait for the same thing."""
-        return self.key_id, self.spot, self.gpus
+        return self.key_id, self.spot, self.gpus, self.is_replica
 
 
 def decayed(use_s: float, age_s: float) -> float:
@@ -49,7 +52,7 @@ class FairQueue:
 
     def __init__(self) -> None:
         self.claims: dict[str, Claim] = {}
-        self._groups: dict[tuple[str, bool, int], list[Claim]] = {}
+        self._groups: dict[Group, list[Claim]] = {}
 
     def add(self, claim: Claim) -> None:
         self.claims[claim.job_id] = claim
@@ -86,7 +89,7 @@ class FairQueue:
     def _sort_key(self, claim: Claim, scores: Mapping[str, float]) -> tuple[bool, float, Claim]:
         own_jobs_ahead = sum(
             bisect_left(group, claim)
-            for (key_id, spot, _), group in self._groups.items()
+            for (key_id, spot, _, _), group in self._groups.items()
             if (key_id, spot) == (claim.key_id, claim.spot)
         )
         return claim.spot, scores.get(claim.key_id, 0) + TURN_S * own_jobs_ahead, claim
@@ -95,11 +98,15 @@ class FairQueue:
 def over_limits(
     queue: Sequence[Claim], running: Iterable[Claim], limits: Mapping[str, KeyLimit]
 ) -> dict[str, str]:
-    """Return the queued jobs that their keys' limits hold back, each with the reason."""
+    """Return the queued jobs that their keys' limits hold back, each with the reason.
+
+    A replica counts against its key's GPUs, but not against its jobs, since it never ends.
+    """
     jobs: Counter[str] = Counter()
     gpus: Counter[str] = Counter()
     for claim in running:
-        jobs[claim.key_id] += 1
+        if not claim.is_replica:
+            jobs[claim.key_id] += 1
         gpus[claim.key_id] += claim.gpus
     held_back = {}
     for claim in queue:
@@ -110,6 +117,8 @@ def over_limits(
             held_back[claim.job_id] = (
                 f"Waiting for its key's other jobs: the key's limit of GPUs is {limit.gpus}"
             )
+        elif claim.is_replica:
+            continue
         elif limit.jobs is not None and jobs[claim.key_id] >= limit.jobs:
             held_back[claim.job_id] = (
                 f"Waiting for its key's other jobs: the key's limit of jobs is {limit.jobs}"

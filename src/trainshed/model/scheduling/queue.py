@@ -8,12 +8,13 @@ from trainshed.model.jobs.job import name_of
 
 
 class Demand(NamedTuple):
-    """A queued job. Each takes one slot."""
+    """A queued job. Each takes one slot, of the jobs' or of the replicas'."""
 
     job_id: str
     gpus: int
     spot: bool
-    max_runtime_s: float  # What is left of its limit.
+    max_runtime_s: float  # What is left of its limit. A replica's is infinite.
+    is_replica: bool = False
 
 
 class Holding(NamedTuple):
@@ -24,6 +25,7 @@ class Holding(NamedTuple):
     spot: bool
     ends_by: float
     leaving: bool = False  # Already told to end.
+    is_replica: bool = False
 
 
 @dataclass
@@ -46,10 +48,16 @@ class _Reservation:
 
 
 def schedule(
-    queue: Sequence[Demand], running: Sequence[Holding], *, slots: int, gpus: Sequence[int], now: float
+    queue: Sequence[Demand],
+    running: Sequence[Holding],
+    *,
+    slots: int,
+    gpus: Sequence[int],
+    now: float,
+    replica_slots: int = 0,
 ) -> Decisions:
     """Decide on the queued jobs in their order, but on-demand ones first. `running` is oldest first."""
-    machine = _Machine(running, slots, gpus, now)
+    machine = _Machine(running, slots, replica_slots, gpus, now)
     for demand in sorted(queue, key=lambda demand: demand.spot):
         machine.consider(demand)
     return machine.decisions
@@ -58,14 +66,19 @@ def schedule(
 class _Machine:
     """What is free on the machine, as the decisions of one round use it up."""
 
-    def __init__(self, running: Sequence[Holding], slots: int, gpus: Sequence[int], now: float) -> None:
+    def __init__(
+        self, running: Sequence[Holding], slots: int, replica_slots: int, gpus: Sequence[int], now: float
+    ) -> None:
         taken = {gpu for holding in running for gpu in holding.gpus}
         self.decisions = Decisions()
         self._running = list(running)
         self._slots = slots
         self._gpu_count = len(gpus)
         self._now = now
-        self._free_slots = slots - len(running)
+        replica_count = len([holding for holding in running if holding.is_replica])
+        self._free_slots = slots - (len(running) - replica_count)
+        self._replica_slots = replica_slots
+        self._free_replica_slots = replica_slots - replica_count
         self._free_gpus = [gpu for gpu in gpus if gpu not in taken]
         # What is being vacated, beyond the needs of the jobs that it is vacated for.
         self._coming_slots = 0
@@ -76,7 +89,11 @@ class _Machine:
         # A spot job cannot delay an on-demand one, since it gives way.
         ahead = self._reservation if self._reservation and self._reservation.spot == demand.spot else None
         outlasts = ahead is not None and self._now + demand.max_runtime_s > ahead.at
-        if ahead and outlasts and demand.gpus > ahead.spare:
+        if demand.is_replica and self._free_replica_slots < 1:
+            self.decisions.wait[demand.job_id] = (
+                f"Waiting for a replica's slot: all {self._replica_slots} are in use"
+            )
+        elif ahead and outlasts and demand.gpus > ahead.spare:
             self.decisions.wait[demand.job_id] = (
                 f"Waiting for {_gpus(demand.gpus)}, behind {name_of(ahead.job_id)}"
             )
@@ -92,16 +109,24 @@ class _Machine:
             self.decisions.wait[demand.job_id] = f"Waiting for a slot: all {self._slots} are in use"
 
     def _start(self, demand: Demand) -> bool:
-        if self._free_slots < 1 or demand.gpus > len(self._free_gpus):
+        has_slot = demand.is_replica or self._free_slots >= 1
+        if not has_slot or demand.gpus > len(self._free_gpus):
             return False
         given = self._take_free_gpus(demand.gpus)
-        self._free_slots -= 1
-        self._running.append(Holding(demand.job_id, given, demand.spot, self._now + demand.max_runtime_s))
+        if demand.is_replica:
+            self._free_replica_slots -= 1
+        else:
+            self._free_slots -= 1
+        ends_by = self._now + demand.max_runtime_s
+        self._running.append(
+            Holding(demand.job_id, given, demand.spot, ends_by, is_replica=demand.is_replica)
+        )
         self.decisions.start[demand.job_id] = given
         return True
 
     def _make_room(self, demand: Demand) -> bool:
         """Interrupt the spot jobs that an on-demand job needs gone. Return False if that would not be enough."""
+        needed_slots = 0 if demand.is_replica else 1
         slots = self._free_slots + self._coming_slots
         gpus = len(self._free_gpus) + self._coming_gpus
         # Those already leaving first, then the newest, which has the least to lose.
@@ -114,11 +139,11 @@ class _Machine:
                 victims.append(holding)
                 slots += 1
                 gpus += len(holding.gpus)
-        if slots < 1 and spot_jobs and not victims:
+        if slots < needed_slots and spot_jobs and not victims:
             victims.append(spot_jobs[0])
             slots += 1
             gpus += len(spot_jobs[0].gpus)
-        if slots < 1 or gpus < demand.gpus:
+        if slots < needed_slots or gpus < demand.gpus:
             return False
         for victim in victims:
             self._running.remove(victim)
@@ -127,7 +152,7 @@ class _Machine:
         coming_gpus = gpus - len(self._free_gpus)
         self._take_free_gpus(max(demand.gpus - coming_gpus, 0))
         self._coming_gpus = max(coming_gpus - demand.gpus, 0)
-        self._coming_slots += len(victims) - 1
+        self._coming_slots += len(victims) - needed_slots
         if self._coming_slots < 0:
             self._free_slots -= 1
             self._coming_slots = 0

@@ -53,11 +53,15 @@ def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
     for purpose, location in spec.destinations.items():
         if isinstance(location, LocalLocation):
             yield f"{elsewhere(f'The {purpose} path', location)} Give an s3:// URI."
+    for container in spec.server.containers if spec.server else ():
+        for location in container.locations:
+            if isinstance(location, LocalLocation):
+                yield f"{elsewhere('The model', location)} Upload it, and give its s3:// URI."
     program = job_program(spec, config)
     source = program.source if isinstance(program, ToolkitScript) else None
     if source and source.startswith("file://") and not source.startswith("file:///opt/ml/"):
         yield f"{elsewhere('The code', source)} Use an ml.* instance type, for which the SDK uploads it."
-    if spec.network_isolation and len(spec.hosts) > 1:
+    if spec.network_isolation and len(spec.hosts) > 1 and not spec.server:
         yield (
             "On Ray, hosts reach one another through their nodes' network, so it cannot be cut."
             " Drop EnableNetworkIsolation, or use one instance."

@@ -50,6 +50,8 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     region: str = "us-east-1"
     slots: Annotated[int, Meta(ge=1)] | None = None
+    replica_slots: Annotated[int, Meta(ge=1)] = 32
+    replica_timeout_s: Annotated[float, Meta(ge=0.1, le=86400)] = 90
     fake_gpus: Annotated[int, Meta(ge=0, le=64)] | None = None
     isolation: Literal["auto", "sandbox", "process"] = "auto"
     container_engine: str | None = None
@@ -71,6 +73,7 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     retry_log_patterns: tuple[str, ...] = ()
     retention_days: Annotated[float, Meta(ge=0)] = 30
     max_log_mb: Annotated[int, Meta(ge=1)] = 1024  # For each host of a job.
+    max_replica_log_mb: Annotated[int, Meta(ge=1)] = 64
     warm_starts: bool = False
     warm_packages: tuple[str, ...] = ()  # More top-level modules that fork servers may keep loaded.
     notify_url: Annotated[str, Meta(pattern=r"^https?://[^\s/]\S*$")] | None = None

@@ -41,7 +41,7 @@ async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, toke
         region=first.spec.region,
         submitter=by.submitter,
     )
-    spec = created.spec
+    spec = api.resolve(service, created.spec)
     notices = [*spec.options.notices, *[text async for text in _changed_inputs(service, first, spec)]]
     if is_anothers and first.spec.options.caller_variables is not None:
         notices.append(

@@ -27,6 +27,11 @@ async def open_for_shell(service: Service, job: Job, host: str) -> dict[str, Any
 
     A finished job is set up again as a new job, whose name is `made`. The caller then asks for that one.
     """
+    if job.spec.server:
+        raise WrongState(
+            f"The job {job.name} runs a model's server, and cannot be entered.",
+            f"`trainshed logs {job.name}` has its output, and `trainshed stacks {job.name}` shows what it is doing.",
+        )
     if job.status.is_final:
         made = await _rebuild(service, job.spec)
         return {"made": made.name, "address": f"{made.spec.kind.value}/{made.id}"}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from trainshed.model.jobs.job import Job
-from trainshed.model.scheduling.fair_share import TURN_S, Claim, FairQueue, attempt_use_s, over_limits
+from trainshed.model.scheduling.fair_share import TURN_S, Claim, FairQueue, Group, attempt_use_s, over_limits
 from trainshed.model.settings.config import KeyLimit
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.store.keys import Keys
@@ -21,7 +21,7 @@ class Queue:
         self._queued = FairQueue()
         self._running: dict[str, tuple[Claim, float]] = {}  # With the time that the attempt started.
         self._reasons: dict[str, str] = {}  # Of the jobs at the front.
-        self._group_reasons: dict[tuple[str, bool, int], str] = {}  # For those behind them.
+        self._group_reasons: dict[Group, str] = {}  # For those behind them.
 
     def __contains__(self, job_id: str) -> bool:
         return job_id in self._queued.claims
@@ -43,6 +43,8 @@ class Queue:
     def charge(self, job: Job) -> None:
         """Add an attempt to its key's recent use. Call it in the transaction that ends the attempt."""
         claim, started_at = self._running[job.id]
+        if claim.is_replica and not claim.gpus:
+            return  # It took no slot from anybody.
         ended_at = job.attempts[-1].ended_at or started_at
         self._usage.add(claim.key_id, attempt_use_s(claim.gpus, ended_at - started_at), time.time())
 
@@ -88,10 +90,12 @@ class Queue:
         now = time.time()
         scores = self._usage.recent(now)
         for claim, started_at in self._running.values():
+            if claim.is_replica and not claim.gpus:
+                continue
             use_s = attempt_use_s(claim.gpus, now - started_at) + TURN_S * max(claim.gpus, 1)
             scores[claim.key_id] = scores.get(claim.key_id, 0) + use_s
         return scores
 
 
 def _claim(job: Job, gpus: int) -> Claim:
-    return Claim(job.created_at, job.id, job.spec.key_id, gpus, job.spec.spot)
+    return Claim(job.created_at, job.id, job.spec.key_id, gpus, job.spec.spot, job.spec.is_replica)

@@ -166,7 +166,9 @@ class Scheduler:
         else:
             if needs.notice:
                 self._ledger.apply(job_id, Noticed(needs.notice))
-            self._demands[job_id] = Demand(job_id, needs.gpus, job.spec.spot, job.time_left_s(time.time()))
+            self._demands[job_id] = Demand(
+                job_id, needs.gpus, job.spec.spot, job.time_left_s(time.time()), job.spec.is_replica
+            )
             self._queue.add(job, needs.all_gpus)
             self._unannounced.add(job_id)
         self._set_deadline_timer(job_id)
@@ -196,7 +198,12 @@ class Scheduler:
             if job and (attempt := job.running_attempt):
                 gpus = tuple(gpu.index for gpu in attempt.gpus)
                 yield Holding(
-                    job_id, gpus, job.spec.spot, now + job.time_left_s(now), attempt.halt is not None
+                    job_id,
+                    gpus,
+                    job.spec.spot,
+                    now + job.time_left_s(now),
+                    attempt.halt is not None,
+                    job.spec.is_replica,
                 )
 
     def _announce_waits(self) -> None:

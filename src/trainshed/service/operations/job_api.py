@@ -6,6 +6,7 @@ from trainshed.model.access import Access
 from trainshed.model.account import OWNER_NAME
 from trainshed.model.errors import AlreadyExists, WrongState
 from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Ref, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.job_request import JobRequest
@@ -28,6 +29,10 @@ class JobApi(KindApi):
     ) -> JobRequest:
         """Return the validated Create request. Raises InvalidRequest."""
 
+    def resolve(self, service: Service, spec: JobSpec) -> JobSpec:
+        """Return a parsed spec with what it takes from the resources that it names. Raises InvalidRequest."""
+        return spec
+
     @abstractmethod
     def repeated_request(self, original: Document, changes: Changes) -> Document:
         """Return the Create request with which `trainshed rerun` repeats a job."""
@@ -43,17 +48,18 @@ class JobApi(KindApi):
         asked = self.parse(
             call.body, options_header=call.options_header, region=call.region, submitter=call.key.submitter
         )
-        if not store.catalog.exists(asked.spec.ref):
-            require_inputs(asked.spec, store.objects)
+        spec = self.resolve(call.service, asked.spec)
+        if not store.catalog.exists(spec.ref):
+            require_inputs(spec, store.objects)
         try:
-            await call.service.jobs.create(asked.spec, Creation(asked.request, asked.tags, call.token))
+            await call.service.jobs.create(spec, Creation(asked.request, asked.tags, call.token))
         except AlreadyExists:
             noun = self.kind.noun
             raise AlreadyExists(
                 f"{noun.capitalize()} names must be unique within an AWS account and region, and a {noun} with"
-                f" this name already exists ({asked.spec.arn})"
+                f" this name already exists ({spec.arn})"
             ) from None
-        return asked.spec.ref
+        return spec.ref
 
     def describe(self, service: Service, name: str) -> Document:
         return self.describe_job(service, self.job(service, name))

@@ -5,14 +5,20 @@ from trainshed.service.operations import tags
 from trainshed.service.operations.call import Operation
 from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
+from trainshed.service.operations.models import ModelApi
 from trainshed.service.operations.processing import ProcessingApi
+from trainshed.service.operations.replicas import ReplicaApi
 from trainshed.service.operations.training import TrainingApi
+from trainshed.service.operations.transform import TransformApi
 from trainshed.service.operations.tuning import TuningApi
 
 _APIS: list[KindApi] = [
     TrainingApi(),
     ProcessingApi(),
+    TransformApi(),
+    ReplicaApi(),
     TuningApi(),
+    ModelApi(),
 ]
 
 APIS: dict[Kind, KindApi] = {api.kind: api for api in _APIS}

@@ -61,7 +61,14 @@ class LocalPlacement:
         )
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
-        return schedule(queue, running, slots=self.slots, gpus=[gpu.index for gpu in self.gpus], now=now)
+        return schedule(
+            queue,
+            running,
+            slots=self.slots,
+            gpus=[gpu.index for gpu in self.gpus],
+            now=now,
+            replica_slots=self._config.current.replica_slots,
+        )
 
     async def attach(
         self, job_id: str, attempt: int, host: str, plan: Callable[[Network | None], HostPlan]

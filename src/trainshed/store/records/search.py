@@ -20,7 +20,7 @@ class SortBy(enum.Enum):
 class Query(Record, frozen=True, kw_only=True):
     """What to list. None means any. Times are compared in whole milliseconds, without their bounds."""
 
-    kind: Kind | None = None  # None lists the jobs of all kinds.
+    kind: Kind | None = None  # None lists the jobs of all kinds but replicas.
     name_contains: str | None = None
     name_words: tuple[str, ...] = ()  # All must be in the name, in any case.
     without_children: bool = False  # Leave out the jobs that controllers made.
@@ -117,6 +117,8 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
     ]
     filters += [("instr(lower(name), ?)", word.lower()) for word in query.name_words]
     conditions = ["TRUE"] + [condition for condition, value in filters if value is not None]
+    if query.kind is None:
+        conditions.append(f"+kind != '{Kind.REPLICA.value}'")
     if query.without_children:
         conditions.append("NOT EXISTS (SELECT 1 FROM children WHERE job_id = jobs.id)")
     return conditions, [value for _, value in filters if value is not None]

@@ -36,7 +36,7 @@ async def plan(call: Call) -> Answer:
         region=call.region,
         submitter=call.key.submitter,
     )
-    return dry_run(call.service, request.spec)
+    return dry_run(call.service, JOB_APIS[kind].resolve(call.service, request.spec))
 
 
 async def rerun_with_changes(call: Call) -> Answer:

@@ -29,7 +29,7 @@ _MAX_PAGE_STREAMS = 50
 _MAX_MERGED_STREAMS = 100
 _LAST = 10**18 - 1  # Beyond any time, id or offset.
 _NUMBER = "([0-9]{1,18})"
-_GROUPS = sorted(kind.log_group for kind in JOB_KINDS)
+_GROUPS = sorted(kind.log_group for kind in JOB_KINDS if kind.log_group)
 _GROUP_ARN_PREFIX = re.compile(rf"^arn:aws[a-z-]*:logs:[a-z0-9-]+:{ACCOUNT}:log-group:")
 
 

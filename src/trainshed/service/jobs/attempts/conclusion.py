@@ -112,7 +112,8 @@ class Conclusion:
             job = update.job
             if last_lines := _last_log_lines(job, ended):
                 host = ended.ending.host or job.spec.hosts[0]
-                self._store.logs.open_stream(job_id, host, job.spec.kind.log_group, job.modified_at)
+                log = job.spec.log
+                self._store.logs.open_stream(job_id, host, log.group, job.modified_at, log.name)
                 self._store.logs.append_if_possible(job_id, host, job.modified_at, remark(last_lines))
             if len(job.spec.hosts) > 1:
                 self._delete_parts(job, ended.attempt)

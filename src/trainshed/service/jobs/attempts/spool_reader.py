@@ -59,7 +59,8 @@ class SpoolReader:
         self._checkpoints = checkpoints
         self._reserve = reserve
         self._job_id = job.id
-        self._log_group = job.spec.kind.log_group
+        self._log_stream = job.spec.log
+        self._is_replica = job.spec.is_replica
         self._attempt = len(job.attempts)
         self._host = host
         self._agent = agent
@@ -163,8 +164,9 @@ class SpoolReader:
         it is not worth a job's life or its ending.
         """
         logs = self._store.logs
-        max_bytes = self._config.current.max_log_mb << 20
-        logs.open_stream(self._job_id, self._host, self._log_group, entry.at)
+        config = self._config.current
+        max_bytes = (config.max_replica_log_mb if self._is_replica else config.max_log_mb) << 20
+        logs.open_stream(self._job_id, self._host, self._log_stream.group, entry.at, self._log_stream.name)
         try:
             logs.append(self._job_id, self._host, entry.at, entry.lines, max_bytes=max_bytes)
         except OSError as error:

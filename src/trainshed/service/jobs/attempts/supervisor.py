@@ -84,7 +84,9 @@ class Supervisor:
     def send_due_orders(self) -> None:
         """Send the hosts whatever orders follow from the job's record, and that they have not had."""
         job = self._job
-        due = retry_policy.due_orders(job.attempts[-1], strict=job.spec.options.strict)
+        due = retry_policy.due_orders(
+            job.attempts[-1], strict=job.spec.options.strict, independent=job.spec.batch is not None
+        )
         for host, agent in self._agents.items():
             for order in (*due.now, *self._orders_after_failure):
                 if (host, order) not in self._sent_orders:

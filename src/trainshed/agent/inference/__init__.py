@@ -1,0 +1,1 @@
+"""Runs the servers of a model, for a replica or a transform job."""

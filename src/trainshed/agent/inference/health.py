@@ -1,0 +1,95 @@
+"""Asks a model's servers for /ping: until they are ready, and then for as long as they run."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.inference.client import NO_ANSWER, describe_silence, request
+from trainshed.agent.inference.server import ContainerServer
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import ServerReady, ServerUnhealthy
+
+_STARTUP_PING_TIMEOUT_S = 2
+# A quick start is seen at once, and a slow one is not flooded with pings.
+_PAUSE_PER_AGE = 0.01
+_MIN_PAUSE_S = 0.005
+_MAX_PAUSE_S = 1
+_MAX_INTERVAL_S = 5
+_PINGS_PER_LIMIT = 10
+_FAILURES_TO_BE_UNHEALTHY = 3
+_PATIENT_SHARE = 2 / 3  # Of the limit. A ping waits this long, since it may be behind a slow request.
+
+
+def wait_until_ready(servers: Sequence[ContainerServer], timeout_s: float, stopped: threading.Event) -> None:
+    """Return once every server has passed a ping, or `stopped` is set. Raises AttemptFailed at the timeout."""
+    started_at = time.monotonic()
+    for server in servers:
+        while problem := _ping(server, _STARTUP_PING_TIMEOUT_S):
+            age_s = time.monotonic() - started_at
+            if age_s > timeout_s:
+                raise AttemptFailed(
+                    f"The {server.hostname} container did not pass the ping health check in {timeout_s:g} s:"
+                    f" at the end it {problem}.",
+                    kind=EndingKind.SCRIPT_FAILED,
+                )
+            if stopped.wait(min(max(_PAUSE_PER_AGE * age_s, _MIN_PAUSE_S), _MAX_PAUSE_S)):
+                return
+
+
+def watch_health(
+    servers: Sequence[ContainerServer],
+    ready: ServerReady,
+    limit_s: float,
+    reporter: Reporter,
+    stopped: threading.Event,
+) -> None:
+    """Report each change of the servers' health until `stopped` is set.
+
+    Raises AttemptFailed once they have passed no ping for `limit_s`.
+    """
+    passed_at = time.monotonic()
+    failures = 0
+    is_healthy = True
+    while not stopped.wait(min(limit_s / _PINGS_PER_LIMIT, _MAX_INTERVAL_S)):
+        timeout_s = limit_s * _PATIENT_SHARE if is_healthy else limit_s / _PINGS_PER_LIMIT
+        problem = _first_problem(servers, timeout_s)
+        if stopped.is_set():
+            return
+        if not problem:
+            if not is_healthy:
+                reporter.say("The server passes its health check again.")
+                reporter.emit(ready)
+            passed_at = time.monotonic()
+            failures = 0
+            is_healthy = True
+            continue
+        failures += 1
+        failing_s = time.monotonic() - passed_at
+        # One failure is not enough, since a machine that was suspended has passed no ping for long either.
+        if failing_s > limit_s and not is_healthy:
+            raise AttemptFailed(
+                f"{problem} It has not passed the ping health check for {limit_s:g} s.",
+                kind=EndingKind.SCRIPT_FAILED,
+            )
+        if is_healthy and (failures >= _FAILURES_TO_BE_UNHEALTHY or failing_s > timeout_s):
+            is_healthy = False
+            reporter.say(f"{problem} It gets no requests until it passes a ping.")
+            reporter.emit(ServerUnhealthy())
+
+
+def _first_problem(servers: Sequence[ContainerServer], timeout_s: float) -> str:
+    for server in servers:
+        if problem := _ping(server, timeout_s):
+            return f"The {server.hostname} container {problem}."
+    return ""
+
+
+def _ping(server: ContainerServer, timeout_s: float) -> str:
+    """Return what the server did in place of passing a ping, or an empty text."""
+    try:
+        with request(server.connect, "GET", "/ping", timeout_s=timeout_s) as response:
+            return "" if response.status == 200 else f"answered /ping with {response.status}"
+    except NO_ANSWER as error:
+        return describe_silence(error, timeout_s)

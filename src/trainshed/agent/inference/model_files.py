@@ -1,0 +1,72 @@
+"""Fetches a model's data and code."""
+
+import os
+from itertools import islice
+from pathlib import Path
+
+from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.inputs.channels import copy_folder, fetch_into
+from trainshed.agent.inputs.code import fetch_code, unpack
+from trainshed.agent.inputs.selection import Selector
+from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.model.data.locations import LocalLocation, S3Location
+from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
+from trainshed.model.data.prefix import local_names
+from trainshed.model.errors import NotFound
+from trainshed.model.inference.servers import ModelData
+from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.spec import Channel
+from trainshed.model.plans.plan import PlannedContainer
+from trainshed.system.workspace import Workspace
+
+
+class ModelFiles:
+    """Fetches files for one container."""
+
+    def __init__(self, workspace: Workspace, transfer: Transfer, reporter: Reporter) -> None:
+        self._workspace = workspace
+        self._transfer = transfer
+        self._reporter = reporter
+
+    def fetch_all(self, container: PlannedContainer) -> None:
+        """Fill the container's /opt/ml. Raises TrainshedError."""
+        for path, data in container.data.items():
+            self.fetch(data, self._workspace.host_path(path))
+        if container.code:
+            try:
+                fetch_code(container.code, self._workspace, self._transfer)
+            except AttemptFailed as error:
+                raise AttemptFailed(error.message.replace("job's", "model's", 1), error.hint) from None
+
+    def fetch(self, data: ModelData, folder: Path) -> None:
+        """Put the data in the folder. Raises NotFound if it is missing, and TrainshedError if it is damaged."""
+        folder.mkdir(parents=True, exist_ok=True)
+        source = data.location
+        if isinstance(source, LocalLocation) and not os.path.exists(source.path):
+            raise NotFound(f"Could not find model data at {source}.", "Check the path.")
+        if isinstance(source, LocalLocation) and os.path.isdir(source.path):
+            copy_folder(Path(source.path), folder, home=self._workspace.home)
+        elif not data.is_archive:
+            selector = Selector(self._transfer, self._reporter, self._workspace)
+            selection = selector.select(Channel(name="model", source=source), folder_only=True)
+            names = local_names(selection.prefix, [stored.name for stored in selection.objects])
+            fetch_into(folder, selection.objects, names, self._transfer, may_share=False)
+        elif isinstance(source, LocalLocation):
+            unpack(Path(source.path), folder, self._workspace, str(source), what="The model")
+        else:
+            archive = self._workspace.scratch / f"model-{os.urandom(4).hex()}.tar.gz"
+            try:
+                self._transfer.fetch(self._find(source), archive, may_share=True)
+                unpack(archive, folder, self._workspace, str(source), what="The model")
+            finally:
+                archive.unlink(missing_ok=True)
+
+    def _find(self, location: S3Location) -> ListedFile:
+        stored = next(self._transfer.list(location), None)
+        if stored is None or stored.name != location.key:
+            hint = nearby_objects_hint(location, self._first_objects)
+            raise NotFound(f"Could not find model data at {location}.", hint)
+        return stored
+
+    def _first_objects(self, prefix: S3Location) -> list[str]:
+        return [str(each.location) for each in islice(self._transfer.list(prefix), NAMES_SHOWN)]

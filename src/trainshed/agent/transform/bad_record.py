@@ -1,0 +1,30 @@
+"""Finds the record that makes a model refuse a request of many."""
+
+import io
+import time
+from array import array
+from collections.abc import Callable
+
+from trainshed.model.transform.batches import Batch, record_ends
+from trainshed.model.transform.settings import SplitType
+
+_PATIENCE_S = 30
+
+
+def narrow(batch: Batch, split: SplitType, is_refused: Callable[[Batch], bool]) -> Batch:
+    """Return the record with which the batch starts to be refused, or a range that has it if time runs out.
+
+    Each try starts with the batch's first record, since a row may be wrong only beside the others.
+    """
+    offsets = array("Q", [0])
+    offsets.extend(record_ends(io.BytesIO(batch.body), split, len(batch.body)))
+    deadline = time.monotonic() + _PATIENCE_S
+    passing = 0
+    refused = batch.record_count
+    while refused - passing > 1 and time.monotonic() < deadline:
+        count = (passing + refused) // 2
+        if is_refused(Batch(batch.body[: offsets[count]], batch.first, count)):
+            refused = count
+        else:
+            passing = count
+    return Batch(batch.body[offsets[passing] : offsets[refused]], batch.first + passing, refused - passing)

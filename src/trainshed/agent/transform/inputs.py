@@ -1,0 +1,73 @@
+"""The input objects of one host of a transform job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from isal import igzip, isal_zlib
+
+from trainshed.agent.inputs.selection import Selector
+from trainshed.agent.prepare.launch import HostContext
+from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.model.data.locations import LocalLocation
+from trainshed.model.data.manifest import host_share
+from trainshed.model.data.prefix import local_names
+from trainshed.model.errors import TrainshedError
+from trainshed.model.plans.plan import Input
+
+_NOT_GZIP: tuple[Any, ...] = (igzip.BadGzipFile, isal_zlib.error, EOFError)
+
+
+class InputObject(NamedTuple):
+    """An object to transform."""
+
+    stored: ListedFile
+    output_name: str  # Below the job's output path.
+
+
+class InputObjects:
+    """Lists the host's share of the objects, and fetches each only when it is read."""
+
+    def __init__(self, context: HostContext, transfer: Transfer, planned: Input) -> None:
+        """List the objects. Raises TrainshedError."""
+        self._transfer = transfer
+        self._scratch = context.workspace.scratch
+        self._is_gzip = planned.channel.gzip
+        selector = Selector(transfer, context.reporter, context.workspace)
+        selection = selector.select(planned.channel, folder_only=False)
+        listed = [stored for stored in dict.fromkeys(selection.objects) if not stored.name.endswith("/")]
+        names = local_names(selection.prefix, [stored.name for stored in listed])
+        everything = [InputObject(stored, f"{name}.out") for stored, name in zip(listed, names, strict=True)]
+        self.total = len(everything)
+        self.own = host_share(
+            everything, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=0
+        )
+
+    @contextmanager
+    def open(self, source: InputObject) -> Iterator[IO[bytes]]:
+        """Return the object's content, decompressed if the job says so. Raises TrainshedError."""
+        with self._open_file(source.stored) as file:
+            if not self._is_gzip:
+                yield file
+                return
+            try:
+                with igzip.open(file) as content:
+                    yield content
+            except _NOT_GZIP as error:
+                raise TrainshedError(
+                    f"It is not a whole gzip file: {error}.", "Check CompressionType."
+                ) from None
+
+    def _open_file(self, stored: ListedFile) -> IO[bytes]:
+        if isinstance(stored.location, LocalLocation):
+            try:
+                return open(stored.handle, "rb")
+            except OSError as error:
+                raise TrainshedError(f"It cannot be read: {error.strerror}.") from None
+        path = self._scratch / f"input-{os.urandom(8).hex()}"
+        try:
+            self._transfer.fetch(stored, path, may_share=True)
+            return path.open("rb")
+        finally:
+            path.unlink(missing_ok=True)

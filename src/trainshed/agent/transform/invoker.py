@@ -1,0 +1,126 @@
+"""Calls the model of a transform job."""
+
+import json
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from http import HTTPStatus
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+from trainshed.agent.inference.client import NO_ANSWER, describe_silence, request
+from trainshed.agent.inference.server import ContainerServer
+from trainshed.model.errors import TrainshedError, is_disk_full
+from trainshed.model.transform.settings import MB, BatchSettings
+
+OpenBody = Callable[
+    [], AbstractContextManager[bytes | IO[bytes]]
+]  # Gives a request's body, for each try anew.
+_MAX_ANSWER_BYTES_IN_MEMORY = 8 * MB
+_MAX_SHOWN_BYTES = 120
+_PARAMETERS_TIMEOUT_S = 10
+_FIRST_PAUSE_S = 0.1
+
+
+class InvocationFailed(TrainshedError):
+    """A container gave no good answer. `status` is None if it gave none at all."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same request might succeed another time."""
+        return self.status is None or self.status >= 500 or self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+
+class Invoker:
+    """Sends a request through all of a model's containers, in order."""
+
+    def __init__(
+        self,
+        servers: Sequence[ContainerServer],
+        settings: BatchSettings,
+        scratch: Path,
+        stopped: threading.Event,
+    ) -> None:
+        self._servers = servers
+        self._settings = settings
+        self._scratch = scratch
+        self._stopped = stopped
+
+    def execution_parameters(self) -> object:
+        """Return what the first container suggests, or None. It need not have that route."""
+        connect = self._servers[0].connect
+        try:
+            with request(
+                connect, "GET", "/execution-parameters", timeout_s=_PARAMETERS_TIMEOUT_S
+            ) as response:
+                return json.loads(response.read(MB)) if response.status == HTTPStatus.OK else None
+        except (*NO_ANSWER, ValueError):
+            return None
+
+    def invoke(self, open_body: OpenBody) -> IO[bytes]:
+        """Return the answer, after as many retries as the job allows. Raises InvocationFailed."""
+        retries = 0
+        while True:
+            try:
+                with open_body() as body:
+                    return self.invoke_once(body)
+            except InvocationFailed as error:
+                is_last_try = retries == self._settings.max_retries or not error.may_pass
+                if is_last_try or self._stopped.wait(_FIRST_PAUSE_S * 2**retries):
+                    raise
+            retries += 1
+
+    def invoke_once(self, body: bytes | IO[bytes]) -> IO[bytes]:
+        """Return the last container's answer, for the caller to close. Raises InvocationFailed."""
+        content_type = self._settings.content_type
+        for server in self._servers[:-1]:
+            # An inner container answers in its default type.
+            answer, content_type = self._post(server, body, content_type, None)
+            with answer:
+                body = answer.read()
+        return self._post(self._servers[-1], body, content_type, self._settings.accept)[0]
+
+    def _post(
+        self, server: ContainerServer, body: bytes | IO[bytes], content_type: str | None, accept: str | None
+    ) -> tuple[IO[bytes], str | None]:
+        """Return one container's answer, and its content type."""
+        timeout_s = self._settings.timeout_s
+        headers = {
+            name: value for name, value in (("Content-Type", content_type), ("Accept", accept)) if value
+        }
+        subject = "The model" if len(self._servers) == 1 else f"The {server.hostname} container"
+        sending = request(
+            server.connect, "POST", "/invocations", timeout_s=timeout_s, body=body, headers=headers
+        )
+        try:
+            with sending as response, ExitStack() as unless_whole:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    words = _excerpt(response.read(_MAX_SHOWN_BYTES))
+                    raise InvocationFailed(f"{subject} answered {response.status}{words}.", response.status)
+                answer = unless_whole.enter_context(
+                    SpooledTemporaryFile(_MAX_ANSWER_BYTES_IN_MEMORY, dir=str(self._scratch))
+                )
+                shutil.copyfileobj(response, answer, MB)
+                if response.length:  # Read in pieces, an answer that was cut short raises nothing.
+                    raise ConnectionResetError
+                answer.seek(0)
+                unless_whole.pop_all()
+                return answer, response.getheader("Content-Type")
+        except NO_ANSWER as error:
+            if is_disk_full(error):
+                raise
+            raise InvocationFailed(f"{subject} {describe_silence(error, timeout_s)}.") from None
+
+
+def _excerpt(body: bytes) -> str:
+    """Return the first line of an error's body, to follow its status. A web framework's page says nothing."""
+    line = body.decode(errors="replace").strip().partition("\n")[0].strip()
+    if not line or line.startswith("<"):
+        return ""
+    return f' with "{line}"'

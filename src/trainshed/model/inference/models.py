@@ -1,0 +1,35 @@
+"""The record of a model."""
+
+from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
+from trainshed.model.data.locations import Location
+from trainshed.model.inference.servers import ModelContainer
+from trainshed.model.jobs.spec import Options
+from trainshed.model.resources import Kind, Ref, Resource, Submitter
+
+
+class Model(Resource, frozen=True, kw_only=True):
+    """A validated CreateModel request. It never changes."""
+
+    name: str
+    region: str
+    role_arn: str = ""
+    containers: tuple[ModelContainer, ...]
+    direct: bool = False  # A request picks one container. Otherwise it passes through all, in order.
+    network_isolation: bool = False
+    options: Options = Options()
+    notices: tuple[str, ...] = ()  # Fields that the user set and that mean nothing here.
+    submitted_by: str = OWNER_NAME
+    key_id: str = OWNER_KEY_ID
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(Kind.MODEL, self.name)
+
+    @property
+    def submitter(self) -> Submitter:
+        return Submitter(self.submitted_by, self.key_id)
+
+    @property
+    def locations(self) -> list[Location]:
+        """The objects and prefixes that hold its data and its code."""
+        return [location for container in self.containers for location in container.locations]

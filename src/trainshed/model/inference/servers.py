@@ -1,0 +1,61 @@
+"""What a job whose command is a model's server runs, and where that server is reached."""
+
+import re
+
+from trainshed.model.data.locations import Location, parse_location
+from trainshed.model.record import Record
+
+DEFAULT_STARTUP_TIMEOUT_S = 480
+SECRET_HEADER = "X-Trainshed-Replica-Secret"
+
+
+class ModelData(Record, frozen=True):
+    """Files for one of a container's folders."""
+
+    location: Location  # An object or a prefix, a file or a folder.
+    is_archive: bool = True  # It is one .tar.gz, which is unpacked. A local folder never is.
+
+
+class ModelContainer(Record, frozen=True, kw_only=True):
+    """One container of a model."""
+
+    hostname: str = "primary"
+    image: str
+    variables: dict[str, str] = {}
+    data: ModelData | None = None  # For /opt/ml/model.
+    additional_data: dict[str, ModelData] = {}  # By the name of its channel.
+    multi_model: bool = False  # `data` is then the prefix under which the models are.
+
+    @property
+    def locations(self) -> list[Location]:
+        """The objects and prefixes that hold its data and its code."""
+        locations = [data.location for data in (self.data, *self.additional_data.values()) if data]
+        code = self.variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+        if re.match(r"s3://[^/]|file:///(?!opt/ml/)", code):
+            locations.append(parse_location(code))
+        return locations
+
+
+class Server(Record, frozen=True, kw_only=True):
+    """The servers of a replica or of a transform job: one for each of the model's containers."""
+
+    model_name: str
+    containers: tuple[ModelContainer, ...]
+    startup_timeout_s: int = DEFAULT_STARTUP_TIMEOUT_S
+    longest_request_s: int = (
+        0  # How long a request may keep a server from answering /ping, if unusually long.
+    )
+
+
+class ServerAddress(Record, frozen=True, kw_only=True):
+    """Where the service reaches a server: a Unix socket on its own machine, or a port of a node."""
+
+    socket_path: str | None = None
+    host: str | None = None
+    port: int | None = None
+    secret: str = ""  # A port admits only those who send it.
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers that each request needs."""
+        return {SECRET_HEADER: self.secret} if self.secret else {}

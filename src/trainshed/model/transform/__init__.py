@@ -1,0 +1,1 @@
+"""Batch transform: cuts objects into requests, and makes the answers into output."""

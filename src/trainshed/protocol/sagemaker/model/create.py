@@ -1,0 +1,130 @@
+"""A CreateModel request becomes a validated Model."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainshed.model.account import ACCOUNT
+from trainshed.model.images.built_in import CLOSED_ALGORITHMS
+from trainshed.model.inference.models import Model
+from trainshed.model.inference.servers import ModelContainer, ModelData
+from trainshed.model.resources import Submitter
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.fields import refuse_repeats, unknown_notices, unserved, values_at
+from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.validation.shapes import Document, Extensions
+
+_EXTENSIONS: Extensions = {
+    "Url": lambda uri: uri.startswith("file://"),
+    "S3ModelUri": lambda uri: uri.startswith("file://"),
+}
+# Fields of a container that are stored and echoed, each with what happens instead.
+_STORED_CONTAINER_FIELDS = {
+    "ImageConfig.RepositoryAuthConfig": "an image is pulled with the container engine's own login",
+    "ContainerMetricsConfig": "the container's own metrics are not collected",
+    "ModelDataSource.S3DataSource.ETag": "the object is fetched as it is now",
+    "ModelDataSource.S3DataSource.ManifestS3Uri": "all the objects under S3Uri are fetched",
+}
+
+
+class ModelRequest(NamedTuple):
+    """A validated CreateModel request."""
+
+    model: Model
+    request: Document  # As it was sent, for Describe to echo.
+    tags: dict[str, str]
+
+
+def parse_model_request(
+    body: bytes, *, options_header: str | None, region: str, submitter: Submitter, now: float
+) -> ModelRequest:
+    """Return the validated request, or raise InvalidRequest. Only the owner may name a path on this machine."""
+    checked = SAGEMAKER.parse("CreateModel", body, _EXTENSIONS)
+    request = checked.request
+    refuse_nul(request, "")
+    if not request["ModelName"]:
+        raise InvalidRequest("ModelName is empty.")
+    if ("PrimaryContainer" in request) == bool(request.get("Containers")):
+        raise InvalidRequest("A model needs exactly one of PrimaryContainer and Containers.")
+    sent = request.get("Containers") or [request["PrimaryContainer"]]
+    containers = []
+    for number, each in enumerate(sent, 1):
+        default_name = "primary" if len(sent) == 1 else f"container-{number}"
+        containers.append(_container(each, each.get("ContainerHostname") or default_name, submitter.is_owner))
+    refuse_repeats("ContainerHostname", (container.hostname for container in containers))
+    if len([container for container in containers if container.multi_model]) > 1:
+        raise InvalidRequest("Only one of a model's containers may have the Mode MultiModel.")
+    model = Model(
+        name=request["ModelName"],
+        region=region,
+        role_arn=request.get("ExecutionRoleArn", ""),
+        containers=tuple(containers),
+        direct=request.get("InferenceExecutionConfig", {}).get("Mode") == "Direct",
+        network_isolation=request.get("EnableNetworkIsolation", False),
+        options=parse_options(options_header, owner=submitter.is_owner),
+        notices=(*_stored_field_notices(request, sent), *unknown_notices(checked.unknown)),
+        submitted_by=submitter.name,
+        key_id=submitter.key_id,
+        created_at=now,
+        modified_at=now,
+    )
+    return ModelRequest(model, request, merge_tags({}, request.get("Tags", ())))
+
+
+def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
+    if "ModelPackageName" in sent:
+        raise unserved("model packages (ModelPackageName)", "Give the package's Image and ModelDataUrl.")
+    image = sent.get("Image")
+    if not image:
+        raise InvalidRequest(f"The container {hostname} needs an Image.")
+    repository = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    if repository in CLOSED_ALGORITHMS and ".dkr.ecr." in image and not image.startswith(ACCOUNT):
+        what = f"the image {repository}, since AWS does not publish its program"
+        raise unserved(what, "Serve a script with model_fn in one of the frameworks' images.")
+    variables = sent.get("Environment", {})
+    if not owner:
+        refuse_local_code({}, variables)
+    data = _model_data(sent, owner)
+    multi_model = sent.get("Mode") == "MultiModel"
+    if multi_model and data is None:
+        raise InvalidRequest("A container whose Mode is MultiModel needs a ModelDataUrl, which is a prefix.")
+    additional = sent.get("AdditionalModelDataSources", ())
+    refuse_repeats("ChannelName", (each["ChannelName"] for each in additional))
+    if any(not each["ChannelName"].strip(".") for each in additional):
+        raise InvalidRequest("A ChannelName of nothing but dots cannot be the name of a folder.")
+    return ModelContainer(
+        hostname=hostname,
+        image=image,
+        variables=variables,
+        data=data,
+        additional_data={each["ChannelName"]: _source(each["S3DataSource"], owner) for each in additional},
+        multi_model=multi_model,
+    )
+
+
+def _model_data(sent: Document, owner: bool) -> ModelData | None:
+    url = sent.get("ModelDataUrl")
+    source = sent.get("ModelDataSource", {}).get("S3DataSource")
+    # Describe gives both for an archive, and clients send a description back.
+    if url and source and source["S3Uri"] != url:
+        raise InvalidRequest("A container takes only one of ModelDataUrl and ModelDataSource.")
+    if source:
+        return _source(source, owner)
+    return ModelData(request_location(url, "ModelDataUrl", owner=owner)) if url else None
+
+
+def _source(source: Document, owner: bool) -> ModelData:
+    is_archive = source["CompressionType"] == "Gzip"
+    if is_archive and source["S3DataType"] == "S3Prefix":
+        raise InvalidRequest("A model's CompressionType must be None if its S3DataType is S3Prefix.")
+    return ModelData(request_location(source["S3Uri"], "The model's S3Uri", owner=owner), is_archive)
+
+
+def _stored_field_notices(request: Document, containers: list[Document]) -> Iterator[str]:
+    if "VpcConfig" in request:
+        yield "VpcConfig is stored but has no effect: there are no subnets or security groups."
+    for path, instead in _STORED_CONTAINER_FIELDS.items():
+        if any(any(values_at(container, path)) for container in containers):
+            yield f"{path} is stored but has no effect: {instead}."

@@ -1,0 +1,40 @@
+"""A job's record as DescribeTransformJob and ListTransformJobs give it."""
+
+from trainshed.model.jobs.job import Job
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.validation.shapes import Document
+
+# Clients read these members without looking whether they are there.
+_DEFAULTS = {
+    "TransformInput": {"CompressionType": "None", "SplitType": "None"},
+    "TransformOutput": {"AssembleWith": "None", "KmsKeyId": ""},
+    "DataProcessing": {"InputFilter": "$", "OutputFilter": "$", "JoinSource": "None"},
+}
+
+
+def describe_job(job: Job, request: Document) -> Document:
+    """Return the answer to DescribeTransformJob. `request` is the Create request."""
+    description = {name: value for name, value in request.items() if name != "Tags"}
+    for name, defaults in _DEFAULTS.items():
+        description[name] = {**defaults, **request.get(name, {})}
+    description |= summarize_job(job)
+    del description["LastModifiedTime"]
+    if job.attempts:
+        description["TransformStartTime"] = aws_time(job.attempts[0].started_at)
+    return description
+
+
+def summarize_job(job: Job) -> Document:
+    """Return the job's item in the answer to ListTransformJobs."""
+    summary: Document = {
+        "TransformJobName": job.name,
+        "TransformJobArn": job.spec.arn,
+        "TransformJobStatus": aws_name(job.status),
+        "CreationTime": aws_time(job.created_at),
+        "LastModifiedTime": aws_time(job.modified_at),
+    }
+    if job.ended_at is not None:
+        summary["TransformEndTime"] = aws_time(job.ended_at)
+    if job.failure_reason:
+        summary["FailureReason"] = job.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    return summary

@@ -1,0 +1,36 @@
+"""The CreateTransformJob request that repeats another."""
+
+import copy
+
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
+from trainshed.protocol.sagemaker.transform.create import INPUT_NAME
+from trainshed.protocol.validation.shapes import Document
+
+
+def repeated_request(original: Document, changes: Changes) -> Document:
+    """Return the original request with the changes and a new name.
+
+    An output path that is named after the first job gets the new name, so that its files stay.
+    """
+    if (
+        changes.hyperparameters
+        or changes.source
+        or changes.checkpoints
+        or changes.channels.keys() - {INPUT_NAME}
+    ):
+        raise TrainshedError(
+            "A transform job has no hyperparameters, checkpoints or source folder, and only one input.",
+            f"--channel {INPUT_NAME}=PATH replaces that.",
+        )
+    request = copy.deepcopy(original)
+    old = request["TransformJobName"]
+    new = request["TransformJobName"] = changes.name or rerun_name(old)
+    output = request["TransformOutput"]
+    output["S3OutputPath"] = renamed(output["S3OutputPath"], old, new)
+    if uri := changes.channels.get(INPUT_NAME):
+        request["TransformInput"]["DataSource"] = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": uri}}
+    if changes.tags:
+        request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
+    merge_patch(request, changes.fields)
+    return request
