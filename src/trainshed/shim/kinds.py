@@ -66,6 +66,18 @@ PROCESSING = KindRow(
     cluster_path=("ProcessingResources", "ClusterConfig"),
     log_loops=("logs_for_processing_job", "Session.logs_for_processing_job"),
 )
+TRANSFORM = KindRow(
+    create_operation="CreateTransformJob",
+    describe_operation="DescribeTransformJob",
+    name_field="TransformJobName",
+    status_field="TransformJobStatus",
+    resource_class="TransformJob",
+    session_wait="wait_for_transform_job",
+    interrupt_notice=_JOB_GOES_ON,
+    reference="transform/{name}",
+    cluster_path=("TransformResources",),
+    log_loops=("Session.logs_for_transform_job",),
+)
 TUNING = KindRow(
     create_operation="CreateHyperParameterTuningJob",
     describe_operation="DescribeHyperParameterTuningJob",
@@ -76,4 +88,4 @@ TUNING = KindRow(
     interrupt_notice="The tuning job {name} goes on. `trainshed tunings {name} --stop` stops it.",
     wait_route="/_trainshed/tuning",
 )
-KINDS = (TRAINING, PROCESSING, TUNING)
+KINDS = (TRAINING, PROCESSING, TRANSFORM, TUNING)

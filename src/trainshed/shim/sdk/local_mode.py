@@ -22,7 +22,7 @@ from types import ModuleType
 from typing import Any
 
 from ..clients import options
-from ..kinds import PROCESSING, TRAINING, KindRow
+from ..kinds import PROCESSING, TRAINING, TRANSFORM, KindRow
 from ..notices import print_notice
 from ..patching import named_arguments, require, wrap
 from ..waiting import job_log
@@ -49,6 +49,10 @@ def patch_client(module: ModuleType) -> None:
     require(client, "describe_processing_job", "ProcessingJobName")
     wrap(client, "create_processing_job", _create_processing_job)
     wrap(client, "describe_processing_job", functools.partial(_describe, PROCESSING))
+    require(client, "create_transform_job", "TransformJobName")
+    require(client, "describe_transform_job", "TransformJobName")
+    wrap(client, "create_transform_job", _create_transform_job)
+    wrap(client, "describe_transform_job", functools.partial(_describe, TRANSFORM))
 
 
 def patch_container(module: ModuleType) -> None:
@@ -62,6 +66,18 @@ def absolute_uri(uri: str) -> str:
     Local mode reads file://data as the relative path `data`.
     """
     return "file://" + os.path.abspath(uri[len("file://") :]) if uri.startswith("file://") else uri
+
+
+def model_container(local: dict[str, Any]) -> dict[str, Any]:
+    """Return local mode's container as the API takes it: with absolute paths, and only text in its variables."""
+    variables = {name: str(value) for name, value in (local.get("Environment") or {}).items()}
+    if CODE_FOLDER.upper() in variables:
+        variables[CODE_FOLDER.upper()] = absolute_uri(variables[CODE_FOLDER.upper()])
+    container = {name: value for name, value in local.items() if value}
+    container["Environment"] = variables
+    if "ModelDataUrl" in container:
+        container["ModelDataUrl"] = absolute_uri(container["ModelDataUrl"])
+    return container
 
 
 def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: str, **request: Any) -> None:
@@ -101,7 +117,29 @@ def _create_processing_job(_: Callable[..., Any], client: Any, ProcessingJobName
     for place in places:
         if place:
             place["S3Uri"] = absolute_uri(place["S3Uri"])
-    _run(session.boto_session, PROCESSING, ProcessingJobName, request)
+    _run(session.boto_session, PROCESSING, ProcessingJobName, {**request, "RoleArn": ROLE})
+
+
+def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: str, **fields: Any) -> None:
+    """Run the job with a copy of the SDK's local model, which the service has only for that long."""
+    session = client.sagemaker_session
+    _local_config(session)
+    request = copy.deepcopy({name: value for name, value in fields.items() if value is not None})
+    request["Environment"] = {name: str(value) for name, value in request.get("Environment", {}).items()}
+    source = request["TransformInput"]["DataSource"]["S3DataSource"]
+    source["S3Uri"] = absolute_uri(source["S3Uri"])
+    output = request["TransformOutput"]
+    if output["S3OutputPath"].startswith("s3://"):  # Unlike AWS, local mode adds the job's name.
+        output["S3OutputPath"] = f"{output['S3OutputPath'].rstrip('/')}/{TransformJobName}"
+    output["S3OutputPath"] = absolute_uri(output["S3OutputPath"])
+    container = model_container(client.describe_model(request["ModelName"])["PrimaryContainer"])
+    name = request["ModelName"] = f"local-{uuid.uuid4().hex[:8]}"
+    sagemaker = _client(session.boto_session)
+    sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
+    try:
+        _run(session.boto_session, TRANSFORM, TransformJobName, request)
+    finally:
+        sagemaker.delete_model(ModelName=name)
 
 
 def _local_config(session: Any) -> dict[str, Any]:
@@ -192,7 +230,7 @@ def _train(boto_session: Any, known_name: str, **fields: Any) -> None:
     request = {name: value for name, value in fields.items() if value}
     request["ResourceConfig"]["VolumeSizeInGB"] = VOLUME_SIZE_GB
     request["StoppingCondition"] = {"MaxRuntimeInSeconds": MAX_RUNTIME_S}
-    _run(boto_session, TRAINING, known_name, request)
+    _run(boto_session, TRAINING, known_name, {**request, "RoleArn": ROLE})
 
 
 def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, Any]) -> None:
@@ -202,7 +240,6 @@ def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, A
     sagemaker = _client(boto_session)
     create = getattr(sagemaker, xform_name(kind.create_operation))
     stop = getattr(sagemaker, xform_name(kind.create_operation.replace("Create", "Stop")))
-    request = {**request, "RoleArn": ROLE}
     name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:MAX_NAME_LENGTH].strip("-") or "local"
     try:
         create(**request, **{kind.name_field: name})
@@ -238,7 +275,7 @@ def _unpack(archive: str, root: str, *folders: str) -> None:
 @functools.lru_cache(maxsize=8)
 def _client(boto_session: Any) -> Any:
     client = boto_session.client("sagemaker")
-    for kind in (TRAINING, PROCESSING):
+    for kind in (TRAINING, PROCESSING, TRANSFORM):
         event = f"before-parameter-build.sagemaker.{kind.create_operation}"
         client.meta.events.register(event, options.mark_local_mode)
     return client

@@ -87,7 +87,7 @@ class _LogLoopSleeper(JobSleeper):
 
 def _run_log_loop(kind: KindRow, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     arguments = named_arguments(original, *args, **kwargs)
-    if getattr(arguments.get("sagemaker_session"), "local_mode", False):
+    if getattr(arguments.get("sagemaker_session", arguments.get("self")), "local_mode", False):
         return None  # Local mode has printed the log already, and has raised for a failure.
     name = arguments["job_name"]
     timeout_s = arguments.pop("timeout", None)

@@ -1,0 +1,24 @@
+"""What the launchers of transform jobs share: a model that doubles numbers."""
+
+import tarfile
+
+from checks import write
+
+IMAGE = "683313688378.dkr.ecr.us-east-1.amazonaws.com/sagemaker-scikit-learn:1.2-1-cpu-py3"
+SCRIPT = """
+def model_fn(model_dir):
+    print("loading the factor")
+    return int(open(f"{model_dir}/factor").read())
+
+def transform_fn(factor, body, content_type, accept):
+    return "\\n".join(str(factor * int(line)) for line in body.split()), accept
+"""
+AS_LINES = {"accept": "text/csv", "assemble_with": "Line"}
+LINES = {"content_type": "text/csv", "split_type": "Line"}
+
+
+def model_archive():
+    with tarfile.open("model.tar.gz", "w:gz") as tar:
+        tar.add(write("factor", "2"), "factor")
+        tar.add(write("score.py", SCRIPT), "code/score.py")
+    return "model.tar.gz"
