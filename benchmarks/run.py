@@ -7,6 +7,7 @@ import load
 import s3
 from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
+from processing import processing
 
 PARTS = {
     part.__name__: part
@@ -14,6 +15,7 @@ PARTS = {
         *(latency.one_script, latency.many_scripts, latency.functions, latency.pytorch, latency.sdk),
         *(latency.commands, load.overhead, load.packing, load.logs, load.history, s3.transfers, s3.listings),
         built_in_xgboost,
+        processing,
     )
 }
 

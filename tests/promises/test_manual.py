@@ -135,6 +135,15 @@ def test_the_python_api_pages_examples_run(project, tmp_path):
     assert (tmp_path / "results/model/weights").exists()
 
 
+def test_the_processing_pages_example_runs(project, tmp_path):
+    page = ROOT / "docs/processing.md"
+    (tmp_path / "prepare.py").write_text(blocks(page, "python")[0])
+
+    project("sh", "-ec", blocks(page, "sh")[0])
+
+    assert (tmp_path / "clean/rows").read_text() == "1;2"
+
+
 def test_the_s3_pages_commands_run(project, tmp_path):
     (tmp_path / "data/labels.csv").write_text("cat,dog")
     script = f'PATH="{Path(aws_cli()).parent}:$PATH"\n{blocks(ROOT / "docs/s3.md", "sh")[0]}'

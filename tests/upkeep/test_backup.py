@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from support import processing
 from support.homes import COUNTS_ITS_RUNS, contents, file_of, trainshed
 from support.shed import BUCKET, Shed, endings
 from support.waiting import wait_until
@@ -179,6 +180,22 @@ def test_the_model_of_a_failed_upload_is_backed_up(home, elsewhere, folder):
     restore(Home(elsewhere), folder)
 
     assert [path.read_text() for path in elsewhere.glob("jobs/*/*/ml/model/weights")] == ["only copy"]
+
+
+def test_a_lost_processing_jobs_outputs_are_backed_up_and_its_inputs_are_not(home, elsewhere, folder):
+    shed = Shed(home)
+    outputs = [processing.s3_output("out", f"s3://{BUCKET}/out")]
+    name = processing.submit(shed, "printf 1 > out/rows; echo saved; exec sleep 600", outputs=outputs)
+    wait_until(lambda: "saved" in shed.printed(name))
+    shed.inject(name, "lose-host")
+    shed.wait(name)
+    assert list(home.glob("jobs/*/*/ml/processing/input/code/script"))
+
+    back_up(Home(home), folder)
+    restore(Home(elsewhere), folder)
+
+    (restored,) = elsewhere.glob("jobs/*/*/ml/processing")
+    assert processing.texts(restored) == {"out/rows": "1"}
 
 
 def test_what_the_home_has_lost_stays_in_the_backup_and_is_reported_otherwise(

@@ -36,6 +36,7 @@ COMMANDS = {
         "Start jobs", "submit.run", "Run a SageMaker launcher, unchanged, against this machine"
     ),
     "train": Subcommand("Start jobs", "submit.train", "Submit a training script without the SDK"),
+    "process": Subcommand("Start jobs", "submit.process", "Submit a processing script without the SDK"),
     "check": Subcommand(
         "Start jobs", "submit.check", "Find what would make a script fail, without running it"
     ),

@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from trainshed.model.resources import Kind
+
 Verdict = Literal["cause", "cause_absent", "no_failure"]
 
 
@@ -41,6 +43,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a job besides its log. None always means "not known"."""
 
+    kind: Kind | None = None
     failed: bool | None = None
     exit_code: int | None = None
     signal: int | None = None
@@ -49,6 +52,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     memory_total_bytes: int | None = None
     # Each channel's files, relative to its folder. The lists may be capped.
     channels: dict[str, tuple[str, ...]] | None = None
+    channel_folders: dict[str, str] = {}  # Of the channels whose folder the request chose.
+    exit_message: str | None = None
     source_files: tuple[str, ...] | None = None
     hyperparameters: dict[str, str] | None = None
     first_failed_host: str | None = None

@@ -5,9 +5,12 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from trainshed.model.plans.processing import PROCESSING_ROOT
 from trainshed.store.soundness import format_of
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
+
+_INPUT_FOLDERS = ("input", "code", "processing")  # Under /opt/ml.
 
 
 def state_files(home: Home) -> Iterator[tuple[str, Path]]:
@@ -64,7 +67,25 @@ def _kept_folders(home: Home, connection: sqlite3.Connection) -> Iterator[Path]:
             continue
         for workspace in map(Workspace, attempt.glob("*/")):
             yield workspace.checkpoints
-            yield from (part for part in workspace.ml.glob("*") if part.name not in ("input", "code"))
+            yield from (part for part in workspace.ml.glob("*") if part.name not in _INPUT_FOLDERS)
+            yield from _processing_outputs(connection, job_id, workspace)
+
+
+def _processing_outputs(connection: sqlite3.Connection, job_id: str, workspace: Workspace) -> Iterator[Path]:
+    """Yield the outermost folders of a processing job's outputs, which lie among its inputs."""
+    if not workspace.host_path(PROCESSING_ROOT).is_dir():
+        return
+    rows = connection.execute(
+        "SELECT json_extract(output.value, '$.local_path')"
+        " FROM jobs, json_each(CAST(record AS TEXT), '$.spec.outputs') AS output WHERE jobs.id = ?",
+        (job_id,),
+    )
+    folders = {workspace.host_path(path) for (path,) in rows if Path(path).is_relative_to(PROCESSING_ROOT)}
+    for folder in sorted(folders):
+        # The job may have put a link on the way there.
+        is_own = folder.resolve() == workspace.ml.resolve() / folder.relative_to(workspace.ml)
+        if is_own and folders.isdisjoint(folder.parents):
+            yield folder
 
 
 def _is_running(connection: sqlite3.Connection, job_id: str, attempt: int) -> bool:

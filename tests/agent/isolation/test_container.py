@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import trainshed
+from support import processing
 from support.machines.containers import CONFIG, rootless_podman
 from support.shed import BUCKET, channel, endings, resources, unique
 from support.waiting import wait_until
@@ -93,6 +94,26 @@ def test_an_image_with_its_own_toolkit_uploads_a_large_checkpoint_while_it_train
     assert len(shed.get(key)) == 20 << 20
     assert shed.artifact(name) == {"last": b"saved"}
     assert (podman.containers(), shed.processes(name)) == ([], [])
+
+
+def test_a_processing_job_runs_the_images_own_command_on_nested_inputs(podman):
+    shed = podman.shed
+    script = "#!/bin/sh\ncd /opt/ml/processing; echo $# >> in/a; cat in/a in/deep/b > out/both"
+    own = podman.build("processor", {"/start": script}, 'ENTRYPOINT ["/start"]')
+    prefix, uri = processing.new_prefix()
+    inputs = [
+        processing.s3_input("in", shed.put(f"{prefix}a", "arguments: ")),
+        processing.s3_input("deep", shed.put(f"{prefix}b", "b"), "in/deep"),
+    ]
+    name = unique()
+    request = processing.request(
+        name, inputs=inputs, outputs=[processing.s3_output("out", uri)], AppSpecification={"ImageUri": own}
+    )
+
+    shed.connection.sagemaker("CreateProcessingJob", request)
+
+    assert shed.wait(name)["ProcessingJobStatus"] == "Completed", shed.log(name)
+    assert processing.objects(shed, prefix) == {"a": "arguments: ", "b": "b", "both": "arguments: 0\nb"}
 
 
 def test_another_users_private_checkpoints_are_stored_while_the_container_runs(podman):

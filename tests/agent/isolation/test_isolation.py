@@ -131,6 +131,14 @@ def test_a_plain_process_trains_with_relocated_paths_and_is_told(plain):
     assert "nothing is masked" in plain.log(name)
 
 
+def test_a_plain_process_runs_a_processing_script_that_goes_by_its_variables(plain, tmp_path):
+    (tmp_path / "copy.sh").write_text('cp "$PROCESSING_INPUT_A"/copy.sh "$PROCESSING_OUTPUT_B"')
+
+    done = plain.cli("process", "copy.sh", "--input", "a=copy.sh", "--output", "b=out", cwd=tmp_path)
+
+    assert (tmp_path / "out/copy.sh").exists(), done.stdout + done.stderr
+
+
 def test_a_plain_process_gets_sigterm_and_keeps_its_checkpoints(plain):
     script = """
         import gate, os, signal, sys

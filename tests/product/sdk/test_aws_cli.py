@@ -2,6 +2,9 @@ import json
 import shlex
 import subprocess
 
+import pytest
+
+from support import processing
 from support.components import aws_cli
 from support.shed import BUCKET, ROLE, TRAINSHED, channel, resources, unique
 
@@ -39,3 +42,21 @@ def test_after_env_the_aws_cli_syncs_a_folder_creates_a_job_and_tails_its_log(sh
     (line,) = [line for line in done.stdout.splitlines() if line.endswith(" from the synced folder")]
     assert f" {name}/algo-1" in line
     assert "the service's interpreter" in done.stdout
+
+
+@pytest.mark.full
+def test_the_aws_cli_creates_a_processing_job_and_tails_its_log(shed, tmp_path):
+    name = unique("cli")
+    command = {"ImageUri": "own-image", "ContainerEntrypoint": ["echo", "processed"]}
+    (tmp_path / "job.json").write_text(json.dumps(processing.request(name, AppSpecification=command)))
+    aws = shlex.quote(aws_cli())
+    script = f"""
+        eval "$({shlex.quote(TRAINSHED)} env)"
+        {aws} sagemaker create-processing-job --cli-input-json file://job.json
+        {shlex.quote(TRAINSHED)} wait {name}
+        {aws} logs tail /aws/sagemaker/ProcessingJobs --log-stream-name-prefix {name}
+    """
+
+    done = subprocess.run(["bash", "-ec", script], env=shed.env, cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.stdout.endswith(" processed\n"), done.stdout + done.stderr

@@ -7,6 +7,7 @@ import tarfile
 import pytest
 from playwright.sync_api import expect
 
+from support import processing
 from support.history import add_old_jobs
 from support.shed import GATED, resources, unique
 from support.tuning import listed, span, start_tuning, wait_for_tuning
@@ -62,6 +63,24 @@ def test_a_running_job_is_followed_stopped_and_run_again(console, shed):
     expect(rows(page).last).to_have_text("epoch=3 loss=0.25")
     assert shed.show(again)["HyperParameters"]["optimizer"] == '"adam"'
     shed.stop(again)
+
+
+def test_a_processing_job_has_its_own_page_beside_a_training_job_of_its_name(console, shed):
+    name = shed.run("print('trained')")
+    _, uri = processing.new_prefix()
+    script = "echo processed; printf 1 > out/rows.csv"
+    processing.run(shed, script, name=name, outputs=[processing.s3_output("out", uri)])
+    page = console.page
+
+    page.get_by_role("row").filter(has_text=name).filter(has_text="processing").get_by_role("link").click()
+
+    expect(page.locator("aside")).to_contain_text(uri)
+    page.get_by_role("link", name="Logs").click()
+    expect(rows(page).last).to_have_text("processed")
+    page.get_by_role("link", name="Artifacts").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="out/rows.csv").click()
+    assert download.value.path().read_text() == "1"
 
 
 def test_a_failed_job_opens_with_its_cause_and_the_evidence_leads_into_the_right_hosts_log(console, shed):

@@ -34,8 +34,8 @@ def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> 
         key, equals, value = text.partition("=")
         if not key or not equals:
             raise click.BadParameter(f"{text!r} is not {param.metavar}.")
-        if key in pairs and param.name == "channels":
-            raise click.BadParameter(f"The channel {key!r} is given twice.")
+        if key in pairs and param.name in ("channels", "inputs", "outputs"):
+            raise click.BadParameter(f"The {param.name.removesuffix('s')} {key!r} is given twice.")
         pairs[key] = value
     return pairs
 

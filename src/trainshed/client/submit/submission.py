@@ -167,7 +167,7 @@ class Submission:
         results = [uri for uri in (settings.output_path, settings.checkpoint_s3_uri) if uri]
         excluded = folders_to_leave_out(self._connection, program, self.local_inputs.values(), results)
         if script.alone:
-            self.notices += _forgotten_neighbours(program, script.dependencies)
+            self.notices += forgotten_neighbours(program, script.dependencies)
         else:
             source.add_folder(folder, use_gitignore=script.use_gitignore, excluded=excluded)
         for path in script.dependencies:
@@ -262,7 +262,7 @@ def _s3_location(uri: str) -> S3Location:
     return location
 
 
-def _forgotten_neighbours(program: Path, dependencies: Sequence[Path]) -> list[str]:
+def forgotten_neighbours(program: Path, dependencies: Sequence[Path]) -> list[str]:
     """Return a notice of the files that a script needs, and that stay behind since it is uploaded alone."""
     with program.open("rb") as file:
         modules = imported_modules(file.read(_MAX_SCRIPT_BYTES))

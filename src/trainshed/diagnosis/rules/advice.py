@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from trainshed.diagnosis.rules import processing
 from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.resources import Kind
 
 # Linux's numbers, which are those of the job wherever its log is read.
 SIGKILL = 9
@@ -27,6 +29,7 @@ _SIGNALS = {
 }
 _SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the number of the signal that ended its command.
 _MAX_NAMES = 8
+_MAX_MESSAGE_LENGTH = 300
 _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
     " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
@@ -73,7 +76,9 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
     error_text = " ".join([diagnosis.exception or "", *(evidence.text for evidence in diagnosis.evidence)])
     summary = [diagnosis.summary]
     fix = [diagnosis.fix]
-    if diagnosis.rule == "missing-file" and REMOTE_BOOTSTRAP_CHANNEL in (facts.channels or {}):
+    if facts.kind is Kind.PROCESSING:
+        summary, fix = _for_processing(diagnosis, error_text, facts)
+    elif diagnosis.rule == "missing-file" and REMOTE_BOOTSTRAP_CHANNEL in (facts.channels or {}):
         fix = [_REMOTE_FILE_FIX]
     elif diagnosis.kind == "data_path":
         summary += _what_exists(error_text, lines, facts)
@@ -94,6 +99,33 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
     if facts.first_failed_host:
         summary.append(f"{facts.first_failed_host} failed first.")
     return replace(diagnosis, summary=_joined(summary), fix=_joined(fix))
+
+
+def _for_processing(diagnosis: Diagnosis, error_text: str, facts: Facts) -> tuple[list[str], list[str]]:
+    """Return the sentences of the summary and of the fix, for a processing job."""
+    summary = [diagnosis.summary]
+    fix = [processing.FIXES.get(diagnosis.rule or "", diagnosis.fix)]
+    if diagnosis.kind == "data_path":
+        summary += _what_inputs_hold(error_text, facts)
+    elif diagnosis.kind == "missing_module":
+        fix += _module_advice(error_text, (), Facts())
+    if facts.exit_message:
+        message = " ".join(facts.exit_message.split())[:_MAX_MESSAGE_LENGTH]
+        summary.append(f"Its exit message is: {message}")
+        if diagnosis.verdict != "cause" and not signal_of(facts):
+            fix = ["Correct what the exit message describes."]
+    return summary, fix
+
+
+def _what_inputs_hold(error_text: str, facts: Facts) -> list[str]:
+    """Return sentences on the input whose folder lacks the file in the error, or else on where the inputs are."""
+    innermost_first = sorted(facts.channel_folders.items(), key=lambda item: -len(item[1]))
+    for name, folder in innermost_first:
+        path = re.search(rf"{re.escape(folder)}/([^\s'\"]+)", error_text)
+        if path and facts.channels and name in facts.channels:
+            return _nearby_files(path[1], facts.channels[name], f"The input {name!r}")
+    places = [f"{name} in {folder}" for name, folder in facts.channel_folders.items()]
+    return [f"The job's inputs are: {_listed(places)}."]
 
 
 def _joined(sentences: Iterable[str]) -> str:

@@ -7,16 +7,17 @@ import importlib
 import importlib.util
 import json
 import os
-import shutil
+import runpy
 import tempfile
 import time
 import urllib.request
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from .host_group import HostGroup, fail, launcher, say, wait_for_port
+from .java import find_java, java_versions
 from .lead import Processes, run_as_master
-from .spark_settings import read_configuration, write_properties
+from .spark_settings import CONFIGURATION_VARIABLE, read_configuration, write_properties
 
 _FILE_OPTIONS = ("--jars", "--py-files", "--files")
 _SHOWN = "RuntimeEnvironmentError: "  # The SDK's @remote shows its caller no other reason.
@@ -88,11 +89,25 @@ def _find_spark() -> str:
     """Return the folder of Spark's programs."""
     found = importlib.util.find_spec("pyspark")
     if not (found and found.origin):
-        fail(f"{_SHOWN}Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
-    if not (shutil.which("java") or "JAVA_HOME" in os.environ):
-        fail(f"{_SHOWN}Spark needs Java. On Debian and Ubuntu, install default-jre-headless.")
+        _fail("Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
+    # Importing the package would take a second.
+    version = runpy.run_path(os.path.join(os.path.dirname(found.origin), "version.py"))["__version__"]
+    versions = java_versions(version)
+    java_home = find_java(versions)
+    if java_home is None:
+        advised = max(each for each in (8, 11, 17) if each in versions)
+        _fail(
+            f"Spark {version} needs Java {advised}, which was not found. Install it, such as with the package"
+            f" openjdk-{advised}-jre-headless, or name its folder in the job's variable JAVA_HOME."
+        )
+    os.environ["JAVA_HOME"] = java_home
     os.environ["SPARK_HOME"] = os.path.dirname(found.origin)
     return os.path.join(os.environ["SPARK_HOME"], "bin")
+
+
+def _fail(reason: str) -> NoReturn:
+    is_remote_function = CONFIGURATION_VARIABLE not in os.environ
+    fail(_SHOWN + reason if is_remote_function else reason)
 
 
 def _defaults(group: HostGroup) -> dict[str, str]:
@@ -147,7 +162,7 @@ def _download(uri: str, folder: str) -> str:
     try:
         client.download_file(bucket, key, path)
     except Exception as error:
-        fail(f"{_SHOWN}The file {uri} cannot be downloaded: {error}")
+        _fail(f"The file {uri} cannot be downloaded: {error}")
     return path
 
 

@@ -73,6 +73,7 @@ FRAMEWORKS = {
     ),
     "huggingface": Framework(package="transformers"),
     "autogluon": Framework(package="autogluon", training_module=_PYTORCH_MODULE),
+    "spark": Framework(package="pyspark", pythons=(("0", "3.7"), ("3.2", "3.9"))),
     "ray": Framework(package="ray", pythons=(("0", "3.6"),)),
     "coach": Framework(package="rl-coach", pythons=(("0", "3.6"),)),
 }
@@ -93,6 +94,7 @@ _REPOSITORIES = (
     (r"tensorflow-training|sagemaker-tensorflow(-scriptmode)?", "tensorflow"),
     (r"mxnet-training|sagemaker-mxnet", "mxnet"),
     (r"huggingface-(pytorch|tensorflow)-(trcomp-)?training(-neuronx?)?", "huggingface"),
+    (r"sagemaker-spark-processing", "spark"),
     (r"autogluon-training", "autogluon"),
     (r"sagemaker-rl-(ray-container|coach-container|tensorflow|mxnet)", "rl"),
     (r"sagemaker-base-python(-\d+)?", "python"),

@@ -5,6 +5,7 @@ import re
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, Ending, EndingKind
 from trainshed.model.jobs.job import Job
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.resources import Kind
 
 LIMIT = 1024
 HEADLINE_LIMIT = 640
@@ -70,7 +71,12 @@ def _has_channel(job: Job, name: str) -> bool:
 def _history(job: Job, ending: Ending) -> str:
     """Return the reason for a fault of the platform, with the endings of all attempts."""
     retries = job.spec.max_retries
-    advice = f"All {retries} retries are used." if retries else "Set RetryStrategy to retry such faults."
+    if retries:
+        advice = f"All {retries} retries are used."
+    elif job.spec.kind is Kind.TRAINING:
+        advice = "Set RetryStrategy to retry such faults."
+    else:
+        advice = "`trainshed rerun` repeats the job."
     earlier = [
         f"attempt {attempt.number}: {attempt.ending.kind.value.replace('_', ' ')}"
         for attempt in job.attempts

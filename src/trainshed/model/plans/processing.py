@@ -25,7 +25,7 @@ SOURCE_ARCHIVE = "sourcedir.tar.gz"
 # How `trainshed process` starts a script. Bash is given the code's folder, and then the script's command.
 UNPACK_AND_RUN = (
     f'cd "$0"; tar -xzf {SOURCE_ARCHIVE};'
-    ' if [ -f requirements.txt ]; then python -m pip install -r requirements.txt; fi; exec "$@"'
+    ' if [ -f requirements.txt ]; then python3 -m pip install -r requirements.txt; fi; exec "$@"'
 )
 
 _CONFIG_FOLDER = "/opt/ml/config"

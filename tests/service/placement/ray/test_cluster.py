@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from support import processing
 from support.components import program, python_of
 from support.machines.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
 from support.sdk.launchers import LAUNCHERS, RESULT_MARK
@@ -47,6 +48,23 @@ def test_two_hosts_talk_over_their_nodes_network_and_call_s3_over_tls(shed):
     assert shed.artifact(name) == {"algo-1": b"algo-1", "algo-2": b"algo-2"}
     assert f"each node finds its own Python: {sys.executable} is not used" in shed.log(name)
     wait_until(lambda: not any(list(node.home.glob(f"jobs-*/*{name}*")) for node in shed.cluster.nodes))
+
+
+def test_a_processing_job_shards_its_input_and_keeps_its_outputs_apart_if_it_fails(shed):
+    prefix, uri = processing.new_prefix()
+    for letter in "ab":
+        shed.put(f"{prefix}in/{letter}", letter)
+    places = {
+        "inputs": [processing.s3_input("in", f"{uri}in", S3DataDistributionType="ShardedByS3Key")],
+        "outputs": [processing.s3_output("out", f"{uri}out")],
+    }
+
+    processing.run(shed, "cp in/* out", hosts=2, **places)
+    failed = processing.run(shed, "printf half > out/a; exit 1", "Failed", **places)
+
+    assert processing.objects(shed, f"{prefix}out/") == {"a": "a", "b": "b"}
+    (kept,) = shed.connection.own("GET", f"/_trainshed/jobs/{failed}/results")["files"]
+    assert (kept["name"], kept["size"], kept["change"]) == ("out/a", 4, None)
 
 
 def test_a_node_downloads_an_object_once_for_each_version(shed):

@@ -65,6 +65,7 @@ class _Inference(Record, frozen=True, forbid_unknown_fields=True):
 class _Family(Record, frozen=True, forbid_unknown_fields=True):
     companions: tuple[_Companions, ...] = ()
     mpirun: bool = False
+    from_source: bool = False
     oldest: str = "0"
     releases: dict[str, _Release] = {}
     inference: _Inference = _Inference()
@@ -143,6 +144,8 @@ def _with_framework(
         companions=(*recipe.companions, *companions),
         any_date=(*recipe.any_date, *pinned),
     )
+    if family.from_source:
+        recipe = replace(recipe, from_source=(*recipe.from_source, package))
     if package == "torch" and not gpu:
         recipe = replace(recipe, torch_build="cpu")
     if recorded is None:

@@ -105,6 +105,7 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
 
     staged = job.staged
     facts = Facts(
+        kind=job.spec.kind,
         failed=True,
         exit_code=ending.exit_code,
         signal=ending.signal,
@@ -112,6 +113,8 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
         peak_memory_bytes=peak_usage(job).memory_bytes or None,
         memory_total_bytes=psutil.virtual_memory().total,
         channels=staged.channels if staged else None,
+        channel_folders={each.name: each.local_path for each in job.spec.channels if each.local_path},
+        exit_message=ending.exit_message,
         source_files=staged.source_files if staged and staged.source_files else None,
         hyperparameters=job.spec.hyperparameters,
         first_failed_host=ending.host if len(job.spec.hosts) > 1 else None,

@@ -1,0 +1,79 @@
+"""`trainshed process`."""
+
+from typing import Any
+
+import click
+
+from trainshed.cli.common.script_flags import WholeSeconds, chosen_interpreter, pairs_option
+from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag, log_is_in_view
+from trainshed.client.estimator import absolute_program
+from trainshed.client.service.connection import Connection
+from trainshed.client.submit.processing import ProcessingSubmission
+from trainshed.client.submit.request import job_settings
+
+
+@click.command()
+@click.argument("script")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGS...]")
+@pairs_option("--input", "inputs", metavar="NAME=PATH_OR_URI", help="Data, found at $PROCESSING_INPUT_NAME.")
+@pairs_option(
+    "--output", "outputs", metavar="NAME=PATH_OR_URI", help="Gets the files saved in $PROCESSING_OUTPUT_NAME."
+)
+@click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone.")
+@click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out.")
+@pairs_option("--env", "environment", metavar="KEY=VALUE", help="A variable for the job.")
+@pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job.")
+@click.option("--name", metavar="NAME", help="The job's name. [default: the script's, and the time]")
+@click.option(
+    "--python", metavar="PATH", help="Run in this interpreter, whatever the image. [default: the active one]"
+)
+@click.option("--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image.")
+@click.option("--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]")
+@click.option("--instance-count", type=click.IntRange(min=1), metavar="N", help="Hosts. [default: 1]")
+@click.option("--max-run", type=WholeSeconds(), help="Stop after running this long: 90, 30m. [default: 9d]")
+@click.option(
+    "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
+)
+@detach_flag
+@json_flag
+def process(
+    script: str,
+    arguments: tuple[str, ...],
+    inputs: dict[str, str],
+    outputs: dict[str, str],
+    source_dir: str | None,
+    no_gitignore: bool,
+    tags: dict[str, str],
+    name: str | None,
+    python: str | None,
+    detach: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Run SCRIPT as a SageMaker processing job, and follow its log.
+
+    The script finds each input in /opt/ml/processing/input/NAME, and saves each output in
+    /opt/ml/processing/output/NAME. Outputs are delivered only if the job completes. Exits as `train` does.
+
+    \b
+      trainshed process prepare.py --input raw=./data --output clean=./clean
+      trainshed process prepare.py --source-dir src --output report=s3://bucket/report -- --top 100
+    """
+    submission = ProcessingSubmission(
+        Connection.open(),
+        script=script,
+        arguments=arguments,
+        source_dir=source_dir,
+        use_gitignore=not no_gitignore,
+        name=name,
+        inputs=inputs,
+        outputs=outputs,
+        settings=job_settings(tags=[{"Key": key, "Value": value} for key, value in tags.items()], **settings),
+    )
+    interpreter = chosen_interpreter(python)
+    options = {
+        "interpreter": absolute_program(interpreter) if interpreter else None,
+        "own_python": python is not None,  # Only an interpreter that the user names outranks the image.
+    }
+    job = submission.submit(options, quiet=log_is_in_view(detach, as_json))
+    follow_new_job(job, submission.notices, detach=detach, as_json=as_json)

@@ -1,0 +1,164 @@
+"""Submits a script as a processing job, without the SDK."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainshed.client.display.terminal import plain
+from trainshed.client.jobs.job import Job, find_job
+from trainshed.client.service.connection import Connection, options_header
+from trainshed.client.submit import request as requests
+from trainshed.client.submit.source import Source
+from trainshed.client.submit.submission import (
+    folders_to_leave_out,
+    forgotten_neighbours,
+    local_input,
+    locate_script,
+    upload_channel,
+)
+from trainshed.model.data.locations import S3Location
+from trainshed.model.errors import TrainshedError
+from trainshed.model.plans.processing import (
+    CODE_FOLDER,
+    CODE_INPUT,
+    PROCESSING_ROOT,
+    SOURCE_ARCHIVE,
+    UNPACK_AND_RUN,
+)
+
+MAX_RUNTIME_S = 9 * 86400  # The most that the API takes.
+
+
+class ProcessingSubmission:
+    """One script on its way to the service. `request` is the CreateProcessingJob request."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        script: str,
+        arguments: Sequence[str],
+        source_dir: str | None,
+        use_gitignore: bool,
+        name: str | None,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        settings: requests.JobSettings,
+    ) -> None:
+        folder, program = locate_script(script, source_dir)
+        if not isinstance(folder, Path):
+            raise TrainshedError(f"The source folder {folder} is in S3.", "Name a folder on this machine.")
+        if CODE_INPUT in inputs:
+            raise TrainshedError(f"The input {CODE_INPUT!r} holds the script.", "Give yours another name.")
+        self.name = name or requests.unique_name(Path(program).stem)
+        self.notices: list[str] = []
+        self._connection = connection
+        # A name that the user chose may be another job's too, whose files must not be replaced.
+        self._uploads = S3Location(connection.default_bucket, f"{self.name}/{os.urandom(4).hex()}")
+        self._archive = self._uploads.child(SOURCE_ARCHIVE)
+        self._local_inputs = {
+            each: path for each, place in inputs.items() if (path := local_input(each, place))
+        }
+
+        self._source = Source(folder)
+        if source_dir:
+            excluded = folders_to_leave_out(
+                connection, folder / program, self._local_inputs.values(), outputs.values()
+            )
+            self._source.add_folder(folder, use_gitignore=use_gitignore, excluded=excluded)
+        else:
+            self.notices += forgotten_neighbours(folder / program, ())
+        self._source.add_file(program, folder / program)
+        self.notices += self._source.omissions()
+
+        sources = {each: self._input_uri(each, place) for each, place in inputs.items()}
+        targets = {each: requests.location_uri(place) for each, place in outputs.items()}
+        command = ["/bin/bash" if program.endswith(".sh") else "python3", f"./{program}"]
+        self.request = self._request(command, arguments, sources, targets, settings)
+
+    def submit(self, options: Mapping[str, Any], *, quiet: bool) -> Job:
+        """Upload, and create the job. Unless `quiet`, the notices go to stderr. They open the log in any case."""
+        connection = self._connection
+        all_options = requests.build_options(connection, **options, notices=self.notices)
+        # A mistake should not have to wait for the uploads.
+        connection.own(
+            "POST",
+            "/_trainshed/plan",
+            {"kind": "processing"},
+            self.request,
+            headers=options_header(all_options),
+        )
+        if not quiet:
+            for notice in self.notices:
+                print(plain(notice), file=sys.stderr)
+        self._source.upload(connection, self._archive)
+        if connection.runs_jobs_elsewhere:
+            for name, path in self._local_inputs.items():
+                upload_channel(connection, name, path, self._uploads.child(f"input/{name}"))
+        connection.sagemaker("CreateProcessingJob", self.request, all_options)
+        return find_job(connection, f"processing/{self.name}")[0]
+
+    def _input_uri(self, name: str, place: str) -> str:
+        if name not in self._local_inputs:
+            return place
+        if self._connection.runs_jobs_elsewhere:
+            return str(self._uploads.child(f"input/{name}/"))
+        return f"file://{self._local_inputs[name]}"
+
+    def _request(
+        self,
+        command: Sequence[str],
+        arguments: Sequence[str],
+        sources: Mapping[str, str],
+        targets: Mapping[str, str],
+        settings: requests.JobSettings,
+    ) -> dict[str, Any]:
+        variables = {}
+        inputs = [_input(CODE_INPUT, str(self._archive), CODE_FOLDER)]
+        for name, uri in sources.items():
+            folder = variables[_variable("INPUT", name)] = f"{PROCESSING_ROOT}/input/{name}"
+            inputs.append(_input(name, uri, folder))
+        outputs = []
+        for name, uri in targets.items():
+            folder = variables[_variable("OUTPUT", name)] = f"{PROCESSING_ROOT}/output/{name}"
+            target = {"S3Uri": uri, "LocalPath": folder, "S3UploadMode": "EndOfJob"}
+            outputs.append({"OutputName": name, "S3Output": target})
+        if len(variables) < len(sources) + len(targets):
+            raise TrainshedError(
+                "Two inputs, or two outputs, would have the same variable.",
+                "Give them names that differ in more than case and punctuation.",
+            )
+        application = {
+            "ImageUri": settings.image_uri,
+            "ContainerEntrypoint": ["/bin/bash", "-ec", UNPACK_AND_RUN, CODE_FOLDER, *command],
+        }
+        if arguments:
+            application["ContainerArguments"] = list(arguments)
+        cluster = {
+            "InstanceType": settings.instance_type,
+            "InstanceCount": settings.instance_count,
+            "VolumeSizeInGB": settings.volume_size,
+        }
+        return {
+            "ProcessingJobName": self.name,
+            "RoleArn": requests.role_arn(settings.role),
+            "AppSpecification": application,
+            "ProcessingInputs": inputs,
+            "ProcessingOutputConfig": {"Outputs": outputs},
+            "ProcessingResources": {"ClusterConfig": cluster},
+            "StoppingCondition": {"MaxRuntimeInSeconds": settings.max_run or MAX_RUNTIME_S},
+            "Environment": {**variables, **settings.environment},
+            "NetworkConfig": {"EnableNetworkIsolation": settings.enable_network_isolation},
+            "Tags": settings.tags,
+        }
+
+
+def _input(name: str, uri: str, folder: str) -> dict[str, Any]:
+    return {"InputName": name, "S3Input": {"S3Uri": uri, "LocalPath": folder, "S3DataType": "S3Prefix"}}
+
+
+def _variable(direction: str, name: str) -> str:
+    return f"PROCESSING_{direction}_{re.sub('[^A-Z0-9]', '_', name.upper())}"
