@@ -127,6 +127,7 @@ def record_finished_jobs(terminal):
     terminal.record("rerun", "failed --name again", codes=(1,))
     terminal.record("compare", "completed again --minimize loss")
     terminal.record("rm", "again")
+    terminal.record("process", "broken.py --input rows=data --output clean=../clean --env A=b", codes=(1,))
 
 
 def record_tuning(terminal):
