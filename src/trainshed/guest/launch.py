@@ -1,4 +1,7 @@
-"""Turns a fork into a job's command. Cold and warm starts differ only in the last step."""
+"""Turns a fork into a job's command.
+
+A cold start ends in exec. A warm start runs the script in this interpreter, which has its imports loaded.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,19 @@ JOB_OOM_SCORE_ADJ = 1000
 
 
 class PythonTarget(NamedTuple):
+    """The script or module that a Python command runs, with its arguments."""
+
     name: str  # Of a script, or of a module.
     is_module: bool
     arguments: list[str]
 
 
-def begin(command: dict[str, Any], streams: list[int], failure: int, *, warm: bool) -> None:
-    """Become the command, or for a warm start return, ready for `run_warm`. Errors go to `failure`."""
+def begin(command: dict[str, Any], streams: list[int], failure_pipe: int, *, warm: bool) -> None:
+    """Turn this fork into the command, or for a warm start return, ready for `run_warm`.
+
+    `command` has the keys `argv`, `cwd` and `variables`. `streams` are the descriptors that become stdin,
+    stdout and stderr. If the command cannot start, the reason is written to `failure_pipe`.
+    """
     try:
         os.setsid()
         for number, stream in enumerate(streams):
@@ -39,12 +48,12 @@ def begin(command: dict[str, Any], streams: list[int], failure: int, *, warm: bo
             score.write(str(JOB_OOM_SCORE_ADJ))
         os.chdir(command["cwd"])
         if warm:
-            os.close(failure)
+            os.close(failure_pipe)
             return
         reset_ignored_signals()
         os.execvpe(command["argv"][0], command["argv"], command["variables"])
     except BaseException as error:
-        os.write(failure, (getattr(error, "strerror", None) or repr(error)).encode())
+        os.write(failure_pipe, (getattr(error, "strerror", None) or repr(error)).encode())
         os._exit(127)
 
 
@@ -80,7 +89,10 @@ def compile_script(path: str) -> types.CodeType:
 
 
 def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> None:
-    """Do what a new interpreter would do with the command. The caller then lets this one end."""
+    """Run the command's script or module as `__main__`, as a new interpreter would.
+
+    `compiled` has the scripts that are compiled already, by path. The caller then lets this interpreter end.
+    """
     target = python_target(command["argv"])
     assert target is not None
     name, is_module, arguments = target
@@ -105,6 +117,7 @@ def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> No
     except SystemExit:
         raise
     except BaseException as error:
+        # Leave out this file's frames, so that the traceback is the one that a cold start prints.
         trace = error.__traceback__
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next

@@ -46,6 +46,8 @@ _TIDY_INTERVAL_S = 5
 
 
 class Service:
+    """The parts of one running service."""
+
     def __init__(self, home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> None:
         """Open a home. `endpoint` is on loopback, and other machines call `outer_port`."""
         self.home = home

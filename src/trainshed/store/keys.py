@@ -19,6 +19,8 @@ _NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._@-]{0,62}")
 
 
 class KeyKind(enum.Enum):
+    """Who holds a key, which decides the access classes that it may call."""
+
     OWNER = "owner"
     MEMBER = "member"
     READ_ONLY = "read-only"

@@ -12,17 +12,20 @@ _EXTENDED_HEADERS = b"xgXLK"  # These describe the entry that follows.
 
 
 def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each member with its content, in bounded memory. tarfile would load a header of any size, and keep all."""
-    rationed = _Rationed(tar_stream)
+    """Yield each member with its content, in bounded memory.
+
+    By itself, tarfile would load a header of any size, and keep all of them.
+    """
+    limited = _LimitedReader(tar_stream)
     with tarfile.open(
-        fileobj=cast(IO[bytes], rationed), mode="r|", bufsize=_MAX_HEADER_BYTES, tarinfo=_StrictMember
+        fileobj=cast(IO[bytes], limited), mode="r|", bufsize=_MAX_HEADER_BYTES, tarinfo=_StrictMember
     ) as tar:
         if not tar.offset:
             return  # It is empty, and Python 3.10 fails on a second look.
         while member := tar.next():
             if member.size < 0 or tar.offset - member.offset_data > member.size + tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("an entry has a false size")
-            rationed.until = tar.offset + _MAX_HEADER_BYTES
+            limited.until = tar.offset + _MAX_HEADER_BYTES
             tar.members, tar.pax_headers = [], {}  # type: ignore[attr-defined]
             yield member, tar.extractfile(member) if member.isfile() else None
 
@@ -60,9 +63,13 @@ class _StrictMember(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from None
 
 
-class _Rationed:
+class _LimitedReader:
+    """A stream that refuses to be read once its position is past `until`."""
+
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._position, self.until = stream, 0, _MAX_HEADER_BYTES
+        self._stream = stream
+        self._position = 0
+        self.until = _MAX_HEADER_BYTES
 
     def read(self, size: int) -> bytes:
         if self._position > self.until:

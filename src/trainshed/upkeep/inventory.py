@@ -77,6 +77,8 @@ def size_of(path: Path) -> int | None:
 
 
 def _blobs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
+    """Yield the file of each row that names one, in any table but `garbage`."""
+    # The schema is searched, so that the files of a table that is added later are not overlooked.
     for (table,) in connection.execute(_TABLES_WITH_BLOBS).fetchall():
         if table not in ("objects", "parts", "garbage"):
             for (blob,) in connection.execute(f'SELECT blob FROM "{table}" WHERE blob IS NOT NULL'):

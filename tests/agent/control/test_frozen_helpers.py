@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support.shed import endings
-from trainshed.agent.control import connection as links
+from trainshed.agent.control import connection
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentStarted, SpoolEntry
 from trainshed.model.jobs.spool import encode_entry
@@ -42,10 +42,10 @@ def test_a_stopped_agent_and_a_stopped_nursery_are_resumed(new_shed):
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
-    monkeypatch.setattr(links, "_LOOK_S", 0.02)
-    monkeypatch.setattr(links, "_LOOKS_FOR_A_FROZEN_AGENT", 20)
-    monkeypatch.setattr(links, "_LOOKS_FOR_A_START", 3)
-    return links.make_workspace(tmp_path / "jobs" / "job.1" / "algo-1")
+    monkeypatch.setattr(connection, "_LOOK_S", 0.02)
+    monkeypatch.setattr(connection, "_LOOKS_FOR_A_FROZEN_AGENT", 20)
+    monkeypatch.setattr(connection, "_LOOKS_FOR_A_START", 3)
+    return connection.make_workspace(tmp_path / "jobs" / "job.1" / "algo-1")
 
 
 @pytest.fixture
@@ -66,51 +66,51 @@ def stand_in(workspace):
 
 
 def test_an_agent_that_never_runs_again_is_killed(workspace, stand_in):
-    link = links.LocalConnection(workspace, os.getpid)
+    to_agent = connection.LocalConnection(workspace, os.getpid)
     agent = stand_in(HANGS)
 
     with pytest.raises(AttemptFailed, match="did not run for"):
-        asyncio.run(link.wait())
+        asyncio.run(to_agent.wait())
 
     assert agent.wait() == -signal.SIGKILL
-    link.close()
+    to_agent.close()
 
 
 def test_an_agents_end_is_seen_where_a_closed_fifo_wakes_nobody(workspace, stand_in):
-    link = links.LocalConnection(workspace, os.getpid)
+    to_agent = connection.LocalConnection(workspace, os.getpid)
     agent = stand_in(WAKES_SILENTLY)
 
     async def wait_as_on_macos():
         loop = asyncio.get_running_loop()
         loop.add_reader = lambda *_: None
         loop.call_later(0.05, agent.kill)
-        return await link.wait()
+        return await to_agent.wait()
 
     assert asyncio.run(wait_as_on_macos()) is False
 
 
 @pytest.mark.parametrize("code", [WAKES_SILENTLY, WORKS_IN_A_THREAD], ids=["main thread", "another thread"])
 def test_an_agent_that_only_says_nothing_is_left_alone(workspace, stand_in, code):
-    link = links.LocalConnection(workspace, os.getpid)
+    to_agent = connection.LocalConnection(workspace, os.getpid)
     agent = stand_in(code)
 
     with pytest.raises(asyncio.TimeoutError):
-        asyncio.run(asyncio.wait_for(link.wait(), 1))
+        asyncio.run(asyncio.wait_for(to_agent.wait(), 1))
 
     assert agent.poll() is None
-    link.close()
+    to_agent.close()
 
 
 def test_a_process_that_has_only_the_agents_pid_is_not_killed(workspace, stand_in):
-    link = links.LocalConnection(workspace, os.getpid)
+    to_agent = connection.LocalConnection(workspace, os.getpid)
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
         stand_in(HANGS, named_pid=stranger.pid)
 
-        link.kill()
+        to_agent.kill()
 
         stranger.communicate(b"\n")
     assert stranger.returncode == 0
-    link.close()
+    to_agent.close()
 
 
 def test_an_agent_that_never_comes_is_asked_for_again_and_then_given_up(workspace):
@@ -120,12 +120,12 @@ def test_an_agent_that_never_comes_is_asked_for_again_and_then_given_up(workspac
         held.append(os.open(workspace.doorbell, os.O_WRONLY))
         return os.getpid()
 
-    link = links.LocalConnection(workspace, start_agent)
+    to_agent = connection.LocalConnection(workspace, start_agent)
 
     with pytest.raises(AttemptFailed, match="no agent could be started"):
-        asyncio.run(link.wait())
+        asyncio.run(to_agent.wait())
 
     assert len(held) > 1
     for descriptor in held:
         os.close(descriptor)
-    link.close()
+    to_agent.close()

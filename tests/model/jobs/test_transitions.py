@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import WrongState
 from trainshed.model.jobs import events, retry_policy
+from trainshed.model.jobs.attempt_ending import attempt_ending
 from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job, Status
@@ -90,9 +91,7 @@ class JobLife(RuleBasedStateMachine):
             for host, kind in zip(self.job.spec.hosts, kinds, strict=False):
                 ending = Ending(kind=kind or (attempt.halt.kind if attempt.halt else EndingKind.SUCCEEDED))
                 assert self.offer(events.HostReported(attempt.number, host, events.HostEnded(ending)))
-            assert self.offer(
-                events.AttemptEnded(attempt.number, retry_policy.attempt_ending(self.job.attempts[-1]))
-            )
+            assert self.offer(events.AttemptEnded(attempt.number, attempt_ending(self.job.attempts[-1])))
 
     @invariant()
     def only_platform_faults_are_retried_and_only_so_often(self):

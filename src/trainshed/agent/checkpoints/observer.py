@@ -21,7 +21,7 @@ from trainshed.agent.checkpoints.writers import WriteMode, ask_by_lease, ask_pro
 _PATIENCE_WITH_REWRITES_S = 120
 
 
-class Observation(NamedTuple):
+class FolderObservation(NamedTuple):
     """The folder at one moment, with its changed files sorted by how they are being written."""
 
     listing: Listing
@@ -66,20 +66,20 @@ class Observer:
         self._list_folder = list_folder
         self._processes = processes
         self._looks = 0
-        self._last = Observation(list_folder(), set(), set(), set(), set(), set(), 0)
+        self._last = FolderObservation(list_folder(), set(), set(), set(), set(), set(), 0)
         self._open: dict[str, _OpenFile] = {}
         self._rests_since = time.monotonic()
 
     @property
-    def last(self) -> Observation:
+    def last(self) -> FolderObservation:
         return self._last
 
-    def look(self, stored: Listing) -> Observation:
+    def look(self, stored: Listing) -> FolderObservation:
         """Look at the folder of a running job. Raises PermissionError if a file belongs to another user."""
         listing = self._list_folder()
         return self._judge(listing, stored, self.find_open(listing, stored))
 
-    def look_after_the_end(self, stored: Listing, killed: Mapping[str, WriteMode]) -> Observation:
+    def look_after_the_end(self, stored: Listing, killed: Mapping[str, WriteMode]) -> FolderObservation:
         """Look at the folder of a job that did not end well, so that a closed file need not be a whole one.
 
         `killed` were open when we killed their writers. A file that was open at the last look counts as
@@ -128,7 +128,9 @@ class Observer:
         databases = [name for name in accesses if is_part_of_database(self._folder, listing, name)]
         return accesses | dict.fromkeys(databases, WriteMode.DATABASE)
 
-    def _judge(self, listing: Listing, stored: Listing, accesses: Mapping[str, WriteMode]) -> Observation:
+    def _judge(
+        self, listing: Listing, stored: Listing, accesses: Mapping[str, WriteMode]
+    ) -> FolderObservation:
         now = time.monotonic()
         last = self._last
         was_open = self._open
@@ -156,7 +158,7 @@ class Observer:
                 if file.first_look < began:
                     file.has_outlasted_a_save = True
 
-        look = Observation(listing, closed, set(), set(), set(), set(), 0)
+        look = FolderObservation(listing, closed, set(), set(), set(), set(), 0)
         for name, file in self._open.items():
             is_rewrite = name in stored and now - file.first_seen_at < _PATIENCE_WITH_REWRITES_S
             if file.access is WriteMode.APPENDS:
@@ -189,7 +191,7 @@ def _has_grown(before: FileVersion, now: FileVersion) -> bool:
     return now.inode == before.inode and now.size >= before.size
 
 
-def _age_s(look: Observation) -> float:
+def _age_s(look: FolderObservation) -> float:
     ignored = look.logs | look.left_open
     times = (version.changed_ns for name, version in look.listing.items() if name not in ignored)
     return max(time.time() - max(times, default=0) / 1e9, 0)

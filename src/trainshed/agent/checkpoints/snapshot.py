@@ -20,7 +20,7 @@ import psutil
 
 from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import FileVersion
-from trainshed.agent.checkpoints.observer import Observation
+from trainshed.agent.checkpoints.observer import FolderObservation
 from trainshed.agent.monitor import signalling
 from trainshed.system.files import copy_file, is_real_folder, open_real_file, require_room
 
@@ -54,7 +54,11 @@ class Snapshot:
     """
 
     def __init__(
-        self, folder: Path, look: Observation, target: Path, processes: Callable[[], Sequence[psutil.Process]]
+        self,
+        folder: Path,
+        look: FolderObservation,
+        target: Path,
+        processes: Callable[[], Sequence[psutil.Process]],
     ) -> None:
         """`target` is a new folder for the copies, on the disk of `folder`."""
         self.look = look

@@ -14,7 +14,7 @@ import psutil
 
 from trainshed.agent.checkpoints.databases import is_part_of_database
 from trainshed.agent.checkpoints.listing import list_folder
-from trainshed.agent.checkpoints.observer import ForeignFiles, Observation, Observer
+from trainshed.agent.checkpoints.observer import FolderObservation, ForeignFiles, Observer
 from trainshed.agent.checkpoints.outbox import Outbox
 from trainshed.agent.checkpoints.snapshot import FolderChanged, Snapshot
 from trainshed.agent.checkpoints.writers import WriteMode
@@ -50,7 +50,7 @@ class _RestThreshold:
         self._waited_s = 0.0
         self._looked_at: float | None = None
 
-    def rest_needed_s(self, look: Observation) -> float:
+    def rest_needed_s(self, look: FolderObservation) -> float:
         now = time.monotonic()
         if self._looked_at and not look.saving:
             self._waited_s += min(now - self._looked_at, _REST_S)
@@ -90,7 +90,7 @@ class CheckpointSync:
         self._was_overtaken = False
         self._under_way: Snapshot | None = None
         self._before_signal: Snapshot | None = None
-        self._at_signal: Observation | None = None
+        self._at_signal: FolderObservation | None = None
         self._open_when_killed: dict[str, WriteMode] = {}
 
     def start(self, interval_s: float) -> None:
@@ -164,7 +164,7 @@ class CheckpointSync:
         if self._thread:
             self._thread.join()
 
-    def _last_whole_state(self, exit_code: int) -> Observation | None:
+    def _last_whole_state(self, exit_code: int) -> FolderObservation | None:
         stored = self._outbox.stored
         if exit_code == 0 and self._at_signal is None:
             look = self._observer.look(stored)
@@ -185,7 +185,7 @@ class CheckpointSync:
         self._reporter.say("The job was killed during a save or just after it, so that save is left out.")
         return None
 
-    def _has_chosen_its_end(self, look: Observation, exit_code: int) -> bool:
+    def _has_chosen_its_end(self, look: FolderObservation, exit_code: int) -> bool:
         """Return False if the end may have come between two files of a save."""
         if self._at_signal is None:
             return exit_code <= _SIGNAL_EXIT_BASE
@@ -257,7 +257,7 @@ class CheckpointSync:
             self._held_up_s = 0
             self._paused.wait(pause_s)
 
-    def _look(self) -> Observation:
+    def _look(self) -> FolderObservation:
         try:
             return self._observer.look(self._outbox.stored)
         except PermissionError as error:
@@ -269,7 +269,7 @@ class CheckpointSync:
                 self._take_over([os.path.relpath(error.filename, self._folder)])
         return self._observer.look(self._outbox.stored)
 
-    def _has_news(self, look: Observation, *, logs_count: bool) -> bool:
+    def _has_news(self, look: FolderObservation, *, logs_count: bool) -> bool:
         """Return whether the folder has changed enough for a generation.
 
         A deletion or a new folder alone is the start of a save, or its tidying up, and waits for the next.
@@ -281,7 +281,7 @@ class CheckpointSync:
         new_or_gone = (look.listing.keys() ^ self._outbox.stored.keys()) - look.logs - look.left_open
         return all(is_part_of_database(self._folder, look.listing, name) for name in new_or_gone)
 
-    def _files_to_copy(self, look: Observation) -> list[str]:
+    def _files_to_copy(self, look: FolderObservation) -> list[str]:
         outbox = self._outbox
         shown = [
             name
@@ -290,12 +290,12 @@ class CheckpointSync:
         ]
         return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *shown]
 
-    def _is_held(self, look: Observation) -> bool:
+    def _is_held(self, look: FolderObservation) -> bool:
         return any(
             each and each.look.matches(look.listing) for each in (self._under_way, self._before_signal)
         )
 
-    def _take(self, look: Observation, needed_s: float) -> Snapshot | None:
+    def _take(self, look: FolderObservation, needed_s: float) -> Snapshot | None:
         """Return a snapshot, or None if the job changed the folder first.
 
         The job is frozen for it only if that has happened before, or if it never rests.
@@ -313,7 +313,7 @@ class CheckpointSync:
         self._was_overtaken = snapshot is None
         return snapshot
 
-    def _pin_frozen(self, look: Observation, *, must_be_same: bool) -> Snapshot:
+    def _pin_frozen(self, look: FolderObservation, *, must_be_same: bool) -> Snapshot:
         with signalling.frozen(self._processes):
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):
@@ -323,7 +323,7 @@ class CheckpointSync:
             time.sleep(_SHORTEST_REST_S / 2)  # So that the job's next change gets a later time.
             return self._pin(frozen_look)
 
-    def _pin(self, look: Observation) -> Snapshot:
+    def _pin(self, look: FolderObservation) -> Snapshot:
         """Take hold of the folder as it was at the look, and start to copy it. Raises FolderChanged."""
         target = self._outbox_folder / f"generation-{os.urandom(8).hex()}"
         snapshot = Snapshot(self._folder, look, target, self._processes)

@@ -19,7 +19,7 @@ from trainshed.system.workspace import Workspace
 if TYPE_CHECKING:
     from trainshed.agent.control.liveness import LivenessProbe
 
-DESCRIPTORS_PER_LINK = 2
+DESCRIPTORS_PER_CONNECTION = 2
 _READ_BYTES = 4 * MAX_OUTPUT_BYTES
 _START_TRIES = 4
 # While an agent is silent, it is probed this often. The deadlines count such looks.

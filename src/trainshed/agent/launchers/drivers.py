@@ -58,7 +58,7 @@ def serve_driver(
 
 
 def runs_mpi_driver(workspace: Workspace) -> bool:
-    """Whether the job is that of a ModelTrainer with `distributed=MPI()`."""
+    """Return whether the job is that of a ModelTrainer with `distributed=MPI()`."""
     return "mpi_driver.py" in _read(workspace.ml / "input" / "data" / "sm_drivers" / "sm_train.sh")
 
 

@@ -97,7 +97,10 @@ def find_interface(node: str) -> tuple[str, str]:
 
 
 def reserve_ports(first: int) -> socket.socket | None:
-    """If the block is free, hold the port after it, so that no other job is given the same."""
+    """Return a socket that reserves the block of ports from `first`, or None if the block is in use.
+
+    It holds the port after the block, so that no other job is given the same.
+    """
     family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
 
     def listen(port: int) -> socket.socket:

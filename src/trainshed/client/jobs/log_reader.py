@@ -25,7 +25,8 @@ def read_logs(
 ) -> Iterator[tuple[str, str]]:
     """Yield (host, whole lines) from `line`, which counts from the end if negative.
 
-    With `follow`, until the job ends or `time.monotonic()` reaches `deadline`; else up to the present.
+    `path` is the route of the job's log. With `follow`, go on until the job ends or `time.monotonic()` reaches
+    `deadline`. Without it, stop at the present end of the log.
     """
     readers = [_read_host(connection, path, host, line, follow, deadline) for host in hosts]
     if follow and len(readers) > 1:
@@ -80,7 +81,8 @@ def _read_host(
             finished = response.headers.get("X-Trainshed-Finished") == "1"
         if page:
             yield host, decoder.decode(page)
-        if finished or left_s == 0 or not (follow or page):
+        has_caught_up = not page
+        if finished or left_s == 0 or (has_caught_up and not follow):
             return
 
 

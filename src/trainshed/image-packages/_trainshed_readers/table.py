@@ -82,7 +82,9 @@ class TableReader:
         features: Array = batch.features
         width, names = features.shape[1], batch.column_names
         if not self._first_place:
-            self._first_place, self._width, self._column_names = batch.place_of(0), width, names
+            self._first_place = batch.place_of(0)
+            self._width = width
+            self._column_names = names
         if width != self._width:
             problem = f"the row has {width} features, and {self._first_place} has {self._width}"
             raise BadData(batch.place_of(0), problem, _SAME_COLUMNS)

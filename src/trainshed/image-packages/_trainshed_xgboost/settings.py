@@ -50,7 +50,7 @@ class Settings:
 
 
 def read_settings(given: Mapping[str, str], tag: Version, *, gpus: int, has_validation: bool) -> Settings:
-    """Raises BadSetting."""
+    """Return the settings that the hyperparameters ask for, or raise BadSetting."""
     values = parse_hyperparameters(given, tag)
     notices = []
     metrics = values.pop("eval_metric", [])

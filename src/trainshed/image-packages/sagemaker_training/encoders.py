@@ -56,7 +56,7 @@ def array_to_npy(array_like: Any) -> bytes:
 
 
 def csv_to_numpy(string_like: str, dtype: Any = None) -> Any:
-    """Without a `dtype`, return floats if all fields are numbers, and else text."""
+    """Return CSV as an array. Without a `dtype`, it has floats if all fields are numbers, and else text."""
     import numpy
 
     try:

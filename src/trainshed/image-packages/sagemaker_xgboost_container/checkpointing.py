@@ -52,7 +52,9 @@ class SaveCheckpointCallBack(_Callback):  # type: ignore[misc, valid-type]
     ) -> None:
         super().__init__()
         os.makedirs(checkpoint_dir, exist_ok=True)
-        self._folder, self._max_to_keep, self._rank = checkpoint_dir, max_to_keep, rank
+        self._folder = checkpoint_dir
+        self._max_to_keep = max_to_keep
+        self._rank = rank
         self._next_round = load_checkpoint(checkpoint_dir)[1] or start_iteration + iteration
         self._saved: list[str] = []
 

@@ -62,7 +62,9 @@ def rabit_run(
 
 class RabitHelper:
     def __init__(self, is_master: bool, current_host: str, master_port: int) -> None:
-        self.is_master, self.current_host, self.master_port = is_master, current_host, master_port
+        self.is_master = is_master
+        self.current_host = current_host
+        self.master_port = master_port
         self.rank: int = _collective.get_rank()
         self.world_size: int = _collective.get_world_size()
 
@@ -143,5 +145,5 @@ class Rabit:
 
 
 def _job_port() -> int:
-    """On a cluster's nodes, which jobs share, each job has ports of its own."""
+    """Return the job's Rabit port. On a cluster's nodes, which jobs share, each job has its own."""
     return int(job_description()["rabit_port"] or _USUAL_PORT)

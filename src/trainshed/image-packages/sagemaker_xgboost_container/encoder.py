@@ -30,7 +30,7 @@ def decode(obj: str | bytes, content_type: str) -> Any:
 
 
 def csv_to_dmatrix(input: str | bytes, dtype: Any = None) -> Any:
-    """The rows have no label. An empty field is a missing value."""
+    """Return a DMatrix of CSV rows that have no label. An empty field is a missing value."""
     lines = (input.decode() if isinstance(input, bytes) else input).splitlines()
     delimiter = next((mark for mark in ",\t; |" if mark in lines[0]), ",")
     rows = [[field or "nan" for field in row] for row in csv.reader(lines, delimiter=delimiter)]

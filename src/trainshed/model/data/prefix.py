@@ -28,7 +28,11 @@ def parent_prefix(key: str) -> str:
 
 
 def local_names(prefix: str, keys: Sequence[str]) -> list[str]:
-    """Return a relative path for each key. One that ends with a slash is a folder, and "" is the top."""
+    """Return a relative path for each key. One that ends with a slash is a folder, and "" is the top.
+
+    Under the prefix `data/train`, the key `data/train/a` becomes `a`. A key that only starts with the same
+    letters is named from the folder above, so `data/train2/a` becomes `train2/a`.
+    """
     parent = parent_prefix(prefix)
     names = []
     for key in keys:
@@ -56,7 +60,10 @@ def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
     folders: dict[str, str] = {}
     for key, name in zip(keys, names, strict=True):
         if name and not name.endswith("/"):
-            _require_same_key(folders.get(name) or files.setdefault(name, key), key)
+            if name in folders:
+                _require_same_key(folders[name], key)
+            else:
+                _require_same_key(files.setdefault(name, key), key)
         folder = name.rpartition("/")[0]
         while folder and folder not in folders:
             folders[folder] = key
@@ -65,6 +72,7 @@ def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
 
 
 def _require_same_key(first: str, key: str) -> None:
+    """Raise if the place that `key` needs was first taken by another key."""
     if first != key:
         raise TrainshedError(
             f"The keys {first!r} and {key!r} need the same place in a folder.",

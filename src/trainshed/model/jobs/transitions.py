@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from trainshed.model.errors import WrongState
 from trainshed.model.jobs import events, retry_policy
+from trainshed.model.jobs.attempt_ending import final_phase, final_status
 from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.failure_reason import failure_reason
@@ -148,11 +149,11 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
 
 
 def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
-    status = retry_policy.final_status(ending.kind)
+    status = final_status(ending.kind)
     reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
     usual_message = f"{job.spec.kind.noun.capitalize()} {status.value}"
     message = ending.message if status is Status.STOPPED else usual_message
-    job = _enter(job, retry_policy.final_phase(ending.kind), message, at)
+    job = _enter(job, final_phase(ending.kind), message, at)
     return replace(job, status=status, ending=ending, ended_at=at, failure_reason=reason)
 
 

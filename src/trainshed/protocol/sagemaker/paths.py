@@ -87,7 +87,10 @@ def checkpoint_path(text: str) -> str:
 
 
 def tensorboard_path(text: str) -> str:
-    """Like `checkpoint_path`, but it may be a folder of results too, since nothing is restored into it."""
+    """Return TensorBoard's folder, or raise InvalidRequest.
+
+    Unlike the checkpoint folder, it may be a folder of results, since nothing is restored into it.
+    """
     if text.rstrip("/") in ("/opt/ml/model", "/opt/ml/output", "/opt/ml/output/data"):
         return text.rstrip("/")
     return _own_folder(text, "TensorBoardOutputConfig.LocalPath", DEFAULT_TENSORBOARD_PATH)

@@ -31,6 +31,8 @@ from trainshed.system.home import Home
 
 
 class Jobs:
+    """What callers can do with jobs of any kind."""
+
     def __init__(
         self,
         home: Home,

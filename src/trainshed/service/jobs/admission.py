@@ -10,6 +10,8 @@ from trainshed.store.objects.object_store import Objects
 
 
 class Admission:
+    """Checks a new job against what this service can offer."""
+
     def __init__(self, placement: Placement, objects: Objects, queue: Queue, config: LiveConfig) -> None:
         self._placement = placement
         self._objects = objects

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trainshed.model.account import default_bucket
 from trainshed.model.errors import NotFound, WrongState
-from trainshed.model.jobs import retry_policy
+from trainshed.model.jobs.deadlines import Deadline, next_deadline
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import (
     AgentOrder,
@@ -42,6 +42,8 @@ _DEADLINE_RECHECK_S = 0.05
 
 
 class Scheduler:
+    """Decides when each job starts an attempt, and enforces its time limits."""
+
     def __init__(
         self,
         store: Store,
@@ -274,6 +276,6 @@ class Scheduler:
         finally:
             self._set_deadline_timer(job_id, not_before_s=_DEADLINE_RECHECK_S)
 
-    def _next_deadline(self, job_id: str) -> retry_policy.Deadline | None:
+    def _next_deadline(self, job_id: str) -> Deadline | None:
         job = self._ledger.unfinished.get(job_id)
-        return retry_policy.next_deadline(job) if job else None
+        return next_deadline(job) if job else None

@@ -28,5 +28,7 @@ class OperationCall(NamedTuple):
 
 
 class Operation(NamedTuple):
+    """A row of the table of operations: the handler, and which keys may call it."""
+
     handler: Callable[[OperationCall], Awaitable[Document]]
     access: Access

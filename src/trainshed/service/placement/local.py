@@ -6,7 +6,7 @@ import resource
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from trainshed.agent.control.connection import DESCRIPTORS_PER_LINK, LocalConnection, make_workspace
+from trainshed.agent.control.connection import DESCRIPTORS_PER_CONNECTION, LocalConnection, make_workspace
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import JobSpec
@@ -36,7 +36,7 @@ class LocalPlacement:
         self._connections: list[LocalConnection] = []
         # Half of the other descriptors are left for HTTP clients.
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._max_hosts = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_LINK)
+        self._max_hosts = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_CONNECTION)
 
     @property
     def slots(self) -> int:

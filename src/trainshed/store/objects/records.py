@@ -56,6 +56,8 @@ class StoredObject(Struct, frozen=True):
 
 
 class UploadState(enum.Enum):
+    """Whether a multipart upload still takes parts, or how it ended."""
+
     OPEN = "open"
     COMPLETED = "completed"
     ABORTED = "aborted"

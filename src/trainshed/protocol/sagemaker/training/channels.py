@@ -20,7 +20,10 @@ _MANIFESTS: dict[str, Literal["plain", "augmented"] | None] = {
 def parse_channel(
     channel: Document, algorithm: Document, groups: Sequence[InstanceGroup], owner: bool
 ) -> Channel:
-    """Return the channel, or raise InvalidRequest. `algorithm` is the request's AlgorithmSpecification."""
+    """Return the channel, or raise InvalidRequest.
+
+    `algorithm` is the request's AlgorithmSpecification. `owner` says whether the owner's key sent the request.
+    """
     name = channel["ChannelName"]
     sources = channel["DataSource"]
     if name in (".", ".."):

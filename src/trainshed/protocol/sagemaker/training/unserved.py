@@ -68,7 +68,10 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 
 def refuse_unserved_fields(request: Document) -> None:
-    """Comes before the spec is made, because these fields stand in for some that a spec needs."""
+    """Raise if the request has a field that is not served.
+
+    Call it before the spec is made, because these fields stand in for some that a spec needs.
+    """
     for path, hint in REFUSED_FIELDS.items():
         if list(values_at(request, path)):
             raise unserved(path, hint)

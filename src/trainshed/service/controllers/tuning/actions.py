@@ -23,6 +23,8 @@ from trainshed.store.store import Store
 
 
 class Tunings(Resources[Tuning]):
+    """The tuning jobs of a service."""
+
     def __init__(
         self, store: Store, waiters: Waiters, jobs: Jobs, reserve: DiskReserve, tasks: Tasks
     ) -> None:

@@ -24,6 +24,8 @@ from trainshed.store.store import Store
 
 
 class TuningController(Controller[Tuning]):
+    """Starts and follows the trials of one tuning job."""
+
     def __init__(
         self, name: str, resources: Resources[Tuning], store: Store, jobs: Jobs, reserve: DiskReserve
     ) -> None:

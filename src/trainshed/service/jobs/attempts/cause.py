@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.attempt_ending import hosts_by_failure
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.events import AttemptEnded
 from trainshed.model.jobs.failure_reason import HEADLINE_LIMIT
 from trainshed.model.jobs.job import Job
-from trainshed.model.jobs.retry_policy import hosts_by_failure
+from trainshed.model.jobs.retry_policy import is_retried_exit_code, retried_log_patterns
 from trainshed.model.jobs.spool import REMARK_PREFIX
 from trainshed.model.scheduling.sizing import peak_usage
 from trainshed.model.settings.config import Config
@@ -86,10 +87,9 @@ def _attempt_log(store: Store, job: Job, host: str) -> tuple[int, bytes]:
 
 async def _matches_retry_rule(config: Config, job: Job, ending: Ending, log: bytes) -> bool:
     """Return whether the job's options or the config name this exit code, or a pattern in this log."""
-    options = job.spec.options
-    if ending.exit_code in (*options.retry_exit_codes, *config.retry_exit_codes):
+    if is_retried_exit_code(ending.exit_code, job, config):
         return True
-    patterns = (*options.retry_log_patterns, *config.retry_log_patterns)
+    patterns = retried_log_patterns(job, config)
     if not patterns:
         return False
     output = b"\n".join(line for line in log.split(b"\n") if not line.startswith(REMARK_PREFIX))

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trainshed.model.jobs import retry_policy, transitions
+from trainshed.model.jobs.attempt_ending import attempt_ending
 from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, Ending, EndingKind
 from trainshed.model.jobs.events import AttemptEnded, Noticed, Phase
 from trainshed.model.jobs.job import Job, Status
@@ -28,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 class Conclusion:
+    """Does the work that is left when all hosts of an attempt have ended."""
+
     def __init__(
         self,
         home: Home,
@@ -50,7 +53,7 @@ class Conclusion:
 
     async def end_attempt(self, job_id: str, gives_up: Callable[[], bool]) -> None:
         """Record the ending of the job's running attempt. It waits out a full disk until `gives_up` is true."""
-        ending = retry_policy.attempt_ending(self._ledger.get(job_id).attempts[-1])
+        ending = attempt_ending(self._ledger.get(job_id).attempts[-1])
         try:
             await self._reserve.retry_work(partial(self._wait_for_checkpoints, job_id), gives_up)
             ended = await self._reserve.retry_work(partial(self._prepare_ending, job_id, ending), gives_up)

@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from trainshed.model.jobs import retry_policy
+from trainshed.model.jobs.deadlines import next_deadline
 from trainshed.model.jobs.job import Job
 from trainshed.model.plans.plan import HostPlan, Network, ServiceAccess
 from trainshed.model.plans.planning import inherited_variables, plan_host
@@ -19,6 +19,8 @@ from trainshed.store.store import Store
 
 
 class HostPlans:
+    """Makes the plans of an attempt's hosts."""
+
     def __init__(
         self, store: Store, config: LiveConfig, ledger: Ledger, pools: WarmPools, endpoint: str
     ) -> None:
@@ -51,7 +53,7 @@ class HostPlans:
             pool=pool.pool if pool else None,
             network=network,
         )
-        deadline = retry_policy.next_deadline(job)
+        deadline = next_deadline(job)
         if deadline is None:
             return plan
         return replace(plan, time_limit=(deadline.at - time.time(), deadline.ending))

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 from trainshed.model.errors import is_disk_full
-from trainshed.model.jobs import events, retry_policy
+from trainshed.model.jobs import events
+from trainshed.model.jobs.due_orders import due_orders
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, HaltRequested
@@ -37,6 +38,8 @@ _SLOW_PATTERN = "The log pattern of a scheduled fault took too long on the job's
 
 
 class Supervisor:
+    """Follows the hosts of one attempt, and sends them their orders."""
+
     def __init__(
         self,
         home: Home,
@@ -84,7 +87,7 @@ class Supervisor:
     def send_due_orders(self) -> None:
         """Send the hosts whatever orders follow from the job's record, and that they have not had."""
         job = self._job
-        due = retry_policy.due_orders(
+        due = due_orders(
             job.attempts[-1], strict=job.spec.options.strict, independent=job.spec.batch is not None
         )
         for host, agent in self._agents.items():

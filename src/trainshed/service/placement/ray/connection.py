@@ -50,7 +50,7 @@ class ActorConnection:
                 await asyncio.sleep(_RETRY_S)
 
     async def _call_with_deadline(self, method: str, **arguments: object) -> Any:
-        """Like `call`, but give up on an actor that does not answer. Ray notices a dead one, but not a frozen one."""
+        """Call the actor, and give up if it does not answer. Ray notices a dead one, but not a frozen one."""
         answer = asyncio.ensure_future(self.call(method, **arguments))
         try:
             # In short waits, so that time in which the service did not run is not counted.

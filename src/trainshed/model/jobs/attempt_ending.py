@@ -1,0 +1,64 @@
+"""How an attempt ended, from its hosts' endings, and the final status that this gives its job."""
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, STOPS, Ending, EndingKind
+from trainshed.model.jobs.events import Phase
+from trainshed.model.jobs.job import Attempt, Host, Status
+
+_FINAL_PHASES = {
+    EndingKind.SUCCEEDED: Phase.COMPLETED,
+    EndingKind.STOPPED: Phase.STOPPED,
+    EndingKind.MAX_RUNTIME_EXCEEDED: Phase.MAX_RUNTIME_EXCEEDED,
+    EndingKind.MAX_WAIT_EXCEEDED: Phase.MAX_WAIT_EXCEEDED,
+}
+
+
+def final_status(kind: EndingKind) -> Status:
+    if kind is EndingKind.SUCCEEDED:
+        return Status.COMPLETED
+    return Status.STOPPED if kind in STOPS else Status.FAILED
+
+
+def final_phase(kind: EndingKind) -> Phase:
+    return _FINAL_PHASES.get(kind, Phase.FAILED)
+
+
+def attempt_ending(attempt: Attempt) -> Ending:
+    """Return the ending of an attempt whose hosts have all ended. The first real failure speaks for it."""
+    endings = [_host_ending(host) for host in hosts_by_failure(attempt)]
+    ending = min(endings, key=_precedence)
+    halt = attempt.halt
+    if halt is None or ending.kind in KEEPS_FILES:
+        return ending
+    # Scripts that all ended before an interruption or a lost host reached them keep their own ending.
+    if halt.kind in STOPS or any(each.kind is halt.kind for each in endings):
+        return replace(ending, kind=halt.kind, message=halt.message)
+    return ending
+
+
+def hosts_by_failure(attempt: Attempt) -> list[Host]:
+    """Return the hosts in the order in which they failed or ended."""
+    return sorted(attempt.hosts.values(), key=lambda host: host.failed_at or host.ended_at or 0)
+
+
+def _precedence(ending: Ending) -> int:
+    """Return a sort key that puts first the ending which best explains an attempt.
+
+    A lost host makes the others' scripts fail, often before it is missed, and we stop those that do not fail.
+    """
+    if ending.kind in PLATFORM_FAULTS:
+        return 0
+    if ending.kind in (EndingKind.STOPPED, EndingKind.INTERRUPTED):
+        return 2
+    if ending.kind is EndingKind.SUCCEEDED:
+        return 3
+    return 1
+
+
+def _host_ending(host: Host) -> Ending:
+    """Return the host's ending, or a failed upload if its results were not stored."""
+    assert host.ending is not None
+    if host.upload_problem and host.ending.kind in {EndingKind.SUCCEEDED, *STOPS}:
+        return replace(host.ending, kind=EndingKind.UPLOAD_FAILED, message=host.upload_problem)
+    return host.ending

@@ -1,0 +1,42 @@
+"""Decides which orders the hosts of a running attempt must be sent, such as to start or to stop."""
+
+from typing import NamedTuple
+
+from trainshed.model.jobs.ending import PLATFORM_FAULTS, EndingKind
+from trainshed.model.jobs.events import AgentOrder
+from trainshed.model.jobs.job import Attempt
+
+_HALT_ORDERS = {EndingKind.INTERRUPTED: AgentOrder.INTERRUPT, EndingKind.HOST_LOST: AgentOrder.VANISH}
+
+
+class DueOrders(NamedTuple):
+    """The orders that an attempt's hosts should have been sent."""
+
+    now: list[AgentOrder]  # For all hosts.
+    after_failure: AgentOrder | None  # Ends the hosts that outlive a failed one.
+
+
+def due_orders(attempt: Attempt, *, strict: bool, independent: bool = False) -> DueOrders:
+    """Return the orders that follow from the attempt's record.
+
+    Hosts that are `independent` finish their work although another has failed, once all have started.
+    """
+    hosts = list(attempt.hosts.values())
+    orders = []
+    if attempt.halt:
+        orders.append(_HALT_ORDERS.get(attempt.halt.kind, AgentOrder.STOP))
+    if len(hosts) == 1:
+        return DueOrders(orders, None)
+    if attempt.running_at is not None:
+        orders.append(AgentOrder.START)
+        if independent:
+            return DueOrders(orders, None)
+    if hosts[0].ending is None and all(host.ending for host in hosts[1:]):
+        orders.append(AgentOrder.MERGE)
+    failures = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
+    has_failed = bool(failures) or any(host.failed_at for host in hosts)
+    if attempt.halt or not has_failed:
+        return DueOrders(orders, None)
+    if strict or failures & PLATFORM_FAULTS:
+        return DueOrders(orders, AgentOrder.INTERRUPT)
+    return DueOrders(orders, AgentOrder.STOP)
