@@ -9,7 +9,7 @@ from trainshed.client.service.connection import ServiceError
 
 def test_a_call_that_is_not_served_names_the_next_step(shed):
     with refused("UnsupportedOperation", "run it on AWS"):
-        shed.client("sagemaker").list_endpoints()
+        shed.client("sagemaker").list_inference_components()
     with refused("UnsupportedOperation", "--pass-through logs"):
         shed.client("logs").describe_queries()
 

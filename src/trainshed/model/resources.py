@@ -20,6 +20,8 @@ class Kind(enum.Enum):
     REPLICA = "replica"  # One instance of an endpoint.
     TUNING = "tuning"
     MODEL = "model"
+    ENDPOINT_CONFIG = "endpoint-config"
+    ENDPOINT = "endpoint"
 
     @property
     def noun(self) -> str:
@@ -87,6 +89,10 @@ _KINDS = {
         "replica", "replica", "trainshed ls --kind replica", is_job=True, activity="serving"
     ),
     Kind.MODEL: _KindFacts("model", "model", "trainshed run aws sagemaker list-models"),
+    Kind.ENDPOINT_CONFIG: _KindFacts(
+        "endpoint configuration", "endpoint-config", "trainshed run aws sagemaker list-endpoint-configs"
+    ),
+    Kind.ENDPOINT: _KindFacts("endpoint", "endpoint", "trainshed endpoints"),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")

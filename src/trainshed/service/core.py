@@ -11,6 +11,7 @@ from trainshed.model.account import default_bucket
 from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind
 from trainshed.model.settings.listening import Listening
+from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
@@ -86,6 +87,9 @@ class Service:
             self.pools,
         )
         self.models = Resources(self.store, self.waiters, Kind.MODEL, Model)
+        self.endpoints = Endpoints(
+            self.store, self.waiters, self.jobs, self.models, self.config, self._reserve, self._tasks
+        )
         self.tunings = Tunings(self.store, self.waiters, self.jobs, self._reserve, self._tasks)
 
     async def start(self) -> None:
@@ -98,6 +102,7 @@ class Service:
         self.placement.start(on_change=self.scheduler.run_queue)
         self.scheduler.adopt()
         self.tunings.adopt()
+        self.endpoints.adopt()
         spawn = self._tasks.spawn
         spawn(self.store.objects.maintain, "removal of replaced objects")
         spawn(partial(remove_leftover_folders, self.home, self.store.jobs), "removal of leftover folders")
@@ -109,6 +114,7 @@ class Service:
         """Stop the background work. Running jobs go on, for the next service to adopt."""
         await self.placement.close()
         await self._tasks.cancel()
+        await self.endpoints.close()
         if not self.ledger.unfinished:
             remember_listening(self.home, Listening())
         self.store.database.close()

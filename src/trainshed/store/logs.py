@@ -220,6 +220,10 @@ class Logs:
         query = f"SELECT total({FILE_BYTES}) FROM log_streams WHERE log_group = coalesce(?, log_group)"
         return int(self._database.execute(query, (log_group,)).fetchone()[0])
 
+    def groups(self) -> list[str]:
+        """Return the log groups that have streams."""
+        return [row[0] for row in self._database.execute("SELECT DISTINCT log_group FROM log_streams")]
+
     def streams_of(self, job_id: str) -> list[Stream]:
         return self._streams("job_id = ? ORDER BY id", job_id)
 

@@ -6,6 +6,7 @@ from trainshed.store.logs import Logs
 from trainshed.store.metrics import Metrics
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.catalog import Catalog
+from trainshed.store.records.invocations import InvocationQueue, TrafficTable
 from trainshed.store.records.jobs import JobTable
 from trainshed.store.records.notifications import NotificationTable
 from trainshed.store.records.results import ResultTable
@@ -30,3 +31,5 @@ class Store:
         self.results = ResultTable(self.database)
         self.usage = KeyUsage(self.database)
         self.notifications = NotificationTable(self.database)
+        self.traffic = TrafficTable(self.database)
+        self.invocations = InvocationQueue(self.database)

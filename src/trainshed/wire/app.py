@@ -3,6 +3,7 @@
 import importlib
 import socket
 import uuid
+from collections.abc import Callable
 from functools import partial
 
 from aiohttp import web
@@ -30,6 +31,7 @@ _MODULES = {
     "iam": "trainshed.wire.identity.iam",
     "trainshed": "trainshed.wire.api.routes",
 }
+_RUNTIME_MODULE = "trainshed.wire.sagemaker.runtime_api"  # For the paths under /endpoints/.
 _KEEP_ALIVE_S = 3630
 _MAX_LINE_BYTES = 32 << 10
 _READ_BUFFER_BYTES = 256 << 10
@@ -152,11 +154,30 @@ async def _dispatch(
     claim, key = auth.identify(claim, service.store.keys)
     if claim.service == "s3":
         return await _answer_s3(service, request, message, claim, key, request_id)
-    content = await auth.read_verified(request, message, claim, key)
+    if claim.service == "sagemaker" and message.url_path.startswith("/endpoints/"):
+        runtime = importlib.import_module(_RUNTIME_MODULE)
+        with runtime.room_for_body(request):
+            content = await auth.read_verified(request, message, claim, key, runtime.MAX_BODY_BYTES)
+            return await _run_route(runtime.route, service, request, content, claim, key, request_id)
+    content = await auth.read_verified(request, message, claim, key, auth.MAX_BODY_BYTES)
+    find_route = importlib.import_module(_MODULES[claim.service]).route
+    return await _run_route(find_route, service, request, content, claim, key, request_id)
+
+
+async def _run_route(
+    find_route: Callable[[Call], Route],
+    service: Service,
+    request: web.Request,
+    content: bytes,
+    claim: SignatureFields,
+    key: Key,
+    request_id: str,
+) -> web.StreamResponse:
+    """Find the route of a request whose signature is checked, and run its handler if the key has the right."""
     config = service.config.current
     region = claim.region or config.region
     call = Call(request=request, body=content, key=key, region=region, service=service, request_id=request_id)
-    route: Route = importlib.import_module(_MODULES[claim.service]).route(call)
+    route = find_route(call)
     rights.authorize(
         key, f"{claim.service}:{route.operation}", route.access, job_key_allows=config.job_key_allows
     )

@@ -7,6 +7,7 @@ import pytest
 
 from support.components import ROOT, needs_current_botocore
 from support.s3 import send_signed
+from trainshed.protocol.sagemaker.endpoints import unserved as endpoints
 from trainshed.protocol.sagemaker.processing import unserved as processing
 from trainshed.protocol.sagemaker.training import unserved as training
 
@@ -39,10 +40,10 @@ def leaves(shape, path=()):
 
 
 @needs_current_botocore
-@pytest.mark.parametrize("operation", ["CreateTrainingJob", "CreateProcessingJob"])
+@pytest.mark.parametrize("operation", ["CreateTrainingJob", "CreateProcessingJob", "CreateEndpointConfig"])
 def test_every_field_has_a_row_and_every_row_a_field(operation):
     rows = treatments(f"{operation} fields")
-    fields = leaves(model("sagemaker").shape_for(f"{operation}Request"))
+    fields = leaves(model("sagemaker").operation_model(operation).input_shape)
     lineages = [{".".join(path[: end + 1]) for end in range(len(path))} for path in fields]
     assert [max(lineage) for lineage in lineages if not lineage & rows.keys()] == []
     assert rows.keys() - set().union(*lineages) == set()
@@ -53,6 +54,7 @@ def test_every_field_has_a_row_and_every_row_a_field(operation):
     [
         ("CreateTrainingJob", training, QUIET_TRAINING_FIELDS),
         ("CreateProcessingJob", processing, QUIET_PROCESSING_FIELDS),
+        ("CreateEndpointConfig", endpoints, {"ProductionVariants.VolumeSizeInGB", "ExecutionRoleArn"}),
     ],
 )
 def test_rows_agree_with_what_is_stored_and_refused(operation, unserved, quiet):

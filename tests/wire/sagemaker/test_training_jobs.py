@@ -243,8 +243,8 @@ def test_bad_calls_get_aws_errors_and_make_no_job(shed, sagemaker):
         create(
             sagemaker, name=name, AlgorithmSpecification={"AlgorithmName": "a", "TrainingInputMode": "File"}
         )
-    with refused("UnsupportedOperation", "CreateModel"):
-        sagemaker.create_model(ModelName="m")
+    with refused("UnsupportedOperation", "ListDomains"):
+        sagemaker.list_domains()
     target = {"X-Amz-Target": "SageMaker.CreateTrainingJob"}
     answer = send_signed(shed, "POST", "/", b"{", target, service="sagemaker")
     assert (answer.status, answer.headers["x-amzn-ErrorType"]) == (400, "SerializationException")

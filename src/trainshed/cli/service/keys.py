@@ -66,7 +66,7 @@ keys.add_command(click.Command("list", callback=ls.callback, params=ls.params, h
 @click.argument("name")
 @output.json_flag
 def revoke(name: str, as_json: bool) -> None:
-    """End a key, with its console sessions and presigned URLs. Its jobs go on.
+    """End a key, with its console sessions and presigned URLs. Its jobs and endpoints go on.
 
     Its tuning jobs start no more trials.
 
@@ -83,5 +83,7 @@ def revoke(name: str, as_json: bool) -> None:
             click.echo(
                 f"Its tuning job starts no more trials. To stop those that run: trainshed tunings --stop {tuning}"
             )
+        for endpoint in answer["endpoints"]:
+            click.echo(f"Its endpoint serves on. To delete it: trainshed endpoints {endpoint} --delete")
         if answer["unfinished_jobs"]:
             click.echo(f"Its jobs go on: trainshed stop {' '.join(answer['unfinished_jobs'])}")

@@ -28,7 +28,10 @@ def purge(yes: bool) -> None:
     if not yes and not _is_confirmed(home):
         raise TrainshedError("Nothing was deleted.", "Add --yes to delete the home without being asked.")
     if _uses_ray(home):
-        stop_all_jobs(Connection.open())  # Only the service reaches the agents on other nodes.
+        # Only the service reaches the agents on other nodes. It stops replicas as it shuts down.
+        connection = Connection.open()
+        stop_all_jobs(connection)
+        connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
     elsewhere = [
         path.resolve() for path in (home.objects, home.logs, home.jobs, home.cache) if path.is_symlink()
     ]

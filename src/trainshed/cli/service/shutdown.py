@@ -7,6 +7,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.service.connection import Connection, running_service
 from trainshed.model.errors import TrainshedError
+from trainshed.model.resources import Kind
 from trainshed.system.home import Home
 
 SHUTDOWN_PATIENCE_S = 60
@@ -14,14 +15,16 @@ KEEPER_PATIENCE_S = 3
 
 
 @click.command()
-@click.option("--stop-jobs", is_flag=True, help="Stop all running and queued jobs first.")
+@click.option(
+    "--stop-jobs", is_flag=True, help="Stop all running and queued jobs first, and endpoints' replicas."
+)
 @output.json_flag
 def shutdown(stop_jobs: bool, as_json: bool) -> None:
     """Stop the service. Running jobs go on without it, and the next service adopts them."""
     connection = running_service()
     if connection is None:
         if as_json:
-            output.print_json({"pid": None, "running": [], "queued": []})
+            output.print_json({"pid": None, "running": [], "queued": [], "endpoints": []})
         else:
             click.echo("No service is running.")
         return
@@ -42,6 +45,9 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
         )
     if answer["queued"]:
         click.echo(f"Queued until the next service starts: {', '.join(answer['queued'])}.")
+    if answer["endpoints"]:
+        models = "which loads their models again" if stop_jobs else "and their models stay loaded"
+        click.echo(f"These endpoints wait for the next service, {models}: {', '.join(answer['endpoints'])}.")
 
 
 def stop_all_jobs(connection: Connection) -> None:
@@ -53,7 +59,10 @@ def stop_all_jobs(connection: Connection) -> None:
     stop_all_tunings(connection)  # First, or each would replace its stopped trials.
     facts = connection.own("GET", "/_trainshed/status")
     # The queue first, or its jobs would start in the slots that the others leave.
-    jobs = [Job(job["name"], connection, job["reference"]) for job in (*facts["queue"], *facts["running"])]
+    listed = [*facts["queue"], *facts["running"]]
+    # A replica's endpoint would only replace it. The shutdown itself stops those.
+    listed = [job for job in listed if job["kind"] != Kind.REPLICA.value]
+    jobs = [Job(job["name"], connection, job["reference"]) for job in listed]
     stop_all(jobs)
     if jobs:
         output.note(f"Stopped {', '.join(job.name for job in jobs)}.")

@@ -52,6 +52,8 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     slots: Annotated[int, Meta(ge=1)] | None = None
     replica_slots: Annotated[int, Meta(ge=1)] = 32
     replica_timeout_s: Annotated[float, Meta(ge=0.1, le=86400)] = 90
+    invocation_timeout_s: Annotated[float, Meta(ge=0.1, le=86400)] = 60
+    serverless_idle_s: Annotated[float, Meta(ge=0.1, le=86400)] = 300
     fake_gpus: Annotated[int, Meta(ge=0, le=64)] | None = None
     isolation: Literal["auto", "sandbox", "process"] = "auto"
     container_engine: str | None = None

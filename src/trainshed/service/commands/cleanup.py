@@ -2,13 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.folders import attempt_folder, unuploaded_folders
+from trainshed.store.objects.records import StoredObject
 from trainshed.system.files import tree_bytes
 
 _DAY_S = 86400
@@ -51,6 +54,9 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
                 f"job {job.name}, whose {part} could not be uploaded and can be found in {path}"
             )
             return
+    if models and artifacts and (endpoint := _endpoint_that_uses(service, artifacts)):
+        sweep.kept.append(f"job {job.name}, whose model the endpoint {endpoint} serves")
+        return
     if models:
         sweep.removed += [(f"s3://{stored.bucket}/{stored.key}", stored.size) for stored in artifacts]
     elif artifacts:
@@ -62,3 +68,14 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
         if models:
             await service.results.delete_objects(artifacts)
         await service.jobs.delete(job, even_if_unuploaded=True)
+
+
+def _endpoint_that_uses(service: Service, artifacts: Sequence[StoredObject]) -> str | None:
+    """Return the name of an endpoint whose next replica would need one of these objects."""
+    uris = [str(S3Location(stored.bucket, stored.key)) for stored in artifacts]
+    for endpoint in service.endpoints.all():
+        models = [model for deployment in endpoint.deployments for model in deployment.models.values()]
+        prefixes = tuple(str(location) for model in models for location in model.locations)
+        if any(uri.startswith(prefixes) for uri in uris):
+            return endpoint.name
+    return None

@@ -191,8 +191,24 @@ class Scheduler:
         for job_id, successor_id in decisions.interrupt.items():
             message = f"The spot job gave way to {name_of(successor_id)}."
             self.halt(job_id, HaltRequested(EndingKind.INTERRUPTED, message))
-        self._queue.set_reasons(front, over_limit | decisions.wait)
+        reasons = over_limit | decisions.wait
+        for job_id in decisions.wait:
+            if job_id in self._demands and self._demands[job_id].gpus and "GPU" in reasons[job_id]:
+                reasons[job_id] += self._endpoints_with_gpus()
+        self._queue.set_reasons(front, reasons)
         return bool(decisions.start)
+
+    def _endpoints_with_gpus(self) -> str:
+        """Return what to add to a wait for GPUs if endpoints hold some, since those never end by themselves."""
+        names = set()
+        for holding in self._holdings(time.time()):
+            keeps_gpus = holding.is_replica and holding.gpus and not holding.leaving
+            if keeps_gpus and (endpoint := self._store.catalog.parent_of(holding.job_id)):
+                names.add(endpoint.name)
+        return "".join(
+            f". The endpoint {name} holds a GPU even while it is idle: `trainshed endpoints {name} --delete` frees it"
+            for name in sorted(names)
+        )
 
     def _holdings(self, now: float) -> Iterator[Holding]:
         for job_id in self._supervisors:

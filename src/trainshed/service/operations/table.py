@@ -3,6 +3,7 @@
 from trainshed.model.resources import Kind
 from trainshed.service.operations import tags
 from trainshed.service.operations.call import Operation
+from trainshed.service.operations.endpoints import EndpointApi, EndpointConfigApi
 from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
@@ -19,6 +20,8 @@ _APIS: list[KindApi] = [
     ReplicaApi(),
     TuningApi(),
     ModelApi(),
+    EndpointConfigApi(),
+    EndpointApi(),
 ]
 
 APIS: dict[Kind, KindApi] = {api.kind: api for api in _APIS}

@@ -13,6 +13,7 @@ from ..notices import print_notice
 from ..patching import named_arguments, require, wrap
 from . import job_log
 from .clock import Sleeper, current_sleeper, patch_clock, sleeping_with
+from .endpoints import EndpointSleeper
 from .sleepers import JobSleeper, ResourceSleeper, explaining_interrupt
 
 
@@ -62,6 +63,9 @@ def _waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> An
             # Only the end wakes it, so MaxAttempts still stands for the same length of time.
             with sleeping_with(_sleeper_for(kind, kwargs[kind.name_field])):
                 return original(waiter, **kwargs)
+    if "EndpointName" in kwargs:
+        with sleeping_with(EndpointSleeper(kwargs["EndpointName"])):
+            return original(waiter, **kwargs)
     return original(waiter, **kwargs)
 
 

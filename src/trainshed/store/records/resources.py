@@ -62,6 +62,10 @@ class ResourceTable(Generic[ResourceT]):
             (self.kind.value, name, number, job_id, msgspec.json.encode(child)),
         )
 
+    def delete_child(self, name: str, number: int) -> None:
+        query = "DELETE FROM children WHERE kind = ? AND name = ? AND number = ?"
+        self._database.execute(query, (self.kind.value, name, number))
+
 
 def _changing_columns(resource: Resource) -> dict[str, object]:
     return {

@@ -29,13 +29,18 @@ async def revoke(call: Call) -> Answer:
     service, name = call.service, call.request.query.get("name", "")
     service.store.keys.revoke(name)
     await service.save_owners_key()
-    jobs = [job.name for job in service.ledger.unfinished.values() if job.spec.submitted_by == name]
+    jobs = [
+        job.name
+        for job in service.ledger.unfinished.values()
+        if job.spec.submitted_by == name and not job.spec.is_replica
+    ]
     tunings = [
         tuning.name
         for tuning in service.tunings.table.needing_controllers()
         if tuning.spec.submitted_by == name
     ]
-    return {"name": name, "unfinished_jobs": jobs, "unfinished_tunings": tunings}
+    endpoints = [each.name for each in service.endpoints.all() if each.submitter.name == name]
+    return {"name": name, "unfinished_jobs": jobs, "unfinished_tunings": tunings, "endpoints": endpoints}
 
 
 def _describe(key: Key) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from trainshed.wire.http.call import Call
 
 Samples = list[tuple[dict[str, str], float]]
 
+_LATENCY_BOUNDS_US = [2**power for power in range(8, 27)]  # From 0.256 ms to 67 s.
 _RESOURCES = {
     "memory_bytes": "Memory that a running job uses.",
     "cpu_cores": "Cores that a running job keeps busy.",
@@ -59,15 +60,18 @@ def _exposition(service: Service) -> web.Response:
     for name, meaning, samples in _families(service):
         kind = "counter" if name.endswith("_total") else "gauge"
         lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
-        for labels, value in samples:
-            inside = ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
-            lines.append(f"{name}{{{inside}}} {value}" if inside else f"{name} {value}")
+        lines += [_line(name, labels, value) for labels, value in samples]
+    lines += _latency_lines(service)
     headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     return web.Response(body="\n".join([*lines, ""]).encode(), headers=headers)
 
 
 def _families(service: Service) -> Iterator[tuple[str, str, Samples]]:
-    for name, meaning, samples in (*_of_the_service(service), *_of_running_jobs(service)):
+    for name, meaning, samples in (
+        *_of_the_service(service),
+        *_of_running_jobs(service),
+        *_of_endpoints(service),
+    ):
         yield f"trainshed_{name}", meaning, samples
     process = psutil.Process()
     yield "process_start_time_seconds", "When the service started.", [({}, process.create_time())]
@@ -123,6 +127,48 @@ def _of_running_jobs(service: Service) -> Iterator[tuple[str, str, Samples]]:
     for name, meaning in _RESOURCES.items():
         yield f"job_{name}", meaning, resources[name]
     yield "job_metric", "The latest value of a running job's metric.", metrics
+
+
+def _of_endpoints(service: Service) -> Iterator[tuple[str, str, Samples]]:
+    """Yield the figures of each variant since its endpoint was created. They are those of CloudWatch."""
+    tallies = [
+        ({"endpoint": name, "variant": variant}, tally)
+        for name in service.endpoints.routers
+        for variant, tally in service.endpoints.traffic.totals(name).items()
+    ]
+    yield "invocations_total", "Requests to a variant.", [(labels, t.invocations) for labels, t in tallies]
+    errors: Samples = []
+    for labels, tally in tallies:
+        errors.append(({**labels, "class": "4xx"}, tally.errors_4xx))
+        errors.append(({**labels, "class": "5xx"}, tally.errors_5xx))
+    yield "invocation_errors_total", "Requests that failed.", errors
+    ready: Samples = [
+        ({"endpoint": name}, len(router.load().ready)) for name, router in service.endpoints.routers.items()
+    ]
+    yield "endpoint_replicas_ready", "Replicas that answer /ping.", ready
+
+
+def _latency_lines(service: Service) -> Iterator[str]:
+    """Yield the histogram of each variant's model latency."""
+    name = "trainshed_model_latency_seconds"
+    yield f"# HELP {name} How long a variant's containers take to answer."
+    yield f"# TYPE {name} histogram"
+    for endpoint in service.endpoints.routers:
+        for variant, tally in service.endpoints.traffic.totals(endpoint).items():
+            labels = {"endpoint": endpoint, "variant": variant}
+            latency = tally.model_latency
+            for bound_us in _LATENCY_BOUNDS_US:
+                yield _line(
+                    f"{name}_bucket", {**labels, "le": str(bound_us / 1e6)}, latency.count_up_to(bound_us)
+                )
+            yield _line(f"{name}_bucket", {**labels, "le": "+Inf"}, latency.count)
+            yield _line(f"{name}_sum", labels, latency.total / 1e6)
+            yield _line(f"{name}_count", labels, latency.count)
+
+
+def _line(name: str, labels: dict[str, str], value: float) -> str:
+    inside = ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
+    return f"{name}{{{inside}}} {value}" if inside else f"{name} {value}"
 
 
 def _escaped(text: str) -> str:

@@ -16,6 +16,7 @@ from trainshed.wire.api import (
     buckets,
     curves,
     diagnosis,
+    endpoint_wait,
     job_actions,
     jobs,
     keys,
@@ -75,6 +76,8 @@ ROUTES = {
     "GET tunings": ApiRoute(Access.READ, tunings.list_tunings, browser=True),
     "GET tunings/NAME/details": ApiRoute(Access.READ, tunings.details, browser=True),
     "POST tunings/NAME/stop": ApiRoute(Access.WRITE, tunings.stop, browser=True),
+    # Endpoints.
+    "GET endpoint": ApiRoute(Access.ANY_KEY, endpoint_wait.describe),
     # Buckets.
     "GET objects": ApiRoute(Access.ANY_KEY, buckets.list_objects),
     "GET buckets": ApiRoute(Access.READ, buckets.list_buckets),

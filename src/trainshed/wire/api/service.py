@@ -44,12 +44,18 @@ async def shutdown(call: Call) -> Answer:
     service, stop_jobs = call.service, read_body(call, _Shutdown).stop_jobs
     if stop_jobs:
         await service.tunings.stop_all(call.key)  # First, or each would replace its stopped trials.
-    jobs = list(service.ledger.unfinished.values())
+        await service.endpoints.suspend_all()
+    jobs = [job for job in service.ledger.unfinished.values() if not job.spec.is_replica]
     if stop_jobs:
         await service.jobs.stop_all(call.key)
     service.should_exit.set()
     running = [job.name for job in jobs if job.running_attempt]
-    return {"pid": os.getpid(), "running": running, "queued": [job.name for job in jobs if job.is_queued]}
+    return {
+        "pid": os.getpid(),
+        "running": running,
+        "queued": [job.name for job in jobs if job.is_queued],
+        "endpoints": [endpoint.name for endpoint in service.endpoints.all() if endpoint.deployments],
+    }
 
 
 async def collect(call: Call) -> Answer:

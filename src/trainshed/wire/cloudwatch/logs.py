@@ -1,4 +1,4 @@
-"""CloudWatch Logs: the jobs' output, read-only, in a group for each kind of job."""
+"""CloudWatch Logs: the jobs' output, read-only, in a group for each kind of job and for each endpoint."""
 
 import re
 from collections.abc import Callable
@@ -8,10 +8,12 @@ from aiohttp import web
 
 from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
+from trainshed.model.endpoints.records import LOG_GROUP_PREFIX
 from trainshed.model.resources import JOB_KINDS
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.log_text import parse_filter
 from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.core import Service
 from trainshed.store.logs import Logs, Stream
 from trainshed.wire.cloudwatch.log_pages import (
     MAX_PAGE_EVENTS,
@@ -42,19 +44,22 @@ async def _answer(operation: str, call: Call) -> web.Response:
     _, handler = OPERATIONS[operation]
     try:
         request = _MODEL.parse(operation, call.body).request
-        return json_response(handler(call.service.store.logs, request, call.region))
+        return json_response(handler(call.service, request, call.region))
     except InvalidRequest as error:
         raise invalid(error, "InvalidParameterException") from None
 
 
-def _describe_groups(logs: Logs, request: Document, region: str) -> Document:
+def _describe_groups(service: Service, request: Document, region: str) -> Document:
+    logs = service.store.logs
     _refuse_both(request, "logGroupNamePrefix", "logGroupNamePattern")
     if request.get("logGroupClass", "STANDARD") != "STANDARD":
         return {"logGroups": []}
-    named = [_group_name(identifier) for identifier in request.get("logGroupIdentifiers", _GROUPS)]
+    of_endpoints = {LOG_GROUP_PREFIX + name for name in service.endpoints.routers}
+    existing = sorted({*_GROUPS, *of_endpoints, *logs.groups()})
+    named = {_group_name(identifier) for identifier in request.get("logGroupIdentifiers", existing)}
     groups = [
         group
-        for group in _GROUPS
+        for group in existing
         if group in named
         and group.startswith(request.get("logGroupNamePrefix", ""))
         and request.get("logGroupNamePattern", "") in group
@@ -75,8 +80,9 @@ def _group(logs: Logs, name: str, region: str) -> Document:
     }
 
 
-def _describe_streams(logs: Logs, request: Document, region: str) -> Document:
-    group = _requested_group(request)
+def _describe_streams(service: Service, request: Document, region: str) -> Document:
+    logs = service.store.logs
+    group = _requested_group(service, request)
     by_activity = request.get("orderBy") == "LastEventTime"
     if by_activity and "logStreamNamePrefix" in request:
         raise InvalidRequest("Cannot order by LastEventTime with a logStreamNamePrefix.")
@@ -97,9 +103,10 @@ def _describe_streams(logs: Logs, request: Document, region: str) -> Document:
     return listing
 
 
-def _get_events(logs: Logs, request: Document, _region: str) -> Document:
+def _get_events(service: Service, request: Document, _region: str) -> Document:
     """Return a page of one stream. A token is a position between events, so it stays valid as the log grows."""
-    group = _requested_group(request)
+    logs = service.store.logs
+    group = _requested_group(service, request)
     stream = logs.stream_named(group, request["logStreamName"])
     if stream is None:
         raise AwsError("ResourceNotFoundException", "The specified log stream does not exist.")
@@ -123,9 +130,10 @@ def _get_events(logs: Logs, request: Document, _region: str) -> Document:
     }
 
 
-def _filter_events(logs: Logs, request: Document, _region: str) -> Document:
+def _filter_events(service: Service, request: Document, _region: str) -> Document:
     """Return a page of matching events. A token holds the direction and a Bookmark."""
-    group = _requested_group(request)
+    logs = service.store.logs
+    group = _requested_group(service, request)
     _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
     token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
     search = LogSearch(
@@ -174,19 +182,28 @@ def _searched_streams(logs: Logs, group: str, request: Document) -> list[Stream]
     return streams if len(streams) <= _MAX_MERGED_STREAMS else None
 
 
-def _requested_group(request: Document) -> str:
+def _requested_group(service: Service, request: Document) -> str:
     """Return the name of the group that the request is about. Refuses one that does not exist."""
     _refuse_both(request, "logGroupName", "logGroupIdentifier")
     identifier = request.get("logGroupName") or request.get("logGroupIdentifier")
     if identifier is None:
         raise InvalidRequest("One of logGroupName and logGroupIdentifier is required.")
     group = _group_name(identifier)
-    if group not in _GROUPS:
+    if group not in _GROUPS and not _is_of_endpoint(service, group):
         raise AwsError(
             "ResourceNotFoundException",
-            f"The specified log group does not exist. Jobs log to {' and '.join(_GROUPS)}.",
+            f"The specified log group does not exist. Jobs log to {' and '.join(_GROUPS)},"
+            f" and an endpoint to {LOG_GROUP_PREFIX}NAME.",
         )
     return group
+
+
+def _is_of_endpoint(service: Service, group: str) -> bool:
+    """Return whether the group is that of an endpoint, or of a deleted one whose logs are still kept."""
+    if not group.startswith(LOG_GROUP_PREFIX):
+        return False
+    name = group.removeprefix(LOG_GROUP_PREFIX)
+    return name in service.endpoints.routers or bool(service.store.logs.list_streams(group, "", 1))
 
 
 def _group_name(identifier: str) -> str:
@@ -229,7 +246,7 @@ def _event(event: LogEvent) -> Document:
     return {"timestamp": event.at_ms, "message": event.message, "ingestionTime": event.at_ms}
 
 
-OPERATIONS: dict[str, tuple[Access, Callable[[Logs, Document, str], Document]]] = {
+OPERATIONS: dict[str, tuple[Access, Callable[[Service, Document, str], Document]]] = {
     "DescribeLogGroups": (Access.ANY_KEY, _describe_groups),
     "DescribeLogStreams": (Access.ANY_KEY, _describe_streams),
     "GetLogEvents": (Access.ANY_KEY, _get_events),

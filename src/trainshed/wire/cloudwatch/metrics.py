@@ -1,4 +1,4 @@
-"""CloudWatch: the metrics that jobs' MetricDefinitions found, in the JSON and the query protocol."""
+"""CloudWatch: the metrics of jobs' MetricDefinitions and of endpoints, in the JSON and the query protocol."""
 
 import math
 import re
@@ -17,6 +17,7 @@ from trainshed.protocol.validation.query_form import form_document
 from trainshed.protocol.validation.shapes import Document, ServiceModel
 from trainshed.service.core import Service
 from trainshed.store.metrics import Summary
+from trainshed.wire.cloudwatch import invocation_metrics
 from trainshed.wire.http import query
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
@@ -70,9 +71,12 @@ def _spelling_errors() -> Iterator[None]:
 
 
 def _get_statistics(service: Service, request: Document) -> Document:
-    if "ExtendedStatistics" in request:
-        raise InvalidRequest("trainshed does not serve ExtendedStatistics (percentiles).", "Use Statistics.")
-    if "Statistics" not in request:
+    is_of_endpoint = request["Namespace"] == invocation_metrics.NAMESPACE
+    if "ExtendedStatistics" in request and not is_of_endpoint:
+        raise InvalidRequest(
+            "trainshed does not serve ExtendedStatistics (percentiles) for jobs.", "Use Statistics."
+        )
+    if "Statistics" not in request and "ExtendedStatistics" not in request:
         raise AwsError(
             "InvalidParameterCombination", "At least one of the parameters must be specified: Statistics."
         )
@@ -89,6 +93,8 @@ def _get_statistics(service: Service, request: Document) -> Document:
             f"You have requested up to {count:,} datapoints, which exceeds the limit of {_MAX_DATAPOINTS:,}."
             " You may reduce the datapoints requested by increasing Period, or decreasing the time range.",
         )
+    if is_of_endpoint:
+        return {"Label": request["MetricName"], "Datapoints": invocation_metrics.datapoints(service, request)}
     summaries = []
     dimensions = request.get("Dimensions", [])
     is_ours = request["Namespace"] == NAMESPACE and [d["Name"] for d in dimensions] == [_DIMENSION]
@@ -118,12 +124,14 @@ def _list_metrics(service: Service, request: Document) -> Document:
     is_ours = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
         d["Name"] == _DIMENSION for d in dimensions
     )
+    active_since = time.time() - _RECENT_S if "RecentlyActive" in request else 0
+    of_endpoints = invocation_metrics.listed_metrics(service, request, active_since)
     if not is_ours or len(job_names) > 1:
-        return {"Metrics": []}
+        return {"Metrics": of_endpoints}
     found = service.store.metrics.list_series(
         job_id=_job_id(service, job_names.pop()) if job_names else None,
         name=request.get("MetricName"),
-        active_since=time.time() - _RECENT_S if "RecentlyActive" in request else 0,
+        active_since=active_since,
         after_id=int(token),
         limit=_MAX_PAGE_METRICS + 1,
     )
@@ -140,6 +148,8 @@ def _list_metrics(service: Service, request: Document) -> Document:
     }
     if len(found) > len(page):
         listing["NextToken"] = str(page[-1].id)
+    else:
+        listing["Metrics"] += of_endpoints
     return listing
 
 
@@ -160,6 +170,8 @@ def _for_xml(document: Document) -> Document:
     for name, value in document.items():
         if isinstance(value, list):
             converted[name] = {"member": [_for_xml(item) for item in value]}
+        elif name == "ExtendedStatistics":
+            converted[name] = {"entry": [{"key": key, "value": figure} for key, figure in value.items()]}
         elif name == "Timestamp":
             converted[name] = iso_time(value)
     return converted

@@ -97,13 +97,15 @@ def verify_streamed(message: Message, claim: SignatureFields, key: Key) -> str:
     return payload_sha256
 
 
-async def read_verified(request: web.Request, message: Message, claim: SignatureFields, key: Key) -> bytes:
+async def read_verified(
+    request: web.Request, message: Message, claim: SignatureFields, key: Key, limit_bytes: int
+) -> bytes:
     """Return the body of a request to any service but S3, once its signature is checked."""
     declared = message.headers.get("x-amz-content-sha256")
     if declared is not None:
         sigv4.verify(message, claim, key.secret, declared)
     content = await body.collect(
-        body.stream(request), limit_bytes=MAX_BODY_BYTES, declared_bytes=request.content_length
+        body.stream(request), limit_bytes=limit_bytes, declared_bytes=request.content_length
     )
     actual = hashlib.sha256(content).hexdigest()
     if declared is None:

@@ -23,8 +23,8 @@ def operation_of(call: Call, served: Collection[str], *, service: str) -> str:
 def _unserved_hint(service: str) -> str:
     if service == "sagemaker":
         return (
-            "It runs training and tuning jobs. Leave this step out, or run it on AWS, without trainshed;"
-            " `trainshed get JOB` fetches a model that was trained here."
+            "It runs training, tuning, processing and transform jobs, and endpoints. Leave this step out, or run it"
+            " on AWS, without trainshed; `trainshed get JOB` fetches a model that was trained here."
         )
     return (
         f"Leave the call out, or send all {service} calls to AWS, which has nothing of the jobs here, with"

@@ -1,0 +1,1 @@
+"""The records of endpoints, and the policy that decides which replicas run."""

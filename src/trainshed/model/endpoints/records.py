@@ -1,0 +1,175 @@
+"""The records of an endpoint config, an endpoint and an endpoint's replicas. Times are seconds since the epoch."""
+
+import enum
+from typing import Any
+
+from trainshed.model.data.locations import S3Location
+from trainshed.model.inference.models import Model
+from trainshed.model.record import Record
+from trainshed.model.resources import Kind, Ref, Resource, Submitter
+
+LOG_GROUP_PREFIX = "/aws/sagemaker/Endpoints/"
+DEFAULT_CAPACITY_TIMEOUT_S = 60
+
+
+class Serverless(Record, frozen=True, kw_only=True):
+    """A variant's ServerlessConfig."""
+
+    memory_mb: int
+    max_concurrency: int
+    provisioned_concurrency: int = 0
+
+
+class Variant(Record, frozen=True, kw_only=True):
+    """One model of an endpoint, with its share of the traffic and the number of its replicas."""
+
+    name: str
+    model_name: str
+    instance_type: str
+    count: int = 1  # With 0, one replica runs while there are requests, and none otherwise.
+    weight: float = 1.0
+    serverless: Serverless | None = None
+    random_routing: bool = False  # Otherwise a request goes to the replica that has the fewest.
+    startup_timeout_s: int | None = None
+    capacity_timeout_s: int = DEFAULT_CAPACITY_TIMEOUT_S  # How long a deployment's replica may be queued.
+
+
+class AsyncSettings(Record, frozen=True, kw_only=True):
+    """An AsyncInferenceConfig. Without `output`, answers are dropped."""
+
+    output: S3Location | None = None
+    failures: S3Location | None = None
+    concurrency: int  # For each replica.
+
+
+class DataCapture(Record, frozen=True, kw_only=True):
+    """A DataCaptureConfig that is enabled."""
+
+    destination: S3Location
+    percent: int
+    inputs: bool
+    outputs: bool
+    csv_types: tuple[str, ...] = ()
+    json_types: tuple[str, ...] = ()
+
+
+class EndpointConfig(Resource, frozen=True, kw_only=True):
+    """What an endpoint is to run."""
+
+    name: str
+    region: str
+    created_by: Submitter
+    variants: tuple[Variant, ...]
+    asynchronous: AsyncSettings | None = None
+    capture: DataCapture | None = None
+    notices: tuple[str, ...] = ()
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(Kind.ENDPOINT_CONFIG, self.name)
+
+    @property
+    def submitter(self) -> Submitter:
+        return self.created_by
+
+
+class Deployment(Record, frozen=True, kw_only=True):
+    """An endpoint's own copy of a config and its models, which may be deleted while it runs."""
+
+    # The replicas of one generation run the same models. A change of weights or counts keeps the generation.
+    generation: int
+    started_at: float
+    config_name: str
+    config_request: dict[str, Any]  # For Describe to echo.
+    variants: tuple[Variant, ...]
+    models: dict[str, Model]  # By name.
+    asynchronous: AsyncSettings | None = None
+    capture: DataCapture | None = None
+    notices: tuple[str, ...] = ()
+
+    def variant(self, name: str) -> Variant | None:
+        return next((variant for variant in self.variants if variant.name == name), None)
+
+
+class EndpointStatus(enum.Enum):
+    """The status of an endpoint, as SageMaker has it."""
+
+    CREATING = "creating"
+    IN_SERVICE = "in_service"
+    UPDATING = "updating"
+    FAILED = "failed"
+    DELETING = "deleting"
+
+    @property
+    def is_changing(self) -> bool:
+        return self not in (EndpointStatus.IN_SERVICE, EndpointStatus.FAILED)
+
+
+class Endpoint(Resource, frozen=True, kw_only=True):
+    """An endpoint. It takes requests with `live`, while `pending` starts beside that."""
+
+    name: str
+    region: str
+    created_by: Submitter
+    state: EndpointStatus = EndpointStatus.CREATING
+    live: Deployment | None = None
+    pending: Deployment | None = None
+    rejected: Deployment | None = None  # The latest creation or update, if that failed.
+    failure_reason: str | None = None  # Why it did.
+    failed_job_id: str | None = None  # The replica whose log has the cause.
+    deployment_config: dict[str, Any] | None = None  # The request's, for Describe to echo.
+    is_deleted: bool = False  # Never stored as true. It ends the controller.
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(Kind.ENDPOINT, self.name)
+
+    @property
+    def submitter(self) -> Submitter:
+        return self.created_by
+
+    @property
+    def status(self) -> EndpointStatus:
+        return self.state
+
+    @property
+    def needs_controller(self) -> bool:
+        return not self.is_deleted
+
+    @property
+    def log_group(self) -> str:
+        return LOG_GROUP_PREFIX + self.name
+
+    @property
+    def deployments(self) -> list[Deployment]:
+        """Those whose replicas are wanted."""
+        return [deployment for deployment in (self.live, self.pending) if deployment]
+
+    @property
+    def shown(self) -> Deployment:
+        """The deployment to describe: the live one, or else the one that is being tried or has failed."""
+        deployment = self.live or self.pending or self.rejected
+        assert deployment is not None
+        return deployment
+
+
+class Replica(Record, frozen=True, kw_only=True):
+    """One job that serves a variant. A replica that ends is replaced by a new one."""
+
+    number: int
+    job_id: str
+    generation: int
+    variant: str
+    log_stream: str
+    created_at: float
+    ready_at: float | None = None
+    is_retired: bool = False  # It gets no new requests, and is stopped once it has answered the others.
+    ended_at: float | None = None
+    failure: str | None = None  # Why it ended, if it was still wanted.
+    failed_to_load: bool = False  # It never got ready, and a second try would most likely go the same way.
+    was_stable: bool = False  # Before it ended, it had answered a request or been ready for a while.
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it counts toward its variant's replicas."""
+        return self.ended_at is None and not self.is_retired

@@ -1,0 +1,91 @@
+"""The figures of a variant's invocations. CloudWatch, Prometheus and the console all show these."""
+
+import math
+
+from msgspec import Struct, field
+
+from trainshed.model.record import Record
+
+_BUCKETS_PER_DOUBLING = 8
+
+
+class Durations(Struct):
+    """A histogram of durations in microseconds. Each bucket's bound is 9% above the one before."""
+
+    count: int = 0
+    total: float = 0
+    minimum: float = 0
+    maximum: float = 0
+    buckets: dict[int, int] = {}
+
+    def add(self, duration_us: float) -> None:
+        self.minimum = min(self.minimum, duration_us) if self.count else duration_us
+        self.maximum = max(self.maximum, duration_us)
+        self.count += 1
+        self.total += duration_us
+        bucket = math.ceil(math.log2(max(duration_us, 1)) * _BUCKETS_PER_DOUBLING)
+        self.buckets[bucket] = self.buckets.get(bucket, 0) + 1
+
+    def merge(self, other: "Durations") -> None:
+        if not other.count:
+            return
+        self.minimum = min(self.minimum, other.minimum) if self.count else other.minimum
+        self.maximum = max(self.maximum, other.maximum)
+        self.count += other.count
+        self.total += other.total
+        for bucket, count in other.buckets.items():
+            self.buckets[bucket] = self.buckets.get(bucket, 0) + count
+
+    def percentile(self, percent: float) -> float | None:
+        """Return the duration that this share of all do not exceed, at most 9% too high. None if it is empty."""
+        seen = 0
+        for bucket in sorted(self.buckets):
+            seen += self.buckets[bucket]
+            if seen * 100 >= percent * self.count:
+                return min(_bound_us(bucket), self.maximum)
+        return None
+
+    def count_up_to(self, bound_us: int) -> int:
+        """Return how many durations are within a bound. That is exact for a power of two."""
+        return sum(count for bucket, count in self.buckets.items() if _bound_us(bucket) <= bound_us)
+
+
+class Tally(Struct):
+    """The invocations of one variant in some period."""
+
+    invocations: int = 0
+    errors_4xx: int = 0  # The model's status, or ours if we refused the request.
+    errors_5xx: int = 0  # The same, and the requests that got no answer.
+    model_errors: int = 0  # Those of both that reached a model.
+    model_latency: Durations = field(default_factory=Durations)
+    overhead_latency: Durations = field(default_factory=Durations)  # Takes in the wait for a replica.
+
+    @property
+    def errors(self) -> int:
+        return self.errors_4xx + self.errors_5xx
+
+    def merge(self, other: "Tally") -> None:
+        self.invocations += other.invocations
+        self.errors_4xx += other.errors_4xx
+        self.errors_5xx += other.errors_5xx
+        self.model_errors += other.model_errors
+        self.model_latency.merge(other.model_latency)
+        self.overhead_latency.merge(other.overhead_latency)
+
+
+class FailedInvocation(Record, frozen=True, kw_only=True):
+    """What is remembered of a request that failed. Its body is not."""
+
+    at: float
+    variant: str
+    code: str  # The error that the client got, such as ModelError.
+    message: str
+    model_status: int | None = None  # 0 if the model gave no answer, and None if it was not asked.
+    job_id: str | None = None  # The replica, whose log has the traceback.
+    content_type: str | None = None
+    accept: str | None = None
+    size_bytes: int = 0
+
+
+def _bound_us(bucket: int) -> float:
+    return math.pow(2, bucket / _BUCKETS_PER_DOUBLING)

@@ -1,0 +1,1 @@
+"""The requests and the descriptions of endpoint configs and endpoints."""

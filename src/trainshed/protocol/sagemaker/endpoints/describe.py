@@ -1,0 +1,120 @@
+"""Endpoint configs and endpoints, as Describe and List give them."""
+
+from collections.abc import Sequence
+
+from trainshed.model.endpoints.reconcile import backoff, replicas_of
+from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointConfig, Replica, Variant
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.validation.shapes import Document
+
+_ECHOED_BY_ENDPOINT = ("AsyncInferenceConfig", "MetricsConfig", "TracingConfig", "CrossRegionTrafficConfig")
+
+
+def summarize_config(config: EndpointConfig) -> Document:
+    return {
+        "EndpointConfigName": config.name,
+        "EndpointConfigArn": config.ref.arn(config.region),
+        "CreationTime": aws_time(config.created_at),
+    }
+
+
+def describe_config(config: EndpointConfig, request: Document) -> Document:
+    echoed = {name: value for name, value in request.items() if name != "Tags"}
+    variants = [{"InitialVariantWeight": 1.0, **variant} for variant in request["ProductionVariants"]]
+    return {**echoed, "ProductionVariants": variants, **summarize_config(config)}
+
+
+def summarize_endpoint(endpoint: Endpoint) -> Document:
+    return {
+        "EndpointName": endpoint.name,
+        "EndpointArn": endpoint.ref.arn(endpoint.region),
+        "EndpointStatus": aws_name(endpoint.state),
+        "CreationTime": aws_time(endpoint.created_at),
+        "LastModifiedTime": aws_time(endpoint.modified_at),
+    }
+
+
+def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Document:
+    shown = endpoint.shown
+    described = {**summarize_endpoint(endpoint), "EndpointConfigName": shown.config_name}
+    for name in _ECHOED_BY_ENDPOINT:
+        if name in shown.config_request:
+            described[name] = shown.config_request[name]
+    if capture := shown.capture:
+        described["DataCaptureConfig"] = {
+            "EnableCapture": True,
+            "CaptureStatus": "Started",
+            "CurrentSamplingPercentage": capture.percent,
+            "DestinationS3Uri": str(capture.destination),
+            "KmsKeyId": shown.config_request.get("DataCaptureConfig", {}).get("KmsKeyId", ""),
+        }
+    if live := endpoint.live:
+        desired = live
+        if endpoint.pending and endpoint.pending.generation == live.generation:
+            desired = endpoint.pending
+        described["ProductionVariants"] = [
+            _variant(live, variant, desired.variant(variant.name) or variant, replicas)
+            for variant in live.variants
+        ]
+    if pending := endpoint.pending:
+        described["PendingDeploymentSummary"] = {
+            "EndpointConfigName": pending.config_name,
+            "ProductionVariants": [_variant(pending, each, each, replicas) for each in pending.variants],
+            "StartTime": aws_time(pending.started_at),
+        }
+    if endpoint.failure_reason:
+        described["FailureReason"] = endpoint.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    if endpoint.deployment_config:
+        described["LastDeploymentConfig"] = endpoint.deployment_config
+    return described
+
+
+def crash_loop_message(own: Sequence[Replica], count: int) -> str | None:
+    """Return why a variant has fewer than `count` ready replicas, if the cause is that they keep failing."""
+    pause = backoff(own)
+    if pause is None or _ready_count(own) >= max(count, 1):
+        return None
+    if pause.crashes == 1:
+        return f"A replica has failed. {pause.last.failure}"
+    return f"{pause.crashes} replicas in a row have failed. {pause.last.failure}"
+
+
+def _ready_count(own: Sequence[Replica]) -> int:
+    return sum(1 for replica in own if replica.is_active and replica.ready_at is not None)
+
+
+def _variant(
+    deployment: Deployment, variant: Variant, desired: Variant, replicas: Sequence[Replica]
+) -> Document:
+    own = replicas_of(deployment, variant, replicas)
+    containers = deployment.models[variant.model_name].containers
+    described: Document = {
+        "VariantName": variant.name,
+        "DeployedImages": [
+            {"SpecifiedImage": each.image, "ResolvedImage": each.image} for each in containers
+        ],
+        "CurrentWeight": variant.weight,
+        "DesiredWeight": desired.weight,
+    }
+    if variant.serverless:
+        described["CurrentInstanceCount"] = 0  # As on AWS, asleep or awake.
+        described["CurrentServerlessConfig"] = _serverless(variant)
+        if desired.serverless != variant.serverless:
+            described["DesiredServerlessConfig"] = _serverless(desired)
+    else:
+        described["CurrentInstanceCount"] = _ready_count(own)
+        described["DesiredInstanceCount"] = desired.count
+    if message := crash_loop_message(own, variant.count):
+        described["VariantStatus"] = [
+            {"Status": "Updating", "StatusMessage": message[:MAX_FAILURE_REASON_LENGTH]}
+        ]
+    return described
+
+
+def _serverless(variant: Variant) -> Document:
+    serverless = variant.serverless
+    assert serverless is not None
+    described = {"MemorySizeInMB": serverless.memory_mb, "MaxConcurrency": serverless.max_concurrency}
+    if serverless.provisioned_concurrency:
+        described["ProvisionedConcurrency"] = serverless.provisioned_concurrency
+    return described

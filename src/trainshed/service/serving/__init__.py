@@ -1,0 +1,1 @@
+"""The proxy, which takes invocations to replicas and counts them."""

@@ -1,0 +1,52 @@
+"""Reads and writes the objects of invocations piece by piece, in our own buckets and in linked ones."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+
+from trainshed.model.data.locations import S3Location
+from trainshed.store.objects.blobs import BLOCK_BYTES, off_loop
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import Details, StoredObject
+
+
+async def find_object(objects: Objects, location: S3Location) -> StoredObject | None:
+    if link := objects.links.get(location.bucket):
+        return await link.find(location.key)
+    return objects.find(location.bucket, location.key)
+
+
+async def read_object(objects: Objects, stored: StoredObject) -> AsyncIterator[bytes]:
+    if link := objects.links.get(stored.bucket):
+        async for piece in link.read(stored, range(stored.size)):
+            yield piece
+        return
+    with objects.path(stored).open("rb") as file:
+        while block := await asyncio.to_thread(file.read, BLOCK_BYTES):
+            yield block
+
+
+async def write_object(
+    objects: Objects, location: S3Location, content: bytes | AsyncIterator[bytes], content_type: str | None
+) -> None:
+    """Store an object, and return once it is on the disk."""
+    details = Details(headers={"content-type": content_type} if content_type else {})
+    digest = hashlib.md5(usedforsecurity=False)
+    with objects.blobs.draft() as draft:
+
+        def add(piece: bytes) -> None:
+            digest.update(piece)
+            draft.write(piece)
+
+        if isinstance(content, bytes):
+            await off_loop(add, content)
+        else:
+            async for piece in content:
+                await off_loop(add, piece)
+        await off_loop(draft.finish)
+        if link := objects.links.get(location.bucket):
+            await link.put(location.key, objects.blobs.path(draft.name), details)
+            draft.discard()
+        else:
+            objects.put(location.bucket, location.key, draft, etag=digest.hexdigest(), details=details)
+    await objects.durable()

@@ -1,0 +1,205 @@
+"""Takes one invocation through a replica's containers, and counts it. It never touches the database."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+from msgspec import Struct
+
+from trainshed.model.account import ACCOUNT
+from trainshed.model.endpoints.records import Variant
+from trainshed.model.endpoints.traffic import FailedInvocation
+from trainshed.model.inference.models import Model
+from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError
+from trainshed.service.serving.replica_client import Body, ContainerClient, ReplicaClient, Unreachable
+from trainshed.service.serving.router import Router
+from trainshed.service.serving.traffic import Traffic
+
+MAX_PAYLOAD_BYTES = 6 << 20
+MAX_SERVERLESS_PAYLOAD_BYTES = 4 << 20
+CUSTOM_ATTRIBUTES = "X-Amzn-SageMaker-Custom-Attributes"
+WAIT_FOR_REPLICA_S = 50  # Under the minute after which botocore gives up on an answer.
+_US_PER_S = 1e6
+
+
+class Invocation(Struct, kw_only=True):
+    """One request to an endpoint."""
+
+    body: Callable[[], Body]  # Called again if the first replica cannot be reached.
+    size_bytes: int
+    headers: Mapping[str, str]  # For the container.
+    timeout_s: float
+    wait_s: float = WAIT_FOR_REPLICA_S
+    is_queued: bool = False  # It is asynchronous, so its queue limits how many run.
+    target_variant: str | None = None
+    target_model: str | None = None
+    target_container: str | None = None
+
+
+class OpenAnswer(NamedTuple):
+    """A container's successful answer, whose body is still to be read."""
+
+    variant: Variant
+    container: ContainerClient
+    response: aiohttp.ClientResponse
+
+    def pieces(self) -> AsyncIterator[bytes]:
+        return self.container.pieces(self.response)
+
+    async def read(self) -> bytes:
+        return await self.container.read(self.response, _payload_limit(self.variant))
+
+
+@asynccontextmanager
+async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> AsyncIterator[OpenAnswer]:
+    """Yield the answer to an invocation. Its replica keeps running until the block ends. Raises InvocationError."""
+    arrived_at = time.monotonic()
+    deadline = arrived_at + invocation.wait_s
+    variant = router.choose_variant(invocation.target_variant)
+    client = None
+    sent_at = None
+    try:
+        while True:
+            generation = router.live.generation
+            containers = _containers_for(router.live.models[variant.model_name], variant, invocation)
+            if not invocation.is_queued:
+                router.require_room(variant)
+            with router.counting_request(variant):
+                while router.live.generation == generation:
+                    client = router.pick(variant)
+                    if client is None:
+                        await router.wait_for_replica(
+                            variant, deadline, outwaits_crashes=invocation.is_queued
+                        )
+                        continue
+                    with router.using(client):
+                        async with AsyncExitStack() as cleanup:
+                            sent_at = time.monotonic()
+                            try:
+                                answer = await _send(router, client, containers, variant, invocation, cleanup)
+                            except Unreachable:
+                                client.pass_over()
+                                sent_at = None
+                                continue
+                            yield answer
+                    client.has_answered = True
+                    return
+            # An update came while the request waited.
+            variant = router.choose_variant(invocation.target_variant)
+    except InvocationError as error:
+        _record_failure(router, traffic, invocation, variant, client, error)
+        raise
+    finally:
+        tally = traffic.current(router.endpoint.name, variant.name)
+        tally.invocations += 1
+        if sent_at is not None:
+            tally.overhead_latency.add((sent_at - arrived_at) * _US_PER_S)
+            tally.model_latency.add((time.monotonic() - sent_at) * _US_PER_S)
+
+
+def _payload_limit(variant: Variant) -> int:
+    return MAX_SERVERLESS_PAYLOAD_BYTES if variant.serverless else MAX_PAYLOAD_BYTES
+
+
+def _containers_for(model: Model, variant: Variant, invocation: Invocation) -> range:
+    """Return the indexes of the containers that a request goes through. Raises if it does not suit the model."""
+    if not invocation.is_queued and invocation.size_bytes > _payload_limit(variant):
+        raise InvalidInvocation(f"The body is over this endpoint's limit of {_payload_limit(variant)} bytes.")
+    indexes = range(len(model.containers))
+    if model.direct:
+        names = [container.hostname for container in model.containers]
+        if invocation.target_container not in names:
+            raise InvalidInvocation(f"TargetContainerHostname must be one of: {', '.join(names)}.")
+        index = names.index(invocation.target_container)
+        indexes = range(index, index + 1)
+    elif invocation.target_container is not None:
+        raise InvalidInvocation(
+            f"The model {model.name} takes no TargetContainerHostname.",
+            "That needs an InferenceExecutionConfig with the Mode Direct.",
+        )
+    is_multi_model = any(model.containers[index].multi_model for index in indexes)
+    if is_multi_model and invocation.target_model is None:
+        raise InvalidInvocation("This is a multi-model endpoint, so the request needs a TargetModel.")
+    if invocation.target_model is not None and not is_multi_model:
+        raise InvalidInvocation("This is not a multi-model endpoint, so it takes no TargetModel.")
+    return indexes
+
+
+async def _send(
+    router: Router,
+    client: ReplicaClient,
+    indexes: range,
+    variant: Variant,
+    invocation: Invocation,
+    cleanup: AsyncExitStack,
+) -> OpenAnswer:
+    """Send the request through the containers, each answer being the next request, and return the last answer."""
+    body = invocation.body()
+    headers = invocation.headers
+    for index in indexes:
+        container = client.containers[index]
+        url = container.invocations_url
+        if client.model.containers[index].multi_model:
+            assert invocation.target_model is not None
+            models = router.loaded_models(client, index)
+            url = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
+        is_last = index == indexes[-1]
+        # The caller's Accept is for the last container. The others answer in their default type.
+        sent = headers if is_last else {name: value for name, value in headers.items() if name != "Accept"}
+        response = await container.request("POST", url, body, sent, invocation.timeout_s)
+        if not is_last:
+            body = await container.read(response, MAX_PAYLOAD_BYTES)
+            headers = _next_headers(headers, response)
+    cleanup.callback(response.release)
+    return OpenAnswer(variant, container, response)
+
+
+def _next_headers(headers: Mapping[str, str], response: aiohttp.ClientResponse) -> dict[str, str]:
+    following = {
+        name: value for name, value in headers.items() if name not in ("Content-Type", "Content-Length")
+    }
+    for name in ("Content-Type", CUSTOM_ATTRIBUTES):
+        if name in response.headers:
+            following[name] = response.headers[name]
+    return following
+
+
+def _record_failure(
+    router: Router,
+    traffic: Traffic,
+    invocation: Invocation,
+    variant: Variant,
+    client: ReplicaClient | None,
+    error: InvocationError,
+) -> None:
+    """Count and remember a failure, and tell a ModelError where its log is."""
+    endpoint = router.endpoint
+    tally = traffic.current(endpoint.name, variant.name)
+    status = error.status
+    model_status = None
+    job_id = None
+    if isinstance(error, ModelError) and client:
+        status = model_status = error.model_status
+        job_id = client.record.job_id
+        tally.model_errors += 1
+        group = f"arn:aws:logs:{endpoint.region}:{ACCOUNT}:log-group:{endpoint.log_group}"
+        error.log_stream_arn = f"{group}:log-stream:{client.record.log_stream}"
+        error.hint = f"`trainshed why {endpoint.name}` gives the cause."
+    if 400 <= status < 500:
+        tally.errors_4xx += 1
+    else:
+        tally.errors_5xx += 1
+    failure = FailedInvocation(
+        at=time.time(),
+        variant=variant.name,
+        code=error.code,
+        message=error.message,
+        model_status=model_status,
+        job_id=job_id,
+        content_type=invocation.headers.get("Content-Type"),
+        accept=invocation.headers.get("Accept"),
+        size_bytes=invocation.size_bytes,
+    )
+    traffic.add_failure(endpoint.name, failure)

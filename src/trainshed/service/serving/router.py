@@ -1,0 +1,186 @@
+"""Chooses the variant and the replica for each of an endpoint's requests. All that it needs is in memory."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from trainshed.model.endpoints.reconcile import Load, replicas_of
+from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
+from trainshed.model.jobs.job import Job
+from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
+from trainshed.service.process.tasks import Tasks
+from trainshed.service.serving.errors import InvalidInvocation, ModelNotReady, NoReplica, Throttled
+from trainshed.service.serving.multi_model import LoadedModels
+from trainshed.service.serving.replica_client import UNREACHABLE_PAUSE_S, ReplicaClient
+
+MAX_REQUESTS_PER_REPLICA = 128
+
+
+class Router:
+    """One endpoint's requests and ready replicas. Its controller keeps it up to date."""
+
+    def __init__(self, endpoint: Endpoint, tasks: Tasks, wake_controller: Callable[[], None]) -> None:
+        self.endpoint = endpoint
+        self.replicas: Sequence[Replica] = ()
+        self.clients: dict[int, ReplicaClient] = {}  # By the replica's number.
+        self._tasks = tasks
+        self._wake_controller = wake_controller
+        self._ready: frozenset[int] = frozenset()
+        self._loaded_models: dict[tuple[int, int], LoadedModels] = {}  # By replica and container.
+        self._changed = asyncio.Event()
+
+        # These are by variant.
+        self._serving: dict[str, list[ReplicaClient]] = {}
+        self._requests: Counter[str] = Counter()  # Waiting or in flight.
+        self._last_used_at: dict[str, float] = {}
+
+    def update(self, endpoint: Endpoint, replicas: Sequence[Replica], jobs: Mapping[str, Job]) -> None:
+        """Take over the present records. `jobs` has the unfinished ones, by id."""
+        self.endpoint = endpoint
+        self.replicas = replicas
+        running = {each.number: each for each in replicas if each.ended_at is None and each.job_id in jobs}
+        self._ready = frozenset(n for n, each in running.items() if jobs[each.job_id].server_addresses)
+        for number, replica in running.items():
+            if number in self.clients:
+                self.clients[number].record = replica
+            elif number in self._ready and replica.is_active:
+                self._connect(replica, jobs[replica.job_id])
+        for number, client in list(self.clients.items()):
+            if number not in running and not client.in_flight:
+                self._disconnect(number)
+
+        self._serving = {}
+        for number, client in self.clients.items():
+            is_live = endpoint.live is not None and client.record.generation == endpoint.live.generation
+            if is_live and number in self._ready and client.record.is_active:
+                self._serving.setdefault(client.record.variant, []).append(client)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def load(self) -> Load:
+        now = time.time()
+        return Load(
+            ready=self._ready,
+            busy=frozenset(number for number, client in self.clients.items() if client.in_flight),
+            last_used_at=self._last_used_at | {name: now for name, count in self._requests.items() if count},
+        )
+
+    @property
+    def live(self) -> Deployment:
+        """The deployment that takes requests. Raises InvalidInvocation if there is none."""
+        endpoint = self.endpoint
+        if endpoint.live is None or endpoint.state is EndpointStatus.DELETING:
+            raise InvalidInvocation(
+                f"Endpoint {endpoint.name} is not in service: its status is {endpoint.state.value}.",
+                endpoint.failure_reason or "",
+            )
+        return endpoint.live
+
+    def choose_variant(self, name: str | None) -> Variant:
+        """Return the variant of this name, or one that is drawn by weight."""
+        variants = self.live.variants
+        if name is not None:
+            if variant := self.live.variant(name):
+                return variant
+            raise InvalidInvocation(
+                f"Variant {name} not found for endpoint {self.endpoint.name}.",
+                f"It has {', '.join(each.name for each in variants)}.",
+            )
+        if len(variants) == 1:
+            return variants[0]
+        return random.choices(variants, [variant.weight for variant in variants])[0]
+
+    def require_room(self, variant: Variant) -> None:
+        """Raise Throttled if the variant has as many requests as it may have."""
+        limit = MAX_REQUESTS_PER_REPLICA * variant.count
+        if variant.serverless:
+            limit = variant.serverless.max_concurrency
+        if self._requests[variant.name] >= limit:
+            raise Throttled(
+                f"The variant {variant.name} has {limit} requests in progress, which is its limit.",
+                "Try again, or give it more capacity.",
+            )
+
+    @contextmanager
+    def counting_request(self, variant: Variant) -> Iterator[None]:
+        """Count a request toward the variant's limit in the block, and keep the variant awake."""
+        self._requests[variant.name] += 1
+        try:
+            yield
+        finally:
+            self._requests[variant.name] -= 1
+            self._last_used_at[variant.name] = time.time()
+
+    def pick(self, variant: Variant) -> ReplicaClient | None:
+        """Return the replica for a request, or None if none can take it now."""
+        now = time.monotonic()
+        clients = [each for each in self._serving.get(variant.name, ()) if each.unreachable_until <= now]
+        if len(clients) <= 1:
+            return clients[0] if clients else None
+        random.shuffle(clients)  # Or the first would get all requests while the load is light.
+        if variant.random_routing:
+            return clients[0]
+        return min(clients, key=lambda client: client.in_flight)
+
+    async def wait_for_replica(self, variant: Variant, deadline: float, *, outwaits_crashes: bool) -> None:
+        """Wait for a change that may bring a replica. Raises if none is to be expected by the monotonic `deadline`."""
+        own = replicas_of(self.live, variant, self.replicas)
+        crashes = crash_loop_message(own, 1)
+        is_late = time.monotonic() >= deadline
+        if not any(replica.is_active for replica in own):
+            self._wake_controller()  # The variant may be asleep.
+        # A single crash may be an accident, after which the next replica is worth the wait.
+        is_hopeless = crashes and len([each for each in own[-2:] if each.failure and not each.was_stable]) > 1
+        if crashes and (is_late or (is_hopeless and not outwaits_crashes)):
+            self._last_used_at[variant.name] = time.time()
+            raise NoReplica(f"The variant {variant.name} has no working replica. {crashes}")
+        if is_late and variant.serverless:
+            raise ModelNotReady(f"The variant {variant.name} is still loading its model.", "Try again.")
+        if is_late:
+            raise NoReplica(f"The variant {variant.name} has no ready replica yet.", "Try again.")
+        # A replica that was passed over comes back without any change.
+        wait_s = UNREACHABLE_PAUSE_S if variant.name in self._serving else deadline - time.monotonic()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), wait_s)
+
+    @contextmanager
+    def using(self, client: ReplicaClient) -> Iterator[None]:
+        """Keep a replica from being stopped in the block."""
+        client.in_flight += 1
+        try:
+            yield
+        finally:
+            client.in_flight -= 1
+            is_drained = not client.in_flight and client.record.number not in self._ready
+            if is_drained or client.record.is_retired or client.is_hung:
+                self._wake_controller()
+
+    def loaded_models(self, client: ReplicaClient, container: int) -> LoadedModels:
+        """Return the models in one multi-model container of a replica."""
+        key = client.record.number, container
+        if key not in self._loaded_models:
+            assert client.model_store is not None
+            self._loaded_models[key] = LoadedModels(client.containers[container], client.model_store)
+        return self._loaded_models[key]
+
+    async def close(self) -> None:
+        while self.clients:
+            await self.clients.popitem()[1].close()
+
+    def _connect(self, replica: Replica, job: Job) -> None:
+        for deployment in self.endpoint.deployments:
+            variant = deployment.variant(replica.variant)
+            if variant and deployment.generation == replica.generation:
+                model = deployment.models[variant.model_name]
+                client = ReplicaClient(replica, model, job.server_addresses, job.model_store_address)
+                self.clients[replica.number] = client
+                # A new service cannot know when the replica was last used.
+                self._last_used_at.setdefault(variant.name, time.time())
+                return
+
+    def _disconnect(self, number: int) -> None:
+        self._tasks.spawn(self.clients.pop(number).close, "closing of a replica's connections")
+        self._loaded_models = {key: models for key, models in self._loaded_models.items() if key[0] != number}

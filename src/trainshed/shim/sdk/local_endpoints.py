@@ -1,0 +1,172 @@
+"""Runs the SDKs' local-mode endpoints on the service instead of Docker, and keeps local mode's habits.
+
+Those are: `deploy()` blocks, a failure is a RuntimeError, names need not be free, and the endpoint ends with the
+program. The SDK keeps its own records, and each of its endpoints gets one of the service under a unique name.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import datetime
+import inspect
+import os
+import re
+import uuid
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ..clients import options
+from ..patching import named_arguments, require, wrap
+from ..waiting.endpoints import CHANGING, EndpointSleeper
+from ..waiting.sleepers import MAX_POLL_S
+from .local_mode import MAX_NAME_LENGTH, ROLE, absolute_uri
+
+CODE_FOLDER = "SAGEMAKER_SUBMIT_DIRECTORY"
+# ModelBuilder has a method for each of these model servers, which posts to its container.
+_BUILDERS_INVOKERS = (
+    "_invoke_torch_serve",
+    "_invoke_multi_model_server_serving",
+    "_invoke_tensorflow_serving",
+)
+
+
+class _Served(NamedTuple):
+    """The service's endpoint, config and model, which share a name, and the clients that reach them."""
+
+    name: str
+    sagemaker: Any
+    runtime: Any
+    pid: int  # Only the process that made them deletes them at its exit.
+
+
+_served: dict[str, _Served] = {}  # By the name that the script knows.
+
+
+def patch_entities(module: ModuleType) -> None:
+    require(module._LocalEndpoint, "serve")
+    require(module._LocalEndpoint, "stop")
+    wrap(module._LocalEndpoint, "serve", _serve)
+    wrap(module._LocalEndpoint, "stop", lambda _, endpoint: _delete(endpoint.name))
+
+
+def patch_runtime_client(module: ModuleType) -> None:
+    require(module.LocalSagemakerRuntimeClient, "invoke_endpoint", "EndpointName")
+    wrap(module.LocalSagemakerRuntimeClient, "invoke_endpoint", _invoke_endpoint)
+
+
+def patch_container_mode(module: ModuleType) -> None:
+    """Patch ModelBuilder's LOCAL_CONTAINER mode. It starts a container of its own, and then a local endpoint."""
+    mode = module.LocalContainerMode
+    if "predictor" in inspect.signature(mode.create_server).parameters:
+        return  # It is SDK v2's, which makes no local endpoint, and goes on using Docker.
+    for name in _BUILDERS_INVOKERS:
+        require(mode, name, "request", "content_type", "accept")
+    wrap(mode, "create_server", _create_server)
+    for name in _BUILDERS_INVOKERS:
+        wrap(mode, name, _invoke_for_builder)
+
+
+def patch_builders_endpoint(module: ModuleType) -> None:
+    require(module.LocalEndpoint, "__init__", "local_container_mode_obj")
+    wrap(module.LocalEndpoint, "__init__", _init_builders_endpoint)
+
+
+def _serve(_: Callable[..., Any], endpoint: Any) -> None:
+    _delete(endpoint.name)  # An earlier one of this name.
+    session = endpoint.local_session.boto_session
+    sagemaker = session.client("sagemaker")
+    sagemaker.meta.events.register("before-parameter-build.sagemaker.CreateModel", options.mark_local_mode)
+    suffix = f"-{uuid.uuid4().hex[:8]}"
+    stem = re.sub("[^a-zA-Z0-9-]", "-", endpoint.name)[: MAX_NAME_LENGTH - len(suffix)].strip("-")
+    name = (stem or "local") + suffix
+    _served[endpoint.name] = _Served(name, sagemaker, session.client("sagemaker-runtime"), os.getpid())
+
+    variant = {
+        "VariantName": "AllTraffic",
+        "ModelName": name,
+        "InstanceType": endpoint.production_variant["InstanceType"],
+        "InitialInstanceCount": 1,
+    }
+    container = _container(endpoint.primary_container)
+    sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
+    sagemaker.create_endpoint_config(EndpointConfigName=name, ProductionVariants=[variant])
+    sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=name)
+    endpoint.create_time = datetime.datetime.now()
+    sleeper = EndpointSleeper(name)
+    while True:
+        sleeper.sleep(MAX_POLL_S)
+        described = sagemaker.describe_endpoint(EndpointName=name)
+        if described["EndpointStatus"] not in CHANGING:
+            break
+    endpoint.state = described["EndpointStatus"]
+    if endpoint.state != "InService":
+        raise RuntimeError(f"The endpoint {name} did not start. {described.get('FailureReason')}")
+
+
+def _container(local: dict[str, Any]) -> dict[str, Any]:
+    """Return local mode's container as the API takes it: with absolute paths, and only text in its variables."""
+    variables = {name: str(value) for name, value in (local.get("Environment") or {}).items()}
+    if CODE_FOLDER in variables:
+        variables[CODE_FOLDER] = absolute_uri(variables[CODE_FOLDER])
+    container = {name: value for name, value in local.items() if value}
+    container["Environment"] = variables
+    if "ModelDataUrl" in container:
+        container["ModelDataUrl"] = absolute_uri(container["ModelDataUrl"])
+    return container
+
+
+def _delete(known_name: str) -> None:
+    served = _served.pop(known_name, None)
+    if served is None:
+        return
+    sagemaker = served.sagemaker
+    # Some do not exist if the deployment failed.
+    with contextlib.suppress(sagemaker.exceptions.ClientError):
+        sagemaker.delete_model(ModelName=served.name)
+        sagemaker.delete_endpoint_config(EndpointConfigName=served.name)
+        sagemaker.delete_endpoint(EndpointName=served.name)
+
+
+@atexit.register
+def _delete_all() -> None:
+    for known_name, served in list(_served.items()):
+        if served.pid == os.getpid():
+            _delete(known_name)
+
+
+def _invoke(known_name: str, **parameters: Any) -> Any:
+    if known_name not in _served:
+        raise RuntimeError(f"This program has no local endpoint named {known_name} that is running.")
+    served = _served[known_name]
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return served.runtime.invoke_endpoint(EndpointName=served.name, **given)
+
+
+def _invoke_endpoint(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    parameters = named_arguments(original, *args, **kwargs)
+    del parameters["self"]
+    return _invoke(parameters.pop("EndpointName"), **parameters)
+
+
+def _create_server(_: Callable[..., Any], mode: Any, *args: Any, **kwargs: Any) -> None:
+    if mode.model_server.name not in ("TORCHSERVE", "MMS", "TENSORFLOW_SERVING"):
+        raise RuntimeError(
+            f"trainshed does not serve {mode.model_server.name} in the mode LOCAL_CONTAINER."
+            " Use the mode SAGEMAKER_ENDPOINT, which runs that server's image on the service."
+        )
+
+
+def _init_builders_endpoint(original: Callable[..., Any], endpoint: Any, *args: Any, **kwargs: Any) -> None:
+    original(endpoint, *args, **kwargs)
+    if endpoint.local_container_mode_obj is not None:
+        endpoint.local_container_mode_obj.trainshed_endpoint = endpoint.endpoint_name
+
+
+def _invoke_for_builder(
+    _: Callable[..., Any], mode: Any, request: Any, content_type: str, accept: str
+) -> Any:
+    return _invoke(mode.trainshed_endpoint, Body=request, ContentType=content_type, Accept=accept)[
+        "Body"
+    ].read()

@@ -1,0 +1,45 @@
+"""AWS's event stream encoding, in which a streamed answer is sent."""
+
+import json
+import struct
+import zlib
+from collections.abc import Mapping
+
+CONTENT_TYPE = "application/vnd.amazon.eventstream"
+
+_TEXT_VALUE = 7
+_FRAMING_BYTES = 16  # Two lengths and two checksums.
+
+
+def payload_part(data: bytes) -> bytes:
+    """Return the event that carries a piece of the model's answer."""
+    headers = {
+        ":message-type": "event",
+        ":event-type": "PayloadPart",
+        ":content-type": "application/octet-stream",
+    }
+    return _message(headers, data)
+
+
+def stream_error(code: str, message: str) -> bytes:
+    """Return the event that ends a stream with a ModelStreamError."""
+    headers = {
+        ":message-type": "exception",
+        ":exception-type": "ModelStreamError",
+        ":content-type": "application/json",
+    }
+    return _message(headers, json.dumps({"ErrorCode": code, "Message": message}).encode())
+
+
+def _message(headers: Mapping[str, str], payload: bytes) -> bytes:
+    encoded = b""
+    for name, value in headers.items():
+        encoded += struct.pack(">B", len(name)) + name.encode()
+        encoded += struct.pack(">BH", _TEXT_VALUE, len(value)) + value.encode()
+    lengths = struct.pack(">II", _FRAMING_BYTES + len(encoded) + len(payload), len(encoded))
+    content = lengths + _checksum(lengths) + encoded + payload
+    return content + _checksum(content)
+
+
+def _checksum(data: bytes) -> bytes:
+    return struct.pack(">I", zlib.crc32(data))

@@ -1,0 +1,280 @@
+"""SageMaker's runtime API. It is signed as `sagemaker`, but its path names the operation and its body is raw."""
+
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from aiohttp import web
+
+from trainshed.model.access import Access
+from trainshed.model.account import ACCOUNT
+from trainshed.model.data.locations import MAX_KEY_BYTES, S3Location
+from trainshed.model.endpoints.queued import LONGEST_TIMEOUT_S, QueuedInvocation
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.endpoints.create import s3_location
+from trainshed.service.results.ownership import ObjectGuard
+from trainshed.service.serving.capture import Payload
+from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError, Throttled
+from trainshed.service.serving.proxy import (
+    CUSTOM_ATTRIBUTES,
+    MAX_PAYLOAD_BYTES,
+    Invocation,
+    OpenAnswer,
+    invoke,
+)
+from trainshed.service.serving.router import Router
+from trainshed.wire.http.call import Call, Route
+from trainshed.wire.http.errors import AwsError
+from trainshed.wire.sagemaker import event_stream
+
+MAX_BODY_BYTES = MAX_PAYLOAD_BYTES
+MAX_HELD_BYTES = 128 << 20  # Of all requests' bodies, and of the large answers that are being sent.
+
+_LARGE_ANSWER_BYTES = 64 << 10
+_MAX_INLINE_BODY_BYTES = 128_000
+_MAX_HEADER_LENGTH = 1024
+_STREAM_TIMEOUT_S = 480
+_DEFAULT_ASYNC_TIMEOUT_S = 900
+_ASYNC_TIMEOUTS_S = range(1, LONGEST_TIMEOUT_S + 1)
+_LONGEST_ASYNC_LIFE_S = 21600
+_ASYNC_LIVES_S = range(60, _LONGEST_ASYNC_LIFE_S + 1)
+
+_PREFIX = "X-Amzn-SageMaker-"
+_INFERENCE_ID = f"{_PREFIX}Inference-Id"
+_TARGET_MODEL = f"{_PREFIX}Target-Model"
+_VARIANT = "x-Amzn-Invoked-Production-Variant"
+_UNSERVED_HEADERS = {
+    f"{_PREFIX}Inference-Component": "inference components",
+    f"{_PREFIX}Session-Id": "stateful sessions",
+    f"{_PREFIX}Enable-Explanations": "explanations",
+}
+# The request's headers that reach the container, each with the name that it has there.
+_PASSED = {
+    name: name for name in (CUSTOM_ATTRIBUTES, _INFERENCE_ID, _TARGET_MODEL, f"{_PREFIX}Prefix-Aware-Id")
+}
+_PASSED_BY_INVOKE = {**_PASSED, "Content-Type": "Content-Type", "Accept": "Accept"}
+_PASSED_BY_STREAM = {**_PASSED, "Content-Type": "Content-Type", f"{_PREFIX}Accept": "Accept"}
+_PASSED_BY_ASYNC = {**_PASSED, f"{_PREFIX}Content-Type": "Content-Type", f"{_PREFIX}Accept": "Accept"}
+
+Handler = Callable[[Call, Router], Awaitable[web.StreamResponse]]
+
+
+class _HeldMemory:
+    """Counts the bytes of the payloads that the service holds."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+
+    @contextmanager
+    def holding(self, size_bytes: int) -> Iterator[None]:
+        self.size_bytes += size_bytes
+        try:
+            yield
+        finally:
+            self.size_bytes -= size_bytes
+
+
+_memory = _HeldMemory()
+
+
+@contextmanager
+def room_for_body(request: web.Request) -> Iterator[None]:
+    """Count a request's body as held in the block. Refuses it unread if the service holds too much already."""
+    declared = request.content_length
+    size_bytes = MAX_BODY_BYTES if declared is None else min(declared, MAX_BODY_BYTES)
+    if _memory.size_bytes + size_bytes > MAX_HELD_BYTES:
+        problem = f"The requests in progress hold {MAX_HELD_BYTES >> 20} MiB, which is the limit. Try again."
+        raise AwsError(Throttled.code, problem, Throttled.status)
+    with _memory.holding(size_bytes):
+        yield
+
+
+def route(call: Call) -> Route:
+    name, _, action = call.request.rel_url.raw_path.removeprefix("/endpoints/").partition("/")
+    if call.request.method != "POST" or action not in _OPERATIONS:
+        raise AwsError("UnknownOperationException", f"There is no operation at {call.request.path}.", 404)
+    operation, handler = _OPERATIONS[action]
+    return Route(operation, Access.WRITE, partial(_answer, handler, name))
+
+
+async def _answer(handler: Handler, name: str, call: Call) -> web.StreamResponse:
+    try:
+        router = call.service.endpoints.routers.get(name)
+        if router is None:
+            raise InvalidInvocation(f"Endpoint {name[:_MAX_HEADER_LENGTH]} of account {ACCOUNT} not found.")
+        for header, feature in _UNSERVED_HEADERS.items():
+            if header in call.request.headers:
+                raise InvalidInvocation(f"trainshed does not serve {feature}.", "Leave that parameter out.")
+        return await handler(call, router)
+    except InvocationError as error:
+        return _error_response(error)
+
+
+async def _invoke(call: Call, router: Router) -> web.StreamResponse:
+    invocation = _invocation(
+        call, router, _PASSED_BY_INVOKE, call.service.config.current.invocation_timeout_s
+    )
+    capture = router.live.capture
+    async with invoke(router, call.service.endpoints.traffic, invocation) as answer:
+        body = await answer.read()
+    response = web.Response(body=body, headers=_answer_headers(call, answer, "Content-Type"))
+    if capture:
+        call.service.endpoints.capturer.add(
+            capture,
+            f"{router.endpoint.name}/{answer.variant.name}",
+            Payload(call.body, invocation.headers.get("Content-Type")),
+            Payload(body, answer.response.headers.get("Content-Type")),
+            invocation.headers.get(_INFERENCE_ID),
+        )
+    if len(body) > _LARGE_ANSWER_BYTES:
+        # Sent from here, so that the answers which slow clients leave with us count toward the limit.
+        with _memory.holding(len(body)):
+            await response.prepare(call.request)
+            await response.write_eof()
+    return response
+
+
+async def _invoke_with_stream(call: Call, router: Router) -> web.StreamResponse:
+    invocation = _invocation(call, router, _PASSED_BY_STREAM, _STREAM_TIMEOUT_S)
+    response = web.StreamResponse(headers={"Content-Type": event_stream.CONTENT_TYPE})
+    try:
+        async with invoke(router, call.service.endpoints.traffic, invocation) as answer:
+            response.headers.update(_answer_headers(call, answer, f"{_PREFIX}Content-Type"))
+            await response.prepare(call.request)
+            async for piece in answer.pieces():
+                await response.write(event_stream.payload_part(piece))
+    except ModelError as error:
+        if not response.prepared:
+            raise
+        code = "ModelInvocationTimeExceeded" if error.timed_out else "StreamBroken"
+        await response.write(event_stream.stream_error(code, error.model_message))
+    await response.write_eof()
+    return response
+
+
+async def _invoke_later(call: Call, router: Router) -> web.StreamResponse:
+    settings = router.live.asynchronous
+    if settings is None:
+        raise InvalidInvocation(
+            f"Endpoint {router.endpoint.name} does not support this inference type.",
+            "It has no AsyncInferenceConfig, so call InvokeEndpoint.",
+        )
+    headers = _passed_headers(call, _PASSED_BY_ASYNC)
+    inference_id = headers.setdefault(_INFERENCE_ID, str(uuid.uuid4()))
+    unique_name = str(uuid.uuid4())
+    output = _result_location(
+        call, settings.output, _header(call, f"{_PREFIX}Filename") or f"{unique_name}.out"
+    )
+    failure = _result_location(call, settings.failures, f"{unique_name}-error.out")
+    life_s = _seconds(call, "RequestTTLSeconds", _LONGEST_ASYNC_LIFE_S, _ASYNC_LIVES_S)
+    queued = QueuedInvocation(
+        source=_input_location(call),
+        body=call.body,
+        headers=headers,
+        output=output,
+        failure=failure,
+        timeout_s=_seconds(call, "InvocationTimeoutSeconds", _DEFAULT_ASYNC_TIMEOUT_S, _ASYNC_TIMEOUTS_S),
+        expires_at=time.time() + life_s,
+    )
+    await call.service.endpoints.queues[router.endpoint.name].add(queued)
+    response = web.json_response({"InferenceId": inference_id}, status=202)
+    if output:
+        response.headers[f"{_PREFIX}OutputLocation"] = str(output)
+    if failure:
+        response.headers[f"{_PREFIX}FailureLocation"] = str(failure)
+    return response
+
+
+def _invocation(call: Call, router: Router, passed: Mapping[str, str], timeout_s: float) -> Invocation:
+    if router.live.asynchronous:
+        raise InvalidInvocation(
+            f"Endpoint {router.endpoint.name} does not support this inference type.",
+            "It is asynchronous, so call InvokeEndpointAsync.",
+        )
+    return Invocation(
+        body=lambda: call.body,
+        size_bytes=len(call.body),
+        headers=_passed_headers(call, passed),
+        timeout_s=timeout_s,
+        target_variant=_header(call, f"{_PREFIX}Target-Variant"),
+        target_model=_header(call, _TARGET_MODEL),
+        target_container=_header(call, f"{_PREFIX}Target-Container-Hostname"),
+    )
+
+
+def _header(call: Call, name: str) -> str | None:
+    value = call.request.headers.get(name)
+    if value is not None and (len(value) > _MAX_HEADER_LENGTH or not value.isascii()):
+        raise InvalidInvocation(
+            f"The header {name} must be ASCII, and {_MAX_HEADER_LENGTH} characters at most."
+        )
+    return value
+
+
+def _passed_headers(call: Call, passed: Mapping[str, str]) -> dict[str, str]:
+    return {inner: value for outer, inner in passed.items() if (value := _header(call, outer)) is not None}
+
+
+def _answer_headers(call: Call, answer: OpenAnswer, content_type_header: str) -> dict[str, str]:
+    headers = {_VARIANT: answer.variant.name, "x-amzn-RequestId": call.request_id}
+    for inner, outer in (("Content-Type", content_type_header), (CUSTOM_ATTRIBUTES, CUSTOM_ATTRIBUTES)):
+        if inner in answer.response.headers:
+            headers[outer] = answer.response.headers[inner]
+    return headers
+
+
+def _seconds(call: Call, field: str, default: int, allowed: range) -> int:
+    text = _header(call, _PREFIX + field)
+    if text is None:
+        return default
+    if not text.isdigit() or int(text) not in allowed:
+        raise InvalidInvocation(f"{field} must be from {allowed[0]} to {allowed[-1]}.")
+    return int(text)
+
+
+def _input_location(call: Call) -> S3Location | None:
+    """Return the object that holds an asynchronous request's payload, or None if its body does."""
+    uri = _header(call, f"{_PREFIX}InputLocation")
+    if (uri is None) == (not call.body):
+        raise InvalidInvocation("The request needs exactly one of InputLocation and Body.")
+    if len(call.body) > _MAX_INLINE_BODY_BYTES:
+        raise InvalidInvocation(f"The body is over {_MAX_INLINE_BODY_BYTES} bytes.", "Give an InputLocation.")
+    try:
+        return None if uri is None else s3_location(uri, "InputLocation")
+    except InvalidRequest as error:
+        raise InvalidInvocation(str(error)) from None
+
+
+def _result_location(call: Call, folder: S3Location | None, name: str) -> S3Location | None:
+    """Return where an asynchronous request's answer or failure goes. Raises unless the caller may write there."""
+    if folder is None:
+        return None
+    if extension := _header(call, f"{_PREFIX}S3OutputPathExtension"):
+        folder = folder.child(extension.strip("/"))
+    location = folder.child(name)
+    store = call.service.store
+    if not store.objects.has_bucket(location.bucket):
+        raise InvalidInvocation(f"The bucket of {location} does not exist.")
+    if len(location.key.encode()) > MAX_KEY_BYTES:
+        raise InvalidInvocation(f"The answer's key would be over {MAX_KEY_BYTES} bytes long.")
+    ObjectGuard(store.results, call.key).require_change(location.bucket, location.key)
+    return location
+
+
+def _error_response(error: InvocationError) -> web.Response:
+    members: dict[str, object] = {"Message": str(error)}
+    if isinstance(error, ModelError):
+        members["OriginalStatusCode"] = error.model_status
+        members["OriginalMessage"] = error.model_message
+        members["LogStreamArn"] = error.log_stream_arn
+    return web.json_response(members, status=error.status, headers={"x-amzn-ErrorType": error.code})
+
+
+# By the last part of the path.
+_OPERATIONS: dict[str, tuple[str, Handler]] = {
+    "invocations": ("InvokeEndpoint", _invoke),
+    "invocations-response-stream": ("InvokeEndpointWithResponseStream", _invoke_with_stream),
+    "async-invocations": ("InvokeEndpointAsync", _invoke_later),
+}
