@@ -283,7 +283,7 @@ def measured(service):
 
 def test_logs(witness, measured):
     logs = witness.client("logs")
-    assert len(paged(logs, "describe_log_groups", "logGroups")) == 1
+    assert GROUP in [each["logGroupName"] for each in paged(logs, "describe_log_groups", "logGroups")]
     streams = [
         each["logStreamName"]
         for each in paged(logs, "describe_log_streams", "logStreams", logGroupName=GROUP)
