@@ -5,7 +5,7 @@ from trainshed.model.endpoints.records import EndpointConfig
 from trainshed.model.errors import AlreadyExists, NotFound
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
-from trainshed.protocol.sagemaker.endpoints.create import parse_endpoint_config
+from trainshed.protocol.sagemaker.endpoints.create import EXTENSIONS, parse_endpoint_config
 from trainshed.protocol.sagemaker.endpoints.describe import (
     describe_config,
     describe_endpoint,
@@ -43,7 +43,7 @@ class EndpointConfigApi(_HostingApi):
     word = "EndpointConfig"
 
     async def create(self, call: OperationCall) -> Ref:
-        checked = SAGEMAKER.parse(call.operation, call.body)
+        checked = SAGEMAKER.parse(call.operation, call.body, EXTENSIONS)
         config = parse_endpoint_config(checked, region=call.region, submitter=call.key.submitter)
         service = call.service
         if not service.store.catalog.is_retry(config.ref, call.token):

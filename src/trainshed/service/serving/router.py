@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from trainshed.model.endpoints.reconcile import Load, replicas_of
+from trainshed.model.endpoints.reconcile import Load, backoff, replicas_of
 from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
@@ -132,10 +132,10 @@ class Router:
         is_late = time.monotonic() >= deadline
         if not any(replica.is_active for replica in own):
             self._wake_controller()  # The variant may be asleep.
-        # A single crash may be an accident, after which the next replica is worth the wait.
-        is_hopeless = crashes and len([each for each in own[-2:] if each.failure and not each.was_stable]) > 1
-        if crashes and (is_late or (is_hopeless and not outwaits_crashes)):
-            self._last_used_at[variant.name] = time.time()
+        # One crash of each replica may be an accident, after which the next one is worth the wait.
+        pause = backoff(own)
+        is_crash_loop = pause is not None and pause.crashes > max(variant.count, 1)
+        if crashes and (is_late or (is_crash_loop and not outwaits_crashes)):
             raise NoReplica(f"The variant {variant.name} has no working replica. {crashes}")
         if is_late and variant.serverless:
             raise ModelNotReady(f"The variant {variant.name} is still loading its model.", "Try again.")

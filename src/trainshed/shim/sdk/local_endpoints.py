@@ -21,9 +21,8 @@ from ..clients import options
 from ..patching import named_arguments, require, wrap
 from ..waiting.endpoints import CHANGING, EndpointSleeper
 from ..waiting.sleepers import MAX_POLL_S
-from .local_mode import MAX_NAME_LENGTH, ROLE, absolute_uri
+from .local_mode import MAX_NAME_LENGTH, ROLE, model_container
 
-CODE_FOLDER = "SAGEMAKER_SUBMIT_DIRECTORY"
 # ModelBuilder has a method for each of these model servers, which posts to its container.
 _BUILDERS_INVOKERS = (
     "_invoke_torch_serve",
@@ -89,7 +88,7 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
         "InstanceType": endpoint.production_variant["InstanceType"],
         "InitialInstanceCount": 1,
     }
-    container = _container(endpoint.primary_container)
+    container = model_container(endpoint.primary_container)
     sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
     sagemaker.create_endpoint_config(EndpointConfigName=name, ProductionVariants=[variant])
     sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=name)
@@ -103,18 +102,6 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
     endpoint.state = described["EndpointStatus"]
     if endpoint.state != "InService":
         raise RuntimeError(f"The endpoint {name} did not start. {described.get('FailureReason')}")
-
-
-def _container(local: dict[str, Any]) -> dict[str, Any]:
-    """Return local mode's container as the API takes it: with absolute paths, and only text in its variables."""
-    variables = {name: str(value) for name, value in (local.get("Environment") or {}).items()}
-    if CODE_FOLDER in variables:
-        variables[CODE_FOLDER] = absolute_uri(variables[CODE_FOLDER])
-    container = {name: value for name, value in local.items() if value}
-    container["Environment"] = variables
-    if "ModelDataUrl" in container:
-        container["ModelDataUrl"] = absolute_uri(container["ModelDataUrl"])
-    return container
 
 
 def _delete(known_name: str) -> None:

@@ -19,7 +19,7 @@ def model_fn(folder):
     return int(os.environ["FACTOR"])
 
 def transform_fn(factor, body, content_type, accept):
-    return json.dumps(json.loads(body) * factor + 0), "application/json"
+    return json.dumps(json.loads(body) * factor + 0.0), "application/json"
 """
 JSON = {"serializer": JSONSerializer(), "deserializer": JSONDeserializer()}
 session = sagemaker.Session()
@@ -37,6 +37,7 @@ def check_deploy_and_a_failed_update_end_at_once():
     with no_sdk_sleeps():
         predictor = model("2").deploy(1, "ml.m5.large", **JSON)
         broken = model("two")
+        broken.sagemaker_session = session
         broken.create(instance_type="ml.m5.large")
         with raises(UnexpectedStatusException, "invalid literal for int()"):
             predictor.update_endpoint(1, "ml.m5.large", model_name=broken.name)

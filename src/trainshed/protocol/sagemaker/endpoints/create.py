@@ -19,9 +19,12 @@ from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.endpoints.unserved import config_notices, refuse_unserved_config
 from trainshed.protocol.sagemaker.paths import request_location
-from trainshed.protocol.validation.shapes import Checked, Document
+from trainshed.protocol.validation.shapes import Checked, Document, Extensions
 
 MAX_REPLICAS_OF_A_VARIANT = 100
+EXTENSIONS: Extensions = {
+    "ProductionVariantInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
+}
 _SERVERLESS_INSTANCE_TYPE = "ml.m5.large"  # A serverless variant names none, and has no GPU.
 _DEFAULT_ASYNC_CONCURRENCY = 4
 
