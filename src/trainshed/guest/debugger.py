@@ -67,7 +67,7 @@ class _Terminal:
     encoding = "utf-8"
 
     def __init__(self) -> None:
-        self.place = ""
+        self.place = ""  # Where the thread has stopped, as words for the log.
         self._connection: socket.socket | None = None
         self._lines: TextIO | None = None
         self._shown = ""  # Since the last command, for whoever attaches next.
@@ -85,6 +85,7 @@ class _Terminal:
         return False
 
     def readline(self) -> str:
+        """Return the user's next command, or `continue` if nobody attaches."""
         line = ""
         while not line and not self._gave_up:
             if self._lines is None:
@@ -109,6 +110,7 @@ class _Terminal:
                 self._connection.sendall(text.encode(errors="backslashreplace"))
 
     def _wait(self) -> None:
+        """Wait for `trainshed debug` to connect, and give up when the time is over."""
         wait_s = float(os.environ[BREAKPOINT_WAIT])
         if wait_s <= 0:
             self._give_up(f"Nobody can attach a debugger to this job {self.place}.")

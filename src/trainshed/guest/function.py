@@ -58,6 +58,7 @@ def unseal(key: str, purpose: str, envelope: bytes) -> tuple[dict[str, Any], io.
 
 
 def describe_error(error: BaseException) -> str:
+    """Return the exception's type and message, as a traceback's last line has them."""
     import traceback
 
     return "".join(traceback.format_exception_only(type(error), error)).strip()
@@ -122,6 +123,9 @@ def _read_config(name: str) -> str:
 
 
 def _read_call() -> bytes:
+    """Return the call's envelope, from its channel or else from the hyperparameters that hold its
+    pieces.
+    """
     folder = os.environ.get(f"SM_CHANNEL_{CALL_CHANNEL.upper()}")
     if folder:
         with open(os.path.join(folder, CALL_FILE), "rb") as file:
@@ -151,7 +155,10 @@ def _load_call(key: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
 
 
 def _run(key: str, *, keeps_value: bool) -> tuple[dict[str, Any], bytes]:
-    """Return the outcome's header, which is empty for a value, and its pickle."""
+    """Return the outcome's header, which is empty for a value, and its pickle.
+
+    Without `keeps_value`, None is pickled in place of the function's value.
+    """
     header, (function, args, kwargs), callers_main = _load_call(key)
     origins = {os.path.abspath(name): path for name, path in header["origins"].items()}
     # Plain pickle, as in `torch.save` and multiprocessing, finds a script's classes and functions by name.
@@ -227,7 +234,7 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
                         code.co_filename = origin + code.co_filename[len(uploaded) :]
                         break
                 steps.append(step)
-                step = vars(step).pop("tb_next", None)
+                step = vars(step).pop("tb_next", None)  # Unlinks this step, and moves to the next.
             return _rebuild_traceback, (steps,)
 
     def dumps() -> bytes:
@@ -257,13 +264,16 @@ def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     kind = type(error)
     reduced: Any = error.__reduce__()
     make, arguments, *rest = reduced
+    own_state = rest[0] if rest else None
     names = ["__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"]
+    # An `__init__` written in Python may take other arguments than those that the built-in `__reduce__` gives.
     if isinstance(kind.__init__, types.FunctionType) and not isinstance(kind.__reduce__, types.FunctionType):
         make = _exception_without_init
         arguments = (kind, arguments)
         names += [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
     attributes = {name: getattr(error, name) for name in names if hasattr(error, name)}
-    return make, arguments, (rest[0] if rest else None, attributes), None, None, _restore_exception
+    # Pickle's order: a maker, its arguments, the state, list items, dict items, and what sets the state.
+    return make, arguments, (own_state, attributes), None, None, _restore_exception
 
 
 # The next three run in the caller. They travel by value, as this module is `__main__` in a job.
@@ -272,7 +282,8 @@ def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
 def _exception_without_init(kind: Any, arguments: tuple[Any, ...]) -> Any:
     error = kind.__new__(kind, *arguments)
     inits = (base.__init__ for base in kind.__mro__ if issubclass(base, BaseException))
-    next(init for init in inits if not isinstance(init, types.FunctionType))(error, *arguments)
+    built_in_init = next(init for init in inits if not isinstance(init, types.FunctionType))
+    built_in_init(error, *arguments)
     return error
 
 
@@ -296,4 +307,5 @@ def _rebuild_traceback(steps: list[Any]) -> Any:
 if __name__ == "__main__":
     sys.exit(main())
 elif __name__ == "__mp_main__":  # In a process that multiprocessing has spawned for the function.
+    # It looks up the caller's classes and functions in this module, which it takes for the script.
     globals().update(_load_call(_read_config(KEY_FILE))[2])

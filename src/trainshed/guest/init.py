@@ -26,20 +26,25 @@ SOCKET_PATH = "/run/trainshed/init"  # For commands from inside the job, and for
 def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[str, Any]:
     """Turn this new fork into a job's first process.
 
-    It returns only in a later fork, with a command to pass to `launch.run_warm`.
+    `control` is the socket to the agent, and `preloaded` is what the fork server has imported,
+    if we are its fork. It returns only in a later fork, with a command to pass to
+    `launch.run_warm`.
     """
     try:
         os.setsid()
         request, held = messages.receive(control)
         layout = request["layout"]
         if layout:
+            # With `joins`, the last descriptor is the user namespace to join.
             sandbox.unshare(layout, held[-1] if request["joins"] else None)
-        first = os.fork()
-        if first:
+        # Only a child enters a new pid namespace, so the child goes on and this process just waits.
+        child = os.fork()
+        if child:
             for descriptor in (control.detach(), *held):
                 os.close(descriptor)
-            os.waitpid(first, 0)
+            os.waitpid(child, 0)
             os._exit(0)
+        # The agent needs our pid outside the namespace, which the machine's /proc still shows.
         pid = int(os.readlink("/proc/self")) if layout else os.getpid()
         read_only, listeners = sandbox.enter(layout) if layout else ([], [])
         init = _Init(control, held, preloaded, sandboxed=bool(layout))
@@ -54,17 +59,23 @@ def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[st
 
 
 class _Init:
+    """The loop that starts commands, reports how they end, and kills what is left of the job."""
+
     def __init__(
         self, control: socket.socket, held: list[int], preloaded: Preloaded | None, *, sandboxed: bool
     ) -> None:
+        """Prepare to serve. `held` are descriptors from the agent, kept open for as long as we
+        live.
+        """
         self._control = control
         self._held = held
         self._preloaded = preloaded
         self._sandboxed = sandboxed
         self._sockets = {control.fileno(): control}
         self._clients: dict[int, socket.socket] = {}  # By the pid of the command that each one awaits.
-        self._groups: list[int] = []
+        self._groups: list[int] = []  # The process group of each command that was started.
         self._command: dict[str, Any] = {"variables": {}, "cwd": "/"}  # The job's latest.
+        # A child's end wakes `select` through this pipe. Python writes to it only if the signal has a handler.
         self._wakeup, self._wakeup_writer = os.pipe()
         os.set_blocking(self._wakeup_writer, False)
         signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
@@ -79,6 +90,7 @@ class _Init:
             linux.adopt_orphans()
 
     def serve(self) -> dict[str, Any]:
+        """Answer requests. It returns only in a fork, with the command to run warm there."""
         while True:
             for ready in select.select([self._wakeup, *self._sockets], [], [])[0]:
                 if ready == self._wakeup:
@@ -93,6 +105,9 @@ class _Init:
                         return warm_command
 
     def _answer(self, client: socket.socket) -> dict[str, Any] | None:
+        """Carry out one request. Return a command in the fork that is to run it warm, and otherwise
+        None.
+        """
         try:
             request, streams = messages.receive(client)
         except (EOFError, ValueError):
@@ -109,7 +124,7 @@ class _Init:
                 {"argv": request["shell"], "cwd": self._command["cwd"], "variables": variables},
                 streams,
             )
-        self._clear()
+        self._clear()  # The only other request.
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         _reply(client, {"cleared": True, "cpu_s": used.ru_utime + used.ru_stime, "memory_bytes": peak_bytes})
@@ -118,21 +133,26 @@ class _Init:
     def _run(
         self, client: socket.socket, command: dict[str, Any], streams: list[int]
     ) -> dict[str, Any] | None:
+        """Fork for the command, and tell the client whether it started. Return what `_answer` does.
+
+        `streams` are the descriptors that become the command's stdin, stdout and stderr.
+        """
         why_cold = "No imports are kept warm."
         if self._preloaded and command.get("may_be_warm"):
             why_cold = self._preloaded.why_unusable(command, after_other_commands=bool(self._groups))
         if why_cold and command.get("only_warm"):
             _reply(client, {"not_started": why_cold})
         else:
-            failure, failure_writer = os.pipe()
+            # The child writes here why it cannot start. If it starts, the pipe closes with nothing in it.
+            failure_reader, failure_writer = os.pipe()
             pid = os.fork()
             if not pid:
-                os.close(failure)
+                os.close(failure_reader)
                 self._leave()
                 launch.begin(command, streams, failure_writer, warm=not why_cold)
                 return command
             os.close(failure_writer)
-            with open(failure, "rb") as reader:
+            with open(failure_reader, "rb") as reader:
                 problem = reader.read().decode(errors="replace")
             self._groups.append(pid)
             if not problem:
@@ -152,6 +172,9 @@ class _Init:
             os.close(descriptor)
 
     def _reap(self) -> None:
+        """Collect the children that have ended, and send each exit code to the client that awaits
+        it.
+        """
         with suppress(ChildProcessError):
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -164,6 +187,7 @@ class _Init:
                     _reply(client, {"exited": code, "signal": by_signal})
 
     def _forget(self, client: socket.socket) -> None:
+        """Kill the commands of a client that has gone. If it was the agent, end the whole job."""
         if client is self._control:
             self._clear()
             os._exit(0)
@@ -192,6 +216,7 @@ class _Init:
         targets = [-group for group in self._groups]
         if sys.platform != "linux":
             return targets
+        # In `stat`, the parent's pid is the second field after the program's name in brackets.
         for name in os.listdir("/proc"):
             with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
                 if name.isdigit() and int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
@@ -200,6 +225,7 @@ class _Init:
 
 
 def _kill(target: int) -> None:
+    """Kill a process, or with a negative number a process group, if it is still there."""
     with suppress(ProcessLookupError, PermissionError):
         os.kill(target, signal.SIGKILL)
 

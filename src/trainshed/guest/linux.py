@@ -1,4 +1,9 @@
-"""The system calls that the standard library lacks."""
+"""The system calls that the standard library lacks.
+
+They go through ctypes, and raise OSError. The constants are the kernel's, under plainer names:
+`NEW_*` are the CLONE_NEW* flags of unshare(2), and the other public ones are the MS_* flags of
+mount(2).
+"""
 
 from __future__ import annotations
 
@@ -52,13 +57,16 @@ def join(namespace: int) -> None:
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    """Call mount(2). `kind` is the type of file system, which a bind or a change of flags does not
+    need.
+    """
     words = os.fsencode(source), os.fsencode(target), kind.encode() or None
     _check(_libc.mount(*words, ctypes.c_ulong(flags), options.encode() or None), f"mount {kind} {target}")
 
 
 def make_read_only(target: str, *, recursive: bool = True) -> None:
     """Make a mount read-only, and by default the mounts below it too."""
-    attributes = struct.pack("4Q", 1, 0, 0, 0)
+    attributes = struct.pack("4Q", 1, 0, 0, 0)  # A struct mount_attr that only sets MOUNT_ATTR_RDONLY.
     flags = _AT_RECURSIVE if recursive else 0
     words = (ctypes.c_long(_AT_CWD), os.fsencode(target), ctypes.c_ulong(flags), attributes)
     done = _libc.syscall(ctypes.c_long(_MOUNT_SETATTR), *words, ctypes.c_size_t(len(attributes)))
@@ -66,10 +74,12 @@ def make_read_only(target: str, *, recursive: bool = True) -> None:
 
 
 def detach(target: str) -> None:
+    """Unmount `target`, even if it is still in use."""
     _check(_libc.umount2(os.fsencode(target), _DETACH), f"umount {target}")
 
 
 def pivot_root(new: str, old: str) -> None:
+    """Make the mount `new` the root, and put the former root at `old`."""
     _check(_libc.pivot_root(os.fsencode(new), os.fsencode(old)), "pivot_root")
 
 
@@ -80,6 +90,7 @@ def limit_capabilities(kept: frozenset[int]) -> None:
             break  # The kernel knows no more.
     mask = sum(1 << capability for capability in kept)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0))
+    # The effective, permitted and inheritable sets, for capabilities 0 to 31 and then for 32 to 63.
     _check(_libc.capset(header, struct.pack("6I", mask, mask, 0, 0, 0, 0)), "capset")
     _check(_prctl(_NO_NEW_PRIVILEGES, 1), "prctl")
 
@@ -94,6 +105,7 @@ def _prctl(option: int, value: int) -> int:
 
 
 def _check(result: int, call: str) -> None:
+    """Raise errno as an OSError if `result` shows a failure. `call` names the call in the message."""
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), " ".join(call.split()))

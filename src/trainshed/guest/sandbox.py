@@ -31,7 +31,10 @@ _UP = 1
 
 
 def unshare(layout: dict[str, Any], users: int | None) -> None:
-    """Make the namespaces, in which the caller's next child calls `enter`. `users` is one to join."""
+    """Make the namespaces, in which the caller's next child calls `enter`.
+
+    `users` is the descriptor of a user namespace to join, or None to make a new one.
+    """
     flags = linux.NEW_MOUNTS | linux.NEW_HOST_NAME | linux.NEW_IPC
     if layout["own_processes"]:
         flags |= linux.NEW_PIDS
@@ -47,6 +50,7 @@ def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
     read_only = change_root(layout, own_processes=layout["own_processes"])
     socket.sethostname(layout["host_name"])
     if layout["ports"] is not None:
+        # A new network's loopback interface is down. The packed value is a struct ifreq.
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     listeners = []
@@ -62,7 +66,7 @@ def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
 def change_root(layout: dict[str, Any], *, own_processes: bool) -> list[str]:
     """Build the layout's root and move into it. Return the overlays that could only be mounted read-only."""
     root = layout["root"]
-    linux.mount("", "/", flags=linux.RECURSIVE | linux.SLAVE)
+    linux.mount("", "/", flags=linux.RECURSIVE | linux.SLAVE)  # Keeps our mounts from reaching the machine.
     # A mount inside another goes on top of it. The sources are opened now: later their paths lead elsewhere.
     by_depth = sorted(layout["mounts"], key=lambda fields: fields["target"].count("/"))
     mounts = [_KINDS[fields["kind"]](fields) for fields in by_depth]
@@ -121,6 +125,11 @@ def _is_real_folder(path: str) -> bool:
 
 
 def _show_host(folder: str, root: str, opened: set[str]) -> None:
+    """Show the entries of the machine's `folder` ("" for /) under `root`, read-only.
+
+    A folder in `opened` is not bound whole. It is made anew and filled in the same way, so that
+    it can take new entries.
+    """
     try:
         entries = list(os.scandir(folder or "/"))
     except PermissionError:
@@ -167,6 +176,8 @@ def _show_devices(target: str, hidden: list[str]) -> None:
 
 
 class _Mount:
+    """One of a layout's mounts. It is made before the root changes, and attached afterwards."""
+
     def __init__(self, fields: dict[str, Any]) -> None:
         self.target: str = fields["target"]
         self._fields = fields
@@ -187,6 +198,8 @@ class _Mount:
 
 
 class _Bind(_Mount):
+    """Shows the machine's `source` at the target, read-only unless it is `writable`."""
+
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
         self._source = self._hold(fields["source"])
@@ -199,6 +212,12 @@ class _Bind(_Mount):
 
 
 class _Overlay(_Mount):
+    """Shows the folders `lowers` as one, and sends writes to the folder `upper`.
+
+    Writes are flushed to disk only if it is `lasting`. If the kernel refuses the overlay and it
+    `may_be_read_only`, the last of `lowers` is shown read-only instead.
+    """
+
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
         self.is_read_only = False

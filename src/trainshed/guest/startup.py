@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+# Makes a process print the stacks of its threads.
 DUMP_SIGNAL = 62  # A real-time signal, far from those that libraries take.
 _SDK_TARGETS = ("/bootstrap_runtime_environment.py", "remote_function.invoke_function")
 _SDK_INSTALLER = "/opt/ml/input/data/sm_drivers/scripts/install_requirements.py"
@@ -83,6 +84,7 @@ def _command_line() -> list[str]:
 
 
 def _before_finalising() -> None:
+    """Let torch's gloo threads finish their work before the interpreter shuts down."""
     if "torch.distributed" in sys.modules:
         from .gloo import wait_until_idle
 
@@ -102,7 +104,11 @@ def _hand_over() -> None:
 
 
 def _stand_in(argv: list[str]) -> None:
-    """Pass signals on to the warm fork, and end as it does. Return if none can be had."""
+    """Have the job's first process run `argv` in a warm fork, pass signals on to it, and end as it
+    does.
+
+    Return if no warm fork can be had.
+    """
     import signal
     import socket
 
@@ -122,7 +128,7 @@ def _stand_in(argv: list[str]) -> None:
         for number in relayed:
             signal.signal(number, lambda number, frame: os.kill(answer["started"], number))
         ended, _ = messages.receive(init)
-    if ended["signal"]:
+    if ended["signal"]:  # Die of the same signal, so that our parent sees what happened.
         if ended["signal"] != signal.SIGKILL:
             signal.signal(ended["signal"], signal.SIG_DFL)
         os.kill(os.getpid(), ended["signal"])

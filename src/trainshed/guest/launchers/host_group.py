@@ -17,10 +17,10 @@ class HostGroup(NamedTuple):
     """The hosts that a launcher spans, and how they reach and trust one another."""
 
     addresses: dict[str, str]  # By host, the master first.
-    host: str
-    master_port: int
-    shell_port: int
-    secret: str
+    host: str  # The one that this process runs on.
+    master_port: int  # Where the framework's own master listens.
+    shell_port: int  # Where each host's shell_server listens.
+    secret: str  # Signs the commands that hosts send one another.
 
     @classmethod
     def read(cls) -> HostGroup:
@@ -35,6 +35,7 @@ class HostGroup(NamedTuple):
         return listener
 
     def variables(self) -> dict[str, str]:
+        """Return the environment variables from which `read` gets this group back."""
         return {VARIABLE: json.dumps(self)}
 
     @property
@@ -70,6 +71,7 @@ def wait_for_port(address: str, port: int) -> None:
     """Wait until the port takes connections. If its host fails instead, the service stops this one."""
     while True:
         try:
-            return socket.create_connection((address, port), 5).close()
+            socket.create_connection((address, port), 5).close()
+            return
         except OSError:
             time.sleep(0.05)

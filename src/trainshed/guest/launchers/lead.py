@@ -17,6 +17,7 @@ _CURES = {"mpirun": " Install Open MPI: on Debian and Ubuntu, the package openmp
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command that follows `--` in the arguments, and return this host's exit code."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--together", action="store_true", help="The other hosts stay until the master ends.")
     parser.add_argument("--beside", help="A module of this package to keep running.")
@@ -59,10 +60,11 @@ class Processes:
 
     def __init__(self) -> None:
         self._started: list[subprocess.Popen[bytes]] = []  # Dropped, they would be reaped behind our back.
-        self._daemons: dict[int, str] = {}
-        self._codes: dict[int, int] = {}
+        self._daemons: dict[int, str] = {}  # Names, by pid.
+        self._codes: dict[int, int] = {}  # Exit codes, by pid.
 
     def start(self, argv: Sequence[str]) -> int:
+        """Start a process and return its pid. If it cannot start, fail the host."""
         try:
             self._started.append(subprocess.Popen(argv))
         except OSError as error:
@@ -70,6 +72,7 @@ class Processes:
         return self._started[-1].pid
 
     def start_daemon(self, name: str, argv: Sequence[str]) -> None:
+        """Start a process whose end fails the host. `name` is what the failure calls it."""
         self._daemons[self.start(argv)] = name
 
     def wait(self, *pids: int) -> int:
@@ -79,7 +82,10 @@ class Processes:
         return next(self._codes[pid] for pid in pids if pid in self._codes)
 
     def reap(self, flags: int = os.WNOHANG) -> None:
-        """Record the end of one process. If that was a daemon, fail the host."""
+        """Record the end of one process. If that was a daemon, fail the host.
+
+        `flags` are those of `waitpid`: by default it does not wait, and with 0 it does.
+        """
         pid, status = os.waitpid(-1, flags)
         self._codes[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid in self._daemons:

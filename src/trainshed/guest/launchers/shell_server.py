@@ -1,4 +1,7 @@
-"""Runs the commands that `ssh` brings from the job's other hosts, and ends when the master releases it."""
+"""Runs the commands that `ssh` brings from the job's other hosts, and ends when the master releases it.
+
+Each connection brings one command, and gets a thread. ssh.py describes the protocol.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _answer(group: HostGroup, client: socket.socket) -> None:
+    """Challenge the client, and run its command if its proof is right."""
     challenge = os.urandom(CHALLENGE_BYTES)
     with client, suppress(OSError, ValueError, TypeError, RecursionError):
         client.settimeout(_PATIENCE_S)
@@ -43,6 +47,9 @@ def _answer(group: HostGroup, client: socket.socket) -> None:
 
 
 def _run(command: str, client: socket.socket, incoming: Any) -> int:
+    """Run a shell command with `incoming` as its input, send its output to the client, and return
+    its exit code.
+    """
     pipe = subprocess.PIPE
     sending = threading.Lock()
     process = subprocess.Popen(command, shell=True, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
@@ -67,4 +74,4 @@ def _run(command: str, client: socket.socket, incoming: Any) -> int:
     for thread in relays:
         thread.join()
     code = process.wait()
-    return code if code >= 0 else 128 - code
+    return code if code >= 0 else 128 - code  # Python gives signal N as -N, and a shell as 128 + N.

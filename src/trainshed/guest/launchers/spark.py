@@ -1,4 +1,8 @@
-"""Stands in for smspark-submit: makes a standalone Spark cluster of the job's hosts, and submits to it."""
+"""Stands in for smspark-submit: makes a standalone Spark cluster of the job's hosts, and submits to it.
+
+Every host runs a Spark worker. The first host also runs Spark's master and submits the
+application, and the others stay until it releases them.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,9 @@ _MIB = 1 << 20
 
 
 def main(arguments: list[str]) -> int:
+    """Play this host's part in the cluster, and return its exit code. `arguments` are
+    smspark-submit's.
+    """
     parser = argparse.ArgumentParser(prog="smspark-submit", allow_abbrev=False)
     for option in (*_FILE_OPTIONS, "--class", "--spark-event-logs-s3-uri", "--local-spark-event-logs-dir"):
         parser.add_argument(option, dest=option)
@@ -57,7 +64,7 @@ def main(arguments: list[str]) -> int:
     # The master has no shell server, so its status page can have that port.
     ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
     start_daemon("Master", "--host", own_address, *ports)
-    _wait_for_workers(group, processes, 0)
+    _wait_for_workers(group, processes, 0)  # Until the master itself is up.
     start_daemon(*worker)
     submit = [f"{programs}/spark-submit"]
     if options["verbose"]:
@@ -113,7 +120,9 @@ def _fail(reason: str) -> NoReturn:
 def _defaults(group: HostGroup) -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     # An upper limit. The hosts may all be on one machine, and Python needs its part.
-    heap = f"{max(memory // 2 // (len(group.addresses) + 1) // _MIB, 512)}m"
+    jvm_count = len(group.addresses) + 1  # An executor on each host, and the driver.
+    heap_mib = max(memory // 2 // jvm_count // _MIB, 512)
+    heap = f"{heap_mib}m"
     return {
         "spark.driver.memory": heap,
         "spark.executor.memory": heap,
@@ -141,6 +150,7 @@ def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int
 
 
 def _s3(uri: str) -> tuple[Any, str, str]:
+    """Return an S3 client, and the URI's bucket and key."""
     bucket, _, key = uri.partition("://")[2].partition("/")
     endpoint = os.environ.get("AWS_ENDPOINT_URL")  # An older boto3 does not read it.
     return importlib.import_module("boto3").client("s3", endpoint_url=endpoint), bucket, key
@@ -167,6 +177,7 @@ def _download(uri: str, folder: str) -> str:
 
 
 def _publish(events: str, uri: str) -> None:
+    """Upload the folder of event logs to `uri`. A failure is only logged."""
     try:
         client, bucket, prefix = _s3(uri)
         for path in (os.path.join(parent, name) for parent, _, names in os.walk(events) for name in names):

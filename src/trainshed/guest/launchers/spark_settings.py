@@ -13,6 +13,7 @@ from .host_group import say
 CHANNEL = "conf"
 FILE = "configuration.json"  # As the SDKs send it.
 CONFIGURATION_VARIABLE = "TRAINSHED_SPARK_CONFIGURATION"  # Names that file, if it is elsewhere.
+# For each classification that holds properties, what Spark wants before their names.
 _PREFIXES = {
     "spark-defaults": "",
     **dict.fromkeys(("core-site", "hive-site", "spark-hive-site"), "spark.hadoop."),
@@ -53,6 +54,9 @@ def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def write_properties(folder: str, settings: dict[str, str]) -> None:
+    """Write Spark's settings and its logging configuration into `folder`, replacing each file at
+    once.
+    """
     for name, values in (("spark-defaults.conf", settings), ("log4j2.properties", _LOGGING)):
         with open(f"{folder}/new", "w", encoding="utf-8") as file:
             file.writelines(f"{_escaped(key)}={_escaped(value)}\n" for key, value in values.items())
@@ -65,4 +69,7 @@ def _values(entry: dict[str, Any]) -> dict[str, str]:
 
 
 def _escaped(text: str) -> str:
+    """Return the text with the characters that are special in a Java properties file as Unicode
+    escapes.
+    """
     return re.sub(r"[\\\s=:#!]", lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -23,19 +23,22 @@ from .host_group import HostGroup
 RELEASE = "touch /tmp/done.algo-1"
 CHALLENGE_BYTES = 32
 FRAME = struct.Struct("!BI")
-EXIT_STREAM = 0
+EXIT_STREAM = 0  # The last frame. It has the exit code in place of a length.
 BLOCK_BYTES = 64 << 10
-_FAILED = 255
+_FAILED = 255  # The exit code of ssh's own failures.
 _SSH_OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:p:Q:R:S:W:w:"
 
 
 def main(arguments: list[str]) -> int:
+    """Run an `ssh` command line on one of the job's hosts, or hand it to the real ssh. Return the
+    exit code.
+    """
     group = HostGroup.read()
     with suppress(getopt.GetoptError, ValueError, KeyError):
         destination, *words = getopt.getopt(arguments, _SSH_OPTIONS)[1]
         hosts = {name: host for host, address in group.addresses.items() for name in (address, host)}
         host = hosts[destination.rpartition("@")[2]]
-        words = getopt.getopt(words, _SSH_OPTIONS)[1]
+        words = getopt.getopt(words, _SSH_OPTIONS)[1]  # Options may follow the destination too.
         return run(group, host, " ".join(words) or "exec /bin/sh", stdin=0)
     # Not for one of our hosts, as when git clones.
     others = [folder for folder in os.get_exec_path() if folder != os.environ["TRAINSHED_STAND_IN"]]
@@ -52,7 +55,10 @@ def proof(group: HostGroup, challenge: bytes, command: str) -> str:
 
 
 def run(group: HostGroup, host: str, command: str, *, stdin: int | None) -> int:
-    """Run a shell command on another host, and return its exit code."""
+    """Run a shell command on another host, and return its exit code.
+
+    `stdin` is the descriptor to read the command's input from, or None for no input.
+    """
     try:
         address = (group.addresses[host], group.shell_port)
         with socket.create_connection(address) as server, server.makefile("rb") as replies:

@@ -22,7 +22,7 @@ from .variables import without_identity
 
 LOADING_MARK = "loading"  # In the server's folder while it imports, so that agents know to wait longer.
 _CHECK_INTERVAL_S = 1
-_MIN_AVAILABLE_MEMORY = 0.1
+_MIN_AVAILABLE_MEMORY = 0.1  # A share of the machine's. Below it, an idle server ends.
 
 
 def main() -> None:
@@ -35,14 +35,22 @@ def main() -> None:
 
 
 class _Server:
+    """Answers agents on a socket, and imports what their jobs use."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
+        """Take over the descriptors in `settings`, which the agent wrote or `_restart` passed on.
+
+        `listener` is the socket, and `folder` is the server's folder. The server stays for
+        `idle_s` after a job, or while one of the warm `pools` exists. `unfit` names the packages
+        that forks cannot share.
+        """
         self._settings = settings
         self._listener = socket.socket(fileno=settings["listener"])
         self._folder: int = settings["folder"]
         self._inode = os.stat("socket", dir_fd=self._folder).st_ino
         self._pools: set[str] = set(settings.get("pools", ()))
         self._idle_until = time.monotonic() + settings["idle_s"]
-        self._modules: list[list[str]] = []
+        self._modules: list[list[str]] = []  # Each is a name and a file, as `Preloaded.load` takes them.
         self.compiled = {path: launch.compile_script(path) for path in settings["own_scripts"]}
         with open(self._open("variables.json", os.O_RDONLY)) as file:
             os.environ.update({**json.load(file), **os.environ})
@@ -62,11 +70,12 @@ class _Server:
                     return command
             elif not self._is_wanted():
                 self._end()
-            with suppress(ChildProcessError):
+            with suppress(ChildProcessError):  # Collect the forks that have ended.
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
 
     def _answer(self, agent: socket.socket) -> dict[str, Any] | None:
+        """Answer one agent. Return a command in the process that is to run it, and otherwise None."""
         with agent, suppress(EOFError, ConnectionError):
             request, _ = messages.receive(agent)
             if "learn" in request:
@@ -88,11 +97,14 @@ class _Server:
                 request["sets"] + self._still_to_be_set(), request["modules"]
             )
             messages.send(agent, {"stale": "", "refused": refused})
-            if not refused and not os.fork():
-                return self._start_job(agent)
+            if not refused:
+                is_child = not os.fork()
+                if is_child:
+                    return self._start_job(agent)
         return None
 
     def _start_job(self, agent: socket.socket) -> dict[str, Any]:
+        """Leave the server's sandbox, and turn this fork into the job's first process."""
         try:
             linux.join(self._settings["host_mounts"])
             self._listener.detach()
@@ -116,18 +128,19 @@ class _Server:
         return [variable for variable, module in self._set_by_jobs.items() if module not in loaded]
 
     def _load(self, modules: list[list[str]]) -> None:
+        """Import the modules. If one does what forks cannot share, start again without its package."""
         with suppress(FileNotFoundError):  # The folder has been removed, and we end soon.
             os.close(self._open(LOADING_MARK, os.O_WRONLY | os.O_CREAT))
         self._modules += modules
         unfit = set(self._settings.get("unfit", ()))
         # With this, asking torch whether there is a GPU does not start CUDA.
-        check = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}.items() - os.environ.items()
-        os.environ.update(check)
+        added_variables = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}.items() - os.environ.items()
+        os.environ.update(added_variables)
         try:
             self.preloaded.load(modules, unfit)
         except NotShareable as error:
             self._restart([*unfit, str(error)])
-        for name, _ in check:
+        for name, _ in added_variables:
             del os.environ[name]
         # The collector then leaves these objects alone, so that forks go on sharing their pages.
         gc.collect()
@@ -156,12 +169,14 @@ class _Server:
         return False
 
     def _is_listed(self) -> bool:
+        """Return whether the socket in our folder is still ours, and not a later server's."""
         try:
             return os.stat("socket", dir_fd=self._folder).st_ino == self._inode
         except OSError:
             return False
 
     def _withdraw(self) -> None:
+        """Remove our socket from the folder, so that no more agents find us."""
         if self._is_listed():
             os.unlink("socket", dir_fd=self._folder)
 
@@ -170,6 +185,7 @@ class _Server:
         os._exit(0)
 
     def _open(self, name: str, flags: int) -> int:
+        """Open a file in the server's folder, and return its descriptor."""
         return os.open(name, flags, 0o600, dir_fd=self._folder)
 
 

@@ -1,4 +1,9 @@
-"""The imports that a fork server keeps warm, and all that makes a fork of it behave as a new process."""
+"""The imports that a fork server keeps warm, and all that makes a fork of it behave as a new process.
+
+While the server imports, it notes the files that are loaded and the variables that are read. A
+job may start warm only if a new process would load the same. As it exits, a job reports what
+else it imported, for the server to load next.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +35,11 @@ class Preloaded:
     """What a fork server has imported, and whether that suits a job."""
 
     def __init__(self, own_folders: list[str], packages: list[str], *, learns: bool) -> None:
-        """Modules in `own_folders` count as installed ones. Of the other installed ones, `packages` are kept.
+        """Start with nothing imported, and note the state that later checks compare with.
 
-        Unless it `learns`, it has only what a job would import anyway before any of the user's code runs.
+        Only the standard library, the installed `packages` and modules in `own_folders` may be
+        kept loaded. With `learns`, jobs report their imports. Without it, the server has only
+        what a job would import anyway before any of the user's code runs.
         """
         self._own_folders = own_folders
         self._packages = set(packages)
@@ -44,8 +51,8 @@ class Preloaded:
         self._roots = tuple(os.path.join(root, "") for root in (self._stdlib, *self._sites, *own_folders))
         self.first_variables = dict(os.environ)
         self._listing = self._list_sites()
-        self._files: dict[str, tuple[int, int] | None] = {}
-        self._read: set[str] = set()
+        self._files: dict[str, tuple[int, int] | None] = {}  # The `_stamp` of each loaded file.
+        self._read: set[str] = set()  # The variables that imports have read.
         self._has_packages = False
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
         self._top_names = {name.partition(".")[0] for name in sys.modules}
@@ -55,7 +62,11 @@ class Preloaded:
         return self._learns and self._has_packages and (is_read_by_libraries(name) or name in self._read)
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
-        """Import what a job imported, given as names and files. One without a file is what the agent asks for."""
+        """Import what a job imported, given as names and files. One without a file is what the agent asks for.
+
+        The packages in `unfit` are left out. Raise NotShareable if an import shows that another
+        is unfit.
+        """
         for name, file in modules:
             package = name.partition(".")[0]
             if name in sys.modules or package in unfit or name.endswith("__main__"):
@@ -64,14 +75,14 @@ class Preloaded:
             if file and not (lent or self._is_standard(file) or package in self._packages):
                 continue
             before = set(sys.modules)
-            traces = _unshareable_things()
+            unshareable_before = _unshareable_things()
             sys.path[:0] = lent
             # The job imported it too, so it is the job's to fail on, with its own message.
             with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
                 importlib.import_module(name)
             del sys.path[: len(lent)]
             files = [_file_of(new) for new in sys.modules.keys() - before]
-            if _unshareable_things() - traces or any(self._is_users(file) for file in files):
+            if _unshareable_things() - unshareable_before or any(self._is_users(file) for file in files):
                 raise NotShareable(package)
             for loaded in files:
                 if loaded and not self._is_standard(loaded):
@@ -102,7 +113,11 @@ class Preloaded:
         return ""
 
     def why_unusable(self, command: dict[str, Any], *, after_other_commands: bool) -> str:
-        """Return why the command must start cold, or ""."""
+        """Return why the command must start cold, or "".
+
+        `command` has `argv`, `cwd` and `variables`. `after_other_commands` says that the job has
+        run something already, which may have installed packages.
+        """
         target = launch.python_target(command["argv"])
         variables = command["variables"]
         if not target or not (target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))):
@@ -150,6 +165,7 @@ class Preloaded:
 
         def putenv(name: Any, value: Any) -> None:
             variable = os.fsdecode(name)
+            # Step out of the standard library's frames, such as os.environ's, to the module that asked.
             caller = sys._getframe(1)
             while caller.f_back and self._is_standard(caller.f_globals.get("__file__") or ""):
                 caller = caller.f_back
@@ -189,6 +205,7 @@ class Preloaded:
 
 
 def _file_of(name: str) -> str:
+    """Return the file of a loaded module, or "" if it has none under that name."""
     # Not through getattr, which makes a lazy module load.
     try:
         spec = object.__getattribute__(sys.modules[name], "__spec__")
@@ -198,6 +215,7 @@ def _file_of(name: str) -> str:
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
+    """Return the file's time of change and size, or None if it is gone."""
     try:
         status = os.stat(file)
     except OSError:

@@ -78,7 +78,14 @@ class ReadWatch:
     """Collects the names that Python code looks up in `os.environ`. Copying all of it is not a look-up."""
 
     def __init__(self, names: set[str]) -> None:
+        """Prepare a context manager that adds each name that is looked up to `names`.
+
+        It works by giving `os.environ` a subclass for a while, so references to it that exist
+        already are watched too.
+        """
         plain: Any = type(os.environ)
+        # A copy, such as `dict(os.environ)`, calls `keys` and then looks up each name from the same call
+        # site. This holds the site that last called `keys`. `items` looks them up from `__iter__`.
         copier = [None]
 
         class Watched(plain):  # type: ignore[misc]
@@ -102,5 +109,6 @@ class ReadWatch:
 
 
 def _call_site() -> Any:
+    """Return the code and the instruction that called our caller."""
     frame = sys._getframe(2)
     return frame.f_code, frame.f_lasti
