@@ -8,6 +8,7 @@ import s3
 from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
 from processing import processing
+from transform import transform
 
 PARTS = {
     part.__name__: part
@@ -16,6 +17,7 @@ PARTS = {
         *(latency.commands, load.overhead, load.packing, load.logs, load.history, s3.transfers, s3.listings),
         built_in_xgboost,
         processing,
+        transform,
     )
 }
 

@@ -5,15 +5,17 @@ import sys
 import tarfile
 import textwrap
 
-from support.shed import ROLE, unique
+from support.shed import BUCKET, ROLE, unique
 
 OWN_IMAGE = "example.invalid/own-server:1"
 SKLEARN_IMAGE = "683313688378.dkr.ecr.us-east-1.amazonaws.com/sagemaker-scikit-learn:1.2-1-cpu-py3"
 OWN_IMAGE_MAPPING = f'[[images]]\npattern = "{OWN_IMAGE}"\ninterpreter = "{sys.executable}"\n'
 OWN_VARIABLES = {"PATH": "/opt/ml/model/bin"}
+LINES = {"ContentType": "text/csv", "SplitType": "Line"}
+AS_LINES = {"Accept": "text/csv", "AssembleWith": "Line"}
 
 # A model's code replaces `answer`, `ping` or `PARAMETERS`. An answer is a body, or a status and a body.
-SERVE = """#!/usr/bin/env python
+SERVE = """#!{python}
 import json, os, signal, sys, time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -50,12 +52,13 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-ThreadingHTTPServer(("", 8080), Handler).serve_forever()
+port = int(os.environ.get("SAGEMAKER_BIND_TO_PORT", 8080))
+ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
 """
 
 
-def serve_program(code=""):
-    return SERVE.format(code=textwrap.dedent(code))
+def serve_program(code="", python="/usr/bin/env python"):
+    return SERVE.format(code=textwrap.dedent(code), python=python)
 
 
 def own_server_archive(code=""):
@@ -82,3 +85,24 @@ def create_model(shed, *containers, **fields):
     fields |= {"Containers": containers} if len(containers) > 1 else {"PrimaryContainer": containers[0]}
     shed.client("sagemaker").create_model(ModelName=name, ExecutionRoleArn=ROLE, **fields)
     return name
+
+
+def submit_transform(shed, model, files, source=LINES, target=AS_LINES, *, instances=1, data=None, **fields):
+    """Start a job on these objects, and return its name. `data` replaces its S3DataSource."""
+    name = unique()
+    for key, content in files.items():
+        shed.put(f"{name}/in/{key}", content)
+    data = data or {"S3DataType": "S3Prefix", "S3Uri": f"s3://{BUCKET}/{name}/in"}
+    shed.client("sagemaker").create_transform_job(
+        TransformJobName=name,
+        ModelName=model,
+        TransformInput={"DataSource": {"S3DataSource": data}, **source},
+        TransformOutput={"S3OutputPath": f"s3://{BUCKET}/{name}/out", **target},
+        TransformResources={"InstanceType": "ml.m5.large", "InstanceCount": instances},
+        **fields,
+    )
+    return name
+
+
+def transform_outputs(shed, name):
+    return {key: shed.get(f"{name}/out/{key}").decode() for key in shed.keys(f"{name}/out/")}

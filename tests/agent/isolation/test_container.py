@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 from contextlib import contextmanager, nullcontext
 
@@ -12,7 +13,8 @@ import pytest
 import trainshed
 from support import processing
 from support.machines.containers import CONFIG, rootless_podman
-from support.shed import BUCKET, channel, endings, resources, unique
+from support.models import create_model, serve_program, submit_transform, transform_outputs
+from support.shed import BUCKET, archive, channel, endings, resources, unique
 from support.waiting import wait_until
 from trainshed.agent.isolation.engine import Engine, find_engine, gives_all_gpus
 from trainshed.model.images.registries import is_published_by_aws
@@ -307,3 +309,64 @@ def test_a_users_own_image_in_ecr_is_run_whatever_its_name_or_else_gives_the_log
     assert "A container of the image" in podman.shed.log(name)
     assert "aws ecr get-login-password --region eu-west-1 | podman login" in reason
     assert is_published_by_aws(own.replace("111122223333", "763104351884"))
+
+
+@pytest.fixture(scope="module")
+def with_serve(podman):
+    code = """
+        def answer(body, headers):
+            if body.startswith(b"s3://"):
+                import boto3
+                bucket, key = body.decode().split("/")[2:]
+                body = boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
+            return open("/opt/ml/model/weights", "rb").read() + body
+    """
+    own = podman.build("server", {"/usr/bin/serve": serve_program(code, "/usr/bin/python")}, python=True)
+    return {"Image": own, "ModelDataUrl": podman.shed.put(unique(), archive({"weights": "7 "}))}
+
+
+@pytest.mark.full
+def test_an_images_own_serve_has_a_network_to_itself_and_reaches_s3(podman, with_serve):
+    shed = podman.shed
+    files = {"a": "x", "b": shed.put(unique(), "from S3")}
+
+    name = submit_transform(shed, create_model(shed, with_serve), files, instances=2)
+
+    assert shed.wait(name)["TransformJobStatus"] == "Completed", shed.log(name)
+    assert transform_outputs(shed, name) == {"a.out": "7 x\n", "b.out": "7 from S3\n"}
+    assert podman.containers() == []
+
+
+@pytest.mark.full
+def test_with_docker_a_server_is_reached_through_a_published_port(podman, with_serve):
+    shed = podman.shed
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    model = create_model(shed, with_serve | {"Environment": {"SAGEMAKER_BIND_TO_PORT": str(port)}})
+    # Podman cannot publish a port without /dev/net/tun, so the machine's network stands in for that.
+    publishing = f"""
+        [ $1 = port ] && exec echo 127.0.0.1:$3
+        for word; do
+            shift
+            [ "$word" = --publish=127.0.0.1::{port} ] && word=--network=host
+            set -- "$@" "$word"
+        done
+        exec podman"""
+
+    with as_docker(podman, ["name=rootless"]):
+        docker = podman.folder / "docker"
+        docker.write_text(docker.read_text().replace("exec podman", publishing))
+        name = submit_transform(shed, model, {"a": "x"})
+        shed.wait(name)
+
+    assert transform_outputs(shed, name) == {"a.out": "7 x\n"}, shed.log(name)
+    assert "published on 127.0.0.1" in shed.log(name)
+
+
+@pytest.mark.full
+def test_an_image_without_serve_is_told_so(podman, tiny):
+    shed = podman.shed
+
+    job = shed.wait(submit_transform(shed, create_model(shed, {"Image": tiny}), {"a": "x"}))
+
+    assert 'exec: "serve": executable file not found' in job["FailureReason"]

@@ -11,7 +11,9 @@ from trainshed.model.scheduling.fair_share import (
     FairQueue,
     attempt_use_s,
     decayed,
+    over_limits,
 )
+from trainshed.model.settings.config import KeyLimit
 
 KEYS = st.sampled_from("abc")
 JOBS = st.lists(st.tuples(KEYS, st.integers(0, 2), st.booleans(), st.booleans()), max_size=3 * LOOKAHEAD)
@@ -63,3 +65,14 @@ def test_use_halves_each_day_however_it_is_cut_into_attempts():
         attempt_use_s(4, HALF_LIFE_S) + decayed(attempt_use_s(4, HALF_LIFE_S), HALF_LIFE_S)
     )
     assert attempt_use_s(0, 60) == pytest.approx(60, rel=0.01)
+
+
+def test_a_replica_counts_against_its_keys_gpus_and_not_its_jobs():
+    running = [Claim(0, "serving", "key", 1, False, is_replica=True)]
+    queue = [
+        Claim(1, "job", "key", 0, False),
+        Claim(2, "replica", "key", 0, False, is_replica=True),
+        Claim(3, "gpu-replica", "key", 1, False, is_replica=True),
+    ]
+
+    assert list(over_limits(queue, running, {"key": KeyLimit(jobs=1, gpus=1)})) == ["gpu-replica"]

@@ -1,5 +1,7 @@
 """The scheduler's decisions, played out on a simulated machine."""
 
+import math
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,3 +64,15 @@ def test_only_as_many_spot_jobs_give_way_as_are_needed():
     decisions = schedule([Demand("urgent", 2, False, 1)], running, slots=8, gpus=GPUS, now=0)
 
     assert decisions.interrupt == {"spot-3": "urgent", "spot-2": "urgent"}
+
+
+def test_replicas_and_jobs_have_slots_of_their_own():
+    running = [Holding("job", (), False, 9), Holding("replica", (), False, math.inf, is_replica=True)]
+    replicas = [Demand(name, 0, False, math.inf, is_replica=True) for name in ("second", "third")]
+
+    decisions = schedule(
+        [*replicas, Demand("next", 0, False, 9)], running, slots=2, replica_slots=2, gpus=GPUS, now=0
+    )
+
+    assert list(decisions.start) == ["second", "next"]
+    assert decisions.wait == {"third": "Waiting for a replica's slot: all 2 are in use"}

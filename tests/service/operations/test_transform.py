@@ -7,9 +7,18 @@ import struct
 import pytest
 from botocore.exceptions import ClientError
 
-from support.components import python_of
+from support.components import aws_cli, python_of
 from support.keys import invite
-from support.models import OWN_IMAGE, OWN_IMAGE_MAPPING, SKLEARN_IMAGE, create_model, own_container
+from support.models import (
+    LINES,
+    OWN_IMAGE,
+    OWN_IMAGE_MAPPING,
+    SKLEARN_IMAGE,
+    create_model,
+    own_container,
+    submit_transform,
+    transform_outputs,
+)
 from support.shed import BUCKET, Shed, archive, unique
 from support.waiting import wait_until
 
@@ -21,8 +30,6 @@ SUMS = """
             return 500, b"cannot add"
         return b"\\n".join(b"%d" % sum(map(int, line.split(b","))) for line in body.split())
 """
-LINES = {"ContentType": "text/csv", "SplitType": "Line"}
-AS_LINES = {"Accept": "text/csv", "AssembleWith": "Line"}
 
 
 @pytest.fixture(scope="module")
@@ -38,41 +45,20 @@ def sums(shed):
     return create_model(shed, own_container(shed, SUMS))
 
 
-def submit(shed, model, files, source=LINES, target=AS_LINES, *, instances=1, data=None, **fields):
-    """Start a job on these objects, and return its name. `data` replaces its S3DataSource."""
-    name = unique()
-    for key, content in files.items():
-        shed.put(f"{name}/in/{key}", content)
-    data = data or {"S3DataType": "S3Prefix", "S3Uri": f"s3://{BUCKET}/{name}/in"}
-    shed.client("sagemaker").create_transform_job(
-        TransformJobName=name,
-        ModelName=model,
-        TransformInput={"DataSource": {"S3DataSource": data}, **source},
-        TransformOutput={"S3OutputPath": f"s3://{BUCKET}/{name}/out", **target},
-        TransformResources={"InstanceType": "ml.m5.large", "InstanceCount": instances},
-        **fields,
-    )
-    return name
-
-
-def outputs(shed, name):
-    return {key: shed.get(f"{name}/out/{key}").decode() for key in shed.keys(f"{name}/out/")}
-
-
 def transform(shed, *arguments, **keywords):
     """Run a job that must complete, and return its outputs."""
-    name = submit(shed, *arguments, **keywords)
+    name = submit_transform(shed, *arguments, **keywords)
     job = shed.wait(name)
     assert job["TransformJobStatus"] == "Completed", f"{job.get('FailureReason')}\n{shed.log(name)}"
-    return outputs(shed, name)
+    return transform_outputs(shed, name)
 
 
 def failure(shed, *arguments, **keywords):
     """Run a job that must fail, and return its reason and its outputs."""
-    name = submit(shed, *arguments, **keywords)
+    name = submit_transform(shed, *arguments, **keywords)
     job = shed.wait(name)
     assert job["TransformJobStatus"] == "Failed", shed.log(name)
-    return job["FailureReason"], outputs(shed, name)
+    return job["FailureReason"], transform_outputs(shed, name)
 
 
 def scripted_model(shed, script):
@@ -98,7 +84,7 @@ def test_a_model_is_described_listed_and_deleted_with_the_errors_that_the_sdks_k
     with pytest.raises(ClientError, match=r"ValidationException.*Could not find model"):
         sagemaker.describe_model(ModelName=name)
     with pytest.raises(ClientError, match=r"ValidationException.*Could not find model"):
-        submit(shed, name, {"a": "1"})
+        submit_transform(shed, name, {"a": "1"})
 
 
 @pytest.mark.parametrize(
@@ -122,7 +108,7 @@ def test_only_the_owner_uses_a_model_in_a_local_folder(shed, tmp_path):
     with pytest.raises(ClientError, match="only the owner's key"):
         create_model(guest, local)
     with pytest.raises(ClientError, match="only the owner's key"):
-        submit(guest, create_model(shed, local), {"a": "1"})
+        submit_transform(guest, create_model(shed, local), {"a": "1"})
 
 
 def test_answers_are_in_the_order_of_the_input_though_they_come_in_another(shed):
@@ -151,12 +137,12 @@ def test_instances_share_the_objects_and_finish_though_one_fails_at_a_record_tha
     rows[3210] = "1,bad"
     files = {"0.csv": "\n".join(rows), **{f"{n}.csv": f"{n},1" for n in range(1, 5)}}
 
-    name = submit(shed, sums, files, instances=2, ModelClientConfig={"InvocationsMaxRetries": 0})
+    name = submit_transform(shed, sums, files, instances=2, ModelClientConfig={"InvocationsMaxRetries": 0})
 
     reason = shed.wait(name)["FailureReason"]
     assert f"record 3,211 of s3://{BUCKET}/{name}/in/0.csv" in reason
     assert 'answered 500 with "cannot add"' in reason
-    assert outputs(shed, name) == {f"{n}.csv.out": f"{n + 1}\n" for n in range(1, 5)}
+    assert transform_outputs(shed, name) == {f"{n}.csv.out": f"{n + 1}\n" for n in range(1, 5)}
     streams = shed.client("logs").describe_log_streams(
         logGroupName="/aws/sagemaker/TransformJobs", logStreamNamePrefix=f"{name}/"
     )
@@ -167,7 +153,7 @@ def test_a_join_adds_each_answer_to_its_whole_row(shed, sums, tmp_path):
     processing = {"InputFilter": "$[1:]", "JoinSource": "Input", "OutputFilter": "$[0,-1]"}
     files = {"a.csv.gz": gzip.compress(b'"Li, Wu",1,2\r\n\r\nBo,3,4\r\n')}
 
-    name = submit(shed, sums, files, LINES | {"CompressionType": "Gzip"}, DataProcessing=processing)
+    name = submit_transform(shed, sums, files, LINES | {"CompressionType": "Gzip"}, DataProcessing=processing)
 
     assert shed.wait(name)["DataProcessing"] == processing
     shed.cli("get", name, tmp_path, check=True)
@@ -247,13 +233,13 @@ def test_a_stopped_job_keeps_the_objects_that_were_whole(shed):
     model = create_model(
         shed, own_container(shed, "def answer(body, headers): return time.sleep(int(body)) or body")
     )
-    name = submit(shed, model, {"a": "0\n", "b": "0\n600\n"}, BatchStrategy="SingleRecord")
-    wait_until(lambda: outputs(shed, name))
+    name = submit_transform(shed, model, {"a": "0\n", "b": "0\n600\n"}, BatchStrategy="SingleRecord")
+    wait_until(lambda: transform_outputs(shed, name))
 
     shed.client("sagemaker").stop_transform_job(TransformJobName=name)
 
     assert shed.wait(name)["TransformJobStatus"] == "Stopped"
-    assert outputs(shed, name) == {"a.out": "0\n"}
+    assert transform_outputs(shed, name) == {"a.out": "0\n"}
     listed = shed.client("sagemaker").list_transform_jobs(NameContains=name, StatusEquals="Stopped")
     assert len(listed["TransformJobSummaries"]) == 1
 
@@ -296,4 +282,30 @@ def test_a_hook_that_raises_gives_the_record_the_exception_and_the_users_frame(s
 )
 def test_a_job_that_could_never_work_is_refused(shed, sums, fields, problem):
     with pytest.raises(ClientError, match=f"ValidationException.*{problem}"):
-        submit(shed, sums, {"a": "1"}, **fields)
+        submit_transform(shed, sums, {"a": "1"}, **fields)
+
+
+@pytest.mark.full
+def test_the_aws_cli_creates_a_model_and_a_job_and_waits_for_it(shed):
+    name = unique()
+    source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": shed.put(f"{name}/a.csv", "1,2")}}
+    commands = [
+        ["create-model", "--model-name", name, "--primary-container", json.dumps(own_container(shed, SUMS))],
+        [
+            "create-transform-job",
+            f"--transform-job-name={name}",
+            f"--model-name={name}",
+            f"--transform-input={json.dumps({'DataSource': source})}",
+            f"--transform-output=S3OutputPath=s3://{BUCKET}/{name}/out",
+            "--transform-resources=InstanceType=ml.m5.large,InstanceCount=1",
+        ],
+        ["wait", "transform-job-completed-or-stopped", f"--transform-job-name={name}"],
+    ]
+
+    for command in commands:
+        shed.cli("run", aws_cli(), "sagemaker", *command, check=True)
+
+    assert transform_outputs(shed, name) == {"a.csv.out": "3"}
+    again = shed.cli("rerun", f"transform/{name}", "--name", f"{name}-2", check=True)
+    assert shed.wait(f"{name}-2")["TransformJobStatus"] == "Completed", again.stdout
+    assert transform_outputs(shed, f"{name}-2") == {"a.csv.out": "3"}

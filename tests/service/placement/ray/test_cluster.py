@@ -9,6 +9,7 @@ import pytest
 from support import processing
 from support.components import program, python_of
 from support.machines.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
+from support.models import OWN_IMAGE_MAPPING, create_model, own_container, submit_transform, transform_outputs
 from support.sdk.launchers import LAUNCHERS, RESULT_MARK
 from support.shed import BUCKET, GATED, channel, endings, resources, unique
 from support.waiting import wait_until
@@ -253,3 +254,20 @@ def test_train_uploads_a_local_folder(shed):
 )
 def test_what_a_node_cannot_do_is_refused_with_its_cure(shed, fields, words):
     assert words in shed.failure("", **fields)
+
+
+@pytest.mark.full
+def test_a_transform_job_shares_its_objects_among_nodes(shed):
+    config = shed.home / "config.toml"
+    before = config.read_text()
+    config.write_text(before + OWN_IMAGE_MAPPING)
+    try:
+        model = create_model(shed, own_container(shed))
+        name = submit_transform(shed, model, {"a": "1", "b": "2", "c": "3"}, instances=2)
+        job = shed.wait(name)
+    finally:
+        config.write_text(before)
+
+    assert job["TransformJobStatus"] == "Completed", shed.log(name)
+    assert transform_outputs(shed, name) == {"a.out": "1\n", "b.out": "2\n", "c.out": "3\n"}
+    assert "This instance has 1 of the 3 input objects" in shed.log(name, "algo-2")

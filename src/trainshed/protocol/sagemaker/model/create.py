@@ -23,6 +23,7 @@ _EXTENSIONS: Extensions = {
 # Fields of a container that are stored and echoed, each with what happens instead.
 _STORED_CONTAINER_FIELDS = {
     "ImageConfig.RepositoryAuthConfig": "an image is pulled with the container engine's own login",
+    "MultiModelConfig": "a model that is loaded stays so until its room is needed",
     "ContainerMetricsConfig": "the container's own metrics are not collected",
     "ModelDataSource.S3DataSource.ETag": "the object is fetched as it is now",
     "ModelDataSource.S3DataSource.ManifestS3Uri": "all the objects under S3Uri are fetched",
@@ -74,8 +75,9 @@ def parse_model_request(
 
 
 def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
-    if "ModelPackageName" in sent:
-        raise unserved("model packages (ModelPackageName)", "Give the package's Image and ModelDataUrl.")
+    for field in ("ModelPackageName", "InferenceSpecificationName"):
+        if field in sent:
+            raise unserved(f"model packages ({field})", "Give the package's Image and ModelDataUrl.")
     image = sent.get("Image")
     if not image:
         raise InvalidRequest(f"The container {hostname} needs an Image.")
