@@ -40,7 +40,10 @@ def leaves(shape, path=()):
 
 
 @needs_current_botocore
-@pytest.mark.parametrize("operation", ["CreateTrainingJob", "CreateProcessingJob", "CreateEndpointConfig"])
+@pytest.mark.parametrize(
+    "operation",
+    ["CreateTrainingJob", "CreateProcessingJob", "CreateModel", "CreateTransformJob", "CreateEndpointConfig"],
+)
 def test_every_field_has_a_row_and_every_row_a_field(operation):
     rows = treatments(f"{operation} fields")
     fields = leaves(model("sagemaker").operation_model(operation).input_shape)
