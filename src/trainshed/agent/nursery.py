@@ -1,4 +1,9 @@
-"""Gives each host that the service starts an agent: a fork with all imports done, or one that has just finished."""
+"""Gives each host that the service starts an agent: a fork with all imports done, or one that has just finished.
+
+The nursery is one long-lived process. Each request from the service names a host's workspace,
+and brings the descriptor of its doorbell, the FIFO by which the agent announces news. An agent
+that is free again sends the nursery a byte, and waits a moment for another host.
+"""
 
 import gc
 import os

@@ -49,6 +49,9 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
     """Return its files, folders and links by name, following no link.
 
     Raises PermissionError for a folder that cannot be read, whose files must not pass for deleted.
+
+    What cannot be synced, such as a name of over `name_limit_bytes`, is left out and reported to
+    `notice`.
     """
     if not is_real_folder(folder):
         return {}

@@ -48,7 +48,7 @@ class FolderObservation(NamedTuple):
 class _OpenFile:
     inode: int
     access: WriteMode
-    first_look: int
+    first_look: int  # The number of the look that first found it open.
     first_seen_at: float
     has_outlasted_a_save: bool = False
 
@@ -62,6 +62,9 @@ class Observer:
         list_folder: Callable[[], Listing],
         processes: Callable[[], Sequence[psutil.Process]],
     ) -> None:
+        """List the folder for the first time. `list_folder` lists it, and `processes` returns the
+        job's.
+        """
         self._folder = folder
         self._list_folder = list_folder
         self._processes = processes
@@ -75,7 +78,11 @@ class Observer:
         return self._last
 
     def look(self, stored: Listing) -> FolderObservation:
-        """Look at the folder of a running job. Raises PermissionError if a file belongs to another user."""
+        """Look at the folder of a running job. Raises PermissionError if a file belongs to another user.
+
+        `stored` is the listing of what has been stored already. Files count as changed against
+        that.
+        """
         listing = self._list_folder()
         return self._judge(listing, stored, self.find_open(listing, stored))
 
@@ -131,6 +138,10 @@ class Observer:
     def _judge(
         self, listing: Listing, stored: Listing, accesses: Mapping[str, WriteMode]
     ) -> FolderObservation:
+        """Sort the changed files by how they are being written, and keep that as the last look.
+
+        `accesses` has the files that count as open.
+        """
         now = time.monotonic()
         last = self._last
         was_open = self._open
@@ -151,6 +162,7 @@ class Observer:
         }
         just_closed = [name for name in closed if name in was_open or listing[name] != last.listing.get(name)]
         if just_closed:
+            # A save has ended. What was open before its first file is no part of it.
             began = min(
                 was_open[name].first_look if name in was_open else self._looks for name in just_closed
             )
@@ -192,6 +204,7 @@ def _has_grown(before: FileVersion, now: FileVersion) -> bool:
 
 
 def _age_s(look: FolderObservation) -> float:
+    """Return the time since the latest change, without the logs and what is left open."""
     ignored = look.logs | look.left_open
     times = (version.changed_ns for name, version in look.listing.items() if name not in ignored)
     return max(time.time() - max(times, default=0) / 1e9, 0)

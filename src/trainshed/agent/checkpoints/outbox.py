@@ -1,4 +1,8 @@
-"""Turns a snapshot into a generation, and hands that to the service."""
+"""Turns a snapshot into a generation, and hands that to the service.
+
+A generation is one whole state of the checkpoint folder. It travels as a folder with copies of
+the changed files, and a manifest of the changes in which None marks a deletion.
+"""
 
 import hashlib
 import os
@@ -36,7 +40,7 @@ class Outbox:
         self._reporter = reporter
         self.stored: Listing = {}  # The state that a retry would get.
         self.unfinished: Listing = {}  # Files that were left open, and are only shown under the prefix.
-        self._last: tuple[Path, Changes] | None = None
+        self._last: tuple[Path, Changes] | None = None  # The last generation that was left for the service.
 
     def send(self, snapshot: Snapshot) -> None:
         """Send what has changed since the last generation. Raises OSError, and then nothing has changed."""
@@ -47,7 +51,8 @@ class Outbox:
         stored |= {name: self.stored[name] for name in look.left_open if name in self.stored}
         unfinished = {name: look.listing[name] for name in look.left_open - stored.keys()}
 
-        changes: Changes = dict.fromkeys({*self.stored, *self.unfinished} - look.listing.keys())
+        deleted = {*self.stored, *self.unfinished} - look.listing.keys()
+        changes: Changes = dict.fromkeys(deleted)
         for name, version in stored.items():
             if not version.is_file and version != self.stored.get(name):
                 changes[name] = _entry(version)
@@ -116,6 +121,9 @@ class Outbox:
 
 
 def _entry(version: FileVersion, content: str = "", etag: str = "", *, unfinished: bool = False) -> Entry:
+    """Return a manifest's entry. For a file, `content` is the name of its copy in the generation's
+    folder.
+    """
     kind: Literal["file", "folder", "link"] = "link"
     if version.is_file:
         kind = "file"

@@ -52,6 +52,7 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
 
 
 def _restore_the_rest(folder: Path, entries: Entries) -> None:
+    """Restore what objects cannot carry: empty folders, links, modes and times."""
     entries = {name: entry for name, entry in entries.items() if _is_plain_name(name)}
     for name, entry in entries.items():
         if entry.kind == "folder":

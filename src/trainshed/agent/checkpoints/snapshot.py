@@ -44,7 +44,7 @@ class _Pin:
     file: IO[bytes] | None = None
     link: Path | None = None  # In place of `file`.
     is_leased: bool = False
-    wanted_since: float | None = None
+    wanted_since: float | None = None  # When we saw that the job waits to open it.
 
 
 class Snapshot:
@@ -60,7 +60,11 @@ class Snapshot:
         target: Path,
         processes: Callable[[], Sequence[psutil.Process]],
     ) -> None:
-        """`target` is a new folder for the copies, on the disk of `folder`."""
+        """Prepare to copy `folder` as `look` found it.
+
+        `target` is a new folder for the copies, on the disk of `folder`. `processes` returns the
+        job's.
+        """
         self.look = look
         self.target = target
         self.copies: dict[str, Path] = {}
@@ -68,7 +72,7 @@ class Snapshot:
         self._folder = folder
         self._processes = processes
         self._pins: dict[str, _Pin] = {}
-        self._wanted: list[_Pin] = []
+        self._wanted: list[_Pin] = []  # The job waits for these, so they are copied first.
         self._lock = threading.Lock()  # For the pins, which the guard and the copier share.
         self._failure: Exception | None = None
         self._ended = threading.Event()
@@ -114,6 +118,11 @@ class Snapshot:
             self._release(pin)
 
     def _hold(self, pin: _Pin, max_descriptors: int) -> None:
+        """Open the file and lease it, or else keep it by a hard link. Raises FolderChanged.
+
+        A file whose descriptor is `max_descriptors` or higher gets no lease, so that we do not
+        run out of them.
+        """
         path = self._folder / pin.name
         file = pin.file = open_real_file(path)
         if pin.may_grow:
@@ -126,7 +135,8 @@ class Snapshot:
         if not pin.is_leased:
             # On NFS, an open file would keep the job from removing its folder.
             with suppress(OSError):
-                os.link(path, link := self.target / f"held-{len(self._pins)}", follow_symlinks=False)
+                link = self.target / f"held-{len(self._pins)}"
+                os.link(path, link, follow_symlinks=False)
                 pin.link = link
                 pin.file = None
                 file.close()

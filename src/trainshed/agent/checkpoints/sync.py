@@ -1,4 +1,9 @@
-"""Decides when to take a generation of the checkpoint folder: while the job runs, at a signal, and at its end."""
+"""Decides when to take a generation of the checkpoint folder: while the job runs, at a signal, and at its end.
+
+A generation is a stored state of the folder that lies between two of the job's saves. A thread
+looks at the folder again and again. Once no file is being saved and the folder has rested, that
+is, not changed for a while, it takes a snapshot and gives it to the outbox.
+"""
 
 import os
 import random
@@ -51,6 +56,9 @@ class _RestThreshold:
         self._looked_at: float | None = None
 
     def rest_needed_s(self, look: FolderObservation) -> float:
+        """Count the time since the last look, and return the rest that is needed now, or 0 for
+        none.
+        """
         now = time.monotonic()
         if self._looked_at and not look.saving:
             self._waited_s += min(now - self._looked_at, _REST_S)
@@ -72,7 +80,12 @@ class CheckpointSync:
         processes: Callable[[], Sequence[psutil.Process]],
         take_over: Callable[[Sequence[str]], None] | None = None,
     ) -> None:
-        """Make this just before the job starts. `take_over` makes files of the folder ours, by name."""
+        """Take the folder's present state as stored already. Make this just before the job starts.
+
+        Files with names of over `name_limit_bytes` are left out. Snapshots are made in
+        `outbox_folder`. `processes` returns the job's. `take_over` makes files of the folder
+        ours, by name, when a container's user owns them.
+        """
         self._folder = folder
         self._outbox = outbox
         self._outbox_folder = outbox_folder
@@ -87,7 +100,7 @@ class CheckpointSync:
         self._thread: threading.Thread | None = None
         self._taken_at = time.monotonic()
         self._held_up_s = 0.0  # What the last try cost the job.
-        self._was_overtaken = False
+        self._was_overtaken = False  # The job changed the folder during the last try.
         self._under_way: Snapshot | None = None
         self._before_signal: Snapshot | None = None
         self._at_signal: FolderObservation | None = None
@@ -165,6 +178,9 @@ class CheckpointSync:
             self._thread.join()
 
     def _last_whole_state(self, exit_code: int) -> FolderObservation | None:
+        """Return the folder's final state, or None if it has no news or may hold only part of a
+        save.
+        """
         stored = self._outbox.stored
         if exit_code == 0 and self._at_signal is None:
             look = self._observer.look(stored)
@@ -273,6 +289,8 @@ class CheckpointSync:
         """Return whether the folder has changed enough for a generation.
 
         A deletion or a new folder alone is the start of a save, or its tidying up, and waits for the next.
+
+        Files that are still open, such as logs, are news only with `logs_count`.
         """
         if look.closed:
             return True
@@ -291,6 +309,7 @@ class CheckpointSync:
         return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *shown]
 
     def _is_held(self, look: FolderObservation) -> bool:
+        """Return whether a snapshot of this state exists already."""
         return any(
             each and each.look.matches(look.listing) for each in (self._under_way, self._before_signal)
         )
@@ -314,6 +333,9 @@ class CheckpointSync:
         return snapshot
 
     def _pin_frozen(self, look: FolderObservation, *, must_be_same: bool) -> Snapshot:
+        """Freeze the job, look again and pin. With `must_be_same`, the folder must still be as at
+        `look`.
+        """
         with signalling.frozen(self._processes):
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):

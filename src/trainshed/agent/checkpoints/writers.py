@@ -1,4 +1,9 @@
-"""Asks the kernel which files a job has open for writing, and which it is about to open."""
+"""Asks the kernel which files a job has open for writing, and which it is about to open.
+
+A lease is a claim on a file (fcntl's F_SETLEASE). The kernel refuses one while the file is open
+for writing, and makes a later writer wait for its holder. Where that is not enough, /proc shows
+the job's descriptors and system calls.
+"""
 
 import enum
 import fcntl
@@ -14,6 +19,7 @@ import psutil
 
 from trainshed.agent.checkpoints.listing import Listing
 
+# The number of the system call `openat`, as /proc prints it.
 _OPENAT = {"x86_64": "257", "aarch64": "56"}.get(platform.machine())
 _AT_FDCWD = -100
 _MAX_PATH_BYTES = 4096
@@ -112,17 +118,24 @@ def find_openers(processes: Sequence[psutil.Process], file: os.stat_result) -> l
 
 
 def _path_given(thread: Path, folder: int, address: int) -> str:
-    """Return a way from here to the file that a thread has named in its call of `openat`."""
+    """Return a way from here to the file that a thread has named in its call of `openat`.
+
+    `folder` and `address` are that call's first arguments: a descriptor, and where the path is
+    in the thread's memory.
+    """
     with (thread / "mem").open("rb", buffering=0) as memory:
         path = os.fsdecode(os.pread(memory.fileno(), _MAX_PATH_BYTES, address).partition(b"\0")[0])
     if os.path.isabs(path):
         return f"{thread}/root{path}"
-    if folder & 0xFFFFFFFF == _AT_FDCWD & 0xFFFFFFFF:
+    if folder & 0xFFFFFFFF == _AT_FDCWD & 0xFFFFFFFF:  # /proc shows this negative 32-bit number unsigned.
         return f"{thread}/cwd/{path}"
     return f"{thread}/fd/{folder}/{path}"
 
 
 def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
+    """Yield the inode, the path and the mode of each file that the process has open or mapped for
+    writing.
+    """
     for link in Path(f"/proc/{pid}/fd").glob("*"):
         with suppress(OSError):
             # The link's own mode says how the file is open.

@@ -1,4 +1,8 @@
-"""The connection to an agent on the same machine: its spool, its doorbell and its orders."""
+"""The connection to an agent on the same machine: its spool, its doorbell and its orders.
+
+The spool is a file to which the agent appends events and output. The doorbell is a FIFO to which
+it writes a byte when there is more to read. Orders go the other way, through a second FIFO.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,11 @@ class LocalConnection:
     """
 
     def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
-        """`start_agent` returns the pid of the process that is to bring the agent about."""
+        """Open the workspace's FIFOs. No agent is started before `wait`.
+
+        `start_agent` asks for an agent, and returns the pid of the process that is to bring it
+        about.
+        """
         self._workspace = workspace
         self._start_agent = start_agent
         self._starts_left = _START_TRIES
@@ -175,6 +183,9 @@ class LocalConnection:
         return self._agent
 
     def _gone(self) -> bool:
+        """Return False, as `wait` does once the agent has ended. Raise AttemptFailed if it froze or
+        never came.
+        """
         if self._was_frozen:
             frozen_s = _LOOKS_FOR_A_FROZEN_AGENT * _LOOK_S
             message = f"The host was lost: its agent did not run for {frozen_s:g} s, and was killed."

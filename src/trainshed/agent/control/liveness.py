@@ -20,6 +20,7 @@ class LivenessProbe:
     """Tells, from one look to the next, whether a process has run."""
 
     def __init__(self, process: psutil.Process, name: str) -> None:
+        """Watch `process`, which the service's log calls `name`."""
         self.still_looks = 0  # How many looks in a row have found that it did not run.
         self._process = process
         self._name = name
@@ -45,7 +46,8 @@ class LivenessProbe:
         except psutil.Error:
             return
         # Some kernels, such as gVisor, count no switches, and there only a stopped process can be told.
-        may_have_run = counters != self._counters or (not counters[1] and status != psutil.STATUS_STOPPED)
+        _, switches = counters
+        may_have_run = counters != self._counters or (not switches and status != psutil.STATUS_STOPPED)
         self._counters = counters
         self.still_looks = 0 if may_have_run or status == psutil.STATUS_RUNNING else self.still_looks + 1
         if status == psutil.STATUS_STOPPED and self.still_looks >= _LOOKS_BEFORE_RESUMING:

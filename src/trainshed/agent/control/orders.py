@@ -19,7 +19,11 @@ class Orders:
     """The orders that the service has given this host. Only one thread may use it at a time."""
 
     def __init__(self, workspace: Workspace, limit_s: float | None = None) -> None:
-        """After `limit_s`, a stop is taken as ordered, since the service may be down."""
+        """Open the FIFO, in which each order is one byte.
+
+        After `limit_s`, a stop is taken as ordered and `is_overdue` is set, since the service
+        may be down.
+        """
         self._stop_at = None if limit_s is None else time.monotonic() + limit_s + _SERVICE_GOES_FIRST_S
         self.is_overdue = False
         # Open for writing too, so that it never reads as ended while the service is away.
@@ -52,7 +56,7 @@ class Orders:
     @contextmanager
     def on_halt(self, react: Callable[[AgentOrder], None]) -> Iterator[None]:
         """Call `react` in another thread if an order to end comes during the block, which then waits for it."""
-        block_ended, block_running = os.pipe()
+        block_ended, block_running = os.pipe()  # A byte in this pipe tells the listener to end.
 
         def listen() -> None:
             while not (order := self.halt()):

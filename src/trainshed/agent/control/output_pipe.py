@@ -30,7 +30,7 @@ class OutputPipe:
         os.set_blocking(self._reader, False)
         with suppress(OSError, AttributeError):
             fcntl.fcntl(self._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self._partial = b""
+        self._partial = b""  # The last line, which has no end yet.
         self._partial_since = 0.0
         self.rests_until = 0.0
         self.heard_at = time.monotonic()
@@ -79,6 +79,7 @@ class OutputPipe:
         os.close(self.writer)
 
     def _end_line(self, end: int) -> None:
+        """Pass on the first `end` bytes of the unfinished line as a line of their own."""
         if end:
             self._reporter.output(self._partial[:end] + b"\n")
             self._partial = self._partial[end:]

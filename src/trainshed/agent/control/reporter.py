@@ -1,4 +1,8 @@
-"""The agent's side of the spool."""
+"""The agent's side of the spool.
+
+The spool is the file from which the service reads a host's events and output. The doorbell is a
+FIFO, and a byte in it tells the service to read on.
+"""
 
 import math
 import os
@@ -20,7 +24,10 @@ class Reporter:
     """
 
     def __init__(self, workspace: Workspace, doorbell: int) -> None:
-        """Raises FileExistsError when another agent has been here."""
+        """Make the spool. Raises FileExistsError when another agent has been here.
+
+        `doorbell` is a descriptor of that FIFO, open for writing.
+        """
         self._spool = os.open(workspace.spool, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._doorbell = doorbell
         self._lock = threading.RLock()
@@ -50,6 +57,7 @@ class Reporter:
         """Add whole lines to the log. `ours` marks them as not the job's."""
         entries: list[tuple[AgentEvent, bytes]] = []
         while lines:
+            # A piece ends after the last line that fits. If none does, `end` is 0 and the line is cut.
             end = lines.rfind(b"\n", 0, MAX_OUTPUT_BYTES) + 1
             piece = lines[:end] if end else lines[: MAX_OUTPUT_BYTES - 1] + b"\n"
             lines = lines[end or MAX_OUTPUT_BYTES - 1 :]

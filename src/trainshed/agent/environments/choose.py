@@ -36,7 +36,11 @@ def choose_environment(
     gpus: Sequence[Gpu] = (),
     may_build: bool = True,
 ) -> Environment:
-    """Return the first environment that applies, building it if need be. `say` reports long work."""
+    """Return the first environment that applies, building it if need be. `say` reports long work.
+
+    `variables` are the user's, which may name a package index. Without `may_build`, it raises
+    WouldBuild in place of building. It raises AttemptFailed if no environment applies.
+    """
     # A built environment may have been collected between two attempts; the same steps bring it back.
     if request.chosen and (
         os.path.exists(request.chosen.interpreter)
@@ -93,6 +97,7 @@ class _Choice:
         return self._environment(interpreter, f"the conda environment {name!r}, as the job asks")
 
     def mapping(self) -> Environment | None:
+        """Return the environment to which config.toml maps the image."""
         mapping = find_mapping(self.request.mappings, self.request.image)
         if mapping is None:
             return None
@@ -125,6 +130,7 @@ class _Choice:
             ) from None
 
     def remote_function(self) -> Environment | None:
+        """Return an environment with the Python version of a remote function's caller."""
         python = self.request.remote_python
         sdk = self.request.remote_sdk
         if python is None:
@@ -151,6 +157,7 @@ class _Choice:
             ) from None
 
     def own_python(self) -> Environment | None:
+        """Return the caller's interpreter, if the user has asked for it in place of the image."""
         if not (self.request.own_python and self.request.brings_code):
             return None
         if self.caller is None and self.notices:
@@ -162,6 +169,7 @@ class _Choice:
         return self._environment(self.caller, f"the {self.whose} interpreter, chosen in place of the image")
 
     def caller_like_image(self) -> Environment | None:
+        """Return the caller's interpreter, if it has the image's Python and frameworks."""
         caller = self.caller
         if not (caller and self.image.is_known and matches(self.image, caller.version, caller.versions)):
             return None
@@ -185,6 +193,9 @@ class _Choice:
         return self._environment(interpreter, "built like the image")
 
     def any_interpreter(self) -> Environment | None:
+        """Return the caller's interpreter or else the service's, for an image whose content is
+        unknown.
+        """
         if not self.request.brings_code or self.request.strict:
             return None
         why = "the job names no image" if self.request.image == NO_IMAGE else "the image's content is unknown"
@@ -245,6 +256,9 @@ class _Choice:
     def _build(
         self, recipe: Recipe, approve: Callable[[Mapping[str, str]], None] | None = None
     ) -> Interpreter:
+        """Return the recipe's interpreter, built if need be. `approve` is as in
+        `build_environment`.
+        """
         if not (self.may_build or is_built(recipe, self.cache)):
             raise WouldBuild
         executable = build_environment(

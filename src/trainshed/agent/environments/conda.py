@@ -14,7 +14,11 @@ _PROGRAMS = ("mamba", "conda", "micromamba")
 
 
 def find_conda_interpreter(name: str, caller_interpreter: str | None) -> str:
-    """Return the interpreter of the environment with this name, or at this path."""
+    """Return the interpreter of the environment with this name, or at this path.
+
+    The conda installation of `caller_interpreter`, which submitted the job, is searched first.
+    Raises AttemptFailed.
+    """
     prefixes = [Path(name)] if os.path.isabs(name) else _likely_prefixes(name, caller_interpreter)
     known: list[Path] = []
     if not any(_is_environment(prefix) for prefix in prefixes):
@@ -33,6 +37,7 @@ def find_conda_interpreter(name: str, caller_interpreter: str | None) -> str:
 
 
 def environment_name(prefix: Path) -> str:
+    """Return conda's name for the environment in the folder `prefix`."""
     return "base" if (prefix / "condabin").is_dir() and prefix.parent.name != "envs" else prefix.name
 
 

@@ -86,7 +86,8 @@ def has_bytecode(installed: Iterable[Distribution], minor_version: str) -> bool:
         for name in re.findall(r"^(\w[^,\n]*)\.py,", _read(distribution.metadata / "RECORD"), re.M)
     ]
     # The files are looked for, since uv leaves bytecode out of RECORD.
-    sample = [site / name for site, name in modules[:: len(modules) // _BYTECODE_SAMPLE + 1]]
+    stride = len(modules) // _BYTECODE_SAMPLE + 1
+    sample = [site / name for site, name in modules[::stride]]
     tag = f"cpython-{minor_version.replace('.', '')}"
     compiled = sum(os.path.exists(f"{path.parent}/__pycache__/{path.name}.{tag}.pyc") for path in sample)
     return compiled >= _COMPILED_SHARE * len(sample)

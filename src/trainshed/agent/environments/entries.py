@@ -14,7 +14,7 @@ from pathlib import Path
 from trainshed.system.files import remove_tree
 
 USE_LOCK = "in-use"
-_held: dict[Path, int] = {}
+_held: dict[Path, int] = {}  # For each entry that this process holds, the descriptor of its lock.
 
 
 def digest(*parts: object) -> str:
@@ -23,7 +23,10 @@ def digest(*parts: object) -> str:
 
 
 def obtain(entry: Path, build: Callable[[Path], object], on_wait: Callable[[], None] | None = None) -> Path:
-    """Return the entry's content, calling `build` on an empty folder if there is none yet."""
+    """Return the entry's content, calling `build` on an empty folder if there is none yet.
+
+    `on_wait` is called first if another process is building it, and we must wait.
+    """
     hold(entry)
     if content := finished(entry):
         return content

@@ -57,7 +57,7 @@ class Interpreter(Record, frozen=True, kw_only=True):
     cpu_only_framework: str | None
     pip_wheel: str | None  # The one that came with it.
     stamps: dict[str, int]  # The files and folders whose change makes these facts stale.
-    key: str
+    key: str  # Changes whenever the installed packages do.
 
     @property
     def minor_version(self) -> str:
@@ -94,6 +94,7 @@ def outermost(folders: list[str]) -> list[str]:
 
 
 def _ask(executable: str) -> dict[str, Any]:
+    """Run `_SCRIPT` in the interpreter, and return what it prints. Raises AttemptFailed."""
     kept = ("PATH", "HOME", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
     try:
         done = subprocess.run(
@@ -121,6 +122,9 @@ def _ask(executable: str) -> dict[str, Any]:
 
 
 def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
+    """Return the facts from `_ask`'s answer and from the site folders. `asked` is the path that was
+    run.
+    """
     executable = answer["executable"]
     prefix = answer["prefix"]
     stdlib = answer["stdlib"]

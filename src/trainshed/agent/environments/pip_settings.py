@@ -119,7 +119,11 @@ class PipSettings(Record, frozen=True):
 def read_pip_settings(
     variables: Mapping[str, str], prefix: str | None = None, *, with_passwords: bool = True
 ) -> PipSettings:
-    """Merge pip's files and variables in pip's order. uv's variables fill what is left open."""
+    """Merge pip's files and variables in pip's order. uv's variables fill what is left open.
+
+    `prefix` is an environment whose own pip.conf counts too. Without `with_passwords`, the
+    logins in this machine's files are left out.
+    """
     values = {
         option: _INDEX_NAME.sub("", variables[name])
         for name, option in _FROM_UV.items()
@@ -133,7 +137,7 @@ def read_pip_settings(
             if not with_passwords:  # The files are this machine's, and the job is somebody else's.
                 options = {option: without_logins(value) for option, value in options.items()}
                 options.pop("client-cert", None)
-            sections.get(name, {}).update(options)
+            sections.get(name, {}).update(options)  # Any other section is dropped.
     from_variables = {
         _option_name(name.removeprefix("PIP_")): value
         for name, value in variables.items()

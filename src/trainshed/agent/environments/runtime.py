@@ -86,11 +86,20 @@ def prepare_runtime(
     remote: bool = False,
     with_passwords: bool = True,
 ) -> Runtime:
-    """Install the requirements, unless a layer has them. What it uses stays until this process ends.
+    """Return the job's runtime. Its requirements are installed into a layer over `base`, unless one
+    has them.
 
-    Whatever a job's code or passwords can shape is cached for `key_id` alone. `passed` are the user's
-    allow-listed variables, and `requested` the job's own, which may name a package index too.
-    `run_offline` is given for a job with network isolation.
+    The cache entries that it uses stay until this process ends. Whatever a job's code or
+    passwords can shape is cached for the access key `key_id` alone. `kit_root` is the folder of
+    our own code for jobs.
+
+    `passed` are the user's allow-listed variables, and `requested` the job's own, which may name
+    a package index too. Without `with_passwords`, the logins in this machine's pip files are
+    left out.
+
+    `run` runs an installer, and `run_offline` is given for a job with network isolation.
+    `remote` marks a job of the SDK's `@remote`, whose scripts run pip, conda and sudo
+    themselves.
     """
     if any(is_within(base.prefix, str(cache / kind)) for kind in ("environments", "conda")):
         hold(Path(base.prefix).parent)
@@ -199,7 +208,10 @@ class _Stack:
         return mounts
 
     def target(self, layer: Path | None, top: Path, binds: list[Mount]) -> LayerTarget:
-        """Stack the layer on the base, under an empty folder in `top` that takes what is installed next."""
+        """Stack the layer on the base, under an empty folder in `top` that takes what is installed next.
+
+        `binds` are further mounts for a sandbox.
+        """
         remove_tree(top)
         top.mkdir(parents=True)
         layers = [layer / "top" / "files"] if layer else []

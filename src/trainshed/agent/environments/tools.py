@@ -59,7 +59,10 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
 
 
 def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
-    """Return a folder whose `bin` has pip's commands, and whose `layer` makes a lent pip importable."""
+    """Return a folder whose `bin` has pip's commands, and whose `layer` makes a lent pip importable.
+
+    `pip_site` is what `lend_pip` returned.
+    """
 
     def build(folder: Path) -> None:
         _write_launchers(folder / "bin", _pip_commands(base))
@@ -109,6 +112,7 @@ def keep_launchers_on_path(folder: Path) -> None:
         elif path.is_file() and not path.is_symlink():
             first, _, rest = path.read_bytes().partition(b"\n")
             names_venv = first.startswith(b"#!") and os.fsencode(folder) in first
+            # Where a path is too long for a `#!` line, installers start Python through sh.
             has_long_path_form = first == b"#!/bin/sh" and rest.startswith(b"'''exec'")
             if names_venv or has_long_path_form:
                 path.write_bytes(b"#!/usr/bin/env python\n" + rest)

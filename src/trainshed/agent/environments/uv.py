@@ -87,9 +87,13 @@ def _follow(process: "subprocess.Popen[str]", on_progress: Callable[[str], None]
 
 
 def _failure(messages: str) -> Exception:
+    """Return the error for uv's messages: OSError for a full disk, and else NoSolution or
+    CannotBuild.
+    """
     for number in (errno.ENOSPC, errno.EDQUOT):
         if f"(os error {number})" in messages:
             return OSError(number, os.strerror(number))
+    # uv opens a complaint with "error:" or a cross, and draws a tree of causes with box characters.
     complaint = re.split(r"^(?:error:|\s*\u00d7)", messages, maxsplit=1, flags=re.M)[-1]
     words = re.sub("[\u2500-\u25ff]", " ", complaint.partition("hint:")[0]).split()
     reason = f"uv says: {' '.join(words)[:_MAX_COMPLAINT].rstrip('.')}"

@@ -107,6 +107,9 @@ class Channels:
         return ""
 
     def _stage(self, planned: Input, layers: Path) -> StagedChannel:
+        """Stage one input. `layers` is a new folder for its copies, and for what the job writes
+        over it.
+        """
         channel = planned.channel
         if channel.mode is InputMode.PIPE:
             return self._stage_pipe(planned, layers)
@@ -142,6 +145,9 @@ class Channels:
         return [each.path.removeprefix(prefix) for each in self._plan.inputs if each.path.startswith(prefix)]
 
     def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
+        """Stage an input that is a list of objects: behind a mount where possible, and else copied
+        into `folder`.
+        """
         channel = planned.channel
         folder_only = channel.mode is InputMode.FAST_FILE or planned.is_code
         selection = self._selector.select(channel, folder_only=folder_only)
@@ -187,6 +193,7 @@ class Channels:
         return folder
 
     def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
+        """Fetch what this host will read, and start to feed it into the channel's FIFOs."""
         channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
         objects = selection.objects
@@ -222,10 +229,12 @@ class Channels:
             for field in fields(epoch):
                 yield field if isinstance(field, bytes) else (paths[field], str(field.location))
 
+        # It starts a thread, which keeps it alive.
         Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter)
         return StagedChannel([], (), 0, version=selection.digest())
 
     def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
+        """Remember the file at `path` as it is now, so that `describe_changes` notices an edit."""
         self._shared_files[channel.name].add(path, os.stat(path), _user_name(stored.location))
 
     def _stage_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
@@ -260,6 +269,7 @@ def _staging_order(planned: Input) -> tuple[bool, int]:
 
 
 def _share(planned: Input, entries: Sequence[T], epoch: int = 0) -> list[T]:
+    """Return this host's part of the entries in an epoch."""
     return host_share(entries, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=epoch)
 
 
@@ -321,6 +331,7 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
         if whole:
             for path in paths.values():
                 refuse_broken_link(path)
+        # A link to one of these folders would make the copy endless.
         above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
         return [
             n

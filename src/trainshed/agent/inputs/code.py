@@ -81,8 +81,12 @@ def _download(location: S3Location, archive: Path, transfer: Transfer) -> str:
 def unpack(
     archive: Path, folder: Path, workspace: Workspace, source: str, *, what: str = "The job's code"
 ) -> None:
-    """Unpack a .tar.gz, which came from `source`. Links are made last, so that nothing is written through one."""
-    links: dict[Path, str] = {}
+    """Unpack a .tar.gz, which came from `source`. Links are made last, so that nothing is written through one.
+
+    `source` and `what` name the archive in errors. Raises AttemptFailed if it is broken, too
+    large or unsafe.
+    """
+    links: dict[Path, str] = {}  # The symbolic links to make, with their targets.
     limit_bytes = _SPARE_BYTES + _MAX_GROWTH * archive.stat().st_size
     size_bytes = 0
     try:
@@ -93,6 +97,7 @@ def unpack(
                     count == _COUNT_AHEAD_AT and _is_overfull(archive, limit_bytes)
                 ):
                     raise AttemptFailed(f"{source} has over {MAX_SOURCE_ENTRIES:,} files.", _USE_A_CHANNEL)
+                # A hard link names an earlier member, and becomes a copy of it.
                 first = _place(folder, member.linkname, source) if member.islnk() else None
                 size_bytes += first.stat().st_size if first and first not in links else member.size
                 if size_bytes > limit_bytes:
@@ -125,6 +130,9 @@ def _is_overfull(archive: Path, limit_bytes: int) -> bool:
 
 
 def _place(folder: Path, name: str, source: str) -> Path:
+    """Return where the member `name` goes in the folder. Raise AttemptFailed if that is outside or
+    too deep.
+    """
     parts = name.split("/")
     if name.startswith("/") or ".." in parts:
         raise AttemptFailed(f"{source} holds {name[:200]!r}, which lies outside the code folder.", _MAKE_ONE)

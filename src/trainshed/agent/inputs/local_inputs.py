@@ -17,7 +17,7 @@ from trainshed.model.errors import TrainshedError
 _SMALL_FILE_COUNT = 256
 _SMALL_BYTES = 32 << 20
 _CLONED_FILE_COUNT = 10_000  # A clone takes no space, but it takes time to make and to remove.
-_FICLONE = 0x40049409
+_FICLONE = 0x40049409  # Linux's ioctl for a copy that shares the original's blocks.
 _NAMES_SHOWN = 3
 
 
@@ -62,11 +62,14 @@ def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path)
 
 
 def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield every file, through links too, as an upload would. Raises rather than pass over one."""
+    """Yield every file, through links too, as an upload would. Raises rather than pass over one.
+
+    trainshed's own `home` is left out.
+    """
     real_home = os.path.realpath(home)
     pending = [(folder, [os.path.realpath(folder)])]
     while pending:
-        here, lineage = pending.pop()
+        here, lineage = pending.pop()  # `lineage` has the real folders on the way here, to notice a loop.
         with os.scandir(here) as listing:
             entries = list(listing)
         for entry in entries:

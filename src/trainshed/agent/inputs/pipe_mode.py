@@ -33,6 +33,9 @@ class Pipe:
         epoch_pieces: Callable[[int], Iterable[Piece]],
         reporter: Reporter,
     ) -> None:
+        """Make the first FIFO, and start to feed it. `epoch_pieces` returns an epoch's content,
+        given its number.
+        """
         self._channel = channel
         self._stem = path.name
         self._epoch_pieces = epoch_pieces
@@ -81,6 +84,7 @@ class Pipe:
             raise AttemptFailed(f"{name} cannot be read{how}: {error}") from None
 
     def _header(self, size: int, name: str) -> bytes:
+        """Return the start of a RecordIO record, if the channel has those. `name` is for the error."""
         if not self._channel.record_io:
             return b""
         if size > _MAX_RECORD_BYTES:

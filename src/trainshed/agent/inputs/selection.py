@@ -19,7 +19,7 @@ from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.spec import Channel
 from trainshed.system.workspace import Workspace
 
-_LOOKED_UP_SINGLY = 100
+_LOOKED_UP_SINGLY = 100  # For more keys than this, their common prefix is listed instead.
 
 
 class Selection(NamedTuple):
@@ -111,6 +111,9 @@ class Selector:
     def _look_up(
         self, locations: Iterable[S3Location], what: str = "The manifest's object"
     ) -> dict[Location, ListedFile]:
+        """Return the object at each location. Raises TrainshedError for a missing one, which it
+        calls `what`.
+        """
         wanted = dict.fromkeys(locations)
         found: dict[Location, ListedFile] = {}
         for bucket in {location.bucket for location in wanted}:

@@ -27,6 +27,7 @@ class Staging:
     def __init__(
         self, plan: HostPlan, home: Home, workspace: Workspace, transfer: Transfer, reporter: Reporter
     ) -> None:
+        """Make the plan's folders and configuration files. The inputs come later, with `fetch`."""
         self._plan = plan
         self._workspace = workspace
         self._transfer = transfer
@@ -37,7 +38,7 @@ class Staging:
         self.mounts: list[Mount] = []
         self.uploaders: list[FileUploader] = []
         self.checkpoint_folder: Path | None = None
-        self.shared_bytes = 0
+        self.shared_bytes = 0  # The size of the inputs that are mounted, and so not in the job's own folder.
         # Where the job's code is on this machine. The folder need not exist.
         self.code = (
             workspace.host_path(plan.code_folder) if plan.code_folder else workspace.scratch / "no-code"
@@ -52,6 +53,8 @@ class Staging:
         """Fetch the inputs and the checkpoints, and get the outputs' folders ready.
 
         `as_toolkit` adds what the toolkit in AWS's images does, for a job whose image does not do it.
+
+        `overlays` says whether the isolation can mount inputs, which spares copying them.
         """
         plan = self._plan
         self._reporter.emit(PhaseEntered(Phase.DOWNLOADING, plan.phase_messages.downloading))

@@ -77,17 +77,20 @@ class Isolation(Protocol):
     def result(self) -> ExitStatus:
         """Wait for the command to end."""
 
-    def command_process(self) -> psutil.Process | None: ...
+    def command_process(self) -> psutil.Process | None:
+        """Return the command's own process, or None if it cannot be seen from this machine."""
 
     def processes(self) -> list[psutil.Process]:
         """Return those of the job's processes that can be seen from this machine."""
 
-    def signal_command(self, number: int) -> None: ...
+    def signal_command(self, number: int) -> None:
+        """Send a signal to the command's own process."""
 
     def clear(self) -> ResourceTotals:
         """Kill all of the processes, and return their totals, or zeros if those are not known."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of the isolation, which ends whatever still runs in it."""
 
 
 class SetupRunner(Protocol):

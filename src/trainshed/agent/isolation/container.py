@@ -40,7 +40,13 @@ class Container:
         scratch: Path,
         doorbell: int,
     ) -> None:
-        """`written` are the folders in which it may leave files of other users."""
+        """Start the guard. The container itself is made later, by `create`, with the engine's
+        `flags`.
+
+        `written` are the folders in which it may leave files of other users. `scratch` takes a
+        file of variables. The guard holds the descriptor `doorbell` open, so that the host
+        counts as alive until the container is gone.
+        """
         self.engine = engine
         self._name = name
         self._image = image
@@ -112,11 +118,13 @@ class Container:
         return self._published_port
 
     def attach(self, output: int) -> None:
-        """Start the container that has been created."""
+        """Start the container that has been created.
+
+        Its stdout and stderr go to the descriptor `output`.
+        """
         argv = [self.engine.program, "start", "--attach", self._name]
-        attached = self._attached = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
+        attached = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        self._attached = attached
 
         def report_end() -> None:
             attached.wait()
@@ -130,7 +138,7 @@ class Container:
         if not state:
             return ExitStatus(128 + signal.SIGKILL, signal.SIGKILL)  # Someone removed it.
         code, status, started_at = state.split(" ", 2)
-        if started_at.startswith("0001"):
+        if started_at.startswith("0001"):  # The engine's time for "never".
             raise self._why_not_started()
         if status in ("running", "paused"):  # Its exit code reads 0 until it has one.
             raise AttemptFailed(
@@ -176,7 +184,7 @@ class Container:
                 self.engine.run("exec", "--user=0", self._name, *command, *paths)
 
     def clear(self) -> ResourceTotals:
-        self._guard.communicate()
+        self._guard.communicate()  # Ends its input, and waits while it removes the container.
         if self._attached:
             self._attached.wait()
         return ResourceTotals(0, 0)

@@ -38,13 +38,20 @@ class Engine(NamedTuple):
     def run(
         self, *words: str, variables: dict[str, str] | None = None, stdin: int = subprocess.DEVNULL
     ) -> subprocess.CompletedProcess[str]:
+        """Run one of the engine's commands, and return its outcome. `variables` replace our whole
+        environment.
+        """
         return _run([self.program, *words], variables, stdin)
 
     def has_image(self, image: str) -> bool:
         return self.run("image", "inspect", "--format={{.Id}}", "--", image).returncode == 0
 
     def gpu_flags(self, gpus: Sequence[Gpu], cdi_folders: Sequence[Path] = _CDI_FOLDERS) -> list[str]:
-        """Return the flags that give a container these GPUs. Most machines lack the legacy runtime `nvidia`."""
+        """Return the flags that give a container these GPUs. Most machines lack the legacy runtime `nvidia`.
+
+        `cdi_folders` hold the specs of the Container Device Interface, in which NVIDIA's toolkit
+        names the GPUs.
+        """
         if not gpus:
             return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
         if self.is_desktop:  # It has NVIDIA's hook in its own virtual machine.
@@ -73,7 +80,10 @@ def gives_all_gpus(gpu_flags: Sequence[str]) -> bool:
 
 
 def find_engine(wanted: str | None) -> Engine:
-    """Return the first engine that answers. A client can be installed with no engine behind it."""
+    """Return the first engine that answers. A client can be installed with no engine behind it.
+
+    `wanted` names the only program to try. Raises AttemptFailed.
+    """
     problems = []
     for name in [wanted] if wanted else ["docker", "podman"]:
         if program := shutil.which(name):
@@ -111,7 +121,7 @@ def _cdi_names(folders: Sequence[Path]) -> set[str]:
 
 
 def _engine_of(program: str, facts: dict[str, Any]) -> Engine:
-    if host := facts.get("host"):
+    if host := facts.get("host"):  # Only podman's `info` has this field.
         rootless = bool(host.get("security", {}).get("rootless"))
         counts = "pids" in (host.get("cgroupControllers") or ())
         limits_threads = counts and (not rootless or host.get("cgroupVersion") == "v2")

@@ -38,7 +38,10 @@ class UsersFiles:
 
 
 def link_downloads(users: Path, jobs: Path) -> None:
-    """Bring the links in the jobs' cache up to date with the repositories in the user's."""
+    """Bring the links in the jobs' cache up to date with the repositories in the user's.
+
+    `users` and `jobs` are the two caches' `hub` folders.
+    """
     for name in _repositories(users) | _repositories(jobs):
         # A job downloads for itself what cannot be linked.
         with suppress(OSError):

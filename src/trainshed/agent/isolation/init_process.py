@@ -49,12 +49,13 @@ class InitProcess:
         fork: socket.socket | None = None,
         users: int | None = None,
     ) -> None:
-        """Without a layout there is no sandbox.
+        """Start the process, and wait until it is ready. Raises InitFailed.
 
-        The process keeps the descriptors `held` open while it lives. `fork` is a fork server's child to use
-        in place of a new fork, and `users` is a user namespace to join.
+        Without a layout there is no sandbox. The process keeps the descriptors `held` open while
+        it lives. `fork` is a socket to a fork server's child, to use in place of a new fork, and
+        `users` is the descriptor of a user namespace to join.
         """
-        self._helper: int | None = None
+        self._helper: int | None = None  # The pid of our own fork, which is the first process's parent.
         self._command_pid = 0
         self.is_sandbox_on_shared_network = layout is not None and layout["ports"] is None
         self._control = fork or self._fork()
@@ -150,7 +151,7 @@ class InitProcess:
         self._helper = os.fork()
         if not self._helper:
             close_descriptors(keep=[theirs.fileno()])
-            init.start(theirs)
+            init.start(theirs)  # Without warm imports, it never returns.
         theirs.close()
         return ours
 
@@ -168,6 +169,9 @@ def make_layout(
     """Describe a sandbox for `guest.sandbox`.
 
     `ports` makes the network private, with listeners on these. `lasting` flushes the overlays at the end.
+
+    `root` is a new folder for the sandbox's own files. `own_processes` gives it a pid namespace,
+    and `hidden_devices` are left out of its /dev.
     """
     root.mkdir(parents=True)
     entries = []
@@ -186,6 +190,7 @@ def make_layout(
 
 def close_descriptors(keep: Sequence[int]) -> None:
     """Close all descriptors but the standard streams and `keep`, in a fork that never returns to their users."""
+    # What lies between two neighbours in this list is closed.
     edges = [2, *sorted(keep), 1 + max(map(int, os.listdir("/dev/fd")))]
     for low, high in pairwise(edges):
         if high > low + 1:

@@ -30,7 +30,10 @@ _own_processes: dict[Path, bool] = {}
 
 
 def sandbox_problem(home: Home) -> str | None:
-    """Return what stands in the way of a sandbox, with its cure."""
+    """Return what stands in the way of a sandbox, with its cure.
+
+    None means that nothing does.
+    """
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run trainshed in a Linux virtual machine to have one."
     if home.root in _own_processes:
@@ -50,7 +53,10 @@ def has_own_processes(home: Home) -> bool:
 
 
 def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | None = None) -> bool:
-    """Make a sandbox in the folder, remove both, and return whether it had a pid namespace. Raises OSError."""
+    """Make a sandbox in the folder, remove both, and return whether it had a pid namespace. Raises OSError.
+
+    With `overlay` it mounts one too, and `ports` is as in `make_layout`.
+    """
 
     def make(place: Path, own_processes: bool) -> None:
         (place / "lower").mkdir(parents=True)

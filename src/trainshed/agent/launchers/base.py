@@ -19,8 +19,8 @@ class Launcher(Record, frozen=True, kw_only=True):
     shown: tuple[str, ...]  # The command without our own wrappers. Empty on a host that only serves.
     variables: dict[str, str] = {}
     mounts: tuple[Mount, ...] = ()
-    search_first: tuple[str, ...] = ()
-    fixes_ports: bool = False
+    search_first: tuple[str, ...] = ()  # Folders for the front of the job's PATH.
+    fixes_ports: bool = False  # It uses fixed ports, so two such jobs would clash on one network.
     notices: tuple[str, ...] = ()
 
 

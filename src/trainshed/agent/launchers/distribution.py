@@ -65,6 +65,7 @@ def _launcher(
     variables: Mapping[str, str],
     facts: Any,
 ) -> Launcher:
+    """Return the launcher for one of `_FLAGS`. `facts` is the toolkit's SM_TRAINING_ENV, parsed."""
     settings = facts["additional_framework_parameters"]
     entry_point = facts["user_entry_point"]
     group = host_group_of(plan, facts["distribution_hosts"])
@@ -79,7 +80,7 @@ def _launcher(
         return tensorflow.parameter_server(plan, guest_copy, group, argv)
     if flag == "multi_worker_mirrored_strategy":
         return tensorflow.mirrored(plan, group, argv)
-    without_gpus = 1 if entry_point else os.cpu_count() or 1  # The toolkit's default, and @remote's.
+    without_gpus = 1 if entry_point else (os.cpu_count() or 1)  # The toolkit's default, and @remote's.
     per_host = _count(settings, "sagemaker_mpi_num_of_processes_per_host") or len(plan.gpus) or without_gpus
     argv = without_separator(argv)
     if flag == "torch_distributed":
@@ -110,6 +111,9 @@ def _launcher(
 
 
 def _count(settings: Mapping[str, Any], name: str) -> int | None:
+    """Return the hyperparameter as a whole number above 0, or None if it is not set. Raises
+    AttemptFailed.
+    """
     if not (value := settings.get(name)):
         return None
     if not (str(value).isdecimal() and int(value)):
@@ -118,6 +122,7 @@ def _count(settings: Mapping[str, Any], name: str) -> int | None:
 
 
 def _options(settings: Mapping[str, Any], name: str) -> list[str]:
+    """Return the hyperparameter as words for mpirun's command line."""
     try:
         words = shlex.split(str(settings.get(name) or ""))
     except ValueError as error:

@@ -29,7 +29,11 @@ _READ_BYTES = 1 << 20
 def serve_driver(
     plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]
 ) -> Launcher:
-    """Return the launcher that the SDK's script among the job's inputs needs, if there is such a script."""
+    """Return the launcher that the SDK's script among the job's inputs needs.
+
+    It knows what that script will start from the words in it. Without such a script, `argv` runs
+    as it is.
+    """
     data = workspace.ml / "input" / "data"
     script = _read(data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh") or _read(
         data / "sm_drivers/sm_train.sh"

@@ -25,7 +25,13 @@ def mpirun(
     forwarded: Iterable[str] = (),
     for_torch: bool = False,
 ) -> Launcher:
-    """Return the launcher for MPI. `forwarded` names the variables that all ranks get from the master."""
+    """Return the launcher that runs `argv` as `per_host` ranks on each host, or as `total` ranks in
+    all.
+
+    `options` are further ones for mpirun, and `forwarded` names the variables that all ranks get
+    from the master. With `for_torch`, each rank also gets the variables that torch.distributed
+    reads.
+    """
     # A plain process on a node has the node's name, so mpirun would not know itself by the host's.
     names = [group.master if plan.network.bridged and group.workers else "localhost", *group.workers]
     count = total or per_host * len(names)

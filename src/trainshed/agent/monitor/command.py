@@ -84,6 +84,7 @@ class CommandMonitor:
         return ended
 
     def _halt(self, order: AgentOrder) -> CommandExit:
+        """End the command as the order asks: with SIGTERM and a grace period, or at once."""
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + (0 if at_once else self._plan.config.stop_grace_s)
@@ -125,12 +126,16 @@ class CommandMonitor:
             signalling.send(self._isolation.processes(), signal.SIGKILL)
 
     def _let_save_end(self) -> None:
+        """Give a checkpoint that is being saved a moment to end, and pass the job's output on
+        meanwhile.
+        """
+
         def wait(seconds: float) -> bool:
             until = time.monotonic() + seconds
             had_ended = bool(self._exit)
             while (left_s := until - time.monotonic()) > 0:
                 self._wait(left_s)
-            return had_ended or not self._exit
+            return had_ended or not self._exit  # False only if the command ended during this wait.
 
         if self._checkpoints:
             self._checkpoints.prepare_for_signal(wait)

@@ -36,6 +36,7 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
         argv = process.cmdline()
         children = process.children()
         program = os.path.basename(process.exe())
+        # The name of our launcher, if the command is `python -E .../run_launcher.py NAME`.
         ours = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
         if ours == "shell_server":
             daemons = [each for each in process.children(recursive=True) if _program(each) in _MPI_DAEMONS]
@@ -148,6 +149,9 @@ def inner_pid(process: psutil.Process) -> int:
 
 
 def _state(task: Path) -> str:
+    """Return the state's letter for a folder in /proc, or "": R runs, S sleeps, D waits for a disk,
+    T is stopped.
+    """
     with suppress(OSError, IndexError):
         return (task / "stat").read_bytes().rpartition(b")")[2].split()[0].decode()
     return ""
@@ -203,6 +207,7 @@ def _catches(process: psutil.Process, number: int) -> bool:
 
 
 def _status(process: psutil.Process, field: str) -> str:
+    """Return the last word of a field in the process's /proc status, or ""."""
     with suppress(OSError, StopIteration), open(f"/proc/{process.pid}/status", errors="replace") as status:
         return next(line for line in status if line.startswith(f"{field}:")).split()[-1]
     return ""

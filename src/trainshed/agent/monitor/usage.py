@@ -37,6 +37,11 @@ class UsageMeter:
         shared_bytes: int,
         gpus: Sequence[Gpu],
     ) -> None:
+        """Prepare to measure. `processes` returns the job's.
+
+        Its disk use is the size of `folders`, plus `shared_bytes` for the inputs that are only
+        mounted.
+        """
         self._processes = processes
         self._folders = folders
         self._shared_bytes = shared_bytes
@@ -45,7 +50,8 @@ class UsageMeter:
         self._gpu_bytes_before = self._gpu_bytes()
         self._peaks = Usage()
         self._now: dict[str, float] = {}
-        self._started_at = self._cpu_at = time.monotonic()
+        self._started_at = time.monotonic()
+        self._cpu_at = self._started_at
         self._next_disk_at = self._started_at + _FIRST_DISK_SAMPLE_S
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
@@ -97,7 +103,7 @@ class UsageMeter:
             return
         for process in processes:
             with suppress(psutil.Error):
-                cpu_s += sum(process.cpu_times()[:4])
+                cpu_s += sum(process.cpu_times()[:4])  # User and system time, with that of ended children.
                 # Forked workers share most of their pages, which the resident size would count for each.
                 memory = process.memory_full_info() if len(processes) > 1 else process.memory_info()
                 memory_bytes += getattr(memory, "pss", memory.rss)

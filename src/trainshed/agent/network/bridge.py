@@ -22,6 +22,11 @@ class Bridge:
     """The job's bridge. The first host makes it, and it lasts for as long as any host's agent does."""
 
     def __init__(self, plan: HostPlan, attempt_folder: Path) -> None:
+        """Make the bridge on the first host, and on any other wait until it exists.
+
+        The hosts share `attempt_folder`, where the first leaves the pid of the process that
+        holds the namespaces.
+        """
         self._plan = plan
         self._ip = shutil.which("ip", path=_SEARCHED) or ""
         if not self._ip:
@@ -59,7 +64,7 @@ class Bridge:
 
     def _start_holder(self) -> int:
         """Start a process that keeps the namespaces until this agent ends, and return its pid."""
-        lifeline, _held_by_us = os.pipe()
+        lifeline, _held_by_us = os.pipe()  # We never close our end, so a read returns only when we have gone.
 
         def make() -> None:
             linux.unshare(linux.NEW_USER | linux.NEW_NETWORK)

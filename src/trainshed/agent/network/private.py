@@ -1,4 +1,9 @@
-"""A host's own network, and its ways out."""
+"""A host's own network, and its ways out.
+
+slirp4netns gives it the whole outside network where that program can be used. Otherwise the
+agent listens on the sandbox's loopback as an HTTP proxy. Connections to the service are carried
+in the same way.
+"""
 
 import os
 import select
@@ -35,7 +40,8 @@ class PrivateNetwork:
         self.mounts: list[Mount] = []
         self.variables: dict[str, str] = {}
         self.ports: list[int] = []
-        self._slirp: str | None = None
+        self._slirp: str | None = None  # The path of slirp4netns, if it is used.
+        # The service's address, if that is not 127.0.0.1. The sandbox then gets it as one of its own.
         self._alias: IPv4Address | IPv6Address | None = None
         if plan.network_isolation:
             return
@@ -83,6 +89,7 @@ class PrivateNetwork:
         listeners = [socket.socket(fileno=descriptor) for descriptor in init_process.listeners]
         if self._alias:
             listeners.insert(0, listen_as(self._alias, self._service[1], init_process.pid))
+        # The first listener is for the service, and a second is for the proxy.
         if listeners:
             relay.serve(listeners[0], partial(relay.forward, address=self._service))
         if len(listeners) > 1:

@@ -30,9 +30,10 @@ class OutputFolder:
     """The `files` of one output folder, and what could not be listed."""
 
     def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
-        """`path` is the folder as the job saw it. `places` gives where on this host the job's folders are.
+        """List the folder that the job saw at `path`.
 
-        A place that is None is not the job's own. With `keeps_links`, a link within the folder stays a link.
+        `places` gives where on this host the job's folders are. A place that is None is not the
+        job's own. With `keeps_links`, a link within the folder stays a link.
         """
         self._places = {PurePosixPath(seen): place for seen, place in places.items()}
         self._keeps_links = keeps_links
@@ -52,6 +53,9 @@ class OutputFolder:
     def _list(
         self, folder: PurePosixPath, prefix: str, above: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
+        """Yield all that is below `folder`, with `prefix` before each name. `above` are the folders
+        whose links led here.
+        """
         on_host = self._on_host(folder)
         assert on_host is not None
         open_folders(on_host)
@@ -67,6 +71,9 @@ class OutputFolder:
     def _follow(
         self, link: OutputFile, path: PurePosixPath, above: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
+        """Yield what stands for the link that the job saw at `path`: the link itself, or what it
+        leads to.
+        """
         assert self._root is not None
         target = self._resolve(path)
         on_host = self._on_host(target) if target else None
@@ -122,6 +129,7 @@ class OutputFolder:
         return resolved if self._on_host(resolved) else None
 
     def _on_host(self, path: PurePosixPath) -> Path | None:
+        """Return where a path of the job's is on this host, or None if it is not the job's own."""
         for folder in (path, *path.parents):
             if folder in self._places:
                 place = self._places[folder]

@@ -128,6 +128,9 @@ class MergedUploader:
         return places
 
     def _with_other_hosts(self, own: list[OutputFile], number: int) -> list[OutputFile]:
+        """Return this host's files merged with the other hosts'. `number` is the output's index in
+        `outputs`.
+        """
         if len(self._plan.hosts) == 1:
             return own
         merged = {file.name: file for file in own}

@@ -71,6 +71,9 @@ def open_content(path: str) -> IO[bytes]:
 
 
 def _under(merged: dict[str, OutputFile], host: str, file: OutputFile) -> OutputFile:
+    """Return the file moved into a folder named after its host, with underscores added until its
+    name is free.
+    """
     folder = host
     while _is_taken(merged, file._replace(name=f"{folder}/{file.name}")):
         folder += "_"

@@ -181,6 +181,7 @@ def _inherited_variables(plan: HostPlan) -> dict[str, str]:
 
 
 def _with_image(context: HostContext, image: str, environment: Environment) -> Environment:
+    """Return `environment` once the engine has the image, which is pulled if that is allowed."""
     engine = _engine(context.plan.config.container_engine)
     if engine.has_image(image):
         return environment
@@ -234,7 +235,8 @@ def _plainly_named(mount: Mount, scratch: Path) -> Mount:
     source = mount.source if isinstance(mount, Bind) else mount.lowers[-1]
     if not re.search("[:,]", str(source)):
         return mount
-    (alias := scratch / f"mount-{os.urandom(4).hex()}").symlink_to(source)
+    alias = scratch / f"mount-{os.urandom(4).hex()}"
+    alias.symlink_to(source)
     return replace(mount, source=alias) if isinstance(mount, Bind) else replace(mount, lowers=(alias,))
 
 
@@ -257,6 +259,7 @@ def _to_take_back(context: HostContext, engine: Engine, mounts: Sequence[Mount])
 
 
 def _volume(mount: Mount) -> str:
+    """Return the engine's flag for a mount. The option `O` is podman's for an overlay."""
     if isinstance(mount, Bind):
         return f"--volume={mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"
     return f"--volume={mount.lowers[-1]}:{mount.target}:O"

@@ -39,6 +39,8 @@ def check_cuda(gpus: Sequence[Gpu], cache: Path) -> None:
     """Raise AttemptFailed unless CUDA starts on these GPUs.
 
     This also loads nvidia_uvm after a reboot. That takes a setuid helper, which cannot work in a sandbox.
+
+    A success is remembered in `cache` for a minute.
     """
     if not gpus or gpus[0].fake:
         return
@@ -67,7 +69,10 @@ def start_cuda(gpus: Sequence[Gpu]) -> None:
 
 
 def start_cuda_in_sandbox(gpus: Sequence[Gpu], folder: Path, *, own_processes: bool) -> None:
-    """Start CUDA as a job with these GPUs would, in a folder that is then removed. Raises AttemptFailed."""
+    """Start CUDA as a job with these GPUs would, in a folder that is then removed. Raises AttemptFailed.
+
+    `own_processes` gives the sandbox a pid namespace.
+    """
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
     mounts = Masks([], for_owner=True).apply([Bind(prefix, prefix) for prefix in prefixes])
     variables = {**os.environ, **gpu_variables(gpus, None, sandboxed=True)}

@@ -70,7 +70,10 @@ def is_mig(gpu: Gpu) -> bool:
 
 
 def write_smi(folder: Path, gpus: Sequence[Gpu], search_path: str) -> bool:
-    """Put an `nvidia-smi` in the folder, unless the job has no GPU and the machine no such program."""
+    """Put an `nvidia-smi` in the folder, unless the job has no GPU and the machine no such program.
+
+    Return whether it was written. The real program is looked for on `search_path`.
+    """
     real = shutil.which("nvidia-smi", path=search_path)
     if not gpus and not real:
         return False

@@ -30,7 +30,11 @@ def base_variables(plan: HostPlan, *, home: Path | str) -> dict[str, str]:
 
 
 def platform_variables(plan: HostPlan, base: str, *, with_shim: bool) -> dict[str, str]:
-    """Return the variables that name the host and lead to the service. `base` is /opt/ml, or what stands in for it."""
+    """Return the variables that name the host and lead to the service. `base` is /opt/ml, or what stands in for it.
+
+    `with_shim` adds the settings of our shim, which leads the SDKs in a job's Python to the
+    service.
+    """
     variables = {"HOSTNAME": plan.host, "AWS_EC2_METADATA_DISABLED": "true"}
     if plan.pool:
         variables["SAGEMAKER_MANAGED_WARMPOOL_CACHE_DIRECTORY"] = f"{base}/{POOL_CACHE}"

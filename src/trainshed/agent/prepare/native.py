@@ -48,6 +48,9 @@ class NativeSetup:
     """Gets one host ready to run with an interpreter of this machine."""
 
     def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
+        """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the
+        rest.
+        """
         self._context = context
         self._staging = staging
         self._environment = environment
@@ -60,6 +63,7 @@ class NativeSetup:
             'The config sets isolation = "process".' if by_choice else sandbox_problem(context.home)
         )
         self._sandboxed = not self._sandbox_problem
+        # /opt/ml as the job sees it.
         self._base = ML_ROOT if self._sandboxed else str(context.workspace.ml)
         self._guest_copy = GuestCopy(context.home.cache)
         self._layouts = SandboxLayouts(
@@ -89,7 +93,8 @@ class NativeSetup:
                 self._staging.mounts, self._layouts.cache, workspace, self._sandbox_problem
             )
         workspace.job_folder.mkdir()
-        program = self._program = self._prepare_program()
+        program = self._prepare_program()
+        self._program = program
         try:
             runtime = self._runtime(workspace.scratch)
         except AttemptFailed as error:
@@ -114,7 +119,8 @@ class NativeSetup:
         return "/" if self._sandboxed else self._base
 
     def _add_horovod(self) -> None:
-        plan, cache = self._plan, self._home.cache
+        plan = self._plan
+        cache = self._home.cache
         environment = with_horovod(
             self._environment,
             plan.environment.image,
@@ -216,6 +222,9 @@ class NativeSetup:
         return Launch(program, self._command, init_process, server)
 
     def _warm_fork(self, runtime: Runtime) -> tuple[ForkServer | None, socket.socket | None]:
+        """Return the fork server and a socket to its new child, or two Nones if the job must start
+        cold.
+        """
         try:
             if self._plan.network.bridged:
                 raise MustStartCold("Hosts that share a private network cannot come from a fork server.")
@@ -234,6 +243,7 @@ class NativeSetup:
             return None, None
 
     def _server_sandbox(self, folder: Path) -> ServerSandbox:
+        """Return the sandbox for a new fork server, with its files in `folder`."""
         runtime = self._runtime(folder)
         (folder / "ml").mkdir()
         layouts = SandboxLayouts(self._home, folder, folder / "ml", self._plan)
@@ -270,6 +280,9 @@ class NativeSetup:
             ) from None
 
     def _run_setup(self, command: Command, mounts: Sequence[Mount] = (), *, offline: bool = False) -> int:
+        """Run an installer, isolated like the job, and return its exit code. `offline` cuts its
+        network.
+        """
         layout = None
         if self._sandboxed:
             root = self._workspace.scratch / f"setup-{os.urandom(4).hex()}"

@@ -70,7 +70,11 @@ def check_plan(
     local: Files | None = None,
     max_code_bytes: int = JOB_CODE_BYTES,
 ) -> Report:
-    """Run the checks on the plan's code. `code` is the folder in which the upload's requirements file lies."""
+    """Run the checks on the plan's code. `code` is the folder in which the upload's requirements file lies.
+
+    `upload` has the files that the job gets, and `local` those of the user's source folder,
+    where that is known.
+    """
     invocation = _invocation(plan, upload, code)
     return check(
         PreflightJob(
@@ -106,6 +110,7 @@ class Folder:
 
     def read(self, path: str, max_bytes: int) -> bytes | None:
         # An archive's link may lead to a file of the host's that the job itself cannot see.
+        # So each folder on the way is checked: for "a/b", these are ROOT/a and ROOT/a/b.
         steps = list(accumulate([str(self._root), *path.split("/")], os.path.join))[1:]
         if ".." in path or any(map(os.path.islink, steps)) or not os.path.isfile(steps[-1]):
             return None
@@ -125,6 +130,10 @@ class Folder:
 
 
 class _Invocation(NamedTuple):
+    """How the job's script is started. `installs_more` says that packages come from more than its
+    requirements file.
+    """
+
     entry_point: str | None = None
     arguments: tuple[tuple[str, str], ...] | None = None
     requirements_file: str | None = None
@@ -156,6 +165,7 @@ def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
 def _requirements(
     plan: HostPlan, upload: Files, code: Path, invocation: _Invocation
 ) -> tuple[str, ...] | None:
+    """Return the requirements that the job installs, or None if they cannot be read."""
     if not invocation.requirements_file or not upload.is_file(invocation.requirements_file):
         return ()
     try:
@@ -202,6 +212,9 @@ class _Python:
         return self._ask(_REFUSES, source=source)
 
     def _ask(self, script: str, *arguments: str, source: bytes = b"") -> bool:
+        """Run `script` in the job's interpreter with `source` as its input, and return whether it
+        answered yes.
+        """
         kept = ("HOME", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
         try:
             done = subprocess.run(

@@ -30,7 +30,7 @@ class SetupStep(Record, frozen=True):
     """A command that must succeed before the script starts."""
 
     argv: tuple[str, ...]
-    error_name: str
+    error_name: str  # Opens the FailureReason if it fails.
 
 
 class Program(Record, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ class Program(Record, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     steps: tuple[SetupStep, ...] = ()
     requirements: RequirementsFile | None = None
-    is_toolkit: bool = False
+    is_toolkit: bool = False  # It is a script or function, started as the training toolkit would.
     is_built_in: bool = False  # It is our own program: a built-in algorithm, or the model server.
     announcement: str = ""  # Said as it starts.
     failure_hint: str = ""  # Said if it fails.
@@ -104,6 +104,7 @@ def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, b
 
 
 def _image_tag(plan: HostPlan) -> str:
+    """Return the tag in `REGISTRY/NAME:TAG@DIGEST`, or "" if the image has none."""
     return plan.environment.image.partition("@")[0].rpartition("/")[2].partition(":")[2]
 
 
@@ -147,6 +148,9 @@ def _relocated(word: str, base: str) -> str:
 def _script_program(
     plan: HostPlan, script: ToolkitScript, workspace: Workspace, guest_copy: GuestCopy, base: str
 ) -> Program:
+    """Return the program for a script, or for a remote function, which has no entry point and so no
+    `launch`.
+    """
     code = workspace.ml / "code"
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     steps = []

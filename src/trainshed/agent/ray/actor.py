@@ -78,7 +78,10 @@ class HostActor:
         return await self._connection.read(offset)
 
     async def wait(self, seen_bytes: int) -> bool:
-        """Wait a while for news, and return False once the agent is gone. Its caller may have died."""
+        """Wait a while for news, and return False once the agent is gone. Its caller may have died.
+
+        News is anything in the spool after its first `seen_bytes`.
+        """
 
         def has_news() -> bool:
             spool = self._workspace.spool
@@ -121,7 +124,7 @@ class HostActor:
                 self._news.notify_all()
 
     def _start_agent(self) -> int:
-        lifeline, _held_by_us = os.pipe()
+        lifeline, _held_by_us = os.pipe()  # We never close our end, so the agent sees it end when we die.
         shared = (os.open(self._workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK), lifeline)
         arguments = map(str, (self._workspace.root, *shared))
         try:

@@ -59,7 +59,7 @@ def claim_folder(folder: Path) -> None:
         stack.callback(os.close, _lock(folder.parent, fcntl.LOCK_EX))
         remove_tree(folder)
         folder.mkdir()
-        _lock(folder, fcntl.LOCK_EX)
+        _lock(folder, fcntl.LOCK_EX)  # This descriptor is never closed.
 
 
 def tidy(home: Home, retention_days: float) -> None:
@@ -115,7 +115,10 @@ def reserve_ports(first: int) -> socket.socket | None:
 
 
 def complete_plan(plan: HostPlan, node: str, gpu_ids: Sequence[str]) -> HostPlan:
-    """Return the plan with the node's interpreter, variables and GPUs. Raises AttemptFailed."""
+    """Return the plan with the node's interpreter, variables and GPUs. Raises AttemptFailed.
+
+    `node` is the node's address in Ray, and `gpu_ids` are the GPUs that Ray has given the host.
+    """
     _reach_service(plan, node)
     request = plan.environment
     # The SDK's functions need its version too, which only a built environment is sure to have.
@@ -184,6 +187,7 @@ def _usual_authorities() -> str:
 
 
 def _lock(folder: Path, operation: int) -> int:
+    """Lock the folder with `flock`, and return the descriptor whose closing unlocks it."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, operation)

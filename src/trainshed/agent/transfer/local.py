@@ -1,4 +1,9 @@
-"""How files get from a location to a host, and back."""
+"""How files get from a location to a host, and back.
+
+On the service's machine, a host links or copies stored objects straight from the disk. It writes
+an upload into its outbox folder and reports that in the spool, and the service takes the file
+from there.
+"""
 
 import errno
 import hashlib
@@ -151,7 +156,8 @@ class LocalTransfer:
         for download, cached in uncached.items():
             # The download has filled the cache, and one copy on the disk is enough.
             with suppress(OSError):
-                os.link(cached, spare := self._outbox.with_name("cached"))
+                spare = self._outbox.with_name("cached")
+                os.link(cached, spare)
                 os.replace(spare, download.target)
 
     def folder_holding(self, objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
@@ -195,10 +201,14 @@ class LocalTransfer:
         return self._http.ask(route)
 
     def _take(self, stored: ListedFile, target: str, may_share: bool) -> None:
+        """Link or copy a file of this machine to `target`. If it was replaced since it was listed,
+        take the new one.
+        """
         while True:
             try:
                 link_or_copy(stored.handle, target, may_share)
-                return _check(stored, target, is_copy=not may_share)
+                _check(stored, target, is_copy=not may_share)
+                return
             except FileNotFoundError:
                 # The object may have been replaced since it was listed.
                 newer = next((each for each in self.list(stored.location) if each.name == stored.name), None)
@@ -273,6 +283,7 @@ def link_or_copy(source: str, target: Path | str, may_share: bool) -> None:
 
 
 def _replace_file(path: Path, outbox_file: OutboxFile | None) -> None:
+    """Put the outbox file at a local path in one step, or with None delete what is there."""
     if outbox_file is None:
         path.unlink(missing_ok=True)
         return

@@ -29,7 +29,10 @@ class ObjectHttp:
         self._patience_s = patience_s
 
     def page(self, location: S3Location, after: str, needed_prefix: str | None = None) -> dict[str, Any]:
-        """Return one page of the objects under the location, from the key `after` on."""
+        """Return one page of the objects under the location, from the key `after` on.
+
+        `needed_prefix` is as in `Transfer.list`.
+        """
         query = {"bucket": location.bucket, "prefix": location.key, "after": after}
         if needed_prefix is not None:
             query["needed_prefix"] = needed_prefix
@@ -40,7 +43,11 @@ class ObjectHttp:
         return self._with_retries(partial(self._service.own, "GET", f"/_trainshed/{route}"))
 
     def download(self, location: S3Location, target: Path | str, on_bytes: Callable[[int], None]) -> str:
-        """Download an object and return its ETag. A broken download goes on where it stopped."""
+        """Download an object and return its ETag. A broken download goes on where it stopped.
+
+        `on_bytes` gets the size of each block, and a negative size when the download has to
+        start again.
+        """
         etag = ""
 
         def read_rest(file: IO[bytes]) -> None:
@@ -48,12 +55,14 @@ class ObjectHttp:
             headers = {"Range": f"bytes={file.tell()}-", "If-Range": etag} if file.tell() else {}
             with self._service.open_response("s3", "GET", _path(location), headers=headers) as answer:
                 etag = answer.headers["ETag"]
-                if answer.status != 206:
+                if answer.status != 206:  # The whole object is coming, and not only its rest.
                     on_bytes(-file.tell())
-                    file.truncate(file.seek(0))
+                    file.seek(0)
+                    file.truncate(0)
                 while block := answer.read(_BLOCK_BYTES):
-                    on_bytes(file.write(block))
-                if answer.length:
+                    written_bytes = file.write(block)
+                    on_bytes(written_bytes)
+                if answer.length:  # The bytes that were promised and have not come.
                     raise ConnectionError(f"The download of {location} broke off")
 
         with open(target, "wb") as file:
@@ -72,7 +81,10 @@ class ObjectHttp:
         self._with_retries(partial(self._service.read, "s3", "DELETE", _path(location)))
 
     def _with_retries(self, call: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-        """Repeat the call through passing faults. The time allowed starts anew whenever a try gets further."""
+        """Repeat the call through passing faults. The time allowed starts anew whenever a try gets further.
+
+        `progress` returns how far the tries have come.
+        """
         failures = 0
         deadline = 0.0
         furthest = 0

@@ -81,6 +81,9 @@ class ObjectCache:
         return True
 
     def keep(self, stored: ListedFile, source: str, may_share: bool) -> None:
+        """Add the downloaded file `source` to the cache. With `may_share` it is linked, and
+        otherwise copied.
+        """
         draft = self._folder / f"draft-{os.urandom(8).hex()}"
         with suppress(OSError):  # The job has its copy.
             try:

@@ -1,4 +1,9 @@
-"""Reads a job's code for all that a warm start would change."""
+"""Reads a job's code for all that a warm start would change.
+
+A warm job starts with packages imported already. So it is too late for its code to set a
+variable that they read, to install another version of them, or to put its own module in their
+place.
+"""
 
 import base64
 import json
@@ -15,6 +20,7 @@ from trainshed.model.plans.imports import imported_modules
 from trainshed.system.files import walk
 
 _MAX_SCANNED_BYTES = 20 << 20
+# Any change to the environment. A group captures the variable's name where that is written out.
 _SETTING = re.compile(
     rb"""environ\[\s*(?:["'](\w+)["']|[^\n]{1,200}?)\s*\]\s*=(?!=)"""
     rb"""|(?:environ\.(?:setdefault|pop)\(|putenv\(|del (?:os\.)?environ\[)\s*(?:["'](\w+)["'])?"""

@@ -1,4 +1,9 @@
-"""Finds or starts the fork server that suits a job."""
+"""Finds or starts the fork server that suits a job.
+
+A fork server is a Python process that keeps an environment's packages imported, so that a job
+can start as a fork of it. Each has a folder with a socket, named by a digest of all that its
+jobs must have in common. `guest.warm.fork_server` is its code.
+"""
 
 import fcntl
 import json
@@ -85,7 +90,11 @@ class ForkServer:
         variables: dict[str, str],
         plan: HostPlan,
     ) -> None:
-        """`key` changes whenever the importable packages do. Raises MustStartCold."""
+        """Read the job's `code`, and work out which server suits it. Raises MustStartCold.
+
+        `python` and `variables` are the job's. `key` changes whenever the importable packages
+        do.
+        """
         self._home = home
         self._guest_copy = guest_copy
         self._python = python
@@ -106,7 +115,12 @@ class ForkServer:
     def fork(
         self, pool: str | None, make_sandbox: Callable[[Path], ServerSandbox], imports: Sequence[str]
     ) -> socket.socket:
-        """Return a socket to a new child of the server, which is started if need be. Raises MustStartCold."""
+        """Return a socket to a new child of the server, which is started if need be. Raises MustStartCold.
+
+        The server stays for as long as the warm pool `pool` does, and loads the modules
+        `imports` before it forks. `make_sandbox` lays out a new server's sandbox in the folder
+        that it is given.
+        """
         request = {
             "variables": self._variables,
             "pool": pool,
@@ -189,6 +203,7 @@ class ForkServer:
                 listener.bind(path)
                 listener.listen(128)
                 connection = self._connect()
+                # This child forks the server and ends, so that the server is no child of ours.
                 if middle := os.fork():
                     os.waitpid(middle, 0)
                 else:
@@ -209,6 +224,7 @@ class ForkServer:
             remove_tree(folder)
 
     def _become_server(self, listener: socket.socket, server_sandbox: ServerSandbox) -> None:
+        """Fork again, and turn that fork into the server, in its own sandbox. It never returns."""
         try:
             os.setsid()
             if os.fork():

@@ -32,6 +32,9 @@ def build_environment(
     """Return the interpreter of the recipe's environment.
 
     `approve` gets the packages' versions before any is downloaded, and raises CannotBuild to refuse them.
+
+    `purpose` names the environment in the progress that goes to `say`. `variables` are the
+    user's, which may name a package index.
     """
 
     def build(folder: Path) -> None:

@@ -35,6 +35,10 @@ _LENIENT_PIP = "pip<24.1"
 
 
 class _Release(Record, frozen=True, forbid_unknown_fields=True):
+    """What one release of an image has: `pins` are NAME==VERSION words, and `also` are further
+    requirements.
+    """
+
     date: datetime.date
     cuda: str | None = None
     pins: str = ""
@@ -42,6 +46,10 @@ class _Release(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class _Companions(Record, frozen=True, forbid_unknown_fields=True):
+    """Packages that come with a framework from version `since` until `before`, with `gpu` only in
+    GPU images.
+    """
+
     packages: str
     since: str = "0"
     before: str | None = None
@@ -63,6 +71,8 @@ class _Inference(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class _Family(Record, frozen=True, forbid_unknown_fields=True):
+    """All that images.toml records of one framework's images."""
+
     companions: tuple[_Companions, ...] = ()
     mpirun: bool = False
     from_source: bool = False
@@ -122,6 +132,7 @@ def _inference_family(name: str) -> _Family:
 def _with_framework(
     recipe: Recipe, family: _Family, package: str, version: str | None, *, gpu: bool
 ) -> Recipe:
+    """Return the recipe with a framework's `package` added, and with what its image has beside it."""
     if version is None:
         return replace(recipe, frameworks=(*recipe.frameworks, package))
     if release(version) < release(family.oldest):
@@ -176,9 +187,9 @@ def _framework_requirement(package: str, version: str, *, gpu: bool) -> str:
 
 
 def _with_tools_of_its_time(recipe: Recipe) -> Recipe:
+    """Add the AWS clients and the pip that suit an old image's date."""
     if recipe.date is None:
         return recipe
-    """Add the AWS clients and the pip that suit an old image's date."""
     pins = dict(recipe.pins)
     companions = list(recipe.companions)
     any_date = [*recipe.any_date, *_ANY_DATE]

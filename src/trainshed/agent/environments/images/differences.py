@@ -58,6 +58,9 @@ def matches(image: ImageInfo, python_version: str, versions: Mapping[str, str]) 
 
 
 def installed_version(framework: Framework, versions: Mapping[str, str]) -> str | None:
+    """Return the framework's version under any of its package names: "0" if unknown, and None if
+    missing.
+    """
     names = (framework.package, *framework.other_names)
     return next((versions[name] or "0" for name in names if name in versions), None)
 

@@ -82,6 +82,7 @@ def _recipe_if_image_has_horovod(image: str) -> Recipe | None:
 
 
 def _compile(environment: Path, scratch: Path, uv: Uv, say: Callable[[str], None]) -> None:
+    """Compile Horovod and install it into `environment`. `scratch` takes uv's cache meanwhile."""
     say("Compiling Horovod, which takes a few minutes. This happens once.")
     search = uv.variables.get("PATH", os.defpath)
     uv.variables |= {

@@ -45,12 +45,14 @@ def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Cand
     by_minor = {
         version[1]: path for version, path in sorted(installed.items()) if version >= release(OLDEST_PYTHON)
     }
+    # Of two that are equally near, the newer comes first. Our own Python is always among those tried.
     nearest = sorted(by_minor, key=lambda minor: (abs(minor - wanted[1]), -minor))
     tried = dict.fromkeys([*nearest[: _MAX_TRIED - 1], sys.version_info.minor])
     return [CandidatePython(by_minor[minor], is_wanted=minor == wanted[1]) for minor in tried]
 
 
 def _matching(installed: dict[tuple[int, ...], str], wanted: tuple[int, ...]) -> str | None:
+    """Return the path of the newest Python whose version starts with `wanted`, or None."""
     versions = [version for version in installed if version[: len(wanted)] == wanted]
     return installed[max(versions)] if versions else None
 
@@ -74,6 +76,7 @@ def _in_known_folders(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
 
 
 def _download(version: tuple[int, ...], uv: Uv, say: Callable[[str], None]) -> bool:
+    """Have uv download this Python if that is allowed and possible, and return whether it did."""
     mirror = uv.variables.get("UV_PYTHON_INSTALL_MIRROR")
     refused = uv.variables.get("UV_PYTHON_DOWNLOADS") in ("never", "false", "0")
     if refused or not (mirror or any(url.startswith("http") for url in uv.settings.indexes)):

@@ -1,4 +1,7 @@
-"""Installs a job's requirements into a layer: with uv where it can, else with pip."""
+"""Installs a job's requirements into a layer: with uv where it can, else with pip.
+
+A layer is a folder of packages that lies over the job's base environment, which stays as it is.
+"""
 
 import os
 import re
@@ -58,7 +61,7 @@ class Installation(Record, frozen=True, kw_only=True):
     uv_sees_base: bool  # uv does not follow .pth files, and would fetch the base's packages again.
     compile_bytecode: bool
     cache: Path
-    key_id: str
+    key_id: str  # The access key that submitted the job. Each has its own downloads.
     workspace: Path  # A folder of this job that the installer may write to.
     run: SetupRunner
     run_offline: SetupRunner | None  # For a job with network isolation.
@@ -204,6 +207,7 @@ def _bind_program(program: Path, target: LayerTarget) -> list[Mount]:
 
 
 def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
+    """Return the error for a failed pip run, with the reason that its log gives."""
     text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
     messages = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
     for pattern, template in _FAILURES:

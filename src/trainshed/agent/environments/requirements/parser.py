@@ -54,6 +54,7 @@ class RequirementsFile(Record, frozen=True, kw_only=True):
 
         With `only_own_files`, it may include none from outside the code.
         """
+        # The code's top folder is `path` without `name` at its end.
         within = self.path.parents[len(Path(self.name).parts) - 1] if only_own_files else None
         return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
 
@@ -81,6 +82,11 @@ class Requirements(Record, frozen=True, kw_only=True):
 def read_requirements(
     path: Path, variables: Mapping[str, str], code_in_job: str = "/opt/ml/code", within: Path | None = None
 ) -> Requirements:
+    """Read the file and those that it includes. Raises AttemptFailed.
+
+    `variables` fill in `${NAME}`. `code_in_job` is the file's folder as the job sees it. With
+    `within`, no file outside that folder may be read.
+    """
     reader = _Reader(path.parent, code_in_job, variables, within)
     reader.read(path, constraints=False, parents=())
     return Requirements(
@@ -118,6 +124,9 @@ class _Reader:
         self.files_read = 0
 
     def read(self, path: Path, *, constraints: bool, parents: tuple[str, ...]) -> None:
+        """Take in one file. `constraints` says that `-c` named it, and `parents` are the files that
+        led to it.
+        """
         name = os.path.relpath(path, self.code)
         self.files_read += 1
         if self.within and not path.resolve().is_relative_to(self.within.resolve()):
@@ -165,6 +174,7 @@ class _Reader:
         requirement = re.split(r"\s--\w", line)[0].strip()
         if not constraints:
             self.packages.append(requirement)
+        # What is left without a `; marker`, a leading `name @` and trailing `[extras]`.
         place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
         place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
         if _VCS.match(place):
@@ -252,7 +262,8 @@ def _options(line: str, file_name: str) -> Iterator[tuple[str, str]]:
             names = [
                 name for name in (*_LONG_OPTIONS.values(), "--extra-index-url") if name.startswith(option)
             ]
-            yield names[0] if len(names) == 1 else option, value if equals else following
+            long_name = names[0] if len(names) == 1 else option
+            yield long_name, value if equals else following
 
 
 def _refusal(message: str, hint: str) -> AttemptFailed:

@@ -61,6 +61,7 @@ def find_sdk_requirements(
 
 
 def _of_plan(planned: PlannedRequirements, workspace: Workspace, base: str) -> RequirementsFile:
+    """Return the file that the plan itself names, in an input's folder or in an archive."""
     name = os.path.normpath(planned.name)
     if name.startswith(("..", "/")):
         raise _NotCached(f"{planned.name} is not in the job's code")
@@ -75,6 +76,7 @@ def _of_plan(planned: PlannedRequirements, workspace: Workspace, base: str) -> R
 
 
 def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
+    """Return the file that ModelTrainer's sourcecode.json names, if any."""
     data = workspace.ml / "input" / "data"
     source = json.loads((data / "sm_drivers" / "sourcecode.json").read_bytes())
     argument = source["requirements"]
@@ -94,6 +96,7 @@ def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
 def _of_remote_function(
     plan: HostPlan, workspace: Workspace, installed: Mapping[str, str]
 ) -> RequirementsFile | None:
+    """Return the dependencies in `@remote`'s uploaded workspace, if a layer can hold them."""
     argv = plan.program.argv if isinstance(plan.program, Entrypoint) else ()
     name = json.loads(argv[argv.index("--dependency_settings") + 1])["dependency_file"]
     if not name or not name.endswith(".txt"):
