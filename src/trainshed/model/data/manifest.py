@@ -60,7 +60,10 @@ def parse_augmented_manifest(file: BinaryIO, attributes: Sequence[str]) -> Itera
 
 
 def host_share(entries: Sequence[T], channel: Channel, *, rank: int, hosts: int, epoch: int = 0) -> list[T]:
-    """Return one host's entries for an epoch. All hosts shuffle alike, so that their shards never overlap."""
+    """Return one host's entries for an epoch. All hosts shuffle alike, so that their shards never overlap.
+
+    `rank` is the host's place, from 0, among the `hosts` that get the channel.
+    """
     order = list(entries)
     if channel.shuffle_seed is not None:
         random.Random(f"{channel.shuffle_seed} {epoch}").shuffle(order)
@@ -76,6 +79,9 @@ def _record(line: str, where: str, attributes: Sequence[str]) -> list[Field]:
 
 
 def _field(name: str, value: Any, where: str) -> Field:
+    """Return an attribute as the object that it names, if its name ends with `-ref`, and otherwise
+    as bytes.
+    """
     if name.endswith("-ref"):
         return _location(value, f"{where}: {name}")
     return (value if isinstance(value, str) else json.dumps(value)).encode(errors="backslashreplace")
@@ -106,6 +112,9 @@ def _text(content: bytes) -> str:
 
 
 def _decode(text: str, what: str, hint: str) -> Any:
+    """Return the value of a JSON text. An error calls the text `what`, and gives `hint` as its
+    advice.
+    """
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -121,6 +130,9 @@ def _decode(text: str, what: str, hint: str) -> Any:
 
 
 def _depth(value: Any) -> int:
+    """Return how deeply arrays and objects are nested. It goes level by level, so that it needs no
+    recursion.
+    """
     level = [value]
     depth = 0
     while level := [each for each in level if isinstance(each, dict | list)]:

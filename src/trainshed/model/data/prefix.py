@@ -63,11 +63,13 @@ def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
             if name in folders:
                 _require_same_key(folders[name], key)
             else:
-                _require_same_key(files.setdefault(name, key), key)
+                files.setdefault(name, key)
+                _require_same_key(files[name], key)
         folder = name.rpartition("/")[0]
         while folder and folder not in folders:
             folders[folder] = key
-            _require_same_key(files.get(folder, key), key)
+            if folder in files:
+                _require_same_key(files[folder], key)
             folder = folder.rpartition("/")[0]
 
 

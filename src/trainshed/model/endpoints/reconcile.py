@@ -1,4 +1,10 @@
-"""Decides which of an endpoint's replicas to start and stop next, and when a deployment has succeeded or failed."""
+"""Decides which of an endpoint's replicas to start and stop next, and when a deployment has succeeded or failed.
+
+A new deployment is pending while its replicas start beside those of the live one. It is promoted
+once they are all ready, and rejected if they cannot load or keep crashing. A replica that is no
+longer wanted is first retired, so that it gets no new requests, and stopped once it has answered
+the others.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -33,7 +39,7 @@ class Backoff(NamedTuple):
 
     until: float
     crashes: int
-    last: Replica
+    last: Replica  # The latest to crash.
 
 
 @dataclass
@@ -94,7 +100,10 @@ def replicas_of(deployment: Deployment, variant: Variant, replicas: Sequence[Rep
 
 
 def backoff(own: Sequence[Replica]) -> Backoff | None:
-    """Return the pause that follows a variant's latest crashes, or None if it is not in a crash loop."""
+    """Return the pause that follows a variant's latest crashes, or None if it is not in a crash loop.
+
+    `own` are that variant's replicas, with those that have ended.
+    """
     crashes = _crashes_in_a_row(own)
     if not crashes:
         return None
@@ -172,6 +181,7 @@ def _last_activity(variant: Variant, own: Sequence[Replica], load: Load, now: fl
 
 
 def _start_missing(start: Start, missing: int, own: Sequence[Replica], now: float, steps: Steps) -> None:
+    """Add `missing` starts to `steps`, or in a crash loop only the time to look again."""
     pause = backoff(own)
     if pause and now < pause.until:
         steps.look_again_at = min(steps.look_again_at, pause.until)

@@ -16,7 +16,7 @@ class Durations(Struct):
     total: float = 0
     minimum: float = 0
     maximum: float = 0
-    buckets: dict[int, int] = {}
+    buckets: dict[int, int] = {}  # How many are in each bucket, by its number. See `_bound_us`.
 
     def add(self, duration_us: float) -> None:
         self.minimum = min(self.minimum, duration_us) if self.count else duration_us
@@ -88,4 +88,5 @@ class FailedInvocation(Record, frozen=True, kw_only=True):
 
 
 def _bound_us(bucket: int) -> float:
+    """Return the longest duration that falls in a bucket."""
     return math.pow(2, bucket / _BUCKETS_PER_DOUBLING)

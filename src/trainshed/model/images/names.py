@@ -17,7 +17,7 @@ class Framework(Record, frozen=True, kw_only=True):
     package: str  # The name that installs it.
     other_names: tuple[str, ...] = ()  # Distributions that provide the same modules.
     pythons: tuple[tuple[str, str], ...] = ()  # (from version, Python), for tags that name no Python.
-    training_module: str | None = None
+    training_module: str | None = None  # The image's SAGEMAKER_TRAINING_MODULE.
 
 
 FRAMEWORKS = {
@@ -132,12 +132,15 @@ class ImageInfo(Record, frozen=True, kw_only=True):
 
     @property
     def training_module(self) -> str | None:
+        """The toolkit's module in the image, which is the backend's if there is one."""
         return self.parts[-1][0].training_module if self.parts else None
 
 
 def parse_image(name: str) -> ImageInfo:
     """Read an image's name. The registry is ignored, so that a mirror's copy counts too."""
-    repository, _, tag = name.partition("@")[0].rpartition("/")[2].partition(":")
+    without_digest = name.partition("@")[0]
+    without_registry = without_digest.rpartition("/")[2]
+    repository, _, tag = without_registry.partition(":")
     framework = _framework_of(repository, tag)
     gpu = any(re.fullmatch(r"gpu|cu\d+", word) for word in tag.split("-"))
     python = _python_of(repository, tag)
@@ -192,5 +195,6 @@ def _python_of(repository: str, tag: str) -> str | None:
 
 
 def _find(pattern: str, text: str) -> str | None:
+    """Return the first group of the pattern's first match, or None."""
     found = re.search(pattern, text)
     return found[1] if found else None

@@ -28,7 +28,7 @@ def attempt_ending(attempt: Attempt) -> Ending:
     """Return the ending of an attempt whose hosts have all ended. The first real failure speaks for it."""
     endings = [_host_ending(host) for host in hosts_by_failure(attempt)]
     ending = min(endings, key=_precedence)
-    halt = attempt.halt
+    halt = attempt.halt  # Why the service asked it to end early, if it did.
     if halt is None or ending.kind in KEEPS_FILES:
         return ending
     # Scripts that all ended before an interruption or a lost host reached them keep their own ending.

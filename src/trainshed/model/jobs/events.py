@@ -1,4 +1,8 @@
-"""What an agent reports, what it is ordered to do, and what else can happen to a job."""
+"""What an agent reports, what it is ordered to do, and what else can happen to a job.
+
+An agent runs one host, and appends its events to a file, the spool, which the service reads.
+Each event's `tag` is its name there.
+"""
 
 import enum
 

@@ -79,7 +79,7 @@ class Job(Record, frozen=True, kw_only=True):
     transitions: tuple[Transition, ...]
     attempts: tuple[Attempt, ...] = ()
     not_before: float = 0  # When a retry's backoff is over.
-    faults_fired: int = 0
+    faults_fired: int = 0  # How many of the rehearsed faults in its options have happened.
     environment: Environment | None = None
     staged: Staged | None = None
     notices: tuple[str, ...] = ()

@@ -32,7 +32,10 @@ def new_job(spec: JobSpec, at: float, job_id: str | None = None) -> Job:
 
 
 def apply(job: Job, event: events.JobEvent, at: float) -> Job:
-    """Return the job after an event. Raises WrongState for one that the job's state does not allow."""
+    """Return the job after an event. Raises WrongState for one that the job's state does not allow.
+
+    `at` is the event's time. If the event changes nothing, the same object is returned.
+    """
     if job.status.is_final:
         raise WrongState(f"The job {job.name} has already ended: it is {job.status.value}.")
     at = max(at, job.modified_at)  # Agents' clocks and ours must not make time run backwards.
@@ -64,6 +67,7 @@ def _start_attempt(job: Job, event: events.AttemptStarted, at: float) -> Job:
 
 
 def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
+    """Return the job with one host's event applied. The job's phase is that of its slowest host."""
     attempt = _require_running(job, report.attempt)
     host = attempt.hosts[report.host]
     if host.ending:
@@ -149,6 +153,9 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
 
 
 def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
+    """Return the job in its final status. `headline` is the diagnosis in short, for the failure
+    reason.
+    """
     status = final_status(ending.kind)
     reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
     usual_message = f"{job.spec.kind.noun.capitalize()} {status.value}"

@@ -118,9 +118,8 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     # folder instead. Without it, a command that names /opt/ml is refused there.
     relocatable: bool = False
     built_in: Algorithm | None = None  # Our program runs in place of the command.
-    model_server: str | None = (
-        None  # Our model server runs in its place, by the rules of this framework's image.
-    )
+    # Our model server runs in its place, by the rules of this framework's image.
+    model_server: str | None = None
 
 
 class Environment(Record, frozen=True, kw_only=True):
@@ -138,13 +137,13 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
     image: str
     caller_interpreter: str | None = None
     mappings: tuple[ImageMapping, ...] = ()
-    brings_code: bool = False
+    brings_code: bool = False  # The job has something to run that does not come from the image.
     remote_python: str | None = None  # For remote functions: the major.minor that the job must have.
     remote_sdk: str | None = None  # For the SDK's remote functions: its version.
     conda_environment: str | None = None
     own_python: bool = False  # Use `caller_interpreter` whatever the image has.
     strict: bool = False
-    chosen: Environment | None = None
+    chosen: Environment | None = None  # By an earlier attempt.
     on_node: bool = False  # `caller_interpreter` is that of a cluster's node.
 
 
@@ -233,10 +232,10 @@ class HostPlan(Record, frozen=True, kw_only=True):
     network_isolation: bool
     time_limit: tuple[float, Ending] | None  # Seconds from now, and the ending that meeting it gives.
     spot: bool
-    check: bool
-    shell: bool
-    strict: bool
-    warm: bool
+    check: bool  # Fail before the script starts if preflight finds anything.
+    shell: bool  # Wait for `trainshed shell` in place of running the command.
+    strict: bool  # Behave as AWS does, even where we could be more helpful.
+    warm: bool  # Start from a fork server, if the code allows that.
     pool: str | None  # Names the warm pool's cache folder.
     notices: tuple[str, ...]  # To open the log with.
     service: ServiceAccess

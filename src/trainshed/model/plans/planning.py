@@ -62,7 +62,12 @@ def plan_host(
     pool: str | None = None,
     network: Network | None = None,
 ) -> HostPlan:
-    """Return what one host needs for one attempt. A plan that is only shown has no `job_id`."""
+    """Return what one host needs for one attempt. A plan that is only shown has no `job_id`.
+
+    `results` is the job's results location, if that is recorded already. `chosen` is the
+    environment of an earlier attempt, and `pool` names a warm pool. Without a `network`, several
+    hosts are bridged on one machine.
+    """
     program = job_program(spec, config)
     shared = HostPlan(
         version=PLAN_VERSION,

@@ -23,6 +23,9 @@ class SecretMask:
     def __init__(
         self, spec: JobSpec, inherited: Mapping[str, str] | None = None, keys: Iterable[str] = ()
     ) -> None:
+        """Collect the secrets in the request, in the variables `inherited` from the user's shell,
+        and in `keys`.
+        """
         found = {*keys, spec.options.function_key}
         of_containers = [each.variables for each in spec.server.containers] if spec.server else []
         for values in (spec.hyperparameters, spec.variables, inherited or {}, *of_containers):
@@ -32,6 +35,7 @@ class SecretMask:
         self._encoded = [secret.encode(errors="surrogateescape") for secret in self._secrets]
 
     def lines(self, content: bytes) -> bytes:
+        """Return raw lines of output with each secret replaced."""
         for secret in self._encoded:
             content = content.replace(secret, _replacement(is_url_login=secret.endswith(b"@")).encode())
         return re.sub(_HUGGING_FACE_TOKEN.encode(), HIDDEN.encode(), content)
@@ -45,6 +49,7 @@ class SecretMask:
         """Mask the start of a longer text, which may have been cut in the middle of a secret."""
         content = self.text(content)
         for secret in self._secrets:
+            # Look for a start of the secret at the text's end, the longest first.
             for size in range(min(len(secret), len(content)), _TELLING_CHARACTERS - 1, -1):
                 if content.endswith(secret[:size]):
                     return content[:-size] + HIDDEN

@@ -68,6 +68,7 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
 
 
 def saved_paths(spec: JobSpec) -> dict[str, str]:
+    """Return no folders, since a server saves nothing that is uploaded at its end."""
     return {}
 
 
@@ -116,7 +117,8 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
     code_folder = posixpath.normpath(named_code.removeprefix("file://"))
     if named_code.startswith(("s3://", "file:///")) and not is_within(code_folder, ML_ROOT):
         code = named_code
-        code_folder = variables[SUBMIT_DIRECTORY] = _CODE_FOLDER
+        code_folder = _CODE_FOLDER
+        variables[SUBMIT_DIRECTORY] = _CODE_FOLDER
     elif not is_within(code_folder, ML_ROOT):
         code_folder = f"{MODEL_FOLDER}/code"
 

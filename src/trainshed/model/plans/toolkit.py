@@ -145,7 +145,10 @@ def training_environment(
     cpus: int,
     gpus: int,
 ) -> dict[str, Any]:
-    """Return the facts of the toolkit's `Environment`, which are also those in SM_TRAINING_ENV."""
+    """Return the facts of the toolkit's `Environment`, which are also those in SM_TRAINING_ENV.
+
+    `base` is /opt/ml as the job sees it, and `cpus` and `gpus` are the host's counts.
+    """
     given = for_script(config.hyperparameters, image=image, job_name=job_name)
     settings = {name: decode_hyperparameter(text) for name, text in given.items()}
     channels = config.input_data_config
@@ -207,7 +210,11 @@ def toolkit_variables(
     gpus: int,
     master_port: int,
 ) -> dict[str, str]:
-    """Return what the toolkit and the framework's image add to a script's environment, but for PYTHONPATH."""
+    """Return what the toolkit and the framework's image add to a script's environment, but for PYTHONPATH.
+
+    `master_port` is for PyTorch's MASTER_PORT. The other parameters are as in
+    `training_environment`, and `region` is the job's.
+    """
     settings = {name: decode_hyperparameter(text) for name, text in config.hyperparameters.items()}
     image_info = parse_image(image)
     facts = training_environment(
@@ -267,6 +274,9 @@ def _encode(value: Any) -> str:
 
 
 def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the facts about hosts and instance groups. `resources` is the content of
+    resourceconfig.json.
+    """
     own_group = resources.get("current_group_name", "homogeneousCluster")
     groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
     distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)

@@ -142,6 +142,7 @@ def _intermediate_output(spec: JobSpec) -> FileOutput | None:
 def _function_source(spec: JobSpec) -> str | None:
     text = spec.hyperparameters.get("sagemaker_submit_directory", "null")
     source = decode_hyperparameter(text)
+    # Text that is not JSON comes back from decoding as it was.
     if source is None or (isinstance(source, str) and source != text):
         return source
     raise TrainshedError(
@@ -159,7 +160,8 @@ def _remote_argument(spec: JobSpec, flag: str) -> str | None:
     """Return the value of a flag on the command line of an SDK's remote function."""
     if not any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in spec.channels):
         return None
-    return dict(zip(spec.arguments, spec.arguments[1:], strict=False)).get(flag)
+    word_after = dict(zip(spec.arguments, spec.arguments[1:], strict=False))
+    return word_after.get(flag)
 
 
 def _channel_config(channel: Channel) -> dict[str, str]:

@@ -65,7 +65,11 @@ def passed_variables(variables: Mapping[str, str], extra_patterns: Iterable[str]
 def other_callers_variables(
     callers: Mapping[str, str], machines: Mapping[str, str], *, with_passwords: bool
 ) -> dict[str, str]:
-    """Return the variables for a caller who is somebody else, or somewhere else."""
+    """Return the variables for a caller who is somebody else, or somewhere else.
+
+    `callers` are the variables that the caller sent, and `machines` are this machine's.
+    `with_passwords` keeps the logins in the machine's.
+    """
     own = {name: value for name, value in callers.items() if name not in (*MACHINES_OWN, *PROXY_VARIABLES)}
     return shared_variables(machines, with_passwords=with_passwords) | own
 
@@ -85,4 +89,5 @@ def without_logins(value: str) -> str:
 
 @lru_cache(maxsize=8)
 def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a regex that matches what any of the shell patterns does."""
     return re.compile("|".join(map(translate, patterns)))

@@ -17,7 +17,7 @@ TURN_S = 3600
 # Of each key's jobs of one size, the scheduler looks at this many. That bounds the search for one that fits.
 LOOKAHEAD = 25
 
-Group = tuple[str, bool, int, bool]
+Group = tuple[str, bool, int, bool]  # See `Claim.group`.
 
 
 class Claim(NamedTuple):
@@ -43,6 +43,7 @@ def decayed(use_s: float, age_s: float) -> float:
 
 def attempt_use_s(gpus: int, duration_s: float) -> float:
     """Return how much an attempt that has run until now counts. A job without GPUs counts as one GPU."""
+    # This is the integral of `decayed` over the attempt's duration.
     mean_life_s = HALF_LIFE_S / math.log(2)
     return max(gpus, 1) * (mean_life_s - decayed(mean_life_s, duration_s))
 
@@ -78,6 +79,7 @@ class FairQueue:
     def position(self, job_id: str, scores: Mapping[str, float]) -> int:
         """Return the job's place in the queue, from 1."""
         own = self._sort_key(self.claims[job_id], scores)
+        # Each group is in order already, so a bisection counts those of its jobs that come first.
         return 1 + sum(
             bisect_left(group, own, key=lambda claim: self._sort_key(claim, scores))
             for group in self._groups.values()
@@ -87,6 +89,7 @@ class FairQueue:
         return sorted(claims, key=lambda claim: self._sort_key(claim, scores))
 
     def _sort_key(self, claim: Claim, scores: Mapping[str, float]) -> tuple[bool, float, Claim]:
+        """Return a key that puts on-demand jobs first, then the lowest score, and then the oldest."""
         own_jobs_ahead = sum(
             bisect_left(group, claim)
             for (key_id, spot, _, _), group in self._groups.items()

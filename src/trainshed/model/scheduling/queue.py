@@ -1,4 +1,9 @@
-"""Who starts, who gives way and who waits: in the queue's order, with backfill."""
+"""Who starts, who gives way and who waits: in the queue's order, with backfill.
+
+The first job that must wait for GPUs gets a reservation. A later job may start before it
+(backfill) only if it will end in time, or uses GPUs that the first can spare. Spot jobs are
+interrupted for on-demand ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +28,7 @@ class Holding(NamedTuple):
     job_id: str
     gpus: tuple[int, ...]
     spot: bool
-    ends_by: float
+    ends_by: float  # When it meets its time limit.
     leaving: bool = False  # Already told to end.
     is_replica: bool = False
 
@@ -56,7 +61,11 @@ def schedule(
     now: float,
     replica_slots: int = 0,
 ) -> Decisions:
-    """Decide on the queued jobs in their order, but on-demand ones first. `running` is oldest first."""
+    """Decide on the queued jobs in their order, but on-demand ones first. `running` is oldest first.
+
+    `slots` and `replica_slots` are how many jobs and replicas may run at once. `gpus` are the
+    indexes of all of the machine's GPUs.
+    """
     machine = _Machine(running, slots, replica_slots, gpus, now)
     for demand in sorted(queue, key=lambda demand: demand.spot):
         machine.consider(demand)
@@ -86,6 +95,7 @@ class _Machine:
         self._reservation: _Reservation | None = None
 
     def consider(self, demand: Demand) -> None:
+        """Decide whether one queued job starts, has spot jobs interrupted for it, or waits."""
         # A spot job cannot delay an on-demand one, since it gives way.
         ahead = self._reservation if self._reservation and self._reservation.spot == demand.spot else None
         outlasts = ahead is not None and self._now + demand.max_runtime_s > ahead.at
@@ -109,6 +119,7 @@ class _Machine:
             self.decisions.wait[demand.job_id] = f"Waiting for a slot: all {self._slots} are in use"
 
     def _start(self, demand: Demand) -> bool:
+        """Start the job if what it needs is free, and return whether it was."""
         has_slot = demand.is_replica or self._free_slots >= 1
         if not has_slot or demand.gpus > len(self._free_gpus):
             return False
@@ -149,6 +160,7 @@ class _Machine:
             self._running.remove(victim)
             if not victim.leaving:
                 self.decisions.interrupt[victim.job_id] = demand.job_id
+        # Set aside what this job will need: first of what is being vacated, and then of what is free.
         coming_gpus = gpus - len(self._free_gpus)
         self._take_free_gpus(max(demand.gpus - coming_gpus, 0))
         self._coming_gpus = max(coming_gpus - demand.gpus, 0)

@@ -20,6 +20,7 @@ def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
     types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
     bundles = []
     for name, gpus in zip(types, host_gpu_wishes(spec, installed=1).values(), strict=True):
+        # The first matching entry of the config's `ray_resources` overrides the defaults.
         chosen = next((it for pattern, it in config.ray_resources.items() if fnmatchcase(name, pattern)), {})
         bundle = {"CPU": 1.0, "GPU": float(gpus), **chosen}
         bundles.append({resource: amount for resource, amount in bundle.items() if amount})

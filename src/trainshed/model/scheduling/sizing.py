@@ -20,7 +20,10 @@ def gpus_wanted(spec: JobSpec, installed: int) -> int:
 
 
 def host_gpu_wishes(spec: JobSpec, installed: int) -> dict[str, int]:
-    """Return how many GPUs each host wants."""
+    """Return how many GPUs each host wants.
+
+    `installed` is the number of the machine's GPUs, which the type `local_gpu` asks for.
+    """
     types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
     return {host: _gpus_of(name, installed) for host, name in zip(spec.hosts, types, strict=True)}
 

@@ -97,6 +97,7 @@ def _refuse_misplaced_settings(table_name: str, value: Any, source: str) -> None
 
 
 def _keys_within(value: Any) -> Iterator[str]:
+    """Yield the keys of all tables in a TOML value, at any depth."""
     pending = [value]
     while pending:
         each = pending.pop()
@@ -108,6 +109,7 @@ def _keys_within(value: Any) -> Iterator[str]:
 
 
 def _own_keys(setting: str) -> set[str]:
+    """Return the keys that rightly belong in a setting's table."""
     structs = (kind for kind in _types_within(setting) if isinstance(kind, msgspec.inspect.StructType))
     return {field.name for struct in structs for field in struct.fields}
 

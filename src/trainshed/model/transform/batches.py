@@ -51,7 +51,10 @@ class _Framed(NamedTuple):
 def split(
     stream: IO[bytes], split_type: SplitType, max_bytes: int, *, single_record: bool
 ) -> Iterator[Batch]:
-    """Yield an object's requests, in order. Raises BadRecord for a record that is damaged or over `max_bytes`."""
+    """Yield an object's requests, in order. Raises BadRecord for a record that is damaged or over `max_bytes`.
+
+    With `single_record`, each request has one record. Otherwise it has as many as fit.
+    """
     if split_type is SplitType.NONE:
         return _whole_object(stream, max_bytes)
     if split_type is SplitType.LINE:
@@ -92,6 +95,7 @@ def _packed_lines(stream: IO[bytes], max_bytes: int) -> Iterator[Batch]:
     rest = b""
     # One byte more than fits shows whether the object goes on.
     while block := rest + stream.read(max_bytes + 1 - len(rest)):
+        # A block that is too long ends after its last line that fits. If none does, `end` is 0.
         end = len(block) if len(block) <= max_bytes else block.rfind(b"\n", 0, max_bytes) + 1
         if not end:
             raise _too_large(first, max_bytes)
@@ -109,7 +113,8 @@ def _single_lines(batches: Iterable[Batch]) -> Iterator[Batch]:
     for batch in batches:
         start = 0
         for number in range(batch.first, batch.first + batch.record_count):
-            end = batch.body.find(b"\n", start) + 1 or len(batch.body)
+            newline = batch.body.find(b"\n", start)
+            end = newline + 1 if newline >= 0 else len(batch.body)
             line = batch.body[start:end]
             if line.strip():
                 yield Batch(line, number, 1)
@@ -144,6 +149,9 @@ class _RecordReader:
     """Reads the pieces of one binary record, and keeps it within the limit."""
 
     def __init__(self, stream: IO[bytes], start: bytes, number: int, max_bytes: int) -> None:
+        """Begin record `number`. `start` is its first byte, which was read to see that there is
+        one.
+        """
         self.number = number
         self.whole = bytearray()
         self._stream = stream
@@ -169,7 +177,7 @@ def _read_record_io(reader: _RecordReader) -> _Framed:
             raise BadRecord(reader.number, "It does not start as a RecordIO record does.", "Check SplitType.")
         flag, length = divmod(word, 1 << _RECORD_IO_LENGTH_BITS)
         parts.append(reader.read(length))
-        reader.read(-length % 4)
+        reader.read(-length % 4)  # The padding up to a multiple of four bytes.
         if flag in _RECORD_IO_LAST_PARTS:
             # A writer divides a record wherever its content has the magic, and leaves that out.
             return _Framed(bytes(reader.whole), _RECORD_IO_MAGIC.join(parts))

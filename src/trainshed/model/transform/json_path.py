@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from trainshed.model.errors import TrainshedError
 
 _NAME = r"""\s*(?:'([^']*)'|"([^"]*)")\s*"""
+# Either `[...]`, whose content is the first group, or `.name`, whose name is the second.
 _STEP = re.compile(r"""\.?\[((?:'[^']*'|"[^"]*"|[^\]'"])+)\]|\.([^.\[\]\s'"@?()]+)""")
 _NAMES = re.compile(rf"{_NAME}(?:,{_NAME})*")
 _POSITION = re.compile(r"(-?[0-9]+)|(-?[0-9]+)?\s*:\s*(-?[0-9]+)?")
@@ -122,6 +123,7 @@ def _parse(text: str) -> tuple[Step, ...]:
 
 
 def _position(part: str, text: str) -> int | slice:
+    """Return one index or slice from between brackets. `text` is the whole path, for the error."""
     found = _POSITION.fullmatch(part.strip())
     if found is None:
         raise _not_a_path(text)

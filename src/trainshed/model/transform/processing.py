@@ -20,6 +20,7 @@ _JSON = "application/json"
 _JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-jsonlines")
 _CSV_FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|(?!")[^,]*')
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# `Raw` keeps each float as the text that it was written in.
 _decode_json = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
@@ -99,9 +100,8 @@ class Processor:
         for number, text in self._records(batch):
             if self._input_filter.steps:
                 record = _parse(self._input_format, text, number, "It")
-                body.write(
-                    self._input_format.write(_select(self._input_filter, record, number, "InputFilter"))
-                )
+                selected = _select(self._input_filter, record, number, "InputFilter")
+                body.write(self._input_format.write(selected))
             else:
                 body.write(text)
             body.write(b"\n")
@@ -112,10 +112,10 @@ class Processor:
         if not self._reads_answers:
             return answer
         output = io.BytesIO()
-        for number, value in self._joined(batch, answer) if self._joins else self._unjoined(batch, answer):
-            output.write(
-                self._answer_format.write(_select(self._output_filter, value, number, "OutputFilter"))
-            )
+        values = self._joined(batch, answer) if self._joins else self._unjoined(batch, answer)
+        for number, value in values:
+            selected = _select(self._output_filter, value, number, "OutputFilter")
+            output.write(self._answer_format.write(selected))
             output.write(b"\n")
         return output.getvalue()
 
@@ -171,6 +171,9 @@ class Processor:
 
 
 def _check_filter(path: JsonPath, name: str, media_type: str, field: str) -> None:
+    """Raise if the filter cannot work on this media type. `name` and `field` are the request's
+    names for the two.
+    """
     if media_type not in (_CSV, _JSON, *_JSON_LINES):
         raise TrainshedError(
             f"DataProcessing cannot read data whose {field} is {media_type or 'not set'}.",
@@ -193,6 +196,9 @@ def _lines(text: bytes) -> Iterator[bytes]:
 
 
 def _parse(data_format: _Format, text: bytes, number: int, subject: str) -> Any:
+    """Return the text's value, or raise BadRecord for record `number`. `subject` opens the error's
+    sentence.
+    """
     try:
         return data_format.parse(text)
     except (ValueError, msgspec.DecodeError) as error:

@@ -56,7 +56,10 @@ class Limits(NamedTuple):
 
 
 def settle_limits(settings: BatchSettings, offered: object) -> Limits:
-    """Return the request's choices, or else those in the answer to /execution-parameters, or else AWS's."""
+    """Return the request's choices, or else those in the answer to /execution-parameters, or else AWS's.
+
+    `offered` is that answer's JSON, which comes from the model's server and may be anything.
+    """
     wishes = offered if isinstance(offered, dict) else {}
     single_record = settings.single_record
     if single_record is None:
@@ -73,4 +76,4 @@ def settle_limits(settings: BatchSettings, offered: object) -> Limits:
 
 
 def _count(value: object, default: int) -> int:
-    return value if type(value) is int and value >= 0 else default
+    return value if type(value) is int and value >= 0 else default  # `isinstance` would take a bool too.

@@ -78,9 +78,9 @@ class ObjectiveProgress(Record, frozen=True, kw_only=True):
     """What early stopping has read of a trial's objective."""
 
     steps: int = 0
-    total: float = 0
+    total: float = 0  # The sum of the losses at those steps.
     marks: tuple[float, ...] = ()  # One for each step at which trials are compared.
-    last_at: float = 0
+    last_at: float = 0  # The time of the last value that was read.
     read_at_last: int = 0  # How many values of the time `last_at` have been read.
 
 
@@ -90,7 +90,7 @@ class TuningTrial(Record, frozen=True, kw_only=True):
     name: str  # Its training job's.
     job_id: str = ""  # Chosen before the job is made. Empty in a trial that is only checked.
     number: int  # From 1.
-    definition: int = 0
+    definition: int = 0  # An index into the spec's `definitions`.
     hyperparameters: dict[str, str]  # The tuned ones.
     status: Status = Status.IN_PROGRESS
     created_at: float
@@ -109,7 +109,7 @@ class WarmStartParent(Record, frozen=True, kw_only=True):
     """What a warm start takes from an earlier tuning job. It is a copy, since that one can be deleted."""
 
     spec: TuningSpec
-    static: dict[str, str]
+    static: dict[str, str]  # The hyperparameters that it did not tune.
     trials: list[TuningTrial]
 
 

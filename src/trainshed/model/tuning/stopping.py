@@ -1,4 +1,9 @@
-"""When a trial is given up, and when a tuning job has done enough."""
+"""When a trial is given up, and when a tuning job has done enough.
+
+A step is one printed value of the objective, and a loss is that value with the sign that makes
+lower better. At certain steps a trial leaves a mark, with which later trials are compared: its
+loss under Hyperband, and its mean loss so far under early stopping.
+"""
 
 import functools
 import statistics
@@ -35,7 +40,11 @@ def watches_curves(spec: TuningSpec) -> bool:
 def advance(
     spec: TuningSpec, trial: TuningTrial, points: Sequence[MetricPoint], trials: Sequence[TuningTrial]
 ) -> TuningTrial:
-    """Return the trial after the objective's new values, judged at each step where trials are compared."""
+    """Return the trial after the objective's new values, judged at each step where trials are compared.
+
+    `points` are those values, of which there is at least one. `trials` are all of the tuning
+    job's.
+    """
     is_hyperband = spec.strategy is Strategy.HYPERBAND
     compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if is_hyperband else _median_steps()
     loses = _loses_rung if is_hyperband else _loses_to_median
@@ -156,7 +165,10 @@ def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[Tun
 
 
 def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
-    """Return whether the loss is outside the best third of those that reached this rung."""
+    """Return whether the loss is outside the best third of those that reached this rung.
+
+    `index` is the rung's place in each peer's marks.
+    """
     rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
     better = [rival for rival in rivals if rival < loss]
     return len(better) >= max(1, (len(rivals) + 1) // HALVING_RATE)
