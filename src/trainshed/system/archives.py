@@ -26,16 +26,22 @@ def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[by
             if member.size < 0 or tar.offset - member.offset_data > member.size + tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("an entry has a false size")
             limited.until = tar.offset + _MAX_HEADER_BYTES
-            tar.members, tar.pax_headers = [], {}  # type: ignore[attr-defined]
-            yield member, tar.extractfile(member) if member.isfile() else None
+            # Forget the headers that tarfile has kept so far.
+            tar.members = []  # type: ignore[attr-defined]
+            tar.pax_headers = {}
+            content = tar.extractfile(member) if member.isfile() else None
+            yield member, content
 
 
 def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) -> bool:
     """Return whether the archive's start has over `limit` entries, in a fraction of tarfile's time.
 
     It gives up at anything unusual, so only True is certain.
+
+    The start is the first `within_bytes` of `tar_stream`.
     """
-    count = position = 0
+    count = 0
+    position = 0
     while count <= limit:
         header = tar_stream.read(tarfile.BLOCKSIZE)
         try:
@@ -44,7 +50,8 @@ def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) ->
             return False
         if header[_TYPE_FIELD] not in _EXTENDED_HEADERS:
             count += 1
-        position += tarfile.BLOCKSIZE + size + -size % tarfile.BLOCKSIZE
+        padding = -size % tarfile.BLOCKSIZE  # Content is filled up to a whole block.
+        position += tarfile.BLOCKSIZE + size + padding
         if size < 0 or position > within_bytes:
             return False
         if size:

@@ -19,7 +19,10 @@ _FOLDER_ONLY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLL
 
 
 def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Yield each entry with its relative name, a folder before its content. Links are never followed."""
+    """Yield each entry with its relative name, a folder before its content. Links are never followed.
+
+    `prefix` is put before each name. A folder that cannot be read is passed over.
+    """
     pending = [(os.fspath(folder), prefix)]
     while pending:
         path, prefix = pending.pop()
@@ -151,5 +154,6 @@ def require_room(folder: Path, size_bytes: int) -> None:
 
 
 def reserve_space(path: Path, size: int) -> None:
+    """Write a file of `size` bytes, which can be deleted to make room when the disk is full."""
     # Random, since a compressing file system would store zeros in no space.
     path.write_bytes(os.urandom(size))

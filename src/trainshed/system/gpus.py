@@ -64,7 +64,7 @@ def _list_devices() -> Inventory:
 
     count = pynvml.nvmlDeviceGetCount()
     gpus: list[Gpu] = []
-    further_slices: list[Gpu] = []
+    further_slices: list[Gpu] = []  # The MIG devices after each card's first.
     problems = []
     for number in range(count):
         try:
@@ -107,6 +107,9 @@ def _describe_card(handle: object) -> list[Gpu]:
 
 
 def _describe(handle: object, device: str) -> Gpu:
+    """Return the GPU of an NVML handle, with the index 0 for now. `device` is its file in /dev, or
+    "".
+    """
     import pynvml
 
     memory_bytes = 0

@@ -42,6 +42,7 @@ def own_version() -> str:
 
 
 def own_origin(home: Home) -> Origin:
+    """Return the origin of this process, as the service of `home`."""
     return Origin(
         home=str(home.root),
         host_name=os.uname().nodename,

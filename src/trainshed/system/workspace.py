@@ -15,9 +15,9 @@ class Workspace:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.home = root.parents[2]
+        self.home = root.parents[2]  # The root is HOME/jobs/ATTEMPT/HOST.
         self.plan = root / "plan.json"
-        self.spool = root / "spool"
+        self.spool = root / "spool"  # The agent appends its events and the job's output, for the service.
         self.doorbell = root / "doorbell"  # A FIFO, rung after each write to the spool.
         self.orders = root / "orders"  # A FIFO of `AgentOrder` bytes.
         self.outbox = root / "outbox"  # Files that are to become objects.
@@ -36,7 +36,7 @@ class Workspace:
         self.sandbox_root = self.scratch / "root"
         # The job sees this folder under the same path, and finds it in a variable.
         self.job_folder = self.scratch / "job"
-        self.layers = self.scratch / "channels"
+        self.layers = self.scratch / "channels"  # Copies of inputs, and what the job writes over them.
 
     def host_path(self, job_path: Path | str) -> Path:
         """Return where on this machine a path under the job's /opt/ml is. Raises ValueError for any other."""
@@ -51,7 +51,11 @@ class Workspace:
         return self.checkpoints
 
     def saved_folders(self, paths: Mapping[str, str], checkpoints: Checkpoints | None) -> dict[str, Path]:
-        """Return those of the checkpoint folder and of the job's `paths` that are not empty, by their words."""
+        """Return those of the checkpoint folder and of the job's `paths` that are not empty.
+
+        `paths` has folders under /opt/ml, each by a word for it, such as "model". The result has
+        the same keys, and paths of this machine.
+        """
         folders = {"checkpoints": self.checkpoint_folder(checkpoints)}
         folders |= {word: self.host_path(path) for word, path in paths.items()}
         return {
