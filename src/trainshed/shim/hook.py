@@ -143,6 +143,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name not in PATCHES:
             return None
+        # The finders after us find the module as usual, and only its loader changes.
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
@@ -153,6 +154,10 @@ class _Finder:
 
 
 class _PatchingLoader:
+    """Stands in for a module's loader. It puts the real one back, runs the module with it, and then
+    patches it.
+    """
+
     def __init__(self, name: str, spec: ModuleSpec) -> None:
         self._name = name
         self._spec = spec
@@ -162,7 +167,8 @@ class _PatchingLoader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
-        self._spec.loader = module.__loader__ = self._loader
+        self._spec.loader = self._loader
+        module.__loader__ = self._loader
         self._loader.exec_module(module)
         _patch(self._name, module)
 

@@ -33,7 +33,11 @@ class JobChange(NamedTuple):
 
 
 def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs: bool) -> JobChange | None:
-    """Block until a job moves past `cursor` or is final, or the time is up. None if the service can't say."""
+    """Block until a job moves past `cursor` or is final, or the time is up. None if the service can't say.
+
+    `jobs` are references such as "training/NAME", and `cursor` comes from the last answer. With
+    `logs`, new output counts as a change too.
+    """
     query = [*(("job", job) for job in jobs), ("cursor", str(cursor)), ("timeout_s", f"{timeout_s:.3f}")]
     if logs:
         query.append(("logs", "1"))

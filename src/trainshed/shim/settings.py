@@ -13,7 +13,7 @@ from . import state
 SETTINGS_VARIABLE = "TRAINSHED_SHIM"
 # Secrets have variables of their own, with names that log filters know to mask.
 SECRET_VARIABLE = "TRAINSHED_SHIM_SECRET"
-SAVED_PREFIX = "TRAINSHED_SAVED_"
+SAVED_PREFIX = "TRAINSHED_SAVED_"  # Before a variable's name, it holds the user's value that we replaced.
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN")
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
@@ -27,9 +27,9 @@ class ShimSettings:
     secret: str = dataclasses.field(repr=False)
     region: str
     start_command: list[str] | None  # None for a shared service, which cannot use this machine's paths.
-    options: dict[str, Any]
-    passed_patterns: list[str]
-    pass_through: list[str]
+    options: dict[str, Any]  # For the options header of each job.
+    passed_patterns: list[str]  # Shell patterns for the variables that a job inherits.
+    pass_through: list[str]  # The AWS services whose calls are not redirected.
     replaced: dict[str, str | None]  # Our values for the user's variables, keys aside. None is unset.
 
     def to_variables(self) -> dict[str, str]:
@@ -84,6 +84,7 @@ def original_variables(variables: Mapping[str, str]) -> dict[str, str]:
         settings = ShimSettings.from_variables(variables)
     except ValueError:
         return own
+    # Only the variables that still have our value get the user's back.
     names = [name for name, value in settings.replaced.items() if (own.get(name) or None) == value]
     if own.get("AWS_ACCESS_KEY_ID") == settings.access_key_id:
         names += KEY_VARIABLES

@@ -15,11 +15,13 @@ _CREDENTIAL_OPTIONS = ("anonymous", "session_token", "role_arn", "session_name",
 
 
 def patch_file_system(module: ModuleType) -> None:
+    """Replace `S3FileSystem` in the module `pyarrow.fs` with a class that redirects its options."""
     stock: Any = vars(module).get("S3FileSystem")
     if stock is None:
         return  # This pyarrow was built without S3.
 
     # A compiled class cannot be changed, so another takes its name. Its instances are of the stock class.
+    # This is the new class's metaclass. `cls` is not `replacement` for a subclass that a script makes.
     class StandsForStock(type):
         def __call__(cls, *args: Any, **options: Any) -> Any:
             options = _redirected(options)

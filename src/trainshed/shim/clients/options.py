@@ -39,7 +39,11 @@ def header_value(
     variables: Mapping[str, str],
     local_mode: bool = False,
 ) -> str:
-    """Return the options header as JSON, with as many of the allow-listed `variables` as fit."""
+    """Return the options header as JSON, with as many of the allow-listed `variables` as fit.
+
+    `interpreter` is the caller's Python, which a job on this machine may use. `local_mode` marks
+    a job of the SDKs' local mode.
+    """
     options = dict(shim.options)
     if local_mode:
         options["local_mode"] = True
@@ -50,11 +54,12 @@ def header_value(
         options["elsewhere"] = True
     elif interpreter:
         options["interpreter"] = interpreter
-    passed = options["environment"] = {
+    passed = {
         name: value
         for name, value in variables.items()
         if any(fnmatchcase(name, pattern) for pattern in shim.passed_patterns)
     }
+    options["environment"] = passed  # The same dict, so what is deleted below leaves the header.
     left_out = []
     # Leave out the variables that are not text, and then the longest, until the header fits.
     for name in sorted(passed, key=lambda name: (_is_text(passed[name]), -len(passed[name]))):

@@ -1,4 +1,9 @@
-"""Sends botocore's clients to the service, signed with its key, whatever the script or its profile says."""
+"""Sends botocore's clients to the service, signed with its key, whatever the script or its profile says.
+
+An outside client is one that goes where it would without trainshed, with the user's own keys.
+Below, `model` is botocore's ServiceModel, `arguments` are those of `create_client` by name, and
+`original` is the botocore method that a function replaces.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +39,7 @@ _thread = _Thread()
 
 
 def patch_sessions(module: ModuleType) -> None:
+    """Patch the module `botocore.session`, and redirect the clients that exist already."""
     session = module.Session
     require(session, "create_client", "service_name", "endpoint_url", "config")
     for name in ("get_credentials", "get_scoped_config", "get_config_variable"):
@@ -128,6 +134,7 @@ def redirect_existing_clients() -> None:
             before = SimpleNamespace(**vars(client))
             name = meta.service_model.service_name
             copy_client_state(client, session.create_client(name, meta.region_name, config=meta.config))
+            # The default binds this turn's `before`, and not the loop's last.
             setattr(client, WITHOUT_SHIM, lambda before=before: before)
 
 
@@ -143,8 +150,10 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
     del arguments["self"]
     # The SDKs ask for "runtime.sagemaker", an old name that only this event resolves.
     aliases = session.emit("choose-service-name", service_name=arguments["service_name"])
-    model = session.get_service_model(next((name for _, name in aliases if name), arguments["service_name"]))
+    service_name = next((name for _, name in aliases if name), arguments["service_name"])
+    model = session.get_service_model(service_name)
     if goes_outside(session, model, arguments):
+        # This tells `_get_credentials`, which botocore calls meanwhile, to give the user's keys.
         was = _thread.making_outside_client
         _thread.making_outside_client = True
         try:

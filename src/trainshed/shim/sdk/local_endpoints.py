@@ -2,6 +2,9 @@
 
 Those are: `deploy()` blocks, a failure is a RuntimeError, names need not be free, and the endpoint ends with the
 program. The SDK keeps its own records, and each of its endpoints gets one of the service under a unique name.
+
+`wrap` passes each replacement the SDK's own function first. Those that never call it name it
+`_`.
 """
 
 from __future__ import annotations
@@ -44,6 +47,7 @@ _served: dict[str, _Served] = {}  # By the name that the script knows.
 
 
 def patch_entities(module: ModuleType) -> None:
+    """Make the SDK's local endpoints start and stop on the service."""
     require(module._LocalEndpoint, "serve")
     require(module._LocalEndpoint, "stop")
     wrap(module._LocalEndpoint, "serve", _serve)
@@ -51,6 +55,7 @@ def patch_entities(module: ModuleType) -> None:
 
 
 def patch_runtime_client(module: ModuleType) -> None:
+    """Make local mode's `invoke_endpoint` call the service's endpoint."""
     require(module.LocalSagemakerRuntimeClient, "invoke_endpoint", "EndpointName")
     wrap(module.LocalSagemakerRuntimeClient, "invoke_endpoint", _invoke_endpoint)
 
@@ -68,11 +73,15 @@ def patch_container_mode(module: ModuleType) -> None:
 
 
 def patch_builders_endpoint(module: ModuleType) -> None:
+    """Make ModelBuilder's local endpoint leave its name where `_invoke_for_builder` finds it."""
     require(module.LocalEndpoint, "__init__", "local_container_mode_obj")
     wrap(module.LocalEndpoint, "__init__", _init_builders_endpoint)
 
 
 def _serve(_: Callable[..., Any], endpoint: Any) -> None:
+    """Create the service's model, config and endpoint for the SDK's local `endpoint`, and wait
+    until it serves.
+    """
     _delete(endpoint.name)  # An earlier one of this name.
     session = endpoint.local_session.boto_session
     sagemaker = session.client("sagemaker")
@@ -138,6 +147,7 @@ def _invoke_endpoint(original: Callable[..., Any], *args: Any, **kwargs: Any) ->
 
 
 def _create_server(_: Callable[..., Any], mode: Any, *args: Any, **kwargs: Any) -> None:
+    """Start no container, and only refuse a model server that we cannot stand in for."""
     if mode.model_server.name not in ("TORCHSERVE", "MMS", "TENSORFLOW_SERVING"):
         raise RuntimeError(
             f"trainshed does not serve {mode.model_server.name} in the mode LOCAL_CONTAINER."
@@ -154,6 +164,5 @@ def _init_builders_endpoint(original: Callable[..., Any], endpoint: Any, *args: 
 def _invoke_for_builder(
     _: Callable[..., Any], mode: Any, request: Any, content_type: str, accept: str
 ) -> Any:
-    return _invoke(mode.trainshed_endpoint, Body=request, ContentType=content_type, Accept=accept)[
-        "Body"
-    ].read()
+    answer = _invoke(mode.trainshed_endpoint, Body=request, ContentType=content_type, Accept=accept)
+    return answer["Body"].read()

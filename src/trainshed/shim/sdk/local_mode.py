@@ -2,6 +2,9 @@
 
 Those are: the call blocks and prints the job's output, a failure is a RuntimeError, Ctrl-C ends the job,
 there is no time limit, and neither the role nor the job's name is checked.
+
+`wrap` passes each replacement the SDK's own function first. Those that never call it name it
+`_`.
 """
 
 from __future__ import annotations
@@ -133,7 +136,8 @@ def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: 
         output["S3OutputPath"] = f"{output['S3OutputPath'].rstrip('/')}/{TransformJobName}"
     output["S3OutputPath"] = absolute_uri(output["S3OutputPath"])
     container = model_container(client.describe_model(request["ModelName"])["PrimaryContainer"])
-    name = request["ModelName"] = f"local-{uuid.uuid4().hex[:8]}"
+    name = f"local-{uuid.uuid4().hex[:8]}"
+    request["ModelName"] = name
     sagemaker = _client(session.boto_session)
     sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
     try:
@@ -168,6 +172,9 @@ def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: A
 
 
 def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -> str:
+    """Run the job of ModelTrainer's local container on the service, and return the URI of its
+    model.
+    """
     import boto3
 
     root = os.path.abspath(container.container_root)
@@ -200,6 +207,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
 
 
 def _channel_of_model(channel: Any) -> dict[str, Any]:
+    """Return one of SDK v3's Channel objects as a channel of a request."""
     source = channel.data_source
     uri = getattr(source.s3_data_source, "s3_uri", None)
     data: dict[str, Any]
@@ -212,6 +220,9 @@ def _channel_of_model(channel: Any) -> dict[str, Any]:
 
 
 def _channel(channel: dict[str, Any]) -> dict[str, Any]:
+    """Return the channel as the service takes it, with a local path as the absolute URI of a
+    folder.
+    """
     source = channel["DataSource"]
     uri = source.get("FileDataSource", {}).get("FileUri") or source.get("S3DataSource", {}).get("S3Uri", "")
     if not uri.startswith("file://"):
@@ -234,7 +245,11 @@ def _train(boto_session: Any, known_name: str, **fields: Any) -> None:
 
 
 def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, Any]) -> None:
-    """Create a job and print its log. Raise RuntimeError unless it completes."""
+    """Create a job and print its log. Raise RuntimeError unless it completes.
+
+    `known_name` is the name that the script knows. The job gets another if that is taken or not
+    valid.
+    """
     from botocore import xform_name
 
     sagemaker = _client(boto_session)
@@ -263,6 +278,7 @@ def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, A
 
 
 def _unpack(archive: str, root: str, *folders: str) -> None:
+    """Make each of the `folders` under `root`, and unpack the archive into it, if there is one."""
     for folder in folders:
         destination = os.path.join(root, folder)
         os.makedirs(destination, exist_ok=True)

@@ -22,6 +22,7 @@ REFRESH_S = 0.5
 
 
 def patch_default_image(module: ModuleType) -> None:
+    """Let `@remote` name a default image even for a Python that AWS has none for."""
     require(module, "get_base_python_image_uri", "region", "py_version")
 
     def default_image(original: Callable[..., str], session: Any) -> str:
@@ -41,6 +42,9 @@ def patch_endpoint_table(module: ModuleType) -> None:
 
 
 def patch_executor(module: ModuleType) -> None:
+    """Take out RemoteExecutor's pauses for rate limits, and wake its polling thread when a job
+    ends.
+    """
     require(module, "_API_CALL_LIMIT")
     require(module, "_polling_worker", "executor")
     patch_clock(module)

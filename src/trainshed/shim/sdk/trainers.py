@@ -1,4 +1,8 @@
-"""Finds what ModelTrainer and SDK v2's estimators leave out of a training job without a word."""
+"""Finds what ModelTrainer and SDK v2's estimators leave out of a training job without a word.
+
+Each patch wraps one of the SDK's methods, which the replacement gets as `original`. It reports
+what will be lost as a notice, or puts it back where that is safe.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +32,18 @@ _UNKNOWN_ARGUMENTS = "_trainshed_unknown_arguments"
 
 
 def patch_estimators(module: ModuleType) -> None:
+    """Make SDK v2's estimators note unknown arguments, and report what is dropped when `fit` is
+    called.
+    """
     require(module.EstimatorBase, "__init__", "kwargs")
     wrap(module.EstimatorBase, "__init__", _note_unknown_arguments)
     wrap(module.EstimatorBase, "fit", _fit)
 
 
 def patch_model_trainer(module: ModuleType) -> None:
+    """Make `ModelTrainer.train` report what is dropped, and keep the job's input mode for its
+    channels.
+    """
     require(module.ModelTrainer, "_get_input_data_config", "input_data_channels")
     wrap(module.ModelTrainer, "train", _train)
     wrap(module.ModelTrainer, "_get_input_data_config", _channels)

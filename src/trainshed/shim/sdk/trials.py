@@ -26,10 +26,12 @@ _CLUTTER = ("__pycache__", ".DS_Store", ".ipynb_checkpoints")
 
 
 def patch_estimator_tuner(module: ModuleType) -> None:
+    """Patch SDK v2's tuner, which is given estimators."""
     wrap(module.HyperparameterTuner, "fit", _fit)
 
 
 def patch_trainer_tuner(module: ModuleType) -> None:
+    """Patch SDK v3's tuner, which is given a ModelTrainer."""
     tuner = module.HyperparameterTuner
     for name in ("_train_with_model_trainer", "_build_training_job_definition", "_build_tuning_job_config"):
         require(tuner, name)
@@ -98,6 +100,7 @@ def _launcher_settings(trainer: Any) -> dict[str, str]:
 
 def _source_for_toolkit(source: Any, folder: str) -> Any:
     """Return a SourceCode for a copy of the code in `folder`, which the toolkit runs as the driver would."""
+    # Code in S3, or a `source_dir` that is not plain text, cannot be copied here.
     if not isinstance(source.source_dir or "", str) or str(source.source_dir).startswith("s3://"):
         if source.command or source.requirements not in (None, "requirements.txt"):
             notices.report_dropped(
@@ -204,6 +207,7 @@ def _with_instance_configs(definition: Any, instance_configs: Any) -> Any:
 
 
 def _config(original: Callable[..., Any], tuner: Any) -> Any:
+    """Return the tuning job's config, with the seed 0 that the SDK drops put back."""
     config = original(tuner)
     if tuner.random_seed == 0 and config.random_seed != 0:
         config.random_seed = 0

@@ -46,6 +46,9 @@ class EndpointSleeper(Sleeper):
         time.sleep(max(0, until - time.monotonic()))
 
     def _has_settled(self, wait_s: float) -> bool:
+        """Wait up to `wait_s` for a change to end, print any new notices, and return whether it has
+        ended.
+        """
         query = urlencode({"name": self._name, "wait_s": f"{max(wait_s, 0):.3f}", "seen": self._notice_count})
         try:
             answer = json.loads(
@@ -131,7 +134,8 @@ def _update_endpoint(module: ModuleType, original: Callable[..., Any], *args: An
 
 
 def _without_pause(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return original(**{**named_arguments(original, *args, **kwargs), "poll": 0})
+    arguments = named_arguments(original, *args, **kwargs)
+    return original(**{**arguments, "poll": 0})
 
 
 def _resource_wait(original: Callable[..., Any], endpoint: Any, *args: Any, **kwargs: Any) -> Any:

@@ -27,7 +27,10 @@ _CONTROL = re.compile(
 
 
 def follow(sagemaker: Any, kind: KindRow, name: str, timeout_s: float | None = None) -> Any:
-    """Print the log until the job ends or the time is up, and return the job's last description."""
+    """Print the log until the job ends or the time is up, and return the job's last description.
+
+    `sagemaker` is a boto3 client.
+    """
     started = time.monotonic()
     sleeper = JobSleeper(kind, name, logs=True, timeout_s=timeout_s)
     logs: list[_HostLog] = []
@@ -76,6 +79,9 @@ class _HostLog:
     """
 
     def __init__(self, kind: KindRow, name: str, host: str, *, labelled: bool) -> None:
+        """Start at the log's first line. With `labelled`, each line is printed after the host's
+        name.
+        """
         self._name = name
         self._route = f"/_trainshed/jobs/{quote(kind.reference.format(name=name), safe='')}/log"
         self._host = host

@@ -35,7 +35,7 @@ def patch_log_loops(module: ModuleType) -> None:
                 require(owner, name, "job_name")
                 patch_clock(module)
                 wrap(owner, name, functools.partial(_run_log_loop, kind))
-                vars(module)["print"] = _print
+                vars(module)["print"] = _print  # A module's own name hides the built-in one.
                 found = True
                 break
     if not found:
@@ -87,7 +87,9 @@ class _LogLoopSleeper(JobSleeper):
 
 def _run_log_loop(kind: KindRow, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     arguments = named_arguments(original, *args, **kwargs)
-    if getattr(arguments.get("sagemaker_session", arguments.get("self")), "local_mode", False):
+    # The loop is either a function that is given the session, or a method of it.
+    session = arguments.get("sagemaker_session", arguments.get("self"))
+    if getattr(session, "local_mode", False):
         return None  # Local mode has printed the log already, and has raised for a failure.
     name = arguments["job_name"]
     timeout_s = arguments.pop("timeout", None)

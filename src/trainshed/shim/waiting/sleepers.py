@@ -26,6 +26,9 @@ class JobSleeper(Sleeper):
     """Ends a sleep when the job ends and, with `logs`, at any change or output. No sleep gets longer."""
 
     def __init__(self, kind: KindRow, name: str, *, logs: bool, timeout_s: float | None = None) -> None:
+        """Prepare to sleep for one wait loop. With `timeout_s`, a sleep also ends when that much
+        time has passed.
+        """
         self._job = kind.reference.format(name=name)
         self._logs = logs
         self._deadline = time.monotonic() + timeout_s if timeout_s else None

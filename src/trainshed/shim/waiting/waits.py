@@ -1,4 +1,9 @@
-"""Wakes the status loops of botocore and the SDKs when their wait is over. The loops stay their own."""
+"""Wakes the status loops of botocore and the SDKs when their wait is over. The loops stay their own.
+
+Each patch gives the loop's module a stand-in for `time`, and runs the `original` loop with a
+`Sleeper`. That turns the loop's sleeps into long polls of the service, which end as soon as
+there is news.
+"""
 
 from __future__ import annotations
 
