@@ -28,12 +28,15 @@ def diagnose(
     """Return why a job failed, from one pass over its log in bounded memory.
 
     `rules` are the user's own, and are tried first.
+
+    `log` is the whole text or its blocks, and `facts` is what the service knows of the job.
     """
     facts = facts or Facts()
     matcher = Matcher(rules)
     excerpts = take_excerpts(
         utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
     )
+    # A log that was saved from trainshed may end with our own verdict, which shows that the job failed.
     closed_as_failed = facts.failed is None and f"{OWN_PREFIX}Cause" in excerpts[-1].text
     if facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed:
         facts = replace(facts, failed=facts.failed is not False)
@@ -78,6 +81,7 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
         return None  # A launcher passed on the code of a rank that it killed.
     name = advice.signal_name(number)
+    # The signal is put as subprocess would word it, so that the rules for a log's text apply.
     hit = matcher.in_exception(f"died with <Signals.{name}: {number}>")
     had_memory_left = number == advice.SIGKILL and _had_memory_left(facts)
     if had_memory_left or not hit or hit.rule.role != "symptom":

@@ -48,7 +48,7 @@ def headline(diagnosis: Diagnosis, limit: int) -> str:
 
 def printable(text: str) -> str:
     """Show control characters as escapes, so that text from a log cannot drive a terminal."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)  # The slice drops the quotes.
 
 
 def _place(frame: Frame) -> str:

@@ -1,4 +1,8 @@
-"""Tells what a job went on to do after a clue, and so whether it survived it."""
+"""Tells what a job went on to do after a clue, and so whether it survived it.
+
+A clue is a sign of trouble in the log, such as an exception. A speaker is the host, rank or
+process that printed a line.
+"""
 
 import bisect
 import re
@@ -26,6 +30,7 @@ class Aftermath:
     """An index of what a log shows after each clue. Every position is the index of a line."""
 
     def __init__(self, scan: LogScan, *, failed: bool) -> None:
+        """Index the scanned log. `failed` says that the job is known to have failed."""
         self._endings = scan.endings
         wrappers = [clue.at for clue in scan.clues if clue.role == "wrapper" and clue.frames]
         # Where the log says that the job failed. Its end does too, for a job that is known to have failed.
@@ -34,9 +39,10 @@ class Aftermath:
             self.failure_reports.append(len(scan.lines))
         end = scan.endings[0] if scan.endings else len(scan.lines)
         running = [clue for clue in scan.clues if clue.at <= end and not clue.calm]
+        # Where each kind of cause was last seen while the job ran.
         self.last_of_kind = {clue.kind: clue.at for clue in running if clue.role == "cause"}
         signals = (clue.at for clue in running if clue.hit and clue.hit.rule.name in _FATAL_SIGNALS)
-        self.killed_at = next(signals, None)
+        self.killed_at = next(signals, None)  # The first fatal signal, if there is one.
         self._last_raised = {
             clue.speaker: clue for clue in running if clue.uncaught and clue.role in ("cause", "general")
         }
@@ -90,6 +96,7 @@ class Aftermath:
         end = self._endings[position] if position < len(self._endings) else float("inf")
 
         def between(indexes: list[int]) -> int:
+            """Return how many of these sorted lines lie between the clue and the job's next ending."""
             return bisect.bisect_left(indexes, end) - bisect.bisect_right(indexes, clue.at)
 
         return (

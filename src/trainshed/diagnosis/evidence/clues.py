@@ -51,7 +51,7 @@ class Clue:
     """One sign of trouble in a log."""
 
     at: int  # The index of its line.
-    speaker: str
+    speaker: str  # The host, rank or process that printed it.
     hit: Hit | None  # The rule that fits it best.
     evidence: list[Evidence]
     exception: str | None = None
@@ -152,7 +152,10 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
 
 
 def quote(line: Line, start: int = 0) -> Evidence:
-    """Return a line as evidence, from near `start` if it is long or holds other lines too."""
+    """Return a line as evidence, from near `start` if it is long or holds other lines too.
+
+    `start` is the offset in the line of the words that matter.
+    """
     if not line.flattened and start < _MAX_QUOTE_LENGTH // 2:
         start = 0
     elif " " in line.text[max(0, start - _MAX_WORD_LENGTH) : start]:
@@ -207,7 +210,11 @@ def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
 def _exception_clue(
     lines: Sequence[Line], index: int, text: str, traceback: Traceback | None, matcher: Matcher
 ) -> Clue:
-    """Return the clue for the exception `text`, with the closest rule that fits it or its next lines."""
+    """Return the clue for the exception `text`, with the closest rule that fits it or its next lines.
+
+    `index` is the exception's line. `traceback` is None for an exception that was printed
+    without one.
+    """
     line = lines[index]
     start = max(line.text.find(text[:20]), 0)
     frames = traceback.frames if traceback else []

@@ -114,6 +114,7 @@ def stop(scan: LogScan) -> Diagnosis | None:
     marks = [index for index in marks if index not in scan.code]
     if not marks or (scan.endings and scan.endings[0] < marks[0]):
         return None
+    # `limit` is the line that names the time limit, and `last` is the job's last output before the stop.
     limit = next((index for index in marks if _TIME_LIMIT.search(lines[index].text)), None)
     mark = quote(lines[marks[0] if limit is None else limit])
     how = "was stopped" if limit is None else "reached its time limit"
@@ -187,6 +188,9 @@ def whole_log_advice(scan: LogScan, facts: Facts) -> str:
 
 
 def _was_cut(reason: Sequence[Line]) -> bool:
+    """Return whether the failure reason that these lines open with seems to have been cut at its
+    limit.
+    """
     # Stripping took away timestamps and indents, so a reason at the limit is now somewhat shorter.
     length = sum(len(line.text) + len(line.time) + 1 for line in reason[:_MAX_REASON_LINES])
     open_quote = any(
@@ -204,6 +208,9 @@ def _last(scan: LogScan, pattern: re.Pattern[str]) -> int | None:
 
 
 def _seconds_between(before: Sequence[Line], after: Sequence[Line]) -> float | None:
+    """Return the time from the last timestamp in `before` to the first in `after`, or None if one
+    has none.
+    """
     start = next((line.time for line in reversed(before) if line.time), "")
     end = next((line.time for line in after if line.time), "")
     try:

@@ -1,4 +1,9 @@
-"""Chooses, among a log's clues, the one that ended the job. docs/design/diagnosis-ranking.md explains how."""
+"""Chooses, among a log's clues, the one that ended the job. docs/design/diagnosis-ranking.md explains how.
+
+The clues are grouped into chains of exceptions, and each chain puts one forward. Those that the
+job plainly survived are ruled out, and the lowest `Rank` among the rest wins. It may still give
+way to a clue that explains it.
+"""
 
 import bisect
 import enum
@@ -114,6 +119,7 @@ def _chains(clues: list[Clue]) -> list[list[Clue]]:
     """Group the clues so that an exception follows the one that was being handled when it was raised."""
     chains: dict[Clue, list[Clue]] = {}
     for clue in clues:
+        # Each chain is kept under its latest clue.
         chain = chains.pop(clue.earlier, []) if clue.earlier else []
         chain.append(clue)
         chains[clue] = chain
@@ -255,7 +261,10 @@ def _precedes_a_kill(clue: Clue, aftermath: Aftermath) -> bool:
 
 
 def _explanation_of(blame: Blame, unresolved: list[Clue]) -> Blame | None:
-    """Return the clue that explains the blamed one, as a dead network explains a failed install."""
+    """Return the clue that explains the blamed one, as a dead network explains a failed install.
+
+    `unresolved` are the clues after which the job did not go on working.
+    """
     blamed = blame.clue
     if blamed.fits_users_rule:
         return None

@@ -26,6 +26,11 @@ Problem = tuple[str, str]  # A summary and a fix.
 
 
 def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Iterator[Finding]:
+    """Yield a finding for each argument that the parser rejects or misreads, and for each that it
+    misses.
+
+    `arguments` are the job's flags with their values.
+    """
     by_flag: dict[str, list[Option]] = {}
     for each in parser.options:
         for name in each.flags:
@@ -61,11 +66,15 @@ def _matches(parser: Parser, by_flag: dict[str, list[Option]], flag: str) -> lis
         return [flag]
     if not (parser.allows_abbreviations and parser.has_all_options):
         return []
+    # By line, so that two spellings of one option count once.
     longer = {by_flag[name][0].line: name for name in by_flag if name.startswith(flag)}
     return list(longer.values())
 
 
 def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
+    """Return the problem with a flag that is none of the script's `known` ones, or None if it may
+    do no harm.
+    """
     negatable = any("action" in option.names for option in parser.options) and flag.startswith("--no-")
     if not parser.has_all_options or negatable or "=" in flag or " " in flag:
         return None
@@ -129,6 +138,9 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
 
 
 def _switch(parser: Parser, flag: str, value: str, shown: str) -> Problem | None:
+    """Return the problem with giving a value to an option that takes none. `shown` is the value,
+    quoted.
+    """
     fix = f"A job always passes a value. Declare the option with {_AS_BOOLEAN}."
     # A positional may take the stray value.
     takes_strays = not parser.has_all_options or any(_is_positional(option) for option in parser.options)
@@ -140,6 +152,7 @@ def _switch(parser: Parser, flag: str, value: str, shown: str) -> Problem | None
 
 
 def _not_given(parser: Parser, option: Option, given: set[str]) -> Problem | None:
+    """Return the problem if the script needs this option, and it is not among the flags `given`."""
     name = max(option.flags, key=len)
     if not _is_positional(option):
         # Without all the options, it is not known which one a shortened name stands for.

@@ -13,6 +13,9 @@ _CHANGES_VARIABLES = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 
 
 def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) -> Iterator[Finding]:
+    """Yield a finding for each missing channel that is read in `steps`, which the script is sure to
+    reach.
+    """
     seen = {_variable(name) for name in job.channels} | job.variables.keys()
     for module, node in steps:
         if _PREFIX.encode() not in module.source:
@@ -54,6 +57,7 @@ def _looked_up(module: Module, node: ast.AST) -> tuple[str, bool]:
 
 
 def _may_set(module: Module, name: str) -> bool:
+    """Return whether the module may set this environment variable itself."""
     for node in module.nodes:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             if module.dotted(node.value) == "os.environ" and text_of(node.slice) in (name, None):

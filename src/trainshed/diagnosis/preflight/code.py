@@ -31,6 +31,7 @@ class Module:
         return list(ast.walk(self.tree))
 
     def note_import(self, node: Import) -> None:
+        """Remember the full names behind the names that an import binds, for `dotted`."""
         for alias in node.names:
             if isinstance(node, ast.ImportFrom):
                 start = "." * node.level + (f"{node.module}." if node.module else "")
@@ -53,8 +54,12 @@ class Code:
     """The upload's Python files, each parsed when it is first asked for."""
 
     def __init__(self, job: PreflightJob, entry_point: str, report: Report) -> None:
+        """Parse the entry point. Syntax errors, and files that cannot be checked, are added to
+        `report`.
+        """
         self._job = job
         self._report = report
+        # The folders from which absolute imports start: the script's own, and the upload's top.
         self.roots = tuple(dict.fromkeys([posixpath.dirname(entry_point), ""]))
         self._modules: dict[str, Module | None] = {}
         self._bytes_left = job.max_code_bytes
@@ -67,7 +72,11 @@ class Code:
         return self._modules[path]
 
     def locate(self, name: str, importer: Module, files: Files | None = None) -> str | None:
-        """Return a module's file, or a namespace package's folder with a slash. The name may be relative."""
+        """Return a module's file, or a namespace package's folder with a slash. The name may be relative.
+
+        It looks in `files`, or by default in the upload, and returns None if the module is not
+        there.
+        """
         files = files or self._job.upload
         dots, parts = _split_name(name)
         roots = self.roots
@@ -99,7 +108,7 @@ class Code:
     def modules(self) -> list[Module]:
         """The modules that the script may import, on any branch, as far as they could be read."""
         found = [self.entry] if self.entry else []
-        for module in found:
+        for module in found:  # The list grows as it is read.
             for node in module.nodes:
                 if isinstance(node, Import):
                     module.note_import(node)

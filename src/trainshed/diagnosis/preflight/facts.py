@@ -9,7 +9,7 @@ import msgspec
 class Finding(msgspec.Struct, frozen=True):
     """One thing that would make the job fail, with its fix."""
 
-    check: str
+    check: str  # The name of the check that found it.
     summary: str
     fix: str
     file: str | None = None
@@ -52,11 +52,14 @@ class JobInterpreter(Protocol):
 
     version: tuple[int, ...]  # Major and minor.
 
-    def satisfies(self, requirement: str) -> bool: ...
+    def satisfies(self, requirement: str) -> bool:
+        """Return whether what is installed meets this line of a requirements file."""
 
-    def lacks(self, module: str) -> bool: ...
+    def lacks(self, module: str) -> bool:
+        """Return whether it cannot import this top-level module."""
 
-    def refuses(self, source: bytes) -> bool: ...
+    def refuses(self, source: bytes) -> bool:
+        """Return whether it cannot compile this code."""
 
 
 class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,4 +1,9 @@
-"""Finds the imports, calls and look-ups that a script reaches whatever its input. Only these are blamed."""
+"""Finds the imports, calls and look-ups that a script reaches whatever its input. Only these are blamed.
+
+It walks the syntax tree from the entry point, and follows imports and plain calls within the
+upload. It enters no branch, loop or `try` with handlers, and stops where the script may have
+ended.
+"""
 
 import ast
 from collections.abc import Sequence
@@ -36,6 +41,7 @@ class _Walk:
         self._may_have_ended = False
 
     def enter(self, module: Module, scope: ast.Module | ast.FunctionDef) -> None:
+        """Walk the body of a module or function, unless that has been done or lies too deep."""
         if scope not in self._entered and self._depth < _MAX_DEPTH:
             self._entered.add(scope)
             self._depth += 1
@@ -67,6 +73,7 @@ class _Walk:
                 self._expression(module, first)
             if any(_exits_with_success(module, inner) for inner in ast.walk(node)):
                 self._may_have_ended = True
+            # The script's own top level, at depth 1, cannot return.
             return self._depth == 1 or not _holds(node, ast.Return)
         else:
             self._expression(module, node)

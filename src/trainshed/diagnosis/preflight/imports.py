@@ -17,6 +17,9 @@ _UNPACKS = ("extractall", "unpack_archive")
 
 
 def check_imports(job: PreflightJob, code: Code, steps: Sequence[CertainStep], report: Report) -> None:
+    """Add each missing import among `steps` to the report: as a finding if that is sure, and else
+    as unchecked.
+    """
     seen: set[str] = set()
     doubtful: dict[str, list[str]] = {}
     for module, line, name in _absolute_imports(steps):
@@ -44,7 +47,7 @@ def _absolute_imports(steps: Sequence[CertainStep]) -> Iterator[tuple[Module, in
 def _absent_part(job: PreflightJob, code: Code, importer: Module, name: str) -> str | None:
     """Return the shortest start of a dotted name that the job lacks before it installs anything."""
     parts = name.split(".")
-    found: list[str] = []
+    found: list[str] = []  # The upload's paths for `a`, `a.b` and so on, for as long as it has them.
     while len(found) < len(parts) and (path := code.locate(".".join(parts[: len(found) + 1]), importer)):
         found.append(path)
     if len(found) == len(parts) or (found and not found[-1].endswith(("/", "__init__.py"))):
@@ -126,6 +129,7 @@ def _arranges_imports(module: Module) -> bool:
 
 
 def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
+    """Return a summary and a fix for a module that nothing supplies."""
     if "." in absent:
         return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or mend the import."
     summary = f"{absent} is imported, and neither the environment, the requirements nor the upload has it."
@@ -137,4 +141,5 @@ def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
 
 
 def _is_alone(job: PreflightJob) -> bool:
+    """Return whether the script is all that was uploaded."""
     return list(job.upload.names("") or ()) == [job.entry_point]

@@ -42,8 +42,8 @@ class Parser(msgspec.Struct, frozen=True):
     file: str
     line: int  # Where it parses.
     options: list[Option]
-    has_all_options: bool
-    ignores_unknown: bool
+    has_all_options: bool  # No option can be added where we do not see it.
+    ignores_unknown: bool  # It is called with `parse_known_args`.
     allows_abbreviations: bool
 
 
@@ -83,9 +83,14 @@ class _Uses:
     """Follows the parser and its groups through names and the functions that return them."""
 
     def __init__(self, module: Module, made: ast.Call) -> None:
+        """Follow the parser that the call `made` creates.
+
+        `calls` then has the known methods that are called on it, and `escapes` says whether it
+        is used in any other way.
+        """
         self._made = made
-        self._names: set[str] = set()
-        self._makers: set[str] = set()
+        self._names: set[str] = set()  # The variables that hold it, or one of its groups.
+        self._makers: set[str] = set()  # The functions that return it.
         returns = [
             (node, name)
             for name, function in module.functions.items()
@@ -151,6 +156,9 @@ def _changes_argv(module: Module) -> bool:
 
 
 def _option(module: Module, call: ast.Call, certain: bool) -> Option | None:
+    """Return the option that a call of `add_argument` adds, or None if its flags or keywords are
+    not written out.
+    """
     flags = tuple(text_of(node) or "" for node in call.args)
     if not flags or not all(flags) or any(keyword.arg is None for keyword in call.keywords):
         return None

@@ -171,7 +171,10 @@ def _where_else(path: str, facts: Facts, *, may_be_in_upload: bool) -> list[str]
 
 
 def _nearby_files(wanted: str, files: Sequence[str], place: str) -> list[str]:
-    """Return sentences that list `files`, the nearest to `wanted` first, and guess which was meant."""
+    """Return sentences that list `files`, the nearest to `wanted` first, and guess which was meant.
+
+    `place` names where the files are, as the subject of a sentence.
+    """
     import difflib  # Only a missing file needs it.
 
     if not files:

@@ -86,6 +86,9 @@ def packaged_rules() -> tuple[Rule, ...]:
 
 
 def _checked(table: object, position: int) -> Rule:
+    """Return one [[rule]] table as a rule, or raise BadRules. `position` is its place in the file,
+    from 1.
+    """
     import regex  # Slow to import, and only users' rules need it.
 
     name = table.get("name") if isinstance(table, dict) else None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trainshed.diagnosis.rules.loading import Rule, packaged_rules
 
 _USER_RULE_BUDGET_S = 2.0
+# One piece of a regex: an escape, a class in brackets, a count in braces, or any other character.
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
 
 
@@ -49,7 +50,10 @@ class Matcher:
         return list(self._hits(text, self._line_patterns, places=None))
 
     def in_exception(self, text: str, places: Sequence[str] = ()) -> Hit | None:
-        """Return the best rule for an exception's text and the places where it was raised."""
+        """Return the best rule for an exception's text and the places where it was raised.
+
+        Each place is written as "path:function".
+        """
         return next(self._hits(text, _packaged_patterns(), places=places), None)
 
     def find_user_matches(self, block: bytes) -> list[bytes]:
@@ -86,6 +90,7 @@ class _TimedRule:
         self.left_s = _USER_RULE_BUDGET_S
 
     def search(self, pattern: str, text: str) -> tuple[int, dict[str, str]] | None:
+        """Return the match's start and named groups, or None if there is no match or no time left."""
         import regex  # Slow to import, and only users' rules need it.
 
         if self.left_s <= 0:

@@ -24,6 +24,7 @@ def utf8_blocks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
             block = decoder.decode(block).encode("utf-8", "replace")
         if index == 0:
             block = block.removeprefix(codecs.BOM_UTF8)
+            # A progress bar, which has "%|" in it, prints carriage returns that end no line.
             ends_lines_with_cr = b"\n" not in block and b"\r" in block and b"%|" not in block[:200]
         if ends_lines_with_cr and b"\n" in block:
             ends_lines_with_cr = False  # It was a long progress bar after all.

@@ -45,6 +45,8 @@ class Excerpt(NamedTuple):
 
 
 class _Span(NamedTuple):
+    """Some bytes of the log, with the offset and the line number at which they start."""
+
     offset: int
     first_line: int
     data: bytes
@@ -53,7 +55,10 @@ class _Span(NamedTuple):
 def take_excerpts(
     blocks: Iterable[bytes], *, first_line: int, more_alarms: Callable[[bytes], Iterable[bytes]]
 ) -> list[Excerpt]:
-    """Return the excerpts in the log's order. `more_alarms` may name further words that matter in a block."""
+    """Return the excerpts in the log's order. `more_alarms` may name further words that matter in a block.
+
+    `first_line` is the number of the first block's first line.
+    """
     windows_by_alarm: dict[bytes, _AlarmWindows] = {}
     head: list[_Span] = []
     held = _Span(0, first_line, b"")
@@ -79,15 +84,21 @@ class _AlarmWindows:
         self._shapes: set[bytes] = set()
 
     def scan(self, span: _Span, alarm: bytes, end: int) -> None:
+        """Keep the surroundings of the first and the last new hits of `alarm`, up to the offset
+        `end` in the span.
+        """
         fresh = list(self._fresh_hits(span.data, alarm, end))
         room = _KEPT_AT_EACH_END - len(self.first)
         self.first += [_window(span, hit) for hit in fresh[:room]]
         self.last += [_window(span, hit) for hit in fresh[room:][-_KEPT_AT_EACH_END:]]
 
     def _fresh_hits(self, data: bytes, alarm: bytes, end: int) -> Iterator[int]:
+        """Yield the offset of each hit whose shape is new. A shape is the letters that start at a
+        hit.
+        """
         if len(self._shapes) > _REMEMBERED_SHAPES:
             self._shapes.clear()
-        hit = _MARGIN_BYTES - 1
+        hit = _MARGIN_BYTES - 1  # What lies before the margin is in the head, or was searched last time.
         for _ in range(_HITS_PER_BLOCK):
             hit = data.find(alarm, hit + 1, end + len(alarm))
             if hit < 0:
@@ -104,15 +115,22 @@ def _sift(
     head: list[_Span],
     more_alarms: Callable[[bytes], Iterable[bytes]],
 ) -> _Span:
-    """Search all but the tail of what is held, and return the tail."""
+    """Search all but the tail of what is held, and return the tail.
+
+    What is found goes into `windows_by_alarm`. The first call also puts the log's start into
+    `head`.
+    """
     if not head:
         head.append(held._replace(data=held.data[:_HEAD_BYTES]))
     cut = len(held.data) - _TAIL_BYTES
     end = cut + _MARGIN_BYTES
     for alarm in _ALARMS:
-        windows_by_alarm.setdefault(alarm, _AlarmWindows()).scan(held, alarm, end)
+        windows = windows_by_alarm.setdefault(alarm, _AlarmWindows())
+        windows.scan(held, alarm, end)
     for alarm in more_alarms(held.data[_MARGIN_BYTES : end + _MARGIN_BYTES]):
-        windows_by_alarm.setdefault(b"", _AlarmWindows()).scan(held, alarm, end)
+        # These share one entry, so that their number cannot make memory grow.
+        windows = windows_by_alarm.setdefault(b"", _AlarmWindows())
+        windows.scan(held, alarm, end)
     return _slice(held, cut, len(held.data))
 
 

@@ -91,6 +91,10 @@ def _from_csv(line: str) -> str:
 
 
 def _from_json(line: str, *, depth: int) -> str:
+    """Return the line with the messages in its JSON unquoted. `depth` is how many levels of JSON in
+    JSON to follow.
+    """
+
     # A pattern, not a parser: pasted JSON is seldom whole.
     def unpack(match: re.Match[str]) -> str:
         text = _unquote(match[2])
@@ -112,6 +116,7 @@ def _stamp(when: str) -> str:
 
 
 def _unquote(string: str) -> str:
+    """Return the text of a JSON string, which may have lost its closing quote."""
     for candidate in (string, string + '"'):
         try:
             return str(json.loads(candidate, strict=False)).encode("utf-8", "replace").decode()

@@ -1,4 +1,9 @@
-"""Recovers the lines that programs printed from the lines of a pasted file."""
+"""Recovers the lines that programs printed from the lines of a pasted file.
+
+A pasted log may be flattened, which means that its line breaks have become spaces. Such text is
+split again at the labels of speakers (hosts, ranks and processes), and at words that are known
+to open or close a line.
+"""
 
 import itertools
 import re
@@ -113,7 +118,7 @@ def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
     """Split a line at the labels of hosts and ranks, and yield each speaker with its text."""
     start = 0
     speaker = ""
-    style = None
+    style = None  # Which of `_SPEAKER`'s groups the last label matched.
     text = _without_repeated_tags(text) if ">:" in text else text
     for match in _SPEAKER.finditer(text):
         before = text[start : match.start()]
