@@ -14,7 +14,7 @@ from _trainshed_server.messages import Response
 
 CLIENT_TIMEOUT_S = 1  # The longest for which a client can hold up the supervisor.
 _MAX_REQUEST_LINE_BYTES = 4096
-_PAUSE_FOR_REST_OF_LINE_S = 0.001
+_PAUSE_S = 0.001  # Keeps the loop from spinning on a socket that is readable, but of no use yet.
 
 
 class Connections:
@@ -39,13 +39,11 @@ class Connections:
         signal.set_wakeup_fd(self._signaller.fileno())
         self.watch(signalled, lambda: signalled.recv(_MAX_REQUEST_LINE_BYTES))
 
-    def wait(self, timeout_s: float) -> bool:
-        """Wait for the watched sockets, call the functions of those that are readable, and return if any was."""
-        events = self._selector.select(timeout_s)
-        for key, _ in events:
+    def wait(self, timeout_s: float) -> None:
+        """Wait for the watched sockets, and call the functions of those that are readable."""
+        for key, _ in self._selector.select(timeout_s):
             if key.fileobj in self._open:  # An earlier function may have closed it.
                 key.data()
-        return bool(events)
 
     def watch(self, watched: socket.socket, on_readable: Callable[[], object]) -> None:
         self._open.add(watched)
@@ -96,11 +94,16 @@ class Connections:
             each.close()
 
     def _accept(self) -> None:
-        with suppress(BlockingIOError, ConnectionError):
-            while True:
+        while True:
+            try:
                 connection = self._listener.accept()[0]
-                connection.setblocking(True)
-                self.take_back(connection, is_reusable=True)
+            except BlockingIOError:
+                return
+            except OSError:  # We have too many open files. The client waits until some are closed.
+                time.sleep(_PAUSE_S)
+                return
+            connection.setblocking(True)
+            self.take_back(connection, is_reusable=True)
 
     def _peek(self, connection: socket.socket) -> None:
         start = b""
@@ -114,6 +117,6 @@ class Connections:
             return
         now = time.monotonic()
         if start and now - self._partial_since.setdefault(connection, now) < CLIENT_TIMEOUT_S:
-            time.sleep(_PAUSE_FOR_REST_OF_LINE_S)
+            time.sleep(_PAUSE_S)
         else:
             self.close(connection)

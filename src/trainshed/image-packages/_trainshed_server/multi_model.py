@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from urllib.parse import unquote
 
 from _trainshed_server.connections import Connections
@@ -12,6 +13,8 @@ from _trainshed_server.frameworks import Framework
 from _trainshed_server.messages import Request, Response, json_response, log, text_response
 from _trainshed_server.pool import LoadFailure, Pool
 from _trainshed_server.settings import Settings
+
+_LEAST_FREE_MEMORY = 0.1  # As a part of the whole.
 
 
 class LoadedModels:
@@ -72,6 +75,8 @@ class LoadedModels:
             self._load_requests[known].append(exchange)
         elif not os.path.isdir(folder):
             self._connections.answer(exchange, text_response(f"There is no folder {folder}.", 404))
+        elif self._pools and _is_memory_short():
+            self._connections.answer(exchange, text_response("Memory is short. Unload a model first.", 507))
         else:
             pool: Pool = Pool(
                 self._settings,
@@ -95,3 +100,11 @@ class LoadedModels:
             response = Response()
         for exchange in self._load_requests.pop(pool, []):
             self._connections.answer(exchange, response)
+
+
+def _is_memory_short() -> bool:
+    if sys.platform != "linux":
+        return False
+    with open("/proc/meminfo") as file:
+        sizes = {line.split(":")[0]: int(line.split()[1]) for line in file}
+    return sizes["MemAvailable"] < sizes["MemTotal"] * _LEAST_FREE_MEMORY

@@ -19,6 +19,7 @@ from _trainshed_server.settings import Settings
 
 _TIME_TO_PRINT_STACK_S = 0.1
 _PATIENCE_S = 1  # A client that has waited for longer may have left.
+_MOST_IDLE_DEATHS = 3  # Of workers that had no request, since the last answer.
 
 
 class LoadFailure:
@@ -66,6 +67,7 @@ class Pool:
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
         self._waiting: deque[tuple[socket.socket, float]] = deque()
+        self._idle_deaths = 0
         self._start_worker()
 
     @property
@@ -161,6 +163,7 @@ class Pool:
         elif sender.connection:
             connection = sender.connection
             sender.connection = None
+            self._idle_deaths = 0
             self._idle.append(sender)
             self._dispatch()
             self._connections.take_back(connection, is_reusable=report == worker.KEEP_CONNECTION)
@@ -185,6 +188,12 @@ class Pool:
         """Fail the request of a worker that has ended, and start another worker."""
         if not ended.is_loaded:
             log(f"The model could not be loaded: its worker {ending}")
+            self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
+            return
+        if not ended.connection:
+            self._idle_deaths += 1
+        if self._idle_deaths > _MOST_IDLE_DEATHS and not ended.connection:
+            log(f"The model's workers keep dying while they are idle. The last {ending}")
             self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
             return
         log(f"A worker {ending} A new one takes its place.")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy
-import sklearn  # noqa: F401 (imported once, for all workers)
 from sagemaker_containers import _encoders
 from sagemaker_inference import decoder, encoder
 
@@ -15,6 +15,10 @@ from _trainshed_server.frameworks.flask_rules import FlaskModel
 from _trainshed_server.frameworks.script import TEXT_TYPES
 from _trainshed_server.frameworks.toolkit_rules import ToolkitModel
 from _trainshed_server.settings import Settings
+
+# Imported once, for all workers. A Python of the user's own need not have it.
+with suppress(ImportError):
+    import sklearn  # noqa: F401
 
 
 class _ScikitLearn(Framework):
