@@ -142,6 +142,7 @@ def test_instances_share_the_objects_and_finish_though_one_fails_at_a_record_tha
     reason = shed.wait(name)["FailureReason"]
     assert f"record 3,211 of s3://{BUCKET}/{name}/in/0.csv" in reason
     assert 'answered 500 with "cannot add"' in reason
+    assert "record 3,211 of" in shed.cli("why", name).stdout
     assert transform_outputs(shed, name) == {f"{n}.csv.out": f"{n + 1}\n" for n in range(1, 5)}
     streams = shed.client("logs").describe_log_streams(
         logGroupName="/aws/sagemaker/TransformJobs", logStreamNamePrefix=f"{name}/"
@@ -262,8 +263,10 @@ def test_a_hook_that_raises_gives_the_record_the_exception_and_the_users_frame(s
             return "\\n".join(str(float(line)) for line in body.split()), accept
     """
 
-    reason, _ = failure(shed, scripted_model(shed, script), {"a": "1\n2\nthree\n4\n"})
+    name = submit_transform(shed, scripted_model(shed, script), {"a": "1\n2\nthree\n4\n"})
 
+    reason = shed.wait(name)["FailureReason"]
+    assert "record 3 of s3://" in shed.cli("why", name).stdout
     assert "record 3 of s3://" in reason
     assert "could not convert string to float: 'three'" in reason
     assert "score.py" in reason

@@ -39,7 +39,8 @@ _IGNORED = re.compile(
 )
 _LIBRARY = re.compile(
     r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin)"
-    r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/guest/|/sm_drivers/|/sagemaker_remote_function_bootstrap/"
+    r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/(?:guest|image-packages)/|/sm_drivers/"
+    r"|/sagemaker_remote_function_bootstrap/"
 )
 # What follows a frame is its source code, unless it reads as a message.
 _LOG_WORDS = re.compile(

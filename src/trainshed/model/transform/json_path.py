@@ -52,7 +52,7 @@ class Positions(NamedTuple):
             elif -len(value) <= position < len(value):
                 items.append(value[position])
             else:
-                raise NoMatch(f"it has {len(value)} items, and so no index {position}")
+                raise NoMatch(f"its length is {len(value)}, and so it has no index {position}")
         return items[0] if self.selects_one else items
 
 

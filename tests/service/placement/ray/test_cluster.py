@@ -8,6 +8,7 @@ import pytest
 
 from support import processing
 from support.components import program, python_of
+from support.hosting import create_config, settled, variant
 from support.machines.cluster import CONFIG, HEAD, ClusterShed, shared_cluster
 from support.models import OWN_IMAGE_MAPPING, create_model, own_container, submit_transform, transform_outputs
 from support.sdk.launchers import LAUNCHERS, RESULT_MARK
@@ -256,18 +257,36 @@ def test_what_a_node_cannot_do_is_refused_with_its_cure(shed, fields, words):
     assert words in shed.failure("", **fields)
 
 
-@pytest.mark.full
-def test_a_transform_job_shares_its_objects_among_nodes(shed):
+@pytest.fixture
+def echo_model(shed):
     config = shed.home / "config.toml"
     before = config.read_text()
     config.write_text(before + OWN_IMAGE_MAPPING)
-    try:
-        model = create_model(shed, own_container(shed))
-        name = submit_transform(shed, model, {"a": "1", "b": "2", "c": "3"}, instances=2)
-        job = shed.wait(name)
-    finally:
-        config.write_text(before)
+    yield create_model(shed, own_container(shed))
+    config.write_text(before)
 
-    assert job["TransformJobStatus"] == "Completed", shed.log(name)
+
+@pytest.mark.full
+def test_the_service_reaches_a_replica_on_a_node_and_never_shows_its_secret(shed, echo_model):
+    sagemaker = shed.client("sagemaker")
+    name = unique()
+    sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=create_config(shed, variant(echo_model)))
+    try:
+        endpoint = settled(shed, name)
+        assert endpoint["EndpointStatus"] == "InService", endpoint
+        answer = shed.client("sagemaker-runtime").invoke_endpoint(EndpointName=name, Body=b"hello")
+        assert answer["Body"].read() == b"hello"
+        (replica,) = shed.connection.own("GET", "/_trainshed/jobs", {"kind": "replica"})["jobs"]
+        assert "secret" not in json.dumps(shed.show(replica["name"]))
+        assert replica["name"] not in shed.cli("ls").stdout
+    finally:
+        sagemaker.delete_endpoint(EndpointName=name)
+
+
+@pytest.mark.full
+def test_a_transform_job_shares_its_objects_among_nodes(shed, echo_model):
+    name = submit_transform(shed, echo_model, {"a": "1", "b": "2", "c": "3"}, instances=2)
+
+    assert shed.wait(name)["TransformJobStatus"] == "Completed", shed.log(name)
     assert transform_outputs(shed, name) == {"a.out": "1\n", "b.out": "2\n", "c.out": "3\n"}
     assert "This instance has 1 of the 3 input objects" in shed.log(name, "algo-2")

@@ -123,5 +123,22 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
     )
     diagnosis = diagnose(log, facts=facts, rules=users_rules(home))
     if diagnosis.verdict != "cause" and (ending.failure_text or ending.message):
-        return diagnosis, ""  # There is nothing to add to what the job wrote itself.
-    return diagnosis, headline(diagnosis, HEADLINE_LIMIT)
+        short = ""  # There is nothing to add to what the job wrote itself.
+    else:
+        short = headline(diagnosis, HEADLINE_LIMIT)
+    if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
+        diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
+    return diagnosis, short
+
+
+def _with_what_the_agent_saw(diagnosis: Diagnosis, job: Job, ending: Ending) -> Diagnosis:
+    """Return a server's diagnosis with what its log cannot show: a request or a ping that failed."""
+    if diagnosis.verdict != "cause" and ending.exit_code is None:
+        fix = (
+            "The server's log has no error. Have the server print why it refuses, or what it is waiting for."
+        )
+        return replace(diagnosis, summary=ending.message, fix=fix)
+    if job.spec.batch:
+        where = ending.message.partition(". ")[0].removesuffix(".")
+        return replace(diagnosis, summary=f"{where}. {diagnosis.summary}")
+    return diagnosis
