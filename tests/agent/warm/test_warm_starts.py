@@ -173,8 +173,9 @@ def test_the_users_module_wins_over_a_loaded_one(shed, env):
     [
         "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
         "import socket; kept = socket.socket()",
+        "import select; kept = select.epoll()",
     ],
-    ids=["thread", "socket"],
+    ids=["thread", "socket", "event loop"],
 )
 def test_a_package_that_a_fork_cannot_share_is_left_out(shed, env, source):
     env.write(source)

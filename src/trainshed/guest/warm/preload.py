@@ -25,6 +25,9 @@ from .variables import ReadWatch, is_per_job, is_read_at_load, is_read_by_librar
 IMPORTS_FOLDER = "/run/trainshed/imports"
 # An open GPU is one of these files: NVIDIA's, WSL's or AMD's.
 _GPU_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/kfd")
+# These give away a native library's event loop, whose thread Python cannot see. A fork lacks that thread, and may
+# wait for it forever. With the S3 client that pyarrow 14 starts as `pyarrow.fs` is imported, it does so at its exit.
+_EVENT_LOOP_FILES = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]")
 
 
 class NotShareable(Exception):
@@ -230,13 +233,13 @@ def _module_names(folder: str) -> set[str]:
 
 
 def _unshareable_things() -> set[object]:
-    """Return the threads, which do not survive a fork, and the sockets and GPUs, which jobs would share."""
+    """Return the threads, which do not survive a fork, and the sockets, event loops and GPUs that are open."""
     things: set[object] = set(sys._current_frames())
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             opened = os.readlink(f"/proc/self/fd/{descriptor}")
-            if opened.startswith(("socket:", *_GPU_FILES)):
-                things.add(opened)
+            if opened.startswith(("socket:", *_EVENT_LOOP_FILES, *_GPU_FILES)):
+                things.add((descriptor, opened))
     return things
 
 
