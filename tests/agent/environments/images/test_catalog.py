@@ -83,6 +83,18 @@ def test_every_image_has_what_the_drivers_of_model_trainer_import():
         assert packages <= set(recipe.companions), recipe.frameworks
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sagemaker-scikit-learn:0.20.0-cpu-py3",
+        "sagemaker-scikit-learn:1.2-1-cpu-py3",
+        "sagemaker-xgboost:1.7-1",
+    ],
+)
+def test_an_image_has_what_its_conda_and_its_model_server_bring(name):
+    assert {"pillow", "requests", "tqdm"} <= set(recipe_of(name).companions)
+
+
 def test_hugging_faces_pins_lie_over_those_of_its_backend():
     pins = recipe_of("huggingface-pytorch-training:2.1.0-transformers4.36.0-gpu-py310").pins
 
