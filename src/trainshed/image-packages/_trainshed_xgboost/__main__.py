@@ -20,7 +20,7 @@ from sagemaker_xgboost_container.checkpointing import load_checkpoint
 from sagemaker_xgboost_container.distributed import Rabit, exchange
 
 from _trainshed_xgboost.boosting import boost
-from _trainshed_xgboost.channels import Channel, find_channels
+from _trainshed_xgboost.channels import ChannelFiles, find_channels
 from _trainshed_xgboost.cross_validation import cross_validate
 from _trainshed_xgboost.hyperparameters import BadSetting
 from _trainshed_xgboost.labels import check_labels
@@ -74,7 +74,7 @@ def _train(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
             boost(settings, matrices, cluster, model_path, arguments.checkpoints)
 
 
-def _read_tables(channels: Mapping[str, Channel], settings: Settings) -> dict[str, Table | None]:
+def _read_tables(channels: Mapping[str, ChannelFiles], settings: Settings) -> dict[str, Table | None]:
     """Return each channel's rows on this host. For cross-validation, all of them are under `train`."""
     train = channels["train"]
     if settings.csv_weights and train.data_format != CSV:
@@ -82,7 +82,7 @@ def _read_tables(channels: Mapping[str, Channel], settings: Settings) -> dict[st
     if settings.folds and "validation" in channels:
         if channels["validation"].data_format != train.data_format:
             raise BadSetting("_kfold joins two channels of different formats", "Give both in one format")
-        channels = {"train": Channel(train.data_format, train.files + channels["validation"].files)}
+        channels = {"train": ChannelFiles(train.data_format, train.files + channels["validation"].files)}
     reader = TableReader(
         csv_weights=settings.csv_weights, check_labels=functools.partial(check_labels, settings)
     )

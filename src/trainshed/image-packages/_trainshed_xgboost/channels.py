@@ -18,12 +18,14 @@ from _trainshed_xgboost.versions import Version
 _NOT_DATA = re.compile(r"(^|/)(\.|_SUCCESS$|_(common_)?metadata$|_(started|committed)_)")
 
 
-class Channel(NamedTuple):
+class ChannelFiles(NamedTuple):
+    """The files that hold a channel's data."""
+
     data_format: str
     files: list[tuple[str, str]]  # Each one's path, and its name for messages.
 
 
-def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, Channel]:
+def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, ChannelFiles]:
     """Return `train`, and then `validation` if the job has it. Raises BadSetting."""
     configs = facts["input_data_config"]
     for name in configs:
@@ -38,11 +40,11 @@ def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, Channel]:
         data_format = _format(configs[name].get("ContentType") or configs["train"].get("ContentType"))
         folder = facts["channel_input_dirs"][name]
         if configs[name]["TrainingInputMode"] != "Pipe":
-            channels[name] = Channel(data_format, _files(folder, name))
+            channels[name] = ChannelFiles(data_format, _files(folder, name))
         elif data_format == LIBSVM or tag >= (3, 0):
             raise BadSetting(f"This image does not read {data_format} in Pipe mode", "Use File or FastFile")
         else:
-            channels[name] = Channel(data_format, [(f"{folder}_0", f"the pipe {name}")])
+            channels[name] = ChannelFiles(data_format, [(f"{folder}_0", f"the pipe {name}")])
     return channels
 
 
