@@ -330,7 +330,7 @@ class _Host:
                 continue
             try:
                 if ending:
-                    uploader.finish(failed=ending.kind is not EndingKind.SUCCEEDED)
+                    uploader.finish(failed=bool(problem) or ending.kind is not EndingKind.SUCCEEDED)
                 elif uploader.output.continuous:
                     uploader.finish()
             except (OSError, TrainshedError) as error:

@@ -50,6 +50,12 @@ def test_a_folder_runs_with_its_requirements_and_arguments(shed, project, tmp_pa
     assert texts(project / "clean") == {"a.csv": "1,2"}
 
 
+def test_an_output_that_names_a_file_is_refused_before_the_job_runs(shed, project):
+    refused = shed.cli("process", "prepare.py", "--output", "clean=data/a.csv", cwd=project)
+
+    assert (refused.returncode, "which is a file" in refused.stderr) == (2, True)
+
+
 def test_from_another_machine_inputs_are_uploaded_and_outputs_go_to_s3(shed, project):
     _, guest = invite(shed)
     prefix, uri = new_prefix()

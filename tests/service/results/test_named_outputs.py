@@ -83,6 +83,31 @@ def test_a_job_whose_outputs_cannot_be_delivered_fails_and_keeps_them(shed, tmp_
     assert fetched(shed, name, tmp_path / "got") == {"out/a": "1"}
 
 
+def test_once_a_lone_host_cannot_deliver_an_output_it_keeps_that_and_the_rest(shed, tmp_path):
+    (tmp_path / "file").touch()
+    prefix, uri = new_prefix()
+    shed.put(f"{prefix}b", "good")
+    outputs = [s3_output("out", f"file://{tmp_path}/file/x"), s3_output("later", uri)]
+
+    name = run(shed, "printf 1 > out/a; printf 2 > later/b", "Failed", outputs=outputs)
+
+    assert objects(shed, prefix) == {"b": "good"}
+    assert fetched(shed, name, tmp_path / "got") == {"out/a": "1", "later/b": "2"}
+    assert f"`trainshed get processing/{name}`" in shed.cli("show", name).stdout
+
+
+def test_an_output_with_a_file_that_has_no_key_replaces_nothing(shed, tmp_path):
+    prefix, uri = new_prefix()
+    shed.put(f"{prefix}a", "good")
+
+    name = run(
+        shed, r"printf 1 > out/a; touch out/$(printf '\377')", "Failed", outputs=[s3_output("out", uri)]
+    )
+
+    assert objects(shed, prefix) == {"a": "good"}
+    assert fetched(shed, name, tmp_path) == {"out/a": "1"}
+
+
 def test_jobs_share_a_prefix_and_get_hands_neither_the_others_files(shed, tmp_path):
     prefix, uri = new_prefix()
     first = run(shed, "printf 1 | tee out/own > out/both", outputs=[s3_output("out", uri)])

@@ -69,15 +69,34 @@ class FileUploader:
     def finish(self, *, failed: bool = False) -> None:
         """Send all that has changed, and then the listing. Call it once the job's processes are gone.
 
-        Raises OSError if the upload fails, and TrainshedError if a required output lacks a file.
+        Raises OSError if the upload fails, and TrainshedError if a required output lacks a file. Either fails the
+        job, so the files then go to the output's failure location, if it has one.
         """
         self.stop()
-        if failed and self.output.failure_location:
-            self._location = self.output.failure_location
-            self._sent = {}
         if is_real_folder(self._folder):
             open_folders(self._folder)
-        changed, left_out = self._scan()
+        failure_location = self.output.failure_location
+        if failure_location is None:
+            self._send_rest(*self._scan())
+        elif failed:
+            self._send_all_to(failure_location)
+        else:
+            try:
+                changed, left_out = self._scan()
+                self._require_all(left_out)  # Before any file is replaced.
+                self._send_rest(changed, left_out)
+            except (OSError, TrainshedError):
+                with suppress(OSError, TrainshedError):  # The first error is the one to report.
+                    self._send_all_to(failure_location)
+                raise
+
+    def _send_all_to(self, location: Location) -> None:
+        self._location = location
+        self._sent = {}
+        self._send_rest(*self._scan())
+
+    def _send_rest(self, changed: list[tuple[str, FileVersion]], left_out: list[str]) -> None:
+        """Send the files that a scan found, and then the listing."""
         try:
             for name, version in changed:
                 if not os.access(self._folder / name, os.R_OK):  # The job was root in its sandbox.
@@ -86,10 +105,13 @@ class FileUploader:
         finally:
             if self.output.listing:
                 self._send_listing(self.output.listing)
-        if left_out and self.output.required:
-            raise TrainshedError(left_out[0])
+        self._require_all(left_out)
         for problem in left_out:
             self._reporter.notice(problem)
+
+    def _require_all(self, left_out: list[str]) -> None:
+        if left_out and self.output.required:
+            raise TrainshedError(left_out[0])
 
     def _keep_sending(self, interval_s: float) -> None:
         pause_s = interval_s

@@ -53,6 +53,8 @@ class ProcessingSubmission:
             raise TrainshedError(f"The source folder {folder} is in S3.", "Name a folder on this machine.")
         if CODE_INPUT in inputs:
             raise TrainshedError(f"The input {CODE_INPUT!r} holds the script.", "Give yours another name.")
+        for each, place in outputs.items():
+            _require_folder(each, place)
         self.name = name or requests.unique_name(Path(program).stem)
         self.notices: list[str] = []
         self._connection = connection
@@ -154,6 +156,15 @@ class ProcessingSubmission:
             "NetworkConfig": {"EnableNetworkIsolation": settings.enable_network_isolation},
             "Tags": settings.tags,
         }
+
+
+def _require_folder(output: str, place: str) -> None:
+    """Raise if an output names a local file, which the job would otherwise find out only at its end."""
+    path = requests.local_path(place)
+    if path and path.exists() and not path.is_dir():
+        raise TrainshedError(
+            f"The output {output!r} names {path}, which is a file.", "Name the folder that its files go into."
+        )
 
 
 def _input(name: str, uri: str, folder: str) -> dict[str, Any]:

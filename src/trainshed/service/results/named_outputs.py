@@ -75,9 +75,10 @@ class NamedOutputs:
         if not completed:
             if not await self._own_objects(job, KEPT_OUTPUTS):
                 return []
+            # The notice is stored, and a job of another kind may take this name later.
             return [
-                "The job did not complete, so what it left in its output folders has replaced nothing."
-                f" `trainshed get {job.name}` fetches it."
+                "The job did not complete, so what it left in its output folders is kept apart."
+                f" `trainshed get {job.spec.kind.value}/{job.name}` fetches it."
             ]
         for output in job.spec.outputs:
             if is_held_back(job.spec, output):
