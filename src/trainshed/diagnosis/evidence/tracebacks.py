@@ -82,6 +82,7 @@ def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
 
 def named_exceptions(text: str) -> list[re.Match[str]]:
     """Return the matches of what can only be an exception's name, before a colon or the line's end."""
+    # A quick test for a part of each name that the slow pattern can match.
     if not any(word in text for word in ("rror", "Exce", "Interrupt", "Fa", "timeout", "StopI")):
         return []
     return list(_NAMED.finditer(text))
@@ -109,13 +110,16 @@ class _Reader:
     """Collects the tracebacks in one speaker's lines."""
 
     def __init__(self, found: list[Traceback]) -> None:
+        """Start outside any traceback. Each new one is added to `found`, which all speakers'
+        readers share.
+        """
         self._found = found
-        self._open: Traceback | None = None
-        self._closed: Traceback | None = None
-        self._chained = False
-        self._ignored_until = -1
-        self._since_frame = 0
-        self._wrapped = ""
+        self._open: Traceback | None = None  # The one that is being read.
+        self._closed: Traceback | None = None  # The last one that reached its exception.
+        self._chained = False  # The next one follows from `_closed`.
+        self._ignored_until = -1  # One that begins by this line is one that Python ignored.
+        self._since_frame = 0  # The lines that were read since the last frame.
+        self._wrapped = ""  # The start of a path that rich has broken.
 
     def take(self, index: int, text: str) -> bool:
         """Read a line, and return whether it is a frame or source code."""
@@ -126,7 +130,8 @@ class _Reader:
             self._chained = True
             return True
         if "Traceback (most recent call last)" in text:
-            self._begin(index).headed = True
+            traceback = self._begin(index)
+            traceback.headed = True
             return self._take_rest(index, text.partition("call last)")[2].lstrip(": "), is_source=False)
         if text.startswith("│"):
             text = self._unwrapped(text)
@@ -165,7 +170,11 @@ class _Reader:
         return self._take_rest(index, match.string[match.end() :].strip(), is_source=match.re is _PLAIN_FRAME)
 
     def _take_rest(self, index: int, rest: str, *, is_source: bool) -> bool:
-        """Read what follows a frame on its line, when the traceback was flattened."""
+        """Read what follows a frame on its line, when the traceback was flattened.
+
+        `is_source` says that it may start with the frame's source code. Return False if it holds
+        the exception.
+        """
         may_be_bare = is_source and "import " not in rest
         named = next(
             (match for match in named_exceptions(rest) if may_be_bare or match[0].endswith(":")), None
