@@ -1,4 +1,4 @@
-"""Runs SageMaker training jobs on your own hardware."""
+"""Runs SageMaker programs on your own hardware."""
 
 # Each name loads its module on first use, so that importing the package costs nothing. Even `typing`
 # stays out: type checkers take any variable of this name to be true.
