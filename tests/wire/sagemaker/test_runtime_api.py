@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from botocore.exceptions import ClientError
 
+from support import models
 from support.hosting import (
     SERVING_IMAGE,
     ask,
@@ -52,7 +53,7 @@ def transform_fn(model, body, content_type, accept):
 
 @pytest.fixture(scope="module")
 def shed(tmp_path_factory):
-    started = Shed(tmp_path_factory.mktemp("home"), SERVING_IMAGE)
+    started = Shed(tmp_path_factory.mktemp("home"), SERVING_IMAGE + models.OWN_IMAGE_MAPPING)
     yield started
     started.close()
 
@@ -237,6 +238,30 @@ def test_a_stream_comes_piece_by_piece_and_a_break_is_an_error(shed, deploy_for_
 
     assert stream(unique()) == [b"second"]
     assert error_of(stream, unique("break"))["Error"]["Code"] == "ModelStreamError"
+
+
+def test_connections_are_reused_if_the_server_allows_and_a_cut_answer_is_an_error(shed, deploy_for_test):
+    code = """
+        import threading
+
+        def answer(body, headers):
+            if body == b"who":
+                return threading.current_thread().name.encode()  # Each connection has a thread.
+            Handler.protocol_version = "HTTP/1.0"
+            if body == b"cut":
+                half = b"HTTP/1.0 200 OK\\r\\nContent-Length: 9\\r\\n\\r\\nhalf"
+                Handler.send = lambda self, *_: self.wfile.write(half)
+            return body * 3
+    """
+    name = deploy_for_test(variant(models.create_model(shed, models.own_container(shed, code))))
+
+    def invoke(body):
+        return runtime(shed).invoke_endpoint(EndpointName=name, Body=body)["Body"].read()
+
+    assert len({invoke(b"who") for _ in range(10)}) < 5
+    assert [invoke(body) for body in (b"a", b"", b"b")] == [b"aaa", b"", b"bbb"]
+    assert "over the limit" in error_of(invoke, bytes(3 << 20))["OriginalMessage"]
+    assert "was lost" in error_of(invoke, b"cut")["OriginalMessage"]
 
 
 def test_asynchronous_answers_and_failures_go_to_s3(shed, deploy_for_test):

@@ -1,5 +1,6 @@
 """Signs requests with AWS Signature Version 4. The CLI and the agent load this, so it imports little."""
 
+import functools
 import hashlib
 import hmac
 import time
@@ -66,6 +67,7 @@ def request_digest(
     return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
+@functools.lru_cache(maxsize=64)
 def signing_key(secret: str, scope: str) -> bytes:
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):

@@ -4,7 +4,7 @@ import base64
 import hmac
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
@@ -212,8 +212,11 @@ def _version_2_claim(query: Mapping[str, str]) -> SignatureFields:
 
 def _parse_timestamp(text: str) -> float | None:
     match = _TIMESTAMP.fullmatch(text)
+    if match is None:
+        return None
+    year, month, day, hour, minute, second = map(int, match.groups())
     try:
-        return datetime.fromisoformat(match.expand(r"\1-\2-\3T\4:\5:\6+00:00")).timestamp() if match else None
+        return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
     except ValueError:
         return None
 

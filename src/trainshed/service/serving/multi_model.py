@@ -5,8 +5,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-from yarl import URL
+from urllib.parse import quote
 
 from trainshed.service.serving.errors import InvalidInvocation, ModelError, ModelNotReady
 from trainshed.service.serving.replica_client import ContainerClient
@@ -26,21 +25,21 @@ class LoadedModels:
     def __init__(self, container: ContainerClient, model_store: ContainerClient) -> None:
         self._container = container
         self._model_store = model_store
-        self._names: dict[str, str] = {}  # The container's name for each, least recently used first.
+        self._names: dict[str, str] = {}  # The container's name for each, quoted, least recently used first.
         self._loads: dict[str, asyncio.Task[None]] = {}
         self._users: Counter[str] = Counter()
         self._changing = asyncio.Lock()  # One at a time, so that a load never meets its own unloading.
 
     @asynccontextmanager
-    async def using(self, target: str, wait_s: float) -> AsyncIterator[URL]:
-        """Yield the URL that invokes a model, which stays loaded in the block."""
+    async def using(self, target: str, wait_s: float) -> AsyncIterator[str]:
+        """Yield the path that invokes a model, which stays loaded in the block."""
         self._users[target] += 1
         try:
             if target not in self._names:
                 await self._wait_for_load(target, wait_s)
             name = self._names.pop(target)
             self._names[target] = name
-            yield self._container.url(f"/models/{name}/invoke")
+            yield f"/models/{name}/invoke"
         except ModelError as error:
             if error.model_status == _NOT_FOUND:
                 self._names.pop(
@@ -71,7 +70,7 @@ class LoadedModels:
                 raise
             while not await self._try_to_load(description):
                 await self._unload_one()
-            self._names[target] = json.loads(description)["model_name"]
+            self._names[target] = quote(json.loads(description)["model_name"], safe="")
 
     async def _try_to_load(self, description: bytes) -> bool:
         """Ask the container to load a model. Return False if it is full and an idle model can make room."""
@@ -95,5 +94,8 @@ class LoadedModels:
 
 
 async def _call(server: ContainerClient, method: str, path: str, body: bytes) -> bytes:
-    response = await server.request(method, server.url(path), body, _JSON, _LOAD_TIMEOUT_S)
-    return await server.read(response, _MAX_REPLY_BYTES)
+    response = await server.request(method, path, body, _JSON, _LOAD_TIMEOUT_S)
+    try:
+        return await server.read(response, _MAX_REPLY_BYTES)
+    finally:
+        response.release()

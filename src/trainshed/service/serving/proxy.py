@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-import aiohttp
 from msgspec import Struct
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.endpoints.records import Variant
 from trainshed.model.endpoints.traffic import FailedInvocation
 from trainshed.model.inference.models import Model
+from trainshed.service.serving.connection_pool import Body, Exchange, Unreachable
 from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError
-from trainshed.service.serving.replica_client import Body, ContainerClient, ReplicaClient, Unreachable
+from trainshed.service.serving.replica_client import ContainerClient, ReplicaClient
 from trainshed.service.serving.router import Router
 from trainshed.service.serving.traffic import Traffic
 
@@ -43,7 +43,7 @@ class OpenAnswer(NamedTuple):
 
     variant: Variant
     container: ContainerClient
-    response: aiohttp.ClientResponse
+    response: Exchange
 
     def pieces(self) -> AsyncIterator[bytes]:
         return self.container.pieces(self.response)
@@ -140,23 +140,23 @@ async def _send(
     headers = invocation.headers
     for index in indexes:
         container = client.containers[index]
-        url = container.invocations_url
+        path = "/invocations"
         if client.model.containers[index].multi_model:
             assert invocation.target_model is not None
             models = router.loaded_models(client, index)
-            url = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
+            path = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
         is_last = index == indexes[-1]
         # The caller's Accept is for the last container. The others answer in their default type.
         sent = headers if is_last else {name: value for name, value in headers.items() if name != "Accept"}
-        response = await container.request("POST", url, body, sent, invocation.timeout_s)
+        response = await container.request("POST", path, body, sent, invocation.timeout_s)
+        cleanup.callback(response.release)
         if not is_last:
             body = await container.read(response, MAX_PAYLOAD_BYTES)
             headers = _next_headers(headers, response)
-    cleanup.callback(response.release)
     return OpenAnswer(variant, container, response)
 
 
-def _next_headers(headers: Mapping[str, str], response: aiohttp.ClientResponse) -> dict[str, str]:
+def _next_headers(headers: Mapping[str, str], response: Exchange) -> dict[str, str]:
     following = {
         name: value for name, value in headers.items() if name not in ("Content-Type", "Content-Length")
     }

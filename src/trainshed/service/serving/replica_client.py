@@ -1,31 +1,18 @@
-"""The proxy's connections to one replica."""
+"""The proxy's view of one replica, and of its containers' failures."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
-
-import aiohttp
-from yarl import URL
 
 from trainshed.model.endpoints.records import Replica
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.servers import ServerAddress
+from trainshed.service.serving.connection_pool import Body, Broken, ConnectionPool, Exchange
 from trainshed.service.serving.errors import MAX_MODEL_MESSAGE_LENGTH, NO_ANSWER, ModelError
-
-Body = bytes | AsyncIterator[bytes]
 
 MAX_TIMEOUTS_IN_A_ROW = 3
 UNREACHABLE_PAUSE_S = 0.25
-_CONNECT_TIMEOUT_S = 5
-# Less than any common server keeps an idle connection, so that none is closed just as a request goes out.
-_KEEP_ALIVE_S = 1
-_NOT_ADDED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _TIMED_OUT = "Your invocation timed out while waiting for a response from container {name}."
 _LOST = "The connection to container {name} was lost before it had answered. It may have crashed."
-
-
-class Unreachable(Exception):
-    """No connection could be made. The request was not sent, so another replica may take it."""
 
 
 class ContainerClient:
@@ -34,80 +21,52 @@ class ContainerClient:
     def __init__(self, name: str, address: ServerAddress) -> None:
         self.name = name
         self.timeouts_in_a_row = 0
-        connector: aiohttp.BaseConnector
-        if address.socket_path:
-            connector = aiohttp.UnixConnector(address.socket_path, limit=0, keepalive_timeout=_KEEP_ALIVE_S)
-            self._origin = URL("http://localhost")
-        else:
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
-            self._origin = URL.build(scheme="http", host=address.host or "", port=address.port)
-        self.invocations_url = self.url("/invocations")
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            headers=address.headers,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=_NOT_ADDED,
-            auto_decompress=False,
-        )
-
-    def url(self, path: str) -> URL:
-        return self._origin.with_path(path)
+        self._pool = ConnectionPool(address)
 
     async def request(
-        self, method: str, url: URL, body: Body, headers: Mapping[str, str], timeout_s: float
-    ) -> aiohttp.ClientResponse:
-        """Return a successful answer whose body is still to be read. Raises ModelError or Unreachable."""
-        timeout = aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_TIMEOUT_S)
+        self, method: str, path: str, body: Body, headers: Mapping[str, str], timeout_s: float
+    ) -> Exchange:
+        """Return a successful answer, for the caller to read and release. Raises ModelError or Unreachable."""
         try:
-            response = await self._session.request(
-                method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False
-            )
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            raise Unreachable from None
-        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
+            response = await self._pool.request(method, path, headers, body, timeout_s)
+        except Broken as error:
             raise self._no_answer(error) from None
         self.timeouts_in_a_row = 0
-        if not 200 <= response.status < 300:
-            raise ModelError(response.status, self.name, await self._start_of_body(response))
-        return response
+        if 200 <= response.status < 300:
+            return response
+        try:
+            message = await self._read_past(response, MAX_MODEL_MESSAGE_LENGTH)
+        finally:
+            response.release()
+        raise ModelError(response.status, self.name, message.decode(errors="replace"))
 
-    async def pieces(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async def pieces(self, response: Exchange) -> AsyncIterator[bytes]:
         """Yield an answer's body as it comes. Raises ModelError."""
         try:
-            while piece := await response.content.readany():
+            while piece := await response.next_piece():
                 yield piece
-        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
+        except Broken as error:
             raise self._no_answer(error) from None
 
-    async def read(self, response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
-        """Return an answer's whole body, and free its connection. Raises ModelError."""
+    async def read(self, response: Exchange, limit_bytes: int) -> bytes:
+        """Return an answer's whole body. Raises ModelError."""
+        body = await self._read_past(response, limit_bytes)
+        if len(body) > limit_bytes:
+            raise ModelError(NO_ANSWER, self.name, f"The answer is over the limit of {limit_bytes} bytes.")
+        return body
+
+    async def _read_past(self, response: Exchange, limit_bytes: int) -> bytes:
+        """Return an answer's body, or a start of it that is longer than the limit."""
         body = bytearray()
         try:
-            async for piece in self.pieces(response):
+            while len(body) <= limit_bytes and (piece := await response.next_piece()):
                 body += piece
-                if len(body) > limit_bytes:
-                    problem = f"The answer is over the limit of {limit_bytes} bytes."
-                    raise ModelError(NO_ANSWER, self.name, problem)
-        finally:
-            response.release()
+        except Broken as error:
+            raise self._no_answer(error) from None
         return bytes(body)
 
-    async def close(self) -> None:
-        await self._session.close()
-
-    async def _start_of_body(self, response: aiohttp.ClientResponse) -> str:
-        body = b""
-        try:
-            async for piece in self.pieces(response):
-                body += piece
-                if len(body) > MAX_MODEL_MESSAGE_LENGTH:
-                    break
-        finally:
-            response.release()
-        return body.decode(errors="replace")
-
-    def _no_answer(self, error: Exception) -> ModelError:
-        if isinstance(error, asyncio.TimeoutError):
+    def _no_answer(self, error: Broken) -> ModelError:
+        if error.timed_out:
             self.timeouts_in_a_row += 1
             return ModelError(NO_ANSWER, self.name, _TIMED_OUT.format(name=self.name), timed_out=True)
         return ModelError(NO_ANSWER, self.name, _LOST.format(name=self.name))
@@ -142,9 +101,3 @@ class ReplicaClient:
     def pass_over(self) -> None:
         """Send it no request for a moment. If it is dead, its job will have ended by then."""
         self.unreachable_until = time.monotonic() + UNREACHABLE_PAUSE_S
-
-    async def close(self) -> None:
-        for container in self.containers:
-            await container.close()
-        if self.model_store:
-            await self.model_store.close()

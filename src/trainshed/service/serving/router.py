@@ -11,7 +11,6 @@ from trainshed.model.endpoints.reconcile import Load, backoff, replicas_of
 from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
-from trainshed.service.process.tasks import Tasks
 from trainshed.service.serving.errors import InvalidInvocation, ModelNotReady, NoReplica, Throttled
 from trainshed.service.serving.multi_model import LoadedModels
 from trainshed.service.serving.replica_client import UNREACHABLE_PAUSE_S, ReplicaClient
@@ -22,11 +21,10 @@ MAX_REQUESTS_PER_REPLICA = 128
 class Router:
     """One endpoint's requests and ready replicas. Its controller keeps it up to date."""
 
-    def __init__(self, endpoint: Endpoint, tasks: Tasks, wake_controller: Callable[[], None]) -> None:
+    def __init__(self, endpoint: Endpoint, wake_controller: Callable[[], None]) -> None:
         self.endpoint = endpoint
         self.replicas: Sequence[Replica] = ()
         self.clients: dict[int, ReplicaClient] = {}  # By the replica's number.
-        self._tasks = tasks
         self._wake_controller = wake_controller
         self._ready: frozenset[int] = frozenset()
         self._loaded_models: dict[tuple[int, int], LoadedModels] = {}  # By replica and container.
@@ -166,10 +164,6 @@ class Router:
             self._loaded_models[key] = LoadedModels(client.containers[container], client.model_store)
         return self._loaded_models[key]
 
-    async def close(self) -> None:
-        while self.clients:
-            await self.clients.popitem()[1].close()
-
     def _connect(self, replica: Replica, job: Job) -> None:
         for deployment in self.endpoint.deployments:
             variant = deployment.variant(replica.variant)
@@ -182,5 +176,5 @@ class Router:
                 return
 
     def _disconnect(self, number: int) -> None:
-        self._tasks.spawn(self.clients.pop(number).close, "closing of a replica's connections")
+        del self.clients[number]  # Its idle connections expire.
         self._loaded_models = {key: models for key, models in self._loaded_models.items() if key[0] != number}

@@ -163,6 +163,7 @@ def test_a_new_service_keeps_the_loaded_model_the_queue_and_the_figures(shed):
     wait_until(lambda: len(shed.keys("answers/")) == 2)
 
 
+@pytest.mark.full
 def test_an_endpoint_comes_back_after_a_reboot_a_full_shutdown_and_a_restore(new_shed, tmp_path):
     shed = new_shed(CONFIG)
     name = deploy(shed)
@@ -225,6 +226,7 @@ def test_a_job_that_waits_for_an_endpoints_gpu_says_how_to_free_it(shed):
     assert shed.wait(job)["TrainingJobStatus"] == "Completed"
 
 
+@pytest.mark.full
 def test_a_revoked_keys_endpoint_is_named_and_still_gets_new_replicas(shed):
     key, member = invite(shed)
     name = deploy(member)

@@ -162,10 +162,9 @@ class Endpoints(Resources[Endpoint]):
             await self._waiters.next_change(running, _LOOK_AGAIN_S)
 
     async def close(self) -> None:
+        """Store the figures and the captured data that are still in memory."""
         self.traffic.save()
         await self.capturer.write()
-        for router in self.routers.values():
-            await router.close()
 
     def _has_ended(self, job_id: str) -> bool:
         return self._store.jobs.exists(job_id) and self._jobs.by_id(job_id).status.is_final
@@ -242,7 +241,7 @@ class Endpoints(Resources[Endpoint]):
 
     def _start_controller(self, endpoint: Endpoint) -> None:
         name = endpoint.name
-        router = Router(endpoint, self._tasks, partial(self._waiters.wake, endpoint.ref))
+        router = Router(endpoint, partial(self._waiters.wake, endpoint.ref))
         self.routers[name] = router
         self.queues[name] = AsyncQueue(router, self._store, self.traffic, self._tasks)
 
@@ -257,6 +256,5 @@ class Endpoints(Resources[Endpoint]):
             self._update_tokens.pop(name, None)
             self.traffic.forget(name)
             self._waiters.wake(endpoint.ref)
-            await router.close()
 
         self._tasks.spawn(run, f"endpoint {name}")
