@@ -1,4 +1,9 @@
-"""One host's part of one attempt, from its plan to its ending."""
+"""One host's part of one attempt, from its plan to its ending.
+
+The agent prepares the host, waits for the other hosts, runs the setup steps and the command, and
+uploads what the job saved. It reports to the service through the spool, and takes orders to
+start or end from a FIFO.
+"""
 
 import os
 import signal
@@ -54,6 +59,7 @@ _decode_plan = msgspec.json.Decoder(HostPlan).decode
 _MAX_STEP_SHOWN = 200
 _MAX_COMMAND_SHOWN = 1024
 _FULL_BELOW_BYTES = 1 << 20
+# Stands for the exit of a command that did not end in good order, so that its last save is not trusted.
 _CUT_OFF = CommandExit(128 + signal.SIGKILL, signal.SIGKILL)
 _HALTED = {
     AgentOrder.STOP: EndingKind.STOPPED,
@@ -63,7 +69,10 @@ _HALTED = {
 
 
 def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
-    """Carry out the workspace's plan and report its ending. Return whether this process may run another host."""
+    """Carry out the workspace's plan and report its ending. Return whether this process may run another host.
+
+    `doorbell` is the descriptor of the FIFO that tells the service of news in the spool.
+    """
     is_reusable = False
     try:
         reporter = Reporter(workspace, doorbell)
@@ -116,7 +125,7 @@ class _Host:
         self._orders = Orders(workspace, plan.time_limit[0] if plan.time_limit else None)
         self._staging = Staging(plan, home, workspace, self._transfer, reporter)
         self._checkpoints: CheckpointSync | None = None
-        self.leaves_nothing_behind = False
+        self.leaves_nothing_behind = False  # No helper or descriptor outlasts the host.
 
     def run(self) -> Ending:
         """Run the host to its end, and return how that was."""
@@ -263,9 +272,11 @@ class _Host:
             self._reporter.say(f"The job starts cold. {why_cold}")
 
     def _halted(self, order: AgentOrder) -> Ending:
+        """Return the ending for an order to end."""
         limit = self._plan.time_limit
         if limit and order is AgentOrder.STOP and self._orders.is_overdue:
-            return limit[1]
+            _, ending_at_limit = limit
+            return ending_at_limit
         return Ending(kind=_HALTED[order])
 
     def _ending(self, program: Program, ended: CommandExit, failed_step: SetupStep | None) -> Ending:
@@ -314,6 +325,8 @@ class _Host:
         """Upload the checkpoints and the file-by-file outputs, and return what went wrong, if anything.
 
         Without an ending the attempt was cut short, and of the outputs only the continuous ones go.
+
+        With `skip`, the syncing is only stopped, and nothing more is uploaded.
         """
         problem = ""
         if self._checkpoints:
@@ -350,6 +363,9 @@ def _upload_problem(error: Exception) -> str:
 
 
 def _ending_for(error: Exception, home: Home) -> Ending:
+    """Return the ending for an exception. One that was not foreseen is logged as the agent's own
+    fault.
+    """
     if is_disk_full(error):
         return _disk_full(home)
     if isinstance(error, TrainshedError):
