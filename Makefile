@@ -29,8 +29,9 @@ test-envs: $(TEST_ENVS)
 bytecode: .venv/.ready
 	.venv/bin/python -m compileall -q src
 
-bench: $(TEST_ENVS) .envs/peers/.ready .envs/compose/.ready
+bench: $(TEST_ENVS) $(addprefix .envs/,peers/.ready compose/.ready serving/.ready nginx/.ready)
 	.venv/bin/python benchmarks/run.py
+	.venv/bin/python benchmarks/endpoint_churn.py
 
 fuzz: .venv/.ready
 	.venv/bin/python benchmarks/fuzz.py --seconds 60
@@ -44,7 +45,7 @@ lint: .venv/.ready
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml --extra ray --group dev -o requirements/dev.txt
-	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy xgboost containers inference peers; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
+	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy xgboost containers inference peers serving; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
 
 $(UV):
 	$(PYTHON) -m venv .venv
@@ -94,4 +95,11 @@ $(UV):
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.envs/compose" -c conda-forge docker-compose && touch $@; \
 	else \
 		echo "micromamba is not installed: the SDK's local mode is left out of the comparison."; \
+	fi
+
+.envs/nginx/.ready:
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.envs/nginx" -c conda-forge nginx && touch $@; \
+	else \
+		echo "micromamba is not installed: nginx with gunicorn is left out of the comparison."; \
 	fi

@@ -2,6 +2,7 @@
 
 import argparse
 
+import endpoints
 import latency
 import load
 import s3
@@ -18,6 +19,7 @@ PARTS = {
         built_in_xgboost,
         processing,
         transform,
+        *endpoints.PARTS.values(),
     )
 }
 

@@ -25,7 +25,8 @@ with tempfile.TemporaryDirectory() as folder:
         channels[name] = session.upload_data(str(data), key_prefix=f"digits/{name}")
 
 estimator = SKLearn(
-    entry_point=str(Path(__file__).with_name("train.py")),
+    entry_point="train.py",
+    source_dir=str(Path(__file__).parent),
     framework_version="1.2-1",
     role=sagemaker.get_execution_role(session),
     instance_type="ml.m5.large",
@@ -40,3 +41,12 @@ metrics = estimator.latest_training_job.describe()["FinalMetricDataList"]
 accuracy = next(metric["Value"] for metric in metrics if metric["MetricName"] == "accuracy")
 print(f"Model: {estimator.model_data}")
 print(f"Accuracy on {len(test_rows)} held-out digits: {accuracy:.1%}")
+
+predictor = estimator.deploy(1, "ml.m5.large", entry_point="inference.py")
+try:
+    samples = test_rows[:10]
+    print(f"The endpoint reads ten digits as: {predictor.predict(samples[:, 1:]).tolist()}")
+    print(f"Their writers meant:              {samples[:, 0].astype(int).tolist()}")
+finally:
+    predictor.delete_model()
+    predictor.delete_endpoint()

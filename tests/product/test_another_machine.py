@@ -92,4 +92,5 @@ def test_the_python_api(laptop):
 def test_an_unchanged_launcher(laptop):
     printed = laptop(TRAINSHED, "run", python_of("sdk-v2"), ROOT / "examples/sklearn/launch.py")
 
-    assert "accuracy" in printed[-1].lower()
+    assert any(line.startswith("Accuracy on") for line in printed)
+    assert any("The endpoint reads ten digits as: [" in line for line in printed)

@@ -31,6 +31,13 @@ print("epoch=2 loss=0.25")
 """,
     "broken.py": "print('loss=0.5')\n{}['label']\n",
     "slow.py": "import time\nprint('started', flush=True)\ntime.sleep(600)\n",
+    "handler.py": """
+def model_fn(folder):
+    return 1
+
+def transform_fn(model, body, content_type, accept):
+    return str(int(body[0]))
+""",
     "unsound.py": "def broken(:\n",
 }
 JOB_FLAGS = "--hp rate=0.1 --channel train=data --env MODE=quick --tag team=vision --metric loss=loss=(.+)"
@@ -138,6 +145,16 @@ def record_tuning(terminal):
     terminal.record("tunings", "search --rm", case="deleted")
 
 
+def record_serving(terminal):
+    terminal.record("transform", "completed data --handler handler.py --name batch")
+    terminal.record("deploy", "completed --handler handler.py --name served")
+    terminal.run("invoke served --data text", codes=(1,))
+    terminal.record("why", "served", case="endpoint")
+    terminal.record("endpoints", case="all")
+    terminal.record("endpoints", "served", case="one")
+    terminal.record("endpoints", "served --delete", case="deleted")
+
+
 def record_unfinished_jobs(terminal):
     terminal.run("train slow.py --name running --detach")
     while "started" not in terminal.run("logs running"):
@@ -174,6 +191,7 @@ def record_all(terminal):
     try:
         record_finished_jobs(terminal)
         record_tuning(terminal)
+        record_serving(terminal)
         record_unfinished_jobs(terminal)
         record_the_service(terminal)
     finally:

@@ -128,6 +128,17 @@ def test_the_first_commands_of_a_page_run(project, page, expected):
     assert expected in project("sh", "-ec", "\n".join(lines))
 
 
+def test_the_commands_that_serve_a_model_run(project, tmp_path):
+    (commands,) = [text for text in blocks(ROOT / "docs/cli.md", "sh") if "trainshed deploy" in text]
+
+    assert '["setosa"]' in project("sh", "-ec", commands)
+    assert (tmp_path / "predictions/flowers.csv.out").read_text().splitlines() == [
+        "5.1,3.5,1.4,0.2,setosa",
+        "5.9,2.8,4.3,1.3,versicolor",
+        "6.9,3.1,5.8,2.3,virginica",
+    ]
+
+
 def test_the_python_api_pages_examples_run(project, tmp_path):
     script = "\n".join(["import concurrent.futures", *blocks(ROOT / "docs/python-api.md", "python")])
 

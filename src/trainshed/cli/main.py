@@ -46,7 +46,7 @@ COMMANDS = {
     "ls": Subcommand("Look at jobs", "jobs.ls", "List jobs, newest first"),
     "show": Subcommand("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),
     "logs": Subcommand("Look at jobs", "jobs.logs", "Print or follow a job's log"),
-    "why": Subcommand("Look at jobs", "jobs.why", "Explain why a job failed, or read any training log"),
+    "why": Subcommand("Look at jobs", "jobs.why", "Explain why a job or an endpoint failed, or read any log"),
     "shell": Subcommand(
         "Look at jobs", "jobs.shell", "Open a shell in a running job, or in a finished one's sandbox"
     ),
@@ -67,6 +67,14 @@ COMMANDS = {
     "stop": Subcommand("Control jobs", "jobs.control", "Stop jobs"),
     "rm": Subcommand("Control jobs", "jobs.control", "Delete finished jobs"),
     "inject": Subcommand("Control jobs", "jobs.control", "Rehearse a spot interruption or a lost host"),
+    "deploy": Subcommand(
+        "Serve models", "serving.deploy", "Serve a job's model, or any model, as an endpoint"
+    ),
+    "invoke": Subcommand("Serve models", "serving.invoke", "Send a request to an endpoint"),
+    "endpoints": Subcommand(
+        "Serve models", "serving.endpoints", "List endpoints, or show, follow or delete one"
+    ),
+    "transform": Subcommand("Serve models", "serving.transform", "Run a model over files, as a batch job"),
     "bucket": Subcommand(
         "Data", "service.bucket", "Serve a folder, or a bucket on AWS or MinIO, as a bucket here"
     ),

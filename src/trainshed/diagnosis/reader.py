@@ -32,7 +32,7 @@ def diagnose(
     `log` is the whole text or its blocks, and `facts` is what the service knows of the job.
     """
     facts = facts or Facts()
-    matcher = Matcher(rules)
+    matcher = Matcher(rules, is_server=facts.is_server)
     excerpts = take_excerpts(
         utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
     )

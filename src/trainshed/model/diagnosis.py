@@ -60,3 +60,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     # The number of the first line given, for when only the log's tail is passed.
     first_line: int = 1
     job_name: str | None = None
+
+    @property
+    def is_server(self) -> bool:
+        """Whether the log is that of a model's server."""
+        return self.kind in (Kind.REPLICA, Kind.TRANSFORM)

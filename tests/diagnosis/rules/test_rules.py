@@ -6,8 +6,9 @@ import pytest
 
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.rules import matching
-from trainshed.diagnosis.rules.loading import BadRules, packaged_rules, parse_rules
+from trainshed.diagnosis.rules.loading import BadRules, packaged_rules, parse_rules, serving_rules
 from trainshed.model.diagnosis import Facts
+from trainshed.model.resources import Kind
 
 EXAMPLES = msgspec.toml.decode(Path(__file__).with_name("rule_examples.toml").read_bytes())
 OWN_RULE = """
@@ -31,10 +32,10 @@ def log_of(example):
 
 
 def test_rules_and_examples_have_the_same_names():
-    assert sorted(rule.name for rule in packaged_rules()) == sorted(EXAMPLES)
+    assert sorted(rule.name for rule in packaged_rules() + serving_rules()) == sorted(EXAMPLES)
 
 
-@pytest.mark.parametrize("rule", packaged_rules(), ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", packaged_rules() + serving_rules(), ids=lambda rule: rule.name)
 def test_rule(rule):
     log = log_of(EXAMPLES[rule.name])
     for pattern in rule.patterns:
@@ -43,10 +44,16 @@ def test_rule(rule):
         assert matching.Matcher(()).in_line(log)[0].rule is rule
         assert diagnose(log).verdict == ("no_failure" if rule.role == "noise" else "cause_absent")
     else:
-        found = diagnose(log, facts=Facts(failed=True))
+        kind = Kind.REPLICA if rule in serving_rules() else Kind.TRAINING
+        found = diagnose(log, facts=Facts(kind=kind, failed=True))
         assert (found.rule, found.kind, found.retry_helps) == (rule.name, rule.kind, rule.retry_helps)
         assert found.evidence
         assert found.fix
+
+
+def test_a_training_log_gets_no_advice_on_requests():
+    found = diagnose(log_of(EXAMPLES["feature-count"]), facts=Facts(failed=True))
+    assert (found.kind, found.rule) == ("model_code", None)
 
 
 @pytest.mark.parametrize(

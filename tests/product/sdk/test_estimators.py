@@ -33,7 +33,9 @@ def test_scheduled_faults(run_check, check):
 
 
 @pytest.mark.full
-def test_the_demo_trains_a_good_model(offline):
+def test_the_demo_trains_and_serves_a_good_model(offline):
     done = offline(TRAINSHED, "run", python_of("sdk-v2"), ROOT / "examples/sklearn/launch.py")
     assert done.returncode == 0, done.stdout
     assert float(re.search(r"held-out digits: ([\d.]+)%", done.stdout)[1]) > 95
+    read, meant = re.findall(r"(?:digits as|meant): +(\[.*\])", done.stdout)
+    assert read == meant

@@ -10,7 +10,7 @@ import click
 from trainshed.client.display.terminal import one_line
 from trainshed.protocol.job_summary import JobSummary, aws_spelling
 
-_STATUS_COLOURS = {"Completed": "green", "Failed": "red", "InProgress": "cyan"}
+_STATUS_COLOURS = {"Completed": "green", "Failed": "red", "InProgress": "cyan", "InService": "green"}
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -82,3 +82,10 @@ def format_time(epoch_s: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def replica_counts(ready: int, desired: int) -> str:
+    """Return how many replicas are ready, of those that should be."""
+    if desired == 0:
+        return "awake" if ready else "asleep"
+    return f"{ready} of {desired} ready"

@@ -8,8 +8,9 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 import msgspec
@@ -21,7 +22,7 @@ from trainshed.diagnosis.rules.loading import BadRules, Rule, parse_rules
 from trainshed.diagnosis.text.decoding import BLOCK_BYTES
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.model.resources import JOB_KINDS
+from trainshed.model.resources import JOB_KINDS, Kind
 from trainshed.protocol.job_summary import aws_spelling
 from trainshed.system.home import Home
 
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
     from trainshed.client.jobs.job import Job
 
 _JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps")
-_KIND_WORDS = "|".join(kind.value for kind in JOB_KINDS)
-# A job's name or id, which may follow its kind or end its ARN.
+_KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT))
+# A job's name or id, or an endpoint's name, which may follow its kind or end its ARN.
 _JOB_NAME = re.compile(rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS})/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}})?")
 _GZIP_MAGIC = b"\x1f\x8b"
 _LARGEST_RULES_BYTES = 1 << 20
@@ -44,7 +45,7 @@ _NOT_FAILED = {
 
 
 @click.command()
-@click.argument("subject", metavar="JOB|FILE|-")
+@click.argument("subject", metavar="JOB|ENDPOINT|FILE|-")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnosis as one JSON object.")
 @click.option(
     "--rules",
@@ -55,10 +56,11 @@ _NOT_FAILED = {
 )
 @aws_flags
 def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None") -> None:
-    """Explain why a job failed: the cause, the evidence, your own frame and the fix.
+    """Explain why a job or an endpoint failed: the cause, the evidence, your own frame and the fix.
 
     \b
       trainshed why last          the newest job
+      trainshed why digits        an endpoint that does not load, crashes or fails requests
       trainshed why job.log       any training log, however it was copied or exported
       pbpaste | trainshed why -   standard input
       trainshed why --aws JOB     a job on SageMaker itself
@@ -70,6 +72,15 @@ def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None")
         full_log, diagnosis = _diagnose_on_aws(aws, subject, _users_rules(rules_file))
     elif subject == "-" or os.path.isfile(subject) or not _JOB_NAME.fullmatch(subject):
         diagnosis = diagnose(_read(subject), rules=_users_rules(rules_file))
+    elif endpoint := _endpoint_meant(subject):
+        from trainshed.cli.serving.problems import diagnosis_of_endpoint, report_lines
+
+        if rules_file:
+            raise click.UsageError("--rules is not for endpoints. Put the rules in the home's rules.toml.")
+        if not as_json:
+            click.echo("\n".join(report_lines(endpoint)))
+            return
+        diagnosis = diagnosis_of_endpoint(endpoint)
     else:
         job_name, diagnosis = _diagnose_job(subject, rules_file)
         full_log = f"trainshed logs {job_name}"
@@ -148,6 +159,31 @@ def _diagnose_on_aws(aws: "Aws", name: str, rules: list[Rule]) -> tuple[str, Dia
     not_failed = _not_failed(description["TrainingJobStatus"], description.get("SecondaryStatus"))
     diagnosis = not_failed or diagnose_failed_job(aws, description, rules)
     return aws.log_command(description), diagnosis
+
+
+def _endpoint_meant(text: str) -> dict[str, Any] | None:
+    """Return the problems of the endpoint with this name, or None if a job is meant.
+
+    `deploy` names an endpoint after its job, so a job comes first only if it has failed.
+    """
+    from trainshed.client.jobs.job import find_job
+    from trainshed.client.service.connection import Connection, ServiceError
+    from trainshed.client.serving.endpoint import endpoint_path
+
+    is_certain = text.startswith("endpoint/") or ":endpoint/" in text
+    if not is_certain and (text == "last" or "/" in text or "_" in text):
+        return None
+    connection = Connection.open()
+    if not is_certain:
+        with suppress(ServiceError):
+            if find_job(connection, text)[1]["status"] == "failed":
+                return None
+    try:
+        return connection.own("GET", endpoint_path(text, "problems"))
+    except ServiceError as error:
+        if is_certain or error.code != "NotFound":
+            raise
+        return None
 
 
 def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis]:

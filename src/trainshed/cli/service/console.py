@@ -11,7 +11,9 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.serving.endpoint import find_endpoint
 from trainshed.client.submit.tuning import describe_tuning
+from trainshed.model.errors import TrainshedError
 
 _BROWSER_START_S = 30
 
@@ -25,7 +27,7 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
 
     \b
       trainshed console               all jobs
-      trainshed console last          one job, or a tuning job
+      trainshed console last          one job, a tuning job or an endpoint
       trainshed console job-a job-b   a comparison
     """
     connection = Connection.open()
@@ -53,6 +55,8 @@ def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
         jobs = [quote(find_job(connection, name)[1]["reference"], safe="") for name in names]
     except ServiceError as error:
         if error.code == "NotFound" and len(names) == 1:
+            with suppress(TrainshedError):
+                return f"/endpoints/{find_endpoint(connection, names[0])['name']}"
             with suppress(ServiceError):
                 return f"/tuning/{describe_tuning(connection, names[0])['HyperParameterTuningJobName']}"
         raise

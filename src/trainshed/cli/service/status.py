@@ -9,6 +9,8 @@ from trainshed.cli.common import output
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import running_service
 from trainshed.model.sizes import format_size
+from trainshed.protocol.endpoint_summary import EndpointSummary
+from trainshed.protocol.job_summary import aws_spelling
 from trainshed.system.home import Home
 
 _QUEUE_SHOWN = 20
@@ -17,7 +19,7 @@ _QUEUE_SHOWN = 20
 @click.command()
 @output.json_flag
 def status(as_json: bool) -> None:
-    """Show the service, its running and queued jobs, its GPUs and its disk use.
+    """Show the service, its running and queued jobs, its endpoints, its GPUs and its disk use.
 
     It does not start the service. If none is running, --json gives null for `pid` and `endpoint`.
     """
@@ -49,9 +51,12 @@ def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
     )
     sections: dict[str, Sequence[Sequence[str]]] = {
         "Running": [
-            (job["reference"], job["phase"].capitalize(), _gpu_list(job["gpus"])) for job in facts["running"]
+            (job["reference"], job["phase"].capitalize(), _gpu_list(job["gpus"]))
+            for job in facts["running"]
+            if job["kind"] != "replica"
         ],
         "Queue": _queue_rows(facts["queue"]),
+        "Endpoints": [_endpoint_row(endpoint) for endpoint in facts.get("endpoints", ())],
         "GPUs": [_gpu_row(gpu) for gpu in facts["gpus"]],
         "Warm pools": [_pool_row(pool) for pool in facts["pools"]],
     }
@@ -90,6 +95,17 @@ def _gpu_list(indexes: list[int]) -> str:
 def _gpu_row(gpu: dict[str, Any]) -> tuple[str, ...]:
     name = f"{gpu['name']} (fake)" if gpu.get("fake") else gpu["name"]
     return str(gpu["index"]), name, format_size(gpu["memory_bytes"]), gpu.get("job") or "idle"
+
+
+def _endpoint_row(endpoint: EndpointSummary) -> tuple[str, ...]:
+    traffic = endpoint["traffic"]
+    return (
+        endpoint["name"],
+        aws_spelling(endpoint["status"]),
+        output.replica_counts(endpoint["ready_replicas"], endpoint["desired_replicas"]),
+        f"{output.count(traffic['invocations'], 'request')}, {traffic['errors']:,} failed",
+        f"see `trainshed why {endpoint['name']}`" if endpoint["problem"] else "",
+    )
 
 
 def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:

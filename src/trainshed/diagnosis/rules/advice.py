@@ -30,6 +30,10 @@ _SIGNALS = {
 _SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the number of the signal that ended its command.
 _MAX_NAMES = 8
 _MAX_MESSAGE_LENGTH = 300
+
+_OTHER_VERSION = re.compile(
+    r"Trying to unpickle estimator \w+ from version (\S+) when using version (\S+)\. "
+)
 _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
     " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
@@ -80,7 +84,7 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
         summary, fix = _for_processing(diagnosis, error_text, facts)
     elif diagnosis.rule == "missing-file" and REMOTE_BOOTSTRAP_CHANNEL in (facts.channels or {}):
         fix = [_REMOTE_FILE_FIX]
-    elif diagnosis.kind == "data_path":
+    elif diagnosis.kind == "data_path" and not facts.is_server:
         summary += _what_exists(error_text, lines, facts)
     elif diagnosis.kind == "missing_module":
         fix += _module_advice(error_text, lines, facts)
@@ -88,6 +92,7 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
         fix = _argument_advice(error_text, lines, facts) + fix
     elif diagnosis.kind == "version_clash":
         summary += _pip_warnings(error_text, lines)
+        summary += saved_versions(line.text for line in lines)
     elif diagnosis.kind == "entry_point" and facts.source_files is not None:
         summary.append(f"The upload held: {_listed(facts.source_files)}.")
     number = signal_of(facts)
@@ -126,6 +131,14 @@ def _what_inputs_hold(error_text: str, facts: Facts) -> list[str]:
             return _nearby_files(path[1], facts.channels[name], f"The input {name!r}")
     places = [f"{name} in {folder}" for name, folder in facts.channel_folders.items()]
     return [f"The job's inputs are: {_listed(places)}."]
+
+
+def saved_versions(lines: Iterable[str]) -> list[str]:
+    """Return a sentence with both versions, if scikit-learn has warned that another one saved the model."""
+    for line in lines:
+        if warning := _OTHER_VERSION.search(line):
+            return [f"scikit-learn {warning[1]} saved the model, and {warning[2]} has loaded it."]
+    return []
 
 
 def _joined(sentences: Iterable[str]) -> str:

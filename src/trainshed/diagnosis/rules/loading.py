@@ -79,10 +79,20 @@ def packaged_rules() -> tuple[Rule, ...]:
     """Return the rules that ship with trainshed, in the order in which they are tried."""
     rules: list[Rule] = []
     for name in _PACKAGED_FILES:
-        with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
-            rules += msgspec.convert(tomllib.load(file)["rule"], list[Rule])
+        rules += _rules_of(name)
     # A line may hold a symptom and, after it, the cause.
     return tuple(sorted(rules, key=lambda rule: rule.role not in ("noise", "cause")))
+
+
+@functools.cache
+def serving_rules() -> tuple[Rule, ...]:
+    """Return the rules that come before the others for the log of a model's server."""
+    return tuple(_rules_of("serving"))
+
+
+def _rules_of(name: str) -> list[Rule]:
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
+        return msgspec.convert(tomllib.load(file)["rule"], list[Rule])
 
 
 def _checked(table: object, position: int) -> Rule:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainshed.diagnosis.rules.loading import Rule, packaged_rules
+from trainshed.diagnosis.rules.loading import Rule, packaged_rules, serving_rules
 
 _USER_RULE_BUDGET_S = 2.0
 # One piece of a regex: an escape, a class in brackets, a count in braces, or any other character.
@@ -32,9 +32,10 @@ class _Pattern(NamedTuple):
 class Matcher:
     """Holds the rules for one reading of one log."""
 
-    def __init__(self, user_rules: Sequence[Rule]) -> None:
+    def __init__(self, user_rules: Sequence[Rule], *, is_server: bool = False) -> None:
         self._user_rules = [_TimedRule(rule) for rule in user_rules]
-        self._line_patterns = [pattern for pattern in _packaged_patterns() if not pattern.rule.exception_only]
+        self._patterns = _packaged_patterns(is_server)
+        self._line_patterns = [pattern for pattern in self._patterns if not pattern.rule.exception_only]
 
     @property
     def skipped(self) -> list[str]:
@@ -54,7 +55,7 @@ class Matcher:
 
         Each place is written as "path:function".
         """
-        return next(self._hits(text, _packaged_patterns(), places=places), None)
+        return next(self._hits(text, self._patterns, places=places), None)
 
     def find_user_matches(self, block: bytes) -> list[bytes]:
         """Return the first text that each of the user's patterns matches in a raw block of a large log."""
@@ -128,12 +129,9 @@ def required_literal(pattern: str) -> str:
 
 
 @functools.cache
-def _packaged_patterns() -> list[_Pattern]:
-    return [
-        _Pattern(rule, source, required_literal(source))
-        for rule in packaged_rules()
-        for source in rule.patterns
-    ]
+def _packaged_patterns(is_server: bool) -> list[_Pattern]:
+    rules = serving_rules() + packaged_rules() if is_server else packaged_rules()
+    return [_Pattern(rule, source, required_literal(source)) for rule in rules for source in rule.patterns]
 
 
 @functools.cache

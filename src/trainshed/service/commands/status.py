@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from trainshed.agent.isolation.probe import sandbox_problem
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.model.plans.plan import Gpu
+from trainshed.model.resources import Kind
 from trainshed.protocol.sagemaker.job_details import phase_word, waiting_for
+from trainshed.service.commands.endpoint_summaries import summarize
 from trainshed.service.core import Service
 from trainshed.store.metrics import OURS
 from trainshed.system.files import free_bytes, tree_bytes
@@ -21,6 +23,11 @@ class MachineUse(NamedTuple):
     gpus: list[Gpu]
     running: list[Job]
     queued: list[Job]  # In the order in which they would start.
+
+    @property
+    def slots_used(self) -> int:
+        """Replicas do not count, since they have slots of their own."""
+        return len([job for job in self.running if job.spec.kind is not Kind.REPLICA])
 
 
 def machine_use(service: Service) -> MachineUse:
@@ -42,7 +49,7 @@ def machine_summary(service: Service, *, max_queued: int | None = None) -> dict[
     use = machine_use(service)
     holders = {index: job for job in use.running for index in gpus_of(job)}
     return {
-        "slots": {"total": use.slots, "used": len(use.running)},
+        "slots": {"total": use.slots, "used": use.slots_used},
         "running": [
             {**_names(service, job), "phase": phase_word(job, job.phase), "gpus": gpus_of(job)}
             for job in use.running
@@ -77,6 +84,7 @@ async def service_status(service: Service) -> dict[str, Any]:
         "isolation": "process" if problem or service.config.current.isolation == "process" else "sandbox",
         "isolation_problem": problem,
         **machine_summary(service),
+        "endpoints": [summarize(service, endpoint) for endpoint in service.endpoints.all()],
         "pools": [
             {"job": name_of(job_id), "status": use.status.value, "keep_alive_s": use.keep_alive_s}
             for job_id, use in service.pools.live().items()

@@ -70,6 +70,8 @@ class Jobs:
         for kind in JOB_KINDS:
             if kind_word == kind.value and name != name_of(name):
                 return self.by_id(name)
+            if kind_word == kind.value and name == "last" and not self._store.catalog.exists(Ref(kind, name)):
+                return self.by_id(self._store.jobs.newest_id(caller.key_id, kind))
             if kind_word == kind.value and name:
                 return self.get(Ref(kind, name))
         if (ref := parse_arn(text)) and ref.kind.is_job:

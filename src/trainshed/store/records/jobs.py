@@ -58,12 +58,13 @@ class JobTable:
     def exists(self, job_id: str) -> bool:
         return self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone() is not None
 
-    def newest_id(self, key_id: str) -> str:
+    def newest_id(self, key_id: str, kind: Kind | None = None) -> str:
         """Return the id of the job that this key submitted last. Those that controllers made do not count."""
+        # A replica's row as a child goes when its endpoint is deleted.
         row = self._database.execute(
             "SELECT id FROM jobs WHERE key_id = ? AND NOT EXISTS (SELECT 1 FROM children WHERE job_id = jobs.id)"
-            " ORDER BY created_at DESC LIMIT 1",
-            (key_id,),
+            " AND +kind != ? AND +kind = coalesce(?, kind) ORDER BY created_at DESC LIMIT 1",
+            (key_id, Kind.REPLICA.value, kind.value if kind else None),
         ).fetchone()
         if row is None:
             raise NotFound(

@@ -92,7 +92,7 @@ def _of_the_service(service: Service) -> Iterator[tuple[str, str, Samples]]:
         [({}, max(waits_s, default=0))],
     )
     yield "slots", "Jobs that may run at once.", [({}, use.slots)]
-    yield "slots_used", "Jobs that run now.", [({}, len(use.running))]
+    yield "slots_used", "Jobs that run now.", [({}, use.slots_used)]
     yield "gpus", "GPUs that jobs may use.", [({}, len(use.gpus))]
     yield "gpus_used", "GPUs that jobs hold.", [({}, sum(len(gpus_of(job)) for job in use.running))]
     yield "warm_pools", "Warm pools, in use or available.", [({}, len(service.pools.live()))]

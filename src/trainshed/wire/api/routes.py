@@ -17,6 +17,7 @@ from trainshed.wire.api import (
     curves,
     diagnosis,
     endpoint_wait,
+    endpoints,
     job_actions,
     jobs,
     keys,
@@ -78,6 +79,11 @@ ROUTES = {
     "POST tunings/NAME/stop": ApiRoute(Access.WRITE, tunings.stop, browser=True),
     # Endpoints.
     "GET endpoint": ApiRoute(Access.ANY_KEY, endpoint_wait.describe),
+    # Endpoints.
+    "GET endpoints": ApiRoute(Access.READ, endpoints.list_endpoints, browser=True),
+    "GET endpoints/NAME/details": ApiRoute(Access.READ, endpoints.details, browser=True),
+    "GET endpoints/NAME/problems": ApiRoute(Access.READ, endpoints.problems, browser=True),
+    "POST endpoints/NAME/send-text": ApiRoute(Access.WRITE, endpoints.send_text, browser=True),
     # Buckets.
     "GET objects": ApiRoute(Access.ANY_KEY, buckets.list_objects),
     "GET buckets": ApiRoute(Access.READ, buckets.list_buckets),

@@ -29,6 +29,13 @@ export function duration(seconds) {
   return shown.map(([amount, unit]) => `${Math.floor(amount)} ${unit}`).join(" ");
 }
 
+export const latency = (ms) => (ms == null ? "–" : `${number(ms, 3)} ms`);
+
+export function replicaCounts({ ready_replicas: ready, desired_replicas: desired }) {
+  if (desired === 0) return ready ? "Awake" : "Asleep";
+  return `${ready} of ${desired} ready`;
+}
+
 export function ago(at, now) {
   const seconds = now - at;
   if (seconds < 60) return "just now";

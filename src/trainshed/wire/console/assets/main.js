@@ -4,6 +4,8 @@ import { api, ApiError, showTrouble, withQuery } from "./api.js";
 import { h } from "./dom.js";
 import compare from "./pages/compare.js";
 import diagnose from "./pages/diagnose.js";
+import endpoint from "./pages/endpoint.js";
+import endpoints from "./pages/endpoints.js";
 import job from "./pages/job.js";
 import jobs from "./pages/jobs.js";
 import tuning from "./pages/tuning.js";
@@ -11,7 +13,9 @@ import tunings from "./pages/tunings.js";
 import { command, empty, icon } from "./widgets.js";
 
 // By the path's first part: the page without a name, and the page with one.
-const PAGES = new Map([["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["diagnose", [diagnose]]]);
+const PAGES = new Map([
+  ["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["endpoints", [endpoints, endpoint]], ["diagnose", [diagnose]],
+]);
 const main = document.querySelector("main");
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 let leaving = new AbortController();

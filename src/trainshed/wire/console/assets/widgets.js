@@ -22,11 +22,17 @@ export const isLive = (job) => job.status === "in_progress" || job.status === "s
 // A `name` here is whatever finds a job: most often its `reference`, which is KIND/NAME where two kinds share a name.
 export const jobHref = (name, tab, query) => withQuery(`#/jobs/${encodeURIComponent(name)}${tab ? `/${tab}` : ""}`, query);
 export const tuningHref = (name) => `#/tuning/${encodeURIComponent(name)}`;
+export const endpointHref = (name) => `#/endpoints/${encodeURIComponent(name)}`;
 export const compareHref = (names) => withQuery("#/compare", { jobs: names.join(",") });
-export const parentLink = ({ kind, name }) => (kind === "tuning" ? ["trial of ", h("a", { href: tuningHref(name) }, name)] : `part of ${name}`);
 export const jobLink = (name) => h("a.name", { href: jobHref(name) }, name);
 export const created = (job, now) => h("time", { title: dateTime(job.created_at) }, ago(job.created_at, now));
 export const elapsed = (job, now) => duration((job.ended_at ?? now) - job.created_at);
+
+export function parentLink({ kind, name }) {
+  if (kind === "tuning") return ["trial of ", h("a", { href: tuningHref(name) }, name)];
+  if (kind === "endpoint") return ["replica of ", h("a", { href: endpointHref(name) }, name)];
+  return `part of ${name}`;
+}
 
 export function status(job) {
   if (job.status === "in_progress" && (job.waiting_for || job.phase === "pending")) return h("span.status.queued", "Queued");

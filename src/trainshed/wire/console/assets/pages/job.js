@@ -52,7 +52,7 @@ function header(job) {
         job.parent && h("span", parentLink(job.parent)))),
     !job.is_read_only && h("div.actions",
       job.status === "in_progress" && h("button", { "data-key": "stop", onclick: stop }, icon("stop"), "Stop"),
-      h("button", { "data-key": "rerun", onclick: rerun }, icon("rerun"), "Rerun")));
+      job.kind !== "replica" && h("button", { "data-key": "rerun", onclick: rerun }, icon("rerun"), "Rerun")));
 }
 
 function failure(job) {

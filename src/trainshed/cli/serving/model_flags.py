@@ -1,0 +1,68 @@
+"""The argument and the flags that describe a model, which `deploy` and `transform` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.common.decorators import with_flags
+from trainshed.cli.common.script_flags import chosen_interpreter, pairs_option
+from trainshed.client.display.terminal import one_line
+from trainshed.client.service.connection import Connection
+from trainshed.client.serving.model import ModelChoices, ModelPlan, plan_model
+from trainshed.client.submit.request import CALLERS_IMAGE
+
+
+def model_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add JOB_OR_PATH and the flags. All but those of the instances go to `prepare_model`."""
+    flags = [
+        click.argument("subject", metavar="JOB_OR_PATH"),
+        click.option(
+            "--handler", metavar="SCRIPT", help="The script with model_fn. [default: found in the job's code]"
+        ),
+        click.option("--source-dir", metavar="DIR", help="Upload this folder, not the handler alone."),
+        click.option("--image", metavar="URI", help="A SageMaker image. [default: the job's, for inference]"),
+        click.option("--python", metavar="PATH", help="Serve in this interpreter, whatever the image."),
+        pairs_option("--env", "variables", metavar="KEY=VALUE", help="A variable for the model's server."),
+        click.option(
+            "--instance-type",
+            metavar="TYPE",
+            default="ml.m5.xlarge",
+            show_default=True,
+            help="Decides the GPUs.",
+        ),
+        click.option(
+            "--instance-count",
+            type=click.IntRange(min=1),
+            default=1,
+            metavar="N",
+            help="Copies of the server. [default: 1]",
+        ),
+    ]
+    return with_flags(command, flags)
+
+
+def prepare_model(
+    connection: Connection,
+    *,
+    subject: str,
+    handler: str | None,
+    source_dir: str | None,
+    image: str | None,
+    python: str | None,
+    variables: dict[str, str],
+    warm: bool = False,
+) -> ModelPlan:
+    """Return the model that the values of `model_flags` describe, and say what was worked out."""
+    choices = ModelChoices(
+        handler, source_dir, image, chosen_interpreter(python), python is not None, variables, warm
+    )
+    plan = plan_model(connection, subject, choices)
+    model = f"the model of {plan.job_name}" if plan.job_name else str(plan.data)
+    handler_words = (
+        f"the handler {plan.program}" if plan.program else "the model's or the image's own handler"
+    )
+    image_words = "" if plan.image == CALLERS_IMAGE else f", as {plan.image.rpartition('/')[2]} would"
+    output.note(output.dim(one_line(f"Serving {model} with {handler_words}{image_words}.")))
+    return plan

@@ -1,0 +1,1 @@
+"""Deploys models, and talks to their endpoints."""

@@ -1,0 +1,115 @@
+"""Finds, deploys and deletes an endpoint, and reads its log."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, cast
+from urllib.parse import quote
+
+from trainshed.client.jobs.paths import job_path
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.model.data.locations import S3Location
+from trainshed.model.errors import TrainshedError
+from trainshed.protocol.endpoint_summary import EndpointDetails
+
+# The tag of a config and its model that `deploy` has made. They go when the endpoint has no more use for them.
+DEPLOYED_FOR = "trainshed:endpoint"
+_ENDPOINT_TEXT = re.compile(r"[a-zA-Z0-9:/-]+")
+_CHANGING = ("Creating", "Updating", "Deleting")
+_WAIT_S = 0.5
+
+
+def endpoint_path(text: str, verb: str) -> str:
+    """Return the path of a route for the endpoint that `text` finds."""
+    if not _ENDPOINT_TEXT.fullmatch(text):
+        raise TrainshedError(f"{text!r} is not an endpoint's name.", "`trainshed endpoints` lists them.")
+    return f"/_trainshed/endpoints/{quote(text, safe='')}/{verb}"
+
+
+def find_endpoint(connection: Connection, text: str) -> EndpointDetails:
+    """Return the endpoint that a person means by its name, its ARN or `last`."""
+    return cast(EndpointDetails, connection.own("GET", endpoint_path(text, "details")))
+
+
+def settled(connection: Connection, name: str, meanwhile: Callable[[], None]) -> dict[str, Any] | None:
+    """Return Describe once the endpoint is not changing, or None if there is no such endpoint.
+
+    `meanwhile` is called now and then during the wait.
+    """
+    while True:
+        try:
+            described = connection.own("GET", "/_trainshed/endpoint", {"name": name, "wait_s": _WAIT_S})
+            if described["EndpointStatus"] not in _CHANGING:
+                return described
+            meanwhile()
+        except ServiceError as error:
+            if error.code == "NotFound":
+                return None
+            raise
+
+
+def uploads_folder(connection: Connection, name: str) -> S3Location:
+    """Return the folder that holds all that `deploy` has uploaded for an endpoint."""
+    return S3Location(connection.default_bucket, f"deployments/{name}/")
+
+
+def new_config_name(name: str) -> str:
+    """Return a name for an endpoint's next config and model."""
+    return f"{name[:50].rstrip('-')}-{os.urandom(4).hex()}"
+
+
+def delete_endpoint(connection: Connection, endpoint: EndpointDetails) -> None:
+    """Delete an endpoint, with the config, the model and the uploads that `deploy` made for it."""
+    name = endpoint["name"]
+    connection.sagemaker("DeleteEndpoint", {"EndpointName": name})
+    settled(connection, name, lambda: None)
+    if discard_config(connection, name, endpoint["config_name"]):
+        folder = uploads_folder(connection, name)
+        query = {"bucket": folder.bucket, "prefix": folder.key}
+        while objects := connection.own("GET", "/_trainshed/objects", query)["objects"]:
+            for each in objects:
+                connection.read("s3", "DELETE", f"/{folder.bucket}/{each['key']}")
+
+
+def discard_config(connection: Connection, name: str, config_name: str) -> bool:
+    """Delete a config and its model if `deploy` made them for this endpoint, and return whether it did."""
+    try:
+        config = connection.sagemaker("DescribeEndpointConfig", {"EndpointConfigName": config_name})
+    except ServiceError:
+        return False
+    tags = connection.sagemaker("ListTags", {"ResourceArn": config["EndpointConfigArn"]})["Tags"]
+    if {"Key": DEPLOYED_FOR, "Value": name} not in tags:
+        return False
+    connection.sagemaker("DeleteEndpointConfig", {"EndpointConfigName": config_name})
+    with suppress(ServiceError):  # Somebody has deleted it already.
+        connection.sagemaker("DeleteModel", {"ModelName": config_name})
+    return True
+
+
+class EndpointLog:
+    """Reads the logs of an endpoint's replicas, as they come and go."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._next_lines: dict[str, int] = {}  # By the replica's address.
+
+    def skip(self, endpoint: EndpointDetails, *, keep_lines: int = 0) -> None:
+        """Pass over what the replicas have printed so far, but for the last lines of those that run."""
+        for replica in endpoint["replicas"]:
+            is_current = replica["ended_at"] is None or replica is endpoint["replicas"][-1]
+            kept = keep_lines if is_current else 0
+            self._next_lines[replica["address"]] = max(replica["log_lines"] - kept, 0)
+
+    def read(self, endpoint: EndpointDetails) -> Iterator[tuple[str, str]]:
+        """Yield a replica's name and its whole lines, for all that is new."""
+        for replica in endpoint["replicas"]:
+            address = replica["address"]
+            while (line := self._next_lines.get(address, 0)) < replica["log_lines"]:
+                path = job_path(address, "log")
+                with self._connection.open_response("trainshed", "GET", path, query={"line": line}) as answer:
+                    page = answer.read()
+                    self._next_lines[address] = int(answer.headers["X-Trainshed-Next-Line"])
+                if not page:
+                    break
+                yield replica["name"], page.decode(errors="replace")

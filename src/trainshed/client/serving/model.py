@@ -1,0 +1,272 @@
+"""Makes a CreateModel request from a training job or from a model's files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainshed.client.jobs.job import find_job
+from trainshed.client.jobs.paths import job_path
+from trainshed.client.service.connection import Connection, ServiceDown, ServiceError
+from trainshed.client.serving.handler import (
+    DEFAULT_HANDLER,
+    Code,
+    find_handler,
+    framework_of,
+    inference_image,
+    read_code,
+)
+from trainshed.client.submit.request import CALLERS_IMAGE, DEFAULT_ROLE, build_options, local_path, role_arn
+from trainshed.client.submit.source import Source
+from trainshed.client.submit.submission import (
+    folders_to_leave_out,
+    forgotten_neighbours,
+    locate_script,
+    upload_channel,
+)
+from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
+from trainshed.model.errors import NotFound, TrainshedError, WrongState
+from trainshed.model.images.names import parse_image
+from trainshed.model.plans.toolkit import script_settings
+from trainshed.protocol.job_summary import JobDetails, aws_spelling
+
+_ARCHIVE_ENDINGS = (".tar.gz", ".tgz")
+
+
+class ModelChoices(NamedTuple):
+    """What the user has said of a model. The rest is worked out."""
+
+    handler: str | None
+    source_dir: str | None
+    image: str | None
+    interpreter: str | None  # The user's own.
+    own_python: bool  # Use that whatever the image.
+    variables: Mapping[str, str]
+    warm: bool = False
+
+
+class LocalHandler(NamedTuple):
+    """A handler on this machine."""
+
+    folder: Path
+    program: str  # Relative to the folder.
+    alone: bool  # Nothing else of the folder goes with it.
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.program
+
+
+@dataclass
+class ModelPlan:
+    """A model before it is created. It can be created again and again, each time with the handler as it is then."""
+
+    connection: Connection
+    data: str | Path  # A URI, or a path that is still to be uploaded.
+    job_name: str | None = None
+    image: str = CALLERS_IMAGE
+    program: str | None = None
+    local_handler: LocalHandler | None = None
+    job_code: str | None = None  # The URI of the job's upload, if the handler is in that.
+    job_code_origin: LocalHandler | None = None  # Where that was uploaded from.
+    data_folders: list[Path] = field(default_factory=list)  # They are not code, wherever they lie.
+    variables: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    scripts_for_framework: list[bytes] | None = None  # None if the image tells the framework.
+
+    def create(self, name: str, uploads: S3Location, tags: Mapping[str, str]) -> list[str]:
+        """Upload what is local into a folder, create the model, and return notices for the user."""
+        variables = {}
+        notices = []
+        if self.program:
+            variables["SAGEMAKER_PROGRAM"] = self.program
+        if self.local_handler:
+            source = self.source()
+            notices = source.omissions()
+            if self.local_handler.alone:
+                notices += forgotten_neighbours(self.local_handler.path, ())
+            archive = uploads.child("sourcedir.tar.gz")
+            source.upload(self.connection, archive)
+            variables["SAGEMAKER_SUBMIT_DIRECTORY"] = str(archive)
+        elif self.job_code:
+            variables["SAGEMAKER_SUBMIT_DIRECTORY"] = self.job_code
+        if self.scripts_for_framework is not None:
+            handler = [self.local_handler.path.read_bytes()] if self.local_handler else []
+            variables["TRAINSHED_SERVER_FRAMEWORK"] = framework_of([*handler, *self.scripts_for_framework])
+        if isinstance(self.data, Path):
+            self.data = _upload_model(self.connection, self.data, uploads)
+        request = {
+            "ModelName": name,
+            "ExecutionRoleArn": role_arn(DEFAULT_ROLE),
+            "PrimaryContainer": {
+                "Image": self.image,
+                "Environment": variables | self.variables,
+                **_data_fields(self.data),
+            },
+            "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+        }
+        self.connection.sagemaker("CreateModel", request, build_options(self.connection, **self.options))
+        return notices
+
+    def source(self) -> Source:
+        """Return the files of the local handler."""
+        handler = self.local_handler
+        assert handler is not None
+        source = Source(handler.folder)
+        if not handler.alone:
+            excluded = folders_to_leave_out(self.connection, handler.path, self.data_folders, ())
+            source.add_folder(handler.folder, excluded=excluded)
+        source.add_file(handler.program, handler.path)
+        return source
+
+
+def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> ModelPlan:
+    """Return the model of a job, of an S3 URI or of a local path. Nothing is uploaded or created yet."""
+    if choices.source_dir and not choices.handler:
+        raise TrainshedError("--source-dir needs --handler.", "Name the script in it that has model_fn.")
+    job = _job_named(connection, subject)
+    plan = _plan_for_job(connection, job, choices) if job else _plan_for_files(connection, subject, choices)
+    if choices.handler:
+        folder, program = locate_script(choices.handler, choices.source_dir)
+        if isinstance(folder, S3Location):
+            plan.job_code = str(folder)
+        else:
+            plan.local_handler = LocalHandler(folder, program, alone=not choices.source_dir)
+        plan.program = program
+    if choices.own_python:
+        plan.options.update(interpreter=choices.interpreter, own_python=True)
+    plan.options["warm"] = choices.warm
+    plan.variables.update(choices.variables)
+    return plan
+
+
+def _job_named(connection: Connection, subject: str) -> JobDetails | None:
+    """Return the job that is meant, or None for files. A job comes first, since `get` makes a folder of its name."""
+    if subject.startswith(("s3://", "file://")):
+        return None
+    try:
+        return find_job(connection, "training/last" if subject == "last" else subject)[1]
+    except ServiceDown:
+        raise
+    except TrainshedError as error:
+        is_ambiguous = isinstance(error, ServiceError) and error.code != "NotFound"
+        if is_ambiguous or subject == "last":
+            raise
+    if not os.path.exists(subject):
+        raise NotFound(
+            f"There is no job and no file named {subject!r}.",
+            "Give a training job, a model.tar.gz, a folder or an s3:// URI.",
+        )
+    return None
+
+
+def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices) -> ModelPlan:
+    plan = ModelPlan(connection, _model_uri(connection, job), job_name=job["name"])
+    plan.data_folders = [path for each in job["inputs"] if (path := local_path(each["source"]))]
+    plan.image = choices.image or inference_image(job["image"])
+    described = connection.own("GET", job_path(job["address"]))
+    script = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
+    framework = parse_image(plan.image).framework
+    environment = job["environment"] or {}
+    is_own_container = bool(environment.get("container")) and not choices.image
+    needs_framework = framework in (None, "python") and not is_own_container
+
+    training_script, code_uri = script or ("", None)
+    code = Code({})
+    if code_uri and code_uri.startswith(("s3://", "file://")) and (needs_framework or not choices.handler):
+        code = read_code(connection, parse_location(code_uri))
+    if needs_framework:
+        plan.scripts_for_framework = [code.scripts.get(training_script, b"")]
+        framework = framework_of(plan.scripts_for_framework)
+    if not choices.handler and (program := find_handler(code.scripts, training_script, framework)):
+        plan.program = program
+        plan.job_code = code_uri
+        if plan.scripts_for_framework is not None:
+            plan.scripts_for_framework.append(code.scripts[program])
+        if code.origin:
+            plan.job_code_origin = LocalHandler(code.origin, program, alone=code.file_count == 1)
+
+    plan.options["interpreter"] = choices.interpreter
+    # The interpreter that has saved a model can load it. One that trainshed built is the image's anyway.
+    trained_with = environment.get("interpreter")
+    if trained_with and not choices.image and _is_users_interpreter(connection, trained_with):
+        plan.options.update(interpreter=trained_with, own_python=True)
+    return plan
+
+
+def _is_users_interpreter(connection: Connection, interpreter: str) -> bool:
+    if connection.home is None or connection.runs_jobs_elsewhere:
+        return False
+    return os.path.exists(interpreter) and not Path(interpreter).is_relative_to(connection.home.cache)
+
+
+def _model_uri(connection: Connection, job: JobDetails) -> str:
+    """Return the archive or the prefix that holds the job's own model. Raise if there is none."""
+    name = job["reference"]
+    if job["model"] is None:
+        raise TrainshedError(f"{name} is a {job['kind']} job, which saves no model.", "Name a training job.")
+    if job["status"] not in ("completed", "stopped"):
+        command = "why" if job["status"] == "failed" else "wait"
+        raise WrongState(
+            f"The job {name} is {aws_spelling(job['status'])}, so it has no model to serve.",
+            f"Try `trainshed {command} {name}`.",
+        )
+    results = connection.own("GET", job_path(job["address"], "results"))
+    files = [file for file in results["files"] if file["folder"] == "model"]
+    if not files:
+        raise NotFound(f"The job {name} saved no model.", "A script saves it under SM_MODEL_DIR.")
+    for file in files:
+        if file["change"]:
+            raise WrongState(
+                f"{file['location']} has been {file['change']} since the job {name} wrote it.",
+                "To serve what is there now, give its URI.",
+            )
+    is_archive = not files[0]["path"]
+    return str(files[0]["location"]) if is_archive else f"{results['location']}/model/"
+
+
+def _plan_for_files(connection: Connection, subject: str, choices: ModelChoices) -> ModelPlan:
+    path = local_path(subject)
+    if path and not path.exists():
+        raise NotFound(f"There is no file {path}.", "Give a model.tar.gz, a folder or an s3:// URI.")
+    plan = ModelPlan(connection, path or subject, image=choices.image or CALLERS_IMAGE)
+    plan.data_folders = [path] if path else []
+    plan.options.update(interpreter=choices.interpreter, own_python=not choices.image)
+    if choices.image and not (choices.handler and parse_image(choices.image).framework in (None, "python")):
+        return plan
+    plan.scripts_for_framework = []
+    if not choices.handler:
+        scripts = {}
+        if subject.endswith(_ARCHIVE_ENDINGS) or (path and path.is_dir()):
+            location = LocalLocation(str(path)) if path else parse_location(subject)
+            scripts = read_code(connection, location, under="code/").scripts
+        if DEFAULT_HANDLER not in scripts:
+            raise TrainshedError(
+                f"{subject} has no code/{DEFAULT_HANDLER}, so nothing says how to load it.",
+                "Name a script that has model_fn with --handler, or an image that knows the format with --image.",
+            )
+        plan.program = DEFAULT_HANDLER
+        plan.scripts_for_framework.append(scripts[DEFAULT_HANDLER])
+    return plan
+
+
+def _upload_model(connection: Connection, path: Path, uploads: S3Location) -> str:
+    """Store a copy, so that every replica loads the same model whatever becomes of the file. Return its URI."""
+    if path.name.endswith(_ARCHIVE_ENDINGS) and path.is_file():
+        archive = uploads.child("model.tar.gz")
+        connection.put_object(archive.bucket, archive.key, path)
+        return str(archive)
+    upload_channel(connection, "model", path, uploads.child("model"))
+    return f"{uploads.child('model')}/"
+
+
+def _data_fields(uri: str) -> dict[str, Any]:
+    if uri.endswith(_ARCHIVE_ENDINGS):
+        return {"ModelDataUrl": uri}
+    data_type = "S3Prefix" if uri.endswith("/") else "S3Object"
+    return {
+        "ModelDataSource": {
+            "S3DataSource": {"S3Uri": uri, "S3DataType": data_type, "CompressionType": "None"}
+        }
+    }

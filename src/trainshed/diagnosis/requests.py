@@ -1,0 +1,114 @@
+"""Finds a failed request's part of a server's log, and says why the request failed."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from trainshed.diagnosis.reader import diagnose
+from trainshed.diagnosis.rules.advice import saved_versions
+from trainshed.diagnosis.rules.loading import Rule
+from trainshed.model.diagnosis import Diagnosis, Facts
+from trainshed.model.resources import Kind
+
+# The lines with which our own model server opens a report.
+_REQUEST_FAILED = "A request failed ("
+_WORKER_LOST = ("A request had no answer after ", "A worker was killed by ", "A worker exited ")
+_TRACEBACK = "Traceback (most recent call last):"
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_STACK_HEADING = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first")
+_SERVER_FOLDER = "/_trainshed_server/"
+_MAX_REPORT_LINES = 200
+
+
+class Excerpt(NamedTuple):
+    """Some lines that follow one another in a log."""
+
+    first_line: int  # Counted from 1.
+    lines: list[str]
+
+
+def request_report(log: Excerpt, *, content_type: str | None, size_bytes: int, status: int) -> Excerpt | None:
+    """Return what a server printed about a request, from its log around the time of the answer.
+
+    `status` is the server's, and 0 if it gave none.
+    """
+    heading = f"{_REQUEST_FAILED}Content-Type: {content_type or 'none'},"
+    starts = [
+        index
+        for index, line in enumerate(log.lines)
+        if line.startswith(heading) and line.endswith(f" {size_bytes} bytes).")
+    ]
+    if starts:
+        return _report_from(log, starts[-1])
+    # A handler that refuses a request prints nothing, so any traceback nearby is another request's.
+    if 400 <= status < 500:
+        return None
+    starts = [index for index, line in enumerate(log.lines) if line.startswith(_WORKER_LOST)]
+    return _report_from(log, starts[-1]) if starts else last_traceback(log)
+
+
+def last_traceback(log: Excerpt) -> Excerpt | None:
+    """Return the log's last traceback, with those that it is chained to."""
+    starts = [
+        index
+        for index, line in enumerate(log.lines)
+        if line.startswith(_TRACEBACK) and not _follows_chain(log.lines, index)
+    ]
+    return _report_from(log, starts[-1]) if starts else None
+
+
+def diagnose_request(report: Excerpt, start_of_log: Sequence[str], rules: Sequence[Rule]) -> Diagnosis:
+    """Return why a request failed. The start of the log has the warnings from the loading of the model."""
+    facts = Facts(kind=Kind.REPLICA, failed=True, first_line=report.first_line)
+    diagnosis = diagnose("\n".join([*report.lines, ""]), facts=facts, rules=rules)
+    if diagnosis.kind == "version_clash":
+        return replace(diagnosis, summary=" ".join([diagnosis.summary, *saved_versions(start_of_log)]))
+    return diagnosis
+
+
+def without_server_frames(lines: Sequence[str]) -> list[str]:
+    """Return a traceback without the frames of our own model server, which say nothing to its user."""
+    kept = []
+    is_ours = False
+    for line in lines:
+        if not line.startswith("    "):  # A frame's source is indented more than the frame.
+            is_ours = line.startswith("  File ") and _SERVER_FOLDER in line
+        if not is_ours:
+            kept.append(line)
+    return kept
+
+
+def _follows_chain(lines: Sequence[str], index: int) -> bool:
+    return any(line.startswith(_CHAINED) for line in lines[max(index - 2, 0) : index])
+
+
+def _report_from(log: Excerpt, start: int) -> Excerpt:
+    """Return the lines from `start` to the exception that ends their traceback, or to the end of a stack."""
+    lines = log.lines
+    end = start + 1
+    while end < len(lines):
+        line = lines[end]
+        is_heading = line.startswith((_TRACEBACK, *_CHAINED)) or _STACK_HEADING.match(line)
+        if is_heading or not line or line.startswith(" "):
+            end += 1
+        elif chained_at := _next_chain(lines, end):
+            end = chained_at
+        else:
+            is_exception = any(each.startswith(_TRACEBACK) for each in lines[start:end])
+            if is_exception:
+                end += 1
+            break
+    start = max(start, end - _MAX_REPORT_LINES)
+    return Excerpt(log.first_line + start, lines[start:end])
+
+
+def _next_chain(lines: Sequence[str], exception_at: int) -> int | None:
+    """Return the index of the line that chains an exception to the next one, if it has such a line."""
+    for index in range(exception_at + 1, len(lines)):
+        if lines[index].startswith(_CHAINED):
+            return index
+        if lines[index].startswith((_TRACEBACK, _REQUEST_FAILED, *_WORKER_LOST)):
+            break
+    return None

@@ -1,0 +1,171 @@
+"""Says what is wrong with an endpoint: a failed deployment, replicas that crash, or failing requests."""
+
+import asyncio
+import time
+
+from trainshed.diagnosis.requests import (
+    Excerpt,
+    diagnose_request,
+    last_traceback,
+    request_report,
+    without_server_frames,
+)
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.endpoints.records import Deployment, Endpoint, Replica
+from trainshed.model.endpoints.traffic import FailedInvocation
+from trainshed.protocol.endpoint_summary import EndpointProblem
+from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.service.commands.endpoint_summaries import replica_reference
+from trainshed.service.core import Service
+from trainshed.service.jobs.attempts.cause import users_rules
+from trainshed.store.logs import Logs
+
+_HOST = "algo-1"
+_EXCERPT_BYTES = 256 << 10
+_RECENT_S = 3600  # A crash that is older has been got over.
+# A server's output reaches the store a moment after its answer has reached the client.
+_USUAL_LOG_DELAY_S = 0.4
+_LONGEST_LOG_DELAY_S = 3
+_LOOK_AGAIN_S = 0.1
+_AROUND_A_REQUEST_S = 2
+
+
+async def problems(service: Service, endpoint: Endpoint) -> list[EndpointProblem]:
+    """Return the endpoint's problems, newest first. Those of a deployment that has been replaced are left out."""
+    replicas = service.endpoints.replicas(endpoint.name)
+    found = []
+    if endpoint.failure_reason:
+        found.append(_failed_deployment(service, endpoint))
+    if endpoint.live:
+        live_replicas = [each for each in replicas if each.generation == endpoint.live.generation]
+        # A failed change of capacity is reported above already.
+        crash = _crash(service, [each for each in live_replicas if each.job_id != endpoint.failed_job_id])
+        failure = _failure_to_explain(service, endpoint, endpoint.live, live_replicas)
+        if crash:
+            found.append(crash)
+        # While replicas crash, that is why requests get no answer.
+        if failure and (failure.model_status or not crash):
+            found.append(await _failed_request(service, failure))
+    return sorted(found, key=lambda problem: problem["at"], reverse=True)
+
+
+def _failed_deployment(service: Service, endpoint: Endpoint) -> EndpointProblem:
+    title = "The endpoint could not be created."
+    if endpoint.live:
+        title = "The latest update failed, so the endpoint serves what it served before."
+    reason = endpoint.failure_reason or ""
+    problem = _failed_job(service, title, endpoint.modified_at, endpoint.failed_job_id, reason)
+    problem["is_of_deployment"] = True
+    return problem
+
+
+def _crash(service: Service, replicas: list[Replica]) -> EndpointProblem | None:
+    since = time.time() - _RECENT_S
+    failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
+    if not failed:
+        return None
+    last = max(failed, key=lambda each: each.ended_at or 0)
+    title = "A replica has failed."
+    if len(failed) > 1:
+        title = f"{len(failed)} replicas have failed lately. This is the last."
+    return _failed_job(service, title, last.ended_at or 0, last.job_id, last.failure or "")
+
+
+def _failed_job(service: Service, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
+    """Return the problem of a replica that has ended. `reason` stands in where its log shows no cause."""
+    diagnosis = Diagnosis("cause_absent", "unknown", reason)
+    if job_id is None or not service.store.jobs.exists(job_id):
+        return _problem(title, at, diagnosis, None, None)
+    stored = service.jobs.by_id(job_id).diagnosis
+    traceback = None
+    if stored and stored.verdict == "cause":
+        diagnosis = stored
+        # Without an exception in the cause, the last traceback is that of some earlier request.
+        if stored.exception:
+            first_line, text = service.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
+            traceback = last_traceback(Excerpt(first_line + 1, _lines(text)))
+    return _problem(title, at, diagnosis, traceback, job_id)
+
+
+def _failure_to_explain(
+    service: Service, endpoint: Endpoint, live: Deployment, replicas: list[Replica]
+) -> FailedInvocation | None:
+    """Return the newest request that the live deployment has failed, or that was refused since it began."""
+    job_ids = {replica.job_id for replica in replicas}
+    for failure in service.endpoints.traffic.failures(endpoint.name):
+        if failure.job_id in job_ids or (failure.job_id is None and failure.at > live.started_at):
+            return failure
+    return None
+
+
+async def _failed_request(service: Service, failure: FailedInvocation) -> EndpointProblem:
+    facts = f"{failure.content_type or 'no content type'}, {failure.size_bytes:,} bytes"
+    title = f"A request ({facts}) got a {failure.code}."
+    if failure.job_id is None:
+        refusal = Diagnosis(
+            "cause", "refused", failure.message, retry_helps=failure.code != "ValidationError"
+        )
+        return _problem(title, failure.at, refusal, None, None)
+    report = await _report_of(service.store.logs, failure.job_id, failure)
+    fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
+    diagnosis = Diagnosis("cause_absent", "unknown", failure.message, fix=fix)
+    if report:
+        start_of_log = _lines(service.store.logs.read(failure.job_id, _HOST, 0, _EXCERPT_BYTES))
+        found = await asyncio.to_thread(
+            lambda: diagnose_request(report, start_of_log, users_rules(service.home))
+        )
+        if found.verdict == "cause":
+            diagnosis = found
+    return _problem(title, failure.at, diagnosis, report, failure.job_id)
+
+
+async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:
+    """Return what the replica printed about a request, after waiting for that if the request is new."""
+    await asyncio.sleep(failure.at + _USUAL_LOG_DELAY_S - time.time())
+    while True:
+        report = request_report(
+            _log_around(logs, job_id, failure.at),
+            content_type=failure.content_type,
+            size_bytes=failure.size_bytes,
+            status=failure.model_status or 0,
+        )
+        if report or time.time() > failure.at + _LONGEST_LOG_DELAY_S:
+            return report
+        await asyncio.sleep(_LOOK_AGAIN_S)
+
+
+def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
+    """Return what a replica printed around a moment. Of much output, it keeps that nearest to the moment."""
+    streams = logs.streams_of(job_id)
+    if not streams:
+        return Excerpt(1, [])
+    stream = streams[0]
+    before, middle, after = (
+        logs.offset_at(stream, int(1000 * (at + shift_s)))
+        for shift_s in (-_AROUND_A_REQUEST_S, 0, _AROUND_A_REQUEST_S)
+    )
+    low = max(before, middle - _EXCERPT_BYTES)
+    high = min(after, middle + _EXCERPT_BYTES)
+    first = next(logs.chunks_between(stream, low, high, backward=False), None)
+    if first is None:
+        return Excerpt(1, [])
+    return Excerpt(
+        first.first_line + 1, _lines(logs.read(job_id, _HOST, first.first_line, high - first.start))
+    )
+
+
+def _lines(text: bytes) -> list[str]:
+    return text.decode(errors="replace").split("\n")[:-1]
+
+
+def _problem(
+    title: str, at: float, diagnosis: Diagnosis, traceback: Excerpt | None, job_id: str | None
+) -> EndpointProblem:
+    return {
+        "title": title,
+        "is_of_deployment": False,
+        "at": at,
+        "diagnosis": plain(diagnosis),
+        "traceback": without_server_frames(traceback.lines) if traceback else [],
+        "replica": replica_reference(job_id) if job_id else None,
+    }

@@ -1,0 +1,93 @@
+"""The routes that list endpoints, describe one, explain its failures, and send it the console's requests."""
+
+import re
+import time
+
+from msgspec import Struct
+
+from trainshed.model.endpoints.records import Endpoint
+from trainshed.model.errors import TrainshedError
+from trainshed.service.commands import endpoint_summaries
+from trainshed.service.serving.errors import InvocationError
+from trainshed.service.serving.proxy import Invocation, invoke
+from trainshed.wire.api.parameters import Answer, read_body
+from trainshed.wire.http.call import Call
+
+_MAX_SHOWN_BYTES = 100_000
+_MEDIA_TYPE = re.compile(r"[ -~]{1,200}")
+# Handlers unpickle other types, such as NumPy's, and a browser's session may not bring code.
+_TEXT_TYPE = re.compile(r"text/[\w.+-]+|application/(json|jsonlines|x-text)")
+
+
+class _TextRequest(Struct):
+    body: str
+    content_type: str
+    accept: str = ""
+    variant: str = ""
+    target_model: str = ""
+
+
+async def list_endpoints(call: Call) -> Answer:
+    """Return every endpoint, newest first."""
+    endpoints = reversed(call.service.endpoints.all())
+    return {
+        "now": time.time(),
+        "endpoints": [endpoint_summaries.summarize(call.service, each) for each in endpoints],
+    }
+
+
+async def details(call: Call) -> Answer:
+    return endpoint_summaries.details(call.service, _named_endpoint(call), call.key)
+
+
+async def problems(call: Call) -> Answer:
+    from trainshed.service.commands import endpoint_problems  # It is slow to import, and few calls need it.
+
+    endpoint = _named_endpoint(call)
+    found = await endpoint_problems.problems(call.service, endpoint)
+    return {"name": endpoint.name, "status": endpoint.state.value, "now": time.time(), "problems": found}
+
+
+async def send_text(call: Call) -> Answer:
+    """Invoke the endpoint with a text, and return the start of its answer as text, or else its error."""
+    endpoint, asked = _named_endpoint(call), read_body(call, _TextRequest)
+    if not _TEXT_TYPE.fullmatch(asked.content_type):
+        raise TrainshedError(
+            "The console sends only text/* and JSON.", "`trainshed invoke` sends any content type."
+        )
+    if endpoint.shown.asynchronous:
+        raise TrainshedError("The endpoint is asynchronous.", "Call InvokeEndpointAsync.")
+    headers = {"Content-Type": asked.content_type}
+    if asked.accept:
+        if not _MEDIA_TYPE.fullmatch(asked.accept):
+            raise TrainshedError("Accept is not a content type.", "Write it as application/json.")
+        headers["Accept"] = asked.accept
+    body = asked.body.encode()
+    invocation = Invocation(
+        body=lambda: body,
+        size_bytes=len(body),
+        headers=headers,
+        timeout_s=call.service.config.current.invocation_timeout_s,
+        target_variant=asked.variant or None,
+        target_model=asked.target_model or None,
+    )
+    endpoints = call.service.endpoints
+    started_at = time.monotonic()
+    try:
+        async with invoke(endpoints.routers[endpoint.name], endpoints.traffic, invocation) as answer:
+            content = await answer.read()
+    except InvocationError as error:
+        return {"error": error.code, "text": error.message}
+    return {
+        "error": None,
+        "text": content[:_MAX_SHOWN_BYTES].decode(errors="replace"),
+        "is_cut": len(content) > _MAX_SHOWN_BYTES,
+        "size_bytes": len(content),
+        "content_type": answer.response.headers.get("Content-Type"),
+        "variant": answer.variant.name,
+        "took_s": time.monotonic() - started_at,
+    }
+
+
+def _named_endpoint(call: Call) -> Endpoint:
+    return endpoint_summaries.find_endpoint(call.service, call.name, call.key)

@@ -1,0 +1,38 @@
+from trainshed.diagnosis.requests import Excerpt, diagnose_request, request_report
+
+TEXT = """\
+A request failed (Content-Type: text/csv, Accept: none, 12 bytes).
+Traceback (most recent call last):
+  File "inference.py", line 4, in input_fn
+    return TABLE[body]
+KeyError: 'a message
+of two lines'
+
+During handling of the above exception, another exception occurred:
+
+Traceback (most recent call last):
+  File "/env/site-packages/sklearn/tree/_classes.py", line 9, in predict
+    work()
+AttributeError: 'DecisionTreeClassifier' object has no attribute 'monotonic_cst'
+another request's own output
+A request failed (Content-Type: text/csv, Accept: none, 112 bytes).
+Traceback (most recent call last):
+  File "inference.py", line 8, in predict_fn
+ZeroDivisionError: division by zero
+"""
+LOG = Excerpt(101, TEXT.splitlines())
+WARNING = "Trying to unpickle estimator DecisionTreeClassifier from version 1.2.1 when using version 1.4.2. This might"
+
+
+def test_a_request_gets_its_own_whole_traceback_and_the_versions_from_the_loading():
+    report = request_report(LOG, content_type="text/csv", size_bytes=12, status=500)
+
+    assert report == Excerpt(101, LOG.lines[:13])
+    found = diagnose_request(report, [WARNING], ())
+    assert found.kind == "version_clash"
+    assert found.summary.endswith("scikit-learn 1.2.1 saved the model, and 1.4.2 has loaded it.")
+    assert found.evidence[-1].line == 113
+
+
+def test_a_request_that_the_handler_refused_is_not_given_anothers_traceback():
+    assert request_report(LOG, content_type="application/json", size_bytes=12, status=400) is None
