@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trainshed.client.startup import is_running
 from trainshed.model.errors import TrainshedError
+from trainshed.model.resources import Kind
 from trainshed.store.database import sync_path
 from trainshed.store.schema import MIGRATIONS, refuse_newer
 from trainshed.store.soundness import find_damage, format_of, read_only
@@ -31,6 +32,7 @@ class RestoreReport(NamedTuple):
 class _Unfinished(NamedTuple):
     name: str
     host_folders: list[str]  # Within jobs/. A queued job has none.
+    is_replica: bool  # Its endpoint replaces it, so the user need not hear of it.
 
 
 def restore(home: Home, root: Path) -> RestoreReport:
@@ -57,11 +59,12 @@ def restore(home: Home, root: Path) -> RestoreReport:
             home.restoring.unlink()
             sync_path(home.root)
             problems = [str(mismatch) for mismatch in find_mismatches(expected, home.root.joinpath)]
+    jobs = [job for job in unfinished if not job.is_replica]
     return RestoreReport(
         label.taken_at,
         copier.copied_bytes,
-        lost=[job.name for job in unfinished if job.host_folders],
-        queued=[job.name for job in unfinished if not job.host_folders],
+        lost=[job.name for job in jobs if job.host_folders],
+        queued=[job.name for job in jobs if not job.host_folders],
         problems=problems,
     )
 
@@ -89,7 +92,7 @@ def _unfinished_jobs(connection: sqlite3.Connection) -> list[_Unfinished]:
         folders = [
             f"{job.get('id', name)}.{each['number']}/{host}" for each in running for host in each["hosts"]
         ]
-        jobs.append(_Unfinished(name, folders))
+        jobs.append(_Unfinished(name, folders, is_replica=job["spec"].get("kind") == Kind.REPLICA.value))
     return jobs
 
 

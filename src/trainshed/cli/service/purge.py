@@ -5,7 +5,7 @@ import json
 import click
 
 from trainshed.cli.common import output
-from trainshed.cli.service.shutdown import stop_all_jobs
+from trainshed.cli.service.shutdown import stop_all_jobs, wait_for_exit
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
 from trainshed.model.errors import TrainshedError
@@ -31,7 +31,8 @@ def purge(yes: bool) -> None:
         # Only the service reaches the agents on other nodes. It stops replicas as it shuts down.
         connection = Connection.open()
         stop_all_jobs(connection)
-        connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
+        answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
+        wait_for_exit(answer["pid"], home)
     elsewhere = [
         path.resolve() for path in (home.objects, home.logs, home.jobs, home.cache) if path.is_symlink()
     ]

@@ -32,7 +32,7 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
         stop_all_jobs(connection)
     answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
     if connection.home:
-        _wait_for_exit(answer["pid"], connection.home)
+        wait_for_exit(answer["pid"], connection.home)
     if as_json:
         output.print_json(answer)
         return
@@ -68,7 +68,7 @@ def stop_all_jobs(connection: Connection) -> None:
         output.note(f"Stopped {', '.join(job.name for job in jobs)}.")
 
 
-def _wait_for_exit(pid: int, home: Home) -> None:
+def wait_for_exit(pid: int, home: Home) -> None:
     """Wait for the keeper too, which holds the port and the home's lock a moment longer."""
     import psutil
 
