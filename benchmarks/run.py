@@ -14,8 +14,18 @@ from transform import transform
 PARTS = {
     part.__name__: part
     for part in (
-        *(latency.one_script, latency.many_scripts, latency.functions, latency.pytorch, latency.sdk),
-        *(latency.commands, load.overhead, load.packing, load.logs, load.history, s3.transfers, s3.listings),
+        latency.one_script,
+        latency.many_scripts,
+        latency.functions,
+        latency.pytorch,
+        latency.sdk,
+        latency.commands,
+        load.overhead,
+        load.packing,
+        load.logs,
+        load.history,
+        s3.transfers,
+        s3.listings,
         built_in_xgboost,
         processing,
         transform,

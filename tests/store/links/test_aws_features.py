@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
+from support.create_request import parse
 from support.machines.minio import KEY_ID, SECRET
 from support.s3 import keys_in, read
 from support.shed import unique
 from trainshed.client.service.connection import ServiceError
 from trainshed.model.data.bucket_link import OutsideKeys, OutsideLink
-from trainshed.model.data.locations import S3Location
 from trainshed.protocol.signatures.verify import Message
 from trainshed.store.keys import KeyKind
 from trainshed.store.links.outside import LinkedOutside
@@ -66,13 +66,10 @@ def test_results_that_go_to_aws_carry_the_jobs_kms_key(tmp_path, key, sent):
     link = LinkedOutside(
         "lake", OutsideLink(bucket="lake", keys=OutsideKeys(KEY_ID, SECRET), config_file=os.devnull), tmp_path
     )
-    job = SimpleNamespace(
-        name="job", spec=SimpleNamespace(output=S3Location("lake", "out"), checkpoints=None)
-    )
+    spec = parse(OutputDataConfig={"S3OutputPath": "s3://lake/out", "KmsKeyId": "alias/models"}).spec
     service = SimpleNamespace(
-        objects=SimpleNamespace(links={"lake": link}),
-        ledger=SimpleNamespace(unfinished={"id": job}),
-        records=SimpleNamespace(request=lambda name: {"OutputDataConfig": {"KmsKeyId": "alias/models"}}),
+        store=SimpleNamespace(objects=SimpleNamespace(links={"lake": link})),
+        ledger=SimpleNamespace(unfinished={"id": SimpleNamespace(spec=spec)}),
     )
     caller = SimpleNamespace(kind=KeyKind.JOB, name="id")
 

@@ -155,7 +155,7 @@ def read_pip_settings(
     return settings
 
 
-def within_reach(settings: PipSettings, cache: Path) -> PipSettings:
+def without_unreachable_indexes(settings: PipSettings, cache: Path) -> PipSettings:
     """Drop the indexes on the network when none of them answers, so that installers give up at once."""
     remote = [url for url in settings.indexes if url.startswith("http")]
     if not remote or any(is_reachable(url, settings, cache) for url in remote):

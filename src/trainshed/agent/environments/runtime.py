@@ -19,7 +19,7 @@ from trainshed.agent.environments.pip_settings import (
     PipSettings,
     pip_variables,
     read_pip_settings,
-    within_reach,
+    without_unreachable_indexes,
 )
 from trainshed.agent.environments.requirements.installer import (
     Installation,
@@ -116,9 +116,10 @@ def prepare_runtime(
     if is_owners:
         named = [*_named_paths(settings), *(wanted.outside_paths if wanted else ())]
     else:
-        machines = {name: value for name, value in passed.items() if os.environ.get(name) == value}
-        named = _named_paths(read_pip_settings(machines, base.prefix, with_passwords=with_passwords))
-    job_settings = within_reach(settings, cache) if remote else settings
+        # What the service itself has in its variables was not chosen by the caller.
+        service_variables = {name: value for name, value in passed.items() if os.environ.get(name) == value}
+        named = _named_paths(read_pip_settings(service_variables, base.prefix, with_passwords=with_passwords))
+    job_settings = without_unreachable_indexes(settings, cache) if remote else settings
     job_variables = pip_variables(job_settings, workspace / "pip.conf")
     conda_variables: dict[str, str] = {}
     conda_folders: list[str] = []
@@ -217,8 +218,9 @@ class _Stack:
         layers = [layer / "top" / "files"] if layer else []
         if self.sandboxed:
             covered = self.prefix.resolve()
-            lent = [self.tools / "layer"] if self.covers_base and self.pip_site else []
-            mounts = (*binds, Overlay(covered, (*layers, *lent, covered), top / "files"))
+            # An environment that lacks pip gets ours, as one more layer of the overlay.
+            pip_layers = [self.tools / "layer"] if self.covers_base and self.pip_site else []
+            mounts = (*binds, Overlay(covered, (*layers, *pip_layers, covered), top / "files"))
             prefixes = [self.prefix]
         else:
             sites = [folder / self.site for folder in layers] + ([self.pip_site] if self.pip_site else [])
@@ -302,12 +304,13 @@ def _can_cover(base: Interpreter, cache: Path) -> bool:
         and not base.externally_managed
         and base.prefix not in ("/", "/usr", "/usr/local")
         and not is_within(str(cache), base.prefix)
-        and all(_same_file(f"{base.prefix}/bin/{name}", base.executable) for name in ("python", "python3"))
+        and all(_may_start(f"{base.prefix}/bin/{name}", base.executable) for name in ("python", "python3"))
     )
 
 
-def _same_file(one: str, other: str) -> bool:
-    return os.path.exists(one) and (os.path.samefile(one, other) or not os.path.islink(one))
+def _may_start(command: str, interpreter: str) -> bool:
+    """Return whether a command is the interpreter, a link to it, or a file that may be a copy of it."""
+    return os.path.exists(command) and (os.path.samefile(command, interpreter) or not os.path.islink(command))
 
 
 def _system_path(variables: dict[str, str]) -> list[str]:
@@ -316,7 +319,10 @@ def _system_path(variables: dict[str, str]) -> list[str]:
 
 
 def _lasting_bytecode(folders: list[str], prefix: Path, cache: Path, key_id: str) -> list[Mount]:
-    """Make a bytecode prefix in which only these folders last. Every job's own code has the same path."""
+    """Make a bytecode prefix in which the bytecode of only these folders is kept for later jobs.
+
+    That of a job's own code must not be: every job has it at the same path, and could be given another's.
+    """
     mounts: list[Mount] = []
     for folder in outermost(folders):
         entry = cache / "bytecode" / digest(folder, key_id)

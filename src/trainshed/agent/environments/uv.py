@@ -13,7 +13,7 @@ from trainshed.agent.environments.pip_settings import (
     read_pip_settings,
     uv_options,
     uv_variables,
-    within_reach,
+    without_unreachable_indexes,
 )
 
 _FINDING_PYTHONS = ("PATH", "HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR")
@@ -35,7 +35,7 @@ class Uv:
 
     def __init__(self, cache: Path, variables: dict[str, str]) -> None:
         self.cache = cache
-        self.settings = within_reach(read_pip_settings(variables), cache)
+        self.settings = without_unreachable_indexes(read_pip_settings(variables), cache)
         self.index_options = uv_options(self.settings)
         self.variables = {
             **{name: os.environ[name] for name in _FINDING_PYTHONS if name in os.environ},

@@ -1,4 +1,4 @@
-"""The two kinds of manifest, and which of their entries a host gets."""
+"""Reads the two kinds of manifest, and picks a host's share of a manifest or of any other listing."""
 
 import io
 import json

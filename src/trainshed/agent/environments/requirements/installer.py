@@ -16,7 +16,7 @@ from trainshed.agent.environments.pip_settings import (
     pip_variables,
     uv_options,
     uv_variables,
-    within_reach,
+    without_unreachable_indexes,
 )
 from trainshed.agent.environments.requirements.parser import CONSTRAINT, Requirements, RequirementsFile
 from trainshed.agent.environments.uv import uv_program
@@ -91,7 +91,7 @@ class _Installer:
         self._job = job
         self._settings = job.settings
         if not job.requirements.names_index:
-            self._settings = within_reach(job.settings, job.cache)
+            self._settings = without_unreachable_indexes(job.settings, job.cache)
         # pip takes the newest version on any index, which may be a stranger's package of the same name.
         self.needs_uv = self._settings.first_index_wins
         # A package's build script can write here, and private packages are kept here.
