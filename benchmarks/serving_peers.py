@@ -17,6 +17,7 @@ NGINX_CONFIG = """
 daemon off;
 {user}
 pid nginx.pid;
+error_log stderr emerg;
 events {{ worker_connections 2048; }}
 http {{
     access_log off;

@@ -6,7 +6,7 @@ import { number } from "./format.js";
 const DOTS_UP_TO = 30;
 const SECONDS = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800, 2592000];
 const WHOLE = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
-const STEPS = { seconds: SECONDS, whole: WHOLE };
+const STEPS = { seconds: SECONDS, minutes: SECONDS.filter((step) => step >= 60), whole: WHOLE };
 
 export const seriesColour = (index) => `--series-${index % 10}`;
 export const swatch = (colour) => h("i.swatch", { style: `background: var(${colour})` });

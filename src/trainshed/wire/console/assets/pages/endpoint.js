@@ -10,7 +10,7 @@ import { card, command, created, diagnosisCard, jobHref, pairs, status, table, w
 const TAIL_ROWS = 12;
 const MINUTE_S = 60;
 const MINUTES_SHOWN = 60;
-const TIME = { label: "time", format: (at) => clock(at).slice(0, 5), steps: "seconds" };
+const TIME = { label: "time", format: (at) => clock(at).slice(0, 5), steps: "minutes" };
 
 export default async function endpoint(route) {
   const [top, trouble, totals, below, side] = [h("div.page"), h("div.page"), h("div.values"), h("div.page"), h("aside.page")];
