@@ -36,3 +36,24 @@ def test_a_request_gets_its_own_whole_traceback_and_the_versions_from_the_loadin
 
 def test_a_request_that_the_handler_refused_is_not_given_anothers_traceback():
     assert request_report(LOG, content_type="application/json", size_bytes=12, status=400) is None
+
+
+def test_the_error_inside_a_torchscript_model_is_the_cause():
+    text = """\
+A request failed (Content-Type: text/csv, Accept: none, 5 bytes).
+Traceback (most recent call last):
+  File "/env/site-packages/torch/nn/modules/module.py", line 9, in _call_impl
+    return forward_call(*args, **kwargs)
+RuntimeError: The following operation failed in the TorchScript interpreter.
+Traceback of TorchScript, original code (most recent call last):
+  File "/env/site-packages/torch/nn/modules/linear.py", line 9, in forward
+        return F.linear(input, self.weight, self.bias)
+               ~~~~~~~~ <--- HERE
+RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x3 and 2x1)
+"""
+    report = request_report(Excerpt(1, text.splitlines()), content_type="text/csv", size_bytes=5, status=500)
+
+    assert (
+        diagnose_request(report, (), ()).summary
+        == "The request's rows have 3 values, and the model expects 2."
+    )

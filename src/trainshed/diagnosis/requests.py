@@ -18,6 +18,9 @@ _WORKER_LOST = ("A request had no answer after ", "A worker was killed by ", "A 
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _STACK_HEADING = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first")
+# Its message goes on with a traceback of its own, and ends with the real error.
+_TORCHSCRIPT_FAILED = "The following operation failed in the TorchScript interpreter."
+_EXCEPTION = re.compile(r"[\w.]+Error: ")
 _SERVER_FOLDER = "/_trainshed_server/"
 _MAX_REPORT_LINES = 200
 
@@ -98,10 +101,19 @@ def _report_from(log: Excerpt, start: int) -> Excerpt:
         else:
             is_exception = any(each.startswith(_TRACEBACK) for each in lines[start:end])
             if is_exception:
-                end += 1
+                end = _last_line_of_exception(lines, end) + 1
             break
     start = max(start, end - _MAX_REPORT_LINES)
     return Excerpt(log.first_line + start, lines[start:end])
+
+
+def _last_line_of_exception(lines: Sequence[str], exception_at: int) -> int:
+    """Return the index at which an exception's text ends, as far as that can be told from other output."""
+    if lines[exception_at].endswith(_TORCHSCRIPT_FAILED):
+        for index in range(exception_at + 1, len(lines)):
+            if _EXCEPTION.match(lines[index]):
+                return index
+    return exception_at
 
 
 def _next_chain(lines: Sequence[str], exception_at: int) -> int | None:

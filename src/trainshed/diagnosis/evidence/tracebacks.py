@@ -40,7 +40,7 @@ _IGNORED = re.compile(
 _LIBRARY = re.compile(
     r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin)"
     r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/(?:guest|image-packages)/|/sm_drivers/"
-    r"|/sagemaker_remote_function_bootstrap/"
+    r"|/sagemaker_remote_function_bootstrap/|^code/__torch__/torch/"
 )
 # What follows a frame is its source code, unless it reads as a message.
 _LOG_WORDS = re.compile(
