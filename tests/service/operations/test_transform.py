@@ -161,6 +161,29 @@ def test_a_join_adds_each_answer_to_its_whole_row(shed, sums, tmp_path):
     assert (tmp_path / "predictions" / "a.csv.gz.out").read_text() == '"Li, Wu",3\nBo,7\n'
 
 
+def test_a_row_that_the_input_filter_leaves_blank_is_still_answered(shed):
+    model = create_model(shed, own_container(shed, "def answer(body, _): return b'%d' % len(body.strip())"))
+    processing = {"InputFilter": "$[1]", "JoinSource": "Input"}
+    files = {"a": "Al,good\nBo,\nCy,bad\n"}
+
+    written = transform(shed, model, files, BatchStrategy="SingleRecord", DataProcessing=processing)
+
+    assert written == {"a.out": "Al,good,4\nBo,,0\nCy,bad,3\n"}
+
+
+def test_outputs_under_the_inputs_prefix_do_not_change_the_instances_shares(shed, sums):
+    folder = unique()
+    for key, content in {"a": "1,2", "a.out": "bad", "b": "3,4"}.items():
+        shed.put(f"{folder}/{key}", content)
+    uri = f"s3://{BUCKET}/{folder}/"
+    data = {"S3DataType": "S3Prefix", "S3Uri": uri}
+
+    transform(shed, sums, {}, target={"S3OutputPath": uri}, instances=2, data=data)
+
+    assert sorted(shed.keys(f"{folder}/")) == ["a", "a.out", "b", "b.out"]
+    assert [shed.get(f"{folder}/{key}") for key in ("a.out", "b.out")] == [b"3", b"7"]
+
+
 def test_a_join_fails_rather_than_guess_which_row_an_answer_is_for(shed):
     model = create_model(shed, own_container(shed, "def answer(body, headers): return b'score\\n' + body"))
 

@@ -64,7 +64,7 @@ class Feeder:
         self._scratch = context.workspace.scratch
         self._reporter = context.reporter
         self._transfer = transfer
-        self._inputs = InputObjects(context, transfer, self._plan.input)
+        self._inputs = InputObjects(context, transfer, self._plan.input, self._plan.output)
         self._processor = Processor(self._settings) if self._settings.processing.has_effect else None
         self._uploaded: list[UploadedFile] = []
         self._failed: set[InputObject] = set()
@@ -142,7 +142,7 @@ class Feeder:
     def _answer(self, source: InputObject, batch: Batch) -> IO[bytes] | None:
         """Return what is written for a batch, or None if it has no record. This runs in the pool."""
         body = self._request_body(batch)
-        if source in self._failed or self._is_blank(body):
+        if source in self._failed or self._has_no_record(batch, body):
             return None
         answer = self._invoke(self._place(source, batch), lambda: nullcontext(body))
         if self._processor is None:
@@ -234,7 +234,7 @@ class Feeder:
         self._check_not_stopped()
         body = self._request_body(batch)
         try:
-            if not self._is_blank(body):
+            if not self._has_no_record(batch, body):
                 self._invoker.invoke_once(body).close()
         except InvocationFailed as error:
             if error.status is None:
@@ -245,9 +245,10 @@ class Feeder:
     def _request_body(self, batch: Batch) -> bytes:
         return self._processor.request_body(batch) if self._processor else batch.body
 
-    def _is_blank(self, body: bytes) -> bool:
+    def _has_no_record(self, batch: Batch, body: bytes) -> bool:
+        """Return whether a batch is all blank lines. A record that InputFilter leaves blank still counts."""
         is_text = self._settings.split is SplitType.LINE or self._processor is not None
-        return is_text and (not body or body.isspace())
+        return is_text and (not body or batch.body.isspace())
 
     def _check_not_stopped(self) -> None:
         if self._stopped.is_set():

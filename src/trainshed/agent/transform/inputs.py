@@ -10,7 +10,7 @@ from isal import igzip, isal_zlib
 from trainshed.agent.inputs.selection import Selector
 from trainshed.agent.prepare.launch import HostContext
 from trainshed.agent.transfer.local import ListedFile, Transfer
-from trainshed.model.data.locations import LocalLocation
+from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
 from trainshed.model.data.prefix import local_names
 from trainshed.model.errors import TrainshedError
@@ -29,7 +29,7 @@ class InputObject(NamedTuple):
 class InputObjects:
     """Lists the host's share of the objects, and fetches each only when it is read."""
 
-    def __init__(self, context: HostContext, transfer: Transfer, planned: Input) -> None:
+    def __init__(self, context: HostContext, transfer: Transfer, planned: Input, output: Location) -> None:
         """List the objects. Raises TrainshedError."""
         self._transfer = transfer
         self._scratch = context.workspace.scratch
@@ -39,10 +39,15 @@ class InputObjects:
         listed = [stored for stored in dict.fromkeys(selection.objects) if not stored.name.endswith("/")]
         names = local_names(selection.prefix, [stored.name for stored in listed])
         everything = [InputObject(stored, f"{name}.out") for stored, name in zip(listed, names, strict=True)]
-        self.total = len(everything)
-        self.own = host_share(
-            everything, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=0
-        )
+        # Each host lists for itself. One that saw another's outputs would share out the objects differently.
+        outputs = {output.child(each.output_name) for each in everything}
+        inputs = [each for each in everything if each.stored.location not in outputs]
+        if len(inputs) < len(everything):
+            context.reporter.notice(
+                f"The input includes outputs in {output}, which this job writes. Those are not transformed."
+            )
+        self.total = len(inputs)
+        self.own = host_share(inputs, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=0)
 
     @contextmanager
     def open(self, source: InputObject) -> Iterator[IO[bytes]]:
