@@ -264,6 +264,25 @@ def test_connections_are_reused_if_the_server_allows_and_a_cut_answer_is_an_erro
     assert "was lost" in error_of(invoke, b"cut")["OriginalMessage"]
 
 
+def test_a_refused_body_that_the_server_left_unread_never_reaches_the_next_caller(shed, deploy_for_test):
+    code = """
+        class BaseHTTPRequestHandler(BaseHTTPRequestHandler):
+            def parse_request(self):
+                is_valid = super().parse_request()
+                if is_valid and self.headers["Content-Type"] == "image/png":
+                    self.send(415, b"")
+                    return False
+                return is_valid
+    """
+    name = deploy_for_test(variant(models.create_model(shed, models.own_container(shed, code))))
+    invoke = runtime(shed).invoke_endpoint
+
+    refused = error_of(invoke, EndpointName=name, Body=b"private", ContentType="image/png")
+
+    assert refused["OriginalStatusCode"] == 415
+    assert invoke(EndpointName=name, Body=b"mine")["Body"].read() == b"mine"
+
+
 def test_asynchronous_answers_and_failures_go_to_s3(shed, deploy_for_test):
     paths = {"S3OutputPath": f"s3://{BUCKET}/answers", "S3FailurePath": f"s3://{BUCKET}/failures"}
     name = deploy_for_test(AsyncInferenceConfig={"OutputConfig": paths})

@@ -23,6 +23,7 @@ _CONNECT_TIMEOUT_S = 5
 _KEEP_ALIVE_S = 1
 _READ_BUFFER_BYTES = 64 << 10
 _FIRST_FINAL_STATUS = 200
+_FIRST_FAILED_STATUS = 300
 _BREAKS = (ClientError, HttpProcessingError, OSError)
 
 
@@ -85,7 +86,9 @@ class Exchange:
         self._timer.cancel()
         transport = self._connection.transport
         is_finished = self._content is not None and self._content.at_eof()
-        if is_finished and transport and not transport.get_write_buffer_size():
+        # A server that refuses a request may leave its body unread, and take that for the next caller's request.
+        was_accepted = self.status < _FIRST_FAILED_STATUS
+        if is_finished and was_accepted and transport and not transport.get_write_buffer_size():
             self._pool.keep(self._connection)
         else:
             self._connection.abort()
