@@ -338,7 +338,7 @@ def test_an_images_own_serve_has_a_network_to_itself_and_reaches_s3(podman, with
 
 
 @pytest.mark.full
-def test_with_docker_a_server_is_reached_through_a_published_port(podman, with_serve):
+def test_with_docker_a_server_gets_a_published_port_only_if_the_config_allows(podman, with_serve):
     shed = podman.shed
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -354,6 +354,10 @@ def test_with_docker_a_server_is_reached_through_a_published_port(podman, with_s
         exec podman"""
 
     with as_docker(podman, ["name=rootless"]):
+        refused = shed.wait(submit_transform(shed, model, {"a": "x"}))
+    assert "publish_model_ports = true" in refused["FailureReason"]
+
+    with as_docker(podman, ["name=rootless"], "publish_model_ports = true\n"):
         docker = podman.folder / "docker"
         docker.write_text(docker.read_text().replace("exec podman", publishing))
         name = submit_transform(shed, model, {"a": "x"})

@@ -162,6 +162,13 @@ def _network_flag(plan: HostPlan, engine: Engine) -> str:
             "With this engine, a model that has network isolation could not be reached.",
             "Use podman on Linux, or drop EnableNetworkIsolation.",
         )
+    if not plan.config.publish_model_ports:
+        raise AttemptFailed(
+            "With this engine, the model's port would be published on 127.0.0.1, where any user of the machine"
+            " could call it without a key.",
+            "If you trust them all, set `publish_model_ports = true` in config.toml."
+            ' Otherwise use podman on Linux, with `container_engine = "podman"`.',
+        )
     return f"--publish=127.0.0.1::{server_port(plan)}"
 
 

@@ -58,6 +58,7 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     isolation: Literal["auto", "sandbox", "process"] = "auto"
     container_engine: str | None = None
     pull_images: bool = True
+    publish_model_ports: bool = False
     own_python: bool = False
     outbound: Literal["auto", "proxy"] = "auto"
     silence_notice_s: Seconds = 600
