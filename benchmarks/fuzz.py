@@ -123,7 +123,9 @@ def signatures(dice):
 @target
 def chunks(dice):
     scope, timestamp, seed = "20240101/us-east-1/s3/aws4_request", "20240101T000000Z", "0" * 64
-    claim = sigv4.(access_key_id="K", signature=seed, service="s3", scope=scope, timestamp=timestamp)
+    claim = sigv4.SignatureFields(
+        access_key_id="K", signature=seed, service="s3", scope=scope, timestamp=timestamp
+    )
     contents = [dice.randbytes(dice.randint(1, 40)) for _ in range(dice.randint(0, 3))]
     framed = signed_chunks(contents, b"name:value", secret="s", timestamp=timestamp, scope=scope, seed=seed)
     framed, is_signed = damage(dice, framed), dice.random() < 0.5
