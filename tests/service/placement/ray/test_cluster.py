@@ -191,7 +191,11 @@ def test_a_job_does_not_inherit_the_signals_that_ray_blocks(shed):
 @pytest.fixture
 def with_torch(shed):
     """Another service on the same cluster."""
-    mapping = f'[[images]]\npattern = "*pytorch*"\ninterpreter = "{python_of("sdk-v2")}"\n'
+    # The cluster reaches no package index, so the image that `@remote` names by default is mapped too.
+    mapping = "".join(
+        f'[[images]]\npattern = "{pattern}"\ninterpreter = "{python_of("sdk-v2")}"\n'
+        for pattern in ("*pytorch*", "*sagemaker-base-python*")
+    )
     other = ClusterShed(shed.cluster, unique(), CONFIG + mapping, ("--ray", f"{HEAD}:6379", "--host", HEAD))
     yield other
     other.close()
