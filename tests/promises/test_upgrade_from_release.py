@@ -45,7 +45,7 @@ def start_jobs(released, home, *names):
     (home / "config.toml").write_text(f"{NO_ENGINE}checkpoint_interval_s = 0.05\nretry_backoff_s = 0\n")
     for name in names:
         flags = ["--name", name, "--max-retries", 1, "--checkpoints", f"s3://{BUCKET}/checkpoints/{name}"]
-        released(home, "train", code / "train.py", "--detach", *flags)
+        released(home, "train", "train.py", "--source-dir", code, "--detach", *flags)
     wait_until(lambda: sum(path.read_bytes() == b"7" for path in home.glob("objects/??/*")) == len(names))
     for name in names:
         wait_until(lambda name=name: "at the gate" in released(home, "logs", name).stdout)
