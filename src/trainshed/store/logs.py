@@ -26,7 +26,8 @@ from trainshed.store.database import Database, sync_path
 
 # No reader has to load much more than this to reach a line.
 _CHUNK_BYTES = 64 * 1024
-# More than one transaction appends, so that one which is rolled back has overwritten nothing that is kept.
+# The ring is longer than the tail that it keeps by this much, which is more than any one transaction appends.
+# So an append that is rolled back has overwritten only lines that were already dropped.
 _RING_SLACK_BYTES = 2 << 20
 _LOST = b"[trainshed: this output was lost from the disk]"
 _STREAM = (

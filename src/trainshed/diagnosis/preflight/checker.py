@@ -58,6 +58,7 @@ def _launch_problems(job: PreflightJob, entry: str, code: Code | None) -> Iterat
     start = code.entry.source if code and code.entry else _start_of(job, entry)
     # Python itself reads any line ending.
     scripts = [] if entry.endswith(".py") else [entry]
+    # A script that names dos2unix or a carriage return may mend its shell scripts' line endings itself.
     if b".sh" in start and not re.search(rb"dos2unix|\\r", start):
         used = (line for line in start.splitlines() if not line.lstrip().startswith(b"#"))
         scripts += [name.decode() for line in used for name in _SHELL_NAME.findall(line)]

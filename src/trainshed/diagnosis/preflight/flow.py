@@ -81,7 +81,7 @@ class _Walk:
         return True
 
     def _import(self, module: Module, node: Import) -> None:
-        module.note_import(node)
+        module.note_import(node)  # Later calls are resolved through the names that it binds.
         self.steps.append(CertainStep(module, node))
         for path in self._code.imported(node, module):
             if imported := self._code.load(path, must_parse=True):

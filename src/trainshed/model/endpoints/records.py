@@ -118,7 +118,7 @@ class Endpoint(Resource, frozen=True, kw_only=True):
     failure_reason: str | None = None  # Why it did.
     failed_job_id: str | None = None  # The replica whose log has the cause.
     deployment_config: dict[str, Any] | None = None  # The request's, for Describe to echo.
-    is_deleted: bool = False  # Never stored as true. It ends the controller.
+    is_deleted: bool = False  # The controller sets it in memory once the row is gone, to end its own loop.
 
     @property
     def ref(self) -> Ref:
