@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.validation.shapes import Document
+from trainshed.protocol.validation.shapes import Document, Extensions
 
 _MAX_UNKNOWN_NAMED = 10
 
@@ -40,3 +40,11 @@ def refuse_repeats(field: str, names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise InvalidRequest(f"{field} {name!r} is given {count} times.", hint="Each must be unique.")
+
+
+def local_extensions(instance_type_shape: str) -> Extensions:
+    """Return what we accept beyond AWS's model: local mode's instance types, and file:// URIs."""
+    return {
+        instance_type_shape: lambda name: name in ("local", "local_cpu", "local_gpu"),
+        "S3Uri": lambda uri: uri.startswith("file://"),
+    }

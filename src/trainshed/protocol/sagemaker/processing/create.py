@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import unknown_notices
+from trainshed.protocol.sagemaker.fields import local_extensions, unknown_notices
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.processing.config_file import config_file_text
@@ -13,13 +13,10 @@ from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_out
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
-from trainshed.protocol.validation.shapes import Document, Extensions
+from trainshed.protocol.validation.shapes import Document
 
 _DEFAULT_MAX_RUNTIME_S = 86400
-_EXTENSIONS: Extensions = {
-    "ProcessingInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
-    "S3Uri": lambda uri: uri.startswith("file://"),
-}
+_EXTENSIONS = local_extensions("ProcessingInstanceType")
 
 
 def parse_create_request(

@@ -2,7 +2,8 @@
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.job_list_item import job_list_item
+from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 
 _MAX_EXIT_MESSAGE_LENGTH = 1024
@@ -23,17 +24,7 @@ def describe_job(job: Job, request: Document) -> Document:
 
 def summarize_job(job: Job) -> Document:
     """Return the job's item in the answer to ListProcessingJobs."""
-    summary: Document = {
-        "ProcessingJobName": job.name,
-        "ProcessingJobArn": job.spec.arn,
-        "ProcessingJobStatus": aws_name(job.status),
-        "CreationTime": aws_time(job.created_at),
-        "LastModifiedTime": aws_time(job.modified_at),
-    }
-    if job.ended_at is not None:
-        summary["ProcessingEndTime"] = aws_time(job.ended_at)
-    if job.failure_reason:
-        summary["FailureReason"] = job.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    summary = job_list_item(job, "Processing")
     if job.exit_message:
         summary["ExitMessage"] = job.exit_message[:_MAX_EXIT_MESSAGE_LENGTH]
     return summary

@@ -19,7 +19,7 @@ from trainshed.model.jobs.spec import (
 from trainshed.model.plans.training import conda_environment
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import refuse_repeats, unknown_notices
+from trainshed.protocol.sagemaker.fields import local_extensions, refuse_repeats, unknown_notices
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.paths import (
@@ -37,14 +37,11 @@ from trainshed.protocol.sagemaker.training.unserved import (
     stored_field_notices,
 )
 from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_metrics
-from trainshed.protocol.validation.shapes import Document, Extensions
+from trainshed.protocol.validation.shapes import Document
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
 _DEFAULT_MAX_RUNTIME_S = 86400
-EXTENSIONS: Extensions = {
-    "TrainingInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
-    "S3Uri": lambda uri: uri.startswith("file://"),
-}
+EXTENSIONS = local_extensions("TrainingInstanceType")
 
 
 def parse_create_request(

@@ -19,20 +19,17 @@ from trainshed.model.transform.settings import (
     SplitType,
 )
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import unknown_notices, unserved, values_at
+from trainshed.protocol.sagemaker.fields import local_extensions, unknown_notices, unserved, values_at
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
-from trainshed.protocol.validation.shapes import Document, Extensions
+from trainshed.protocol.validation.shapes import Document
 
 INPUT_NAME = "input"
 _OUTPUT_NAME = "predictions"
-_EXTENSIONS: Extensions = {
-    "TransformInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
-    "S3Uri": lambda uri: uri.startswith("file://"),
-}
+_EXTENSIONS = local_extensions("TransformInstanceType")
 # Fields that are stored and echoed, each with what happens instead.
 _STORED_FIELDS = {
     "TransformOutput.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",

@@ -1,7 +1,8 @@
 """A job's record as DescribeTransformJob and ListTransformJobs give it."""
 
 from trainshed.model.jobs.job import Job
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.job_list_item import job_list_item
+from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 
 # Clients read these members without looking whether they are there.
@@ -26,15 +27,4 @@ def describe_job(job: Job, request: Document) -> Document:
 
 def summarize_job(job: Job) -> Document:
     """Return the job's item in the answer to ListTransformJobs."""
-    summary: Document = {
-        "TransformJobName": job.name,
-        "TransformJobArn": job.spec.arn,
-        "TransformJobStatus": aws_name(job.status),
-        "CreationTime": aws_time(job.created_at),
-        "LastModifiedTime": aws_time(job.modified_at),
-    }
-    if job.ended_at is not None:
-        summary["TransformEndTime"] = aws_time(job.ended_at)
-    if job.failure_reason:
-        summary["FailureReason"] = job.failure_reason[:MAX_FAILURE_REASON_LENGTH]
-    return summary
+    return job_list_item(job, "Transform")
