@@ -35,6 +35,7 @@ MIGRATIONS: Sequence[Sequence[MigrationStep]] = [
     _statements(1),
     [*_statements(2), _rewrite_for_format_2],
     [*_statements(3), _rewrite_for_format_3],
+    _statements(4),
 ]
 
 
