@@ -42,6 +42,7 @@ def diagnose(
         facts = replace(facts, failed=facts.failed is not False)
     scan = scan_log(read_lines(excerpts), matcher)
     diagnosis = _judge(scan, facts, matcher)
+    diagnosis = replace(diagnosis, sure=diagnosis.verdict == "cause" and "probably" not in diagnosis.summary)
     if diagnosis.verdict != "no_failure":
         diagnosis = advice.tailor(_with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:

@@ -13,15 +13,18 @@ _HEADINGS = {"cause": "Cause", "cause_absent": "Cause not found", "no_failure": 
 def render(diagnosis: Diagnosis) -> str:
     """Return a diagnosis as a few plain lines, with no newline at the end."""
     kind = f" ({diagnosis.kind})" if diagnosis.verdict == "cause" else ""
-    lines = [f"{_HEADINGS[diagnosis.verdict]}{kind}: {diagnosis.summary}"]
+    heading = "Likely cause" if _is_unsure_cause(diagnosis) else _HEADINGS[diagnosis.verdict]
+    lines = [f"{heading}{kind}: {diagnosis.summary}"]
     lines += [f"  log line {evidence.line}: {evidence.text}" for evidence in diagnosis.evidence]
     if frame := diagnosis.frame:
         lines.append(f"Your code: {_place(frame)}" + (f": {frame.source}" if frame.source else ""))
+    if diagnosis.missing:
+        lines.append(f"Not sure: {diagnosis.missing}")
     if diagnosis.fix:
         lines.append(f"{'Fix' if diagnosis.verdict == 'cause' else 'Next'}: {diagnosis.fix}")
     if diagnosis.retry_helps:
         lines.append("Retry: may help.")
-    elif diagnosis.verdict == "cause":
+    elif diagnosis.verdict == "cause" and diagnosis.sure:
         lines.append("Retry: will not help until something changes.")
     return "\n".join(map(printable, lines))
 
@@ -29,6 +32,8 @@ def render(diagnosis: Diagnosis) -> str:
 def headline(diagnosis: Diagnosis, limit: int) -> str:
     """Return one line of at most `limit` characters: the exception or summary, then the user's frame."""
     text = diagnosis.exception or " ".join([diagnosis.summary, *(e.text for e in diagnosis.evidence[:1])])
+    if _is_unsure_cause(diagnosis):
+        text = f"Likely cause: {text}"
     text = printable(text)
     if diagnosis.frame is None:
         return _shortened(text, limit)
@@ -49,6 +54,10 @@ def headline(diagnosis: Diagnosis, limit: int) -> str:
 def printable(text: str) -> str:
     """Show control characters as escapes, so that text from a log cannot drive a terminal."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)  # The slice drops the quotes.
+
+
+def _is_unsure_cause(diagnosis: Diagnosis) -> bool:
+    return diagnosis.verdict == "cause" and not diagnosis.sure
 
 
 def _place(frame: Frame) -> str:

@@ -7,6 +7,8 @@ import msgspec
 from trainshed.model.resources import Kind
 
 Verdict = Literal["cause", "cause_absent", "no_failure"]
+# Where a job ran. "plain" is a shell or a notebook, with no scheduler that the log shows.
+Platform = Literal["trainshed", "sagemaker", "slurm", "kubernetes", "plain"]
 
 
 class Evidence(msgspec.Struct, frozen=True):
@@ -38,12 +40,19 @@ class Diagnosis(msgspec.Struct, frozen=True):
     exception: str | None = None
     # The name of the rule that gave the kind, if one did.
     rule: str | None = None
+    # Whether the evidence shows that this cause ended the job, or that the job did not fail.
+    sure: bool = False
+    # For a cause that is not sure: what the log does not show, and where to look for it.
+    missing: str = ""
+    # The fix is worded for this place.
+    platform: Platform = "plain"
 
 
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a job besides its log. None always means "not known"."""
 
     kind: Kind | None = None
+    platform: Platform | None = None
     failed: bool | None = None
     exit_code: int | None = None
     signal: int | None = None

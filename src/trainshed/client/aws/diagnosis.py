@@ -26,6 +26,7 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
     """Return the best diagnosis of the job's FailureReason and of its logs."""
     reason = description.get("FailureReason", "")
     facts = Facts(
+        platform="sagemaker",
         failed=True,
         channels=_channel_files(aws, description),
         hyperparameters=description.get("HyperParameters", {}),

@@ -103,7 +103,7 @@ async def _failed_request(service: Service, failure: FailedInvocation) -> Endpoi
     title = f"A request ({facts}) got a {failure.code}."
     if failure.job_id is None:
         refusal = Diagnosis(
-            "cause", "refused", failure.message, retry_helps=failure.code != "ValidationError"
+            "cause", "refused", failure.message, retry_helps=failure.code != "ValidationError", sure=True
         )
         return _problem(title, failure.at, refusal, None, None)
     report = await _report_of(service.store.logs, failure.job_id, failure)

@@ -106,6 +106,7 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
     staged = job.staged
     facts = Facts(
         kind=job.spec.kind,
+        platform="trainshed",
         failed=True,
         exit_code=ending.exit_code,
         signal=ending.signal,
