@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import signal
 import tempfile
@@ -85,7 +86,6 @@ class Notifications:
         diagnosis = job.diagnosis if job.failure_reason else None
         text = " ".join(escapes.plain(f"{job.name}: {status}. {cause_of(job) or ''}").split())
         metrics = latest_metrics(self._store.metrics, job.id)
-        diverged = self._store.metrics.diverged(job.id)
         address = self._addresses.public_url
         return {
             # Chat services show `text`, and would act on a log's <!channel> or <link>.
@@ -100,7 +100,7 @@ class Notifications:
             "attempts": len(job.attempts),
             "failure_reason": job.failure_reason,
             "diagnosis": plain(diagnosis),
-            "metrics": {name: point.value for name, point in metrics.items() if point.name not in diverged},
+            "metrics": {name: point.value for name, point in metrics.items() if math.isfinite(point.value)},
             "url": f"{address}/_trainshed/console/#/jobs/{job.spec.kind.value}%2F{job.id}",
         }
 

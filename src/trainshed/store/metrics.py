@@ -1,10 +1,15 @@
-"""Jobs' series of numbers. A row holds a batch, so that a flood costs few rows."""
+"""Jobs' series of numbers. A row holds a batch, so that a flood costs few rows.
+
+Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values
+that CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
+"""
 
 import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import islice
 
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.model.record import Record
@@ -59,39 +64,30 @@ class Metrics:
         self._database = database
 
     def add(self, job_id: str, host: str, points: Iterable[MetricPoint]) -> None:
-        """Store points, as part of the caller's transaction.
-
-        Values beyond MAX_MAGNITUDE, and NaN, are left out. A series that ends in one has no final value.
-        """
-        unknown_at: dict[str, float] = {}
+        """Store points, as part of the caller's transaction."""
         batches: dict[tuple[str, float], list[float]] = defaultdict(list)
         for point in points:
-            if abs(point.value) <= MAX_MAGNITUDE:
-                batches[point.name, point.at].append(point.value)
-                unknown_at.pop(point.name, None)
-            else:
-                unknown_at[point.name] = point.at
-        if not batches and not unknown_at:
+            batches[point.name, point.at].append(point.value)
+        if not batches:
             return
         with self._database.transaction():
             for (name, at), values in batches.items():
+                last = values[-1]
+                # SQLite has no NaN. It is stored as 0 with `ends_finite` off, which `latest` undoes.
                 self._database.execute(
-                    "INSERT INTO metric_series (job_id, name, last_at, last_value) VALUES (?, ?, ?, ?)"
-                    " ON CONFLICT (job_id, name) DO UPDATE"
-                    " SET last_at = excluded.last_at, last_value = excluded.last_value, ends_finite = 1"
-                    " WHERE excluded.last_at >= last_at",
-                    (job_id, name, at, values[-1]),
+                    "INSERT INTO metric_series (job_id, name, last_at, last_value, ends_finite)"
+                    " VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE"
+                    " SET last_at = excluded.last_at, last_value = excluded.last_value,"
+                    " ends_finite = excluded.ends_finite WHERE excluded.last_at >= last_at",
+                    (job_id, name, at, 0 if math.isnan(last) else last, fits_cloudwatch(last)),
                 )
-                summary = (len(values), math.fsum(values), min(values), max(values))
+                fitting = [value for value in values if fits_cloudwatch(value)]
+                summary = (len(fitting), math.fsum(fitting), min(fitting, default=0), max(fitting, default=0))
                 self._database.execute(
                     "INSERT INTO metric_batches SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series"
                     " WHERE job_id = ? AND name = ?",
                     (at, host, *summary, struct.pack(f"<{len(values)}d", *values), job_id, name),
                 )
-            self._database.executemany(
-                "UPDATE metric_series SET ends_finite = 0 WHERE job_id = ? AND name = ? AND last_at <= ?",
-                [(job_id, name, at) for name, at in unknown_at.items()],
-            )
 
     def final(self, job_id: str) -> list[MetricPoint]:
         """Return the last value of each metric that the job defined, unless the metric diverged."""
@@ -101,24 +97,30 @@ class Metrics:
         )
         return [MetricPoint(*row) for row in self._database.execute(query, (job_id,))]
 
-    def diverged(self, job_id: str) -> set[str]:
-        """Return the names of the series in which the latest value is followed by one that is not finite."""
-        query = "SELECT name FROM metric_series WHERE job_id = ? AND NOT ends_finite"
-        return {name for (name,) in self._database.execute(query, (job_id,))}
-
     def latest(self, job_id: str) -> list[MetricPoint]:
-        """Return each series' latest value, in the order in which the series first appeared."""
-        query = "SELECT name, last_at, last_value FROM metric_series WHERE job_id = ? ORDER BY id"
-        return [MetricPoint(*row) for row in self._database.execute(query, (job_id,))]
+        """Return each series' latest value, which may be NaN, in the order in which the series first appeared."""
+        query = (
+            "SELECT name, last_at, last_value, ends_finite FROM metric_series WHERE job_id = ? ORDER BY id"
+        )
+        points = []
+        for name, at, value, ends_finite in self._database.execute(query, (job_id,)):
+            is_nan = not ends_finite and fits_cloudwatch(value)
+            points.append(MetricPoint(name, at, math.nan if is_nan else value))
+        return points
+
+    def latest_host(self, job_id: str, name: str) -> str:
+        """Return the host that reported the latest value of a series, which must exist."""
+        query = f"SELECT host {_IN_RANGE} ORDER BY at DESC, rowid DESC LIMIT 1"
+        return str(self._database.execute(query, (job_id, name, 0, math.inf)).fetchone()[0])
 
     def series(
         self, job_id: str, name: str, *, start_at: float = 0, end_at: float = math.inf, limit: int = 100_000
     ) -> list[MetricPoint]:
         """Return the first `limit` points from `start_at` up to, and not including, `end_at`."""
         points: list[MetricPoint] = []
-        query = f"SELECT at, count, samples {_IN_RANGE} ORDER BY at, rowid"
-        for at, count, samples in self._database.execute(query, (job_id, name, start_at, end_at)):
-            values = struct.unpack_from(f"<{min(count, limit - len(points))}d", samples)
+        query = f"SELECT at, samples {_IN_RANGE} ORDER BY at, rowid"
+        for at, samples in self._database.execute(query, (job_id, name, start_at, end_at)):
+            values = islice(filter(fits_cloudwatch, _unpack(samples)), limit - len(points))
             points += [MetricPoint(name, at, value) for value in values]
             if len(points) >= limit:
                 break
@@ -175,7 +177,7 @@ class Metrics:
             return []
         rows = self._database.execute(
             "SELECT CAST((at - ?) / ? AS INTEGER) AS period, sum(count), total(total), min(minimum),"
-            f" max(maximum) {_IN_RANGE} GROUP BY period ORDER BY period",
+            f" max(maximum) {_IN_RANGE} AND count > 0 GROUP BY period ORDER BY period",
             (start_at, period_s, job_id, name, start_at, end_at),
         )
         return [Summary(start_at + period * period_s, *figures) for period, *figures in rows]
@@ -194,6 +196,11 @@ class Metrics:
 
     def delete(self, job_id: str) -> None:
         self._database.execute("DELETE FROM metric_series WHERE job_id = ?", (job_id,))
+
+
+def fits_cloudwatch(value: float) -> bool:
+    """Return whether CloudWatch can hold the value. It cannot hold NaN or the infinities."""
+    return abs(value) <= MAX_MAGNITUDE
 
 
 def _unpack(samples: bytes) -> tuple[float, ...]:

@@ -49,7 +49,8 @@ def found(output, extractor=None, at=1):
         ("[0]\tvalidation-rmse:0.25", {"validation-rmse": [0.25]}),
         ("2031-01-01 10:00:00,1 INFO loss=tensor(0.5, device='cuda:0')", {"loss": [0.5]}),
         ("top10: 0.5\ntop10: 0.5\ntop10: 0.6", {"top10": [0.5, 0.6]}),
-        ("loss=nan\nloss=1e999\nloss=3", {"loss": [3]}),
+        ("loss=-inf\nloss=1e999\nloss=3", {"loss": [float("-inf"), float("inf"), 3]}),
+        ("missing=nan\nmissing=nan", {}),
     ],
 )
 def test_the_usual_forms_are_read(output, expected):

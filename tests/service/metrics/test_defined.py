@@ -14,7 +14,7 @@ def extract(extractor, at, output):
     """The points, with None for a value that is not known."""
     points = asyncio.run(extractor.extract(at, output))
     return [
-        MetricPoint(point.name, point.at, None if math.isnan(point.value) else point.value)
+        MetricPoint(point.name, point.at, point.value if math.isfinite(point.value) else None)
         for point in points
     ]
 

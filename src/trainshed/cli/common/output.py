@@ -1,6 +1,7 @@
 """How commands print: tables, times, statuses and JSON. Text from outside is cleaned on its way in."""
 
 import json
+import math
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +14,11 @@ from trainshed.protocol.job_summary import JobSummary, aws_spelling
 _STATUS_COLOURS = {"Completed": "green", "Failed": "red", "InProgress": "cyan", "InService": "green"}
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def finite_or_none(value: float) -> float | None:
+    """Return the value for `--json`, where null stands for NaN and the infinities."""
+    return value if math.isfinite(value) else None
 
 
 def print_json(value: Any) -> None:

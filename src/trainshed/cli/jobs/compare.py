@@ -58,6 +58,8 @@ def compare(
     if objective:
         rows.sort(key=lambda row: _rank(row["metrics"].get(objective), higher_is_better=bool(maximize)))
     if as_json:
+        for row in rows:
+            row["metrics"] = {name: output.finite_or_none(value) for name, value in row["metrics"].items()}
         output.print_json(rows)
     elif rows:
         _print_table(rows, asked or known[:METRICS_SHOWN])
@@ -80,8 +82,8 @@ def _row(connection: Connection, name: str) -> Row:
 
 
 def _rank(value: float | None, *, higher_is_better: bool) -> float:
-    """Return a key to sort by, on which a job with no value comes last."""
-    if value is None:
+    """Return a key to sort by, on which a job with no finite value comes last."""
+    if value is None or not math.isfinite(value):
         return math.inf
     return -value if higher_is_better else value
 
@@ -102,8 +104,7 @@ def _print_table(rows: Sequence[Row], metrics: Sequence[str]) -> None:
 def _metric(row: Row, name: str) -> str:
     if name not in row["metrics"]:
         return "-"
-    value = row["metrics"][name]
-    return "not finite" if value is None else f"{value:g}"
+    return f"{row['metrics'][name]:g}"
 
 
 def _hyperparameter(row: Row, name: str) -> str:

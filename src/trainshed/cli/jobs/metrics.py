@@ -68,7 +68,8 @@ def metrics(
         for row in _rows(curve | piece)
     )
     if as_json:
-        _print_json_list(dict(zip(_COLUMNS, row, strict=True)) for row in rows)
+        items = (dict(zip(_COLUMNS, row, strict=True)) for row in rows)
+        _print_json_list(item | {"value": output.finite_or_none(item["value"])} for item in items)
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_COLUMNS)

@@ -1,10 +1,12 @@
 """`trainshed show`."""
 
 import itertools
+import math
 import shutil
 import sys
 import textwrap
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -130,25 +132,57 @@ def _metrics(curves: list[dict[str, Any]]) -> list[str]:
     name_hosts = len({curve["host"] for curve in curves}) > 1
     rows = []
     for curve in curves:
-        values = curve["value"]
         host = curve["host"] if name_hosts else ""
         shape = span = ""
         if curve["count"] > 1:
-            shape = click.style(_sparkline(values), fg="cyan")
-            span = f"{min(values):.4g} to {max(values):.4g}, {output.count(curve['count'], 'point')}"
-        rows.append((_shortened(curve["name"]), output.dim(host), f"{values[-1]:g}", shape, output.dim(span)))
+            shape = click.style(_sparkline(curve), fg="cyan")
+            span = _span(curve)
+        latest = f"{float(curve['value'][-1]):g}"
+        rows.append((_shortened(curve["name"]), output.dim(host), latest, shape, output.dim(span)))
     return output.table(rows, indent="  ")
 
 
-def _sparkline(values: list[float]) -> str:
-    cells = min(len(values), CURVE_CELLS)
-    edges = [len(values) * cell // cells for cell in range(cells + 1)]
-    means = [sum(values[start:end]) / (end - start) for start, end in itertools.pairwise(edges)]
+def _span(curve: dict[str, Any]) -> str:
+    """Return the range of a curve's finite values, the number of its points, and how many are not finite."""
+    finite = [value for value in map(float, curve["value"]) if math.isfinite(value)]
+    parts = [f"{min(finite):.4g} to {max(finite):.4g}"] if finite else []
+    parts.append(output.count(curve["count"], "point"))
+    if curve["not_finite"]:
+        parts.append(f"{curve['not_finite']:,} NaN or infinite")
+    return ", ".join(parts)
+
+
+def _sparkline(curve: dict[str, Any]) -> str:
+    """Return a bar for the mean of each stretch of the curve, or `!` where a value is not finite."""
+    cells = min(curve["count"], CURVE_CELLS)
+    totals: dict[int, float] = defaultdict(float)
+    counts: Counter[int] = Counter()
+    not_finite = set()
+    # A point of a thinned curve stands for all points since the one before it, and `mean` is theirs.
+    previous = 0
+    for number, value, mean in zip(
+        curve["number"], curve["value"], curve["mean"] or curve["value"], strict=True
+    ):
+        cell = (number - 1) * cells // curve["count"]
+        if math.isfinite(float(value)):
+            totals[cell] += float(mean) * (number - previous)
+            counts[cell] += number - previous
+        else:
+            not_finite.add(cell)
+        previous = number
+    # Rounded, since the means of equal values may differ in their last digits.
+    means = {cell: float(f"{totals[cell] / counts[cell]:.12g}") for cell in counts}
     levels = "▁▂▃▄▅▆▇█" if _has_unicode() else "_.-=*#"
-    low, high = min(means), max(means)
-    if min(values) == max(values) or low == high:  # The means of equal values may differ by rounding.
-        return levels[0] * cells
-    return "".join(levels[round((mean - low) / (high - low) * (len(levels) - 1))] for mean in means)
+    low = min(means.values(), default=0)
+    height = max(means.values(), default=0) - low
+    bars = []
+    for cell in range(cells):
+        if cell in not_finite or not math.isfinite(height):
+            bars.append("!")
+        else:
+            share = (means[cell] - low) / height if height else 0
+            bars.append(levels[round(share * (len(levels) - 1))])
+    return "".join(bars)
 
 
 def _has_unicode() -> bool:

@@ -101,7 +101,7 @@ class Job:
             yield from text.removesuffix("\n").split("\n")
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
-        """Return each metric's points so far, as (seconds since the epoch, value)."""
+        """Return each metric's points so far, as (seconds since the epoch, value). A value may be NaN."""
         path = self._path("curves")
         points: dict[str, list[tuple[float, float]]] = {}
         for series in list_series(self._connection, path):

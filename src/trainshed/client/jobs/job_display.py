@@ -1,5 +1,6 @@
 """Shows a job in a notebook: its status, the cause of a failure, and a small curve for each metric."""
 
+import math
 from html import escape
 from urllib.parse import quote
 
@@ -50,16 +51,18 @@ def _text(value: str) -> str:
 
 
 def _curve(points: Points) -> str:
+    """Return a small picture of the curve, whose line has no corner where a value is not finite."""
     values = [value for _, value in points]
-    if len(values) < 2:
-        return ""
     if len(values) > MAX_POINTS:
         values = [values[index * (len(values) - 1) // (MAX_POINTS - 1)] for index in range(MAX_POINTS)]
-    top = max(values)
-    span = (top - min(values)) or 1
+    finite = {index: value for index, value in enumerate(values) if math.isfinite(value)}
+    if len(finite) < 2:
+        return ""
+    top = max(finite.values())
+    span = (top - min(finite.values())) or 1
     corners = " ".join(
         f"{_WIDTH * index / (len(values) - 1):.1f},{1 + (_HEIGHT - 2) * (top - value) / span:.1f}"
-        for index, value in enumerate(values)
+        for index, value in finite.items()
     )
     return (
         f'<svg width="{_WIDTH}" height="{_HEIGHT}" style="vertical-align: middle">'

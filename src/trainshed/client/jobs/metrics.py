@@ -1,4 +1,7 @@
-"""Reads a job's metrics from the service, a piece at a time."""
+"""Reads a job's metrics from the service, a piece at a time.
+
+NaN and the infinities arrive as text, which float() reads.
+"""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +13,8 @@ from trainshed.protocol.http.client import NETWORK_ERRORS
 
 def list_series(connection: Connection, curves_path: str) -> list[dict[str, Any]]:
     """Return the `name`, `source` and latest `value` of each of a job's series."""
-    return list(connection.own("GET", curves_path, {"latest": 1})["series"])
+    listed = connection.own("GET", curves_path, {"latest": 1})["series"]
+    return [series | {"value": float(series["value"])} for series in listed]
 
 
 def read_pieces(connection: Connection, curves_path: str, series: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -23,7 +27,7 @@ def read_pieces(connection: Connection, curves_path: str, series: dict[str, Any]
                 if piece is None:  # The mark of a whole answer.
                     answer.read()
                     return
-                yield piece
+                yield piece | {"value": [float(value) for value in piece["value"]]}
     except NETWORK_ERRORS:
         pass
     raise ServiceDown(f"The service broke off while it sent the metric {series['name']}.", "Try again.")

@@ -95,7 +95,7 @@ def details(service: Service, job: Job, caller: Key) -> JobDetails:
         "final_metrics": {point.name: point.value for point in final_metrics if math.isfinite(point.value)},
         "notices": facts["notices"],
         "failure_reason": job.failure_reason,
-        "failed_host": job.ending.host if job.ending else None,
+        "failed_host": job.ending.host if job.ending and job.failure_reason else None,
         "diagnosis": facts["diagnosis"],
     }
 

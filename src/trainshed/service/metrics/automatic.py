@@ -1,6 +1,7 @@
 """Finds the usual forms of metrics in the output of a job that defined none."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.service.metrics.displayed import as_displayed
-from trainshed.store.metrics import MAX_MAGNITUDE, OURS
+from trainshed.store.metrics import OURS
 
 AUTOMATIC = f"{OURS}auto:"
 # A metric's steps or epochs are a series beside it, named `trainshed:UNIT:NAME`.
@@ -38,7 +39,7 @@ _HINTS = [
 _PAIR = re.compile(
     r"""(?<![\w./@?&-])(?:(?P<qualifier>train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev|best|avg|mean)[ ])?
     (?P<name>[a-z][\w./@-]{0,63})['"]?(?P<sign>[ ]?=[ ]{0,8}|:[ \t]{0,8})['"]?(?:tensor\(|np\.float\d\d\()?
-    (?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?=$|[\s,;|'")\]}]|%(?!\|)|\.(?:\s|$))""",
+    (?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?))(?=$|[\s,;|'")\]}]|%(?!\|)|\.(?:\s|$))""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
 _POSITION = re.compile(
@@ -112,10 +113,6 @@ class AutomaticMetrics:
         here = {"epoch" if epoch else "step": float(number) for epoch, number in _POSITION.findall(line)}
         self._position |= here
         for name, value in _values(line).items():
-            if not abs(value) <= MAX_MAGNITUDE:
-                if name in self._units:
-                    yield MetricPoint(AUTOMATIC + name, at, value)  # The store notes that it has diverged.
-                continue
             if name not in self._units:
                 yield from self._consider(name, _Reading(at, value, here or dict(self._position)))
             if name in self._units:
@@ -133,7 +130,7 @@ class AutomaticMetrics:
                 self._candidates[name] = reading
         elif len(self._units) >= _MAX_NAMES:
             self.notices[_CROWDED] = None
-        elif first is None or first.value != reading.value:
+        elif first is None or _has_changed(first.value, reading.value):
             earliest = first or reading
             self._units[name] = next((unit for unit in UNITS if unit in earliest.position), None)
             if first:
@@ -144,6 +141,11 @@ class AutomaticMetrics:
         yield MetricPoint(AUTOMATIC + name, reading.at, reading.value)
         if unit := self._units[name]:
             yield MetricPoint(f"{OURS}{unit}:{name}", reading.at, reading.position[unit])
+
+
+def _has_changed(first: float, second: float) -> bool:
+    """Return whether two values differ. A setting such as `missing=nan` does not change by being printed again."""
+    return first != second and not (math.isnan(first) and math.isnan(second))
 
 
 def _line_spans(hint: re.Pattern[bytes], output: bytes, stride: int) -> Iterator[tuple[int, int]]:
@@ -167,7 +169,7 @@ def _values(line: str) -> dict[str, float]:
             pass
     values: dict[str, float] = {}
     for qualifier, name, sign, value in _PAIR.findall(line):
-        if sign != ":" or "." in value:  # Not cuda:0 or localhost:8080.
+        if sign != ":" or "." in value or value.isalpha():  # Not cuda:0 or localhost:8080.
             values.setdefault((f"{qualifier}_{name}" if qualifier else name).lower(), float(value))
     return values
 

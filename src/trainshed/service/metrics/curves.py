@@ -1,11 +1,18 @@
-"""Reads a job's stored series as curves, for charts and exports."""
+"""Reads a job's stored series as curves, for charts and exports.
+
+A chart cannot take a million points, so a long curve is thinned. What is kept are logged points, each with its own
+step and time. A smoothed line must not be computed from those alone, which are the extremes, so each also carries
+the mean of all values since the point before it.
+"""
 
 import asyncio
+import json
+import math
 import operator
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -15,6 +22,9 @@ from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
 from trainshed.store.metrics import OURS, MetricBatch, Metrics
 
 Source = Literal["defined", "automatic", "resource"]
+# JSON has no NaN or infinity. They are sent as "NaN", "Infinity" and "-Infinity", which Python's float() and
+# JavaScript's Number() both read.
+JsonNumber = float | str
 _PIECE_POINTS = 5000
 
 
@@ -30,7 +40,15 @@ class Curve(Struct, kw_only=True):
     place: list[float]  # The step or epoch of each point. Empty without a `unit`.
     number: list[int]  # From 1.
     at: list[float]
-    value: list[float]
+    value: list[JsonNumber]
+    # Of the finite values after the point before, up to this one. Empty if no point was left out.
+    mean: list[JsonNumber] = []
+    not_finite: int = 0  # How many values are NaN or infinite, before any thinning. Pieces do not count them.
+
+
+def for_json(value: float) -> JsonNumber:
+    """Return the value, or its name if it is not finite."""
+    return value if math.isfinite(value) else json.dumps(value)
 
 
 def classify(series_name: str) -> tuple[Source, str] | None:
@@ -57,7 +75,7 @@ def latest_metrics(metrics: Metrics, job_id: str) -> dict[str, MetricPoint]:
 async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> list[Curve]:
     """Return a curve for each host of each of the job's metrics.
 
-    With `max_points`, a longer curve keeps its ends and the lowest and highest point of each stretch.
+    A curve of over `max_points` points is thinned to about that many. 0 keeps all.
     """
     stored = [point.name for point in metrics.latest(job_id)]
     curves = []
@@ -65,7 +83,7 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
         if (kind := classify(series_name)) is None:
             continue
         source, name = kind
-        unit = _unit(source, name, stored)
+        unit = _unit(name, stored)
         by_host = await _read(metrics, job_id, series_name)
         places_by_host = await _read(metrics, job_id, f"{OURS}{unit}:{name}") if unit else {}
         for host, (times, values) in sorted(by_host.items(), key=lambda item: _host_order(item[0])):
@@ -84,7 +102,9 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
                     place=[places[index] for index in kept] if has_places else [],
                     number=[index + 1 for index in kept],
                     at=[times[index] for index in kept],
-                    value=[values[index] for index in kept],
+                    value=[for_json(values[index]) for index in kept],
+                    mean=_means(values, kept) if len(kept) < len(values) else [],
+                    not_finite=len(values) - len(_finite(values)),
                 )
             )
     return curves
@@ -98,7 +118,7 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
     if source is None:
         return
     series_name = by_kind[source, name]
-    unit = _unit(source, name, stored)
+    unit = _unit(name, stored)
     # Counted first, so that what a running job adds meanwhile is left out of both series alike.
     counts = await _count(metrics, job_id, series_name)
     place_counts = await _count(metrics, job_id, f"{OURS}{unit}:{name}") if unit else Counter()
@@ -119,15 +139,13 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
                 place=[place for _, place in islice(places, len(piece))],
                 number=list(range(start + 1, start + len(piece) + 1)),
                 at=[at for at, _ in piece],
-                value=[value for _, value in piece],
+                value=[for_json(value) for _, value in piece],
             )
             await asyncio.sleep(0)
 
 
-def _unit(source: Source, name: str, stored: Sequence[str]) -> str | None:
+def _unit(name: str, stored: Sequence[str]) -> str | None:
     """Return "step" or "epoch" if such a series is stored beside the metric."""
-    if source != "automatic":
-        return None
     return next((unit for unit in UNITS if f"{OURS}{unit}:{name}" in stored), None)
 
 
@@ -166,7 +184,10 @@ async def _read(
 
 
 def _extremes(values: "array[float]", max_points: int) -> Sequence[int]:
-    """Return the indexes of the points to keep: the ends, and the lowest and highest of each stretch."""
+    """Return the indexes of the points to keep.
+
+    They are the two ends and, of each stretch, the lowest, the highest and the first that is not finite.
+    """
     if not 0 < max_points < len(values):
         return range(len(values))
     stretches = max((max_points - 2) // 2, 1)
@@ -174,5 +195,23 @@ def _extremes(values: "array[float]", max_points: int) -> Sequence[int]:
     for number in range(stretches):
         start = len(values) * number // stretches
         stretch = values[start : len(values) * (number + 1) // stretches]
-        kept |= {start + stretch.index(min(stretch)), start + stretch.index(max(stretch))}
+        finite = _finite(stretch)
+        if finite:
+            kept |= {start + stretch.index(min(finite)), start + stretch.index(max(finite))}
+        if len(finite) < len(stretch):
+            kept.add(next(index for index, value in enumerate(stretch, start) if not math.isfinite(value)))
     return sorted(kept)
+
+
+def _means(values: "array[float]", kept: Sequence[int]) -> list[JsonNumber]:
+    """Return, for each kept point, the mean of the finite values since the one before, or NaN if there are none."""
+    means = []
+    for start, end in pairwise([0, *(index + 1 for index in kept)]):
+        finite = _finite(values[start:end])
+        means.append(for_json(sum(finite) / len(finite) if finite else math.nan))
+    return means
+
+
+def _finite(values: "array[float]") -> "array[float]":
+    # A sum is finite only if every value is, and is much quicker than a look at each.
+    return values if math.isfinite(sum(values)) else array("d", filter(math.isfinite, values))

@@ -13,7 +13,7 @@ from trainshed.protocol.validation.user_regex import required_text
 from trainshed.service.metrics.automatic import AutomaticMetrics
 from trainshed.service.metrics.patterns import Pattern
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.store.metrics import MAX_MAGNITUDE, OURS
+from trainshed.store.metrics import OURS, fits_cloudwatch
 
 # The processor time that a rule may take for one piece of output, and for each line on top of that.
 _RULE_BUDGET_S = 0.5
@@ -44,8 +44,7 @@ class MetricExtractor:
     async def extract(self, at: float, lines: bytes) -> list[MetricPoint]:
         """Return, for each rule and line, the first group of the first match, if it is a number.
 
-        NaN stands for a value that is not known: the job printed one that is not finite, or the rule
-        was dropped. Either way, the value before it is not the job's result.
+        A rule that is dropped gives one last NaN, since the value before that is not the job's result.
         """
         if self._automatic:
             # Our own patterns are quick, but a flood has many lines.
@@ -69,7 +68,7 @@ class MetricExtractor:
                 self._notice(
                     rule.name,
                     "is no longer recorded: its regex took too long on the job's output",
-                    ". Avoid nested repeats such as (a+)+, and a leading .*",
+                    ". Its curve is closed with a NaN. Avoid nested repeats such as (a+)+, and a leading .*",
                 )
         return points
 
@@ -89,13 +88,12 @@ class MetricExtractor:
         for line in candidates:
             value = await self._value(rule, line)
             if value is not None:
-                if not abs(value) <= MAX_MAGNITUDE:
+                if not fits_cloudwatch(value):
                     self._notice(
                         rule.name,
-                        "skips values that CloudWatch cannot hold",
+                        "has values that CloudWatch cannot hold",
                         f", such as {value}. If the last one is such, the metric has no final value",
                     )
-                    value = math.nan
                 points.append(MetricPoint(rule.name, at, value))
             if rule.pattern.spent_s > limit_s:
                 raise TimeoutError

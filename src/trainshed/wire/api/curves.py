@@ -8,13 +8,13 @@ from operator import itemgetter
 import msgspec
 from aiohttp import web
 
-from trainshed.service.metrics.curves import classify, read_curves, read_pieces
+from trainshed.service.metrics.curves import JsonNumber, classify, for_json, read_curves, read_pieces
 from trainshed.wire.api.parameters import Answer, Count, named_job, read_query
 from trainshed.wire.http.call import Call
 
 
 class _CurvesQuery(msgspec.Struct):
-    points: Count = 0  # At most so many in each curve. 0 means all.
+    points: Count = 0  # About so many in each curve. 0 means all.
 
 
 async def curves(call: Call) -> Answer:
@@ -30,9 +30,9 @@ async def curves(call: Call) -> Answer:
 
 
 def _give_latest(call: Call, job_id: str) -> web.Response:
-    diverged = call.service.store.metrics.diverged(job_id)
+    """Answer with each series' latest value."""
     series = [
-        {"source": kind[0], "name": kind[1], "value": None if point.name in diverged else point.value}
+        {"source": kind[0], "name": kind[1], "value": for_json(point.value)}
         for point in call.service.store.metrics.latest(job_id)
         if (kind := classify(point.name))
     ]
@@ -51,7 +51,7 @@ async def _stream_pieces(call: Call, job_id: str, source: str, name: str) -> web
 
 async def points(call: Call) -> Answer:
     """Return each metric's times and values, those of all hosts together."""
-    runs: dict[str, list[Iterator[tuple[float, float]]]] = defaultdict(list)
+    runs: dict[str, list[Iterator[tuple[float, JsonNumber]]]] = defaultdict(list)
     for curve in await read_curves(call.service.store.metrics, named_job(call).id):
         if curve.source != "resource":
             runs[curve.name].append(zip(curve.at, curve.value, strict=True))

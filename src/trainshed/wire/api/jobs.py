@@ -1,7 +1,6 @@
 """The routes that list jobs, describe one, follow its log, and wait for it."""
 
 import asyncio
-import math
 import re
 import time
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from trainshed.model.jobs.job import Job, Status
 from trainshed.model.resources import JOB_KINDS, Kind
 from trainshed.service.commands import summaries
 from trainshed.service.core import Service
-from trainshed.service.metrics.curves import latest_metrics
+from trainshed.service.metrics.curves import for_json, latest_metrics
 from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.records.search import Query, count_by_status, search
 from trainshed.wire.api.parameters import (
@@ -159,12 +158,13 @@ def _main_metric(service: Service, job: Job) -> dict[str, Any] | None:
     if name is None:
         return None
     point = latest[name]
-    outline = service.store.metrics.outline(job.id, job.spec.hosts[0], point, _OUTLINE_POINTS)
-    # A browser cannot read JSON that has NaN in it.
+    host = service.store.metrics.latest_host(job.id, point.name)
+    outline = service.store.metrics.outline(job.id, host, point, _OUTLINE_POINTS)
     return {
         "name": name,
-        "value": point.value if math.isfinite(point.value) else None,
-        "outline": [value for value in outline if math.isfinite(value)],
+        "host": host if len(job.spec.hosts) > 1 else None,
+        "value": for_json(point.value),
+        "outline": [for_json(value) for value in outline],
     }
 
 

@@ -4,6 +4,7 @@ import { h, patch } from "./dom.js";
 import { number } from "./format.js";
 
 const DOTS_UP_TO = 30;
+const CROSS_PX = 3.5;
 const SECONDS = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800, 2592000];
 const WHOLE = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 const STEPS = { seconds: SECONDS, minutes: SECONDS.filter((step) => step >= 60), whole: WHOLE };
@@ -16,17 +17,20 @@ const paint = (variable) => getComputedStyle(document.documentElement).getProper
  * `draw({x, y, series})` may be called again and again.
  * An axis: {label, format, log, steps, names, fromZero}.
  * A series: {label, colour, x, y, raw, kind: null | "area" | "stairs" | "dots", notes, links}.
+ * With `raw`, which holds the logged values, `y` is their smoothed line. A value that is not finite is drawn as a cross.
  */
 export function chart(signal, height = 200) {
   const tip = h("div.tip", { hidden: true });
   const element = h("div.plot", { tabindex: 0, role: "img", style: `height: ${height}px`, onkeydown: step, onclick: open });
   let plot, spec, shape, pointed, position = -1;
 
+  const isDrawable = (value) => Number.isFinite(value) && (value > 0 || !spec.y.log);
+
   function draw(next) {
     spec = next;
     if (!element.clientWidth) return;
     const tables = spec.series.flatMap((s) => [[s.x, s.raw], [s.x, s.y]].filter(([, y]) => y));
-    const drawable = tables.map(([x, y]) => [x, spec.y.log ? y.map((value) => (value > 0 ? value : null)) : y]);
+    const drawable = tables.map(([x, y]) => [x, y.map((value) => (isDrawable(value) ? value : null))]);
     // Dots may share an x, which a join would merge, so such series come with the same x already.
     const data = drawable.every(([x]) => x === tables[0][0]) ? [tables[0][0], ...drawable.map(([, y]) => y)] : uPlot.join(drawable);
     const nextShape = JSON.stringify([spec.x, spec.y, spec.series.map((s) => [s.label, s.colour, !!s.raw, s.x.length <= DOTS_UP_TO])]);
@@ -55,16 +59,46 @@ export function chart(signal, height = 200) {
         { ...axis(spec.y), space: 26, size: (_, labels) => 16 + 6.4 * Math.max(3, ...(labels ?? []).map((label) => label?.length ?? 0)) },
       ],
       series: [{}, ...spec.series.flatMap(strokes)],
-      hooks: { setCursor: [scatter ? explainDot : explainLines], setSelect: [() => element.classList.add("zoomed")] },
+      hooks: { draw: [markNotFinite], setCursor: [scatter ? explainDot : explainLines], setSelect: [() => element.classList.add("zoomed")] },
     };
   }
 
+  /** Draws a cross along the top edge wherever a series is NaN or infinite. */
+  function markNotFinite(drawn) {
+    const { ctx, bbox } = drawn;
+    const arm = CROSS_PX * devicePixelRatio;
+    ctx.save();
+    ctx.lineWidth = 1.5 * devicePixelRatio;
+    for (const series of spec.series) {
+      ctx.strokeStyle = paint(series.colour);
+      ctx.beginPath();
+      logged(series).forEach((value, index) => {
+        if (value == null || Number.isFinite(value)) return;
+        const left = drawn.valToPos(series.x[index], "x", true);
+        if (left < bbox.left - 1 || left > bbox.left + bbox.width + 1) return;
+        for (const slant of [arm, -arm]) {
+          ctx.moveTo(left - arm, bbox.top - slant);
+          ctx.lineTo(left + arm, bbox.top + slant);
+        }
+      });
+      ctx.stroke();
+    }
+    ctx.restore();
+  }
+
+  /** Shows each series' nearest logged point. One that lies elsewhere than the heading says names its own place. */
   function explainLines({ cursor: { left } }) {
     if (left < 0) return explain();
     const x = plot.data[0][plot.posToIdx(left)];
-    const rows = spec.series.filter((s) => s.x[0] <= x && x <= s.x.at(-1)).map((s) => [s, (s.raw ?? s.y)[nearest(s.x, x)]]);
-    explain(left, h("b", `${spec.x.label} ${formatOf(spec.x, 10)(x)}`), rows.sort((a, b) => b[1] - a[1]).map(([s, value]) =>
-      h("div", swatch(s.colour), h("span", s.label), h("b", formatOf(spec.y, 6)(value)))));
+    const place = (at) => `${spec.x.label} ${formatOf(spec.x, 10)(at)}`;
+    const rows = spec.series.filter((series) => series.x[0] <= x && x <= series.x.at(-1)).map((series) => {
+      const index = nearest(series.x, x);
+      return { series, at: series.x[index], value: logged(series)[index] };
+    });
+    // Values from different places cannot be ranked.
+    if (rows.every(({ at, value }) => at === x && !Number.isNaN(value))) rows.sort((a, b) => b.value - a.value);
+    explain(left, h("b", place(x)), rows.map(({ series, at, value }) =>
+      h("div", swatch(series.colour), h("span", series.label), at !== x && h("small", `at ${place(at)}`), h("b", formatOf(spec.y, 6)(value)))));
   }
 
   function explainDot({ cursor: { left, top } }) {
@@ -92,7 +126,7 @@ export function chart(signal, height = 200) {
     const { x, y, kind } = spec.series.find((s) => s.kind === "dots") ?? spec.series[0];
     const stride = kind === "dots" ? 1 : Math.ceil(x.length / 50); // Every dot is a link, and must be in reach.
     position = (Math.max(position, -Math.max(move, 0)) + move * stride + x.length) % x.length;
-    plot.setCursor({ left: Math.max(plot.valToPos(x[position], "x"), 0), top: plot.valToPos(y[position], "y") });
+    plot.setCursor({ left: Math.max(plot.valToPos(x[position], "x"), 0), top: isDrawable(y[position]) ? plot.valToPos(y[position], "y") : 0 });
   }
 
   function open() {
@@ -110,6 +144,7 @@ export function chart(signal, height = 200) {
   return { element, draw };
 }
 
+const logged = (series) => series.raw ?? series.y;
 const formatOf = (along, digits) => (along.names ? (value) => along.names[value] : (along.format ?? ((value) => number(value, digits))));
 
 function scale({ log, names, fromZero }, margin) {

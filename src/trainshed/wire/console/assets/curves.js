@@ -2,9 +2,10 @@
 
 import { chart, swatch } from "./chart.js";
 import { h, patch } from "./dom.js";
-import { bytes, duration, number } from "./format.js";
-import { checkbox, select } from "./widgets.js";
+import { bytes, count, duration, number } from "./format.js";
+import { checkbox, metricValue, select } from "./widgets.js";
 
+export const CHART_POINTS = 1200;
 const RESOURCES = new Map([
   ["gpu_percent", { label: "GPU", format: (value) => `${number(value, 3)}%` }],
   ["gpu_memory_bytes", { label: "GPU memory", format: bytes }],
@@ -13,7 +14,10 @@ const RESOURCES = new Map([
 ]);
 const rank = (name) => [/loss/i, /acc|auc|f1|score|reward/i, /./s].findIndex((pattern) => pattern.test(name));
 
-/** `draw(curves)` takes the service's curves, each with a `label`, a `colour` and the time that it `starts_at`. */
+/**
+ * `draw(curves)` takes the service's curves, each with a `label`, a `colour` and the time that it `starts_at`.
+ * A curve with `namesHost` has its host shown beside its value.
+ */
 export function curveGrids(route, { several = false } = {}) {
   const { query, signal } = route;
   const figures = new Map();
@@ -30,8 +34,10 @@ export function curveGrids(route, { several = false } = {}) {
   const metricsPart = h("section", { "aria-label": "Metrics" }, h("div.heading", h("h2", "Metrics"), controls), metrics, values);
   const resourcesPart = h("section", { "aria-label": "Resources" }, h("div.heading", h("h2", "Resources")), resources);
 
-  function draw(curves) {
-    shown = curves;
+  function draw(given) {
+    shown = given;
+    // NaN and the infinities arrive as text.
+    const curves = given.map((curve) => ({ ...curve, value: curve.value.map(Number), mean: curve.mean.map(Number) }));
     const groups = (list) => [...Map.groupBy(list, (curve) => curve.name)];
     const found = groups(curves.filter((curve) => curve.source !== "resource")).sort(([a], [b]) => rank(a) - rank(b));
     const isCurve = ([, group]) => group.some((curve) => curve.count > 1);
@@ -39,7 +45,8 @@ export function curveGrids(route, { several = false } = {}) {
     fill(metrics, found.filter(isCurve).map(([name, group]) => figure(`metric ${name}`, name, group, metricSpec(name, group))));
     fill(resources, used.map(([name, group]) => figure(name, RESOURCES.get(name).label, group, resourceSpec(name, group))));
     const singles = several ? [] : found.filter((entry) => !isCurve(entry));
-    patch(values, singles.map(([name, [curve]]) => h("div.card", h("span", name), h("b", number(curve.value[0], 6)))));
+    patch(values, singles.flatMap(([, group]) => group).map((curve) =>
+      h("div.card", h("span", curve.name, curve.namesHost && ` · ${curve.host}`), metricValue(curve.value[0], 6))));
     controls.hidden = !metrics.children.length;
     metricsPart.hidden = controls.hidden && !singles.length;
     resourcesPart.hidden = !used.length;
@@ -51,11 +58,14 @@ export function curveGrids(route, { several = false } = {}) {
       figures.set(key, { caption, legend, plot, element: h("figure.card", caption, plot.element, legend) });
     }
     const { caption, legend, plot, element } = figures.get(key);
-    const gist = (curve) => (curve.source === "resource" ? `peak ${spec.y.format(Math.max(...curve.value))}` : number(curve.value.at(-1)));
-    patch(caption, h("h3", { title }, title), group.length === 1 && !several && h("b", gist(group[0])));
-    patch(legend, (group.length > 1 || several) && group.map((curve) => h("span", { title: curve.label }, swatch(curve.colour),
+    const isResource = group[0].source === "resource";
+    const gist = (curve) => (isResource ? `highest sample ${spec.y.format(Math.max(...curve.value))}` : number(curve.value.at(-1)));
+    const hasLegend = group.length > 1 || several || group[0].namesHost;
+    patch(caption, h("h3", { title }, title), !hasLegend && (isResource ? h("b", gist(group[0])) : metricValue(group[0].value.at(-1))));
+    patch(legend, hasLegend && group.map((curve) => h("span", { title: curve.label }, swatch(curve.colour),
       !several && h("span.muted", `${curve.label} `), gist(curve))),
-      h("span.axis", spec.x.label));
+      group.filter((curve) => curve.not_finite).map((curve) => h("span.problem", `× ${hasLegend ? `${curve.label}: ` : ""}${notFiniteNote(curve)}`)),
+      h("span.axis", [...drawingNotes(group, spec), spec.x.label].join(" · ")));
     plot.element.ariaLabel = `${title} by ${spec.x.label}. ${group.map((curve) => `${curve.label} ${gist(curve)}`).join(", ")}`;
     plot.draw(spec);
     return element;
@@ -72,7 +82,7 @@ export function curveGrids(route, { several = false } = {}) {
       series: group.map((curve) => ({
         label: curve.label, colour: curve.colour,
         x: query.x === "time" ? seconds(curve) : unit ? curve.place : curve.number,
-        y: weight ? smoothed(curve.value, weight) : curve.value,
+        y: weight ? smoothed(curve, weight) : curve.value,
         raw: weight ? curve.value : null,
       })),
     };
@@ -89,10 +99,41 @@ const resourceSpec = (name, group) => ({
   series: group.map((curve) => ({ label: curve.label, colour: curve.colour, x: seconds(curve), y: curve.value, kind: group.length === 1 ? "area" : null })),
 });
 
-/** A moving average that does not lean towards the first value. */
-function smoothed(values, weight) {
-  let sum = 0, total = 0;
-  return values.map((value) => (sum = sum * weight + value) / (total = total * weight + 1));
+/** Says how many values are not finite, and where the first one is. Thinning always keeps that one. */
+function notFiniteNote(curve) {
+  const first = curve.value.findIndex((value) => !Number.isFinite(value));
+  const place = curve.unit ? `${curve.unit} ${number(curve.place[first], 10)}` : `point ${number(curve.number[first], 10)}`;
+  const more = curve.not_finite > 1 ? `, and ${count(curve.not_finite - 1, "later point")} not finite` : "";
+  return `${number(curve.value[first])} at ${place}${more}`;
+}
+
+/** Says in which ways the lines are not simply every logged point. */
+function drawingNotes(group, spec) {
+  const notes = [];
+  if (spec.series[0].raw) notes.push("bold line: moving average of all points");
+  else if (group.some((curve) => curve.value.length < curve.count)) notes.push("lows and highs of all points");
+  if (spec.y.log && group.some((curve) => curve.value.some((value) => value <= 0))) notes.push("0 and below not drawn");
+  return notes;
+}
+
+/**
+ * Returns a moving average of all of a curve's finite values, at each of its kept points.
+ * A kept point stands for all points since the one before it, and `mean` is theirs. The average reaches back
+ * further on a long curve, so that a weight looks the same on a chart of any length.
+ */
+function smoothed(curve, weight) {
+  const means = curve.mean.length ? curve.mean : curve.value;
+  const pointsPerStep = Math.max(curve.count / CHART_POINTS, 1);
+  let sum = 0;
+  let total = 0;
+  return means.map((mean, index) => {
+    if (!Number.isFinite(mean)) return null;
+    const points = curve.number[index] - (curve.number[index - 1] ?? 0);
+    const decay = weight ** (points / pointsPerStep);
+    sum = sum * decay + mean * (1 - decay);
+    total = total * decay + (1 - decay); // Dividing by this keeps the start from leaning towards 0.
+    return sum / total;
+  });
 }
 
 function fill(grid, elements) {
@@ -101,7 +142,5 @@ function fill(grid, elements) {
     grid.replaceChildren(...elements);
   }
 }
-
-const CHART_POINTS = 1200;
 
 export const fetchCurves = async (route, job) => (await route.get(["jobs", job.address, "curves"], { points: CHART_POINTS })).curves;

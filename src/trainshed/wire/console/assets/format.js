@@ -8,6 +8,7 @@ export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hourCy
 
 export function number(value, digits = 4) {
   if (value == null) return "–";
+  if (!Number.isFinite(+value)) return String(value).replace("Infinity", "inf"); // The service sends these as text.
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-4 || size >= 1e7)) return (+value.toPrecision(digits)).toExponential().replace("e+", "e");
   return value.toLocaleString("en", size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });

@@ -2,7 +2,7 @@
 
 import { showTrouble, withQuery } from "./api.js";
 import { h } from "./dom.js";
-import { ago, dateTime, duration, words } from "./format.js";
+import { ago, dateTime, duration, number, words } from "./format.js";
 
 const ICONS = {
   search: "M7 12A5 5 0 1 0 7 2a5 5 0 0 0 0 10zm3.6-1.4L14 14",
@@ -40,6 +40,9 @@ export function status(job) {
   const label = job.phase ?? (job.status === "in_progress" ? "running" : job.status);
   return h("span.status", { class: job.status }, label.startsWith("max_") ? "Time limit" : words(label));
 }
+
+/** A metric's value, in the colour of a problem if it is NaN or infinite. */
+export const metricValue = (value, digits) => h("b", { class: !Number.isFinite(+value) && "problem" }, number(value, digits));
 
 export const card = (title, ...content) => h("section.card", { "data-key": title }, h("h2", title), content);
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), advice);
@@ -89,6 +92,7 @@ export function confirmed({ title, text, verb, danger, action }) {
     h("div.actions",
       h("button", { onclick: () => dialog.close() }, "Cancel"),
       h("button", { class: danger ? "danger" : "primary", onclick: go }, verb)));
+  addEventListener("hashchange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -67,11 +67,15 @@ export default async function compare(route) {
 /** One line for each job: where several hosts report a metric, the first host's. */
 function curvesOf(job) {
   const byName = Map.groupBy(job.curves, (curve) => `${curve.source} ${curve.name}`);
-  return [...byName.values()].map(([curve]) => ({ ...curve, label: job.reference, colour: job.colour, starts_at: job.attempts[0].started_at }));
+  return [...byName.values()].map(([curve]) => ({
+    ...curve, label: withHost(job.reference, job, curve), colour: job.colour, starts_at: job.attempts[0].started_at,
+  }));
 }
 
+const withHost = (text, job, curve) => (job.hosts.length > 1 ? `${text} (${curve.host})` : text);
+
 function differenceTable(jobs, all, setAll) {
-  const finals = (job) => new Map(curvesOf(job).filter((c) => c.source !== "resource").map((c) => [c.name, number(c.value.at(-1), 6)]));
+  const finals = (job) => new Map(curvesOf(job).filter((c) => c.source !== "resource").map((c) => [c.name, withHost(number(c.value.at(-1), 6), job, c)]));
   const settings = (job) => new Map([["Script", job.program], ["Image", job.image], ["Instances", job.instances],
     ...job.inputs.map(({ name, source }) => [`Channel ${name}`, source])]);
   const rowsOf = (read) => {

@@ -72,13 +72,13 @@ async function overview(route, _, watch) {
     const host = job.failed_host ?? job.hosts[0];
     const [curves, tail] = await Promise.all([fetchCurves(route, job), route.get(["jobs", job.address, "log-rows"], { host })]);
     grids.draw(curves.map((curve) => ({
-      ...curve, label: job.hosts.length > 1 ? curve.host : curve.name, starts_at: job.attempts[0].started_at,
+      ...curve, namesHost: job.hosts.length > 1, label: job.hosts.length > 1 ? curve.host : curve.name, starts_at: job.attempts[0].started_at,
       colour: seriesColour(job.hosts.length > 1 ? job.hosts.indexOf(curve.host) : curve.source === "resource" ? 2 : 0),
     })));
     patch(notes, job.waiting_for && h("p.notice", icon("info"), job.waiting_for),
       grids.metricsPart.hidden && job.status !== "failed" && noMetrics(job));
     patch(below, timeline(job), tail.rows.length > 0 && h("section.card.flush", { "data-key": "output" },
-      h("div.heading", h("h2", "Latest output"), h("a", { href: jobHref(job.reference, "logs") }, "Whole log")),
+      h("div.heading", h("h2", "Latest output", job.hosts.length > 1 && ` of ${host}`), h("a", { href: jobHref(job.reference, "logs") }, "Whole log")),
       h("div.log.tail", { style: `--digits: ${String(tail.total).length}` },
         tail.rows.slice(-TAIL_ROWS).map((row) => logRow(row, jobHref(job.reference, "logs", { host, line: row.line }))))));
     patch(side, facts(job));
@@ -108,7 +108,7 @@ function facts(job) {
       ["Peak memory", usage.memory_bytes ? bytes(usage.memory_bytes) : null],
       ["Peak CPU", usage.cpu_cores ? `${number(usage.cpu_cores, 2)} cores` : null],
       ["Peak GPU memory", usage.gpu_memory_bytes ? bytes(usage.gpu_memory_bytes) : null],
-    ]), h("div.stacked", pairs([
+    ]), usage.memory_bytes > 0 && h("small", "Peaks include the moments between the charts' samples."), h("div.stacked", pairs([
       ["Image", h("code", job.image)],
       ["Environment", environment && [environment.description, ...environment.differences].join(" ")],
     ]))),

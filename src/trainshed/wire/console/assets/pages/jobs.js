@@ -4,7 +4,7 @@ import { live, showTrouble, withQuery } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes, count, number, words } from "../format.js";
 import { selectionBar, tick, tickHead } from "../selection.js";
-import { checkbox, command, created, elapsed, empty, jobLink, searchBox, select, status, table } from "../widgets.js";
+import { checkbox, command, created, elapsed, empty, jobLink, metricValue, searchBox, select, status, table } from "../widgets.js";
 
 const STATUSES = [["", "All"], ["in_progress", "Active"], ["completed", "Completed"], ["failed", "Failed"], ["stopping", "Stopping"], ["stopped", "Stopped"]];
 const PERIODS = [["", "Any time"], ["1", "Last hour"], ["24", "Last day"], ["168", "Last week"], ["720", "Last 30 days"]];
@@ -50,7 +50,7 @@ export default async function jobs(route) {
     page.jobs.map((job) => h("tr", { "data-key": job.reference }, tick(job.reference, draw),
       h("td.job", jobLink(job.reference), remark(job)),
       h("td", status(job)),
-      h("td.wide", job.metric && h("div.metric", sparkline(job.metric.outline), h("div", h("b", number(job.metric.value)), h("small", job.metric.name)))),
+      h("td.wide", job.metric && h("div.metric", sparkline(job.metric.outline.map(Number)), h("div", metricValue(job.metric.value), h("small", metricName(job.metric))))),
       h("td.wider.muted", job.instances), h("td.wide.muted", created(job, page.now)), h("td.wide.number", elapsed(job, page.now)))));
 
   function pager(total) {
@@ -77,9 +77,14 @@ export default async function jobs(route) {
     list));
 }
 
+const metricName = ({ name, host }) => (host ? `${name} · ${host}` : name);
+
 function remark(job) {
-  const text = job.cause ?? job.waiting_for ?? job.program;
-  return h("small", { class: job.cause && "problem", title: text }, text);
+  // A phone has no column for the metric, and must still show that it diverged.
+  const diverged = job.metric && !Number.isFinite(+job.metric.value) ? `${metricName(job.metric)} is ${number(job.metric.value)}` : null;
+  const problem = job.cause ?? diverged;
+  const text = problem ?? job.waiting_for ?? job.program;
+  return h("small", { class: problem && "problem", title: text }, text);
 }
 
 const meter = (share) => h("div.meter", h("i", { style: `width: ${Math.min(100 * share, 100)}%` }));
@@ -100,9 +105,13 @@ function gpus({ gpus: all, gpu_problem }) {
       gpu.percent != null && [meter(gpu.percent / 100), h("small", `${gpu.percent}% · ${bytes(gpu.used_bytes ?? 0)}`)]))));
 }
 
+/** The line ends where the finite values do. */
 function sparkline(values) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const points = values.map((value, index) =>
-    `${(1 + (86 * index) / (values.length - 1)).toFixed(1)} ${(high > low ? 25 - (22 * (value - low)) / (high - low) : 14).toFixed(1)}`);
-  return h("svg.sparkline", { viewBox: "0 0 88 28", "aria-hidden": "true" }, values.length > 1 && h("path", { d: `M${points.join("L")}` }));
+  const finite = values.filter(Number.isFinite);
+  const low = Math.min(...finite);
+  const high = Math.max(...finite);
+  const x = (index) => 1 + (86 * index) / (values.length - 1);
+  const y = (value) => (high > low ? 25 - (22 * (value - low)) / (high - low) : 14);
+  const points = values.flatMap((value, index) => (Number.isFinite(value) ? `${x(index).toFixed(1)} ${y(value).toFixed(1)}` : []));
+  return h("svg.sparkline", { viewBox: "0 0 88 28", "aria-hidden": "true" }, points.length > 1 && h("path", { d: `M${points.join("L")}` }));
 }
