@@ -22,6 +22,8 @@ class Kind(enum.Enum):
     MODEL = "model"
     ENDPOINT_CONFIG = "endpoint-config"
     ENDPOINT = "endpoint"
+    MODEL_PACKAGE = "model-package"
+    MODEL_PACKAGE_GROUP = "model-package-group"
 
     @property
     def noun(self) -> str:
@@ -89,6 +91,8 @@ _KINDS = {
         "replica", "replica", "trainshed ls --kind replica", is_job=True, activity="serving"
     ),
     Kind.MODEL: _KindFacts("model", "model", "trainshed run aws sagemaker list-models"),
+    Kind.MODEL_PACKAGE: _KindFacts("model package", "model-package", "trainshed models"),
+    Kind.MODEL_PACKAGE_GROUP: _KindFacts("model package group", "model-package-group", "trainshed models"),
     Kind.ENDPOINT_CONFIG: _KindFacts(
         "endpoint configuration", "endpoint-config", "trainshed run aws sagemaker list-endpoint-configs"
     ),

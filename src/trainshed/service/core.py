@@ -37,6 +37,7 @@ from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
 from trainshed.service.process.tls import load_tls
 from trainshed.service.process.waiters import Waiters
+from trainshed.service.registry.actions import Registry
 from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.results import Results
 from trainshed.store.store import Store
@@ -86,6 +87,7 @@ class Service:
             self.results,
             self.pools,
         )
+        self.registry = Registry(home, self.store, self.waiters)
         self.models = Resources(self.store, self.waiters, Kind.MODEL, Model)
         self.endpoints = Endpoints(
             self.store, self.waiters, self.jobs, self.models, self.config, self._reserve, self._tasks

@@ -91,7 +91,7 @@ def test_a_model_is_described_listed_and_deleted_with_the_errors_that_the_sdks_k
     ("container", "problem"),
     [
         ({"Image": OWN_IMAGE, "ModelDataUrl": f"s3://{BUCKET}/none.tar.gz"}, "Could not find model data"),
-        ({"ModelPackageName": "package"}, "does not serve model packages"),
+        ({"ModelPackageName": "package"}, "no model package named"),
         ({"Image": "382416733822.dkr.ecr.us-east-1.amazonaws.com/kmeans:1"}, "does not publish"),
         ({"Image": OWN_IMAGE, "Mode": "MultiModel"}, "needs a ModelDataUrl"),
     ],

@@ -14,6 +14,7 @@ class Model(Resource, frozen=True, kw_only=True):
     region: str
     role_arn: str = ""
     containers: tuple[ModelContainer, ...]
+    packages: tuple[str, ...] = ()  # The names of the model packages that its containers come from.
     direct: bool = False  # A request picks one container. Otherwise it passes through all, in order.
     network_isolation: bool = False
     options: Options = Options()

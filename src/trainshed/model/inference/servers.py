@@ -1,6 +1,7 @@
 """What a job whose command is a model's server runs, and where that server is reached."""
 
 import re
+from collections.abc import Mapping
 
 from trainshed.model.data.locations import Location, parse_location
 from trainshed.model.record import Record
@@ -30,10 +31,15 @@ class ModelContainer(Record, frozen=True, kw_only=True):
     def locations(self) -> list[Location]:
         """The objects and prefixes that hold its data and its code."""
         locations = [data.location for data in (self.data, *self.additional_data.values()) if data]
-        code = self.variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
-        if re.match(r"s3://[^/]|file:///(?!opt/ml/)", code):
+        if code := code_uri(self.variables):
             locations.append(parse_location(code))
         return locations
+
+
+def code_uri(variables: Mapping[str, str]) -> str | None:
+    """Return the address of a container's code, or None if it has none apart from what is in its model."""
+    code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    return code if re.match(r"s3://[^/]|file:///(?!opt/ml/)", code) else None
 
 
 class Server(Record, frozen=True, kw_only=True):

@@ -7,6 +7,11 @@ from typing import Any
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document, Extensions
 
+# What we accept beyond AWS's model in the address of a model's data.
+LOCAL_MODEL_DATA: Extensions = {
+    "Url": lambda uri: uri.startswith("file://"),
+    "S3ModelUri": lambda uri: uri.startswith("file://"),
+}
 _MAX_UNKNOWN_NAMED = 10
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trainshed.model.data.locations import S3Location
+from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.packages import REGISTRY_BUCKET
 from trainshed.model.jobs.job import Job
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.folders import attempt_folder, unuploaded_folders
@@ -39,6 +40,8 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
             await asyncio.sleep(0)
     unused = await asyncio.to_thread(remove_unused, service.home.cache, older_than_s=age_s, dry_run=dry_run)
     sweep.removed += [(f"cached {path.relative_to(service.home.cache)}", size) for path, size in unused]
+    if size := service.registry.copies.remove_unused(_registry_keys_in_use(service), dry_run=dry_run):
+        sweep.removed.append(("the files of deleted model packages", size))
     # An upload that began today may still be under way, whatever the retention.
     if size := await service.store.objects.sweep(dry_run=dry_run, abandoned_upload_age_s=max(age_s, _DAY_S)):
         sweep.removed.append(("abandoned uploads", size))
@@ -68,6 +71,24 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
         if models:
             await service.results.delete_objects(artifacts)
         await service.jobs.delete(job, even_if_unuploaded=True)
+
+
+def _registry_keys_in_use(service: Service) -> set[str]:
+    """Return the keys of the packages' copies that a package, a model, an endpoint or a job still needs."""
+    locations: list[Location] = []
+    for package in service.registry.packages.table.all():
+        locations += [file.copy for file in package.files]
+    for model in service.models.table.all():
+        locations += model.locations
+    for endpoint in service.endpoints.all():
+        for deployment in endpoint.deployments:
+            for model in deployment.models.values():
+                locations += model.locations
+    for job in service.ledger.unfinished.values():
+        locations += [channel.source for channel in job.spec.channels]
+        for container in job.spec.server.containers if job.spec.server else ():
+            locations += container.locations
+    return {each.key for each in locations if isinstance(each, S3Location) and each.bucket == REGISTRY_BUCKET}
 
 
 def _endpoint_that_uses(service: Service, artifacts: Sequence[StoredObject]) -> str | None:

@@ -49,6 +49,10 @@ class KindApi(ABC):
         """Return AWS's error for a Create request whose name is in use."""
         return SageMakerError("ResourceInUse", str(error))
 
+    def paging(self, request: Document) -> Paging:
+        """Return the order and the page that a List request asks for."""
+        return Paging(request)
+
     def list_query(self, request: Document, paging: Paging) -> Query | None:
         """Return what a List request searches for, or None if nothing can match it."""
         return Query(
@@ -62,6 +66,10 @@ class KindApi(ABC):
             sort_by=_SORT_BY[paging.sort_by],
             descending=paging.descending,
         )
+
+    def requested_name(self, request: Document) -> str:
+        """Return the name that a Describe or a Delete request gives."""
+        return str(request[self.name_field])
 
     @property
     def name_field(self) -> str:
@@ -100,11 +108,11 @@ class KindApi(ABC):
 
     async def _handle_describe(self, call: OperationCall) -> Document:
         with self.reporting_not_found():
-            return self.describe(call.service, call.parse()[self.name_field])
+            return self.describe(call.service, self.requested_name(call.parse()))
 
     async def _handle_list(self, call: OperationCall) -> Document:
         request = call.parse()
-        paging = Paging(request)
+        paging = self.paging(request)
         query = self.list_query(request, paging)
         if query is None:
             return {self.list_field: []}
@@ -113,7 +121,7 @@ class KindApi(ABC):
         return {self.list_field: summaries, **paging.continuation(page.resume_after)}
 
     async def _handle_delete(self, call: OperationCall) -> Document:
-        ref = Ref(self.kind, call.parse()[self.name_field])
+        ref = Ref(self.kind, self.requested_name(call.parse()))
         with self.reporting_not_found():
             require_control(call.key, ref.name, call.service.store.catalog.submitter(ref), "delete")
             try:

@@ -36,6 +36,7 @@ class ModelApi(KindApi):
             region=call.region,
             submitter=call.key.submitter,
             now=time.time(),
+            find_package=call.service.registry.package,
         )
         try:
             is_retry = store.catalog.is_retry(model.ref, call.token)

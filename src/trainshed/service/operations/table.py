@@ -8,6 +8,8 @@ from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
 from trainshed.service.operations.processing import ProcessingApi
+from trainshed.service.operations.registry.groups import GroupApi
+from trainshed.service.operations.registry.packages import PackageApi
 from trainshed.service.operations.replicas import ReplicaApi
 from trainshed.service.operations.training import TrainingApi
 from trainshed.service.operations.transform import TransformApi
@@ -20,6 +22,8 @@ _APIS: list[KindApi] = [
     ReplicaApi(),
     TuningApi(),
     ModelApi(),
+    GroupApi(),
+    PackageApi(),
     EndpointConfigApi(),
     EndpointApi(),
 ]

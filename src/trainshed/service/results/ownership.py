@@ -8,6 +8,7 @@ from contextlib import suppress
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotAllowed, WrongState
+from trainshed.model.inference.packages import REGISTRY_BUCKET
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Submitter
@@ -24,6 +25,15 @@ def require_control(key: Key, name: str, submitter: Submitter, action: str) -> N
         )
 
 
+def refuse_registry_bucket(bucket: str) -> None:
+    """Raise NotAllowed if this is the bucket of registered models' files, which not even the owner may change."""
+    if bucket == REGISTRY_BUCKET:
+        raise NotAllowed(
+            f"The bucket {bucket} holds the files of registered models, and they never change.",
+            "Write to another bucket. To free its room, delete model packages and run `trainshed gc`.",
+        )
+
+
 async def real_checkpoints(spec: JobSpec) -> Location | None:
     """Return the job's checkpoint location with symbolic links resolved, so that two names for one folder are equal."""
     location = spec.checkpoints.location if spec.checkpoints else None
@@ -37,6 +47,9 @@ def check_folders(records: ResultTable, job: Job, location: Location | None) -> 
 
     `location` is that of its checkpoints.
     """
+    for destination in job.spec.destinations.values():
+        if isinstance(destination, S3Location):
+            refuse_registry_bucket(destination.bucket)
     _refuse_others_folders(job, job.results, _overlapping(records, job.results))
     for output in job.spec.outputs:
         _refuse_others_folders(job, output.location, _overlapping(records, output.location))
@@ -84,6 +97,7 @@ class ObjectGuard:
 
     def require_change(self, bucket: str, object_key: str) -> None:
         """Raise NotAllowed unless the key may replace or delete this object."""
+        refuse_registry_bucket(bucket)
         if self._key.is_owners:
             return
         location = S3Location(bucket, object_key)

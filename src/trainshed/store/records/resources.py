@@ -1,5 +1,6 @@
 """The tables of resources, and of what their controllers have made."""
 
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 import msgspec
@@ -44,6 +45,17 @@ class ResourceTable(Generic[ResourceT]):
         """Return what `insert` stored beside the record."""
         stored = read_columns(self._database, Ref(self.kind, name), "attachment")[0]
         return msgspec.json.decode(stored, type=shape)
+
+    def all(self) -> Iterator[ResourceT]:
+        """Yield every record. Do not wait for anything while iterating."""
+        for row in self._database.execute("SELECT record FROM resources WHERE kind = ?", (self.kind.value,)):
+            yield self._decode(row[0])
+
+    def created_with(self, token: str, key_id: str) -> str | None:
+        """Return the name of the resource that this key made by a Create request with this token, if any."""
+        query = "SELECT name FROM resources WHERE kind = ? AND token = ? AND key_id = ?"
+        row = self._database.execute(query, (self.kind.value, token, key_id)).fetchone()
+        return None if row is None else str(row[0])
 
     def needing_controllers(self) -> list[ResourceT]:
         query = "SELECT record FROM resources WHERE kind = ? AND needs_controller"

@@ -22,6 +22,8 @@ class Query(Record, frozen=True, kw_only=True):
 
     kind: Kind | None = None  # None lists the jobs of all kinds but replicas.
     name_contains: str | None = None
+    name_prefix: str | None = None
+    name_lacks: str | None = None  # A text that must not be in the name.
     name_words: tuple[str, ...] = ()  # All must be in the name, in any case.
     without_children: bool = False  # Leave out the jobs that controllers made.
     status: str | None = None  # The value of a status, such as "in_progress".
@@ -108,6 +110,8 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
     filters: list[tuple[str, object]] = [
         ("kind = ?", query.kind.value if query.kind else None),
         ("instr(name, ?)", query.name_contains),
+        ("instr(name, ?) = 1", query.name_prefix),
+        ("NOT instr(name, ?)", query.name_lacks),
         (f"{status} = ?", query.status),
         ("pool_status = ?", query.pool_status),
         (f"{lower_bound} >= ? + 0.001", query.created_after),

@@ -15,6 +15,7 @@ from trainshed.model.data.prefix import is_within
 from trainshed.model.data.sample_buckets import advice_on_missing
 from trainshed.model.errors import AlreadyExists, NotFound, TrainshedError, WrongState
 from trainshed.service.core import Service
+from trainshed.service.results.ownership import refuse_registry_bucket
 from trainshed.store.links.base import Hidden
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.records import Bucket, StoredObject
@@ -81,6 +82,7 @@ async def link_bucket(call: Call) -> Answer:
     service, objects = call.service, call.service.store.objects
     name = call.request.query.get("bucket", "")
     require_valid_name(name)
+    refuse_registry_bucket(name)
     try:
         link: Link = msgspec.json.Decoder(Link).decode(call.body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

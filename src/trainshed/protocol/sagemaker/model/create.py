@@ -1,25 +1,29 @@
 """A CreateModel request becomes a validated Model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS
 from trainshed.model.inference.models import Model
+from trainshed.model.inference.packages import ModelPackage
 from trainshed.model.inference.servers import ModelContainer, ModelData
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import refuse_repeats, unknown_notices, unserved, values_at
+from trainshed.protocol.sagemaker.fields import (
+    LOCAL_MODEL_DATA,
+    refuse_repeats,
+    unknown_notices,
+    unserved,
+    values_at,
+)
 from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.registry.describe import deployed_containers
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
-from trainshed.protocol.validation.shapes import Document, Extensions
+from trainshed.protocol.validation.shapes import Document
 
-_EXTENSIONS: Extensions = {
-    "Url": lambda uri: uri.startswith("file://"),
-    "S3ModelUri": lambda uri: uri.startswith("file://"),
-}
 # Fields of a container that are stored and echoed, each with what happens instead.
 _STORED_CONTAINER_FIELDS = {
     "ImageConfig.RepositoryAuthConfig": "an image is pulled with the container engine's own login",
@@ -39,17 +43,33 @@ class ModelRequest(NamedTuple):
 
 
 def parse_model_request(
-    body: bytes, *, options_header: str | None, region: str, submitter: Submitter, now: float
+    body: bytes,
+    *,
+    options_header: str | None,
+    region: str,
+    submitter: Submitter,
+    now: float,
+    find_package: Callable[[str], ModelPackage],
 ) -> ModelRequest:
-    """Return the validated request, or raise InvalidRequest. Only the owner may name a path on this machine."""
-    checked = SAGEMAKER.parse("CreateModel", body, _EXTENSIONS)
+    """Return the validated request, or raise InvalidRequest. Only the owner may name a path on this machine.
+
+    `find_package` returns the model package that has a name or an ARN.
+    """
+    checked = SAGEMAKER.parse("CreateModel", body, LOCAL_MODEL_DATA)
     request = checked.request
     refuse_nul(request, "")
     if not request["ModelName"]:
         raise InvalidRequest("ModelName is empty.")
     if ("PrimaryContainer" in request) == bool(request.get("Containers")):
         raise InvalidRequest("A model needs exactly one of PrimaryContainer and Containers.")
-    sent = request.get("Containers") or [request["PrimaryContainer"]]
+    sent = []
+    packages = []
+    for container in request.get("Containers") or [request["PrimaryContainer"]]:
+        if "ModelPackageName" in container:
+            packages.append(find_package(container["ModelPackageName"]))
+            sent += deployed_containers(packages[-1], container)
+        else:
+            sent.append(container)
     containers = []
     for number, each in enumerate(sent, 1):
         default_name = "primary" if len(sent) == 1 else f"container-{number}"
@@ -62,6 +82,7 @@ def parse_model_request(
         region=region,
         role_arn=request.get("ExecutionRoleArn", ""),
         containers=tuple(containers),
+        packages=tuple(package.name for package in packages),
         direct=request.get("InferenceExecutionConfig", {}).get("Mode") == "Direct",
         network_isolation=request.get("EnableNetworkIsolation", False),
         options=parse_options(options_header, owner=submitter.is_owner),
@@ -75,9 +96,8 @@ def parse_model_request(
 
 
 def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
-    for field in ("ModelPackageName", "InferenceSpecificationName"):
-        if field in sent:
-            raise unserved(f"model packages ({field})", "Give the package's Image and ModelDataUrl.")
+    if "InferenceSpecificationName" in sent:
+        raise InvalidRequest("A container with an InferenceSpecificationName needs a ModelPackageName.")
     image = sent.get("Image")
     if not image:
         raise InvalidRequest(f"The container {hostname} needs an Image.")

@@ -1,0 +1,77 @@
+"""The operations of model package groups."""
+
+import time
+
+from trainshed.model.errors import AlreadyExists, NotFound
+from trainshed.model.inference.packages import ModelPackageGroup
+from trainshed.model.resources import Kind, Ref
+from trainshed.protocol.errors import SageMakerError
+from trainshed.protocol.sagemaker.fields import unserved
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.registry.describe import describe_group, summarize_group
+from trainshed.protocol.sagemaker.registry.requests import name_in
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import OperationCall
+from trainshed.service.operations.kind_api import KindApi
+from trainshed.store.records.catalog import Creation
+from trainshed.store.records.search import Query
+
+
+class RegistryApi(KindApi):
+    """What the operations of groups and of packages share: ARNs as names, and the spelling of errors."""
+
+    @property
+    def list_field(self) -> str:
+        return f"{self.word}SummaryList"
+
+    def requested_name(self, request: Document) -> str:
+        return name_in(request[self.name_field], self.kind)
+
+    def not_found_error(self, error: NotFound) -> SageMakerError:
+        return SageMakerError("ValidationException", f"The {self.word} does not exist. {error}")
+
+    def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
+        return SageMakerError("ValidationException", str(error))  # The SDKs look for "already exists".
+
+
+class GroupApi(RegistryApi):
+    """Creates, describes, lists and deletes groups."""
+
+    kind = Kind.MODEL_PACKAGE_GROUP
+    word = "ModelPackageGroup"
+
+    async def create(self, call: OperationCall) -> Ref:
+        request = call.parse()
+        if request.get("ManagedConfiguration"):
+            raise unserved("restricted storage (ManagedConfiguration)", "Any key may read a package's files.")
+        now = time.time()
+        group = ModelPackageGroup(
+            name=request["ModelPackageGroupName"],
+            region=call.region,
+            description=request.get("ModelPackageGroupDescription", ""),
+            created_by=call.key.submitter,
+            created_at=now,
+            modified_at=now,
+        )
+        store = call.service.store
+        if not store.catalog.is_retry(group.ref, call.token):
+            tags = merge_tags({}, request.get("Tags", ()))
+            call.service.registry.groups.add(group, Creation(request, tags, call.token))
+        await store.database.durable()
+        return group.ref
+
+    def describe(self, service: Service, name: str) -> Document:
+        return describe_group(service.registry.groups.get(name))
+
+    def summarize(self, service: Service, name: str) -> Document:
+        return summarize_group(service.registry.groups.get(name))
+
+    def list_query(self, request: Document, paging: Paging) -> Query | None:
+        if request.get("CrossAccountFilterOption") == "CrossAccount":
+            return None
+        return super().list_query(request, paging)
+
+    async def delete(self, service: Service, name: str) -> None:
+        await service.registry.delete_group(name)

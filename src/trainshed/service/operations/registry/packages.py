@@ -1,0 +1,130 @@
+"""The operations of model packages."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from trainshed.model.access import Access
+from trainshed.model.errors import NotFound
+from trainshed.model.resources import Kind, Ref, parse_arn
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.registry.describe import (
+    describe_package,
+    summarize_package,
+    with_copies,
+)
+from trainshed.protocol.sagemaker.registry.requests import name_in, parse_package_request
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.kind_api import stored_status
+from trainshed.service.operations.registry.groups import RegistryApi
+from trainshed.store.records.catalog import Creation
+from trainshed.store.records.search import Query, SortBy
+
+
+class PackageApi(RegistryApi):
+    """Creates, describes, lists, updates and deletes packages."""
+
+    kind = Kind.MODEL_PACKAGE
+    word = "ModelPackage"
+
+    def operations(self) -> dict[str, Operation]:
+        return {
+            **super().operations(),
+            "UpdateModelPackage": Operation(self._handle_update, Access.WRITE),
+            "BatchDescribeModelPackage": Operation(self._handle_batch_describe, Access.ANY_KEY),
+        }
+
+    async def create(self, call: OperationCall) -> Ref:
+        new = parse_package_request(call.operation, call.body)
+        if "InferenceSpecification" not in new.fields:
+            new.fields.update(_fields_from_source(call.service, new.fields.get("SourceUri", "")))
+        token = new.request.get("ClientToken") or call.token or str(uuid.uuid4())
+        creation = Creation(new.request, merge_tags({}, new.request.get("Tags", ())), token)
+        package = await call.service.registry.register(new, creation, by=call.key, region=call.region)
+        return package.ref
+
+    def describe(self, service: Service, name: str) -> Document:
+        """Return the description with the copies' addresses, since it takes time to look at the originals."""
+        package = service.registry.packages.get(name)
+        return describe_package(package, changed=package.files)
+
+    def summarize(self, service: Service, name: str) -> Document:
+        return summarize_package(service.registry.packages.get(name))
+
+    def paging(self, request: Document) -> Paging:
+        # AWS's own templates sort by time with no order, and deploy the first package as the newest.
+        return Paging({"SortOrder": "Descending", **request})
+
+    def list_query(self, request: Document, paging: Paging) -> Query | None:
+        query = super().list_query(request, paging)
+        assert query is not None
+        query = replace(query, status=stored_status(request.get("ModelApprovalStatus")))
+        wanted = request.get("ModelPackageType")
+        if group := request.get("ModelPackageGroupName"):
+            if wanted == "Unversioned":
+                return None
+            prefix = f"{name_in(group, Kind.MODEL_PACKAGE_GROUP)}/"
+            # The order of their names would put version 10 before version 2.
+            return replace(query, name_prefix=prefix, sort_by=SortBy.CREATION)
+        if wanted == "Versioned":
+            return replace(query, name_words=("/",))
+        if wanted == "Both":
+            return query
+        return replace(query, name_lacks="/")
+
+    async def delete(self, service: Service, name: str) -> None:
+        await service.registry.packages.delete(name)
+
+    async def _handle_describe(self, call: OperationCall) -> Document:
+        registry = call.service.registry
+        with self.reporting_not_found():
+            package = registry.package(call.parse()["ModelPackageName"])
+        return describe_package(package, await registry.changed_files(package))
+
+    async def _handle_batch_describe(self, call: OperationCall) -> Document:
+        registry = call.service.registry
+        summaries = {}
+        errors = {}
+        for arn in call.parse()["ModelPackageArnList"]:
+            try:
+                package = registry.package(arn)
+            except (NotFound, InvalidRequest) as error:
+                errors[arn] = {"ErrorCode": "ValidationException", "ErrorResponse": str(error)}
+                continue
+            specification = package.fields.get("InferenceSpecification", {"Containers": []})
+            specification = with_copies(specification, await registry.changed_files(package))
+            summaries[arn] = {**summarize_package(package), "InferenceSpecification": specification}
+        return {"ModelPackageSummaries": summaries, "BatchDescribeModelPackageErrorMap": errors}
+
+    async def _handle_update(self, call: OperationCall) -> Document:
+        registry = call.service.registry
+        update = parse_package_request(call.operation, call.body)
+        with self.reporting_not_found():
+            package = registry.package(update.request["ModelPackageArn"])
+            await registry.update(package.name, update, by=call.key)
+        return {"ModelPackageArn": package.ref.arn(package.region)}
+
+
+def _fields_from_source(service: Service, source_uri: str) -> Document:
+    """Return the InferenceSpecification that AWS fills in when SourceUri is the ARN of a model or a package."""
+    source = parse_arn(source_uri)
+    if source is None:
+        return {}
+    if source.kind is Kind.MODEL_PACKAGE:
+        package = service.registry.packages.get(source.name)
+        fields = with_copies(package.fields, package.files)
+        return {name: value for name, value in fields.items() if name == "InferenceSpecification"}
+    if source.kind is Kind.MODEL:
+        request = service.store.catalog.request(source)
+        containers = request.get("Containers") or [request["PrimaryContainer"]]
+        if any("ModelPackageName" in each or each.get("Mode") == "MultiModel" for each in containers):
+            raise InvalidRequest(
+                f"The model {source.name} is made from a package, or is many models, so it cannot be registered.",
+                "Give an InferenceSpecification, or the ARN of the package as the SourceUri.",
+            )
+        return {"InferenceSpecification": {"Containers": containers}}
+    return {}

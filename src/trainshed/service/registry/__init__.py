@@ -1,0 +1,1 @@
+"""The model registry: groups, packages, the copies of their files, and where a model came from."""

@@ -1,0 +1,197 @@
+"""Registers, changes and deletes model packages and their groups. The registry's operations call it."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from weakref import WeakValueDictionary
+
+from trainshed.model.errors import NotFound, WrongState
+from trainshed.model.inference.packages import (
+    Approval,
+    Decision,
+    FileRole,
+    KeptFile,
+    ModelPackage,
+    ModelPackageGroup,
+    NamedFile,
+)
+from trainshed.model.resources import Kind, Ref
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.registry.describe import with_originals
+from trainshed.protocol.sagemaker.registry.requests import (
+    PackageRequest,
+    name_in,
+    named_files,
+    stored_field_notices,
+    updated_fields,
+)
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.resources import Resources
+from trainshed.service.process.waiters import Waiters
+from trainshed.service.registry.copies import Copies
+from trainshed.service.registry.reports import read_metrics
+from trainshed.service.results.ownership import require_control
+from trainshed.store.keys import Key
+from trainshed.store.records.catalog import Creation
+from trainshed.store.records.search import Query, search
+from trainshed.store.store import Store
+from trainshed.system.home import Home
+
+
+class Registry:
+    """The groups and the packages. Each change is on the disk before it is acknowledged."""
+
+    def __init__(self, home: Home, store: Store, waiters: Waiters) -> None:
+        self.groups = Resources(store, waiters, Kind.MODEL_PACKAGE_GROUP, ModelPackageGroup)
+        self.packages = Resources(store, waiters, Kind.MODEL_PACKAGE, ModelPackage)
+        self.copies = Copies(home, store.objects)
+        self._store = store
+        # Copying takes time, in which a client may send its request again, or another may change the package.
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def package(self, name_or_arn: str) -> ModelPackage:
+        """Return a package. Raises NotFound."""
+        return self.packages.get(name_in(name_or_arn, Kind.MODEL_PACKAGE))
+
+    async def changed_files(self, package: ModelPackage) -> list[KeptFile]:
+        """Return those of the package's files whose originals are no longer what was registered."""
+        return [file for file in package.files if await self.copies.has_changed(file)]
+
+    async def register(
+        self, new: PackageRequest, creation: Creation, *, by: Key, region: str
+    ) -> ModelPackage:
+        """Copy a model's files and record its package. A repeated request's token returns the first one's."""
+        assert creation.token is not None
+        async with self._locks.setdefault(f"token {creation.token}", asyncio.Lock()):
+            name = self.packages.table.created_with(creation.token, by.key_id)
+            if name is None:
+                name = await self._add(new, creation, by, region)
+            package = self.packages.get(name)
+        await self._store.database.durable()
+        return package
+
+    async def update(self, name: str, update: PackageRequest, *, by: Key) -> None:
+        """Apply an UpdateModelPackage request. Any member may approve, but only its submitter edits a package."""
+        async with self._locks.setdefault(f"package {name}", asyncio.Lock()):
+            package = self.packages.get(name)
+            # Clients send descriptions back, which may have the addresses of the copies.
+            fields = with_originals(updated_fields(package.fields, update), package.files)
+            if fields != package.fields:
+                require_control(by, name, package.submitter, "change")
+            with ExitStack() as folders:
+                kept, _ = await self._keep(_added_files(package, fields, by), folders)
+                notices = (*package.notices, *stored_field_notices(fields), *update.notices)
+                self.packages.update(
+                    name,
+                    fields=fields,
+                    files=(*package.files, *kept),
+                    decisions=_decisions_after(package, update, by),
+                    notices=tuple(dict.fromkeys(notices)),
+                    modified_by=by.holder,
+                )
+        await self._store.database.durable()
+
+    async def delete_group(self, name: str) -> None:
+        """Delete a group. Raises WrongState unless it is empty."""
+        versions = Query(kind=Kind.MODEL_PACKAGE, name_prefix=f"{name}/")
+        if search(self._store.database, versions, None, limit=1).refs:
+            raise WrongState(
+                f"The model package group {name} cannot be deleted, because it still contains model packages.",
+                "Delete them first.",
+            )
+        await self.groups.delete(name)
+
+    async def _add(self, new: PackageRequest, creation: Creation, by: Key, region: str) -> str:
+        """Record a new package, and return its name."""
+        self._next_name(new.request)  # So that a request that is bound to fail copies nothing.
+        with ExitStack() as folders:
+            kept, missing = await self._keep(named_files(new.fields, owner=by.is_owners), folders)
+            metrics = await read_metrics(self._store.objects, kept)
+            # From here on nothing waits, so no other request can take the name.
+            name, group, version = self._next_name(new.request)
+            now = time.time()
+            approval = new.approval
+            if approval is None and group:
+                approval = Approval.PENDING_MANUAL_APPROVAL
+            package = ModelPackage(
+                name=name,
+                region=region,
+                group=group,
+                version=version,
+                fields=new.fields,
+                decisions=(Decision(approval=approval, by=by.holder, at=now),) if approval else (),
+                files=tuple(kept),
+                metrics=metrics,
+                notices=(*missing, *stored_field_notices(new.fields), *new.notices),
+                created_by=by.submitter,
+                modified_by=by.holder,
+                created_at=now,
+                modified_at=now,
+            )
+            with self._store.database.transaction():
+                if group:
+                    self.groups.update(group, last_version=version)
+                self.packages.add(package, creation)
+        return name
+
+    def _next_name(self, request: Document) -> tuple[str, str | None, int | None]:
+        """Return the name, the group and the version that a new package would get now."""
+        if ("ModelPackageName" in request) == ("ModelPackageGroupName" in request):
+            raise InvalidRequest("A package needs exactly one of ModelPackageName and ModelPackageGroupName.")
+        if name := request.get("ModelPackageName"):
+            self._store.catalog.is_retry(Ref(Kind.MODEL_PACKAGE, name), token=None)  # Raises if it is taken.
+            return name, None, None
+        group_name = name_in(request["ModelPackageGroupName"], Kind.MODEL_PACKAGE_GROUP)
+        if not self._store.catalog.exists(Ref(Kind.MODEL_PACKAGE_GROUP, group_name)):
+            raise InvalidRequest(
+                f"The model package group {group_name} does not exist.", "Call CreateModelPackageGroup first."
+            )
+        version = self.groups.get(group_name).last_version + 1
+        return f"{group_name}/{version}", group_name, version
+
+    async def _keep(self, files: list[NamedFile], folders: ExitStack) -> tuple[list[KeptFile], list[str]]:
+        """Return copies of the files, and a notice for each report that is missing. Other files must exist.
+
+        The copies are safe from `gc` until `folders` is closed.
+        """
+        kept = []
+        notices = []
+        for file in files:
+            try:
+                kept.append(await self.copies.keep(file, folders.enter_context(self.copies.new_folder())))
+            except NotFound as error:
+                if file.role is not FileRole.REPORT:
+                    raise InvalidRequest(error.message, error.hint) from None
+                notices.append(f"There was no report at {file.uri}, so the package lacks its metrics.")
+        return kept, notices
+
+
+def _added_files(package: ModelPackage, fields: Document, by: Key) -> list[NamedFile]:
+    """Return the files that updated fields name for the first time. Raises if they swap the model for another."""
+
+    def main_files(document: Document) -> list[NamedFile]:
+        main = {"InferenceSpecification": document.get("InferenceSpecification", {})}
+        return named_files(main, owner=True)
+
+    if main_files(package.fields) and main_files(package.fields) != main_files(fields):
+        raise InvalidRequest(
+            f"The files of the model package {package.name} cannot be replaced.", "Register a new version."
+        )
+    if fields == package.fields:
+        return []
+    known = {file.uri for file in named_files(package.fields, owner=True)}
+    return [file for file in named_files(fields, owner=by.is_owners) if file.uri not in known]
+
+
+def _decisions_after(package: ModelPackage, update: PackageRequest, by: Key) -> tuple[Decision, ...]:
+    """Return the package's decisions with the update's, unless that says nothing new."""
+    approval = update.approval or package.status
+    description = update.request.get("ApprovalDescription", "")
+    if approval is None:
+        if description:
+            raise InvalidRequest("An ApprovalDescription needs a ModelApprovalStatus.")
+        return package.decisions
+    if approval is package.status and description in ("", package.decisions[-1].description):
+        return package.decisions
+    decision = Decision(approval=approval, description=description, by=by.holder, at=time.time())
+    return (*package.decisions, decision)

@@ -1,0 +1,31 @@
+"""Model packages through boto3, for a `Shed`."""
+
+from support.shed import unique
+
+
+def create_group(shed, **fields):
+    name = unique("group")
+    shed.client("sagemaker").create_model_package_group(ModelPackageGroupName=name, **fields)
+    return name
+
+
+def register(shed, *containers, group=None, **fields):
+    """Add a version to the group, or to a new one, and return its ARN."""
+    if containers:
+        fields["InferenceSpecification"] = {"Containers": list(containers)}
+    if "ModelPackageName" not in fields:
+        fields["ModelPackageGroupName"] = group or create_group(shed)
+    return shed.client("sagemaker").create_model_package(**fields)["ModelPackageArn"]
+
+
+def describe(shed, arn):
+    return shed.client("sagemaker").describe_model_package(ModelPackageName=arn)
+
+
+def name_of(arn):
+    return arn.partition(":model-package/")[2]
+
+
+def report(uri):
+    """Return ModelMetrics with one report."""
+    return {"ModelQuality": {"Statistics": {"ContentType": "application/json", "S3Uri": uri}}}
