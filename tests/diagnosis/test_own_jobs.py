@@ -46,8 +46,9 @@ def test_a_channels_variable_is_spelt_as_the_job_has_it(shed):
 
 
 def test_a_module_that_was_left_out_is_set_against_the_upload(shed):
-    assert "The upload held: gate.py, train.py" in diagnosis(shed, "from utils.common import a")["fix"]
-    assert "The upload has lib/utils/a.py" in diagnosis(shed, "import utils", {"lib/utils/a.py": ""})["fix"]
+    assert (
+        "The upload has lib/utils/a.py" in diagnosis(shed, "import utils", {"lib/utils/a.py": ""})["summary"]
+    )
 
 
 @pytest.mark.parametrize(("name", "kind"), [("SIGILL", "hardware_mismatch"), ("SIGKILL", "unknown")])

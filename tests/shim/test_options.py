@@ -1,4 +1,5 @@
 import dataclasses
+import os
 
 import msgspec
 from hypothesis import given
@@ -21,13 +22,23 @@ def sent(settings, variables):
 def test_only_allow_listed_variables_are_sent():
     options = sent(LOCAL, {"PIP_INDEX_URL": "http://mirror", "GITHUB_TOKEN": "private"})
     assert options == Options(
-        strict=True, interpreter="/env/bin/python", caller_variables={"PIP_INDEX_URL": "http://mirror"}
+        client="boto3",
+        working_folder=os.getcwd(),
+        strict=True,
+        interpreter="/env/bin/python",
+        caller_variables={"PIP_INDEX_URL": "http://mirror"},
     )
 
 
 def test_a_shared_service_is_not_told_the_interpreter():
     options = sent(dataclasses.replace(LOCAL, start_command=None), {"PIP_A": "b"})
-    assert options == Options(strict=True, elsewhere=True, caller_variables={"PIP_A": "b"})
+    assert options == Options(
+        client="boto3",
+        working_folder=os.getcwd(),
+        strict=True,
+        elsewhere=True,
+        caller_variables={"PIP_A": "b"},
+    )
 
 
 def test_variables_that_cannot_travel_are_named_in_a_notice():

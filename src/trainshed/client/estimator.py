@@ -143,6 +143,7 @@ class Estimator:
         self._model_input = {model_channel_name: model_uri} if model_uri else {}
         self._base_name = base_job_name or Path(program).stem
         self._options = {
+            "client": "python",
             "own_python": bool(interpreter),
             **(options or {}),
             "interpreter": absolute_program(interpreter) if interpreter else None,

@@ -48,6 +48,28 @@ class Diagnosis(msgspec.Struct, frozen=True):
     platform: Platform = "plain"
 
 
+class Change(msgspec.Struct, frozen=True):
+    """One way in which a failed job differs from an earlier one that worked."""
+
+    part: str  # "code", "hyperparameter", "variable", "setting", "data" or "package".
+    text: str
+    diff: tuple[str, ...] = ()  # For code: the first lines of a unified diff.
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """What has changed since the last job of the same script that worked."""
+
+    since: str  # What commands call that job.
+    changes: tuple[Change, ...]
+
+
+class Explanation(msgspec.Struct, frozen=True):
+    """The service's answer to `trainshed why JOB`. Both members are None for a job that has not failed."""
+
+    diagnosis: Diagnosis | None
+    comparison: Comparison | None  # Also None if the script has never worked.
+
+
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
     """What is known of a job besides its log. None always means "not known"."""
 

@@ -137,6 +137,11 @@ class Service:
             self._listening.ray, self.home, self.config, self.ledger, owner, self.addresses, self._tasks
         )
 
+    @property
+    def on_cluster(self) -> bool:
+        """Whether jobs run on the nodes of a Ray cluster, and not on this machine."""
+        return bool(self._listening.ray)
+
     def _make_scheduler(self) -> Scheduler:
         conclusion = Conclusion(
             self.home,
@@ -147,6 +152,7 @@ class Service:
             self.results,
             self.checkpoints,
             self._reserve,
+            on_cluster=self.on_cluster,
         )
         make_spool_reader = partial(
             SpoolReader, self.store, self.config, self.ledger, self.checkpoints, self._reserve

@@ -52,6 +52,10 @@ def test_json_from_a_compressed_pipe(why):
     code, output = why("-", "--json", stdin=gzip.compress(LOG))
     assert code == 0
     assert json.loads(output) == {
+        "sure": True,
+        "missing": "",
+        "comparison": None,
+        "platform": "plain",
         "verdict": "cause",
         "kind": "model_code",
         "summary": "The script raised KeyError: 3",

@@ -79,7 +79,8 @@ class UsageMeter:
             self._sample_gpus()
             if time.monotonic() > self._next_disk_at:
                 started = time.monotonic()
-                self._update_peaks(disk_bytes=self._disk_bytes())
+                self._now["disk_bytes"] = self._disk_bytes()
+                self._update_peaks(**self._now)
                 self._next_disk_at = started + max(
                     _DISK_INTERVAL_S, (time.monotonic() - started) / _MAX_SHARE_OF_A_CORE
                 )

@@ -160,8 +160,7 @@ class NativeSetup:
         if self._program.requirements and runtime.added:
             self._reporter.say(added_packages(self._program.requirements, runtime))
         environment = with_requirements(self._environment, self._plan.environment, runtime)
-        if environment != self._environment:
-            self._reporter.emit(EnvironmentChosen(environment))
+        self._reporter.emit(EnvironmentChosen(environment, runtime.versions))
         self._say_differences(environment)
 
     def _say_differences(self, environment: Environment) -> None:

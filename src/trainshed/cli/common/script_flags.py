@@ -166,6 +166,7 @@ def prepare_submission(
         use_gitignore=not no_gitignore,
         **settings,
     )
+    estimator._options["client"] = "command"  # So that a fix names flags, and not keywords.
     return estimator.prepare(channels, name)
 
 

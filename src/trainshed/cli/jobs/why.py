@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import os
 import re
 import sys
@@ -20,7 +21,7 @@ from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.render import printable, render
 from trainshed.diagnosis.rules.loading import BadRules, Rule, parse_rules
 from trainshed.diagnosis.text.decoding import BLOCK_BYTES
-from trainshed.model.diagnosis import Diagnosis, Facts
+from trainshed.model.diagnosis import Comparison, Diagnosis, Facts
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.resources import JOB_KINDS, Kind
 from trainshed.protocol.job_summary import aws_spelling
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from trainshed.client.aws.account import Aws
     from trainshed.client.jobs.job import Job
 
-_JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps")
+_JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps", "sure", "missing", "platform")
 _KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT))
 # A job's name or id, or an endpoint's name, which may follow its kind or end its ARN.
 _JOB_NAME = re.compile(rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS})/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}})?")
@@ -68,6 +69,7 @@ def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None")
     The exit code is 0 whatever the verdict.
     """
     full_log = None
+    comparison = None
     if aws:
         full_log, diagnosis = _diagnose_on_aws(aws, subject, _users_rules(rules_file))
     elif subject == "-" or os.path.isfile(subject) or not _JOB_NAME.fullmatch(subject):
@@ -77,20 +79,31 @@ def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None")
 
         if rules_file:
             raise click.UsageError("--rules is not for endpoints. Put the rules in the home's rules.toml.")
+        comparison = _comparison_of_endpoint(endpoint)
         if not as_json:
             click.echo("\n".join(report_lines(endpoint)))
+            _print_comparison(comparison)
             return
         diagnosis = diagnosis_of_endpoint(endpoint)
     else:
-        job_name, diagnosis = _diagnose_job(subject, rules_file)
+        job_name, diagnosis, comparison = _diagnose_job(subject, rules_file)
         full_log = f"trainshed logs {job_name}"
     if as_json:
         fields = msgspec.to_builtins(diagnosis)
-        click.echo(json.dumps({name: fields[name] for name in _JSON_FIELDS}, indent=2))
+        answer = {name: fields[name] for name in _JSON_FIELDS}
+        click.echo(json.dumps({**answer, "comparison": msgspec.to_builtins(comparison)}, indent=2))
         return
     click.echo(render(diagnosis))
+    _print_comparison(comparison)
     if full_log:
         click.echo(f"Full log: {printable(full_log)}")
+
+
+def _print_comparison(comparison: Comparison | None) -> None:
+    if comparison:
+        from trainshed.cli.common.comparison import comparison_lines
+
+        click.echo("\n".join(comparison_lines(comparison)))
 
 
 def _read(subject: str) -> Iterator[bytes]:
@@ -186,25 +199,40 @@ def _endpoint_meant(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis]:
-    """Return what to call the job, and its diagnosis."""
+def _comparison_of_endpoint(endpoint: dict[str, Any]) -> Comparison | None:
+    """Return what has changed since the endpoint last came up, if its newest problem is a replica that failed."""
+    from trainshed.cli.common.comparison import fetch_explanation
+    from trainshed.client.jobs.job import find_job
+    from trainshed.client.service.connection import Connection
+
+    replica = endpoint["problems"][0]["replica"] if endpoint["problems"] else None
+    if replica is None:
+        return None
+    return fetch_explanation(find_job(Connection.open(), replica)[0]).comparison
+
+
+def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis, Comparison | None]:
+    """Return what to call the job, its diagnosis, and what has changed since its script last worked."""
     # Only a job needs the client, and with it the service.
-    from trainshed.client.jobs.job import diagnosis_of, find_job
+    from trainshed.cli.common.comparison import fetch_explanation
+    from trainshed.client.jobs.job import find_job
     from trainshed.client.service.connection import Connection
 
     job, details = find_job(Connection.open(), name)
     reference = details["reference"]
     if not_failed := _not_failed(aws_spelling(details["status"]), aws_spelling(details["phase"])):
-        return reference, not_failed
-    # The stored diagnosis knew more than the log does, so only a user's rule replaces it.
+        if details["phase"] == "max_runtime_exceeded":
+            command = f"trainshed rerun {reference} --max-run {2 * math.ceil(details['runtime_s'])}"
+            not_failed = msgspec.structs.replace(
+                not_failed, fix=f"To give it twice the time, run `{command}`."
+            )
+        return reference, not_failed, None
+    explanation = fetch_explanation(job)
+    assert explanation.diagnosis is not None
+    # The service knew more than the log does, so only a user's rule replaces its diagnosis.
     rules = _users_rules(rules_file)
-    if rules and (by_rule := _by_users_rule(job, details["hosts"], rules)):
-        return reference, by_rule
-    if stored := diagnosis_of(details):
-        return reference, stored
-    reason = details["failure_reason"] or ""
-    from_reason = diagnose(f"Reason: {reason}", facts=Facts(failed=True, job_name=job.name))
-    return reference, msgspec.structs.replace(from_reason, summary=reason or from_reason.summary, evidence=())
+    by_rule = _by_users_rule(job, details["hosts"], rules) if rules else None
+    return reference, by_rule or explanation.diagnosis, explanation.comparison
 
 
 def _by_users_rule(job: "Job", hosts: list[str], rules: list[Rule]) -> Diagnosis | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -159,7 +160,12 @@ def _stopping_condition(settings: JobSettings) -> dict[str, Any]:
 
 def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
     """Return a job's `Options` as JSON. It names this process's interpreter unless another is given."""
-    defaults = {"environment": passed_variables(os.environ, connection.pass_environment)}
+    defaults: dict[str, Any] = {
+        "environment": passed_variables(os.environ, connection.pass_environment),
+        "client": "command",
+    }
+    with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
+        defaults["working_folder"] = os.fsencode(os.getcwd()).decode(errors="replace")
     place = {"elsewhere": True} if service_is_elsewhere() else {"interpreter": sys.executable}
     return {**defaults, **place, **{name: value for name, value in options.items() if value}}
 

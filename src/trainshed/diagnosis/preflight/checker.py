@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trainshed.diagnosis.preflight.arguments import check_arguments
 from trainshed.diagnosis.preflight.channels import check_channels
 from trainshed.diagnosis.preflight.code import Code
+from trainshed.diagnosis.preflight.entry_point import why_unstartable
 from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Report
 from trainshed.diagnosis.preflight.flow import certain_steps
 from trainshed.diagnosis.preflight.imports import check_imports
@@ -56,6 +57,8 @@ def _launch_problems(job: PreflightJob, entry: str, code: Code | None) -> Iterat
         )
         yield Finding("entry_point", summary, "Move it to the top of the source folder.", entry)
     start = code.entry.source if code and code.entry else _start_of(job, entry)
+    if problem := why_unstartable(entry, start):
+        yield Finding("entry_point", problem.summary, problem.fix(entry), entry)
     # Python itself reads any line ending.
     scripts = [] if entry.endswith(".py") else [entry]
     # A script that names dos2unix or a carriage return may mend its shell scripts' line endings itself.

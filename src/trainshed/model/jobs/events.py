@@ -54,6 +54,7 @@ class EnvironmentChosen(Record, frozen=True, tag="environment"):
     """The host has chosen the environment that the job runs in."""
 
     environment: Environment
+    packages: dict[str, str] = {}  # Their versions, once the requirements are installed.
 
 
 class Usage(Record, frozen=True, kw_only=True, tag="usage"):

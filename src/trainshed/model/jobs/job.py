@@ -81,6 +81,7 @@ class Job(Record, frozen=True, kw_only=True):
     not_before: float = 0  # When a retry's backoff is over.
     faults_fired: int = 0  # How many of the rehearsed faults in its options have happened.
     environment: Environment | None = None
+    packages: dict[str, str] = {}  # The version of each that it could import. Unknown for a container.
     staged: Staged | None = None
     notices: tuple[str, ...] = ()
     ending: Ending | None = None

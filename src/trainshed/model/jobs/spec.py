@@ -110,6 +110,9 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     setup_commands: tuple[str, ...] = ()  # Shell lines to run before requirements are installed.
     conda_environment: str | None = None
     local_mode: bool = False  # It stands in for a job of the SDKs' local mode.
+    # A fix is worded for these two. The client is "command" or "python" for ours, or "v2", "v3", "boto3" or "aws-cli".
+    client: str = ""
+    working_folder: str | None = None  # The caller's.
     notices: tuple[str, ...] = ()  # What the client could not honour.
 
 

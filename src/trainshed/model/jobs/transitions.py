@@ -79,10 +79,12 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
     match report.event:
         case events.Noticed(text):
             return _notice(job, text)
-        case events.EnvironmentChosen(environment):
+        case events.EnvironmentChosen(environment, packages):
             # The first choice stands. It comes again, with other differences, once requirements are installed.
             is_same = job.environment and job.environment.description == environment.description
-            return replace(job, environment=environment) if is_same or not job.environment else job
+            if job.environment and not is_same:
+                return job
+            return replace(job, environment=environment, packages=packages or job.packages)
         case events.Staged() as staged:
             return _take_staged(job, staged, attempt.number) if report.host == job.spec.hosts[0] else job
         case events.AgentStarted(pid):

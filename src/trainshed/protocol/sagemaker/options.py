@@ -35,6 +35,8 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
             )
         if not options.interpreter.startswith("/"):
             raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
+    if options.working_folder and not options.working_folder.startswith("/"):
+        options = msgspec.structs.replace(options, working_folder=None)  # A folder on Windows, say.
     for name in options.caller_variables or ():
         if not name or "=" in name:
             raise InvalidRequest(f"{name!r} cannot be the name of an environment variable.")

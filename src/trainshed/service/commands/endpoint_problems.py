@@ -13,11 +13,12 @@ from trainshed.diagnosis.requests import (
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.endpoints.records import Deployment, Endpoint, Replica
 from trainshed.model.endpoints.traffic import FailedInvocation
+from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.protocol.endpoint_summary import EndpointProblem
 from trainshed.protocol.sagemaker.job_details import plain
 from trainshed.service.commands.endpoint_summaries import replica_reference
 from trainshed.service.core import Service
-from trainshed.service.jobs.attempts.cause import users_rules
+from trainshed.service.jobs.attempts.cause import sharpened, users_rules
 from trainshed.store.logs import Logs
 
 _HOST = "algo-1"
@@ -115,8 +116,16 @@ async def _failed_request(service: Service, failure: FailedInvocation) -> Endpoi
             lambda: diagnose_request(report, start_of_log, users_rules(service.home))
         )
         if found.verdict == "cause":
-            diagnosis = found
+            diagnosis = await _with_replicas_facts(service, failure.job_id, found, report)
     return _problem(title, failure.at, diagnosis, report, failure.job_id)
+
+
+async def _with_replicas_facts(service: Service, job_id: str, found: Diagnosis, report: Excerpt) -> Diagnosis:
+    """Return the diagnosis of a failed request, with what is known of the replica that answered it."""
+    replica = service.jobs.by_id(job_id)
+    log = "\n".join(report.lines).encode()
+    as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
+    return await sharpened(found, service.store, replica, as_if_ended, log, on_cluster=service.on_cluster)
 
 
 async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:

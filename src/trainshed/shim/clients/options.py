@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import sys
+import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,6 +16,7 @@ from .. import notices, settings
 HEADER = "X-Trainshed-Options"
 MAX_HEADER_BYTES = 8000
 MAX_LEFT_OUT_CHARACTERS = 500
+_SDK_V3_PACKAGES = ("sagemaker.core.", "sagemaker.train.", "sagemaker.mlops.")
 
 
 def mark_local_mode(context: dict[str, Any], **_: Any) -> None:
@@ -44,7 +47,10 @@ def header_value(
     `interpreter` is the caller's Python, which a job on this machine may use. `local_mode` marks
     a job of the SDKs' local mode.
     """
-    options = dict(shim.options)
+    options = {**shim.options, "client": _calling_client()}
+    with suppress(FileNotFoundError):  # The working folder may have been deleted.
+        if _is_text(os.getcwd()):
+            options["working_folder"] = os.getcwd()
     if local_mode:
         options["local_mode"] = True
     job_notices = [*options.get("notices", ()), *notices.collected()]
@@ -70,6 +76,16 @@ def header_value(
         notice = f"These variables are too long, or not UTF-8, and the job lacks them: {', '.join(left_out)}"
         options["notices"] = [*job_notices, notice[:MAX_LEFT_OUT_CHARACTERS]]
     return _encode(options)
+
+
+def _calling_client() -> str:
+    """Return the library through which the user's program makes this call, so that a fix can use its keywords."""
+    callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
+    if any(name.startswith(_SDK_V3_PACKAGES) for name in callers):
+        return "v3"
+    if any(name.startswith("sagemaker.") for name in callers):
+        return "v2"
+    return "aws-cli" if "awscli" in sys.modules else "boto3"
 
 
 def _encode(options: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The jobs table."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -80,6 +81,15 @@ class JobTable:
             (Status.IN_PROGRESS.value, Status.STOPPING.value),
         )
         return [decode_job(row[0]) for row in rows]
+
+    def created_before(self, job: Job, kind: Kind, status: Status | None, *, limit: int) -> Iterator[Job]:
+        """Return the jobs of a kind that a job's key created before it, newest first. None is any status."""
+        rows = self._database.execute(
+            "SELECT record FROM jobs WHERE key_id = ? AND created_at < ? AND +kind = ?"
+            " AND +status = coalesce(?, status) ORDER BY created_at DESC LIMIT ?",
+            (job.spec.key_id, job.created_at, kind.value, status.value if status else None, limit),
+        ).fetchall()
+        return (decode_job(row[0]) for row in rows)
 
     def ids_finished_before(self, moment: float) -> list[str]:
         """Return the ids of the ended jobs that have not changed since that time, oldest first."""

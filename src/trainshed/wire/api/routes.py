@@ -56,6 +56,7 @@ ROUTES = {
     "GET jobs/NAME/log-file": ApiRoute(Access.READ, log_rows.download, browser=True),
     "GET jobs/NAME/metrics": ApiRoute(Access.READ, curves.points),
     "GET jobs/NAME/curves": ApiRoute(Access.READ, curves.curves, browser=True),
+    "GET jobs/NAME/why": ApiRoute(Access.READ, diagnosis.explain_job, browser=True),
     "POST diagnose": ApiRoute(Access.READ, diagnosis.diagnose_body, browser=True),
     # What jobs leave behind.
     "GET jobs/NAME/results": ApiRoute(Access.READ, results.list_results),

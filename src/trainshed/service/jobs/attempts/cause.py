@@ -30,7 +30,9 @@ _MAX_HOSTS_READ = 16
 _TAIL_BYTES = 4 << 20
 
 
-async def find_cause(home: Home, store: Store, config: Config, job: Job, ending: Ending) -> AttemptEnded:
+async def find_cause(
+    home: Home, store: Store, config: Config, job: Job, ending: Ending, *, on_cluster: bool
+) -> AttemptEnded:
     """Return the event that ends the job's running attempt, with a diagnosis if its command failed.
 
     The first host to fail speaks for the attempt, unless its log only says that it lost another host.
@@ -45,7 +47,7 @@ async def find_cause(home: Home, store: Store, config: Config, job: Job, ending:
     ]
     explained = []
     for failure in failures[:_MAX_HOSTS_READ]:
-        candidate = await _explain(home, store, config, job, replace(ended, ending=failure))
+        candidate = await _explain(home, store, config, job, replace(ended, ending=failure), on_cluster)
         if candidate.diagnosis is None or candidate.diagnosis.rule != "peer-lost":
             return candidate
         explained.append(candidate)
@@ -63,16 +65,22 @@ def users_rules(home: Home) -> Sequence["Rule"]:
         return ()
 
 
-async def _explain(home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded) -> AttemptEnded:
+async def _explain(
+    home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded, on_cluster: bool
+) -> AttemptEnded:
     ending = ended.ending
     first_line, log = _attempt_log(store, job, str(ending.host))
     if ending.kind is EndingKind.SCRIPT_FAILED and await _matches_retry_rule(config, job, ending, log):
         ended = replace(ended, ending=replace(ending, kind=EndingKind.SCRIPT_FAILED_RETRYABLY))
     try:
-        diagnosis, headline = await asyncio.to_thread(_diagnose, home, job, ending, log, first_line)
+        diagnosis = await asyncio.to_thread(_diagnose, home, job, ending, log, first_line)
     except Exception:
         _log.exception("The diagnosis of %s failed.", job.name)
         return ended
+    diagnosis = await sharpened(diagnosis, store, job, ending, log, on_cluster=on_cluster)
+    headline = _headline(diagnosis, ending)
+    if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
+        diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
     return replace(ended, diagnosis=diagnosis, headline=headline)
 
 
@@ -96,12 +104,11 @@ async def _matches_retry_rule(config: Config, job: Job, ending: Ending, log: byt
     return await any_matches(patterns, output)
 
 
-def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int) -> tuple[Diagnosis, str]:
-    """Return the diagnosis, and its headline for the failure reason."""
+def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int) -> Diagnosis:
+    """Return what the log says of the cause."""
     import psutil
 
     from trainshed.diagnosis.reader import diagnose
-    from trainshed.diagnosis.render import headline
 
     staged = job.staged
     facts = Facts(
@@ -122,14 +129,33 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
         first_line=first_line + 1,
         job_name=job.name,
     )
-    diagnosis = diagnose(log, facts=facts, rules=users_rules(home))
+    return diagnose(log, facts=facts, rules=users_rules(home))
+
+
+async def sharpened(
+    diagnosis: Diagnosis, store: Store, job: Job, ending: Ending, log: bytes, *, on_cluster: bool
+) -> Diagnosis:
+    """Return the diagnosis with what the job's code, its settings and earlier jobs add to it."""
+    from trainshed.diagnosis.jobs.sharpen import sharpen
+    from trainshed.service.jobs.attempts.job_facts import gather_facts
+
+    try:
+        facts = await gather_facts(store, job, ending, log, on_cluster=on_cluster)
+        return await asyncio.to_thread(sharpen, diagnosis, facts)
+    except Exception:
+        _log.exception("The diagnosis of %s rests on its log alone.", job.name)
+        return diagnosis
+
+
+def _headline(diagnosis: Diagnosis, ending: Ending) -> str:
+    """Return the diagnosis in short, for the failure reason. It is empty if it would add nothing to that."""
+    from trainshed.diagnosis.render import headline
+
+    if diagnosis.summary == ending.message:
+        return ""
     if diagnosis.verdict != "cause" and (ending.failure_text or ending.message):
-        short = ""  # There is nothing to add to what the job wrote itself.
-    else:
-        short = headline(diagnosis, HEADLINE_LIMIT)
-    if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
-        diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
-    return diagnosis, short
+        return ""
+    return headline(diagnosis, HEADLINE_LIMIT)
 
 
 def _with_what_the_agent_saw(diagnosis: Diagnosis, job: Job, ending: Ending) -> Diagnosis:

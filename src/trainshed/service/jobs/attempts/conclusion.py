@@ -41,6 +41,8 @@ class Conclusion:
         results: Results,
         checkpoints: CheckpointExports,
         reserve: DiskReserve,
+        *,
+        on_cluster: bool,
     ) -> None:
         self._home = home
         self._store = store
@@ -50,6 +52,7 @@ class Conclusion:
         self._results = results
         self._checkpoints = checkpoints
         self._reserve = reserve
+        self._on_cluster = on_cluster
 
     async def end_attempt(self, job_id: str, gives_up: Callable[[], bool]) -> None:
         """Record the ending of the job's running attempt. It waits out a full disk until `gives_up` is true."""
@@ -69,7 +72,9 @@ class Conclusion:
     async def _prepare_ending(self, job_id: str, ending: Ending) -> AttemptEnded:
         """Return the event that ends the attempt. If it ends the job, first record and export the results."""
         job = self._ledger.get(job_id)
-        ended = await find_cause(self._home, self._store, self._config.current, job, ending)
+        ended = await find_cause(
+            self._home, self._store, self._config.current, job, ending, on_cluster=self._on_cluster
+        )
         ended = self._with_kept_files(job, ended)
         status = transitions.apply(job, ended, job.modified_at).status
         if not status.is_final or job.spec.shell:

@@ -10,6 +10,7 @@ import { timeline } from "../timeline.js";
 import {
   card, command, confirmed, created, diagnosisCard, elapsed, empty, icon, isLive, jobHref, pairs, parentLink, status, table, withCode,
 } from "../widgets.js";
+import { changesCard } from "./changes.js";
 
 const TABS = new Map([["", ["Overview", overview]], ["logs", ["Logs", logView]], ["artifacts", ["Artifacts", artifacts]]]);
 const TAIL_ROWS = 8;
@@ -19,10 +20,11 @@ export default async function job(route) {
   if (!TABS.has(tab)) throw new ApiError(404, "There is no such page.");
   const top = h("div.page");
   const listeners = [];
-  let latest;
+  let latest, why;
   await live(route.signal, async () => {
     latest = await route.get(["jobs", latest?.address ?? route.name, "details"]);
-    patch(top, header(latest), tab === "" && failure(latest), tabs(latest, tab));
+    if (tab === "" && latest.status === "failed") why ??= await route.get(["jobs", latest.address, "why"]);
+    patch(top, header(latest), why && failure(latest, why.diagnosis), why?.comparison && changesCard(why.comparison), tabs(latest, tab));
     await Promise.all(listeners.map((listener) => listener(latest)));
     return isLive(latest);
   });
@@ -55,9 +57,7 @@ function header(job) {
       job.kind !== "replica" && h("button", { "data-key": "rerun", onclick: rerun }, icon("rerun"), "Rerun")));
 }
 
-function failure(job) {
-  if (job.status !== "failed") return null;
-  const diagnosis = job.diagnosis ?? { verdict: "cause", summary: job.failure_reason };
+function failure(job, diagnosis) {
   const linkTo = (line) => ({ href: jobHref(job.reference, "logs", { host: job.failed_host, line }) });
   return diagnosisCard(diagnosis, linkTo, diagnosis.verdict === "cause" ? null : job.failure_reason);
 }

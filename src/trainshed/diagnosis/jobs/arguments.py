@@ -1,0 +1,135 @@
+"""Advises on the arguments that a script refused: a training job's hyperparameters, or a processing job's words."""
+
+import difflib
+import re
+
+from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
+from trainshed.diagnosis.rules.spelling import other_spelling
+from trainshed.model.diagnosis import Diagnosis
+
+_OPTION = re.compile(r"(?<![\w-])--[\w-]+")
+_UNKNOWN_VALUE = "VALUE"  # Stands in a fix for what only the user knows.
+_TYPO_SIMILARITY = 0.8
+
+
+def refused_arguments(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return the change to the job's arguments, or to the script, that argparse's complaint calls for."""
+    if diagnosis.kind != "bad_arguments":
+        return None
+    complaint = " ".join(each.text for each in diagnosis.evidence)
+    if found := re.search(r"unrecognized arguments: (.+)", complaint):
+        return _unknown(facts, found[1])
+    if found := re.search(r"arguments are required: (.+)", complaint):
+        return _missing(facts, _OPTION.findall(found[1]))
+    if found := re.search(
+        r"argument (?:-\w/)?(--[\w-]+)\S*: invalid (\w+)(?: value)?: '([^']*)'(.*)", complaint
+    ):
+        return _bad_value(facts, option=found[1], expected=found[2], given=found[3], rest=found[4])
+    return None
+
+
+def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
+    """Return the advice for the words that argparse had no use for."""
+    options = _OPTION.findall(left_over)
+    if not options:
+        return _switches_with_values(facts)
+    usage = facts.log.rpartition("usage: ")[2].partition("error:")[0]
+    known = _OPTION.findall(usage)
+    given = users_hyperparameters(facts.job)
+    steps = []
+    notes = []
+    for option in options:
+        name = option.removeprefix("--")
+        meant = other_spelling(option, known) or _closest(option, known)
+        if meant:
+            notes.append(f"The job passed {option}, and the script has {meant}.")
+        else:
+            notes.append(f"The script has no option {option}.")
+        if facts.is_processing:
+            steps.append(setting(facts, "replace_argument", old=option, new=meant) if meant else None)
+        elif name not in given:
+            return None
+        elif name == "model_dir" and given[name].startswith("s3://"):
+            notes.append("The SDK's TensorFlow estimator adds it to every job.")
+            steps.append(setting(facts, "drop_model_dir") or setting(facts, "drop_hyperparameter", name=name))
+        elif meant:
+            new = meant.removeprefix("--")
+            steps.append(setting(facts, "rename_hyperparameter", old=name, new=new, value=given[name]))
+        else:
+            steps.append(setting(facts, "drop_hyperparameter", name=name))
+    return Advice(steps, note=" ".join(notes))
+
+
+def _switches_with_values(facts: JobFacts) -> Advice | None:
+    """Return the edits that let the script's switches take the value that every hyperparameter has."""
+    steps = []
+    for name in users_hyperparameters(facts.job):
+        switch = re.compile(rf"""['"]--{re.escape(name)}['"].*(action\s*=\s*['"]store_true['"])""")
+        for file in facts.upload.texts:
+            for number, line in enumerate(facts.upload.text_of(file).split("\n"), 1):
+                if found := switch.search(line):
+                    steps.append(
+                        edit(facts, file, number, found[1], 'type=lambda text: text.lower() == "true"')
+                    )
+    if not steps:
+        return None
+    return Advice(steps, note="Every hyperparameter arrives with a value, and a switch takes none.")
+
+
+def _missing(facts: JobFacts, options: list[str]) -> Advice | None:
+    earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
+    steps = []
+    for option in options:
+        name = option.removeprefix("--")
+        if facts.is_processing:
+            steps.append(setting(facts, "add_argument", option=option, value=_UNKNOWN_VALUE))
+        elif renaming := _other_spelling_given(facts, name):
+            steps.append(renaming)
+        else:
+            value = earlier.get(name, _UNKNOWN_VALUE)
+            steps.append(setting(facts, "set_hyperparameter", name=name, value=value))
+    return Advice(steps) if steps else None
+
+
+def _other_spelling_given(facts: JobFacts, name: str) -> Step | None:
+    """Return the step that renames a hyperparameter which was meant to be `name`, if there is one."""
+    given = users_hyperparameters(facts.job)
+    old = other_spelling(name, given) or _closest(name, list(given))
+    if old is None or f"--{old}" in _OPTION.findall(facts.log.rpartition("usage: ")[2]):
+        return None
+    return setting(facts, "rename_hyperparameter", old=old, new=name, value=given[old])
+
+
+def _bad_value(facts: JobFacts, *, option: str, expected: str, given: str, rest: str) -> Advice | None:
+    """Return the value that was meant. `expected` is "choice" or a type, and `rest` lists any choices."""
+    name = option.removeprefix("--")
+    value = None
+    if expected == "choice":
+        choices = re.findall(r"[\w.+-]+", rest.partition("choose from")[2])
+        value = other_spelling(given, choices) or _closest(given, choices)
+    elif expected == "int":
+        value = _as_whole_number(given)
+    if value is None and facts.last_success:
+        value = users_hyperparameters(facts.last_success).get(name)
+    if value is None or value == given:
+        return None
+    if facts.is_processing:
+        return Advice([setting(facts, "replace_argument", old=given, new=value)])
+    if name not in users_hyperparameters(facts.job):
+        return None
+    return Advice([setting(facts, "set_hyperparameter", name=name, value=value)])
+
+
+def _as_whole_number(text: str) -> str | None:
+    """Return "1000" for "1e3" or "1000.0", and None for a text that is no whole number."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return str(int(number)) if number.is_integer() else None
+
+
+def _closest(word: str, candidates: list[str]) -> str | None:
+    matches = difflib.get_close_matches(word, candidates, n=1, cutoff=_TYPO_SIMILARITY)
+    return matches[0] if matches else None

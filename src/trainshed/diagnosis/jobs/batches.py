@@ -1,0 +1,30 @@
+"""Advises on the records that a transform job's model could not take."""
+
+import posixpath
+import re
+
+from trainshed.diagnosis.jobs.facts import JobFacts
+from trainshed.diagnosis.jobs.steps import Advice, setting
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.transform.settings import WHOLE_RECORD
+
+_CONTENT_TYPES = {".csv": "text/csv", ".json": "application/json", ".npy": "application/x-npy"}
+
+
+def refused_records(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return the content type or the filter that would make the input fit the model."""
+    batch = facts.job.spec.batch
+    if batch is None:
+        return None
+    if diagnosis.rule in ("unsupported-content-type", "unreadable-body"):
+        # The agent's message names the file whose request failed.
+        suffixes = [posixpath.splitext(word)[1] for word in re.findall(r"[\w./-]*\w", facts.ending.message)]
+        meant = next((_CONTENT_TYPES[suffix] for suffix in suffixes if suffix in _CONTENT_TYPES), None)
+        if meant and not (batch.content_type or "").startswith(meant):
+            note = f"The job sent it as {batch.content_type or 'no content type'}, and its name suggests {meant}."
+            return Advice([setting(facts, "set_content_type", type=meant)], note=note)
+    counts = re.search(r"have (\d+) values, and the model expects (\d+)", diagnosis.summary)
+    if counts and int(counts[1]) == int(counts[2]) + 1 and batch.processing.input_filter == WHOLE_RECORD:
+        note = "If the extra value is a label or an id in the first column, a filter can drop it."
+        return Advice([setting(facts, "set_input_filter", filter="$[1:]")], note=note)
+    return None

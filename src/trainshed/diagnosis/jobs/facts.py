@@ -1,0 +1,97 @@
+"""What the service knows of a failed job. It gathers this, and the other files of this folder read it."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from trainshed.model.jobs.ending import Ending
+from trainshed.model.jobs.job import Job, MetricPoint
+from trainshed.model.plans.hyperparameters import unquote_hyperparameter
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.resources import Kind
+
+DRIVERS_CHANNEL = "sm_drivers"  # Marks a job of the SDKs' ModelTrainer.
+REQUIREMENTS = "requirements.txt"
+# The SDKs and we pass code in these channels, so they hold none of the user's data.
+_CODE_CHANNELS = frozenset({"code", "entrypoint", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL})
+
+
+class UploadedCode(msgspec.Struct, frozen=True, kw_only=True):
+    """The code that a job was given. It is empty if the service has no copy of that."""
+
+    script: str | None = None  # The file that was started, or a model's handler.
+    names: tuple[str, ...] = ()  # Of its files, relative to its top.
+    texts: dict[str, bytes] = {}  # The content of its small scripts and settings files.
+    origin: str | None = None  # The folder that it was packed from, if our own client did that.
+    names_requirements: bool = False  # ModelTrainer was told of a requirements file.
+
+    def text_of(self, name: str) -> str:
+        return self.texts.get(name, b"").decode(errors="replace")
+
+
+class JobFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """A failed job, and all that is known around it."""
+
+    job: Job
+    reference: str  # What commands call the job.
+    ending: Ending  # Of the host that failed.
+    log: str  # The end of that host's log.
+    upload: UploadedCode
+    source_folder: str | None  # Where the user keeps the uploaded code, if that is known.
+    # Says whether the submitter's machine has an absolute path. It says no where the service may not look.
+    exists: Callable[[str], bool]
+    last_success: Job | None  # The submitter's last job of this script that worked.
+    model_files: tuple[str, ...]  # Of a job that serves a model.
+    trained_by: Job | None  # The job that made that model.
+    memory: tuple[MetricPoint, ...]  # Samples of its use, in bytes, oldest first.
+    disk: tuple[MetricPoint, ...]
+    on_cluster: bool  # It ran on a node of a Ray cluster, and not on the service's machine.
+    is_step: bool  # A pipeline made it.
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is a remote function, of an SDK or of ours."""
+        return self.job.spec.options.function or self._has_channel(REMOTE_BOOTSTRAP_CHANNEL)
+
+    @property
+    def is_model_trainer(self) -> bool:
+        return self._has_channel(DRIVERS_CHANNEL)
+
+    @property
+    def is_processing(self) -> bool:
+        return self.job.spec.kind is Kind.PROCESSING
+
+    @property
+    def in_container(self) -> bool:
+        return bool(self.job.environment and self.job.environment.container)
+
+    def shown(self, path: str) -> str:
+        """Return an absolute path as the submitter would type it: relative, if it is in their working folder."""
+        working = self.job.spec.options.working_folder
+        if working and os.path.commonpath([working, path]) == os.path.normpath(working):
+            return os.path.relpath(path, working)
+        return path
+
+    def users_copy(self, name: str) -> str:
+        """Return the path under which the user finds a file of the upload."""
+        if self.source_folder is None:
+            return name
+        return self.shown(os.path.join(self.source_folder, name))
+
+    def _has_channel(self, name: str) -> bool:
+        return any(channel.name == name for channel in self.job.spec.channels)
+
+
+def data_channels(job: Job) -> dict[str, str]:
+    """Return the URI of each channel or input that holds the user's data, by its name."""
+    return {each.name: str(each.source) for each in job.spec.channels if each.name not in _CODE_CHANNELS}
+
+
+def users_hyperparameters(job: Job) -> dict[str, str]:
+    """Return the hyperparameters that the user chose, as the script gets them."""
+    return {
+        name: unquote_hyperparameter(value)
+        for name, value in job.spec.hyperparameters.items()
+        if not name.startswith("sagemaker_")
+    }

@@ -1,0 +1,91 @@
+"""Advises on what the machine did not give a job: memory, disk, a GPU or the network.
+
+On AWS a larger instance or volume is the usual fix. Here neither changes what the machine has.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.diagnosis.jobs.steps import Advice, Step, setting
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.jobs.job import MetricPoint
+from trainshed.model.scheduling.sizing import peak_usage
+from trainshed.model.sizes import format_size
+
+_BATCH_SIZE = re.compile(r"(?:\w+[-_])?batch(?:[-_]?size)?|bs")
+_FEWEST_SAMPLES = 4  # With fewer, nothing is said of a trend.
+_GPU_INSTANCE = "ml.g4dn.xlarge"
+
+
+def out_of_memory(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return how the job's memory went, and a smaller batch if a hyperparameter sets that."""
+    if diagnosis.kind not in ("host_oom", "gpu_oom"):
+        return None
+    growth = _growth("memory", facts.memory) if diagnosis.kind == "host_oom" else ""
+    if growth:
+        step = Step(
+            "Look for what the script keeps from each step, such as a list of tensors, and let go of it."
+        )
+        return Advice([step], note=growth)
+    earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
+    for name, value in users_hyperparameters(facts.job).items():
+        if _BATCH_SIZE.fullmatch(name) and value.isdecimal() and int(value) > 1:
+            before = earlier.get(name, "")
+            smaller = before if before.isdecimal() and int(before) < int(value) else str(int(value) // 2)
+            return Advice([setting(facts, "set_hyperparameter", name=name, value=smaller)])
+    if diagnosis.kind == "gpu_oom":
+        return None
+    if facts.on_cluster:
+        more = "or ask for a node with more memory, under `ray_resources` in config.toml"
+    else:
+        more = (
+            "or end other work on the machine, since a larger instance type gives a job here no more memory"
+        )
+    return Advice([Step(f"Read the data in parts, use fewer workers, {more}.")])
+
+
+def out_of_disk(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return how much of the disk the job took, and whose disk must be freed."""
+    if diagnosis.kind != "disk_full":
+        return None
+    note = _growth("disk use", facts.disk)
+    if not note and (used := peak_usage(facts.job).disk_bytes):
+        note = f"The job's own files took {format_size(used)}."
+    free = "free the disk of its Ray node" if facts.on_cluster else "free some space, as `trainshed gc` does"
+    return Advice(
+        [Step(f"Have the script write less, or {free}. A larger volume size adds no room here.")], note=note
+    )
+
+
+def no_gpu(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return an instance type with a GPU, for a job that needed one and asked for none."""
+    instance_type = facts.job.spec.instance_groups[0].instance_type
+    if diagnosis.rule != "no-gpu" or re.match(r"ml\.[gp]\d|local_gpu", instance_type):
+        return None
+    note = f"A job gets the GPUs of its instance type, and {instance_type} has none."
+    return Advice([setting(facts, "set_instance_type", type=_GPU_INSTANCE)], note=note)
+
+
+def no_network(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return how to give the network back to a job that was isolated and tried to use it."""
+    if diagnosis.kind != "network" or not facts.job.spec.network_isolation:
+        return None
+    summary = "The job tried to use the network, and it was submitted with network isolation."
+    return Advice([setting(facts, "allow_network")], summary)
+
+
+def _growth(what: str, samples: Sequence[MetricPoint]) -> str:
+    """Return a sentence if the use rose through each third of the run, as a leak does. Else it is empty."""
+    if len(samples) < _FEWEST_SAMPLES:
+        return ""
+    marks = [samples[third * (len(samples) - 1) // 3] for third in range(4)]
+    total = marks[-1].value - marks[0].value
+    rises = [later.value - earlier.value for earlier, later in pairwise(marks)]
+    if total < marks[0].value or min(rises) < total / 10:
+        return ""
+    return (
+        f"Its {what} grew steadily, from {format_size(marks[0].value)} to {format_size(marks[-1].value)}"
+        f" in {marks[-1].at - marks[0].at:.0f} s."
+    )

@@ -1,0 +1,162 @@
+"""Words a fix for the way in which its job was submitted.
+
+A fix is a list of steps. A step either edits a file, which reads the same for everyone, or changes
+a setting of the job. `wording.toml` has the words of each setting for each kind of job and client.
+"""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.model.resources import Kind
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_COMMANDS = {
+    Kind.TRAINING: "train",
+    Kind.PROCESSING: "process",
+    Kind.TRANSFORM: "transform",
+    Kind.REPLICA: "deploy",
+}
+# A field of a request, which stands between backticks. The AWS CLI has a flag for each.
+_API_FIELD = re.compile(r"`((?:[A-Z][a-z]+)+)`")
+
+
+class Step(NamedTuple):
+    """One thing that the user must do. It has either `text` or `flags`."""
+
+    text: str = ""  # A sentence.
+    flags: str = ""  # For the trainshed command that submitted the job.
+
+
+class Advice(NamedTuple):
+    """What the job's facts add to a diagnosis."""
+
+    steps: Sequence[Step | None] = ()  # None is a step that the job's client has no way to take.
+    summary: str = ""  # Takes the place of the diagnosis's own.
+    note: str = ""  # Follows the summary.
+    kind: str = ""  # Takes the place of the diagnosis's own.
+    doubt: str = ""  # Why the cause is only likely.
+
+
+def setting(facts: JobFacts, change: str, **values: str) -> Step | None:
+    """Return the step that makes a change of `wording.toml`, or None if the job's client cannot make it."""
+    by_client = _wording()[change].get(_job_type(facts), {})
+    client = _client(facts)
+    if client == "python" and client not in by_client:
+        client = "v2"  # Our Estimator takes the keywords of SDK v2.
+    template = by_client.get(client)
+    if template is None:
+        return None
+    if template.startswith("--"):
+        quoted = {name: shlex.quote(value) for name, value in values.items()}
+        return Step(flags=Template(template).substitute(quoted))
+    if facts.job.spec.options.client == "aws-cli":
+        template = _API_FIELD.sub(lambda field: f"`{_as_flag(field[1])}`", template)
+    escaped = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in values.items()}
+    return Step(Template(template).substitute(escaped))
+
+
+def edit(facts: JobFacts, name: str, line: int, old: str, new: str) -> Step:
+    """Return the step that replaces some text in one line of an uploaded file."""
+    return Step(f"In {facts.users_copy(name)}, line {line}, replace `{old}` with `{new}`.")
+
+
+def respell(facts: JobFacts, old: str, new: str) -> Step | None:
+    """Return the step that puts `new` for a path, in the hyperparameter, argument or line that spells it out.
+
+    It is None if there is no such place, or more than one.
+    """
+    whole_path = re.compile(rf"(?<![\w.-]){re.escape(old)}(?![\w./-])")
+    for name, value in users_hyperparameters(facts.job).items():
+        if whole_path.search(value):
+            return setting(facts, "set_hyperparameter", name=name, value=value.replace(old, new))
+    for word in facts.job.spec.arguments:
+        if whole_path.search(word):
+            return setting(facts, "replace_argument", old=word, new=word.replace(old, new))
+    places = [
+        (name, number)
+        for name in facts.upload.texts
+        for number, line in enumerate(facts.upload.text_of(name).split("\n"), 1)
+        if whole_path.search(line.partition("#")[0])
+    ]
+    if len(places) != 1:
+        return None
+    name, number = places[0]
+    return edit(facts, name, number, old, new)
+
+
+def fix_in_words(facts: JobFacts, steps: Sequence[Step]) -> str:
+    """Return the steps as sentences, of which the last says how to run the job again."""
+    sentences = [step.text for step in steps if step.text]
+    flags = " ".join(step.flags for step in steps if step.flags)
+    ending = _how_to_run_again(facts, flags, has_edits=bool(sentences))
+    if sentences:
+        ending = f"Then {ending[0].lower()}{ending[1:]}"
+    return " ".join([*sentences, ending])
+
+
+def _how_to_run_again(facts: JobFacts, flags: str, *, has_edits: bool) -> str:
+    kind = facts.job.spec.kind
+    if facts.is_step:
+        return "Upsert the pipeline and start it again."
+    if facts.is_function:
+        return "Call the function again."
+    if _client(facts) != "command":
+        return "Deploy the model again." if kind is Kind.REPLICA else "Submit the job again."
+    # A rerun takes the code as it was uploaded, so it would miss an edit.
+    if kind is Kind.TRAINING and flags and not has_edits and _rerun_can_take(facts, flags):
+        return f"Run `trainshed rerun {facts.reference} {flags}`."
+    if flags:
+        return f"Repeat your `trainshed {_COMMANDS[kind]}` command with `{flags}`."
+    return f"Repeat your `trainshed {_COMMANDS[kind]}` command."
+
+
+def _rerun_can_take(facts: JobFacts, flags: str) -> bool:
+    """Return whether a rerun with these flags would have all that the job needs."""
+    if facts.on_cluster and re.search(r"--channel \S+=/", flags):
+        return False  # Only `train` uploads a local channel for the nodes.
+    if "--source-dir" in flags:
+        # That replaces all the code, so files that came from elsewhere would be lost.
+        return all(facts.exists(f"{facts.source_folder}/{name}") for name in facts.upload.names)
+    return True
+
+
+def _job_type(facts: JobFacts) -> str:
+    if facts.is_function:
+        return "function"
+    if facts.job.spec.server:
+        return "model"
+    return "processing" if facts.is_processing else "training"
+
+
+def _client(facts: JobFacts) -> str:
+    """Return the name that `wording.toml` has for the job's client."""
+    client = facts.job.spec.options.client
+    if facts.is_function:
+        return "any"
+    if facts.is_model_trainer:
+        return "v3"  # Late releases of SDK v2 have the same class.
+    if client in ("command", "python", "v2", "v3"):
+        return client
+    return "api"
+
+
+def _as_flag(field: str) -> str:
+    """Return the AWS CLI's flag for a field: --input-data-config for InputDataConfig."""
+    return "--" + "-".join(re.findall("[A-Z][a-z]+", field)).lower()
+
+
+@cache
+def _wording() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("wording.toml").read_text("utf-8"))

@@ -1,0 +1,86 @@
+"""Advises on a file that the user has and that was not uploaded with the job's code."""
+
+import os
+import re
+import shlex
+
+from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
+from trainshed.diagnosis.jobs.steps import Advice, Step, setting
+
+# Our client says this in a notice, for each reason for which it has left something out.
+_LEFT_OUT = re.compile(r"Left out of the source upload \((?P<reason>[^)]+)\): (?P<names>.+)\.")
+_IGNORED = "ignored by .gitignore"
+
+
+def left_behind(facts: JobFacts, path: str) -> Advice | None:
+    """Return why the upload lacks a relative path that the user has, and how to send it. Else None."""
+    folder = facts.source_folder
+    if folder is None or path in facts.upload.names or path.startswith(("/", "..")):
+        return None
+    if reason := _why_left_out(facts, path):
+        summary = f"{facts.users_copy(path)} was left out of the upload ({reason})."
+        if reason != _IGNORED:
+            return Advice(summary=summary)
+        return Advice([setting(facts, "upload_ignored", folder=facts.shown(folder))], summary)
+    if facts.exists(f"{folder}/{path}"):
+        return _in_source_folder(facts, path)
+    for other in (facts.job.spec.options.working_folder, os.path.dirname(folder)):
+        if other and facts.exists(f"{other}/{path}"):
+            top = path.partition("/")[0]
+            return _outside_source_folder(facts, folder, facts.shown(f"{other}/{top}"))
+    return None
+
+
+def install_requirements(facts: JobFacts) -> list[Step | None]:
+    """Return the steps after which the job installs the requirements file in its source folder."""
+    if facts.is_function:
+        return [setting(facts, "name_requirements")]
+    steps = []
+    if facts.is_model_trainer and not facts.upload.names_requirements:
+        steps.append(setting(facts, "name_requirements"))
+    if _why_left_out(facts, REQUIREMENTS) == _IGNORED:
+        steps.append(setting(facts, "upload_ignored", folder=facts.users_copy(".")))
+    elif _is_script_alone(facts) and facts.source_folder:
+        steps.append(_upload_folder(facts))
+    return steps
+
+
+def _why_left_out(facts: JobFacts, path: str) -> str | None:
+    for notice in facts.job.spec.options.notices:
+        if found := _LEFT_OUT.fullmatch(notice):
+            names = re.sub(r" and \d+ more$", "", found["names"]).split(", ")
+            # A folder's name ends with a slash.
+            if any(f"{path}/".startswith(f"{name.rstrip('/')}/") for name in names):
+                return found["reason"]
+    return None
+
+
+def _in_source_folder(facts: JobFacts, path: str) -> Advice | None:
+    shown = facts.users_copy(path)
+    if facts.is_function:
+        return Advice(
+            [_upload_folder(facts)], f"{shown} is your own code, and the function was sent without it."
+        )
+    if _is_script_alone(facts):
+        return Advice([_upload_folder(facts)], f"Only {facts.upload.script} was uploaded, without {shown}.")
+    return None
+
+
+def _outside_source_folder(facts: JobFacts, folder: str, path: str) -> Advice:
+    shown = facts.shown(folder)
+    step = setting(facts, "add_dependency", path=path, folder=shown, script=facts.upload.script or "")
+    if step:
+        return Advice([step], f"{path} lies outside the source folder {shown}, so it was not uploaded.")
+    steps: list[Step | None] = [Step(f"Run `cp -r {shlex.quote(path)} {shlex.quote(shown)}/`.")]
+    if _is_script_alone(facts):
+        steps.append(_upload_folder(facts))
+    return Advice(steps, f"{path} lies outside the source folder {shown}, so it was not uploaded.")
+
+
+def _is_script_alone(facts: JobFacts) -> bool:
+    # ModelTrainer always uploads a whole folder.
+    return facts.upload.names == (facts.upload.script,) and not facts.is_model_trainer
+
+
+def _upload_folder(facts: JobFacts) -> Step | None:
+    return setting(facts, "upload_folder", folder=facts.users_copy("."), script=facts.upload.script or "")

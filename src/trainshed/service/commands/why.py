@@ -1,0 +1,26 @@
+"""Builds what `trainshed why` and a job's page say of a failed job: its cause, and what has changed."""
+
+import asyncio
+
+from trainshed.diagnosis.jobs.changes import list_changes
+from trainshed.diagnosis.jobs.sharpen import in_our_own_words
+from trainshed.model.diagnosis import Comparison, Explanation
+from trainshed.model.jobs.job import Job, Status
+from trainshed.service.core import Service
+from trainshed.service.jobs.attempts.job_facts import find_last_success
+from trainshed.service.jobs.attempts.uploads import read_upload
+from trainshed.store.keys import Key
+
+
+async def explain(service: Service, job: Job, caller: Key) -> Explanation:
+    """Return the explanation of a job, as far as the caller may see it. It is empty unless the job has failed."""
+    if job.status is not Status.FAILED or job.ending is None:
+        return Explanation(None, None)
+    diagnosis = job.diagnosis or in_our_own_words(job.ending)
+    upload = await read_upload(service.store.objects, job.spec)
+    success = await find_last_success(service.store, job, upload)
+    if success is None:
+        return Explanation(diagnosis, None)
+    private = caller.submitter.is_owner or caller.submitter == job.spec.submitter
+    items = await asyncio.to_thread(list_changes, success.job, job, success.upload, upload, private=private)
+    return Explanation(diagnosis, Comparison(service.jobs.reference(success.job.spec.ref), tuple(items)))
