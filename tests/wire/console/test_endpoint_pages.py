@@ -23,8 +23,8 @@ def test_an_endpoint_is_listed_answers_the_form_and_explains_its_failure(new_con
     form = page.get_by_role("region", name="Send a request")
 
     def send(body, content_type):
-        form.get_by_label("Body").fill(body)
-        form.get_by_label("Content type").fill(content_type)
+        console.type(form.get_by_label("Body"), body)
+        console.type(form.get_by_label("Content type"), content_type)
         form.get_by_role("button", name="Send").click()
 
     page.get_by_role("link", name="Endpoints").click()
@@ -37,7 +37,9 @@ def test_an_endpoint_is_listed_answers_the_form_and_explains_its_failure(new_con
     expect(form.locator("pre")).to_have_text(MARKUP)
     send(MARKUP, "application/x-npy")
     expect(form).to_contain_text("The console sends only text/* and JSON.")
-    send(json.dumps({"fail": MARKUP}), "application/json")
+    console.type(form.get_by_label("Content type"), "application/json")
+    console.type(form.get_by_label("Body"), json.dumps({"fail": MARKUP}))
+    page.keyboard.press("Control+Enter")
     expect(form).to_contain_text("ModelError")
 
     diagnosis = page.get_by_role("region", name="Diagnosis")
@@ -53,6 +55,8 @@ def test_an_endpoint_is_listed_answers_the_form_and_explains_its_failure(new_con
     expect(page.locator(".row.target")).to_contain_text("KeyError")
     page.get_by_role("link", name=name, exact=True).click()
     expect(page.locator("h1")).to_have_text(name)
+    console.check_looks(f"/endpoints/{name}", ".diagnosis")
+    console.check_looks("/endpoints", "tbody tr")
 
     reader = browser_of(invite(shed, "--read-only")[1])
     request = json.dumps({"body": "{}", "content_type": "application/json"}).encode()

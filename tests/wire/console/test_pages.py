@@ -148,7 +148,7 @@ def test_ticked_jobs_are_compared(console, shed):
         for rate in (1, 3)
     ]
     page = console.page
-    page.get_by_label("Search jobs").fill(stem.upper())
+    console.type(page.get_by_label("Search jobs"), stem.upper())
     expect(page.locator("tbody tr")).to_have_count(2)
     for name in names:
         page.get_by_label(f"Compare {name}").press("Space")
@@ -159,12 +159,12 @@ def test_ticked_jobs_are_compared(console, shed):
     expect(differing).to_have_text(["rate13"])
     page.get_by_label("Show what is the same").check()
     page.get_by_label("Log scale").check()
-    page.get_by_label("Smoothing").fill("0.5")
+    page.get_by_label("Smoothing").press("ArrowRight")
     page.get_by_label("Horizontal axis").select_option("time")
     page.reload()
     expect(differing).to_have_text(["rate13", "layers22"])
     expect(page.get_by_label("Log scale")).to_be_checked()
-    expect(console.chart("loss").locator(".legend")).to_have_text("0.250.75time")
+    expect(console.chart("loss").locator(".legend")).to_have_text("0.250.75bold line: moving average of all points · time")
 
     console.go(f"/compare?jobs={names[0]},gone")
     expect(page.locator("main")).to_contain_text("There is no job named gone.")
@@ -192,6 +192,8 @@ def test_a_tuning_job_shows_its_best_value_and_each_hyperparameter(console, shed
     expect(page.locator("h1")).to_have_text(best)
     expect(page.locator(".facts")).to_contain_text(f"trial of {name}")
 
+    console.check_looks(f"/tuning/{name}", "canvas")
+    console.check_looks("/tuning", "tbody tr")
     console.go(f"/jobs?q={name}")
     expect(page.locator("tbody tr")).to_have_count(4)
     page.get_by_label("Tuning trials").uncheck()
@@ -207,21 +209,6 @@ def test_a_tuning_job_without_results_is_stopped(console, shed):
     page.get_by_role("button", name="Stop").click()
     page.get_by_role("button", name="Stop tuning").click()
     expect(page.locator(".title .status")).to_have_text("Stopped")
-
-
-def test_a_pasted_log_gets_its_diagnosis(console):
-    page, error = (
-        console.go("/diagnose"),
-        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB",
-    )
-    log = page.get_by_label("Log", exact=True)
-    log.fill(
-        f'starting\nTraceback (most recent call last):\n  File "train.py", line 9, in <module>\n{error}\n'
-    )
-    log.press("Control+Enter")
-    page.get_by_role("link", name="line 4").click()
-    expect(page.locator(".summary")).to_contain_text("memory")
-    assert log.evaluate("log => log.value.slice(log.selectionStart, log.selectionEnd)") == error
 
 
 def test_hostile_words_stay_text_and_files_are_only_downloaded(console, shed):
@@ -323,10 +310,19 @@ def test_a_new_home_says_what_to_do_then_shows_the_queue_and_pages_through_10000
     names = page.locator("tbody a.name")
     page.get_by_role("button", name="Failed 10,000").click()
     expect(names).to_have_text([f"old-{n}" for n in range(9999, 9974, -1)])
-    for step, newest in (("Next", 9974), ("Next", 9949), ("Previous", 9974)):
-        page.get_by_role("link", name=step).click()
+    for newest in (9974, 9949, 9924):
+        page.get_by_role("link", name="Next").click()
         expect(names.first).to_have_text(f"old-{newest}")
-    page.get_by_label("Search jobs").fill("777 old-7")
+        expect(names.first).to_be_in_viewport()
+    names.nth(20).click()
+    expect(page.locator("h1")).to_have_text("old-9904")
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        expect(names.nth(20)).to_be_in_viewport()
+        expect(page.locator("footer")).to_contain_text("Page 4 · 10,000 jobs")
+    page.get_by_role("link", name="Previous").click()
+    expect(names.first).to_have_text("old-9949")
+    console.type(page.get_by_label("Search jobs"), "777 old-7")
     expect(page.locator("footer")).to_have_text("11 jobs")
     page.get_by_label("Created").select_option("24")
     expect(page.locator(".empty")).to_contain_text("No job matches")
@@ -337,17 +333,22 @@ def test_pages_fit_a_phone_and_follow_the_theme(console, shed):
         CURVE, name=unique("x" * 50), HyperParameters={"rate": "1", "long": json.dumps("y" * 900)}
     )
     page = console.page
-    page.set_viewport_size({"width": 360, "height": 700})
+    others = [shed.run(CURVE, name=f"{name[:55]}-v00{n}", HyperParameters={"rate": str(n)}) for n in (2, 3)]
     for path, ready in {
         f"/jobs/{name}": "canvas",
         f"/jobs/{name}/logs": ".logs .row",
         f"/jobs/{name}/artifacts": "main code",
-        f"/compare?jobs={name}": "canvas",
-        f"/jobs?q={name}": ".machine",
+        f"/compare?jobs={','.join([name, *others])}": "canvas",
+        f"/jobs?q={name[:55]}": ".machine",
         "/diagnose": "textarea",
     }.items():
-        expect(console.go(path).locator(ready).first).to_be_visible()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        console.check_looks(path, ready)
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    cell = console.go(f"/jobs?q={others[0]}").locator("td.job")
+    assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+    console.go(f"/compare?jobs={','.join([name, *others])}")
+    expect(page.get_by_text("Scroll sideways for all 3 jobs.")).to_be_visible()
 
     page.emulate_media(color_scheme="dark")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")

@@ -47,6 +47,8 @@ def cause_of(job: Job) -> str | None:
     """Return why the job failed: the diagnosis if that names a cause, and otherwise the failure reason."""
     if job.failure_reason and job.diagnosis and job.diagnosis.verdict == "cause":
         return job.diagnosis.summary
+    if job.diagnosis and (job.failure_reason or "").startswith("AlgorithmError: ExecuteUserScriptError"):
+        return job.diagnosis.summary  # The toolkit's opening says nothing, and would fill a list's row.
     return job.failure_reason
 
 

@@ -1,7 +1,6 @@
 """The routes that give a host's log as a browser shows it. Lines count from 1, as in a diagnosis."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -11,6 +10,7 @@ from msgspec import Struct
 from trainshed.diagnosis.render import printable
 from trainshed.model.errors import TrainshedError
 from trainshed.service.metrics.displayed import as_displayed
+from trainshed.service.metrics.progress_bars import read_bar
 from trainshed.store.logs import Logs
 from trainshed.wire.api.parameters import Answer, Count, named_host, named_job, read_query
 from trainshed.wire.http.call import Call
@@ -22,9 +22,6 @@ _MAX_ROWS = 1000
 _MAX_MATCHES = 200
 _MAX_CHARACTERS = 4000
 _SEARCH_S = 1.0
-# tqdm, Keras, pip and rich, and the bars that people draw by hand.
-_BAR = re.compile(r"\d%\||\[[=#>.\- ]{10,}\]|[━█]{10}|\dit \[\d\d:")
-_COUNTER = re.compile(r"\d+ ?/ ?\d|\d+%|\d+it ")
 
 
 class LogRow(Struct):
@@ -34,6 +31,7 @@ class LogRow(Struct):
     line: int
     text: str
     bar: str | None = None  # The bar's label.
+    is_unfinished: bool = False  # Whether a next line with the same label is a later state of this bar.
 
 
 class _RowsQuery(Struct):
@@ -61,12 +59,13 @@ async def read(call: Call) -> Answer:
     async for start, block in _blocks(logs, job.id, host, first, last):
         for number, raw in enumerate(block.split(b"\n")[:-1][: last - start + 1], start):
             text = as_displayed(raw)
-            bar = _label_of_bar(text[:_MAX_CHARACTERS]) if asked.fold else None
-            if bar is not None and rows and rows[-1].bar == bar:
-                rows[-1].line = number
-                rows[-1].text = text
-            else:
-                rows.append(LogRow(number, number, text, bar))
+            row = LogRow(number, number, text)
+            if asked.fold and (bar := read_bar(text[:_MAX_CHARACTERS])):
+                row.bar = bar.label
+                row.is_unfinished = bar.is_unfinished
+                if rows and rows[-1].is_unfinished and rows[-1].bar == bar.label:
+                    row.first = rows.pop().first
+            rows.append(row)
         # The caller takes the rows nearest to those it has, and asks again for the others.
         if len(rows) > _MAX_ROWS and asked.keep == "first" and asked.first:
             del rows[_MAX_ROWS:]
@@ -121,15 +120,6 @@ async def _blocks(
         yield first, block
         first = after
         await asyncio.sleep(0)
-
-
-def _label_of_bar(text: str) -> str | None:
-    """Return what stands before a progress bar's counter, or None for a line that is no bar."""
-    if bar := _BAR.search(text):
-        head = text[: bar.end()][:200]
-        counters = list(_COUNTER.finditer(head))
-        return head[: counters[-1].start() if counters else bar.start()].strip()
-    return None
 
 
 def _shown(text: str) -> str:

@@ -14,6 +14,7 @@ from trainshed.protocol.sagemaker.job_details import cause_of, phase_word
 from trainshed.protocol.sagemaker.tuning.describe import tuning_details
 from trainshed.service.core import Service
 from trainshed.service.operations.table import APIS
+from trainshed.store.keys import KeyKind
 from trainshed.store.records.search import Query, search
 from trainshed.wire.api.parameters import Answer, Integer, Seconds, position_text, read_position, read_query
 from trainshed.wire.http.call import MAX_WAIT_S, Call
@@ -64,6 +65,7 @@ async def details(call: Call) -> Answer:
     return {
         **_summary(tuning, trials),
         "now": time.time(),
+        "is_read_only": call.key.kind is KeyKind.READ_ONLY,
         "notices": tuning.notices,
         "outcome": tuning.outcome.reason if tuning.outcome else None,
         "ranges": [_axis(name, ranges, trials) for name, ranges in by_name.items()],

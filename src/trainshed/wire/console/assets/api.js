@@ -9,6 +9,9 @@ export class ApiError extends Error {
   }
 }
 
+/** Whether the session has ended or the page's subject was deleted, so that the page must not stay in view. */
+export const isLasting = (error) => error?.status === 401 || error?.status === 404;
+
 export function withQuery(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   return given.length ? `${path}?${new URLSearchParams(given).toString().replaceAll("%2C", ",")}` : path;
@@ -29,8 +32,13 @@ export async function api(parts, query, options) {
   return content;
 }
 
+/** Shows a passing problem in the banner, or with null takes the banner away. */
 export function showTrouble(error) {
   if (error?.name === "AbortError") return;
+  if (isLasting(error)) {
+    dispatchEvent(new Event("pagegone")); // main.js loads the page again, which then says what has happened.
+    return;
+  }
   if (error && !(error instanceof ApiError)) reportError(error);
   document.getElementById("trouble").textContent = error ? `${error.message} ${error.hint ?? ""}` : "";
 }

@@ -13,7 +13,7 @@ export function h(selector, ...rest) {
   handlers.set(element, {});
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
-    if (name.startsWith("on")) element[name] = handlers.get(element)[name] = value;
+    if (name.startsWith("on")) element[name] = handlers.get(element)[name] = withoutResult(value);
     else if (name === "class") classes.push(value);
     else setAttribute(element, name, value === true ? "" : value);
   }
@@ -37,6 +37,10 @@ export function patch(parent, ...children) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
+// A handler that returned false would cancel its event. Only preventDefault() may do that.
+const withoutResult = (handler) => (event) => {
+  handler(event);
+};
 const keyOf = (node) => node.dataset?.key;
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 

@@ -33,6 +33,7 @@ export async function logView(route, job) {
   const results = h("div.log.results", { tabindex: 0, role: "region", "aria-label": "Matching lines", hidden: true });
   const position = h("span");
   let rows = [], total = 0, finished = false, following = false, searches = 0;
+  let searched = null; // Once a search has reached the log's end: how many lines it has read, and how many matched.
   let queue = Promise.resolve(), waiting = 0;
 
   /** One change of the window at a time. */
@@ -58,7 +59,7 @@ export async function logView(route, job) {
     const [before, after] = atEnd ? [rows.at(-1), fresh[0]] : [fresh.at(-1), rows[0]];
     const anchor = rows.find((row) => row.element.offsetTop >= view.scrollTop && row !== before && row !== after);
     const offset = anchor && anchor.element.offsetTop - view.scrollTop;
-    if (before?.bar != null && before.bar === after?.bar) {
+    if (before?.is_unfinished && before.bar === after?.bar) {
       fresh[atEnd ? 0 : fresh.length - 1] = { ...after, first: before.first };
       (atEnd ? rows.pop() : rows.shift()).element.remove();
     }
@@ -129,6 +130,7 @@ export async function logView(route, job) {
 
   async function search(first = 1, found = 0) {
     const [turn, text] = [++searches, query.q];
+    searched = null;
     [view.hidden, results.hidden] = [!!text, !text];
     describe();
     if (!text) return following && place(null);
@@ -148,6 +150,13 @@ export async function logView(route, job) {
       ? [`${count(found, "matching line")} up to line ${(page.next - 1).toLocaleString("en")}`, h("button", { onclick: more }, "Find more")]
       : found ? count(found, "matching line") : "No line holds this text. Try fewer words, or another host."));
     if (page.next && !page.rows.length) more();
+    if (page.next) return;
+    searched = { lines: Math.max(page.total, page.rows.at(-1)?.line ?? 0), found };
+    await searchNewLines();
+  }
+
+  async function searchNewLines() {
+    if (searched && searched.lines < total) await search(searched.lines + 1, searched.found);
   }
 
   const box = searchBox("Search the log", query.q, (q) => (route.setQuery({ q }), search().catch(showTrouble)));
@@ -167,7 +176,7 @@ export async function logView(route, job) {
   route.onMount(() => {
     place(target);
     onscroll();
-    if (!finished) live(route.signal, () => inTurn(follow).then(() => !finished)).catch(showTrouble);
+    if (!finished) live(route.signal, () => inTurn(follow).then(searchNewLines).then(() => !finished)).catch(showTrouble);
   });
   return h("section.card.logs", toolbar, view, results, h("footer", position));
 }

@@ -1,6 +1,6 @@
 // Shows the page that the address names. All of a page's state is in the address, so that links can be shared.
 
-import { api, ApiError, showTrouble, withQuery } from "./api.js";
+import { api, ApiError, isLasting, showTrouble, withQuery } from "./api.js";
 import { h } from "./dom.js";
 import compare from "./pages/compare.js";
 import diagnose from "./pages/diagnose.js";
@@ -16,12 +16,18 @@ import { command, empty, icon } from "./widgets.js";
 const PAGES = new Map([
   ["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["endpoints", [endpoints, endpoint]], ["diagnose", [diagnose]],
 ]);
+const PROBE_MS = 3000;
 const main = document.querySelector("main");
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 let leaving = new AbortController();
 let subject = null;
+let shown = null; // The route of the page in view. It is null while one loads, and for a page that failed.
+let visit = null; // Names the entry of the browser's history that is in view, and is the key of its scroll position.
 
 async function show() {
+  shown = null;
+  visit = null;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   leaving.abort();
   leaving = new AbortController();
   const { signal } = leaving;
@@ -33,11 +39,12 @@ async function show() {
   const route = {
     name, tab, query, signal,
     title: "",
+    probe: ["session"], // A cheap call that fails once the page may no longer be shown.
     get: (parts, parameters) => api(parts, parameters, { signal }),
     onMount: (callback) => mounted.push(callback),
     setQuery(changes) {
       Object.assign(query, changes);
-      if (!signal.aborted) history.replaceState(null, "", withQuery(`#/${path}`, query));
+      if (!signal.aborted) history.replaceState(history.state, "", withQuery(`#/${path}`, query));
     },
   };
   let content;
@@ -47,6 +54,7 @@ async function show() {
     const page = PAGES.get(section)?.[name ? 1 : 0];
     if (!page) throw new ApiError(404, "There is no such page.");
     content = await page(route);
+    if (!signal.aborted) shown = route;
   } catch (error) {
     if (signal.aborted) return;
     if (!(error instanceof ApiError)) reportError(error);
@@ -64,9 +72,29 @@ async function show() {
   document.body.classList.toggle("signed-out", signedOut);
   for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   if (subject !== null) (document.getElementById(focused) ?? main).focus({ preventScroll: true });
-  if (subject !== `${section}/${name}`) scrollTo(0, 0);
-  subject = `${section}/${name}`;
+  const nextSubject = `${section}/${name}/${query.after}`;
   for (const callback of mounted) callback();
+  restoreScroll(subject !== nextSubject);
+  subject = nextSubject;
+}
+
+/** Goes back to where the reader was after Back or a reload, and to the top of a page that is new. */
+function restoreScroll(isNewSubject) {
+  if (!history.state) history.replaceState({ visit: Math.random() }, "");
+  visit = `scroll ${history.state.visit}`;
+  const saved = sessionStorage.getItem(visit);
+  if (saved !== null) scrollTo(0, +saved);
+  else if (isNewSubject) scrollTo(0, 0);
+}
+
+/** Notices a sign-out or a deletion on a page that has no reason to poll, such as a finished job's. */
+async function probe() {
+  if (!shown || document.hidden) return;
+  try {
+    await shown.get(shown.probe);
+  } catch (error) {
+    if (isLasting(error)) showTrouble(error);
+  }
 }
 
 async function signIn({ ticket = "", next }) {
@@ -109,6 +137,11 @@ addEventListener("keydown", (event) => {
   search.select();
 });
 addEventListener("hashchange", show);
+addEventListener("pagegone", show);
+history.scrollRestoration = "manual"; // The browser would scroll before the page has its content.
+addEventListener("scroll", () => visit && sessionStorage.setItem(visit, scrollY));
+setInterval(probe, PROBE_MS);
+document.addEventListener("visibilitychange", probe);
 prefersDark.onchange = applyTheme;
 applyTheme();
 show();

@@ -92,7 +92,6 @@ export function confirmed({ title, text, verb, danger, action }) {
     h("div.actions",
       h("button", { onclick: () => dialog.close() }, "Cancel"),
       h("button", { class: danger ? "danger" : "primary", onclick: go }, verb)));
-  addEventListener("hashchange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -96,5 +96,6 @@ function differenceTable(jobs, all, setAll) {
     group("Hyperparameters", hyperparameters.filter(differs), same > 0 && `${same} more that all jobs share`),
     group("Setup", rowsOf(settings).filter(differs)), group("Latest values", rowsOf(finals)),
   ].filter(Boolean));
-  return h("section.card.flush.differences", h("div.heading", h("h2", "What differs"), checkbox("Show what is the same", all, setAll)), grid);
+  return h("section.card.flush.differences", h("div.heading", h("h2", "What differs"), checkbox("Show what is the same", all, setAll),
+    jobs.length > 2 && h("small.phone", `Scroll sideways for all ${jobs.length} jobs.`)), grid);
 }

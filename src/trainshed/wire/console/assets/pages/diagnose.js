@@ -7,22 +7,37 @@ import { diagnosisCard } from "../widgets.js";
 
 const MAX_BYTES = 32 << 20;
 const MAX_SHOWN_BYTES = 1 << 20;
+const PROMPT = "Paste a log here, or drop a file.";
 
 export default async function diagnose(route) {
   route.title = "Diagnose a log";
   await route.get(["session"]);
   const result = h("div", { "aria-live": "polite" });
   const text = h("textarea", {
-    "aria-label": "Log", placeholder: "Paste a log here, or drop a file.", spellcheck: "false", wrap: "off",
-    onpaste: () => setTimeout(readText),
-    onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && readText(),
-    ondrop: (event) => event.dataTransfer.files.length && (event.preventDefault(), readFile(event.dataTransfer.files[0])),
+    "aria-label": "Log", placeholder: PROMPT, spellcheck: "false", wrap: "off",
+    onpaste: () => setTimeout(readAgain), oninput: () => hold(null), onkeydown, ondrop,
   });
   const file = h("input", { type: "file", hidden: true, onchange: () => readFile(file.files[0]).then(() => (file.value = "")) });
   const problem = (words) => patch(result, h("p.notice", words));
+  let opened = null; // The file that was opened last, until the box is edited.
+
+  function hold(chosen) {
+    opened = chosen;
+    text.placeholder = chosen ? `${chosen.name} (${bytes(chosen.size)}) is not shown here.` : PROMPT;
+  }
+
+  function onkeydown(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) readAgain();
+  }
+
+  function ondrop(event) {
+    if (!event.dataTransfer.files.length) return;
+    event.preventDefault();
+    readFile(event.dataTransfer.files[0]);
+  }
 
   async function read(log) {
-    if (log.size > MAX_BYTES) return problem(`The log is over ${bytes(MAX_BYTES)}. Run trainshed why FILE, which reads any size.`);
+    if (log.size > MAX_BYTES) return problem(`The log is over ${MAX_BYTES >> 20} MiB. Run trainshed why FILE, which reads any size.`);
     try {
       const { diagnosis } = await api(["diagnose"], {}, { method: "POST", body: log, signal: route.signal });
       patch(result, diagnosisCard(diagnosis, (line) => text.value
@@ -32,12 +47,18 @@ export default async function diagnose(route) {
     }
   }
 
-  const readText = () => (text.value.trim() ? read(new Blob([text.value])) : problem("Paste a log first. The whole log gives the best answer."));
+  function readAgain() {
+    if (opened) read(opened);
+    else if (text.value.trim()) read(new Blob([text.value]));
+    else problem("Paste a log first. The whole log gives the best answer.");
+  }
 
   async function readFile(chosen) {
+    const content = chosen.size <= MAX_SHOWN_BYTES ? await chosen.text() : "";
+    const isText = !content.includes("\0"); // Not gzip, and not UTF-16.
     // A text area takes a lone carriage return for a new line, which would move the evidence.
-    text.value = chosen.size <= MAX_SHOWN_BYTES ? (await chosen.text()).replace(/\r(?!\n)/g, " ") : "";
-    text.placeholder = `${chosen.name} (${bytes(chosen.size)}) was read, and is not shown here.`;
+    text.value = isText ? content.replace(/\r(?!\n)/g, " ") : "";
+    hold(chosen.size <= MAX_BYTES ? chosen : null);
     await read(chosen);
   }
 
@@ -53,5 +74,5 @@ export default async function diagnose(route) {
     h("header.title", h("div", h("h1", "Diagnose a log"),
       h("p.facts", "From SageMaker, CloudWatch, a notebook or a terminal. This service reads it, and keeps nothing."))),
     result, text,
-    h("div.actions", h("button.primary", { onclick: readText }, "Diagnose"), h("button", { onclick: () => file.click() }, "Open a file"), file));
+    h("div.actions", h("button.primary", { onclick: readAgain }, "Diagnose"), h("button", { onclick: () => file.click() }, "Open a file"), file));
 }

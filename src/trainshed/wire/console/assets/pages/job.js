@@ -29,6 +29,7 @@ export default async function job(route) {
     return isLive(latest);
   });
   route.title = latest.name;
+  route.probe = ["jobs", latest.address, "details"];
   const watch = (listener) => {
     listeners.push(listener);
     return listener(latest);
@@ -44,7 +45,7 @@ function header(job) {
   });
   const rerun = () => confirmed({
     title: `Rerun ${job.name}?`, verb: "Start a new job", action: async () => (location.hash = jobHref((await post("repeat")).reference)),
-    text: ["The same request runs again under a new name. To change something first, use ", h("code", "trainshed rerun"), "."],
+    text: ["The same request runs again under a new name. ", replacementNote(job), "To change something first, use ", h("code", "trainshed rerun"), "."],
   });
   return h("header.title", { "data-key": "title" },
     h("div", h("div.named", h("h1", job.name), status(job)),
@@ -56,6 +57,10 @@ function header(job) {
       job.status === "in_progress" && h("button", { "data-key": "stop", onclick: stop }, icon("stop"), "Stop"),
       job.kind !== "replica" && h("button", { "data-key": "rerun", onclick: rerun }, icon("rerun"), "Rerun")));
 }
+
+/** A local output folder holds one model, that of the last job which completed. */
+const replacementNote = (job) => job.model && !job.model.startsWith("s3://") &&
+  ["The new job's model will replace ", h("code", job.model), ". This job's own stays on its Artifacts tab. "];
 
 function failure(job, diagnosis) {
   const linkTo = (line) => ({ href: jobHref(job.reference, "logs", { host: job.failed_host, line }) });

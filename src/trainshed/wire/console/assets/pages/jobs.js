@@ -1,8 +1,9 @@
 // The list of jobs, with the queue and the GPUs.
 
-import { live, showTrouble, withQuery } from "../api.js";
+import { live, showTrouble } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes, count, number, words } from "../format.js";
+import { pager } from "../paging.js";
 import { selectionBar, tick, tickHead } from "../selection.js";
 import { checkbox, command, created, elapsed, empty, jobLink, metricValue, searchBox, select, status, table } from "../widgets.js";
 
@@ -10,8 +11,6 @@ const STATUSES = [["", "All"], ["in_progress", "Active"], ["completed", "Complet
 const PERIODS = [["", "Any time"], ["1", "Last hour"], ["24", "Last day"], ["168", "Last week"], ["720", "Last 30 days"]];
 const ORDERS = [["", "Newest first"], ["oldest", "Oldest first"]];
 const QUEUE_SHOWN = 4;
-// Paging goes by key, so the way back is remembered: a page's `after`, to that of the page before.
-const pageBefore = new Map();
 
 export default async function jobs(route) {
   const { query } = route;
@@ -26,12 +25,11 @@ export default async function jobs(route) {
     ]);
     if (turn !== asked) return;
     page = { ...answer, machine: use };
-    if (page.next) pageBefore.set(page.next, query.after);
     draw();
   }
 
   function filter(changes) {
-    route.setQuery({ ...changes, after: null });
+    route.setQuery({ ...changes, after: null, page: null });
     refresh().catch(showTrouble);
   }
 
@@ -42,7 +40,7 @@ export default async function jobs(route) {
     patch(filters, STATUSES.filter(([value]) => value !== "stopping" || counts.stopping || chosen === value).map(([value, label]) =>
       h("button", { "data-key": label, "aria-pressed": String(value === chosen), onclick: () => filter({ status: value }) },
         label, " ", h("span", (counts[value] ?? 0).toLocaleString("en")))));
-    patch(list, page.jobs.length ? [rows(), pager(counts[chosen])] : nothing(), selectionBar(draw));
+    patch(list, page.jobs.length ? [rows(), pager("#/jobs", query, page.next, count(counts[chosen], "job"))] : nothing(), selectionBar(draw));
   }
 
   const rows = () => table("Jobs",
@@ -52,14 +50,6 @@ export default async function jobs(route) {
       h("td", status(job)),
       h("td.wide", job.metric && h("div.metric", sparkline(job.metric.outline.map(Number)), h("div", metricValue(job.metric.value), h("small", metricName(job.metric))))),
       h("td.wider.muted", job.instances), h("td.wide.muted", created(job, page.now)), h("td.wide.number", elapsed(job, page.now)))));
-
-  function pager(total) {
-    const link = (id, label, enabled, after) =>
-      enabled ? h("a.button", { id, href: withQuery("#/jobs", { ...query, after }) }, label) : h("button", { disabled: true }, label);
-    return h("footer", h("span", count(total, "job")), (query.after || page.next) && h("div.actions",
-      link("previous", query.after && !pageBefore.has(query.after) ? "First" : "Previous", query.after, pageBefore.get(query.after)),
-      link("next", "Next", page.next, page.next)));
-  }
 
   const nothing = () => (query.q || query.kind || query.status || query.hours || query.trials || query.after
     ? empty("No job matches", h("p", "Try other words, or a wider filter."), h("a.button", { href: "#/jobs" }, "Show all jobs"))

@@ -51,6 +51,7 @@ export default async function tuning(route) {
     return isLive(job);
   });
   route.title = job.name;
+  route.probe = ["tunings", job.name, "details"];
   return h("div.page", top, results, trials);
 }
 
@@ -72,7 +73,7 @@ function header(job, scored) {
         h("span", `${job.trial_count} of ${count(job.max_trials, "trial")}`),
         h("span", "created ", created(job, job.now)), h("span", `${job.ended_at ? "took" : "for"} ${elapsed(job, job.now)}`)),
       job.status !== "failed" && job.outcome && h("p.facts", job.outcome)),
-    h("div.actions", job.status === "in_progress" && h("button", { onclick: stop }, icon("stop"), "Stop"),
+    h("div.actions", job.status === "in_progress" && !job.is_read_only && h("button", { onclick: stop }, icon("stop"), "Stop"),
       leaders.length > 1 && h("a.button", { href: compareHref(leaders) }, `Compare the best ${leaders.length}`)));
 }
 

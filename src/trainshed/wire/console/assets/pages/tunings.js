@@ -1,8 +1,9 @@
 // The list of tuning jobs.
 
-import { live, withQuery } from "../api.js";
+import { live } from "../api.js";
 import { h, patch } from "../dom.js";
 import { number, words } from "../format.js";
+import { pager } from "../paging.js";
 import { command, created, elapsed, empty, status, table, tuningHref } from "../widgets.js";
 
 export default async function tunings(route) {
@@ -20,9 +21,7 @@ export default async function tunings(route) {
     patch(list,
       rows.length ? table("Tuning jobs", head, rows) : empty("No tuning jobs yet",
         h("p", "Run a launcher that uses HyperparameterTuner, or tune a script directly."), command("trainshed run tuner.py\ntrainshed tune --help")),
-      (next || route.query.after) && h("footer", h("span"), h("div.actions",
-        route.query.after && h("a.button", { href: "#/tuning" }, "First"),
-        next && h("a.button", { id: "next", href: withQuery("#/tuning", { after: next }) }, "Next"))));
+      pager("#/tuning", route.query, next));
   });
   return h("div.page", h("header.title", h("h1", "Tuning jobs")), list);
 }

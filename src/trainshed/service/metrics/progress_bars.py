@@ -1,0 +1,50 @@
+"""Recognises progress bars in a log, so that the console can fold a bar's successive states into one row.
+
+Folding hides lines, so it must not take results for states. A bar that is full is followed by a new bar, and a line
+that counts epochs or folds is a result of its own.
+"""
+
+import re
+from typing import NamedTuple
+
+# tqdm, Keras, pip and rich, and the bars that people draw by hand.
+_BAR = re.compile(r"\d%\||\[(?P<drawn>[=#>.\- ]{10,})\]|[━█]{10}|\dit \[\d\d:")
+_COUNTER = re.compile(r"(?<![\d.])(?:(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)|(?P<percent>[\d.]+)%|\d+it )")
+_COUNT = re.compile(r"(?<![\d.])(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)")
+_RESULT_WORD = re.compile(r"(?:epoch|fold|trial|round)[ \[]*$", re.IGNORECASE)
+_MAX_LABEL_CHARACTERS = 200
+_FILLED = "=#>"
+
+
+class ProgressBar(NamedTuple):
+    """What one line says of a progress bar."""
+
+    label: str  # The text before its counter, which all states of one bar share.
+    is_unfinished: bool
+
+
+def read_bar(line: str) -> ProgressBar | None:
+    """Return the progress bar that a line shows, or None if the line is no state of one."""
+    bar = _BAR.search(line)
+    if bar is None:
+        return None
+    drawn = bar["drawn"] or ""
+    is_full = bool(drawn) and not drawn.strip(_FILLED)
+    # The bar's own counter is the last one before it, or else the first one after it.
+    before = list(_COUNTER.finditer(line, 0, bar.end()))
+    counter = before[-1] if before else _COUNTER.search(line, bar.end())
+    if counter is None:
+        if not any(character in drawn for character in _FILLED):
+            return None  # A rule or a decoration, such as [----------].
+        return ProgressBar(_label(line, bar.start()), is_unfinished=not is_full)
+    if counter["total"] and _RESULT_WORD.search(line, 0, counter.start()):
+        return None
+    # tqdm rounds up to 100% before its end, so its exact count, which follows the bar, decides.
+    exact = counter if counter["total"] else _COUNT.search(line, bar.end())
+    has_ended = exact["done"] == exact["total"] if exact else counter["percent"] == "100"
+    label = _label(line, min(counter.start(), bar.start()))
+    return ProgressBar(label, is_unfinished=not is_full and not has_ended)
+
+
+def _label(line: str, end: int) -> str:
+    return line[:end].strip()[:_MAX_LABEL_CHARACTERS]
