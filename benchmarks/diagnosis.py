@@ -1,9 +1,11 @@
-"""`trainshed why FILE` on large logs: time and peak memory, start-up included.
+"""`trainshed why FILE` on large logs: processor time and peak memory, start-up included.
 
 Run it with `.venv/bin/python benchmarks/diagnosis.py`. It fails if an answer is wrong or a target is missed.
 """
 
 import argparse
+import csv
+import io
 import json
 import os
 import random
@@ -11,12 +13,11 @@ import string
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-LIMIT_S = 10
-LIMIT_MB = 300
+LIMIT_S = 5
+LIMIT_MB = 100
 # Four times the size may take at most this many times as long.
 LIMIT_GROWTH = 5
 FAILURE = """Traceback (most recent call last):
@@ -42,6 +43,22 @@ def as_json(text: str) -> str:
     )
 
 
+def as_csv(text: str) -> str:
+    rows = io.StringIO()
+    csv.writer(rows).writerows((1709287200000, line, "fit/algo-1-1709287200") for line in text.splitlines())
+    return rows.getvalue()
+
+
+def as_docker(text: str) -> str:
+    record = {"stream": "stdout", "time": "2024-03-01T10:00:00.000000001Z"}
+    return "".join(json.dumps({"log": line} | record) + "\n" for line in text.splitlines(keepends=True))
+
+
+# What stands before and after the events of an export.
+FRAMES = {
+    "CloudWatch JSON": ('{"events": [\n', '{"timestamp": 1709287200000, "message": ""}]}'),
+    "CloudWatch CSV": ("timestamp,message,logStreamName\n", ""),
+}
 # What fills the log, what is done to its text, and its encoding.
 SHAPES: dict[str, tuple[Callable[[int], str], Callable[[str], str], str]] = {
     "training steps": (step, str, "utf-8"),
@@ -50,6 +67,8 @@ SHAPES: dict[str, tuple[Callable[[int], str], Callable[[str], str], str]] = {
     "harmless errors": (complaint, str, "utf-8"),
     "harmless errors, one line": (complaint, lambda text: text.replace("\n", " "), "utf-8"),
     "CloudWatch JSON": (step, as_json, "utf-8"),
+    "CloudWatch CSV": (step, as_csv, "utf-8"),
+    "Docker JSON": (step, as_docker, "utf-8"),
     "UTF-16": (step, str, "utf-16-le"),
 }
 
@@ -76,13 +95,15 @@ def measure(scratch: Path, shape: str, size: int) -> tuple[float, float]:
     """The failure lies in the middle, so that reading only the ends cannot find it."""
     line, change, encoding = SHAPES[shape]
     log = scratch / "job.log"
+    opening, closing = FRAMES.get(shape, ("", ""))
     with log.open("wb") as file:
+        file.write(opening.encode())
         for half, text_after in ((size // 2, FAILURE), (size, "")):
             while file.tell() < half:
                 file.write(change("".join(map(line, range(1000)))).encode(encoding))
             file.write(change(f"\n{text_after}").encode(encoding))
+        file.write(closing.encode())
 
-    started = time.perf_counter()
     command = [sys.executable, "-m", "trainshed", "why", "--json", str(log)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, env=os.environ | {"TRAINSHED_HOME": str(scratch)}
@@ -92,7 +113,9 @@ def measure(scratch: Path, shape: str, size: int) -> tuple[float, float]:
         usage = os.wait4(why.pid, 0)[2]
     if answer["kind"] != "gpu_oom":
         sys.exit(f"Wrong answer for {shape}: {answer}")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 10**6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    ) / 10**6
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from trainshed.diagnosis.rules.loading import Rule
 from trainshed.diagnosis.rules.matching import Hit, Matcher
 from trainshed.diagnosis.text.decoding import utf8_blocks
 from trainshed.diagnosis.text.excerpts import take_excerpts
+from trainshed.diagnosis.text.exports import read_saved_log
 from trainshed.diagnosis.text.lines import OWN_PREFIX, read_lines
 from trainshed.model.diagnosis import Diagnosis, Facts, Frame
 
@@ -29,13 +30,19 @@ def diagnose(
 
     `rules` are the user's own, and are tried first.
 
-    `log` is the whole text or its blocks, and `facts` is what the service knows of the job.
+    `log` is the whole text or its blocks, and `facts` is what the service knows of the job. Without facts, the
+    log is a file that somebody saved, in any form, and one that cannot be read raises TrainshedError.
     """
+    is_saved_file = facts is None
     facts = facts or Facts()
     matcher = Matcher(rules, is_server=facts.is_server)
-    excerpts = take_excerpts(
-        utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
-    )
+    damage = ""
+    if is_saved_file:
+        excerpts, damage = read_saved_log(log, matcher.find_user_matches)
+    else:
+        excerpts = take_excerpts(
+            utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
+        )
     # A log that was saved from trainshed may end with our own verdict, which shows that the job failed.
     closed_as_failed = facts.failed is None and f"{OWN_PREFIX}Cause" in excerpts[-1].text
     if facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed:
@@ -48,7 +55,15 @@ def diagnose(
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
         diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}")
-    return diagnosis
+    return _with_damage(diagnosis, damage) if damage else diagnosis
+
+
+def _with_damage(diagnosis: Diagnosis, damage: str) -> Diagnosis:
+    """Return the diagnosis of a broken export, whose lost part may hold the real ending."""
+    if diagnosis.verdict == "cause":
+        return replace(diagnosis, sure=False, missing=f"{damage} {diagnosis.missing}".strip())
+    summary = f"{damage} What could be read names no cause."
+    return Diagnosis("cause_absent", "unknown", summary, (), "Save the whole log again.")
 
 
 def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:

@@ -164,7 +164,9 @@ def test_ticked_jobs_are_compared(console, shed):
     page.reload()
     expect(differing).to_have_text(["rate13", "layers22"])
     expect(page.get_by_label("Log scale")).to_be_checked()
-    expect(console.chart("loss").locator(".legend")).to_have_text("0.250.75bold line: moving average of all points · time")
+    expect(console.chart("loss").locator(".legend")).to_have_text(
+        "0.250.75bold line: moving average of all points · time"
+    )
 
     console.go(f"/compare?jobs={names[0]},gone")
     expect(page.locator("main")).to_contain_text("There is no job named gone.")

@@ -1,13 +1,11 @@
 """`trainshed why`. Reading a file needs no service, no network and nothing Unix-only."""
 
-import gzip
 import io
 import json
 import math
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +33,6 @@ _JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps", 
 _KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT))
 # A job's name or id, or an endpoint's name, which may follow its kind or end its ARN.
 _JOB_NAME = re.compile(rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS})/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}})?")
-_GZIP_MAGIC = b"\x1f\x8b"
 _LARGEST_RULES_BYTES = 1 << 20
 _NOT_FAILED = {
     "Completed": "The job succeeded.",
@@ -119,16 +116,12 @@ def _read(subject: str) -> Iterator[bytes]:
         raise NotFound(
             f"There is no file {subject}.", "Give a log file, a job's name, or - to read a pipe."
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise TrainshedError(f"Cannot unpack {subject}: {error}.", "Download it again.") from None
     except OSError as error:
         raise TrainshedError(f"Cannot read {subject}: {error.strerror}.", "Give one log file.") from None
 
 
 def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
-    # CloudWatch's exports to S3 are compressed.
-    source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-    while block := source.read(BLOCK_BYTES):
+    while block := file.read(BLOCK_BYTES):
         yield block
 
 

@@ -1,16 +1,43 @@
-"""Turns a log in any encoding into blocks of UTF-8 whose lines end in LF."""
+"""Turns a log in any encoding, gzipped or not, into blocks of UTF-8 whose lines end in LF."""
 
 import codecs
+import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from trainshed.model.errors import TrainshedError
 
 BLOCK_BYTES = 1 << 20
 
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_MAX_UNPACKED_BYTES = 4 << 30  # A small upload must not keep the service busy for long.
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive, or a document of Excel or Word",
+    b"%PDF-": "a PDF",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def unpacked(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
+    """Return a file's bytes, unpacked if it is gzipped. Raises TrainshedError if it is known not to be text."""
+    blocks = _regrouped(_chunks(log))
+    first = next(blocks, b"")
+    for magic, kind in _NOT_TEXT.items():
+        if first.startswith(magic):
+            raise TrainshedError(f"The file is {kind}.", "Give the log as text, CSV or JSON, gzipped or not.")
+    blocks = chain([first], blocks)
+    return _gunzipped(blocks) if first.startswith(_GZIP_MAGIC) else blocks
 
 
 def utf8_blocks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
@@ -29,6 +56,30 @@ def utf8_blocks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
         if ends_lines_with_cr and b"\n" in block:
             ends_lines_with_cr = False  # It was a long progress bar after all.
         yield block.replace(b"\r", b"\n") if ends_lines_with_cr else block
+
+
+def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield what one gzip file holds, or several that were joined, as CloudWatch's exports to S3 often are."""
+    member = zlib.decompressobj(_GZIP_FORMAT)
+    size = 0
+    for packed in blocks:
+        while packed:
+            if member.eof:
+                member = zlib.decompressobj(_GZIP_FORMAT)
+            try:
+                block = member.decompress(packed, BLOCK_BYTES)
+            except zlib.error as error:
+                raise TrainshedError(f"Cannot unpack the file: {error}.", "Download it again.") from None
+            size += len(block)
+            if size > _MAX_UNPACKED_BYTES:
+                raise TrainshedError(
+                    f"The file unpacks to over {_MAX_UNPACKED_BYTES >> 30} GiB.",
+                    "Run `zcat FILE | trainshed why -`, which reads any size.",
+                )
+            yield block
+            packed = member.unused_data if member.eof else member.unconsumed_tail
+    if not member.eof:
+        raise TrainshedError("Cannot unpack the file: it is cut off.", "Download it again.")
 
 
 def _chunks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:

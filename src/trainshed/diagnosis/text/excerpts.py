@@ -5,7 +5,7 @@ last few distinct lines that hold each alarming word.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _HEAD_BYTES = 64 << 10
@@ -37,11 +37,21 @@ _ALARMS = (
 _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 
 
+class Record(NamedTuple):
+    """One event of an export, such as a row of CSV."""
+
+    line: int  # The line of the file on which it starts.
+    time: str  # "YYYY-MM-DD HH:MM:SS" and finer digits, or empty.
+    speaker: str  # Its host or stream, if the export has several.
+    text: str
+
+
 class Excerpt(NamedTuple):
-    """An unbroken part of a log."""
+    """An unbroken part of a log, or all that is kept of an export."""
 
     first_line: int
     text: str
+    records: Sequence[Record] = ()  # Of an export. `text` then holds their texts, oldest first.
 
 
 class _Span(NamedTuple):

@@ -1,125 +1,132 @@
-"""Undoes what exports and terminals do to a line: JSON, CSV, escapes and colours."""
+"""Reads a log in whatever form it was saved, so that the diagnosis sees what the job printed.
 
-import html
-import json
+A file goes through these steps, in one pass:
+
+1. Its opening chooses a reader from `formats`. Plain text needs none, and goes straight to `take_excerpts`.
+2. The reader yields events. They are written out as text, each behind a tag with its line, time and stream.
+3. `take_excerpts` keeps the parts of that text which matter, so memory stays bounded.
+4. The tags in those parts give the events back, and these are put oldest first.
+"""
+
+import codecs
 import re
-import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timezone
+from functools import partial
+from itertools import chain, pairwise
 
-_STRING = r'"(?:[^"\\]|\\.)*(?:"|$)'
-_MESSAGE_KEYS = (
-    "@?message|Message|log|msg|text|evalue|Cause|cause|errorMessage|FailureReason|error|StatusMessage"
-)
-# `--query` lets people give a failure reason any key.
-_REASON = r'\w+(?="\s*:\s*"(?:Algorithm|Client|Capacity|InternalServer)Error: )'
-_JSON_MESSAGE = re.compile(rf'"({_MESSAGE_KEYS}|value|{_REASON})"\s*:\s*({_STRING})')
-_JSON_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*\\[nu](?:[^"\\]|\\.)*"),?\s*')
-_MAX_JSON_ITEM_LENGTH = 20_000
-_CSV_HEADER = re.compile(
-    r'(?im)^(?:"?[@\w ]+"?[,;])*"?@?(?:timestamp|message)"?[,;]"?[@\w ]+"?(?:[,;].{0,80})?\r?$'
-)
-_CSV_ROW = re.compile(r'^"?(\d{13}|\d{4}-\d\d-\d\d[T ][\d:.]{8,20})(?:Z|[+-]\d\d:?\d\d)?"?[,;](?!\d{3}\b)"?')
-_CSV_END = re.compile(r'(?:[,;]"?[\w-]{1,80}/algo-[\w-]+"?)?(?:[,;]\d{13})?\r?$')
-# Unlike `model.escapes`, these also know the spellings that an escape gets in exports and pastes.
-_ESCAPE = r"(?:\x1b|#033|\\u001[bB]|\\x1[bB]|\\033|\\e|\^\[|[\ufffd\u241b\u2190])"
-_COLOUR = re.compile(
-    rf"{_ESCAPE}\[[0-9;?]{{0,30}}[A-Za-z]|\x1b\][^\x07\x1b]{{0,500}}(?:\x07|\x1b\\)|\[\d\d?(?:;\d{{1,3}}){{0,6}}m"
-)
-_JSON_TIME = re.compile(r'"@?time(?:stamp)?"\s*:\s*"?(\d{13}|\d{4}-[\dT:. -]{14,24})[^,}\n]{0,10}')
-_JSON_SCAFFOLD = re.compile(
-    r'"(?:ingestionTime|eventId|@?logStream(?:Name)?|@ptr|field|stream|events|searchedLogStreams|next\w*Token)"'
-    r'\s*:\s*(?:"[^"]*"|\d+|\[)'
-)
-_JSON_PUNCTUATION = re.compile(r"(?m)^[ \t\r{}\[\],]+$")
-_EPOCH_MS = re.compile(r"^(?:EVENTS\s+(?:\d{13}\s+)?|\| +)?(1\d{12})(?=\s)")
-_ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|#39|#x27|#34);")
-_WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\[A-Za-z]{2}(?<!\\n.)")
-_ESCAPED_BREAK = re.compile(r"(?:\\{1,4}r)?\\{1,4}n")
-_ESCAPED_QUOTE = re.compile(r"\\{1,7}([\"'])")
-_REPLACEMENTS = (
-    ("#015", "\n"),
-    ("#012", "\n"),
-    ("#011", " "),
-    ("#010", ""),
-    ("<br>", "\n"),
-    ("<br/>", "\n"),
-)
-_CHARACTERS = str.maketrans(
-    {"\r": "\n", "\u2028": "\n", "\x85": "\n", "\t": " ", "\xa0": " ", "\u202f": " "}
-    | {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
-    | dict.fromkeys("\x00\x08\ufeff\u200b", "")
-)
-_ODD_CHARACTER = re.compile("[" + "".join(map(chr, _CHARACTERS)) + "]")
+from trainshed.diagnosis.text.decoding import BLOCK_BYTES, unpacked, utf8_blocks
+from trainshed.diagnosis.text.excerpts import Excerpt, Record, take_excerpts
+from trainshed.diagnosis.text.formats import documents, json_files, tables
+from trainshed.diagnosis.text.formats.events import BrokenExport, Event
+
+Reader = Callable[[Iterator[str]], Iterator[Event]]
+
+_OPENING_BYTES = 256 << 10
+# The tag is made of ASCII's separators of records and units, which logs do not use.
+_TAG = re.compile("\x1e(\\d{1,15})\x1f([^\x1f\n]*)\x1f([^\x1f\n]*)\x1f")
+_WRITTEN_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d+))?")
+_EPOCH_TIME = re.compile(r"(\d{10})\.?(\d*)")  # Seconds, and then whatever finer digits there are.
+_HOST = re.compile(r"algo-\d+")
+_TRACEBACK = "Traceback (most recent call last)"
 
 
-def is_csv(start: str) -> bool:
-    """Return whether the text that opens a log is that of a CSV export."""
-    rows = start[:4000].split("\n")[:5]
-    return any(_CSV_HEADER.match(row[:200]) or _CSV_ROW.match(row) for row in rows)
+def read_saved_log(
+    log: str | bytes | Iterable[bytes], more_alarms: Callable[[bytes], Iterable[bytes]]
+) -> tuple[list[Excerpt], str]:
+    """Return the excerpts of a file, and a sentence on how the file is broken, which is empty if it is whole.
 
-
-def plain_text(line: str, *, csv: bool) -> str:
-    """Return the text that a line of a file stands for. It may hold several lines."""
-    if csv:
-        line = _from_csv(line)
-    line = _EPOCH_MS.sub(lambda match: _stamp(match[1]), line)
-    if '"' in line:
-        line = _from_json(line, depth=3)
-    if "[" in line or "\x1b" in line:
-        line = _COLOUR.sub("", line)
-    if "\\n" in line and not _WINDOWS_PATH.search(line) and not _quotes_a_break(line):
-        line = _ESCAPED_QUOTE.sub(r"\1", _ESCAPED_BREAK.sub("\n", line))
-    if "&" in line:
-        line = _ENTITY.sub(lambda entity: html.unescape(entity[0]), line)
-    for escaped, plain in _REPLACEMENTS:
-        line = line.replace(escaped, plain)
-    line = _JSON_PUNCTUATION.sub("", line)
-    return line.translate(_CHARACTERS) if _ODD_CHARACTER.search(line) else line
-
-
-def _quotes_a_break(line: str) -> bool:
-    """Return whether a backslash and n belong to a value that a message shows, as in a repr."""
-    return line.count("\\n") == 1 and "\\n'" in line
-
-
-def _from_csv(line: str) -> str:
-    line = _CSV_ROW.sub(lambda row: f"{_stamp(row[1])} ", line)
-    line = line[:-200] + _CSV_END.sub("", line[-200:])
-    closing_quotes = len(line) - len(line.rstrip('"'))
-    if closing_quotes % 2 == 1:  # Quotes in the text are doubled, so the odd one ends the field.
-        line = line[:-1]
-    return line.replace('""', '"')
-
-
-def _from_json(line: str, *, depth: int) -> str:
-    """Return the line with the messages in its JSON unquoted. `depth` is how many levels of JSON in
-    JSON to follow.
+    `more_alarms` is that of `take_excerpts`. Raises TrainshedError for a file that cannot be read as a log.
     """
-
-    # A pattern, not a parser: pasted JSON is seldom whole.
-    def unpack(match: re.Match[str]) -> str:
-        text = _unquote(match[2])
-        if depth and '"' in text:
-            text = _from_json(text, depth=depth - 1)
-        return f"\n{'Reason: ' if match[1] == 'FailureReason' else ''}{text}\n"
-
-    if len(line) < _MAX_JSON_ITEM_LENGTH and (item := _JSON_ITEM.fullmatch(line)):
-        return _unquote(item[1])
-    if line.startswith("SM_"):
-        return line
-    line = _JSON_TIME.sub(lambda match: f"\n{_stamp(match[1])}\n", _JSON_SCAFFOLD.sub("", line))
-    return _JSON_MESSAGE.sub(unpack, line)
+    blocks = utf8_blocks(unpacked(log))
+    first = next(blocks, b"")
+    blocks = chain([first], blocks)
+    reader = _reader_for(first[:_OPENING_BYTES].decode(errors="replace"))
+    if reader is None:
+        return take_excerpts(blocks, first_line=1, more_alarms=more_alarms), ""
+    problems: list[str] = []
+    tagged = _tagged(reader(codecs.iterdecode(blocks, "utf-8", "replace")), problems)
+    records = _records(take_excerpts(tagged, first_line=1, more_alarms=more_alarms))
+    text = "\n".join(record.text for record in records)
+    return [Excerpt(1, text, records)], " ".join(problems)
 
 
-def _stamp(when: str) -> str:
-    """Return a time as "YYYY-MM-DD HH:MM:SS", from that form or from milliseconds since 1970."""
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(int(when) // 1000)) if when.isdigit() else when[:19]
+def _is_newest_first(times: list[str], texts: list[str]) -> bool:
+    """Return whether events with these times and texts run backwards, as Logs Insights lists them.
+
+    If the times cannot tell, as after a spreadsheet has rounded them, a traceback's order does.
+    """
+    steps = list(pairwise(time for time in times if time))
+    rises = any(one < other for one, other in steps)
+    falls = any(one > other for one, other in steps)
+    if rises or falls:
+        return not rises
+    neighbours = list(pairwise(text.strip() for text in texts if text.strip()))
+    forwards = any(one.endswith(f"{_TRACEBACK}:") and 'File "' in other for one, other in neighbours)
+    backwards = any(other.endswith(f"{_TRACEBACK}:") and 'File "' in one for one, other in neighbours)
+    return backwards and not forwards
 
 
-def _unquote(string: str) -> str:
-    """Return the text of a JSON string, which may have lost its closing quote."""
-    for candidate in (string, string + '"'):
-        try:
-            return str(json.loads(candidate, strict=False)).encode("utf-8", "replace").decode()
-        except ValueError:
-            continue
-    return string.strip('"')
+def _reader_for(opening: str) -> Reader | None:
+    """Return the reader for a file that opens with this text, or None for plain text."""
+    readers: list[tuple[Callable[[str], bool], Reader]] = [
+        (json_files.is_document, json_files.read_document),
+        (json_files.is_json_lines, json_files.read_json_lines),
+        (documents.is_yaml, documents.read_yaml),
+        (documents.is_python, documents.read_python),
+        (documents.is_html, documents.read_html),
+        (tables.is_cli_text, tables.read_cli_text),
+        (tables.is_container_log, tables.read_container_log),
+    ]
+    for recognises, reader in readers:
+        if recognises(opening):
+            return reader
+    if columns := tables.find_columns(opening):
+        return partial(
+            tables.read_drawn_table if columns.delimiter == "|" else tables.read_csv, columns=columns
+        )
+    return None
+
+
+def _tagged(events: Iterator[Event], problems: list[str]) -> Iterator[bytes]:
+    """Yield the events as blocks of tagged text. What the reader finds wrong with the file goes into `problems`."""
+    texts = []
+    size = 0
+    try:
+        for line, time, stream, message in events:
+            text = f"\x1e{line}\x1f{time}\x1f{stream}\x1f{message}\n"
+            texts.append(text)
+            size += len(text)
+            if size >= BLOCK_BYTES:
+                yield "".join(texts).encode(errors="replace")
+                texts.clear()
+                size = 0
+    except BrokenExport as problem:
+        problems.append(str(problem))
+    yield "".join(texts).encode(errors="replace")
+
+
+def _records(excerpts: list[Excerpt]) -> list[Record]:
+    """Return the events in excerpts of tagged text, oldest first."""
+    records: list[Record] = []
+    for excerpt in excerpts:
+        cut_text, *parts = _TAG.split(excerpt.text)
+        if records and "\x1f" not in cut_text:  # The excerpt starts within a long message.
+            records.append(Record(records[-1].line, "", "", cut_text))
+        for line, time, stream, text in zip(parts[::4], parts[1::4], parts[2::4], parts[3::4], strict=True):
+            host = _HOST.search(stream)
+            records.append(Record(int(line), _sortable(time), host[0] if host else stream, text))
+    if len({record.speaker for record in records if record.speaker}) == 1:
+        records = [record._replace(speaker="") for record in records]  # One stream is a plain log.
+    if _is_newest_first([record.time for record in records], [record.text for record in records]):
+        records.reverse()
+    return records
+
+
+def _sortable(time: str) -> str:
+    """Return a time as "YYYY-MM-DD HH:MM:SS.fffffffff", or an empty string if its form is not known."""
+    if written := _WRITTEN_TIME.match(time):
+        return f"{written[1]} {written[2]}.{written[3] or '':0<9}"
+    if epoch := _EPOCH_TIME.fullmatch(time):
+        return f"{datetime.fromtimestamp(int(epoch[1]), timezone.utc):%Y-%m-%d %H:%M:%S}.{epoch[2]:0<9}"
+    return ""

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainshed.diagnosis.text import exports
-from trainshed.diagnosis.text.excerpts import Excerpt
+from trainshed.diagnosis.text import pasting
+from trainshed.diagnosis.text.excerpts import Excerpt, Record
 
 OWN_PREFIX = "[trainshed] "
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
@@ -39,7 +39,8 @@ _PREFIX = re.compile(
     rf"|\[{_STAMP}[^\]]{{0,20}}\] \{{+[\w.]+:\d+\}}+ (?:INFO|WARNING) -"
     r"))+"
 )
-_TIME = re.compile(_STAMP)
+_TIME = re.compile(rf"{_STAMP}(?:[.,]\d+)?")
+_WHOLE_SECONDS = len("YYYY-MM-DD HH:MM:SS")
 # Words that open a line, wherever they are found.
 _OPENING = re.compile(
     r"(?=[TFDCERWIKMuSt\d\[-])(?:"
@@ -82,10 +83,10 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
 
     Blank lines and trainshed's own are left out.
     """
-    csv = bool(excerpts) and exports.is_csv(excerpts[0].text)
     lines: list[Line] = []
     time = ""
-    for number, speaker, pieces in _split_lines(excerpts, csv):
+    for number, exported_at, speaker, pieces in _split_lines(excerpts):
+        time = exported_at or time
         for piece in pieces:
             if prefix := _PREFIX.match(piece):
                 piece = piece[prefix.end() :]
@@ -100,18 +101,21 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
                     Line(number, text, speaker, time, flattened=len(pieces) >= _PIECES_OF_A_FLATTENED_LINE)
                 )
                 time = ""
-    return _oldest_first(lines)
+    if not excerpts[0].records:
+        lines = _oldest_first(lines)
+    return [line._replace(time=line.time[:_WHOLE_SECONDS]) for line in lines]
 
 
-def _split_lines(excerpts: Sequence[Excerpt], csv: bool) -> Iterator[tuple[int, str, list[str]]]:
-    """Yield each line's number, a speaker on it, and the lines which that speaker printed there."""
+def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, list[str]]]:
+    """Yield each line's number, its time in an export, a speaker on it, and the lines which that one printed there."""
     for excerpt in excerpts:
-        for number, raw in enumerate(excerpt.text.split("\n"), excerpt.first_line):
-            for text in exports.plain_text(raw, csv=csv).split("\n"):
-                if not text:
-                    continue
+        numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
+        for record in excerpt.records or [Record(number, "", "", raw) for number, raw in numbered]:
+            texts = (text for raw in record.text.split("\n") for text in pasting.plain_text(raw).split("\n"))
+            for text in filter(None, texts):
                 for speaker, printed in _by_speaker(text):
-                    yield number, speaker, _by_opening(printed.partition(OWN_PREFIX)[0])
+                    pieces = _by_opening(printed.partition(OWN_PREFIX)[0])
+                    yield record.line, record.time, f"{record.speaker} {speaker}".strip(), pieces
 
 
 def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
@@ -155,7 +159,7 @@ def _by_opening(text: str) -> list[str]:
 
 
 def _oldest_first(lines: list[Line]) -> list[Line]:
-    """Reverse the events of an export that lists the newest first, as Logs Insights does."""
+    """Reverse the events of a text that lists the newest first, as one copied from Logs Insights does."""
     starts = [index for index, line in enumerate(lines) if line.time]
     steps = [(lines[one].time, lines[other].time) for one, other in itertools.pairwise(starts)]
     if sum(one > other for one, other in steps) < 2 or any(one < other for one, other in steps):

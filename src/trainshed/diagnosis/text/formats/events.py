@@ -1,0 +1,91 @@
+"""What the readers of saved logs share: the event, and the names that exports give to its parts."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from trainshed.model.errors import TrainshedError
+
+# An event is one record of a saved log. Its members are the line of the file on which it starts, its time as the
+# file spells it, its log stream, and its message, which may hold several lines. The time and the stream may be
+# empty. It is a plain tuple, since a large export has millions.
+Event = tuple[int, object, str, str]
+
+# The names of each part in CloudWatch, Logs Insights, Docker, Google Cloud and loggers that write JSON.
+MESSAGE_NAMES = ("message", "@message", "log", "textPayload", "msg", "Message", "MESSAGE")
+TIME_NAMES = ("timestamp", "@timestamp", "time", "Timestamp", "asctime", "ts", "date")
+STREAM_NAMES = ("logStreamName", "@logStream", "logStream")
+_TRACEBACK_NAMES = frozenset(("exc_info", "exception", "stack_trace", "traceback", "error"))
+
+# One event, cell or row may be this long. CloudWatch's own events have at most 1 MiB.
+MAX_RECORD_CHARACTERS = 16 << 20
+_TIME = re.compile(r"\d{13}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d\S*(?: UTC)?")
+
+
+class BrokenExport(Exception):
+    """Raised by a reader once it has yielded all that it could. The text says what is wrong with the file."""
+
+
+def too_long(line: int) -> TrainshedError:
+    """Return the error for a record that is over the limit."""
+    return TrainshedError(
+        f"The record at line {line} is over {MAX_RECORD_CHARACTERS >> 20} MiB, or is never closed.",
+        "Save the log as plain text, which may have any size.",
+    )
+
+
+def event_of(record: Any, line: int) -> Event | None:
+    """Return the event in a record of JSON, YAML or Python, or None if the record has no message."""
+    if isinstance(record, str):
+        return line, "", "", record
+    if isinstance(record, list):
+        record = _named(record)
+    if not isinstance(record, dict):
+        return None
+    message = _first(record.get("jsonPayload", record), MESSAGE_NAMES)  # Google Cloud nests it.
+    if not isinstance(message, str):
+        return None
+    if not _TRACEBACK_NAMES.isdisjoint(record):
+        details = [str(value) for name, value in record.items() if name in _TRACEBACK_NAMES and value]
+        message = "\n".join([message, *details])
+    return line, _first(record, TIME_NAMES) or "", str(_first(record, STREAM_NAMES) or ""), message
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    """Yield the text's lines with their line feeds. One over the limit of a record comes in parts."""
+    unfinished = ""
+    for block in blocks:
+        lines = io.StringIO(unfinished + block, newline="\n").readlines()
+        unfinished = ""
+        if lines and not lines[-1].endswith("\n") and len(lines[-1]) < MAX_RECORD_CHARACTERS:
+            unfinished = lines.pop()
+        yield from lines
+    if unfinished:
+        yield unfinished
+
+
+def _first(record: Any, names: tuple[str, ...]) -> Any:
+    """Return the value of the first of these names that the record has, or None."""
+    if isinstance(record, dict):
+        for name in names:
+            if name in record:
+                return record[name]
+    return None
+
+
+def _named(row: list[Any]) -> dict[str, Any]:
+    """Return a row as a record.
+
+    A row of Logs Insights is a list of `field` and `value` pairs. One from `--query 'events[].[timestamp,message]'`
+    has only values, and then the message is the last that is not a time.
+    """
+    record = {}
+    for cell in row:
+        if isinstance(cell, dict):
+            record[str(cell.get("field"))] = cell.get("value")
+        elif _TIME.fullmatch(str(cell)):
+            record.setdefault("timestamp", cell)
+        else:
+            record["message"] = cell
+    return record

@@ -1,0 +1,219 @@
+"""Reads logs that were saved as JSON: CloudWatch's answers, JSON lines, Docker's logs and notebooks.
+
+`json` parses only whole values, and a file may be larger than memory. So `_Cursor` steps over the brackets and keys
+that surround the list of records, and hands each record to `json` by itself.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from trainshed.diagnosis.text.formats.events import (
+    MAX_RECORD_CHARACTERS,
+    TIME_NAMES,
+    BrokenExport,
+    Event,
+    event_of,
+    lines_of,
+    too_long,
+)
+
+# The members that hold the records: of GetLogEvents, a subscription, Logs Insights and a notebook.
+LIST_NAMES = ("events", "logEvents", "results", "cells")
+
+_OBJECT_WITH_LIST = re.compile(
+    r'\{\s*"(?:events|logEvents|cells|nbformat|messageType|searchedLogStreams|queryLanguage|nextForwardToken'
+    r'|nextBackwardToken|results(?="\s*:\s*\[\s*[\[\]]))"\s*:'
+)
+_LIST = re.compile(r"\[[\s\[]*[{\"\d]")
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+# A value that fails to parse this near the end of what has been read may only be waiting for the next block.
+_NEAR_THE_END_CHARACTERS = 16
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+def is_document(opening: str) -> bool:
+    """Return whether a file that opens so is a JSON list of events, or an object that has one."""
+    opening = opening.lstrip()
+    if _OBJECT_WITH_LIST.match(opening):
+        return True
+    is_list = bool(_LIST.match(opening))
+    try:
+        first, end = _decode(opening[1:].lstrip() if is_list else opening)
+    except (ValueError, RecursionError):
+        return False
+    if is_list:
+        return event_of(first, 1) is not None and not _is_printed_value(opening)
+    return _is_timed_record(first) and "\n" in opening[:end]  # As `jq '.events[]'` prints them.
+
+
+def is_json_lines(opening: str) -> bool:
+    """Return whether the first line is a record with a time and a message."""
+    return _is_timed_record(_parsed_line(opening.lstrip().partition("\n")[0]))
+
+
+def read_document(blocks: Iterator[str]) -> Iterator[Event]:
+    """Yield the events of one JSON document, or of several in a row. Text between or after them is kept as it is."""
+    cursor = _Cursor(blocks)
+    try:
+        while (character := cursor.peek()) in ("[", "{"):
+            yield from _read_list(cursor) if character == "[" else _read_object(cursor)
+    except (ValueError, RecursionError):
+        line = cursor.line
+        yield from cursor.rest()
+        raise BrokenExport(f"The file's JSON is cut off or damaged at line {line}.") from None
+    yield from cursor.rest()
+
+
+def read_json_lines(blocks: Iterator[str]) -> Iterator[Event]:
+    """Yield an event for each line. One that is no record, such as a traceback's, is kept as it is."""
+    unfinished = ""
+    for number, line in enumerate(lines_of(blocks), 1):
+        record = _parsed_line(line)
+        event = event_of(record, number)
+        if event is None:
+            yield number, "", "", line
+            continue
+        _, time, stream, message = event
+        # Docker divides a long line among records, and only the last of them ends in a line feed.
+        is_part = "stream" in record and "log" in record and not message.endswith("\n")
+        if is_part and len(unfinished) < MAX_RECORD_CHARACTERS:
+            unfinished += message
+        else:
+            yield number, time, stream, unfinished + message
+            unfinished = ""
+    if unfinished:
+        yield number, "", "", unfinished
+
+
+class _Cursor:
+    """A position in a text that arrives in blocks. `line` is the line of the file that it is on."""
+
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self.line = 1
+        self._blocks = blocks
+        self._text = ""
+        self._at = 0
+
+    def peek(self) -> str:
+        """Move past spaces, commas and colons, and return the next character. It is empty at the file's end."""
+        while True:
+            gap = _BETWEEN_VALUES.match(self._text, self._at)
+            assert gap
+            self._move_to(gap.end())
+            if self._at < len(self._text):
+                return self._text[self._at]
+            if not self._read_more():
+                return ""
+
+    def skip(self) -> None:
+        """Move past the bracket that `peek` has returned."""
+        self._at += 1
+
+    def value(self) -> Any:
+        """Parse the value that starts here, and move past it. Raises ValueError if there is none."""
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_near_the_end = error.pos > len(self._text) - _NEAR_THE_END_CHARACTERS
+                if not is_near_the_end and not error.msg.startswith("Unterminated string"):
+                    raise
+                if not self._read_more():
+                    raise
+                continue
+            # A number at the very end may go on in the next block.
+            if end < len(self._text) or not self._read_more():
+                self._move_to(end)
+                return value
+
+    def rest(self) -> Iterator[Event]:
+        """Yield the remaining lines as they are."""
+        blocks = chain([self._text[self._at :]], self._blocks)
+        for number, line in enumerate(lines_of(blocks), self.line):
+            yield number, "", "", line
+
+    def _move_to(self, position: int) -> None:
+        self.line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _read_more(self) -> bool:
+        if len(self._text) - self._at > MAX_RECORD_CHARACTERS:
+            raise too_long(self.line)
+        block = next(self._blocks, None)
+        if block is None:
+            return False
+        self._text = self._text[self._at :] + block
+        self._at = 0
+        return True
+
+
+def _read_list(cursor: _Cursor) -> Iterator[Event]:
+    cursor.skip()
+    while cursor.peek() != "]":
+        line = cursor.line
+        record = cursor.value()
+        if event := event_of(record, line):
+            yield event
+        elif isinstance(record, dict) and "cell_type" in record:
+            yield line, "", "", _outputs(record)
+        else:
+            yield line, "", "", json.dumps(record)
+    cursor.skip()
+
+
+def _read_object(cursor: _Cursor) -> Iterator[Event]:
+    """Yield the events in an object's list of records, or the object's own if it is a record itself."""
+    line = cursor.line
+    members = {}
+    cursor.skip()
+    while cursor.peek() != "}":
+        name = str(cursor.value())
+        if cursor.peek() == "[" and name in LIST_NAMES:
+            yield from _read_list(cursor)
+        else:
+            members[name] = cursor.value()
+    cursor.skip()
+    if event := event_of(members, line):
+        yield event
+
+
+def _outputs(cell: dict[str, Any]) -> str:
+    """Return what a notebook's cell printed. Its source is left out, since that is no part of the log."""
+    printed = []
+    try:
+        for output in cell.get("outputs", ()):
+            if "traceback" in output:
+                printed.append("\n".join(["", *output["traceback"], ""]))
+            elif "data" in output:
+                printed += [*output["data"].get("text/plain", ""), "\n"]
+            else:
+                printed += output.get("text", "")  # A string, or a list of them.
+        return "".join(printed)
+    except (TypeError, AttributeError):
+        raise ValueError("These are not a notebook's outputs.") from None
+
+
+def _parsed_line(line: str) -> Any:
+    """Return the JSON object on a line, or None."""
+    if line.startswith("{"):
+        try:
+            return _decode(line)[0]
+        except (ValueError, RecursionError):
+            pass
+    return None
+
+
+def _is_timed_record(value: Any) -> bool:
+    return isinstance(value, dict) and any(name in value for name in TIME_NAMES) and bool(event_of(value, 1))
+
+
+def _is_printed_value(opening: str) -> bool:
+    """Return whether the opening is a list that a plain log starts with, such as a program's own arguments."""
+    try:
+        _, end = _decode(opening)
+    except (ValueError, RecursionError):
+        return False
+    return opening[end:].lstrip()[:1] not in ("", "[")
