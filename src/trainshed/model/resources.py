@@ -22,6 +22,8 @@ class Kind(enum.Enum):
     MODEL = "model"
     ENDPOINT_CONFIG = "endpoint-config"
     ENDPOINT = "endpoint"
+    PIPELINE = "pipeline"
+    EXECUTION = "pipeline-execution"
     MODEL_PACKAGE = "model-package"
     MODEL_PACKAGE_GROUP = "model-package-group"
 
@@ -96,11 +98,14 @@ _KINDS = {
     Kind.ENDPOINT_CONFIG: _KindFacts(
         "endpoint configuration", "endpoint-config", "trainshed run aws sagemaker list-endpoint-configs"
     ),
+    Kind.PIPELINE: _KindFacts("pipeline", "pipeline", "trainshed pipelines"),
+    Kind.EXECUTION: _KindFacts("pipeline execution", "pipeline", "trainshed pipelines"),
     Kind.ENDPOINT: _KindFacts("endpoint", "endpoint", "trainshed endpoints"),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")
 
+EXECUTION_SEPARATOR = "/execution/"  # In an execution's name, between its pipeline's name and its id.
 JOB_KINDS = tuple(kind for kind in Kind if kind.is_job)
 
 
@@ -119,6 +124,8 @@ def parse_arn(arn: str) -> Ref | None:
     match = _ARN.fullmatch(arn)
     if match is None:
         return None
+    if match[1] == _KINDS[Kind.PIPELINE].arn_word:
+        return Ref(Kind.EXECUTION if EXECUTION_SEPARATOR in match[2] else Kind.PIPELINE, match[2])
     for kind, facts in _KINDS.items():
         if facts.arn_word == match[1]:
             return Ref(kind, match[2])

@@ -5,13 +5,18 @@ No part imports this file. Only the handlers of requests are given the whole `Se
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from trainshed.model.account import default_bucket
 from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind
 from trainshed.model.settings.listening import Listening
+from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.controllers.pipelines.executions import Executions
+from trainshed.service.controllers.pipelines.parts import Parts, StepCall
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
@@ -50,8 +55,18 @@ _TIDY_INTERVAL_S = 5
 class Service:
     """The parts of one running service."""
 
-    def __init__(self, home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> None:
-        """Open a home. `endpoint` is on loopback, and other machines call `outer_port`."""
+    def __init__(
+        self,
+        home: Home,
+        endpoint: str,
+        listening: Listening,
+        outer_port: int | None,
+        call_for_step: Callable[["Service", StepCall], Awaitable[Document]],
+    ) -> None:
+        """Open a home. `endpoint` is on loopback, and other machines call `outer_port`.
+
+        Pipelines' steps reach the table of operations through `call_for_step`, since that imports this file.
+        """
         self.home = home
         self.addresses = _addresses(home, endpoint, listening, outer_port)
         self.should_exit = asyncio.Event()
@@ -93,6 +108,8 @@ class Service:
             self.store, self.waiters, self.jobs, self.models, self.config, self._reserve, self._tasks
         )
         self.tunings = Tunings(self.store, self.waiters, self.jobs, self._reserve, self._tasks)
+        self.pipelines = Pipelines(self.store, self.waiters, self.config)
+        self.executions = self._make_executions(partial(call_for_step, self))
 
     async def start(self) -> None:
         """Take over what the last service left, and start the background work."""
@@ -105,6 +122,7 @@ class Service:
         self.scheduler.adopt()
         self.tunings.adopt()
         self.endpoints.adopt()
+        self.executions.adopt()
         spawn = self._tasks.spawn
         spawn(self.store.objects.maintain, "removal of replaced objects")
         spawn(partial(remove_leftover_folders, self.home, self.store.jobs), "removal of leftover folders")
@@ -141,6 +159,21 @@ class Service:
     def on_cluster(self) -> bool:
         """Whether jobs run on the nodes of a Ray cluster, and not on this machine."""
         return bool(self._listening.ray)
+
+    def _make_executions(self, call_operation: Callable[[StepCall], Awaitable[Document]]) -> Executions:
+        parts = Parts(
+            store=self.store,
+            waiters=self.waiters,
+            config=self.config,
+            reserve=self._reserve,
+            jobs=self.jobs,
+            results=self.results,
+            models=self.models,
+            tunings=self.tunings,
+            endpoints=self.endpoints,
+            call_operation=call_operation,
+        )
+        return Executions(parts, self.pipelines, self._tasks)
 
     def _make_scheduler(self) -> Scheduler:
         conclusion = Conclusion(

@@ -9,6 +9,7 @@ from trainshed.store.records.catalog import Catalog
 from trainshed.store.records.invocations import InvocationQueue, TrafficTable
 from trainshed.store.records.jobs import JobTable
 from trainshed.store.records.notifications import NotificationTable
+from trainshed.store.records.pipelines import PipelineTables
 from trainshed.store.records.results import ResultTable
 from trainshed.store.records.usage import KeyUsage
 from trainshed.system.home import Home
@@ -29,6 +30,7 @@ class Store:
         self.catalog = Catalog(self.database)
         self.jobs = JobTable(self.database)
         self.results = ResultTable(self.database)
+        self.pipelines = PipelineTables(self.database)
         self.usage = KeyUsage(self.database)
         self.notifications = NotificationTable(self.database)
         self.traffic = TrafficTable(self.database)

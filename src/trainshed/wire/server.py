@@ -16,6 +16,7 @@ import msgspec
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Listening
 from trainshed.service.core import Service
+from trainshed.service.operations.table import call_for_step
 from trainshed.service.process import watchdog
 from trainshed.service.process.home_files import write_private
 from trainshed.store.soundness import explain, require_database
@@ -36,7 +37,8 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
     origin = own_origin(home)
     try:
         require_database(home)
-        service = Service(home, endpoint, listening, outer[0].getsockname()[1] if outer else None)
+        outer_port = outer[0].getsockname()[1] if outer else None
+        service = Service(home, endpoint, listening, outer_port, call_for_step)
         await service.start()
     except (TrainshedError, OSError, sqlite3.Error) as error:
         os.write(answer, _describe(home, error).encode(errors="replace"))

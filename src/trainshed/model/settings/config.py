@@ -32,6 +32,16 @@ class ImageMapping(Record, frozen=True, kw_only=True, forbid_unknown_fields=True
             )
 
 
+class LambdaFunction(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One [[lambda_functions]] table, which says what a pipeline's Lambda steps call in place of certain functions."""
+
+    pattern: Annotated[str, Meta(min_length=1)]  # A glob over the whole ARN.
+    folder: Annotated[str, Meta(pattern=r"^[/~]")]  # It holds the function's code.
+    handler: Annotated[str, Meta(pattern=r"^\w+(\.\w+)+$")]  # MODULE.FUNCTION, as on AWS.
+    timeout_s: Annotated[int, Meta(ge=1, le=86400)] = 600
+    interpreter: Annotated[str, Meta(pattern=r"^[/~]")] | None = None  # None is the service's own.
+
+
 class KeyLimit(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The most that one key's running jobs may hold together."""
 
@@ -83,6 +93,7 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     notify_command: tuple[str, ...] = ()
     notify_on: tuple[Literal["Completed", "Failed", "Stopped"], ...] = ("Completed", "Failed", "Stopped")
     images: tuple[ImageMapping, ...] = ()
+    lambda_functions: tuple[LambdaFunction, ...] = ()
     serve: Listening = Listening()
     key_limits: dict[str, KeyLimit] = {}  # By the key's name. "*" stands for each key that is not named.
     ray_resources: dict[str, dict[str, Annotated[float, Meta(ge=0, le=1e15)]]] = {}  # By instance type.
@@ -90,7 +101,7 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
 
     def for_hosts(self) -> "Config":
         """Return the settings without those that only the service uses and that may hold secrets."""
-        return replace(self, notify_url=None, notify_command=(), serve=Listening())
+        return replace(self, notify_url=None, notify_command=(), lambda_functions=(), serve=Listening())
 
     def __post_init__(self) -> None:
         for pattern in self.retry_log_patterns:

@@ -139,7 +139,7 @@ class _Validation:
             return self._structure(shape, value, f"{path}." if path else "")
         if shape.type == "string" and name in self._extensions and self._extensions[name](value):
             return value
-        broken = list(_broken_constraints(shape, value))
+        broken = list(broken_constraints(shape, value))
         for constraint in broken:
             self._report(value, path, constraint)
         if shape.member and not broken:
@@ -164,7 +164,7 @@ class _Validation:
         for key, value in entries.items():
             for label, shape, part in (("keys", keys, key), ("value", values, value)):
                 _check_type(shape, part, path)
-                if broken := ", ".join(_broken_constraints(shape, part)):
+                if broken := ", ".join(broken_constraints(shape, part)):
                     self._report({key: value}, path, f"Map {label} must satisfy constraint: [{broken}]")
 
     def _report(self, value: object, path: str, constraint: str) -> None:
@@ -205,7 +205,8 @@ def _check_type(shape: Shape, value: Any, path: str) -> None:
         raise MalformedRequest(f"Value '{_show(value)}' {where} cannot be converted to {shape.type}.")
 
 
-def _broken_constraints(shape: Shape, value: Any) -> Iterator[str]:
+def broken_constraints(shape: Shape, value: Any) -> Iterator[str]:
+    """Yield each constraint of the shape that a value of the right type breaks, in AWS's words."""
     has_length = isinstance(value, str | list | dict)
     measure = "length" if has_length else "value"
     size = len(value) if has_length else value

@@ -21,6 +21,7 @@ class OperationCall(NamedTuple):
     # A client's retries share the token, which tells them from a second Create of one name.
     token: str | None = None
     options_header: str | None = None
+    job_id: str | None = None  # For the job that it creates. A pipeline's step chooses that beforehand.
 
     def parse(self) -> Document:
         """Return the request, checked against SageMaker's service model. Raises InvalidRequest."""

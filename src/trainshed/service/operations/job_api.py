@@ -52,7 +52,8 @@ class JobApi(KindApi):
         if not store.catalog.exists(spec.ref):
             require_inputs(spec, store.objects)
         try:
-            await call.service.jobs.create(spec, Creation(asked.request, asked.tags, call.token))
+            creation = Creation(asked.request, asked.tags, call.token)
+            await call.service.jobs.create(spec, creation, job_id=call.job_id)
         except AlreadyExists:
             noun = self.kind.noun
             raise AlreadyExists(

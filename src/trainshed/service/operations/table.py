@@ -1,12 +1,18 @@
 """The table of SageMaker's operations that are served, each with its handler and its access class."""
 
+import msgspec
+
 from trainshed.model.resources import Kind
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.parts import StepCall
+from trainshed.service.core import Service
 from trainshed.service.operations import tags
-from trainshed.service.operations.call import Operation
+from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.endpoints import EndpointApi, EndpointConfigApi
 from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
+from trainshed.service.operations.pipelines import callbacks, executions, pipelines
 from trainshed.service.operations.processing import ProcessingApi
 from trainshed.service.operations.registry.groups import GroupApi
 from trainshed.service.operations.registry.packages import PackageApi
@@ -34,3 +40,13 @@ JOB_APIS: dict[Kind, JobApi] = {api.kind: api for api in _APIS if isinstance(api
 OPERATIONS: dict[str, Operation] = dict(tags.OPERATIONS)
 for _api in _APIS:
     OPERATIONS.update(_api.operations())
+OPERATIONS.update(pipelines.OPERATIONS | executions.OPERATIONS | callbacks.OPERATIONS)
+
+
+async def call_for_step(service: Service, call: StepCall) -> Document:
+    """Carry out an operation for a pipeline's step, just as for a request over HTTP."""
+    body = msgspec.json.encode(call.request)
+    operation_call = OperationCall(
+        service, call.operation, body, call.key, call.region, call.token, call.options_header, call.job_id
+    )
+    return await OPERATIONS[call.operation].handler(operation_call)

@@ -67,6 +67,11 @@ class ResourceTable(Generic[ResourceT]):
         rows = self._database.execute(query, (self.kind.value, name))
         return [msgspec.json.decode(row[0], type=shape) for row in rows]
 
+    def child(self, name: str, number: int, shape: type[T]) -> T | None:
+        query = "SELECT record FROM children WHERE kind = ? AND name = ? AND number = ?"
+        row = self._database.execute(query, (self.kind.value, name, number)).fetchone()
+        return None if row is None else msgspec.json.decode(row[0], type=shape)
+
     def save_child(self, name: str, number: int, job_id: str | None, child: msgspec.Struct) -> None:
         self._database.execute(
             "INSERT INTO children VALUES (?, ?, ?, ?, ?)"

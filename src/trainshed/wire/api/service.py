@@ -43,7 +43,9 @@ async def shutdown(call: Call) -> Answer:
     """Make the service exit, and return the jobs that had not ended."""
     service, stop_jobs = call.service, read_body(call, _Shutdown).stop_jobs
     if stop_jobs:
-        await service.tunings.stop_all(call.key)  # First, or each would replace its stopped trials.
+        # These come first, or they would start new jobs in place of the stopped ones.
+        await service.executions.stop_all()
+        await service.tunings.stop_all(call.key)
         await service.endpoints.suspend_all()
     jobs = [job for job in service.ledger.unfinished.values() if not job.spec.is_replica]
     if stop_jobs:

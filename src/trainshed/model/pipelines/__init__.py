@@ -1,0 +1,1 @@
+"""Pipelines: their definitions, their records, and the rules by which steps are run."""

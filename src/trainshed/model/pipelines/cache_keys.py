@@ -1,0 +1,124 @@
+"""Says which parts of a step's request its result depends on, and how two cache keys differ.
+
+service/controllers/pipelines/cache.py adds the fingerprints of the files, which takes I/O.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from trainshed.model.pipelines.records import CacheKey
+
+# These say who pays, on what machine and for how long, so they do not change what a job that completes makes.
+_IGNORED_FIELDS = {
+    "TrainingJobName",
+    "ProcessingJobName",
+    "TransformJobName",
+    "HyperParameterTuningJobName",
+    "ModelName",
+    "sagemaker_job_name",
+    "Tags",
+    "ExperimentConfig",
+    "RoleArn",
+    "ExecutionRoleArn",
+    "InstanceType",
+    "VolumeSizeInGB",
+    "KeepAlivePeriodInSeconds",
+    "StoppingCondition",
+    "RetryStrategy",
+    "EnableManagedSpotTraining",
+    "ProfilerConfig",
+    "ProfilerRuleConfigurations",
+}
+# The keys of these maps are the user's own, so one that is named like a field above still counts.
+_USERS_MAPS = {"HyperParameters", "StaticHyperParameters", "Environment"}
+# These say where a job writes.
+OUTPUT_FIELDS = {
+    "OutputDataConfig",
+    "ProcessingOutputConfig",
+    "TransformOutput",
+    "CheckpointConfig",
+    "DebugHookConfig",
+    "TensorBoardOutputConfig",
+    "DataCaptureConfig",
+}
+_URI = re.compile(r"""s3://[^/\s"',;]+(?:/[^\s"',;]*)?|file:///(?!opt/ml/)[^\s"',;]+""")
+_MANIFEST_TYPES: dict[str, Literal["plain", "augmented"]] = {
+    "ManifestFile": "plain",
+    "AugmentedManifestFile": "augmented",
+}
+
+
+class Input(NamedTuple):
+    """A place that a job may read."""
+
+    uri: str
+    manifest: Literal["plain", "augmented"] | None = None  # What the place is, if not an object or a prefix.
+    attribute_names: tuple[str, ...] = ()  # Of an augmented manifest.
+
+
+def digest(value: object) -> str:
+    """Return a digest of anything that JSON can hold. The order of a dictionary's keys does not matter."""
+    return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()
+
+
+def key_digest(key: CacheKey) -> str:
+    """Return the digest by which a result is looked up. Writing the same bytes again does not change it."""
+    return digest([key.settings, {uri: each.content for uri, each in key.inputs.items()}])
+
+
+def settings_of(request: dict[str, Any]) -> dict[str, str]:
+    """Return a digest of each value that counts in a request, by its path. The values may be secrets."""
+    return {path: digest(value) for path, value in _leaves(request, "")}
+
+
+def inputs_of(value: object) -> Iterator[Input]:
+    """Yield every place that a request names outside its outputs, also in arguments, variables and hyperparameters."""
+    if isinstance(value, str):
+        # A key may hold spaces and commas, so a text that starts as a URI is taken whole too.
+        whole = value.strip('"')
+        if _URI.match(whole):
+            yield Input(whole)
+        yield from (Input(uri) for uri in _URI.findall(value))
+    elif isinstance(value, list):
+        for item in value:
+            yield from inputs_of(item)
+    elif isinstance(value, dict):
+        if value.get("S3DataType") in _MANIFEST_TYPES and "S3Uri" in value:
+            attributes = tuple(value.get("AttributeNames", ()))
+            yield Input(value["S3Uri"], _MANIFEST_TYPES[value["S3DataType"]], attributes)
+            return
+        if "S3DataType" in value and "S3Uri" in value:
+            yield Input(value["S3Uri"])
+            return
+        for field, item in value.items():
+            if field not in OUTPUT_FIELDS and field not in _IGNORED_FIELDS:
+                yield from inputs_of(item)
+
+
+def difference(before: CacheKey, now: CacheKey) -> str | None:
+    """Return a clause that names the first thing in which two keys differ, or None if they are the same."""
+    for path in now.settings | before.settings:
+        if before.settings.get(path) != now.settings.get(path):
+            return f"{path} has changed"
+    for uri, fingerprint in now.inputs.items():
+        if uri not in before.inputs or before.inputs[uri].content != fingerprint.content:
+            return f"the contents of {uri} have changed"
+    return None
+
+
+def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        is_users_map = path.rpartition(".")[2] in _USERS_MAPS
+        ignored = {"sagemaker_job_name"} if is_users_map else _IGNORED_FIELDS
+        for field, item in value.items():
+            if field not in ignored:
+                yield from _leaves(item, f"{path}.{field}" if path else field)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{path}[{index}]")
+    else:
+        yield path, value

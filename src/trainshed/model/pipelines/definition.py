@@ -1,0 +1,269 @@
+"""Reads a pipeline's JSON definition into its parameters, its steps and their graph.
+
+This checks the definition's own structure. protocol/sagemaker/pipelines/validation.py then checks what the
+steps' arguments say, which takes SageMaker's service model.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from trainshed.model.pipelines.expressions import GET, check_form, expressions_in, parse_get
+from trainshed.model.pipelines.graph import Branch, Graph
+from trainshed.model.pipelines.records import ParameterValue, StepType
+from trainshed.model.pipelines.retries import EXCEPTION_TYPES, RetryPolicy
+from trainshed.model.pipelines.values import PipelineError, ValueType, convert, shown, unknown_name
+from trainshed.model.record import Record
+
+T = TypeVar("T")
+
+MAX_DEPTH = 100
+MAX_STEPS = 5000
+MAX_NAME_LENGTH = 256
+
+_BRANCH_FIELDS = {"IfSteps": True, "ElseSteps": False}
+_AMOUNT = r"(\d{1,12}(?:\.\d+)?)"
+# ISO 8601 without its first P, which AWS does not insist on. An M before the T is months, and after it minutes.
+_DURATION = re.compile(
+    rf"P?(?:{_AMOUNT}Y)?(?:{_AMOUNT}M)?(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?T?(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?",
+    re.IGNORECASE,
+)
+_DAY_S = 86400
+_DURATION_UNITS_S = (365 * _DAY_S, 30 * _DAY_S, 7 * _DAY_S, _DAY_S, 3600, 60, 1)
+
+
+class Parameter(Record, frozen=True, rename="pascal"):
+    """One of a definition's Parameters."""
+
+    name: str
+    type: ValueType
+    default_value: ParameterValue | None = None
+    enum_values: tuple[ParameterValue, ...] = ()
+
+    def value_of(self, given: object) -> ParameterValue:
+        """Return a given value as the parameter's type. Raises PipelineError if it is not allowed."""
+        with blaming(f"Parameter {self.name!r}"):
+            value = convert(given, self.type)
+            if self.enum_values and value not in [convert(each, self.type) for each in self.enum_values]:
+                raise unknown_name("allowed value", value, map(str, self.enum_values))
+        return value
+
+
+class PropertyFile(Record, frozen=True, rename="pascal"):
+    """A JSON file in one of a processing step's outputs, which later steps may read."""
+
+    property_file_name: str
+    output_name: str
+    file_path: str
+
+
+class OutputParameter(Record, frozen=True, rename="pascal"):
+    """A value that a Lambda or a Callback step gives to later steps."""
+
+    output_name: str
+    output_type: ValueType = "String"
+
+
+class CacheConfig(Record, frozen=True, rename="pascal"):
+    """Whether a step may take an earlier result, and how old that may be. Either may be an expression."""
+
+    enabled: Any = False
+    expire_after: Any = None
+
+
+class Step(Record, frozen=True, kw_only=True, rename="pascal"):
+    """One step, with the fields of a definition."""
+
+    name: str
+    type: StepType
+    arguments: dict[str, Any] = {}  # Those of a Condition step are without its branches.
+    depends_on: tuple[str, ...] = ()  # As written. The graph has the other edges too.
+    display_name: str | None = None
+    description: str | None = None
+    cache_config: CacheConfig = CacheConfig()
+    retry_policies: tuple[RetryPolicy, ...] = ()
+    property_files: tuple[PropertyFile, ...] = ()
+    output_parameters: tuple[OutputParameter, ...] = ()
+    function_arn: Any = None
+    sqs_queue_url: Any = None
+
+    @property
+    def expressions(self) -> list[dict[str, Any]]:
+        """Every expression in the step, each after those that are inside it."""
+        cache = self.cache_config
+        holders = [self.arguments, self.function_arn, self.sqs_queue_url, cache.enabled, cache.expire_after]
+        return list(expressions_in(holders))
+
+
+class Definition(NamedTuple):
+    """A definition whose structure is sound."""
+
+    parameters: dict[str, Parameter]
+    steps: dict[str, Step]  # Those in branches too.
+    graph: Graph
+    experiment_config: dict[str, Any]  # ExperimentName and TrialName, or nothing.
+
+    def parameter_values(self, given: Mapping[str, object]) -> dict[str, ParameterValue]:
+        """Return the value of every parameter, from those given and the defaults. Raises PipelineError."""
+        for name in given:
+            if name not in self.parameters:
+                raise unknown_name("parameter", name, self.parameters)
+        values = {}
+        for name, parameter in self.parameters.items():
+            if name in given:
+                values[name] = parameter.value_of(given[name])
+            elif parameter.default_value is not None:
+                values[name] = convert(parameter.default_value, parameter.type)
+            else:
+                raise PipelineError(f"The parameter {name!r} has no default.", "Give it a value.")
+        return values
+
+
+class _TopLevel(Record, frozen=True, rename="pascal"):
+    steps: list[dict[str, Any]]
+    parameters: tuple[Parameter, ...] = ()
+    pipeline_experiment_config: dict[str, Any] = {}
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put the place, such as a step, before the message of a PipelineError from the block."""
+    try:
+        yield
+    except PipelineError as error:
+        raise PipelineError(f"{place}: {error.message}", error.hint) from None
+
+
+# Whoever follows an execution asks for its definition at every change.
+@functools.lru_cache(maxsize=4)
+def parse_definition(text: str) -> Definition:
+    """Return the definition, which callers share and must not change. Raises PipelineError if it is unsound."""
+    top = _read(_decode(text), _TopLevel)
+    parameters: dict[str, Parameter] = {}
+    for parameter in top.parameters:
+        if parameter.name in parameters:
+            raise PipelineError(f"Two parameters are named {parameter.name!r}.")
+        if parameter.default_value is not None:
+            with blaming(f"The default of parameter {parameter.name!r}"):
+                convert(parameter.default_value, parameter.type)
+        parameters[parameter.name] = parameter
+
+    steps: dict[str, Step] = {}
+    branches: dict[str, Branch] = {}
+    for document, branch in _step_documents(top.steps, None):
+        step = _read_step(document)
+        if step.name in steps:
+            raise PipelineError(f"Two steps are named {step.name!r}.", "Give each its own name.")
+        if len(steps) == MAX_STEPS:
+            raise PipelineError(f"The definition has more than {MAX_STEPS:,} steps.")
+        steps[step.name] = step
+        if branch:
+            branches[step.name] = branch
+    depends_on = {name: _dependencies(step, branches.get(name), steps) for name, step in steps.items()}
+    return Definition(parameters, steps, Graph(depends_on, branches), top.pipeline_experiment_config)
+
+
+def with_arguments(text: str, arguments: Mapping[str, dict[str, Any]]) -> str:
+    """Return a definition's text with new Arguments for some steps. A Condition step keeps its branches."""
+    top = _decode(text)
+    documents = {document["Name"]: document for document, _ in _step_documents(top["Steps"], None)}
+    for name, replacement in arguments.items():
+        if name not in documents:
+            raise unknown_name("step", name, documents)
+        before = documents[name].get("Arguments") or {}
+        branches = {field: before[field] for field in _BRANCH_FIELDS if field in before}
+        documents[name]["Arguments"] = replacement | branches
+    return msgspec.json.encode(top).decode()
+
+
+def duration_s(text: object) -> float:
+    """Return the seconds in a duration such as PT1H, P30D or 30d. Raises PipelineError."""
+    match = _DURATION.fullmatch(str(text))
+    if match is None or not any(match.groups()):
+        raise PipelineError(f"{shown(text)} is not a duration.", "Write one such as PT1H or P30D.")
+    amounts = zip(match.groups(), _DURATION_UNITS_S, strict=True)
+    return sum(float(amount) * unit_s for amount, unit_s in amounts if amount)
+
+
+def _decode(text: str) -> Any:
+    too_deep = PipelineError(f"The definition is nested more than {MAX_DEPTH} deep.")
+    try:
+        document = msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise PipelineError(f"The definition is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise too_deep from None
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise too_deep
+    return document
+
+
+def _read(document: object, shape: type[T]) -> T:
+    """Return a part of the definition as a record. A null counts as a field that is left out."""
+    if isinstance(document, dict):
+        document = {field: value for field, value in document.items() if value is not None}
+    try:
+        return msgspec.convert(document, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise PipelineError(f"The definition is malformed: {error}.") from None
+
+
+def _step_documents(
+    documents: object, branch: Branch | None
+) -> Iterator[tuple[dict[str, Any], Branch | None]]:
+    """Yield each step as it is written, with the branch that it is in."""
+    if not isinstance(documents, list) or not all(isinstance(each, dict) for each in documents):
+        raise PipelineError(f"{shown(documents)} is not a list of steps.")
+    for document in documents:
+        yield document, branch
+        arguments = document.get("Arguments")
+        if document.get("Type") == StepType.CONDITION.value and isinstance(arguments, dict):
+            for field, outcome in _BRANCH_FIELDS.items():
+                yield from _step_documents(arguments.get(field) or [], Branch(document["Name"], outcome))
+
+
+def _read_step(document: dict[str, Any]) -> Step:
+    with blaming(f"Step {shown(document.get('Name'))}"):
+        served = [each.value for each in StepType]
+        if document.get("Type") not in served:
+            raise PipelineError(
+                f"trainshed does not serve steps of type {shown(document.get('Type'))}.",
+                f"It serves {', '.join(served)}.",
+            )
+        step = _read(document, Step)
+        if not 0 < len(step.name) <= MAX_NAME_LENGTH or not step.name.isprintable():
+            raise PipelineError(f"A name must have 1 to {MAX_NAME_LENGTH} printable characters.")
+        for policy in step.retry_policies:
+            for exception_type in policy.exception_types:
+                if exception_type not in EXCEPTION_TYPES:
+                    raise unknown_name("ExceptionType", exception_type, EXCEPTION_TYPES)
+    if step.type is StepType.CONDITION:
+        return msgspec.structs.replace(step, arguments={"Conditions": step.arguments.get("Conditions") or []})
+    return step
+
+
+def _dependencies(step: Step, branch: Branch | None, steps: Mapping[str, Step]) -> tuple[str, ...]:
+    """Return the steps that this one waits for: its condition, its DependsOn, and those that it reads from."""
+    names = [branch.condition] if branch else []
+    names += step.depends_on
+    with blaming(f"Step {step.name!r}"):
+        for expression in step.expressions:
+            check_form(expression)
+            if GET in expression:
+                reference = parse_get(expression[GET], steps)
+                if reference.root == "Steps":
+                    names.append(reference.name)
+        for name in names:
+            if name not in steps:
+                raise unknown_name("step", name, steps)
+            if steps[name].type is StepType.FAIL:
+                raise PipelineError(f"It depends on {name!r}, which is a Fail step and so never succeeds.")
+    return tuple(dict.fromkeys(names))

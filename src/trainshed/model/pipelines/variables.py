@@ -1,0 +1,40 @@
+"""Gathers the values that the expressions of a running execution read."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from trainshed.model.pipelines.expressions import Scope
+from trainshed.model.pipelines.records import Execution
+from trainshed.model.resources import Kind, Ref
+
+
+def scope_of(execution: Execution, properties: Mapping[str, Any], job_name: str | None) -> Scope:
+    """Return the scope of one step. `properties` are those of the steps that have succeeded, by name."""
+    variables = {
+        "StartDateTime": _iso_time(execution.created_at),
+        "CurrentDateTime": _iso_time(time.time()),
+        "PipelineName": execution.pipeline,
+        "PipelineArn": Ref(Kind.PIPELINE, execution.pipeline).arn(execution.region),
+        "PipelineExecutionId": execution.id,
+        "PipelineExecutionArn": execution.arn,
+    }
+    if job_name:
+        variables["TrainingJobName"] = job_name
+        variables["ProcessingJobName"] = job_name
+    experiment = {}
+    if execution.experiment:
+        experiment = {"ExperimentName": execution.experiment, "TrialName": execution.trial}
+    roots: dict[str, Mapping[str, Any]] = {
+        "Parameters": execution.parameters,
+        "Execution": variables,
+        "PipelineExperimentConfig": experiment,
+        "Steps": properties,
+    }
+    return Scope(roots, files={})
+
+
+def _iso_time(epoch_s: float) -> str:
+    moment = datetime.fromtimestamp(epoch_s, timezone.utc)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,1 @@
+"""Pipelines in SageMaker's API: the checks on a definition, the requests of steps, and the answers."""

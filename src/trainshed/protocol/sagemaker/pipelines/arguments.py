@@ -1,0 +1,120 @@
+"""Fits a step's Arguments to the shapes of its Create request.
+
+A definition is looser than a request: a number may stand where the request has a text, and the other way round.
+`fit_arguments` converts such values. It runs when a step starts, and earlier on Arguments that still hold
+expressions, so that a wrong literal is found before anything runs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from trainshed.model.pipelines.expressions import function_of
+from trainshed.model.pipelines.values import PipelineError, ValueType, convert, shown, unknown_name
+from trainshed.protocol.sagemaker.pipelines.step_apis import StepApi
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Document, Shape, broken_constraints
+
+VALUE_TYPES: dict[str, ValueType] = {
+    "string": "String",
+    "integer": "Integer",
+    "long": "Integer",
+    "float": "Float",
+    "double": "Float",
+    "boolean": "Boolean",
+}
+_LOCAL_INSTANCE_TYPES = ("local", "local_cpu", "local_gpu")
+# The execution's role stands in for these.
+ROLE_FIELDS = ("RoleArn", "ExecutionRoleArn")
+
+# It is given an expression and the shape of its place, and raises PipelineError if the two cannot fit.
+ExpressionCheck = Callable[[Any, Shape], None]
+
+
+def fit_arguments(
+    api: StepApi, arguments: Document, check_expression: ExpressionCheck | None = None
+) -> Document:
+    """Return the Arguments with each value in the type that the request needs. Raises PipelineError.
+
+    Expressions are left as they are. So is the name, which is only the start of the real one.
+    """
+    shape = SAGEMAKER.shapes[f"@{api.create}"]
+    unnamed = {field: value for field, value in arguments.items() if field != api.name_field}
+    fitter = _Fitter(check_expression)
+    return fitter.structure(shape, unnamed, "", supplied=(api.name_field, *ROLE_FIELDS))
+
+
+class _Fitter:
+    """One pass over a step's Arguments."""
+
+    def __init__(self, check_expression: ExpressionCheck | None) -> None:
+        self._check_expression = check_expression
+
+    def structure(
+        self, shape: Shape, given: Document, prefix: str, supplied: tuple[str, ...] = ()
+    ) -> Document:
+        """Return a fitted structure. `supplied` are the required members that the execution fills in."""
+        fitted = {}
+        for member, value in given.items():
+            if member not in shape.members:
+                fitted[member] = value  # It may be newer than our model. The operation gives a notice.
+                continue
+            member_shape = SAGEMAKER.shapes[shape.members[member].shape]
+            is_optional = member not in shape.required
+            # An empty parameter is the only way in which a definition can leave a field out.
+            is_blank = value == "" and is_optional and _refuses_empty_text(member_shape)
+            if value is not None and not is_blank:
+                fitted[member] = self._value(member_shape, value, prefix + member)
+        for member in shape.required:
+            if member not in fitted and member not in supplied:
+                strangers = [each for each in given if each not in shape.members]
+                hint = f"It has {shown(strangers[0])}, which is no field." if strangers else ""
+                raise PipelineError(f"{prefix}{member} is missing.", hint)
+        return fitted
+
+    def _value(self, shape: Shape, value: Any, path: str) -> Any:
+        if self._check_expression and function_of(value):
+            _at(path, self._check_expression, value, shape)
+            return value
+        if shape.type in VALUE_TYPES:
+            return _at(path, _fit_plain_value, value, shape)
+        if shape.member:
+            _at(path, _require_collection, value, shape)
+            item_shape = SAGEMAKER.shapes[shape.member.shape]
+            return [self._value(item_shape, item, f"{path}[{index}]") for index, item in enumerate(value)]
+        if shape.value:
+            _at(path, _require_collection, value, shape)
+            item_shape = SAGEMAKER.shapes[shape.value.shape]
+            present = {key: item for key, item in value.items() if item is not None}
+            return {key: self._value(item_shape, item, f"{path}.{key}") for key, item in present.items()}
+        if shape.type == "structure":
+            _at(path, _require_collection, value, shape)
+            return self.structure(shape, value, f"{path}.")
+        return value
+
+
+def _at(path: str, check: Callable[[Any, Shape], Any], value: Any, shape: Shape) -> Any:
+    """Return what the check does, and put the path before the message of its error."""
+    try:
+        return check(value, shape)
+    except PipelineError as error:
+        raise PipelineError(f"{path}: {error.message}", error.hint) from None
+
+
+def _refuses_empty_text(shape: Shape) -> bool:
+    return shape.type != "string" or any(broken_constraints(shape, ""))
+
+
+def _require_collection(value: object, shape: Shape) -> None:
+    if not isinstance(value, list if shape.type == "list" else dict):
+        raise PipelineError(f"A {shape.type} is needed, and {shown(value)} is none.")
+
+
+def _fit_plain_value(value: object, shape: Shape) -> object:
+    fitted = convert(value, VALUE_TYPES[shape.type])
+    if isinstance(fitted, str) and (fitted in _LOCAL_INSTANCE_TYPES or fitted.startswith("file://")):
+        return fitted  # These go beyond AWS's model. The operation knows where they may stand.
+    if shape.enum and fitted not in shape.enum:
+        raise unknown_name("choice", fitted, shape.enum)
+    for constraint in broken_constraints(shape, fitted):
+        raise PipelineError(f"{shown(fitted)} is not allowed. {constraint}.")
+    return fitted

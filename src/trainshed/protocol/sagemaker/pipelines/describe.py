@@ -1,0 +1,160 @@
+"""The records of pipelines, executions and steps become the answers to Describe and List."""
+
+from trainshed.model.pipelines.records import (
+    Execution,
+    Pipeline,
+    PipelineVersion,
+    StepRun,
+    StepStatus,
+    StepType,
+)
+from trainshed.model.pipelines.values import as_text
+from trainshed.model.resources import Kind, Ref
+from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.validation.shapes import Document
+
+
+def summarize_pipeline(pipeline: Pipeline) -> Document:
+    return _present(_pipeline_fields(pipeline) | {"LastExecutionTime": _time(pipeline.last_run_at)})
+
+
+def describe_pipeline(pipeline: Pipeline, version: PipelineVersion, definition: str) -> Document:
+    own_fields = {
+        "PipelineDefinition": definition,
+        "PipelineStatus": "Active",
+        "LastRunTime": _time(pipeline.last_run_at),
+        "ParallelismConfiguration": _parallelism(pipeline.max_parallel),
+    }
+    return _present(_pipeline_fields(pipeline) | _version_fields(pipeline, version) | own_fields)
+
+
+def summarize_version(pipeline: Pipeline, version: PipelineVersion) -> Document:
+    own_fields = {
+        "PipelineArn": pipeline.arn,
+        "PipelineVersionId": version.number,
+        "CreationTime": aws_time(version.created_at),
+        "LastExecutionPipelineExecutionArn": _execution_arn(version.last_execution, pipeline.region),
+    }
+    return _present(_version_fields(pipeline, version) | own_fields)
+
+
+def summarize_execution(pipeline: Pipeline, execution: Execution) -> Document:
+    own_fields = {
+        "StartTime": aws_time(execution.created_at),
+        "PipelineExecutionFailureReason": execution.failure_reason,
+    }
+    return _present(_execution_fields(pipeline, execution) | own_fields)
+
+
+def describe_execution(pipeline: Pipeline, execution: Execution) -> Document:
+    description = _execution_fields(pipeline, execution) | {
+        "PipelineArn": pipeline.arn,
+        "PipelineVersionId": execution.version,
+        "RoleArn": execution.role_arn,
+        "FailureReason": execution.failure_reason,
+        "CreationTime": aws_time(execution.created_at),
+        "LastModifiedTime": aws_time(execution.modified_at),
+        "ParallelismConfiguration": _parallelism(execution.max_parallel),
+    }
+    if execution.experiment:
+        names = {"ExperimentName": execution.experiment, "TrialName": execution.trial}
+        description["PipelineExperimentConfig"] = names
+    if execution.selected is not None:
+        selection = {
+            "SourcePipelineExecutionArn": _execution_arn(execution.source, execution.region),
+            "SelectedSteps": [{"StepName": name} for name in execution.selected],
+        }
+        description["SelectiveExecutionConfig"] = _present(selection)
+    return _present(description)
+
+
+def describe_step(run: StepRun, region: str) -> Document:
+    """Return one item of the answer to ListPipelineExecutionSteps."""
+    description = {
+        "StepName": run.step,
+        "StepDisplayName": run.display_name,
+        "StepDescription": run.description,
+        "StartTime": aws_time(run.started_at),
+        "EndTime": _time(run.ended_at),
+        "StepStatus": aws_name(run.status),
+        "AttemptCount": run.attempt,
+        "Metadata": _metadata(run, region),
+    }
+    if run.failure_reason:
+        description["FailureReason"] = run.failure_reason[:MAX_FAILURE_REASON_LENGTH]
+    for field, source in (("CacheHitResult", run.cached_from), ("SelectiveExecutionResult", run.reused_from)):
+        if source:
+            description[field] = {"SourcePipelineExecutionArn": _execution_arn(source, region)}
+    if run.cache_miss:
+        # AWS's clients skip a member that they do not know.
+        description["Trainshed"] = {"cache_miss": run.cache_miss}
+    return _present(description)
+
+
+def _metadata(run: StepRun, region: str) -> Document:
+    if run.type in STEP_APIS:
+        # A starting step's job may not exist yet, and clients describe it as soon as they see its ARN.
+        if run.target is None or run.status is StepStatus.STARTING:
+            return {}
+        return {STEP_APIS[run.type].metadata_key: {"Arn": run.target.arn(region)}}
+    if run.type is StepType.CONDITION:
+        return {} if run.outcome is None else {"Condition": {"Outcome": str(run.outcome)}}
+    if run.type is StepType.FAIL:
+        return {"Fail": {"ErrorMessage": run.failure_reason or ""}}
+    outputs = run.properties.get("OutputParameters", {})
+    listed = [{"Name": name, "Value": as_text(value)} for name, value in outputs.items()]
+    if run.type is StepType.LAMBDA:
+        return {"Lambda": _present({"Arn": run.destination, "OutputParameters": listed})}
+    fields = {"CallbackToken": run.callback_token, "SqsQueueUrl": run.destination, "OutputParameters": listed}
+    return {"Callback": _present(fields)}
+
+
+def _pipeline_fields(pipeline: Pipeline) -> Document:
+    return {
+        "PipelineArn": pipeline.arn,
+        "PipelineName": pipeline.name,
+        "PipelineDisplayName": pipeline.display_name,
+        "PipelineDescription": pipeline.description,
+        "RoleArn": pipeline.role_arn,
+        "CreationTime": aws_time(pipeline.created_at),
+        "LastModifiedTime": aws_time(pipeline.modified_at),
+    }
+
+
+def _version_fields(pipeline: Pipeline, version: PipelineVersion) -> Document:
+    return {
+        "PipelineVersionDisplayName": version.display_name,
+        "PipelineVersionDescription": version.description,
+        "PipelineVersionAliases": _aliases(pipeline, version.number),
+    }
+
+
+def _execution_fields(pipeline: Pipeline, execution: Execution) -> Document:
+    return {
+        "PipelineExecutionArn": execution.arn,
+        "PipelineExecutionDisplayName": execution.display_name,
+        "PipelineExecutionDescription": execution.description,
+        "PipelineExecutionStatus": aws_name(execution.status),
+        "PipelineVersionAliases": _aliases(pipeline, execution.version),
+    }
+
+
+def _aliases(pipeline: Pipeline, version: int) -> list[str] | None:
+    return [alias for alias, number in pipeline.aliases.items() if number == version] or None
+
+
+def _parallelism(max_parallel: int | None) -> Document | None:
+    return None if max_parallel is None else {"MaxParallelExecutionSteps": max_parallel}
+
+
+def _execution_arn(name: str | None, region: str) -> str | None:
+    return None if name is None else Ref(Kind.EXECUTION, name).arn(region)
+
+
+def _time(epoch_s: float | None) -> float | None:
+    return None if epoch_s is None else aws_time(epoch_s)
+
+
+def _present(fields: Document) -> Document:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,233 @@
+"""Finds the mistakes in a definition that can be seen before anything runs.
+
+Creating or updating a pipeline calls `validate_definition`, and starting one calls `validate_parameter_use`. They
+refuse only what could never work: anything that depends on a value not yet known is left to the step.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from trainshed.model.pipelines.conditions import check_conditions
+from trainshed.model.pipelines.definition import Definition, Step, blaming, duration_s, parse_definition
+from trainshed.model.pipelines.expressions import (
+    GET,
+    JOIN,
+    Path,
+    Reference,
+    check_form,
+    expressions_in,
+    function_of,
+    parse_get,
+)
+from trainshed.model.pipelines.records import ParameterValue, StepType
+from trainshed.model.pipelines.values import PipelineError, ValueType, convert, unknown_name
+from trainshed.protocol.sagemaker.pipelines.arguments import VALUE_TYPES, fit_arguments
+from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Shape
+
+_VARIABLES = {
+    "Execution": (
+        "StartDateTime",
+        "CurrentDateTime",
+        "PipelineName",
+        "PipelineArn",
+        "PipelineExecutionId",
+        "PipelineExecutionArn",
+        "TrainingJobName",
+        "ProcessingJobName",
+    ),
+    "PipelineExperimentConfig": ("ExperimentName", "TrialName"),
+}
+_ROOTS = ("Parameters", "Steps", *_VARIABLES)
+_SHAPE_TYPES: dict[ValueType, str] = {
+    "String": "string",
+    "Integer": "integer",
+    "Float": "float",
+    "Boolean": "boolean",
+}
+_NUMBERS = ("integer", "long", "float", "double")
+_COLLECTIONS = ("structure", "map", "list")
+
+
+def validate_definition(text: str) -> Definition:
+    """Return the definition. Raises PipelineError, which names the step and the nearest valid name."""
+    definition = parse_definition(text)
+    checker = _Checker(definition)
+    with blaming("PipelineExperimentConfig"):
+        for expression in expressions_in(definition.experiment_config):
+            check_form(expression)
+            checker.type_of(expression)
+    for step in definition.steps.values():
+        with blaming(f"Step {step.name!r}"):
+            checker.check_step(step)
+    return definition
+
+
+def validate_parameter_use(
+    definition: Definition, values: dict[str, ParameterValue], steps_to_run: set[str]
+) -> None:
+    """Raise PipelineError if a parameter's value is not allowed where a step uses it.
+
+    A step in or after a branch is not checked, since the branch may be there to keep it from such a value.
+    """
+    if not values:
+        return
+    graph = definition.graph
+    certain = steps_to_run - graph.with_descendants(graph.branches)
+    for step in definition.steps.values():
+        if step.name in certain and step.type in STEP_APIS:
+            with blaming(f"Step {step.name!r}"):
+                arguments = _with_parameters(step.arguments, values)
+                fit_arguments(STEP_APIS[step.type], arguments, lambda expression, shape: None)
+
+
+class _Checker:
+    """Checks the steps of one definition. A type here is that of a shape, such as `string` or `structure`."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+
+    def check_step(self, step: Step) -> None:
+        for expression in step.expressions:
+            self.type_of(expression)
+        if step.type in STEP_APIS:
+            fit_arguments(STEP_APIS[step.type], step.arguments, self._check_fit)
+        if step.type is StepType.CONDITION:
+            check_conditions(step.arguments["Conditions"], self._stand_in)
+        if step.type is StepType.LAMBDA and not step.function_arn:
+            raise PipelineError("A Lambda step needs a FunctionArn.")
+        for file in step.property_files:
+            _require_output(step, file.output_name)
+        expiry = step.cache_config.expire_after
+        if step.cache_config.enabled and expiry and not function_of(expiry):
+            duration_s(expiry)
+
+    def type_of(self, expression: dict[str, Any]) -> str | None:
+        """Return the type of an expression's result, or None if that is not known. Raises for an unknown name."""
+        if JOIN in expression:
+            return "string"
+        if GET not in expression:
+            return None
+        reference = parse_get(expression[GET], self._definition.steps)
+        with blaming(expression[GET][:200]):
+            return self._type_of_reference(reference)
+
+    def _type_of_reference(self, reference: Reference) -> str | None:
+        root, name, path = reference
+        steps = self._definition.steps
+        parameters = self._definition.parameters
+        if root == "Steps":
+            if name not in steps:
+                raise unknown_name("step", name, steps)
+            return _type_of_property(steps[name], path)
+        if root == "Parameters":
+            if name not in parameters:
+                raise unknown_name("parameter", name, parameters)
+            return _SHAPE_TYPES[parameters[name].type]
+        if root not in _VARIABLES:
+            raise unknown_name("kind of value named", root, _ROOTS)
+        if name not in _VARIABLES[root]:
+            raise unknown_name("variable", name, _VARIABLES[root])
+        return "string"
+
+    def _check_fit(self, expression: dict[str, Any], place: Shape) -> None:
+        """Raise if no value of the expression's type could stand in this place."""
+        given = self.type_of(expression)
+        if given is None:
+            return
+        if given in _COLLECTIONS or place.type in _COLLECTIONS:
+            are_both_objects = {given, place.type} <= {"structure", "map"}
+            fits = given == place.type or are_both_objects
+        else:
+            types = {given, place.type}
+            fits = "boolean" not in types or types.isdisjoint(_NUMBERS)
+        name = expression.get(GET, "a Std:Join")
+        if not fits:
+            raise PipelineError(f"The type {place.type} is needed, and {name} has the type {given}.")
+        parameter = self._definition.parameters.get(name.removeprefix("Parameters."))
+        if parameter and parameter.default_value and place.type in VALUE_TYPES:
+            with blaming(f"The type {place.type} is needed, and {name} has the type {given}"):
+                convert(parameter.default_value, VALUE_TYPES[place.type])
+
+    def _stand_in(self, expression: dict[str, Any]) -> object:
+        """Return a value that compares as the expression's result will, or None if that is not known."""
+        given = self.type_of(expression)
+        if given in _NUMBERS:
+            return 0
+        if given in _COLLECTIONS:
+            return {expression[GET]: f"a {given}"}
+        return None
+
+
+def _type_of_property(step: Step, path: Path) -> str | None:
+    """Return the type of one of a step's properties. Raises PipelineError if the step cannot have it."""
+    if not path:
+        return "structure"
+    if step.type is StepType.CONDITION:
+        _require_property(path[0], ["Outcome"])
+        return None
+    if step.type in (StepType.LAMBDA, StepType.CALLBACK):
+        _require_property(path[0], ["OutputParameters"])
+        outputs = {each.output_name: each.output_type for each in step.output_parameters}
+        if len(path) == 1:
+            return "map"
+        if path[1] not in outputs:
+            raise unknown_name("output", path[1], outputs)
+        return _SHAPE_TYPES[outputs[str(path[1])]]
+    if step.type not in STEP_APIS:
+        raise PipelineError(f"A {step.type.value} step has no properties.")
+    if path[0] == "PropertyFiles":
+        names = [file.property_file_name for file in step.property_files]
+        name = ".".join(map(str, path[1:]))
+        if name not in names:
+            raise unknown_name("property file", name, names)
+        return "string"
+    if path[:2] == ("ProcessingOutputConfig", "Outputs") and len(path) > 2 and isinstance(path[2], str):
+        _require_output(step, path[2])
+    members = {}
+    for shape_name in STEP_APIS[step.type].property_shapes:
+        members.update(SAGEMAKER.shapes[shape_name].members)
+    return _shape_at(Shape("structure", members), path).type
+
+
+def _shape_at(shape: Shape, path: Path) -> Shape:
+    for part in path:
+        if shape.type == "structure":
+            _require_property(part, list(shape.members))
+            inner = shape.members[str(part)]
+        elif item := shape.member or shape.value:
+            inner = item
+        else:
+            raise PipelineError(f"A {shape.type} has no part {part!r}.")
+        shape = SAGEMAKER.shapes[inner.shape]
+    return shape
+
+
+def _require_property(name: str | int, known: list[str]) -> None:
+    if name not in known:
+        raise unknown_name("property", name, known)
+
+
+def _require_output(step: Step, name: str) -> None:
+    """Raise unless a processing step has this output. Outputs that expressions give are not known yet."""
+    config = step.arguments.get("ProcessingOutputConfig") or {}
+    if function_of(config):
+        return
+    # An expression in the place of the list or of an item raises one of these.
+    with suppress(TypeError, KeyError, AttributeError):
+        names = [output["OutputName"] for output in config.get("Outputs") or []]
+        if all(isinstance(each, str) for each in names) and name not in names:
+            raise unknown_name("output", name, names)
+
+
+def _with_parameters(value: Any, values: dict[str, ParameterValue]) -> Any:
+    """Return the value with each Get of a parameter replaced. Other expressions stay."""
+    if function_of(value):
+        root, _, name = value.get(GET, "").partition(".")
+        return values[name] if root == "Parameters" else value
+    if isinstance(value, dict):
+        return {key: _with_parameters(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_parameters(item, values) for item in value]
+    return value

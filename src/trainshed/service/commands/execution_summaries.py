@@ -1,0 +1,51 @@
+"""Summarizes a pipeline execution for the command line and the console: every step, with its state and attempts."""
+
+from msgspec.structs import replace
+
+from trainshed.model.pipelines.records import Execution, StepRun, StepStatus
+from trainshed.model.pipelines.summary import ExecutionSummary, StepSummary
+from trainshed.service.core import Service
+
+
+def summarize_execution(service: Service, name: str) -> ExecutionSummary:
+    """Return the summary. Raises NotFound."""
+    from trainshed.model.pipelines.graph import ruled_out
+
+    execution = service.executions.get(name)
+    definition = service.executions.definition(name)
+    graph = definition.graph
+    attempts: dict[str, list[StepRun]] = {step: [] for step in graph.order}
+    for run in service.executions.runs(name):
+        attempts[run.step].append(replace(run, request=None, cache_key=None, properties={}))
+    states = {step: _state(execution, runs[-1]) for step, runs in attempts.items() if runs}
+
+    successes = {step: attempts[step][-1].outcome for step, state in states.items() if state == "succeeded"}
+    given_up = [step for step, state in states.items() if state in ("failed", "stopped")]
+    if execution.selected is not None:
+        given_up += attempts.keys() - successes.keys() - set(execution.selected)
+    skipped = set(graph.order) if execution.status.is_final else ruled_out(graph, successes, given_up)
+
+    steps = []
+    for step in graph.order:
+        branch = graph.branches.get(step)
+        steps.append(
+            StepSummary(
+                name=step,
+                type=definition.steps[step].type,
+                display_name=definition.steps[step].display_name,
+                depends_on=graph.depends_on[step],
+                condition=branch.condition if branch else None,
+                branch=branch.outcome if branch else None,
+                state=states.get(step, "skipped" if step in skipped else "waiting"),
+                runs=tuple(attempts[step]),
+            )
+        )
+    return ExecutionSummary(execution, steps)
+
+
+def _state(execution: Execution, latest: StepRun) -> str:
+    """Return the state of a step that has run. It waits if a retry, of itself or of the execution, is due."""
+    is_retried = latest.retry_at is not None or latest.execution_retries < execution.retries
+    if is_retried and latest.status is not StepStatus.SUCCEEDED and not execution.status.is_final:
+        return "waiting"
+    return latest.status.value

@@ -1,0 +1,1 @@
+"""Stores pipelines, and runs their executions. docs/design/pipelines.md explains how."""

@@ -1,0 +1,224 @@
+"""Gives a step an earlier result only if running it would make the same, and otherwise says why not.
+
+Before a step's job starts, `consult` takes its key: its settings, and fingerprints of all that it names as input.
+When the job has completed, `store` checks that the inputs did not change meanwhile, and fingerprints the outputs.
+A later step with the same key gets the result if that has not expired and its outputs are still as they were.
+"""
+
+import os
+import time
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.job import Job, Status
+from trainshed.model.pipelines import cache_keys
+from trainshed.model.pipelines.cache_keys import OUTPUT_FIELDS, Input
+from trainshed.model.pipelines.definition import Step, duration_s
+from trainshed.model.pipelines.expressions import GET, JSON_GET, function_of
+from trainshed.model.pipelines.records import CacheEntry, CacheKey, Fingerprint, StepRun, StepStatus, StepType
+from trainshed.model.pipelines.values import convert
+from trainshed.model.settings.config import find_mapping
+from trainshed.protocol.sagemaker.fields import values_at
+from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.context import ExecutionContext
+from trainshed.service.controllers.pipelines.fingerprints import NO_FILES, fingerprint_of, folder_uri
+from trainshed.store.records.pipelines import CachedStep
+
+_CACHED_TYPES = (StepType.PROCESSING, StepType.TRAINING, StepType.TUNING, StepType.TRANSFORM)
+# The submitter's options that can change what a job computes.
+_OPTIONS = ("interpreter", "own_python", "strict", "split_arguments", "setup_commands", "conda_environment")
+_IMAGE_FIELDS = (
+    "AppSpecification.ImageUri",
+    "AlgorithmSpecification.TrainingImage",
+    "TrainingJobDefinition.AlgorithmSpecification.TrainingImage",
+    "TrainingJobDefinitions.AlgorithmSpecification.TrainingImage",
+    "Model.containers.image",
+)
+_FILE_SYSTEM_FIELDS = (
+    "InputDataConfig.DataSource.FileSystemDataSource",
+    "TrainingJobDefinition.InputDataConfig.DataSource.FileSystemDataSource",
+    "TrainingJobDefinitions.InputDataConfig.DataSource.FileSystemDataSource",
+)
+
+
+class StepCache:
+    """The earlier results of one step of one pipeline."""
+
+    def __init__(self, context: ExecutionContext, step: Step) -> None:
+        self._context = context
+        self._parts = context.parts
+        self._step = step
+        execution = context.execution
+        self._cached_step = CachedStep(execution.pipeline, execution.submitter.key_id, step.name)
+
+    async def consult(self, run: StepRun) -> StepRun:
+        """Return a prepared run as succeeded if an earlier result will do, and else with its key and the reason."""
+        config = self._step.cache_config
+        enabled, expiry = await self._context.resolve([config.enabled, config.expire_after])
+        if not enabled or not convert(enabled, "Boolean"):
+            return run
+        if run.type not in _CACHED_TYPES:
+            return replace(run, cache_miss=f"A step of type {run.type.value} always runs.")
+        max_age_s = duration_s(expiry) if expiry else None
+        try:
+            key = CacheKey(await self._settings(run), await self._inputs(run))
+            entry = self._parts.store.pipelines.result(self._cached_step, cache_keys.key_digest(key))
+            if entry is None:
+                return replace(run, cache_key=key, cache_miss=self._why_no_entry(key))
+            if problem := await self._problem_of(entry, max_age_s):
+                return replace(run, cache_key=key, cache_miss=problem)
+        except (TrainshedError, OSError) as error:
+            return replace(run, cache_miss=f"Its files could not be compared. {error}")
+        return replace(
+            run,
+            status=StepStatus.SUCCEEDED,
+            target=entry.run.target,
+            job_id=entry.run.job_id,
+            properties=entry.run.properties,
+            cached_from=entry.execution,
+        )
+
+    async def store(self, executing: StepRun, succeeded: StepRun) -> None:
+        """Keep a step's result if it has a key. These are its records from before and after its job's end."""
+        key = executing.cache_key
+        if key is None:
+            return
+        entry = CacheEntry(execution=self._context.name, run=succeeded, key=key, outputs={}, job_ids=())
+        try:
+            jobs = self._jobs_of(executing)
+            outputs = {
+                uri: await self._fingerprint(Input(uri)) for job in jobs for uri in self._output_uris(job)
+            }
+            # These come after the fingerprints, so that they vouch for the files that those were taken of.
+            problem = await self._changed_input(executing, key) or await self._changed_output(jobs)
+            entry = replace(entry, outputs=outputs, job_ids=tuple(job.id for job in jobs), problem=problem)
+        except (TrainshedError, OSError) as error:
+            entry = replace(entry, problem=f"The files of its earlier run could not be checked. {error}")
+        save = self._parts.store.pipelines.save_result
+        await self._parts.reserve.retry_write(
+            partial(save, self._cached_step, cache_keys.key_digest(key), entry)
+        )
+
+    async def _settings(self, run: StepRun) -> dict[str, str]:
+        assert run.target is not None
+        arguments = _without_execution_variables(self._step.arguments, is_output=False)
+        settings: Document = await self._context.resolve(arguments, run.target.name)
+        if run.type is StepType.TRANSFORM:
+            # A Model step gives its model a new name each time, so the contents count instead.
+            model = self._parts.models.get(settings["ModelName"])
+            settings["Model"] = {"containers": msgspec.to_builtins(list(model.containers))}
+        options = parse_options(self._context.options_header, owner=self._context.key.is_owners)
+        settings["Options"] = {name: getattr(options, name) for name in _OPTIONS}
+        self._parts.config.reload_if_valid()
+        mappings = self._parts.config.current.images
+        images = [image for field in _IMAGE_FIELDS for image in values_at(settings, field)]
+        settings["ImageMapping"] = [find_mapping(mappings, image) for image in images]
+        return cache_keys.settings_of(settings)
+
+    async def _inputs(self, run: StepRun) -> dict[str, Fingerprint]:
+        assert run.request is not None
+        places = list(cache_keys.inputs_of(run.request))
+        if run.type is StepType.TRANSFORM:
+            places += [
+                Input(str(each)) for each in self._parts.models.get(run.request["ModelName"]).locations
+            ]
+        # A manifest comes last, so that it wins over a mere mention of its URI.
+        by_uri = {place.uri: place for place in sorted(places, key=lambda place: place.manifest is not None)}
+        fingerprints = {uri: await self._fingerprint(place) for uri, place in by_uri.items()}
+        for field in _FILE_SYSTEM_FIELDS:
+            for source in values_at(run.request, field):
+                fingerprints |= await self._file_system_fingerprint(source)
+        return fingerprints
+
+    async def _file_system_fingerprint(self, source: Document) -> dict[str, Fingerprint]:
+        """Return the fingerprint of a folder on a file system, which the config opens to every key."""
+        folder = os.path.expanduser(self._parts.config.current.file_systems.get(source["FileSystemId"], ""))
+        if not os.path.isabs(folder):
+            return {}  # The job will be refused.
+        place = Input(f"file://{folder}{os.path.normpath('/' + source['DirectoryPath'])}")
+        fingerprint = await fingerprint_of(self._parts.store.objects, place, may_be_local=True)
+        return {f"{source['FileSystemId']}:{source['DirectoryPath']}": fingerprint}
+
+    async def _fingerprint(self, place: Input) -> Fingerprint:
+        return await fingerprint_of(
+            self._parts.store.objects, place, may_be_local=self._context.key.is_owners
+        )
+
+    def _why_no_entry(self, key: CacheKey) -> str:
+        newest = self._parts.store.pipelines.newest_result(self._cached_step)
+        if newest is None:
+            return "It has not succeeded before with caching on."
+        difference = cache_keys.difference(newest.key, key) or "its inputs have changed"
+        return f"Since it last ran, {difference}."
+
+    async def _problem_of(self, entry: CacheEntry, max_age_s: float | None) -> str | None:
+        """Return why a result with the right key cannot be used, or None if it can."""
+        if entry.problem:
+            return entry.problem
+        assert entry.run.ended_at is not None
+        if max_age_s is not None and time.time() - entry.run.ended_at > max_age_s:
+            return "Its earlier result is older than ExpireAfter allows."
+        store = self._parts.store
+        assert entry.run.target is not None
+        if not store.catalog.exists(entry.run.target) or not all(map(store.jobs.exists, entry.job_ids)):
+            return "The job that made its earlier result has been deleted."
+        for uri, before in entry.outputs.items():
+            now = await self._fingerprint(Input(uri))
+            if now.content != before.content:
+                return f"Its earlier output in {uri} {'is gone' if now == NO_FILES else 'has changed'}."
+        return None
+
+    def _jobs_of(self, run: StepRun) -> list[Job]:
+        """Return the step's job, or the trials of its tuning job that completed."""
+        if run.job_id:
+            return [self._parts.jobs.by_id(run.job_id)]
+        assert run.target is not None
+        trials = self._parts.tunings.trials(run.target.name)
+        return [self._parts.jobs.by_id(trial.job_id) for trial in trials if trial.status is Status.COMPLETED]
+
+    def _output_uris(self, job: Job) -> list[str]:
+        uris = [folder_uri(output.location) for output in job.spec.outputs]
+        if job.spec.kind.saves_model:
+            uris.append(str(self._parts.results.model_location(job)))
+            uris.append(folder_uri(job.results))
+        if job.spec.checkpoints:
+            uris.append(folder_uri(job.spec.checkpoints.location))
+        return uris
+
+    async def _changed_input(self, run: StepRun, key: CacheKey) -> str | None:
+        for uri, fingerprint in (await self._inputs(run)).items():
+            if fingerprint != key.inputs.get(uri):
+                return f"{uri} was written to while the step last ran, so it is unknown what that run read."
+        return None
+
+    async def _changed_output(self, jobs: list[Job]) -> str | None:
+        results = self._parts.results
+        for job in jobs:
+            for name, change in (await results.changed(job, await results.files(job))).items():
+                return f"Its earlier output {name} was {change}."
+        return None
+
+
+def _without_execution_variables(value: Any, *, is_output: bool) -> Any:
+    """Return Arguments in whose output locations each variable of the execution stands for itself.
+
+    The SDKs put the execution's id into those locations, and that alone must not be a miss.
+    """
+    function = function_of(value)
+    if function == GET and is_output and value[GET].startswith("Execution."):
+        return value[GET]
+    if function in (GET, JSON_GET):
+        return value
+    if isinstance(value, dict):
+        return {
+            field: _without_execution_variables(item, is_output=is_output or field in OUTPUT_FIELDS)
+            for field, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_without_execution_variables(item, is_output=is_output) for item in value]
+    return value

@@ -1,0 +1,138 @@
+"""What the controller and the steps of one running execution share: its records, and its ways to act."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from trainshed.model.account import OWNER_KEY_ID
+from trainshed.model.pipelines.cache_keys import digest
+from trainshed.model.pipelines.definition import Definition
+from trainshed.model.pipelines.expressions import JSON_GET, evaluate, expressions_in, file_uri
+from trainshed.model.pipelines.records import Execution, ExecutionStatus, StepRun, StepStatus
+from trainshed.model.pipelines.values import PipelineError
+from trainshed.model.pipelines.variables import scope_of
+from trainshed.model.resources import Submitter
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.files import read_file
+from trainshed.service.controllers.pipelines.parts import Parts, StepCall, orders_subject
+from trainshed.service.controllers.resources import Resources
+from trainshed.service.process.waiters import Subject
+from trainshed.store.keys import Key, KeyKind
+
+MAX_JSON_FILE_BYTES = 16 << 20
+_MAX_WAIT_S = 30
+
+
+class ExecutionContext:
+    """One running execution. It is the only writer of the execution's step runs, and keeps them in memory too."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        executions: Resources[Execution],
+        name: str,
+        definition: Definition,
+        options_header: str | None,
+    ) -> None:
+        self.parts = parts
+        self.executions = executions
+        self.name = name
+        self.definition = definition
+        self.options_header = options_header
+        self.execution = executions.get(name)  # For the fields that no request changes while it runs.
+        self.key = _key_of(self.execution.submitter)
+        self.attempts: dict[str, list[StepRun]] = {}  # By step, oldest first.
+        self.successes: dict[str, bool | None] = {}  # As model/pipelines/graph.py takes them.
+        self.properties: dict[str, Document] = {}  # Of the steps that have succeeded.
+        self._run_count = 0
+        for run in executions.table.children(name, StepRun):
+            self._remember(run)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.executions.get(self.name).status is ExecutionStatus.STOPPING
+
+    def current_attempts(self, step: str) -> list[StepRun]:
+        """Return a step's attempts since the execution was started or last retried."""
+        return [run for run in self.attempts.get(step, []) if run.execution_retries == self.execution.retries]
+
+    async def save(self, run: StepRun) -> StepRun:
+        """Store a run, with a new revision of the execution, and return it. A new run is given its number."""
+
+        def write() -> StepRun:
+            numbered = run if run.number else replace(run, number=self._run_count + 1)
+            own_job_id = None if run.is_copy else run.job_id
+            with self.parts.store.database.transaction():
+                self.executions.table.save_child(self.name, numbered.number, own_job_id, numbered)
+                self.executions.update(self.name)
+            self._remember(numbered)
+            return numbered
+
+        return await self.parts.reserve.retry_write(write)
+
+    async def resolve(self, value: Any, job_name: str | None = None) -> Any:
+        """Return a value with its expressions evaluated. `job_name` is that of the step's own job."""
+        scope = scope_of(self.execution, self.properties, job_name)
+        for expression in expressions_in(value):
+            if JSON_GET in expression:
+                uri = file_uri(expression[JSON_GET], scope)
+                if uri not in scope.files:
+                    scope.files[uri] = await self.read_json(uri)
+        return evaluate(value, scope)
+
+    async def read_json(self, uri: str) -> Any:
+        objects = self.parts.store.objects
+        content = await read_file(objects, uri, MAX_JSON_FILE_BYTES, may_be_local=self.key.is_owners)
+        try:
+            # Unlike msgspec, this takes the NaN and the byte order mark that programs write.
+            return json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise PipelineError(f"{uri} is not valid JSON: {error}.") from None
+
+    async def call(self, operation: str, request: Document, run: StepRun | None = None) -> Document:
+        """Call one of SageMaker's operations as the submitter. With a `run`, calling again has no further effect."""
+        token = self.token_of(run) if run else None
+        job_id = run.job_id if run else None
+        call = StepCall(
+            operation, request, self.key, self.execution.region, self.options_header, token, job_id
+        )
+        return await self.parts.call_operation(call)
+
+    def token_of(self, run: StepRun) -> str:
+        return digest([self.name, run.number])
+
+    def require_valid_key(self) -> None:
+        """Raise PipelineError if the submitter's key has been revoked."""
+        submitter = self.execution.submitter
+        if submitter.key_id != OWNER_KEY_ID and self.parts.store.keys.find(submitter.key_id) is None:
+            raise PipelineError(f"The key of {submitter.name}, who started the execution, was revoked.")
+
+    async def next_change(self, subjects: Iterable[Subject], timeout_s: float = _MAX_WAIT_S) -> None:
+        """Return when one of the subjects has changed, a request has changed the execution, or the time is up."""
+        await self.parts.waiters.next_change([orders_subject(self.name), *subjects], timeout_s)
+
+    def _remember(self, run: StepRun) -> None:
+        attempts = self.attempts.setdefault(run.step, [])
+        if attempts and attempts[-1].number == run.number:
+            attempts.pop()
+        attempts.append(run)
+        self._run_count = max(self._run_count, run.number)
+        if run.status is StepStatus.SUCCEEDED:
+            self.successes[run.step] = run.outcome
+            self.properties[run.step] = run.properties
+
+
+def _key_of(submitter: Submitter) -> Key:
+    """Return a key with the submitter's rights and no secret. A job's real key ends with the job."""
+    if submitter.is_owner:
+        kind = KeyKind.OWNER
+    elif submitter.name.startswith("job:"):
+        kind = KeyKind.JOB
+    else:
+        kind = KeyKind.MEMBER
+    name = submitter.name.removeprefix("job:")
+    return Key(
+        access_key_id="", secret="", kind=kind, name=name, attempt=None, created_at=0, key_id=submitter.key_id
+    )

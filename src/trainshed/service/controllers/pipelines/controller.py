@@ -1,0 +1,106 @@
+"""Runs one execution to its end: starts each step when it is ready and there is room, then records the outcome.
+
+Each running step is a task of its own (see step_runner.py), so the end of one costs the same however many others
+there are. All that this knows comes from the stored step runs, so after a crash the next service just starts anew.
+"""
+
+import asyncio
+import time
+from collections import deque
+from functools import partial
+
+from trainshed.model.pipelines.graph import next_steps
+from trainshed.model.pipelines.records import ExecutionStatus, StepRun, StepStatus
+from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH
+from trainshed.service.controllers.pipelines.context import ExecutionContext
+from trainshed.service.controllers.pipelines.step_runner import StepRunner
+
+
+class ExecutionController:
+    """Drives the steps of one execution."""
+
+    def __init__(self, context: ExecutionContext) -> None:
+        self._context = context
+        self._taken: set[str] = set()  # The steps that have been started or queued, or must not be.
+        self._ready: deque[str] = deque()  # Those that wait only for room.
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._ended: deque[str] = deque()  # Those in `_running` whose tasks are done.
+        self._step_ended = f"steps of {context.name}"  # The subject that is woken then.
+
+    async def run(self) -> None:
+        try:
+            self._resume()
+            self._start_ready_steps()
+            while self._running:
+                if not self._ended:
+                    await self._context.next_change([self._step_ended])
+                while self._ended:
+                    step = self._ended.popleft()
+                    self._running.pop(step).result()
+                    self._queue_steps(after=step)
+                self._start_ready_steps()
+        finally:
+            for task in self._running.values():
+                task.cancel()
+            await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await self._context.parts.reserve.retry_write(self._record_outcome)
+        await self._context.parts.store.database.durable()
+
+    def _resume(self) -> None:
+        """Take up the steps that were under way, and queue those that are ready."""
+        context = self._context
+        if context.execution.selected is not None:
+            self._taken |= context.definition.steps.keys() - set(context.execution.selected)
+        self._taken |= context.successes.keys()
+        for step in context.attempts:
+            if attempts := context.current_attempts(step):
+                self._taken.add(step)
+                if not attempts[-1].status.is_final or attempts[-1].retry_at is not None:
+                    self._launch(step)
+        self._queue_steps(after=None)
+
+    def _queue_steps(self, after: str | None) -> None:
+        steps = next_steps(self._context.definition.graph, self._context.successes, self._taken, after)
+        self._taken.update(steps)
+        self._ready.extend(steps)
+
+    def _start_ready_steps(self) -> None:
+        execution = self._context.executions.get(self._context.name)
+        if execution.status is ExecutionStatus.STOPPING:
+            return
+        limit = execution.max_parallel
+        while self._ready and (limit is None or len(self._running) < limit):
+            self._launch(self._ready.popleft())
+
+    def _launch(self, step: str) -> None:
+        runner = StepRunner(self._context, self._context.definition.steps[step])
+        task = asyncio.create_task(runner.run(), name=f"step {step} of {self._context.name}")
+        task.add_done_callback(partial(self._note_ending, step))
+        self._running[step] = task
+
+    def _note_ending(self, step: str, _task: asyncio.Task[None]) -> None:
+        self._ended.append(step)
+        self._context.parts.waiters.wake(self._step_ended)
+
+    def _record_outcome(self) -> None:
+        context = self._context
+        latest = [attempts[-1] for attempts in context.attempts.values()]
+        failures = [run for run in latest if run.status is StepStatus.FAILED]
+        reason = None
+        if context.is_stopping:
+            state = ExecutionStatus.STOPPED
+        elif failures:
+            state = ExecutionStatus.FAILED
+            reason = _failure_reason(failures)
+        else:
+            state = ExecutionStatus.SUCCEEDED
+        context.executions.update(context.name, state=state, failure_reason=reason, ended_at=time.time())
+
+
+def _failure_reason(failures: list[StepRun]) -> str:
+    """Return AWS's words, which clients look for, and then what went wrong first."""
+    first = min(failures, key=lambda run: run.ended_at or 0)
+    reason = (
+        f"Step failure: One or multiple steps failed. {first.step}: {first.failure_reason or 'no message'}"
+    )
+    return reason[:MAX_FAILURE_REASON_LENGTH]

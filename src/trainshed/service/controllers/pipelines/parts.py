@@ -1,0 +1,52 @@
+"""The parts of the service that executions use. service/core.py gathers them."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from trainshed.model.inference.models import Model
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.controllers.resources import Resources
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.process.disk_reserve import DiskReserve
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.process.waiters import Waiters
+from trainshed.service.results.results import Results
+from trainshed.store.keys import Key
+from trainshed.store.store import Store
+
+
+class StepCall(NamedTuple):
+    """One of SageMaker's operations, called by a step for the execution's submitter."""
+
+    operation: str
+    request: Document
+    key: Key
+    region: str
+    options_header: str | None
+    token: str | None  # A call that is repeated after a crash has the same one.
+    job_id: str | None  # For the job that the call creates.
+
+
+class Parts(NamedTuple):
+    """What the steps of executions act on."""
+
+    store: Store
+    waiters: Waiters
+    config: LiveConfig
+    reserve: DiskReserve
+    jobs: Jobs
+    results: Results
+    models: Resources[Model]
+    tunings: Tunings
+    endpoints: Endpoints
+    call_operation: Callable[[StepCall], Awaitable[Document]]
+
+
+def orders_subject(execution: str) -> str:
+    """Return the subject that is woken when a request changes an execution, as by stopping it.
+
+    Steps wait for this and not for the execution itself, which changes with every other step.
+    """
+    return f"orders for {execution}"

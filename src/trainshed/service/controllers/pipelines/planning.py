@@ -1,0 +1,121 @@
+"""Turns a request to start an execution into its first records, or refuses it. `Executions.start` calls this.
+
+It does no I/O, so it can run in a thread, as the reading of a large definition should.
+"""
+
+import base64
+import hashlib
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from trainshed.model.pipelines.definition import Definition, blaming, parse_definition
+from trainshed.model.pipelines.expressions import evaluate
+from trainshed.model.pipelines.graph import plan_selection
+from trainshed.model.pipelines.records import Execution, StepRun, StepStatus
+from trainshed.model.pipelines.values import PipelineError, as_text, shown, unknown_name
+from trainshed.model.pipelines.variables import scope_of
+from trainshed.model.resources import EXECUTION_SEPARATOR
+from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.pipelines.step_apis import random_text
+from trainshed.protocol.sagemaker.pipelines.validation import validate_parameter_use
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import broken_constraints
+from trainshed.service.controllers.pipelines.start_request import StartRequest
+from trainshed.store.keys import Key
+
+_ID_LENGTH = 12
+_EXPERIMENT_NAME_LIMIT = 120
+
+
+def execution_name(asked: StartRequest, key: Key) -> str:
+    """Return the new execution's name. It follows from the request's token, so a retry gets the same."""
+    pipeline = asked.pipeline
+    seed = repr((pipeline.name, pipeline.created_at, key.key_id, asked.token or random_text()))
+    letters = base64.b32encode(hashlib.sha256(seed.encode()).digest()).decode().lower()
+    return pipeline.name + EXECUTION_SEPARATOR + letters[:_ID_LENGTH]
+
+
+def plan_execution(
+    name: str, asked: StartRequest, key: Key, definition_text: str, earlier: Mapping[str, StepRun]
+) -> tuple[Execution, list[StepRun]]:
+    """Return the execution's record, and the runs that it copies from `earlier`, which are its source's."""
+    parse_options(asked.options_header, owner=key.is_owners)
+    definition = parse_definition(definition_text)
+    parameters = definition.parameter_values(asked.parameters)
+    to_run, to_copy = _divide_steps(definition, asked, earlier)
+    validate_parameter_use(definition, parameters, set(to_run))
+
+    now = time.time()
+    pipeline = asked.pipeline
+    execution = Execution(
+        name=name,
+        region=pipeline.region,
+        created_by=key.submitter,
+        created_at=now,
+        modified_at=now,
+        role_arn=asked.role_arn or pipeline.role_arn,
+        version=asked.version,
+        parameters=parameters,
+        display_name=asked.display_name or f"execution-{int(now * 1000)}",
+        description=asked.description,
+        max_parallel=asked.max_parallel or pipeline.max_parallel,
+        selected=None if asked.selected is None else tuple(to_run),
+        source=asked.source,
+    )
+    copies = [
+        replace(
+            earlier[step],
+            number=number,
+            attempt=1,
+            execution_retries=0,
+            started_at=now,
+            ended_at=now,
+            cache_miss=None,
+            cached_from=None,
+            reused_from=asked.source,
+        )
+        for number, step in enumerate(to_copy, start=1)
+    ]
+    return _with_experiment(execution, definition), copies
+
+
+def _divide_steps(
+    definition: Definition, asked: StartRequest, earlier: Mapping[str, StepRun]
+) -> tuple[list[str], list[str]]:
+    """Return the steps that may run, and those whose earlier results are copied."""
+    graph = definition.graph
+    successes = {
+        name: run.outcome
+        for name, run in earlier.items()
+        if run.status is StepStatus.SUCCEEDED and name in definition.steps
+        if run.type is definition.steps[name].type
+    }
+    if asked.selected is not None:
+        for name in asked.selected:
+            if name not in definition.steps:
+                raise unknown_name("step", name, definition.steps)
+        return plan_selection(graph, asked.selected, successes)
+    not_succeeded = [name for name in graph.order if name not in successes]
+    to_run = graph.with_descendants([*asked.changed_steps, *not_succeeded])
+    return list(to_run), [name for name in graph.order if name not in to_run]
+
+
+def _with_experiment(execution: Execution, definition: Definition) -> Execution:
+    """Return the execution with the names of its experiment and trial, if the definition asks for them."""
+    with blaming("PipelineExperimentConfig"):
+        config = evaluate(definition.experiment_config, scope_of(execution, {}, None))
+        if not config.get("ExperimentName"):
+            return execution
+        experiment = _entity_name(config["ExperimentName"])
+        trial = _entity_name(config.get("TrialName") or execution.id)
+    return replace(execution, experiment=experiment, trial=trial)
+
+
+def _entity_name(value: object) -> str:
+    # A pipeline's name, which is the default, may be longer than an experiment's.
+    name = as_text(value)[:_EXPERIMENT_NAME_LIMIT].rstrip("-")
+    for constraint in broken_constraints(SAGEMAKER.shapes["ExperimentEntityName"], name):
+        raise PipelineError(f"{shown(name)} cannot name an experiment or a trial. {constraint}.")
+    return name

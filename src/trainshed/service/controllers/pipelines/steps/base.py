@@ -1,0 +1,43 @@
+"""What the step runner asks of every type of step."""
+
+from trainshed.model.errors import TrainshedError
+from trainshed.model.pipelines.definition import Step
+from trainshed.model.pipelines.records import StepRun
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.context import ExecutionContext
+
+
+class StepFailed(TrainshedError):
+    """What a step made has failed. Its `exception_type` says which retry policies apply, if any."""
+
+    def __init__(self, reason: str, exception_type: str | None = None) -> None:
+        super().__init__(reason)
+        self.exception_type = exception_type
+
+
+class StepStopped(Exception):
+    """The step has ended without a result, because its execution was stopped."""
+
+
+class StepWork:
+    """The work of one step, in the order of its methods. A TrainshedError from any of them fails the step."""
+
+    def __init__(self, context: ExecutionContext, step: Step) -> None:
+        self.context = context
+        self.parts = context.parts
+        self.step = step
+
+    async def prepare(self, run: StepRun) -> StepRun:
+        """Return a new run with its request and names. This changes nothing, since a crash forgets it.
+
+        A step that has nothing to make returns its run with a final status, and is not asked for more.
+        """
+        raise NotImplementedError
+
+    async def start(self, run: StepRun) -> StepRun:
+        """Make what the saved run asks for, and return the run. Doing this twice must be the same as once."""
+        raise NotImplementedError
+
+    async def wait(self, run: StepRun) -> Document:
+        """Return the step's properties once its work has succeeded. Raises StepFailed or StepStopped."""
+        raise NotImplementedError

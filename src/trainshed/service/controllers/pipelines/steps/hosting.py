@@ -1,0 +1,121 @@
+"""RegisterModel, EndpointConfig and Endpoint steps."""
+
+from msgspec.structs import replace
+
+from trainshed.model.endpoints.records import Deployment, Endpoint
+from trainshed.model.pipelines.records import StepRun, StepType
+from trainshed.model.resources import Kind, Ref, parse_arn
+from trainshed.protocol.errors import SageMakerError
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.steps.base import StepFailed, StepStopped
+from trainshed.service.controllers.pipelines.steps.operation import OperationWork
+
+_UPDATE_FIELDS = ("EndpointName", "EndpointConfigName", "DeploymentConfig")
+
+
+class RegisterWork(OperationWork):
+    """Adds a version to a model package group, and makes the group if it is missing."""
+
+    async def start(self, run: StepRun) -> StepRun:
+        assert run.request is not None
+        request: Document = run.request | {"ClientToken": self.context.token_of(run)}
+        origin = {"GeneratedBy": self.context.execution.arn}
+        request["MetadataProperties"] = origin | request.get("MetadataProperties", {})
+        if group := request.get("ModelPackageGroupName"):
+            del request["ModelPackageName"]  # A version is named after its group.
+            await self._ensure_group(group)
+        answer = await self.context.call(self.api.create, request, run)
+        return replace(run, target=parse_arn(answer["ModelPackageArn"]))
+
+    async def describe(self, run: StepRun) -> Document:
+        assert run.target is not None
+        arn = run.target.arn(self.context.execution.region)
+        return await self.context.call("DescribeModelPackage", {"ModelPackageName": arn})
+
+    async def _ensure_group(self, name_or_arn: str) -> None:
+        group = parse_arn(name_or_arn) or Ref(Kind.MODEL_PACKAGE_GROUP, name_or_arn)
+        try:
+            await self.context.call("CreateModelPackageGroup", {"ModelPackageGroupName": group.name})
+        except SageMakerError:
+            if not self.parts.store.catalog.exists(group):
+                raise
+
+
+class EndpointConfigWork(OperationWork):
+    """Creates an endpoint config."""
+
+    def choose_name(self, given: str) -> str:
+        """Return the given name if it is free. Otherwise it is a prefix, so that the pipeline can run again."""
+        if given and not self.parts.store.catalog.exists(Ref(Kind.ENDPOINT_CONFIG, given)):
+            return given
+        return super().choose_name(given)
+
+
+class EndpointWork(OperationWork):
+    """Creates an endpoint, or updates the one of that name, and waits until the new config is in service."""
+
+    def choose_name(self, given: str) -> str:
+        return given or super().choose_name(given)
+
+    async def prepare(self, run: StepRun) -> StepRun:
+        run = await super().prepare(run)
+        assert run.request is not None
+        config_name = await self._real_config_name(run.request["EndpointConfigName"])
+        return replace(run, request=run.request | {"EndpointConfigName": config_name})
+
+    async def start(self, run: StepRun) -> StepRun:
+        assert run.request is not None
+        assert run.target is not None
+        if not self.parts.store.catalog.exists(run.target):
+            return await super().start(run)
+        if not self._has_config(self.parts.endpoints.get(run.target.name), run):
+            update = {field: run.request[field] for field in _UPDATE_FIELDS if field in run.request}
+            await self.context.call("UpdateEndpoint", update, run)
+        return run
+
+    async def wait(self, run: StepRun) -> Document:
+        assert run.request is not None
+        assert run.target is not None
+        while (endpoint := self.parts.endpoints.get(run.target.name)).state.is_changing:
+            if self.context.is_stopping:
+                raise StepStopped  # A deployment cannot be called off, so the endpoint goes on.
+            await self.context.next_change([run.target])
+        is_live = endpoint.live is not None and endpoint.live.config_name == run.request["EndpointConfigName"]
+        if not is_live or _was_started_by(endpoint.rejected, run):
+            raise StepFailed(
+                endpoint.failure_reason or "Another request gave the endpoint a different config."
+            )
+        return await self.describe(run)
+
+    def _has_config(self, endpoint: Endpoint, run: StepRun) -> bool:
+        """Return whether the run has deployed its config already, or the endpoint served that very config before."""
+        assert run.request is not None
+        if any(_was_started_by(each, run) for each in (endpoint.pending, endpoint.live, endpoint.rejected)):
+            return True
+        live = endpoint.live
+        if live is None or live.config_name != run.request["EndpointConfigName"]:
+            return False
+        return self.parts.endpoints.configs.get(live.config_name).created_at <= live.started_at
+
+    async def _real_config_name(self, asked: str) -> str:
+        """Return the name that an earlier step's config really got, if that step asked for this one."""
+        definition = self.context.definition
+        for name in definition.graph.with_ancestors([self.step.name]):
+            step = definition.steps[name]
+            is_config_step = step.type is StepType.ENDPOINT_CONFIG
+            if (
+                is_config_step
+                and await self.context.resolve(step.arguments.get("EndpointConfigName")) == asked
+            ):
+                return str(self.context.properties[name]["EndpointConfigName"])
+        return asked
+
+
+def _was_started_by(deployment: Deployment | None, run: StepRun) -> bool:
+    assert run.request is not None
+    if deployment is None:
+        return False
+    return (
+        deployment.config_name == run.request["EndpointConfigName"]
+        and deployment.started_at >= run.started_at
+    )

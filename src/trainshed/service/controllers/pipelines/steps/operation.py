@@ -1,0 +1,63 @@
+"""Steps whose Arguments are a Create request, and whose properties are the answer to Describe.
+
+A Model step is just that. The other files here add what jobs, packages and endpoints need beyond it.
+"""
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs.job import new_job_id
+from trainshed.model.pipelines.records import StepRun
+from trainshed.model.pipelines.values import as_text
+from trainshed.model.resources import Ref
+from trainshed.protocol.sagemaker.pipelines.arguments import ROLE_FIELDS, fit_arguments
+from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS, StepApi, generated_name
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.steps.base import StepWork
+
+
+class OperationWork(StepWork):
+    """Creates one job or resource through the table of operations."""
+
+    @property
+    def api(self) -> StepApi:
+        return STEP_APIS[self.step.type]
+
+    async def prepare(self, run: StepRun) -> StepRun:
+        api = self.api
+        given_name = await self.context.resolve(self.step.arguments.get(api.name_field) or "")
+        name = self.choose_name(as_text(given_name))
+        request = fit_arguments(api, await self.context.resolve(self.step.arguments, name))
+        request[api.name_field] = name
+        self._add_execution_fields(request)
+        job_id = new_job_id(name) if api.kind.is_job else None
+        return replace(run, request=request, target=Ref(api.kind, name), job_id=job_id)
+
+    def choose_name(self, given: str) -> str:
+        """Return the name of what the step makes. A name in the Arguments is only its start."""
+        return generated_name(self.api.kind, self.context.execution.id, self.step.name, given)
+
+    async def start(self, run: StepRun) -> StepRun:
+        assert run.request is not None
+        await self.context.call(self.api.create, run.request, run)
+        return run
+
+    async def wait(self, run: StepRun) -> Document:
+        return await self.describe(run)
+
+    async def describe(self, run: StepRun) -> Document:
+        assert run.target is not None
+        return await self.context.call(f"Describe{self.api.word}", {self.api.name_field: run.target.name})
+
+    def _add_execution_fields(self, request: Document) -> None:
+        """Add the execution's role, experiment and trial, where the request can have them and names none."""
+        execution = self.context.execution
+        members = SAGEMAKER.shapes[f"@{self.api.create}"].members
+        for field in ROLE_FIELDS:
+            if field in members:
+                request.setdefault(field, execution.role_arn)
+        if execution.experiment and "ExperimentConfig" in members:
+            own = request.get("ExperimentConfig", {})
+            if not own.keys() & {"ExperimentName", "TrialName", "RunName"}:
+                names = {"ExperimentName": execution.experiment, "TrialName": execution.trial}
+                request["ExperimentConfig"] = own | names

@@ -1,0 +1,1 @@
+"""The operations of pipelines, their executions, and callbacks."""
