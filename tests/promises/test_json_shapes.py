@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from trainshed.client.service.connection import Connection
+
 PINNED = Path(__file__).with_name("json_shapes.txt")
 SURFACE = Path(__file__).with_name("surface.txt")
 TRAINSHED = Path(sys.executable).with_name("trainshed")
@@ -155,6 +157,27 @@ def record_serving(terminal):
     terminal.record("endpoints", "served --delete", case="deleted")
 
 
+def record_the_registry(terminal):
+    model = json.loads(terminal.run("show completed --json"))["ModelArtifacts"]["S3ModelArtifacts"]
+    (terminal.work / "scores.json").write_text('{"loss": 0.25}')
+    report = {"ContentType": "application/json", "S3Uri": f"file://{terminal.work}/scores.json"}
+    package = {
+        "ModelPackageGroupName": "churn",
+        "InferenceSpecification": {"Containers": [{"Image": "trainshed", "ModelDataUrl": model}]},
+        "ModelMetrics": {"ModelQuality": {"Statistics": report}},
+    }
+    key = json.loads((terminal.folder / "home/credentials.json").read_text())
+    url = json.loads(terminal.run("status --json"))["endpoint"]
+    connection = Connection(url, key["access_key_id"], key["secret"], key["region"])
+    connection.sagemaker("CreateModelPackageGroup", {"ModelPackageGroupName": "churn"})
+    connection.sagemaker("CreateModelPackage", package)
+    terminal.record("models", "churn/1 --approve", case="approved")
+    terminal.record("models", case="all")
+    terminal.record("models", "churn", case="group")
+    terminal.record("models", "churn/1", case="one")
+    connection.sagemaker("DeleteModelPackage", {"ModelPackageName": "churn/1"})
+
+
 def record_unfinished_jobs(terminal):
     terminal.run("train slow.py --name running --detach")
     while "started" not in terminal.run("logs running"):
@@ -192,6 +215,7 @@ def record_all(terminal):
         record_finished_jobs(terminal)
         record_tuning(terminal)
         record_serving(terminal)
+        record_the_registry(terminal)
         record_unfinished_jobs(terminal)
         record_the_service(terminal)
     finally:

@@ -1,5 +1,7 @@
 """Model packages through boto3, for a `Shed`."""
 
+from urllib.parse import quote
+
 from support.shed import unique
 
 
@@ -29,3 +31,15 @@ def name_of(arn):
 def report(uri):
     """Return ModelMetrics with one report."""
     return {"ModelQuality": {"Statistics": {"ContentType": "application/json", "S3Uri": uri}}}
+
+
+def train(shed, weights="weights", **fields):
+    """Run a training job that saves this text, and return its name and its model's address."""
+    script = f"import os; open(os.environ['SM_MODEL_DIR'] + '/weights', 'w').write({weights!r})"
+    name = shed.run(script, **fields)
+    return name, shed.show(name)["ModelArtifacts"]["S3ModelArtifacts"]
+
+
+def details(shed, arn):
+    """Return what `trainshed models NAME --json` prints."""
+    return shed.connection.own("GET", f"/_trainshed/models/{quote(arn, safe='')}")

@@ -74,6 +74,7 @@ COMMANDS = {
     "endpoints": Subcommand(
         "Serve models", "serving.endpoints", "List endpoints, or show, follow or delete one"
     ),
+    "models": Subcommand("Serve models", "serving.models", "List registered models, or show or approve one"),
     "transform": Subcommand("Serve models", "serving.transform", "Run a model over files, as a batch job"),
     "bucket": Subcommand(
         "Data", "service.bucket", "Serve a folder, or a bucket on AWS or MinIO, as a bucket here"

@@ -102,7 +102,7 @@ class Service:
             self.results,
             self.pools,
         )
-        self.registry = Registry(home, self.store, self.waiters)
+        self.registry = Registry(home, self.store, self.waiters, self.results)
         self.models = Resources(self.store, self.waiters, Kind.MODEL, Model)
         self.endpoints = Endpoints(
             self.store, self.waiters, self.jobs, self.models, self.config, self._reserve, self._tasks

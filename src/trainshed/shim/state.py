@@ -6,3 +6,5 @@ from __future__ import annotations
 first_variables: dict[str, str] = {}
 # False after `trainshed.disconnect()`. The patches stay in place, and let each call pass.
 connected = True
+# For each model archive that an SDK has repacked, the address of the archive that it was made from.
+repacked: dict[str, str] = {}

@@ -60,13 +60,14 @@ def deploy(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Serve a training job's model, a model.tar.gz or a folder as an endpoint, and print its name.
+    """Serve a job's model, a registered one, a model.tar.gz or a folder as an endpoint, and print its name.
 
     A job tells the image and the handler. An update drops no request, and if it fails the old model goes on
     serving. Exits with 1 if the model could not be loaded.
 
     \b
       trainshed deploy last --name digits
+      trainshed deploy churn/3
       trainshed deploy model.tar.gz --handler inference.py --reload
     """
     if reload and as_json:
@@ -78,6 +79,8 @@ def deploy(
     model = prepare_model(connection, warm=reload, **flags)
     if reload:
         _use_local_handler(model)
+    if name is None and model.package:
+        name = model.package.partition("/")[0]  # Its group, so that the next version updates this endpoint.
     name = (
         name or model.job_name or unique_name(os.path.basename(str(model.data).rstrip("/")).partition(".")[0])
     )

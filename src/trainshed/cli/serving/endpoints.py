@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 import click
 
 from trainshed.cli.common import output
+from trainshed.cli.serving.origin import origin_lines
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.log_reader import LogPrinter
 from trainshed.client.service.connection import Connection, ServiceError
-from trainshed.client.serving.endpoint import EndpointLog, delete_endpoint, find_endpoint
+from trainshed.client.serving.endpoint import EndpointLog, delete_endpoint, endpoint_path, find_endpoint
 from trainshed.protocol.endpoint_summary import EndpointDetails, EndpointSummary, TrafficFigures
 from trainshed.protocol.job_summary import aws_spelling
+from trainshed.protocol.package_summary import ModelOrigin
 
 _FOLLOW_PAUSE_S = 0.3
 _MAX_PROBLEM_LENGTH = 80
@@ -59,10 +61,12 @@ def endpoints(
             output.print_json({"deleted": endpoint["name"]})
         else:
             click.echo(f"Deleted the endpoint {endpoint['name']}.")
-    elif as_json:
-        output.print_json(endpoint)
     else:
-        click.echo("\n".join(_detail_lines(endpoint)))
+        models = connection.own("GET", endpoint_path(endpoint["name"], "origin"))["models"]
+        if as_json:
+            output.print_json({**endpoint, "models": models})
+        else:
+            click.echo("\n".join(_detail_lines(endpoint, models)))
 
 
 def _list(connection: Connection, as_json: bool) -> None:
@@ -91,7 +95,7 @@ def _list(connection: Connection, as_json: bool) -> None:
     click.echo("\n".join(output.table(rows)))
 
 
-def _detail_lines(endpoint: EndpointDetails) -> Iterator[str]:
+def _detail_lines(endpoint: EndpointDetails, models: Sequence[ModelOrigin]) -> Iterator[str]:
     name = endpoint["name"]
     yield f"{click.style(name, bold=True)}: {_status(endpoint)}"
     facts = [
@@ -101,6 +105,7 @@ def _detail_lines(endpoint: EndpointDetails) -> Iterator[str]:
     for variant in endpoint["variants"]:
         facts += [("Image", image) for image in variant["images"]]
         facts += [("Model", uri) for uri in variant["model_data"]]
+    facts += [("Package", package) for model in models for package in model["packages"]]
     if endpoint["problem"]:
         facts.append(("Problem", endpoint["problem"]))
     facts += [("Notice", notice) for notice in endpoint["notices"]]
@@ -140,6 +145,10 @@ def _detail_lines(endpoint: EndpointDetails) -> Iterator[str]:
         if rows:
             yield output.heading(title)
             yield from output.table(([one_line(cell) for cell in row] for row in rows), indent="  ")
+    for model in models:
+        if model["origin"]:
+            yield output.heading(f"Origin of {model['model']}" if len(models) > 1 else "Origin")
+            yield from origin_lines(model["origin"])
     if endpoint["problem"] or endpoint["failed_requests"]:
         yield output.dim(f"\n`trainshed why {name}` gives the cause.")
 

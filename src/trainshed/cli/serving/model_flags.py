@@ -59,6 +59,9 @@ def prepare_model(
         handler, source_dir, image, chosen_interpreter(python), python is not None, variables, warm
     )
     plan = plan_model(connection, subject, choices)
+    if plan.package:
+        output.note(output.dim(f"Serving the model package {plan.package}."))
+        return plan
     model = f"the model of {plan.job_name}" if plan.job_name else str(plan.data)
     handler_words = (
         f"the handler {plan.program}" if plan.program else "the model's or the image's own handler"

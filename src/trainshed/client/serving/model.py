@@ -1,4 +1,4 @@
-"""Makes a CreateModel request from a training job or from a model's files."""
+"""Makes a CreateModel request from a training job, a model package or a model's files."""
 
 import os
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from trainshed.client.serving.handler import (
     inference_image,
     read_code,
 )
+from trainshed.client.serving.packages import package_to_deploy
 from trainshed.client.submit.request import CALLERS_IMAGE, DEFAULT_ROLE, build_options, local_path, role_arn
 from trainshed.client.submit.source import Source
 from trainshed.client.submit.submission import (
@@ -30,6 +31,7 @@ from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.images.names import parse_image
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.job_summary import JobDetails, aws_spelling
+from trainshed.protocol.package_summary import PackageDetails
 
 _ARCHIVE_ENDINGS = (".tar.gz", ".tgz")
 
@@ -65,6 +67,7 @@ class ModelPlan:
     connection: Connection
     data: str | Path  # A URI, or a path that is still to be uploaded.
     job_name: str | None = None
+    package: str | None = None  # The name of the model package whose ARN `data` is.
     image: str = CALLERS_IMAGE
     program: str | None = None
     local_handler: LocalHandler | None = None
@@ -96,14 +99,17 @@ class ModelPlan:
             variables["TRAINSHED_SERVER_FRAMEWORK"] = framework_of([*handler, *self.scripts_for_framework])
         if isinstance(self.data, Path):
             self.data = _upload_model(self.connection, self.data, uploads)
+        container = {
+            "Image": self.image,
+            "Environment": variables | self.variables,
+            **_data_fields(self.data),
+        }
+        if self.package:
+            container = {"ModelPackageName": self.data, "Environment": self.variables}
         request = {
             "ModelName": name,
             "ExecutionRoleArn": role_arn(DEFAULT_ROLE),
-            "PrimaryContainer": {
-                "Image": self.image,
-                "Environment": variables | self.variables,
-                **_data_fields(self.data),
-            },
+            "PrimaryContainer": container,
             "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
         }
         self.connection.sagemaker("CreateModel", request, build_options(self.connection, **self.options))
@@ -122,11 +128,21 @@ class ModelPlan:
 
 
 def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> ModelPlan:
-    """Return the model of a job, of an S3 URI or of a local path. Nothing is uploaded or created yet."""
+    """Return the model of a job, a package, an S3 URI or a local path. Nothing is uploaded or created yet."""
     if choices.source_dir and not choices.handler:
         raise TrainshedError("--source-dir needs --handler.", "Name the script in it that has model_fn.")
     job = _job_named(connection, subject)
-    plan = _plan_for_job(connection, job, choices) if job else _plan_for_files(connection, subject, choices)
+    if job:
+        plan = _plan_for_job(connection, job, choices)
+    elif subject.startswith(("s3://", "file://")) or os.path.exists(subject):
+        plan = _plan_for_files(connection, subject, choices)
+    elif package := package_to_deploy(connection, subject):
+        plan = _plan_for_package(connection, package, choices)
+    else:
+        raise NotFound(
+            f"There is no job and no file named {subject!r}, and no registered model.",
+            "Give a training job, GROUP/VERSION, a model.tar.gz, a folder or an s3:// URI.",
+        )
     if choices.handler:
         folder, program = locate_script(choices.handler, choices.source_dir)
         if isinstance(folder, S3Location):
@@ -142,7 +158,7 @@ def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> M
 
 
 def _job_named(connection: Connection, subject: str) -> JobDetails | None:
-    """Return the job that is meant, or None for files. A job comes first, since `get` makes a folder of its name."""
+    """Return the job that is meant, or None if none is. A job comes first, since `get` makes a folder of its name."""
     if subject.startswith(("s3://", "file://")):
         return None
     try:
@@ -153,12 +169,18 @@ def _job_named(connection: Connection, subject: str) -> JobDetails | None:
         is_ambiguous = isinstance(error, ServiceError) and error.code != "NotFound"
         if is_ambiguous or subject == "last":
             raise
-    if not os.path.exists(subject):
-        raise NotFound(
-            f"There is no job and no file named {subject!r}.",
-            "Give a training job, a model.tar.gz, a folder or an s3:// URI.",
-        )
     return None
+
+
+def _plan_for_package(connection: Connection, package: PackageDetails, choices: ModelChoices) -> ModelPlan:
+    if choices.handler or choices.image or choices.warm:
+        raise TrainshedError(
+            f"The model package {package['name']} is served with its own image and handler.",
+            "Leave out --handler, --image and --reload, or deploy the job that made it.",
+        )
+    plan = ModelPlan(connection, package["arn"], package=package["name"])
+    plan.options["interpreter"] = choices.interpreter
+    return plan
 
 
 def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices) -> ModelPlan:

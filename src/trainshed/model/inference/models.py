@@ -2,6 +2,7 @@
 
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.data.locations import Location
+from trainshed.model.inference.origin import Source
 from trainshed.model.inference.servers import ModelContainer
 from trainshed.model.jobs.spec import Options
 from trainshed.model.resources import Kind, Ref, Resource, Submitter
@@ -15,6 +16,7 @@ class Model(Resource, frozen=True, kw_only=True):
     role_arn: str = ""
     containers: tuple[ModelContainer, ...]
     packages: tuple[str, ...] = ()  # The names of the model packages that its containers come from.
+    origin: tuple[Source, ...] = ()  # Where its files came from.
     direct: bool = False  # A request picks one container. Otherwise it passes through all, in order.
     network_isolation: bool = False
     options: Options = Options()

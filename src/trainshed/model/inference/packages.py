@@ -8,6 +8,7 @@ import enum
 from typing import Any
 
 from trainshed.model.data.locations import Location, S3Location
+from trainshed.model.inference.origin import Source
 from trainshed.model.record import Record
 from trainshed.model.resources import Kind, Ref, Resource, Submitter
 
@@ -39,6 +40,11 @@ class FileRole(enum.Enum):
     UNPACKED = "unpacked"  # Model data as it is: one file, or a folder of them.
     CODE = "code"  # The .tar.gz with the handlers.
     REPORT = "report"  # A file of ModelMetrics.
+
+    @property
+    def word(self) -> str:
+        """What a person calls it: "model", "code" or "report"."""
+        return "model" if self in (FileRole.ARCHIVE, FileRole.UNPACKED) else self.value
 
 
 class NamedFile(Record, frozen=True):
@@ -86,6 +92,7 @@ class ModelPackage(Resource, frozen=True, kw_only=True):
     fields: dict[str, Any]  # What Describe echoes, in AWS's spelling, with the updates since Create.
     decisions: tuple[Decision, ...] = ()  # Oldest first. A package without a group may have none.
     files: tuple[KeptFile, ...] = ()
+    origin: tuple[Source, ...] = ()  # Where its model data and code came from.
     metrics: dict[str, float] = {}  # The numbers in its reports.
     notices: tuple[str, ...] = ()
     created_by: Submitter

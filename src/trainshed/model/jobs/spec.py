@@ -114,6 +114,8 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     client: str = ""
     working_folder: str | None = None  # The caller's.
     notices: tuple[str, ...] = ()  # What the client could not honour.
+    # For each of a model's archives that the caller's SDK repacked, the address of the one before.
+    repacked: dict[str, str] = {}
 
 
 class JobSpec(Record, frozen=True, kw_only=True):

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.origin import jobs_behind
 from trainshed.model.inference.packages import REGISTRY_BUCKET
-from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.job import Job, name_of
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.folders import attempt_folder, unuploaded_folders
 from trainshed.store.objects.records import StoredObject
@@ -33,8 +34,17 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
     sweep = Sweep()
     age_s = retention_days * _DAY_S
     with_pool = service.pools.live()
+    registered = {
+        job.id: package.name
+        for package in service.registry.packages.table.all()
+        for job in jobs_behind(package.origin)
+    }
     for job_id in service.store.jobs.ids_finished_before(time.time() - age_s):
-        if job_id not in with_pool:
+        if job_id in registered:
+            sweep.kept.append(
+                f"job {name_of(job_id)}, from which the model package {registered[job_id]} comes"
+            )
+        elif job_id not in with_pool:
             with suppress(NotFound):  # Someone else removed it meanwhile.
                 await _collect_job(service, service.ledger.get(job_id), sweep, models=models, dry_run=dry_run)
             await asyncio.sleep(0)

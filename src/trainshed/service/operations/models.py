@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import replace
+
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
 from trainshed.model.errors import AlreadyExists, NotFound
@@ -38,6 +40,7 @@ class ModelApi(KindApi):
             now=time.time(),
             find_package=call.service.registry.package,
         )
+        model = replace(model, origin=await call.service.registry.origins.of_model(model))
         try:
             is_retry = store.catalog.is_retry(model.ref, call.token)
         except AlreadyExists:

@@ -29,22 +29,27 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.process.waiters import Waiters
 from trainshed.service.registry.copies import Copies
+from trainshed.service.registry.origins import Origins
 from trainshed.service.registry.reports import read_metrics
 from trainshed.service.results.ownership import require_control
+from trainshed.service.results.results import Results
 from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
 from trainshed.store.records.search import Query, search
 from trainshed.store.store import Store
 from trainshed.system.home import Home
 
+_MAX_LISTED = 1_000_000
+
 
 class Registry:
     """The groups and the packages. Each change is on the disk before it is acknowledged."""
 
-    def __init__(self, home: Home, store: Store, waiters: Waiters) -> None:
+    def __init__(self, home: Home, store: Store, waiters: Waiters, results: Results) -> None:
         self.groups = Resources(store, waiters, Kind.MODEL_PACKAGE_GROUP, ModelPackageGroup)
         self.packages = Resources(store, waiters, Kind.MODEL_PACKAGE, ModelPackage)
         self.copies = Copies(home, store.objects)
+        self.origins = Origins(store, results, self.packages, self.copies)
         self._store = store
         # Copying takes time, in which a client may send its request again, or another may change the package.
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -52,6 +57,17 @@ class Registry:
     def package(self, name_or_arn: str) -> ModelPackage:
         """Return a package. Raises NotFound."""
         return self.packages.get(name_in(name_or_arn, Kind.MODEL_PACKAGE))
+
+    def versions(self, group: str, approval: Approval | None = None) -> list[str]:
+        """Return the names of a group's packages, or of those with this approval, newest first."""
+        status = approval.value if approval else None
+        return self._names(
+            Query(kind=Kind.MODEL_PACKAGE, name_prefix=f"{group}/", status=status, descending=True)
+        )
+
+    def unversioned(self) -> list[str]:
+        """Return the names of the packages that have no group, newest first."""
+        return self._names(Query(kind=Kind.MODEL_PACKAGE, name_lacks="/", descending=True))
 
     async def changed_files(self, package: ModelPackage) -> list[KeptFile]:
         """Return those of the package's files whose originals are no longer what was registered."""
@@ -80,11 +96,13 @@ class Registry:
                 require_control(by, name, package.submitter, "change")
             with ExitStack() as folders:
                 kept, _ = await self._keep(_added_files(package, fields, by), folders)
+                origin = await self.origins.of_package(kept, update.repacked)
                 notices = (*package.notices, *stored_field_notices(fields), *update.notices)
                 self.packages.update(
                     name,
                     fields=fields,
                     files=(*package.files, *kept),
+                    origin=(*package.origin, *origin),
                     decisions=_decisions_after(package, update, by),
                     notices=tuple(dict.fromkeys(notices)),
                     modified_by=by.holder,
@@ -93,8 +111,7 @@ class Registry:
 
     async def delete_group(self, name: str) -> None:
         """Delete a group. Raises WrongState unless it is empty."""
-        versions = Query(kind=Kind.MODEL_PACKAGE, name_prefix=f"{name}/")
-        if search(self._store.database, versions, None, limit=1).refs:
+        if self.versions(name):
             raise WrongState(
                 f"The model package group {name} cannot be deleted, because it still contains model packages.",
                 "Delete them first.",
@@ -107,6 +124,7 @@ class Registry:
         with ExitStack() as folders:
             kept, missing = await self._keep(named_files(new.fields, owner=by.is_owners), folders)
             metrics = await read_metrics(self._store.objects, kept)
+            origin = await self.origins.of_package(kept, new.repacked)
             # From here on nothing waits, so no other request can take the name.
             name, group, version = self._next_name(new.request)
             now = time.time()
@@ -121,6 +139,7 @@ class Registry:
                 fields=new.fields,
                 decisions=(Decision(approval=approval, by=by.holder, at=now),) if approval else (),
                 files=tuple(kept),
+                origin=origin,
                 metrics=metrics,
                 notices=(*missing, *stored_field_notices(new.fields), *new.notices),
                 created_by=by.submitter,
@@ -133,6 +152,9 @@ class Registry:
                     self.groups.update(group, last_version=version)
                 self.packages.add(package, creation)
         return name
+
+    def _names(self, query: Query) -> list[str]:
+        return [ref.name for ref in search(self._store.database, query, None, _MAX_LISTED).refs]
 
     def _next_name(self, request: Document) -> tuple[str, str | None, int | None]:
         """Return the name, the group and the version that a new package would get now."""

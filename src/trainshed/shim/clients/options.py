@@ -11,7 +11,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .. import notices, settings
+from .. import notices, settings, state
 
 HEADER = "X-Trainshed-Options"
 MAX_HEADER_BYTES = 8000
@@ -33,6 +33,9 @@ def add_header(params: dict[str, Any], context: dict[str, Any], **_: Any) -> Non
         interpreter,
         settings.original_variables(os.environ),
         local_mode="trainshed_local_mode" in context,
+        repacked={
+            new: old for new, old in state.repacked.items() if json.dumps(new).encode() in params["body"]
+        },
     )
 
 
@@ -41,11 +44,12 @@ def header_value(
     interpreter: str | None,
     variables: Mapping[str, str],
     local_mode: bool = False,
+    repacked: Mapping[str, str] | None = None,
 ) -> str:
     """Return the options header as JSON, with as many of the allow-listed `variables` as fit.
 
     `interpreter` is the caller's Python, which a job on this machine may use. `local_mode` marks
-    a job of the SDKs' local mode.
+    a job of the SDKs' local mode. `repacked` is the part of `state.repacked` that the request names.
     """
     options = {**shim.options, "client": _calling_client()}
     with suppress(FileNotFoundError):  # The working folder may have been deleted.
@@ -53,6 +57,8 @@ def header_value(
             options["working_folder"] = os.getcwd()
     if local_mode:
         options["local_mode"] = True
+    if repacked:
+        options["repacked"] = repacked
     job_notices = [*options.get("notices", ()), *notices.collected()]
     if job_notices:
         options["notices"] = job_notices

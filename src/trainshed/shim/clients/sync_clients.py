@@ -102,6 +102,7 @@ def register_handlers(client: Any) -> None:
     for kind in KINDS:
         client.meta.events.register(f"before-call.sagemaker.{kind.create_operation}", options.add_header)
     client.meta.events.register("before-call.sagemaker.CreateModel", options.add_header)
+    client.meta.events.register("before-call.sagemaker.CreateModelPackage", options.add_header)
     client.meta.events.register("after-call.s3.HeadObject", _explain_refusal)
 
 

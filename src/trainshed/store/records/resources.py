@@ -51,6 +51,12 @@ class ResourceTable(Generic[ResourceT]):
         for row in self._database.execute("SELECT record FROM resources WHERE kind = ?", (self.kind.value,)):
             yield self._decode(row[0])
 
+    def mentioning(self, text: str, limit: int) -> list[ResourceT]:
+        """Return the newest records that have this text as one of their values."""
+        query = "SELECT record FROM resources WHERE kind = ? AND instr(record, ?) ORDER BY created_at DESC LIMIT ?"
+        rows = self._database.execute(query, (self.kind.value, msgspec.json.encode(text), limit))
+        return [self._decode(row[0]) for row in rows]
+
     def created_with(self, token: str, key_id: str) -> str | None:
         """Return the name of the resource that this key made by a Create request with this token, if any."""
         query = "SELECT name FROM resources WHERE kind = ? AND token = ? AND key_id = ?"

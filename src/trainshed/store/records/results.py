@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from trainshed.model.data.locations import Location, S3Location
+from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ResultFile
 from trainshed.store.database import Database
@@ -39,6 +39,36 @@ class ResultTable:
             folders[Role.CHECKPOINTS] = checkpoints
         rows = [(job.id, role.value, folder_uri(location)) for role, location in folders.items()]
         self._database.executemany("INSERT INTO job_folders VALUES (?, ?, ?)", rows)
+        outputs = [output.location for output in job.spec.outputs]
+        if isinstance(job.spec.output_path, LocalLocation):
+            outputs.append(job.spec.output_path)
+        self._database.executemany(
+            "INSERT OR IGNORE INTO output_folders VALUES (?, ?)",
+            [(job.id, folder_uri(each)) for each in outputs],
+        )
+
+    def writers_near(self, location: Location, *, before: float, limit: int) -> list[str]:
+        """Return the ids of the newest jobs, created before a time, that write above, to or below this address."""
+        uri = folder_uri(location)
+        above = list(_folders_above(uri))
+        overlaps = f"(uri IN ({', '.join('?' * len(above))}) OR (uri > ? AND uri < ?))"
+        values = [*above, uri, uri + "\U0010ffff"]
+        rows = self._database.execute(
+            f"SELECT id FROM jobs WHERE id IN (SELECT job_id FROM output_folders WHERE {overlaps}"
+            f" UNION SELECT job_id FROM job_folders WHERE role = 'results' AND {overlaps})"
+            " AND +created_at < ? ORDER BY +created_at DESC LIMIT ?",
+            [*values, *values, before, limit],
+        )
+        return [row[0] for row in rows]
+
+    def first_writer_of(self, etag: str, size: int) -> str | None:
+        """Return the id of the first job that wrote a model's archive with these bytes, if any did."""
+        row = self._database.execute(
+            "SELECT job_id FROM result_files WHERE name = 'model.tar.gz' AND etag = ? AND size = ?"
+            " ORDER BY modified_at LIMIT 1",
+            (etag, size),
+        ).fetchone()
+        return None if row is None else str(row[0])
 
     def folders_holding(self, uri: str) -> list[JobFolder]:
         """Return the jobs' folders that have this URI inside them, the newest job's first."""

@@ -110,7 +110,8 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
     filters: list[tuple[str, object]] = [
         ("kind = ?", query.kind.value if query.kind else None),
         ("instr(name, ?)", query.name_contains),
-        ("instr(name, ?) = 1", query.name_prefix),
+        ("name >= ?", query.name_prefix),
+        ("name < ? || char(0x10FFFF)", query.name_prefix),
         ("NOT instr(name, ?)", query.name_lacks),
         (f"{status} = ?", query.status),
         ("pool_status = ?", query.pool_status),

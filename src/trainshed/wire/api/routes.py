@@ -23,6 +23,7 @@ from trainshed.wire.api import (
     keys,
     log_rows,
     prometheus,
+    registry,
     results,
     service,
     tunings,
@@ -85,6 +86,11 @@ ROUTES = {
     "GET endpoints/NAME/details": ApiRoute(Access.READ, endpoints.details, browser=True),
     "GET endpoints/NAME/problems": ApiRoute(Access.READ, endpoints.problems, browser=True),
     "POST endpoints/NAME/send-text": ApiRoute(Access.WRITE, endpoints.send_text, browser=True),
+    "GET endpoints/NAME/origin": ApiRoute(Access.READ, registry.endpoint_origin, browser=True),
+    # The model registry.
+    "GET models": ApiRoute(Access.READ, registry.list_models, browser=True),
+    "GET models/NAME": ApiRoute(Access.READ, registry.describe, browser=True),
+    "POST models/NAME/approval": ApiRoute(Access.WRITE, registry.decide, browser=True),
     # Buckets.
     "GET objects": ApiRoute(Access.ANY_KEY, buckets.list_objects),
     "GET buckets": ApiRoute(Access.READ, buckets.list_buckets),

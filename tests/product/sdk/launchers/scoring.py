@@ -1,5 +1,8 @@
-"""What the launchers of transform jobs share: a model that doubles numbers."""
+"""What the launchers of transform jobs and of the registry share: a model that doubles numbers."""
 
+import json
+import os
+import subprocess
 import tarfile
 
 from checks import write
@@ -22,3 +25,8 @@ def model_archive():
         tar.add(write("factor", "2"), "factor")
         tar.add(write("score.py", SCRIPT), "code/score.py")
     return "model.tar.gz"
+
+
+def shown_package(name):
+    """Return what `trainshed models NAME --json` prints."""
+    return json.loads(subprocess.check_output([os.environ["CLI_UNDER_TEST"], "models", name, "--json"]))

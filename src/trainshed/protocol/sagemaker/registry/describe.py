@@ -38,6 +38,7 @@ def summarize_package(package: ModelPackage) -> Document:
     summary["CreationTime"] = aws_time(package.created_at)
     summary["ModelPackageStatus"] = "Completed"
     if package.group:
+        # A version has no ModelPackageName. SDK v3 would look it up by that, in place of its ARN.
         summary["ModelPackageGroupName"] = package.group
         summary["ModelPackageVersion"] = package.version
     else:
@@ -57,8 +58,6 @@ def describe_package(package: ModelPackage, changed: Iterable[KeptFile]) -> Docu
         "CertifyForMarketplace": False,
         **with_copies(package.fields, changed),
         **summarize_package(package),
-        # AWS leaves this out for a version, although its model requires it, as does SDK v3's.
-        "ModelPackageName": package.group or package.name,
         "ModelPackageStatusDetails": {"ValidationStatuses": [], "ImageScanStatuses": []},
         "CreatedBy": _user(package.created_by.name),
         "LastModifiedBy": _user(package.modified_by),
@@ -79,7 +78,7 @@ def deployed_containers(package: ModelPackage, sent: Document) -> list[Document]
         raise InvalidRequest(
             f'Invalid approval status "{aws_name(package.status)}": the model package {package.name}'
             " must be approved before a model is made from it.",
-            f"Run `trainshed models approve {package.name}`.",
+            f"Run `trainshed models {package.name} --approve`.",
         )
     for field in ("Image", "ModelDataUrl", "ModelDataSource", "AdditionalModelDataSources"):
         if field in sent:

@@ -1,10 +1,11 @@
 """Validates CreateModelPackage and UpdateModelPackage, and finds the files that a package's fields name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainshed.model.inference.packages import Approval, FileRole, NamedFile
 from trainshed.model.inference.servers import code_uri
+from trainshed.model.jobs.spec import Options
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.fields import (
@@ -61,9 +62,10 @@ class PackageRequest(NamedTuple):
     fields: Document  # The members that Describe echoes.
     approval: Approval | None
     notices: tuple[str, ...]  # Of members that trainshed does not know.
+    repacked: Mapping[str, str]  # As in `Options`.
 
 
-def parse_package_request(operation: str, body: bytes) -> PackageRequest:
+def parse_package_request(operation: str, body: bytes, options: Options) -> PackageRequest:
     """Return the validated request, or raise InvalidRequest."""
     checked = SAGEMAKER.parse(operation, body, _EXTENSIONS)
     request = checked.request
@@ -75,6 +77,7 @@ def parse_package_request(operation: str, body: bytes) -> PackageRequest:
         fields={name: value for name, value in request.items() if name not in _NOT_ECHOED},
         approval=APPROVALS.get(request.get("ModelApprovalStatus", "")),
         notices=tuple(unknown_notices(checked.unknown)),
+        repacked=options.repacked,
     )
 
 

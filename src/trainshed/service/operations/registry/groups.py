@@ -33,7 +33,8 @@ class RegistryApi(KindApi):
         return SageMakerError("ValidationException", f"The {self.word} does not exist. {error}")
 
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
-        return SageMakerError("ValidationException", str(error))  # The SDKs look for "already exists".
+        # The SDKs look for "already exists", and Airflow for exactly this start.
+        return SageMakerError("ValidationException", f"{self.kind.noun.title()} already exists: {error}")
 
 
 class GroupApi(RegistryApi):

@@ -8,13 +8,14 @@ from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.options import parse_options
 from trainshed.protocol.sagemaker.paging import Paging
 from trainshed.protocol.sagemaker.registry.describe import (
     describe_package,
     summarize_package,
     with_copies,
 )
-from trainshed.protocol.sagemaker.registry.requests import name_in, parse_package_request
+from trainshed.protocol.sagemaker.registry.requests import PackageRequest, name_in, parse_package_request
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
@@ -39,7 +40,7 @@ class PackageApi(RegistryApi):
         }
 
     async def create(self, call: OperationCall) -> Ref:
-        new = parse_package_request(call.operation, call.body)
+        new = _parse(call)
         if "InferenceSpecification" not in new.fields:
             new.fields.update(_fields_from_source(call.service, new.fields.get("SourceUri", "")))
         token = new.request.get("ClientToken") or call.token or str(uuid.uuid4())
@@ -102,11 +103,16 @@ class PackageApi(RegistryApi):
 
     async def _handle_update(self, call: OperationCall) -> Document:
         registry = call.service.registry
-        update = parse_package_request(call.operation, call.body)
+        update = _parse(call)
         with self.reporting_not_found():
             package = registry.package(update.request["ModelPackageArn"])
             await registry.update(package.name, update, by=call.key)
         return {"ModelPackageArn": package.ref.arn(package.region)}
+
+
+def _parse(call: OperationCall) -> PackageRequest:
+    options = parse_options(call.options_header, owner=call.key.is_owners)
+    return parse_package_request(call.operation, call.body, options)
 
 
 def _fields_from_source(service: Service, source_uri: str) -> Document:

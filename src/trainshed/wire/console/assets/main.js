@@ -8,12 +8,15 @@ import endpoint from "./pages/endpoint.js";
 import endpoints from "./pages/endpoints.js";
 import job from "./pages/job.js";
 import jobs from "./pages/jobs.js";
+import model from "./pages/model.js";
+import models from "./pages/models.js";
 import tuning from "./pages/tuning.js";
 import tunings from "./pages/tunings.js";
 import { command, empty, icon } from "./widgets.js";
 
 // By the path's first part: the page without a name, and the page with one.
 const PAGES = new Map([
+  ["models", [models, model]],
   ["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["endpoints", [endpoints, endpoint]], ["diagnose", [diagnose]],
 ]);
 const PROBE_MS = 3000;

@@ -6,6 +6,7 @@ import { h, patch } from "../dom.js";
 import { ago, bytes, clock, dateTime, latency, number, replicaCounts, words } from "../format.js";
 import { logRow } from "../log.js";
 import { card, command, created, diagnosisCard, jobHref, pairs, status, table, withCode } from "../widgets.js";
+import { originCards } from "./origin.js";
 
 const TAIL_ROWS = 12;
 const MINUTE_S = 60;
@@ -16,7 +17,8 @@ export default async function endpoint(route) {
   const [top, trouble, totals, below, side] = [h("div.page"), h("div.page"), h("div.values"), h("div.page"), h("aside.page")];
   const requests = figure(route, "Requests a minute");
   const latencies = figure(route, "Model latency");
-  let latest, explained;
+  const origins = h("div.page");
+  let latest, explained, tracedConfig;
 
   /** A diagnosis reads logs, so it is asked for only when there is a new failure. */
   async function explain({ name, status: state, config_name, problem, replicas, failed_requests }) {
@@ -36,13 +38,17 @@ export default async function endpoint(route) {
     drawTraffic(latest, requests, latencies);
     patch(below, failedRequests(latest), replicaTable(latest), tail?.rows.length > 0 && latestOutput(newest, tail));
     patch(side, facts(latest));
+    if (tracedConfig !== latest.config_name) {
+      patch(origins, originCards((await route.get(["endpoints", latest.name, "origin"])).models));
+      tracedConfig = latest.config_name;
+    }
     await explain(latest);
   });
   route.title = latest.name;
   const takesRequests = !latest.is_read_only && !latest.is_asynchronous;
   return h("div.page", top,
     h("div.columns",
-      h("div.page", totals, h("div.charts", requests.element, latencies.element), takesRequests && requestForm(route, latest), trouble, below),
+      h("div.page", totals, h("div.charts", requests.element, latencies.element), takesRequests && requestForm(route, latest), trouble, below, origins),
       side));
 }
 

@@ -1,0 +1,79 @@
+"""What trainshed's own API says of the registry and of a model's origin. The CLI and the console read it.
+
+It holds no variables and no secrets, since a browser shows it. Times are seconds since the epoch.
+"""
+
+from typing import Any, TypedDict
+
+
+class ShownSource(TypedDict):
+    """A `Source` of model/inference/origin.py, with what has become of it."""
+
+    role: str  # model, code or input.
+    name: str
+    uri: str
+    version: str
+    change: str | None  # "changed" or "deleted", if that is seen to have happened since it was read.
+    jobs: "list[ShownJob]"
+    repacked_from: "ShownSource | None"
+
+
+class ShownJob(TypedDict):
+    """A `SourceJob` of model/inference/origin.py."""
+
+    kind: str
+    name: str
+    reference: str | None  # What a person types for the job, or None once it is deleted.
+    parent: dict[str, str] | None  # The kind and the name of its tuning job or pipeline execution.
+    image: str
+    hyperparameters: dict[str, str]
+    submitted_by: str
+    ended_at: float
+    sources: list[ShownSource]
+
+
+class ModelOrigin(TypedDict):
+    """One item of `GET /_trainshed/endpoints/NAME/origin`."""
+
+    model: str
+    packages: list[str]
+    origin: list[ShownSource]
+
+
+class PackageSummary(TypedDict):
+    """A package in a list."""
+
+    name: str  # GROUP/VERSION, or the name of a package that has no group.
+    arn: str
+    group: str | None
+    version: int | None
+    approval: str | None  # pending_manual_approval, approved or rejected.
+    description: str
+    created_at: float
+    submitted_by: str
+    metrics: dict[str, float]
+
+
+class PackageDetails(PackageSummary):
+    """The answer of `GET /_trainshed/models/NAME` for a package."""
+
+    now: float
+    is_read_only: bool  # Whether the caller's key is.
+    decisions: list[dict[str, Any]]  # Each setting of its approval, oldest first.
+    images: list[str]
+    files: list[dict[str, Any]]
+    metadata: dict[str, str]
+    notices: list[str]
+    endpoints: list[str]  # Those that serve it.
+    origin: list[ShownSource]
+
+
+class GroupSummary(TypedDict):
+    """A group in the answer of `GET /_trainshed/models`."""
+
+    name: str
+    description: str
+    created_at: float
+    version_count: int
+    latest: PackageSummary | None
+    latest_approved: str | None  # The package's name.

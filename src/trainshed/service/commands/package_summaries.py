@@ -1,0 +1,169 @@
+"""Builds what the CLI and the console show of the registry, and of where a model came from."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
+from trainshed.model.endpoints.records import Endpoint
+from trainshed.model.inference.origin import Source, SourceJob
+from trainshed.model.inference.packages import Approval, ModelPackage, ModelPackageGroup
+from trainshed.protocol.package_summary import (
+    GroupSummary,
+    ModelOrigin,
+    PackageDetails,
+    PackageSummary,
+    ShownJob,
+    ShownSource,
+)
+from trainshed.protocol.sagemaker.fields import values_at
+from trainshed.service.core import Service
+from trainshed.store.keys import Key, KeyKind
+from trainshed.system.folder_state import read_folder_state
+
+_OBJECTS_CHECKED = 1000  # Of one source, for changes.
+
+
+def summarize_group(service: Service, group: ModelPackageGroup) -> GroupSummary:
+    """Return a group's row in the list."""
+    versions = service.registry.versions(group.name)
+    approved = service.registry.versions(group.name, Approval.APPROVED)
+    return {
+        "name": group.name,
+        "description": group.description,
+        "created_at": group.created_at,
+        "version_count": len(versions),
+        "latest": summarize(service.registry.packages.get(versions[0])) if versions else None,
+        "latest_approved": approved[0] if approved else None,
+    }
+
+
+def summarize(package: ModelPackage) -> PackageSummary:
+    """Return a package's row in a list."""
+    return {
+        "name": package.name,
+        "arn": package.ref.arn(package.region),
+        "group": package.group,
+        "version": package.version,
+        "approval": package.status.value if package.status else None,
+        "description": package.fields.get("ModelPackageDescription", ""),
+        "created_at": package.created_at,
+        "submitted_by": package.submitter.name,
+        "metrics": package.metrics,
+    }
+
+
+async def details(service: Service, package: ModelPackage, caller: Key) -> PackageDetails:
+    """Return the summary with all else that `models NAME` and the package's page say."""
+    changed = await service.registry.changed_files(package)
+    containers = package.fields.get("InferenceSpecification", {}).get("Containers", ())
+    return {
+        **summarize(package),
+        "now": time.time(),
+        "is_read_only": caller.kind is KeyKind.READ_ONLY,
+        "decisions": [
+            {"approval": each.approval.value, "description": each.description, "by": each.by, "at": each.at}
+            for each in package.decisions
+        ],
+        "images": [image for container in containers for image in values_at(container, "Image")],
+        "files": [
+            {
+                "role": file.original.role.word,
+                "uri": file.original.uri,
+                "copy": str(file.copy),
+                "size_bytes": file.size_bytes,
+                "has_changed": file in changed,
+            }
+            for file in package.files
+        ],
+        "metadata": {
+            **package.fields.get("MetadataProperties", {}),
+            **package.fields.get("CustomerMetadataProperties", {}),
+        },
+        "notices": list(package.notices),
+        "endpoints": [each.name for each in service.endpoints.all() if _serves(each, package)],
+        "origin": await show_sources(service, package.origin),
+    }
+
+
+async def endpoint_origin(service: Service, endpoint: Endpoint) -> list[ModelOrigin]:
+    """Return where each of an endpoint's models came from."""
+    return [
+        {
+            "model": model.name,
+            "packages": list(model.packages),
+            "origin": await show_sources(service, model.origin),
+        }
+        for model in endpoint.shown.models.values()
+    ]
+
+
+async def show_sources(service: Service, sources: Iterable[Source]) -> list[ShownSource]:
+    """Return stored trees, with what has become of their files and their jobs since."""
+    return [await _show_source(service, source) for source in sources]
+
+
+async def _show_source(service: Service, source: Source) -> ShownSource:
+    return {
+        "role": source.role,
+        "name": source.name,
+        "uri": source.uri,
+        "version": source.version,
+        "change": await _change(service, source),
+        "jobs": [await _show_job(service, job) for job in source.jobs],
+        "repacked_from": await _show_source(service, source.repacked_from) if source.repacked_from else None,
+    }
+
+
+async def _show_job(service: Service, job: SourceJob) -> ShownJob:
+    return {
+        "kind": job.ref.kind.value,
+        "name": job.ref.name,
+        "reference": service.jobs.reference(job.ref) if service.store.jobs.exists(job.id) else None,
+        "parent": {"kind": job.parent.kind.value, "name": job.parent.name} if job.parent else None,
+        "image": job.image,
+        "hyperparameters": job.hyperparameters,
+        "submitted_by": job.submitted_by,
+        "ended_at": job.ended_at,
+        "sources": await show_sources(service, job.sources),
+    }
+
+
+async def _change(service: Service, source: Source) -> str | None:
+    """Return "changed" or "deleted" if that is seen to have happened since the source was read."""
+    location = parse_location(source.uri)
+    if isinstance(location, LocalLocation):
+        return await asyncio.to_thread(_local_change, location.path, source)
+    return _object_change(service, location, source)
+
+
+def _object_change(service: Service, location: S3Location, source: Source) -> str | None:
+    objects = service.store.objects
+    if objects.links.get(location.bucket):
+        return None
+    exact = objects.find(location.bucket, location.key)
+    found = [exact] if exact else objects.scan(location.bucket, location.key, limit=_OBJECTS_CHECKED)
+    if not found:
+        return "deleted"
+    if exact and exact.etag == source.version:
+        return None  # The same code was uploaded again.
+    return "changed" if any(stored.modified_at > source.read_at for stored in found) else None
+
+
+def _local_change(path: str, source: Source) -> str | None:
+    try:
+        if os.path.isdir(path):
+            has_changed = bool(source.version) and read_folder_state(Path(path)).digest != source.version
+        else:
+            has_changed = os.stat(path).st_mtime > source.read_at
+    except OSError:
+        return "deleted"
+    return "changed" if has_changed else None
+
+
+def _serves(endpoint: Endpoint, package: ModelPackage) -> bool:
+    # A model that is older than the package was made from a deleted package of that name.
+    models = endpoint.shown.models.values()
+    return any(package.name in model.packages and model.created_at >= package.created_at for model in models)

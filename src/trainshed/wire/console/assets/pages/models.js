@@ -1,0 +1,64 @@
+// The model registry's lists: all groups, and the versions of one group.
+
+import { live } from "../api.js";
+import { h, patch } from "../dom.js";
+import { count, number } from "../format.js";
+import { command, created, empty, table } from "../widgets.js";
+import { modelHref } from "./origin.js";
+
+const METRIC_COLUMNS = 4;
+// Each approval's word, and the class that gives it its colour.
+const APPROVALS = { approved: ["Approved", "completed"], rejected: ["Rejected", "failed"], pending_manual_approval: ["Pending", "queued"] };
+
+export function approvalBadge(approval) {
+  if (!approval) return null;
+  const [word, tone] = APPROVALS[approval];
+  return h("span.status", { class: tone }, word);
+}
+
+export default async function models(route) {
+  route.title = "Models";
+  const lists = h("div.page");
+  await live(route.signal, async () => {
+    const { groups, packages, now } = await route.get(["models"]);
+    const head = [h("th", "Group"), h("th", "Latest"), h("th.wide", "Latest approved"), h("th.wide.number", "Versions"), h("th.wide", "Registered")];
+    patch(lists,
+      groups.length > 0 && h("section.card.flush", table("Groups", head, groups.map((group) => groupRow(group, now)))),
+      packages.length > 0 && h("section.card.flush", h("div.heading", h("h2", "Packages without a group")), packageTable(packages, now)),
+      groups.length + packages.length === 0 && h("section.card", empty("No registered models yet",
+        h("p", "Register a model in a launcher, or in a pipeline's step."), command('model.register(model_package_group_name="churn")'))));
+  });
+  return h("div.page", h("header.title", h("h1", "Models")), lists);
+}
+
+function groupRow({ name, description, latest, latest_approved, version_count }, now) {
+  const versionLink = (packageName) => h("a", { href: modelHref(packageName) }, `Version ${packageName.split("/")[1]}`);
+  return h("tr", { "data-key": name },
+    h("td.job", h("a.name", { href: modelHref(name) }, name), h("small", description)),
+    h("td", latest ? [versionLink(latest.name), " ", approvalBadge(latest.approval)] : "–"),
+    h("td.wide", latest_approved ? versionLink(latest_approved) : "–"),
+    h("td.wide.number", number(version_count)),
+    h("td.wide.muted", latest ? created(latest, now) : "–"));
+}
+
+/** The content of a group's page. */
+export const groupView = ({ name, description, versions, version_count, now }) => [
+  h("header.title", h("div", h("h1", name),
+    h("p.facts", h("span", count(version_count, "version")), description && h("span", description)))),
+  h("section.card.flush",
+    versions.length ? packageTable(versions, now) : empty("No versions yet"),
+    versions.length < version_count && h("footer", `These are the newest ${number(versions.length)}.`)),
+];
+
+/** A phone has room for only the first of the metrics. */
+function packageTable(packages, now) {
+  const metrics = [...new Set(packages.flatMap((each) => Object.keys(each.metrics)))].slice(0, METRIC_COLUMNS);
+  const metricCell = (tag, index, text) => h(`${tag}.number`, { class: index > 0 && "wide" }, text);
+  const head = [h("th", "Package"), h("th", "Status"), metrics.map((name, index) => metricCell("th", index, name)), h("th.wide", "By"), h("th.wide", "Registered")];
+  return table("Packages", head, packages.map((each) => h("tr", { "data-key": each.name },
+    h("td.job", h("a.name", { href: modelHref(each.name) }, each.version ? `Version ${each.version}` : each.name), h("small", each.description)),
+    h("td", approvalBadge(each.approval)),
+    metrics.map((name, index) => metricCell("td", index, number(each.metrics[name]))),
+    h("td.wide.muted", each.submitted_by),
+    h("td.wide.muted", created(each, now)))));
+}
