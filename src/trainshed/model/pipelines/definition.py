@@ -106,6 +106,7 @@ class Definition(NamedTuple):
     steps: dict[str, Step]  # Those in branches too.
     graph: Graph
     experiment_config: dict[str, Any]  # ExperimentName and TrialName, or nothing.
+    has_mlflow_config: bool
 
     def parameter_values(self, given: Mapping[str, object]) -> dict[str, ParameterValue]:
         """Return the value of every parameter, from those given and the defaults. Raises PipelineError."""
@@ -127,6 +128,7 @@ class _TopLevel(Record, frozen=True, rename="pascal"):
     steps: list[dict[str, Any]]
     parameters: tuple[Parameter, ...] = ()
     pipeline_experiment_config: dict[str, Any] = {}
+    mlflow_config: Any = None
 
 
 @contextmanager
@@ -164,7 +166,8 @@ def parse_definition(text: str) -> Definition:
         if branch:
             branches[step.name] = branch
     depends_on = {name: _dependencies(step, branches.get(name), steps) for name, step in steps.items()}
-    return Definition(parameters, steps, Graph(depends_on, branches), top.pipeline_experiment_config)
+    graph = Graph(depends_on, branches)
+    return Definition(parameters, steps, graph, top.pipeline_experiment_config, bool(top.mlflow_config))
 
 
 def with_arguments(text: str, arguments: Mapping[str, dict[str, Any]]) -> str:
@@ -208,12 +211,23 @@ def _decode(text: str) -> Any:
 
 def _read(document: object, shape: type[T]) -> T:
     """Return a part of the definition as a record. A null counts as a field that is left out."""
-    if isinstance(document, dict):
-        document = {field: value for field, value in document.items() if value is not None}
     try:
-        return msgspec.convert(document, shape, strict=False)
+        return msgspec.convert(_without_nulls(document), shape, strict=False)
     except msgspec.ValidationError as error:
         raise PipelineError(f"The definition is malformed: {error}.") from None
+
+
+def _without_nulls(value: object) -> object:
+    """Return a copy with no field that is null. Steps are read one by one, and their Arguments stay as they are."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if isinstance(value, dict):
+        present = {field: item for field, item in value.items() if item is not None}
+        return {
+            field: item if field in ("Steps", "Arguments") else _without_nulls(item)
+            for field, item in present.items()
+        }
+    return value
 
 
 def _step_documents(

@@ -26,28 +26,28 @@ _LOCAL_INSTANCE_TYPES = ("local", "local_cpu", "local_gpu")
 # The execution's role stands in for these.
 ROLE_FIELDS = ("RoleArn", "ExecutionRoleArn")
 
-# It is given an expression and the shape of its place, and raises PipelineError if the two cannot fit.
-ExpressionCheck = Callable[[Any, Shape], None]
+# It is given an expression and the shape of its place. It returns what is to stand there, or raises PipelineError.
+ExpressionHandler = Callable[[Any, Shape], Any]
 
 
 def fit_arguments(
-    api: StepApi, arguments: Document, check_expression: ExpressionCheck | None = None
+    api: StepApi, arguments: Document, on_expression: ExpressionHandler | None = None
 ) -> Document:
     """Return the Arguments with each value in the type that the request needs. Raises PipelineError.
 
-    Expressions are left as they are. So is the name, which is only the start of the real one.
+    Each expression goes to `on_expression`. The name is left out, since it is only the start of the real one.
     """
     shape = SAGEMAKER.shapes[f"@{api.create}"]
     unnamed = {field: value for field, value in arguments.items() if field != api.name_field}
-    fitter = _Fitter(check_expression)
+    fitter = _Fitter(on_expression)
     return fitter.structure(shape, unnamed, "", supplied=(api.name_field, *ROLE_FIELDS))
 
 
 class _Fitter:
     """One pass over a step's Arguments."""
 
-    def __init__(self, check_expression: ExpressionCheck | None) -> None:
-        self._check_expression = check_expression
+    def __init__(self, on_expression: ExpressionHandler | None) -> None:
+        self._on_expression = on_expression
 
     def structure(
         self, shape: Shape, given: Document, prefix: str, supplied: tuple[str, ...] = ()
@@ -72,9 +72,8 @@ class _Fitter:
         return fitted
 
     def _value(self, shape: Shape, value: Any, path: str) -> Any:
-        if self._check_expression and function_of(value):
-            _at(path, self._check_expression, value, shape)
-            return value
+        if self._on_expression and function_of(value):
+            return _at(path, self._on_expression, value, shape)
         if shape.type in VALUE_TYPES:
             return _at(path, _fit_plain_value, value, shape)
         if shape.member:

@@ -57,6 +57,8 @@ def describe_execution(pipeline: Pipeline, execution: Execution) -> Document:
         "LastModifiedTime": aws_time(execution.modified_at),
         "ParallelismConfiguration": _parallelism(execution.max_parallel),
     }
+    if execution.notices:
+        description["Trainshed"] = {"notices": execution.notices}
     if execution.experiment:
         names = {"ExperimentName": execution.experiment, "TrialName": execution.trial}
         description["PipelineExperimentConfig"] = names

@@ -1,7 +1,7 @@
 """Finds the mistakes in a definition that can be seen before anything runs.
 
-Creating or updating a pipeline calls `validate_definition`, and starting one calls `validate_parameter_use`. They
-refuse only what could never work: anything that depends on a value not yet known is left to the step.
+Creating or updating a pipeline calls `validate_definition`. It refuses only what could never work: anything that
+depends on a value not yet known is left to start_check.py, or to the step.
 """
 
 from contextlib import suppress
@@ -19,7 +19,7 @@ from trainshed.model.pipelines.expressions import (
     function_of,
     parse_get,
 )
-from trainshed.model.pipelines.records import ParameterValue, StepType
+from trainshed.model.pipelines.records import StepType
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, unknown_name
 from trainshed.protocol.sagemaker.pipelines.arguments import VALUE_TYPES, fit_arguments
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
@@ -62,24 +62,6 @@ def validate_definition(text: str) -> Definition:
         with blaming(f"Step {step.name!r}"):
             checker.check_step(step)
     return definition
-
-
-def validate_parameter_use(
-    definition: Definition, values: dict[str, ParameterValue], steps_to_run: set[str]
-) -> None:
-    """Raise PipelineError if a parameter's value is not allowed where a step uses it.
-
-    A step in or after a branch is not checked, since the branch may be there to keep it from such a value.
-    """
-    if not values:
-        return
-    graph = definition.graph
-    certain = steps_to_run - graph.with_descendants(graph.branches)
-    for step in definition.steps.values():
-        if step.name in certain and step.type in STEP_APIS:
-            with blaming(f"Step {step.name!r}"):
-                arguments = _with_parameters(step.arguments, values)
-                fit_arguments(STEP_APIS[step.type], arguments, lambda expression, shape: None)
 
 
 class _Checker:
@@ -131,11 +113,11 @@ class _Checker:
             raise unknown_name("variable", name, _VARIABLES[root])
         return "string"
 
-    def _check_fit(self, expression: dict[str, Any], place: Shape) -> None:
-        """Raise if no value of the expression's type could stand in this place."""
+    def _check_fit(self, expression: dict[str, Any], place: Shape) -> dict[str, Any]:
+        """Return the expression. Raises if no value of its type could stand in this place."""
         given = self.type_of(expression)
         if given is None:
-            return
+            return expression
         if given in _COLLECTIONS or place.type in _COLLECTIONS:
             are_both_objects = {given, place.type} <= {"structure", "map"}
             fits = given == place.type or are_both_objects
@@ -149,6 +131,7 @@ class _Checker:
         if parameter and parameter.default_value and place.type in VALUE_TYPES:
             with blaming(f"The type {place.type} is needed, and {name} has the type {given}"):
                 convert(parameter.default_value, VALUE_TYPES[place.type])
+        return expression
 
     def _stand_in(self, expression: dict[str, Any]) -> object:
         """Return a value that compares as the expression's result will, or None if that is not known."""
@@ -219,15 +202,3 @@ def _require_output(step: Step, name: str) -> None:
         names = [output["OutputName"] for output in config.get("Outputs") or []]
         if all(isinstance(each, str) for each in names) and name not in names:
             raise unknown_name("output", name, names)
-
-
-def _with_parameters(value: Any, values: dict[str, ParameterValue]) -> Any:
-    """Return the value with each Get of a parameter replaced. Other expressions stay."""
-    if function_of(value):
-        root, _, name = value.get(GET, "").partition(".")
-        return values[name] if root == "Parameters" else value
-    if isinstance(value, dict):
-        return {key: _with_parameters(item, values) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_parameters(item, values) for item in value]
-    return value

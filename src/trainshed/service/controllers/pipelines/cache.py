@@ -7,6 +7,7 @@ A later step with the same key gets the result if that has not expired and its o
 
 import os
 import time
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -115,9 +116,14 @@ class StepCache:
         options = parse_options(self._context.options_header, owner=self._context.key.is_owners)
         settings["Options"] = {name: getattr(options, name) for name in _OPTIONS}
         self._parts.config.reload_if_valid()
-        mappings = self._parts.config.current.images
+        config = self._parts.config.current
+        settings["PassedVariables"] = {
+            name: value
+            for name, value in (options.caller_variables or {}).items()
+            if any(fnmatchcase(name, pattern) for pattern in config.pass_environment)
+        }
         images = [image for field in _IMAGE_FIELDS for image in values_at(settings, field)]
-        settings["ImageMapping"] = [find_mapping(mappings, image) for image in images]
+        settings["ImageMapping"] = [find_mapping(config.images, image) for image in images]
         return cache_keys.settings_of(settings)
 
     async def _inputs(self, run: StepRun) -> dict[str, Fingerprint]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from trainshed.model.account import OWNER_KEY_ID
@@ -87,9 +88,13 @@ class ExecutionContext:
         content = await read_file(objects, uri, MAX_JSON_FILE_BYTES, may_be_local=self.key.is_owners)
         try:
             # Unlike msgspec, this takes the NaN and the byte order mark that programs write.
-            return json.loads(content)
+            document = json.loads(content)
+            msgspec.json.encode(
+                document
+            )  # To refuse what could not be stored, such as half of a UTF-16 pair.
         except (ValueError, RecursionError) as error:
             raise PipelineError(f"{uri} is not valid JSON: {error}.") from None
+        return document
 
     async def call(self, operation: str, request: Document, run: StepRun | None = None) -> Document:
         """Call one of SageMaker's operations as the submitter. With a `run`, calling again has no further effect."""

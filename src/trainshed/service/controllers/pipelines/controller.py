@@ -30,7 +30,7 @@ class ExecutionController:
     async def run(self) -> None:
         try:
             self._resume()
-            self._start_ready_steps()
+            await self._start_ready_steps()
             while self._running:
                 if not self._ended:
                     await self._context.next_change([self._step_ended])
@@ -38,13 +38,12 @@ class ExecutionController:
                     step = self._ended.popleft()
                     self._running.pop(step).result()
                     self._queue_steps(after=step)
-                self._start_ready_steps()
+                await self._start_ready_steps()
         finally:
             for task in self._running.values():
                 task.cancel()
             await asyncio.gather(*self._running.values(), return_exceptions=True)
         await self._context.parts.reserve.retry_write(self._record_outcome)
-        await self._context.parts.store.database.durable()
 
     def _resume(self) -> None:
         """Take up the steps that were under way, and queue those that are ready."""
@@ -64,13 +63,16 @@ class ExecutionController:
         self._taken.update(steps)
         self._ready.extend(steps)
 
-    def _start_ready_steps(self) -> None:
+    async def _start_ready_steps(self) -> None:
+        while self._ready and self._has_room():
+            self._launch(self._ready.popleft())
+            await asyncio.sleep(0)  # Or thousands of parallel steps would start while no request is answered.
+
+    def _has_room(self) -> bool:
         execution = self._context.executions.get(self._context.name)
         if execution.status is ExecutionStatus.STOPPING:
-            return
-        limit = execution.max_parallel
-        while self._ready and (limit is None or len(self._running) < limit):
-            self._launch(self._ready.popleft())
+            return False
+        return execution.max_parallel is None or len(self._running) < execution.max_parallel
 
     def _launch(self, step: str) -> None:
         runner = StepRunner(self._context, self._context.definition.steps[step])

@@ -132,6 +132,7 @@ class Executions(Resources[Execution]):
             max_parallel=first.max_parallel,
             options_header=options_header,
             source=name,
+            selected=first.selected,
             changed_steps=tuple(arguments or ()),
             definition=definition,
         )

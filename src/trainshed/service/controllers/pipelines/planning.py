@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from trainshed.model.pipelines.definition import Definition, blaming, parse_definition
 from trainshed.model.pipelines.expressions import evaluate
 from trainshed.model.pipelines.graph import plan_selection
-from trainshed.model.pipelines.records import Execution, StepRun, StepStatus
+from trainshed.model.pipelines.records import Execution, StepRun, StepStatus, StepType
 from trainshed.model.pipelines.values import PipelineError, as_text, shown, unknown_name
 from trainshed.model.pipelines.variables import scope_of
 from trainshed.model.resources import EXECUTION_SEPARATOR
 from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.pipelines.start_check import check_steps
 from trainshed.protocol.sagemaker.pipelines.step_apis import random_text
-from trainshed.protocol.sagemaker.pipelines.validation import validate_parameter_use
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import broken_constraints
 from trainshed.service.controllers.pipelines.start_request import StartRequest
@@ -45,7 +45,6 @@ def plan_execution(
     definition = parse_definition(definition_text)
     parameters = definition.parameter_values(asked.parameters)
     to_run, to_copy = _divide_steps(definition, asked, earlier)
-    validate_parameter_use(definition, parameters, set(to_run))
 
     now = time.time()
     pipeline = asked.pipeline
@@ -63,7 +62,10 @@ def plan_execution(
         max_parallel=asked.max_parallel or pipeline.max_parallel,
         selected=None if asked.selected is None else tuple(to_run),
         source=asked.source,
+        notices=_notices(definition),
     )
+    execution = _with_experiment(execution, definition)
+    check_steps(definition, execution, set(to_run), asked.options_header)
     copies = [
         replace(
             earlier[step],
@@ -78,7 +80,7 @@ def plan_execution(
         )
         for number, step in enumerate(to_copy, start=1)
     ]
-    return _with_experiment(execution, definition), copies
+    return execution, copies
 
 
 def _divide_steps(
@@ -92,14 +94,27 @@ def _divide_steps(
         if run.status is StepStatus.SUCCEEDED and name in definition.steps
         if run.type is definition.steps[name].type
     }
-    if asked.selected is not None:
+    if asked.changed_steps is None and asked.selected is not None:
         for name in asked.selected:
             if name not in definition.steps:
                 raise unknown_name("step", name, definition.steps)
         return plan_selection(graph, asked.selected, successes)
     not_succeeded = [name for name in graph.order if name not in successes]
-    to_run = graph.with_descendants([*asked.changed_steps, *not_succeeded])
-    return list(to_run), [name for name in graph.order if name not in to_run]
+    outdated = graph.with_descendants([*(asked.changed_steps or ()), *not_succeeded])
+    # The rerun of a selective execution leaves out what that left out.
+    in_scope = graph.with_ancestors(asked.selected or graph.order)
+    to_run = [name for name in graph.order if name in outdated and name in in_scope]
+    return to_run, [name for name in graph.order if name not in outdated]
+
+
+def _notices(definition: Definition) -> tuple[str, ...]:
+    """Return a sentence for each thing in the definition that cannot be honoured."""
+    notices = []
+    if definition.has_mlflow_config:
+        notices.append("trainshed does not serve MLflow, so the definition's MlflowConfig has no effect.")
+    if any(step.type is StepType.CALLBACK for step in definition.steps.values()):
+        notices.append("Nothing is sent to SQS. A Callback step's token is in the step's metadata.")
+    return tuple(notices)
 
 
 def _with_experiment(execution: Execution, definition: Definition) -> Execution:

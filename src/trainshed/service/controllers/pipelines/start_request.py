@@ -19,7 +19,7 @@ class StartRequest(Record, frozen=True, kw_only=True):
     max_parallel: int | None = None
     options_header: str | None = None
     source: str | None = None  # The name of the ended execution whose results are taken over.
-    # With `source`, one of these two says which steps run.
-    selected: tuple[str, ...] | None = None  # For a selective execution: only these.
-    changed_steps: tuple[str, ...] = ()  # For a rerun: these, all after them, and all that did not succeed.
+    selected: tuple[str, ...] | None = None  # The steps of a selective execution.
+    # Only a rerun has this. It runs these steps, all after them, and all that did not succeed in `source`.
+    changed_steps: tuple[str, ...] | None = None
     definition: str | None = None  # A rerun's own, in place of the version's.

@@ -108,6 +108,8 @@ class StepRunner:
             return self._failed(run, f"ClientError: {error}", None)
         except Exception as error:
             _log.exception("The step %s of %s failed.", run.step, context.name)
+            if run.job_id:
+                context.parts.jobs.halt(run.job_id, "Its pipeline step failed.")
             return self._failed(run, f"The service failed: {error!r}.", SERVICE_FAULT)
 
     async def _prepare(self, run: StepRun) -> StepRun:

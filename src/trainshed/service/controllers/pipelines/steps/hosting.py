@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from trainshed.model.endpoints.records import Deployment, Endpoint
+from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus
 from trainshed.model.pipelines.records import StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import SageMakerError
@@ -81,7 +81,7 @@ class EndpointWork(OperationWork):
                 raise StepStopped  # A deployment cannot be called off, so the endpoint goes on.
             await self.context.next_change([run.target])
         is_live = endpoint.live is not None and endpoint.live.config_name == run.request["EndpointConfigName"]
-        if not is_live or _was_started_by(endpoint.rejected, run):
+        if endpoint.state is EndpointStatus.FAILED or not is_live or _was_started_by(endpoint.rejected, run):
             raise StepFailed(
                 endpoint.failure_reason or "Another request gave the endpoint a different config."
             )
