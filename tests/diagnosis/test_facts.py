@@ -80,7 +80,7 @@ def test_a_silent_exit_quotes_the_last_output_under_its_own_number():
 def test_our_own_closing_words_are_not_read_as_the_jobs():
     log = raised("ValueError: x")
     closed = log + "".join(f"[trainshed] {line}\n" for line in render(explain(log)).split("\n"))
-    assert diagnose(closed) == diagnose(log)
+    assert diagnose(closed) == diagnose(log, facts=Facts(platform="trainshed"))
 
 
 def test_the_headline_gives_the_exception_and_the_users_frame():

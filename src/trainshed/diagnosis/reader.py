@@ -1,26 +1,32 @@
 """Says why a job failed: normalise the text, find the clues, rank them, and only then classify."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from trainshed.diagnosis import explanation
 from trainshed.diagnosis.evidence import outcome
-from trainshed.diagnosis.evidence.clues import Clue, LogScan, scan_log
-from trainshed.diagnosis.evidence.ranking import Blame, find_blame, raised_in_launcher
-from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.certainty import doubt_about
+from trainshed.diagnosis.evidence.chains import Blame
+from trainshed.diagnosis.evidence.clues import LogScan, scan_log
+from trainshed.diagnosis.evidence.platforms import platform_of
+from trainshed.diagnosis.evidence.ranking import find_blame
 from trainshed.diagnosis.rules import advice
 from trainshed.diagnosis.rules.loading import Rule
-from trainshed.diagnosis.rules.matching import Hit, Matcher
+from trainshed.diagnosis.rules.matching import Matcher
 from trainshed.diagnosis.text.decoding import utf8_blocks
 from trainshed.diagnosis.text.excerpts import take_excerpts
 from trainshed.diagnosis.text.exports import read_saved_log
 from trainshed.diagnosis.text.lines import OWN_PREFIX, read_lines
-from trainshed.model.diagnosis import Diagnosis, Facts, Frame
+from trainshed.diagnosis.text.panels import with_printed_reasons_joined, with_reasons_unboxed
+from trainshed.model.diagnosis import Diagnosis, Facts
 
-_MAX_FIELD_LENGTH = 200
 # Below this share of the machine's memory, a SIGKILL is not put down to memory.
 _MEMORY_SHARE_OF_AN_OOM = 0.5
+_HIDDEN_FAILURE = (
+    "Success is reported straight after this error, so a script or an except block hid the exit code."
+)
 
 
 def diagnose(
@@ -44,17 +50,20 @@ def diagnose(
             utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
         )
     # A log that was saved from trainshed may end with our own verdict, which shows that the job failed.
-    closed_as_failed = facts.failed is None and f"{OWN_PREFIX}Cause" in excerpts[-1].text
+    closed_as_failed = facts.failed is None and any(
+        f"{OWN_PREFIX}{heading}" in excerpts[-1].text for heading in ("Cause", "Likely cause")
+    )
     if facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed:
         facts = replace(facts, failed=facts.failed is not False)
-    scan = scan_log(read_lines(excerpts), matcher)
-    diagnosis = _judge(scan, facts, matcher)
-    diagnosis = replace(diagnosis, sure=diagnosis.verdict == "cause" and "probably" not in diagnosis.summary)
+    excerpts = [each._replace(text=with_printed_reasons_joined(each.text)) for each in excerpts]
+    scan = scan_log(with_reasons_unboxed(read_lines(excerpts)), matcher)
+    facts = replace(facts, platform=platform_of(excerpts, facts))
+    diagnosis = replace(_judge(scan, facts, matcher), platform=facts.platform)
     if diagnosis.verdict != "no_failure":
-        diagnosis = advice.tailor(_with_crash_site(diagnosis, scan), scan.lines, facts)
+        diagnosis = advice.tailor(explanation.with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
-        diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}")
+        diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}".strip())
     return _with_damage(diagnosis, damage) if damage else diagnosis
 
 
@@ -68,23 +77,37 @@ def _with_damage(diagnosis: Diagnosis, damage: str) -> Diagnosis:
 
 def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
     if facts.failed is False:
-        return Diagnosis("no_failure", "none", "The job did not fail.", (), "Nothing to fix.")
+        return Diagnosis("no_failure", "none", "The job did not fail.", sure=True)
+    aftermath = Aftermath(scan, failed=bool(facts.failed))
     if not facts.failed and (succeeded := outcome.success(scan)):
+        if hidden := outcome.last_words_of_a_success(scan, aftermath):
+            return explanation.of_blame(Blame(hidden, [], [hidden]), _HIDDEN_FAILURE, scan, facts)
         return outcome.lost_progress(scan) or succeeded
-    blame = find_blame(scan, failed=bool(facts.failed))
+    blame = find_blame(scan, aftermath)
     if from_facts := _from_facts(blame, scan, facts, matcher):
         return from_facts
-    if blame:
-        return _from_blame(blame, scan, facts)
+    if blame is None:
+        diagnosis = _without_blame(scan, aftermath, facts)
+    elif aftermath.later_run_worked(blame.clue):
+        diagnosis = outcome.without_failure(scan, aftermath)
+        note = f"An earlier run in this log ended at line {blame.clue.evidence[0].line}."
+        diagnosis = replace(diagnosis, summary=f"{diagnosis.summary} {note}", sure=False)
+    else:
+        return explanation.of_blame(blame, doubt_about(blame, aftermath), scan, facts)
+    wording = explanation.wording_for(scan, facts)
+    return replace(diagnosis, fix=wording.fill(diagnosis.fix), missing=wording.fill(diagnosis.missing))
+
+
+def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnosis:
+    """Return the verdict for a log in which no clue ended the job."""
     if not facts.failed and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
         return ended
     wrapped = any(clue.role == "wrapper" and not clue.calm for clue in scan.clues)
     if facts.failed or scan.endings or scan.unfinished or wrapped:
         return outcome.absent(scan, facts)
-    fetch = outcome.whole_log_advice(scan, facts)
     if not scan.lines:
-        return Diagnosis("cause_absent", "unknown", "The log is empty.", (), fetch)
-    return Diagnosis("no_failure", "none", "This text shows no failure, nor the job's end.", (), fetch)
+        return Diagnosis("cause_absent", "unknown", "The log is empty.", (), "{whole_log}")
+    return outcome.without_failure(scan, aftermath)
 
 
 def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
@@ -107,13 +130,15 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
         return Diagnosis(
             "cause_absent", "unknown", f"The job was ended by {name}, and its log shows no error.", (), fix
         )
-    if facts.oom_killed:
-        summary = "The kernel killed the job because memory ran out."
-    else:
-        summary = _filled(hit.rule.summary, hit)
-    evidence = tuple(blame.clue.evidence) if blame and blame.clue.kind == hit.rule.kind else ()
+    wording = explanation.wording_for(scan, facts)
+    rule = hit.rule
+    summary = "The kernel killed the job because memory ran out." if facts.oom_killed else rule.summary
+    missing = "" if facts.oom_killed else wording.fill(rule.missing)
+    evidence = tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else ()
+    fix = wording.fill(rule.fix)
+    frame = explanation.crash_frame(scan)
     return Diagnosis(
-        "cause", hit.rule.kind, summary, evidence, hit.rule.fix, hit.rule.retry_helps, _crash_frame(scan)
+        "cause", rule.kind, summary, evidence, fix, rule.retry_helps, frame, sure=not missing, missing=missing
     )
 
 
@@ -121,88 +146,3 @@ def _had_memory_left(facts: Facts) -> bool:
     if facts.oom_killed or not facts.peak_memory_bytes or not facts.memory_total_bytes:
         return False
     return facts.peak_memory_bytes < facts.memory_total_bytes * _MEMORY_SHARE_OF_AN_OOM
-
-
-def _from_blame(blame: Blame, scan: LogScan, facts: Facts) -> Diagnosis:
-    clue = blame.clue
-    in_order = sorted((clue, *blame.related), key=lambda each: each.at)
-    quotes = {evidence.text: evidence for each in in_order for evidence in each.evidence}
-    evidence = tuple(quotes.values())
-    frame = _frame_to_show(blame, scan)
-    if clue.hit is None:
-        fix = f"Start at {frame.file}, line {frame.line}." if frame else "Correct what the message describes."
-        return Diagnosis("cause", clue.kind, _raised(clue), evidence, fix, False, frame, clue.exception)
-    rule = clue.hit.rule
-    summary = _filled(rule.summary, clue.hit)
-    fix = _filled(rule.fix, clue.hit)
-    if rule.kind == "unknown":
-        fix = f"{fix} {outcome.whole_log_advice(scan, facts)}".strip()
-        return Diagnosis("cause_absent", "unknown", summary, evidence, fix, rule.retry_helps, rule=rule.name)
-    if rule.kind == "local_env":
-        finished = outcome.training_finished(scan)
-        summary += " Training itself finished." if finished else " The log does not show training finishing."
-    causes = [clue, *(each for each in blame.related if each.role == "cause")]
-    exception = next((each.exception for each in causes if each.exception), None)
-    return Diagnosis(
-        "cause", rule.kind, summary, evidence, fix, rule.retry_helps, frame, exception, rule.name
-    )
-
-
-def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
-    """Return the frame of the user's code that is nearest to the blamed clue."""
-    clue = blame.clue
-    nearest_first = [clue, *blame.chain]
-    if clue.frames:
-        # An exception may hold another's traceback in its message. The user's frame is then in the outer one.
-        wrappers = [each for each in scan.clues if each.role == "wrapper" and each.speaker == clue.speaker]
-        nearest_first += [each for each in wrappers if each.frames and each.at < clue.at][-1:]
-    elif clue.kind != "model_code":
-        nearest_first += [each for each in scan.clues if each.kind == clue.kind and each.at > clue.at]
-    for each in nearest_first:
-        frame = users_frame(each.frames)
-        if frame and (each is clue or not raised_in_launcher(each)):
-            return frame
-    if not clue.frames and clue.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
-        return _crash_frame(scan)
-    return None
-
-
-def _raised(clue: Clue) -> str:
-    text = clue.exception or ""
-    return f"The script raised {text if len(text) <= _MAX_FIELD_LENGTH else text[:_MAX_FIELD_LENGTH] + '...'}"
-
-
-def _crash_stack(scan: LogScan) -> Sequence[Frame]:
-    """Return the stack that faulthandler dumped for the crashed thread, with the most recent call first."""
-    dumps = [
-        (header, dump.frames)
-        for dump in scan.dumps
-        if dump.start and "most recent call first" in (header := scan.lines[dump.start - 1].text)
-    ]
-    # Every thread is dumped, and the one that crashed need not be the first.
-    crashed = [frames for header, frames in dumps if "Current thread" in header]
-    if crashed:
-        return crashed[-1]
-    return dumps[0][1] if dumps else ()
-
-
-def _crash_frame(scan: LogScan) -> Frame | None:
-    return users_frame(_crash_stack(scan)[::-1])
-
-
-def _with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
-    """Replace the advice on how to get a stack with the crash's place, if the log has the stack."""
-    if "PYTHONFAULTHANDLER" not in diagnosis.fix or not (stack := _crash_stack(scan)):
-        return diagnosis
-    site = f"{stack[0].function or 'a call'} ({stack[0].file}, line {stack[0].line})"
-    fix = (
-        f"It crashed in {site}. Check what that call is given, or try another version of the library it uses."
-    )
-    return replace(diagnosis, fix=fix)
-
-
-def _filled(template: str, hit: Hit) -> str:
-    """Return `template` with each {name} replaced by the text of that group of the rule's pattern."""
-    return re.sub(
-        r"\{(\w+)\}", lambda field: hit.groups.get(field[1], field[0])[:_MAX_FIELD_LENGTH], template
-    )

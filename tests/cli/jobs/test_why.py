@@ -7,6 +7,10 @@ import sys
 import pytest
 
 LOG = b'Traceback (most recent call last):\n  File "fit.py", line 7, in <module>\n    go()\nKeyError: 3\n'
+FIX = (
+    "Add 3 to the dictionary, configuration or table that fit.py, line 7 (`go()`) reads, or use a key that it has."
+    " Print its keys there to see which."
+)
 RULE = "[[rule]]\nname = 'mine'\nmatch = 'KeyError: 3'\nsummary = '{}'\n"
 
 
@@ -33,7 +37,7 @@ def test_a_file_is_explained_without_a_service(why, tmp_path):
         "Cause (model_code): The script raised KeyError: 3\n"
         "  log line 4: KeyError: 3\n"
         "Your code: fit.py, line 7, in <module>: go()\n"
-        "Fix: Start at fit.py, line 7.\n"
+        f"Fix: {FIX}\n"
         "Retry: will not help until something changes.\n",
     )
     assert not (tmp_path / "home").exists()
@@ -60,7 +64,7 @@ def test_json_from_a_compressed_pipe(why):
         "kind": "model_code",
         "summary": "The script raised KeyError: 3",
         "evidence": [{"line": 4, "text": "KeyError: 3"}],
-        "fix": "Start at fit.py, line 7.",
+        "fix": FIX,
         "retry_helps": False,
     }
 

@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pytest
@@ -7,10 +8,25 @@ import pytest
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.rules import matching
 from trainshed.diagnosis.rules.loading import BadRules, packaged_rules, parse_rules, serving_rules
-from trainshed.model.diagnosis import Facts
+from trainshed.model.diagnosis import Facts, Platform
 from trainshed.model.resources import Kind
 
 EXAMPLES = msgspec.toml.decode(Path(__file__).with_name("rule_examples.toml").read_bytes())
+SAGEMAKERS_WORDS = re.compile(r"source_dir|\bchannel\b|hyperparameter|instance type|volume_size|aws logs")
+# Only a SageMaker job prints what these rules look for.
+ABOUT_SAGEMAKER = {
+    "no-capacity",
+    "waiting-for-capacity",
+    "quota",
+    "invalid-field",
+    "nested-module",
+    "aws-only-module",
+    "bad-hyperparameter",
+    "no-such-channel",
+    "missing-input",
+    "empty-channel",
+    "algorithm-refusal",
+}
 OWN_RULE = """
 [[rule]]
 name = "licence"
@@ -39,16 +55,23 @@ def test_rules_and_examples_have_the_same_names():
 def test_rule(rule):
     log = log_of(EXAMPLES[rule.name])
     for pattern in rule.patterns:
-        assert set(re.findall(r"\{(\w+)\}", rule.summary + rule.fix)) <= set(re.compile(pattern).groupindex)
+        assert set(re.findall(r"\{(\w+)\}", rule.summary)) <= set(re.compile(pattern).groupindex)
     if rule.role in ("noise", "wrapper", "ending"):
         assert matching.Matcher(()).in_line(log)[0].rule is rule
-        assert diagnose(log).verdict == ("no_failure" if rule.role == "noise" else "cause_absent")
+        assert diagnose(f"{log}\nthe end").verdict == (
+            "no_failure" if rule.role == "noise" else "cause_absent"
+        )
     else:
         kind = Kind.REPLICA if rule in serving_rules() else Kind.TRAINING
-        found = diagnose(log, facts=Facts(kind=kind, failed=True))
-        assert (found.rule, found.kind, found.retry_helps) == (rule.name, rule.kind, rule.retry_helps)
-        assert found.evidence
-        assert found.fix
+        for platform in get_args(Platform):
+            found = diagnose(log, facts=Facts(kind=kind, failed=True, platform=platform))
+            assert (found.rule, found.kind, found.retry_helps) == (rule.name, rule.kind, rule.retry_helps)
+            assert found.evidence
+            assert found.fix
+            assert not re.search(r"\{\w+[}:]", found.fix + found.missing)
+            assert not (found.sure and rule.missing)
+            if platform in ("slurm", "kubernetes", "plain") and rule.name not in ABOUT_SAGEMAKER:
+                assert kind is Kind.REPLICA or not SAGEMAKERS_WORDS.search(found.fix)
 
 
 def test_a_training_log_gets_no_advice_on_requests():

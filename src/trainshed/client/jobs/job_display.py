@@ -22,7 +22,11 @@ def job_html(job: JobDetails, metrics: dict[str, Points], endpoint: str) -> str:
     if job["attempts"]:
         rows.append(("Time", f"{max(1, round(job['runtime_s']))} s"))
     if diagnosis := job["diagnosis"]:
-        rows += [("Cause", _text(diagnosis["summary"])), ("Fix", _text(diagnosis["fix"]))]
+        is_guess = diagnosis["verdict"] == "cause" and not diagnosis["sure"]
+        rows += [
+            ("Likely cause" if is_guess else "Cause", _text(diagnosis["summary"])),
+            ("Fix", _text(diagnosis["fix"])),
+        ]
     elif job["failure_reason"]:
         rows.append(("Cause", _text(job["failure_reason"])))
     if job["status"] == "completed" and job["model"]:

@@ -4,11 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from trainshed.diagnosis.evidence.messages import (
+    CPP_REASON,
+    continues_a_warning,
+    exception_text,
+    graph_message,
+    is_calm,
+    message_lines,
+    recovers,
+    undoubled,
+)
 from trainshed.diagnosis.evidence.tracebacks import (
     Traceback,
     find_tracebacks,
     last_places,
-    named_exceptions,
     place_of,
 )
 from trainshed.diagnosis.rules.loading import Role
@@ -18,29 +27,8 @@ from trainshed.model.diagnosis import Evidence, Frame
 
 REASON_LIMIT = 1024
 _MAX_QUOTE_LENGTH = 500
-_MESSAGE_LINES = 6
-_GRAPH_STACK_LINES = 200
+_LINES_TO_AN_INNER_TRACEBACK = 3
 _MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
-_CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
-_FLATTENED_CALM_REACH = 100
-_GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
-_CALM = re.compile(
-    r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b|[a-z]Warning\b"
-    r"|^[IW] (?!.*OP_REQUIRES)\S+:\d+\]|^\[?[IW]\d{4} "
-    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b"
-)
-_RECOVERY = re.compile(
-    r"(?i)(?:^|[,;.:(-] ?)(?:retrying|will retry|falling back|skipping|ignoring|continuing)\b"
-)
-_NEW_SUBJECT = re.compile(
-    r"Traceback |File \"|During handling|The above exception|Command \"|ExitCode|ErrorMessage"
-    r"|\[?\d{4}|[IWE]\d{4} "
-    r"|sagemaker[-_]|(?:INFO|WARNING|ERROR)\b|\S*Warning|.{0,40}\d+%\||[-=*]{5}"
-    r"|Uploading -|Failed -|Epoch |\{"
-    r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"
-)
-_WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError")
-_TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
 # AWS's template for custom images prints this above the traceback, which is often cut off.
 _ANNOUNCED = re.compile(r"Exception during training: ?(?P<message>.*)")
 _ENTRY_FUNCTIONS = ("<module>", "", "_run_module_as_main", "_bootstrap", "_wrap")
@@ -66,6 +54,8 @@ class Clue:
     handled: bool = False
     # Set where a later error of the chain, which is not to blame, shows that nothing caught this one.
     ended_the_script: bool = False
+    # The whole message, of which `exception` is the first line.
+    message: str = ""
 
     @property
     def role(self) -> Role:
@@ -84,7 +74,17 @@ class Clue:
         """Whether nothing caught the exception, so that its traceback starts at the program's top."""
         if self.ended_the_script:
             return True
-        return bool(self.frames) and self.frames[0].function in _ENTRY_FUNCTIONS
+        return bool(self.frames) and self.frames[0].function in _ENTRY_FUNCTIONS and not self.in_thread
+
+    @property
+    def in_thread(self) -> bool:
+        """Whether the exception ended only a thread."""
+        return bool(self.frames) and self.frames[0].file.endswith("threading.py")
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the clue itself shows that its process ended."""
+        return self.uncaught or self.role == "stop" or bool(self.hit and self.hit.rule.is_fatal)
 
 
 @dataclass
@@ -134,7 +134,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             scan.endings.append(index)
         if traceback and traceback.ignored:
             continue
-        text = _exception_text(line.text, traceback)
+        text = exception_text(line.text, traceback)
         if not text and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
             text = f"Exception: {announced['message']}".rstrip()
         clue: Clue | None = None
@@ -144,11 +144,27 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue = _line_clue(lines, index, hits)
         if clue and clue.role != "noise":
             clue.copy = index in copies
-            clue.handled = traceback is not None and _recovers(lines, traceback)
+            clue.handled = traceback is not None and recovers(lines, traceback)
+            # Hydra cuts the top off an uncaught traceback, and says so below it.
+            clue.ended_the_script = any(
+                "HYDRA_FULL_ERROR" in line.text for line in lines[index + 1 : index + 6]
+            )
             clue.earlier = clue_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
             clue_at[index] = clue
-            scan.clues.append(clue)
+            _add(scan.clues, clue, traceback)
     return scan
+
+
+def _add(clues: list[Clue], clue: Clue, traceback: Traceback | None) -> None:
+    """Append a clue. If the one before it only announces or wraps it, it takes over that one's fate."""
+    previous = clues[-1] if clues and clues[-1].speaker == clue.speaker else None
+    if previous and clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
+        clues.pop()
+        clue.ended_the_script = clue.role in ("cause", "general")
+    elif previous and traceback and previous.role == "wrapper" and previous.uncaught:
+        # Ray, DataLoader and spawn print a worker's traceback as the message of their own exception.
+        clue.ended_the_script |= traceback.start - previous.at <= _LINES_TO_AN_INNER_TRACEBACK
+    clues.append(clue)
 
 
 def quote(line: Line, start: int = 0) -> Evidence:
@@ -182,15 +198,6 @@ def _copied_lines(lines: Sequence[Line]) -> set[int]:
     return copies
 
 
-def _recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
-    """Return whether the line before or after a traceback says that the program goes on."""
-    beside = [
-        *lines[max(traceback.start - 1, 0) : traceback.start],
-        *lines[traceback.at + 1 : traceback.at + 2],
-    ]
-    return any(_RECOVERY.search(line.text, 0, 300) and "Warning" not in line.text for line in beside)
-
-
 def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
     """Return the clue for a line that holds no exception, from the rules that fit it."""
     line = lines[index]
@@ -200,11 +207,14 @@ def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
         hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
     # SageMaker reports the first two in a calm voice, and NCCL has no louder one.
     stated = hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
-    calm = not hit.is_users_rule and not stated and _is_calm(line, hit.start)
+    stated = stated or hit.is_users_rule or hit.rule.role == "stop"
+    calm = not stated and (is_calm(line, hit.start) or continues_a_warning(lines, index))
     evidence = [quote(line, hit.start)]
+    following = message_lines(lines, index)
     if hit.rule.role == "cause" and line.text.endswith(":"):
-        evidence += map(quote, _message_lines(lines, index)[:1])
-    return Clue(index, line.speaker, hit, evidence, calm=calm)
+        evidence += map(quote, following[:1])
+    message = " ".join(each.text for each in (line, *following))
+    return Clue(index, line.speaker, hit, evidence, calm=calm, message=message)
 
 
 def _exception_clue(
@@ -220,15 +230,16 @@ def _exception_clue(
     frames = traceback.frames if traceback else []
     places = last_places(frames)
     evidence = [quote(line._replace(text=line.text[start:]))]
-    following = _message_lines(lines, index)
-    if "Graph execution error" in text and (message := _graph_message(lines, index)):
-        evidence.append(quote(message))
-        text = f"{text.partition(':')[0]}: {message.text}"
+    following = message_lines(lines, index)
+    if "Graph execution error" in text and (reason := graph_message(lines, index)):
+        evidence.append(quote(reason))
+        text = f"{text.partition(':')[0]}: {reason.text}"
         following = []
-    elif following and (" " not in text or text.endswith(":")):
-        # The toolkit breaks the line after the exception's name.
+    elif following and (" " not in text or text.endswith((":", " '"))):
+        # The toolkit breaks the line after the exception's name, and a message may hold a line break.
         evidence.append(quote(following[0]))
         text = f"{text.rstrip(':')}: {following.pop(0).text.lstrip(': ')}"
+    text = undoubled(text)
     hit = matcher.in_exception(text, places)
     if not traceback and start and (hit is None or hit.rule.role == "general"):
         # A tool may say what it was doing, and then quote the exception.
@@ -236,7 +247,7 @@ def _exception_clue(
         if whole and (hit is None or whole.rule.role == "cause"):
             hit = whole
             evidence[0] = quote(line, whole.start)
-    if hit is None or hit.rule.role == "general":
+    if hit is None or hit.rule.role in ("general", "symptom"):
         for count, more in enumerate(following, 1):
             closer = matcher.in_exception(
                 " ".join([text, *(part.text for part in following[:count])]), places
@@ -249,8 +260,12 @@ def _exception_clue(
         evidence.append(quote(line, start + hit.start))
     if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
         evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence
-    calm = not traceback and not (hit and hit.is_users_rule) and _is_calm(line, start)
-    return Clue(index, line.speaker, hit, evidence, text[:_MAX_QUOTE_LENGTH], frames, calm=calm)
+    may_be_calm = not traceback and not (hit and hit.is_users_rule)
+    calm = may_be_calm and (is_calm(line, start) or continues_a_warning(lines, index))
+    message = " ".join([text, *(part.text for part in following)])
+    return Clue(
+        index, line.speaker, hit, evidence, text[:_MAX_QUOTE_LENGTH], frames, calm=calm, message=message
+    )
 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:
@@ -258,56 +273,3 @@ def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -
     placed = zip(traceback.frames, traceback.frame_lines, strict=True)
     fitting = [at for frame, at in placed if re.search(pattern, place_of(frame))]
     return [quote(lines[at]) for at in fitting[-1:]]
-
-
-def _exception_text(text: str, traceback: Traceback | None) -> str:
-    """Return the exception that a line holds, looking inside any wrapper's message, or "" if it has none."""
-    if traceback and not traceback.type.endswith(_WRAPPER_NAMES):
-        return traceback.text
-    if (copied := _TOOLKIT_COPY.match(text)) and not copied["type"].endswith(_WRAPPER_NAMES):
-        message = text[copied.end() :].strip().removesuffix('"')
-        return f"{copied['type']}: {message}".rstrip()
-    # A name with no colon is a notebook's heading, or only a mention.
-    names = [name for name in named_exceptions(text) if name[0].endswith(":")]
-    for name in names:
-        if not name["type"].endswith(_WRAPPER_NAMES):
-            return text[name.start() :]
-    return text[names[-1].start() :] if names else ""
-
-
-def _message_lines(lines: Sequence[Line], index: int) -> list[Line]:
-    """Return the lines after an exception's that may be the rest of its message."""
-    first = lines[index]
-    following: list[Line] = []
-    for line in lines[index + 1 : index + 1 + _MESSAGE_LINES]:
-        if line.speaker != first.speaker or line.text == ":":
-            continue
-        if _NEW_SUBJECT.match(line.text) or line.text == first.text:
-            break
-        following.append(line)
-    return following
-
-
-def _graph_message(lines: Sequence[Line], index: int) -> Line | None:
-    """Return the message of a TensorFlow graph error, which comes after the stack that built the graph."""
-    below = [
-        line for line in lines[index + 1 : index + _GRAPH_STACK_LINES] if line.speaker == lines[index].speaker
-    ]
-    for line, following in zip(below, [*below[1:], None], strict=False):
-        if node := _GRAPH_NODE.search(line.text):
-            if node.end() < len(line.text):
-                return line._replace(text=line.text[node.end() :])
-            if following and "root error(s)" not in following.text:
-                return following
-        if following and following.text.startswith(("[[{{node", "[[node")):
-            return line
-    return None
-
-
-def _is_calm(line: Line, start: int) -> bool:
-    """Return whether the error at `start` was logged as a warning, or with word that the program goes on."""
-    reach = _FLATTENED_CALM_REACH if line.flattened else _CALM_REACH
-    before = line.text[max(0, start - reach) : start]
-    if _CALM.search(before) and not re.search(r"\b(?:ERROR|CRITICAL|FATAL)\b", before):
-        return True
-    return bool(_RECOVERY.search(line.text, start, start + reach))

@@ -1,15 +1,18 @@
-"""Reads how a job ended when no error tells: it succeeded, was stopped, hung, or lost its reason."""
+"""Reads how a job ended when no error tells: it succeeded, was stopped, hung, or lost its reason.
+
+The reader calls these, and then fills in the phrases in their fixes, such as `{whole_log}`.
+"""
 
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.chains import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import REASON_LIMIT, Clue, LogScan, quote
-from trainshed.diagnosis.evidence.ranking import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
-from trainshed.model.resources import Kind
 
 _COMPLETED = re.compile(r"Completed - Training job completed|TrainingJobStatus\W{1,5}Completed")
 _SCRIPT_SUCCEEDED = re.compile(
@@ -18,7 +21,7 @@ _SCRIPT_SUCCEEDED = re.compile(
 )
 _TIME_LIMIT = re.compile(r"MaxRuntimeExceeded|MaxWaitTimeExceeded")
 _STOPPED = re.compile(
-    r"^Stopp(?:ing|ed) - |^KeyboardInterrupt:?$|Job ended with status 'Stopped'"
+    r"^Stopp(?:ing|ed) - |Job ended with status 'Stopped'"
     r"|TrainingJobStatus\W{1,5}Stopped"
 )
 _STATUS = re.compile(
@@ -27,12 +30,22 @@ _STATUS = re.compile(
 )
 _INTERRUPTED = re.compile(r"^(?:Interrupted|Restarting) - |[Ss]pot interruption")
 _COUNTER = re.compile(r"(?i)\b(epoch|step)\b[\s:=#\[]{0,3}(\d{1,9})\b")
-_JOB_NAME = re.compile(
-    r'(?:for Training job |training-job with name: |"job_name": ?"|TrainingJobName": ?")([A-Za-z0-9-]{1,63})'
+_COUNT_OF_TOTAL = re.compile(
+    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|^)"
+    r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+)
+_EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
+_LINES_OF_AN_EPOCH = 20
+_SHARE_THAT_IS_DONE = 0.95
+_RESULT = re.compile(r"(?i)\b(?:final|best|total (?:\w+ )?time|training time|results?)\b|^\W*test")
+_UNDER_WAY = re.compile(
+    r"(?i)(?:^|[\]:-] )(?:loading|waiting|starting|running|initiali[sz]ing|downloading|preparing"
+    r"|building|compiling|training)(?!.{0,80}(?:\d\.\d|done|complete|finish|took|time))"
 )
 _SILENCE_THAT_IS_A_HANG_S = 15 * 60
 _MIN_STEPS_WORTH_RESUMING = 3
 _MAX_REASON_LINES = 60
+_HANG_DOUBT = "Silence alone does not show whether the job was stuck or only busy."
 _HANG_FIX = (
     "Dump the stacks of every rank while it is stuck (py-spy dump, or faulthandler.dump_traceback_later). "
     "Look for a rank that skipped a collective call, a DataLoader worker, or a full output pipe."
@@ -53,14 +66,64 @@ def success(scan: LogScan) -> Diagnosis | None:
     if any(clue.kind == "local_env" for clue in later):
         return None
     summary = "The job succeeded."
-    fix = "Nothing to fix."
     if later:
-        summary += " The traceback that follows is from the program that launched it."
-        fix = f"The job needs no change. See line {lines[later[-1].at].number} for the launcher's own error."
+        number = lines[later[-1].at].number
+        summary += f" The error on line {number} is from the program that launched it."
     marker = _COMPLETED.search(lines[at].text) or _SCRIPT_SUCCEEDED.search(lines[at].text)
+    evidence = Evidence(lines[at].number, marker[0] if marker else "")
+    return Diagnosis("no_failure", "none", summary, (evidence,), sure=True)
+
+
+def last_words_of_a_success(scan: LogScan, aftermath: Aftermath) -> Clue | None:
+    """Return the uncaught exception with which the script ended, just before the toolkit reported success."""
+    at = _last(scan, _SCRIPT_SUCCEEDED)
+    if at is None:
+        return None
+    for clue in scan.clues:
+        is_uncaught = clue.uncaught and not clue.handled and clue.role in ("cause", "general")
+        # In a flattened log the two share a line, and output may hide between them.
+        is_above = scan.lines[clue.at].number < scan.lines[at].number
+        if is_uncaught and is_above and aftermath.is_silent_between(clue.at, at):
+            return clue
+    return None
+
+
+def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
+    """Return the verdict for a run that shows no failure: it finished, it breaks off, or it does not say."""
+    last = aftermath.last_output()
+    if last is not None and last > aftermath.finished_at and _breaks_off(scan, aftermath, last):
+        summary = (
+            "The log stops during the work, with no error and no end. The job may still run, or was killed."
+        )
+        return Diagnosis("cause_absent", "unknown", summary, (quote(scan.lines[last]),), "{find_ending}")
+    if aftermath.finished_at < aftermath.last_run_at or aftermath.finished_at < 0:
+        summary = "This text shows no failure, nor the job's end."
+        return Diagnosis("no_failure", "none", summary, missing="{check_ending}")
+    evidence = quote(scan.lines[aftermath.finished_at])
     return Diagnosis(
-        "no_failure", "none", summary, (Evidence(lines[at].number, marker[0] if marker else ""),), fix
+        "no_failure", "none", "The work finished, and the log shows no failure.", (evidence,), sure=True
     )
+
+
+def _breaks_off(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
+    """Return whether the last line of output, at index `last`, shows work that is still under way."""
+    text = scan.lines[last].text
+    if _RESULT.search(text):
+        return False
+    count = _COUNT_OF_TOTAL.search(text)
+    if not count and not aftermath.is_step(last):
+        return bool(_UNDER_WAY.search(text))
+    # The last epoch's own steps may be printed only now and then, so its count comes first.
+    recent = scan.lines[max(last - _LINES_OF_AN_EPOCH, 0) : last + 1]
+    epochs = [found for line in recent if (found := _EPOCH_OF_TOTAL.search(line.text))]
+    if epochs:
+        count = epochs[-1]
+    if count is None:
+        return True
+    done = int(count[1])
+    total = int(count[2])
+    # A count that starts at 0, or is printed only now and then, ends a little short.
+    return done < min(total - 1, total * _SHARE_THAT_IS_DONE)
 
 
 def _contradicts_success(clue: Clue, success_line: Line, success_at: int) -> bool:
@@ -104,6 +167,7 @@ def lost_progress(scan: LogScan) -> Diagnosis | None:
         f"The job was interrupted at {before.unit} {before.number} and began again at {after.unit} {after.number}.",
         tuple(quote(scan.lines[index]) for index in (before.at, at, after.at)),
         "Set checkpoint_s3_uri, save under /opt/ml/checkpoints, and load the newest file there at start-up.",
+        sure=True,
     )
 
 
@@ -130,12 +194,12 @@ def stop(scan: LogScan) -> Diagnosis | None:
             else f"The job {how} up to {span} after its last output: it may have hung."
         )
         fix = _HANG_FIX if timed or limit is None else f"If it was only slow, raise max_run. {_HANG_FIX}"
-        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True)
+        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True, missing=_HANG_DOUBT)
     if last is not None and limit is not None and silent_s is None:
         summary = "The job ran until its time limit after this last output: it hung, or it needs longer."
         fix = f"If it was only slow, raise max_run. {_HANG_FIX}"
-        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True)
-    fix = "Nothing to fix." if limit is None else "Raise max_run, and save checkpoints so that it can resume."
+        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True, missing=_HANG_DOUBT)
+    fix = "" if limit is None else "Raise max_run, and save checkpoints so that it can resume."
     return Diagnosis("no_failure", "none", f"The job {how}; the log shows no failure.", (mark,), fix)
 
 
@@ -172,19 +236,7 @@ def absent(scan: LogScan, facts: Facts) -> Diagnosis:
         summary = (
             "The job failed, but the cause is not in this text: it holds only the report of the failure."
         )
-    return Diagnosis("cause_absent", "unknown", summary, evidence, whole_log_advice(scan, facts))
-
-
-def whole_log_advice(scan: LogScan, facts: Facts) -> str:
-    """Return a sentence on how to get the log of every host."""
-    if facts.job_name:
-        return f"Read the log of every host: trainshed logs {facts.job_name}"
-    names = (_JOB_NAME.search(line.text) for line in reversed(scan.lines))
-    name = next((match[1] for match in names if match), "JOB_NAME")
-    return (
-        "Fetch the whole log of every host and read that: aws logs filter-log-events "
-        f"--log-group-name {Kind.TRAINING.log_group} --log-stream-name-prefix {name} | trainshed why -"
-    )
+    return Diagnosis("cause_absent", "unknown", summary, evidence, "{whole_log}")
 
 
 def _was_cut(reason: Sequence[Line]) -> bool:

@@ -5,25 +5,31 @@ job plainly survived are ruled out, and the lowest `Rank` among the rest wins. I
 way to a clue that explains it.
 """
 
-import bisect
 import enum
-import re
 from typing import NamedTuple
 
 from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.chains import (
+    Blame,
+    candidates_in,
+    cleans_up,
+    raised_in_job,
+    raised_in_launcher,
+)
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
+from trainshed.diagnosis.evidence.relations import (
+    explains,
+    explanation_of,
+    gist,
+    same_error,
+    supporting_clues,
+    whole_copy,
+)
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 
-_LINES_BEFORE_THE_END = 8
-_MAX_SUPPORT = 2
 _MAX_EXPLANATION_DEPTH = 2
-_WORDING_LENGTH = 40
-# What a package's own build may raise while pip installs it.
-_KINDS_INSIDE_A_BUILD = ("model_code", "missing_module", "version_clash", "data_path", "hardware_mismatch")
-_SDK_FRAME = re.compile(r"[/\\]sagemaker[/\\](?!remote_function)|^In ?\[|^<ipython")
 # SageMaker's own findings, where other reasons only repeat a part of the log.
 _PLATFORM_REASONS = ("Reason: ClientError", "Reason: CapacityError")
-_BLAMELESS = ("wrapper", "ending")
 # A line of one of these kinds cannot be why a signal killed the process later.
 _KINDS_THAT_SEND_NO_SIGNAL = (
     "network",
@@ -34,11 +40,6 @@ _KINDS_THAT_SEND_NO_SIGNAL = (
     "storage",
     "install_failed",
 )
-_CLEAN_UP = re.compile(
-    r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
-)
-_REPORTING = re.compile(r"^raise\b|print|log|write|open\(|close\(|\b(?:e|ex|exc|err|error)\b")
-_OFTEN_EXPECTED = re.compile(r"(?:ModuleNotFound|Import|FileNotFound)Error")
 
 
 class Tier(enum.IntEnum):
@@ -51,12 +52,13 @@ class Tier(enum.IntEnum):
     SURVIVED = 4  # The job seems to have gone on after it.
     PEER_TIMEOUT = 5  # A wait for another rank, which may have failed long before.
     BYSTANDER = 6  # It says only that the trouble was elsewhere.
-    LAST_WORDS = 7  # A line that says "error" just before the end, or an exception's name alone.
-    LAUNCHER_ERROR = 8  # An exception of the submitting program after the job's end, with no close rule.
+    STOP = 7  # A scheduler or a signal ended a job that had not failed by itself.
+    LAST_WORDS = 8  # A line that says "error" just before the end, or an exception's name alone.
+    LAUNCHER_ERROR = 9  # An exception of the submitting program after the job's end, with no close rule.
 
 
-class Certainty(enum.IntEnum):
-    """How sure we are that a clue was fatal. It orders the clues within each tier above SYMPTOM."""
+class Proof(enum.IntEnum):
+    """What shows that a clue was fatal. It orders the clues within each tier above SYMPTOM."""
 
     UNCAUGHT = 0
     PLATFORM_REASON = 1
@@ -69,105 +71,65 @@ class Rank(NamedTuple):
 
     lacks_users_rule: bool  # A user's rule wins, but only down to the tier SYMPTOM.
     tier: Tier
-    certainty: Certainty
+    proof: Proof
     # For a known cause with no traceback, the distance from the log's end to the last clue of its kind.
-    # Programs complain of much and go on, so the kind that came last wins. It is 0 for other clues.
+    # Programs complain of much and go on, so the kind that came last wins. So does the last of the
+    # errors that seem survived. It is 0 for other clues.
     lines_from_the_end: int
     at: int  # The earliest wins, since later errors are often its effects.
 
 
-class Blame(NamedTuple):
-    """The clue that ended the job, and those that belong with it."""
-
-    clue: Clue
-    # Other clues that the reader needs to see: the rest of a chain, or the error that this one led to.
-    related: list[Clue]
-    # Every exception of the chain, the first one first.
-    chain: list[Clue]
-
-
-def find_blame(scan: LogScan, *, failed: bool) -> Blame | None:
-    """Return what ended the job, or None. `failed` says that the job is known to have failed."""
-    aftermath = Aftermath(scan, failed=failed)
-    originals = {_wording(clue) for clue in scan.clues if not clue.copy}
+def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
+    """Return what ended the job, or None."""
+    originals = {gist(clue) for clue in scan.clues if not clue.copy}
     candidates = []
-    for chain in _chains(scan.clues):
-        blame = _blame_in_chain(_without_side_errors(chain))
-        if blame is None or (blame.clue.copy and _wording(blame.clue) in originals):
+    for blame in candidates_in(scan.clues):
+        if blame.clue.copy and gist(blame.clue) in originals:
             continue
         if not _is_ruled_out(blame, scan, aftermath):
             candidates.append(blame)
     if not candidates:
         return None
-    blame = min(candidates, key=lambda candidate: _rank(candidate, scan, aftermath))
+    candidates = _without_aborts_of_echoes(candidates)
+    in_last_run = [each for each in candidates if _ended_the_last_run(each, scan, aftermath)]
+    blame = min(in_last_run or candidates, key=lambda candidate: _rank(candidate, scan, aftermath))
+    blame = whole_copy(blame, candidates)
     unresolved = [clue for clue in scan.clues if not aftermath.work_went_on(clue)]
     for _ in range(_MAX_EXPLANATION_DEPTH):
-        blame = _explanation_of(blame, unresolved) or blame
-    return blame._replace(related=blame.related + _supporting_clues(blame, unresolved))
+        blame = explanation_of(blame, unresolved) or blame
+    blame = blame._replace(related=blame.related + supporting_clues(blame, unresolved))
+    return blame._replace(rival=_rival(blame, candidates, scan, aftermath))
 
 
-def raised_in_launcher(clue: Clue) -> bool:
-    """Return whether the exception came from the program that submitted the job, and not from the job."""
-    return any(_SDK_FRAME.search(frame.file) for frame in clue.frames)
+def _ended_the_last_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether the log has several runs, and this is a failure of the last one in its own right."""
+    if not 0 < aftermath.last_run_at < blame.clue.at or not blame.chain[-1].is_fatal:
+        return False
+    tier = _tier(blame, scan, aftermath)
+    return tier is Tier.DIRECT or (tier is Tier.STOP and aftermath.stop_is_explained)
 
 
-def raised_in_job(clue: Clue) -> bool:
-    return any("/opt/ml/" in frame.file for frame in clue.frames)
+def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
+    """Drop the aborts with which ranks give up after a time-out, which say no more than it does."""
+    timeouts = [each.clue for each in candidates if each.clue.kind == "distributed_timeout"]
+    return [each for each in candidates if not any(explains(clue, each.clue) for clue in timeouts[:1])]
 
 
-def _chains(clues: list[Clue]) -> list[list[Clue]]:
-    """Group the clues so that an exception follows the one that was being handled when it was raised."""
-    chains: dict[Clue, list[Clue]] = {}
-    for clue in clues:
-        # Each chain is kept under its latest clue.
-        chain = chains.pop(clue.earlier, []) if clue.earlier else []
-        chain.append(clue)
-        chains[clue] = chain
-    return list(chains.values())
-
-
-def _without_side_errors(chain: list[Clue]) -> list[Clue]:
-    """Drop a clean-up that failed after the error, or an error that only led the script to its fallback."""
-    first = chain[0]
-    last = chain[-1]
-    frame = users_frame(last.frames)
-    if first is last or not frame:
-        return chain
-    # A handler that breaks while it saves what it can has not found the crash's cause.
-    salvages = first.role == "symptom" and len(chain) == 2 and not frame.source.startswith("raise")
-    if (salvages or (_cleans_up(last) and not _cleans_up(first))) and users_frame(first.frames):
-        chain[-2].ended_the_script = last.uncaught
-        return chain[:-1]
-    expected = _OFTEN_EXPECTED.match(first.exception or "") and users_frame(first.frames)
-    if expected and last.role in ("cause", "general") and last.kind != first.kind:
-        return chain if _REPORTING.search(frame.source or "raise") else chain[1:]
-    return chain
-
-
-def _cleans_up(clue: Clue) -> bool:
-    return any(_CLEAN_UP.search(f"{frame.function} {frame.source}") for frame in clue.frames[-3:])
-
-
-def _blame_in_chain(chain: list[Clue]) -> Blame | None:
-    """Choose among one chain's exceptions: a known cause, else the user's own error, else any other."""
-    if causes := [clue for clue in chain if clue.role == "cause"]:
-        first = next((clue for clue in causes if clue.fits_users_rule), causes[0])
-        same_kind = [clue for clue in causes if clue.kind == first.kind]
-        return Blame(first, [same_kind[-1]] if len(same_kind) > 1 else [], chain)
-    ordinary = [clue for clue in chain if clue.role == "general"]
-    # An exception that never left a library is one of its internal details.
-    visible = [clue for clue in ordinary if users_frame(clue.frames)]
-    others = [clue for clue in chain if clue.role in ("symptom", "bystander")]
-    if visible:
-        last = visible[-1]
-        # A library's `raise` may only pass on a worker's exception.
-        deliberate = users_frame(last.frames[-1:]) and last.frames[-1].source.startswith("raise ")
-        main = last if deliberate else visible[0]
-        return Blame(main, [clue for clue in (ordinary[0], last) if clue is not main], chain)
-    if others:
-        return Blame(others[0], [], chain)
-    if ordinary and not (chain[0].role in _BLAMELESS and raised_in_launcher(ordinary[-1])):
-        return Blame(ordinary[-1], [ordinary[0]] if len(ordinary) > 1 else [], chain)
+def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> Clue | None:
+    """Return a different failure that also ended a process, and is not an effect of the blamed one."""
+    blamed = blame.clue
+    for other in candidates:
+        clue = other.clue
+        if clue in (blamed, *blame.chain, *blame.related) or not other.chain[-1].is_fatal:
+            continue
+        is_same = clue.kind == blamed.kind and (clue.kind != "model_code" or same_error(clue, blamed))
+        is_effect = clue.role == "symptom" and clue.at > blamed.at
+        if is_same or is_effect or explains(blamed, clue):
+            continue
+        tier = _tier(other, scan, aftermath)
+        is_earlier_run = tier is Tier.SURVIVED and clue.at < aftermath.last_run_at
+        if tier in (Tier.DIRECT, Tier.SYMPTOM) or is_earlier_run:
+            return clue
     return None
 
 
@@ -177,6 +139,8 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     last = blame.chain[-1]
     if clue.calm:
         return True
+    if _is_beside_a_stop(blame, scan, aftermath):
+        return True
     # When a peer failed, the other ranks' output may go on after a fatal traceback.
     may_be_fatal = last.uncaught or (clue.frames and aftermath.peer_failed)
     if _seems_survived(last, aftermath) and not may_be_fatal:
@@ -184,26 +148,55 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     if clue.role == "general" and clue.at > aftermath.stopped_at and not raised_in_job(clue):
         return True
     in_launcher = raised_in_launcher(clue) or clue.kind == "local_env"
-    if _is_after_the_end(clue, scan) and in_launcher and _cleans_up(clue):
+    if _is_after_the_end(clue, scan) and in_launcher and cleans_up(clue):
         return True
+    if clue.role != "general" or aftermath.is_near_a_failure_report(clue):
+        return False
+    if clue.in_thread and not users_frame(clue.frames):
+        return True  # A library's background thread does not end the program.
     # A line that says "error" is only worth quoting as the job's last words.
-    is_error_line = clue.role == "general" and not clue.exception
-    return is_error_line and not _precedes_a_kill(clue, aftermath) and not _is_near_the_end(clue, aftermath)
+    is_last_word = aftermath.finished_at < 0 and aftermath.is_silent_between(clue.at, len(scan.lines))
+    return not clue.exception and not is_last_word and not _precedes_a_kill(clue, aftermath)
+
+
+def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether the job was ended from outside, and the clue is an effect of that or did not end it."""
+    clue = blame.clue
+    stop = aftermath.ended_from_outside_at
+    if stop is None or clue.fits_users_rule:
+        return False
+    if clue.role == "stop":
+        # A launcher stops the other ranks when one has failed.
+        follows_a_failure = any(
+            at < clue.at and aftermath.is_silent_between(at, clue.at) for at in scan.endings
+        )
+        return follows_a_failure and not aftermath.stop_is_explained
+    if clue.at > stop:
+        if blame.chain[-1].uncaught and clue.role in ("cause", "general"):
+            return aftermath.stop_is_explained
+        # A scheduler reports its own findings, such as a lack of memory, after it has stopped the job.
+        return not (clue.role == "cause" and clue.is_fatal and not clue.frames)
+    if aftermath.may_have_survived(blame.chain[-1]):
+        return True
+    is_echo = clue.role == "bystander" or clue.kind == "distributed_timeout"
+    return not is_echo and not clue.frames and not aftermath.ended_a_process(clue)
 
 
 def _rank(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Rank:
     clue = blame.clue
     if clue.role == "cause" and scan.lines[clue.at].text.startswith(_PLATFORM_REASONS):
         tier = Tier.DIRECT
-        certainty = Certainty.PLATFORM_REASON
+        proof = Proof.PLATFORM_REASON
     else:
         tier = _tier(blame, scan, aftermath)
-        certainty = _certainty(blame) if tier < Tier.SYMPTOM else Certainty.UNKNOWN
-    lines_from_the_end = 0
-    if tier is Tier.DIRECT and certainty is Certainty.KNOWN_CAUSE and not clue.frames:
-        lines_from_the_end = len(scan.lines) - aftermath.last_of_kind.get(clue.kind, 0)
+        proof = _proof(blame) if tier < Tier.SYMPTOM else Proof.UNKNOWN
     has_users_rule = clue.fits_users_rule and tier <= Tier.SYMPTOM
-    return Rank(not has_users_rule, tier, certainty, lines_from_the_end, clue.at)
+    lines_from_the_end = 0
+    if tier is Tier.DIRECT and proof is Proof.KNOWN_CAUSE and not clue.frames:
+        lines_from_the_end = len(scan.lines) - aftermath.last_of_kind.get(clue.kind, 0)
+    elif tier is Tier.SURVIVED:
+        lines_from_the_end = len(scan.lines) - clue.at
+    return Rank(not has_users_rule, tier, proof, lines_from_the_end, clue.at)
 
 
 def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
@@ -212,13 +205,15 @@ def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
     is_general = clue.role == "general"
     if clue.role == "bystander":
         return Tier.BYSTANDER
+    if clue.role == "stop":
+        return Tier.STOP
     if _precedes_a_kill(clue, aftermath):
         return Tier.SURVIVED
     if is_general and (not clue.exception or (not clue.frames and " " not in clue.exception)):
         return Tier.LAST_WORDS
     if clue.role == "symptom":
         return Tier.PEER_TIMEOUT if clue.kind == "distributed_timeout" else Tier.SYMPTOM
-    if _seems_survived(last, aftermath) or aftermath.outlived(last):
+    if aftermath.may_have_survived(last):
         # It is not ruled out, since buffered output often lands after the traceback that ended a script.
         return Tier.SURVIVED
     if _is_after_the_end(clue, scan) and raised_in_launcher(clue):
@@ -230,12 +225,12 @@ def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
     return Tier.DIRECT
 
 
-def _certainty(blame: Blame) -> Certainty:
+def _proof(blame: Blame) -> Proof:
     if blame.chain[-1].uncaught:
-        return Certainty.UNCAUGHT
+        return Proof.UNCAUGHT
     if blame.clue.role == "cause":
-        return Certainty.KNOWN_CAUSE
-    return Certainty.UNKNOWN
+        return Proof.KNOWN_CAUSE
+    return Proof.UNKNOWN
 
 
 def _seems_survived(clue: Clue, aftermath: Aftermath) -> bool:
@@ -246,78 +241,8 @@ def _is_after_the_end(clue: Clue, scan: LogScan) -> bool:
     return bool(scan.endings) and scan.endings[0] < clue.at
 
 
-def _is_near_the_end(clue: Clue, aftermath: Aftermath) -> bool:
-    """Return whether a report of the job's failure follows within a few lines."""
-    reports = aftermath.failure_reports
-    following = bisect.bisect_left(reports, clue.at)
-    return following < len(reports) and reports[following] - clue.at <= _LINES_BEFORE_THE_END
-
-
 def _precedes_a_kill(clue: Clue, aftermath: Aftermath) -> bool:
     """Return whether this is a mere line, of a kind that cannot explain the fatal signal that came later."""
     if aftermath.killed_at is None or clue.frames or clue.fits_users_rule:
         return False
     return clue.kind in _KINDS_THAT_SEND_NO_SIGNAL and clue.at < aftermath.killed_at
-
-
-def _explanation_of(blame: Blame, unresolved: list[Clue]) -> Blame | None:
-    """Return the clue that explains the blamed one, as a dead network explains a failed install.
-
-    `unresolved` are the clues after which the job did not go on working.
-    """
-    blamed = blame.clue
-    if blamed.fits_users_rule:
-        return None
-    found = [clue for clue in unresolved if _explains(clue, blamed)]
-    if not found:
-        return None
-    clue = next((each for each in found if each.role == "cause"), found[0])
-    is_worth_showing = blamed.kind in _KINDS_INSIDE_A_BUILD or blamed.role == "general"
-    return Blame(clue, [blamed] if is_worth_showing else [], [clue, *blame.chain])
-
-
-def _explains(clue: Clue, blamed: Clue) -> bool:
-    if clue.role not in ("cause", "symptom", "bystander"):
-        return False
-    if clue.calm and clue.kind != "network":  # pip only warns of a dead network.
-        return False
-    is_later = clue.at > blamed.at
-    # A lost peer explains only what follows it, but C++ prints its reason under the abort.
-    if clue.role == "bystander" and is_later and "terminate called" not in blamed.evidence[0].text:
-        return False
-    if blamed.hit and clue.kind in blamed.hit.rule.yields_to:
-        return True
-    return blamed.kind in _KINDS_INSIDE_A_BUILD and clue.kind == "install_failed" and is_later
-
-
-def _supporting_clues(blame: Blame, unresolved: list[Clue]) -> list[Clue]:
-    """Return other clues of the same kind that say something new."""
-    blamed = blame.clue
-    if blamed.role == "general":
-        return []
-    shown = [blamed, *blame.related]
-    wordings = [_wording(clue) for clue in shown]
-    quoted = "".join(_letters(each.text) for clue in shown for each in clue.evidence)
-    support: list[Clue] = []
-    for clue in unresolved:
-        if len(wordings) > _MAX_SUPPORT:
-            break
-        if clue.kind != blamed.kind or clue.role not in ("cause", "symptom"):
-            continue
-        wording = _wording(clue)
-        mere_effect = clue.role == "symptom" and blamed.role == "cause" and clue.at > blamed.at
-        repeat = wording in wordings or wording in quoted or (clue.copy and not blamed.copy)
-        same_rule_again = any(each.hit and clue.hit and each.hit.rule is clue.hit.rule for each in support)
-        if not (mere_effect or repeat or same_rule_again):
-            support.append(clue)
-            wordings.append(wording)
-    return support
-
-
-def _wording(clue: Clue) -> str:
-    """Return the first letters of a clue's text, by which repeats are known."""
-    return _letters(clue.exception or clue.evidence[0].text)[:_WORDING_LENGTH]
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[\W\d]", "", text)

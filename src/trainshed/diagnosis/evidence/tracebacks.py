@@ -27,7 +27,8 @@ _NAMED = re.compile(
     r")(?:\(\w+\))?(?: ?:(?!:)|$)"
 )
 _ANY_NAME = re.compile(
-    r"(?P<type>(?:[\w<>]+\.){0,9}_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*|(?:\w+\.){1,9}\w*error)(?::(?= |$)|$)"
+    r"(?P<type>(?:[\w<>]+\.){0,9}_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*|(?:\w+\.){1,9}\w*error)"
+    r"(?:\(\w+\))?(?::(?= |$)|$)"
 )
 _ANY_WORD = re.compile(r"(?:__main__\.)?(?P<type>\w+)(?::|$)")  # Python 3.10 prints the module too.
 _NOT_EXCEPTIONS = re.compile(
@@ -37,6 +38,8 @@ _CHAIN_LINK = re.compile(r"During handling of the above exception|The above exce
 _IGNORED = re.compile(
     r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
 )
+# Python prints an error in these, and goes on.
+_CLEANS_UP_AT_EXIT = ("_run_finalizers", "_exitfunc", "__del__")
 _LIBRARY = re.compile(
     r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin)"
     r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/(?:guest|image-packages)/|/sm_drivers/"
@@ -164,6 +167,8 @@ class _Reader:
         fields = match.groupdict()
         frame = Frame(fields["file"], int(fields.get("line") or 0), fields.get("function") or "")
         traceback = self._open or self._begin(index)
+        if not traceback.frames and frame.function in _CLEANS_UP_AT_EXIT:
+            traceback.ignored = True
         traceback.frames.append(frame)
         traceback.frame_lines.append(index)
         self._since_frame = 0
@@ -230,6 +235,8 @@ class _Reader:
         assert self._open
         self._open.at = index
         self._open.type = type_name
+        if type_name == "Message":  # The logging module ends its report of a bad call with this.
+            self._open.ignored = True
         self._open.text = text
         self._closed = self._open
         self._open = None

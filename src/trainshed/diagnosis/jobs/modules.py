@@ -12,7 +12,7 @@ from trainshed.model.diagnosis import Diagnosis
 def missing_module(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return where the missing module is, and how to get it into the job."""
     found = re.search(r"No module named '(\w+)'", diagnosis.exception or "")
-    if not found or diagnosis.rule not in ("missing-module", "remote-module-missing"):
+    if not found or diagnosis.rule not in ("missing-module", "no-pkg-resources", "remote-module-missing"):
         return None
     module = found[1]
     return (

@@ -51,6 +51,20 @@ _PACKAGES = {
     "hydra": "hydra-core",
     "imblearn": "imbalanced-learn",
     "pkg_resources": "setuptools",
+    "flash_attn": "flash-attn",
+    "flash_attn_2_cuda": "flash-attn",
+    "pytorch_lightning": "pytorch-lightning",
+    "faiss": "faiss-cpu",
+    "git": "GitPython",
+    "absl": "absl-py",
+    "attr": "attrs",
+    "clip": "openai-clip",
+    "open_clip": "open_clip_torch",
+    "umap": "umap-learn",
+    "Bio": "biopython",
+    "tree": "dm-tree",
+    "haiku": "dm-haiku",
+    "jwt": "PyJWT",
 }
 
 
@@ -86,10 +100,10 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
         fix = [_REMOTE_FILE_FIX]
     elif diagnosis.kind == "data_path" and not facts.is_server:
         summary += _what_exists(error_text, lines, facts)
-    elif diagnosis.kind == "missing_module":
+    elif diagnosis.kind == "missing_module" and diagnosis.rule != "aws-only-module":
         fix += _module_advice(error_text, lines, facts)
     elif diagnosis.kind == "bad_arguments":
-        fix = _argument_advice(error_text, lines, facts) + fix
+        fix = _argument_advice(diagnosis, error_text, lines, facts) + fix
     elif diagnosis.kind == "version_clash":
         summary += _pip_warnings(error_text, lines)
         summary += saved_versions(line.text for line in lines)
@@ -113,7 +127,9 @@ def _for_processing(diagnosis: Diagnosis, error_text: str, facts: Facts) -> tupl
     if diagnosis.kind == "data_path":
         summary += _what_inputs_hold(error_text, facts)
     elif diagnosis.kind == "missing_module":
-        fix += _module_advice(error_text, (), Facts())
+        module = re.search(r"No module named '?(\w+)", error_text)
+        if module and module[1] in _PACKAGES:
+            fix.append(f"The package that supplies it is {_PACKAGES[module[1]]}.")
     if facts.exit_message:
         message = " ".join(facts.exit_message.split())[:_MAX_MESSAGE_LENGTH]
         summary.append(f"Its exit message is: {message}")
@@ -208,7 +224,7 @@ def _logged_channels(lines: Sequence[Line]) -> list[str] | None:
 def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     module = re.search(r"No module named '?(\w+)", error_text)
     name = module[1] if module else ""
-    notes = [f"The package that supplies it is {_PACKAGES[name]}."] if name in _PACKAGES else []
+    notes = []
     if facts.source_files is not None:
         files = facts.source_files
         own = [file for file in files if name and re.search(rf"/{name}(?:\.py$|/)", file)]
@@ -225,7 +241,7 @@ def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list
     return notes
 
 
-def _argument_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     notes = []
     usage = next((index for index, line in enumerate(lines) if line.text.startswith("usage: ")), len(lines))
     known = re.findall(
@@ -238,7 +254,7 @@ def _argument_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> li
         twin = other_spelling(option, known)
         if twin and twin != option:
             notes.append(f"The job passed {option}, and the script spells it {twin}.")
-        elif option == "--model_dir":
+        elif option == "--model_dir" and diagnosis.platform in ("sagemaker", "trainshed"):
             notes.append("The TensorFlow estimator adds --model_dir: accept it, or pass model_dir=False.")
     if re.search(r"unrecognized arguments:.* (?:True|False)\b", error_text) and not named:
         notes.append("A switch (action='store_true') was given a value: make it take one.")

@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from trainshed.model.diagnosis import Platform
 from trainshed.model.errors import TrainshedError
 
 if sys.version_info >= (3, 11):
@@ -18,11 +19,28 @@ else:
 
 # cause: explains a failure. general: the same, but only for an exception that no closer rule fits.
 # symptom: blamed when no cause is found. bystander: says only that the trouble was elsewhere.
+# stop: something outside ended the job, so later errors are its effects.
 # wrapper: passes another error on. ending: shows that the job failed. noise: never blamed.
-Role = Literal["cause", "general", "symptom", "bystander", "wrapper", "ending", "noise"]
+Role = Literal["cause", "general", "symptom", "bystander", "stop", "wrapper", "ending", "noise"]
+# One text, or a list of sentences. An inner list holds alternatives. `wording.py` fills them in.
+Sentences = str | tuple[str | tuple[str, ...], ...]
 
 # The first rule that fits wins, so the order matters.
-_PACKAGED_FILES = ("noise", "resources", "platform", "environment", "inputs", "processes", "general")
+_PACKAGED_FILES = (
+    "noise",
+    "schedulers",
+    "resources",
+    "distributed",
+    "services",
+    "platform",
+    "releases",
+    "environment",
+    "inputs",
+    "processes",
+    "models",
+    "general",
+    "python",
+)
 _MAX_RULES = 500
 _MAX_PATTERN_LENGTH = 1000
 _MAX_REPEATS = 100_000
@@ -36,14 +54,20 @@ class BadRules(TrainshedError):
 class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Patterns for one sort of failure, and what to say of it.
 
-    `summary` and `fix` may use a pattern's named groups, as in `{module}`.
+    `summary`, `fix` and `missing` may use a pattern's named groups, as in `{module}`.
     """
 
     name: str
     match: str | tuple[str, ...]
     kind: str = "model_code"
     summary: str = ""
-    fix: str = ""
+    fix: Sentences = ""
+    # What the log cannot show. A rule that has this only guesses, so its cause is never sure.
+    missing: str = ""
+    # More patterns, which are searched for in the whole message only for their named groups.
+    details: tuple[str, ...] = ()
+    # Whether a process ends when it prints this.
+    is_fatal: bool = False
     retry_helps: bool = False
     role: Role = "cause"
     # Whether the words count only in an exception, and not in any line of output.
@@ -90,9 +114,19 @@ def serving_rules() -> tuple[Rule, ...]:
     return tuple(_rules_of("serving"))
 
 
+@functools.cache
+def phrases() -> dict[str, dict[Platform, str | tuple[str, ...]]]:
+    """Return the phrases that fixes share, by name and then by platform. A list holds alternatives."""
+    return msgspec.convert(_read("phrases"), dict[str, dict[Platform, str | tuple[str, ...]]])
+
+
 def _rules_of(name: str) -> list[Rule]:
+    return msgspec.convert(_read(name)["rule"], list[Rule])
+
+
+def _read(name: str) -> dict[str, object]:
     with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
-        return msgspec.convert(tomllib.load(file)["rule"], list[Rule])
+        return tomllib.load(file)
 
 
 def _checked(table: object, position: int) -> Rule:
@@ -111,7 +145,11 @@ def _checked(table: object, position: int) -> Rule:
         raise BadRules(f"{label} has no pattern in `match`.", _HINT)
     if rule.yields_to:
         raise BadRules(f"{label} has `yields_to`, but your own rules never yield.", "Remove it.")
-    if not rule.summary and rule.role in ("cause", "general", "symptom", "bystander"):
+    if rule.details:
+        raise BadRules(
+            f"{label} has `details`, which only built-in rules take.", "Put the groups in `match`."
+        )
+    if not rule.summary and rule.role in ("cause", "general", "symptom", "bystander", "stop"):
         raise BadRules(f"{label} has no summary.", _HINT)
     patterns = list(rule.patterns)
     if rule.last_frame:

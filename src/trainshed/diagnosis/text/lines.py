@@ -27,6 +27,11 @@ _SPEAKER = re.compile(
     r"|\[(?P<rank>(?:rank|default)\d+)\]:"
     r"|\((?P<ray>(?:\w+ )?pid=\d+)(?:, ip=[\d.]+)?\) "
     r"|^\[?(?P<host>algo-\d+)(?:\] |: | {2})"
+    r"|^ {0,3}(?P<srun>\d{1,4}):(?: |$)"
+    r"|^\[(?P<pod>pod/[\w./-]+)\] "
+    # pdsh, with which DeepSpeed starts its hosts, puts a host's name or address first.
+    r"|^(?!python|rank|step|epoch|layer|top)"
+    r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
 )
 # A space may be where a flattened line ended, unless it is the one that follows an exception's name.
 _MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
@@ -36,6 +41,7 @@ _PREFIX = re.compile(
     rf"|(?:[\w-]+/algo-[\w-]+ +)?{_STAMP}(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?(?::(?= )|(?![\w:.,]))"
     r"(?: [\w-]+/algo-[\w-]+)?"
     r"|\[[\w/-]+ \(pid \d+\)\]"
+    r"|std(?:out|err) [FP](?= |$)"  # A container runtime's log, as Kubernetes keeps it.
     rf"|\[{_STAMP}[^\]]{{0,20}}\] \{{+[\w.]+:\d+\}}+ (?:INFO|WARNING) -"
     r"))+"
 )
@@ -55,7 +61,7 @@ _OPENING = re.compile(
     r"|(?<= )(?:MPI_ABORT was|terminate called |Execution halted)"
     r"|(?<= )(?:\[?[IWE]\d{4} \d\d:|\[\d\d/\d\d/\d{4} |Error in \S+ : )"
     rf"|(?<= )(?:{PIP_DOWNLOAD}|(?<![:\d] )Killed(?=$| \d{{4}}-))"
-    rf"|(?<=[ .\]])(?<!: )(?<!at ){_STAMP}|(?<=\S){_STAMP},\d{{3}} sagemaker"
+    rf"|(?<=[ .\]])(?<!: )(?<!at )(?<!AT ){_STAMP}|(?<=\S){_STAMP},\d{{3}} sagemaker"
     r")"
 )
 # Words that end a line, although the next one is often glued on.

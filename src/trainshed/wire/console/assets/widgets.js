@@ -100,11 +100,12 @@ const VERDICTS = { cause: ["alert", "Why it failed"], cause_absent: ["info", "Ca
 
 /** `linkTo(line)` gives the attributes of a link to a line of evidence. */
 export function diagnosisCard(diagnosis, linkTo, reason) {
-  const { verdict, kind, summary, evidence = [], frame, fix, retry_helps } = diagnosis;
-  const [symbol, heading] = VERDICTS[verdict];
+  const { verdict, kind, summary, evidence = [], frame, fix, retry_helps, sure, missing } = diagnosis;
+  const isGuess = verdict === "cause" && sure === false;
+  const [symbol, heading] = isGuess ? ["info", "Likely cause"] : VERDICTS[verdict];
   return h("section.diagnosis", { class: verdict, "aria-label": "Diagnosis", "data-key": "diagnosis" },
     h("header", icon(symbol), h("h2", heading), verdict === "cause" && kind && h("span.tag", words(kind)),
-      (retry_helps || (verdict === "cause" && kind)) &&
+      (retry_helps || (verdict === "cause" && kind && !isGuess)) &&
         h("span.retry", retry_helps ? "A retry may help" : "A retry will not help until something changes")),
     h("p.summary", summary),
     evidence.length > 0 && h("div.evidence", evidence.map(({ line, text }) =>
@@ -112,6 +113,7 @@ export function diagnosisCard(diagnosis, linkTo, reason) {
     pairs([
       ["Your code", frame && [`${frame.file}, line ${frame.line}`, frame.function && `, in ${frame.function}`,
         frame.source && h("code.source", frame.source)]],
+      ["Not sure", missing ? withCode(missing) : null],
       [verdict === "cause" ? "Fix" : "Next", fix ? withCode(fix) : null],
       ["Reported", reason],
     ]));

@@ -1,0 +1,39 @@
+"""Decides whether the log proves that the blamed clue ended the job. The reader calls it after the ranking.
+
+A cause is sure only when all of these hold. The first that does not gives the sentence for the user.
+
+1. Its rule names a cause, and does not guess one from an effect.
+2. The job did no more work after it.
+3. Something shows that it ended a process: nothing caught it, or a report of failure follows it.
+4. No other, different error ended a process too.
+"""
+
+from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.chains import Blame
+from trainshed.diagnosis.evidence.clues import Clue
+
+_MAX_RIVAL_LENGTH = 120
+
+
+def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
+    """Return a template for what the log leaves open and where to look, or "" if the cause is sure."""
+    clue = blame.clue
+    line = clue.evidence[0].line
+    if clue.hit and clue.hit.rule.missing:
+        return clue.hit.rule.missing
+    if aftermath.may_have_survived(blame.chain[-1]):
+        return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
+    if not any(aftermath.ended_a_process(each) for each in (clue, *blame.chain, *blame.related)):
+        return f"The log does not show that line {line} ended the job. {{check_ending}}"
+    if blame.rival:
+        other = blame.rival.evidence[0].line
+        return (
+            f"Line {other} has a different failure, which may be the one that matters: {_brief(blame.rival)}"
+        )
+    return ""
+
+
+def _brief(clue: Clue) -> str:
+    # Braces would be read as a template's fields.
+    text = (clue.exception or clue.evidence[0].text).replace("{", "(").replace("}", ")")
+    return text if len(text) <= _MAX_RIVAL_LENGTH else text[:_MAX_RIVAL_LENGTH] + "..."

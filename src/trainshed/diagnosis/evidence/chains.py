@@ -1,0 +1,104 @@
+"""Picks one exception from each chain of them, as a candidate for the ranking.
+
+A chain is what Python prints when an exception is raised while another is being handled.
+"""
+
+import re
+from typing import NamedTuple
+
+from trainshed.diagnosis.evidence.clues import Clue
+from trainshed.diagnosis.evidence.tracebacks import users_frame
+
+_SDK_FRAME = re.compile(r"[/\\]sagemaker[/\\](?!remote_function)|^In ?\[|^<ipython")
+_BLAMELESS = ("wrapper", "ending")
+_CLEAN_UP = re.compile(
+    r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
+)
+_REPORTING = re.compile(r"^raise\b|print|log|write|open\(|close\(|\b(?:e|ex|exc|err|error)\b")
+_OFTEN_EXPECTED = re.compile(r"(?:ModuleNotFound|Import|FileNotFound)Error")
+
+
+class Blame(NamedTuple):
+    """The clue that ended the job, and those that belong with it."""
+
+    clue: Clue
+    # Other clues that the reader needs to see: the rest of a chain, or the error that this one led to.
+    related: list[Clue]
+    # Every exception of the chain, the first one first.
+    chain: list[Clue]
+    # A different failure that also ended a process, and so might be the cause instead.
+    rival: Clue | None = None
+
+
+def candidates_in(clues: list[Clue]) -> list[Blame]:
+    """Return the clue that each chain puts forward. A clue outside any chain is a chain of one."""
+    blames = (_blame_in_chain(_without_side_errors(chain)) for chain in _chains(clues))
+    return [blame for blame in blames if blame]
+
+
+def raised_in_launcher(clue: Clue) -> bool:
+    """Return whether the exception came from the program that submitted the job, and not from the job."""
+    return any(_SDK_FRAME.search(frame.file) for frame in clue.frames)
+
+
+def raised_in_job(clue: Clue) -> bool:
+    return any("/opt/ml/" in frame.file for frame in clue.frames)
+
+
+def _chains(clues: list[Clue]) -> list[list[Clue]]:
+    """Group the clues so that an exception follows the one that was being handled when it was raised."""
+    chains: dict[Clue, list[Clue]] = {}
+    for clue in clues:
+        # Each chain is kept under its latest clue.
+        chain = chains.pop(clue.earlier, []) if clue.earlier else []
+        chain.append(clue)
+        chains[clue] = chain
+    return list(chains.values())
+
+
+def _without_side_errors(chain: list[Clue]) -> list[Clue]:
+    """Drop a clean-up that failed after the error, or an error that only led the script to its fallback."""
+    stop = next((clue for clue in chain if clue.role == "stop"), None)
+    if stop:
+        chain = chain[: chain.index(stop) + 1]  # What breaks after Ctrl-C is its effect.
+    first = chain[0]
+    last = chain[-1]
+    frame = users_frame(last.frames)
+    if first is last or not frame:
+        return chain
+    # A handler that breaks while it saves what it can has not found the crash's cause.
+    salvages = first.role == "symptom" and len(chain) == 2 and not frame.source.startswith("raise")
+    if (salvages or (cleans_up(last) and not cleans_up(first))) and users_frame(first.frames):
+        chain[-2].ended_the_script = last.uncaught
+        return chain[:-1]
+    expected = _OFTEN_EXPECTED.match(first.exception or "") and users_frame(first.frames)
+    if expected and last.role in ("cause", "general") and last.kind != first.kind:
+        return chain if _REPORTING.search(frame.source or "raise") else chain[1:]
+    return chain
+
+
+def cleans_up(clue: Clue) -> bool:
+    return any(_CLEAN_UP.search(f"{frame.function} {frame.source}") for frame in clue.frames[-3:])
+
+
+def _blame_in_chain(chain: list[Clue]) -> Blame | None:
+    """Choose among one chain's exceptions: a known cause, else the user's own error, else any other."""
+    if causes := [clue for clue in chain if clue.role == "cause"]:
+        first = next((clue for clue in causes if clue.fits_users_rule), causes[0])
+        same_kind = [clue for clue in causes if clue.kind == first.kind]
+        return Blame(first, [same_kind[-1]] if len(same_kind) > 1 else [], chain)
+    ordinary = [clue for clue in chain if clue.role == "general"]
+    # An exception that never left a library is one of its internal details.
+    visible = [clue for clue in ordinary if users_frame(clue.frames)]
+    others = [clue for clue in chain if clue.role in ("symptom", "bystander", "stop")]
+    if visible:
+        last = visible[-1]
+        # A library's `raise` may only pass on a worker's exception.
+        deliberate = users_frame(last.frames[-1:]) and last.frames[-1].source.startswith("raise ")
+        main = last if deliberate else visible[0]
+        return Blame(main, [clue for clue in (ordinary[0], last) if clue is not main], chain)
+    if others:
+        return Blame(others[0], [], chain)
+    if ordinary and not (chain[0].role in _BLAMELESS and raised_in_launcher(ordinary[-1])):
+        return Blame(ordinary[-1], [ordinary[0]] if len(ordinary) > 1 else [], chain)
+    return None

@@ -1,0 +1,113 @@
+"""Reads an error's words for `clues.py`: where its message starts and ends, and whether it is only a warning."""
+
+import re
+from collections.abc import Sequence
+
+from trainshed.diagnosis.evidence.tracebacks import Traceback, named_exceptions
+from trainshed.diagnosis.text.lines import Line
+
+_MESSAGE_LINES = 8
+_GRAPH_STACK_LINES = 200
+_CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
+_FLATTENED_CALM_REACH = 100
+_GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
+_CALM = re.compile(
+    r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b|[a-z]Warning\b"
+    r"|^[IW] (?!.*OP_REQUIRES)\S+:\d+\]|^\[?[IW](?:\d{3,4})? \d\d:|^\[W \w+\.cpp"
+    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b"
+)
+_RECOVERY = re.compile(
+    r"(?i)(?:^|[,;.:(-] ?)(?:retrying|will retry|falling back|skipping|ignoring|continuing)\b"
+)
+_NEW_SUBJECT = re.compile(
+    r"Traceback |File \"|During handling|The above exception|Command \"|ExitCode|ErrorMessage"
+    r"|\[?\d{4}|[IWE]\d{4} "
+    r"|sagemaker[-_]|(?:INFO|WARNING|ERROR)\b|\S*Warning|.{0,40}\d+%\||[-=*]{5}"
+    r"|Uploading -|Failed -|Epoch |\{"
+    r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"
+    r"|slurmstepd|srun: |wandb: |\S+\.py: error: |\S+: line \d+: |(?i:step|epoch) \d"
+)
+_WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError")
+_TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
+_DOUBLED = re.compile(r"(?P<name>\w{1,40}Error)(?P=name)+[: ]+(?P<message>.{1,300}?)(?P=message)*$")
+CPP_REASON = "what():"  # C++ prints this under "terminate called", before the exception's message.
+
+
+def exception_text(text: str, traceback: Traceback | None) -> str:
+    """Return the exception that a line holds, looking inside any wrapper's message, or "" if it has none."""
+    if traceback and not traceback.type.endswith(_WRAPPER_NAMES):
+        return traceback.text
+    if text.startswith(CPP_REASON):
+        return text
+    if (copied := _TOOLKIT_COPY.match(text)) and not copied["type"].endswith(_WRAPPER_NAMES):
+        message = text[copied.end() :].strip().removesuffix('"')
+        return f"{copied['type']}: {message}".rstrip()
+    # A name with no colon is a notebook's heading, or only a mention.
+    names = [name for name in named_exceptions(text) if name[0].endswith(":")]
+    for name in names:
+        if not name["type"].endswith(_WRAPPER_NAMES):
+            return text[name.start() :]
+    return text[names[-1].start() :] if names else ""
+
+
+def undoubled(text: str) -> str:
+    """Return an exception's text once, if ranks with no labels have printed it over one another."""
+    doubled = _DOUBLED.match(text)
+    return f"{doubled['name']}: {doubled['message']}" if doubled else text
+
+
+def message_lines(lines: Sequence[Line], index: int) -> list[Line]:
+    """Return the lines after an exception's that may be the rest of its message."""
+    first = lines[index]
+    following: list[Line] = []
+    for line in lines[index + 1 : index + 1 + _MESSAGE_LINES]:
+        if line.speaker != first.speaker or line.text == ":":
+            continue
+        if _NEW_SUBJECT.match(line.text) or line.text == first.text:
+            break
+        following.append(line)
+    return following
+
+
+def graph_message(lines: Sequence[Line], index: int) -> Line | None:
+    """Return the message of a TensorFlow graph error, which comes after the stack that built the graph."""
+    below = [
+        line for line in lines[index + 1 : index + _GRAPH_STACK_LINES] if line.speaker == lines[index].speaker
+    ]
+    for line, following in zip(below, [*below[1:], None], strict=False):
+        if node := _GRAPH_NODE.search(line.text):
+            if node.end() < len(line.text):
+                return line._replace(text=line.text[node.end() :])
+            if following and "root error(s)" not in following.text:
+                return following
+        if following and following.text.startswith(("[[{{node", "[[node")):
+            return line
+    return None
+
+
+def is_calm(line: Line, start: int) -> bool:
+    """Return whether the error at `start` was logged as a warning, or with word that the program goes on."""
+    reach = _FLATTENED_CALM_REACH if line.flattened else _CALM_REACH
+    before = line.text[max(0, start - reach) : start]
+    if _CALM.search(before) and not re.search(r"\b(?:ERROR|CRITICAL|FATAL)\b", before):
+        return True
+    return bool(_RECOVERY.search(line.text, start, start + reach))
+
+
+def continues_a_warning(lines: Sequence[Line], index: int) -> bool:
+    """Return whether the line before is a warning that ends in a colon, and so goes on in this one."""
+    if index == 0:
+        return False
+    before = lines[index - 1]
+    if before.speaker != lines[index].speaker or not before.text.endswith(":"):
+        return False
+    return bool(re.search(r"Warning\b|\bWARN", before.text))
+
+
+def recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
+    """Return whether the line before or after a traceback says that the program goes on."""
+    beside = [
+        *lines[max(traceback.start - 1, 0) : traceback.start],
+        *lines[traceback.at + 1 : traceback.at + 2],
+    ]
+    return any(_RECOVERY.search(line.text, 0, 300) and "Warning" not in line.text for line in beside)

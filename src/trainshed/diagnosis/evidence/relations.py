@@ -1,0 +1,96 @@
+"""Tells the ranking how two clues are related: one explains, supports or repeats the other."""
+
+import re
+
+from trainshed.diagnosis.evidence.chains import Blame
+from trainshed.diagnosis.evidence.clues import Clue
+
+_MAX_SUPPORT = 2
+_WORDING_LENGTH = 40
+# What a package's own build may raise while pip installs it.
+_KINDS_INSIDE_A_BUILD = ("model_code", "missing_module", "version_clash", "data_path", "hardware_mismatch")
+
+
+def explanation_of(blame: Blame, unresolved: list[Clue]) -> Blame | None:
+    """Return the clue that explains the blamed one, as a dead network explains a failed install.
+
+    `unresolved` are the clues after which the job did not go on working.
+    """
+    blamed = blame.clue
+    if blamed.fits_users_rule:
+        return None
+    found = [clue for clue in unresolved if explains(clue, blamed)]
+    if not found:
+        return None
+    clue = next((each for each in found if each.role == "cause"), found[0])
+    is_worth_showing = blamed.kind in _KINDS_INSIDE_A_BUILD or blamed.role == "general"
+    return Blame(clue, [blamed] if is_worth_showing else [], [clue, *blame.chain])
+
+
+def explains(clue: Clue, blamed: Clue) -> bool:
+    if clue.role not in ("cause", "symptom", "bystander", "stop") or clue is blamed:
+        return False
+    if clue.calm and clue.kind != "network":  # pip only warns of a dead network.
+        return False
+    is_later = clue.at > blamed.at
+    # A lost peer explains only what follows it, but C++ prints its reason under the abort.
+    if clue.role == "bystander" and is_later and "terminate called" not in blamed.evidence[0].text:
+        return False
+    if blamed.hit and clue.kind in blamed.hit.rule.yields_to:
+        return True
+    return blamed.kind in _KINDS_INSIDE_A_BUILD and clue.kind == "install_failed" and is_later
+
+
+def supporting_clues(blame: Blame, unresolved: list[Clue]) -> list[Clue]:
+    """Return other clues of the same kind that say something new."""
+    blamed = blame.clue
+    if blamed.role == "general":
+        return []
+    shown = [blamed, *blame.related]
+    wordings = [gist(clue) for clue in shown]
+    quoted = "".join(_letters(each.text) for clue in shown for each in clue.evidence)
+    support: list[Clue] = []
+    for clue in unresolved:
+        if len(wordings) > _MAX_SUPPORT:
+            break
+        if (
+            clue.kind != blamed.kind
+            or clue.role not in ("cause", "symptom", "stop")
+            or (clue.calm and blamed.frames)
+        ):
+            continue
+        wording = gist(clue)
+        mere_effect = clue.role == "symptom" and blamed.role == "cause" and clue.at > blamed.at
+        repeat = wording in wordings or wording in quoted or (clue.copy and not blamed.copy)
+        same_rule_again = any(each.hit and clue.hit and each.hit.rule is clue.hit.rule for each in support)
+        if not (mere_effect or repeat or same_rule_again):
+            support.append(clue)
+            wordings.append(wording)
+    return support
+
+
+def whole_copy(blame: Blame, candidates: list[Blame]) -> Blame:
+    """Return another rank's copy of the blamed exception if this one was torn, or else the same blame."""
+    name, _, message = (blame.clue.exception or "").partition(":")
+    if not name or (message.strip() and len(blame.clue.evidence) == 1):
+        return blame
+    for other in candidates:
+        clue = other.clue
+        is_whole = len(clue.evidence) == 1 and (clue.exception or "").startswith(f"{name}: ")
+        if is_whole and clue.frames and clue.speaker != blame.clue.speaker:
+            return other
+    return blame
+
+
+def same_error(one: Clue, other: Clue) -> bool:
+    """Return whether two clues have the same words, though ranks may have printed over one another."""
+    return gist(one) in _letters(other.message) or gist(other) in _letters(one.message)
+
+
+def gist(clue: Clue) -> str:
+    """Return the first letters of a clue's text, by which repeats are known."""
+    return _letters(clue.exception or clue.evidence[0].text)[:_WORDING_LENGTH]
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W\d]", "", text)

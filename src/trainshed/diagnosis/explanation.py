@@ -1,0 +1,162 @@
+"""Builds the diagnosis for the clue that the ranking blamed: its summary, evidence, frame and fix."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from trainshed.diagnosis.evidence import outcome
+from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
+from trainshed.diagnosis.evidence.clues import Clue, LogScan
+from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.rules.fields import Fields, library_of
+from trainshed.diagnosis.rules.loading import Rule
+from trainshed.diagnosis.rules.wording import Wording
+from trainshed.model.diagnosis import Diagnosis, Facts, Frame
+
+_MAX_EXCEPTION_LENGTH = 200
+# Stands in for the rule of an exception that none fits.
+_NO_RULE = Rule(name="", match=(), fix=("{look_at_failure}",))
+# The code that starts a user's script, which is not theirs to mend.
+_STARTERS = {
+    "trainshed": re.compile(r"/trainshed/(?:guest|image-packages)/"),
+    "SageMaker's SDK or toolkit": re.compile(r"-packages/sagemaker\w*/|/sm_drivers/"),
+}
+
+
+def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis:
+    """Return the diagnosis for a blamed clue. `doubt` says what the log leaves open, if anything."""
+    clue = blame.clue
+    rule = clue.hit.rule if clue.hit else _NO_RULE
+    in_order = sorted((clue, *blame.related), key=lambda each: each.at)
+    quotes = {evidence.text: evidence for each in in_order for evidence in each.evidence}
+    evidence = tuple(quotes.values())
+    frame = _frame_to_show(blame, scan)
+    wording = wording_for(scan, facts, _groups(blame, rule, frame), frame, _traceback_of(blame))
+    summary = wording.fill(rule.summary) or _raised(clue)
+    fix = wording.fill(rule.fix)
+    if rule.kind == "unknown":
+        if rule.role != "stop":
+            fix = f"{fix} {wording.fill('{whole_log}')}".strip()
+        return Diagnosis("cause_absent", "unknown", summary, evidence, fix, rule.retry_helps, rule=rule.name)
+    kind = rule.kind
+    if kind == "model_code" and not frame and not facts.is_server and (starter := _starter_at_fault(clue)):
+        kind = "local_env"
+        summary = f"{starter} failed, with none of your code in the traceback: {_shortened(clue)}"
+        fix = f"Check the job's settings against the message. If they are right, try another release of {starter}."
+    elif kind == "local_env" and facts.platform == "sagemaker" and clue.role != "stop":
+        finished = outcome.training_finished(scan)
+        summary += " Training itself finished." if finished else " The log does not show training finishing."
+    causes = [clue, *(each for each in blame.related if each.role == "cause")]
+    exception = next((each.exception for each in causes if each.exception), None)
+    return Diagnosis(
+        "cause",
+        kind,
+        summary,
+        evidence,
+        fix,
+        rule.retry_helps,
+        frame,
+        exception,
+        rule.name or None,
+        sure=not doubt,
+        missing=wording.fill(doubt),
+    )
+
+
+def wording_for(
+    scan: LogScan,
+    facts: Facts,
+    groups: dict[str, str] | None = None,
+    frame: Frame | None = None,
+    frames: Sequence[Frame] = (),
+) -> Wording:
+    """Return what fills templates for this job. The last three arguments describe the blamed clue."""
+    given = {"job_name": facts.job_name or ""} | (groups or {})
+    return Wording(facts.platform or "plain", Fields(given, frame, frames, scan.lines).get)
+
+
+def _groups(blame: Blame, rule: Rule, frame: Frame | None) -> dict[str, str]:
+    """Return the fields that the clue's own text gives: the groups of the rule's pattern and its details."""
+    clue = blame.clue
+    message = " ".join(each.message for each in (clue, *blame.related))
+    groups = {"message": message, "speaker": clue.speaker.partition(" ")[0]}
+    text = f"{message} {frame.source}" if frame and rule.last_frame else message
+    for pattern in reversed(rule.details):  # So that the first one wins.
+        if found := re.search(pattern, text):
+            groups |= found.groupdict("")
+    if clue.hit:
+        groups |= {name: value for name, value in clue.hit.groups.items() if value}
+    return groups
+
+
+def _traceback_of(blame: Blame) -> Sequence[Frame]:
+    return next((clue.frames for clue in (blame.clue, *blame.chain) if clue.frames), ())
+
+
+def _starter_at_fault(clue: Clue) -> str | None:
+    """Return the name of the code that starts scripts, if the exception was raised in it."""
+    for name, pattern in _STARTERS.items():
+        if clue.frames and pattern.search(clue.frames[-1].file):
+            return name
+    return None
+
+
+def _raised(clue: Clue) -> str:
+    """Return the summary of an exception in its own words. It names the library, if one raised it."""
+    library = library_of(clue.frames[-1]) if clue.frames else None
+    return f"{library or 'The script'} raised {_shortened(clue)}"
+
+
+def _shortened(clue: Clue) -> str:
+    text = clue.exception or clue.evidence[0].text
+    return text if len(text) <= _MAX_EXCEPTION_LENGTH else text[:_MAX_EXCEPTION_LENGTH] + "..."
+
+
+def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
+    """Return the frame of the user's code that is nearest to the blamed clue."""
+    clue = blame.clue
+    nearest_first = [clue, *blame.chain]
+    if clue.frames:
+        # An exception may hold another's traceback in its message. The user's frame is then in the outer one.
+        wrappers = [each for each in scan.clues if each.role == "wrapper" and each.speaker == clue.speaker]
+        nearest_first += [each for each in wrappers if each.frames and each.at < clue.at][-1:]
+    elif clue.kind != "model_code":
+        nearest_first += [each for each in scan.clues if each.kind == clue.kind and each.at > clue.at]
+    for each in nearest_first:
+        frame = users_frame(each.frames)
+        if frame and (each is clue or not raised_in_launcher(each)):
+            return frame
+    if not clue.frames and clue.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
+        return crash_frame(scan)
+    return None
+
+
+def _crash_stack(scan: LogScan) -> Sequence[Frame]:
+    """Return the stack that faulthandler dumped for the crashed thread, with the most recent call first."""
+    dumps = [
+        (header, dump.frames)
+        for dump in scan.dumps
+        if dump.start and "most recent call first" in (header := scan.lines[dump.start - 1].text)
+    ]
+    # Every thread is dumped, and the one that crashed need not be the first.
+    crashed = [frames for header, frames in dumps if "Current thread" in header]
+    if crashed:
+        return crashed[-1]
+    return dumps[0][1] if dumps else ()
+
+
+def crash_frame(scan: LogScan) -> Frame | None:
+    """Return the user's last frame in the stack of a crash, if the log has one."""
+    return users_frame(_crash_stack(scan)[::-1])
+
+
+def with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
+    """Replace the advice on how to get a stack with the crash's place, if the log has the stack."""
+    if "PYTHONFAULTHANDLER" not in diagnosis.fix or not (stack := _crash_stack(scan)):
+        return diagnosis
+    site = f"{stack[0].function or 'a call'} ({stack[0].file}, line {stack[0].line})"
+    fix = (
+        f"It crashed in {site}. Check what that call is given, or try another version of the library it uses."
+    )
+    return replace(diagnosis, fix=fix)

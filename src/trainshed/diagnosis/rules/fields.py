@@ -1,0 +1,194 @@
+"""Finds the names, numbers and places in a log that a fix can use. `wording.py` asks for them by name."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from trainshed.diagnosis.evidence.tracebacks import place_of, users_frame
+from trainshed.diagnosis.rules.advice import package_of
+from trainshed.diagnosis.text.lines import Line
+from trainshed.model.diagnosis import Frame
+
+_IS = r"[\"']? *(?:[=:]|\.{3,}| ) *[\"']?"  # What stands between a setting's name and its value.
+# Fields that may stand anywhere in the log. Each pattern gives all of its groups, from its last match.
+_ANYWHERE = (
+    r"(?P<batch_setting>per_device_train_batch_size|(?:train_)?micro[_-]batch[_-]size(?:_per_gpu)?)"
+    + _IS
+    + r"(?P<batch_size>\d{1,6})\b",
+    r"(?<![\w-])-{0,2}(?P<batch_setting>(?:train[_-])?batch[_-]?size)" + _IS + r"(?P<batch_size>\d{1,6})\b",
+    r"(?P<workers_setting>(?:dataloader_)?num[_-]workers)" + _IS + r"(?P<workers>\d{1,3})\b",
+    r"(?:\*\*\* (?:JOB|STEP) |StepId=|SLURM_JOB_?ID[=: ]+|Job ID:? )(?P<job_id>\d+)",
+    r"(?:\*\*\* (?:JOB|STEP) \S+ ON |srun: error: )(?P<node>[\w.-]+)(?: CANCELLED|: task)",
+    r"(?:for Training job |training-job with name: |\"job_name\": ?\"|TrainingJob ?Name\W+)"
+    r"(?P<job_name>[A-Za-z0-9-]{1,63})",
+    r"(?P<instance_type>\bml\.[a-z]\w+\.\d*x?large)",
+    r"(?P<activation_error>conda: (?:command )?not found|source: not found|Run 'conda init'|CommandNotFoundError"
+    r"|\S*activate: No such file|EnvironmentNameNotFound|Could not find conda environment"
+    r"|module\(s\) are unknown|Unable to locate a modulefile)",
+    r"(?m)^(?:\S+ )?(?:\[ ?\d+\]|\d+|frame #\d+:) [^\n]*?/(?!libc[.-]|libpthread|libpython|libucs|libstdc|libc10\.)"
+    r"(?P<native_library>lib[\w+-]+\.so)",
+    r"\[pod/(?P<pod>[\w.-]+)",
+    r"failed \(exitcode: -?\d+\) local_rank: (?P<failed_rank>\d+)",
+    r"(?i)\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
+    r"(?i)\bsav(?:ed|ing) (?:\w+ ){0,3}(?:checkpoint|state) (?:to|at|in):? (?P<checkpoint>[\w.~-]*/[\w./=-]+)",
+    r"(?P<environment>/[\w./+@-]+?)/lib(?:64)?/python(?P<python>3\.\d+)/site-packages/",
+    r"/python(?P<python>3\.\d+)\b",
+)
+# What the job was doing, by the frames of its traceback. Each is a field too.
+_STAGES = {
+    "loading_call": r":(?:from_pretrained|_apply|load_state_dict|load_checkpoint|load_model)$",
+    "optimizer_call": r"optim[/\\].*:(?:_init_group|_multi_tensor_\w+|_single_tensor_\w+)$"
+    r"|:initialize_optimizer_states$",
+    "evaluation_call": r":_?(?:evaluat|validat|predict|eval_|val_)\w*$",
+}
+_GIB_IN = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
+# Other processes are worth naming when they hold more than this share of a GPU.
+_SHARE_OF_OTHERS = 0.3
+# Names that projects give to their own modules, and packages that most training scripts import.
+_OWN_NAMES = frozenset(
+    re.split(
+        " ",
+        "src lib libs utils util common core config configs data dataset model models modules network "
+        "networks nets scripts tools train trainer training helpers layers losses custom main",
+    )
+)
+_PUBLIC_NAMES = frozenset(
+    re.split(
+        " ",
+        "torch torchvision torchaudio tensorflow keras jax flax numpy pandas scipy matplotlib seaborn tqdm "
+        "transformers datasets accelerate peft trl deepspeed lightning wandb tensorboard tensorboardX timm einops "
+        "xgboost lightgbm joblib h5py nltk gym gymnasium omegaconf boto3 requests evaluate torchmetrics",
+    )
+)
+_PACKAGE_FOLDER = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
+# Frames in these only pass a call on.
+_GO_BETWEENS = ("wrapt", "decorator", "typing_extensions", "six", "pkg_resources", "_distutils_hack")
+
+
+class Fields:
+    """The fields of one failure, each worked out only when a sentence asks for it."""
+
+    def __init__(
+        self, given: dict[str, str], frame: Frame | None, frames: Sequence[Frame], lines: Sequence[Line]
+    ) -> None:
+        """`given` are the fields known already, `frame` is the user's last frame, and `frames` is the
+        whole traceback.
+        """
+        self._lines = lines
+        self._users_file = frame.file if frame else ""
+        self._values = _of_traceback(frame, frames) | {name: text for name, text in given.items() if text}
+
+    def get(self, name: str) -> str | None:
+        """Return a field's value, or None if the log does not supply it."""
+        if name not in self._values:
+            self._values[name] = self._work_out(name) or ""
+        return self._values[name] or None
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return "\n".join(line.text for line in self._lines)
+
+    def _work_out(self, name: str) -> str | None:
+        if name == "package" and (module := self.get("module")):
+            return _package(module.partition(".")[0])
+        if name in ("own_module", "public_module", "any_module") and (module := self.get("module")):
+            return module if name == f"{self._origin(module.partition('.')[0])}_module" else None
+        if name == "package_version" and (package := self.get("package")):
+            return self._installed_version(package)
+        if name == "importer":
+            package = self.get("package")
+            return next(
+                (each for each in reversed(self._values["libraries"].split()) if each != package), None
+            )
+        if name == "half_batch_size" and int(self.get("batch_size") or 0) > 1:
+            return str(int(self._values["batch_size"]) // 2)
+        if name == "half_workers" and int(self.get("workers") or 0) > 1:
+            return str(int(self._values["workers"]) // 2)
+        if name == "single_batch" and self.get("batch_size") == "1":
+            return "1"
+        if name == "held_by_others":
+            return _gpu_memory_of_others(self._values.get("message", ""))
+        if name == "next_port" and (port := self.get("port")):
+            return str(int(port) + 1)
+        if name == "newest_version" and (versions := self.get("versions")):
+            return versions.split(", ")[-1]
+        for pattern in _ANYWHERE:
+            if f"<{name}>" in pattern and (matches := list(re.finditer(pattern, self._text))):
+                # A native stack has the crashed call first.
+                return matches[0 if name == "native_library" else -1][name]
+        return None
+
+    def _origin(self, module: str) -> str:
+        """Return whether a module looks like the user's "own", a "public" package's, or "any" of the two."""
+        if module in _OWN_NAMES or f"/{module}/" in self._users_file:
+            return "own"
+        if module in _PUBLIC_NAMES or package_of(module) or self.get("library"):
+            return "public"
+        return "any"
+
+    def _installed_version(self, package: str) -> str | None:
+        """Return the version that pip's lines last gave for a package."""
+        name = re.sub(r"[\W_]", "[-_.]", package)
+        pattern = rf"(?i)Successfully installed (?:\S+ )*?{name}-(\d\S*)|already satisfied: {name}[ <>=].*\((\d\S*)\)"
+        found = re.findall(pattern, self._text)
+        return "".join(found[-1]) if found else None
+
+
+def library_of(frame: Frame) -> str | None:
+    """Return the installed package that a frame is in, by the name that pip knows."""
+    folder = _PACKAGE_FOLDER.search(frame.file)
+    return _package(folder[1]) if folder and folder[1] not in _GO_BETWEENS else None
+
+
+def _package(module: str) -> str:
+    return package_of(module) or module
+
+
+def _place(frame: Frame) -> str:
+    """Return a frame's line, with no more of its path than tells the file apart."""
+    path = re.split(r"-packages[/\\]|/opt/ml/code/", frame.file)[-1]
+    if path == frame.file and path.count("/") > 2:
+        path = "/".join(path.split("/")[-2:])
+    return f"{path}, line {frame.line}"
+
+
+def _of_traceback(frame: Frame | None, frames: Sequence[Frame]) -> dict[str, str]:
+    libraries = [library for each in frames if (library := library_of(each))]
+    values = {"libraries": " ".join(libraries)}
+    if frame:
+        values["place"] = _place(frame)
+        if frame.source.startswith("raise "):
+            caller = users_frame(frames[: frames.index(frame)]) if frame in frames else None
+            values["raising_place"] = _place(frame)
+            values["caller"] = _place(caller) if caller else ""
+        else:
+            values["source"] = frame.source
+    if frames and frames[-1] != frame:
+        values["last_place"] = _place(frames[-1])
+        if libraries:
+            values["library"] = libraries[-1]
+    if frames:
+        values["last_source"] = frames[-1].source
+        values["last_function"] = frames[-1].function
+    for name, pattern in _STAGES.items():
+        calls = [each.function for each in frames if re.search(pattern, place_of(each))]
+        values[name] = f"in {calls[0]}" if calls else ""
+    return values
+
+
+def _gpu_memory_of_others(message: str) -> str | None:
+    """Return how much of the GPU others hold, from PyTorch's out-of-memory message, if that is much."""
+
+    def gib(pattern: str) -> float | None:
+        found = re.search(pattern.format(rf"(\d+(?:\.\d+)?) ({'|'.join(_GIB_IN)})"), message)
+        return float(found[1]) * _GIB_IN[found[2]] if found else None
+
+    total = gib("total capac\\w+ of {}") or gib("{} total capacity")
+    free = gib("{} (?:is )?free")
+    own = gib("this process has {}") or gib("{} reserved in total")
+    allocated = gib("{} is allocated by PyTorch")
+    if own is None and allocated is not None:
+        own = allocated + (gib("{} is reserved by PyTorch") or 0)
+    if total is None or free is None or own is None or total - free - own < total * _SHARE_OF_OTHERS:
+        return None
+    return f"{total - free - own:.1f} GiB"

@@ -1,0 +1,175 @@
+"""What ended the job, how sure that is, and which changes to a log must not change the answer."""
+
+import random
+
+import pytest
+
+from trainshed.diagnosis.reader import diagnose
+from trainshed.diagnosis.render import headline, render
+
+
+def raised(exception, top="<module>", source="go()"):
+    return (
+        f'Traceback (most recent call last):\n  File "fit.py", line 7, in {top}\n    {source}\n{exception}\n'
+    )
+
+
+def steps(count):
+    return "".join(f"step {number} loss 0.5\n" for number in range(count))
+
+
+BANNER = "Reading the settings from fit.yaml\nBuilding the model with 4 layers\n"
+FINISHED = "Training complete.\n"
+TIME_LIMIT = "slurmstepd: error: *** JOB 41 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***\n"
+KEY_ERROR = raised("KeyError: 'label'")
+GPU_FULL = "torch.OutOfMemoryError: CUDA out of memory."
+TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)\n"
+NOISE = (
+    "/v/site-packages/x.py:3: UserWarning: Using the slow path:\nNo module named 'fast_path'\n",
+    "W0102 03:04:05.000 7 store.cpp:12] recv failed: Connection reset by peer\n",
+    "ERROR: pip's dependency resolver does not take every package into account.\n",
+    "Exception ignored in: <function Pool.__del__>\n" + raised("OSError: handle is closed", top="__del__"),
+    "Could not load dynamic library 'libnvinfer.so.7'\n",
+    "WARNING ValueError: a.png is no image, skipping\n",
+)
+ECHOES = (
+    raised("RuntimeError: Connection closed by peer [10.0.0.2]:4000"),
+    TIMEOUT + "terminate called after throwing an instance of 'c10::DistBackendError'\n",
+    raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:"),
+    "srun: error: n1: task 0: Exited with exit code 1\n",
+    "slurmstepd: error: *** STEP 41.0 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***\n",
+    "Job finished.\n",
+    TIME_LIMIT,
+)
+PREFIXES = (
+    "",
+    "[rank3]: ",
+    " 3: ",
+    "node07: [rank3]: ",
+    "[pod/fit-0/main] ",
+    "(fit pid=91) ",
+    "[1,3]<stderr>:",
+)
+FAILURES = {
+    "model_code": KEY_ERROR,
+    "gpu_oom": raised(GPU_FULL),
+    "missing_module": raised("ModuleNotFoundError: No module named 'timm'"),
+    "bad_arguments": "fit.py: error: unrecognized arguments: --rate 3\n",
+    "native_crash": "Segmentation fault (core dumped)\n",
+}
+# Each log, with its kind and whether that is sure.
+CASES = {
+    "time limit while working": (steps(5) + TIME_LIMIT, "hang", True),
+    "error caused by the stop": (steps(5) + TIME_LIMIT + KEY_ERROR, "hang", True),
+    "complaint before a stop": ("run.sh: line 2: conda: command not found\n" + TIME_LIMIT, "hang", True),
+    "requeued and finished": (TIME_LIMIT + steps(40) + FINISHED, "none", False),
+    "survived and finished": (raised(GPU_FULL, top="probe") + steps(2) + FINISHED, "none", True),
+    "printed and trained on": (KEY_ERROR + steps(40) + FINISHED, "none", False),
+    "buffered steps after the end": (KEY_ERROR + steps(5), "model_code", False),
+    "done echoed after a failure": (
+        "run.sh: line 2: python: command not found\nDone\n",
+        "entry_point",
+        False,
+    ),
+    "two different failures": (KEY_ERROR + raised("OSError: no rows"), "model_code", False),
+    "the last run fails": (BANNER + KEY_ERROR + BANNER + raised(GPU_FULL), "gpu_oom", False),
+    "the last run finishes": (BANNER + KEY_ERROR + BANNER + steps(4) + FINISHED, "none", False),
+    "only a time-out": (TIMEOUT, "distributed_timeout", False),
+    "a kill": (steps(3) + "Killed\n", "host_oom", False),
+    "a confirmed kill": (
+        "Killed\nslurmstepd: error: Detected 1 oom_kill event in StepId=4.0.\n",
+        "host_oom",
+        True,
+    ),
+    "a bare line": ("CUDA out of memory\nsaving the plots\n", "gpu_oom", False),
+    "breaks off": ("Epoch 3/10\n50/50 [=====] loss: 0.4\n", "unknown", False),
+    "reaches its total": ("Epoch 10/10\n50/50 [=====] loss: 0.4\n", "none", False),
+    "Ctrl-C": (steps(3) + raised("KeyboardInterrupt") + KEY_ERROR, "interrupted", True),
+    "hidden exit code": (KEY_ERROR + "Reporting training SUCCESS\n", "model_code", False),
+    "Hydra cuts the traceback": (
+        raised("KeyError: 3", top="main")
+        + "Set HYDRA_FULL_ERROR=1 for a complete stack trace.\n"
+        + "-\na\n" * 90,
+        "model_code",
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_ended_the_job_and_whether_that_is_sure(name):
+    log, kind, sure = CASES[name]
+    found = diagnose(log)
+    assert (found.kind, found.sure) == (kind, sure), render(found)
+    if found.verdict == "cause":
+        assert bool(found.missing) != sure
+        assert render(found).startswith("Cause" if sure else "Likely cause")
+        assert headline(found, 200).startswith("Likely cause") != sure
+    if found.verdict == "no_failure":
+        assert not found.fix
+
+
+@pytest.mark.parametrize("kind", FAILURES)
+def test_noise_echoes_and_prefixes_change_no_cause(kind):
+    plain = diagnose(FAILURES[kind])
+    for seed in range(25):
+        chance = random.Random(seed)
+        prefix = chance.choice(PREFIXES)
+        own = "".join(chance.sample(NOISE, 3)) + steps(chance.randrange(4)) + FAILURES[kind]
+        log = "".join(prefix + line for line in own.splitlines(keepends=True))
+        log += "".join(chance.sample(ECHOES, chance.randrange(4)))
+        found = diagnose(log)
+        assert (found.kind, found.exception, found.sure) == (kind, plain.exception, True), log
+
+
+def test_noise_does_not_fail_a_success():
+    for seed in range(25):
+        chance = random.Random(seed)
+        log = "".join([*chance.sample(NOISE, 3), steps(3), FINISHED, *chance.sample(NOISE, 2)])
+        assert diagnose(log).verdict == "no_failure", log
+
+
+@pytest.mark.parametrize(
+    ("sign", "platform", "advice"),
+    [
+        ("", "plain", "Give the job more RAM"),
+        ("srun: error: n1: task 0: Exited with exit code 1", "slurm", "#SBATCH --mem"),
+        ("[pod/fit-0/main] bye", "kubernetes", "resources.limits.memory"),
+        ("SM_CHANNELS=[] on ml.m5.large", "sagemaker", "more RAM than ml.m5.large"),
+        ("[trainshed] Started.", "trainshed", "beside fewer jobs"),
+    ],
+)
+def test_the_fix_fits_where_the_job_ran(sign, platform, advice):
+    found = diagnose(raised("MemoryError") + sign)
+    assert found.platform == platform
+    assert advice in found.fix
+
+
+@pytest.mark.parametrize(
+    ("log", "advice"),
+    [
+        ("batch_size=48\n" + raised(GPU_FULL), "Lower batch_size from 48 to 24"),
+        ("batch_size=1\n" + raised(GPU_FULL), "is 1 already"),
+        (raised(GPU_FULL, top="evaluate"), "while evaluating"),
+        (
+            raised(f"{GPU_FULL} (GPU 0; 16 GiB total capacity; 1 GiB free; 2 GiB reserved in total)"),
+            "hold 13.0 GiB",
+        ),
+        (raised("ModuleNotFoundError: No module named 'cv2'"), 'pip install "opencv-python-headless"'),
+        (raised("ModuleNotFoundError: No module named 'utils'"), "utils looks like your own code"),
+        ("conda: not found\n" + raised("ModuleNotFoundError: No module named 'torch'"), "never activated"),
+        (raised("OSError: port: 29500, address already in use"), "--master_port=29501"),
+        ("{'FailureReason': 'AlgorithmError: Key'\n 'Error: \\'rate\\''}", "Add 'rate' to"),
+    ],
+)
+def test_the_fix_uses_what_the_log_says(log, advice):
+    assert advice in diagnose(log).fix
+
+
+def test_a_fault_in_the_toolkit_is_not_called_the_users_code():
+    log = raised("KeyError: 'hosts'", top="main").replace(
+        "fit.py", "/v/site-packages/sagemaker_training/environment.py"
+    )
+    found = diagnose(log)
+    assert (found.kind, found.frame) == ("local_env", None)
+    assert "none of your code" in found.summary
