@@ -26,6 +26,10 @@ class Kind(enum.Enum):
     EXECUTION = "pipeline-execution"
     MODEL_PACKAGE = "model-package"
     MODEL_PACKAGE_GROUP = "model-package-group"
+    EXPERIMENT = "experiment"
+    TRIAL = "trial"  # Of an experiment.
+    TRIAL_COMPONENT = "trial-component"
+    ARTIFACT = "artifact"
 
     @property
     def noun(self) -> str:
@@ -101,6 +105,12 @@ _KINDS = {
     Kind.PIPELINE: _KindFacts("pipeline", "pipeline", "trainshed pipelines"),
     Kind.EXECUTION: _KindFacts("pipeline execution", "pipeline", "trainshed pipelines"),
     Kind.ENDPOINT: _KindFacts("endpoint", "endpoint", "trainshed endpoints"),
+    Kind.EXPERIMENT: _KindFacts("experiment", "experiment", "trainshed run aws sagemaker list-experiments"),
+    Kind.TRIAL: _KindFacts("trial", "experiment-trial", "trainshed run aws sagemaker list-trials"),
+    Kind.TRIAL_COMPONENT: _KindFacts(
+        "trial component", "experiment-trial-component", "trainshed run aws sagemaker list-trial-components"
+    ),
+    Kind.ARTIFACT: _KindFacts("artifact", "artifact", "trainshed run aws sagemaker list-artifacts"),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")

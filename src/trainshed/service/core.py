@@ -20,6 +20,7 @@ from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.disk_guard import DiskGuard
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.admission import Admission
 from trainshed.service.jobs.attempts.conclusion import Conclusion
@@ -83,8 +84,11 @@ class Service:
         self.notifications = Notifications(
             home, self.store, self.config, self.addresses, self._reserve, self._tasks
         )
+        self.experiments = Experiments(self.store, self.waiters)
         self.ledger = Ledger(
-            self.store, self.waiters, on_ending=[self.pools.release, self.notifications.queue]
+            self.store,
+            self.waiters,
+            on_ending=[self.pools.release, self.notifications.queue, self.experiments.record_ending],
         )
         self._disk_guard = DiskGuard(home, self.ledger, self.store.logs, self._reserve)
 
@@ -101,6 +105,7 @@ class Service:
             self.placement,
             self.results,
             self.pools,
+            self.experiments,
         )
         self.registry = Registry(home, self.store, self.waiters, self.results)
         self.models = Resources(self.store, self.waiters, Kind.MODEL, Model)

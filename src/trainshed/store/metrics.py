@@ -1,5 +1,6 @@
-"""Jobs' series of numbers. A row holds a batch, so that a flood costs few rows.
+"""The series of numbers of jobs, and of experiments' runs, whose ids stand in for a job's.
 
+A row holds a batch, so that a flood costs few rows.
 Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values
 that CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
 """
@@ -19,12 +20,25 @@ from trainshed.store.database import Database
 MAX_MAGNITUDE = 2.0**360
 # Starts the names of the series that no MetricDefinition asked for. AWS's APIs never show those.
 OURS = "trainshed:"
+# These start the names of the series that a run logs, and of the series of their steps.
+LOGGED = f"{OURS}logged:"
+LOGGED_STEPS = f"{OURS}logged-step:"
 
 _DEFINED = f"name NOT GLOB '{OURS}*'"
 _PAGE_BATCHES = 2000
 _PAGE_POINTS = 50_000
 _OUTLINE_BATCHES = 200
 _VALUE_BYTES = 8  # Values are packed as little-endian doubles.
+# Merges a batch's statistics into its series'. A plain sum of squares would lose a small spread around a large mean.
+_MERGE_STATISTICS = """
+    UPDATE metric_series SET
+        count = count + :count,
+        mean = mean + (:mean - mean) * :count / (count + :count),
+        squares = squares + :squares + (:mean - mean) * (:mean - mean) * count * :count / (count + :count),
+        minimum = min(coalesce(minimum, :minimum), :minimum),
+        maximum = max(coalesce(maximum, :maximum), :maximum)
+    WHERE job_id = :job_id AND name = :name
+"""
 _IN_RANGE = (
     "FROM metric_batches WHERE series_id = (SELECT id FROM metric_series WHERE job_id = ? AND name = ?)"
     " AND at >= ? AND at < ?"
@@ -39,6 +53,18 @@ class Summary(Record, frozen=True):
     total: float
     minimum: float
     maximum: float
+
+
+class Statistics(Record, frozen=True):
+    """All of a series' values that CloudWatch can hold, summed up."""
+
+    count: int
+    mean: float
+    deviation: float  # The sample's standard deviation, and 0 for a single value.
+    minimum: float
+    maximum: float
+    last_at: float
+    last: float | None  # None if the series ends in a value that cannot be held.
 
 
 class Series(Record, frozen=True):
@@ -88,6 +114,26 @@ class Metrics:
                     " WHERE job_id = ? AND name = ?",
                     (at, host, *summary, struct.pack(f"<{len(values)}d", *values), job_id, name),
                 )
+                if fitting and (name.startswith(LOGGED) or not name.startswith(OURS)):
+                    self._merge_statistics(job_id, name, fitting)
+
+    def statistics(self, job_id: str) -> dict[str, Statistics]:
+        """Return the statistics of each series that was defined or logged, by its name."""
+        rows = self._database.execute(
+            "SELECT * FROM metric_series WHERE job_id = ? AND count ORDER BY id", (job_id,)
+        )
+        return {
+            row["name"]: Statistics(
+                count=row["count"],
+                mean=row["mean"],
+                deviation=math.sqrt(row["squares"] / max(row["count"] - 1, 1)),
+                minimum=row["minimum"],
+                maximum=row["maximum"],
+                last_at=row["last_at"],
+                last=row["last_value"] if row["ends_finite"] else None,
+            )
+            for row in rows
+        }
 
     def final(self, job_id: str) -> list[MetricPoint]:
         """Return the last value of each metric that the job defined, unless the metric diverged."""
@@ -196,6 +242,17 @@ class Metrics:
 
     def delete(self, job_id: str) -> None:
         self._database.execute("DELETE FROM metric_series WHERE job_id = ?", (job_id,))
+
+    def _merge_statistics(self, job_id: str, name: str, values: list[float]) -> None:
+        mean = math.fsum(values) / len(values)
+        batch = {
+            "count": len(values),
+            "mean": mean,
+            "squares": math.fsum((value - mean) ** 2 for value in values),
+            "minimum": min(values),
+            "maximum": max(values),
+        }
+        self._database.execute(_MERGE_STATISTICS, {"job_id": job_id, "name": name, **batch})
 
 
 def fits_cloudwatch(value: float) -> bool:

@@ -6,12 +6,14 @@ from trainshed.store.logs import Logs
 from trainshed.store.metrics import Metrics
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.catalog import Catalog
+from trainshed.store.records.experiments import AssociationTable, ExperimentTable
 from trainshed.store.records.invocations import InvocationQueue, TrafficTable
 from trainshed.store.records.jobs import JobTable
 from trainshed.store.records.notifications import NotificationTable
 from trainshed.store.records.pipelines import PipelineTables
 from trainshed.store.records.results import ResultTable
 from trainshed.store.records.usage import KeyUsage
+from trainshed.store.search.index import SearchIndex
 from trainshed.system.home import Home
 
 
@@ -31,6 +33,9 @@ class Store:
         self.jobs = JobTable(self.database)
         self.results = ResultTable(self.database)
         self.pipelines = PipelineTables(self.database)
+        self.experiments = ExperimentTable(self.database)
+        self.associations = AssociationTable(self.database)
+        self.search = SearchIndex(self.database, home.database)
         self.usage = KeyUsage(self.database)
         self.notifications = NotificationTable(self.database)
         self.traffic = TrafficTable(self.database)

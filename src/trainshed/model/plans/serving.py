@@ -101,6 +101,7 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
         variables.setdefault(_BIND_TO_PORT, str(_DEFAULT_PORT))
     if spec.batch:
         variables |= _batch_variables(spec.batch)
+        variables["TRANSFORM_JOB_ARN"] = spec.arn
     data = {
         f"{ML_ROOT}/additional-model-data-sources/{name}": each
         for name, each in container.additional_data.items()

@@ -15,6 +15,7 @@ from trainshed.model.jobs.spec import Channel, JobSpec
 from trainshed.model.jobs.transitions import new_job
 from trainshed.model.resources import JOB_KINDS, Ref, parse_arn
 from trainshed.model.settings.config import Config
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.attempts.faults import FAULTS
 from trainshed.service.jobs.attempts.folders import unuploaded_folders
 from trainshed.service.jobs.ledger import Ledger
@@ -43,6 +44,7 @@ class Jobs:
         placement: Placement,
         results: Results,
         pools: WarmPools,
+        experiments: Experiments,
     ) -> None:
         self._home = home
         self._store = store
@@ -52,6 +54,7 @@ class Jobs:
         self._placement = placement
         self._results = results
         self._pools = pools
+        self._experiments = experiments
 
     def get(self, ref: Ref) -> Job:
         """Return the job that has this kind and name now. Raises NotFound."""
@@ -143,7 +146,7 @@ class Jobs:
         await self._store.database.durable()
 
     async def delete(self, job: Job, *, even_if_unuploaded: bool = False) -> None:
-        """Forget an ended job, with its log and metrics. Its objects stay."""
+        """Forget an ended job, with its log and metrics. Its objects stay, and so do metrics in an experiment."""
         if not job.status.is_final:
             raise WrongState(f"The job {job.name} has not ended.", hint="Stop it first.")
         unuploaded = [str(folder) for _, folder in unuploaded_folders(self._home, job)]
@@ -163,7 +166,8 @@ class Jobs:
         with self._store.database.transaction():
             # By now another request may have deleted the job, and a third have taken its name.
             if self._store.jobs.exists(job.id):
-                self._store.metrics.delete(job.id)
+                if self._store.experiments.job_component(job.id) is None:
+                    self._store.metrics.delete(job.id)
                 self._store.catalog.delete(job.spec.ref)
                 self._store.logs.delete(job.id)
         await self._store.database.durable()
@@ -177,6 +181,7 @@ class Jobs:
                 job = self._with_folders_checked(job, checkpoints)
                 self._store.jobs.insert(job, creation)
                 self._store.results.add_folders(job, checkpoints)
+                self._experiments.record_job(job, creation)
         self._ledger.track(job)
         self._scheduler.enqueue(job)
 

@@ -19,9 +19,9 @@ from msgspec import Struct
 
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
-from trainshed.store.metrics import OURS, MetricBatch, Metrics
+from trainshed.store.metrics import LOGGED, LOGGED_STEPS, OURS, MetricBatch, Metrics
 
-Source = Literal["defined", "automatic", "resource"]
+Source = Literal["defined", "automatic", "logged", "resource"]
 # JSON has no NaN or infinity. They are sent as "NaN", "Infinity" and "-Infinity", which Python's float() and
 # JavaScript's Number() both read.
 JsonNumber = float | str
@@ -57,6 +57,8 @@ def classify(series_name: str) -> tuple[Source, str] | None:
         return "defined", series_name
     if series_name.startswith(AUTOMATIC):
         return "automatic", series_name.removeprefix(AUTOMATIC)
+    if series_name.startswith(LOGGED):
+        return "logged", series_name.removeprefix(LOGGED)
     name = series_name.removeprefix(OURS)
     return None if ":" in name else ("resource", name)
 
@@ -83,9 +85,9 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
         if (kind := classify(series_name)) is None:
             continue
         source, name = kind
-        unit = _unit(name, stored)
+        unit, place_series = _places(source, name, stored)
         by_host = await _read(metrics, job_id, series_name)
-        places_by_host = await _read(metrics, job_id, f"{OURS}{unit}:{name}") if unit else {}
+        places_by_host = await _read(metrics, job_id, place_series) if unit else {}
         for host, (times, values) in sorted(by_host.items(), key=lambda item: _host_order(item[0])):
             # A running job may have added to the places since the values were read.
             places = places_by_host[host][1][: len(values)] if host in places_by_host else array("d")
@@ -118,15 +120,15 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
     if source is None:
         return
     series_name = by_kind[source, name]
-    unit = _unit(name, stored)
+    unit, place_series = _places(source, name, stored)
     # Counted first, so that what a running job adds meanwhile is left out of both series alike.
     counts = await _count(metrics, job_id, series_name)
-    place_counts = await _count(metrics, job_id, f"{OURS}{unit}:{name}") if unit else Counter()
+    place_counts = await _count(metrics, job_id, place_series) if unit else Counter()
     for host in sorted(counts, key=_host_order):
         count = counts[host]
         has_places = place_counts[host] >= count
         points = _points_of(host, metrics.pages(job_id, series_name))
-        places = _points_of(host, metrics.pages(job_id, f"{OURS}{unit}:{name}") if has_places else ())
+        places = _points_of(host, metrics.pages(job_id, place_series) if has_places else ())
         for start in range(0, count, _PIECE_POINTS):
             piece = list(islice(points, min(_PIECE_POINTS, count - start)))
             yield Curve(
@@ -144,9 +146,15 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
             await asyncio.sleep(0)
 
 
-def _unit(name: str, stored: Sequence[str]) -> str | None:
-    """Return "step" or "epoch" if such a series is stored beside the metric."""
-    return next((unit for unit in UNITS if f"{OURS}{unit}:{name}" in stored), None)
+def _places(source: Source, name: str, stored: Sequence[str]) -> tuple[str | None, str]:
+    """Return "step" or "epoch" if such a series is stored beside the metric, or else None, and that series' name."""
+    possible = {unit: f"{OURS}{unit}:{name}" for unit in UNITS}
+    if source == "logged":  # A job may print and log metrics of one name, with different steps.
+        possible = {"step": LOGGED_STEPS + name}
+    for unit, series_name in possible.items():
+        if series_name in stored:
+            return unit, series_name
+    return None, ""
 
 
 def _host_order(host: str) -> tuple[int, str]:

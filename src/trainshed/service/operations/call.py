@@ -33,3 +33,5 @@ class Operation(NamedTuple):
 
     handler: Callable[[OperationCall], Awaitable[Document]]
     access: Access
+    # For an operation that lists: whether a request can find only what it names. Then a job's key may make it.
+    is_lookup: Callable[[Document], bool] | None = None

@@ -9,6 +9,9 @@ from trainshed.service.core import Service
 from trainshed.service.operations import tags
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.endpoints import EndpointApi, EndpointConfigApi
+from trainshed.service.operations.experiments import lineage
+from trainshed.service.operations.experiments.search import SearchApi
+from trainshed.service.operations.experiments.trials import ComponentApi, ExperimentApi, TrialApi
 from trainshed.service.operations.job_api import JobApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
@@ -41,6 +44,9 @@ OPERATIONS: dict[str, Operation] = dict(tags.OPERATIONS)
 for _api in _APIS:
     OPERATIONS.update(_api.operations())
 OPERATIONS.update(pipelines.OPERATIONS | executions.OPERATIONS | callbacks.OPERATIONS)
+for _other_api in (ExperimentApi(), TrialApi(), ComponentApi(), SearchApi(APIS)):
+    OPERATIONS.update(_other_api.operations())
+OPERATIONS.update(lineage.OPERATIONS)
 
 
 async def call_for_step(service: Service, call: StepCall) -> Document:

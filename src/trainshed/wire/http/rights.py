@@ -8,6 +8,8 @@ from trainshed.model.jobs.job import name_of
 from trainshed.protocol.signatures.verify import SignatureError
 from trainshed.store.keys import Key, KeyKind
 
+_OPEN_TO_JOBS = (Access.ANY_KEY, Access.WRITE_OBJECTS, Access.TRACK)
+
 
 def authorize(key: Key, action: str, access: Access, *, job_key_allows: Sequence[str]) -> None:
     """Raise unless the key may make the call. `action` is `SERVICE:OPERATION`, as in IAM."""
@@ -23,7 +25,7 @@ def authorize(key: Key, action: str, access: Access, *, job_key_allows: Sequence
             f"The key {key.name} is read-only.",
             "Ask the service's owner for one that is not.",
         )
-    needs_setting = key.kind is KeyKind.JOB and access not in (Access.ANY_KEY, Access.WRITE_OBJECTS)
+    needs_setting = key.kind is KeyKind.JOB and access not in _OPEN_TO_JOBS
     if needs_setting and not any(fnmatchcase(action, pattern) for pattern in job_key_allows):
         raise SignatureError(
             "AccessDenied",

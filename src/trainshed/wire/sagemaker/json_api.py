@@ -1,30 +1,53 @@
-"""SageMaker's JSON protocol: finds a request's operation in the table, and spells its errors."""
+"""SageMaker's JSON protocol: finds a request's operation in the table, and spells its errors.
+
+The sagemaker-metrics service is signed as sagemaker too. It names its operation in the path, not in a header.
+"""
 
 from functools import partial
 
 from aiohttp import web
 
+from trainshed.model.access import Access
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.options import OPTIONS_HEADER
-from trainshed.service.operations.call import OperationCall
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.experiments import metrics
 from trainshed.service.operations.table import OPERATIONS
+from trainshed.store.keys import KeyKind
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
 
 
 def route(call: Call) -> Route:
-    operation = operation_of(call, OPERATIONS, service="sagemaker")
-    return Route(operation, OPERATIONS[operation].access, partial(_answer, operation))
+    name = call.request.path.removeprefix("/")
+    if name in metrics.OPERATIONS:
+        operation = metrics.OPERATIONS[name]
+    else:
+        name = operation_of(call, OPERATIONS, service="sagemaker")
+        operation = OPERATIONS[name]
+    return Route(name, _access(call, name, operation), partial(_answer, name, operation))
 
 
-async def _answer(operation: str, call: Call) -> web.Response:
+def _access(call: Call, name: str, operation: Operation) -> Access:
+    """Return the access class of a call. A job may look one thing up with an operation that otherwise lists."""
+    if operation.is_lookup is None or call.key.kind is not KeyKind.JOB:
+        return operation.access
+    try:
+        request = SAGEMAKER.parse(name, call.body).request
+    except InvalidRequest as error:
+        raise invalid(error, "ValidationException") from None
+    return Access.ANY_KEY if operation.is_lookup(request) else operation.access
+
+
+async def _answer(name: str, operation: Operation, call: Call) -> web.Response:
     options_header = call.request.headers.get(OPTIONS_HEADER)
     operation_call = OperationCall(
-        call.service, operation, call.body, call.key, call.region, call.retry_token, options_header
+        call.service, name, call.body, call.key, call.region, call.retry_token, options_header
     )
     try:
-        return json_response(await OPERATIONS[operation].handler(operation_call))
+        return json_response(await operation.handler(operation_call))
     except InvalidRequest as error:
         raise invalid(error, "ValidationException") from None
     except SageMakerError as error:

@@ -36,7 +36,6 @@ STORED_FIELDS = {
     "ProcessingResources.ClusterConfig.VolumeKmsKeyId": "the job's disk is not encrypted",
     "NetworkConfig.VpcConfig": "there are no subnets or security groups",
     "NetworkConfig.EnableInterContainerTrafficEncryption": "traffic between hosts is not encrypted",
-    "ExperimentConfig": "no experiment is recorded",
 }
 
 # Our own options that only a training job's script or toolkit can act on.

@@ -55,7 +55,6 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "EnableInterContainerTrafficEncryption": ("traffic between hosts is not encrypted", bool),
     "DebugHookConfig": ("SageMaker Debugger does not run", _debugger_set),
     "DebugRuleConfigurations": ("debugger rules are not evaluated", bool),
-    "ExperimentConfig": ("no experiment is recorded", bool),
     "ProfilerConfig": ("SageMaker Profiler does not run", _profiler_set),
     "ProfilerRuleConfigurations": ("profiler rules are not evaluated", _profiler_rules_set),
     "RemoteDebugConfig": ("no SSM agent runs", _any_set),

@@ -36,7 +36,6 @@ _STORED_FIELDS = {
     "TransformResources.VolumeKmsKeyId": "the job's disk is not encrypted",
     "TransformResources.TransformAmiVersion": "the job has this machine's drivers",
     "DataCaptureConfig": "no data is captured",
-    "ExperimentConfig": "no experiment is recorded",
 }
 
 

@@ -1,0 +1,1 @@
+"""Experiments, their trials and runs, and the questions that Search asks."""

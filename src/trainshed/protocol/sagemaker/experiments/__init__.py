@@ -1,0 +1,1 @@
+"""AWS's spelling of experiments, trials, trial components and artifacts."""

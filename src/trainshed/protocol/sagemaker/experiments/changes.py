@@ -1,0 +1,58 @@
+"""Applies a CreateTrialComponent or UpdateTrialComponent request to a component's record."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from trainshed.model.experiments.records import ComponentFile, TrialComponent
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Document
+
+T = TypeVar("T")
+_PLAIN_FIELDS = {"DisplayName": "display_name", "StartTime": "started_at", "EndTime": "ended_at"}
+
+
+def component_changes(component: TrialComponent, request: Document) -> dict[str, Any]:
+    """Return the fields of the record that a request changes, with their new values. Raises InvalidRequest.
+
+    Parameters and artifacts are merged by name, since a launcher and its job both update one run.
+    """
+    changes = {field: request[member] for member, field in _PLAIN_FIELDS.items() if member in request}
+    if "Status" in request:
+        changes["primary_status"] = request["Status"].get("PrimaryStatus")
+        changes["status_message"] = request["Status"].get("Message")
+    changes["parameters"] = _merged(component.parameters, request, "Parameters", _parameter)
+    changes["inputs"] = _merged(component.inputs, request, "InputArtifacts", _file)
+    changes["outputs"] = _merged(component.outputs, request, "OutputArtifacts", _file)
+    return changes
+
+
+def _merged(
+    existing: Mapping[str, T], request: Document, member: str, read: Callable[[str, Document], T]
+) -> dict[str, T]:
+    """Return a map with the entries that a member of the request adds, and without those that it removes."""
+    merged = dict(existing)
+    for name, entry in request.get(member, {}).items():
+        merged[name] = read(name, entry)
+    for name in request.get(f"{member}ToRemove", ()):
+        merged.pop(name, None)
+    limit = SAGEMAKER.shapes[SAGEMAKER.shapes["@UpdateTrialComponent"].members[member].shape].max
+    if limit is not None and len(merged) > limit:
+        raise InvalidRequest(
+            f"A trial component can have {limit:.0f} {member}, and this would make {len(merged)}."
+        )
+    return merged
+
+
+def _parameter(name: str, entry: Document) -> float | str:
+    number = entry.get("NumberValue")
+    text = entry.get("StringValue")
+    if isinstance(number, int | float) and text is None:
+        return float(number)
+    if isinstance(text, str) and number is None:
+        return text
+    raise InvalidRequest(f"The parameter {name!r} needs either a StringValue or a finite NumberValue.")
+
+
+def _file(_name: str, entry: Document) -> ComponentFile:
+    return ComponentFile(entry["Value"], entry.get("MediaType"))

@@ -1,0 +1,83 @@
+"""The answers to Describe for experiments, trials, trial components and artifacts."""
+
+from collections.abc import Mapping
+
+from trainshed.model.experiments.records import (
+    ComponentFile,
+    Experiment,
+    ExperimentTrial,
+    LineageArtifact,
+    Tracked,
+    TrialComponent,
+)
+from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.validation.shapes import Document
+
+
+def describe_experiment(experiment: Experiment) -> Document:
+    return without_nulls({**_common(experiment, "Experiment"), "Description": experiment.description})
+
+
+def describe_trial(trial: ExperimentTrial) -> Document:
+    return without_nulls({**_common(trial, "Trial"), "ExperimentName": trial.experiment_name})
+
+
+def describe_component(component: TrialComponent) -> Document:
+    """Return what the component's own record says, which leaves out its metrics."""
+    status = without_nulls({"PrimaryStatus": component.primary_status, "Message": component.status_message})
+    description = {
+        **_common(component, "TrialComponent"),
+        "Status": status or None,
+        "StartTime": None if component.started_at is None else aws_time(component.started_at),
+        "EndTime": None if component.ended_at is None else aws_time(component.ended_at),
+        "Parameters": {
+            name: {"StringValue" if isinstance(value, str) else "NumberValue": value}
+            for name, value in component.parameters.items()
+        },
+        "InputArtifacts": _files(component.inputs),
+        "OutputArtifacts": _files(component.outputs),
+    }
+    return without_nulls(description)
+
+
+def describe_artifact(artifact: LineageArtifact) -> Document:
+    description = {
+        **_common(artifact, "Artifact"),
+        "ArtifactName": artifact.display_name or None,
+        "DisplayName": None,
+        "Source": {"SourceUri": artifact.uri, "SourceTypes": artifact.source_types},
+        "ArtifactType": artifact.type,
+        "Properties": artifact.properties,
+    }
+    return without_nulls(description)
+
+
+def describe_source(arn: str) -> Document:
+    """Return the `Source` of something that the service made for a job, a pipeline or an execution."""
+    word = arn.split(":")[5].partition("/")[0]  # Such as training-job.
+    if "/execution/" in arn:
+        word = "pipeline-execution"
+    return {"SourceArn": arn, "SourceType": "SageMaker" + word.title().replace("-", "")}
+
+
+def without_nulls(document: Document) -> Document:
+    return {name: value for name, value in document.items() if value is not None}
+
+
+def _common(record: Tracked, word: str) -> Document:
+    return {
+        f"{word}Name": record.name,
+        f"{word}Arn": record.arn,
+        "DisplayName": record.display_name,
+        "Source": describe_source(record.source_arn) if record.source_arn else None,
+        "CreationTime": aws_time(record.created_at),
+        "LastModifiedTime": aws_time(record.modified_at),
+        "MetadataProperties": record.metadata or None,
+    }
+
+
+def _files(files: Mapping[str, ComponentFile]) -> Document:
+    return {
+        name: without_nulls({"MediaType": file.media_type, "Value": file.value})
+        for name, file in files.items()
+    }

@@ -1,0 +1,1 @@
+"""Reads Search requests, and names the properties that they can ask about."""

@@ -1,0 +1,1 @@
+"""Records experiments, and the metrics that their runs log."""

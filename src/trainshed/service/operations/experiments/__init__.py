@@ -1,0 +1,1 @@
+"""The operations of experiments, their lineage and their metrics, and Search."""

@@ -1,0 +1,65 @@
+"""What Describe and Search say of trials and trial components, beyond their own records."""
+
+from trainshed.model.experiments.records import ExperimentTrial, TrialComponent
+from trainshed.protocol.sagemaker.experiments.describe import describe_component, describe_source
+from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.experiments.logged import component_statistics
+
+_MAX_LISTED = 100  # Of a trial's components or a run's jobs, within one document. List operations give all.
+
+
+def component_description(service: Service, component: TrialComponent) -> Document:
+    """Return the answer to DescribeTrialComponent."""
+    description = _with_metrics(service, component)
+    parts = [component, *service.experiments.jobs_of(component, _MAX_LISTED)]
+    description["Sources"] = [describe_source(part.source_arn) for part in parts if part.source_arn]
+    return description
+
+
+def searched_component(service: Service, component: TrialComponent) -> Document:
+    """Return a component as Search shows it, with the trials that it is in."""
+    document = _with_metrics(service, component)
+    trials = map(service.experiments.trials.get, service.store.experiments.trials_of(component.ref))
+    document["Parents"] = [
+        {"TrialName": each.name, "ExperimentName": each.experiment_name} for each in trials
+    ]
+    if component.run_name:
+        document["RunName"] = component.run_name
+    return document
+
+
+def component_summaries(service: Service, trial: ExperimentTrial) -> list[Document]:
+    """Return the TrialComponentSummaries of a trial in Search's results: its latest components."""
+    summaries = []
+    for name in service.store.experiments.members(trial.ref, _MAX_LISTED):
+        component = service.experiments.components.get(name)
+        summary: Document = {
+            "TrialComponentName": component.name,
+            "TrialComponentArn": component.arn,
+            "CreationTime": aws_time(component.created_at),
+        }
+        if component.source_arn:
+            summary["TrialComponentSource"] = describe_source(component.source_arn)
+        summaries.append(summary)
+    return summaries
+
+
+def _with_metrics(service: Service, component: TrialComponent) -> Document:
+    metrics = []
+    for name, statistics in component_statistics(service.store.metrics, component).items():
+        metric = {
+            "MetricName": name,
+            "SourceArn": component.source_arn or component.arn,
+            "TimeStamp": aws_time(statistics.last_at),
+            "Min": statistics.minimum,
+            "Max": statistics.maximum,
+            "Avg": statistics.mean,
+            "StdDev": statistics.deviation,
+            "Count": statistics.count,
+        }
+        if statistics.last is not None:
+            metric["Last"] = statistics.last
+        metrics.append(metric)
+    return {**describe_component(component), "Metrics": metrics}

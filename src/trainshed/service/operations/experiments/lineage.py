@@ -1,0 +1,179 @@
+"""The operations of artifacts and associations, with which a run records its charts."""
+
+import hashlib
+import time
+from typing import Any
+
+from trainshed.model.access import Access
+from trainshed.model.errors import NotFound
+from trainshed.model.experiments.records import Association, LineageArtifact, Tracked
+from trainshed.model.resources import Kind, parse_arn
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.experiments.describe import without_nulls
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import OperationCall
+from trainshed.service.operations.experiments.finding import ARTIFACTS, equals
+from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
+from trainshed.service.results.ownership import require_control
+from trainshed.store.records.experiments import AssociationKey, AssociationQuery
+
+_NAME_LENGTH = 32
+_SORT_COLUMNS = {
+    "CreationTime": "created_at",
+    "SourceArn": "source_name",
+    "DestinationArn": "destination_name",
+    "SourceType": "source_type",
+    "DestinationType": "destination_type",
+}
+
+
+class ArtifactApi(TrackedApi[LineageArtifact]):
+    """The operations of artifacts. There is at most one for each URI."""
+
+    word = "Artifact"
+    searchable = ARTIFACTS
+
+    def new_record(self, call: OperationCall, request: Document) -> LineageArtifact:
+        source = request["Source"]
+        fields = self.common_fields(call, request, _artifact_name(source))
+        fields["display_name"] = request.get("ArtifactName", "")
+        return LineageArtifact(
+            **fields,
+            uri=source["SourceUri"],
+            source_types=tuple(source.get("SourceTypes", ())),
+            type=request["ArtifactType"],
+            properties=request.get("Properties", {}),
+        )
+
+    def changes(self, record: LineageArtifact, request: Document) -> dict[str, Any]:
+        properties = record.properties | request.get("Properties", {})
+        for name in request.get("PropertiesToRemove", ()):
+            properties.pop(name, None)
+        return {"display_name": request.get("ArtifactName", record.display_name), "properties": properties}
+
+    def named(self, service: Service, request: Document) -> LineageArtifact:
+        if "ArtifactArn" in request:
+            return self.get(service, request["ArtifactArn"])
+        if "Source" in request:
+            return self.get(service, _artifact_name(request["Source"]))
+        raise InvalidRequest("The request names no artifact.", "Give its ArtifactArn or its Source.")
+
+    def list_filters(self, service: Service, request: Document) -> list[Document]:
+        properties = {"SourceUri": "Source.SourceUri", "ArtifactType": "ArtifactType"}
+        return [equals(name, request[member]) for member, name in properties.items() if member in request]
+
+    async def handle_create(self, call: OperationCall) -> Document:
+        """Create an artifact, or give one's own artifact its file's new checksum.
+
+        A run that logs a chart again overwrites its file and creates it again, and the SDK breaks on a refusal.
+        """
+        asked = self.new_record(call, call.parse())
+        if call.service.store.catalog.exists(asked.ref):
+            existing = self.get(call.service, asked.name)
+            is_same = (existing.display_name, existing.properties) == (asked.display_name, asked.properties)
+            if is_same and call.key.controls(existing.submitter.key_id):
+                artifacts = call.service.experiments.artifacts
+                artifacts.update(asked.name, source_types=asked.source_types, type=asked.type)
+                return await self.acknowledge(call, existing)
+        return await super().handle_create(call)
+
+
+def _artifact_name(source: Document) -> str:
+    return hashlib.sha256(source["SourceUri"].encode()).hexdigest()[:_NAME_LENGTH]
+
+
+async def _add_association(call: OperationCall) -> Document:
+    request = call.parse()
+    source, destination = _controlled_ends(call, request)
+    association = Association(
+        source.ref,
+        destination.ref,
+        _type_of(source),
+        _type_of(destination),
+        request.get("AssociationType"),
+        time.time(),
+    )
+    if not call.service.store.associations.add(association):
+        raise InvalidRequest(f"An association from {source.arn} to {destination.arn} already exists.")
+    await call.service.store.database.durable()
+    return {"SourceArn": source.arn, "DestinationArn": destination.arn}
+
+
+async def _delete_association(call: OperationCall) -> Document:
+    source, destination = _controlled_ends(call, call.parse())
+    if not call.service.store.associations.delete(source.ref, destination.ref):
+        raise NotFound(f"There is no association from {source.arn} to {destination.arn}.")
+    await call.service.store.database.durable()
+    return {"SourceArn": source.arn, "DestinationArn": destination.arn}
+
+
+async def _list_associations(call: OperationCall) -> Document:
+    request = call.parse()
+    paging = Paging(request)
+    service = call.service
+    query = AssociationQuery(
+        source=_entity(service, request["SourceArn"]).ref if "SourceArn" in request else None,
+        destination=_entity(service, request["DestinationArn"]).ref if "DestinationArn" in request else None,
+        source_type=request.get("SourceType"),
+        destination_type=request.get("DestinationType"),
+        type=request.get("AssociationType"),
+        created_after=request.get("CreatedAfter"),
+        created_before=request.get("CreatedBefore"),
+        sort_column=_SORT_COLUMNS[paging.sort_by],
+        descending=paging.descending,
+    )
+    found = service.store.associations.find(query, paging.last_key(AssociationKey), paging.size + 1)
+    page = found[: paging.size]
+    last_key = page[-1][0] if len(found) > len(page) else None
+    summaries = [_summarize(service, association) for _, association in page]
+    return {"AssociationSummaries": summaries, **paging.continuation(last_key)}
+
+
+def _summarize(service: Service, association: Association) -> Document:
+    summary = {
+        "SourceType": association.source_type,
+        "DestinationType": association.destination_type,
+        "AssociationType": association.type,
+        "CreationTime": aws_time(association.created_at),
+    }
+    for end, ref in (("Source", association.source), ("Destination", association.destination)):
+        record = service.experiments.by_kind[ref.kind].get(ref.name)
+        summary[f"{end}Arn"] = record.arn
+        name = record.display_name if ref.kind is Kind.ARTIFACT else record.name
+        summary[f"{end}Name"] = name or None
+    return without_nulls(summary)
+
+
+def _controlled_ends(call: OperationCall, request: Document) -> tuple[Tracked, Tracked]:
+    """Return the source and the destination. Raises NotAllowed unless the caller may change one of them."""
+    source = _entity(call.service, request["SourceArn"])
+    destination = _entity(call.service, request["DestinationArn"])
+    if not call.key.controls(destination.submitter.key_id):
+        require_control(call.key, source.name, source.submitter, "change")
+    return source, destination
+
+
+def _entity(service: Service, arn: str) -> Tracked:
+    """Return the experiment, trial component or artifact that an ARN names. Raises NotFound."""
+    ref = parse_arn(arn)
+    if ref is None or ref.kind not in service.experiments.by_kind:
+        raise NotFound(
+            f"There is no {arn}.", "trainshed associates experiments, trial components and artifacts."
+        )
+    record: Tracked = service.experiments.by_kind[ref.kind].get(ref.name.lower())
+    return record
+
+
+def _type_of(record: Tracked) -> str:
+    return record.type if isinstance(record, LineageArtifact) else type(record).__name__
+
+
+OPERATIONS = {
+    **ArtifactApi().operations(),
+    "AddAssociation": operation(_add_association, Access.TRACK),
+    "DeleteAssociation": operation(_delete_association, Access.WRITE),
+    "ListAssociations": operation(_list_associations, Access.READ),
+}

@@ -1,0 +1,155 @@
+"""The five operations that experiments, trials, trial components and artifacts each have, written once.
+
+They differ from those of `KindApi`: names have no case, all can be updated, and listings go through Search's index.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timezone
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from trainshed.model.access import Access
+from trainshed.model.errors import AlreadyExists, NotFound
+from trainshed.model.experiments.records import Tracked
+from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.experiments.tracking import new_fields
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.experiments.finding import Searchable
+from trainshed.service.results.ownership import require_control
+from trainshed.store.search.matching import SortKey
+
+TrackedT = TypeVar("TrackedT", bound=Tracked)
+Handler = Callable[[OperationCall], Awaitable[Document]]
+
+
+class TrackedApi(ABC, Generic[TrackedT]):
+    """Create, Describe, List, Update and Delete for one kind."""
+
+    word: str  # As in the names of its operations and fields: DescribeWORD, ListWORDs, WORDName and WORDArn.
+    searchable: Searchable
+    update_access = Access.WRITE
+
+    @abstractmethod
+    def new_record(self, call: OperationCall, request: Document) -> TrackedT:
+        """Return the record that a Create request asks for."""
+
+    @abstractmethod
+    def changes(self, record: TrackedT, request: Document) -> dict[str, Any]:
+        """Return the fields of the record that an Update request changes, with their new values."""
+
+    def describe(self, service: Service, record: TrackedT) -> Document:
+        return self.searchable.describe(service, record.ref.name)
+
+    def list_filters(self, service: Service, request: Document) -> list[Document]:
+        """Return the filters of a SearchExpression for what a List request asks, apart from its times."""
+        return []
+
+    def delete(self, service: Service, record: TrackedT) -> None:
+        """Delete the record. Raises InvalidRequest while it is in use."""
+        service.store.catalog.delete(record.ref)
+
+    def named(self, service: Service, request: Document) -> TrackedT:
+        """Return the record that a request names. Raises NotFound."""
+        return self.get(service, request[f"{self.word}Name"])
+
+    def get(self, service: Service, name_or_arn: str) -> TrackedT:
+        """Return a record. Raises NotFound."""
+        name = name_or_arn.rpartition("/")[2].lower()
+        record: TrackedT = service.experiments.by_kind[self.searchable.kind].get(name)
+        return record
+
+    def common_fields(self, call: OperationCall, request: Document, name: str) -> dict[str, Any]:
+        """Return the fields of a new record that all kinds read from their Create requests alike."""
+        fields = new_fields(name, call.key.submitter, call.region)
+        fields["display_name"] = request.get("DisplayName", name)
+        fields["metadata"] = request.get("MetadataProperties", {})
+        return fields
+
+    def operations(self) -> dict[str, Operation]:
+        """Return this kind's rows of the table of operations."""
+        return {
+            f"Create{self.word}": operation(self.handle_create, Access.TRACK),
+            f"Describe{self.word}": operation(self._handle_describe, Access.ANY_KEY),
+            f"List{self.word}s": operation(self._handle_list, Access.READ),
+            f"Update{self.word}": operation(self._handle_update, self.update_access),
+            f"Delete{self.word}": operation(self._handle_delete, Access.WRITE),
+        }
+
+    async def handle_create(self, call: OperationCall) -> Document:
+        request = call.parse()
+        record = self.new_record(call, request)
+        try:
+            is_retry = call.service.store.catalog.is_retry(record.ref, call.token)
+        except AlreadyExists:
+            # The SDKs look for "already exists", and then go on with the one that is there.
+            raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.") from None
+        if not is_retry:
+            call.service.experiments.add(record, merge_tags({}, request.get("Tags", ())), call.token)
+        # This keeps the index nearly up to date, so that no search finds thousands of documents to write first.
+        await self.searchable.refresh(call.service)
+        return await self.acknowledge(call, record)
+
+    async def acknowledge(self, call: OperationCall, record: TrackedT) -> Document:
+        """Return the answer to a change, once that is on the disk."""
+        await call.service.store.database.durable()
+        return {f"{self.word}Arn": record.arn}
+
+    async def _handle_describe(self, call: OperationCall) -> Document:
+        return self.describe(call.service, self.named(call.service, call.parse()))
+
+    async def _handle_list(self, call: OperationCall) -> Document:
+        request = call.parse()
+        paging = Paging(request)
+        filters = self.list_filters(call.service, request)
+        for member, operator in (("CreatedAfter", "GreaterThan"), ("CreatedBefore", "LessThan")):
+            if member in request:
+                moment = datetime.fromtimestamp(max(request[member], 0), timezone.utc)
+                filters.append({"Name": "CreationTime", "Operator": operator, "Value": moment.isoformat()})
+        names, after = await self.searchable.find(
+            call.service,
+            {"Filters": filters},
+            sort_by=f"{self.word}Name" if paging.sort_by == "Name" else "CreationTime",
+            descending=paging.descending,
+            after=paging.last_key(SortKey),
+            limit=paging.size,
+        )
+        summaries = [self._summarize(self.searchable.describe(call.service, name)) for name in names]
+        return {f"{self.word}Summaries": summaries, **paging.continuation(after)}
+
+    async def _handle_update(self, call: OperationCall) -> Document:
+        request = call.parse()
+        record = self.named(call.service, request)
+        require_control(call.key, record.name, record.submitter, "change")
+        call.service.experiments.by_kind[record.kind].update(record.ref.name, **self.changes(record, request))
+        return await self.acknowledge(call, record)
+
+    async def _handle_delete(self, call: OperationCall) -> Document:
+        record = self.named(call.service, call.parse())
+        require_control(call.key, record.name, record.submitter, "delete")
+        self.delete(call.service, record)
+        return await self.acknowledge(call, record)
+
+    def _summarize(self, document: Document) -> Document:
+        """Return the part of a document that is an item of the answer to List."""
+        if "Source" in document:
+            document[f"{self.word}Source"] = document["Source"]
+        members = SAGEMAKER.shapes[f"{self.word}Summary"].members
+        return {name: value for name, value in document.items() if name in members}
+
+
+def operation(handler: Handler, access: Access) -> Operation:
+    """Return a row of the table of operations, whose handler answers an unknown name with ResourceNotFound."""
+    return Operation(partial(_reporting_not_found, handler), access)
+
+
+async def _reporting_not_found(handler: Handler, call: OperationCall) -> Document:
+    try:
+        return await handler(call)
+    except NotFound as error:
+        raise SageMakerError("ResourceNotFound", str(error)) from None

@@ -1,0 +1,133 @@
+"""The operations of experiments, trials and trial components."""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from trainshed.model.access import Access
+from trainshed.model.experiments.records import Experiment, ExperimentTrial, Tracked, TrialComponent
+from trainshed.model.jobs.job import new_job_id
+from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.experiments.changes import component_changes
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.experiments.documents import component_description
+from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, TRIALS, equals
+from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
+from trainshed.service.results.ownership import require_control
+
+
+class ExperimentApi(TrackedApi[Experiment]):
+    """The operations of experiments."""
+
+    word = "Experiment"
+    searchable = EXPERIMENTS
+
+    def new_record(self, call: OperationCall, request: Document) -> Experiment:
+        fields = self.common_fields(call, request, request["ExperimentName"])
+        return Experiment(**fields, description=request.get("Description"))
+
+    def changes(self, record: Experiment, request: Document) -> dict[str, Any]:
+        return {
+            "display_name": request.get("DisplayName", record.display_name),
+            "description": request.get("Description", record.description),
+        }
+
+    def delete(self, service: Service, record: Experiment) -> None:
+        _require_no_members(service, record, "trial", "Delete its trials first.")
+        super().delete(service, record)
+
+
+class TrialApi(TrackedApi[ExperimentTrial]):
+    """The operations of trials."""
+
+    word = "Trial"
+    searchable = TRIALS
+
+    def new_record(self, call: OperationCall, request: Document) -> ExperimentTrial:
+        experiment = ExperimentApi().named(call.service, request)
+        fields = self.common_fields(call, request, request["TrialName"])
+        return ExperimentTrial(**fields, experiment_name=experiment.name)
+
+    def changes(self, record: ExperimentTrial, request: Document) -> dict[str, Any]:
+        return {"display_name": request.get("DisplayName", record.display_name)}
+
+    def list_filters(self, service: Service, request: Document) -> list[Document]:
+        filters = []
+        if "ExperimentName" in request:
+            filters.append(equals("ExperimentName", ExperimentApi().named(service, request).name))
+        if "TrialComponentName" in request:
+            names = service.store.experiments.trials_of(ComponentApi().named(service, request).ref)
+            filters.append({"Name": "TrialName", "Operator": "In", "Value": ",".join(names)})
+        return filters
+
+    def delete(self, service: Service, record: ExperimentTrial) -> None:
+        _require_no_members(service, record, "trial component", "Disassociate its components first.")
+        super().delete(service, record)
+
+
+class ComponentApi(TrackedApi[TrialComponent]):
+    """The operations of trial components, and those that put them in trials."""
+
+    word = "TrialComponent"
+    searchable = COMPONENTS
+    update_access = Access.TRACK
+
+    def new_record(self, call: OperationCall, request: Document) -> TrialComponent:
+        name = request["TrialComponentName"]
+        empty = TrialComponent(**self.common_fields(call, request, name), id=new_job_id(name))
+        return replace(empty, **component_changes(empty, request))
+
+    def changes(self, record: TrialComponent, request: Document) -> dict[str, Any]:
+        return component_changes(record, request)
+
+    def describe(self, service: Service, record: TrialComponent) -> Document:
+        return component_description(service, record)
+
+    def list_filters(self, service: Service, request: Document) -> list[Document]:
+        filters = []
+        if "ExperimentName" in request:
+            filters.append(equals("Parents.ExperimentName", ExperimentApi().named(service, request).name))
+        if "TrialName" in request:
+            filters.append(equals("Parents.TrialName", TrialApi().named(service, request).name))
+        if "SourceArn" in request:
+            filters.append(equals("Source.SourceArn", request["SourceArn"]))
+        return filters
+
+    def delete(self, service: Service, record: TrialComponent) -> None:
+        if trials := service.store.experiments.trials_of(record.ref):
+            raise InvalidRequest(
+                f"The trial component {record.name} is associated with the trial {trials[0]}.",
+                "Disassociate it first.",
+            )
+        service.experiments.delete_component(record)
+
+    def operations(self) -> dict[str, Operation]:
+        operations = super().operations()
+        # A job may ask for the component of a job whose ARN it knows, which is how a Tracker finds its own.
+        listing = operations["ListTrialComponents"]
+        operations["ListTrialComponents"] = listing._replace(is_lookup=lambda request: "SourceArn" in request)
+        operations["AssociateTrialComponent"] = operation(partial(self._set_membership, True), Access.TRACK)
+        operations["DisassociateTrialComponent"] = operation(
+            partial(self._set_membership, False), Access.WRITE
+        )
+        return operations
+
+    async def _set_membership(self, is_member: bool, call: OperationCall) -> Document:
+        request = call.parse()
+        component = self.named(call.service, request)
+        trial = TrialApi().named(call.service, request)
+        # Anyone may add their own runs to a colleague's trial, and anyone's runs to their own.
+        if not call.key.controls(trial.submitter.key_id):
+            require_control(call.key, component.name, component.submitter, "change")
+        call.service.experiments.set_membership(trial.ref, component.ref, is_member=is_member)
+        return {**await self.acknowledge(call, component), "TrialArn": trial.arn}
+
+
+def _require_no_members(service: Service, record: Tracked, member_noun: str, hint: str) -> None:
+    if members := service.store.experiments.members(record.ref, limit=1):
+        raise InvalidRequest(
+            f"The {record.kind.noun} {record.name} still has the {member_noun} {members[0]}.", hint
+        )

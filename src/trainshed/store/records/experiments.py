@@ -1,0 +1,138 @@
+"""The tables that tie experiments, trials, components, jobs and artifacts together.
+
+Their records are in the table of resources. When one of those is deleted, its rows here go with it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainshed.model.experiments.records import Association
+from trainshed.model.resources import Kind, Ref
+from trainshed.store.database import Database
+
+_NO_LIMIT = -1  # As SQLite reads it.
+_MEMBERSHIP = "parent_kind = ? AND parent_name = ? AND member_kind = ? AND member_name = ?"
+_ENDS = "source_kind = ? AND source_name = ? AND destination_kind = ? AND destination_name = ?"
+
+
+class ExperimentTable:
+    """Says which trials an experiment has, which components a trial or a run has, and which one a job has."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_member(self, parent: Ref, member: Ref) -> None:
+        query = "INSERT OR IGNORE INTO experiment_members VALUES (?, ?, ?, ?)"
+        self._database.execute(query, _columns(parent, member))
+
+    def remove_member(self, parent: Ref, member: Ref) -> None:
+        self._database.execute(
+            f"DELETE FROM experiment_members WHERE {_MEMBERSHIP}", _columns(parent, member)
+        )
+
+    def members(self, parent: Ref, limit: int = _NO_LIMIT) -> list[str]:
+        """Return the names of the members that were added last, the latest first."""
+        rows = self._database.execute(
+            "SELECT member_name FROM experiment_members WHERE parent_kind = ? AND parent_name = ?"
+            " ORDER BY rowid DESC LIMIT ?",
+            (*_columns(parent), limit),
+        )
+        return [name for (name,) in rows]
+
+    def trials_of(self, component: Ref) -> list[str]:
+        rows = self._database.execute(
+            "SELECT parent_name FROM experiment_members WHERE member_kind = ? AND member_name = ? AND parent_kind = ?",
+            (*_columns(component), Kind.TRIAL.value),
+        )
+        return [name for (name,) in rows]
+
+    def set_job_component(self, job_id: str, component: Ref) -> None:
+        self._database.execute("INSERT INTO job_components VALUES (?, ?, ?)", (job_id, *_columns(component)))
+
+    def job_component(self, job_id: str) -> str | None:
+        """Return the name of the component that was made for a job, if there is one."""
+        row = self._database.execute("SELECT name FROM job_components WHERE job_id = ?", (job_id,)).fetchone()
+        return None if row is None else str(row[0])
+
+
+class AssociationQuery(NamedTuple):
+    """Which associations to list. None means any."""
+
+    source: Ref | None = None
+    destination: Ref | None = None
+    source_type: str | None = None
+    destination_type: str | None = None
+    type: str | None = None
+    created_after: float | None = None
+    created_before: float | None = None
+    sort_column: str = "created_at"
+    descending: bool = False
+
+
+class AssociationKey(NamedTuple):
+    """A place in a listing of associations."""
+
+    value: float | str  # In the column that the listing is sorted by.
+    row: int
+
+
+class AssociationTable:
+    """The associations. There is at most one from any source to any destination."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, association: Association) -> bool:
+        """Store an association, and return False if its two ends have one already."""
+        query = "INSERT OR IGNORE INTO associations VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        ends = _columns(association.source, association.destination)
+        types = (association.source_type, association.destination_type, association.type)
+        return self._database.execute(query, (*ends, *types, association.created_at)).rowcount > 0
+
+    def delete(self, source: Ref, destination: Ref) -> bool:
+        """Delete an association, and return False if there was none."""
+        query = f"DELETE FROM associations WHERE {_ENDS}"
+        return self._database.execute(query, _columns(source, destination)).rowcount > 0
+
+    def find(
+        self, query: AssociationQuery, after: AssociationKey | None, limit: int
+    ) -> list[tuple[AssociationKey, Association]]:
+        """Return up to `limit` associations with their places, beginning after an earlier one's place."""
+        tests: dict[str, Sequence[object]] = {"TRUE": ()}  # Each with the values of its placeholders.
+        if query.source:
+            tests["source_kind = ? AND source_name = ?"] = _columns(query.source)
+        if query.destination:
+            tests["destination_kind = ? AND destination_name = ?"] = _columns(query.destination)
+        optional = {
+            "source_type = ?": query.source_type,
+            "destination_type = ?": query.destination_type,
+            "type = ?": query.type,
+            "created_at >= ? + 0.001": query.created_after,
+            "created_at < ?": query.created_before,
+        }
+        tests |= {test: (value,) for test, value in optional.items() if value is not None}
+        if after is not None:
+            tests[f"({query.sort_column}, rowid) {'<' if query.descending else '>'} (?, ?)"] = after
+        direction = "DESC" if query.descending else "ASC"
+        rows = self._database.execute(
+            f"SELECT rowid, * FROM associations WHERE {' AND '.join(tests)}"
+            f" ORDER BY {query.sort_column} {direction}, rowid {direction} LIMIT {limit}",
+            [value for values in tests.values() for value in values],
+        )
+        found = []
+        for row in rows:
+            association = Association(
+                Ref(Kind(row["source_kind"]), row["source_name"]),
+                Ref(Kind(row["destination_kind"]), row["destination_name"]),
+                row["source_type"],
+                row["destination_type"],
+                row["type"],
+                row["created_at"],
+            )
+            found.append((AssociationKey(row[query.sort_column], row["rowid"]), association))
+        return found
+
+
+def _columns(*refs: Ref) -> list[str]:
+    """Return the kind and the name of each."""
+    return [column for ref in refs for column in (ref.kind.value, ref.name)]

@@ -1,0 +1,1 @@
+"""The index behind SageMaker's Search operation."""
