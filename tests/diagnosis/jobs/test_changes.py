@@ -2,8 +2,10 @@
 
 import json
 
+from support.fixes import change_settings
 from support.keys import invite
-from support.shed import channel, resources, unique
+from support.pipelines import Pipeline, training
+from support.shed import archive, channel, resources, unique
 
 SCRIPT = """
     import json, os
@@ -88,3 +90,32 @@ def test_a_notebook_is_not_blamed_on_its_saved_output(shed):
     job = shed.wait(shed.submit(notebook, entry="a.ipynb"))["Trainshed"]
     assert job["diagnosis"]["summary"].startswith("a.ipynb is a notebook.")
     assert any("a.ipynb is a notebook" in notice for notice in job["notices"])
+
+
+def test_a_pipelines_step_is_told_to_update_the_pipeline(shed):
+    script = "import argparse; p = argparse.ArgumentParser(); p.add_argument('--batch-size'); p.parse_args()"
+    code = shed.put(f"{unique()}.tar.gz", archive({"t.py": script}))
+    arguments = {
+        "AlgorithmSpecification": {"TrainingImage": "trainshed", "TrainingInputMode": "File"},
+        "HyperParameters": {
+            "sagemaker_program": "t.py",
+            "sagemaker_submit_directory": code,
+            "batch_size": "4",
+        },
+    }
+    pipeline = Pipeline(shed, training("Train", arguments=arguments))
+    execution = pipeline.run(status="Failed")
+    (step,) = execution.call("ListPipelineExecutionSteps")["PipelineExecutionSteps"]
+    fix = why(shed, step["Metadata"]["TrainingJob"]["Arn"])["fix"]
+    assert fix.endswith("Then upsert the pipeline and start it again.")
+    change_settings(fix, arguments)
+    pipeline.update(training("Train", arguments=arguments))
+    pipeline.run(status="Succeeded")
+
+
+def test_the_users_own_rule_has_the_last_word(new_shed):
+    shed = new_shed()
+    rule = '[[rule]]\nname = "ours"\nmatch = "unrecognized"\nkind = "bad_arguments"\nsummary = "No."\nfix = "Ask Ann."'
+    (shed.home / "rules.toml").write_text(rule)
+    name = shed.submit("import argparse; argparse.ArgumentParser().parse_args()", HyperParameters={"aa": "1"})
+    assert shed.wait(name)["Trainshed"]["diagnosis"]["fix"] == "Ask Ann."

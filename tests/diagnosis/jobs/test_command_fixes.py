@@ -63,6 +63,9 @@ MISTAKES = {
         "train t.py --hp amp=true",
         "a switch takes none",
     ),
+    "variable-of-the-shell": Mistake(
+        {"t.py": "import os; os.environ['RUN_LABEL']"}, "train t.py", "does not inherit your shell's"
+    ),
     "float-for-int": Mistake(
         {"t.py": PARSER.format("parser.add_argument('--steps', type=int)")},
         "train t.py --hp steps=1e3",
@@ -228,6 +231,32 @@ def test_the_users_own_python_is_blamed_and_not_their_code(new_shed, tmp_path):
     )
     user.shed = new_shed(mapping)
     user.follows(why, words)
+
+
+@pytest.mark.full
+def test_a_job_that_needs_a_gpu_is_given_an_instance_type_with_one(new_shed, tmp_path):
+    user = User(new_shed("fake_gpus = 1"), tmp_path)
+    script = (
+        "import os\nif os.environ['SM_NUM_GPUS'] == '0': raise RuntimeError('No CUDA GPUs are available')"
+    )
+    write_files(user.folder, {"t.py": script})
+    user.follows(user.fails_and_asks_why(["train", "t.py"]), [])
+
+
+@pytest.mark.full
+def test_a_leak_is_told_from_a_batch_that_is_too_large(user):
+    script = """
+        import resource, time
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        kept = []
+        while True:
+            kept.append(b"x" * (5 << 20))
+            time.sleep(0.1)
+    """
+    write_files(user.folder, {"t.py": script})
+    why = user.fails_and_asks_why(["train", "t.py", "--hp", "batch_size=8"])
+    assert "Its memory grew steadily" in why["summary"]
+    assert "batch_size" not in why["fix"]
 
 
 @pytest.mark.full

@@ -41,7 +41,7 @@ _IGNORED = re.compile(
 # Python prints an error in these, and goes on.
 _CLEANS_UP_AT_EXIT = ("_run_finalizers", "_exitfunc", "__del__")
 _LIBRARY = re.compile(
-    r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin)"
+    r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin|dynamic-code)"
     r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/(?:guest|image-packages)/|/sm_drivers/"
     r"|/sagemaker_remote_function_bootstrap/|^code/__torch__/torch/"
 )

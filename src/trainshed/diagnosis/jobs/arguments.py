@@ -9,6 +9,7 @@ from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.model.diagnosis import Diagnosis
 
 _OPTION = re.compile(r"(?<![\w-])--[\w-]+")
+_READ_OF_ENVIRON = re.compile(r'\bos(?:\.py|>)", line \d+, in __getitem__\n(?:.*\n)?KeyError')
 _UNKNOWN_VALUE = "VALUE"  # Stands in a fix for what only the user knows.
 _TYPO_SIMILARITY = 0.8
 
@@ -27,6 +28,19 @@ def refused_arguments(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     ):
         return _bad_value(facts, option=found[1], expected=found[2], given=found[3], rest=found[4])
     return None
+
+
+def missing_variable(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return how to pass a variable that the script reads, and that the job was not given."""
+    found = re.fullmatch(r"KeyError: '(\w+)'", diagnosis.exception or "")
+    if not found or not _READ_OF_ENVIRON.search(facts.log):
+        return None
+    name = found[1]
+    if name.startswith("SM_"):
+        return None  # Only the training toolkit sets those.
+    summary = f"The script reads the variable {name}, which the job was not given. It does not inherit your shell's."
+    step = setting(facts, "set_variable", name=name, value=_UNKNOWN_VALUE)
+    return Advice([step], summary, kind="bad_arguments")
 
 
 def _unknown(facts: JobFacts, left_over: str) -> Advice | None:

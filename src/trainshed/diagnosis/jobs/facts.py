@@ -14,7 +14,7 @@ from trainshed.model.resources import Kind
 DRIVERS_CHANNEL = "sm_drivers"  # Marks a job of the SDKs' ModelTrainer.
 REQUIREMENTS = "requirements.txt"
 # The SDKs and we pass code in these channels, so they hold none of the user's data.
-_CODE_CHANNELS = frozenset({"code", "entrypoint", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL})
+_CODE_CHANNELS = frozenset({"code", "entrypoint", "sm_rf_user_ws", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL})
 
 
 class UploadedCode(msgspec.Struct, frozen=True, kw_only=True):

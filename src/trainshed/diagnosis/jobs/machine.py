@@ -64,7 +64,10 @@ def no_gpu(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     instance_type = facts.job.spec.instance_groups[0].instance_type
     if diagnosis.rule != "no-gpu" or re.match(r"ml\.[gp]\d|local_gpu", instance_type):
         return None
-    note = f"A job gets the GPUs of its instance type, and {instance_type} has none."
+    note = (
+        f"A job gets the GPUs of its instance type, and {instance_type} has none."
+        " If the machine has none either, choose the device with torch.cuda.is_available()."
+    )
     return Advice([setting(facts, "set_instance_type", type=_GPU_INSTANCE)], note=note)
 
 

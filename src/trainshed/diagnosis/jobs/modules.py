@@ -1,6 +1,7 @@
 """Advises on a module that could not be imported: the user's own that stayed behind, or a missing package."""
 
 import re
+import sys
 
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.packages import package_of_module, require, requirement_line
@@ -8,11 +9,13 @@ from trainshed.diagnosis.jobs.steps import Advice, Step, setting
 from trainshed.diagnosis.jobs.uploads import install_requirements, left_behind
 from trainshed.model.diagnosis import Diagnosis
 
+_RULES = ("missing-module", "remote-module-missing", "no-pkg-resources")
+
 
 def missing_module(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return where the missing module is, and how to get it into the job."""
     found = re.search(r"No module named '(\w+)'", diagnosis.exception or "")
-    if not found or diagnosis.rule not in ("missing-module", "no-pkg-resources", "remote-module-missing"):
+    if not found or diagnosis.rule not in _RULES:
         return None
     module = found[1]
     return (
@@ -34,6 +37,8 @@ def _in_subfolder(facts: JobFacts, module: str) -> Advice | None:
 
 
 def _missing_package(facts: JobFacts, module: str) -> Advice | None:
+    if module in sys.stdlib_module_names or module == "distutils":
+        return None  # The job's Python is of another version, and no package of that name helps.
     package = package_of_module(module)
     summary = f"The job's environment has no module {module}."
     if package in facts.job.packages:

@@ -43,6 +43,8 @@ def other_version(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     if diagnosis.kind not in ("version_clash", "model_code", "missing_module") or not diagnosis.exception:
         return None
     is_clash = diagnosis.kind == "version_clash" or _INTERFACE_ERROR.search(diagnosis.exception)
+    if not is_clash and diagnosis.rule:
+        return None  # A rule has a closer explanation than that the error passed through a library.
     suspects = _suspects(diagnosis, facts)
     gap = next((gap for gap in _gaps(facts) if gap.package in suspects), None)
     if gap is None:
@@ -56,7 +58,8 @@ def other_version(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     if is_clash:
         return Advice(steps, note=str(gap), kind="version_clash")
     doubt = f"The other version of {gap.package} may be the cause, or what the script gave it."
-    return Advice(steps, note=str(gap), doubt=doubt)
+    first = Step(f"{diagnosis.fix} If the script is right, go back to that version.")
+    return Advice([first, *steps], note=str(gap), doubt=doubt)
 
 
 def failed_install(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
@@ -106,7 +109,7 @@ def requirement_line(facts: JobFacts, package: str) -> tuple[int, str] | None:
 
 def package_of_module(module: str) -> str:
     """Return the name of the package that most likely supplies a top-level module."""
-    return package_of(module) or _normalised(module)
+    return _normalised(package_of(module) or module)
 
 
 def _normalised(name: str) -> str:

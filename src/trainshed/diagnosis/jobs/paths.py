@@ -40,6 +40,8 @@ def missing_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     found = _MISSING_PATH.search(diagnosis.exception or "")
     if diagnosis.kind != "data_path" or not found or facts.is_function:
         return None
+    if diagnosis.rule == "no-output-folder":
+        return None  # The script was writing, so no file of that name is of any use.
     path = found[1] or found[2]
     if facts.job.spec.server and "/model/" in path:
         return _in_model(facts, path.partition("/model/")[2])

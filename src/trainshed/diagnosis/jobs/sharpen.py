@@ -22,6 +22,7 @@ _ADVISERS = (
     packages.failed_install,
     packages.other_version,
     arguments.refused_arguments,
+    arguments.missing_variable,
     paths.missing_channel,
     paths.missing_file,
     batches.refused_records,

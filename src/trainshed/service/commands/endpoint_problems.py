@@ -125,7 +125,9 @@ async def _with_replicas_facts(service: Service, job_id: str, found: Diagnosis, 
     replica = service.jobs.by_id(job_id)
     log = "\n".join(report.lines).encode()
     as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
-    return await sharpened(found, service.store, replica, as_if_ended, log, on_cluster=service.on_cluster)
+    return await sharpened(
+        found, service.home, service.store, replica, as_if_ended, log, on_cluster=service.on_cluster
+    )
 
 
 async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:

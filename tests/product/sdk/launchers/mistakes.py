@@ -70,8 +70,8 @@ def training(hyperparameters=None, channels=None):
     return {**own, "hyperparameters": hyperparameters or {}}
 
 
-def train(settings, session=None):
-    common = {"role": ROLE, "hyperparameters": settings["hyperparameters"], "sagemaker_session": session}
+def train(settings):
+    common = {"role": ROLE, "hyperparameters": settings["hyperparameters"]}
     if IS_V2:
         estimator = SKLearn(framework_version="1.2-1", **ONE_HOST, **common, **settings["estimator"])
         return estimator.fit(settings["fit"] or None, logs=False)

@@ -77,7 +77,7 @@ async def _explain(
     except Exception:
         _log.exception("The diagnosis of %s failed.", job.name)
         return ended
-    diagnosis = await sharpened(diagnosis, store, job, ending, log, on_cluster=on_cluster)
+    diagnosis = await sharpened(diagnosis, home, store, job, ending, log, on_cluster=on_cluster)
     headline = _headline(diagnosis, ending)
     if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
         diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
@@ -133,12 +133,14 @@ def _diagnose(home: Home, job: Job, ending: Ending, log: bytes, first_line: int)
 
 
 async def sharpened(
-    diagnosis: Diagnosis, store: Store, job: Job, ending: Ending, log: bytes, *, on_cluster: bool
+    diagnosis: Diagnosis, home: Home, store: Store, job: Job, ending: Ending, log: bytes, *, on_cluster: bool
 ) -> Diagnosis:
     """Return the diagnosis with what the job's code, its settings and earlier jobs add to it."""
     from trainshed.diagnosis.jobs.sharpen import sharpen
     from trainshed.service.jobs.attempts.job_facts import gather_facts
 
+    if any(rule.name == diagnosis.rule for rule in users_rules(home)):
+        return diagnosis  # The user's own rule has the last word.
     try:
         facts = await gather_facts(store, job, ending, log, on_cluster=on_cluster)
         return await asyncio.to_thread(sharpen, diagnosis, facts)

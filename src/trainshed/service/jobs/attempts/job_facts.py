@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import os
+import re
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from trainshed.diagnosis.jobs.facts import JobFacts, UploadedCode
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.job import Job, MetricPoint, Status
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.model.resources import Kind
 from trainshed.service.jobs.attempts.uploads import read_model_files, read_upload, script_name
 from trainshed.store.metrics import OURS
@@ -19,6 +21,7 @@ _JOBS_SEARCHED = 200
 _UPLOADS_COMPARED = 5
 _SHARE_OF_SAME_LINES = 0.5  # Two scripts of one name are the same script if they have so much in common.
 _FOLDERS_SEARCHED = 200
+_TIME_IN_NAME = re.compile(r"-\d{4}-[\d-]+$")
 _LOG_TAIL_BYTES = 256 << 10
 
 
@@ -81,6 +84,9 @@ def _may_be_same_program(other: Job, job: Job) -> bool:
     function = "sagemaker_function"
     if other.spec.hyperparameters.get(function) != job.spec.hyperparameters.get(function):
         return False
+    if any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in job.spec.channels):
+        # The SDKs name a function's job after the function, and add the time.
+        return _TIME_IN_NAME.sub("", other.name) == _TIME_IN_NAME.sub("", job.name)
     if script := script_name(job.spec):
         return script_name(other.spec) == script
     return (other.spec.image, other.spec.entrypoint) == (job.spec.image, job.spec.entrypoint)

@@ -18,7 +18,7 @@ from trainshed.diagnosis.jobs.facts import DRIVERS_CHANNEL, UploadedCode
 from trainshed.model.data.locations import Location, S3Location, parse_location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.plans.toolkit import script_settings
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL, script_settings
 from trainshed.store.objects.object_store import Objects
 from trainshed.system.archives import read_members
 
@@ -113,6 +113,8 @@ def script_name(spec: JobSpec) -> str | None:
 
 
 def _script_and_location(spec: JobSpec) -> tuple[str | None, Location | None]:
+    if _channel(spec, REMOTE_BOOTSTRAP_CHANNEL):
+        return None, None  # An SDK's remote function is pickled, and its command is the SDK's own.
     variables = spec.server.containers[0].variables if spec.server else spec.variables
     settings = script_settings(spec.hyperparameters, variables)
     if settings is None:
