@@ -40,6 +40,18 @@ def model_fn(folder):
 def transform_fn(model, body, content_type, accept):
     return str(int(body[0]))
 """,
+    "pipeline.py": """
+import boto3, json
+refuse = {"Name": "refuse", "Type": "Fail", "Arguments": {"ErrorMessage": "No."}}
+rate = {"Name": "Rate", "Type": "Float", "DefaultValue": 0.5}
+condition = {"Type": "Equals", "LeftValue": {"Get": "Parameters.Rate"}, "RightValue": 0.5}
+gate = {"Name": "gate", "Type": "Condition", "Arguments": {"Conditions": [condition], "IfSteps": [refuse]}}
+boto3.client("sagemaker").create_pipeline(
+    PipelineName="flow",
+    PipelineDefinition=json.dumps({"Version": "2020-12-01", "Parameters": [rate], "Steps": [gate]}),
+    RoleArn="arn:aws:iam::123456789012:role/test",
+)
+""",
     "unsound.py": "def broken(:\n",
 }
 JOB_FLAGS = "--hp rate=0.1 --channel train=data --env MODE=quick --tag team=vision --metric loss=loss=(.+)"
@@ -147,6 +159,13 @@ def record_tuning(terminal):
     terminal.record("tunings", "search --rm", case="deleted")
 
 
+def record_pipelines(terminal):
+    terminal.run(f"run {sys.executable} pipeline.py")
+    terminal.record("pipelines", "flow --start", case="execution", codes=(1,))
+    terminal.record("pipelines", case="all")
+    terminal.record("pipelines", "flow", case="one")
+
+
 def record_serving(terminal):
     terminal.record("transform", "completed data --handler handler.py --name batch")
     terminal.record("deploy", "completed --handler handler.py --name served")
@@ -214,6 +233,7 @@ def record_all(terminal):
     try:
         record_finished_jobs(terminal)
         record_tuning(terminal)
+        record_pipelines(terminal)
         record_serving(terminal)
         record_the_registry(terminal)
         record_unfinished_jobs(terminal)

@@ -42,6 +42,9 @@ COMMANDS = {
     ),
     "rerun": Subcommand("Start jobs", "submit.rerun", "Repeat a job, as it was or mended; also one from AWS"),
     "tune": Subcommand("Start jobs", "tuning.tune", "Search for a script's best hyperparameters"),
+    "pipelines": Subcommand(
+        "Start jobs", "pipelines.command", "List pipelines, or start, follow or stop an execution"
+    ),
     "env": Subcommand("Start jobs", "submit.env", "Print the variables that point a shell at the service"),
     "ls": Subcommand("Look at jobs", "jobs.ls", "List jobs, newest first"),
     "show": Subcommand("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),

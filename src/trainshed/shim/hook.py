@@ -40,7 +40,7 @@ PATCHES = {
         "sdk.local_mode.patch_client",
         "sdk.local_endpoints.patch_runtime_client",
     ],
-    "sagemaker.local.entities": ["sdk.local_endpoints.patch_entities"],
+    "sagemaker.local.entities": ["sdk.local_endpoints.patch_entities", "sdk.local_pipelines.patch_entities"],
     "sagemaker.predictor_async": ["waiting.endpoints.patch_async_predictor"],
     "sagemaker.modules.local_core.local_container": ["sdk.local_mode.patch_container"],
     "sagemaker.modules.train.model_trainer": [
@@ -65,6 +65,7 @@ PATCHES = {
         "sdk.buckets.patch_session",
     ],
     "sagemaker.core.local.local_session": [
+        "sdk.local_pipelines.patch_client",
         "sdk.local_mode.patch_client",
         "sdk.local_endpoints.patch_runtime_client",
     ],
@@ -79,8 +80,13 @@ PATCHES = {
         "sdk.spark.patch_default_image",
         "waiting.log_loops.patch_log_loops",
     ],
-    "sagemaker.core.resources": ["waiting.waits.patch_resources", "waiting.endpoints.patch_resources"],
+    "sagemaker.core.resources": [
+        "waiting.waits.patch_resources",
+        "waiting.endpoints.patch_resources",
+        "waiting.executions.patch_resources",
+    ],
     "sagemaker.core.local.entities": ["sdk.local_endpoints.patch_entities"],
+    "sagemaker.mlops.local.pipeline_entities": ["sdk.local_pipelines.patch_entities"],
     "sagemaker.serve.deployment_progress": ["waiting.endpoints.patch_progress"],
     "sagemaker.serve.local_resources": ["sdk.local_endpoints.patch_builders_endpoint"],
     "sagemaker.serve.mode.local_container_mode": ["sdk.local_endpoints.patch_container_mode"],

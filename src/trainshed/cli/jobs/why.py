@@ -30,9 +30,11 @@ if TYPE_CHECKING:
     from trainshed.client.jobs.job import Job
 
 _JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps", "sure", "missing", "platform")
-_KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT))
-# A job's name or id, or an endpoint's name, which may follow its kind or end its ARN.
-_JOB_NAME = re.compile(rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS})/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}})?")
+_KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT, Kind.PIPELINE, Kind.EXECUTION))
+# A job's name or id, or the name of an endpoint or an execution, which may follow its kind or end its ARN.
+_JOB_NAME = re.compile(
+    rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS}|execution)/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}}|/execution/\w+)?"
+)
 _LARGEST_RULES_BYTES = 1 << 20
 _NOT_FAILED = {
     "Completed": "The job succeeded.",
@@ -43,7 +45,7 @@ _NOT_FAILED = {
 
 
 @click.command()
-@click.argument("subject", metavar="JOB|ENDPOINT|FILE|-")
+@click.argument("subject", metavar="JOB|ENDPOINT|EXECUTION|FILE|-")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnosis as one JSON object.")
 @click.option(
     "--rules",
@@ -54,7 +56,7 @@ _NOT_FAILED = {
 )
 @aws_flags
 def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None") -> None:
-    """Explain why a job or an endpoint failed: the cause, the evidence, your own frame and the fix.
+    """Explain why a job, an endpoint or a pipeline failed: the cause, the evidence, your own frame and the fix.
 
     \b
       trainshed why last          the newest job
@@ -83,8 +85,14 @@ def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None")
             return
         diagnosis = diagnosis_of_endpoint(endpoint)
     else:
-        job_name, diagnosis, comparison = _diagnose_job(subject, rules_file)
-        full_log = f"trainshed logs {job_name}"
+        from trainshed.cli.pipelines.why import job_to_explain
+
+        found = job_to_explain(subject)
+        if isinstance(found, Diagnosis):
+            diagnosis = found
+        else:
+            job_name, diagnosis, comparison = _diagnose_job(found, rules_file)
+            full_log = f"trainshed logs {job_name}"
     if as_json:
         fields = msgspec.to_builtins(diagnosis)
         answer = {name: fields[name] for name in _JSON_FIELDS}

@@ -12,6 +12,7 @@ from trainshed.cli.common import output
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.serving.endpoint import find_endpoint
+from trainshed.client.submit.executions import find_execution
 from trainshed.client.submit.tuning import describe_tuning
 from trainshed.model.errors import TrainshedError
 
@@ -27,7 +28,7 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
 
     \b
       trainshed console               all jobs
-      trainshed console last          one job, a tuning job or an endpoint
+      trainshed console last          one job, a tuning job, an endpoint or an execution
       trainshed console job-a job-b   a comparison
     """
     connection = Connection.open()
@@ -59,6 +60,9 @@ def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
                 return f"/endpoints/{find_endpoint(connection, names[0])['name']}"
             with suppress(ServiceError):
                 return f"/tuning/{describe_tuning(connection, names[0])['HyperParameterTuningJobName']}"
+            with suppress(ServiceError):
+                execution = find_execution(connection, names[0])
+                return f"/pipelines/{execution['pipeline']}/{execution['id']}"
         raise
     return f"/compare?jobs={','.join(jobs)}" if len(jobs) > 1 else f"/jobs/{jobs[0]}"
 

@@ -10,6 +10,8 @@ import msgspec
 from trainshed.cli.common import output
 from trainshed.cli.common.aws_flags import aws_flags
 from trainshed.cli.common.script_flags import chosen_interpreter, may_restart, setting_flags
+from trainshed.cli.pipelines.naming import execution_meant
+from trainshed.cli.pipelines.rerun import rerun_execution
 from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import plain
 from trainshed.client.estimator import absolute_program
@@ -48,7 +50,14 @@ _HELP = {
 
 
 @click.command()
-@click.argument("job")
+@click.argument("job", metavar="JOB|EXECUTION")
+@click.option(
+    "--from",
+    "from_steps",
+    multiple=True,
+    metavar="STEP",
+    help="For an execution: repeat this step too. Repeatable.",
+)
 @click.option("--drop-hp", multiple=True, metavar="KEY", help="Remove a hyperparameter. Repeatable.")
 @setting_flags
 @aws_flags
@@ -56,6 +65,7 @@ _HELP = {
 @json_flag
 def rerun(
     job: str,
+    from_steps: tuple[str, ...],
     hyperparameters: dict[str, str],
     drop_hp: tuple[str, ...],
     source_dir: str | None,
@@ -77,6 +87,8 @@ def rerun(
     Takes the flags of `train`. Each changes that setting, and the rest stay as they were. Says which inputs
     and scripts have changed since. Exits as `train` does.
 
+    Of a pipeline's execution, it repeats only the steps that did not succeed, with your edits to their code.
+
     \b
       trainshed rerun last
       trainshed rerun last --hp batch_size=64 --env DEBUG=1 --source-dir src
@@ -87,6 +99,20 @@ def rerun(
     if dependencies and not source_dir:
         raise click.UsageError("--dependency needs --source-dir, since all the code is uploaded anew.")
     connection = Connection.open()
+    execution = None if aws else execution_meant(job)
+    if execution:
+        code_folder = _local_folder(source_dir) if source_dir else None
+        rerun_execution(
+            connection,
+            execution,
+            from_steps=from_steps,
+            source_dir=code_folder,
+            detach=detach,
+            as_json=as_json,
+        )
+        return
+    if from_steps:
+        raise click.UsageError("--from is for the executions of pipelines.")
     if aws:
         first = aws.describe(job)
         kind, first_name = "training", first["TrainingJobName"]

@@ -174,7 +174,7 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
     """Return the size of each file in a folder, by its name there."""
     if isinstance(location, S3Location):
         prefix = location.child("")
-        return {key.removeprefix(prefix.key): size for key, size in _objects(connection, prefix)}
+        return {key.removeprefix(prefix.key): size for key, size in list_objects(connection, prefix)}
     root = _readable(location)
     sizes = {}
     for folder, _, names in os.walk(root):
@@ -184,7 +184,8 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
     return sizes
 
 
-def _objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[str, int]]:
+def list_objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[str, int]]:
+    """Yield the key and the size of each object whose key starts with the prefix."""
     query = {"bucket": prefix.bucket, "prefix": prefix.key}
     while True:
         page = connection.own("GET", "/_trainshed/objects", query=query)

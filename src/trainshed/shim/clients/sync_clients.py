@@ -101,8 +101,8 @@ def register_handlers(client: Any) -> None:
     """Make a client of the service send the options header, and show the reasons for refusals."""
     for kind in KINDS:
         client.meta.events.register(f"before-call.sagemaker.{kind.create_operation}", options.add_header)
-    client.meta.events.register("before-call.sagemaker.CreateModel", options.add_header)
-    client.meta.events.register("before-call.sagemaker.CreateModelPackage", options.add_header)
+    for operation in ("CreateModel", "CreateModelPackage", "StartPipelineExecution"):
+        client.meta.events.register(f"before-call.sagemaker.{operation}", options.add_header)
     client.meta.events.register("after-call.s3.HeadObject", _explain_refusal)
 
 

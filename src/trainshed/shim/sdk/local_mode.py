@@ -98,7 +98,7 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
         AlgorithmSpecification=request["AlgorithmSpecification"],
         ResourceConfig={name: request["ResourceConfig"][name] for name in ("InstanceType", "InstanceCount")},
         OutputDataConfig={**request["OutputDataConfig"], "S3OutputPath": absolute_uri(output)},
-        InputDataConfig=[_channel(channel) for channel in request.get("InputDataConfig") or ()],
+        InputDataConfig=[api_channel(channel) for channel in request.get("InputDataConfig") or ()],
         HyperParameters=hyperparameters,
         Environment={name: str(value) for name, value in (request.get("Environment") or {}).items()},
         Tags=request.get("Tags"),
@@ -138,7 +138,7 @@ def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: 
     container = model_container(client.describe_model(request["ModelName"])["PrimaryContainer"])
     name = f"local-{uuid.uuid4().hex[:8]}"
     request["ModelName"] = name
-    sagemaker = _client(session.boto_session)
+    sagemaker = sagemaker_client(session.boto_session)
     sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
     try:
         _run(session.boto_session, TRANSFORM, TransformJobName, request)
@@ -167,7 +167,7 @@ def _default_output(container_root: str | None) -> str:
 
 def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
     name = named_arguments(original, client, *args, **kwargs)[kind.name_field]
-    sagemaker = _client(client.sagemaker_session.boto_session)
+    sagemaker = sagemaker_client(client.sagemaker_session.boto_session)
     return job_log.describe(sagemaker, kind, _job_names.get((kind, name), name))
 
 
@@ -196,7 +196,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
         ResourceConfig={"InstanceType": container.instance_type, "InstanceCount": container.instance_count},
         OutputDataConfig={"S3OutputPath": f"file://{archives}"},
         InputDataConfig=[
-            _channel(_channel_of_model(channel)) for channel in container.input_data_config or ()
+            api_channel(_channel_of_model(channel)) for channel in container.input_data_config or ()
         ],
         HyperParameters=container.hyper_parameters,
         Environment=container.environment,
@@ -219,13 +219,13 @@ def _channel_of_model(channel: Any) -> dict[str, Any]:
     return {"ChannelName": channel.channel_name, "DataSource": data, **content_type}
 
 
-def _channel(channel: dict[str, Any]) -> dict[str, Any]:
+def api_channel(channel: dict[str, Any]) -> dict[str, Any]:
     """Return the channel as the service takes it, with a local path as the absolute URI of a
     folder.
     """
     source = channel["DataSource"]
     uri = source.get("FileDataSource", {}).get("FileUri") or source.get("S3DataSource", {}).get("S3Uri", "")
-    if not uri.startswith("file://"):
+    if not isinstance(uri, str) or not uri.startswith("file://"):  # In a pipeline, it may be an expression.
         return channel
     path = absolute_uri(uri)[len("file://") :]
     # Given one file, local mode mounts the folder that it is in.
@@ -252,7 +252,7 @@ def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, A
     """
     from botocore import xform_name
 
-    sagemaker = _client(boto_session)
+    sagemaker = sagemaker_client(boto_session)
     create = getattr(sagemaker, xform_name(kind.create_operation))
     stop = getattr(sagemaker, xform_name(kind.create_operation.replace("Create", "Stop")))
     name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:MAX_NAME_LENGTH].strip("-") or "local"
@@ -289,9 +289,10 @@ def _unpack(archive: str, root: str, *folders: str) -> None:
 
 
 @functools.lru_cache(maxsize=8)
-def _client(boto_session: Any) -> Any:
+def sagemaker_client(boto_session: Any) -> Any:
+    """Return a client of the service, whose jobs are marked as local mode's."""
     client = boto_session.client("sagemaker")
-    for kind in (TRAINING, PROCESSING, TRANSFORM):
-        event = f"before-parameter-build.sagemaker.{kind.create_operation}"
-        client.meta.events.register(event, options.mark_local_mode)
+    operations = [kind.create_operation for kind in (TRAINING, PROCESSING, TRANSFORM)]
+    for operation in (*operations, "StartPipelineExecution"):
+        client.meta.events.register(f"before-parameter-build.sagemaker.{operation}", options.mark_local_mode)
     return client

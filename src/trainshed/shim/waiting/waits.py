@@ -16,7 +16,7 @@ from typing import Any
 from ..kinds import KINDS, PROCESSING, KindRow
 from ..notices import print_notice
 from ..patching import named_arguments, require, wrap
-from . import job_log
+from . import executions, job_log
 from .clock import Sleeper, current_sleeper, patch_clock, sleeping_with
 from .endpoints import EndpointSleeper
 from .sleepers import JobSleeper, ResourceSleeper, explaining_interrupt
@@ -68,6 +68,8 @@ def _waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> An
             # Only the end wakes it, so MaxAttempts still stands for the same length of time.
             with sleeping_with(_sleeper_for(kind, kwargs[kind.name_field])):
                 return original(waiter, **kwargs)
+    if "PipelineExecutionArn" in kwargs:
+        return executions.waiter_wait(original, waiter, **kwargs)
     if "EndpointName" in kwargs:
         with sleeping_with(EndpointSleeper(kwargs["EndpointName"])):
             return original(waiter, **kwargs)

@@ -22,6 +22,7 @@ from trainshed.wire.api import (
     jobs,
     keys,
     log_rows,
+    pipelines,
     prometheus,
     registry,
     results,
@@ -91,6 +92,12 @@ ROUTES = {
     "GET models": ApiRoute(Access.READ, registry.list_models, browser=True),
     "GET models/NAME": ApiRoute(Access.READ, registry.describe, browser=True),
     "POST models/NAME/approval": ApiRoute(Access.WRITE, registry.decide, browser=True),
+    # Pipelines.
+    "GET pipelines": ApiRoute(Access.READ, pipelines.list_pipelines, browser=True),
+    "GET pipelines/NAME/details": ApiRoute(Access.READ, pipelines.pipeline_details, browser=True),
+    "GET executions/NAME/details": ApiRoute(Access.ANY_KEY, pipelines.execution_details, browser=True),
+    "POST executions/NAME/stop": ApiRoute(Access.WRITE, pipelines.stop, browser=True),
+    "POST executions/NAME/rerun": ApiRoute(Access.WRITE, pipelines.rerun),
     # Buckets.
     "GET objects": ApiRoute(Access.ANY_KEY, buckets.list_objects),
     "GET buckets": ApiRoute(Access.READ, buckets.list_buckets),

@@ -4,6 +4,7 @@ Most services never see a pipeline, so the modules that read and run definitions
 """
 
 import asyncio
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +83,13 @@ class Executions(Resources[Execution]):
         from trainshed.model.pipelines.definition import parse_definition
 
         return parse_definition(self.definition_text(name))
+
+    def working_folder(self, name: str, caller: Key) -> str | None:
+        """Return the folder from which the execution was started, if the caller started it and said so."""
+        if caller.submitter != self.get(name).submitter:
+            return None
+        folder = json.loads(self._options_header(name) or "{}").get("working_folder")
+        return folder if isinstance(folder, str) else None
 
     async def start(self, asked: StartRequest, key: Key) -> Execution:
         """Record and start an execution. A retry with the first request's token returns the first execution."""

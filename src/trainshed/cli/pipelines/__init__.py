@@ -1,0 +1,1 @@
+"""`trainshed pipelines`, and what `why` and `rerun` do with an execution."""

@@ -1,0 +1,166 @@
+"""`trainshed pipelines`."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+from urllib.parse import quote
+
+import click
+
+from trainshed.cli.common import output
+from trainshed.cli.common.script_flags import chosen_interpreter, pairs_option
+from trainshed.cli.pipelines.steps import (
+    execution_lines,
+    follow_new_execution,
+    follow_to_end,
+    status_of,
+    took,
+)
+from trainshed.client.display.terminal import one_line
+from trainshed.client.estimator import absolute_program
+from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.submit.executions import execution_path, find_execution, start_execution, wait_for_end
+from trainshed.client.submit.request import build_options
+from trainshed.protocol.execution_summary import (
+    ExecutionDetails,
+    ExecutionItem,
+    PipelineDetails,
+    PipelineItem,
+)
+
+
+@click.command()
+@click.argument("name", metavar="[PIPELINE|EXECUTION]", required=False)
+@click.option("--start", is_flag=True, help="Start an execution of the pipeline, and follow it.")
+@pairs_option("-p", "--parameter", "parameters", metavar="KEY=VALUE", help="With --start: set a parameter.")
+@click.option(
+    "--python", metavar="PATH", help="With --start: run each job in this interpreter, whatever its image."
+)
+@click.option(
+    "-d", "--detach", is_flag=True, help="With --start: print the execution's id, and return at once."
+)
+@click.option("-f", "--follow", is_flag=True, help="Show the steps as they run, until the execution ends.")
+@click.option("--stop", is_flag=True, help="Stop the execution and its jobs.")
+@output.json_flag
+def pipelines(
+    name: str | None,
+    start: bool,
+    parameters: dict[str, str],
+    python: str | None,
+    detach: bool,
+    follow: bool,
+    stop: bool,
+    as_json: bool,
+) -> None:
+    """List pipelines, or show, start, follow or stop one. An EXECUTION is an id, an ARN or `last`.
+
+    With --follow and --stop, a pipeline stands for its newest execution. --start and --follow exit with 1 unless
+    the execution succeeds.
+
+    \b
+      trainshed pipelines
+      trainshed pipelines digits                       its parameters and executions
+      trainshed pipelines digits --start -p Trees=50
+      trainshed pipelines last                         the steps of the newest execution
+    """
+    actions = [flag for flag in (start, follow, stop) if flag]
+    if len(actions) > 1 or (actions and name is None):
+        raise click.UsageError(
+            "Name a pipeline or an execution, and give one of --start, --follow and --stop."
+        )
+    if (parameters or python or detach) and not start:
+        raise click.UsageError("--parameter, --python and --detach need --start.")
+    connection = Connection.open()
+    if name is None:
+        _list(connection, as_json)
+    elif start:
+        arn = start_execution(connection, name, parameters, _job_options(connection, python))
+        follow_new_execution(connection, arn, detach=detach, as_json=as_json)
+    elif follow:
+        follow_to_end(connection, find_execution(connection, name)["arn"], as_json)
+    elif stop:
+        arn = find_execution(connection, name)["arn"]
+        connection.own("POST", execution_path(arn, "stop"))
+        _show_execution(wait_for_end(connection, arn), as_json)
+    elif pipeline := _find_pipeline(connection, name):
+        _show_pipeline(pipeline, as_json)
+    else:
+        _show_execution(find_execution(connection, name), as_json)
+
+
+def _job_options(connection: Connection, python: str | None) -> dict[str, Any]:
+    interpreter = chosen_interpreter(python)
+    if interpreter is None:
+        return build_options(connection)
+    return build_options(connection, interpreter=absolute_program(interpreter), own_python=bool(python))
+
+
+def _find_pipeline(connection: Connection, name: str) -> PipelineDetails | None:
+    try:
+        return cast(
+            PipelineDetails, connection.own("GET", f"/_trainshed/pipelines/{quote(name, safe='')}/details")
+        )
+    except ServiceError as error:
+        if error.code != "NotFound":
+            raise
+        return None
+
+
+def _list(connection: Connection, as_json: bool) -> None:
+    page = connection.own("GET", "/_trainshed/pipelines")
+    found: list[PipelineItem] = page["pipelines"]
+    while page["next"]:
+        page = connection.own("GET", "/_trainshed/pipelines", {"after": page["next"]})
+        found += page["pipelines"]
+    if as_json:
+        output.print_json(found)
+        return
+    if not found:
+        output.note("There are no pipelines. Call `pipeline.upsert()` in a launcher under `trainshed run`.")
+        return
+    rows: list[Sequence[str]] = [("NAME", "VERSION", "LATEST", "STATUS", "STARTED", "TIME")]
+    for each in found:
+        latest = _execution_cells(each["latest"]) if each["latest"] else ("-", "", "", "")
+        rows.append((each["name"], str(each["version"]), *latest))
+    click.echo("\n".join(output.table(rows)))
+
+
+def _show_pipeline(pipeline: PipelineDetails, as_json: bool) -> None:
+    if as_json:
+        output.print_json(pipeline)
+        return
+    lines = [f"{click.style(pipeline['name'], bold=True)}, version {pipeline['version']}"]
+    parameters = [
+        (
+            one_line(each["name"]),
+            each["type"],
+            "required" if each["default"] is None else one_line(str(each["default"])),
+        )
+        for each in pipeline["parameters"]
+    ]
+    if parameters:
+        lines += [output.heading("Parameters"), *output.table(parameters, indent="  ")]
+    if pipeline["executions"]:
+        lines += [
+            output.heading("Executions"),
+            *output.table(map(_execution_cells, pipeline["executions"]), indent="  "),
+        ]
+    else:
+        lines.append(output.dim(f"\n`trainshed pipelines {pipeline['name']} --start` runs it."))
+    click.echo("\n".join(lines))
+
+
+def _show_execution(execution: ExecutionDetails, as_json: bool) -> None:
+    if as_json:
+        output.print_json(execution)
+    else:
+        click.echo("\n".join(execution_lines(execution)))
+
+
+def _execution_cells(execution: ExecutionItem) -> tuple[str, str, str, str]:
+    started = execution["created_at"]
+    return (
+        execution["id"],
+        status_of(execution),
+        output.format_time(started),
+        took(started, execution["ended_at"]),
+    )

@@ -1,0 +1,38 @@
+"""What `trainshed why` says of an execution: the cause of the step that failed first."""
+
+from trainshed.cli.common import output
+from trainshed.cli.pipelines.naming import execution_meant
+from trainshed.client.display.terminal import one_line
+from trainshed.model.diagnosis import Diagnosis
+from trainshed.protocol.execution_summary import failed_steps
+
+_NOT_FAILED = {
+    "succeeded": "The execution succeeded.",
+    "stopped": "The execution was stopped.",
+    "stopping": "The execution is being stopped.",
+    "executing": "The execution is still running, and no step has failed.",
+}
+
+
+def job_to_explain(subject: str) -> str | Diagnosis:
+    """Return the job that `why` is to explain: an execution's failed one, or else the subject itself.
+
+    For an execution with no such job, return the diagnosis. The failed step is named on stderr.
+    """
+    execution = execution_meant(subject)
+    if execution is None:
+        return subject
+    failed = failed_steps(execution)
+    if not failed and execution["status"] in _NOT_FAILED:
+        return Diagnosis("no_failure", "none", _NOT_FAILED[execution["status"]], sure=True)
+    if not failed:
+        return Diagnosis("cause", "pipeline", execution["failure_reason"] or "", sure=True)
+    first, *others = failed
+    text = f"The step {first['name']} of {execution['pipeline']} {execution['id']} failed."
+    if others:
+        text += f" Later, so did {', '.join(step['name'] for step in others)}."
+    output.note(one_line(text))
+    if first["job"]:
+        return first["job"]
+    summary = first["cause"] or f"The step {first['name']} gave no message."
+    return Diagnosis("cause", "pipeline", summary, sure=True)

@@ -1,0 +1,172 @@
+"""Runs the pipelines of a LocalPipelineSession on the service, in place of the SDKs' own executor.
+
+The SDK keeps its local pipelines in memory. At each `start`, the definition is sent to the service and run
+there, so branches run in parallel, the cache works, and every type of step can be used. Local mode's habits
+stay: `start` blocks and prints the jobs' output, it does not raise when a step fails, and Ctrl-C stops it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import json
+import re
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..kinds import PROCESSING, TRAINING, TRANSFORM
+from ..notices import print_notice
+from ..patching import require, wrap
+from ..waiting import executions, job_log
+from ..waiting.sleepers import MAX_POLL_S
+from . import local_mode
+
+JOB_KINDS = {"training": TRAINING, "processing": PROCESSING, "transform": TRANSFORM}
+CLIENT_METHODS = (
+    "create_pipeline",
+    "update_pipeline",
+    "describe_pipeline",
+    "delete_pipeline",
+    "start_pipeline_execution",
+)
+
+
+def patch_entities(module: ModuleType) -> None:
+    """Patch the class in which either SDK keeps a local pipeline."""
+    require(module._LocalPipeline, "start")
+    wrap(module._LocalPipeline, "start", _start)
+
+
+def patch_client(module: ModuleType) -> None:
+    """Give SDK v3's local client the methods that `Pipeline` calls. The SDK has them only in another class."""
+    for name in CLIENT_METHODS:
+        if not hasattr(module.LocalSagemakerClient, name):
+            setattr(module.LocalSagemakerClient, name, functools.partialmethod(_call_session_method, name))
+
+
+class LocalExecution:
+    """An execution that has ended, with the methods of the SDKs' local one."""
+
+    def __init__(self, sdk: ModuleType, session: Any, arn: str) -> None:
+        """`sdk` is the module that has the SDK's `Pipeline`, and `session` is the LocalPipelineSession."""
+        self._sdk = sdk
+        self._sagemaker = local_mode.sagemaker_client(session.boto_session)
+        self.local_session = session
+        self.arn = arn
+        self.pipeline_execution_name = arn.rpartition("/")[2]
+        described = self.describe()
+        self.status = described["PipelineExecutionStatus"]
+        self.failure_reason = described.get("FailureReason")
+
+    def describe(self) -> Any:
+        return self._sagemaker.describe_pipeline_execution(PipelineExecutionArn=self.arn)
+
+    def list_steps(self) -> Any:
+        """Return the steps as local mode does: oldest first, and inside a dict."""
+        pages = self._sagemaker.get_paginator("list_pipeline_execution_steps").paginate(
+            PipelineExecutionArn=self.arn, SortOrder="Ascending"
+        )
+        return pages.build_full_result()
+
+    def result(self, step_name: str) -> Any:
+        """Return the value of a function that has the `@step` decorator."""
+        steps = self.list_steps()["PipelineExecutionSteps"]
+        return self._sdk.get_function_step_result(
+            step_name, steps, self.pipeline_execution_name, self.local_session
+        )
+
+
+def _call_session_method(client: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    session = client.sagemaker_session
+    vars(session).setdefault("_local_pipelines", {})
+    method = getattr(importlib.import_module("sagemaker.mlops.local").LocalPipelineSession, name)
+    return method(session, *args, **kwargs)
+
+
+def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalExecution:
+    pipeline = local_pipeline.pipeline
+    session = local_pipeline.local_session
+    sagemaker = local_mode.sagemaker_client(session.boto_session)
+    name = re.sub("[^a-zA-Z0-9-]", "-", pipeline.name).strip("-") or "local"
+    definition = _with_absolute_uris(json.loads(pipeline.definition()))
+    _complete_steps(definition["Steps"], session)
+    _upsert(sagemaker, PipelineName=name, PipelineDefinition=json.dumps(definition), RoleArn=local_mode.ROLE)
+    request["PipelineParameters"] = [
+        {"Name": parameter, "Value": local_mode.absolute_uri(str(value))}
+        for parameter, value in request.get("PipelineParameters", {}).items()
+    ]
+    arn = sagemaker.start_pipeline_execution(PipelineName=name, **request)["PipelineExecutionArn"]
+    try:
+        _print_logs_to_end(sagemaker, arn)
+    except KeyboardInterrupt:
+        with contextlib.suppress(sagemaker.exceptions.ClientError):
+            sagemaker.stop_pipeline_execution(PipelineExecutionArn=arn)
+        raise
+    sdk_class = next(each for each in type(pipeline).__mro__ if each.__module__.startswith("sagemaker."))
+    return LocalExecution(importlib.import_module(sdk_class.__module__), session, arn)
+
+
+def _with_absolute_uris(value: Any) -> Any:
+    """Return a part of a definition with each file:// URI made absolute, also one in JSON's quotes."""
+    if isinstance(value, dict):
+        return {name: _with_absolute_uris(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_with_absolute_uris(member) for member in value]
+    if isinstance(value, str) and value.startswith('"file://'):
+        return json.dumps(local_mode.absolute_uri(json.loads(value)))
+    if isinstance(value, str):
+        return local_mode.absolute_uri(value)
+    return value
+
+
+def _complete_steps(steps: list[dict[str, Any]], session: Any) -> None:
+    """Mend what local mode allows in the steps' requests, and the API does not."""
+    for step in steps:
+        arguments = step.get("Arguments") or {}
+        if step["Type"] == "Condition":
+            _complete_steps([*arguments["IfSteps"], *arguments["ElseSteps"]], session)
+        for field in ("RoleArn", "ExecutionRoleArn"):
+            if field in arguments:
+                arguments[field] = local_mode.ROLE
+        if step["Type"] == "Training":
+            output = arguments["OutputDataConfig"]
+            output["S3OutputPath"] = output["S3OutputPath"] or f"s3://{session.default_bucket()}/"
+            if arguments.get("InputDataConfig"):
+                arguments["InputDataConfig"] = [
+                    local_mode.api_channel(each) for each in arguments["InputDataConfig"]
+                ]
+
+
+def _upsert(sagemaker: Any, **request: str) -> None:
+    try:
+        sagemaker.create_pipeline(**request)
+    except sagemaker.exceptions.ClientError as error:
+        if "already exists" not in str(error):
+            raise
+        sagemaker.update_pipeline(**request)
+
+
+def _print_logs_to_end(sagemaker: Any, arn: str) -> None:
+    """Print the log of each step's job, one after another, until the execution has ended."""
+    printed = set()
+    revision = None
+    while True:
+        execution = executions.details(arn, wait_s=0 if revision is None else MAX_POLL_S, revision=revision)
+        if execution is None:
+            # This call starts the service again, or raises.
+            sagemaker.describe_pipeline_execution(PipelineExecutionArn=arn)
+            time.sleep(1)
+            continue
+        revision = execution["revision"]
+        for step in execution["steps"]:
+            if step["job"] and step["job"] not in printed and not step["cached_from"]:
+                printed.add(step["job"])
+                kind, _, job_name = step["job"].partition("/")
+                print_notice(f"The step {step['name']} runs as the job {job_name}.")
+                job_log.follow(sagemaker, JOB_KINDS[kind], job_name)
+        if execution["ended_at"]:
+            executions.print_ending(execution)
+            return

@@ -1,0 +1,126 @@
+"""Wakes the waits for a pipeline's execution when it ends, and tells the user how it ended.
+
+The SDKs' `wait()` and `result()` build a botocore waiter that knows only Succeeded and Failed, so on AWS a
+stopped execution blocks them for half an hour. Here they return.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import http.client
+import json
+import time
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from .. import service
+from ..notices import print_notice
+from ..patching import require, wrap
+from .clock import Sleeper, patch_clock, sleeping_with
+from .sleepers import MAX_POLL_S
+
+SDK_WAITER = "PipelineExecutionComplete"
+
+
+class ExecutionStopped(Exception):
+    """Raised from a sleep, to get out of a loop that would never notice that the execution was stopped."""
+
+
+class ExecutionSleeper(Sleeper):
+    """Ends a sleep when the execution ends."""
+
+    def __init__(self, arn: str, *, raise_if_stopped: bool) -> None:
+        self._arn = arn
+        self._raise_if_stopped = raise_if_stopped
+        self._final_status: str | None = None
+
+    def sleep(self, seconds: float) -> None:
+        if self._final_status == "stopped" and self._raise_if_stopped:
+            raise ExecutionStopped
+        if self._final_status:
+            time.sleep(seconds)  # The loop has seen the end, and waits for something else.
+            return
+        until = time.monotonic() + seconds
+        while True:
+            left_s = max(0, until - time.monotonic())
+            execution = details(self._arn, wait_s=min(left_s, MAX_POLL_S))
+            if execution is None:
+                time.sleep(min(left_s, 1))  # The loop's own next call starts the service, or reports it.
+                return
+            if execution["ended_at"]:
+                self._final_status = execution["status"]
+                return
+            if time.monotonic() >= until:
+                return
+
+
+def patch_resources(module: ModuleType) -> None:
+    """Patch `PipelineExecution.wait_for_status`."""
+    require(module.PipelineExecution, "wait_for_status")
+    patch_clock(module)
+    wrap(module.PipelineExecution, "wait_for_status", functools.partial(_resource_wait, module))
+
+
+def waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> Any:
+    """Run a botocore waiter for an execution. One that the user made keeps its own rules for a stop."""
+    arn = kwargs["PipelineExecutionArn"]
+    sleeper = ExecutionSleeper(arn, raise_if_stopped=waiter.name == SDK_WAITER)
+    with _explaining(arn), sleeping_with(sleeper), contextlib.suppress(ExecutionStopped):
+        return original(waiter, **kwargs)
+
+
+def details(arn: str, wait_s: float = 0, revision: int | None = None) -> Any:
+    """Return the execution with its steps, or None if the service does not answer.
+
+    The answer waits up to `wait_s` for the end, or for a change from the given `revision`.
+    """
+    query = urlencode({"wait_s": f"{wait_s:.3f}", "revision": "" if revision is None else revision})
+    route = f"/_trainshed/executions/{quote(arn, safe='')}/details?{query}"
+    try:
+        return json.loads(service.get(route, wait_s + service.ANSWER_TIMEOUT_S))
+    except (OSError, ValueError, http.client.HTTPException):
+        return None
+
+
+def print_ending(execution: Any) -> None:
+    """Tell the user that the execution was stopped, or why it failed. AWS says only that some step did."""
+    if execution["status"] == "stopped":
+        print_notice(f"The execution {execution['id']} was stopped.")
+    if execution["status"] == "failed":
+        for step in execution["steps"]:
+            if step["status"] == "failed":
+                text = f"The step {step['name']} failed. {step['cause'] or ''}"
+                print_notice("".join(character if character.isprintable() else " " for character in text))
+        print_notice(f"`trainshed why {execution['id']}` explains the failure.")
+
+
+def _resource_wait(
+    module: ModuleType, original: Callable[..., Any], resource: Any, *args: Any, **kwargs: Any
+) -> Any:
+    arn = resource.pipeline_execution_arn
+    try:
+        with _explaining(arn), sleeping_with(ExecutionSleeper(arn, raise_if_stopped=True)):
+            return original(resource, *args, **kwargs)
+    except ExecutionStopped:
+        # Returning would say that the status which the caller named has been reached.
+        raise module.FailedStatusError(
+            resource_type="PipelineExecution", status="Stopped", reason="The execution was stopped."
+        ) from None
+
+
+@contextlib.contextmanager
+def _explaining(arn: str) -> Iterator[None]:
+    """After a wait, print how the execution ended or, on Ctrl-C, that it goes on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        name = arn.rpartition("/")[2]
+        print_notice(f"The execution {name} goes on. `trainshed pipelines {name} --stop` stops it.")
+        raise
+    finally:
+        execution = details(arn)
+        if execution:
+            print_ending(execution)

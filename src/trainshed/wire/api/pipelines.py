@@ -1,0 +1,200 @@
+"""The routes for pipelines and their executions. `protocol/execution_summary.py` describes their answers."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from trainshed.model.errors import NotFound
+from trainshed.model.jobs.job import Status
+from trainshed.model.pipelines.records import Execution, Pipeline, StepRun, StepStatus
+from trainshed.model.pipelines.summary import StepSummary
+from trainshed.model.resources import EXECUTION_SEPARATOR, Kind
+from trainshed.protocol.execution_summary import (
+    ExecutionDetails,
+    ExecutionItem,
+    PipelineDetails,
+    PipelineItem,
+    StepItem,
+)
+from trainshed.protocol.sagemaker.job_details import cause_of
+from trainshed.service.commands.execution_summaries import summarize_execution
+from trainshed.service.core import Service
+from trainshed.store.keys import KeyKind
+from trainshed.store.records.search import Query, search
+from trainshed.wire.api.parameters import (
+    Answer,
+    Integer,
+    Seconds,
+    position_text,
+    read_body,
+    read_position,
+    read_query,
+)
+from trainshed.wire.http.call import MAX_WAIT_S, Call
+
+_PAGE_PIPELINES = 50
+_EXECUTIONS_SHOWN = 50
+
+
+class _WaitQuery(msgspec.Struct):
+    revision: Integer | None = None
+    wait_s: Seconds = 0
+
+
+class _Definition(msgspec.Struct, rename="pascal"):
+    parameters: list[dict[str, Any]] | None = None
+
+
+class _Rerun(msgspec.Struct):
+    arguments: dict[str, dict[str, Any]] = {}  # The whole new Arguments of some steps, by their names.
+
+
+async def list_pipelines(call: Call) -> Answer:
+    """Return a page of pipelines, newest first."""
+    service = call.service
+    after = read_position(call.request.query.get("after"))
+    page = search(service.store.database, Query(kind=Kind.PIPELINE, descending=True), after, _PAGE_PIPELINES)
+    return {
+        "now": time.time(),
+        "pipelines": [_pipeline_item(service, service.pipelines.get(ref.name)) for ref in page.refs],
+        "next": position_text(page.resume_after),
+    }
+
+
+async def pipeline_details(call: Call) -> PipelineDetails:
+    """Return a pipeline with the parameters of its latest version, and its newest executions."""
+    service = call.service
+    pipeline = service.pipelines.get(call.name)
+    text = service.pipelines.definition_text(pipeline.name, pipeline.version)
+    parameters = msgspec.json.decode(text, type=_Definition).parameters or []
+    return {
+        **_pipeline_item(service, pipeline),
+        "now": time.time(),
+        "parameters": [
+            {"name": each["Name"], "type": each["Type"], "default": each.get("DefaultValue")}
+            for each in parameters
+        ],
+        "executions": [
+            _execution_item(each) for each in service.executions.newest(pipeline.name, _EXECUTIONS_SHOWN)
+        ],
+    }
+
+
+async def execution_details(call: Call) -> ExecutionDetails:
+    """Return an execution with its steps. It waits up to `wait_s` for the end, or for a new `revision`."""
+    service = call.service
+    asked = read_query(call, _WaitQuery)
+    execution = service.executions.find(call.name, call.key)
+    deadline = time.monotonic() + min(asked.wait_s, MAX_WAIT_S)
+    while not execution.status.is_final and asked.revision in (None, execution.revision):
+        left_s = deadline - time.monotonic()
+        if left_s <= 0:
+            break
+        await service.executions.next_change(execution.name, left_s)
+        execution = service.executions.get(execution.name)
+    return {
+        **_execution_item(execution),
+        "now": time.time(),
+        "revision": execution.revision,
+        "source": _id_of(execution.source),
+        "is_read_only": call.key.kind is KeyKind.READ_ONLY,
+        "working_folder": service.executions.working_folder(execution.name, call.key),
+        "steps": [_step_item(service, step) for step in summarize_execution(service, execution.name).steps],
+    }
+
+
+async def stop(call: Call) -> Answer:
+    executions = call.service.executions
+    await executions.stop(executions.find(call.name, call.key).name, call.key)
+    return {}
+
+
+async def rerun(call: Call) -> Answer:
+    """Start an execution that repeats the steps which did not succeed or get new arguments, and what follows."""
+    executions = call.service.executions
+    first = executions.find(call.name, call.key)
+    new = await executions.rerun(first.name, call.key, arguments=read_body(call, _Rerun).arguments)
+    return {"arn": new.arn}
+
+
+def _pipeline_item(service: Service, pipeline: Pipeline) -> PipelineItem:
+    newest = service.executions.newest(pipeline.name, 1)
+    return {
+        "name": pipeline.name,
+        "version": pipeline.version,
+        "description": pipeline.description,
+        "created_at": pipeline.created_at,
+        "latest": _execution_item(newest[0]) if newest else None,
+    }
+
+
+def _execution_item(execution: Execution) -> ExecutionItem:
+    return {
+        "id": execution.id,
+        "arn": execution.arn,
+        "pipeline": execution.pipeline,
+        "version": execution.version,
+        "display_name": execution.display_name,
+        "status": execution.status.value,
+        "failure_reason": execution.failure_reason,
+        "submitted_by": execution.created_by.name,
+        "created_at": execution.created_at,
+        "ended_at": execution.ended_at,
+        "parameters": execution.parameters,
+    }
+
+
+def _step_item(service: Service, step: StepSummary) -> StepItem:
+    item: StepItem = {
+        "name": step.name,
+        "type": step.type.value,
+        "depends_on": list(step.depends_on),
+        "condition": step.condition,
+        "branch": step.branch,
+        "status": step.state,
+        "attempt_count": len(step.runs),
+        "started_at": None,
+        "ended_at": None,
+        "target": None,
+        "job": None,
+        "cause": None,
+        "outcome": None,
+        "cached_from": None,
+        "reused_from": None,
+        "cache_miss": None,
+    }
+    if not step.runs:
+        return item
+    run = step.runs[-1]
+    item["started_at"] = run.started_at
+    item["ended_at"] = run.ended_at
+    item["cause"] = run.failure_reason
+    item["outcome"] = run.outcome
+    item["cached_from"] = _id_of(run.cached_from)
+    item["reused_from"] = _id_of(run.reused_from)
+    item["cache_miss"] = run.cache_miss
+    if run.target:
+        item["target"] = {"kind": run.target.kind.value, "name": run.target.name}
+    job_id = _job_id(service, run)
+    if job_id and service.store.jobs.exists(job_id):
+        job = service.ledger.get(job_id)
+        item["job"] = f"{job.spec.kind.value}/{job.name}"
+        if run.status is StepStatus.FAILED:
+            item["cause"] = cause_of(job) or run.failure_reason
+    return item
+
+
+def _job_id(service: Service, run: StepRun) -> str | None:
+    """Return the id of the step's job or, for a tuning step that failed, of its first trial that did."""
+    if run.status is StepStatus.FAILED and run.target and run.target.kind is Kind.TUNING:
+        with suppress(NotFound):
+            for trial in service.tunings.trials(run.target.name):
+                if trial.status is Status.FAILED:
+                    return trial.job_id
+    return run.job_id
+
+
+def _id_of(execution_name: str | None) -> str | None:
+    return execution_name.partition(EXECUTION_SEPARATOR)[2] if execution_name else None

@@ -1,0 +1,89 @@
+"""`trainshed pipelines`, and `why` and `rerun` on an execution."""
+
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+from support.pipeline_scripts import HELD, create_pipeline, execute, fail_step, gate_step, script_step
+from support.shed import TRAINSHED, unique
+
+BROKEN = "{}['label']\n"
+
+
+def statuses(execution):
+    return {step["name"]: step["status"] for step in execution["steps"]}
+
+
+def test_a_pipeline_is_started_with_parameters_followed_and_listed(cli, shed):
+    gate = gate_step(["prepare"], [script_step(shed, "train")], [fail_step("The rate is too high.\x1b[2J")])
+    name = create_pipeline(shed, script_step(shed, "prepare"), gate)
+
+    printed = cli("pipelines", name, "--start", "-p", "Rate=2", code=1).stdout
+
+    assert "prepare: Succeeded after" in printed
+    assert "train: Skipped\n" in printed
+    assert "The step refuse failed. The rate is too high.\n" in printed
+    (listed,) = cli.json("pipelines", name)["executions"]
+    assert listed["parameters"] == {"Rate": 2}
+    assert f"{listed['id']}  Failed" in cli("pipelines").stdout
+    assert cli.json("why", name)["summary"].startswith("The rate is too high.")
+    assert "--from STEP" in cli("rerun", listed["id"], code=2).stderr
+    assert "Rate" in cli("pipelines", name, "--start", "-p", "Rat=2", code=2).stderr
+
+
+def test_a_terminal_shows_the_steps_live_until_the_execution_is_stopped(cli, shed):
+    held = script_step(shed, "held", HELD.format(name=unique()))
+    name = create_pipeline(shed, held, script_step(shed, "later", after=["held"]))
+    execution_id = cli("pipelines", name, "--start", "--detach").stdout.strip()
+    screen, terminal = pty.openpty()
+    variables = {**cli.env, "TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "120", "LINES": "24"}
+
+    with subprocess.Popen(
+        [TRAINSHED, "pipelines", name, "--follow"], stdout=terminal, env=variables
+    ) as follower:
+        os.close(terminal)
+        shown = b""
+        while b"Waiting" not in shown:
+            shown += os.read(screen, 4096)
+        stopped = cli.json("pipelines", execution_id, "--stop")
+        with suppress(OSError):  # A terminal's end is an error.
+            while True:
+                shown += os.read(screen, 4096)
+    os.close(screen)
+
+    assert statuses(stopped) == {"held": "stopped", "later": "skipped"}
+    assert follower.returncode == 1
+    assert b"held   Processing  Stopped" in shown
+
+
+def test_why_gives_the_steps_cause_and_rerun_goes_on_from_it_with_the_edited_code(cli, shed):
+    steps = [
+        script_step(shed, "prepare"),
+        script_step(shed, "fit", BROKEN, after=["prepare"]),
+        gate_step(["fit"], [script_step(shed, "report", "print('old')")], [fail_step("No.")]),
+    ]
+    first = execute(shed, create_pipeline(shed, *steps))
+
+    why = cli("why", first["arn"])
+    assert "The step fit of" in why.stderr
+    assert "KeyError: 'label'" in why.stdout
+    assert "fit.py, line 1" in why.stdout
+
+    cli.write("src/steps/prepare.py", "print('edited')")
+    cli.write("src/steps/fit.py", "print('mended')")
+    cli.write("src/steps/report.py", "print('new')")
+    cli.write("other/fit.py", "print(1)")
+    assert "--source-dir" in cli("rerun", first["id"], code=2).stderr
+    rerun = cli("rerun", first["id"], "--source-dir", "src/steps")
+
+    assert "--from prepare repeats it" in rerun.stderr
+    second = cli.json("pipelines", first["pipeline"], "--follow")
+    prepare, fit, _, report = [step for step in second["steps"] if step["status"] == "succeeded"]
+    assert (prepare["reused_from"], prepare["job"]) == (first["id"], first["steps"][0]["job"])
+    assert shed.printed(fit["target"]["name"]) == ["mended"]
+    assert shed.printed(report["target"]["name"]) == ["new"]
+
+    third = cli.json("rerun", second["id"], "--from", "prepare", "--source-dir", "src/steps")
+    assert shed.printed(third["steps"][0]["target"]["name"]) == ["edited"]
+    assert not any(step["reused_from"] for step in third["steps"])
