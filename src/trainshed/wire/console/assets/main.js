@@ -10,6 +10,8 @@ import job from "./pages/job.js";
 import jobs from "./pages/jobs.js";
 import model from "./pages/model.js";
 import models from "./pages/models.js";
+import pipelines from "./pages/pipelines/list.js";
+import pipeline from "./pages/pipelines/pipeline.js";
 import tuning from "./pages/tuning.js";
 import tunings from "./pages/tunings.js";
 import { command, empty, icon } from "./widgets.js";
@@ -18,6 +20,7 @@ import { command, empty, icon } from "./widgets.js";
 const PAGES = new Map([
   ["models", [models, model]],
   ["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["endpoints", [endpoints, endpoint]], ["diagnose", [diagnose]],
+  ["pipelines", [pipelines, pipeline]],
 ]);
 const PROBE_MS = 3000;
 const main = document.querySelector("main");

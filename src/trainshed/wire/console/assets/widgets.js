@@ -23,6 +23,7 @@ export const isLive = (job) => job.status === "in_progress" || job.status === "s
 export const jobHref = (name, tab, query) => withQuery(`#/jobs/${encodeURIComponent(name)}${tab ? `/${tab}` : ""}`, query);
 export const tuningHref = (name) => `#/tuning/${encodeURIComponent(name)}`;
 export const endpointHref = (name) => `#/endpoints/${encodeURIComponent(name)}`;
+export const pipelineHref = (name, executionId) => `#/pipelines/${encodeURIComponent(name)}${executionId ? `/${executionId}` : ""}`;
 export const compareHref = (names) => withQuery("#/compare", { jobs: names.join(",") });
 export const jobLink = (name) => h("a.name", { href: jobHref(name) }, name);
 export const created = (job, now) => h("time", { title: dateTime(job.created_at) }, ago(job.created_at, now));
@@ -31,6 +32,10 @@ export const elapsed = (job, now) => duration((job.ended_at ?? now) - job.create
 export function parentLink({ kind, name }) {
   if (kind === "tuning") return ["trial of ", h("a", { href: tuningHref(name) }, name)];
   if (kind === "endpoint") return ["replica of ", h("a", { href: endpointHref(name) }, name)];
+  if (kind === "pipeline-execution") {
+    const [pipeline, id] = name.split("/execution/");
+    return ["step of ", h("a", { href: pipelineHref(pipeline, id) }, `${pipeline} ${id}`)];
+  }
   return `part of ${name}`;
 }
 
