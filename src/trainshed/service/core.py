@@ -176,6 +176,7 @@ class Service:
             models=self.models,
             tunings=self.tunings,
             endpoints=self.endpoints,
+            experiments=self.experiments,
             call_operation=call_operation,
         )
         return Executions(parts, self.pipelines, self._tasks)

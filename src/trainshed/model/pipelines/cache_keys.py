@@ -5,7 +5,7 @@ service/controllers/pipelines/cache.py adds the fingerprints of the files, which
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -35,6 +35,9 @@ _IGNORED_FIELDS = {
 }
 # The keys of these maps are the user's own, so one that is named like a field above still counts.
 _USERS_MAPS = {"HyperParameters", "StaticHyperParameters", "Environment"}
+# The SDKs upload the same code under a new name each time, so only the contents of what these name count.
+_CODE_FIELDS = {"sagemaker_submit_directory", "SAGEMAKER_SUBMIT_DIRECTORY"}
+CODE_ARCHIVE = "sourcedir.tar.gz"
 # These say where a job writes.
 OUTPUT_FIELDS = {
     "OutputDataConfig",
@@ -58,6 +61,7 @@ class Input(NamedTuple):
     uri: str
     manifest: Literal["plain", "augmented"] | None = None  # What the place is, if not an object or a prefix.
     attribute_names: tuple[str, ...] = ()  # Of an augmented manifest.
+    is_code: bool = False  # It is the job's archive of code, whose URI does not matter.
 
 
 def digest(value: object) -> str:
@@ -78,6 +82,7 @@ def settings_of(request: dict[str, Any]) -> dict[str, str]:
 def inputs_of(value: object) -> Iterator[Input]:
     """Yield every place that a request names outside its outputs, also in arguments, variables and hyperparameters."""
     if isinstance(value, str):
+        value = value.replace("s3a://", "s3://")  # Spark's spelling.
         # A key may hold spaces and commas, so a text that starts as a URI is taken whole too.
         whole = value.strip('"')
         if _URI.match(whole):
@@ -95,8 +100,23 @@ def inputs_of(value: object) -> Iterator[Input]:
             yield Input(value["S3Uri"])
             return
         for field, item in value.items():
-            if field not in OUTPUT_FIELDS and field not in _IGNORED_FIELDS:
+            if uri := _code_uri(field, item):
+                yield Input(uri, is_code=True)
+            elif field not in OUTPUT_FIELDS and field not in _IGNORED_FIELDS:
                 yield from inputs_of(item)
+
+
+def by_name(places: Iterable[Input]) -> dict[str, Input]:
+    """Return the places under the names that they have in a key. That is the URI, except for code."""
+    named: dict[str, Input] = {}
+    archives = 0
+    for place in places:
+        if place.is_code:
+            archives += 1
+            named["its code" if archives == 1 else f"its code archive {archives}"] = place
+        elif place.manifest or place.uri not in named:  # A manifest wins over a mere mention of its URI.
+            named[place.uri] = place
+    return named
 
 
 def difference(before: CacheKey, now: CacheKey) -> str | None:
@@ -110,12 +130,20 @@ def difference(before: CacheKey, now: CacheKey) -> str | None:
     return None
 
 
+def _code_uri(field: str, value: object) -> str | None:
+    """Return the URI in a field that names the job's archive of code. A hyperparameter has it in quotes."""
+    if field not in _CODE_FIELDS or not isinstance(value, str):
+        return None
+    uri = value.strip('"')
+    return uri if _URI.match(uri) and uri.endswith(CODE_ARCHIVE) else None
+
+
 def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
     if isinstance(value, dict):
         is_users_map = path.rpartition(".")[2] in _USERS_MAPS
         ignored = {"sagemaker_job_name"} if is_users_map else _IGNORED_FIELDS
         for field, item in value.items():
-            if field not in ignored:
+            if field not in ignored and not _code_uri(field, item):
                 yield from _leaves(item, f"{path}.{field}" if path else field)
     elif isinstance(value, list):
         for index, item in enumerate(value):

@@ -159,7 +159,7 @@ class CacheKey(Record, frozen=True):
     """All that a step's result depends on. It is kept in parts, so that a miss can name the one that differs."""
 
     settings: dict[str, str]  # A digest of each field of the request, by the field's path.
-    inputs: dict[str, Fingerprint]  # By URI.
+    inputs: dict[str, Fingerprint]  # By the names that `cache_keys.by_name` gives.
 
 
 class StepRun(Record, frozen=True, kw_only=True):

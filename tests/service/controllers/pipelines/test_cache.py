@@ -61,11 +61,16 @@ def test_changes_are_seen_in_every_kind_of_input(shed, tmp_path, folder, link_fo
         shell("linked", inputs={"in": f"s3://{link_folder({'a': b'1'})}/"}, **CACHED),
         shell("manifest", inputs={"in": manifest}, **CACHED),
         shell("variable", environment={"FLAGS": f"--table={shed.put(named, '1')} --fast"}, **CACHED),
-        training("code", arguments={"HyperParameters": {"code": json.dumps(code_uri)}}, **CACHED),
+        training(
+            "code",
+            arguments={"HyperParameters": {"sagemaker_submit_directory": get("Parameters.Code")}},
+            **CACHED,
+        ),
+        parameters=[parameter("Code", "String", code_uri)],
     )
     everything = pipeline.run().steps().keys()
-    shed.put(code, archive({"b.py": "1", "a.py": "1"}))
-    assert hits(pipeline.run()) == everything
+    same_code = shed.put(f"{unique()}/sourcedir.tar.gz", archive({"b.py": "1", "a.py": "1"}))
+    assert hits(pipeline.run({"Code": same_code})) == everything
 
     before = (local / "a").stat()
     (local / "a").write_text("2")
@@ -89,7 +94,7 @@ def test_a_result_is_not_used_if_its_input_was_written_while_the_job_ran(shed):
     shed.put(key, "1")
     shed.release(gate)
     execution.wait()
-    assert "was written to while the step last ran" in pipeline.run().misses()["slow"]
+    assert "was written to, so it is unknown" in pipeline.run().misses()["slow"]
 
 
 @pytest.mark.full

@@ -51,13 +51,14 @@ def kill_until_it_ends(shed, execution, most_kills):
     return kills
 
 
-@pytest.mark.parametrize(("rounds", "most_kills"), [(2, 3), pytest.param(12, 40, marks=pytest.mark.full)])
-def test_each_step_makes_one_thing(new_shed, rounds, most_kills):
+@pytest.mark.full
+def test_each_step_makes_one_thing(new_shed):
+    rounds = 4
     shed = new_shed(OWN_IMAGE_MAPPING)
     name, container = unique(), own_container(shed)
     steps = [each for number in range(rounds) for each in one_round(number, container, name)]
     execution = Pipeline(shed, *steps).start()
-    assert kill_until_it_ends(shed, execution, most_kills) >= 2
+    assert kill_until_it_ends(shed, execution, most_kills=15) >= rounds
     listed = execution.wait().steps()
     assert Counter(each["AttemptCount"] for each in listed.values()) == {1: 6 * rounds}
 

@@ -54,6 +54,10 @@ def test_values_flow_from_step_to_step_and_only_one_branch_runs(shed):
             otherwise=[fail("bad", join("Only", SCORE, on=" "))],
         ),
         parameters=[parameter("Least", "Float", 0.5)],
+        PipelineExperimentConfig={
+            "ExperimentName": get("Execution.PipelineName"),
+            "TrialName": get("Execution.PipelineExecutionId"),
+        },
     )
     good = pipeline.run()
     assert good.steps().keys() == {"prepare", "train", "gate", "model", "keep"}
@@ -66,6 +70,9 @@ def test_values_flow_from_step_to_step_and_only_one_branch_runs(shed):
     model = pipeline.client.describe_model(ModelName=good.made_by("model"))
     assert model["PrimaryContainer"]["ModelDataUrl"].endswith(f"{job}/output/model.tar.gz")
     assert good.made_by("keep") == f"{group}/1"
+    trial = pipeline.client.describe_trial(TrialName=good.id)
+    assert (trial["ExperimentName"], trial["Source"]["SourceArn"]) == (pipeline.name, good.arn)
+    assert len(pipeline.client.list_trial_components(TrialName=good.id)["TrialComponentSummaries"]) == 2
 
     selection = {
         "SourcePipelineExecutionArn": good.arn,

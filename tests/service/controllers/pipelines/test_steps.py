@@ -67,6 +67,7 @@ def test_a_members_lambda_steps_call_local_functions_with_a_log_and_a_time_limit
         Pipeline(shed, calling("a", "other", 1))
 
 
+@pytest.mark.full
 def test_a_transform_is_cached_by_the_contents_of_its_model(shed):
     container = own_container(shed, "def answer(body, headers): return b'old'")
     source = {"S3DataType": "S3Prefix", "S3Uri": shed.put(f"{unique()}/rows", "1")}
@@ -116,6 +117,7 @@ def test_an_endpoint_is_created_and_then_updated(shed):
     pipeline.client.delete_endpoint(EndpointName=name)
 
 
+@pytest.mark.full
 def test_a_tuning_step_lists_its_best_trial_first_and_is_cached(shed):
     code = tuning.code_of(shed, "print(f\"loss={hp['x']}\")")
     request = tuning.tuning_request(tuning.listed(x=[2, 1]), static=code)

@@ -130,12 +130,13 @@ class StepCache:
         assert run.request is not None
         places = list(cache_keys.inputs_of(run.request))
         if run.type is StepType.TRANSFORM:
-            places += [
-                Input(str(each)) for each in self._parts.models.get(run.request["ModelName"]).locations
-            ]
-        # A manifest comes last, so that it wins over a mere mention of its URI.
-        by_uri = {place.uri: place for place in sorted(places, key=lambda place: place.manifest is not None)}
-        fingerprints = {uri: await self._fingerprint(place) for uri, place in by_uri.items()}
+            for container in self._parts.models.get(run.request["ModelName"]).containers:
+                files = [container.data, *container.additional_data.values()]
+                places += [Input(str(each.location)) for each in files if each]
+                places += cache_keys.inputs_of(container.variables)
+        fingerprints = {
+            name: await self._fingerprint(place) for name, place in cache_keys.by_name(places).items()
+        }
         for field in _FILE_SYSTEM_FIELDS:
             for source in values_at(run.request, field):
                 fingerprints |= await self._file_system_fingerprint(source)
@@ -197,9 +198,9 @@ class StepCache:
         return uris
 
     async def _changed_input(self, run: StepRun, key: CacheKey) -> str | None:
-        for uri, fingerprint in (await self._inputs(run)).items():
-            if fingerprint != key.inputs.get(uri):
-                return f"{uri} was written to while the step last ran, so it is unknown what that run read."
+        for name, fingerprint in (await self._inputs(run)).items():
+            if fingerprint != key.inputs.get(name):
+                return f"While it last ran, {name} was written to, so it is unknown what that run read."
         return None
 
     async def _changed_output(self, jobs: list[Job]) -> str | None:

@@ -215,6 +215,14 @@ class Executions(Resources[Execution]):
         with self._store.database.transaction():
             self.add(execution, Creation({}, {}), attachment=asked.options_header or "")
             self._pipelines.record_execution(execution)
+            if execution.experiment and execution.trial:
+                self._parts.experiments.ensure_trial(
+                    execution.experiment,
+                    execution.trial,
+                    submitter=execution.submitter,
+                    region=execution.region,
+                    source_arn=execution.arn,
+                )
             if asked.definition:
                 self._store.pipelines.add_definition(execution.ref, _OWN_DEFINITION, asked.definition)
             for run in copies:

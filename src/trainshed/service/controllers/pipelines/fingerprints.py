@@ -15,7 +15,7 @@ from pathlib import Path
 
 from trainshed.model.data.locations import LocalLocation, Location, S3Location, parse_location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
-from trainshed.model.pipelines.cache_keys import Input
+from trainshed.model.pipelines.cache_keys import CODE_ARCHIVE, Input
 from trainshed.model.pipelines.records import Fingerprint
 from trainshed.service.controllers.pipelines.files import read_file
 from trainshed.service.process.tasks import TimeSlice
@@ -24,7 +24,6 @@ from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 
 _PAGE_OBJECTS = 1000
-_CODE_ARCHIVE = "sourcedir.tar.gz"
 _MAX_ARCHIVE_BYTES = 32 << 20
 _MAX_UNPACKED_BYTES = 256 << 20
 
@@ -56,7 +55,7 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
     digests = _Digests()
     if isinstance(location, S3Location):
         async for stored in _objects_at(objects, location):
-            await _add_object(objects, digests, stored)
+            await _add_object(objects, digests, stored.key.removeprefix(location.key), stored)
     elif may_be_local:
         await asyncio.to_thread(_add_local_files, digests, Path(location.path))
     if place.manifest:
@@ -64,7 +63,7 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
         time_slice = TimeSlice()
         for named in await asyncio.to_thread(_manifest_entries, content, place):
             if found := await find_object(objects, named):
-                await _add_object(objects, digests, found)
+                await _add_object(objects, digests, str(named), found)
             if time_slice.is_over:
                 await time_slice.let_others_run()
     return digests.result()
@@ -92,13 +91,13 @@ async def _objects_at(objects: Objects, prefix: S3Location) -> AsyncIterator[Sto
         await asyncio.sleep(0)
 
 
-async def _add_object(objects: Objects, digests: _Digests, stored: StoredObject) -> None:
+async def _add_object(objects: Objects, digests: _Digests, name: str, stored: StoredObject) -> None:
     version = f"{stored.size} {stored.etag}"
-    if stored.key.endswith(_CODE_ARCHIVE) and stored.size <= _MAX_ARCHIVE_BYTES:
+    if stored.key.endswith(CODE_ARCHIVE) and stored.size <= _MAX_ARCHIVE_BYTES:
         packed = b"".join([piece async for piece in read_object(objects, stored)])
         if members := await asyncio.to_thread(_digest_of_members, packed):
             version = members
-    digests.add(f"{stored.bucket}/{stored.key}", version, stored.modified_at)
+    digests.add(name, version, stored.modified_at)
 
 
 def _digest_of_members(packed: bytes) -> str | None:

@@ -8,6 +8,7 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.process.disk_reserve import DiskReserve
 from trainshed.service.process.live_config import LiveConfig
@@ -41,6 +42,7 @@ class Parts(NamedTuple):
     models: Resources[Model]
     tunings: Tunings
     endpoints: Endpoints
+    experiments: Experiments
     call_operation: Callable[[StepCall], Awaitable[Document]]
 
 
