@@ -9,6 +9,7 @@ import s3
 from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
 from processing import processing
+from search import search
 from transform import transform
 
 PARTS = {
@@ -29,6 +30,7 @@ PARTS = {
         built_in_xgboost,
         processing,
         transform,
+        search,
         *endpoints.PARTS.values(),
     )
 }

@@ -178,7 +178,8 @@ class Estimator:
         dict of them by channel. KeyboardInterrupt ends the wait, not the job.
         """
         submission = self.prepare(inputs, job_name)
-        submission.notices += cloud_only_notices({"experiment_config": experiment_config}, "fit")
+        if experiment_config:
+            submission.request["ExperimentConfig"] = dict(experiment_config)
         prints_log = wait and bool(logs) and logs != "None"
         job = self.latest_training_job = submission.submit(quiet=prints_log and streams_are_joined())
         if not wait:

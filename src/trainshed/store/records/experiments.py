@@ -4,7 +4,9 @@ Their records are in the table of resources. When one of those is deleted, its r
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from trainshed.model.experiments.records import Association
 from trainshed.model.resources import Kind, Ref
@@ -73,7 +75,7 @@ class AssociationKey(NamedTuple):
     """A place in a listing of associations."""
 
     value: float | str  # In the column that the listing is sorted by.
-    row: int
+    row: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]  # Clients send keys back, so it has bounds.
 
 
 class AssociationTable:

@@ -9,7 +9,9 @@ There are two quick ways to a page, and SQLite cannot tell which fits:
 
 import json
 import sqlite3
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from trainshed.model.experiments.search import (
     Comparison,
@@ -34,7 +36,7 @@ class SortKey(NamedTuple):
     """A place in the order of a query."""
 
     value: Value | None  # None among the documents that lack the property, which come last.
-    document: int
+    document: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]  # Clients send keys back, so it has bounds.
 
 
 class Match(NamedTuple):

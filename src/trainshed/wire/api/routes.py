@@ -18,6 +18,7 @@ from trainshed.wire.api import (
     diagnosis,
     endpoint_wait,
     endpoints,
+    experiments,
     job_actions,
     jobs,
     keys,
@@ -98,6 +99,11 @@ ROUTES = {
     "GET executions/NAME/details": ApiRoute(Access.ANY_KEY, pipelines.execution_details, browser=True),
     "POST executions/NAME/stop": ApiRoute(Access.WRITE, pipelines.stop, browser=True),
     "POST executions/NAME/rerun": ApiRoute(Access.WRITE, pipelines.rerun),
+    # Experiments.
+    "GET experiments": ApiRoute(Access.READ, experiments.list_experiments, browser=True),
+    "GET experiments/NAME/runs": ApiRoute(Access.READ, experiments.list_runs, browser=True),
+    "GET runs/NAME/details": ApiRoute(Access.READ, experiments.run_details, browser=True),
+    "GET runs/NAME/file": ApiRoute(Access.READ, experiments.download, browser=True),
     # Buckets.
     "GET objects": ApiRoute(Access.ANY_KEY, buckets.list_objects),
     "GET buckets": ApiRoute(Access.READ, buckets.list_buckets),

@@ -6,6 +6,8 @@ import compare from "./pages/compare.js";
 import diagnose from "./pages/diagnose.js";
 import endpoint from "./pages/endpoint.js";
 import endpoints from "./pages/endpoints.js";
+import experiment from "./pages/experiments/experiment.js";
+import experiments from "./pages/experiments/list.js";
 import job from "./pages/job.js";
 import jobs from "./pages/jobs.js";
 import model from "./pages/model.js";
@@ -19,6 +21,7 @@ import { command, empty, icon } from "./widgets.js";
 // By the path's first part: the page without a name, and the page with one.
 const PAGES = new Map([
   ["models", [models, model]],
+  ["experiments", [experiments, experiment]],
   ["jobs", [jobs, job]], ["compare", [compare]], ["tuning", [tunings, tuning]], ["endpoints", [endpoints, endpoint]], ["diagnose", [diagnose]],
   ["pipelines", [pipelines, pipeline]],
 ]);

@@ -1,0 +1,177 @@
+"""The routes behind the console's pages for experiments and runs."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from trainshed.model.errors import NotFound, TrainshedError
+from trainshed.model.experiments.records import Tracked, TrialComponent
+from trainshed.model.jobs.job import name_of
+from trainshed.protocol.validation.shapes import Document
+from trainshed.service.core import Service
+from trainshed.service.experiments.charts import find_file, read_charts
+from trainshed.service.experiments.overview import RunOverview
+from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, Searchable, equals
+from trainshed.service.operations.kind_api import stored_status
+from trainshed.service.serving.objects import read_object
+from trainshed.store.search.matching import SortKey
+from trainshed.wire.api.parameters import Answer, Count, read_query
+from trainshed.wire.http.call import Call
+from trainshed.wire.http.download import start_download
+
+_PAGE_SIZE = 50
+
+
+class _ListQuery(msgspec.Struct):
+    q: str = ""  # A part of the name.
+    after: str = ""  # The `next` of the page before.
+    sort: str = ""  # A property for Search, such as Metrics.loss. The default is the newest first.
+    ascending: bool = False
+
+
+class _RunQuery(msgspec.Struct):
+    points: Count = 0  # About so many in each curve. 0 means all.
+
+
+class _FileQuery(msgspec.Struct):
+    name: str
+    is_output: bool
+
+
+async def list_experiments(call: Call) -> Answer:
+    names, following = await _page(call, EXPERIMENTS, "ExperimentName", [])
+    found = map(call.service.experiments.experiments.get, names)
+    experiments = [{**_basics(each), "description": each.description} for each in found]
+    return {"experiments": experiments, "next": following, "now": time.time()}
+
+
+async def list_runs(call: Call) -> Answer:
+    """Answer with a page of an experiment's runs. A sorted list has only those that have the value."""
+    service = call.service
+    experiment = service.experiments.experiments.get(call.name.lower())
+    filters = [equals("Parents.ExperimentName", experiment.name)]
+    if sort := read_query(call, _ListQuery).sort:
+        # The value may be that of a run's job, so jobs are searched too, and each stands for its run.
+        filters.append({"Name": sort, "Operator": "Exists"})
+    else:
+        filters.append({"Name": "RunName", "Operator": "NotExists"})
+    names, following = await _page(call, COMPONENTS, "TrialComponentName", filters)
+    runs: dict[str, TrialComponent] = {}
+    for component in map(service.experiments.components.get, names):
+        run = _run(service, component.run_name) if component.run_name else component
+        runs.setdefault(run.name, run)
+    summaries = []
+    for run in runs.values():
+        summaries.append(_summary(service, run))
+        await asyncio.sleep(0)
+    described = {**_basics(experiment), "description": experiment.description}
+    return {"experiment": described, "runs": summaries, "next": following, "now": time.time()}
+
+
+async def run_details(call: Call) -> Answer:
+    service = call.service
+    run = _run(service, call.name)
+    overview = RunOverview(service.experiments, service.store.metrics, run)
+    job_ids = [part.job_id for part in overview.parts if part.job_id]
+    details = {
+        **_summary(service, run),
+        "status_message": run.status_message,
+        # A job that has been deleted has no address.
+        "jobs": [{"name": name_of(job_id), "address": _job_address(service, job_id)} for job_id in job_ids],
+        "files": [
+            {
+                "name": each.name,
+                "is_output": each.is_output,
+                "value": each.file.value,
+                "can_download": await _is_stored(service, each.file.value),
+            }
+            for each in overview.files()
+        ],
+        "charts": await read_charts(service.store, service.experiments, run),
+        "curves": await overview.curves(read_query(call, _RunQuery).points),
+        "now": time.time(),
+    }
+    return web.Response(body=msgspec.json.encode(details), content_type="application/json")
+
+
+async def download(call: Call) -> Answer:
+    """Send one of a run's files."""
+    service = call.service
+    asked = read_query(call, _FileQuery)
+    overview = RunOverview(service.experiments, service.store.metrics, _run(service, call.name))
+    uris = {(each.name, each.is_output): each.file.value for each in overview.files()}
+    stored = await find_file(service.store.objects, uris.get((asked.name, asked.is_output), ""))
+    if stored is None:
+        raise NotFound(f"The run has no file {asked.name!r} in S3.", "Reload the page.")
+    response = await start_download(call.request, stored.key.rpartition("/")[2], stored.size)
+    async for piece in read_object(service.store.objects, stored):
+        await response.write(piece)
+    return response
+
+
+async def _page(
+    call: Call, searchable: Searchable, name_property: str, filters: list[Document]
+) -> tuple[list[str], str | None]:
+    """Return the names on the page that the query asks for, and the `after` of any next page."""
+    query = read_query(call, _ListQuery)
+    if query.q:
+        filters = [*filters, {"Name": name_property, "Operator": "Contains", "Value": query.q.strip()}]
+    try:
+        after = msgspec.json.decode(query.after, type=SortKey) if query.after else None
+    except (msgspec.DecodeError, RecursionError):
+        raise TrainshedError("The link's page is not valid.", "Go back to the start of the list.") from None
+    names, last = await searchable.find(
+        call.service,
+        {"Filters": filters},
+        sort_by=query.sort or "CreationTime",
+        descending=not query.ascending,
+        after=after,
+        limit=_PAGE_SIZE,
+    )
+    return names, msgspec.json.encode(last).decode() if last else None
+
+
+def _run(service: Service, name: str) -> TrialComponent:
+    return service.experiments.components.get(name.lower())
+
+
+def _basics(record: Tracked) -> dict[str, Any]:
+    return {
+        "name": record.name,
+        "display_name": record.display_name,
+        "created_at": record.created_at,
+        "created_by": record.submitter.name,
+    }
+
+
+def _summary(service: Service, run: TrialComponent) -> dict[str, Any]:
+    overview = RunOverview(service.experiments, service.store.metrics, run)
+    return {
+        **_basics(run),
+        "status": stored_status(run.primary_status),
+        "is_live": any(part.primary_status == "InProgress" for part in overview.parts),
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "trials": [
+            service.experiments.trials.get(name).name for name in service.store.experiments.trials_of(run.ref)
+        ],
+        "parameters": overview.parameters(),
+        "metrics": overview.latest_values(),
+        "sortable_metrics": overview.searchable_metrics(),
+    }
+
+
+def _job_address(service: Service, job_id: str) -> str | None:
+    if not service.store.jobs.exists(job_id):
+        return None
+    return service.jobs.reference(service.jobs.by_id(job_id).spec.ref)
+
+
+async def _is_stored(service: Service, uri: str) -> bool:
+    try:
+        return await find_file(service.store.objects, uri) is not None
+    except TrainshedError:  # A linked bucket is out of reach.
+        return False
