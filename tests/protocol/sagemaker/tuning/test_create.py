@@ -67,7 +67,7 @@ def steps(**limits):
             "'f1' is not defined",
         ),
         (search(TuningJobCompletionCriteria={"TargetObjectiveMetricValue": "low"}), "converted to float"),
-        (search() | {"Autotune": {"Mode": "Enabled"}}, "does not serve Autotune"),
+        (search({"AutoParameters": [{"Name": "lr", "ValueHint": "0.1"}]}), "need Autotune"),
         (search(definition={"ResourceConfig": None}), "exactly one of ResourceConfig"),
         (search() | {"TrainingJobDefinition": None}, "exactly one of TrainingJobDefinition"),
         (search(definition={"EnableManagedSpotTraining": True}), "MaxWaitTimeInSeconds"),

@@ -17,6 +17,7 @@ from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.sagemaker.training.create import EXTENSIONS
+from trainshed.protocol.sagemaker.tuning.autotune import resolve_autotune
 from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges
 from trainshed.protocol.sagemaker.tuning.trial_request import definitions_of, trial_request
 from trainshed.protocol.validation.shapes import Document
@@ -30,7 +31,7 @@ class TuningRequest(msgspec.Struct, frozen=True):
     """A validated Create request of a tuning job."""
 
     spec: TuningSpec
-    request: Document  # As it was sent.
+    request: Document  # As it was sent, but with the ranges that Autotune has chosen.
     tags: dict[str, str]
     notices: tuple[str, ...]
 
@@ -44,9 +45,15 @@ def parse_tuning_request(
     refuse_nul(request, "")
     if ("TrainingJobDefinition" in request) == ("TrainingJobDefinitions" in request):
         raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
+    request, autotune_notices = resolve_autotune(request)
     spec = _spec(request, parse_options(options_header, owner=submitter.is_owner), region, submitter)
     tags = merge_tags({}, request.get("Tags", ()))
-    notices = [*spec.options.notices, *_no_effect_notices(request, spec), *unknown_notices(checked.unknown)]
+    notices = [
+        *spec.options.notices,
+        *autotune_notices,
+        *_no_effect_notices(request, spec),
+        *unknown_notices(checked.unknown),
+    ]
     for index, definition in enumerate(spec.definitions):
         values = {each.name: each.value_at(0) for each in definition.ranges}
         sample = TuningTrial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
@@ -112,10 +119,6 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
 def _definition(request: Document, listed: Document) -> TrialDefinition:
     config = request["HyperParameterTuningJobConfig"]
     ranges = _either(config, "ParameterRanges", listed, "HyperParameterRanges")
-    if "Autotune" in request or ranges.get("AutoParameters"):
-        raise InvalidRequest(
-            "trainshed does not serve Autotune.", "Give a range for each hyperparameter to tune."
-        )
     if ("ResourceConfig" in listed) == ("HyperParameterTuningResourceConfig" in listed):
         raise InvalidRequest("Give exactly one of ResourceConfig and HyperParameterTuningResourceConfig.")
     resources = listed.get("HyperParameterTuningResourceConfig", {})

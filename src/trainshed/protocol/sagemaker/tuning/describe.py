@@ -57,8 +57,9 @@ def describe_tuning(
         description["TrainingJobDefinitions"] = definitions
     else:
         description["TrainingJobDefinition"] = definitions[0]
-    if "WarmStartConfig" in request:
-        description["WarmStartConfig"] = request["WarmStartConfig"]
+    for echoed in ("WarmStartConfig", "Autotune"):
+        if echoed in request:
+            description[echoed] = request[echoed]
     if tuning.outcome and tuning.status is Status.FAILED:
         description["FailureReason"] = tuning.outcome.reason[:MAX_FAILURE_REASON_LENGTH]
     if best := best_trial(spec, trials):
