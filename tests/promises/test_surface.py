@@ -17,6 +17,7 @@ from trainshed.model.settings.listening import Listening
 from trainshed.service.operations.table import OPERATIONS
 from trainshed.wire.api import routes as own
 from trainshed.wire.cloudwatch import logs, metrics
+from trainshed.wire.sagemaker import auto_scaling
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -60,7 +61,12 @@ def aws_operations():
     """Each operation of the JSON protocol with its access class. Those of S3, STS and IAM have their own tests."""
     for name, operation in OPERATIONS.items():
         yield f"operation sagemaker:{name} {operation.access.name}"
-    for service, table in {"logs": logs.OPERATIONS, "monitoring": metrics.OPERATIONS}.items():
+    tables = {
+        "logs": logs.OPERATIONS,
+        "monitoring": metrics.OPERATIONS,
+        "application-autoscaling": auto_scaling.OPERATIONS,
+    }
+    for service, table in tables.items():
         for name, (access, _) in table.items():
             yield f"operation {service}:{name} {access.name}"
 

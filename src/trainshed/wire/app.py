@@ -27,6 +27,7 @@ _MODULES = {
     "sagemaker": "trainshed.wire.sagemaker.json_api",
     "logs": "trainshed.wire.cloudwatch.logs",
     "monitoring": "trainshed.wire.cloudwatch.metrics",
+    "application-autoscaling": "trainshed.wire.sagemaker.auto_scaling",
     "sts": "trainshed.wire.identity.sts",
     "iam": "trainshed.wire.identity.iam",
     "trainshed": "trainshed.wire.api.routes",

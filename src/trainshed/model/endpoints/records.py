@@ -91,6 +91,15 @@ class Deployment(Record, frozen=True, kw_only=True):
         return next((variant for variant in self.variants if variant.name == name), None)
 
 
+class ScalableTarget(Record, frozen=True, kw_only=True):
+    """What Application Auto Scaling was told of a variant: the limits of its instance count, and its policies."""
+
+    min_count: int
+    max_count: int
+    created_at: float
+    policies: dict[str, dict[str, Any]] = {}  # By name, as DescribeScalingPolicies gives them.
+
+
 class EndpointStatus(enum.Enum):
     """The status of an endpoint, as SageMaker has it."""
 
@@ -118,6 +127,7 @@ class Endpoint(Resource, frozen=True, kw_only=True):
     failure_reason: str | None = None  # Why it did.
     failed_job_id: str | None = None  # The replica whose log has the cause.
     deployment_config: dict[str, Any] | None = None  # The request's, for Describe to echo.
+    scalable_targets: dict[str, ScalableTarget] = {}  # By the name of their variant.
     is_deleted: bool = False  # The controller sets it in memory once the row is gone, to end its own loop.
 
     @property
@@ -151,6 +161,18 @@ class Endpoint(Resource, frozen=True, kw_only=True):
         deployment = self.live or self.pending or self.rejected
         assert deployment is not None
         return deployment
+
+    @property
+    def notices(self) -> list[str]:
+        """Those of the shown deployment, and one for each scaling policy."""
+        notices = list(self.shown.notices)
+        for target in self.scalable_targets.values():
+            notices += [
+                f"The scaling policy {name} is stored but has no effect: the number of instances changes only on"
+                " request."
+                for name in target.policies
+            ]
+        return notices
 
 
 class Replica(Record, frozen=True, kw_only=True):

@@ -65,7 +65,7 @@ def details(service: Service, endpoint: Endpoint, caller: Key) -> EndpointDetail
         "config_name": shown.config_name,
         "is_asynchronous": shown.asynchronous is not None,
         "is_multi_model": any(container.multi_model for container in containers),
-        "notices": list(shown.notices),
+        "notices": endpoint.notices,
         "variants": [
             {
                 **_variant(shown, variant),
