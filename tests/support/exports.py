@@ -140,6 +140,7 @@ EXPORTS = {
     "console csv": _csv,
     "csv in another order": lambda events: _csv(events, ["message", "note", "timestamp", ""]),
     "csv with semicolons": lambda events: "sep=;\r\n" + _csv(events, delimiter=";"),
+    "mac csv": lambda events: _csv(events, lineterminator="\r", quoting=csv.QUOTE_ALL),
     "excel csv": lambda events: _csv(_rounded(events)).encode("utf-8-sig"),
     "excel tabs": lambda events: _csv(_rounded(events), delimiter="\t").encode("utf-16"),
     "insights csv": lambda events: _csv(_insights(events)),

@@ -141,13 +141,14 @@ def test_an_export_that_is_cut_off_says_so(form):
     ("content", "cause"),
     [
         (b"@timestamp,@logStream\n2024-03-01 10:00:00.000,fit\n", "no column of messages"),
+        (b"timestamp\n1709287200000\n", "no column of messages"),
         (b"timestamp,message,message\n1709287200000,a,b\n", "2 columns message"),
         (b"PK\x03\x04 sheet", "Excel"),
         (gzip.compress(b"step 1\n" * 99)[:-12], "cut off"),
         (b"{'events': [" + b"{'message': 'x'}, " * 300_000, "over 4 MiB"),
         (b'{"events": [{"message": "' + b"x" * (18 << 20), "over 16 MiB"),
     ],
-    ids=["no messages", "two messages", "zip", "gzip", "python", "record"],
+    ids=["no messages", "only times", "two messages", "zip", "gzip", "python", "record"],
 )
 def test_a_file_that_cannot_be_read_gets_its_cause(content, cause):
     with pytest.raises(TrainshedError, match=cause):

@@ -41,7 +41,11 @@ def read_saved_log(
     blocks = utf8_blocks(unpacked(log))
     first = next(blocks, b"")
     blocks = chain([first], blocks)
-    reader = _reader_for(first[:_OPENING_BYTES].decode(errors="replace"))
+    opening = first[:_OPENING_BYTES].decode(errors="replace")
+    if tables.ends_rows_with_cr(opening):
+        opening = opening.replace("\r", "\n")
+        blocks = (block.replace(b"\r", b"\n") for block in blocks)
+    reader = _reader_for(opening)
     if reader is None:
         return take_excerpts(blocks, first_line=1, more_alarms=more_alarms), ""
     problems: list[str] = []

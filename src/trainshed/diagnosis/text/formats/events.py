@@ -16,6 +16,7 @@ Event = tuple[int, object, str, str]
 MESSAGE_NAMES = ("message", "@message", "log", "textPayload", "msg", "Message", "MESSAGE")
 TIME_NAMES = ("timestamp", "@timestamp", "time", "Timestamp", "asctime", "ts", "date")
 STREAM_NAMES = ("logStreamName", "@logStream", "logStream")
+_CLOUDWATCH_NAMES = {"timestamp", "message", "ingestionTime", "logStreamName", "eventId"}
 _TRACEBACK_NAMES = frozenset(("exc_info", "exception", "stack_trace", "traceback", "error"))
 
 # One event, cell or row may be this long. CloudWatch's own events have at most 1 MiB.
@@ -37,12 +38,13 @@ def too_long(line: int) -> TrainshedError:
 
 def event_of(record: Any, line: int) -> Event | None:
     """Return the event in a record of JSON, YAML or Python, or None if the record has no message."""
-    if isinstance(record, str):
-        return line, "", "", record
-    if isinstance(record, list):
-        record = _named(record)
     if not isinstance(record, dict):
-        return None
+        if isinstance(record, str):
+            return line, "", "", record
+        return event_of(_named(record), line) if isinstance(record, list) else None
+    if record.keys() <= _CLOUDWATCH_NAMES and isinstance(record.get("message"), str):
+        # The largest exports are CloudWatch's own, so those are spared the search for other names.
+        return line, record.get("timestamp", ""), str(record.get("logStreamName", "")), record["message"]
     message = _first(record.get("jsonPayload", record), MESSAGE_NAMES)  # Google Cloud nests it.
     if not isinstance(message, str):
         return None

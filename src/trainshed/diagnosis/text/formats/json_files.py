@@ -61,7 +61,7 @@ def read_document(blocks: Iterator[str]) -> Iterator[Event]:
         while (character := cursor.peek()) in ("[", "{"):
             yield from _read_list(cursor) if character == "[" else _read_object(cursor)
     except (ValueError, RecursionError):
-        line = cursor.line
+        line = cursor.line()
         yield from cursor.rest()
         raise BrokenExport(f"The file's JSON is cut off or damaged at line {line}.") from None
     yield from cursor.rest()
@@ -89,20 +89,27 @@ def read_json_lines(blocks: Iterator[str]) -> Iterator[Event]:
 
 
 class _Cursor:
-    """A position in a text that arrives in blocks. `line` is the line of the file that it is on."""
+    """A position in a text that arrives in blocks."""
 
     def __init__(self, blocks: Iterator[str]) -> None:
-        self.line = 1
         self._blocks = blocks
         self._text = ""
         self._at = 0
+        self._line = 1
+        self._counted_to = 0  # The position in `_text` that `_line` is the line of.
+
+    def line(self) -> int:
+        """Return the line of the file that the cursor is on."""
+        self._line += self._text.count("\n", self._counted_to, self._at)
+        self._counted_to = self._at
+        return self._line
 
     def peek(self) -> str:
         """Move past spaces, commas and colons, and return the next character. It is empty at the file's end."""
         while True:
             gap = _BETWEEN_VALUES.match(self._text, self._at)
             assert gap
-            self._move_to(gap.end())
+            self._at = gap.end()
             if self._at < len(self._text):
                 return self._text[self._at]
             if not self._read_more():
@@ -126,25 +133,23 @@ class _Cursor:
                 continue
             # A number at the very end may go on in the next block.
             if end < len(self._text) or not self._read_more():
-                self._move_to(end)
+                self._at = end
                 return value
 
     def rest(self) -> Iterator[Event]:
         """Yield the remaining lines as they are."""
         blocks = chain([self._text[self._at :]], self._blocks)
-        for number, line in enumerate(lines_of(blocks), self.line):
+        for number, line in enumerate(lines_of(blocks), self.line()):
             yield number, "", "", line
-
-    def _move_to(self, position: int) -> None:
-        self.line += self._text.count("\n", self._at, position)
-        self._at = position
 
     def _read_more(self) -> bool:
         if len(self._text) - self._at > MAX_RECORD_CHARACTERS:
-            raise too_long(self.line)
+            raise too_long(self.line())
         block = next(self._blocks, None)
         if block is None:
             return False
+        self.line()  # Counts the lines that are about to be dropped.
+        self._counted_to = 0
         self._text = self._text[self._at :] + block
         self._at = 0
         return True
@@ -153,7 +158,7 @@ class _Cursor:
 def _read_list(cursor: _Cursor) -> Iterator[Event]:
     cursor.skip()
     while cursor.peek() != "]":
-        line = cursor.line
+        line = cursor.line()
         record = cursor.value()
         if event := event_of(record, line):
             yield event
@@ -166,7 +171,7 @@ def _read_list(cursor: _Cursor) -> Iterator[Event]:
 
 def _read_object(cursor: _Cursor) -> Iterator[Event]:
     """Yield the events in an object's list of records, or the object's own if it is a record itself."""
-    line = cursor.line
+    line = cursor.line()
     members = {}
     cursor.skip()
     while cursor.peek() != "}":

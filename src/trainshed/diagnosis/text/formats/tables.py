@@ -19,6 +19,7 @@ from trainshed.model.errors import TrainshedError
 
 _LINES_BEFORE_A_HEADER = 12  # A title, or the paging tokens of the AWS CLI's table.
 _MAX_HEADER_CHARACTERS = 1000
+_OTHER_COLUMNS = {"timestamp", "logstreamname", "ingestiontime"}  # Of CloudWatch, beside the message.
 _NAME = re.compile(r"[@\w .()$/-]{0,60}")
 _HEADERLESS_ROW = re.compile(
     r'"?(?:\d{13}|\d{4}-\d\d-\d\d[T ][\d:.]{8,20}(?:Z|[+-][\d:]{4,5})?)"?([,;])(?!\d{3})'
@@ -56,6 +57,14 @@ def find_columns(opening: str) -> Columns | None:
     if row := _HEADERLESS_ROW.match(opening):
         return Columns(header_line=0, delimiter=row[1], width=2, message=1, time=0)
     return None
+
+
+def ends_rows_with_cr(opening: str) -> bool:
+    """Return whether a table's header ends in a carriage return alone, as Excel for the Mac may write it."""
+    header, separator, rest = opening.partition("\r")
+    is_one_line = bool(separator) and "\n" not in header and not rest.startswith("\n")
+    columns = find_columns(header) if is_one_line else None
+    return columns is not None and columns.header_line == 1
 
 
 def read_csv(blocks: Iterator[str], columns: Columns) -> Iterator[Event]:
@@ -166,10 +175,13 @@ def _from_header(names: list[str], line: int, delimiter: str) -> Columns | None:
     messages = indexes(MESSAGE_NAMES)
     times = indexes(TIME_NAMES)
     streams = indexes(STREAM_NAMES)
-    if not messages and "@timestamp" in names and len(names) > 1:
+    is_cloudwatchs = "@timestamp" in names or (
+        line == 1 and "timestamp" in names and set(names) <= _OTHER_COLUMNS
+    )
+    if is_cloudwatchs and not messages:
         raise TrainshedError(
             f"The table has no column of messages. Line {line} names {', '.join(names)}.",
-            "Export it again with @message among the fields.",
+            "Export it again with the message among the fields.",
         )
     if not messages or not (times or streams or "@message" in names):
         return None

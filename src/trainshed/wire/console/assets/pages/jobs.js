@@ -5,7 +5,7 @@ import { h, patch } from "../dom.js";
 import { bytes, count, number, words } from "../format.js";
 import { pager } from "../paging.js";
 import { selectionBar, tick, tickHead } from "../selection.js";
-import { checkbox, command, created, elapsed, empty, jobLink, metricValue, searchBox, select, status, table } from "../widgets.js";
+import { checkbox, command, created, elapsed, empty, jobLink, metricValue, searchBox, select, status, table, withCode } from "../widgets.js";
 
 const STATUSES = [["", "All"], ["in_progress", "Active"], ["completed", "Completed"], ["failed", "Failed"], ["stopping", "Stopping"], ["stopped", "Stopped"]];
 const PERIODS = [["", "Any time"], ["1", "Last hour"], ["24", "Last day"], ["168", "Last week"], ["720", "Last 30 days"]];
@@ -88,7 +88,7 @@ const queue = (machine) => tile("Queue", machine.queued, "waiting", machine.queu
   : h("small", "Nothing is waiting."));
 
 function gpus({ gpus: all, gpu_problem }) {
-  if (!all.length) return tile("GPUs", 0, "found", h("small", gpu_problem || "Jobs run on the CPU."));
+  if (!all.length) return tile("GPUs", 0, "found", h("small", withCode(gpu_problem || "Jobs run on the CPU.")));
   return tile("GPUs", all.filter((gpu) => gpu.job).length, `of ${all.length} in use`, h("ol.brief", all.map((gpu) =>
     h("li", h("span.muted", { title: `${gpu.name}, ${bytes(gpu.memory_bytes)}` }, `GPU ${gpu.index}${gpu.fake ? " (fake)" : ""}`),
       gpu.job ? jobLink(gpu.job) : h("small", "Free"),
