@@ -93,6 +93,24 @@ def test_a_backup_taken_while_jobs_run_restores_elsewhere_and_runs_nothing_unsee
     }
 
 
+def test_a_later_backup_has_the_parts_that_an_open_upload_gained(home, elsewhere, folder):
+    s3, bodies = Shed(home).client("s3"), [os.urandom(5 << 20) for _ in range(2)]
+    upload = {"Bucket": BUCKET, "Key": "parts"}
+    upload["UploadId"] = s3.create_multipart_upload(**upload)["UploadId"]
+    parts = []
+    for number in (2, 1):  # The second backup finds the parts' file no longer than the first did.
+        etag = s3.upload_part(**upload, PartNumber=number, Body=bodies[number - 1])["ETag"]
+        parts.insert(0, {"PartNumber": number, "ETag": etag})
+        back_up(Home(home), folder)
+    assert check(Home(home)).mismatches == []
+
+    restore(Home(elsewhere), folder)
+
+    s3 = Shed(elsewhere, config=None).client("s3")
+    s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+    assert s3.get_object(Bucket=BUCKET, Key="parts")["Body"].read() == b"".join(bodies)
+
+
 def test_a_later_backup_copies_only_what_is_new_and_linked_files_once(home, elsewhere, folder):
     shed, big = Shed(home), os.urandom(1 << 20)
     shed.put("big", big)

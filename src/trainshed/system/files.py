@@ -128,7 +128,7 @@ def copy_file(source: Path | str, target: Path | str) -> None:
         shutil.copyfileobj(reader, writer, 1 << 20)
 
 
-def copy_in_kernel(source: IO[bytes], target: IO[bytes]) -> int:
+def copy_in_kernel(source: IO[bytes], target: IO[bytes], max_bytes: int = _KERNEL_COPY_BYTES) -> int:
     """Copy the next few megabytes between two unread or flushed files, and return how many bytes that was.
 
     It returns 0 at the source's end, and also where the kernel cannot do it. So copy any rest by hand.
@@ -136,7 +136,7 @@ def copy_in_kernel(source: IO[bytes], target: IO[bytes]) -> int:
     if not hasattr(os, "copy_file_range"):
         return 0
     try:
-        return os.copy_file_range(source.fileno(), target.fileno(), _KERNEL_COPY_BYTES)
+        return os.copy_file_range(source.fileno(), target.fileno(), min(max_bytes, _KERNEL_COPY_BYTES))
     except OSError as error:
         if error.errno in _CANNOT_COPY_IN_KERNEL:
             return 0

@@ -205,15 +205,19 @@ class _Snapshot:
 
     def _copy_blobs(self, expected: Mapping[str, Expected]) -> None:
         whole = {
-            name
-            for name in self._blobs & self._stored
-            if name not in expected or expected[name].fits(size_of(self._place(name)))
+            name for name in self._blobs & self._stored if self._is_stored_whole(name, expected.get(name))
         }
         for name in whole:
             with suppress(FileNotFoundError):
                 self._copier.remember((self._home.root / name).stat(), self._place(name))
         for name in sorted(self._blobs - whole):
             self._copy(name, self._pins.get(name, self._home.root / name))
+
+    def _is_stored_whole(self, name: str, expected: Expected | None) -> bool:
+        """Return whether an earlier backup's copy of a blob will do. One that parts share may have gained some."""
+        if expected is None:
+            return True
+        return not expected.may_be_longer and expected.fits(size_of(self._place(name)))
 
     def _copy_if_changed(self, name: str, source: Path) -> None:
         earlier = self._folder.locate(self.number - 1, name)

@@ -20,6 +20,7 @@ from trainshed.upkeep.inventory import (
     expected_files,
     find_mismatches,
     garbage_files,
+    is_blob,
     size_of,
 )
 
@@ -79,7 +80,8 @@ def _copy_back(home: Home, folder: BackupFolder, mismatches: list[Mismatch], cop
     with folder.reading() as label:
         for name, expected, size_bytes in mismatches:
             copy = folder.locate(label.snapshot, name)
-            if not expected.fits(size_of(copy)):
+            may_lack_parts = is_blob(name) and expected.may_be_longer
+            if may_lack_parts or not expected.fits(size_of(copy)):
                 continue
             if size_bytes is not None:
                 copier.link_or_copy(

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _TABLES_WITH_BLOBS = """
     SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
@@ -16,7 +16,7 @@ class Expected(NamedTuple):
 
     what: str  # As its user knows it.
     size_bytes: int | None = None
-    may_be_longer: bool = False
+    may_be_longer: bool = False  # It is still being written.
 
     def fits(self, size_bytes: int | None) -> bool:
         """Return whether a file of this size is the expected one. None stands for no file."""
@@ -56,7 +56,7 @@ def find_mismatches(expected: Mapping[str, Expected], locate: Callable[[str], Pa
 
 
 def is_blob(name: str) -> bool:
-    """Return whether this path within a home is that of an object's file, which never changes."""
+    """Return whether this path within a home is that of the file of an object or of parts."""
     return name == _blob_path(name.rpartition("/")[2])
 
 
@@ -83,25 +83,33 @@ def _blobs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
         if table not in ("objects", "parts", "garbage"):
             for (blob,) in connection.execute(f'SELECT blob FROM "{table}" WHERE blob IS NOT NULL'):
                 yield _blob_path(blob), Expected(f"a row of {table}")
-    for blob, size, bucket, key, number in connection.execute(
-        "SELECT blob, size, bucket, key, number FROM parts JOIN uploads ON uploads.id = upload_id"
-    ):
-        yield _blob_path(blob), Expected(f"part {number} of an upload to s3://{bucket}/{key}", size)
+    # Parts may share a file. They come by number, so the last one says how long that must be.
+    query = "SELECT parts.*, bucket, key FROM parts JOIN uploads ON uploads.id = upload_id ORDER BY number"
+    for part in _rows(connection, query):
+        slot_bytes = part.get("slot_bytes", 0)  # Formats before 4 lack it.
+        what = f"part {part['number']} of an upload to s3://{part['bucket']}/{part['key']}"
+        end = (part["number"] - 1) * slot_bytes + part["size"]
+        yield _blob_path(part["blob"]), Expected(what, end, may_be_longer=slot_bytes > 0)
     for blob, size, bucket, key in connection.execute("SELECT blob, size, bucket, key FROM objects"):
         yield _blob_path(blob), Expected(f"s3://{bucket}/{key}", size)
 
 
 def _logs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
-    cursor = connection.execute("SELECT * FROM log_streams WHERE size_bytes > 0")
-    columns = [column[0] for column in cursor.description]
-    for row in cursor:
-        stream = dict(zip(columns, row, strict=True))
+    for stream in _rows(connection, "SELECT * FROM log_streams WHERE size_bytes > 0"):
         job_id = stream["job_name" if "job_name" in stream else "job_id"]  # Format 1 has the first.
         size = stream["size_bytes"]
         if stream.get("ring_bytes"):  # It has reached its cap, and its file has stopped growing.
             size = min(size, stream["head_bytes"] + stream["ring_bytes"])
         name = f"logs/{job_id}.{stream['host']}.{stream['id']}.log"
         yield name, Expected(f"the log {stream['name']}", size, may_be_longer=True)
+
+
+def _rows(connection: sqlite3.Connection, query: str) -> Iterator[dict[str, Any]]:
+    """Yield each row by its columns' names, which differ between formats."""
+    cursor = connection.execute(query)
+    columns = [column[0] for column in cursor.description]
+    for row in cursor:
+        yield dict(zip(columns, row, strict=True))
 
 
 def _blob_path(blob: str) -> str:

@@ -32,14 +32,14 @@ def held_join(endpoint, monkeypatch):
     """A Complete that has started to join its parts, and goes on when `release` is set."""
     s3 = endpoint.client("s3")
     arguments = upload_parts(s3, new_bucket(s3), "a", PARTS)
-    started, release, append = threading.Event(), threading.Event(), BlobWriter.append
+    started, release, link = threading.Event(), threading.Event(), BlobWriter.link_or_copy
 
-    def append_when_released(draft, source):
+    def link_when_released(draft, source):
         started.set()
         release.wait(120)
-        append(draft, source)
+        link(draft, source)
 
-    monkeypatch.setattr(BlobWriter, "append", append_when_released)
+    monkeypatch.setattr(BlobWriter, "link_or_copy", link_when_released)
     monkeypatch.setattr(request, "KEEP_ALIVE_EVERY_S", 0.01)
     answering = threading.Event()
     write = web.StreamResponse.write

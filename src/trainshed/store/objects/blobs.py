@@ -1,4 +1,8 @@
-"""The files behind objects and parts. Each has a random name and never changes once it is in place."""
+"""The files behind objects and parts, which are called blobs. Each has a random name.
+
+An object's blob never changes once it is in place. The parts of one upload may share a blob, which grows as
+they arrive: see `shared_files.py`.
+"""
 
 import asyncio
 import errno
@@ -41,6 +45,7 @@ class BlobWriter:
     def __init__(self, name: str, temporary: Path, final: Path) -> None:
         self.name = name
         self.size = 0
+        self.slot_bytes = 0  # As in `Part`.
         self._temporary = temporary
         self._final = final
         self._file: BinaryIO | None = None
@@ -56,15 +61,18 @@ class BlobWriter:
             self._opened().write(data)
             self._start_writeback()
 
-    def append(self, source: Path) -> None:
-        """Add a whole file. The kernel copies it, or only shares its blocks where the file system can."""
+    def append(self, source: Path, span: range | None = None) -> None:
+        """Add a whole file, or the bytes in `span`. The kernel copies them where it can."""
         target = self._opened()
         target.flush()
         with source.open("rb", buffering=0) as file:
-            while copied := copy_in_kernel(file, target):
+            if span is None:
+                span = range(os.fstat(file.fileno()).st_size)
+            file.seek(span.start)
+            while copied := copy_in_kernel(file, target, span.stop - file.tell()):
                 self.size += copied
                 self._start_writeback()
-            while block := file.read(BLOCK_BYTES):
+            while block := file.read(min(BLOCK_BYTES, span.stop - file.tell())):
                 self.write(block)
 
     def finish(self) -> None:
@@ -98,12 +106,16 @@ class BlobWriter:
 
     def discard(self) -> None:
         """Remove what was written. This never raises, and a sweep finds what it leaves."""
-        if self._file is not None:
-            with suppress(OSError):
-                self._file.close()
+        self.close()
         for path in (self._temporary, self._final):
             with suppress(OSError):
                 path.unlink()
+
+    def close(self) -> None:
+        """Stop writing. This never raises, and no thread writes to the file afterwards."""
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
 
     def _opened(self) -> BinaryIO:
         if self._file is None:
@@ -116,8 +128,24 @@ class BlobWriter:
         """Have Linux start writing dirty pages, so that the disk works while the rest arrives."""
         size = self.size - self._written_back
         if size >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._opened().fileno(), self._written_back, size, os.POSIX_FADV_DONTNEED)
+            file = self._opened()
+            os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
             self._written_back = self.size
+
+
+class SlotWriter(BlobWriter):
+    """Writes the part with this `number` into its slot in a blob that other parts share."""
+
+    def __init__(self, name: str, path: Path, number: int, slot_bytes: int) -> None:
+        super().__init__(name, temporary=path, final=path)
+        self.slot_bytes = slot_bytes
+        descriptor = _in_folder(path, partial(os.open, flags=os.O_WRONLY | os.O_CREAT, mode=_MODE))
+        self._file = open(descriptor, "wb")  # noqa: SIM115
+        self._file.seek((number - 1) * slot_bytes)
+
+    def write(self, data: bytes) -> None:
+        """Add data, up to the slot's end. A body that is longer than announced is refused once it has ended."""
+        super().write(data[: self.slot_bytes - self.size])
 
 
 class Blobs:

@@ -18,6 +18,12 @@ GRACE_S = 2.0
 RECEIPT_LIFE_S = 7 * 24 * 3600
 _RETRY_AFTER_S = 5.0
 _BATCH = 1000
+# Parts share a blob, so one that a deleted part named may be in use, or may have been until after the last flush.
+# It is listed again when its last part goes.
+_NEXT_GARBAGE = f"""
+    SELECT id, blob, blob IN (SELECT blob FROM parts) OR blob IN (SELECT blob FROM garbage WHERE id > ?2) AS stays
+    FROM garbage WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT {_BATCH}
+"""
 
 
 class Janitor:
@@ -68,13 +74,10 @@ class Janitor:
         # Until this flush, a power cut could bring back the rows that name these files.
         await self._database.durable()
         after = 0
-        while rows := self._database.execute(
-            "SELECT id, blob FROM garbage WHERE id > ? AND id <= ? ORDER BY id LIMIT ?",
-            (after, newest, _BATCH),
-        ).fetchall():
+        while rows := self._database.execute(_NEXT_GARBAGE, (after, newest)).fetchall():
             after = rows[-1]["id"]
             free = [row for row in rows if not self._blobs.is_held(row["blob"])]
-            await _remove([self._blobs.path(row["blob"]) for row in free], dry_run=False)
+            await _remove([self._blobs.path(row["blob"]) for row in free if not row["stays"]], dry_run=False)
             with self._database.transaction():
                 self._database.executemany("DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in free])
         self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)

@@ -14,6 +14,7 @@ from trainshed.store.objects import key_ranges
 from trainshed.store.objects.blobs import Blobs, BlobWriter, off_loop
 from trainshed.store.objects.janitor import Janitor
 from trainshed.store.objects.records import NO_DETAILS, Bucket, Details, StoredObject
+from trainshed.store.objects.shared_files import SharedFiles
 from trainshed.store.objects.uploads import Uploads
 
 __all__ = ["Objects", "StoredObject"]
@@ -33,6 +34,7 @@ class Objects:
         self.database = database
         self.blobs = Blobs(folder)
         self.uploads = Uploads(database)
+        self.shared_files = SharedFiles(database, self.blobs)
         self.links = Links(database, folder / "linked")
         self._janitor = Janitor(database, self.blobs, self.uploads)
 

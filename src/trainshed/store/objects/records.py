@@ -4,6 +4,8 @@ import enum
 
 from msgspec import Struct
 
+MIN_PART_BYTES = 5 << 20  # For every part of a multipart upload but the last.
+
 
 class Bucket(Struct, frozen=True):
     """One bucket, our own or linked."""
@@ -92,3 +94,11 @@ class Part(Struct, frozen=True):
     modified_at: float
     blob: str
     checksum: Checksum | None
+    slot_bytes: (
+        int  # The room for each part in a blob that several share, or 0 if the blob is this part's own.
+    )
+
+    @property
+    def start(self) -> int:
+        """The part's offset in its blob."""
+        return (self.number - 1) * self.slot_bytes

@@ -61,22 +61,22 @@ class Uploads:
                 "DELETE FROM parts WHERE upload_id = ? AND number = ?", (upload.id, number)
             )
             self._database.execute(
-                "INSERT INTO parts (upload_id, number, size, etag, modified_at, blob, checksum)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (upload.id, number, draft.size, etag, now, draft.name, _json(checksum)),
+                "INSERT INTO parts (upload_id, number, size, etag, modified_at, blob, checksum, slot_bytes)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (upload.id, number, draft.size, etag, now, draft.name, _json(checksum), draft.slot_bytes),
             )
             self.touch(upload)
-        return Part(number, draft.size, etag, now, draft.name, checksum)
+        return Part(number, draft.size, etag, now, draft.name, checksum, draft.slot_bytes)
 
     def parts(self, upload: Upload, *, after: int = 0, limit: int) -> list[Part]:
         rows = self._database.execute(
-            "SELECT number, size, etag, modified_at, blob, checksum FROM parts"
+            "SELECT number, size, etag, modified_at, blob, checksum, slot_bytes FROM parts"
             " WHERE upload_id = ? AND number > ? ORDER BY number LIMIT ?",
             (upload.id, after, limit),
         )
         return [
-            Part(number, size, etag, modified_at, blob, _decode_checksum.decode(checksum))
-            for number, size, etag, modified_at, blob, checksum in rows
+            Part(number, size, etag, modified_at, blob, _decode_checksum.decode(checksum), slot_bytes)
+            for number, size, etag, modified_at, blob, checksum, slot_bytes in rows
         ]
 
     def touch(self, upload: Upload) -> None:

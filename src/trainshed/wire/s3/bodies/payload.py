@@ -57,7 +57,7 @@ class Payload:
         self._request = request
         self._limit_bytes = limit_bytes
         self._decoder = _decoder(request)
-        self._declared_bytes = self._declared_size()
+        self.declared_bytes = self._declared_size()
         self._content_md5 = headers.get("content-md5")
         if self._content_md5 is not None and not checksums.is_digest(self._content_md5, "MD5"):
             raise AwsError("InvalidDigest", "Content-MD5 must be the base64 of 16 bytes.")
@@ -151,8 +151,8 @@ class Payload:
 
     def _verify(self, size_bytes: int) -> Received:
         trailers = self._decoder.finish() if self._decoder else {}
-        if self._declared_bytes not in (None, size_bytes):
-            raise AwsError("IncompleteBody", f"The body has {size_bytes} bytes, not {self._declared_bytes}.")
+        if self.declared_bytes not in (None, size_bytes):
+            raise AwsError("IncompleteBody", f"The body has {size_bytes} bytes, not {self.declared_bytes}.")
         if self._sha256 and self._sha256.hexdigest() != self._request.payload_sha256.lower():
             raise AwsError("XAmzContentSHA256Mismatch", "The body does not match x-amz-content-sha256.")
         if self._content_md5 not in (None, checksums.encode(self._md5.digest())):

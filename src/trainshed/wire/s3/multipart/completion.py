@@ -8,7 +8,6 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from weakref import WeakValueDictionary
 from xml.etree.ElementTree import Element
 
@@ -16,16 +15,22 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trainshed.store.objects.blobs import BlobWriter, off_loop
-from trainshed.store.objects.records import Checksum, Part, Piece, Receipt, Upload, UploadState
+from trainshed.store.objects.blobs import Blobs, BlobWriter, off_loop
+from trainshed.store.objects.records import (
+    MIN_PART_BYTES,
+    Checksum,
+    Part,
+    Piece,
+    Receipt,
+    Upload,
+    UploadState,
+)
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import conditions, linked, metadata
 from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
 from trainshed.wire.s3.multipart.uploads import bucket_and_key, no_such_upload, require_upload
 from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
-
-MIN_PART_BYTES = 5 << 20
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -78,8 +83,15 @@ async def _assemble(
     etag = f"{hashlib.md5(md5s, usedforsecurity=False).hexdigest()}-{len(parts)}"
 
     conditions.check_write(request)
-    with objects.blobs.hold([part.blob for part in parts]), objects.blobs.draft() as draft:
-        await off_loop(_join, draft, [objects.blobs.path(part.blob) for part in parts], size_bytes)
+    with (
+        objects.blobs.hold([part.blob for part in parts]),
+        objects.shared_files.completing(upload.id, parts) as is_one_file,
+        objects.blobs.draft() as draft,
+    ):
+        if is_one_file:
+            await off_loop(draft.link_or_copy, objects.blobs.path(parts[0].blob))
+        else:
+            await off_loop(_join, draft, objects.blobs, parts)
         if declared is not None:
             if checksum is None:
                 checksum = await off_loop(
@@ -169,12 +181,11 @@ def _check_declared(declared: Checksum, actual: Checksum) -> None:
         raise checksums.mismatch(declared.algorithm)
 
 
-def _join(draft: BlobWriter, files: Sequence[Path], size_bytes: int) -> None:
-    if len(files) == 1:
-        draft.link_or_copy(files[0])
-    else:
-        for file in files:
-            draft.append(file)
-        draft.finish()
+def _join(draft: BlobWriter, blobs: Blobs, parts: Sequence[Part]) -> None:
+    """Copy the parts into the draft, and finish it."""
+    for part in parts:
+        draft.append(blobs.path(part.blob), range(part.start, part.start + part.size))
+    draft.finish()
+    size_bytes = sum(part.size for part in parts)
     if draft.size != size_bytes:
         raise OSError(f"The parts' files have {draft.size} bytes, and the index says {size_bytes}.")

@@ -41,7 +41,7 @@ async def upload_part(request: S3Request) -> web.Response:
     payload = Payload(request, algorithm=_algorithm(upload))
     # So that a sweep does not take an old upload for abandoned while this part is on its way.
     objects.uploads.touch(upload)
-    with objects.blobs.draft() as draft:
+    with objects.shared_files.part_writer(upload.id, number, payload.declared_bytes) as draft:
         received = await payload.receive(draft.write)
         await off_loop(draft.finish)
         objects.uploads.put_part(
@@ -148,7 +148,7 @@ async def _copy_part(request: S3Request) -> dict[str, object]:
     span = _source_range(request.headers.get("x-amz-copy-source-range"), source.size)
     require_copyable(len(span))
     objects.uploads.touch(upload)
-    with objects.blobs.draft() as draft:
+    with objects.shared_files.part_writer(upload.id, number, len(span)) as draft:
         copied = await copy_range(request, source, span, draft, _algorithm(upload))
         part = objects.uploads.put_part(
             require_upload(request), number, draft, etag=copied.etag, checksum=copied.checksum
