@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from common import ROOT, output_of
 
 from support.machines.cluster import private_network
-from support.machines.containers import rootless_podman
+from support.machines.containers import Podman, rootless_podman
 from support.waiting import wait_until
 
 PYTHON = ROOT / ".envs/peers/bin/python"
@@ -57,11 +59,32 @@ def ray(name, runs):
 
 def sdk_local_mode(runs):
     """Its best case: an image of a few megabytes whose `train` is an empty shell script. None without an engine."""
+    with local_mode() as mode:
+        if mode is None:
+            return None
+        image = mode.podman.build("trivial", {"/bin/train": "#!/bin/sh\n"})
+        return json.loads(mode.run("-c", LOCAL_MODE, image, runs).splitlines()[-1])
+
+
+class LocalMode(NamedTuple):
+    """A container engine, and the variables with which the SDK's local mode finds it."""
+
+    podman: Podman
+    variables: dict
+
+    def run(self, *arguments):
+        """Run SDK v2's Python, and return what it printed."""
+        return output_of(SDK_PYTHON, *arguments, env=self.variables)
+
+
+@contextmanager
+def local_mode():
+    """Yield a LocalMode, or None if the machine lacks what it needs."""
     if not (COMPOSE.exists() and shutil.which("podman")):
         print("  The SDK's local mode is left out: it needs podman, and micromamba for docker-compose.")
-        return None
+        yield None
+        return
     with rootless_podman() as podman, _docker_api(podman) as address:
-        image = podman.build("trivial", {"/bin/train": "#!/bin/sh\n"})
         programs = Path("programs").resolve()
         programs.mkdir(exist_ok=True)
         for name, text in {"docker": "#!/bin/sh\nexit 1", "docker-compose": COMPOSE_ON_HOST_NETWORK}.items():
@@ -71,7 +94,10 @@ def sdk_local_mode(runs):
             "SchemaVersion: '1.0'\nSageMaker: {PythonSDK: {Modules: {TelemetryOptOut: true}}}"
         )
         variables = {
-            **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "unused"),
+            # Whatever local mode asks of AWS goes to this service of ours, with its key.
+            "AWS_ENDPOINT_URL": podman.shed.connection.endpoint,
+            "AWS_ACCESS_KEY_ID": podman.shed.connection.access_key_id,
+            "AWS_SECRET_ACCESS_KEY": podman.shed.connection.secret,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "DOCKER_HOST": address,
@@ -79,25 +105,27 @@ def sdk_local_mode(runs):
             "PATH": f"{programs}:{os.defpath}",
             "SAGEMAKER_USER_CONFIG_OVERRIDE": "sdk.yaml",
         }
-        printed = output_of(
-            "unshare", "-Un", "--map-current-user", SDK_PYTHON, "-c", LOCAL_MODE, image, runs, env=variables
-        )
-    return json.loads(printed.splitlines()[-1])
+        yield LocalMode(podman, variables)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 @contextmanager
 def _docker_api(podman):
-    socket = podman.folder / "run" / "api.sock"
-    command = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
+    path = podman.folder / "run" / "api.sock"
+    command = ["podman", "system", "service", "--time=0", f"unix://{path}"]
     with subprocess.Popen(
-        command, env=podman.env, cwd="/", stderr=subprocess.DEVNULL, **podman._as_user
+        command, env=podman.env, cwd="/", stderr=subprocess.DEVNULL, **podman.as_user
     ) as server:
         try:
-            wait_until(socket.exists)
-            os.chown(socket, os.getuid(), -1)  # Run as root, podman is another user's.
-            socket.parent.chmod(0o711)
+            wait_until(path.exists)
+            os.chown(path, os.getuid(), -1)  # Run as root, podman is another user's.
+            path.parent.chmod(0o711)
             podman.folder.chmod(0o711)
-            yield f"unix://{socket}"
+            yield f"unix://{path}"
         finally:
             for process in (
                 *psutil.Process(server.pid).children(),

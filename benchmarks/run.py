@@ -11,10 +11,12 @@ from common import temporary_shed
 from processing import processing
 from search import search
 from transform import transform
+from whole_loop import whole_loop
 
 PARTS = {
     part.__name__: part
     for part in (
+        whole_loop,
         latency.one_script,
         latency.many_scripts,
         latency.functions,

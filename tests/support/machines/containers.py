@@ -68,8 +68,8 @@ class Podman:
     def containers(self):
         return self.run("podman", "ps", "--all", "--format={{.Names}}").split()
 
-    def build(self, name, files=None, *changes, python=False):
-        """An image with busybox, the executable `files` by path and, if asked, Python with boto3."""
+    def build(self, name, files=None, *changes, python=False, folders=()):
+        """An image with busybox, the executable `files` by path, the `folders` and, if asked, Python with boto3."""
         root = io.BytesIO()
         with tarfile.open(fileobj=root, mode="w") as tar:
             tar.add(program("busybox"), "bin/busybox")
@@ -82,6 +82,8 @@ class Podman:
                 _add(tar, path.lstrip("/"), textwrap.dedent(text).lstrip().encode())
             if python:
                 _add_python(tar)
+            for folder in folders:
+                tar.add(folder, filter=_owned_by_root)
         settings = [f"--change={change}" for change in ("ENV PATH=/usr/bin:/bin", *changes)]
         self.run("podman", "import", *settings, "-", f"localhost/{name}", input=root.getvalue())
         return f"localhost/{name}"
@@ -132,6 +134,11 @@ def _add(tar, name, content=b"", **fields):
     for field, value in {"size": len(content), "mode": 0o755, **fields}.items():
         setattr(member, field, value)
     tar.addfile(member, io.BytesIO(content))
+
+
+def _owned_by_root(member):
+    member.uid = member.gid = 0
+    return member
 
 
 def _add_python(tar):
