@@ -34,7 +34,7 @@ PATCHES = {
     ],
     "sagemaker.tuner": ["sdk.names.patch_tuner", "sdk.trials.patch_estimator_tuner"],
     "sagemaker.estimator": ["sdk.trainers.patch_estimators"],
-    "sagemaker.utils": ["sdk.remote.patch_endpoint_table", "sdk.repacking.patch_repack_model"],
+    "sagemaker.utils": ["sdk.uploads.patch_utilities", "sdk.repacking.patch_repack_model"],
     "sagemaker.serve.utils.telemetry_logger": ["sdk.telemetry.patch_serving"],
     "sagemaker.local.local_session": [
         "sdk.local_mode.patch_client",
@@ -56,10 +56,11 @@ PATCHES = {
     "sagemaker_core.main.resources": ["waiting.waits.patch_resources", "waiting.endpoints.patch_resources"],
     "sagemaker.core.common_utils": [
         "waiting.log_loops.patch_loop_helpers",
-        "sdk.remote.patch_endpoint_table",
+        "sdk.uploads.patch_utilities",
         "sdk.repacking.patch_repack_model",
     ],
     "sagemaker.core.helper.session_helper": [
+        "sdk.uploads.patch_session_helper",
         "waiting.log_loops.patch_log_loops",
         "waiting.endpoints.patch_session",
         "sdk.buckets.patch_session",

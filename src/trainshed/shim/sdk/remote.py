@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 from collections.abc import Callable
@@ -34,11 +33,6 @@ def patch_default_image(module: ModuleType) -> None:
             return str(module.get_base_python_image_uri(region=session.boto_region_name, py_version=version))
 
     wrap(module._JobSettings, "_get_default_image", default_image)
-
-
-def patch_endpoint_table(module: ModuleType) -> None:
-    """Cache botocore's table of endpoints. Parsing it for each upload is a third of a call's CPU time."""
-    vars(module)["_botocore_resolver"] = functools.lru_cache(maxsize=1)(module._botocore_resolver)
 
 
 def patch_executor(module: ModuleType) -> None:

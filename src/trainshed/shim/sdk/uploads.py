@@ -1,0 +1,35 @@
+"""Takes needless work out of the SDKs' uploads, which is much of a short job's time once the network is gone."""
+
+from __future__ import annotations
+
+import functools
+import tarfile
+from types import ModuleType
+from typing import Any
+
+from .. import state
+
+_FASTEST_COMPRESSION = 1
+
+
+def patch_utilities(module: ModuleType) -> None:
+    """Cache botocore's table of endpoints, which is parsed for each upload, and make archives quickly."""
+    vars(module)["_botocore_resolver"] = functools.lru_cache(maxsize=1)(module._botocore_resolver)
+    vars(module)["tarfile"] = _QuickTarfile()
+
+
+def patch_session_helper(module: ModuleType) -> None:
+    """Cache the table of endpoints in SDK v3's session too, which has a function of its own for it."""
+    vars(module)["botocore_resolver"] = functools.lru_cache(maxsize=1)(module.botocore_resolver)
+
+
+class _QuickTarfile:
+    """Stands in for the module `tarfile`. At its default level, repacking a forest takes 50 times as long."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(tarfile, name)
+
+    def open(self, *args: Any, **kwargs: Any) -> tarfile.TarFile:
+        if state.connected and kwargs.get("mode") == "w:gz":
+            kwargs.setdefault("compresslevel", _FASTEST_COMPRESSION)
+        return tarfile.open(*args, **kwargs)
