@@ -264,7 +264,7 @@ class _Host:
         )
 
     def _start_command(self, launch: Launch, pipe: OutputPipe) -> None:
-        may_be_warm = bool(launch.fork_server) and (launch.program.is_toolkit or launch.program.is_built_in)
+        may_be_warm = bool(launch.fork_server) and launch.program.may_be_warm
         if launch.program.announcement:
             self._reporter.say(launch.program.announcement)
         why_cold = launch.isolation.start(launch.command, pipe.writer, may_be_warm=may_be_warm)

@@ -11,6 +11,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 import trainshed
+from support import processing
 from support.components import python_like_ours, python_of
 from support.shed import Shed, resources
 from support.waiting import wait_until
@@ -355,3 +356,18 @@ def test_shutdown_ends_the_servers(new_shed, env):
     shed.close()
 
     wait_until(lambda: not servers(shed))
+
+
+def test_a_processors_python_script_starts_warm(shed, env):
+    code = processing.s3_input("code", shed.put("warm/prepare.py", WAS_LOADED), "input/code")
+    command = ["python3", f"{processing.ROOT}/input/code/prepare.py"]
+    seen = []
+    for name in ("prepare-1", "prepare-2"):
+        request = processing.request(name, inputs=[code])
+        request["AppSpecification"]["ContainerEntrypoint"] = command
+        shed.connection.sagemaker("CreateProcessingJob", request, env.warm)
+        assert processing.wait(shed, name)["ProcessingJobStatus"] == "Completed"
+        assert shed.show(name)["Trainshed"]["notices"] == []
+        seen += shed.printed(name)
+
+    assert seen == ["False", "True"]

@@ -61,7 +61,7 @@ class ContainerServer:
         else:
             assert isinstance(self.isolation, InitProcess)
             self.connect = partial(InnerNetwork(self.isolation.pid).connect, server_port(self._plan))
-        may_be_warm = bool(launch.fork_server) and launch.program.is_built_in
+        may_be_warm = bool(launch.fork_server) and launch.program.may_be_warm
         why_cold = self.isolation.start(launch.command, self.pipe.writer, may_be_warm=may_be_warm)
         if may_be_warm and why_cold:
             self._reporter.say(f"The server starts cold. {why_cold}")

@@ -42,6 +42,7 @@ class Program(Record, frozen=True, kw_only=True):
     requirements: RequirementsFile | None = None
     is_toolkit: bool = False  # It is a script or function, started as the training toolkit would.
     is_built_in: bool = False  # It is our own program: a built-in algorithm, or the model server.
+    is_python_script: bool = False  # It is the command `python SCRIPT`, with no toolkit around it.
     announcement: str = ""  # Said as it starts.
     failure_hint: str = ""  # Said if it fails.
     notices: tuple[str, ...] = ()
@@ -50,6 +51,11 @@ class Program(Record, frozen=True, kw_only=True):
     search_first: tuple[str, ...] = ()  # Folders for the front of its PATH.
     fixes_ports: bool = False  # It would clash with its like on the machine's network.
     known_imports: tuple[str, ...] = ()  # For a new fork server to load at once.
+
+    @property
+    def may_be_warm(self) -> bool:
+        """Whether a fork server's child may run it in place of a new interpreter."""
+        return self.is_toolkit or self.is_built_in or self.is_python_script
 
 
 def prepare_program(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, *, base: str) -> Program:
@@ -116,7 +122,7 @@ def _command_program(
             "The job names no command, and its image is not run here, so the image's own is missing.",
             "Give an entry point, or map the image to a container in config.toml.",
         )
-    program = Program(argv=command.argv)
+    program = Program(argv=command.argv, is_python_script=command.is_python_script)
     if plan.toolkit:
         program = _launched(program, serve_driver(plan, workspace, guest_copy, command.argv))
     if sdk := plan.environment.remote_sdk:

@@ -117,6 +117,7 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     # Without a sandbox there is no /opt/ml. With this, words and variables that start with it get the real
     # folder instead. Without it, a command that names /opt/ml is refused there.
     relocatable: bool = False
+    is_python_script: bool = False  # It is `python SCRIPT`, so it can start warm.
     built_in: Algorithm | None = None  # Our program runs in place of the command.
     # Our model server runs in its place, by the rules of this framework's image.
     model_server: str | None = None

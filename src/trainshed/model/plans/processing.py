@@ -46,6 +46,7 @@ def program(spec: JobSpec, config: Config) -> Entrypoint:
         requirements=requirements,
         spark_configuration=_SPARK_CONFIGURATION if _runs_spark(spec) else None,
         relocatable=not runs_sdk_script,  # That script has /opt/ml written in it.
+        is_python_script=runs_python_script(spec),
     )
 
 
@@ -71,12 +72,21 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
         message_file="/opt/ml/output/message",
         failure_file="/opt/ml/output/failure" if _runs_spark(spec) else None,
         phase_messages=_PHASE_MESSAGES,
-        warm=False,
+        warm=plan.warm and runs_python_script(spec),
     )
 
 
 def saved_paths(spec: JobSpec) -> dict[str, str]:
     return {f"output {output.name}": output.local_path for output in spec.outputs}
+
+
+def runs_python_script(spec: JobSpec) -> bool:
+    """Return whether the command is Python and a script of the code input, which can be read before a warm start."""
+    if len(spec.entrypoint) != 2:
+        return False
+    program_name, script = spec.entrypoint
+    has_code = any(each.name == CODE_INPUT and each.local_path == CODE_FOLDER for each in spec.channels)
+    return has_code and program_name in ("python", "python3") and script.startswith(f"{CODE_FOLDER}/")
 
 
 def _runs_spark(spec: JobSpec) -> bool:

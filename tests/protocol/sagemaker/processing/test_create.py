@@ -74,7 +74,7 @@ def test_what_has_no_effect_is_reported_and_the_sdks_defaults_are_not():
     loud = parse(request(NetworkConfig=network, Novel=1), options='{"warm": true}')
 
     assert (quiet.notices, quiet.network_isolation) == ((), True)
-    for notice, word in zip(loud.notices, ("VpcConfig", "warm", "Novel"), strict=True):
+    for notice, word in zip(loud.notices, ("warm", "VpcConfig", "Novel"), strict=True):
         assert word in notice
 
 

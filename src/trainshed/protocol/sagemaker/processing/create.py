@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from trainshed.model.jobs.spec import InstanceGroup, JobSpec
+from trainshed.model.plans.processing import runs_python_script
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.fields import local_extensions, unknown_notices
@@ -16,6 +17,7 @@ from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
 _DEFAULT_MAX_RUNTIME_S = 86400
+_STARTS_COLD = "The option warm has no effect on a processing job unless its command is `python SCRIPT`."
 _EXTENSIONS = local_extensions("ProcessingInstanceType")
 
 
@@ -63,6 +65,8 @@ def parse_create_request(
         options=options,
         notices=(*stored_field_notices(request, options), *unknown_notices(checked.unknown)),
     )
+    if options.warm and not runs_python_script(spec):
+        spec = replace(spec, notices=(_STARTS_COLD, *spec.notices))
     spec = replace(spec, config_file=config_file_text(request, spec))
     return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
 

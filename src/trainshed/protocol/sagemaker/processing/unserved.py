@@ -39,7 +39,7 @@ STORED_FIELDS = {
 }
 
 # Our own options that only a training job's script or toolkit can act on.
-_TRAINING_OPTIONS = ("check", "warm", "split_arguments", "function", "setup_commands")
+_TRAINING_OPTIONS = ("check", "split_arguments", "function", "setup_commands")
 
 
 def refuse_unserved(request: Document) -> None:
