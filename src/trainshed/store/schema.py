@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
@@ -13,7 +12,7 @@ MigrationStep = str | Callable[[sqlite3.Connection], None]
 
 def _statements(number: int) -> list[MigrationStep]:
     """Return the statements of one format's SQL files, in the order of the files' names."""
-    folder = files("trainshed.store") / "sql"
+    folder = Path(__file__).with_name("sql")
     names = sorted(each.name for each in folder.iterdir() if each.name.startswith(f"{number}-"))
     scripts = [(folder / name).read_text(encoding="utf-8") for name in names]
     return [statement for script in scripts for statement in script.split(";\n") if statement.strip()]

@@ -94,6 +94,8 @@ def remove_tree(path: Path) -> None:
             path.unlink()
             return
     with contextlib.suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+        # Only now, since looking for locked folders in a whole tree takes as long as removing it.
         open_folders(path)
         shutil.rmtree(path, ignore_errors=True)
     if os.path.isdir(path) and not os.path.islink(path):

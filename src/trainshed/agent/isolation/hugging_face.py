@@ -63,8 +63,11 @@ def _repositories(cache: Path) -> set[str]:
 
 def _state(repository: Path) -> bytes:
     """Return what changes with each download or deletion. It is empty if there is no such repository."""
-    paths = [repository / "blobs", *repository.glob("snapshots/*"), *repository.glob("refs/*")]
-    return " ".join(str(path.stat().st_mtime_ns) for path in sorted(paths) if path.exists()).encode()
+    paths = [f"{repository}/blobs"]
+    for folder in (f"{repository}/refs", f"{repository}/snapshots"):
+        with suppress(OSError):
+            paths += [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
+    return " ".join(str(os.stat(path).st_mtime_ns) for path in paths if os.path.exists(path)).encode()
 
 
 def _linked_state(repository: Path) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from trainshed.model.data.prefix import is_within
 from trainshed.system.files import is_real_folder, is_too_deep, open_folders, walk
 
 _MAX_LINK_HOPS = 40  # As in Linux.
@@ -32,10 +33,10 @@ class OutputFolder:
     def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
         """List the folder that the job saw at `path`.
 
-        `places` gives where on this host the job's folders are. A place that is None is not the
-        job's own. With `keeps_links`, a link within the folder stays a link.
+        `places` gives where on this host the job's folders are, by their normalized paths in the job. A place
+        that is None is not the job's own. With `keeps_links`, a link within the folder stays a link.
         """
-        self._places = {PurePosixPath(seen): place for seen, place in places.items()}
+        self._places = places
         self._keeps_links = keeps_links
         self._linked_entries = 0
         self.lost_links: dict[str, str] = {}  # Links that lead out of the job's folders, with their targets.
@@ -96,7 +97,7 @@ class OutputFolder:
 
     def _is_all_own(self, folder: PurePosixPath) -> bool:
         """Return whether no input lies in the folder, so that the job saw there what this host has."""
-        return all(place is not None for seen, place in self._places.items() if seen.is_relative_to(folder))
+        return all(place is not None for seen, place in self._places.items() if is_within(seen, str(folder)))
 
     def _would_repeat(
         self, target: PurePosixPath, link: PurePosixPath, above: tuple[PurePosixPath, ...]
@@ -130,11 +131,17 @@ class OutputFolder:
 
     def _on_host(self, path: PurePosixPath) -> Path | None:
         """Return where a path of the job's is on this host, or None if it is not the job's own."""
-        for folder in (path, *path.parents):
-            if folder in self._places:
-                place = self._places[folder]
-                return None if place is None else place / path.relative_to(folder)
-        return None
+        # With texts, since this runs for each part of each path, and pathlib's objects are slow to make.
+        folder = str(path)
+        while folder not in self._places:
+            parent = posixpath.dirname(folder)
+            if parent == folder:
+                return None
+            folder = parent
+        place = self._places[folder]
+        if place is None:
+            return None
+        return place / str(path).removeprefix(folder).lstrip("/")
 
 
 def _has_files(folder: Path) -> bool:

@@ -53,7 +53,8 @@ class MergedUploader:
 
     def upload(self, ending: Ending) -> None:
         """Upload each output. Raises OSError, or TrainshedError if a required one lacks a file."""
-        folders = [self._read(output) for output in self.outputs]
+        places = self._places()
+        folders = [self._read(output, places) for output in self.outputs]
         empty_notices = []
         for number, (output, folder) in enumerate(zip(self.outputs, folders, strict=True)):
             if output.with_failure_file and ending.kind in _PROGRAM_FAILURES:
@@ -90,9 +91,9 @@ class MergedUploader:
         size = path.write_bytes(text.encode())
         files.append(OutputFile("failure", stat.S_IFREG | 0o644, size, path.stat().st_mtime, str(path)))
 
-    def _read(self, output: MergedOutput) -> OutputFolder:
+    def _read(self, output: MergedOutput, places: dict[str, Path | None]) -> OutputFolder:
         path = output.path
-        folder = OutputFolder(path, self._places(), keeps_links=output.archive)
+        folder = OutputFolder(path, places, keeps_links=output.archive)
         if folder.is_too_deep:
             self._left_out[output] = (
                 f"{path} has paths too long to read, which are not uploaded. Shorten them."
@@ -122,9 +123,9 @@ class MergedUploader:
         borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
         for seen in (ML_ROOT, str(workspace.ml), str(ml)):
             places[seen] = ml
-            places |= {f"{seen}/{name}": None for name in borrowed}
+            places |= {os.path.normpath(f"{seen}/{name}"): None for name in borrowed}
         if plan.checkpoints and workspace.checkpoint_folder(plan.checkpoints) == workspace.checkpoints:
-            places[plan.checkpoints.local_path] = workspace.checkpoints.resolve()
+            places[os.path.normpath(plan.checkpoints.local_path)] = workspace.checkpoints.resolve()
         return places
 
     def _with_other_hosts(self, own: list[OutputFile], number: int) -> list[OutputFile]:

@@ -82,10 +82,14 @@ class Job:
         if logs:
             with reporting_waits(self):
                 print_logs(self, sys.stdout, follow=True, deadline=deadline)
-        while not self._wait_once(deadline):
+        progress = self._wait_once(deadline)
+        while not progress["finished"]:
             if deadline is not None and time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {self.name} is still running after {timeout_s:g} s.")
-        if check:
+            progress = self._wait_once(deadline)
+        if progress["completed"]:
+            self._address = progress["completed"][0]
+        elif check:
             raise_if_failed(self._details())
         return self
 
@@ -140,10 +144,11 @@ class Job:
     def _path(self, *rest: str) -> str:
         return job_path(self._address, *rest)
 
-    def _wait_once(self, deadline: float | None) -> bool:
+    def _wait_once(self, deadline: float | None) -> dict[str, Any]:
+        """Wait for a while, and return the names of the `finished` jobs and the addresses of the `completed`."""
         left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
         query = {"job": self._address, "timeout_s": f"{left_s:.3f}"}
-        return bool(self._connection.own("GET", "/_trainshed/wait", query=query)["finished"])
+        return self._connection.own("GET", "/_trainshed/wait", query=query)
 
     def _read_logs(
         self, hosts: Sequence[str], line: int, *, follow: bool, deadline: float | None = None

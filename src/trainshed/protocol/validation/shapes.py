@@ -46,7 +46,7 @@ class Reference(msgspec.Struct, frozen=True):
     shape: str
 
 
-class Shape(msgspec.Struct, frozen=True):
+class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
     """A type and its constraints, as botocore's model gives them."""
 
     type: str
@@ -75,15 +75,9 @@ class ServiceModel:
         self._service = service
 
     @functools.cached_property
-    def shapes(self) -> dict[str, Shape]:
+    def shapes(self) -> Mapping[str, Shape]:
         """The shapes by name. An operation's input is also found under "@" and the operation's name."""
-        model = msgspec.json.decode(_read_model(self._service), type=_Model)
-        inputs = {
-            f"@{name}": model.shapes[operation.input.shape]
-            for name, operation in model.operations.items()
-            if operation.input
-        }
-        return model.shapes | inputs
+        return _Shapes(_read_model(self._service))
 
     def parse(self, operation: str, body: bytes, extensions: Extensions | None = None) -> Checked:
         """Decode a JSON body, and check it as `check` does."""
@@ -113,7 +107,34 @@ class _Operation(msgspec.Struct):
 
 class _Model(msgspec.Struct):
     operations: dict[str, _Operation]
-    shapes: dict[str, Shape]
+    shapes: dict[str, msgspec.Raw]
+
+
+class _Shapes(Mapping[str, Shape]):
+    """A model's shapes. SageMaker has thousands and we use few, so each stays JSON until it is looked up."""
+
+    def __init__(self, model_json: bytes) -> None:
+        model = msgspec.json.decode(model_json, type=_Model)
+        # Decoding and encoding again drops the documentation, which is most of the file.
+        self._encoded = {
+            name: msgspec.json.encode(msgspec.json.decode(raw, type=Shape))
+            for name, raw in model.shapes.items()
+        }
+        for name, operation in model.operations.items():
+            if operation.input:
+                self._encoded[f"@{name}"] = self._encoded[operation.input.shape]
+        self._decoded: dict[str, Shape] = {}
+
+    def __getitem__(self, name: str) -> Shape:
+        if name not in self._decoded:
+            self._decoded[name] = msgspec.json.decode(self._encoded[name], type=Shape)
+        return self._decoded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._encoded)
+
+    def __len__(self) -> int:
+        return len(self._encoded)
 
 
 class _Validation:

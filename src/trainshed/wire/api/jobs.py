@@ -132,7 +132,9 @@ async def wait(call: Call) -> Answer:
         jobs = [service.ledger.get(job_id) for job_id in job_ids]
         lines = sum(map(service.store.logs.line_count, job_ids)) if asked.logs else 0
         finished = [job.name for job in jobs if job.status.is_final]
-        return {"cursor": sum(job.revision for job in jobs) + lines, "finished": finished}
+        completed = [job.name for job in jobs if job.status is Status.COMPLETED]
+        cursor = sum(job.revision for job in jobs) + lines
+        return {"cursor": cursor, "finished": finished, "completed": completed}
 
     def has_news() -> bool:
         if any(job_id not in service.ledger.unfinished for job_id in job_ids):
