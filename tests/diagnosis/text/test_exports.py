@@ -43,7 +43,7 @@ def answer(log):
     found = msgspec.to_builtins(diagnose(log))
     found["evidence"] = [each["text"] for each in found["evidence"]]
     for field in ("summary", "fix", "missing"):
-        found[field] = re.sub(r"\bline \d+", "line N", found[field])
+        found[field] = re.sub(r"\b[Ll]ine \d+", "line N", found[field])
     return found
 
 
