@@ -14,7 +14,7 @@ demo: .venv/.ready .envs/sdk-v2/.ready
 test: $(TEST_ENVS) bytecode
 	.venv/bin/pytest -n 3 --dist loadgroup --durations 30
 
-test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready containers/.ready inference/.toolkits)
+test-full: $(TEST_ENVS) bytecode $(addprefix .envs/,heavy/.ready airflow/.ready containers/.ready inference/.toolkits)
 	.venv/bin/pytest -n 3 --dist loadgroup -m ""
 	$(MAKE) test-versions
 
@@ -45,7 +45,7 @@ lint: .venv/.ready
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml --extra ray --group dev -o requirements/dev.txt
-	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy xgboost containers inference peers serving; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
+	for name in sdk-v2 sdk-v3 sdk-others toolkit heavy airflow xgboost containers inference peers serving; do $(COMPILE) requirements/$$name.in -o requirements/$$name.txt; done
 
 $(UV):
 	$(PYTHON) -m venv .venv

@@ -60,7 +60,8 @@ def check_a_builder_deploys_the_container_of_a_package():
     builder = ModelBuilder(
         image_uri=container.image,
         s3_model_data_url=container.model_data_url,
-        env_vars=container.environment,
+        # The SDK drops the container's Environment when it reads the description.
+        env_vars={"SAGEMAKER_PROGRAM": "handler.py", "SAGEMAKER_SUBMIT_DIRECTORY": "/opt/ml/model/code"},
         role_arn=ROLE,
     )
     builder.build()

@@ -181,7 +181,8 @@ class Executions(Resources[Execution]):
             self._give_order(name, state=ExecutionStatus.STOPPING, last_token=token)
         elif token is None or token != execution.last_token:
             raise WrongState(
-                f"The execution {execution.id} has already ended: it is {execution.status.value}."
+                f"The execution {execution.id} has already ended: it is {execution.status.value}.",
+                "Only pipelines with 'Executing' status can be stopped.",  # Airflow looks for these words.
             )
         await self._store.database.durable()
 
