@@ -7,12 +7,13 @@ A document is what Describe says of a job or a resource. A property is a dotted 
 import enum
 import math
 import re
-from typing import NamedTuple
+import sys
+from typing import NamedTuple, TypeGuard
 
 from trainshed.model.resources import Kind
 
 Value = float | str
-_DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 class PropertyValue(NamedTuple):
@@ -76,3 +77,8 @@ def as_number(text: str) -> float | None:
     if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
         return float(text)
     return None
+
+
+def is_finite_number(value: object) -> TypeGuard[float]:
+    """Return whether a value from JSON is a number that a float can hold. Its integers can have any size."""
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max

@@ -187,6 +187,8 @@ class _Validation:
                 _check_type(shape, part, path)
                 if broken := ", ".join(broken_constraints(shape, part)):
                     self._report({key: value}, path, f"Map {label} must satisfy constraint: [{broken}]")
+            if values.type == "structure":
+                self._structure(values, value, f"{path}.{key}.")
 
     def _report(self, value: object, path: str, constraint: str) -> None:
         shown = "null" if value is None else f"'{_show(value)}'"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.experiments.job_component import component_name, job_outputs, new_job_component
 from trainshed.model.experiments.records import (
     Experiment,
@@ -100,7 +101,7 @@ class Experiments:
         if self._exists(Kind.TRIAL_COMPONENT, name):  # An earlier job had this name, and its component stays.
             name += "-" + job.id.rpartition("_")[2]
         run_name = config.get("RunName")
-        if run_name and not self._exists(Kind.TRIAL_COMPONENT, run_name):
+        if run_name and not self._may_join(job, run_name):
             run_name = None
         component = new_job_component(job, name, config.get("TrialComponentDisplayName"), run_name)
         self.add(component, creation.tags)
@@ -130,6 +131,12 @@ class Experiments:
             ended_at=job.ended_at,
             outputs=outputs,
         )
+
+    def _may_join(self, job: Job, run_name: str) -> bool:
+        """Return whether the run exists, and the job's submitter may change it."""
+        if not self._exists(Kind.TRIAL_COMPONENT, run_name):
+            return False
+        return job.spec.key_id in (OWNER_KEY_ID, self.components.get(run_name.lower()).submitter.key_id)
 
     def _exists(self, kind: Kind, name: str) -> bool:
         return self._store.catalog.exists(Ref(kind, name.lower()))

@@ -1,13 +1,17 @@
 """Experiments, trials, runs, their metrics and their charts, through boto3."""
 
 import statistics
+import subprocess
+import sys
 
 import pytest
 from botocore.exceptions import ClientError
 
 from support.experiments import create_experiment, create_run, log_chart, log_metric, search, spelled, where
 from support.keys import invite
+from support.pipelines import Pipeline, get, shell
 from support.shed import unique
+from trainshed.protocol.http.client import ServiceError
 
 LOSS = {
     "TrainingImage": "trainshed",
@@ -92,9 +96,21 @@ def test_updates_merge_parameters_and_files(shed, sagemaker):
     assert described["Parameters"] == spelled({"rate": 0.5, "solver": "adam"})
     assert described["InputArtifacts"] == {"rows": {"Value": "s3://b/k"}}
     assert described["Status"] == {"PrimaryStatus": "Failed"}
-    for entry in ({}, {"NumberValue": float("nan")}):
-        with pytest.raises(ClientError, match=r"(Validation|Serialization)Exception"):
-            sagemaker.update_trial_component(TrialComponentName=run, Parameters={"bad": entry})
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"Parameters": {"empty": {}}},
+        {"Parameters": {"diverged": {"NumberValue": "NaN"}}},
+        {"Parameters": {"long": {"StringValue": "x" * 3000}}},
+        {"InputArtifacts": {"rows": {}}},
+        {"InputArtifacts": {"rows": {"Value": 5}}},
+    ],
+)
+def test_a_parameter_or_a_file_that_cannot_be_stored_is_refused(shed, fields):
+    with pytest.raises(ServiceError, match=r"empty|diverged|long|rows"):
+        shed.connection.sagemaker("CreateTrialComponent", {"TrialComponentName": unique(), **fields})
 
 
 def test_listings_filter_sort_and_page_and_deletion_goes_from_the_inside_out(shed, sagemaker):
@@ -200,7 +216,9 @@ def test_colleagues_share_an_experiment_and_change_only_their_own_runs(shed):
     _, reader = invite(shed, "--read-only")
 
     create_run(member, experiment, "members", metrics={"loss": [1]})
+    member.run("pass", ExperimentConfig={"RunName": owners})
 
+    assert shed.client("sagemaker").describe_trial_component(TrialComponentName=owners)["Sources"] == []
     assert len(search(reader, "ExperimentTrialComponent", where("Parents.TrialName", value=experiment))) == 2
     for forbidden in (
         lambda: log_metric(member, owners, "loss", [0]),
@@ -278,3 +296,21 @@ def test_runs_outlive_their_jobs_and_come_back_from_a_backup(new_shed, tmp_path)
     )
     sagemaker.delete_trial_component(TrialComponentName="first-aws-training-job")
     assert len(shed.client("cloudwatch").list_metrics(MetricName="loss")["Metrics"]) == 1
+
+
+def test_our_own_estimator_and_a_pipeline_record_their_jobs(shed, sagemaker, tmp_path):
+    (tmp_path / "train.py").write_text("pass")
+    experiment = unique("exp")
+    named = {"ExperimentName": experiment}
+    launcher = f"import trainshed; trainshed.Estimator('train.py').fit(experiment_config={named})"
+    subprocess.run([sys.executable, "-c", launcher], env=shed.env, cwd=tmp_path, check=True)
+    config = {"ExperimentName": experiment, "TrialName": get("Execution.PipelineExecutionId")}
+    execution = Pipeline(shed, shell("only"), PipelineExperimentConfig=config).run()
+
+    components = search(shed, "ExperimentTrialComponent", where("Parents.ExperimentName", value=experiment))
+    assert [each["Source"]["SourceType"] for each in components] == [
+        "SageMakerProcessingJob",
+        "SageMakerTrainingJob",
+    ]
+    trial = sagemaker.describe_trial(TrialName=components[0]["Parents"][0]["TrialName"])
+    assert trial["Source"] == {"SourceArn": execution.arn, "SourceType": "SageMakerPipelineExecution"}

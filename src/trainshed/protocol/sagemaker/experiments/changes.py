@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from trainshed.model.experiments.records import ComponentFile, TrialComponent
+from trainshed.model.experiments.search import is_finite_number
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
@@ -47,7 +48,7 @@ def _merged(
 def _parameter(name: str, entry: Document) -> float | str:
     number = entry.get("NumberValue")
     text = entry.get("StringValue")
-    if isinstance(number, int | float) and text is None:
+    if is_finite_number(number) and text is None:
         return float(number)
     if isinstance(text, str) and number is None:
         return text

@@ -9,7 +9,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trainshed.model.experiments.search import PropertyValue, Value, as_number
+from trainshed.model.experiments.search import PropertyValue, Value, as_number, is_finite_number
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
@@ -111,8 +111,8 @@ def _values(shape_name: str, content: Any, name: str, element: int | None) -> It
         yield PropertyValue(name, "true" if content else "false", element or 0)
     elif isinstance(content, str):
         yield PropertyValue(name, Property(name, "string").indexed(content), element or 0)
-    elif isinstance(content, int | float):
-        yield PropertyValue(name, content, element or 0)
+    elif is_finite_number(content):
+        yield PropertyValue(name, float(content), element or 0)
 
 
 def _named_values(shape_name: str, content: Any) -> Iterator[tuple[str, Value]]:

@@ -35,7 +35,7 @@ function matrixFigure({ title, matrix, run }) {
     h("tr", h("th", { scope: "row" }, String(row)), values.map((value) => h("td", { style: shade(value) }, number(value, 7)))));
   return figure(title, runName(run),
     h("div.scroller", { tabindex: 0, role: "region", "aria-label": `${title} of ${run.label}` }, h("table.matrix", h("thead", head), h("tbody", rows))),
-    h("div.legend", h("span.axis", "rows: true class · columns: predicted class")));
+    h("div.legend", h("span.axis", "true classes down, predicted across, in sorted order")));
 }
 
 function curveFigure(charts) {

@@ -1,11 +1,11 @@
 // One experiment's runs, as a table that can be sorted, and in which runs are ticked for a comparison.
 
-import { live, showTrouble } from "../../api.js";
+import { live, showTrouble, withQuery } from "../../api.js";
 import { h, patch } from "../../dom.js";
 import { count, number } from "../../format.js";
 import { pager } from "../../paging.js";
 import { MAX_COMPARED, tickHead } from "../../selection.js";
-import { created, empty, icon, searchBox, table } from "../../widgets.js";
+import { created, empty, searchBox, table } from "../../widgets.js";
 import { differ, experimentHref, keysOf, parametersOf, runLabel, runStatus, runsHref } from "./common.js";
 import compareRuns from "./runs.js";
 
@@ -40,8 +40,8 @@ export default async function experiment(route) {
   function draw() {
     const { display_name, description } = page.experiment;
     patch(heading, h("h1", display_name), description && h("p.muted", description));
-    patch(note, query.sort && h("p.notice", icon("info"), `Only runs that have ${sortedName(query.sort)} are listed.`,
-      h("button", { onclick: () => change({ sort: null, ascending: null }) }, "Show all")));
+    patch(note, query.sort && h("p.muted", `Only runs that have ${sortedName(query.sort)} are listed. `,
+      h("a", { href: withQuery(experimentHref(route.name), { q: query.q, runs: query.runs }) }, "Show all")));
     patch(list, page.runs.length ? rows() : empty(query.q || query.sort ? "No run matches" : "No runs yet"),
       pager(experimentHref(route.name), query, page.next), selection());
   }
@@ -96,7 +96,7 @@ function columnsOf(runs, sortedProperty) {
     cells: metrics.map((each) => (each.has(name) ? number(each.get(name), 6) : null)),
   }));
   const parameters = runs.map(parametersOf);
-  const tellsApart = (name) => !name.startsWith("SageMaker.") && (runs.length === 1 || differ(parameters, name));
+  const tellsApart = (name) => runs.length === 1 || differ(parameters, name);
   const parameterColumns = keysOf(parameters).sort()
     .filter((name) => tellsApart(name) || sortedProperty === `Parameters.${name}`)
     .map((name) => ({ name, property: `Parameters.${name}`, cells: parameters.map((each) => each.get(name)) }));

@@ -8,7 +8,7 @@ import { count, duration, number } from "../../format.js";
 import { MAX_COMPARED } from "../../selection.js";
 import { checkbox, icon, jobHref, table } from "../../widgets.js";
 import { loggedCharts } from "./charts.js";
-import { differ, experimentHref, keysOf, parametersOf, runLabel, runStatus, runsHref } from "./common.js";
+import { differ, experimentHref, keysOf, parametersOf, runLabel, runStatus, runsHref, setupOf, shortName } from "./common.js";
 
 export default async function compareRuns(route) {
   const asked = [...new Set((route.query.runs ?? "").split(",").filter(Boolean))];
@@ -84,8 +84,9 @@ function differenceTable(runs, all, setAll) {
   }
 
   const parameters = runs.map(parametersOf);
-  const different = keysOf(parameters).sort().filter((name) => all || isAlone || differ(parameters, name));
-  const same = keysOf(parameters).length - different.length;
+  const setups = runs.map(setupOf);
+  const different = (maps) => keysOf(maps).sort().filter((name) => all || isAlone || differ(maps, name));
+  const same = keysOf(parameters).length - different(parameters).length;
   const latest = runs.map((run) => new Map(Object.entries(run.metrics).map(([name, value]) => [name, number(value, 6)])));
   const grid = table("Differences", [h("td"), runs.map((run) => h("th", swatch(run.colour), run.label))], [
     row("Status", runs.map((run) => [runStatus(run), run.status === "failed" && h("small.reason", run.status_message)])),
@@ -93,8 +94,9 @@ function differenceTable(runs, all, setAll) {
     runs.some((run) => run.jobs.length) && row("Jobs", runs.map((run) => (run.jobs.length ? run.jobs.map(jobLine) : null))),
   ]);
   grid.firstChild.append(
-    ...group("Parameters", parameters, different, same > 0 && `${same} more that all runs share`),
+    ...group("Parameters", parameters, different(parameters), same > 0 && `${same} more that all runs share`),
     ...group("Latest values", latest),
+    ...group("Setup", setups, different(setups)),
     ...group("Inputs", runs.map((run) => filesOf(run, false))),
     ...group("Outputs", runs.map((run) => filesOf(run, true))));
   return h("section.card.flush.differences",
@@ -112,8 +114,8 @@ const jobLine = (job) => h("div", job.address ? h("a", { href: jobHref(job.addre
 function filesOf(run, areOutputs) {
   const files = run.files.filter((file) => file.is_output === areOutputs);
   return new Map(files.map(({ name, is_output, value, can_download }) => {
-    if (!can_download) return [name, value];
+    if (!can_download) return [shortName(name), value];
     const href = apiUrl(["runs", run.name, "file"], { name, is_output });
-    return [name, h("a.file", { href, title: value, download: true }, icon("download"), value.split("/").at(-1))];
+    return [shortName(name), h("a.file", { href, title: value, download: true }, icon("download"), value.split("/").at(-1))];
   }));
 }
