@@ -1,5 +1,7 @@
 """The pages of experiments, in a real browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -71,9 +73,12 @@ def experiment(shed):
 
 def test_runs_are_found_sorted_ticked_and_compared(console, experiment):
     page = console.page
+    other = create_experiment(console.shed)
     page.get_by_role("link", name="Experiments").click()
+    expect(page.get_by_role("link", name=other)).to_be_visible()
     console.type(page.get_by_label("Search experiments"), experiment.upper())
-    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page).to_have_url(re.compile(f"q={experiment.upper()}$"))
+    expect(page.locator("td.job a")).to_have_text([experiment])
     page.get_by_role("link", name=experiment).click()
     names = page.locator("td.run a")
     expect(names).to_have_text(["trained", "fast", "slow"])

@@ -179,4 +179,17 @@ def test_the_other_types_of_resource_are_found(shed):
     )
     (ran,) = search(shed, "PipelineExecution", where("PipelineArn", value=pipeline.arn), *size)
     assert (ran["PipelineExecutionArn"], ran["PipelineExecutionStatus"]) == (execution.arn, "Succeeded")
-    assert search(shed, "Endpoint", where("EndpointName", value=unique())) == []
+
+
+def test_an_endpoint_is_found(shed):
+    sagemaker = shed.client("sagemaker")
+    name = unique()
+    variant = {"VariantName": "all", "ModelName": create_model(shed, {"Image": "an-image"})}
+    variant |= {"InstanceType": "ml.m5.large", "InitialInstanceCount": 1}
+    sagemaker.create_endpoint_config(EndpointConfigName=name, ProductionVariants=[variant])
+    sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=name)
+
+    (endpoint,) = search(shed, "Endpoint", where("EndpointConfigName", value=name))
+    sagemaker.delete_endpoint(EndpointName=name)
+
+    assert endpoint["EndpointName"] == name
