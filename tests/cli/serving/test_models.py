@@ -11,7 +11,9 @@ def test_a_version_is_listed_approved_deployed_and_traced_from_its_endpoint(new_
     save = "import os, shutil; shutil.copytree('saved', os.environ['SM_MODEL_DIR'], dirs_exist_ok=True)"
     job = shed.run(save, {"saved/label": "trained", "saved/code/inference.py": hosting.HANDLER})
     model = shed.show(job)["ModelArtifacts"]["S3ModelArtifacts"]
-    scores = shed.put("scores.json", '{"regression_metrics": {"mse": {"value": 4.5, "spread": NaN}}}')
+    scores = shed.put(
+        "scores.json", '{"regression_metrics": {"mse": {"value": 4.5, "a": NaN, "b": -Infinity}}}'
+    )
     group = create_group(shed)
     container = {"Image": hosting.IMAGE, "ModelDataUrl": model, "Environment": hosting.VARIABLES}
     register(shed, container, group=group, ModelMetrics=report(scores))

@@ -1,9 +1,9 @@
 """Reads the numbers in a package's reports (its ModelMetrics), so that versions can be compared at a glance."""
 
+import json
+import math
 from collections.abc import Iterator
 from itertools import islice
-
-import msgspec
 
 from trainshed.model.inference.packages import FileRole, KeptFile
 from trainshed.service.serving.objects import read_object
@@ -23,9 +23,9 @@ async def read_metrics(objects: Objects, files: list[KeptFile]) -> dict[str, flo
             continue
         content = b"".join([block async for block in read_object(objects, stored)])
         try:
-            # Python's json writes a bare NaN, which JSON lacks, and evaluation scripts often have one.
-            report = msgspec.json.decode(content.replace(b": NaN", b": null"))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            # Unlike msgspec, json reads the NaN and Infinity that evaluation scripts write with it.
+            report = json.loads(content, parse_int=float)
+        except (ValueError, RecursionError):
             continue  # A report may be of any type, such as CSV or HTML.
         for name, value in islice(_numbers(report, ()), _MAX_METRICS - len(metrics)):
             metrics.setdefault(name, value)
@@ -33,13 +33,16 @@ async def read_metrics(objects: Objects, files: list[KeptFile]) -> dict[str, flo
 
 
 def _numbers(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, float]]:
-    """Yield each number with a dotted name. AWS's `{"regression_metrics": {"mse": {"value": 1}}}` gives `mse`."""
+    """Yield each finite number with a dotted name.
+
+    AWS's usual `{"regression_metrics": {"mse": {"value": 1}}}` gives the name `mse`.
+    """
     if isinstance(value, dict) and len(path) < _MAX_DEPTH:
         for key, item in value.items():
             yield from _numbers(item, (*path, key))
-    elif isinstance(value, int | float) and not isinstance(value, bool) and path:
+    elif isinstance(value, float) and math.isfinite(value) and path:
         if len(path) > 1 and path[-1] == "value":
             path = path[:-1]
         if len(path) > 1 and path[0].endswith("_metrics"):
             path = path[1:]
-        yield ".".join(path), float(value)
+        yield ".".join(path).encode(errors="replace").decode(), value
