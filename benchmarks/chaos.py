@@ -1,6 +1,7 @@
 """Kills and freezes the service, its helpers and its jobs, and fills their disk, while jobs come and go.
 
-After each fault, the promises in workload.py must hold, and the queue must move.
+Pipelines run meanwhile, and an endpoint serves. After each fault, the promises in workload.py and
+workload_pipelines.py must hold, the queue must move, and the endpoint must answer again.
 """
 
 import argparse
@@ -12,12 +13,15 @@ from collections import Counter
 from contextlib import suppress
 
 import psutil
+from botocore.exceptions import BotoCoreError, ClientError
 from common import temporary_shed
 from workload import PATIENCE_S, Workload, on_a_small_disk
+from workload_pipelines import Executions
 
+from support import hosting
 from support.waiting import wait_until
 
-CONFIG = "slots = 3\nfake_gpus = 0\ncheckpoint_interval_s = 0.1\nretry_backoff_s = 0.05\nstop_grace_s = 1\n"
+CONFIG = "slots = 5\nfake_gpus = 0\ncheckpoint_interval_s = 0.1\nretry_backoff_s = 0.05\nstop_grace_s = 1\n"
 JOBS_IN_FLIGHT = 5
 DISK_MB = 1500
 
@@ -25,6 +29,8 @@ DISK_MB = 1500
 class Chaos:
     def __init__(self, shed, seed):
         self.shed, self.dice, self.workload = shed, random.Random(seed), Workload(shed)
+        self.executions = Executions(self.workload)
+        self.endpoint = hosting.deploy(shed)
         self.frozen = []
         self._submitted = 0
 
@@ -85,12 +91,16 @@ class Chaos:
         return [each for each in self._own("trainshed.agent.nursery") if each.info["ppid"] in services]
 
     def agent(self):
-        pids = {
-            job["Trainshed"]["attempts"][-1]["hosts"]["algo-1"]["agent_pid"]
-            for job in map(self.shed.show, self.workload.unfinished)
-            if job["Trainshed"]["attempts"]
-        }
-        return self._one_of([each for each in self._own("trainshed.agent.nursery") if each.pid in pids])
+        """Return the agent of one job, of one step or of the endpoint's replica."""
+        return self._one_of(self._agents_of(job["name"] for job in self.shed.status()["running"]))
+
+    def replica(self):
+        """Return the processes of the endpoint's model server."""
+        processes = []
+        for agent in self._agents_of(hosting.replica_jobs(self.shed, self.endpoint)):
+            with suppress(psutil.NoSuchProcess):
+                processes += agent.children(recursive=True)
+        return processes
 
     def job(self):
         return self._one_of(self.workload.job_processes())
@@ -98,11 +108,29 @@ class Chaos:
     def keep_busy(self):
         while len(self.workload.unfinished) < JOBS_IN_FLIGHT:
             self._submit()
+        self.executions.keep_busy()
 
     def check_that_the_queue_moves(self):
         ended = len(self.workload.finished)
         self.shed.start()
         wait_until(lambda: self.workload.check() or len(self.workload.finished) > ended, PATIENCE_S)
+
+    def check_that_the_endpoint_answers(self):
+        wait_until(self._endpoint_answers, PATIENCE_S)
+
+    def _endpoint_answers(self):
+        try:
+            return hosting.ask(self.shed, self.endpoint)["label"] == "one"
+        except (BotoCoreError, ClientError):
+            return False
+
+    def _agents_of(self, job_names):
+        pids = {
+            job["Trainshed"]["attempts"][-1]["hosts"]["algo-1"]["agent_pid"]
+            for job in map(self.shed.show, job_names)
+            if job["Trainshed"]["attempts"]
+        }
+        return [each for each in self._own("trainshed.agent.nursery") if each.pid in pids]
 
     def _submit(self):
         self._submitted += 1
@@ -129,6 +157,7 @@ FAULTS = {
     "killed nursery": (5, lambda chaos: chaos.kill(chaos.nursery)),
     "killed agent": (20, lambda chaos: chaos.kill(chaos.agent)),
     "killed job": (10, lambda chaos: chaos.kill(chaos.job)),
+    "killed replica": (5, lambda chaos: chaos.kill(chaos.replica)),
     "frozen service": (5, lambda chaos: chaos.freeze(chaos.service)),
     "frozen nursery": (5, lambda chaos: chaos.freeze(chaos.nursery)),
     "frozen agent": (10, lambda chaos: chaos.freeze(chaos.agent)),
@@ -151,7 +180,7 @@ def main():
     arguments = parser.parse_args()
     on_a_small_disk(DISK_MB)
     started, injected = time.monotonic(), Counter()
-    with temporary_shed(CONFIG) as shed:
+    with temporary_shed(CONFIG + hosting.SERVING_IMAGE) as shed:
         chaos = Chaos(shed, arguments.seed)
         try:
             while injected.total() < arguments.faults:
@@ -160,6 +189,8 @@ def main():
                 (fault,) = chaos.dice.choices(list(FAULTS), [weight for weight, _ in FAULTS.values()])
                 injected[fault] += FAULTS[fault][1](chaos)
                 chaos.check_that_the_queue_moves()
+                chaos.check_that_the_endpoint_answers()
+            chaos.executions.wait_and_check_all()
             chaos.workload.wait_for_all()
             chaos.workload.check_everything_again()
         except BaseException:
@@ -173,6 +204,7 @@ def main():
         finally:
             chaos.kill(lambda: chaos.frozen)  # Those whose service was killed before it could end them.
     print(f"Faults: {dict(injected)}")
+    print(f"Executions: {dict(chaos.executions.statuses)}")
     chaos.workload.report(f"{injected.total()} faults in {time.monotonic() - started:.0f} s")
 
 

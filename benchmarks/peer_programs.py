@@ -1,9 +1,13 @@
 """Runs in the peers' environment: `peer_programs.py NAME ARGUMENT...` prints the seconds of each run."""
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
+from pathlib import Path
 
 POLL_S = 0.01
 
@@ -75,6 +79,20 @@ def ray_job(runs):
         assert status is JobStatus.SUCCEEDED
 
     return times(work, runs)
+
+
+def metaflow(runs, steps):
+    """Time `python flow.py run` for a chain of empty steps, without Metaflow's lint check."""
+    names = ["start", *(f"step{number}" for number in range(steps - 2)), "end"]
+    lines = ["from metaflow import FlowSpec, step", "class Chain(FlowSpec):"]
+    for name, following in pairwise(names):
+        lines += ["    @step", f"    def {name}(self):", f"        self.next(self.{following})"]
+    lines += ["    @step", "    def end(self):", "        pass", "Chain()"]
+    command = [sys.executable, "flow.py", "--no-pylint", "--quiet", "run"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "flow.py").write_text("\n".join(lines))
+        variables = {**os.environ, "HOME": folder, "USER": "bench"}
+        return times(lambda: subprocess.run(command, cwd=folder, env=variables, check=True), runs)
 
 
 if __name__ == "__main__":

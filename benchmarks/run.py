@@ -8,6 +8,7 @@ import load
 import s3
 from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
+from pipelines import pipelines
 from processing import processing
 from search import search
 from transform import transform
@@ -33,6 +34,7 @@ PARTS = {
         processing,
         transform,
         search,
+        pipelines,
         *endpoints.PARTS.values(),
     )
 }

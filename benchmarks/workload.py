@@ -54,14 +54,15 @@ class Workload:
         self.unfinished = {}  # The number of steps, by the job's name.
         self.finished = {}  # The status that was first seen, by the job's name.
         self._steps, self._objects, self._stopped = {}, {}, set()
-        self._starts = Counter()
+        self.starts = Counter()  # How often each name has been sent to `port`.
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", 0))
+        self.port = str(self._socket.getsockname()[1])
         threading.Thread(target=self._count_starts, daemon=True).start()
 
     def submit(self, name, steps, *, warm=False, **fields):
         """Submit a job. One that was refused may still exist, and must then keep the same promises."""
-        variables = {"STEPS": str(steps), "PORT": str(self._socket.getsockname()[1])}
+        variables = {"STEPS": str(steps), "PORT": self.port}
         try:
             self.shed.submit(
                 SCRIPT,
@@ -125,11 +126,11 @@ class Workload:
 
     def job_processes(self):
         """Return the processes inside our jobs' sandboxes. A warm server has the same variables, but is outside."""
-        port, our_namespace = str(self._socket.getsockname()[1]), os.readlink("/proc/self/ns/pid")
+        our_namespace = os.readlink("/proc/self/ns/pid")
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                is_ours = process.environ().get("PORT") == port
+                is_ours = process.environ().get("PORT") == self.port
                 if is_ours and os.readlink(f"/proc/{process.pid}/ns/pid") != our_namespace:
                     found.append(process)
         return found
@@ -144,8 +145,8 @@ class Workload:
 
     def _problems_of(self, name, job):
         attempts = job["Trainshed"]["attempts"]
-        if self._starts[name] > len(attempts):
-            yield f"started {self._starts[name]} times in {len(attempts)} attempts"
+        if self.starts[name] > len(attempts):
+            yield f"started {self.starts[name]} times in {len(attempts)} attempts"
         if any(attempt["ending"]["exit_code"] == BROKEN_CHECKPOINT for attempt in attempts):
             yield "resumed from a broken checkpoint"
         if job["TrainingJobStatus"] == "Failed" and not job.get("FailureReason"):
@@ -175,7 +176,7 @@ class Workload:
 
     def _count_starts(self):
         while True:
-            self._starts[self._socket.recv(100).decode()] += 1
+            self.starts[self._socket.recv(100).decode()] += 1
 
 
 def on_a_small_disk(size_mb):
