@@ -14,7 +14,7 @@ class ExecutionItem(TypedDict):
     arn: str
     pipeline: str
     version: int  # Of the pipeline.
-    display_name: str | None
+    display_name: str
     status: str  # executing, stopping, stopped, failed or succeeded.
     failure_reason: str | None
     submitted_by: str

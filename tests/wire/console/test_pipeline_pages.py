@@ -28,7 +28,7 @@ def test_an_execution_is_a_live_graph_whose_steps_open_their_jobs(console, shed)
     )
     start_execution(shed.connection, name, {})
 
-    page.get_by_role("link", name="Pipelines").click()
+    page.get_by_role("link", name="Pipelines", exact=True).click()
     page.get_by_role("link", name=name).click()
     page.get_by_role("region", name="Executions").get_by_role("link").click()
     expect(box(page, "constructor")).to_contain_text("Executing")

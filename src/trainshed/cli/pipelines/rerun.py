@@ -150,7 +150,7 @@ class _EditedCode:
         if edits is None or not edits.edited:
             return uri
         key = f"{self._first['pipeline']}/code/edited-{os.urandom(6).hex()}"
-        return upload_edits(self._connection, uri, edits, S3Location(self._connection.default_bucket, key))
+        return upload_edits(self._connection, edits, S3Location(self._connection.default_bucket, key))
 
 
 def _notice(step: str, edits: Edits | None) -> str:

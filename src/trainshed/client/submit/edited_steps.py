@@ -27,17 +27,25 @@ from trainshed.model.errors import TrainshedError
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, SOURCE
 
 _SCRIPT_SUFFIXES = (".py", ".sh")
-_ARCHIVE_SUFFIX = ".tar.gz"
+_SDK_ARCHIVE = "sourcedir.tar.gz"
 _SEARCH_DEPTH = 3  # Of the folders below the current one.
+
+
+class UploadedCode(NamedTuple):
+    """A local copy of what a step's code URI names. That is one object, or all those below a prefix."""
+
+    is_one_object: bool
+    objects: dict[str, Path]  # By name.
+    archive: str | None  # The name of the object that holds the user's files, if they are packed.
+    files: dict[str, Path]  # The user's files: those in the archive, or else the objects themselves.
 
 
 class Edits(NamedTuple):
     """How some uploaded code differs from the user's folder."""
 
+    uploaded: UploadedCode
     folder: Path
     edited: list[str]  # The names of the files that were changed or added there.
-    files: dict[str, Path]  # All the code as it is now, by name.
-    is_one_object: bool  # Whether it was uploaded as an archive or a single script, and not file by file.
 
 
 def code_uris(arguments: Any) -> Iterator[str]:
@@ -77,61 +85,75 @@ def find_edits(
     the scripts, and is otherwise looked for below `root`. A script that the upload lacks counts as added if it was
     written after the time `since`.
     """
-    is_one_object = _download(connection, _s3_location(uri), scratch)
-    files = {
-        path.relative_to(scratch).as_posix(): path for path in sorted(scratch.rglob("*")) if path.is_file()
-    }
-    scripts = {name: path for name, path in files.items() if name.endswith(_SCRIPT_SUFFIXES)}
+    uploaded = _download(connection, uri, scratch)
+    scripts = {name: path for name, path in uploaded.files.items() if name.endswith(_SCRIPT_SUFFIXES)}
     if source_dir and any(os.path.isfile(source_dir / name) for name in scripts):
         folder: Path | None = source_dir
     else:
         folder = _find_folder(scripts, root)
     if folder is None:
         return None
-    edited = [name for name in files if _differs(folder / name, files[name])]
-    is_one_script = is_one_object and not uri.endswith(_ARCHIVE_SUFFIX)
-    if not is_one_script:
-        edited += [name for name in _scripts_written_since(folder, since) if name not in files]
-    return Edits(folder, edited, files | {name: folder / name for name in edited}, is_one_object)
+    edited = [name for name, path in uploaded.files.items() if _differs(folder / name, path)]
+    has_room_for_more = uploaded.archive is not None or not uploaded.is_one_object
+    if has_room_for_more:
+        edited += [name for name in _scripts_written_since(folder, since) if name not in uploaded.files]
+    return Edits(uploaded, folder, edited)
 
 
-def upload_edits(connection: Connection, uri: str, edits: Edits, place: S3Location) -> str:
-    """Upload the edited code below `place`, in the form that it has at `uri`, and return its URI."""
+def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str:
+    """Upload the edited code below `place`, in the form and with the names that it had, and return its URI."""
+    uploaded = edits.uploaded
     source = Source()
-    for name, path in edits.files.items():
+    for name, path in uploaded.files.items():
         source.add_file(name, path)
-    name = uri.rpartition("/")[2]  # The step's command knows an archive or a script by its name.
-    if uri.endswith(_ARCHIVE_SUFFIX):
-        source.upload(connection, place.child(name))
-    else:
+    for name in edits.edited:
+        source.add_file(name, edits.folder / name)
+    if uploaded.archive is None:
         source.upload_files(connection, place, "Uploading the source")
-    return str(place.child(name)) if edits.is_one_object else f"{place}/"
+    else:
+        source.upload(connection, place.child(uploaded.archive))
+        for name in uploaded.objects.keys() - {uploaded.archive}:
+            connection.put_object(place.bucket, place.child(name).key, uploaded.objects[name])
+    if uploaded.is_one_object:
+        (name,) = uploaded.objects
+        return str(place.child(name))
+    return f"{place}/"
 
 
-def _s3_location(uri: str) -> S3Location:
+def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
     location = parse_location(uri)
     assert isinstance(location, S3Location), "code_uris yields only S3 URIs"
-    return location
+    listed = [key for key, _ in list_objects(connection, location)]
+    is_one_object = location.key in listed
+    if is_one_object:
+        keys = {location.key.rpartition("/")[2]: location.key}
+    else:
+        prefix = location.key.rstrip("/") + "/"
+        keys = {
+            key.removeprefix(prefix): key
+            for key in listed
+            if key.startswith(prefix) and not key.endswith("/")
+        }
+
+    unpacker = _unpacker_for(scratch / "objects")
+    for name, key in keys.items():
+        unpacker.add_file(name, io.BytesIO(connection.get_object(location.bucket, key)))
+    objects = _files_in(scratch / "objects")
+    for name, path in objects.items():
+        if name == _SDK_ARCHIVE or (is_one_object and name.endswith(".tar.gz")):
+            with gzip.open(path) as packed:
+                _unpacker_for(scratch / "files").add_archive(cast(IO[bytes], packed))
+            return UploadedCode(is_one_object, objects, name, _files_in(scratch / "files"))
+    return UploadedCode(is_one_object, objects, None, objects)
 
 
-def _download(connection: Connection, location: S3Location, folder: Path) -> bool:
-    """Put the code's files in the folder, and return whether the location is that of one object."""
-    unpacker = Unpacker(folder)
-    keys = [key for key, _ in list_objects(connection, location)]
-    if location.key in keys:
-        content = io.BytesIO(connection.get_object(location.bucket, location.key))
-        if location.key.endswith(_ARCHIVE_SUFFIX):
-            unpacker.add_archive(cast(IO[bytes], gzip.GzipFile(fileobj=content)))
-        else:
-            unpacker.add_file(location.key.rpartition("/")[2], content)
-        return True
-    prefix = location.key.rstrip("/") + "/"
-    for key in keys:
-        if key.startswith(prefix) and not key.endswith("/"):
-            unpacker.add_file(
-                key.removeprefix(prefix), io.BytesIO(connection.get_object(location.bucket, key))
-            )
-    return False
+def _unpacker_for(folder: Path) -> Unpacker:
+    folder.mkdir()
+    return Unpacker(folder)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def _find_folder(scripts: dict[str, Path], root: Path) -> Path | None:

@@ -244,7 +244,10 @@ def check_a_model_is_repacked_with_its_inference_code():
 
 def check_a_rerun_takes_the_edited_code_in_each_form_that_the_sdk_uploads():
     session = PipelineSession()
-    broken = [write(path, "import missing_module") for path in ("edited/fit.py", "cleaning/clean.py")]
+    broken = [
+        write(path, "import csv\nimport math\nimport missing_module")
+        for path in ("edited/fit.py", "cleaning/clean.py")
+    ]
     framework = {"estimator_cls": SKLearn, "framework_version": "1.2-1"} if IS_V2 else {}
     processor = FrameworkProcessor(
         image_uri=IMAGE,
@@ -258,13 +261,8 @@ def check_a_rerun_takes_the_edited_code_in_each_form_that_the_sdk_uploads():
     execution = upsert(session, [clean, training_step(session, "edited")]).start()
     with raises(WaiterError):
         execution.wait()
-    for folder in (
-        "local",
-        "repack",
-    ):  # Other checks may have left a fit.py, which would be a second candidate.
-        Path(folder, "fit.py").unlink(missing_ok=True)
     for path in broken:
-        write(path, "import helper")
+        write(path, "import csv\nimport math\nimport helper")
         write(Path(path).with_name("helper.py"), "")
 
     done = subprocess.run(

@@ -8,21 +8,30 @@ import {
 } from "../../widgets.js";
 import { stepGraph } from "./graph.js";
 
+const DEFAULT_NAME = /^execution-\d+$/; // SageMaker's, for an execution that was given no display name.
+
 export default async function execution(route) {
   const page = h("div.page");
+  let found;
   let graph; // An execution's steps never change, so they are laid out once.
-  await live(route.signal, async () => {
-    const found = await route.get(["executions", `${route.name}/execution/${route.tab}`, "details"]);
+
+  function draw() {
     const parameters = Object.entries(found.parameters).map(([name, value]) => [name, String(value)]);
-    graph ??= await stepGraph(found.steps, document.querySelector("main").clientWidth);
-    route.title = `${found.pipeline} ${found.id}`;
     patch(page, header(found),
       found.steps.filter((step) => step.status === "failed").map(failure),
       h("section.card.flush", { "data-key": "graph" }, graph(found.steps.map((step) => box(step, found.now)))),
       h("section.card.flush", { "data-key": "steps" }, stepTable(found)),
       parameters.length > 0 && card("Parameters", h("div.code", pairs(parameters))));
+  }
+
+  await live(route.signal, async () => {
+    found = await route.get(["executions", `${route.name}/execution/${route.tab}`, "details"]);
+    graph ??= await stepGraph(found.steps);
+    draw();
     return !found.ended_at;
   });
+  addEventListener("resize", draw, { signal: route.signal });
+  route.title = `${found.pipeline} ${found.id}`;
   return page;
 }
 
@@ -34,7 +43,7 @@ function header(found) {
   });
   return h("header.title", { "data-key": "title" },
     h("div", h("div.named", h("h1", h("a", { href: pipelineHref(pipeline) }, pipeline), ` ${id}`), status(found)),
-      h("p.facts", found.display_name && h("span", found.display_name), h("span", `version ${found.version}`),
+      h("p.facts", !DEFAULT_NAME.test(found.display_name) && h("span", found.display_name), h("span", `version ${found.version}`),
         h("span", "started ", created(found, now), ` by ${found.submitted_by}`),
         h("span", `${found.ended_at ? "took" : "for"} ${elapsed(found, now)}`),
         source && h("span", "repeats a part of ", executionLink(pipeline, source)))),
@@ -61,10 +70,11 @@ function failure(step) {
 /** Returns the step's box in the graph. */
 function box(step, now) {
   const href = hrefOf(step);
+  const remark = shortRemark(step, now);
   return h(href ? "a.box" : "div.box", { href, class: step.status, title: step.cache_miss ?? step.name, "data-key": step.name },
     h("b", step.name),
-    h("small", step.type),
-    h("span.state", status(step), h("small", shortRemark(step, now))));
+    h("small", step.type, remark && ` · ${remark}`),
+    status(step));
 }
 
 function shortRemark(step, now) {

@@ -2,23 +2,25 @@
 
 import { h } from "../../dom.js";
 
-const BOX = { width: 168, height: 80 };
+const BOX = { width: 148, height: 76 }; // Two fit side by side on a phone.
 const LABEL = { width: 34, height: 18 };
-const MARGIN = 16;
+const MARGIN = 12;
 const PAGE_PADDING = 50; // The page's and the card's, on both sides together.
 const ARROWHEAD = { length: 7, radians: 0.5 };
 
 /**
  * Lays the steps out, and returns a function that draws them. That takes an element for each step, in the same order.
- * The graph runs from left to right if that fits a page of `pageWidth`, and otherwise from top to bottom.
+ * The graph runs from left to right if that fits the page, and otherwise from top to bottom.
  */
-export async function stepGraph(steps, pageWidth) {
+export async function stepGraph(steps) {
   const dagre = await import("../../vendor/dagre.esm.js"); // Only this page needs it.
-  let graph = layOut(dagre, steps, "LR");
-  if (graph.graph().width > pageWidth - PAGE_PADDING) graph = layOut(dagre, steps, "TB");
-  const { width, height } = graph.graph();
-  const edges = graph.edges().map((edge) => graph.edge(edge));
+  const across = layOut(dagre, steps, "LR");
+  const down = layOut(dagre, steps, "TB");
   return (boxes) => {
+    const room = document.querySelector("main").clientWidth - PAGE_PADDING;
+    const graph = across.graph().width <= room ? across : down;
+    const { width, height } = graph.graph();
+    const edges = graph.edges().map((edge) => graph.edge(edge));
     boxes.forEach((box, index) => (box.style.cssText = place(graph.node(nodeId(steps[index].name)))));
     return h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Graph of the steps" },
       h("div.graph", { style: `width: ${width}px; height: ${height}px` },
@@ -33,7 +35,7 @@ const nodeId = (name) => `step ${name}`;
 
 function layOut(dagre, steps, direction) {
   const graph = new dagre.Graph();
-  graph.setGraph({ rankdir: direction, nodesep: 14, ranksep: 40, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({ rankdir: direction, nodesep: 12, ranksep: 40, marginx: MARGIN, marginy: MARGIN });
   const ancestors = new Map(); // For each step, all those that must end before it starts.
   for (const step of steps) {
     graph.setNode(nodeId(step.name), { ...BOX });
