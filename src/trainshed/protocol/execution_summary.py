@@ -70,6 +70,8 @@ class PipelineDetails(PipelineItem):
 
     now: float
     parameters: list[dict[str, Any]]  # Each has a `name`, a `type` and a `default`, which may be None.
+    interpreter: str | None  # The Python of the newest execution, if the caller started that.
+    own_python: bool  # Whether its jobs ran in that Python, whatever their images.
     executions: list[ExecutionItem]  # The newest ones, newest first.
 
 

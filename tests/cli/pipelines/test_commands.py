@@ -5,8 +5,10 @@ import pty
 import subprocess
 from contextlib import suppress
 
-from support.pipeline_scripts import HELD, create_pipeline, execute, fail_step, gate_step, script_step
+from support.components import python_of
+from support.pipeline_scripts import CACHED, HELD, create_pipeline, execute, fail_step, gate_step, script_step
 from support.shed import TRAINSHED, unique
+from trainshed.client.submit.executions import start_execution, wait_for_end
 
 BROKEN = "{}['label']\n"
 
@@ -30,6 +32,16 @@ def test_a_pipeline_is_started_with_parameters_followed_and_listed(cli, shed):
     assert cli.json("why", name)["summary"].startswith("The rate is too high.")
     assert "--from STEP" in cli("rerun", listed["id"], code=2).stderr
     assert "Rate" in cli("pipelines", name, "--start", "-p", "Rat=2", code=2).stderr
+
+
+def test_a_start_from_the_shell_keeps_the_launchers_python_and_so_its_cache(cli, shed):
+    name = create_pipeline(shed, script_step(shed, "prepare", **CACHED))
+    launchers = {"interpreter": python_of("sdk-v2"), "own_python": True}
+    first = wait_for_end(shed.connection, start_execution(shed.connection, name, {}, launchers))
+
+    (step,) = cli.json("pipelines", name, "--start")["steps"]
+
+    assert step["cached_from"] == first["id"], step["cache_miss"]
 
 
 def test_a_terminal_shows_the_steps_live_until_the_execution_is_stopped(cli, shed):

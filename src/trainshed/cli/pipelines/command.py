@@ -1,5 +1,6 @@
 """`trainshed pipelines`."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, cast
 from urllib.parse import quote
@@ -73,7 +74,7 @@ def pipelines(
     if name is None:
         _list(connection, as_json)
     elif start:
-        arn = start_execution(connection, name, parameters, _job_options(connection, python))
+        arn = start_execution(connection, name, parameters, _job_options(connection, name, python))
         follow_new_execution(connection, arn, detach=detach, as_json=as_json)
     elif follow:
         follow_to_end(connection, find_execution(connection, name)["arn"], as_json)
@@ -87,7 +88,13 @@ def pipelines(
         _show_execution(find_execution(connection, name), as_json)
 
 
-def _job_options(connection: Connection, python: str | None) -> dict[str, Any]:
+def _job_options(connection: Connection, name: str, python: str | None) -> dict[str, Any]:
+    """Return the options for the steps' jobs. Without `python`, they keep the last execution's, and so its cache."""
+    pipeline = _find_pipeline(connection, name)
+    if not python and pipeline and pipeline["interpreter"] and os.path.exists(pipeline["interpreter"]):
+        return build_options(
+            connection, interpreter=pipeline["interpreter"], own_python=pipeline["own_python"]
+        )
     interpreter = chosen_interpreter(python)
     if interpreter is None:
         return build_options(connection)

@@ -168,8 +168,9 @@ def _failure_lines(execution: ExecutionDetails) -> list[str]:
     lines = [
         one_line(f"The step {step['name']} failed. {step['cause'] or ''}") for step in failed_steps(execution)
     ]
-    if execution["status"] == "failed":
+    if execution["status"] == "failed" and any(step["type"] != "Fail" for step in failed_steps(execution)):
         name = execution["id"]
-        advice = f"`trainshed why {name}` says more, and `trainshed rerun {name}` goes on from there."
-        lines.append(output.dim(advice))
+        lines.append(
+            output.dim(f"`trainshed why {name}` says more, and `trainshed rerun {name}` goes on from there.")
+        )
     return ["", *lines] if lines else []

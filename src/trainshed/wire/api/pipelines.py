@@ -8,6 +8,7 @@ import msgspec
 
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Status
+from trainshed.model.jobs.spec import Options
 from trainshed.model.pipelines.records import Execution, Pipeline, StepRun, StepStatus
 from trainshed.model.pipelines.summary import StepSummary
 from trainshed.model.resources import EXECUTION_SEPARATOR, Kind
@@ -69,6 +70,9 @@ async def pipeline_details(call: Call) -> PipelineDetails:
     pipeline = service.pipelines.get(call.name)
     text = service.pipelines.definition_text(pipeline.name, pipeline.version)
     parameters = msgspec.json.decode(text, type=_Definition).parameters or []
+    options = Options()
+    if pipeline.last_execution:
+        options = service.executions.own_options(pipeline.last_execution, call.key)
     return {
         **_pipeline_item(service, pipeline),
         "now": time.time(),
@@ -76,6 +80,8 @@ async def pipeline_details(call: Call) -> PipelineDetails:
             {"name": each["Name"], "type": each["Type"], "default": each.get("DefaultValue")}
             for each in parameters
         ],
+        "interpreter": options.interpreter,
+        "own_python": bool(options.own_python),
         "executions": [
             _execution_item(each) for each in service.executions.newest(pipeline.name, _EXECUTIONS_SHOWN)
         ],
@@ -100,7 +106,7 @@ async def execution_details(call: Call) -> ExecutionDetails:
         "revision": execution.revision,
         "source": _id_of(execution.source),
         "is_read_only": call.key.kind is KeyKind.READ_ONLY,
-        "working_folder": service.executions.working_folder(execution.name, call.key),
+        "working_folder": service.executions.own_options(execution.name, call.key).working_folder,
         "steps": [_step_item(service, step) for step in summarize_execution(service, execution.name).steps],
     }
 

@@ -4,13 +4,14 @@ Most services never see a pipeline, so the modules that read and run definitions
 """
 
 import asyncio
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from trainshed.model.errors import NotFound, WrongState
+from trainshed.model.jobs.spec import Options
 from trainshed.model.pipelines.records import Execution, ExecutionStatus, StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
+from trainshed.protocol.sagemaker.options import parse_options
 from trainshed.service.controllers.pipelines.parts import Parts, orders_subject
 from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.pipelines.start_request import StartRequest
@@ -84,12 +85,10 @@ class Executions(Resources[Execution]):
 
         return parse_definition(self.definition_text(name))
 
-    def working_folder(self, name: str, caller: Key) -> str | None:
-        """Return the folder from which the execution was started, if the caller started it and said so."""
-        if caller.submitter != self.get(name).submitter:
-            return None
-        folder = json.loads(self._options_header(name) or "{}").get("working_folder")
-        return folder if isinstance(folder, str) else None
+    def own_options(self, name: str, caller: Key) -> Options:
+        """Return the options with which the caller started the execution, or the defaults if another did."""
+        header = self._options_header(name) if caller.submitter == self.get(name).submitter else None
+        return parse_options(header, owner=caller.is_owners)
 
     async def start(self, asked: StartRequest, key: Key) -> Execution:
         """Record and start an execution. A retry with the first request's token returns the first execution."""
