@@ -16,7 +16,7 @@ from trainshed.model.settings.config import Config
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
 
     assert [name for name in Config.__struct_fields__ if f"`{name}`" not in manual] == []
 

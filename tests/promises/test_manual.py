@@ -20,7 +20,7 @@ from trainshed.cli.main import cli
 from trainshed.diagnosis.rules.loading import parse_rules
 from trainshed.model.settings.config_file import parse_config
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 TRAIN = """
 import argparse, os
 parser = argparse.ArgumentParser()
@@ -57,7 +57,7 @@ Traceback (most recent call last):
     raise KeyError(key) from None
 KeyError: 'SM_CHANNEL_TRAIN'
 """
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, *languages):
@@ -114,22 +114,24 @@ def project(new_shed, tmp_path):
     ("page", "expected"),
     [
         ("README.md", "epochs=3"),
-        ("docs/quickstart.md", "Accuracy on"),
-        ("docs/cli.md", "results/model"),
-        ("docs/tuning.md", "loss"),
+        ("docs/tutorial.md", "Accuracy on"),
+        ("docs/reference/cli.md", "results/model"),
+        ("docs/how-to/tuning.md", "loss"),
     ],
 )
 def test_the_first_commands_of_a_page_run(project, page, expected):
-    text = "".join(blocks(ROOT / page, "sh", "console")[: None if "quickstart" in page else 1])
+    text = "".join(blocks(ROOT / page, "sh", "console")[: None if "tutorial" in page else 1])
     lines = re.findall(r"^(?:\$ )?(trainshed .*)", text, re.MULTILINE)
-    if "quickstart" in page:
+    if "tutorial" in page:
         lines += re.findall(r"^\| `(trainshed .*?)`", (ROOT / page).read_text(), re.MULTILINE)
 
     assert expected in project("sh", "-ec", "\n".join(lines))
 
 
 def test_the_commands_that_serve_a_model_run(project, tmp_path):
-    (commands,) = [text for text in blocks(ROOT / "docs/cli.md", "sh") if "trainshed deploy" in text]
+    (commands,) = [
+        text for text in blocks(ROOT / "docs/reference/cli.md", "sh") if "trainshed deploy" in text
+    ]
 
     assert '["setosa"]' in project("sh", "-ec", commands)
     assert (tmp_path / "predictions/flowers.csv.out").read_text().splitlines() == [
@@ -140,14 +142,16 @@ def test_the_commands_that_serve_a_model_run(project, tmp_path):
 
 
 def test_the_python_api_pages_examples_run(project, tmp_path):
-    script = "\n".join(["import concurrent.futures", *blocks(ROOT / "docs/python-api.md", "python")])
+    script = "\n".join(
+        ["import concurrent.futures", *blocks(ROOT / "docs/reference/python-api.md", "python")]
+    )
 
     assert "0.001 None" in project(sys.executable, "-c", script)
     assert (tmp_path / "results/model/weights").exists()
 
 
 def test_the_processing_pages_example_runs(project, tmp_path):
-    page = ROOT / "docs/processing.md"
+    page = ROOT / "docs/how-to/processing.md"
     (tmp_path / "prepare.py").write_text(blocks(page, "python")[0])
 
     project("sh", "-ec", blocks(page, "sh")[0])
@@ -157,7 +161,7 @@ def test_the_processing_pages_example_runs(project, tmp_path):
 
 def test_the_s3_pages_commands_run(project, tmp_path):
     (tmp_path / "data/labels.csv").write_text("cat,dog")
-    script = f'PATH="{Path(aws_cli()).parent}:$PATH"\n{blocks(ROOT / "docs/s3.md", "sh")[0]}'
+    script = f'PATH="{Path(aws_cli()).parent}:$PATH"\n{blocks(ROOT / "docs/reference/s3.md", "sh")[0]}'
 
     presigned = project("sh", "-ec", script).split()[-1]
 
@@ -168,7 +172,7 @@ def test_the_rehearsal_of_two_faults_runs(project, tmp_path):
     (tmp_path / "train.py").write_text(RESUMING)
     project.shed.home.joinpath("config.toml").write_text(NO_ENGINE + OWN_IMAGE)
 
-    project("sh", "-ec", blocks(ROOT / "docs/long-jobs.md", "sh")[0].split("\n\n")[-1])
+    project("sh", "-ec", blocks(ROOT / "docs/how-to/long-jobs.md", "sh")[0].split("\n\n")[-1])
 
     job = json.loads(project("trainshed", "show", "last", "--json"))
     assert endings(job) == ["interrupted", "host_lost", "succeeded"]
@@ -180,7 +184,7 @@ def test_the_diagnosis_pages_transcripts_are_what_the_commands_print(project, tm
     (tmp_path / "train.py").write_text(FLAWED)
     (tmp_path / "job.log").write_text(FAILED_LOG)
 
-    for transcript, code in zip(blocks(ROOT / "docs/diagnosis.md", "console"), (0, 1), strict=True):
+    for transcript, code in zip(blocks(ROOT / "docs/reference/diagnosis.md", "console"), (0, 1), strict=True):
         command, _, printed = transcript.removeprefix("$ ").partition("\n")
         assert project("sh", "-c", command, code=code) == printed
 
@@ -199,7 +203,7 @@ def test_a_backup_made_by_the_manual_is_restored(project, tmp_path):
     project("trainshed", "train", "train.py")
     backup, restore = (
         text.replace("/backup/trainshed", str(tmp_path / "backup"))
-        for text in blocks(ROOT / "docs/operations.md", "sh")
+        for text in blocks(ROOT / "docs/how-to/backups.md", "sh")
         if "/backup/trainshed" in text
     )
 

@@ -194,5 +194,5 @@ def _patch(name: str, module: ModuleType) -> None:
         except (AttributeError, LookupError) as error:
             print_notice(
                 f"This version of {name} is not one that the patch {patch_name} knows ({error}), so it keeps"
-                " its own behaviour. docs/sdk.md says what the patch does and which versions are tested."
+                " its own behaviour. docs/reference/sdk.md says what the patch does and which versions are tested."
             )

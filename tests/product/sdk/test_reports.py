@@ -1,4 +1,4 @@
-"""Three failures that people have reported in public, each taken to Completed as docs/how-to.md tells."""
+"""Three failures that people have reported in public, each taken from its error to Completed."""
 
 import hashlib
 import json

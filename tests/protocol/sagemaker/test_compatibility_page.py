@@ -1,4 +1,4 @@
-"""docs/compatibility.md says of each operation and field what the code does with it."""
+"""docs/reference/compatibility.md says of each operation and field what the code does with it."""
 
 import re
 
@@ -11,7 +11,7 @@ from trainshed.protocol.sagemaker.endpoints import unserved as endpoints
 from trainshed.protocol.sagemaker.processing import unserved as processing
 from trainshed.protocol.sagemaker.training import unserved as training
 
-PAGE = (ROOT / "docs" / "compatibility.md").read_text()
+PAGE = (ROOT / "docs/reference/compatibility.md").read_text()
 # Stored, and too common to be worth a notice.
 QUIET_PROCESSING_FIELDS = {"RoleArn", "ProcessingResources.ClusterConfig.VolumeSizeInGB"}
 QUIET_TRAINING_FIELDS = {

@@ -44,7 +44,7 @@ _PACKAGED_FILES = (
 _MAX_RULES = 500
 _MAX_PATTERN_LENGTH = 1000
 _MAX_REPEATS = 100_000
-_HINT = "Each [[rule]] needs a name, a match and a summary; see docs/diagnosis.md."
+_HINT = "Each [[rule]] needs a name, a match and a summary; see docs/reference/diagnosis.md."
 
 
 class BadRules(TrainshedError):

@@ -55,7 +55,7 @@ def find_mapping(mappings: Iterable[ImageMapping], image: str) -> ImageMapping |
 
 
 class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
-    """All the settings. docs/configuration.md describes each."""
+    """All the settings. docs/reference/configuration.md describes each."""
 
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     region: str = "us-east-1"

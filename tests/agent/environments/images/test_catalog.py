@@ -28,7 +28,7 @@ def recipe_of(name):
 
 
 def test_every_image_of_the_sdks_is_recorded_or_listed_as_not_buildable():
-    page = (ROOT / "docs/environments.md").read_text()
+    page = (ROOT / "docs/reference/environments.md").read_text()
     section = page.partition("## Images that cannot be built")[2].partition("\n## ")[0]
     first_cells = " ".join(re.findall(r"^\|([^|]*)\|", section, re.M))
     patterns = re.findall(r"`(.+?)`", first_cells)
