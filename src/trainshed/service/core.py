@@ -29,10 +29,10 @@ from trainshed.service.jobs.attempts.host_plans import HostPlans
 from trainshed.service.jobs.attempts.spool_reader import SpoolReader
 from trainshed.service.jobs.attempts.supervisor import Supervisor
 from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.notifications import Notifications
 from trainshed.service.jobs.queue import Queue
 from trainshed.service.jobs.scheduler import Scheduler
 from trainshed.service.jobs.warm_pools import WarmPools
-from trainshed.service.notifications import Notifications
 from trainshed.service.placement.api import Placement
 from trainshed.service.placement.local import LocalPlacement
 from trainshed.service.placement.ray.placement import RayPlacement

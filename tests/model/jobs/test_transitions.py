@@ -8,11 +8,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import WrongState
-from trainshed.model.jobs import events, retry_policy
-from trainshed.model.jobs.attempt_ending import attempt_ending
+from trainshed.model.jobs import events
 from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.policies import retry_policy
+from trainshed.model.jobs.policies.attempt_ending import attempt_ending
 from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.jobs.transitions import apply, new_job
 

@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from trainshed.model.errors import WrongState
-from trainshed.model.jobs import events, retry_policy
-from trainshed.model.jobs.attempt_ending import final_phase, final_status
+from trainshed.model.jobs import events
 from trainshed.model.jobs.ending import STOPS, Ending, EndingKind
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.failure_reason import failure_reason
 from trainshed.model.jobs.job import Attempt, Host, Job, Status, Transition, new_job_id
+from trainshed.model.jobs.policies import retry_policy
+from trainshed.model.jobs.policies.attempt_ending import final_phase, final_status
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import JobSpec
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from trainshed.model.account import default_bucket
 from trainshed.model.errors import NotFound, WrongState
-from trainshed.model.jobs.deadlines import Deadline, next_deadline
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import (
     AgentOrder,
@@ -24,6 +23,7 @@ from trainshed.model.jobs.events import (
     Waiting,
 )
 from trainshed.model.jobs.job import Job, name_of
+from trainshed.model.jobs.policies.deadlines import Deadline, next_deadline
 from trainshed.model.scheduling.queue import Demand, Holding
 from trainshed.service.jobs.admission import Admission
 from trainshed.service.jobs.attempts.supervisor import MakeSupervisor, Supervisor

@@ -12,16 +12,16 @@ from trainshed.service.operations.endpoints import EndpointApi, EndpointConfigAp
 from trainshed.service.operations.experiments import lineage
 from trainshed.service.operations.experiments.search import SearchApi
 from trainshed.service.operations.experiments.trials import ComponentApi, ExperimentApi, TrialApi
-from trainshed.service.operations.job_api import JobApi
+from trainshed.service.operations.jobs.job_api import JobApi
+from trainshed.service.operations.jobs.processing import ProcessingApi
+from trainshed.service.operations.jobs.replicas import ReplicaApi
+from trainshed.service.operations.jobs.training import TrainingApi
+from trainshed.service.operations.jobs.transform import TransformApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
 from trainshed.service.operations.pipelines import callbacks, executions, pipelines
-from trainshed.service.operations.processing import ProcessingApi
 from trainshed.service.operations.registry.groups import GroupApi
 from trainshed.service.operations.registry.packages import PackageApi
-from trainshed.service.operations.replicas import ReplicaApi
-from trainshed.service.operations.training import TrainingApi
-from trainshed.service.operations.transform import TransformApi
 from trainshed.service.operations.tuning import TuningApi
 
 _APIS: list[KindApi] = [

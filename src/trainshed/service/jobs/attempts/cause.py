@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.attempt_ending import hosts_by_failure
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.events import AttemptEnded
 from trainshed.model.jobs.failure_reason import HEADLINE_LIMIT
 from trainshed.model.jobs.job import Job
-from trainshed.model.jobs.retry_policy import is_retried_exit_code, retried_log_patterns
+from trainshed.model.jobs.policies.attempt_ending import hosts_by_failure
+from trainshed.model.jobs.policies.retry_policy import is_retried_exit_code, retried_log_patterns
 from trainshed.model.jobs.spool import REMARK_PREFIX
 from trainshed.model.scheduling.sizing import peak_usage
 from trainshed.model.settings.config import Config

@@ -6,11 +6,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trainshed.model.jobs import retry_policy, transitions
-from trainshed.model.jobs.attempt_ending import attempt_ending
+from trainshed.model.jobs import transitions
 from trainshed.model.jobs.ending import KEEPS_FILES, PLATFORM_FAULTS, Ending, EndingKind
 from trainshed.model.jobs.events import AttemptEnded, Noticed, Phase
 from trainshed.model.jobs.job import Job, Status
+from trainshed.model.jobs.policies import retry_policy
+from trainshed.model.jobs.policies.attempt_ending import attempt_ending
 from trainshed.model.jobs.spool import remark
 from trainshed.model.plans.planning import parts_location
 from trainshed.model.scheduling.sizing import misfits

@@ -5,8 +5,8 @@ import time
 
 from msgspec.structs import replace
 
-from trainshed.model.jobs.deadlines import next_deadline
 from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.policies.deadlines import next_deadline
 from trainshed.model.plans.plan import HostPlan, Network, ServiceAccess
 from trainshed.model.plans.planning import inherited_variables, plan_host
 from trainshed.model.plans.secret_mask import SecretMask

@@ -8,11 +8,11 @@ from functools import cached_property, partial
 
 from trainshed.model.errors import is_disk_full
 from trainshed.model.jobs import events
-from trainshed.model.jobs.due_orders import due_orders
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, HaltRequested
 from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.policies.due_orders import due_orders
 from trainshed.model.plans.secret_mask import SecretMask
 from trainshed.service.disk_guard import DiskGuard, disk_full_ending
 from trainshed.service.jobs.attempts.conclusion import Conclusion

@@ -10,7 +10,7 @@ from trainshed.protocol.sagemaker.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation
-from trainshed.service.operations.job_api import JobApi
+from trainshed.service.operations.jobs.job_api import JobApi
 
 _MADE_BY_ENDPOINTS = ("Only an endpoint starts a replica.", "Create or update the endpoint.")
 

@@ -14,7 +14,7 @@ from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
-from trainshed.service.operations.job_api import JobApi
+from trainshed.service.operations.jobs.job_api import JobApi
 from trainshed.service.operations.kind_api import stored_status
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.search import Query

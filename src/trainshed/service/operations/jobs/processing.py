@@ -1,24 +1,22 @@
-"""The operations of transform jobs."""
+"""The operations of processing jobs."""
 
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job
-from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.resources import Kind, Ref, Submitter
-from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.model.resources import Kind, Submitter
+from trainshed.protocol.errors import SageMakerError
 from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.processing import create, describe, rerun
 from trainshed.protocol.sagemaker.rerun import Changes
-from trainshed.protocol.sagemaker.transform import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
-from trainshed.service.operations.call import Operation
-from trainshed.service.operations.job_api import JobApi
+from trainshed.service.operations.jobs.job_api import JobApi
 
 
-class TransformApi(JobApi):
-    """Creates, describes, lists and stops transform jobs."""
+class ProcessingApi(JobApi):
+    """Creates, describes, lists, stops and deletes processing jobs."""
 
-    kind = Kind.TRANSFORM
-    word = "TransformJob"
+    kind = Kind.PROCESSING
+    word = "ProcessingJob"
 
     def parse(
         self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
@@ -26,15 +24,6 @@ class TransformApi(JobApi):
         return create.parse_create_request(
             body, options_header=options_header, region=region, submitter=submitter
         )
-
-    def resolve(self, service: Service, spec: JobSpec) -> JobSpec:
-        assert spec.server is not None
-        try:
-            model = service.models.get(spec.server.model_name)
-        except NotFound:
-            arn = Ref(Kind.MODEL, spec.server.model_name).arn(spec.region)
-            raise InvalidRequest(f'Could not find model "{arn}".') from None
-        return create.with_model(spec, model)
 
     def repeated_request(self, original: Document, changes: Changes) -> Document:
         return rerun.repeated_request(original, changes)
@@ -48,8 +37,3 @@ class TransformApi(JobApi):
     def not_found_error(self, error: NotFound) -> SageMakerError:
         # Not ResourceNotFound, which the API's model lists: AWS sends this.
         return SageMakerError("ValidationException", f"Could not find requested job. {error}")
-
-    def operations(self) -> dict[str, Operation]:
-        operations = super().operations()
-        del operations["DeleteTransformJob"]  # AWS has none.
-        return operations
