@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support import processing
 from support.shed import GATED
 from trainshed.model.jobs.failure_reason import LIMIT
 
@@ -63,6 +64,15 @@ def test_the_failure_file_gives_nothing_away_even_where_it_is_cut(shed, padding)
 
     assert job["Trainshed"]["attempts"][0]["ending"]["failure_text"] == "." * padding + "[secret]"
     assert PASSED["HF_TOKEN"][:10] not in json.dumps(job) + shed.log(name)
+
+
+def test_the_exit_message_of_a_processing_job_gives_nothing_away(shed):
+    script = 'printf "cannot log in with $WANDB_API_KEY" > /opt/ml/output/message; exit 1'
+
+    name = processing.run(shed, script, "Failed", Environment=REQUESTED)
+
+    assert processing.wait(shed, name)["ExitMessage"] == "cannot log in with [secret]"
+    assert REQUESTED["WANDB_API_KEY"] not in json.dumps(shed.show(name)["Trainshed"]) + shed.log(name)
 
 
 def test_names_without_a_separator_and_passwords_with_an_at_sign_are_hidden(shed):

@@ -184,6 +184,8 @@ class SpoolReader:
                     ending = replace(ending, command=self._mask.excerpt(ending.command))
                 if ending.failure_text:
                     ending = replace(ending, failure_text=self._mask.excerpt(ending.failure_text))
+                if ending.exit_message:
+                    ending = replace(ending, exit_message=self._mask.excerpt(ending.exit_message))
                 return events.HostEnded(ending)
             case events.Noticed(text):
                 return events.Noticed(self._mask.text(text))
