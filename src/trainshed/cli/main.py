@@ -40,7 +40,9 @@ COMMANDS = {
     "check": Subcommand(
         "Start jobs", "submit.check", "Find what would make a script fail, without running it"
     ),
-    "rerun": Subcommand("Start jobs", "submit.rerun", "Repeat a job, as it was or mended; also one from AWS"),
+    "rerun": Subcommand(
+        "Start jobs", "submit.rerun", "Run a job again, with or without changes; also one from AWS"
+    ),
     "tune": Subcommand("Start jobs", "tuning.tune", "Search for a script's best hyperparameters"),
     "pipelines": Subcommand(
         "Start jobs", "pipelines.command", "List pipelines, or start, follow or stop an execution"
@@ -61,7 +63,9 @@ COMMANDS = {
         "Look at jobs", "service.console", "Open the web console: curves, logs, comparisons"
     ),
     "metrics": Subcommand("Look at jobs", "jobs.metrics", "Export jobs' metrics as CSV or JSON"),
-    "compare": Subcommand("Look at jobs", "jobs.compare", "Set jobs side by side, and rank them by a metric"),
+    "compare": Subcommand(
+        "Look at jobs", "jobs.compare", "Show jobs side by side, and rank them by a metric"
+    ),
     "tunings": Subcommand(
         "Look at jobs", "tuning.tunings", "List tuning jobs, or show, follow, stop or delete one"
     ),
@@ -84,7 +88,7 @@ COMMANDS = {
     ),
     "status": Subcommand("The service", "service.status", "Show the service, its queue, GPUs and disk use"),
     "doctor": Subcommand(
-        "The service", "doctor.command", "Try what jobs need of this machine, and give each fault's cure"
+        "The service", "doctor.command", "Check this machine, and say how to fix each problem"
     ),
     "build": Subcommand(
         "The service", "service.build", "Build the environments of images ahead of their jobs"
@@ -170,7 +174,7 @@ class LazyGroup(click.Group):
 )
 @click.version_option(package_name="trainshed", message="trainshed %(version)s")
 def cli() -> None:
-    """Run SageMaker training jobs on your own hardware, and learn why when they fail.
+    """Run SageMaker programs on your own hardware, and learn why when they fail.
 
     \b
       trainshed run launch.py                            an unchanged SageMaker launcher

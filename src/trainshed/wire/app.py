@@ -8,7 +8,6 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.verify import Message, SignatureError, SignatureFields
 from trainshed.service.core import Service
@@ -196,7 +195,7 @@ async def _answer_s3(
     """Answer an S3 request. Its body is checked while it is stored, and its method decides its access class."""
     config = service.config.current
     payload_sha256 = auth.verify_streamed(message, claim, key)
-    access = Access.ANY_KEY if request.method in ("GET", "HEAD") else Access.WRITE_OBJECTS
+    access = s3.access_of(request.method)
     rights.authorize(key, f"s3:{request.method}", access, job_key_allows=config.job_key_allows)
     return await s3.handle(
         service.store.objects,

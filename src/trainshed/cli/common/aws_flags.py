@@ -28,11 +28,13 @@ def aws_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*args, aws=Aws(profile, region, requester_pays=requester_pays), **values)
 
     flags = [
-        click.option("--aws", is_flag=True, help="The job is on SageMaker itself. AWS is only read."),
+        click.option("--aws", is_flag=True, help="The job is on SageMaker itself. Nothing there is changed."),
         click.option("--profile", metavar="NAME", help="The AWS profile, for --aws."),
         click.option("--region", metavar="NAME", help="The AWS region, for --aws. [default: the profile's]"),
         click.option(
-            "--requester-pays", is_flag=True, help="For --aws: agree to pay for reading such a bucket."
+            "--requester-pays",
+            is_flag=True,
+            help="For --aws: agree to pay for reading requester-pays buckets.",
         ),
     ]
     return with_flags(with_account, flags)

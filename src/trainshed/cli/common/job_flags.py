@@ -86,9 +86,15 @@ def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--own-python", is_flag=True, help="Use your own Python in place of the image's environment."
         ),
-        click.option("--strict", is_flag=True, help="Apply AWS's rules wherever ours are kinder."),
         click.option(
-            "--check", is_flag=True, help="Fail a job before it starts if preflight finds anything."
+            "--strict",
+            is_flag=True,
+            help="Be as strict as AWS: use the image's environment, and its rules for signals.",
+        ),
+        click.option(
+            "--check",
+            is_flag=True,
+            help="Fail a job before it starts if `trainshed check` would find a problem.",
         ),
         click.option("--warm", is_flag=True, help="Keep heavy imports loaded from one job to the next."),
         click.option(
@@ -101,13 +107,13 @@ def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             "retry_exit_codes",
             type=click.IntRange(1, 255),
             metavar="N",
-            help="Spend a retry when the script exits with this code. Repeatable.",
+            help="Use a retry when the script exits with this code. Repeatable.",
         ),
         repeated(
             "--retry-on-log",
             "retry_log_patterns",
             type=Regex(),
-            help="Spend a retry when the script fails and its log matches. Repeatable.",
+            help="Use a retry when the script fails and its log matches. Repeatable.",
         ),
         repeated(
             "--interrupt-after",

@@ -55,7 +55,11 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     flags: list[Callable[..., Any]] = [
         click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone."),
         click.option(
-            "--dependency", "dependencies", multiple=True, metavar="PATH", help="Upload this too. Repeatable."
+            "--dependency",
+            "dependencies",
+            multiple=True,
+            metavar="PATH",
+            help="Upload this file or folder too. Repeatable.",
         ),
         click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out."),
         pairs_option(
@@ -65,14 +69,21 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             "--hp",
             "hyperparameters",
             metavar="KEY=VALUE",
-            help="Passed as --KEY VALUE. VALUE is JSON, or else text.",
+            help="A hyperparameter, passed as --KEY VALUE. VALUE is JSON, or else text.",
         ),
-        pairs_option("--env", "environment", metavar="KEY=VALUE", help="A variable for the job."),
         pairs_option(
-            "--metric", "metrics", metavar="NAME=REGEX", help="Record the regex's (group) from the log."
+            "--env", "environment", metavar="KEY=VALUE", help="An environment variable for the job."
+        ),
+        pairs_option(
+            "--metric",
+            "metrics",
+            metavar="NAME=REGEX",
+            help="Record a metric: the regex's first group in each log line.",
         ),
         pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job."),
-        click.option("--name", metavar="NAME", help="The job's name. [default: the script's, and the time]"),
+        click.option(
+            "--name", metavar="NAME", help="The job's name. [default: the script's name and the time]"
+        ),
         click.option(
             "--python",
             metavar="PATH",
@@ -84,12 +95,17 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]"
         ),
-        click.option("--instance-count", type=click.IntRange(min=1), metavar="N", help="Hosts. [default: 1]"),
+        click.option(
+            "--instance-count",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="The number of hosts. [default: 1]",
+        ),
         click.option(
             "--volume-size",
             type=click.IntRange(min=1),
             metavar="GB",
-            help="Get a notice if the job outgrows it.",
+            help="Get a notice if the job uses more disk than this.",
         ),
         click.option(
             "--input-mode",
@@ -97,10 +113,13 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             help="How channels reach the job. [default: File]",
         ),
         click.option(
-            "--output-path", metavar="PATH_OR_URI", help="Where the model goes. [default: our bucket]"
+            "--output-path", metavar="PATH_OR_URI", help="Where the model goes. [default: the default bucket]"
         ),
         click.option(
-            "--no-compression", "disable_output_compression", is_flag=True, help="Do not pack the results."
+            "--no-compression",
+            "disable_output_compression",
+            is_flag=True,
+            help="Store the results as files, not as archives.",
         ),
         click.option(
             "--checkpoints",
@@ -109,7 +128,11 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             help="Keep /opt/ml/checkpoints here, and restore it before each attempt. Set for you with "
             "--spot, retries or a rehearsed fault.",
         ),
-        click.option("--checkpoint-local-path", metavar="PATH", help="In place of /opt/ml/checkpoints."),
+        click.option(
+            "--checkpoint-local-path",
+            metavar="PATH",
+            help="The job's checkpoint folder, if not /opt/ml/checkpoints.",
+        ),
         click.option(
             "--spot", "use_spot_instances", is_flag=True, help="Use idle capacity; give way to other jobs."
         ),
@@ -126,7 +149,9 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             help="Stop after running this long: 90, 30m, 7d. [default: never]",
         ),
         click.option(
-            "--max-wait", type=WholeSeconds(), help="The same, queueing included. For --spot or retries."
+            "--max-wait",
+            type=WholeSeconds(),
+            help="Stop after this long, queueing included. For --spot or retries.",
         ),
         click.option(
             "--keep-alive",
@@ -137,7 +162,7 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
         ),
-        click.option("--role", metavar="ARN", help="Stored and echoed."),
+        click.option("--role", metavar="ARN", help="The role, which is stored and has no effect."),
         rehearsal_flags,
     ]
     return with_flags(command, flags)

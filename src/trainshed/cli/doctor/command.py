@@ -16,7 +16,7 @@ _COLOURS = {"ok": "green", "limited": "yellow", "fault": "red"}
 
 
 @click.command()
-@click.option("--repair", is_flag=True, help="First mend the home's files. No data is removed.")
+@click.option("--repair", is_flag=True, help="First repair the home's files. No data is removed.")
 @click.option(
     "--backup",
     metavar="DIR",
@@ -26,7 +26,7 @@ _COLOURS = {"ok": "green", "limited": "yellow", "fault": "red"}
 @output.json_flag
 @click.pass_context
 def doctor(ctx: click.Context, repair: bool, backup: Path | None, as_json: bool) -> None:
-    """Try what jobs need of this machine, check the home's files, and give the cure for each fault.
+    """Check that this machine can run jobs and that the home's files are whole, and say how to fix each problem.
 
     `limited` marks what only some jobs need. Exits with 1 if there is a `fault`.
     """

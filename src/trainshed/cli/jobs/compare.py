@@ -26,14 +26,14 @@ Row = dict[str, Any]
 
 @click.command()
 @click.argument("names", metavar="[JOB]...", nargs=-1)
-@click.option("--minimize", metavar="METRIC", help="Put the job with its lowest last value first.")
-@click.option("--maximize", metavar="METRIC", help="The same, where higher is better.")
+@click.option("--minimize", metavar="METRIC", help="Rank the jobs by this metric, lowest first.")
+@click.option("--maximize", metavar="METRIC", help="Rank the jobs by this metric, highest first.")
 @click.option("--metric", "wanted", multiple=True, metavar="NAME", help="Show this metric. Repeatable.")
 @output.json_flag
 def compare(
     names: Sequence[str], minimize: str | None, maximize: str | None, wanted: Sequence[str], as_json: bool
 ) -> None:
-    """Set jobs side by side: their metrics' last values, and the hyperparameters that differ.
+    """Show jobs side by side: their metrics' last values, and the hyperparameters that differ.
 
     Without JOB, it takes the 20 newest.
 

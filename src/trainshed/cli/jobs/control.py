@@ -109,7 +109,7 @@ def rm(ctx: click.Context, names: Sequence[str], force: bool, as_json: bool) -> 
 @click.argument("kind", type=click.Choice(["interrupt", "lose-host"]))
 @output.json_flag
 def inject(name: str, kind: str, as_json: bool) -> None:
-    """Make a running job meet a fault now, to see whether it recovers.
+    """Cause a fault in a running job now, to see whether it recovers.
 
     \b
       interrupt   A spot interruption: SIGTERM, the grace period, a last checkpoint sync.
@@ -117,7 +117,7 @@ def inject(name: str, kind: str, as_json: bool) -> None:
       lose-host   The host vanishes without warning. The job spends a retry, or fails
                   if it has none (--max-retries, RetryStrategy).
 
-    To schedule faults instead, see --interrupt-after and its kin on `train` and `run`.
+    To schedule faults instead, see --interrupt-after and the related flags of `train` and `run`.
     """
     connection = Connection.open()
     job, details = find_job(connection, name)

@@ -30,7 +30,7 @@ _STATUSES = {
     metavar="N",
     help=f"At most N jobs. [default: {DEFAULT_LIMIT}; all with --json or --quiet]",
 )
-@click.option("-a", "--all", "every", is_flag=True, help="Every job.")
+@click.option("-a", "--all", "every", is_flag=True, help="List every job.")
 @click.option("-q", "--quiet", is_flag=True, help="Print names only.")
 @output.json_flag
 def ls(

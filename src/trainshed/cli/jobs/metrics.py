@@ -26,7 +26,7 @@ _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 @click.command()
 @click.argument("names", metavar="JOB...", nargs=-1)
-@click.option("--metric", "wanted", multiple=True, metavar="NAME", help="Only this metric. May be repeated.")
+@click.option("--metric", "wanted", multiple=True, metavar="NAME", help="Only this metric. Repeatable.")
 @click.option("--resources", is_flag=True, help="Add the use of memory, CPU and GPU.")
 @click.option("--scrape-config", is_flag=True, help="Print what Prometheus needs to scrape the service.")
 @output.json_flag

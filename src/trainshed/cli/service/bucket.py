@@ -53,15 +53,19 @@ def bucket() -> None:
 @click.argument("name")
 @click.argument("target", metavar="PATH_OR_URI")
 @click.option("--write", "writable", is_flag=True, help="Let writes and deletions go through.")
-@click.option("--endpoint-url", metavar="URL", help="The outside store. [default: the profile's, or AWS]")
+@click.option(
+    "--endpoint-url", metavar="URL", help="The other S3 service's address. [default: the profile's, or AWS]"
+)
 @click.option("--profile", metavar="NAME", help="The AWS profile whose keys open it.")
 @click.option("--anonymous", is_flag=True, default=None, help="Read a public bucket, with no keys.")
-@click.option("--requester-pays", is_flag=True, default=None, help="Agree to pay for what is read from it.")
+@click.option(
+    "--requester-pays", is_flag=True, default=None, help="Agree to pay for reading a requester-pays bucket."
+)
 @click.option("--region", metavar="NAME", help="Its region. [default: the profile's]")
 @click.option(
     "--cache-size",
     type=Size(),
-    help=f"The most to keep of what was read from it. [default: {format_size(DEFAULT_CACHE_BYTES)}]",
+    help=f"The size of its local cache. [default: {format_size(DEFAULT_CACHE_BYTES)}]",
 )
 @output.json_flag
 def link(name: str, target: str, writable: bool, as_json: bool, **outside: Any) -> None:

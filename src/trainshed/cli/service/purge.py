@@ -15,7 +15,7 @@ from trainshed.upkeep.removal import is_home, remove_home
 
 
 @click.command()
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 def purge(yes: bool) -> None:
     """End all jobs and the service, and delete the home: every job, model, object, log, key and cache.
 

@@ -13,10 +13,14 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.command()
 @click.option("--ray", metavar="ADDRESS", help="Run jobs on this Ray cluster: its head's HOST:PORT, or auto.")
 @click.option("--host", metavar="ADDRESS[:PORT]", help="Listen here too, with TLS, for other machines.")
-@click.option("--advertise", metavar="NAME[:PORT]", help="How they reach this one. [default: as --host]")
-@click.option("--tls-certificate", type=_FILE, help="A PEM chain. [default: one that trainshed makes]")
+@click.option(
+    "--advertise", metavar="NAME[:PORT]", help="The address that other machines call. [default: as --host]"
+)
+@click.option(
+    "--tls-certificate", type=_FILE, help="A PEM certificate chain. [default: one that trainshed makes]"
+)
 @click.option("--tls-key", type=_FILE, help="The certificate's key.")
-@click.option("--tls-ca", type=_FILE, help="Its authority, unless the nodes trust that already.")
+@click.option("--tls-ca", type=_FILE, help="The certificate's authority, unless the nodes trust it already.")
 @click.option("--plain-http", is_flag=True, help="Serve --host without TLS, on a network that you trust.")
 def serve(**flags: Any) -> None:
     """Run the service in the foreground: for a Ray cluster, a team, systemd or a container.

@@ -44,9 +44,7 @@ Stamps = dict[str, tuple[int, int]]  # Each file's size and time of change.
     "--name", metavar="NAME", help="The endpoint, which is updated if it exists. [default: the job's name]"
 )
 @click.option("--serverless", is_flag=True, help="Sleep when idle, and wake on a request.")
-@click.option(
-    "--reload", is_flag=True, help="Stay, show the log, and deploy again on each edit of the handler."
-)
+@click.option("--reload", is_flag=True, help="Keep running, and deploy again on each edit of the handler.")
 @output.json_flag
 @click.pass_context
 def deploy(
@@ -62,7 +60,7 @@ def deploy(
 ) -> None:
     """Serve a job's model, a registered one, a model.tar.gz or a folder as an endpoint, and print its name.
 
-    A job tells the image and the handler. An update drops no request, and if it fails the old model goes on
+    A job supplies its image and handler. An update drops no request, and if it fails the old model goes on
     serving. Exits with 1 if the model could not be loaded.
 
     \b

@@ -26,7 +26,7 @@ _TRAFFIC_TITLES = ("REQUESTS", "ERRORS", "P50", "P99")
 @click.command()
 @click.argument("name", metavar="[ENDPOINT]", required=False)
 @click.option("--logs", is_flag=True, help="Print the logs of its replicas.")
-@click.option("-f", "--follow", is_flag=True, help="Print them, and keep printing until it is deleted.")
+@click.option("-f", "--follow", is_flag=True, help="Print its logs, and keep printing until it is deleted.")
 @click.option(
     "-n", "--tail", type=click.IntRange(1, 10**9), metavar="N", help="Print each current log's last N lines."
 )

@@ -20,7 +20,11 @@ _MAX_BODY_BYTES = 6 << 20  # InvokeEndpoint's limit.
 @click.argument("name", metavar="ENDPOINT")
 @click.argument("file", metavar="[FILE]", type=click.File("rb"), required=False)
 @click.option("-d", "--data", metavar="TEXT", help="The request's body, in place of a file.")
-@click.option("--content-type", metavar="TYPE", help="[default: by the file's name, or else JSON or CSV]")
+@click.option(
+    "--content-type",
+    metavar="TYPE",
+    help="The body's type. [default: by the file's name, or else JSON or CSV]",
+)
 @click.option("--accept", metavar="TYPE", help="The type to answer in. [default: the model's]")
 @click.option("--variant", metavar="NAME", help="Send it to this variant.")
 @click.option("--target-model", metavar="KEY", help="The model of a multi-model endpoint.")

@@ -37,7 +37,7 @@ def model_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             type=click.IntRange(min=1),
             default=1,
             metavar="N",
-            help="Copies of the server. [default: 1]",
+            help="The number of replicas. [default: 1]",
         ),
     ]
     return with_flags(command, flags)

@@ -24,8 +24,8 @@ from trainshed.model.errors import TrainshedError
 @click.argument("source", metavar="INPUT_PATH")
 @click.argument("target", metavar="[OUTPUT_DIR]", required=False)
 @click.option("--name", metavar="NAME", help="The job's name. [default: transform, and the time]")
-@click.option("--content-type", metavar="TYPE", help="The input's. [default: by its first file's name]")
-@click.option("--accept", metavar="TYPE", help="The answers'. [default: the input's, if that is split]")
+@click.option("--content-type", metavar="TYPE", help="The input's type. [default: by its first file's name]")
+@click.option("--accept", metavar="TYPE", help="The answers' type. [default: the input's, if that is split]")
 @click.option(
     "--split",
     type=click.Choice(["Line", "RecordIO", "TFRecord", "None"]),
@@ -33,7 +33,10 @@ from trainshed.model.errors import TrainshedError
 )
 @click.option("--single-record", is_flag=True, help="Send one record in each request.")
 @click.option(
-    "--max-payload-mb", type=click.IntRange(0, 100), metavar="N", help="A request's size. [default: 6]"
+    "--max-payload-mb",
+    type=click.IntRange(0, 100),
+    metavar="N",
+    help="The largest size of a request. [default: 6]",
 )
 @click.option("--input-filter", metavar="FILTER", help="The part of a record to send, such as '$[1:]'.")
 @click.option("--join", is_flag=True, help="Put each answer after its record.")

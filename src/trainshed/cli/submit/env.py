@@ -16,9 +16,13 @@ from trainshed.shim.settings import SAVED_PREFIX, original_variables
 @click.command()
 @rehearsal_flags
 @pass_through_flag
-@click.option("--shell", type=click.Choice(["bash", "zsh", "sh", "fish"]), help="Default: the calling shell.")
+@click.option(
+    "--shell",
+    type=click.Choice(["bash", "zsh", "sh", "fish"]),
+    help="The shell to write for. [default: the calling shell]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one object. An empty value means unset.")
-@click.option("--unset", is_flag=True, help="Print what undoes it.")
+@click.option("--unset", is_flag=True, help="Print the commands that restore your own settings.")
 def env(
     options: dict[str, Any], pass_through: tuple[str, ...], shell: str | None, as_json: bool, unset: bool
 ) -> None:

@@ -15,21 +15,28 @@ from trainshed.client.submit.request import job_settings
 @click.command()
 @click.argument("script")
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS...]")
-@pairs_option("--input", "inputs", metavar="NAME=PATH_OR_URI", help="Data, found at $PROCESSING_INPUT_NAME.")
 @pairs_option(
-    "--output", "outputs", metavar="NAME=PATH_OR_URI", help="Gets the files saved in $PROCESSING_OUTPUT_NAME."
+    "--input", "inputs", metavar="NAME=PATH_OR_URI", help="Input data, found at $PROCESSING_INPUT_NAME."
+)
+@pairs_option(
+    "--output",
+    "outputs",
+    metavar="NAME=PATH_OR_URI",
+    help="Where to deliver the files saved in $PROCESSING_OUTPUT_NAME.",
 )
 @click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone.")
 @click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out.")
-@pairs_option("--env", "environment", metavar="KEY=VALUE", help="A variable for the job.")
+@pairs_option("--env", "environment", metavar="KEY=VALUE", help="An environment variable for the job.")
 @pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job.")
-@click.option("--name", metavar="NAME", help="The job's name. [default: the script's, and the time]")
+@click.option("--name", metavar="NAME", help="The job's name. [default: the script's name and the time]")
 @click.option(
     "--python", metavar="PATH", help="Run in this interpreter, whatever the image. [default: the active one]"
 )
 @click.option("--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image.")
 @click.option("--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]")
-@click.option("--instance-count", type=click.IntRange(min=1), metavar="N", help="Hosts. [default: 1]")
+@click.option(
+    "--instance-count", type=click.IntRange(min=1), metavar="N", help="The number of hosts. [default: 1]"
+)
 @click.option("--max-run", type=WholeSeconds(), help="Stop after running this long: 90, 30m. [default: 9d]")
 @click.option(
     "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."

@@ -37,7 +37,7 @@ json_flag = click.option(
 def train(ctx: click.Context, /, detach: bool, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Run SCRIPT as a SageMaker training job, and follow its log.
 
-    Large local folders are mounted, not copied. Ctrl-C ends the following, not the job. Exits with 0 if the
+    Large local folders are mounted, not copied. After Ctrl-C, the job keeps running. Exits with 0 if the
     job completed, and 1 if it failed or was stopped.
 
     \b

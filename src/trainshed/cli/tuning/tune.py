@@ -41,38 +41,58 @@ _COUNT = click.IntRange(min=1)
     required=True,
     metavar="KEY=RANGE",
     help="A hyperparameter to tune: a,b,c or LOW..HIGH, which may end in :linear, :log or :reverse-log. "
-    "Two whole ends mean whole numbers. Repeatable.",
+    "If LOW and HIGH are integers, so are the values. Repeatable.",
 )
 @click.option(
-    "--minimize", metavar="METRIC", help="The objective, printed as METRIC=0.3 or named by --metric."
+    "--minimize", metavar="METRIC", help="The metric to minimize, printed as METRIC=0.3 or named by --metric."
 )
-@click.option("--maximize", metavar="METRIC", help="The same, where higher is better.")
+@click.option("--maximize", metavar="METRIC", help="The metric to maximize, in place of --minimize.")
 @click.option(
     "--strategy",
     type=click.Choice(["bayesian", "random", "grid", "hyperband"], case_sensitive=False),
     default="bayesian",
     show_default=True,
+    help="How trials are chosen.",
 )
 @click.option(
-    "--trials", type=_COUNT, metavar="N", help=f"How many. [default: {DEFAULT_TRIALS}, or the grid]"
+    "--trials",
+    type=_COUNT,
+    metavar="N",
+    help=f"The number of trials. [default: {DEFAULT_TRIALS}, or the whole grid]",
 )
-@click.option("--parallel", type=_COUNT, default=2, show_default=True, metavar="N", help="Trials at a time.")
+@click.option(
+    "--parallel", type=_COUNT, default=2, show_default=True, metavar="N", help="How many trials run at once."
+)
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Makes the search repeatable.")
 @click.option("--early-stopping", is_flag=True, help="Stop trials that fall behind the median.")
-@click.option("--min-steps", type=_COUNT, metavar="N", help="Hyperband: printed values before any stop.")
 @click.option(
-    "--max-steps", type=_COUNT, metavar="N", help="Hyperband: those of a full trial. [default: epochs]"
+    "--min-steps",
+    type=_COUNT,
+    metavar="N",
+    help="Hyperband: how many values a trial prints before it may be stopped.",
 )
-@click.option("--target", type=float, metavar="VALUE", help="End when a trial reaches this.")
+@click.option(
+    "--max-steps",
+    type=_COUNT,
+    metavar="N",
+    help="Hyperband: how many values a full trial prints. [default: epochs]",
+)
+@click.option("--target", type=float, metavar="VALUE", help="End when a trial reaches this value.")
 @click.option(
     "--patience",
     type=click.IntRange(min=3),
     metavar="N",
-    help="End after N trials that gain under 1%.",
+    help="End after N trials in a row that gain under 1%.",
 )
 @click.option("--until-converged", is_flag=True, help="End when the search has converged.")
 @click.option("--time-limit", type=WholeSeconds(), help="End after this long: 30m, 12h. At least 2m.")
-@click.option("--warm-start", "parents", multiple=True, metavar="TUNING", help="Learn from it. Repeatable.")
+@click.option(
+    "--warm-start",
+    "parents",
+    multiple=True,
+    metavar="TUNING",
+    help="Learn from this earlier tuning job. Repeatable.",
+)
 @click.option("--transfer", is_flag=True, help="With --warm-start: the data or the code has changed since.")
 @script_flags
 @click.option("-d", "--detach", is_flag=True, help="Print the tuning job's name, and return at once.")
@@ -82,8 +102,8 @@ _COUNT = click.IntRange(min=1)
 def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **flags: Any) -> None:
     """Run SCRIPT with different hyperparameters, and find the best.
 
-    Each trial is a training job, and takes the flags of `trainshed train`. Ctrl-C ends the following, not
-    the search. Exits with 0 if the tuning job completed, and 1 if it failed or was stopped.
+    Each trial is a training job, and takes the flags of `trainshed train`. After Ctrl-C, the search
+    keeps running. Exits with 0 if the tuning job completed, and 1 if it failed or was stopped.
 
     \b
       trainshed tune train.py --range lr=1e-4..0.1 --range layers=1..4 --minimize loss

@@ -12,7 +12,7 @@ import msgspec
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.config import Config
 
-_SEE_THE_DOCS = "Mend the file; docs/reference/configuration.md lists the settings."
+_SEE_THE_DOCS = "Fix the file; docs/reference/configuration.md lists the settings."
 _PLACE = re.compile(r"\(at line (\d+), column (\d+)\)")
 _FILE_SYSTEM_ID = re.compile(r"fs-[0-9a-f]{8,}")  # No request can name any other.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"

@@ -24,12 +24,7 @@ _TRUST_POLICY = {
 
 
 def route(call: Call) -> Route:
-    actions: dict[str, tuple[Access, query.Action]] = {
-        "GetRole": (Access.ANY_KEY, _get_role),
-        "ListRoles": (Access.ANY_KEY, _list_roles),
-        "SimulatePrincipalPolicy": (Access.ANY_KEY, _simulate_principal_policy),
-    }
-    return query.route(call, actions, service="iam", namespace="https://iam.amazonaws.com/doc/2010-05-08/")
+    return query.route(call, OPERATIONS, service="iam", namespace="https://iam.amazonaws.com/doc/2010-05-08/")
 
 
 def role_id(name: str) -> str:
@@ -80,3 +75,10 @@ def _role(name: str) -> dict[str, object]:
         "CreateDate": iso_time(0),
         "AssumeRolePolicyDocument": quote(json.dumps(_TRUST_POLICY)),
     }
+
+
+OPERATIONS: dict[str, tuple[Access, query.Action]] = {
+    "GetRole": (Access.ANY_KEY, _get_role),
+    "ListRoles": (Access.ANY_KEY, _list_roles),
+    "SimulatePrincipalPolicy": (Access.ANY_KEY, _simulate_principal_policy),
+}

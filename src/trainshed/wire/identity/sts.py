@@ -23,11 +23,7 @@ _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 
 
 def route(call: Call) -> Route:
-    actions: dict[str, tuple[Access, query.Action]] = {
-        "GetCallerIdentity": (Access.ANY_KEY, _get_caller_identity),
-        "AssumeRole": (Access.ANY_KEY, _assume_role),  # Its credentials have only the caller's rights.
-    }
-    return query.route(call, actions, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
+    return query.route(call, OPERATIONS, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
 
 
 def _get_caller_identity(call: Call, _form: query.Form) -> dict[str, str]:
@@ -87,3 +83,9 @@ def _assumed_role_user(role_name: str, session_name: str) -> dict[str, str]:
         "Arn": f"arn:aws:sts::{ACCOUNT}:assumed-role/{role_name}/{session_name}",
         "AssumedRoleId": f"{role_id(role_name)}:{session_name}",
     }
+
+
+OPERATIONS: dict[str, tuple[Access, query.Action]] = {
+    "GetCallerIdentity": (Access.ANY_KEY, _get_caller_identity),
+    "AssumeRole": (Access.ANY_KEY, _assume_role),  # Its credentials have only the caller's rights.
+}

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from msgspec import Struct
 
+from trainshed.model.access import Access
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.objects.object_store import Objects
@@ -16,70 +17,92 @@ from trainshed.wire.s3.request import S3Request, not_implemented, require_null_v
 
 
 class _Route(Struct, frozen=True):
+    name: str  # AWS's name for the operation, which the manual lists.
     operation: Callable[[S3Request], Awaitable[web.StreamResponse]]
     needs: tuple[str, ...] = ()  # The query parameters that choose this operation.
     takes: tuple[str, ...] = ()  # Its optional ones.
 
 
 _LISTING = ("prefix", "delimiter", "encoding-type")
-_READ = _Route(reads.get_object, takes=("partNumber", "versionId", *reads.OVERRIDES))
+_READING = ("partNumber", "versionId", *reads.OVERRIDES)
 _PART = ("uploadId", "partNumber")
 _VERSION = ("versionId",)
 _SIGNATURE_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires", "content-md5", "content-type")
 
 # A PUT that has x-amz-copy-source counts as PUT-COPY.
-_ROUTES = {
+ROUTES = {
     ("GET", "service"): [
-        _Route(buckets.list_buckets, takes=("prefix", "max-buckets", "continuation-token", "bucket-region"))
+        _Route(
+            "ListBuckets",
+            buckets.list_buckets,
+            takes=("prefix", "max-buckets", "continuation-token", "bucket-region"),
+        )
     ],
-    ("HEAD", "bucket"): [_Route(buckets.head_bucket)],
+    ("HEAD", "bucket"): [_Route("HeadBucket", buckets.head_bucket)],
     ("GET", "bucket"): [
         _Route(
+            "ListObjectsV2",
             listing.list_objects_v2,
             ("list-type",),
             (*_LISTING, "max-keys", "continuation-token", "start-after", "fetch-owner"),
         ),
-        _Route(listing.list_objects, takes=(*_LISTING, "max-keys", "marker")),
+        _Route("ListObjects", listing.list_objects, takes=(*_LISTING, "max-keys", "marker")),
         _Route(
+            "ListObjectVersions",
             listing.list_object_versions,
             ("versions",),
             (*_LISTING, "max-keys", "key-marker", "version-id-marker"),
         ),
         _Route(
+            "ListMultipartUploads",
             listing.list_multipart_uploads,
             ("uploads",),
             (*_LISTING, "max-uploads", "key-marker", "upload-id-marker"),
         ),
-        _Route(buckets.get_bucket_location, ("location",)),
-        _Route(buckets.get_bucket_versioning, ("versioning",)),
-        _Route(tagging.get_tags, ("tagging",)),
+        _Route("GetBucketLocation", buckets.get_bucket_location, ("location",)),
+        _Route("GetBucketVersioning", buckets.get_bucket_versioning, ("versioning",)),
+        _Route("GetBucketTagging", tagging.get_tags, ("tagging",)),
     ],
-    ("PUT", "bucket"): [_Route(buckets.create_bucket), _Route(tagging.put_tags, ("tagging",))],
-    ("POST", "bucket"): [_Route(writes.delete_objects, ("delete",))],
-    ("DELETE", "bucket"): [_Route(buckets.delete_bucket), _Route(tagging.delete_tags, ("tagging",))],
-    ("HEAD", "object"): [_READ],
+    ("PUT", "bucket"): [
+        _Route("CreateBucket", buckets.create_bucket),
+        _Route("PutBucketTagging", tagging.put_tags, ("tagging",)),
+    ],
+    ("POST", "bucket"): [_Route("DeleteObjects", writes.delete_objects, ("delete",))],
+    ("DELETE", "bucket"): [
+        _Route("DeleteBucket", buckets.delete_bucket),
+        _Route("DeleteBucketTagging", tagging.delete_tags, ("tagging",)),
+    ],
+    ("HEAD", "object"): [_Route("HeadObject", reads.get_object, takes=_READING)],
     ("GET", "object"): [
-        _READ,
-        _Route(multipart.list_parts, ("uploadId",), ("max-parts", "part-number-marker")),
-        _Route(tagging.get_tags, ("tagging",), _VERSION),
-        _Route(reads.get_object_attributes, ("attributes",), _VERSION),
+        _Route("GetObject", reads.get_object, takes=_READING),
+        _Route("ListParts", multipart.list_parts, ("uploadId",), ("max-parts", "part-number-marker")),
+        _Route("GetObjectTagging", tagging.get_tags, ("tagging",), _VERSION),
+        _Route("GetObjectAttributes", reads.get_object_attributes, ("attributes",), _VERSION),
     ],
     ("PUT", "object"): [
-        _Route(writes.put_object),
-        _Route(multipart.upload_part, _PART),
-        _Route(tagging.put_tags, ("tagging",), _VERSION),
+        _Route("PutObject", writes.put_object),
+        _Route("UploadPart", multipart.upload_part, _PART),
+        _Route("PutObjectTagging", tagging.put_tags, ("tagging",), _VERSION),
     ],
-    ("PUT-COPY", "object"): [_Route(writes.copy_object), _Route(multipart.upload_part_copy, _PART)],
+    ("PUT-COPY", "object"): [
+        _Route("CopyObject", writes.copy_object),
+        _Route("UploadPartCopy", multipart.upload_part_copy, _PART),
+    ],
     ("POST", "object"): [
-        _Route(multipart.create_upload, ("uploads",)),
-        _Route(completion.complete_upload, ("uploadId",)),
+        _Route("CreateMultipartUpload", multipart.create_upload, ("uploads",)),
+        _Route("CompleteMultipartUpload", completion.complete_upload, ("uploadId",)),
     ],
     ("DELETE", "object"): [
-        _Route(writes.delete_object, takes=_VERSION),
-        _Route(multipart.abort_upload, ("uploadId",)),
-        _Route(tagging.delete_tags, ("tagging",), _VERSION),
+        _Route("DeleteObject", writes.delete_object, takes=_VERSION),
+        _Route("AbortMultipartUpload", multipart.abort_upload, ("uploadId",)),
+        _Route("DeleteObjectTagging", tagging.delete_tags, ("tagging",), _VERSION),
     ],
 }
+
+
+def access_of(method: str) -> Access:
+    """Return the access class of the requests that have this HTTP method."""
+    return Access.ANY_KEY if method in ("GET", "HEAD") else Access.WRITE_OBJECTS
 
 
 async def handle(
@@ -131,7 +154,7 @@ def _pick(request: S3Request) -> _Route:
     else:
         target = "service"
     given = {name for name in request.query if name not in _SIGNATURE_PARAMETERS and name[:2].lower() != "x-"}
-    for route in _ROUTES.get((verb, target), []):
+    for route in ROUTES.get((verb, target), []):
         if given.issuperset(route.needs) and given.issubset(route.needs + route.takes):
             return route
     parameters = f" with ?{'&'.join(sorted(given))}" if given else ""

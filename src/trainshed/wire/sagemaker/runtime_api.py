@@ -29,6 +29,7 @@ from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.sagemaker import event_stream
 
+ACCESS = Access.WRITE  # Of all these operations, since a request runs the model's code.
 MAX_BODY_BYTES = MAX_PAYLOAD_BYTES
 MAX_HELD_BYTES = 128 << 20  # Of all requests' bodies, and of the large answers that are being sent.
 
@@ -93,10 +94,10 @@ def room_for_body(request: web.Request) -> Iterator[None]:
 
 def route(call: Call) -> Route:
     name, _, action = call.request.rel_url.raw_path.removeprefix("/endpoints/").partition("/")
-    if call.request.method != "POST" or action not in _OPERATIONS:
+    if call.request.method != "POST" or action not in OPERATIONS:
         raise AwsError("UnknownOperationException", f"There is no operation at {call.request.path}.", 404)
-    operation, handler = _OPERATIONS[action]
-    return Route(operation, Access.WRITE, partial(_answer, handler, name))
+    operation, handler = OPERATIONS[action]
+    return Route(operation, ACCESS, partial(_answer, handler, name))
 
 
 async def _answer(handler: Handler, name: str, call: Call) -> web.StreamResponse:
@@ -273,7 +274,7 @@ def _error_response(error: InvocationError) -> web.Response:
 
 
 # By the last part of the path.
-_OPERATIONS: dict[str, tuple[str, Handler]] = {
+OPERATIONS: dict[str, tuple[str, Handler]] = {
     "invocations": ("InvokeEndpoint", _invoke),
     "invocations-response-stream": ("InvokeEndpointWithResponseStream", _invoke_with_stream),
     "async-invocations": ("InvokeEndpointAsync", _invoke_later),

@@ -24,10 +24,12 @@ from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
+# Fields that are stored and echoed, each with what happens instead.
+STORED_FIELDS = {"VpcConfig": "there are no subnets or security groups"}
 # Fields of a container that are stored and echoed, each with what happens instead.
-_STORED_CONTAINER_FIELDS = {
+STORED_CONTAINER_FIELDS = {
     "ImageConfig.RepositoryAuthConfig": "an image is pulled with the container engine's own login",
-    "MultiModelConfig": "a model that is loaded stays so until its room is needed",
+    "MultiModelConfig": "a model stays loaded until its memory is needed for another",
     "ContainerMetricsConfig": "the container's own metrics are not collected",
     "ModelDataSource.S3DataSource.ETag": "the object is fetched as it is now",
     "ModelDataSource.S3DataSource.ManifestS3Uri": "all the objects under S3Uri are fetched",
@@ -145,8 +147,9 @@ def _source(source: Document, owner: bool) -> ModelData:
 
 
 def _stored_field_notices(request: Document, containers: list[Document]) -> Iterator[str]:
-    if "VpcConfig" in request:
-        yield "VpcConfig is stored but has no effect: there are no subnets or security groups."
-    for path, instead in _STORED_CONTAINER_FIELDS.items():
+    for name, instead in STORED_FIELDS.items():
+        if name in request:
+            yield f"{name} is stored but has no effect: {instead}."
+    for path, instead in STORED_CONTAINER_FIELDS.items():
         if any(any(values_at(container, path)) for container in containers):
             yield f"{path} is stored but has no effect: {instead}."

@@ -37,14 +37,14 @@ _NOT_ECHOED = (
     "Tags",
 )
 # Fields that are stored and echoed, each with what happens instead.
-_STORED_FIELDS = {
+STORED_FIELDS = {
     "CertifyForMarketplace": "there is no marketplace",
     "ValidationSpecification": "no transform job is run to validate the package",
     "DriftCheckBaselines": "nothing checks for drift, and the package keeps no copy of these files",
     "SecurityConfig": "the package is not encrypted",
     "ManagedStorageType": "any key may read the package's files",
 }
-_STORED_CONTAINER_FIELDS = {
+STORED_CONTAINER_FIELDS = {
     "ProductId": "there is no marketplace",
     "ImageDigest": "the image is chosen by its name",
     "BaseModel": "no base model is fetched from a hub",
@@ -133,10 +133,10 @@ def named_files(fields: Document, *, owner: bool) -> list[NamedFile]:
 
 def stored_field_notices(fields: Document) -> Iterator[str]:
     """Yield a notice for each field that is set and has no effect."""
-    for name, instead in _STORED_FIELDS.items():
+    for name, instead in STORED_FIELDS.items():
         if fields.get(name):
             yield f"{name} is stored but has no effect: {instead}."
-    for path, instead in _STORED_CONTAINER_FIELDS.items():
+    for path, instead in STORED_CONTAINER_FIELDS.items():
         if any(any(values_at(container, path)) for container in _containers(fields)):
             yield f"{path} is stored but has no effect: {instead}."
 

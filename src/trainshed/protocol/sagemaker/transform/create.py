@@ -31,7 +31,7 @@ INPUT_NAME = "input"
 _OUTPUT_NAME = "predictions"
 _EXTENSIONS = local_extensions("TransformInstanceType")
 # Fields that are stored and echoed, each with what happens instead.
-_STORED_FIELDS = {
+STORED_FIELDS = {
     "TransformOutput.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",
     "TransformResources.VolumeKmsKeyId": "the job's disk is not encrypted",
     "TransformResources.TransformAmiVersion": "the job has this machine's drivers",
@@ -164,6 +164,6 @@ def _header(document: Document, field: str) -> str | None:
 
 
 def _stored_field_notices(request: Document) -> Iterator[str]:
-    for path, instead in _STORED_FIELDS.items():
+    for path, instead in STORED_FIELDS.items():
         if any(values_at(request, path)):
             yield f"{path} is stored but has no effect: {instead}."
