@@ -6,7 +6,7 @@ COMPILE = $(UV) pip compile --quiet --universal --python-version 3.10 --no-heade
 TORCH = torch==2.13.0
 TEST_ENVS = .venv/.ready $(addprefix .envs/,sdk-v2/.ready sdk-v2/.torch sdk-v3/.ready sdk-others/.ready toolkit/.ready xgboost/.ready aws/.ready minio/.ready)
 
-.PHONY: demo test test-full test-versions test-envs bytecode bench fuzz lint pins
+.PHONY: demo test test-full test-versions test-envs bytecode bench fuzz lint docs pins
 
 demo: .venv/.ready .envs/sdk-v2/.ready
 	.venv/bin/trainshed run --own-python .envs/sdk-v2/bin/python examples/sklearn/launch.py
@@ -42,6 +42,10 @@ lint: .venv/.ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	.venv/bin/python .ci/import_circles.py
+
+# Writes the reference's tables of commands, settings and operations from the code.
+docs: .venv/.ready
+	.venv/bin/python docs/generate.py
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml --extra ray --group dev -o requirements/dev.txt
