@@ -5,7 +5,7 @@ A job runs on hosts. A resource is a named document. A controller is a resource 
 
 import enum
 import re
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from trainshed.model.account import ACCOUNT, OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.record import Record
@@ -57,9 +57,11 @@ class Kind(enum.Enum):
 
 
 class _KindFacts(NamedTuple):
-    noun: str
-    arn_word: str
-    list_command: str
+    """What differs from kind to kind. `Kind` has a property for each, but for `arn_word`."""
+
+    noun: str  # For messages.
+    arn_word: str  # Stands before the name in an ARN, which is AWS's full name for a thing.
+    list_command: str  # Suggested when a name is not found.
     is_job: bool = False
     log_group: str = ""  # CloudWatch's, for the logs of jobs.
     activity: str = "running"  # The name of the phase in which a job's program runs.
@@ -181,3 +183,25 @@ class Resource(Record, frozen=True, kw_only=True):
     def needs_controller(self) -> bool:
         """Whether it still has jobs to make or to watch."""
         return False
+
+
+class NamedResource(Resource, frozen=True, kw_only=True):
+    """A resource whose record holds its name, region and submitter in these three fields, as most do."""
+
+    kind: ClassVar[Kind]
+
+    name: str
+    region: str
+    created_by: Submitter
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind, self.name)
+
+    @property
+    def arn(self) -> str:
+        return self.ref.arn(self.region)
+
+    @property
+    def submitter(self) -> Submitter:
+        return self.created_by

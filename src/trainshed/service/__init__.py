@@ -1,1 +1,1 @@
-"""Scheduling and supervision."""
+"""Operations, controllers, scheduling and results. Start reading at `core.py`, which builds the parts."""

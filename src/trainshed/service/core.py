@@ -64,7 +64,7 @@ class Service:
         outer_port: int | None,
         call_for_step: Callable[["Service", StepCall], Awaitable[Document]],
     ) -> None:
-        """Open a home. `endpoint` is on loopback, and other machines call `outer_port`.
+        """Open a home. `endpoint` is the URL on loopback, and other machines call `outer_port`, if there is one.
 
         Pipelines' steps reach the table of operations through `call_for_step`, since that imports this file.
         """
@@ -221,6 +221,7 @@ class Service:
         )
 
     async def _tidy(self) -> None:
+        """Remove the warm pools that have run out, every few seconds. End the service if its home is deleted."""
         while self.home.database.exists():
             self.home.pools.mkdir(exist_ok=True)
             await self.pools.tidy()

@@ -1,10 +1,14 @@
-"""Holds the listening socket and restarts a service that died or froze, so that callers wait rather than fail."""
+"""The keeper: the process that starts the service, and replaces it when it has died or frozen.
 
-import json
+It holds the home's lock and the listening sockets, and lends them to each service process. So during a restart,
+callers wait instead of failing. `process/watchdog.py` decides when a service counts as frozen.
+
+`trainshed serve` calls `run`. Any other command starts `python -m trainshed.service.keeper` in the background.
+"""
+
 import os
 import select
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,17 +20,17 @@ from typing import IO
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.settings.listening import HostAndPort, Listening, parse_address
-from trainshed.service.process.home_files import choose_listening, load_service_config, write_private
+from trainshed.model.settings.listening import Listening
+from trainshed.service.process.home_files import choose_listening
+from trainshed.service.process.sockets import LOOPBACK, open_sockets
 from trainshed.service.process.watchdog import BEAT_INTERVAL_S, HEARTBEAT_VARIABLE, ProcessMonitor, Silence
 from trainshed.shim.settings import original_variables
 from trainshed.store.soundness import require_sound_database
 from trainshed.system.home import Home, take_lock
 from trainshed.system.origin import read_origin
 
-HOST = "127.0.0.1"
-MAX_LOG_BYTES = 10 << 20
-MAX_FAILED_RESTARTS = 30
+MAX_LOG_BYTES = 10 << 20  # A larger service log is renamed at the next start.
+MAX_FAILED_RESTARTS = 30  # In a row.
 _START_PATIENCE_S = 100
 
 
@@ -65,10 +69,11 @@ class _Keeper:
         self._lock = lock
         self._log = log
         self._service: subprocess.Popen[bytes] | None = None
+        self._heartbeats = -1  # The pipe on which the current service sends its heartbeats.
         self._is_ending = False
         _clear_cache_if_moved(home)
         self._listening = choose_listening(home, flags)
-        self._sockets = _listen(home, self._listening)
+        self._sockets = open_sockets(home, self._listening)
 
     def keep(self, on_ready: Callable[[str], None]) -> None:
         """Start the service, and start it again whenever it dies, until it exits with 0 or we get a signal."""
@@ -86,9 +91,10 @@ class _Keeper:
             failed_restarts = failed_restarts + 1 if problem else 0
 
     def _summary(self) -> str:
+        """Return the lines that tell the user where the service listens and where it runs jobs."""
         listening = self._listening
         local, *outer = [each.getsockname()[1] for each in self._sockets]
-        lines = [f"http://{HOST}:{local}"]
+        lines = [f"http://{LOOPBACK}:{local}"]
         lines += [f"Other machines reach it at {listening.advertised_url(port)}" for port in outer]
         if listening.ray:
             only_here = "" if outer else ". Without --host, only this machine's node can run them"
@@ -97,7 +103,7 @@ class _Keeper:
 
     def _start_service(self) -> str:
         """Start a service process. Return what went wrong, or an empty text once it serves."""
-        reader, writer = os.pipe()
+        reader, writer = os.pipe()  # The service writes "ready" to it, or else why it cannot start.
         self._heartbeats, heartbeat_writer = os.pipe()
         # The service shares the lock, so that no second one starts if we are killed.
         listeners = [each.fileno() for each in self._sockets]
@@ -170,44 +176,11 @@ def _clear_cache_if_moved(home: Home) -> None:
         remove_unused(home.cache, older_than_s=0, dry_run=False)
 
 
-def _listen(home: Home, listening: Listening) -> list[socket.socket]:
-    """Return the socket on loopback, and then the one for other machines if that is wanted.
-
-    Running jobs know the ports, so the last ones are used again while they are free.
-    """
-    try:
-        known = json.loads(home.address.read_bytes())
-        ports = {name: int(known[name]) for name in ("port", "outer_port") if name in known}
-    except (OSError, ValueError, TypeError):
-        ports = {}
-    hint = f"Free it, or change `port` in {home.config}."
-    listeners = [_bind(HOST, load_service_config(home).port, ports.get("port", 0), hint)]
-    if listening.host:
-        host, port = parse_address(listening.host, "--host")
-        hint = "Give --host an address of this machine, and a free port."
-        listeners.append(_bind(host, port, ports.get("outer_port", 0), hint))
-    ports["port"] = listeners[0].getsockname()[1]
-    if listening.host:
-        ports["outer_port"] = listeners[1].getsockname()[1]
-    write_private(home.address, {"endpoint": f"http://{HOST}:{ports['port']}", **ports})
-    return listeners
-
-
-def _bind(host: str, named: int | None, remembered: int, hint: str) -> socket.socket:
-    """Listen on the named port. Without one, try the remembered port and then any."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    candidates = [named] if named else [remembered, 0]
-    for port in candidates:
-        try:
-            return socket.create_server((host, port), family=family, backlog=1024)
-        except OSError as error:
-            problem = str(error.strerror).partition(" (while")[0]
-    where = f"port {named}" if host == HOST and named else HostAndPort(host, named)
-    raise TrainshedError(f"Cannot listen on {where}: {problem}.", hint)
-
-
 def _run_detached(home: Home, start_lock: int) -> None:
-    """Serve in the background. The command that started us gets the outcome on stdout or stderr."""
+    """Serve in the background. The command that started us gets the outcome on stdout or stderr.
+
+    `start_lock` is the descriptor of the lock that keeps other commands from starting a second service meanwhile.
+    """
     if os.fork():
         os._exit(0)
     lock = _lock_home(home)

@@ -1,12 +1,12 @@
 """The records of an endpoint config, an endpoint and an endpoint's replicas. Times are seconds since the epoch."""
 
 import enum
-from typing import Any
+from typing import Any, ClassVar
 
 from trainshed.model.data.locations import S3Location
 from trainshed.model.inference.models import Model
 from trainshed.model.record import Record
-from trainshed.model.resources import Kind, Ref, Resource, Submitter
+from trainshed.model.resources import Kind, NamedResource
 
 LOG_GROUP_PREFIX = "/aws/sagemaker/Endpoints/"
 DEFAULT_CAPACITY_TIMEOUT_S = 60
@@ -53,24 +53,15 @@ class DataCapture(Record, frozen=True, kw_only=True):
     json_types: tuple[str, ...] = ()
 
 
-class EndpointConfig(Resource, frozen=True, kw_only=True):
+class EndpointConfig(NamedResource, frozen=True, kw_only=True):
     """What an endpoint is to run."""
 
-    name: str
-    region: str
-    created_by: Submitter
+    kind: ClassVar[Kind] = Kind.ENDPOINT_CONFIG
+
     variants: tuple[Variant, ...]
     asynchronous: AsyncSettings | None = None
     capture: DataCapture | None = None
     notices: tuple[str, ...] = ()
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(Kind.ENDPOINT_CONFIG, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
 
 
 class Deployment(Record, frozen=True, kw_only=True):
@@ -114,12 +105,11 @@ class EndpointStatus(enum.Enum):
         return self not in (EndpointStatus.IN_SERVICE, EndpointStatus.FAILED)
 
 
-class Endpoint(Resource, frozen=True, kw_only=True):
+class Endpoint(NamedResource, frozen=True, kw_only=True):
     """An endpoint. It takes requests with `live`, while `pending` starts beside that."""
 
-    name: str
-    region: str
-    created_by: Submitter
+    kind: ClassVar[Kind] = Kind.ENDPOINT
+
     state: EndpointStatus = EndpointStatus.CREATING
     live: Deployment | None = None
     pending: Deployment | None = None
@@ -129,14 +119,6 @@ class Endpoint(Resource, frozen=True, kw_only=True):
     deployment_config: dict[str, Any] | None = None  # The request's, for Describe to echo.
     scalable_targets: dict[str, ScalableTarget] = {}  # By the name of their variant.
     is_deleted: bool = False  # The controller sets it in memory once the row is gone, to end its own loop.
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(Kind.ENDPOINT, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
 
     @property
     def status(self) -> EndpointStatus:

@@ -8,32 +8,20 @@ stands for a file, such as a chart, and an association ties it to the run that p
 from typing import ClassVar, NamedTuple
 
 from trainshed.model.record import Record
-from trainshed.model.resources import Kind, Ref, Resource, Submitter
+from trainshed.model.resources import Kind, NamedResource, Ref
 
 
-class Tracked(Resource, frozen=True, kw_only=True):
+class Tracked(NamedResource, frozen=True, kw_only=True):
     """What experiments, trials, trial components and artifacts have in common."""
 
-    kind: ClassVar[Kind]
-
-    name: str  # As it was first written. Names compare without case, so its row and its ARN have lower case.
     display_name: str
-    region: str
-    created_by: Submitter
     source_arn: str | None = None  # The job, pipeline or execution for which the service made it.
     metadata: dict[str, str] = {}  # The request's MetadataProperties.
 
     @property
     def ref(self) -> Ref:
+        """Its kind and its name in lower case, since names compare without case. `name` is as first written."""
         return Ref(self.kind, self.name.lower())
-
-    @property
-    def arn(self) -> str:
-        return self.ref.arn(self.region)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
 
 
 class Experiment(Tracked, frozen=True, kw_only=True):

@@ -29,6 +29,10 @@ class Model(Resource, frozen=True, kw_only=True):
         return Ref(Kind.MODEL, self.name)
 
     @property
+    def arn(self) -> str:
+        return self.ref.arn(self.region)
+
+    @property
     def submitter(self) -> Submitter:
         return Submitter(self.submitted_by, self.key_id)
 

@@ -5,12 +5,12 @@ keeps its own copy of each file that it names, so it always serves the very byte
 """
 
 import enum
-from typing import Any
+from typing import Any, ClassVar
 
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.inference.origin import Source
 from trainshed.model.record import Record
-from trainshed.model.resources import Kind, Ref, Resource, Submitter
+from trainshed.model.resources import Kind, NamedResource
 
 # Holds the packages' copies. Any key may read it, and only the service writes to it.
 REGISTRY_BUCKET = "trainshed-registry"
@@ -64,29 +64,20 @@ class KeptFile(Record, frozen=True, kw_only=True):
     fingerprint: str  # A digest of the original's listing, which tells whether that has changed since.
 
 
-class ModelPackageGroup(Resource, frozen=True, kw_only=True):
+class ModelPackageGroup(NamedResource, frozen=True, kw_only=True):
     """A series of versions of one model."""
 
-    name: str
-    region: str
+    kind: ClassVar[Kind] = Kind.MODEL_PACKAGE_GROUP
+
     description: str = ""
     last_version: int = 0  # It never goes down, so a deleted version's number is not given out again.
-    created_by: Submitter
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(Kind.MODEL_PACKAGE_GROUP, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
 
 
-class ModelPackage(Resource, frozen=True, kw_only=True):
+class ModelPackage(NamedResource, frozen=True, kw_only=True):
     """A registered model."""
 
-    name: str
-    region: str
+    kind: ClassVar[Kind] = Kind.MODEL_PACKAGE
+
     group: str | None = None
     version: int | None = None
     fields: dict[str, Any]  # What Describe echoes, in AWS's spelling, with the updates since Create.
@@ -95,16 +86,7 @@ class ModelPackage(Resource, frozen=True, kw_only=True):
     origin: tuple[Source, ...] = ()  # Where its model data and code came from.
     metrics: dict[str, float] = {}  # The numbers in its reports.
     notices: tuple[str, ...] = ()
-    created_by: Submitter
     modified_by: str
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(Kind.MODEL_PACKAGE, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
 
     @property
     def status(self) -> Approval | None:

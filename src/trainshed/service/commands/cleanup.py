@@ -1,4 +1,4 @@
-"""Frees disk. Models and users' objects go only when that is asked for."""
+"""Frees disk space, for `trainshed gc`. Models and users' objects go only when that is asked for."""
 
 import asyncio
 import time
@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from trainshed.model.data.locations import Location, S3Location
+from trainshed.model.endpoints.records import Endpoint
 from trainshed.model.errors import NotFound
 from trainshed.model.inference.origin import jobs_behind
 from trainshed.model.inference.packages import REGISTRY_BUCKET
@@ -28,7 +29,10 @@ class Sweep:
 
 
 async def collect_garbage(service: Service, *, retention_days: float, models: bool, dry_run: bool) -> Sweep:
-    """Remove old jobs, unused environments and abandoned uploads. With `dry_run`, only list them."""
+    """Remove old jobs, unused environments and abandoned uploads.
+
+    With `models`, the old jobs' results go too. With `dry_run`, all this is only listed.
+    """
     from trainshed.agent.environments.cleanup import remove_unused
 
     sweep = Sweep()
@@ -59,6 +63,7 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
 
 
 async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool, dry_run: bool) -> None:
+    """Remove one old job and note that in `sweep`, or note why it must stay."""
     folder = attempt_folder(service.home, job.id, len(job.attempts))
     artifacts = await service.results.stored_objects(job)
     for part, path in reversed(list(unuploaded_folders(service.home, job))):
@@ -67,7 +72,7 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
                 f"job {job.name}, whose {part} could not be uploaded and can be found in {path}"
             )
             return
-    if models and artifacts and (endpoint := _endpoint_that_uses(service, artifacts)):
+    if models and artifacts and (endpoint := _endpoint_that_uses(service.endpoints.all(), artifacts)):
         sweep.kept.append(f"job {job.name}, whose model the endpoint {endpoint} serves")
         return
     if models:
@@ -101,10 +106,10 @@ def _registry_keys_in_use(service: Service) -> set[str]:
     return {each.key for each in locations if isinstance(each, S3Location) and each.bucket == REGISTRY_BUCKET}
 
 
-def _endpoint_that_uses(service: Service, artifacts: Sequence[StoredObject]) -> str | None:
+def _endpoint_that_uses(endpoints: Sequence[Endpoint], artifacts: Sequence[StoredObject]) -> str | None:
     """Return the name of an endpoint whose next replica would need one of these objects."""
     uris = [str(S3Location(stored.bucket, stored.key)) for stored in artifacts]
-    for endpoint in service.endpoints.all():
+    for endpoint in endpoints:
         models = [model for deployment in endpoint.deployments for model in deployment.models.values()]
         prefixes = tuple(str(location) for model in models for location in model.locations)
         if any(uri.startswith(prefixes) for uri in uris):

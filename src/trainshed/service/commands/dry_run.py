@@ -1,4 +1,4 @@
-"""Takes a request as far as its hosts' plans, and starts nothing."""
+"""Answers `--dry-run`: takes a request as far as its hosts' plans, and starts nothing."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def dry_run(service: Service, spec: JobSpec) -> dict[str, Any]:
     """
     service.config.reload()
     needs = service.admission.check(spec)
-    access = ServiceAccess(service.addresses.endpoint, "", "")
+    access = ServiceAccess(service.addresses.endpoint, access_key_id="", secret="")
     plans = [
         plan_host(
             spec,

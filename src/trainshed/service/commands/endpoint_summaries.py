@@ -14,26 +14,29 @@ from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.endpoint_summary import EndpointDetails, EndpointSummary, TrafficFigures
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
 from trainshed.protocol.sagemaker.job_details import plain, waiting_for
+from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.service.core import Service
+from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import Key, KeyKind
 
 _HOUR_S = 3600
 _US_PER_MS = 1000
 
 
-def find_endpoint(service: Service, text: str, caller: Key) -> Endpoint:
+def find_endpoint(endpoints: Endpoints, text: str, caller: Key) -> Endpoint:
     """Return the endpoint that a person means by its name, `endpoint/NAME`, its ARN or `last`."""
     ref = parse_arn(text)
     name = ref.name if ref and ref.kind is Kind.ENDPOINT else text.removeprefix(f"{Kind.ENDPOINT.value}/")
-    if name == "last" and name not in service.endpoints.routers:
-        own = [each for each in service.endpoints.all() if each.submitter.key_id == caller.key_id]
+    if name == "last" and name not in endpoints.routers:
+        own = [each for each in endpoints.all() if each.submitter.key_id == caller.key_id]
         if not own:
             raise NotFound("You have no endpoint yet.", "`trainshed deploy JOB` makes one.")
         return own[-1]
-    return service.endpoints.get(name)
+    return endpoints.get(name)
 
 
 def summarize(service: Service, endpoint: Endpoint) -> EndpointSummary:
+    """Return an endpoint's row in a list."""
     shown = endpoint.shown
     replicas = service.endpoints.replicas(endpoint.name)
     return {
@@ -41,7 +44,7 @@ def summarize(service: Service, endpoint: Endpoint) -> EndpointSummary:
         "status": endpoint.state.value,
         "created_at": endpoint.created_at,
         "submitted_by": endpoint.submitter.name,
-        "ready_replicas": sum(_ready_count(service, shown, each, replicas) for each in shown.variants),
+        "ready_replicas": sum(_ready_count(service.ledger, shown, each, replicas) for each in shown.variants),
         "desired_replicas": sum(variant.count for variant in shown.variants),
         "problem": _crash_loop(endpoint, replicas) or endpoint.failure_reason,
         "traffic": _figures(service.endpoints.traffic.totals(endpoint.name).values()),
@@ -69,7 +72,7 @@ def details(service: Service, endpoint: Endpoint, caller: Key) -> EndpointDetail
         "variants": [
             {
                 **_variant(shown, variant),
-                "ready_replicas": _ready_count(service, shown, variant, replicas),
+                "ready_replicas": _ready_count(service.ledger, shown, variant, replicas),
                 "traffic": _figures([totals.get(variant.name, Tally())]),
             }
             for variant in shown.variants
@@ -122,14 +125,16 @@ def _replica(service: Service, replica: Replica) -> dict[str, Any]:
 
 
 def _ready_count(
-    service: Service, deployment: Deployment, variant: Variant, replicas: Sequence[Replica]
+    ledger: Ledger, deployment: Deployment, variant: Variant, replicas: Sequence[Replica]
 ) -> int:
+    """Return how many of a variant's replicas can take requests now."""
     active = [each.job_id for each in replicas_of(deployment, variant, replicas) if each.is_active]
-    jobs = [service.ledger.unfinished[job_id] for job_id in active if job_id in service.ledger.unfinished]
+    jobs = [ledger.unfinished[job_id] for job_id in active if job_id in ledger.unfinished]
     return len([job for job in jobs if job.server_addresses])
 
 
 def _crash_loop(endpoint: Endpoint, replicas: Sequence[Replica]) -> str | None:
+    """Return what to say of the first live variant whose replicas keep crashing, if there is one."""
     if endpoint.live is None:
         return None
     for variant in endpoint.live.variants:

@@ -20,22 +20,24 @@ from trainshed.protocol.package_summary import (
 )
 from trainshed.protocol.sagemaker.fields import values_at
 from trainshed.service.core import Service
+from trainshed.service.registry.actions import Registry
 from trainshed.store.keys import Key, KeyKind
+from trainshed.store.objects.object_store import Objects
 from trainshed.system.folder_state import read_folder_state
 
 _OBJECTS_CHECKED = 1000  # Of one source, for changes.
 
 
-def summarize_group(service: Service, group: ModelPackageGroup) -> GroupSummary:
+def summarize_group(registry: Registry, group: ModelPackageGroup) -> GroupSummary:
     """Return a group's row in the list."""
-    versions = service.registry.versions(group.name)
-    approved = service.registry.versions(group.name, Approval.APPROVED)
+    versions = registry.versions(group.name)
+    approved = registry.versions(group.name, Approval.APPROVED)
     return {
         "name": group.name,
         "description": group.description,
         "created_at": group.created_at,
         "version_count": len(versions),
-        "latest": summarize(service.registry.packages.get(versions[0])) if versions else None,
+        "latest": summarize(registry.packages.get(versions[0])) if versions else None,
         "latest_approved": approved[0] if approved else None,
     }
 
@@ -44,7 +46,7 @@ def summarize(package: ModelPackage) -> PackageSummary:
     """Return a package's row in a list."""
     return {
         "name": package.name,
-        "arn": package.ref.arn(package.region),
+        "arn": package.arn,
         "group": package.group,
         "version": package.version,
         "approval": package.status.value if package.status else None,
@@ -111,7 +113,7 @@ async def _show_source(service: Service, source: Source) -> ShownSource:
         "name": source.name,
         "uri": source.uri,
         "version": source.version,
-        "change": await _change(service, source),
+        "change": await _change(service.store.objects, source),
         "jobs": [await _show_job(service, job) for job in source.jobs],
         "repacked_from": await _show_source(service, source.repacked_from) if source.repacked_from else None,
     }
@@ -131,18 +133,17 @@ async def _show_job(service: Service, job: SourceJob) -> ShownJob:
     }
 
 
-async def _change(service: Service, source: Source) -> str | None:
+async def _change(objects: Objects, source: Source) -> str | None:
     """Return "changed" or "deleted" if that is seen to have happened since the source was read."""
     location = parse_location(source.uri)
     if isinstance(location, LocalLocation):
         return await asyncio.to_thread(_local_change, location.path, source)
-    return _object_change(service, location, source)
+    return _object_change(objects, location, source)
 
 
-def _object_change(service: Service, location: S3Location, source: Source) -> str | None:
-    objects = service.store.objects
+def _object_change(objects: Objects, location: S3Location, source: Source) -> str | None:
     if objects.links.get(location.bucket):
-        return None
+        return None  # A linked bucket's objects are not in our index.
     exact = objects.find(location.bucket, location.key)
     found = [exact] if exact else objects.scan(location.bucket, location.key, limit=_OBJECTS_CHECKED)
     if not found:

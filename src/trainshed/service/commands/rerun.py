@@ -1,4 +1,4 @@
-"""Repeats a job, and says what is no longer as it was."""
+"""Repeats a job for `trainshed rerun`, and says which of its inputs have changed since it ran."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.service.core import Service
 from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.keys import Key
+from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.catalog import Creation
 from trainshed.system.folder_state import FILES_NAMED, read_folder_state
 
@@ -42,7 +43,10 @@ async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, toke
         submitter=by.submitter,
     )
     spec = api.resolve(service, created.spec)
-    notices = [*spec.options.notices, *[text async for text in _changed_inputs(service, first, spec)]]
+    notices = [
+        *spec.options.notices,
+        *[text async for text in _changed_inputs(service.store.objects, first, spec)],
+    ]
     if is_anothers and first.spec.options.caller_variables is not None:
         notices.append(
             f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
@@ -51,14 +55,15 @@ async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, toke
     return await service.jobs.create(spec, Creation(created.request, tags, token))
 
 
-async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncIterator[str]:
+async def _changed_inputs(objects: Objects, first: Job, spec: JobSpec) -> AsyncIterator[str]:
+    """Yield a notice for each channel, and for the code, that is no longer as the first job read it."""
     sources = {channel.name: channel.source for channel in first.spec.channels}
     started_at = first.attempts[-1].started_at if first.attempts else first.created_at
     for channel in spec.channels:
         if channel.source != sources.get(channel.name):
             continue
         if isinstance(channel.source, S3Location):
-            change = await _changed_objects(service, first, channel.name, channel.source, started_at)
+            change = await _changed_objects(objects, first, channel.name, channel.source, started_at)
         else:
             change = await asyncio.to_thread(_changed_files, first, channel.name, channel.source, started_at)
         if change:
@@ -69,17 +74,19 @@ async def _changed_inputs(service: Service, first: Job, spec: JobSpec) -> AsyncI
     if not source.startswith("s3://"):
         yield f"The code is read from {source} as it is now: {first.name} kept no copy."
     elif isinstance(archive := parse_location(source), S3Location):
-        stored = service.store.objects.find(archive.bucket, archive.key)
+        stored = objects.find(archive.bucket, archive.key)
         if stored and stored.modified_at > started_at:
             yield f"The code, {source}, has been replaced since {first.name} ran."
 
 
 def _code(spec: JobSpec) -> str | None:
+    """Return where the job's code is, if the job runs a script."""
     script = script_settings(spec.hyperparameters, spec.variables)
     return script[1] if script else None
 
 
 def _changed_files(first: Job, channel: str, source: LocalLocation, started_at: float) -> str:
+    """Return a phrase on how a local channel differs from what the first job read, or an empty text."""
     if not os.path.exists(source.path):
         return "it is gone"
     if not os.path.isdir(source.path):
@@ -112,12 +119,13 @@ def _size_and_time(path: str) -> tuple[int, int] | None:
 
 
 async def _changed_objects(
-    service: Service, first: Job, channel: str, source: S3Location, started_at: float
+    objects: Objects, first: Job, channel: str, source: S3Location, started_at: float
 ) -> str:
+    """Return a phrase on how a channel in S3 differs from what the first job read, or an empty text."""
     written: list[str] = []
     count = 0
     after = ""
-    while page := service.store.objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
+    while page := objects.scan(source.bucket, source.key, after=after, limit=_OBJECT_PAGE):
         written += [stored.key for stored in page if stored.modified_at > started_at]
         count += len(page)
         after = page[-1].key

@@ -17,6 +17,7 @@ from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.records.catalog import Creation
+from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
 _MAX_SHELL_S = 86400
@@ -56,13 +57,13 @@ async def open_for_shell(service: Service, job: Job, host: str) -> dict[str, Any
     return {"socket": socket}
 
 
-def breakpoint_folders(service: Service, job: Job, hosts: Sequence[str]) -> dict[str, str]:
+def breakpoint_folders(home: Home, job: Job, hosts: Sequence[str]) -> dict[str, str]:
     """Return, for each host, the folder in which a paused debugger has its socket."""
     if job.running_attempt is None:
         raise WrongState(
             f"The job {job.name} is not running.", "`trainshed shell` sets a finished job up again."
         )
-    folder = attempt_folder(service.home, job.id, job.running_attempt.number)
+    folder = attempt_folder(home, job.id, job.running_attempt.number)
     return {name: str(Workspace(folder / name).job_folder) for name in hosts}
 
 

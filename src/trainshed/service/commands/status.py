@@ -11,6 +11,7 @@ from trainshed.model.resources import Kind
 from trainshed.protocol.sagemaker.job_details import phase_word, waiting_for
 from trainshed.service.commands.endpoint_summaries import summarize
 from trainshed.service.core import Service
+from trainshed.service.jobs.actions import Jobs
 from trainshed.store.metrics import OURS
 from trainshed.system.files import free_bytes, tree_bytes
 from trainshed.system.origin import own_version
@@ -26,7 +27,7 @@ class MachineUse(NamedTuple):
 
     @property
     def slots_used(self) -> int:
-        """Replicas do not count, since they have slots of their own."""
+        """How many jobs run. Replicas do not count, since they have slots of their own."""
         return len([job for job in self.running if job.spec.kind is not Kind.REPLICA])
 
 
@@ -51,12 +52,12 @@ def machine_summary(service: Service, *, max_queued: int | None = None) -> dict[
     return {
         "slots": {"total": use.slots, "used": use.slots_used},
         "running": [
-            {**_names(service, job), "phase": phase_word(job, job.phase), "gpus": gpus_of(job)}
+            {**_names(service.jobs, job), "phase": phase_word(job, job.phase), "gpus": gpus_of(job)}
             for job in use.running
         ],
         "queued": len(use.queued),
         "queue": [
-            {**_names(service, job), "waiting_for": waiting_for(job)} for job in use.queued[:max_queued]
+            {**_names(service.jobs, job), "waiting_for": waiting_for(job)} for job in use.queued[:max_queued]
         ],
         "gpus": [_describe_gpu(service, gpu, holders.get(gpu.index)) for gpu in use.gpus],
         "gpu_problem": service.placement.gpu_problem or None,
@@ -99,8 +100,8 @@ async def service_status(service: Service) -> dict[str, Any]:
     }
 
 
-def _names(service: Service, job: Job) -> dict[str, str]:
-    return {"name": job.name, "kind": job.spec.kind.value, "reference": service.jobs.reference(job.spec.ref)}
+def _names(jobs: Jobs, job: Job) -> dict[str, str]:
+    return {"name": job.name, "kind": job.spec.kind.value, "reference": jobs.reference(job.spec.ref)}
 
 
 def _describe_gpu(service: Service, gpu: Gpu, holder: Job | None) -> dict[str, Any]:

@@ -27,6 +27,7 @@ _SCRIPT_PATH = re.compile(r"(?:[\w./-]*/)?([\w.-]+\.(?:py|sh|R|jar))")
 
 
 def summarize(service: Service, job: Job) -> JobSummary:
+    """Return a job's row in a list."""
     spec = job.spec
     groups = [f"{group.count} x {group.instance_type}" for group in spec.instance_groups]
     return {
@@ -106,6 +107,7 @@ def describe(service: Service, job: Job) -> dict[str, Any]:
 
 
 def _own_facts(service: Service, job: Job) -> dict[str, Any]:
+    """Return what we know of a job that AWS's Describe has no field for."""
     facts = facts_beyond_describe(job)
     facts["log_lines"] = service.store.logs.line_count(job.id)
     facts["stop_grace_s"] = service.config.current.stop_grace_s

@@ -20,7 +20,7 @@ class OperationCall(NamedTuple):
     region: str
     # A client's retries share the token, which tells them from a second Create of one name.
     token: str | None = None
-    options_header: str | None = None
+    options_header: str | None = None  # X-Trainshed-Options, which holds what AWS's API has no field for.
     job_id: str | None = None  # For the job that it creates. A pipeline's step chooses that beforehand.
 
     def parse(self) -> Document:

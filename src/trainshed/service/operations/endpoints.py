@@ -2,7 +2,7 @@
 
 from trainshed.model.access import Access
 from trainshed.model.endpoints.records import EndpointConfig
-from trainshed.model.errors import AlreadyExists, NotFound
+from trainshed.model.errors import AlreadyExists
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.endpoints.create import EXTENSIONS, parse_endpoint_config
@@ -29,9 +29,6 @@ class _HostingApi(KindApi):
     def list_field(self) -> str:
         return f"{self.word}s"
 
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        return SageMakerError("ValidationException", f"Could not find {self.kind.noun}. {error}")
-
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
         return SageMakerError(
             "ValidationException", f"Cannot create already existing {self.kind.noun}. {error}"
@@ -39,8 +36,11 @@ class _HostingApi(KindApi):
 
 
 class EndpointConfigApi(_HostingApi):
+    """Creates, describes, lists and deletes endpoint configs."""
+
     kind = Kind.ENDPOINT_CONFIG
     word = "EndpointConfig"
+    not_found_words = "Could not find endpoint configuration."
 
     async def create(self, call: OperationCall) -> Ref:
         checked = SAGEMAKER.parse(call.operation, call.body, EXTENSIONS)
@@ -66,8 +66,11 @@ class EndpointConfigApi(_HostingApi):
 
 
 class EndpointApi(_HostingApi):
+    """Creates, describes, lists, updates and deletes endpoints."""
+
     kind = Kind.ENDPOINT
     word = "Endpoint"
+    not_found_words = "Could not find endpoint."
 
     async def create(self, call: OperationCall) -> Ref:
         return await call.service.endpoints.create(call.parse(), call.key, call.region, call.token)

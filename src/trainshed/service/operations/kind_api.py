@@ -24,6 +24,9 @@ class KindApi(ABC):
 
     kind: Kind
     word: str  # As in the names of its operations and fields: DescribeWORD, ListWORDs, WORDName and WORDArn.
+    # For an unknown name, AWS sends either ResourceNotFound (None here) or a ValidationException that starts with
+    # these words. That differs from kind to kind, also from what the API's model lists, and the SDKs branch on it.
+    not_found_words: str | None = None
 
     @abstractmethod
     async def create(self, call: OperationCall) -> Ref:
@@ -40,10 +43,6 @@ class KindApi(ABC):
     @abstractmethod
     async def delete(self, service: Service, name: str) -> None:
         """Delete it. Raises WrongState while it is in use."""
-
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        """Return AWS's error for an unknown name. It differs from kind to kind, and the SDKs branch on it."""
-        return SageMakerError("ResourceNotFound", str(error))
 
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
         """Return AWS's error for a Create request whose name is in use."""
@@ -95,7 +94,9 @@ class KindApi(ABC):
         try:
             yield
         except NotFound as error:
-            raise self.not_found_error(error) from None
+            if self.not_found_words is None:
+                raise SageMakerError("ResourceNotFound", str(error)) from None
+            raise SageMakerError("ValidationException", f"{self.not_found_words} {error}") from None
 
     async def _handle_create(self, call: OperationCall) -> Document:
         try:

@@ -26,6 +26,8 @@ class _TrialKey(NamedTuple):
 
 
 class TuningApi(KindApi):
+    """Creates, describes, lists, stops and deletes tuning jobs, and lists their trials."""
+
     kind = Kind.TUNING
     word = "HyperParameterTuningJob"
 

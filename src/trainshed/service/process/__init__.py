@@ -1,1 +1,1 @@
-"""What the service needs to run as a process: its files, its certificate and its watchdog."""
+"""What the service needs to run as a process: its sockets, files, settings, background tasks and watchdog."""

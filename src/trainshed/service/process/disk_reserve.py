@@ -1,4 +1,4 @@
-"""Keeps the service going on a full disk."""
+"""Keeps the service going on a full disk: it sets some room aside, and repeats the writes that failed."""
 
 import asyncio
 import errno
@@ -18,7 +18,8 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FULL_BYTES = 1 << 20  # A disk with less room than this counts as full.
-_WAL_BYTES = 8 << 20  # SQLite starts the file anew at half of this, as long as the database can grow.
+# The room for SQLite's write-ahead log (WAL). SQLite starts that anew at half of this, if the database can grow.
+_WAL_BYTES = 8 << 20
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _TRIES_FOR_OTHER_FAULTS = 6
 _REPORT_EVERY_S = 60

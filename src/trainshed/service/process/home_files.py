@@ -1,4 +1,4 @@
-"""The small files at the top of a home."""
+"""Reads and writes the small files at the top of a home: the settings, and the flags of the last `serve`."""
 
 import json
 import os
@@ -65,7 +65,7 @@ def choose_listening(home: Home, flags: Listening) -> Listening:
         raise TrainshedError(
             f"Cannot read {home.serving}: {error}.", "Remove it, and run `trainshed serve` with its flags."
         ) from None
-    given = msgspec.to_builtins(flags)
+    given = msgspec.to_builtins(flags)  # It leaves out the flags that have their defaults.
     if last and not given:
         return last
     configured = load_service_config(home).serve

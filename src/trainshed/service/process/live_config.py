@@ -21,7 +21,7 @@ class LiveConfig:
         self.current = load_service_config(self._home, must_be_current=True)
 
     def reload_if_valid(self) -> None:
-        """Read config.toml again, where no caller could hear of a mistake. The last good settings then stay."""
+        """Read config.toml again. A mistake in it is only logged, and the last good settings stay."""
         try:
             self.reload()
         except TrainshedError as error:

@@ -14,7 +14,8 @@ from trainshed.system.home import Home
 _AUTHORITY_DAYS = 7300
 _CERTIFICATE_DAYS = 825  # The most that macOS accepts.
 _RENEW_BEFORE_S = 400 * 86400
-_NEW_KEY = ("-newkey", "rsa:2048", "-nodes")
+_NEW_KEY = ("-newkey", "rsa:2048", "-nodes")  # The last flag means "without a passphrase".
+# openssl's configuration file.
 _SETTINGS = """
 [req]
 distinguished_name = names
@@ -97,6 +98,7 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
         (work / "settings").write_text(_SETTINGS.format(name=f"{kind}:{address.host}"))
         request = ("req", "-config", "settings", *_NEW_KEY)
         if not ca.exists():
+            # Make the authority. The certificates that an earlier one signed are of no use now.
             for stale in folder.glob("server-*.pem"):
                 stale.unlink()
             subject = f"/CN=trainshed authority {os.urandom(4).hex()}"
@@ -104,6 +106,7 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
             run(*request, *role, "-subj", subject, "-keyout", ca_key, "-out", "ca")
             ca_key.chmod(0o600)
             (work / "ca").replace(ca)
+        # Make the server's key, and have the authority sign a certificate for it.
         run(*request, "-subj", "/CN=trainshed", "-keyout", "key", "-out", "request")
         signer = ("-CA", ca, "-CAkey", ca_key, "-set_serial", f"0x{os.urandom(12).hex()}", "-sha256")
         use = ("-extfile", "settings", "-extensions", "server", "-days", _CERTIFICATE_DAYS)

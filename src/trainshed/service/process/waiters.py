@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from trainshed.model.resources import Ref
 
-Subject = str | Ref  # The id of a job, or a resource.
+Subject = str | Ref  # A resource, a job's id, or any other text that a waiter and a writer agree on.
 
 
 class Waiters:

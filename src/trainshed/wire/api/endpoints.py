@@ -90,4 +90,4 @@ async def send_text(call: Call) -> Answer:
 
 
 def _named_endpoint(call: Call) -> Endpoint:
-    return endpoint_summaries.find_endpoint(call.service, call.name, call.key)
+    return endpoint_summaries.find_endpoint(call.service.endpoints, call.name, call.key)

@@ -95,7 +95,7 @@ async def shell(call: Call) -> Answer:
 async def breakpoints(call: Call) -> Answer:
     job = named_job(call)
     hosts = [named_host(call, job)] if call.request.query.get("host") else job.spec.hosts
-    return {"folders": breakpoint_folders(call.service, job, hosts)}
+    return {"folders": breakpoint_folders(call.service.home, job, hosts)}
 
 
 async def _rerun(call: Call, changes: Changes) -> Answer:

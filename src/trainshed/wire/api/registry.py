@@ -25,10 +25,10 @@ class _Decision(Struct):
 
 async def list_models(call: Call) -> Answer:
     """Return every group, and the packages that have none, newest first."""
-    service, registry = call.service, call.service.registry
+    registry = call.service.registry
     groups = []
     for group in sorted(registry.groups.table.all(), key=lambda group: group.created_at, reverse=True):
-        groups.append(package_summaries.summarize_group(service, group))
+        groups.append(package_summaries.summarize_group(registry, group))
         await asyncio.sleep(0)
     packages = [package_summaries.summarize(registry.packages.get(name)) for name in registry.unversioned()]
     return {"now": time.time(), "groups": groups, "packages": packages}
@@ -44,7 +44,7 @@ async def describe(call: Call) -> Answer:
     if ref.kind is Kind.MODEL_PACKAGE_GROUP:
         names = registry.versions(ref.name)[:_VERSIONS_SHOWN]
         return {
-            **package_summaries.summarize_group(service, registry.groups.get(ref.name)),
+            **package_summaries.summarize_group(registry, registry.groups.get(ref.name)),
             "now": time.time(),
             "versions": [package_summaries.summarize(registry.packages.get(name)) for name in names],
         }
@@ -66,5 +66,5 @@ async def decide(call: Call) -> Answer:
 
 
 async def endpoint_origin(call: Call) -> Answer:
-    endpoint = find_endpoint(call.service, call.name, call.key)
+    endpoint = find_endpoint(call.service.endpoints, call.name, call.key)
     return {"models": await package_summaries.endpoint_origin(call.service, endpoint)}

@@ -13,7 +13,7 @@ _ECHOED_BY_ENDPOINT = ("AsyncInferenceConfig", "MetricsConfig", "TracingConfig",
 def summarize_config(config: EndpointConfig) -> Document:
     return {
         "EndpointConfigName": config.name,
-        "EndpointConfigArn": config.ref.arn(config.region),
+        "EndpointConfigArn": config.arn,
         "CreationTime": aws_time(config.created_at),
     }
 
@@ -27,7 +27,7 @@ def describe_config(config: EndpointConfig, request: Document) -> Document:
 def summarize_endpoint(endpoint: Endpoint) -> Document:
     return {
         "EndpointName": endpoint.name,
-        "EndpointArn": endpoint.ref.arn(endpoint.region),
+        "EndpointArn": endpoint.arn,
         "EndpointStatus": aws_name(endpoint.state),
         "CreationTime": aws_time(endpoint.created_at),
         "LastModifiedTime": aws_time(endpoint.modified_at),

@@ -41,6 +41,8 @@ _LOOK_AGAIN_S = 1
 
 
 class Endpoints(Resources[Endpoint]):
+    """The endpoints and their configs. Each endpoint gets a controller, a router and a queue while it exists."""
+
     def __init__(
         self,
         store: Store,
@@ -83,7 +85,9 @@ class Endpoints(Resources[Endpoint]):
         ref = Ref(Kind.ENDPOINT, request["EndpointName"])
         if not self._store.catalog.is_retry(ref, token):
             policy = request.get("DeploymentConfig")
-            pending = self._deployment(request["EndpointConfigName"], 0, region, policy)
+            pending = self._deployment(
+                request["EndpointConfigName"], generation=0, region=region, policy=policy
+            )
             endpoint = Endpoint(
                 name=ref.name,
                 region=region,
@@ -104,7 +108,7 @@ class Endpoints(Resources[Endpoint]):
         def changes(endpoint: Endpoint, live: Deployment) -> dict[str, Any]:
             if request["EndpointConfigName"] == live.config_name and not self._config_is_newer(live):
                 raise InvalidRequest(
-                    f'Cannot update endpoint "{endpoint.ref.arn(endpoint.region)}" with the currently in use'
+                    f'Cannot update endpoint "{endpoint.arn}" with the currently in use'
                     f' endpoint configuration "{live.config_name}".',
                     "Create a new endpoint config.",
                 )
@@ -139,7 +143,7 @@ class Endpoints(Resources[Endpoint]):
         return await self._begin_update(request["EndpointName"], key, token, changes)
 
     async def delete(self, name: str) -> None:
-        """Have the endpoint stop its replicas and go. It waits a little, so that the name is mostly free at once."""
+        """Have the endpoint stop its replicas and go. This waits a little, which usually frees the name."""
         if self.get(name).state is not EndpointStatus.DELETING:
             self.update(name, state=EndpointStatus.DELETING)
         router = self.routers[name]
@@ -176,17 +180,19 @@ class Endpoints(Resources[Endpoint]):
         token: str | None,
         changes: Callable[[Endpoint, Deployment], dict[str, Any]],
     ) -> Ref:
+        """Set an endpoint to Updating, unless this is a retry. `changes` is given the endpoint and its live deployment,
+        and returns the record's new fields.
+        """
         endpoint = self.get(name)
         require_control(key, name, endpoint.submitter, "update")
         if token is None or token != self._update_tokens.get(name):
-            arn = endpoint.ref.arn(endpoint.region)
             if endpoint.state is EndpointStatus.FAILED:
                 raise InvalidRequest(
-                    f'Cannot update failed endpoint "{arn}".', "Delete it, and deploy again."
+                    f'Cannot update failed endpoint "{endpoint.arn}".', "Delete it, and deploy again."
                 )
             if endpoint.live is None or endpoint.state.is_changing:
                 raise InvalidRequest(
-                    f'Cannot update in-progress endpoint "{arn}".', "Wait until it is InService."
+                    f'Cannot update in-progress endpoint "{endpoint.arn}".', "Wait until it is InService."
                 )
             self.update(
                 name,

@@ -6,13 +6,14 @@ from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.experiments.logged import component_statistics
+from trainshed.store.metrics import Metrics
 
 _MAX_LISTED = 100  # Of a trial's components or a run's jobs, within one document. List operations give all.
 
 
 def component_description(service: Service, component: TrialComponent) -> Document:
     """Return the answer to DescribeTrialComponent."""
-    description = _with_metrics(service, component)
+    description = _with_metrics(service.store.metrics, component)
     parts = [component, *service.experiments.jobs_of(component, _MAX_LISTED)]
     description["Sources"] = [describe_source(part.source_arn) for part in parts if part.source_arn]
     return description
@@ -20,7 +21,7 @@ def component_description(service: Service, component: TrialComponent) -> Docume
 
 def searched_component(service: Service, component: TrialComponent) -> Document:
     """Return a component as Search shows it, with the trials that it is in."""
-    document = _with_metrics(service, component)
+    document = _with_metrics(service.store.metrics, component)
     trials = map(service.experiments.trials.get, service.store.experiments.trials_of(component.ref))
     document["Parents"] = [
         {"TrialName": each.name, "ExperimentName": each.experiment_name} for each in trials
@@ -46,9 +47,10 @@ def component_summaries(service: Service, trial: ExperimentTrial) -> list[Docume
     return summaries
 
 
-def _with_metrics(service: Service, component: TrialComponent) -> Document:
+def _with_metrics(stored: Metrics, component: TrialComponent) -> Document:
+    """Return the component's description, with the statistics of each of its metrics."""
     metrics = []
-    for name, statistics in component_statistics(service.store.metrics, component).items():
+    for name, statistics in component_statistics(stored, component).items():
         metric = {
             "MetricName": name,
             "SourceArn": component.source_arn or component.arn,

@@ -1,4 +1,4 @@
-"""The operations of artifacts and associations, with which a run records its charts."""
+"""The operations of artifacts and associations, which AWS calls lineage. A run records its charts with them."""
 
 import hashlib
 import time
@@ -14,6 +14,7 @@ from trainshed.protocol.sagemaker.paging import Paging
 from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.experiments.finding import ARTIFACTS, equals
 from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
@@ -115,8 +116,10 @@ async def _list_associations(call: OperationCall) -> Document:
     paging = Paging(request)
     service = call.service
     query = AssociationQuery(
-        source=_entity(service, request["SourceArn"]).ref if "SourceArn" in request else None,
-        destination=_entity(service, request["DestinationArn"]).ref if "DestinationArn" in request else None,
+        source=_entity(service.experiments, request["SourceArn"]).ref if "SourceArn" in request else None,
+        destination=_entity(service.experiments, request["DestinationArn"]).ref
+        if "DestinationArn" in request
+        else None,
         source_type=request.get("SourceType"),
         destination_type=request.get("DestinationType"),
         type=request.get("AssociationType"),
@@ -128,11 +131,11 @@ async def _list_associations(call: OperationCall) -> Document:
     found = service.store.associations.find(query, paging.last_key(AssociationKey), paging.size + 1)
     page = found[: paging.size]
     last_key = page[-1][0] if len(found) > len(page) else None
-    summaries = [_summarize(service, association) for _, association in page]
+    summaries = [_summarize(service.experiments, association) for _, association in page]
     return {"AssociationSummaries": summaries, **paging.continuation(last_key)}
 
 
-def _summarize(service: Service, association: Association) -> Document:
+def _summarize(experiments: Experiments, association: Association) -> Document:
     summary = {
         "SourceType": association.source_type,
         "DestinationType": association.destination_type,
@@ -140,7 +143,7 @@ def _summarize(service: Service, association: Association) -> Document:
         "CreationTime": aws_time(association.created_at),
     }
     for end, ref in (("Source", association.source), ("Destination", association.destination)):
-        record = service.experiments.by_kind[ref.kind].get(ref.name)
+        record = experiments.by_kind[ref.kind].get(ref.name)
         summary[f"{end}Arn"] = record.arn
         name = record.display_name if ref.kind is Kind.ARTIFACT else record.name
         summary[f"{end}Name"] = name or None
@@ -149,25 +152,26 @@ def _summarize(service: Service, association: Association) -> Document:
 
 def _controlled_ends(call: OperationCall, request: Document) -> tuple[Tracked, Tracked]:
     """Return the source and the destination. Raises NotAllowed unless the caller may change one of them."""
-    source = _entity(call.service, request["SourceArn"])
-    destination = _entity(call.service, request["DestinationArn"])
+    source = _entity(call.service.experiments, request["SourceArn"])
+    destination = _entity(call.service.experiments, request["DestinationArn"])
     if not call.key.controls(destination.submitter.key_id):
         require_control(call.key, source.name, source.submitter, "change")
     return source, destination
 
 
-def _entity(service: Service, arn: str) -> Tracked:
+def _entity(experiments: Experiments, arn: str) -> Tracked:
     """Return the experiment, trial component or artifact that an ARN names. Raises NotFound."""
     ref = parse_arn(arn)
-    if ref is None or ref.kind not in service.experiments.by_kind:
+    if ref is None or ref.kind not in experiments.by_kind:
         raise NotFound(
             f"There is no {arn}.", "trainshed associates experiments, trial components and artifacts."
         )
-    record: Tracked = service.experiments.by_kind[ref.kind].get(ref.name.lower())
+    record: Tracked = experiments.by_kind[ref.kind].get(ref.name.lower())
     return record
 
 
 def _type_of(record: Tracked) -> str:
+    """Return the type of one end of an association: an artifact's own type, or else the name of the record's class."""
     return record.type if isinstance(record, LineageArtifact) else type(record).__name__
 
 

@@ -76,7 +76,9 @@ async def _answer_query(service: Service, query: Document) -> Document:
     by_step = query["XAxisType"] == "IterationNumber"
     if by_step != (query["Period"] == "IterationNumber"):
         raise InvalidRequest("Period and XAxisType must both be IterationNumber, or neither.")
-    groups: dict[int, list[float]] = defaultdict(list)
+    groups: dict[int, list[float]] = defaultdict(
+        list
+    )  # The values, by their step or the start of their period.
     for owner_id, source in _owners(service, query["ResourceArn"]):
         async for piece in read_pieces(service.store.metrics, owner_id, source, query["MetricName"]):
             steps = piece.place or [number - 1 for number in piece.number]
@@ -87,7 +89,7 @@ async def _answer_query(service: Service, query: Document) -> Document:
                     width = 1 if by_step else _PERIODS_S[query["Period"]]
                     groups[int(place // width * width)].append(value)
         if groups:
-            break
+            break  # The first source that has the metric answers.
     shown = sorted(groups)[:_MAX_POINTS]
     statistic = _STATISTICS[query["MetricStat"]]
     return {

@@ -23,6 +23,8 @@ from trainshed.store.records.catalog import Creation
 class JobApi(KindApi):
     """The operations of one kind of job. A subclass reads its requests and describes its jobs."""
 
+    not_found_words = "Could not find requested job."
+
     @abstractmethod
     def parse(
         self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
@@ -38,10 +40,12 @@ class JobApi(KindApi):
         """Return the Create request with which `trainshed rerun` repeats a job."""
 
     @abstractmethod
-    def describe_job(self, service: Service, job: Job) -> Document: ...
+    def describe_job(self, service: Service, job: Job) -> Document:
+        """Return the answer to Describe."""
 
     @abstractmethod
-    def summarize_job(self, service: Service, job: Job) -> Document: ...
+    def summarize_job(self, service: Service, job: Job) -> Document:
+        """Return one item of the answer to List."""
 
     async def create(self, call: OperationCall) -> Ref:
         store = call.service.store
@@ -77,6 +81,7 @@ class JobApi(KindApi):
         await service.jobs.delete(self.job(service, name))
 
     def job(self, service: Service, name: str) -> Job:
+        """Return the job of this kind that has the name. Raises NotFound."""
         return service.jobs.get(Ref(self.kind, name))
 
     def operations(self) -> dict[str, Operation]:

@@ -1,9 +1,7 @@
 """The operations of processing jobs."""
 
-from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
-from trainshed.protocol.errors import SageMakerError
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.processing import create, describe, rerun
 from trainshed.protocol.sagemaker.rerun import Changes
@@ -33,7 +31,3 @@ class ProcessingApi(JobApi):
 
     def summarize_job(self, service: Service, job: Job) -> Document:
         return describe.summarize_job(job)
-
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        # Not ResourceNotFound, which the API's model lists: AWS sends this.
-        return SageMakerError("ValidationException", f"Could not find requested job. {error}")

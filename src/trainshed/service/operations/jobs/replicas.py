@@ -1,4 +1,4 @@
-"""What our own commands show of a replica. SageMaker's API has no operations for it."""
+"""What our own commands show of a replica, which is one instance of an endpoint. AWS has no operations for it."""
 
 from typing import NoReturn
 

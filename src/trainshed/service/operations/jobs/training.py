@@ -3,10 +3,9 @@
 from msgspec.structs import replace
 
 from trainshed.model.access import Access
-from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
-from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.paging import Paging
 from trainshed.protocol.sagemaker.rerun import Changes
@@ -21,8 +20,11 @@ from trainshed.store.records.search import Query
 
 
 class TrainingApi(JobApi):
+    """Creates, describes, lists, updates, stops and deletes training jobs."""
+
     kind = Kind.TRAINING
     word = "TrainingJob"
+    not_found_words = "Requested resource not found."
 
     def parse(
         self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
@@ -49,10 +51,6 @@ class TrainingApi(JobApi):
 
     def summarize_job(self, service: Service, job: Job) -> Document:
         return describe.summarize_job(job, service.pools.use_of(job.id))
-
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        # Not ResourceNotFound: this is what AWS sends, and what its waiters and SDKs look for.
-        return SageMakerError("ValidationException", f"Requested resource not found. {error}")
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
         query = super().list_query(request, paging)

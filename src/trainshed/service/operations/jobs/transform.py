@@ -4,7 +4,7 @@ from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Kind, Ref, Submitter
-from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.job_request import JobRequest
 from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.transform import create, describe, rerun
@@ -44,10 +44,6 @@ class TransformApi(JobApi):
 
     def summarize_job(self, service: Service, job: Job) -> Document:
         return describe.summarize_job(job)
-
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        # Not ResourceNotFound, which the API's model lists: AWS sends this.
-        return SageMakerError("ValidationException", f"Could not find requested job. {error}")
 
     def operations(self) -> dict[str, Operation]:
         operations = super().operations()

@@ -62,6 +62,7 @@ def version_asked(pipeline: Pipeline, request: Document) -> int:
 
 
 def max_parallel(request: Document) -> int | None:
+    """Return how many steps the request lets run at once, or None if it does not say."""
     limit: int | None = request.get("ParallelismConfiguration", {}).get("MaxParallelExecutionSteps")
     return limit
 

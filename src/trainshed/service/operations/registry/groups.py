@@ -2,7 +2,7 @@
 
 import time
 
-from trainshed.model.errors import AlreadyExists, NotFound
+from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.packages import ModelPackageGroup
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import SageMakerError
@@ -29,9 +29,6 @@ class RegistryApi(KindApi):
     def requested_name(self, request: Document) -> str:
         return name_in(request[self.name_field], self.kind)
 
-    def not_found_error(self, error: NotFound) -> SageMakerError:
-        return SageMakerError("ValidationException", f"The {self.word} does not exist. {error}")
-
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
         # The SDKs look for "already exists", and Airflow for exactly this start.
         return SageMakerError("ValidationException", f"{self.kind.noun.title()} already exists: {error}")
@@ -42,6 +39,7 @@ class GroupApi(RegistryApi):
 
     kind = Kind.MODEL_PACKAGE_GROUP
     word = "ModelPackageGroup"
+    not_found_words = "The ModelPackageGroup does not exist."
 
     async def create(self, call: OperationCall) -> Ref:
         request = call.parse()

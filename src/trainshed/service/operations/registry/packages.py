@@ -31,6 +31,7 @@ class PackageApi(RegistryApi):
 
     kind = Kind.MODEL_PACKAGE
     word = "ModelPackage"
+    not_found_words = "The ModelPackage does not exist."
 
     def operations(self) -> dict[str, Operation]:
         return {
@@ -49,7 +50,7 @@ class PackageApi(RegistryApi):
         return package.ref
 
     def describe(self, service: Service, name: str) -> Document:
-        """Return the description with the copies' addresses, since it takes time to look at the originals."""
+        """Return the description for Search, with the copies' addresses. Describe also looks at the originals."""
         package = service.registry.packages.get(name)
         return describe_package(package, changed=package.files)
 
@@ -64,6 +65,7 @@ class PackageApi(RegistryApi):
         query = super().list_query(request, paging)
         assert query is not None
         query = replace(query, status=stored_status(request.get("ModelApprovalStatus")))
+        # Only a package in a group has a version, and a slash in its name: GROUP/VERSION.
         wanted = request.get("ModelPackageType")
         if group := request.get("ModelPackageGroupName"):
             if wanted == "Unversioned":
@@ -107,7 +109,7 @@ class PackageApi(RegistryApi):
         with self.reporting_not_found():
             package = registry.package(update.request["ModelPackageArn"])
             await registry.update(package.name, update, by=call.key)
-        return {"ModelPackageArn": package.ref.arn(package.region)}
+        return {"ModelPackageArn": package.arn}
 
 
 def _parse(call: OperationCall) -> PackageRequest:
