@@ -1,4 +1,4 @@
-"""Reads the database of a home whose service may be running."""
+"""Gives the commands that work on a home's files, such as `backup`, safe access while its service may be running."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -31,9 +31,9 @@ def require_readable(home: Home) -> None:
 
 @contextmanager
 def read_transaction(home: Home) -> Iterator[sqlite3.Connection]:
-    """Yield the database as it is now. The service goes on writing meanwhile."""
+    """Yield a connection that keeps seeing the database as it is now, while the service goes on writing."""
     with read_only(home.database) as connection:
         connection.execute("BEGIN")
-        # The first read fixes the moment.
+        # SQLite takes its snapshot at the first read, and not at BEGIN.
         connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
         yield connection

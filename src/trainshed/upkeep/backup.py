@@ -1,7 +1,16 @@
-"""Makes a consistent copy of a home while its service runs.
+"""Makes a consistent copy of a home while its service runs, for `trainshed backup`.
 
-The database is copied as it was at one moment. The files that it names get a hard link at once, so that
-they last until they are copied, however long that takes and whatever the service removes meanwhile.
+The database is copied as it was at one moment, and the files must fit that copy, although the service goes on replacing
+and removing them. So each file first gets a pin: a hard link in a folder of the home, which keeps its content until it
+has been copied. `_Snapshot.take` goes through these steps:
+
+1. Pin the blobs, which are the objects' files, unless an earlier backup has them.
+2. Open a read transaction at a moment when the state files, such as queued checkpoints, are not changing.
+3. Pin the blobs that are new since step 1, the logs and what jobs have left. Copy the database.
+4. Copy the pinned files. One that has not changed since the earlier backup is linked from there.
+5. Check the copy against the database. If the service removed a file before it was pinned, `back_up` tries again.
+
+`backup_folder.py` describes the result, and `contents.py` says which files are taken.
 """
 
 import itertools
@@ -55,14 +64,15 @@ def back_up(home: Home, root: Path) -> BackupReport:
         try:
             for _ in range(_MAX_TRIES):
                 snapshot = _Snapshot(home, folder, label.snapshot + 1)
-                if outcome := snapshot.take():
-                    folder.write_label(
-                        replace(
-                            label, home=str(home.root), snapshot=snapshot.number, taken_at=snapshot.taken_at
-                        )
-                    )
-                    snapshot.remove_earlier()
-                    return outcome
+                report = snapshot.take()
+                if report is None:
+                    continue
+                new_label = replace(
+                    label, home=str(home.root), snapshot=snapshot.number, taken_at=snapshot.taken_at
+                )
+                folder.write_label(new_label)
+                snapshot.remove_earlier()
+                return report
         except sqlite3.Error as error:
             raise TrainshedError(
                 f"Cannot copy {home.database} to {root}: {error}.", "Any earlier backup there is as it was."
@@ -77,7 +87,7 @@ def back_up(home: Home, root: Path) -> BackupReport:
 
 @contextmanager
 def _writing(home: Home, folder: BackupFolder) -> Iterator[Label]:
-    """Yield the folder's label, having made sure that it is this home's backup and nobody else is at it."""
+    """Lock the folder and yield its label. Raises unless it is empty or a backup of this home."""
     root = folder.root
     if root.is_relative_to(home.root):
         raise TrainshedError(f"{root} is inside the home.", "Name a folder elsewhere, best on another disk.")
@@ -102,6 +112,7 @@ def _writing(home: Home, folder: BackupFolder) -> Iterator[Label]:
 
 
 def _home_id(home: Home) -> str:
+    """Return the random id by which a backup knows its home, and make one at the first backup."""
     if not size_of(home.backup_id):
         home.backup_id.write_text(secrets.token_hex(16))
         sync_path(home.backup_id)
@@ -109,7 +120,7 @@ def _home_id(home: Home) -> str:
 
 
 class _Snapshot:
-    """One try at a backup. A pin is a hard link in the home that keeps a file until it has been copied."""
+    """One try at a backup. A file's name here is its path within the home."""
 
     def __init__(self, home: Home, folder: BackupFolder, number: int) -> None:
         self._home = home
@@ -117,9 +128,9 @@ class _Snapshot:
         self.number = number
         self.taken_at = time.time()
         self._copier = Copier()
-        self._stored = set(blobs_in(folder.root))
-        self._blobs: set[str] = set()
-        self._pins: dict[str, Path] = {}
+        self._stored = set(blobs_in(folder.root))  # The blobs that earlier backups have copied.
+        self._blobs: set[str] = set()  # The blobs that this snapshot needs.
+        self._pins: dict[str, Path] = {}  # By the file's name.
         self._pin_numbers = itertools.count()
         self._problems: list[str] = []
 
@@ -130,7 +141,7 @@ class _Snapshot:
         remove_tree(home.backing_up)
         home.backing_up.mkdir()
         self._copier.make_folder(self._folder.snapshot(self.number))
-        # Most are pinned beforehand, so that few are left for the two seconds that a replaced file lasts.
+        # The service removes a replaced blob after two seconds. Pinning most now leaves few to pin in that time.
         self._pin_new_blobs()
         with self._quiet_moment() as (connection, state):
             expected = expected_files(connection)
@@ -138,13 +149,14 @@ class _Snapshot:
             self._blobs = present | {name for name in expected if name.startswith("objects/")}
             others = state | {name: self._pin(name, path) for name, path in job_files(home, connection)}
             copy_database(connection, self._place(home.database.name))
-        # These first, since the log of a job that is over its cap is written over as the job goes on.
+        # Logs go before blobs, since a log that has reached its size limit is overwritten as its job goes on.
         for name, source in others.items():
             self._copy_if_changed(name, source)
         self._copy_blobs(expected)
-        if not all(map(os.path.lexists, state.values())):
+        if not all(os.path.lexists(pin) for pin in state.values()):
             return None
         if lacking := self._fill_gaps(expected):
+            # A file that the database still names is truly lost. Any other was removed during this try.
             with read_transaction(home) as connection:
                 still_expected = expected_files(connection)
             if any(mismatch.name not in still_expected for mismatch in lacking):
@@ -166,7 +178,10 @@ class _Snapshot:
 
     @contextmanager
     def _quiet_moment(self) -> Iterator[tuple[sqlite3.Connection, dict[str, Path]]]:
-        """Yield the database, and pins of the state files, which were the same before and after that moment."""
+        """Yield a read transaction, and the pins of the state files by name.
+
+        It tries until those files are the same before and after the transaction begins, so that they fit the database.
+        """
         deadline = time.monotonic() + _QUIET_TIMEOUT_S
         while time.monotonic() < deadline:
             pins = {name: self._pin(name, path) for name, path in state_files(self._home)}
@@ -184,6 +199,7 @@ class _Snapshot:
         )
 
     def _place(self, name: str) -> Path:
+        """Return where this snapshot keeps a file."""
         return self._folder.locate(self.number, name)
 
     def _pin_new_blobs(self) -> set[str]:
@@ -204,6 +220,7 @@ class _Snapshot:
         return pin
 
     def _copy_blobs(self, expected: Mapping[str, Expected]) -> None:
+        """Copy the blobs of which the backup has no complete copy yet."""
         whole = {
             name for name in self._blobs & self._stored if self._is_stored_whole(name, expected.get(name))
         }
@@ -214,7 +231,7 @@ class _Snapshot:
             self._copy(name, self._pins.get(name, self._home.root / name))
 
     def _is_stored_whole(self, name: str, expected: Expected | None) -> bool:
-        """Return whether an earlier backup's copy of a blob will do. One that parts share may have gained some."""
+        """Return whether an earlier backup's copy of a blob will do. An unfinished upload's blob may have new parts."""
         if expected is None:
             return True
         return not expected.may_be_longer and expected.fits(size_of(self._place(name)))
@@ -241,7 +258,8 @@ class _Snapshot:
                 raise
 
     def _fill_gaps(self, expected: Mapping[str, Expected]) -> list[Mismatch]:
-        """Keep the earlier copy of a file that the home has lost since, and return what is still amiss."""
+        """Keep the earlier backup's copy of a file that the home has lost since, and return the mismatches that remain.
+        """
         lacking = []
         for mismatch in find_mismatches(expected, self._place):
             earlier = self._folder.locate(self.number - 1, mismatch.name)
@@ -262,6 +280,7 @@ def _are_the_same_files(before: Mapping[str, Path], after: Mapping[str, Path]) -
 
 
 def _looks_the_same(source: Path, copy: Path) -> bool:
+    """Return whether a copy has the size and the modification time of its source."""
     try:
         ours = source.lstat()
         theirs = copy.lstat()

@@ -1,6 +1,6 @@
-"""The layout of a backup.
+"""The layout of a backup's folder, which `backup.py` writes and `restore.py` and `check.py` read.
 
-    backup.json     whose backup it is, and which snapshot is whole
+    backup.json     the label, which says whose backup it is and which snapshot is complete
     objects/        the objects' files, which never change, and so serve one snapshot after another
     snapshot-N/     the database and all other files
 
@@ -18,7 +18,7 @@ from trainshed.store.database import sync_path
 from trainshed.system.home import take_lock
 from trainshed.upkeep.inventory import is_blob
 
-LAYOUT = 1
+LAYOUT = 1  # The version of this layout.
 
 
 class Label(msgspec.Struct, frozen=True):
@@ -26,8 +26,8 @@ class Label(msgspec.Struct, frozen=True):
 
     layout: int
     home_id: str
-    home: str
-    snapshot: int = 0  # None is whole while this is 0.
+    home: str  # The home's path, for messages.
+    snapshot: int = 0  # The number of the complete snapshot, or 0 until the first backup has finished.
     taken_at: float = 0
 
 
@@ -44,7 +44,7 @@ class BackupFolder:
         return self.root / f"snapshot-{number}"
 
     def locate(self, number: int, name: str) -> Path:
-        """Return where a snapshot has the file with this path within a home."""
+        """Return where the snapshot `number` keeps a file, whose `name` is its path within a home."""
         return (self.root if is_blob(name) else self.snapshot(number)) / name
 
     def read_label(self) -> Label:
@@ -70,7 +70,7 @@ class BackupFolder:
                 f"{self.root} is not a backup: it has no {self.label_file.name}.",
                 "Name the folder that you gave to `trainshed backup`.",
             )
-        # Only read if it is there, since a backup may be on a read-only disk.
+        # An existing lock file is opened only for reading, since a backup may be on a read-only disk.
         with self.lock_file.open("rb" if self.lock_file.exists() else "a+b") as lock:
             if not take_lock(lock, shared=True):
                 raise TrainshedError(

@@ -1,4 +1,8 @@
-"""Checks a home's database against its files, and repairs what can be repaired without removing anything."""
+"""Checks a home's database against its files, and repairs what it can, for `trainshed doctor`.
+
+A repair removes no data. A file that is damaged, or that the database does not know, is kept in the folder
+`Home.set_aside`.
+"""
 
 import os
 import secrets
@@ -24,7 +28,7 @@ from trainshed.upkeep.inventory import (
     size_of,
 )
 
-# A file is in place a little before the database names it.
+# A new file is in place a little before the database names it, so only older files count as unnamed.
 _SETTLED_AFTER_S = 60
 
 
@@ -34,7 +38,7 @@ class CheckReport(NamedTuple):
     checked_files: int
     mismatches: list[Mismatch]
     unnamed: list[str]  # Objects' files that the database does not know, and that `gc` would remove.
-    has_stale_pins: bool  # Left by a backup that was killed.
+    has_stale_pins: bool  # A backup was killed, and its hard links still keep removed files on the disk.
 
 
 def check(home: Home) -> CheckReport:
@@ -77,9 +81,11 @@ def repair(home: Home, backup: Path | None) -> Iterator[str]:
 
 
 def _copy_back(home: Home, folder: BackupFolder, mismatches: list[Mismatch], copier: Copier) -> Iterator[str]:
+    """Replace each missing or damaged file for which the backup has a fitting copy, and yield a sentence for it."""
     with folder.reading() as label:
         for name, expected, size_bytes in mismatches:
             copy = folder.locate(label.snapshot, name)
+            # The size of an unfinished upload's file does not show whether the copy has all of its parts.
             may_lack_parts = is_blob(name) and expected.may_be_longer
             if may_lack_parts or not expected.fits(size_of(copy)):
                 continue
@@ -100,6 +106,7 @@ def _is_settled(path: Path) -> bool:
 
 
 def _has_stale_pins(home: Home) -> bool:
+    """Return whether a backup's folder of hard links is there although no backup holds the lock."""
     if not home.backing_up.exists():
         return False
     with home.open_lock(home.backup_lock) as lock:

@@ -1,4 +1,8 @@
-"""Which of a home's files a backup takes: all, but for those that are named here."""
+"""Lists the files that `backup.py` takes from a home, besides the database and the objects' files.
+
+Each function yields pairs of a file's path within the home and its full path. State files must be copied as they were
+at the same moment as the database. Job files may be copied a little later.
+"""
 
 import os
 import sqlite3
@@ -14,9 +18,9 @@ _INPUT_FOLDERS = ("input", "code", "processing")  # Under /opt/ml.
 
 
 def state_files(home: Home) -> Iterator[tuple[str, Path]]:
-    """Yield the name within the home and the path of each file that must be of the database's moment.
+    """Yield all files of the home that `_is_left_out` does not exclude, such as its keys and settings.
 
-    The queue of checkpoints is among them: without it, a prefix could show half of one.
+    Queued checkpoints are among them. Without those, a restored prefix could show half of a checkpoint for good.
     """
     for entry in sorted(home.root.iterdir()):
         if not _is_left_out(home, entry):
@@ -25,14 +29,17 @@ def state_files(home: Home) -> Iterator[tuple[str, Path]]:
 
 
 def job_files(home: Home, connection: sqlite3.Connection) -> Iterator[tuple[str, Path]]:
-    """Yield the logs and what ended attempts have left. A copy from after the database's moment will do."""
+    """Yield the logs, and the files that ended attempts have left in their folders."""
     yield from files_under(home.logs.resolve(), home.logs.name)
     for folder in _kept_folders(home, connection):
         yield from files_under(folder, str(folder.relative_to(home.root)))
 
 
 def files_under(path: Path, name: str) -> Iterator[tuple[str, Path]]:
-    """Yield regular files and symbolic links. A folder that cannot be read is yielded like a file."""
+    """Yield the regular files and symbolic links at or below `path`, with names that start with `name`.
+
+    A folder that cannot be read is yielded like a file, so that the caller reports it.
+    """
     pending = [(name, path)]
     while pending:
         name, path = pending.pop()
@@ -61,7 +68,7 @@ def _is_left_out(home: Home, entry: Path) -> bool:
 
 def _kept_folders(home: Home, connection: sqlite3.Connection) -> Iterator[Path]:
     """Yield what ended attempts have left in their folders, which may be the only copy of a model."""
-    for attempt in sorted(home.jobs.glob("*.*")):
+    for attempt in sorted(home.jobs.glob("*.*")):  # Each is named ID.ATTEMPT, and has a folder for each host.
         job_id, _, number = attempt.name.rpartition(".")
         if number.isdigit() and _is_running(connection, job_id, int(number)):
             continue
@@ -75,6 +82,7 @@ def _processing_outputs(connection: sqlite3.Connection, job_id: str, workspace: 
     """Yield the outermost folders of a processing job's outputs, which lie among its inputs."""
     if not workspace.host_path(PROCESSING_ROOT).is_dir():
         return
+    # The query gives the LocalPath of each of the job's outputs.
     rows = connection.execute(
         "SELECT json_extract(output.value, '$.local_path')"
         " FROM jobs, json_each(CAST(record AS TEXT), '$.spec.outputs') AS output WHERE jobs.id = ?",
@@ -82,14 +90,16 @@ def _processing_outputs(connection: sqlite3.Connection, job_id: str, workspace: 
     )
     folders = {workspace.host_path(path) for (path,) in rows if Path(path).is_relative_to(PROCESSING_ROOT)}
     for folder in sorted(folders):
-        # The job may have put a link on the way there.
+        # The job may have replaced a folder with a link, which must not lead the backup elsewhere.
         is_own = folder.resolve() == workspace.ml.resolve() / folder.relative_to(workspace.ml)
-        if is_own and folders.isdisjoint(folder.parents):
+        is_outermost = folders.isdisjoint(folder.parents)
+        if is_own and is_outermost:
             yield folder
 
 
 def _is_running(connection: sqlite3.Connection, job_id: str, attempt: int) -> bool:
     """Return whether an attempt had not ended at the database's moment, or began after it."""
+    # The query gives 1 if the attempt has no ending in the job's record, and no row if there is no such job.
     id_column = "name" if format_of(connection) == 1 else "id"
     row = connection.execute(
         f"SELECT json_extract(CAST(record AS TEXT), ?) IS NULL FROM jobs WHERE {id_column} = ?",

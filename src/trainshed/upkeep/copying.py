@@ -1,4 +1,8 @@
-"""Copies files so that each is whole or absent after a kill or a power cut."""
+"""Copies files for a backup, a restore or a repair, so that each is whole or absent after a kill or a power cut.
+
+A copy is written under the name of a draft, flushed to the disk, and then renamed. At the end, `Copier.flush` flushes
+the folders, which makes the new names last.
+"""
 
 import os
 import shutil
@@ -16,8 +20,8 @@ class Copier:
 
     def __init__(self) -> None:
         self.copied_bytes = 0
-        self._copies: dict[tuple[int, ...], Path] = {}
-        self._folders: set[Path] = set()
+        self._copies: dict[tuple[int, ...], Path] = {}  # By the `_identity` of a source that has hard links.
+        self._folders: set[Path] = set()  # Those that are not flushed yet.
 
     def copy(self, source: Path, target: Path) -> None:
         """Replace `target` with a copy of a file or of a symbolic link. It keeps its mode and its time."""
@@ -37,6 +41,7 @@ class Copier:
         self.remember(status, target)
 
     def link_or_copy(self, source: Path, target: Path) -> None:
+        """Replace `target` with a hard link to `source`, or with a copy where no link can be made."""
         draft = self._draft_for(target)
         if _try_link(source, draft):
             draft.replace(target)
@@ -44,7 +49,7 @@ class Copier:
             self.copy(source, target)
 
     def remember(self, source: os.stat_result, copy: Path) -> None:
-        """Note where a file's copy is, for the sake of its other names."""
+        """Note where a file's copy is, so that other hard links to the file become links to that copy."""
         if source.st_nlink > 1:
             self._copies[_identity(source)] = copy
 
@@ -56,6 +61,7 @@ class Copier:
         self._folders.clear()
 
     def make_folder(self, folder: Path) -> None:
+        """Make a folder and its parents, and note them for `flush`."""
         self._folders.add(folder)
         if not folder.is_dir():
             self.make_folder(folder.parent)

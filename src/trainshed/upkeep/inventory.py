@@ -1,10 +1,15 @@
-"""The files that a database names, and how those on the disk differ from them."""
+"""Lists the files that a home's database names, and finds those that are missing or have the wrong size.
+
+Backup, restore and check all use it. It reads the tables directly, since the database may be of any format. A blob is
+the file of an object or of an upload's parts, and a file's name here is its path within a home.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# Gives the name of each table that has a column named `blob`.
 _TABLES_WITH_BLOBS = """
     SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
     WHERE tables.type = 'table' AND columns.name = 'blob'
@@ -14,8 +19,8 @@ _TABLES_WITH_BLOBS = """
 class Expected(NamedTuple):
     """What the database says of one file."""
 
-    what: str  # As its user knows it.
-    size_bytes: int | None = None
+    what: str  # How a message names it, such as "s3://bucket/key".
+    size_bytes: int | None = None  # None if any size will do.
     may_be_longer: bool = False  # It is still being written.
 
     def fits(self, size_bytes: int | None) -> bool:
@@ -51,12 +56,13 @@ def garbage_files(connection: sqlite3.Connection) -> set[str]:
 
 
 def find_mismatches(expected: Mapping[str, Expected], locate: Callable[[str], Path]) -> list[Mismatch]:
+    """Return the files that are not as expected. `locate` turns a file's name into the path to look at."""
     sizes = ((name, size_of(locate(name))) for name in expected)
     return [Mismatch(name, expected[name], size) for name, size in sizes if not expected[name].fits(size)]
 
 
 def is_blob(name: str) -> bool:
-    """Return whether this path within a home is that of the file of an object or of parts."""
+    """Return whether this path within a home is that of a blob."""
     return name == _blob_path(name.rpartition("/")[2])
 
 
@@ -83,7 +89,8 @@ def _blobs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
         if table not in ("objects", "parts", "garbage"):
             for (blob,) in connection.execute(f'SELECT blob FROM "{table}" WHERE blob IS NOT NULL'):
                 yield _blob_path(blob), Expected(f"a row of {table}")
-    # Parts may share a file. They come by number, so the last one says how long that must be.
+    # The parts of an upload may share a file, in which each has a slot of `slot_bytes`. They are yielded in order, so
+    # the entry of the last part, which says how long the file must be, replaces the others.
     query = "SELECT parts.*, bucket, key FROM parts JOIN uploads ON uploads.id = upload_id ORDER BY number"
     for part in _rows(connection, query):
         slot_bytes = part.get("slot_bytes", 0)  # Formats before 4 lack it.
@@ -96,7 +103,7 @@ def _blobs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
 
 def _logs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
     for stream in _rows(connection, "SELECT * FROM log_streams WHERE size_bytes > 0"):
-        job_id = stream["job_name" if "job_name" in stream else "job_id"]  # Format 1 has the first.
+        job_id = stream["job_name" if "job_name" in stream else "job_id"]  # Format 1 has no ids.
         size = stream["size_bytes"]
         if stream.get("ring_bytes"):  # It has reached its cap, and its file has stopped growing.
             size = min(size, stream["head_bytes"] + stream["ring_bytes"])
@@ -105,7 +112,7 @@ def _logs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
 
 
 def _rows(connection: sqlite3.Connection, query: str) -> Iterator[dict[str, Any]]:
-    """Yield each row by its columns' names, which differ between formats."""
+    """Yield each row as a dictionary, so that the caller can ask for columns that only some formats have."""
     cursor = connection.execute(query)
     columns = [column[0] for column in cursor.description]
     for row in cursor:

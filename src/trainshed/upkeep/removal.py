@@ -1,4 +1,4 @@
-"""Removes a home, with the folders that jobs and overlays have left without permissions."""
+"""Removes a home for `trainshed purge`, including folders that jobs have left without permissions."""
 
 import os
 import time
@@ -17,6 +17,7 @@ _AGENT_TIMEOUT_S = 15
 
 
 def is_home(home: Home) -> bool:
+    """Return whether trainshed has ever used this folder."""
     return home.service_lock.exists() or home.credentials.exists()
 
 
@@ -46,7 +47,7 @@ def remove_home(home: Home) -> list[Path]:
 
 def _is_ours(home: Home, entry: Path) -> bool:
     """Return whether trainshed made this entry. TRAINSHED_HOME may name a folder with other things in it."""
-    for path in vars(home).values():
+    for path in vars(home).values():  # Every attribute of a Home is a path. A draft of one ends in .new.
         if entry in (path, path.with_suffix(".new")):
             return True
     return entry.name.startswith((home.database.name, home.service_log.name))
@@ -56,7 +57,8 @@ def _end_agents(home: Home) -> None:
     """Tell each agent to die with its job, and wait until none listens for orders."""
     deadline = time.monotonic() + _AGENT_TIMEOUT_S
     for workspace in map(Workspace, home.jobs.glob("*/*")):
-        with suppress(OSError):  # A FIFO with no reader does not open.
+        # Once the agent is gone, its FIFO has no reader and does not open, which ends the loop.
+        with suppress(OSError):
             while time.monotonic() < deadline:
                 orders = os.open(workspace.orders, os.O_WRONLY | os.O_NONBLOCK)
                 with open(orders, "wb", buffering=0) as pipe:

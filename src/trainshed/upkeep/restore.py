@@ -1,4 +1,9 @@
-"""Fills an empty home from a backup."""
+"""Fills an empty home from a backup, for `trainshed restore`.
+
+The file `Home.restoring` is written first and removed last. While it exists, no service opens the home, and a restore
+of the same backup may be run again. The service later finds that the jobs which were running at the time of the backup
+have lost their hosts, and it runs those that were queued.
+"""
 
 import json
 import sqlite3
@@ -26,10 +31,12 @@ class RestoreReport(NamedTuple):
     copied_bytes: int
     lost: list[str]  # The jobs that were running.
     queued: list[str]
-    problems: list[str]
+    problems: list[str]  # A sentence for each file that is missing or has the wrong size.
 
 
 class _Unfinished(NamedTuple):
+    """A job that had not ended when the backup was taken."""
+
     name: str
     host_folders: list[str]  # Within jobs/. A queued job has none.
     is_replica: bool  # Its endpoint replaces it, so the user need not hear of it.
@@ -70,6 +77,7 @@ def restore(home: Home, root: Path) -> RestoreReport:
 
 
 def _read(database: Path) -> tuple[dict[str, Expected], list[_Unfinished]]:
+    """Return the files that a backup's database needs, and its unfinished jobs. Raises if it is damaged or too new."""
     try:
         with read_only(database, at_rest=True) as connection:
             refuse_newer(database, format_of(connection), len(MIGRATIONS))
@@ -89,15 +97,14 @@ def _unfinished_jobs(connection: sqlite3.Connection) -> list[_Unfinished]:
             continue
         name = job["spec"]["name"]
         running = [attempt for attempt in job.get("attempts", []) if not attempt.get("ending")]
-        folders = [
-            f"{job.get('id', name)}.{each['number']}/{host}" for each in running for host in each["hosts"]
-        ]
+        job_id = job.get("id", name)  # Format 1 has no ids.
+        folders = [f"{job_id}.{each['number']}/{host}" for each in running for host in each["hosts"]]
         jobs.append(_Unfinished(name, folders, is_replica=job["spec"].get("kind") == Kind.REPLICA.value))
     return jobs
 
 
 def _begin(home: Home, label: Label) -> None:
-    """Raise unless the home is empty, or holds only an unfinished restore of this very backup."""
+    """Mark the home as being restored. Raises unless it is empty, or holds an unfinished restore of this backup."""
     mark = f"{label.home_id} {label.snapshot}"
     if not home.restoring.exists() or home.restoring.read_text() != mark:
         harmless = {home.config, home.restoring, home.service_log, home.root / "lost+found"}

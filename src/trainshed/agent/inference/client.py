@@ -1,4 +1,7 @@
-"""Sends HTTP requests to a model's server, however its socket is reached."""
+"""Sends HTTP requests to a model's server, for the health checks and for a transform job.
+
+The server may listen on a Unix socket or in a private network, so callers give a `Connect` in place of an address.
+"""
 
 import http.client
 import socket
@@ -21,7 +24,10 @@ def request(
     body: bytes | IO[bytes] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Iterator[http.client.HTTPResponse]:
-    """Return the response to one request. A file is sent in chunks. Raises one of NO_ANSWER."""
+    """Send one request, and yield its response. A body that is a file is sent in chunks.
+
+    Raises one of NO_ANSWER if the server does not answer.
+    """
     with closing(http.client.HTTPConnection("localhost", blocksize=_BLOCK_BYTES)) as connection:
         connection.sock = connect()
         connection.sock.settimeout(timeout_s)

@@ -1,4 +1,9 @@
-"""Asks a model's servers for /ping: until they are ready, and then for as long as they run."""
+"""The health check of a model's servers, which `host.py` runs: GET /ping must answer 200.
+
+`wait_until_ready` pings from the start until each server has passed once. For a replica, `watch_health` then pings for
+as long as it runs. A few failed pings make the replica unhealthy, so that the service sends it no requests. One passed
+ping makes it healthy again, and failing for too long ends the attempt.
+"""
 
 import threading
 import time
@@ -12,14 +17,18 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import ServerReady, ServerUnhealthy
 
 _STARTUP_PING_TIMEOUT_S = 2
-# A quick start is seen at once, and a slow one is not flooded with pings.
-_PAUSE_PER_AGE = 0.01
+# During start-up, the pause between pings is this share of the time that has passed, within the two bounds below.
+# So a quick start is seen at once, and a slow one is not flooded with pings.
+_PAUSE_SHARE = 0.01
 _MIN_PAUSE_S = 0.005
 _MAX_PAUSE_S = 1
-_MAX_INTERVAL_S = 5
+
+# After start-up, "the limit" is how long the servers may fail their pings before the attempt ends.
 _PINGS_PER_LIMIT = 10
+_MAX_INTERVAL_S = 5
 _FAILURES_TO_BE_UNHEALTHY = 3
-_PATIENT_SHARE = 2 / 3  # Of the limit. A ping waits this long, since it may be behind a slow request.
+# A ping to a healthy server waits for this share of the limit, since it may be queued behind a slow request.
+_HEALTHY_TIMEOUT_SHARE = 2 / 3
 
 
 def wait_until_ready(servers: Sequence[ContainerServer], timeout_s: float, stopped: threading.Event) -> None:
@@ -34,7 +43,8 @@ def wait_until_ready(servers: Sequence[ContainerServer], timeout_s: float, stopp
                     f" at the end it {problem}.",
                     kind=EndingKind.SCRIPT_FAILED,
                 )
-            if stopped.wait(min(max(_PAUSE_PER_AGE * age_s, _MIN_PAUSE_S), _MAX_PAUSE_S)):
+            pause_s = min(max(_PAUSE_SHARE * age_s, _MIN_PAUSE_S), _MAX_PAUSE_S)
+            if stopped.wait(pause_s):
                 return
 
 
@@ -47,13 +57,14 @@ def watch_health(
 ) -> None:
     """Report each change of the servers' health until `stopped` is set.
 
-    Raises AttemptFailed once they have passed no ping for `limit_s`.
+    `ready` is the event that announced the servers, and it is sent again when they recover. Raises AttemptFailed once
+    they have passed no ping for `limit_s`.
     """
     passed_at = time.monotonic()
     failures = 0
     is_healthy = True
     while not stopped.wait(min(limit_s / _PINGS_PER_LIMIT, _MAX_INTERVAL_S)):
-        timeout_s = limit_s * _PATIENT_SHARE if is_healthy else limit_s / _PINGS_PER_LIMIT
+        timeout_s = limit_s * _HEALTHY_TIMEOUT_SHARE if is_healthy else limit_s / _PINGS_PER_LIMIT
         problem = _first_problem(servers, timeout_s)
         if stopped.is_set():
             return
@@ -67,7 +78,7 @@ def watch_health(
             continue
         failures += 1
         failing_s = time.monotonic() - passed_at
-        # One failure is not enough, since a machine that was suspended has passed no ping for long either.
+        # The time alone is not enough, since it also passes while the machine is suspended.
         if failing_s > limit_s and not is_healthy:
             raise AttemptFailed(
                 f"{problem} It has not passed the ping health check for {limit_s:g} s.",
@@ -80,6 +91,7 @@ def watch_health(
 
 
 def _first_problem(servers: Sequence[ContainerServer], timeout_s: float) -> str:
+    """Ping the servers, and return a sentence about the first that fails, or an empty text."""
     for server in servers:
         if problem := _ping(server, timeout_s):
             return f"The {server.hostname} container {problem}."

@@ -1,4 +1,14 @@
-"""A host whose command is a model's server: a replica, or one instance of a transform job."""
+"""Runs a host whose command is a model's server: a replica, or one instance of a transform job.
+
+`agent/host.py` hands such a plan to `ServerHost`, which works in two threads.
+
+- The main thread starts a server for each of the model's containers. It then passes their output to the spool and
+  listens for the service's orders.
+- A second thread waits until the servers answer /ping. For a replica, it then tells the service their addresses and
+  watches their health. For a transform job, it feeds them the input.
+
+The host ends when the service orders it to, when a server exits, or when the second thread finishes or fails.
+"""
 
 import os
 import select
@@ -23,11 +33,12 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, Phase, PhaseEntered, ServerReady
 
 _MAX_GRACE_S = 30
-_RING_GAP_S = 0.25  # Each ring costs the service a commit, and a server may log every request.
+# The least time between two rings of the doorbell. Each costs the service a commit, and a server may log every request.
+_RING_GAP_S = 0.25
 
 
 class ServerHost:
-    """Runs the servers, while a thread waits for them to be ready and then watches or feeds them."""
+    """The servers of one host, from the fetching of their model to their end."""
 
     def __init__(self, context: HostContext, transfer: Transfer, orders: Orders) -> None:
         """Fetch the models and get their environments ready. Raises TrainshedError."""
@@ -46,8 +57,9 @@ class ServerHost:
         self._was_ready = False
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._use_servers, daemon=True)
+        # The second thread leaves its result here, and wakes the main thread through the pipe.
+        self._outcome: Ending | Exception | None = None
         self._thread_ended, self._thread_ended_writer = os.pipe()
-        self._outcome: Ending | Exception | None = None  # The thread's.
 
     def run(self) -> Ending | AgentOrder:
         """Return the host's ending, or the order that ended it."""
@@ -61,19 +73,21 @@ class ServerHost:
             while not (self._orders.halt() or self._exits or self._outcome):
                 if self._orders.take(AgentOrder.DUMP_STACKS):
                     dump_stacks(self._processes(), self._reporter, self._drain)
-                self._wait(1)
+                self._wait(timeout_s=1)
             self._stopped.set()
             return self._conclude(oom_kills)
         finally:
             self._stopped.set()
             self._reporter.ring_gap_s = 0
-            self._reporter.emit(meter.finish(self._close_servers()))
+            totals = self._close_servers()
+            self._reporter.emit(meter.finish(totals))
             if self._feeder:
                 if self._thread.is_alive():
                     self._thread.join()
                 self._feeder.publish_listing()
 
     def _use_servers(self) -> None:
+        """Do the second thread's work: wait until the servers are ready, and then feed or watch them."""
         try:
             wait_until_ready(self._servers, self._settings.startup_timeout_s, self._stopped)
             if not self._stopped.is_set():
@@ -89,6 +103,7 @@ class ServerHost:
             os.write(self._thread_ended_writer, b".")
 
     def _serve(self) -> None:
+        """Tell the service where to send a replica's requests, and watch its health from then on."""
         stores = [server.model_store_address for server in self._servers]
         ready = ServerReady(
             addresses=tuple(server.open_to_service() for server in self._servers),
@@ -98,6 +113,7 @@ class ServerHost:
         watch_health(self._servers, ready, self._settings.unhealthy_limit_s, self._reporter, self._stopped)
 
     def _conclude(self, oom_kills_before: int) -> Ending | AgentOrder:
+        """Return why the host ends: an order, the second thread's result, or else the first server that exited."""
         if order := self._orders.halt():
             self._terminate()
             return order
@@ -108,7 +124,8 @@ class ServerHost:
         server, status = next(iter(self._exits.items()))
         when = "while it was serving" if self._was_ready else "before it had passed the ping health check"
         if self._feeder and self._feeder.unanswered:
-            when = f"while it had {next(iter(self._feeder.unanswered))}"
+            oldest_request = next(iter(self._feeder.unanswered))
+            when = f"while it had {oldest_request}"
         was_killed = status.code == 128 + signal.SIGKILL
         return Ending(
             kind=EndingKind.SCRIPT_FAILED,
@@ -135,6 +152,7 @@ class ServerHost:
         wake_at = min(now + timeout_s, self._reporter.ring_due_at)
         sources = [self._orders.fileno(), self._thread_ended]
         for server in self._servers:
+            # A pipe is left alone for a moment after a read, so that small writes are passed on together.
             if server.pipe.rests_until > now:
                 wake_at = min(wake_at, server.pipe.rests_until)
             else:
@@ -149,7 +167,8 @@ class ServerHost:
                 self._exits[server] = server.isolation.result()
             if server.pipe.rests_until <= now:
                 server.pipe.pump()
-        if not self._reporter.flush() and self._reporter.is_overwhelmed:
+        was_written = self._reporter.flush()
+        if not was_written and self._reporter.is_overwhelmed:
             raise AttemptFailed("Insufficient disk space for the job's log.", kind=EndingKind.DISK_FULL)
 
     def _close_servers(self) -> ResourceTotals:

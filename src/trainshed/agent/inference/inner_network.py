@@ -1,4 +1,9 @@
-"""Reaches into the private network of a sandbox or a container, which no port leads into."""
+"""Lets the agent use the private network of a sandbox or a container, to which no port of this machine leads.
+
+`server.py` needs this for a server that listens on a TCP port in there. A socket stays in the network namespace in
+which it was made, whichever process holds it later. So a fork of the agent joins that namespace, and for each byte that
+the agent sends it, makes a socket and passes it back. The agent then connects or listens with that socket.
+"""
 
 import os
 import socket
@@ -18,11 +23,11 @@ _HINT = "`trainshed doctor` tries the sandbox and the container engine."
 
 
 class InnerNetwork:
-    """Makes sockets on the loopback of a process's network. A fork that has joined it hands them over."""
+    """Makes sockets on the loopback of the network in which the process `pid` runs."""
 
     def __init__(self, pid: int) -> None:
         self._lock = threading.Lock()
-        self._helper, theirs = socket.socketpair()
+        self._to_fork, to_agent = socket.socketpair()
 
         def join() -> None:
             namespaces = []
@@ -33,12 +38,12 @@ class InnerNetwork:
                 linux.join(namespace)
 
         def hand_over_sockets() -> None:
-            while theirs.recv(1):
+            while to_agent.recv(1):
                 with socket.socket() as new:
-                    socket.send_fds(theirs, [b"."], [new.fileno()])
+                    socket.send_fds(to_agent, [b"."], [new.fileno()])
 
-        with theirs:
-            in_fork(join, keep=[theirs.fileno()], hint=_HINT, then=hand_over_sockets)
+        with to_agent:
+            in_fork(join, keep=[to_agent.fileno()], hint=_HINT, then=hand_over_sockets)
 
     def connect(self, port: int) -> socket.socket:
         new = self._new_socket()
@@ -46,7 +51,7 @@ class InnerNetwork:
         return connected(new, (_LOOPBACK, port))
 
     def open_ways_out(self, plan: HostPlan) -> None:
-        """Serve the service's port and a proxy in the network."""
+        """Let programs in the network reach the service at its usual port, and other hosts through an HTTP proxy."""
         service = urlsplit(plan.service.endpoint)
         if service.hostname == _LOOPBACK and service.port:
             relay.serve(self._listen(service.port), partial(relay.forward, address=(_LOOPBACK, service.port)))
@@ -60,8 +65,8 @@ class InnerNetwork:
 
     def _new_socket(self) -> socket.socket:
         with self._lock:
-            self._helper.send(b".")
-            descriptors = socket.recv_fds(self._helper, 1, 1)[1]
+            self._to_fork.send(b".")
+            _, descriptors, _, _ = socket.recv_fds(self._to_fork, bufsize=1, maxfds=1)
         if not descriptors:
             raise ConnectionAbortedError("The process that reaches the server's network has ended")
         return socket.socket(fileno=descriptors[0])

@@ -1,4 +1,7 @@
-"""Fetches a model's data and code."""
+"""Fetches a model's data and code into a container's /opt/ml.
+
+`server.py` does so before a server starts, and `model_store.py` for each model of a multi-model container.
+"""
 
 import os
 from itertools import islice
@@ -39,7 +42,10 @@ class ModelFiles:
                 raise AttemptFailed(error.message.replace("job's", "model's", 1), error.hint) from None
 
     def fetch(self, data: ModelData, folder: Path) -> None:
-        """Put the data in the folder. Raises NotFound if it is missing, and TrainshedError if it is damaged."""
+        """Put the data in the folder. It may be a folder or a tar.gz archive, on this machine or in S3.
+
+        Raises NotFound if it is missing, and TrainshedError if it is damaged.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         source = data.location
         if isinstance(source, LocalLocation) and not os.path.exists(source.path):
@@ -62,6 +68,7 @@ class ModelFiles:
                 archive.unlink(missing_ok=True)
 
     def _find(self, location: S3Location) -> ListedFile:
+        """Return the object with exactly this key. Raises NotFound, with a hint that names objects near it."""
         stored = next(self._transfer.list(location), None)
         if stored is None or stored.name != location.key:
             hint = nearby_objects_hint(location, self._first_objects)

@@ -1,4 +1,9 @@
-"""Puts the models of a multi-model container in its /opt/ml/models, when the service asks for them."""
+"""Puts the models of a multi-model container in its /opt/ml/models, when the service asks for them.
+
+Such a container starts with no model. When a request names one as its TargetModel, the service asks this small HTTP
+server in the agent to fetch and unpack it. The answer has the name and the folder with which the service then tells the
+container to load it.
+"""
 
 import hashlib
 import json
@@ -25,21 +30,26 @@ class ModelStore:
     """Answers `POST /fetch` and `POST /remove` on `socket_file`. The body of each is a TargetModel."""
 
     def __init__(self, prefix: Location, workspace: Workspace, files: ModelFiles, *, base: str) -> None:
-        """Create it before the server starts. `base` is /opt/ml as the server sees it."""
+        """Start listening. Call this before the server starts.
+
+        `prefix` is where the models' archives lie, and `base` is /opt/ml as the server sees it.
+        """
         self._prefix = prefix
         self._files = files
         self._base = base
         self._drafts = workspace.scratch / "model-drafts"
         self._drafts.mkdir()
-        # The server can change its own folders, so models are unpacked elsewhere and moved in through this.
+        # The server could replace its folders with links. So a model is unpacked among the drafts, and then moved in
+        # through this descriptor, which keeps naming the real folder.
         self._models_folder = os.open(workspace.ml / "models", os.O_RDONLY)
-        self._present: set[str] = set()
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._present: set[str] = set()  # The names of the models' folders.
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)  # By the same names.
         self.socket_file = SocketFile(workspace.scratch / "model-store")
         relay.serve(self.socket_file.listen(), self._handle)
 
     def answer(self, path: str, target: str) -> tuple[HTTPStatus, str]:
         """Return the status and the body of the answer to one request."""
+        # A TargetModel may have slashes and be long, so its folder is named by a hash.
         name = hashlib.sha256(target.encode()).hexdigest()[:32]
         try:
             with self._locks[name]:
@@ -79,6 +89,7 @@ class ModelStore:
         remove_tree(draft)
 
     def _handle(self, client: socket.socket) -> None:
+        """Answer the requests of one connection. Creating a BaseHTTPRequestHandler does that."""
         store = self
 
         class Handler(BaseHTTPRequestHandler):

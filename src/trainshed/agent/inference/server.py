@@ -1,4 +1,11 @@
-"""Prepares and starts the server of one of a model's containers."""
+"""Prepares and starts the server of one of a model's containers, for `host.py`.
+
+The agent reaches the server in one of three ways, and `ContainerServer.connect` hides which.
+
+- Our own server, which stands in for a framework's image, listens on a Unix socket in the workspace.
+- Any other server listens on a TCP port in its private network, which `inner_network.py` reaches.
+- Where the container engine's networks cannot be joined, the engine publishes that port on 127.0.0.1.
+"""
 
 import socket
 from functools import partial
@@ -20,7 +27,7 @@ from trainshed.model.inference.servers import ServerAddress
 from trainshed.model.plans.plan import ML_ROOT, PlannedContainer
 from trainshed.model.plans.serving import SERVER_SOCKET, container_plan, server_port
 
-_PUBLISHED = (
+_PUBLISHED_PORT_NOTICE = (
     "With this engine, the container's port is published on 127.0.0.1, where the machine's other users can reach"
     " it, and the container cannot reach the service's buckets. Podman on Linux has neither limit."
 )
@@ -29,12 +36,15 @@ _PUBLISHED = (
 class ContainerServer:
     """One container's server, with an /opt/ml and an environment of its own."""
 
-    connect: Connect  # Once it has started.
+    connect: Connect  # Returns a new connection to the server. `start` sets it.
 
     def __init__(
         self, context: HostContext, transfer: Transfer, container: PlannedContainer, number: int
     ) -> None:
-        """Fetch the model and get its environment ready. Raises TrainshedError."""
+        """Fetch the model and get its environment ready. Raises TrainshedError.
+
+        `number` is the container's place among the model's containers, counted from 1.
+        """
         plan = self._plan = container_plan(context.plan, container)
         workspace = self._workspace = context.workspace.of_container(number)
         self._reporter = context.reporter
@@ -51,6 +61,7 @@ class ContainerServer:
         self.model_store_address = self._open_model_store()
 
     def start(self) -> None:
+        """Start the server, without waiting for it to listen."""
         launch = self._launch
         if isinstance(self.isolation, Container):
             self._start_container(self.isolation)
@@ -75,7 +86,10 @@ class ContainerServer:
         return relay_from_socket_file(self._workspace.scratch / "relay", self.connect)
 
     def close(self) -> None:
-        """Pass on the last output, once the isolation has been cleared."""
+        """Pass on the last output, and let the fork server learn what was imported.
+
+        Call this once the server is gone.
+        """
         self.isolation.close()
         self.pipe.drain()
         if self._launch.fork_server:
@@ -85,7 +99,7 @@ class ContainerServer:
         command = self._launch.command
         port = server_port(self._plan)
         if not container.engine.has_local_namespaces:
-            self._reporter.notice(_PUBLISHED)
+            self._reporter.notice(_PUBLISHED_PORT_NOTICE)
             container.start(command, self.pipe.writer)
             self.connect = lambda: connected(socket.socket(), ("127.0.0.1", container.published_port(port)))
             return
@@ -99,6 +113,7 @@ class ContainerServer:
         container.attach(self.pipe.writer)
 
     def _open_model_store(self) -> ServerAddress | None:
+        """Start the model store of a multi-model container, and return its address. Any other container has none."""
         if self._container.model_prefix is None:
             return None
         from trainshed.agent.inference.model_store import ModelStore

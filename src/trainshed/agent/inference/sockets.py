@@ -1,4 +1,9 @@
-"""The sockets through which the service, and nothing else, reaches a replica."""
+"""The sockets through which the service, and nothing else, reaches a replica. `server.py` chooses among them.
+
+On the service's own machine, that is a Unix socket in the workspace, which the folder's permissions protect. On another
+node, it is a TCP port that admits only connections which show a secret. A relay copies bytes both ways between such a
+socket and the server.
+"""
 
 import hmac
 import os
@@ -16,14 +21,14 @@ from trainshed.agent.inference.client import Connect
 from trainshed.agent.network import relay
 from trainshed.model.inference.servers import SECRET_HEADER, ServerAddress
 
-_MAX_HEAD_BYTES = 64 << 10
+_MAX_HEAD_BYTES = 64 << 10  # A request's head is its first line and its headers.
 _HEAD_TIMEOUT_S = 10
 _SECRET_LINE = re.compile(rf"\r\n{SECRET_HEADER}: *([^\r]*)\r\n".encode(), re.IGNORECASE)
 _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class SocketFile:
-    """A Unix socket in the workspace, with a path that is short enough to be an address."""
+    """A Unix socket in the workspace. It goes by a short path, since a socket's address holds only about 100 bytes."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +97,10 @@ def _admit(client: socket.socket, *, secret: str, connect: Connect) -> None:
     received = b""
     client.settimeout(_HEAD_TIMEOUT_S)
     while b"\r\n\r\n" not in received:
-        if len(received) > _MAX_HEAD_BYTES or not (more := client.recv(_MAX_HEAD_BYTES)):
+        if len(received) > _MAX_HEAD_BYTES:
+            return
+        more = client.recv(_MAX_HEAD_BYTES)
+        if not more:
             return
         received += more
     client.settimeout(None)
@@ -109,7 +117,8 @@ def _address_towards(endpoint: str) -> tuple[socket.AddressFamily, str]:
     """Return the address that this node has on its way to the service. No packet is sent."""
     url = urlsplit(endpoint)
     found = socket.getaddrinfo(url.hostname, url.port or 443, type=socket.SOCK_DGRAM)
-    family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+    ipv4 = [each for each in found if each[0] == socket.AF_INET]
+    family, _, _, _, address = (ipv4 or found)[0]
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect(address)
         return family, probe.getsockname()[0]

@@ -1,4 +1,4 @@
-"""Finds the record that makes a model refuse a request of many."""
+"""Finds the record that makes a model refuse a request of many, so that the feeder's error can name it."""
 
 import io
 import time
@@ -12,15 +12,16 @@ _PATIENCE_S = 30
 
 
 def narrow(batch: Batch, split: SplitType, is_refused: Callable[[Batch], bool]) -> Batch:
-    """Return the record with which the batch starts to be refused, or a range that has it if time runs out.
+    """Return the first record that the model refuses, or a range that includes it if time runs out.
 
-    Each try starts with the batch's first record, since a row may be wrong only beside the others.
+    This is a binary search over the number of records that are sent, and `is_refused` sends one try. Each try starts
+    with the batch's first record, since a row may be wrong only beside the others.
     """
-    offsets = array("Q", [0])
+    offsets = array("Q", [0])  # Item N is the size in bytes of the first N records.
     offsets.extend(record_ends(io.BytesIO(batch.body), split, len(batch.body)))
     deadline = time.monotonic() + _PATIENCE_S
-    passing = 0
-    refused = batch.record_count
+    passing = 0  # The most records that the model is known to accept.
+    refused = batch.record_count  # The fewest that it is known to refuse.
     while refused - passing > 1 and time.monotonic() < deadline:
         count = (passing + refused) // 2
         if is_refused(Batch(batch.body[: offsets[count]], batch.first, count)):

@@ -1,4 +1,12 @@
-"""Sends a host's objects to the model, several requests at a time, and stores each object's answers in order."""
+"""Sends a host's objects to the model, several requests at a time, and stores each object's answers in order.
+
+`agent/inference/host.py` calls `Feeder.run` once the model's servers are ready.
+
+1. `_requests` splits an object into batches of records, and hands each to a pool of threads that call the model.
+2. `_read_ahead` does so for one object after another, and stays a limited number of requests ahead of the writing.
+3. `_transform` waits for one object's answers in order, appends them to a file, and publishes that as its output.
+4. If a request fails, `_record_failure` looks for the record at fault and logs it. The job fails at its end.
+"""
 
 import io
 import threading
@@ -29,12 +37,12 @@ from trainshed.model.transform.processing import Processor
 from trainshed.model.transform.settings import MAX_MB_IN_FLIGHT, MB, Limits, SplitType, settle_limits
 
 _WAITING_PER_REQUEST = 4  # Small requests are read ahead, so that one slow answer leaves no worker idle.
-_FAILURES_NARROWED = 3
+_FAILURES_NARROWED = 3  # The record at fault is looked for in only this many objects, since that takes time.
 _PROGRESS_INTERVAL_S = 30
 
 
 class _Request(NamedTuple):
-    """A request that has been handed to the pool. An object that needs none has one without an answer."""
+    """A request that has been handed to the pool. An empty object has one too, with no batch and no answer."""
 
     source: InputObject
     batch: Batch | None  # None if the whole object is streamed, or if nothing is sent.
@@ -52,6 +60,7 @@ class _Stopped(Exception):
 class Feeder:
     """Transforms one host's share of the input. An object that fails gets no output, and the others go on."""
 
+    # `run` sets these three.
     _invoker: Invoker
     _limits: Limits
     _stopped: threading.Event
@@ -65,12 +74,14 @@ class Feeder:
         self._reporter = context.reporter
         self._transfer = transfer
         self._inputs = InputObjects(context, transfer, self._plan.input, self._plan.output)
+        # It applies InputFilter, JoinSource and OutputFilter.
         self._processor = Processor(self._settings) if self._settings.processing.has_effect else None
         self._uploaded: list[UploadedFile] = []
         self._failed: set[InputObject] = set()
         self._first_failure: Ending | None = None
         self._reported_at = time.monotonic()
-        self.unanswered: dict[str, None] = {}  # What the model was sent and has not answered, oldest first.
+        # The keys name the requests that the model has not answered, oldest first, for the message if it crashes.
+        self.unanswered: dict[str, None] = {}
 
     def run(self, servers: Sequence[ContainerServer], stopped: threading.Event) -> Ending | None:
         """Transform every object and return the host's ending, or return None once `stopped` is set."""
@@ -137,6 +148,7 @@ class Feeder:
             yield _Request(source, None, None)
 
     def _stream(self, source: InputObject) -> IO[bytes]:
+        """Send a whole object as one request, and return the answer. This runs in the pool."""
         return self._invoke(self._place(source, None), partial(self._inputs.open, source))
 
     def _answer(self, source: InputObject, batch: Batch) -> IO[bytes] | None:
@@ -151,6 +163,7 @@ class Feeder:
             return io.BytesIO(self._processor.output(batch, answer.read()))
 
     def _invoke(self, place: str, open_body: OpenBody) -> IO[bytes]:
+        """Return the model's answer. The request stays in `unanswered`, as `place`, unless the model answers at all."""
         self.unanswered[place] = None
         try:
             answer = self._invoker.invoke(open_body)
@@ -206,14 +219,15 @@ class Feeder:
         return size
 
     def _record_failure(self, source: InputObject, batch: Batch | None, error: TrainshedError) -> None:
+        """Log why an object failed and at which records, and keep the first failure as the host's ending."""
         self._failed.add(source)
         if isinstance(error, BadRecord):
-            batch = Batch(b"", error.number, 1)
+            batch = Batch(body=b"", first=error.number, record_count=1)
         elif isinstance(error, InvocationFailed) and error.status and batch and batch.record_count > 1:
             batch = self._narrow(source, batch)
         message = f"The transform failed at {self._place(source, batch)}. {error}"
         self._reporter.say(message)
-        # The log of a model that has failed has the cause, and a diagnosis is made from it.
+        # SCRIPT_FAILED makes the service look for the cause in the model's log.
         kind = EndingKind.SCRIPT_FAILED if isinstance(error, InvocationFailed) else EndingKind.SETUP_FAILED
         self._first_failure = self._first_failure or Ending(kind=kind, message=message)
 
@@ -265,7 +279,8 @@ class Feeder:
         return (self._limits.max_payload_mb or MAX_MB_IN_FLIGHT) * MB
 
     def _place(self, source: InputObject, batch: Batch | None) -> str:
-        """Return how a message names a batch. The first record of an object that is not split is all of it."""
+        """Return how a message names a batch: by its records and its object, or by the object alone if it is all of it.
+        """
         if batch is None or (self._settings.split is SplitType.NONE and batch.first == 1):
             return str(source.stored.location)
         return f"{batch.place} of {source.stored.location}"

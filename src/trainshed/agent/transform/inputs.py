@@ -1,4 +1,4 @@
-"""The input objects of one host of a transform job."""
+"""Lists and opens the input objects that the feeder of one host of a transform job sends to the model."""
 
 import os
 from collections.abc import Iterator
@@ -39,19 +39,20 @@ class InputObjects:
         listed = [stored for stored in dict.fromkeys(selection.objects) if not stored.name.endswith("/")]
         names = local_names(selection.prefix, [stored.name for stored in listed])
         everything = [InputObject(stored, f"{name}.out") for stored, name in zip(listed, names, strict=True)]
-        # Each host lists for itself. One that saw another's outputs would share out the objects differently.
+        # The job's own outputs are left out. Each host lists the input for itself, and one that saw what another
+        # had already written would share out the objects differently.
         outputs = {output.child(each.output_name) for each in everything}
         inputs = [each for each in everything if each.stored.location not in outputs]
         if len(inputs) < len(everything):
             context.reporter.notice(
                 f"The input includes outputs in {output}, which this job writes. Those are not transformed."
             )
-        self.total = len(inputs)
+        self.total = len(inputs)  # Of all hosts together, while `own` has this host's.
         self.own = host_share(inputs, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=0)
 
     @contextmanager
     def open(self, source: InputObject) -> Iterator[IO[bytes]]:
-        """Return the object's content, decompressed if the job says so. Raises TrainshedError."""
+        """Yield the object's content, decompressed if the job says so. Raises TrainshedError."""
         with self._open_file(source.stored) as file:
             if not self._is_gzip:
                 yield file
@@ -75,4 +76,5 @@ class InputObjects:
             self._transfer.fetch(stored, path, may_share=True)
             return path.open("rb")
         finally:
+            # An open file stays readable without its name, and frees its space when it is closed.
             path.unlink(missing_ok=True)

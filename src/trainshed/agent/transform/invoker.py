@@ -1,4 +1,4 @@
-"""Calls the model of a transform job."""
+"""Posts one request of a transform job to the model's /invocations, with retries. The feeder calls it."""
 
 import json
 import shutil
@@ -15,9 +15,8 @@ from trainshed.agent.inference.server import ContainerServer
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.transform.settings import MB, BatchSettings
 
-OpenBody = Callable[
-    [], AbstractContextManager[bytes | IO[bytes]]
-]  # Gives a request's body, for each try anew.
+# Opens a request's body. It is called for each try, since a try uses up a body that is a file.
+OpenBody = Callable[[], AbstractContextManager[bytes | IO[bytes]]]
 _MAX_ANSWER_BYTES_IN_MEMORY = 8 * MB
 _MAX_SHOWN_BYTES = 120
 _PARAMETERS_TIMEOUT_S = 10
@@ -53,7 +52,7 @@ class Invoker:
         self._stopped = stopped
 
     def execution_parameters(self) -> object:
-        """Return what the first container suggests, or None. It need not have that route."""
+        """Return the JSON with which the first container suggests batch sizes, or None if it has no such route."""
         connect = self._servers[0].connect
         try:
             with request(
@@ -72,7 +71,8 @@ class Invoker:
                     return self.invoke_once(body)
             except InvocationFailed as error:
                 is_last_try = retries == self._settings.max_retries or not error.may_pass
-                if is_last_try or self._stopped.wait(_FIRST_PAUSE_S * 2**retries):
+                pause_s = _FIRST_PAUSE_S * 2**retries
+                if is_last_try or self._stopped.wait(pause_s):
                     raise
             retries += 1
 
@@ -80,11 +80,12 @@ class Invoker:
         """Return the last container's answer, for the caller to close. Raises InvocationFailed."""
         content_type = self._settings.content_type
         for server in self._servers[:-1]:
-            # An inner container answers in its default type.
+            # Each answer is the next container's request. Only the last container gets the job's Accept.
             answer, content_type = self._post(server, body, content_type, None)
             with answer:
                 body = answer.read()
-        return self._post(self._servers[-1], body, content_type, self._settings.accept)[0]
+        answer, _ = self._post(self._servers[-1], body, content_type, self._settings.accept)
+        return answer
 
     def _post(
         self, server: ContainerServer, body: bytes | IO[bytes], content_type: str | None, accept: str | None
@@ -99,18 +100,19 @@ class Invoker:
             server.connect, "POST", "/invocations", timeout_s=timeout_s, body=body, headers=headers
         )
         try:
-            with sending as response, ExitStack() as unless_whole:
+            with sending as response, ExitStack() as close_on_error:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     words = _excerpt(response.read(_MAX_SHOWN_BYTES))
                     raise InvocationFailed(f"{subject} answered {response.status}{words}.", response.status)
-                answer = unless_whole.enter_context(
+                answer = close_on_error.enter_context(
                     SpooledTemporaryFile(_MAX_ANSWER_BYTES_IN_MEMORY, dir=str(self._scratch))
                 )
                 shutil.copyfileobj(response, answer, MB)
-                if response.length:  # Read in pieces, an answer that was cut short raises nothing.
+                # These bytes were announced and never came. http.client does not raise when it is read in pieces.
+                if response.length:
                     raise ConnectionResetError
                 answer.seek(0)
-                unless_whole.pop_all()
+                close_on_error.pop_all()
                 return answer, response.getheader("Content-Type")
         except NO_ANSWER as error:
             if is_disk_full(error):
@@ -119,7 +121,7 @@ class Invoker:
 
 
 def _excerpt(body: bytes) -> str:
-    """Return the first line of an error's body, to follow its status. A web framework's page says nothing."""
+    """Return the first line of an error's body, worded to follow its status. An HTML page gives an empty text."""
     line = body.decode(errors="replace").strip().partition("\n")[0].strip()
     if not line or line.startswith("<"):
         return ""
