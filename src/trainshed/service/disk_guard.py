@@ -13,7 +13,7 @@ from trainshed.model.jobs.events import Phase
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.process.disk_reserve import FULL_BYTES, DiskReserve
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 from trainshed.system.files import free_bytes, walk
 from trainshed.system.home import Home
 

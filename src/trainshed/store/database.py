@@ -1,4 +1,8 @@
-"""The SQLite index: one connection, used from the event loop's thread only."""
+"""The service's one connection to its SQLite database, which the store calls the index. All tables share it.
+
+It is used only from the event loop's thread. A commit is written to SQLite's write-ahead log but not flushed, which
+keeps it quick. Whoever promises that something is stored first awaits `durable()`.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""Access keys: the owner's, those that the owner has given out by name, and one for each attempt of a job."""
+"""The table of access keys: the owner's, those that the owner has given out, and one for each attempt of a job.
+
+The wire looks up a request's key here to check its signature, and `trainshed keys` creates and revokes keys.
+"""
 
 import base64
 import enum
@@ -34,9 +37,11 @@ class Key(Struct, frozen=True):
     secret: str
     kind: KeyKind
     name: str  # For a job's key, the job's id.
-    attempt: int | None
+    attempt: int | None  # None unless it is a job's key.
     created_at: float
-    key_id: str  # Whose key it is, for good. For a job's key, that of the key that submitted the job.
+    # The identity that owns what this key creates. Unlike a name, it is never used again. A job's key has the
+    # `key_id` of the key that submitted the job, and so acts for that person.
+    key_id: str
 
     def __repr__(self) -> str:
         """Leave the secret out, so that it cannot reach a log."""
@@ -90,7 +95,7 @@ class Keys:
     def revoke(self, name: str) -> None:
         """Delete a named key.
 
-        The owner's gets a new secret, and keeps its id, which names the home on a cluster.
+        The owner's key gets a new secret instead. It keeps its id, because that identifies the home on a cluster.
         """
         found = self._select("kind != ? AND name = ?", KeyKind.JOB.value, name)
         if not found:

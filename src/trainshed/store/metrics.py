@@ -1,8 +1,11 @@
-"""The series of numbers of jobs, and of experiments' runs, whose ids stand in for a job's.
+"""Stores the metrics of jobs, and of experiments' runs, whose ids stand in for a job's.
 
-A row holds a batch, so that a flood costs few rows.
-Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values
-that CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
+A series is one named metric of one job. Its row in `metric_series` has its last value and its running statistics. Its
+values are in `metric_batches`, where one row packs all that a host reported at one time, so that a flood of values
+costs few rows.
+
+Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values that
+CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
 """
 
 import math
@@ -24,12 +27,13 @@ OURS = "trainshed:"
 LOGGED = f"{OURS}logged:"
 LOGGED_STEPS = f"{OURS}logged-step:"
 
-_DEFINED = f"name NOT GLOB '{OURS}*'"
+_DEFINED = f"name NOT GLOB '{OURS}*'"  # Is true of the series that come from a MetricDefinition.
 _PAGE_BATCHES = 2000
 _PAGE_POINTS = 50_000
 _OUTLINE_BATCHES = 200
 _VALUE_BYTES = 8  # Values are packed as little-endian doubles.
-# Merges a batch's statistics into its series'. A plain sum of squares would lose a small spread around a large mean.
+# Merges a batch's statistics into those of its series, by Chan's formula for the variance. `squares` is the sum of the
+# squared distances from the mean. A plain sum of squares would lose a small spread around a large mean.
 _MERGE_STATISTICS = """
     UPDATE metric_series SET
         count = count + :count,
@@ -39,6 +43,7 @@ _MERGE_STATISTICS = """
         maximum = max(coalesce(maximum, :maximum), :maximum)
     WHERE job_id = :job_id AND name = :name
 """
+# Selects a series' batches in a span of time. Its parameters are the job's id, the name, the start and the end.
 _IN_RANGE = (
     "FROM metric_batches WHERE series_id = (SELECT id FROM metric_series WHERE job_id = ? AND name = ?)"
     " AND at >= ? AND at < ?"
@@ -99,7 +104,8 @@ class Metrics:
         with self._database.transaction():
             for (name, at), values in batches.items():
                 last = values[-1]
-                # SQLite has no NaN. It is stored as 0 with `ends_finite` off, which `latest` undoes.
+                # Create the series, or update its last value unless it has a later one. SQLite has no NaN, so
+                # that is stored as 0 with `ends_finite` off, which `latest` undoes.
                 self._database.execute(
                     "INSERT INTO metric_series (job_id, name, last_at, last_value, ends_finite)"
                     " VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE"
@@ -109,10 +115,11 @@ class Metrics:
                 )
                 fitting = [value for value in values if fits_cloudwatch(value)]
                 summary = (len(fitting), math.fsum(fitting), min(fitting, default=0), max(fitting, default=0))
+                samples = struct.pack(f"<{len(values)}d", *values)
                 self._database.execute(
                     "INSERT INTO metric_batches SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series"
                     " WHERE job_id = ? AND name = ?",
-                    (at, host, *summary, struct.pack(f"<{len(values)}d", *values), job_id, name),
+                    (at, host, *summary, samples, job_id, name),
                 )
                 if fitting and (name.startswith(LOGGED) or not name.startswith(OURS)):
                     self._merge_statistics(job_id, name, fitting)
@@ -177,14 +184,14 @@ class Metrics:
         query = (
             f"SELECT at, rowid, host, samples {_IN_RANGE} AND (at, rowid) > (?, ?) ORDER BY at, rowid LIMIT ?"
         )
+        # The time and the rowid of the last batch that was read.
         at = 0.0
         row = 0
         while True:
             page: list[MetricBatch] = []
             point_count = 0
-            with closing(
-                self._database.execute(query, (job_id, name, at, math.inf, at, row, _PAGE_BATCHES))
-            ) as rows:
+            parameters = (job_id, name, at, math.inf, at, row, _PAGE_BATCHES)
+            with closing(self._database.execute(query, parameters)) as rows:
                 for at, row, host, samples in rows:  # noqa: B007 (The next page starts after this row.)
                     page.append(MetricBatch(at, host, _unpack(samples)))
                     point_count += len(page[-1].values)
@@ -195,7 +202,10 @@ class Metrics:
             yield page
 
     def outline(self, job_id: str, host: str, last: MetricPoint, count: int) -> list[float]:
-        """Return about `count` values from all over one host's part of a series, at a fixed cost."""
+        """Return about `count` values from all over one host's part of a series, for a small chart.
+
+        `last` is the series' latest point, with which the values end. The cost does not grow with the series.
+        """
         query = f"SELECT at, samples {_IN_RANGE} AND host = ? ORDER BY at, rowid LIMIT ?"
 
         def batches(start_at: float, limit: int) -> list[tuple[float, bytes]]:
@@ -211,7 +221,8 @@ class Metrics:
             rows = [row for moment in moments for row in batches(moment, 1)]
         packed = b"".join(samples for _, samples in rows)
         total = len(packed) // _VALUE_BYTES
-        places = range(0, total - 1, max(math.ceil(total / count), 1))
+        step = max(math.ceil(total / count), 1)
+        places = range(0, total - 1, step)
         values = [struct.unpack_from("<d", packed, _VALUE_BYTES * place)[0] for place in places]
         return [*values, last.value]
 
@@ -233,9 +244,9 @@ class Metrics:
     ) -> list[Series]:
         """Return the defined series that have had a value since `active_since`, by their ids."""
         equal = {column: value for column, value in (("job_id", job_id), ("name", name)) if value is not None}
+        conditions = ["id > ?", "last_at >= ?", _DEFINED, *(f"{column} = ?" for column in equal)]
         rows = self._database.execute(
-            f"SELECT id, job_id, name FROM metric_series WHERE id > ? AND last_at >= ? AND {_DEFINED}"
-            f"{''.join(f' AND {column} = ?' for column in equal)} ORDER BY id LIMIT ?",
+            f"SELECT id, job_id, name FROM metric_series WHERE {' AND '.join(conditions)} ORDER BY id LIMIT ?",
             (after_id, active_since, *equal.values(), limit),
         )
         return [Series(*row) for row in rows]

@@ -1,4 +1,8 @@
-"""The storage formats. A home at format N has had the first N migrations; a released one is never edited."""
+"""Lists the migrations that make each storage format. `Database` applies those that a home lacks when it opens.
+
+A home at format N has had the first N migrations. Each is the files sql/N-*.sql, and perhaps a function that rewrites
+rows, which is imported only when it is needed. A released migration is never edited.
+"""
 
 import sqlite3
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Reads a home's database from outside the service, and refuses one that must not be served."""
+"""Checks a home's database before it is used: at the service's start, and for `backup`, `restore` and `doctor`.
+
+A database that is missing, damaged or too new is refused with an error that says how to recover. The checks open their
+own read-only connection, and change nothing.
+"""
 
 import os
 import sqlite3
@@ -16,8 +20,9 @@ _DAMAGE_WORDS = ("malformed", "not a database")  # Python 3.10 gives no codes fo
 @contextmanager
 def read_only(path: Path, *, at_rest: bool = False) -> Iterator[sqlite3.Connection]:
     """Open a database for reading. `at_rest` promises that nothing writes to it meanwhile."""
-    # An ordinary reader makes a -wal and a -shm file, and only such a one sees the commits in a -wal file.
-    mode = "immutable=1" if at_rest and not _size(path.with_name(f"{path.name}-wal")) else "mode=ro"
+    # An immutable reader creates no -wal and -shm files, but it would miss the commits in an existing -wal file.
+    wal_bytes = _size(path.with_name(f"{path.name}-wal"))
+    mode = "immutable=1" if at_rest and not wal_bytes else "mode=ro"
     uri = f"{path.absolute().as_uri()}?{mode}"
     with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
         yield connection
@@ -55,6 +60,7 @@ def require_sound_database(home: Home, *, at_rest: bool = False) -> None:
 
 
 def format_of(connection: sqlite3.Connection) -> int:
+    """Return the number of the database's storage format, or 0 for a new database."""
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
@@ -83,7 +89,7 @@ def unusable(home: Home, problem: str) -> TrainshedError:
 
 
 def _was_used(home: Home) -> bool:
-    """Return whether a service has run in the home. The owner's key is saved once the first has its database."""
+    """Return whether a service has run in the home. The first one saves the owner's key once it has its database."""
     if home.credentials.exists():
         return True
     return any(files for folder in (home.objects, home.logs, home.jobs) for _, _, files in os.walk(folder))

@@ -1,8 +1,8 @@
-"""Opens all that a home stores."""
+"""Opens all that a home stores. The service makes one `Store` at its start, and hands it to its parts."""
 
 from trainshed.store.database import Database
 from trainshed.store.keys import Keys
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 from trainshed.store.metrics import Metrics
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.catalog import Catalog

@@ -258,8 +258,7 @@ class _Snapshot:
                 raise
 
     def _fill_gaps(self, expected: Mapping[str, Expected]) -> list[Mismatch]:
-        """Keep the earlier backup's copy of a file that the home has lost since, and return the mismatches that remain.
-        """
+        """Keep the earlier backup's copy of each file that the home has lost, and return the remaining mismatches."""
         lacking = []
         for mismatch in find_mismatches(expected, self._place):
             earlier = self._folder.locate(self.number - 1, mismatch.name)

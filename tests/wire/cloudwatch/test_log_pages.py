@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed.store.database import Database
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 from trainshed.wire.cloudwatch.log_pages import Bookmark, LogSearch, search_page, stream_page
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -23,7 +23,7 @@ def filled(appends):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(":memory:"))) as database,
-        mock.patch("trainshed.store.logs._CHUNK_BYTES", 8),
+        mock.patch("trainshed.store.logs.index._CHUNK_BYTES", 8),
         mock.patch("trainshed.wire.cloudwatch.log_pages._MAX_READ_CHUNKS", 2),
     ):
         logs = Logs(database, Path(folder))

@@ -279,8 +279,7 @@ class Feeder:
         return (self._limits.max_payload_mb or MAX_MB_IN_FLIGHT) * MB
 
     def _place(self, source: InputObject, batch: Batch | None) -> str:
-        """Return how a message names a batch: by its records and its object, or by the object alone if it is all of it.
-        """
+        """Return how a message names a batch: by its records and its object, or only by the object if it is whole."""
         if batch is None or (self._settings.split is SplitType.NONE and batch.first == 1):
             return str(source.stored.location)
         return f"{batch.place} of {source.stored.location}"

@@ -19,7 +19,7 @@ from trainshed.protocol.sagemaker.job_details import plain
 from trainshed.service.commands.endpoint_summaries import replica_reference
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.cause import sharpened, users_rules
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 
 _HOST = "algo-1"
 _EXCERPT_BYTES = 256 << 10

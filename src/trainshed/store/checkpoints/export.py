@@ -1,4 +1,10 @@
-"""Puts stored generations under their prefix, and works out what a job restores from there."""
+"""Puts stored generations under their prefix, and works out what a job restores from there.
+
+`service/results/checkpoints.py` calls both. A generation is one state of a job's checkpoint folder, and the prefix is
+the job's checkpoint location. Objects cannot hold modes, links or empty folders, so each export also records the
+folder's entries in the home. A restore combines that record with a listing of the prefix, which users may have changed
+since. docs/design/checkpoints.md has the whole design.
+"""
 
 import asyncio
 import posixpath
@@ -15,10 +21,10 @@ from trainshed.store.checkpoints.queue import Backlog, CheckpointQueue
 
 class _ExportPlan(NamedTuple):
     before: Entries  # What the last export left there.
-    backlog: Backlog
+    backlog: Backlog  # The changes since then.
     delete_first: list[str]  # Names that are in the way of the new files.
     files: list[NewFile]
-    delete_last: list[str]
+    delete_last: list[str]  # The other names that the job has removed.
 
 
 async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Place) -> None:
@@ -38,7 +44,31 @@ async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Pla
 
 
 def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
-    """Return the recorded state, with what users have put, changed or deleted under the prefix since."""
+    """Return the recorded entries, with what users have put, changed or deleted under the prefix since."""
+    entries = _listed_entries(recorded, listed)
+
+    # What is left to add is links and empty folders, which have no objects.
+    # A folder counts as gone if a user has deleted all the files in it, and so does all that was recorded in it.
+    has_files = _folders_with_files(entries)
+    gone = _folders_with_files(recorded) - has_files
+    gone |= {name for name, entry in recorded.items() if entry.kind == "file" and name not in entries}
+    for name, entry in sorted(recorded.items()):
+        parents = parents_of(name)
+        if name in entries or not gone.isdisjoint(["", *parents, name]):
+            continue
+        if any(parent in entries and entries[parent].kind != "folder" for parent in parents):
+            continue  # A user's file has taken the place of its folder.
+        if entry.kind != "folder":
+            # A link is dropped if a user's folder has taken its name, or if its target is gone.
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry.target))
+            if name in has_files or target in gone:
+                continue
+        entries[name] = entry
+    return entries
+
+
+def _listed_entries(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
+    """Return an entry for each object: the recorded one if the object is unchanged, and otherwise a new one."""
     entries: Entries = {}
     for key, etag, modified_ns in listed:
         name = posixpath.normpath(key.strip("/"))
@@ -52,22 +82,7 @@ def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Ent
             entries[name] = known
         else:
             entries[name] = Entry(kind="file", modified_ns=modified_ns, etag=etag)
-    entries.pop(".", None)
-
-    # A folder is gone if a user has deleted all the files in it. So are the links and empty folders there.
-    had_files = _folders_with_files(recorded)
-    has_files = _folders_with_files(entries)
-    gone = had_files - has_files
-    gone |= {name for name, entry in recorded.items() if entry.kind == "file" and name not in entries}
-    for name, entry in sorted(recorded.items()):
-        parents = parents_of(name)
-        if name in entries or not gone.isdisjoint(["", *parents, name]):
-            continue
-        if any(parent in entries and entries[parent].kind != "folder" for parent in parents):
-            continue
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry.target))
-        if entry.kind == "folder" or not (name in has_files or target in gone):
-            entries[name] = entry
+    entries.pop(".", None)  # The prefix itself.
     return entries
 
 
@@ -84,7 +99,8 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
             deleted.append(name)
         if kind_before == "folder" and not (entry and entry.kind == "folder"):
             deleted.append(f"{name}/")  # A user may have made an object for it.
-    # So a reader who finds a marker of the latest checkpoint finds the files that it names too.
+    # Files are put in the order in which the job wrote them. So whoever finds a file that names the latest
+    # checkpoint finds that checkpoint too.
     files.sort(key=lambda file: file.entry.modified_ns)
 
     # A file that has become a folder, or the reverse, must make way first. All else goes last.
@@ -92,6 +108,7 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
     folders = {parent for name in written for parent in parents_of(name)}
     in_the_way = {name for name in deleted if name in folders or not written.isdisjoint(parents_of(name))}
     gone = set(deleted) - in_the_way
+    # In reverse order, the files in a folder come before the folder.
     return _ExportPlan(before, backlog, sorted(in_the_way, reverse=True), files, sorted(gone, reverse=True))
 
 

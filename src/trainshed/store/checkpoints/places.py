@@ -1,4 +1,7 @@
-"""The three kinds of place that checkpoints are exported to: our store, a linked bucket and a local folder."""
+"""The three kinds of place to which `export.py` puts checkpoints: our own bucket, a linked one and a local folder.
+
+`find_place` chooses the kind for a location, and all three offer the methods of `Place`.
+"""
 
 import asyncio
 import os
@@ -69,6 +72,8 @@ def find_place(objects: Objects, location: Location, kms_key_id: str = "") -> Pl
 
 
 class _OwnBucket:
+    """A prefix in one of our own buckets, whose objects become hard links to the queue's files."""
+
     def __init__(self, objects: Objects, prefix: S3Location) -> None:
         self._objects = objects
         self._bucket = prefix.bucket
@@ -104,6 +109,7 @@ class _OwnBucket:
         await self._objects.database.durable()
 
     def _fill(self, drafts: Sequence[BlobWriter], files: Sequence[NewFile]) -> None:
+        """Give each draft its file's content, and flush each folder of blobs once. This blocks."""
         shards = set()
         for draft, file in zip(drafts, files, strict=True):
             if draft.try_link(file.content):
@@ -115,6 +121,8 @@ class _OwnBucket:
 
 
 class _LinkedPlace:
+    """A prefix in a linked bucket."""
+
     def __init__(self, bucket: LinkedBucket, prefix: str, kms_key_id: str) -> None:
         self._bucket = bucket
         self._prefix = prefix
@@ -136,7 +144,7 @@ class _LinkedPlace:
         details = await self._details()
         for batch in _batches(files, _PUTS_AT_ONCE):
             puts = [self._bucket.put(self._prefix + file.name, file.content, details) for file in batch]
-            # None may still be under way when a failure makes us start again.
+            # All are awaited before a failure is raised, so that none is under way when the export is tried again.
             outcomes = await asyncio.gather(*puts, return_exceptions=True)
             for file, outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, BaseException):
@@ -175,9 +183,10 @@ class _Folder:
     def _list(self) -> list[ListedObject]:
         listed = []
         for folder, folders, files in os.walk(self._root):
+            # An empty folder is listed itself, with a slash after its name.
             is_empty = not folders and not files
-            for name in [""] if is_empty else files:
-                path = Path(folder, name)
+            paths = [Path(folder)] if is_empty else [Path(folder, name) for name in files]
+            for path in paths:
                 if path.exists():  # Not so for a link that leads nowhere.
                     relative = str(path.relative_to(self._root))
                     if is_empty:
@@ -206,6 +215,7 @@ class _Folder:
         return file_etag(path.stat())
 
     def _delete(self, names: Sequence[str]) -> None:
+        """Delete the files, and the folders that this leaves empty."""
         changed_folders = set()
         for name in names:
             path = self._root / name

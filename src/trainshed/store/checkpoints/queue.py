@@ -1,6 +1,10 @@
-"""What the home keeps for one checkpoint location. All of it blocks, so call it in a thread.
+"""Keeps a job's checkpoints in the home until `export.py` has put them in their checkpoint location.
 
-    location.json   The location.
+A generation is one state of the job's checkpoint folder, stored as its changes since the one before.
+`service/results/checkpoints.py` adds generations, in a thread, since everything here blocks. Each location has
+a folder with these files:
+
+    location.json   The location itself, since the folder is named by a hash.
     writer.json     The job that wrote last.
     entries.json    The times, modes, links and folders that go with the objects there.
     queue/NUMBER/   Generations that are stored, and are not yet all under the prefix.
@@ -36,7 +40,7 @@ class Backlog(msgspec.Struct):
     """Some generations, merged into one."""
 
     changes: Changes = {}
-    contents: dict[str, Path] = {}  # Of the files among the changes.
+    contents: dict[str, Path] = {}  # Where the content of each changed file lies, by the file's name.
     replaced: dict[str, list[Path]] = {}  # Contents that a later generation has made needless.
 
 
@@ -91,7 +95,10 @@ class CheckpointQueue:
                 content.unlink(missing_ok=True)
 
     def remove(self, generations: Sequence[Path]) -> None:
-        """Remove exported generations, oldest first, since repeating only the newer ones undoes nothing."""
+        """Remove exported generations.
+
+        The oldest goes first. After a kill, the rest are exported again, and an old one alone would undo newer changes.
+        """
         trash = self.folder / "leaving"
         for generation in generations:
             shutil.rmtree(trash, ignore_errors=True)
@@ -137,6 +144,7 @@ def locations_with_backlog(root: Path) -> list[Location]:
 
 
 def _write(path: Path, value: object) -> None:
+    """Replace a JSON file, so that it is whole and on the disk."""
     draft = path.with_suffix(".draft")
     draft.write_bytes(msgspec.json.encode(value))
     sync_path(draft)

@@ -1,4 +1,9 @@
-"""What all linked buckets have in common. None of their work blocks the event loop."""
+"""The base class of linked buckets, whose objects stay in a folder or on another S3 service.
+
+`trainshed bucket link` makes one, and our S3 API then serves it like any other bucket. `folder.py` and `outside.py` are
+the two kinds. Each implements a few blocking methods, which this class runs in threads, so that a slow disk or server
+never blocks the event loop.
+"""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -30,11 +35,11 @@ class Unavailable(TrainshedError):
 
 
 class Hidden(NamedTuple):
-    """Something that a local folder has, and cannot serve."""
+    """An entry of a linked folder that cannot be an object, such as a broken link, and the reason."""
 
     key: str
     reason: str
-    is_data: bool  # False for a socket, say, without which nothing is missing.
+    is_data: bool  # Whether a job that reads the folder would miss it. It would not miss a socket.
 
 
 class Page(NamedTuple):
@@ -51,6 +56,7 @@ class LinkedBucket(ABC):
         self.name = name
         self.link = link
         self._free_threads = asyncio.Semaphore(_MAX_THREADS)
+        # A lock for each key that is being written or deleted just now.
         self._writers: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @abstractmethod
@@ -66,13 +72,17 @@ class LinkedBucket(ABC):
 
     @abstractmethod
     def path(self, stored: StoredObject) -> Path:
-        """Return where this machine has the content, if it has it. Never write to it."""
+        """Return the path of the object's content on this machine, which may not exist. Never write to it."""
 
     async def read(self, stored: StoredObject, span: range) -> AsyncGenerator[bytes, None]:
-        """Yield an object's bytes. Raise Unavailable if it changes meanwhile, so that versions never mix."""
+        """Yield the bytes of an object at the offsets in `span`, reading a few blocks ahead.
+
+        Raises Unavailable if the object changes meanwhile, so that two versions are never mixed.
+        """
         ahead: deque[asyncio.Task[bytes]] = deque()
         try:
-            for start in range(span.start - span.start % BLOCK_BYTES, span.stop, BLOCK_BYTES):
+            first_block_start = span.start - span.start % BLOCK_BYTES
+            for start in range(first_block_start, span.stop, BLOCK_BYTES):
                 piece = range(max(start, span.start), min(start + BLOCK_BYTES, span.stop))
                 ahead.append(asyncio.create_task(self._in_thread(self._read_piece, stored, piece)))
                 if len(ahead) >= _READ_AHEAD_BLOCKS:
@@ -102,13 +112,13 @@ class LinkedBucket(ABC):
         """Raise if such an object could not be kept here as it is."""
 
     async def put(self, key: str, file: Path, details: Details) -> str:
-        """Store a file and return its ETag.
+        """Store a file as an object, and return its ETag.
 
-        It may be hard-linked into place, so nothing else may rely on it.
+        The file may be hard-linked, so do not change it afterwards.
         """
         self.require_writable()
         self.require_storable(key, details)
-        # In order of arrival, or a slow first try could land on top of a later write.
+        # Writes to one key go in order of arrival, or a slow one could land on top of a later one.
         async with self._writers.setdefault(key, asyncio.Lock()):
             return await self._put(key, file, details)
 
@@ -129,7 +139,7 @@ class LinkedBucket(ABC):
         """Delete an object, if there is one. This blocks."""
 
     async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
-        """Run a blocking call in a daemon thread. A dead server or mount can use up only this bucket's share."""
+        """Run a blocking call in a thread. Each bucket has its own limit, so that a dead server holds up no other."""
         loop = asyncio.get_running_loop()
 
         def release(_: object) -> None:

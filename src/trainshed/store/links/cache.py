@@ -1,4 +1,9 @@
-"""Keeps what was read from an outside store, by ETag, and drops the least recently used first."""
+"""Keeps on our disk what `outside.py` has read from another S3 service, and drops the least recently used first.
+
+An object is cached block by block, in a sparse file whose name ends in .partial. Once all blocks are there, the file is
+renamed to a hash of the object's key and ETag, so a changed object never matches an old file. Only whole files outlast
+the service, and jobs hard-link them as inputs.
+"""
 
 import hashlib
 import os
@@ -20,7 +25,7 @@ _PARTIAL = ".partial"
 
 @dataclass
 class _Entry:
-    """A sparse file that fills block by block. Once whole it takes its final name, and jobs may link it."""
+    """One object's file in the cache. `blocks` has the numbers of the blocks that a partial file holds."""
 
     path: Path
     held_bytes: int = 0
@@ -37,12 +42,14 @@ class ReadCache:
     """
 
     def __init__(self, folder: Path, limit_bytes: int, origin: str) -> None:
+        """`origin` is the address of the linked bucket, which keeps apart the files of an earlier link."""
         self._folder = folder
         self._limit_bytes = limit_bytes
         self._origin = origin
         self._lock = threading.Lock()
+        # A lock for each block that is being fetched, by the file's name and the block's number.
         self._fetching: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()  # The least recently used comes first.
         self._is_loaded = False
         self.held_bytes = 0
 
@@ -54,7 +61,7 @@ class ReadCache:
             self._is_loaded = True
             with suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)
-                # A job's hard link counts as a change, so this is near to the order of use.
+                # A job's hard link updates a file's ctime, so that gives roughly the order of use.
                 statuses = {path: path.stat() for path in self._folder.iterdir()}
                 for path in sorted(statuses, key=lambda path: statuses[path].st_ctime):
                     status = statuses[path]
@@ -100,6 +107,7 @@ class ReadCache:
             return content[piece.start - start : piece.stop - start]
 
     def _read_cached(self, name: str, block: int, piece: range) -> bytes | None:
+        """Return the piece, or None if it is not cached. A file that cannot be read is dropped."""
         with self._lock:
             entry = self._entries.get(name)
             if entry is None or not entry.has(block):
@@ -118,6 +126,7 @@ class ReadCache:
         return None
 
     def _keep(self, name: str, size_bytes: int, block: int, content: bytes) -> None:
+        """Write a block into its object's file, and give the file its final name if that completes it."""
         with self._lock:
             if name not in self._entries:
                 self._entries[name] = _Entry(self._folder / (secrets.token_hex(16) + _PARTIAL))

@@ -1,4 +1,8 @@
-"""A local folder as a bucket. A key is a path below it, and never leads out of it."""
+"""Serves a local folder as a linked bucket. A key is a path below the folder, and never leads out of it.
+
+There is no index: each request looks at the files, so a user may change them at any time. An empty folder is an object
+whose key ends with a slash. A write goes to a draft beside its target, and is then renamed into place.
+"""
 
 import errno
 import hashlib
@@ -56,7 +60,7 @@ class LinkedFolder(LinkedBucket):
                 f"The key {key!r} cannot be a file of the linked folder {self._root}.",
                 f"Each part between slashes needs 1 to {MAX_NAME_BYTES} bytes, and cannot be '.' or '..'.",
             )
-        # Clients send a content type unasked, so that one is let go.
+        # A file cannot keep a content type either, but clients send one unasked, so it is dropped silently.
         lost = sorted(details.headers.keys() - {"content-type"})
         if details.tags:
             lost.append("tags")
@@ -89,7 +93,8 @@ class LinkedFolder(LinkedBucket):
             elif not stat.S_ISREG(status.st_mode):
                 return None
         kind, compression = mimetypes.guess_type("file" + os.path.splitext(key)[1])
-        details = Details(headers={"content-type": kind} if kind and not compression else {})
+        headers = {"content-type": kind} if kind and not compression else {}
+        details = Details(headers=headers)
         return replace(self._object(key, path, status), details=details)
 
     def _browse(self, prefix: str, delimiter: str, after: str, limit: int) -> Page:
@@ -97,6 +102,7 @@ class LinkedFolder(LinkedBucket):
         entries: list[StoredObject | str] = []
         with self._translating_errors(prefix):
             for key, path, status in walk:
+                # With a delimiter, one folder's name is listed in place of all the keys in it.
                 folder = folder_of(key, prefix, delimiter)
                 if folder is None:
                     entries.append(self._object(key, path, status))
@@ -150,6 +156,7 @@ class LinkedFolder(LinkedBucket):
             return _etag(status)
 
     def _fill(self, draft: Path, file: Path) -> None:
+        """Make the draft a hard link to the file, or else a copy of it, and flush it."""
         with self._folders_lock:
             _make_folders(draft.parent)
             try:
@@ -158,14 +165,18 @@ class LinkedFolder(LinkedBucket):
                 draft.touch(exist_ok=False)
         if not draft.samefile(file):
             shutil.copyfile(file, draft)
-        # Finer than the file system's own clock, so that two quick writes get two ETags.
+        # The ETag comes from this time. The file system's own clock is too coarse to tell two quick writes apart.
         now_ns = time.time_ns()
         with suppress(OSError):
             os.utime(draft, ns=(now_ns, now_ns))
         sync_path(draft)
 
     def _delete(self, key: str) -> None:
-        if self._find(key) is None or (target := self._write_target(key)) is None:
+        """Delete the key's file, and the folders above it that this leaves empty."""
+        if self._find(key) is None:
+            return
+        target = self._write_target(key)
+        if target is None:
             return
         with self._translating_errors(key):
             with self._folders_lock:
@@ -188,7 +199,10 @@ class LinkedFolder(LinkedBucket):
         return path if is_within(path, self._root) else None
 
     def _write_target(self, key: str) -> Path | None:
-        """Return the path that a write replaces: a link itself, and never the file that it points to."""
+        """Return the path that a write replaces, or None if the key leads out of the folder.
+
+        If the key names a symbolic link, this is the link itself, and never the file that it points to.
+        """
         parent, _, name = key.removesuffix("/").rpartition("/")
         folder = self._real_path(parent)
         return Path(folder, name) if folder and self._real_path(key) else None
@@ -199,6 +213,7 @@ class LinkedFolder(LinkedBucket):
 
     @contextmanager
     def _translating_errors(self, key: str) -> Iterator[None]:
+        """Turn the block's OSErrors into our errors about this key. Raises Denied at once if the folder is gone."""
         if not os.path.isdir(self._root) or os.path.realpath(self._root) != self._root:
             raise Denied(
                 f"The bucket {self.name} is a link to {self._root}, and there is no such folder.",
@@ -216,6 +231,7 @@ class LinkedFolder(LinkedBucket):
 
 
 def _is_path(key: str) -> bool:
+    """Return whether a key can be the path of a file below the folder."""
     return "\0" not in key and all(
         part not in ("", ".", "..")
         and len(part.encode()) <= MAX_NAME_BYTES
@@ -225,12 +241,16 @@ def _is_path(key: str) -> bool:
 
 
 def _etag(status: os.stat_result) -> str:
-    """Return an ETag made of size and time, since an MD5 would mean reading. The suffix tells clients so."""
+    """Return an ETag made of a file's size and time, since an MD5 would mean reading the file.
+
+    It ends in "-1", like that of a multipart upload, so that clients do not take it for an MD5.
+    """
     version = f"{status.st_size} {status.st_mtime_ns}".encode()
     return f"{hashlib.blake2b(version, digest_size=16).hexdigest()}-1"
 
 
 def _make_folders(folder: Path) -> None:
+    """Make a folder and its missing parents, and flush each new name to the disk."""
     for missing in reversed([each for each in (folder, *folder.parents) if not each.is_dir()]):
         missing.mkdir()
         sync_path(missing.parent)

@@ -1,4 +1,9 @@
-"""A folder's files as keys, in S3's order, with no index."""
+"""Lists a linked folder's files as S3 keys, in S3's order, for `folder.py`.
+
+The walk goes depth first through sorted names. A subfolder's name gets a slash before sorting, which makes this the
+order of whole keys. Subfolders that lie outside the prefix, or before the page's start, are never opened, so a page
+costs little even in a huge tree.
+"""
 
 import os
 import stat
@@ -12,15 +17,20 @@ from trainshed.model.data.locations import MAX_KEY_BYTES
 from trainshed.model.data.prefix import is_within
 from trainshed.store.links.base import Hidden
 
-DRAFT_PREFIX = ".trainshed-draft-"
+DRAFT_PREFIX = ".trainshed-draft-"  # Of a file that is still being written, which is never listed.
+# A prefix with this character after it sorts after all the keys that have the prefix.
 _LAST_CHARACTER = "\U0010ffff"
-# A folder that changed more recently could change again without a new time stamp.
+# A folder's names are remembered only if the folder is large, and has not changed for a while. One that changed
+# more recently could change again without getting a new time stamp.
 _SETTLED_NS = 2 * 10**9
 _WORTH_REMEMBERING_BYTES = 64 << 10
 
 
 class FolderWalk:
-    """Yields each key with its real path and status. An empty folder is a key that ends with a slash."""
+    """Yields each key that has `prefix` and comes after `after`, with its real path and its status.
+
+    An empty folder is a key that ends with a slash. What cannot be an object is collected in `hidden`.
+    """
 
     def __init__(self, root: str, prefix: str, after: str) -> None:
         self._root = root
@@ -38,15 +48,24 @@ class FolderWalk:
     def _below(
         self, folder: str, lineage: tuple[str, ...], status: os.stat_result
     ) -> Iterator[tuple[str, str, os.stat_result]]:
-        """Yield the keys below one folder. `lineage` is the real paths from the root down to that folder."""
+        """Yield the keys below one folder.
+
+        `folder` is its key, which is empty for the root. `lineage` is the real paths from the root down to the folder.
+        """
         names = _names(lineage[-1], status)
         if folder and not names and folder > self._after and folder.startswith(self._prefix):
             yield folder, lineage[-1], status
         start = max(self._prefix, self._after)
-        first = bisect_left(names, start[len(folder) :].partition("/")[0]) if start.startswith(folder) else 0
+        first = 0
+        if start.startswith(folder):
+            # The listing starts inside this folder, so the names before that place are skipped.
+            first_name, _, _ = start.removeprefix(folder).partition("/")
+            first = bisect_left(names, first_name)
         for name in islice(names, first, None):
             key = folder + name
-            if folder + _LAST_CHARACTER <= self._after or key > self._prefix + _LAST_CHARACTER:
+            is_skipped = folder + _LAST_CHARACTER <= self._after
+            is_past_prefix = key > self._prefix + _LAST_CHARACTER
+            if is_skipped or is_past_prefix:
                 return
             if self._is_wanted(key):
                 try:
@@ -57,6 +76,7 @@ class FolderWalk:
                     self._hide(key, "it cannot be read", is_data=name != "lost+found/")
 
     def _is_wanted(self, key: str) -> bool:
+        """Return whether a file belongs in the listing, or a folder may hold a file that does."""
         if not key.endswith("/"):
             return key > self._after and key.startswith(self._prefix)
         overlaps = key.startswith(self._prefix) or self._prefix.startswith(key)
@@ -65,6 +85,7 @@ class FolderWalk:
     def _visit(
         self, key: str, path: str, lineage: tuple[str, ...]
     ) -> Iterator[tuple[str, str, os.stat_result]]:
+        """Yield the keys of one file or folder, following a link that stays inside the root. Hide anything else."""
         encoded = key.encode(errors="replace")
         if len(encoded) > MAX_KEY_BYTES or encoded.decode() != key:
             return self._hide(key, "its name is too long or not UTF-8")
@@ -99,6 +120,7 @@ def _names(path: str, status: os.stat_result) -> list[str]:
 
 @lru_cache(maxsize=4)
 def _remembered_names(path: str, _version: tuple[int, ...]) -> list[str]:
+    """Return a folder's names from the cache. `_version` is only there to make a changed folder miss it."""
     return _read_names(path)
 
 

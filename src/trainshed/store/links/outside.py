@@ -1,4 +1,9 @@
-"""A bucket on another S3 service. Each read asks it for the current ETag, and each write goes through."""
+"""Serves a bucket on another S3 service, such as AWS's or MinIO, as a linked bucket.
+
+Each read first asks that service for the object's current ETag, and then takes the bytes from `cache.py` if they are
+there. Each write goes to that service before it is acknowledged, a large one as a multipart upload. `outside_client.py`
+makes the calls.
+"""
 
 import asyncio
 import base64
@@ -137,7 +142,7 @@ class LinkedOutside(LinkedBucket):
         options = _options(details)
         if size_bytes <= PART_BYTES:
             return await self._send("put_object", file, range(size_bytes), Key=self._prefix + key, **options)
-        # A store that has lost an upload gets it once more from the start.
+        # If the other service loses track of the upload, it is sent once more from the start.
         for _ in range(2):
             try:
                 return await self._put_in_parts(key, file, size_bytes, options)
@@ -158,7 +163,8 @@ class LinkedOutside(LinkedBucket):
                     await self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
                 )
             except (OutsideStoreError, Unavailable):
-                # A first try may have worked and lost its answer. Many stores then know the upload no more.
+                # botocore's first try may have worked although its answer was lost, and its retry then fails.
+                # So look whether the object is there.
                 with suppress(TrainshedError, ValueError):
                     found = await self.find(key)
                     if found and found.size == size_bytes and found.etag == _joined_etag(etags):
@@ -170,8 +176,10 @@ class LinkedOutside(LinkedBucket):
             raise
 
     async def _send_parts(self, file: Path, size_bytes: int, upload: dict[str, str]) -> list[str]:
+        """Upload the file's parts, a few at a time, and return their ETags in order."""
         part_bytes = max(PART_BYTES, math.ceil(size_bytes / _MAX_PARTS))
-        waiting = deque(enumerate(range(0, size_bytes, part_bytes), 1))
+        starts = range(0, size_bytes, part_bytes)
+        waiting = deque(enumerate(starts, 1))  # The number and the offset of each part.
         etags: dict[int, str] = {}
 
         async def send_some() -> None:
@@ -190,6 +198,8 @@ class LinkedOutside(LinkedBucket):
         return [etags[number] for number in sorted(etags)]
 
     async def _send(self, operation: str, file: Path, span: range, **arguments: object) -> str:
+        """Call an operation with these bytes of the file as its body, and return the ETag."""
+
         def send() -> str:
             with file.open("rb", buffering=0) as source:
                 content = os.pread(source.fileno(), len(span), span.start)
@@ -222,7 +232,8 @@ def _etag(answer: dict[str, Any]) -> str:
 
 def _joined_etag(etags: list[str]) -> str:
     """Return the ETag that S3 gives an object which was joined from parts with these ETags."""
-    return f"{hashlib.md5(bytes.fromhex(''.join(etags)), usedforsecurity=False).hexdigest()}-{len(etags)}"
+    digest = hashlib.md5(bytes.fromhex("".join(etags)), usedforsecurity=False)
+    return f"{digest.hexdigest()}-{len(etags)}"
 
 
 def _options(details: Details) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Calls to another S3 service. The link's settings count, and not those of the service's own shell."""
+"""Calls another S3 service through botocore for `outside.py`, and turns botocore's errors into ours.
+
+Only the link's own settings count, and not the AWS variables of the shell that started the service. botocore is
+imported inside the functions, so that a service without such a link never loads it.
+"""
 
 import os
 import shlex
@@ -6,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -96,7 +101,8 @@ class OutsideClient:
             message = error.response.get("Error", {}).get("Message") or ""
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
             answered = f"{target} answered {error.operation_name} with {code}: {message.rstrip('.')}."
-            if (status >= 500 and status != 501) or status == 429 or code == "RequestTimeout":
+            is_server_error = status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
+            if is_server_error or status == HTTPStatus.TOO_MANY_REQUESTS or code == "RequestTimeout":
                 raise Unavailable(answered) from None
             if code == "ExpiredToken":
                 self._reconnect_later()
@@ -159,6 +165,7 @@ def _refuse_mfa(profiles: dict[str, dict[str, str]], profile: str) -> None:
 
 
 def _connect(link: OutsideLink) -> Any:
+    """Return a botocore client for S3 with the link's keys or profile, its endpoint and its region."""
     from botocore import UNSIGNED
     from botocore.config import Config
     from botocore.configprovider import ConfiguredEndpointProvider

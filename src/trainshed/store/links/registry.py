@@ -1,4 +1,4 @@
-"""Which buckets are links."""
+"""Records which buckets are links, and keeps a `LinkedBucket` for each. It is reached as `Objects.links`."""
 
 import asyncio
 import shutil

@@ -1,7 +1,13 @@
-"""The files behind objects and parts, which are called blobs. Each has a random name.
+"""Writes and names blobs, which are the files behind S3's objects and the parts of multipart uploads.
 
-An object's blob never changes once it is in place. The parts of one upload may share a blob, which grows as
-they arrive: see `shared_files.py`.
+A blob has a random name, whose first two characters are its shard: one of 256 subfolders. An upload goes so:
+
+1. `Blobs.draft` gives a writer, and puts a hold on the name, which keeps the janitor from removing the file.
+2. The writer fills a file among the drafts, and `finish` moves it to its shard and flushes it.
+3. The caller names the blob in the index, with `Objects.put`. Then the hold ends.
+
+An object's blob never changes once it is in place. The parts of one upload may share a blob, which grows as they
+arrive: see `shared_files.py`.
 """
 
 import asyncio
@@ -25,12 +31,12 @@ T = TypeVar("T")
 
 SHARDS = [f"{number:02x}" for number in range(256)]
 BLOCK_BYTES = 1 << 20
-UNWRITTEN_BYTES = 64 << 10
+UNWRITTEN_BYTES = 64 << 10  # A blob stays in memory while it is smaller than this.
 _MODE = 0o644
 _WRITEBACK_BYTES = 8 << 20
 _CANNOT_LINK = (errno.EMLINK, errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP)
 
-# Apart from the loop's own pool, so that slow disk writes never queue ahead of the index's flushes.
+# Blobs have their own pool of threads, so that slow writes never queue ahead of the index's flushes in the loop's.
 _threads = ThreadPoolExecutor(16, thread_name_prefix="blobs")
 
 
@@ -50,7 +56,7 @@ class BlobWriter:
         self._final = final
         self._file: BinaryIO | None = None
         self._unwritten = b""
-        self._written_back = 0
+        self._written_back = 0  # How many bytes Linux has been told to start writing to the disk.
 
     def write(self, data: bytes) -> None:
         """Add data. This does not block while all that was written is under UNWRITTEN_BYTES."""
@@ -72,6 +78,7 @@ class BlobWriter:
             while copied := copy_in_kernel(file, target, span.stop - file.tell()):
                 self.size += copied
                 self._start_writeback()
+            # Whatever the kernel could not copy is read and written here.
             while block := file.read(min(BLOCK_BYTES, span.stop - file.tell())):
                 self.write(block)
 
@@ -79,7 +86,7 @@ class BlobWriter:
         """Put the file in its place and on the disk."""
         file = self._opened()
         file.flush()
-        # Renamed first, so that one journal commit covers the content and the name.
+        # It is renamed before the flush, so that one commit of the file system's journal covers content and name.
         _in_folder(self._final, self._temporary.rename)
         os.fsync(file.fileno())
         file.close()
@@ -144,7 +151,7 @@ class SlotWriter(BlobWriter):
         self._file.seek((number - 1) * slot_bytes)
 
     def write(self, data: bytes) -> None:
-        """Add data, up to the slot's end. A body that is longer than announced is refused once it has ended."""
+        """Add data, and drop what runs past the slot's end. The caller refuses a body that is longer than announced."""
         super().write(data[: self.slot_bytes - self.size])
 
 
@@ -226,11 +233,11 @@ class Blobs:
 
 
 def _in_folder(path: Path, create: Callable[[Path], T]) -> T:
-    """Call `create` with the path. Its folder is made again if a clean-up of empty folders has taken it."""
+    """Return `create(path)`, making the path's folder again if somebody's clean-up of empty folders has removed it."""
     try:
         return create(path)
     except FileNotFoundError:
-        # Not with `parents`: a home that was deleted stays deleted, and a link to an absent disk stays an error.
+        # Only two levels are made, so a deleted home stays deleted, and a link to an absent disk stays an error.
         for folder in (path.parent.parent, path.parent):
             folder.mkdir(exist_ok=True)
             sync_path(folder.parent)

@@ -1,4 +1,9 @@
-"""Removes the object store's files once nothing needs them."""
+"""Removes the object store's files once nothing needs them. `Objects` offers its two methods to the service.
+
+Deleting or replacing an object removes only its row, and a trigger lists its blob in the table `garbage`. `maintain`
+runs in the background and removes those files a moment later, unless a reader or a writer holds them. `sweep` is for
+`trainshed gc`: it also looks through all folders for files that a crash has left.
+"""
 
 import asyncio
 import logging
@@ -15,11 +20,13 @@ _log = logging.getLogger(__name__)
 
 # A replaced file stays at least this long, for whoever was just told its path.
 GRACE_S = 2.0
+# How long a finished upload is remembered, for a client that repeats its request.
 RECEIPT_LIFE_S = 7 * 24 * 3600
 _RETRY_AFTER_S = 5.0
 _BATCH = 1000
-# Parts share a blob, so one that a deleted part named may be in use, or may have been until after the last flush.
-# It is listed again when its last part goes.
+# Selects the next rows of garbage after the id ?1, up to the id ?2. Parts may share a blob, so `stays` is true if
+# another part still names it, or if it is listed again after ?2, which may not be flushed yet. Such a file is
+# removed later, when the row of its last part comes up.
 _NEXT_GARBAGE = f"""
     SELECT id, blob, blob IN (SELECT blob FROM parts) OR blob IN (SELECT blob FROM garbage WHERE id > ?2) AS stays
     FROM garbage WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT {_BATCH}
@@ -69,6 +76,7 @@ class Janitor:
         return int(self._database.execute("SELECT coalesce(max(id), 0) FROM garbage").fetchone()[0])
 
     async def _collect_garbage(self, newest: int) -> None:
+        """Remove the files and the rows of garbage up to the id `newest`, except those that are held."""
         if not newest:
             return
         # Until this flush, a power cut could bring back the rows that name these files.
@@ -83,12 +91,14 @@ class Janitor:
         self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)
 
     async def _clear_drafts(self, *, dry_run: bool) -> int:
+        """Remove the drafts that nobody is writing, and return their bytes."""
         folder = self._blobs.drafts_folder
         names = await off_loop(_names_in, folder)
         unused = [folder / name for name in names if not self._blobs.is_held(name)]
         return await _remove(unused, dry_run=dry_run)
 
     async def _clear_orphans(self, shard: str, *, dry_run: bool) -> int:
+        """Remove the files in one shard's folder that the index does not name, and return their bytes."""
         folder = self._blobs.shard_folder(shard)
         names: list[str] = await off_loop(_names_in, folder)
         if not names:

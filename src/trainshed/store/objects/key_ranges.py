@@ -1,4 +1,8 @@
-"""Pages through keys in the order of their UTF-8 bytes, at a cost that depends on the page alone."""
+"""Pages through the keys of objects or uploads in S3's order, which is that of their UTF-8 bytes.
+
+A prefix becomes a range of keys, which SQLite finds in its index. With a delimiter, S3 lists a folder's name in place
+of the keys in it, and `walk` jumps over those. So a page costs the same however large the bucket is.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -12,6 +16,7 @@ IN_RANGE = "key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT)"
 def bounds(prefix: str, after: str) -> tuple[bytes, bytes]:
     """Return the parameters of IN_RANGE for the keys that have `prefix` and come after `after`."""
     start = prefix.encode()
+    # No key sorts between a text and that text with a zero byte after it.
     just_after = after.encode() + b"\0" if after else b""
     return max(start, just_after), start + _ABOVE_ANY_TEXT
 
@@ -32,7 +37,11 @@ def walk(
     *,
     inclusive: bool = False,
 ) -> Iterator[sqlite3.Row | str]:
-    """Yield rows, and the name of each folder in place of its rows. `select` takes IN_RANGE's parameters."""
+    """Yield the rows of the keys after `after`, and the name of each folder in place of its rows.
+
+    `select` takes IN_RANGE's two parameters, and returns the rows in that range, ordered by key. With `inclusive`, the
+    rows of the key `after` itself are yielded too.
+    """
     low, high = bounds(prefix, after)
     if inclusive:
         low = max(prefix, after).encode()
@@ -48,4 +57,4 @@ def walk(
             return
         if folder > after:
             yield folder
-        low = folder.encode() + _ABOVE_ANY_TEXT
+        low = folder.encode() + _ABOVE_ANY_TEXT  # The next query starts after all the keys in this folder.

@@ -1,4 +1,9 @@
-"""Buckets and objects. An object is a row in the index and one immutable file, which jobs hard-link."""
+"""The buckets and objects behind our S3 API, and behind jobs' inputs and outputs.
+
+An object is a row in the index and one file that never changes, its blob, which jobs hard-link. To store one, fill a
+draft from `blobs.draft()` and pass it to `put`. `Objects` also holds the parts for multipart uploads and for linked
+buckets, whose objects are not in the index.
+"""
 
 import sqlite3
 import time
@@ -91,7 +96,7 @@ class Objects:
     def path(self, stored: StoredObject) -> Path:
         """Return the object's file, for reading only.
 
-        It stays for a moment after the object is replaced, or longer under a hold.
+        The file stays for a moment after the object is replaced. `blobs.hold` keeps it for longer.
         """
         path = self.blobs.path(stored.blob)
         if not path.exists():

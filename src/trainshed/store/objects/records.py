@@ -1,4 +1,4 @@
-"""What the object store knows of buckets, objects and multipart uploads."""
+"""The records of buckets, objects and multipart uploads, which the object store hands to the S3 API and to jobs."""
 
 import enum
 
@@ -53,7 +53,7 @@ class StoredObject(Struct, frozen=True):
     size: int
     etag: str  # Without quotes.
     modified_at: float
-    blob: str
+    blob: str  # The name of the file with its content: see `blobs.py`.
     details: Details
 
 
@@ -68,7 +68,7 @@ class UploadState(enum.Enum):
 class Receipt(Struct, frozen=True):
     """The outcome of a completed upload. It outlives the object, so that the answer never changes."""
 
-    part_list_digest: str
+    part_list_digest: str  # Tells whether a repeated request lists the same parts.
     etag: str
     checksum: Checksum | None
 
@@ -94,9 +94,8 @@ class Part(Struct, frozen=True):
     modified_at: float
     blob: str
     checksum: Checksum | None
-    slot_bytes: (
-        int  # The room for each part in a blob that several share, or 0 if the blob is this part's own.
-    )
+    # The room for each part in a blob that several share, or 0 if the blob is this part's own.
+    slot_bytes: int
 
     @property
     def start(self) -> int:

@@ -98,6 +98,7 @@ class SharedFiles:
         return None if row is None else _SharedFile(*row)
 
     def _fill_one_file(self, parts: Sequence[Part]) -> bool:
+        """Return whether the parts lie in one blob, in this order, with no gap and nothing after them."""
         blob = parts[0].blob
         end = 0
         for part in parts:

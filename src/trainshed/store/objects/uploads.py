@@ -1,4 +1,8 @@
-"""The index of multipart uploads and their parts."""
+"""The tables of S3's multipart uploads and their parts, which the S3 API reaches as `Objects.uploads`.
+
+An upload is open until it is completed or aborted. That deletes its parts' rows, but its own row stays for a while, so
+that a repeated request gets the same answer.
+"""
 
 import secrets
 import sqlite3
@@ -39,7 +43,10 @@ class Uploads:
     def browse(
         self, bucket: str, prefix: str, delimiter: str, *, after_key: str, after_id: str, limit: int
     ) -> list[Upload | str]:
-        """Return open uploads by key and then by age, with folder names as in `Objects.browse`."""
+        """Return open uploads by key and then by age, with folder names as in `Objects.browse`.
+
+        `after_key` and `after_id` name the last upload of the previous page. Without an id, the whole key is skipped.
+        """
 
         def select(low: bytes, high: bytes) -> sqlite3.Cursor:
             return self._database.execute(

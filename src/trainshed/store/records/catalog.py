@@ -1,4 +1,8 @@
-"""What is stored of every job and resource alike: its name, its submitter, its Create request, and its tags."""
+"""What is stored of every job and resource alike: its name, its submitter, its Create request, and its tags.
+
+The tables `jobs` and `resources` share these columns. So operations such as Delete and AddTags use `Catalog` for any
+kind, and `jobs.py` and `resources.py` build on the functions here.
+"""
 
 import json
 from collections.abc import Mapping
@@ -64,9 +68,9 @@ class Catalog:
         return self._database.execute(query, (ref.kind.value, ref.name)).fetchone() is not None
 
     def is_retry(self, ref: Ref, token: str | None) -> bool:
-        """Return whether a Create request repeats the one that took this name, and False for a free name.
+        """Return True if a Create request with this token has made the job or resource, and False if the name is free.
 
-        Raises AlreadyExists if another request took it.
+        Raises AlreadyExists if another request took the name.
         """
         if not self.exists(ref):
             return False

@@ -79,7 +79,10 @@ class AssociationKey(NamedTuple):
 
 
 class AssociationTable:
-    """The associations. There is at most one from any source to any destination."""
+    """The associations of SageMaker's lineage, such as that from an input to the component of the job that read it.
+
+    There is at most one from any source to any destination.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -100,7 +103,8 @@ class AssociationTable:
         self, query: AssociationQuery, after: AssociationKey | None, limit: int
     ) -> list[tuple[AssociationKey, Association]]:
         """Return up to `limit` associations with their places, beginning after an earlier one's place."""
-        tests: dict[str, Sequence[object]] = {"TRUE": ()}  # Each with the values of its placeholders.
+        # The conditions of the WHERE clause, each with the values of its placeholders.
+        tests: dict[str, Sequence[object]] = {"TRUE": ()}
         if query.source:
             tests["source_kind = ? AND source_name = ?"] = _columns(query.source)
         if query.destination:
@@ -109,12 +113,13 @@ class AssociationTable:
             "source_type = ?": query.source_type,
             "destination_type = ?": query.destination_type,
             "type = ?": query.type,
-            "created_at >= ? + 0.001": query.created_after,
+            "created_at >= ? + 0.001": query.created_after,  # Clients know times only to the millisecond.
             "created_at < ?": query.created_before,
         }
         tests |= {test: (value,) for test, value in optional.items() if value is not None}
         if after is not None:
-            tests[f"({query.sort_column}, rowid) {'<' if query.descending else '>'} (?, ?)"] = after
+            beyond = "<" if query.descending else ">"
+            tests[f"({query.sort_column}, rowid) {beyond} (?, ?)"] = after
         direction = "DESC" if query.descending else "ASC"
         rows = self._database.execute(
             f"SELECT rowid, * FROM associations WHERE {' AND '.join(tests)}"
@@ -136,5 +141,5 @@ class AssociationTable:
 
 
 def _columns(*refs: Ref) -> list[str]:
-    """Return the kind and the name of each."""
+    """Return the kind and the name of each job or resource, in one list, as values for a statement."""
     return [column for ref in refs for column in (ref.kind.value, ref.name)]

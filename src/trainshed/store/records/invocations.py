@@ -1,4 +1,7 @@
-"""The tables of endpoints' traffic figures and of their queued invocations. Rows go with their endpoint."""
+"""The tables of endpoints' traffic figures and of their queued invocations, which `service/serving/` writes.
+
+An endpoint's rows are deleted with it.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from trainshed.model.endpoints.queued import QueuedInvocation
 from trainshed.model.endpoints.traffic import Tally
 from trainshed.store.database import Database
 
-_ALL_TIME = 0
+_ALL_TIME = 0  # The "minute" of the row that holds a variant's sum since the endpoint was created.
 _RETENTION_S = 15 * 86400
 _OF_ENDPOINT = "kind = 'endpoint' AND name = ?"
 

@@ -1,4 +1,8 @@
-"""The jobs table."""
+"""The table of jobs, and the table of how far each running host's spool has been read.
+
+A job's record is stored whole, as JSON. Its status and times are also columns, so that listings can filter by them. In
+the queries, a `+` before a column keeps SQLite from choosing that column's index over a better one.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -61,7 +65,7 @@ class JobTable:
 
     def newest_id(self, key_id: str, kind: Kind | None = None) -> str:
         """Return the id of the job that this key submitted last. Those that controllers made do not count."""
-        # A replica's row as a child goes when its endpoint is deleted.
+        # Replicas are also left out by their kind, since they lose their row in `children` with their endpoint.
         row = self._database.execute(
             "SELECT id FROM jobs WHERE key_id = ? AND NOT EXISTS (SELECT 1 FROM children WHERE job_id = jobs.id)"
             " AND +kind != ? AND +kind = coalesce(?, kind) ORDER BY created_at DESC LIMIT 1",
@@ -100,6 +104,7 @@ class JobTable:
         return [row[0] for row in rows]
 
     def pool_use(self, job_id: str) -> PoolUse | None:
+        """Return the job's WarmPoolStatus as we store it, or None if it has used no warm pool."""
         stored = self._column_by_id("pool_use", job_id)
         return None if stored is None else decode_pool_use(stored)
 

@@ -12,8 +12,10 @@ import msgspec
 from trainshed.model.pipelines.records import CacheEntry, CallbackAnswer
 from trainshed.model.resources import EXECUTION_SEPARATOR, Kind, Ref
 from trainshed.store.database import Database
+from trainshed.store.records.search import comes_later, sort_order
 
-# Written as in the index executions_by_pipeline, or SQLite would not use that.
+# An execution's name is PIPELINE/ID. These two are written exactly as in the index executions_by_pipeline, or SQLite
+# would not use that.
 _IS_EXECUTION = f"kind = '{Kind.EXECUTION.value}'"
 _PIPELINE_OF_ROW = "substr(name, 1, instr(name, '/') - 1)"
 _IS_STEP = f"kind = '{Kind.PIPELINE.value}' AND name = ? AND key_id = ? AND step = ?"
@@ -49,8 +51,8 @@ class Callback(NamedTuple):
     """The step run that a callback token belongs to."""
 
     execution: str
-    number: int
-    answer: CallbackAnswer | None
+    number: int  # The step run's number among the execution's children.
+    answer: CallbackAnswer | None  # None until somebody has reported the step's success or failure.
 
 
 class PipelineTables:
@@ -60,6 +62,7 @@ class PipelineTables:
         self._database = database
 
     def add_definition(self, owner: Ref, version: int, text: str) -> None:
+        """Store the JSON of a definition. `owner` is the pipeline or the execution that it belongs to."""
         row = (owner.kind.value, owner.name, version, text)
         self._database.execute("INSERT INTO pipeline_definitions VALUES (?, ?, ?, ?)", row)
 
@@ -79,10 +82,9 @@ class PipelineTables:
             conditions.append("json_extract(CAST(record AS TEXT), '$.version') = ?")
             values.append(query.version)
         if after is not None:
-            marks = ", ".join("?" for _ in columns)
-            conditions.append(f"({', '.join(columns)}) {'<' if query.descending else '>'} ({marks})")
+            conditions.append(comes_later(columns, descending=query.descending))
             values += [getattr(after, column) for column in columns]
-        order = ", ".join(f"{column} {'DESC' if query.descending else 'ASC'}" for column in columns)
+        order = sort_order(columns, descending=query.descending)
         sql = (
             "SELECT created_at, name FROM resources INDEXED BY executions_by_pipeline"
             f" WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
@@ -91,6 +93,7 @@ class PipelineTables:
 
     def execution_with_id(self, execution_id: str) -> str | None:
         """Return the name of the execution that has this id, in whichever pipeline."""
+        # It looks up PIPELINE/ID for each pipeline, of which there are few. CROSS JOIN fixes that order of work.
         query = (
             "SELECT execution.name FROM resources AS pipeline CROSS JOIN resources AS execution"
             " WHERE pipeline.kind = ? AND execution.kind = ? AND execution.name = pipeline.name || ?"
@@ -109,6 +112,7 @@ class PipelineTables:
         self._database.execute(query, (pipeline,))
 
     def save_result(self, step: CachedStep, digest: str, entry: CacheEntry) -> None:
+        """Cache a step's result. `digest` is the hash of all that the result depends on."""
         row = (Kind.PIPELINE.value, *step, digest, time.time(), msgspec.json.encode(entry))
         self._database.execute("INSERT OR REPLACE INTO step_cache VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 

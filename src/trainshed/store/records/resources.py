@@ -1,4 +1,8 @@
-"""The tables of resources, and of what their controllers have made."""
+"""The tables of resources and of their children, which `service/controllers/` reads and writes.
+
+A resource's record is stored whole, as JSON, with its status and times also as columns for listings. A child is one
+numbered thing that a controller has made, such as a tuning job's trial, and it may name a job.
+"""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar
@@ -22,6 +26,10 @@ class ResourceTable(Generic[ResourceT]):
         self._decode = msgspec.json.Decoder(record_type).decode
 
     def insert(self, resource: ResourceT, creation: Creation, attachment: object = None) -> None:
+        """Add a resource.
+
+        `attachment` is data that never changes, kept apart so that `save` need not write it again.
+        """
         columns = {
             **_changing_columns(resource),
             "created_at": resource.created_at,
@@ -64,6 +72,7 @@ class ResourceTable(Generic[ResourceT]):
         return None if row is None else str(row[0])
 
     def needing_controllers(self) -> list[ResourceT]:
+        """Return the resources that still have work to do, whose controllers a starting service must resume."""
         query = "SELECT record FROM resources WHERE kind = ? AND needs_controller"
         return [self._decode(row[0]) for row in self._database.execute(query, (self.kind.value,))]
 

@@ -1,4 +1,11 @@
-"""The tables of what jobs wrote, and of the folders that they write to."""
+"""The tables of what jobs wrote and where, which `service/results/` keeps.
+
+- `job_folders` and `output_folders` have the folders that each job writes to, as URIs that end with a slash. They tell
+  whose files lie at an address.
+- `result_files` lists the files that a job wrote, and who has changed each since.
+- `exports` tells whose results have been copied to a local output folder. A part is one name in such a folder, such as
+  the model.
+"""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -8,6 +15,10 @@ from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ResultFile
 from trainshed.store.database import Database
+
+# A prefix with this character after it sorts after all the texts that have the prefix.
+_LAST_CHARACTER = "\U0010ffff"
+_NO_LIMIT = -1  # As SQLite reads it.
 
 
 class Role(enum.Enum):
@@ -34,6 +45,7 @@ class ResultTable:
         self._database = database
 
     def add_folders(self, job: Job, checkpoints: Location | None) -> None:
+        """Record the folders that a new job will write to."""
         folders = {Role.RESULTS: job.results}
         if checkpoints:
             folders[Role.CHECKPOINTS] = checkpoints
@@ -52,7 +64,8 @@ class ResultTable:
         uri = folder_uri(location)
         above = list(_folders_above(uri))
         overlaps = f"(uri IN ({', '.join('?' * len(above))}) OR (uri > ? AND uri < ?))"
-        values = [*above, uri, uri + "\U0010ffff"]
+        values = [*above, uri, uri + _LAST_CHARACTER]
+        # The `+` keeps SQLite from going through all jobs by their time.
         rows = self._database.execute(
             f"SELECT id FROM jobs WHERE id IN (SELECT job_id FROM output_folders WHERE {overlaps}"
             f" UNION SELECT job_id FROM job_folders WHERE role = 'results' AND {overlaps})"
@@ -78,11 +91,11 @@ class ResultTable:
     def folders_inside(self, location: Location) -> list[JobFolder]:
         """Return the jobs' folders that lie below this one, the newest job's first."""
         uri = folder_uri(location)
-        return self._folders("uri > ? AND uri < ?", [uri, uri + "\U0010ffff"])
+        return self._folders("uri > ? AND uri < ?", [uri, uri + _LAST_CHARACTER])
 
     def move_objects(self, source: S3Location, target: S3Location) -> int:
         """Rename an object, or all those in a folder if `source` ends with a slash. Return their number."""
-        last = source.key + "\U0010ffff" if source.key.endswith("/") else source.key
+        last = source.key + _LAST_CHARACTER if source.key.endswith("/") else source.key
         return self._database.execute(
             "UPDATE objects SET key = ? || substr(key, ?) WHERE bucket = ? AND key BETWEEN ? AND ?",
             (target.key, len(source.key) + 1, source.bucket, source.key, last),
@@ -109,7 +122,7 @@ class ResultTable:
         query = "UPDATE result_files SET changed_by = ? WHERE job_id = ? AND name = ?"
         self._database.execute(query, (by, job_id, name))
 
-    def changed_files(self, job_id: str, limit: int = -1) -> dict[str, str]:
+    def changed_files(self, job_id: str, limit: int = _NO_LIMIT) -> dict[str, str]:
         """Return who has replaced or deleted each of the job's files, by the file's name."""
         query = (
             "SELECT name, changed_by FROM result_files WHERE job_id = ? AND changed_by IS NOT NULL LIMIT ?"
@@ -117,7 +130,7 @@ class ResultTable:
         return {row[0]: row[1] for row in self._database.execute(query, (job_id, limit))}
 
     def exporters(self, folder: str) -> dict[str, str]:
-        """Return the id of the job whose copy each part in a local folder is."""
+        """Return, for each part in a local folder, the id of the job from which it was copied."""
         rows = self._database.execute("SELECT part, job_id FROM exports WHERE folder = ?", (folder,))
         return {row[0]: row[1] for row in rows}
 
@@ -149,4 +162,5 @@ def folder_uri(location: Location) -> str:
 
 
 def _folders_above(uri: str) -> Iterator[str]:
+    """Yield each start of the URI that ends with a slash."""
     return (uri[: place + 1] for place, character in enumerate(uri) if character == "/")

@@ -1,4 +1,8 @@
-"""Lists jobs or resources a page at a time. A page starts at a key, so a late one costs what the first does."""
+"""Lists jobs or resources a page at a time, for the List operations and `trainshed ls`.
+
+A page starts after the sort key of the previous page's last row, and not at an offset. So a late page costs what the
+first does, and rows that come or go meanwhile shift nothing. SageMaker's Search operation is in `store/search/`.
+"""
 
 import enum
 from collections import Counter
@@ -18,7 +22,7 @@ class SortBy(enum.Enum):
 
 
 class Query(Record, frozen=True, kw_only=True):
-    """What to list. None means any. Times are compared in whole milliseconds, without their bounds."""
+    """What to list. None means any. Times are compared in whole milliseconds, and a bound itself is not included."""
 
     kind: Kind | None = None  # None lists the jobs of all kinds but replicas.
     name_contains: str | None = None
@@ -58,23 +62,37 @@ def search(database: Database, query: Query, after: Position | None, limit: int)
     columns = _sort_columns(query)
     conditions, values = _filters(query, columns, is_resuming=after is not None)
     if after is not None:
-        marks = ", ".join("?" for _ in columns)
-        conditions.append(f"({', '.join(columns)}) {'<' if query.descending else '>'} ({marks})")
+        conditions.append(comes_later(columns, descending=query.descending))
         values += [getattr(after, column) for column in columns]
-    order = ", ".join(f"{column} {'DESC' if query.descending else 'ASC'}" for column in columns)
+    order = sort_order(columns, descending=query.descending)
     sql = f"SELECT kind, name FROM {table} WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
+    # One more row than asked for tells whether there is another page.
     refs = [Ref(Kind(kind), name) for kind, name in database.execute(sql, (*values, limit + 1))]
     if len(refs) <= limit:
         return SearchPage(refs, None)
     last = refs[limit - 1]
     sql = f"SELECT status, created_at, name, kind FROM {table} WHERE kind = ? AND name = ?"
-    return SearchPage(refs[:limit], Position(*database.execute(sql, (last.kind.value, last.name)).fetchone()))
+    row = database.execute(sql, (last.kind.value, last.name)).fetchone()
+    return SearchPage(refs[:limit], Position(*row))
 
 
 def count_by_status(database: Database, query: Query) -> Counter[str]:
     conditions, values = _filters(query, ["status"], is_resuming=False)
     sql = f"SELECT status, count(*) FROM {_table(query)} WHERE {' AND '.join(conditions)} GROUP BY status"
     return Counter({row[0]: row[1] for row in database.execute(sql, values)})
+
+
+def sort_order(columns: list[str], *, descending: bool) -> str:
+    """Return what follows ORDER BY, to sort by these columns."""
+    direction = "DESC" if descending else "ASC"
+    return ", ".join(f"{column} {direction}" for column in columns)
+
+
+def comes_later(columns: list[str], *, descending: bool) -> str:
+    """Return SQL that is true of the rows that sort after a position. It has a placeholder for each column."""
+    sign = "<" if descending else ">"
+    marks = ", ".join("?" for _ in columns)
+    return f"({', '.join(columns)}) {sign} ({marks})"
 
 
 def _table(query: Query) -> str:
@@ -100,8 +118,10 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
     A `+` before a column keeps SQLite from choosing its index or its starting point by that condition. It is
     put where the sort order's index, or the previous page's position, is the quicker way.
     """
-    lower_bound = upper_bound = "+created_at"
+    lower_bound = "+created_at"
+    upper_bound = "+created_at"
     if sort_columns[0] == "created_at":
+        # On a later page, the position takes the place of the bound at which the order starts.
         if query.descending or not is_resuming:
             lower_bound = "created_at"
         if not query.descending or not is_resuming:

@@ -1,5 +1,6 @@
 """Keeps Search's index of all training jobs and resources, as rows of (document, property, value).
 
+A document is one job or resource, and a property is a dotted name in it, such as HyperParameters.epochs.
 The index is written lazily, so that it costs jobs almost nothing:
 
 1. Triggers in sql/4-search.sql mark a document as stale whenever its job or resource changes.
@@ -78,7 +79,8 @@ class SearchIndex:
 
     def _write(self, kind: Kind, document: int, entry: IndexEntry, property_ids: dict[str, int]) -> None:
         """Replace the values of a document that have changed. `property_ids` saves look-ups between calls."""
-        rows = set()
+        rows = set()  # As in search_values: (document, property, ordinal, element, value).
+        # How many values each property has so far, which is the next ordinal.
         counts: Counter[str] = Counter()
         for name, value, element in entry.values:
             if name not in property_ids:

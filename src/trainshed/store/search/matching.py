@@ -1,5 +1,6 @@
 """Turns one query into SQL on Search's index, and runs it. `SearchIndex.find` calls this in a thread.
 
+A document is one job or resource. Each of its values is a row in `search_values`, which sql/4-search.sql describes.
 There are two quick ways to a page, and SQLite cannot tell which fits:
 
 - If the index shows that few documents can match, as for one name or a small experiment, only those
@@ -66,6 +67,7 @@ class Matcher:
         return matches
 
     def _with_sort_value(self, candidates: set[int] | None, after: SortKey | None, limit: int) -> list[Match]:
+        """Return the next matches that have the property to sort by. `candidates` is None if any document may match."""
         sort_ids = self._property_ids(self._query.sort_by, with_children=False)
         if not sort_ids:
             return []
@@ -93,6 +95,7 @@ class Matcher:
     def _without_sort_value(
         self, candidates: set[int] | None, after: SortKey | None, limit: int
     ) -> list[Match]:
+        """Return the next matches that lack the property to sort by, in the order of their ids."""
         if candidates is None:
             tests = [f"kind = {self._bind(self._query.kind.value)}"]
         else:
@@ -127,6 +130,7 @@ class Matcher:
         return union
 
     def _filter_candidates(self, condition: Filter) -> set[int] | None:
+        """Return the documents that pass a filter, or None if it is negated or too many pass."""
         if condition.negated:
             return None
         rows = self._run(
@@ -175,6 +179,7 @@ class Matcher:
         # SQLite puts all numbers before all texts, of which the empty one is the first.
         if condition.comparison is Comparison.CONTAINS:
             return f"{test} AND {column} >= '' AND instr(value, {operands})"
+        # The other comparisons are of numbers, and the last test leaves texts out.
         return f"{test} AND {column} {_SIGNS[condition.comparison]} {operands} AND +value < ''"
 
     def _property_ids(self, name: str, *, with_children: bool) -> str:
@@ -183,13 +188,14 @@ class Matcher:
         query = "SELECT id FROM search_properties WHERE kind = ?"
         rows = self._connection.execute(f"{query} AND name = ?", (kind, name)).fetchall()
         if with_children:
-            # The slash is the character after the dot.
+            # This finds the names that start with "NAME.", since the slash is the character after the dot.
             rows += self._connection.execute(
                 f"{query} AND name > ? AND name < ?", (kind, f"{name}.", f"{name}/")
             )
         return ", ".join(str(number) for (number,) in rows)
 
     def _table_of(self, documents: set[int]) -> str:
+        """Return SQL for a table that has these ids in its column `value`."""
         return f"json_each({self._bind(json.dumps(sorted(documents)))})"
 
     def _bind(self, value: Value) -> str:

@@ -1,4 +1,11 @@
-"""Rewrites the rows of format 1 for format 2.
+"""Rewrites the rows of format 1 for format 2, after the files sql/2-*.sql have changed the tables.
+
+Format 2 differs in these ways:
+
+- A job has an id, which for an old job is its name.
+- Jobs and tuning jobs record the id of the key that submitted them, where format 1 had only its name.
+- A job records where its results go.
+- A record stores every field. Format 1 left out those at their defaults, which format_1_defaults.json lists.
 
 It works on plain JSON and not on the model's classes, so that it gives the same result after they change.
 """
@@ -34,13 +41,12 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
     job["id"] = job_id
     spec["key_id"] = _key_id(connection, spec["submitted_by"], job["created_at"])
     spec["shell"] = spec["options"].pop("shell")
-    job["results"], job["shares_results"] = _results_location(spec), True
+    job["results"] = _results_location(spec)
+    job["shares_results"] = True
     if job["results"]["type"] == "local" and job["status"] == "in_progress" and not job["attempts"]:
         # It has written nothing yet, so it can still have a folder to itself.
-        job["results"], job["shares_results"] = (
-            {"type": "s3", "bucket": _RESULTS_BUCKET, "key": job_id},
-            False,
-        )
+        job["results"] = {"type": "s3", "bucket": _RESULTS_BUCKET, "key": job_id}
+        job["shares_results"] = False
         connection.execute(
             "INSERT OR IGNORE INTO buckets (name, created_at, region) VALUES (?, ?, '')",
             (_RESULTS_BUCKET, job["created_at"]),
@@ -49,7 +55,9 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
         _add_folder(connection, job_id, "results", job["results"])
         if spec["checkpoints"]:
             _add_folder(connection, job_id, "checkpoints", spec["checkpoints"]["location"])
-    pool_use = row["pool_use"] and _encode(_with_defaults(json.loads(row["pool_use"]), "PoolUse"))
+    pool_use = row["pool_use"]
+    if pool_use:
+        pool_use = _encode(_with_defaults(json.loads(pool_use), "PoolUse"))
     connection.execute(
         "UPDATE jobs SET key_id = ?, record = ?, pool_use = ? WHERE id = ?",
         (spec["key_id"], _encode(job), pool_use, job_id),
@@ -112,7 +120,7 @@ def _key_id(connection: sqlite3.Connection, submitted_by: str, submitted_at: flo
 def _with_defaults(record: Document, type_name: str) -> Document:
     """Return the record with the fields that format 1 left out, at every depth."""
     shape = _format_1_shapes()[type_name]
-    if record.get("type") != shape.get("tag", record.get("type")):
+    if "tag" in shape and record.get("type") != shape["tag"]:
         return record  # Another member of the union, which had no defaults.
     filled = {**shape.get("defaults", {}), **record}
     for field, member_type in shape.get("members", {}).items():
@@ -128,7 +136,11 @@ def _with_defaults(record: Document, type_name: str) -> Document:
 
 @cache
 def _format_1_shapes() -> dict[str, Document]:
-    """Return, for each type of record, its defaults and the types of the records inside it."""
+    """Return the shape of each type of record, by the type's name.
+
+    A shape has its `defaults`, and in `members` the types of the fields that hold records. `by_name` lists those of
+    them that are dictionaries of records. `tag` is the "type" that marks it within a union.
+    """
     shapes: dict[str, Document] = json.loads((files(__package__) / "format_1_defaults.json").read_bytes())
     return shapes
 

@@ -20,7 +20,8 @@ def rewrite_rows(connection: sqlite3.Connection) -> None:
 
 def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
     row = connection.execute("SELECT record, request FROM jobs WHERE id = ?", (job_id,)).fetchone()
-    job, request = json.loads(row["record"]), json.loads(row["request"])
+    job = json.loads(row["record"])
+    request = json.loads(row["request"])
     spec = job["spec"]
     spec["kind"] = "training"
     spec["variables"] = spec.pop("environment")
@@ -38,6 +39,7 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
 
 
 def _copy_tuning(connection: sqlite3.Connection, name: str) -> None:
+    """Copy a tuning job's row into `resources`. Its warm start's parents become the row's attachment."""
     row = connection.execute("SELECT record FROM tunings WHERE name = ?", (name,)).fetchone()
     tuning = json.loads(row["record"])
     spec = tuning["spec"]
@@ -56,6 +58,7 @@ def _copy_tuning(connection: sqlite3.Connection, name: str) -> None:
 
 
 def _status(tuning: dict[str, Any]) -> str:
+    """Return a tuning job's status, which format 2 did not store as a column."""
     outcome = tuning["outcome"]
     if tuning["ended_at"] is not None:
         return str(outcome["status"])

@@ -1,4 +1,8 @@
-"""Runs migrations so that a kill, a full disk or a faulty step loses nothing."""
+"""Runs the migrations of `store/schema.py` when `Database` opens an older home.
+
+The database is first copied beside itself, and all steps then run in one transaction. So a kill, a full disk or a
+faulty step loses nothing.
+"""
 
 import os
 import sqlite3
@@ -27,12 +31,13 @@ def migrate(
                 else:
                     step(connection)
         if orphan := connection.execute("PRAGMA foreign_key_check").fetchone():
+            table, _, parent_table, _ = orphan
             raise TrainshedError(
-                f"{path} was not upgraded: rows of {orphan[0]} would have lost their {orphan[2]}.",
+                f"{path} was not upgraded: rows of {table} would have lost their {parent_table}.",
                 "The home is unchanged, and the earlier trainshed still opens it.",
             )
         connection.execute(f"PRAGMA user_version = {len(migrations)}")
-    # An earlier trainshed looks for the format in the file's header.
+    # This moves the new format's number from the -wal file to the file's header, where an earlier trainshed looks.
     connection.execute("PRAGMA wal_checkpoint")
 
 

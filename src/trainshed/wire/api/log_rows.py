@@ -11,7 +11,7 @@ from trainshed.diagnosis.render import printable
 from trainshed.model.errors import TrainshedError
 from trainshed.service.metrics.displayed import as_displayed
 from trainshed.service.metrics.progress_bars import read_bar
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 from trainshed.wire.api.parameters import Answer, Count, named_host, named_job, read_query
 from trainshed.wire.http.call import Call
 from trainshed.wire.http.download import start_download

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from trainshed.protocol.log_text import EVENT_OVERHEAD_BYTES, log_events
-from trainshed.store.logs import Chunk, Cursor, Logs, Stream
+from trainshed.store.logs.index import Logs
+from trainshed.store.logs.streams import Chunk, Cursor, Stream
 
 MAX_PAGE_EVENTS = 10_000
 

@@ -14,7 +14,8 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.log_text import parse_filter
 from trainshed.protocol.validation.shapes import Document, ServiceModel
 from trainshed.service.core import Service
-from trainshed.store.logs import Logs, Stream
+from trainshed.store.logs.index import Logs
+from trainshed.store.logs.streams import Stream
 from trainshed.wire.cloudwatch.log_pages import (
     MAX_PAGE_EVENTS,
     Bookmark,

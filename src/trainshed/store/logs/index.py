@@ -1,16 +1,17 @@
-"""Jobs' output: one file of raw lines for each host, and an index of its chunks.
+"""Stores jobs' output, which the spool reader appends, and finds lines for the CLI, the console and CloudWatch Logs.
 
-The index is the truth. A file may run on past its indexed size, after a rollback or a kill, and the
-next append writes over that part.
+Each host of a job has a stream: a file of raw lines, and a row in `log_streams`. Each chunk of the stream has a row in
+`log_chunks`, through which a line number, a byte offset or a time is found without reading the file.
 
-A log that has reached its cap loses its middle. Offsets and line numbers go on counting all that was
-printed, and the tail goes round in the part of the file that follows the head. The first chunk that was
-dropped stays in the index, where it stands for a line that says how much is missing.
+The rows are the truth. A file may run on past the size in its row, after a rollback or a kill, and the next append
+writes over that part.
+
+A log that has reached its cap loses its middle, as `streams.py` explains. Offsets and line numbers go on counting all
+that was printed. The first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
 """
 
 import asyncio
 import heapq
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,79 +21,22 @@ from msgspec.structs import replace
 
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import name_of
-from trainshed.model.jobs.spool import remark
-from trainshed.model.record import Record
-from trainshed.store.database import Database, sync_path
+from trainshed.store.database import Database
+from trainshed.store.logs.streams import Chunk, Cursor, LogFiles, Stream, checked_lines
 
 # No reader has to load much more than this to reach a line.
 _CHUNK_BYTES = 64 * 1024
+_HEAD_SHARE = 0.25  # Of a log's cap. The tail gets the rest.
 # The ring is longer than the tail that it keeps by this much, which is more than any one transaction appends.
 # So an append that is rolled back has overwritten only lines that were already dropped.
 _RING_SLACK_BYTES = 2 << 20
-_LOST = b"[trainshed: this output was lost from the disk]"
 _STREAM = (
     "SELECT id, job_id, host, log_group, name, created_ms, size_bytes, line_count, first_ms, last_ms,"
     " head_bytes, head_lines, ring_bytes, tail_start, tail_line FROM log_streams"
 )
 # `Stream.file_bytes`, in SQL.
-FILE_BYTES = "CASE WHEN ring_bytes THEN min(size_bytes, head_bytes + ring_bytes) ELSE size_bytes END"
+_FILE_BYTES = "CASE WHEN ring_bytes THEN min(size_bytes, head_bytes + ring_bytes) ELSE size_bytes END"
 _CHUNK = "SELECT at_ms, stream_id, start, size_bytes, first_line, line_count FROM log_chunks"
-
-# Orders all output: a time, a stream's id and a byte offset.
-Cursor = tuple[int, int, int]
-
-
-class Stream(Record, frozen=True):
-    """The log of one host of one job, through all its attempts."""
-
-    id: int
-    job_id: str
-    host: str
-    log_group: str
-    name: str
-    created_ms: int
-    size_bytes: int
-    line_count: int
-    first_ms: int | None
-    last_ms: int  # The creation time, until there is output.
-    # These are 0 until the log reaches its cap.
-    head_bytes: int  # The size of the start of the log, which is kept for good.
-    head_lines: int
-    ring_bytes: int  # The size of the part of the file in which the tail goes round.
-    tail_start: int  # The offset and the line at which the kept tail begins.
-    tail_line: int
-
-    @property
-    def file_bytes(self) -> int:
-        """How much of its file is in use."""
-        return min(self.size_bytes, self.head_bytes + self.ring_bytes) if self.ring_bytes else self.size_bytes
-
-    def has_dropped(self, line: int) -> bool:
-        return self.head_lines <= line < self.tail_line
-
-    def file_ranges(self, start: int, size_bytes: int) -> Iterator[tuple[int, int]]:
-        """Yield the position and size of each part of the file that holds some of a range of offsets."""
-        end = start + size_bytes
-        while start < end:
-            position = start
-            size = end - start
-            if self.ring_bytes:
-                if start > self.head_bytes:
-                    position = self.head_bytes + (start - self.head_bytes) % self.ring_bytes
-                size = min(size, self.head_bytes + self.ring_bytes - position)
-            yield position, size
-            start += size
-
-
-class Chunk(Record, frozen=True, order=True):
-    """Whole lines that share a time. `start` is their byte offset in the stream."""
-
-    at_ms: int
-    stream_id: int
-    start: int
-    size_bytes: int
-    first_line: int
-    line_count: int
 
 
 class Logs:
@@ -100,8 +44,7 @@ class Logs:
 
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
-        self._folder = folder
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._files = LogFiles(folder)
 
     def open_stream(
         self, job_id: str, host: str, log_group: str, created_at: float, name: str | None = None
@@ -119,10 +62,9 @@ class Logs:
     def append(
         self, job_id: str, host: str, at: float, lines: bytes, *, max_bytes: int | None = None
     ) -> None:
-        """Add whole lines. It joins the caller's transaction, and a rollback undoes it.
+        """Add whole lines. This joins the caller's transaction, and a rollback undoes it.
 
-        Once the log is over `max_bytes` it keeps that size for good: a quarter for the head, and the rest
-        for the tail.
+        `max_bytes` is the cap. Once the log is over it, the log keeps that size for good.
         """
         if not lines:
             return
@@ -131,14 +73,16 @@ class Logs:
         stream = self._find(job_id, host)
         if stream is None:
             raise NotFound(f"Job {job_id} has no log stream for {host}.")
-        self._write(stream, lines)
+        self._files.append(stream, lines)
 
         at_ms = max(int(at * 1000), stream.last_ms)
         rows = []
         start = 0
         line = stream.line_count
         while start < len(lines):
-            end = lines.index(b"\n", min(start + _CHUNK_BYTES, len(lines)) - 1) + 1
+            # A chunk takes its share of bytes, and then the rest of the line that this ends in.
+            last_byte = min(start + _CHUNK_BYTES, len(lines)) - 1
+            end = lines.index(b"\n", last_byte) + 1
             count = lines.count(b"\n", start, end)
             rows.append((stream.id, at_ms, stream.size_bytes + start, end - start, line, count))
             start = end
@@ -150,11 +94,12 @@ class Logs:
                 " last_ms = ? WHERE id = ?",
                 (stream.size_bytes + len(lines), line, at_ms, at_ms, stream.id),
             )
-            if stream.ring_bytes or (max_bytes and stream.size_bytes + len(lines) > max_bytes):
+            is_over_cap = max_bytes and stream.size_bytes + len(lines) > max_bytes
+            if stream.ring_bytes or is_over_cap:
                 self._drop_middle(self.stream_numbered(stream.id), max_bytes or 0)
 
     def append_if_possible(self, job_id: str, host: str, at: float, lines: bytes) -> None:
-        """Append lines unless the file cannot be written, as for last words that must not hold up an ending."""
+        """Append lines unless the file cannot be written, so that a full disk does not hold up a job's ending."""
         with suppress(OSError):
             self.append(job_id, host, at, lines)
 
@@ -162,18 +107,20 @@ class Logs:
         return sum(stream.line_count for stream in self.streams_of(job_id) if host in (None, stream.host))
 
     def read(self, job_id: str, host: str, first_line: int, max_bytes: int) -> bytes:
-        """Return whole lines, counted from 0. The first is given even if it alone is over `max_bytes`.
+        """Return up to `max_bytes` of whole lines, from the line `first_line` on. Lines are counted from 0.
 
-        Lines that were dropped read as one that says so. `line_after` tells where to go on.
+        The first line is returned even if it alone is longer. Lines that were dropped read as one that says so, and
+        therefore only `line_after` can tell where to go on.
         """
         stream = self._find(job_id, host)
         if stream is None or not 0 <= first_line < stream.line_count:
             return b""
         if stream.has_dropped(first_line):
-            return _gap_line(stream)
+            return stream.gap_line()
         first = self._last_chunk_at(stream, "first_line", first_line)
-        head = self.content(stream, first).split(b"\n", first_line - first.first_line)[-1]
-        data = head + self._read_chunks(stream, first.start + first.size_bytes, max_bytes - len(head))
+        skipped_lines = first_line - first.first_line
+        data = self.content(stream, first).split(b"\n", skipped_lines)[-1]
+        data += self._read_chunks(stream, first.start + first.size_bytes, max_bytes - len(data))
         last_newline = data.rfind(b"\n", 0, max_bytes)
         if last_newline == -1:
             last_newline = data.index(b"\n")
@@ -187,16 +134,16 @@ class Logs:
         return first_line + lines.count(b"\n")
 
     def tail(self, job_id: str, host: str, max_bytes: int) -> tuple[int, bytes]:
-        """Return a line number, and the last whole lines, which start there.
+        """Return the number of the first of the last lines that fit in `max_bytes`, and those lines.
 
         A last line that is too long loses its start.
         """
         stream = self._find(job_id, host)
         if stream is None or not stream.size_bytes:
             return 0, b""
-        start = self._last_chunk_at(
-            stream, "start", max(stream.tail_start, stream.size_bytes - max_bytes - 1)
-        ).start
+        # One byte more is read, to see whether the first wanted byte begins a line.
+        first_byte = max(stream.tail_start, stream.size_bytes - max_bytes - 1)
+        start = self._last_chunk_at(stream, "start", first_byte).start
         data = self._read_chunks(stream, start, stream.size_bytes - start)
         if len(data) > max_bytes:
             earliest = len(data) - max_bytes
@@ -206,19 +153,19 @@ class Logs:
 
     async def sync(self, job_id: str) -> None:
         """Flush the job's output to the disk."""
-        paths = [self._path(stream) for stream in self.streams_of(job_id) if stream.size_bytes]
-        if paths:
-            await asyncio.to_thread(_sync_present, [*paths, self._folder])
+        streams = [stream for stream in self.streams_of(job_id) if stream.size_bytes]
+        if streams:
+            await asyncio.to_thread(self._files.sync, streams)
 
     def delete(self, job_id: str) -> None:
         # The files go first, since on a full disk the index needs their room.
         for stream in self.streams_of(job_id):
-            self._path(stream).unlink(missing_ok=True)
+            self._files.delete(stream)
         self._database.execute("DELETE FROM log_streams WHERE job_id = ?", (job_id,))
 
     def disk_use_bytes(self, log_group: str | None = None) -> int:
         """Return the size of one group's files, or of all."""
-        query = f"SELECT total({FILE_BYTES}) FROM log_streams WHERE log_group = coalesce(?, log_group)"
+        query = f"SELECT total({_FILE_BYTES}) FROM log_streams WHERE log_group = coalesce(?, log_group)"
         return int(self._database.execute(query, (log_group,)).fetchone()[0])
 
     def groups(self) -> list[str]:
@@ -263,7 +210,7 @@ class Logs:
         return next((chunk.start for chunk in found), stream.size_bytes)
 
     def chunks_between(self, stream: Stream, low: int, high: int, *, backward: bool) -> Iterator[Chunk]:
-        """Return the chunks that overlap a range of offsets, but for those that hold only empty lines."""
+        """Return the chunks that overlap the offsets from `low` to `high`, except those with only empty lines."""
         if low >= min(high, stream.size_bytes):
             return iter(())
         return self._chunks(
@@ -277,7 +224,7 @@ class Logs:
     def chunks_by_time(
         self, streams: Sequence[Stream] | None, first: Cursor, *, backward: bool
     ) -> Iterator[Chunk]:
-        """Return the chunks of some streams, or of all for None, in the order of their cursors from `first` on."""
+        """Return the chunks of these streams in the order of their cursors, from `first` on. None means all streams."""
         onward, direction = ("<=", "DESC") if backward else (">=", "ASC")
         if streams is None:
             order = f"at_ms {direction}, stream_id {direction}, start {direction}"
@@ -301,8 +248,8 @@ class Logs:
     def content(self, stream: Stream, chunk: Chunk) -> bytes:
         """Return a chunk's lines, or the line that stands for a dropped part."""
         if stream.has_dropped(chunk.first_line):
-            return _gap_line(stream)
-        return _lines_or_stand_ins(chunk, self._read(stream, chunk.start, chunk.size_bytes))
+            return stream.gap_line()
+        return checked_lines(chunk, self._files.read(stream, chunk.start, chunk.size_bytes))
 
     def _read_chunks(self, stream: Stream, start: int, size_bytes: int) -> bytes:
         """Return the chunks that begin within a range, up to any that were dropped."""
@@ -312,15 +259,17 @@ class Logs:
         chunks = list(
             self._chunks("stream_id = ? AND start >= ? AND start < ? ORDER BY start", stream.id, start, end)
         )
-        data = self._read(stream, start, sum(chunk.size_bytes for chunk in chunks))
-        return b"".join(
-            _lines_or_stand_ins(c, data[c.start - start : c.start - start + c.size_bytes]) for c in chunks
-        )
+        data = self._files.read(stream, start, sum(chunk.size_bytes for chunk in chunks))
+        lines = []
+        for chunk in chunks:
+            offset = chunk.start - start
+            lines.append(checked_lines(chunk, data[offset : offset + chunk.size_bytes]))
+        return b"".join(lines)
 
     def _drop_middle(self, stream: Stream, max_bytes: int) -> None:
         """Forget the chunks between the head and the tail. The first call fixes the size of both."""
         if not stream.ring_bytes:
-            gap = self._last_chunk_at(stream, "start", max_bytes // 4)
+            gap = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
             ring_bytes = stream.size_bytes - gap.start + _RING_SLACK_BYTES
             stream = replace(stream, head_bytes=gap.start, head_lines=gap.first_line, ring_bytes=ring_bytes)
         tail = self._last_chunk_at(stream, "start", stream.size_bytes - stream.ring_bytes + _RING_SLACK_BYTES)
@@ -343,29 +292,8 @@ class Logs:
             ),
         )
 
-    def _write(self, stream: Stream, lines: bytes) -> None:
-        try:
-            descriptor = os.open(self._path(stream), os.O_WRONLY | os.O_CREAT, 0o600)
-        except FileNotFoundError:  # Somebody has removed the folder, to free some disk.
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            descriptor = os.open(self._path(stream), os.O_WRONLY | os.O_CREAT, 0o600)
-        with open(descriptor, "wb") as file:
-            taken = 0
-            for position, size in stream.file_ranges(stream.size_bytes, len(lines)):
-                file.seek(position)
-                file.write(lines[taken : taken + size])
-                taken += size
-
-    def _read(self, stream: Stream, start: int, size_bytes: int) -> bytes:
-        try:
-            with open(self._path(stream), "rb", buffering=0) as file:
-                file_ranges = stream.file_ranges(start, size_bytes)
-                return b"".join(os.pread(file.fileno(), size, position) for position, size in file_ranges)
-        except FileNotFoundError:
-            return b""
-
     def _last_chunk_at(self, stream: Stream, column: str, value: int) -> Chunk:
-        """Return the chunk that holds an offset or a line, as `column` says."""
+        """Return the chunk that holds a byte offset, if `column` is "start", or a line, if it is "first_line"."""
         query = f"stream_id = ? AND {column} <= ? ORDER BY {column} DESC LIMIT 1"
         return next(self._chunks(query, stream.id, value))
 
@@ -377,25 +305,3 @@ class Logs:
 
     def _chunks(self, condition: str, *values: Any) -> Iterator[Chunk]:
         return (Chunk(*row) for row in self._database.execute(f"{_CHUNK} WHERE {condition}", values))
-
-    def _path(self, stream: Stream) -> Path:
-        # The id keeps apart names that differ only in case, on file systems that ignore it.
-        return self._folder / f"{stream.job_id}.{stream.host}.{stream.id}.log"
-
-
-def _lines_or_stand_ins(chunk: Chunk, data: bytes) -> bytes:
-    """Return a chunk's lines, or as many stand-ins. A power cut can keep the index and lose the bytes."""
-    if len(data) == chunk.size_bytes and data.endswith(b"\n") and data.count(b"\n") == chunk.line_count:
-        return data
-    return _LOST + b"\n" * chunk.line_count
-
-
-def _gap_line(stream: Stream) -> bytes:
-    count = stream.tail_line - stream.head_lines
-    return remark(f"{count:,} lines are left out here, since the log reached its cap (max_log_mb).")
-
-
-def _sync_present(paths: Sequence[Path]) -> None:
-    for path in paths:
-        with suppress(FileNotFoundError):
-            sync_path(path)

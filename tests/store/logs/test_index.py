@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed.store.database import Database
-from trainshed.store.logs import Logs
+from trainshed.store.logs.index import Logs
 
 BATCH = st.lists(st.binary(max_size=12).map(lambda line: line.replace(b"\n", b"") + b"\n"), max_size=6)
 
@@ -32,7 +32,7 @@ def test_reads_agree_with_the_committed_appends(appends, max_bytes):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(":memory:"))) as database,
-        mock.patch("trainshed.store.logs._CHUNK_BYTES", 16),
+        mock.patch("trainshed.store.logs.index._CHUNK_BYTES", 16),
     ):
         logs = Logs(database, Path(folder))
         logs.open_stream("job", "algo-1", "group", 100)
@@ -92,7 +92,7 @@ def test_a_capped_log_keeps_its_head_and_its_tail(appends, page_bytes):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(":memory:"))) as database,
-        mock.patch.multiple("trainshed.store.logs", _CHUNK_BYTES=16, _RING_SLACK_BYTES=slack),
+        mock.patch.multiple("trainshed.store.logs.index", _CHUNK_BYTES=16, _RING_SLACK_BYTES=slack),
     ):
         logs = Logs(database, Path(folder))
         logs.open_stream("job", "algo-1", "group", 100)
