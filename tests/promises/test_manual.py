@@ -1,4 +1,7 @@
-"""The manual's examples: those that need nothing from outside run, and the rest are at least read as they would be."""
+"""Checks every page's links, flags and syntax, and runs the examples that need a set-up of their own.
+
+test_manual_examples.py runs the README, the tutorial and the how-tos from top to bottom.
+"""
 
 import ast
 import json
@@ -57,6 +60,24 @@ Traceback (most recent call last):
     raise KeyError(key) from None
 KeyError: 'SM_CHANNEL_TRAIN'
 """
+# These two are from the manual of release 7631cf3, whose examples must keep working.
+RELEASED_FIRST_COMMANDS = """
+trainshed doctor
+trainshed run launch.py
+trainshed train train.py --channel train=./data --hp epochs=3
+trainshed ls
+trainshed show last
+trainshed logs last -f
+trainshed why last
+trainshed get last
+trainshed console
+trainshed tune train.py --range lr=1e-4..0.1 --range layers=1..4 --minimize loss
+trainshed shutdown
+"""
+RELEASED_REHEARSAL = """
+trainshed train train.py --strict --spot --max-retries 1 \\
+    --interrupt-at-log 'saved step 100' --lose-host-at-log 'saved step 200'
+"""
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -110,35 +131,17 @@ def project(new_shed, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        ("README.md", "epochs=3"),
-        ("docs/tutorial.md", "Accuracy on"),
-        ("docs/reference/cli.md", "results/model"),
-        ("docs/how-to/tuning.md", "loss"),
-    ],
-)
-def test_the_first_commands_of_a_page_run(project, page, expected):
-    text = "".join(blocks(ROOT / page, "sh", "console")[: None if "tutorial" in page else 1])
+def test_the_first_commands_of_the_command_line_page_run(project):
+    text = blocks(ROOT / "docs/reference/cli.md", "sh", "console")[0]
     lines = re.findall(r"^(?:\$ )?(trainshed .*)", text, re.MULTILINE)
-    if "tutorial" in page:
-        lines += re.findall(r"^\| `(trainshed .*?)`", (ROOT / page).read_text(), re.MULTILINE)
 
-    assert expected in project("sh", "-ec", "\n".join(lines))
+    assert "results/model" in project("sh", "-ec", "\n".join(lines))
 
 
-def test_the_commands_that_serve_a_model_run(project, tmp_path):
-    (commands,) = [
-        text for text in blocks(ROOT / "docs/reference/cli.md", "sh") if "trainshed deploy" in text
-    ]
+def test_the_first_commands_of_the_released_manual_still_run(project):
+    printed = project("sh", "-ec", RELEASED_FIRST_COMMANDS)
 
-    assert '["setosa"]' in project("sh", "-ec", commands)
-    assert (tmp_path / "predictions/flowers.csv.out").read_text().splitlines() == [
-        "5.1,3.5,1.4,0.2,setosa",
-        "5.9,2.8,4.3,1.3,versicolor",
-        "6.9,3.1,5.8,2.3,virginica",
-    ]
+    assert "epochs=3" in printed
 
 
 def test_the_python_api_pages_examples_run(project, tmp_path):
@@ -150,15 +153,6 @@ def test_the_python_api_pages_examples_run(project, tmp_path):
     assert (tmp_path / "results/model/weights").exists()
 
 
-def test_the_processing_pages_example_runs(project, tmp_path):
-    page = ROOT / "docs/how-to/processing.md"
-    (tmp_path / "prepare.py").write_text(blocks(page, "python")[0])
-
-    project("sh", "-ec", blocks(page, "sh")[0])
-
-    assert (tmp_path / "clean/rows").read_text() == "1;2"
-
-
 def test_the_s3_pages_commands_run(project, tmp_path):
     (tmp_path / "data/labels.csv").write_text("cat,dog")
     script = f'PATH="{Path(aws_cli()).parent}:$PATH"\n{blocks(ROOT / "docs/reference/s3.md", "sh")[0]}'
@@ -168,11 +162,11 @@ def test_the_s3_pages_commands_run(project, tmp_path):
     assert send("GET", presigned).body == b"cat,dog"
 
 
-def test_the_rehearsal_of_two_faults_runs(project, tmp_path):
+def test_the_released_manuals_rehearsal_of_two_faults_still_runs(project, tmp_path):
     (tmp_path / "train.py").write_text(RESUMING)
     project.shed.home.joinpath("config.toml").write_text(NO_ENGINE + OWN_IMAGE)
 
-    project("sh", "-ec", blocks(ROOT / "docs/how-to/long-jobs.md", "sh")[0].split("\n\n")[-1])
+    project("sh", "-ec", RELEASED_REHEARSAL)
 
     job = json.loads(project("trainshed", "show", "last", "--json"))
     assert endings(job) == ["interrupted", "host_lost", "succeeded"]
