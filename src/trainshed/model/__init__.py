@@ -1,1 +1,1 @@
-"""Specs, plans, events and the rules that connect them. No I/O."""
+"""Records, plans, the state machine and policies. Nothing here does I/O, and every process may import it."""

@@ -1,9 +1,9 @@
-"""The one AWS account that every service plays, and the names that are fixed in it."""
+"""The one AWS account that every service stands in for, and the names that are fixed in it."""
 
 ACCOUNT = "123456789012"
-OWNER_NAME = "owner"  # Of the key that the home itself holds.
+OWNER_NAME = "owner"  # The name of the key that the home itself holds.
 OWNER_KEY_ID = "owner"  # Any other key's id is its access key id, since its name can be given out again.
-JOB_NAME_LIMIT = 63
+JOB_NAME_LIMIT = 63  # In characters.
 
 
 def default_bucket(region: str) -> str:

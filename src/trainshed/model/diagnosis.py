@@ -6,6 +6,7 @@ import msgspec
 
 from trainshed.model.resources import Kind
 
+# The log shows the cause, or the job failed and its log does not show why, or the job did not fail.
 Verdict = Literal["cause", "cause_absent", "no_failure"]
 # Where a job ran. "plain" is a shell or a notebook, with no scheduler that the log shows.
 Platform = Literal["trainshed", "sagemaker", "slurm", "kubernetes", "plain"]

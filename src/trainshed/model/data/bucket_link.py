@@ -1,4 +1,4 @@
-"""Where a linked bucket's objects really are."""
+"""The records of linked buckets, whose objects are in a folder or on another S3 service, and not in our store."""
 
 from typing import Annotated
 

@@ -1,4 +1,8 @@
-"""Reads the two kinds of manifest, and picks a host's share of a manifest or of any other listing."""
+"""Reads manifests, and picks a host's share of a manifest or of any other listing.
+
+A manifest is a file that lists a channel's objects. A plain one is a JSON array of a prefix and names. An augmented
+one has a JSON object on each line, whose attributes are values or the URIs of objects.
+"""
 
 import io
 import json
@@ -79,9 +83,7 @@ def _record(line: str, where: str, attributes: Sequence[str]) -> list[Field]:
 
 
 def _field(name: str, value: Any, where: str) -> Field:
-    """Return an attribute as the object that it names, if its name ends with `-ref`, and otherwise
-    as bytes.
-    """
+    """Return an attribute as the object that it names, if its name ends with `-ref`, and otherwise as bytes."""
     if name.endswith("-ref"):
         return _location(value, f"{where}: {name}")
     return (value if isinstance(value, str) else json.dumps(value)).encode(errors="backslashreplace")
@@ -112,9 +114,7 @@ def _text(content: bytes) -> str:
 
 
 def _decode(text: str, what: str, hint: str) -> Any:
-    """Return the value of a JSON text. An error calls the text `what`, and gives `hint` as its
-    advice.
-    """
+    """Return the value of a JSON text. An error calls the text `what`, and gives `hint` as its advice."""
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -130,14 +130,14 @@ def _decode(text: str, what: str, hint: str) -> Any:
 
 
 def _depth(value: Any) -> int:
-    """Return how deeply arrays and objects are nested. It goes level by level, so that it needs no
-    recursion.
-    """
+    """Return how deeply arrays and objects are nested. It goes level by level, so that it needs no recursion."""
     level = [value]
     depth = 0
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+    while containers := [each for each in level if isinstance(each, dict | list)]:
         depth += 1
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     return depth
 
 

@@ -1,4 +1,4 @@
-"""The hint for an S3 prefix that holds nothing."""
+"""Writes the hint for an S3 prefix that holds nothing: a name that looks the same, or the objects near it."""
 
 import unicodedata
 from collections.abc import Callable
@@ -11,7 +11,7 @@ NAMES_SHOWN = 3
 
 def nearby_objects_hint(source: S3Location, first_objects: Callable[[S3Location], list[str]]) -> str:
     """Say what is near `source`. `first_objects` gives the URIs of up to NAMES_SHOWN objects under a prefix."""
-    for form in ("NFC", "NFD"):
+    for form in ("NFC", "NFD"):  # Unicode has an accented letter as one character, or as two.
         twin = S3Location(source.bucket, unicodedata.normalize(form, source.key))
         if twin != source and first_objects(twin):
             return (

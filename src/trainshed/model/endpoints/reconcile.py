@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 
-STABLE_AFTER_S = 10
+STABLE_AFTER_S = 10  # A replica that was ready for so long is not part of a crash loop.
 FIRST_BACKOFF_S = 1
 LONGEST_BACKOFF_S = 60
-MAX_CRASHES_OF_A_DEPLOYMENT = 3
+MAX_CRASHES_OF_A_DEPLOYMENT = 3  # In a row, for each replica that a pending variant needs.
 
 
 class Load(NamedTuple):
@@ -133,20 +133,21 @@ def _culprit(pending: Deployment, replicas: Sequence[Replica]) -> Replica | None
                 return replica
         crashes = _crashes_in_a_row(own)
         # One reboot takes all of a variant's replicas at once, so the limit grows with their number.
-        if len(crashes) >= MAX_CRASHES_OF_A_DEPLOYMENT * _proof_count(variant):
+        if len(crashes) >= MAX_CRASHES_OF_A_DEPLOYMENT * _replicas_to_promote(variant):
             return crashes[-1]
     return None
 
 
-def _proof_count(variant: Variant) -> int:
+def _replicas_to_promote(variant: Variant) -> int:
     """Return how many ready replicas a pending variant needs. One that may sleep must also load once."""
     return max(variant.count, 1)
 
 
 def _is_ready(pending: Deployment, replicas: Sequence[Replica], load: Load) -> bool:
+    """Return whether every variant of the pending deployment has enough ready replicas."""
     for variant in pending.variants:
         ready = [r for r in replicas_of(pending, variant, replicas) if r.is_active and r.number in load.ready]
-        if len(ready) < _proof_count(variant):
+        if len(ready) < _replicas_to_promote(variant):
             return False
     return True
 
@@ -168,8 +169,8 @@ def _wanted(
     if pending := endpoint.pending:
         for variant in pending.variants:
             key = pending.generation, variant.name
-            if key not in wanted or wanted[key][1] < _proof_count(variant):
-                wanted[key] = Start(pending, variant), _proof_count(variant)
+            if key not in wanted or wanted[key][1] < _replicas_to_promote(variant):
+                wanted[key] = Start(pending, variant), _replicas_to_promote(variant)
     return list(wanted.values())
 
 

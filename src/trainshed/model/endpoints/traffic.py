@@ -58,7 +58,7 @@ class Tally(Struct):
     errors_5xx: int = 0  # The same, and the requests that got no answer.
     model_errors: int = 0  # Those of both that reached a model.
     model_latency: Durations = field(default_factory=Durations)
-    overhead_latency: Durations = field(default_factory=Durations)  # Takes in the wait for a replica.
+    overhead_latency: Durations = field(default_factory=Durations)  # Includes the wait for a replica.
 
     @property
     def errors(self) -> int:

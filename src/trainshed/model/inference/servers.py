@@ -48,9 +48,8 @@ class Server(Record, frozen=True, kw_only=True):
     model_name: str
     containers: tuple[ModelContainer, ...]
     startup_timeout_s: int = DEFAULT_STARTUP_TIMEOUT_S
-    longest_request_s: int = (
-        0  # How long a request may keep a server from answering /ping, if unusually long.
-    )
+    # How long a request may keep a server from answering /ping. 0 stands for the usual, short ones.
+    longest_request_s: int = 0
 
 
 class ServerAddress(Record, frozen=True, kw_only=True):

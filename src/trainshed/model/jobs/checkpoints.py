@@ -1,7 +1,8 @@
-"""A generation is one state of a host's checkpoint folder, which is stored whole or not at all.
+"""The format in which agents hand checkpoints to the service. docs/design/checkpoints.md has the design.
 
-It travels as a folder that holds a manifest and the content of each changed file. The manifest
-gives the changes since the host's last generation, by each name in the checkpoint folder.
+A generation is one state of a host's checkpoint folder, which is stored whole or not at all. It travels as a
+folder that holds a manifest and the content of each changed file. The manifest gives the changes since the
+host's last generation, by each name in the checkpoint folder.
 """
 
 import os
@@ -18,7 +19,7 @@ MANIFEST = "manifest.json"
 
 
 class Entry(Record, frozen=True, kw_only=True, omit_defaults=True):
-    """A file, folder or link, with what an object cannot say of it."""
+    """A file, folder or link in a checkpoint folder, with the facts that an S3 object cannot hold."""
 
     kind: Literal["file", "folder", "link"]
     modified_ns: int

@@ -26,8 +26,10 @@ class EndingKind(enum.Enum):
     AGENT_ERROR = "agent_error"
 
 
+# Faults of the machine or of trainshed, and not of the job. A RetryStrategy covers them.
 PLATFORM_FAULTS = frozenset({EndingKind.HOST_LOST, EndingKind.STORE_OUTAGE, EndingKind.AGENT_ERROR})
 KEEPS_FILES = frozenset({EndingKind.UPLOAD_FAILED, EndingKind.DISK_FULL})  # The model is only on the host.
+# The endings that give a job the status Stopped.
 STOPS = frozenset({EndingKind.STOPPED, EndingKind.MAX_RUNTIME_EXCEEDED, EndingKind.MAX_WAIT_EXCEEDED})
 
 
@@ -43,7 +45,7 @@ class Ending(Record, frozen=True, kw_only=True):
     failure_text: str | None = None  # The start of /opt/ml/output/failure, if the job wrote it.
     exit_message: str | None = None  # The start of the plan's message file, if the job wrote it.
     command: str | None = None
-    rescued: bool = False  # Its model was not uploaded, though that is not what ended it.
+    rescued: bool = False  # Its files are kept: they were not uploaded, though that is not what ended it.
 
     @property
     def keeps_files(self) -> bool:

@@ -7,8 +7,8 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.model.resources import Kind
 
-LIMIT = 1024
-HEADLINE_LIMIT = 640
+LIMIT = 1024  # The characters that AWS allows in a FailureReason.
+HEADLINE_LIMIT = 640  # How many of those the diagnosis may take.
 
 _OPENINGS = {
     EndingKind.SETUP_FAILED: "ClientError: ",

@@ -1,4 +1,7 @@
-"""The record of a job. Only `transitions.apply` makes a new one from an old one."""
+"""The record of a job, and those of its warm pool and its metrics, which are stored beside it.
+
+A job's record is immutable. Only `transitions.apply` makes a new one from an old one.
+"""
 
 import enum
 import math
@@ -46,7 +49,7 @@ class Host(Record, frozen=True, kw_only=True):
     agent_pid: int | None = None
     usage: Usage = Usage()
     upload_problem: str | None = None
-    failed_at: float | None = None  # When its command did, which may be long before its ending.
+    failed_at: float | None = None  # When its command failed, which may be long before its ending.
     ending: Ending | None = None
     ended_at: float | None = None
 
@@ -70,7 +73,7 @@ class Job(Record, frozen=True, kw_only=True):
     id: str  # Never reused, unlike the name. Records, logs, metrics and folders are kept under it.
     spec: JobSpec
     results: Location  # The folder of its model and output. A local output folder gets copies.
-    # Format 1 let other jobs write to that folder too, so there a file's time must tell whose it is.
+    # In storage format 1, other jobs could write to that folder too, so a file's time must tell whose it is.
     shares_results: bool = False
     created_at: float
     modified_at: float
@@ -82,7 +85,7 @@ class Job(Record, frozen=True, kw_only=True):
     faults_fired: int = 0  # How many of the rehearsed faults in its options have happened.
     environment: Environment | None = None
     packages: dict[str, str] = {}  # The version of each that it could import. Unknown for a container.
-    staged: Staged | None = None
+    staged: Staged | None = None  # The files that its latest attempt was given.
     notices: tuple[str, ...] = ()
     ending: Ending | None = None
     ended_at: float | None = None

@@ -10,8 +10,8 @@ RESULTS_BUCKET = "trainshed-results"
 ARCHIVES = ("model.tar.gz", "output.tar.gz")
 FOLDERS = ("model", "data", "intermediate")
 # The folders in the results of a job that saves no model.
-KEPT_OUTPUTS = "outputs"
-LISTINGS = "listings"
+KEPT_OUTPUTS = "outputs"  # The files that have not gone to their outputs' own locations.
+LISTINGS = "listings"  # Each host's list of the files that it has uploaded.
 
 
 class ResultFile(Record, frozen=True):

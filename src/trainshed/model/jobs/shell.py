@@ -10,6 +10,7 @@ def shell_command(words: tuple[str, ...]) -> list[str]:
 
     It holds the FIFO open, so that a job which waits for the shell lasts as long as it does.
     """
+    # In sh: if the FIFO exists, open it as descriptor 9. Without words, take bash or else sh. Then run the words.
     hold = f"[ ! -p {SHELL_FIFO} ] || exec 9>{SHELL_FIFO}"
     return [
         "/bin/sh",

@@ -1,4 +1,4 @@
-"""What a user asked for, validated."""
+"""A job's spec: what a user asked for, validated. The parsers in protocol/sagemaker make it, and planners read it."""
 
 import enum
 from typing import Literal
@@ -12,7 +12,7 @@ from trainshed.model.record import Record
 from trainshed.model.resources import Kind, Ref, Submitter
 from trainshed.model.transform.settings import BatchSettings
 
-DEFAULT_GROUP = "homogeneousCluster"
+DEFAULT_GROUP = "homogeneousCluster"  # AWS's name for the only instance group of most jobs.
 DEFAULT_CHECKPOINT_PATH = "/opt/ml/checkpoints"
 DEFAULT_TENSORBOARD_PATH = "/opt/ml/output/tensorboard"
 
@@ -33,11 +33,11 @@ class Channel(Record, frozen=True, kw_only=True):
     local_path: str | None = None  # Where the job finds it. None means /opt/ml/input/data/NAME.
     mode: InputMode = InputMode.FILE
     content_type: str | None = None
-    sharded: bool = False
+    sharded: bool = False  # Each host gets a share of the objects, and not all of them.
     manifest: Literal["plain", "augmented"] | None = None  # What `source` is, if not a prefix.
-    attribute_names: tuple[str, ...] = ()
+    attribute_names: tuple[str, ...] = ()  # What to take from each line of an augmented manifest.
     gzip: bool = False
-    record_io: bool = False
+    record_io: bool = False  # Each object is wrapped as a record of MXNet's RecordIO format.
     shuffle_seed: int | None = None
     file_system: str | None = None  # Its id. The service puts its folder before the path in `source`.
     writable: bool = False  # Changes to a file system last.
@@ -98,8 +98,8 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     caller_variables: dict[str, str] | None = field(default=None, name="environment")
     elsewhere: bool = False  # The caller is on another machine.
     own_python: bool = False  # Use `interpreter` whatever the image has.
-    strict: bool = False
-    warm: bool = False
+    strict: bool = False  # Behave as AWS does, even where we could be more helpful.
+    warm: bool = False  # Start from a process that has the script's imports loaded.
     check: bool = False  # Fail before the script starts if preflight finds anything.
     split_arguments: bool = False  # Hand the command line to a shell, as toolkits up to 5.1.0 did.
     retry_exit_codes: tuple[int, ...] = ()
@@ -149,8 +149,8 @@ class JobSpec(Record, frozen=True, kw_only=True):
     max_wait_s: int | None = None
     max_pending_s: int | None = None
     max_retries: int = 0
-    spot: bool = False
-    keep_alive_s: int = 0
+    spot: bool = False  # It may be interrupted for another job, and then starts again.
+    keep_alive_s: int = 0  # How long its warm pool waits for the next job.
     pool_match: str = ""  # Equal for jobs that AWS would let share a warm pool.
     network_isolation: bool = False
     shell: bool = False  # Set all up, wait for `trainshed shell`, and upload nothing. No request sets it.

@@ -1,4 +1,7 @@
-"""The spool's format: a line of JSON per entry, and after a Printed entry its bytes."""
+"""The format of the spool, the file to which an agent appends its events and the job's output.
+
+Each entry is a line of JSON. After a `Printed` entry come the bytes that the job printed.
+"""
 
 from collections.abc import Iterator
 
@@ -7,7 +10,7 @@ import msgspec
 from trainshed.model.escapes import plain
 from trainshed.model.jobs.events import Printed, SpoolEntry
 
-MAX_OUTPUT_BYTES = 512 * 1024
+MAX_OUTPUT_BYTES = 512 * 1024  # In one entry.
 REMARK_PREFIX = b"[trainshed] "
 _decode = msgspec.json.Decoder(SpoolEntry).decode
 
@@ -17,7 +20,7 @@ def encode_entry(entry: SpoolEntry, payload: bytes = b"") -> bytes:
 
 
 def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
-    """Yield each whole entry, its payload and its end. What a power cut garbled ends the spool."""
+    """Yield each whole entry, its payload and the offset after it. It stops at an entry that a power cut garbled."""
     position = 0
     while (newline := data.find(b"\n", position)) >= 0:
         try:

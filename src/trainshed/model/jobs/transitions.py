@@ -15,6 +15,7 @@ from trainshed.model.jobs.spec import JobSpec
 
 MAX_NOTICES = 50
 _HOST_PHASES = (Phase.STARTING, Phase.DOWNLOADING, Phase.RUNNING, Phase.UPLOADING)
+# These end only the running attempt. Any other halt ends the job.
 _ATTEMPT_HALTS = (EndingKind.INTERRUPTED, EndingKind.HOST_LOST)
 
 
@@ -156,9 +157,7 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
 
 
 def _finish(job: Job, ending: Ending, at: float, headline: str = "") -> Job:
-    """Return the job in its final status. `headline` is the diagnosis in short, for the failure
-    reason.
-    """
+    """Return the job in its final status. `headline` is the diagnosis in short, for the failure reason."""
     status = final_status(ending.kind)
     reason = failure_reason(job, ending, headline) if status is Status.FAILED else None
     usual_message = f"{job.spec.kind.noun.capitalize()} {status.value}"

@@ -11,7 +11,7 @@ _FIRST_NAME = re.compile(rb"(?:^|,)[ \t]*([A-Za-z_]\w{0,99})")
 
 
 def imported_modules(source: bytes) -> list[str]:
-    """Return each top-level module once, in order. A string that reads as an import counts too."""
+    """Return each top-level module once, in order. An import statement inside a string counts too."""
     statements = _IMPORT.findall(source.removeprefix(codecs.BOM_UTF8))
     names = (name for package, listed in statements for name in _FIRST_NAME.findall(package or listed))
     return [name.decode() for name in dict.fromkeys(names)]

@@ -23,9 +23,7 @@ class SecretMask:
     def __init__(
         self, spec: JobSpec, inherited: Mapping[str, str] | None = None, keys: Iterable[str] = ()
     ) -> None:
-        """Collect the secrets in the request, in the variables `inherited` from the user's shell,
-        and in `keys`.
-        """
+        """Collect the secrets in the request, in the variables `inherited` from the user's shell, and in `keys`."""
         found = {*keys, spec.options.function_key}
         of_containers = [each.variables for each in spec.server.containers] if spec.server else []
         for values in (spec.hyperparameters, spec.variables, inherited or {}, *of_containers):

@@ -113,6 +113,7 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
     elif container.data:
         data[MODEL_FOLDER] = container.data
 
+    # Code outside the model is fetched to /opt/ml/code. Otherwise it is in the model, by default in `code`.
     named_code = variables.get(SUBMIT_DIRECTORY, "")
     code = None
     code_folder = posixpath.normpath(named_code.removeprefix("file://"))

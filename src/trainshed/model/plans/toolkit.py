@@ -1,4 +1,8 @@
-"""The rules of the training toolkit in AWS's framework images, as of its version 5.1.4."""
+"""The rules of the training toolkit, as of its version 5.1.4.
+
+The toolkit is the program in AWS's framework images that starts a user's script. It turns the hyperparameters into
+the script's arguments, and sets the SM_* variables. Outside a container, the agent does the same by these rules.
+"""
 
 import json
 import logging
@@ -16,6 +20,7 @@ from trainshed.model.record import Record
 CONFIG_FOLDER = "/opt/ml/input/config"
 REMOTE_BOOTSTRAP_CHANNEL = "sagemaker_remote_function_bootstrap"  # Marks a job of the SDKs' @remote.
 _PREFIX = "sagemaker_"
+# The hyperparameters that are the toolkit's own settings, which the script does not get.
 _RESERVED = frozenset(
     {
         "_tuning_objective_metric",
@@ -29,6 +34,7 @@ _RESERVED = frozenset(
         "sagemaker_submit_directory",
     }
 )
+# The ways to train on several hosts. The hyperparameter sagemaker_NAME_enabled turns one on.
 _DISTRIBUTIONS = (
     "distributed_dataparallel",
     "mpi",
@@ -274,9 +280,7 @@ def _encode(value: Any) -> str:
 
 
 def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, Any]) -> dict[str, Any]:
-    """Return the facts about hosts and instance groups. `resources` is the content of
-    resourceconfig.json.
-    """
+    """Return the facts about hosts and instance groups. `resources` is the content of resourceconfig.json."""
     own_group = resources.get("current_group_name", "homogeneousCluster")
     groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
     distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)

@@ -28,6 +28,7 @@ _OUTPUT = "/opt/ml/output/data"
 _INTERMEDIATE = "/opt/ml/output/intermediate"
 _CODE = "/opt/ml/code"
 _DATA = "/opt/ml/input/data"
+# The channels in which the SDKs send a job's code, their own drivers, and a remote function's files.
 _CODE_CHANNELS = frozenset({"code", "sm_drivers", "sm_rf_user_ws", REMOTE_BOOTSTRAP_CHANNEL})
 _PHASE_MESSAGES = PhaseMessages(
     running="Training in progress", uploading="Uploading generated training model"

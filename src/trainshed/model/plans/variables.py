@@ -30,6 +30,7 @@ MACHINES_OWN = (
     "OPENBLAS_CORETYPE",
     "OPENBLAS_L2_SIZE",
 )
+# Shell patterns for the variables that a job inherits.
 PASSED_VARIABLES = (
     "PIP_*",
     "UV_INDEX*",
@@ -75,7 +76,7 @@ def other_callers_variables(
 
 
 def shared_variables(machines: Mapping[str, str], *, with_passwords: bool) -> dict[str, str]:
-    """Return this machine's ways out, such as its proxy and package index, but not its owner's tokens."""
+    """Return this machine's network settings, such as its proxy and package index, but not its owner's tokens."""
     shared = {name: value for name, value in passed_variables(machines).items() if name not in _PERSONAL}
     if with_passwords:
         return shared

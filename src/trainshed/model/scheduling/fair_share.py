@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from trainshed.model.settings.config import KeyLimit
 
-HALF_LIFE_S = 86400
-TURN_S = 3600
+HALF_LIFE_S = 86400  # Use that is so old counts half.
+TURN_S = 3600  # The hour that each running or earlier job adds to its key's score.
 # Of each key's jobs of one size, the scheduler looks at this many. That bounds the search for one that fits.
 LOOKAHEAD = 25
 

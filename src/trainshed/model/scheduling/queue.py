@@ -98,6 +98,7 @@ class _Machine:
         """Decide whether one queued job starts, has spot jobs interrupted for it, or waits."""
         # A spot job cannot delay an on-demand one, since it gives way.
         ahead = self._reservation if self._reservation and self._reservation.spot == demand.spot else None
+        # Whether this job might still run when the reservation of the job ahead is due.
         outlasts = ahead is not None and self._now + demand.max_runtime_s > ahead.at
         if demand.is_replica and self._free_replica_slots < 1:
             self.decisions.wait[demand.job_id] = (

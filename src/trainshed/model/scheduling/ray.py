@@ -1,4 +1,4 @@
-"""What a job asks of a cluster, and what a cluster cannot give it."""
+"""What a job asks of a Ray cluster, and what a cluster cannot give it. service/placement/ray uses it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -55,9 +55,9 @@ def split_gpus(spec: JobSpec, gpus: Sequence[Gpu]) -> dict[str, list[Gpu]]:
 def peak_usage(job: Job) -> Usage:
     """Return the most that any of the job's hosts used, but with the CPU time of all."""
     usages = [host.usage for attempt in job.attempts for host in attempt.hosts.values()]
-    peaks: dict[str, Any] = {
-        name: max((getattr(u, name) for u in usages), default=0) for name in Usage.__struct_fields__
-    }
+    peaks: dict[str, Any] = {}
+    for name in Usage.__struct_fields__:
+        peaks[name] = max((getattr(usage, name) for usage in usages), default=0)
     return replace(Usage(**peaks), cpu_s=sum(usage.cpu_s for usage in usages))
 
 

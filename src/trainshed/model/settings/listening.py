@@ -32,6 +32,7 @@ class HostAndPort(NamedTuple):
 
     @property
     def is_wildcard(self) -> bool:
+        """Whether it stands for all of a machine's addresses, as 0.0.0.0 does."""
         return self.ip is not None and self.ip.is_unspecified
 
 

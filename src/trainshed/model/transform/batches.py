@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from trainshed.model.errors import TrainshedError
 from trainshed.model.transform.settings import MB, SplitType
 
+# RecordIO is MXNet's binary format of records, and TFRecord is TensorFlow's. The "magic" starts each RecordIO record.
 _RECORD_IO_MAGIC = struct.pack("<I", 0xCED7230A)
 _RECORD_IO_HEADER = struct.Struct("<4sI")  # The magic, then 3 bits of a flag and 29 of the length.
 _RECORD_IO_LENGTH_BITS = 29
@@ -149,9 +150,7 @@ class _RecordReader:
     """Reads the pieces of one binary record, and keeps it within the limit."""
 
     def __init__(self, stream: IO[bytes], start: bytes, number: int, max_bytes: int) -> None:
-        """Begin record `number`. `start` is its first byte, which was read to see that there is
-        one.
-        """
+        """Begin record `number`. `start` is its first byte, which was read to see that there is a record."""
         self.number = number
         self.whole = bytearray()
         self._stream = stream

@@ -29,6 +29,8 @@ class AnswersDoNotMatch(TrainshedError):
 
 
 class _Format(Protocol):
+    """How records are read, written and joined to their answers: as CSV or as JSON."""
+
     def parse(self, text: bytes) -> Any:
         """Return a record's value. Raises ValueError."""
 
@@ -61,6 +63,8 @@ class _Csv:
 
 
 class _Json:
+    """A record is any JSON value. A join gives an object, with the answer as its member SageMakerOutput."""
+
     def parse(self, text: bytes) -> Any:
         try:
             return _decode_json(text)
@@ -171,9 +175,7 @@ class Processor:
 
 
 def _check_filter(path: JsonPath, name: str, media_type: str, field: str) -> None:
-    """Raise if the filter cannot work on this media type. `name` and `field` are the request's
-    names for the two.
-    """
+    """Raise if the filter cannot work on this media type. `name` and `field` are the request's names for the two."""
     if media_type not in (_CSV, _JSON, *_JSON_LINES):
         raise TrainshedError(
             f"DataProcessing cannot read data whose {field} is {media_type or 'not set'}.",
@@ -196,9 +198,7 @@ def _lines(text: bytes) -> Iterator[bytes]:
 
 
 def _parse(data_format: _Format, text: bytes, number: int, subject: str) -> Any:
-    """Return the text's value, or raise BadRecord for record `number`. `subject` opens the error's
-    sentence.
-    """
+    """Return the text's value, or raise BadRecord for record `number`. `subject` opens the error's sentence."""
     try:
         return data_format.parse(text)
     except (ValueError, msgspec.DecodeError) as error:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from trainshed.model.record import Record
 
 MB = 1 << 20
-MAX_MB_IN_FLIGHT = 100
+MAX_MB_IN_FLIGHT = 100  # AWS's limit on a request's size times the number of requests at once.
 DEFAULT_PAYLOAD_MB = 6
-WHOLE_RECORD = "$"
+WHOLE_RECORD = "$"  # The JSONPath that filters nothing out.
 
 
 class SplitType(enum.Enum):
@@ -48,7 +48,7 @@ class BatchSettings(Record, frozen=True, kw_only=True):
 
 
 class Limits(NamedTuple):
-    """The choices that hold, once the server has had its say."""
+    """The choices that hold: the request's own, completed by those of the model's server."""
 
     single_record: bool
     max_payload_mb: int

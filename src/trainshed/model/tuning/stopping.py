@@ -1,8 +1,10 @@
 """When a trial is given up, and when a tuning job has done enough.
 
 A step is one printed value of the objective, and a loss is that value with the sign that makes
-lower better. At certain steps a trial leaves a mark, with which later trials are compared: its
-loss under Hyperband, and its mean loss so far under early stopping.
+lower better. At certain steps a trial leaves a mark, with which later trials are compared:
+
+- Hyperband compares at steps that triple, which are called rungs. The mark is the loss, and the best third go on.
+- Early stopping gives up a trial that is behind the median of the completed ones. The mark is the mean loss so far.
 """
 
 import functools
@@ -22,10 +24,10 @@ from trainshed.model.tuning.records import (
     best_trial,
 )
 
-HALVING_RATE = 3
+HALVING_RATE = 3  # Of so many trials, Hyperband lets one go on to the next rung.
 MIN_TRIALS_FOR_MEDIAN = 3
-MIN_IMPROVEMENT = 0.01
-MAX_FALSE_STARTS = 5
+MIN_IMPROVEMENT = 0.01  # As a share of the best result so far.
+MAX_FALSE_STARTS = 5  # So many trials in a row that never got to train end the tuning job.
 _MAX_STEPS = 2**31
 # A search has converged after this many results without an improvement, or more if it has many ranges.
 _MIN_RESULTS_TO_CONVERGE = 10

@@ -24,6 +24,8 @@ _MAX_POINTS = 500
 
 
 class _ConfusionMatrix(msgspec.Struct, rename="camel"):
+    """The file that the SDK's `log_confusion_matrix` writes."""
+
     confusion_matrix: list[list[float]]
 
     def to_draw(self) -> dict[str, Any]:
@@ -34,6 +36,8 @@ class _ConfusionMatrix(msgspec.Struct, rename="camel"):
 
 
 class _RocCurve(msgspec.Struct, rename="camel"):
+    """The file that the SDK's `log_roc_curve` writes."""
+
     false_positive_rate: list[float]
     true_positive_rate: list[float]
     area_under_curve: float | None = None
@@ -46,6 +50,8 @@ class _RocCurve(msgspec.Struct, rename="camel"):
 
 
 class _PrecisionRecallCurve(msgspec.Struct, rename="camel"):
+    """The file that the SDK's `log_precision_recall` writes."""
+
     recall: list[float]
     precision: list[float]
     average_precision_score: float | None = None

@@ -13,7 +13,7 @@ from trainshed.model.jobs.job import Job, PoolStatus, name_of
 from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import Channel, JobSpec
 from trainshed.model.jobs.transitions import new_job
-from trainshed.model.resources import JOB_KINDS, Ref, parse_arn
+from trainshed.model.resources import JOB_KINDS, Kind, Ref, parse_arn
 from trainshed.model.settings.config import Config
 from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.attempts.faults import FAULTS
@@ -67,16 +67,12 @@ class Jobs:
     def find(self, text: str, caller: Key) -> Job:
         """Return the job that a person means by its name, `KIND/NAME`, its ARN, its id or `last`.
 
-        Programs send `KIND/ID`, which is never ambiguous, although a job of format 1 has its name as its id.
+        Programs send `KIND/ID`, which is never ambiguous. A job from storage format 1 has its name as its id.
         """
         kind_word, _, name = text.partition("/")
         for kind in JOB_KINDS:
-            if kind_word == kind.value and name != name_of(name):
-                return self.by_id(name)
-            if kind_word == kind.value and name == "last" and not self._store.catalog.exists(Ref(kind, name)):
-                return self.by_id(self._store.jobs.newest_id(caller.key_id, kind))
             if kind_word == kind.value and name:
-                return self.get(Ref(kind, name))
+                return self._find_of_kind(kind, name, caller)
         if (ref := parse_arn(text)) and ref.kind.is_job:
             return self.get(ref)
         refs = self._store.jobs.named(text)
@@ -106,7 +102,7 @@ class Jobs:
             if job_id is None:
                 self._config.reload()
             else:
-                self._config.reload_if_valid()
+                self._config.reload_if_valid()  # A mistake in the file must not fail a controller's job.
             if not spec.shell:
                 await self._results.require_empty_link(results_location(spec, ""))
         checkpoints = await real_checkpoints(spec)
@@ -171,6 +167,15 @@ class Jobs:
                 self._store.catalog.delete(job.spec.ref)
                 self._store.logs.delete(job.id)
         await self._store.database.durable()
+
+    def _find_of_kind(self, kind: Kind, name: str, caller: Key) -> Job:
+        """Return the job of a kind that a name, an id or `last` stands for."""
+        is_id = name != name_of(name)
+        if is_id:
+            return self.by_id(name)
+        if name == "last" and not self._store.catalog.exists(Ref(kind, name)):
+            return self.by_id(self._store.jobs.newest_id(caller.key_id, kind))
+        return self.get(Ref(kind, name))
 
     def _add(self, job: Job, checkpoints: Location | None, creation: Creation) -> None:
         with self._store.database.transaction():

@@ -1,4 +1,4 @@
-"""The one writer of job records."""
+"""The one writer of job records. It applies an event through the state machine, saves the result and wakes waiters."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,12 @@
-"""Starts queued jobs, ends those that must end, and keeps a supervisor on every running attempt."""
+"""Starts queued jobs, ends those that must end, and keeps a supervisor on every running attempt.
+
+A job takes these steps, and takes them again for each retry:
+
+1. It arrives, which for a retry is after its backoff.
+2. `Admission` checks it, and it either fails or joins the queue.
+3. A pass of `run_queue` asks the placement which of the jobs at the front can start.
+4. A `Supervisor` follows its attempt to the end, and its hosts are then released.
+"""
 
 import asyncio
 import logging
@@ -74,7 +82,8 @@ class Scheduler:
         self._unannounced: set[str] = set()  # Queued, with a record that does not say so yet.
         self._supervisors: dict[str, Supervisor] = {}
         self._deadline_timers: dict[str, asyncio.TimerHandle] = {}
-        self._next_pass: asyncio.TimerHandle | None = None
+
+        self._next_pass: asyncio.TimerHandle | None = None  # The next call of `run_queue`, if one is planned.
 
     def adopt(self) -> None:
         """Take over the jobs that the last service left."""
@@ -211,6 +220,7 @@ class Scheduler:
         )
 
     def _holdings(self, now: float) -> Iterator[Holding]:
+        """Yield what each running job holds."""
         for job_id in self._supervisors:
             job = self._ledger.unfinished.get(job_id)
             if job and (attempt := job.running_attempt):
@@ -218,13 +228,14 @@ class Scheduler:
                 yield Holding(
                     job_id,
                     gpus,
-                    job.spec.spot,
-                    now + job.time_left_s(now),
-                    attempt.halt is not None,
-                    job.spec.is_replica,
+                    spot=job.spec.spot,
+                    ends_by=now + job.time_left_s(now),
+                    leaving=attempt.halt is not None,
+                    is_replica=job.spec.is_replica,
                 )
 
     def _announce_waits(self) -> None:
+        """Record in each newly queued job what it waits for, which makes it Pending."""
         for job_id in list(self._unannounced):
             if reason := self._queue.reason(job_id):
                 self._ledger.apply(job_id, Waiting(reason))

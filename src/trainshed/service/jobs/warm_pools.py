@@ -1,4 +1,7 @@
-"""Warm pools, by AWS's rules. A pool holds no slot and no GPU: only a cache folder and warm imports."""
+"""Warm pools, by AWS's rules: a job with KeepAlivePeriodInSeconds leaves one for the next job that matches it.
+
+On AWS a pool is a set of instances. Here it holds no slot and no GPU, but only a cache folder and warm imports.
+"""
 
 import asyncio
 import os

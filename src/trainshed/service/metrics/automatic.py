@@ -1,4 +1,9 @@
-"""Finds the usual forms of metrics in the output of a job that defined none."""
+"""Finds the usual forms of metrics in the output of a job that defined none.
+
+1. Quick patterns pick the lines that may hold a number with a name. In a flood, only a sample is taken.
+2. Each such line gives its names and values, and perhaps the step or the epoch that the job has reached.
+3. A well-known name, such as `loss`, is recorded at once. Any other may be a setting, and is recorded once it changes.
+"""
 
 import json
 import math
@@ -36,12 +41,14 @@ _HINTS = [
     re.compile(rb""":(?:[ \t]{1,8}|(?<!\d\d:))['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
     re.compile(rb"poch \[?\d"),
 ]
+# A name and a number, as in `loss=0.5`, `val acc: 0.9` or `'loss': tensor(0.5)`.
 _PAIR = re.compile(
     r"""(?<![\w./@?&-])(?:(?P<qualifier>train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev|best|avg|mean)[ ])?
     (?P<name>[a-z][\w./@-]{0,63})['"]?(?P<sign>[ ]?=[ ]{0,8}|:[ \t]{0,8})['"]?(?:tensor\(|np\.float\d\d\()?
     (?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?))(?=$|[\s,;|'")\]}]|%(?!\|)|\.(?:\s|$))""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
+# How far the job has got, as in `epoch 3` or `step=100`.
 _POSITION = re.compile(
     r"""(?<![a-z/-])(?<!per_)(?:(epoch)|step|iter|iteration)['"]?[ :=\[#'"]{1,6}(\d{1,15}(?:\.\d+)?)(?![\w.%])""",
     re.IGNORECASE | re.ASCII,
@@ -74,7 +81,9 @@ class AutomaticMetrics:
 
     def __init__(self) -> None:
         self.notices: dict[str, None] = {}
-        self._units: dict[str, str | None] = {}  # Of the names that are being recorded.
+        self._units: dict[
+            str, str | None
+        ] = {}  # Each name that is being recorded, with "step", "epoch" or None.
         self._candidates: dict[str, _Reading] = {}  # The first value of each name that may be a setting.
         self._position: dict[str, float] = {}
         self._allowance = float(_BURST_LINES)  # How many more lines may be read. It grows back with time.

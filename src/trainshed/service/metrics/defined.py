@@ -31,8 +31,8 @@ class MetricExtractor:
     """
 
     def __init__(self, rules: Sequence[MetricRule]) -> None:
-        self._notices: dict[tuple[str, str], str] = {}
-        self._taken = 0
+        self._notices: dict[tuple[str, str], str] = {}  # By the metric and the problem.
+        self._taken = 0  # How many of them `take_notices` has returned.
         self._automatic = None if rules else AutomaticMetrics()
         self._rules: list[_Rule] = []
         for rule in map(_Rule, rules):
@@ -121,10 +121,12 @@ class MetricExtractor:
 
 
 class _Rule:
+    """One of the MetricDefinitions, with its regex compiled."""
+
     def __init__(self, rule: MetricRule) -> None:
         self.name = rule.name
         self.pattern = Pattern(rule.regex)
-        self.required = required_text(rule.regex)
+        self.required = required_text(rule.regex)  # A line without this text cannot match.
 
     async def find_not_finite(self, line: str) -> float | None:
         """Return the NaN or infinity that stands where the rule looks for its number, if one does.

@@ -54,7 +54,8 @@ class Nursery:
             self._process.kill()
 
     def _send(self, workspace: Workspace) -> None:
-        # From here on the doorbell has a writer, even while it is only on its way to the nursery.
+        # The doorbell is a FIFO, and the host counts as alive while that has a writer. From here on it has one,
+        # even while the descriptor is only on its way to the nursery.
         doorbell = os.open(workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         try:
             with suppress(ConnectionError):  # The connection notices that no agent came, and tries again.

@@ -1,4 +1,4 @@
-"""Brings a generation that a host on another machine has uploaded into a folder of the home."""
+"""Copies a generation of checkpoints that a host on another machine has uploaded into a folder of the home."""
 
 import asyncio
 import os

@@ -1,7 +1,8 @@
-"""Takes generations of checkpoints from agents, and shows them under their jobs' prefixes.
+"""Takes generations of checkpoints from agents, and exports them to their jobs' checkpoint locations.
 
-An export changes many objects, one after another. So no job restores from a location while one of
-its generations still waits, and none can see half of one.
+A generation is one whole state of a host's checkpoint folder. It first waits in a queue on the disk. An export
+changes many objects, one after another. So no job restores from a location while one of its generations still
+waits, and none can see half of one.
 """
 
 import asyncio
@@ -150,7 +151,7 @@ class _Exporter:
         self.problem = ""
         self.recording = asyncio.Lock()  # Held by whoever may write the queue's entries.
         self._queueing = asyncio.Lock()
-        self._under_way: list[Path] = []
+        self._under_way: list[Path] = []  # The generations that are being exported.
         self._failing_since: float | None = None
         self._woken = asyncio.Event()
         self._done = asyncio.Event()  # Set while the queue is empty.
@@ -202,7 +203,8 @@ class _Exporter:
 
     async def _export(self) -> None:
         async with self._queueing:
-            generations = self._under_way = self.queue.generations()
+            generations = self.queue.generations()
+            self._under_way = generations
         try:
             async with self.recording:
                 try:

@@ -129,6 +129,7 @@ class NamedOutputs:
         return self._objects.find(location.bucket, location.key)
 
     async def _change(self, file: ResultFile) -> str | None:
+        """Return "replaced" or "deleted" if the file is no longer as its job wrote it, and otherwise None."""
         if isinstance(file.location, LocalLocation):
             return await asyncio.to_thread(_local_change, Path(file.location.path), file)
         now = await self._find(file.location)

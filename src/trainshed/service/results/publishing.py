@@ -1,4 +1,4 @@
-"""Turns the files in a host's outbox into objects."""
+"""Turns the files in a host's outbox into objects. The outbox is the folder where an agent leaves finished files."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Works off one endpoint's asynchronous invocations, from object to object and in flat memory.
+"""Carries out one endpoint's asynchronous invocations. Each streams its input from S3, and its answer back there.
 
-An invocation's row goes only once its answer is stored, so after a crash it runs again.
+An invocation's row is deleted only once its answer is stored, so after a crash it runs again.
 """
 
 import logging

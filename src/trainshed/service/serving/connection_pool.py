@@ -105,9 +105,8 @@ class ConnectionPool:
     def __init__(self, address: ServerAddress) -> None:
         self._address = address
         self._headers = {"Host": "localhost", **address.headers}
-        self._idle: deque[tuple[float, ResponseHandler]] = (
-            deque()
-        )  # Each with when it expires, soonest first.
+        # Each idle connection after the time at which it expires, soonest first.
+        self._idle: deque[tuple[float, ResponseHandler]] = deque()
         self._sweeper: asyncio.TimerHandle | None = None
 
     async def request(

@@ -27,7 +27,7 @@ class LoadedModels:
         self._model_store = model_store
         self._names: dict[str, str] = {}  # The container's name for each, quoted, least recently used first.
         self._loads: dict[str, asyncio.Task[None]] = {}
-        self._users: Counter[str] = Counter()
+        self._users: Counter[str] = Counter()  # How many requests need each model now.
         self._changing = asyncio.Lock()  # One at a time, so that a load never meets its own unloading.
 
     @asynccontextmanager
@@ -42,9 +42,8 @@ class LoadedModels:
             yield f"/models/{name}/invoke"
         except ModelError as error:
             if error.model_status == _NOT_FOUND:
-                self._names.pop(
-                    target, None
-                )  # The container has lost it, so the next request loads it again.
+                # The container has lost it, so the next request loads it again.
+                self._names.pop(target, None)
             raise
         finally:
             self._users[target] -= 1

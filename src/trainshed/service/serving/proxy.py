@@ -61,6 +61,7 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
     client = None
     sent_at = None
     try:
+        # The inner loop goes on until a replica takes the request. The outer one starts over after an update.
         while True:
             generation = router.live.generation
             containers = _containers_for(router.live.models[variant.model_name], variant, invocation)
@@ -181,7 +182,8 @@ def _record_failure(
     model_status = None
     job_id = None
     if isinstance(error, ModelError) and client:
-        status = model_status = error.model_status
+        status = error.model_status
+        model_status = error.model_status
         job_id = client.record.job_id
         tally.model_errors += 1
         group = f"arn:aws:logs:{endpoint.region}:{ACCOUNT}:log-group:{endpoint.log_group}"

@@ -55,6 +55,7 @@ class Router:
             is_live = endpoint.live is not None and client.record.generation == endpoint.live.generation
             if is_live and number in self._ready and client.record.is_active:
                 self._serving.setdefault(client.record.variant, []).append(client)
+        # Wake the requests that wait for a replica. Later ones wait for the next update.
         self._changed.set()
         self._changed = asyncio.Event()
 

@@ -17,7 +17,7 @@ _FAILURES_KEPT = 20
 
 
 class Traffic:
-    """The figures of all endpoints. Each reading takes in the requests up to that moment."""
+    """The figures of all endpoints. Each reading includes the requests up to that moment."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -19,6 +19,7 @@ class DueOrders(NamedTuple):
 def due_orders(attempt: Attempt, *, strict: bool, independent: bool = False) -> DueOrders:
     """Return the orders that follow from the attempt's record.
 
+    With `strict`, the hosts that outlive a failed one keep only their checkpoints.
     Hosts that are `independent` finish their work although another has failed, once all have started.
     """
     hosts = list(attempt.hosts.values())

@@ -26,11 +26,14 @@ from trainshed.store.store import Store
 
 ENDED_REPLICAS_KEPT = 20
 _MAX_NAME_STEM_LENGTH = 54  # A job's name has 63 characters at most.
+# These endings do not show that a model cannot load.
 _ACCIDENTS = PLATFORM_FAULTS | STOPS | {EndingKind.INTERRUPTED}
 _HUNG = f"It let {MAX_TIMEOUTS_IN_A_ROW} requests in a row time out, so it was replaced."
 
 
 class EndpointController(Controller[Endpoint]):
+    """Starts, retires and stops the replicas of one endpoint, and keeps its router up to date."""
+
     def __init__(
         self,
         router: Router,
@@ -60,7 +63,7 @@ class EndpointController(Controller[Endpoint]):
             replicas = list(self._replicas.values())
             # Nothing is awaited from here on, so no request goes to a replica after it has been retired.
             self._router.update(endpoint, replicas, jobs)
-            steps = self._steps = decide(
+            steps = decide(
                 endpoint,
                 replicas,
                 self._router.load(),
@@ -68,6 +71,7 @@ class EndpointController(Controller[Endpoint]):
                 idle_s=self._config.current.serverless_idle_s,
                 is_suspended=self._is_suspended(),
             )
+            self._steps = steps  # For `act`, which starts the replicas.
             if steps.promote:
                 self.resources.update(
                     self.name, state=EndpointStatus.IN_SERVICE, live=endpoint.pending, pending=None
@@ -128,6 +132,7 @@ class EndpointController(Controller[Endpoint]):
         return jobs
 
     def _updated(self, replica: Replica, job: Job) -> Replica:
+        """Return a replica's record as its job stands now."""
         client = self._router.clients.get(replica.number)
         replica = replace(replica, ready_at=job.ready_at)
         if job.ending is None:
@@ -149,6 +154,7 @@ class EndpointController(Controller[Endpoint]):
         )
 
     def _reject(self, reason: str, job_id: str | None) -> None:
+        """Give the pending deployment up. `job_id` is the replica whose log has the cause."""
         endpoint = self.resources.get(self.name)
         self.resources.update(
             self.name,

@@ -1,4 +1,8 @@
-"""Asks optuna's tree-structured Parzen estimator where to look next. Only this module imports optuna."""
+"""Asks optuna which hyperparameters to try next. Only this module imports optuna.
+
+Its sampler, the tree-structured Parzen estimator (TPE), favours values that are common among the good trials and
+rare among the bad. The study is built anew from the trials at each call.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -26,7 +30,7 @@ def promising_points(
         {f"{index}/{each.name}": _distribution(each) for each in definition.ranges}
         for index, definition in enumerate(spec.definitions)
     ]
-    # The constant liar counts running trials as bad ones, which keeps parallel trials apart.
+    # `constant_liar` counts running trials as bad ones, which keeps parallel trials apart.
     sampler = optuna.samplers.TPESampler(
         seed=seed,
         n_startup_trials=1,

@@ -34,7 +34,7 @@ class TuningController(Controller[Tuning]):
         self._request = store.catalog.request(self._spec.ref)
         self._parents = resources.table.attachment(name, list[WarmStartParent])
         self._trials = resources.table.children(name, TuningTrial)
-        self._has_new_results = True
+        self._has_new_results = True  # Since the rules for completing were last tried.
 
     async def resume(self) -> None:
         for trial in self._running:

@@ -10,7 +10,8 @@ from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Strategy, TuningSpec, TuningTrial, WarmStartParent
 from trainshed.service.controllers.tuning.observations import Observation, Point
 
-RANDOM_STARTS = 5
+RANDOM_STARTS = 5  # So many results must be in before they guide the search.
+# How many candidates of each sort are drawn, at most, to find one that has not been tried.
 _GUIDED_TRIES = 3
 _RANDOM_TRIES = 1000
 
@@ -89,6 +90,7 @@ def _observations(
             rank = None
             if trial.status.is_final:
                 key = _sort_key(spec, trial)
+                # Equal results share the middle of their places.
                 rank = (bisect_left(order, key) + bisect_right(order, key)) / (2 * len(order))
             if point := _point_of(spec, trial, parent):
                 observations.append(Observation(point, rank))

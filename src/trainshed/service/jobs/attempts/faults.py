@@ -1,4 +1,7 @@
-"""Rehearsed faults: injected by hand, or scheduled with the job."""
+"""Rehearsed faults, with which a user tests that a job survives an interruption or a lost host.
+
+One is either injected by a command, or scheduled in the job's options for a time or a line of output.
+"""
 
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.events import HaltRequested

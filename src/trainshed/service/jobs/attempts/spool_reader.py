@@ -1,4 +1,8 @@
-"""Applies one host's spool to its job's record, log, metrics and objects."""
+"""Applies one host's spool to its job's record, log, metrics and objects.
+
+The spool is the file to which the host's agent appends its events and the job's output. The supervisor calls `read`,
+then `apply` for each batch, and `tidy`. The cursor, which is stored, says how much of the spool has been applied.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -23,7 +27,7 @@ from trainshed.store.store import Store
 
 # One transaction takes about this much of the spool, so that requests need not wait long for it.
 _BATCH_BYTES = 128 << 10
-_TRIM_BYTES = 16 << 20
+_TRIM_BYTES = 16 << 20  # The applied part of the spool is freed once it is so large.
 _TRIM_BYTES_WHEN_ENDING = 1 << 20
 
 

@@ -1,4 +1,8 @@
-"""Follows one attempt from its agents' spools to its ending. A new service does the same to adopt it."""
+"""Follows one attempt from its agents' spools to its ending. A new service does the same to adopt it.
+
+For each host, it starts or finds the agent, applies what the agent reports, and sends the orders that follow. When
+all hosts have ended, `Conclusion` records how the attempt did.
+"""
 
 import asyncio
 import logging
@@ -30,7 +34,7 @@ from trainshed.system.workspace import Workspace
 _log = logging.getLogger(__name__)
 # The first host to fail has often only lost a peer. This gives that peer time to end with its own error.
 _GRACE_AFTER_FAILURE_S = 2
-_FOUND_DEAD_WITHIN_S = 10
+_FOUND_DEAD_WITHIN_S = 10  # A host that is gone so soon after we began to watch it had died before that.
 _LOST = Ending(
     kind=EndingKind.HOST_LOST, message="The host was lost: its agent was killed, or the machine restarted."
 )

@@ -113,6 +113,7 @@ def script_name(spec: JobSpec) -> str | None:
 
 
 def _script_and_location(spec: JobSpec) -> tuple[str | None, Location | None]:
+    """Return the script that a job's request names, and where its code was uploaded."""
     if _channel(spec, REMOTE_BOOTSTRAP_CHANNEL):
         return None, None  # An SDK's remote function is pickled, and its command is the SDK's own.
     variables = spec.server.containers[0].variables if spec.server else spec.variables
@@ -126,6 +127,7 @@ def _script_and_location(spec: JobSpec) -> tuple[str | None, Location | None]:
 
 
 def _script_among(words: list[str] | tuple[str, ...]) -> str | None:
+    """Return the first of a command's words that names a script, without the folder of the job's code."""
     matches = (_SCRIPT_WORD.fullmatch(word) for word in words)
     return next((found[1] for found in matches if found), None)
 

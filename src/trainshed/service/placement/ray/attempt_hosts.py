@@ -1,4 +1,4 @@
-"""The hosts of one attempt, in their placement group: found again, or started on one network."""
+"""Finds or creates the Ray actors of one attempt's hosts, and gives them their addresses and ports."""
 
 from __future__ import annotations
 

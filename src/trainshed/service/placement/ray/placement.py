@@ -1,4 +1,8 @@
-"""Places hosts on a Ray cluster. A job stays queued until its placement group is ready."""
+"""Places hosts on a Ray cluster. A job stays queued until Ray has reserved its nodes, as a placement group.
+
+`decide` only notes which groups the queued jobs want. A background task asks Ray for those, removes the others,
+and has the scheduler call `decide` again, which then starts the jobs whose groups are ready.
+"""
 
 from __future__ import annotations
 
