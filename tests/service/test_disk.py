@@ -10,7 +10,7 @@ import pytest
 
 from support.components import ROOT, program
 from support.shed import BUCKET
-from trainshed.service.disk_guard import DiskUse, find_culprit
+from trainshed.service.jobs.disk_guard import DiskUse, find_culprit
 
 SAVE = "open('/opt/ml/model/m', 'w').write('m')"
 

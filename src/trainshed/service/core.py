@@ -19,7 +19,6 @@ from trainshed.service.controllers.pipelines.parts import Parts, StepCall
 from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.controllers.tuning.actions import Tunings
-from trainshed.service.disk_guard import DiskGuard
 from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.admission import Admission
@@ -28,6 +27,7 @@ from trainshed.service.jobs.attempts.folders import remove_leftover_folders
 from trainshed.service.jobs.attempts.host_plans import HostPlans
 from trainshed.service.jobs.attempts.spool_reader import SpoolReader
 from trainshed.service.jobs.attempts.supervisor import Supervisor
+from trainshed.service.jobs.disk_guard import DiskGuard
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.jobs.notifications import Notifications
 from trainshed.service.jobs.queue import Queue

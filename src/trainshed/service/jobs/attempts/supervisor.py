@@ -18,12 +18,12 @@ from trainshed.model.jobs.events import AgentOrder, HaltRequested
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.policies.due_orders import due_orders
 from trainshed.model.plans.secret_mask import SecretMask
-from trainshed.service.disk_guard import DiskGuard, disk_full_ending
 from trainshed.service.jobs.attempts.conclusion import Conclusion
 from trainshed.service.jobs.attempts.faults import FaultSchedule
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.jobs.attempts.host_plans import HostPlans
 from trainshed.service.jobs.attempts.spool_reader import MakeSpoolReader, ReadEntry
+from trainshed.service.jobs.disk_guard import DiskGuard, disk_full_ending
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.placement.api import AgentConnection, Placement
 from trainshed.service.process.disk_reserve import DiskReserve
