@@ -22,6 +22,7 @@ PATCHES = {
     "botocore.waiter": ["waiting.waits.patch_waiters"],
     "pip": ["sdk.sdk_requirement.skip_if_met"],
     "pyarrow.fs": ["clients.arrow.patch_file_system"],
+    "smexperiments.tracker": ["sdk.tracker.patch_tracker"],
     "tensorflow.python.framework.versions": ["clients.old_tensorflow.split_endpoint"],
     # Before the other patches, which may wrap functions that the telemetry decorator has wrapped.
     "sagemaker.telemetry.telemetry_logging": ["sdk.telemetry.patch_sdk"],

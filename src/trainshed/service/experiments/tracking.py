@@ -97,15 +97,12 @@ class Experiments:
         config = creation.request.get("ExperimentConfig")
         if not config:
             return
-        name = component_name(job)
-        if self._exists(Kind.TRIAL_COMPONENT, name):  # An earlier job had this name, and its component stays.
-            name += "-" + job.id.rpartition("_")[2]
         run_name = config.get("RunName")
         if run_name and not self._may_join(job, run_name):
             run_name = None
-        component = new_job_component(job, name, config.get("TrialComponentDisplayName"), run_name)
-        self.add(component, creation.tags)
-        self._table.set_job_component(job.id, component.ref)
+        component = self._add_job_component(
+            job, creation.tags, config.get("TrialComponentDisplayName"), run_name
+        )
         if run_name:
             self._table.add_member(Ref(Kind.TRIAL_COMPONENT, run_name.lower()), component.ref)
         if "ExperimentName" in config or "TrialName" in config:
@@ -115,6 +112,12 @@ class Experiments:
                 experiment_name, trial_name, submitter=job.spec.submitter, region=job.spec.region
             )
             self._table.add_member(Ref(Kind.TRIAL, trial_name.lower()), component.ref)
+
+    def ensure_job_component(self, job: Job) -> None:
+        """Make a component for a running job that has none. It is in no trial."""
+        if self._table.job_component(job.id) is None:
+            with self._store.database.transaction():
+                self._add_job_component(job, tags={}, display_name=None, run_name=None)
 
     def record_ending(self, job: Job) -> None:
         """Give a job's component, if it has one, the job's final status and its outputs."""
@@ -131,6 +134,17 @@ class Experiments:
             ended_at=job.ended_at,
             outputs=outputs,
         )
+
+    def _add_job_component(
+        self, job: Job, tags: Mapping[str, str], display_name: str | None, run_name: str | None
+    ) -> TrialComponent:
+        name = component_name(job)
+        if self._exists(Kind.TRIAL_COMPONENT, name):  # An earlier job had this name, and its component stays.
+            name += "-" + job.id.rpartition("_")[2]
+        component = new_job_component(job, name, display_name, run_name)
+        self.add(component, tags)
+        self._table.set_job_component(job.id, component.ref)
+        return component
 
     def _may_join(self, job: Job, run_name: str) -> bool:
         """Return whether the run exists, and the job's submitter may change it."""

@@ -314,3 +314,43 @@ def test_our_own_estimator_and_a_pipeline_record_their_jobs(shed, sagemaker, tmp
     ]
     trial = sagemaker.describe_trial(TrialName=components[0]["Parents"][0]["TrialName"])
     assert trial["Source"] == {"SourceArn": execution.arn, "SourceType": "SageMakerPipelineExecution"}
+
+
+# What the older `sagemaker-experiments` package has, as far as the shim's patch uses it.
+OLD_TRACKER = {
+    "smexperiments/metrics.py": """
+import time
+class _RawMetricData:
+    def __init__(self, metric_name, value, timestamp=None, iteration_number=None):
+        self.MetricName, self.Value, self.IterationNumber = metric_name, value, iteration_number
+        self.Timestamp = timestamp or time.time()
+""",
+    "smexperiments/tracker.py": """
+from smexperiments import metrics
+class Tracker:
+    _metrics_writer = "a writer to a file"
+    def log_metric(self, metric_name, value, timestamp=None, iteration_number=None):
+        pass
+""",
+}
+WITH_OLD_TRACKER = """
+import os, types, boto3
+from smexperiments.tracker import Tracker
+
+listed = boto3.client("sagemaker").list_trial_components(SourceArn=os.environ["TRAINING_JOB_ARN"])
+(own,) = listed["TrialComponentSummaries"]
+tracker = Tracker()
+tracker.trial_component = types.SimpleNamespace(trial_component_name=own["TrialComponentName"])
+tracker.log_metric("loss", 0.5, iteration_number=3)
+tracker.log_metric("loss", float("nan"))
+"""
+
+
+def test_a_job_in_no_experiment_finds_a_component_and_its_old_tracker_logs_to_that(shed, sagemaker):
+    job = shed.run(WITH_OLD_TRACKER, OLD_TRACKER)
+
+    component = f"{job}-aws-training-job"
+    assert metrics_of(sagemaker, component)["loss"]["Last"] == 0.5
+    assert "The value nan of the metric loss cannot be recorded." in " ".join(shed.printed(job))
+    status = sagemaker.describe_trial_component(TrialComponentName=component)["Status"]
+    assert status == {"PrimaryStatus": "Completed"}

@@ -17,6 +17,7 @@ from trainshed.service.operations.experiments.documents import component_descrip
 from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, TRIALS, equals
 from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
 from trainshed.service.results.ownership import require_control
+from trainshed.store.keys import KeyKind
 
 
 class ExperimentApi(TrackedApi[Experiment]):
@@ -114,6 +115,14 @@ class ComponentApi(TrackedApi[TrialComponent]):
             partial(self._set_membership, False), Access.WRITE
         )
         return operations
+
+    async def _handle_list(self, call: OperationCall) -> Document:
+        if call.key.kind is KeyKind.JOB:
+            job = call.service.ledger.get(call.key.name)
+            # On AWS every job has a component, and `Tracker.load()` waits five minutes for it to be listed.
+            if call.parse().get("SourceArn") == job.spec.arn and not job.status.is_final:
+                call.service.experiments.ensure_job_component(job)
+        return await super()._handle_list(call)
 
     async def _set_membership(self, is_member: bool, call: OperationCall) -> Document:
         request = call.parse()
