@@ -42,6 +42,9 @@ class StepItem(TypedDict):
     cached_from: str | None  # The id of the execution whose result the cache gave it.
     reused_from: str | None  # The id of the execution whose result a rerun or a selective execution kept.
     cache_miss: str | None  # Why the cache had no result for it.
+    callback: (
+        dict[str, Any] | None
+    )  # While a Callback step waits for an answer: its `token` and its `inputs`.
 
 
 class ExecutionDetails(ExecutionItem):
@@ -52,6 +55,7 @@ class ExecutionDetails(ExecutionItem):
     source: str | None  # The id of the execution that it repeats a part of.
     is_read_only: bool  # Whether the caller's key is.
     working_folder: str | None  # Where it was started from. Only its submitter is told.
+    notices: list[str]  # What its user should know, such as a setting that means nothing here.
     steps: list[StepItem]  # All of the definition's, each after those that it depends on.
 
 

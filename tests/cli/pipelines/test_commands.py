@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from support.components import python_of
 from support.pipeline_scripts import CACHED, HELD, create_pipeline, execute, fail_step, gate_step, script_step
-from support.shed import TRAINSHED, unique
-from trainshed.client.submit.executions import start_execution, wait_for_end
+from support.pipelines import Pipeline, callback, condition, fail, shell, step
+from support.shed import BUCKET, TRAINSHED, unique
+from support.waiting import wait_until
+from trainshed.client.submit.executions import find_execution, start_execution, wait_for_end
 
 BROKEN = "{}['label']\n"
 
@@ -99,3 +101,54 @@ def test_why_gives_the_steps_cause_and_rerun_goes_on_from_it_with_the_edited_cod
     third = cli.json("rerun", second["id"], "--from", "prepare", "--source-dir", "src/steps")
     assert shed.printed(third["steps"][0]["target"]["name"]) == ["edited"]
     assert not any(step["reused_from"] for step in third["steps"])
+
+
+def test_a_callback_step_shows_its_token_and_its_inputs(cli, shed):
+    pipeline = Pipeline(shed, step("ask", "Callback", {"table": "sales"}, SqsQueueUrl="queue"))
+
+    started = cli("pipelines", pipeline.name, "--start", "--detach")
+
+    execution_id = started.stdout.strip()
+    assert f"`trainshed pipelines {execution_id}` shows the token" in started.stderr
+    wait_until(lambda: find_execution(shed.connection, execution_id)["steps"][0]["callback"])
+    waiting = find_execution(shed.connection, execution_id)["steps"][0]["callback"]
+    assert waiting["inputs"] == {"table": "sales"}
+    shown = cli("pipelines", f"execution/{execution_id}").stdout
+    assert f"waits for an answer to the token {waiting['token']}" in shown
+    pipeline.client.send_pipeline_execution_step_success(CallbackToken=waiting["token"])
+    assert wait_for_end(shed.connection, execution_id)["steps"][0]["callback"] is None
+
+
+def test_fields_that_have_no_effect_are_reported(cli, shed):
+    gate = condition("gate", DependOn=["other"])
+    gate["Arguments"]["IfStep"] = [fail("refuse")]
+    pipeline = Pipeline(shed, gate, MlflowConfig={"MlflowResourceArn": "arn"})
+
+    notices = cli("pipelines", pipeline.name, "--start").stderr.splitlines()
+
+    assert notices == [
+        "The field 'DependOn' of the step gate has no effect. Did you mean 'DependsOn'?",
+        "The field 'IfStep' of the step gate has no effect. Did you mean 'IfSteps'?",
+        "trainshed does not serve MLflow, so the definition's MlflowConfig has no effect.",
+    ]
+
+
+def test_going_on_from_a_result_that_was_overwritten_is_reported(cli, shed):
+    folder = unique()
+    prepare = shell("prepare", "echo first > out/rows", out=f"s3://{BUCKET}/{folder}")
+    execution = Pipeline(shed, prepare, callback("ask", after=["prepare"])).start()
+    execution.metadata("ask")
+    execution.stop()
+    execution.wait("Stopped")
+    warning = "The step prepare is not run again, but its output out/rows has been replaced"
+
+    def rerun_notices():
+        rerun = cli.json("rerun", execution.id, "--detach")
+        cli("pipelines", rerun["id"], "--stop")
+        return " ".join(rerun["notices"])
+
+    assert warning not in rerun_notices()
+    shed.put(f"{folder}/rows", "second")
+    assert warning in rerun_notices()
+    assert warning in " ".join(execution.retry().describe()["Trainshed"]["notices"])
+    execution.stop()

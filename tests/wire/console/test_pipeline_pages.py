@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.pipeline_scripts import CACHED, HELD, create_pipeline, execute, fail_step, gate_step, script_step
+from support.pipelines import callback
 from support.shed import unique
 from trainshed.client.submit.executions import start_execution
 
@@ -52,9 +53,12 @@ def test_an_execution_is_a_live_graph_whose_steps_open_their_jobs(console, shed)
 
 
 def test_an_execution_is_stopped_from_its_page(console, shed):
-    name = create_pipeline(shed, script_step(shed, "held", HELD.format(name=unique())))
+    name = create_pipeline(shed, script_step(shed, "held", HELD.format(name=unique())), callback("ask"))
     arn = start_execution(shed.connection, name, {})
     page = console.go(f"/pipelines/{name}/{arn.rpartition('/')[2]}")
+
+    expect(page.locator(".notice")).to_contain_text("Nothing is sent to SQS")
+    expect(page.get_by_role("row").filter(has_text="ask")).to_contain_text("Waits for an answer to the token")
 
     page.get_by_role("button", name="Stop").click()
     page.get_by_role("button", name="Stop execution").click()

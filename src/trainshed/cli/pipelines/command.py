@@ -9,10 +9,12 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.common.script_flags import chosen_interpreter, pairs_option
+from trainshed.cli.pipelines.naming import without_kind
 from trainshed.cli.pipelines.steps import (
     execution_lines,
     follow_new_execution,
     follow_to_end,
+    print_notices,
     status_of,
     took,
 )
@@ -73,7 +75,9 @@ def pipelines(
     connection = Connection.open()
     if name is None:
         _list(connection, as_json)
-    elif start:
+        return
+    name = without_kind(name)
+    if start:
         arn = start_execution(connection, name, parameters, _job_options(connection, name, python))
         follow_new_execution(connection, arn, detach=detach, as_json=as_json)
     elif follow:
@@ -161,6 +165,7 @@ def _show_execution(execution: ExecutionDetails, as_json: bool) -> None:
         output.print_json(execution)
     else:
         click.echo("\n".join(execution_lines(execution)))
+        print_notices(execution)
 
 
 def _execution_cells(execution: ExecutionItem) -> tuple[str, str, str, str]:

@@ -23,14 +23,18 @@ def follow_new_execution(connection: Connection, arn: str, *, detach: bool, as_j
     """Follow an execution that was just started or, with `detach`, only print its id or its JSON."""
     if not detach:
         follow_to_end(connection, arn, as_json)
-    elif as_json:
-        output.print_json(find_execution(connection, arn))
+        return
+    execution = find_execution(connection, arn)
+    print_notices(execution)
+    if as_json:
+        output.print_json(execution)
     else:
-        click.echo(arn.rpartition("/")[2])
+        click.echo(execution["id"])
 
 
 def follow_to_end(connection: Connection, arn: str, as_json: bool) -> None:
     """Show the steps until the execution ends, and exit with an error code unless it has succeeded."""
+    print_notices(find_execution(connection, arn))
     updates = changes(connection, arn, _REDRAW_EVERY_S)
     try:
         if sys.stdout.isatty() and not as_json:
@@ -50,6 +54,11 @@ def follow_to_end(connection: Connection, arn: str, as_json: bool) -> None:
         output.print_json(execution)
     if execution["status"] != "succeeded":
         click.get_current_context().exit(EXIT_JOB_FAILED)
+
+
+def print_notices(execution: ExecutionDetails) -> None:
+    for notice in execution["notices"]:
+        output.note(one_line(notice))
 
 
 def execution_lines(execution: ExecutionDetails) -> list[str]:
@@ -155,6 +164,8 @@ def _remark(step: StepItem) -> str:
     remarks = []
     if step["outcome"] is not None:
         remarks.append(str(step["outcome"]))
+    if step["callback"]:
+        remarks.append(f"waits for an answer to the token {step['callback']['token']}")
     if step["target"]:
         remarks.append(step["target"]["name"])
     if step["attempt_count"] > 1:

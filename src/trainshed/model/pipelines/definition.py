@@ -26,6 +26,8 @@ MAX_STEPS = 5000
 MAX_NAME_LENGTH = 256
 
 _BRANCH_FIELDS = {"IfSteps": True, "ElseSteps": False}
+# The Arguments of these steps are no request, so no operation checks them.
+_OWN_ARGUMENTS = {StepType.CONDITION: ("Conditions", *_BRANCH_FIELDS), StepType.FAIL: ("ErrorMessage",)}
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?)"
 # ISO 8601 without its first P, which AWS does not insist on. An M before the T is months, and after it minutes.
 _DURATION = re.compile(
@@ -107,6 +109,7 @@ class Definition(NamedTuple):
     graph: Graph
     experiment_config: dict[str, Any]  # ExperimentName and TrialName, or nothing.
     has_mlflow_config: bool
+    unknown_fields: tuple[str, ...]  # A notice for each field of a step that means nothing here.
 
     def parameter_values(self, given: Mapping[str, object]) -> dict[str, ParameterValue]:
         """Return the value of every parameter, from those given and the defaults. Raises PipelineError."""
@@ -156,8 +159,10 @@ def parse_definition(text: str) -> Definition:
 
     steps: dict[str, Step] = {}
     branches: dict[str, Branch] = {}
+    unknown_fields: list[str] = []
     for document, branch in _step_documents(top.steps, None):
         step = _read_step(document)
+        unknown_fields += _unknown_field_notices(step, document)
         if step.name in steps:
             raise PipelineError(f"Two steps are named {step.name!r}.", "Give each its own name.")
         if len(steps) == MAX_STEPS:
@@ -167,7 +172,14 @@ def parse_definition(text: str) -> Definition:
             branches[step.name] = branch
     depends_on = {name: _dependencies(step, branches.get(name), steps) for name, step in steps.items()}
     graph = Graph(depends_on, branches)
-    return Definition(parameters, steps, graph, top.pipeline_experiment_config, bool(top.mlflow_config))
+    return Definition(
+        parameters,
+        steps,
+        graph,
+        top.pipeline_experiment_config,
+        bool(top.mlflow_config),
+        tuple(unknown_fields),
+    )
 
 
 def with_arguments(text: str, arguments: Mapping[str, dict[str, Any]]) -> str:
@@ -262,6 +274,20 @@ def _read_step(document: dict[str, Any]) -> Step:
     if step.type is StepType.CONDITION:
         return msgspec.structs.replace(step, arguments={"Conditions": step.arguments.get("Conditions") or []})
     return step
+
+
+def _unknown_field_notices(step: Step, document: dict[str, Any]) -> list[str]:
+    """Return a notice for each field that nothing reads. It is not refused, since it may be newer than we are."""
+    parts = [(document, Step.__struct_encode_fields__)]
+    if step.type in _OWN_ARGUMENTS:
+        parts.append((document.get("Arguments") or {}, _OWN_ARGUMENTS[step.type]))
+    notices = []
+    for part, known in parts:
+        for field in part:
+            if field not in known:
+                hint = unknown_name("field", field, known).hint
+                notices.append(f"The field {shown(field)} of the step {step.name} has no effect. {hint}")
+    return notices
 
 
 def _dependencies(step: Step, branch: Branch | None, steps: Mapping[str, Step]) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ class Execution(Resource, frozen=True, kw_only=True):
     source: str | None = None  # The name of the execution whose results stand in for some of its steps.
     experiment: str | None = None
     trial: str | None = None
-    notices: tuple[str, ...] = ()  # What the definition asks for that means nothing here.
+    notices: tuple[str, ...] = ()  # What its user should know, such as a setting that means nothing here.
     state: ExecutionStatus = ExecutionStatus.EXECUTING
     retries: int = 0  # How often it has been retried after it failed or was stopped.
     last_token: str | None = None  # The ClientRequestToken of the latest request to stop or retry it.

@@ -99,6 +99,7 @@ def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalE
         for parameter, value in request.get("PipelineParameters", {}).items()
     ]
     arn = sagemaker.start_pipeline_execution(PipelineName=name, **request)["PipelineExecutionArn"]
+    executions.print_notices(arn)
     try:
         _print_logs_to_end(sagemaker, arn)
     except KeyboardInterrupt:

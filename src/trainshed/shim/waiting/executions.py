@@ -23,6 +23,7 @@ from .clock import Sleeper, patch_clock, sleeping_with
 from .sleepers import MAX_POLL_S
 
 SDK_WAITER = "PipelineExecutionComplete"
+_printed_notices: set[tuple[str, str]] = set()  # Each with its execution's ARN.
 
 
 class ExecutionStopped(Exception):
@@ -85,6 +86,15 @@ def details(arn: str, wait_s: float = 0, revision: int | None = None) -> Any:
         return None
 
 
+def print_notices(arn: str) -> None:
+    """Print those of the execution's notices that this process has not printed yet."""
+    execution = details(arn)
+    for notice in execution["notices"] if execution else ():
+        if (arn, notice) not in _printed_notices:
+            _printed_notices.add((arn, notice))
+            print_notice(_printable(notice))
+
+
 def print_ending(execution: Any) -> None:
     """Tell the user that the execution was stopped, or why it failed. AWS says only that some step did."""
     if execution["status"] == "stopped":
@@ -92,9 +102,12 @@ def print_ending(execution: Any) -> None:
     if execution["status"] == "failed":
         for step in execution["steps"]:
             if step["status"] == "failed":
-                text = f"The step {step['name']} failed. {step['cause'] or ''}"
-                print_notice("".join(character if character.isprintable() else " " for character in text))
+                print_notice(_printable(f"The step {step['name']} failed. {step['cause'] or ''}"))
         print_notice(f"`trainshed why {execution['id']}` explains the failure.")
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _resource_wait(
@@ -113,7 +126,8 @@ def _resource_wait(
 
 @contextlib.contextmanager
 def _explaining(arn: str) -> Iterator[None]:
-    """After a wait, print how the execution ended or, on Ctrl-C, that it goes on."""
+    """Before a wait, print the execution's notices. After it, print how it ended or, on Ctrl-C, that it goes on."""
+    print_notices(arn)
     try:
         yield
     except KeyboardInterrupt:

@@ -107,6 +107,7 @@ async def execution_details(call: Call) -> ExecutionDetails:
         "source": _id_of(execution.source),
         "is_read_only": call.key.kind is KeyKind.READ_ONLY,
         "working_folder": service.executions.own_options(execution.name, call.key).working_folder,
+        "notices": list(execution.notices),
         "steps": [_step_item(service, step) for step in summarize_execution(service, execution.name).steps],
     }
 
@@ -170,6 +171,7 @@ def _step_item(service: Service, step: StepSummary) -> StepItem:
         "cached_from": None,
         "reused_from": None,
         "cache_miss": None,
+        "callback": None,
     }
     if not step.runs:
         return item
@@ -181,6 +183,8 @@ def _step_item(service: Service, step: StepSummary) -> StepItem:
     item["cached_from"] = _id_of(run.cached_from)
     item["reused_from"] = _id_of(run.reused_from)
     item["cache_miss"] = run.cache_miss
+    if run.callback_token and run.status is StepStatus.EXECUTING:
+        item["callback"] = {"token": run.callback_token, "inputs": run.callback_inputs}
     if run.target:
         item["target"] = {"kind": run.target.kind.value, "name": run.target.name}
     job_id = _job_id(service, run)

@@ -36,6 +36,7 @@ def sdk_name(v3_package, module, name):
     return getattr(importlib.import_module(f"{package}.{module}"), name)
 
 
+CallbackStep = sdk_name("mlops", "callback_step", "CallbackStep")
 ConditionGreaterThan = sdk_name("core", "conditions", "ConditionGreaterThan")
 ConditionStep = sdk_name("mlops", "condition_step", "ConditionStep")
 FailStep = sdk_name("mlops", "fail_step", "FailStep")
@@ -117,7 +118,8 @@ def check_waits_end_with_the_execution_and_a_failure_shows_its_cause():
 
 def check_waits_end_when_the_execution_is_stopped():
     session = PipelineSession()
-    execution = upsert(session, [processing_step(session, "slow", "import time; time.sleep(600)")]).start()
+    slow = processing_step(session, "slow", "import time; time.sleep(600)")
+    execution = upsert(session, [slow, CallbackStep("ask", "queue", inputs={}, outputs=[])]).start()
     acceptor = {
         "matcher": "path",
         "argument": "PipelineExecutionStatus",
@@ -133,8 +135,9 @@ def check_waits_end_when_the_execution_is_stopped():
     own_waiter = create_waiter_with_client(
         "Own", WaiterModel({"version": 2, "waiters": {"Own": config}}), sagemaker
     )
-    with raises(WaiterError, "Max attempts"):
+    with redirect_stderr(io.StringIO()) as notices, raises(WaiterError, "Max attempts"):
         execution.wait(delay=0.2, max_attempts=2)
+    assert "Nothing is sent to SQS" in notices.getvalue()
 
     execution.stop()
     with no_sdk_sleeps(), redirect_stderr(io.StringIO()) as notices:

@@ -7,11 +7,14 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.jobs.spec import Options
 from trainshed.model.pipelines.records import Execution, ExecutionStatus, StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.service.controllers.pipelines.kept_results import changed_result_notices
 from trainshed.service.controllers.pipelines.parts import Parts, orders_subject
 from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.pipelines.start_request import StartRequest
@@ -101,6 +104,8 @@ class Executions(Resources[Execution]):
             execution, copies = await asyncio.to_thread(
                 planning.plan_execution, name, asked, key, text, earlier
             )
+            changed = await changed_result_notices(self._parts, copies)
+            execution = replace(execution, notices=execution.notices + changed)
             # A retry of the request may have got here first.
             if not self._store.catalog.exists(execution.ref):
                 self._add_execution(execution, copies, asked)
@@ -149,6 +154,8 @@ class Executions(Resources[Execution]):
         self, name: str, key: Key, token: str | None = None, max_parallel: int | None = None
     ) -> None:
         """Take up a failed or stopped execution again. The steps that succeeded keep their results."""
+        # This takes time, so it comes before the look at the execution's state.
+        changed = await changed_result_notices(self._parts, self.latest_runs(name).values())
         execution = self._controlled(name, key, "retry")
         if token is None or token != execution.last_token:
             if execution.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED):
@@ -166,6 +173,7 @@ class Executions(Resources[Execution]):
                 state=ExecutionStatus.EXECUTING,
                 retries=execution.retries + 1,
                 last_token=token,
+                notices=tuple(dict.fromkeys(execution.notices + changed)),
                 failure_reason=None,
                 ended_at=None,
                 max_parallel=max_parallel or execution.max_parallel,

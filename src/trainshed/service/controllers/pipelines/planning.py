@@ -26,6 +26,7 @@ from trainshed.service.controllers.pipelines.start_request import StartRequest
 from trainshed.store.keys import Key
 
 _ID_LENGTH = 12
+_MAX_FIELD_NOTICES = 10
 _EXPERIMENT_NAME_LIMIT = 120
 
 
@@ -62,9 +63,8 @@ def plan_execution(
         max_parallel=asked.max_parallel or pipeline.max_parallel,
         selected=None if asked.selected is None else tuple(to_run),
         source=asked.source,
-        notices=_notices(definition),
     )
-    execution = _with_experiment(execution, definition)
+    execution = replace(_with_experiment(execution, definition), notices=_notices(execution, definition))
     check_steps(definition, execution, set(to_run), asked.options_header)
     copies = [
         replace(
@@ -107,13 +107,17 @@ def _divide_steps(
     return to_run, [name for name in graph.order if name not in outdated]
 
 
-def _notices(definition: Definition) -> tuple[str, ...]:
+def _notices(execution: Execution, definition: Definition) -> tuple[str, ...]:
     """Return a sentence for each thing in the definition that cannot be honoured."""
-    notices = []
+    notices = list(definition.unknown_fields[:_MAX_FIELD_NOTICES])
     if definition.has_mlflow_config:
         notices.append("trainshed does not serve MLflow, so the definition's MlflowConfig has no effect.")
     if any(step.type is StepType.CALLBACK for step in definition.steps.values()):
-        notices.append("Nothing is sent to SQS. A Callback step's token is in the step's metadata.")
+        notices.append(
+            "Nothing is sent to SQS, so a Callback step waits until you give its token to"
+            f" SendPipelineExecutionStepSuccess. `trainshed pipelines {execution.id}` shows the token, and"
+            " ListPipelineExecutionSteps has it in the step's Metadata."
+        )
     return tuple(notices)
 
 

@@ -18,6 +18,7 @@ export default async function execution(route) {
   function draw() {
     const parameters = Object.entries(found.parameters).map(([name, value]) => [name, String(value)]);
     patch(page, header(found),
+      found.notices.map((notice) => h("p.notice", icon("info"), h("span", withCode(notice)))),
       found.steps.filter((step) => step.status === "failed").map(failure),
       h("section.card.flush", { "data-key": "graph" }, graph(found.steps.map((step) => box(step, found.now)))),
       h("section.card.flush", { "data-key": "steps" }, stepTable(found)),
@@ -100,6 +101,7 @@ function remarks(step, pipeline) {
   if (step.cached_from) lines.push(["Cache hit, from ", executionLink(pipeline, step.cached_from)]);
   if (step.cache_miss) lines.push(["Cache miss: ", withCode(step.cache_miss)]);
   if (step.reused_from) lines.push(["Kept from ", executionLink(pipeline, step.reused_from)]);
+  if (step.callback) lines.push(["Waits for an answer to the token ", h("code", step.callback.token)]);
   if (step.outcome != null) lines.push(`The condition is ${step.outcome}.`);
   if (step.target && !hrefOf(step)) lines.push(`Made ${step.target.name}.`);
   if (step.attempt_count > 1) lines.push(`Attempt ${step.attempt_count}.`);
