@@ -11,7 +11,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.experiments.records import LineageArtifact, TrialComponent
 from trainshed.model.resources import Kind
 from trainshed.service.experiments.tracking import Experiments
-from trainshed.service.serving.objects import find_object, read_object
+from trainshed.store.objects.contents import find_object, read_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.records.experiments import AssociationQuery

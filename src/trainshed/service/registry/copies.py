@@ -22,8 +22,8 @@ from trainshed.model.data.prefix import key_is_under, parent_prefix
 from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.inference.packages import REGISTRY_BUCKET, FileRole, KeptFile, NamedFile
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.service.serving.objects import find_object, read_object, write_object
 from trainshed.store.objects.blobs import BLOCK_BYTES
+from trainshed.store.objects.contents import find_object, read_object, write_object
 from trainshed.store.objects.object_store import Objects, StoredObject
 from trainshed.system.home import Home
 

@@ -22,7 +22,7 @@ from trainshed.model.jobs.results import ResultFile
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.service.results.results import Results
-from trainshed.service.serving.objects import find_object
+from trainshed.store.objects.contents import find_object
 from trainshed.store.store import Store
 
 _MAX_JOBS = 100  # Whose inputs are followed, in one tree.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from trainshed.model.inference.packages import FileRole, KeptFile
-from trainshed.service.serving.objects import read_object
+from trainshed.store.objects.contents import read_object
 from trainshed.store.objects.object_store import Objects
 
 _MAX_REPORT_BYTES = 1 << 20

@@ -14,10 +14,10 @@ from trainshed.model.errors import TrainshedError
 from trainshed.service.process.tasks import Tasks
 from trainshed.service.serving.connection_pool import Body
 from trainshed.service.serving.errors import InvalidInvocation, ModelError, Throttled
-from trainshed.service.serving.objects import find_object, read_object, write_object
 from trainshed.service.serving.proxy import Invocation, invoke
 from trainshed.service.serving.router import Router
 from trainshed.service.serving.traffic import Traffic
+from trainshed.store.objects.contents import find_object, read_object, write_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.store import Store

@@ -15,7 +15,7 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.endpoints.records import DataCapture
 from trainshed.model.errors import TrainshedError
 from trainshed.service.process.tasks import Tasks
-from trainshed.service.serving.objects import write_object
+from trainshed.store.objects.contents import write_object
 from trainshed.store.objects.object_store import Objects
 
 _log = logging.getLogger(__name__)

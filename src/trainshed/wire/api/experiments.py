@@ -16,7 +16,7 @@ from trainshed.service.experiments.charts import find_file, read_charts
 from trainshed.service.experiments.overview import RunOverview
 from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, Searchable, equals
 from trainshed.service.operations.kind_api import stored_status
-from trainshed.service.serving.objects import read_object
+from trainshed.store.objects.contents import read_object
 from trainshed.store.search.matching import SortKey
 from trainshed.wire.api.parameters import Answer, Count, read_query
 from trainshed.wire.http.call import Call

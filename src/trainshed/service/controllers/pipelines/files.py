@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainshed.model.data.locations import LocalLocation, parse_location
 from trainshed.model.pipelines.values import PipelineError
-from trainshed.service.serving.objects import find_object, read_object
+from trainshed.store.objects.contents import find_object, read_object
 from trainshed.store.objects.object_store import Objects
 
 

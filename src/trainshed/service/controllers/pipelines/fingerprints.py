@@ -19,7 +19,7 @@ from trainshed.model.pipelines.cache_keys import CODE_ARCHIVE, Input
 from trainshed.model.pipelines.records import Fingerprint
 from trainshed.service.controllers.pipelines.files import read_file
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.service.serving.objects import find_object, read_object
+from trainshed.store.objects.contents import find_object, read_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 

@@ -28,7 +28,7 @@ from trainshed.protocol.sagemaker.processing.create import parse_create_request
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.steps.base import StepWork
 from trainshed.service.controllers.pipelines.steps.jobs import wait_for_job
-from trainshed.service.serving.objects import write_object
+from trainshed.store.objects.contents import write_object
 from trainshed.store.records.catalog import Creation
 
 _PROGRAM = Path(__file__).with_name("lambda_program.py")

@@ -1,4 +1,4 @@
-"""Reads and writes the objects of invocations piece by piece, in our own buckets and in linked ones."""
+"""Finds, reads and writes objects for the service's own use, alike in our own buckets and in linked ones."""
 
 import asyncio
 import hashlib
@@ -11,12 +11,14 @@ from trainshed.store.objects.records import Details, StoredObject
 
 
 async def find_object(objects: Objects, location: S3Location) -> StoredObject | None:
+    """Return the object at a location, or None."""
     if link := objects.links.get(location.bucket):
         return await link.find(location.key)
     return objects.find(location.bucket, location.key)
 
 
 async def read_object(objects: Objects, stored: StoredObject) -> AsyncIterator[bytes]:
+    """Yield an object's content piece by piece."""
     if link := objects.links.get(stored.bucket):
         async for piece in link.read(stored, range(stored.size)):
             yield piece
