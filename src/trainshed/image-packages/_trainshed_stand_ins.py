@@ -1,4 +1,9 @@
-"""What trainshed's stand-ins for the packages of AWS's images share. They are last on each job's import path."""
+"""What trainshed's stand-ins for the packages of AWS's images share.
+
+Users' scripts import packages, such as `sagemaker_training`, that AWS's images have and a job's environment here may
+lack. This folder has our own small versions of them. It is last on each job's import path, so a real package wins.
+Importing this module also installs a hook that explains the parts which a stand-in lacks.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def job_description() -> dict[str, Any]:
-    """Return what the agent wrote down about this host."""
+    """Return what the agent wrote down about this host. Its member `facts` is the content of SM_TRAINING_ENV."""
     path = os.path.join(os.environ["TRAINSHED_JOB_FOLDER"], "training.json")
     with open(path, encoding="utf-8") as file:
         return dict(json.load(file))

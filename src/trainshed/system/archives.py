@@ -1,4 +1,7 @@
-"""Reads tar archives that others have made."""
+"""Reads tar archives that users and jobs have made, which may be damaged or made to exhaust our memory.
+
+A tar archive is a series of entries. Each is a header of one block, followed by its content.
+"""
 
 import tarfile
 from collections.abc import Iterator
@@ -6,6 +9,7 @@ from typing import IO, cast
 
 MAX_SOURCE_ENTRIES = 1_000_000
 _MAX_HEADER_BYTES = 64 << 10
+# Where a header has the size of the entry's content, in octal digits, and the entry's type.
 _SIZE_FIELD = slice(124, 136)
 _TYPE_FIELD = slice(156, 157)
 _EXTENDED_HEADERS = b"xgXLK"  # These describe the entry that follows.
@@ -34,11 +38,9 @@ def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[by
 
 
 def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) -> bool:
-    """Return whether the archive's start has over `limit` entries, in a fraction of tarfile's time.
+    """Return whether the first `within_bytes` of an archive have over `limit` entries.
 
-    It gives up at anything unusual, so only True is certain.
-
-    The start is the first `within_bytes` of `tar_stream`.
+    It takes a fraction of tarfile's time. It gives up at anything unusual, so only True is certain.
     """
     count = 0
     position = 0

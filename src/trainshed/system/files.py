@@ -1,4 +1,7 @@
-"""Folders and disk space."""
+"""Walks, opens, copies and removes files and folders, and checks for disk space.
+
+The folders are often a job's. So they may hold links that lead anywhere, be locked or very deep, or change meanwhile.
+"""
 
 import contextlib
 import errno
@@ -14,6 +17,7 @@ _MAX_FOLDER_PATH_BYTES = 4095 - 256
 _WORTH_A_CHECK_BYTES = 16 << 20
 _KERNEL_COPY_BYTES = 8 << 20
 _CANNOT_COPY_IN_KERNEL = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
+# Opening fails with these if a part of the path is a link or no folder, or the file is a socket.
 _NO_FILE = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
 _FOLDER_ONLY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -88,7 +92,10 @@ def tree_bytes(folder: Path) -> int:
 
 
 def remove_tree(path: Path) -> None:
-    """Remove what can be removed, including an overlay's work folder, which has no permissions."""
+    """Remove a file or a whole folder as far as possible, and raise nothing.
+
+    This includes folders with no permissions, such as the one that Linux's overlay file system leaves.
+    """
     with contextlib.suppress(OSError):
         if path.is_symlink() or not path.is_dir():
             path.unlink()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-FILES_NAMED = 100
+FILES_NAMED = 100  # How many files a state lists. The others count only in its digest and size.
 
 
 class FolderState(NamedTuple):
@@ -16,7 +16,7 @@ class FolderState(NamedTuple):
     first_files: dict[str, tuple[int, int]]  # Size and time in nanoseconds, by relative path.
     digest: str  # Of all files.
     size_bytes: int
-    links: list[str]
+    links: list[str]  # The relative paths of its symbolic links.
 
 
 def read_folder_state(

@@ -1,4 +1,7 @@
-"""This machine's NVIDIA GPUs."""
+"""Finds this machine's NVIDIA GPUs, by asking the driver through its library NVML.
+
+A card in MIG mode (Multi-Instance GPU) is divided into several devices, each of which counts as a GPU here.
+"""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +14,7 @@ from msgspec.structs import replace
 from trainshed.model.plans.plan import Gpu
 from trainshed.model.settings.config import Config
 
+# What a PCI device reports if it is one of NVIDIA's graphics cards.
 _NVIDIA_VENDOR_ID = "0x10de"
 _DISPLAY_CLASS = "0x03"
 
@@ -60,6 +64,7 @@ def _ask_driver() -> Inventory:
 
 
 def _list_devices() -> Inventory:
+    """Return the GPUs that work, numbered as CUDA numbers them."""
     import pynvml
 
     count = pynvml.nvmlDeviceGetCount()
@@ -107,9 +112,7 @@ def _describe_card(handle: object) -> list[Gpu]:
 
 
 def _describe(handle: object, device: str) -> Gpu:
-    """Return the GPU of an NVML handle, with the index 0 for now. `device` is its file in /dev, or
-    "".
-    """
+    """Return the GPU of an NVML handle, with the index 0 for now. `device` is its file in /dev, if it has one."""
     import pynvml
 
     memory_bytes = 0
@@ -138,6 +141,7 @@ def _has_nvidia_card() -> bool:
         if not is_nvidia or not (card / "class").read_text().startswith(_DISPLAY_CLASS):
             continue
         driver = (card / "driver").resolve().name
+        # A container that is denied the GPU has no /dev/nvidiactl. A virtual machine's card has the driver vfio-pci.
         is_withheld = driver == "nvidia" and not os.path.exists("/dev/nvidiactl")
         if driver != "vfio-pci" and not is_withheld:
             return True

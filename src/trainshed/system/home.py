@@ -1,4 +1,4 @@
-"""Where things live in a home. Light, because every command loads it."""
+"""The paths of all that lies in a home, and its lock files. Every command loads this, so it imports little."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from trainshed.model.errors import TrainshedError
 
-RESERVE_BYTES = 8 << 20
+RESERVE_BYTES = 8 << 20  # The size of the file `reserve`.
 MAX_PATH_BYTES = 480  # SQLite takes paths of about 500, with the file's name.
 
 
@@ -33,13 +33,13 @@ class Home:
         self.backing_up = root / "backing-up"  # Hard links to the files that a backup has yet to copy.
         self.restoring = root / "restoring"  # There until a restore has finished.
         self.set_aside = root / "set-aside"  # Files that a repair has kept for a person to look at.
-        self.reserve = root / "reserve"  # Given up when the disk is full.
+        self.reserve = root / "reserve"  # Is deleted to make room when the disk is full.
         self.service_log = root / "service.log"
         self.objects = root / "objects"
         self.logs = root / "logs"
-        self.checkpoints = root / "checkpoints"  # Those on their way to a prefix, and their times and links.
+        self.checkpoints = root / "checkpoints"  # See store/checkpoints/queue.py.
         self.jobs = root / "jobs"  # Working folders, removed when their attempt ends.
-        self.pools = root / "pools"
+        self.pools = root / "pools"  # What warm pools keep between jobs.
         self.fork_servers = root / "warm"
         self.cache = root / "cache"  # Environments, layers, bytecode and the jobs' ~/.cache.
 

@@ -1,4 +1,8 @@
-"""Which machine and which installed code a service runs on. The service records it, and commands compare."""
+"""Which machine and which installed code a service runs on.
+
+The service records this in its home. Commands compare it with their own, to notice that the home is in use on another
+machine, or that trainshed has been upgraded since the service started.
+"""
 
 import hashlib
 import json
@@ -24,7 +28,7 @@ class Origin(NamedTuple):
     host_name: str
     boot_id: str
     package: str  # The folder of the installed code.
-    stamp: str  # That of the package when the service started.
+    stamp: str  # What `stamp` gave for that folder when the service started.
     version: str
 
     @property

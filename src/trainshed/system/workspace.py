@@ -1,4 +1,7 @@
-"""The folder of one host in one attempt. A newer service adopts it, so the names up to `outbox` are a format."""
+"""The paths in the folder of one host in one attempt, which the agent and the service share.
+
+A newer service adopts the agents of an older one. So the files from `plan` to `outbox` must keep their names.
+"""
 
 import copy
 import os
@@ -18,7 +21,7 @@ class Workspace:
         self.home = root.parents[2]  # The root is HOME/jobs/ATTEMPT/HOST.
         self.plan = root / "plan.json"
         self.spool = root / "spool"  # The agent appends its events and the job's output, for the service.
-        self.doorbell = root / "doorbell"  # A FIFO, rung after each write to the spool.
+        self.doorbell = root / "doorbell"  # A FIFO, to which a byte is written whenever the spool has grown.
         self.orders = root / "orders"  # A FIFO of `AgentOrder` bytes.
         self.outbox = root / "outbox"  # Files that are to become objects.
         self.checkpoints = root / "checkpoints"  # When their path is outside /opt/ml.

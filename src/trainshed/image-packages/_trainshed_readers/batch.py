@@ -1,4 +1,4 @@
-"""What a reader yields, and what it raises."""
+"""The batch of rows that each reader yields, and the error that it raises for bad data."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class SparseRows:
     """Rows in compressed form. A value that is not stored is missing, and is not zero."""
 
     values: Array
-    columns: Array  # Each value's.
+    columns: Array  # The column of each value.
     lengths: Array  # How many values each row has.
     width: int
 
@@ -54,7 +54,7 @@ def as_float32(values: Array) -> Array:
 def in_column_order(rows: SparseRows, place_of: Callable[[int], str]) -> SparseRows:
     """Return the rows with each one's values sorted by column. Raises BadData if a column is repeated."""
     row_numbers = numpy.repeat(numpy.arange(len(rows.lengths)), rows.lengths)
-    keys = row_numbers * rows.width + rows.columns
+    keys = row_numbers * rows.width + rows.columns  # These order the values by row, and then by column.
     if (numpy.diff(keys) > 0).all():
         return rows
     order = numpy.argsort(keys, kind="stable")

@@ -1,4 +1,9 @@
-"""Reads CSV: numbers only, no header, and the label first."""
+"""Reads CSV as built-in XGBoost takes it: numbers only, no header, and the label first.
+
+The first row decides the delimiter and the width, and is checked for common mistakes, such as a header. Each block of
+lines is then parsed by Arrow, which is quick. If Arrow is missing or refuses a block, it is parsed line by line, which
+can name the line and the column that are wrong.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +35,9 @@ def read_csv(
     stream: IO[bytes], file: str, *, labelled: bool = True, weighted: bool = False
 ) -> Iterator[Batch]:
     """Yield the rows. With `weighted`, the second column is each row's weight. Raises BadData."""
-    delimiter, width = b"", 0
+    # Both are set by the file's first row.
+    delimiter = b""
+    width = 0
     for block in read_blocks(stream, file):
         # Spreadsheets write a blank row as delimiters alone. Without a label, that is a row of missing values.
         block.text = _without_fillers(block.text, b" \t,;|" if labelled else b" \t")
@@ -38,8 +45,9 @@ def read_csv(
         if not opening:
             continue
         if not width:
-            delimiter = next((mark for mark in _DELIMITERS if mark in opening[0][1]), _SPACE)
-            width = len(_split(*opening[0], delimiter))
+            place, first_line = opening[0]
+            delimiter = next((mark for mark in _DELIMITERS if mark in first_line), _SPACE)
+            width = len(_split(place, first_line, delimiter))
             _check_first_row(opening, delimiter, labelled=labelled, weighted=weighted)
         values, text, text_delimiter = _parse(block, delimiter, width)
         if not labelled:
@@ -64,7 +72,10 @@ def _without_fillers(text: bytes, fillers: bytes) -> bytes:
 def _check_first_row(
     opening: list[tuple[str, bytes]], delimiter: bytes, *, labelled: bool, weighted: bool
 ) -> None:
-    """Raise BadData if the first of the `opening` lines shows that the file is laid out otherwise."""
+    """Raise BadData if the first row is libsvm, is a header, or has no features.
+
+    `opening` has the place and the text of the file's first two lines.
+    """
     place, line = opening[0]
     if _LIBSVM_LINE.match(line):
         fix = 'Set content_type="text/libsvm" on the channel'
@@ -95,10 +106,13 @@ def _are_names(fields: list[bytes], later_lines: list[bytes]) -> bool:
 
 
 def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, bytes]:
-    """Return a table of float64, with a text that has no more than its fields, and that text's delimiter."""
+    """Return the block as a table of float64, with the text and the delimiter that `round_like_xgboost` needs."""
     if delimiter != _SPACE and importlib.util.find_spec("pyarrow"):
         text = block.text
-        if (b"e" in text or b"E" in text) and (text.startswith(b"\n") or b"\n\n" in text):
+        has_exponents = b"e" in text or b"E" in text
+        has_blank_lines = text.startswith(b"\n") or b"\n\n" in text
+        if has_exponents and has_blank_lines:
+            # The rounding finds an exponent's field by counting line ends and delimiters.
             text = re.sub(rb"\n+", b"\n", text).lstrip(b"\n")
         values = _parse_with_arrow(text, delimiter, width)
         if values is not None:
@@ -110,7 +124,7 @@ def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, by
 
 
 def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None:
-    """Return None unless each line is a plain row of this many numbers."""
+    """Return the text as a table of float64, or None unless each line is a plain row of `width` numbers."""
     import pyarrow
     import pyarrow.csv
 
@@ -139,7 +153,7 @@ def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None
 
 def _float64_of(chunk: Any) -> Array:
     """Return an Arrow array with NaN for each null. Arrow's own conversion would import pandas, which is slow."""
-    validity, content = chunk.buffers()
+    validity, content = chunk.buffers()  # The first has one bit for each value, which is 0 for a null.
     values = numpy.frombuffer(content, numpy.float64, len(chunk))
     if not chunk.null_count:
         return values
@@ -148,6 +162,7 @@ def _float64_of(chunk: Any) -> Array:
 
 
 def _checked_fields(place: str, line: bytes, delimiter: bytes, width: int) -> list[bytes]:
+    """Return a line's fields. Raises BadData unless there are `width` of them, each a number or empty."""
     fields = _split(place, line, delimiter)
     if len(fields) != width:
         raise BadData(

@@ -30,6 +30,7 @@ def read_libsvm(stream: IO[bytes], file: str) -> Iterator[Batch]:
 
 
 def _batch(rows: list[re.Match[bytes]], block: Block) -> Batch:
+    # All the rows' pairs in one list: an index, its value, the next index, and so on.
     words = b" ".join(row["pairs"] for row in rows).replace(b":", b" ").split()
     columns = numpy.fromiter(map(int, words[0::2]), numpy.int64)
     lengths = numpy.array([row["pairs"].count(b":") for row in rows])
@@ -53,6 +54,7 @@ def _numbers(words: list[bytes]) -> Array:
 
 
 def _match(place: str, line: bytes) -> re.Match[bytes]:
+    """Return the parts of a line, or raise BadData with the first word that is wrong."""
     match = _LINE.fullmatch(line)
     if match:
         return match

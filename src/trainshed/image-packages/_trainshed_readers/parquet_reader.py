@@ -38,13 +38,15 @@ def _row_groups(stream: IO[bytes]) -> Iterator[Any]:
     """Yield each row group as a DataFrame."""
     import pyarrow.parquet
 
-    for source in [stream] if stream.seekable() else _files_in_pipe(stream.read()):
+    sources = [stream] if stream.seekable() else _files_in_pipe(stream.read())
+    for source in sources:
         parquet = pyarrow.parquet.ParquetFile(source)
         for number in range(parquet.num_row_groups):
             yield parquet.read_row_group(number).to_pandas()
 
 
 def _files_in_pipe(content: bytes) -> Iterator[IO[bytes]]:
+    """Yield each of the files that Pipe mode has joined. One ends and the next begins where the magic is doubled."""
     start = 0
     while start < len(content):
         joint = content.find(_MAGIC + _MAGIC, start)
@@ -68,7 +70,8 @@ def _batch(frame: Any, file: str, rows_before: int) -> Batch:
 
 
 def _numbers(column: Any, file: str, rows_before: int) -> Array:
-    if isinstance(column.dtype, numpy.dtype) and column.dtype.kind in "biuf":
+    """Return a pandas column as float32, with NaN for what is missing. Raises BadData for any other non-number."""
+    if isinstance(column.dtype, numpy.dtype) and column.dtype.kind in "biuf":  # Booleans, integers or floats.
         return as_float32(column.values)
     # Decimals, categories, and numbers that were stored as text or with gaps.
     numbers = numpy.full(len(column), numpy.nan)

@@ -1,6 +1,13 @@
-"""Reads RecordIO-protobuf, as the SDK's `write_numpy_to_dense_tensor` and its sparse twin write it.
+"""Reads RecordIO-protobuf, as the SDK's `write_numpy_to_dense_tensor` and `write_spmatrix_to_sparse_tensor` write it.
 
-The few messages are decoded here, since generated protobuf code suits only some versions of that library.
+RecordIO is the framing: each record is a magic number, a length, and that many bytes, padded to a multiple of four.
+Those bytes are one row, as a protobuf message:
+
+    Record   two maps from a name to a Value: `features` and `label`. Only the name "values" is read.
+    Value    one tensor, of float32, float64 or int32.
+    tensor   its `values`, and if it is sparse their columns (`keys`) and the row's width (`shape`).
+
+The messages are decoded here, since generated protobuf code suits only some versions of that library.
 """
 
 from __future__ import annotations
@@ -24,9 +31,9 @@ _FEATURES, _LABEL = 1, 2
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
 _FLOAT32, _FLOAT64, _INT32 = 2, 3, 7
 _VALUES, _KEYS, _SHAPE = 1, 2, 3
-# Protobuf's wire types.
+# Protobuf's wire types, which say how long a field is. A varint is a number with seven bits in each byte.
 _VARINT, _SIZED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
+_FIXED_BYTES = {1: 8, 5: 4}  # The other two wire types, and their sizes.
 _WRITE_AGAIN = "Write the file again with the SDK's write_numpy_to_dense_tensor(file, features, labels)"
 
 
@@ -78,7 +85,8 @@ def _batch(rows: list[_Record], labelled: bool) -> Batch:
 def _messages(stream: IO[bytes], file: str) -> Iterator[tuple[str, bytes]]:
     """Yield each record's place and content."""
     for number in itertools.count(1):
-        place, header = f"{file}, record {number}", stream.read(_HEADER.size)
+        place = f"{file}, record {number}"
+        header = stream.read(_HEADER.size)
         if not header:
             return
         magic, size = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
@@ -88,14 +96,15 @@ def _messages(stream: IO[bytes], file: str) -> Iterator[tuple[str, bytes]]:
         message = stream.read(size)
         if len(header) < _HEADER.size or len(message) < size:
             raise BadData(place, "the file ends within the record", "Upload the whole file again")
-        stream.read(-size % 4)
+        stream.read(-size % 4)  # The padding.
         yield place, message
 
 
 def _record(place: str, message: bytes, labelled: bool) -> _Record:
     try:
         record = _fields(message)
-        features, label = _tensor(record.get(_FEATURES, [])), _tensor(record.get(_LABEL, []))
+        features = _tensor(record.get(_FEATURES, []))
+        label = _tensor(record.get(_LABEL, []))
     except (ValueError, IndexError):
         raise BadData(place, "the record is damaged", _WRITE_AGAIN) from None
     if features is None or not features.width:
@@ -123,6 +132,7 @@ def _decode_tensor(kind: int, tensor: dict[int, list[bytes]]) -> _Tensor:
     packed, keys, shape = (b"".join(tensor.get(field, [])) for field in (_VALUES, _KEYS, _SHAPE))
     values: Array
     if kind == _INT32:
+        # A negative number is written with 64 bits, of which the lower 32 are its int32.
         values = numpy.array([number & 0xFFFFFFFF for number in _varints(packed)], numpy.uint32)
         values = values.view(numpy.int32)
     else:
@@ -160,7 +170,8 @@ def _fields(message: bytes) -> dict[int, list[bytes]]:
 
 
 def _varints(packed: bytes) -> list[int]:
-    numbers, position = [], 0
+    numbers = []
+    position = 0
     while position < len(packed):
         number, position = _varint(packed, position)
         numbers.append(number)
@@ -170,7 +181,7 @@ def _varints(packed: bytes) -> list[int]:
 def _varint(message: bytes, position: int) -> tuple[int, int]:
     """Return the number that starts at this position, and the position after it."""
     number = 0
-    for shift in range(0, 70, 7):
+    for shift in range(0, 70, 7):  # Ten bytes at most. The top bit of each says whether another follows.
         byte = message[position]
         position += 1
         number |= (byte & 0x7F) << shift

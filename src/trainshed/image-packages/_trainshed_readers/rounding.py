@@ -15,6 +15,7 @@ _MAX_EXPONENT = 37  # Beyond it the parser clamps, and we keep the true value.
 
 
 def _scale(exponent: int) -> Array:
+    """Return ten to this power, multiplied up in float32 in the parser's own steps."""
     scale = numpy.float32(1)
     for factor in [1e8] * (exponent // 8) + [10] * (exponent % 8):
         scale *= numpy.float32(factor)
@@ -32,7 +33,9 @@ def round_like_xgboost(values: Array, text: bytes, delimiter: bytes) -> Array:
         return rounded
     fields, exponents = _exponents(text, delimiter)
     in_range = numpy.abs(exponents) <= _MAX_EXPONENT
-    fields, exponents = fields[in_range], exponents[in_range]
+    fields = fields[in_range]
+    exponents = exponents[in_range]
+    # A number such as 1.5e-3 is rounded again: first the 1.5, and then its product with the power of ten.
     places = numpy.unravel_index(fields, values.shape)
     significands = _in_two_parts(values[places] / _POWERS_OF_TEN[exponents + _MAX_EXPONENT])
     scales = _SCALES[numpy.abs(exponents)]
@@ -42,6 +45,7 @@ def round_like_xgboost(values: Array, text: bytes, delimiter: bytes) -> Array:
 
 
 def _in_two_parts(values: Array) -> Array:
+    """Return the values as float32, by rounding the whole part and the fraction apart and adding them."""
     wholes = numpy.trunc(values)
     rounded = as_float32(wholes)
     fractions = numpy.subtract(
@@ -59,6 +63,7 @@ def _exponents(text: bytes, delimiter: bytes) -> tuple[Array, Array]:
     signs = codes[marks + 1]
     positions = numpy.where((signs == ord("-")) | (signs == ord("+")), marks + 2, marks + 1)
     sizes = numpy.zeros(len(marks), numpy.int64)
+    # Each pass reads the next digit of all the exponents at once.
     while True:
         digits = codes[positions].astype(numpy.int64) - ord("0")
         is_digit = (digits >= 0) & (digits <= 9)

@@ -23,7 +23,7 @@ _SAME_COLUMNS = "Give all rows, in all files and channels, the same columns"
 
 @dataclass
 class Table:
-    """Labelled rows."""
+    """All the rows of a channel, with their labels."""
 
     features: Array | SparseRows
     labels: Array
@@ -40,13 +40,13 @@ class TableReader:
     ) -> None:
         self._csv_weights = csv_weights
         self._check_labels = check_labels
-        # Of the first dense batch:
+        # The place, the width and the names of the first dense batch, which all later ones must match.
         self._first_place = ""
         self._width = 0
         self._column_names: list[str] | None = None
 
     def read(self, files: Iterable[tuple[str, str]], data_format: str) -> Table | None:
-        """Return the rows of the files, each given by its path and its name for messages, or None."""
+        """Return the rows of the files, or None if they have none. Each file is its path and its name for messages."""
         table = _join(self._checked_batches(files, data_format))
         if table and data_format == CSV:
             # To XGBoost's parser, a delimiter at the end of every line does not begin another feature.
@@ -78,9 +78,10 @@ class TableReader:
         return read_protobuf(stream, name)
 
     def _match_columns(self, batch: Batch) -> None:
-        """Put named columns in the first batch's order. Raises BadData if the columns are others."""
+        """Put named columns in the first batch's order. Raises BadData if the batch has different columns."""
         features: Array = batch.features
-        width, names = features.shape[1], batch.column_names
+        width = features.shape[1]
+        names = batch.column_names
         if not self._first_place:
             self._first_place = batch.place_of(0)
             self._width = width
@@ -99,6 +100,7 @@ class TableReader:
 
 
 def _check_values(batch: Batch) -> None:
+    """Raise BadData for the first label, weight or feature that XGBoost could not train on."""
     assert batch.labels is not None
     unusable = numpy.flatnonzero(~numpy.isfinite(batch.labels))
     if unusable.size:
@@ -120,10 +122,11 @@ def _check_values(batch: Batch) -> None:
 
 
 def _join(batches: Iterator[Batch]) -> Table | None:
+    """Return the batches as one table, or None if there are none. If any row has a weight, the others get 1."""
     # A bytearray grows in place, where joining arrays would need the table's memory twice.
     values, columns, lengths = bytearray(), bytearray(), bytearray()
     labels, weights, query_ids = bytearray(), bytearray(), bytearray()
-    kinds = set()
+    kinds = set()  # Whether a batch is sparse, and whether it has query ids.
     width = 0
     for batch in batches:
         assert batch.labels is not None
@@ -146,7 +149,8 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         labels += batch.labels.tobytes()
     if not labels:
         return None
-    numbers, all_labels = numpy.frombuffer(values, numpy.float32), numpy.frombuffer(labels, numpy.float32)
+    numbers = numpy.frombuffer(values, numpy.float32)
+    all_labels = numpy.frombuffer(labels, numpy.float32)
     if lengths:
         all_columns = numpy.frombuffer(columns, numpy.int32)
         sparse = SparseRows(numbers, all_columns, numpy.frombuffer(lengths, numpy.int64), width)
@@ -162,6 +166,6 @@ def _join(batches: Iterator[Batch]) -> Table | None:
 
 
 def _ones(size_bytes: int) -> bytes:
-    """Return the weights of rows that were given none."""
+    """Return `size_bytes` of float32 ones, as the weights of rows that were given none."""
     one = numpy.float32(1).tobytes()
     return one * (size_bytes // len(one))

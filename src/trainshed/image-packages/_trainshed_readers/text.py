@@ -1,4 +1,4 @@
-"""What the readers of text share: blocks of whole lines, and the spelling of a number."""
+"""What the readers of CSV and libsvm share: reading a file in blocks of whole lines, and the pattern of a number."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from _trainshed_readers.batch import BadData
 BLOCK_BYTES = 4 << 20
 NUMBER = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _LONGEST_QUOTE = 40
+# By the bytes with which such a file begins: what it is, and what to do about it.
 _OTHER_FORMATS = {
     b"PAR1": ("Parquet", 'Set content_type="application/x-parquet" on the channel'),
     b"\x0a\x23\xd7\xce": (
@@ -35,12 +36,14 @@ class Block:
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
         """Yield the place and the text of each line that is not blank."""
-        start, number = 0, self.first_line
+        start = 0
+        number = self.first_line
         while start < len(self.text):
             end = self.text.index(b"\n", start)
             if self.text[start:end].strip():
                 yield f"{self.file}, line {number}", self.text[start:end]
-            start, number = end + 1, number + 1
+            start = end + 1
+            number += 1
 
     def place_of(self, row: int) -> str:
         """Name the line that holds this row, if each line that is not blank holds one."""
@@ -49,7 +52,8 @@ class Block:
 
 def read_blocks(stream: IO[bytes], file: str) -> Iterator[Block]:
     """Yield a text file in blocks, whatever its line endings, and without its byte-order mark."""
-    first_line, rest = 1, b""
+    first_line = 1
+    rest = b""  # The start of a line that the last chunk cut off.
     for chunk in _utf8_chunks(stream, file):
         text = rest + chunk
         # A carriage return at the very end may be the first half of a line ending.
@@ -72,6 +76,7 @@ def quoted(text: bytes) -> str:
 
 
 def _utf8_chunks(stream: IO[bytes], file: str) -> Iterator[bytes]:
+    """Yield the file in chunks, converted if it is UTF-16. Raises BadData for a known binary format."""
     chunk = stream.read(BLOCK_BYTES)
     for signature, (kind, fix) in _OTHER_FORMATS.items():
         if chunk.startswith(signature):
@@ -85,6 +90,7 @@ def _utf8_chunks(stream: IO[bytes], file: str) -> Iterator[bytes]:
 
 
 def _tidied(text: bytes) -> bytes:
+    """Return whole lines with plain line feeds, and without byte-order marks."""
     # Looking for one byte is far quicker than a replacement that finds nothing.
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -20,7 +20,8 @@ def main() -> int:
             stream.reconfigure(line_buffering=True)
     settings = Settings()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=settings.log_level)
-    # An import makes many objects and no garbage. Frozen, they stay in pages that the workers share.
+    # An import makes many objects and no garbage. `freeze` keeps the collector from ever writing to them, so the
+    # forked workers go on sharing that memory.
     gc.disable()
     framework = import_framework(settings)
     gc.freeze()

@@ -1,4 +1,8 @@
-"""The supervisor's sockets, and the loop that waits on them."""
+"""The supervisor's sockets, and the loop that waits on them.
+
+The supervisor never reads a request that a worker is to answer. It only peeks at the first line, to choose a pool. That
+leaves the whole request in the socket for the worker. The sockets to the workers are watched here too.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,9 @@ class Connections:
         self._on_request = on_request
         self._selector = selectors.DefaultSelector()
         self._open: set[socket.socket] = set()
-        self._partial_since: dict[socket.socket, float] = {}
+        self._partial_since: dict[
+            socket.socket, float
+        ] = {}  # When a first line that is still unfinished began.
         listener.setblocking(False)
         self.watch(listener, self._accept)
         # A signal ends the wait, by a byte on this pair.
@@ -81,7 +87,7 @@ class Connections:
         closing.close()
 
     def stop_listening(self) -> None:
-        """Take the connections that have been made, and no more."""
+        """Accept the connections that are already waiting, and close the listener."""
         self._accept()
         self.close(self._listener)
 
@@ -106,6 +112,7 @@ class Connections:
             self.take_back(connection, is_reusable=True)
 
     def _peek(self, connection: socket.socket) -> None:
+        """Call `on_request` once the first line is whole. Close the connection if it has ended or is too slow."""
         start = b""
         with suppress(OSError):
             start = connection.recv(_MAX_REQUEST_LINE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)

@@ -1,4 +1,8 @@
-"""One HTTP request and its response, through the standard library's server."""
+"""Reads one HTTP request from a connection and writes its response, for a worker or the supervisor.
+
+The standard library's request handler does the parsing. A response is sent whole, or as a chunked stream if the model
+gives it in parts.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,10 @@ class BadRequest(ConnectionError):
     """The request was cut short, or is not HTTP. Nothing more can be read from its connection."""
 
 
+class ClientGone(ConnectionError):
+    """The client closed the connection before it had the whole answer."""
+
+
 class Exchange(BaseHTTPRequestHandler):
     """Reads a request and writes its response as two steps, where the base class would loop over a connection.
 
@@ -33,9 +41,10 @@ class Exchange(BaseHTTPRequestHandler):
         self.close_connection = True
         self.is_streaming = False
         self._on_write = on_write
-        self._small_body = b""
+        self._small_body = b""  # Is added to the next write, which is that of the headers.
 
     def read_request(self) -> Request:
+        """Return the request with its whole body. Raises BadRequest."""
         with self.connection.makefile("rb") as self.rfile:
             self.raw_requestline = self.rfile.readline(_MAX_LINE_BYTES)
             if not self.parse_request():
@@ -65,6 +74,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.write(b"0\r\n\r\n")
 
     def send_part(self, content: bytes, content_type: str) -> None:
+        """Send a part of the answer now, while the hook still runs. The first part sends the headers too."""
         self._start_stream(Response(content_type=content_type))
         self._send_chunk(content)
 
@@ -123,6 +133,7 @@ class Exchange(BaseHTTPRequestHandler):
             self.write(b"%x\r\n%b\r\n" % (len(content), content))
 
     def _add_headers(self, response: Response, framing: str, framing_value: str) -> None:
+        """Buffer the status and the headers. `framing` is the header that tells the client where the body ends."""
         headers = {
             name: str(value)
             for name, value in response.headers.items()
@@ -135,12 +146,10 @@ class Exchange(BaseHTTPRequestHandler):
             headers["Connection"] = "close"
         # All are checked before any is buffered, so that an error can still be answered.
         for name, value in headers.items():
-            if not (name + value).encode("latin-1").decode("latin-1").replace("\t", " ").isprintable():
+            text = name + value
+            text.encode("latin-1")  # Raises for a character that a header cannot hold.
+            if not text.replace("\t", " ").isprintable():
                 raise ValueError(f"The header {name!r} of the answer holds a control character: {value!r}")
         self.send_response_only(response.status)
         for name, value in headers.items():
             self.send_header(name, value)
-
-
-class ClientGone(ConnectionError):
-    """The client closed the connection before it had the whole answer."""

@@ -13,7 +13,10 @@ TEXT = "text/plain; charset=utf-8"
 
 
 class Request:
-    """`send_part(content, content_type)` sends a part of the answer at once, which makes it a stream."""
+    """A request, with its whole body.
+
+    `send_part(content, content_type)` sends a part of the answer at once, which makes the answer a stream.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class Request:
 
 
 class Response:
-    """A body that is not bytes is streamed, part by part."""
+    """An answer. If its body is an iterable and not bytes, it is streamed part by part."""
 
     def __init__(
         self,

@@ -1,4 +1,8 @@
-"""The routes under /models, by which a multi-model endpoint loads and unloads its models."""
+"""The routes under /models, by which a multi-model endpoint loads and unloads its models.
+
+They run in the supervisor, which must never wait. So a request to load is kept, and answered when the model's first
+worker reports. A request to unload is answered once the model has finished its other requests.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ _LEAST_FREE_MEMORY = 0.1  # As a part of the whole.
 
 
 class LoadedModels:
-    """Each model has workers of its own, since each may bring its own code."""
+    """The models that are loaded or loading, by name. Each has its own workers, since it may bring its own code."""
 
     def __init__(self, settings: Settings, framework: Framework, connections: Connections) -> None:
         self._settings = settings

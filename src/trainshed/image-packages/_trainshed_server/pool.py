@@ -23,6 +23,8 @@ _MOST_IDLE_DEATHS = 3  # Of workers that had no request, since the last answer.
 
 
 class LoadFailure:
+    """Why a model has no worker left."""
+
     def __init__(self, reason: str, is_out_of_memory: bool = False) -> None:
         self.reason = reason
         self.is_out_of_memory = is_out_of_memory
@@ -34,10 +36,10 @@ class _Worker:
     def __init__(self, number: int, pid: int, channel: socket.socket, last_write: worker.LastWrite) -> None:
         self.number = number
         self.pid = pid
-        self.channel = channel
+        self.channel = channel  # Carries connections to the worker, and its reports back.
         self.last_write = last_write
         self.is_loaded = False
-        self.connection: socket.socket | None = None
+        self.connection: socket.socket | None = None  # The client that it is answering, if any.
         self.busy_since = 0.0
 
 
@@ -62,11 +64,12 @@ class Pool:
         self._framework = framework
         self._connections = connections
         self._on_load = on_load
+        # The bounds on the number of workers. One more is started whenever a request has to wait.
         self._least = settings.workers or 1
         self._most = settings.workers or framework.default_workers()
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
-        self._waiting: deque[tuple[socket.socket, float]] = deque()
+        self._waiting: deque[tuple[socket.socket, float]] = deque()  # Each with the time of its arrival.
         self._idle_deaths = 0
         self._start_worker()
 
@@ -87,10 +90,8 @@ class Pool:
         """Replace the workers that have been silent for too long, or have died unnoticed."""
         timeout_s = self._settings.timeout_s
         for each in list(self._workers):
-            if (
-                each.connection
-                and time.monotonic() - max(each.busy_since, each.last_write.time()) > timeout_s
-            ):
+            silent_s = time.monotonic() - max(each.busy_since, each.last_write.time())
+            if each.connection and silent_s > timeout_s:
                 log(f"A request had no answer after {timeout_s} s. Its worker was here:")
                 os.kill(each.pid, worker.STACK_SIGNAL)
                 time.sleep(_TIME_TO_PRINT_STACK_S)
@@ -117,7 +118,7 @@ class Pool:
 
     def _start_worker(self) -> None:
         taken = {each.number for each in self._workers}
-        number = min(set(range(len(taken) + 1)) - taken)
+        number = min(set(range(len(taken) + 1)) - taken)  # The lowest free one. It decides the worker's GPU.
         ours, theirs = socket.socketpair()
         last_write = worker.LastWrite()
         pid = os.fork()
@@ -133,6 +134,7 @@ class Pool:
         self._connections.watch(ours, lambda: self._read_report(started))
 
     def _dispatch(self) -> None:
+        """Lend waiting connections to idle workers, and start another worker if some are left waiting."""
         while self._waiting and self._idle:
             connection, since = self._waiting.popleft()
             now = time.monotonic()
@@ -155,6 +157,7 @@ class Pool:
             self._start_worker()
 
     def _read_report(self, sender: _Worker) -> None:
+        """Act on a worker's channel: it has closed, or reports an answered request, a load or a failed load."""
         report = b""
         with suppress(ConnectionError):
             report = sender.channel.recv(worker.MAX_REPORT_BYTES)
@@ -168,13 +171,13 @@ class Pool:
             self._dispatch()
             self._connections.take_back(connection, is_reusable=report == worker.KEEP_CONNECTION)
         elif report == worker.LOADED:
-            self._welcome(sender)
+            self._on_worker_loaded(sender)
         else:
             self._end(sender)
             reason = report[1:].decode(errors="replace")
             self._give_up_on_worker(LoadFailure(reason, report.startswith(worker.OUT_OF_MEMORY)))
 
-    def _welcome(self, loaded: _Worker) -> None:
+    def _on_worker_loaded(self, loaded: _Worker) -> None:
         loaded.is_loaded = True
         self._idle.append(loaded)
         if not self.has_loaded:
@@ -185,7 +188,10 @@ class Pool:
             self._start_worker()
 
     def _replace(self, ended: _Worker, ending: str) -> None:
-        """Fail the request of a worker that has ended, and start another worker."""
+        """Fail the request of a worker that has ended, and start another worker unless that would fail too.
+
+        `ending` completes the sentence "The worker ...".
+        """
         if not ended.is_loaded:
             log(f"The model could not be loaded: its worker {ending}")
             self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
@@ -197,6 +203,7 @@ class Pool:
             self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
             return
         log(f"A worker {ending} A new one takes its place.")
+        # An error can be sent only if the worker had written nothing of its answer.
         if ended.connection and ended.last_write.time() < ended.busy_since:
             self._connections.refuse(ended.connection, text_response(f"The model's worker {ending}", 500))
         elif ended.connection:

@@ -27,7 +27,7 @@ _DEFAULT_PORT = 8080
 
 
 class Settings:
-    """An empty variable counts as unset, since the SDKs send empty ones."""
+    """The settings, read once at the start. An empty variable counts as unset, since the SDKs send empty ones."""
 
     def __init__(self) -> None:
         self.framework = os.environ["TRAINSHED_SERVER_FRAMEWORK"]

@@ -22,8 +22,10 @@ _FOR_A_NAMED_MODEL = re.compile(rb"POST /models/([^ ?]+)/invoke[ ?]")
 
 
 class Supervisor:
+    """Serves one model from `_only_pool`, or else the models of a multi-model endpoint from `_models`."""
+
     def __init__(self, settings: Settings, framework: Framework, listener: socket.socket) -> None:
-        self._exit_code: int | None = None
+        self._exit_code: int | None = None  # Setting it ends the loop in `run`.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
         self._connections = Connections(listener, self._route)
@@ -67,6 +69,7 @@ class Supervisor:
         self._models.finish_unloading()
 
     def _route(self, connection: socket.socket, request_line: bytes) -> None:
+        """Queue a request for a model's workers, or else read and answer it here."""
         pool = self._pool_for(request_line)
         if pool:
             pool.submit(connection)

@@ -1,4 +1,12 @@
-"""A worker: a process that loads the model, and answers one request at a time."""
+"""A worker: a fork of the supervisor that loads the model, and then answers one request at a time.
+
+The two talk over a pair of sockets, the channel:
+
+1. The worker reports LOADED, or a failure.
+2. The supervisor sends it a client's connection, as a file descriptor (`lend`).
+3. The worker reads the request from that connection, and writes the answer to it.
+4. It reports whether the connection can be kept, and waits for the next one.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +35,7 @@ KEEP_CONNECTION = b"K"
 CLOSE_CONNECTION = b"C"
 MAX_REPORT_BYTES = 2048
 
-STACK_SIGNAL = signal.SIGUSR2
+STACK_SIGNAL = signal.SIGUSR2  # Makes a worker print its stack, before it is killed for hanging.
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(array.array("i").itemsize)
 _TIME = struct.Struct("d")
 
@@ -100,7 +108,8 @@ def _serve(channel: socket.socket, model: Model, last_write: LastWrite) -> None:
         message, ancillary, _, _ = channel.recvmsg(1, _DESCRIPTOR_SPACE)
         if not message:
             return
-        descriptor = array.array("i", ancillary[0][2])[0]
+        _, _, packed_descriptor = ancillary[0]
+        descriptor = array.array("i", packed_descriptor)[0]
         os.set_inheritable(descriptor, False)
         with socket.socket(fileno=descriptor) as connection:
             connection.setblocking(True)  # A handler may have set a default timeout.

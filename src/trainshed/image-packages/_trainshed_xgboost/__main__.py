@@ -1,4 +1,12 @@
-"""Trains on one of a job's hosts."""
+"""Runs built-in XGBoost on one of a job's hosts, as `python -m _trainshed_xgboost TAG`.
+
+1. It checks the channels and the hyperparameters, as the image with that tag would.
+2. It reads this host's data.
+3. The hosts agree on which of them have data, and on the number of features.
+4. They train one model together, or one for each fold, and the first host saves it.
+
+`facts` is the job's SM_TRAINING_ENV: its hosts, channels and folders.
+"""
 
 from __future__ import annotations
 
@@ -61,8 +69,10 @@ def _train(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     if facts["current_host"] not in hosts:
         print(f"{facts['current_host']} lacks data in a channel, and takes no part in the training.")
         return
-    # A checkpoint's trees may split between this data's bins, and several hosts must share theirs.
-    needs_values = bool(len(hosts) > 1 or settings.folds or load_checkpoint(arguments.checkpoints)[0])
+    # A matrix that holds only each value's bin saves memory, but cannot always be used. Several hosts must share
+    # their bins, folds are slices of the matrix, and a checkpoint's trees may split inside a bin.
+    checkpoint, _ = load_checkpoint(arguments.checkpoints)
+    needs_values = bool(len(hosts) > 1 or settings.folds or checkpoint)
     matrices = _matrices(tables, width, None if needs_values else settings.quantile_bins)
 
     model_path = os.path.join(facts["model_dir"], MODEL_NAME)
@@ -107,6 +117,7 @@ def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]
     width = max(reports[host]["width"] for host in hosts)
     if not width:
         raise BadData("the channel train", "its rows have no features", "Put the features after each label")
+    # For each width that a dense table has, one host that has such a table.
     columns = {count: host for host in hosts for count in reports[host]["columns"]}
     if columns and (len(columns) > 1 or min(columns) < width):
         problem = f"its rows have {min(columns)} features, and other rows have {max(width, *columns)}"

@@ -88,9 +88,11 @@ def _evaluate(
 
 
 def _added_scores(settings: Settings, booster: Any, matrix: Any, cluster: RabitHelper) -> dict[str, float]:
+    """Return the scores that the image adds to XGBoost's own, over the rows of all hosts."""
     if not settings.added_metrics:
         return {}
-    labels, predictions = matrix.get_label(), booster.predict(matrix)
+    labels = matrix.get_label()
+    predictions = booster.predict(matrix)
     sums = sum(cluster.synchronize(metrics.error_sums(labels, predictions)))
     counts = None
     if settings.counts_classes:
@@ -106,7 +108,7 @@ def _added_scores(settings: Settings, booster: Any, matrix: Any, cluster: RabitH
 
 
 class _EarlyStopping:
-    """Keeps the best round in the booster's attributes, so that a checkpoint has it too."""
+    """Decides when training stops early. The best round is kept in the booster, so that a checkpoint has it too."""
 
     def __init__(self, settings: Settings, booster: Any) -> None:
         self._settings = settings
@@ -119,10 +121,12 @@ class _EarlyStopping:
         return int(self._booster.attr("best_iteration"))
 
     def is_due(self, rounds_done: int) -> bool:
-        best_round, patience = self.best_round, self._settings.patience
+        best_round = self.best_round
+        patience = self._settings.patience
         return best_round is not None and patience is not None and rounds_done > best_round + patience
 
     def record(self, round_number: int, scores: Mapping[str, float]) -> None:
+        """Note this round as the best, unless an earlier one has as good a score in the same metric."""
         if not self._settings.patience:
             return
         watched = self._settings.watched_metric
@@ -130,7 +134,8 @@ class _EarlyStopping:
         score = scores[name]
         if self.best_round is not None and self._booster.attr("best_metric") in (name, None):
             best = float(self._booster.attr("best_score"))
-            is_maximized = name.partition("-")[2].partition("@")[0] in metrics.MAXIMIZED
+            metric = name.partition("-")[2].partition("@")[0]  # "validation-ndcg@5" gives "ndcg".
+            is_maximized = metric in metrics.MAXIMIZED
             is_better = score > best if is_maximized else score < best
             if not is_better:
                 return
@@ -139,7 +144,8 @@ class _EarlyStopping:
 
 def _finished(settings: Settings, booster: Any, stopping: _EarlyStopping, rounds_done: int) -> Any:
     """Return the model as that image leaves it: from 1.3 on without the rounds after the best."""
-    best_round, best_score = stopping.best_round, booster.attr("best_score")
+    best_round = stopping.best_round
+    best_score = booster.attr("best_score")
     can_be_cut = LIBRARY >= (1, 3) and settings.parameters.get("booster") != "gblinear"
     if best_round is not None and settings.tag >= (1, 3) and can_be_cut:
         booster = booster[: best_round + 1]
@@ -150,7 +156,8 @@ def _finished(settings: Settings, booster: Any, stopping: _EarlyStopping, rounds
         # Programs that predict with these versions read the limit from the model.
         last_round = rounds_done - 1 if best_round is None else best_round
         trees = (last_round + 1) * settings.parameters.get("num_parallel_tree", 1)
-        booster.best_iteration, booster.best_ntree_limit = last_round, trees
+        booster.best_iteration = last_round
+        booster.best_ntree_limit = trees
         if best_round is not None:
             booster.best_score = float(best_score)
         if LIBRARY >= (1, 4):

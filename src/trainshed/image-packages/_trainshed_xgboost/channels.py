@@ -44,7 +44,8 @@ def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, ChannelFi
         elif data_format == LIBSVM or tag >= (3, 0):
             raise BadSetting(f"This image does not read {data_format} in Pipe mode", "Use File or FastFile")
         else:
-            channels[name] = ChannelFiles(data_format, [(f"{folder}_0", f"the pipe {name}")])
+            first_pipe = f"{folder}_0"  # There is one for each pass over the data, and we make one pass.
+            channels[name] = ChannelFiles(data_format, [(first_pipe, f"the pipe {name}")])
     return channels
 
 

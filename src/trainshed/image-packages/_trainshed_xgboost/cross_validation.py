@@ -1,4 +1,7 @@
-"""`_kfold`: trains a model for each fold, and keeps the predictions for the rows that each did not see."""
+"""Cross-validation, which the hyperparameter `_kfold` asks for.
+
+The rows are divided into that many folds. For each fold, a model trains on the other folds and predicts this one.
+"""
 
 from __future__ import annotations
 
@@ -32,12 +35,13 @@ def cross_validate(
     has_classes = settings.objective.startswith(("binary:", "multi:"))
     # Seeded, so that a job that resumes has the same folds.
     random = numpy.random.RandomState(settings.parameters.get("seed", 0) % 2**32)
+    # Each row's predicted value and class, in each repeat.
     values = numpy.zeros((len(labels), settings.repeats))
     classes = numpy.zeros((len(labels), settings.repeats), int)
     all_scores: list[dict[str, float]] = []
     for repeat in range(settings.repeats):
         order = random.permutation(len(labels))
-        if has_classes:  # Dealt out class by class, each fold gets its share of each.
+        if has_classes:  # Sorted by class, so that each fold gets its share of every class.
             order = order[numpy.argsort(labels[order], kind="stable")]
         for fold in range(settings.folds):
             held_out = numpy.sort(order[fold :: settings.folds])

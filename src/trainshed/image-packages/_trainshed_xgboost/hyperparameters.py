@@ -1,4 +1,7 @@
-"""The hyperparameters that each image takes, and their checks."""
+"""Parses and checks built-in XGBoost's hyperparameters, as the image with a given tag does.
+
+`_KINDS` says what values each one takes, and `_ADDED_IN` and `_REMOVED_IN` which images know it.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,8 @@ class BadSetting(UserError):
 
 
 class _Kind(NamedTuple):
+    """The values that a hyperparameter takes."""
+
     wanted: str  # For the message.
     parse: Callable[[str], Any]  # Raises ValueError.
 
@@ -221,6 +226,7 @@ def _check_name(name: str, tag: Version) -> None:
 
 
 def _check_together(values: Mapping[str, Any]) -> None:
+    """Raise BadSetting for hyperparameters that are each valid, but do not suit one another."""
     objective = values.get("objective", DEFAULT_OBJECTIVE)
     if objective.startswith("multi:") and "num_class" not in values:
         raise BadSetting(f"The objective {objective} needs num_class", "Set it to the number of classes")
@@ -243,6 +249,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
 
 
 def _check_updaters(values: Mapping[str, Any]) -> None:
+    """Raise BadSetting unless all updaters are `allowed`, and at most one is of the `exclusive` ones."""
     updaters = values["updater"].split(",")
     if values.get("booster") == "gblinear":
         allowed, exclusive = _LINEAR_UPDATERS, _LINEAR_UPDATERS

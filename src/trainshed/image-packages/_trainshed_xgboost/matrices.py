@@ -1,4 +1,4 @@
-"""Hands a table to XGBoost."""
+"""Turns a table of rows into a DMatrix, which is XGBoost's own form of data."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None
     With `quantile_bins`, it holds only each value's bin. That takes an eighth of the memory, and is all that
     the method `hist` needs.
     """
-    features, width = table.features, max(width, table.width)
+    features = table.features
+    width = max(width, table.width)
     if isinstance(features, SparseRows):
         starts = numpy.concatenate([[0], numpy.cumsum(features.lengths)])
         shape = (len(features.lengths), width)
@@ -28,6 +29,7 @@ def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None
         return xgboost.QuantileDMatrix(features, table.labels, weight=table.weights, max_bin=quantile_bins)
     matrix = xgboost.DMatrix(features, label=table.labels, weight=table.weights)
     if table.query_ids is not None:
+        # For ranking, XGBoost takes the length of each run of rows that have the same query id.
         changes = numpy.flatnonzero(numpy.diff(table.query_ids)) + 1
         matrix.set_group(numpy.diff([0, *changes, len(table.query_ids)]).tolist())
     return matrix

@@ -15,14 +15,16 @@ _DEFAULT_MAX_BIN = 256
 
 @dataclass
 class Settings:
-    tag: Version
+    """What a job's hyperparameters ask for."""
+
+    tag: Version  # The image's.
     parameters: dict[str, Any]  # For XGBoost.
     objective: str
     rounds: int
-    library_metrics: list[str]
-    added_metrics: list[str]
+    library_metrics: list[str]  # Those that XGBoost computes.
+    added_metrics: list[str]  # Those that `metrics.py` does.
     patience: int | None  # The rounds without improvement after which training stops.
-    watched_metric: str | None  # For that. None means the last one in the log's line.
+    watched_metric: str | None  # The one that must improve. None means the last one in the log's line.
     csv_weights: bool
     saves_each_round: bool
     folds: int | None
@@ -55,7 +57,7 @@ def read_settings(given: Mapping[str, str], tag: Version, *, gpus: int, has_vali
     notices = []
     metrics = values.pop("eval_metric", [])
     tuned = values.pop("_tuning_objective_metric", None)
-    watched = tuned or next(reversed(metrics), None)
+    watched = tuned or (metrics[-1] if metrics else None)
     if tuned:
         metrics = sorted({*metrics, tuned})
     binary = BINARY_METRICS.intersection(metrics)

@@ -1,4 +1,8 @@
-"""The versions of the library and of the image, which differ only in a Python of the user's own."""
+"""Parses versions, and gives that of the installed XGBoost as `LIBRARY`.
+
+The image's tag decides which of AWS's rules apply, and the library's version which calls exist. The two differ only if
+the job runs in a Python of the user's own.
+"""
 
 from __future__ import annotations
 

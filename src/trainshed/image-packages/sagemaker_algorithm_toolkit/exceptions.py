@@ -1,4 +1,4 @@
-"""Errors by whose fault they are."""
+"""The exceptions of AWS's XGBoost image. Each says who is at fault."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""trainshed's stand-in for the toolkit's earlier package, whose modules are mostly the same under other names."""
+"""trainshed's stand-in for the forerunner of `sagemaker_training`, whose modules it has under older names."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Part of the model server. Training scripts that also serve import it, and do not use it while they train."""
+"""An empty stand-in for a part of AWS's model server. Scripts import it, but do not use it while they train."""
 
 from typing import NoReturn
 

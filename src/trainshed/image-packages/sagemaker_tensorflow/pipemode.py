@@ -1,4 +1,8 @@
-"""Reads a Pipe mode channel as a TensorFlow dataset."""
+"""Reads a Pipe mode channel as a TensorFlow dataset.
+
+In Pipe mode, a channel is a series of named pipes, CHANNEL_0, CHANNEL_1 and so on, each of which streams all its data
+once. The names and arguments here are those of AWS's package.
+"""
 
 from __future__ import annotations
 
@@ -86,6 +90,7 @@ def _tf_records(pipe: IO[bytes]) -> Iterator[bytes]:
 
 
 def _record_io(pipe: IO[bytes]) -> Iterator[bytes]:
+    """Yield RecordIO's records, joining those that were written in several parts."""
     record = b""
     for magic, header in _headers(pipe, _RECORD_IO_HEADER):
         if magic != _RECORD_IO_MAGIC:

@@ -1,4 +1,8 @@
-"""Lets hosts exchange a value each before XGBoost's own communication is up."""
+"""Lets hosts exchange a value each before XGBoost's own communication is up.
+
+The master listens, and each other host connects and sends its value as a line of JSON. Once the master has them all, it
+sends all the values to every host.
+"""
 
 from __future__ import annotations
 

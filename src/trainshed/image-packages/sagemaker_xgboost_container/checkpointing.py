@@ -38,7 +38,10 @@ def load_checkpoint(checkpoint_dir: str | None, max_try: int = 5) -> tuple[str |
 
 
 class SaveCheckpointCallBack(_Callback):  # type: ignore[misc, valid-type]
-    """Keeps the last `max_to_keep` checkpoints of this run. The folder's content tells it the round."""
+    """Saves a checkpoint after each round, and keeps the last `max_to_keep` of this run.
+
+    The numbers go on from the newest checkpoint in the folder. The unused arguments are those of the real class.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,8 @@
-"""Joins a job's hosts, so that `xgboost.train` trains one model on the data of them all."""
+"""Joins a job's hosts, so that `xgboost.train` trains one model on the data of them all.
+
+Rabit is XGBoost's library for communication between hosts. One host, the master, runs its tracker, through which the
+hosts find one another. The names and arguments here are those of AWS's package, and some arguments have no effect.
+"""
 
 from __future__ import annotations
 
@@ -61,6 +65,8 @@ def rabit_run(
 
 
 class RabitHelper:
+    """This host's place among the hosts that train together."""
+
     def __init__(self, is_master: bool, current_host: str, master_port: int) -> None:
         self.is_master = is_master
         self.current_host = current_host
@@ -97,6 +103,7 @@ class Rabit:
         if len(self.hosts) == 1:
             return RabitHelper(True, self.current_host, self.port)
         is_master = self.current_host == self.master_host
+        # Only the master has the tracker's settings, and every host gets them from it.
         own = self._start_tracker() if is_master else None
         settings = gather(self.hosts, self.current_host, self.master_host, self.port, own)[self.master_host]
         if _VERSION >= (2, 1):
@@ -126,11 +133,12 @@ class Rabit:
             self.stop()
 
     def _start_tracker(self) -> dict[str, Any]:
-        """Return the settings with which the hosts reach it."""
+        """Start the tracker, and return the settings with which the hosts reach it."""
         # XGBoost 0.90 has the tracker only among its sources.
         module = "xgboost.tracker" if _VERSION >= (1, 0) else "xgboost.dmlc-core.tracker.dmlc_tracker.tracker"
         RabitTracker = importlib.import_module(module).RabitTracker
-        address, count = address_of(self.master_host), len(self.hosts)
+        address = address_of(self.master_host)
+        count = len(self.hosts)
         if _VERSION >= (2, 1):
             self._tracker = RabitTracker(n_workers=count, host_ip=address, sortby="task")
             self._tracker.start()

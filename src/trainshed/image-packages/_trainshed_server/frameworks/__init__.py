@@ -1,4 +1,9 @@
-"""The rules of each image: its hooks, defaults, content types and errors."""
+"""The rules of each image: its hooks, defaults, content types and errors.
+
+A hook is a function that the user's script defines for the server to call, such as `model_fn`. Each image has a module
+here with a `FRAMEWORK`, whose `load` returns a `Model`. The images call hooks in one of two ways, which are in
+`flask_rules.py` and `toolkit_rules.py`. TensorFlow and built-in XGBoost have their own.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +21,7 @@ class Model:
     """A loaded model, in a worker."""
 
     def invoke(self, request: Request) -> Response:
+        """Return the answer to a request for predictions."""
         raise NotImplementedError
 
     def error_response(self, error: Exception) -> Response:

@@ -1,4 +1,8 @@
-"""The `context` that TorchServe and Multi Model Server pass to a hook."""
+"""The `context` that TorchServe and Multi Model Server pass to a hook.
+
+Users' hooks call its methods, so their names and arguments are those of the real servers. `idx` is a request's place in
+a batch, and a batch here always has one request.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ class Context:
         self.request_ids: dict[int, str] = {}
 
     def begin(self, request: Request, accept: str) -> _RequestProcessor:
-        """Make this the request that the other methods mean."""
+        """Make this the current request, and return the object in which hooks set its status and headers."""
         self.request_processor = [_RequestProcessor(request, accept)]
         self.request_ids = {0: str(uuid.UUID(bytes=os.urandom(16), version=4))}
         return self.request_processor[0]

@@ -15,6 +15,8 @@ from _trainshed_server.settings import Settings
 
 
 class FlaskModel(Model):
+    """A model that the user's script loads and serves. `defaults` has the image's hooks, for those that it lacks."""
+
     def __init__(
         self, settings: Settings, model_dir: str, defaults: Mapping[str, Callable[..., Any]]
     ) -> None:

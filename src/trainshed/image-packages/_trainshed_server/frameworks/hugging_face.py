@@ -1,4 +1,7 @@
-"""The Hugging Face images."""
+"""Serves a model as the Hugging Face images do: through a `transformers` pipeline, or else the script's own hooks.
+
+If HF_MODEL_ID is set, the model is downloaded from the Hub.
+"""
 
 from __future__ import annotations
 
@@ -67,6 +70,7 @@ def _download(model_id: str) -> str:
 
 
 def _pipeline(model_dir: str, device: int) -> Any:
+    """Return the pipeline for the task that HF_TASK names, or else for the one that the model's files suggest."""
     config = os.path.join(model_dir, "config.json")
     if os.environ.get("HF_TASK"):
         task = os.environ["HF_TASK"]

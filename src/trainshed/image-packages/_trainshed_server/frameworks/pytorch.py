@@ -1,4 +1,4 @@
-"""The PyTorch image."""
+"""Serves a model as the PyTorch image does: by the inference toolkit's rules, with PyTorch's default hooks."""
 
 from __future__ import annotations
 
@@ -20,9 +20,8 @@ class _PyTorch(TorchFramework):
             name: getattr(handler, f"default_{name}")
             for name in ("model_fn", "input_fn", "predict_fn", "output_fn")
         }
-        return ToolkitModel(
-            settings, Context(model_dir, self.take_devices(settings, worker_number)), defaults
-        )
+        gpu_id = self.take_devices(settings, worker_number)
+        return ToolkitModel(settings, Context(model_dir, gpu_id), defaults)
 
 
 FRAMEWORK = _PyTorch()

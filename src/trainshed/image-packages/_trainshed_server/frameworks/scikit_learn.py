@@ -1,4 +1,7 @@
-"""The scikit-learn image."""
+"""Serves a model as the scikit-learn image does, and has that image's default hooks.
+
+The image serves one model with Flask, and a multi-model endpoint with the inference toolkit, whose defaults differ.
+"""
 
 from __future__ import annotations
 

@@ -30,7 +30,10 @@ _STEPS = ("input_fn", "predict_fn", "output_fn")
 
 
 def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> ModuleType | None:
-    """Import the script that SAGEMAKER_PROGRAM names, or else inference.py. Return None if there is none."""
+    """Import the script that SAGEMAKER_PROGRAM names, or else inference.py.
+
+    If there is none, this returns None, or raises FileNotFoundError if one `is_required`.
+    """
     candidates = (
         os.path.join(model_dir, "code"),
         os.path.join(settings.model_dir, "code"),
@@ -82,6 +85,7 @@ class Hooks:
         self._hooks = {**defaults, **own}
 
     def load(self, model_dir: str) -> Any:
+        """Return the model that `model_fn` loads."""
         if "model_fn" not in self._hooks:
             raise NotImplementedError(
                 "The script has no model_fn, and this image has no default. Define model_fn(model_dir) at the"

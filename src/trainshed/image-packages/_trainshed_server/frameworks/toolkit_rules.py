@@ -1,4 +1,7 @@
-"""How the inference toolkit calls hooks. PyTorch's image uses it, and so do the multi-model endpoints of others."""
+"""Calls hooks as AWS's inference toolkit does.
+
+The PyTorch and Hugging Face images use that toolkit, and so do the multi-model endpoints of scikit-learn and XGBoost.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ from _trainshed_server.settings import Settings
 
 
 class ToolkitModel(Model):
+    """A model that hooks load and serve. `defaults` has the image's hooks, for those that the script lacks."""
+
     def __init__(
         self,
         settings: Settings,

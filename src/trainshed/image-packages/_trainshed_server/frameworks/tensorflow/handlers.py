@@ -1,4 +1,8 @@
-"""The TensorFlow image's requests, with the handlers of inference.py or without."""
+"""Serves a model as the TensorFlow image does, with the handlers of inference.py or without.
+
+Without a script, a request is converted to TensorFlow Serving's JSON and answered by `saved_models.py`. With one, the
+script's handlers post that JSON to `context.rest_uri`, which `rest_port.py` serves in the same worker.
+"""
 
 from __future__ import annotations
 
@@ -55,6 +59,7 @@ class _TensorFlowModel(Model):
         self.models = SavedModels(model_dir)
 
     def rest_path(self, attributes: dict[str, str]) -> str:
+        """Return the path in TensorFlow Serving's API that a request's custom attributes choose."""
         path = f"/v1/models/{attributes.get('tfs-model-name', self.models.default_name)}"
         if "tfs-model-version" in attributes:
             path += f"/versions/{attributes['tfs-model-version']}"
@@ -67,6 +72,8 @@ class _TensorFlowModel(Model):
 
 
 class _PlainModel(_TensorFlowModel):
+    """A model that has no inference.py."""
+
     def invoke(self, request: Request) -> Response:
         response = self.models.answer(self.rest_path(_attributes(request)), _rest_body(request))
         accepted = request.header("Accept").replace(" ", "").split(",")
@@ -76,6 +83,8 @@ class _PlainModel(_TensorFlowModel):
 
 
 class _ScriptModel(_TensorFlowModel):
+    """A model whose requests go through the handlers of its inference.py."""
+
     def __init__(self, script: ModuleType, model_dir: str) -> None:
         has_pair = hasattr(script, "input_handler") and hasattr(script, "output_handler")
         if not (hasattr(script, "handler") or has_pair):
@@ -120,6 +129,7 @@ class _ScriptModel(_TensorFlowModel):
 
 
 def _attributes(request: Request) -> dict[str, str]:
+    """Return the settings in the request's custom attributes, such as tfs-model-name=NAME."""
     return dict(re.findall(r"(tfs-[a-z-]+)=([^,]+)", request.header(_ATTRIBUTES)))
 
 

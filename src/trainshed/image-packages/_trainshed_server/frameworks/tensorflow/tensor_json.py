@@ -1,4 +1,8 @@
-"""Converts between tensors and the JSON of TensorFlow Serving's REST API."""
+"""Converts between tensors and the JSON of TensorFlow Serving's REST API.
+
+A request goes by rows, with `instances`, or by columns, with `inputs`, and its answer does the same. Answers are laid
+out by hand, since `json.dumps` cannot give TensorFlow Serving's line breaks and digits.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,8 @@ from typing import Any
 import numpy
 
 _INDENT = "    "
-_FLOAT_DIGITS = {
-    2: (6, 9),
-    4: (6, 9),
-    8: (6, 17),
-}  # By size: the digits to try, and those that always suffice.
+# By a float's size in bytes: the digits to try first, and those that always suffice.
+_FLOAT_DIGITS = {2: (6, 9), 4: (6, 9), 8: (6, 17)}
 
 
 def parse_request(body: bytes) -> dict[str, Any]:
@@ -49,6 +50,7 @@ def to_array(name: str, value: Any, dtype: Any) -> Any:
     if numpy.dtype(dtype) == object:
         return numpy.array(value, dtype=object)
     array = numpy.array(value)
+    # NumPy's kinds: b is boolean, i and u are integers with and without a sign, and f is float.
     allowed_kinds = {"b": "b", "i": "iu", "u": "iu"}.get(numpy.dtype(dtype).kind, "iuf")
     if array.size and array.dtype.kind not in allowed_kinds:
         raise ValueError(
@@ -68,12 +70,10 @@ def write_rows(outputs: Mapping[str, Any]) -> str:
     if len(texts) == 1:
         (rows,) = texts.values()
         return _answer("predictions", f"[{', '.join(map(_on_one_line, rows))}\n{_INDENT}]")
-    instances = [
-        _block(
-            "{}", [f"{json.dumps(name)}: {_on_one_line(value)}" for name, value in zip(texts, row)], depth=2
-        )
-        for row in zip(*texts.values())
-    ]
+    instances = []
+    for row in zip(*texts.values()):
+        members = [f"{json.dumps(name)}: {_on_one_line(value)}" for name, value in zip(texts, row)]
+        instances.append(_block("{}", members, depth=2))
     return _answer("predictions", _block("[]", instances, depth=1))
 
 
@@ -95,7 +95,7 @@ def _as_texts(name: str, array: Any) -> Any:
     """Return an array as nested lists that hold the JSON of each element."""
     if array.dtype.kind == "f":
         texts = [_float_text(value, array.dtype) for value in array.ravel().tolist()]
-    elif array.dtype.kind not in "OS":
+    elif array.dtype.kind not in "OS":  # Those two kinds hold strings.
         texts = [json.dumps(value) for value in array.ravel().tolist()]
     elif name.endswith("_bytes"):
         texts = [json.dumps({"b64": base64.b64encode(value).decode()}) for value in array.ravel()]
@@ -129,6 +129,7 @@ def _indented(texts: Any, depth: int) -> str:
 
 
 def _block(brackets: str, items: list[str], depth: int) -> str:
+    """Return the items between the two brackets, each on its own line, indented for this depth."""
     if not items:
         return brackets
     lines = ",\n".join(_INDENT * (depth + 1) + item for item in items)

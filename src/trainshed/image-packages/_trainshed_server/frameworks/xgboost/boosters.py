@@ -1,4 +1,7 @@
-"""The built-in algorithm's model: one booster, or the several that cross-validation saves."""
+"""The built-in algorithm's model: one booster, which is XGBoost's word for a trained model, or several.
+
+Cross-validation saves a booster for each fold. As an ensemble, they predict their mean, or vote on a class.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ _OBJECTIVES_THAT_VOTE = ("multi:softmax", "binary:hinge")
 
 
 class Boosters:
+    """The boosters in the files at the top of a model's folder. Unless it `is_ensemble`, only one is loaded."""
+
     def __init__(self, model_dir: str, *, is_ensemble: bool) -> None:
         names = sorted(entry.name for entry in os.scandir(model_dir) if entry.is_file())
         names = [name for name in names if not name.startswith(".")]
@@ -49,6 +54,7 @@ class Boosters:
     def _check_width(self, width: int, is_libsvm: bool) -> None:
         if self._width is None:
             return
+        # As in the image, a request may be off by one column. In libsvm, it may also leave out any last ones.
         fits = width <= self._width + 1 if is_libsvm else self._width in (width, width + 1)
         if not fits:
             raise ValueError(

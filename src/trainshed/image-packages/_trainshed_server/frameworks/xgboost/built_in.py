@@ -1,4 +1,8 @@
-"""The XGBoost image without a script."""
+"""Serves a model as the XGBoost image does when it has no script.
+
+A request is read into a matrix, `boosters.py` predicts, and the answer is written in the type that the client accepts.
+The answer's form also depends on the image's age, and on whether it serves a transform job or several models.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,8 @@ class _BuiltInModel(Model):
     def __init__(self, settings: Settings, model_dir: str, workers: int) -> None:
         self._settings = settings
         self._workers = workers
-        self._is_old = (parse_version(settings.image_tag) or _FIRST_TAG_WITH_ROWS) < _FIRST_TAG_WITH_ROWS
+        tag = parse_version(settings.image_tag)
+        self._is_old = bool(tag) and tag < _FIRST_TAG_WITH_ROWS
         is_ensemble = os.environ.get("SAGEMAKER_INFERENCE_ENSEMBLE", "true") == "true" and not self._is_old
         self._boosters = Boosters(model_dir, is_ensemble=is_ensemble)
         selection = os.environ.get("SAGEMAKER_INFERENCE_OUTPUT", "").replace(" ", "").lower()

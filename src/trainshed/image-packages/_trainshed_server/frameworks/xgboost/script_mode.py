@@ -1,4 +1,4 @@
-"""The XGBoost image with a script."""
+"""Serves a model as the XGBoost image does when it has a script, and has that image's default hooks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The built-in algorithm's answers when SAGEMAKER_INFERENCE_OUTPUT selects their fields."""
+"""The built-in algorithm's answers when SAGEMAKER_INFERENCE_OUTPUT selects their fields.
+
+That variable lists names such as `predicted_label,probability`. Which of them exist depends on the model's objective.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,12 @@ JSON_LINES = "application/jsonlines"
 PROTOBUF = "application/x-recordio-protobuf"
 _REGRESSIONS = ("reg:squarederror", "reg:logistic", "reg:gamma", "reg:absoluteerror", "reg:tweedie")
 _RECORDIO_MAGIC = 0xCED7230A
+# The numbers of protobuf's fields. `_trainshed_readers/protobuf_reader.py` describes the messages.
+_RECORD_LABEL = 2
+_ENTRY_KEY = 1
+_ENTRY_VALUE = 2
+_FLOAT32_TENSOR = 2
+_TENSOR_VALUES = 1
 
 
 def select_fields(prediction: Any, names: list[str], objective: str, class_count: int) -> dict[str, Any]:
@@ -64,9 +73,10 @@ def _record(row: dict[str, Any]) -> bytes:
     message = b""
     for name, value in row.items():
         numbers = value if isinstance(value, list) else [value]
-        tensor = _protobuf_field(1, struct.pack(f"<{len(numbers)}f", *numbers))
-        entry = _protobuf_field(1, name.encode()) + _protobuf_field(2, _protobuf_field(2, tensor))
-        message += _protobuf_field(2, entry)
+        tensor = _protobuf_field(_TENSOR_VALUES, struct.pack(f"<{len(numbers)}f", *numbers))
+        entry = _protobuf_field(_ENTRY_KEY, name.encode())
+        entry += _protobuf_field(_ENTRY_VALUE, _protobuf_field(_FLOAT32_TENSOR, tensor))
+        message += _protobuf_field(_RECORD_LABEL, entry)
     padding = bytes(-len(message) % 4)
     return struct.pack("<II", _RECORDIO_MAGIC, len(message)) + message + padding
 
