@@ -1,4 +1,8 @@
-"""Reads a form of AWS's query protocol as the document that the JSON protocol would have sent."""
+"""Reads a form of AWS's query protocol as the document that the JSON protocol would have sent.
+
+Older clients call CloudWatch this way. A form is flat: `Dimensions.member.1.Name=x` stands for
+`{"Dimensions": [{"Name": "x"}]}`, and every value is a text.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime, timezone
@@ -13,6 +17,7 @@ def form_document(model: ServiceModel, operation: str, form: Mapping[str, str]) 
 
 
 def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path: str) -> object:
+    """Return the value of the shape `name` that the form has at a dotted path, or None if it has none."""
     shape = shapes[name]
     if shape.type == "structure":
         prefix = f"{path}." if path else ""
@@ -41,4 +46,8 @@ def _scalar(kind: str, text: str) -> object:
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     if kind == "boolean":
         return {"true": True, "false": False}[text]
-    return int(text) if kind in ("integer", "long") else text
+    if kind in ("integer", "long"):
+        return int(text)
+    if kind in ("float", "double"):
+        return float(text)
+    return text

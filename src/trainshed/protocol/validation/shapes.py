@@ -1,9 +1,15 @@
-"""Checks a request against botocore's service model, and words the violations as AWS does."""
+"""Checks a request against botocore's service model, and words the violations as AWS does.
+
+botocore ships a JSON file for each AWS service, the model, which describes every request as a tree of shapes. A shape
+is a structure, a list, a map or a plain type, with constraints such as a length or a pattern. A value of the wrong type
+raises MalformedRequest at once. Broken constraints are collected, and raise one InvalidRequest that lists them.
+"""
 
 import functools
 import gzip
 import importlib.util
 import json
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -21,12 +27,14 @@ Extensions = Mapping[str, Callable[[str], bool]]
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-_MAX_SHOWN = 10
+_MAX_SHOWN = 10  # Violations in one message.
 _MAX_SHOWN_LENGTH = 200
 _MAX_MATCHED_LENGTH = 8192
 _MATCH_TIMEOUT_S = 0.25
-_LISTING_S = 0.5  # For finding further violations. Each may cost a match's whole time.
+# How long we look for more violations after the first, since each may take as long as _MATCH_TIMEOUT_S.
+_LISTING_S = 0.5
 _MAX_TIMESTAMP = 253402300800  # The year 10000.
+_FLOAT_LIMIT = int(sys.float_info.max) + 1
 _TYPES: dict[str, tuple[type, ...]] = {
     "structure": (dict,),
     "map": (dict,),
@@ -35,9 +43,19 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "integer": (int,),
     "long": (int,),
+    "float": (int, float),
+    "double": (int, float),
     "timestamp": (int, float),
 }
-_BOUNDS = {"integer": 2**31, "long": 2**63, "timestamp": _MAX_TIMESTAMP}
+# A number of each type lies between this and its negative.
+_BOUNDS = {
+    "integer": 2**31,
+    "long": 2**63,
+    "float": _FLOAT_LIMIT,
+    "double": _FLOAT_LIMIT,
+    "timestamp": _MAX_TIMESTAMP,
+}
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has no such numbers, so botocore sends these texts.
 
 
 class Reference(msgspec.Struct, frozen=True):
@@ -50,12 +68,12 @@ class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
     """A type and its constraints, as botocore's model gives them."""
 
     type: str
-    members: dict[str, Reference] = {}
+    members: dict[str, Reference] = {}  # Of a structure.
     required: tuple[str, ...] = ()
-    member: Reference | None = None
-    key: Reference | None = None
+    member: Reference | None = None  # The shape of a list's items.
+    key: Reference | None = None  # The shapes of a map's keys and values.
     value: Reference | None = None
-    min: float | None = None
+    min: float | None = None  # These limit a number's value, and the length of anything else.
     max: float | None = None
     pattern: str | None = None
     enum: tuple[str, ...] = ()
@@ -154,6 +172,7 @@ class _Validation:
         return InvalidRequest(f"{count} validation {errors} detected: {listed}")
 
     def visit(self, name: str, value: Any, path: str) -> Any:
+        """Check a value against the shape of this name, and return it without nulls and unknown members."""
         shape = self._shapes[name]
         _check_type(shape, value, path)
         if shape.type == "structure":
@@ -182,6 +201,7 @@ class _Validation:
         return kept
 
     def _entries(self, keys: Shape, values: Shape, entries: Document, path: str) -> None:
+        """Check the keys and the values of a map."""
         for key, value in entries.items():
             for label, shape, part in (("keys", keys, key), ("value", values, value)):
                 _check_type(shape, part, path)
@@ -221,6 +241,9 @@ def _too_deep() -> MalformedRequest:
 
 
 def _check_type(shape: Shape, value: Any, path: str) -> None:
+    """Raise MalformedRequest unless the value has the shape's type."""
+    if shape.type in ("float", "double") and value in _NOT_FINITE:
+        return
     bound = _BOUNDS.get(shape.type)
     has_wrong_type = shape.type in _TYPES and type(value) not in _TYPES[shape.type]
     if has_wrong_type or (bound and not -bound <= value < bound):
@@ -254,13 +277,15 @@ def _matches(pattern: str, text: str) -> bool:
 
 @functools.cache
 def _compiled(pattern: str) -> "regex.Pattern[str]":
-    # AWS's patterns are Java's, where \d and \w are ASCII but \p{L} is not.
-    # AWS's patterns are Java's, in which two escapes of UTF-16 make one character.
+    """Compile one of AWS's patterns, which are written for Java."""
+    # In Java, a pair of UTF-16 escapes is one character.
     pattern = regex.sub(r"(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w", lambda pair: json.loads(f'"{pair[0]}"'), pattern)
+    # In Java, \d and \w match only ASCII, but \p{L} does not.
     return regex.compile(pattern, 0 if r"\p{" in pattern else regex.ASCII)
 
 
 def _wire_path(path: str) -> str:
+    """Return a path as AWS's messages spell it: `ResourceConfig.InstanceType` gives `resourceConfig.instanceType`."""
     return ".".join(part[:1].lower() + part[1:] for part in path.split("."))
 
 

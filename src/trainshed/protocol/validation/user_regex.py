@@ -1,4 +1,8 @@
-"""Compiles users' regular expressions, and refuses those that would take too much time or memory."""
+"""Compiles users' regular expressions, and refuses those that would take too much time or memory.
+
+They are compiled by the `regex` package, because its searches can have a timeout. Its compiler has none, and it
+unrolls counted repeats: `(a{1000}){1000}` becomes a million items. So that size is estimated first, from the text.
+"""
 
 import math
 import re
@@ -9,14 +13,17 @@ from trainshed.protocol.errors import InvalidRequest
 
 _MAX_LENGTH = 1000
 _MAX_UNROLLED = 50_000
-_GROUP_SIZE = 25  # The time to compile a row of empty groups grows with its square.
-_FOLDED_SIZE = 100  # A set becomes a choice among all the characters that fold to several.
+# A group counts as this many items, since the time to compile a row of groups grows with the square of its length.
+_GROUP_SIZE = 25
+# With full case folding, each item counts as this many, since a set gains all the characters that fold to several.
+_FOLDED_SIZE = 100
+# One token of a pattern: an escape, a set in brackets, a count in braces, or any other character.
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[\d,]*\}|.", re.DOTALL)
 # Flags, comments, verbs, POSIX classes and fuzzy matching change what the other tokens mean.
 _UNUSUAL = re.compile(r"\(\?(?![:=!>]|<[=!]|P?<\w+>)|\(\*|\[:|\\[^\WdDsSwWbBAZnrt]|(?<!\\)\{(?![\d,]*\})")
 _VERBOSE = re.compile(r"\(\?[\w\s]*x")
 _FULL_CASE_FOLDING = re.compile(r"\(\?[a-zL\s]*(?:f|V1)")
-# Neither Python nor Java has it, and it can take a gigabyte within a match's time.
+# A group that calls itself. Neither Python's `re` nor Java has that, and it can take a gigabyte within a match's time.
 _RECURSION = re.compile(r"\(\?\s*(?:R|[+-]?\s*\d|&|P\s*[>&])")
 
 
@@ -41,7 +48,7 @@ def required_text(pattern: str) -> str:
     """Return text that every match contains, for skipping lines cheaply, or "" where that is in doubt."""
     if _UNUSUAL.search(pattern):
         return ""
-    runs = [""]
+    runs = [""]  # The stretches of literal text outside groups. The last is still growing.
     depth = 0
     for token in _TOKEN.findall(pattern):
         if token == "(":
@@ -64,8 +71,8 @@ def _unrolled_size(pattern: str) -> float:
     """Return an upper estimate of the compiled size. The compiler copies an item for each repeat."""
     if _UNUSUAL.search(pattern):
         return _unrolled_at_worst(pattern)
-    totals = [0]
-    last = 0
+    totals = [0]  # The size so far of the whole pattern, and of each group that is open.
+    last = 0  # The size of the last item or group, which a repeat copies.
     for token in _TOKEN.findall(pattern):
         if token == "(":
             totals.append(0)
@@ -74,7 +81,8 @@ def _unrolled_size(pattern: str) -> float:
             totals[-1] += last * copies
             last = 0
         else:
-            last = totals.pop() + _GROUP_SIZE if token == ")" and len(totals) > 1 else 1
+            closes_group = token == ")" and len(totals) > 1
+            last = totals.pop() + _GROUP_SIZE if closes_group else 1
             totals[-1] += last
     return sum(totals)
 
@@ -86,6 +94,7 @@ def _unrolled_at_worst(pattern: str) -> float:
         if re.search(r"\{[\d\s,]*#", pattern):
             return math.inf  # A comment within a count.
         text = pattern.replace("\n", ")")  # A comment can stand between a group and its count.
+    # For each repeat: ")" if it follows a group, and its count unless it is a "+".
     repeats = re.findall(r"(\)?)(?:\+|\{(\d+))", re.sub(r"\s", "", text))
     nested = math.prod(int(count or 1) + 1 for group, count in repeats if group)
     items = len(pattern) + _GROUP_SIZE * pattern.count("(")

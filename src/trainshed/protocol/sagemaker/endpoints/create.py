@@ -18,13 +18,12 @@ from trainshed.model.endpoints.records import (
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.endpoints.unserved import config_notices, refuse_unserved_config
+from trainshed.protocol.sagemaker.fields import is_local_instance_type
 from trainshed.protocol.sagemaker.paths import request_location
 from trainshed.protocol.validation.shapes import Checked, Document, Extensions
 
 MAX_REPLICAS_OF_A_VARIANT = 100
-EXTENSIONS: Extensions = {
-    "ProductionVariantInstanceType": lambda name: name in ("local", "local_cpu", "local_gpu"),
-}
+EXTENSIONS: Extensions = {"ProductionVariantInstanceType": is_local_instance_type}
 _SERVERLESS_INSTANCE_TYPE = "ml.m5.large"  # A serverless variant names none, and has no GPU.
 _DEFAULT_ASYNC_CONCURRENCY = 4
 
@@ -130,6 +129,7 @@ def _as_serverless(variant: Variant, serverless: Serverless) -> Variant:
 
 
 def _changed(variant: Variant, change: Document) -> Variant:
+    """Return the variant with one item of DesiredWeightsAndCapacities applied."""
     variant = replace(variant, weight=float(change.get("DesiredWeight", variant.weight)))
     if variant.serverless is None:
         if "ServerlessUpdateConfig" in change:

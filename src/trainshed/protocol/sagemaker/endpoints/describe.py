@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trainshed.model.endpoints.reconcile import backoff, replicas_of
 from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointConfig, Replica, Variant
 from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 _ECHOED_BY_ENDPOINT = ("AsyncInferenceConfig", "MetricsConfig", "TracingConfig", "CrossRegionTrafficConfig")
@@ -19,9 +20,9 @@ def summarize_config(config: EndpointConfig) -> Document:
 
 
 def describe_config(config: EndpointConfig, request: Document) -> Document:
-    echoed = {name: value for name, value in request.items() if name != "Tags"}
+    """Return the answer to DescribeEndpointConfig. `request` is the Create request."""
     variants = [{"InitialVariantWeight": 1.0, **variant} for variant in request["ProductionVariants"]]
-    return {**echoed, "ProductionVariants": variants, **summarize_config(config)}
+    return {**without_tags(request), "ProductionVariants": variants, **summarize_config(config)}
 
 
 def summarize_endpoint(endpoint: Endpoint) -> Document:
@@ -35,6 +36,7 @@ def summarize_endpoint(endpoint: Endpoint) -> Document:
 
 
 def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Document:
+    """Return the answer to DescribeEndpoint."""
     shown = endpoint.shown
     described = {**summarize_endpoint(endpoint), "EndpointConfigName": shown.config_name}
     for name in _ECHOED_BY_ENDPOINT:
@@ -49,6 +51,7 @@ def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Docume
             "KmsKeyId": shown.config_request.get("DataCaptureConfig", {}).get("KmsKeyId", ""),
         }
     if live := endpoint.live:
+        # A pending deployment of the same generation changes only weights and counts, which show as "Desired".
         desired = live
         if endpoint.pending and endpoint.pending.generation == live.generation:
             desired = endpoint.pending
@@ -70,7 +73,7 @@ def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Docume
 
 
 def crash_loop_message(own: Sequence[Replica], count: int) -> str | None:
-    """Return why a variant has fewer than `count` ready replicas, if the cause is that they keep failing."""
+    """Return why fewer than `count` of a variant's `own` replicas are ready, if the cause is that they keep failing."""
     pause = backoff(own)
     if pause is None or _ready_count(own) >= max(count, 1):
         return None
