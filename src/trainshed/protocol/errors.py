@@ -1,14 +1,14 @@
-"""What is wrong with a request."""
+"""The errors that refuse a request. `wire/` turns each into the error response of the API that was called."""
 
 from trainshed.model.errors import TrainshedError
 
 
 class InvalidRequest(TrainshedError):
-    """AWS would refuse it, or trainshed cannot run it."""
+    """AWS would refuse the request, or trainshed cannot run it."""
 
 
 class MalformedRequest(InvalidRequest):
-    """Its body is not JSON, or a member has the wrong type."""
+    """The request's body is not JSON, or a member has the wrong type."""
 
 
 class SageMakerError(TrainshedError):

@@ -1,14 +1,15 @@
-"""A job's raw output as CloudWatch Logs holds it, and the patterns that search it."""
+"""Turns a job's raw output into the events of CloudWatch Logs, and parses the filter patterns that search those."""
 
 import re
 from collections.abc import Callable
 
 from trainshed.protocol.errors import InvalidRequest
 
-EVENT_OVERHEAD_BYTES = 26
+EVENT_OVERHEAD_BYTES = 26  # What CloudWatch counts for each event, beside its message.
 MAX_MESSAGE_BYTES = 256 * 1024 - EVENT_OVERHEAD_BYTES
 
 _UNESCAPED = b"\n" + bytes(range(0x20, 0x100))
+# One term of a filter: its sign, and then a phrase in quotes or a bare word.
 _TERM = re.compile(r'\s*([?-]?)(?:"((?:[^"\\]|\\.)*)"|([^\s"]+))')
 
 
@@ -20,9 +21,10 @@ def log_text(raw: bytes) -> str:
 
 
 def log_events(lines: bytes, start: int) -> list[tuple[int, str]]:
-    """Return the messages in whole lines that begin at offset `start`, each after a position that orders it.
+    """Return the position and the message of each event in whole lines that begin at the offset `start` of a log.
 
-    An empty line makes no event, and a long one makes several.
+    An event's position is its line's offset. An empty line makes no event. A long one makes several, whose positions
+    count up from that offset.
     """
     events = []
     for raw, text in zip(lines.split(b"\n"), log_text(lines).split("\n"), strict=True):
@@ -67,6 +69,7 @@ def parse_filter(pattern: str) -> Callable[[str], bool]:
 
 
 def _pieces(text: str) -> list[str]:
+    """Split a line into messages of at most MAX_MESSAGE_BYTES."""
     data = text.encode()
     pieces = []
     while data:

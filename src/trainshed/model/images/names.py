@@ -136,11 +136,17 @@ class ImageInfo(Record, frozen=True, kw_only=True):
         return self.parts[-1][0].training_module if self.parts else None
 
 
-def parse_image(name: str) -> ImageInfo:
-    """Read an image's name. The registry is ignored, so that a mirror's copy counts too."""
-    without_digest = name.partition("@")[0]
+def repository_and_tag(image: str) -> tuple[str, str]:
+    """Return NAME and TAG of `REGISTRY/NAME:TAG@DIGEST`. The tag is "" if the image has none."""
+    without_digest = image.partition("@")[0]
     without_registry = without_digest.rpartition("/")[2]
     repository, _, tag = without_registry.partition(":")
+    return repository, tag
+
+
+def parse_image(name: str) -> ImageInfo:
+    """Read an image's name. The registry is ignored, so that a mirror's copy counts too."""
+    repository, tag = repository_and_tag(name)
     framework = _framework_of(repository, tag)
     gpu = any(re.fullmatch(r"gpu|cu\d+", word) for word in tag.split("-"))
     python = _python_of(repository, tag)

@@ -22,7 +22,10 @@ def upload_in_parts(
     on_bytes: Callable[[int], None] = lambda size: None,
     run: Callable[[Callable[[], str]], str] = lambda request: request(),
 ) -> None:
-    """Store the file as the object `path`, which is /BUCKET/KEY. `run` makes each request, and may repeat it."""
+    """Store the file as the object `path`, which is /BUCKET/KEY. A failed upload is aborted.
+
+    `on_bytes` is told the size of each part that has been sent. `run` makes each request, and may repeat it.
+    """
     size_bytes = os.fstat(file.fileno()).st_size
     part_bytes = max(PART_BYTES, size_bytes // _MAX_PARTS + 1)
     started = run(partial(_post, service, path, {"uploads": ""}, b""))

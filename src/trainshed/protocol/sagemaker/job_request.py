@@ -1,4 +1,4 @@
-"""What reading the Create request of any kind of job gives."""
+"""The result of parsing the Create request of a job, which is the same for every kind."""
 
 import msgspec
 

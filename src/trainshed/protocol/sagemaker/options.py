@@ -1,9 +1,10 @@
-"""The `X-Trainshed-Options` header: what a Create request can say beyond AWS's API."""
+"""Parses the `X-Trainshed-Options` header, in which our CLI and shim say what AWS's requests have no field for."""
 
 import msgspec
 
 from trainshed.model.jobs.spec import Options
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.fields import refuse_nul
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
 OPTIONS_HEADER = "X-Trainshed-Options"
@@ -55,15 +56,12 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
     return options
 
 
-def refuse_nul(value: object, path: str) -> None:
-    """Raise InvalidRequest if any text in the value has a NUL, which no argument, variable or path can hold."""
-    if isinstance(value, str):
-        if "\0" in value:
-            raise InvalidRequest(f"{path} holds a NUL character.", hint="Remove it, or encode the value.")
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            refuse_nul(key, path)
-            refuse_nul(item, f"{path}.{key}" if path else key)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            refuse_nul(item, path)
+def refuse_conda_path(conda_environment: str | None) -> None:
+    """Raise InvalidRequest for a conda environment that is given by its path, since that names an interpreter.
+
+    The owner may do so, and is not checked.
+    """
+    if conda_environment and "/" in conda_environment:
+        raise InvalidRequest(
+            "Only the owner's key may give the path of a conda environment.", hint="Give its name."
+        )

@@ -16,7 +16,7 @@ T = TypeVar("T")
 class Paging:
     """The page that a List request asks for.
 
-    A token holds its page's last key, so it stays good while items come, change and go.
+    A NextToken holds the sort key of its page's last item, so it stays good while items come, change and go.
     """
 
     def __init__(self, request: Document) -> None:
@@ -28,7 +28,7 @@ class Paging:
         self._token: str = request.get("NextToken") or ""
 
     def last_key(self, kind: type[T]) -> T | None:
-        """Return the last key of the previous page, or None on the first page."""
+        """Return the last key of the previous page, decoded as the type `kind`, or None on the first page."""
         if not self._token:
             return None
         try:
@@ -52,7 +52,10 @@ class Paging:
     def page_of(self, items: Mapping[KeyT, T], key_type: type[KeyT]) -> tuple[list[T], Document]:
         """Return the page and its continuation, for items that are all in memory under their sort keys."""
         keys = sorted(items, reverse=self.descending)
-        if last := self.last_key(key_type):
-            keys = [key for key in keys if (key < last if self.descending else key > last)]
+        last = self.last_key(key_type)
+        if last and self.descending:
+            keys = [key for key in keys if key < last]
+        elif last:
+            keys = [key for key in keys if key > last]
         page = [items[key] for key in keys[: self.size]]
         return page, self.continuation(keys[self.size - 1] if len(keys) > self.size else None)

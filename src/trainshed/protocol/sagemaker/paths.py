@@ -1,4 +1,7 @@
-"""The places that a request names: its data's locations, and folders inside the job."""
+"""Checks the places that a request names: its data's locations, and folders inside the job.
+
+Only the owner, whose key the home was made with, may name a path on the service's machine.
+"""
 
 import posixpath
 import re
@@ -13,6 +16,7 @@ from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.errors import InvalidRequest
 
 _MAX_PATH_BYTES = 4095
+# An object's https:// address at AWS. The groups are the bucket, if it is in the host's name, and the path.
 _S3_URL = re.compile(r"https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9.-]+)?\.amazonaws\.com(?:\.cn)?(?:/(.*))?")
 
 # A checkpoint folder hides what is under it, so it may not be or contain one of these...
@@ -56,7 +60,10 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
         return LocalLocation(path)
     address = uri.removeprefix("s3://")
     if url := _S3_URL.fullmatch(uri):
-        address = (f"{url[1]}/" if url[1] else "") + unquote(url[2] or "")
+        bucket_in_host, url_path = url.groups("")
+        address = unquote(url_path)
+        if bucket_in_host:
+            address = f"{bucket_in_host}/{address}"
     bucket, _, key = address.partition("/")
     if address == uri or not bucket or "\0" in address:
         raise InvalidRequest(f"{field} is not an S3 address: {uri!r}.", hint="Write s3://BUCKET/KEY.")
@@ -64,7 +71,7 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
 
 
 def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[str, str]) -> None:
-    """Raise InvalidRequest unless the code is in S3 or inside the job's own /opt/ml. The owner is exempt."""
+    """Raise InvalidRequest unless the code is in S3 or in the job's own /opt/ml. It is not for the owner."""
     # Read as the agent would read it, had the request an entry point.
     script = script_settings(hyperparameters, {"SAGEMAKER_PROGRAM": "any"})
     sources = {

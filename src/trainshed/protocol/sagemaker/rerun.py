@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from trainshed.model.account import JOB_NAME_LIMIT
+from trainshed.protocol.sagemaker.tags import list_tags
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -25,11 +26,19 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 def rerun_name(name: str) -> str:
     """Return a fresh name for a rerun of this job."""
     suffix = f"-rerun-{os.urandom(3).hex()}"
-    return re.sub(r"-rerun-[0-9a-f]{6}$", "", name)[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
+    first_name = re.sub(r"-rerun-[0-9a-f]{6}$", "", name)  # The job may be a rerun itself.
+    return first_name[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
+
+
+def apply_tags_and_fields(request: dict[str, Any], changes: Changes) -> None:
+    """Make those changes to a request, in place, that are the same for every kind of job."""
+    if changes.tags:
+        request["Tags"] = list_tags(changes.tags)
+    merge_patch(request, changes.fields)
 
 
 def merge_patch(target: dict[str, Any], patch: dict[str, Any]) -> None:
-    """Apply a JSON merge patch in place."""
+    """Apply a JSON merge patch in place: objects are merged, None removes a member, and any other value replaces it."""
     for name, value in patch.items():
         if value is None:
             target.pop(name, None)
@@ -43,5 +52,6 @@ def renamed(uri: str, old: str, new: str) -> str:
     """Return an S3 URI with the new job's name for each folder that has the old one's."""
     if not uri.startswith("s3://"):
         return uri
-    parts = uri.split("/")
-    return "/".join([*parts[:3], *(new if part == old else part for part in parts[3:])])
+    bucket, *parts = uri.removeprefix("s3://").split("/")
+    new_parts = [new if part == old else part for part in parts]
+    return "s3://" + "/".join([bucket, *new_parts])

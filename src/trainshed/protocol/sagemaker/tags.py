@@ -1,9 +1,10 @@
-"""Tags, as AWS lists them and as a dictionary."""
+"""Converts between AWS's lists of tags and our dictionaries of them."""
 
 from collections.abc import Iterable, Mapping
 
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.validation.shapes import Document
 
 
 def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]]) -> dict[str, str]:
@@ -28,3 +29,8 @@ def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]])
 
 def list_tags(tags: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def without_tags(request: Document) -> Document:
+    """Return a copy of a Create request for Describe to echo. Only ListTags gives the tags."""
+    return {name: value for name, value in request.items() if name != "Tags"}

@@ -1,4 +1,11 @@
-"""Signs requests with AWS Signature Version 4. The CLI and the agent load this, so it imports little."""
+"""Signs requests with AWS Signature Version 4. The CLI and the agent load this, so it imports little.
+
+1. The request is written in a fixed, canonical form and hashed (`request_digest`).
+2. A key is derived from the secret and the scope, which is the day, the region and the service (`signing_key`).
+3. The signature is an HMAC of that hash, the time and the scope, with that key.
+
+`verify.py` takes the same steps to check a signature.
+"""
 
 import functools
 import hashlib

@@ -1,6 +1,6 @@
 """The credentials that AssumeRole gives out. Nothing is stored: each request derives them anew.
 
-They are a second way to sign as the key that asked, so they have its rights and no others. Their secret is
+They are a second way to sign as the lasting key that asked, so they have its rights and no others. Their secret is
 computed from that key's secret and their session token, so a changed token or a revoked key matches nothing.
 """
 

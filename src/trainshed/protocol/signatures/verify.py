@@ -1,4 +1,13 @@
-"""Checks a request's signature: Version 4 in a header or a presigned URL, or Version 2 in a presigned URL."""
+"""Checks a request's signature: Version 4 in a header or a presigned URL, or Version 2 in a presigned URL.
+
+The wire calls these in order:
+
+1. `read_claim` parses what the request says of its signature, which is called its claim. That names an access key.
+2. `check_time` refuses a claim that is too old.
+3. With the key's secret, `verify` computes the signature again and compares the two.
+
+An S3 upload may also sign each chunk of its body, which `ChunkSignatures` checks.
+"""
 
 import base64
 import hmac
@@ -21,6 +30,7 @@ _CREDENTIAL = re.compile(r"(\w{1,128})/(\d{8}/([\w-]{1,64})/([\w.-]{1,64})/aws4_
 _TIMESTAMP = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,12}")
 _TOKEN_HEADER = "x-amz-security-token"
+# The headers, beside x-amz-*, and the parameters of a query that a signature of Version 2 covers.
 _V2_HEADERS = ("content-md5", "content-type")
 _V2_SUBRESOURCE = re.compile(
     "accelerate|acl|analytics|cors|delete|inventory|lifecycle|location|logging|metrics|notification"
@@ -238,7 +248,7 @@ def _path_spellings(url_path: str, claim: SignatureFields) -> list[str]:
         return [url_path]
     spellings = [url_path, quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))]
     if not claim.scope and url_path.count("/") == 1:
-        spellings.append(url_path + "/")
+        spellings.append(url_path + "/")  # Version 2 may sign a bucket's path with a slash after it.
     return spellings
 
 
@@ -275,4 +285,5 @@ def _version_2_signature(
 
 
 def _same(expected: str, given: str) -> bool:
+    """Compare two signatures, in a time that does not tell where they differ."""
     return given.isascii() and hmac.compare_digest(expected, given)

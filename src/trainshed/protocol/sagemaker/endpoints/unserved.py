@@ -4,7 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import unknown_notices, unserved, values_at
+from trainshed.protocol.sagemaker.fields import (
+    any_set,
+    no_effect_notice,
+    refuse_fields,
+    unknown_notices,
+    values_at,
+)
 from trainshed.protocol.validation.shapes import Checked, Document
 
 # Fields that are refused whatever their value, each with the way round it.
@@ -12,10 +18,6 @@ REFUSED_FIELDS = {
     "ExplainerConfig": "SageMaker Clarify is closed. Compute explanations in the model's own handler.",
     "ProductionVariants.InstancePools": "Give one InstanceType.",
 }
-
-
-def _any_set(value: Document) -> bool:
-    return any(value.values())
 
 
 def _scales(config: Document) -> bool:
@@ -26,7 +28,7 @@ def _routes_by_content(config: Document) -> bool:
     return config["RoutingStrategy"] not in ("RANDOM", "LEAST_OUTSTANDING_REQUESTS")
 
 
-# Fields that are stored and echoed: what happens instead, and whether a value was set on purpose.
+# Fields that are stored and echoed: what happens instead, and a test of whether a value was set on purpose.
 STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "ProductionVariants.AcceleratorType": ("there is no Elastic Inference", bool),
     "ProductionVariants.AcceleratorPartitionLayouts": ("GPUs are not partitioned", bool),
@@ -40,11 +42,11 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "DataCaptureConfig.KmsKeyId": ("captured data is not encrypted", bool),
     "ShadowProductionVariants": ("shadow variants are not started, and get no copies of requests", bool),
     "AsyncInferenceConfig.OutputConfig.KmsKeyId": ("answers are not encrypted", bool),
-    "AsyncInferenceConfig.OutputConfig.NotificationConfig": ("there are no SNS topics", _any_set),
+    "AsyncInferenceConfig.OutputConfig.NotificationConfig": ("there are no SNS topics", any_set),
     "KmsKeyId": ("the replicas' disks are not encrypted", bool),
     "VpcConfig": ("there are no subnets or security groups", bool),
     "EnableNetworkIsolation": ("only a model's own EnableNetworkIsolation counts", bool),
-    "MetricsConfig": ("there are only the invocation metrics, by the minute", _any_set),
+    "MetricsConfig": ("there are only the invocation metrics, by the minute", any_set),
     "TracingConfig": ("no traces are recorded", lambda config: bool(config["EnableTracing"])),
     "CrossRegionTrafficConfig": ("there is one region", bool),
 }
@@ -52,9 +54,7 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 def refuse_unserved_config(request: Document) -> None:
     """Raise InvalidRequest if a CreateEndpointConfig request asks for what cannot be done here."""
-    for path, hint in REFUSED_FIELDS.items():
-        if list(values_at(request, path)):
-            raise unserved(path, hint)
+    refuse_fields(request, REFUSED_FIELDS)
     if any("ModelName" not in variant for variant in request["ProductionVariants"]):
         raise InvalidRequest(
             "trainshed does not serve inference components, so each variant needs a ModelName.",
@@ -65,7 +65,7 @@ def refuse_unserved_config(request: Document) -> None:
 def config_notices(checked: Checked) -> list[str]:
     """Return a sentence for each field of a CreateEndpointConfig request that has no effect."""
     notices = [
-        f"{path} is stored but has no effect: {instead}."
+        no_effect_notice(path, instead)
         for path, (instead, on_purpose) in STORED_FIELDS.items()
         if any(map(on_purpose, values_at(checked.request, path)))
     ]

@@ -31,13 +31,14 @@ def component_changes(component: TrialComponent, request: Document) -> dict[str,
 def _merged(
     existing: Mapping[str, T], request: Document, member: str, read: Callable[[str, Document], T]
 ) -> dict[str, T]:
-    """Return a map with the entries that a member of the request adds, and without those that it removes."""
+    """Return `existing` with the entries in the request's MEMBER, and without those in its MEMBERToRemove."""
     merged = dict(existing)
     for name, entry in request.get(member, {}).items():
         merged[name] = read(name, entry)
     for name in request.get(f"{member}ToRemove", ()):
         merged.pop(name, None)
-    limit = SAGEMAKER.shapes[SAGEMAKER.shapes["@UpdateTrialComponent"].members[member].shape].max
+    shape_name = SAGEMAKER.shapes["@UpdateTrialComponent"].members[member].shape
+    limit = SAGEMAKER.shapes[shape_name].max
     if limit is not None and len(merged) > limit:
         raise InvalidRequest(
             f"A trial component can have {limit:.0f} {member}, and this would make {len(merged)}."

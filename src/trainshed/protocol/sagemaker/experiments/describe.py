@@ -10,7 +10,7 @@ from trainshed.model.experiments.records import (
     Tracked,
     TrialComponent,
 )
-from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.sagemaker.spelling import aws_time, optional_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
 
 
@@ -28,8 +28,8 @@ def describe_component(component: TrialComponent) -> Document:
     description = {
         **_common(component, "TrialComponent"),
         "Status": status or None,
-        "StartTime": None if component.started_at is None else aws_time(component.started_at),
-        "EndTime": None if component.ended_at is None else aws_time(component.ended_at),
+        "StartTime": optional_time(component.started_at),
+        "EndTime": optional_time(component.ended_at),
         "Parameters": {
             name: {"StringValue" if isinstance(value, str) else "NumberValue": value}
             for name, value in component.parameters.items()
@@ -60,11 +60,8 @@ def describe_source(arn: str) -> Document:
     return {"SourceArn": arn, "SourceType": "SageMaker" + word.title().replace("-", "")}
 
 
-def without_nulls(document: Document) -> Document:
-    return {name: value for name, value in document.items() if value is not None}
-
-
 def _common(record: Tracked, word: str) -> Document:
+    """Return the members that all four kinds have. `word` opens the names of some, as in TrialName."""
     return {
         f"{word}Name": record.name,
         f"{word}Arn": record.arn,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS
+from trainshed.model.images.names import repository_and_tag
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.packages import ModelPackage
 from trainshed.model.inference.servers import ModelContainer, ModelData
@@ -12,15 +13,15 @@ from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.fields import (
     LOCAL_MODEL_DATA,
+    no_effect_notices,
+    parse_body,
     refuse_repeats,
     unknown_notices,
     unserved,
-    values_at,
 )
-from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.options import parse_options
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
 from trainshed.protocol.sagemaker.registry.describe import deployed_containers
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
@@ -57,14 +58,13 @@ def parse_model_request(
 
     `find_package` returns the model package that has a name or an ARN.
     """
-    checked = SAGEMAKER.parse("CreateModel", body, LOCAL_MODEL_DATA)
+    checked = parse_body("CreateModel", body, LOCAL_MODEL_DATA)
     request = checked.request
-    refuse_nul(request, "")
     if not request["ModelName"]:
         raise InvalidRequest("ModelName is empty.")
     if ("PrimaryContainer" in request) == bool(request.get("Containers")):
         raise InvalidRequest("A model needs exactly one of PrimaryContainer and Containers.")
-    sent = []
+    sent = []  # The request's containers, with a package's own in place of each that names a package.
     packages = []
     for container in request.get("Containers") or [request["PrimaryContainer"]]:
         if "ModelPackageName" in container:
@@ -103,7 +103,7 @@ def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
     image = sent.get("Image")
     if not image:
         raise InvalidRequest(f"The container {hostname} needs an Image.")
-    repository = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    repository, _ = repository_and_tag(image)
     if repository in CLOSED_ALGORITHMS and ".dkr.ecr." in image and not image.startswith(ACCOUNT):
         what = f"the image {repository}, since AWS does not publish its program"
         raise unserved(what, "Serve a script with model_fn in one of the frameworks' images.")
@@ -147,9 +147,5 @@ def _source(source: Document, owner: bool) -> ModelData:
 
 
 def _stored_field_notices(request: Document, containers: list[Document]) -> Iterator[str]:
-    for name, instead in STORED_FIELDS.items():
-        if name in request:
-            yield f"{name} is stored but has no effect: {instead}."
-    for path, instead in STORED_CONTAINER_FIELDS.items():
-        if any(any(values_at(container, path)) for container in containers):
-            yield f"{path} is stored but has no effect: {instead}."
+    yield from no_effect_notices([request], STORED_FIELDS)
+    yield from no_effect_notices(containers, STORED_CONTAINER_FIELDS)

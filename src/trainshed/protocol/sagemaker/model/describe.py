@@ -2,12 +2,13 @@
 
 from trainshed.model.inference.models import Model
 from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.sagemaker.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 
 def describe_model(model: Model, request: Document) -> Document:
     """Return the answer to DescribeModel. `request` is the Create request."""
-    description = {name: value for name, value in request.items() if name != "Tags"}
+    description = without_tags(request)
     if "PrimaryContainer" in request:
         description["PrimaryContainer"] = _with_mode(request["PrimaryContainer"])
     else:

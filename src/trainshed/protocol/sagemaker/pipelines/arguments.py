@@ -10,6 +10,7 @@ from typing import Any
 
 from trainshed.model.pipelines.expressions import function_of
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, shown, unknown_name
+from trainshed.protocol.sagemaker.fields import is_local_instance_type
 from trainshed.protocol.sagemaker.pipelines.step_apis import StepApi
 from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document, Shape, broken_constraints
@@ -22,7 +23,6 @@ VALUE_TYPES: dict[str, ValueType] = {
     "double": "Float",
     "boolean": "Boolean",
 }
-_LOCAL_INSTANCE_TYPES = ("local", "local_cpu", "local_gpu")
 # The execution's role stands in for these.
 ROLE_FIELDS = ("RoleArn", "ExecutionRoleArn")
 
@@ -66,8 +66,8 @@ class _Fitter:
                 fitted[member] = self._value(member_shape, value, prefix + member)
         for member in shape.required:
             if member not in fitted and member not in supplied:
-                strangers = [each for each in given if each not in shape.members]
-                hint = f"It has {shown(strangers[0])}, which is no field." if strangers else ""
+                unknown = [each for each in given if each not in shape.members]
+                hint = f"It has {shown(unknown[0])}, which is no field." if unknown else ""
                 raise PipelineError(f"{prefix}{member} is missing.", hint)
         return fitted
 
@@ -76,11 +76,11 @@ class _Fitter:
             return _at(path, self._on_expression, value, shape)
         if shape.type in VALUE_TYPES:
             return _at(path, _fit_plain_value, value, shape)
-        if shape.member:
+        if shape.member:  # A list.
             _at(path, _require_collection, value, shape)
             item_shape = SAGEMAKER.shapes[shape.member.shape]
             return [self._value(item_shape, item, f"{path}[{index}]") for index, item in enumerate(value)]
-        if shape.value:
+        if shape.value:  # A map.
             _at(path, _require_collection, value, shape)
             item_shape = SAGEMAKER.shapes[shape.value.shape]
             present = {key: item for key, item in value.items() if item is not None}
@@ -92,7 +92,7 @@ class _Fitter:
 
 
 def _at(path: str, check: Callable[[Any, Shape], Any], value: Any, shape: Shape) -> Any:
-    """Return what the check does, and put the path before the message of its error."""
+    """Return `check(value, shape)`. If that raises, the path is put before the error's message."""
     try:
         return check(value, shape)
     except PipelineError as error:
@@ -110,7 +110,7 @@ def _require_collection(value: object, shape: Shape) -> None:
 
 def _fit_plain_value(value: object, shape: Shape) -> object:
     fitted = convert(value, VALUE_TYPES[shape.type])
-    if isinstance(fitted, str) and (fitted in _LOCAL_INSTANCE_TYPES or fitted.startswith("file://")):
+    if isinstance(fitted, str) and (is_local_instance_type(fitted) or fitted.startswith("file://")):
         return fitted  # These go beyond AWS's model. The operation knows where they may stand.
     if shape.enum and fitted not in shape.enum:
         raise unknown_name("choice", fitted, shape.enum)

@@ -11,22 +11,30 @@ from trainshed.model.pipelines.records import (
 from trainshed.model.pipelines.values import as_text
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.spelling import (
+    MAX_FAILURE_REASON_LENGTH,
+    aws_name,
+    aws_time,
+    optional_time,
+    without_nulls,
+)
 from trainshed.protocol.validation.shapes import Document
 
 
 def summarize_pipeline(pipeline: Pipeline) -> Document:
-    return _present(_pipeline_fields(pipeline) | {"LastExecutionTime": _time(pipeline.last_run_at)})
+    return without_nulls(
+        _pipeline_fields(pipeline) | {"LastExecutionTime": optional_time(pipeline.last_run_at)}
+    )
 
 
 def describe_pipeline(pipeline: Pipeline, version: PipelineVersion, definition: str) -> Document:
     own_fields = {
         "PipelineDefinition": definition,
         "PipelineStatus": "Active",
-        "LastRunTime": _time(pipeline.last_run_at),
+        "LastRunTime": optional_time(pipeline.last_run_at),
         "ParallelismConfiguration": _parallelism(pipeline.max_parallel),
     }
-    return _present(_pipeline_fields(pipeline) | _version_fields(pipeline, version) | own_fields)
+    return without_nulls(_pipeline_fields(pipeline) | _version_fields(pipeline, version) | own_fields)
 
 
 def summarize_version(pipeline: Pipeline, version: PipelineVersion) -> Document:
@@ -36,7 +44,7 @@ def summarize_version(pipeline: Pipeline, version: PipelineVersion) -> Document:
         "CreationTime": aws_time(version.created_at),
         "LastExecutionPipelineExecutionArn": _execution_arn(version.last_execution, pipeline.region),
     }
-    return _present(_version_fields(pipeline, version) | own_fields)
+    return without_nulls(_version_fields(pipeline, version) | own_fields)
 
 
 def summarize_execution(pipeline: Pipeline, execution: Execution) -> Document:
@@ -44,7 +52,7 @@ def summarize_execution(pipeline: Pipeline, execution: Execution) -> Document:
         "StartTime": aws_time(execution.created_at),
         "PipelineExecutionFailureReason": execution.failure_reason,
     }
-    return _present(_execution_fields(pipeline, execution) | own_fields)
+    return without_nulls(_execution_fields(pipeline, execution) | own_fields)
 
 
 def describe_execution(pipeline: Pipeline, execution: Execution) -> Document:
@@ -67,8 +75,8 @@ def describe_execution(pipeline: Pipeline, execution: Execution) -> Document:
             "SourcePipelineExecutionArn": _execution_arn(execution.source, execution.region),
             "SelectedSteps": [{"StepName": name} for name in execution.selected],
         }
-        description["SelectiveExecutionConfig"] = _present(selection)
-    return _present(description)
+        description["SelectiveExecutionConfig"] = without_nulls(selection)
+    return without_nulls(description)
 
 
 def describe_step(run: StepRun, region: str) -> Document:
@@ -78,7 +86,7 @@ def describe_step(run: StepRun, region: str) -> Document:
         "StepDisplayName": run.display_name,
         "StepDescription": run.description,
         "StartTime": aws_time(run.started_at),
-        "EndTime": _time(run.ended_at),
+        "EndTime": optional_time(run.ended_at),
         "StepStatus": aws_name(run.status),
         "AttemptCount": run.attempt,
         "Metadata": _metadata(run, region),
@@ -91,10 +99,11 @@ def describe_step(run: StepRun, region: str) -> Document:
     if run.cache_miss:
         # AWS's clients skip a member that they do not know.
         description["Trainshed"] = {"cache_miss": run.cache_miss}
-    return _present(description)
+    return without_nulls(description)
 
 
 def _metadata(run: StepRun, region: str) -> Document:
+    """Return a step's Metadata: the ARN of what it made, or else its outcome or its outputs."""
     if run.type in STEP_APIS:
         # A starting step's job may not exist yet, and clients describe it as soon as they see its ARN.
         if run.target is None or run.status is StepStatus.STARTING:
@@ -107,9 +116,9 @@ def _metadata(run: StepRun, region: str) -> Document:
     outputs = run.properties.get("OutputParameters", {})
     listed = [{"Name": name, "Value": as_text(value)} for name, value in outputs.items()]
     if run.type is StepType.LAMBDA:
-        return {"Lambda": _present({"Arn": run.destination, "OutputParameters": listed})}
+        return {"Lambda": without_nulls({"Arn": run.destination, "OutputParameters": listed})}
     fields = {"CallbackToken": run.callback_token, "SqsQueueUrl": run.destination, "OutputParameters": listed}
-    return {"Callback": _present(fields)}
+    return {"Callback": without_nulls(fields)}
 
 
 def _pipeline_fields(pipeline: Pipeline) -> Document:
@@ -152,11 +161,3 @@ def _parallelism(max_parallel: int | None) -> Document | None:
 
 def _execution_arn(name: str | None, region: str) -> str | None:
     return None if name is None else Ref(Kind.EXECUTION, name).arn(region)
-
-
-def _time(epoch_s: float | None) -> float | None:
-    return None if epoch_s is None else aws_time(epoch_s)
-
-
-def _present(fields: Document) -> Document:
-    return {name: value for name, value in fields.items() if value is not None}

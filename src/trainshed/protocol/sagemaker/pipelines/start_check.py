@@ -47,7 +47,7 @@ def check_steps(
 
 
 class _StandIns:
-    """Replaces the expressions whose values are not known yet, where any valid value would be read alike."""
+    """Makes up values for S3 URIs and models' names that earlier steps will give, since any valid one parses alike."""
 
     def __init__(self) -> None:
         self.is_complete = True  # False once an expression has been left as it is.

@@ -9,6 +9,7 @@ from trainshed.model.account import JOB_NAME_LIMIT
 from trainshed.model.pipelines.records import StepType
 from trainshed.model.resources import Kind
 
+# The most characters in a tuning job's name, and in the part of a generated name that comes from its step.
 _TUNING_NAME_LIMIT = 32
 _STEP_PART_LIMIT = 20
 _RANDOM_LENGTH = 10

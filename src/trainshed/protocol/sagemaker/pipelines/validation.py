@@ -127,6 +127,7 @@ class _Checker:
         name = expression.get(GET, "a Std:Join")
         if not fits:
             raise PipelineError(f"The type {place.type} is needed, and {name} has the type {given}.")
+        # A text may or may not convert to a number. A parameter's default shows which kind of text it is.
         parameter = self._definition.parameters.get(name.removeprefix("Parameters."))
         if parameter and parameter.default_value and place.type in VALUE_TYPES:
             with blaming(f"The type {place.type} is needed, and {name} has the type {given}"):
@@ -175,6 +176,7 @@ def _type_of_property(step: Step, path: Path) -> str | None:
 
 
 def _shape_at(shape: Shape, path: Path) -> Shape:
+    """Return the shape that a path of members, keys and indexes leads to. Raises PipelineError if there is none."""
     for part in path:
         if shape.type == "structure":
             _require_property(part, list(shape.members))

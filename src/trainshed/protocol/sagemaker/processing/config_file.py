@@ -1,4 +1,4 @@
-"""Writes processingjobconfig.json, in which a job reads its own request."""
+"""Makes the text of /opt/ml/config/processingjobconfig.json, in which a processing job reads its own request."""
 
 import json
 

@@ -6,13 +6,12 @@ from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.plans.processing import runs_python_script
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import local_extensions, unknown_notices
+from trainshed.protocol.sagemaker.fields import local_extensions, parse_body, unknown_notices
 from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.options import parse_options, refuse_conda_path
 from trainshed.protocol.sagemaker.processing.config_file import config_file_text
 from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_outputs
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
@@ -29,16 +28,12 @@ def parse_create_request(
     Only the owner may name an interpreter or a path on this machine.
     """
     owner = submitter.is_owner
-    checked = SAGEMAKER.parse("CreateProcessingJob", body, _EXTENSIONS)
+    checked = parse_body("CreateProcessingJob", body, _EXTENSIONS)
     request = checked.request
-    if b"\\u0000" in body:
-        refuse_nul(request, "")
     refuse_unserved(request)
     options = parse_options(options_header, owner=owner)
-    if not owner and "/" in (options.conda_environment or ""):
-        raise InvalidRequest(
-            "Only the owner's key may give the path of a conda environment.", hint="Give its name."
-        )
+    if not owner:
+        refuse_conda_path(options.conda_environment)
     application = request["AppSpecification"]
     if not application["ImageUri"]:
         raise InvalidRequest("AppSpecification.ImageUri is empty.")

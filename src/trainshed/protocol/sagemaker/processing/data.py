@@ -11,7 +11,7 @@ from trainshed.protocol.sagemaker.fields import refuse_repeats
 from trainshed.protocol.sagemaker.paths import check_path_length, request_location
 from trainshed.protocol.validation.shapes import Document
 
-_MAX_NAME_BYTES = MAX_NAME_BYTES - 16  # A FIFO has its input's name, and then a number.
+_MAX_NAME_BYTES = MAX_NAME_BYTES - 16  # In Pipe mode, a pipe has its input's name and then a number.
 
 
 def parse_inputs(inputs: Sequence[Document], *, owner: bool) -> tuple[Channel, ...]:
@@ -62,7 +62,7 @@ def _output(sent: Document, owner: bool) -> JobOutput:
 
 
 def _folder_name(name: str, field: str) -> str:
-    """Return the name, or raise InvalidRequest if no file could have it. FIFOs and `trainshed get` use it so."""
+    """Return the name, or raise InvalidRequest if no file could have it. Pipes and downloads are named so."""
     if (
         name in ("", ".", "..")
         or "/" in name

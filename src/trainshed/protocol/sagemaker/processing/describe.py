@@ -4,6 +4,7 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.protocol.sagemaker.job_list_item import job_list_item
 from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.sagemaker.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 _MAX_EXIT_MESSAGE_LENGTH = 1024
@@ -32,7 +33,7 @@ def summarize_job(job: Job) -> Document:
 
 def with_defaults(request: Document, spec: JobSpec) -> Document:
     """Return the Create request without its tags, and with what it left out filled in, since clients read that."""
-    filled = {name: value for name, value in request.items() if name != "Tags"}
+    filled = without_tags(request)
     filled["ProcessingInputs"] = [_input(each) for each in request.get("ProcessingInputs", ())]
     if config := request.get("ProcessingOutputConfig"):
         outputs = [{"AppManaged": False, **each} for each in config["Outputs"]]

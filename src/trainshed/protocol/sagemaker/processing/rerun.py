@@ -1,9 +1,9 @@
-"""The CreateProcessingJob request that repeats another."""
+"""Makes the CreateProcessingJob request with which `trainshed rerun` repeats a job."""
 
 import copy
 
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
+from trainshed.protocol.sagemaker.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 from trainshed.protocol.validation.shapes import Document
 
 
@@ -19,7 +19,8 @@ def repeated_request(original: Document, changes: Changes) -> Document:
         )
     request = copy.deepcopy(original)
     old = request["ProcessingJobName"]
-    new = request["ProcessingJobName"] = changes.name or rerun_name(old)
+    new = changes.name or rerun_name(old)
+    request["ProcessingJobName"] = new
     for output in request.get("ProcessingOutputConfig", {}).get("Outputs", ()):
         if target := output.get("S3Output"):
             target["S3Uri"] = renamed(target["S3Uri"], old, new)
@@ -34,7 +35,5 @@ def repeated_request(original: Document, changes: Changes) -> Document:
                 f"The job has no input {name!r}.", f"It has: {', '.join(sources) or 'none'}."
             )
         sources[name].update(S3Uri=uri, S3DataType="S3Prefix")
-    if changes.tags:
-        request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
-    merge_patch(request, changes.fields)
+    apply_tags_and_fields(request, changes)
     return request

@@ -1,7 +1,8 @@
 """The parts of a valid CreateProcessingJob request that trainshed refuses, and those that it only stores."""
 
+from trainshed.model.images.names import repository_and_tag
 from trainshed.model.jobs.spec import Options
-from trainshed.protocol.sagemaker.fields import unserved, values_at
+from trainshed.protocol.sagemaker.fields import no_effect_notices, unserved, values_at
 from trainshed.protocol.validation.shapes import Document
 
 _EXPORT_IT = "Save the query's result as files, and give those as an S3Input."
@@ -47,8 +48,7 @@ def refuse_unserved(request: Document) -> None:
     for path, (what, hint) in REFUSED_FIELDS.items():
         if list(values_at(request, path)):
             raise unserved(f"{what} ({path})", hint)
-    image = request["AppSpecification"]["ImageUri"]
-    repository = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    repository, _ = repository_and_tag(request["AppSpecification"]["ImageUri"])
     if repository in CLOSED_IMAGES:
         product, hint = CLOSED_IMAGES[repository]
         raise unserved(f"{product}, since AWS does not publish the program in {repository}", hint)
@@ -56,10 +56,7 @@ def refuse_unserved(request: Document) -> None:
 
 def stored_field_notices(request: Document, options: Options) -> list[str]:
     """Return a notice for each field and option that was set and has no effect."""
-    notices = []
-    for path, instead in STORED_FIELDS.items():
-        if any(values_at(request, path)):
-            notices.append(f"{path} is stored but has no effect: {instead}.")
+    notices = list(no_effect_notices([request], STORED_FIELDS))
     for name in _TRAINING_OPTIONS:
         if getattr(options, name):
             notices.append(f"The option {name.replace('_', '-')} has no effect on a processing job.")

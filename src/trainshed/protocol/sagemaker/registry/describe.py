@@ -1,4 +1,8 @@
-"""The records of groups and packages as Describe and List give them, and a package's containers for CreateModel."""
+"""The records of groups and packages as Describe and List give them, and a package's containers for CreateModel.
+
+A package keeps a copy of each file that it was registered with, so that it outlasts the originals. Its fields still
+have the originals' addresses, and `with_copies` puts those of the copies in their place.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +13,7 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
+# The members, at any depth, whose value may be the address of such a file.
 _FILE_MEMBERS = ("ModelDataUrl", "S3Uri", "SAGEMAKER_SUBMIT_DIRECTORY")
 _SUMMARY_FIELDS = ("ModelPackageDescription", "ModelLifeCycle", "ModelPackageRegistrationType")
 
@@ -69,7 +74,7 @@ def describe_package(package: ModelPackage, changed: Iterable[KeptFile]) -> Docu
 
 
 def deployed_containers(package: ModelPackage, sent: Document) -> list[Document]:
-    """Return the containers for which a container of CreateModel stands when it names this package.
+    """Return the package's containers, to take the place of `sent`: a container of CreateModel that names it.
 
     They read the package's copies. Raises InvalidRequest if the package may not be deployed.
     """

@@ -10,14 +10,14 @@ from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.fields import (
     LOCAL_MODEL_DATA,
+    no_effect_notices,
+    parse_body,
     refuse_repeats,
     unknown_notices,
     unserved,
     values_at,
 )
-from trainshed.protocol.sagemaker.options import refuse_nul
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.spelling import aws_name
 from trainshed.protocol.validation.shapes import Document
 
@@ -67,9 +67,8 @@ class PackageRequest(NamedTuple):
 
 def parse_package_request(operation: str, body: bytes, options: Options) -> PackageRequest:
     """Return the validated request, or raise InvalidRequest."""
-    checked = SAGEMAKER.parse(operation, body, _EXTENSIONS)
+    checked = parse_body(operation, body, _EXTENSIONS)
     request = checked.request
-    refuse_nul(request, "")
     if "SourceAlgorithmSpecification" in request:
         raise unserved("marketplace algorithms", "Give an InferenceSpecification with an image and a model.")
     return PackageRequest(
@@ -133,12 +132,8 @@ def named_files(fields: Document, *, owner: bool) -> list[NamedFile]:
 
 def stored_field_notices(fields: Document) -> Iterator[str]:
     """Yield a notice for each field that is set and has no effect."""
-    for name, instead in STORED_FIELDS.items():
-        if fields.get(name):
-            yield f"{name} is stored but has no effect: {instead}."
-    for path, instead in STORED_CONTAINER_FIELDS.items():
-        if any(any(values_at(container, path)) for container in _containers(fields)):
-            yield f"{path} is stored but has no effect: {instead}."
+    yield from no_effect_notices([fields], STORED_FIELDS)
+    yield from no_effect_notices(list(_containers(fields)), STORED_CONTAINER_FIELDS)
 
 
 def _containers(fields: Document) -> Iterator[Document]:

@@ -40,6 +40,7 @@ def _count_filters(expression: Document) -> int:
 
 
 def _junction(shape_name: str, expression: Document) -> Junction:
+    """Return an expression's filters and subexpressions, joined by its operator, which is And or Or."""
     parts: list[Condition] = []
     for asked in expression.get("Filters", ()):
         parts.append(_filter(find_property(shape_name, asked["Name"]), asked))
@@ -52,6 +53,7 @@ def _junction(shape_name: str, expression: Document) -> Junction:
 
 
 def _element_filter(shape_name: str, nested: Document) -> ElementFilter:
+    """Return one of the NestedFilters, whose filters must all be true of the same element of a list."""
     list_name = nested["NestedPropertyName"]
     filters = []
     for asked in nested["Filters"]:
@@ -66,6 +68,7 @@ def _element_filter(shape_name: str, nested: Document) -> ElementFilter:
 
 
 def _filter(found: Property, asked: Document) -> Filter:
+    """Return the condition for one of the request's filters, `asked`, on the property that it names."""
     operator = asked.get("Operator", "Equals")
     operands: list[Value]
     if operator in ("Exists", "NotExists"):

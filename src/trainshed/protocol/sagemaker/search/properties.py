@@ -54,6 +54,7 @@ def find_property(shape_name: str, name: str) -> Property:
         )
     if parts[0] == "Metrics" and _FINAL_METRICS in SAGEMAKER.shapes[shape_name].members:
         return Property(name, "double" if parts[1:] else "map")
+    # Go down through the shapes, one part of the name at a time, until the end or a name that the user chose.
     list_name = None
     for depth, part in enumerate(parts):
         if shape_name == _METRICS:
@@ -65,7 +66,7 @@ def find_property(shape_name: str, name: str) -> Property:
         if shape.value:  # A map. Its keys may have dots, so the rest of the name cannot be checked.
             holds_structures = SAGEMAKER.shapes[shape.value.shape].type == "structure"
             return Property(name, "structure" if holds_structures else "any", list_name)
-        if shape.member:
+        if shape.member:  # A list. The name goes on in its items.
             list_name = list_name or ".".join(parts[:depth])
             shape = SAGEMAKER.shapes[shape.member.shape]
         if part not in shape.members:
@@ -87,23 +88,26 @@ def property_values(shape_name: str, document: Document) -> Iterator[PropertyVal
 
 
 def _values(shape_name: str, content: Any, name: str, element: int | None) -> Iterator[PropertyValue]:
-    """Yield the values in one part of a document. `element` is None until the path has passed a list."""
+    """Yield the values in one part of a document.
+
+    `element` is the position in the outermost list on the path, or None until the path has passed a list.
+    """
     shape = SAGEMAKER.shapes[shape_name]
     if content is None:
         return
     if shape_name in (_TAGS, _PARAMETERS, _METRICS, _HYPERPARAMETERS):
         for key, value in _named_values(shape_name, content):
             yield PropertyValue(f"{name}.{key}", value, element or 0)
-    elif shape.member:
+    elif shape.member:  # A list.
         for position, item in enumerate(content):
             yield from _values(shape.member.shape, item, name, position if element is None else element)
-    elif shape.value:
+    elif shape.value:  # A map.
         for key, item in content.items():
             if isinstance(item, str):
                 yield PropertyValue(f"{name}.{key}", item, element or 0)
             else:
                 yield from _values(shape.value.shape, item, f"{name}.{key}", element)
-    elif shape.members:
+    elif shape.members:  # A structure.
         for key, item in content.items():
             if key in shape.members:
                 yield from _values(shape.members[key].shape, item, f"{name}.{key}", element)

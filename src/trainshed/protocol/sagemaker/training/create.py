@@ -19,16 +19,15 @@ from trainshed.model.jobs.spec import (
 from trainshed.model.plans.training import conda_environment
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import local_extensions, refuse_repeats, unknown_notices
+from trainshed.protocol.sagemaker.fields import local_extensions, parse_body, refuse_repeats, unknown_notices
 from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.options import parse_options, refuse_conda_path
 from trainshed.protocol.sagemaker.paths import (
     checkpoint_path,
     refuse_local_code,
     request_location,
     tensorboard_path,
 )
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.sagemaker.training.channels import parse_channel
 from trainshed.protocol.sagemaker.training.unserved import (
@@ -52,14 +51,12 @@ def parse_create_request(
     Only the owner may name an interpreter or a path on this machine.
     """
     owner = submitter.is_owner
-    checked = SAGEMAKER.parse("CreateTrainingJob", body, EXTENSIONS)
+    checked = parse_body("CreateTrainingJob", body, EXTENSIONS)
     request = checked.request
-    if b"\\u0000" in body:
-        refuse_nul(request, "")
     refuse_unserved_fields(request)
     spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
     if not owner:
-        _refuse_conda_path(spec)
+        refuse_conda_path(conda_environment(spec))
         refuse_local_code(spec.hyperparameters, spec.variables)
     _check_time_limits(request, spec)
     _check_keep_alive(request, spec)
@@ -71,12 +68,10 @@ def parse_create_request(
         *unknown_notices(checked.unknown),
     )
     spec = with_xgboost_metrics(spec)
-    tags = merge_tags({}, request.get("Tags", ()))
-    return JobRequest(
-        msgspec.structs.replace(spec, notices=notices, submitted_by=submitter.name, key_id=submitter.key_id),
-        request,
-        tags,
+    spec = msgspec.structs.replace(
+        spec, notices=notices, submitted_by=submitter.name, key_id=submitter.key_id
     )
+    return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
 
 
 def _spec(request: Document, options: Options, region: str, owner: bool) -> JobSpec:
@@ -143,14 +138,6 @@ def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
     if any(group.count < 1 for group in groups):
         raise InvalidRequest("InstanceCount must be at least 1.")
     return groups
-
-
-def _refuse_conda_path(spec: JobSpec) -> None:
-    """Refuse a conda environment that is given by its path, since that names an interpreter."""
-    if "/" in (conda_environment(spec) or ""):
-        raise InvalidRequest(
-            "Only the owner's key may give the path of a conda environment.", hint="Give its name."
-        )
 
 
 def _checkpoints(config: Document | None, owner: bool) -> Checkpoints | None:

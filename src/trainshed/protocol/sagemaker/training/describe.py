@@ -52,7 +52,7 @@ def describe_job(
     if job.attempts:
         description["TrainingStartTime"] = aws_time(job.attempts[0].started_at)
     if job.attempts or job.status.is_final:
-        # The SDK divides by this.
+        # It is never 0, since the SDK divides by it.
         seconds = max(1, round(job.runtime_s(job.ended_at or time.time())))
         description["TrainingTimeInSeconds"] = description["BillableTimeInSeconds"] = seconds
     if job.failure_reason:
@@ -84,6 +84,7 @@ def summarize_job(job: Job, pool: PoolUse | None) -> Document:
 
 
 def _transitions(job: Job) -> list[Document]:
+    """Return the job's phases as SecondaryStatusTransitions. Each ends when the next one starts."""
     ends = [*(transition.started_at for transition in job.transitions[1:]), job.ended_at]
     described = []
     for transition, ended_at in zip(job.transitions, ends, strict=True):

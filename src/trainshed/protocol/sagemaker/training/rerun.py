@@ -1,4 +1,9 @@
-"""The CreateTrainingJob request that repeats another."""
+"""Makes the CreateTrainingJob request with which `trainshed rerun` repeats a job.
+
+The SDK's framework estimators encode each hyperparameter as JSON, and other jobs have theirs as plain text. A changed
+value keeps the form that the first job used. A "setting" here is a hyperparameter that holds text, such as the address
+of the job's code.
+"""
 
 import copy
 import json
@@ -7,11 +12,11 @@ from typing import Any
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
-from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
+from trainshed.protocol.sagemaker.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"
-# An exponent that has a sign, or follows one digit or a fraction, is no accident of hexadecimal digits.
+# Numbers that a person wrote with an exponent: 2e-5, 1e6 or 1.5e3. A hash such as 1234e56 does not match.
 _SCIENTIFIC = re.compile(r"-?(?:[\d.]+[eE][-+]\d{1,3}|(?:\d|\d+\.\d+)[eE]\d{1,2})")
 
 
@@ -22,10 +27,12 @@ def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, An
     """
     request = copy.deepcopy(original)
     old = request["TrainingJobName"]
-    new = request["TrainingJobName"] = changes.name or rerun_name(old)
+    new = changes.name or rerun_name(old)
+    request["TrainingJobName"] = new
     if "sagemaker_job_name" in request.get("HyperParameters", {}):
         set_setting(request, "sagemaker_job_name", new)
-    if (model_dir := setting(request, "model_dir")) and model_dir != renamed(model_dir, old, new):
+    model_dir = setting(request, "model_dir")
+    if model_dir and model_dir != renamed(model_dir, old, new):
         set_setting(request, "model_dir", renamed(model_dir, old, new))
     if changes.checkpoints:
         request.setdefault("CheckpointConfig", {})["S3Uri"] = changes.checkpoints
@@ -37,9 +44,7 @@ def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, An
         _replace_code(request, changes.source)
     for name, text in changes.hyperparameters.items():
         _change_hyperparameter(request, name, text)
-    if changes.tags:
-        request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
-    merge_patch(request, changes.fields)
+    apply_tags_and_fields(request, changes)
     return request
 
 
@@ -108,6 +113,7 @@ def _set_channel(request: dict[str, Any], name: str, uri: str) -> None:
 
 
 def _replace_code(request: dict[str, Any], uri: str) -> None:
+    """Point the request at new code, in the place where it names its code: a setting, a variable or a channel."""
     takes_archive(request)  # Raises for a job that has no code to replace.
     named = setting(request, SOURCE)
     folder = f"/opt/ml/input/data/{CODE_CHANNEL}/"
@@ -123,6 +129,7 @@ def _replace_code(request: dict[str, Any], uri: str) -> None:
 
 
 def _change_hyperparameter(request: dict[str, Any], name: str, text: str | None) -> None:
+    """Set a hyperparameter, or remove it if `text` is None."""
     values = request.setdefault("HyperParameters", {})
     if text is not None:
         # Framework estimators encode every value as JSON. Other jobs read theirs as they are.

@@ -8,7 +8,7 @@ from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS, brings_own_program, built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.sagemaker.fields import unserved, values_at
+from trainshed.protocol.sagemaker.fields import any_set, no_effect_notice, refuse_fields, unserved, values_at
 from trainshed.protocol.validation.shapes import Document
 
 MAX_HOSTS = 1024
@@ -21,10 +21,6 @@ REFUSED_FIELDS = {
     "AlgorithmSpecification.AlgorithmName": _BRING_A_SCRIPT,
     "InputDataConfig.DataSource.DatasetSource": "Give the data's S3 URI.",
 }
-
-
-def _any_set(value: Document) -> bool:
-    return any(value.values())
 
 
 def _debugger_set(hook: Document) -> bool:
@@ -41,7 +37,7 @@ def _profiler_rules_set(rules: list[Document]) -> bool:
     return any(not re.fullmatch(r"ProfilerReport-\d+", rule["RuleConfigurationName"]) for rule in rules)
 
 
-# Fields that are stored and echoed: what happens instead, and whether a value was set on purpose.
+# Fields that are stored and echoed: what happens instead, and a test of whether a value was set on purpose.
 STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "AlgorithmSpecification.TrainingImageConfig": ("no private registry is contacted", bool),
     "InputDataConfig.DataSource.S3DataSource.ModelAccessConfig": ("there is no model hub", bool),
@@ -50,16 +46,16 @@ STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "ResourceConfig.VolumeKmsKeyId": ("the job's disk is not encrypted", bool),
     "ResourceConfig.TrainingPlanArn": ("no capacity is reserved", bool),
     "ResourceConfig.InstancePreferences.TrainingPlanArns": ("no capacity is reserved", bool),
-    "ResourceConfig.InstancePlacementConfig": ("there are no UltraServers", _any_set),
+    "ResourceConfig.InstancePlacementConfig": ("there are no UltraServers", any_set),
     "VpcConfig": ("there are no subnets or security groups", bool),
     "EnableInterContainerTrafficEncryption": ("traffic between hosts is not encrypted", bool),
     "DebugHookConfig": ("SageMaker Debugger does not run", _debugger_set),
     "DebugRuleConfigurations": ("debugger rules are not evaluated", bool),
     "ProfilerConfig": ("SageMaker Profiler does not run", _profiler_set),
     "ProfilerRuleConfigurations": ("profiler rules are not evaluated", _profiler_rules_set),
-    "RemoteDebugConfig": ("no SSM agent runs", _any_set),
-    "InfraCheckConfig": ("no infrastructure check runs", _any_set),
-    "SessionChainingConfig": ("there are no IAM sessions to tag", _any_set),
+    "RemoteDebugConfig": ("no SSM agent runs", any_set),
+    "InfraCheckConfig": ("no infrastructure check runs", any_set),
+    "SessionChainingConfig": ("there are no IAM sessions to tag", any_set),
     "MlflowConfig": ("nothing is sent to a managed MLflow server", bool),
     "ModelPackageConfig": ("the model is not registered", bool),
     "DetailedObservabilityConfig": ("no detailed metrics are collected", bool),
@@ -71,13 +67,13 @@ def refuse_unserved_fields(request: Document) -> None:
 
     Call it before the spec is made, because these fields stand in for some that a spec needs.
     """
-    for path, hint in REFUSED_FIELDS.items():
-        if list(values_at(request, path)):
-            raise unserved(path, hint)
+    refuse_fields(request, REFUSED_FIELDS)
 
 
 def refuse_unserved_job(spec: JobSpec) -> None:
-    if (host_count := sum(group.count for group in spec.instance_groups)) > MAX_HOSTS:
+    """Raise InvalidRequest if the job has too many hosts, or needs an algorithm or a distribution that we lack."""
+    host_count = sum(group.count for group in spec.instance_groups)
+    if host_count > MAX_HOSTS:
         raise unserved(
             f"jobs on more than {MAX_HOSTS} instances, and this asks for {host_count}", "Use fewer."
         )
@@ -92,7 +88,7 @@ def refuse_unserved_job(spec: JobSpec) -> None:
 
 def stored_field_notices(request: Document) -> list[str]:
     return [
-        f"{path} is stored but has no effect: {instead}."
+        no_effect_notice(path, instead)
         for path, (instead, on_purpose) in STORED_FIELDS.items()
         if any(map(on_purpose, values_at(request, path)))
     ]
@@ -101,9 +97,11 @@ def stored_field_notices(request: Document) -> list[str]:
 def _refuse_closed_algorithm(spec: JobSpec) -> None:
     """Refuse an algorithm whose results we cannot reproduce, rather than give other numbers under its name."""
     image = _ECR_IMAGE.match(spec.image)
-    if not image or image[1] == ACCOUNT or brings_own_program(spec) or built_in_algorithm(spec):
+    if not image:
         return
-    repository = image[2]
+    account, repository = image.groups()
+    if account == ACCOUNT or brings_own_program(spec) or built_in_algorithm(spec):
+        return
     if repository in CLOSED_ALGORITHMS:
         what = f"the built-in algorithm {spec.image.rpartition('/')[2]}, whose source AWS does not publish"
         raise unserved(what, CLOSED_ALGORITHMS[repository])

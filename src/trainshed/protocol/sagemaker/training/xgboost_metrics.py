@@ -41,6 +41,6 @@ def _add(rules: list[MetricRule], name: str) -> None:
         return
     channel, metric = parts.groups()
     # XGBoost prints "[3]<tab>train-rmse:1.5<tab>validation-rmse:2.5", and CloudWatch spells a tab #011.
-    # To this metric's name it appends the variance power.
+    # It prints tweedie-nloglik with the variance power after it, as in tweedie-nloglik@1.5.
     suffix = "(?:@[0-9.]+)?" if metric == "tweedie-nloglik" else ""
     rules.append(MetricRule(name, f"#011{channel}-{re.escape(metric)}{suffix}:{_NUMBER}"))

@@ -1,7 +1,5 @@
 """A CreateTransformJob request becomes a validated JobSpec."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
@@ -19,11 +17,16 @@ from trainshed.model.transform.settings import (
     SplitType,
 )
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import local_extensions, unknown_notices, unserved, values_at
+from trainshed.protocol.sagemaker.fields import (
+    local_extensions,
+    no_effect_notices,
+    parse_body,
+    unknown_notices,
+    unserved,
+)
 from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
+from trainshed.protocol.sagemaker.options import parse_options
 from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
@@ -44,9 +47,8 @@ def parse_create_request(
 ) -> JobRequest:
     """Return the validated request, or raise InvalidRequest. `with_model` completes its spec."""
     owner = submitter.is_owner
-    checked = SAGEMAKER.parse("CreateTransformJob", body, _EXTENSIONS)
+    checked = parse_body("CreateTransformJob", body, _EXTENSIONS)
     request = checked.request
-    refuse_nul(request, "")
     if not owner:
         refuse_local_code({}, request.get("Environment", {}))
     resources = request["TransformResources"]
@@ -72,7 +74,7 @@ def parse_create_request(
         batch=_batch_settings(request),
         max_runtime_s=None,
         options=parse_options(options_header, owner=owner),
-        notices=(*_stored_field_notices(request), *unknown_notices(checked.unknown)),
+        notices=(*no_effect_notices([request], STORED_FIELDS), *unknown_notices(checked.unknown)),
     )
     return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
 
@@ -150,7 +152,7 @@ def _batch_settings(request: Document) -> BatchSettings:
         )
     if settings.processing.has_effect:
         try:
-            Processor(settings)
+            Processor(settings)  # Making one checks the filters.
         except TrainshedError as error:
             raise InvalidRequest(error.message, error.hint) from None
     return settings
@@ -161,9 +163,3 @@ def _header(document: Document, field: str) -> str | None:
     if not (value.isascii() and value.isprintable()):
         raise InvalidRequest(f"{field} cannot be an HTTP header: {value!r}.")
     return value or None
-
-
-def _stored_field_notices(request: Document) -> Iterator[str]:
-    for path, instead in STORED_FIELDS.items():
-        if any(values_at(request, path)):
-            yield f"{path} is stored but has no effect: {instead}."

@@ -3,6 +3,7 @@
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.job_list_item import job_list_item
 from trainshed.protocol.sagemaker.spelling import aws_time
+from trainshed.protocol.sagemaker.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 # Clients read these members without looking whether they are there.
@@ -15,7 +16,7 @@ _DEFAULTS = {
 
 def describe_job(job: Job, request: Document) -> Document:
     """Return the answer to DescribeTransformJob. `request` is the Create request."""
-    description = {name: value for name, value in request.items() if name != "Tags"}
+    description = without_tags(request)
     for name, defaults in _DEFAULTS.items():
         description[name] = {**defaults, **request.get(name, {})}
     description |= summarize_job(job)

@@ -1,9 +1,9 @@
-"""The CreateTransformJob request that repeats another."""
+"""Makes the CreateTransformJob request with which `trainshed rerun` repeats a job."""
 
 import copy
 
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.sagemaker.rerun import Changes, merge_patch, renamed, rerun_name
+from trainshed.protocol.sagemaker.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 from trainshed.protocol.sagemaker.transform.create import INPUT_NAME
 from trainshed.protocol.validation.shapes import Document
 
@@ -25,12 +25,11 @@ def repeated_request(original: Document, changes: Changes) -> Document:
         )
     request = copy.deepcopy(original)
     old = request["TransformJobName"]
-    new = request["TransformJobName"] = changes.name or rerun_name(old)
+    new = changes.name or rerun_name(old)
+    request["TransformJobName"] = new
     output = request["TransformOutput"]
     output["S3OutputPath"] = renamed(output["S3OutputPath"], old, new)
     if uri := changes.channels.get(INPUT_NAME):
         request["TransformInput"]["DataSource"] = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": uri}}
-    if changes.tags:
-        request["Tags"] = [{"Key": key, "Value": value} for key, value in changes.tags.items()]
-    merge_patch(request, changes.fields)
+    apply_tags_and_fields(request, changes)
     return request

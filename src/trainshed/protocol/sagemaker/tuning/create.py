@@ -1,4 +1,8 @@
-"""A CreateHyperParameterTuningJob request becomes a validated TuningSpec."""
+"""A CreateHyperParameterTuningJob request becomes a validated TuningSpec.
+
+The request has a config, with the strategy and the limits, and one or several definitions, each of which is the pattern
+for training jobs, the trials. A sample trial of each definition is parsed too, so that its mistakes show at once.
+"""
 
 import math
 import random
@@ -12,9 +16,8 @@ from trainshed.model.resources import Submitter
 from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
-from trainshed.protocol.sagemaker.fields import unknown_notices
-from trainshed.protocol.sagemaker.options import parse_options, refuse_nul
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.fields import parse_body, unknown_notices
+from trainshed.protocol.sagemaker.options import parse_options
 from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.sagemaker.training.create import EXTENSIONS
 from trainshed.protocol.sagemaker.tuning.autotune import resolve_autotune
@@ -40,9 +43,8 @@ def parse_tuning_request(
     body: bytes, *, options_header: str | None, region: str, submitter: Submitter
 ) -> TuningRequest:
     """Return the validated request. Raises InvalidRequest, also for what would make every trial's request invalid."""
-    checked = SAGEMAKER.parse("CreateHyperParameterTuningJob", body, EXTENSIONS)
+    checked = parse_body("CreateHyperParameterTuningJob", body, EXTENSIONS)
     request = checked.request
-    refuse_nul(request, "")
     if ("TrainingJobDefinition" in request) == ("TrainingJobDefinitions" in request):
         raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
     request, autotune_notices = resolve_autotune(request)
@@ -58,7 +60,7 @@ def parse_tuning_request(
         values = {each.name: each.value_at(0) for each in definition.ranges}
         sample = TuningTrial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
         job = trial_request(spec, request, sample, tags).spec
-        # Only now, since a job that cannot run at all is the greater obstacle.
+        # This is checked after the trial's request, since a job that cannot run at all is the greater obstacle.
         _require_objective(job, definition.metric)
         notices += job.notices
     return TuningRequest(spec, request, tags, tuple(dict.fromkeys(notices)))
@@ -87,7 +89,10 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     early_stopping = config.get("TrainingJobEarlyStoppingType") == "Auto"
     if early_stopping and strategy is Strategy.HYPERBAND:
         raise InvalidRequest("Hyperband stops trials by itself.", "Set TrainingJobEarlyStoppingType to Off.")
-    min_steps, max_steps = _hyperband_steps(config, listed) if strategy is Strategy.HYPERBAND else (1, None)
+    min_steps = 1
+    max_steps = None
+    if strategy is Strategy.HYPERBAND:
+        min_steps, max_steps = _hyperband_steps(config, listed)
     criteria = config.get("TuningJobCompletionCriteria", {})
     warm_start = request.get("WarmStartConfig", {})
     return TuningSpec(
@@ -145,6 +150,7 @@ def _either(config: Document, shared: str, definition: Document, own: str) -> Do
 
 
 def _max_trials(strategy: Strategy, definitions: Sequence[TrialDefinition], asked: int | None) -> int:
+    """Return the number of trials that was `asked` for, or for a grid the number of its points."""
     if strategy is not Strategy.GRID:
         if asked is None:
             raise InvalidRequest("MaxNumberOfTrainingJobs is required, unless the strategy is Grid.")
@@ -172,13 +178,7 @@ def _max_trials(strategy: Strategy, definitions: Sequence[TrialDefinition], aske
 def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple[int, int]:
     """Return MinResource and MaxResource. Without the second, a hyperparameter for epochs stands in."""
     given = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
-    statics = [each.get("StaticHyperParameters", {}) for each in definitions]
-    epochs = [
-        unquote_hyperparameter(static[name]) for static in statics for name in EPOCH_NAMES if name in static
-    ]
-    high = given.get("MaxResource") or max(
-        (int(e) for e in epochs if e.isdecimal() and len(e) < 10), default=0
-    )
+    high = given.get("MaxResource") or _most_epochs(definitions)
     low = given.get("MinResource", 1)
     if not high:
         raise InvalidRequest(
@@ -190,10 +190,23 @@ def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple
     return low, high
 
 
-def _target(value: object) -> float | None:
+def _most_epochs(definitions: Sequence[Document]) -> int:
+    """Return the largest number of epochs that a static hyperparameter gives, or 0 if none does."""
+    most = 0
+    for definition in definitions:
+        static = definition.get("StaticHyperParameters", {})
+        for name in static.keys() & EPOCH_NAMES:
+            text = unquote_hyperparameter(static[name])
+            if text.isdecimal() and len(text) < 10:
+                most = max(most, int(text))
+    return most
+
+
+def _target(value: float | str | None) -> float | None:
+    """Return the TargetObjectiveMetricValue, if there is one. A text is NaN or an infinity, and is refused."""
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e300:
+    if isinstance(value, str) or abs(value) > 1e300:
         raise MalformedRequest(
             f"TargetObjectiveMetricValue {str(value)[:200]!r} cannot be converted to float."
         )

@@ -65,8 +65,10 @@ def describe_tuning(
     if best := best_trial(spec, trials):
         description["BestTrainingJob"] = summarize_trial(spec, best)
     if spec.parents_are_identical:
+        # A parent's trial is described by the spec of its own tuning job.
         specs = {trial.name: parent.spec for parent in parents for trial in parent.trials}
-        if overall := best_trial(spec, [*trials, *(trial for parent in parents for trial in parent.trials)]):
+        inherited = [trial for parent in parents for trial in parent.trials]
+        if overall := best_trial(spec, [*trials, *inherited]):
             description["OverallBestTrainingJob"] = summarize_trial(specs.get(overall.name, spec), overall)
     return description
 
@@ -159,12 +161,14 @@ def _with_ranges(holder: Document, field: str) -> Document:
     """Return the document with all three lists of ranges in its `field`, and a ScalingType for each numeric one."""
     if field not in holder:
         return holder
-    whole, real, categorical = (holder[field].get(name, []) for name in RANGE_LISTS)
-    scaled = [[{"ScalingType": "Auto", **each} for each in listed] for listed in (whole, real)]
-    return {**holder, field: dict(zip(RANGE_LISTS, (*scaled, categorical), strict=True))}
+    ranges = {name: holder[field].get(name, []) for name in RANGE_LISTS}
+    for name in ("IntegerParameterRanges", "ContinuousParameterRanges"):
+        ranges[name] = [{"ScalingType": "Auto", **each} for each in ranges[name]]
+    return {**holder, field: ranges}
 
 
 def _counter_of(trial: TuningTrial) -> str:
+    """Return the name of the TrainingJobStatusCounter in which a trial counts."""
     if trial.status is Status.FAILED:
         return "RetryableError" if trial.platform_fault else "NonRetryableError"
     return aws_name(trial.status) if trial.status.is_final else "InProgress"

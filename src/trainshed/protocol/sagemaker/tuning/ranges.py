@@ -9,19 +9,20 @@ from trainshed.protocol.validation.shapes import Document
 
 RANGE_LISTS = ("IntegerParameterRanges", "ContinuousParameterRanges", "CategoricalParameterRanges")
 _SCALINGS = {"Linear": Scaling.LINEAR, "Logarithmic": Scaling.LOG, "ReverseLogarithmic": Scaling.REVERSE_LOG}
+# The scaling Auto is logarithmic if a range ends at least this many times higher than it starts.
 _AUTO_LOG_RATIO = 100
 _MAX_WHOLE = 2**51  # Up to here a float holds every whole number and every half.
 _MAX_REAL = 1e300
 
 
 def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
-    """Return the ranges, or raise InvalidRequest. None may name one of the `static` hyperparameters."""
+    """Return the ranges, or raise InvalidRequest. No range may name a `static` hyperparameter."""
     whole, real, categorical = (listed.get(name, ()) for name in RANGE_LISTS)
-    ranges: tuple[Range, ...] = (
-        *(_numeric(each, whole=True) for each in whole),
-        *(_numeric(each, whole=False) for each in real),
-        *(CategoricalRange(name=c["Name"], values=tuple(dict.fromkeys(c["Values"]))) for c in categorical),
-    )
+    ranges: list[Range] = [_numeric(each, whole=True) for each in whole]
+    ranges += [_numeric(each, whole=False) for each in real]
+    for choice in categorical:
+        distinct_values = tuple(dict.fromkeys(choice["Values"]))
+        ranges.append(CategoricalRange(name=choice["Name"], values=distinct_values))
     if not ranges:
         raise InvalidRequest("There is no hyperparameter to tune.", "Give at least one range.")
     for name, count in Counter(each.name for each in ranges).items():
@@ -31,12 +32,13 @@ def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
             raise InvalidRequest(f"The hyperparameter {name!r} has {count} ranges.", "Give it one.")
         if name in static:
             raise InvalidRequest(f"The hyperparameter {name!r} is both static and tuned.", "Leave one out.")
-    return ranges
+    return tuple(ranges)
 
 
 def _numeric(listed: Document, *, whole: bool) -> NumericRange:
     name = listed["Name"]
-    low, high = (_bound(listed, field, whole) for field in ("MinValue", "MaxValue"))
+    low = _bound(listed, "MinValue", whole)
+    high = _bound(listed, "MaxValue", whole)
     if low > high:
         raise InvalidRequest(f"The range of {name!r} runs from {low:g} down to {high:g}.", "Swap its ends.")
     automatic = Scaling.LOG if 0 < low * _AUTO_LOG_RATIO <= high else Scaling.LINEAR

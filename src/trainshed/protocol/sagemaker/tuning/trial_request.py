@@ -63,6 +63,7 @@ def trial_request(
         job["CheckpointConfig"] = _under(job["CheckpointConfig"], "S3Uri", trial.name)
     if job["OutputDataConfig"]["S3OutputPath"].startswith("file://"):
         job["OutputDataConfig"] = _under(job["OutputDataConfig"], "S3OutputPath", trial.name)
+    # Trials run the same script again and again, so they start warm unless the user has asked for `strict`.
     options = msgspec.structs.replace(spec.options, warm=spec.options.warm or not spec.options.strict)
     asked = parse_create_request(
         msgspec.json.encode(job),
@@ -75,4 +76,5 @@ def trial_request(
 
 
 def _under(config: Document, field: str, name: str) -> Document:
+    """Return the config with the URI in its `field` moved down into a subfolder of this name."""
     return {**config, field: f"{config[field].rstrip('/')}/{name}"}
