@@ -1,6 +1,7 @@
 """How long a job takes from its submission to its result."""
 
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -51,6 +52,7 @@ for _ in range(11):
 print(json.dumps(times[1:]))
 """
 ROUNDS = 5  # Close contenders take turns, so that a slow minute of the machine meets both.
+TORCHX_IMPORT_S = 5  # More than it needs.
 
 
 def one_script(shed):
@@ -70,7 +72,7 @@ def one_script(shed):
     time.sleep(1)
     memory = [process.memory_full_info() for process in service_processes(shed)]
     report("The idle service's processes, resident", [sum(each.rss for each in memory) / 1e6], "MB")
-    judge("The same, with shared pages counted once, MB", sum(each.pss for each in memory) / 1e6, under=100)
+    judge("The same, with shared pages counted once, MB", sum(each.pss for each in memory) / 1e6, under=88)
     judge(
         "Times faster than TorchX",
         report("TorchX local_cwd, polled every 10 ms", theirs) / ours_ms,
@@ -86,22 +88,31 @@ def one_script(shed):
 def many_scripts(shed):
     """Empty scripts, all submitted and then all awaited."""
     Path("trivial.py").touch()
-    estimator, rates = trainshed.Estimator("trivial.py"), {}
-
-    def run_all(count):
-        for job in [estimator.fit(wait=False) for _ in range(count)]:
-            job.wait()
-
-    run_all(5)
+    rates = {}
+    _run_all(5)
     for count in (50, 500):
         ours, theirs = [], []
         for _ in range(9 if count == 50 else 3):
-            ours += timed(lambda count=count: run_all(count), 1, warm_up=0, pause_s=1)
+            ours += timed(lambda count=count: _run_all(count), 1, warm_up=0, pause_s=1)
             theirs += peers.plain("torchx", 1, count)
         rates[count] = report(f"trainshed, {count} jobs", [count / each for each in ours], "jobs/s")
         theirs_rate = report(f"TorchX, {count} jobs", [count / each for each in theirs], "jobs/s")
         judge("Times TorchX's rate", rates[count] / theirs_rate, at_least=1)
     judge("The rate at 500 over that at 50", rates[500] / rates[50], at_least=0.9)
+
+
+def thousands_of_scripts(shed):
+    """5,000 empty scripts, once. TorchX is given as long as trainshed took."""
+    count = 5000
+    Path("trivial.py").touch()
+    (seconds,) = timed(lambda: _run_all(count), 1, warm_up=0)
+    rate = report(f"trainshed, {count} jobs", [count / seconds], "jobs/s")
+    try:
+        (theirs,) = peers.plain("torchx", 1, count, timeout=seconds + TORCHX_IMPORT_S)
+    except subprocess.TimeoutExpired:
+        print(f"  TorchX had not finished after those {seconds:.0f} s.")
+        return
+    judge("Times TorchX's rate", rate / report("TorchX", [count / theirs], "jobs/s"), at_least=1)
 
 
 def functions(shed):
@@ -110,7 +121,8 @@ def functions(shed):
     report("trainshed.remote, cold", timed(lambda: cold(1), 30, warm_up=3))
     warm_ms = report("trainshed.remote, warm, back to back", timed(lambda: warm(1), 100, warm_up=3))
     report("trainshed.remote, warm, 0.2 s apart", timed(lambda: warm(1), 30, pause_s=0.2))
-    judge("A warm call, ms", warm_ms, under=25)
+    bare_ms = report("A bare interpreter's start", timed(lambda: output_of(sys.executable, "-c", ""), 30))
+    judge("A warm call, in bare starts", warm_ms / bare_ms, under=1.7)
     judge(
         "Times faster than submitit", report("submitit", peers.plain("submitit", 10)) / warm_ms, at_least=20
     )
@@ -163,13 +175,19 @@ def commands(shed):
     """Whole processes."""
     for _ in range(25):
         shed.run("")
-    judge("ls, ms", report("trainshed ls", timed(lambda: output_of(TRAINSHED, "ls"), 20)), under=200)
+    judge("ls, ms", report("trainshed ls", timed(lambda: output_of(TRAINSHED, "ls"), 20)), under=172)
 
     def from_cold():
         output_of(TRAINSHED, "shutdown")
         return timed(lambda: output_of(TRAINSHED, "ls"), 1, warm_up=0, pause_s=0.5)[0]
 
     judge("A cold start, ms", report("trainshed ls, starting the service", timed(from_cold, 7)), under=1000)
+
+
+def _run_all(count):
+    estimator = trainshed.Estimator("trivial.py")
+    for job in [estimator.fit(wait=False) for _ in range(count)]:
+        job.wait()
 
 
 def _through_boto3(shed):

@@ -44,8 +44,8 @@ print(json.dumps(times[1:]))
 """
 
 
-def plain(name, *arguments):
-    return json.loads(output_of(PYTHON, PROGRAMS, name, *arguments).splitlines()[-1])
+def plain(name, *arguments, timeout=None):
+    return json.loads(output_of(PYTHON, PROGRAMS, name, *arguments, timeout=timeout).splitlines()[-1])
 
 
 def ray(name, runs):

@@ -8,6 +8,7 @@ import load
 import s3
 from built_in_xgboost import built_in_xgboost
 from common import temporary_shed
+from growth import growth
 from pipelines import pipelines
 from processing import processing
 from search import search
@@ -20,6 +21,7 @@ PARTS = {
         whole_loop,
         latency.one_script,
         latency.many_scripts,
+        latency.thousands_of_scripts,
         latency.functions,
         latency.pytorch,
         latency.sdk,
@@ -35,6 +37,7 @@ PARTS = {
         transform,
         search,
         pipelines,
+        growth,
         *endpoints.PARTS.values(),
     )
 }

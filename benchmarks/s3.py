@@ -44,7 +44,7 @@ def transfers(shed):
                         amount / timed(lambda work=work, s3=s3: work(s3), 1, 0, pause_s=0.3)[0]
                     )
             ours, theirs = (report(f"{label}, {name}", rates[name], unit) for name in stores)
-            judge("Times MinIO's rate", ours / theirs, at_least=0.95)
+            judge("Times MinIO's rate", ours / theirs, at_least=1)
     judge("The service's peak memory, MB", peak_memory_mb(shed.status()["pid"]), under=200)
 
 

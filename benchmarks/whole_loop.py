@@ -119,7 +119,7 @@ def _bare(python):
 
 def _through_sdk(shed, version, *flags):
     launcher = PROGRAMS / f"launch_{version}.py"
-    shed.cli("run", *flags, python_of(f"sdk-{version}"), launcher, REQUEST, check=True)
+    shed.cli("run", *flags, python_of(f"sdk-{version}"), launcher, REQUEST, check=True, timeout=900)
     return _take_outcome()
 
 
