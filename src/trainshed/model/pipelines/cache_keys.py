@@ -139,6 +139,7 @@ def _code_uri(field: str, value: object) -> str | None:
 
 
 def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
+    """Yield each plain value that counts in a request, after its path, such as `InputDataConfig[0].ChannelName`."""
     if isinstance(value, dict):
         is_users_map = path.rpartition(".")[2] in _USERS_MAPS
         ignored = {"sagemaker_job_name"} if is_users_map else _IGNORED_FIELDS

@@ -25,6 +25,7 @@ MAX_DEPTH = 100
 MAX_STEPS = 5000
 MAX_NAME_LENGTH = 256
 
+# The fields that hold a Condition step's branches, each with the outcome for which it runs.
 _BRANCH_FIELDS = {"IfSteps": True, "ElseSteps": False}
 # The Arguments of these steps are no request, so no operation checks them.
 _OWN_ARGUMENTS = {StepType.CONDITION: ("Conditions", *_BRANCH_FIELDS), StepType.FAIL: ("ErrorMessage",)}
@@ -128,6 +129,8 @@ class Definition(NamedTuple):
 
 
 class _TopLevel(Record, frozen=True, rename="pascal"):
+    """The outermost object of a definition."""
+
     steps: list[dict[str, Any]]
     parameters: tuple[Parameter, ...] = ()
     pipeline_experiment_config: dict[str, Any] = {}
@@ -212,10 +215,12 @@ def _decode(text: str) -> Any:
         raise PipelineError(f"The definition is not valid JSON: {error}.") from None
     except RecursionError:
         raise too_deep from None
-    level = [document]
+    level = [document]  # The values at one depth. Going level by level needs no recursion.
     for _ in range(MAX_DEPTH + 1):
         holders = [each for each in level if isinstance(each, dict | list)]
-        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+        level = []
+        for holder in holders:
+            level += holder.values() if isinstance(holder, dict) else holder
     if level:
         raise too_deep
     return document

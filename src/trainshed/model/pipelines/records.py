@@ -5,20 +5,19 @@ attempt of each step. service/controllers/pipelines writes them all.
 """
 
 import enum
-from typing import Any
+from typing import Any, ClassVar
 
 from trainshed.model.record import Record
-from trainshed.model.resources import EXECUTION_SEPARATOR, Kind, Ref, Resource, Submitter
+from trainshed.model.resources import EXECUTION_SEPARATOR, Kind, NamedResource, Ref
 
 ParameterValue = str | int | float | bool
 
 
-class Pipeline(Resource, frozen=True, kw_only=True):
+class Pipeline(NamedResource, frozen=True, kw_only=True):
     """A pipeline, with the settings that its executions take unless they are given others."""
 
-    name: str
-    region: str
-    created_by: Submitter
+    kind: ClassVar[Kind] = Kind.PIPELINE
+
     role_arn: str
     display_name: str
     description: str | None = None
@@ -27,18 +26,6 @@ class Pipeline(Resource, frozen=True, kw_only=True):
     aliases: dict[str, int] = {}  # The version that each alias names.
     last_execution: str | None = None  # The name of the newest.
     last_run_at: float | None = None
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(Kind.PIPELINE, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
-
-    @property
-    def arn(self) -> str:
-        return self.ref.arn(self.region)
 
 
 class PipelineVersion(Record, frozen=True, kw_only=True):
@@ -65,12 +52,14 @@ class ExecutionStatus(enum.Enum):
         return self not in (ExecutionStatus.EXECUTING, ExecutionStatus.STOPPING)
 
 
-class Execution(Resource, frozen=True, kw_only=True):
-    """One run of a pipeline. It holds no secret, so any key may see all of it."""
+class Execution(NamedResource, frozen=True, kw_only=True):
+    """One run of a pipeline. It holds no secret, so any key may see all of it.
 
-    name: str  # PIPELINE/execution/ID, as at the end of its ARN.
-    region: str
-    created_by: Submitter
+    Its name is PIPELINE/execution/ID, as at the end of its ARN.
+    """
+
+    kind: ClassVar[Kind] = Kind.EXECUTION
+
     role_arn: str
     version: int
     parameters: dict[str, ParameterValue]  # Every parameter of the definition.
@@ -89,14 +78,6 @@ class Execution(Resource, frozen=True, kw_only=True):
     ended_at: float | None = None
 
     @property
-    def ref(self) -> Ref:
-        return Ref(Kind.EXECUTION, self.name)
-
-    @property
-    def submitter(self) -> Submitter:
-        return self.created_by
-
-    @property
     def status(self) -> ExecutionStatus:
         return self.state
 
@@ -111,10 +92,6 @@ class Execution(Resource, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         return self.name.partition(EXECUTION_SEPARATOR)[2]
-
-    @property
-    def arn(self) -> str:
-        return self.ref.arn(self.region)
 
 
 class StepType(enum.Enum):

@@ -4,18 +4,18 @@ from msgspec.structs import replace
 
 from trainshed.model.pipelines.records import Execution, StepRun, StepStatus
 from trainshed.model.pipelines.summary import ExecutionSummary, StepSummary
-from trainshed.service.core import Service
+from trainshed.service.controllers.pipelines.executions import Executions
 
 
-def summarize_execution(service: Service, name: str) -> ExecutionSummary:
+def summarize_execution(executions: Executions, name: str) -> ExecutionSummary:
     """Return the summary. Raises NotFound."""
     from trainshed.model.pipelines.graph import ruled_out
 
-    execution = service.executions.get(name)
-    definition = service.executions.definition(name)
+    execution = executions.get(name)
+    definition = executions.definition(name)
     graph = definition.graph
     attempts: dict[str, list[StepRun]] = {step: [] for step in graph.order}
-    for run in service.executions.runs(name):
+    for run in executions.runs(name):
         attempts[run.step].append(replace(run, request=None, cache_key=None, properties={}))
     states = {step: _state(execution, runs[-1]) for step, runs in attempts.items() if runs}
 

@@ -1,4 +1,8 @@
-"""Stops a job that is filling the home's disk, while there is still room to record why."""
+"""Stops a job that is filling the home's disk, while there is still room to record why.
+
+While there is room, it notes the size of each running job as a baseline. Once the disk is low, it measures again,
+and kills the job that has grown most since then, if it is jobs that are filling the disk.
+"""
 
 import asyncio
 import shutil

@@ -30,6 +30,7 @@ from trainshed.store.database import sync_path
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.blobs import off_loop
+from trainshed.store.objects.contents import find_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
 from trainshed.system.files import copy_file
@@ -124,9 +125,7 @@ class NamedOutputs:
 
     async def _find(self, location: Location | None) -> StoredObject | None:
         assert isinstance(location, S3Location)
-        if link := self._objects.links.get(location.bucket):
-            return await link.find(location.key)
-        return self._objects.find(location.bucket, location.key)
+        return await find_object(self._objects, location)
 
     async def _change(self, file: ResultFile) -> str | None:
         """Return "replaced" or "deleted" if the file is no longer as its job wrote it, and otherwise None."""

@@ -108,7 +108,10 @@ async def execution_details(call: Call) -> ExecutionDetails:
         "is_read_only": call.key.kind is KeyKind.READ_ONLY,
         "working_folder": service.executions.own_options(execution.name, call.key).working_folder,
         "notices": list(execution.notices),
-        "steps": [_step_item(service, step) for step in summarize_execution(service, execution.name).steps],
+        "steps": [
+            _step_item(service, step)
+            for step in summarize_execution(service.executions, execution.name).steps
+        ],
     }
 
 

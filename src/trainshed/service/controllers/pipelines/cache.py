@@ -106,6 +106,7 @@ class StepCache:
         )
 
     async def _settings(self, run: StepRun) -> dict[str, str]:
+        """Return the digests of all that the step's result depends on, apart from its files."""
         assert run.target is not None
         arguments = _without_execution_variables(self._step.arguments, is_output=False)
         settings: Document = await self._context.resolve(arguments, run.target.name)
@@ -127,6 +128,7 @@ class StepCache:
         return cache_keys.settings_of(settings)
 
     async def _inputs(self, run: StepRun) -> dict[str, Fingerprint]:
+        """Return the fingerprints of the files that the step's job may read."""
         assert run.request is not None
         places = list(cache_keys.inputs_of(run.request))
         if run.type is StepType.TRANSFORM:

@@ -84,14 +84,14 @@ class ExecutionContext:
         return evaluate(value, scope)
 
     async def read_json(self, uri: str) -> Any:
+        """Return the value in a JSON file. Raises PipelineError."""
         objects = self.parts.store.objects
         content = await read_file(objects, uri, MAX_JSON_FILE_BYTES, may_be_local=self.key.is_owners)
         try:
             # Unlike msgspec, this takes the NaN and the byte order mark that programs write.
             document = json.loads(content)
-            msgspec.json.encode(
-                document
-            )  # To refuse what could not be stored, such as half of a UTF-16 pair.
+            # This refuses what could not be stored, such as half of a UTF-16 pair.
+            msgspec.json.encode(document)
         except (ValueError, RecursionError) as error:
             raise PipelineError(f"{uri} is not valid JSON: {error}.") from None
         return document
@@ -106,6 +106,7 @@ class ExecutionContext:
         return await self.parts.call_operation(call)
 
     def token_of(self, run: StepRun) -> str:
+        """Return the token of a run's requests, by which a request that is repeated after a crash is known."""
         return digest([self.name, run.number])
 
     def require_valid_key(self) -> None:

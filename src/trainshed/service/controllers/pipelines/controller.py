@@ -25,7 +25,9 @@ class ExecutionController:
         self._ready: deque[str] = deque()  # Those that wait only for room.
         self._running: dict[str, asyncio.Task[None]] = {}
         self._ended: deque[str] = deque()  # Those in `_running` whose tasks are done.
-        self._step_ended = f"steps of {context.name}"  # The subject that is woken then.
+        self._step_ended = (
+            f"steps of {context.name}"  # The subject in `Waiters` that is woken when a task is done.
+        )
 
     async def run(self) -> None:
         try:

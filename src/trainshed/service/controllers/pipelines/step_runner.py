@@ -89,14 +89,16 @@ class StepRunner:
         """Take a run to its end, and return its last record, which is not saved yet."""
         context = self._context
         try:
-            if run.number == 0:
+            if run.number == 0:  # It has never been saved.
                 prepared = await self._prepare(run)
                 if prepared.status.is_final:
                     return _ended(prepared, prepared.status)
                 run = await context.save(prepared)
             if run.status is StepStatus.STARTING:
                 run = await context.save(replace(await self._start(run), status=StepStatus.EXECUTING))
-            properties = await context.parts.reserve.retry_work(lambda: self._work.wait(run), lambda: False)
+            properties = await context.parts.reserve.retry_work(
+                lambda: self._work.wait(run), gives_up=lambda: False
+            )
             succeeded = _ended(replace(run, properties=properties), StepStatus.SUCCEEDED)
             await self._cache.store(run, succeeded)
             return succeeded
@@ -123,7 +125,7 @@ class StepRunner:
     async def _start(self, run: StepRun) -> StepRun:
         context = self._context
         return await context.parts.reserve.retry_work(
-            lambda: self._work.start(run), lambda: context.is_stopping
+            lambda: self._work.start(run), gives_up=lambda: context.is_stopping
         )
 
     def _failed(self, run: StepRun, reason: str, exception_type: str | None) -> StepRun:

@@ -110,9 +110,11 @@ class ComponentApi(TrackedApi[TrialComponent]):
         # A job may ask for the component of a job whose ARN it knows, which is how a Tracker finds its own.
         listing = operations["ListTrialComponents"]
         operations["ListTrialComponents"] = listing._replace(is_lookup=lambda request: "SourceArn" in request)
-        operations["AssociateTrialComponent"] = operation(partial(self._set_membership, True), Access.TRACK)
+        operations["AssociateTrialComponent"] = operation(
+            partial(self._set_membership, is_member=True), Access.TRACK
+        )
         operations["DisassociateTrialComponent"] = operation(
-            partial(self._set_membership, False), Access.WRITE
+            partial(self._set_membership, is_member=False), Access.WRITE
         )
         return operations
 
@@ -124,7 +126,7 @@ class ComponentApi(TrackedApi[TrialComponent]):
                 call.service.experiments.ensure_job_component(job)
         return await super()._handle_list(call)
 
-    async def _set_membership(self, is_member: bool, call: OperationCall) -> Document:
+    async def _set_membership(self, call: OperationCall, *, is_member: bool) -> Document:
         request = call.parse()
         component = self.named(call.service, request)
         trial = TrialApi().named(call.service, request)

@@ -102,11 +102,9 @@ class EndpointWork(OperationWork):
         definition = self.context.definition
         for name in definition.graph.with_ancestors([self.step.name]):
             step = definition.steps[name]
-            is_config_step = step.type is StepType.ENDPOINT_CONFIG
-            if (
-                is_config_step
-                and await self.context.resolve(step.arguments.get("EndpointConfigName")) == asked
-            ):
+            if step.type is not StepType.ENDPOINT_CONFIG:
+                continue
+            if await self.context.resolve(step.arguments.get("EndpointConfigName")) == asked:
                 return str(self.context.properties[name]["EndpointConfigName"])
         return asked
 

@@ -52,7 +52,7 @@ class OperationWork(StepWork):
     def _add_execution_fields(self, request: Document) -> None:
         """Add the execution's role, experiment and trial, where the request can have them and names none."""
         execution = self.context.execution
-        members = SAGEMAKER.shapes[f"@{self.api.create}"].members
+        members = SAGEMAKER.shapes[f"@{self.api.create}"].members  # Those of the operation's request.
         for field in ROLE_FIELDS:
             if field in members:
                 request.setdefault(field, execution.role_arn)
