@@ -1,1 +1,1 @@
-"""Models, and the servers that answer for them."""
+"""Models, their registry, and the servers, endpoints and transform jobs that answer for them."""

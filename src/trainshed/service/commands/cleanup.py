@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from trainshed.model.data.locations import Location, S3Location
-from trainshed.model.endpoints.records import Endpoint
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.model.inference.origin import jobs_behind
 from trainshed.model.inference.packages import REGISTRY_BUCKET
 from trainshed.model.jobs.job import Job, name_of

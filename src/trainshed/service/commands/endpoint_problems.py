@@ -11,8 +11,8 @@ from trainshed.diagnosis.requests import (
     without_server_frames,
 )
 from trainshed.model.diagnosis import Diagnosis
-from trainshed.model.endpoints.records import Deployment, Endpoint, Replica
-from trainshed.model.endpoints.traffic import FailedInvocation
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, Replica
+from trainshed.model.inference.endpoints.traffic import FailedInvocation
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.protocol.endpoint_summary import EndpointProblem
 from trainshed.protocol.sagemaker.job_details import plain

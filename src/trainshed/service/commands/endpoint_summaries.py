@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from trainshed.model.endpoints.reconcile import replicas_of
-from trainshed.model.endpoints.records import Deployment, Endpoint, Replica, Variant
-from trainshed.model.endpoints.traffic import Tally
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.endpoints.reconcile import replicas_of
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, Replica, Variant
+from trainshed.model.inference.endpoints.traffic import Tally
 from trainshed.model.jobs.job import name_of
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.endpoint_summary import EndpointDetails, EndpointSummary, TrafficFigures

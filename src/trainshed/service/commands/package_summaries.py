@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
-from trainshed.model.endpoints.records import Endpoint
+from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.model.inference.origin import Source, SourceJob
 from trainshed.model.inference.packages import Approval, ModelPackage, ModelPackageGroup
 from trainshed.protocol.package_summary import (

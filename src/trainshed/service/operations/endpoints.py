@@ -1,8 +1,8 @@
 """The operations of endpoint configs and endpoints."""
 
 from trainshed.model.access import Access
-from trainshed.model.endpoints.records import EndpointConfig
 from trainshed.model.errors import AlreadyExists
+from trainshed.model.inference.endpoints.records import EndpointConfig
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.endpoints.create import EXTENSIONS, parse_endpoint_config

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from functools import partial
 
 from trainshed.model.data.locations import S3Location
-from trainshed.model.endpoints.queued import QueuedInvocation
 from trainshed.model.errors import TrainshedError
+from trainshed.model.inference.endpoints.queued import QueuedInvocation
 from trainshed.service.process.tasks import Tasks
 from trainshed.service.serving.connection_pool import Body
 from trainshed.service.serving.errors import InvalidInvocation, ModelError, Throttled

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import msgspec
 
 from trainshed.model.data.locations import S3Location
-from trainshed.model.endpoints.records import DataCapture
 from trainshed.model.errors import TrainshedError
+from trainshed.model.inference.endpoints.records import DataCapture
 from trainshed.service.process.tasks import Tasks
 from trainshed.store.objects.contents import write_object
 from trainshed.store.objects.object_store import Objects

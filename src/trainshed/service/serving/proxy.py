@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from trainshed.model.account import ACCOUNT
-from trainshed.model.endpoints.records import Variant
-from trainshed.model.endpoints.traffic import FailedInvocation
+from trainshed.model.inference.endpoints.records import Variant
+from trainshed.model.inference.endpoints.traffic import FailedInvocation
 from trainshed.model.inference.models import Model
 from trainshed.service.serving.connection_pool import Body, Exchange, Unreachable
 from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError

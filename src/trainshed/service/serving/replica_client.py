@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 
-from trainshed.model.endpoints.records import Replica
+from trainshed.model.inference.endpoints.records import Replica
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.servers import ServerAddress
 from trainshed.service.serving.connection_pool import Body, Broken, ConnectionPool, Exchange

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from trainshed.model.endpoints.reconcile import Load, backoff, replicas_of
-from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
+from trainshed.model.inference.endpoints.reconcile import Load, backoff, replicas_of
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
 from trainshed.service.serving.errors import InvalidInvocation, ModelNotReady, NoReplica, Throttled

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from trainshed.model.endpoints.traffic import FailedInvocation, Tally
+from trainshed.model.inference.endpoints.traffic import FailedInvocation, Tally
 from trainshed.model.resources import Kind, Ref
 from trainshed.store.records.invocations import TrafficMinute
 from trainshed.store.store import Store

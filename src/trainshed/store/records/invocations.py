@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trainshed.model.endpoints.queued import QueuedInvocation
-from trainshed.model.endpoints.traffic import Tally
+from trainshed.model.inference.endpoints.queued import QueuedInvocation
+from trainshed.model.inference.endpoints.traffic import Tally
 from trainshed.store.database import Database
 
 _ALL_TIME = 0  # The "minute" of the row that holds a variant's sum since the endpoint was created.

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from trainshed.model.endpoints.records import Endpoint
+from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.model.jobs.events import Phase
 from trainshed.protocol.sagemaker.endpoints.describe import describe_endpoint
 from trainshed.service.core import Service

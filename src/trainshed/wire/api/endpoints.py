@@ -5,8 +5,8 @@ import time
 
 from msgspec import Struct
 
-from trainshed.model.endpoints.records import Endpoint
 from trainshed.model.errors import TrainshedError
+from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.service.commands import endpoint_summaries
 from trainshed.service.serving.errors import InvocationError
 from trainshed.service.serving.proxy import Invocation, invoke

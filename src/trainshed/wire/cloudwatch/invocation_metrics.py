@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trainshed.model.endpoints.traffic import Durations, Tally
+from trainshed.model.inference.endpoints.traffic import Durations, Tally
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
-from trainshed.model.endpoints.records import LOG_GROUP_PREFIX
+from trainshed.model.inference.endpoints.records import LOG_GROUP_PREFIX
 from trainshed.model.resources import JOB_KINDS
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.log_text import parse_filter

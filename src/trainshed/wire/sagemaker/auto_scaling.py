@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
-from trainshed.model.endpoints.records import Endpoint, EndpointStatus, ScalableTarget
+from trainshed.model.inference.endpoints.records import Endpoint, EndpointStatus, ScalableTarget
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document, ServiceModel
 from trainshed.service.results.ownership import require_control

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from trainshed.model.data.locations import S3Location
-from trainshed.model.endpoints.records import (
+from trainshed.model.inference.endpoints.records import (
     DEFAULT_CAPACITY_TIMEOUT_S,
     AsyncSettings,
     DataCapture,

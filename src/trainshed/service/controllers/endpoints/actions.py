@@ -7,8 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointConfig, EndpointStatus, Replica
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.endpoints.records import (
+    Deployment,
+    Endpoint,
+    EndpointConfig,
+    EndpointStatus,
+    Replica,
+)
 from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest

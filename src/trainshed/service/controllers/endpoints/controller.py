@@ -7,10 +7,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trainshed.model.endpoints.queued import LONGEST_TIMEOUT_S
-from trainshed.model.endpoints.reconcile import STABLE_AFTER_S, Start, Steps, decide
-from trainshed.model.endpoints.records import Endpoint, EndpointStatus, Replica
 from trainshed.model.errors import NotFound
+from trainshed.model.inference.endpoints.queued import LONGEST_TIMEOUT_S
+from trainshed.model.inference.endpoints.reconcile import STABLE_AFTER_S, Start, Steps, decide
+from trainshed.model.inference.endpoints.records import Endpoint, EndpointStatus, Replica
 from trainshed.model.inference.replicas import replica_spec
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, STOPS, EndingKind
 from trainshed.model.jobs.job import Job, Status, name_of, new_job_id

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus
 from trainshed.model.pipelines.records import StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import SageMakerError

@@ -1,7 +1,7 @@
 import math
 import random
 
-from trainshed.model.endpoints.traffic import Durations
+from trainshed.model.inference.endpoints.traffic import Durations
 
 
 def test_merged_histograms_give_percentiles_within_a_tenth():

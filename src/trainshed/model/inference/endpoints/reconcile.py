@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 
 STABLE_AFTER_S = 10  # A replica that was ready for so long is not part of a crash loop.
 FIRST_BACKOFF_S = 1

@@ -6,8 +6,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from trainshed.model.endpoints.reconcile import LONGEST_BACKOFF_S, Load, decide, replicas_of
-from trainshed.model.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
+from trainshed.model.inference.endpoints.reconcile import LONGEST_BACKOFF_S, Load, decide, replicas_of
+from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 from trainshed.model.resources import OWNER
 
 IDLE_S = 20
