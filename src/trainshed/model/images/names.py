@@ -78,6 +78,7 @@ FRAMEWORKS = {
     "coach": Framework(package="rl-coach", pythons=(("0", "3.6"),)),
 }
 
+# The framework that each word in the name of a reinforcement learning (RL) image stands for.
 _BACKENDS = {
     "pytorch": "pytorch",
     "torch": "pytorch",

@@ -20,7 +20,7 @@ def summarize_model(model: Model) -> Document:
     """Return the model's item in the answer to ListModels."""
     return {
         "ModelName": model.name,
-        "ModelArn": model.ref.arn(model.region),
+        "ModelArn": model.arn,
         "CreationTime": aws_time(model.created_at),
     }
 

@@ -22,7 +22,7 @@ def summarize_group(group: ModelPackageGroup) -> Document:
     """Return the group's item in the answer to ListModelPackageGroups."""
     summary = {
         "ModelPackageGroupName": group.name,
-        "ModelPackageGroupArn": group.ref.arn(group.region),
+        "ModelPackageGroupArn": group.arn,
         "CreationTime": aws_time(group.created_at),
         "ModelPackageGroupStatus": "Completed",
     }
@@ -39,7 +39,7 @@ def describe_group(group: ModelPackageGroup) -> Document:
 def summarize_package(package: ModelPackage) -> Document:
     """Return the package's item in the answer to ListModelPackages."""
     summary = {name: package.fields[name] for name in _SUMMARY_FIELDS if name in package.fields}
-    summary["ModelPackageArn"] = package.ref.arn(package.region)
+    summary["ModelPackageArn"] = package.arn
     summary["CreationTime"] = aws_time(package.created_at)
     summary["ModelPackageStatus"] = "Completed"
     if package.group:
