@@ -169,3 +169,14 @@ def test_gc_leaves_outputs_alone_and_takes_a_failed_jobs_files_only_when_asked(n
 
     assert kept_keys(shed) == ["outputs/out/kept"]
     assert shed.keys(prefix) == ["later", "whole"]
+
+
+def test_hundreds_of_small_files_and_a_large_one_are_all_stored(shed):
+    prefix, uri = new_prefix()
+    script = "for number in $(seq 450); do echo $number > out/$number; done; seq 100000 > out/large"
+
+    run(shed, script, outputs=[s3_output("out", uri)])
+
+    stored = objects(shed, prefix)
+    assert stored.pop("large").split() == [str(number) for number in range(1, 100_001)]
+    assert stored == {str(number): f"{number}\n" for number in range(1, 451)}

@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import msgspec
 
 from trainshed.agent.checkpoints.listing import FileVersion
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.local import OutboxFile, Transfer
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.plan import FileOutput, UploadedFile
@@ -29,10 +30,26 @@ from trainshed.system.files import (
 )
 
 _BLOCK_BYTES = 1 << 20
+_SMALL_BYTES = 256 << 10
+_COPYING_THREADS = 8
+_BATCH_FILES = 200  # Limits the copies that wait in the outbox.
 _RESEND_AFTER_INTERVALS = 10  # A log changes all the time, and is sent whole each time.
 # A round that takes much processor time is followed by a longer pause, so that it costs 1% of a core.
 _PAUSE_PER_CPU_S = 100
 _MAX_PAUSE_S = 60
+
+
+class _Changed(NamedTuple):
+    """A file of the job's that is not yet sent as it is now. Its name is its path in the output's folder."""
+
+    name: str
+    version: FileVersion
+
+
+class _Copy(NamedTuple):
+    original: _Changed
+    size: int  # Of what was copied, since a running job may have written more after the scan.
+    outbox_file: OutboxFile
 
 
 class _Sent(NamedTuple):
@@ -95,19 +112,31 @@ class FileUploader:
         self._sent = {}
         self._send_rest(*self._scan())
 
-    def _send_rest(self, changed: list[tuple[str, FileVersion]], left_out: list[str]) -> None:
+    def _send_rest(self, changed: list[_Changed], left_out: list[str]) -> None:
         """Send the files that a scan found, and then the listing."""
         try:
-            for name, version in changed:
-                if not os.access(self._folder / name, os.R_OK):  # The job was root in its sandbox.
-                    os.chmod(self._folder / name, 0o600)
-                self._send(name, version)
+            for file in changed:
+                path = self._folder / file.name
+                if not os.access(path, os.R_OK):  # The job was root in its sandbox.
+                    os.chmod(path, 0o600)
+            self._send_small_files([file for file in changed if file.version.size <= _SMALL_BYTES])
+            for file in changed:
+                if file.version.size > _SMALL_BYTES:
+                    self._publish(self._copy_to_outbox(file))
         finally:
             if self.output.listing:
                 self._send_listing(self.output.listing)
         self._require_all(left_out)
         for problem in left_out:
             self._reporter.notice(problem)
+
+    def _send_small_files(self, files: list[_Changed]) -> None:
+        """Send files whose time goes into waiting for the disk, which takes several flushes as one."""
+        with ThreadPoolExecutor(_COPYING_THREADS) as threads:
+            for start in range(0, len(files), _BATCH_FILES):
+                copies = list(threads.map(self._copy_to_outbox, files[start : start + _BATCH_FILES]))
+                for copy in copies:
+                    self._publish(copy)
 
     def _require_all(self, left_out: list[str]) -> None:
         if left_out and self.output.required:
@@ -130,10 +159,10 @@ class FileUploader:
         changed, left_out = self._scan()
         for problem in left_out:
             self._reporter.notice(problem)
-        for name, version in changed:
-            if self._is_due(name, interval_s) and not self._stopped.is_set():
+        for file in changed:
+            if self._is_due(file.name, interval_s) and not self._stopped.is_set():
                 with suppress(FileNotFoundError, PermissionError):
-                    self._send(name, version)
+                    self._publish(self._copy_to_outbox(file))
 
     def _is_due(self, name: str, interval_s: float) -> bool:
         sent = self._sent.get(name)
@@ -143,15 +172,19 @@ class FileUploader:
             return False
         return time.monotonic() - sent.at > _RESEND_AFTER_INTERVALS * interval_s
 
-    def _send(self, name: str, version: FileVersion) -> None:
-        with open_real_file(self._folder / name) as file, self._transfer.new_outbox_file() as outbox_file:
-            require_room(outbox_file.path.parent, version.size)
-            shutil.copyfileobj(file, outbox_file, _BLOCK_BYTES)
-            size = file.tell()
+    def _copy_to_outbox(self, file: _Changed) -> _Copy:
+        path = self._folder / file.name
+        with open_real_file(path) as source, self._transfer.new_outbox_file() as outbox_file:
+            require_room(outbox_file.path.parent, file.version.size)
+            shutil.copyfileobj(source, outbox_file, _BLOCK_BYTES)
+            return _Copy(file, source.tell(), outbox_file)
+
+    def _publish(self, copy: _Copy) -> None:
+        name, version = copy.original
         target = self._location.child(name)
-        self._transfer.publish([(target, outbox_file)])
-        self._sent[name] = _Sent(version, time.monotonic(), outbox_file.path)
-        self._uploaded[target] = UploadedFile(name, size, outbox_file.etag, str(self._location))
+        self._transfer.publish([(target, copy.outbox_file)])
+        self._sent[name] = _Sent(version, time.monotonic(), copy.outbox_file.path)
+        self._uploaded[target] = UploadedFile(name, copy.size, copy.outbox_file.etag, str(self._location))
 
     def _send_listing(self, location: Location) -> None:
         with self._transfer.new_outbox_file() as outbox_file:
@@ -159,7 +192,7 @@ class FileUploader:
                 outbox_file.write(msgspec.json.encode(file) + b"\n")
         self._transfer.publish([(location, outbox_file)])
 
-    def _scan(self) -> tuple[list[tuple[str, FileVersion]], list[str]]:
+    def _scan(self) -> tuple[list[_Changed], list[str]]:
         """Return the files that have changed since they were sent, and why any others cannot be sent."""
         if not is_real_folder(self._folder):
             if os.path.exists(self._folder) or os.path.islink(self._folder):
@@ -186,7 +219,7 @@ class FileUploader:
                 with suppress(OSError):
                     version = FileVersion.of(entry.stat(follow_symlinks=False))
                     if name not in self._sent or self._sent[name].version != version:
-                        changed.append((name, version))
+                        changed.append(_Changed(name, version))
         return changed, sorted(left_out)
 
 
