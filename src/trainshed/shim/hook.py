@@ -35,7 +35,11 @@ PATCHES = {
     ],
     "sagemaker.tuner": ["sdk.names.patch_tuner", "sdk.trials.patch_estimator_tuner"],
     "sagemaker.estimator": ["sdk.trainers.patch_estimators"],
-    "sagemaker.utils": ["sdk.uploads.patch_utilities", "sdk.repacking.patch_repack_model"],
+    "sagemaker.utils": [
+        "sdk.service_models.patch_botocore",
+        "sdk.uploads.patch_utilities",
+        "sdk.repacking.patch_repack_model",
+    ],
     "sagemaker.serve.utils.telemetry_logger": ["sdk.telemetry.patch_serving"],
     "sagemaker.local.local_session": [
         "sdk.local_mode.patch_client",
@@ -57,6 +61,7 @@ PATCHES = {
     "sagemaker_core.main.resources": ["waiting.waits.patch_resources", "waiting.endpoints.patch_resources"],
     "sagemaker.core.common_utils": [
         "waiting.log_loops.patch_loop_helpers",
+        "sdk.service_models.patch_botocore",
         "sdk.uploads.patch_utilities",
         "sdk.repacking.patch_repack_model",
     ],
