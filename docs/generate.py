@@ -137,6 +137,8 @@ def settings_table(record: type[msgspec.Struct]) -> Iterator[str]:
     docstrings = field_docstrings(record)
     rows = []
     for field in sorted(msgspec.structs.fields(record), key=lambda field: field.name):
+        if field.name not in docstrings:
+            sys.exit(f"The setting {field.name} needs a docstring under it, in model/settings/config.py.")
         rows.append((f"`{field.name}`", default_of(field), docstrings[field.name]))
     yield table(("Setting", "Default", "Meaning"), rows)
 

@@ -7,18 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.components import ROOT
 from trainshed.model.data.prefix import local_names
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.events import Noticed, Printed, SpoolEntry
 from trainshed.model.jobs.spool import decode_entries, encode_entry
-from trainshed.model.settings.config import Config
-
-
-def test_every_setting_is_documented():
-    manual = (ROOT / "docs/reference/configuration.md").read_text()
-
-    assert [name for name in Config.__struct_fields__ if f"`{name}`" not in manual] == []
 
 
 @given(st.lists(st.binary() | st.text()), st.data())

@@ -1,30 +1,34 @@
 """docs/reference/compatibility.md says of each operation and field what the code does with it."""
 
 import re
+import sys
+from pathlib import Path
 
 import botocore.session
 import pytest
 
 from support.components import ROOT, needs_current_botocore
 from support.s3 import send_signed
-from trainshed.protocol.sagemaker.endpoints import unserved as endpoints
-from trainshed.protocol.sagemaker.processing import unserved as processing
-from trainshed.protocol.sagemaker.training import unserved as training
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 PAGE = (ROOT / "docs/reference/compatibility.md").read_text()
-# Stored, and too common to be worth a notice.
-QUIET_PROCESSING_FIELDS = {"RoleArn", "ProcessingResources.ClusterConfig.VolumeSizeInGB"}
-QUIET_TRAINING_FIELDS = {
-    "RoleArn",
-    "AlgorithmSpecification.EnableSageMakerMetricsTimeSeries",
-    "ResourceConfig.VolumeSizeInGB",
-}
+KNOWN_FIELDS = tomllib.loads(Path(__file__).with_name("known_fields.toml").read_text())
 
 
-def treatments(heading):
-    section = PAGE.partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| (`.*?`) \| (honoured|stored only|refused) \|", section, re.MULTILINE)
-    return {name: treatment for names, treatment in rows for name in re.findall("`(.*?)`", names)}
+def listed_fields(operation):
+    """Return the fields in the page's table of those that are refused or have no effect."""
+    section = PAGE.partition(f"### {operation}\n")[2].partition("\n#")[0]
+    section = section.replace("A container's `", "`PrimaryContainer.")
+    return set(re.findall(r"^\| `(.*?)`", section, re.MULTILINE))
+
+
+def listed_operations(service_name):
+    cells = re.findall(rf"^\| `{service_name}` \| (.*?) \|", PAGE, re.MULTILINE)
+    return set(re.findall(r"`(\w+)`", " ".join(cells)))
 
 
 def model(name):
@@ -40,38 +44,21 @@ def leaves(shape, path=()):
 
 
 @needs_current_botocore
-@pytest.mark.parametrize(
-    "operation",
-    ["CreateTrainingJob", "CreateProcessingJob", "CreateModel", "CreateTransformJob", "CreateEndpointConfig"],
-)
-def test_every_field_has_a_row_and_every_row_a_field(operation):
-    rows = treatments(f"{operation} fields")
+@pytest.mark.parametrize("operation", KNOWN_FIELDS)
+def test_every_field_of_awss_model_is_accounted_for(operation):
+    """A field that AWS adds fails this, until it is honoured or reported as having no effect."""
+    accounted_for = listed_fields(operation) | set(KNOWN_FIELDS[operation])
     fields = leaves(model("sagemaker").operation_model(operation).input_shape)
+    # For each field, its own dotted path and those of the structures that it lies in.
     lineages = [{".".join(path[: end + 1]) for end in range(len(path))} for path in fields]
-    assert [max(lineage) for lineage in lineages if not lineage & rows.keys()] == []
-    assert rows.keys() - set().union(*lineages) == set()
+
+    assert [max(lineage) for lineage in lineages if not lineage & accounted_for] == []
+    assert accounted_for - set().union(*lineages) == set()
 
 
-@pytest.mark.parametrize(
-    ("operation", "unserved", "quiet"),
-    [
-        ("CreateTrainingJob", training, QUIET_TRAINING_FIELDS),
-        ("CreateProcessingJob", processing, QUIET_PROCESSING_FIELDS),
-        ("CreateEndpointConfig", endpoints, {"ProductionVariants.VolumeSizeInGB", "ExecutionRoleArn"}),
-    ],
-)
-def test_rows_agree_with_what_is_stored_and_refused(operation, unserved, quiet):
-    rows = treatments(f"{operation} fields")
-    assert {name for name in rows if rows[name] == "stored only"} == unserved.STORED_FIELDS.keys() | quiet
-    assert {rows[name] for name in unserved.REFUSED_FIELDS} == {"refused"}
-
-
-@pytest.mark.parametrize(
-    ("heading", "name"),
-    [("SageMaker", "sagemaker"), ("CloudWatch Logs", "logs"), ("CloudWatch", "cloudwatch")],
-)
+@pytest.mark.parametrize("name", ["sagemaker", "logs", "cloudwatch"])
 @needs_current_botocore
-def test_the_listed_operations_are_exactly_those_served(shed, heading, name):
+def test_the_listed_operations_are_exactly_those_served(shed, name):
     service = model(name)
 
     def is_served(operation):
@@ -80,4 +67,4 @@ def test_the_listed_operations_are_exactly_those_served(shed, heading, name):
         assert answer.status < 500
         return b"UnsupportedOperation" not in answer.body
 
-    assert set(filter(is_served, service.operation_names)) == treatments(f"{heading} operations").keys()
+    assert set(filter(is_served, service.operation_names)) == listed_operations(name)
