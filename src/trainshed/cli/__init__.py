@@ -1,1 +1,1 @@
-"""Commands."""
+"""The commands. `main.py` lists them, and names the module of each."""

@@ -1,4 +1,4 @@
-"""`trainshed completion`, and what a shell is offered."""
+"""`trainshed completion`, and the job names and files that a shell offers when Tab is pressed."""
 
 from functools import partial
 

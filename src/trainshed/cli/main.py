@@ -117,7 +117,7 @@ class LazyGroup(click.Group):
             return None
         module = importlib.import_module(f"trainshed.cli.{COMMANDS[cmd_name].module}")
         command: click.Command = getattr(module, cmd_name)
-        if ctx.resilient_parsing:
+        if ctx.resilient_parsing:  # click is completing a word for a shell.
             from trainshed.cli.completion import offer_values
 
             offer_values(command)
@@ -142,9 +142,8 @@ class LazyGroup(click.Group):
         width = max(map(len, COMMANDS))
         for section in dict.fromkeys(entry.section for entry in COMMANDS.values()):
             with formatter.section(section):
-                formatter.write_dl(
-                    [(name.ljust(width), e.summary) for name, e in COMMANDS.items() if e.section == section]
-                )
+                names = [name for name, entry in COMMANDS.items() if entry.section == section]
+                formatter.write_dl([(name.ljust(width), COMMANDS[name].summary) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -181,12 +180,13 @@ def cli() -> None:
       trainshed train train.py --channel train=./data    a script, with no SDK
       trainshed show last                                what happened
 
-    Wherever a command takes a JOB, `last` names the newest one, and KIND/NAME tells apart jobs that share
+    Wherever a command takes a JOB, `last` names your newest one, and KIND/NAME tells apart jobs that share
     a name. Exit codes: 0 done, 1 the job failed, 2 bad use.
     """
 
 
 def main() -> None:
+    """Run the command line. This is the entry point of the `trainshed` program."""
     for stream in (sys.stdout, sys.stderr):
         # A job's text may not fit the terminal's encoding.
         if isinstance(stream, io.TextIOWrapper):
@@ -202,6 +202,7 @@ def report(error: TrainshedError) -> None:
 
 
 def _suggestion(word: str) -> str:
+    """Return a sentence to add to the error for an unknown command, or nothing."""
     import difflib
 
     if word.endswith((".py", ".sh")):

@@ -78,7 +78,7 @@ def test_it_works_when_the_service_cannot_start(doctor, own_cli):
     results = doctor(code=1)
     assert results["config"]["cure"] == "Did you mean `slots`?"
     assert (results["service"]["status"], results["overlay"]["status"]) == ("fault", "ok")
-    assert "Cure: Did you mean `slots`?" in own_cli("doctor", code=1).stdout
+    assert "Fix: Did you mean `slots`?" in own_cli("doctor", code=1).stdout
 
 
 def test_a_mapped_interpreter_must_start(doctor, own_cli):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.shed import unique
-from trainshed.cli.tuning.tune import parse_ranges
+from trainshed.cli.tuning.ranges import parse_ranges
 from trainshed.client.submit.tuning import usual_regex
 from trainshed.model.jobs.spec import MetricRule
 from trainshed.service.metrics.defined import MetricExtractor

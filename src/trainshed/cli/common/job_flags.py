@@ -1,4 +1,7 @@
-"""The flags that `run`, `env` and `train` share: what can be asked for beyond AWS's API."""
+"""The flags for what a job can ask for beyond AWS's API, and the types of their values.
+
+`run` and `env` have them, as do the commands that submit a training job. They are sent in a request's header.
+"""
 
 import functools
 import math
@@ -10,7 +13,7 @@ import click
 
 from trainshed.cli.common.decorators import with_flags
 
-_FLAG_ORDER = "trainshed.flag_order"
+_FLAG_ORDER = "trainshed.flag_order"  # The key in click's `ctx.meta` under which `_OrderKeeper` writes.
 # Each flag's parameter, with the fault and the trigger that it stands for.
 _FAULTS = {
     "interrupt_after": ("interrupt", "after_s"),
@@ -18,6 +21,7 @@ _FAULTS = {
     "lose_host_after": ("lose-host", "after_s"),
     "lose_host_at_log": ("lose-host", "at_log"),
 }
+# The parameters that become fields of `Options` under the same name.
 _OPTIONS = (
     "strict",
     "check",
@@ -74,7 +78,10 @@ def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_options(*args: Any, **values: Any) -> Any:
         given = {name: values.pop(name) for name in _OPTIONS}
         given["faults"] = _faults_in_order({name: list(values.pop(name)) for name in _FAULTS})
-        options = {name: list(v) if isinstance(v, tuple) else v for name, v in given.items() if v}
+        options = {}
+        for name, value in given.items():
+            if value:
+                options[name] = list(value) if isinstance(value, tuple) else value
         if options:
             from trainshed.client.service.connection import options_header
 
@@ -147,6 +154,7 @@ class _OrderKeeper(click.Option):
 
 
 def _faults_in_order(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """Return the faults in the order of their flags on the command line. `values` has each flag's values."""
     order = click.get_current_context().meta[_FLAG_ORDER]
     faults = []
     for name in order:

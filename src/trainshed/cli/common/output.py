@@ -1,4 +1,4 @@
-"""How commands print: tables, times, statuses and JSON. Text from outside is cleaned on its way in."""
+"""How commands print: tables, times, statuses and JSON. Callers first clean any text that comes from a job."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from trainshed.client.display.terminal import one_line
+from trainshed.client.display.terminal import one_line, plain
 from trainshed.protocol.job_summary import JobSummary, aws_spelling
 
 _STATUS_COLOURS = {"Completed": "green", "Failed": "red", "InProgress": "cyan", "InService": "green"}
@@ -22,12 +22,22 @@ def finite_or_none(value: float) -> float | None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2).replace("\x7f", "\\u007f"))
+    click.echo(json_text(value, indent=2))
+
+
+def json_text(value: Any, *, indent: int | None = None) -> str:
+    """Return JSON that is safe for a terminal. DEL is the one control character that `json` leaves unescaped."""
+    return json.dumps(value, indent=indent).replace("\x7f", "\\u007f")
 
 
 def note(text: str) -> None:
     """Print a remark on stderr, apart from what a pipe reads."""
     click.echo(text, err=True)
+
+
+def notice_line(text: str) -> str:
+    """Return one of the service's notices under its label."""
+    return f"{click.style('Notice:', fg='yellow')} {plain(text)}"
 
 
 def heading(text: str) -> str:
@@ -67,6 +77,7 @@ def elapsed_s(job: JobSummary) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Return a duration in its two largest units. The odd bounds keep rounding from giving "1000 ms" or "60.0 s"."""
     seconds = max(0.0, seconds)
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
@@ -87,11 +98,12 @@ def format_time(epoch_s: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return words such as "1 file" or "1,200 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def replica_counts(ready: int, desired: int) -> str:
     """Return how many replicas are ready, of those that should be."""
-    if desired == 0:
+    if desired == 0:  # A serverless endpoint, which starts a replica only for requests.
         return "awake" if ready else "asleep"
     return f"{ready} of {desired} ready"

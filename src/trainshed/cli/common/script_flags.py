@@ -29,6 +29,7 @@ class WholeSeconds(Duration):
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    """Return KEY=VALUE words as a dict. A later value wins, except that data may not be named twice."""
     pairs: dict[str, str] = {}
     for text in given:
         key, equals, value = text.partition("=")
@@ -201,7 +202,10 @@ def may_restart(settings: Mapping[str, Any], options: Mapping[str, Any]) -> bool
 
 
 def chosen_interpreter(named: str | None) -> str | None:
-    """Return the Python that the user means. Ours may be a tool's private one, without their packages."""
+    """Return the Python that `--python` names, or else the user's active one. None lets a remote service choose.
+
+    trainshed's own interpreter comes last, since pipx or uv may have installed it apart from the user's packages.
+    """
     if named is None and service_is_elsewhere():
         return None
     if named and os.path.isdir(named):
@@ -210,7 +214,7 @@ def chosen_interpreter(named: str | None) -> str | None:
         f"{os.environ[name]}/bin/python" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
     ]
     candidates = [named] if named else [*active, "python", "python3"]
-    found = next((path for each in candidates if (path := shutil.which(each))), None)
+    found = next(filter(None, map(shutil.which, candidates)), None)
     if found is None:
         return named or sys.executable
     with contextlib.suppress(OSError), open(found, "rb") as file:
@@ -220,7 +224,10 @@ def chosen_interpreter(named: str | None) -> str | None:
 
 
 def _behind_wrapper(wrapper: str) -> str:
-    """Return the Python that a wrapper starts. pyenv's and asdf's choose by a folder that the service is not in."""
+    """Return the Python that a wrapper script starts.
+
+    The wrappers of pyenv and asdf choose by the current folder, so they would choose differently in the service.
+    """
     import subprocess
 
     answer = subprocess.run(

@@ -1,4 +1,4 @@
-"""`trainshed doctor`."""
+"""`trainshed doctor`: prints the results of the checks of the machine and of the home."""
 
 import sys
 import textwrap
@@ -41,7 +41,7 @@ def doctor(ctx: click.Context, repair: bool, backup: Path | None, as_json: bool)
             status = click.style(f"{result.status:<8}", fg=_COLOURS[result.status])
             click.echo(f"{status} {result.name:<11} {one_line(result.detail)}")
             if result.cure:
-                click.echo(textwrap.indent(plain(f"Cure: {result.cure}"), " " * 9))
+                click.echo(textwrap.indent(plain(f"Fix: {result.cure}"), " " * 9))
     if as_json:
         output.print_json([result._asdict() for result in results])
     ctx.exit(1 if any(result.status == "fault" for result in results) else 0)

@@ -15,43 +15,44 @@ _FROM_BACKUP = "With a backup, run `trainshed doctor --repair --backup DIR`."
 
 
 def examine_home(home: Home, *, in_full: bool) -> Iterator[CheckResult]:
-    """Yield a result for each mismatch, or only for the first few unless `in_full`."""
+    """Yield a result for each file that differs from the database's record. Only `in_full` yields them all."""
     try:
         require_database(home)
         if not home.database.exists():
             yield CheckResult("home", "ok", "It holds nothing yet.")
             return
-        findings = check(home)
+        report = check(home)
     except TrainshedError as error:
         yield CheckResult("home", "fault", error.message, error.hint)
     except OSError as error:
-        yield CheckResult("home", "fault", f"{error}.", "Mend that, and run `trainshed doctor` again.")
+        yield CheckResult("home", "fault", f"{error}.", "Fix that, and run `trainshed doctor` again.")
     else:
-        files = output.count(findings.checked_files, "file")
+        files = output.count(report.checked_files, "file")
         all_is_well = CheckResult("home", "ok", f"The database is sound, and agrees with its {files}.")
-        yield from list(_results(home, findings, in_full)) or [all_is_well]
+        yield from list(_results(home, report, in_full)) or [all_is_well]
 
 
-def _results(home: Home, findings: CheckReport, in_full: bool) -> Iterator[CheckResult]:
-    shown = findings.mismatches if in_full else findings.mismatches[:_MAX_LINES]
+def _results(home: Home, report: CheckReport, in_full: bool) -> Iterator[CheckResult]:
+    shown = report.mismatches if in_full else report.mismatches[:_MAX_LINES]
     for mismatch in shown:
-        yield CheckResult("home", "fault", f"{mismatch} ({mismatch.name}).", _cure(mismatch))
-    if more := len(findings.mismatches) - len(shown):
+        yield CheckResult("home", "fault", f"{mismatch} ({mismatch.name}).", _fix_for(mismatch))
+    more = len(report.mismatches) - len(shown)
+    if more:
         yield CheckResult("home", "fault", f"And {more:,} more.", "`trainshed doctor --json` lists them all.")
-    if findings.unnamed:
+    if report.unnamed:
         yield CheckResult(
             "home",
             "limited",
-            f"The database does not name {output.count(len(findings.unnamed), 'file')} in {home.objects}."
+            f"The database does not name {output.count(len(report.unnamed), 'file')} in {home.objects}."
             " A crash can leave a few. Many mean that the database is older than the files.",
             f"`trainshed doctor --repair` keeps them in {home.set_aside}. Otherwise `trainshed gc` removes them.",
         )
-    if findings.has_stale_pins:
+    if report.has_stale_pins:
         detail = f"A backup did not finish, and its links in {home.backing_up} may hold disk space."
         yield CheckResult("home", "limited", detail, "Back up again, or run `trainshed doctor --repair`.")
 
 
-def _cure(mismatch: Mismatch) -> str:
+def _fix_for(mismatch: Mismatch) -> str:
     if is_blob(mismatch.name):
         return f"{_FROM_BACKUP} Otherwise upload it again, or delete it with `aws s3 rm`."
     return f"{_FROM_BACKUP} Otherwise those lines stay lost, and `trainshed rm` removes the job."

@@ -1,4 +1,4 @@
-"""The checks that `trainshed doctor` makes of the machine. None needs the service, or another's success."""
+"""The checks that `trainshed doctor` makes of the machine. Each is made even if an earlier one failed."""
 
 import os
 import shutil
@@ -17,9 +17,9 @@ from trainshed.model.sizes import format_size
 from trainshed.system.home import Home, service_is_elsewhere
 
 Status = Literal["ok", "limited", "fault"]
-_FULL_BYTES = 200e6
-_TIGHT_BYTES = 10e9
-_PATIENCE_S = 60
+_FULL_BYTES = 200e6  # Less free space than this is a fault.
+_TIGHT_BYTES = 10e9  # Less than this is a limit.
+_TIMEOUT_S = 60
 _STDERR_CHARACTERS = 300
 
 
@@ -29,7 +29,7 @@ class CheckResult(NamedTuple):
     name: str
     status: Status
     detail: str
-    cure: str = ""
+    cure: str = ""  # The fix. `--json` has always given it this name.
 
 
 def examine() -> Iterator[CheckResult]:
@@ -40,7 +40,7 @@ def examine() -> Iterator[CheckResult]:
         )
         return
     machine = _Machine(Home.locate())
-    # A fault of what only some jobs need is a limit.
+    # Each check's name, its method, and its status if it fails: "limited" if only some jobs need the thing.
     checks: list[tuple[str, Callable[[], str], Status]] = [
         ("config", machine.read_config, "fault"),
         ("disk", machine.write_to_disk, "fault"),
@@ -59,7 +59,7 @@ def examine() -> Iterator[CheckResult]:
         except TrainshedError as error:
             yield CheckResult(name, if_it_fails, error.message, error.hint)
         except OSError as error:
-            yield CheckResult(name, if_it_fails, f"{error}.", "Mend that, and run `trainshed doctor` again.")
+            yield CheckResult(name, if_it_fails, f"{error}.", "Fix that, and run `trainshed doctor` again.")
 
 
 class _Limited(TrainshedError):
@@ -67,14 +67,15 @@ class _Limited(TrainshedError):
 
 
 class _Machine:
-    """Each public method is one check. It returns what it saw, or raises the fault with its cure."""
+    """Each public method is one check. It returns what it saw, or raises the fault with its fix as the hint."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._config = Config()
-        self._writable: Path | None = None
+        # What the checks so far have found, for the later ones.
+        self._writable: Path | None = None  # The home, if files can be written there.
         self._has_namespaces = False
-        self._own_processes = True
+        self._own_processes = True  # Whether a sandbox can hide the machine's other processes.
 
     def read_config(self) -> str:
         from trainshed.service.process.home_files import load_config
@@ -88,13 +89,13 @@ class _Machine:
             if named and (problem := _failure_of(program, "-c", "import sys")):
                 raise TrainshedError(
                     f"The interpreter for the images {mapping.pattern!r} does not start: {problem}",
-                    f"Mend `interpreter` in {home.config}.",
+                    f"Fix `interpreter` in {home.config}.",
                 )
         if os.path.exists(home.rules):
             try:
                 parse_rules(home.rules.read_text("utf-8-sig"))
             except (TrainshedError, UnicodeError) as error:
-                raise _Limited(f"{home.rules} is not used: {error}", "Mend or remove it.") from None
+                raise _Limited(f"{home.rules} is not used: {error}", "Fix or remove it.") from None
         return (
             f"{home.config} is valid."
             if os.path.exists(home.config)
@@ -103,12 +104,12 @@ class _Machine:
 
     def write_to_disk(self) -> str:
         root = self._home.root
-        free_it = "Run `trainshed gc`, or set TRAINSHED_HOME to a folder on a larger disk."
+        how_to_free = "Run `trainshed gc`, or set TRAINSHED_HOME to a folder on a larger disk."
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             free = shutil.disk_usage(root).free
             if free < _FULL_BYTES:
-                raise TrainshedError(f"The disk of {root} has only {format_size(free)} free.", free_it)
+                raise TrainshedError(f"The disk of {root} has only {format_size(free)} free.", how_to_free)
             with tempfile.TemporaryDirectory(dir=root) as folder, open(f"{folder}/a", "wb") as file:
                 file.write(b"check")
                 file.flush()
@@ -122,7 +123,7 @@ class _Machine:
         self._writable = root
         if free < _TIGHT_BYTES:
             raise _Limited(
-                f"{root} has {format_size(free)} free, and one environment can take that.", free_it
+                f"{root} has {format_size(free)} free, and one environment can take that.", how_to_free
             )
         return f"{root} has {format_size(free)} free."
 
@@ -165,16 +166,16 @@ class _Machine:
         if is_broken:
             raise _Limited(
                 f"{problem} Jobs that ask for a GPU fail.",
-                "Install or mend the NVIDIA driver until `nvidia-smi` lists the GPU, or set `fake_gpus = 0` in"
+                "Install or repair the NVIDIA driver until `nvidia-smi` lists the GPU, or set `fake_gpus = 0` in"
                 " config.toml to use the CPU. Then run `trainshed shutdown`.",
             )
         if not gpus:
-            cure = "In a container, start it with `--gpus all`. To rehearse, set `fake_gpus` in config.toml."
+            fix = "In a container, start it with `--gpus all`. To rehearse, set `fake_gpus` in config.toml."
             if "fake_gpus" in problem:
-                cure = "Remove that setting to use real ones."
+                fix = "Remove that setting to use real ones."
             elif "CUDA_VISIBLE_DEVICES" in problem:
-                cure = "Unset it, and run `trainshed shutdown`."
-            raise _Limited(f"{problem} GPU instance types run on the CPU, and local_gpu fails.", cure)
+                fix = "Unset it, and run `trainshed shutdown`."
+            raise _Limited(f"{problem} GPU instance types run on the CPU, and local_gpu fails.", fix)
         if not gpus[0].fake:
             start_cuda(gpus)
             if self._has_namespaces:
@@ -183,7 +184,7 @@ class _Machine:
         listed = ", ".join(f"{gpu.name} ({format_size(gpu.memory_bytes)})" for gpu in gpus) + "."
         if problem:
             raise _Limited(
-                f"{listed} {problem}", "`nvidia-smi` may say why. Mend it, and run `trainshed shutdown`."
+                f"{listed} {problem}", "`nvidia-smi` may say why. Fix it, and run `trainshed shutdown`."
             )
         return listed
 
@@ -194,23 +195,23 @@ class _Machine:
         try:
             engine = find_engine(self._config.container_engine)
         except TrainshedError as error:
-            cure = "Start it, such as with `sudo systemctl start docker`, or install podman."
+            fix = "Start it, such as with `sudo systemctl start docker`, or install podman."
             if "installed" in error.message:
-                cure = "Install podman or Docker."
+                fix = "Install podman or Docker."
             elif "permission denied" in error.message.lower():
-                cure = "Run `sudo usermod -aG docker $USER` and log in again, or use rootless podman."
-            raise TrainshedError(f"{error.message} Jobs cannot run in images of their own.", cure) from None
+                fix = "Run `sudo usermod -aG docker $USER` and log in again, or use rootless podman."
+            raise TrainshedError(f"{error.message} Jobs cannot run in images of their own.", fix) from None
         engine.gpu_flags([gpu for gpu in take_inventory(self._config).gpus if not gpu.fake])
         return f"{engine.program} answers."
 
     def start_ranks(self) -> str:
-        cure = "Install Open MPI, such as with `sudo apt install openmpi-bin`."
+        fix = "Install Open MPI, such as with `sudo apt install openmpi-bin`."
         if not (program := shutil.which("mpirun")):
-            raise TrainshedError("mpirun is not on PATH, and jobs with the `mpi` distribution need it.", cure)
+            raise TrainshedError("mpirun is not on PATH, and jobs with the `mpi` distribution need it.", fix)
         # Open MPI insists on finding ssh, even for one machine, unless another agent is named.
         flags = ("--allow-run-as-root", "--oversubscribe", "--mca", "plm_rsh_agent", "/bin/sh", "-np", "2")
         if problem := _failure_of(program, *flags, sys.executable, "-c", "pass"):
-            raise TrainshedError(f"{program} cannot start two ranks: {problem}", cure)
+            raise TrainshedError(f"{program} cannot start two ranks: {problem}", fix)
         return f"{program} started two ranks."
 
     def reach_service(self) -> str:
@@ -218,16 +219,17 @@ class _Machine:
             connection = Connection.open()
             connection.own("GET", "/_trainshed/region")
         except TrainshedError as error:
-            cure = f"Mend the faults above, if any. {self._home.service_log} may say more."
+            fix = f"Fix the faults above, if any. {self._home.service_log} may say more."
             if service_is_elsewhere():
-                cure = "Check TRAINSHED_URL and TRAINSHED_KEY."
-            raise TrainshedError(str(error), cure) from None
+                fix = "Check TRAINSHED_URL and TRAINSHED_KEY."
+            raise TrainshedError(str(error), fix) from None
         detail = f"It answers at {connection.endpoint}."
         if service_is_elsewhere():
             detail += " The lines above are about this machine, not that one."
         return detail
 
     def _try_sandbox(self, *, overlay: bool) -> bool:
+        """Make a sandbox, and return whether it hides other processes. Raises OSError if none can be made."""
         from trainshed.agent.isolation.probe import try_sandbox
 
         return try_sandbox(self._new_folder(), overlay=overlay, ports=())
@@ -235,7 +237,7 @@ class _Machine:
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="doctor-", dir=self._writable))
 
-    def _no_sandbox(self, problem: str, cure: str) -> TrainshedError:
+    def _no_sandbox(self, problem: str, fix: str) -> TrainshedError:
         isolation = self._config.isolation
         effect = {
             "sandbox": "Jobs fail.",
@@ -243,10 +245,11 @@ class _Machine:
             "process": "Jobs run as plain processes, with nothing masked.",
         }[isolation]
         error_class = _Limited if isolation == "process" else TrainshedError
-        return error_class(f"{problem} {effect}", cure)
+        return error_class(f"{problem} {effect}", fix)
 
 
 def _namespace_cure(failure: str) -> str:
+    """Return the fix for an error in making namespaces. For AppArmor, it includes the profile to install."""
     from trainshed.agent.isolation.probe import APPARMOR_CURE, APPARMOR_SWITCH, cure_for
 
     cure = cure_for(failure)
@@ -272,12 +275,12 @@ def _failure_of(*argv: str) -> str | None:
     """Run a command. Return why it failed, or None if it succeeded."""
     try:
         done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_PATIENCE_S
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_TIMEOUT_S
         )
     except OSError as error:
         return f"{argv[0]}: {error.strerror}."
     except subprocess.TimeoutExpired:
-        return f"it did not end in {_PATIENCE_S} s."
+        return f"it did not end in {_TIMEOUT_S} s."
     if done.returncode == 0:
         return None
     last_words = " ".join(done.stderr.replace("---", "").split())[-_STDERR_CHARACTERS:]

@@ -1,4 +1,4 @@
-"""`trainshed compare`."""
+"""`trainshed compare`: a table of jobs, with their metrics and the hyperparameters that differ."""
 
 import json
 import math
@@ -9,19 +9,19 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.jobs.ls import DEFAULT_LIMIT
+from trainshed.cli.jobs.metrics import require_metrics
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.job import find_job
 from trainshed.client.jobs.listing import list_jobs
 from trainshed.client.jobs.metrics import list_series
 from trainshed.client.service.connection import Connection
-from trainshed.model.errors import NotFound
 from trainshed.protocol.job_summary import aws_spelling
 from trainshed.protocol.sagemaker.training.rerun import json_or_text
 
 METRICS_SHOWN = 6
 HYPERPARAMETERS_SHOWN = 6
 CELL_WIDTH = 30
-Row = dict[str, Any]
+Row = dict[str, Any]  # One job, as `--json` prints it.
 
 
 @click.command()
@@ -47,14 +47,15 @@ def compare(
     connection = Connection.open()
     if not names:
         names = [job["address"] for job in list_jobs(connection, {}, DEFAULT_LIMIT)]
-    rows = list({row["job"]: row for row in (_row(connection, name) for name in names)}.values())
+    rows_by_job = {}  # So that a job which is named twice has one row.
+    for name in names:
+        row = _row(connection, name)
+        rows_by_job[row["job"]] = row
+    rows = list(rows_by_job.values())
     objective = minimize or maximize
     asked = list(dict.fromkeys([objective, *wanted] if objective else wanted))
     known = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
-    if unknown := [name for name in asked if name not in known]:
-        raise NotFound(
-            f"There is no metric {unknown[0]!r}.", f"The jobs have: {one_line(', '.join(known)) or 'none'}."
-        )
+    require_metrics(asked, known)
     if objective:
         rows.sort(key=lambda row: _rank(row["metrics"].get(objective), higher_is_better=bool(maximize)))
     if as_json:
@@ -113,5 +114,6 @@ def _hyperparameter(row: Row, name: str) -> str:
 
 
 def _cell(text: str) -> str:
+    """Return text that fits a cell. A long one keeps its end, where paths differ."""
     text = one_line(text)
     return text if len(text) <= CELL_WIDTH else f"...{text[3 - CELL_WIDTH :]}"

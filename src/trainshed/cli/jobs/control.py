@@ -1,4 +1,4 @@
-"""Commands that wait for jobs, or change their course."""
+"""`trainshed wait`, `stop`, `rm` and `inject`."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from trainshed.client.service.connection import Connection
 from trainshed.model.errors import TrainshedError, WrongState
 from trainshed.protocol.job_summary import FINAL_STATUSES
 
-QUICK_STOP_S = 1.0
+QUICK_STOP_S = 1.0  # If a stop takes longer, the user is told what it waits for.
 
 job_names = click.argument("names", metavar="JOB...", nargs=-1, required=True)
 
@@ -133,8 +133,9 @@ def stop_all(jobs: Sequence[Job], *, wait: bool = True) -> None:
     """Stop the jobs. All are told first, so that their grace periods run side by side."""
     for job in jobs:
         job.stop()
-    for job in jobs if wait else ():
-        _wait_for_stop(job)
+    if wait:
+        for job in jobs:
+            _wait_for_stop(job)
 
 
 def _find_all(names: Sequence[str]) -> list[Job]:

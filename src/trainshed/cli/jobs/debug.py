@@ -1,4 +1,8 @@
-"""`trainshed debug`, and the prompt that `trainshed train` gives when its job stops at a breakpoint."""
+"""`trainshed debug`, and the prompt that `trainshed train` gives when its job stops at a breakpoint.
+
+A thread that has reached `breakpoint()` waits with pdb on a Unix socket in its host's folder (see `guest/debugger.py`).
+We ask the service for those folders, connect to each socket, and relay it to the terminal.
+"""
 
 import codecs
 import os
@@ -19,6 +23,8 @@ from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.service.connection import Connection
 from trainshed.guest.debugger import PAUSED, SOCKET_PREFIX, short_path
 from trainshed.model.errors import TrainshedError
+
+_STDIN = 0
 
 
 @click.command()
@@ -44,7 +50,7 @@ def debug(name: str, host: str | None) -> None:
 
 
 class BreakpointWatch:
-    """Reads along in a job's log, and gives the terminal pdb's prompt whenever the job stops."""
+    """Gives the terminal pdb's prompt whenever the job's log says that it has paused. Pass the log to `read`."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -67,13 +73,13 @@ class BreakpointWatch:
 def _can_prompt() -> bool:
     """Return whether we may read the terminal. A background process that did would be stopped."""
     try:
-        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+        return sys.stderr.isatty() and os.tcgetpgrp(_STDIN) == os.getpgrp()
     except OSError:
         return False
 
 
 def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
-    """Serve the waiting threads in turn, until the input ends. Return whether there was one."""
+    """Give the terminal the prompt of each paused thread in turn, until input ends. Return whether one was paused."""
     query = {"host": host} if host else {}
     folders = job._connection.own("GET", job._path("breakpoints"), query)["folders"]
     found = False
@@ -88,6 +94,7 @@ def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
 
 
 def _connections(folder: str) -> Iterator[socket.socket]:
+    """Yield a connection to each paused thread's socket in a host's folder."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     for name in sorted(name for name in names if name.startswith(SOCKET_PREFIX)):
         with socket.socket(socket.AF_UNIX) as debugger:
@@ -102,9 +109,9 @@ def _connections(folder: str) -> Iterator[socket.socket]:
 
 
 def _relay(debugger: socket.socket, stream: TextIO) -> bool:
-    """Pass lines both ways until pdb lets go. Return whether the user may have more to type."""
+    """Pass lines both ways until pdb closes the connection. Return whether the user may have more to type."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    sources = [debugger.fileno(), 0]
+    sources = [debugger.fileno(), _STDIN]
     with suppress(ConnectionError):
         while True:
             if debugger.fileno() in select.select(sources, [], [])[0]:
@@ -113,9 +120,9 @@ def _relay(debugger: socket.socket, stream: TextIO) -> bool:
                     break
                 stream.write(plain(decoder.decode(data)))
                 stream.flush()
-            elif typed := os.read(0, 65536):
+            elif typed := os.read(_STDIN, 65536):
                 debugger.sendall(typed)
             else:
-                sources.remove(0)
+                sources.remove(_STDIN)
                 debugger.shutdown(socket.SHUT_WR)  # pdb's answers to the last lines are still to come.
-    return 0 in sources
+    return _STDIN in sources

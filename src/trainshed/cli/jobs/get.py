@@ -1,4 +1,4 @@
-"""`trainshed get`."""
+"""`trainshed get`: downloads and unpacks a job's results."""
 
 from pathlib import Path
 

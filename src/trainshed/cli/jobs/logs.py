@@ -1,4 +1,4 @@
-"""`trainshed logs`."""
+"""`trainshed logs`: prints or follows a job's log."""
 
 import contextlib
 import sys
@@ -24,5 +24,6 @@ def logs(name: str, follow: bool, tail: int | None, host: str | None) -> None:
       trainshed logs my-job --tail 50
     """
     job, _ = find_job(Connection.open(), name)
+    first_line = -tail if tail else 0  # A negative number counts from the end.
     with reporting_waits(job) if follow else contextlib.nullcontext():
-        print_logs(job, sys.stdout, follow=follow, hosts=[host] if host else (), line=-(tail or 0))
+        print_logs(job, sys.stdout, follow=follow, hosts=[host] if host else (), line=first_line)

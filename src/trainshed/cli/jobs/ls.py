@@ -1,4 +1,4 @@
-"""`trainshed ls`."""
+"""`trainshed ls`: lists jobs."""
 
 import click
 
@@ -57,6 +57,7 @@ def ls(
     if as_json:
         output.print_json(list_jobs(connection, {**filters, "view": "aws"}, limit))
         return
+    # One more than is shown, to learn whether there are older ones.
     jobs = list_jobs(connection, filters, None if limit is None else limit + 1)
     shown = jobs[:limit]
     if quiet:

@@ -1,11 +1,11 @@
-"""`trainshed metrics`."""
+"""`trainshed metrics`: exports every point of jobs' metrics, or prints the settings for Prometheus."""
 
 import csv
 import functools
 import itertools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,17 +45,17 @@ def metrics(
     if scrape_config:
         _print_scrape_config(connection)
         return
-    jobs = {details["id"]: details for _, details in (find_job(connection, name) for name in names)}
+    jobs = {}  # By id, so that a job which is named twice is exported once.
+    for name in names:
+        _, details = find_job(connection, name)
+        jobs[details["id"]] = details
     curves: list[dict[str, Any]] = []
     for job in jobs.values():
         path = job_path(job["address"], "curves")
         origin = {"job": job["reference"], "created_at": job["created_at"], "path": path}
         curves += [series | origin for series in list_series(connection, path)]
     known = list(dict.fromkeys(curve["name"] for curve in curves))
-    if unknown := [name for name in wanted if name not in known]:
-        raise NotFound(
-            f"There is no metric {unknown[0]!r}.", f"The jobs have: {one_line(', '.join(known)) or 'none'}."
-        )
+    require_metrics(wanted, known)
     curves = [curve for curve in curves if _is_exported(curve, wanted, resources)]
     if not curves:
         output.note(
@@ -73,7 +73,15 @@ def metrics(
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_COLUMNS)
-    writer.writerows((job, _inert(metric), *rest) for job, metric, *rest in rows)
+    writer.writerows((job, _safe_in_spreadsheets(metric), *rest) for job, metric, *rest in rows)
+
+
+def require_metrics(wanted: Sequence[str], known: Sequence[str]) -> None:
+    """Raise NotFound if the user has asked for a metric that none of the jobs has."""
+    for name in wanted:
+        if name not in known:
+            listed = one_line(", ".join(known)) or "none"
+            raise NotFound(f"There is no metric {name!r}.", f"The jobs have: {listed}.")
 
 
 def _is_exported(curve: dict[str, Any], wanted: tuple[str, ...], resources: bool) -> bool:
@@ -87,11 +95,12 @@ def _print_json_list(items: Iterator[dict[str, Any]]) -> None:
     sys.stdout.write("[")
     for number, item in enumerate(items):
         sys.stdout.write(",\n  " if number else "\n  ")
-        sys.stdout.write(json.dumps(item).replace("\x7f", "\\u007f"))
+        sys.stdout.write(output.json_text(item))
     sys.stdout.write("\n]\n")
 
 
 def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    """Yield the values of _COLUMNS for each point. A point's `place` is its step or its epoch, if it has one."""
     points = itertools.zip_longest(curve["number"], curve["at"], curve["value"], curve["place"])
     for number, at, value, place in points:
         if place is not None and place % 1 == 0:
@@ -110,14 +119,18 @@ def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 
 @functools.cache
-def _inert(name: str) -> str:
+def _safe_in_spreadsheets(name: str) -> str:
     """Return the name in a form that no spreadsheet runs as a formula. In some locales `;` starts a cell."""
-    pieces = one_line(name).split(";")
-    return ";".join(f"'{p}" if p.lstrip(' "').startswith(_FORMULA_SIGNS) else p for p in pieces)
+    cells = []
+    for cell in one_line(name).split(";"):
+        is_formula = cell.lstrip(' "').startswith(_FORMULA_SIGNS)
+        cells.append(f"'{cell}" if is_formula else cell)
+    return ";".join(cells)
 
 
 def _print_scrape_config(connection: Connection) -> None:
-    url, token = urlsplit(connection.endpoint), connection.own("GET", "/_trainshed/scrape-token")["token"]
+    url = urlsplit(connection.endpoint)
+    token = connection.own("GET", "/_trainshed/scrape-token")["token"]
     click.echo(
         "scrape_configs:\n"
         "  - job_name: trainshed\n"

@@ -1,4 +1,8 @@
-"""`trainshed shell` and `trainshed stacks`."""
+"""`trainshed shell` and `trainshed stacks`, which look inside a job.
+
+For a shell, the service tells us the job's container, or the socket of its sandbox's first process ("init"), which
+starts the shell on our terminal. For a finished job, the service first makes a copy that sets up and then only waits.
+"""
 
 import fcntl
 import os
@@ -24,8 +28,8 @@ from trainshed.guest import messages
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
 
-_STACKS_PATIENCE_S = 30
-_REMOVAL_PATIENCE_S = 20
+_STACKS_TIMEOUT_S = 30
+_REMOVAL_TIMEOUT_S = 20
 _EXIT_BY_SIGNAL = 128  # A shell adds the signal's number to this.
 
 
@@ -38,8 +42,9 @@ def stacks(name: str) -> None:
     """
     connection = Connection.open()
     job, _ = find_job(connection, name)
+    # The job prints its stacks into its log. The answer has the line of each host's log from which to read.
     asked = connection.own("POST", job._path("stacks"))
-    deadline = time.monotonic() + _STACKS_PATIENCE_S
+    deadline = time.monotonic() + _STACKS_TIMEOUT_S
     with LogPrinter(sys.stdout, label_hosts=len(asked["lines"]) > 1) as printer:
         for host, line in asked["lines"].items():
             for _, text in job._read_logs([host], line, follow=True, deadline=deadline):
@@ -72,7 +77,7 @@ def shell(name: str, command: tuple[str, ...], host: str | None) -> None:
     job, details = find_job(connection, name)
     query = {"host": host or details["hosts"][0]}
     target = connection.own("POST", job._path("shell"), query)
-    if "made" not in target:
+    if "made" not in target:  # The job is running, so the service has made no copy.
         sys.exit(_enter(target, command))
     copy = Job(target["made"], connection, target["address"])
     with _ready_then_removed(copy, query["host"]):
@@ -83,10 +88,9 @@ def shell(name: str, command: tuple[str, ...], host: str | None) -> None:
 def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
     """Wait until the copy of a finished job is set up, and delete it when the block ends."""
     output.note(f"Setting the job up again, as {job.name}.")
+    # By default these signals would end the process at once, and the copy would stay.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(
-            number, lambda number, _: sys.exit(_EXIT_BY_SIGNAL + number)
-        )  # So that the job is removed.
+        signal.signal(number, lambda received, _: sys.exit(_EXIT_BY_SIGNAL + received))
     try:
         with LogPrinter(sys.stderr) as printer:
             for _, text in job._read_logs([host], 0, follow=True):
@@ -101,7 +105,7 @@ def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
     finally:
         with suppress(TrainshedError, TimeoutError):
             job.stop()
-            job.wait(_REMOVAL_PATIENCE_S, check=False)
+            job.wait(_REMOVAL_TIMEOUT_S, check=False)
             job._connection.own("DELETE", job._path())
 
 
@@ -120,7 +124,8 @@ def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
         init.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{file}")
         # A terminal of its own gives the shell job control.
         ours, theirs = os.openpty() if interactive else (None, None)
-        messages.send(init, request, [0, 1, 2] if theirs is None else [theirs] * 3)
+        standard_streams = [0, 1, 2] if theirs is None else [theirs] * 3
+        messages.send(init, request, standard_streams)
         try:
             if problem := messages.receive(init)[0].get("not_started"):
                 raise TrainshedError(f"The shell did not start: {problem}.")
@@ -132,7 +137,10 @@ def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
 
 
 def _relay_terminal(terminal: int, init: socket.socket) -> None:
+    """Copy bytes between the user's terminal and the shell's, until `init` has news of the shell's exit."""
+
     def resize(*_: object) -> None:
+        """Give the shell's terminal the size of the user's."""
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))
 
     resize()
@@ -140,10 +148,14 @@ def _relay_terminal(terminal: int, init: socket.socket) -> None:
     settings = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:
-        while (ready := select.select([0, terminal, init.fileno()], [], [])[0]) != [init.fileno()]:
+        while True:
+            ready, _, _ = select.select([0, terminal, init.fileno()], [], [])
+            if ready == [init.fileno()]:  # The shell has exited, and all of its output has been copied.
+                return
             for source, sink in ((0, terminal), (terminal, 1)):
                 if source in ready:
-                    if not (data := os.read(source, 4096)):
+                    data = os.read(source, 4096)
+                    if not data:
                         return
                     os.write(sink, data)
     finally:

@@ -1,4 +1,4 @@
-"""`trainshed show`."""
+"""`trainshed show`: prints one page about a job, from its details and its metrics' curves."""
 
 import itertools
 import math
@@ -21,16 +21,18 @@ from trainshed.model.account import OWNER_NAME
 from trainshed.model.sizes import format_size
 from trainshed.protocol.job_summary import JobDetails, aws_spelling
 
+# Widths, in characters.
 BAR_CELLS = 20
 CURVE_CELLS = 32
 VALUE_CHARACTERS = 200
-# Script mode's own hyperparameters, which say nothing that the rest of the page does not.
-_PLUMBING = frozenset(
+# The SDKs add these to start a script. The rest of the page shows the same facts.
+_TOOLKIT_HYPERPARAMETERS = frozenset(
     f"sagemaker_{name}"
     for name in ("program", "submit_directory", "job_name", "region", "container_log_level")
 )
 _PHASE_COLOURS = {"pending": "yellow", "interrupted": "red", "stopping": "yellow"}
 _DAY_S = 86400
+_POINTS_PER_CELL = 16  # The service thins each curve to about this many points for each cell.
 
 
 @click.command()
@@ -51,20 +53,22 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         output.print_json(job.describe())
     else:
-        curves = connection.own("GET", job._path("curves"), {"points": 16 * CURVE_CELLS})["curves"]
+        curves = connection.own("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})[
+            "curves"
+        ]
         click.echo("\n".join(_page(details, curves)))
 
 
 def _page(job: JobDetails, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield f"{click.style(job['reference'], bold=True)}  {output.status_of(job)}"
     yield from output.table(((label, one_line(value)) for label, value in _facts(job) if value), indent="  ")
-    values = {key: value for key, value in job["hyperparameters"].items() if _is_users(key)}
+    values = {key: value for key, value in job["hyperparameters"].items() if _is_set_by_user(key)}
     sections = {
         "Hyperparameters": _pairs(values),
         "Timeline": _timeline(job),
         "Metrics": _metrics([curve for curve in curves if curve["source"] != "resource"]),
         "Peaks": _peaks(job["usage"] or {}),
-        "Notices": [f"  - {_fitted(one_line(notice), 4)}" for notice in job["notices"]],
+        "Notices": [f"  - {_wrapped(one_line(notice), 4)}" for notice in job["notices"]],
         "Why it failed" if job["status"] == "failed" else "Why it stopped": [
             f"  {line}".rstrip() for line in explanation(job).splitlines()
         ],
@@ -75,8 +79,10 @@ def _page(job: JobDetails, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
             yield from lines
 
 
-def _is_users(hyperparameter: str) -> bool:
-    return hyperparameter not in _PLUMBING and not hyperparameter.startswith("sagemaker_function")
+def _is_set_by_user(hyperparameter: str) -> bool:
+    return hyperparameter not in _TOOLKIT_HYPERPARAMETERS and not hyperparameter.startswith(
+        "sagemaker_function"
+    )
 
 
 def _facts(job: JobDetails) -> Iterator[tuple[str, str | None]]:
@@ -208,15 +214,17 @@ def _timeline(job: JobDetails) -> list[str]:
         started = output.dim(time.strftime(clock, time.localtime(step["started_at"])))
         rows.append((started, aws_spelling(step["phase"]), duration, bar))
     drawn = output.table(rows, indent="    ")
-    used = max(len(click.unstyle(line)) for line in drawn)
+    message_column = max(len(click.unstyle(line)) for line in drawn) + 2
     lines = []
     current = None
     for step, line in zip(steps, drawn, strict=True):
-        if (number := step.get("attempt")) != current and number in attempts:
+        number = step.get("attempt")
+        if number != current and number in attempts:
             lines.append(f"  {_attempt_heading(attempts[number])}")
             current = number
-        message = _fitted(one_line(step["message"]), used + 2)
-        lines.append(f"{line}{' ' * (used + 2 - len(click.unstyle(line)))}{message}".rstrip())
+        message = _wrapped(one_line(step["message"]), message_column)
+        padding = " " * (message_column - len(click.unstyle(line)))
+        lines.append(f"{line}{padding}{message}".rstrip())
     return lines
 
 
@@ -230,6 +238,7 @@ def _attempt_heading(attempt: dict[str, Any]) -> str:
 
 
 def _bar(colour: str, from_s: float, to_s: float, total_s: float) -> str:
+    """Return a bar that stands for the whole job, with the part from `from_s` to `to_s` filled."""
     scale = BAR_CELLS / max(total_s, 1e-6)
     first = min(BAR_CELLS - 1, max(0, round(from_s * scale)))
     cells = max(1, min(BAR_CELLS, round(to_s * scale)) - first)
@@ -238,7 +247,7 @@ def _bar(colour: str, from_s: float, to_s: float, total_s: float) -> str:
     return output.dim(empty * first) + filled + output.dim(empty * (BAR_CELLS - first - cells))
 
 
-def _fitted(text: str, column: int) -> str:
+def _wrapped(text: str, column: int) -> str:
     """Return the text, wrapped within its column if stdout is a terminal."""
     room = shutil.get_terminal_size().columns - column
     if not sys.stdout.isatty() or room < 20:
@@ -247,6 +256,7 @@ def _fitted(text: str, column: int) -> str:
 
 
 def _peaks(usage: dict[str, Any]) -> list[str]:
+    """Return a row for each resource that the job has used."""
     rows = []
     if memory_bytes := usage.get("memory_bytes"):
         rows.append(("Memory", format_size(memory_bytes)))

@@ -1,4 +1,8 @@
-"""`trainshed why`. Reading a file needs no service, no network and nothing Unix-only."""
+"""`trainshed why`: decides what its argument names, gets that thing's diagnosis, and prints it.
+
+The argument is tried as a job on AWS (with --aws), a log file, an endpoint, and then a job or a pipeline's execution.
+Reading a file must work with no service and on any system, so all else is imported only where it is used.
+"""
 
 import io
 import json
@@ -134,6 +138,7 @@ def _blocks(file: io.BufferedReader) -> Iterator[bytes]:
 
 
 def _users_rules(named: Path | None) -> list[Rule]:
+    """Return the rules in the file that --rules names, and then those in the home."""
     rules = _rules_in(named) if named else []
     in_home = Home.locate().rules
     if os.path.exists(in_home):
@@ -163,7 +168,7 @@ def _not_failed(status: str, phase: str | None) -> Diagnosis | None:
     summary = _NOT_FAILED.get(status, f"The job's status is {status}.")
     if phase in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
         summary = "The job was stopped at its time limit."
-    return Diagnosis("no_failure", "none", summary)
+    return Diagnosis("no_failure", "none", summary, sure=True)
 
 
 def _diagnose_on_aws(aws: "Aws", name: str, rules: list[Rule]) -> tuple[str, Diagnosis]:
@@ -237,6 +242,7 @@ def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis, C
 
 
 def _by_users_rule(job: "Job", hosts: list[str], rules: list[Rule]) -> Diagnosis | None:
+    """Return the diagnosis of the first host whose log one of the user's rules explains, or None."""
     for host in hosts:
         log = (f"{line}\n".encode() for line in job.follow(host=host))
         diagnosis = diagnose(log, facts=Facts(failed=True, job_name=job.name), rules=rules)

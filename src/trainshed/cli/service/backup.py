@@ -1,4 +1,4 @@
-"""`trainshed backup` and `trainshed restore`."""
+"""`trainshed backup` and `trainshed restore`. The work is done in `upkeep`."""
 
 from pathlib import Path
 

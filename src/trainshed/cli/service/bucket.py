@@ -18,6 +18,7 @@ from trainshed.model.sizes import format_size
 from trainshed.shim.settings import original_variables
 
 _SIGN_IN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")
+# The power of 1000, or of 1024, that each prefix of a size stands for.
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -158,10 +159,12 @@ def _now_serves(linked: dict[str, Any]) -> str:
 
 
 def _bucket_name(text: str) -> str:
+    """Return the name in `NAME` or `s3://NAME/`. Bytes that are not UTF-8 become `?`, so that it can be sent."""
     return text.removeprefix("s3://").removesuffix("/").encode(errors="replace").decode()
 
 
 def _parse_link(target: str, writable: bool, outside: dict[str, Any]) -> Link:
+    """Return the link to a folder or to another store. `outside` has the flags that only the latter takes."""
     if target.startswith("s3://"):
         return _outside_link(target, writable, **outside)
     if not target or re.match(r"(?!file:)\w+://", target):
@@ -196,10 +199,8 @@ def _outside_link(
     if profile is None and own.get("AWS_ACCESS_KEY_ID") and own.get("AWS_SECRET_ACCESS_KEY"):
         token = own.get("AWS_SESSION_TOKEN") or None
         keys = OutsideKeys(own["AWS_ACCESS_KEY_ID"], own["AWS_SECRET_ACCESS_KEY"], token)
-    config_file, credentials_file = (
-        _absolute(own[variable]) if own.get(variable) else None
-        for variable in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
-    )
+    config_file = own.get("AWS_CONFIG_FILE")
+    credentials_file = own.get("AWS_SHARED_CREDENTIALS_FILE")
     if not profile and not keys:
         profile = own.get("AWS_PROFILE")
     return OutsideLink(
@@ -208,8 +209,8 @@ def _outside_link(
         endpoint_url=endpoint_url or own.get("AWS_ENDPOINT_URL_S3") or own.get("AWS_ENDPOINT_URL") or None,
         region=region or own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or None,
         profile=profile or None,
-        config_file=config_file,
-        credentials_file=credentials_file,
+        config_file=_absolute(config_file) if config_file else None,
+        credentials_file=_absolute(credentials_file) if credentials_file else None,
         keys=keys,
         anonymous=bool(anonymous),
         requester_pays=bool(requester_pays),

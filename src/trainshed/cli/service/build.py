@@ -1,4 +1,4 @@
-"""`trainshed build`."""
+"""`trainshed build`: builds images' environments in the home's cache, without the service."""
 
 import os
 

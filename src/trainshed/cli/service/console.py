@@ -1,4 +1,4 @@
-"""`trainshed console`."""
+"""`trainshed console`: gets a one-time sign-in link for the web console, and opens it in a browser."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from trainshed.client.submit.executions import find_execution
 from trainshed.client.submit.tuning import describe_tuning
 from trainshed.model.errors import TrainshedError
 
-_BROWSER_START_S = 30
+_BROWSER_START_S = 30  # How long the file with the link is kept for the browser to read.
 
 
 @click.command()
@@ -52,6 +52,7 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
 
 
 def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
+    """Return the console's page for these jobs. A single name may also be an endpoint, tuning job or execution."""
     try:
         jobs = [quote(find_job(connection, name)[1]["reference"], safe="") for name in names]
     except ServiceError as error:
@@ -68,6 +69,7 @@ def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
 
 
 def _open_browser(url: str) -> bool:
+    """Open the link in the user's browser, and return whether there was one."""
     # Without a screen, Python would start a text browser, which cannot show the console.
     if sys.platform == "linux" and not any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return False
@@ -76,8 +78,8 @@ def _open_browser(url: str) -> bool:
     import tempfile
     import webbrowser
 
-    # Any user can read a browser's command line, so the ticket goes in a private file. Confined browsers see
-    # neither /tmp nor hidden folders.
+    # Any user can read a browser's command line, so the ticket goes in a private file. It is in the home
+    # folder, since a browser from Snap or Flatpak sees neither /tmp nor hidden folders.
     try:
         descriptor, page = tempfile.mkstemp(".html", "trainshed-sign-in-", Path.home())
     except OSError:

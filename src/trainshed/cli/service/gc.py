@@ -1,4 +1,4 @@
-"""`trainshed gc`."""
+"""`trainshed gc`: asks the service to remove old jobs and caches, and prints what was freed."""
 
 import math
 

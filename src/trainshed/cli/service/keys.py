@@ -34,7 +34,8 @@ def create(name: str, read_only: bool, as_json: bool) -> None:
     """Make a key, and print the variables that its holder needs. The secret is not shown again."""
     connection = Connection.open()
     made = connection.own("POST", _ROUTE, {"name": name, "read_only": int(read_only)})
-    url, key = made["url"] or connection.endpoint, f"{made['access_key_id']}:{made['secret']}"
+    url = made["url"] or connection.endpoint
+    key = f"{made['access_key_id']}:{made['secret']}"
     if as_json:
         output.print_json({**made, "url": url, "key": key})
         return
@@ -59,6 +60,7 @@ def ls(as_json: bool) -> None:
     click.echo("\n".join(output.table([header, *rows])))
 
 
+# `keys list` is another name for `keys ls`.
 keys.add_command(click.Command("list", callback=ls.callback, params=ls.params, help=ls.help, hidden=True))
 
 
@@ -68,9 +70,7 @@ keys.add_command(click.Command("list", callback=ls.callback, params=ls.params, h
 def revoke(name: str, as_json: bool) -> None:
     """End a key, with its console sessions and presigned URLs. Its jobs and endpoints go on.
 
-    Its tuning jobs start no more trials.
-
-    Revoking `owner` replaces that key's secret.
+    Its tuning jobs start no more trials. Revoking `owner` replaces that key's secret.
     """
     answer = Connection.open().own("DELETE", _ROUTE, {"name": name})
     if as_json:

@@ -1,4 +1,4 @@
-"""`trainshed purge`."""
+"""`trainshed purge`: ends everything that runs, and deletes the home."""
 
 import json
 
@@ -33,6 +33,7 @@ def purge(yes: bool) -> None:
         stop_all_jobs(connection)
         answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
         wait_for_exit(answer["pid"], home)
+    # A folder of the home may be a link to another disk. Only the link is removed.
     elsewhere = [
         path.resolve() for path in (home.objects, home.logs, home.jobs, home.cache) if path.is_symlink()
     ]

@@ -1,4 +1,4 @@
-"""`trainshed serve`."""
+"""`trainshed serve`: runs the service in the foreground."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""`trainshed shutdown`."""
+"""`trainshed shutdown`: stops the service, and says what is left running. `purge` uses its helpers too."""
 
 import time
 
@@ -10,8 +10,8 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.resources import Kind
 from trainshed.system.home import Home
 
-SHUTDOWN_PATIENCE_S = 60
-KEEPER_PATIENCE_S = 3
+SHUTDOWN_TIMEOUT_S = 60
+KEEPER_TIMEOUT_S = 3
 
 
 @click.command()
@@ -69,21 +69,21 @@ def stop_all_jobs(connection: Connection) -> None:
 
 
 def wait_for_exit(pid: int, home: Home) -> None:
-    """Wait for the keeper too, which holds the port and the home's lock a moment longer."""
+    """Wait until the service has exited, and then its parent, the keeper, which holds the port and the home's lock."""
     import psutil
 
-    deadline = time.monotonic() + SHUTDOWN_PATIENCE_S
+    deadline = time.monotonic() + SHUTDOWN_TIMEOUT_S
     try:
         while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
                 raise TrainshedError(
-                    f"The service (pid {pid}) is still there after {SHUTDOWN_PATIENCE_S} s.",
+                    f"The service (pid {pid}) is still there after {SHUTDOWN_TIMEOUT_S} s.",
                     f"See {home.service_log}.",
                 )
             time.sleep(0.01)
     except psutil.NoSuchProcess:
         pass
     # Only briefly: the lock may by now be that of a new service, started by a waiting client.
-    deadline = time.monotonic() + KEEPER_PATIENCE_S
+    deadline = time.monotonic() + KEEPER_TIMEOUT_S
     while running_service() and time.monotonic() < deadline:
         time.sleep(0.01)

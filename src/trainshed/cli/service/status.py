@@ -1,4 +1,4 @@
-"""`trainshed status`."""
+"""`trainshed status`: prints the state of the service and of the machine."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,16 +39,15 @@ def status(as_json: bool) -> None:
 def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
     disk = facts["disk"]
     used = [f"{format_size(disk[f'{part}_bytes'])} {part}" for part in ("objects", "logs", "jobs", "cache")]
-    outside = [("Advertised", facts.get("advertised_url")), ("CA", facts.get("ca_file"))]
-    yield from output.table(
-        [
-            ("Service", f"{facts['endpoint']} (pid {facts['pid']}, version {facts['version']})"),
-            *((title, one_line(text)) for title, text in outside if text),
-            ("Home", one_line(facts["home"])),
-            *([_cluster_row(facts["ray"])] if facts.get("ray") else _machine_rows(facts)),
-            ("Disk", f"{', '.join(used)}; {format_size(disk['free_bytes'])} free"),
-        ]
-    )
+    overview = [("Service", f"{facts['endpoint']} (pid {facts['pid']}, version {facts['version']})")]
+    if facts.get("advertised_url"):
+        overview.append(("Advertised", one_line(facts["advertised_url"])))
+    if facts.get("ca_file"):
+        overview.append(("CA", one_line(facts["ca_file"])))
+    overview.append(("Home", one_line(facts["home"])))
+    overview += [_cluster_row(facts["ray"])] if facts.get("ray") else _machine_rows(facts)
+    overview.append(("Disk", f"{', '.join(used)}; {format_size(disk['free_bytes'])} free"))
+    yield from output.table(overview)
     sections: dict[str, Sequence[Sequence[str]]] = {
         "Running": [
             (job["reference"], job["phase"].capitalize(), _gpu_list(job["gpus"]))

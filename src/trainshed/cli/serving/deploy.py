@@ -1,4 +1,8 @@
-"""`trainshed deploy`."""
+"""`trainshed deploy`: serves a model as an endpoint, and with --reload deploys each edit of its handler.
+
+Each deployment creates a model and an endpoint config of one new name, creates or updates the endpoint with them,
+waits until it is in service or has failed, and deletes the config that is no longer used.
+"""
 
 import os
 import sys
@@ -32,7 +36,7 @@ from trainshed.client.submit.request import unique_name
 from trainshed.model.errors import NotFound, TrainshedError
 
 _WATCH_PAUSE_S = 0.2
-_OUTPUT_IN_VIEW = 4000  # Characters.
+_OUTPUT_IN_VIEW = 4000  # This many of the latest characters printed count as still on the screen.
 _SERVERLESS = {"MemorySizeInMB": 6144, "MaxConcurrency": 200}  # The most that AWS allows.
 
 Stamps = dict[str, tuple[int, int]]  # Each file's size and time of change.
@@ -79,9 +83,8 @@ def deploy(
         _use_local_handler(model)
     if name is None and model.package:
         name = model.package.partition("/")[0]  # Its group, so that the next version updates this endpoint.
-    name = (
-        name or model.job_name or unique_name(os.path.basename(str(model.data).rstrip("/")).partition(".")[0])
-    )
+    file_name = os.path.basename(str(model.data).rstrip("/"))
+    name = name or model.job_name or unique_name(file_name.partition(".")[0])
     size: dict[str, Any] = {"InstanceType": instance_type, "InitialInstanceCount": instance_count}
     if serverless:
         size = {"ServerlessConfig": _SERVERLESS}
@@ -110,12 +113,12 @@ class _Deployer:
         self._connection = connection
         self._name = name
         self._model = model
-        self._size = size
+        self._size = size  # The variant's fields for its instances, or its ServerlessConfig.
         self._log = EndpointLog(connection)
         self._latest_output = ""
-        self._waits: set[str] = set()
+        self._waits: set[str] = set()  # The reasons for waiting that have been printed.
         endpoint_path(name, "details")  # Refuses a bad name before anything is uploaded under it.
-        if self._settled(lambda: None):
+        if self._settled():  # The endpoint exists, and its earlier log is not about this deployment.
             self._log.skip(find_endpoint(connection, name))
 
     def deploy(self) -> bool:
@@ -130,10 +133,12 @@ class _Deployer:
             raise NotFound(f"The endpoint {name} has been deleted meanwhile.")
         self.print_log()
         is_current = described["EndpointConfigName"] == config_name
-        if unused := former_config if is_current else config_name:
+        # After a failed update, the endpoint is back on its former config.
+        unused = former_config if is_current else config_name
+        if unused:
             discard_config(connection, name, unused)
         for notice in find_endpoint(connection, name)["notices"]:
-            output.note(f"{click.style('Notice:', fg='yellow')} {one_line(notice)}")
+            output.note(output.notice_line(one_line(notice)))
         if is_current and described["EndpointStatus"] == "InService":
             took = output.format_duration(time.monotonic() - started_at)
             output.note(f"{name}: {click.style('InService', fg='green')} after {took}")
@@ -148,6 +153,7 @@ class _Deployer:
         return False
 
     def print_log(self) -> None:
+        """Print what is new in the replicas' logs, and any new reason for which a replica waits."""
         endpoint = find_endpoint(self._connection, self._name)
         with LogPrinter(sys.stderr) as printer:
             for replica, text in self._log.read(endpoint):
@@ -159,7 +165,7 @@ class _Deployer:
                 output.note(one_line(each["waiting_for"]))
 
     def _start(self, config_name: str) -> str | None:
-        """Create the model and its config, and start on them. Return the config that the endpoint had."""
+        """Create the model and its config, and point the endpoint at them. Return the config that the endpoint had."""
         connection, name = self._connection, self._name
         tags = {DEPLOYED_FOR: name}
         for notice in self._model.create(
@@ -176,7 +182,7 @@ class _Deployer:
             before = self._settled(self.print_log)
             if before and before["EndpointStatus"] == "Failed":  # That cannot be updated.
                 connection.sagemaker("DeleteEndpoint", {"EndpointName": name})
-                self._settled(lambda: None)
+                self._settled()
             is_serving = before is not None and before["EndpointStatus"] == "InService"
             operation = "UpdateEndpoint" if is_serving else "CreateEndpoint"
             connection.sagemaker(operation, {"EndpointName": name, "EndpointConfigName": config_name})
@@ -186,7 +192,8 @@ class _Deployer:
             raise
         return before["EndpointConfigName"] if before else None
 
-    def _settled(self, meanwhile: Callable[[], None]) -> dict[str, Any] | None:
+    def _settled(self, meanwhile: Callable[[], None] = lambda: None) -> dict[str, Any] | None:
+        """Wait until the endpoint is not changing. Return its Describe, or None if there is no such endpoint."""
         return settled(self._connection, self._name, meanwhile)
 
 

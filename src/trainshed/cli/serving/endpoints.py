@@ -1,4 +1,4 @@
-"""`trainshed endpoints`."""
+"""`trainshed endpoints`: lists endpoints, or shows one, prints its logs or deletes it."""
 
 import sys
 import time

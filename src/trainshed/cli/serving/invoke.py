@@ -1,4 +1,4 @@
-"""`trainshed invoke`."""
+"""`trainshed invoke`: sends one request to an endpoint, and prints the answer or the cause of its failure."""
 
 import sys
 from typing import IO

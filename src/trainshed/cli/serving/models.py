@@ -1,4 +1,4 @@
-"""`trainshed models`."""
+"""`trainshed models`: lists and shows what the model registry holds, and approves or rejects a version."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -20,7 +20,7 @@ def diagnosis_of_endpoint(endpoint: dict[str, Any]) -> Diagnosis:
     summary = f"The endpoint {endpoint['name']} is {aws_spelling(endpoint['status'])}."
     if endpoint["status"] == "in_service":
         summary += " No request has failed since it was last deployed, or since the service started."
-    return Diagnosis("no_failure", "none", summary)
+    return Diagnosis("no_failure", "none", summary, sure=True)
 
 
 def report_lines(endpoint: dict[str, Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`trainshed transform`."""
+"""`trainshed transform`: creates a model and a batch transform job for it, and follows the job."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.serving.model_flags import model_flags, prepare_model
-from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag
+from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag
 from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection, ServiceError

@@ -1,4 +1,8 @@
-"""`trainshed check`."""
+"""`trainshed check`: runs a job's preflight checks here, without submitting it.
+
+It makes the plan that the job's first host would get, finds that plan's interpreter, and gives both to the agent's own
+checks, with the local files in place of the upload.
+"""
 
 import json
 import os
@@ -32,7 +36,7 @@ from trainshed.model.settings.config import Config, find_mapping
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.service.process.home_files import load_config
 
-_CODE_BYTES = 8 << 20
+_MAX_CODE_BYTES = 8 << 20  # No more of the script and its modules is read.
 
 
 @click.command()
@@ -88,13 +92,14 @@ def _report(submission: Submission) -> Report:
             each.channel.name for each in plan.inputs if _is_empty(connection, submission, each.channel)
         ],
         local=Folder(folder) if isinstance(folder, Path) else None,
-        max_code_bytes=_CODE_BYTES,
+        max_code_bytes=_MAX_CODE_BYTES,
     )
     unread = [] if submission.source else ["The code, which is in S3."]
     return Report([*findings, *report.findings], [*unread, *report.unchecked])
 
 
 def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
+    """Return the plan that the job's first host would get, with no GPUs and no key."""
     spec = parse_create_request(
         json.dumps(submission.request).encode(),
         options_header=json.dumps(submission.all_options()),
@@ -109,11 +114,12 @@ def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
 
 
 def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
-    """Return the job's Python, or None where only the job will know: elsewhere, in a container, after a build."""
+    """Return the job's Python, or None if it is on another machine, is in a container, or has yet to be built."""
     image = plan.environment.image
     mapping = find_mapping(plan.config.images, image)
     is_own_image = image != CALLERS_IMAGE and not parse_image(image).framework
-    if connection.home is None or (mapping.container if mapping else is_own_image):
+    in_container = bool(mapping.container) if mapping else is_own_image
+    if connection.home is None or in_container:
         return None
     cache = connection.home.cache
     try:
@@ -126,15 +132,10 @@ def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
 
 
 def _is_empty(connection: Connection, submission: Submission, channel: Channel) -> bool:
-    if path := submission.local_inputs.get(channel.name):
-        if not path.is_dir():
-            return path.stat().st_size == 0
-        for here, folders, files in os.walk(path):
-            if any(os.path.islink(f"{here}/{name}") for name in folders) or any(
-                os.path.exists(file := f"{here}/{name}") and os.path.getsize(file) for name in files
-            ):
-                return False
-        return True
+    """Return whether a channel is sure to have no files, or only empty ones."""
+    path = submission.local_inputs.get(channel.name)
+    if path:
+        return _is_empty_path(path)
     source = channel.source
     # A job with no network gets its code through a channel, which is not uploaded yet.
     if not isinstance(source, S3Location) or source == submission.archive:
@@ -145,17 +146,31 @@ def _is_empty(connection: Connection, submission: Submission, channel: Channel) 
         if error.code != "NoSuchBucket":
             raise
         return True
+    # The XML of the listing's first page shows an object with content, or that more pages follow.
     return not re.search(rb"<Size>[1-9]|<IsTruncated>true", page)
 
 
+def _is_empty_path(path: Path) -> bool:
+    if not path.is_dir():
+        return path.stat().st_size == 0
+    for here, folders, files in os.walk(path):
+        if any(Path(here, name).is_symlink() for name in folders):
+            return False  # The walk does not follow links, and the data may be behind one.
+        for name in files:
+            file = os.path.join(here, name)
+            if os.path.exists(file) and os.path.getsize(file):
+                return False
+    return True
+
+
 class _Upload:
-    """What would be uploaded, as the job would see it."""
+    """The files that would be uploaded, with the methods of `Folder`, through which the checks read a job's code."""
 
     def __init__(self, source: Source) -> None:
         self._files = {
             name: path for name, path in source.entries.items() if isinstance(path, Path) and path.is_file()
         }
-        self._folders: dict[str, set[str]] = {}
+        self._folders: dict[str, set[str]] = {}  # The names in each folder. The top folder is "".
         for name in source.entries:
             while name:
                 name, _, last = name.rpartition("/")

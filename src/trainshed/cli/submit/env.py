@@ -1,4 +1,7 @@
-"""`trainshed env`."""
+"""`trainshed env`: prints the shell commands that point AWS clients at the service, or back at AWS.
+
+The user's own value of each variable that we replace is kept in a variable that starts with SAVED_PREFIX.
+"""
 
 import json
 import os
@@ -11,6 +14,8 @@ from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
 from trainshed.client.connect import client_variables
 from trainshed.client.variables import changes
 from trainshed.shim.settings import SAVED_PREFIX, original_variables
+
+Settings = dict[str, str | None]  # The new value of each variable. None means that it is to be unset.
 
 
 @click.command()
@@ -36,32 +41,48 @@ def env(
     The output holds the service's key.
     """
     own = original_variables(os.environ)
-    if unset:
-        settings = changes(own)
-    else:
-        wanted = client_variables(options, pass_through)
-        # Also what an earlier `env` has set already, so that the output is whole.
-        settings = {name: wanted.get(name) for name in {**changes(wanted, own), **changes(wanted)}}
-        settings.update({name: value for name, value in wanted.items() if SAVED_PREFIX + name in wanted})
-    saved = {
-        name: value for name, value in settings.items() if name.startswith(SAVED_PREFIX) and value is not None
-    }
-    rest = {name: value for name, value in settings.items() if name not in saved}
+    settings = changes(own) if unset else _service_variables(options, pass_through)
     if as_json:
-        # The user's own keys are printed only where they will be needed.
-        shown = settings if pass_through else rest
-        click.echo(json.dumps({name: value or "" for name, value in shown.items()}, indent=2))
-        return
-    fish = (shell or _calling_shell()) == "fish"
-    # Values that move from one variable to another are named, not printed: they include the user's keys.
+        _print_json(settings, with_saved=bool(pass_through))
+    else:
+        _print_commands(settings, fish=(shell or _calling_shell()) == "fish", restoring=unset)
+
+
+def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -> Settings:
+    """Return all that points a shell at the service, including what an earlier `env` has already set."""
+    wanted = client_variables(options, pass_through)
+    differing = {**changes(wanted, original_variables(os.environ)), **changes(wanted)}
+    settings = {name: wanted.get(name) for name in differing}
+    # A variable that we replace is listed even if the user's own value happens to be the same.
+    settings.update({name: value for name, value in wanted.items() if SAVED_PREFIX + name in wanted})
+    return settings
+
+
+def _saved_names(settings: Settings) -> list[str]:
+    """Return the variables in which the user's own values are to be kept. Those values include their AWS keys."""
+    return [name for name, value in settings.items() if name.startswith(SAVED_PREFIX) and value is not None]
+
+
+def _print_json(settings: Settings, *, with_saved: bool) -> None:
+    """Print one object. The saved values are secret, and only --pass-through needs them."""
+    left_out = [] if with_saved else _saved_names(settings)
+    shown = {name: value or "" for name, value in settings.items() if name not in left_out}
+    click.echo(json.dumps(shown, indent=2))
+
+
+def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:
+    """Print the shell's commands. A saved value is copied by its variable's name, so that no key is printed."""
+    saved = _saved_names(settings)
     for name in saved:
-        source = name.removeprefix(SAVED_PREFIX)
-        if os.environ.get(name) != saved[name]:
-            click.echo(_assignment(name, f'"${source}"', fish))
-    for name, value in sorted(rest.items(), key=lambda item: item[0].startswith(SAVED_PREFIX)):
+        if os.environ.get(name) != settings[name]:
+            click.echo(_assignment(name, f'"${name.removeprefix(SAVED_PREFIX)}"', fish))
+    others = [name for name in settings if name not in saved]
+    # The saved variables are unset last, after their values have been copied back.
+    for name in sorted(others, key=lambda name: name.startswith(SAVED_PREFIX)):
+        value = settings[name]
         if value is None:
             click.echo(f"set -e {name};" if fish else f"unset {name};")
-        elif unset and os.environ.get(SAVED_PREFIX + name) == value:
+        elif restoring and os.environ.get(SAVED_PREFIX + name) == value:
             click.echo(_assignment(name, f'"${SAVED_PREFIX}{name}"', fish))
         else:
             click.echo(os.fsencode(_assignment(name, _quoted(value, fish), fish)))

@@ -1,11 +1,11 @@
-"""`trainshed process`."""
+"""`trainshed process`: submits a script as a processing job, and follows it."""
 
 from typing import Any
 
 import click
 
 from trainshed.cli.common.script_flags import WholeSeconds, chosen_interpreter, pairs_option
-from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag, log_is_in_view
+from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.estimator import absolute_program
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.processing import ProcessingSubmission

@@ -1,4 +1,8 @@
-"""`trainshed rerun`."""
+"""`trainshed rerun`: submits an earlier job's request again, with the changes that the flags ask for.
+
+New code and data are uploaded here, and the service applies the `Changes` to the stored request. A job from AWS is
+copied here first. An execution of a pipeline is handed to `pipelines/rerun.py`. `first` is always the earlier job.
+"""
 
 import os
 from pathlib import Path
@@ -12,7 +16,7 @@ from trainshed.cli.common.aws_flags import aws_flags
 from trainshed.cli.common.script_flags import chosen_interpreter, may_restart, setting_flags
 from trainshed.cli.pipelines.naming import execution_meant
 from trainshed.cli.pipelines.rerun import rerun_execution
-from trainshed.cli.submit.train import detach_flag, follow_new_job, json_flag, log_is_in_view
+from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import plain
 from trainshed.client.estimator import absolute_program
 from trainshed.client.jobs.job import Job, find_job, submit
@@ -128,15 +132,17 @@ def rerun(
     uris = {each: _channel_uri(connection, each, place, folder) for each, place in channels.items()}
 
     if kind == "training" and not checkpoint_s3_uri:
-        if "CheckpointConfig" in first and not aws:
+        had_checkpoints = "CheckpointConfig" in first
+        needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
+        if had_checkpoints and not aws:
             checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
-        elif "CheckpointConfig" not in first and (
-            may_restart(settings, options) or settings["checkpoint_local_path"]
-        ):
+        elif needs_checkpoints and not had_checkpoints:
             checkpoint_s3_uri = default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
         hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
-    if (python or aws) and (interpreter := chosen_interpreter(python)):
+    # A job from AWS has no interpreter yet. One of ours keeps its own, unless --python names another.
+    interpreter = chosen_interpreter(python) if python or aws else None
+    if interpreter:
         options |= {"interpreter": absolute_program(interpreter), "elsewhere": service_is_elsewhere()}
     if python:
         options["own_python"] = True
@@ -144,7 +150,7 @@ def rerun(
         options["notices"] = edit_notices(connection, first)
     changes = Changes(
         name=name,
-        hyperparameters={**hyperparameters, **dict.fromkeys(drop_hp)},
+        hyperparameters={**hyperparameters, **dict.fromkeys(drop_hp)},  # None removes one.
         channels=uris,
         checkpoints=location_uri(checkpoint_s3_uri) if checkpoint_s3_uri else None,
         tags=tags,
@@ -152,8 +158,13 @@ def rerun(
         options=options,
     )
     if source_dir:
-        source = _gather(
-            connection, first, changes, _local_folder(source_dir), dependencies, not no_gitignore
+        source = _gather_source(
+            connection,
+            first,
+            changes,
+            _local_folder(source_dir),
+            dependencies,
+            use_gitignore=not no_gitignore,
         )
         changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
 
@@ -164,10 +175,15 @@ def rerun(
     follow_new_job(new, notices, detach=detach, as_json=as_json)
 
 
-for _flag in rerun.params:
-    if isinstance(_flag, click.Option) and _flag.help and _flag.name != "region":
-        # The default of each is what the first job had.
-        _flag.help = _HELP.get(str(_flag.name), _flag.help.partition(" [default: ")[0])
+def _reword_help(command: click.Command) -> None:
+    """Fit the help of the flags of `train` to a rerun, where each default is what the first job had."""
+    for flag in command.params:
+        if isinstance(flag, click.Option) and flag.help and flag.name != "region":
+            without_default = flag.help.partition(" [default: ")[0]
+            flag.help = _HELP.get(str(flag.name), without_default)
+
+
+_reword_help(rerun)
 
 
 def _moved_checkpoints(connection: Connection, first: dict[str, Any], name: str) -> str | None:
@@ -189,23 +205,27 @@ def _local_folder(text: str) -> Path:
 
 
 def _channel_uri(connection: Connection, channel: str, place: str, folder: S3Location) -> str:
+    """Return where the job reads a channel. Local data is uploaded into `folder` if the service is elsewhere."""
     path = local_input(channel, place)
     if path is None:
         return place
     if not service_is_elsewhere():
         return f"file://{path}"
-    upload_channel(connection, channel, path, location := folder.child(f"input/{channel}"))
+    location = folder.child(f"input/{channel}")
+    upload_channel(connection, channel, path, location)
     return f"{location}/"
 
 
-def _gather(
+def _gather_source(
     connection: Connection,
     first: dict[str, Any],
     changes: Changes,
     source_dir: Path,
     dependencies: tuple[str, ...],
+    *,
     use_gitignore: bool,
 ) -> Source:
+    """Return the files of the new code, without the job's own local inputs and results."""
     takes_archive(first)  # Refuses a job that has no code to replace.
     script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
     program = source_dir / (script[0] if script else "")
@@ -239,19 +259,22 @@ def _gather(
 def _upload(connection: Connection, first: dict[str, Any], source: Source, folder: S3Location) -> str:
     """Upload the code in the form that the first job had it, and return its URI."""
     if not takes_archive(first):
-        source.upload_files(connection, location := folder.child("code"), "Uploading the source")
+        location = folder.child("code")
+        source.upload_files(connection, location, "Uploading the source")
         return f"{location}/"
     archive = "sourcedir.tar.gz"
     if not script_settings(first.get("HyperParameters", {}), first.get("Environment", {})):
         # ModelTrainer's driver unpacks its archive by name.
         archive = channel_uris(first).get(CODE_CHANNEL, archive).rpartition("/")[2]
-    source.upload(connection, location := folder.child(f"source/{archive}"))
+    location = folder.child(f"source/{archive}")
+    source.upload(connection, location)
     return str(location)
 
 
 def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
     """Have the service repeat one of its jobs. Return the new job and its notices."""
     connection = first._connection
+    # The service makes one job for each value of this header, even if the request has to be sent again.
     once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
     answer = connection.own("POST", first._path("rerun"), body=msgspec.to_builtins(changes), headers=once)
     return find_job(connection, answer["address"])[0], answer["notices"]
@@ -260,6 +283,7 @@ def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
 def _copy_from_aws(
     aws: "Aws", connection: Connection, first: dict[str, Any], changes: Changes
 ) -> tuple[Job, list[str]]:
+    """Copy a job's code and data from AWS, and submit it here. Return the new job and its notices."""
     from trainshed.client.aws.bring import CopiedJob
 
     copied = CopiedJob(aws, connection, first, changes)

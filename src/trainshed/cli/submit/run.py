@@ -1,4 +1,4 @@
-"""`trainshed run`."""
+"""`trainshed run`: replaces this process with the user's command, under variables that point it at the service."""
 
 import ast
 import os
@@ -16,6 +16,7 @@ from trainshed.client.connect import client_variables
 from trainshed.model.errors import TrainshedError
 
 _CLIENT_PACKAGES = {"sagemaker", "boto3", "botocore", "trainshed"}
+# A program that prints those of its arguments that cannot be imported. It does not look in the current folder.
 _FIND_MISSING = """
 import importlib.util, sys
 sys.path = [entry for entry in sys.path if entry]
@@ -62,7 +63,7 @@ def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[s
 
 
 def _python_for(script: Path) -> str:
-    """Return the first Python that has the SDK which the script imports. Ours, often a private one, is last."""
+    """Return the first Python that has the SDK which the script imports. trainshed's own is tried last."""
     if not script.is_file():
         raise TrainshedError(f"There is no file {str(script)!r}.", "Name the launcher, or a command to run.")
     names = ["python", "python3"]
@@ -74,11 +75,12 @@ def _python_for(script: Path) -> str:
     lacking = []
     for python in candidates:
         missing = _missing_packages(python, needed)
-        if missing == []:
+        if missing is None:
+            lacking.append(f"{python} (not a working Python 3)")
+        elif missing:
+            lacking.append(f"{python} (no {', '.join(missing)})")
+        else:
             return python
-        lacking.append(
-            f"{python} (no {', '.join(missing)})" if missing else f"{python} (not a working Python 3)"
-        )
     raise TrainshedError(
         f"{script} imports {' and '.join(needed)}, which no Python here has. Tried {'; '.join(lacking)}.",
         f"Activate the environment that has it, or name its Python: trainshed run PATH/bin/python {script}",
@@ -90,10 +92,12 @@ def _imported_packages(script: Path) -> set[str]:
         tree = ast.parse(script.read_bytes())
     except (SyntaxError, ValueError, RecursionError):
         return set()  # Python will report it, or it is written for a newer one than ours.
-    names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
-    names += [
-        node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level
-    ]
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:  # Not a relative import.
+            names.append(node.module)
     return {name.partition(".")[0] for name in names}
 
 

@@ -1,9 +1,7 @@
-"""`trainshed tune`."""
+"""`trainshed tune`: turns its flags into a request for a tuning job, submits that, and follows it."""
 
 import inspect
-import json
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.common.script_flags import WholeSeconds, prepare_submission, script_flags
+from trainshed.cli.tuning.ranges import parse_ranges
 from trainshed.cli.tuning.tunings import follow_to_end, notice_lines, resolve_tuning
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.tuning import (
@@ -21,15 +20,9 @@ from trainshed.client.submit.tuning import (
     unique_tuning_name,
     usual_regex,
 )
-from trainshed.protocol.sagemaker.training.rerun import json_or_text
 
 DEFAULT_TRIALS = 20
-MAX_LISTED_VALUES = 30
 MIN_TIME_LIMIT_S = 120
-_SCALINGS = {None: "Auto", "linear": "Linear", "log": "Logarithmic", "reverse-log": "ReverseLogarithmic"}
-_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_SPAN = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(linear|log|reverse-log))?")
-_WHOLE = re.compile(r"[-+]?\d{1,18}")
 _COUNT = click.IntRange(min=1)
 
 
@@ -110,6 +103,7 @@ def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **
       trainshed tune train.py --range opt=sgd,adam --range batch=32,64 --maximize acc --strategy grid
       trainshed tune train.py --range lr=1e-4..0.1 --hp epochs=27 --minimize loss --strategy hyperband
     """
+    # The parameters of `_config` name the flags of the search. The flags that remain describe each trial.
     config = _config(**{name: flags.pop(name) for name in inspect.signature(_config).parameters})
     if transfer and not parents:
         raise click.UsageError("--transfer needs --warm-start.")
@@ -141,82 +135,6 @@ def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **
     output.note(
         "\n".join([*notice_lines(tuning), f"Submitted. Follow it with `trainshed tunings -f {name}`."])
     )
-
-
-def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str, Any]]]:
-    """Return the ParameterRanges. For a grid, a range of whole numbers becomes the list of them."""
-    ranges: dict[str, list[dict[str, Any]]] = {}
-    fields: dict[str, Any]
-    for text in texts:
-        name, _, given = (part.strip() for part in text.partition("="))
-        span = _SPAN.fullmatch(given)
-        whole = span and _WHOLE.fullmatch(span[1]) and _WHOLE.fullmatch(span[2])
-        if span and whole and grid and not span[3] and 0 <= int(span[2]) - int(span[1]) < MAX_LISTED_VALUES:
-            kind = "Categorical"
-            fields = {"Values": [str(n) for n in range(int(span[1]), int(span[2]) + 1)]}
-        elif span:
-            kind = "Integer" if whole else "Continuous"
-            fields = {"MinValue": span[1], "MaxValue": span[2], "ScalingType": _SCALINGS[span[3]]}
-        elif "," in given or given.startswith("["):
-            kind = "Categorical"
-            fields = {"Values": [json.dumps(value) for value in _listed(text, given)]}
-        else:
-            raise _not_a_range(text)
-        ranges.setdefault(f"{kind}ParameterRanges", []).append({"Name": name, **fields})
-    return ranges
-
-
-def _listed(text: str, given: str) -> list[Any]:
-    """Return the values of `a,b,c` or `[a,b,c]`. A comma inside a JSON value, as in "a,b", is part of it."""
-    if given.startswith("("):
-        raise _not_a_range(text, "Parentheses could mean two ends or a list.")
-    pieces = _split_at_commas(given)
-    if len(pieces) == 1 and given.startswith("[") and given.endswith("]"):
-        pieces = _split_at_commas(given[1:-1])
-    if re.search(r"(?<![^,\[ ])(?:0|[1-9]\d*),0\d", given):
-        raise _not_a_range(text, "A number has no comma in it: write 0.01 or 1000.")
-    values = []
-    for piece in pieces:
-        value = json_or_text(piece)
-        if value == piece and (problem := _problem_with_value(piece)):
-            raise _not_a_range(text, problem)
-        values.append(value)
-    return values
-
-
-def _split_at_commas(given: str) -> list[str]:
-    """Split at the commas that are outside double quotes and brackets."""
-    pieces = [""]
-    depth = 0
-    for token in re.findall(r'"(?:[^"\\]|\\.)*"|.', given, re.DOTALL):
-        if token == "," and not depth:
-            pieces.append("")
-            continue
-        if token in ("[", "{"):
-            depth += 1
-        elif token in ("]", "}"):
-            depth -= 1
-        pieces[-1] += token
-    return [piece.strip() for piece in pieces]
-
-
-def _problem_with_value(piece: str) -> str:
-    """Return why a piece that is no JSON looks like a mistake, and not like a word."""
-    if not piece:
-        return "It has an empty value."
-    if re.fullmatch(r"\d+;\s*\d+", piece):
-        return "It has decimal commas: write 0.1,0.2."
-    if re.search(r"\d\s*\.\.", piece):
-        return "It mixes commas with LOW..HIGH."
-    if re.search(r"""[][(){}"'\u2018\u2019\u201c\u201d]""", piece):
-        return f'The value {piece} has a bracket or a quote. If it is meant so, put it in "double quotes".'
-    return ""
-
-
-def _not_a_range(text: str, problem: str = "") -> click.BadParameter:
-    opening = f"{text!r} is not a range. {problem}".rstrip()
-    advice = "Write lr=1e-4..0.1:log, layers=1..4 or opt=sgd,adam."
-    return click.BadParameter(f"{opening} {advice}", param_hint="--range")
 
 
 def _config(

@@ -10,7 +10,7 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.main import EXIT_JOB_FAILED
-from trainshed.client.display.terminal import one_line, plain
+from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.tuning import changes, describe_tuning, list_tunings
 from trainshed.model.errors import NotFound
@@ -47,7 +47,7 @@ def tunings(name: str | None, follow: bool, stop: bool, delete: bool, as_json: b
             output.note(f"Deleted {name}.")
     elif stop:
         connection.sagemaker("StopHyperParameterTuningJob", {_NAME: name})
-        *_, ended = changes(connection, name)
+        *_, ended = changes(connection, name)  # The last change is the ending.
         _show(ended, as_json)
     else:
         _show(describe_tuning(connection, name), as_json)
@@ -57,7 +57,9 @@ def _show(tuning: dict[str, Any], as_json: bool) -> None:
     if as_json:
         output.print_json(tuning)
     else:
-        click.echo("\n".join([*_plan(tuning), *notice_lines(tuning), *_summary(tuning, limit=None)]))
+        click.echo(
+            "\n".join([*_settings_lines(tuning), *notice_lines(tuning), *_result_lines(tuning, limit=None)])
+        )
 
 
 def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
@@ -66,7 +68,7 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
     try:
         for turn, tuning in enumerate(changes(connection, name)):
             if not turn:
-                output.note("\n".join([*_plan(tuning), *notice_lines(tuning), ""]))
+                output.note("\n".join([*_settings_lines(tuning), *notice_lines(tuning), ""]))
             for trial in tuning["Trainshed"]["trials"]:
                 if "TrainingEndTime" in trial and trial["number"] not in shown:
                     shown.add(trial["number"])
@@ -78,7 +80,7 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
             f"  Stop it:    trainshed tunings --stop {name}"
         )
         raise
-    click.echo("\n".join(_summary(tuning, limit=BEST_SHOWN)), err=as_json)
+    click.echo("\n".join(_result_lines(tuning, limit=BEST_SHOWN)), err=as_json)
     if as_json:
         output.print_json(tuning)
     if tuning["HyperParameterTuningJobStatus"] != "Completed":
@@ -86,7 +88,7 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
 
 
 def notice_lines(tuning: dict[str, Any]) -> list[str]:
-    return [f"{click.style('Notice:', fg='yellow')} {plain(text)}" for text in tuning["Trainshed"]["notices"]]
+    return [output.notice_line(text) for text in tuning["Trainshed"]["notices"]]
 
 
 def resolve_tuning(connection: Connection, name: str) -> str:
@@ -96,7 +98,9 @@ def resolve_tuning(connection: Connection, name: str) -> str:
     names = [tuning[_NAME] for tuning in list_tunings(connection)]
     if not names:
         raise NotFound("There are no tuning jobs yet.", "Start one with `trainshed tune SCRIPT --range ...`.")
-    return name if name in names else str(names[0])
+    if "last" in names:  # A tuning job may really have that name.
+        return "last"
+    return str(names[0])
 
 
 def _list(summaries: list[dict[str, Any]], as_json: bool) -> None:
@@ -107,20 +111,21 @@ def _list(summaries: list[dict[str, Any]], as_json: bool) -> None:
     else:
         rows = [
             (
-                s[_NAME],
-                _status(s),
-                s["Strategy"],
-                _progress(s),
-                output.format_time(s["CreationTime"]),
-                _took(s),
+                each[_NAME],
+                _status(each),
+                each["Strategy"],
+                _progress(each),
+                output.format_time(each["CreationTime"]),
+                _took(each),
             )
-            for s in summaries
+            for each in summaries
         ]
         heads = [output.dim(head) for head in ("NAME", "STATUS", "STRATEGY", "TRIALS", "CREATED", "TIME")]
         click.echo("\n".join(output.table([heads, *rows])))
 
 
-def _plan(tuning: dict[str, Any]) -> Iterator[str]:
+def _settings_lines(tuning: dict[str, Any]) -> Iterator[str]:
+    """Yield the strategy and the limits, and then a line for each range."""
     config = tuning["HyperParameterTuningJobConfig"]
     limits = config["ResourceLimits"]
     yield (
@@ -140,6 +145,7 @@ def _plan(tuning: dict[str, Any]) -> Iterator[str]:
 
 
 def _progress_line(tuning: dict[str, Any], trial: dict[str, Any]) -> str:
+    """Return the line for a trial that has just ended: its number, result, hyperparameters and any remark."""
     total = str(tuning["HyperParameterTuningJobConfig"]["ResourceLimits"]["MaxNumberOfTrainingJobs"])
     result = f"{one_line(trial[_OBJECTIVE]['MetricName'])}={_value(trial):<10}" if _OBJECTIVE in trial else ""
     values = " ".join(
@@ -156,29 +162,28 @@ def _progress_line(tuning: dict[str, Any], trial: dict[str, Any]) -> str:
     return "  ".join(cell for cell in cells if cell)
 
 
-def _summary(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
-    trials, best = tuning["Trainshed"]["trials"], tuning.get("BestTrainingJob")
+def _result_lines(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
+    """Yield the status and a table of the `limit` best trials, or with None of all trials."""
+    trials = tuning["Trainshed"]["trials"]
+    best = tuning.get("BestTrainingJob")
     ending = one_line(tuning["Trainshed"]["ending"] or "")
     yield f"\n{_status(tuning)} after {_took(tuning)}. {ending}".rstrip()
     maximize = best is not None and best[_OBJECTIVE]["Type"] == "Maximize"
     scored = [trial for trial in trials if _OBJECTIVE in trial]
     scored.sort(key=lambda trial: trial[_OBJECTIVE]["Value"], reverse=maximize)
-    listed = scored[:limit] if limit else [*scored, *(t for t in trials if _OBJECTIVE not in t)]
+    unscored = [trial for trial in trials if _OBJECTIVE not in trial]
+    listed = scored[:limit] if limit else [*scored, *unscored]
     names = list(dict.fromkeys(name for trial in listed for name in trial["TunedHyperParameters"]))
     heads = ("JOB", "STATUS", best[_OBJECTIVE]["MetricName"] if best else "", *names)
-    rows = [
-        (
-            t["TrainingJobName"],
-            _trial_status(t),
-            _value(t),
-            *(_short(t["TunedHyperParameters"].get(n, "")) for n in names),
-        )
-        for t in listed
-    ]
+    rows = []
+    for trial in listed:
+        tuned = [_short(trial["TunedHyperParameters"].get(name, "")) for name in names]
+        rows.append((trial["TrainingJobName"], _trial_status(trial), _value(trial), *tuned))
     if rows:
         yield from output.table([[output.dim(one_line(head)) for head in heads], *rows], indent="  ")
     if failed := [trial["TrainingJobName"] for trial in trials if trial["TrainingJobStatus"] == "Failed"]:
         yield f"{output.count(len(failed), 'trial')} failed. `trainshed why {failed[0]}` explains the first."
+    # After a warm start, the best of all may be a trial of an earlier tuning job.
     overall = tuning.get("OverallBestTrainingJob", best)
     if overall and overall != best:
         yield f"An earlier trial is still the best, with {_value(overall)}: {overall['TrainingJobName']}."
