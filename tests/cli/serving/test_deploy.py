@@ -46,6 +46,8 @@ def test_a_jobs_model_is_served_explained_and_deleted(cli, shed):
     assert cli("invoke", name, "--data", "[[1, 2]]").stdout == "[6]"
     assert cli("invoke", name, cli.write("rows.csv", "1,1\n2,2\n"), "--accept", "text/csv").stdout == "4\n8\n"
     assert cli("why", name).stdout.startswith("No failure: The endpoint")
+    assert cli.json("why", name)["sure"]
+    assert cli.json("why", f"training/{name}")["sure"]
 
     failed = cli("invoke", name, "--data", "1", "--content-type", "image/png", code=1)
     assert (
