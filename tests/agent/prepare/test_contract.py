@@ -56,6 +56,17 @@ def test_a_shell_script_gets_the_arguments(shed):
     assert shed.printed(name) == ["<--text><a b;c>"]
 
 
+def test_only_the_xgboost_image_takes_an_entry_point_without_its_py(shed):
+    options = {"interpreter": sys.executable, "own_python": True}
+    xgboost = {"TrainingImage": "sagemaker-xgboost:1.7-1", "TrainingInputMode": "File"}
+    files = {"train.py": "print('ran')"}
+
+    name = shed.run(None, files, options, entry="train", AlgorithmSpecification=xgboost)
+
+    assert shed.printed(name) == ["ran"]
+    assert "train is not in the job's code" in shed.failure(None, files, entry="train")
+
+
 def test_split_arguments_lets_a_shell_split_them_as_older_toolkits_do(shed):
     script = "import sys; print(sys.argv[1:])"
 

@@ -16,6 +16,7 @@ from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
 from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.images.built_in import Algorithm
+from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
 from trainshed.model.plans import serving, toolkit
@@ -158,6 +159,7 @@ def _script_program(
     `launch`.
     """
     code = workspace.ml / "code"
+    script = _with_module_file(script, plan.environment.image, code)
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     steps = []
     if script.setup_commands:
@@ -193,6 +195,19 @@ def _script_program(
         fixes_ports=fixes_master_port(plan, code / (script.entry_point or "")),
     )
     return _with_requested_nccl(_launched(program, launcher), plan)
+
+
+def _with_module_file(script: ToolkitScript, image: str, code: Path) -> ToolkitScript:
+    """Return the script with `.py` added to an entry point that lacks it, if the image is XGBoost's.
+
+    That image runs the entry point as a module, so `train` is as good there as `train.py`.
+    """
+    name = script.entry_point
+    if name is None or parse_image(image).framework != "xgboost":
+        return script
+    if not (code / name).is_file() and (code / f"{name}.py").is_file():
+        return replace(script, entry_point=f"{name}.py")
+    return script
 
 
 def _with_requested_nccl(program: Program, plan: HostPlan) -> Program:
