@@ -5,7 +5,7 @@ import json
 import pytest
 
 from trainshed.protocol.errors import MalformedRequest
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 
 
 def parsed_weight(weight):

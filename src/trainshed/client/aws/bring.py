@@ -19,9 +19,9 @@ from trainshed.client.submit.request import default_checkpoints
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.sizes import format_size
-from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.rerun import Changes
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.training.rerun import SOURCE, repeated_request, set_setting, setting
 
 _WORKERS = 8

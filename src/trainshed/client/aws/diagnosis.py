@@ -16,7 +16,7 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.data.prefix import local_names
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.sagemaker.paths import request_location
+from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.sagemaker.training.rerun import channel_uris
 
 _FILES_LISTED = 100

@@ -6,4 +6,6 @@ Each kind of job or resource has a folder, in which the same file names recur:
     describe.py   turns a record into the answers to Describe and List.
     unserved.py   lists the fields that trainshed refuses, and those that it stores with no effect.
     rerun.py      makes the Create request for `trainshed rerun`.
+
+`common/` has what the kinds share.
 """

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from trainshed.model.account import JOB_NAME_LIMIT
-from trainshed.protocol.sagemaker.tags import list_tags
+from trainshed.protocol.sagemaker.common.tags import list_tags
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

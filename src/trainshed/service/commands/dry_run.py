@@ -6,7 +6,7 @@ from trainshed.agent.prepare.program import script_command, script_variables
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import ServiceAccess, ToolkitScript
 from trainshed.model.plans.planning import plan_host
-from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.protocol.sagemaker.common.job_details import plain
 from trainshed.service.core import Service
 
 

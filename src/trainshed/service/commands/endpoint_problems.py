@@ -15,7 +15,7 @@ from trainshed.model.inference.endpoints.records import Deployment, Endpoint, Re
 from trainshed.model.inference.endpoints.traffic import FailedInvocation
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.protocol.endpoint_summary import EndpointProblem
-from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.protocol.sagemaker.common.job_details import plain
 from trainshed.service.commands.endpoint_summaries import replica_reference
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.cause import sharpened, users_rules

@@ -12,8 +12,8 @@ from trainshed.model.inference.endpoints.traffic import Tally
 from trainshed.model.jobs.job import name_of
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.endpoint_summary import EndpointDetails, EndpointSummary, TrafficFigures
+from trainshed.protocol.sagemaker.common.job_details import plain, waiting_for
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
-from trainshed.protocol.sagemaker.job_details import plain, waiting_for
 from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.service.core import Service
 from trainshed.service.jobs.ledger import Ledger

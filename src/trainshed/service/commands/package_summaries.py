@@ -18,7 +18,7 @@ from trainshed.protocol.package_summary import (
     ShownJob,
     ShownSource,
 )
-from trainshed.protocol.sagemaker.fields import values_at
+from trainshed.protocol.sagemaker.common.fields import values_at
 from trainshed.service.core import Service
 from trainshed.service.registry.actions import Registry
 from trainshed.store.keys import Key, KeyKind

@@ -12,7 +12,7 @@ from trainshed.model.errors import WrongState
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.sagemaker.job_details import phase_word
+from trainshed.protocol.sagemaker.common.job_details import phase_word
 from trainshed.service.core import Service
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.operations.table import JOB_APIS

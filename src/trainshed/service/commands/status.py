@@ -8,7 +8,7 @@ from trainshed.agent.isolation.probe import sandbox_problem
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.model.plans.plan import Gpu
 from trainshed.model.resources import Kind
-from trainshed.protocol.sagemaker.job_details import phase_word, waiting_for
+from trainshed.protocol.sagemaker.common.job_details import phase_word, waiting_for
 from trainshed.service.commands.endpoint_summaries import summarize
 from trainshed.service.core import Service
 from trainshed.service.jobs.actions import Jobs

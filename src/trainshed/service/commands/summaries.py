@@ -11,7 +11,7 @@ from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.plans.secret_mask import SecretMask
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.job_summary import JobDetails, JobSummary
-from trainshed.protocol.sagemaker.job_details import (
+from trainshed.protocol.sagemaker.common.job_details import (
     cause_of,
     facts_beyond_describe,
     phase_word,

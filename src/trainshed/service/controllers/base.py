@@ -12,7 +12,7 @@ from functools import partial
 from typing import Generic
 
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.process.disk_reserve import DiskReserve, is_shortage

@@ -15,7 +15,7 @@ from trainshed.model.experiments.records import (
 )
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.resources import Kind, Ref, Submitter
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name
+from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.process.waiters import Waiters
 from trainshed.store.records.catalog import Creation

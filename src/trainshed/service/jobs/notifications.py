@@ -18,8 +18,8 @@ import aiohttp
 from trainshed.model import escapes
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.job_summary import aws_spelling
-from trainshed.protocol.sagemaker.job_details import cause_of, phase_word, plain
-from trainshed.protocol.sagemaker.spelling import aws_name
+from trainshed.protocol.sagemaker.common.job_details import cause_of, phase_word, plain
+from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.service.metrics.curves import latest_metrics
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.disk_reserve import DiskReserve

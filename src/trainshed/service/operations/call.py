@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from trainshed.model.access import Access
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.store.keys import Key

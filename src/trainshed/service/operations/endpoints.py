@@ -5,6 +5,8 @@ from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.endpoints.records import EndpointConfig
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.endpoints.create import EXTENSIONS, parse_endpoint_config
 from trainshed.protocol.sagemaker.endpoints.describe import (
     describe_config,
@@ -12,8 +14,6 @@ from trainshed.protocol.sagemaker.endpoints.describe import (
     summarize_config,
     summarize_endpoint,
 )
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall

@@ -7,8 +7,8 @@ from trainshed.model.errors import WrongState
 from trainshed.model.resources import Kind, Ref
 from trainshed.model.tuning.records import TuningTrial
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.paging import Paging
-from trainshed.protocol.sagemaker.spelling import aws_name
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
 from trainshed.protocol.sagemaker.tuning.describe import describe_tuning, summarize_trial, summarize_tuning
 from trainshed.protocol.validation.shapes import Document

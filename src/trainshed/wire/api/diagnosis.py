@@ -2,7 +2,7 @@
 
 import asyncio
 
-from trainshed.protocol.sagemaker.job_details import plain
+from trainshed.protocol.sagemaker.common.job_details import plain
 from trainshed.service.jobs.attempts.cause import users_rules
 from trainshed.wire.api.parameters import Answer, named_job
 from trainshed.wire.http.call import Call

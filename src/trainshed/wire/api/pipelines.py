@@ -19,7 +19,7 @@ from trainshed.protocol.execution_summary import (
     PipelineItem,
     StepItem,
 )
-from trainshed.protocol.sagemaker.job_details import cause_of
+from trainshed.protocol.sagemaker.common.job_details import cause_of
 from trainshed.service.commands.execution_summaries import summarize_execution
 from trainshed.service.core import Service
 from trainshed.store.keys import KeyKind

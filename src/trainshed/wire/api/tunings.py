@@ -10,7 +10,7 @@ from trainshed.model.jobs.job import Status
 from trainshed.model.resources import Kind, Ref
 from trainshed.model.tuning.ranges import NumericRange, Range, Scaling
 from trainshed.model.tuning.records import Tuning, TuningTrial, best_trial
-from trainshed.protocol.sagemaker.job_details import cause_of, phase_word
+from trainshed.protocol.sagemaker.common.job_details import cause_of, phase_word
 from trainshed.protocol.sagemaker.tuning.describe import tuning_details
 from trainshed.service.core import Service
 from trainshed.service.operations.table import APIS

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from trainshed.model.access import Access
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
-from trainshed.protocol.sagemaker.options import OPTIONS_HEADER
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.options import OPTIONS_HEADER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments import metrics
 from trainshed.service.operations.table import OPERATIONS

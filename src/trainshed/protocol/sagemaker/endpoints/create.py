@@ -17,9 +17,9 @@ from trainshed.model.inference.endpoints.records import (
 )
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.common.fields import is_local_instance_type
+from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.sagemaker.endpoints.unserved import config_notices, refuse_unserved_config
-from trainshed.protocol.sagemaker.fields import is_local_instance_type
-from trainshed.protocol.sagemaker.paths import request_location
 from trainshed.protocol.validation.shapes import Checked, Document, Extensions
 
 MAX_REPLICAS_OF_A_VARIANT = 100

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from trainshed.model.inference.endpoints.reconcile import backoff, replicas_of
 from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointConfig, Replica, Variant
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
-from trainshed.protocol.sagemaker.tags import without_tags
+from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.common.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 _ECHOED_BY_ENDPOINT = ("AsyncInferenceConfig", "MetricsConfig", "TracingConfig", "CrossRegionTrafficConfig")

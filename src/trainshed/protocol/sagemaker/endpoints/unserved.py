@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import (
+from trainshed.protocol.sagemaker.common.fields import (
     any_set,
     no_effect_notice,
     refuse_fields,

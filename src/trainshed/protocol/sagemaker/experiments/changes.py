@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from trainshed.model.experiments.records import ComponentFile, TrialComponent
 from trainshed.model.experiments.search import is_finite_number
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from trainshed.model.experiments.records import (
     Tracked,
     TrialComponent,
 )
-from trainshed.protocol.sagemaker.spelling import aws_time, optional_time, without_nulls
+from trainshed.protocol.sagemaker.common.spelling import aws_time, optional_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
 
 

@@ -11,7 +11,7 @@ from trainshed.model.inference.packages import ModelPackage
 from trainshed.model.inference.servers import ModelContainer, ModelData
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import (
+from trainshed.protocol.sagemaker.common.fields import (
     LOCAL_MODEL_DATA,
     no_effect_notices,
     parse_body,
@@ -19,10 +19,10 @@ from trainshed.protocol.sagemaker.fields import (
     unknown_notices,
     unserved,
 )
-from trainshed.protocol.sagemaker.options import parse_options
-from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.options import parse_options
+from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.registry.describe import deployed_containers
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
 # Fields that are stored and echoed, each with what happens instead.

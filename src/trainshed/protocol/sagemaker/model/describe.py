@@ -1,8 +1,8 @@
 """A model's record as DescribeModel and ListModels give it."""
 
 from trainshed.model.inference.models import Model
-from trainshed.protocol.sagemaker.spelling import aws_time
-from trainshed.protocol.sagemaker.tags import without_tags
+from trainshed.protocol.sagemaker.common.spelling import aws_time
+from trainshed.protocol.sagemaker.common.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from trainshed.model.pipelines.expressions import function_of
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, shown, unknown_name
-from trainshed.protocol.sagemaker.fields import is_local_instance_type
+from trainshed.protocol.sagemaker.common.fields import is_local_instance_type
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.step_apis import StepApi
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document, Shape, broken_constraints
 
 VALUE_TYPES: dict[str, ValueType] = {

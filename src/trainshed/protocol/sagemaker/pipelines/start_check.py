@@ -16,10 +16,10 @@ from trainshed.model.pipelines.records import Execution, StepType
 from trainshed.model.pipelines.values import PipelineError
 from trainshed.model.pipelines.variables import scope_of
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.arguments import fit_arguments
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
 from trainshed.protocol.sagemaker.processing import create as processing
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.training import create as training
 from trainshed.protocol.sagemaker.transform import create as transform
 from trainshed.protocol.validation.shapes import Shape

@@ -21,9 +21,9 @@ from trainshed.model.pipelines.expressions import (
 )
 from trainshed.model.pipelines.records import StepType
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, unknown_name
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.arguments import VALUE_TYPES, fit_arguments
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Shape
 
 _VARIABLES = {

@@ -6,13 +6,13 @@ from trainshed.model.jobs.spec import InstanceGroup, JobSpec
 from trainshed.model.plans.processing import runs_python_script
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import local_extensions, parse_body, unknown_notices
-from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options, refuse_conda_path
+from trainshed.protocol.sagemaker.common.fields import local_extensions, parse_body, unknown_notices
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.options import parse_options, refuse_conda_path
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.processing.config_file import config_file_text
 from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_outputs
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
 _DEFAULT_MAX_RUNTIME_S = 86400

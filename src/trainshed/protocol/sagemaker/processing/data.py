@@ -7,8 +7,8 @@ from trainshed.model.data.prefix import MAX_NAME_BYTES
 from trainshed.model.jobs.spec import Channel, InputMode, JobOutput
 from trainshed.model.plans.processing import PROCESSING_ROOT
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import refuse_repeats
-from trainshed.protocol.sagemaker.paths import check_path_length, request_location
+from trainshed.protocol.sagemaker.common.fields import refuse_repeats
+from trainshed.protocol.sagemaker.common.paths import check_path_length, request_location
 from trainshed.protocol.validation.shapes import Document
 
 _MAX_NAME_BYTES = MAX_NAME_BYTES - 16  # In Pipe mode, a pipe has its input's name and then a number.

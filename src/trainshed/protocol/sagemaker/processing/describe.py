@@ -2,9 +2,9 @@
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.sagemaker.job_list_item import job_list_item
-from trainshed.protocol.sagemaker.spelling import aws_time
-from trainshed.protocol.sagemaker.tags import without_tags
+from trainshed.protocol.sagemaker.common.job_list_item import job_list_item
+from trainshed.protocol.sagemaker.common.spelling import aws_time
+from trainshed.protocol.sagemaker.common.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 _MAX_EXIT_MESSAGE_LENGTH = 1024

@@ -2,7 +2,7 @@
 
 from trainshed.model.images.names import repository_and_tag
 from trainshed.model.jobs.spec import Options
-from trainshed.protocol.sagemaker.fields import no_effect_notices, unserved, values_at
+from trainshed.protocol.sagemaker.common.fields import no_effect_notices, unserved, values_at
 from trainshed.protocol.validation.shapes import Document
 
 _EXPORT_IT = "Save the query's result as files, and give those as an S3Input."

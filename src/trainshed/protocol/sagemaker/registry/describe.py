@@ -10,7 +10,7 @@ from typing import Any
 from trainshed.model.account import ACCOUNT
 from trainshed.model.inference.packages import Approval, KeptFile, ModelPackage, ModelPackageGroup
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.spelling import aws_name, aws_time
+from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
 # The members, at any depth, whose value may be the address of such a file.

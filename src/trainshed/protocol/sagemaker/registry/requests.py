@@ -8,7 +8,7 @@ from trainshed.model.inference.servers import code_uri
 from trainshed.model.jobs.spec import Options
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import (
+from trainshed.protocol.sagemaker.common.fields import (
     LOCAL_MODEL_DATA,
     no_effect_notices,
     parse_body,
@@ -17,8 +17,8 @@ from trainshed.protocol.sagemaker.fields import (
     unserved,
     values_at,
 )
-from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.spelling import aws_name
+from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.protocol.validation.shapes import Document
 
 APPROVALS = {aws_name(approval): approval for approval in Approval}

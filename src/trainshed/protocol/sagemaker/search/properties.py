@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trainshed.model.experiments.search import PropertyValue, Value, as_number, is_finite_number
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 
 STATISTICS = ("Min", "Max", "Avg", "StdDev", "Last", "Count")

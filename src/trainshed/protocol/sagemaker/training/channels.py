@@ -7,7 +7,7 @@ from typing import Literal
 from trainshed.model.data.locations import LocalLocation
 from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.paths import request_location
+from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.validation.shapes import Document
 
 _MANIFESTS: dict[str, Literal["plain", "augmented"] | None] = {

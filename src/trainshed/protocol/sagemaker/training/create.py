@@ -19,16 +19,21 @@ from trainshed.model.jobs.spec import (
 from trainshed.model.plans.training import conda_environment
 from trainshed.model.resources import Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import local_extensions, parse_body, refuse_repeats, unknown_notices
-from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options, refuse_conda_path
-from trainshed.protocol.sagemaker.paths import (
+from trainshed.protocol.sagemaker.common.fields import (
+    local_extensions,
+    parse_body,
+    refuse_repeats,
+    unknown_notices,
+)
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.options import parse_options, refuse_conda_path
+from trainshed.protocol.sagemaker.common.paths import (
     checkpoint_path,
     refuse_local_code,
     request_location,
     tensorboard_path,
 )
-from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.training.channels import parse_channel
 from trainshed.protocol.sagemaker.training.unserved import (
     refuse_unserved_fields,

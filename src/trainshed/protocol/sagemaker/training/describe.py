@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trainshed.model.data.locations import Location
 from trainshed.model.jobs.job import Job, MetricPoint, PoolUse
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
 NOT_ECHOED = ("Tags", "SessionChainingConfig")

@@ -8,7 +8,13 @@ from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS, brings_own_program, built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec
-from trainshed.protocol.sagemaker.fields import any_set, no_effect_notice, refuse_fields, unserved, values_at
+from trainshed.protocol.sagemaker.common.fields import (
+    any_set,
+    no_effect_notice,
+    refuse_fields,
+    unserved,
+    values_at,
+)
 from trainshed.protocol.validation.shapes import Document
 
 MAX_HOSTS = 1024

@@ -17,17 +17,17 @@ from trainshed.model.transform.settings import (
     SplitType,
 )
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import (
+from trainshed.protocol.sagemaker.common.fields import (
     local_extensions,
     no_effect_notices,
     parse_body,
     unknown_notices,
     unserved,
 )
-from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.options import parse_options
-from trainshed.protocol.sagemaker.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.options import parse_options
+from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 
 INPUT_NAME = "input"

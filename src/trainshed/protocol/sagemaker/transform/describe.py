@@ -1,9 +1,9 @@
 """A job's record as DescribeTransformJob and ListTransformJobs give it."""
 
 from trainshed.model.jobs.job import Job
-from trainshed.protocol.sagemaker.job_list_item import job_list_item
-from trainshed.protocol.sagemaker.spelling import aws_time
-from trainshed.protocol.sagemaker.tags import without_tags
+from trainshed.protocol.sagemaker.common.job_list_item import job_list_item
+from trainshed.protocol.sagemaker.common.spelling import aws_time
+from trainshed.protocol.sagemaker.common.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 
 # Clients read these members without looking whether they are there.

@@ -16,9 +16,9 @@ from trainshed.model.resources import Submitter
 from trainshed.model.tuning.ranges import CategoricalRange
 from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
-from trainshed.protocol.sagemaker.fields import parse_body, unknown_notices
-from trainshed.protocol.sagemaker.options import parse_options
-from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.common.fields import parse_body, unknown_notices
+from trainshed.protocol.sagemaker.common.options import parse_options
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.training.create import EXTENSIONS
 from trainshed.protocol.sagemaker.tuning.autotune import resolve_autotune
 from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges

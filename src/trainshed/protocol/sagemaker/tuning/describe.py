@@ -15,7 +15,7 @@ from trainshed.model.tuning.records import (
     best_trial,
 )
 from trainshed.model.tuning.stopping import count_not_improving
-from trainshed.protocol.sagemaker.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.sagemaker.tuning.ranges import RANGE_LISTS
 from trainshed.protocol.sagemaker.tuning.trial_request import (
     definitions_of,

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from trainshed.model.tuning.records import TuningSpec, TuningTrial
-from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.tags import list_tags
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.tags import list_tags
 from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.protocol.validation.shapes import Document
 

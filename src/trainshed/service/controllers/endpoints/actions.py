@@ -18,12 +18,12 @@ from trainshed.model.inference.endpoints.records import (
 from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.endpoints.create import (
     with_retained_properties,
     with_weights_and_capacities,
 )
 from trainshed.protocol.sagemaker.endpoints.unserved import deployment_notices
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.endpoints.controller import EndpointController
 from trainshed.service.controllers.resources import Resources

@@ -14,7 +14,7 @@ from trainshed.model.inference.endpoints.records import Endpoint, EndpointStatus
 from trainshed.model.inference.replicas import replica_spec
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, STOPS, EndingKind
 from trainshed.model.jobs.job import Job, Status, name_of, new_job_id
-from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.service.controllers.base import Controller
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.jobs.actions import Jobs

@@ -23,8 +23,8 @@ from trainshed.model.pipelines.expressions import GET, JSON_GET, function_of
 from trainshed.model.pipelines.records import CacheEntry, CacheKey, Fingerprint, StepRun, StepStatus, StepType
 from trainshed.model.pipelines.values import convert
 from trainshed.model.settings.config import find_mapping
-from trainshed.protocol.sagemaker.fields import values_at
-from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.common.fields import values_at
+from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.fingerprints import NO_FILES, fingerprint_of, folder_uri

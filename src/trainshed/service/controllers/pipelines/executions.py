@@ -13,7 +13,7 @@ from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.jobs.spec import Options
 from trainshed.model.pipelines.records import Execution, ExecutionStatus, StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
-from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.service.controllers.pipelines.kept_results import changed_result_notices
 from trainshed.service.controllers.pipelines.parts import Parts, orders_subject
 from trainshed.service.controllers.pipelines.pipelines import Pipelines

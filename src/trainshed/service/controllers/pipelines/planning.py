@@ -17,10 +17,10 @@ from trainshed.model.pipelines.records import Execution, StepRun, StepStatus, St
 from trainshed.model.pipelines.values import PipelineError, as_text, shown, unknown_name
 from trainshed.model.pipelines.variables import scope_of
 from trainshed.model.resources import EXECUTION_SEPARATOR
-from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.common.options import parse_options
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.start_check import check_steps
 from trainshed.protocol.sagemaker.pipelines.step_apis import random_text
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import broken_constraints
 from trainshed.service.controllers.pipelines.start_request import StartRequest
 from trainshed.store.keys import Key

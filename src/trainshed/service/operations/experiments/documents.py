@@ -1,8 +1,8 @@
 """What Describe and Search say of trials and trial components, beyond their own records."""
 
 from trainshed.model.experiments.records import ExperimentTrial, TrialComponent
+from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.experiments.describe import describe_component, describe_source
-from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.experiments.logged import component_statistics

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trainshed.model.experiments.search import SearchQuery
 from trainshed.model.resources import Kind, Ref
+from trainshed.protocol.sagemaker.common.tags import list_tags
 from trainshed.protocol.sagemaker.experiments.describe import (
     describe_artifact,
     describe_experiment,
@@ -12,7 +13,6 @@ from trainshed.protocol.sagemaker.experiments.describe import (
 )
 from trainshed.protocol.sagemaker.search.expression import parse_expression
 from trainshed.protocol.sagemaker.search.properties import find_property, property_values
-from trainshed.protocol.sagemaker.tags import list_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.experiments.documents import searched_component

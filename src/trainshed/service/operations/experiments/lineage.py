@@ -9,8 +9,8 @@ from trainshed.model.errors import NotFound
 from trainshed.model.experiments.records import Association, LineageArtifact, Tracked
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.paging import Paging
-from trainshed.protocol.sagemaker.spelling import aws_time, without_nulls
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.spelling import aws_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.experiments.tracking import Experiments

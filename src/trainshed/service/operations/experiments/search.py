@@ -10,10 +10,10 @@ from trainshed.model.errors import NotFound
 from trainshed.model.pipelines.values import as_text
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.tags import list_tags
 from trainshed.protocol.sagemaker.pipelines.describe import describe_execution, describe_pipeline
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.tags import list_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall

@@ -13,9 +13,9 @@ from trainshed.model.access import Access
 from trainshed.model.errors import AlreadyExists, NotFound
 from trainshed.model.experiments.records import Tracked
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
-from trainshed.protocol.sagemaker.paging import Paging
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.tags import merge_tags
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.experiments.tracking import new_fields

@@ -9,9 +9,9 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Ref, Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.protocol.sagemaker.rerun import Changes
-from trainshed.protocol.sagemaker.spelling import aws_name
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.jobs.input_check import require_inputs

@@ -2,7 +2,7 @@
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
-from trainshed.protocol.sagemaker.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.processing import create, describe, rerun
 from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.validation.shapes import Document

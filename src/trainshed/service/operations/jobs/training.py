@@ -6,8 +6,8 @@ from trainshed.model.access import Access
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.job_request import JobRequest
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document

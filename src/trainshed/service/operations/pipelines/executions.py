@@ -6,10 +6,10 @@ from trainshed.model.access import Access
 from trainshed.model.pipelines.records import Pipeline
 from trainshed.model.pipelines.values import as_text
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import refuse_repeats
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.fields import refuse_repeats
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.pipelines import describe
-from trainshed.protocol.sagemaker.spelling import aws_time
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.start_request import StartRequest
 from trainshed.service.operations.call import OperationCall

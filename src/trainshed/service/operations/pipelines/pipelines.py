@@ -9,10 +9,10 @@ from trainshed.model.access import Access
 from trainshed.model.pipelines.records import Pipeline
 from trainshed.model.resources import Kind
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.spelling import aws_time
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.pipelines import describe
-from trainshed.protocol.sagemaker.spelling import aws_time
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.files import read_file
 from trainshed.service.operations.call import OperationCall

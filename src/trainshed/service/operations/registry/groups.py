@@ -6,11 +6,11 @@ from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.packages import ModelPackageGroup
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import SageMakerError
-from trainshed.protocol.sagemaker.fields import unserved
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.fields import unserved
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.registry.describe import describe_group, summarize_group
 from trainshed.protocol.sagemaker.registry.requests import name_in
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import OperationCall

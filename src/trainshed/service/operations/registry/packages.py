@@ -8,15 +8,15 @@ from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.options import parse_options
-from trainshed.protocol.sagemaker.paging import Paging
+from trainshed.protocol.sagemaker.common.options import parse_options
+from trainshed.protocol.sagemaker.common.paging import Paging
+from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.registry.describe import (
     describe_package,
     summarize_package,
     with_copies,
 )
 from trainshed.protocol.sagemaker.registry.requests import PackageRequest, name_in, parse_package_request
-from trainshed.protocol.sagemaker.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall

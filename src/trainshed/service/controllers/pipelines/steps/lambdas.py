@@ -22,7 +22,7 @@ from trainshed.model.pipelines.values import PipelineError, as_text, convert
 from trainshed.model.plans.processing import PROCESSING_ROOT
 from trainshed.model.resources import OWNER, Kind, Ref
 from trainshed.model.settings.config import Config, LambdaFunction
-from trainshed.protocol.sagemaker.options import parse_options
+from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.pipelines.step_apis import generated_name
 from trainshed.protocol.sagemaker.processing.create import parse_create_request
 from trainshed.protocol.validation.shapes import Document

@@ -9,9 +9,9 @@ from trainshed.model.jobs.job import new_job_id
 from trainshed.model.pipelines.records import StepRun
 from trainshed.model.pipelines.values import as_text
 from trainshed.model.resources import Ref
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.arguments import ROLE_FIELDS, fit_arguments
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS, StepApi, generated_name
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.steps.base import StepWork
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.service_model import SAGEMAKER
+from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 
 

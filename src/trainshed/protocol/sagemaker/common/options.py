@@ -4,7 +4,7 @@ import msgspec
 
 from trainshed.model.jobs.spec import Options
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.fields import refuse_nul
+from trainshed.protocol.sagemaker.common.fields import refuse_nul
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
 OPTIONS_HEADER = "X-Trainshed-Options"
