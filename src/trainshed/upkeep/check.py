@@ -61,7 +61,7 @@ def check(home: Home) -> CheckReport:
 
 
 def repair(home: Home, backup: Path | None) -> Iterator[str]:
-    """Mend what `check` finds, and yield a sentence for each thing done."""
+    """Fix what `check` finds, and yield a sentence for each thing done."""
     findings = check(home)
     copier = Copier()
     for folder in (home.logs, home.jobs, *(home.objects / name for name in (*SHARDS, "drafts"))):

@@ -267,7 +267,7 @@ def test_tensorflow_parameter_servers_hold_shared_variables_until_the_master_end
         ("pytorch_xla_multi_worker", {}, "train.py", "pytorchxla is not supported"),
         ("torch_distributed", {}, "train.sh", "needs a .py entry point"),
         ("torch_distributed", {"per_host": "two"}, "train.py", "Give a whole number above 0"),
-        ("mpi", {"sagemaker_mpi_custom_mpi_options": "-x 'A"}, "train.py", "Mend its quotes"),
+        ("mpi", {"sagemaker_mpi_custom_mpi_options": "-x 'A"}, "train.py", "Fix its quotes"),
         ("mpi", {"sagemaker_distribution_instance_groups": ["typo"]}, "train.py", "have no host"),
     ],
 )

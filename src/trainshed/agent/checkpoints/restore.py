@@ -46,7 +46,7 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
         elif failing_since is None:
             failing_since = time.monotonic()
         elif time.monotonic() - failing_since > plan.config.store_timeout_s:
-            hint = "Mend that. Or remove that folder, and the job starts from what is under the prefix."
+            hint = "Fix that. Or remove that folder, and the job starts from what is under the prefix."
             raise AttemptFailed(answer["problem"], hint, EndingKind.STORE_OUTAGE)
     return msgspec.convert(answer["entries"], Entries)
 

@@ -126,7 +126,7 @@ class _Choice:
             return self._environment(self._build(recipe), f"built from {source}")
         except CannotBuild as reason:
             raise AttemptFailed(
-                f"The environment of {source} cannot be built: {reason}.", "Mend its `packages` or `python`."
+                f"The environment of {source} cannot be built: {reason}.", "Fix its `packages` or `python`."
             ) from None
 
     def remote_function(self) -> Environment | None:
@@ -161,7 +161,7 @@ class _Choice:
         if not (self.request.own_python and self.request.brings_code):
             return None
         if self.caller is None and self.notices:
-            raise AttemptFailed(" ".join(self.notices), "Mend that environment, or choose another.")
+            raise AttemptFailed(" ".join(self.notices), "Fix that environment, or choose another.")
         if self.caller is None:
             return None
         if self.request.image == NO_IMAGE:

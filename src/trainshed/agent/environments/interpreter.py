@@ -117,7 +117,7 @@ def _ask(executable: str) -> dict[str, Any]:
         problem = f"it did not answer in {_TIMEOUT_S} s"
     raise AttemptFailed(
         f"The interpreter {executable} cannot be used: {problem}.",
-        "Mend that environment, or choose another.",
+        "Fix that environment, or choose another.",
     )
 
 

@@ -309,7 +309,7 @@ def _read_config(path: str) -> dict[str, dict[str, str]]:
         # The error's own text quotes lines, which may hold a password.
         raise AttemptFailed(
             f"pip's settings in {path} cannot be read ({type(error).__name__}).",
-            "Mend the file; `pip config list` shows the fault.",
+            "Fix the file; `pip config list` shows the fault.",
         ) from None
     return {
         section: {_option_name(name): value for name, value in parser.items(section) if value}

@@ -72,7 +72,7 @@ def _download(location: S3Location, archive: Path, transfer: Transfer) -> str:
             f"The job's code, {location}, is missing. {error.message}", "Upload it."
         ) from None
     if stored is None or stored.name != location.key:
-        hint = "It must name one tar.gz archive, not a folder." if stored else "Upload it, or mend the URI."
+        hint = "It must name one tar.gz archive, not a folder." if stored else "Upload it, or fix the URI."
         raise AttemptFailed(f"The job's code, {location}, does not exist.", hint)
     transfer.fetch(stored, archive, may_share=True)
     return stored.etag

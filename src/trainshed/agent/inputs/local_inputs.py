@@ -87,7 +87,7 @@ def refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
     if entry.is_symlink() and not os.path.exists(entry):
         raise TrainshedError(
             f"{os.fspath(entry)} is a link to nothing.",
-            "Mend the link or remove it, so that the job does not run on a part of its data.",
+            "Fix the link or remove it, so that the job does not run on a part of its data.",
         )
 
 

@@ -97,7 +97,7 @@ def find_engine(wanted: str | None) -> Engine:
                 return _engine_of(program, facts)
             problems.append(f"`{name} info` fails: {errors or error_tail(done)}")
     if problems:
-        raise AttemptFailed(f"No container engine works. {' '.join(problems)}", "Start or mend it.")
+        raise AttemptFailed(f"No container engine works. {' '.join(problems)}", "Start or fix it.")
     raise AttemptFailed(
         f"No container engine is installed: {wanted or 'docker or podman'} is not on the service's PATH.",
         "Install one.",

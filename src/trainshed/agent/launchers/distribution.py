@@ -127,7 +127,7 @@ def _options(settings: Mapping[str, Any], name: str) -> list[str]:
         words = shlex.split(str(settings.get(name) or ""))
     except ValueError as error:
         raise AttemptFailed(
-            f"The hyperparameter {name} cannot be split: {error}.", "Mend its quotes."
+            f"The hyperparameter {name} cannot be split: {error}.", "Fix its quotes."
         ) from None
     # The toolkit has one option of its own.
     for index, word in enumerate(words):

@@ -10,7 +10,7 @@ from trainshed.system.workspace import Workspace
 
 
 def with_own_loopback(plan: HostPlan, workspace: Workspace) -> HostPlan:
-    """Return the plan with this machine's name for the loopback interface, and mend the toolkit's files.
+    """Return the plan with this machine's name for the loopback interface, and fix the toolkit's files.
 
     Plans say `lo`, as Linux does. On macOS it is `lo0`, and gloo cannot start with a wrong name.
     """

@@ -174,7 +174,7 @@ def _given_gpus(plan: HostPlan, node: str, ids: Sequence[str]) -> tuple[Gpu, ...
     if len(given) < len(ids):
         raise AttemptFailed(
             f"Ray gave the host GPU {', '.join(ids)} of the node {node}, which is not there. {problem}".strip(),
-            "Mend the node's driver, or its --num-gpus.",
+            "Fix the node's driver, or its --num-gpus.",
         )
     return given
 

@@ -1,4 +1,4 @@
-"""`trainshed pipelines`."""
+"""`trainshed pipelines`: lists and shows pipelines, and starts, follows or stops their executions."""
 
 import os
 from collections.abc import Sequence
@@ -93,7 +93,10 @@ def pipelines(
 
 
 def _job_options(connection: Connection, name: str, python: str | None) -> dict[str, Any]:
-    """Return the options for the steps' jobs. Without `python`, they keep the last execution's, and so its cache."""
+    """Return the options for the steps' jobs.
+
+    Without `python`, the jobs keep the last execution's interpreter, since another one would miss the step cache.
+    """
     pipeline = _find_pipeline(connection, name)
     if not python and pipeline and pipeline["interpreter"] and os.path.exists(pipeline["interpreter"]):
         return build_options(

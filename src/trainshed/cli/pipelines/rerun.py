@@ -1,4 +1,9 @@
-"""What `trainshed rerun` does with an execution: it repeats the steps that did not succeed, with the edited code."""
+"""What `trainshed rerun` does with an execution: it repeats the steps that did not succeed, with the edited code.
+
+For each step that will run again, we compare its uploaded code with the folder that it came from, upload any edits,
+and put the new URI into the step's arguments. The service then starts a new execution, which keeps the other steps'
+results. `first` is always the earlier execution.
+"""
 
 import json
 import math
@@ -57,6 +62,7 @@ def rerun_execution(
 
 
 def _refuse_flags_for_jobs() -> None:
+    """Raise UsageError if the command line has a flag of `rerun` that only a job takes."""
     context = click.get_current_context()
     for flag in context.command.params:
         is_given = context.get_parameter_source(str(flag.name)) is ParameterSource.COMMANDLINE
@@ -117,9 +123,8 @@ class _EditedCode:
 
     def put_into(self, step: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the step's arguments, with the edited code in place of the old."""
-        if "--pipeline_step_name" in arguments.get("AlgorithmSpecification", {}).get(
-            "ContainerArguments", ()
-        ):
+        container_arguments = arguments.get("AlgorithmSpecification", {}).get("ContainerArguments", ())
+        if "--pipeline_step_name" in container_arguments:  # The SDK passes this to a `@step` function.
             output.note(
                 one_line(f"The step {step} is a pickled function. Only its launcher can send edits to it.")
             )
@@ -139,6 +144,7 @@ class _EditedCode:
                     output.note(one_line(f"{text} --from {step} repeats it."))
 
     def _find_edits(self, uri: str, since: float) -> Edits | None:
+        """Return how the local folder differs from the code at `uri`, or None if no such folder is found."""
         scratch = Path(tempfile.mkdtemp(dir=self._scratch))
         launched_in = self._first["working_folder"]
         root = Path(launched_in) if launched_in and os.path.isdir(launched_in) else Path.cwd()

@@ -238,5 +238,5 @@ def _why_left_out(target: Path, mode: int, real_parents: Sequence[Path]) -> str 
 def _unreadable(error: OSError, name: str = "") -> TrainshedError:
     return TrainshedError(
         f"Could not pack {error.filename or name} into the source upload: {error.strerror or error}.",
-        "Mend that, or list it in .gitignore to leave it out.",
+        "Fix that, or list it in .gitignore to leave it out.",
     )

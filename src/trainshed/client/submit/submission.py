@@ -219,7 +219,7 @@ def upload_channel(connection: Connection, channel: str, path: Path, location: S
         if entry.reason == BROKEN_LINK:
             raise TrainshedError(
                 f"Channel {channel!r} holds {path / entry.name}, which is a link to nothing.",
-                "Mend the link or remove it, so that the job does not train on a part of its data.",
+                "Fix the link or remove it, so that the job does not train on a part of its data.",
             )
         print(plain(f"Left out of channel {channel} ({entry.reason}): {entry.name}"), file=sys.stderr)
     data.upload_files(connection, location, f"Uploading channel {channel}")

@@ -100,7 +100,7 @@ class LocalPlacement:
             yield self._too_few_descriptors()
         if gpus and self._gpu_is_broken:
             yield (
-                f"The instance type has a GPU. {self.gpu_problem} Mend that, or set `fake_gpus = 0` in"
+                f"The instance type has a GPU. {self.gpu_problem} Fix that, or set `fake_gpus = 0` in"
                 " config.toml to run on the CPU. Then run `trainshed shutdown`."
             )
         if gpus and not self.gpus:

@@ -23,7 +23,7 @@ def load_config(home: Home) -> Config:
     except FileNotFoundError:
         return Config()
     except OSError as error:
-        raise TrainshedError(f"Cannot read {home.config}: {error.strerror}.", "Mend or remove it.") from None
+        raise TrainshedError(f"Cannot read {home.config}: {error.strerror}.", "Fix or remove it.") from None
     config = parse_config(content, str(home.config))
     for pattern in config.retry_log_patterns:
         # With the engine that will run it, which is slow to import.

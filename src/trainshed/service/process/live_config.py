@@ -17,7 +17,7 @@ class LiveConfig:
         self.current = load_service_config(home)
 
     def reload(self) -> None:
-        """Read config.toml again. A mistake in it is raised, for the caller to mend."""
+        """Read config.toml again. A mistake in it is raised, for the caller to fix."""
         self.current = load_service_config(self._home, must_be_current=True)
 
     def reload_if_valid(self) -> None:

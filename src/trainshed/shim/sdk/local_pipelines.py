@@ -124,7 +124,7 @@ def _with_absolute_uris(value: Any) -> Any:
 
 
 def _complete_steps(steps: list[dict[str, Any]], session: Any) -> None:
-    """Mend what local mode allows in the steps' requests, and the API does not."""
+    """Fix what local mode allows in the steps' requests, and the API does not."""
     for step in steps:
         arguments = step.get("Arguments") or {}
         if step["Type"] == "Condition":

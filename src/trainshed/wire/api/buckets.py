@@ -66,7 +66,7 @@ def _refuse_gaps(bucket: str, hidden: list[Hidden], prefix: str) -> None:
         if each.is_data and each.key.startswith(prefix):
             raise TrainshedError(
                 f"The linked bucket {bucket} cannot serve {each.key}: {each.reason}.",
-                "The job would get only a part of its data. Mend or remove it, or link a folder that holds"
+                "The job would get only a part of its data. Fix or remove it, or link a folder that holds"
                 " the targets of its links too.",
             )
 

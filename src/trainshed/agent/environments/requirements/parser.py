@@ -211,7 +211,7 @@ def _read_text(path: Path, name: str) -> str:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise _refusal(f"{name} cannot be read: {error.strerror}.", "Mend its permissions.") from None
+        raise _refusal(f"{name} cannot be read: {error.strerror}.", "Fix its permissions.") from None
     if len(content) > MAX_FILE_BYTES:
         raise _refusal(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.", "Is it a requirements file?")
     declared = re.match(rb"(?:.*\n)??#.*?coding[:=]\s*([-\w.]+)", content)
@@ -250,9 +250,7 @@ def _options(line: str, file_name: str) -> Iterator[tuple[str, str]]:
     try:
         words = shlex.split(line)
     except ValueError as error:
-        raise _refusal(
-            f"{file_name} has a line that pip cannot split: {error}.", "Mend its quotes."
-        ) from None
+        raise _refusal(f"{file_name} has a line that pip cannot split: {error}.", "Fix its quotes.") from None
     for word, following in zip(words, [*words[1:], ""], strict=True):
         if word[:2] in _LONG_OPTIONS:
             yield _LONG_OPTIONS[word[:2]], word[2:] or following

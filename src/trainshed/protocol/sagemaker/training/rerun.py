@@ -59,7 +59,7 @@ def takes_archive(request: dict[str, Any]) -> bool:
         return uri.endswith(".tar.gz")
     raise TrainshedError(
         f"The job {request['TrainingJobName']} has no source folder to replace.",
-        "Its code is in its image, or is a pickled function. Mend it there, and submit it again.",
+        "Its code is in its image, or is a pickled function. Fix it there, and submit it again.",
     )
 
 
