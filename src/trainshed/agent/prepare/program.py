@@ -96,6 +96,9 @@ def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, b
         "TRAINSHED_SERVER_SOCKET": _relocated(serving.SERVER_SOCKET, base),
         "SAGEMAKER_BASE_DIR": base,
     }
+    if framework == "xgboost" and "OMP_NUM_THREADS" not in plan.passed_variables:
+        # As in the image. The server cannot set it itself, since a warm start has imported XGBoost already.
+        variables.setdefault("OMP_NUM_THREADS", "1")
     assert plan.code_folder is not None
     path = workspace.host_path(plan.code_folder) / "requirements.txt"
     requirements = RequirementsFile(path=path, folder=_relocated(plan.code_folder, base), name=path.name)

@@ -9,10 +9,12 @@ import psutil
 import pytest
 from botocore.exceptions import ClientError
 
+from support.components import python_of
 from support.hosting import (
     HANDLER,
     SERVING_IMAGE,
     ask,
+    container,
     create_endpoint,
     create_model,
     deploy,
@@ -24,7 +26,7 @@ from support.hosting import (
     variant,
 )
 from support.keys import invite
-from support.shed import BUCKET, Shed, resources
+from support.shed import BUCKET, ROLE, Shed, resources, unique
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("staying-up")
@@ -141,6 +143,24 @@ def test_a_serverless_endpoint_sleeps_wakes_and_throttles(shed):
         with pytest.raises(ClientError, match="ThrottlingException"):
             ask(shed, name)
     assert slow.result()["label"] == "one"
+
+
+def test_a_serverless_xgboost_endpoint_starts_warm_with_one_thread(shed):
+    handler = HANDLER.replace('"accept": accept', '"threads": os.environ["OMP_NUM_THREADS"]')
+    model = unique("model")
+    request = {
+        "ModelName": model,
+        "ExecutionRoleArn": ROLE,
+        "PrimaryContainer": container(shed, "one", handler, Image="sagemaker-xgboost:3.2-0"),
+    }
+    shed.connection.sagemaker(
+        "CreateModel", request, {"interpreter": python_of("xgboost"), "own_python": True}
+    )
+
+    name = deploy(shed, variant(model, ServerlessConfig={"MemorySizeInMB": 1024, "MaxConcurrency": 1}))
+
+    assert ask(shed, name)["threads"] == "1"
+    assert "starts cold" not in log_of(shed, name)
 
 
 def test_a_new_service_keeps_the_loaded_model_the_queue_and_the_figures(shed):

@@ -8,7 +8,6 @@ here with a `FRAMEWORK`, whose `load` returns a `Model`. The images call hooks i
 from __future__ import annotations
 
 import importlib
-import os
 
 from _trainshed_server.messages import Request, Response, describe, text_response
 from _trainshed_server.settings import Settings, cpu_count
@@ -47,8 +46,6 @@ class Framework:
 
 def import_framework(settings: Settings) -> Framework:
     """Import the framework that the settings name, with its libraries."""
-    if settings.framework == "xgboost":
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # As in the image. XGBoost reads it as it is imported.
     modules = {
         "scikit-learn": "scikit_learn",
         "xgboost": "xgboost.script_mode" if settings.program else "xgboost.built_in",
