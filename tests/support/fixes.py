@@ -29,6 +29,10 @@ def edit_files(fix, folder):
         assert old in lines[index], fix
         lines[index] = lines[index].replace(old, new)
         path.write_text("\n".join(lines))
+    for name, statement, number in re.findall(r"In (\S+), put `(.+?)` before line (\d+)\.", fix):
+        lines = Path(folder, name).read_text().split("\n")
+        lines.insert(int(number) - 1, statement)
+        Path(folder, name).write_text("\n".join(lines))
     for line, name in re.findall(r"Add the line `(.+?)` to (\S+)\.(?: |$)", fix):
         with Path(folder, name).open("a") as file:
             print(line, file=file)

@@ -40,6 +40,33 @@ MISTAKES = {
     "module-in-subfolder": Mistake(
         {"t.py": "import helper", "lib/helper.py": ""}, "train t.py --source-dir .", "has lib/helper.py"
     ),
+    "import-through-the-source-folder": Mistake(
+        {"src/t.py": "from src.helper import a", "src/helper.py": "a = 1"},
+        "train t.py --source-dir src",
+        "no package of that name",
+    ),
+    "relative-import": Mistake(
+        {"t.py": "from .helper import a", "helper.py": "a = 1"}, "train t.py --source-dir .", "in no package"
+    ),
+    "file-above-the-source-folder": Mistake(
+        {"src/t.py": "open('../config.yaml')", "config.yaml": ""},
+        "train t.py --source-dir src",
+        "lies outside",
+    ),
+    "no-folder-to-write-in": Mistake(
+        {"src/t.py": "open('outputs/model.pt', 'w')", "outputs/model.pt": "of a run by hand"},
+        "train t.py --source-dir src",
+        "has no folder outputs",
+    ),
+    "required-data-folder": Mistake(
+        {
+            "t.py": PARSER.format("parser.add_argument('--data-dir', required=True)")
+            + "open(parser.parse_args().data_dir + '/rows.csv')",
+            "d/rows.csv": "1",
+        },
+        "train t.py --channel train=d",
+        "needs an argument",
+    ),
     "package-not-required": Mistake({"t.py": "import gadget"}, "train t.py", "no module gadget"),
     "requirements-left-behind": Mistake(
         {"t.py": "import gadget", "requirements.txt": "gadget\n"}, "train t.py", "was not installed"

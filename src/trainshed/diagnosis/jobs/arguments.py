@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.diagnosis.jobs.facts import JobFacts, data_channels, users_hyperparameters
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
 from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.model.diagnosis import Diagnosis
@@ -80,12 +80,9 @@ def _switches_with_values(facts: JobFacts) -> Advice | None:
     steps = []
     for name in users_hyperparameters(facts.job):
         switch = re.compile(rf"""['"]--{re.escape(name)}['"].*(action\s*=\s*['"]store_true['"])""")
-        for file in facts.upload.texts:
-            for number, line in enumerate(facts.upload.text_of(file).split("\n"), 1):
-                if found := switch.search(line):
-                    steps.append(
-                        edit(facts, file, number, found[1], 'type=lambda text: text.lower() == "true"')
-                    )
+        for file, number, line in facts.upload.lines():
+            if found := switch.search(line):
+                steps.append(edit(facts, file, number, found[1], 'type=lambda text: text.lower() == "true"'))
     if not steps:
         return None
     return Advice(steps, note="Every hyperparameter arrives with a value, and a switch takes none.")
@@ -101,9 +98,20 @@ def _missing(facts: JobFacts, options: list[str]) -> Advice | None:
         elif renaming := _other_spelling_given(facts, name):
             steps.append(renaming)
         else:
-            value = earlier.get(name, _UNKNOWN_VALUE)
+            value = earlier.get(name) or _folder_for(facts, name) or _UNKNOWN_VALUE
             steps.append(setting(facts, "set_hyperparameter", name=name, value=value))
     return Advice(steps) if steps else None
+
+
+def _folder_for(facts: JobFacts, name: str) -> str | None:
+    """Return the job's folder that an option such as model-dir, train-dir or data-dir stands for, or None."""
+    subject = re.sub(r"[-_](?:dir|folder)$", "", name)
+    channels = list(data_channels(facts.job))
+    if subject == "model" and name != subject:
+        return "/opt/ml/model"
+    if subject == "data" and len(channels) == 1:
+        subject = channels[0]
+    return f"/opt/ml/input/data/{subject}" if subject in channels else None
 
 
 def _other_spelling_given(facts: JobFacts, name: str) -> Step | None:

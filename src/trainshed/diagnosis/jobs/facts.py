@@ -1,7 +1,7 @@
 """What the service knows of a failed job. It gathers this, and the other files of this folder read it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -25,6 +25,12 @@ class UploadedCode(msgspec.Struct, frozen=True, kw_only=True):
     texts: dict[str, bytes] = {}  # The content of its small scripts and settings files.
     origin: str | None = None  # The folder that it was packed from, if our own client did that.
     names_requirements: bool = False  # ModelTrainer was told of a requirements file.
+
+    def lines(self) -> Iterator[tuple[str, int, str]]:
+        """Yield each line of each text, after its file's name and its number."""
+        for name in self.texts:
+            for number, line in enumerate(self.text_of(name).split("\n"), 1):
+                yield name, number, line
 
     def text_of(self, name: str) -> str:
         return self.texts.get(name, b"").decode(errors="replace")

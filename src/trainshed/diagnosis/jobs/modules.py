@@ -1,11 +1,12 @@
 """Advises on a module that could not be imported: the user's own that stayed behind, or a missing package."""
 
+import posixpath
 import re
 import sys
 
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.packages import package_of_module, require, requirement_line
-from trainshed.diagnosis.jobs.steps import Advice, Step, setting
+from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
 from trainshed.diagnosis.jobs.uploads import install_requirements, left_behind
 from trainshed.model.diagnosis import Diagnosis
 
@@ -19,11 +20,37 @@ def missing_module(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return None
     module = found[1]
     return (
-        _in_subfolder(facts, module)
+        _through_source_folder(facts, module)
+        or _in_subfolder(facts, module)
         or left_behind(facts, f"{module}.py")
         or left_behind(facts, module)
         or _missing_package(facts, module)
     )
+
+
+def relative_import(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return the edits for a script that imports its neighbours with a leading dot."""
+    if "attempted relative import with no known parent" not in (diagnosis.exception or ""):
+        return None
+    steps = [
+        edit(facts, name, number, found[0], f"from {found[1]}")
+        for name, number, line in facts.upload.lines()
+        if "/" not in name and (found := re.search(r"\bfrom \.(\w+)", line))
+    ]
+    return Advice(steps, note="The files at the top of the source folder are in no package.")
+
+
+def _through_source_folder(facts: JobFacts, module: str) -> Advice | None:
+    """Return the edits for code that says `from src.utils import ...` when src is the source folder itself."""
+    if not facts.upload.script or posixpath.basename(facts.source_folder or "") != module:
+        return None
+    steps = [
+        edit(facts, name, number, found[0], f"from {found[1]}")
+        for name, number, line in facts.upload.lines()
+        if (found := re.search(rf"\bfrom {module}\.(\w+)", line))
+    ]
+    summary = f"The job has the content of the source folder {module}, and no package of that name."
+    return Advice(steps, summary)
 
 
 def _in_subfolder(facts: JobFacts, module: str) -> Advice | None:

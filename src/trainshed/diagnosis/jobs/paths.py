@@ -15,6 +15,7 @@ _UNKNOWN_PLACE = "PATH_OR_URI"  # Stands in a fix for what only the user knows.
 _MISSING_PATH = re.compile(r"""No such file or directory: b?['"]([^'"]+)|Error: (\S+) not found""")
 _CODE_FOLDER = re.compile(r"^(?:.*/ml/(?:input/data/|processing/input/)?code/|\./)")
 _CHANNEL_VARIABLE = re.compile(r"SM_CHANNEL_([A-Z0-9_]+)")
+_WRITES = re.compile(r"""open\(.*['"][wax]b?['"]|\b(?:save\w*|dump|to_\w+)\(""")
 _TYPO_SIMILARITY = 0.75
 
 
@@ -40,9 +41,9 @@ def missing_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     found = _MISSING_PATH.search(diagnosis.exception or "")
     if diagnosis.kind != "data_path" or not found or facts.is_function:
         return None
-    if diagnosis.rule == "no-output-folder":
-        return None  # The script was writing, so no file of that name is of any use.
     path = found[1] or found[2]
+    if diagnosis.rule == "no-output-folder" or (diagnosis.frame and _WRITES.search(diagnosis.frame.source)):
+        return _no_folder_to_write_in(diagnosis, facts, path)
     if facts.job.spec.server and "/model/" in path:
         return _in_model(facts, path.partition("/model/")[2])
     if path.startswith("s3://"):
@@ -60,6 +61,7 @@ def missing_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         _in_another_folder(facts, path)
         or _in_upload(facts, relative)
         or left_behind(facts, relative)
+        or _above_source_folder(facts, path)
         or _on_users_machine(facts, path)
     )
 
@@ -143,6 +145,30 @@ def _in_model(facts: JobFacts, wanted: str) -> Advice | None:
     meant = files[0] if len(files) == 1 else _nearest(wanted, files)
     note = f"The model holds: {', '.join(files[:8])}{', and more' if files[8:] else ''}."
     return Advice([respell(facts, wanted, meant)] if meant else [], note=note)
+
+
+def _above_source_folder(facts: JobFacts, path: str) -> Advice | None:
+    inside = path.removeprefix("../")
+    if inside == path or not facts.exists(f"{facts.source_folder}/{path}"):
+        return None
+    advice = left_behind(facts, inside)
+    if advice is None:
+        return None
+    return advice._replace(steps=[respell(facts, path, inside), *advice.steps])
+
+
+def _no_folder_to_write_in(diagnosis: Diagnosis, facts: JobFacts, path: str) -> Advice | None:
+    folder = posixpath.dirname(path)
+    name = _CODE_FOLDER.sub("", diagnosis.frame.file) if diagnosis.frame else ""
+    if not folder or path.startswith("s3:") or diagnosis.frame is None or name not in facts.upload.names:
+        return None
+    statement = f"import os; os.makedirs({folder!r}, exist_ok=True)"
+    step = Step(f"In {facts.users_copy(name)}, put `{statement}` before line {diagnosis.frame.line}.")
+    summary = f"The script writes to {path}, and the job has no folder {folder}."
+    if path.startswith("/opt/ml/"):
+        return Advice([step], summary)
+    kept = "an output's folder" if facts.is_processing else "SM_MODEL_DIR or SM_OUTPUT_DATA_DIR"
+    return Advice([step], summary, f"Only what it writes in {kept} outlasts the job.")
 
 
 def _on_users_machine(facts: JobFacts, path: str) -> Advice | None:

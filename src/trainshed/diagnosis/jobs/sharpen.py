@@ -19,6 +19,7 @@ from trainshed.model.plans.secret_mask import SecretMask
 
 _ADVISERS = (
     modules.missing_module,
+    modules.relative_import,
     packages.failed_install,
     packages.other_version,
     arguments.refused_arguments,

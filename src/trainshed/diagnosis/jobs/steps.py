@@ -86,8 +86,7 @@ def respell(facts: JobFacts, old: str, new: str) -> Step | None:
             return setting(facts, "replace_argument", old=word, new=word.replace(old, new))
     places = [
         (name, number)
-        for name in facts.upload.texts
-        for number, line in enumerate(facts.upload.text_of(name).split("\n"), 1)
+        for name, number, line in facts.upload.lines()
         if whole_path.search(line.partition("#")[0])
     ]
     if len(places) != 1:
