@@ -31,7 +31,9 @@ def edit_files(fix, folder):
         path.write_text("\n".join(lines))
     for name, statement, number in re.findall(r"In (\S+), put `(.+?)` before line (\d+)\.", fix):
         lines = Path(folder, name).read_text().split("\n")
-        lines.insert(int(number) - 1, statement)
+        index = int(number) - 1
+        indentation = re.match(r"\s*", lines[index])[0]
+        lines.insert(index, indentation + statement)
         Path(folder, name).write_text("\n".join(lines))
     for line, name in re.findall(r"Add the line `(.+?)` to (\S+)\.(?: |$)", fix):
         with Path(folder, name).open("a") as file:
@@ -54,6 +56,8 @@ def next_command(fix, failed):
         words.remove("--own-python")
     for old, new in re.findall(r"After `--`, replace `(.+?)` with `(.+?)`\.", fix):
         words[words.index(old)] = new
+    for old, new in re.findall(r"In `--range` or `--hp`, replace `(.+?)` with `(.+?)`\.", fix):
+        words = [word.replace(old, new) for word in words]
     for script in re.findall(r"Name (\S+) as the script\.", fix):
         words[1] = script
     return [*words[:2], *shlex.split(repeat[2] or ""), *words[2:]]
@@ -72,6 +76,8 @@ def change_settings(fix, settings):
         settings["fit"][new] = settings["fit"].pop(old)
     for name, uri in re.findall(r'put `InputData\(channel_name="(.+?)", data_source="(.+?)"\)`', fix):
         settings["input_data_config"][name] = uri
+    for code in re.findall(r"In `inputs`, put `(.+?)`\.", fix):
+        settings["inputs"].append(code)
     for target, old, new in re.findall(r'In `(\w+)`, replace `(".+?")` with `(".+?")`\.', fix):
         text = json.dumps(settings[target])
         assert old in text, fix

@@ -9,7 +9,7 @@ import pytest
 
 from support import hosting
 from support.fixes import edit_files, next_command, write_files
-from support.shed import Shed, unique
+from support.shed import Shed, archive, unique
 from support.wheels import make_venv, make_wheel, offline_variables
 
 PARSER = "import argparse\nparser = argparse.ArgumentParser(allow_abbrev=False)\n{}\nparser.parse_args()\n"
@@ -45,8 +45,55 @@ MISTAKES = {
         "train t.py --source-dir src",
         "no package of that name",
     ),
+    "other-imports-through-the-source-folder": Mistake(
+        {
+            "src/t.py": "import src.a\nfrom src import b\nsrc.a.x + b.x",
+            "src/a.py": "x = 1",
+            "src/b.py": "x = 1",
+        },
+        "train t.py --source-dir src",
+        "no package of that name",
+    ),
     "relative-import": Mistake(
-        {"t.py": "from .helper import a", "helper.py": "a = 1"}, "train t.py --source-dir .", "in no package"
+        {"t.py": "from .helper import a\nfrom . import helper", "helper.py": "a = 1"},
+        "train t.py --source-dir .",
+        "in no package",
+    ),
+    "read-that-looks-like-a-write": Mistake(
+        {
+            "t.py": "from shutil import copy as read_csv\nread_csv('d/a.csv', 'b') or x.to_csv()",
+            "d/a.csv": "1",
+        },
+        "train t.py --channel train=d",
+        "The file is at",
+    ),
+    "write-in-a-long-statement": Mistake(
+        {"t.py": "if True:\n    print(\n        file=open('out/a.txt', 'w'),\n    )"},
+        "train t.py",
+        "The script writes in out,",
+    ),
+    "channel-opened-as-a-file": Mistake(
+        {"t.py": "import os\nopen(os.environ['SM_CHANNEL_TRAIN'])", "d/rows.csv": "1"},
+        "train t.py --channel train=d",
+        "A channel is always a folder",
+    ),
+    "channel-with-an-archive": Mistake(
+        {"t.py": READS_ROWS, "d/all.tar.gz": archive({"rows.csv": "1"})},
+        "train t.py --channel train=d",
+        "not unpacked",
+    ),
+    "nothing-at-the-top-of-a-channel": Mistake(
+        {"t.py": "import glob\nmax(glob.glob('/opt/ml/input/data/train/*.csv'))", "d/2024/rows.csv": "1"},
+        "train t.py --channel train=d",
+        "in its subfolder 2024",
+    ),
+    "variable-of-a-hyperparameter": Mistake(
+        {"t.py": "import os\nos.environ['SM_HP_LEARNING_RATE']"},
+        "train t.py --hp learning-rate=1",
+        "is SM_HP_LEARNING-RATE",
+    ),
+    "variable-of-no-hyperparameter": Mistake(
+        {"t.py": "import os\nos.environ['SM_HP_EPOCHS']"}, "train t.py", "no hyperparameter epochs"
     ),
     "file-above-the-source-folder": Mistake(
         {"src/t.py": "open('../config.yaml')", "config.yaml": ""},
@@ -56,7 +103,7 @@ MISTAKES = {
     "no-folder-to-write-in": Mistake(
         {"src/t.py": "open('outputs/model.pt', 'w')", "outputs/model.pt": "of a run by hand"},
         "train t.py --source-dir src",
-        "has no folder outputs",
+        "The script writes in outputs,",
     ),
     "required-data-folder": Mistake(
         {
@@ -150,6 +197,17 @@ MISTAKES = {
         "the script has --test-size",
         True,
     ),
+    "processing-with-a-training-variable": Mistake(
+        {"p.py": READS_ROWS, "d/rows.csv": "1"}, "process p.py --input train=d", "only training jobs"
+    ),
+    "processing-output-folder": Mistake(
+        {"p.py": "open('/opt/ml/processing/train/rows.csv', 'w')"},
+        "process p.py --output train=out",
+        "collected from /opt/ml/processing/output/train",
+    ),
+    "processing-s3-address-as-path": Mistake(
+        {"p.py": "import sys; open(sys.argv[1])"}, "process p.py -- {object}", "An S3 address"
+    ),
     "processing-input-folder": Mistake(
         {"p.py": "open('/opt/ml/processing/input/rows.csv')", "d/rows.csv": "1"},
         "process p.py --input raw=d",
@@ -190,7 +248,7 @@ class User:
 @pytest.fixture(scope="module")
 def own_shed(_nothing_reaches_aws, tmp_path_factory):
     """A service in which `last` is this file's job."""
-    shed = Shed(tmp_path_factory.mktemp("home"))
+    shed = Shed(tmp_path_factory.mktemp("home"), "fake_gpus = 0")
     yield shed
     shed.close()
 
@@ -224,6 +282,55 @@ def test_the_fix_for_a_mistake_works(user, mistake):
         why = user.fails_and_asks_why(words)
         assert mistake.cause in why["summary"]
         user.follows(why, words)
+
+
+@pytest.mark.full
+def test_a_tuning_job_is_explained_by_its_trial_and_told_to_change_its_range(user):
+    write_files(
+        user.folder, {"t.py": PARSER.format("parser.add_argument('--step-size')") + "print('loss=1')"}
+    )
+    words = ["tune", "t.py", "--range", "step_size=1,2", "--minimize", "loss", "--trials", "1"]
+    name = unique()
+    user.follows(user.fails_and_asks_why([*words, "--name", name], name), words)
+
+
+@pytest.mark.full
+def test_a_channel_that_has_lost_a_file_is_pointed_back_at_the_data_that_worked(user):
+    write_files(user.folder, {"t.py": READS_ROWS, "old/rows.csv": "1", "new/other.bin": "1"})
+    user.succeeds(["train", "t.py", "--channel", "train=old"])
+    why = user.fails_and_asks_why(["train", "t.py", "--channel", "train=new"])
+    assert why["fix"].endswith(" --channel train=old`.")
+    user.follows(why, [])
+
+
+@pytest.mark.full
+def test_a_channel_with_more_files_than_are_listed_is_not_narrowed_to_the_first_ones(user):
+    pictures = {f"d/{animal}/{number}.png": "" for animal in ("cat", "dog") for number in range(100)}
+    script = "import glob\nmax(glob.glob('/opt/ml/input/data/train/*.png'))"
+    write_files(user.folder, {"t.py": script, **pictures})
+    assert "--channel" not in user.fails_and_asks_why(["train", "t.py", "--channel", "train=d"])["fix"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("script", "flags", "fix"),
+    [
+        ("import utils", [], "Put your utils.py, or your folder utils, in the script's folder."),
+        (
+            "import subprocess; subprocess.run(['no-such-tool'])",
+            [],
+            "Install no-such-tool on the service's machine",
+        ),
+        (
+            "raise RuntimeError('No CUDA GPUs are available')",
+            ["--instance-type", "ml.g5.xlarge"],
+            "Choose the device with torch.cuda.is_available(), or use a machine that has a GPU.",
+        ),
+    ],
+)
+def test_what_only_the_user_can_supply_is_named(user, script, flags, fix):
+    write_files(user.folder, {"t.py": script})
+    assert user.fails_and_asks_why(["train", "t.py", *flags])["fix"].startswith(fix)
 
 
 @pytest.mark.full
@@ -333,6 +440,13 @@ class TestServing:
         write_files(user.folder, {"h.py": self.HANDLER.format(file="other.pt")})
         changes = user.fails_and_asks_why(words, f"endpoint/{name}")["comparison"]["changes"]
         assert [change["text"] for change in changes if change["part"] == "code"] == ["h.py (changed)"]
+
+    def test_a_handler_without_its_package(self, user):
+        name = unique()
+        words = ["deploy", *self.train(user), "--name", name]
+        handler = user.folder / "h.py"
+        handler.write_text(f"import gadget\n{handler.read_text()}")
+        user.follows(user.fails_and_asks_why(words, f"endpoint/{name}"), words)
 
     def test_a_transform_whose_rows_have_an_id(self, user):
         job, *flags = self.train(user)

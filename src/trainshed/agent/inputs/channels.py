@@ -22,13 +22,13 @@ from trainshed.model.data.prefix import is_within, local_names
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.events import MAX_STAGED_NAMES
 from trainshed.model.jobs.spec import Channel, InputMode
 from trainshed.model.plans.plan import HostPlan, Input
 from trainshed.system.files import copy_file, walk
 from trainshed.system.folder_state import FolderState, read_folder_state
 from trainshed.system.workspace import Workspace
 
-NAMES_KEPT = 100
 T = TypeVar("T")
 
 
@@ -356,7 +356,7 @@ def first_files(folder: Path) -> tuple[str, ...]:
 
 
 def _shown(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, NAMES_KEPT))
+    return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, MAX_STAGED_NAMES))
 
 
 def _mount(planned: Input, lowers: tuple[Path, ...], layers: Path) -> Mount:

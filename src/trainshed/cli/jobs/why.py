@@ -222,9 +222,18 @@ def _diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis, C
     # Only a job needs the client, and with it the service.
     from trainshed.cli.common.comparison import fetch_explanation
     from trainshed.client.jobs.job import find_job
-    from trainshed.client.service.connection import Connection
+    from trainshed.client.service.connection import Connection, ServiceError
+    from trainshed.client.submit.tuning import first_failed_trial
 
-    job, details = find_job(Connection.open(), name)
+    connection = Connection.open()
+    try:
+        job, details = find_job(connection, name)
+    except ServiceError:
+        trial = first_failed_trial(connection, name)
+        if trial is None:
+            raise
+        click.echo(f"The trial {trial} is the first of {name} that failed.", err=True)
+        job, details = find_job(connection, trial)
     reference = details["reference"]
     if not_failed := _not_failed(aws_spelling(details["status"]), aws_spelling(details["phase"])):
         if details["phase"] == "max_runtime_exceeded":

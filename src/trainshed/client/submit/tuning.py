@@ -54,6 +54,15 @@ def describe_tuning(connection: Connection, name: str, **waiting: float) -> dict
     return connection.own("GET", "/_trainshed/tuning", {"name": name, **waiting})
 
 
+def first_failed_trial(connection: Connection, name: str) -> str | None:
+    """Return the job of a tuning job's first trial that failed. It is None if there is no such trial or name."""
+    try:
+        trials = describe_tuning(connection, name)["Trainshed"]["trials"]
+    except ServiceError:
+        return None
+    return next((each["TrainingJobName"] for each in trials if each["TrainingJobStatus"] == "Failed"), None)
+
+
 def changes(connection: Connection, name: str) -> Iterator[dict[str, Any]]:
     """Yield the tuning job's description now, and again after each change, until it has ended."""
     tuning = describe_tuning(connection, name)

@@ -8,6 +8,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 from trainshed.diagnosis.jobs.facts import UploadedCode, data_channels, users_hyperparameters
 from trainshed.model.diagnosis import Change
@@ -24,6 +25,11 @@ _SECRET_WORD = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret
 _SECRET_SETTING = re.compile(rf"""(?i)({_SECRET_WORD}['"\]]*\s*[:=]|--[\w-]*{_SECRET_WORD} ).+""")
 # The SDKs name these after the job, so they differ every time.
 _PER_JOB_VARIABLES = ("SAGEMAKER_SUBMIT_DIRECTORY", "REMOTE_FUNCTION_SECRET_KEY")
+
+
+class _Difference(NamedTuple):
+    text: str  # What differs, in a few words.
+    diff: tuple[str, ...] = ()  # For code, the lines of a diff.
 
 
 def list_changes(
@@ -46,14 +52,14 @@ def list_changes(
     }
     if private and before.packages and now.packages:
         parts["package"] = _values(before.packages, now.packages)
-    return [change for part, found in parts.items() for change in _first_few(part, list(found), clean)]
-
-
-# What differs, in a few words, and for code the lines of a diff.
-_Difference = tuple[str, tuple[str, ...]]
+    changes: list[Change] = []
+    for part, differences in parts.items():
+        changes += _first_few(part, list(differences), clean)
+    return changes
 
 
 def _first_few(part: str, found: list[_Difference], clean: Callable[[str], str]) -> Iterator[Change]:
+    """Yield the first differences of a part, each passed through `clean`, and then a count of the rest."""
     for text, diff in found[:_MAX_OF_A_PART]:
         yield Change(part, clean(text), tuple(map(clean, diff)))
     if len(found) > _MAX_OF_A_PART:
@@ -64,21 +70,22 @@ def _values(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[_Diff
     """Yield the values that differ, and then those that only one job has."""
     for name in sorted(before.keys() & now.keys()):
         if before[name] != now[name]:
-            yield f"{name}: {before[name]} -> {now[name]}", ()
+            yield _Difference(f"{name}: {before[name]} -> {now[name]}")
     for name in sorted(now.keys() - before.keys()):
-        yield f"{name}: {now[name]} (new)", ()
+        yield _Difference(f"{name}: {now[name]} (new)")
     for name in sorted(before.keys() - now.keys()):
-        yield f"{name}: {before[name]} (gone)", ()
+        yield _Difference(f"{name}: {before[name]} (gone)")
 
 
 def _names(before: Mapping[str, object], now: Mapping[str, object]) -> Iterator[_Difference]:
+    """Yield the names that are new, gone or changed, without their values."""
     for name in sorted(before.keys() | now.keys()):
         if name not in before:
-            yield f"{name} (new)", ()
+            yield _Difference(f"{name} (new)")
         elif name not in now:
-            yield f"{name} (gone)", ()
+            yield _Difference(f"{name} (gone)")
         elif before[name] != now[name]:
-            yield f"{name} (changed)", ()
+            yield _Difference(f"{name} (changed)")
 
 
 def _code(before: UploadedCode, now: UploadedCode, *, with_lines: bool) -> Iterator[_Difference]:
@@ -86,7 +93,8 @@ def _code(before: UploadedCode, now: UploadedCode, *, with_lines: bool) -> Itera
         return
     for name in sorted(before.texts.keys() & now.texts.keys()):
         if before.texts[name] != now.texts[name]:
-            yield f"{name} (changed)", _diff(before.text_of(name), now.text_of(name)) if with_lines else ()
+            diff = _diff(before.text_of(name), now.text_of(name)) if with_lines else ()
+            yield _Difference(f"{name} (changed)", diff)
     yield from _names(dict.fromkeys(before.names), dict.fromkeys(now.names))
 
 
@@ -149,10 +157,9 @@ def _data(before: Job, now: Job) -> Iterator[_Difference]:
         files_now = now.staged.folders.get(name) or dict.fromkeys(now.staged.channels.get(name, ()))
         files = [text for text, _ in _names(files_before, files_now)]
         is_same_place = data_channels(before)[name] == data_channels(now)[name]
+        has_new_content = before.staged.channel_versions.get(name) != now.staged.channel_versions.get(name)
         if files:
             more = ", and more" if len(files) > _MAX_FILES_NAMED else ""
-            yield f"{name}: {', '.join(files[:_MAX_FILES_NAMED])}{more}", ()
-        elif is_same_place and before.staged.channel_versions.get(name) != now.staged.channel_versions.get(
-            name
-        ):
-            yield f"{name}: its files have changed", ()
+            yield _Difference(f"{name}: {', '.join(files[:_MAX_FILES_NAMED])}{more}")
+        elif is_same_place and has_new_content:
+            yield _Difference(f"{name}: its files have changed")

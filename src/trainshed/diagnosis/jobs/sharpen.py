@@ -1,15 +1,24 @@
 """Turns the diagnosis that a job's log gave into one with that job's own names, versions and next command.
 
-The service calls `sharpen` when an attempt has failed. Each adviser knows one kind of cause, and
-returns None for any other. The first that answers is taken. If it has no complete fix for the
-job's client, the diagnosis keeps its general one.
+The service calls `sharpen` when an attempt has failed. That tries the functions in `advisers/` in
+order, and takes the first advice that it gets. If the advice has no complete fix for the job's client, the
+diagnosis keeps the general fix that the log gave.
 """
 
 import shlex
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis.jobs import arguments, batches, machine, modules, packages, paths
+from trainshed.diagnosis.jobs.advisers import (
+    arguments,
+    batches,
+    channels,
+    files,
+    machine,
+    modules,
+    packages,
+    variables,
+)
 from trainshed.diagnosis.jobs.facts import JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, fix_in_words
 from trainshed.diagnosis.preflight.entry_point import why_unstartable
@@ -20,18 +29,23 @@ from trainshed.model.plans.secret_mask import SecretMask
 _ADVISERS = (
     modules.missing_module,
     modules.relative_import,
+    modules.missing_program,
     packages.failed_install,
     packages.other_version,
     arguments.refused_arguments,
-    arguments.missing_variable,
-    paths.missing_channel,
-    paths.missing_file,
+    variables.missing_variable,
+    channels.missing_channel,
+    channels.channel_opened_as_file,
+    channels.no_items_found,
+    files.missing_output_folder,
+    files.missing_file,
     batches.refused_records,
     machine.out_of_memory,
     machine.out_of_disk,
     machine.no_gpu,
     machine.no_network,
 )
+# The kind of diagnosis for each way in which trainshed itself ends a job. The rest are "request_rejected".
 _KINDS_OF_ENDING = {
     EndingKind.INSTALL_FAILED: "install_failed",
     EndingKind.UPLOAD_FAILED: "storage",
@@ -52,6 +66,7 @@ def sharpen(diagnosis: Diagnosis, facts: JobFacts) -> Diagnosis:
             Diagnosis("cause", "entry_point", "", sure=True, platform="trainshed"), advice, facts
         )
     if diagnosis.verdict != "cause":
+        # With no exit code, pip never ran: we refused the requirements ourselves.
         is_refusal = facts.ending.kind is EndingKind.INSTALL_FAILED and facts.ending.exit_code is None
         return in_our_own_words(facts.ending) if is_refusal else diagnosis
     for adviser in _ADVISERS:
@@ -73,6 +88,7 @@ def in_our_own_words(ending: Ending) -> Diagnosis:
 
 
 def _unstartable_script(facts: JobFacts) -> Advice | None:
+    """Return the advice for an entry point that could not start, because of its name or its encoding."""
     script = facts.upload.script
     if script not in facts.upload.texts or facts.ending.kind is not EndingKind.SCRIPT_FAILED:
         return None
@@ -87,6 +103,7 @@ def _unstartable_script(facts: JobFacts) -> Advice | None:
 
 
 def _with_advice(diagnosis: Diagnosis, advice: Advice, facts: JobFacts) -> Diagnosis:
+    """Return the diagnosis changed as the advice says, with secrets hidden."""
     mask = SecretMask(facts.job.spec)
     summary = advice.summary or diagnosis.summary
     if advice.note:

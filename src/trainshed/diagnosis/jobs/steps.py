@@ -4,10 +4,12 @@ A fix is a list of steps. A step either edits a file, which reads the same for e
 a setting of the job. `wording.toml` has the words of each setting for each kind of job and client.
 """
 
+import ast
 import json
 import re
 import shlex
 import sys
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.model.diagnosis import Frame
 from trainshed.model.resources import Kind
 
 if sys.version_info >= (3, 11):
@@ -22,6 +25,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+UNKNOWN_VALUE = "VALUE"  # Stands in a fix for what only the user knows.
 _COMMANDS = {
     Kind.TRAINING: "train",
     Kind.PROCESSING: "process",
@@ -36,22 +40,29 @@ class Step(NamedTuple):
     """One thing that the user must do. It has either `text` or `flags`."""
 
     text: str = ""  # A sentence.
-    flags: str = ""  # For the trainshed command that submitted the job.
+    flags: str = ""  # Flags to add to the trainshed command that submitted the job.
 
 
 class Advice(NamedTuple):
     """What the job's facts add to a diagnosis."""
 
-    steps: Sequence[Step | None] = ()  # None is a step that the job's client has no way to take.
-    summary: str = ""  # Takes the place of the diagnosis's own.
-    note: str = ""  # Follows the summary.
-    kind: str = ""  # Takes the place of the diagnosis's own.
-    doubt: str = ""  # Why the cause is only likely.
+    # The new fix. If there is no step, or one is None because it cannot be worded, the old fix stays.
+    steps: Sequence[Step | None] = ()
+    summary: str = ""  # Replaces the diagnosis's summary.
+    note: str = ""  # Is added to the summary.
+    kind: str = ""  # Replaces the diagnosis's kind.
+    doubt: str = ""  # Says why the cause is only likely, and makes the diagnosis unsure.
 
 
 def setting(facts: JobFacts, change: str, **values: str) -> Step | None:
-    """Return the step that makes a change of `wording.toml`, or None if the job's client cannot make it."""
-    by_client = _wording()[change].get(_job_type(facts), {})
+    """Return the step that changes a setting of the job, or None if the job's client has no way to do that.
+
+    `change` names a table of `wording.toml`, and `values` fill the $names in its text.
+    """
+    by_type = _wording()[change]
+    by_client = by_type.get(_job_type(facts), {})
+    if facts.is_trial:
+        by_client = by_type.get("tuning", by_client)
     client = _client(facts)
     if client == "python" and client not in by_client:
         client = "v2"  # Our Estimator takes the keywords of SDK v2.
@@ -63,6 +74,7 @@ def setting(facts: JobFacts, change: str, **values: str) -> Step | None:
         return Step(flags=Template(template).substitute(quoted))
     if facts.job.spec.options.client == "aws-cli":
         template = _API_FIELD.sub(lambda field: f"`{_as_flag(field[1])}`", template)
+    # The values stand between the quotes of a Python or JSON string.
     escaped = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in values.items()}
     return Step(Template(template).substitute(escaped))
 
@@ -72,12 +84,23 @@ def edit(facts: JobFacts, name: str, line: int, old: str, new: str) -> Step:
     return Step(f"In {facts.users_copy(name)}, line {line}, replace `{old}` with `{new}`.")
 
 
-def respell(facts: JobFacts, old: str, new: str) -> Step | None:
-    """Return the step that puts `new` for a path, in the hyperparameter, argument or line that spells it out.
+def insert_before(facts: JobFacts, frame: Frame | None, statement: str) -> Step | None:
+    """Return the step that adds a statement before a frame's line, or None if that is not in the upload."""
+    name = facts.uploaded_file_of(frame)
+    if frame is None or name is None:
+        return None
+    line = _start_of_statement(facts.upload.text_of(name), frame.line)
+    return Step(f"In {facts.users_copy(name)}, put `{statement}` before line {line}.")
 
-    It is None if there is no such place, or more than one.
+
+def replace_path(facts: JobFacts, old: str, new: str, *, is_folder: bool = False) -> Step | None:
+    """Return the step that replaces a path in the hyperparameter, argument or line of code that spells it out.
+
+    It is None if there is no such place, or more than one line. With `is_folder`, the path may also be the
+    start of a longer one.
     """
-    whole_path = re.compile(rf"(?<![\w.-]){re.escape(old)}(?![\w./-])")
+    ending = r"(?![\w.-])" if is_folder else r"(?![\w./-])"
+    whole_path = re.compile(rf"(?<![\w.-]){re.escape(old)}{ending}")
     for name, value in users_hyperparameters(facts.job).items():
         if whole_path.search(value):
             return setting(facts, "set_hyperparameter", name=name, value=value.replace(old, new))
@@ -112,18 +135,21 @@ def _how_to_run_again(facts: JobFacts, flags: str, *, has_edits: bool) -> str:
     if facts.is_function:
         return "Call the function again."
     if _client(facts) != "command":
+        if facts.is_trial:
+            return "Start the tuning job again."
         return "Deploy the model again." if kind is Kind.REPLICA else "Submit the job again."
+    command = "tune" if facts.is_trial else _COMMANDS[kind]
     # A rerun takes the code as it was uploaded, so it would miss an edit.
-    if kind is Kind.TRAINING and flags and not has_edits and _rerun_can_take(facts, flags):
+    if command == "train" and flags and not has_edits and _rerun_can_take(facts, flags):
         return f"Run `trainshed rerun {facts.reference} {flags}`."
     if flags:
-        return f"Repeat your `trainshed {_COMMANDS[kind]}` command with `{flags}`."
-    return f"Repeat your `trainshed {_COMMANDS[kind]}` command."
+        return f"Repeat your `trainshed {command}` command with `{flags}`."
+    return f"Repeat your `trainshed {command}` command."
 
 
 def _rerun_can_take(facts: JobFacts, flags: str) -> bool:
     """Return whether a rerun with these flags would have all that the job needs."""
-    if facts.on_cluster and re.search(r"--channel \S+=/", flags):
+    if facts.on_cluster and re.search(r"--channel [^\s=]+=(?!s3://)", flags):
         return False  # Only `train` uploads a local channel for the nodes.
     if "--source-dir" in flags:
         # That replaces all the code, so files that came from elsewhere would be lost.
@@ -131,7 +157,20 @@ def _rerun_can_take(facts: JobFacts, flags: str) -> bool:
     return True
 
 
+def _start_of_statement(source: str, line: int) -> int:
+    """Return the first line of the innermost statement that includes a line, which a call may continue."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return line
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    return max((each.lineno for each in statements if each.lineno <= line), default=line)
+
+
 def _job_type(facts: JobFacts) -> str:
+    """Return the name that `wording.toml` has for the job's type."""
     if facts.is_function:
         return "function"
     if facts.job.spec.server:

@@ -13,6 +13,8 @@ from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.plans.plan import Environment, Gpu
 from trainshed.model.record import Record
 
+MAX_STAGED_NAMES = 100  # A `Staged` event lists at most so many files of a channel, or of the code.
+
 
 class Phase(enum.Enum):
     """What a job or a host is doing. SageMaker calls it the secondary status."""

@@ -19,12 +19,13 @@ from support.fixes import change_settings, edit_files, write_files
 
 IS_V2 = version("sagemaker").startswith("2.")
 if IS_V2:
-    from sagemaker.processing import FrameworkProcessor, ScriptProcessor
+    from sagemaker.processing import FrameworkProcessor, ProcessingInput, ScriptProcessor
     from sagemaker.remote_function import remote
     from sagemaker.sklearn import SKLearn
 else:
     from sagemaker.core.processing import FrameworkProcessor, ScriptProcessor
     from sagemaker.core.remote_function import remote
+    from sagemaker.core.shapes import ProcessingInput, ProcessingS3Input
     from sagemaker.core.training.configs import Compute, InputData, SourceCode
     from sagemaker.train.model_trainer import ModelTrainer
 
@@ -95,7 +96,12 @@ def process(settings):
         processor = FrameworkProcessor(SKLearn, "1.2-1", role=ROLE, **ONE_HOST)
     else:
         processor = FrameworkProcessor(image_uri=IMAGE, command=["python3"], role=ROLE, **ONE_HOST)
-    processor.run(**settings["run"], arguments=settings["arguments"], logs=False)
+    # A fix gives an input as Python code.
+    classes = {"ProcessingInput": ProcessingInput} | (
+        {} if IS_V2 else {"ProcessingS3Input": ProcessingS3Input}
+    )
+    inputs = [eval(code, classes) for code in settings.get("inputs", [])]
+    processor.run(**settings["run"], inputs=inputs, arguments=settings["arguments"], logs=False)
 
 
 def check_a_script_without_its_folder():
@@ -152,6 +158,11 @@ def check_a_misspelt_argument_of_a_processor():
     settings = {"run": {"code": "prepare.py", "source_dir": "src"}, "arguments": ["--test_size", "1"]}
     script = PARSER.format("parser.add_argument('--test-size')")
     mend({"src/prepare.py": script}, process, settings, says="In `arguments`")
+
+
+def check_an_s3_address_as_a_processors_path():
+    settings = {"run": {"code": "prepare.py"}, "arguments": ["s3://data/all/2024/rows.csv"], "inputs": []}
+    mend({"prepare.py": "import sys; open(sys.argv[1])"}, process, settings, says="ProcessingInput(")
 
 
 def call_remotely(settings):

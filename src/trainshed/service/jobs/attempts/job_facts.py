@@ -59,6 +59,7 @@ async def gather_facts(store: Store, job: Job, ending: Ending, log: bytes, *, on
         disk=_samples(store, job, "disk_bytes"),
         on_cluster=on_cluster,
         is_step=parent is not None and parent.kind not in (Kind.TUNING, Kind.ENDPOINT),
+        is_trial=parent is not None and parent.kind is Kind.TUNING,
     )
 
 

@@ -60,10 +60,16 @@ def out_of_disk(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
 
 
 def no_gpu(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
-    """Return an instance type with a GPU, for a job that needed one and asked for none."""
-    instance_type = facts.job.spec.instance_groups[0].instance_type
-    if diagnosis.rule != "no-gpu" or re.match(r"ml\.[gp]\d|local_gpu", instance_type):
+    """Return why a job that needed a GPU had none: it asked for none, or the machine had none to give."""
+    if diagnosis.rule != "no-gpu":
         return None
+    instance_type = facts.job.spec.instance_groups[0].instance_type
+    if re.match(r"ml\.[gp]\d|local_gpu", instance_type):
+        if facts.on_cluster or facts.job.attempts[-1].gpus:
+            return None
+        step = Step("Choose the device with torch.cuda.is_available(), or use a machine that has a GPU.")
+        summary = f"The job asked for {instance_type}, but the service has no GPU, so it ran on the CPU."
+        return Advice([step], summary)
     note = (
         f"A job gets the GPUs of its instance type, and {instance_type} has none."
         " If the machine has none either, choose the device with torch.cuda.is_available()."
@@ -83,10 +89,12 @@ def _growth(what: str, samples: Sequence[MetricPoint]) -> str:
     """Return a sentence if the use rose through each third of the run, as a leak does. Else it is empty."""
     if len(samples) < _FEWEST_SAMPLES:
         return ""
+    # The first and the last sample, and two at even distances between them.
     marks = [samples[third * (len(samples) - 1) // 3] for third in range(4)]
     total = marks[-1].value - marks[0].value
     rises = [later.value - earlier.value for earlier, later in pairwise(marks)]
-    if total < marks[0].value or min(rises) < total / 10:
+    has_doubled = total >= marks[0].value
+    if not has_doubled or min(rises) < total / 10:
         return ""
     return (
         f"Its {what} grew steadily, from {format_size(marks[0].value)} to {format_size(marks[-1].value)}"

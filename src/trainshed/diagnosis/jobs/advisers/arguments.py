@@ -4,13 +4,16 @@ import difflib
 import re
 
 from trainshed.diagnosis.jobs.facts import JobFacts, data_channels, users_hyperparameters
-from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
+from trainshed.diagnosis.jobs.steps import UNKNOWN_VALUE, Advice, Step, edit, setting
 from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.model.diagnosis import Diagnosis
 
 _OPTION = re.compile(r"(?<![\w-])--[\w-]+")
-_READ_OF_ENVIRON = re.compile(r'\bos(?:\.py|>)", line \d+, in __getitem__\n(?:.*\n)?KeyError')
-_UNKNOWN_VALUE = "VALUE"  # Stands in a fix for what only the user knows.
+# As in: argument -o/--optimizer: invalid choice: 'Adam' (choose from 'sgd', 'adam')
+_INVALID_VALUE = re.compile(
+    r"argument (?:-\w/)?(?P<option>--[\w-]+)\S*: invalid (?P<expected>\w+)(?: value)?: '(?P<given>[^']*)'(?P<rest>.*)"
+)
+# How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
 _TYPO_SIMILARITY = 0.8
 
 
@@ -23,24 +26,9 @@ def refused_arguments(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return _unknown(facts, found[1])
     if found := re.search(r"arguments are required: (.+)", complaint):
         return _missing(facts, _OPTION.findall(found[1]))
-    if found := re.search(
-        r"argument (?:-\w/)?(--[\w-]+)\S*: invalid (\w+)(?: value)?: '([^']*)'(.*)", complaint
-    ):
-        return _bad_value(facts, option=found[1], expected=found[2], given=found[3], rest=found[4])
+    if found := _INVALID_VALUE.search(complaint):
+        return _bad_value(facts, **found.groupdict())
     return None
-
-
-def missing_variable(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
-    """Return how to pass a variable that the script reads, and that the job was not given."""
-    found = re.fullmatch(r"KeyError: '(\w+)'", diagnosis.exception or "")
-    if not found or not _READ_OF_ENVIRON.search(facts.log):
-        return None
-    name = found[1]
-    if name.startswith("SM_"):
-        return None  # Only the training toolkit sets those.
-    summary = f"The script reads the variable {name}, which the job was not given. It does not inherit your shell's."
-    step = setting(facts, "set_variable", name=name, value=_UNKNOWN_VALUE)
-    return Advice([step], summary, kind="bad_arguments")
 
 
 def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
@@ -48,8 +36,7 @@ def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
     options = _OPTION.findall(left_over)
     if not options:
         return _switches_with_values(facts)
-    usage = facts.log.rpartition("usage: ")[2].partition("error:")[0]
-    known = _OPTION.findall(usage)
+    known = _scripts_options(facts)
     given = users_hyperparameters(facts.job)
     steps = []
     notes = []
@@ -76,7 +63,7 @@ def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
 
 
 def _switches_with_values(facts: JobFacts) -> Advice | None:
-    """Return the edits that let the script's switches take the value that every hyperparameter has."""
+    """Return the edits for options with action="store_true", which refuse the value that a job passes."""
     steps = []
     for name in users_hyperparameters(facts.job):
         switch = re.compile(rf"""['"]--{re.escape(name)}['"].*(action\s*=\s*['"]store_true['"])""")
@@ -89,16 +76,17 @@ def _switches_with_values(facts: JobFacts) -> Advice | None:
 
 
 def _missing(facts: JobFacts, options: list[str]) -> Advice | None:
+    """Return the advice for the options that the script requires, and that the job did not pass."""
     earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
     steps = []
     for option in options:
         name = option.removeprefix("--")
         if facts.is_processing:
-            steps.append(setting(facts, "add_argument", option=option, value=_UNKNOWN_VALUE))
+            steps.append(setting(facts, "add_argument", option=option, value=UNKNOWN_VALUE))
         elif renaming := _other_spelling_given(facts, name):
             steps.append(renaming)
         else:
-            value = earlier.get(name) or _folder_for(facts, name) or _UNKNOWN_VALUE
+            value = earlier.get(name) or _folder_for(facts, name) or UNKNOWN_VALUE
             steps.append(setting(facts, "set_hyperparameter", name=name, value=value))
     return Advice(steps) if steps else None
 
@@ -118,7 +106,7 @@ def _other_spelling_given(facts: JobFacts, name: str) -> Step | None:
     """Return the step that renames a hyperparameter which was meant to be `name`, if there is one."""
     given = users_hyperparameters(facts.job)
     old = other_spelling(name, given) or _closest(name, list(given))
-    if old is None or f"--{old}" in _OPTION.findall(facts.log.rpartition("usage: ")[2]):
+    if old is None or f"--{old}" in _scripts_options(facts):
         return None
     return setting(facts, "rename_hyperparameter", old=old, new=name, value=given[old])
 
@@ -141,6 +129,12 @@ def _bad_value(facts: JobFacts, *, option: str, expected: str, given: str, rest:
     if name not in users_hyperparameters(facts.job):
         return None
     return Advice([setting(facts, "set_hyperparameter", name=name, value=value)])
+
+
+def _scripts_options(facts: JobFacts) -> list[str]:
+    """Return the options in the usage text that argparse printed before its complaint."""
+    usage = facts.log.rpartition("usage: ")[2].partition("error:")[0]
+    return _OPTION.findall(usage)
 
 
 def _as_whole_number(text: str) -> str | None:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from trainshed.diagnosis.jobs.advisers.uploads import install_requirements
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit
-from trainshed.diagnosis.jobs.uploads import install_requirements
 from trainshed.diagnosis.rules.advice import package_of
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.images.names import release
@@ -22,7 +22,7 @@ _INTERFACE_ERROR = re.compile(
     r"ImportError|ModuleNotFoundError: No module named '\w+\.|unexpected keyword argument"
     r"|AttributeError: module |Weights only load failed"
 )
-_FULL_VERSION_PARTS = 3
+_FULL_VERSION_PARTS = 3  # As in 1.4.2. An image may name only 1.4.
 
 
 class _Gap(NamedTuple):
@@ -32,7 +32,7 @@ class _Gap(NamedTuple):
     got: str
     meant: str
     where: str  # Who has the meant version, with a verb: "the image has".
-    is_with_image: bool = False
+    is_with_image: bool = False  # The meant version is the image's, and not an earlier job's.
 
     def __str__(self) -> str:
         return f"The job has {self.package} {self.got}, and {self.where} {self.meant}."
@@ -113,12 +113,13 @@ def package_of_module(module: str) -> str:
 
 
 def _normalised(name: str) -> str:
+    """Return a package's name in the form in which pip compares names."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _use_the_image() -> Step:
     return Step(
-        "Leave out `--own-python` and `--python` (and `own_python` in config.toml), to get the image's."
+        "Leave out `--own-python` and `--python` (and `own_python` in config.toml), to get the image's versions."
     )
 
 
@@ -151,11 +152,17 @@ def _suspects(diagnosis: Diagnosis, facts: JobFacts) -> set[str]:
         source = diagnosis.frame.source if diagnosis.frame else ""
         words = set(re.findall(r"\w+", f"{exception} {source}"))
         modules |= words
-        # A call that has the wrong arguments leaves no frame in the library, so look at who imported its name.
-        for name in facts.upload.texts:
-            for module, rest in re.findall(
-                r"^\s*(?:from|import) (\w+)(.*)", facts.upload.text_of(name), re.M
-            ):
-                if words & (set(re.findall(r"\w+", rest)) - {"import", "as"}):
-                    modules.add(module)
+        # A call that has the wrong arguments leaves no frame in the library that it called.
+        modules |= _modules_that_supply(words, facts)
     return {package_of_module(module) for module in modules}
+
+
+def _modules_that_supply(names: set[str], facts: JobFacts) -> set[str]:
+    """Return the top-level modules from which the uploaded code imports any of the names."""
+    modules = set()
+    for _, _, line in facts.upload.lines():
+        if found := re.match(r"\s*(?:from|import) (\w+)(.*)", line):
+            imported = set(re.findall(r"\w+", found[2])) - {"import", "as"}
+            if imported & names:
+                modules.add(found[1])
+    return modules

@@ -1,16 +1,19 @@
-"""Advises on a module that could not be imported: the user's own that stayed behind, or a missing package."""
+"""Advises on what a job could not import or start: a module of the user's, a package, or a program."""
 
 import posixpath
 import re
 import sys
 
+from trainshed.diagnosis.jobs.advisers.packages import package_of_module, require, requirement_line
+from trainshed.diagnosis.jobs.advisers.uploads import install_requirements, left_behind, upload_whole_folder
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
-from trainshed.diagnosis.jobs.packages import package_of_module, require, requirement_line
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
-from trainshed.diagnosis.jobs.uploads import install_requirements, left_behind
 from trainshed.model.diagnosis import Diagnosis
 
 _RULES = ("missing-module", "remote-module-missing", "no-pkg-resources")
+# The rule for a missing module says this of a name that projects give to their own modules.
+_OWN_CODE = "looks like your own code"
+_MAX_EDITS = 6
 
 
 def missing_module(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
@@ -24,6 +27,7 @@ def missing_module(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         or _in_subfolder(facts, module)
         or left_behind(facts, f"{module}.py")
         or left_behind(facts, module)
+        or _own_code_not_found(diagnosis, facts, module)
         or _missing_package(facts, module)
     )
 
@@ -32,31 +36,65 @@ def relative_import(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return the edits for a script that imports its neighbours with a leading dot."""
     if "attempted relative import with no known parent" not in (diagnosis.exception or ""):
         return None
-    steps = [
-        edit(facts, name, number, found[0], f"from {found[1]}")
-        for name, number, line in facts.upload.lines()
-        if "/" not in name and (found := re.search(r"\bfrom \.(\w+)", line))
-    ]
+    steps = []
+    for name, number, line in facts.upload.lines():
+        if "/" not in name and (found := re.search(r"\bfrom \.(?: import\b|(\w+))", line)):
+            steps.append(edit(facts, name, number, found[0], f"from {found[1]}" if found[1] else "import"))
     return Advice(steps, note="The files at the top of the source folder are in no package.")
 
 
+def missing_program(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
+    """Return where to install a program or a shared library, which no requirements file can supply."""
+    if diagnosis.rule not in ("missing-program", "missing-system-library"):
+        return None
+    found = re.search(r"directory: '([\w+-]+)'|(\S+\.so[\d.]*): cannot open", diagnosis.exception or "")
+    if not found:
+        return None
+    missing = found[1] or found[2]
+    if facts.in_container:
+        return Advice([Step(f"Install {missing} in the image's Dockerfile, and build it again.")])
+    machine = "each Ray node" if facts.on_cluster else "the service's machine"
+    step = Step(f"Install {missing} on {machine}, with the system's package manager.")
+    return Advice([step], note="The job has the system of the machine that it ran on, and not the image's.")
+
+
 def _through_source_folder(facts: JobFacts, module: str) -> Advice | None:
-    """Return the edits for code that says `from src.utils import ...` when src is the source folder itself."""
+    """Return the edits for code that names `src.utils` when src is the source folder itself."""
     if not facts.upload.script or posixpath.basename(facts.source_folder or "") != module:
         return None
-    steps = [
-        edit(facts, name, number, found[0], f"from {found[1]}")
-        for name, number, line in facts.upload.lines()
-        if (found := re.search(rf"\bfrom {module}\.(\w+)", line))
-    ]
+    inside = {re.split(r"[./]", name)[0] for name in facts.upload.names}
+    mention = re.compile(rf"\bfrom {module} import\b|(?<![\w./]){module}\.(\w+)")
+    steps = []
+    for name, number, line in facts.upload.lines():
+        # Each new text, by the old one. `from src import utils` becomes `import utils`.
+        edits = {found[0]: found[1] or "import" for found in mention.finditer(line)}
+        for old, new in edits.items():
+            if name.endswith(".py") and (new == "import" or new in inside):
+                steps.append(edit(facts, name, number, old, new))
+    if not steps:
+        return None
+    if len(steps) > _MAX_EDITS:
+        steps = [Step(f"Remove `{module}.` from the names of your modules, in all {len(steps)} places.")]
     summary = f"The job has the content of the source folder {module}, and no package of that name."
     return Advice(steps, summary)
 
 
+def _own_code_not_found(diagnosis: Diagnosis, facts: JobFacts, module: str) -> Advice | None:
+    """Return the advice for a name such as `utils`, for which pip would install a stranger's package."""
+    if _OWN_CODE not in diagnosis.fix or facts.is_function or not facts.upload.script:
+        return None
+    steps = [
+        Step(f"Put your {module}.py, or your folder {module}, in the script's folder."),
+        *upload_whole_folder(facts),
+    ]
+    return Advice(steps, f"Neither the upload nor the job's environment has a module {module}.")
+
+
 def _in_subfolder(facts: JobFacts, module: str) -> Advice | None:
+    """Return the advice for a module that was uploaded, in a folder where Python does not look."""
     for name in facts.upload.names:
         if found := re.match(rf"(.+?)/{module}(?:\.py$|/.*\.py$)", name):
-            # The script starts in the top of its code, wherever that is.
+            # The path may be relative, since the script starts in the source folder.
             step = setting(facts, "set_variable", name="PYTHONPATH", value=found[1])
             summary = f"The upload has {name}, but imports start from the top of the source folder."
             return Advice([step], summary)
@@ -64,6 +102,7 @@ def _in_subfolder(facts: JobFacts, module: str) -> Advice | None:
 
 
 def _missing_package(facts: JobFacts, module: str) -> Advice | None:
+    """Return how to get the package of a module installed."""
     if module in sys.stdlib_module_names or module == "distutils":
         return None  # The job's Python is of another version, and no package of that name helps.
     package = package_of_module(module)
@@ -87,17 +126,18 @@ def _missing_package(facts: JobFacts, module: str) -> Advice | None:
     if earlier and (version := earlier.packages.get(package)):
         note = f"{earlier.name} had {package} {version}."
         return Advice(require(facts, package, f"=={version}"), summary, note)
-    return Advice(require(facts, package, ""), summary, _what_stood_in(facts))
+    return Advice(require(facts, package, ""), summary, _why_not_the_users_packages(facts))
 
 
 def _installed_without_module(facts: JobFacts, package: str, module: str) -> Advice | None:
+    """Return the release to go back to, for an installed package that has dropped the module."""
     if module != "pkg_resources":
         return None
     summary = f"The job has setuptools {facts.job.packages[package]}, which no longer supplies pkg_resources."
     return Advice(require(facts, package, "<81"), summary, kind="version_clash")
 
 
-def _what_stood_in(facts: JobFacts) -> str:
+def _why_not_the_users_packages(facts: JobFacts) -> str:
     """Return a sentence on why a package that the user has may be missing from the job."""
     if facts.on_cluster:
         return "The job ran on a Ray node, which does not have the packages of your machine."

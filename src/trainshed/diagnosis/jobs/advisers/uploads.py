@@ -13,7 +13,7 @@ _IGNORED = "ignored by .gitignore"
 
 
 def left_behind(facts: JobFacts, path: str) -> Advice | None:
-    """Return why the upload lacks a relative path that the user has, and how to send it. Else None."""
+    """Return why the upload lacks a relative path, and how to send it. It is None unless the user has the path."""
     folder = facts.source_folder
     if folder is None or path in facts.upload.names or path.startswith(("/", "..")):
         return None
@@ -40,12 +40,20 @@ def install_requirements(facts: JobFacts) -> list[Step | None]:
         steps.append(setting(facts, "name_requirements"))
     if _why_left_out(facts, REQUIREMENTS) == _IGNORED:
         steps.append(setting(facts, "upload_ignored", folder=facts.users_copy(".")))
-    elif _is_script_alone(facts) and facts.source_folder:
-        steps.append(_upload_folder(facts))
+    else:
+        steps += upload_whole_folder(facts)
     return steps
 
 
+def upload_whole_folder(facts: JobFacts) -> list[Step | None]:
+    """Return the step that uploads the script's folder, or no step if the job was given that already."""
+    if _is_script_alone(facts) and facts.source_folder:
+        return [_upload_folder(facts)]
+    return []
+
+
 def _why_left_out(facts: JobFacts, path: str) -> str | None:
+    """Return the reason that our client gave for not uploading a path, or None."""
     for notice in facts.job.spec.options.notices:
         if found := _LEFT_OUT.fullmatch(notice):
             names = re.sub(r" and \d+ more$", "", found["names"]).split(", ")
@@ -56,6 +64,7 @@ def _why_left_out(facts: JobFacts, path: str) -> str | None:
 
 
 def _in_source_folder(facts: JobFacts, path: str) -> Advice | None:
+    """Return the advice for a path beside the script, in a folder that was not uploaded."""
     shown = facts.users_copy(path)
     if facts.is_function:
         return Advice(
@@ -67,14 +76,13 @@ def _in_source_folder(facts: JobFacts, path: str) -> Advice | None:
 
 
 def _outside_source_folder(facts: JobFacts, folder: str, path: str) -> Advice:
+    """Return the advice for a path outside the source folder: a dependency if the client has those, or a copy."""
     shown = facts.shown(folder)
-    step = setting(facts, "add_dependency", path=path, folder=shown, script=facts.upload.script or "")
-    if step:
-        return Advice([step], f"{path} lies outside the source folder {shown}, so it was not uploaded.")
-    steps: list[Step | None] = [Step(f"Run `cp -r {shlex.quote(path)} {shlex.quote(shown)}/`.")]
-    if _is_script_alone(facts):
-        steps.append(_upload_folder(facts))
-    return Advice(steps, f"{path} lies outside the source folder {shown}, so it was not uploaded.")
+    summary = f"{path} lies outside the source folder {shown}, so it was not uploaded."
+    if step := setting(facts, "add_dependency", path=path, folder=shown, script=facts.upload.script or ""):
+        return Advice([step], summary)
+    copy = Step(f"Run `cp -r {shlex.quote(path)} {shlex.quote(shown)}/`.")
+    return Advice([copy, *upload_whole_folder(facts)], summary)
 
 
 def _is_script_alone(facts: JobFacts) -> bool:
