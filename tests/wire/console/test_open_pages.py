@@ -80,3 +80,15 @@ def test_a_job_keeps_its_own_model_when_another_writes_to_the_same_folder(consol
     expect(page.locator("h1")).to_have_text(second)
     page.get_by_role("button", name="Rerun").click()
     expect(page.locator("dialog")).to_contain_text(f"will replace file://{tmp_path}/model.tar.gz")
+
+
+def test_a_filter_that_is_applied_just_after_a_click_on_a_link_does_not_undo_it(console):
+    page = console.page
+    # One task does both, as when a search box's timer fires before the browser reports the new address.
+    page.get_by_label("Created").evaluate("""(filter) => {
+      document.querySelector("nav a[href='#/diagnose']").click();
+      filter.value = "24";
+      filter.dispatchEvent(new Event("change"));
+    }""")
+
+    expect(page.locator("h1")).to_have_text("Diagnose a log")

@@ -45,6 +45,7 @@ async function show() {
   const name = encodedName?.replaceAll("%2F", "/"); // A job may be named as KIND/NAME.
   const query = Object.fromEntries(new URLSearchParams(search));
   const mounted = [];
+  let address = location.hash;
   const route = {
     name, tab, query, signal,
     title: "",
@@ -53,7 +54,10 @@ async function show() {
     onMount: (callback) => mounted.push(callback),
     setQuery(changes) {
       Object.assign(query, changes);
-      if (!signal.aborted) history.replaceState(history.state, "", withQuery(`#/${path}`, query));
+      // A link changes the address some time before `hashchange` aborts the signal, and a search box's timer may fire then.
+      if (signal.aborted || location.hash !== address) return;
+      history.replaceState(history.state, "", withQuery(`#/${path}`, query));
+      address = location.hash;
     },
   };
   let content;
