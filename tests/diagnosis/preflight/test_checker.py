@@ -103,7 +103,7 @@ def test_syntax_is_judged_by_the_jobs_python():
     [
         ("import numpy, absent", {}, "absent is imported"),
         ("from sklearn.svm import SVC", {}, "Name scikit-learn in a requirements.txt"),
-        ("import utils", {}, "upload that folder with source_dir"),
+        ("import utils", {}, "upload that folder with --source-dir"),
         ('"""pip install absent"""\nimport absent', {}, "absent is imported"),
         ("def main():\n  import absent\nif __name__ == '__main__':\n  main()", {}, "line 2"),
         ("from lib import io", {"lib/io.py": "from . import b", "lib/b.py": "import absent"}, "lib/b.py"),

@@ -10,7 +10,9 @@ from trainshed.diagnosis.preflight.facts import Finding
 from trainshed.diagnosis.preflight.parser import Option, Parser
 from trainshed.diagnosis.rules.spelling import other_spelling
 
+# The actions of options that take no value.
 _SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count")
+# The values of `type=` that are safe to try on a hyperparameter.
 _CONVERSIONS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
@@ -22,12 +24,14 @@ _LOOKS_LIKE_A_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
 _AS_BOOLEAN = "type=lambda text: text.lower() == 'true'"
 _MAX_VALUE_LENGTH = 60
 _MAX_CHOICES_SHOWN = 10
+_MAX_FLAGS_SHOWN = 4
+# How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
+_TYPO_SIMILARITY = 0.8
 Problem = tuple[str, str]  # A summary and a fix.
 
 
 def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Iterator[Finding]:
-    """Yield a finding for each argument that the parser rejects or misreads, and for each that it
-    misses.
+    """Yield a finding for each argument that the parser rejects, misreads or requires in vain.
 
     `arguments` are the job's flags with their values.
     """
@@ -44,7 +48,7 @@ def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Ite
             problem = _unknown(parser, flag, [name for name in by_flag if name.startswith("-")])
         elif len(matches) > 1:
             problem = (
-                f"argparse rejects {flag} as ambiguous: it could mean {' or '.join(matches[:4])}.",
+                f"argparse rejects {flag} as ambiguous: it could mean {' or '.join(matches[:_MAX_FLAGS_SHOWN])}.",
                 "Give the hyperparameter the option's full name.",
             )
         elif len(by_flag[matches[0]]) == 1:
@@ -52,11 +56,11 @@ def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Ite
             line = option.line
             problem = _bad_value(parser, option, flag, value)
         else:
-            continue
+            continue  # The flag is added twice, as in two branches, and either may hold.
         if problem:
             yield Finding("arguments", *problem, parser.file, line)
     for option in parser.options:
-        if option.certain and (problem := _not_given(parser, option, given)):
+        if option.is_certain and (problem := _not_given(parser, option, given)):
             yield Finding("arguments", *problem, parser.file, option.line)
 
 
@@ -72,19 +76,19 @@ def _matches(parser: Parser, by_flag: dict[str, list[Option]], flag: str) -> lis
 
 
 def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
-    """Return the problem with a flag that is none of the script's `known` ones, or None if it may
-    do no harm.
-    """
-    negatable = any("action" in option.names for option in parser.options) and flag.startswith("--no-")
+    """Return the problem with a flag that is not among the script's `known` ones, or None if unsure."""
+    # An action such as BooleanOptionalAction adds --no-NAME by itself.
+    negatable = any("action" in option.expressions for option in parser.options) and flag.startswith("--no-")
     if not parser.has_all_options or negatable or "=" in flag or " " in flag:
         return None
-    twin = other_spelling(flag, known)
+    twin = other_spelling(flag, known)  # As --batch-size is for --batch_size.
+    close = [twin] if twin else difflib.get_close_matches(flag, known, n=1, cutoff=_TYPO_SIMILARITY)
     if flag == "--model_dir":
         fix = "TensorFlow estimators add it. Accept it in the script, or give the estimator model_dir=False."
     elif twin and len(twin.lstrip("-")) == 1:
         fix = f"The script spells it {twin}, and a job cannot. Give the option a longer name."
-    elif close := twin or next(iter(difflib.get_close_matches(flag, known, n=1, cutoff=0.8)), None):
-        fix = f"Name the hyperparameter {close.lstrip('-')}, as the script does."
+    elif close:
+        fix = f"Name the hyperparameter {close[0].lstrip('-')}, as the script does."
     else:
         fix = "Add the option to the script, or drop the hyperparameter."
     if not parser.ignores_unknown:
@@ -95,14 +99,15 @@ def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
 
 
 def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem | None:
-    action = option.settings.get("action", "store")
-    kind = option.names.get("type")
+    """Return the problem with the value that the job gives an option, or None."""
+    action = option.literals.get("action", "store")
+    kind = option.expressions.get("type")
     shown = repr(value if len(value) <= _MAX_VALUE_LENGTH else value[:_MAX_VALUE_LENGTH] + "...")
-    if action in _SWITCHES or option.names.get("action") == "argparse.BooleanOptionalAction":
+    if action in _SWITCHES or option.expressions.get("action") == "argparse.BooleanOptionalAction":
         return _switch(parser, flag, value, shown)
-    if action not in ("store", "append") or {"action", "nargs"} & option.names.keys():
+    if action not in ("store", "append") or {"action", "nargs"} & option.expressions.keys():
         return None
-    count = option.settings.get("nargs")
+    count = option.literals.get("nargs")
     if _LOOKS_LIKE_A_FLAG.fullmatch(value) and count is None:
         return (
             f"argparse takes {shown} for an option, so {flag} has no value.",
@@ -128,7 +133,7 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
         if kind == "json.loads":
             fix = "Lists and dicts arrive in Python's form. Read the value from SM_HPS, which is JSON."
         return f"argparse rejects {flag} {shown}: the option has type={kind}.", fix
-    choices = option.settings.get("choices")
+    choices = option.literals.get("choices")
     if isinstance(choices, list | tuple) and converted not in choices:
         listed = ", ".join(map(repr, choices[:_MAX_CHOICES_SHOWN]))
         if len(choices) > _MAX_CHOICES_SHOWN:
@@ -138,9 +143,7 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
 
 
 def _switch(parser: Parser, flag: str, value: str, shown: str) -> Problem | None:
-    """Return the problem with giving a value to an option that takes none. `shown` is the value,
-    quoted.
-    """
+    """Return the problem with giving a value to an option that takes none. `shown` is that value, quoted."""
     fix = f"A job always passes a value. Declare the option with {_AS_BOOLEAN}."
     # A positional may take the stray value.
     takes_strays = not parser.has_all_options or any(_is_positional(option) for option in parser.options)
@@ -156,12 +159,18 @@ def _not_given(parser: Parser, option: Option, given: set[str]) -> Problem | Non
     name = max(option.flags, key=len)
     if not _is_positional(option):
         # Without all the options, it is not known which one a shortened name stands for.
-        if option.settings.get("required") and given.isdisjoint(option.flags) and parser.has_all_options:
+        if option.literals.get("required") and given.isdisjoint(option.flags) and parser.has_all_options:
             return f"argparse requires {name}, and the job does not pass it.", "Add that hyperparameter."
         return None
-    switches = (each for each in parser.options if "action" in each.settings or "action" in each.names)
+    # The value after a switch or an unknown flag is left over, and argparse gives it to a positional.
+    switches = (each for each in parser.options if "action" in each.literals or "action" in each.expressions)
     may_get_strays = parser.ignores_unknown or any(given.intersection(each.flags) for each in switches)
-    if "nargs" in option.settings or "nargs" in option.names or may_get_strays or not parser.has_all_options:
+    if (
+        "nargs" in option.literals
+        or "nargs" in option.expressions
+        or may_get_strays
+        or not parser.has_all_options
+    ):
         return None
     return f"argparse requires the positional {name}, and a job passes only options.", f"Make it --{name}."
 

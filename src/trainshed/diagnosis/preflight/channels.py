@@ -13,9 +13,7 @@ _CHANGES_VARIABLES = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 
 
 def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) -> Iterator[Finding]:
-    """Yield a finding for each missing channel that is read in `steps`, which the script is sure to
-    reach.
-    """
+    """Yield a finding for each channel that the script is sure to read, and that the job lacks."""
     seen = {_variable(name) for name in job.channels} | job.variables.keys()
     for module, node in steps:
         if _PREFIX.encode() not in module.source:
@@ -25,7 +23,7 @@ def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) 
             continue
         if any(_may_set(each, name) for each in code.modules):
             continue
-        unread = [c for c in job.channels if not any(_mentions(each, c) for each in code.modules)]
+        unread = [channel for channel in job.channels if not _is_mentioned(code, channel)]
         alike = next((channel for channel in unread if _is_alike(_variable(channel), name)), None)
         # `get` is how a script asks for a channel that it can do without.
         if not is_required and not alike:
@@ -57,7 +55,7 @@ def _looked_up(module: Module, node: ast.AST) -> tuple[str, bool]:
 
 
 def _may_set(module: Module, name: str) -> bool:
-    """Return whether the module may set this environment variable itself."""
+    """Return whether the module may set this environment variable itself. A computed name may be any."""
     for node in module.nodes:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             if module.dotted(node.value) == "os.environ" and text_of(node.slice) in (name, None):
@@ -70,12 +68,14 @@ def _may_set(module: Module, name: str) -> bool:
     return False
 
 
-def _mentions(module: Module, channel: str) -> bool:
+def _is_mentioned(code: Code, channel: str) -> bool:
+    """Return whether the code names a channel's variable or its folder."""
     pattern = rf"{re.escape(_variable(channel))}\b|input/data/{re.escape(channel)}\b"
-    return re.search(pattern.encode(), module.source) is not None
+    return any(re.search(pattern.encode(), module.source) for module in code.modules)
 
 
 def _is_alike(one: str, other: str) -> bool:
+    """Return whether one name is the start of the other, as TRAIN is of TRAINING."""
     one = one.replace("-", "_")
     other = other.replace("-", "_")
     return one.startswith(other) or other.startswith(one)

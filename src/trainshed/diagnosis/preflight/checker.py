@@ -1,4 +1,13 @@
-"""Runs every check on one job."""
+"""Runs every check on one job.
+
+For a Python script, the steps are:
+
+1. `code.py` parses the script, and the uploaded modules that it imports.
+2. `flow.py` lists the imports, calls and look-ups that the script is sure to reach.
+3. `imports.py`, `channels.py` and `arguments.py` compare those with what the job has.
+
+The checks that need no syntax tree are here: the entry point, line endings, empty channels and spot.
+"""
 
 import posixpath
 import re
@@ -13,8 +22,9 @@ from trainshed.diagnosis.preflight.flow import certain_steps
 from trainshed.diagnosis.preflight.imports import check_imports
 from trainshed.diagnosis.preflight.parser import read_parser
 
-_SHELL_BYTES = 64 << 10
+_SHELL_BYTES = 64 << 10  # Only so much of a shell script is read.
 _MAX_SHELL_SCRIPTS = 20
+# The name of an uploaded shell script, where another script mentions it.
 _SHELL_NAME = re.compile(rb"(?<![\w./-])(?:/opt/ml/code/|\./)?(\w[\w./-]{0,200}\.sh)\b")
 _SAVES_PROGRESS = re.compile(rb"checkpoint|ckpt|resume", re.IGNORECASE)
 
@@ -38,6 +48,7 @@ def check(job: PreflightJob) -> Report:
 
 
 def _check_python(job: PreflightJob, entry: str, report: Report) -> Code:
+    """Add the findings in a Python entry point to the report, and return its parsed code."""
     code = Code(job, entry, report)
     steps = certain_steps(code)
     check_imports(job, code, steps, report)
@@ -51,6 +62,7 @@ def _check_python(job: PreflightJob, entry: str, report: Report) -> Code:
 
 
 def _launch_problems(job: PreflightJob, entry: str, code: Code | None) -> Iterator[Finding]:
+    """Yield a finding for each reason why the entry point, or a shell script that it names, cannot start."""
     if job.is_package and "/" in entry:
         summary = (
             f"With a setup.py, the script is started as `python -m {entry.removesuffix('.py')}`, which fails."
@@ -59,15 +71,22 @@ def _launch_problems(job: PreflightJob, entry: str, code: Code | None) -> Iterat
     start = code.entry.source if code and code.entry else _start_of(job, entry)
     if problem := why_unstartable(entry, start):
         yield Finding("entry_point", problem.summary, problem.fix(entry), entry)
+    yield from _windows_line_endings(job, entry, start)
+
+
+def _windows_line_endings(job: PreflightJob, entry: str, start: bytes) -> Iterator[Finding]:
+    """Yield a finding for each shell script with CRLF. `start` is the beginning of the entry point."""
     # Python itself reads any line ending.
     scripts = [] if entry.endswith(".py") else [entry]
     # A script that names dos2unix or a carriage return may mend its shell scripts' line endings itself.
     if b".sh" in start and not re.search(rb"dos2unix|\\r", start):
-        used = (line for line in start.splitlines() if not line.lstrip().startswith(b"#"))
-        scripts += [name.decode() for line in used for name in _SHELL_NAME.findall(line)]
+        for line in start.splitlines():
+            if not line.lstrip().startswith(b"#"):
+                scripts += [name.decode() for name in _SHELL_NAME.findall(line)]
     for name in list(dict.fromkeys(scripts))[:_MAX_SHELL_SCRIPTS]:
         text = _start_of(job, name)
-        if b"\r\n" in text and b"\0" not in text and (name.endswith(".sh") or text.startswith(b"#!")):
+        is_shell_text = b"\0" not in text and (name.endswith(".sh") or text.startswith(b"#!"))
+        if is_shell_text and b"\r\n" in text:
             yield Finding(
                 "line_endings",
                 "The script has Windows line endings (CRLF), which a shell cannot read.",
@@ -90,8 +109,9 @@ def _unsaved_progress(job: PreflightJob, code: Code | None) -> Iterator[Finding]
             "Set checkpoint_s3_uri, and have the script save to /opt/ml/checkpoints and resume from there.",
         )
     elif code and code.is_whole and job.arguments is not None:
-        settings = [*(word for pair in job.arguments for word in pair), *job.variables.values()]
-        texts = [*(each.source for each in code.modules), *(s.encode(errors="replace") for s in settings)]
+        settings = [f"{flag} {value}" for flag, value in job.arguments] + list(job.variables.values())
+        texts = [module.source for module in code.modules]
+        texts += [setting.encode(errors="replace") for setting in settings]
         folder = posixpath.basename(job.checkpoint_path).encode()
         if not any(folder in text or _SAVES_PROGRESS.search(text) for text in texts):
             yield Finding(

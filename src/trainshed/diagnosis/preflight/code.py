@@ -1,4 +1,7 @@
-"""The entry point and the upload's modules that it imports, parsed within a budget."""
+"""Parses a job's entry point and the uploaded modules that it imports, for the other checks to read.
+
+It stops at a limit on bytes and on modules, so that a large project does not delay its job.
+"""
 
 import ast
 import functools
@@ -13,6 +16,7 @@ from trainshed.diagnosis.preflight.facts import Files, Finding, PreflightJob, Re
 Import = ast.Import | ast.ImportFrom
 _MAX_MODULES = 200
 _OUR_PYTHON = sys.version_info[:2]
+# The syntax errors that no newer Python accepts either.
 _NEVER_VALID = re.compile(r"Missing parentheses|was never closed|outside (?:function|loop)|null bytes")
 
 
@@ -24,7 +28,7 @@ class Module:
         self.source = source
         self.tree = tree
         self.functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-        self._origins: dict[str, str] = {}
+        self._origins: dict[str, str] = {}  # After `import numpy as np`, it has "np": "numpy".
 
     @functools.cached_property
     def nodes(self) -> list[ast.AST]:
@@ -54,14 +58,12 @@ class Code:
     """The upload's Python files, each parsed when it is first asked for."""
 
     def __init__(self, job: PreflightJob, entry_point: str, report: Report) -> None:
-        """Parse the entry point. Syntax errors, and files that cannot be checked, are added to
-        `report`.
-        """
+        """Parse the entry point. `report` gets syntax errors, and the files that cannot be checked."""
         self._job = job
         self._report = report
         # The folders from which absolute imports start: the script's own, and the upload's top.
         self.roots = tuple(dict.fromkeys([posixpath.dirname(entry_point), ""]))
-        self._modules: dict[str, Module | None] = {}
+        self._modules: dict[str, Module | None] = {}  # By path. None is a file that could not be parsed.
         self._bytes_left = job.max_code_bytes
         self.entry = self.load(entry_point, must_parse=True)
 
@@ -74,8 +76,7 @@ class Code:
     def locate(self, name: str, importer: Module, files: Files | None = None) -> str | None:
         """Return a module's file, or a namespace package's folder with a slash. The name may be relative.
 
-        It looks in `files`, or by default in the upload, and returns None if the module is not
-        there.
+        It looks in `files`, or by default in the upload, and returns None if the module is not there.
         """
         files = files or self._job.upload
         dots, parts = _split_name(name)
@@ -83,7 +84,8 @@ class Code:
         if dots:
             # One dot is the importer's own folder, and each further dot goes up.
             roots = ("/".join(importer.path.split("/")[: -len(dots)]),)
-        stems = [posixpath.join(root, *(part for part in parts if part)) for root in roots]
+        folders = [part for part in parts if part]
+        stems = [posixpath.join(root, *folders) for root in roots]
         for stem in stems:
             for path in (posixpath.join(stem, "__init__.py"), f"{stem}.py"):
                 if files.is_file(path):
@@ -112,7 +114,8 @@ class Code:
             for node in module.nodes:
                 if isinstance(node, Import):
                     module.note_import(node)
-                    found += [m for m in map(self.load, self.imported(node, module)) if m and m not in found]
+                    loaded = [self.load(path) for path in self.imported(node, module)]
+                    found += [each for each in dict.fromkeys(loaded) if each and each not in found]
         return found
 
     @property

@@ -1,4 +1,7 @@
-"""What the checks are given, and what they find."""
+"""What the checks are given, and what they find.
+
+The checks do no I/O of their own. `agent/prepare/preflight.py` supplies `Files` and `JobInterpreter`.
+"""
 
 from collections.abc import Collection
 from typing import Protocol
@@ -17,6 +20,7 @@ class Finding(msgspec.Struct, frozen=True):
 
     @property
     def place(self) -> str:
+        """The file and the line, as far as they are known."""
         if self.line:
             return f"{self.file}, line {self.line}"
         return self.file or ""
@@ -78,5 +82,5 @@ class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):
     empty_channels: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     spot: bool = False
-    checkpoint_path: str | None = None
-    max_code_bytes: int  # How much Python may be parsed.
+    checkpoint_path: str | None = None  # The job's folder for checkpoints. None if it keeps none.
+    max_code_bytes: int  # How much Python may be parsed, in all files together.

@@ -1,4 +1,4 @@
-"""Finds the imports, calls and look-ups that a script reaches whatever its input. Only these are blamed.
+"""Finds the imports, calls and look-ups that a script reaches whatever its input. Only these are checked.
 
 It walks the syntax tree from the entry point, and follows imports and plain calls within the
 upload. It enters no branch, loop or `try` with handlers, and stops where the script may have
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from trainshed.diagnosis.preflight.code import Code, Import, Module, text_of
 
-_MAX_DEPTH = 40
+_MAX_DEPTH = 40  # Of imports and calls within one another.
 _EXITS = ("sys.exit", "os._exit", "exit", "quit", "SystemExit")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -33,12 +33,14 @@ def certain_steps(code: Code) -> list[CertainStep]:
 
 
 class _Walk:
+    """One pass through the code, which collects its certain steps. Each module and function is entered once."""
+
     def __init__(self, code: Code) -> None:
         self.steps: list[CertainStep] = []
         self._code = code
         self._entered: set[ast.AST] = set()
         self._depth = 0
-        self._may_have_ended = False
+        self._may_have_ended = False  # Once an exit with success may have run, no later step is certain.
 
     def enter(self, module: Module, scope: ast.Module | ast.FunctionDef) -> None:
         """Walk the body of a module or function, unless that has been done or lies too deep."""
@@ -49,7 +51,8 @@ class _Walk:
             self._depth -= 1
 
     def _block(self, module: Module, statements: Sequence[ast.stmt]) -> bool:
-        """Return whether what follows the block is reached too."""
+        """Note the steps of some statements, and return whether what follows them is reached too."""
+        # `all` stops at the first statement after which the next may not be reached.
         return all(not self._may_have_ended and self._statement(module, each) for each in statements)
 
     def _statement(self, module: Module, node: ast.stmt) -> bool:
@@ -66,19 +69,26 @@ class _Walk:
             return self._block(module, node.body)
         elif isinstance(node, ast.Try) and not node.handlers:
             return self._block(module, node.body)
+        elif isinstance(node, _DEFINITIONS):
+            return True
         elif hasattr(node, "body") or isinstance(node, ast.Match):
-            if isinstance(node, _DEFINITIONS):
-                return True
-            if first := getattr(node, "test", None) or getattr(node, "iter", None):
-                self._expression(module, first)
-            if any(_exits_with_success(module, inner) for inner in ast.walk(node)):
-                self._may_have_ended = True
-            # The script's own top level, at depth 1, cannot return.
-            return self._depth == 1 or not _holds(node, ast.Return)
+            return self._uncertain_statement(module, node)
         else:
             self._expression(module, node)
             return not _ends_the_block(module, node)
         return True
+
+    def _uncertain_statement(self, module: Module, node: ast.stmt) -> bool:
+        """Pass over a branch, loop, `try` or `with`, and return whether the next statement is reached too."""
+        # Only a condition, or what a loop goes over, is sure to be evaluated.
+        if isinstance(node, ast.If | ast.While):
+            self._expression(module, node.test)
+        elif isinstance(node, ast.For | ast.AsyncFor):
+            self._expression(module, node.iter)
+        if any(_exits_with_success(module, inner) for inner in ast.walk(node)):
+            self._may_have_ended = True
+        # The script's own top level, at depth 1, cannot return.
+        return self._depth == 1 or not _holds(node, ast.Return)
 
     def _import(self, module: Module, node: Import) -> None:
         module.note_import(node)  # Later calls are resolved through the names that it binds.
@@ -118,7 +128,9 @@ class _Walk:
         function = module.functions.get(name)
         if function is None or function in self._entered or function.decorator_list:
             return
-        if b"yield" not in module.source or not _holds(function, ast.Yield, ast.YieldFrom):
+        # Calling a generator runs none of its body.
+        is_generator = b"yield" in module.source and _holds(function, ast.Yield, ast.YieldFrom)
+        if not is_generator:
             self.enter(module, function)
 
 
@@ -137,6 +149,7 @@ def _exits_with_success(module: Module, node: ast.AST) -> bool:
 
 
 def _is_main_test(test: ast.expr) -> bool:
+    """Return whether a condition is `__name__ == "__main__"`, either way round."""
     if not isinstance(test, ast.Compare) or [type(each) for each in test.ops] != [ast.Eq]:
         return False
     sides = (test.left, test.comparators[0])
@@ -151,4 +164,5 @@ def _lets_errors_pass(module: Module, item: ast.withitem) -> bool:
 
 
 def _holds(node: ast.AST, *kinds: type[ast.AST]) -> bool:
+    """Return whether a node of one of these types lies anywhere within `node`."""
     return any(isinstance(inner, kinds) for inner in ast.walk(node))

@@ -11,17 +11,16 @@ from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Report
 from trainshed.diagnosis.preflight.flow import CertainStep
 from trainshed.diagnosis.rules.advice import package_of
 
+# Signs that a script changes where modules are found, or installs or unpacks some as it runs.
 _IMPORT_MACHINERY = ("sys.path", "sys.modules", "sys.meta_path", "site.addsitedir", "__path__")
 _INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|uv|install|develop|build_ext|clone|unzip|tar)\b")
 _UNPACKS = ("extractall", "unpack_archive")
 
 
 def check_imports(job: PreflightJob, code: Code, steps: Sequence[CertainStep], report: Report) -> None:
-    """Add each missing import among `steps` to the report: as a finding if that is sure, and else
-    as unchecked.
-    """
+    """Add each missing import among `steps` to the report: as a finding if sure, and else as unchecked."""
     seen: set[str] = set()
-    doubtful: dict[str, list[str]] = {}
+    doubtful: dict[str, list[str]] = {}  # Modules, by the reason why the job may have them after all.
     for module, line, name in _absolute_imports(steps):
         absent = _absent_part(job, code, module, name)
         if absent is None or absent in seen:
@@ -37,6 +36,7 @@ def check_imports(job: PreflightJob, code: Code, steps: Sequence[CertainStep], r
 
 
 def _absolute_imports(steps: Sequence[CertainStep]) -> Iterator[tuple[Module, int, str]]:
+    """Yield the importing module, the line and the imported name of each import that is not relative."""
     for module, node in steps:
         if isinstance(node, ast.Import):
             yield from ((module, node.lineno, alias.name) for alias in node.names)
@@ -45,13 +45,18 @@ def _absolute_imports(steps: Sequence[CertainStep]) -> Iterator[tuple[Module, in
 
 
 def _absent_part(job: PreflightJob, code: Code, importer: Module, name: str) -> str | None:
-    """Return the shortest start of a dotted name that the job lacks before it installs anything."""
+    """Return the shortest start of a dotted name that the job lacks before it installs anything, or None."""
     parts = name.split(".")
     found: list[str] = []  # The upload's paths for `a`, `a.b` and so on, for as long as it has them.
-    while len(found) < len(parts) and (path := code.locate(".".join(parts[: len(found) + 1]), importer)):
+    for count in range(1, len(parts) + 1):
+        path = code.locate(".".join(parts[:count]), importer)
+        if path is None:
+            break
         found.append(path)
-    if len(found) == len(parts) or (found and not found[-1].endswith(("/", "__init__.py"))):
+    if len(found) == len(parts):
         return None
+    if found and not found[-1].endswith(("/", "__init__.py")):
+        return None  # A plain module may define its submodules itself, as os does with os.path.
     # A folder with no __init__.py gives way to an installed package of its name.
     if not found or found[0].endswith("/"):
         lacks = job.python.lacks(parts[0]) if job.python else parts[0] not in sys.stdlib_module_names
@@ -64,6 +69,7 @@ def _absent_part(job: PreflightJob, code: Code, importer: Module, name: str) -> 
 
 
 def _has_compiled(job: PreflightJob, folder: str, stem: str) -> bool:
+    """Return whether a folder of the upload may have a module in a form other than .py."""
     names = job.upload.names(folder)
     endings = (".so", ".pyd", ".pyc", ".pyx")
     return names is None or any(name.startswith(f"{stem}.") and name.endswith(endings) for name in names)
@@ -105,6 +111,7 @@ def _doubt(job: PreflightJob, code: Code) -> str | None:
 
 
 def _required(job: PreflightJob) -> set[str]:
+    """Return the names of the packages in the job's requirements."""
     return {_normalised(re.split(r"[^\w.-]", line)[0]) for line in job.requirements or ()}
 
 
@@ -134,10 +141,11 @@ def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
         return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or mend the import."
     summary = f"{absent} is imported, and neither the environment, the requirements nor the upload has it."
     package = package_of(absent)
-    fix = f"Name {package or 'its package'} in a requirements.txt at the top of the source folder."
+    where = "in a requirements.txt at the top of the source folder"
     if not package and not job.local and _is_alone(job):
-        fix = f"If it lies beside the script, upload that folder with source_dir. If not: {fix}"
-    return summary, fix
+        upload = "upload that folder with --source-dir (source_dir in the SDK)"
+        return summary, f"If it lies beside the script, {upload}. If not, name its package {where}."
+    return summary, f"Name {package or 'its package'} {where}."
 
 
 def _is_alone(job: PreflightJob) -> bool:

@@ -1,7 +1,10 @@
-"""Reads a script's argparse parser from its syntax."""
+"""Reads a script's argparse parser from its syntax tree, for `arguments.py` to try the hyperparameters on.
+
+It takes only the plain case: one ArgumentParser, in one module, that is sure to parse the command line.
+"""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,6 +15,8 @@ from trainshed.diagnosis.preflight.flow import CertainStep
 _PARSES = ("parse_args", "parse_known_args")
 _GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
 _HARMLESS = ("set_defaults", "get_default", "print_help", "print_usage", "format_help", "error", "exit")
+_KNOWN_METHODS = ("add_argument", *_PARSES, *_GROUPS, *_HARMLESS)
+# The keywords of ArgumentParser whose effects are known. Any other, such as prefix_chars, ends the check.
 _PLAIN_SETTINGS = {
     "prog",
     "usage",
@@ -23,7 +28,7 @@ _PLAIN_SETTINGS = {
     "allow_abbrev",
     "parents",
 }
-_MAX_HAND_OVERS = 3  # A parser that is passed on more often than this counts as escaped.
+_MAX_HAND_OVERS = 3  # A parser is followed through so many assignments and returns in a row.
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -31,9 +36,9 @@ class Option(msgspec.Struct, frozen=True):
 
     flags: tuple[str, ...]  # A positional's name has no dash.
     line: int
-    certain: bool  # It is added whatever happens.
-    settings: dict[str, Any]  # The keywords whose values are literals.
-    names: dict[str, str]  # The others: a dotted name, or empty for any other expression.
+    is_certain: bool  # It is added whatever happens.
+    literals: dict[str, Any]  # The keywords whose values are literals, as in default=3.
+    expressions: dict[str, str]  # The others: a dotted name, as in type=json.loads, or else "".
 
 
 class Parser(msgspec.Struct, frozen=True):
@@ -59,85 +64,92 @@ def read_parser(code: Code, steps: Sequence[CertainStep]) -> Parser | None:
     made = [call for call in calls if module.dotted(call.func) == "argparse.ArgumentParser"]
     if len(made) != 1 or not _reads_command_line(parse):
         return None
-    settings, names = _keywords(module, made[0])
-    if not {*settings, *names} <= _PLAIN_SETTINGS or "allow_abbrev" in names:
+    literals, expressions = _keywords(module, made[0])
+    if not {*literals, *expressions} <= _PLAIN_SETTINGS or "allow_abbrev" in expressions:
         return None
     uses = _Uses(module, made[0])
     if parse not in uses.calls:
         return None
     certain = {step.node for step in steps}
     added = [call for call in uses.calls if _method(call) == "add_argument"]
-    options = [option for call in added if (option := _option(module, call, call in certain))]
-    elsewhere = any(b"add_argument" in other.source for other in code.modules if other is not module)
+    options = [option for call in added if (option := _option(module, call, is_certain=call in certain))]
+    adds_elsewhere = any(b"add_argument" in other.source for other in code.modules if other is not module)
+    may_have_more = uses.escapes or adds_elsewhere or "parents" in expressions
     return Parser(
         file=module.path,
         line=parse.lineno,
         options=options,
-        has_all_options=len(options) == len(added) and not (uses.escapes or elsewhere or "parents" in names),
+        has_all_options=len(options) == len(added) and not may_have_more,
         ignores_unknown=_method(parse) == "parse_known_args",
-        allows_abbreviations=bool(settings.get("allow_abbrev", True)),
+        allows_abbreviations=bool(literals.get("allow_abbrev", True)),
     )
 
 
 class _Uses:
-    """Follows the parser and its groups through names and the functions that return them."""
+    """The places in a module that use one parser, or one of its groups of options."""
 
     def __init__(self, module: Module, made: ast.Call) -> None:
-        """Follow the parser that the call `made` creates.
-
-        `calls` then has the known methods that are called on it, and `escapes` says whether it
-        is used in any other way.
-        """
+        """Follow the parser that the call `made` creates, through variables and functions that return it."""
         self._made = made
-        self._names: set[str] = set()  # The variables that hold it, or one of its groups.
-        self._makers: set[str] = set()  # The functions that return it.
-        returns = [
-            (node, name)
-            for name, function in module.functions.items()
-            for node in function.body
-            if isinstance(node, ast.Return)
-        ]
-        assignments = [
-            (node.value, target.id)
-            for node in module.nodes
-            if isinstance(node, ast.Assign) and len(node.targets) == 1
-            if isinstance(target := node.targets[0], ast.Name)
-        ]
+        self._variables: set[str] = set()  # Those that hold the parser, or one of its groups.
+        self._functions: set[str] = set()  # Those that return it.
+        assignments = list(_assignments(module))
+        returns = list(_returns(module))
         for _ in range(_MAX_HAND_OVERS):
-            self._names |= {name for value, name in assignments if self._is_parser(value)}
-            self._makers |= {name for node, name in returns if self._is_parser(node.value)}
-        known = ("add_argument", *_PARSES, *_GROUPS, *_HARMLESS)
+            self._variables |= {name for name, value in assignments if self._is_parser(value)}
+            self._functions |= {name for name, value in returns if self._is_parser(value)}
+        # The calls of its known methods.
         self.calls = [
             node
             for node in module.nodes
-            if isinstance(node, ast.Call) and _method(node) in known and self._is_parser(_receiver(node))
+            if isinstance(node, ast.Call)
+            and _method(node) in _KNOWN_METHODS
+            and self._is_parser(_receiver(node))
         ]
-        followed = {
-            *map(_receiver, self.calls),
-            *(value for value, name in assignments if name in self._names),
-            *(node.value for node, name in returns if name in self._makers),
-        }
+        followed = {_receiver(call) for call in self.calls}
+        followed |= {value for name, value in assignments if name in self._variables}
+        followed |= {value for name, value in returns if name in self._functions}
+        # Whether it is also used in another way, such as being passed to a function that may add options.
         self.escapes = any(self._is_parser(node) and node not in followed for node in module.nodes)
 
     def _is_parser(self, node: ast.AST | None) -> bool:
+        """Return whether an expression gives the parser, or one of its groups."""
         if isinstance(node, ast.Name):
-            return node.id in self._names and isinstance(node.ctx, ast.Load)
+            return node.id in self._variables and isinstance(node.ctx, ast.Load)
         if not isinstance(node, ast.Call):
             return False
         if _method(node) in _GROUPS:
             return self._is_parser(_receiver(node))
-        return node is self._made or getattr(node.func, "id", None) in self._makers
+        return node is self._made or (isinstance(node.func, ast.Name) and node.func.id in self._functions)
+
+
+def _assignments(module: Module) -> Iterator[tuple[str, ast.expr]]:
+    """Yield the name and the value of each `name = value`."""
+    for node in module.nodes:
+        if isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Name):
+            yield node.targets[0].id, node.value
+
+
+def _returns(module: Module) -> Iterator[tuple[str, ast.expr | None]]:
+    """Yield a function's name and the value, for each `return` that is in no branch."""
+    for name, function in module.functions.items():
+        for node in function.body:
+            if isinstance(node, ast.Return):
+                yield name, node.value
 
 
 def _method(call: ast.Call) -> str:
+    """Return "b" for the call `a.b()`, and "" for one that is not of a method."""
     return call.func.attr if isinstance(call.func, ast.Attribute) else ""
 
 
 def _receiver(call: ast.Call) -> ast.expr | None:
+    """Return the `a` of the call `a.b()`."""
     return call.func.value if isinstance(call.func, ast.Attribute) else None
 
 
 def _reads_command_line(parse: ast.Call) -> bool:
+    """Return whether a call of `parse_args` reads the real command line, and no list of the script's own."""
     given = [*parse.args, *(keyword.value for keyword in parse.keywords)]
     return len(given) < 2 and all(ast.unparse(node) in ("None", "sys.argv[1:]") for node in given)
 
@@ -155,23 +167,21 @@ def _changes_argv(module: Module) -> bool:
     return False
 
 
-def _option(module: Module, call: ast.Call, certain: bool) -> Option | None:
-    """Return the option that a call of `add_argument` adds, or None if its flags or keywords are
-    not written out.
-    """
+def _option(module: Module, call: ast.Call, *, is_certain: bool) -> Option | None:
+    """Return the option that a call of `add_argument` adds, or None if its flags are computed or it has `**`."""
     flags = tuple(text_of(node) or "" for node in call.args)
     if not flags or not all(flags) or any(keyword.arg is None for keyword in call.keywords):
         return None
-    return Option(flags, call.lineno, certain, *_keywords(module, call))
+    return Option(flags, call.lineno, is_certain, *_keywords(module, call))
 
 
 def _keywords(module: Module, call: ast.Call) -> tuple[dict[str, Any], dict[str, str]]:
     """Return a call's keywords in two groups: literals with their values, and the rest with dotted names."""
-    settings = {}
-    names = {}
+    literals = {}
+    expressions = {}
     for keyword in call.keywords:
         try:
-            settings[keyword.arg or "**"] = ast.literal_eval(keyword.value)
+            literals[keyword.arg or "**"] = ast.literal_eval(keyword.value)
         except (ValueError, TypeError):
-            names[keyword.arg or "**"] = module.dotted(keyword.value)
-    return settings, names
+            expressions[keyword.arg or "**"] = module.dotted(keyword.value)
+    return literals, expressions
