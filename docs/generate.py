@@ -20,7 +20,6 @@ import click
 import msgspec
 
 from trainshed.cli.main import COMMANDS, cli
-from trainshed.model.access import Access
 from trainshed.model.settings import config
 from trainshed.protocol.sagemaker.endpoints import unserved as endpoint_fields
 from trainshed.protocol.sagemaker.model import create as model_fields
@@ -28,6 +27,7 @@ from trainshed.protocol.sagemaker.processing import unserved as processing_field
 from trainshed.protocol.sagemaker.registry import requests as package_fields
 from trainshed.protocol.sagemaker.training import unserved as training_fields
 from trainshed.protocol.sagemaker.transform import create as transform_fields
+from trainshed.service.access import Access
 from trainshed.service.operations import table as sagemaker
 from trainshed.service.operations.experiments import metrics as sagemaker_metrics
 from trainshed.wire.cloudwatch import logs, metrics

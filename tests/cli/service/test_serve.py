@@ -20,8 +20,8 @@ from trainshed.agent.transfer.local import ListedFile
 from trainshed.agent.transfer.remote import ObjectCache
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.scheduling.ray import host_bundles
 from trainshed.model.jobs.spec import InstanceGroup, JobSpec
-from trainshed.model.scheduling.ray import host_bundles
 from trainshed.model.settings.config_file import parse_config
 from trainshed.model.settings.listening import Listening, parse_address
 from trainshed.service.process.tls import load_tls

@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from playwright.sync_api import expect
 
-from trainshed.model.access import Access
+from trainshed.service.access import Access
 from trainshed.system.home import Home
 from trainshed.wire.api.routes import ROUTES
 from trainshed.wire.http import sessions

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainshed.agent.transfer.object_http import ObjectHttp
 from trainshed.model.data.locations import S3Location
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 
 _THREADS = 16
 _FIRST_NEWS_S = 1.0

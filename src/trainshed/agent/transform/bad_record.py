@@ -5,8 +5,8 @@ import time
 from array import array
 from collections.abc import Callable
 
-from trainshed.model.transform.batches import Batch, record_ends
-from trainshed.model.transform.settings import SplitType
+from trainshed.model.inference.transform.batches import Batch, record_ends
+from trainshed.model.inference.transform.settings import SplitType
 
 _PATIENCE_S = 30
 

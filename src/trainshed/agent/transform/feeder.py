@@ -29,12 +29,18 @@ from trainshed.agent.transform.bad_record import narrow
 from trainshed.agent.transform.inputs import InputObject, InputObjects
 from trainshed.agent.transform.invoker import InvocationFailed, Invoker, OpenBody
 from trainshed.model.errors import TrainshedError, is_disk_full
+from trainshed.model.inference.transform.batches import BadRecord, Batch, split
+from trainshed.model.inference.transform.processing import Processor
+from trainshed.model.inference.transform.settings import (
+    MAX_MB_IN_FLIGHT,
+    MB,
+    Limits,
+    SplitType,
+    settle_limits,
+)
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import UploadedFile
-from trainshed.model.transform.batches import BadRecord, Batch, split
-from trainshed.model.transform.processing import Processor
-from trainshed.model.transform.settings import MAX_MB_IN_FLIGHT, MB, Limits, SplitType, settle_limits
 
 _WAITING_PER_REQUEST = 4  # Small requests are read ahead, so that one slow answer leaves no worker idle.
 _FAILURES_NARROWED = 3  # The record at fault is looked for in only this many objects, since that takes time.

@@ -13,7 +13,7 @@ from typing import IO
 from trainshed.agent.inference.client import NO_ANSWER, describe_silence, request
 from trainshed.agent.inference.server import ContainerServer
 from trainshed.model.errors import TrainshedError, is_disk_full
-from trainshed.model.transform.settings import MB, BatchSettings
+from trainshed.model.inference.transform.settings import MB, BatchSettings
 
 # Opens a request's body. It is called for each try, since a try uses up a body that is a file.
 OpenBody = Callable[[], AbstractContextManager[bytes | IO[bytes]]]

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 from trainshed.client.service.connection import Connection
 from trainshed.diagnosis.rules.loading import parse_rules
+from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.config import Config
-from trainshed.model.sizes import format_size
 from trainshed.system.home import Home, service_is_elsewhere
 
 Status = Literal["ok", "limited", "fault"]

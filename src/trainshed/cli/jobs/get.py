@@ -9,7 +9,7 @@ from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.artifacts import download_artifacts
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 
 
 @click.command()

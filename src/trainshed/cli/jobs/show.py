@@ -18,7 +18,7 @@ from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection
 from trainshed.model.account import OWNER_NAME
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 from trainshed.protocol.job_summary import JobDetails, aws_spelling
 
 # Widths, in characters.

@@ -6,7 +6,7 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import one_line
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 from trainshed.upkeep.access import local_home
 from trainshed.upkeep.backup import back_up
 from trainshed.upkeep.restore import restore as restore_home

@@ -13,8 +13,8 @@ from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.model.data.bucket_link import DEFAULT_CACHE_BYTES, FolderLink, Link, OutsideKeys, OutsideLink
 from trainshed.model.data.sample_buckets import AWS_REGION, sample_buckets
+from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
-from trainshed.model.sizes import format_size
 from trainshed.shim.settings import original_variables
 
 _SIGN_IN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")

@@ -7,7 +7,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 
 REMOVALS_SHOWN = 40
 KEPT_SHOWN = 10

@@ -8,7 +8,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import running_service
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 from trainshed.protocol.endpoint_summary import EndpointSummary
 from trainshed.protocol.job_summary import aws_spelling
 from trainshed.system.home import Home

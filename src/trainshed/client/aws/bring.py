@@ -17,8 +17,8 @@ from trainshed.client.display.progress import Progress
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.request import default_checkpoints
 from trainshed.model.data.locations import S3Location
+from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
-from trainshed.model.sizes import format_size
 from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.rerun import Changes

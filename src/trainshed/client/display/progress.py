@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from trainshed.client.display.terminal import one_line
-from trainshed.model.sizes import format_size
+from trainshed.model.data.sizes import format_size
 
 if TYPE_CHECKING:
     import rich.progress

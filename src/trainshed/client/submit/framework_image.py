@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
+from trainshed.model.jobs.scheduling.instances import instance_size
 from trainshed.model.plans.imports import imported_modules
-from trainshed.model.scheduling.instances import instance_size
 
 _REPOSITORIES = {
     "torch": "pytorch-training",

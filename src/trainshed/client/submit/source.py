@@ -15,8 +15,8 @@ from trainshed.client.display.progress import Progress
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.gitignore import GitIgnore, Rules, is_ignored
 from trainshed.model.data.locations import S3Location
+from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
-from trainshed.model.sizes import format_size
 from trainshed.system.archives import MAX_SOURCE_ENTRIES
 
 IN_MEMORY_BYTES = 1 << 20

@@ -22,9 +22,9 @@ from trainshed.client.submit.request import (
 )
 from trainshed.client.submit.source import BROKEN_LINK, NAMES_SHOWN, Source
 from trainshed.model.data.locations import S3Location, parse_location
+from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import AlreadyExists, TrainshedError
 from trainshed.model.plans.imports import imported_modules
-from trainshed.model.sizes import format_size
 
 LARGE_SOURCE_BYTES = 100_000_000
 _MAX_SCRIPT_BYTES = 1 << 20  # Only so much of a script is searched for imports.

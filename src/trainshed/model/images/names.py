@@ -87,6 +87,7 @@ _BACKENDS = {
     "mxnet": "mxnet",
 }
 _VERSION = r"(\d{1,4}(?:\.\d{1,4}){0,2})"
+# A pattern for the repository, which is the part of an image's name before the tag, and its framework.
 _REPOSITORIES = (
     (r"sagemaker-scikit-learn", "scikit-learn"),
     (r"sagemaker-xgboost", "xgboost"),

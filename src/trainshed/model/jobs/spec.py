@@ -8,9 +8,9 @@ from msgspec import field
 from trainshed.model.account import OWNER_KEY_ID, OWNER_NAME
 from trainshed.model.data.locations import Location
 from trainshed.model.inference.servers import Server
+from trainshed.model.inference.transform.settings import BatchSettings
 from trainshed.model.record import Record
 from trainshed.model.resources import Kind, Ref, Submitter
-from trainshed.model.transform.settings import BatchSettings
 
 DEFAULT_GROUP = "homogeneousCluster"  # AWS's name for the only instance group of most jobs.
 DEFAULT_CHECKPOINT_PATH = "/opt/ml/checkpoints"

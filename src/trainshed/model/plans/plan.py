@@ -8,11 +8,11 @@ from typing import Any
 from trainshed.model.data.locations import Location
 from trainshed.model.images.built_in import Algorithm
 from trainshed.model.inference.servers import ModelData
+from trainshed.model.inference.transform.settings import BatchSettings
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.spec import Channel, Checkpoints
 from trainshed.model.record import Record
 from trainshed.model.settings.config import Config, ImageMapping
-from trainshed.model.transform.settings import BatchSettings
 
 PLAN_VERSION = 3
 PORTS_PER_JOB = 16

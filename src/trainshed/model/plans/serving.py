@@ -8,6 +8,7 @@ from trainshed.model.data.locations import Location
 from trainshed.model.data.prefix import is_within
 from trainshed.model.images.names import parse_image
 from trainshed.model.inference.servers import ModelContainer
+from trainshed.model.inference.transform.settings import BatchSettings
 from trainshed.model.jobs.results import listing_location
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.inputs import plan_input
@@ -22,7 +23,6 @@ from trainshed.model.plans.plan import (
     PlannedServer,
 )
 from trainshed.model.settings.config import Config
-from trainshed.model.transform.settings import BatchSettings
 
 MODEL_FOLDER = f"{ML_ROOT}/model"
 SERVER_SOCKET = f"{ML_ROOT}/server/socket"

@@ -4,7 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 
 from trainshed.model.jobs.job import Job
-from trainshed.model.scheduling.fair_share import TURN_S, Claim, FairQueue, Group, attempt_use_s, over_limits
+from trainshed.model.jobs.scheduling.fair_share import (
+    TURN_S,
+    Claim,
+    FairQueue,
+    Group,
+    attempt_use_s,
+    over_limits,
+)
 from trainshed.model.settings.config import KeyLimit
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.store.keys import Keys

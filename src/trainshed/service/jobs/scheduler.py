@@ -32,7 +32,7 @@ from trainshed.model.jobs.events import (
 )
 from trainshed.model.jobs.job import Job, name_of
 from trainshed.model.jobs.policies.deadlines import Deadline, next_deadline
-from trainshed.model.scheduling.queue import Demand, Holding
+from trainshed.model.jobs.scheduling.queue import Demand, Holding
 from trainshed.service.jobs.admission import Admission
 from trainshed.service.jobs.attempts.supervisor import MakeSupervisor, Supervisor
 from trainshed.service.jobs.ledger import Ledger

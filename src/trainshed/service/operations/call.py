@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from trainshed.model.access import Access
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.store.keys import Key
 

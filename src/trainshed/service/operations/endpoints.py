@@ -1,6 +1,5 @@
 """The operations of endpoint configs and endpoints."""
 
-from trainshed.model.access import Access
 from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.endpoints.records import EndpointConfig
 from trainshed.model.resources import Kind, Ref
@@ -15,6 +14,7 @@ from trainshed.protocol.sagemaker.endpoints.describe import (
     summarize_endpoint,
 )
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import KindApi

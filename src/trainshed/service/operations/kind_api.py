@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainshed.model.access import Access
 from trainshed.model.errors import AlreadyExists, NotFound, WrongState
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control

@@ -1,12 +1,12 @@
 """The operations on tags, for every kind of job and resource."""
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Ref, parse_arn
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.tags import list_tags, merge_tags
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
 

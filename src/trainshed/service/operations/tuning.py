@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from trainshed.model.access import Access
 from trainshed.model.errors import WrongState
 from trainshed.model.resources import Kind, Ref
 from trainshed.model.tuning.records import TuningTrial
@@ -12,6 +11,7 @@ from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
 from trainshed.protocol.sagemaker.tuning.describe import describe_tuning, summarize_trial, summarize_tuning
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import KindApi

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from trainshed.model.jobs.events import AgentOrder
+from trainshed.model.jobs.scheduling.queue import Decisions, Demand, Holding
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Gpu, HostPlan, Network
-from trainshed.model.scheduling.queue import Decisions, Demand, Holding
 
 
 class JobNeeds(NamedTuple):

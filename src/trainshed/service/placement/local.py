@@ -9,10 +9,10 @@ from functools import partial
 from trainshed.agent.control.connection import DESCRIPTORS_PER_CONNECTION, LocalConnection, make_workspace
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.jobs.scheduling.queue import Decisions, Demand, Holding, schedule
+from trainshed.model.jobs.scheduling.sizing import gpus_wanted
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import HostPlan, Network
-from trainshed.model.scheduling.queue import Decisions, Demand, Holding, schedule
-from trainshed.model.scheduling.sizing import gpus_wanted
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.placement.api import JobNeeds
 from trainshed.service.placement.nursery import Nursery

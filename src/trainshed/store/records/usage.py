@@ -1,6 +1,6 @@
 """How much of the machine each access key's jobs have used of late. The queue puts those who used less first."""
 
-from trainshed.model.scheduling.fair_share import decayed
+from trainshed.model.jobs.scheduling.fair_share import decayed
 from trainshed.store.database import Database
 
 

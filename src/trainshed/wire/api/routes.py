@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
+from trainshed.service.access import Access
 from trainshed.wire.api import (
     artifacts,
     buckets,

@@ -6,13 +6,13 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.model.inference.endpoints.records import LOG_GROUP_PREFIX
 from trainshed.model.resources import JOB_KINDS
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.log_text import parse_filter
 from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.store.logs.index import Logs
 from trainshed.store.logs.streams import Stream

@@ -9,12 +9,12 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.model.jobs.job import name_of
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.query_form import form_document
 from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.store.metrics import Summary
 from trainshed.wire.cloudwatch import invocation_metrics

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aiohttp import web
 from msgspec import Struct
 
-from trainshed.model.access import Access
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.store.keys import Key
 

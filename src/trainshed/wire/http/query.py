@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from trainshed.model.access import Access
+from trainshed.service.access import Access
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import xml_response

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from trainshed.model.access import Access
 from trainshed.model.jobs.job import name_of
 from trainshed.protocol.signatures.verify import SignatureError
+from trainshed.service.access import Access
 from trainshed.store.keys import Key, KeyKind
 
 _OPEN_TO_JOBS = (Access.ANY_KEY, Access.WRITE_OBJECTS, Access.TRACK)

@@ -6,8 +6,8 @@ import json
 import re
 from urllib.parse import quote
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
+from trainshed.service.access import Access
 from trainshed.wire.http import query
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError

@@ -3,11 +3,11 @@
 import re
 import time
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.protocol.signatures import temporary_keys
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.temporary_keys import RoleSession
+from trainshed.service.access import Access
 from trainshed.wire.http import auth, query
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from msgspec import Struct
 
-from trainshed.model.access import Access
 from trainshed.protocol.signatures import verify as sigv4
+from trainshed.service.access import Access
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.objects.object_store import Objects
 from trainshed.wire.http.errors import AwsError

@@ -13,11 +13,11 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.model.inference.endpoints.records import Endpoint, EndpointStatus, ScalableTarget
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.access import Access
 from trainshed.service.results.ownership import require_control
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError

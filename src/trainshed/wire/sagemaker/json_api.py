@@ -7,10 +7,10 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.options import OPTIONS_HEADER
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
+from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments import metrics
 from trainshed.service.operations.table import OPERATIONS

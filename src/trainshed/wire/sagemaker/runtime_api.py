@@ -8,12 +8,12 @@ from functools import partial
 
 from aiohttp import web
 
-from trainshed.model.access import Access
 from trainshed.model.account import ACCOUNT
 from trainshed.model.data.locations import MAX_KEY_BYTES, S3Location
 from trainshed.model.inference.endpoints.queued import LONGEST_TIMEOUT_S, QueuedInvocation
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.endpoints.create import s3_location
+from trainshed.service.access import Access
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.service.serving.capture import Payload
 from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError, Throttled

@@ -6,7 +6,7 @@ import re
 from trainshed.diagnosis.jobs.facts import JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, setting
 from trainshed.model.diagnosis import Diagnosis
-from trainshed.model.transform.settings import WHOLE_RECORD
+from trainshed.model.inference.transform.settings import WHOLE_RECORD
 
 _CONTENT_TYPES = {".csv": "text/csv", ".json": "application/json", ".npy": "application/x-npy"}
 

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
 from trainshed.diagnosis.jobs.steps import Advice, Step, setting
+from trainshed.model.data.sizes import format_size
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.job import MetricPoint
-from trainshed.model.scheduling.sizing import peak_usage
-from trainshed.model.sizes import format_size
+from trainshed.model.jobs.scheduling.sizing import peak_usage
 
 _BATCH_SIZE = re.compile(r"(?:\w+[-_])?batch(?:[-_]?size)?|bs")
 _FEWEST_SAMPLES = 4  # With fewer, nothing is said of a trend.

@@ -6,16 +6,16 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.replicas import serving_spec
 from trainshed.model.inference.servers import Server
-from trainshed.model.jobs.spec import Channel, InstanceGroup, JobOutput, JobSpec, Options
-from trainshed.model.resources import Kind, Submitter
-from trainshed.model.transform.processing import Processor
-from trainshed.model.transform.settings import (
+from trainshed.model.inference.transform.processing import Processor
+from trainshed.model.inference.transform.settings import (
     MAX_MB_IN_FLIGHT,
     WHOLE_RECORD,
     BatchSettings,
     DataProcessing,
     SplitType,
 )
+from trainshed.model.jobs.spec import Channel, InstanceGroup, JobOutput, JobSpec, Options
+from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import (
     local_extensions,

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.policies.deadlines import next_deadline
+from trainshed.model.jobs.scheduling.sizing import split_gpus
 from trainshed.model.plans.plan import HostPlan, Network, ServiceAccess
 from trainshed.model.plans.planning import inherited_variables, plan_host
 from trainshed.model.plans.secret_mask import SecretMask
-from trainshed.model.scheduling.sizing import split_gpus
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.jobs.warm_pools import WarmPools
 from trainshed.service.process.live_config import LiveConfig

@@ -4,7 +4,6 @@ import hashlib
 import time
 from typing import Any
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.experiments.records import Association, LineageArtifact, Tracked
 from trainshed.model.resources import Kind, parse_arn
@@ -12,6 +11,7 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.spelling import aws_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.operations.call import OperationCall

@@ -5,11 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document, ServiceModel
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.experiments.logged import LoggedValue, log_values
 from trainshed.service.metrics.curves import Source, read_pieces

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.pipelines.values import as_text
 from trainshed.model.resources import Kind, Ref
@@ -15,6 +14,7 @@ from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.common.tags import list_tags
 from trainshed.protocol.sagemaker.pipelines.describe import describe_execution, describe_pipeline
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments.documents import component_summaries

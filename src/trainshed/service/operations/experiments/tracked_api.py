@@ -9,7 +9,6 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from trainshed.model.access import Access
 from trainshed.model.errors import AlreadyExists, NotFound
 from trainshed.model.experiments.records import Tracked
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
@@ -17,6 +16,7 @@ from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.experiments.tracking import new_fields
 from trainshed.service.operations.call import Operation, OperationCall

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.experiments.records import Experiment, ExperimentTrial, Tracked, TrialComponent
 from trainshed.model.jobs.job import new_job_id
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.experiments.changes import component_changes
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments.documents import component_description

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 
-from trainshed.model.access import Access
 from trainshed.model.account import OWNER_NAME
 from trainshed.model.errors import AlreadyExists, WrongState
 from trainshed.model.jobs.job import Job
@@ -13,6 +12,7 @@ from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.jobs.input_check import require_inputs
 from trainshed.service.operations.call import Operation, OperationCall

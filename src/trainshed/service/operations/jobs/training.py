@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
@@ -11,6 +10,7 @@ from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.jobs.job_api import JobApi

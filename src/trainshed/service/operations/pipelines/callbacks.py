@@ -1,10 +1,10 @@
 """The two operations that answer a Callback step. They store the answer, and wake the step, which reads it."""
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.pipelines.records import CallbackAnswer, ParameterValue, StepRun
 from trainshed.model.pipelines.values import PipelineError, convert
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.pipelines.common import operation
 from trainshed.service.results.ownership import require_control

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from trainshed.model.access import Access
 from trainshed.model.errors import AlreadyExists, NotFound, WrongState
 from trainshed.model.pipelines.records import Execution, Pipeline
 from trainshed.model.pipelines.values import PipelineError, unknown_name
 from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
 
 DEFAULT_PAGE_SIZE = 100

@@ -2,7 +2,6 @@
 
 import math
 
-from trainshed.model.access import Access
 from trainshed.model.pipelines.records import Pipeline
 from trainshed.model.pipelines.values import as_text
 from trainshed.protocol.errors import InvalidRequest
@@ -11,6 +10,7 @@ from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.pipelines import describe
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.controllers.pipelines.start_request import StartRequest
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.pipelines.common import (

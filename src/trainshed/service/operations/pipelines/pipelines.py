@@ -5,7 +5,6 @@ import time
 
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.pipelines.records import Pipeline
 from trainshed.model.resources import Kind
 from trainshed.protocol.errors import InvalidRequest
@@ -14,6 +13,7 @@ from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.pipelines import describe
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.controllers.pipelines.files import read_file
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.pipelines.common import (

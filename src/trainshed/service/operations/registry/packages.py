@@ -4,7 +4,6 @@ import uuid
 
 from msgspec.structs import replace
 
-from trainshed.model.access import Access
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import InvalidRequest
@@ -18,6 +17,7 @@ from trainshed.protocol.sagemaker.registry.describe import (
 )
 from trainshed.protocol.sagemaker.registry.requests import PackageRequest, name_in, parse_package_request
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import stored_status

@@ -19,16 +19,16 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.spec import JobSpec
-from trainshed.model.plans.plan import Gpu, HostPlan, Network
-from trainshed.model.scheduling.queue import Decisions, Demand, Holding
-from trainshed.model.scheduling.ray import (
+from trainshed.model.jobs.scheduling.queue import Decisions, Demand, Holding
+from trainshed.model.jobs.scheduling.ray import (
     Bundle,
     cluster_notices,
     cluster_problems,
     host_bundles,
     waiting_reason,
 )
+from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.plans.plan import Gpu, HostPlan, Network
 from trainshed.service.jobs.attempts.folders import attempt_folder
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.placement.api import JobNeeds

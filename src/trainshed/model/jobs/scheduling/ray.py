@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from trainshed.model.data.locations import LocalLocation
+from trainshed.model.jobs.scheduling.sizing import host_gpu_wishes
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import ToolkitScript
 from trainshed.model.plans.planning import job_program
-from trainshed.model.scheduling.sizing import host_gpu_wishes
 from trainshed.model.settings.config import Config
 
 Bundle = dict[str, float]  # Amounts, by Ray's names for resources.

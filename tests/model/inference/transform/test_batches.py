@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.transform.batches import BadRecord, record_ends, split
-from trainshed.model.transform.settings import BatchSettings, Limits, SplitType, settle_limits
+from trainshed.model.inference.transform.batches import BadRecord, record_ends, split
+from trainshed.model.inference.transform.settings import BatchSettings, Limits, SplitType, settle_limits
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.transform.settings import MB, SplitType
+from trainshed.model.inference.transform.settings import MB, SplitType
 
 # RecordIO is MXNet's binary format of records, and TFRecord is TensorFlow's. The "magic" starts each RecordIO record.
 _RECORD_IO_MAGIC = struct.pack("<I", 0xCED7230A)

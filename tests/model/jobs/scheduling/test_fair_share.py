@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.scheduling.fair_share import (
+from trainshed.model.jobs.scheduling.fair_share import (
     HALF_LIFE_S,
     LOOKAHEAD,
     Claim,

@@ -1,7 +1,7 @@
 import botocore.session
 import pytest
 
-from trainshed.model.scheduling.instances import instance_size
+from trainshed.model.jobs.scheduling.instances import instance_size
 
 GIB = 1024**3
 

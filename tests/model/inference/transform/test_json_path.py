@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.transform.json_path import JsonPath, NoMatch
+from trainshed.model.inference.transform.json_path import JsonPath, NoMatch
 
 RECORD = {"id": 7, "a,b": None, "rows": [{"x": 1, "y": 2}, {"x": 3, "y": 4}]}
 bounds = st.none() | st.integers(-12, 12)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.transform.batches import BadRecord, split
-from trainshed.model.transform.processing import AnswersDoNotMatch, Processor
-from trainshed.model.transform.settings import BatchSettings, DataProcessing, SplitType
+from trainshed.model.inference.transform.batches import BadRecord, split
+from trainshed.model.inference.transform.processing import AnswersDoNotMatch, Processor
+from trainshed.model.inference.transform.settings import BatchSettings, DataProcessing, SplitType
 
 JSON_LINES = "application/jsonlines"
 fields = st.text('ab,"é ', max_size=5)

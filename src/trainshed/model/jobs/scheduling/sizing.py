@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from trainshed.model.jobs.events import Usage
 from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.scheduling.instances import GIB, instance_size
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Gpu
-from trainshed.model.scheduling.instances import GIB, instance_size
 
 
 def gpus_wanted(spec: JobSpec, installed: int) -> int:

@@ -5,7 +5,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.model.scheduling.queue import Demand, Holding, schedule
+from trainshed.model.jobs.scheduling.queue import Demand, Holding, schedule
 
 GPUS = [0, 1, 2, 3]
 JOBS = st.lists(

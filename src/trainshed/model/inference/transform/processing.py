@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.transform.batches import BadRecord, Batch
-from trainshed.model.transform.json_path import JsonPath, NoMatch
-from trainshed.model.transform.settings import BatchSettings, SplitType
+from trainshed.model.inference.transform.batches import BadRecord, Batch
+from trainshed.model.inference.transform.json_path import JsonPath, NoMatch
+from trainshed.model.inference.transform.settings import BatchSettings, SplitType
 
 _CSV = "text/csv"
 _JSON = "application/json"
