@@ -147,6 +147,7 @@ class HostEnded(Record, frozen=True, tag="ended"):
     ending: Ending
 
 
+# The events that change a job's record. An agent's other events go to its log, metrics and objects.
 HostEvent = (
     AgentStarted
     | PhaseEntered
@@ -226,4 +227,5 @@ class Rejected(Record, frozen=True):
     message: str
 
 
+# All that `transitions.apply` takes.
 JobEvent = Waiting | AttemptStarted | HostReported | HaltRequested | AttemptEnded | Rejected | Noticed

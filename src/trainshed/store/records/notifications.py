@@ -1,4 +1,4 @@
-"""The table of notifications that `service/notifications.py` has yet to deliver, so that a restart loses none."""
+"""The notifications that `service/jobs/notifications.py` has yet to deliver, so that a restart loses none."""
 
 from typing import NamedTuple
 
