@@ -35,7 +35,7 @@ from trainshed.client.submit.submission import folders_to_leave_out, local_input
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.toolkit import script_settings
-from trainshed.protocol.sagemaker.rerun import Changes, renamed, rerun_name
+from trainshed.protocol.sagemaker.common.rerun import Changes, renamed, rerun_name
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, channel_uris, takes_archive
 from trainshed.system.home import service_is_elsewhere
 

@@ -20,8 +20,8 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.sagemaker.training.rerun import SOURCE, repeated_request, set_setting, setting
 
 _WORKERS = 8

@@ -13,7 +13,7 @@ from trainshed.model.data.locations import LocalLocation, S3Location, parse_loca
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.toolkit import script_settings
-from trainshed.protocol.sagemaker.rerun import Changes
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.service.core import Service
 from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.keys import Key

@@ -7,7 +7,7 @@ from trainshed.model.jobs.events import AgentOrder, Phase
 from trainshed.model.jobs.job import PoolStatus
 from trainshed.model.resources import Kind
 from trainshed.protocol.sagemaker.common.job_details import phase_word
-from trainshed.protocol.sagemaker.rerun import Changes
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.service.commands.dry_run import dry_run
 from trainshed.service.commands.rerun import rerun
 from trainshed.service.commands.shell import breakpoint_folders, open_for_shell

@@ -12,7 +12,7 @@ from typing import Any
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
-from trainshed.protocol.sagemaker.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
+from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"

@@ -3,7 +3,7 @@
 import copy
 
 from trainshed.model.errors import TrainshedError
-from trainshed.protocol.sagemaker.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
+from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 from trainshed.protocol.sagemaker.transform.create import INPUT_NAME
 from trainshed.protocol.validation.shapes import Document
 

@@ -9,8 +9,8 @@ from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Ref, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.common.spelling import aws_name
-from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
 from trainshed.service.core import Service

@@ -3,8 +3,8 @@
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.processing import create, describe, rerun
-from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.jobs.job_api import JobApi

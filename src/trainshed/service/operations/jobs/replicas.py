@@ -5,8 +5,8 @@ from typing import NoReturn
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.job import Job
 from trainshed.model.resources import Kind, Submitter
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
-from trainshed.protocol.sagemaker.rerun import Changes
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation

@@ -7,7 +7,7 @@ from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.paging import Paging
-from trainshed.protocol.sagemaker.rerun import Changes
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access

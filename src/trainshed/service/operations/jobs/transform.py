@@ -6,7 +6,7 @@ from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.resources import Kind, Ref, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
-from trainshed.protocol.sagemaker.rerun import Changes
+from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.transform import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.core import Service
