@@ -82,6 +82,13 @@ CASES = {
         True,
     ),
     "a bare line": ("CUDA out of memory\nsaving the plots\n", "gpu_oom", False),
+    "set-up complains, results follow": (
+        "run.sh: line 2: module: command not found\nf1: 0.8\n",
+        "none",
+        False,
+    ),
+    "wandb's summary is no work": (KEY_ERROR + "wandb: loss 0.1\n" * 4, "model_code", True),
+    "wandb sees the exit": (steps(3) + "wandb: Find logs at: ./wandb\n", "none", False),
     "breaks off": ("Epoch 3/10\n50/50 [=====] loss: 0.4\n", "unknown", False),
     "reaches its total": ("Epoch 10/10\n50/50 [=====] loss: 0.4\n", "none", False),
     "Ctrl-C": (steps(3) + raised("KeyboardInterrupt") + KEY_ERROR, "interrupted", True),

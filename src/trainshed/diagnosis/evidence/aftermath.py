@@ -36,6 +36,8 @@ _SEVERAL_RANKS = re.compile(r"distributed/elastic|distributed\.elastic|launch\.p
 _SHUTDOWN = re.compile(
     r"wandb: |frame #\d|\[ ?\d+\] |\W*$|.{0,200}(?:Warning|WARN|NCCL INFO)|\[?[WE]\d{3,4} "
 )
+_FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
+_MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
 _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
 _STEPS_THAT_SHOW_WORK = 3
 # A job goes on for some seconds after it is told to stop.
@@ -43,8 +45,6 @@ _STEPS_THAT_SHOW_A_RESTART = 30
 # This much ordinary output after an error that is not plainly fatal shows that the program went on.
 _LINES_THAT_OUTLIVE_A_COMPLAINT = 25
 _LINES_THAT_OUTLIVE_A_TRACEBACK = 80
-# Output that was held in a buffer may follow a fatal error, but not this many steps of it.
-_STEPS_BEYOND_ANY_BUFFER = 300
 _LINES_BEFORE_THE_END = 8
 
 
@@ -59,7 +59,8 @@ class Aftermath:
         self._phases: dict[str, list[int]] = defaultdict(list)
         self._all_steps: list[int] = []
         self._output: list[int] = []  # Lines that are no traceback, clue or word of shutting down.
-        self._others: list[int] = []  # The same without the training steps, and with the warnings.
+        self._others: list[int] = []  # Lines that are neither clues nor signs of progress.
+        self._figures: list[int] = []  # The lines of output that give a result.
         self._placed_at = 0  # The last line which shows that the job had found a machine.
         self.finished_at = -1  # The last line which says that the work is done.
         self._index_work(scan)
@@ -107,13 +108,16 @@ class Aftermath:
                 self._phases[line.speaker].append(index)
             elif _FINISHED.search(line.text, 0, 200):
                 self.finished_at = index
-            elif _PROGRESS.search(line.text, 0, 200):
+            # wandb lists the last figures when a run ends, even after a crash.
+            elif _PROGRESS.search(line.text, 0, 200) and not line.text.startswith("wandb: "):
                 self._steps[line.speaker].append(index)
                 self._all_steps.append(index)
             else:
                 self._others.append(index)
             if not _SHUTDOWN.match(line.text):
                 self._output.append(index)
+                if _FIGURE.search(line.text, 0, 200):
+                    self._figures.append(index)
 
     def outlived(self, clue: Clue) -> bool:
         """Return whether the script printed this traceback, and then failed further down the same file."""
@@ -149,6 +153,8 @@ class Aftermath:
             return False
         if clue.at < self.finished_at < end and self._worked_between(clue.at, self.finished_at):
             return True
+        if _is_about_set_up(clue) and _count(self._figures, clue.at, end):
+            return True
         needed = _LINES_THAT_OUTLIVE_A_TRACEBACK if clue.frames else _LINES_THAT_OUTLIVE_A_COMPLAINT
         return _count(self._output, clue.at, end) >= needed
 
@@ -172,10 +178,9 @@ class Aftermath:
         last_report = max(self.failure_reports, default=-1)
         if clue.at < self.last_run_at and last_report < self.last_run_at:
             return self.steps_after(self.last_run_at) >= _STEPS_THAT_SHOW_WORK
+        is_last_report = clue.role == "stop" or last_report < clue.at
         steps = self.steps_after(max(clue.at, last_report))
-        if self.finished_at > clue.at and (clue.role == "stop" or last_report < clue.at):
-            return steps >= _STEPS_THAT_SHOW_A_RESTART
-        return clue.role != "stop" and last_report < clue.at and steps >= _STEPS_BEYOND_ANY_BUFFER
+        return is_last_report and self.finished_at > clue.at and steps >= _STEPS_THAT_SHOW_A_RESTART
 
     def is_step(self, index: int) -> bool:
         """Return whether a line reports a training step."""
@@ -206,6 +211,13 @@ class Aftermath:
         if following == len(self.failure_reports):
             return False
         return _count(self._output, clue.at, self.failure_reports[following]) < _LINES_BEFORE_THE_END
+
+
+def _is_about_set_up(clue: Clue) -> bool:
+    """Return whether a shell or a module system complained, about something other than the job's own command."""
+    if clue.exception or clue.kind not in ("entry_point", "local_env"):
+        return False
+    return not _MAIN_COMMAND.search(clue.evidence[0].text)
 
 
 def _last_stop(clues: list[Clue], steps: list[int]) -> int | None:

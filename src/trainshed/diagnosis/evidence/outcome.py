@@ -37,6 +37,7 @@ _COUNT_OF_TOTAL = re.compile(
 _EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
 _LINES_OF_AN_EPOCH = 20
 _SHARE_THAT_IS_DONE = 0.95
+_VALIDATION = re.compile(r"(?i)\W*(?:val|eval|average|avg|mean)(?!.*(?:epoch|step|iter)\W{0,3}\d)")
 _RESULT = re.compile(r"(?i)\b(?:final|best|total (?:\w+ )?time|training time|results?)\b|^\W*test")
 _UNDER_WAY = re.compile(
     r"(?i)(?:^|[\]:-] )(?:loading|waiting|starting|running|initiali[sz]ing|downloading|preparing"
@@ -108,7 +109,11 @@ def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
 def _breaks_off(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
     """Return whether the last line of output, at index `last`, shows work that is still under way."""
     text = scan.lines[last].text
-    if _RESULT.search(text):
+    # wandb prints this only when the program has exited by itself.
+    has_exited = any(
+        line.text.startswith(("wandb: Find logs", "wandb: Synced")) for line in scan.lines[last:]
+    )
+    if has_exited or _RESULT.search(text):
         return False
     count = _COUNT_OF_TOTAL.search(text)
     if not count and not aftermath.is_step(last):
@@ -119,7 +124,7 @@ def _breaks_off(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
     if epochs:
         count = epochs[-1]
     if count is None:
-        return True
+        return not _VALIDATION.match(text)
     done = int(count[1])
     total = int(count[2])
     # A count that starts at 0, or is printed only now and then, ends a little short.

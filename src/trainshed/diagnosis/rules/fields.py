@@ -29,7 +29,7 @@ _ANYWHERE = (
     r"(?P<native_library>lib[\w+-]+\.so)",
     r"\[pod/(?P<pod>[\w.-]+)",
     r"failed \(exitcode: -?\d+\) local_rank: (?P<failed_rank>\d+)",
-    r"(?i)\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
+    r"(?i)(?<!\*\*\* )\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
     r"(?i)\bsav(?:ed|ing) (?:\w+ ){0,3}(?:checkpoint|state) (?:to|at|in):? (?P<checkpoint>[\w.~-]*/[\w./=-]+)",
     r"(?P<environment>/[\w./+@-]+?)/lib(?:64)?/python(?P<python>3\.\d+)/site-packages/",
     r"/python(?P<python>3\.\d+)\b",

@@ -28,7 +28,7 @@ _SPEAKER = re.compile(
     r"|\((?P<ray>(?:\w+ )?pid=\d+)(?:, ip=[\d.]+)?\) "
     r"|^\[?(?P<host>algo-\d+)(?:\] |: | {2})"
     r"|^ {0,3}(?P<srun>\d{1,4}):(?: |$)"
-    r"|^\[(?P<pod>pod/[\w./-]+)\] "
+    r"|^\[(?P<pod>(?:pod/|Pod )[\w./-]+)\]:? "
     # pdsh, with which DeepSpeed starts its hosts, puts a host's name or address first.
     r"|^(?!python|rank|step|epoch|layer|top)"
     r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
