@@ -25,6 +25,7 @@ FAILURE = """Traceback (most recent call last):
     loss.backward()
 RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB
 """
+LAUNCHERS_REPORT = "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: 1) local_rank: 1\n"
 _random = random.Random(0)
 
 
@@ -76,12 +77,14 @@ SHAPES: dict[str, tuple[Callable[[int], str], Callable[[str], str], str]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=100)
-    size = parser.parse_args().megabytes * 10**6
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), metavar="SHAPE")
+    options = parser.parse_args()
+    size = options.megabytes * 10**6
 
     missed = []
     print(f"{'log':<28}{'quarter, s':>12}{'whole, s':>10}{'peak, MB':>10}")
     with tempfile.TemporaryDirectory() as scratch:
-        for shape in SHAPES:
+        for shape in options.shapes:
             quarter_s, _ = measure(Path(scratch), shape, size // 4)
             whole_s, peak_mb = measure(Path(scratch), shape, size)
             print(f"{shape:<28}{quarter_s:>12.2f}{whole_s:>10.2f}{peak_mb:>10.0f}")
@@ -92,13 +95,17 @@ def main() -> None:
 
 
 def measure(scratch: Path, shape: str, size: int) -> tuple[float, float]:
-    """The failure lies in the middle, so that reading only the ends cannot find it."""
+    """Return the seconds of CPU and the peak megabytes that `why` needs for one log.
+
+    One rank fails in the middle, so that reading only the ends cannot find the cause. The launcher reports
+    it at the end. Without that report, the steps that follow would show a job that had survived the error.
+    """
     line, change, encoding = SHAPES[shape]
     log = scratch / "job.log"
     opening, closing = FRAMES.get(shape, ("", ""))
     with log.open("wb") as file:
         file.write(opening.encode())
-        for half, text_after in ((size // 2, FAILURE), (size, "")):
+        for half, text_after in ((size // 2, FAILURE), (size, LAUNCHERS_REPORT)):
             while file.tell() < half:
                 file.write(change("".join(map(line, range(1000)))).encode(encoding))
             file.write(change(f"\n{text_after}").encode(encoding))

@@ -98,8 +98,47 @@ CASES = {
         + "Set HYDRA_FULL_ERROR=1 for a complete stack trace.\n"
         + "-\na\n" * 90,
         "model_code",
+        False,
+    ),
+    "one script dies twice": (KEY_ERROR + raised(GPU_FULL), "gpu_oom", False),
+    "the last run has only started": (
+        BANNER + KEY_ERROR + BANNER + raised(GPU_FULL) + BANNER,
+        "gpu_oom",
+        False,
+    ),
+    "the last run is killed": (BANNER + KEY_ERROR + BANNER + "Killed\n", "host_oom", False),
+    "a crash long before the stop": (KEY_ERROR + steps(40) + TIME_LIMIT, "hang", False),
+    "a complaint before a time-out": (
+        "Network is unreachable\n" + raised(f"OSError: {TIMEOUT}"),
+        "network",
+        False,
+    ),
+    "only start-up": ("Seed set to 1\nGPU available: True\n" + BANNER + "Layers: 4\n", "unknown", False),
+    "SageMaker's end is missing": ("Starting - Starting the training job\nf1: 0.8\n", "unknown", False),
+    "a warm pool's success": ("Completed - Resource retained for reuse\n", "none", True),
+    "short of the planned epochs": ("epochs: 50\nepoch 20 loss 0.1\n", "unknown", False),
+    "at the planned epochs": ("epochs: 7\nepoch 7 loss 0.1\n", "none", False),
+    "at a round epoch": ("epoch 99 loss 0.1\n", "none", False),
+    "a validation between epochs": ("Epoch 3/10\nValidation accuracy: 0.8\n", "unknown", False),
+    "a test after an early end": ("Epoch 3/10\nTest accuracy: 0.8\n", "none", False),
+    "the best so far": ("Epoch 3/100 loss 0.3 best 0.81\n", "unknown", False),
+    "caught, and a score follows": (
+        raised("ValueError: x", top="trial") + "Best score: 0.9\n",
+        "none",
+        False,
+    ),
+    "clean-up complains": (
+        steps(3) + FINISHED + "run.sh: line 9: deactivate: command not found\n",
+        "none",
         True,
     ),
+    "the stop reaches a peer first": (ECHOES[0] + TIME_LIMIT, "hang", False),
+    "Ctrl-C ends only the wait": (
+        "KeyboardInterrupt    " + raised("KeyboardInterrupt").replace("fit.py", "/v/sagemaker/session.py"),
+        "interrupted",
+        False,
+    ),
+    "in a loop": (steps(3) + "Shuffled the buffer\n" * 9, "unknown", False),
 }
 
 
@@ -166,6 +205,10 @@ def test_the_fix_fits_where_the_job_ran(sign, platform, advice):
         (raised("ModuleNotFoundError: No module named 'utils'"), "utils looks like your own code"),
         ("conda: not found\n" + raised("ModuleNotFoundError: No module named 'torch'"), "never activated"),
         (raised("OSError: port: 29500, address already in use"), "--master_port=29501"),
+        (raised("FileNotFoundError: 'out/a.pt'", source="torch.save(a, b)"), "os.makedirs('out', "),
+        (raised("OSError: No rows. Please pass split='all'."), "own advice for fit.py"),
+        (raised("RuntimeError: CUDA error: out of memory"), "full before training began"),
+        ("32%|#  | 8/25 [7:58:10<6:07:27]" + TIME_LIMIT, "6:07:27 to go"),
         ("{'FailureReason': 'AlgorithmError: Key'\n 'Error: \\'rate\\''}", "Add 'rate' to"),
     ],
 )

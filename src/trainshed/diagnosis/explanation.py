@@ -12,7 +12,7 @@ from trainshed.diagnosis.evidence.tracebacks import users_frame
 from trainshed.diagnosis.rules.fields import Fields, library_of
 from trainshed.diagnosis.rules.loading import Rule
 from trainshed.diagnosis.rules.wording import Wording
-from trainshed.model.diagnosis import Diagnosis, Facts, Frame
+from trainshed.model.diagnosis import Diagnosis, Evidence, Facts, Frame
 
 _MAX_EXCEPTION_LENGTH = 200
 # Stands in for the rule of an exception that none fits.
@@ -29,7 +29,9 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
     clue = blame.clue
     rule = clue.hit.rule if clue.hit else _NO_RULE
     in_order = sorted((clue, *blame.related), key=lambda each: each.at)
-    quotes = {evidence.text: evidence for each in in_order for evidence in each.evidence}
+    quotes: dict[str, Evidence] = {}  # By their text, so that each is shown once.
+    for each in in_order:
+        quotes |= {evidence.text: evidence for evidence in each.evidence}
     evidence = tuple(quotes.values())
     frame = _frame_to_show(blame, scan)
     wording = wording_for(scan, facts, _groups(blame, rule, frame), frame, _traceback_of(blame))
@@ -91,6 +93,7 @@ def _groups(blame: Blame, rule: Rule, frame: Frame | None) -> dict[str, str]:
 
 
 def _traceback_of(blame: Blame) -> Sequence[Frame]:
+    """Return the blamed clue's frames, or else the first that its chain has."""
     return next((clue.frames for clue in (blame.clue, *blame.chain) if clue.frames), ())
 
 
@@ -134,11 +137,11 @@ def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
 
 def _crash_stack(scan: LogScan) -> Sequence[Frame]:
     """Return the stack that faulthandler dumped for the crashed thread, with the most recent call first."""
-    dumps = [
-        (header, dump.frames)
-        for dump in scan.dumps
-        if dump.start and "most recent call first" in (header := scan.lines[dump.start - 1].text)
-    ]
+    dumps = []
+    for dump in scan.dumps:
+        header = scan.lines[dump.start - 1].text if dump.start else ""
+        if "most recent call first" in header:
+            dumps.append((header, dump.frames))
     # Every thread is dumped, and the one that crashed need not be the first.
     crashed = [frames for header, frames in dumps if "Current thread" in header]
     if crashed:

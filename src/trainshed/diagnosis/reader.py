@@ -1,11 +1,16 @@
-"""Says why a job failed: normalise the text, find the clues, rank them, and only then classify."""
+"""Says why a job failed. `diagnose` is the entry to this package, for the command line and the service.
+
+1. `text` cuts the log down to excerpts, and recovers the lines that the programs printed.
+2. `evidence` finds the clues (exceptions, and lines that one of the `rules` fits), and blames one of them.
+3. `explanation` words the answer. If no clue is to blame, `outcome` and `last_lines` say how the log ends.
+"""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from trainshed.diagnosis import explanation
-from trainshed.diagnosis.evidence import outcome
+from trainshed.diagnosis.evidence import last_lines, outcome
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.certainty import doubt_about
 from trainshed.diagnosis.evidence.chains import Blame
@@ -76,11 +81,12 @@ def _with_damage(diagnosis: Diagnosis, damage: str) -> Diagnosis:
 
 
 def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
+    """Return the verdict. A reported success counts first, then a signal, and then the log's clues."""
     if facts.failed is False:
         return Diagnosis("no_failure", "none", "The job did not fail.", sure=True)
     aftermath = Aftermath(scan, failed=bool(facts.failed))
     if not facts.failed and (succeeded := outcome.success(scan)):
-        if hidden := outcome.last_words_of_a_success(scan, aftermath):
+        if hidden := outcome.hidden_failure(scan, aftermath):
             return explanation.of_blame(Blame(hidden, [], [hidden]), _HIDDEN_FAILURE, scan, facts)
         return outcome.lost_progress(scan) or succeeded
     blame = find_blame(scan, aftermath)
@@ -89,7 +95,7 @@ def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
     if blame is None:
         diagnosis = _without_blame(scan, aftermath, facts)
     elif aftermath.later_run_worked(blame.clue):
-        diagnosis = outcome.without_failure(scan, aftermath)
+        diagnosis = last_lines.without_failure(scan, aftermath)
         note = f"An earlier run in this log ended at line {blame.clue.evidence[0].line}."
         diagnosis = replace(diagnosis, summary=f"{diagnosis.summary} {note}", sure=False)
     else:
@@ -107,7 +113,7 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
         return outcome.absent(scan, facts)
     if not scan.lines:
         return Diagnosis("cause_absent", "unknown", "The log is empty.", (), "{whole_log}")
-    return outcome.without_failure(scan, aftermath)
+    return last_lines.without_failure(scan, aftermath)
 
 
 def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
@@ -143,6 +149,7 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
 
 
 def _had_memory_left(facts: Facts) -> bool:
+    """Return whether the job's measured memory was too low for a lack of memory to explain a SIGKILL."""
     if facts.oom_killed or not facts.peak_memory_bytes or not facts.memory_total_bytes:
         return False
     return facts.peak_memory_bytes < facts.memory_total_bytes * _MEMORY_SHARE_OF_AN_OOM

@@ -1,4 +1,7 @@
-"""Finds a failed request's part of a server's log, and says why the request failed."""
+"""Finds a failed request's part of a server's log, and says why the request failed.
+
+That part is called the request's report: a heading from our model server, and a traceback or a stack.
+"""
 
 import re
 from collections.abc import Sequence
@@ -84,6 +87,7 @@ def without_server_frames(lines: Sequence[str]) -> list[str]:
 
 
 def _follows_chain(lines: Sequence[str], index: int) -> bool:
+    """Return whether the traceback at `index` is chained to the one above it."""
     return any(line.startswith(_CHAINED) for line in lines[max(index - 2, 0) : index])
 
 

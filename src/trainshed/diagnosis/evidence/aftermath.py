@@ -9,13 +9,15 @@ import re
 from collections import defaultdict
 
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
-from trainshed.diagnosis.evidence.runs import last_run_start
+from trainshed.diagnosis.evidence.runs import restarts
 from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
 
+# A training step or a progress bar.
 _PROGRESS = re.compile(
     r"(?i)(?<![a-z])(?:epoch|step|iter|iteration|batch|episode|update)s?\b[\s:=#\[('\"]{0,9}\d"
     r"|loss['\"]?\s?[:= ]\s*\d|\d ?it/s|\d ?s/it|^\[\d+\] *\w+-\w+:"
 )
+# The job has moved on, as from installing packages to running the script.
 _NEXT_PHASE = re.compile(
     r"Successfully installed |Invoking (?:user )?script|\*\*\* Running training|Can connect to host"
     rf"|{PIP_DOWNLOAD}"
@@ -24,20 +26,28 @@ _NEXT_PHASE = re.compile(
 _FINISHED = re.compile(
     r"Process \d+ exits successfully|'train_runtime': |`Trainer.fit` stopped: |\[after training is done\]"
     r"|worker group successfully finished|State ?: COMPLETED|^Successfully completed\."
-    r"|W&B process to finish.{0,12}\(success|^Early stopping"
+    r"|W&B process to finish.{0,12}\(success|^Billable seconds: "
+    r"|(?:^|: )[Ee]arly stopping(?! counter| patience|:)|[Ss]topping early|[Ee]arly stopping (?:triggered|at )"
     r"|(?i:\b(?:training|fine-?tuning|run|job|experiment)(?: \w+)? (?:complete|completed|finished|done|succeeded)"
     r"(?: successfully| in |[.!]|$)|\b(?:finished|done|completed) training\b|^\W*(?:all )?done\W*$"
     r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"
 )
 # The SDK often prints these after the output that they precede, so they show only that a machine was found.
 _PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
-_SEVERAL_RANKS = re.compile(r"distributed/elastic|distributed\.elastic|launch\.py|mpirun|MPI_ABORT")
-# What is printed on the way out, whether the job failed or not.
-_SHUTDOWN = re.compile(
-    r"wandb: |frame #\d|\[ ?\d+\] |\W*$|.{0,200}(?:Warning|WARN|NCCL INFO)|\[?[WE]\d{3,4} "
+_SEVERAL_RANKS = re.compile(
+    r"distributed[/.]elastic|launch\.py|mpirun|MPI_ABORT|nitializing (?:distributed|ddp)"
+    r"|srun: .*: tasks? (?:0[-,]|[1-9])"
 )
+# Warnings, native stacks and libraries' remarks, which are printed whether the job still works or not.
+_CHATTER = re.compile(
+    r"wandb: |frame #\d|\[ ?\d+\] |\W*$|.{0,200}(?:Warning|WARN|NCCL INFO)|\[?[WE]\d{3,4} "
+    r"|(?:\S+ )?[IWE] \S+:\d+\]"
+)
+# A decimal number, as results have.
 _FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
+_RESULT = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
+# Names of rules.
 _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
 _STEPS_THAT_SHOW_WORK = 3
 # A job goes on for some seconds after it is told to stop.
@@ -45,6 +55,9 @@ _STEPS_THAT_SHOW_A_RESTART = 30
 # This much ordinary output after an error that is not plainly fatal shows that the program went on.
 _LINES_THAT_OUTLIVE_A_COMPLAINT = 25
 _LINES_THAT_OUTLIVE_A_TRACEBACK = 80
+# After an error that is plainly fatal, this much may come from a later command of the same job.
+_LINES_THAT_RAISE_A_DOUBT = 40
+# Up to this much may be printed while a failed program shuts down.
 _LINES_BEFORE_THE_END = 8
 
 
@@ -55,12 +68,14 @@ class Aftermath:
         """Index the scanned log. `failed` says that the job is known to have failed."""
         self._endings = scan.endings
         self._length = len(scan.lines)
+        # The lines of training steps and of new phases, by speaker.
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._phases: dict[str, list[int]] = defaultdict(list)
         self._all_steps: list[int] = []
-        self._output: list[int] = []  # Lines that are no traceback, clue or word of shutting down.
+        self.output: list[int] = []  # Lines that are no traceback, clue or chatter.
         self._others: list[int] = []  # Lines that are neither clues nor signs of progress.
-        self._figures: list[int] = []  # The lines of output that give a result.
+        self._figures: list[int] = []  # The lines of output that have a decimal number.
+        self._results: list[int] = []  # Those among them that give a model's score.
         self._placed_at = 0  # The last line which shows that the job had found a machine.
         self.finished_at = -1  # The last line which says that the work is done.
         self._index_work(scan)
@@ -75,10 +90,12 @@ class Aftermath:
         self.last_of_kind = {clue.kind: clue.at for clue in running if clue.role == "cause"}
         signals = (clue.at for clue in running if clue.hit and clue.hit.rule.name in _FATAL_SIGNALS)
         self.killed_at = next(signals, None)  # The first fatal signal, if there is one.
+        # Each speaker's last uncaught exception.
         self._last_raised = {
             clue.speaker: clue for clue in running if clue.uncaught and clue.role in ("cause", "general")
         }
-        self._several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
+        self.has_several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
+        # Whether some process lost contact with another, or waited for it in vain.
         self.peer_failed = any(
             clue.role == "bystander" or clue.kind == "distributed_timeout"
             for clue in scan.clues
@@ -94,7 +111,9 @@ class Aftermath:
         self.stop_is_explained = any(
             clue.role == "stop" and clue.hit and not clue.hit.rule.missing for clue in scan.clues
         )
-        self.last_run_at = last_run_start(scan, self._others)
+        # Where the second and each later run start, if several have appended to the log.
+        self.restarts = restarts(scan, self._others, has_several_ranks=self.has_several_ranks)
+        self.last_run_at = self.restarts[-1] if self.restarts else 0
 
     def _index_work(self, scan: LogScan) -> None:
         """Note the lines on which each speaker shows a training step, a new phase or its end."""
@@ -108,21 +127,22 @@ class Aftermath:
                 self._phases[line.speaker].append(index)
             elif _FINISHED.search(line.text, 0, 200):
                 self.finished_at = index
-            # wandb lists the last figures when a run ends, even after a crash.
-            elif _PROGRESS.search(line.text, 0, 200) and not line.text.startswith("wandb: "):
+            elif _reports_a_step(line.text):
                 self._steps[line.speaker].append(index)
                 self._all_steps.append(index)
             else:
                 self._others.append(index)
-            if not _SHUTDOWN.match(line.text):
-                self._output.append(index)
+            if self.is_step(index) or not _CHATTER.match(line.text):
+                self.output.append(index)
                 if _FIGURE.search(line.text, 0, 200):
                     self._figures.append(index)
+                    if _RESULT.search(line.text, 0, 200):
+                        self._results.append(index)
 
     def outlived(self, clue: Clue) -> bool:
         """Return whether the script printed this traceback, and then failed further down the same file."""
         later = self._last_raised.get(clue.speaker)
-        if not later or not clue.frames or later.at <= clue.at or self._several_ranks or self.peer_failed:
+        if not later or not clue.frames or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
             return False
         one = clue.frames[0]
         other = later.frames[0]
@@ -155,14 +175,23 @@ class Aftermath:
             return True
         if _is_about_set_up(clue) and _count(self._figures, clue.at, end):
             return True
+        if not self.failure_reports and self._is_passed_by(clue):
+            return True
         needed = _LINES_THAT_OUTLIVE_A_TRACEBACK if clue.frames else _LINES_THAT_OUTLIVE_A_COMPLAINT
-        return _count(self._output, clue.at, end) >= needed
+        return _count(self.output, clue.at, end) >= needed
+
+    def _is_passed_by(self, clue: Clue) -> bool:
+        """Return whether a job that reports no failure has done its work in spite of a clue that is not fatal."""
+        if _count(self._results, clue.at, self._length):
+            return True
+        # The batch script's last commands may complain after the training.
+        return _is_about_set_up(clue) and len(self._all_steps) >= _STEPS_THAT_SHOW_WORK
 
     def _worked_between(self, one: int, other: int) -> bool:
         """Return whether there is work between two lines. A batch script says "done" after a failure too."""
         return (
             bool(_count(self._all_steps, one, other))
-            or _count(self._output, one, other) > _LINES_BEFORE_THE_END
+            or _count(self.output, one, other) > _LINES_BEFORE_THE_END
         )
 
     def may_have_survived(self, clue: Clue) -> bool:
@@ -192,25 +221,42 @@ class Aftermath:
 
     def last_output(self) -> int | None:
         """Return the index of the last line of ordinary output, if there is any."""
-        return self._output[-1] if self._output else None
+        return self.output[-1] if self.output else None
 
     def is_silent_between(self, one: int, other: int) -> bool:
         """Return whether no ordinary output lies between two lines."""
-        return _count(self._output, one, other) == 0
+        return _count(self.output, one, other) == 0
+
+    def output_goes_on(self, clue: Clue) -> bool:
+        """Return whether much ordinary output follows the clue, and no report of failure ever does."""
+        if any(at >= clue.at for at in self.failure_reports):
+            return False
+        stop = self.ended_from_outside_at
+        if stop is not None and stop > clue.at:
+            return _count(self.output, clue.at, stop) > _LINES_BEFORE_THE_END
+        return _count(self.output, clue.at, self._length) >= _LINES_THAT_RAISE_A_DOUBT
 
     def ended_a_process(self, clue: Clue) -> bool:
         """Return whether the log shows that a process ended with this clue."""
         if clue.is_fatal or clue.copy or self.is_near_a_failure_report(clue):
             return True
-        is_last = _count(self._output, clue.at, self._length) <= _LINES_BEFORE_THE_END
-        return is_last and bool(clue.frames) and not clue.in_thread
+        is_last = _count(self.output, clue.at, self._length) <= _LINES_BEFORE_THE_END
+        has_figures_after = _count(self._figures, clue.at, self._length) > 0
+        return is_last and bool(clue.frames) and not clue.in_thread and not has_figures_after
 
     def is_near_a_failure_report(self, clue: Clue) -> bool:
         """Return whether a report of the job's failure follows within a few lines of ordinary output."""
         following = bisect.bisect_left(self.failure_reports, clue.at)
         if following == len(self.failure_reports):
             return False
-        return _count(self._output, clue.at, self.failure_reports[following]) < _LINES_BEFORE_THE_END
+        return _count(self.output, clue.at, self.failure_reports[following]) < _LINES_BEFORE_THE_END
+
+
+def _reports_a_step(text: str) -> bool:
+    # Even after a crash, wandb lists the last figures, and a progress bar that never moved is printed again.
+    if text.startswith("wandb: ") or "?it/s]" in text:
+        return False
+    return bool(_PROGRESS.search(text, 0, 200))
 
 
 def _is_about_set_up(clue: Clue) -> bool:

@@ -3,7 +3,7 @@
 A cause is sure only when all of these hold. The first that does not gives the sentence for the user.
 
 1. Its rule names a cause, and does not guess one from an effect.
-2. The job did no more work after it.
+2. The job did no more work after it, and printed little else.
 3. Something shows that it ended a process: nothing caught it, or a report of failure follows it.
 4. No other, different error ended a process too.
 """
@@ -23,10 +23,14 @@ def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
         return clue.hit.rule.missing
     if aftermath.may_have_survived(blame.chain[-1]):
         return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
+    if aftermath.output_goes_on(blame.chain[-1]):
+        return f"Much output follows line {line}, so the job may have gone on without that process. {{check_ending}}"
     if not any(aftermath.ended_a_process(each) for each in (clue, *blame.chain, *blame.related)):
         return f"The log does not show that line {line} ended the job. {{check_ending}}"
     if blame.rival:
         other = blame.rival.evidence[0].line
+        if any(blame.rival.at < start <= clue.at for start in aftermath.restarts):
+            return f"The log seems to hold several runs. An earlier one failed at line {other}: {_brief(blame.rival)}"
         return (
             f"Line {other} has a different failure, which may be the one that matters: {_brief(blame.rival)}"
         )

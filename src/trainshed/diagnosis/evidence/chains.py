@@ -10,11 +10,14 @@ from trainshed.diagnosis.evidence.clues import Clue
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 
 _SDK_FRAME = re.compile(r"[/\\]sagemaker[/\\](?!remote_function)|^In ?\[|^<ipython")
+# Roles of clues that only report a failure.
 _BLAMELESS = ("wrapper", "ending")
 _CLEAN_UP = re.compile(
     r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
 )
+# Source code with which a handler reports the error, where another would fall back on something else.
 _REPORTING = re.compile(r"^raise\b|print|log|write|open\(|close\(|\b(?:e|ex|exc|err|error)\b")
+# Scripts often catch these on purpose, to try something else.
 _OFTEN_EXPECTED = re.compile(r"(?:ModuleNotFound|Import|FileNotFound)Error")
 
 
@@ -42,6 +45,7 @@ def raised_in_launcher(clue: Clue) -> bool:
 
 
 def raised_in_job(clue: Clue) -> bool:
+    """Return whether the traceback passes through a SageMaker job's own folders."""
     return any("/opt/ml/" in frame.file for frame in clue.frames)
 
 
@@ -78,6 +82,7 @@ def _without_side_errors(chain: list[Clue]) -> list[Clue]:
 
 
 def cleans_up(clue: Clue) -> bool:
+    """Return whether the exception was raised while files or connections were being cleaned up."""
     return any(_CLEAN_UP.search(f"{frame.function} {frame.source}") for frame in clue.frames[-3:])
 
 

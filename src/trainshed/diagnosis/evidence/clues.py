@@ -1,4 +1,8 @@
-"""Finds everything in a log that might be the failure: exceptions, signals and tools' errors."""
+"""Finds everything in a log that might be the failure: exceptions, signals and tools' errors.
+
+`scan_log` makes a `Clue` of each exception, and of each other line that a rule fits. The ranking then
+chooses among them. "The toolkit" is sagemaker-training, which starts the script in AWS's images.
+"""
 
 import re
 from collections.abc import Sequence
@@ -25,13 +29,14 @@ from trainshed.diagnosis.rules.matching import Hit, Matcher
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Evidence, Frame
 
-REASON_LIMIT = 1024
+REASON_LIMIT = 1024  # The most characters that SageMaker keeps of a FailureReason.
 _MAX_QUOTE_LENGTH = 500
 _LINES_TO_AN_INNER_TRACEBACK = 3
 _MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
 # AWS's template for custom images prints this above the traceback, which is often cut off.
 _ANNOUNCED = re.compile(r"Exception during training: ?(?P<message>.*)")
-_ENTRY_FUNCTIONS = ("<module>", "", "_run_module_as_main", "_bootstrap", "_wrap")
+# A traceback that starts in one of these starts at the top of a script, a notebook's cell or a worker.
+_ENTRY_FUNCTIONS = ("<module>", "<cell", "", "_run_module_as_main", "_bootstrap", "_wrap")
 
 
 @dataclass(eq=False)
@@ -52,6 +57,8 @@ class Clue:
     copy: bool = False
     # A traceback beside which the program says that it goes on.
     handled: bool = False
+    # Whether its frames stand under "Traceback". Those of a stack that a message quotes do not.
+    has_heading: bool = False
     # Set where a later error of the chain, which is not to blame, shows that nothing caught this one.
     ended_the_script: bool = False
     # The whole message, of which `exception` is the first line.
@@ -140,11 +147,12 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
         clue: Clue | None = None
         if text:
             clue = _exception_clue(lines, index, text, traceback, matcher)
-        elif hits:
+        elif hits and not _heads_a_notebook_traceback(lines, index):
             clue = _line_clue(lines, index, hits)
         if clue and clue.role != "noise":
             clue.copy = index in copies
             clue.handled = traceback is not None and recovers(lines, traceback)
+            clue.has_heading = traceback is not None and traceback.headed
             # Hydra cuts the top off an uncaught traceback, and says so below it.
             clue.ended_the_script = any(
                 "HYDRA_FULL_ERROR" in line.text for line in lines[index + 1 : index + 6]
@@ -153,6 +161,15 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue_at[index] = clue
             _add(scan.clues, clue, traceback)
     return scan
+
+
+def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
+    """Return whether a line is the "KeyboardInterrupt" that a notebook prints to the left of "Traceback"."""
+    line = lines[index]
+    if index + 1 == len(lines) or line.text != "KeyboardInterrupt":
+        return False
+    following = lines[index + 1]
+    return following.number == line.number and following.text.startswith("Traceback")
 
 
 def _add(clues: list[Clue], clue: Clue, traceback: Traceback | None) -> None:

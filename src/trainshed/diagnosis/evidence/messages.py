@@ -11,14 +11,17 @@ _GRAPH_STACK_LINES = 200
 _CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
 _FLATTENED_CALM_REACH = 100
 _GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
+# The level of a log line that is no error, or word that the program goes on.
 _CALM = re.compile(
     r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b|[a-z]Warning\b"
     r"|^[IW] (?!.*OP_REQUIRES)\S+:\d+\]|^\[?[IW](?:\d{3,4})? \d\d:|^\[W \w+\.cpp"
-    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b"
+    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b|after connection broken by"
 )
+# Word that the program goes on after an error.
 _RECOVERY = re.compile(
     r"(?i)(?:^|[,;.:(-] ?)(?:retrying|will retry|falling back|skipping|ignoring|continuing)\b"
 )
+# The start of a line that cannot be part of the message above it.
 _NEW_SUBJECT = re.compile(
     r"Traceback |File \"|During handling|The above exception|Command \"|ExitCode|ErrorMessage"
     r"|\[?\d{4}|[IWE]\d{4} "
@@ -27,6 +30,7 @@ _NEW_SUBJECT = re.compile(
     r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"
     r"|slurmstepd|srun: |wandb: |\S+\.py: error: |\S+: line \d+: |(?i:step|epoch) \d"
 )
+# SageMaker's exceptions, whose messages quote the real one.
 _WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError")
 _TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
 _DOUBLED = re.compile(r"(?P<name>\w{1,40}Error)(?P=name)+[: ]+(?P<message>.{1,300}?)(?P=message)*$")

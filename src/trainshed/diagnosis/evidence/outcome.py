@@ -1,5 +1,6 @@
-"""Reads how a job ended when no error tells: it succeeded, was stopped, hung, or lost its reason.
+"""Reads how a job ended from the reports of SageMaker and of launchers, when no error tells.
 
+It succeeded, was stopped, hung, began again from nothing, or failed for a reason that the text lacks.
 The reader calls these, and then fills in the phrases in their fixes, such as `{whole_log}`.
 """
 
@@ -14,7 +15,9 @@ from trainshed.diagnosis.evidence.clues import REASON_LIMIT, Clue, LogScan, quot
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 
-_COMPLETED = re.compile(r"Completed - Training job completed|TrainingJobStatus\W{1,5}Completed")
+_COMPLETED = re.compile(
+    r"Completed - (?:Training job completed|Resource re(?:tained|leased|used))|TrainingJobStatus\W{1,5}Completed"
+)
 _SCRIPT_SUCCEEDED = re.compile(
     r"Reporting training SUCCESS|algo-\S+ exited with code 0|===== Job Complete ====="
     r"|Training Container Execution Completed"
@@ -24,25 +27,13 @@ _STOPPED = re.compile(
     r"^Stopp(?:ing|ed) - |Job ended with status 'Stopped'"
     r"|TrainingJobStatus\W{1,5}Stopped"
 )
+# Lines that come from the SDK, and not from the job.
 _STATUS = re.compile(
     r"\.*$|\.*(?:Starting|Downloading|Training|Uploading|Stopping|Stopped) - "
     r"|Traceback|[-─]{5}|ProfilerReport"
 )
 _INTERRUPTED = re.compile(r"^(?:Interrupted|Restarting) - |[Ss]pot interruption")
 _COUNTER = re.compile(r"(?i)\b(epoch|step)\b[\s:=#\[]{0,3}(\d{1,9})\b")
-_COUNT_OF_TOTAL = re.compile(
-    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|^)"
-    r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
-)
-_EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
-_LINES_OF_AN_EPOCH = 20
-_SHARE_THAT_IS_DONE = 0.95
-_VALIDATION = re.compile(r"(?i)\W*(?:val|eval|average|avg|mean)(?!.*(?:epoch|step|iter)\W{0,3}\d)")
-_RESULT = re.compile(r"(?i)\b(?:final|best|total (?:\w+ )?time|training time|results?)\b|^\W*test")
-_UNDER_WAY = re.compile(
-    r"(?i)(?:^|[\]:-] )(?:loading|waiting|starting|running|initiali[sz]ing|downloading|preparing"
-    r"|building|compiling|training)(?!.{0,80}(?:\d\.\d|done|complete|finish|took|time))"
-)
 _SILENCE_THAT_IS_A_HANG_S = 15 * 60
 _MIN_STEPS_WORTH_RESUMING = 3
 _MAX_REASON_LINES = 60
@@ -75,7 +66,7 @@ def success(scan: LogScan) -> Diagnosis | None:
     return Diagnosis("no_failure", "none", summary, (evidence,), sure=True)
 
 
-def last_words_of_a_success(scan: LogScan, aftermath: Aftermath) -> Clue | None:
+def hidden_failure(scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return the uncaught exception with which the script ended, just before the toolkit reported success."""
     at = _last(scan, _SCRIPT_SUCCEEDED)
     if at is None:
@@ -89,48 +80,6 @@ def last_words_of_a_success(scan: LogScan, aftermath: Aftermath) -> Clue | None:
     return None
 
 
-def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
-    """Return the verdict for a run that shows no failure: it finished, it breaks off, or it does not say."""
-    last = aftermath.last_output()
-    if last is not None and last > aftermath.finished_at and _breaks_off(scan, aftermath, last):
-        summary = (
-            "The log stops during the work, with no error and no end. The job may still run, or was killed."
-        )
-        return Diagnosis("cause_absent", "unknown", summary, (quote(scan.lines[last]),), "{find_ending}")
-    if aftermath.finished_at < aftermath.last_run_at or aftermath.finished_at < 0:
-        summary = "This text shows no failure, nor the job's end."
-        return Diagnosis("no_failure", "none", summary, missing="{check_ending}")
-    evidence = quote(scan.lines[aftermath.finished_at])
-    return Diagnosis(
-        "no_failure", "none", "The work finished, and the log shows no failure.", (evidence,), sure=True
-    )
-
-
-def _breaks_off(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
-    """Return whether the last line of output, at index `last`, shows work that is still under way."""
-    text = scan.lines[last].text
-    # wandb prints this only when the program has exited by itself.
-    has_exited = any(
-        line.text.startswith(("wandb: Find logs", "wandb: Synced")) for line in scan.lines[last:]
-    )
-    if has_exited or _RESULT.search(text):
-        return False
-    count = _COUNT_OF_TOTAL.search(text)
-    if not count and not aftermath.is_step(last):
-        return bool(_UNDER_WAY.search(text))
-    # The last epoch's own steps may be printed only now and then, so its count comes first.
-    recent = scan.lines[max(last - _LINES_OF_AN_EPOCH, 0) : last + 1]
-    epochs = [found for line in recent if (found := _EPOCH_OF_TOTAL.search(line.text))]
-    if epochs:
-        count = epochs[-1]
-    if count is None:
-        return not _VALIDATION.match(text)
-    done = int(count[1])
-    total = int(count[2])
-    # A count that starts at 0, or is printed only now and then, ends a little short.
-    return done < min(total - 1, total * _SHARE_THAT_IS_DONE)
-
-
 def _contradicts_success(clue: Clue, success_line: Line, success_at: int) -> bool:
     """Return whether a script crashed after one host reported success, or on another host."""
     if not clue.uncaught or raised_in_launcher(clue):
@@ -141,11 +90,14 @@ def _contradicts_success(clue: Clue, success_line: Line, success_at: int) -> boo
 
 
 def training_finished(scan: LogScan) -> bool:
+    """Return whether SageMaker's toolkit reported that the script succeeded."""
     return _last(scan, _SCRIPT_SUCCEEDED) is not None
 
 
 class _Count(NamedTuple):
-    at: int
+    """The number of an epoch or a step, as a line gives it."""
+
+    at: int  # The index of the line.
     unit: str  # "epoch" or "step".
     number: int
 
@@ -177,7 +129,7 @@ def lost_progress(scan: LogScan) -> Diagnosis | None:
 
 
 def stop(scan: LogScan) -> Diagnosis | None:
-    """Return the verdict for a job that was stopped, by a person or by its time limit, or else None."""
+    """Return the verdict for a SageMaker job that was stopped, by a person or by its time limit, or else None."""
     lines = scan.lines
     marks = [i for i, line in enumerate(lines) if _STOPPED.search(line.text) or _TIME_LIMIT.search(line.text)]
     marks = [index for index in marks if index not in scan.code]
@@ -186,26 +138,50 @@ def stop(scan: LogScan) -> Diagnosis | None:
     # `limit` is the line that names the time limit, and `last` is the job's last output before the stop.
     limit = next((index for index in marks if _TIME_LIMIT.search(lines[index].text)), None)
     mark = quote(lines[marks[0] if limit is None else limit])
-    how = "was stopped" if limit is None else "reached its time limit"
     output = (index for index in reversed(range(marks[0])) if index not in scan.code)
     last = next((index for index in output if not _STATUS.match(lines[index].text)), None)
-    silent_s = None if last is None else _seconds_between(lines[: last + 1], lines[marks[0] :])
-    timed = last is not None and bool(lines[last].time)
-    if last is not None and silent_s is not None and silent_s >= _SILENCE_THAT_IS_A_HANG_S:
-        span = f"{silent_s / 3600:.1f} hours" if silent_s >= 7200 else f"{silent_s / 60:.0f} minutes"
-        summary = (
-            f"The job printed nothing for {span}, and then {how}: it probably hung."
-            if timed
-            else f"The job {how} up to {span} after its last output: it may have hung."
+    if last is not None:
+        evidence = (quote(lines[last]), mark)
+        has_time = bool(lines[last].time)
+        silent_s = _seconds_between(lines[: last + 1], lines[marks[0] :])
+        if hang := _hang(evidence, silent_s, has_time=has_time, is_time_limit=limit is not None):
+            return hang
+    if limit is not None:
+        fix = "Raise max_run, and save checkpoints to checkpoint_s3_uri so that the next job can resume."
+        return Diagnosis(
+            "cause", "hang", "SageMaker ended the job at its time limit.", (mark,), fix, sure=True
         )
-        fix = _HANG_FIX if timed or limit is None else f"If it was only slow, raise max_run. {_HANG_FIX}"
-        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True, missing=_HANG_DOUBT)
-    if last is not None and limit is not None and silent_s is None:
+    summary = "The job was stopped from outside. The log shows no failure before that."
+    fix = "If that was not meant, submit it again. If it reached its time limit, raise max_run first."
+    missing = (
+        "The log does not say who stopped it: a person, a tuner, a Debugger rule or max_run. {check_ending}"
+    )
+    return Diagnosis("cause", "cancelled", summary, (mark,), fix, retry_helps=True, missing=missing)
+
+
+def _hang(
+    evidence: tuple[Evidence, ...], silent_s: float | None, *, has_time: bool, is_time_limit: bool
+) -> Diagnosis | None:
+    """Return the verdict for a stopped job that may have hung, or None if it was busy until the stop.
+
+    `silent_s` is the time from the last timestamp to the stop, if known. `has_time` says that this
+    timestamp is on the job's last output, so that the silence is certain.
+    """
+    fix = f"If it was only slow, raise max_run. {_HANG_FIX}" if is_time_limit and not has_time else _HANG_FIX
+    how = "reached its time limit" if is_time_limit else "was stopped"
+    if silent_s is None:
+        if not is_time_limit:
+            return None
         summary = "The job ran until its time limit after this last output: it hung, or it needs longer."
-        fix = f"If it was only slow, raise max_run. {_HANG_FIX}"
-        return Diagnosis("cause", "hang", summary, (quote(lines[last]), mark), fix, True, missing=_HANG_DOUBT)
-    fix = "" if limit is None else "Raise max_run, and save checkpoints so that it can resume."
-    return Diagnosis("no_failure", "none", f"The job {how}; the log shows no failure.", (mark,), fix)
+    elif silent_s < _SILENCE_THAT_IS_A_HANG_S:
+        return None
+    else:
+        span = f"{silent_s / 3600:.1f} hours" if silent_s >= 2 * 3600 else f"{silent_s / 60:.0f} minutes"
+        if has_time:
+            summary = f"The job printed nothing for {span}, and then {how}: it probably hung."
+        else:
+            summary = f"The job {how} up to {span} after its last output: it may have hung."
+    return Diagnosis("cause", "hang", summary, evidence, fix, retry_helps=True, missing=_HANG_DOUBT)
 
 
 def absent(scan: LogScan, facts: Facts) -> Diagnosis:
@@ -245,9 +221,7 @@ def absent(scan: LogScan, facts: Facts) -> Diagnosis:
 
 
 def _was_cut(reason: Sequence[Line]) -> bool:
-    """Return whether the failure reason that these lines open with seems to have been cut at its
-    limit.
-    """
+    """Return whether the failure reason that these lines open with seems to have been cut at its limit."""
     # Stripping took away timestamps and indents, so a reason at the limit is now somewhat shorter.
     length = sum(len(line.text) + len(line.time) + 1 for line in reason[:_MAX_REASON_LINES])
     open_quote = any(
@@ -265,9 +239,7 @@ def _last(scan: LogScan, pattern: re.Pattern[str]) -> int | None:
 
 
 def _seconds_between(before: Sequence[Line], after: Sequence[Line]) -> float | None:
-    """Return the time from the last timestamp in `before` to the first in `after`, or None if one
-    has none.
-    """
+    """Return the time from the last timestamp in `before` to the first in `after`, if both have one."""
     start = next((line.time for line in reversed(before) if line.time), "")
     end = next((line.time for line in after if line.time), "")
     try:

@@ -15,13 +15,15 @@ _SIGNS: tuple[tuple[Platform, str], ...] = (
     (
         "sagemaker",
         r"/opt/ml/(?:code|input/|model|output|checkpoints|processing)|sagemaker[-_/\\.]|algo-\d|SM_(?:CHANNEL|HP)"
-        r"|AlgorithmError|UnexpectedStatusException|TrainingJob|training_job_|[Tt]raining job(?: [a-z]+ed\b|\.\.\.| \S+: )|Customer Error",
+        r"|AlgorithmError|UnexpectedStatusException|TrainingJob|training_job_"
+        r"|[Tt]raining job(?: [a-z]+ed\b|\.\.\.| \S+: )|Customer Error",
     ),
     ("slurm", r"SLURM_?[A-Z]|SLURM |#SBATCH|[Ss]lurm[-_ /]"),
     (
         "kubernetes",
-        r"kubectl|kubelet|[Kk]ubernetes|KUBERNETES_|[Kk]ubeflow|\.svc\.cluster|\[pod/|\[Pod |PyTorchJob|CrashLoopBackOff"
-        r"|ImagePullBackOff|Reason: +(?:OOMKilled|Evicted)|-(?:master|worker|launcher)-\d+[: .]",
+        r"kubectl|kubelet|[Kk]ubernetes|KUBERNETES_|[Kk]ubeflow|\.svc\.cluster|\[pod/|\[Pod "
+        r"|PyTorchJob|CrashLoopBackOff|ImagePullBackOff|Reason: +(?:OOMKilled|Evicted)"
+        r"|-(?:master|worker|launcher)-\d+[: .]",
     ),
 )
 

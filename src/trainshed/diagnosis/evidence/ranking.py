@@ -27,6 +27,7 @@ from trainshed.diagnosis.evidence.relations import (
 )
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 
+# How often the blame may pass on to a clue that explains the blamed one.
 _MAX_EXPLANATION_DEPTH = 2
 # SageMaker's own findings, where other reasons only repeat a part of the log.
 _PLATFORM_REASONS = ("Reason: ClientError", "Reason: CapacityError")
@@ -60,9 +61,9 @@ class Tier(enum.IntEnum):
 class Proof(enum.IntEnum):
     """What shows that a clue was fatal. It orders the clues within each tier above SYMPTOM."""
 
-    UNCAUGHT = 0
-    PLATFORM_REASON = 1
-    KNOWN_CAUSE = 2
+    UNCAUGHT = 0  # Its traceback starts at the program's top.
+    PLATFORM_REASON = 1  # SageMaker gives it as its own reason for failing the job.
+    KNOWN_CAUSE = 2  # A rule knows it as a cause.
     UNKNOWN = 3
 
 
@@ -91,8 +92,8 @@ def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
     if not candidates:
         return None
     candidates = _without_aborts_of_echoes(candidates)
-    in_last_run = [each for each in candidates if _ended_the_last_run(each, scan, aftermath)]
-    blame = min(in_last_run or candidates, key=lambda candidate: _rank(candidate, scan, aftermath))
+    latest = _of_the_last_failed_run(candidates, scan, aftermath)
+    blame = min(latest, key=lambda candidate: _rank(candidate, scan, aftermath))
     blame = whole_copy(blame, candidates)
     unresolved = [clue for clue in scan.clues if not aftermath.work_went_on(clue)]
     for _ in range(_MAX_EXPLANATION_DEPTH):
@@ -101,12 +102,26 @@ def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
     return blame._replace(rival=_rival(blame, candidates, scan, aftermath))
 
 
-def _ended_the_last_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
-    """Return whether the log has several runs, and this is a failure of the last one in its own right."""
-    if not 0 < aftermath.last_run_at < blame.clue.at or not blame.chain[-1].is_fatal:
+def _of_the_last_failed_run(candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> list[Blame]:
+    """Return the failures of the last run that has any of its own, or else all the candidates."""
+    own = [each for each in candidates if _could_end_a_run(each, scan, aftermath)]
+    for start in reversed(aftermath.restarts):
+        if later := [each for each in own if each.clue.at > start]:
+            return later
+    return candidates
+
+
+def _could_end_a_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether this is a fatal failure in its own right, and not the effect of another rank's."""
+    if not blame.chain[-1].is_fatal:
         return False
     tier = _tier(blame, scan, aftermath)
-    return tier is Tier.DIRECT or (tier is Tier.STOP and aftermath.stop_is_explained)
+    if tier is Tier.STOP:
+        return aftermath.stop_is_explained
+    if tier in (Tier.SYMPTOM, Tier.BYSTANDER):
+        lost_a_peer = blame.clue.hit is not None and blame.clue.hit.rule.name == "peer-lost"
+        return not aftermath.has_several_ranks and not lost_a_peer
+    return tier is Tier.DIRECT
 
 
 def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
@@ -118,17 +133,35 @@ def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
 def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return a different failure that also ended a process, and is not an effect of the blamed one."""
     blamed = blame.clue
+    if blamed.role == "stop" and (crash := _crash_before(blame, scan)):
+        return crash
+    # Ctrl-C may have come while the script was handling an exception that it expected.
+    if blamed.role != "stop" and blame.chain[-1].role == "stop":
+        return blame.chain[-1]
+    is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
     for other in candidates:
         clue = other.clue
         if clue in (blamed, *blame.chain, *blame.related) or not other.chain[-1].is_fatal:
             continue
-        is_same = clue.kind == blamed.kind and (clue.kind != "model_code" or same_error(clue, blamed))
-        is_effect = clue.role == "symptom" and clue.at > blamed.at
+        is_other_run = any(clue.at < start <= blamed.at for start in aftermath.restarts)
+        must_match_in_words = clue.kind == "model_code" or is_other_run
+        is_same = clue.kind == blamed.kind and (not must_match_in_words or same_error(clue, blamed))
+        is_effect = clue.role == "symptom" and clue.at > blamed.at and not (is_mere_line and clue.frames)
         if is_same or is_effect or explains(blamed, clue):
             continue
         tier = _tier(other, scan, aftermath)
         is_earlier_run = tier is Tier.SURVIVED and clue.at < aftermath.last_run_at
-        if tier in (Tier.DIRECT, Tier.SYMPTOM) or is_earlier_run:
+        outweighs_a_line = is_mere_line and tier is Tier.PEER_TIMEOUT and bool(clue.frames)
+        if tier in (Tier.DIRECT, Tier.SYMPTOM) or is_earlier_run or outweighs_a_line:
+            return clue
+    return None
+
+
+def _crash_before(stop: Blame, scan: LogScan) -> Clue | None:
+    """Return the last uncaught exception before a stop. Work that seems to follow it may be buffered output."""
+    for clue in reversed(scan.clues):
+        is_crash = clue.uncaught and not clue.handled and clue.role in ("cause", "general", "bystander")
+        if is_crash and clue.at < stop.clue.at and clue not in stop.chain:
             return clue
     return None
 
@@ -150,10 +183,12 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     in_launcher = raised_in_launcher(clue) or clue.kind == "local_env"
     if _is_after_the_end(clue, scan) and in_launcher and cleans_up(clue):
         return True
-    if clue.role != "general" or aftermath.is_near_a_failure_report(clue):
+    if aftermath.is_near_a_failure_report(clue):
         return False
-    if clue.in_thread and not users_frame(clue.frames):
+    if clue.in_thread and not users_frame(clue.frames) and clue.role in ("general", "bystander"):
         return True  # A library's background thread does not end the program.
+    if clue.role != "general":
+        return False
     # A line that says "error" is only worth quoting as the job's last words.
     is_last_word = aftermath.finished_at < 0 and aftermath.is_silent_between(clue.at, len(scan.lines))
     return not clue.exception and not is_last_word and not _precedes_a_kill(clue, aftermath)
@@ -178,6 +213,12 @@ def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool
         return not (clue.role == "cause" and clue.is_fatal and not clue.frames)
     if aftermath.may_have_survived(blame.chain[-1]):
         return True
+    if (
+        clue.role == "bystander"
+        and aftermath.stop_is_explained
+        and aftermath.is_silent_between(clue.at, stop)
+    ):
+        return True  # The stop reached its peer first.
     is_echo = clue.role == "bystander" or clue.kind == "distributed_timeout"
     return not is_echo and not clue.frames and not aftermath.ended_a_process(clue)
 
@@ -200,6 +241,7 @@ def _rank(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Rank:
 
 
 def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
+    """Return the tier of a chain's clue. The first test that fits decides."""
     clue = blame.clue
     last = blame.chain[-1]
     is_general = clue.role == "general"
@@ -238,6 +280,7 @@ def _seems_survived(clue: Clue, aftermath: Aftermath) -> bool:
 
 
 def _is_after_the_end(clue: Clue, scan: LogScan) -> bool:
+    """Return whether the job's failure had been reported before this clue."""
     return bool(scan.endings) and scan.endings[0] < clue.at
 
 

@@ -28,6 +28,7 @@ def explanation_of(blame: Blame, unresolved: list[Clue]) -> Blame | None:
 
 
 def explains(clue: Clue, blamed: Clue) -> bool:
+    """Return whether `blamed` is an effect of `clue`, mostly by its rule's `yields_to`."""
     if clue.role not in ("cause", "symptom", "bystander", "stop") or clue is blamed:
         return False
     if clue.calm and clue.kind != "network":  # pip only warns of a dead network.

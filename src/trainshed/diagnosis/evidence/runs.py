@@ -1,11 +1,12 @@
-"""Finds the last run in a file to which several runs have appended, as they do to nohup.out.
+"""Finds where each run starts in a file to which several have appended, as they do to nohup.out.
 
-The ranking prefers that run's failure, and the reader reports none if that run went well.
+The ranking prefers the latest run's failure, and the reader reports none if the last run went well.
 """
 
+import itertools
 import re
 
-from trainshed.diagnosis.evidence.clues import LogScan
+from trainshed.diagnosis.evidence.clues import Clue, LogScan
 
 _OPENING_LINES = 30
 _MIN_LINE_LENGTH = 15
@@ -14,32 +15,63 @@ _REPEATS_THAT_SHOW_A_START = 2
 _NOT_LETTERS = re.compile(r"[\W\d]+")
 
 
-def last_run_start(scan: LogScan, output: list[int]) -> int:
-    """Return the index of the line near which the last run starts, or 0 if the log shows only one run.
+def restarts(scan: LogScan, output: list[int], *, has_several_ranks: bool) -> list[int]:
+    """Return the indexes of the lines near which the second and each later run start, in order.
 
-    A run starts where the log's opening lines come again after a process has died. `output` has the
-    indexes of the lines that are ordinary output.
+    `output` has the indexes of the lines that are ordinary output.
     """
+    starts = _repeated_openings(scan, output)
+    if has_several_ranks:
+        return starts
+    # One script cannot die twice, so a new run lies between two such tracebacks.
+    crashes = [clue for clue in scan.clues if _ended_a_script(clue)]
+    for one, other in itertools.pairwise(crashes):
+        is_same_script = (one.speaker, one.frames[0].file) == (other.speaker, other.frames[0].file)
+        is_known = any(one.at < start < other.at for start in starts)
+        if is_same_script and one.exception != other.exception and not other.earlier and not is_known:
+            starts.append(one.at + 1)
+    return sorted(starts)
+
+
+def letters_of(text: str) -> str:
+    """Return a line's letters, which stay the same when its times and numbers change."""
+    return _NOT_LETTERS.sub("", text[:200])
+
+
+def _ended_a_script(clue: Clue) -> bool:
+    if not clue.frames or not clue.has_heading:
+        return False
+    if clue.copy or clue.handled or clue.role not in ("cause", "general"):
+        return False
+    top = clue.frames[0]
+    # The workers that multiprocessing spawns start in "<string>".
+    return top.function == "<module>" and top.file.endswith(".py")
+
+
+def _repeated_openings(scan: LogScan, output: list[int]) -> list[int]:
+    """Return the indexes at which the log's opening lines have come again after a process died."""
     deaths = {clue.at for clue in scan.clues if clue.is_fatal and not clue.calm and not clue.copy}
     if not deaths:
-        return 0
+        return []
     first_death = min(deaths)
-    opening = {_shape(scan, index) for index in output[:_OPENING_LINES] if index < first_death}
-    opening = {shape for shape in opening if len(shape[1]) >= _MIN_LINE_LENGTH}
-    start = 0
+    opening = set()
+    for index in output[:_OPENING_LINES]:
+        speaker, letters = _speaker_and_letters(scan, index)
+        if index < first_death and len(letters) >= _MIN_LINE_LENGTH:
+            opening.add((speaker, letters))
+    starts = []
     repeated: set[tuple[str, str]] | None = None  # The opening lines seen since a death. None before one.
     for index in sorted([*output, *deaths]):
         if index in deaths:
             repeated = set()
-        elif repeated is not None and _shape(scan, index) in opening:
-            repeated.add(_shape(scan, index))
+        elif repeated is not None and _speaker_and_letters(scan, index) in opening:
+            repeated.add(_speaker_and_letters(scan, index))
             if len(repeated) >= _REPEATS_THAT_SHOW_A_START:
-                start = index
+                starts.append(index)
                 repeated = None
-    return start
+    return starts
 
 
-def _shape(scan: LogScan, index: int) -> tuple[str, str]:
-    """Return a line's speaker and letters, which stay the same when its times and numbers change."""
+def _speaker_and_letters(scan: LogScan, index: int) -> tuple[str, str]:
     line = scan.lines[index]
-    return line.speaker, _NOT_LETTERS.sub("", line.text[:200])
+    return line.speaker, letters_of(line.text)

@@ -1,4 +1,7 @@
-"""Finds Python tracebacks, whether plain, from a notebook or boxed by rich, and whoever interleaves them."""
+"""Finds Python tracebacks, whether plain, from a notebook or boxed by the library rich.
+
+Each speaker (host, rank or process) has a reader of its own, so their tracebacks may be interleaved.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,6 +23,8 @@ _FRAMES = (_PLAIN_FRAME, _IPYTHON_FRAME, _CELL_FRAME, _RICH_FRAME, _OLD_IPYTHON_
 _NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> ?|❱ )?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
 _DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
 _SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
+# Three patterns for an exception's name. The first is safe anywhere, the second just below a frame, and the
+# third only below a `raise` of that name.
 _NAMED = re.compile(
     rf"(?<![\w.\-/'=])(?<!except )(?<!raise )(?<! as )"
     rf"(?P<type>(?:\w+\.){{0,9}}(?:_?[A-Z]\w{{0,60}}(?:{_SUFFIXES})"
@@ -49,7 +54,7 @@ _LIBRARY = re.compile(
 _LOG_WORDS = re.compile(
     r"^[A-Z][a-z]+(?: [a-z]|$)|^[^(\"']*(?:ERROR|INFO|Training job)|^Command \"|^\S+: line \d"
 )
-_LINES_WITHOUT_A_FRAME = 12
+_LINES_WITHOUT_A_FRAME = 12  # After this many, a traceback is taken to be cut off.
 
 
 @dataclass
@@ -113,9 +118,7 @@ class _Reader:
     """Collects the tracebacks in one speaker's lines."""
 
     def __init__(self, found: list[Traceback]) -> None:
-        """Start outside any traceback. Each new one is added to `found`, which all speakers'
-        readers share.
-        """
+        """Start outside any traceback. Each new one is added to `found`, which all readers share."""
         self._found = found
         self._open: Traceback | None = None  # The one that is being read.
         self._closed: Traceback | None = None  # The last one that reached its exception.

@@ -1,4 +1,7 @@
-"""Fits a rule's general words to one job, from what its log and the service know."""
+"""Adds what is known of one job to a diagnosis: its files, channels, options, signal and memory.
+
+The reader calls `tailor` last, after `wording.py` has filled in the rule's own sentences.
+"""
 
 import posixpath
 import re
@@ -38,6 +41,7 @@ _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
     " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
 )
+# The name to give pip, for modules that are imported by another name.
 _PACKAGES = {
     "sklearn": "scikit-learn",
     "skimage": "scikit-image",
@@ -217,11 +221,13 @@ def _nearby_files(wanted: str, files: Sequence[str], place: str) -> list[str]:
 
 
 def _logged_channels(lines: Sequence[Line]) -> list[str] | None:
+    """Return the channels that SageMaker's toolkit listed in the log, or None if it listed none."""
     line = next((line.text for line in lines if line.text.startswith("SM_CHANNELS=[")), None)
     return None if line is None else re.findall(r'"([\w.-]+)"', line.partition("]")[0])
 
 
 def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    """Return sentences on why the job's upload did not supply a missing module."""
     module = re.search(r"No module named '?(\w+)", error_text)
     name = module[1] if module else ""
     notes = []
@@ -242,6 +248,7 @@ def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list
 
 
 def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    """Return sentences that compare the rejected options with those in the script's usage message."""
     notes = []
     usage = next((index for index, line in enumerate(lines) if line.text.startswith("usage: ")), len(lines))
     known = re.findall(

@@ -1,6 +1,7 @@
 """Finds the names, numbers and places in a log that a fix can use. `wording.py` asks for them by name."""
 
 import functools
+import posixpath
 import re
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ _ANYWHERE = (
     r"|module\(s\) are unknown|Unable to locate a modulefile)",
     r"(?m)^(?:\S+ )?(?:\[ ?\d+\]|\d+|frame #\d+:) [^\n]*?/(?!libc[.-]|libpthread|libpython|libucs|libstdc|libc10\.)"
     r"(?P<native_library>lib[\w+-]+\.so)",
+    r"\| *\d+/\d+ \[[\d:]+<(?P<time_left>\d+:\d\d:\d\d)",
     r"\[pod/(?P<pod>[\w.-]+)",
     r"failed \(exitcode: -?\d+\) local_rank: (?P<failed_rank>\d+)",
     r"(?i)(?<!\*\*\* )\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
@@ -60,6 +62,16 @@ _PUBLIC_NAMES = frozenset(
         "xgboost lightgbm joblib h5py nltk gym gymnasium omegaconf boto3 requests evaluate torchmetrics",
     )
 )
+# A sentence of an error's message that tells the user what to do.
+_ADVICE = re.compile(
+    r"[.:,!;] +((?:[Pp]lease (?!report|open|file|see|refer|contact)|Use |Try |Set |Pass |Call |Consider |Make sure "
+    r"|Either |Specify |You (?:should|need|must|have to|can|may want|might want) |To (?:fix|avoid|use) )"
+    r".{5,190}?)(?:\.(?: |$)|$)"
+)
+# Source code that writes a file.
+_WRITES = re.compile(
+    r"""\bsave\w*\(|\.to_(?:csv|json|pickle|parquet)\(|imwrite|FileHandler|, *(?:mode=)?['"][wa][bt+]*['"]"""
+)
 _PACKAGE_FOLDER = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 # Frames in these only pass a call on.
 _GO_BETWEENS = ("wrapt", "decorator", "typing_extensions", "six", "pkg_resources", "_distutils_hack")
@@ -89,17 +101,18 @@ class Fields:
         return "\n".join(line.text for line in self._lines)
 
     def _work_out(self, name: str) -> str | None:
+        """Return a field that follows from others, or else one that a pattern finds anywhere in the log."""
         if name == "package" and (module := self.get("module")):
             return _package(module.partition(".")[0])
         if name in ("own_module", "public_module", "any_module") and (module := self.get("module")):
-            return module if name == f"{self._origin(module.partition('.')[0])}_module" else None
+            # Only one of the three is set, so a fix can have a sentence for each.
+            origin = self._origin(module.partition(".")[0])
+            return module if name == f"{origin}_module" else None
         if name == "package_version" and (package := self.get("package")):
             return self._installed_version(package)
         if name == "importer":
-            package = self.get("package")
-            return next(
-                (each for each in reversed(self._values["libraries"].split()) if each != package), None
-            )
+            others = [each for each in self._values["libraries"].split() if each != self.get("package")]
+            return others[-1] if others else None
         if name == "half_batch_size" and int(self.get("batch_size") or 0) > 1:
             return str(int(self._values["batch_size"]) // 2)
         if name == "half_workers" and int(self.get("workers") or 0) > 1:
@@ -108,6 +121,10 @@ class Fields:
             return "1"
         if name == "held_by_others":
             return _gpu_memory_of_others(self._values.get("message", ""))
+        if name == "folder" and (path := self.get("path")):
+            return posixpath.dirname(path)
+        if name == "own_advice" and (advice := _ADVICE.search(self._values.get("message", ""))):
+            return advice[1]
         if name == "next_port" and (port := self.get("port")):
             return str(int(port) + 1)
         if name == "newest_version" and (versions := self.get("versions")):
@@ -153,6 +170,10 @@ def _place(frame: Frame) -> str:
 
 
 def _of_traceback(frame: Frame | None, frames: Sequence[Frame]) -> dict[str, str]:
+    """Return the fields that a traceback gives. `frame` is the user's last frame in it."""
+    # torch.nn.Module raises every missing attribute in `__getattr__`, but the fault is its caller's.
+    if len(frames) > 1 and frames[-1].function == "__getattr__" and frames[-1] != frame:
+        frames = frames[:-1]
     libraries = [library for each in frames if (library := library_of(each))]
     values = {"libraries": " ".join(libraries)}
     if frame:
@@ -163,10 +184,13 @@ def _of_traceback(frame: Frame | None, frames: Sequence[Frame]) -> dict[str, str
             values["caller"] = _place(caller) if caller else ""
         else:
             values["source"] = frame.source
+        if _WRITES.search(frame.source):
+            values["writing_place"] = _place(frame)
     if frames and frames[-1] != frame:
         values["last_place"] = _place(frames[-1])
         if libraries:
             values["library"] = libraries[-1]
+        values["library_source"] = frames[-1].source
     if frames:
         values["last_source"] = frames[-1].source
         values["last_function"] = frames[-1].function
@@ -180,6 +204,7 @@ def _gpu_memory_of_others(message: str) -> str | None:
     """Return how much of the GPU others hold, from PyTorch's out-of-memory message, if that is much."""
 
     def gib(pattern: str) -> float | None:
+        """Return the size in GiB that the message gives where the pattern has `{}`."""
         found = re.search(pattern.format(rf"(\d+(?:\.\d+)?) ({'|'.join(_GIB_IN)})"), message)
         return float(found[1]) * _GIB_IN[found[2]] if found else None
 

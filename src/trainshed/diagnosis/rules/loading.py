@@ -17,10 +17,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-# cause: explains a failure. general: the same, but only for an exception that no closer rule fits.
-# symptom: blamed when no cause is found. bystander: says only that the trouble was elsewhere.
-# stop: something outside ended the job, so later errors are its effects.
-# wrapper: passes another error on. ending: shows that the job failed. noise: never blamed.
+# What a line that fits a rule is to the ranking:
+#   cause      It explains a failure.
+#   general    The same, but the rule is used only if no closer one fits.
+#   symptom    It is an effect, and is blamed only when no cause is found.
+#   bystander  It says only that the trouble was elsewhere.
+#   stop       Something outside ended the job, so later errors are its effects.
+#   wrapper    It passes another error on.
+#   ending     It shows that the job failed, but not why.
+#   noise      It is never blamed.
 Role = Literal["cause", "general", "symptom", "bystander", "stop", "wrapper", "ending", "noise"]
 # One text, or a list of sentences. An inner list holds alternatives. `wording.py` fills them in.
 Sentences = str | tuple[str | tuple[str, ...], ...]
@@ -38,6 +43,7 @@ _PACKAGED_FILES = (
     "inputs",
     "processes",
     "models",
+    "libraries",
     "general",
     "python",
 )
@@ -130,9 +136,7 @@ def _read(name: str) -> dict[str, object]:
 
 
 def _checked(table: object, position: int) -> Rule:
-    """Return one [[rule]] table as a rule, or raise BadRules. `position` is its place in the file,
-    from 1.
-    """
+    """Return one [[rule]] table as a rule, or raise BadRules. `position` counts the tables from 1."""
     import regex  # Slow to import, and only users' rules need it.
 
     name = table.get("name") if isinstance(table, dict) else None

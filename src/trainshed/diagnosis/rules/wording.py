@@ -49,9 +49,11 @@ class Wording:
         return None
 
     def _strictly(self, text: str, argument: str) -> str:
+        """Return the text filled in, or raise _UnknownField."""
         return _FIELD.sub(lambda match: self._value(match, argument), text)
 
     def _value(self, match: re.Match[str], argument: str) -> str:
+        """Return what stands for one pair of braces: the argument, a field, or else a phrase."""
         name = match["name"]
         if name == "argument" and argument:
             return argument

@@ -21,6 +21,7 @@ _NOT_TEXT = {
     b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
 }
+# Byte order marks. That of UTF-32 starts like that of UTF-16, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -83,6 +84,7 @@ def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _chunks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the log as bytes, in parts of at most BLOCK_BYTES bytes or characters."""
     for chunk in [log] if isinstance(log, str | bytes) else log:
         for start in range(0, len(chunk), BLOCK_BYTES):
             part = chunk[start : start + BLOCK_BYTES]
@@ -90,6 +92,7 @@ def _chunks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _regrouped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Join small chunks, so that every block but the last has at least BLOCK_BYTES."""
     pending = bytearray()
     for chunk in chunks:
         pending += chunk

@@ -1,7 +1,7 @@
 """Reduces a log of any size to a bounded set of excerpts, in one pass.
 
 A small log is kept whole. Of a large one we keep the start, the end, and the surroundings of the first and
-last few distinct lines that hold each alarming word.
+last few distinct lines that hold each alarm. An alarm is a word such as "Error:", and a hit is one of its places.
 """
 
 from collections import deque
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 _HEAD_BYTES = 64 << 10
 _TAIL_BYTES = 384 << 10
-_MARGIN_BYTES = 5 << 10
-_KEPT_AT_EACH_END = 5
+_MARGIN_BYTES = 5 << 10  # Kept on each side of a hit.
+_KEPT_AT_EACH_END = 5  # How many of the first, and of the last, hits of each alarm are kept.
 _HITS_PER_BLOCK = 1000
 _REMEMBERED_SHAPES = 20_000
 
@@ -74,7 +74,7 @@ def take_excerpts(
     """
     windows_by_alarm: dict[bytes, _AlarmWindows] = {}
     head: list[_Span] = []
-    held = _Span(0, first_line, b"")
+    held = _Span(0, first_line, b"")  # What has been read and not yet searched. At last it is the log's tail.
     for block in blocks:
         if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
             held = _sift(held, windows_by_alarm, head, more_alarms)
@@ -97,18 +97,14 @@ class _AlarmWindows:
         self._shapes: set[bytes] = set()
 
     def scan(self, span: _Span, alarm: bytes, end: int) -> None:
-        """Keep the surroundings of the first and the last new hits of `alarm`, up to the offset
-        `end` in the span.
-        """
+        """Keep the surroundings of the first and the last new hits of `alarm` in `span.data[:end]`."""
         fresh = list(self._fresh_hits(span.data, alarm, end))
         room = _KEPT_AT_EACH_END - len(self.first)
         self.first += [_window(span, hit) for hit in fresh[:room]]
         self.last += [_window(span, hit) for hit in fresh[room:][-_KEPT_AT_EACH_END:]]
 
     def _fresh_hits(self, data: bytes, alarm: bytes, end: int) -> Iterator[int]:
-        """Yield the offset of each hit whose shape is new. A shape is the letters that start at a
-        hit.
-        """
+        """Yield the offset of each hit whose shape is new. A shape is the letters that start at a hit."""
         if len(self._shapes) > _REMEMBERED_SHAPES:
             self._shapes.clear()
         hit = _MARGIN_BYTES - 1  # What lies before the margin is in the head, or was searched last time.
@@ -130,8 +126,7 @@ def _sift(
 ) -> _Span:
     """Search all but the tail of what is held, and return the tail.
 
-    What is found goes into `windows_by_alarm`. The first call also puts the log's start into
-    `head`.
+    What is found goes into `windows_by_alarm`. The first call also puts the log's start into `head`.
     """
     if not head:
         head.append(held._replace(data=held.data[:_HEAD_BYTES]))

@@ -114,6 +114,7 @@ def _records(excerpts: list[Excerpt]) -> list[Record]:
     """Return the events in excerpts of tagged text, oldest first."""
     records: list[Record] = []
     for excerpt in excerpts:
+        # Splitting gives the text before the first tag, and then each tag's three groups and its message.
         cut_text, *parts = _TAG.split(excerpt.text)
         if records and "\x1f" not in cut_text:  # The excerpt starts within a long message.
             records.append(Record(records[-1].line, "", "", cut_text))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from trainshed.diagnosis.text import pasting
 from trainshed.diagnosis.text.excerpts import Excerpt, Record
 
-OWN_PREFIX = "[trainshed] "
+OWN_PREFIX = "[trainshed] "  # Opens the lines that trainshed adds to a job's log.
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
 _MAX_LINE_LENGTH = 3000
-_OVERLAP = 200
+_OVERLAP = 200  # The characters that two neighbouring parts of a longer line share.
 _PIECES_OF_A_FLATTENED_LINE = 5
 
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
@@ -35,6 +35,7 @@ _SPEAKER = re.compile(
 )
 # A space may be where a flattened line ended, unless it is the one that follows an exception's name.
 _MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
+# What viewers and tools put before a line: quoting marks, times, streams and the tags of Metaflow and Airflow.
 _PREFIX = re.compile(
     r"(?:\s*(?:"
     r"[|>](?= |$)"
@@ -113,12 +114,15 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
 
 
 def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, list[str]]]:
-    """Yield each line's number, its time in an export, a speaker on it, and the lines which that one printed there."""
+    """Yield a tuple for each speaker on each line of the file.
+
+    It holds the line's number, its time in an export, the speaker, and the lines that the speaker printed there.
+    """
     for excerpt in excerpts:
         numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
         for record in excerpt.records or [Record(number, "", "", raw) for number, raw in numbered]:
-            texts = (text for raw in record.text.split("\n") for text in pasting.plain_text(raw).split("\n"))
-            for text in filter(None, texts):
+            unescaped = "\n".join(pasting.plain_text(raw) for raw in record.text.split("\n"))
+            for text in filter(None, unescaped.split("\n")):
                 for speaker, printed in _by_speaker(text):
                     pieces = _by_opening(printed.partition(OWN_PREFIX)[0])
                     yield record.line, record.time, f"{record.speaker} {speaker}".strip(), pieces

@@ -24,6 +24,7 @@ _COLOUR = re.compile(
     rf"{_ESCAPE}\[[0-9;?]{{0,30}}[A-Za-z]|\x1b\][^\x07\x1b]{{0,500}}(?:\x07|\x1b\\)|\[\d\d?(?:;\d{{1,3}}){{0,6}}m"
 )
 _JSON_TIME = re.compile(r'"@?time(?:stamp)?"\s*:\s*"?(\d{13}|\d{4}-[\dT:. -]{14,24})[^,}\n]{0,10}')
+# The members of an export that hold no message.
 _JSON_SCAFFOLD = re.compile(
     r'"(?:ingestionTime|eventId|@?logStream(?:Name)?|@ptr|field|stream|events|searchedLogStreams|next\w*Token)"'
     r'\s*:\s*(?:"[^"]*"|\d+|\[)'
@@ -34,6 +35,7 @@ _ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|#39|#x27|#34);")
 _WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\[A-Za-z]{2}(?<!\\n.)")
 _ESCAPED_BREAK = re.compile(r"(?:\\{1,4}r)?\\{1,4}n")
 _ESCAPED_QUOTE = re.compile(r"\\{1,7}([\"'])")
+# CloudWatch writes a control character as "#" and its octal code.
 _REPLACEMENTS = (
     ("#015", "\n"),
     ("#012", "\n"),
@@ -42,6 +44,7 @@ _REPLACEMENTS = (
     ("<br>", "\n"),
     ("<br/>", "\n"),
 )
+# Other line breaks and spaces, curly quotes, and characters that cannot be seen.
 _CHARACTERS = str.maketrans(
     {"\r": "\n", "\u2028": "\n", "\x85": "\n", "\t": " ", "\xa0": " ", "\u202f": " "}
     | {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
@@ -73,9 +76,7 @@ def _quotes_a_break(line: str) -> bool:
 
 
 def _from_json(line: str, *, depth: int) -> str:
-    """Return the line with the messages in its JSON unquoted. `depth` is how many levels of JSON in
-    JSON to follow.
-    """
+    """Return the line with the messages in its JSON unquoted, following `depth` levels of JSON in JSON."""
 
     # A pattern, not a parser: pasted JSON is seldom whole.
     def unpack(match: re.Match[str]) -> str:

@@ -1,0 +1,168 @@
+"""Tells from its last lines whether a log with no failure is complete, or breaks off. The reader calls it.
+
+A job that is killed prints nothing about it, so the only sign is that the work was still under way.
+"""
+
+import re
+
+from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.clues import LogScan, quote
+from trainshed.diagnosis.evidence.runs import letters_of
+from trainshed.model.diagnosis import Diagnosis
+
+# What wandb, launchers, schedulers and `time` print only after the program has exited.
+_EXITED = re.compile(
+    r"^wandb: (?:Find logs|Synced|You can sync)|^real +\d+m|^Wall time: "
+    r"|worker group successfully finished|Process \d+ exits successfully|^Successfully completed\.|State ?: COMPLETED"
+)
+# SageMaker always reports the end of a job whose start it has reported.
+_SAGEMAKER_STARTED = re.compile(
+    r"^Starting - Starting the training job|^Invoking script with the following command"
+)
+_COUNT_OF_TOTAL = re.compile(
+    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|^)"
+    r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+)
+_EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
+# XGBoost and LightGBM put the number of their round in brackets.
+_EPOCH = re.compile(r"(?i)(?:epoch\W{0,9}|^\[(?=\d+\]))(\d{1,9})")
+_STEP = re.compile(r"(?i)(?:step|iter|iteration|batch|episode|update)s?\W{0,9}(\d{1,9})")
+# The totals in a program's printed settings.
+_PLANNED_EPOCHS = re.compile(
+    r"(?i)\b(?:(?:num|max|n|total|num_train)[_ -]?)?epochs['\"]? ?[=: ] *(\d{1,9})\b"
+)
+_PLANNED_STEPS = re.compile(
+    r"(?i)\b(?:max|total|num)[_ -](?:train_|optimization )?(?:steps|iters?|iterations|episodes)"
+    r"['\"]? ?[=: ] *(\d{1,9})\b"
+)
+# Words of a line that evaluates the model, and of one that closes a run.
+_EVALUATION = re.compile(r"(?i)(?<![a-z])(?:val|eval|test|average|avg|mean|f1|precision|auc)")
+_RESULT = re.compile(
+    r"(?i)\b(?:final|total (?:\w+ )?time|training time|results?|early stop\w*)\b|^\W*test"
+    r"|(?<!new )(?<!saving )(?<!saved )\bbest\b"
+)
+# A line that announces work, and gives no result of it.
+_UNDER_WAY = re.compile(
+    r"(?i)(?:^|[\]:-] )(?:loading|waiting|start(?:ing)?|begin(?:ning)?|running|initiali[sz]ing|downloading"
+    r"|preparing|building|compiling|training|creating)\b"
+    r"(?: ?\w*\.\.\.(?!.{0,20}done)|(?!.{0,80}(?:\d\.\d|done|complete|finish|took|time)))"
+)
+# A progress bar of these is followed by the real work, even when it is full.
+_SET_UP_BAR = re.compile(r"(?:Loading|Downloading|Fetching|Map\b|Sanity Checking).{0,60}\d%\|")
+# A measurement, or word that something was brought to its end.
+_ACHIEVEMENT = re.compile(
+    r"(?i)(?:acc|loss|score|f1|auc|err|mse|mae|precision|reward|time|took|elapsed|result|mean|metric).{0,40}\d\.\d"
+    r"|\b(?:saved|saving|written|wrote|done|completed?|finished)\b"
+)
+_LINES_OF_AN_EPOCH = 20
+_LINES_OF_A_SUMMARY = 4
+# A shorter text may be only a few lines that somebody picked out.
+_LINES_OF_A_START_UP = 5
+_REPEATS_THAT_SHOW_A_LOOP = 6
+_SHARE_THAT_IS_DONE = 0.95
+# A final evaluation prints some steps too. With more, it was only one stage that had finished.
+_STEPS_OF_ANOTHER_STAGE = 30
+
+
+def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
+    """Return the verdict for a run that shows no failure: it finished, it breaks off, or it does not say."""
+    finished_at = aftermath.finished_at
+    has_finished = (
+        finished_at >= aftermath.last_run_at and aftermath.steps_after(finished_at) < _STEPS_OF_ANOTHER_STAGE
+    )
+    last = aftermath.last_output()
+    if not _has_exited(scan, aftermath):
+        if last is not None and last > finished_at and _is_under_way(scan, aftermath, last):
+            return _broken_off("during the work", scan, last)
+        if not has_finished and any(_SAGEMAKER_STARTED.search(line.text) for line in scan.lines):
+            return _broken_off("before SageMaker's last status", scan, last)
+        if not has_finished and _shows_only_start_up(scan, aftermath):
+            return _broken_off("before it shows any work", scan, last)
+    if not has_finished:
+        summary = "This text shows no failure, nor the job's end."
+        return Diagnosis("no_failure", "none", summary, missing="{check_ending}")
+    summary = "The work finished, and the log shows no failure."
+    return Diagnosis("no_failure", "none", summary, (quote(scan.lines[finished_at]),), sure=True)
+
+
+def _broken_off(when: str, scan: LogScan, last: int | None) -> Diagnosis:
+    summary = f"The log stops {when}, with no error and no end. The job may still run, or was killed."
+    line = scan.lines[-1 if last is None else last]
+    return Diagnosis("cause_absent", "unknown", summary, (quote(line),), "{find_ending}")
+
+
+def _has_exited(scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether the program is known to have exited after its last step."""
+    for index in reversed(range(aftermath.last_run_at, len(scan.lines))):
+        if _EXITED.search(scan.lines[index].text):
+            return True
+        if aftermath.is_step(index):
+            break
+    return False
+
+
+def _shows_only_start_up(scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether the log has neither a step nor a result, as when it holds only warnings and settings."""
+    if len(scan.lines) < _LINES_OF_A_START_UP or aftermath.steps_after(-1):
+        return False
+    return not any(_ACHIEVEMENT.search(scan.lines[index].text, 0, 300) for index in aftermath.output)
+
+
+def _is_under_way(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
+    """Return whether the last line of output, at index `last`, shows work that has not reached its end."""
+    text = scan.lines[last].text
+    if _SET_UP_BAR.match(text):
+        return True
+    # After an epoch's number, a word such as "best" belongs to that epoch's report.
+    result = _RESULT.search(text)
+    if result and not _EPOCH.search(text, 0, result.start()):
+        return False
+    recent = [line.text for line in scan.lines[max(last - _LINES_OF_AN_EPOCH, 0) : last + 1]]
+    count = _COUNT_OF_TOTAL.search(text)
+    is_step = count is not None or aftermath.is_step(last)
+    # The last epoch's own steps may be printed only now and then, so the count of epochs comes first.
+    epoch_lines = recent if is_step else recent[-_LINES_OF_A_SUMMARY:]
+    if epochs := [found for line in epoch_lines if (found := _EPOCH_OF_TOTAL.search(line))]:
+        has_closed = not is_step and any(_RESULT.search(line) for line in epoch_lines)
+        return not has_closed and _is_short(int(epochs[-1][1]), int(epochs[-1][2]))
+    if count:
+        return _is_short(int(count[1]), int(count[2]))
+    if is_step:
+        return _is_short_of_the_plan(scan, recent)
+    return bool(_UNDER_WAY.search(text)) or _is_in_a_loop(recent)
+
+
+def _is_short_of_the_plan(scan: LogScan, recent: list[str]) -> bool:
+    """Return whether more steps were to follow the last of the `recent` lines, which gives no total."""
+    epoch = _EPOCH.search(recent[-1])
+    step = _STEP.search(recent[-1])
+    if step and (planned := _planned(scan, _PLANNED_STEPS)):
+        return _is_short(int(step[1]), planned)
+    if epoch and (planned := _planned(scan, _PLANNED_EPOCHS)):
+        return _is_short(int(epoch[1]), planned)
+    if step:
+        return True
+    if epoch:
+        # People train for a round number of epochs, and count them from 0 or from 1.
+        return int(epoch[1]) == 0 or int(epoch[1]) % 10 not in (0, 9)
+    is_after_the_test = any(_RESULT.search(line) for line in recent[-_LINES_OF_A_SUMMARY:])
+    return not is_after_the_test and not _EVALUATION.search(recent[-1])
+
+
+def _planned(scan: LogScan, setting: re.Pattern[str]) -> int:
+    """Return the last value that the log gives for a total, or 0 if it gives none."""
+    values = setting.findall("\n".join(line.text for line in scan.lines))
+    return int(values[-1]) if values else 0
+
+
+def _is_short(done: int, total: int) -> bool:
+    # A count that starts at 0, or is printed only now and then, ends a little short.
+    return done < min(total - 1, total * _SHARE_THAT_IS_DONE)
+
+
+def _is_in_a_loop(recent: list[str]) -> bool:
+    """Return whether the lines end with one remark over and over, which gives no result."""
+    if len(recent) < _REPEATS_THAT_SHOW_A_LOOP or _ACHIEVEMENT.search(recent[-1]):
+        return False
+    remarks = {letters_of(line) for line in recent[-_REPEATS_THAT_SHOW_A_LOOP:]}
+    return len(remarks) == 1 and remarks != {""}
