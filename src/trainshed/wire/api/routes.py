@@ -12,24 +12,18 @@ from aiohttp import web
 from trainshed.model.errors import NotFound
 from trainshed.service.access import Access
 from trainshed.wire.api import (
-    artifacts,
     buckets,
-    curves,
-    diagnosis,
     endpoint_wait,
     endpoints,
     experiments,
-    job_actions,
-    jobs,
     keys,
-    log_rows,
     pipelines,
     prometheus,
     registry,
-    results,
     service,
     tunings,
 )
+from trainshed.wire.api.jobs import actions, artifacts, curves, diagnosis, log_rows, reading, results
 from trainshed.wire.api.parameters import Answer
 from trainshed.wire.http import sessions
 from trainshed.wire.http.call import Call, Route
@@ -48,12 +42,12 @@ class ApiRoute(NamedTuple):
 
 
 ROUTES = {
-    "GET jobs": ApiRoute(Access.READ, jobs.list_jobs, browser=True),
-    "GET jobs/NAME": ApiRoute(Access.ANY_KEY, jobs.describe),
-    "GET jobs/NAME/details": ApiRoute(Access.ANY_KEY, jobs.details, browser=True),
-    "GET wait": ApiRoute(Access.ANY_KEY, jobs.wait),
+    "GET jobs": ApiRoute(Access.READ, reading.list_jobs, browser=True),
+    "GET jobs/NAME": ApiRoute(Access.ANY_KEY, reading.describe),
+    "GET jobs/NAME/details": ApiRoute(Access.ANY_KEY, reading.details, browser=True),
+    "GET wait": ApiRoute(Access.ANY_KEY, reading.wait),
     # Logs and metrics.
-    "GET jobs/NAME/log": ApiRoute(Access.ANY_KEY, jobs.log),
+    "GET jobs/NAME/log": ApiRoute(Access.ANY_KEY, reading.log),
     "GET jobs/NAME/log-rows": ApiRoute(Access.READ, log_rows.read, browser=True),
     "GET jobs/NAME/log-search": ApiRoute(Access.READ, log_rows.search, browser=True),
     "GET jobs/NAME/log-file": ApiRoute(Access.READ, log_rows.download, browser=True),
@@ -67,15 +61,15 @@ ROUTES = {
     "GET jobs/NAME/artifacts": ApiRoute(Access.READ, artifacts.list_files, browser=True),
     "GET jobs/NAME/artifact": ApiRoute(Access.READ, artifacts.download, browser=True),
     # Acting on jobs.
-    "POST plan": ApiRoute(Access.READ, job_actions.plan),
-    "POST jobs/NAME/rerun": ApiRoute(Access.WRITE, job_actions.rerun_with_changes),
-    "POST jobs/NAME/repeat": ApiRoute(Access.WRITE, job_actions.rerun_unchanged, browser=True),
-    "POST jobs/NAME/stop": ApiRoute(Access.WRITE, job_actions.stop, browser=True),
-    "DELETE jobs/NAME": ApiRoute(Access.WRITE, job_actions.delete),
-    "POST jobs/NAME/inject": ApiRoute(Access.WRITE, job_actions.inject),
-    "POST jobs/NAME/stacks": ApiRoute(Access.WRITE, job_actions.dump_stacks),
-    "POST jobs/NAME/shell": ApiRoute(Access.OWNER, job_actions.shell),
-    "GET jobs/NAME/breakpoints": ApiRoute(Access.OWNER, job_actions.breakpoints),
+    "POST plan": ApiRoute(Access.READ, actions.plan),
+    "POST jobs/NAME/rerun": ApiRoute(Access.WRITE, actions.rerun_with_changes),
+    "POST jobs/NAME/repeat": ApiRoute(Access.WRITE, actions.rerun_unchanged, browser=True),
+    "POST jobs/NAME/stop": ApiRoute(Access.WRITE, actions.stop, browser=True),
+    "DELETE jobs/NAME": ApiRoute(Access.WRITE, actions.delete),
+    "POST jobs/NAME/inject": ApiRoute(Access.WRITE, actions.inject),
+    "POST jobs/NAME/stacks": ApiRoute(Access.WRITE, actions.dump_stacks),
+    "POST jobs/NAME/shell": ApiRoute(Access.OWNER, actions.shell),
+    "GET jobs/NAME/breakpoints": ApiRoute(Access.OWNER, actions.breakpoints),
     # Tuning jobs.
     "GET tuning": ApiRoute(Access.READ, tunings.describe),
     "GET tunings": ApiRoute(Access.READ, tunings.list_tunings, browser=True),
@@ -83,7 +77,6 @@ ROUTES = {
     "POST tunings/NAME/stop": ApiRoute(Access.WRITE, tunings.stop, browser=True),
     # Endpoints.
     "GET endpoint": ApiRoute(Access.ANY_KEY, endpoint_wait.describe),
-    # Endpoints.
     "GET endpoints": ApiRoute(Access.READ, endpoints.list_endpoints, browser=True),
     "GET endpoints/NAME/details": ApiRoute(Access.READ, endpoints.details, browser=True),
     "GET endpoints/NAME/problems": ApiRoute(Access.READ, endpoints.problems, browser=True),

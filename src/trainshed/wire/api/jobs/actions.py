@@ -14,7 +14,7 @@ from trainshed.service.commands.shell import breakpoint_folders, open_for_shell
 from trainshed.service.commands.summaries import summarize
 from trainshed.service.operations.table import JOB_APIS
 from trainshed.service.results.ownership import require_control
-from trainshed.wire.api.jobs import job_kind
+from trainshed.wire.api.jobs.reading import job_kind
 from trainshed.wire.api.parameters import Answer, named_host, named_job, read_body, read_query
 from trainshed.wire.http.call import Call
 
