@@ -10,6 +10,7 @@ import pytest
 from support import hosting
 from support.fixes import edit_files, next_command, write_files
 from support.shed import Shed, archive, unique
+from support.waiting import wait_until
 from support.wheels import make_venv, make_wheel, offline_variables
 
 PARSER = "import argparse\nparser = argparse.ArgumentParser(allow_abbrev=False)\n{}\nparser.parse_args()\n"
@@ -378,17 +379,29 @@ def test_a_job_that_needs_a_gpu_is_given_an_instance_type_with_one(new_shed, tmp
 
 
 @pytest.mark.full
-def test_a_leak_is_told_from_a_batch_that_is_too_large(user):
+def test_a_leak_is_told_from_a_batch_that_is_too_large(own_shed):
     script = """
-        import resource, time
-        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-        kept = []
-        while True:
-            kept.append(b"x" * (5 << 20))
-            time.sleep(0.1)
+        import gate, threading, time
+        def leak():
+            kept = []
+            while True:
+                kept.append(b"x" * (1 << 19))
+                time.sleep(0.1)
+        threading.Thread(target=leak, daemon=True).start()
+        gate.wait()
+        raise MemoryError
     """
-    write_files(user.folder, {"t.py": script})
-    why = user.fails_and_asks_why(["train", "t.py", "--hp", "batch_size=8"])
+    name = own_shed.hold(script, HyperParameters={"batch_size": "8"})
+    # A busy machine is sampled less often, so the job goes on until it has enough samples for a trend.
+    peaks = set()
+
+    def has_enough_samples():
+        peaks.add(own_shed.show(name)["Trainshed"]["usage"]["memory_bytes"])
+        return len(peaks - {0}) >= 5
+
+    wait_until(has_enough_samples, timeout_s=200)
+    own_shed.release(name)
+    why = own_shed.wait(name)["Trainshed"]["diagnosis"]
     assert "Its memory grew steadily" in why["summary"]
     assert "batch_size" not in why["fix"]
 
