@@ -78,7 +78,7 @@ def _windows_line_endings(job: PreflightJob, entry: str, start: bytes) -> Iterat
     """Yield a finding for each shell script with CRLF. `start` is the beginning of the entry point."""
     # Python itself reads any line ending.
     scripts = [] if entry.endswith(".py") else [entry]
-    # A script that names dos2unix or a carriage return may mend its shell scripts' line endings itself.
+    # A script that names dos2unix or a carriage return may fix its shell scripts' line endings itself.
     if b".sh" in start and not re.search(rb"dos2unix|\\r", start):
         for line in start.splitlines():
             if not line.lstrip().startswith(b"#"):

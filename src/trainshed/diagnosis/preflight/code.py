@@ -177,5 +177,5 @@ def text_of(node: ast.AST) -> str | None:
 def _syntax_error(path: str, error: SyntaxError | ValueError, version: tuple[int, ...]) -> Finding:
     problem = str(getattr(error, "msg", error)).rstrip(".")
     summary = f"Python {version[0]}.{version[1]} cannot read this file: {problem}."
-    fix = "Save it as UTF-8." if "null bytes" in problem or "utf-8" in problem.lower() else "Mend the syntax."
+    fix = "Save it as UTF-8." if "null bytes" in problem or "utf-8" in problem.lower() else "Fix the syntax."
     return Finding("syntax", summary, fix, path, getattr(error, "lineno", None) or None)

@@ -15,7 +15,7 @@ class Unstartable(NamedTuple):
     is_renamed: bool = False  # After the command, the entry point's name ends in .py.
 
     def fix(self, path: str) -> str:
-        """Return the sentences that mend the file, which the user has at `path`."""
+        """Return the sentences that fix the file, which the user has at `path`."""
         new_path = f"{path.rpartition('.')[0]}.py"
         command = self.command.format(path=shlex.quote(path), new_path=shlex.quote(new_path))
         renaming = f" Name {new_path} as the script." if self.is_renamed else ""

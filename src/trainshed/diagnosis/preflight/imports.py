@@ -138,7 +138,7 @@ def _arranges_imports(module: Module) -> bool:
 def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
     """Return a summary and a fix for a module that nothing supplies."""
     if "." in absent:
-        return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or mend the import."
+        return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or fix the import."
     summary = f"{absent} is imported, and neither the environment, the requirements nor the upload has it."
     package = package_of(absent)
     where = "in a requirements.txt at the top of the source folder"
