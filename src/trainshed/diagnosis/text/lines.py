@@ -30,7 +30,7 @@ _SPEAKER = re.compile(
     r"|^ {0,3}(?P<srun>\d{1,4}):(?: |$)"
     r"|^\[(?P<pod>(?:pod/|Pod )[\w./-]+)\]:? "
     # pdsh, with which DeepSpeed starts its hosts, puts a host's name or address first.
-    r"|^(?!python|rank|step|epoch|layer|top)"
+    r"|^(?!python|rank|step|epoch|layer|top|\S*error:)"
     r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
 )
 # A space may be where a flattened line ended, unless it is the one that follows an exception's name.
