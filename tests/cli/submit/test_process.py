@@ -72,7 +72,7 @@ def test_from_another_machine_inputs_are_uploaded_and_outputs_go_to_s3(shed, pro
     ("script", "expected"),
     [
         ("open('/opt/ml/processing/raw/row.csv')", "The input 'raw' holds: rows.csv. Did you mean rows.csv?"),
-        ("import os; os.environ['SM_CHANNEL_RAW']", "raw in /opt/ml/processing/raw"),
+        ("import os; os.environ['SM_CHANNEL_RAW']", '"SM_CHANNEL_RAW": "/opt/ml/processing/raw"'),
         ("import argparse as a; p = a.ArgumentParser(); p.add_argument('n'); p.parse_args()", "`arguments`"),
         ("open('/opt/ml/output/message', 'w').write('no prices'); exit(3)", "exit message is: no prices"),
     ],
