@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trainshed.client.function.settings import AUTO_CAPTURE, RemoteSettings, names_conda_file
-from trainshed.client.submit.source import NameFilter, Source
+from trainshed.client.submit.folder_walk import NameFilter
+from trainshed.client.submit.source import Source
 from trainshed.system.home import Home
 
 REQUIREMENTS = "requirements.txt"  # The agent installs a file of this name.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.source import FOLDER_HEADER
+from trainshed.client.submit.archive import FOLDER_HEADER
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.images.names import parse_image

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, submit
 from trainshed.client.service.connection import Connection, ServiceError, options_header
+from trainshed.client.submit.folder_walk import BROKEN_LINK
 from trainshed.client.submit.request import (
     JobSettings,
     build_options,
@@ -20,7 +21,7 @@ from trainshed.client.submit.request import (
     s3_channel,
     script_hyperparameters,
 )
-from trainshed.client.submit.source import BROKEN_LINK, NAMES_SHOWN, Source
+from trainshed.client.submit.source import NAMES_SHOWN, Source
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import AlreadyExists, TrainshedError
