@@ -24,6 +24,7 @@ def test_a_job_is_found_by_its_name_its_kind_its_arn_and_its_id(shed):
 def test_a_handle_does_not_pass_to_the_next_job_of_its_name(shed):
     name = shed.run("pass")
     first, _ = find_job(shed.connection, name)
+    first.wait()
     shed.cli("rm", name, check=True)
     shed.run("pass", name=name)
 

@@ -124,7 +124,10 @@ async def log(call: Call) -> Answer:
 
 
 async def wait(call: Call) -> Answer:
-    """Return once one of the jobs has ended, or, if a `cursor` is given, has changed since that answer."""
+    """Return once one of the jobs has ended, or, if a `cursor` is given, has changed since that answer.
+
+    The answer has a new `cursor`, the names of the `finished` jobs, and the KIND/ID of each `completed` one.
+    """
     service, asked = call.service, read_query(call, _WaitQuery)
     job_ids = [service.jobs.find(name, call.key).id for name in call.request.query.getall("job", [])]
 
@@ -132,7 +135,7 @@ async def wait(call: Call) -> Answer:
         jobs = [service.ledger.get(job_id) for job_id in job_ids]
         lines = sum(map(service.store.logs.line_count, job_ids)) if asked.logs else 0
         finished = [job.name for job in jobs if job.status.is_final]
-        completed = [job.name for job in jobs if job.status is Status.COMPLETED]
+        completed = [f"{job.spec.kind.value}/{job.id}" for job in jobs if job.status is Status.COMPLETED]
         cursor = sum(job.revision for job in jobs) + lines
         return {"cursor": cursor, "finished": finished, "completed": completed}
 
