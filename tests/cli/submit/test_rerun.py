@@ -29,6 +29,16 @@ def finished(cli, script, *flags):
     return name
 
 
+@pytest.mark.parametrize("set_up_fails", [False, True])
+def test_the_set_up_of_a_model_trainer_is_shown_only_if_the_job_ends_in_it(cli, shed, set_up_fails):
+    ending = "raise SystemExit(1)" if set_up_fails else "print('++ set +x'); print('epoch 1')"
+    name = shed.submit(f"print('Starting training script'); print('++ export SM_HOSTS'); {ending}")
+    shed.wait(name)
+    log = cli("rerun", name, code=int(set_up_fails)).stdout
+    assert ("++ export SM_HOSTS\n" in log) == set_up_fails
+    assert ("also has 3 lines of the SDK's set-up.\nepoch 1\n" in log) != set_up_fails
+
+
 def test_a_job_is_repeated_as_it_was_whatever_became_of_its_files(cli, shed):
     flags = ("--hp", "rate=0.1", "--env", "COLOUR=red", "--tag", "team=a", "--max-run", "99")
     name = finished(cli, ECHO, *flags)

@@ -15,7 +15,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.cli.common.ending import explanation
 from trainshed.client.display.terminal import one_line
-from trainshed.client.jobs.job import find_job
+from trainshed.client.jobs.job import find_job, saved_model
 from trainshed.client.service.connection import Connection
 from trainshed.model.account import OWNER_NAME
 from trainshed.model.data.sizes import format_size
@@ -56,12 +56,14 @@ def show(name: str, as_json: bool) -> None:
         curves = connection.own("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})[
             "curves"
         ]
-        click.echo("\n".join(_page(details, curves)))
+        click.echo("\n".join(_page(details, saved_model(job, details), curves)))
 
 
-def _page(job: JobDetails, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _page(job: JobDetails, model: str | None, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield f"{click.style(job['reference'], bold=True)}  {output.status_of(job)}"
-    yield from output.table(((label, one_line(value)) for label, value in _facts(job) if value), indent="  ")
+    yield from output.table(
+        ((label, one_line(value)) for label, value in _facts(job, model) if value), indent="  "
+    )
     values = {key: value for key, value in job["hyperparameters"].items() if _is_set_by_user(key)}
     sections = {
         "Hyperparameters": _pairs(values),
@@ -85,7 +87,7 @@ def _is_set_by_user(hyperparameter: str) -> bool:
     )
 
 
-def _facts(job: JobDetails) -> Iterator[tuple[str, str | None]]:
+def _facts(job: JobDetails, model: str | None) -> Iterator[tuple[str, str | None]]:
     """Yield the labels and values at the top of the page. One without a value is not shown."""
     if job["kind"] != "training":
         yield "Kind", job["kind"]
@@ -113,8 +115,8 @@ def _facts(job: JobDetails) -> Iterator[tuple[str, str | None]]:
     for each in job["outputs"]:
         yield "Output", f"{each['name']} = {each['location']}"
     yield "Checkpoints", job["checkpoints"]
-    if job["status"] == "completed" and not job["is_function"]:
-        yield "Model", job["model"]
+    if not job["is_function"]:
+        yield "Model", model
     if job["warm_pool"]:
         yield "Warm pool", aws_spelling(job["warm_pool"])
 

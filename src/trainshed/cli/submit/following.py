@@ -26,7 +26,9 @@ def log_is_in_view(detach: bool, as_json: bool) -> bool:
     return not detach and (as_json or streams_are_joined())
 
 
-def follow_new_job(job: Job, notices: Sequence[str], *, detach: bool, as_json: bool) -> None:
+def follow_new_job(
+    job: Job, notices: Sequence[str], *, detach: bool, as_json: bool, hide_sdk_set_up: bool = False
+) -> None:
     """Follow a job that was just submitted, and exit as it ended. The `notices` have been printed."""
     if detach:
         if as_json:
@@ -35,7 +37,7 @@ def follow_new_job(job: Job, notices: Sequence[str], *, detach: bool, as_json: b
             click.echo(job.name)
         output.note(f"Submitted. Follow it with `trainshed logs -f {job.name}`.")
         return
-    ended = _follow(job, as_json)
+    ended = _follow(job, as_json, hide_sdk_set_up)
     printed = plain(job.logs(tail=LINES_IN_VIEW)) if log_is_in_view(detach, as_json) else "\n".join(notices)
     output.note("\n".join(_summary(ended, printed)))
     if ended["status"] == "completed" and _has_results(job):
@@ -46,12 +48,18 @@ def follow_new_job(job: Job, notices: Sequence[str], *, detach: bool, as_json: b
         click.get_current_context().exit(EXIT_JOB_FAILED)
 
 
-def _follow(job: Job, as_json: bool) -> JobDetails:
+def _follow(job: Job, as_json: bool, hide_sdk_set_up: bool) -> JobDetails:
     try:
         output.note(output.dim(f"Started {job.name}"))
         with reporting_waits(job):
             breakpoints = BreakpointWatch(job)
-            print_logs(job, sys.stderr if as_json else sys.stdout, follow=True, after_print=breakpoints.read)
+            print_logs(
+                job,
+                sys.stderr if as_json else sys.stdout,
+                follow=True,
+                after_print=breakpoints.read,
+                hide_sdk_set_up=hide_sdk_set_up,
+            )
         return job._details()
     except (KeyboardInterrupt, BrokenPipeError):
         output.note(

@@ -172,7 +172,7 @@ def rerun(
     if not log_is_in_view(detach, as_json):
         for notice in notices:
             output.note(plain(notice))
-    follow_new_job(new, notices, detach=detach, as_json=as_json)
+    follow_new_job(new, notices, detach=detach, as_json=as_json, hide_sdk_set_up=True)
 
 
 def _reword_help(command: click.Command) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from trainshed.client.display.terminal import one_line
 from trainshed.client.errors import JobFailed, TimeLimitReached
-from trainshed.client.jobs.log_reader import LONG_POLL_S, LogPrinter, read_logs
+from trainshed.client.jobs.log_reader import LONG_POLL_S, LogPrinter, read_logs, without_sdk_set_up
 from trainshed.client.jobs.metrics import list_series, read_pieces
 from trainshed.client.jobs.paths import job_path
 from trainshed.client.service.connection import Connection, ServiceError
@@ -42,7 +42,8 @@ class Job:
     def _repr_html_(self) -> str:
         from trainshed.client.jobs.job_display import job_html
 
-        return job_html(self._details(), self.metrics(), self._connection.endpoint)
+        details = self._details()
+        return job_html(details, saved_model(self, details), self.metrics(), self._connection.endpoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Job.attach, (self._address,)
@@ -181,11 +182,15 @@ def print_logs(
     line: int = 0,
     deadline: float | None = None,
     after_print: Callable[[str], None] | None = None,
+    hide_sdk_set_up: bool = False,
 ) -> None:
     """Print the log of some hosts, or of all, from `line`. `after_print` is given each piece of text."""
     hosts = hosts or job._hosts
+    pages = job._read_logs(hosts, line, follow=follow, deadline=deadline)
+    if hide_sdk_set_up:
+        pages = without_sdk_set_up(pages, job.name)
     with LogPrinter(stream, label_hosts=len(hosts) > 1) as printer:
-        for host, text in job._read_logs(hosts, line, follow=follow, deadline=deadline):
+        for host, text in pages:
             printer.write(host, text)
             if after_print:
                 after_print(text)
@@ -213,6 +218,17 @@ def reporting_waits(job: Job) -> Iterator[None]:
     finally:
         with printing:
             done.set()
+
+
+def saved_model(job: Job, details: JobDetails) -> str | None:
+    """Return the URI of a completed job's model, or None if it saved none. `details` has a URI either way."""
+    if details["status"] != "completed" or details["model"] is None:
+        return None
+    try:
+        files = job._connection.own("GET", job._path("results"))["files"]
+    except ServiceError:  # A linked bucket is out of reach, so the model may well be there.
+        return details["model"]
+    return details["model"] if any(file["folder"] == "model" for file in files) else None
 
 
 def diagnosis_of(facts: Mapping[str, Any]) -> Diagnosis | None:

@@ -15,8 +15,11 @@ _HEIGHT = 28
 Points = list[tuple[float, float]]
 
 
-def job_html(job: JobDetails, metrics: dict[str, Points], endpoint: str) -> str:
-    """Return the job as a table. Its link holds no sign-in ticket, since notebooks are saved and shared."""
+def job_html(job: JobDetails, model: str | None, metrics: dict[str, Points], endpoint: str) -> str:
+    """Return the job as a table. `model` is the URI of the model that it saved, if any.
+
+    The link to the console holds no sign-in ticket, since notebooks are saved and shared.
+    """
     state = job["phase"] if job["status"] == "in_progress" else job["status"]
     rows = [("Status", _text(aws_spelling(state)))]
     if job["attempts"]:
@@ -29,8 +32,8 @@ def job_html(job: JobDetails, metrics: dict[str, Points], endpoint: str) -> str:
         ]
     elif job["failure_reason"]:
         rows.append(("Cause", _text(job["failure_reason"])))
-    if job["status"] == "completed" and job["model"]:
-        rows.append(("Model", _text(job["model"])))
+    if model:
+        rows.append(("Model", _text(model)))
     for metric, points in list(metrics.items())[:MAX_METRICS]:
         if points:
             rows.append((metric, f"{_curve(points)} {points[-1][1]:.6g}"))

@@ -36,6 +36,23 @@ def read_logs(
             yield from reader
 
 
+def without_sdk_set_up(pages: Iterator[tuple[str, str]], job_name: str) -> Iterator[tuple[str, str]]:
+    """Yield the pages of `read_logs` without the lines with which SDK v3's ModelTrainer opens a log."""
+    from trainshed.shim.waiting.set_up_lines import SetUpFilter
+
+    filters: dict[str, SetUpFilter] = {}  # By host.
+    for host, text in pages:
+        host_filter = filters.setdefault(host, SetUpFilter(job_name))
+        shown = []
+        for line in text.removesuffix("\n").split("\n"):
+            shown += host_filter.lines_to_show(line)
+        if shown:
+            yield host, "\n".join(shown) + "\n"
+    for host, host_filter in filters.items():
+        if held := host_filter.release():
+            yield host, "\n".join(held) + "\n"
+
+
 class LogPrinter:
     """A context manager that prints log text safely, and leaves the terminal's colours as they were."""
 

@@ -11,14 +11,11 @@ from urllib.parse import quote, urlencode
 from .. import service
 from ..kinds import KindRow
 from ..notices import print_notice
+from .set_up_lines import SetUpFilter
 from .sleepers import JobSleeper
 
 POLL_S = 5
 QUIET_START_S = 1  # A job that waits for longer says what for.
-MAX_HELD_LINES = 2000
-_SET_UP_OPENS = "Starting training script"
-_SET_UP_ENDS = re.compile(r"\++ set \+x$")
-_REMARK = "[trainshed] "
 # Every control but colours, and those with which a progress bar redraws its own line.
 _CONTROL = re.compile(
     r"\x1b(?!\[[0-9;:]{0,64}m|\[[012]?K)(?:\[[0-?]{0,64}[@-~])?"
@@ -73,22 +70,15 @@ def _host_logs(kind: KindRow, job: Any) -> list[_HostLog]:
 
 
 class _HostLog:
-    """Prints one host's log, without the 90 lines of variables with which ModelTrainer's driver opens it.
-
-    Those lines are held back, and shown only if the job fails among them.
-    """
+    """Prints one host's log from its first line, without the SDK's set-up."""
 
     def __init__(self, kind: KindRow, name: str, host: str, *, labelled: bool) -> None:
-        """Start at the log's first line. With `labelled`, each line is printed after the host's
-        name.
-        """
-        self._name = name
+        """With `labelled`, each line is printed after the host's name."""
         self._route = f"/_trainshed/jobs/{quote(kind.reference.format(name=name), safe='')}/log"
         self._host = host
         self._label = f"[{host}] " if labelled else ""
         self._next_line = 0
-        self._held: list[str] = []
-        self._awaits_set_up = True
+        self._filter = SetUpFilter(name)
 
     def print_new_lines(self) -> None:
         while True:
@@ -99,31 +89,13 @@ class _HostLog:
             if not lines:
                 return
             self._next_line += len(lines)
-            self._print([shown for line in lines for shown in self._to_show(line)])
+            shown = []
+            for line in lines:
+                shown += self._filter.lines_to_show(line)
+            self._print(shown)
 
     def print_held_lines(self) -> None:
-        self._print(self._release())
-
-    def _to_show(self, line: str) -> list[str]:
-        """Return the lines to print now that `line` has come: none, itself, or some that were held."""
-        if line.startswith(_REMARK):
-            # A remark in the midst of the set-up, such as the cause of a failure, needs what came before it.
-            self._awaits_set_up = True
-            return [*self._release(), line]
-        if not self._held and not (self._awaits_set_up and line == _SET_UP_OPENS):
-            self._awaits_set_up = False
-            return [line]
-        self._held.append(line)
-        if _SET_UP_ENDS.match(line):
-            self._awaits_set_up = False
-            count = len(self._release())
-            return [f"{_REMARK}`trainshed logs {self._name}` also has {count} lines of the SDK's set-up."]
-        return self._release() if len(self._held) >= MAX_HELD_LINES else []
-
-    def _release(self) -> list[str]:
-        held = self._held
-        self._held = []
-        return held
+        self._print(self._filter.release())
 
     def _print(self, lines: list[str]) -> None:
         text = _CONTROL.sub("", "".join(f"{self._label}{line}\n" for line in lines))
