@@ -57,3 +57,16 @@ RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x3 and 2x1)
         diagnose_request(report, (), ()).summary
         == "The request's rows have 3 values, and the model expects 2."
     )
+
+
+def test_nobody_is_told_to_edit_the_model_server():
+    text = """\
+Traceback (most recent call last):
+  File "/kit/trainshed/image-packages/_trainshed_server/frameworks/xgboost/boosters.py", line 70, in _load
+    raise ValueError(
+ValueError: The file xgboost-model is not a Booster that XGBoost 3.2.0 can load.
+"""
+    found = diagnose_request(Excerpt(1, text.splitlines()), [], ())
+
+    assert found.summary.startswith("The model server raised ValueError: The file xgboost-model")
+    assert found.fix.startswith("Check the model's files")

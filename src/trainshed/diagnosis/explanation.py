@@ -46,6 +46,9 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
         kind = "local_env"
         summary = f"{starter} failed, with none of your code in the traceback: {_shortened(clue)}"
         fix = f"Check the job's settings against the message. If they are right, try another release of {starter}."
+    elif rule is _NO_RULE and not frame and facts.is_server and _starter_at_fault(clue) == "trainshed":
+        summary = f"The model server raised {_shortened(clue)}"
+        fix = "Check the model's files, its variables and its image against the message."
     elif kind == "local_env" and facts.platform == "sagemaker" and clue.role != "stop":
         finished = outcome.training_finished(scan)
         summary += " Training itself finished." if finished else " The log does not show training finishing."
