@@ -57,7 +57,7 @@ def client_variables(options: Mapping[str, Any], pass_through: Iterable[str]) ->
 
 
 def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -> ShimSettings:
-    """Return the settings that do not depend on this process's variables."""
+    """Start the service if need be, and return the shim's settings. `variables_for` fills in `replaced`."""
     services = _checked_services(pass_through)
     if len(json.dumps(options)) > _MAX_OPTIONS_BYTES:
         raise TrainshedError(

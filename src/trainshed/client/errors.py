@@ -5,7 +5,7 @@ from trainshed.model.errors import TrainshedError
 
 
 class JobFailed(TrainshedError):
-    """A job ended as Failed. `reason` is its FailureReason; `diagnosis` is what its log gave away."""
+    """A job ended as Failed. `reason` is its FailureReason, and `diagnosis` is the cause found in its log."""
 
     def __init__(self, job_name: str, reason: str, diagnosis: Diagnosis | None = None) -> None:
         advice = []
@@ -36,7 +36,7 @@ class TimeLimitReached(JobFailed):
 
 
 class RemoteFunctionError(TrainshedError):
-    """A remote call has neither a value nor an exception of the function's own to give.
+    """A remote call went wrong in some other way than by the function raising an exception.
 
     `job_name` is empty when no job was submitted.
     """

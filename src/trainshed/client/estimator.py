@@ -16,6 +16,7 @@ from trainshed.client.submit.submission import Script, Submission, locate_script
 from trainshed.model.errors import TrainshedError
 
 PathOrUri = str | os.PathLike[str]
+# The keys of the argument `options`, which holds trainshed's own settings for a job.
 OPTIONS = (
     "strict",
     "check",
@@ -227,6 +228,7 @@ def absolute_program(program: PathOrUri) -> str:
 
 
 def _group_fields(group: Any) -> Any:
+    """Return an instance group as the API spells it, from a dict or from the SDK's InstanceGroup."""
     if isinstance(group, Mapping):
         return dict(group)
     return {

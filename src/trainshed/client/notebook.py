@@ -1,6 +1,8 @@
 """Keeps a Jupyter kernel connected over a restart, so that the next cell does not start a job on AWS.
 
-Every IPython process in this environment loads this module, so it imports little.
+`trainshed.connect()` calls `remember`, which saves the shim's settings in a private file, the kernel's note. At
+each start, IPython runs STARTUP_FILE, which calls `reconnect` to read the note. Since every IPython process in
+this environment loads this module, it imports little.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Finds a home's service, and starts it on demand: once, when several commands race."""
+"""Finds a home's service, and starts it on demand.
+
+A home has two locks. A running service holds the service lock. A command holds the start lock while it looks
+for the service and starts one, so that commands which race start only one. What is started is the keeper, a
+process that runs the service and restarts it if it dies.
+"""
 
 import http.client
 import json
@@ -56,6 +61,7 @@ def refuse_another_machine(home: Home) -> None:
 
 
 def _find_or_start(home: Home, start: bool) -> str:
+    """Return the endpoint of the home's service, after starting or replacing it if need be."""
     down = ServiceDown(f"No service is running for {home.root}.", hint="Any command that needs it starts it.")
     if not home.root.exists() and not start:
         raise down
@@ -84,6 +90,7 @@ def _find_or_start(home: Home, start: bool) -> str:
 
 
 def _runs_our_code(home: Home) -> bool:
+    """Return whether the service was started for this home, from our install's files as they are now."""
     origin = read_origin(home)
     if origin is None:
         return False
@@ -131,6 +138,7 @@ def _slow_start(home: Home) -> TrainshedError:
 
 
 def _silence(home: Home, endpoint: str) -> TrainshedError:
+    """Return the error for a service that holds the home and does not answer."""
     from trainshed.client.service.processes import find_processes
 
     problem = f"The service of {home.root} has not answered at {endpoint} for {ANSWER_PATIENCE_S} s."

@@ -16,7 +16,7 @@ from trainshed.shim.settings import (
     other_s3_variables,
 )
 
-# These would outrank AWS_ENDPOINT_URL, and part a job from its code or its logs.
+# These outrank AWS_ENDPOINT_URL. If one stayed set, a job's code or logs would be sought on another server.
 _SERVED_ENDPOINT_VARIABLES = tuple(
     f"AWS_ENDPOINT_URL_{name}" for name in ("SAGEMAKER", "S3", "CLOUDWATCH_LOGS", "CLOUDWATCH", "STS", "IAM")
 )

@@ -168,9 +168,7 @@ class _Finder:
 
 
 class _PatchingLoader:
-    """Stands in for a module's loader. It puts the real one back, runs the module with it, and then
-    patches it.
-    """
+    """Stands in for a module's loader. It puts the real one back, runs the module with it, and patches it."""
 
     def __init__(self, name: str, spec: ModuleSpec) -> None:
         self._name = name

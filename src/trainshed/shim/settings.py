@@ -61,8 +61,8 @@ def other_s3_variables(endpoint: str) -> dict[str, str]:
 
 def current() -> ShimSettings:
     """Return the settings, read afresh, since `trainshed.connect()` may point a process elsewhere."""
-    # Read a copy. A fork server assumes that a variable which is looked up has been kept, and then serves
-    # no job with another value. Each job has its own key.
+    # Read a copy. A fork server notes each variable that is looked up in os.environ, and is then reused only for
+    # jobs with the same value. Each job has its own key, so no job could reuse it.
     variables = dict(os.environ)
     return ShimSettings.from_variables(
         variables if variables.get(SETTINGS_VARIABLE) else state.first_variables

@@ -16,6 +16,7 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.resources import Kind
 
+# A job's name or ARN. The groups are the ARN's region, and the name.
 _JOB = re.compile(r"(?:arn:[\w-]+:sagemaker:([\w-]+):\d+:training-job/)?([A-Za-z0-9][A-Za-z0-9-]*)")
 
 
@@ -43,9 +44,9 @@ class Aws:
             raise TrainshedError(
                 f"{job!r} is not a job's name.", "With --aws, give a name, an ARN or `last`."
             )
-        name = named[2]
+        arn_region, name = named.groups()
         # botocore knows only AWS_DEFAULT_REGION. The AWS CLI puts AWS_REGION before it.
-        self._region = self._region or named[1] or os.environ.get("AWS_REGION") or None
+        self._region = self._region or arn_region or os.environ.get("AWS_REGION") or None
         with reading(f"the job {name}", "sagemaker:DescribeTrainingJob"):
             sagemaker = self._client("sagemaker")
             region = self._region = sagemaker.meta.region_name
@@ -61,6 +62,7 @@ class Aws:
                 raise missing if "resource not found" in str(error).lower() else error from None
 
     def log_streams(self, job: str) -> list[str]:
+        """Return the names of a job's log streams in CloudWatch. Each host has one."""
         with reading(f"the log of {job}", "logs:DescribeLogStreams"):
             logs = self._client("logs")
             pages = logs.get_paginator("describe_log_streams").paginate(
@@ -123,6 +125,7 @@ class Aws:
 
 
 def list_objects(s3: Any, prefix: S3Location, **arguments: str) -> Iterator[RemoteObject]:
+    """Yield the objects below a prefix, through the boto3 client `s3`."""
     for page in s3.get_paginator("list_objects_v2").paginate(
         Bucket=prefix.bucket, Prefix=prefix.key, **arguments
     ):

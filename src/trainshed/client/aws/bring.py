@@ -1,4 +1,10 @@
-"""Turns a job on AWS into a request for this service, and copies its code and data here."""
+"""Turns a job on AWS into a request for this service, for `trainshed rerun --aws`.
+
+1. Making a `CopiedJob` rebuilds the Create request from the job's description, and points its inputs and
+   outputs at our default bucket. s3://BUCKET/KEY on AWS becomes aws/BUCKET/KEY there.
+2. `copy_inputs` copies the code and the data to those places.
+3. The caller submits the `request`.
+"""
 
 import copy
 import shutil
@@ -26,6 +32,7 @@ from trainshed.protocol.sagemaker.training.rerun import SOURCE, repeated_request
 
 _WORKERS = 8
 _IN_MEMORY_BYTES = 8 << 20
+# The hyperparameters that name an output in S3, each with its folder below the job's. "" is the bucket itself.
 _OUTPUT_SETTINGS = {"model_dir": "model", "sagemaker_s3_output": ""}
 
 
@@ -41,7 +48,7 @@ class CopiedJob:
         self._aws = aws
         self._connection = connection
         self._bucket = S3Location(connection.default_bucket)
-        self._wanted: list[S3Location] = []
+        self._wanted: list[S3Location] = []  # The prefixes on AWS that `copy_inputs` will copy.
         request = _as_request(description)
         if not changes.source:
             refuse_local_code(request.get("HyperParameters", {}), request.get("Environment", {}))
@@ -67,19 +74,22 @@ class CopiedJob:
             ) from None
 
     def _copy(self, ours: Any, prefix: S3Location) -> None:
+        """Make our copy of a prefix match AWS's. `ours` is a boto3 client of this service's S3."""
         theirs = list(self._aws.objects(prefix))
         if not theirs:
             raise TrainshedError(
                 f"AWS no longer has anything at {prefix}.", "Stand in for it with --channel or --source-dir."
             )
-        start = self._here(S3Location(prefix.bucket)).key
-        have = {each.key.removeprefix(start): each for each in list_objects(ours, self._here(prefix))}
-        needed = [each for each in theirs if not _is_current(have.pop(each.key, None), each)]
-        for key in have:
+        start = self._here(S3Location(prefix.bucket)).key  # What our keys have before AWS's.
+        copies = {each.key.removeprefix(start): each for each in list_objects(ours, self._here(prefix))}
+        needed = [each for each in theirs if not _is_current(copies.get(each.key), each)]
+        for key in copies.keys() - {each.key for each in theirs}:
             ours.delete_object(Bucket=self._bucket.bucket, Key=start + key)
         size = sum(each.size_bytes for each in needed)
+        # An object is on the disk twice while it passes through its temporary file.
+        largest = max((each.size_bytes for each in needed), default=0)
         home = self._connection.home
-        if home and size + max((e.size_bytes for e in needed), default=0) > shutil.disk_usage(home.root).free:
+        if home and size + largest > shutil.disk_usage(home.root).free:
             raise TrainshedError(
                 f"{prefix} holds {format_size(size)}, and the disk of {home.root} has no room for that.",
                 "Free some, or stand a sample in for the data with --channel NAME=PATH.",
@@ -99,6 +109,7 @@ class CopiedJob:
                 progress.advance(copied)
 
     def _move_inputs(self, request: dict[str, Any], changes: Changes) -> None:
+        """Point the request's code and channels at their copies, except those that `changes` replaces."""
         code, variables = setting(request, SOURCE), request.get("Environment", {})
         code_variable = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
         replaced = set(changes.channels)
@@ -124,6 +135,7 @@ class CopiedJob:
             source["S3Uri"] = self._plan_copy(source["S3Uri"], f"The channel {name}")
 
     def _move_outputs(self, request: dict[str, Any], name: str) -> None:
+        """Point the request's outputs and checkpoints at our default bucket."""
         for section in request.values():
             if isinstance(section, dict) and "S3OutputPath" in section:
                 section["S3OutputPath"] = str(self._bucket)
@@ -134,6 +146,7 @@ class CopiedJob:
                 set_setting(request, key, str(self._bucket.child(f"{name}/{folder}" if folder else "")))
 
     def _uncopied_notices(self) -> Iterator[str]:
+        """Yield a notice if a hyperparameter, a variable or an argument still names something on AWS."""
         request = self.request
         arguments = " ".join(request["AlgorithmSpecification"].get("ContainerArguments", ()))
         texts = {**request.get("HyperParameters", {}), **request.get("Environment", {})}
@@ -150,6 +163,7 @@ class CopiedJob:
         return str(self._here(location))
 
     def _here(self, location: S3Location) -> S3Location:
+        """Return where the copy of a location on AWS is kept."""
         return S3Location(self._bucket.bucket, f"aws/{location.bucket}/{location.key}")
 
 

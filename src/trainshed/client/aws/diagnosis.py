@@ -54,6 +54,7 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
 
 
 def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str, ...]] | None:
+    """Return the names of each channel's first files, or None if some channel cannot be listed."""
     uris = channel_uris(description)
     files = {}
     if len(uris) < len(description.get("InputDataConfig", ())):
@@ -70,21 +71,22 @@ def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str
 
 
 class _MergedLog:
-    """All streams in the order of time, so that the first host to fail is told from those that followed."""
+    """The logs of all hosts, merged by time, so that the first host to fail comes before those that followed."""
 
     def __init__(self, aws: Aws, streams: list[str]) -> None:
         self._aws = aws
         self.streams = streams
-        self._stream_of_line = array("H")
+        self._stream_of_line = array("H")  # For each line of the merged log, the index of its stream.
 
     def blocks(self) -> Iterator[bytes]:
+        """Yield the merged log. With several hosts, a line starts with its host's name."""
         for _, index, lines in heapq.merge(*map(self._events, range(len(self.streams)))):
             self._stream_of_line.extend([index] * len(lines))
             prefix = f"algo-{index + 1}-0 | " if len(self.streams) > 1 else ""
             yield "".join(f"{prefix}{line}\n" for line in lines).encode(errors="replace")
 
     def locate(self, diagnosis: Diagnosis) -> Diagnosis:
-        """Number the evidence within its own stream."""
+        """Return the diagnosis with line numbers that count within each host's log. Read `blocks` first."""
         if len(self.streams) < 2 or not diagnosis.evidence:
             return diagnosis
         owners = self._stream_of_line
@@ -97,5 +99,6 @@ class _MergedLog:
         return replace(diagnosis, evidence=evidence, summary=f"{diagnosis.summary} (In the log {where}.)")
 
     def _events(self, index: int) -> Iterator[tuple[int, int, list[str]]]:
+        """Yield the time, the stream's index and the lines of each event of one stream."""
         for at, text in self._aws.log_events(self.streams[index]):
             yield at, index, re.split(r"\r\n?|\n", text.rstrip("\r\n"))

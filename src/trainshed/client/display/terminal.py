@@ -15,7 +15,7 @@ RESET = "\x1b[0m"
 
 
 def safe_log(text: str) -> str:
-    """Drop every control that could reach beyond the line it is on."""
+    """Return a log's text with only those controls that set a colour or redraw the current line."""
     return _FOR_LOGS.sub(r"\1", text) if _ANY_CONTROL.search(text) else text
 
 
@@ -25,7 +25,7 @@ def one_line(text: str) -> str:
 
 
 def streams_are_joined() -> bool:
-    """Return whether stdout and stderr go to one place, so that a log's text need not be repeated."""
+    """Return whether stdout and stderr go to one place, so that what is printed on one is seen with the other."""
     try:
         return os.path.sameopenfile(1, 2)
     except OSError:

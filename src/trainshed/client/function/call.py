@@ -1,4 +1,8 @@
-"""One call of a remote function, on its way to becoming a job."""
+"""Turns one call of a remote function into a training job.
+
+The pickled call is signed, and the result is called its envelope. A small envelope travels in the job's
+hyperparameters, and a large one in a channel. The user's own modules go in the source archive.
+"""
 
 import base64
 import json
@@ -33,7 +37,7 @@ from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.system.home import service_is_elsewhere
 
-# A call that fits these hyperparameters saves an upload, and the wait for the disk that comes with it.
+# An envelope is sent in up to MAX_PIECES hyperparameters if it fits, since that is quicker than an upload.
 PIECE_CHARACTERS = 2400
 MAX_PIECES = 4
 _BEST_COMPRESSION = 4  # A call that would have to shrink more than this is not tried.
@@ -134,6 +138,7 @@ def _launcher_values(settings: RemoteSettings) -> dict[str, Any]:
 
 
 def _refuse_unserved(settings: RemoteSettings) -> None:
+    """Raise if the settings need a service on this machine, and ours is on another."""
     needs_this_machine = settings.dependencies == AUTO_CAPTURE or names_conda_file(settings)
     if needs_this_machine and service_is_elsewhere():
         raise RemoteFunctionError(
@@ -143,6 +148,7 @@ def _refuse_unserved(settings: RemoteSettings) -> None:
 
 
 def _conda_environment(settings: RemoteSettings, connection: Connection) -> str | None:
+    """Return the name or the folder of the job's conda environment, if any. A .yml file is built first."""
     if not names_conda_file(settings) or connection.home is None:
         return settings.job_conda_env  # type: ignore[no-any-return]
     from trainshed.client.function.conda import build_conda_environment

@@ -15,7 +15,9 @@ from trainshed.client.errors import RuntimeEnvironmentError
 from trainshed.guest.function import PYTHON
 
 LINES_SHOWN = 25
+# An item of a YAML list that is `python`, with or without a channel and a version.
 _NAMES_PYTHON = re.compile(r"""(^\s*-|[\[,])\s*["']?([\w/-]+::)?python(?![\w-])""", re.MULTILINE)
+# The text up to the first item of `dependencies`. The group is the items' indent, or None for a list in brackets.
 _LIST_START = re.compile(r"^dependencies:(?:\s*\[|(?:[ \t]*(?:#.*)?\n)+(?=( *)-))", re.MULTILINE)
 
 
@@ -39,11 +41,13 @@ def with_python(text: str) -> str:
     start = _LIST_START.search(text)
     if start is None or _NAMES_PYTHON.search(text):
         return text
-    item = f"python={PYTHON}, " if start[1] is None else f"{start[1]}- python={PYTHON}\n"
+    indent = start[1]
+    item = f"python={PYTHON}, " if indent is None else f"{indent}- python={PYTHON}\n"
     return text[: start.end()] + item + text[start.end() :]
 
 
 def _create(file: Path, text: str, prefix: Path) -> None:
+    """Build an environment at `prefix` from `text`, which is `file`'s content with Python added."""
     program = (
         shutil.which("mamba")
         or shutil.which("conda")

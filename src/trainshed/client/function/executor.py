@@ -1,4 +1,8 @@
-"""`trainshed.RemoteExecutor`: a `concurrent.futures` executor whose calls are training jobs."""
+"""`trainshed.RemoteExecutor`: a `concurrent.futures` executor whose calls are training jobs.
+
+A call's future is active from the start of its job to its end. While `max_parallel_jobs` are active, later ones
+wait in a queue. Each active future has a thread, which follows its job and then takes the next from the queue.
+"""
 
 from __future__ import annotations
 
@@ -39,9 +43,9 @@ class RemoteFuture(concurrent.futures.Future[R]):
         super().__init__()
         self.job_name = job_name
         self.job = job
-        self._call = call
+        self._call = call  # None once it has been submitted or cancelled.
         self._changing = threading.Lock()  # Never held while callbacks run: they may cancel other futures.
-        self._final_state: str | None = None
+        self._final_state: str | None = None  # It is set once, to "cancelled" or "finished".
 
     def __repr__(self) -> str:
         return f"<RemoteFuture {self.job_name} {self._final_state or ('running' if self.job else 'pending')}>"
@@ -53,6 +57,7 @@ class RemoteFuture(concurrent.futures.Future[R]):
         return self._cancel(stops_job=True)
 
     def _cancel(self, *, stops_job: bool) -> bool:
+        """Return whether the future is cancelled now. Without `stops_job`, one that has a job is left alone."""
         with self._changing:
             if self._final_state or (self.job and not stops_job):
                 return self._final_state == "cancelled"
@@ -65,6 +70,7 @@ class RemoteFuture(concurrent.futures.Future[R]):
         return True
 
     def _launch(self) -> None:
+        """Submit the call as a job, unless it was cancelled. An error becomes the future's exception."""
         try:
             with self._changing:
                 call = self._call
@@ -75,6 +81,7 @@ class RemoteFuture(concurrent.futures.Future[R]):
             self._settle(self.set_exception, error)
 
     def _follow(self, *, prints: bool) -> None:
+        """Wait for the job's end, and give the future its value or its exception."""
         if self.job is None:
             return
         try:
@@ -90,6 +97,7 @@ class RemoteFuture(concurrent.futures.Future[R]):
             self._settle(self.set_result, value)
 
     def _settle(self, setter: Callable[[Any], None], outcome: Any) -> None:
+        """Pass the outcome to `set_result` or `set_exception`, unless the future has ended already."""
         with self._changing:
             if self._final_state:
                 return
@@ -197,6 +205,7 @@ class RemoteExecutor(concurrent.futures.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def _work(self, future: RemoteFuture[Any]) -> None:
+        """Follow a future to its end, and then launch and follow queued ones until there are none."""
         while True:
             future._follow(prints=True)
             with self._changed:
@@ -212,6 +221,7 @@ class RemoteExecutor(concurrent.futures.Executor):
                 self._changed.notify_all()
 
     def _abandon(self) -> None:
+        """After Ctrl-C, cancel the queued calls, and tell the user which jobs go on."""
         self.shutdown(wait=False, cancel_futures=True)
         with self._changed:
             names = " ".join(sorted(future.job_name for future in self._active if future.running()))
@@ -224,6 +234,7 @@ class RemoteExecutor(concurrent.futures.Executor):
 
 
 def _run_in_place(call: Callable[[], R]) -> RemoteFuture[R]:
+    """Run a call in this process, and return a future that is done."""
     future: RemoteFuture[R] = RemoteFuture(os.environ["TRAINING_JOB_NAME"])
     try:
         future._settle(future.set_result, call())
@@ -232,7 +243,7 @@ def _run_in_place(call: Callable[[], R]) -> RemoteFuture[R]:
     return future
 
 
-_BACKLOGGED: set[RemoteExecutor] = set()
+_BACKLOGGED: set[RemoteExecutor] = set()  # The executors that may have queued calls.
 
 
 @atexit.register

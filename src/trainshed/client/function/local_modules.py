@@ -47,13 +47,15 @@ def _local_places(name: str) -> list[Path]:
         return []
     paths = [Path(os.path.abspath(place)) for place in places if isinstance(place, str)]
     paths = [path for path in paths if not _is_installed(path) and path.exists()]
-    if paths and not {os.path.abspath(folder) for folder in sys.path} & {str(p.parent) for p in paths}:
-        # Either an editable install's hook finds it, or it was loaded from a file by hand.
+    search_path = {os.path.abspath(folder) for folder in sys.path}
+    if paths and not any(str(path.parent) in search_path for path in paths):
+        # If an import hook finds it, it is an editable install. Otherwise it was loaded from its file by hand.
         return [] if spec or _find(name) else paths
     return paths
 
 
 def _find(name: str) -> ModuleSpec | None:
+    """Return where `import` would find a top-level module, without importing it."""
     for finder in sys.meta_path:
         with contextlib.suppress(Exception):  # Any library may have put a finder there.
             if spec := finder.find_spec(name, None):
@@ -62,6 +64,7 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 def _is_installed(path: Path) -> bool:
+    """Return whether a path is in the standard library, an installed package or an editable install."""
     folders, editable_roots = _environment()
     in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return in_packages or str(path).startswith(folders) or str(path.parent) in editable_roots
@@ -74,12 +77,15 @@ def _environment() -> tuple[tuple[str, ...], set[str]]:
     for folder in (*site.getsitepackages(), site.getusersitepackages()):
         for file in Path(folder).glob("*.pth"):
             with contextlib.suppress(OSError, ValueError):
-                roots |= {os.path.normpath(os.path.join(folder, ln)) for ln in file.read_text().splitlines()}
+                for line in file.read_text().splitlines():
+                    roots.add(os.path.normpath(os.path.join(folder, line)))
     library = os.path.dirname(os.__file__)
-    return (library + os.sep, os.path.join(sys.base_exec_prefix, "lib", os.path.basename(library), "")), roots
+    compiled_library = os.path.join(sys.base_exec_prefix, "lib", os.path.basename(library))
+    return (library + os.sep, compiled_library + os.sep), roots
 
 
 def _files(name: str, place: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name in the job and the path of each file of a module or a package."""
     if not place.is_dir():
         yield name + "".join(place.suffixes), place
         return

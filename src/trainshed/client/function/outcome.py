@@ -1,4 +1,14 @@
-"""Turns the ending of a remote call's job into a value or an exception."""
+"""Turns the ending of a remote call's job into a value or an exception.
+
+`guest/function.py` stores an outcome among the job's output, in a signed envelope that holds a header and a
+pickle. The header says what happened:
+
+- If it is empty, the function returned, and the pickle is its value.
+- If it has a `problem`, which is a key of `_PROBLEMS`, the call or its result could not be passed on.
+- Otherwise the function raised, and the pickle is its exception.
+
+Under torchrun or mpirun, the job has several processes, called ranks, and each that fails stores an outcome.
+"""
 
 import gzip
 import hmac
@@ -21,10 +31,13 @@ from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.protocol.http.client import NETWORK_ERRORS
 from trainshed.system.archives import read_members
 
-Outcome = tuple[dict[str, Any], io.BytesIO]
+Outcome = tuple[dict[str, Any], io.BytesIO]  # The header, and the pickle.
+# Hyperparameters of the job, which `call.py` sets.
 PYTHON_PARAMETER = "sagemaker_function_python"
 KEY_PARAMETER = "sagemaker_function_key_of"  # The job that the key was derived for, which a rerun keeps.
-TORCHRUN_PARAMETER, MPIRUN_PARAMETER = "sagemaker_torch_distributed_enabled", "sagemaker_mpi_enabled"
+TORCHRUN_PARAMETER = "sagemaker_torch_distributed_enabled"
+MPIRUN_PARAMETER = "sagemaker_mpi_enabled"
+
 _OUTCOME_NAME = re.compile(rf"{re.escape(OUTCOME_FILE)}(?:-\d+)?")
 # What a rank raises when the trouble was another rank's.
 _PEER_LOST = re.compile(
@@ -116,14 +129,19 @@ def result_of(job: Job) -> Any:
 
 
 def _first_cause(outcomes: list[Outcome]) -> list[Outcome]:
-    """Return the earliest failure that is a rank's own. A value does not count once a rank has failed."""
-    failures = [each for each in outcomes if each[0]]
-    return sorted(
-        failures, key=lambda each: (bool(_PEER_LOST.search(each[0].get("raised", ""))), each[0]["failed_at"])
-    )[:1]
+    """Return a list of the earliest failure that is a rank's own, or an empty one if no rank stored a failure."""
+
+    def order(outcome: Outcome) -> tuple[bool, float]:
+        header, _ = outcome
+        only_lost_a_peer = bool(_PEER_LOST.search(header.get("raised", "")))
+        return only_lost_a_peer, header["failed_at"]
+
+    failures = [(header, pickled) for header, pickled in outcomes if header]
+    return sorted(failures, key=order)[:1]
 
 
 def _time_limit(description: dict[str, Any]) -> str | None:
+    """Return the name and the value of the time limit that stopped the job, if one did."""
     limits = description["StoppingCondition"]
     if description["SecondaryStatus"] == "MaxRuntimeExceeded":
         return f"max_runtime_in_seconds ({limits['MaxRuntimeInSeconds']})"
@@ -159,6 +177,7 @@ def _without_outcome(
 def _fetch_envelopes(
     connection: Connection, description: dict[str, Any], *, all_ranks: bool, may_retry: bool = True
 ) -> list[bytes]:
+    """Return the stored outcome, or with `all_ranks` that of every rank. The list is empty if there is none."""
     output = description["OutputDataConfig"]
     folder = parse_location(output["S3OutputPath"]).child(f"{description['TrainingJobName']}/output")
     assert isinstance(folder, S3Location)

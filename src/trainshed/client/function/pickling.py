@@ -72,6 +72,12 @@ def load(stream: IO[bytes]) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that also notes what the job will need.
+
+    `modules` collects the modules that the pickle may import, and `of_main` the functions and classes of
+    `__main__` that are in it.
+    """
+
     def __init__(self, output: IO[bytes]) -> None:
         super().__init__(output)
         self.modules: set[str] = set()
@@ -79,6 +85,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.FunctionType) and value in WRAPPERS:
+            # Unpickling calls `next` on this iterator, and so gets the plain function in the wrapper's place.
             return next, (iter([unwrapped(value)]),)
         if isinstance(value, types.CodeType):
             # cloudpickle drops the file's name, without which a traceback has no source.
@@ -86,7 +93,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
-        elif reduced is not NotImplemented:  # It travels by value.
+        elif reduced is not NotImplemented:  # cloudpickle sends its code, and not just its name.
             if isinstance(value, types.FunctionType | type) and value.__module__ == "__main__":
                 self.of_main[value.__qualname__] = value
             if isinstance(value, types.FunctionType):
@@ -97,6 +104,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that leaves this process's own classes unchanged."""
+
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         if name != "_class_setstate" or not module.startswith("cloudpickle"):
@@ -111,6 +120,7 @@ def _is_defined_here(kind: type) -> bool:
 
 
 def _dump(value: object) -> tuple[bytes, set[str]]:
+    """Return two pickles in a row, of the value and of `of_main`, and the modules that they may import."""
     output = io.BytesIO()
     pickler = _Pickler(output)
     pickler.dump(value)
@@ -119,8 +129,10 @@ def _dump(value: object) -> tuple[bytes, set[str]]:
 
 
 def _imports(code: types.CodeType, package: str) -> Iterator[str]:
+    """Yield the modules that the `import` statements in some code name. A relative one yields `package`."""
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        # Two instructions before an import comes its level, which is above 0 for a relative import.
         for level, step in zip(steps, steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 yield package if level.argval else step.argval

@@ -1,4 +1,8 @@
-"""Shows a remote call's log as if the function ran here."""
+"""Shows a remote call's log as if the function ran here.
+
+The function's own output goes to stdout. Remarks, which are the lines that trainshed adds to a log, go to
+stderr.
+"""
 
 import sys
 from functools import lru_cache
@@ -29,9 +33,11 @@ def print_output(job: Job) -> None:
             lines = [line + "\n" for line in text.split("\n")]
             lines[-1] = lines[-1][:-1]
             shown = [line for line in lines if line and not line.startswith(_ROUTINE)]
+            # A run is a stretch of lines that are all remarks, or all the function's own.
             runs = [(key, list(run)) for key, run in groupby(shown, lambda line: line.startswith(_REMARK))]
-            if runs and runs[-1][0] and not failed and job.status in ("Failed", "Stopped"):
-                runs.pop()  # The service's closing words.
+            ends_with_remarks = bool(shown) and shown[-1].startswith(_REMARK)
+            if ends_with_remarks and not failed and job.status in ("Failed", "Stopped"):
+                runs.pop()  # They say why the job ended, which the exception will too.
             for is_remark, run in runs:
                 if is_remark:
                     _print_remarks(run)

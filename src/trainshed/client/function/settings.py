@@ -189,8 +189,8 @@ def _check_environment(settings: RemoteSettings) -> None:
             "A .yml file in dependencies would change the environment that job_conda_env names. Leave one "
             "out, or list the additions in a requirements .txt file."
         )
-    chooser = settings.custom_file_filter
-    if not (chooser is None or callable(chooser) or hasattr(chooser, "ignore_name_patterns")):
+    file_filter = settings.custom_file_filter
+    if not (file_filter is None or callable(file_filter) or hasattr(file_filter, "ignore_name_patterns")):
         raise TypeError(
             "custom_file_filter must be the SDK's CustomFileFilter, or a function such as "
             "shutil.ignore_patterns('data', '*.csv')."

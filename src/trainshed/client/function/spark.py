@@ -1,4 +1,4 @@
-"""A call's `spark_config`, from its checks to its place in the request."""
+"""Checks a remote call's `spark_config`, uploads its files, and adds it to the job's request."""
 
 import json
 import os
@@ -69,6 +69,7 @@ def spark_request(
 
 
 def _files(name: str, given: Any) -> list[str]:
+    """Return the checked files of the argument `name`, as S3 URIs and absolute paths."""
     if not isinstance(given, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in given):
         raise TypeError(f"spark_config's {name} must be a list of paths and S3 URIs.")
     paths = [os.fspath(each).removeprefix("file://") for each in given]
@@ -82,6 +83,7 @@ def _files(name: str, given: Any) -> list[str]:
 
 
 def _is_classification(entry: Any) -> bool:
+    """Return whether an entry has the form of EMR's configurations, which the SDK uses for Spark."""
     return (
         isinstance(entry, dict)
         and isinstance(entry.get("Classification"), str)

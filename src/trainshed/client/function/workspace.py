@@ -1,4 +1,4 @@
-"""What goes into a remote call's working directory."""
+"""Gathers the files of a remote call's working directory: local modules, requirements and a set-up script."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from trainshed.system.home import Home
 
 REQUIREMENTS = "requirements.txt"  # The agent installs a file of this name.
 SETUP_SCRIPT = ".pre-execution.sh"
+# A line of a requirements file that includes another file. The group is that file's path.
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc][ \t]*|--(?:requirement|constraint)[ \t=]+)(\S+)", re.MULTILINE)
 
 
@@ -39,29 +40,32 @@ def gather(
 
 def origins(source: Source) -> dict[str, str]:
     """Return where each top-level module or folder of Python files came from."""
-    return {
-        name.partition("/")[0]: str([path, *path.parents][name.count("/")])
-        for name, path in source.entries.items()
-        if isinstance(path, Path) and name.endswith(".py")
-    }
+    found = {}
+    for name, path in source.entries.items():
+        if isinstance(path, Path) and name.endswith(".py"):
+            top_name = name.partition("/")[0]
+            depth = name.count("/")
+            found[top_name] = str(path.parents[depth - 1] if depth else path)
+    return found
 
 
 def existing_file(name: str, argument: str) -> Path:
+    """Return the absolute path of the file that an argument names. Raises ValueError if it is not a file."""
     path = Path(os.path.abspath(os.path.expanduser(name)))
     if not path.is_file():
         raise ValueError(f"{argument} names {path}, which is not a file.")
     return path
 
 
-def _add_working_directory(source: Source, chooser: object, home: Home | None) -> None:
-    folder = Path(getattr(chooser, "workdir", None) or os.getcwd())
+def _add_working_directory(source: Source, file_filter: object, home: Home | None) -> None:
+    folder = Path(getattr(file_filter, "workdir", None) or os.getcwd())
     name_filter: NameFilter
-    if chooser is None:
+    if file_filter is None:
         name_filter = _all_but_python
-    elif callable(chooser):
-        name_filter = chooser
+    elif callable(file_filter):
+        name_filter = file_filter
     else:
-        name_filter = shutil.ignore_patterns(*(getattr(chooser, "ignore_name_patterns", None) or ()))
+        name_filter = shutil.ignore_patterns(*(getattr(file_filter, "ignore_name_patterns", None) or ()))
     excluded = {home.root: "trainshed's home"} if home else {}
     source.add_folder(folder, use_gitignore=False, name_filter=name_filter, excluded=excluded)
 

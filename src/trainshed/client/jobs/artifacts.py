@@ -1,4 +1,9 @@
-"""Downloads what a job produced."""
+"""Downloads what a job produced, for `trainshed get` and `Job.download`.
+
+A job's results come in parts: the model, the output, the checkpoints, or each named output of a processing job.
+Each part is unpacked into a temporary folder, which then takes the part's name. A running job stores its
+checkpoints as whole sets, called generations, and a download never mixes two of them.
+"""
 
 import contextlib
 import io
@@ -26,7 +31,7 @@ from trainshed.system.home import service_is_elsewhere
 
 SKIPS_SHOWN = 20
 _CHECKPOINT_TRIES = 5
-# tarfile lets the last four out on a malformed header.
+# What reading a damaged archive can raise. tarfile raises the last four for a malformed header.
 UNSOUND: tuple[Any, ...] = (
     tarfile.TarError,
     igzip.BadGzipFile,
@@ -50,6 +55,8 @@ class Downloaded(NamedTuple):
 
 
 class _File(NamedTuple):
+    """One file to fetch."""
+
     name: str  # Empty for an archive of the whole part.
     location: Location
     size: int
@@ -155,9 +162,11 @@ def _list_checkpoints(connection: Connection, job: JobDetails) -> list[_File]:
             f"Job {job['reference']} has no checkpoint location.", "Submit with --checkpoints to set one."
         )
     path = job_path(job["address"], "checkpoints")
-    while "entries" not in (answer := connection.own("GET", path)):
+    answer = connection.own("GET", path)
+    while "entries" not in answer:
         if answer["problem"]:
             raise TrainshedError(answer["problem"])
+        answer = connection.own("GET", path)  # The service is still copying them to their location.
     location = parse_location(job["checkpoints"])
     sizes = _sizes_in(connection, location)
     entries = msgspec.convert(answer["entries"], Entries)
@@ -196,6 +205,7 @@ def list_objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[s
 
 
 def _readable(location: LocalLocation) -> Path:
+    """Return the path of a location on the service's machine. Raises NotFound if that is not this machine."""
     if service_is_elsewhere():
         raise NotFound(f"The job wrote to {location.path} on the service's machine.", "Copy it from there.")
     return Path(location.path)
@@ -204,7 +214,7 @@ def _readable(location: LocalLocation) -> Path:
 def _download_checkpoints(
     connection: Connection, job: JobDetails, files: list[_File], folder: Path
 ) -> Downloaded:
-    """Fetch one whole generation, and start again with the next if the job overtakes it."""
+    """Fetch one whole generation. If the job stores a newer one meanwhile, start again with that."""
     for _ in range(_CHECKPOINT_TRIES):
         try:
             return _download(connection, "checkpoints", files, folder)
@@ -217,6 +227,7 @@ def _download_checkpoints(
 
 
 def _download(connection: Connection, part: str, files: list[_File], folder: Path) -> Downloaded:
+    """Fetch a part's files into a temporary folder, and then rename that to `folder`/`part`."""
     with (
         tempfile.TemporaryDirectory(prefix=".trainshed-", dir=folder) as scratch,
         Progress(f"Fetching the {part}", sum(file.size for file in files)) as progress,
@@ -299,7 +310,7 @@ def _unpack(unpacker: Unpacker, content: IO[bytes], location: Location) -> None:
 
 
 class _Counted(io.RawIOBase):
-    """Reports what is read, and refuses an early end, which http.client lets pass."""
+    """A stream that reports each read's size, and raises if the download is cut short, as http.client does not."""
 
     def __init__(self, stream: Any, location: Location, on_read: Callable[[int], None]) -> None:
         self._stream = stream

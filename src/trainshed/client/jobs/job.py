@@ -168,7 +168,7 @@ def submit(connection: Connection, request: dict[str, Any], options: dict[str, A
 
 
 def find_job(connection: Connection, text: str) -> tuple[Job, JobDetails]:
-    """Return the job that a person means by a name, `KIND/NAME`, an ARN, an id or `last`, and its details."""
+    """Return the job, and its details, for a name, `KIND/NAME`, an ARN, an id or `last`."""
     details = cast(JobDetails, connection.own("GET", job_path(text, "details")))
     return Job(details["name"], connection, details["address"], details["hosts"]), details
 
@@ -198,7 +198,7 @@ def print_logs(
 
 @contextmanager
 def reporting_waits(job: Job) -> Iterator[None]:
-    """While the block runs, say on stderr what a queued job is waiting for. A quick job is never asked."""
+    """While the block runs, say on stderr what a queued job is waiting for. The first check is after a second."""
     done = threading.Event()
     printing = threading.Lock()
 

@@ -84,6 +84,7 @@ class LogPrinter:
 def _read_host(
     connection: Connection, path: str, host: str, line: int, follow: bool, deadline: float | None
 ) -> Iterator[tuple[str, str]]:
+    """Do for one host what `read_logs` does."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     while True:
         left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
@@ -104,6 +105,7 @@ def _read_host(
 
 
 def _interleave(readers: Sequence[Iterator[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
+    """Yield the readers' pages as they come. Each reader has a thread, which queues None when it has ended."""
     pages: queue.Queue[tuple[str, str] | Exception | None] = queue.Queue(maxsize=2 * len(readers))
     abandoned = threading.Event()
 

@@ -19,7 +19,11 @@ _NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 class Unpacker:
-    """Fills a new, empty folder. Links are made last, so no file is ever written through one."""
+    """Fills a new, empty folder. Add archives, files and links, and then call `finish`.
+
+    Links are made last, so no file is ever written through one. An entry that cannot be made safely is left
+    out, and named in `skipped`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.file_count = 0
@@ -38,7 +42,7 @@ class Unpacker:
             elif member.issym():
                 self.add_link(member.name, member.linkname)
             elif member.islnk():
-                self._add_second_name(member.name, member.linkname)
+                self._add_hard_link(member.name, member.linkname)
             elif content:
                 self.add_file(member.name, content, executable=bool(member.mode & 0o100))
             else:
@@ -98,7 +102,8 @@ class Unpacker:
         except (OSError, RuntimeError):
             return False
 
-    def _add_second_name(self, name: str, first_name: str) -> None:
+    def _add_hard_link(self, name: str, first_name: str) -> None:
+        """Give the file `first_name`, which came earlier in the archive, a second name."""
         first = self._path(first_name)
         if first is None or not os.path.isfile(first) or first == self._path(name):
             self._skip(name, "a link to something outside the results")
@@ -111,7 +116,9 @@ class Unpacker:
             self.file_count += 1
 
     def _place(self, name: str, *, is_folder: bool = False) -> Path | None:
-        """Make room for an entry and return its path, or skip it."""
+        """Make an entry's parent folders, remove any file in its way, and return its path. None if it is
+        skipped.
+        """
         path = self._path(name)
         if path is None:
             self._skip(name, "its name leads outside the folder, or is too long")

@@ -26,7 +26,7 @@ class Connection(SignedHttp):
     """Signed calls to one service. `open` shares one for each service and key."""
 
     home: Home | None = None  # None for a service that TRAINSHED_URL names.
-    _passed_there: tuple[str, ...] = ()
+    _passed_there: tuple[str, ...] = ()  # The setting pass_environment of a service that TRAINSHED_URL names.
 
     @classmethod
     def open(cls, start: bool = True) -> "Connection":
@@ -77,7 +77,7 @@ class Connection(SignedHttp):
         headers = {
             "Content-Type": "application/x-amz-json-1.1",
             "X-Amz-Target": f"SageMaker.{operation}",
-            "amz-sdk-invocation-id": os.urandom(16).hex(),  # Lets the service tell a retry from a twin.
+            "amz-sdk-invocation-id": os.urandom(16).hex(),  # A retry has the same id, and creates nothing.
         }
         if options:
             headers |= options_header(options)
@@ -106,6 +106,7 @@ class Connection(SignedHttp):
 
     @classmethod
     def _shared(cls, url: str) -> "Connection":
+        """Return the connection to the service at `url`, which signs with TRAINSHED_KEY."""
         access_key_id, _, secret = os.environ.get("TRAINSHED_KEY", "").partition(":")
         if not url.startswith(("http://", "https://")):
             raise TrainshedError(f"TRAINSHED_URL is {url!r}.", hint="Write it as https://HOST:PORT.")

@@ -29,7 +29,10 @@ class ServiceProcesses(NamedTuple):
 
 
 def find_processes(home: Home) -> ServiceProcesses | None:
-    """Return those of our user that listen on the home's port. Call it only while the home is held."""
+    """Return the home's service and keeper, or None if no service of our user listens on the home's port.
+
+    Call it only while some service holds the home's lock.
+    """
     port = json.loads(home.address.read_bytes())["port"]
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -68,7 +71,7 @@ def _wait_for_exit(found: ServiceProcesses) -> None:
 
 
 def _is_home_or_gone(root: str, home: Home) -> bool:
-    """Return whether a service's path is this home, or may have been before a move."""
+    """Return whether `root`, from a service's command line, is this home, or a place that a home has moved from."""
     other = Home(Path(root))
     return other.root == home.root or not other.service_lock.exists()
 

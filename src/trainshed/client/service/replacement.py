@@ -1,4 +1,11 @@
-"""Replaces a service that runs outdated code."""
+"""Replaces a service that runs outdated code, as after an upgrade of trainshed.
+
+1. `is_outdated` compares our install with the service's origin, which records where its code came from.
+2. `_rehearse` checks in a new process that our code could start on this home.
+3. The old service is ended, and the caller starts ours. Under `trainshed serve`, the old keeper starts it.
+
+Jobs run on meanwhile.
+"""
 
 import os
 import subprocess
@@ -88,7 +95,7 @@ def _content(package: Path) -> dict[str, bytes]:
 
 
 def _rehearse(home: Home) -> str:
-    """Return why our service could not start, or nothing. A working service is not given up for a broken one."""
+    """Return why our service could not start, or "" if it could."""
     try:
         done = subprocess.run(
             [sys.executable, "-m", "trainshed.wire.rehearsal", str(home.root)],

@@ -1,4 +1,4 @@
-"""Finds, deploys and deletes an endpoint, and reads its log."""
+"""Finds, waits for and deletes an endpoint, and reads its log."""
 
 import os
 import re
@@ -21,14 +21,14 @@ _WAIT_S = 0.5
 
 
 def endpoint_path(text: str, verb: str) -> str:
-    """Return the path of a route for the endpoint that `text` finds."""
+    """Return the path of one of an endpoint's routes. `text` is its name or ARN, or `last`."""
     if not _ENDPOINT_TEXT.fullmatch(text):
         raise TrainshedError(f"{text!r} is not an endpoint's name.", "`trainshed endpoints` lists them.")
     return f"/_trainshed/endpoints/{quote(text, safe='')}/{verb}"
 
 
 def find_endpoint(connection: Connection, text: str) -> EndpointDetails:
-    """Return the endpoint that a person means by its name, its ARN or `last`."""
+    """Return the details of the endpoint that has this name or ARN, or for `last` the newest."""
     return cast(EndpointDetails, connection.own("GET", endpoint_path(text, "details")))
 
 
@@ -95,7 +95,7 @@ class EndpointLog:
         self._next_lines: dict[str, int] = {}  # By the replica's address.
 
     def skip(self, endpoint: EndpointDetails, *, keep_lines: int = 0) -> None:
-        """Pass over what the replicas have printed so far, but for the last lines of those that run."""
+        """Pass over what the replicas have printed so far, except the last `keep_lines` of the current ones."""
         for replica in endpoint["replicas"]:
             is_current = replica["ended_at"] is None or replica is endpoint["replicas"][-1]
             kept = keep_lines if is_current else 0

@@ -1,4 +1,7 @@
-"""Finds a model's handler among a job's scripts, and the framework whose rules serve it."""
+"""Finds a model's handler among a job's scripts, and the framework whose rules serve it.
+
+A handler is the script with `model_fn` and the other functions that SageMaker's model servers call.
+"""
 
 import re
 import tarfile

@@ -1,4 +1,7 @@
-"""Makes a CreateModel request from a training job, a model package or a model's files."""
+"""Makes a CreateModel request from a training job, a model package or a model's files, for `trainshed deploy`.
+
+`plan_model` works out the model's data, image and handler, and `ModelPlan.create` uploads and creates it.
+"""
 
 import os
 from collections.abc import Mapping
@@ -37,7 +40,7 @@ _ARCHIVE_ENDINGS = (".tar.gz", ".tgz")
 
 
 class ModelChoices(NamedTuple):
-    """What the user has said of a model. The rest is worked out."""
+    """The flags that the user gave for a model."""
 
     handler: str | None
     source_dir: str | None
@@ -62,7 +65,7 @@ class LocalHandler(NamedTuple):
 
 @dataclass
 class ModelPlan:
-    """A model before it is created. It can be created again and again, each time with the handler as it is then."""
+    """All that is needed to create a model. Each `create` uploads the local handler as it is at that time."""
 
     connection: Connection
     data: str | Path  # A URI, or a path that is still to be uploaded.
@@ -76,7 +79,8 @@ class ModelPlan:
     data_folders: list[Path] = field(default_factory=list)  # They are not code, wherever they lie.
     variables: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    scripts_for_framework: list[bytes] | None = None  # None if the image tells the framework.
+    # The scripts whose imports show the framework. It is None if the image's name does.
+    scripts_for_framework: list[bytes] | None = None
 
     def create(self, name: str, uploads: S3Location, tags: Mapping[str, str]) -> list[str]:
         """Upload what is local into a folder, create the model, and return notices for the user."""
@@ -158,7 +162,11 @@ def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> M
 
 
 def _job_named(connection: Connection, subject: str) -> JobDetails | None:
-    """Return the job that is meant, or None if none is. A job comes first, since `get` makes a folder of its name."""
+    """Return the job that `subject` names, or None.
+
+    A job comes before a path of the same name, since `trainshed get` makes a folder that is named after the
+    job.
+    """
     if subject.startswith(("s3://", "file://")):
         return None
     try:
@@ -218,6 +226,7 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
 
 
 def _is_users_interpreter(connection: Connection, interpreter: str) -> bool:
+    """Return whether an interpreter exists here, and is not one that trainshed built."""
     if connection.home is None or connection.runs_jobs_elsewhere:
         return False
     return os.path.exists(interpreter) and not Path(interpreter).is_relative_to(connection.home.cache)
@@ -284,6 +293,7 @@ def _upload_model(connection: Connection, path: Path, uploads: S3Location) -> st
 
 
 def _data_fields(uri: str) -> dict[str, Any]:
+    """Return the container's fields that name the model's data: an archive, a prefix or one object."""
     if uri.endswith(_ARCHIVE_ENDINGS):
         return {"ModelDataUrl": uri}
     data_type = "S3Prefix" if uri.endswith("/") else "S3Object"

@@ -23,7 +23,7 @@ _NAMES_SHOWN = 5
 
 
 def edit_notices(connection: Connection, job: dict[str, Any]) -> list[str]:
-    """Return a notice that names the edited files, or none. A rerun does not depend on it."""
+    """Return a notice that names the edited files, for `trainshed rerun`. There is none if the check fails."""
     try:
         uploaded, folder = _uploaded_code(connection, job)
         if not (folder and os.path.isdir(folder)):
@@ -57,6 +57,7 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
 
 
 def _read_archive(connection: Connection, location: S3Location) -> tuple[dict[str, bytes], str]:
+    """Return an archive's code files by name, and the folder that it records, or ""."""
     files, folder = {}, ""
     with connection.open_response("s3", "GET", f"/{location.bucket}/{location.key}") as answer:
         for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):

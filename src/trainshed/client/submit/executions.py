@@ -14,7 +14,7 @@ _MIN_PAUSE_S = 0.1  # Each answer has all the steps, so quick changes are read t
 
 
 def execution_path(text: str, verb: str) -> str:
-    """Return the path of a route for the execution that `text` finds."""
+    """Return the path of one of an execution's routes. `text` is as for `find_execution`."""
     return f"/_trainshed/executions/{quote(text, safe='')}/{verb}"
 
 

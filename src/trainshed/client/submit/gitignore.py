@@ -12,8 +12,10 @@ _IS_GLOB = re.compile(r"[*?\[\\]|//|^\s|\s$")
 
 
 class _Rule(NamedTuple):
+    """One line of a .gitignore file. Rules compare by their line, since the last that matches decides."""
+
     line: int
-    ignores: bool
+    ignores: bool  # False for a line that starts with "!".
     folders_only: bool
 
 
@@ -70,7 +72,10 @@ class Rules:
 
 
 def is_ignored(files: Sequence[Rules], path: Path, *, is_folder: bool) -> bool:
-    """Return whether the rules ignore the path itself. The innermost file decides, and parents are not asked."""
+    """Return whether the rules ignore the path itself, whatever they say of its parents.
+
+    `files` has the rules of each .gitignore file from the outermost down. The innermost that matches decides.
+    """
     for rules in reversed(files):
         decision = rules.decide(path, is_folder=is_folder)
         if decision is not None:

@@ -41,7 +41,7 @@ FIELDS = {"training": _TRAINING_FIELDS, "processing": _PROCESSING_FIELDS}
 
 
 def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a JSON merge patch for the request of the job that `first` describes.
+    """Return a JSON merge patch for a job's Create request. `first` is the description of that job.
 
     A setting that is None, False or empty was not given.
     """
@@ -79,6 +79,7 @@ def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, An
 
 
 def _field_value(name: str, value: Any, first: Mapping[str, Any]) -> Any:
+    """Return a setting's value as the request spells it. New metrics are added to those of the first job."""
     if name == "metrics":
         defined = first["AlgorithmSpecification"].get("MetricDefinitions", ())
         regexes = {each["Name"]: each["Regex"] for each in defined} | value

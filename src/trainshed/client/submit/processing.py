@@ -33,7 +33,7 @@ MAX_RUNTIME_S = 9 * 86400  # The most that the API takes.
 
 
 class ProcessingSubmission:
-    """One script on its way to the service. `request` is the CreateProcessingJob request."""
+    """A script's processing job before it is sent. `request` is the CreateProcessingJob request."""
 
     def __init__(
         self,
@@ -172,4 +172,5 @@ def _input(name: str, uri: str, folder: str) -> dict[str, Any]:
 
 
 def _variable(direction: str, name: str) -> str:
+    """Return the name of the variable that tells the script an input's or an output's folder."""
     return f"PROCESSING_{direction}_{re.sub('[^A-Z0-9]', '_', name.upper())}"

@@ -1,4 +1,8 @@
-"""One script-mode job on its way to the service: its request, and the uploads that must come first."""
+"""Submits a script as a training job, for `trainshed train` and `Estimator`.
+
+Making a `Submission` builds the request and chooses the files. Then `plan` is a dry run, and `submit` uploads
+the files and creates the job. The functions at the end also serve processing jobs and models.
+"""
 
 import contextlib
 import copy
@@ -139,6 +143,7 @@ class Submission:
         )
 
     def _channel(self, name: str, value: Any) -> dict[str, Any]:
+        """Return the item of InputDataConfig for a path, a URI or a TrainingInput, and note a local one."""
         if isinstance(value, str | os.PathLike):
             channel = s3_channel(name, os.fspath(value))
         elif isinstance(getattr(value, "config", None), dict):
@@ -161,6 +166,7 @@ class Submission:
         return S3Location(self._connection.default_bucket, f"{self._folder}/input/{channel}")
 
     def _gather(self, script: Script, folder: Path, settings: JobSettings) -> Source:
+        """Return the files to upload, and add notices about those that are left out."""
         program = folder / script.program
         if not program.is_file():
             raise TrainshedError(f"The script {program} no longer exists.")

@@ -17,7 +17,7 @@ class ServiceCredentials(Credentials):  # type: ignore[misc]
     method = "explicit"
 
     def __init__(self) -> None:
-        self._first = settings.current()
+        self._first = settings.current()  # The client's endpoint is fixed, so it keeps that service's key.
 
     @property
     def access_key(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from ..patching import wrap
 from .sync_clients import WITHOUT_SHIM, copy_client_state
 
-# On AWS, anybody may own a bucket of that name.
+# Our default bucket, or an ARN of our made-up account. On AWS, anybody may own a bucket of that name.
 _MADE_UP_NAME = re.compile(r"sagemaker-[a-z0-9-]+-123456789012|arn:aws[\w-]*:[\w-]+:[\w-]*:123456789012:\S*")
 
 
@@ -20,6 +20,7 @@ def patch_clients() -> None:
 
 
 def _call(original: Callable[..., Any], client: Any, operation: str, parameters: Any) -> Any:
+    """Make a client's call as it would be without trainshed, unless it names something of ours."""
     name = _made_up_name_in(parameters)
     if name:
         raise RuntimeError(

@@ -1,10 +1,10 @@
-"""Runs the SDKs' local-mode endpoints on the service instead of Docker, and keeps local mode's habits.
+"""Runs the SDKs' local-mode endpoints on the service instead of Docker.
 
-Those are: `deploy()` blocks, a failure is a RuntimeError, names need not be free, and the endpoint ends with the
-program. The SDK keeps its own records, and each of its endpoints gets one of the service under a unique name.
+They still behave as in local mode: `deploy()` blocks, a failure is a RuntimeError, a name may be in use
+already, and the endpoint ends with the program. The SDK keeps its own record of each endpoint, and the service
+runs it under a unique name.
 
-`wrap` passes each replacement the SDK's own function first. Those that never call it name it
-`_`.
+`wrap` passes each replacement the SDK's own function first. Those that never call it name it `_`.
 """
 
 from __future__ import annotations
@@ -79,9 +79,7 @@ def patch_builders_endpoint(module: ModuleType) -> None:
 
 
 def _serve(_: Callable[..., Any], endpoint: Any) -> None:
-    """Create the service's model, config and endpoint for the SDK's local `endpoint`, and wait
-    until it serves.
-    """
+    """Create the service's model, config and endpoint for the SDK's local `endpoint`, and wait until it serves."""
     _delete(endpoint.name)  # An earlier one of this name.
     session = endpoint.local_session.boto_session
     sagemaker = session.client("sagemaker")

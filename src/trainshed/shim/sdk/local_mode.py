@@ -1,10 +1,9 @@
-"""Runs the SDKs' local-mode jobs on the service instead of Docker, and keeps local mode's habits.
+"""Runs the SDKs' local-mode jobs on the service instead of Docker.
 
-Those are: the call blocks and prints the job's output, a failure is a RuntimeError, Ctrl-C ends the job,
-there is no time limit, and neither the role nor the job's name is checked.
+They still behave as in local mode: the call blocks and prints the job's output, a failure is a RuntimeError,
+Ctrl-C ends the job, there is no time limit, and neither the role nor the job's name is checked.
 
-`wrap` passes each replacement the SDK's own function first. Those that never call it name it
-`_`.
+`wrap` passes each replacement the SDK's own function first. Those that never call it name it `_`.
 """
 
 from __future__ import annotations
@@ -172,9 +171,7 @@ def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: A
 
 
 def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -> str:
-    """Run the job of ModelTrainer's local container on the service, and return the URI of its
-    model.
-    """
+    """Run the job of ModelTrainer's local container on the service, and return the URI of its model."""
     import boto3
 
     root = os.path.abspath(container.container_root)
@@ -196,7 +193,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
         ResourceConfig={"InstanceType": container.instance_type, "InstanceCount": container.instance_count},
         OutputDataConfig={"S3OutputPath": f"file://{archives}"},
         InputDataConfig=[
-            api_channel(_channel_of_model(channel)) for channel in container.input_data_config or ()
+            api_channel(_channel_from_object(channel)) for channel in container.input_data_config or ()
         ],
         HyperParameters=container.hyper_parameters,
         Environment=container.environment,
@@ -206,7 +203,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
     return f"file://{archives}/model.tar.gz"
 
 
-def _channel_of_model(channel: Any) -> dict[str, Any]:
+def _channel_from_object(channel: Any) -> dict[str, Any]:
     """Return one of SDK v3's Channel objects as a channel of a request."""
     source = channel.data_source
     uri = getattr(source.s3_data_source, "s3_uri", None)
@@ -220,9 +217,7 @@ def _channel_of_model(channel: Any) -> dict[str, Any]:
 
 
 def api_channel(channel: dict[str, Any]) -> dict[str, Any]:
-    """Return the channel as the service takes it, with a local path as the absolute URI of a
-    folder.
-    """
+    """Return the channel as the service takes it, with a local path as the absolute URI of a folder."""
     source = channel["DataSource"]
     uri = source.get("FileDataSource", {}).get("FileUri") or source.get("S3DataSource", {}).get("S3Uri", "")
     if not isinstance(uri, str) or not uri.startswith("file://"):  # In a pipeline, it may be an expression.

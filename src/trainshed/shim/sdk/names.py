@@ -14,7 +14,7 @@ from ..patching import require, wrap
 
 _MINUTE_FORMAT = "%y%m%d-%H%M"
 _MINUTE_LENGTH = len("251231-2359")
-_last_names: dict[tuple[Any, ...], str] = {}
+_last_names: dict[tuple[Any, ...], str] = {}  # The SDK's latest answer, by the arguments that it was given.
 
 
 def patch_model_trainer(module: ModuleType) -> None:
@@ -29,6 +29,7 @@ def patch_tuner(module: ModuleType) -> None:
 
 
 def _new_job_name(original: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    """Return the SDK's name for a job. If it is the same as the last, wait for the next second and ask again."""
     key = (*args, *kwargs.values())
     name = original(*args, **kwargs)
     if _last_names.get(key) == name:
@@ -40,6 +41,7 @@ def _new_job_name(original: Callable[..., str], *args: Any, **kwargs: Any) -> st
 
 
 def _set_free_tuning_name(original: Callable[..., None], tuner: Any, job_name: str | None = None) -> None:
+    """Let the SDK name the tuning job, and then move the minute in that name on until the name is free."""
     original(tuner, job_name)
     if job_name is not None:
         return

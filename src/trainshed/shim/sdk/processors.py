@@ -1,4 +1,4 @@
-"""Lets SDK v3's processors raise the error that they mean to when a job fails."""
+"""Mends a bug of SDK v3, whose processors raise AttributeError in place of their own error when a job fails."""
 
 from __future__ import annotations
 

@@ -36,9 +36,7 @@ def patch_default_image(module: ModuleType) -> None:
 
 
 def patch_executor(module: ModuleType) -> None:
-    """Take out RemoteExecutor's pauses for rate limits, and wake its polling thread when a job
-    ends.
-    """
+    """Take out RemoteExecutor's pauses for rate limits, and wake its polling thread when a job ends."""
     require(module, "_API_CALL_LIMIT")
     require(module, "_polling_worker", "executor")
     patch_clock(module)

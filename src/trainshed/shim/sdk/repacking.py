@@ -1,4 +1,4 @@
-"""Remembers which model each repacked archive was made from, so that the service can follow the way back.
+"""Remembers which model each repacked archive was made from, so that the service can find the job behind it.
 
 To add a handler to a model, the SDKs download its archive and upload a new one, which no job has written.
 `clients/options.py` sends what is remembered here with the request that names the new archive.

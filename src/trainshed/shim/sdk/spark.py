@@ -16,6 +16,7 @@ _CONNECTOR_COMMANDS = (
 
 
 def patch_default_image(module: ModuleType) -> None:
+    """Fall back on the plain default image, and drop the set-up commands that need AWS's Spark image."""
     require(module._JobSettings, "_get_default_spark_image", "session")
 
     def default_image(original: Callable[..., str], session: Any) -> str:

@@ -32,18 +32,14 @@ _UNKNOWN_ARGUMENTS = "_trainshed_unknown_arguments"
 
 
 def patch_estimators(module: ModuleType) -> None:
-    """Make SDK v2's estimators note unknown arguments, and report what is dropped when `fit` is
-    called.
-    """
+    """Make SDK v2's estimators note unknown arguments, and report what is dropped when `fit` is called."""
     require(module.EstimatorBase, "__init__", "kwargs")
     wrap(module.EstimatorBase, "__init__", _note_unknown_arguments)
     wrap(module.EstimatorBase, "fit", _fit)
 
 
 def patch_model_trainer(module: ModuleType) -> None:
-    """Make `ModelTrainer.train` report what is dropped, and keep the job's input mode for its
-    channels.
-    """
+    """Make `ModelTrainer.train` report what is dropped, and keep the job's input mode for its channels."""
     require(module.ModelTrainer, "_get_input_data_config", "input_data_channels")
     wrap(module.ModelTrainer, "train", _train)
     wrap(module.ModelTrainer, "_get_input_data_config", _channels)

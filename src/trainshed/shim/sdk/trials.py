@@ -1,7 +1,8 @@
 """Gives a tuner's trials what the SDK leaves out of them, or says that they will lack it.
 
-A tuning job cannot name a container's command. So SDK v3 runs a ModelTrainer's trials through the image's
-training toolkit, without the driver that gives `train()` its launcher, requirements and command.
+In a plain `ModelTrainer.train()`, the container's command is the driver: SDK v3's own script, which installs
+the requirements and starts the launcher or the user's command. A tuning job cannot name a container's command.
+So trials run through the training toolkit, which is the default program of AWS's images, and lose all that.
 """
 
 from __future__ import annotations

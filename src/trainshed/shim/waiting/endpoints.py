@@ -31,7 +31,7 @@ class EndpointSleeper(Sleeper):
     def __init__(self, name: str) -> None:
         self._name = name
         self._notice_count = 0
-        self._turns_after_end = 0
+        self._turns_after_end = 0  # How many sleeps have been cut short since the endpoint settled.
 
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -46,9 +46,7 @@ class EndpointSleeper(Sleeper):
         time.sleep(max(0, until - time.monotonic()))
 
     def _has_settled(self, wait_s: float) -> bool:
-        """Wait up to `wait_s` for a change to end, print any new notices, and return whether it has
-        ended.
-        """
+        """Wait up to `wait_s` for a change to end, print any new notices, and return whether it has ended."""
         query = urlencode({"name": self._name, "wait_s": f"{max(wait_s, 0):.3f}", "seen": self._notice_count})
         try:
             answer = json.loads(

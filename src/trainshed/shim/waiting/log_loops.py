@@ -63,7 +63,7 @@ class _LogLoopSleeper(JobSleeper):
 
     def __init__(self, kind: KindRow, name: str, timeout_s: float | None) -> None:
         super().__init__(kind, name, logs=True, timeout_s=timeout_s)
-        self._held_lines: list[str] = []
+        self._held_lines: list[str] = []  # They are printed at the next sleep, or at the loop's end.
 
     def sleep(self, seconds: float) -> None:
         self.print_held_lines()

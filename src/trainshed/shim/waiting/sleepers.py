@@ -16,7 +16,8 @@ from .clock import Sleeper
 MIN_LOG_PAUSE_S = 0.1
 MIN_POLL_PAUSE_S = 0.05
 MAX_POLL_S = 30
-# A loop that goes on after this many turns at a finished job waits for something else.
+# A turn is one sleep of the SDK's loop. A loop that takes more than this many after its job has ended must be
+# waiting for something else, so its sleeps are no longer cut short.
 MAX_TURNS_AFTER_END = 5
 
 _printed_notices: set[tuple[str, str]] = set()  # Each with the name of its resource.
@@ -26,9 +27,7 @@ class JobSleeper(Sleeper):
     """Ends a sleep when the job ends and, with `logs`, at any change or output. No sleep gets longer."""
 
     def __init__(self, kind: KindRow, name: str, *, logs: bool, timeout_s: float | None = None) -> None:
-        """Prepare to sleep for one wait loop. With `timeout_s`, a sleep also ends when that much
-        time has passed.
-        """
+        """Prepare to sleep for one wait loop. With `timeout_s`, a sleep also ends when that time has passed."""
         self._job = kind.reference.format(name=name)
         self._logs = logs
         self._deadline = time.monotonic() + timeout_s if timeout_s else None
