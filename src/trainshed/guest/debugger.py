@@ -1,6 +1,8 @@
 """Lets pdb talk to `trainshed debug` in a job, which has no terminal.
 
-A stopped thread listens on a socket in the job's folder. Whoever connects is its terminal until it continues.
+startup.py calls `patch` when the job imports pdb. A thread that then stops at a breakpoint listens on a Unix
+socket in the job's folder, and says so in the log. `trainshed debug` connects to that socket, and is pdb's
+input and output until the user continues. If nobody connects in time, the thread goes on.
 """
 
 from __future__ import annotations
@@ -47,7 +49,10 @@ def patch(pdb: ModuleType) -> None:
 
 @contextmanager
 def short_path(folder: str, name: str) -> Iterator[str]:
-    """Yield a short path for a socket in the folder. An address holds about 100 bytes, and a job's folder is deep."""
+    """Yield a short path for a socket in the folder, through a temporary link.
+
+    A Unix socket's path may have only about 100 bytes, and that of a job's folder is often longer.
+    """
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         os.symlink(folder, f"{temporary}/job")
         yield f"{temporary}/job/{name}"
@@ -70,7 +75,7 @@ class _Terminal:
         self.place = ""  # Where the thread has stopped, as words for the log.
         self._connection: socket.socket | None = None
         self._lines: TextIO | None = None
-        self._shown = ""  # Since the last command, for whoever attaches next.
+        self._shown = ""  # What pdb has printed since the last command. Whoever attaches next gets it.
         self._gave_up = False
 
     def write(self, text: str) -> int:
@@ -106,7 +111,7 @@ class _Terminal:
 
     def _send(self, text: str) -> None:
         if self._connection:
-            with suppress(OSError):  # `readline` notices that they have left.
+            with suppress(OSError):  # The user has left, which `readline` will notice.
                 self._connection.sendall(text.encode(errors="backslashreplace"))
 
     def _wait(self) -> None:
@@ -144,6 +149,6 @@ class _Terminal:
 
 
 def _say(text: str) -> None:
-    """Write past `sys.stderr`, which the script may have redirected."""
+    """Write a line to the job's log. It does not use `sys.stderr`, which the script may have redirected."""
     sys.stdout.flush()
     os.write(2, f"{text}\n".encode(errors="backslashreplace"))

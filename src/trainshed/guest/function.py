@@ -1,7 +1,12 @@
 """Runs one call of a `trainshed.remote` function as a job's script, and leaves its outcome for the caller.
 
-A call and an outcome are each an envelope: an HMAC, a line of JSON and a pickle. The client imports this
-module for that format.
+1. It reads the call, which is the pickled function with its arguments, from hyperparameters or a channel.
+2. It calls the function.
+3. It writes the outcome, which is the pickled value or exception, into the job's output folder.
+
+A call and an outcome each travel in an envelope: an HMAC, a line of JSON (the header) and a pickle. The HMAC
+is a signature with the job's key. Loading a pickle runs code, so neither side loads one that is not signed.
+The client imports this module for that format.
 """
 
 from __future__ import annotations
@@ -22,9 +27,9 @@ from typing import Any
 CALL_CHANNEL = "function_call"  # Carries a call that is too large for the request.
 CALL_FILE = "call"
 CALL_PIECE = "sagemaker_function_call_"  # With a number: a hyperparameter that carries part of a call.
-KEY_FILE = "function.key"
+KEY_FILE = "function.key"  # In /opt/ml/input/config. It holds the key that signs the envelopes.
 OUTCOME_FILE = ".function-outcome"  # Under a launcher, other ranks than 0 add "-<rank>", if they fail.
-IN_FUNCTION_VARIABLE = "TRAINSHED_IN_FUNCTION"
+IN_FUNCTION_VARIABLE = "TRAINSHED_IN_FUNCTION"  # Tells the client library that it runs inside a call.
 RANKED_VARIABLE = "TRAINSHED_FUNCTION_RANKED"  # Set when a launcher has set RANK.
 SPARK_PARAMETER = "sagemaker_function_spark"  # The options for smspark-submit.
 # What follows this in the log reaches the caller as an exception.
@@ -65,7 +70,10 @@ def describe_error(error: BaseException) -> str:
 
 
 class _Problem(Exception):
-    """Keeps the function from running, or its outcome from travelling. The client words each `kind`."""
+    """A failure that is not the function's own: the call cannot be loaded, or its outcome cannot be pickled.
+
+    `kind` is a fixed word, for which the client has a message.
+    """
 
     def __init__(self, kind: str, detail: str = "") -> None:
         super().__init__(f"{kind.replace('_', ' ')}: {detail}" if detail else kind)
@@ -95,7 +103,7 @@ def main() -> int:
         pickled = b""
     if header:
         header.update(rank=int(rank), failed_at=time.time())
-    # A child that the function forked may come back here too.
+    # Only a failure has a header. A child that the function forked may come back here too, and writes nothing.
     if os.getpid() == pid and (header or rank == "0"):
         os.makedirs(os.path.dirname(outcome_path), exist_ok=True)
         with open(outcome_path + ".part", "wb") as file:
@@ -123,9 +131,7 @@ def _read_config(name: str) -> str:
 
 
 def _read_call() -> bytes:
-    """Return the call's envelope, from its channel or else from the hyperparameters that hold its
-    pieces.
-    """
+    """Return the call's envelope, from its channel or else from the hyperparameters that hold its pieces."""
     folder = os.environ.get(f"SM_CHANNEL_{CALL_CHANNEL.upper()}")
     if folder:
         with open(os.path.join(folder, CALL_FILE), "rb") as file:
@@ -180,7 +186,10 @@ def _run(key: str, *, keeps_value: bool) -> tuple[dict[str, Any], bytes]:
 
 
 def _borrow(name: str) -> Any:
-    """Import the service's copy of a library, so that both ends of a pickle have the same version."""
+    """Import the copy of a library that the agent provides, so that both ends of a pickle have one version.
+
+    If the job's own copy is loaded already, it is dropped from `sys.modules` first.
+    """
     lent = os.environ["TRAINSHED_LENT_MODULES"]
     if not str(getattr(sys.modules.get(name), "__file__", lent)).startswith(lent):
         for loaded in [module for module in sys.modules if module.partition(".")[0] == name]:
@@ -276,10 +285,12 @@ def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     return make, arguments, (own_state, attributes), None, None, _restore_exception
 
 
-# The next three run in the caller. They travel by value, as this module is `__main__` in a job.
+# The next three run in the caller, as it loads the pickle. This module is `__main__` in a job, so cloudpickle
+# puts their code into the pickle.
 
 
 def _exception_without_init(kind: Any, arguments: tuple[Any, ...]) -> Any:
+    """Make an exception of the class `kind` with only its built-in base's `__init__`."""
     error = kind.__new__(kind, *arguments)
     inits = (base.__init__ for base in kind.__mro__ if issubclass(base, BaseException))
     built_in_init = next(init for init in inits if not isinstance(init, types.FunctionType))
@@ -288,9 +299,10 @@ def _exception_without_init(kind: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _restore_exception(error: BaseException, state: tuple[Any, dict[str, Any]]) -> None:
-    if state[0]:
-        error.__setstate__(state[0])
-    for name, value in state[1].items():
+    own_state, attributes = state
+    if own_state:
+        error.__setstate__(own_state)
+    for name, value in attributes.items():
         object.__setattr__(error, name, value)
 
 

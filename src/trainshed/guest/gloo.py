@@ -1,8 +1,9 @@
-"""Keeps PyTorch's gloo from aborting a process that has done its work.
+"""Keeps gloo, PyTorch's library for communication between CPUs, from aborting a process that has done its work.
 
-A gloo thread frees a collective's tensors after the caller has gone on, and needs the GIL for it. If Python
-has begun to finalise by then, the process aborts. `destroy_process_group` does not prevent that while
-something else, such as a DistributedDataParallel model, holds the group.
+After an operation such as `all_reduce`, one of gloo's threads frees the tensors, and needs the GIL for it. If
+Python has begun to shut down by then, the process aborts. `destroy_process_group` does not prevent that while
+something else, such as a DistributedDataParallel model, holds the group. So startup.py calls
+`wait_until_idle` at exit.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ def wait_until_idle() -> None:
     """Wait until all of gloo's threads sleep, but only for a few seconds."""
     deadline = time.monotonic() + _LIMIT_S
     quiet_looks = 0
-    # Two looks, because one thread can wake another behind a single one.
+    # One look is not enough: a thread may wake another that we have just seen asleep.
     while quiet_looks < 2 and time.monotonic() < deadline:
         states = _thread_states()
         if not states:
@@ -30,7 +31,10 @@ def wait_until_idle() -> None:
 
 
 def _thread_states() -> set[bytes]:
-    """Return the states of gloo's threads. Reading gives up the GIL, so one that waited for it shows as running."""
+    """Return the letters that /proc gives for the states of gloo's threads. "S" means asleep.
+
+    Reading a file releases the GIL, so a thread that was waiting for it shows as running.
+    """
     states = set()
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):

@@ -1,7 +1,19 @@
 """A job's first process. It starts the job's commands on request, and ends them all when its agent goes.
 
-The agent sends a layout (or null, for no sandbox), then `run` and `clear`. We answer with `ready` or
-`error`, then `started` or `not_started`, `exited`, and `cleared`.
+The agent's side is `agent.isolation.init_process`. The two exchange `messages` in this order:
+
+1. The agent sends a layout, which describes the sandbox, or null for no sandbox. We build it, and answer
+   `ready` or `error`.
+2. For each command, the agent sends `run` with the command's three standard streams. We answer `started` or
+   `not_started`, and send `exited` when it ends.
+3. The agent sends `clear`. We kill all that is left of the job, and answer `cleared` with what it used.
+
+In a sandbox we also listen on `SOCKET_PATH`, for `shell` from `trainshed shell` and for `run` from
+startup.py.
+
+A command starts cold, in a new program, or warm, in a fork of this process if that came from a fork server
+and so has the job's packages imported. A warm command's fork returns from every function here, up to
+`warm.fork_server.main`, which runs it.
 """
 
 from __future__ import annotations
@@ -37,7 +49,8 @@ def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[st
         if layout:
             # With `joins`, the last descriptor is the user namespace to join.
             sandbox.unshare(layout, held[-1] if request["joins"] else None)
-        # Only a child enters a new pid namespace, so the child goes on and this process just waits.
+        # A pid namespace hides all other processes. Only the children of its maker are in it, and the first
+        # has pid 1 there. So the child goes on, and this process just waits.
         child = os.fork()
         if child:
             for descriptor in (control.detach(), *held):
@@ -64,9 +77,7 @@ class _Init:
     def __init__(
         self, control: socket.socket, held: list[int], preloaded: Preloaded | None, *, sandboxed: bool
     ) -> None:
-        """Prepare to serve. `held` are descriptors from the agent, kept open for as long as we
-        live.
-        """
+        """Prepare to serve. `held` are descriptors from the agent, kept open for as long as we live."""
         self._control = control
         self._held = held
         self._preloaded = preloaded
@@ -74,7 +85,10 @@ class _Init:
         self._sockets = {control.fileno(): control}
         self._clients: dict[int, socket.socket] = {}  # By the pid of the command that each one awaits.
         self._groups: list[int] = []  # The process group of each command that was started.
-        self._command: dict[str, Any] = {"variables": {}, "cwd": "/"}  # The job's latest.
+        self._command: dict[str, Any] = {
+            "variables": {},
+            "cwd": "/",
+        }  # The agent's latest, for a shell to copy.
         # A child's end wakes `select` through this pipe. Python writes to it only if the signal has a handler.
         self._wakeup, self._wakeup_writer = os.pipe()
         os.set_blocking(self._wakeup_writer, False)
@@ -105,9 +119,7 @@ class _Init:
                         return warm_command
 
     def _answer(self, client: socket.socket) -> dict[str, Any] | None:
-        """Carry out one request. Return a command in the fork that is to run it warm, and otherwise
-        None.
-        """
+        """Carry out one request. Return a command in the fork that is to run it warm, and otherwise None."""
         try:
             request, streams = messages.receive(client)
         except (EOFError, ValueError):
@@ -163,7 +175,7 @@ class _Init:
         return None
 
     def _leave(self) -> None:
-        """Let a new command keep nothing of ours."""
+        """Close our sockets and pipes and reset our signal handling, in the fork that becomes a command."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for connection in (self._listener, *self._sockets.values()):
@@ -172,9 +184,7 @@ class _Init:
             os.close(descriptor)
 
     def _reap(self) -> None:
-        """Collect the children that have ended, and send each exit code to the client that awaits
-        it.
-        """
+        """Collect the children that have ended, and send each exit code to the client that awaits it."""
         with suppress(ChildProcessError):
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -198,9 +208,9 @@ class _Init:
         client.close()
 
     def _clear(self) -> None:
-        """Return once no process of the job is left."""
+        """Kill every process of the job, and return once none is left."""
         while True:
-            # As pid 1 of a namespace, -1 means all of the job and nothing else.
+            # To `kill`, -1 means every other process that we can see. In a pid namespace, those are the job's.
             targets = [-1] if os.getpid() == 1 and self._sandboxed else self._plain_targets()
             for target in targets:
                 _kill(target)
@@ -212,7 +222,11 @@ class _Init:
                 return
 
     def _plain_targets(self) -> list[int]:
-        """Return our commands' groups, and the orphans that left them and fell to us."""
+        """Return what to kill where there is no pid namespace: each command's process group, and our children.
+
+        A process may have left its group. It becomes our child once its parent is dead; see
+        `linux.adopt_orphans`.
+        """
         targets = [-group for group in self._groups]
         if sys.platform != "linux":
             return targets
@@ -231,5 +245,5 @@ def _kill(target: int) -> None:
 
 
 def _reply(client: socket.socket, message: dict[str, Any]) -> None:
-    with suppress(OSError):  # Its going shows as the end of its socket.
+    with suppress(OSError):  # The client has gone, which `serve` will notice.
         messages.send(client, message)

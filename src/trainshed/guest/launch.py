@@ -1,6 +1,8 @@
-"""Turns a fork into a job's command.
+"""Turns a fork of the job's first process (init.py) into one of the job's commands.
 
-A cold start ends in exec. A warm start runs the script in this interpreter, which has its imports loaded.
+`begin` gives the fork the command's streams and folder. A cold start then ends in exec, which replaces the
+process with the program. In a warm start, `run_warm` runs the script in this interpreter instead, which has
+the job's packages imported already.
 """
 
 from __future__ import annotations
@@ -16,8 +18,9 @@ import types
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-# When memory runs out, the kernel takes the process with the highest score. The service may have inherited
-# almost this much, as in a Kubernetes pod, so only the highest adjustment puts a job before it.
+# When memory runs out, the kernel kills the process with the highest "OOM score", to which this is added. It
+# is the most that Linux allows. Less might not put a job before the service, which in a Kubernetes pod may
+# have inherited almost as much.
 JOB_OOM_SCORE_ADJ = 1000
 
 
@@ -36,12 +39,12 @@ def begin(command: dict[str, Any], streams: list[int], failure_pipe: int, *, war
     stdout and stderr. If the command cannot start, the reason is written to `failure_pipe`.
     """
     try:
-        os.setsid()
+        os.setsid()  # Makes a process group, so that the command and its children can be killed together.
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
         for stream in set(streams) - {0, 1, 2}:
             os.close(stream)
-        if os.isatty(0):
+        if os.isatty(0):  # Make it the command's controlling terminal, so that Ctrl-C works in a shell.
             with suppress(OSError):
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -58,7 +61,10 @@ def begin(command: dict[str, Any], streams: list[int], failure_pipe: int, *, war
 
 
 def reset_ignored_signals() -> None:
-    """Restore ignored signals. They would stay ignored across exec, whoever started the service."""
+    """Give each ignored signal its default action again.
+
+    An ignored signal stays ignored across exec, so a job would inherit that from Python, or from `nohup`.
+    """
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)

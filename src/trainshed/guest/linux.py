@@ -1,8 +1,8 @@
-"""The system calls that the standard library lacks.
+"""The Linux system calls that a sandbox needs and the standard library lacks. They raise OSError.
 
-They go through ctypes, and raise OSError. The constants are the kernel's, under plainer names:
-`NEW_*` are the CLONE_NEW* flags of unshare(2), and the other public ones are the MS_* flags of
-mount(2).
+A namespace is a private copy of one part of the system, which a process shares with its children. `unshare`
+makes new ones, and `join` enters one that exists. The constants are the kernel's under plainer names: `NEW_*`
+are the CLONE_NEW* flags of unshare(2), and the other public ones are the MS_* flags of mount(2).
 """
 
 from __future__ import annotations
@@ -12,34 +12,38 @@ import errno
 import os
 import struct
 
-NEW_MOUNTS = 0x20000
+NEW_MOUNTS = 0x20000  # What is mounted where.
 NEW_HOST_NAME = 0x4000000
-NEW_IPC = 0x8000000
-NEW_USER = 0x10000000
-NEW_PIDS = 0x20000000
-NEW_NETWORK = 0x40000000
+NEW_IPC = 0x8000000  # System V shared memory, semaphores and message queues.
+NEW_USER = 0x10000000  # User ids. It lets an ordinary user make the other namespaces, and mount in them.
+NEW_PIDS = 0x20000000  # Process ids. No process outside can be seen or signalled.
+NEW_NETWORK = 0x40000000  # Interfaces, addresses and ports.
 READ_ONLY = 1
-NO_SUID = 2
+NO_SUID = 2  # Programs on the mount cannot take on their owner's rights.
 NO_DEVICES = 4
 NO_EXEC = 8
-BIND = 0x1000
-RECURSIVE = 0x4000
-UNBINDABLE = 1 << 17
-SLAVE = 1 << 19
+BIND = 0x1000  # Show an existing file or folder at a second path.
+RECURSIVE = 0x4000  # Include the mounts below it.
+UNBINDABLE = 1 << 17  # Leave this mount out when a folder above it is bound.
+SLAVE = 1 << 19  # Receive new mounts from the parent namespace, and send none back.
 
 _MOUNT_SETATTR = 442  # The same on every architecture that Python runs on.
-_AT_CWD = -100
+_AT_CWD = -100  # AT_FDCWD: a relative path starts at the current folder.
 _AT_RECURSIVE = 0x8000
-_DETACH = 2
-_DROP_BOUND = 24
-_SET_SUBREAPER = 36
-_NO_NEW_PRIVILEGES = 38
+_DETACH = 2  # MNT_DETACH
+_DROP_BOUND = 24  # PR_CAPBSET_DROP: no later program may have this capability.
+_SET_SUBREAPER = 36  # PR_SET_CHILD_SUBREAPER
+_NO_NEW_PRIVILEGES = 38  # PR_SET_NO_NEW_PRIVS: no later program gains rights by being run.
 _CAPABILITIES_V3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def unshare(flags: int) -> None:
-    """Move the caller into new namespaces. With NEW_USER, it becomes root there."""
+    """Move the caller into new namespaces, chosen by `NEW_*` flags.
+
+    With NEW_USER, the caller's user becomes root there, and is the only user. Outside, it has no more rights
+    than before.
+    """
     maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
     result = _libc.unshare(flags)
     if result < 0 and ctypes.get_errno() == errno.ENOSPC:  # It would pass for a full disk.
@@ -57,9 +61,7 @@ def join(namespace: int) -> None:
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    """Call mount(2). `kind` is the type of file system, which a bind or a change of flags does not
-    need.
-    """
+    """Call mount(2). `kind` is the type of file system, which a bind or a change of flags does not need."""
     words = os.fsencode(source), os.fsencode(target), kind.encode() or None
     _check(_libc.mount(*words, ctypes.c_ulong(flags), options.encode() or None), f"mount {kind} {target}")
 
@@ -84,7 +86,10 @@ def pivot_root(new: str, old: str) -> None:
 
 
 def limit_capabilities(kept: frozenset[int]) -> None:
-    """Drop all other capabilities, so that no program that is run later gets them back."""
+    """Drop all capabilities but `kept`, so that no program that is run later gets them back.
+
+    A capability is one of root's rights, such as that to mount. Each has a number, and `kept` are below 32.
+    """
     for capability in range(64):
         if capability not in kept and _prctl(_DROP_BOUND, capability):
             break  # The kernel knows no more.
@@ -101,6 +106,7 @@ def adopt_orphans() -> None:
 
 
 def _prctl(option: int, value: int) -> int:
+    """Call prctl(2), which changes one setting of this process. Return 0, or -1 for a failure."""
     return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 

@@ -1,4 +1,8 @@
-"""JSON messages, with open files attached, over a Unix stream socket."""
+"""JSON messages, with open files attached, over a Unix stream socket.
+
+The agent, the nursery, fork servers and a job's first process talk in these. A file travels as SCM_RIGHTS
+data: the kernel gives the receiver a descriptor of its own for the same open file, pipe or socket.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`python -E run_launcher.py NAME ...` runs a module of `launchers`, out of reach of PYTHONPATH."""
+"""Runs one of the programs in `launchers`: `python -E run_launcher.py NAME ARGUMENTS...`.
+
+`-E` makes Python ignore PYTHONPATH, where a file of the user's could hide a module of the standard library.
+"""
 
 import importlib
 import sys

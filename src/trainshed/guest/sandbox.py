@@ -1,11 +1,20 @@
-"""Builds a job's view of the machine: the host's files read-only, and the job's own on top.
+"""Builds a job's view of the machine: the machine's files read-only, and the job's own on top.
 
-A layout is JSON with these fields:
+It needs no root. init.py calls `unshare`, forks, and calls `enter` in the child. The steps are:
 
-- `root`: an empty folder.
+1. Make namespaces, so that the job has its own mounts, host name and so on. linux.py describes them.
+2. Fill an empty folder with read-only bind mounts of the machine's top folders. A bind mount shows an
+   existing file or folder at a second path.
+3. Make that folder the root, and attach the layout's mounts, such as /opt/ml.
+4. Give up the right to mount, so that the job cannot undo any of this.
+
+A layout, which `agent.isolation.init_process.make_layout` writes, is JSON with these fields:
+
+- `root`: the empty folder.
 - `host_name`.
-- `ports`: with a list of them, even an empty one, the network is private.
-- `own_processes`: whether the sandbox has a pid namespace, and so a /proc of its own.
+- `ports`: null to share the machine's network. With a list, even an empty one, the network is private, and
+  the agent gets a listener on each of these ports.
+- `own_processes`: whether the sandbox has a pid namespace, and so a /proc with only its own processes.
 - `hidden_devices`: the files to leave out of /dev.
 - `mounts`: each has a `kind`, a `target`, and the fields that its class below reads.
 """
@@ -24,10 +33,22 @@ from . import linux
 # These start empty. They are plain folders of the root, which is on disk, so they use no memory.
 PRIVATE_FOLDERS = ("/tmp", "/root", "/run", "/var/tmp", "/opt/ml")
 # What root in a container may do to its own files and processes. Mounting is not among them.
-_KEPT_CAPABILITIES = frozenset({0, 1, 3, 4, 5, 6, 7, 10, 13, 19, 31})
-_OLD_ROOT = "/.host"
-_SET_INTERFACE_FLAGS = 0x8914
-_UP = 1
+_KEPT_CAPABILITIES = {
+    "CHOWN": 0,
+    "DAC_OVERRIDE": 1,
+    "FOWNER": 3,
+    "FSETID": 4,
+    "KILL": 5,
+    "SETGID": 6,
+    "SETUID": 7,
+    "NET_BIND_SERVICE": 10,
+    "NET_RAW": 13,
+    "SYS_PTRACE": 19,
+    "SETFCAP": 31,
+}
+_OLD_ROOT = "/.host"  # Where the machine's root is, from the change of root until the mounts are attached.
+_SET_INTERFACE_FLAGS = 0x8914  # SIOCSIFFLAGS
+_UP = 1  # IFF_UP
 
 
 def unshare(layout: dict[str, Any], users: int | None) -> None:
@@ -42,7 +63,9 @@ def unshare(layout: dict[str, Any], users: int | None) -> None:
         flags |= linux.NEW_USER
     else:
         linux.join(users)
-    linux.unshare(flags | (0 if layout["ports"] is None else linux.NEW_NETWORK))
+    if layout["ports"] is not None:
+        flags |= linux.NEW_NETWORK
+    linux.unshare(flags)
 
 
 def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
@@ -59,7 +82,7 @@ def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
         listener.bind(("127.0.0.1", port))
         listener.listen(512)
         listeners.append(listener.detach())
-    linux.limit_capabilities(_KEPT_CAPABILITIES)
+    linux.limit_capabilities(frozenset(_KEPT_CAPABILITIES.values()))
     return read_only, listeners
 
 
@@ -70,10 +93,10 @@ def change_root(layout: dict[str, Any], *, own_processes: bool) -> list[str]:
     # A mount inside another goes on top of it. The sources are opened now: later their paths lead elsewhere.
     by_depth = sorted(layout["mounts"], key=lambda fields: fields["target"].count("/"))
     mounts = [_KINDS[fields["kind"]](fields) for fields in by_depth]
-    linux.mount(root, root, flags=linux.BIND)
+    linux.mount(root, root, flags=linux.BIND)  # Only a mount can become the root.
     linux.mount("", root, flags=linux.UNBINDABLE)  # Or binding /home would copy the sandbox into itself.
     targets = [mount.target for mount in mounts if isinstance(mount, (_Bind, _Overlay))]
-    _show_host("", root, _folders_to_open(targets))
+    _show_machine("", root, _folders_to_rebuild(targets))
     for folder in (*PRIVATE_FOLDERS, _OLD_ROOT, "/proc", "/dev"):
         os.makedirs(root + folder, exist_ok=True)
     _show_devices(f"{root}/dev", layout["hidden_devices"])
@@ -106,8 +129,13 @@ def is_private(path: str) -> bool:
     return any(path == folder or path.startswith(folder + "/") for folder in PRIVATE_FOLDERS)
 
 
-def _folders_to_open(targets: list[str]) -> set[str]:
-    """Return the folders that need a new entry. A read-only one takes none, so its entries are bound singly."""
+def _folders_to_rebuild(targets: list[str]) -> set[str]:
+    """Return the machine's folders in which the sandbox needs a new entry, with the folders above them.
+
+    A mount needs an existing file or folder as its target, and none can be made in a read-only folder. For
+    /opt/ml, for example, the sandbox gets an /opt of its own, into which the machine's entries are bound one
+    by one.
+    """
     folders = set()
     missing = [os.path.realpath(t) for t in targets if not is_private(t) and not os.path.exists(t)]
     # A private folder that is mounted over the machine's own needs no new entry either.
@@ -124,11 +152,11 @@ def _is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and os.path.realpath(path) == path
 
 
-def _show_host(folder: str, root: str, opened: set[str]) -> None:
+def _show_machine(folder: str, root: str, rebuilt: set[str]) -> None:
     """Show the entries of the machine's `folder` ("" for /) under `root`, read-only.
 
-    A folder in `opened` is not bound whole. It is made anew and filled in the same way, so that
-    it can take new entries.
+    A folder in `rebuilt` is not bound whole. It is made anew and filled in the same way, so that it can take
+    new entries.
     """
     try:
         entries = list(os.scandir(folder or "/"))
@@ -139,9 +167,9 @@ def _show_host(folder: str, root: str, opened: set[str]) -> None:
         target = root + entry.path
         if path in PRIVATE_FOLDERS or path in ("/proc", "/dev", _OLD_ROOT):
             continue
-        if path in opened and entry.is_dir(follow_symlinks=False):
+        if path in rebuilt and entry.is_dir(follow_symlinks=False):
             os.mkdir(target)
-            _show_host(path, root, opened)
+            _show_machine(path, root, rebuilt)
         elif _show_entry(entry, target):
             linux.make_read_only(target)
 
@@ -169,14 +197,19 @@ def _show_devices(target: str, hidden: list[str]) -> None:
         if entry.path not in hidden and entry.name not in ("ptmx", "pts", "shm"):
             _show_entry(entry, f"{target}/{entry.name}")
     os.mkdir(f"{target}/shm")
-    # The machine's ptmx opens terminals only on the mount where it lies.
+    # Opening /dev/ptmx makes a terminal in /dev/pts. A bind of the machine's would not find that folder, so the
+    # sandbox gets a set of terminals of its own.
     os.mkdir(f"{target}/pts")
     linux.mount("devpts", f"{target}/pts", "devpts", linux.NO_SUID, "newinstance,ptmxmode=666")
     os.symlink("pts/ptmx", f"{target}/ptmx")
 
 
 class _Mount:
-    """One of a layout's mounts. It is made before the root changes, and attached afterwards."""
+    """One of a layout's mounts.
+
+    The constructor runs before the root changes, and opens the machine's folders that the mount needs.
+    `attach` mounts it after that change. `finish` runs once all mounts are attached.
+    """
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.target: str = fields["target"]
@@ -192,7 +225,10 @@ class _Mount:
             os.close(descriptor)
 
     def _hold(self, path: str) -> str:
-        """Return a path that leads where this one does now. It has no comma or colon to trip mount options."""
+        """Open the path, and return a name in /proc that leads to the same place even after the root has changed.
+
+        That name also has no comma or colon, which would break an overlay's options.
+        """
         self._descriptors.append(os.open(path, os.O_PATH))
         return f"/proc/self/fd/{self._descriptors[-1]}"
 
@@ -212,16 +248,18 @@ class _Bind(_Mount):
 
 
 class _Overlay(_Mount):
-    """Shows the folders `lowers` as one, and sends writes to the folder `upper`.
+    """Shows the folders `lowers` as one, the first on top, and sends writes to the folder `upper`.
 
-    Writes are flushed to disk only if it is `lasting`. If the kernel refuses the overlay and it
-    `may_be_read_only`, the last of `lowers` is shown read-only instead.
+    The job can change any file there, and the lower folders stay as they are. Writes are flushed to disk only
+    if the mount is `lasting`. If the kernel refuses the overlay and it `may_be_read_only`, the last of
+    `lowers` is shown read-only instead.
     """
 
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
         self.is_read_only = False
-        upper, work = fields["upper"], fields["upper"] + ".work"
+        upper = fields["upper"]
+        work = upper + ".work"  # The kernel needs a spare folder on the same disk.
         for folder in (upper, work):
             os.makedirs(folder, exist_ok=True)
         self._lowers = [self._hold(lower) for lower in fields["lowers"]]
@@ -230,6 +268,7 @@ class _Overlay(_Mount):
 
     def attach(self) -> None:
         _make_mount_point(self.target, is_folder=True)
+        # `userxattr` has the kernel keep its notes in attributes that an ordinary user may set.
         options = f"lowerdir={':'.join(self._lowers)},upperdir={self._upper},workdir={self._work},userxattr"
         if not self._fields["lasting"]:
             options += ",volatile"  # Or the unmount waits for the whole disk to be flushed.
@@ -244,7 +283,10 @@ class _Overlay(_Mount):
 
 
 class _Mask(_Mount):
-    """Makes a file or folder look empty, or with `only_dot_files` hides just those of the folder."""
+    """Makes a file or folder look empty, or with `only_dot_files` hides just the folder's dot-files.
+
+    A file is covered with /dev/null, and a folder with a tmpfs, which is an empty file system in memory.
+    """
 
     _cover: str | None = None
 
@@ -255,7 +297,8 @@ class _Mask(_Mount):
             covered = self._hold(self.target)
             linux.mount("tmpfs", self.target, "tmpfs", options="size=1m,mode=700")
             self._cover = self._hold(self.target)
-            # A mount on each dot-file would fall off when the user's editor replaced the file.
+            # The other entries are put back on the cover.
+            # A mount on each dot-file instead would fall off when the user's editor replaced the file.
             if self._fields["only_dot_files"]:
                 for entry in list(os.scandir(covered)):
                     if not entry.name.startswith("."):
@@ -280,6 +323,7 @@ _KINDS = {"bind": _Bind, "overlay": _Overlay, "mask": _Mask, "link": _Link}
 
 
 def _make_mount_point(path: str, is_folder: bool) -> None:
+    """Make an empty folder or file to mount on, unless the path exists."""
     if is_folder:
         with suppress(FileExistsError):
             os.makedirs(path)

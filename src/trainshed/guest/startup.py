@@ -1,4 +1,14 @@
-"""Runs as each Python of a job starts, to give it what an image and a terminal would, and to spare it work."""
+"""Sets up each Python of a job as it starts. Our sitecustomize module, in shim/startup, calls `begin`.
+
+In order, it:
+
+1. ends the process if it is an SDK's `pip install` of requirements that the agent has installed already;
+2. hands the command to a warm fork, if an SDK's script is starting the user's in a warm job;
+3. makes our stand-ins for the packages of AWS's images importable;
+4. prepares pdb for `trainshed debug`, and a signal for `trainshed stacks`.
+
+Every Python process pays for this file, so it imports as little as it can.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +25,9 @@ if TYPE_CHECKING:
 
 # Makes a process print the stacks of its threads.
 DUMP_SIGNAL = 62  # A real-time signal, far from those that libraries take.
+# The ends of the names of the script and the module that the SDK's `@remote` runs.
 _SDK_TARGETS = ("/bootstrap_runtime_environment.py", "remote_function.invoke_function")
+# The script with which ModelTrainer installs requirements.
 _SDK_INSTALLER = "/opt/ml/input/data/sm_drivers/scripts/install_requirements.py"
 
 
@@ -68,7 +80,8 @@ def _skip_sdk_install(file: str) -> None:
     if words != [_SDK_INSTALLER, file] and not (is_pip and is_install):
         return
     try:
-        # The SDK's command is the first. A later one is the script's, which may have changed the file.
+        # Skip only the first such command, which is the SDK's. The folder records that it has come. A later
+        # one is the user's script's, which may have changed the file.
         os.mkdir(os.path.join(os.environ[JOB_FOLDER], "install-skipped"))
     except FileExistsError:
         return
@@ -100,14 +113,13 @@ def _hand_over() -> None:
     is_wanted = words[0].endswith(_SDK_TARGETS) or words[0] == os.environ.get("SM_ENTRY_SCRIPT")
     # Another interpreter has other packages.
     if is_wanted and os.path.dirname(sys.executable) == os.environ[WARM_BIN]:
-        _stand_in(argv)
+        _run_in_warm_fork(argv)
 
 
-def _stand_in(argv: list[str]) -> None:
-    """Have the job's first process run `argv` in a warm fork, pass signals on to it, and end as it
-    does.
+def _run_in_warm_fork(argv: list[str]) -> None:
+    """Have the job's first process run `argv` in a warm fork, and end as that fork does.
 
-    Return if no warm fork can be had.
+    Meanwhile this process passes its signals on to the fork. It returns only if no warm fork can be had.
     """
     import signal
     import socket

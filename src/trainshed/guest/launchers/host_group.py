@@ -1,4 +1,7 @@
-"""What a launcher knows of the hosts that it spans. The agent writes it, and the guest reads it."""
+"""The hosts of a distributed job as its launchers know them, and a few helpers that all launchers use.
+
+The agent puts a `HostGroup` into an environment variable, and each launcher in the job reads it back.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +55,7 @@ class HostGroup(NamedTuple):
 
 
 def launcher(name: str, *arguments: str) -> list[str]:
-    """Return the command for another module of this package."""
+    """Return the command line that runs the module `name` of this package, through run_launcher.py."""
     return [sys.executable, "-E", sys.argv[0], name, *arguments]
 
 

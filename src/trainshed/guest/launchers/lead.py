@@ -1,4 +1,10 @@
-"""A host's first process under a launcher: it runs the command, and whatever must run beside it.
+"""The command of a host in a distributed job. It runs the real command, and whatever must run beside it.
+
+- With no option, it only runs the command. That is how torchrun is started.
+- With `--together`, the master waits for the workers' shell servers, runs the command, and then releases the
+  workers: it tells their shell servers to end. A worker runs its own command, if any, and stays until then.
+- With `--driver`, the command is an SDK's MPI script, which does that waiting and releasing itself. Every
+  host gets a shell server.
 
 SIGTERM ends this process at once. The agent signals the user's processes itself, and waits for them.
 """
@@ -31,7 +37,8 @@ def main(arguments: list[str]) -> int:
         processes.start_daemon(options.beside, launcher(options.beside))
     if options.driver:
         server = processes.start(launcher("shell_server"))
-        return processes.wait(processes.start(command), server)  # A released driver would idle for 30 s.
+        # The server's end counts too, since a worker's script would take up to 30 s to notice its release.
+        return processes.wait(processes.start(command), server)
     if not options.together:
         return processes.wait(processes.start(command))
     if group.is_master:
@@ -59,7 +66,8 @@ class Processes:
     """The processes that a launcher has started. None is stopped here, since they all go with the job."""
 
     def __init__(self) -> None:
-        self._started: list[subprocess.Popen[bytes]] = []  # Dropped, they would be reaped behind our back.
+        # Kept, because `subprocess` collects the exit code of a Popen that is dropped, and `reap` would miss it.
+        self._started: list[subprocess.Popen[bytes]] = []
         self._daemons: dict[int, str] = {}  # Names, by pid.
         self._codes: dict[int, int] = {}  # Exit codes, by pid.
 

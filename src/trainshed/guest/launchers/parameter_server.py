@@ -1,4 +1,4 @@
-"""A host's TensorFlow parameter server, which keeps off the GPUs."""
+"""Runs a host's TensorFlow parameter server, with no GPU. lead.py starts it beside the user's script."""
 
 from __future__ import annotations
 
@@ -22,5 +22,6 @@ def main(arguments: list[str]) -> int:
     config = json.loads(os.environ["TF_CONFIG"])
     config["task"] = {"type": "ps", "index": list(group.addresses).index(group.host)}
     os.environ.update(TF_CONFIG=json.dumps(config), CUDA_VISIBLE_DEVICES="-1")
-    # The server writes the checkpoints to S3, so it needs the shim, which this Python was started without.
+    # The server writes checkpoints to S3, so it needs our shim, which leads S3's clients to the service. That
+    # is on PYTHONPATH, which this Python ignores, so a new one is started.
     os.execv(sys.executable, [sys.executable, "-c", _SERVER])

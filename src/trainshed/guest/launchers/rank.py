@@ -1,10 +1,14 @@
-"""Becomes one rank of an MPI job."""
+"""Starts one rank, that is one process, of an MPI job. mpirun runs `rank [--torch] COMMAND...` for each.
+
+With `--torch`, it first copies Open MPI's variables to the names that torch.distributed reads.
+"""
 
 from __future__ import annotations
 
 import importlib.util
 import os
 
+# Each of torch's variables, with the end of the name of Open MPI's.
 _TORCH_NAMES = {
     "RANK": "RANK",
     "WORLD_SIZE": "SIZE",
@@ -19,6 +23,7 @@ def main(arguments: list[str]) -> int:
         os.environ.update(
             {ours: os.environ[f"OMPI_COMM_WORLD_{theirs}"] for ours, theirs in _TORCH_NAMES.items()}
         )
+    # `-m mpi4py` aborts the job on an exception.
     # Without it, a rank that raises would wait in MPI_Finalize for the others, which wait for it.
     if arguments[0] == "python" and importlib.util.find_spec("mpi4py"):
         arguments[1:1] = ["-m", "mpi4py"]

@@ -1,6 +1,7 @@
-"""Runs the commands that `ssh` brings from the job's other hosts, and ends when the master releases it.
+"""Runs the shell commands that our `ssh` sends from the job's other hosts. mpirun starts its workers that way.
 
-Each connection brings one command, and gets a thread. ssh.py describes the protocol.
+Each connection brings one command, and gets a thread. The command `RELEASE`, which the master sends when the
+job is done, ends this server. ssh.py describes the protocol.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _answer(group: HostGroup, client: socket.socket) -> None:
-    """Challenge the client, and run its command if its proof is right."""
+    """Send the client random bytes, and run its command if it has signed them with the job's secret."""
     challenge = os.urandom(CHALLENGE_BYTES)
     with client, suppress(OSError, ValueError, TypeError, RecursionError):
         client.settimeout(_PATIENCE_S)
@@ -47,9 +48,7 @@ def _answer(group: HostGroup, client: socket.socket) -> None:
 
 
 def _run(command: str, client: socket.socket, incoming: Any) -> int:
-    """Run a shell command with `incoming` as its input, send its output to the client, and return
-    its exit code.
-    """
+    """Run a shell command with `incoming` as its input, send its output to the client, and return its exit code."""
     pipe = subprocess.PIPE
     sending = threading.Lock()
     process = subprocess.Popen(command, shell=True, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)

@@ -24,14 +24,13 @@ from .lead import Processes, run_as_master
 from .spark_settings import CONFIGURATION_VARIABLE, read_configuration, write_properties
 
 _FILE_OPTIONS = ("--jars", "--py-files", "--files")
+# What a reason for a failure must start with.
 _SHOWN = "RuntimeEnvironmentError: "  # The SDK's @remote shows its caller no other reason.
 _MIB = 1 << 20
 
 
 def main(arguments: list[str]) -> int:
-    """Play this host's part in the cluster, and return its exit code. `arguments` are
-    smspark-submit's.
-    """
+    """Play this host's part in the cluster, and return its exit code. `arguments` are smspark-submit's."""
     parser = argparse.ArgumentParser(prog="smspark-submit", allow_abbrev=False)
     for option in (*_FILE_OPTIONS, "--class", "--spark-event-logs-s3-uri", "--local-spark-event-logs-dir"):
         parser.add_argument(option, dest=option)
@@ -77,7 +76,7 @@ def main(arguments: list[str]) -> int:
             submit += [option, ",".join(paths)]
     cores = _wait_for_workers(group, processes, len(group.addresses))
     if not any(name.startswith(("spark.executor.", "spark.cores.", "spark.dynamic")) for name in properties):
-        # Or the first executor to start would get all the tasks of a short job.
+        # Wait for all executors, or the first to start would get all the tasks of a short job.
         whole = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
         settings = {**whole, **settings}
     events = options["--local-spark-event-logs-dir"] or f"{folder}/events"
@@ -118,6 +117,7 @@ def _fail(reason: str) -> NoReturn:
 
 
 def _defaults(group: HostGroup) -> dict[str, str]:
+    """Return the Spark properties that apply unless the job sets them."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     # An upper limit. The hosts may all be on one machine, and Python needs its part.
     jvm_count = len(group.addresses) + 1  # An executor on each host, and the driver.
@@ -137,7 +137,7 @@ def _defaults(group: HostGroup) -> dict[str, str]:
 
 
 def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int:
-    """Wait until the master has so many workers, and return the number of their cores."""
+    """Wait until Spark's master is up and has `count` workers, and return the number of their cores."""
     page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while True:

@@ -1,4 +1,8 @@
-"""From the EMR-style classifications of a `spark_config` to Spark's own files."""
+"""Turns a job's Spark configuration into Spark's own files and variables, for spark.py.
+
+The SDKs send it as JSON in the form of Amazon EMR: a list of entries, each with `Properties` and a
+`Classification`, which names the file that they are meant for, such as `spark-defaults`.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ _LOGGING = {
 
 
 def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
-    """Return Spark's properties, and environment variables."""
+    """Return the Spark properties and the environment variables that the job's configuration sets."""
     entries: Any = []
     folder = os.environ.get(f"SM_CHANNEL_{CHANNEL.upper()}", f"/opt/ml/input/data/{CHANNEL}")
     path = os.environ.get(CONFIGURATION_VARIABLE, os.path.join(folder, FILE))
@@ -54,9 +58,7 @@ def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def write_properties(folder: str, settings: dict[str, str]) -> None:
-    """Write Spark's settings and its logging configuration into `folder`, replacing each file at
-    once.
-    """
+    """Write Spark's settings and its logging configuration into `folder`, replacing each file at once."""
     for name, values in (("spark-defaults.conf", settings), ("log4j2.properties", _LOGGING)):
         with open(f"{folder}/new", "w", encoding="utf-8") as file:
             file.writelines(f"{_escaped(key)}={_escaped(value)}\n" for key, value in values.items())
@@ -69,7 +71,5 @@ def _values(entry: dict[str, Any]) -> dict[str, str]:
 
 
 def _escaped(text: str) -> str:
-    """Return the text with the characters that are special in a Java properties file as Unicode
-    escapes.
-    """
+    """Return the text with the characters that are special in a Java properties file as Unicode escapes."""
     return re.sub(r"[\\\s=:#!]", lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,7 +1,12 @@
 """Stands in for `ssh` between a job's hosts, since no real sshd works with a sandbox's single user.
 
-The server sends a challenge. We answer with a line that holds the command and an HMAC of both, and then
-send standard input. The server replies in frames: a stream's number, a length and the bytes.
+The other end is shell_server.py. One connection runs one command:
+
+1. The server sends a challenge, which is some random bytes.
+2. We send a line of JSON with the command and a proof: an HMAC of challenge and command under the job's
+   secret.
+3. We send our standard input, while the server sends frames. A frame is a stream's number (1 or 2), a length
+   and that many bytes of output. The last frame has the exit code.
 """
 
 from __future__ import annotations
@@ -22,21 +27,22 @@ from .host_group import HostGroup
 # The SDKs' MPI drivers release the other hosts with this command, so ours do too.
 RELEASE = "touch /tmp/done.algo-1"
 CHALLENGE_BYTES = 32
-FRAME = struct.Struct("!BI")
+FRAME = struct.Struct("!BI")  # A frame's head: one byte for the stream, and four for the length.
 EXIT_STREAM = 0  # The last frame. It has the exit code in place of a length.
 BLOCK_BYTES = 64 << 10
 _FAILED = 255  # The exit code of ssh's own failures.
+# OpenSSH's options, in getopt's notation. They are parsed only to be skipped.
 _SSH_OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:p:Q:R:S:W:w:"
 
 
 def main(arguments: list[str]) -> int:
-    """Run an `ssh` command line on one of the job's hosts, or hand it to the real ssh. Return the
-    exit code.
-    """
+    """Run an `ssh` command line on one of the job's hosts, or hand it to the real ssh. Return the exit code."""
     group = HostGroup.read()
     with suppress(getopt.GetoptError, ValueError, KeyError):
         destination, *words = getopt.getopt(arguments, _SSH_OPTIONS)[1]
-        hosts = {name: host for host, address in group.addresses.items() for name in (address, host)}
+        hosts = {}  # By name and by address.
+        for name, address in group.addresses.items():
+            hosts[name] = hosts[address] = name
         host = hosts[destination.rpartition("@")[2]]
         words = getopt.getopt(words, _SSH_OPTIONS)[1]  # Options may follow the destination too.
         return run(group, host, " ".join(words) or "exec /bin/sh", stdin=0)

@@ -1,6 +1,7 @@
-"""Stands in for sshd, as far as the paramiko log-in with which the SDKs' MPI drivers look for a host.
+"""Stands in for sshd, so that the SDKs' MPI scripts find that a host is up.
 
-It opens no session, and listens only in a job's private network.
+They test that by logging in with paramiko, an SSH library. So this accepts any log-in, and runs no command.
+It listens only in a job's private network. Commands go through ssh.py and shell_server.py.
 """
 
 from __future__ import annotations

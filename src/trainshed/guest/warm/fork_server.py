@@ -1,7 +1,15 @@
-"""Keeps an environment's imports loaded, and forks a new sandbox for each warm job.
+"""The main loop of a fork server: a Python process that keeps packages imported, and forks for each warm job.
 
-It lives in a sandbox of its own, so that imports see what they would in a job. A fork steps back out
-through `host_mounts` before it builds the job's.
+`agent.warm.servers` starts it, and sends two kinds of request to its socket:
+
+- A request to fork. The server answers `stale` and ends if a new process would now load something else, and
+  answers `refused` if the job's code needs a cold start. Otherwise it forks, and the fork becomes the job's
+  first process (../init.py), talking to the agent on the same connection.
+- `learn`, after a job. The server imports what that job imported, ready for the next.
+
+The server lives in a sandbox of its own, so that imports see the files that they would in a job. Before it
+builds the job's sandbox, a fork leaves the server's. It does so by joining `host_mounts`, a mount namespace
+that still shows the whole machine.
 """
 
 from __future__ import annotations
@@ -38,15 +46,19 @@ class _Server:
     """Answers agents on a socket, and imports what their jobs use."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        """Take over the descriptors in `settings`, which the agent wrote or `_restart` passed on.
+        """Set the server up from `settings`, which the agent wrote or `_restart` passed on.
 
-        `listener` is the socket, and `folder` is the server's folder. The server stays for
-        `idle_s` after a job, or while one of the warm `pools` exists. `unfit` names the packages
-        that forks cannot share.
+        - `listener`, `folder`, `pools_folder` and `host_mounts` are open descriptors, which all are among
+          `descriptors`. The first is the socket, and the second is the server's folder.
+        - The server stays for `idle_s`, or while one of the warm `pools` has a folder in `pools_folder`.
+        - `packages`, `own_folders` and `learns` are as in `Preloaded`. `own_scripts` are compiled ahead.
+        - `boot` is the Python code that starts a server.
+        - After a restart, `unfit` names the packages that forks cannot share.
         """
         self._settings = settings
         self._listener = socket.socket(fileno=settings["listener"])
         self._folder: int = settings["folder"]
+        # A later server's socket has the same name, and another inode number.
         self._inode = os.stat("socket", dir_fd=self._folder).st_ino
         self._pools: set[str] = set(settings.get("pools", ()))
         self._idle_until = time.monotonic() + settings["idle_s"]
@@ -142,7 +154,8 @@ class _Server:
             self._restart([*unfit, str(error)])
         for name, _ in added_variables:
             del os.environ[name]
-        # The collector then leaves these objects alone, so that forks go on sharing their pages.
+        # A fork shares the server's memory until it writes to it. The garbage collector writes to each object
+        # that it visits, and it does not visit frozen ones.
         gc.collect()
         gc.freeze()
         with suppress(FileNotFoundError):
@@ -162,6 +175,7 @@ class _Server:
         os.execve(sys.executable, argv, without_identity(self.preloaded.first_variables))
 
     def _is_wanted(self) -> bool:
+        """Return whether to stay: the server is in use, agents can find it, and memory is not short."""
         with suppress(OSError):  # Our folder is being removed, and our mounts go with it.
             pools = os.listdir(self._settings["pools_folder"])
             in_use = time.monotonic() < self._idle_until or not self._pools.isdisjoint(pools)

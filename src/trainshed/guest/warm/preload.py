@@ -22,11 +22,12 @@ from .. import launch
 from .randomness import Generators
 from .variables import ReadWatch, is_per_job, is_read_at_load, is_read_by_libraries
 
-IMPORTS_FOLDER = "/run/trainshed/imports"
+IMPORTS_FOLDER = "/run/trainshed/imports"  # In a job's sandbox. Each warm process leaves its report there.
 # An open GPU is one of these files: NVIDIA's, WSL's or AMD's.
 _GPU_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/kfd")
-# These give away a native library's event loop, whose thread Python cannot see. A fork lacks that thread, and may
-# wait for it forever. With the S3 client that pyarrow 14 starts as `pyarrow.fs` is imported, it does so at its exit.
+# An open file of these kinds shows that a compiled library runs an event loop, in a thread that Python cannot see.
+# A fork has only the thread that forked, and may wait for the other forever. That happens at exit with the S3
+# client that pyarrow 14 starts as `pyarrow.fs` is imported.
 _EVENT_LOOP_FILES = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]")
 
 
@@ -35,7 +36,11 @@ class NotShareable(Exception):
 
 
 class Preloaded:
-    """What a fork server has imported, and whether that suits a job."""
+    """What a fork server has imported, and whether that suits a job.
+
+    The server calls `load`, and before each fork `why_stale` and `why_too_late`. The job's first process
+    calls `why_unusable` for each command, and the command's own process calls `become_new`.
+    """
 
     def __init__(self, own_folders: list[str], packages: list[str], *, learns: bool) -> None:
         """Start with nothing imported, and note the state that later checks compare with.
@@ -52,10 +57,11 @@ class Preloaded:
         self._sites += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
         self._stdlib = sysconfig.get_path("stdlib")
         self._roots = tuple(os.path.join(root, "") for root in (self._stdlib, *self._sites, *own_folders))
-        self.first_variables = dict(os.environ)
-        self._listing = self._list_sites()
+        self.first_variables = dict(os.environ)  # As they were before any import.
+        self._listing = self._list_sites()  # It changes when a package is installed or removed.
         self._files: dict[str, tuple[int, int] | None] = {}  # The `_stamp` of each loaded file.
         self._read: set[str] = set()  # The variables that imports have read.
+        # Whether an installed package is loaded, and not only Python's modules and ours.
         self._has_packages = False
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
         self._top_names = {name.partition(".")[0] for name in sys.modules}
@@ -65,10 +71,10 @@ class Preloaded:
         return self._learns and self._has_packages and (is_read_by_libraries(name) or name in self._read)
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
-        """Import what a job imported, given as names and files. One without a file is what the agent asks for.
+        """Import modules, each given as its name and the file from which a job loaded it.
 
-        The packages in `unfit` are left out. Raise NotShareable if an import shows that another
-        is unfit.
+        The file is "" for a module that the agent asks for. The packages in `unfit` are left out. Raises
+        NotShareable if an import shows that another package is unfit.
         """
         for name, file in modules:
             package = name.partition(".")[0]
@@ -80,7 +86,7 @@ class Preloaded:
             before = set(sys.modules)
             unshareable_before = _unshareable_things()
             sys.path[:0] = lent
-            # The job imported it too, so it is the job's to fail on, with its own message.
+            # An import that fails is passed over. The job will try it too, and show the error.
             with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
                 importlib.import_module(name)
             del sys.path[: len(lent)]
@@ -157,9 +163,11 @@ class Preloaded:
             atexit.register(self._report, set(sys.modules), settings, os.getpid())
 
     def _watch_settings(self, settings: dict[str, str]) -> None:
-        """Note each variable that the job changes, with the module that does so, and refuse one that is too late.
+        """Record in `settings` each variable that the job changes, with the name of the module that does so.
 
-        The agent cannot find them all by reading the code: a package that is not kept loaded may set some.
+        Changing one that a loaded package has read raises RuntimeError. The agent cannot find all such
+        changes by reading the job's code, since a package that is not kept loaded may make some. This
+        replaces `os.putenv`, through which `os.environ` makes every change.
         """
         plain_putenv = os.putenv
         pid = os.getpid()
@@ -186,7 +194,11 @@ class Preloaded:
         os.putenv = putenv
 
     def _report(self, inherited: set[str], settings: dict[str, str], pid: int) -> None:
-        """Leave word of what the job imported and set, for the agent to pass to the server."""
+        """Write what the job imported and set to a file, which the agent passes to the server.
+
+        `inherited` are the modules that came from the server. Only the process `pid` writes, and not its
+        forks.
+        """
         files = [(name, _file_of(name)) for name in list(sys.modules) if name not in inherited]
         new = [(name, file) for name, file in files if file.startswith(self._roots)]
         if (new or settings) and os.getpid() == pid:
@@ -227,6 +239,7 @@ def _stamp(file: str) -> tuple[int, int] | None:
 
 
 def _module_names(folder: str) -> set[str]:
+    """Return the names of the modules and packages that can be imported from the folder."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     modules = {name.partition(".")[0] for name in names if name.endswith((".py", ".so"))}
     return (modules | {n for n in names if os.path.exists(f"{folder}/{n}/__init__.py")}) - {"__main__"}
@@ -244,9 +257,10 @@ def _unshareable_things() -> set[object]:
 
 
 def _register_real_names() -> None:
-    """Make each loaded library known by its real path.
+    """Tell the dynamic loader the real path of each shared library that is loaded.
 
-    threadpoolctl asks for them by that path, which in a job is on another mount than ours.
+    threadpoolctl looks a library up by that path. The loader also knows a library by its file's identity, but
+    in a job that file is on another mount than ours. RTLD_NOLOAD adds the name and loads nothing.
     """
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}

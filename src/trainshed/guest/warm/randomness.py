@@ -1,4 +1,8 @@
-"""Gives each fork of a server the random numbers of a new process."""
+"""Gives each fork of a server the random numbers of a new process.
+
+A fork copies the state of every random generator, so all warm jobs would draw the same numbers. The server
+therefore notes the generators that its imports make without a seed, and each fork seeds those again.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import Any, Iterator
 
 
 class Generators:
-    """The generators of Python and NumPy that imports seeded by chance. One with a fixed seed must keep it."""
+    """The generators of Python and NumPy that were given no seed. One with a fixed seed must keep it."""
 
     def __init__(self) -> None:
         self._seeded_by_chance: dict[int, random.Random] = {}
@@ -19,6 +23,7 @@ class Generators:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Note each `random.Random` that is seeded from the system's randomness during the block."""
         plain_seed = random.Random.seed
 
         def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
@@ -35,7 +40,10 @@ class Generators:
             random.Random.seed = plain_seed  # type: ignore[method-assign]
 
     def find_numpys(self) -> None:
-        """Look for NumPy's among the objects that are not frozen. Chance gives them a seed of 128 bits."""
+        """Note NumPy's generators that were given no seed. NumPy draws 128 bits for those, so their seed is long.
+
+        Call it before `gc.freeze`, since frozen objects are not listed.
+        """
         kind = getattr(sys.modules.get("numpy.random"), "BitGenerator", None)
         if kind is None:
             return

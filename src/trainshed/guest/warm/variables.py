@@ -1,4 +1,8 @@
-"""Which environment variables a fork server may share between jobs."""
+"""Tells which environment variables matter to a warm start.
+
+A package that reads a variable as it is imported keeps that value in every fork of the server. `ReadWatch`
+sees the reads of Python code. Those of compiled code cannot be seen, so they are listed here, by prefix.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,8 @@ _READ_BY_LIBRARIES = (
     "GLOG_",
     "GRPC_",
 )
-# These differ for each job. One that an import turns out to read starts a new server all the same.
+# These differ for each job, so they play no part in choosing a server. If an import does read one, a job with
+# another value still gets a new server.
 _PER_JOB = (
     "SM_",
     "TRAINING_JOB_",
@@ -53,7 +58,7 @@ _PER_JOB = (
     "CONDA",
     "MAMBA_",
 )
-_IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")
+_IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")  # These name or describe one job.
 
 
 def is_read_at_load(name: str) -> bool:
