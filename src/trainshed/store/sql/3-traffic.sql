@@ -1,4 +1,4 @@
--- `tally` is a model.endpoints.traffic.Tally, as JSON. `minute` is a minute's start in seconds since the epoch,
+-- `tally` is a model.inference.endpoints.traffic.Tally, as JSON. `minute` is a minute's start in seconds since the epoch,
 -- or 0 for the row that holds the sum of all.
 CREATE TABLE traffic (
     kind TEXT NOT NULL DEFAULT 'endpoint',
@@ -10,7 +10,7 @@ CREATE TABLE traffic (
     FOREIGN KEY (kind, name) REFERENCES resources ON DELETE CASCADE
 );
 
--- `record` is a model.endpoints.queued.QueuedInvocation, as JSON. Its row goes once the answer is stored.
+-- `record` is a model.inference.endpoints.queued.QueuedInvocation, as JSON. Its row goes once the answer is stored.
 CREATE TABLE queued_invocations (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT NOT NULL DEFAULT 'endpoint',
