@@ -1,8 +1,13 @@
-"""One host's part of one attempt, from its plan to its ending.
+"""Runs one host of one attempt of a job, from its plan to its ending.
 
-The agent prepares the host, waits for the other hosts, runs the setup steps and the command, and
-uploads what the job saved. It reports to the service through the spool, and takes orders to
-start or end from a FIFO.
+1. Prepare the host: its environment, its inputs and its sandbox or container.
+2. Wait until the job's other hosts are prepared too.
+3. Run the setup steps and then the command, and store checkpoints meanwhile.
+4. Upload what the job saved.
+5. Report the ending, which says how the attempt ended on this host.
+
+A host that serves a model goes to `agent.inference.host` for steps 1, 3 and 4. The agent reports to the
+service through the spool, and takes orders to start or end from it. `agent.control` describes both.
 """
 
 import os
@@ -58,9 +63,10 @@ from trainshed.system.workspace import Workspace
 _decode_plan = msgspec.json.Decoder(HostPlan).decode
 _MAX_STEP_SHOWN = 200
 _MAX_COMMAND_SHOWN = 1024
-_FULL_BELOW_BYTES = 1 << 20
+_FULL_BELOW_BYTES = 1 << 20  # A disk with less free space counts as full.
 # Stands for the exit of a command that did not end in good order, so that its last save is not trusted.
 _CUT_OFF = CommandExit(128 + signal.SIGKILL, signal.SIGKILL)
+# The ending that each order to end leads to.
 _HALTED = {
     AgentOrder.STOP: EndingKind.STOPPED,
     AgentOrder.INTERRUPT: EndingKind.INTERRUPTED,
@@ -78,7 +84,9 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
         reporter = Reporter(workspace, doorbell)
     except FileExistsError:
         return False  # A service that crashed had already started this host.
-    signal.signal(signal.SIGIO, lambda *_: None)  # Sent when a job opens a file that we hold a lease on.
+    # SIGIO would kill us. The kernel sends it when the job opens a checkpoint file that we are copying; see
+    # checkpoints/writers.py on leases.
+    signal.signal(signal.SIGIO, lambda *_: None)
     reporter.emit(AgentStarted(os.getpid()))
     try:
         plan = _decode_plan(workspace.plan.read_bytes())
@@ -104,12 +112,14 @@ def _report_ending(ending: Ending, home: Home, workspace: Workspace, reporter: R
     reporter.emit_last(HostEnded(replace(ending, message=message)))
     if not reporter.flush():
         remove_tree(workspace.scratch)
-        home.reserve.unlink(missing_ok=True)
+        home.reserve.unlink(missing_ok=True)  # A file that only keeps some room for this case.
         while not reporter.flush() and workspace.spool.exists():
             time.sleep(0.5)
 
 
 class _Host:
+    """The steps of `run_host`, and what they share."""
+
     def __init__(self, context: HostContext) -> None:
         plan, home, workspace, reporter, _ = context
         self._context = context
@@ -125,7 +135,8 @@ class _Host:
         self._orders = Orders(workspace, plan.time_limit[0] if plan.time_limit else None)
         self._staging = Staging(plan, home, workspace, self._transfer, reporter)
         self._checkpoints: CheckpointSync | None = None
-        self.leaves_nothing_behind = False  # No helper or descriptor outlasts the host.
+        # Whether all helper processes and descriptors end with the host, so that this agent can run another.
+        self.leaves_nothing_behind = False
 
     def run(self) -> Ending:
         """Run the host to its end, and return how that was."""
@@ -227,7 +238,7 @@ class _Host:
                 self._reporter.emit(CommandFailed())
             return ended, failed_step
         finally:
-            self._reporter.ring_gap_s = 0  # Nothing watches the clock from here on.
+            self._reporter.ring_gap_s = 0  # Announce output at once, since no monitor will do so later.
             if checkpoints:
                 checkpoints.note_end(ended_well=not ended.code and not ended.order)
             with suppress(OSError):  # The first process has gone, which is being reported already.
@@ -251,6 +262,9 @@ class _Host:
         folder = self._staging.checkpoint_folder
         if plan.checkpoints is None or folder is None or plan.shell:
             return None
+        take_over = None
+        if isinstance(isolation, Container):
+            take_over = partial(isolation.take_over, plan.checkpoints.local_path)
         return CheckpointSync(
             folder,
             name_limit_bytes(plan.checkpoints.location),
@@ -258,9 +272,7 @@ class _Host:
             self._workspace.outbox,
             self._reporter,
             isolation.processes,
-            partial(isolation.take_over, plan.checkpoints.local_path)
-            if isinstance(isolation, Container)
-            else None,
+            take_over,
         )
 
     def _start_command(self, launch: Launch, pipe: OutputPipe) -> None:
@@ -280,6 +292,7 @@ class _Host:
         return Ending(kind=_HALTED[order])
 
     def _ending(self, program: Program, ended: CommandExit, failed_step: SetupStep | None) -> Ending:
+        """Return the ending for the last command's exit. `failed_step` is the setup step that it was, if any."""
         ending = Ending(kind=EndingKind.SUCCEEDED, exit_code=ended.code, signal=ended.signal)
         if ended.order:
             return replace(self._halted(ended.order), exit_code=ended.code, signal=ended.signal)
@@ -322,11 +335,10 @@ class _Host:
         return ending
 
     def _sync_folders(self, ended: CommandExit, ending: Ending | None = None, *, skip: bool = False) -> str:
-        """Upload the checkpoints and the file-by-file outputs, and return what went wrong, if anything.
+        """Upload the checkpoints and the file-by-file outputs, and return what went wrong, or "".
 
-        Without an ending the attempt was cut short, and of the outputs only the continuous ones go.
-
-        With `skip`, the syncing is only stopped, and nothing more is uploaded.
+        Without an `ending` the attempt was cut short, so the only outputs that are uploaded are the
+        continuous ones. With `skip`, the background uploads are stopped, and nothing more is uploaded.
         """
         problem = ""
         if self._checkpoints:
@@ -352,7 +364,7 @@ class _Host:
 
 
 def _kept_on_node(plan: HostPlan, workspace: Workspace) -> str:
-    """Return where a node keeps the job's files. On its own machine, the service looks for itself."""
+    """Return a sentence on where a Ray node keeps the job's files, or "" on the service's own machine."""
     if not plan.service.is_remote:
         return ""
     return f" The job's files are kept in {workspace.ml} on {socket.gethostname()}."
@@ -363,9 +375,7 @@ def _upload_problem(error: Exception) -> str:
 
 
 def _ending_for(error: Exception, home: Home) -> Ending:
-    """Return the ending for an exception. One that was not foreseen is logged as the agent's own
-    fault.
-    """
+    """Return the ending for an exception. One that was not foreseen is logged as the agent's own fault."""
     if is_disk_full(error):
         return _disk_full(home)
     if isinstance(error, TrainshedError):

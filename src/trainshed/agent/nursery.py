@@ -1,8 +1,13 @@
-"""Gives each host that the service starts an agent: a fork with all imports done, or one that has just finished.
+"""The nursery: the process that starts an agent for each host on the service's machine.
 
-The nursery is one long-lived process. Each request from the service names a host's workspace,
-and brings the descriptor of its doorbell, the FIFO by which the agent announces news. An agent
-that is free again sends the nursery a byte, and waits a moment for another host.
+The service starts it once, as `python -m trainshed.agent.nursery HOME SOCKET`. It has the agent's code
+imported, so an agent is only a fork away. For each host:
+
+1. The service sends the path of the host's workspace, with the descriptor of its doorbell (see
+   `agent.control`).
+2. The nursery passes both to an idle agent, or else forks a new one.
+3. An agent whose host ended quickly and well sends the nursery a byte to say that it is idle. It waits a
+   moment for another host, and ends if none comes.
 """
 
 import gc
@@ -41,8 +46,8 @@ _MAX_HOSTS = 200
 def serve(home: Home, service: socket.socket) -> None:
     """Answer the service's requests until it goes."""
     _fill_caches(home)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ended agents then need not be waited for.
+    gc.freeze()  # The collector then leaves these objects alone, so forks go on sharing their memory.
     agents: list[socket.socket] = []
     while True:
         try:
@@ -93,7 +98,7 @@ def _hand_to_idle(agents: list[socket.socket], request: dict[str, Any], doorbell
 def _become_agent(home: Home, nursery: socket.socket, request: dict[str, Any], doorbell: int) -> None:
     """Run the host in this fork, and then any that the nursery hands over soon enough. It never returns."""
     try:
-        os.setsid()
+        os.setsid()  # A session of its own, so that no signal for the nursery reaches the host.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for _ in range(_MAX_HOSTS):
             started_at = time.monotonic()

@@ -1,4 +1,8 @@
-"""An agent that dies with the process that started it, which holds the other end of its lifeline."""
+"""The program of an agent on a Ray node. It dies with the actor that started it (ray/actor.py).
+
+Its arguments are the host's workspace and two descriptors: the doorbell, and the lifeline. The lifeline is a
+pipe that nobody writes to. The actor holds its other end, which the kernel closes when the actor dies.
+"""
 
 import fcntl
 import os
@@ -13,11 +17,16 @@ from trainshed.system.workspace import Workspace
 
 
 def _tie_to(lifeline: int) -> None:
-    """Have the kernel kill this process when the pipe ends. A parent-death signal follows only a thread."""
+    """Have the kernel kill this process when the pipe's other end is closed.
+
+    With O_ASYNC, the kernel signals a pipe's owner when the pipe becomes readable, as it does at its end.
+    Linux's parent-death signal would not do: it comes when the thread that started us ends, even if its
+    process lives.
+    """
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([lifeline], [], [], 0)[0]:
+    if select.select([lifeline], [], [], 0)[0]:  # The actor has died already.
         os._exit(1)
 
 

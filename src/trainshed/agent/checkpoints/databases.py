@@ -1,7 +1,7 @@
 """Recognises SQLite's files, which a job keeps open for as long as it runs.
 
-SQLite recovers from a power cut at any instant. So a database and its journal are whole if they are copied
-as they were at one instant.
+Other files are copied only once they are closed. But SQLite recovers from a power cut at any instant, so a
+database and its journal are usable if they are copied as they were at one instant.
 """
 
 import re
@@ -12,7 +12,7 @@ from trainshed.agent.checkpoints.listing import Listing
 from trainshed.system.files import open_real_file
 
 _HEADER = b"SQLite format 3\0"
-_COMPANION = re.compile(r"-(journal|wal|shm)\Z")
+_COMPANION = re.compile(r"-(journal|wal|shm)\Z")  # The files that SQLite keeps beside a database.
 _MAX_BYTES = 256 << 20  # What can be copied while the job is frozen.
 
 

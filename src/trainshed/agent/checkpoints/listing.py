@@ -17,10 +17,10 @@ class FileVersion(NamedTuple):
     """The state of a file, a folder or a link. It differs after any change."""
 
     mode: int
-    inode: int
+    inode: int  # The file's number on its disk. Another file under the same name has another.
     size: int
     modified_ns: int
-    changed_ns: int  # Unlike the modification time, no program can set this back.
+    changed_ns: int  # Its ctime. Unlike the modification time, no program can set it back.
     target: str = ""  # Of a link.
 
     @classmethod
@@ -38,7 +38,10 @@ class FileVersion(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
     def has_content_of(self, other: "FileVersion") -> bool:
-        """Return whether it is the same file, unwritten. A new or removed name moves only `changed_ns`."""
+        """Return whether it is the same file, and has not been written to.
+
+        `changed_ns` is not compared, since a rename or a new hard link changes it too.
+        """
         return (self.inode, self.size, self.modified_ns) == (other.inode, other.size, other.modified_ns)
 
 
@@ -46,12 +49,10 @@ Listing = dict[str, FileVersion]
 
 
 def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], None]) -> Listing:
-    """Return its files, folders and links by name, following no link.
+    """Return the folder's files, folders and links by name, following no link.
 
-    Raises PermissionError for a folder that cannot be read, whose files must not pass for deleted.
-
-    What cannot be synced, such as a name of over `name_limit_bytes`, is left out and reported to
-    `notice`.
+    What cannot be synced, such as a name of over `name_limit_bytes`, is left out and reported to `notice`.
+    Raises PermissionError for a folder that cannot be read, since its files would otherwise seem deleted.
     """
     if not is_real_folder(folder):
         return {}

@@ -1,8 +1,11 @@
-"""Follows a checkpoint folder from one look to the next, to tell when it is between two saves.
+"""Looks at a checkpoint folder again and again, to tell when the job is between two saves.
 
-A file that is open for writing is taken for a part of a save that is under way. There are three
-exceptions. A file that is open for appending is a log, and is true at any length. A SQLite database is
-whole at any instant. And a file that has stayed open while a whole save began and ended is no part of one.
+Each look lists the folder, and asks the kernel which changed files are open for writing (writers.py). Such a
+file counts as part of a save that is under way, with three exceptions:
+
+- A file that is open for appending is a log, and is valid at any length.
+- A SQLite database is valid at any instant.
+- A file that has stayed open while a whole save began and ended is no part of a save. It is "left open".
 """
 
 import time
@@ -17,7 +20,8 @@ from trainshed.agent.checkpoints.databases import is_part_of_database
 from trainshed.agent.checkpoints.listing import FileVersion, Listing
 from trainshed.agent.checkpoints.writers import WriteMode, ask_by_lease, ask_processes
 
-# To leave out a file that replaces a stored one would put its old version beside newer files.
+# An open file that replaces a stored one counts as part of a save for this long. To leave it out would store
+# its old version beside newer files.
 _PATIENCE_WITH_REWRITES_S = 120
 
 
@@ -26,8 +30,8 @@ class FolderObservation(NamedTuple):
 
     listing: Listing
     closed: set[str]  # The files and links that are not stored as they are now.
-    logs: set[str]  # Open, true at any instant, and not stored as they are now.
-    databases: set[str]  # Those of the logs that change within, and not only at their end.
+    logs: set[str]  # Open logs and databases that are not stored as they are now.
+    databases: set[str]  # The databases among `logs`. They change anywhere, and not only at their end.
     left_open: set[str]  # Open, and no part of a save.
     saving: set[str]  # Open as a part of a save. While there is one, the folder is not whole.
     rest_s: float  # For how long the folder, without its logs and what is left open, has not changed.
@@ -46,6 +50,8 @@ class FolderObservation(NamedTuple):
 
 @dataclass
 class _OpenFile:
+    """What is remembered of a file for as long as the looks find it open."""
+
     inode: int
     access: WriteMode
     first_look: int  # The number of the look that first found it open.
@@ -62,9 +68,7 @@ class Observer:
         list_folder: Callable[[], Listing],
         processes: Callable[[], Sequence[psutil.Process]],
     ) -> None:
-        """List the folder for the first time. `list_folder` lists it, and `processes` returns the
-        job's.
-        """
+        """List the folder for the first time. `list_folder` lists it, and `processes` returns the job's."""
         self._folder = folder
         self._list_folder = list_folder
         self._processes = processes
@@ -87,10 +91,11 @@ class Observer:
         return self._judge(listing, stored, self.find_open(listing, stored))
 
     def look_after_the_end(self, stored: Listing, killed: Mapping[str, WriteMode]) -> FolderObservation:
-        """Look at the folder of a job that did not end well, so that a closed file need not be a whole one.
+        """Look at the folder of a job that did not end well. Its death closed all files, whole or not.
 
-        `killed` were open when we killed their writers. A file that was open at the last look counts as
-        open too, unless the job wrote on to it and then went on to another file.
+        So these still count as open: the files in `killed`, which were open when we killed their writers, and
+        those that were open at the last look. The exception is one that the job wrote more to before it went
+        on to another file.
         """
         listing = self._list_folder()
         before = self._last.listing
@@ -116,6 +121,7 @@ class Observer:
             and version != stored.get(name)
             and not (name in last.closed and version == last.listing[name])
         ]
+        # A lease tells quickly whether a file is open. The job's processes tell how, but slowly.
         open_, unknown, foreign = ask_by_lease(self._folder, to_ask)
         if foreign:
             raise ForeignFiles(sorted(foreign))
@@ -192,7 +198,7 @@ class Observer:
 
 
 class ForeignFiles(PermissionError):
-    """We can neither read these files nor tell whether they are open."""
+    """These files are another user's, so we can neither read them nor tell whether they are open."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__(f"{names[0]} belongs to another user, or cannot be read")

@@ -1,7 +1,9 @@
 """Turns a snapshot into a generation, and hands that to the service.
 
-A generation is one whole state of the checkpoint folder. It travels as a folder with copies of
-the changed files, and a manifest of the changes in which None marks a deletion.
+A generation is one whole state of the checkpoint folder. It travels as a folder with copies of the changed
+files, and a manifest of the changes in which None marks a deletion. On the service's machine, the service
+takes that folder from the host's outbox when it reads the event `CheckpointTaken`. From a Ray node, the
+folder is uploaded first.
 """
 
 import hashlib
@@ -32,14 +34,15 @@ _THREADS = 8  # Flushes that overlap share one commit of the file system's journ
 
 
 class Outbox:
-    """Turns snapshots into generations, and hands those to the service."""
+    """Sends each snapshot's changes, and remembers the state that has been sent."""
 
     def __init__(self, plan: HostPlan, transfer: Transfer, reporter: Reporter) -> None:
         self._plan = plan
         self._transfer = transfer
         self._reporter = reporter
         self.stored: Listing = {}  # The state that a retry would get.
-        self.unfinished: Listing = {}  # Files that were left open, and are only shown under the prefix.
+        # Files that the job has never closed. Users see them under the S3 prefix, but a retry does not get them.
+        self.unfinished: Listing = {}
         self._last: tuple[Path, Changes] | None = None  # The last generation that was left for the service.
 
     def send(self, snapshot: Snapshot) -> None:
@@ -102,9 +105,9 @@ class Outbox:
                 remove_tree(superseded.rename(superseded.with_suffix(".superseded")))
 
     def _absorb_last(self, folder: Path, changes: Changes) -> Path | None:
-        """Add what the last generation has changed, if that still waits. Return its folder, which can then go.
+        """Merge the last generation into this one, if the service has not taken it yet.
 
-        So only one generation waits while the service is down.
+        Return its folder, which can then be removed. So only one generation waits while the service is down.
         """
         if self._last is None or not self._last[0].exists():
             return None
@@ -121,9 +124,7 @@ class Outbox:
 
 
 def _entry(version: FileVersion, content: str = "", etag: str = "", *, unfinished: bool = False) -> Entry:
-    """Return a manifest's entry. For a file, `content` is the name of its copy in the generation's
-    folder.
-    """
+    """Return a manifest's entry. For a file, `content` is the name of its copy in the generation's folder."""
     kind: Literal["file", "folder", "link"] = "link"
     if version.is_file:
         kind = "file"

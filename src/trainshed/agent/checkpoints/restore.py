@@ -37,7 +37,7 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
 
 
 def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) -> Entries:
-    """Return the last generation's entries, which the service gives once it is all under the prefix."""
+    """Return the last generation's manifest. The service gives it once all of its files are under the S3 prefix."""
     failing_since = None
     while "entries" not in (answer := transfer.ask(f"jobs/{plan.job_id}/checkpoints")):
         reporter.say(f"Waiting until the last checkpoints are in place. {answer['problem']}".strip())

@@ -1,8 +1,14 @@
 """Copies one state of a folder while the job goes on changing it.
 
-Holding a file open keeps it through a rename or a deletion. Only a rewrite in place can destroy it, and
-a lease makes the job's `open` wait for us first. If that call would empty the file anyway, the job gets
-a new, empty file under the same name, and we keep the old one. So the job need not wait for any copy.
+1. `pin` opens each changed file, so a rename or a deletion cannot take it away. Only a rewrite in place still
+   could. So it also takes a lease, which makes the job's `open` for writing wait for us (see writers.py).
+2. One thread, the copier, copies the files and lets go of each.
+3. Another, the guard, looks for a file that the job is waiting to open, and has it copied next.
+4. If that is not quick enough, the guard finds out what the job's `open` asks for. To append is harmless, so
+   the lease is given up. If the call would empty the file, the job gets a new, empty one under that name, and
+   we keep the old. In any other case the snapshot soon fails with FolderChanged.
+
+So the job never waits long for a copy.
 """
 
 import os
@@ -25,9 +31,9 @@ from trainshed.agent.monitor import signalling
 from trainshed.system.files import copy_file, is_real_folder, open_real_file, require_room
 
 _GUARD_INTERVAL_S = 0.02
-_MAX_WAIT_S = 0.8  # For the job, in one call of `open`.
+_MAX_WAIT_S = 0.8  # The longest that one of the job's calls of `open` waits for us.
 _SPARE_DESCRIPTORS = 256
-_PAUSE_PER_CPU_S = 5  # With many files, the guard's rounds are further apart.
+_PAUSE_PER_CPU_S = 5  # The guard's pause grows by this many times the processor time of its last round.
 
 
 class FolderChanged(Exception):
@@ -42,7 +48,7 @@ class _Pin:
     version: FileVersion
     may_grow: bool  # Only its first `version.size` bytes are ours.
     file: IO[bytes] | None = None
-    link: Path | None = None  # In place of `file`.
+    link: Path | None = None  # A hard link that keeps the file in place of `file`, where it has no lease.
     is_leased: bool = False
     wanted_since: float | None = None  # When we saw that the job waits to open it.
 
@@ -80,7 +86,7 @@ class Snapshot:
         self._copier: threading.Thread | None = None
 
     def pin(self, names: Iterable[str]) -> None:
-        """Take hold of these files. Raises FolderChanged."""
+        """Open and lease these files of the folder. Raises FolderChanged."""
         self.target.mkdir(parents=True)
         self._spawn(self._guard)
         max_descriptors = _raise_descriptor_limit() - _SPARE_DESCRIPTORS
@@ -225,7 +231,8 @@ class Snapshot:
     def _replace_with_empty(self, file: IO[bytes], openers: Sequence[writers.Opener]) -> bool:
         """Put an empty file in this one's place, and return whether that was done.
 
-        Stopping the job breaks its `open` off, and the kernel then starts that call again.
+        The job's waiting `open` has found the old file already. Stopping the job with a signal breaks that
+        call off. When the job goes on, the kernel starts the call again, and it then finds the new file.
         """
         status = os.fstat(file.fileno())
         if status.st_nlink != 1:  # Under its other names, the job must see the file change.
@@ -245,6 +252,8 @@ class Snapshot:
         return False
 
     def _spawn(self, work: Callable[[], None]) -> threading.Thread:
+        """Run `work` in a new thread. An exception there fails the snapshot."""
+
         def run() -> None:
             try:
                 work()

@@ -1,8 +1,9 @@
 """Decides when to take a generation of the checkpoint folder: while the job runs, at a signal, and at its end.
 
-A generation is a stored state of the folder that lies between two of the job's saves. A thread
-looks at the folder again and again. Once no file is being saved and the folder has rested, that
-is, not changed for a while, it takes a snapshot and gives it to the outbox.
+A generation is a stored state of the folder that lies between two of the job's saves. A thread looks at the
+folder again and again. Once no file is being saved and the folder has rested, that is, not changed for a
+while, it takes a snapshot and gives it to the outbox. A job that is always too quick for that is frozen, with
+SIGSTOP, for the moment that it takes to open the files.
 """
 
 import os
@@ -27,28 +28,30 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.monitor import signalling
 from trainshed.system.files import is_real_folder, open_folders, remove_tree
 
-# Between two files of one save the folder has no open file either, so we wait for a longer rest than that.
-# A job that never rests so long is asked for less and less, and is then caught in its longest rests.
+# No file is open between two files of one save either, so we wait for a rest that is longer than such a gap.
+# Some jobs never rest so long. So the rest that we need halves again and again while we wait.
 _REST_S = 0.5
 _REST_HALVES_IN_S = 0.5
 _REST_HALVES_BEFORE_A_SIGNAL_IN_S = 0.15
-_SHORTEST_REST_S = 0.02  # With less, the job is frozen for the look. It is also above the file clock's tick.
-_MAX_SIGNAL_DELAY_S = 3
-_LOG_INTERVAL_S = 30
-_LONG_WAIT_S = 600
-_DEATH_NEWS_S = 0.05
+# Below this, no rest is needed and the job is frozen instead. Files' times are too coarse for a shorter one.
+_SHORTEST_REST_S = 0.02
+_MAX_SIGNAL_DELAY_S = 3  # How long a signal to the job waits for a save to end.
+_LOG_INTERVAL_S = 30  # A change to logs alone makes a generation no more often than this.
+_LONG_WAIT_S = 600  # After waiting this long for one save, we tell the user.
+_DEATH_NEWS_S = 0.05  # How long it may take until the agent hears that the job has died.
 # Pauses grow with what a round costs, so that syncing takes only a small share of the job's time or of a core.
-_PAUSE_PER_HELD_UP_S = 20
-_IDLE_PAUSE_PER_CPU_S = 100
-_BUSY_PAUSE_PER_CPU_S = 5
+# Each of these factors gives the pause for one second of something.
+_PAUSE_PER_HELD_UP_S = 20  # Of time in which the job waited for us.
+_IDLE_PAUSE_PER_CPU_S = 100  # Of processor time, for a look that found nothing new.
+_BUSY_PAUSE_PER_CPU_S = 5  # Of processor time, for a look during a save.
+_PAUSE_PER_WAITED_S = 0.05  # Of waiting for the present save to end.
 _MAX_IDLE_INTERVALS = 10
-_PAUSE_PER_WAITED_S = 0.05
 _MAX_JITTER = 1.3
 _SIGNAL_EXIT_BASE = 128  # A shell's exit code after a signal is this plus the signal's number.
 
 
 class _RestThreshold:
-    """How long a rest we still ask for. Time in which a file is being written does not count."""
+    """How long the folder must have rested. It shrinks while we wait, except while a file is being saved."""
 
     def __init__(self, half_life_s: float) -> None:
         self._half_life_s = half_life_s
@@ -56,9 +59,7 @@ class _RestThreshold:
         self._looked_at: float | None = None
 
     def rest_needed_s(self, look: FolderObservation) -> float:
-        """Count the time since the last look, and return the rest that is needed now, or 0 for
-        none.
-        """
+        """Count the time since the last look, and return the rest that is needed now, or 0 for none."""
         now = time.monotonic()
         if self._looked_at and not look.saving:
             self._waited_s += min(now - self._looked_at, _REST_S)
@@ -68,7 +69,12 @@ class _RestThreshold:
 
 
 class CheckpointSync:
-    """Stores each whole state of one host's checkpoint folder as a generation."""
+    """Stores each whole state of one host's checkpoint folder as a generation.
+
+    The agent calls `start` once the command runs. Before it sends the job a signal, it calls
+    `prepare_for_signal`, `pause` and `note_signal`. At the end it calls `note_end`, kills what is left of the
+    job, and calls `finish` and `close`.
+    """
 
     def __init__(
         self,
@@ -95,15 +101,15 @@ class CheckpointSync:
         self._list = partial(list_folder, folder, name_limit_bytes, reporter.notice)
         self._observer = Observer(folder, self._list, processes)
         outbox.stored = self._observer.last.listing
-        self._looking = threading.Lock()
+        self._looking = threading.Lock()  # Only one thread at a time may use the observer.
         self._paused = threading.Event()
         self._thread: threading.Thread | None = None
         self._taken_at = time.monotonic()
         self._held_up_s = 0.0  # What the last try cost the job.
         self._was_overtaken = False  # The job changed the folder during the last try.
-        self._under_way: Snapshot | None = None
-        self._before_signal: Snapshot | None = None
-        self._at_signal: FolderObservation | None = None
+        self._under_way: Snapshot | None = None  # What the background thread is copying.
+        self._before_signal: Snapshot | None = None  # From `prepare_for_signal`, for `finish` to store.
+        self._at_signal: FolderObservation | None = None  # From `note_signal`.
         self._open_when_killed: dict[str, WriteMode] = {}
 
     def start(self, interval_s: float) -> None:
@@ -178,9 +184,7 @@ class CheckpointSync:
             self._thread.join()
 
     def _last_whole_state(self, exit_code: int) -> FolderObservation | None:
-        """Return the folder's final state, or None if it has no news or may hold only part of a
-        save.
-        """
+        """Return the folder's final state, or None if it has no news or may hold only part of a save."""
         stored = self._outbox.stored
         if exit_code == 0 and self._at_signal is None:
             look = self._observer.look(stored)
@@ -196,13 +200,16 @@ class CheckpointSync:
         if not self._has_news(look, logs_count=True):
             return None
         was_at_rest = before.rest_s >= _REST_S and not before.saving and before.matches(look.listing)
-        if not look.closed or was_at_rest or self._has_chosen_its_end(look, exit_code):
+        if not look.closed or was_at_rest or self._ended_after_saving(look, exit_code):
             return look
         self._reporter.say("The job was killed during a save or just after it, so that save is left out.")
         return None
 
-    def _has_chosen_its_end(self, look: FolderObservation, exit_code: int) -> bool:
-        """Return False if the end may have come between two files of a save."""
+    def _ended_after_saving(self, look: FolderObservation, exit_code: int) -> bool:
+        """Return whether the job ended by itself, or saved in answer to our signal and then ended.
+
+        Otherwise its end may have come between two files of a save.
+        """
         if self._at_signal is None:
             return exit_code <= _SIGNAL_EXIT_BASE
         # A handler that has saved may pass the signal on, and a shell around the script dies of it.
@@ -268,12 +275,13 @@ class CheckpointSync:
                 _BUSY_PAUSE_PER_CPU_S * look_s,
                 _PAUSE_PER_HELD_UP_S * self._held_up_s,
             )
-            # Uneven, so that we do not meet a job of steady habits at the same point of each save.
+            # At random, so that a job that saves at fixed intervals is not always met in the middle of a save.
             pause_s *= random.uniform(1, _MAX_JITTER)
             self._held_up_s = 0
             self._paused.wait(pause_s)
 
     def _look(self) -> FolderObservation:
+        """Look at the folder. Files that belong to a container's user are made ours first."""
         try:
             return self._observer.look(self._outbox.stored)
         except PermissionError as error:
@@ -288,9 +296,8 @@ class CheckpointSync:
     def _has_news(self, look: FolderObservation, *, logs_count: bool) -> bool:
         """Return whether the folder has changed enough for a generation.
 
-        A deletion or a new folder alone is the start of a save, or its tidying up, and waits for the next.
-
-        Files that are still open, such as logs, are news only with `logs_count`.
+        A deletion or a new folder alone is not enough: it is the start of a save or the tidying after one.
+        Files that are still open, such as logs, are enough only with `logs_count`.
         """
         if look.closed:
             return True
@@ -301,12 +308,12 @@ class CheckpointSync:
 
     def _files_to_copy(self, look: FolderObservation) -> list[str]:
         outbox = self._outbox
-        shown = [
+        unfinished = [
             name
             for name in look.left_open
             if name not in outbox.stored and look.listing[name] != outbox.unfinished.get(name)
         ]
-        return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *shown]
+        return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *unfinished]
 
     def _is_held(self, look: FolderObservation) -> bool:
         """Return whether a snapshot of this state exists already."""
@@ -317,7 +324,8 @@ class CheckpointSync:
     def _take(self, look: FolderObservation, needed_s: float) -> Snapshot | None:
         """Return a snapshot, or None if the job changed the folder first.
 
-        The job is frozen for it only if that has happened before, or if it never rests.
+        The job is frozen for it only if the last try failed in that way, or if `needed_s` is 0 because it
+        never rests.
         """
         started_at = time.monotonic()
         snapshot = None
@@ -333,9 +341,7 @@ class CheckpointSync:
         return snapshot
 
     def _pin_frozen(self, look: FolderObservation, *, must_be_same: bool) -> Snapshot:
-        """Freeze the job, look again and pin. With `must_be_same`, the folder must still be as at
-        `look`.
-        """
+        """Freeze the job, look again and pin. With `must_be_same`, the folder must still be as at `look`."""
         with signalling.frozen(self._processes):
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):

@@ -1,8 +1,12 @@
 """Asks the kernel which files a job has open for writing, and which it is about to open.
 
-A lease is a claim on a file (fcntl's F_SETLEASE). The kernel refuses one while the file is open
-for writing, and makes a later writer wait for its holder. Where that is not enough, /proc shows
-the job's descriptors and system calls.
+A lease is a claim on a file (fcntl's F_SETLEASE), which only the file's owner can take. It has two uses here:
+
+- The kernel refuses one while anybody has the file open for writing. So trying is a quick test for that.
+- While we hold one, anybody's `open` for writing waits, and we can see that it does.
+
+A lease does not tell how the file is written, and some file systems have none. Then we read the job's
+descriptors and system calls in /proc, which is slower.
 """
 
 import enum
@@ -21,16 +25,16 @@ from trainshed.agent.checkpoints.listing import Listing
 
 # The number of the system call `openat`, as /proc prints it.
 _OPENAT = {"x86_64": "257", "aarch64": "56"}.get(platform.machine())
-_AT_FDCWD = -100
+_AT_FDCWD = -100  # In place of a descriptor, this tells `openat` to start at the current folder.
 _MAX_PATH_BYTES = 4096
 
 
 class WriteMode(enum.Enum):
     """How an open file is being written."""
 
-    APPENDS = enum.auto()  # Its writers can only add to its end, so every start of it is a true one.
+    APPENDS = enum.auto()  # Only added to at its end, so a copy of its first bytes is always valid.
     DATABASE = enum.auto()
-    WRITES = enum.auto()
+    WRITES = enum.auto()  # In any other way.
 
 
 class Opener(NamedTuple):
@@ -65,7 +69,11 @@ def give_up_lease(descriptor: int) -> None:
 
 
 def ask_by_lease(folder: Path, names: Iterable[str]) -> tuple[set[str], set[str], set[str]]:
-    """Return the files that are open for writing, those that have no leases, and those of other users."""
+    """Try a lease on each file, and return three sets of names.
+
+    They are the files that are open for writing, those whose file system has no leases, and those of other
+    users.
+    """
     open_ = set()
     unknown = set()
     foreign = set()
@@ -133,9 +141,7 @@ def _path_given(thread: Path, folder: int, address: int) -> str:
 
 
 def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
-    """Yield the inode, the path and the mode of each file that the process has open or mapped for
-    writing.
-    """
+    """Yield the inode, the path and the mode of each file that the process has open or mapped for writing."""
     for link in Path(f"/proc/{pid}/fd").glob("*"):
         with suppress(OSError):
             # The link's own mode says how the file is open.
@@ -145,7 +151,9 @@ def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
                 yield link.stat().st_ino, path, WriteMode.APPENDS if appends else WriteMode.WRITES
     with suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:
-            if " rw-s " in line:
+            if (
+                " rw-s " in line
+            ):  # A writable, shared mapping: what is written to the memory reaches the file.
                 *_, inode, path = line.rstrip("\n").split(maxsplit=5)
                 if inode.isdigit():
                     yield int(inode), path, WriteMode.WRITES

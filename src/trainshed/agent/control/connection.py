@@ -1,7 +1,7 @@
-"""The connection to an agent on the same machine: its spool, its doorbell and its orders.
+"""The service's end of the connection to an agent on the same machine. A Ray actor uses it too.
 
-The spool is a file to which the agent appends events and output. The doorbell is a FIFO to which
-it writes a byte when there is more to read. Orders go the other way, through a second FIFO.
+It starts the agent, reads its spool, waits for its doorbell, gives it orders, and notices when it has gone or
+frozen. The package's docstring describes those files.
 """
 
 from __future__ import annotations
@@ -46,14 +46,14 @@ def make_workspace(root: Path) -> Workspace:
 class LocalConnection:
     """Starts an agent if the host has had none, reads its spool and gives it orders.
 
-    The agent holds the doorbell open while it lives, so its end reads as the end of that pipe.
+    The agent holds the doorbell open while it lives. So when a read from the doorbell gives the end of the
+    file, the agent has gone, or none has started yet.
     """
 
     def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
         """Open the workspace's FIFOs. No agent is started before `wait`.
 
-        `start_agent` asks for an agent, and returns the pid of the process that is to bring it
-        about.
+        `start_agent` asks for an agent. It returns the pid of the process that it asked, such as the nursery.
         """
         self._workspace = workspace
         self._start_agent = start_agent
@@ -103,7 +103,8 @@ class LocalConnection:
             self._workspace.spool.open("r+b") as spool,
             mmap.mmap(spool.fileno(), offset - offset % mmap.PAGESIZE) as consumed,
         ):
-            consumed.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)  # Punches a hole, where the file system can.
+            # This frees the disk blocks, where the file system can. The file keeps its size and its offsets.
+            consumed.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)
 
     def order(self, order: AgentOrder) -> None:
         with suppress(BlockingIOError):
@@ -173,6 +174,7 @@ class LocalConnection:
             self._starter.look()
 
     def _find_agent(self) -> LivenessProbe | None:
+        """Return a probe for the agent, whose pid is at the start of the spool, or None if it is not running."""
         from trainshed.agent.control.liveness import LivenessProbe
 
         if self._agent is None:
@@ -183,9 +185,7 @@ class LocalConnection:
         return self._agent
 
     def _gone(self) -> bool:
-        """Return False, as `wait` does once the agent has ended. Raise AttemptFailed if it froze or
-        never came.
-        """
+        """Return False, as `wait` does once the agent has ended. Raise AttemptFailed if it froze or never came."""
         if self._was_frozen:
             frozen_s = _LOOKS_FOR_A_FROZEN_AGENT * _LOOK_S
             message = f"The host was lost: its agent did not run for {frozen_s:g} s, and was killed."

@@ -1,8 +1,9 @@
-"""Tells a frozen helper from a slow one, by what the kernel counts anyway.
+"""Tells a frozen process from a slow one, by the kernel's counts of its processor time and context switches.
 
-A healthy helper is woken every second or so, and one that only waits for a core is runnable. Deadlines
-count looks and not seconds, so time in which the service did not run either, as on a suspended laptop,
-is not held against the helper.
+The service watches its helper processes in this way: agents, and the nursery. A healthy one wakes every
+second or so, which moves those counts, and one that only waits for a core has the status "running". Callers
+count looks and not seconds. So time in which the service did not run either, as on a suspended laptop, is not
+held against the process.
 """
 
 import logging
@@ -45,7 +46,7 @@ class LivenessProbe:
             return
         except psutil.Error:
             return
-        # Some kernels, such as gVisor, count no switches, and there only a stopped process can be told.
+        # Some kernels, such as gVisor, count no switches, so there only a stopped process counts as still.
         _, switches = counters
         may_have_run = counters != self._counters or (not switches and status != psutil.STATUS_STOPPED)
         self._counters = counters

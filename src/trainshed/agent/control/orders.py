@@ -1,4 +1,8 @@
-"""The agent's side of the orders FIFO."""
+"""Reads the service's orders to an agent, such as to start or to stop, from the workspace's orders FIFO.
+
+A halt is any order to end: VANISH (end at once, and report nothing), STOP, or INTERRUPT (end, to be run
+again).
+"""
 
 import os
 import select
@@ -56,7 +60,7 @@ class Orders:
     @contextmanager
     def on_halt(self, react: Callable[[AgentOrder], None]) -> Iterator[None]:
         """Call `react` in another thread if an order to end comes during the block, which then waits for it."""
-        block_ended, block_running = os.pipe()  # A byte in this pipe tells the listener to end.
+        block_ended, block_ended_writer = os.pipe()  # A byte in this pipe tells the listener to end.
 
         def listen() -> None:
             while not (order := self.halt()):
@@ -69,10 +73,10 @@ class Orders:
         try:
             yield
         finally:
-            os.write(block_running, b".")
+            os.write(block_ended_writer, b".")
             listener.join()
             os.close(block_ended)
-            os.close(block_running)
+            os.close(block_ended_writer)
 
     def _read(self) -> None:
         with suppress(BlockingIOError):

@@ -1,4 +1,8 @@
-"""Carries a job's output to the spool, in whole lines. Only a flood keeps the job waiting."""
+"""Carries a job's output from a pipe to the spool, in whole lines.
+
+The caller waits until the pipe is readable, and calls `pump`. After a read the pipe rests, that is, it is not
+read for a moment, so that small writes are gathered. The job waits for us only if it fills the pipe.
+"""
 
 import fcntl
 import os
@@ -8,6 +12,7 @@ from contextlib import suppress
 from trainshed.agent.control.reporter import Reporter
 
 _PIPE_BYTES = 256 << 10
+# A line with no end yet is passed on all the same once it is this long, or this old.
 _MAX_PARTIAL_BYTES = 256 << 10
 _PARTIAL_PATIENCE_S = 5
 _DRAIN_READS = 256
@@ -15,7 +20,7 @@ _DRAIN_READS = 256
 # it. Without the rest, a job that prints 200 lines a second costs 40% more processor time in all.
 _REST_S = 0.01
 _LONE_LINE_AFTER_S = 3 * _REST_S  # After this much silence, a whole line is followed by no rest.
-_FLOOD_BYTES = _PIPE_BYTES // 8
+_FLOOD_BYTES = _PIPE_BYTES // 8  # A read of this size shows that the job prints very fast.
 # A job that prints faster than the service reads is slowed by one more rest for each such part of the spool.
 _UNREAD_BYTES_PER_REST = 32 << 20
 _MAX_RESTS = 10

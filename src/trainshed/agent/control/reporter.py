@@ -31,17 +31,20 @@ class Reporter:
         self._spool = os.open(workspace.spool, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._doorbell = doorbell
         self._lock = threading.RLock()
-        self._backlog = bytearray()
+        self._backlog = bytearray()  # What the spool has not taken yet.
         self._count = 0
         self._has_ended = False
         self._rang_at = -math.inf
-        self._unrung_bytes = 0
-        self.ring_gap_s = 0.0  # Steady output is in the spool at once, and announced no more often than this.
+        self._unrung_bytes = 0  # What was written to the spool since the doorbell last rang.
+        self.ring_gap_s = (
+            0.0  # The job's output goes to the spool at once, but rings no more often than this.
+        )
         self._notices: set[str] = set()
         self.failure: Exception | None = None  # From another thread, for the main one to raise.
 
     @property
     def is_overwhelmed(self) -> bool:
+        """Whether too much waits in memory, because the disk is full."""
         return len(self._backlog) > _MAX_BACKLOG_BYTES
 
     @property
@@ -50,7 +53,7 @@ class Reporter:
         return os.fstat(self._spool).st_blocks * 512
 
     def emit(self, *events: AgentEvent, can_wait: bool = False) -> None:
-        """Add the events. With `can_wait`, the doorbell is rung for them as for the job's output."""
+        """Add the events, and ring the doorbell: at once, or with `can_wait` after at most `ring_gap_s`."""
         self._add([(event, b"") for event in events], can_wait=can_wait)
 
     def output(self, lines: bytes, *, ours: bool = False) -> None:
@@ -92,7 +95,7 @@ class Reporter:
             if self._unrung_bytes > MAX_OUTPUT_BYTES or self.ring_due_at <= time.monotonic():
                 self._rang_at = time.monotonic()
                 self._unrung_bytes = 0
-                with suppress(OSError):  # Unanswered or unheard: the service reads the spool when it is back.
+                with suppress(OSError):  # The service is busy or down. It reads the spool later.
                     os.write(self._doorbell, b".")
             return not self._backlog
 

@@ -1,4 +1,4 @@
-"""What the agent asks of any isolation."""
+"""The interface of an isolation, which holds a job's processes, and the mounts that describe what a job sees."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,10 @@ class Command(Record, frozen=True):
 
 
 class Overlay(Record, frozen=True):
-    """`target` shows `lowers`, the first on top. Writes go to `upper`, a folder that need not exist yet."""
+    """`target` shows the folders `lowers` as one, the first on top. The job may write there, and they do not change.
+
+    The writes go to `upper`, a folder that need not exist yet.
+    """
 
     target: Path
     lowers: tuple[Path, ...]

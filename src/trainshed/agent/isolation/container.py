@@ -1,4 +1,10 @@
-"""A job's container. A guard process removes it when the agent lets go, or dies."""
+"""Runs a job's command in a container, through the commands of Docker or podman.
+
+1. The constructor starts the guard: a small shell script that waits until its standard input ends.
+2. `create` makes the container, and `attach` starts it with its output going to the job's log.
+3. When the agent closes the guard's input, or dies, the guard removes the container. It then makes us the
+   owner of the files that the container's users have left.
+"""
 
 import os
 import re
@@ -18,7 +24,8 @@ from trainshed.agent.isolation.engine import Engine, error_tail
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 
-# The engine's own process would obey these too, so they reach it in a file, and the rest in its environment.
+# A job's variables reach the engine in its environment, which keeps them off the command line. The engine's own
+# process would obey these ones, so they go in a file instead.
 _ENGINE_READS = re.compile(
     r"PATH|HOME|USER|TMPDIR|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)|STORAGE_(DRIVER|OPTS)"
     r"|(LD|XDG|DOCKER|PODMAN|_?CONTAINERS?|DBUS|SSL_CERT)_.*"
@@ -52,7 +59,7 @@ class Container:
         self._image = image
         self._flags = flags
         self._variables_file = scratch / "container-variables"
-        self._ended, self._ended_writer = os.pipe()
+        self._ended, self._ended_writer = os.pipe()  # A byte in it says that the container has ended.
         self._attached: subprocess.Popen[bytes] | None = None
         self._argv: Sequence[str] = ()
         self._published_port: int | None = None
@@ -75,12 +82,13 @@ class Container:
 
     def create(self, command: Command) -> None:
         """Create the container. `argv` follows the image's name, and an empty `cwd` keeps the image's."""
-        given = {
+        in_environment = {
             name: value for name, value in command.variables.items() if not _ENGINE_READS.fullmatch(name)
         }
-        flags = [f"--env={name}" for name in given]
-        if filed := {name: value for name, value in command.variables.items() if name not in given}:
-            flags.append(f"--env-file={self._write_variables(filed)}")
+        flags = [f"--env={name}" for name in in_environment]
+        in_file = {name: value for name, value in command.variables.items() if name not in in_environment}
+        if in_file:
+            flags.append(f"--env-file={self._write_variables(in_file)}")
         if command.cwd:
             flags.append(f"--workdir={command.cwd}")
         assert self._guard.stdin
@@ -93,8 +101,8 @@ class Container:
             "--",
             self._image,
             *command.argv,
-            variables={**os.environ, **given},
-            stdin=self._guard.stdin.fileno(),  # If we die now, the guard waits until there is one to remove.
+            variables={**os.environ, **in_environment},
+            stdin=self._guard.stdin.fileno(),  # Holds the guard back until this is done, even if we die.
         )
         if created.returncode:
             raise AttemptFailed(
@@ -177,6 +185,7 @@ class Container:
 
         Only a file's owner can ask the kernel whether it is being written.
         """
+        # With a rootless engine, root in the container is our user.
         owner = "0:0" if self.engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
         for start in range(0, len(names), _PATHS_IN_A_COMMAND):
             paths = [f"{folder}/{name}" for name in names[start : start + _PATHS_IN_A_COMMAND]]
@@ -209,6 +218,7 @@ class Container:
         return self.engine.run("container", "inspect", f"--format={template}", self._name).stdout.strip()
 
     def _why_not_started(self) -> AttemptFailed:
+        """Return the error for a container that did not start. It tries once more, to get the engine's words."""
         words = error_tail(self.engine.run("start", self._name))
         if re.search(r"""["`]train\\*["`].* not found""", words):
             return AttemptFailed(

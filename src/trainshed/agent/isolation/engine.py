@@ -26,8 +26,8 @@ class Engine(NamedTuple):
 
     program: str
     is_podman: bool
-    is_rootless: bool
-    limits_threads: bool = False  # Podman allows a container 2048, where cgroups let it count them.
+    is_rootless: bool  # It runs as our user, and not as root.
+    limits_threads: bool = False  # Podman allows a container 2048, where the kernel lets it count them.
     is_desktop: bool = False  # Docker Desktop, whose daemon runs in a virtual machine.
 
     @property
@@ -38,19 +38,18 @@ class Engine(NamedTuple):
     def run(
         self, *words: str, variables: dict[str, str] | None = None, stdin: int = subprocess.DEVNULL
     ) -> subprocess.CompletedProcess[str]:
-        """Run one of the engine's commands, and return its outcome. `variables` replace our whole
-        environment.
-        """
+        """Run one of the engine's commands, and return its outcome. `variables` replace our whole environment."""
         return _run([self.program, *words], variables, stdin)
 
     def has_image(self, image: str) -> bool:
         return self.run("image", "inspect", "--format={{.Id}}", "--", image).returncode == 0
 
     def gpu_flags(self, gpus: Sequence[Gpu], cdi_folders: Sequence[Path] = _CDI_FOLDERS) -> list[str]:
-        """Return the flags that give a container these GPUs. Most machines lack the legacy runtime `nvidia`.
+        """Return the flags that give a container these GPUs. Raises AttemptFailed.
 
-        `cdi_folders` hold the specs of the Container Device Interface, in which NVIDIA's toolkit
-        names the GPUs.
+        Docker's `--gpus` works where NVIDIA's hook is installed. Otherwise the GPUs are named as in the
+        Container Device Interface (CDI), whose files NVIDIA's toolkit writes to `cdi_folders`. The old
+        `--runtime=nvidia` is not used, since most machines lack it.
         """
         if not gpus:
             return ["--env=NVIDIA_VISIBLE_DEVICES=void"]

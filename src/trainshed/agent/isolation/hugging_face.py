@@ -1,7 +1,8 @@
-"""Lends the user's Hugging Face login and downloads to the owner's jobs, which cannot change either.
+"""Lets the owner's jobs use the Hugging Face login and downloads of this machine's user, without changing either.
 
-The downloads are mounted read-only, and the jobs' own cache gets a link to each file. So a job finds what
-the user has, and adds what it downloads to its own cache.
+The owner is that user; other people submit jobs with other access keys. A job gets a copy of the token. The
+downloads are mounted read-only, and the jobs' own cache gets a link to each file. So a job finds what the
+user has, and adds what it downloads to its own cache.
 """
 
 import os

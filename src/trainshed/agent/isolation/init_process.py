@@ -1,4 +1,9 @@
-"""The agent's handle on a job's first process, with a sandbox around it or without."""
+"""Starts a job's first process and runs commands through it, with a sandbox around it or without.
+
+That process is a fork of the agent or of a fork server, and its code is `guest.init`, which lists the
+messages between the two. It kills the whole job when its socket to the agent closes, so no job outlives its
+agent.
+"""
 
 import errno
 import os
@@ -39,7 +44,11 @@ class InitFailed(OSError):
 
 
 class InitProcess:
-    """Starts a job's first process, and runs commands through it. `guest.init` is its other end."""
+    """The `Isolation` of a sandbox or of plain processes.
+
+    `pid` is the first process's pid on this machine. `listeners` are the descriptors of the sockets on the
+    layout's `ports`, and `read_only` are the overlays that could only be mounted read-only.
+    """
 
     def __init__(
         self,
@@ -189,7 +198,10 @@ def make_layout(
 
 
 def close_descriptors(keep: Sequence[int]) -> None:
-    """Close all descriptors but the standard streams and `keep`, in a fork that never returns to their users."""
+    """Close all descriptors but the standard streams and `keep`.
+
+    Python's objects for them are not told, so the caller must never use or close those again.
+    """
     # What lies between two neighbours in this list is closed.
     edges = [2, *sorted(keep), 1 + max(map(int, os.listdir("/dev/fd")))]
     for low, high in pairwise(edges):

@@ -1,4 +1,9 @@
-"""Lays out a job's sandboxes: the mounts and masks that each has, whatever runs in it."""
+"""Decides what each sandbox of a job shows and hides, and returns that as a layout for `guest.sandbox`.
+
+A job may have several sandboxes: its own, one for each installer, and a fork server's. All get /opt/ml, a
+lasting ~/.cache, an /etc/hosts with the job's hosts, and the masks of masks.py. The caller adds its own
+mounts.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -61,7 +66,7 @@ class SandboxLayouts:
         lasting: bool = False,
     ) -> Layout:
         """Return the layout of a sandbox with these further mounts. The keywords are those of `make_layout`."""
-        # As a mount, this spares the sandbox a mount point for everything else in /var.
+        # Without this mount, the sandbox would make a /var of its own, and bind each of the machine's entries.
         var_tmp = root.with_name(f"{root.name}-var-tmp")
         var_tmp.mkdir(parents=True, exist_ok=True)
         wanted = [
@@ -113,6 +118,7 @@ class SandboxLayouts:
 
 
 def _write_hosts(path: Path, plan: HostPlan) -> Path:
+    """Write the sandbox's /etc/hosts to `path`: the job's hosts, and then the machine's own entries."""
     known = Path("/etc/hosts").read_bytes() if os.path.exists("/etc/hosts") else b"127.0.0.1 localhost\n"
     addresses = plan.network.addresses or {plan.host: "127.0.0.1"}
     lines = [f"{address} {host}\n" for host, address in addresses.items()]

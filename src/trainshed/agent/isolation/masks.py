@@ -1,4 +1,8 @@
-"""Decides what a sandbox hides of the user's files. Every mount of a job is checked against that here."""
+"""Decides what a sandbox hides of the user's files. Every mount of a job is checked against that here.
+
+A sandbox shows the whole machine, read-only. A mask is a mount that makes one file or folder look empty
+there. The owner is the machine's user, who runs the service. Jobs of other access keys see less.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +22,7 @@ _MAX_LINKS = 40  # As many as Linux follows in one path.
 
 
 class Masks:
-    """Hides trainshed's homes and the user's own, of which the owner's jobs see all but the dot-files.
+    """Hides trainshed's own folders and the user's home. In that home, the owner's jobs see all but the dot-files.
 
     A mount may show a file or folder inside what is masked, such as an interpreter in ~/.pyenv, but never a
     masked folder itself.
@@ -39,7 +43,7 @@ class Masks:
         self._secrets = {_real(path) for path in secrets if os.path.exists(path)} - _NEVER_MASKED
 
     def apply(self, mounts: Sequence[Mount]) -> list[Mount | Mask | Link]:
-        """Return the masks, and the mounts as far as they uncover none."""
+        """Return the masks, followed by the mounts. A mount that would uncover a masked folder is left out."""
         checked: list[Mount | Mask | Link] = [Mask(Path(path)) for path in sorted(self._secrets)]
         # A system account's home may be /usr/sbin, which holds nothing of its own.
         if self._user_home not in _NEVER_MASKED and os.access(self._user_home, os.W_OK):
@@ -88,6 +92,7 @@ def path_to_show(real: str) -> Path | None:
 
 
 def _covers_itself(mount: Mount) -> bool:
+    """Return whether the mount is an overlay on its own lowest folder, as that of a Python environment is."""
     return isinstance(mount, Overlay) and mount.lowers[-1] == mount.target
 
 

@@ -11,7 +11,10 @@ from trainshed.system.workspace import Workspace
 
 
 def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> str:
-    """Refuse a job that cannot do without a sandbox. Otherwise return what its user should know."""
+    """Raise AttemptFailed if the job cannot do without a sandbox. Otherwise return a notice for its user.
+
+    `problem` says why there is no sandbox.
+    """
     command = ""
     if isinstance(plan.program, Entrypoint) and not plan.program.relocatable:
         command = " ".join(plan.program.argv)

@@ -1,4 +1,8 @@
-"""Finds out whether this machine can make a sandbox, by making one, and names the cure if it cannot."""
+"""Finds out whether this machine can make a sandbox, by making one, and says what to change if it cannot.
+
+The usual obstacle is that user namespaces, which let an ordinary user make mounts, are forbidden: by a sysctl
+(a setting of the kernel), by AppArmor or SELinux, or by the seccomp filter on a container's system calls.
+"""
 
 import errno
 import os
@@ -30,10 +34,7 @@ _own_processes: dict[Path, bool] = {}
 
 
 def sandbox_problem(home: Home) -> str | None:
-    """Return what stands in the way of a sandbox, with its cure.
-
-    None means that nothing does.
-    """
+    """Return why no sandbox can be made here and how to fix that, or None if one can."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run trainshed in a Linux virtual machine to have one."
     if home.root in _own_processes:
@@ -48,7 +49,7 @@ def sandbox_problem(home: Home) -> str | None:
 
 
 def has_own_processes(home: Home) -> bool:
-    """Return whether sandboxes get a pid namespace, as `sandbox_problem` has found."""
+    """Return whether sandboxes get a pid namespace, which hides other processes. `sandbox_problem` finds that out."""
     return _own_processes.get(home.root, True)
 
 

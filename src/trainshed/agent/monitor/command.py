@@ -31,11 +31,12 @@ class CommandExit(NamedTuple):
     order: AgentOrder | None = None
 
 
-# Each ring of the doorbell costs the service a commit, and the older a job, the less a moment's delay matters.
-# Without the gap, a job that prints 200 lines a second costs nearly twice the processor time in all.
+# Each time that we tell the service of new output, it makes a database commit. So we leave a gap between those
+# times, which grows with the job's age. Without it, a job that prints 200 lines a second costs nearly twice the
+# processor time in all.
 _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
-_PROCESS_POLL_S = 0.02  # Only the command's own end wakes us.
+_PROCESS_POLL_S = 0.02  # For the job's other processes, whose ends do not wake us.
 _KILLED = (128 + signal.SIGKILL, signal.SIGKILL)
 
 
@@ -84,7 +85,10 @@ class CommandMonitor:
         return ended
 
     def _halt(self, order: AgentOrder) -> CommandExit:
-        """End the command as the order asks: with SIGTERM and a grace period, or at once."""
+        """End the command as the order asks: with SIGTERM and a grace period, or at once.
+
+        An interruption comes with no warning only in strict mode, which does just as AWS does.
+        """
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + (0 if at_once else self._plan.config.stop_grace_s)
@@ -126,9 +130,7 @@ class CommandMonitor:
             signalling.send(self._isolation.processes(), signal.SIGKILL)
 
     def _let_save_end(self) -> None:
-        """Give a checkpoint that is being saved a moment to end, and pass the job's output on
-        meanwhile.
-        """
+        """Give a checkpoint that is being saved a moment to end, and pass the job's output on meanwhile."""
 
         def wait(seconds: float) -> bool:
             until = time.monotonic() + seconds

@@ -1,4 +1,9 @@
-"""Decides which of a job's processes get a signal, so that it reaches the user's script."""
+"""Sends signals to a job's processes: to stop the job, to freeze it for a moment, or to have it print its stacks.
+
+The user's script is often not the job's command, but runs below shells, an SDK's scripts, torchrun or mpirun.
+SIGTERM must reach the script so that it can save, and must not end those above it first. `stop_targets` walks
+the tree of processes to choose, and `terminate` signals the chosen.
+"""
 
 import os
 import signal
@@ -14,7 +19,7 @@ from trainshed.guest.startup import DUMP_SIGNAL as DUMP_SIGNAL
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
-# The script's last words go through these, so they must outlive it.
+# The script's output may be piped through these, so they must outlive it.
 _RELAYS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk"})
 _DRIVER_FOLDERS = ("/input/data/sm_drivers/", f"/input/data/{REMOTE_BOOTSTRAP_CHANNEL}/")
 _MPI_MASTERS = frozenset({"orterun", "mpirun", "prterun", "prte"})
@@ -23,30 +28,35 @@ _SPARK_DAEMONS = {"org.apache.spark.deploy.master.Master", "org.apache.spark.dep
 _SPARK_SUBMIT = "org.apache.spark.deploy.SparkSubmit"
 _STOPS_WITHIN_S = 0.2
 _MAX_FREEZE_S = 0.9
-_freezing = threading.Lock()
+_freezing = threading.Lock()  # Only one thread at a time may freeze the job.
 
 
 def stop_targets(process: psutil.Process) -> list[psutil.Process]:
-    """Return the processes that a stop signals and waits for.
+    """Return the processes, from this one down, that a stop signals and waits for.
 
-    It goes through shells, drivers and launchers, but not into a script, whose workers are its own to end.
-    `terminate` spares those of MPI, which would kill the ranks.
+    It looks below shells, drivers (see `_is_driver`) and our launchers. It does not look below a script,
+    which ends its own workers. MPI's own processes are returned to be waited for, but `terminate` does not
+    signal them, since they would kill the script's processes.
     """
     try:
         argv = process.cmdline()
         children = process.children()
         program = os.path.basename(process.exe())
         # The name of our launcher, if the command is `python -E .../run_launcher.py NAME`.
-        ours = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
-        if ours == "shell_server":
+        our_launcher = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
+        if our_launcher == "shell_server":
             daemons = [each for each in process.children(recursive=True) if _program(each) in _MPI_DAEMONS]
             return [target for daemon in daemons for target in stop_targets(daemon)]
     except psutil.Error:
         return []
-    if program in _RELAYS or ours in ("ssh", "sshd", "parameter_server") or _SPARK_DAEMONS & set(argv):
+    if (
+        program in _RELAYS
+        or our_launcher in ("ssh", "sshd", "parameter_server")
+        or _SPARK_DAEMONS & set(argv)
+    ):
         return []
     is_driver = _is_driver(process, program, argv)
-    if not is_driver and not ours and program not in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS:
+    if not is_driver and not our_launcher and program not in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS:
         return [process]
     below = [target for child in children for target in stop_targets(child)]
     return below if is_driver and below else [process, *below]
@@ -60,7 +70,7 @@ def terminate(processes: Sequence[psutil.Process]) -> bool:
 
 
 class Freeze:
-    """Stops a job's processes, and lets them go on when the time is up, whatever we are doing then."""
+    """Pauses a job's processes with SIGSTOP, until `thaw` sends SIGCONT. Use it through `frozen`."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()  # While it is held, a stopped process stays so.
@@ -68,7 +78,10 @@ class Freeze:
         self._is_over = False
 
     def stop(self, processes: Callable[[], Sequence[psutil.Process]]) -> None:
-        """Return once all threads have stopped, or are too slow about it, as one that waits for a disk is."""
+        """Pause the processes, and wait a moment until all their threads have stopped.
+
+        A thread that waits for a disk may take longer, and is not waited for.
+        """
         deadline = time.monotonic() + _STOPS_WITHIN_S
         seen = set[psutil.Process]()
         # One of them may have forked just before its signal.
@@ -95,7 +108,10 @@ class Freeze:
 
 @contextmanager
 def frozen(processes: Callable[[], Sequence[psutil.Process]]) -> Iterator[Freeze]:
-    """Keep the job from changing its files during the block, but for less than a second."""
+    """Keep the job from changing its files during the block, but for less than a second.
+
+    A timer lets the job go on when that time is up, even if the block has not ended.
+    """
     freeze = Freeze()
     timer = threading.Timer(_MAX_FREEZE_S, freeze.thaw)
     with _freezing:
@@ -192,6 +208,7 @@ def _stop_signal(process: psutil.Process) -> int:
 
 
 def _serves_mpi_ranks(process: psutil.Process) -> bool:
+    """Return whether it is a daemon of MPI, or an mpirun that has processes of the script below it."""
     program = _program(process)
     return program in _MPI_DAEMONS or (program in _MPI_MASTERS and len(stop_targets(process)) > 1)
 
@@ -202,6 +219,7 @@ def _ignores_sigterm(process: psutil.Process) -> bool:
 
 
 def _catches(process: psutil.Process, number: int) -> bool:
+    """Return whether the process has a handler for the signal."""
     caught = int(_status(process, "SigCgt") or "0", 16)  # One bit for each signal, from 1 on.
     return bool(caught & (1 << (number - 1)))
 

@@ -1,4 +1,7 @@
-"""Measures what a running job uses, rarely enough to cost it nothing."""
+"""Measures the processor time, memory, disk and GPUs that a running job uses.
+
+A thread takes samples, and reports them with the peaks so far. It pauses longer after a costly sample.
+"""
 
 import threading
 import time
@@ -17,12 +20,12 @@ from trainshed.model.plans.plan import Gpu
 from trainshed.system.files import tree_bytes
 
 _FIRST_SAMPLE_S = 0.3
-_MAX_SHARE_OF_A_CORE = 0.001
+_MAX_SHARE_OF_A_CORE = 0.001  # What sampling may use.
 _FIRST_DISK_SAMPLE_S = 1
 _DISK_INTERVAL_S = 10
 _MIN_PAUSE_S = 1
 _MAX_PAUSE_S = 30
-_REPORTS_PER_AGE = 60
+_REPORTS_PER_AGE = 60  # The time between reports is the job's age divided by this.
 _MIN_REPORT_INTERVAL_S = 2
 _MAX_REPORT_INTERVAL_S = 60
 
@@ -46,10 +49,10 @@ class UsageMeter:
         self._folders = folders
         self._shared_bytes = shared_bytes
         self._gpus = [gpu for gpu in gpus if not gpu.fake]
-        # NVML counts the whole card's memory, a desktop's included, so what is used already is left out.
+        # NVIDIA's library counts the whole card's memory, a desktop's included, so what is used now is left out.
         self._gpu_bytes_before = self._gpu_bytes()
         self._peaks = Usage()
-        self._now: dict[str, float] = {}
+        self._now: dict[str, float] = {}  # The latest sample, by the names of the fields of `Usage`.
         self._started_at = time.monotonic()
         self._cpu_at = self._started_at
         self._next_disk_at = self._started_at + _FIRST_DISK_SAMPLE_S
@@ -105,7 +108,7 @@ class UsageMeter:
         for process in processes:
             with suppress(psutil.Error):
                 cpu_s += sum(process.cpu_times()[:4])  # User and system time, with that of ended children.
-                # Forked workers share most of their pages, which the resident size would count for each.
+                # Forked workers share most of their pages, which RSS counts for each. PSS divides them.
                 memory = process.memory_full_info() if len(processes) > 1 else process.memory_info()
                 memory_bytes += getattr(memory, "pss", memory.rss)
         now = time.monotonic()
@@ -127,7 +130,9 @@ class UsageMeter:
         return self._ask_gpus(lambda nvml, device: nvml.nvmlDeviceGetMemoryInfo(device).used)
 
     def _ask_gpus(self, question: Callable[[ModuleType, object], int]) -> dict[str, int]:
-        """Return the answer of each GPU that has one, by its UUID. A MIG device knows no utilization."""
+        """Return the answer of each GPU that has one, by its UUID. A MIG device, a slice of a GPU, has no
+        utilization.
+        """
         answers = {}
         for gpu in self._gpus:
             import pynvml

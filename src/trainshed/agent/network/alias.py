@@ -1,4 +1,8 @@
-"""Stands in for a service on another machine, at that machine's own address, inside a private network."""
+"""Lets a job in a private network reach a service that it knows by another machine's IP address.
+
+The sandbox's loopback interface gets that address as a second one, an alias. The agent listens on it in
+there, and carries each connection to the real service.
+"""
 
 import fcntl
 import os
@@ -20,17 +24,21 @@ def listen_as(address: IPv4Address | IPv6Address, port: int, init_pid: int) -> s
     ours, theirs = socket.socketpair()
 
     def listen() -> None:
+        """In a fork: enter the sandbox's network, add the address, and send the listener back."""
         for namespace in [os.open(f"/proc/{init_pid}/ns/{name}", os.O_RDONLY) for name in ("user", "net")]:
             linux.join(namespace)
         listener = socket.create_server(("", port), family=family, backlog=512)
         if family == socket.AF_INET6:
+            # A struct in6_ifreq: the address, the length of its prefix, and the interface.
             request = struct.pack("16sIi", address.packed, 128, socket.if_nametoindex("lo"))
             fcntl.ioctl(listener, _SET_ADDRESS, request)
         else:
+            # A struct ifreq. The name lo:1 adds the address to the interface, and keeps 127.0.0.1.
             for call, value in ((_SET_ADDRESS, address.packed), (_SET_NETMASK, b"\xff" * 4)):
                 fcntl.ioctl(listener, call, struct.pack("16sH2x4s16x", b"lo:1", family, value))
         socket.send_fds(theirs, [b"."], [listener.fileno()])
 
     with ours, theirs:
         os.waitpid(in_fork(listen, keep=[theirs.fileno()], hint=_HINT), 0)
-        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
+        return socket.socket(fileno=descriptors[0])

@@ -1,4 +1,11 @@
-"""Joins the hosts of a job on one machine, without root: a bridge in namespaces that the job owns."""
+"""Connects the hosts of a job on one machine to one another, without root.
+
+1. The first host's agent starts a holder process. That makes a user namespace, in which we may set up
+   networks, and a network namespace with a bridge, which is a virtual switch. It is called `hub`.
+2. Each host's agent finds the holder's pid in a file, and makes its sandbox inside that user namespace.
+3. Each agent makes a veth pair, which is a virtual cable. One end goes into the bridge, and the other is the
+   sandbox's eth0.
+"""
 
 import json
 import os
@@ -38,9 +45,9 @@ class Bridge:
         while True:
             with suppress(OSError):
                 holder = json.loads(record.read_bytes())
-                self.users, self._network = (
-                    os.open(f"/proc/{holder}/ns/{n}", os.O_RDONLY) for n in ("user", "net")
-                )
+                # Open descriptors keep the namespaces alive, even after the holder has gone.
+                self.users = os.open(f"/proc/{holder}/ns/user", os.O_RDONLY)
+                self._network = os.open(f"/proc/{holder}/ns/net", os.O_RDONLY)
                 return
             time.sleep(0.01)
 
@@ -73,6 +80,7 @@ class Bridge:
         return in_fork(make, keep=[lifeline], hint=_MODULES, then=lambda: os.read(lifeline, 1))
 
     def _run(self, *lines: str) -> None:
+        """Run these commands of `ip` in the present network namespace. Raises OSError."""
         done = subprocess.run(
             [self._ip, "-batch", "-"], input="\n".join(lines) + "\n", capture_output=True, text=True
         )

@@ -1,4 +1,4 @@
-"""Does work in a job's namespaces, which a process cannot leave again."""
+"""Runs a function in a fork, so that it can enter a job's namespaces. The agent itself could not leave them again."""
 
 import os
 from collections.abc import Callable
@@ -10,7 +10,10 @@ from trainshed.model.jobs.errors import AttemptFailed
 def in_fork(
     work: Callable[[], None], *, keep: list[int], hint: str, then: Callable[[], object] | None = None
 ) -> int:
-    """Call `work` in a fork, and return the fork's pid once that is done. The fork goes on with `then`."""
+    """Call `work` in a fork, and return the fork's pid once that is done. The fork then calls `then`, and ends.
+
+    Of our descriptors, the fork has only `keep`. If `work` raises, this raises AttemptFailed with `hint`.
+    """
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:

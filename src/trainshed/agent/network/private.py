@@ -1,8 +1,12 @@
-"""A host's own network, and its ways out.
+"""Sets up a host's private network, and its ways out of it.
 
-slirp4netns gives it the whole outside network where that program can be used. Otherwise the
-agent listens on the sandbox's loopback as an HTTP proxy. Connections to the service are carried
-in the same way.
+- The job's other hosts are reached through bridge.py.
+- For the service, the agent listens on the service's port inside the sandbox, and carries each connection
+  out.
+- The outside is reached through slirp4netns, a program that carries a namespace's traffic without root. Where
+  that cannot be used, the agent listens inside the sandbox as an HTTP proxy.
+
+A job with network isolation gets only the first of these.
 """
 
 import os
@@ -26,7 +30,7 @@ from trainshed.model.settings.listening import HostAndPort
 from trainshed.system.workspace import Workspace
 
 PROXY_PORT = 3128
-_SLIRP_RESOLVER = "10.0.2.3"
+_SLIRP_RESOLVER = "10.0.2.3"  # Where slirp4netns answers DNS queries.
 _SLIRP_PATIENCE_S = 20
 
 
@@ -97,8 +101,9 @@ class PrivateNetwork:
 
 
 def _start_slirp(program: str, init_pid: int) -> None:
+    """Start slirp4netns for the sandbox of this pid, and wait until it is ready. Raises AttemptFailed."""
     ready, ready_writer = os.pipe()
-    lifeline, _held_by_us = os.pipe()  # It ends when this agent does.
+    lifeline, _held_by_us = os.pipe()  # slirp4netns ends when our end closes, as this agent ends.
     flags = ["--configure", "--mtu=65520", f"--ready-fd={ready_writer}", f"--exit-fd={lifeline}"]
     slirp = subprocess.Popen(
         [program, *flags, str(init_pid), "tap0"],

@@ -34,7 +34,11 @@ def forward(client: socket.socket, address: tuple[str, int]) -> None:
 
 
 def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
-    """Serve one request as an HTTP proxy. `variables` may name a proxy that this machine itself must go through."""
+    """Serve one request as an HTTP proxy. `variables` may name a proxy that this machine itself must go through.
+
+    For HTTPS, a client sends CONNECT and gets a tunnel, which carries its bytes as they are. For HTTP, it
+    sends the request itself with a full URL, and that is passed on.
+    """
     received = b""
     while b"\r\n\r\n" not in received:
         if len(received) > _MAX_HEAD_BYTES or not (more := client.recv(_BLOCK_BYTES)):

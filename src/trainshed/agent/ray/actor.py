@@ -1,6 +1,10 @@
-"""One host on a Ray node: it starts the usual agent, and passes its spool and orders on.
+"""The Ray actor that runs one host on a node. It starts the usual agent, and passes its spool and orders on.
 
-A newer service may adopt a running actor, so its methods and the names of their parameters are a format.
+The service calls `describe` and `reserve_ports`, then `start`, then `wait` and `read` until the agent is
+gone, and last `finish`. The methods match those of `control.connection.LocalConnection`, which does the work
+here.
+
+A newer service may adopt a running actor, so its methods and the names of their parameters must not change.
 They take and give plain values, and each is safe to repeat.
 """
 
@@ -78,9 +82,9 @@ class HostActor:
         return await self._connection.read(offset)
 
     async def wait(self, seen_bytes: int) -> bool:
-        """Wait a while for news, and return False once the agent is gone. Its caller may have died.
+        """Wait until the spool is longer than `seen_bytes`, and return False once the agent is gone.
 
-        News is anything in the spool after its first `seen_bytes`.
+        It also returns after a while with no news, since the service that called may have died.
         """
 
         def has_news() -> bool:

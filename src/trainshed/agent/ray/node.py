@@ -1,4 +1,8 @@
-"""What a node adds to a host's plan, and what it keeps between jobs."""
+"""What a Ray node does for a host: it completes the plan, reserves ports, and keeps and tidies its own folders.
+
+The service cannot know a node's interpreter, variables or GPUs, so `complete_plan` adds them. actor.py calls
+all of this.
+"""
 
 import fcntl
 import os
@@ -63,10 +67,14 @@ def claim_folder(folder: Path) -> None:
 
 
 def tidy(home: Home, retention_days: float) -> None:
-    """Remove what killed actors left, and what no job has used for the retention."""
+    """Remove the folders that killed actors left, and what no job has used for `retention_days`.
+
+    A running actor holds a lock on its folder, so one that can be locked is left over.
+    """
     age_s = max(retention_days, 1) * _DAY_S
     with ExitStack() as held:
         leftovers = []
+        # Under this lock they are only renamed, so that a new job does not wait for their removal.
         with ExitStack() as stack:
             stack.callback(os.close, _lock(home.jobs, fcntl.LOCK_EX))
             for folder in home.jobs.iterdir():

@@ -73,6 +73,7 @@ def scan_code(code: Path) -> CodeScan:
 
 
 def _variables_set(file_name: str, code: bytes) -> set[str]:
+    """Return the variables that the code sets. Raises MustStartCold if a name is not written out."""
     if b"env" not in code:  # Much quicker than the pattern.
         return set()
     names = set()
@@ -87,6 +88,7 @@ def _variables_set(file_name: str, code: bytes) -> set[str]:
 
 
 def _installs(code: bytes) -> bool:
+    """Return whether the code seems to run pip or conda to install or remove packages."""
     return b"install" in code and bool(_INSTALL.search(code) and _STARTS_PROGRAMS.search(code))
 
 

@@ -1,8 +1,12 @@
 """Finds or starts the fork server that suits a job.
 
-A fork server is a Python process that keeps an environment's packages imported, so that a job
-can start as a fork of it. Each has a folder with a socket, named by a digest of all that its
-jobs must have in common. `guest.warm.fork_server` is its code.
+A fork server is a Python process that keeps an environment's packages imported, so that a job can start as a
+fork of it. `guest.warm.fork_server` is its code. For each warm job, the agent takes three steps:
+
+1. `ForkServer(...)` works out the server's folder, which is named by a digest of all that its jobs must
+   share.
+2. `fork` connects to the socket in that folder, starts a server if none answers, and asks it for a fork.
+3. After the job, `teach` tells the server what else the job imported.
 """
 
 import fcntl
@@ -60,6 +64,8 @@ VETTED_PACKAGES = (
 _FORK_TRIES = 3
 _ANSWER_PATIENCE_S = 10
 _LOADING_PATIENCE_S = 120
+# What a new server runs. It imports the guest package under a name of its own, which leaves `trainshed` to
+# the job.
 _BOOT = """
 import sys
 del sys.path[0]
@@ -102,7 +108,7 @@ class ForkServer:
         self._scan = scan_code(code)
         self._sets = self._scan.variables | scan_call(variables)
         self._packages = sorted({*VETTED_PACKAGES, *plan.config.warm_packages})
-        # These bring a function that we cannot read first, so none of its imports may be loaded ahead of it.
+        # These channels bring a function whose code we cannot scan. So the server must not learn its imports.
         unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
         self._learns = not any(plan.has_input(name) for name in unread)
         shared = sorted(item for item in variables.items() if not is_per_job(item[0]))
@@ -189,6 +195,7 @@ class ForkServer:
         return connection
 
     def _start(self, make_sandbox: Callable[[Path], ServerSandbox]) -> socket.socket:
+        """Start the server, unless another agent just has, and return a connection to it."""
         self._home.fork_servers.mkdir(exist_ok=True)
         with open(self._home.fork_servers / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -213,7 +220,7 @@ class ForkServer:
         return connection
 
     def _make_room(self) -> None:
-        """Remove the folders of dead servers and of the least recently used. A server ends with its socket."""
+        """Remove the folders of dead servers and of the least recently used. A server ends once its socket is gone."""
         others = [
             path for path in self._home.fork_servers.iterdir() if path.is_dir() and path != self._folder
         ]
@@ -230,6 +237,7 @@ class ForkServer:
             if os.fork():
                 return
             close_descriptors(keep=[listener.fileno(), *held_descriptors()])
+            # Two mount namespaces are made. This one stays as the machine is, for the server's forks to go back to.
             linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
             opened = {
                 "listener": listener.fileno(),
@@ -237,7 +245,7 @@ class ForkServer:
                 "folder": os.open(self._folder, os.O_RDONLY),
                 "pools_folder": os.open(self._home.pools, os.O_RDONLY),
             }
-            linux.unshare(linux.NEW_MOUNTS)
+            linux.unshare(linux.NEW_MOUNTS)  # This one becomes the server's sandbox.
             sandbox.change_root(server_sandbox.layout, own_processes=False)
             descriptors = [*opened.values(), *held_descriptors()]
             for descriptor in descriptors:
