@@ -22,6 +22,8 @@ SLOW_CHECKS = (
     "check_remote",
     "check_remote_after_commands",
     "check_a_remote_failure",
+    "check_a_pipeline_step",
+    "check_a_pipeline_step_after_commands",
 )
 FULL = [pytest.mark.full]
 

@@ -13,13 +13,15 @@ from trainshed.model.diagnosis import Frame
 from trainshed.model.jobs.ending import Ending
 from trainshed.model.jobs.job import Job, MetricPoint
 from trainshed.model.plans.hyperparameters import unquote_hyperparameter
-from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL, STEP_FILES_CHANNEL
 from trainshed.model.resources import Kind
 
 DRIVERS_CHANNEL = "sm_drivers"  # Marks a job of the SDKs' ModelTrainer.
 REQUIREMENTS = "requirements.txt"
 # The SDKs and we pass code in these channels, so they hold none of the user's data.
-_CODE_CHANNELS = frozenset({"code", "entrypoint", "sm_rf_user_ws", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL})
+_CODE_CHANNELS = frozenset(
+    {"code", "entrypoint", "sm_rf_user_ws", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL, STEP_FILES_CHANNEL}
+)
 # The start of a path in the job's code: the folder that each kind of job has for that, or "./".
 _CODE_FOLDER = re.compile(r"^(?:.*/ml/(?:input/data/|processing/input/|model/)?code/)?(?:\./)?")
 

@@ -19,6 +19,8 @@ from trainshed.model.record import Record
 
 CONFIG_FOLDER = "/opt/ml/input/config"
 REMOTE_BOOTSTRAP_CHANNEL = "sagemaker_remote_function_bootstrap"  # Marks a job of the SDKs' @remote.
+# Holds the dependency file and the pre-execution commands of a pipeline's @step function.
+STEP_FILES_CHANNEL = "pre_exec_script_and_dependencies"
 _PREFIX = "sagemaker_"
 # The hyperparameters that are the toolkit's own settings, which the script does not get.
 _RESERVED = frozenset(

@@ -20,7 +20,7 @@ from trainshed.model.plans.plan import (
     ToolkitConfig,
     ToolkitScript,
 )
-from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
+from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL, STEP_FILES_CHANNEL
 from trainshed.model.settings.config import Config
 
 _MODEL = "/opt/ml/model"
@@ -29,7 +29,9 @@ _INTERMEDIATE = "/opt/ml/output/intermediate"
 _CODE = "/opt/ml/code"
 _DATA = "/opt/ml/input/data"
 # The channels in which the SDKs send a job's code, their own drivers, and a remote function's files.
-_CODE_CHANNELS = frozenset({"code", "sm_drivers", "sm_rf_user_ws", REMOTE_BOOTSTRAP_CHANNEL})
+_CODE_CHANNELS = frozenset(
+    {"code", "sm_drivers", "sm_rf_user_ws", REMOTE_BOOTSTRAP_CHANNEL, STEP_FILES_CHANNEL}
+)
 _PHASE_MESSAGES = PhaseMessages(
     running="Training in progress", uploading="Uploading generated training model"
 )

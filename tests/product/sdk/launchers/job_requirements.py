@@ -64,6 +64,26 @@ def call(requirements, **settings):
     )()
 
 
+def run_step(requirements, **settings):
+    """Run a pipeline of one `@step` function, and return the version of `tinydep` that it saw."""
+    if IS_V2:
+        from sagemaker.workflow.function_step import step
+        from sagemaker.workflow.pipeline import Pipeline
+    else:
+        from sagemaker.mlops.workflow.function_step import step
+        from sagemaker.mlops.workflow.pipeline import Pipeline
+
+    Path("dependencies.txt").write_text(requirements)
+
+    @step(name="look", role=ROLE, instance_type="ml.m5.large", dependencies="dependencies.txt", **settings)
+    def look():
+        return version("tinydep")
+
+    pipeline = Pipeline("requirements", steps=[look()])
+    pipeline.upsert(role_arn=ROLE)
+    return pipeline.start().result("look")
+
+
 def check_a_trainers_second_job_installs_nothing():
     write_source("tinydep\n")
     first, second = train(), train()
@@ -118,6 +138,20 @@ def check_remote():
 def check_remote_after_commands():
     commands = ["echo tinydep >> dependencies.txt"]
     assert call("packaging\n", pre_execution_commands=commands)[0] == "1.0"
+    assert "anew in each job, because the pre-execution commands come first" in last_log()
+
+
+def check_a_pipeline_step():
+    assert run_step("tinydep==1.0\n") == "1.0"
+    log = last_log()
+    assert "tinydep 1.0." in log
+    assert SKIPPED in log
+    assert PIP_RAN not in log
+
+
+def check_a_pipeline_step_after_commands():
+    commands = ["echo tinydep >> dependencies.txt"]
+    assert run_step("packaging\n", pre_execution_commands=commands) == "1.0"
     assert "anew in each job, because the pre-execution commands come first" in last_log()
 
 

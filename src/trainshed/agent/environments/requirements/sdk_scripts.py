@@ -1,7 +1,7 @@
 """Finds the requirements that an SDK's own scripts would install inside the job, so that a layer can hold them.
 
-ModelTrainer and `@remote` run pip in every job. Where a layer gives the same result, the job gets the layer,
-and `guest.startup` ends that one pip command as it starts.
+ModelTrainer, `@remote` and a pipeline's `@step` run pip in every job. Where a layer gives the same result, the
+job gets the layer, and `guest.startup` ends that one pip command as it starts.
 """
 
 import json
@@ -17,10 +17,12 @@ from msgspec.structs import replace
 from trainshed.agent.environments.requirements.parser import MAX_FILE_BYTES, RequirementsFile
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import Entrypoint, HostPlan, PlannedRequirements
+from trainshed.model.plans.toolkit import STEP_FILES_CHANNEL
 from trainshed.system.workspace import Workspace
 
 _CODE_IN_JOB = "/opt/ml/input/data/code"
 _REMOTE_WORKSPACE = "sagemaker_remote_function_workspace"
+_PRE_EXECUTION_SCRIPT = "pre_exec.sh"
 # SDK v2 adds this line to the dependencies of every remote function.
 _SDK_LINE = re.compile(rb"^sagemaker>=2[\d.]*,<3[\d.]*\r?$", re.MULTILINE)
 # What a request that only resembles the SDK's may raise. Its own scripts then meet the same fault.
@@ -96,15 +98,12 @@ def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
 def _of_remote_function(
     plan: HostPlan, workspace: Workspace, installed: Mapping[str, str]
 ) -> RequirementsFile | None:
-    """Return the dependencies in `@remote`'s uploaded workspace, if a layer can hold them."""
+    """Return the dependencies of a `@remote` or `@step` function, if a layer can hold them."""
     argv = plan.program.argv if isinstance(plan.program, Entrypoint) else ()
     name = json.loads(argv[argv.index("--dependency_settings") + 1])["dependency_file"]
     if not name or not name.endswith(".txt"):
         return None
-    with zipfile.ZipFile(workspace.ml / "input" / "data" / "sm_rf_user_ws" / "workspace.zip") as archive:
-        has_commands = f"{_REMOTE_WORKSPACE}/pre_exec.sh" in archive.namelist()
-        with archive.open(f"{_REMOTE_WORKSPACE}/{name}") as member:
-            content = member.read(MAX_FILE_BYTES + 1)
+    content, has_commands = _read_dependencies(workspace.ml / "input" / "data", name)
     if installed.get("sagemaker") == plan.environment.remote_sdk:
         content = _SDK_LINE.sub(b"", content)  # An upgrade would give the job another SDK than its caller's.
     if content.strip() and has_commands:
@@ -118,6 +117,21 @@ def _of_remote_function(
         failure_opening="RuntimeEnvironmentError: ",  # The SDK raises that class when it finds these words.
         sdk_argument=f"/{_REMOTE_WORKSPACE}/{name}",
     )
+
+
+def _read_dependencies(channels: Path, name: str) -> tuple[bytes, bool]:
+    """Return the content of a function's dependency file, and whether it has pre-execution commands."""
+    # The steps of a pipeline share one workspace, so each gets these two files in a channel of its own.
+    step_files = channels / STEP_FILES_CHANNEL
+    if step_files.is_dir():
+        if os.path.basename(name) != name:
+            raise _NotCached(f"{name} is not among the step's files")
+        with open(step_files / name, "rb") as file:
+            return file.read(MAX_FILE_BYTES + 1), (step_files / _PRE_EXECUTION_SCRIPT).exists()
+    with zipfile.ZipFile(channels / "sm_rf_user_ws" / "workspace.zip") as archive:
+        has_commands = f"{_REMOTE_WORKSPACE}/{_PRE_EXECUTION_SCRIPT}" in archive.namelist()
+        with archive.open(f"{_REMOTE_WORKSPACE}/{name}") as member:
+            return member.read(MAX_FILE_BYTES + 1), has_commands
 
 
 def _read_from_tar(path: Path, name: str) -> bytes:
