@@ -126,8 +126,7 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
         return None  # A launcher passed on the code of a rank that it killed.
     name = advice.signal_name(number)
-    # The signal is put as subprocess would word it, so that the rules for a log's text apply.
-    hit = matcher.in_exception(f"died with <Signals.{name}: {number}>")
+    hit = matcher.for_signal(name, number)
     had_memory_left = number == advice.SIGKILL and _had_memory_left(facts)
     if had_memory_left or not hit or hit.rule.role != "symptom":
         fix = "Find what sent the signal: a person, a supervisor or the script itself."

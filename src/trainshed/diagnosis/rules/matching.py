@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trainshed.diagnosis.rules.loading import Rule, packaged_rules, serving_rules
 
 _USER_RULE_BUDGET_S = 2.0
+_WORD = re.compile(r"\w+")
 # One piece of a regex: an escape, a class in brackets, a count in braces, or any other character.
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
 
@@ -23,6 +24,8 @@ class Hit(NamedTuple):
 
 
 class _Pattern(NamedTuple):
+    """One of a packaged rule's patterns."""
+
     rule: Rule
     source: str
     # Text that every match holds. Most patterns are never compiled, because theirs is absent.
@@ -35,6 +38,7 @@ class Matcher:
     def __init__(self, user_rules: Sequence[Rule], *, is_server: bool = False) -> None:
         self._user_rules = [_TimedRule(rule) for rule in user_rules]
         self._patterns = _packaged_patterns(is_server)
+        self._exception_patterns = self._patterns
         self._line_patterns = [pattern for pattern in self._patterns if not pattern.rule.exception_only]
 
     @property
@@ -43,7 +47,13 @@ class Matcher:
         return [timed.rule.name for timed in self._user_rules if timed.left_s <= 0]
 
     def narrow_to(self, text: str) -> None:
-        """Forget the patterns that cannot match any line of this text."""
+        """Forget the patterns that cannot match any line or exception of this text."""
+        # An exception's lines are joined with spaces and colons, so only single words are sure to be in the text.
+        self._exception_patterns = [
+            pattern
+            for pattern in self._patterns
+            if all(word in text for word in _WORD.findall(pattern.literal))
+        ]
         self._line_patterns = [pattern for pattern in self._line_patterns if pattern.literal in text]
 
     def in_line(self, text: str) -> list[Hit]:
@@ -55,7 +65,11 @@ class Matcher:
 
         Each place is written as "path:function".
         """
-        return next(self._hits(text, self._patterns, places=places), None)
+        return next(self._hits(text, self._exception_patterns, places=places), None)
+
+    def for_signal(self, name: str, number: int) -> Hit | None:
+        """Return the best rule for a signal that the log need not mention, by wording it as subprocess would."""
+        return next(self._hits(f"died with <Signals.{name}: {number}>", self._patterns, places=()), None)
 
     def find_user_matches(self, block: bytes) -> list[bytes]:
         """Return the first text that each of the user's patterns matches in a raw block of a large log."""
