@@ -1,4 +1,9 @@
-"""Chooses the environment that stands in for a job's image."""
+"""Chooses the Python environment that stands in for a job's image.
+
+`choose_environment` lists the ways in order of preference, and each is a method of `_Choice`. The caller is
+the program that submitted the job, whose own interpreter may do. A job that runs in a container never comes
+here.
+"""
 
 import os
 import shutil
@@ -41,7 +46,7 @@ def choose_environment(
     `variables` are the user's, which may name a package index. Without `may_build`, it raises
     WouldBuild in place of building. It raises AttemptFailed if no environment applies.
     """
-    # A built environment may have been collected between two attempts; the same steps bring it back.
+    # A later attempt keeps the first one's choice. If that was removed from the cache since, it is built again.
     if request.chosen and (
         os.path.exists(request.chosen.interpreter)
         or not Path(request.chosen.interpreter).is_relative_to(cache)
@@ -178,6 +183,7 @@ class _Choice:
         return self._environment(caller, f"the {self.whose} interpreter, which matches the image")
 
     def built_like_image(self) -> Environment | None:
+        """Return an environment built with the packages of one of AWS's images."""
         if not (self.image.is_known and self.request.brings_code):
             return None
         try:
@@ -193,9 +199,7 @@ class _Choice:
         return self._environment(interpreter, "built like the image")
 
     def any_interpreter(self) -> Environment | None:
-        """Return the caller's interpreter or else the service's, for an image whose content is
-        unknown.
-        """
+        """Return the caller's interpreter or else the service's, for an image whose content is unknown."""
         if not self.request.brings_code or self.request.strict:
             return None
         why = "the job names no image" if self.request.image == NO_IMAGE else "the image's content is unknown"
@@ -239,6 +243,7 @@ class _Choice:
         )
 
     def _check_gpus(self, versions: Mapping[str, str]) -> None:
+        """Raise CannotBuild if the PyTorch among these packages cannot use the job's GPUs."""
         if not (self.image.gpu and "pytorch" in (self.image.framework, self.image.backend)):
             return
         if mismatch := torch_mismatch(versions, describe_devices(self.gpus)):
@@ -256,9 +261,7 @@ class _Choice:
     def _build(
         self, recipe: Recipe, approve: Callable[[Mapping[str, str]], None] | None = None
     ) -> Interpreter:
-        """Return the recipe's interpreter, built if need be. `approve` is as in
-        `build_environment`.
-        """
+        """Return the recipe's interpreter, built if need be. `approve` is as in `build_environment`."""
         if not (self.may_build or is_built(recipe, self.cache)):
             raise WouldBuild
         executable = build_environment(

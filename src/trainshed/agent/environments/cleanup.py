@@ -35,6 +35,7 @@ def remove_unused(cache: Path, *, older_than_s: float, dry_run: bool) -> list[tu
 
 
 def _remove_old_probes(cache: Path, cutoff: float) -> None:
+    """Remove the stored answers that are older than `cutoff`, such as the facts about an interpreter."""
     for probe in (cache / "probes").glob("*"):
         with contextlib.suppress(OSError):
             if probe.stat().st_mtime <= cutoff:

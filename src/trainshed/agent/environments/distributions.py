@@ -1,4 +1,7 @@
-"""What is installed in site folders, read from their metadata without importing anything."""
+"""Reads which packages are installed in site folders, from their metadata and without importing anything.
+
+A site folder is one such as site-packages, and a distribution is Python's word for an installed package.
+"""
 
 import json
 import os
@@ -44,7 +47,7 @@ def _stated_version(metadata: Path) -> str:
 
 
 def cpu_only_framework(installed: dict[str, Distribution]) -> str | None:
-    """Name a deep-learning framework that cannot use a GPU, unless another one here can."""
+    """Return the name and version of a deep-learning framework that cannot use a GPU, unless another here can."""
     uses_gpu: dict[str, bool] = {}
     if torch := installed.get("torch"):
         build = _read(torch.metadata.parent / "torch" / "version.py")

@@ -1,7 +1,13 @@
-"""Cache entries that are built once, shared by jobs, and never removed while in use.
+"""Cache entries, such as environments and layers, that are built once, shared by jobs, and never removed in use.
 
-An entry is a folder. Each attempt to build it gets a subfolder of its own, so a process left behind by a
-killed build cannot touch the next one, and the link `finished` names the attempt that ended well.
+An entry is a folder that holds:
+
+- `in-use`, on which each process that uses the entry has a shared lock. cleanup.py removes an entry only if
+  it gets that lock for itself alone. The kernel drops a lock when its holder ends.
+- `building`, which the process that builds the entry locks, so that others wait.
+- A `build-*` folder for the content. Each try gets a new one, so that a process left behind by a killed build
+  cannot touch the next.
+- `finished`, a link to that folder, which is made once the build has ended well.
 """
 
 import fcntl

@@ -43,8 +43,8 @@ class Interpreter(Record, frozen=True, kw_only=True):
 
     executable: str
     version: str
-    prefix: str
-    base_prefix: str
+    prefix: str  # The environment's folder.
+    base_prefix: str  # For a venv, that of the Python that it was made from. Otherwise the same.
     stdlib: str
     purelib: str  # Where pip installs.
     venv_site: str  # Where it would install in a venv, from the venv's top.
@@ -52,11 +52,11 @@ class Interpreter(Record, frozen=True, kw_only=True):
     needed_folders: tuple[str, ...]  # All that it reads, editable installs included.
     versions: dict[str, str]  # Of the installed distributions.
     self_contained: bool  # Every site folder that holds something lies under the prefix.
-    externally_managed: bool
-    has_bytecode: bool
-    cpu_only_framework: str | None
+    externally_managed: bool  # The system's package manager owns it, and pip refuses to install there.
+    has_bytecode: bool  # Its packages' .pyc files exist already.
+    cpu_only_framework: str | None  # Such as "torch 2.3.0", if that build cannot use a GPU.
     pip_wheel: str | None  # The one that came with it.
-    stamps: dict[str, int]  # The files and folders whose change makes these facts stale.
+    stamps: dict[str, int]  # The times of the files and folders whose change makes these facts stale.
     key: str  # Changes whenever the installed packages do.
 
     @property
@@ -122,9 +122,7 @@ def _ask(executable: str) -> dict[str, Any]:
 
 
 def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
-    """Return the facts from `_ask`'s answer and from the site folders. `asked` is the path that was
-    run.
-    """
+    """Return the facts from `_ask`'s answer and from the site folders. `asked` is the path that was run."""
     executable = answer["executable"]
     prefix = answer["prefix"]
     stdlib = answer["stdlib"]

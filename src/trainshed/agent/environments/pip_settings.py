@@ -1,4 +1,9 @@
-"""The user's pip settings, gathered once for pip inside a job and for uv."""
+"""Reads the user's pip settings, and passes them on to pip inside a job and to uv.
+
+A job has another home folder and uv reads none of pip's files, so neither would find the user's package index
+by itself. `read_pip_settings` merges the files and the variables. `pip_variables` then gives the result to
+pip, and `uv_variables` and `uv_options` give it to uv.
+"""
 
 import configparser
 import contextlib
@@ -33,6 +38,7 @@ _NOT_FOR_JOBS = (
     "cache-dir",
     "require-virtualenv",
 )
+# uv's variables, each with the option of pip that means the same.
 _FROM_UV = {
     "UV_INDEX_URL": "index-url",
     "UV_DEFAULT_INDEX": "index-url",
@@ -63,7 +69,7 @@ class PipSettings(Record, frozen=True):
 
     values: dict[str, str]  # By pip's long option names.
     variables: dict[str, str]  # The user's allow-listed variables.
-    offline: bool = False
+    offline: bool = False  # No index on the network answered, so those were dropped.
 
     def words(self, name: str) -> list[str]:
         return self.values.get(name, "").split()
@@ -84,9 +90,11 @@ class PipSettings(Record, frozen=True):
 
     @property
     def index_strategy(self) -> str:
-        """uv's rule for several indexes. Among those named for uv, the first with a package wins.
+        """uv's rule for a package that several indexes have.
 
-        That keeps a public namesake out. Those named for pip are all trusted alike, as pip does.
+        If the extra indexes were named in uv's variables, the first with the package wins. That keeps out a
+        public package with the name of a private one. If they were named for pip, the best version on any
+        wins, as with pip.
         """
         extras = self.words("extra-index-url")
         uvs = _uv_indexes(self.variables)
@@ -200,7 +208,8 @@ def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
     """
     lines = [f"{name} = {' '.join(value.splitlines())}\n" for name, value in settings.values.items()]
     config_file.write_text("[global]\n" + "".join(lines), encoding="utf-8", errors="surrogateescape")
-    # pip ignores an empty variable. The SDK's in-job scripts print all the others.
+    # Blank the variables that a job must not obey, and those with a password, which the SDK's scripts would
+    # print. pip ignores an empty one.
     variables = {
         name: ""
         for name, value in settings.variables.items()

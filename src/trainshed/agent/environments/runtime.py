@@ -1,7 +1,13 @@
 """Turns a chosen environment into what a job runs with: an interpreter, mounts and variables.
 
-A job may install whatever it likes without changing the user's environment. In a sandbox, an overlay
-covers the environment. Where that cannot work, a venv stands in front of it.
+A job sees a stack of three. At the bottom is the base environment. Over it lies a layer with the job's
+requirements, which is cached for later jobs. On top is an empty folder that takes whatever the job installs
+itself. So the base never changes. The stack is made in one of three ways:
+
+- In a sandbox, an overlay mount covers the base's own folder, and shows all three there.
+- Where the base cannot be covered (see `_can_cover`), the overlay covers a "front" venv instead. That is an
+  empty venv whose .pth file puts the base's packages on the import path.
+- Without a sandbox there are no mounts. The top folder is itself a front venv, for the layer and the base.
 """
 
 import os
@@ -36,7 +42,7 @@ from trainshed.system.files import remove_tree
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _OPTIONAL_PATH = ("/usr/local/cuda/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib", "/opt/homebrew/bin")
-_ALWAYS_VISIBLE = ("/usr", "/etc", "/bin", "/lib", "/lib64")
+_ALWAYS_VISIBLE = ("/usr", "/etc", "/bin", "/lib", "/lib64")  # A sandbox shows these without a mount of ours.
 _CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -44,7 +50,7 @@ _CERTIFICATE_VARIABLES = (
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
 )
-_CONTENT = "content.json"
+_CONTENT = "content.json"  # In a layer's folder: its `_LayerContent`.
 
 
 class Runtime(Record, frozen=True, kw_only=True):
@@ -75,7 +81,7 @@ def prepare_runtime(
     requirements: RequirementsFile | None,
     cache: Path,
     key_id: str,
-    kit_root: Path,
+    guest_copy_root: Path,
     scratch: Path,
     sandboxed: bool,
     passed: dict[str, str],
@@ -86,20 +92,16 @@ def prepare_runtime(
     remote: bool = False,
     with_passwords: bool = True,
 ) -> Runtime:
-    """Return the job's runtime. Its requirements are installed into a layer over `base`, unless one
-    has them.
+    """Return the job's runtime. Its requirements are installed into a layer, unless the cache has one.
 
-    The cache entries that it uses stay until this process ends. Whatever a job's code or
-    passwords can shape is cached for the access key `key_id` alone. `kit_root` is the folder of
-    our own code for jobs.
+    The cache entries that it uses stay until this process ends. Whatever a job's code or passwords can shape
+    is cached for the access key `key_id` alone. `guest_copy_root` is the folder of our own code for jobs.
 
-    `passed` are the user's allow-listed variables, and `requested` the job's own, which may name
-    a package index too. Without `with_passwords`, the logins in this machine's pip files are
-    left out.
+    `passed` are the user's allow-listed variables, and `requested` the job's own, which may name a package
+    index too. Without `with_passwords`, the logins in this machine's pip and conda settings are left out.
 
-    `run` runs an installer, and `run_offline` is given for a job with network isolation.
-    `remote` marks a job of the SDK's `@remote`, whose scripts run pip, conda and sudo
-    themselves.
+    `run` runs an installer, and `run_offline` is given for a job with network isolation. `remote` marks a job
+    of the SDK's `@remote`, whose scripts run pip, conda and sudo themselves.
     """
     if any(is_within(base.prefix, str(cache / kind)) for kind in ("environments", "conda")):
         hold(Path(base.prefix).parent)
@@ -113,6 +115,7 @@ def prepare_runtime(
     variables = passed | requested
     settings = read_pip_settings(variables, base.prefix, with_passwords=with_passwords)
     wanted = requirements.read(variables, only_own_files=not is_owners) if requirements else None
+    # `named` are the paths in the settings, such as a folder of wheels, which the sandbox must show.
     if is_owners:
         named = [*_named_paths(settings), *(wanted.outside_paths if wanted else ())]
     else:
@@ -156,7 +159,7 @@ def prepare_runtime(
         tools.write_sudo(workspace / "bin")
         job_variables["PATH"] = f"{workspace}/bin:{job_variables['PATH']}"
     if not base.has_bytecode:
-        shared = [*stack.module_folders(layer), str(kit_root)]
+        shared = [*stack.module_folders(layer), str(guest_copy_root)]
         mounts += _lasting_bytecode(shared, workspace / "bytecode", cache, key_id)
         job_variables["PYTHONPYCACHEPREFIX"] = str(workspace / "bytecode")
     return Runtime(
@@ -171,7 +174,12 @@ def prepare_runtime(
 
 
 class _Stack:
-    """The base environment, and the way to put a layer of packages on top of it."""
+    """The base environment, and the way to put a layer of packages on top of it.
+
+    `prefix` is the folder that a sandbox's overlay covers: the base's if `covers_base`, and otherwise a front
+    venv's. `site` is where packages are installed, relative to that. `tools` has commands such as pip, from
+    tools.py.
+    """
 
     def __init__(
         self, base: Interpreter, cache: Path, key_id: str, *, sandboxed: bool, system_path: list[str]
@@ -192,7 +200,7 @@ class _Stack:
             self.site = base.venv_site
 
     def binds(self, paths: Iterable[str]) -> list[Mount]:
-        """Keep these files and folders visible, but never by uncovering the whole of /tmp or of a home."""
+        """Return the mounts that show these paths and our tools. None uncovers all of /tmp or of a home."""
         masked = (str(self.cache), os.path.expanduser("~"), "/tmp")
         shown = [
             path
@@ -319,9 +327,11 @@ def _system_path(variables: dict[str, str]) -> list[str]:
 
 
 def _lasting_bytecode(folders: list[str], prefix: Path, cache: Path, key_id: str) -> list[Mount]:
-    """Make a bytecode prefix in which the bytecode of only these folders is kept for later jobs.
+    """Fill `prefix`, the job's PYTHONPYCACHEPREFIX, so that the bytecode of `folders` is kept for later jobs.
 
-    That of a job's own code must not be: every job has it at the same path, and could be given another's.
+    Python writes each .pyc file below that prefix, under its source's full path. A link there leads each of
+    the folders into the cache, and the returned mounts show those places. The bytecode of a job's own code
+    must not be kept: every job has its code at the same path, and could be given another's.
     """
     mounts: list[Mount] = []
     for folder in outermost(folders):

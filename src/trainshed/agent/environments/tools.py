@@ -1,4 +1,8 @@
-"""What an environment may lack and a job expects: pip, commands on PATH, a venv to install into."""
+"""Provides what a job expects and its environment may lack: pip, sudo, commands on PATH, a venv to install into.
+
+runtime.py uses these, and explains the overlay and the front venv. A launcher here is the small script that
+starts a package's command, such as bin/pip.
+"""
 
 import glob
 import importlib.util
@@ -20,7 +24,7 @@ from {module} import {name}
 if __name__ == "__main__":
     sys.exit({function}())
 """
-# A job is root in its sandbox, where the real sudo cannot work.
+# A job is root in its sandbox, where the real sudo cannot work. This skips sudo's options, and runs the rest.
 _SUDO = """#!/bin/sh
 while case $1 in -u | -g) shift ;; -*) ;; *) false ;; esac; do shift; done
 exec env "$@"
@@ -137,5 +141,6 @@ def _write_launchers(folder: Path, commands: dict[str, str]) -> None:
 
 
 def _write_path_file(site: Path, folders: Sequence[str]) -> None:
+    """Write a .pth file, which Python reads as it starts, that adds the folders to the import path."""
     # addsitedir, unlike a plain line, also follows the .pth files there, on which editable installs rest.
     (site / _PATH_FILE).write_text("".join(f"import site; site.addsitedir({name!a})\n" for name in folders))

@@ -1,4 +1,14 @@
-"""Puts a job's input channels in place, without copying where an overlay protects the originals."""
+"""Puts each of a job's input channels in place, with as little copying as it can.
+
+- A file system is mounted as it is.
+- A channel in Pipe mode gets FIFOs (pipe_mode.py).
+- S3 objects are gathered in a folder, as hard links to the store's own files where that is possible. A local
+  folder is used as it is, unless it is cheap to copy. The job then sees that folder through an overlay mount,
+  which sends its writes elsewhere, so the originals never change. FastFile mode is read-only, and needs no
+  overlay.
+- Where nothing can be mounted, or a mount would hide something, the files are copied into the job's own
+  folder.
+"""
 
 import os
 import shutil
@@ -107,9 +117,7 @@ class Channels:
         return ""
 
     def _stage(self, planned: Input, layers: Path) -> StagedChannel:
-        """Stage one input. `layers` is a new folder for its copies, and for what the job writes
-        over it.
-        """
+        """Stage one input. `layers` is a new folder for its copies, and for what the job writes over it."""
         channel = planned.channel
         if channel.mode is InputMode.PIPE:
             return self._stage_pipe(planned, layers)
@@ -120,6 +128,7 @@ class Channels:
             if not source.is_dir():
                 raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
             return StagedChannel([Bind(source, Path(planned.path), channel.writable)], (), 0)
+        # A whole local folder can be mounted or copied as it is. Anything else is taken object by object.
         is_whole = not channel.manifest and not (channel.sharded and len(self._plan.hosts) > 1)
         if not (source and source.is_dir() and is_whole):
             return self._stage_objects(planned, layers, folder)
@@ -145,9 +154,7 @@ class Channels:
         return [each.path.removeprefix(prefix) for each in self._plan.inputs if each.path.startswith(prefix)]
 
     def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
-        """Stage an input that is a list of objects: behind a mount where possible, and else copied
-        into `folder`.
-        """
+        """Stage an input that is a list of objects: behind a mount where possible, and else copied into `folder`."""
         channel = planned.channel
         folder_only = channel.mode is InputMode.FAST_FILE or planned.is_code
         selection = self._selector.select(channel, folder_only=folder_only)
@@ -156,17 +163,18 @@ class Channels:
             zip(listed, local_names(selection.prefix, [stored.name for stored in listed]), strict=True)
         )
         if channel.sharded:
-            placed = _share(planned, [each for each in placed if not each[0].name.endswith("/")])
+            files = [(stored, name) for stored, name in placed if not stored.name.endswith("/")]
+            placed = _share(planned, files)
         objects = [stored for stored, _ in placed]
         names = [name for _, name in placed]
-        kept = _shown(name for name in names if name and not name.endswith("/"))
+        first_names = _shown(name for name in names if name and not name.endswith("/"))
         clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
         if clashes or not self._can_mount(planned):
             fetch_into(folder, objects, names, self._transfer, may_share=False)
-            return StagedChannel([], kept, 0, version=selection.digest())
+            return StagedChannel([], first_names, 0, version=selection.digest())
         mount = _mount(planned, (self._gather(channel, objects, names, layers / "objects"),), layers)
         return StagedChannel(
-            [mount], kept, sum(stored.size for stored in objects), version=selection.digest()
+            [mount], first_names, sum(stored.size for stored in objects), version=selection.digest()
         )
 
     def _gather(
@@ -248,6 +256,7 @@ class Channels:
                 copy_folder(source, layers / "copy", home=self._workspace.home)
                 mounts = [_mount(planned, (layers / "copy",), layers)]
                 return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
+        # The job reads the originals, so watch the files in the outside folders that links lead to as well.
         for linked in {os.path.realpath(source / name) for name in state.links}:
             if (
                 os.path.isdir(linked)
@@ -274,7 +283,11 @@ def _share(planned: Input, entries: Sequence[T], epoch: int = 0) -> list[T]:
 
 
 def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers: Path) -> list[Mount]:
-    """Return the mounts for a folder, with a layer on top that mends the links that lead out of it."""
+    """Return the mounts for a local folder that may have links.
+
+    A link that leads out of the folder would break at the folder's path in the job. So a layer on top
+    replaces it with a link to its real target, which is mounted too if the sandbox would hide it.
+    """
     mended = layers / "links"
     shown = set()
     for name in links:
@@ -317,9 +330,9 @@ def fetch_into(
 
 
 def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) -> None:
-    """Copy through links, as an upload would. It leaves out the home, or it might copy its own copy.
+    """Copy a folder, following links as an upload would.
 
-    With `whole`, a link to nothing is an error.
+    trainshed's `home` is left out, since the copy may lie in it. With `whole`, a link to nothing is an error.
     """
 
     def copy(file: str, to: str) -> None:

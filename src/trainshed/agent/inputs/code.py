@@ -20,10 +20,11 @@ from trainshed.system.workspace import Workspace
 
 _COUNT_AHEAD_AT = 10_000  # Entries. An archive with more is counted before the rest is unpacked.
 _MAX_DEPTH = 200
-# Code and text shrink to a tenth or so, and a bomb to a thousandth.
+# An archive may unpack to this many times its size, plus the spare bytes. Code and text grow tenfold or so,
+# and an archive that is made to fill the disk a thousandfold.
 _MAX_GROWTH = 100
 _SPARE_BYTES = 2 << 30
-# tarfile lets the last four out on a malformed header.
+# What a damaged archive may raise. tarfile raises the last four for a malformed header.
 _UNSOUND: tuple[Any, ...] = (
     tarfile.TarError,
     isal_zlib.error,
@@ -130,9 +131,7 @@ def _is_overfull(archive: Path, limit_bytes: int) -> bool:
 
 
 def _place(folder: Path, name: str, source: str) -> Path:
-    """Return where the member `name` goes in the folder. Raise AttemptFailed if that is outside or
-    too deep.
-    """
+    """Return where the member `name` goes in the folder. Raise AttemptFailed if that is outside or too deep."""
     parts = name.split("/")
     if name.startswith("/") or ".." in parts:
         raise AttemptFailed(f"{source} holds {name[:200]!r}, which lies outside the code folder.", _MAKE_ONE)
@@ -142,7 +141,10 @@ def _place(folder: Path, name: str, source: str) -> Path:
 
 
 def _leads_to_secrets(link: Path, folder: Path, workspace: Workspace) -> bool:
-    """Return whether a link leads to what is hidden from the job. We read the code from outside its sandbox."""
+    """Return whether a link leads to something that is hidden from the job.
+
+    The agent reads the code from outside the sandbox, where such a link would work.
+    """
     real = Path(os.path.realpath(link))
     if real.is_relative_to(workspace.ml.resolve()) or real.is_relative_to(folder.resolve()):
         return False

@@ -1,6 +1,7 @@
-"""Input files that stay in a user's hands while a job reads them.
+"""Helps with input files that the user could still edit while a job reads them, such as a `file://` channel's.
 
-The job gets a copy of them where that is cheap. Otherwise it reads the originals, and fails if one was altered.
+The job gets a copy of them where that is cheap. Otherwise it reads the originals, and fails if one was
+altered.
 """
 
 import fcntl
@@ -92,6 +93,7 @@ def refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
 
 
 def _version(status: os.stat_result) -> int:
+    """Return a number that changes when the file is written."""
     # Not ctime, which changes when another job links the file.
     return hash((status.st_size, status.st_mtime_ns))
 

@@ -1,4 +1,8 @@
-"""An augmented manifest's lines, kept on the disk, since one may be as large as the data set."""
+"""Keeps an augmented manifest's lines on the disk, since the manifest may be as large as the data set.
+
+An augmented manifest has a line of JSON for each record. Each value in it is either data or the URI of an
+object.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,9 @@
-"""Pipe mode: a FIFO for each epoch, which carries the channel's objects one after another."""
+"""SageMaker's Pipe mode, in which a job reads a channel as one stream from a FIFO, a pipe with a name on the disk.
+
+Each epoch, which is one pass over the data, has a FIFO of its own: `train_0`, `train_1` and so on. Opening
+one for writing waits until the job opens it for reading. We then write the channel's objects one after
+another, and make the next FIFO before we close this one, so that the job finds it at once.
+"""
 
 import itertools
 import os
@@ -18,7 +23,7 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel
 
 Piece = tuple[str, str] | bytes  # A file and its name for errors, or the bytes themselves.
-_RECORD_MAGIC = 0xCED7230A
+_RECORD_MAGIC = 0xCED7230A  # In the RecordIO format, each record has this number, its length, and its bytes.
 _MAX_RECORD_BYTES = (1 << 29) - 1
 _BLOCK_BYTES = 1 << 20
 

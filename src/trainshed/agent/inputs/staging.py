@@ -119,6 +119,7 @@ class Staging:
             self._workspace.host_path(path).write_text(content, encoding="utf-8")
 
     def _restore(self, checkpoints: Checkpoints) -> None:
+        """Fill the checkpoint folder. One that lies outside /opt/ml is mounted at its path."""
         folder = self._workspace.checkpoint_folder(checkpoints)
         assert folder is not None
         if folder == self._workspace.checkpoints:
@@ -128,6 +129,7 @@ class Staging:
         restore(self._plan, checkpoints.location, self.checkpoint_folder, self._transfer, self._reporter)
 
     def _add_uploader(self, output: FileOutput) -> None:
+        """Make the folder of an output that is uploaded file by file, and its uploader."""
         if self._plan.service.is_remote and isinstance(output.location, LocalLocation):
             raise AttemptFailed(
                 f"The {output.name} path is {output.location}, on the service's machine, and the job runs on a node.",

@@ -1,4 +1,4 @@
-"""What all launchers share: their hosts, their ports, and their way into the guest."""
+"""What all launchers share: the `Launcher` that each returns, the hosts and ports, and commands for the job."""
 
 import hmac
 import socket
@@ -13,7 +13,7 @@ from trainshed.model.record import Record
 
 
 class Launcher(Record, frozen=True, kw_only=True):
-    """What a launcher makes of a host's program."""
+    """The command that a host runs in place of the plain script, with what that command needs."""
 
     argv: tuple[str, ...]
     shown: tuple[str, ...]  # The command without our own wrappers. Empty on a host that only serves.
@@ -36,7 +36,7 @@ class Port(Enum):
 
     def of(self, plan: HostPlan) -> int:
         """Return the number that this port has for the job."""
-        if plan.network.first_port:
+        if plan.network.first_port:  # On Ray nodes, the job has a block of ports reserved.
             return plan.network.first_port + list(Port).index(self)
         if plan.network.addresses:
             return self.value

@@ -17,7 +17,8 @@ from trainshed.guest.function import RANKED_VARIABLE, SPARK_PARAMETER
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 
-# Each flag with the SDK's word for it. The first that is on applies.
+# A flag is on if the hyperparameter sagemaker_FLAG_enabled is. The first that is on applies. Each has its name
+# in the SDK's `distribution`, for messages.
 _FLAGS = {
     "mpi": "mpi",
     "pytorch_ddp": "pytorchddp",
@@ -81,6 +82,7 @@ def _launcher(
     if flag == "multi_worker_mirrored_strategy":
         return tensorflow.mirrored(plan, group, argv)
     without_gpus = 1 if entry_point else (os.cpu_count() or 1)  # The toolkit's default, and @remote's.
+    # The number of ranks on each host: as asked for, or else one for each GPU.
     per_host = _count(settings, "sagemaker_mpi_num_of_processes_per_host") or len(plan.gpus) or without_gpus
     argv = without_separator(argv)
     if flag == "torch_distributed":
@@ -111,9 +113,7 @@ def _launcher(
 
 
 def _count(settings: Mapping[str, Any], name: str) -> int | None:
-    """Return the hyperparameter as a whole number above 0, or None if it is not set. Raises
-    AttemptFailed.
-    """
+    """Return the hyperparameter as a whole number above 0, or None if it is not set. Raises AttemptFailed."""
     if not (value := settings.get(name)):
         return None
     if not (str(value).isdecimal() and int(value)):

@@ -1,4 +1,8 @@
-"""Gives the SDKs' own launch scripts what they expect of an image: ports, ssh, sshd and smspark-submit."""
+"""Gives the SDKs' own launch scripts what they expect of an image: ports, ssh, sshd and smspark-submit.
+
+ModelTrainer and `@remote` upload such scripts, which they call drivers, in a channel of the job. The job's
+command runs the driver, and that starts the user's code, perhaps through torchrun, mpirun or Spark.
+"""
 
 import json
 import re
@@ -14,7 +18,7 @@ from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.workspace import Workspace
 
-# Setting the variable, reading the SDK's constant, or leaving the port to torchrun.
+# Signs that a script uses a fixed port: it sets MASTER_PORT, reads the SDK's constant, or calls torchrun itself.
 _FIXED_PORT = re.compile(
     r"""MASTER_PORT(?:["']\]\s*)?=(?!=)|SM_MASTER_PORT|^[^#\n]*\btorchrun +-""", re.MULTILINE
 )
@@ -29,10 +33,9 @@ _READ_BYTES = 1 << 20
 def serve_driver(
     plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]
 ) -> Launcher:
-    """Return the launcher that the SDK's script among the job's inputs needs.
+    """Return the launcher that the SDK's driver among the job's inputs needs.
 
-    It knows what that script will start from the words in it. Without such a script, `argv` runs
-    as it is.
+    What the driver will start is told by searching its text. Without a driver, `argv` runs as it is.
     """
     data = workspace.ml / "input" / "data"
     script = _read(data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh") or _read(
@@ -78,6 +81,7 @@ def _move_sdk_port(data: Path, port: int) -> None:
 
 
 def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
+    """Return the launcher for a driver that runs mpirun, with our stand-ins for ssh and sshd."""
     if len(plan.hosts) > 1 and not plan.network.bridged:
         raise AttemptFailed(
             "The SDK's MPI scripts need port 22 of each host, and on a cluster that is the machine's own.",

@@ -1,4 +1,7 @@
-"""Open MPI's mpirun on the master, which reaches the other hosts through our stand-in for ssh."""
+"""Builds the launcher for Open MPI. mpirun runs on the first host, and reaches the others through our own `ssh`.
+
+Open MPI calls its settings MCA parameters, and reads each from a variable OMPI_MCA_NAME.
+"""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -25,12 +28,10 @@ def mpirun(
     forwarded: Iterable[str] = (),
     for_torch: bool = False,
 ) -> Launcher:
-    """Return the launcher that runs `argv` as `per_host` ranks on each host, or as `total` ranks in
-    all.
+    """Return the launcher that runs `argv` as `per_host` ranks on each host, or as `total` ranks in all.
 
-    `options` are further ones for mpirun, and `forwarded` names the variables that all ranks get
-    from the master. With `for_torch`, each rank also gets the variables that torch.distributed
-    reads.
+    `options` are further ones for mpirun, and `forwarded` names the variables that all ranks get from the
+    master. With `for_torch`, each rank also gets the variables that torch.distributed reads.
     """
     # A plain process on a node has the node's name, so mpirun would not know itself by the host's.
     names = [group.master if plan.network.bridged and group.workers else "localhost", *group.workers]
@@ -53,14 +54,14 @@ def mpirun(
     command = (*shown, *(word for name in forwarded for word in ("-x", name)), *rank)
     # As variables, these give way to the user's options instead of clashing with them.
     settings = {
-        "pml": "ob1",
-        "btl": "^openib",
+        "pml": "ob1",  # Messages go over TCP or shared memory.
+        "btl": "^openib",  # No InfiniBand.
         "btl_tcp_if_include": plan.network.interface,
         "oob_tcp_if_include": plan.network.interface,
-        "btl_vader_single_copy_mechanism": "none",
-        "hwloc_base_binding_policy": "none",
-        "rmaps_base_mapping_policy": "slot",
-        "plm_rsh_no_tree_spawn": "1",
+        "btl_vader_single_copy_mechanism": "none",  # No rank reads another's memory directly.
+        "hwloc_base_binding_policy": "none",  # Ranks are not tied to cores.
+        "rmaps_base_mapping_policy": "slot",  # One host is filled before the next.
+        "plm_rsh_no_tree_spawn": "1",  # The master itself starts every other host's daemon.
     }
     masters_command = command if group.is_master else ()  # The other hosts only serve.
     return Launcher(

@@ -1,4 +1,4 @@
-"""Finds the packages that an MPI job will import."""
+"""Finds the packages that an MPI job will import, so that Horovod is compiled only for a job that uses it."""
 
 from pathlib import Path
 

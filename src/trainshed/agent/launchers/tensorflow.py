@@ -1,4 +1,8 @@
-"""TF_CONFIG, as AWS's TensorFlow images write it."""
+"""Builds the launchers for TensorFlow's distribution strategies.
+
+Each sets TF_CONFIG as AWS's images do. That variable tells TensorFlow the hosts' addresses, and this one's
+role.
+"""
 
 import json
 

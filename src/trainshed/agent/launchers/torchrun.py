@@ -1,4 +1,4 @@
-"""torchrun, once on each host."""
+"""Builds the launcher for PyTorch's torchrun, which runs once on each host and starts that host's ranks."""
 
 from trainshed.agent.launchers.base import Launcher, guest_command, name_of
 from trainshed.agent.prepare.guest_copy import GuestCopy
@@ -27,7 +27,7 @@ def torchrun(
     else:
         script = argv
         options.append("--no_python")
-    # After "--", torchrun cannot take one of the script's options for short for its own.
+    # Without "--", torchrun could read one of the script's options as an abbreviation of one of its own.
     command = ("python", "-m", "torch.distributed.run", *options, "--", *script)
     return Launcher(
         argv=guest_command(guest_copy, "lead", "--", *command),

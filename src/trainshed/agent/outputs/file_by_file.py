@@ -1,6 +1,8 @@
 """Uploads a folder's files one by one, at the job's end or also while it runs.
 
-These are never restored, so each file is sent as it stands, and a deletion is not passed on.
+Unlike checkpoints, these files are never restored. So each is sent as it stands, even half written, and a
+deletion is not passed on. To send a file is to copy it into the host's outbox and publish that; see
+`agent.transfer`.
 """
 
 import os
@@ -131,7 +133,7 @@ class FileUploader:
             self._reporter.notice(problem)
 
     def _send_small_files(self, files: list[_Changed]) -> None:
-        """Send files whose time goes into waiting for the disk, which takes several flushes as one."""
+        """Send small files from several threads. Most of their time goes on flushes, which the disk can combine."""
         with ThreadPoolExecutor(_COPYING_THREADS) as threads:
             for start in range(0, len(files), _BATCH_FILES):
                 copies = list(threads.map(self._copy_to_outbox, files[start : start + _BATCH_FILES]))
@@ -187,6 +189,7 @@ class FileUploader:
         self._uploaded[target] = UploadedFile(name, copy.size, copy.outbox_file.etag, str(self._location))
 
     def _send_listing(self, location: Location) -> None:
+        """Write a line of JSON for each uploaded file, and store that at `location`."""
         with self._transfer.new_outbox_file() as outbox_file:
             for file in self._uploaded.values():
                 outbox_file.write(msgspec.json.encode(file) + b"\n")

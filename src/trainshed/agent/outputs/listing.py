@@ -1,6 +1,8 @@
-"""Lists what a job saved in one of its output folders, with the content of links that would not survive packing.
+"""Lists what a job saved in one of its output folders, ready to be packed or uploaded.
 
-Links are followed as the job saw them, and only through the job's own folders. So none leads to a file of the host.
+A link that leads out of the folder would be useless in an archive, so it is replaced by what it leads to. The
+sandbox is gone by now, and a link's target is a path as the job saw it. So links are followed here step by
+step, and only through the job's own folders. None can then lead to another file of the machine.
 """
 
 import os
@@ -72,9 +74,7 @@ class OutputFolder:
     def _follow(
         self, link: OutputFile, path: PurePosixPath, above: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
-        """Yield what stands for the link that the job saw at `path`: the link itself, or what it
-        leads to.
-        """
+        """Yield what stands for the link that the job saw at `path`: the link itself, or what it leads to."""
         assert self._root is not None
         target = self._resolve(path)
         on_host = self._on_host(target) if target else None

@@ -1,4 +1,8 @@
-"""Uploads the outputs that the first host merges from all hosts, such as a model."""
+"""Uploads the outputs that are merged from all hosts, such as a model.
+
+Each host but the first packs its files, and uploads that archive to a temporary place. The first host waits
+for the service's order MERGE, unpacks those archives, adds its own files, and uploads the result.
+"""
 
 import os
 import shutil
@@ -129,9 +133,7 @@ class MergedUploader:
         return places
 
     def _with_other_hosts(self, own: list[OutputFile], number: int) -> list[OutputFile]:
-        """Return this host's files merged with the other hosts'. `number` is the output's index in
-        `outputs`.
-        """
+        """Return this host's files merged with the other hosts'. `number` is the output's index in `outputs`."""
         if len(self._plan.hosts) == 1:
             return own
         merged = {file.name: file for file in own}

@@ -1,1 +1,5 @@
-"""What happens on a host before the job's command starts."""
+"""Gets a host ready for the job's command. Start with preparation.py.
+
+It leads to native.py for a job that runs with a Python of this machine, or to containerised.py for one that
+runs in an image. Both return a `Launch` (launch.py), with the command from program.py.
+"""

@@ -1,4 +1,8 @@
-"""Prepares a job that runs in the user's own image."""
+"""Prepares a job that runs in a container of the user's own image.
+
+`choose_container` decides whether a job does. `prepare_container` fetches its inputs, and turns its mounts,
+variables and GPUs into flags for the engine, which is Docker or podman. `isolation.container` then runs it.
+"""
 
 import functools
 import os
@@ -35,9 +39,10 @@ from trainshed.model.plans.variables import HUGGING_FACE_PATHS
 from trainshed.model.settings.config import find_mapping
 from trainshed.system.files import walk
 
-# The others are about this machine's files.
+# The user's variables that a container gets. The others name this machine's files, and mean nothing there.
 _PASSED = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST")
-_CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'  # The image may have one.
+# Puts the job's code before any PYTHONPATH that the image has.
+_CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'
 _TOKEN_IN_CONTAINER = Path("/run/trainshed/hugging-face-token")
 _engine = functools.cache(find_engine)
 

@@ -1,4 +1,4 @@
-"""Starts CUDA before a GPU job does. A framework that cannot start it trains on the CPU without a word."""
+"""Checks that CUDA starts before a GPU job does. A framework that cannot start it silently trains on the CPU."""
 
 import os
 import select
@@ -36,11 +36,10 @@ _TRUSTED_S = 60  # Starting CUDA can take a second, which is longer than a warm 
 
 
 def check_cuda(gpus: Sequence[Gpu], cache: Path) -> None:
-    """Raise AttemptFailed unless CUDA starts on these GPUs.
+    """Raise AttemptFailed unless CUDA starts on these GPUs. A success is remembered in `cache` for a minute.
 
-    This also loads nvidia_uvm after a reboot. That takes a setuid helper, which cannot work in a sandbox.
-
-    A success is remembered in `cache` for a minute.
+    The first start of CUDA after a reboot also loads the kernel module nvidia_uvm. NVIDIA's helper for that
+    needs to become the machine's root, which it cannot in a sandbox, so it has to happen here.
     """
     if not gpus or gpus[0].fake:
         return

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from trainshed.model.plans.plan import Gpu
 
-# Takes the GPUs that `-i` or `--id` names out of the arguments, and selects them among the job's own.
+# The job's `nvidia-smi`. It calls the real one with `--id` set to the job's GPUs. If the arguments have an `-i` or
+# `--id` of their own, that is taken out, and its numbers count among the job's GPUs.
 _SMI = """case "${{1:-}}" in
   -L|--list-gpus) exec {listing} ;;
   -h|--help*|--version|[a-z]*) exec {real} "$@" ;;
@@ -66,6 +67,7 @@ def cuda_names(gpus: Sequence[Gpu], *, are_alone: bool) -> list[str]:
 
 
 def is_mig(gpu: Gpu) -> bool:
+    """Return whether it is a MIG device: a slice of a GPU that NVIDIA's Multi-Instance GPU has divided."""
     return gpu.uuid.startswith("MIG-")
 
 

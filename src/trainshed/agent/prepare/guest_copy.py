@@ -1,4 +1,11 @@
-"""Our code that runs inside jobs. Jobs get a copy, so that an upgrade changes nothing under them."""
+"""Keeps a copy of our code that runs inside jobs, so that an upgrade of trainshed changes nothing under a job.
+
+The copy is a cache entry, and holds:
+
+- `trainshed`: the folders `guest`, `shim` and `image-packages`, and the script that runs a remote function;
+- `lent`: the libraries that a remote function is pickled with, at the service's versions;
+- `stand-ins`: shell scripts named `ssh`, `sshd` and `smspark-submit`, which run our programs of those names.
+"""
 
 import functools
 import importlib.util

@@ -1,4 +1,7 @@
-"""Fills the folder, and sets the variables, through which the agent speaks to our code inside a job."""
+"""Fills the job folder, and returns the variables of `guest.agent_variables`.
+
+The job folder is one that the agent and our code inside the job both see, at the same path.
+"""
 
 import json
 import os

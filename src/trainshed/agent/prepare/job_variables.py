@@ -7,9 +7,11 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import ML_ROOT, HostPlan
 from trainshed.shim.settings import ShimSettings, other_s3_variables
 
+# In /opt/ml: the folder that lasts from one job of a warm pool to the next.
 POOL_CACHE = "sagemaker/warmpoolcache"
 CA_BUNDLE = "ca-bundle.pem"  # In /opt/ml, when the service has a private authority.
 _MAX_VARIABLE_BYTES = 128 << 10
+# A job that sets one of these chooses its own endpoint or account, and gets no shim.
 _OWN_AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
 
 
@@ -56,6 +58,7 @@ def check_sizes(variables: dict[str, str]) -> None:
 
 
 def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
+    """Return the variables that lead AWS's clients in the job to the service, with the job's own key."""
     access = plan.service
     exempt = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
     own_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]

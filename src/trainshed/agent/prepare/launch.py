@@ -18,7 +18,9 @@ class HostContext(NamedTuple):
     home: Home
     workspace: Workspace
     reporter: Reporter
-    doorbell: int  # Whatever outlives the agent holds this, so that the service waits for it too.
+    # The descriptor of the doorbell (see `agent.control`). A process that may outlive the agent keeps it open
+    # too, so that the service does not take the host for gone.
+    doorbell: int
 
 
 class Launch(NamedTuple):

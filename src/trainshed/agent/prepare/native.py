@@ -1,4 +1,13 @@
-"""Prepares a job that runs with an interpreter of this machine: in the sandbox, or as a plain process."""
+"""Prepares a job that runs with an interpreter of this machine: in the sandbox, or as a plain process.
+
+`NativeSetup.prepare` takes these steps:
+
+1. Check that CUDA starts, fetch the inputs, and run the preflight checks on the code.
+2. Work out the program: the command, and the requirements that it needs.
+3. Install those, which gives the runtime: the interpreter, mounts and variables with which the job sees them.
+4. Start the job's first process, in a sandbox if one can be made, and as a fork of a fork server for a warm
+   job.
+"""
 
 import functools
 import os
@@ -48,9 +57,7 @@ class NativeSetup:
     """Gets one host ready to run with an interpreter of this machine."""
 
     def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
-        """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the
-        rest.
-        """
+        """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the rest."""
         self._context = context
         self._staging = staging
         self._environment = environment
@@ -181,6 +188,7 @@ class NativeSetup:
         )
 
     def _open_sandbox(self, runtime: Runtime) -> Launch:
+        """Start the job's first process in its sandbox, with a private network and a warm start where those apply."""
         plan = self._plan
         program = self._program
         variables = self._command.variables
@@ -221,9 +229,7 @@ class NativeSetup:
         return Launch(program, self._command, init_process, server)
 
     def _warm_fork(self, runtime: Runtime) -> tuple[ForkServer | None, socket.socket | None]:
-        """Return the fork server and a socket to its new child, or two Nones if the job must start
-        cold.
-        """
+        """Return the fork server and a socket to its new child, or two Nones if the job must start cold."""
         try:
             if self._plan.network.bridged:
                 raise MustStartCold("Hosts that share a private network cannot come from a fork server.")
@@ -251,6 +257,7 @@ class NativeSetup:
         return ServerSandbox(layout, self._command.variables | bytecode)
 
     def _runtime(self, scratch: Path) -> Runtime:
+        """Return the job's runtime, with its writable folders in `scratch`. It installs the requirements if need be."""
         plan = self._plan
         requirements = self._program.requirements
         run_offline = functools.partial(self._run_setup, offline=True)
@@ -261,7 +268,7 @@ class NativeSetup:
                 cache=self._home.cache,
                 key_id=plan.key_id,
                 with_passwords=plan.key_id == OWNER_KEY_ID or plan.config.share_passwords,
-                kit_root=self._guest_copy.root,
+                guest_copy_root=self._guest_copy.root,
                 scratch=scratch,
                 sandboxed=self._sandboxed,
                 passed=plan.passed_variables,
@@ -279,9 +286,7 @@ class NativeSetup:
             ) from None
 
     def _run_setup(self, command: Command, mounts: Sequence[Mount] = (), *, offline: bool = False) -> int:
-        """Run an installer, isolated like the job, and return its exit code. `offline` cuts its
-        network.
-        """
+        """Run an installer, isolated like the job, and return its exit code. `offline` cuts its network."""
         layout = None
         if self._sandboxed:
             root = self._workspace.scratch / f"setup-{os.urandom(4).hex()}"
@@ -310,6 +315,7 @@ class NativeSetup:
         return base_variables(self._plan, home=home) | self._layouts.variables(sandboxed=self._sandboxed)
 
     def _variables(self, runtime: Runtime) -> dict[str, str]:
+        """Return the variables of the job's command. It also fills the job folder, and writes `nvidia-smi`."""
         plan = self._plan
         program = self._program
         variables = self._base_variables() | runtime.variables

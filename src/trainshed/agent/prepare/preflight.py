@@ -1,4 +1,8 @@
-"""Gives the preflight checks what a host knows: the job's plan, its code folder and its interpreter."""
+"""Runs the preflight checks, which read a job's code for likely failures before it starts.
+
+The checks are in `diagnosis.preflight`. This file gives them what a host knows: the job's plan, its code
+folder and its interpreter.
+"""
 
 import json
 import os
@@ -175,7 +179,11 @@ def _requirements(
 
 
 class _Python:
-    """Answers from the environment's folders. Only a suspicion is worth starting the interpreter."""
+    """Answers the checks' questions about the job's Python.
+
+    It looks in the environment's folders. Starting the interpreter is slow, so that is done only to confirm a
+    fault.
+    """
 
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
@@ -194,7 +202,7 @@ class _Python:
             return False
 
     def lacks(self, module: str) -> bool:
-        if module == "pip" or module in sys.builtin_module_names:  # Every job is lent pip.
+        if module == "pip" or module in sys.builtin_module_names:  # Every job is given pip.
             return False
         if module in sys.stdlib_module_names and self.version == sys.version_info[:2]:
             return False
@@ -212,9 +220,7 @@ class _Python:
         return self._ask(_REFUSES, source=source)
 
     def _ask(self, script: str, *arguments: str, source: bytes = b"") -> bool:
-        """Run `script` in the job's interpreter with `source` as its input, and return whether it
-        answered yes.
-        """
+        """Run `script` in the job's interpreter with `source` as its input, and return whether it answered yes."""
         kept = ("HOME", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
         try:
             done = subprocess.run(

@@ -1,4 +1,4 @@
-"""All that happens on a host before the job's command starts."""
+"""Chooses between a container and a Python of this machine for a host, and has the host prepared in it."""
 
 from trainshed.agent.environments.choose import choose_environment
 from trainshed.agent.inputs.staging import Staging
@@ -27,6 +27,7 @@ def prepare(context: HostContext, staging: Staging) -> Launch:
 
 
 def _choose(context: HostContext) -> Environment:
+    """Return a container if one applies, and else an interpreter. A job with no code may have its image pulled."""
     plan = context.plan
     request = context.plan.environment
     if container := choose_container(context):

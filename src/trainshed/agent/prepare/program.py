@@ -1,4 +1,9 @@
-"""What a host runs: the request's own command, or a script as the training toolkit would start it."""
+"""Works out a host's program: its command, with what must be installed and mounted for it.
+
+There are four kinds: a user's script or function, a model's server, a built-in algorithm, and the request's
+own command. A script is started as the training toolkit would, which is the library that does so in AWS's
+images.
+"""
 
 import os
 import re
@@ -50,7 +55,7 @@ class Program(Record, frozen=True, kw_only=True):
     shown: tuple[str, ...] = ()  # The command as its user knows it, if that is not `argv`.
     mounts: tuple[Mount, ...] = ()
     search_first: tuple[str, ...] = ()  # Folders for the front of its PATH.
-    fixes_ports: bool = False  # It would clash with its like on the machine's network.
+    fixes_ports: bool = False  # It listens on fixed ports, so it needs a private network.
     known_imports: tuple[str, ...] = ()  # For a new fork server to load at once.
 
     @property
@@ -158,11 +163,10 @@ def _relocated(word: str, base: str) -> str:
 def _script_program(
     plan: HostPlan, script: ToolkitScript, workspace: Workspace, guest_copy: GuestCopy, base: str
 ) -> Program:
-    """Return the program for a script, or for a remote function, which has no entry point and so no
-    `launch`.
-    """
+    """Return the program for a script, or for a remote function, which has no entry point."""
     code = workspace.ml / "code"
     script = _with_module_file(script, plan.environment.image, code)
+    # `launch` says how the toolkit starts a script. It is None for a function.
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     steps = []
     if script.setup_commands:
@@ -230,6 +234,7 @@ def _with_requested_nccl(program: Program, plan: HostPlan) -> Program:
 
 
 def _launched(program: Program, launcher: Launcher) -> Program:
+    """Return the program with the launcher's command in place of its own."""
     return replace(
         program,
         argv=launcher.argv,
@@ -243,7 +248,10 @@ def _launched(program: Program, launcher: Launcher) -> Program:
 
 
 def waiting_for_shell(program: Program) -> Program:
-    """Return the program with a command that only waits, until `trainshed shell` closes its FIFO."""
+    """Return the program for `trainshed shell`, whose command only keeps the job alive.
+
+    That command reads from a FIFO, and so ends once the shell has opened and closed it.
+    """
     waiting = ("/bin/sh", "-c", f"mkfifo {SHELL_FIFO} && echo '{SHELL_READY}' && cat {SHELL_FIFO}; sleep 2")
     command = shown_command(program.shown or program.argv)
     return replace(program, argv=waiting, announcement=f"The job's command: {command}")

@@ -32,8 +32,9 @@ class ListedFile(NamedTuple):
     location: Location
     name: str  # The key, or the path.
     size: int
-    handle: str  # The transfer's own way to find it.
-    link: Literal["folder", "outside"] | None = None  # The kind of linked bucket that it is in.
+    handle: str  # The path of its content on the disk. For an outside store, where its cached copy would be.
+    # Set if its bucket is linked, that is, stands for a folder of the user's or for a bucket of another store.
+    link: Literal["folder", "outside"] | None = None
     etag: str = ""
     stored_at: float = 0
 
@@ -235,7 +236,7 @@ class LocalTransfer:
                 try:
                     return self._http.upload(location, file) if file else self._http.delete(location)
                 except StoreOutOfReach:
-                    # As what is in the spool does, this waits for the next service.
+                    # Wait for the service to come back, unless the host's folder has been removed.
                     if not self._outbox.parent.exists():
                         raise
                     time.sleep(0.5)
@@ -260,9 +261,10 @@ class LocalTransfer:
 
 
 def _check(stored: ListedFile, target: str, *, is_copy: bool) -> None:
-    """Refuse an object of our own store that is not what was uploaded.
+    """Raise TrainshedError if an object of our own store is not what was uploaded.
 
-    A linked file is read only if it was written to since, so that staging a large data set stays quick.
+    The content of a hard link is read only if it was written to since, so that staging a large data set stays
+    quick.
     """
     if isinstance(stored.location, S3Location) and stored.link is None:
         integrity.check_size(stored.location, target, stored.size)

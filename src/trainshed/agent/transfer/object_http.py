@@ -1,4 +1,4 @@
-"""Lists, downloads and uploads objects through the service's HTTP API, and sits out its failures."""
+"""Lists, downloads and uploads objects through the service's HTTP API, and tries again after a passing failure."""
 
 import os
 import time

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainshed.model.images.names import release
 from trainshed.model.plans.plan import Gpu
 
-# (The GPU's major compute capability, the first CUDA whose builds of torch have kernels for it.)
+# Each pair is a GPU's generation (its major "compute capability") and the first CUDA whose torch runs on it.
 _FIRST_CUDA = ((10, (12, 8)), (9, (11, 8)), (8, (11, 0)))
 _BUNDLED_CUDA = (10, 2)  # The newest that PyPI's wheels of torch carried inside them, before 1.13.
 
@@ -76,6 +76,7 @@ def show_cuda_to_tensorflow(environment: Path) -> None:
 
 
 def _torchs_cuda(versions: Mapping[str, str]) -> tuple[int, ...] | None:
+    """Return the version of CUDA that the torch among these packages is built for, or None if none is known."""
     torch = versions.get("torch")
     if torch is None or "+cpu" in torch:
         return None

@@ -42,9 +42,10 @@ def with_horovod(
     variables: dict[str, str],
     say: Callable[[str], None],
 ) -> Environment:
-    """Return the environment's twin that has Horovod, or say why there is none and return the environment.
+    """Return a second environment that is like this one and has Horovod.
 
-    One that was not built like an image with Horovod is returned as it is.
+    If Horovod cannot be compiled, it says why and returns `environment`. So it does, silently, for an
+    environment that was not built like an image with Horovod.
     """
     recipe = _recipe_if_image_has_horovod(image)
     if not (recipe and Path(environment.interpreter).is_relative_to(cache / "environments" / recipe.key)):

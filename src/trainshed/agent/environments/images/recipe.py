@@ -20,8 +20,8 @@ class Recipe(Record, frozen=True, kw_only=True):
     frameworks: tuple[str, ...] = ()  # Likewise, and only from wheels.
     pins: dict[str, str] = {}  # The image's versions. Where one has no wheel, the next newer will do.
     companions: tuple[str, ...] = ()  # Requirements that are left out if the index lacks them.
-    date: datetime.date | None = None  # Nothing newer is installed, apart from frameworks, pins and:
-    any_date: tuple[str, ...] = ()
+    date: datetime.date | None = None  # Nothing newer is installed, except frameworks, pins and `any_date`.
+    any_date: tuple[str, ...] = ()  # The names of further packages that may be newer.
     from_source: tuple[str, ...] = ()  # The companions that need not have a wheel.
     torch_build: str | None = None  # As PyTorch's own index names it: "cpu" or "cu121".
 

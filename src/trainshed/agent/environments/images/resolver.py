@@ -42,6 +42,8 @@ def resolve(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Resolution:
 
 
 class _Resolver:
+    """Finds exact versions of a recipe's packages for one Python, with `uv pip compile`. It installs nothing."""
+
     def __init__(self, recipe: Recipe, python: CandidatePython, uv: Uv) -> None:
         self._recipe = recipe
         self._python = python
@@ -67,7 +69,14 @@ class _Resolver:
         return is_reachable(_TORCH_DOWNLOADS, settings, self._uv.cache)
 
     def _from_index(self, *options: str) -> Resolution:
-        """Resolve with the image's pins at its date, and then give way step by step until something fits."""
+        """Return the first of these resolutions that exists. Raises NoSolution.
+
+        1. The image's pins, with all else as of the image's date.
+        2. If some pins are too new for the frameworks, start again with those lowered.
+        3. Each pin raised to the oldest version that can be installed here, as of the image's date.
+        4. The same, with no date.
+        5. The same, without the companions that the index lacks.
+        """
         recipe = self._recipe
         path = self._python.path
         if dated := self._at_date([f"{name}=={version}" for name, version in recipe.pins.items()], options):

@@ -58,7 +58,8 @@ class Installation(Record, frozen=True, kw_only=True):
     file: RequirementsFile
     requirements: Requirements
     settings: PipSettings
-    uv_sees_base: bool  # uv does not follow .pth files, and would fetch the base's packages again.
+    # False behind a front venv. uv does not follow its .pth file, and would fetch the base's packages again.
+    uv_sees_base: bool
     compile_bytecode: bool
     cache: Path
     key_id: str  # The access key that submitted the job. Each has its own downloads.
@@ -78,7 +79,7 @@ def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
     if installer.needs_uv:
         installer.install_only_with_uv(new_target(), arguments)
         return
-    # pip is the better judge of the others: see `uv_sees_base`, `only_for_pip` and `_Installer.try_uv`.
+    # uv is much quicker, so it is tried first wherever it would install just what pip would.
     if job.uv_sees_base and not job.settings.only_for_pip and not job.requirements.builds_local_source:
         if installer.try_uv(new_target(), arguments):
             return
@@ -87,6 +88,8 @@ def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
 
 
 class _Installer:
+    """The ways to install one job's requirements. `needs_uv` says that pip must not be used."""
+
     def __init__(self, job: Installation) -> None:
         self._job = job
         self._settings = job.settings
@@ -99,7 +102,10 @@ class _Installer:
         hold(self._downloads)
 
     def install_isolated(self, target: LayerTarget, run_offline: SetupRunner) -> None:
-        """Run no code of the job or its packages with the network: fetch wheels, then build offline."""
+        """Install for a job with network isolation: first the wheels, and then, offline, what must be built.
+
+        So no code of the job or of its packages ever runs with the network.
+        """
         job = self._job
         wanted = job.requirements
         for line in wanted.sources:
@@ -187,10 +193,10 @@ class _Installer:
 
 
 def date_by_content(layer: Path) -> None:
-    """Give each module a time that follows from its content.
+    """Give each module in the layer a modification time that is computed from its content.
 
-    Python trusts cached bytecode whose source has the same path, size and second. Two layers can hold
-    different modules that agree in all three, and they share one bytecode cache.
+    Python trusts cached bytecode if the source has the same path, size and time, to the second. Two layers
+    can hold different modules that agree in all three, and they share one bytecode cache.
     """
     for parent, _, names in os.walk(layer):
         for name in names:

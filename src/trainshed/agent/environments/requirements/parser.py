@@ -13,7 +13,7 @@ from trainshed.model.record import Record
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 _MAX_FILES = 100
-# UTF-32 first: its little-endian mark begins with UTF-16's.
+# Byte order marks, with their encodings. UTF-32 is first, since its little-endian mark begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -65,8 +65,8 @@ class Requirements(Record, frozen=True, kw_only=True):
     lines: tuple[str, ...]  # With includes in place, and no comments.
     packages: tuple[str, ...]  # The lines that ask for something.
     reusable: bool  # False when the same lines may mean other content next time.
-    builds_local_source: bool
-    names_index: bool
+    builds_local_source: bool  # It names a folder or an archive of source code on this machine.
+    names_index: bool  # It has an --index-url, an --extra-index-url or a --find-links.
     replaces_index: bool  # It has an --index-url.
     names_relative_paths: bool
     sources: tuple[str, ...]  # The lines that name code to build: folders, repositories and archives.
@@ -124,9 +124,7 @@ class _Reader:
         self.files_read = 0
 
     def read(self, path: Path, *, constraints: bool, parents: tuple[str, ...]) -> None:
-        """Take in one file. `constraints` says that `-c` named it, and `parents` are the files that
-        led to it.
-        """
+        """Take in one file. `constraints` says that `-c` named it, and `parents` are the files that led to it."""
         name = os.path.relpath(path, self.code)
         self.files_read += 1
         if self.within and not path.resolve().is_relative_to(self.within.resolve()):
@@ -170,7 +168,7 @@ class _Reader:
                     self._note_place(value, stays_the_same=value.startswith("http"))
 
     def _note_requirement(self, line: str, constraints: bool) -> bool:
-        """Return whether the line names code to build, rather than a wheel or a package of an index."""
+        """Record a requirement. Return whether it names code to build, rather than a wheel or a package of an index."""
         requirement = re.split(r"\s--\w", line)[0].strip()
         if not constraints:
             self.packages.append(requirement)
