@@ -1,16 +1,22 @@
-"""Named conda environments, and private conda folders for the SDK's in-job scripts."""
+"""Finds a conda environment by name, and gives the scripts of the SDK's `@remote` a conda of their own.
+
+As in conda itself, a prefix is the folder of an environment.
+"""
 
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.model.plans.variables import without_logins
 
 _PROGRAMS = ("mamba", "conda", "micromamba")
+_TOKEN_IN_URL = re.compile(r"/t/[\w-]+")  # As in https://HOST/t/TOKEN/CHANNEL.
 
 
 def find_conda_interpreter(name: str, caller_interpreter: str | None) -> str:
@@ -41,10 +47,12 @@ def environment_name(prefix: Path) -> str:
     return "base" if (prefix / "condabin").is_dir() and prefix.parent.name != "envs" else prefix.name
 
 
-def private_conda(folder: Path, prefix: Path) -> tuple[dict[str, str], list[str]]:
+def private_conda(folder: Path, prefix: Path, *, with_passwords: bool) -> tuple[dict[str, str], list[str]]:
     """Put a `mamba` and a `conda` in `folder`/bin that write only below `folder`.
 
     Return their variables, and the folders that they need to see. `prefix` is the job's environment.
+
+    They get a copy of the user's conda settings. Without `with_passwords`, the logins are left out of that.
     """
     on_path = _programs_on_path()
     program = on_path[0] if on_path else os.environ.get("CONDA_EXE")
@@ -72,7 +80,11 @@ def private_conda(folder: Path, prefix: Path) -> tuple[dict[str, str], list[str]
     }
     for settings in (os.environ.get("CONDARC"), "~/.mambarc", "~/.condarc"):
         if settings and os.path.isfile(os.path.expanduser(settings)):
-            variables["CONDARC"] = str(shutil.copyfile(os.path.expanduser(settings), folder / ".condarc"))
+            text = os.fsdecode(Path(os.path.expanduser(settings)).read_bytes())
+            if not with_passwords:  # The file is this machine's, and the job is somebody else's.
+                text = _TOKEN_IN_URL.sub("", without_logins(text))
+            (folder / ".condarc").write_bytes(os.fsencode(text))
+            variables["CONDARC"] = str(folder / ".condarc")
             break
     installation = Path(program).parent.parent
     return variables, [str(installation if _is_environment(installation) else Path(program).parent)]

@@ -127,7 +127,9 @@ def prepare_runtime(
     conda_variables: dict[str, str] = {}
     conda_folders: list[str] = []
     if remote:
-        conda_variables, conda_folders = private_conda(workspace / "conda", Path(base.prefix))
+        conda_variables, conda_folders = private_conda(
+            workspace / "conda", Path(base.prefix), with_passwords=with_passwords
+        )
 
     stack = _Stack(base, cache, key_id, sandboxed=sandboxed, system_path=_system_path(variables))
     binds = [*stack.binds([*base.needed_folders, *named, *conda_folders]), _writable(workspace)]
