@@ -1,1 +1,1 @@
-"""HTTP: authentication and one module per AWS service."""
+"""The service's HTTP side. `app.py` takes each request, and passes it to the folder of the API that it is for."""

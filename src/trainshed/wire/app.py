@@ -1,4 +1,14 @@
-"""The one HTTP endpoint: checks each request's signature, then routes it by the service it was signed for."""
+"""The one HTTP endpoint, which serves every API.
+
+An AWS signature names the service that it is for, such as `s3`, and that decides where a request goes:
+
+1. `_handle` reads the signature's fields. They are called the claim, since nothing is checked yet.
+2. `_dispatch` finds the key that the claim names, and checks the signature with it.
+3. The service's module finds the route, and `rights.authorize` checks the key against that.
+4. The route's handler answers. `_handle` turns any exception into an error in the caller's protocol.
+
+Only the health check, the console and Prometheus's scrapes need no signature.
+"""
 
 import importlib
 import socket
@@ -44,10 +54,10 @@ def build_app(service: Service) -> web.Application:
     app.router.add_get("/_trainshed/health", _health)
     app.router.add_get("/_trainshed/metrics", partial(_scrape, service))
     app.router.add_route(
-        "*", "/_trainshed/console{path:(/.*)?}", partial(_console, service), expect_handler=_answer_later
+        "*", "/_trainshed/console{path:(/.*)?}", partial(_console, service), expect_handler=_defer_continue
     )
     # An object's key may hold a line break, which a plain `.*` would not match.
-    app.router.add_route("*", "/{path:(?s:.*)}", partial(_handle, service), expect_handler=_answer_later)
+    app.router.add_route("*", "/{path:(?s:.*)}", partial(_handle, service), expect_handler=_defer_continue)
     return app
 
 
@@ -104,7 +114,7 @@ async def _console(service: Service, request: web.Request) -> web.StreamResponse
     return response
 
 
-async def _answer_later(_request: web.Request) -> None:
+async def _defer_continue(_request: web.Request) -> None:
     """Do nothing on `Expect`. `body.stream` sends 100 Continue, so a refused client never sends its body."""
 
 

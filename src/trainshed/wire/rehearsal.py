@@ -1,4 +1,7 @@
-"""Exits with 0 if this install could take over a home from the service that runs now, and else says why."""
+"""Checks that this install could start a service on a home, before the one that runs there is ended.
+
+`client/service/replacement.py` runs it as a program. It exits with 0, or else prints the reason.
+"""
 
 import importlib
 import importlib.util

@@ -1,4 +1,8 @@
-"""The service's process. The keeper starts it with the home, its flags, a pipe to answer on, and sockets."""
+"""The service's process, which the keeper starts.
+
+Its arguments are the home's path, the `Listening` settings as JSON, and then file descriptors: a pipe to the
+keeper, the loopback socket, and the socket for other machines if there is one.
+"""
 
 import asyncio
 import gc
@@ -53,7 +57,7 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
     for listener in outer:
         context = service.addresses.tls.context if service.addresses.tls else None
         await LimitedSite(runner, listener, context).start()
-    gc.freeze()
+    gc.freeze()  # Later garbage collections need not look at all that start-up has made.
     os.write(answer, b"ready")
     os.close(answer)
     await service.should_exit.wait()
@@ -63,6 +67,7 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
 
 
 def _keep_beating(pipe: int) -> None:
+    """Tell the keeper, now and at intervals, that the event loop still runs."""
     watchdog.beat(pipe)
     asyncio.get_running_loop().call_later(watchdog.BEAT_INTERVAL_S, _keep_beating, pipe)
 

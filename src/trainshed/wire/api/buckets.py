@@ -1,4 +1,7 @@
-"""The routes for buckets: links, and the listing that agents stage from."""
+"""Our own routes for buckets: those of `trainshed bucket`, and the listing from which agents fetch inputs.
+
+A link is a bucket whose objects are kept elsewhere: in a local folder, or in a bucket of an outside S3 store.
+"""
 
 import asyncio
 import os
@@ -62,6 +65,7 @@ async def list_objects(call: Call) -> Answer:
 
 
 def _refuse_gaps(bucket: str, hidden: list[Hidden], prefix: str) -> None:
+    """Raise if some data below `prefix` is among the files that a linked folder cannot serve."""
     for each in hidden:
         if each.is_data and each.key.startswith(prefix):
             raise TrainshedError(
@@ -130,6 +134,7 @@ async def _describe(service: Service, bucket: Bucket) -> Answer:
 
 
 def _real_folder(path: str, home: Path) -> str:
+    """Return the real path of a folder to link. Raise if it overlaps a folder that holds keys."""
     if not os.path.isabs(path) or "\0" in path:
         raise TrainshedError(f"{path!r} is not an absolute path.")
     real = os.path.realpath(path)
@@ -146,6 +151,7 @@ def _real_folder(path: str, home: Path) -> str:
 
 
 def _check_outside(link: OutsideLink, own_endpoint: str) -> None:
+    """Raise if the settings of a link to an outside store contradict each other, or are malformed."""
     if link.anonymous and (link.writable or link.requester_pays or link.profile or link.keys):
         raise TrainshedError(
             "An anonymous link is read-only, and has no keys.",

@@ -12,7 +12,7 @@ from trainshed.wire.api.parameters import Answer, read_query
 from trainshed.wire.http.call import MAX_WAIT_S, Call
 
 _LOOK_AGAIN_S = 1  # A replica's notices do not change the endpoint's record.
-_QUIET_QUEUEING_S = 1
+_QUIET_QUEUEING_S = 1  # A replica that is queued for longer gets a notice of what it waits for.
 
 
 class _WaitQuery(Struct):

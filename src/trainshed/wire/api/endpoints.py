@@ -41,6 +41,7 @@ async def details(call: Call) -> Answer:
 
 
 async def problems(call: Call) -> Answer:
+    """Return a diagnosis of each of the endpoint's failures."""
     from trainshed.service.commands import endpoint_problems  # It is slow to import, and few calls need it.
 
     endpoint = _named_endpoint(call)

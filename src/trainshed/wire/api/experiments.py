@@ -42,10 +42,10 @@ class _FileQuery(msgspec.Struct):
 
 
 async def list_experiments(call: Call) -> Answer:
-    names, following = await _page(call, EXPERIMENTS, "ExperimentName", [])
+    names, next_page = await _page(call, EXPERIMENTS, "ExperimentName", [])
     found = map(call.service.experiments.experiments.get, names)
     experiments = [{**_basics(each), "description": each.description} for each in found]
-    return {"experiments": experiments, "next": following, "now": time.time()}
+    return {"experiments": experiments, "next": next_page, "now": time.time()}
 
 
 async def list_runs(call: Call) -> Answer:
@@ -58,7 +58,7 @@ async def list_runs(call: Call) -> Answer:
         filters.append({"Name": sort, "Operator": "Exists"})
     else:
         filters.append({"Name": "RunName", "Operator": "NotExists"})
-    names, following = await _page(call, COMPONENTS, "TrialComponentName", filters)
+    names, next_page = await _page(call, COMPONENTS, "TrialComponentName", filters)
     runs: dict[str, TrialComponent] = {}
     for component in map(service.experiments.components.get, names):
         run = _run(service, component.run_name) if component.run_name else component
@@ -68,10 +68,11 @@ async def list_runs(call: Call) -> Answer:
         summaries.append(_summary(service, run))
         await asyncio.sleep(0)
     described = {**_basics(experiment), "description": experiment.description}
-    return {"experiment": described, "runs": summaries, "next": following, "now": time.time()}
+    return {"experiment": described, "runs": summaries, "next": next_page, "now": time.time()}
 
 
 async def run_details(call: Call) -> Answer:
+    """Answer with a run's summary, and its jobs, files, charts and curves."""
     service = call.service
     run = _run(service, call.name)
     overview = RunOverview(service.experiments, service.store.metrics, run)

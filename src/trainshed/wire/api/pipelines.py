@@ -210,4 +210,5 @@ def _job_id(service: Service, run: StepRun) -> str | None:
 
 
 def _id_of(execution_name: str | None) -> str | None:
+    """Return the id at the end of an execution's full name."""
     return execution_name.partition(EXECUTION_SEPARATOR)[2] if execution_name else None

@@ -1,4 +1,4 @@
-"""The service's figures in Prometheus's text format. Scrapers cannot sign, so they show a token."""
+"""The service's metrics, in Prometheus's text format. A scraper cannot sign, so it sends a bearer token."""
 
 import hmac
 import shutil
@@ -15,7 +15,7 @@ from trainshed.service.metrics.curves import classify
 from trainshed.store.records.search import Query, count_by_status
 from trainshed.wire.http.call import Call
 
-Samples = list[tuple[dict[str, str], float]]
+Samples = list[tuple[dict[str, str], float]]  # The labels and the value of each of a metric's series.
 
 _LATENCY_BOUNDS_US = [2**power for power in range(8, 27)]  # From 0.256 ms to 67 s.
 _RESOURCES = {
@@ -56,6 +56,7 @@ def answer_scraper(service: Service, request: web.Request) -> web.Response:
 
 
 def _exposition(service: Service) -> web.Response:
+    """Return the response with every metric."""
     lines = []
     for name, meaning, samples in _families(service):
         kind = "counter" if name.endswith("_total") else "gauge"
@@ -67,6 +68,7 @@ def _exposition(service: Service) -> web.Response:
 
 
 def _families(service: Service) -> Iterator[tuple[str, str, Samples]]:
+    """Yield the name, the help text and the samples of each counter and gauge."""
     for name, meaning, samples in (
         *_of_the_service(service),
         *_of_running_jobs(service),

@@ -66,5 +66,6 @@ async def decide(call: Call) -> Answer:
 
 
 async def endpoint_origin(call: Call) -> Answer:
+    """Return, for each of an endpoint's models, the jobs and files that it came from."""
     endpoint = find_endpoint(call.service.endpoints, call.name, call.key)
     return {"models": await package_summaries.endpoint_origin(call.service, endpoint)}

@@ -1,4 +1,7 @@
-"""The table of our own routes, under /_trainshed/. Signed requests and the console's pages both come here."""
+"""The table of our own routes, under /_trainshed/. Signed requests and the console's pages both come here.
+
+A key of `ROUTES` is a method and a path. NAME stands for any one part, which the handler gets as `call.name`.
+"""
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
@@ -146,7 +149,7 @@ def find_route(method: str, parts: Sequence[str], *, for_browser: bool) -> Route
     if row is None or (for_browser and not row.browser):
         return None
     if method == "DELETE" and name:
-        operation = "delete"  # Or the setting job_key_allows could not allow reading a job without this.
+        operation = "delete"  # So that the setting job_key_allows can tell deleting a job from reading it.
     return Route(operation, row.access, partial(_respond, row.handler, name))
 
 

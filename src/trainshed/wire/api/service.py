@@ -30,6 +30,7 @@ async def status(call: Call) -> Answer:
 
 
 async def machine(call: Call) -> Answer:
+    """Return the use of the slots and GPUs, and the start of the queue."""
     return machine_summary(call.service, max_queued=read_query(call, _MachineQuery).max_queued)
 
 

@@ -1,4 +1,8 @@
-"""Pages of log events. Each costs a bounded amount of work, however large the log is."""
+"""Reads a page of log events for GetLogEvents or FilterLogEvents.
+
+The store keeps a log in chunks, each of which has some lines and one time. A page reads only so many chunks, so
+it costs a bounded amount of work, however large the log is.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -102,7 +106,7 @@ class _Page:
         self.is_full = False
         self._limit = limit
         self._room_bytes = _MAX_PAGE_BYTES
-        self._read_share = 0.0
+        self._read_share = 0.0  # The part that has been used of what one page may read. 1 is all of it.
 
     @property
     def has_read_enough(self) -> bool:

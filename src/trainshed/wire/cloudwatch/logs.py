@@ -87,7 +87,7 @@ def _describe_streams(service: Service, request: Document, region: str) -> Docum
     by_activity = request.get("orderBy") == "LastEventTime"
     if by_activity and "logStreamNamePrefix" in request:
         raise InvalidRequest("Cannot order by LastEventTime with a logStreamNamePrefix.")
-    token = _read_token(request, f"{_NUMBER}/(.+)")
+    token = _read_token(request, f"{_NUMBER}/(.+)")  # The time and the name of the last page's last stream.
     limit = request.get("limit", _MAX_PAGE_STREAMS)
     streams = logs.list_streams(
         group,
@@ -113,7 +113,7 @@ def _get_events(service: Service, request: Document, _region: str) -> Document:
         raise AwsError("ResourceNotFoundException", "The specified log stream does not exist.")
     low = logs.offset_at(stream, request.get("startTime", 0))
     high = logs.offset_at(stream, request.get("endTime", _LAST))
-    if token := _read_token(request, f"([fb])/{_NUMBER}"):
+    if token := _read_token(request, f"([fb])/{_NUMBER}"):  # Forward or backward, and from where.
         backward = token[1] == "b"
         origin = int(token[2])
     else:
@@ -218,6 +218,7 @@ def _refuse_both(request: Document, first: str, second: str) -> None:
 
 
 def _read_token(request: Document, pattern: str) -> re.Match[str] | None:
+    """Return the match of the request's nextToken, or None if it has none. Refuses one of another form."""
     if "nextToken" not in request:
         return None
     token = re.fullmatch(pattern, request["nextToken"])

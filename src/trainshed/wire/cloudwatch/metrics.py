@@ -35,6 +35,7 @@ _RECENT_S = 3 * 3600
 
 
 def route(call: Call) -> Route:
+    """Return the route of a request. By its age, a client sends a form (the query protocol), JSON or CBOR."""
     if "smithy-protocol" in call.request.headers:
         raise AwsError(
             "UnsupportedOperation",

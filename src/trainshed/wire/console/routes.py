@@ -32,7 +32,7 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-# Signing in needs no key, and a connection in use cannot be dropped to make room for another.
+# It is short because anybody may try to sign in, and slow attempts could otherwise hold every connection.
 _TICKET_TIMEOUT_S = 2
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

@@ -1,4 +1,8 @@
-"""Who is calling: the key that a request names, and the proof that its sender has it."""
+"""Finds the key that a request names, and checks the request's signature with it.
+
+A `claim` is what a request says of its signature before any check: the key's id, the service, the time and so
+on. Call `identify` first, and then `verify_streamed` for S3 or `read_verified` for any other service.
+"""
 
 import hashlib
 import time

@@ -14,6 +14,7 @@ MIN_BYTES_PER_S = 1024
 
 
 def waits_for_continue(request: web.Request) -> bool:
+    """Return whether the client will send its body only after we have answered "100 Continue"."""
     return request.headers.get("Expect", "").lower() == "100-continue"
 
 

@@ -22,7 +22,7 @@ class Call(Struct, frozen=True, kw_only=True):
     region: str  # The one that the client signed for.
     service: Service
     request_id: str = ""
-    name: str = ""  # The job or tuning job in the path of one of our own routes.
+    name: str = ""  # The NAME in the path of one of our own routes, such as a job's or an endpoint's.
 
     @property
     def retry_token(self) -> str | None:

@@ -1,6 +1,13 @@
 """Accepts connections, and keeps slow, silent or numerous ones from using the service up.
 
-aiohttp limits none of these, and asyncio shows a TLS connection only once its handshake is over.
+aiohttp limits none of these, and asyncio shows a TLS connection only once its handshake is over. So:
+
+1. `LimitedSite` accepts each socket itself. At its limit, it drops an idle connection or refuses the new one.
+2. A `_Connection` passes the data on to aiohttp, and counts the bytes of a request's head, which is the request
+   line and the headers.
+3. `track_requests` marks the connection as busy while a handler runs.
+4. Every second, a sweep visits the connections that are not busy, and drops any whose head is too slow or
+   large.
 """
 
 import asyncio
@@ -173,11 +180,13 @@ class _Connection(asyncio.Protocol):
     def __init__(self, accepted: socket.socket, http: asyncio.Protocol, peers: set["_Connection"]) -> None:
         self._socket = accepted
         self._http = http
-        self._peers = peers
+        self._peers = peers  # The site's open connections, which this one leaves when it closes.
         self._transport: asyncio.Transport | None = None
+        # These three count from the last answer, or else from the connection's start.
         self._head_bytes = 0
         self._head_sweeps = 0
         self._large_head_sweeps = 0
+        # A request that was answered before its body had arrived. The rest of that body is no part of a head.
         self._refused_body: web.Request | None = None
         self.is_busy = False
         self.was_used = False

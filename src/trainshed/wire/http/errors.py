@@ -104,6 +104,7 @@ def as_aws_error(error: Exception, dialect: Dialect, request_id: str) -> AwsErro
 
 
 def error_response(error: AwsError, dialect: Dialect, request: web.Request, request_id: str) -> web.Response:
+    """Return the HTTP response for an error, in the form that a client of this protocol can parse."""
     if dialect is Dialect.OWN:
         own = {"__type": error.code, "message": _printable(error.message), "hint": _printable(error.hint)}
         return web.json_response(own, status=error.status)

@@ -1,4 +1,9 @@
-"""Signs browsers in to the console: a signed request gets a ticket, and a browser trades that, once, for a session."""
+"""Signs browsers in to the console.
+
+1. `trainshed console` sends a signed request, gets a short-lived ticket, and opens a link that has it.
+2. The browser trades the ticket, once, for a session's secret, which it keeps in a cookie.
+3. With that cookie, it has the rights of the key that asked for the ticket.
+"""
 
 import hashlib
 import secrets
@@ -21,6 +26,8 @@ _MAX_SESSIONS = 200
 
 
 class _Grant(msgspec.Struct, frozen=True):
+    """What a ticket or a session stands for."""
+
     access_key_id: str  # The browser acts for this key, and for no longer than it lasts.
     secret_digest: str
     host: str  # By which the key's holder reached the service.
@@ -54,6 +61,7 @@ class Sessions:
         self._save({digest: each for digest, each in self._sessions.items() if digest != _digest(secret)})
 
     def key_of(self, secret: str) -> Key | None:
+        """Return the key that a session acts for, or None if the session or that key has ended."""
         grant = self._sessions.get(_digest(secret))
         if grant is None or grant.expires_at < time.time():
             return None

@@ -1,4 +1,4 @@
-"""If-Match and its kin, and byte ranges."""
+"""Checks a request's preconditions, such as If-Match, and reads its Range header."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,10 @@ _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
 def check_read(stored: StoredObject, headers: Mapping[str, str], *, prefix: str = "") -> bool:
-    """Raise if a precondition fails. Return False if the client already has this content."""
+    """Raise if a precondition fails. Return False if the client already has this content.
+
+    `prefix` comes before each header's name, as it does in the conditions on a copy's source.
+    """
     modified_at = int(stored.modified_at)
     if (wanted := headers.get(f"{prefix}if-match")) is not None:
         if not etag_matches(wanted, stored):
@@ -45,11 +48,13 @@ def check_write(request: S3Request) -> None:
     if current is None:
         if wanted is not None:
             raise no_such_key(request.key)
-    elif not current.details.write_id or current.details.write_id != write_id(request):
-        if unwanted is not None:
-            raise precondition_failed("If-None-Match")
-        if wanted is not None and not etag_matches(wanted, current):
-            raise precondition_failed("If-Match")
+        return
+    if current.details.write_id and current.details.write_id == write_id(request):
+        return  # An earlier try of this very write has stored it.
+    if unwanted is not None:
+        raise precondition_failed("If-None-Match")
+    if wanted is not None and not etag_matches(wanted, current):
+        raise precondition_failed("If-Match")
 
 
 def check_storable(request: S3Request, details: Details) -> None:
@@ -62,7 +67,8 @@ def check_storable(request: S3Request, details: Details) -> None:
 def write_id(request: S3Request) -> str:
     """Return an id that all tries of one conditional write share, or "".
 
-    By it, a try whose answer was lost does not fail the next.
+    It is stored with the object. If the answer is lost, the retry then knows the object for its own, and does
+    not fail its precondition.
     """
     invocation = request.headers.get("amz-sdk-invocation-id", "")
     is_conditional = "if-match" in request.headers or "if-none-match" in request.headers

@@ -14,7 +14,10 @@ from trainshed.wire.s3.request import S3Request
 async def copy_range(
     request: S3Request, source: StoredObject, span: range, draft: BlobWriter, algorithm: str | None
 ) -> Received:
-    """Fill and finish the draft. Call it with no `await` since the source was looked up."""
+    """Copy a range of `source` into the draft, finish that, and return its MD5 and its `algorithm` checksum.
+
+    Call it with no `await` since the source was looked up, or the source's file may be gone.
+    """
     md5 = checksums.hasher("MD5")
     other = checksums.hasher(algorithm) if algorithm else None
 

@@ -110,7 +110,7 @@ async def list_multipart_uploads(request: S3Request) -> web.Response:
 
 
 class _Page(Generic[Item]):
-    """What all four listings share."""
+    """One page of any of the four listings. Its `folders` are what S3 calls common prefixes."""
 
     def __init__(self, request: S3Request, limit_name: str) -> None:
         request.require_bucket()

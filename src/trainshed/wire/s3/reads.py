@@ -15,6 +15,7 @@ from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.listing import MAX_PAGE
 from trainshed.wire.s3.request import S3Request, quoted, reply, whole_number
 
+# The query parameters with which a reader replaces a header of the response.
 OVERRIDES = tuple(f"response-{name}" for name in metadata.CONTENT_HEADERS)
 
 # Up to here, one write of headers and content beats setting up sendfile.

@@ -1,4 +1,4 @@
-"""An authenticated S3 request, and what every operation asks of it."""
+"""An authenticated S3 request, and the errors and replies that all operations share."""
 
 import asyncio
 import re
@@ -24,6 +24,7 @@ OWNER = {"ID": ACCOUNT, "DisplayName": "trainshed"}
 MAX_PART_NUMBER = 10_000
 KEEP_ALIVE_EVERY_S = 10.0
 
+# The tasks of `reply_when_done`. asyncio itself keeps only a weak reference to a task.
 _running: set["asyncio.Task[Mapping[str, object]]"] = set()
 
 
@@ -68,6 +69,7 @@ class S3Request(Struct, frozen=True, kw_only=True):
         return stored
 
     def number(self, name: str, default: int) -> int:
+        """Return a query parameter as a whole number."""
         return whole_number(self.query[name], name) if name in self.query else default
 
     def part_number(self) -> int:

@@ -1,4 +1,7 @@
-"""Picks the operation. A parameter that the operation does not know is refused, never guessed at."""
+"""Picks the S3 operation from a request's method, path and query, and runs it.
+
+A parameter that the operation does not know is refused, never guessed at.
+"""
 
 from collections.abc import Awaitable, Callable
 

@@ -171,6 +171,7 @@ async def _store(
 
 
 def _details_of_copy(request: S3Request, source: StoredObject) -> Details:
+    """Return the copy's headers and tags. They are the source's, unless the request replaces them."""
     given = metadata.details_of(request.headers)
     headers = given.headers
     if not _replaces(request, "x-amz-metadata-directive"):
@@ -223,6 +224,7 @@ def _key_to_delete(request: S3Request, entry: Element) -> str:
 
 
 def _check_delete(request: S3Request, key: str, wanted_etag: str | None) -> None:
+    """Raise if the delete is conditional on an ETag, and the object does not have that."""
     if wanted_etag is None:
         return
     if request.link:

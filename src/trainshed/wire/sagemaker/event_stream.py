@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 
-_TEXT_VALUE = 7
+_TEXT_VALUE = 7  # The encoding's number for a header whose value is a string.
 _FRAMING_BYTES = 16  # Two lengths and two checksums.
 
 
@@ -32,6 +32,7 @@ def stream_error(code: str, message: str) -> bytes:
 
 
 def _message(headers: Mapping[str, str], payload: bytes) -> bytes:
+    """Return one message: its total length, its headers' length, a CRC, the headers, the payload and a CRC."""
     encoded = b""
     for name, value in headers.items():
         encoded += struct.pack(">B", len(name)) + name.encode()

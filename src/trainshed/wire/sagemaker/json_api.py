@@ -31,7 +31,10 @@ def route(call: Call) -> Route:
 
 
 def _access(call: Call, name: str, operation: Operation) -> Access:
-    """Return the access class of a call. A job may look one thing up with an operation that otherwise lists."""
+    """Return the access class of a call.
+
+    A job's key may not list resources, but it may use such an operation to look up a single one.
+    """
     if operation.is_lookup is None or call.key.kind is not KeyKind.JOB:
         return operation.access
     try:

@@ -1,4 +1,8 @@
-"""SageMaker's runtime API. It is signed as `sagemaker`, but its path names the operation and its body is raw."""
+"""SageMaker's runtime API: InvokeEndpoint, and its streamed and asynchronous forms.
+
+It is signed as `sagemaker`, but its path names the operation and its body is the model's raw input. This file
+deals with the headers, and `service/serving/proxy.py` sends the request to a replica.
+"""
 
 import time
 import uuid
@@ -156,6 +160,7 @@ async def _invoke_with_stream(call: Call, router: Router) -> web.StreamResponse:
 
 
 async def _invoke_later(call: Call, router: Router) -> web.StreamResponse:
+    """Queue an asynchronous request, and answer with the places where its result will be."""
     settings = router.live.asynchronous
     if settings is None:
         raise InvalidInvocation(
@@ -215,7 +220,13 @@ def _header(call: Call, name: str) -> str | None:
 
 
 def _passed_headers(call: Call, passed: Mapping[str, str]) -> dict[str, str]:
-    return {inner: value for outer, inner in passed.items() if (value := _header(call, outer)) is not None}
+    """Return the headers for the container. `passed` maps a name in the request to its name there."""
+    headers = {}
+    for name, name_in_container in passed.items():
+        value = _header(call, name)
+        if value is not None:
+            headers[name_in_container] = value
+    return headers
 
 
 def _answer_headers(call: Call, answer: OpenAnswer, content_type_header: str) -> dict[str, str]:
@@ -273,7 +284,7 @@ def _error_response(error: InvocationError) -> web.Response:
     return web.json_response(members, status=error.status, headers={"x-amzn-ErrorType": error.code})
 
 
-# By the last part of the path.
+# Each operation's name and handler, by the last part of its path.
 OPERATIONS: dict[str, tuple[str, Handler]] = {
     "invocations": ("InvokeEndpoint", _invoke),
     "invocations-response-stream": ("InvokeEndpointWithResponseStream", _invoke_with_stream),

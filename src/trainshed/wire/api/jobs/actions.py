@@ -1,4 +1,4 @@
-"""The routes that plan, repeat, stop, delete and enter jobs."""
+"""The routes that act on a job: a dry run, a rerun, a stop, a deletion, a fault, or a look inside."""
 
 from msgspec import Struct
 
@@ -65,6 +65,7 @@ async def delete(call: Call) -> Answer:
 
 
 async def inject(call: Call) -> Answer:
+    """Cause the fault that the body names, such as a spot interruption, in a running job."""
     job = named_job(call)
     await call.service.jobs.inject(job, read_body(call, _Injection).kind, call.key)
     return {"name": job.name}
@@ -88,11 +89,13 @@ async def dump_stacks(call: Call) -> Answer:
 
 
 async def shell(call: Call) -> Answer:
+    """Return what `trainshed shell` needs to enter one of the job's hosts."""
     job = named_job(call)
     return await open_for_shell(call.service, job, named_host(call, job))
 
 
 async def breakpoints(call: Call) -> Answer:
+    """Return the folders in which `trainshed debug` finds the job's paused processes."""
     job = named_job(call)
     hosts = [named_host(call, job)] if call.request.query.get("host") else job.spec.hosts
     return {"folders": breakpoint_folders(call.service.home, job, hosts)}

@@ -78,6 +78,7 @@ async def _content(service: Service, location: Location) -> Path | StoredObject 
 
 
 def _places(service: Service, job: Job) -> dict[str, Location]:
+    """Return the location of each part. Checkpoints are left out once a later job has taken their location."""
     places = {"results": job.results}
     if job.spec.checkpoints and not service.checkpoints.describe_takeover(job):
         places["checkpoints"] = job.spec.checkpoints.location
@@ -85,6 +86,7 @@ def _places(service: Service, job: Job) -> dict[str, Location]:
 
 
 async def _files(service: Service, job: Job, part: str, location: Location) -> dict[str, _File]:
+    """Return a part's first files by their paths. One more than _MAX_FILES shows that there are others."""
     if part == "results":
         return await _results(service, job)
     if isinstance(location, LocalLocation):

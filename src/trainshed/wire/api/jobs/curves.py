@@ -31,11 +31,11 @@ async def curves(call: Call) -> Answer:
 
 def _give_latest(call: Call, job_id: str) -> web.Response:
     """Answer with each series' latest value."""
-    series = [
-        {"source": kind[0], "name": kind[1], "value": for_json(point.value)}
-        for point in call.service.store.metrics.latest(job_id)
-        if (kind := classify(point.name))
-    ]
+    series = []
+    for point in call.service.store.metrics.latest(job_id):
+        if source_and_name := classify(point.name):
+            source, name = source_and_name
+            series.append({"source": source, "name": name, "value": for_json(point.value)})
     return web.Response(body=msgspec.json.encode({"series": series}), content_type="application/json")
 
 

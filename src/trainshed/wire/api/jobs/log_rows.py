@@ -97,12 +97,14 @@ async def search(call: Call) -> Answer:
                 continue
             if len(rows) == _MAX_MATCHES:
                 return {"rows": rows, "next": number, "total": total}
+            # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
             far = place + len(wanted) > _MAX_CHARACTERS
             rows.append(LogRow(number, number, _shown(f"…{text[max(place - 100, 0) :]}" if far else text)))
     return {"rows": rows, "next": None, "total": total}
 
 
 async def download(call: Call) -> Answer:
+    """Send one host's whole log as a file."""
     job = named_job(call)
     logs, host = call.service.store.logs, named_host(call, job)
     response = await start_download(call.request, f"{job.name}.{host}.log")
@@ -123,6 +125,7 @@ async def _blocks(
 
 
 def _shown(text: str) -> str:
+    """Return a line as the page shows it: printable, and cut if it is very long."""
     rest = len(text) - _MAX_CHARACTERS
     more = f" … and {rest:,} more characters in the download" if rest > 0 else ""
     return printable(text[:_MAX_CHARACTERS].expandtabs(4)) + more

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
 from aiohttp import web
@@ -36,7 +36,7 @@ _MAX_PAGE_JOBS = 100
 _MAX_WORDS = 20
 _OUTLINE_POINTS = 32
 _HOUR_S = 3600
-# The metric that stands for a job is the first that matches the first of these.
+# The list shows one metric for each job. These patterns choose it, in order, and the last matches any name.
 _MAIN_METRICS = [
     re.compile(pattern, re.IGNORECASE) for pattern in ("(val|test).*loss", "loss", "acc|auc|f1|score", "")
 ]
@@ -159,7 +159,7 @@ def job_kind(word: str) -> Kind:
 def _main_metric(service: Service, job: Job) -> dict[str, Any] | None:
     """Return the name, the latest value and a rough curve of the metric that stands for the job."""
     latest = latest_metrics(service.store.metrics, job.id)
-    name = next((name for pattern in _MAIN_METRICS for name in latest if pattern.search(name)), None)
+    name = _main_metric_name(latest)
     if name is None:
         return None
     point = latest[name]
@@ -171,6 +171,14 @@ def _main_metric(service: Service, job: Job) -> dict[str, Any] | None:
         "value": for_json(point.value),
         "outline": [for_json(value) for value in outline],
     }
+
+
+def _main_metric_name(names: Collection[str]) -> str | None:
+    for pattern in _MAIN_METRICS:
+        for name in names:
+            if pattern.search(name):
+                return name
+    return None
 
 
 async def _wait_until(

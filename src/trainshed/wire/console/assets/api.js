@@ -12,6 +12,7 @@ export class ApiError extends Error {
 /** Whether the session has ended or the page's subject was deleted, so that the page must not stay in view. */
 export const isLasting = (error) => error?.status === 401 || error?.status === 404;
 
+/** Returns the path with those of the query's values that are set. Commas stay as they are, for legible links. */
 export function withQuery(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   return given.length ? `${path}?${new URLSearchParams(given).toString().replaceAll("%2C", ",")}` : path;
@@ -19,6 +20,7 @@ export function withQuery(path, query = {}) {
 
 export const apiUrl = (parts, query) => withQuery(["api", ...parts].map(encodeURIComponent).join("/"), query);
 
+/** Calls the route of wire/api/routes.py whose path has these parts, and returns its JSON. `options` are fetch's. */
 export async function api(parts, query, options) {
   let answer, content;
   try {
@@ -45,7 +47,7 @@ export function showTrouble(error) {
 
 /** Runs `refresh` now, and then while the page is in view, until it returns false. Only the first run throws. */
 export async function live(signal, refresh) {
-  let restMs = POLL_MS;
+  let pauseMs = POLL_MS;
   async function again() {
     if (signal.aborted) return;
     if (document.hidden) return document.addEventListener("visibilitychange", again, { once: true, signal });
@@ -55,12 +57,12 @@ export async function live(signal, refresh) {
       showTrouble(null);
       if (goOn === false) return;
       // A costly answer is asked for less often.
-      restMs = Math.min(Math.max(POLL_MS, 8 * (performance.now() - started)), 30 * POLL_MS);
+      pauseMs = Math.min(Math.max(POLL_MS, 8 * (performance.now() - started)), 30 * POLL_MS);
     } catch (error) {
       showTrouble(error);
-      restMs = 2 * POLL_MS;
+      pauseMs = 2 * POLL_MS;
     }
-    setTimeout(again, restMs);
+    setTimeout(again, pauseMs);
   }
-  if ((await refresh()) !== false) setTimeout(again, restMs);
+  if ((await refresh()) !== false) setTimeout(again, pauseMs);
 }

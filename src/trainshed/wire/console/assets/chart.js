@@ -3,26 +3,32 @@
 import { h, patch } from "./dom.js";
 import { number } from "./format.js";
 
-const DOTS_UP_TO = 30;
+const DOTS_UP_TO = 30; // A line with no more points than this shows each as a dot.
 const CROSS_PX = 3.5;
+// The distances that an axis's ticks may have. An axis chooses a list with its `steps`.
 const SECONDS = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800, 2592000];
 const WHOLE = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 const STEPS = { seconds: SECONDS, minutes: SECONDS.filter((step) => step >= 60), whole: WHOLE };
 
 export const seriesColour = (index) => `--series-${index % 10}`;
 export const swatch = (colour) => h("i.swatch", { style: `background: var(${colour})` });
-const paint = (variable) => getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
+const colourOf = (variable) => getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
 
 /**
- * `draw({x, y, series})` may be called again and again.
- * An axis: {label, format, log, steps, names, fromZero}.
- * A series: {label, colour, x, y, raw, kind: null | "area" | "stairs" | "dots", notes, links}.
+ * Returns a chart's `element`, and a function `draw({x, y, series})` that may be called again and again.
+ * `x` and `y` are axes: {label, format, log, steps, names, fromZero}. With `names`, values are indexes of that list.
+ * A series is {label, colour, x, y, raw, kind: null | "area" | "stairs" | "dots", notes, links}.
+ * Its `colour` is the name of a CSS variable. `notes` and `links` give each dot a title and an address.
  * With `raw`, which holds the logged values, `y` is their smoothed line. A value that is not finite is drawn as a cross.
  */
 export function chart(signal, height = 200) {
   const tip = h("div.tip", { hidden: true });
   const element = h("div.plot", { tabindex: 0, role: "img", style: `height: ${height}px`, onkeydown: step, onclick: open });
-  let plot, spec, shape, pointed, position = -1;
+  let plot; // uPlot's object, from the first drawing on.
+  let spec; // What `draw` was last given.
+  let shape; // The spec without its data. While this stays the same, the plot is kept and only gets new data.
+  let pointed; // The link of the dot under the cursor, if there is one.
+  let position = -1; // The index of the point that the arrow keys have reached.
 
   const isDrawable = (value) => Number.isFinite(value) && (value > 0 || !spec.y.log);
 
@@ -37,7 +43,8 @@ export function chart(signal, height = 200) {
     if (nextShape === shape) {
       const zoomed = element.classList.contains("zoomed");
       plot.setData(data, !zoomed);
-      return zoomed && plot.redraw();
+      if (zoomed) plot.redraw();
+      return;
     }
     shape = nextShape;
     plot?.destroy();
@@ -47,6 +54,7 @@ export function chart(signal, height = 200) {
     plot.over.addEventListener("dblclick", () => element.classList.remove("zoomed"));
   }
 
+  /** Returns uPlot's options for the current spec. */
   function options() {
     const scatter = spec.series.some((s) => s.kind === "dots");
     return {
@@ -70,7 +78,7 @@ export function chart(signal, height = 200) {
     ctx.save();
     ctx.lineWidth = 1.5 * devicePixelRatio;
     for (const series of spec.series) {
-      ctx.strokeStyle = paint(series.colour);
+      ctx.strokeStyle = colourOf(series.colour);
       ctx.beginPath();
       logged(series).forEach((value, index) => {
         if (value == null || Number.isFinite(value)) return;
@@ -101,6 +109,7 @@ export function chart(signal, height = 200) {
       h("div", swatch(series.colour), h("span", series.label), at !== x && h("small", `at ${place(at)}`), h("b", formatOf(spec.y, 6)(value)))));
   }
 
+  /** Shows the values of the dot that is nearest to the cursor, if one is near. */
   function explainDot({ cursor: { left, top } }) {
     const dots = spec.series.find((s) => s.kind === "dots");
     const distances = dots.x.map((x, i) => Math.hypot(plot.valToPos(x, "x") - left, plot.valToPos(dots.y[i], "y") - top));
@@ -112,6 +121,7 @@ export function chart(signal, height = 200) {
       h("div", h("span", along.label), h("b", formatOf(along, 6)(values[index])))));
   }
 
+  /** Shows the tooltip beside the cursor, on the side that has room. With no content, hides it. */
   function explain(left, ...content) {
     tip.hidden = !content.length;
     patch(tip, content);
@@ -119,13 +129,15 @@ export function chart(signal, height = 200) {
     tip.style.left = `${left + 14 > room ? Math.max(left - 14 - tip.offsetWidth, -40) : left + 14}px`;
   }
 
+  /** Moves the cursor with the arrow keys, and opens a dot's link with Enter. */
   function step({ key }) {
     if (key === "Enter") return open();
     const move = { ArrowLeft: -1, ArrowRight: 1 }[key];
     if (!move || !plot) return;
     const { x, y, kind } = spec.series.find((s) => s.kind === "dots") ?? spec.series[0];
     const stride = kind === "dots" ? 1 : Math.ceil(x.length / 50); // Every dot is a link, and must be in reach.
-    position = (Math.max(position, -Math.max(move, 0)) + move * stride + x.length) % x.length;
+    const from = position < 0 && move < 0 ? 0 : position; // A first step to the left goes round to the end.
+    position = (from + move * stride + x.length) % x.length;
     plot.setCursor({ left: Math.max(plot.valToPos(x[position], "x"), 0), top: isDrawable(y[position]) ? plot.valToPos(y[position], "y") : 0 });
   }
 
@@ -133,10 +145,21 @@ export function chart(signal, height = 200) {
     if (pointed) location.hash = pointed;
   }
 
-  const sizes = new ResizeObserver(() => (plot ? plot.setSize({ width: element.clientWidth, height }) : spec && draw(spec)));
+  function resize() {
+    if (plot) plot.setSize({ width: element.clientWidth, height });
+    else if (spec) draw(spec); // The element had no width when `draw` was called.
+  }
+
+  function recolour() {
+    if (!plot) return;
+    shape = null;
+    draw(spec);
+  }
+
+  const sizes = new ResizeObserver(resize);
   sizes.observe(element);
   element.onblur = () => plot?.setCursor({ left: -10, top: -10 });
-  addEventListener("themechange", () => plot && ((shape = null), draw(spec)), { signal });
+  addEventListener("themechange", recolour, { signal });
   signal.addEventListener("abort", () => {
     sizes.disconnect();
     setTimeout(() => plot?.destroy(), 5000); // The page stays in view until the next one is ready.
@@ -145,32 +168,45 @@ export function chart(signal, height = 200) {
 }
 
 const logged = (series) => series.raw ?? series.y;
-const formatOf = (along, digits) => (along.names ? (value) => along.names[value] : (along.format ?? ((value) => number(value, digits))));
 
+/** Returns the function that writes a value of the axis `along`. */
+function formatOf(along, digits) {
+  if (along.names) return (value) => along.names[value];
+  return along.format ?? ((value) => number(value, digits));
+}
+
+/** Returns uPlot's scale for an axis. `margin` is the share of the data's range that is added at each end. */
 function scale({ log, names, fromZero }, margin) {
   function range(_, low, high) {
     if (names) return [-0.5, names.length - 0.5];
     if (low == null) return [log ? 0.1 : 0, 1];
-    if (log) return ((factor) => [low / factor, high * factor])(high > low ? (high / low) ** margin : 2);
+    if (log) {
+      const factor = high > low ? (high / low) ** margin : 2;
+      return [low / factor, high * factor];
+    }
     if (fromZero) return [0, high * 1.15 || 1];
     const room = high > low ? (high - low) * margin : Math.abs(low) * 0.1 || 1;
     return [low >= 0 ? Math.max(low - room, -room / 2) : low - room, high + room];
   }
-  return { distr: log ? 3 : 1, range };
+  return { distr: log ? 3 : 1, range }; // To uPlot, 3 is logarithmic and 1 is linear.
 }
 
+/** Returns uPlot's options for an axis. It calls the ticks `splits`, and their distances `incrs`. */
 function axis(along) {
   const format = formatOf(along, along.steps ? 10 : 6);
-  const label = (value) => ((text) => (text.length > 14 ? `${text.slice(0, 13)}…` : text))(format(value) ?? "");
+  function label(value) {
+    const text = format(value) ?? "";
+    return text.length > 14 ? `${text.slice(0, 13)}…` : text;
+  }
   return {
-    font: `11px ${getComputedStyle(document.body).fontFamily}`, stroke: paint("--muted"), gap: 6, ticks: { show: false }, grid: { stroke: paint("--line-soft"), width: 1 },
+    font: `11px ${getComputedStyle(document.body).fontFamily}`, stroke: colourOf("--muted"), gap: 6, ticks: { show: false }, grid: { stroke: colourOf("--line-soft"), width: 1 },
     values: (_, splits) => splits.map(label),
     ...(along.log ? { splits: (_, __, low, high) => logSplits(low, high), filter: (_, splits) => splits } : {}),
     ...(along.names ? { incrs: WHOLE, space: 40 } : along.steps && !along.log ? { incrs: STEPS[along.steps] } : {}),
   };
 }
 
-/** At most six round values. */
+/** Returns at most six round values for the ticks of a logarithmic axis. */
 function logSplits(low, high) {
   const first = Math.floor(Math.log10(low));
   const powers = Array.from({ length: Math.ceil(Math.log10(high)) - first + 1 }, (_, index) => first + index);
@@ -181,8 +217,9 @@ function logSplits(low, high) {
   return [0.15, 0.5, 0.85].map((share) => unit * Math.round((low + share * (high - low)) / unit));
 }
 
+/** Returns uPlot's options for a series. One with `raw` values takes two: a faint line, and the smoothed one. */
 function strokes({ colour, raw, kind, x, size = 8 }) {
-  const stroke = paint(colour);
+  const stroke = colourOf(colour);
   if (kind === "dots") return { stroke, paths: () => null, points: { show: true, size, width: 1, stroke, fill: `${stroke}b0` } };
   const line = { stroke, width: 1.75, spanGaps: true, points: { show: x.length <= DOTS_UP_TO && !kind, size: 5, fill: stroke } };
   if (kind === "area") line.fill = `${stroke}1c`;
@@ -190,6 +227,7 @@ function strokes({ colour, raw, kind, x, size = 8 }) {
   return raw ? [{ stroke: `${stroke}38`, width: 1, spanGaps: true, points: { show: false } }, line] : line;
 }
 
+/** Returns the index of the item that is nearest to the value. */
 function nearest(sorted, value) {
   const above = Math.max(sorted.findIndex((each) => each >= value), 0);
   return above && value - sorted[above - 1] < sorted[above] - value ? above - 1 : above;

@@ -12,18 +12,23 @@ const RESOURCES = new Map([
   ["cpu_cores", { label: "CPU cores", format: (value) => number(value, 3) }],
   ["memory_bytes", { label: "Memory", format: bytes }],
 ]);
+// Losses come first, then scores, and then the other metrics.
 const rank = (name) => [/loss/i, /acc|auc|f1|score|reward/i, /./s].findIndex((pattern) => pattern.test(name));
 
 /**
+ * Returns the page's sections `metricsPart` and `resourcesPart`, and `draw`. With `several`, jobs are compared.
  * `draw(curves)` takes the service's curves, each with a `label`, a `colour` and the time that it `starts_at`.
  * A curve with `namesHost` has its host shown beside its value.
  */
 export function curveGrids(route, { several = false } = {}) {
   const { query, signal } = route;
-  const figures = new Map();
+  const figures = new Map(); // Each is built once, so that a refresh keeps its zoom.
   const [values, metrics, resources] = [h("div.values"), h("div.charts"), h("div.charts.small")];
   let shown = [];
-  const change = (changes) => (route.setQuery(changes), draw(shown));
+  function change(changes) {
+    route.setQuery(changes);
+    draw(shown);
+  }
   const controls = h("div.controls",
     h("label.check", "Smoothing", h("input", {
       type: "range", min: 0, max: 0.95, step: 0.05, value: query.smooth ?? 0,
@@ -52,6 +57,7 @@ export function curveGrids(route, { several = false } = {}) {
     resourcesPart.hidden = !used.length;
   }
 
+  /** Draws the curves of one name, with a caption and a legend, and returns their element. */
   function figure(key, title, group, spec) {
     if (!figures.has(key)) {
       const [caption, legend, plot] = [h("figcaption"), h("div.legend"), chart(signal, spec.height)];
@@ -71,6 +77,7 @@ export function curveGrids(route, { several = false } = {}) {
     return element;
   }
 
+  /** Returns what chart.js draws for a metric. Its x is the time, a unit such as the epoch, or the point's number. */
   function metricSpec(name, group) {
     const unit = group.every((curve) => curve.rising && curve.unit === group[0].unit) ? group[0].unit : null;
     const weight = Math.min(Math.max(+query.smooth || 0, 0), 0.99);
@@ -136,6 +143,7 @@ function smoothed(curve, weight) {
   });
 }
 
+/** Puts the elements into the grid, and leaves it alone if it has just those. */
 function fill(grid, elements) {
   grid.dataset.count = elements.length;
   if (elements.length !== grid.children.length || elements.some((element, index) => grid.children[index] !== element)) {

@@ -1,9 +1,14 @@
-// Builds and updates elements. A string only ever becomes a text node, and the page's policy forbids the alternatives.
+// Builds elements with `h`, and updates the page with `patch`.
+// A string only ever becomes a text node, never markup. The page's Content-Security-Policy enforces that too.
 
 const SVG_TAGS = new Set(["svg", "path"]);
-const handlers = new WeakMap();
+const handlers = new WeakMap(); // Each element's event handlers, so that `update` can carry them over.
 
-/** h("a.button", {href, onclick}, "text", child, [children]). null, undefined, false and "" are left out. */
+/**
+ * Returns a new element, as in h("a.button", {href, onclick}, "text", child, [children]).
+ * The selector is a tag with any classes, and the attributes are optional.
+ * A child that is null, undefined, false or "" is left out, so `condition && h(...)` is a child that may be absent.
+ */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = SVG_TAGS.has(tag)
@@ -22,7 +27,10 @@ export function h(selector, ...rest) {
   return element;
 }
 
-/** Makes `parent` hold the children, and keeps what is unchanged, so that focus and selected text survive. */
+/**
+ * Makes `parent` hold the children, and keeps what is unchanged, so that focus and selected text survive.
+ * An old child is updated in place if the new one at its position has the same tag and the same `data-key`.
+ */
 export function patch(parent, ...children) {
   const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
   const keys = new Set(wanted.map(keyOf));
@@ -45,10 +53,11 @@ const keyOf = (node) => node.dataset?.key;
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function setAttribute(element, name, value) {
-  if (name === "style") element.style.cssText = value; // The policy allows this way only.
+  if (name === "style") element.style.cssText = value; // The policy forbids a style attribute.
   else element.setAttribute(name, value);
 }
 
+/** Makes a node that is on the page equal to `fresh`. A <details> that the reader has opened stays open. */
 function update(old, fresh) {
   if (old instanceof Text) {
     if (old.data !== fresh.data) old.data = fresh.data;
@@ -59,7 +68,8 @@ function update(old, fresh) {
   }
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) setAttribute(old, name, value);
   for (const name in handlers.get(old)) old[name] = null;
-  handlers.set(Object.assign(old, handlers.get(fresh)), handlers.get(fresh));
+  Object.assign(old, handlers.get(fresh));
+  handlers.set(old, handlers.get(fresh));
   if (old.type === "checkbox") old.checked = fresh.checked;
   patch(old, [...fresh.childNodes]);
 }

@@ -1,11 +1,13 @@
 // Numbers, times and names, in words.
 
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+/** Turns a name such as gpu_out_of_memory into "GPU out of memory". */
 export const words = (name) =>
   (name[0].toUpperCase() + name.slice(1).replaceAll("_", " ")).replace(/\b(gpu|oom)\b/gi, (word) => word.toUpperCase());
 export const dateTime = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 
+/** Returns a value with so many significant digits, and with an exponent if it is very small or large. */
 export function number(value, digits = 4) {
   if (value == null) return "–";
   if (!Number.isFinite(+value)) return String(value).replace("Infinity", "inf"); // The service sends these as text.
@@ -19,6 +21,7 @@ export function bytes(size) {
   return `${number(size / 1000 ** power, 3)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** Returns a length of time in at most two units, such as "3 h 5 min". */
 export function duration(seconds) {
   if (seconds <= 0) return "0 s";
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
@@ -54,9 +57,10 @@ export function hyperparameter(text) {
   }
 }
 
-const PLUMBING = /^sagemaker_(program|submit_directory|job_name|region|container_log_level|function|estimator_\w+)$|^_tuning_/;
+const ADDED_BY_SDK = /^sagemaker_(program|submit_directory|job_name|region|container_log_level|function|estimator_\w+)$|^_tuning_/;
 
+/** Returns a map of the hyperparameters that the user set. */
 export function usersHyperparameters(job) {
-  const entries = Object.entries(job.hyperparameters).filter(([name]) => !PLUMBING.test(name));
+  const entries = Object.entries(job.hyperparameters).filter(([name]) => !ADDED_BY_SDK.test(name));
   return new Map(entries.map(([name, text]) => [name, hyperparameter(text)]));
 }

@@ -1,4 +1,12 @@
 // Shows the page that the address names. All of a page's state is in the address, so that links can be shared.
+//
+// An address is #/SECTION/NAME/TAB?QUERY. A page is an async function that takes a `route` and returns an element.
+// The route has the address's `name`, `tab` and `query`, and also:
+//   signal     is aborted when the reader leaves the page.
+//   title      is for the page to set.
+//   get        calls the service, until the signal is aborted.
+//   onMount    takes a function to run once the element is in the document.
+//   setQuery   changes the address's query without loading the page again.
 
 import { api, ApiError, isLasting, showTrouble, withQuery } from "./api.js";
 import { h } from "./dom.js";
@@ -28,11 +36,12 @@ const PAGES = new Map([
 const PROBE_MS = 3000;
 const main = document.querySelector("main");
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-let leaving = new AbortController();
-let subject = null;
+let leaving = new AbortController(); // Ends the requests and timers of the page in view.
+let subject = null; // What the page in view is about. A change of tab or filter leaves it the same.
 let shown = null; // The route of the page in view. It is null while one loads, and for a page that failed.
 let visit = null; // Names the entry of the browser's history that is in view, and is the key of its scroll position.
 
+/** Loads the page for the current address, and puts it or its error in place of the last one. */
 async function show() {
   shown = null;
   visit = null;
@@ -111,8 +120,13 @@ async function probe() {
 }
 
 async function signIn({ ticket = "", next }) {
-  // A used link does no harm in a browser that is signed in already.
-  await api(["session"], {}, { method: "POST", body: ticket }).catch((refusal) => api(["session"]).catch(() => Promise.reject(refusal)));
+  try {
+    await api(["session"], {}, { method: "POST", body: ticket });
+  } catch (refusal) {
+    // A used link does no harm in a browser that is signed in already.
+    const isSignedIn = await api(["session"]).then(() => true, () => false);
+    if (!isSignedIn) throw refusal;
+  }
   const wanted = next ?? localStorage.getItem("wanted") ?? "/jobs";
   localStorage.removeItem("wanted");
   location.replace(`#${wanted}`);

@@ -9,6 +9,7 @@ export const MAX_COMPARED = 10;
 export const selected = () => JSON.parse(sessionStorage.getItem("selected") ?? "[]");
 export const setSelected = (names) => sessionStorage.setItem("selected", JSON.stringify(names));
 
+/** Returns a table's cell with the checkbox for a job. */
 export function tick(name, redraw) {
   const checked = selected().includes(name);
   const onchange = () => {

@@ -39,6 +39,7 @@ export function parentLink({ kind, name }) {
   return `part of ${name}`;
 }
 
+/** Returns the coloured badge for the status of a job, or of anything else that has one. */
 export function status(job) {
   if (job.status === "in_progress" && (job.waiting_for || job.phase === "pending")) return h("span.status.queued", "Queued");
   if (job.stopped_early) return h("span.status", "Stopped early");
@@ -53,6 +54,7 @@ export const card = (title, ...content) => h("section.card", { "data-key": title
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), advice);
 export const command = (text) => h("pre.command", text);
 
+/** Returns a list of names and values. A pair whose value is null, undefined or false is left out. */
 export function pairs(entries) {
   const given = [...entries].filter(([, value]) => value != null && value !== false);
   return h("dl.pairs", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
@@ -61,6 +63,7 @@ export function pairs(entries) {
 export const table = (label, head, rows) =>
   h("div.scroller", { tabindex: 0, role: "region", "aria-label": label }, h("table", h("thead", h("tr", head)), h("tbody", rows)));
 
+/** Returns a search field, which calls `onchange` once the reader has paused in typing. */
 export function searchBox(label, value, onchange) {
   let timer;
   const oninput = ({ target }) => {
@@ -78,7 +81,7 @@ export const select = (label, options, chosen, onchange) =>
 export const checkbox = (label, checked, onchange) =>
   h("label.check", h("input", { type: "checkbox", checked, onchange: ({ target }) => onchange(target.checked) }), label);
 
-/** Asks first. A refusal by the service is shown in the dialog. */
+/** Opens a dialog whose button `verb` runs `action`. A refusal by the service is shown in the dialog. */
 export function confirmed({ title, text, verb, danger, action }) {
   const problem = h("p.problem", { role: "alert" });
   async function go({ currentTarget: button }) {
@@ -101,9 +104,13 @@ export function confirmed({ title, text, verb, danger, action }) {
   dialog.showModal();
 }
 
+// The icon and the heading for each verdict of a diagnosis.
 const VERDICTS = { cause: ["alert", "Why it failed"], cause_absent: ["info", "Cause not found"], no_failure: ["check", "No failure"] };
 
-/** `linkTo(line)` gives the attributes of a link to a line of evidence. */
+/**
+ * Returns the card that says why something failed.
+ * `linkTo(line)` gives the attributes of a link to a line of evidence. `reason` is the failure as it was reported.
+ */
 export function diagnosisCard(diagnosis, linkTo, reason) {
   const { verdict, kind, summary, evidence = [], frame, fix, retry_helps, sure, missing } = diagnosis;
   const isGuess = verdict === "cause" && sure === false;
@@ -124,5 +131,5 @@ export function diagnosisCard(diagnosis, linkTo, reason) {
     ]));
 }
 
-/** Advice puts commands between backticks. */
+/** Returns the pieces of a text, with what is between backticks in a <code>. */
 export const withCode = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", piece) : piece));

@@ -1,4 +1,8 @@
-"""The checksums that S3 clients send beside a body, and ask for with one."""
+"""The checksums that S3 clients send beside a body, and ask for with one.
+
+A multipart object's checksum is of one of two types. A composite one is the checksum of its parts' checksums,
+and a full-object one is that of all its bytes.
+"""
 
 import base64
 import hashlib
@@ -15,6 +19,7 @@ from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3.request import not_implemented
 
 PREFIX = "x-amz-checksum-"
+# By S3's name for a CRC: anycrc's name for it, and its size in bytes.
 CRCS = {"CRC32": ("CRC32", 4), "CRC32C": ("CRC32C", 4), "CRC64NVME": ("CRC64-NVME", 8)}
 ALGORITHMS = (*CRCS, "SHA1", "SHA256", "SHA512", "MD5")
 _NOT_VALUES = (f"{PREFIX}algorithm", f"{PREFIX}mode", f"{PREFIX}type")

@@ -1,4 +1,8 @@
-"""Takes off the aws-chunked framing, in which a client streams a body and then sends its checksum."""
+"""Takes off the aws-chunked framing, in which a client streams a body and then sends its checksum.
+
+Each chunk is a line with its size in hexadecimal and perhaps a signature, then its data, then an empty line. A
+chunk of size 0 ends the data. After it come the trailers, which are lines like headers.
+"""
 
 import enum
 import hashlib

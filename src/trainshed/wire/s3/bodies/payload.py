@@ -150,6 +150,7 @@ class Payload:
         write(content)
 
     def _verify(self, size_bytes: int) -> Received:
+        """Check the whole body's size, hashes and trailers against what the client declared."""
         trailers = self._decoder.finish() if self._decoder else {}
         if self.declared_bytes not in (None, size_bytes):
             raise AwsError("IncompleteBody", f"The body has {size_bytes} bytes, not {self.declared_bytes}.")
@@ -199,6 +200,7 @@ def _parse(content: bytes, root: str) -> Element:
 
 
 def _decoder(request: S3Request) -> ChunkDecoder | None:
+    """Return a decoder if the body is aws-chunked, and else None. Refuses a framing that we do not know."""
     signed_as = request.payload_sha256
     if signed_as in _SIGNED_CHUNKS:
         return ChunkDecoder(request.chunk_signatures)

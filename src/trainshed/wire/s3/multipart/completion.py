@@ -1,7 +1,7 @@
 """CompleteMultipartUpload, which can be repeated at any moment and then gives the same answer.
 
-The object and the upload's receipt are committed together. So a repeat finds either the parts, untouched,
-and joins them again, or the receipt.
+A receipt records the result of a completed upload, and is committed together with the object. So a repeat finds
+either the receipt, or the untouched parts, which it joins again.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
 from trainshed.wire.s3.multipart.uploads import bucket_and_key, no_such_upload, require_upload
 from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
 
-_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # By the upload's id.
 
 
 class _ListedPart(Struct, frozen=True):
@@ -135,6 +135,7 @@ def _listed_parts(document: Element) -> list[_ListedPart]:
 
 
 def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequence[Part]) -> list[Part]:
+    """Return the uploaded part for each one that the client lists. Raise if they break S3's rules."""
     by_number = {part.number: part for part in uploaded}
     kind = upload.details.checksum
     parts = []

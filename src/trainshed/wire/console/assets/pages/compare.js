@@ -20,8 +20,8 @@ export default async function compare(route) {
   }
   const grids = curveGrids(route, { several: true });
   const [legend, differences] = [h("div.page"), h("div")];
-  const jobs = new Map();
-  const missing = new Set();
+  const jobs = new Map(); // By the name that the address gives.
+  const missing = new Set(); // The names that no job has.
 
   async function load(name) {
     try {
@@ -74,6 +74,7 @@ function curvesOf(job) {
 
 const withHost = (text, job, curve) => (job.hosts.length > 1 ? `${text} (${curve.host})` : text);
 
+/** Returns a table with a column for each job. Unless `all`, it leaves out the settings that all jobs share. */
 function differenceTable(jobs, all, setAll) {
   const finals = (job) => new Map(curvesOf(job).filter((c) => c.source !== "resource").map((c) => [c.name, withHost(number(c.value.at(-1), 6), job, c)]));
   const settings = (job) => new Map([["Script", job.program], ["Image", job.image], ["Instances", job.instances],

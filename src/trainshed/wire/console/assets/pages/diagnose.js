@@ -15,13 +15,14 @@ export default async function diagnose(route) {
   const result = h("div", { "aria-live": "polite" });
   const text = h("textarea", {
     "aria-label": "Log", placeholder: PROMPT, spellcheck: "false", wrap: "off",
-    onpaste: () => setTimeout(readAgain), oninput: () => hold(null), onkeydown, ondrop,
+    onpaste: () => setTimeout(readAgain), oninput: () => setOpened(null), onkeydown, ondrop,
   });
   const file = h("input", { type: "file", hidden: true, onchange: () => readFile(file.files[0]).then(() => (file.value = "")) });
   const problem = (words) => patch(result, h("p.notice", words));
   let opened = null; // The file that was opened last, until the box is edited.
 
-  function hold(chosen) {
+  /** Remembers the file to diagnose, or for null goes back to the text in the box. */
+  function setOpened(chosen) {
     opened = chosen;
     text.placeholder = chosen ? `${chosen.name} (${bytes(chosen.size)}) is not shown here.` : PROMPT;
   }
@@ -40,8 +41,7 @@ export default async function diagnose(route) {
     if (log.size > MAX_BYTES) return problem(`The log is over ${MAX_BYTES >> 20} MiB. Run trainshed why FILE, which reads any size.`);
     try {
       const { diagnosis } = await api(["diagnose"], {}, { method: "POST", body: log, signal: route.signal });
-      patch(result, diagnosisCard(diagnosis, (line) => text.value
-        ? { href: "#/diagnose", onclick: (event) => (event.preventDefault(), selectLine(line)) } : {}));
+      patch(result, diagnosisCard(diagnosis, linkTo));
     } catch (error) {
       problem(`${error.message} ${error.hint ?? ""}`);
     }
@@ -58,8 +58,18 @@ export default async function diagnose(route) {
     const isText = !content.includes("\0"); // Not gzip, and not UTF-16.
     // A text area takes a lone carriage return for a new line, which would move the evidence.
     text.value = isText ? content.replace(/\r(?!\n)/g, " ") : "";
-    hold(chosen.size <= MAX_BYTES ? chosen : null);
+    setOpened(chosen.size <= MAX_BYTES ? chosen : null);
     await read(chosen);
+  }
+
+  /** Returns the attributes of a link that selects a line in the box. A file that is not shown gets none. */
+  function linkTo(line) {
+    if (!text.value) return {};
+    function onclick(event) {
+      event.preventDefault();
+      selectLine(line);
+    }
+    return { href: "#/diagnose", onclick };
   }
 
   function selectLine(line) {

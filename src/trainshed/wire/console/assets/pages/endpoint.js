@@ -18,7 +18,9 @@ export default async function endpoint(route) {
   const requests = figure(route, "Requests a minute");
   const latencies = figure(route, "Model latency");
   const origins = h("div.page");
-  let latest, explained, tracedConfig;
+  let latest; // The endpoint's details, as of the last refresh.
+  let explained; // The failures whose diagnoses are shown.
+  let tracedConfig; // The config whose models' origins are shown.
 
   /** A diagnosis reads logs, so it is asked for only when there is a new failure. */
   async function explain({ name, status: state, config_name, problem, replicas, failed_requests }) {
@@ -62,6 +64,7 @@ const figures = ({ invocations, errors, p50_ms, p99_ms }) =>
   [["Requests", number(invocations)], ["Errors", number(errors)], ["Median latency", latency(p50_ms)], ["99th percentile", latency(p99_ms)]]
     .map(([title, value]) => h("div.card", h("span", title), h("b", value)));
 
+/** Returns a chart of the last hour, as its `element` and a function that draws it. */
 function figure(route, title) {
   const plot = chart(route.signal, 160);
   const legend = h("div.legend");

@@ -12,6 +12,8 @@ import {
 } from "../widgets.js";
 import { changesCard } from "./changes.js";
 
+// By the tab's part of the address: its label, and the function that builds it from (route, job, watch).
+// `watch(listener)` calls the listener with the job's details now, and after each refresh.
 const TABS = new Map([["", ["Overview", overview]], ["logs", ["Logs", logView]], ["artifacts", ["Artifacts", artifacts]]]);
 const TAIL_ROWS = 8;
 
@@ -20,7 +22,8 @@ export default async function job(route) {
   if (!TABS.has(tab)) throw new ApiError(404, "There is no such page.");
   const top = h("div.page");
   const listeners = [];
-  let latest, why;
+  let latest; // The job's details, as of the last refresh.
+  let why; // The explanation of its failure, which is asked for once.
   await live(route.signal, async () => {
     latest = await route.get(["jobs", latest?.address ?? route.name, "details"]);
     if (tab === "" && latest.status === "failed") why ??= await route.get(["jobs", latest.address, "why"]);
@@ -34,7 +37,8 @@ export default async function job(route) {
     listeners.push(listener);
     return listener(latest);
   };
-  return h("div.page", top, await TABS.get(tab)[1](route, latest, watch));
+  const [, buildTab] = TABS.get(tab);
+  return h("div.page", top, await buildTab(route, latest, watch));
 }
 
 function header(job) {

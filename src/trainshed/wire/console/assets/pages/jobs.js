@@ -23,7 +23,7 @@ export default async function jobs(route) {
     const [answer, use] = await Promise.all([
       route.get(["jobs"], { ...query, view: "overview" }), route.get(["machine"], { max_queued: QUEUE_SHOWN }),
     ]);
-    if (turn !== asked) return;
+    if (turn !== asked) return; // A later search has overtaken this one.
     page = { ...answer, machine: use };
     draw();
   }
@@ -69,6 +69,7 @@ export default async function jobs(route) {
 
 const metricName = ({ name, host }) => (host ? `${name} · ${host}` : name);
 
+/** Returns the line under a job's name: its problem, or what it waits for, or its program. */
 function remark(job) {
   // A phone has no column for the metric, and must still show that it diverged.
   const diverged = job.metric && !Number.isFinite(+job.metric.value) ? `${metricName(job.metric)} is ${number(job.metric.value)}` : null;
@@ -95,7 +96,7 @@ function gpus({ gpus: all, gpu_problem }) {
       gpu.percent != null && [meter(gpu.percent / 100), h("small", `${gpu.percent}% · ${bytes(gpu.used_bytes ?? 0)}`)]))));
 }
 
-/** The line ends where the finite values do. */
+/** Returns a tiny chart of the values that are finite. */
 function sparkline(values) {
   const finite = values.filter(Number.isFinite);
   const low = Math.min(...finite);

@@ -50,7 +50,7 @@ export const groupView = ({ name, description, versions, version_count, now }) =
     versions.length < version_count && h("footer", `These are the newest ${number(versions.length)}.`)),
 ];
 
-/** A phone has room for only the first of the metrics. */
+/** Returns a table of packages, with a column for each of the first metrics. A phone shows only one of those. */
 function packageTable(packages, now) {
   const metrics = [...new Set(packages.flatMap((each) => Object.keys(each.metrics)))].slice(0, METRIC_COLUMNS);
   const metricCell = (tag, index, text) => h(`${tag}.number`, { class: index > 0 && "wide" }, text);

@@ -9,19 +9,21 @@ import {
   card, compareHref, confirmed, created, diagnosisCard, elapsed, empty, icon, isLive, jobHref, jobLink, pairs, status, table, withCode,
 } from "../widgets.js";
 
-const [TRIAL, BEST] = [seriesColour(0), seriesColour(1)];
-const COMPARED = 5;
+const TRIAL_COLOUR = seriesColour(0);
+const BEST_COLOUR = seriesColour(1);
+const COMPARED = 5; // How many of the best trials the button compares.
 
 export default async function tuning(route) {
   const [top, side, trials, scatters] = [h("div.page"), h("aside.page"), h("div"), h("div.charts")];
-  const progress = figure(route, "Best value over time", 260, [h("span", swatch(TRIAL), "Trial"), h("span", swatch(BEST), "Best so far"), h("span.axis", "time")]);
+  const progress = figure(route, "Best value over time", 260, [h("span", swatch(TRIAL_COLOUR), "Trial"), h("span", swatch(BEST_COLOUR), "Best so far"), h("span.axis", "time")]);
   const results = h("div.page", h("div.columns", progress.element, side),
-    h("section", { "aria-label": "Hyperparameters" }, h("div.heading", h("h2", "Objective by hyperparameter"), h("small.legend", h("span", swatch(BEST), "Best trial"))), scatters));
+    h("section", { "aria-label": "Hyperparameters" }, h("div.heading", h("h2", "Objective by hyperparameter"), h("small.legend", h("span", swatch(BEST_COLOUR), "Best trial"))), scatters));
   const figures = new Map();
   let job;
 
   function draw() {
     const sign = job.maximize ? -1 : 1;
+    // The trials that have an objective, best first.
     const scored = job.trials.filter((trial) => trial.objective != null).sort((a, b) => sign * (a.objective - b.objective));
     const best = job.trials.find((trial) => trial.name === job.best_trial);
     patch(top, header(job, scored),
@@ -78,21 +80,24 @@ function header(job, scored) {
 }
 
 const dots = (job, trials, x) => ({
-  label: job.objective, kind: "dots", colour: TRIAL, x, y: trials.map((trial) => trial.objective),
+  label: job.objective, kind: "dots", colour: TRIAL_COLOUR, x, y: trials.map((trial) => trial.objective),
   notes: trials.map((trial) => trial.name), links: trials.map((trial) => jobHref(trial.reference)),
 });
 
+/** Returns the chart of each trial's objective at its end, with a line for the best so far. */
 function progressSpec(job, scored) {
   const trials = scored.toSorted((a, b) => (a.ended_at ?? job.now) - (b.ended_at ?? job.now));
   const x = trials.map((trial) => (trial.ended_at ?? job.now) - job.created_at);
-  let record = trials[0].objective;
-  const y = trials.map((trial) => (record = Math[job.maximize ? "max" : "min"](record, trial.objective)));
+  const better = job.maximize ? Math.max : Math.min;
+  const y = [];
+  for (const { objective } of trials) y.push(better(y.at(-1) ?? objective, objective));
   return {
     x: { label: "time", format: duration, steps: "seconds" }, y: objectiveAxis(job, scored),
-    series: [{ label: "Best so far", kind: "stairs", colour: BEST, x, y }, dots(job, trials, x)],
+    series: [{ label: "Best so far", kind: "stairs", colour: BEST_COLOUR, x, y }, dots(job, trials, x)],
   };
 }
 
+/** Returns the chart of the objective against one hyperparameter. The best trial has a larger dot. */
 function scatterSpec(job, range, scored, best) {
   const place = (trial) => (range.values ? range.values.indexOf(trial.values[range.name]) : +trial.values[range.name]);
   const trials = scored.filter((trial) => Object.hasOwn(trial.values, range.name)).sort((a, b) => place(a) - place(b));
@@ -100,11 +105,11 @@ function scatterSpec(job, range, scored, best) {
   return {
     x: { label: range.name, log: range.log, names: range.values?.map(hyperparameter), steps: range.whole ? "whole" : null },
     y: objectiveAxis(job, scored),
-    series: [all, { ...all, colour: BEST, size: 11, y: trials.map((trial) => (trial === best ? trial.objective : null)) }],
+    series: [all, { ...all, colour: BEST_COLOUR, size: 11, y: trials.map((trial) => (trial === best ? trial.objective : null)) }],
   };
 }
 
-/** One trial that diverged would otherwise flatten all the others. */
+/** Returns the objective's axis. It is logarithmic if a trial that diverged would flatten all the others. */
 function objectiveAxis(job, scored) {
   const values = scored.map((trial) => trial.objective);
   return { label: job.objective, log: !job.maximize && Math.min(...values) > 0 && Math.max(...values) > 10 * Math.min(...values) };
