@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -33,6 +34,7 @@ def read(path):
     except OSError:
         return None
 """
+SHARED = f"{USER_HOME}/shared-environment"
 HUB = "hf/hub/models--us--tiny"
 TOKEN = "hf_" + "a" * 34
 
@@ -57,7 +59,9 @@ def machine(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def owner(machine):
-    shed = machine.start("fake_gpus = 0")
+    shed = machine.start(
+        f'fake_gpus = 0\n[[images]]\npattern = "shared"\ninterpreter = "{SHARED}/bin/python"'
+    )
     yield shed
     shed.close()
 
@@ -192,6 +196,17 @@ def test_only_the_owners_jobs_get_the_passwords_of_the_proxy_and_the_index(owner
     assert [word for word in passwords if word in members] == []
     assert "'HTTPS_PROXY': 'http://127.0.0.1:1'" in members
     assert "extra-index-url = http://127.0.0.1:1/simple" in members
+
+
+def test_a_shared_environments_own_settings_are_hidden_from_other_keys(machine, owner, member):
+    venv.create(machine.user_home / "shared-environment", symlinks=True)
+    text = "# http://me:password@127.0.0.1:1/"
+    machine.write({"shared-environment/pip.conf": text, "shared-environment/.condarc": text})
+    paths = [f"{SHARED}/pip.conf", f"{SHARED}/.condarc"]
+    image = {"AlgorithmSpecification": {"TrainingImage": "shared", "TrainingInputMode": "File"}}
+
+    assert read_in_job(owner, paths, **image) == dict.fromkeys(paths, text)
+    assert read_in_job(member, paths, **image) == {}
 
 
 def test_only_the_owner_may_give_a_conda_environments_path(member):

@@ -25,6 +25,7 @@ from trainshed.model.plans.variables import without_logins
 from trainshed.model.record import Record
 
 PYPI = "https://pypi.org/simple"
+MACHINE_PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf")
 CODEARTIFACT = "CA_REPOSITORY_ARN"  # On AWS, requirements come from the repository that this names.
 # These would send an install, or its traces, somewhere else than the job's environment.
 _NOT_FOR_JOBS = (
@@ -298,7 +299,7 @@ def _config_files(named: str | None, prefix: str | None) -> list[str]:
     """Return pip's config files that exist, in pip's order. `named` is PIP_CONFIG_FILE."""
     if named == os.devnull:
         return []
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf"]
+    files = list(MACHINE_PIP_FILES)
     if not (named and os.path.exists(named)):
         home = os.path.expanduser("~")
         config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"

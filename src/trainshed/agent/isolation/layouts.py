@@ -13,7 +13,7 @@ from pathlib import Path
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.agent.isolation.init_process import Layout, make_layout
-from trainshed.agent.isolation.masks import JOB_CACHE, Masks
+from trainshed.agent.isolation.masks import JOB_CACHE, Masks, installer_settings_masks
 from trainshed.agent.isolation.probe import has_own_processes
 from trainshed.agent.prepare.gpu_view import others_devices
 from trainshed.guest.sandbox import is_private
@@ -76,9 +76,12 @@ class SandboxLayouts:
             *self._named_paths(),
             *mounts,
         ]
+        checked = self._masks().apply(wanted)
+        if not self._is_owners and not self._plan.config.share_passwords:
+            checked += installer_settings_masks(wanted)
         return make_layout(
             root,
-            self._masks().apply(wanted),
+            checked,
             host_name=self._plan.host,
             ports=ports,
             lasting=lasting,

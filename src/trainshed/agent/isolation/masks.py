@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from trainshed.agent.environments.pip_settings import MACHINE_PIP_FILES
 from trainshed.agent.isolation.api import Bind, Link, Mask, Mount, Overlay
 from trainshed.guest.sandbox import PRIVATE_FOLDERS, is_private
 from trainshed.model.data.prefix import is_within
@@ -18,6 +19,8 @@ JOB_CACHE = Path("/root/.cache")
 _LOGIN_FOLDERS = (".aws", ".ssh", ".ray", ".kube", ".docker", ".gnupg", ".config", ".cache")
 # A job needs its own of these, even if a home or a login folder is one of them.
 _NEVER_MASKED = frozenset({"/", "/dev/shm", *PRIVATE_FOLDERS})
+# An environment or a conda installation may have these at its top.
+_INSTALLER_SETTINGS = ("pip.conf", ".condarc", "condarc", ".mambarc")
 _MAX_LINKS = 40  # As many as Linux follows in one path.
 
 
@@ -78,6 +81,20 @@ class Masks:
         for secret in sorted(self._secrets):
             if secret != source and is_within(secret, source):
                 yield Mask(mount.target / os.path.relpath(secret, source))
+
+
+def installer_settings_masks(mounts: Sequence[Mount]) -> list[Mask]:
+    """Return masks for the settings of pip and conda, on the machine and in the folders that `mounts` show.
+
+    Those files may hold passwords. The job loses nothing else, since it gets a copy without them.
+    """
+    files = [Path(path) for path in MACHINE_PIP_FILES]
+    for mount in mounts:
+        # A writable folder is the job's own, such as the one with that copy.
+        is_shown_in_place = isinstance(mount, Bind) and mount.source == mount.target and not mount.writable
+        if is_shown_in_place or _covers_itself(mount):
+            files += [mount.target / name for name in _INSTALLER_SETTINGS]
+    return [Mask(Path(_real(file))) for file in files if os.path.isfile(file)]
 
 
 def path_to_show(real: str) -> Path | None:
