@@ -92,6 +92,15 @@ class Experiments:
                 self._store.metrics.delete(component.job_id)
             self._store.catalog.delete(component.ref)
 
+    def notices_for(self, job: Job, creation: Creation) -> list[str]:
+        """Return a notice if a new job names a run that `record_job` cannot put it in."""
+        run_name = creation.request.get("ExperimentConfig", {}).get("RunName")
+        if not run_name or self._may_join(job, run_name):
+            return []
+        if self._exists(Kind.TRIAL_COMPONENT, run_name):
+            return [f"The job is not recorded in the run {run_name}, which belongs to another key."]
+        return [f"The job is not recorded in the run {run_name}, which does not exist. Create the run first."]
+
     def record_job(self, job: Job, creation: Creation) -> None:
         """Make the component of a new job whose request has an ExperimentConfig."""
         config = creation.request.get("ExperimentConfig")

@@ -183,18 +183,19 @@ class Jobs:
                 # Its spec is an earlier job's, with the file systems located, and it writes nothing.
                 self._store.jobs.insert(job, creation)
             else:
-                job = self._with_folders_checked(job, checkpoints)
+                job = self._checked(job, checkpoints, creation)
                 self._store.jobs.insert(job, creation)
                 self._store.results.add_folders(job, checkpoints)
                 self._experiments.record_job(job, creation)
         self._ledger.track(job)
         self._scheduler.enqueue(job)
 
-    def _with_folders_checked(self, job: Job, checkpoints: Location | None) -> Job:
-        """Make room for a new job's files, and return the job with its file systems and the notices of that."""
+    def _checked(self, job: Job, checkpoints: Location | None, creation: Creation) -> Job:
+        """Make room for a new job's files. Return the job with its file systems' folders and any new notices."""
         spec = job.spec
         notices = check_folders(self._store.results, job, checkpoints)
         notices += self._results.make_room(results_location(spec, job.id))
+        notices += self._experiments.notices_for(job, creation)
         spec = replace(
             spec,
             channels=tuple(_locate_file_system(channel, self._config.current) for channel in spec.channels),

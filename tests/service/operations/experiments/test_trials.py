@@ -216,8 +216,11 @@ def test_colleagues_share_an_experiment_and_change_only_their_own_runs(shed):
     _, reader = invite(shed, "--read-only")
 
     create_run(member, experiment, "members", metrics={"loss": [1]})
-    member.run("pass", ExperimentConfig={"RunName": owners})
+    foreign = member.run("pass", ExperimentConfig={"RunName": owners})
+    missing = member.run("pass", ExperimentConfig={"RunName": "typo"})
 
+    assert f"not recorded in the run {owners}, which belongs to another key" in member.log(foreign)
+    assert "not recorded in the run typo, which does not exist" in member.log(missing)
     assert shed.client("sagemaker").describe_trial_component(TrialComponentName=owners)["Sources"] == []
     assert len(search(reader, "ExperimentTrialComponent", where("Parents.TrialName", value=experiment))) == 2
     for forbidden in (
