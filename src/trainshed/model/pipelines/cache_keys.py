@@ -48,6 +48,7 @@ OUTPUT_FIELDS = {
     "TensorBoardOutputConfig",
     "DataCaptureConfig",
 }
+_FIELDS_WITHOUT_INPUTS = OUTPUT_FIELDS | _IGNORED_FIELDS
 _URI = re.compile(r"""s3://[^/\s"',;]+(?:/[^\s"',;]*)?|file:///(?!opt/ml/)[^\s"',;]+""")
 _MANIFEST_TYPES: dict[str, Literal["plain", "augmented"]] = {
     "ManifestFile": "plain",
@@ -79,8 +80,11 @@ def settings_of(request: dict[str, Any]) -> dict[str, str]:
     return {path: digest(value) for path, value in _leaves(request, "")}
 
 
-def inputs_of(value: object) -> Iterator[Input]:
-    """Yield every place that a request names outside its outputs, also in arguments, variables and hyperparameters."""
+def inputs_of(value: object, *, is_users_map: bool = False) -> Iterator[Input]:
+    """Yield every place that a request names outside its outputs, also in arguments, variables and hyperparameters.
+
+    `is_users_map` says that the user chose the value's keys, so none of them is one of SageMaker's fields.
+    """
     if isinstance(value, str):
         value = value.replace("s3a://", "s3://")  # Spark's spelling.
         # A key may hold spaces and commas, so a text that starts as a URI is taken whole too.
@@ -102,8 +106,8 @@ def inputs_of(value: object) -> Iterator[Input]:
         for field, item in value.items():
             if uri := _code_uri(field, item):
                 yield Input(uri, is_code=True)
-            elif field not in OUTPUT_FIELDS and field not in _IGNORED_FIELDS:
-                yield from inputs_of(item)
+            elif is_users_map or field not in _FIELDS_WITHOUT_INPUTS:
+                yield from inputs_of(item, is_users_map=field in _USERS_MAPS)
 
 
 def by_name(places: Iterable[Input]) -> dict[str, Input]:

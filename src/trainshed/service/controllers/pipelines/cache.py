@@ -95,7 +95,7 @@ class StepCache:
             outputs = {
                 uri: await self._fingerprint(Input(uri)) for job in jobs for uri in self._output_uris(job)
             }
-            # These come after the fingerprints, so that they vouch for the files that those were taken of.
+            # These checks come last, so that they also catch a write made while the outputs were fingerprinted.
             problem = await self._changed_input(executing, key) or await self._changed_output(jobs)
             entry = replace(entry, outputs=outputs, job_ids=tuple(job.id for job in jobs), problem=problem)
         except (TrainshedError, OSError) as error:
@@ -135,7 +135,7 @@ class StepCache:
             for container in self._parts.models.get(run.request["ModelName"]).containers:
                 files = [container.data, *container.additional_data.values()]
                 places += [Input(str(each.location)) for each in files if each]
-                places += cache_keys.inputs_of(container.variables)
+                places += cache_keys.inputs_of(container.variables, is_users_map=True)
         fingerprints = {
             name: await self._fingerprint(place) for name, place in cache_keys.by_name(places).items()
         }
@@ -200,23 +200,28 @@ class StepCache:
         return uris
 
     async def _changed_input(self, run: StepRun, key: CacheKey) -> str | None:
+        """Return a sentence on the first input that was written to since the key was taken, or None."""
         for name, fingerprint in (await self._inputs(run)).items():
             if fingerprint != key.inputs.get(name):
                 return f"While it last ran, {name} was written to, so it is unknown what that run read."
         return None
 
     async def _changed_output(self, jobs: list[Job]) -> str | None:
+        """Return a sentence on the first output that is no longer as its job wrote it, or None."""
         results = self._parts.results
         for job in jobs:
-            for name, change in (await results.changed(job, await results.files(job))).items():
+            changes = await results.changed(job, await results.files(job))
+            if changes:
+                name, change = next(iter(changes.items()))
                 return f"Its earlier output {name} was {change}."
         return None
 
 
 def _without_execution_variables(value: Any, *, is_output: bool) -> Any:
-    """Return Arguments in whose output locations each variable of the execution stands for itself.
+    """Return Arguments in whose output locations each variable of the execution is replaced by its name.
 
-    The SDKs put the execution's id into those locations, and that alone must not be a miss.
+    So `{"Get": "Execution.PipelineExecutionId"}` becomes the text "Execution.PipelineExecutionId". The SDKs put
+    that id into those locations, and it alone must not be a miss. `is_output` says that the value lies in one.
     """
     function = function_of(value)
     if function == GET and is_output and value[GET].startswith("Execution."):
