@@ -70,7 +70,7 @@ class _Keeper:
         self._log = log
         self._service: subprocess.Popen[bytes] | None = None
         self._heartbeats = -1  # The pipe on which the current service sends its heartbeats.
-        self._is_ending = False
+        self._is_ending = False  # True once a signal has told us to end.
         _clear_cache_if_moved(home)
         self._listening = choose_listening(home, flags)
         self._sockets = open_sockets(home, self._listening)
@@ -83,7 +83,10 @@ class _Keeper:
             raise TrainshedError(problem)
         on_ready(self._summary())
         failed_restarts = 0
-        while self._service and self._watch(self._service) != 0 and not self._is_ending:
+        while self._service:
+            exit_code = self._watch(self._service)
+            if exit_code == 0 or self._is_ending:
+                return
             if failed_restarts >= MAX_FAILED_RESTARTS or not self._home.database.exists():
                 raise TrainshedError(f"The service cannot be restarted. {problem}")
             time.sleep(min(0.1 * failed_restarts, 1))
@@ -93,6 +96,7 @@ class _Keeper:
     def _summary(self) -> str:
         """Return the lines that tell the user where the service listens and where it runs jobs."""
         listening = self._listening
+        # The ports: first the one for this machine, then any that other machines can reach.
         local, *outer = [each.getsockname()[1] for each in self._sockets]
         lines = [f"http://{LOOPBACK}:{local}"]
         lines += [f"Other machines reach it at {listening.advertised_url(port)}" for port in outer]
@@ -141,13 +145,15 @@ class _Keeper:
             # It is our child, so its pid is its own until we have waited for it.
             monitor = ProcessMonitor(service.pid) if service.returncode is None else None
             while True:
-                if select.select([pipe], [], [], BEAT_INTERVAL_S)[0]:
-                    if not (data := os.read(pipe, 1 << 16)):
-                        return
+                readable, _, _ = select.select([pipe], [], [], BEAT_INTERVAL_S)
+                if readable:
+                    data = os.read(pipe, 1 << 16)
+                    if not data:
+                        return  # It has closed the pipe.
                     silence.end()
                     yield data
                 elif monitor is None or service.poll() is not None:
-                    return
+                    return  # It has ended.
                 elif silence.is_too_long_after(activity := monitor.look()):
                     service.kill()
                     self._log_warning(
@@ -182,7 +188,7 @@ def _run_detached(home: Home, start_lock: int) -> None:
     `start_lock` is the descriptor of the lock that keeps other commands from starting a second service meanwhile.
     """
     if os.fork():
-        os._exit(0)
+        os._exit(0)  # The child goes on, and is no child of the command that started us.
     lock = _lock_home(home)
     if home.service_log.exists() and home.service_log.stat().st_size > MAX_LOG_BYTES:
         home.service_log.replace(home.service_log.with_suffix(".log.old"))

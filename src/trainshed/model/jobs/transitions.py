@@ -82,9 +82,9 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
         case events.Noticed(text):
             return _notice(job, text)
         case events.EnvironmentChosen(environment, packages):
-            # The first choice stands. It comes again, with other differences, once requirements are installed.
-            is_same = job.environment and job.environment.description == environment.description
-            if job.environment and not is_same:
+            # The first environment that is reported stays. A later report of the same one updates its details,
+            # which change once requirements are installed.
+            if job.environment and job.environment.description != environment.description:
                 return job
             return replace(job, environment=environment, packages=packages or job.packages)
         case events.Staged() as staged:
@@ -116,22 +116,34 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
 
 
 def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
-    """Begin to end the whole job, or only its running attempt. A queued job ends at once."""
+    """Begin to end the whole job, or only its running attempt."""
+    if request.kind in _ATTEMPT_HALTS:
+        return _halt_attempt(job, request, at)
+    return _halt_job(job, request, at)
+
+
+def _halt_job(job: Job, request: events.HaltRequested, at: float) -> Job:
+    """Begin to end the whole job. A queued job ends at once."""
+    if job.status is Status.STOPPING:
+        return job
     halt = Ending(kind=request.kind, message=request.message)
     attempt = job.running_attempt
-    if request.kind not in _ATTEMPT_HALTS:
-        if job.status is Status.STOPPING:
-            return job
-        if attempt is None:
-            return _finish(job, halt, at)
-        job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
-        return _enter(job, Phase.STOPPING, f"Stopping the {job.spec.kind.noun}", at)
+    if attempt is None:
+        return _finish(job, halt, at)
+    job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
+    return _enter(job, Phase.STOPPING, f"Stopping the {job.spec.kind.noun}", at)
+
+
+def _halt_attempt(job: Job, request: events.HaltRequested, at: float) -> Job:
+    """Begin to end the running attempt, after which the job may have another."""
+    halt = Ending(kind=request.kind, message=request.message)
+    attempt = job.running_attempt
     if attempt is None:
         raise WrongState(f"The job {job.name} is queued.", hint="Try again when it is running.")
     if attempt.halt:
         raise WrongState(f"The current attempt of {job.name} is already ending. {attempt.halt.message}")
     job = _with_attempt(job, replace(attempt, halt=halt))
-    if request.scheduled:
+    if request.scheduled:  # It is one of the faults that the user scheduled.
         job = replace(job, faults_fired=job.faults_fired + 1)
     if request.kind is EndingKind.INTERRUPTED:
         return _enter(job, Phase.INTERRUPTED, request.message, at)
@@ -146,6 +158,7 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
     failures = retry_policy.count_failures(job)
     if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
         return _finish(replace(job, diagnosis=event.diagnosis), ending, at, event.headline)
+    # The ending would be retried, but not in a job that was told to stop.
     if attempt.halt and attempt.halt.kind in STOPS:
         return _finish(job, attempt.halt, at)
     wait_s = retry_policy.backoff_s(ending.kind, failures=failures, first_s=event.backoff_s)

@@ -163,7 +163,7 @@ def parse_definition(text: str) -> Definition:
     steps: dict[str, Step] = {}
     branches: dict[str, Branch] = {}
     unknown_fields: list[str] = []
-    for document, branch in _step_documents(top.steps, None):
+    for document, branch in _step_documents(top.steps, branch=None):
         step = _read_step(document)
         unknown_fields += _unknown_field_notices(step, document)
         if step.name in steps:
@@ -176,19 +176,19 @@ def parse_definition(text: str) -> Definition:
     depends_on = {name: _dependencies(step, branches.get(name), steps) for name, step in steps.items()}
     graph = Graph(depends_on, branches)
     return Definition(
-        parameters,
-        steps,
-        graph,
-        top.pipeline_experiment_config,
-        bool(top.mlflow_config),
-        tuple(unknown_fields),
+        parameters=parameters,
+        steps=steps,
+        graph=graph,
+        experiment_config=top.pipeline_experiment_config,
+        has_mlflow_config=bool(top.mlflow_config),
+        unknown_fields=tuple(unknown_fields),
     )
 
 
 def with_arguments(text: str, arguments: Mapping[str, dict[str, Any]]) -> str:
     """Return a definition's text with new Arguments for some steps. A Condition step keeps its branches."""
     top = _decode(text)
-    documents = {document["Name"]: document for document, _ in _step_documents(top["Steps"], None)}
+    documents = {document["Name"]: document for document, _ in _step_documents(top["Steps"], branch=None)}
     for name, replacement in arguments.items():
         if name not in documents:
             raise unknown_name("step", name, documents)
@@ -215,15 +215,20 @@ def _decode(text: str) -> Any:
         raise PipelineError(f"The definition is not valid JSON: {error}.") from None
     except RecursionError:
         raise too_deep from None
+    if _is_too_deep(document):
+        raise too_deep
+    return document
+
+
+def _is_too_deep(document: object) -> bool:
+    """Return whether some value lies inside more than MAX_DEPTH lists and objects."""
     level = [document]  # The values at one depth. Going level by level needs no recursion.
     for _ in range(MAX_DEPTH + 1):
         holders = [each for each in level if isinstance(each, dict | list)]
         level = []
         for holder in holders:
             level += holder.values() if isinstance(holder, dict) else holder
-    if level:
-        raise too_deep
-    return document
+    return bool(level)
 
 
 def _read(document: object, shape: type[T]) -> T:
@@ -283,15 +288,19 @@ def _read_step(document: dict[str, Any]) -> Step:
 
 def _unknown_field_notices(step: Step, document: dict[str, Any]) -> list[str]:
     """Return a notice for each field that nothing reads. It is not refused, since it may be newer than we are."""
-    parts = [(document, Step.__struct_encode_fields__)]
+    notices = _notices_for_fields(step, document, known=Step.__struct_encode_fields__)
     if step.type in _OWN_ARGUMENTS:
-        parts.append((document.get("Arguments") or {}, _OWN_ARGUMENTS[step.type]))
+        notices += _notices_for_fields(step, document.get("Arguments") or {}, known=_OWN_ARGUMENTS[step.type])
+    return notices
+
+
+def _notices_for_fields(step: Step, fields: dict[str, Any], *, known: tuple[str, ...]) -> list[str]:
+    """Return a notice for each of the fields that is not among the `known` ones."""
     notices = []
-    for part, known in parts:
-        for field in part:
-            if field not in known:
-                hint = unknown_name("field", field, known).hint
-                notices.append(f"The field {shown(field)} of the step {step.name} has no effect. {hint}")
+    for field in fields:
+        if field not in known:
+            hint = unknown_name("field", field, known).hint
+            notices.append(f"The field {shown(field)} of the step {step.name} has no effect. {hint}")
     return notices
 
 

@@ -58,13 +58,16 @@ def advance(
         loss = spec.loss(point.value)
         steps += 1
         total += loss
-        if len(marks) < len(compared_at) and steps == compared_at[len(marks)]:
-            if lost_at is None and trial.status is Status.IN_PROGRESS and not _is_last_step(steps, trials):
-                peers = [t for t in trials if t.name != trial.name and len(t.curve.marks) > len(marks)]
-                if loses(loss, len(marks), peers):
+        mark_index = len(marks)  # Of the next mark, which is due at the step `compared_at[mark_index]`.
+        if mark_index < len(compared_at) and steps == compared_at[mark_index]:
+            can_lose = lost_at is None and trial.status is Status.IN_PROGRESS
+            if can_lose and not _is_last_step(steps, trials):
+                peers = _peers_with_mark(trial, mark_index, trials)
+                if loses(loss, mark_index, peers):
                     lost_at = steps
             marks.append(loss if is_hyperband else total / steps)
 
+    # Several values can share a time, so the next read must know how many of those it has had already.
     last_at = points[-1].at
     read_at_last = len([point for point in points if point.at == last_at])
     if last_at == trial.curve.last_at:
@@ -78,7 +81,8 @@ def advance(
 def count_anew(trial: TuningTrial, attempt_started_at: float) -> TuningTrial:
     """Return the trial with its steps counted from 0 again, if it has not yet been read in this attempt.
 
-    A new attempt may repeat any number of steps. It is next compared where the trial has not yet been.
+    A new attempt may repeat any number of steps. The marks are kept, so the trial is next compared at the first
+    step for which it has none.
     """
     if trial.curve.last_at >= attempt_started_at:
         return trial
@@ -166,6 +170,11 @@ def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[Tun
     return TuningOutcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
 
 
+def _peers_with_mark(trial: TuningTrial, index: int, trials: Sequence[TuningTrial]) -> list[TuningTrial]:
+    """Return the other trials that have come far enough to leave the mark with this index."""
+    return [other for other in trials if other.name != trial.name and len(other.curve.marks) > index]
+
+
 def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
     """Return whether the loss is outside the best third of those that reached this rung.
 
@@ -173,7 +182,8 @@ def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
     """
     rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
     better = [rival for rival in rivals if rival < loss]
-    return len(better) >= max(1, (len(rivals) + 1) // HALVING_RATE)
+    going_on = max(1, (len(rivals) + 1) // HALVING_RATE)  # How many go on, of the rivals and this trial.
+    return len(better) >= going_on
 
 
 def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
@@ -185,7 +195,8 @@ def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> b
 def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
     """Return whether completed trials ended by this step. Stopping there saves nothing, and may cost the model."""
     lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
-    return 0 < max(lengths, default=0) <= step
+    longest = max(lengths, default=0)
+    return longest > 0 and step >= longest
 
 
 def _rungs(first: int, limit: int) -> list[int]:

@@ -63,8 +63,8 @@ class SignatureFields(Struct, frozen=True, kw_only=True):
     signature: str
     service: str
     region: str = ""
-    scope: str = ""  # Empty for Version 2.
-    timestamp: str = ""
+    scope: str = ""  # DAY/REGION/SERVICE/aws4_request. Empty for Version 2.
+    timestamp: str = ""  # As it was sent: the time of signing, or for Version 2 that of expiry.
     signed_headers: tuple[str, ...] = ()
     signed_at: float | None = None
     expires_at: float | None = None  # Only a presigned URL has it.
@@ -73,6 +73,10 @@ class SignatureFields(Struct, frozen=True, kw_only=True):
     @property
     def presigned(self) -> bool:
         return self.expires_at is not None
+
+    @property
+    def is_version_4(self) -> bool:
+        return bool(self.scope)
 
 
 class ChunkSignatures:
@@ -122,7 +126,9 @@ def check_time(claim: SignatureFields, *, now: float) -> None:
     if claim.signed_at is None:
         return
     ahead_s = claim.signed_at - now
-    if ahead_s > MAX_CLOCK_SKEW_S or (ahead_s < -MAX_CLOCK_SKEW_S and not claim.presigned):
+    # A presigned URL lasts until it expires.
+    is_too_old = ahead_s < -MAX_CLOCK_SKEW_S and not claim.presigned
+    if ahead_s > MAX_CLOCK_SKEW_S or is_too_old:
         raise SignatureError(
             "RequestTimeTooSkewed",
             f"The request was signed at {claim.timestamp}, {abs(ahead_s) / 60:.0f} minutes"
@@ -133,9 +139,9 @@ def check_time(claim: SignatureFields, *, now: float) -> None:
 
 def verify(message: Message, claim: SignatureFields, secret: str, payload_sha256: str) -> None:
     """Raise unless the holder of `secret` signed this message, with this hash standing for its body."""
-    if claim.scope:
+    if claim.is_version_4:
         _require_signed_headers(message, claim)
-    expected = _version_4_signature if claim.scope else _version_2_signature
+    expected = _version_4_signature if claim.is_version_4 else _version_2_signature
     spellings = _path_spellings(message.url_path, claim)
     if not any(
         _same(expected(message, path, claim, secret, payload_sha256), claim.signature) for path in spellings
@@ -164,7 +170,9 @@ def _header_claim(authorization: str, timestamp: str) -> SignatureFields:
     for field in rest.split(","):
         name, _, value = field.strip().partition("=")
         fields[name] = value
-    return _version_4_claim({**fields, "Algorithm": algorithm, "Date": timestamp}, None, malformed)
+    return _version_4_claim(
+        {**fields, "Algorithm": algorithm, "Date": timestamp}, life_s=None, malformed=malformed
+    )
 
 
 def _presigned_claim(query: Mapping[str, str]) -> SignatureFields:
@@ -191,7 +199,7 @@ def _version_4_claim(
     access_key_id, scope, region, service = credential.groups()
     timestamp = fields.get("Date", "")
     signed_at = _parse_timestamp(timestamp)
-    if signed_at is None or timestamp[:8] != scope[:8]:
+    if signed_at is None or timestamp[:8] != scope[:8]:  # Both start with YYYYMMDD.
         raise malformed("X-Amz-Date must be YYYYMMDDTHHMMSSZ, on the credential's day")
     if not fields.get("SignedHeaders") or not fields.get("Signature"):
         raise malformed("it needs both SignedHeaders and Signature")
@@ -247,7 +255,7 @@ def _path_spellings(url_path: str, claim: SignatureFields) -> list[str]:
     if claim.service != "s3":
         return [url_path]
     spellings = [url_path, quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))]
-    if not claim.scope and url_path.count("/") == 1:
+    if not claim.is_version_4 and url_path.count("/") == 1:
         spellings.append(url_path + "/")  # Version 2 may sign a bucket's path with a slash after it.
     return spellings
 

@@ -29,7 +29,7 @@ MAX_VALUES = 100_000
 
 _MAX_SHOWN = 10  # Violations in one message.
 _MAX_SHOWN_LENGTH = 200
-_MAX_MATCHED_LENGTH = 8192
+_MAX_MATCHED_LENGTH = 8192  # Only so much of a text is matched against its pattern.
 _MATCH_TIMEOUT_S = 0.25
 # How long we look for more violations after the first, since each may take as long as _MATCH_TIMEOUT_S.
 _LISTING_S = 0.5
@@ -163,7 +163,7 @@ class _Validation:
         self._extensions = extensions
         self.violations: list[str] = []
         self.unknown: list[str] = []
-        self._lists_until = 0.0
+        self._gives_up_at = 0.0  # The thread's CPU time at which we stop looking for more violations.
 
     def refusal(self) -> InvalidRequest:
         count = len(self.violations)
@@ -182,9 +182,14 @@ class _Validation:
         broken = list(broken_constraints(shape, value))
         for constraint in broken:
             self._report(value, path, constraint)
-        if shape.member and not broken:
-            return [self.visit(shape.member.shape, v, f"{path}.{n}.member") for n, v in enumerate(value, 1)]
-        if shape.key and shape.value and not broken:
+        if broken:
+            return value  # What is inside it is not checked.
+        if shape.member:  # A list.
+            return [
+                self.visit(shape.member.shape, item, f"{path}.{number}.member")
+                for number, item in enumerate(value, 1)
+            ]
+        if shape.key and shape.value:  # A map.
             self._entries(self._shapes[shape.key.shape], self._shapes[shape.value.shape], value, path)
         return value
 
@@ -211,13 +216,14 @@ class _Validation:
                 self._structure(values, value, f"{path}.{key}.")
 
     def _report(self, value: object, path: str, constraint: str) -> None:
+        """Add a violation to the list. Raises the refusal at once if listing them has taken too long."""
         shown = "null" if value is None else f"'{_show(value)}'"
         self.violations.append(
             f"Value {shown} at '{_wire_path(path)}' failed to satisfy constraint: {constraint}"
         )
         if len(self.violations) == 1:
-            self._lists_until = time.thread_time() + _LISTING_S
-        if time.thread_time() > self._lists_until:
+            self._gives_up_at = time.thread_time() + _LISTING_S
+        if time.thread_time() > self._gives_up_at:
             raise self.refusal()
 
 
@@ -301,5 +307,6 @@ def _read_model(service: str) -> bytes:
     package = importlib.util.find_spec("botocore")
     if package is None or package.origin is None:
         raise ModuleNotFoundError("No module named 'botocore'")
-    path = max((Path(package.origin).parent / "data" / service).glob("*/service-2.json*"))
+    versions = Path(package.origin).parent / "data" / service
+    path = max(versions.glob("*/service-2.json*"))  # The folders are named by date, so this is the newest.
     return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

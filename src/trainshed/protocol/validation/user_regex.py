@@ -21,7 +21,7 @@ _FOLDED_SIZE = 100
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[\d,]*\}|.", re.DOTALL)
 # Flags, comments, verbs, POSIX classes and fuzzy matching change what the other tokens mean.
 _UNUSUAL = re.compile(r"\(\?(?![:=!>]|<[=!]|P?<\w+>)|\(\*|\[:|\\[^\WdDsSwWbBAZnrt]|(?<!\\)\{(?![\d,]*\})")
-_VERBOSE = re.compile(r"\(\?[\w\s]*x")
+_VERBOSE = re.compile(r"\(\?[\w\s]*x")  # The flag `x`, which allows spaces and # comments.
 _FULL_CASE_FOLDING = re.compile(r"\(\?[a-zL\s]*(?:f|V1)")
 # A group that calls itself. Neither Python's `re` nor Java has that, and it can take a gigabyte within a match's time.
 _RECURSION = re.compile(r"\(\?\s*(?:R|[+-]?\s*\d|&|P\s*[>&])")
@@ -34,7 +34,8 @@ def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[s
     """
     if len(text) > _MAX_LENGTH:
         raise InvalidRequest(f"{what} is longer than {_MAX_LENGTH} characters.", hint="Shorten it.")
-    if _RECURSION.search(re.sub(r"\\.", "", text, flags=re.DOTALL)):
+    without_escapes = re.sub(r"\\.", "", text, flags=re.DOTALL)
+    if _RECURSION.search(without_escapes):
         raise InvalidRequest(f"{what} calls a group or itself: {text!r}.", hint="Write the group out.")
     if _unrolled_size(text) > _MAX_UNROLLED:
         raise InvalidRequest(f"{what} repeats too much: {text!r}.", hint="Use * in place of large counts.")
@@ -45,7 +46,10 @@ def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[s
 
 
 def required_text(pattern: str) -> str:
-    """Return text that every match contains, for skipping lines cheaply, or "" where that is in doubt."""
+    """Return text that every match contains, for skipping lines cheaply, or "" where that is in doubt.
+
+    It is the longest literal stretch outside groups. So `epoch [0-9]+ val_loss=(.*)` gives " val_loss=".
+    """
     if _UNUSUAL.search(pattern):
         return ""
     runs = [""]  # The stretches of literal text outside groups. The last is still growing.
@@ -60,11 +64,18 @@ def required_text(pattern: str) -> str:
         if token[0] in "*+?{":
             runs[-1] = runs[-1][:-1]  # The character before it may be absent or repeated.
             runs.append("")
-        elif depth or token[0] in ".^$[)" or (token[0] == "\\" and token[-1].isalnum()):
-            runs.append("")
+        elif depth == 0 and _is_literal(token):
+            runs[-1] += token[-1]  # Without its backslash, if it has one.
         else:
-            runs[-1] += token[-1]
+            runs.append("")
     return max(runs, key=len)
+
+
+def _is_literal(token: str) -> bool:
+    r"""Return whether a token that is no repeat matches just one fixed character, as `a` and `\.` do, but not `\d`."""
+    if token[0] == "\\":
+        return not token[-1].isalnum()
+    return token[0] not in ".^$[)"
 
 
 def _unrolled_size(pattern: str) -> float:
@@ -77,6 +88,7 @@ def _unrolled_size(pattern: str) -> float:
         if token == "(":
             totals.append(0)
         elif token[0] in "+{":
+            # The least number of repeats is copied: 1 for `+`, 3 for `{3,9}`, and none for `*` or `?`.
             copies = 1 if token == "+" else int(token.strip("{}").partition(",")[0] or 0)
             totals[-1] += last * copies
             last = 0
@@ -96,7 +108,9 @@ def _unrolled_at_worst(pattern: str) -> float:
         text = pattern.replace("\n", ")")  # A comment can stand between a group and its count.
     # For each repeat: ")" if it follows a group, and its count unless it is a "+".
     repeats = re.findall(r"(\)?)(?:\+|\{(\d+))", re.sub(r"\s", "", text))
-    nested = math.prod(int(count or 1) + 1 for group, count in repeats if group)
+    # At worst the repeated groups lie inside one another, so their counts multiply. Those of single items add up.
+    group_copies = math.prod(int(count or 1) + 1 for after_group, count in repeats if after_group)
     items = len(pattern) + _GROUP_SIZE * pattern.count("(")
-    items += sum(int(count or 1) for group, count in repeats if not group)
-    return nested * items * (_FOLDED_SIZE if _FULL_CASE_FOLDING.search(pattern) else 1)
+    items += sum(int(count or 1) for after_group, count in repeats if not after_group)
+    item_size = _FOLDED_SIZE if _FULL_CASE_FOLDING.search(pattern) else 1
+    return group_copies * items * item_size

@@ -37,7 +37,8 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
 
     sweep = Sweep()
     age_s = retention_days * _DAY_S
-    with_pool = service.pools.live()
+    jobs_with_warm_pool = service.pools.live()
+    # The name of the model package that comes from a job, by the job's id.
     registered = {
         job.id: package.name
         for package in service.registry.packages.table.all()
@@ -48,7 +49,7 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
             sweep.kept.append(
                 f"job {name_of(job_id)}, from which the model package {registered[job_id]} comes"
             )
-        elif job_id not in with_pool:
+        elif job_id not in jobs_with_warm_pool:
             with suppress(NotFound):  # Someone else removed it meanwhile.
                 await _collect_job(service, service.ledger.get(job_id), sweep, models=models, dry_run=dry_run)
             await asyncio.sleep(0)
@@ -67,7 +68,8 @@ async def _collect_job(service: Service, job: Job, sweep: Sweep, *, models: bool
     folder = attempt_folder(service.home, job.id, len(job.attempts))
     artifacts = await service.results.stored_objects(job)
     for part, path in reversed(list(unuploaded_folders(service.home, job))):
-        if part == "checkpoints" or not models:
+        may_be_deleted = models and part != "checkpoints"
+        if not may_be_deleted:
             sweep.kept.append(
                 f"job {job.name}, whose {part} could not be uploaded and can be found in {path}"
             )

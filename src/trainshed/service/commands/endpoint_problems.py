@@ -45,7 +45,8 @@ async def problems(service: Service, endpoint: Endpoint) -> list[EndpointProblem
         if crash:
             found.append(crash)
         # While replicas crash, that is why requests get no answer.
-        if failure and (failure.model_status or not crash):
+        model_answered = failure and failure.model_status
+        if failure and (model_answered or not crash):
             found.append(await _failed_request(service, failure))
     return sorted(found, key=lambda problem: problem["at"], reverse=True)
 
@@ -74,9 +75,9 @@ def _crash(service: Service, replicas: list[Replica]) -> EndpointProblem | None:
 
 def _failed_job(service: Service, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
     """Return the problem of a replica that has ended. `reason` stands in where its log shows no cause."""
-    diagnosis = Diagnosis("cause_absent", "unknown", reason)
+    diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=reason)
     if job_id is None or not service.store.jobs.exists(job_id):
-        return _problem(title, at, diagnosis, None, None)
+        return _problem(title, at, diagnosis, traceback=None, job_id=None)
     stored = service.jobs.by_id(job_id).diagnosis
     traceback = None
     if stored and stored.verdict == "cause":
@@ -102,14 +103,18 @@ def _failure_to_explain(
 async def _failed_request(service: Service, failure: FailedInvocation) -> EndpointProblem:
     facts = f"{failure.content_type or 'no content type'}, {failure.size_bytes:,} bytes"
     title = f"A request ({facts}) got a {failure.code}."
-    if failure.job_id is None:
+    if failure.job_id is None:  # The request never reached a replica.
         refusal = Diagnosis(
-            "cause", "refused", failure.message, retry_helps=failure.code != "ValidationError", sure=True
+            verdict="cause",
+            kind="refused",
+            summary=failure.message,
+            retry_helps=failure.code != "ValidationError",
+            sure=True,
         )
-        return _problem(title, failure.at, refusal, None, None)
+        return _problem(title, failure.at, refusal, traceback=None, job_id=None)
     report = await _report_of(service.store.logs, failure.job_id, failure)
     fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
-    diagnosis = Diagnosis("cause_absent", "unknown", failure.message, fix=fix)
+    diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
     if report:
         start_of_log = _lines(service.store.logs.read(failure.job_id, _HOST, 0, _EXCERPT_BYTES))
         found = await asyncio.to_thread(
@@ -151,6 +156,7 @@ def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
     if not streams:
         return Excerpt(1, [])
     stream = streams[0]
+    # These are offsets into the log, in bytes. The log's times are in milliseconds.
     before, middle, after = (
         logs.offset_at(stream, int(1000 * (at + shift_s)))
         for shift_s in (-_AROUND_A_REQUEST_S, 0, _AROUND_A_REQUEST_S)

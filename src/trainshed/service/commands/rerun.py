@@ -30,10 +30,10 @@ async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, toke
     api = JOB_APIS[first.spec.kind]
     request = api.repeated_request(service.store.catalog.request(first.spec.ref), changes)
     options = replace(first.spec.options, notices=())
-    is_anothers = by.submitter != first.spec.submitter
-    if is_anothers:
-        # The first caller's variables may hold tokens, and its interpreter is not this one's to name.
-        # Nor does its code get the service's own tokens, when it is the owner who repeats it.
+    is_other_submitter = by.submitter != first.spec.submitter
+    if is_other_submitter:
+        # The first submitter's variables may hold tokens, and the new one did not choose that interpreter.
+        # `elsewhere` keeps the service's own tokens from the first submitter's code, even if the owner repeats it.
         options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
     tags = service.store.catalog.tags(first.spec.ref) | changes.tags
     created = api.parse(
@@ -47,7 +47,7 @@ async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, toke
         *spec.options.notices,
         *[text async for text in _changed_inputs(service.store.objects, first, spec)],
     ]
-    if is_anothers and first.spec.options.caller_variables is not None:
+    if is_other_submitter and first.spec.options.caller_variables is not None:
         notices.append(
             f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
         )
@@ -61,7 +61,7 @@ async def _changed_inputs(objects: Objects, first: Job, spec: JobSpec) -> AsyncI
     started_at = first.attempts[-1].started_at if first.attempts else first.created_at
     for channel in spec.channels:
         if channel.source != sources.get(channel.name):
-            continue
+            continue  # The user has changed it on purpose.
         if isinstance(channel.source, S3Location):
             change = await _changed_objects(objects, first, channel.name, channel.source, started_at)
         else:
@@ -69,8 +69,10 @@ async def _changed_inputs(objects: Objects, first: Job, spec: JobSpec) -> AsyncI
         if change:
             yield f"Channel {channel.name} ({channel.source}) has changed since {first.name} ran: {change}."
     source = _code(spec)
-    if not source or source != _code(first.spec) or source.startswith("/opt/ml/"):
-        return
+    if not source or source != _code(first.spec):
+        return  # There is no code, or the user has replaced it on purpose.
+    if source.startswith("/opt/ml/"):
+        return  # The code is in the image or in a channel.
     if not source.startswith("s3://"):
         yield f"The code is read from {source} as it is now: {first.name} kept no copy."
     elif isinstance(archive := parse_location(source), S3Location):
@@ -96,18 +98,16 @@ def _changed_files(first: Job, channel: str, source: LocalLocation, started_at: 
     state = read_folder_state(Path(source.path))
     if state.digest == first.staged.folder_digests[channel]:
         return ""
-    then = first.staged.folders[channel]
+    then = first.staged.folders[channel]  # The size and time of each file, for at most FILES_NAMED of them.
     now = {name: _size_and_time(os.path.join(source.path, name)) for name in then}
-    # Past a full list, a name that is not in it may have been there all along.
-    added = [name for name in state.first_files if name not in then] if len(then) < FILES_NAMED else []
-    return (
-        _listed(
-            changed=[name for name in then if now[name] not in (None, then[name])],
-            removed=[name for name in then if now[name] is None],
-            added=added,
-        )
-        or f"files were added, or some differ beyond the first {FILES_NAMED}"
-    )
+    changed = [name for name in then if now[name] is not None and now[name] != then[name]]
+    removed = [name for name in then if now[name] is None]
+    added = []
+    # A full list may have been cut short, so a name that it lacks need not be new.
+    if len(then) < FILES_NAMED:
+        added = [name for name in state.first_files if name not in then]
+    phrase = _listed(changed=changed, removed=removed, added=added)
+    return phrase or f"files were added, or some differ beyond the first {FILES_NAMED}"
 
 
 def _size_and_time(path: str) -> tuple[int, int] | None:
@@ -132,9 +132,11 @@ async def _changed_objects(
         if len(written) > _NAMES_SHOWN:
             break
         await asyncio.sleep(0)
-    had = len(first.staged.channels.get(channel, ())) if first.staged else 0
-    # A linked bucket has no objects in the index.
-    return _listed(written=written) or ("objects were removed" if 0 < count < had else "")
+    if written:
+        return _listed(written=written)
+    count_then = len(first.staged.channels.get(channel, ())) if first.staged else 0
+    # A count of 0 proves nothing, since a linked bucket has no objects in the index.
+    return "objects were removed" if 0 < count < count_then else ""
 
 
 def _listed(**groups: Sequence[str]) -> str:

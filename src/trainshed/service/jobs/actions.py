@@ -99,11 +99,11 @@ class Jobs:
         A controller chooses the `job_id` beforehand, so that it can record its child first.
         """
         if not self._store.catalog.exists(spec.ref):
-            if job_id is None:
+            if job_id is None:  # The request is a user's own, and not a controller's.
                 self._config.reload()
             else:
                 self._config.reload_if_valid()  # A mistake in the file must not fail a controller's job.
-            if not spec.shell:
+            if not spec.shell:  # A job that runs only for `trainshed shell` writes no results.
                 await self._results.require_empty_link(results_location(spec, ""))
         checkpoints = await real_checkpoints(spec)
         # Asked only now, since another request may have taken the name during the waits above.

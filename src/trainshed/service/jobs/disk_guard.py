@@ -23,11 +23,12 @@ from trainshed.system.home import Home
 
 # The disk is low under this much free space, or under a tenth of its size if that is less.
 _LOW_BYTES = 256 << 20
+# The pause between checks is the time in which a writer this fast would make the disk low, within the bounds below.
 _FASTEST_WRITER_BYTES_PER_S = 2 << 30
 _SHORTEST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 5
-_IDLE_PAUSE_S = 1
-_HALT_PATIENCE_S = 5
+_IDLE_PAUSE_S = 1  # On a low disk with no job to stop.
+_HALT_PATIENCE_S = 5  # On a full disk, a job that was told to end is killed after this long.
 _BLOCK_BYTES = 512  # The unit of `st_blocks`.
 
 
@@ -46,8 +47,9 @@ def find_culprit(before: DiskUse, now: DiskUse) -> str | None:
     """
     growth = {job_id: size - before.job_bytes.get(job_id, 0) for job_id, size in now.job_bytes.items()}
     taken_by_jobs = sum(size for size in growth.values() if size > 0)
-    # A third is enough, since what a job saves is often stored a second time.
-    if not growth or 3 * taken_by_jobs < before.free_bytes - now.free_bytes:
+    taken_in_all = before.free_bytes - now.free_bytes
+    # Jobs are to blame if they account for a third, since what a job saves is often stored a second time.
+    if not growth or 3 * taken_by_jobs < taken_in_all:
         return None
     job_id = max(growth, key=growth.__getitem__)
     return job_id if growth[job_id] > max(now.free_bytes, FULL_BYTES) else None
@@ -68,9 +70,11 @@ class DiskGuard:
         self._logs = logs
         self._reserve = reserve
         self._aborts: dict[str, Callable[[Ending], None]] = {}  # By the id of each running job.
-        self._halted_since: dict[str, float] = {}  # Of those that should be ending, on a full disk.
+        # While the disk is full: when each job that was told to end was first seen still running.
+        self._halted_since: dict[str, float] = {}
         self._baseline = DiskUse(free_bytes(self._home.root), {})  # From before the disk ran low.
-        self._measured_at_bytes = self._baseline.free_bytes
+        self._last_measured_free_bytes = self._baseline.free_bytes
+        # The baseline above has no jobs' sizes. If the last service left jobs, the first check replaces it.
         self._has_baseline = not self._ledger.unfinished
 
     @contextmanager
@@ -94,14 +98,12 @@ class DiskGuard:
             await asyncio.sleep(min(max(pause_s, shortest_s), _LONGEST_PAUSE_S))
 
     async def _check(self, free: int, low_bytes: int) -> None:
-        # Measuring walks the jobs' folders, so it is done only when the free space has halved or doubled.
-        last = self._measured_at_bytes
-        has_halved_or_doubled = free < last / 2 or free > 2 * last + FULL_BYTES
-        has_become_low = free < low_bytes <= last
-        if has_halved_or_doubled or has_become_low or not self._has_baseline:
+        if self._should_measure(free, low_bytes):
             use = await self._measure()
-            self._measured_at_bytes = use.free_bytes
-            if use.free_bytes > min(2 * low_bytes, self._baseline.free_bytes) or not self._has_baseline:
+            self._last_measured_free_bytes = use.free_bytes
+            has_ample_room = use.free_bytes > 2 * low_bytes
+            has_gained_room = use.free_bytes > self._baseline.free_bytes
+            if has_ample_room or has_gained_room or not self._has_baseline:
                 self._baseline = use
                 self._has_baseline = True
             elif use.free_bytes < low_bytes:
@@ -112,6 +114,13 @@ class DiskGuard:
         else:
             self._halted_since.clear()
             self._reserve.restore()
+
+    def _should_measure(self, free: int, low_bytes: int) -> bool:
+        """Return whether the free space has changed enough to be worth a walk through the jobs' folders."""
+        last = self._last_measured_free_bytes
+        has_halved_or_doubled = free < last / 2 or free > 2 * last + FULL_BYTES
+        has_become_low = free < low_bytes <= last
+        return has_halved_or_doubled or has_become_low or not self._has_baseline
 
     async def _measure(self) -> DiskUse:
         sizes = {}
@@ -142,7 +151,10 @@ class DiskGuard:
         now = time.monotonic()
         for job_id in list(self._aborts):
             is_halted = self._ledger.get(job_id).attempts[-1].halt is not None
-            if is_halted and now - self._halted_since.setdefault(job_id, now) > _HALT_PATIENCE_S:
+            if not is_halted:
+                continue
+            halted_since = self._halted_since.setdefault(job_id, now)
+            if now - halted_since > _HALT_PATIENCE_S:
                 abort = self._aborts.pop(job_id)
                 abort(disk_full_ending(self._home))
 

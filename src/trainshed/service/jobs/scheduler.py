@@ -6,6 +6,8 @@ A job takes these steps, and takes them again for each retry:
 2. `Admission` checks it, and it either fails or joins the queue.
 3. A pass of `run_queue` asks the placement which of the jobs at the front can start.
 4. A `Supervisor` follows its attempt to the end, and its hosts are then released.
+
+The placement is where hosts run: this machine, or a Ray cluster. The ledger holds the jobs' records.
 """
 
 import asyncio
@@ -45,8 +47,8 @@ from trainshed.service.process.tasks import Tasks
 from trainshed.store.store import Store
 
 _log = logging.getLogger(__name__)
-_RETRY_S = 1
-_DEADLINE_RECHECK_S = 0.05
+_RETRY_S = 1  # The pause after a pass of the queue has failed.
+_DEADLINE_RECHECK_S = 0.05  # The pause before a time limit that could not yet be enforced is tried again.
 
 
 class Scheduler:
@@ -145,7 +147,7 @@ class Scheduler:
             self._announce_waits()
         except Exception:
             _log.exception("The queue could not go on, and will try again.")
-            self._reserve.release()
+            self._reserve.release()  # The cause may be a full disk.
             self._schedule_pass(_RETRY_S)
 
     def _schedule_pass(self, delay_s: float) -> None:
@@ -153,6 +155,7 @@ class Scheduler:
             self._next_pass = asyncio.get_running_loop().call_later(delay_s, self.run_queue)
 
     def _arrive(self, job: Job) -> None:
+        """Leave a job for the next pass to admit, or have it come back when its retry's backoff is over."""
         backoff_s = job.not_before - time.time()
         if backoff_s > 0:
             asyncio.get_running_loop().call_later(backoff_s, self.enqueue, job)
@@ -167,7 +170,7 @@ class Scheduler:
         try:
             needs = self._admission.check(job.spec)
         except (OSError, sqlite3.OperationalError):
-            raise
+            raise  # The fault is the machine's and not the job's, so `run_queue` tries again.
         except Exception as error:
             # One job's request must not hold up all that come after it.
             _log.exception("The job %s could not be checked.", job.name)
@@ -178,7 +181,11 @@ class Scheduler:
             if needs.notice:
                 self._ledger.apply(job_id, Noticed(needs.notice))
             self._demands[job_id] = Demand(
-                job_id, needs.gpus, job.spec.spot, job.time_left_s(time.time()), job.spec.is_replica
+                job_id,
+                gpus=needs.gpus,
+                spot=job.spec.spot,
+                max_runtime_s=job.time_left_s(time.time()),
+                is_replica=job.spec.is_replica,
             )
             self._queue.add(job, needs.all_gpus)
             self._unannounced.add(job_id)
@@ -192,6 +199,7 @@ class Scheduler:
     def _start_front_jobs(self) -> bool:
         """Carry out one decision on the jobs at the front of the queue. Return whether any started."""
         now = time.time()
+        # `over_limit` says, by job, which limit of its submitter's key holds it back.
         front, over_limit = self._queue.front()
         demands = [self._demands[job_id] for job_id in front if job_id not in over_limit]
         decisions = self._placement.decide(demands, list(self._holdings(now)), now)
@@ -202,7 +210,9 @@ class Scheduler:
             self.halt(job_id, HaltRequested(EndingKind.INTERRUPTED, message))
         reasons = over_limit | decisions.wait
         for job_id in decisions.wait:
-            if job_id in self._demands and self._demands[job_id].gpus and "GPU" in reasons[job_id]:
+            demand = self._demands.get(job_id)
+            waits_for_gpus = demand and demand.gpus and "GPU" in reasons[job_id]
+            if waits_for_gpus:
                 reasons[job_id] += self._endpoints_with_gpus()
         self._queue.set_reasons(front, reasons)
         return bool(decisions.start)
@@ -279,7 +289,7 @@ class Scheduler:
         keep_files = False
         with suppress(NotFound):  # The job has been deleted meanwhile.
             ending = self._ledger.get(job_id).attempts[attempt - 1].ending
-            keep_files = not ending or ending.keeps_files
+            keep_files = ending is None or ending.keeps_files
         await self._placement.release(job_id, attempt, keep_files=keep_files)
         self._reserve.restore()
 
@@ -297,9 +307,11 @@ class Scheduler:
         deadline = self._next_deadline(job_id)
         supervisor = self._supervisors.get(job_id)
         try:
-            # An ending that waits in a spool counts before a limit does.
-            if deadline and deadline.at <= time.time() and (supervisor is None or supervisor.is_known_to_run):
-                self.halt(job_id, HaltRequested(deadline.ending.kind, deadline.ending.message))
+            if deadline is None or deadline.at > time.time():
+                return
+            if supervisor is not None and not supervisor.is_known_to_run:
+                return  # It may have ended in time, with the ending still unread in a host's spool.
+            self.halt(job_id, HaltRequested(deadline.ending.kind, deadline.ending.message))
         finally:
             self._set_deadline_timer(job_id, not_before_s=_DEADLINE_RECHECK_S)
 

@@ -24,6 +24,7 @@ _MAX_NAMES = 60
 _MAX_CANDIDATES = 2000
 _MAX_NAME_CHARACTERS = 64
 _MAX_LINE_CHARACTERS = 4000
+# So many lines may be read at once, and from then on so many a second.
 _BURST_LINES = 20_000
 _LINES_PER_S = 200
 _THINNED = (
@@ -80,14 +81,13 @@ class AutomaticMetrics:
     """Reads one host's output, piece by piece, and remembers which names have proved to be metrics."""
 
     def __init__(self) -> None:
-        self.notices: dict[str, None] = {}
-        self._units: dict[
-            str, str | None
-        ] = {}  # Each name that is being recorded, with "step", "epoch" or None.
+        self.notices: dict[str, None] = {}  # Only the keys count. They are in order, and do not repeat.
+        # Each name that is being recorded, with what its points are counted in: "step", "epoch" or None.
+        self._units: dict[str, str | None] = {}
         self._candidates: dict[str, _Reading] = {}  # The first value of each name that may be a setting.
-        self._position: dict[str, float] = {}
+        self._position: dict[str, float] = {}  # The latest step and epoch that were printed.
         self._allowance = float(_BURST_LINES)  # How many more lines may be read. It grows back with time.
-        self._allowed_at = 0.0
+        self._allowed_at = 0.0  # When the allowance last grew.
 
     def extract(self, at: float, output: bytes) -> list[MetricPoint]:
         """Return the points in some whole lines that were printed at this time."""
@@ -106,12 +106,14 @@ class AutomaticMetrics:
         self._allowance = min(self._allowance + earned, _BURST_LINES)
         self._allowed_at = max(at, self._allowed_at)
         limit = max(int(self._allowance), 1)
-        spans = {span for hint in _HINTS for span in islice(_line_spans(hint, output, 0), limit + 1)}
+        # One line over the limit is enough to show a flood.
+        spans = {span for hint in _HINTS for span in islice(_line_spans(hint, output, stride=0), limit + 1)}
         thinned = len(spans) > limit
         if thinned:
-            spans = {span for hint in _HINTS for span in _line_spans(hint, output, len(output) // limit)}
+            stride = len(output) // limit
+            spans = {span for hint in _HINTS for span in _line_spans(hint, output, stride)}
             trimmed = output.removesuffix(b"\n")
-            spans.add((trimmed.rfind(b"\n") + 1, len(trimmed)))
+            spans.add((trimmed.rfind(b"\n") + 1, len(trimmed)))  # The last line.
         self._allowance = max(self._allowance - len(spans), 0)
         return [output[start:end] for start, end in sorted(spans)], thinned
 
@@ -119,12 +121,14 @@ class AutomaticMetrics:
         line = as_displayed(raw)[:_MAX_LINE_CHARACTERS]
         if _SDK_VARIABLE.search(line):
             return
-        here = {"epoch" if epoch else "step": float(number) for epoch, number in _POSITION.findall(line)}
-        self._position |= here
+        position_in_line = {
+            "epoch" if epoch else "step": float(number) for epoch, number in _POSITION.findall(line)
+        }
+        self._position |= position_in_line
         for name, value in _values(line).items():
             if name not in self._units:
-                yield from self._consider(name, _Reading(at, value, here or dict(self._position)))
-            if name in self._units:
+                yield from self._consider(name, _Reading(at, value, position_in_line or dict(self._position)))
+            if name in self._units:  # `_consider` may have just added it.
                 yield from self._points(name, _Reading(at, value, self._position))
 
     def _consider(self, name: str, reading: _Reading) -> Iterator[MetricPoint]:
@@ -132,24 +136,35 @@ class AutomaticMetrics:
         first = self._candidates.get(name)
         if first and reading.position and not first.position:
             first = None  # A value from before the first step or epoch was a setting, as in print(args).
-        if first is None and _NOT_A_METRIC.search(name):
-            return
-        if first is None and not _WELL_KNOWN.search(name):
-            if name in self._candidates or len(self._candidates) < _MAX_CANDIDATES:
-                self._candidates[name] = reading
-        elif len(self._units) >= _MAX_NAMES:
+        if first is None:
+            if _NOT_A_METRIC.search(name):
+                return
+            if not _WELL_KNOWN.search(name):
+                self._hold_back(name, reading)
+                return
+        if len(self._units) >= _MAX_NAMES:
             self.notices[_CROWDED] = None
-        elif first is None or _has_changed(first.value, reading.value):
-            earliest = first or reading
-            self._units[name] = next((unit for unit in UNITS if unit in earliest.position), None)
-            if first:
-                yield from self._points(name, first)
+        elif first is None:  # The name is well known.
+            self._units[name] = _unit_of(reading)
+        elif _has_changed(first.value, reading.value):
+            self._units[name] = _unit_of(first)
+            yield from self._points(name, first)
+
+    def _hold_back(self, name: str, reading: _Reading) -> None:
+        """Keep a name's first value, to see later whether it changes."""
+        if name in self._candidates or len(self._candidates) < _MAX_CANDIDATES:
+            self._candidates[name] = reading
 
     def _points(self, name: str, reading: _Reading) -> Iterator[MetricPoint]:
         """Yield the value's point, and that of its step or epoch if the metric has one."""
         yield MetricPoint(AUTOMATIC + name, reading.at, reading.value)
         if unit := self._units[name]:
             yield MetricPoint(f"{OURS}{unit}:{name}", reading.at, reading.position[unit])
+
+
+def _unit_of(reading: _Reading) -> str | None:
+    """Return "step" if the reading's step is known, or else "epoch" if that is, or else None."""
+    return next((unit for unit in UNITS if unit in reading.position), None)
 
 
 def _has_changed(first: float, second: float) -> bool:
@@ -178,7 +193,9 @@ def _values(line: str) -> dict[str, float]:
             pass
     values: dict[str, float] = {}
     for qualifier, name, sign, value in _PAIR.findall(line):
-        if sign != ":" or "." in value or value.isalpha():  # Not cuda:0 or localhost:8080.
+        # As in cuda:0 or localhost:8080. A value of letters alone is nan or inf.
+        looks_like_address = sign == ":" and "." not in value and not value.isalpha()
+        if not looks_like_address:
             values.setdefault((f"{qualifier}_{name}" if qualifier else name).lower(), float(value))
     return values
 

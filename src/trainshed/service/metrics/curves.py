@@ -13,7 +13,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -21,11 +21,13 @@ from trainshed.model.jobs.job import MetricPoint
 from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
 from trainshed.store.metrics import LOGGED, LOGGED_STEPS, OURS, MetricBatch, Metrics
 
+# Where a metric comes from: a MetricDefinition, the job's output without one, a call by which the job logged it,
+# or the samples of the job's resource use.
 Source = Literal["defined", "automatic", "logged", "resource"]
 # JSON has no NaN or infinity. They are sent as "NaN", "Infinity" and "-Infinity", which Python's float() and
 # JavaScript's Number() both read.
 JsonNumber = float | str
-_PIECE_POINTS = 5000
+_PIECE_POINTS = 5000  # The most points in one curve that `read_pieces` yields.
 
 
 class Curve(Struct, kw_only=True):
@@ -38,12 +40,19 @@ class Curve(Struct, kw_only=True):
     unit: str | None  # What `place` counts, if the output told: "step" or "epoch".
     rising: bool  # Whether every place lies beyond the one before, so that they can be an axis.
     place: list[float]  # The step or epoch of each point. Empty without a `unit`.
-    number: list[int]  # From 1.
-    at: list[float]
+    number: list[int]  # Of each point in the whole series, from 1.
+    at: list[float]  # The time of each point.
     value: list[JsonNumber]
     # Of the finite values after the point before, up to this one. Empty if no point was left out.
     mean: list[JsonNumber] = []
     not_finite: int = 0  # How many values are NaN or infinite, before any thinning. Pieces do not count them.
+
+
+class _HostSeries(NamedTuple):
+    """One host's points of a stored series. The arrays run side by side."""
+
+    times: "array[float]"
+    values: "array[float]"
 
 
 def for_json(value: float) -> JsonNumber:
@@ -60,7 +69,9 @@ def classify(series_name: str) -> tuple[Source, str] | None:
     if series_name.startswith(LOGGED):
         return "logged", series_name.removeprefix(LOGGED)
     name = series_name.removeprefix(OURS)
-    return None if ":" in name else ("resource", name)
+    if ":" in name:  # As in `step:loss`.
+        return None
+    return "resource", name
 
 
 def latest_metrics(metrics: Metrics, job_id: str) -> dict[str, MetricPoint]:
@@ -85,12 +96,13 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
         if (kind := classify(series_name)) is None:
             continue
         source, name = kind
-        unit, place_series = _places(source, name, stored)
+        unit, place_series = _place_series(source, name, stored)
         by_host = await _read(metrics, job_id, series_name)
         places_by_host = await _read(metrics, job_id, place_series) if unit else {}
-        for host, (times, values) in sorted(by_host.items(), key=lambda item: _host_order(item[0])):
+        for host in sorted(by_host, key=_host_order):
+            times, values = by_host[host]
             # A running job may have added to the places since the values were read.
-            places = places_by_host[host][1][: len(values)] if host in places_by_host else array("d")
+            places = places_by_host[host].values[: len(values)] if host in places_by_host else array("d")
             has_places = len(places) == len(values)
             kept = _extremes(values, max_points)
             curves.append(
@@ -120,7 +132,7 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
     if source is None:
         return
     series_name = by_kind[source, name]
-    unit, place_series = _places(source, name, stored)
+    unit, place_series = _place_series(source, name, stored)
     # Counted first, so that what a running job adds meanwhile is left out of both series alike.
     counts = await _count(metrics, job_id, series_name)
     place_counts = await _count(metrics, job_id, place_series) if unit else Counter()
@@ -146,7 +158,7 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
             await asyncio.sleep(0)
 
 
-def _places(source: Source, name: str, stored: Sequence[str]) -> tuple[str | None, str]:
+def _place_series(source: Source, name: str, stored: Sequence[str]) -> tuple[str | None, str]:
     """Return "step" or "epoch" if such a series is stored beside the metric, or else None, and that series' name."""
     possible = {unit: f"{OURS}{unit}:{name}" for unit in UNITS}
     if source == "logged":  # A job may print and log metrics of one name, with different steps.
@@ -172,16 +184,15 @@ async def _count(metrics: Metrics, job_id: str, series_name: str) -> Counter[str
 
 
 def _points_of(host: str, pages: Iterable[list[MetricBatch]]) -> Iterator[tuple[float, float]]:
+    """Yield the time and the value of each of one host's points."""
     for batch in chain.from_iterable(pages):
         if batch.host == host:
             yield from ((batch.at, value) for value in batch.values)
 
 
-async def _read(
-    metrics: Metrics, job_id: str, series_name: str
-) -> "dict[str, tuple[array[float], array[float]]]":
+async def _read(metrics: Metrics, job_id: str, series_name: str) -> dict[str, _HostSeries]:
     """Return the times and the values of a series, by host."""
-    by_host: dict[str, tuple[array[float], array[float]]] = defaultdict(lambda: (array("d"), array("d")))
+    by_host: dict[str, _HostSeries] = defaultdict(lambda: _HostSeries(array("d"), array("d")))
     for page in metrics.pages(job_id, series_name):
         for batch in page:
             times, values = by_host[batch.host]
@@ -194,11 +205,12 @@ async def _read(
 def _extremes(values: "array[float]", max_points: int) -> Sequence[int]:
     """Return the indexes of the points to keep.
 
-    They are the two ends and, of each stretch, the lowest, the highest and the first that is not finite.
+    The values are cut into stretches of equal length. Kept are the two ends and, of each stretch, the lowest, the
+    highest and the first that is not finite.
     """
-    if not 0 < max_points < len(values):
+    if max_points <= 0 or len(values) <= max_points:
         return range(len(values))
-    stretches = max((max_points - 2) // 2, 1)
+    stretches = max((max_points - 2) // 2, 1)  # Two points are for the ends, and two for each stretch.
     kept = {0, len(values) - 1}
     for number in range(stretches):
         start = len(values) * number // stretches

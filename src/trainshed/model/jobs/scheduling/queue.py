@@ -3,6 +3,11 @@
 The first job that must wait for GPUs gets a reservation. A later job may start before it
 (backfill) only if it will end in time, or uses GPUs that the first can spare. Spot jobs are
 interrupted for on-demand ones.
+
+For example, of 4 GPUs, a running job holds 2 until noon, and the first in the queue needs 3. Its reservation is for
+noon, with 1 GPU spare. A later job may take both free GPUs if it will end by noon, and otherwise only one.
+
+A slot is the right to run one job. Replicas, the jobs that serve endpoints, have slots of their own.
 """
 
 from collections.abc import Sequence
@@ -89,15 +94,17 @@ class _Machine:
         self._replica_slots = replica_slots
         self._free_replica_slots = replica_slots - replica_count
         self._free_gpus = [gpu for gpu in gpus if gpu not in taken]
-        # What is being vacated, beyond the needs of the jobs that it is vacated for.
+        # What interrupted spot jobs will soon free, less what is promised to the jobs that they give way to.
         self._coming_slots = 0
         self._coming_gpus = 0
         self._reservation: _Reservation | None = None
 
     def consider(self, demand: Demand) -> None:
         """Decide whether one queued job starts, has spot jobs interrupted for it, or waits."""
-        # A spot job cannot delay an on-demand one, since it gives way.
-        ahead = self._reservation if self._reservation and self._reservation.spot == demand.spot else None
+        # A spot job may ignore an on-demand job's reservation, since it will give way when that is due.
+        ahead = self._reservation
+        if ahead and ahead.spot != demand.spot:
+            ahead = None
         # Whether this job might still run when the reservation of the job ahead is due.
         outlasts = ahead is not None and self._now + demand.max_runtime_s > ahead.at
         if demand.is_replica and self._free_replica_slots < 1:
@@ -108,7 +115,7 @@ class _Machine:
             self.decisions.wait[demand.job_id] = (
                 f"Waiting for {_gpus(demand.gpus)}, behind {name_of(ahead.job_id)}"
             )
-        elif self._start(demand) or (not demand.spot and self._make_room(demand)):
+        elif self._start(demand) or self._make_room(demand):
             if ahead and outlasts:
                 ahead.spare -= demand.gpus
         elif demand.gpus > len(self._free_gpus):
@@ -138,45 +145,58 @@ class _Machine:
 
     def _make_room(self, demand: Demand) -> bool:
         """Interrupt the spot jobs that an on-demand job needs gone. Return False if that would not be enough."""
+        if demand.spot:
+            return False
         needed_slots = 0 if demand.is_replica else 1
-        slots = self._free_slots + self._coming_slots
-        gpus = len(self._free_gpus) + self._coming_gpus
-        # Those already leaving first, then the newest, which has the least to lose.
-        spot_jobs = sorted(
-            (each for each in self._running[::-1] if each.spot), key=lambda each: not each.leaving
-        )
-        victims = []
-        for holding in spot_jobs:
-            if holding.gpus and gpus < demand.gpus:
-                victims.append(holding)
-                slots += 1
-                gpus += len(holding.gpus)
-        if slots < needed_slots and spot_jobs and not victims:
-            victims.append(spot_jobs[0])
-            slots += 1
-            gpus += len(spot_jobs[0].gpus)
-        if slots < needed_slots or gpus < demand.gpus:
+        victims = self._choose_victims(demand, needed_slots)
+        if victims is None:
             return False
         for victim in victims:
             self._running.remove(victim)
             if not victim.leaving:
                 self.decisions.interrupt[victim.job_id] = demand.job_id
-        # Set aside what this job will need: first of what is being vacated, and then of what is free.
-        coming_gpus = gpus - len(self._free_gpus)
-        self._take_free_gpus(max(demand.gpus - coming_gpus, 0))
-        self._coming_gpus = max(coming_gpus - demand.gpus, 0)
-        self._coming_slots += len(victims) - needed_slots
-        if self._coming_slots < 0:
-            self._free_slots -= 1
-            self._coming_slots = 0
+        self._coming_slots += len(victims)
+        self._coming_gpus += sum(len(victim.gpus) for victim in victims)
+        self._set_aside(slots=needed_slots, gpus=demand.gpus)
         self.decisions.wait[demand.job_id] = "Waiting for a spot job to give way"
         return True
+
+    def _choose_victims(self, demand: Demand, needed_slots: int) -> list[Holding] | None:
+        """Return the spot jobs whose going makes room for the job, or None if no choice would.
+
+        The list is empty if enough is coming already.
+        """
+        slots = self._free_slots + self._coming_slots
+        gpus = len(self._free_gpus) + self._coming_gpus
+        # Those already leaving first, then the newest, which has the least to lose.
+        newest_first = [each for each in reversed(self._running) if each.spot]
+        spot_jobs = sorted(newest_first, key=lambda each: not each.leaving)
+        victims = []
+        for holding in spot_jobs:
+            if holding.gpus and gpus < demand.gpus:
+                victims.append(holding)
+                gpus += len(holding.gpus)
+        if slots < needed_slots and not victims:
+            victims = spot_jobs[:1]  # Only a slot is lacking, and any spot job frees one.
+        if slots + len(victims) < needed_slots or gpus < demand.gpus:
+            return None
+        return victims
+
+    def _set_aside(self, *, slots: int, gpus: int) -> None:
+        """Keep room for a job that waits: first of what is coming, and then of what is free."""
+        coming_slots = min(slots, self._coming_slots)
+        self._coming_slots -= coming_slots
+        self._free_slots -= slots - coming_slots
+        coming_gpus = min(gpus, self._coming_gpus)
+        self._coming_gpus -= coming_gpus
+        self._take_free_gpus(gpus - coming_gpus)
 
     def _reserve(self, demand: Demand) -> _Reservation:
         """Return when the job will have its GPUs at the latest, and how many will then be spare."""
 
         def release_time(holding: Holding) -> float:
-            return self._now if holding.leaving or (holding.spot and not demand.spot) else holding.ends_by
+            would_give_way = holding.spot and not demand.spot
+            return self._now if holding.leaving or would_give_way else holding.ends_by
 
         at = self._now
         available = len(self._free_gpus)
@@ -185,7 +205,7 @@ class _Machine:
                 break
             at = release_time(holding)
             available += len(holding.gpus)
-        return _Reservation(demand.job_id, demand.spot, at, max(available - demand.gpus, 0))
+        return _Reservation(demand.job_id, spot=demand.spot, at=at, spare=max(available - demand.gpus, 0))
 
     def _take_free_gpus(self, count: int) -> tuple[int, ...]:
         taken = self._free_gpus[:count]

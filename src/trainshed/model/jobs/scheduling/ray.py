@@ -19,7 +19,8 @@ def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
     """Return the Ray resources that each of the job's hosts asks for."""
     types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
     bundles = []
-    for name, gpus in zip(types, host_gpu_wishes(spec, installed=1).values(), strict=True):
+    gpu_counts = host_gpu_wishes(spec, installed=1).values()  # On Ray, `local_gpu` means one GPU.
+    for name, gpus in zip(types, gpu_counts, strict=True):
         # The first matching entry of the config's `ray_resources` overrides the defaults.
         chosen = next((it for pattern, it in config.ray_resources.items() if fnmatchcase(name, pattern)), {})
         bundle = {"CPU": 1.0, "GPU": float(gpus), **chosen}
@@ -31,7 +32,9 @@ def waiting_reason(bundles: Sequence[Bundle], nodes: Sequence[Mapping[str, float
     """Return what a job that waits for Ray tells its user. `nodes` are the totals of the live ones."""
     wishes = []
     shortages = []
-    for items, count in Counter(tuple(sorted(bundle.items())) for bundle in bundles).items():
+    # Hosts that ask for the same are counted together. A dict cannot be a key, so its sorted items stand for it.
+    host_counts = Counter(tuple(sorted(bundle.items())) for bundle in bundles)
+    for items, count in host_counts.items():
         amounts = " and ".join(f"{amount:g} {name}" for name, amount in items)
         noun = "nodes" if count > 1 else "node"
         wishes.append(f"{count} {noun} with {amounts}")

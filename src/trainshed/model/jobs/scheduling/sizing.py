@@ -36,11 +36,16 @@ def _gpus_of(instance_type: str, installed: int) -> int:
 
 
 def split_gpus(spec: JobSpec, gpus: Sequence[Gpu]) -> dict[str, list[Gpu]]:
-    """Deal the GPUs to the hosts in turn, so that equal hosts get as many. With too few, hosts share."""
+    """Deal the GPUs to the hosts in turn, so that equal hosts get as many. With too few, hosts share.
+
+    Two hosts that want 4 each get 2 each of 5 GPUs, and the fifth is unused. If there is only 1 GPU, both get it.
+    """
     wishes = host_gpu_wishes(spec, len(gpus))
     shares: dict[str, list[Gpu]] = {host: [] for host in wishes}
     left = list(gpus)
-    while gpus and (wanting := [host for host in wishes if len(shares[host]) < wishes[host]]):
+    if not gpus:
+        return shares
+    while wanting := [host for host in wishes if len(shares[host]) < wishes[host]]:
         if len(left) < len(wanting):
             # Another round would be uneven, so only the hosts that have none get one.
             for number, host in enumerate(wanting):

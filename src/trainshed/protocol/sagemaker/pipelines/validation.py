@@ -118,14 +118,8 @@ class _Checker:
         given = self.type_of(expression)
         if given is None:
             return expression
-        if given in _COLLECTIONS or place.type in _COLLECTIONS:
-            are_both_objects = {given, place.type} <= {"structure", "map"}
-            fits = given == place.type or are_both_objects
-        else:
-            types = {given, place.type}
-            fits = "boolean" not in types or types.isdisjoint(_NUMBERS)
         name = expression.get(GET, "a Std:Join")
-        if not fits:
+        if not _may_convert(given, place.type):
             raise PipelineError(f"The type {place.type} is needed, and {name} has the type {given}.")
         # A text may or may not convert to a number. A parameter's default shows which kind of text it is.
         parameter = self._definition.parameters.get(name.removeprefix("Parameters."))
@@ -140,8 +134,19 @@ class _Checker:
         if given in _NUMBERS:
             return 0
         if given in _COLLECTIONS:
-            return {expression[GET]: f"a {given}"}
+            return {expression[GET]: f"a {given}"}  # It cannot be ordered, and the error shows this text.
         return None
+
+
+def _may_convert(given: str, needed: str) -> bool:
+    """Return whether some value of the `given` type can stand where the `needed` type is."""
+    types = {given, needed}
+    if given == needed or types == {"structure", "map"}:  # In JSON, both of those are objects.
+        return True
+    if given in _COLLECTIONS or needed in _COLLECTIONS:
+        return False
+    is_boolean_and_number = "boolean" in types and (given in _NUMBERS or needed in _NUMBERS)
+    return not is_boolean_and_number
 
 
 def _type_of_property(step: Step, path: Path) -> str | None:

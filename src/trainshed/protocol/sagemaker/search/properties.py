@@ -3,6 +3,8 @@
 A property is named by its dotted path, such as `Status.PrimaryStatus`. A few have shorter names, as on AWS:
 `Tags.KEY`, `Parameters.NAME`, `Metrics.NAME` and `Metrics.NAME.Max`. `property_values` lists what a document
 holds under those names, for the index, and `find_property` checks a name that a request uses.
+
+A shape is botocore's description of a type. A document is one result, such as a training job as Describe gives it.
 """
 
 import difflib
@@ -23,6 +25,7 @@ _TAGS = "TagList"
 _PARAMETERS = "TrialComponentParameters"
 _METRICS = "TrialComponentMetricSummaries"
 _HYPERPARAMETERS = "HyperParameters"
+# The field of a training job that `Metrics.NAME` reads.
 _FINAL_METRICS = "FinalMetricDataList"
 
 
@@ -53,12 +56,13 @@ def find_property(shape_name: str, name: str) -> Property:
             "Search for the jobs or the trial components themselves.",
         )
     if parts[0] == "Metrics" and _FINAL_METRICS in SAGEMAKER.shapes[shape_name].members:
-        return Property(name, "double" if parts[1:] else "map")
+        return Property(name, "double" if len(parts) > 1 else "map")
     # Go down through the shapes, one part of the name at a time, until the end or a name that the user chose.
     list_name = None
     for depth, part in enumerate(parts):
         if shape_name == _METRICS:
-            is_statistic = len(parts) > depth + 1 and parts[-1] in STATISTICS
+            rest = parts[depth:]  # A metric's name, which may have dots, and perhaps a statistic.
+            is_statistic = len(rest) > 1 and rest[-1] in STATISTICS
             return Property(name if is_statistic else f"{name}.Last", "double")
         if shape_name in (_TAGS, _PARAMETERS, _HYPERPARAMETERS):
             return Property(name, "any", list_name)
@@ -82,7 +86,7 @@ def property_values(shape_name: str, document: Document) -> Iterator[PropertyVal
     members = SAGEMAKER.shapes[shape_name].members
     for name, content in document.items():
         if name in members and name not in _NOT_INDEXED:
-            yield from _values(members[name].shape, content, name, None)
+            yield from _values(members[name].shape, content, name, element=None)
     for metric in document.get(_FINAL_METRICS, ()):
         yield PropertyValue(f"Metrics.{metric['MetricName']}", metric["Value"])
 

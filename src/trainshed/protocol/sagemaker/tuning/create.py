@@ -81,7 +81,8 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     strategy = Strategy(config["Strategy"].lower())
     limits = config["ResourceLimits"]
     definitions = tuple(_definition(request, each) for each in listed)
-    if len(listed) > 1 and len({each.name for each in definitions} - {None}) < len(listed):
+    distinct_names = {each.name for each in definitions if each.name is not None}
+    if len(definitions) > 1 and len(distinct_names) < len(definitions):
         raise InvalidRequest("Each of the TrainingJobDefinitions needs a DefinitionName of its own.")
     directions = {_objective(config, each)["Type"] for each in listed}
     if len(directions) > 1:
@@ -217,7 +218,7 @@ def _parents(warm_start: Document, definitions: Sequence[TrialDefinition]) -> tu
     listed = warm_start.get("ParentHyperParameterTuningJobs", ())
     if listed and len(definitions) > 1:
         raise InvalidRequest("A warm start cannot have several TrainingJobDefinitions.")
-    if not all(listed):
+    if not all(listed):  # The name is its only field, so a parent without one is empty.
         raise InvalidRequest("Each parent of a warm start needs a HyperParameterTuningJobName.")
     return tuple(dict.fromkeys(each["HyperParameterTuningJobName"] for each in listed))
 

@@ -122,7 +122,10 @@ class Endpoints(Resources[Endpoint]):
             if policy is None and request.get("RetainDeploymentConfig"):
                 policy = endpoint.deployment_config
             pending = self._deployment(
-                request["EndpointConfigName"], endpoint.revision + 1, endpoint.region, policy
+                request["EndpointConfigName"],
+                generation=endpoint.revision + 1,
+                region=endpoint.region,
+                policy=policy,
             )
             is_asynchronous = pending.asynchronous is not None
             if is_asynchronous != (live.asynchronous is not None):
@@ -155,6 +158,7 @@ class Endpoints(Resources[Endpoint]):
         router = self.routers[name]
         await self._store.database.durable()
         deadline = time.monotonic() + _WAIT_FOR_DELETION_S
+        # The router goes when the endpoint is gone. Another one under this name would be a new endpoint's.
         while self.routers.get(name) is router and time.monotonic() < deadline:
             await self.next_change(name, deadline - time.monotonic())
 
@@ -186,12 +190,14 @@ class Endpoints(Resources[Endpoint]):
         token: str | None,
         changes: Callable[[Endpoint, Deployment], dict[str, Any]],
     ) -> Ref:
-        """Set an endpoint to Updating, unless this is a retry. `changes` is given the endpoint and its live deployment,
-        and returns the record's new fields.
+        """Set an endpoint to Updating, unless this is a retry.
+
+        `changes` is given the endpoint and its live deployment, and returns the record's new fields.
         """
         endpoint = self.get(name)
         require_control(key, name, endpoint.submitter, "update")
-        if token is None or token != self._update_tokens.get(name):
+        is_retry = token is not None and token == self._update_tokens.get(name)
+        if not is_retry:
             if endpoint.state is EndpointStatus.FAILED:
                 raise InvalidRequest(
                     f'Cannot update failed endpoint "{endpoint.arn}".', "Delete it, and deploy again."
@@ -262,6 +268,7 @@ class Endpoints(Resources[Endpoint]):
             await EndpointController(
                 router, self, self._store, self._jobs, self._reserve, self._config, lambda: self._is_suspended
             ).run()
+            # The controller returns only once the endpoint is deleted.
             router.endpoint = replace(router.endpoint, is_deleted=True)
             del self.routers[name]
             del self.queues[name]

@@ -1,4 +1,9 @@
-"""Keeps one endpoint's replicas as its record wants them. `reconcile.decide` says how."""
+"""Keeps one endpoint's replicas as its record wants them. `reconcile.decide` says how.
+
+A replica is one instance of the endpoint, and runs as a job. To retire one is to send it no new requests, before it
+is stopped. The live deployment is the one that serves. A pending one is starting, and is either promoted to live or
+rejected.
+"""
 
 import os
 import time
@@ -49,7 +54,7 @@ class EndpointController(Controller[Endpoint]):
         self._config = config
         self._is_suspended = is_suspended
         self._replicas = {each.number: each for each in resources.table.children(self.name, Replica)}
-        self._steps = Steps()
+        self._steps = Steps()  # The latest decision.
 
     async def resume(self) -> None:
         for replica in self._running:
@@ -57,6 +62,7 @@ class EndpointController(Controller[Endpoint]):
                 await self._create_replicas_job(replica)
 
     def observe(self) -> Endpoint:
+        """Take the steps that need no waiting, deciding afresh after each, and return the endpoint's record."""
         jobs = self._follow_jobs()
         while True:
             endpoint = self.resources.get(self.name)
@@ -92,6 +98,7 @@ class EndpointController(Controller[Endpoint]):
                 return endpoint
 
     async def act(self, resource: Endpoint) -> bool:
+        """Start one replica, or else delete the oldest of too many ended ones. Return False if neither is due."""
         ended = [replica for replica in self._replicas.values() if replica.ended_at is not None]
         if self._steps.start:
             await self._start_replica(self._steps.start[0])
@@ -106,7 +113,7 @@ class EndpointController(Controller[Endpoint]):
 
     def record_failure(self, reason: str) -> None:
         if self.resources.get(self.name).pending:
-            self._reject(reason, None)
+            self._reject(reason, job_id=None)
 
     def seconds_to_next_timer(self, resource: Endpoint) -> float:
         return self._steps.look_again_at - time.time()
@@ -191,7 +198,8 @@ class EndpointController(Controller[Endpoint]):
 
     def _job_request(self, replica: Replica) -> JobRequest:
         endpoint = self.resources.get(self.name)
-        # The pending one first: a replica that it adds to a live generation must not be queued for ever.
+        # A change of counts keeps the generation, so both deployments may match. The pending one is tried first,
+        # since only it limits how long the replica may be queued.
         for deployment in reversed(endpoint.deployments):
             variant = deployment.variant(replica.variant)
             if variant and deployment.generation == replica.generation:
@@ -204,11 +212,11 @@ class EndpointController(Controller[Endpoint]):
                     log_stream=replica.log_stream,
                     startup_timeout_s=variant.startup_timeout_s,
                     longest_request_s=LONGEST_TIMEOUT_S if deployment.asynchronous else 0,
-                    warm=variant.count == 0,
+                    warm=variant.count == 0,  # Such a variant starts its replica on demand.
                 )
                 if deployment is endpoint.pending:
                     spec = replace(spec, max_pending_s=variant.capacity_timeout_s)
-                return JobRequest(spec, {}, {})
+                return JobRequest(spec, request={}, tags={})
         raise NotFound("Its deployment has been given up.")
 
     async def _forget(self, replica: Replica) -> None:

@@ -101,14 +101,14 @@ class Executions(Resources[Execution]):
         if not self._store.catalog.exists(Ref(Kind.EXECUTION, name)):
             text = asked.definition or self._pipelines.definition_text(asked.pipeline.name, asked.version)
             earlier = self.latest_runs(asked.source) if asked.source else {}
-            execution, copies = await asyncio.to_thread(
+            execution, kept_runs = await asyncio.to_thread(
                 planning.plan_execution, name, asked, key, text, earlier
             )
-            changed = await changed_result_notices(self._parts, copies)
+            changed = await changed_result_notices(self._parts, kept_runs)
             execution = replace(execution, notices=execution.notices + changed)
             # A retry of the request may have got here first.
             if not self._store.catalog.exists(execution.ref):
-                self._add_execution(execution, copies, asked)
+                self._add_execution(execution, kept_runs, asked)
         await self._store.database.durable()
         return self.get(name)
 
@@ -157,7 +157,7 @@ class Executions(Resources[Execution]):
         # This takes time, so it comes before the look at the execution's state.
         changed = await changed_result_notices(self._parts, self.latest_runs(name).values())
         execution = self._controlled(name, key, "retry")
-        if token is None or token != execution.last_token:
+        if not _repeats_last_request(execution, token):
             if execution.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED):
                 raise WrongState(
                     f"Only a failed or stopped execution can be retried, and this one is {execution.status.value}."
@@ -186,7 +186,7 @@ class Executions(Resources[Execution]):
         execution = self._controlled(name, key, "stop")
         if not execution.status.is_final:
             self._give_order(name, state=ExecutionStatus.STOPPING, last_token=token)
-        elif token is None or token != execution.last_token:
+        elif not _repeats_last_request(execution, token):
             raise WrongState(
                 f"The execution {execution.id} has already ended: it is {execution.status.value}.",
                 "Only pipelines with 'Executing' status can be stopped.",  # Airflow looks for these words.
@@ -211,13 +211,15 @@ class Executions(Resources[Execution]):
         return execution
 
     def _give_order(self, name: str, **fields: Any) -> None:
+        """Change the execution's record, and wake its controller to act on that."""
         self.update(name, **fields)
         self._waiters.wake(orders_subject(name))
 
     def _options_header(self, name: str) -> str | None:
         return self.table.attachment(name, str) or None
 
-    def _add_execution(self, execution: Execution, copies: list[StepRun], asked: StartRequest) -> None:
+    def _add_execution(self, execution: Execution, kept_runs: list[StepRun], asked: StartRequest) -> None:
+        """Record and start an execution. `kept_runs` are the steps' results that it takes from an earlier one."""
         if self._pipelines.get(execution.pipeline).created_at != asked.pipeline.created_at:
             raise NotFound(f"The pipeline {execution.pipeline} has just been deleted.")
         with self._store.database.transaction():
@@ -233,7 +235,7 @@ class Executions(Resources[Execution]):
                 )
             if asked.definition:
                 self._store.pipelines.add_definition(execution.ref, _OWN_DEFINITION, asked.definition)
-            for run in copies:
+            for run in kept_runs:
                 self.table.save_child(execution.name, run.number, None, run)
         self._start_controller(execution.name)
 
@@ -248,3 +250,8 @@ class Executions(Resources[Execution]):
             await ExecutionController(context).run()
 
         self._tasks.spawn(run, f"pipeline execution {name}")
+
+
+def _repeats_last_request(execution: Execution, token: str | None) -> bool:
+    """Return whether a client is sending its last stop or retry again, which is known by the request's token."""
+    return token is not None and token == execution.last_token

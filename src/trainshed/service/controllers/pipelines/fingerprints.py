@@ -1,7 +1,8 @@
 """Takes fingerprints of the files at a location, by which the cache tells whether they have changed.
 
-An object is known by its ETag, so no data is read. A local file is known by its size and its times, one of which
-no program can set. Only a small archive of code is opened: the SDKs pack the same files into other bytes each time.
+An object is known by its ETag, so no data is read. A local file is known by its size and its times, of which no
+program can set the ctime. Only a small archive of code is opened: the SDKs pack the same files into other bytes each
+time.
 """
 
 import asyncio
@@ -36,6 +37,7 @@ class _Digests:
         self._writes = hashlib.blake2b(digest_size=12)
 
     def add(self, name: str, version: object, written: object = None) -> None:
+        """Add a file. `version` changes with its bytes, and `written` with every write, even of the same bytes."""
         self._content.update(ascii((name, version)).encode())
         self._writes.update(ascii((name, version, written)).encode())
 
@@ -75,6 +77,7 @@ def folder_uri(location: Location) -> str:
 
 
 async def _objects_at(objects: Objects, prefix: S3Location) -> AsyncIterator[StoredObject]:
+    """Yield every object under a prefix, also in a bucket that is linked to a folder or to another store."""
     link = objects.links.get(prefix.bucket)
     after = ""
     while True:

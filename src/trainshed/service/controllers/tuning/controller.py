@@ -82,15 +82,7 @@ class TuningController(Controller[Tuning]):
 
     def _decide_outcome(self) -> TuningOutcome | None:
         """Save and return how the tuning job ends, if the time for that has come."""
-        tuning = self._tuning
-        reason = None
-        if self._has_new_results:
-            if tuning.converged_at is None and stopping.has_converged(self._spec, self._trials):
-                self.resources.update(self.name, converged_at=time.time())
-            reason = stopping.reason_to_complete(self._spec, self._trials)
-            self._has_new_results = reason is not None
-        if reason is None and self.seconds_to_next_timer(tuning) <= 0:
-            reason = f"The tuning job reached its time limit of {self._spec.max_runtime_s} s."
+        reason = self._reason_to_complete()
         outcome = None
         if reason is not None:
             outcome = TuningOutcome(Status.COMPLETED, reason)
@@ -99,6 +91,21 @@ class TuningController(Controller[Tuning]):
         if outcome:
             self.resources.update(self.name, outcome=outcome)
         return outcome
+
+    def _reason_to_complete(self) -> str | None:
+        """Return why the tuning job has done enough, or None. This also records when the search converged."""
+        tuning = self._tuning
+        if self._has_new_results:
+            if tuning.converged_at is None and stopping.has_converged(self._spec, self._trials):
+                self.resources.update(self.name, converged_at=time.time())
+            reason = stopping.reason_to_complete(self._spec, self._trials)
+            if reason is not None:
+                return reason
+            # Cleared only here, so that a reason is found again if saving the outcome fails.
+            self._has_new_results = False
+        if self.seconds_to_next_timer(tuning) <= 0:
+            return f"The tuning job reached its time limit of {self._spec.max_runtime_s} s."
+        return None
 
     def _early_outcome(self) -> TuningOutcome | None:
         """Return how the tuning job is to end, if no more trials may start. Those that run go on."""

@@ -1,9 +1,14 @@
-"""Chooses the next trial. The choice depends only on the seed and the trials so far, so it has no state."""
+"""Chooses the next trial. The choice depends only on the seed and the trials so far, so it has no state.
+
+A trial's hyperparameters are a `Point`: one position from 0 to 1 in each range. Parents are the earlier tuning jobs
+whose results a warm start learns from.
+"""
 
 import math
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from trainshed.model.jobs.job import Status
 from trainshed.model.tuning.ranges import CategoricalRange
@@ -36,7 +41,7 @@ def suggest(
     """Return a definition's index, and values for its ranges. Can take a while: call it in a thread."""
     if spec.strategy is Strategy.GRID:
         return _values(spec, _grid_point(spec, len(trials)))
-    known = [_point_of(spec, trial, None) for trial in trials]
+    known = [_point_of(spec, trial, parent=None) for trial in trials]
     if spec.parents_are_identical:
         known += [_point_of(spec, trial, parent) for parent in parents for trial in parent.trials]
     tried = {_identity(spec, point) for point in known if point}
@@ -72,17 +77,15 @@ def _observations(
 
     Results on other data or code are on another scale, so each such parent's are ranked by themselves.
     """
-    # Being stopped by hand, or losing its host, says nothing about a trial's values.
+    # A group is ranked together. Each of its trials comes with the parent that ran it, or None if it is our own.
     own: list[tuple[TuningTrial, WarmStartParent | None]] = [
-        (trial, None)
-        for trial in trials
-        if not trial.platform_fault and (trial.objective is not None or trial.status is not Status.STOPPED)
+        (trial, None) for trial in trials if _is_informative(trial)
     ]
     groups = [own]
     for earlier in parents:
         groups.append([(trial, earlier) for trial in earlier.trials])
     if spec.parents_are_identical:
-        groups = [[each for group in groups for each in group]]
+        groups = [list(chain.from_iterable(groups))]
     observations = []
     for group in groups:
         order = sorted(_sort_key(spec, trial) for trial, _ in group if trial.status.is_final)
@@ -97,10 +100,17 @@ def _observations(
     return observations
 
 
+def _is_informative(trial: TuningTrial) -> bool:
+    """Return whether a trial says something about its values. Losing a host, or a stop before any result, does not."""
+    if trial.platform_fault:
+        return False
+    return trial.objective is not None or trial.status is not Status.STOPPED
+
+
 def _sort_key(spec: TuningSpec, trial: TuningTrial) -> tuple[float, float]:
     """Return a key that sorts full runs first, then those given up late, those given up early, and failures."""
     if trial.objective is None:
-        return 0, 0
+        return 0, 0  # All other keys start with a negative number.
     steps = math.inf
     if trial.status is Status.STOPPED and trial.lost_at_step:
         steps = trial.lost_at_step
@@ -128,7 +138,7 @@ def _grid_point(spec: TuningSpec, number: int) -> Point:
             positions: list[float] = []
             for size in reversed(sizes):
                 number, digit = divmod(number, size)
-                positions.insert(0, (digit + 0.5) / size)
+                positions.insert(0, (digit + 0.5) / size)  # The middle of that value's share of the range.
             return Point(index, tuple(positions))
         number -= math.prod(sizes)
     raise IndexError("The grid has no more points.")

@@ -77,7 +77,9 @@ class Conclusion:
             self._home, self._store, self._config.current, job, ending, on_cluster=self._on_cluster
         )
         ended = self._with_kept_files(job, ended)
+        # The status that the job will have after the event. Nothing is recorded yet.
         status = transitions.apply(job, ended, job.modified_at).status
+        # A job that runs only for `trainshed shell` has no results.
         if not status.is_final or job.spec.shell:
             return ended
         try:
@@ -98,7 +100,11 @@ class Conclusion:
         return ended
 
     def _with_kept_files(self, job: Job, ended: AttemptEnded) -> AttemptEnded:
-        """Return the event with what it must say of files that were saved and not uploaded."""
+        """Return the event with what it must say of files that were saved and not uploaded.
+
+        If the kind of ending keeps the files, its message says where. After any other ending, `rescued` keeps them,
+        and `_notices` says where.
+        """
         ending = ended.ending
         if ending.kind in KEEPS_FILES:
             where = self._describe_saved_files(job, str(ending.host))
@@ -117,7 +123,8 @@ class Conclusion:
         with self._ledger.updating(job_id) as update:
             for notice in self._notices(update.job, ended.ending):
                 update.apply(Noticed(notice))
-            update.apply(ended, max(host.ended_at or 0 for host in update.job.attempts[-1].hosts.values()))
+            last_host_ended_at = max(host.ended_at or 0 for host in update.job.attempts[-1].hosts.values())
+            update.apply(ended, last_host_ended_at)
             job = update.job
             if last_lines := _last_log_lines(job, ended):
                 host = ended.ending.host or job.spec.hosts[0]
@@ -182,7 +189,8 @@ def _hosts_that_could_not_upload(job: Job) -> Iterator[str]:
     )
     for name, host in job.attempts[-1].hosts.items():
         was_lost = host.ending is not None and host.ending.kind in PLATFORM_FAULTS
-        if host.upload_problem or (was_lost and (is_last_attempt or host.phase is Phase.UPLOADING)):
+        its_files_matter = is_last_attempt or host.phase is Phase.UPLOADING
+        if host.upload_problem or (was_lost and its_files_matter):
             yield name
 
 

@@ -74,8 +74,8 @@ class SpoolReader:
         self._metrics = MetricExtractor(job.spec.metric_rules)
         self._publisher = Publisher(store.objects, agent, job.spec)
         cursor = store.jobs.spool_cursor(job.id, self._attempt, host)
-        self._cursor = cursor or SpoolCursor(0, store.logs.line_count(job.id, host))
-        self._trimmed_to = 0
+        self._cursor = cursor or SpoolCursor(offset=0, first_line=store.logs.line_count(job.id, host))
+        self._trimmed_to = 0  # The spool's disk space has been freed up to this offset.
         self._is_first_try = True  # At committing the current batch.
 
     async def read(self) -> list[list[ReadEntry]]:
@@ -164,8 +164,8 @@ class SpoolReader:
     def _append_to_log(self, entry: ReadEntry) -> events.Noticed | None:
         """Append output, or return a notice that it is missing.
 
-        It waits in the spool through a shortage, and gets a second try after any other error. Beyond that,
-        it is not worth a job's life or its ending.
+        Raising makes `apply` commit the batch again. Any error gets a second try, and a shortage, such as a full disk,
+        is waited out unless the job is ending. Beyond that, losing output is better than failing or holding up the job.
         """
         logs = self._store.logs
         config = self._config.current
@@ -174,7 +174,9 @@ class SpoolReader:
         try:
             logs.append(self._job_id, self._host, entry.at, entry.lines, max_bytes=max_bytes)
         except OSError as error:
-            if self._is_first_try or (is_shortage(error) and not self._is_ending()):
+            if self._is_first_try:
+                raise
+            if is_shortage(error) and not self._is_ending():
                 raise
             return events.Noticed(f"Some output of {self._host} is missing from its log: {error.strerror}.")
         return None

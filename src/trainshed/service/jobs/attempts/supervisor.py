@@ -2,6 +2,9 @@
 
 For each host, it starts or finds the agent, applies what the agent reports, and sends the orders that follow. When
 all hosts have ended, `Conclusion` records how the attempt did.
+
+The agent is the process that runs one host, and its spool is the file to which it appends its events. A fault is a
+failure that the user has scheduled, to see how the job copes with it.
 """
 
 import asyncio
@@ -74,13 +77,16 @@ class Supervisor:
         self._attempt = len(job.attempts)
         self._started_at = time.time()
         self._agents: dict[str, AgentConnection] = {}  # By host.
+        # The time of each host's latest spool entry.
         self._heard_at = dict.fromkeys(job.spec.hosts, job.modified_at)
-        self._behind = set(job.spec.hosts)  # The hosts whose spools may hold entries from before we started.
-        self._sent_orders: set[tuple[str, AgentOrder]] = set()
+        # The hosts whose spools may still hold entries from before we started.
+        self._hosts_catching_up = set(job.spec.hosts)
+        self._sent_orders: set[tuple[str, AgentOrder]] = set()  # Each with the host that has had it.
+        self._fault_timer: asyncio.TimerHandle | None = None  # Fires the next scheduled fault.
+        # When a host fails, the others get a grace period. This timer ends it, and adds the order that ends them.
+        self._grace_timer: asyncio.TimerHandle | None = None
         self._orders_after_failure: list[AgentOrder] = []
-        self._fault_timer: asyncio.TimerHandle | None = None
-        self._failure_timer: asyncio.TimerHandle | None = None
-        self._aborted_with: Ending | None = None
+        self._aborted_with: Ending | None = None  # Set once the disk guard has had all hosts killed.
 
     async def run(self) -> None:
         """Return once the attempt's ending is recorded. After a failure, it can be called again."""
@@ -99,9 +105,9 @@ class Supervisor:
                 if (host, order) not in self._sent_orders:
                     self._sent_orders.add((host, order))
                     agent.order(order)
-        if due.after_failure and self._failure_timer is None:
+        if due.after_failure and self._grace_timer is None:
             grace_s = _GRACE_AFTER_FAILURE_S if job.attempts[-1].running_at else 0
-            self._failure_timer = asyncio.get_running_loop().call_later(
+            self._grace_timer = asyncio.get_running_loop().call_later(
                 grace_s, self._end_remaining_hosts, due.after_failure
             )
 
@@ -112,7 +118,9 @@ class Supervisor:
     @property
     def is_known_to_run(self) -> bool:
         """Whether all earlier spool entries have been applied, and some host still runs."""
-        return not self._behind and not all(self._has_ended(host) for host in self._job.spec.hosts)
+        if self._hosts_catching_up:
+            return False
+        return any(not self._has_ended(host) for host in self._job.spec.hosts)
 
     @property
     def _job(self) -> Job:
@@ -135,17 +143,17 @@ class Supervisor:
             for watch in watches:
                 watch.cancel()
             await asyncio.wait(watches)  # They must be done with their connections before those are closed.
-            for timer in (self._fault_timer, self._failure_timer):
+            for timer in (self._fault_timer, self._grace_timer):
                 if timer:
                     timer.cancel()
             self._fault_timer = None
-            self._failure_timer = None
+            self._grace_timer = None
             for host in list(self._agents):
                 self._agents.pop(host).close()
 
     async def _watch(self, host: str) -> None:
         """Start or adopt one host's agent, and return once the host's ending is recorded."""
-        ending = _LOST
+        ending = _LOST  # Recorded only if the host reports no ending of its own.
         try:
             make_plan = partial(self._plans.plan, self._job_id, host)
             self._agents[host] = await self._placement.attach(self._job_id, self._attempt, host, make_plan)
@@ -162,7 +170,7 @@ class Supervisor:
             else:
                 message = f"The service failed to run the host: {error!r}."
                 ending = Ending(kind=EndingKind.AGENT_ERROR, message=message)
-        self._behind.discard(host)
+        self._hosts_catching_up.discard(host)
         if not self._has_ended(host):
             await self._end_host(host, self._aborted_with or ending)
 
@@ -182,9 +190,9 @@ class Supervisor:
                 await reader.tidy()
                 await asyncio.sleep(0)  # A flood of output must not keep requests waiting.
             if not batches:
-                self._behind.discard(host)
+                self._hosts_catching_up.discard(host)
                 if not is_alive:
-                    break
+                    break  # The read above came after the agent's death, so nothing is left.
                 is_alive = await agent.wait()
         if self._aborted_with:
             await reader.trim()  # The host's folder will be kept.
@@ -193,7 +201,7 @@ class Supervisor:
         """Do what follows from entries that have just been applied."""
         self._heard_at[host] = batch[-1].at
         if batch[-1].at >= self._started_at:
-            self._behind.discard(host)
+            self._hosts_catching_up.discard(host)
         if any(isinstance(entry.event, events.PhaseEntered) for entry in batch):
             self._on_new_phase()
         self.send_due_orders()
@@ -203,7 +211,7 @@ class Supervisor:
                 is_jobs_output = isinstance(entry.event, events.Printed) and not entry.event.ours
                 if is_jobs_output and await self._faults.is_triggered_by(entry.lines):
                     self._fire_fault()
-        except TimeoutError:
+        except TimeoutError:  # From the search for the fault's pattern.
             await self._record(events.Noticed(_SLOW_PATTERN))
 
     async def _end_host(self, host: str, ending: Ending) -> None:
