@@ -7,6 +7,9 @@
 A call and an outcome each travel in an envelope: an HMAC, a line of JSON (the header) and a pickle. The HMAC
 is a signature with the job's key. Loading a pickle runs code, so neither side loads one that is not signed.
 The client imports this module for that format.
+
+Under a launcher such as torchrun, several processes run the call. Each has a number, its rank. Only rank 0's
+value is kept.
 """
 
 from __future__ import annotations
@@ -101,16 +104,17 @@ def main() -> int:
     except _Problem as problem:
         header = {**problem.header, "traceback": _report(problem.__cause__ or problem)}
         pickled = b""
-    if header:
+    has_failed = bool(header)
+    if has_failed:
         header.update(rank=int(rank), failed_at=time.time())
-    # Only a failure has a header. A child that the function forked may come back here too, and writes nothing.
-    if os.getpid() == pid and (header or rank == "0"):
+    # A child that the function forked may come back here too, and writes nothing.
+    if os.getpid() == pid and (has_failed or rank == "0"):
         os.makedirs(os.path.dirname(outcome_path), exist_ok=True)
         with open(outcome_path + ".part", "wb") as file:
             file.write(seal(key, "outcome", header, pickled))
         os.replace(outcome_path + ".part", outcome_path)
         _name_lingering_threads()
-    return 1 if header else 0
+    return 1 if has_failed else 0
 
 
 def _name_lingering_threads() -> None:
@@ -191,7 +195,8 @@ def _borrow(name: str) -> Any:
     If the job's own copy is loaded already, it is dropped from `sys.modules` first.
     """
     lent = os.environ["TRAINSHED_LENT_MODULES"]
-    if not str(getattr(sys.modules.get(name), "__file__", lent)).startswith(lent):
+    loaded_from = getattr(sys.modules.get(name), "__file__", lent)  # It is `lent` if nothing is loaded.
+    if not str(loaded_from).startswith(lent):
         for loaded in [module for module in sys.modules if module.partition(".")[0] == name]:
             del sys.modules[loaded]
     sys.path.insert(0, lent)
@@ -276,7 +281,9 @@ def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     own_state = rest[0] if rest else None
     names = ["__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"]
     # An `__init__` written in Python may take other arguments than those that the built-in `__reduce__` gives.
-    if isinstance(kind.__init__, types.FunctionType) and not isinstance(kind.__reduce__, types.FunctionType):
+    has_python_init = isinstance(kind.__init__, types.FunctionType)
+    has_python_reduce = isinstance(kind.__reduce__, types.FunctionType)
+    if has_python_init and not has_python_reduce:
         make = _exception_without_init
         arguments = (kind, arguments)
         names += [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]

@@ -85,10 +85,8 @@ class _Init:
         self._sockets = {control.fileno(): control}
         self._clients: dict[int, socket.socket] = {}  # By the pid of the command that each one awaits.
         self._groups: list[int] = []  # The process group of each command that was started.
-        self._command: dict[str, Any] = {
-            "variables": {},
-            "cwd": "/",
-        }  # The agent's latest, for a shell to copy.
+        # The agent's latest command, whose variables and folder a shell copies.
+        self._command: dict[str, Any] = {"variables": {}, "cwd": "/"}
         # A child's end wakes `select` through this pipe. Python writes to it only if the signal has a handler.
         self._wakeup, self._wakeup_writer = os.pipe()
         os.set_blocking(self._wakeup_writer, False)
@@ -145,7 +143,7 @@ class _Init:
     def _run(
         self, client: socket.socket, command: dict[str, Any], streams: list[int]
     ) -> dict[str, Any] | None:
-        """Fork for the command, and tell the client whether it started. Return what `_answer` does.
+        """Fork for the command, and tell the client whether it started. Return None, except in a warm fork.
 
         `streams` are the descriptors that become the command's stdin, stdout and stderr.
         """
@@ -161,15 +159,18 @@ class _Init:
             if not pid:
                 os.close(failure_reader)
                 self._leave()
+                # For a cold command, this replaces the process and does not return.
                 launch.begin(command, streams, failure_writer, warm=not why_cold)
                 return command
             os.close(failure_writer)
             with open(failure_reader, "rb") as reader:
                 problem = reader.read().decode(errors="replace")
             self._groups.append(pid)
-            if not problem:
+            if problem:
+                _reply(client, {"not_started": problem})
+            else:
                 self._clients[pid] = client
-            _reply(client, {"not_started": problem} if problem else {"started": pid, "why_cold": why_cold})
+                _reply(client, {"started": pid, "why_cold": why_cold})
         for stream in streams:
             os.close(stream)
         return None

@@ -138,9 +138,10 @@ def _folders_to_rebuild(targets: list[str]) -> set[str]:
     """
     folders = set()
     missing = [os.path.realpath(t) for t in targets if not is_private(t) and not os.path.exists(t)]
-    # A private folder that is mounted over the machine's own needs no new entry either.
-    made = [folder for folder in PRIVATE_FOLDERS if not (folder in targets and _is_real_folder(folder))]
-    for path in (*made, *missing):
+    # A private folder needs a new entry too, unless the machine has that folder and a mount goes on top of it.
+    mounted_over = [folder for folder in PRIVATE_FOLDERS if folder in targets and _is_real_folder(folder)]
+    new_private = [folder for folder in PRIVATE_FOLDERS if folder not in mounted_over]
+    for path in (*new_private, *missing):
         parent = os.path.dirname(path)
         while parent != "/":
             folders.add(parent)
@@ -288,7 +289,7 @@ class _Mask(_Mount):
     A file is covered with /dev/null, and a folder with a tmpfs, which is an empty file system in memory.
     """
 
-    _cover: str | None = None
+    _cover: str | None = None  # A path to the tmpfs, once `attach` has mounted one.
 
     def attach(self) -> None:
         if os.path.isfile(self.target):

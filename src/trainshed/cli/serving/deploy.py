@@ -147,7 +147,7 @@ class _Deployer:
         for problem in problems:
             if problem["is_of_deployment"]:
                 lines = list(problem_lines(problem, with_traceback=False))
-                # A replica's log ends with its diagnosis.
+                # A replica's log ends with its diagnosis. If that is in view, print only the problem's title.
                 is_printed = problem["diagnosis"]["summary"] in self._latest_output
                 output.note("\n".join(["", *(lines[:1] if is_printed else lines)]))
         return False
@@ -219,16 +219,19 @@ def _deploy_on_each_edit(deployer: _Deployer, model: ModelPlan, deployed: Stamps
             one_line(f"Watching {handler.path if handler.alone else handler.folder}. Ctrl-C ends that.")
         )
     )
-    seen = deployed
+    current = deployed
     while True:
         time.sleep(_WATCH_PAUSE_S)
         deployer.print_log()
+        previous = current
+        current = _stamps(model)
         # An editor may save in several steps, so the files must first stand still.
-        earlier, seen = seen, _stamps(model)
-        if seen and seen == earlier and seen != deployed:
-            names = [name for name in sorted({*seen, *deployed}) if seen.get(name) != deployed.get(name)]
-            output.note(output.heading(one_line(f"{names[0]} has changed.")))
-            deployed = seen
+        if not current or current != previous:
+            continue
+        changed = [name for name in {*current, *deployed} if current.get(name) != deployed.get(name)]
+        if changed:
+            output.note(output.heading(one_line(f"{min(changed)} has changed.")))
+            deployed = current
             try:
                 deployer.deploy()
             except TrainshedError as error:

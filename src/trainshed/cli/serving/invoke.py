@@ -91,9 +91,14 @@ def _body(file: IO[bytes] | None, data: str | None) -> bytes:
 
 
 def _explain(connection: Connection, name: str, error: ServiceError) -> None:
+    """Print the error, and then the cause of the latest failed request or crashed replica."""
     from trainshed.cli.serving.problems import problem_lines  # It is slow to import.
 
     report(error)
-    problems = connection.own("GET", endpoint_path(name, "problems"))["problems"]
-    if newest := next((each for each in problems if not each["is_of_deployment"]), None):
-        output.note("\n".join(["", *problem_lines(newest, with_traceback=False)]))
+    newest_first = connection.own("GET", endpoint_path(name, "problems"))["problems"]
+    for problem in newest_first:
+        # A failed creation or update is about a model that never served, so it did not fail this request.
+        if problem["is_of_deployment"]:
+            continue
+        output.note("\n".join(["", *problem_lines(problem, with_traceback=False)]))
+        return

@@ -171,10 +171,11 @@ class _Upload:
             name: path for name, path in source.entries.items() if isinstance(path, Path) and path.is_file()
         }
         self._folders: dict[str, set[str]] = {}  # The names in each folder. The top folder is "".
-        for name in source.entries:
-            while name:
-                name, _, last = name.rpartition("/")
-                self._folders.setdefault(name, set()).add(last)
+        for path in source.entries:  # "a/b.py" puts "b.py" in the folder "a", and "a" in "".
+            while path:
+                folder, _, name = path.rpartition("/")
+                self._folders.setdefault(folder, set()).add(name)
+                path = folder
 
     def is_file(self, path: str) -> bool:
         return path in self._files

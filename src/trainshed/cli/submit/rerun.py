@@ -132,11 +132,10 @@ def rerun(
     uris = {each: _channel_uri(connection, each, place, folder) for each, place in channels.items()}
 
     if kind == "training" and not checkpoint_s3_uri:
-        had_checkpoints = "CheckpointConfig" in first
-        needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
-        if had_checkpoints and not aws:
-            checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
-        elif needs_checkpoints and not had_checkpoints:
+        if "CheckpointConfig" in first:
+            if not aws:  # `CopiedJob` places the checkpoints of a job from AWS.
+                checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
+        elif may_restart(settings, options) or settings["checkpoint_local_path"]:
             checkpoint_s3_uri = default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
         hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
@@ -187,7 +186,11 @@ _reword_help(rerun)
 
 
 def _moved_checkpoints(connection: Connection, first: dict[str, Any], name: str) -> str | None:
-    """Return an empty place for checkpoints whose path has the first job's name. None keeps the path."""
+    """Return an empty folder for the checkpoints of the new job, which is called `name`.
+
+    Its URI is the first job's, with the new name in place of the old. If that URI does not have the first job's
+    name in it, return None, and the two jobs share it.
+    """
     uri = first["CheckpointConfig"]["S3Uri"]
     moved = renamed(uri, first["TrainingJobName"], name)
     if moved == uri:
@@ -228,10 +231,11 @@ def _gather_source(
     """Return the files of the new code, without the job's own local inputs and results."""
     takes_archive(first)  # Refuses a job that has no code to replace.
     script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
-    program = source_dir / (script[0] if script else "")
+    script_name = script[0] if script else ""
+    program = source_dir / script_name
     if script and not program.is_file():
         raise TrainshedError(
-            f"The job's script, {script[0]}, is not in {source_dir}.", "Name the folder that holds it."
+            f"The job's script, {script_name}, is not in {source_dir}.", "Name the folder that holds it."
         )
     uris = {**channel_uris(first), **changes.channels}
     inputs = [Path(uri.removeprefix("file://")) for uri in uris.values() if uri.startswith("file://")]
@@ -250,7 +254,7 @@ def _gather_source(
         path = Path(os.path.abspath(os.path.expanduser(dependency)))
         source.add_dependency(path, use_gitignore=use_gitignore, excluded=excluded)
     if script:
-        source.add_file(script[0], program)
+        source.add_file(script_name, program)
     for omission in source.omissions():
         output.note(plain(omission))
     return source

@@ -14,6 +14,8 @@ _SCALINGS = {None: "Auto", "linear": "Linear", "log": "Logarithmic", "reverse-lo
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _SPAN = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(linear|log|reverse-log))?")
 _WHOLE = re.compile(r"[-+]?\d{1,18}")
+# Such as 0,01 or 1,000: an integer at the start of a value, a comma, and digits that start with 0.
+_NUMBER_WITH_COMMA = re.compile(r"(?:^|[,\[ ])(?:0|[1-9]\d*),0\d")
 
 
 def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str, Any]]]:
@@ -50,13 +52,13 @@ def _listed(text: str, given: str) -> list[Any]:
     pieces = _split_at_commas(given)
     if len(pieces) == 1 and given.startswith("[") and given.endswith("]"):
         pieces = _split_at_commas(given[1:-1])
-    # Such as 0,01 or 1,000: an integer, a comma, and digits that start with 0.
-    if re.search(r"(?<![^,\[ ])(?:0|[1-9]\d*),0\d", given):
+    if _NUMBER_WITH_COMMA.search(given):
         raise _not_a_range(text, "A number has no comma in it: write 0.01 or 1000.")
     values = []
     for piece in pieces:
         value = json_or_text(piece)
-        if value == piece and (problem := _problem_with_value(piece)):
+        is_json = value != piece
+        if not is_json and (problem := _problem_with_value(piece)):
             raise _not_a_range(text, problem)
         values.append(value)
     return values

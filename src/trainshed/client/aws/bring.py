@@ -32,6 +32,7 @@ from trainshed.protocol.sagemaker.training.rerun import SOURCE, repeated_request
 
 _WORKERS = 8
 _IN_MEMORY_BYTES = 8 << 20
+_CODE_CHANNEL_FOLDER = "/opt/ml/input/data/code"
 # The hyperparameters that name an output in S3, each with its folder below the job's. "" is the bucket itself.
 _OUTPUT_SETTINGS = {"model_dir": "model", "sagemaker_s3_output": ""}
 
@@ -60,11 +61,9 @@ class CopiedJob:
     def copy_inputs(self) -> None:
         """Copy the job's code and data here. What an earlier run copied is kept while AWS has nothing newer."""
         connection = self._connection
-        ours = boto3.Session(
-            connection.access_key_id, connection.secret, region_name=connection.region
-        ).client(
-            "s3", endpoint_url=connection.endpoint, config=Config(proxies={} if connection.home else None)
-        )
+        session = boto3.Session(connection.access_key_id, connection.secret, region_name=connection.region)
+        proxies: dict[str, str] | None = {} if connection.home else None  # A local service needs no proxy.
+        ours = session.client("s3", endpoint_url=connection.endpoint, config=Config(proxies=proxies))
         try:
             for prefix in dict.fromkeys(self._wanted):
                 self._copy(ours, prefix)
@@ -110,14 +109,14 @@ class CopiedJob:
 
     def _move_inputs(self, request: dict[str, Any], changes: Changes) -> None:
         """Point the request's code and channels at their copies, except those that `changes` replaces."""
-        code, variables = setting(request, SOURCE), request.get("Environment", {})
+        # A hyperparameter or a variable says where the code is. With neither, it is in the channel `code`.
+        code = setting(request, SOURCE)
+        variables = request.get("Environment", {})
         code_variable = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
         replaced = set(changes.channels)
         if changes.source:
-            in_channel = (code or code_variable or "/opt/ml/input/data/code").startswith(
-                "/opt/ml/input/data/code"
-            )
-            if in_channel:
+            code_place = code or code_variable or _CODE_CHANNEL_FOLDER
+            if code_place.startswith(_CODE_CHANNEL_FOLDER):
                 replaced.add("code")
         elif code and code.startswith("s3://"):
             set_setting(request, SOURCE, self._plan_copy(code, "The job's code"))

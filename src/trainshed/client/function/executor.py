@@ -59,9 +59,11 @@ class RemoteFuture(concurrent.futures.Future[R]):
     def _cancel(self, *, stops_job: bool) -> bool:
         """Return whether the future is cancelled now. Without `stops_job`, one that has a job is left alone."""
         with self._changing:
-            if self._final_state or (self.job and not stops_job):
+            if self._final_state:
                 return self._final_state == "cancelled"
             if self.job:
+                if not stops_job:
+                    return False
                 self.job.stop()
             self._call = None
             self._final_state = "cancelled"
@@ -113,7 +115,7 @@ class RemoteExecutor(concurrent.futures.Executor):
             raise ValueError(f"max_parallel_jobs must be a whole number above 0, not {max_parallel_jobs!r}.")
         self.max_parallel_jobs = max_parallel_jobs
         self.job_settings = remote_settings(settings, "RemoteExecutor")
-        self._changed = threading.Condition()
+        self._changed = threading.Condition()  # Guards the next three. It is notified as futures move on.
         self._queue: collections.deque[RemoteFuture[Any]] = collections.deque()
         self._active: set[RemoteFuture[Any]] = set()
         self._is_shut_down = False

@@ -36,22 +36,26 @@ def local_module_files(modules: Iterable[str]) -> dict[str, Path]:
 
 def _local_places(name: str) -> list[Path]:
     """Return the file or the folders of a top-level module, unless it is installed."""
+    loaded = sys.modules.get(name)
     spec = None
     places: Iterable[object]
-    module = vars(sys.modules[name]) if hasattr(sys.modules.get(name), "__dict__") else None
-    if module is not None:
-        places = module.get("__path__") or [module.get("__file__")]
+    if hasattr(loaded, "__dict__"):
+        attributes = vars(loaded)  # Not through getattr, which a module may answer with code of its own.
+        places = attributes.get("__path__") or [attributes.get("__file__")]
     elif spec := _find(name):
         places = spec.submodule_search_locations or [spec.origin if spec.has_location else None]
     else:
         return []
     paths = [Path(os.path.abspath(place)) for place in places if isinstance(place, str)]
     paths = [path for path in paths if not _is_installed(path) and path.exists()]
+    if not paths:
+        return []
     search_path = {os.path.abspath(folder) for folder in sys.path}
-    if paths and not any(str(path.parent) in search_path for path in paths):
-        # If an import hook finds it, it is an editable install. Otherwise it was loaded from its file by hand.
-        return [] if spec or _find(name) else paths
-    return paths
+    if any(str(path.parent) in search_path for path in paths):
+        return paths
+    if spec or _find(name):
+        return []  # It is not on sys.path and yet can be imported, so it is an editable install with a hook.
+    return paths  # It was loaded from its file by hand.
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -66,7 +70,7 @@ def _find(name: str) -> ModuleSpec | None:
 def _is_installed(path: Path) -> bool:
     """Return whether a path is in the standard library, an installed package or an editable install."""
     folders, editable_roots = _environment()
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    in_packages = "site-packages" in path.parts or "dist-packages" in path.parts
     return in_packages or str(path).startswith(folders) or str(path.parent) in editable_roots
 
 

@@ -106,7 +106,10 @@ def result_of(job: Job) -> Any:
     if a_rank_failed:
         outcomes = _first_cause(outcomes)
     if not outcomes:
-        raise error(*_without_outcome(function, description, ending if ran and not a_rank_failed else None))
+        if ran and not a_rank_failed:
+            raise error(*_explain_exit(function, description, ending))
+        reason = description.get("FailureReason", "").strip()
+        raise error(f"The job of {function} failed: {reason}", _diagnosed_fix(description))
     header, stream = outcomes[0]
 
     if problem := header.get("problem"):
@@ -121,7 +124,8 @@ def result_of(job: Job) -> Any:
         message = f"{subject} cannot be unpickled here ({describe_error(failure)})."
         hint = _INSTALL if isinstance(failure, ImportError) else ""
         raise error(message, hint, header.get("traceback", "")) from failure
-    if not header:
+    has_returned = not header
+    if has_returned:
         return outcome
     if has_ranks and hasattr(outcome, "add_note"):
         outcome.add_note(f"Raised on rank {header['rank']} of job {job.name}.")
@@ -150,16 +154,16 @@ def _time_limit(description: dict[str, Any]) -> str | None:
     return None
 
 
-def _without_outcome(
-    function: str, description: dict[str, Any], ending: dict[str, Any] | None
-) -> tuple[str, str]:
-    """Return the message and the hint for a job with no outcome. `ending` is set if its own process ended it."""
+def _diagnosed_fix(description: dict[str, Any]) -> str:
+    """Return the fix from the job's diagnosis, or "" if that names no cause."""
     diagnosis = diagnosis_of(description["Trainshed"])
-    fix = diagnosis.fix if diagnosis and diagnosis.verdict == "cause" else ""
-    if ending and ending["failure_text"]:
+    return diagnosis.fix if diagnosis and diagnosis.verdict == "cause" else ""
+
+
+def _explain_exit(function: str, description: dict[str, Any], ending: dict[str, Any]) -> tuple[str, str]:
+    """Return the message and the hint for a call whose process ran, and ended without storing an outcome."""
+    if ending["failure_text"]:
         return f"The job of {function} failed: {ending['failure_text'].strip()}", ""
-    if ending is None:
-        return f"The job of {function} failed: {description.get('FailureReason', '').strip()}", fix
     if ending["kind"] == "succeeded":
         return (
             f"The job of {function} completed, but has no stored result.",
@@ -171,7 +175,8 @@ def _without_outcome(
         with suppress(ValueError):
             how = f"was killed by {signal.Signals(ending['signal']).name}"
     memory = ", for lack of memory" if ending["oom_killed"] else ""
-    return f"{function} crashed: its process {how}{memory}, and left no exception.", fix
+    message = f"{function} crashed: its process {how}{memory}, and left no exception."
+    return message, _diagnosed_fix(description)
 
 
 def _fetch_envelopes(
@@ -185,13 +190,13 @@ def _fetch_envelopes(
     try:
         if output["CompressionType"] == "NONE":
             key = f"{folder.key}/data/{OUTCOME_FILE}"
-            endings = [""]
+            suffixes = [""]  # Rank 0's file has none, and rank N's has "-N".
             if all_ranks:
                 listing = connection.read(
                     "s3", "GET", f"/{folder.bucket}", query={"list-type": 2, "prefix": key}
                 )
-                endings = re.findall(rf"{re.escape(OUTCOME_FILE)}(-\d+)?</Key>", listing.decode())
-            return [connection.get_object(folder.bucket, key + ending) for ending in endings]
+                suffixes = re.findall(rf"{re.escape(OUTCOME_FILE)}(-\d+)?</Key>", listing.decode())
+            return [connection.get_object(folder.bucket, key + suffix) for suffix in suffixes]
         with connection.open_response("s3", "GET", f"/{folder.bucket}/{folder.key}/output.tar.gz") as answer:
             for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):
                 name = member.name.removeprefix("./")

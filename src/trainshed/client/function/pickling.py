@@ -130,7 +130,8 @@ def _dump(value: object) -> tuple[bytes, set[str]]:
 
 def _imports(code: types.CodeType, package: str) -> Iterator[str]:
     """Yield the modules that the `import` statements in some code name. A relative one yields `package`."""
-    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+    opcodes = code.co_code[::2]  # Each is followed by a byte for its argument.
+    if dis.opmap["IMPORT_NAME"] in opcodes:  # A quick test, which spares most code the disassembly.
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         # Two instructions before an import comes its level, which is above 0 for a relative import.
         for level, step in zip(steps, steps[2:], strict=False):
@@ -154,17 +155,25 @@ def _pickling_error(
                 f"Argument {label} of {name}() cannot be pickled ({why}).",
                 "Pass plain data, such as a path, and make the object inside the function.",
             )
-    culprits = []
-    if isinstance(function, types.FunctionType):
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        used = {key: function.__globals__.get(key) for key in function.__code__.co_names}
-        used |= {key: cell.cell_contents for key, cell in cells if cell != types.CellType()}
-        culprits = [key for key, value in used.items() if value is not function and not _can_pickle(value)]
+    used = _variables_used_by(function)
+    culprits = [key for key, value in used.items() if value is not function and not _can_pickle(value)]
     uses = f", as it uses {', '.join(map(repr, culprits))}" if culprits else ""
     return RemoteFunctionError(
         f"The function {name}() cannot be pickled{uses} ({why}).",
         "Make that object inside the function, not in a global variable.",
     )
+
+
+def _variables_used_by(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return, by name, the globals and the enclosing functions' variables that a function's code mentions."""
+    if not isinstance(function, types.FunctionType):
+        return {}
+    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    unassigned = types.CellType()  # A closure keeps each variable in a cell, which is empty until it is set.
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if cell != unassigned:
+            used[name] = cell.cell_contents
+    return used
 
 
 def _can_pickle(value: object) -> bool:

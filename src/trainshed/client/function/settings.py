@@ -116,7 +116,7 @@ def remote_settings(arguments: Mapping[str, Any], caller: str) -> RemoteSettings
 
 def check_settings(settings: RemoteSettings) -> JobSettings:
     """Raise TypeError or ValueError for a mistake, and return the part that any job has."""
-    values = {theirs: getattr(settings, ours) for ours, theirs in _JOB_SETTINGS.items()}
+    values = {setting: getattr(settings, argument) for argument, setting in _JOB_SETTINGS.items()}
     values["keep_alive_period_in_seconds"] = values["keep_alive_period_in_seconds"] or None
     if isinstance(values["environment"], Mapping):
         values["environment"] = dict(values["environment"])
@@ -126,18 +126,18 @@ def check_settings(settings: RemoteSettings) -> JobSettings:
         job = job_settings(**values)
     except TypeError as error:
         message = str(error)
-        for ours, theirs in _JOB_SETTINGS.items():
-            message = message.replace(f"`{theirs}", f"`{ours}")
+        for argument, setting in _JOB_SETTINGS.items():  # Name the argument as the user wrote it.
+            message = message.replace(f"`{setting}", f"`{argument}")
         raise TypeError(message) from None
 
     if job.instance_count < 1:
         raise ValueError(f"instance_count must be at least 1, not {job.instance_count}.")
     chosen = launchers(settings)
-    if len(chosen) > 1 or (job.instance_count > 1 and not chosen):
-        subject = (
-            "A function takes at most" if job.instance_count == 1 else "More than one instance needs exactly"
-        )
-        raise ValueError(f"{subject} one of spark_config, use_torchrun and use_mpirun.")
+    choices = "spark_config, use_torchrun and use_mpirun"
+    if job.instance_count > 1 and len(chosen) != 1:
+        raise ValueError(f"More than one instance needs exactly one of {choices}.")
+    if len(chosen) > 1:
+        raise ValueError(f"A function takes at most one of {choices}.")
     count = settings.nproc_per_node
     if count is not None and (type(count) is not int or count < 1):
         raise ValueError(f"nproc_per_node must be a whole number above 0, not {count!r}.")

@@ -59,7 +59,10 @@ def spark_request(
 
     options = ["--spark-event-logs-s3-uri", spark.event_logs_uri] if spark.event_logs_uri else []
     for option, paths in spark.files.items():
-        uris = (p if p.startswith(_S3) else upload(f"{option[2:]}/{Path(p).name}", Path(p)) for p in paths)
+        uris = []
+        for path in paths:
+            name = f"{option.removeprefix('--')}/{Path(path).name}"
+            uris.append(path if path.startswith(_S3) else upload(name, Path(path)))
         options += [option, ",".join(uris)]
     channels = []
     if spark.configuration:

@@ -32,7 +32,7 @@ from trainshed.system.home import service_is_elsewhere
 SKIPS_SHOWN = 20
 _CHECKPOINT_TRIES = 5
 # What reading a damaged archive can raise. tarfile raises the last four for a malformed header.
-UNSOUND: tuple[Any, ...] = (
+_DAMAGED_ARCHIVE_ERRORS: tuple[Any, ...] = (
     tarfile.TarError,
     igzip.BadGzipFile,
     isal_zlib.error,
@@ -82,7 +82,7 @@ def download_artifacts(
         raise AlreadyExists(f"{folder} is not a folder.", "Choose another place for the results.")
     for part in parts:
         path = folder / part
-        if os.path.lexists(path) and not overwrite and (not path.is_dir() or any(path.iterdir())):
+        if not overwrite and _is_taken(path):
             raise AlreadyExists(
                 f"{path} already exists.",
                 "Choose another folder, or replace it with --force (overwrite=True in Python).",
@@ -95,6 +95,13 @@ def download_artifacts(
         else:
             downloads.append(_download(connection, part, files, folder))
     return downloads
+
+
+def _is_taken(path: Path) -> bool:
+    """Return whether anything but an empty folder is at the path."""
+    if not os.path.lexists(path):
+        return False
+    return not path.is_dir() or any(path.iterdir())
 
 
 def _find_parts(connection: Connection, job: JobDetails, checkpoints: bool) -> dict[str, list[_File]]:
@@ -131,12 +138,14 @@ def _why_nothing(job: JobDetails, checkpoints: bool) -> str:
 def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_File]]:
     """Return the files that the job itself wrote, by part.
 
-    Raise if a model has been changed since. Named outputs may be shared, so for them raise only if no file is left.
+    A file may have been replaced or deleted since. For a job with a model, that raises. Other jobs may share
+    their output locations, so for them it raises only if no file is left, and the download skips the changed ones.
     """
     name = job["reference"]
     parts: dict[str, list[_File]] = {"model": [], "output": []}
     files = connection.own("GET", job_path(job["address"], "results"))["files"]
-    may_skip = not job["model"] and not all(file["change"] for file in files)
+    all_have_changed = all(file["change"] for file in files)
+    change_is_error = bool(job["model"]) or all_have_changed
     for file in files:
         part = file["folder"]
         if part is None:
@@ -144,13 +153,13 @@ def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_Fi
         if part in ("", ".", "..") or not part.isprintable() or "/" in part:
             raise TrainshedError(f"Job {name} has an output named {part!r}, which cannot be a folder's name.")
         location = parse_location(file["location"])
-        if file["change"] and not may_skip:
+        if file["change"] and change_is_error:
             raise NotFound(
                 f"{location} was {file['change']} after job {name} wrote it.",
                 f"`trainshed rerun {name}` makes the job's results again.",
             )
         if isinstance(location, LocalLocation):
-            _readable(location)
+            _path_on_this_machine(location)  # Raises before anything is downloaded.
         parts.setdefault(part, []).append(_File(file["path"], location, file["size"], change=file["change"]))
     return parts
 
@@ -184,7 +193,7 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
     if isinstance(location, S3Location):
         prefix = location.child("")
         return {key.removeprefix(prefix.key): size for key, size in list_objects(connection, prefix)}
-    root = _readable(location)
+    root = _path_on_this_machine(location)
     sizes = {}
     for folder, _, names in os.walk(root):
         for path in (Path(folder, name) for name in names):
@@ -204,7 +213,7 @@ def list_objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[s
         query["after"] = page["objects"][-1]["key"]
 
 
-def _readable(location: LocalLocation) -> Path:
+def _path_on_this_machine(location: LocalLocation) -> Path:
     """Return the path of a location on the service's machine. Raises NotFound if that is not this machine."""
     if service_is_elsewhere():
         raise NotFound(f"The job wrote to {location.path} on the service's machine.", "Copy it from there.")
@@ -303,7 +312,7 @@ def _unpack(unpacker: Unpacker, content: IO[bytes], location: Location) -> None:
             unpacker.add_archive(tar_stream)
             while tar_stream.read(CHUNK_BYTES):  # The checksum comes last.
                 pass
-    except UNSOUND as error:
+    except _DAMAGED_ARCHIVE_ERRORS as error:
         raise TrainshedError(
             f"{location} is not a sound .tar.gz archive: {error}.", "Nothing of it was kept."
         ) from None
@@ -322,6 +331,7 @@ class _Counted(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         size: int = self._stream.readinto(buffer)
+        # An HTTP response's `length` is the number of bytes still to come. A local file has none.
         if size == 0 and getattr(self._stream, "length", None):
             raise TrainshedError(f"The download of {self._location} was cut short.", "Try again.")
         self._on_read(size)

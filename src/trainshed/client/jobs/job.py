@@ -88,7 +88,7 @@ class Job:
             if deadline is not None and time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {self.name} is still running after {timeout_s:g} s.")
             progress = self._wait_once(deadline)
-        if progress["completed"]:
+        if progress["completed"]:  # It has succeeded, so there is nothing to check.
             self._address = progress["completed"][0]
         elif check:
             raise_if_failed(self._details())
@@ -98,7 +98,8 @@ class Job:
         """Return what one host has printed so far, as it was printed: all of it, or the last `tail` lines."""
         if tail == 0:
             return ""
-        return "".join(text for _, text in self._read_logs([host], -(tail or 0), follow=False))
+        first_line = 0 if tail is None else -tail  # A negative one counts from the end.
+        return "".join(text for _, text in self._read_logs([host], first_line, follow=False))
 
     def follow(self, *, host: str = "algo-1") -> Iterator[str]:
         """Yield one host's lines from the first, without their line feeds, until the job ends."""
@@ -162,7 +163,10 @@ def submit(connection: Connection, request: dict[str, Any], options: dict[str, A
     """Create a training job."""
     connection.sagemaker("CreateTrainingJob", request, options)
     resources = request["ResourceConfig"]
-    count = sum(group["InstanceCount"] for group in resources.get("InstanceGroups", [resources]))
+    groups = resources.get(
+        "InstanceGroups", [resources]
+    )  # Without groups, the count is in the config itself.
+    count = sum(group["InstanceCount"] for group in groups)
     name = request["TrainingJobName"]
     return Job(name, connection, f"training/{name}", [f"algo-{n + 1}" for n in range(count)])
 

@@ -122,10 +122,14 @@ def _interleave(readers: Sequence[Iterator[tuple[str, str]]]) -> Iterator[tuple[
     for reader in readers:
         threading.Thread(target=pump, args=(reader,), daemon=True).start()
     try:
-        for _ in readers:
-            while (page := pages.get()) is not None:
-                if isinstance(page, Exception):
-                    raise page
+        running = len(readers)
+        while running:
+            page = pages.get()
+            if page is None:
+                running -= 1
+            elif isinstance(page, Exception):
+                raise page
+            else:
                 yield page
     finally:
         abandoned.set()

@@ -96,9 +96,9 @@ class Unpacker:
     def _leads_inside(self, link: Path) -> bool:
         try:
             # An absolute link would break, or worse, once the folder has its final name.
-            return not link.readlink().is_absolute() and link.resolve(strict=True).is_relative_to(
-                self._folder
-            )
+            if link.readlink().is_absolute():
+                return False
+            return link.resolve(strict=True).is_relative_to(self._folder)
         except (OSError, RuntimeError):
             return False
 
@@ -116,8 +116,9 @@ class Unpacker:
             self.file_count += 1
 
     def _place(self, name: str, *, is_folder: bool = False) -> Path | None:
-        """Make an entry's parent folders, remove any file in its way, and return its path. None if it is
-        skipped.
+        """Make an entry's parent folders, remove any file in its way, and return its path.
+
+        If the entry cannot be made, add it to `skipped` and return None.
         """
         path = self._path(name)
         if path is None:

@@ -45,10 +45,10 @@ class ModelChoices(NamedTuple):
     handler: str | None
     source_dir: str | None
     image: str | None
-    interpreter: str | None  # The user's own.
-    own_python: bool  # Use that whatever the image.
+    interpreter: str | None  # The path of the user's own Python.
+    own_python: bool  # Serve with `interpreter`, even if the image has an environment.
     variables: Mapping[str, str]
-    warm: bool = False
+    warm: bool = False  # Keep the imports loaded between deployments, for --reload.
 
 
 class LocalHandler(NamedTuple):
@@ -72,7 +72,7 @@ class ModelPlan:
     job_name: str | None = None
     package: str | None = None  # The name of the model package whose ARN `data` is.
     image: str = CALLERS_IMAGE
-    program: str | None = None
+    program: str | None = None  # The handler, which is the script that has model_fn, relative to its folder.
     local_handler: LocalHandler | None = None
     job_code: str | None = None  # The URI of the job's upload, if the handler is in that.
     job_code_origin: LocalHandler | None = None  # Where that was uploaded from.
@@ -200,13 +200,14 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
     framework = parse_image(plan.image).framework
     environment = job["environment"] or {}
     is_own_container = bool(environment.get("container")) and not choices.image
-    needs_framework = framework in (None, "python") and not is_own_container
+    must_guess_framework = not _names_framework(plan.image) and not is_own_container
 
     training_script, code_uri = script or ("", None)
     code = Code({})
-    if code_uri and code_uri.startswith(("s3://", "file://")) and (needs_framework or not choices.handler):
+    needs_code = must_guess_framework or not choices.handler
+    if needs_code and code_uri and code_uri.startswith(("s3://", "file://")):
         code = read_code(connection, parse_location(code_uri))
-    if needs_framework:
+    if must_guess_framework:
         plan.scripts_for_framework = [code.scripts.get(training_script, b"")]
         framework = framework_of(plan.scripts_for_framework)
     if not choices.handler and (program := find_handler(code.scripts, training_script, framework)):
@@ -223,6 +224,11 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
     if trained_with and not choices.image and _is_users_interpreter(connection, trained_with):
         plan.options.update(interpreter=trained_with, own_python=True)
     return plan
+
+
+def _names_framework(image: str) -> bool:
+    """Return whether an image's name says which framework serves the model."""
+    return parse_image(image).framework not in (None, "python")
 
 
 def _is_users_interpreter(connection: Connection, interpreter: str) -> bool:
@@ -264,8 +270,10 @@ def _plan_for_files(connection: Connection, subject: str, choices: ModelChoices)
     plan = ModelPlan(connection, path or subject, image=choices.image or CALLERS_IMAGE)
     plan.data_folders = [path] if path else []
     plan.options.update(interpreter=choices.interpreter, own_python=not choices.image)
-    if choices.image and not (choices.handler and parse_image(choices.image).framework in (None, "python")):
-        return plan
+    if choices.image and not choices.handler:
+        return plan  # The image must know how to load the model.
+    if choices.image and _names_framework(choices.image):
+        return plan  # There is no framework to guess.
     plan.scripts_for_framework = []
     if not choices.handler:
         scripts = {}

@@ -61,7 +61,7 @@ def code_uris(arguments: Any) -> Iterator[str]:
     if arguments.get("ChannelName") == CODE_CHANNEL:
         places.append(arguments.get("DataSource", {}).get("S3DataSource", {}).get("S3Uri"))
     for place in places:
-        # A hyperparameter is in JSON's quotes, and an expression is no text.
+        # A hyperparameter is in JSON's quotes. A pipeline's expression is a dict, and is passed over.
         if isinstance(place, str) and place.strip('"').startswith("s3://"):
             yield place.strip('"')
     for name, member in arguments.items():
@@ -71,7 +71,7 @@ def code_uris(arguments: Any) -> Iterator[str]:
 
 def with_uri(arguments: dict[str, Any], old_uri: str, new_uri: str) -> dict[str, Any]:
     """Return the arguments with one URI replaced, also where it is in JSON's quotes."""
-    whole_uri = re.escape(old_uri) + r'(?=\\?")'
+    whole_uri = re.escape(old_uri) + r'(?=\\?")'  # A closing quote must follow, which may be escaped.
     text = re.sub(whole_uri, lambda _: new_uri, json.dumps(arguments, ensure_ascii=False))
     return dict(json.loads(text))
 
@@ -94,8 +94,8 @@ def find_edits(
     if folder is None:
         return None
     edited = [name for name, path in uploaded.files.items() if _differs(folder / name, path)]
-    has_room_for_more = uploaded.archive is not None or not uploaded.is_one_object
-    if has_room_for_more:
+    is_lone_script = uploaded.is_one_object and uploaded.archive is None  # No file can be added to that.
+    if not is_lone_script:
         edited += [name for name in _scripts_written_since(folder, since) if name not in uploaded.files]
     return Edits(uploaded, folder, edited)
 
@@ -163,7 +163,7 @@ def _find_folder(scripts: dict[str, Path], root: Path) -> Path | None:
         for folder in _folders_below(root, _SEARCH_DEPTH)
     }
     most = max(counts.values())
-    if most * 2 <= len(scripts):
+    if most <= len(scripts) / 2:
         return None
     found = [folder for folder in counts if counts[folder] == most]
     if len(found) == 1:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+# A pattern with any of these cannot be looked up as a plain name: a wildcard, an escape, "//" or a space at an end.
 _IS_GLOB = re.compile(r"[*?\[\\]|//|^\s|\s$")
 
 
@@ -16,14 +17,18 @@ class _Rule(NamedTuple):
 
     line: int
     ignores: bool  # False for a line that starts with "!".
-    folders_only: bool
+    folders_only: bool  # True for a line that ends with "/".
+
+    def applies(self, *, is_folder: bool) -> bool:
+        return is_folder or not self.folders_only
 
 
 class _Glob:
     """A pattern with wildcards. It matches a path itself, and not what lies below that."""
 
     def __init__(self, pattern: str) -> None:
-        pattern = re.sub(r"(?<!\\) +$", "", pattern)
+        pattern = re.sub(r"(?<!\\) +$", "", pattern)  # Git drops closing spaces, unless they are escaped.
+        # A pattern with a slash is anchored: it starts at its file's folder. Any other matches a name at any depth.
         self._is_anchored = "/" in pattern
         self._parts = [_for_fnmatch(part) for part in pattern.removeprefix("/").split("/")]
 
@@ -39,7 +44,8 @@ class Rules:
 
     def __init__(self, lines: Sequence[str], base: Path) -> None:
         self._base = os.path.join(base, "")
-        self._by_name: dict[str, list[_Rule]] = {}  # A path from the base starts with a slash.
+        # The key is a bare name, such as "data", or a path from the base, such as "/src/data".
+        self._by_name: dict[str, list[_Rule]] = {}
         self._globs: list[tuple[_Glob, _Rule]] = []
         for number, line in enumerate(lines):
             self._add(number, line)
@@ -48,14 +54,14 @@ class Rules:
         """Return whether the last rule that matches ignores the path, or None if none matches."""
         relative = str(path).removeprefix(self._base)
         named = [*self._by_name.get(path.name, ()), *self._by_name.get(f"/{relative}", ())]
-        last = max((rule for rule in named if is_folder or not rule.folders_only), default=None)
+        last_named = max((rule for rule in named if rule.applies(is_folder=is_folder)), default=None)
         names = relative.split("/")
         for glob, rule in reversed(self._globs):
-            if last and rule.line < last.line:
-                break
-            if (is_folder or not rule.folders_only) and glob.matches(names):
+            if last_named and rule.line < last_named.line:
+                break  # Only a glob on a later line can overrule it.
+            if rule.applies(is_folder=is_folder) and glob.matches(names):
                 return rule.ignores
-        return last.ignores if last else None
+        return last_named.ignores if last_named else None
 
     def _add(self, number: int, line: str) -> None:
         if line.startswith("#"):

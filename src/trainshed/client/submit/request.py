@@ -166,8 +166,12 @@ def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
     }
     with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
         defaults["working_folder"] = os.fsencode(os.getcwd()).decode(errors="replace")
-    place = {"elsewhere": True} if service_is_elsewhere() else {"interpreter": sys.executable}
-    return {**defaults, **place, **{name: value for name, value in options.items() if value}}
+    if service_is_elsewhere():
+        defaults["elsewhere"] = True
+    else:
+        defaults["interpreter"] = sys.executable
+    given = {name: value for name, value in options.items() if value}
+    return {**defaults, **given}
 
 
 def script_hyperparameters(
@@ -179,7 +183,7 @@ def script_hyperparameters(
         "sagemaker_submit_directory": source_uri,
         "sagemaker_job_name": name,
         "sagemaker_region": connection.region,
-        "sagemaker_container_log_level": 20,
+        "sagemaker_container_log_level": 20,  # logging.INFO
     }
     return {str(key): _encode(key, value) for key, value in {**values, **script_mode}.items()}
 

@@ -32,6 +32,7 @@ from trainshed.model.errors import AlreadyExists, TrainshedError
 from trainshed.model.plans.imports import imported_modules
 
 LARGE_SOURCE_BYTES = 100_000_000
+_SLOW_UPLOAD_BYTES = 10_000_000
 _MAX_SCRIPT_BYTES = 1 << 20  # Only so much of a script is searched for imports.
 
 
@@ -98,7 +99,10 @@ class Submission:
         return self._connection.own("POST", "/_trainshed/plan", body=self.request, headers=headers)
 
     def upload(self, *, quiet: bool = False) -> dict[str, Any]:
-        """Return the options to send with the request. Unless `quiet`, the notices go to stderr."""
+        """Upload the code and any data that the service cannot see. Return the options to send with the request.
+
+        The notices go to stderr first. `quiet` leaves them out, unless the uploads will take long.
+        """
         options_header(self.all_options())  # Refuses options that cannot be sent.
         if not self._name_is_unique or self._has_long_uploads():
             self.plan()  # A mistake should not have to wait for the uploads.
@@ -128,7 +132,7 @@ class Submission:
 
     def _has_long_uploads(self) -> bool:
         uploads_inputs = self._connection.runs_jobs_elsewhere and bool(self.local_inputs)
-        return uploads_inputs or bool(self.source and self.source.size_bytes > LARGE_SOURCE_BYTES / 10)
+        return uploads_inputs or bool(self.source and self.source.size_bytes > _SLOW_UPLOAD_BYTES)
 
     def _refuse_taken_name(self) -> None:
         if self._name_is_unique:
@@ -252,6 +256,7 @@ def locate_script(entry_point: str, source_dir: str | None) -> tuple[Path | S3Lo
     if folder is None or not folder.is_dir():
         raise TrainshedError(f"The source folder {folder} is not a folder.", "Name the script's folder.")
     for candidate in (Path(os.path.abspath(folder / entry_point)), path):
+        # Compare the paths as they are written, and then with the links among their folders followed.
         real = candidate.parent.resolve() / candidate.name
         for file, root in ((candidate, folder), (real, folder.resolve())):
             if file.is_file() and file.is_relative_to(root):
@@ -273,9 +278,11 @@ def forgotten_neighbours(program: Path, dependencies: Sequence[Path]) -> list[st
     """Return a notice of the files that a script needs, and that stay behind since it is uploaded alone."""
     with program.open("rb") as file:
         modules = imported_modules(file.read(_MAX_SCRIPT_BYTES))
-    wanted = ["requirements.txt", *(f"{m}{end}" for m in modules for end in (".py", "/*.py"))]
+    patterns = ["requirements.txt"]
+    for module in modules:
+        patterns += [f"{module}.py", f"{module}/*.py"]
     sent = {program.name, *(path.name for path in dependencies)}
-    found = [name.partition("/")[0] for name in wanted if any(program.parent.glob(name))]
+    found = [pattern.partition("/")[0] for pattern in patterns if any(program.parent.glob(pattern))]
     missing = [name for name in found if name not in sent][:NAMES_SHOWN]
     if not missing:
         return []

@@ -1,4 +1,7 @@
-"""Runs the shell commands that our `ssh` sends from the job's other hosts. mpirun starts its workers that way.
+"""Runs the shell commands that our `ssh` sends from the job's other hosts.
+
+lead.py starts it, since mpirun starts its workers through `ssh`. A host that only waits for the master, such as
+a Spark worker (spark.py), runs it too, to learn when the job is done.
 
 Each connection brings one command, and gets a thread. The command `RELEASE`, which the master sends when the
 job is done, ends this server. ssh.py describes the protocol.
@@ -16,10 +19,17 @@ from contextlib import suppress
 from typing import IO, Any
 
 from .host_group import HostGroup
-from .ssh import BLOCK_BYTES, CHALLENGE_BYTES, EXIT_STREAM, FRAME, RELEASE, proof
+from .ssh import BLOCK_BYTES, CHALLENGE_BYTES, EXIT_FRAME, EXIT_STREAM, OUTPUT_HEAD, RELEASE, proof
 
 _MAX_REQUEST_BYTES = 1 << 20
-_PATIENCE_S = 60
+_REQUEST_TIMEOUT_S = 60
+# Anyone who can reach the port can send anything. Such a client is dropped, with no traceback in the job's log.
+_CLIENT_FAULTS = (
+    OSError,  # It has left, or is too slow.
+    ValueError,  # Its request is not JSON, or not two items.
+    TypeError,  # Its request is not a pair of strings, or its proof is not ASCII.
+    RecursionError,  # Its JSON is nested too deeply.
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -32,16 +42,16 @@ def main(arguments: list[str]) -> int:
 def _answer(group: HostGroup, client: socket.socket) -> None:
     """Send the client random bytes, and run its command if it has signed them with the job's secret."""
     challenge = os.urandom(CHALLENGE_BYTES)
-    with client, suppress(OSError, ValueError, TypeError, RecursionError):
-        client.settimeout(_PATIENCE_S)
+    with client, suppress(*_CLIENT_FAULTS):
+        client.settimeout(_REQUEST_TIMEOUT_S)
         client.sendall(challenge)
         incoming = client.makefile("rb")
-        command, given = json.loads(incoming.readline(_MAX_REQUEST_BYTES))
-        if not hmac.compare_digest(given, proof(group, challenge, command)):
+        command, clients_proof = json.loads(incoming.readline(_MAX_REQUEST_BYTES))
+        if not hmac.compare_digest(clients_proof, proof(group, challenge, command)):
             return
         client.settimeout(None)
         code = 0 if command == RELEASE else _run(command, client, incoming)
-        client.sendall(FRAME.pack(EXIT_STREAM, code))
+        client.sendall(EXIT_FRAME.pack(EXIT_STREAM, code))
         if command == RELEASE:
             incoming.read()  # Closing with unread input could lose the reply.
             os._exit(0)
@@ -62,11 +72,12 @@ def _run(command: str, client: socket.socket, incoming: Any) -> int:
         with suppress(OSError), output:
             for block in iter(lambda: output.read(BLOCK_BYTES), b""):
                 with sending:
-                    client.sendall(FRAME.pack(stream, len(block)) + block)
+                    client.sendall(OUTPUT_HEAD.pack(stream, len(block)) + block)
 
     threading.Thread(target=feed, args=(process.stdin,), daemon=True).start()
     relays = [
-        threading.Thread(target=relay, args=each) for each in ((1, process.stdout), (2, process.stderr))
+        threading.Thread(target=relay, args=(1, process.stdout)),
+        threading.Thread(target=relay, args=(2, process.stderr)),
     ]
     for thread in relays:
         thread.start()

@@ -24,19 +24,15 @@ from .lead import Processes, run_as_master
 from .spark_settings import CONFIGURATION_VARIABLE, read_configuration, write_properties
 
 _FILE_OPTIONS = ("--jars", "--py-files", "--files")
-# What a reason for a failure must start with.
-_SHOWN = "RuntimeEnvironmentError: "  # The SDK's @remote shows its caller no other reason.
+# The SDK's @remote shows its caller a failure's reason only if it starts with this.
+_REMOTE_REASON_PREFIX = "RuntimeEnvironmentError: "
+_EXECUTOR_PROPERTIES = ("spark.executor.", "spark.cores.", "spark.dynamic")
 _MIB = 1 << 20
 
 
 def main(arguments: list[str]) -> int:
     """Play this host's part in the cluster, and return its exit code. `arguments` are smspark-submit's."""
-    parser = argparse.ArgumentParser(prog="smspark-submit", allow_abbrev=False)
-    for option in (*_FILE_OPTIONS, "--class", "--spark-event-logs-s3-uri", "--local-spark-event-logs-dir"):
-        parser.add_argument(option, dest=option)
-    parser.add_argument("-v", "--verbose", action="store_true")
-    parser.add_argument("application", nargs=argparse.REMAINDER)
-    options = vars(parser.parse_args(arguments))
+    options = _parse_options(arguments)
     group = HostGroup.read()
     processes = Processes()
     folder = tempfile.mkdtemp(prefix="spark-")
@@ -65,17 +61,10 @@ def main(arguments: list[str]) -> int:
     start_daemon("Master", "--host", own_address, *ports)
     _wait_for_workers(group, processes, 0)  # Until the master itself is up.
     start_daemon(*worker)
-    submit = [f"{programs}/spark-submit"]
-    if options["verbose"]:
-        submit.append("--verbose")
-    if options["--class"]:
-        submit += ["--class", options["--class"]]
-    for option in _FILE_OPTIONS:
-        if options[option]:
-            paths = [path for uri in options[option].split(",") for path in _local_files(uri, folder)]
-            submit += [option, ",".join(paths)]
+    submit = [f"{programs}/spark-submit", *_submit_options(options, folder)]
     cores = _wait_for_workers(group, processes, len(group.addresses))
-    if not any(name.startswith(("spark.executor.", "spark.cores.", "spark.dynamic")) for name in properties):
+    job_sizes_executors = any(name.startswith(_EXECUTOR_PROPERTIES) for name in properties)
+    if not job_sizes_executors:
         # Wait for all executors, or the first to start would get all the tasks of a short job.
         whole = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
         settings = {**whole, **settings}
@@ -89,6 +78,30 @@ def main(arguments: list[str]) -> int:
     if events_uri:
         _publish(events, events_uri)
     return code
+
+
+def _parse_options(arguments: list[str]) -> dict[str, Any]:
+    """Return `application`, `verbose`, and each other option under its own spelling, such as "--jars"."""
+    parser = argparse.ArgumentParser(prog="smspark-submit", allow_abbrev=False)
+    for option in (*_FILE_OPTIONS, "--class", "--spark-event-logs-s3-uri", "--local-spark-event-logs-dir"):
+        parser.add_argument(option, dest=option)
+    parser.add_argument("-v", "--verbose", action="store_true")
+    parser.add_argument("application", nargs=argparse.REMAINDER)
+    return vars(parser.parse_args(arguments))
+
+
+def _submit_options(options: dict[str, Any], folder: str) -> list[str]:
+    """Return the options for Spark's own spark-submit. Files in S3 are downloaded into `folder`."""
+    words = []
+    if options["verbose"]:
+        words.append("--verbose")
+    if options["--class"]:
+        words += ["--class", options["--class"]]
+    for option in _FILE_OPTIONS:
+        if options[option]:
+            paths = [path for uri in options[option].split(",") for path in _local_files(uri, folder)]
+            words += [option, ",".join(paths)]
+    return words
 
 
 def _find_spark() -> str:
@@ -113,7 +126,7 @@ def _find_spark() -> str:
 
 def _fail(reason: str) -> NoReturn:
     is_remote_function = CONFIGURATION_VARIABLE not in os.environ
-    fail(_SHOWN + reason if is_remote_function else reason)
+    fail(_REMOTE_REASON_PREFIX + reason if is_remote_function else reason)
 
 
 def _defaults(group: HostGroup) -> dict[str, str]:

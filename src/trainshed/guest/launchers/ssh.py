@@ -6,7 +6,8 @@ The other end is shell_server.py. One connection runs one command:
 2. We send a line of JSON with the command and a proof: an HMAC of challenge and command under the job's
    secret.
 3. We send our standard input, while the server sends frames. A frame is a stream's number (1 or 2), a length
-   and that many bytes of output. The last frame has the exit code.
+   and that many bytes of output.
+4. The server sends the exit frame, which is `EXIT_STREAM` and the command's exit code.
 """
 
 from __future__ import annotations
@@ -27,8 +28,10 @@ from .host_group import HostGroup
 # The SDKs' MPI drivers release the other hosts with this command, so ours do too.
 RELEASE = "touch /tmp/done.algo-1"
 CHALLENGE_BYTES = 32
-FRAME = struct.Struct("!BI")  # A frame's head: one byte for the stream, and four for the length.
-EXIT_STREAM = 0  # The last frame. It has the exit code in place of a length.
+OUTPUT_HEAD = struct.Struct("!BI")  # One byte for the stream, and four for the length of the output.
+# One byte for `EXIT_STREAM`, and four for the exit code. It is as long as a head, so one read fetches either.
+EXIT_FRAME = struct.Struct("!BI")
+EXIT_STREAM = 0
 BLOCK_BYTES = 64 << 10
 _FAILED = 255  # The exit code of ssh's own failures.
 # OpenSSH's options, in getopt's notation. They are parsed only to be skipped.
@@ -72,12 +75,13 @@ def run(group: HostGroup, host: str, command: str, *, stdin: int | None) -> int:
             server.sendall(json.dumps(request).encode() + b"\n")
             threading.Thread(target=_send_input, args=(stdin, server), daemon=True).start()
             while True:
-                head = replies.read(FRAME.size)
-                if len(head) < FRAME.size:
+                head = replies.read(OUTPUT_HEAD.size)
+                if len(head) < OUTPUT_HEAD.size:
                     break
-                stream, size = FRAME.unpack(head)
-                if stream == EXIT_STREAM:
-                    return int(size)
+                if head[0] == EXIT_STREAM:
+                    _, exit_code = EXIT_FRAME.unpack(head)
+                    return int(exit_code)
+                stream, size = OUTPUT_HEAD.unpack(head)
                 output = (sys.stdout if stream == 1 else sys.stderr).buffer
                 output.write(replies.read(size))
                 output.flush()

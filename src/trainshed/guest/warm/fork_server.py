@@ -87,7 +87,11 @@ class _Server:
                     pass
 
     def _answer(self, agent: socket.socket) -> dict[str, Any] | None:
-        """Answer one agent. Return a command in the process that is to run it, and otherwise None."""
+        """Answer one agent. Return a command in the process that is to run it, and otherwise None.
+
+        A request to fork has the job's `variables`, the `imports` to load first, the variables that its code
+        `sets`, and its own `modules` that could hide loaded ones. `pool` and `idle_s` keep this server alive.
+        """
         with agent, suppress(EOFError, ConnectionError):
             request, _ = messages.receive(agent)
             if "learn" in request:
@@ -97,7 +101,8 @@ class _Server:
             if request["pool"]:
                 self._pools.add(request["pool"])
             self._idle_until = time.monotonic() + request["idle_s"]
-            new = [[name, ""] for name in request["imports"] if [name, ""] not in self._modules]
+            wanted = [[name, ""] for name in request["imports"]]  # The agent knows no file for them.
+            new = [each for each in wanted if each not in self._modules]
             if new:
                 self._load(new)
             stale = self.preloaded.why_stale(request["variables"])
@@ -178,7 +183,8 @@ class _Server:
         """Return whether to stay: the server is in use, agents can find it, and memory is not short."""
         with suppress(OSError):  # Our folder is being removed, and our mounts go with it.
             pools = os.listdir(self._settings["pools_folder"])
-            in_use = time.monotonic() < self._idle_until or not self._pools.isdisjoint(pools)
+            has_live_pool = any(pool in self._pools for pool in pools)
+            in_use = time.monotonic() < self._idle_until or has_live_pool
             return in_use and self._is_listed() and _available_memory() > _MIN_AVAILABLE_MEMORY
         return False
 

@@ -1,5 +1,8 @@
 """The imports that a fork server keeps warm, and all that makes a fork of it behave as a new process.
 
+A fork server is a process that imports packages once, and forks for each job. Such a job starts "warm", and one
+in a new interpreter starts "cold".
+
 While the server imports, it notes the files that are loaded and the variables that are read. A
 job may start warm only if a new process would load the same. As it exits, a job reports what
 else it imported, for the server to load next.
@@ -56,6 +59,7 @@ class Preloaded:
         self._sites = site.getsitepackages()
         self._sites += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
         self._stdlib = sysconfig.get_path("stdlib")
+        # The folders whose modules may be kept loaded, each with a closing slash.
         self._roots = tuple(os.path.join(root, "") for root in (self._stdlib, *self._sites, *own_folders))
         self.first_variables = dict(os.environ)  # As they were before any import.
         self._listing = self._list_sites()  # It changes when a package is installed or removed.
@@ -64,7 +68,7 @@ class Preloaded:
         # Whether an installed package is loaded, and not only Python's modules and ours.
         self._has_packages = False
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
-        self._top_names = {name.partition(".")[0] for name in sys.modules}
+        self._top_names = _loaded_top_names()
 
     def has_read(self, name: str) -> bool:
         """Return whether it is too late for a job's code to set this variable."""
@@ -80,27 +84,33 @@ class Preloaded:
             package = name.partition(".")[0]
             if name in sys.modules or package in unfit or name.endswith("__main__"):
                 continue
-            lent = [folder for folder in self._own_folders if file.startswith(folder)]
-            if file and not (lent or self._is_standard(file) or package in self._packages):
-                continue
-            before = set(sys.modules)
-            unshareable_before = _unshareable_things()
-            sys.path[:0] = lent
-            # An import that fails is passed over. The job will try it too, and show the error.
-            with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
-                importlib.import_module(name)
-            del sys.path[: len(lent)]
-            files = [_file_of(new) for new in sys.modules.keys() - before]
-            if _unshareable_things() - unshareable_before or any(self._is_users(file) for file in files):
-                raise NotShareable(package)
-            for loaded in files:
-                if loaded and not self._is_standard(loaded):
-                    self._files[loaded] = _stamp(loaded)
-                    self._has_packages |= not loaded.startswith(tuple(self._own_folders))
-        self._top_names = {name.partition(".")[0] for name in sys.modules}
+            own_folders = [folder for folder in self._own_folders if file.startswith(folder)]
+            is_from_agent = not file
+            if is_from_agent or own_folders or self._is_standard(file) or package in self._packages:
+                self._import(name, search_first=own_folders)
+        self._top_names = _loaded_top_names()
         self._temporary_folders = {entry.path for entry in os.scandir("/tmp") if entry.is_dir()}
         self._generators.find_numpys()
         _register_real_names()
+
+    def _import(self, name: str, *, search_first: list[str]) -> None:
+        """Import one module, and note the files that it loads. Raises NotShareable."""
+        before = set(sys.modules)
+        unshareable_before = _unshareable_things()
+        sys.path[:0] = search_first
+        # An import that fails is passed over. The job will try it too, and show the error.
+        with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
+            importlib.import_module(name)
+        del sys.path[: len(search_first)]
+        files = [_file_of(new) for new in sys.modules.keys() - before]
+        newly_unshareable = _unshareable_things() - unshareable_before
+        if newly_unshareable or any(self._is_users(file) for file in files):
+            raise NotShareable(name.partition(".")[0])
+        for file in files:
+            if file and not self._is_standard(file):
+                self._files[file] = _stamp(file)
+                if not file.startswith(tuple(self._own_folders)):
+                    self._has_packages = True
 
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
         """Return why code cannot start warm if it sets these variables and has these modules, or ""."""
@@ -135,6 +145,7 @@ class Preloaded:
             changed = variables.get(name) != self.first_variables.get(name)
             if changed and is_read_at_load(name) and not is_per_job(name):
                 return f"The job sets {name}, which is read when a process starts."
+        # The first entry of PYTHONPATH is trainshed's own start-up folder.
         searched = {launch.first_path_entry(command), *variables.get("PYTHONPATH", "").split(":")[1:]}
         for folder in searched:
             shadowed = self._top_names & _module_names(folder)
@@ -219,6 +230,11 @@ class Preloaded:
         return {name for folder in folders for name in os.listdir(folder)} - {"__pycache__"}
 
 
+def _loaded_top_names() -> set[str]:
+    """Return the top-level name of each loaded module, such as `torch` for `torch.nn`."""
+    return {name.partition(".")[0] for name in sys.modules}
+
+
 def _file_of(name: str) -> str:
     """Return the file of a loaded module, or "" if it has none under that name."""
     # Not through getattr, which makes a lazy module load.
@@ -242,7 +258,8 @@ def _module_names(folder: str) -> set[str]:
     """Return the names of the modules and packages that can be imported from the folder."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     modules = {name.partition(".")[0] for name in names if name.endswith((".py", ".so"))}
-    return (modules | {n for n in names if os.path.exists(f"{folder}/{n}/__init__.py")}) - {"__main__"}
+    packages = {name for name in names if os.path.exists(f"{folder}/{name}/__init__.py")}
+    return (modules | packages) - {"__main__"}
 
 
 def _unshareable_things() -> set[object]:

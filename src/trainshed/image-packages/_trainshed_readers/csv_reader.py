@@ -102,7 +102,11 @@ def _are_names(fields: list[bytes], later_lines: list[bytes]) -> bool:
     is_word = [not _VALUE_START.match(field) for field in fields if field]
     if not is_word or not is_word[0]:
         return False
-    return all(is_word) or (bool(fields[0]) and any(_VALUE_START.match(line) for line in later_lines))
+    if all(is_word):
+        return True
+    if not fields[0]:  # The first word is not in the first column, so it is not above the next row's start.
+        return False
+    return any(_VALUE_START.match(line) for line in later_lines)
 
 
 def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, bytes]:

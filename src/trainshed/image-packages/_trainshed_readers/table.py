@@ -126,7 +126,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
     # A bytearray grows in place, where joining arrays would need the table's memory twice.
     values, columns, lengths = bytearray(), bytearray(), bytearray()
     labels, weights, query_ids = bytearray(), bytearray(), bytearray()
-    kinds = set()  # Whether a batch is sparse, and whether it has query ids.
+    kinds = set()  # Each is a pair: whether a batch is sparse, and whether it has query ids. All must agree.
     width = 0
     for batch in batches:
         assert batch.labels is not None
@@ -143,7 +143,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         else:
             values += numpy.ascontiguousarray(features).data
         if batch.weights is not None:
-            weights += _ones(len(labels) - len(weights)) + batch.weights.tobytes()
+            weights += _missing_weights(labels, weights) + batch.weights.tobytes()
         if batch.query_ids is not None:
             query_ids += batch.query_ids.astype(numpy.int64).tobytes()
         labels += batch.labels.tobytes()
@@ -159,13 +159,14 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         dense = numbers.reshape(len(all_labels), -1)
         table = Table(dense, all_labels, dense.shape[1])
     if weights:
-        table.weights = numpy.frombuffer(weights + _ones(len(labels) - len(weights)), numpy.float32)
+        table.weights = numpy.frombuffer(weights + _missing_weights(labels, weights), numpy.float32)
     if query_ids:
         table.query_ids = numpy.frombuffer(query_ids, numpy.int64)
     return table
 
 
-def _ones(size_bytes: int) -> bytes:
-    """Return `size_bytes` of float32 ones, as the weights of rows that were given none."""
+def _missing_weights(labels: bytearray, weights: bytearray) -> bytes:
+    """Return a weight of 1 for each row that has a label and no weight yet. All are packed float32."""
     one = numpy.float32(1).tobytes()
-    return one * (size_bytes // len(one))
+    row_count = (len(labels) - len(weights)) // len(one)
+    return one * row_count

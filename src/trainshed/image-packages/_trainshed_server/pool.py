@@ -1,4 +1,8 @@
-"""The workers of one model, and the requests that wait for them. This runs in the supervisor."""
+"""The workers of one model, and the requests that wait for them. This runs in the supervisor.
+
+The supervisor is the server's main process, which accepts connections. A worker is a fork of it that loads the
+model. The supervisor lends it a client's connection for one request, and the worker reports when it has answered.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ class _Worker:
         self.number = number
         self.pid = pid
         self.channel = channel  # Carries connections to the worker, and its reports back.
-        self.last_write = last_write
+        self.last_write = last_write  # When it last wrote to a client.
         self.is_loaded = False
         self.connection: socket.socket | None = None  # The client that it is answering, if any.
         self.busy_since = 0.0
@@ -172,7 +176,7 @@ class Pool:
             self._connections.take_back(connection, is_reusable=report == worker.KEEP_CONNECTION)
         elif report == worker.LOADED:
             self._on_worker_loaded(sender)
-        else:
+        else:  # A failed load: one byte for its kind, and then the reason.
             self._end(sender)
             reason = report[1:].decode(errors="replace")
             self._give_up_on_worker(LoadFailure(reason, report.startswith(worker.OUT_OF_MEMORY)))
@@ -198,16 +202,17 @@ class Pool:
             return
         if not ended.connection:
             self._idle_deaths += 1
-        if self._idle_deaths > _MOST_IDLE_DEATHS and not ended.connection:
-            log(f"The model's workers keep dying while they are idle. The last {ending}")
-            self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
-            return
+            if self._idle_deaths > _MOST_IDLE_DEATHS:
+                log(f"The model's workers keep dying while they are idle. The last {ending}")
+                self._give_up_on_worker(LoadFailure(f"Its worker {ending}"))
+                return
         log(f"A worker {ending} A new one takes its place.")
-        # An error can be sent only if the worker had written nothing of its answer.
-        if ended.connection and ended.last_write.time() < ended.busy_since:
-            self._connections.refuse(ended.connection, text_response(f"The model's worker {ending}", 500))
-        elif ended.connection:
-            self._connections.close(ended.connection)
+        if ended.connection:
+            has_begun_answer = ended.last_write.time() >= ended.busy_since
+            if has_begun_answer:  # It is too late to send an error.
+                self._connections.close(ended.connection)
+            else:
+                self._connections.refuse(ended.connection, text_response(f"The model's worker {ending}", 500))
         self._start_worker()
 
     def _give_up_on_worker(self, failure: LoadFailure) -> None:

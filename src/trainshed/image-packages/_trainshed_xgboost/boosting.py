@@ -1,6 +1,9 @@
 """Trains one model, round by round.
 
 The loop is ours, and not `xgboost.train`, because that function's callbacks differ from version to version.
+
+Two versions matter here. `settings.tag` is that of the AWS image that the job names, whose behaviour we copy.
+`LIBRARY` is that of the xgboost package that is installed.
 """
 
 from __future__ import annotations
@@ -77,11 +80,14 @@ def _evaluate(
     scores = {name: float(value) for name, _, value in pairs}
     for name, matrix in matrices.items():
         for metric, value in _added_scores(settings, booster, matrix, cluster).items():
-            # A default metric may have the same name. Early stopping may watch the last score.
+            # Early stopping may watch the last score, so ours must come last even if XGBoost has one of its name.
             scores.pop(f"{name}-{metric}", None)
             scores[f"{name}-{metric}"] = round(value, _ADDED_METRIC_DIGITS)
     if settings.tag >= (1, 3):  # These images print one channel's scores after the other's.
-        scores = {key: scores[key] for name in matrices for key in scores if key.startswith(f"{name}-")}
+        by_channel = {}
+        for name in matrices:
+            by_channel.update({key: score for key, score in scores.items() if key.startswith(f"{name}-")})
+        scores = by_channel
     if cluster.is_master:
         print_scores(round_number, scores)
     return scores
@@ -121,6 +127,7 @@ class _EarlyStopping:
         return int(self._booster.attr("best_iteration"))
 
     def is_due(self, rounds_done: int) -> bool:
+        """Return whether `patience` rounds have followed the best one."""
         best_round = self.best_round
         patience = self._settings.patience
         return best_round is not None and patience is not None and rounds_done > best_round + patience
@@ -132,6 +139,7 @@ class _EarlyStopping:
         watched = self._settings.watched_metric
         name = f"validation-{watched}" if watched else list(scores)[-1]
         score = scores[name]
+        # A checkpoint's best score may be in another metric. One that names no metric is taken to be in ours.
         if self.best_round is not None and self._booster.attr("best_metric") in (name, None):
             best = float(self._booster.attr("best_score"))
             metric = name.partition("-")[2].partition("@")[0]  # "validation-ndcg@5" gives "ndcg".

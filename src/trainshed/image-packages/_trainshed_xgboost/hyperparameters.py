@@ -77,11 +77,13 @@ def _one_of(words: str) -> _Kind:
 
 
 def _metric(name: str) -> str:
+    """Return the name if it is a known metric, or one with a threshold such as `error@0.7`. Raises ValueError."""
     base, has_threshold, threshold = name.partition("@")
-    if base not in (("error", "ndcg", "map") if has_threshold else KNOWN_METRICS):
+    allowed = ("error", "ndcg", "map") if has_threshold else KNOWN_METRICS
+    if base not in allowed:
         raise ValueError(name)
     if has_threshold:
-        float(threshold)
+        float(threshold)  # Raises unless it is a number.
     return name
 
 
@@ -176,7 +178,7 @@ _KINDS = {
     "use_dask_gpu_training": _SWITCH,
     "verbosity": _integer(0, 3),
 }
-# The first image that takes a hyperparameter, and the first that no longer does.
+# The first image that takes a hyperparameter, and the first that no longer does. (1, 2, 2) is the tag 1.2-2.
 _ADDED_IN = {
     **dict.fromkeys([*_ALIASES, "num_parallel_tree"], (0, 90, 2)),
     **dict.fromkeys(["interaction_constraints", "monotone_constraints", "save_model_on_termination"], (1, 0)),

@@ -101,7 +101,7 @@ class Rabit:
 
     def start(self) -> RabitHelper:
         if len(self.hosts) == 1:
-            return RabitHelper(True, self.current_host, self.port)
+            return RabitHelper(is_master=True, current_host=self.current_host, master_port=self.port)
         is_master = self.current_host == self.master_host
         # Only the master has the tracker's settings, and every host gets them from it.
         own = self._start_tracker() if is_master else None

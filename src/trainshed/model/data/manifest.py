@@ -124,7 +124,8 @@ def _decode(text: str, what: str, hint: str) -> Any:
         raise _too_deep(what, hint) from None
     except ValueError as error:
         raise TrainshedError(f"{what} is not valid JSON: {error}.", hint) from None
-    if text.count("[") + text.count("{") > _MAX_DEPTH and _depth(value) > _MAX_DEPTH:
+    may_be_too_deep = text.count("[") + text.count("{") > _MAX_DEPTH  # Much quicker than `_depth`.
+    if may_be_too_deep and _depth(value) > _MAX_DEPTH:
         raise _too_deep(what, hint)
     return value
 

@@ -79,10 +79,9 @@ def decide(
                 return Steps(promote=True)
         for start, count in _wanted(endpoint, replicas, load, now, idle_s, steps):
             own = replicas_of(start.deployment, start.variant, replicas)
+            active = [each for each in own if each.is_active]
             # The ready ones are kept first, and then the oldest.
-            active = sorted(
-                (each for each in own if each.is_active), key=lambda r: r.number not in load.ready
-            )
+            active.sort(key=lambda each: 0 if each.number in load.ready else 1)
             kept.update(each.number for each in active[:count])
             if len(active) < count:
                 _start_missing(start, count - len(active), own, now, steps)
@@ -155,7 +154,12 @@ def _is_ready(pending: Deployment, replicas: Sequence[Replica], load: Load) -> b
 def _wanted(
     endpoint: Endpoint, replicas: Sequence[Replica], load: Load, now: float, idle_s: float, steps: Steps
 ) -> list[tuple[Start, int]]:
-    """Return each variant of each generation with its number of replicas, and note when one will fall asleep."""
+    """Return each live or pending variant, with the number of replicas that it should have now.
+
+    A pending deployment that changes only counts or weights has the live one's generation, and so shares its
+    replicas. The larger number then counts. `steps.look_again_at` is moved up to when a variant falls asleep.
+    """
+    # By generation and variant name.
     wanted: dict[tuple[int, str], tuple[Start, int]] = {}
     if live := endpoint.live:
         for variant in live.variants:
@@ -169,8 +173,10 @@ def _wanted(
     if pending := endpoint.pending:
         for variant in pending.variants:
             key = pending.generation, variant.name
-            if key not in wanted or wanted[key][1] < _replicas_to_promote(variant):
-                wanted[key] = Start(pending, variant), _replicas_to_promote(variant)
+            _, live_count = wanted.get(key, (None, 0))
+            pending_count = _replicas_to_promote(variant)
+            if pending_count > live_count:
+                wanted[key] = Start(pending, variant), pending_count
     return list(wanted.values())
 
 

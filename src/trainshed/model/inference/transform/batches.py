@@ -96,10 +96,12 @@ def _packed_lines(stream: IO[bytes], max_bytes: int) -> Iterator[Batch]:
     rest = b""
     # One byte more than fits shows whether the object goes on.
     while block := rest + stream.read(max_bytes + 1 - len(rest)):
-        # A block that is too long ends after its last line that fits. If none does, `end` is 0.
-        end = len(block) if len(block) <= max_bytes else block.rfind(b"\n", 0, max_bytes) + 1
-        if not end:
-            raise _too_large(first, max_bytes)
+        end = len(block)
+        if end > max_bytes:  # Cut it after its last line that fits.
+            last_newline = block.rfind(b"\n", 0, max_bytes)
+            if last_newline < 0:
+                raise _too_large(first, max_bytes)
+            end = last_newline + 1
         body = block[:end]
         rest = block[end:]
         count = body.count(b"\n")

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from trainshed.model.errors import TrainshedError
 
+# A name in single or double quotes, with a group for each kind.
 _NAME = r"""\s*(?:'([^']*)'|"([^"]*)")\s*"""
 # Either `[...]`, whose content is the first group, or `.name`, whose name is the second.
 _STEP = re.compile(r"""\.?\[((?:'[^']*'|"[^"]*"|[^\]'"])+)\]|\.([^.\[\]\s'"@?()]+)""")
 _NAMES = re.compile(rf"{_NAME}(?:,{_NAME})*")
+# An index, which is the first group, or a slice, whose start and end are the other two.
 _POSITION = re.compile(r"(-?[0-9]+)|(-?[0-9]+)?\s*:\s*(-?[0-9]+)?")
 _WILDCARD = "*"
 
@@ -90,6 +92,10 @@ class JsonPath:
 
 
 def _select(steps: tuple[Step, ...], value: Any) -> Any:
+    """Apply the steps in turn. After a step that selects several items, the rest apply to each of them.
+
+    For example, `$[*].a` gives [1, 2] for [{"a": 1}, {"a": 2}].
+    """
     if not steps:
         return value
     selected = steps[0].select(value)

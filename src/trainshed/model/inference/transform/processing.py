@@ -18,6 +18,7 @@ from trainshed.model.inference.transform.settings import BatchSettings, SplitTyp
 _CSV = "text/csv"
 _JSON = "application/json"
 _JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-jsonlines")
+# A field in quotes, in which "" stands for a quote, or else a bare field up to the next comma.
 _CSV_FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|(?!")[^,]*')
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # `Raw` keeps each float as the text that it was written in.
@@ -124,6 +125,7 @@ class Processor:
         return output.getvalue()
 
     def _joined(self, batch: Batch, answer: bytes) -> Iterator[tuple[int, Any]]:
+        """Yield each record's number, with the record and its answer as one value."""
         record_count = sum(1 for _ in self._records(batch))
         answer_count = sum(1 for _ in self._answers(answer, record_count))
         if answer_count != record_count:
@@ -142,7 +144,7 @@ class Processor:
             yield number, _parse(self._answer_format, text, number, "The model's answer")
 
     def _records(self, batch: Batch) -> Iterator[tuple[int, bytes]]:
-        """Yield each record with its number. A blank line is none, since a model might or might not answer it."""
+        """Yield each record with its number. Blank lines are skipped, since a model might not answer them."""
         body = batch.body.removeprefix(_BYTE_ORDER_MARK) if batch.first == 1 else batch.body
         if self._input_type == _JSON and not self._is_split:
             yield batch.first, body

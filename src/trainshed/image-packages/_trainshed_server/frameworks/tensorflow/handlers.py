@@ -147,7 +147,8 @@ def _rest_body(request: Request) -> bytes:
         raise RequestRefused(400, f"The body is not {content_type}: {error}") from error
     only = documents[0] if len(documents) == 1 else None
     if isinstance(only, dict) and only.keys() & _REST_KEYS:
-        return request.body
+        return request.body  # It has that form already.
+    # One list of lists is a batch of instances. Otherwise each document is one instance.
     is_batch = isinstance(only, list) and bool(only) and isinstance(only[0], list)
     return json.dumps({"instances": only if is_batch else documents}).encode()
 

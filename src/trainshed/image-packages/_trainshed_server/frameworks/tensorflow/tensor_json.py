@@ -68,6 +68,7 @@ def write_rows(outputs: Mapping[str, Any]) -> str:
         )
     texts = {name: _as_texts(name, array) for name, array in outputs.items()}
     if len(texts) == 1:
+        # TensorFlow Serving puts a lone output's rows on one line, and only the closing bracket on the next.
         (rows,) = texts.values()
         return _answer("predictions", f"[{', '.join(map(_on_one_line, rows))}\n{_INDENT}]")
     instances = []
