@@ -2,6 +2,11 @@
 
 A home at format N has had the first N migrations. Each is the files sql/N-*.sql, and perhaps a function that rewrites
 rows, which is imported only when it is needed. A released migration is never edited.
+
+The SQL files are not parsed. They are cut into statements at each semicolon that ends a line, so they follow two rules:
+
+- Each statement ends with a semicolon that is the last character of its line.
+- No other line ends with a semicolon, not even a comment. So a trigger has the last line `BEGIN ...; END;`.
 """
 
 import sqlite3
@@ -19,6 +24,7 @@ def _statements(number: int) -> list[MigrationStep]:
     folder = Path(__file__).with_name("sql")
     names = sorted(each.name for each in folder.iterdir() if each.name.startswith(f"{number}-"))
     scripts = [(folder / name).read_text(encoding="utf-8") for name in names]
+    # sqlite3's `executescript` would need no splitting, but it commits the transaction that a migration runs in.
     return [statement for script in scripts for statement in script.split(";\n") if statement.strip()]
 
 
