@@ -103,26 +103,8 @@ class Metrics:
             return
         with self._database.transaction():
             for (name, at), values in batches.items():
-                last = values[-1]
-                # Create the series, or update its last value unless it has a later one. SQLite has no NaN, so
-                # that is stored as 0 with `ends_finite` off, which `latest` undoes.
-                self._database.execute(
-                    "INSERT INTO metric_series (job_id, name, last_at, last_value, ends_finite)"
-                    " VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE"
-                    " SET last_at = excluded.last_at, last_value = excluded.last_value,"
-                    " ends_finite = excluded.ends_finite WHERE excluded.last_at >= last_at",
-                    (job_id, name, at, 0 if math.isnan(last) else last, fits_cloudwatch(last)),
-                )
-                fitting = [value for value in values if fits_cloudwatch(value)]
-                summary = (len(fitting), math.fsum(fitting), min(fitting, default=0), max(fitting, default=0))
-                samples = struct.pack(f"<{len(values)}d", *values)
-                self._database.execute(
-                    "INSERT INTO metric_batches SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series"
-                    " WHERE job_id = ? AND name = ?",
-                    (at, host, *summary, samples, job_id, name),
-                )
-                if fitting and (name.startswith(LOGGED) or not name.startswith(OURS)):
-                    self._merge_statistics(job_id, name, fitting)
+                self._set_last_value(job_id, name, at, values[-1])
+                self._add_batch(job_id, name, host, at, values)
 
     def statistics(self, job_id: str) -> dict[str, Statistics]:
         """Return the statistics of each series that was defined or logged, by its name."""
@@ -157,7 +139,7 @@ class Metrics:
         )
         points = []
         for name, at, value, ends_finite in self._database.execute(query, (job_id,)):
-            is_nan = not ends_finite and fits_cloudwatch(value)
+            is_nan = not ends_finite and fits_cloudwatch(value)  # See `_set_last_value`.
             points.append(MetricPoint(name, at, math.nan if is_nan else value))
         return points
 
@@ -253,6 +235,34 @@ class Metrics:
 
     def delete(self, job_id: str) -> None:
         self._database.execute("DELETE FROM metric_series WHERE job_id = ?", (job_id,))
+
+    def _set_last_value(self, job_id: str, name: str, at: float, value: float) -> None:
+        """Create the series, or update its last value unless it has a later one.
+
+        `ends_finite` says whether CloudWatch can hold the value. SQLite has no NaN, so that is stored as 0 with
+        `ends_finite` off, which `latest` undoes.
+        """
+        self._database.execute(
+            "INSERT INTO metric_series (job_id, name, last_at, last_value, ends_finite)"
+            " VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE"
+            " SET last_at = excluded.last_at, last_value = excluded.last_value,"
+            " ends_finite = excluded.ends_finite WHERE excluded.last_at >= last_at",
+            (job_id, name, at, 0 if math.isnan(value) else value, fits_cloudwatch(value)),
+        )
+
+    def _add_batch(self, job_id: str, name: str, host: str, at: float, values: list[float]) -> None:
+        """Store all the values, with the count, total, minimum and maximum of those that CloudWatch can hold."""
+        fitting = [value for value in values if fits_cloudwatch(value)]
+        summary = (len(fitting), math.fsum(fitting), min(fitting, default=0), max(fitting, default=0))
+        samples = struct.pack(f"<{len(values)}d", *values)
+        self._database.execute(
+            "INSERT INTO metric_batches SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series"
+            " WHERE job_id = ? AND name = ?",
+            (at, host, *summary, samples, job_id, name),
+        )
+        is_defined = not name.startswith(OURS)
+        if fitting and (is_defined or name.startswith(LOGGED)):
+            self._merge_statistics(job_id, name, fitting)
 
     def _merge_statistics(self, job_id: str, name: str, values: list[float]) -> None:
         mean = math.fsum(values) / len(values)

@@ -143,27 +143,25 @@ class _Snapshot:
         self._copier.make_folder(self._folder.snapshot(self.number))
         # The service removes a replaced blob after two seconds. Pinning most now leaves few to pin in that time.
         self._pin_new_blobs()
-        with self._quiet_moment() as (connection, state):
+        with self._quiet_moment() as (connection, state_pins):
             expected = expected_files(connection)
             present = self._pin_new_blobs() - garbage_files(connection)
             self._blobs = present | {name for name in expected if name.startswith("objects/")}
-            others = state | {name: self._pin(name, path) for name, path in job_files(home, connection)}
+            job_pins = {name: self._pin(name, path) for name, path in job_files(home, connection)}
             copy_database(connection, self._place(home.database.name))
+        other_pins = state_pins | job_pins  # Of all files but the blobs and the database.
         # Logs go before blobs, since a log that has reached its size limit is overwritten as its job goes on.
-        for name, source in others.items():
+        for name, source in other_pins.items():
             self._copy_if_changed(name, source)
         self._copy_blobs(expected)
-        if not all(os.path.lexists(pin) for pin in state.values()):
+        if not all(os.path.lexists(pin) for pin in state_pins.values()):
+            return None  # A state file that could not be linked has been removed.
+        lacking = self._fill_gaps(expected)
+        if lacking and self._was_any_removed_meanwhile(lacking):
             return None
-        if lacking := self._fill_gaps(expected):
-            # A file that the database still names is truly lost. Any other was removed during this try.
-            with read_transaction(home) as connection:
-                still_expected = expected_files(connection)
-            if any(mismatch.name not in still_expected for mismatch in lacking):
-                return None
         self._copier.flush()
         problems = [*map(str, lacking), *self._problems]
-        file_count = len(self._blobs) + len(others) + 1  # With the database.
+        file_count = len(self._blobs) + len(other_pins) + 1  # With the database.
         return BackupReport(file_count, self._copier.copied_bytes, problems)
 
     def remove_earlier(self) -> None:
@@ -190,13 +188,19 @@ class _Snapshot:
                     yield connection, pins
                     return
             for pin in pins.values():
-                if pin.parent == self._home.backing_up:
+                if pin.parent == self._home.backing_up:  # A file that could not be linked is its own pin.
                     pin.unlink()
             time.sleep(0.02)
         raise TrainshedError(
             f"For {_QUIET_TIMEOUT_S} s, checkpoints in {self._home.root} changed without a pause.",
             "Try again when jobs save less often. Any earlier backup is as it was.",
         )
+
+    def _was_any_removed_meanwhile(self, lacking: list[Mismatch]) -> bool:
+        """Return whether the service removed one of these files. One that the database still names is truly lost."""
+        with read_transaction(self._home) as connection:
+            still_expected = expected_files(connection)
+        return any(mismatch.name not in still_expected for mismatch in lacking)
 
     def _place(self, name: str) -> Path:
         """Return where this snapshot keeps a file."""
@@ -224,7 +228,7 @@ class _Snapshot:
         whole = {
             name for name in self._blobs & self._stored if self._is_stored_whole(name, expected.get(name))
         }
-        for name in whole:
+        for name in whole:  # Another hard link to such a blob then needs no copy of its own.
             with suppress(FileNotFoundError):
                 self._copier.remember((self._home.root / name).stat(), self._place(name))
         for name in sorted(self._blobs - whole):

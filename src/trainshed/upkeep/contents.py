@@ -98,7 +98,10 @@ def _processing_outputs(connection: sqlite3.Connection, job_id: str, workspace: 
 
 
 def _is_running(connection: sqlite3.Connection, job_id: str, attempt: int) -> bool:
-    """Return whether an attempt had not ended at the database's moment, or began after it."""
+    """Return whether the database, as the backup reads it, records no ending for an attempt.
+
+    That includes an attempt, or a whole job, that began after the backup's transaction did.
+    """
     # The query gives 1 if the attempt has no ending in the job's record, and no row if there is no such job.
     id_column = "name" if format_of(connection) == 1 else "id"
     row = connection.execute(

@@ -58,8 +58,9 @@ def restore(home: Home, root: Path) -> RestoreReport:
             blobs = [(name, root / name) for name in expected if name.startswith("objects/")]
             others = [each for entry in snapshot.iterdir() for each in files_under(entry, entry.name)]
             for name, source in [*blobs, *others]:
-                keeps_config = name == home.config.name and home.config.exists()
-                if not keeps_config and (source.is_symlink() or source.exists()):
+                if name == home.config.name and home.config.exists():
+                    continue  # The new home keeps its own settings.
+                if source.is_symlink() or source.exists():
                     copier.copy(source, home.root / name)
             _mark_hosts_as_started(home, unfinished, copier)
             copier.flush()
@@ -106,7 +107,8 @@ def _unfinished_jobs(connection: sqlite3.Connection) -> list[_Unfinished]:
 def _begin(home: Home, label: Label) -> None:
     """Mark the home as being restored. Raises unless it is empty, or holds an unfinished restore of this backup."""
     mark = f"{label.home_id} {label.snapshot}"
-    if not home.restoring.exists() or home.restoring.read_text() != mark:
+    is_resumed = home.restoring.exists() and home.restoring.read_text() == mark
+    if not is_resumed:
         harmless = {home.config, home.restoring, home.service_log, home.root / "lost+found"}
         for entry in sorted(home.root.iterdir()):
             if entry not in harmless and entry.suffix != ".lock":

@@ -140,6 +140,7 @@ class _Rule:
             match = await self.pattern.search(_NOT_FINITE.sub(number, line))
             if match is None or match[1] is None:
                 continue
+            # Find the word whose replacement the group has captured, since a line may have several.
             shift = 0  # How far the replacements so far have moved the rest of the line.
             for word in _NOT_FINITE.finditer(line):
                 if match.start(1) <= word.start() + shift < match.end(1):

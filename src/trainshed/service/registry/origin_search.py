@@ -113,8 +113,11 @@ class OriginSearch:
         for job in sorted(ended, key=lambda job: job.ended_at or 0, reverse=True):
             try:
                 files = await self._files_under(job, location)
-                left = [place for place in files if place not in overwritten][:_FILES_CHECKED]
-                if any([await self._was_intact(job, files[place], place, read_at) for place in left]):
+                checked = [place for place in files if place not in overwritten][:_FILES_CHECKED]
+                intact = [
+                    await self._may_have_been_intact(job, files[place], place, read_at) for place in checked
+                ]
+                if any(intact):
                     writers.append(job)
             except TrainshedError:
                 continue  # A linked store is out of reach, so nothing can be said of this job.
@@ -133,8 +136,14 @@ class OriginSearch:
                     files[place] = file
         return files
 
-    async def _was_intact(self, job: Job, file: ResultFile, place: Location, read_at: float) -> bool:
-        """Return False if the file that is there now shows that the job's had been replaced when it was read."""
+    async def _may_have_been_intact(
+        self, job: Job, file: ResultFile, place: Location, read_at: float
+    ) -> bool:
+        """Return whether the job's file may still have been at `place` at the time `read_at`.
+
+        The only evidence is the file that is there now. If there is none, or it was written after `read_at`, it
+        proves nothing, and the answer is True. Otherwise the answer is whether it is the job's.
+        """
         if isinstance(place, LocalLocation):
             try:
                 status = await asyncio.to_thread(os.stat, place.path)

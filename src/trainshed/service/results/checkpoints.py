@@ -46,6 +46,7 @@ class CheckpointExports:
         self._objects = objects
         self._config = config
         self._tasks = tasks
+        # By the queue's folder. An exporter lives only while a caller or its own export task refers to it.
         self._exporters: WeakValueDictionary[Path, _Exporter] = WeakValueDictionary()
 
     async def resume(self) -> None:
@@ -132,7 +133,7 @@ class CheckpointExports:
 
     async def _delete_uploads(self, uploads: S3Location) -> None:
         place = find_place(self._objects, uploads)
-        # The manifest sorts after the contents. Without it, the rest is not taken a second time.
+        # Reverse order deletes the manifest first. After a crash, the rest is then not taken for a generation again.
         await place.delete(sorted((shown.name for shown in await place.listing()), reverse=True))
 
     def _exporter(self, location: Location) -> "_Exporter":
@@ -148,9 +149,10 @@ class _Exporter:
         self.location = queue.location
         self._objects = objects
         self._tasks = tasks
-        self.problem = ""
-        self.recording = asyncio.Lock()  # Held by whoever may write the queue's entries.
-        self._queueing = asyncio.Lock()
+        self.problem = ""  # Why the last try failed. Empty after a success.
+        # Held by whoever may write the queue's entries, which record what the location has.
+        self.recording = asyncio.Lock()
+        self._queueing = asyncio.Lock()  # Held while generations are added, chosen for an export or removed.
         self._under_way: list[Path] = []  # The generations that are being exported.
         self._failing_since: float | None = None
         self._woken = asyncio.Event()

@@ -53,7 +53,7 @@ class NamedOutputs:
         files: dict[str, ResultFile] = {}
         for output in job.spec.outputs:
             async for file in self._listed(job, output):
-                # Of several hosts' files with one name, the last to arrive is the job's.
+                # Of several hosts' files with one name, the job's is the one that the location has now.
                 if file.name not in files or await self._change(file) is None:
                     files[file.name] = file
         return [files[name] for name in sorted(files)]
@@ -69,8 +69,9 @@ class NamedOutputs:
         return changes
 
     async def finish(self, job: Job, *, completed: bool) -> list[str]:
-        """Deliver a completed job's outputs that were held back. Return what the user of any other should know.
+        """Deliver the outputs that were held back if the job has completed. Otherwise return a notice on its files.
 
+        With several hosts, outputs are held back in the job's results location until all hosts have succeeded.
         Raises OSError if a file cannot be delivered. It is safe to repeat.
         """
         if not completed:
@@ -112,8 +113,10 @@ class NamedOutputs:
         return found
 
     async def _listed(self, job: Job, output: JobOutput) -> AsyncIterator[ResultFile]:
-        """Yield the files in the hosts' listings of one output. Of earlier attempts, only continuous ones count."""
-        for attempt in job.attempts if output.continuous else job.attempts[-1:]:
+        """Yield the files in the hosts' listings of one output."""
+        # A continuous output is uploaded while the job runs, so earlier attempts have added to it too.
+        attempts = job.attempts if output.continuous else job.attempts[-1:]
+        for attempt in attempts:
             for host in job.spec.hosts:
                 listing = await self._find(listing_location(job.results, output, attempt.number, host))
                 if listing:
@@ -176,7 +179,11 @@ class NamedOutputs:
 
 
 def _read_listing(path: Path, job: Job, output: JobOutput, written_at: float) -> list[ResultFile]:
-    """Return a listing's files. The job's own code could have written it, so it can name no other place."""
+    """Return a listing's files.
+
+    The job's own code could have written the listing. So each file is taken to be in one of the output's two
+    locations, and a name that could lead out of those is skipped.
+    """
     try:
         uploaded = _decode_listing(path.read_bytes())
     except msgspec.DecodeError:

@@ -3,6 +3,9 @@
 A job's results location is empty when the job is created, and only that job writes there. When it ends, what is
 there is recorded, so that a later change shows. A local output folder gets copies. For a kind that saves no model,
 `NamedOutputs` does the work.
+
+A part is one archive or top-level folder of the results, such as model.tar.gz. To export is to copy parts into the
+local output folder, which many jobs may share. A part's exporter is the job whose copy of it that folder has now.
 """
 
 import asyncio
@@ -131,12 +134,10 @@ class Results:
         except TrainshedError:
             return []  # A linked store is out of reach. The first reader lists it.
         self._table.save_files(job.id, files)
-        if (
-            not files
-            or not isinstance(job.spec.output_path, LocalLocation)
-            or job.results == job.spec.output_path
-        ):
+        if not files or not isinstance(job.spec.output_path, LocalLocation):
             return []
+        if job.results == job.spec.output_path:
+            return []  # The job wrote straight into its output folder.
         folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
         async with self._folder_locks.setdefault(folder, asyncio.Lock()):
             return await self._export(job, files, Path(folder), completed=completed)
@@ -162,31 +163,45 @@ class Results:
         A job that did not complete never replaces the files of one that did, or the user's own.
         """
         parts = {file.part for file in files}
-        exporters = self._table.exporters(str(folder))
-        replaceable = [*files]
-        for part in parts & exporters.keys():
-            earlier = self._jobs.load(exporters[part])
-            if completed or earlier.status is not Status.COMPLETED:
-                kept = [file for file in self._table.files(earlier.id) if file.part == part]
-                replaceable += [file for file in kept if self._stored(earlier, file)]
-        others = await asyncio.to_thread(exports.other_files, folder, parts, replaceable)
-        if others and not completed:
+        replaceable = files + self._replaceable_earlier_files(folder, parts, completed=completed)
+        protected = await asyncio.to_thread(exports.other_files, folder, parts, replaceable)
+        if protected and not completed:
             return [
                 f"The job did not complete, so the results that {folder} already has stay there."
                 f" `trainshed get {job.name}` fetches this job's."
             ]
         stored = {file: found for file in files if (found := self._stored(job, file))}
-        self._table.set_exporter(str(folder), parts, None)
+        self._table.set_exporter(str(folder), parts, None)  # While they are copied, the parts are no job's.
         await self._objects.durable()  # Or a power cut could leave the folder with the only copy.
         with self._objects.blobs.hold([each.blob for each in stored.values()]):
             sources = {file: self._objects.path(each) for file, each in stored.items()}
             renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
-        mixed = await asyncio.to_thread(exports.other_files, folder, parts, files)
-        self._table.set_exporter(str(folder), parts - {name.partition("/")[0] for name in mixed}, job.id)
+        # The job becomes the exporter only of the parts that hold nothing but its files.
+        foreign_names = await asyncio.to_thread(exports.other_files, folder, parts, files)
+        mixed_parts = {name.partition("/")[0] for name in foreign_names}
+        self._table.set_exporter(str(folder), parts - mixed_parts, job.id)
         return [
             f"{folder} had a file of which trainshed keeps no copy. It is now {name}."
             for name in renamed[:_CHANGES_SHOWN]
         ]
+
+    def _replaceable_earlier_files(
+        self, folder: Path, parts: set[str], *, completed: bool
+    ) -> list[ResultFile]:
+        """Return the files that earlier jobs exported to these parts, and of which the home still has copies.
+
+        Unless the new job has `completed`, the files of completed jobs are left out.
+        """
+        exporters = self._table.exporters(str(folder))
+        replaceable = []
+        for part in parts & exporters.keys():
+            earlier = self._jobs.load(exporters[part])
+            if earlier.status is Status.COMPLETED and not completed:
+                continue
+            for file in self._table.files(earlier.id):
+                if file.part == part and self._stored(earlier, file):
+                    replaceable.append(file)
+        return replaceable
 
     def _stored(self, job: Job, file: ResultFile) -> StoredObject | None:
         """Return the home's copy of the file, if that is still as the job wrote it."""
@@ -200,6 +215,7 @@ class Results:
         files = await self._list(job.results)
         if not job.shares_results:
             return files
+        # A job from storage format 1 shares its location with others, so a file's time must tell whose it is.
         if isinstance(job.results, LocalLocation):
             start = job.created_at - _FILE_CLOCK_LAG_S
             end = job.ended_at or float("inf")
@@ -239,6 +255,7 @@ def _is_unchanged(written: ResultFile, now: ResultFile) -> bool:
 
 
 def _is_result(name: str) -> bool:
+    """Return whether a name is one of the ARCHIVES, or a file in one of the FOLDERS."""
     folder, slash, _ = name.partition("/")
     return name in ARCHIVES or (folder in FOLDERS and bool(slash) and not name.endswith("/"))
 

@@ -58,10 +58,11 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
     arrived_at = time.monotonic()
     deadline = arrived_at + invocation.wait_s
     variant = router.choose_variant(invocation.target_variant)
-    client = None
-    sent_at = None
+    client = None  # The replica that was picked last.
+    sent_at = None  # When a replica took the request. It stays None if none did.
     try:
-        # The inner loop goes on until a replica takes the request. The outer one starts over after an update.
+        # The inner loop goes on until a replica takes the request. If an update of the endpoint makes another
+        # deployment live meanwhile, the generation changes, and the outer loop starts over with that one's variants.
         while True:
             generation = router.live.generation
             containers = _containers_for(router.live.models[variant.model_name], variant, invocation)
@@ -84,7 +85,7 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
                                 client.pass_over()
                                 sent_at = None
                                 continue
-                            yield answer
+                            yield answer  # The caller's block runs here. Its InvocationErrors are counted too.
                     client.has_answered = True
                     return
             # An update came while the request waited.

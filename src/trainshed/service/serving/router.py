@@ -26,12 +26,12 @@ class Router:
         self.replicas: Sequence[Replica] = ()
         self.clients: dict[int, ReplicaClient] = {}  # By the replica's number.
         self._wake_controller = wake_controller
-        self._ready: frozenset[int] = frozenset()
+        self._ready: frozenset[int] = frozenset()  # The numbers of the replicas whose servers are up.
         self._loaded_models: dict[tuple[int, int], LoadedModels] = {}  # By replica and container.
         self._changed = asyncio.Event()
 
         # These are by variant.
-        self._serving: dict[str, list[ReplicaClient]] = {}
+        self._serving: dict[str, list[ReplicaClient]] = {}  # The replicas that take new requests.
         self._requests: Counter[str] = Counter()  # Waiting or in flight.
         self._last_used_at: dict[str, float] = {}
 
@@ -125,22 +125,26 @@ class Router:
         return min(clients, key=lambda client: client.in_flight)
 
     async def wait_for_replica(self, variant: Variant, deadline: float, *, outwaits_crashes: bool) -> None:
-        """Wait for a change that may bring a replica. Raises if none is to be expected by the monotonic `deadline`."""
+        """Wait for a change that may bring a replica. Raises once the monotonic `deadline` has passed.
+
+        If the variant's replicas keep crashing, it raises at once, unless `outwaits_crashes` is set.
+        """
         own = replicas_of(self.live, variant, self.replicas)
-        crashes = crash_loop_message(own, 1)
+        crash_message = crash_loop_message(own, count=1)  # None if a replica is ready, or none has crashed.
         is_late = time.monotonic() >= deadline
         if not any(replica.is_active for replica in own):
             self._wake_controller()  # The variant may be asleep.
         # One crash of each replica may be an accident, after which the next one is worth the wait.
         pause = backoff(own)
         is_crash_loop = pause is not None and pause.crashes > max(variant.count, 1)
-        if crashes and (is_late or (is_crash_loop and not outwaits_crashes)):
-            raise NoReplica(f"The variant {variant.name} has no working replica. {crashes}")
+        gives_up_early = is_crash_loop and not outwaits_crashes
+        if crash_message and (is_late or gives_up_early):
+            raise NoReplica(f"The variant {variant.name} has no working replica. {crash_message}")
         if is_late and variant.serverless:
             raise ModelNotReady(f"The variant {variant.name} is still loading its model.", "Try again.")
         if is_late:
             raise NoReplica(f"The variant {variant.name} has no ready replica yet.", "Try again.")
-        # A replica that was passed over comes back without any change.
+        # If the variant has serving replicas, `pick` found them all unreachable. That wears off with no update.
         wait_s = UNREACHABLE_PAUSE_S if variant.name in self._serving else deadline - time.monotonic()
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._changed.wait(), wait_s)

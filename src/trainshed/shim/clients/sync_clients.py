@@ -26,7 +26,7 @@ from . import options
 MAX_ATTEMPTS_ACROSS_RESTARTS = 10
 RETRY_PAUSE_S = 0.05
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.(com|com\.cn|eu)|amazonwebservices\.com\.cn|aws)\.?$")
-_OUTSIDE_MARK = "_trainshed_outside"
+_OUTSIDE_MARK = "_trainshed_outside"  # The attribute that marks a session from `outside_session`.
 # The attribute of a redirected client that holds a function, which makes the client as it would have been.
 WITHOUT_SHIM = "_trainshed_without_shim"
 
@@ -60,8 +60,9 @@ def goes_outside(session: Any, model: Any, arguments: dict[str, Any]) -> bool:
     """Return whether a client is for the user's own server, or for a service that is passed through."""
     shim = settings.current()
     named = _named_endpoint(model, arguments)
-    elsewhere = named and not is_aws(named) and not _same_server(named, shim.endpoint)
-    return bool(elsewhere) or _passes_through(model, shim) or hasattr(session, _OUTSIDE_MARK)
+    if named and _is_users_own_server(named, shim):
+        return True
+    return _passes_through(model, shim) or hasattr(session, _OUTSIDE_MARK)
 
 
 def outside_arguments(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -211,8 +212,9 @@ def _get_config_variable(
     value = original(session, logical_name, *args, **kwargs)
     if logical_name != "region" or "region" in session.instance_variables():
         return value
-    own = settings.original_variables(os.environ)
-    if value and (own.get("AWS_DEFAULT_REGION") or own.get("AWS_REGION")):
+    users_variables = settings.original_variables(os.environ)
+    user_set_region = users_variables.get("AWS_DEFAULT_REGION") or users_variables.get("AWS_REGION")
+    if value and user_set_region:
         return value
     return session.get_scoped_config().get("region") or value or settings.current().region
 
@@ -225,7 +227,7 @@ def _retry_after_restart(attempts: int, caught_exception: Exception | None = Non
     if not lost or isinstance(caught_exception, exceptions.ReadTimeoutError):
         return None
     if settings.current().start_command is None:
-        # In a job, or with a shared service: someone else starts it again.
+        # In a job, or with a shared service, someone else starts it again. With a pause of 1 s, tries count seconds.
         return 1 if attempts < service.RESTART_TIMEOUT_S else None
     if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.start_if_down():
         return RETRY_PAUSE_S * attempts
@@ -247,8 +249,9 @@ def _passes_through(model: Any, shim: settings.ShimSettings) -> bool:
     return bool({model.service_name, model.signing_name, model.endpoint_prefix} & set(shim.pass_through))
 
 
-def _same_server(first: str, second: str) -> bool:
-    return _server_of(first) == _server_of(second)
+def _is_users_own_server(url: str, shim: settings.ShimSettings) -> bool:
+    """Return whether an endpoint is neither AWS nor the service, as with a MinIO server."""
+    return not is_aws(url) and _server_of(url) != _server_of(shim.endpoint)
 
 
 def _server_of(url: str) -> str:

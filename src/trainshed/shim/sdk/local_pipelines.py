@@ -152,12 +152,12 @@ def _upsert(sagemaker: Any, **request: str) -> None:
 
 def _print_logs_to_end(sagemaker: Any, arn: str) -> None:
     """Print the log of each step's job, one after another, until the execution has ended."""
-    printed = set()
-    revision = None
+    printed = set()  # The jobs whose logs have been printed, each as KIND/NAME.
+    revision = None  # Of the last answer. Given that, the service waits for a change before it answers.
     while True:
         execution = executions.details(arn, wait_s=0 if revision is None else MAX_POLL_S, revision=revision)
         if execution is None:
-            # This call starts the service again, or raises.
+            # The service gave no details. This call starts it again, or raises.
             sagemaker.describe_pipeline_execution(PipelineExecutionArn=arn)
             time.sleep(1)
             continue

@@ -3,6 +3,9 @@
 In a plain `ModelTrainer.train()`, the container's command is the driver: SDK v3's own script, which installs
 the requirements and starts the launcher or the user's command. A tuning job cannot name a container's command.
 So trials run through the training toolkit, which is the default program of AWS's images, and lose all that.
+
+Both `notices` calls name something that the SDK drops: `report_restored` if we put it back, and `report_dropped` if
+we cannot. In the functions that `wrap` installs, `original` is the SDK's own method.
 """
 
 from __future__ import annotations
@@ -101,8 +104,9 @@ def _launcher_settings(trainer: Any) -> dict[str, str]:
 
 def _source_for_toolkit(source: Any, folder: str) -> Any:
     """Return a SourceCode for a copy of the code in `folder`, which the toolkit runs as the driver would."""
-    # Code in S3, or a `source_dir` that is not plain text, cannot be copied here.
-    if not isinstance(source.source_dir or "", str) or str(source.source_dir).startswith("s3://"):
+    source_dir = source.source_dir or ""
+    can_be_copied = isinstance(source_dir, str) and not source_dir.startswith("s3://")
+    if not can_be_copied:
         if source.command or source.requirements not in (None, "requirements.txt"):
             notices.report_dropped(
                 "SourceCode's command and requirements from a tuner's trials", "Give a local source_dir."

@@ -44,7 +44,11 @@ async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Pla
 
 
 def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
-    """Return the recorded entries, with what users have put, changed or deleted under the prefix since."""
+    """Return the recorded entries, with what users have put, changed or deleted under the prefix since.
+
+    Say that the record has the file `step-1/model` and the link `latest`, which points to `step-1`. If a user
+    deletes that object, the folder `step-1` is gone too, and so the link is not restored.
+    """
     entries = _listed_entries(recorded, listed)
 
     # What is left to add is links and empty folders, which have no objects.
@@ -54,8 +58,10 @@ def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Ent
     gone |= {name for name, entry in recorded.items() if entry.kind == "file" and name not in entries}
     for name, entry in sorted(recorded.items()):
         parents = parents_of(name)
-        if name in entries or not gone.isdisjoint(["", *parents, name]):
-            continue
+        if name in entries:
+            continue  # An object stands for it.
+        if gone.intersection(["", *parents, name]):
+            continue  # It is gone, or a folder above it is, or the whole prefix, whose name is "".
         if any(parent in entries and entries[parent].kind != "folder" for parent in parents):
             continue  # A user's file has taken the place of its folder.
         if entry.kind != "folder":
@@ -93,11 +99,12 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
     deleted = []
     for name, entry in backlog.changes.items():
         kind_before = before[name].kind if name in before else None
-        if entry and entry.kind == "file":
+        kind_now = entry.kind if entry else None  # None if the job has removed it.
+        if entry and kind_now == "file":
             files.append(NewFile(name, entry, backlog.contents[name]))
         elif kind_before == "file" or name in backlog.replaced:
             deleted.append(name)
-        if kind_before == "folder" and not (entry and entry.kind == "folder"):
+        if kind_before == "folder" and kind_now != "folder":
             deleted.append(f"{name}/")  # A user may have made an object for it.
     # Files are put in the order in which the job wrote them. So whoever finds a file that names the latest
     # checkpoint finds that checkpoint too.
@@ -106,7 +113,9 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
     # A file that has become a folder, or the reverse, must make way first. All else goes last.
     written = {file.name for file in files}
     folders = {parent for name in written for parent in parents_of(name)}
-    in_the_way = {name for name in deleted if name in folders or not written.isdisjoint(parents_of(name))}
+    now_folders = folders.intersection(deleted)
+    below_new_files = {name for name in deleted if written.intersection(parents_of(name))}
+    in_the_way = now_folders | below_new_files
     gone = set(deleted) - in_the_way
     # In reverse order, the files in a folder come before the folder.
     return _ExportPlan(before, backlog, sorted(in_the_way, reverse=True), files, sorted(gone, reverse=True))

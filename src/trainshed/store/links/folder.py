@@ -87,10 +87,7 @@ class LinkedFolder(LinkedBucket):
                 if error.errno in _NO_SUCH_FILE:
                     return None
                 raise
-            if key.endswith("/"):
-                if not stat.S_ISDIR(status.st_mode) or os.listdir(path):
-                    return None
-            elif not stat.S_ISREG(status.st_mode):
+            if not _is_object(key, path, status):
                 return None
         kind, compression = mimetypes.guess_type("file" + os.path.splitext(key)[1])
         headers = {"content-type": kind} if kind and not compression else {}
@@ -162,7 +159,7 @@ class LinkedFolder(LinkedBucket):
             try:
                 os.link(file, draft)
             except OSError:
-                draft.touch(exist_ok=False)
+                draft.touch(exist_ok=False)  # This keeps the folder from deletion during the copy below.
         if not draft.samefile(file):
             shutil.copyfile(file, draft)
         # The ETag comes from this time. The file system's own clock is too coarse to tell two quick writes apart.
@@ -238,6 +235,13 @@ def _is_path(key: str) -> bool:
         and not part.startswith(DRAFT_PREFIX)
         for part in key.removesuffix("/").split("/")
     )
+
+
+def _is_object(key: str, path: str, status: os.stat_result) -> bool:
+    """Return whether the path is an empty folder, for a key that ends with a slash, or else a regular file."""
+    if key.endswith("/"):
+        return stat.S_ISDIR(status.st_mode) and not os.listdir(path)
+    return stat.S_ISREG(status.st_mode)
 
 
 def _etag(status: os.stat_result) -> str:

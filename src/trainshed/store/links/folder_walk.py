@@ -53,7 +53,8 @@ class FolderWalk:
         `folder` is its key, which is empty for the root. `lineage` is the real paths from the root down to the folder.
         """
         names = _names(lineage[-1], status)
-        if folder and not names and folder > self._after and folder.startswith(self._prefix):
+        is_empty_subfolder = folder != "" and not names
+        if is_empty_subfolder and self._is_in_listing(folder):
             yield folder, lineage[-1], status
         start = max(self._prefix, self._after)
         first = 0
@@ -63,6 +64,7 @@ class FolderWalk:
             first = bisect_left(names, first_name)
         for name in islice(names, first, None):
             key = folder + name
+            # The caller may have called `skip` for this folder since the last key was yielded.
             is_skipped = folder + _LAST_CHARACTER <= self._after
             is_past_prefix = key > self._prefix + _LAST_CHARACTER
             if is_skipped or is_past_prefix:
@@ -75,10 +77,13 @@ class FolderWalk:
                 except PermissionError:
                     self._hide(key, "it cannot be read", is_data=name != "lost+found/")
 
+    def _is_in_listing(self, key: str) -> bool:
+        return key > self._after and key.startswith(self._prefix)
+
     def _is_wanted(self, key: str) -> bool:
         """Return whether a file belongs in the listing, or a folder may hold a file that does."""
         if not key.endswith("/"):
-            return key > self._after and key.startswith(self._prefix)
+            return self._is_in_listing(key)
         overlaps = key.startswith(self._prefix) or self._prefix.startswith(key)
         return overlaps and key + _LAST_CHARACTER > self._after
 

@@ -89,13 +89,15 @@ class LinkedOutside(LinkedBucket):
         return self._object(key, head["ContentLength"], head, Details(headers=headers, tags=tags))
 
     async def browse(self, prefix: str, delimiter: str, *, after: str, limit: int) -> Page:
+        if _has_parent_part(prefix):
+            return Page([], [])
         asked = {
             "Prefix": self._prefix + prefix,
             "Delimiter": delimiter,
             "StartAfter": self._prefix + after if after else "",
         }
         entries: dict[str, StoredObject | str] = {}
-        while len(entries) < limit and not _has_parent_part(prefix):
+        while len(entries) < limit:
             page = await self._call(
                 "list_objects_v2",
                 MaxKeys=min(limit - len(entries), _MAX_PAGE),
@@ -157,22 +159,26 @@ class LinkedOutside(LinkedBucket):
         upload = {"Key": self._prefix + key, "UploadId": started["UploadId"]}
         try:
             etags = await self._send_parts(file, size_bytes, upload)
-            parts = [{"PartNumber": number, "ETag": f'"{etag}"'} for number, etag in enumerate(etags, 1)]
-            try:
-                return _etag(
-                    await self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
-                )
-            except (OutsideStoreError, Unavailable):
-                # botocore's first try may have worked although its answer was lost, and its retry then fails.
-                # So look whether the object is there.
-                with suppress(TrainshedError, ValueError):
-                    found = await self.find(key)
-                    if found and found.size == size_bytes and found.etag == _joined_etag(etags):
-                        return found.etag
-                raise
+            return await self._complete(key, size_bytes, upload, etags)
         except TrainshedError:
             with suppress(TrainshedError):
                 await self._call("abort_multipart_upload", **upload)
+            raise
+
+    async def _complete(self, key: str, size_bytes: int, upload: dict[str, str], etags: list[str]) -> str:
+        """Have the other service join the parts with these ETags, and return the object's ETag."""
+        parts = [{"PartNumber": number, "ETag": f'"{etag}"'} for number, etag in enumerate(etags, 1)]
+        try:
+            return _etag(
+                await self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+            )
+        except (OutsideStoreError, Unavailable):
+            # botocore's first try may have worked although its answer was lost, and its retry then fails.
+            # So look whether the object is there.
+            with suppress(TrainshedError, ValueError):
+                found = await self.find(key)
+                if found and found.size == size_bytes and found.etag == _joined_etag(etags):
+                    return found.etag
             raise
 
     async def _send_parts(self, file: Path, size_bytes: int, upload: dict[str, str]) -> list[str]:

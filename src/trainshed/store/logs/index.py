@@ -235,13 +235,13 @@ class Logs:
         )
         runs = []
         for stream in streams:
-            # At the cursor's own time, a stream's chunks are all after it or all before it, by the stream's id.
+            # Cursors sort by time, stream id and offset. `bound` stands in for the offset in this stream's query.
             if stream.id == stream_id:
                 bound = start
             elif stream.id > stream_id:
-                bound = -1
+                bound = -1  # Its chunks of the cursor's own time all sort after the cursor.
             else:
-                bound = stream.size_bytes
+                bound = stream.size_bytes  # Those chunks all sort before the cursor.
             runs.append(self._chunks(query, stream.id, at_ms, bound))
         return iter(heapq.merge(*runs, reverse=backward))
 
@@ -267,12 +267,21 @@ class Logs:
         return b"".join(lines)
 
     def _drop_middle(self, stream: Stream, max_bytes: int) -> None:
-        """Forget the chunks between the head and the tail. The first call fixes the size of both."""
+        """Forget the chunks between the head and the tail. The first call fixes the size of both.
+
+        With a cap of 100 MB, the head is the first 25 MB and the tail the newest 75 MB, to the nearest chunk. Only
+        the first call uses `max_bytes`.
+        """
         if not stream.ring_bytes:
-            gap = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
-            ring_bytes = stream.size_bytes - gap.start + _RING_SLACK_BYTES
-            stream = replace(stream, head_bytes=gap.start, head_lines=gap.first_line, ring_bytes=ring_bytes)
-        tail = self._last_chunk_at(stream, "start", stream.size_bytes - stream.ring_bytes + _RING_SLACK_BYTES)
+            first_dropped = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
+            stream = replace(
+                stream,
+                head_bytes=first_dropped.start,
+                head_lines=first_dropped.first_line,
+                ring_bytes=stream.size_bytes - first_dropped.start + _RING_SLACK_BYTES,
+            )
+        tail_bytes = stream.ring_bytes - _RING_SLACK_BYTES
+        tail = self._last_chunk_at(stream, "start", stream.size_bytes - tail_bytes)
         if tail.start > stream.head_bytes:
             stream = replace(stream, tail_start=tail.start, tail_line=tail.first_line)
         self._database.execute(

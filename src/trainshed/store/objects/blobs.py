@@ -51,11 +51,11 @@ class BlobWriter:
     def __init__(self, name: str, temporary: Path, final: Path) -> None:
         self.name = name
         self.size = 0
-        self.slot_bytes = 0  # As in `Part`.
+        self.slot_bytes = 0  # The room for each part in a blob that several share. Only a SlotWriter sets it.
         self._temporary = temporary
         self._final = final
-        self._file: BinaryIO | None = None
-        self._unwritten = b""
+        self._file: BinaryIO | None = None  # `_opened` creates it when it is first needed.
+        self._unwritten = b""  # The content until then.
         self._written_back = 0  # How many bytes Linux has been told to start writing to the disk.
 
     def write(self, data: bytes) -> None:

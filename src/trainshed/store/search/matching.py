@@ -59,9 +59,10 @@ class Matcher:
         """Return up to `limit` matches: first those that have the property to sort by, and then the others."""
         candidates = self._candidates(self._query.condition)
         matches: list[Match] = []
-        if after is None or after.value is not None:
+        is_past_sort_values = after is not None and after.value is None
+        if not is_past_sort_values:
             matches = self._with_sort_value(candidates, after, limit)
-            after = None
+            after = None  # The others are then read from their start.
         if len(matches) < limit:
             matches += self._without_sort_value(candidates, after, limit - len(matches))
         return matches
@@ -78,6 +79,7 @@ class Matcher:
                 f"{self._table_of(candidates)} AS candidate"
                 " CROSS JOIN search_values AS sorted ON sorted.document = candidate.value"
             )
+        # A property may have several values in one document, which is sorted by the one with the ordinal 0.
         tests = [f"sorted.property = {sort_ids}", "sorted.ordinal = 0"]
         if after is not None and after.value is not None:
             start = f"({self._bind(after.value)}, {self._bind(after.document)})"
@@ -118,10 +120,10 @@ class Matcher:
             return self._candidates(Junction(condition.filters))
         if isinstance(condition, Filter):
             return self._filter_candidates(condition)
-        if not condition.is_any:
+        if not condition.is_any:  # All parts must hold, so any part's candidates will do. Take the fewest.
             found = map(self._candidates, condition.parts)
             return min((each for each in found if each is not None), key=len, default=None)
-        union: set[int] = set()
+        union: set[int] = set()  # One part is enough for a match, so the candidates of all parts are needed.
         for part in condition.parts:
             of_part = self._candidates(part)
             if of_part is None:

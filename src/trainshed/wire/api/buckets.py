@@ -98,7 +98,7 @@ async def link_bucket(call: Call) -> Answer:
     _require_free(service, name, link)
     linked = objects.links.open(name, link)
     await linked.probe()
-    _require_free(service, name, link)
+    _require_free(service, name, link)  # Again, since other requests have run during the probe.
     with service.store.database.transaction():
         objects.create_bucket(name)
         objects.links.add(linked)
@@ -117,7 +117,7 @@ async def unlink_bucket(call: Call) -> Answer:
         raise NotFound(f"The bucket {name!r} {state}.", "`trainshed bucket ls` shows the links.")
     _require_no_writers(service, name)
     await objects.links.remove(name)
-    objects.create_bucket(default_bucket(service.config.current.region))
+    objects.create_bucket(default_bucket(service.config.current.region))  # In case the link had its name.
     await objects.durable()
     return {"name": name, "target": linked.link.target}
 
@@ -189,8 +189,9 @@ def _require_free(service: Service, name: str, link: Link) -> None:
             f"The bucket {name} exists and has objects, which a link would hide.",
             "Choose another name, or empty the bucket.",
         )
-    if not (linked and link.writable):
-        _require_no_writers(service, name)
+    if linked and link.writable:
+        return  # Jobs can go on writing to the same target.
+    _require_no_writers(service, name)
 
 
 def _require_no_writers(service: Service, name: str) -> None:

@@ -146,14 +146,9 @@ def _filter_events(service: Service, request: Document, _region: str) -> Documen
         end_ms=request.get("endTime", _LAST),
         backward=token[1] == "b" if token else not request.get("startFromHead", True),
     )
-    start = Bookmark((search.end_ms, _LAST, _LAST) if search.backward else (search.start_ms, 0, 0))
-    if token:
-        at_ms, stream_id, offset, skip = map(int, token.groups()[1:])
-        is_past_the_range = at_ms < search.start_ms if search.backward else at_ms > search.end_ms
-        if search.start_ms <= at_ms <= search.end_ms:
-            start = Bookmark((at_ms, stream_id, offset), skip)
-        elif is_past_the_range:
-            return {"events": [], "searchedLogStreams": []}
+    start = _search_start(search, token)
+    if start is None:
+        return {"events": [], "searchedLogStreams": []}
 
     events, rest = search_page(logs, search, start, request.get("limit", MAX_PAGE_EVENTS))
     found = [
@@ -168,6 +163,23 @@ def _filter_events(service: Service, request: Document, _region: str) -> Documen
     if rest is not None:
         page["nextToken"] = "/".join(map(str, ("b" if search.backward else "f", *rest.cursor, rest.skip)))
     return page
+
+
+def _search_start(search: LogSearch, token: re.Match[str] | None) -> Bookmark | None:
+    """Return where a search begins or goes on, or None if its token is past the range of times.
+
+    A token reads DIRECTION/TIME/STREAM/OFFSET/SKIP. One from before the range counts as no token.
+    """
+    if token:
+        at_ms, stream_id, offset, skip = map(int, token.groups()[1:])
+        if search.start_ms <= at_ms <= search.end_ms:
+            return Bookmark((at_ms, stream_id, offset), skip)
+        is_past_the_range = at_ms < search.start_ms if search.backward else at_ms > search.end_ms
+        if is_past_the_range:
+            return None
+    if search.backward:
+        return Bookmark((search.end_ms, _LAST, _LAST))
+    return Bookmark((search.start_ms, 0, 0))
 
 
 def _searched_streams(logs: Logs, group: str, request: Document) -> list[Stream] | None:

@@ -73,6 +73,15 @@ def _spelling_errors() -> Iterator[None]:
 
 def _get_statistics(service: Service, request: Document) -> Document:
     is_of_endpoint = request["Namespace"] == invocation_metrics.NAMESPACE
+    _check_statistics_request(request, is_of_endpoint=is_of_endpoint)
+    if is_of_endpoint:
+        datapoints = invocation_metrics.datapoints(service, request)
+    else:
+        datapoints = _job_datapoints(service, request)
+    return {"Label": request["MetricName"], "Datapoints": datapoints}
+
+
+def _check_statistics_request(request: Document, *, is_of_endpoint: bool) -> None:
     if "ExtendedStatistics" in request and not is_of_endpoint:
         raise InvalidRequest(
             "trainshed does not serve ExtendedStatistics (percentiles) for jobs.", "Use Statistics."
@@ -94,20 +103,26 @@ def _get_statistics(service: Service, request: Document) -> Document:
             f"You have requested up to {count:,} datapoints, which exceeds the limit of {_MAX_DATAPOINTS:,}."
             " You may reduce the datapoints requested by increasing Period, or decreasing the time range.",
         )
-    if is_of_endpoint:
-        return {"Label": request["MetricName"], "Datapoints": invocation_metrics.datapoints(service, request)}
-    summaries = []
+
+
+def _job_datapoints(service: Service, request: Document) -> list[Document]:
+    """Return the datapoints of a training job's metric. A request for any other metric finds none."""
     dimensions = request.get("Dimensions", [])
-    is_ours = request["Namespace"] == NAMESPACE and [d["Name"] for d in dimensions] == [_DIMENSION]
-    if is_ours and request.get("Unit", "None") == "None":
-        start_at -= start_at % min(period_s, 60)
-        summaries = service.store.metrics.summaries(
-            _job_id(service, dimensions[0]["Value"]), request["MetricName"], start_at, end_at, period_s
-        )
-    return {
-        "Label": request["MetricName"],
-        "Datapoints": [_datapoint(s, request["Statistics"]) for s in summaries],
-    }
+    if request["Namespace"] != NAMESPACE or [each["Name"] for each in dimensions] != [_DIMENSION]:
+        return []
+    if request.get("Unit", "None") != "None":  # Jobs' metrics have CloudWatch's unit "None".
+        return []
+    period_s = request["Period"]
+    # The start is rounded down to the minute, or to the period if that is shorter.
+    start_at = request["StartTime"] - request["StartTime"] % min(period_s, 60)
+    summaries = service.store.metrics.summaries(
+        _job_id(service, dimensions[0]["Value"]),
+        request["MetricName"],
+        start_at,
+        request["EndTime"],
+        period_s,
+    )
+    return [_datapoint(summary, request["Statistics"]) for summary in summaries]
 
 
 def _job_id(service: Service, name: str) -> str:
@@ -117,17 +132,18 @@ def _job_id(service: Service, name: str) -> str:
 
 
 def _list_metrics(service: Service, request: Document) -> Document:
+    """Return a page of jobs' metrics. The last page also has all those of endpoints."""
     token = request.get("NextToken") or "0"
     if not re.fullmatch("[0-9]{1,18}", token):
         raise InvalidRequest("The parameter NextToken is invalid.")
     dimensions = request.get("Dimensions", [])
     job_names = {dimension["Value"] for dimension in dimensions if "Value" in dimension}
-    is_ours = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
+    may_match_jobs = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
         d["Name"] == _DIMENSION for d in dimensions
     )
     active_since = time.time() - _RECENT_S if "RecentlyActive" in request else 0
     of_endpoints = invocation_metrics.listed_metrics(service, request, active_since)
-    if not is_ours or len(job_names) > 1:
+    if not may_match_jobs or len(job_names) > 1:  # No metric belongs to two jobs.
         return {"Metrics": of_endpoints}
     found = service.store.metrics.list_series(
         job_id=_job_id(service, job_names.pop()) if job_names else None,

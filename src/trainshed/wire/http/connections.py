@@ -182,15 +182,15 @@ class _Connection(asyncio.Protocol):
         self._http = http
         self._peers = peers  # The site's open connections, which this one leaves when it closes.
         self._transport: asyncio.Transport | None = None
-        # These three count from the last answer, or else from the connection's start.
-        self._head_bytes = 0
-        self._head_sweeps = 0
-        self._large_head_sweeps = 0
+        # These four count from the last answer, or else from the connection's start.
+        self.waited_sweeps = 0  # The sweeps that found it not busy.
+        self._head_bytes = 0  # How much of the next request has arrived.
+        self._head_sweeps = 0  # The sweeps during which a head was due.
+        self._large_head_sweeps = 0  # The sweeps during which the head was over LARGE_HEAD_BYTES.
         # A request that was answered before its body had arrived. The rest of that body is no part of a head.
         self._refused_body: web.Request | None = None
-        self.is_busy = False
-        self.was_used = False
-        self.waited_sweeps = 0
+        self.is_busy = False  # A handler is running.
+        self.was_used = False  # At least one request has been answered.
 
     def start_waiting(self, answered: web.Request) -> None:
         """Note that a request has been answered, and start to time the wait for the next."""
@@ -208,9 +208,11 @@ class _Connection(asyncio.Protocol):
         if self.is_busy:
             return
         self.waited_sweeps += 1
-        if self._head_bytes or not self.was_used:
+        # A new connection must send a request soon. A used one may stay silent until it begins its next.
+        is_head_due = self._head_bytes > 0 or not self.was_used
+        if is_head_due:
             self._head_sweeps += 1
-        # Not at once: the count takes in the start of a body, until the request reaches its handler.
+        # One sweep over the limit proves nothing: until a handler starts, `_head_bytes` counts the body too.
         if self._head_bytes > LARGE_HEAD_BYTES:
             self._large_head_sweeps += 1
         if self._large_head_sweeps >= _LARGE_HEAD_SWEEPS:

@@ -149,5 +149,9 @@ def _printable(text: str) -> str:
 
 def _cbor_map(members: Mapping[str, str]) -> bytes:
     """Return an open-ended CBOR map of texts, each with a four-byte length. An error needs no more of CBOR."""
-    texts = [text.encode() for pair in members.items() for text in pair]
-    return b"\xbf" + b"".join(b"\x7a" + len(text).to_bytes(4, "big") + text for text in texts) + b"\xff"
+    start_of_map, start_of_text, end_of_map = b"\xbf", b"\x7a", b"\xff"
+    encoded = start_of_map
+    for name, value in members.items():
+        for text in (name.encode(), value.encode()):
+            encoded += start_of_text + len(text).to_bytes(4, "big") + text
+    return encoded + end_of_map

@@ -17,15 +17,20 @@ def check_read(stored: StoredObject, headers: Mapping[str, str], *, prefix: str 
     `prefix` comes before each header's name, as it does in the conditions on a copy's source.
     """
     modified_at = int(stored.modified_at)
-    if (wanted := headers.get(f"{prefix}if-match")) is not None:
-        if not etag_matches(wanted, stored):
-            raise precondition_failed(f"{prefix}If-Match")
-    elif (limit := _time(headers.get(f"{prefix}if-unmodified-since"))) is not None and modified_at > limit:
-        raise precondition_failed(f"{prefix}If-Unmodified-Since")
-    if (known := headers.get(f"{prefix}if-none-match")) is not None:
-        return not etag_matches(known, stored)
-    since = _time(headers.get(f"{prefix}if-modified-since"))
-    return since is None or modified_at > since
+    # In each of the two pairs of headers, the one with a time counts only without the one with an ETag.
+    wanted_etags = headers.get(f"{prefix}if-match")
+    if wanted_etags is None:
+        unmodified_since = _time(headers.get(f"{prefix}if-unmodified-since"))
+        if unmodified_since is not None and modified_at > unmodified_since:
+            raise precondition_failed(f"{prefix}If-Unmodified-Since")
+    elif not etag_matches(wanted_etags, stored):
+        raise precondition_failed(f"{prefix}If-Match")
+
+    known_etags = headers.get(f"{prefix}if-none-match")
+    if known_etags is None:
+        modified_since = _time(headers.get(f"{prefix}if-modified-since"))
+        return modified_since is None or modified_at > modified_since
+    return not etag_matches(known_etags, stored)
 
 
 def check_write(request: S3Request) -> None:
@@ -87,7 +92,8 @@ def precondition_failed(condition: str) -> AwsError:
 def byte_range(header: str, size_bytes: int) -> range | None:
     """Return the bytes that a Range header asks for, or None for the whole object.
 
-    As on AWS, a malformed Range, or one with several parts, is ignored.
+    "bytes=2-4" is three bytes, "bytes=2-" is all but the first two, and "bytes=-4" is the last four. As on AWS, a
+    malformed Range, or one with several parts, is ignored.
     """
     match = _RANGE.fullmatch(header)
     if match is None or not any(match.groups()):

@@ -92,17 +92,26 @@ async def _send_file(http: web.Request, response: web.StreamResponse, file: IO[b
 
 def _select(request: S3Request, stored: StoredObject) -> tuple[range | None, Checksum | None]:
     """Return the bytes that were asked for (None for all), and a checksum if it covers exactly those."""
+    if "partNumber" in request.query:
+        return _select_part(request, stored)
     headers = request.headers
-    if "partNumber" not in request.query:
-        is_stale = "if-range" in headers and headers["if-range"] not in _validators(stored).values()
-        span = None if is_stale else conditions.byte_range(headers.get("range", ""), stored.size)
-        return span, stored.details.checksum if span is None else None
-    if "range" in headers:
+    # If-Range asks for the whole object if the client's version is no longer the current one.
+    is_stale = "if-range" in headers and headers["if-range"] not in _validators(stored).values()
+    span = None if is_stale else conditions.byte_range(headers.get("range", ""), stored.size)
+    if span is None:
+        return None, stored.details.checksum
+    return span, None
+
+
+def _select_part(request: S3Request, stored: StoredObject) -> tuple[range | None, Checksum | None]:
+    """Return the bytes and the checksum of the part `partNumber`. An object that was put whole has one part."""
+    if "range" in request.headers:
         raise AwsError("InvalidRequest", "Cannot specify both Range header and partNumber query parameter.")
     number = request.part_number()
     pieces = stored.details.pieces or (Piece(stored.size, stored.details.checksum),)
     piece = pieces[number - 1] if number <= len(pieces) else None
-    if piece is None or (stored.size and not piece.size):
+    # No Content-Range can name an empty part. So that is served only if the whole object is empty.
+    if piece is None or (piece.size == 0 and stored.size > 0):
         raise AwsError("InvalidPartNumber", "The requested partnumber is not satisfiable.", 416)
     start = sum(earlier.size for earlier in pieces[: number - 1])
     span = range(start, start + piece.size) if piece.size else None

@@ -249,7 +249,9 @@ def _seconds(call: Call, field: str, default: int, allowed: range) -> int:
 def _input_location(call: Call) -> S3Location | None:
     """Return the object that holds an asynchronous request's payload, or None if its body does."""
     uri = _header(call, f"{_PREFIX}InputLocation")
-    if (uri is None) == (not call.body):
+    has_location = uri is not None
+    has_body = bool(call.body)
+    if has_location == has_body:
         raise InvalidInvocation("The request needs exactly one of InputLocation and Body.")
     if len(call.body) > _MAX_INLINE_BODY_BYTES:
         raise InvalidInvocation(f"The body is over {_MAX_INLINE_BODY_BYTES} bytes.", "Give an InputLocation.")

@@ -76,11 +76,11 @@ async def _answer_query(service: Service, query: Document) -> Document:
     by_step = query["XAxisType"] == "IterationNumber"
     if by_step != (query["Period"] == "IterationNumber"):
         raise InvalidRequest("Period and XAxisType must both be IterationNumber, or neither.")
-    groups: dict[int, list[float]] = defaultdict(
-        list
-    )  # The values, by their step or the start of their period.
+    # The values, by their step or the start of their period.
+    groups: dict[int, list[float]] = defaultdict(list)
     for owner_id, source in _owners(service, query["ResourceArn"]):
         async for piece in read_pieces(service.store.metrics, owner_id, source, query["MetricName"]):
+            # A piece has a list for each column. Values that have no steps of their own are counted from 0.
             steps = piece.place or [number - 1 for number in piece.number]
             places = steps if by_step else piece.at
             for place, value in zip(places, map(float, piece.value), strict=True):

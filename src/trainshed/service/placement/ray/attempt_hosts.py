@@ -36,9 +36,11 @@ class AttemptHosts:
         self._attempt = attempt
         self._patience_s = patience_s
         self._connections: dict[str, ActorConnection] = {}
-        self._facts: dict[str, dict[str, Any]] = {}  # What each host's actor has told of itself.
-        self._failures: dict[str, AttemptFailed] = {}
-        self._network: Network | None = None
+        # What each host's actor has told of itself: its node's "address" and "interface", trainshed's "version"
+        # there, and the "network" with which its agent was started, which is None until then.
+        self._facts: dict[str, dict[str, Any]] = {}
+        self._failures: dict[str, AttemptFailed] = {}  # By host.
+        self._network: Network | None = None  # It stays None if the set-up fails.
         self._setting_up = asyncio.Lock()
         self._is_set_up = False
 
@@ -50,9 +52,9 @@ class AttemptHosts:
                 await self._find_or_create_actors()
         facts = self._facts.get(host)
         if facts and facts["network"] is not None:
-            return self._connections[host]
+            return self._connections[host]  # Its agent has been started before.
         if facts is None or self._network is None:
-            raise self._failures.get(host) or next(iter(self._failures.values()), host_lost(_GONE))
+            raise self._failure_of(host)
         if facts["version"] != version("trainshed"):
             raise AttemptFailed(
                 f"The Ray node {facts['address']} has trainshed {facts['version']},"
@@ -72,6 +74,12 @@ class AttemptHosts:
         )
         await asyncio.gather(*calls, return_exceptions=True)  # A node's next job tidies what is left.
 
+    def _failure_of(self, host: str) -> AttemptFailed:
+        """Return why a host cannot start: its own failure, or else another host's, or else that its actor is gone."""
+        if host in self._failures:
+            return self._failures[host]
+        return next(iter(self._failures.values()), host_lost(_GONE))
+
     async def _find_or_create_actors(self) -> None:
         """Find the actors that an earlier service made, or create them if no host has run, and choose their network."""
         hosts = self._attempt.hosts
@@ -83,8 +91,14 @@ class AttemptHosts:
             self._network = msgspec.convert(started[0], Network)
             return
         has_run = any(host.agent_pid or host.ending for host in hosts.values())
-        if has_run or self._failures or not await in_thread(self._client.is_ready, self._group):
-            return
+        if has_run or self._failures:
+            return  # The attempt cannot go on, and `attach` raises.
+        if await in_thread(self._client.is_ready, self._group):
+            await self._create_actors()
+
+    async def _create_actors(self) -> None:
+        """Create the actors that are missing, and choose the hosts' network."""
+        hosts = self._attempt.hosts
         for index, host in enumerate(hosts):
             if host not in self._connections:
                 actor = await in_thread(self._client.create_actor, self._group, host, index)
@@ -100,6 +114,7 @@ class AttemptHosts:
                 self._failures = dict.fromkeys(hosts, error)
 
     async def _describe(self) -> None:
+        """Ask all actors whose facts are not known yet."""
         await asyncio.gather(*map(self._describe_host, self._connections.keys() - self._facts.keys()))
 
     async def _describe_host(self, host: str) -> None:
@@ -110,7 +125,10 @@ class AttemptHosts:
         """
         answer = asyncio.ensure_future(self._connections[host].call("describe"))
         try:
-            while not (await asyncio.wait([answer], timeout=_GROUP_CHECK_S))[0]:
+            while True:
+                done, _ = await asyncio.wait([answer], timeout=_GROUP_CHECK_S)
+                if done:
+                    break
                 is_new = self._attempt.hosts[host].agent_pid is None
                 if is_new and not await in_thread(self._client.is_ready, self._group):
                     raise host_lost("A node of the job died before it had started.")

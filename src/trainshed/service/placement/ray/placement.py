@@ -95,16 +95,16 @@ class RayPlacement:
         own_id = hashlib.sha256(owner.access_key_id.encode()).hexdigest()[:8]
         self._namespace = f"trainshed-{own_id}"
         self._client: RayClient | None = None
-        self._problem = "It is being connected to."
-        self._nodes: list[dict[str, float]] = []
+        self._problem = "It is being connected to."  # Why the cluster cannot be used. Empty while it can.
+        self._nodes: list[dict[str, float]] = []  # Each node's resources, such as "CPU" and "GPU".
         self._wanted: dict[str, list[Bundle]] = {}  # The groups that queued jobs wait for, by name.
         self._wanted_since: dict[str, float] = {}
-        self._ready: set[str] = set()
+        self._ready: set[str] = set()  # The wanted groups whose nodes Ray has reserved.
         self._polls = 0  # How many have finished.
         self._is_closing = False
         self._hosts_by_group: dict[str, AttemptHosts] = {}
         self._connected = asyncio.Event()
-        self._changed = asyncio.Event()
+        self._changed = asyncio.Event()  # Setting it has the cluster polled at once.
         os.environ.update(_RAY_SETTINGS)
 
     def start(self, on_change: Callable[[], None]) -> None:
@@ -184,12 +184,16 @@ class RayPlacement:
         self._changed.set()
         deadline = time.monotonic() + _CLOSING_S
         while self._client and not self._problem and time.monotonic() < deadline:
-            polls = self._polls
-            while self._polls == polls and time.monotonic() < deadline:
-                self._changed.set()
-                await asyncio.sleep(_FIRST_POLL_S)
+            await self._wait_for_poll(deadline)
             if self._client.group_names() <= self._running_groups():
                 return
+
+    async def _wait_for_poll(self, deadline: float) -> None:
+        """Ask for a poll, and wait until one more has finished or the monotonic `deadline` has passed."""
+        polls_before = self._polls
+        while self._polls == polls_before and time.monotonic() < deadline:
+            self._changed.set()
+            await asyncio.sleep(_FIRST_POLL_S)
 
     def _running_groups(self) -> set[str]:
         jobs = self._ledger.unfinished.values()
@@ -221,7 +225,10 @@ class RayPlacement:
             started_at = time.monotonic()
             poll = asyncio.ensure_future(self._poll())
             try:
-                while not (await asyncio.wait([poll], timeout=_STALLED_S))[0]:
+                while True:
+                    done, _ = await asyncio.wait([poll], timeout=_STALLED_S)
+                    if done:
+                        break
                     self._report("It does not answer.")
                 poll.result()
                 self._report("")
@@ -233,10 +240,11 @@ class RayPlacement:
             finally:
                 poll.cancel()
             longest_s = _PENDING_POLL_S if self._wanted else _IDLE_POLL_S
-            pause_s = min(max(2 * pause_s, 2 * (time.monotonic() - started_at)), longest_s)
+            poll_s = time.monotonic() - started_at
+            pause_s = min(2 * max(pause_s, poll_s), longest_s)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), pause_s)
-                pause_s = _FIRST_POLL_S
+                pause_s = _FIRST_POLL_S  # This is reached only if a change cut the pause short.
 
     async def _poll(self) -> None:
         """Connect if need be, bring the groups in line with the jobs, and note which are ready."""
@@ -252,6 +260,7 @@ class RayPlacement:
         self._polls += 1
 
     def _report(self, problem: str) -> None:
+        """Record how a poll went, with "" for success, and have the scheduler look at the waiting jobs again."""
         if problem and problem != self._problem:
             _log.warning("Jobs wait for the Ray cluster at %s. %s", self._address, problem)
         self._problem = problem

@@ -35,7 +35,7 @@ class LogRow(Struct):
 
 
 class _RowsQuery(Struct):
-    first: Count = 0
+    first: Count = 0  # 0 asks for the end of the log.
     last: Count | None = None
     fold: bool = True  # Show only the last state of each progress bar.
     keep: Literal["first", "last"] = "first"  # Which rows to give, if there are too many.
@@ -55,19 +55,15 @@ async def read(call: Call) -> Answer:
     last = min(total, first + _MAX_LINES - 1)
     if asked.last is not None:
         last = min(last, asked.last)
+    keeps_first_rows = asked.keep == "first" and asked.first != 0
     rows: list[LogRow] = []
     async for start, block in _blocks(logs, job.id, host, first, last):
-        for number, raw in enumerate(block.split(b"\n")[:-1][: last - start + 1], start):
-            text = as_displayed(raw)
-            row = LogRow(number, number, text)
-            if asked.fold and (bar := read_bar(text[:_MAX_CHARACTERS])):
-                row.bar = bar.label
-                row.is_unfinished = bar.is_unfinished
-                if rows and rows[-1].is_unfinished and rows[-1].bar == bar.label:
-                    row.first = rows.pop().first
-            rows.append(row)
+        lines = block.split(b"\n")[:-1]
+        wanted_count = last - start + 1  # A block may run on past `last`.
+        for number, raw in enumerate(lines[:wanted_count], start):
+            _add_row(rows, number, as_displayed(raw), fold=asked.fold)
         # The caller takes the rows nearest to those it has, and asks again for the others.
-        if len(rows) > _MAX_ROWS and asked.keep == "first" and asked.first:
+        if keeps_first_rows and len(rows) > _MAX_ROWS:
             del rows[_MAX_ROWS:]
             break
         del rows[:-_MAX_ROWS]
@@ -89,7 +85,9 @@ async def search(call: Call) -> Answer:
     async for start, block in _blocks(logs, job.id, host, asked.first or 1, total):
         if time.monotonic() > deadline:
             return {"rows": rows, "next": start, "total": total}
-        if b"\x1b" not in block and wanted not in block.decode(errors="replace").lower():
+        # A terminal's escape code may stand within a match, so a block that has one is searched line by line.
+        may_match = b"\x1b" in block or wanted in block.decode(errors="replace").lower()
+        if not may_match:
             continue
         for number, raw in enumerate(block.split(b"\n")[:-1], start):
             text = as_displayed(raw)
@@ -122,6 +120,17 @@ async def _blocks(
         yield first, block
         first = after
         await asyncio.sleep(0)
+
+
+def _add_row(rows: list[LogRow], number: int, text: str, *, fold: bool) -> None:
+    """Add a line's row. With `fold`, a later state of a progress bar replaces the row of its earlier state."""
+    row = LogRow(first=number, line=number, text=text)
+    if fold and (bar := read_bar(text[:_MAX_CHARACTERS])):
+        row.bar = bar.label
+        row.is_unfinished = bar.is_unfinished
+        if rows and rows[-1].is_unfinished and rows[-1].bar == bar.label:
+            row.first = rows.pop().first
+    rows.append(row)
 
 
 def _shown(text: str) -> str:

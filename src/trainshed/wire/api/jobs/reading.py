@@ -136,6 +136,7 @@ async def wait(call: Call) -> Answer:
         lines = sum(map(service.store.logs.line_count, job_ids)) if asked.logs else 0
         finished = [job.name for job in jobs if job.status.is_final]
         completed = [f"{job.spec.kind.value}/{job.id}" for job in jobs if job.status is Status.COMPLETED]
+        # Revisions and line counts only grow, so any change gives another sum.
         cursor = sum(job.revision for job in jobs) + lines
         return {"cursor": cursor, "finished": finished, "completed": completed}
 

@@ -50,8 +50,8 @@ class Payload:
     ) -> None:
         """Check the headers.
 
-        `algorithm` is a checksum to take in any case. Without `has_own_checksum`, the checksum headers are
-        about something else than this body.
+        `algorithm` names a checksum to compute even if the client sends none. `has_own_checksum` is False for
+        CompleteMultipartUpload, whose checksum headers describe the joined object and not this body.
         """
         headers = request.headers
         self._request = request
@@ -61,6 +61,7 @@ class Payload:
         self._content_md5 = headers.get("content-md5")
         if self._content_md5 is not None and not checksums.is_digest(self._content_md5, "MD5"):
             raise AwsError("InvalidDigest", "Content-MD5 must be the base64 of 16 bytes.")
+        # A client declares its checksum either in a header, which is this, or in a trailer after the body.
         self._declared = checksums.declared(headers) if has_own_checksum else None
         self._algorithm = self._pick_algorithm(algorithm, has_own_checksum)
 
@@ -71,10 +72,11 @@ class Payload:
     async def receive(self, write: Callable[[bytes], None]) -> Received:
         """Pass the content to `write`, and check it. On an error, the caller must discard what was written.
 
-        `write` runs off the loop past UNWRITTEN_BYTES, and never after this returns.
+        While the body is under UNWRITTEN_BYTES, `write` is called on the event loop, and must not block. From then
+        on it is called in a thread. It is never called after this returns.
         """
         size_bytes = 0
-        working: list[asyncio.Future[None]] = []
+        working: list[asyncio.Future[None]] = []  # What threads are doing with the previous block.
         try:
             # While one block is hashed and written, the next is read from the socket.
             async for block in _blocks(body.stream(self._request.http)):
@@ -87,6 +89,7 @@ class Payload:
                     self._digest_and_write(content, write)
                 else:
                     working = [off_loop(self._digest_and_write, content, write)]
+                # The MD5 of a large block is computed in a second thread, beside the other hashes.
                 if len(content) < _WORTH_A_SECOND_THREAD_BYTES:
                     self._md5.update(content)
                 else:

@@ -75,9 +75,9 @@ async def _assemble(
     objects = request.objects
     parts = _match_parts(upload, listed, objects.uploads.parts(upload, limit=MAX_PART_NUMBER))
     size_bytes = sum(part.size for part in parts)
-    kind = upload.details.checksum
+    kind = upload.details.checksum  # The algorithm and the type that the upload was created with, if any.
     _check_headers(request, kind, size_bytes)
-    declared = checksums.declared(request.headers)
+    declared = checksums.declared(request.headers)  # What the client says the whole object's checksum is.
     checksum = checksums.of_parts(kind, parts) if kind else None
     md5s = b"".join(bytes.fromhex(part.etag) for part in parts)
     etag = f"{hashlib.md5(md5s, usedforsecurity=False).hexdigest()}-{len(parts)}"
@@ -88,7 +88,7 @@ async def _assemble(
         objects.shared_files.completing(upload.id, parts) as is_one_file,
         objects.blobs.draft() as draft,
     ):
-        if is_one_file:
+        if is_one_file:  # The parts lie end to end in one blob already, so nothing need be copied.
             await off_loop(draft.link_or_copy, objects.blobs.path(parts[0].blob))
         else:
             await off_loop(_join, draft, objects.blobs, parts)
