@@ -56,7 +56,7 @@ class Outbox:
 
         deleted = {*self.stored, *self.unfinished} - look.listing.keys()
         changes: Changes = dict.fromkeys(deleted)
-        for name, version in stored.items():
+        for name, version in stored.items():  # Folders and links, which have no copies.
             if not version.is_file and version != self.stored.get(name):
                 changes[name] = _entry(version)
         etags = _side_by_side(self._seal, list(snapshot.copies.values()))

@@ -38,8 +38,11 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
 
 def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) -> Entries:
     """Return the last generation's manifest. The service gives it once all of its files are under the S3 prefix."""
-    failing_since = None
-    while "entries" not in (answer := transfer.ask(f"jobs/{plan.job_id}/checkpoints")):
+    failing_since = None  # Since when each answer has named a problem.
+    while True:
+        answer = transfer.ask(f"jobs/{plan.job_id}/checkpoints")
+        if "entries" in answer:
+            return msgspec.convert(answer["entries"], Entries)
         reporter.say(f"Waiting until the last checkpoints are in place. {answer['problem']}".strip())
         if not answer["problem"]:
             failing_since = None
@@ -48,7 +51,6 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
         elif time.monotonic() - failing_since > plan.config.store_timeout_s:
             hint = "Fix that. Or remove that folder, and the job starts from what is under the prefix."
             raise AttemptFailed(answer["problem"], hint, EndingKind.STORE_OUTAGE)
-    return msgspec.convert(answer["entries"], Entries)
 
 
 def _restore_the_rest(folder: Path, entries: Entries) -> None:
@@ -63,9 +65,8 @@ def _restore_the_rest(folder: Path, entries: Entries) -> None:
         if entry.kind == "link" and is_real_folder(path.parent) and not os.path.lexists(path):
             path.symlink_to(entry.target)
     # Times come last, since a new name changes its folder's.
-    real_folders = {
-        parent for parent in {(folder / name).parent for name in entries} if is_real_folder(parent)
-    }
+    parents = {(folder / name).parent for name in entries}
+    real_folders = {parent for parent in parents if is_real_folder(parent)}
     for name, entry in entries.items():
         path = folder / name
         if path.parent in real_folders and os.path.lexists(path):

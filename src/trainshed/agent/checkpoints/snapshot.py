@@ -1,7 +1,8 @@
 """Copies one state of a folder while the job goes on changing it.
 
 1. `pin` opens each changed file, so a rename or a deletion cannot take it away. Only a rewrite in place still
-   could. So it also takes a lease, which makes the job's `open` for writing wait for us (see writers.py).
+   could. So it also takes a lease: a lock of the kernel's that makes the job's `open` for writing wait for us
+   (see writers.py).
 2. One thread, the copier, copies the files and lets go of each.
 3. Another, the guard, looks for a file that the job is waiting to open, and has it copied next.
 4. If that is not quick enough, the guard finds out what the job's `open` asks for. To append is harmless, so
@@ -32,7 +33,7 @@ from trainshed.system.files import copy_file, is_real_folder, open_real_file, re
 
 _GUARD_INTERVAL_S = 0.02
 _MAX_WAIT_S = 0.8  # The longest that one of the job's calls of `open` waits for us.
-_SPARE_DESCRIPTORS = 256
+_SPARE_DESCRIPTORS = 256  # Of our limit on open files, this many are left for the agent's other work.
 _PAUSE_PER_CPU_S = 5  # The guard's pause grows by this many times the processor time of its last round.
 
 
@@ -73,15 +74,15 @@ class Snapshot:
         """
         self.look = look
         self.target = target
-        self.copies: dict[str, Path] = {}
+        self.copies: dict[str, Path] = {}  # The finished copies in `target`, by the file's name.
         self.held_up_s = 0.0  # For how long the job has waited for us.
         self._folder = folder
         self._processes = processes
-        self._pins: dict[str, _Pin] = {}
+        self._pins: dict[str, _Pin] = {}  # The files that we still hold, by name.
         self._wanted: list[_Pin] = []  # The job waits for these, so they are copied first.
         self._lock = threading.Lock()  # For the pins, which the guard and the copier share.
         self._failure: Exception | None = None
-        self._ended = threading.Event()
+        self._ended = threading.Event()  # Set once all is copied, or the snapshot has failed or is closed.
         self._threads: list[threading.Thread] = []
         self._copier: threading.Thread | None = None
 
@@ -149,7 +150,7 @@ class Snapshot:
                 self._note_own_change(pin)
 
     def _copy_all(self) -> None:
-        # The smallest first, so that as few files as can be are at risk for long.
+        # `pop` takes from the end, so the smallest go first, and few files are at risk for long.
         waiting = sorted(self._pins.values(), key=lambda pin: pin.version.size, reverse=True)
         require_room(self.target, sum(pin.version.size for pin in waiting))
         while waiting and not self._ended.is_set():
@@ -189,24 +190,23 @@ class Snapshot:
         """Keep looking for leased files that the job is waiting to open."""
         pause_s = _GUARD_INTERVAL_S
         while not self._ended.wait(pause_s):
-            spent_s = time.thread_time()
+            cpu_before_s = time.thread_time()
             with self._lock:
                 wanted = [
                     pin
                     for pin in self._pins.values()
                     if pin.is_leased and pin.file and writers.is_lease_wanted(pin.file.fileno())
                 ]
-            pause_s = min(
-                _GUARD_INTERVAL_S + _PAUSE_PER_CPU_S * (time.thread_time() - spent_s), _MAX_WAIT_S / 4
-            )
+            cpu_s = time.thread_time() - cpu_before_s
+            pause_s = min(_GUARD_INTERVAL_S + _PAUSE_PER_CPU_S * cpu_s, _MAX_WAIT_S / 4)
             if wanted:
                 self.held_up_s += pause_s
             for pin in wanted:
                 self._make_way(pin)
 
     def _make_way(self, pin: _Pin) -> None:
-        """Let the job open a file that we have not yet copied."""
-        if self._copier is None:
+        """Let the job open a file that we have not yet copied. These are steps 3 and 4 at the top of this file."""
+        if self._copier is None:  # We are still pinning, so giving up loses little.
             raise FolderChanged(pin.name)
         if pin.wanted_since is None:
             # Most files are copied before the guard's next round.

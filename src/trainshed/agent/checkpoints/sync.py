@@ -4,11 +4,15 @@ A generation is a stored state of the folder that lies between two of the job's 
 folder again and again. Once no file is being saved and the folder has rested, that is, not changed for a
 while, it takes a snapshot and gives it to the outbox. A job that is always too quick for that is frozen, with
 SIGSTOP, for the moment that it takes to open the files.
+
+A look is one observation of the folder (observer.py). To pin a file is to open it, so that it can be copied
+whatever the job does next (snapshot.py). The outbox passes a finished snapshot on to the service (outbox.py).
 """
 
 import os
 import random
 import signal
+import stat
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -45,8 +49,8 @@ _PAUSE_PER_HELD_UP_S = 20  # Of time in which the job waited for us.
 _IDLE_PAUSE_PER_CPU_S = 100  # Of processor time, for a look that found nothing new.
 _BUSY_PAUSE_PER_CPU_S = 5  # Of processor time, for a look during a save.
 _PAUSE_PER_WAITED_S = 0.05  # Of waiting for the present save to end.
-_MAX_IDLE_INTERVALS = 10
-_MAX_JITTER = 1.3
+_MAX_IDLE_INTERVALS = 10  # The pause after a look that found nothing new is at most this many intervals.
+_MAX_JITTER = 1.3  # A pause during a save is stretched by a random factor up to this.
 _SIGNAL_EXIT_BASE = 128  # A shell's exit code after a signal is this plus the signal's number.
 
 
@@ -56,7 +60,7 @@ class _RestThreshold:
     def __init__(self, half_life_s: float) -> None:
         self._half_life_s = half_life_s
         self._waited_s = 0.0
-        self._looked_at: float | None = None
+        self._looked_at: float | None = None  # Of the last look, unless that found a file being saved.
 
     def rest_needed_s(self, look: FolderObservation) -> float:
         """Count the time since the last look, and return the rest that is needed now, or 0 for none."""
@@ -102,15 +106,15 @@ class CheckpointSync:
         self._observer = Observer(folder, self._list, processes)
         outbox.stored = self._observer.last.listing
         self._looking = threading.Lock()  # Only one thread at a time may use the observer.
-        self._paused = threading.Event()
+        self._paused = threading.Event()  # Ends the background thread, which never starts again.
         self._thread: threading.Thread | None = None
-        self._taken_at = time.monotonic()
-        self._held_up_s = 0.0  # What the last try cost the job.
+        self._taken_at = time.monotonic()  # When the last generation was stored.
+        self._held_up_s = 0.0  # For how long the job waited for us during the last try.
         self._was_overtaken = False  # The job changed the folder during the last try.
         self._under_way: Snapshot | None = None  # What the background thread is copying.
         self._before_signal: Snapshot | None = None  # From `prepare_for_signal`, for `finish` to store.
         self._at_signal: FolderObservation | None = None  # From `note_signal`.
-        self._open_when_killed: dict[str, WriteMode] = {}
+        self._open_when_killed: dict[str, WriteMode] = {}  # From `note_end`.
 
     def start(self, interval_s: float) -> None:
         """Begin to take generations in the background."""
@@ -129,22 +133,22 @@ class CheckpointSync:
             while time.monotonic() < deadline:
                 look = self._look()
                 needed_s = threshold.rest_needed_s(look)
-                if look.saving and look.rest_s > _REST_S:
+                if look.saving:
+                    if look.rest_s > _REST_S:
+                        return  # The save has stalled, so waiting would not help.
+                elif not self._has_news(look, logs_count=True) or self._has_snapshot_of(look):
                     return
-                if not look.saving:
-                    if not self._has_news(look, logs_count=True) or self._is_held(look):
-                        return
-                    if look.rest_s >= needed_s and (snapshot := self._take(look, needed_s)):
-                        self._drop(self._before_signal)
-                        self._before_signal = snapshot
-                        return
+                elif look.rest_s >= needed_s and (snapshot := self._take(look, needed_s)):
+                    self._drop(self._before_signal)
+                    self._before_signal = snapshot
+                    return
                 if not wait(_SHORTEST_REST_S):
                     return
 
     def pause(self) -> None:
         """Take no more generations in the background. One that is being copied is still stored."""
         self._paused.set()
-        with self._looking:
+        with self._looking:  # Wait for a look that is under way.
             pass
 
     def note_signal(self) -> None:
@@ -200,7 +204,8 @@ class CheckpointSync:
         if not self._has_news(look, logs_count=True):
             return None
         was_at_rest = before.rest_s >= _REST_S and not before.saving and before.matches(look.listing)
-        if not look.closed or was_at_rest or self._ended_after_saving(look, exit_code):
+        only_open_files_changed = not look.closed
+        if only_open_files_changed or was_at_rest or self._ended_after_saving(look, exit_code):
             return look
         self._reporter.say("The job was killed during a save or just after it, so that save is left out.")
         return None
@@ -210,13 +215,13 @@ class CheckpointSync:
 
         Otherwise its end may have come between two files of a save.
         """
+        has_exited = exit_code <= _SIGNAL_EXIT_BASE  # No signal killed it.
         if self._at_signal is None:
-            return exit_code <= _SIGNAL_EXIT_BASE
-        # A handler that has saved may pass the signal on, and a shell around the script dies of it.
+            return has_exited
         has_saved = any(look.listing[name] != self._at_signal.listing.get(name) for name in look.closed)
-        return has_saved and (
-            exit_code <= _SIGNAL_EXIT_BASE or exit_code == _SIGNAL_EXIT_BASE + signal.SIGTERM
-        )
+        # A handler that has saved may pass the signal on, and a shell around the script dies of it.
+        died_of_sigterm = exit_code == _SIGNAL_EXIT_BASE + signal.SIGTERM
+        return has_saved and (has_exited or died_of_sigterm)
 
     def _keep_syncing(self, interval_s: float) -> None:
         pause_s = interval_s
@@ -241,15 +246,14 @@ class CheckpointSync:
             with self._looking:
                 if self._paused.is_set():
                     return 0
-                spent_s = time.thread_time()
+                cpu_before_s = time.thread_time()
                 look = self._look()
-                look_s = time.thread_time() - spent_s
+                look_cpu_s = time.thread_time() - cpu_before_s
                 needed_s = threshold.rest_needed_s(look)
                 logs_count = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
                 if not look.saving and not self._has_news(look, logs_count=logs_count):
-                    return max(
-                        interval_s, min(_IDLE_PAUSE_PER_CPU_S * look_s, _MAX_IDLE_INTERVALS * interval_s)
-                    )
+                    idle_pause_s = min(_IDLE_PAUSE_PER_CPU_S * look_cpu_s, _MAX_IDLE_INTERVALS * interval_s)
+                    return max(interval_s, idle_pause_s)
                 if not look.saving and look.rest_s >= needed_s:
                     self._under_way = self._take(look, needed_s)
                     # A writer's death closes its files too, and we may not have heard of it yet.
@@ -266,13 +270,12 @@ class CheckpointSync:
                 self._reporter.notice(
                     f"Checkpoints are not stored while the job keeps {min(look.saving)} open for writing."
                 )
-            pause_s = (
-                min(_PAUSE_PER_WAITED_S * waited_s, interval_s) if look.saving else needed_s - look.rest_s
-            )
+            rest_left_s = needed_s - look.rest_s
+            pause_s = min(_PAUSE_PER_WAITED_S * waited_s, interval_s) if look.saving else rest_left_s
             pause_s = max(
                 pause_s,
                 _SHORTEST_REST_S,
-                _BUSY_PAUSE_PER_CPU_S * look_s,
+                _BUSY_PAUSE_PER_CPU_S * look_cpu_s,
                 _PAUSE_PER_HELD_UP_S * self._held_up_s,
             )
             # At random, so that a job that saves at fixed intervals is not always met in the middle of a save.
@@ -303,10 +306,12 @@ class CheckpointSync:
             return True
         if not logs_count or not self._files_to_copy(look):
             return False
+        # Any other name that came or went belongs to a save, except for a database's own files.
         new_or_gone = (look.listing.keys() ^ self._outbox.stored.keys()) - look.logs - look.left_open
         return all(is_part_of_database(self._folder, look.listing, name) for name in new_or_gone)
 
     def _files_to_copy(self, look: FolderObservation) -> list[str]:
+        """Return the closed files and the logs, and each file left open that has no whole version stored."""
         outbox = self._outbox
         unfinished = [
             name
@@ -315,7 +320,7 @@ class CheckpointSync:
         ]
         return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *unfinished]
 
-    def _is_held(self, look: FolderObservation) -> bool:
+    def _has_snapshot_of(self, look: FolderObservation) -> bool:
         """Return whether a snapshot of this state exists already."""
         return any(
             each and each.look.matches(look.listing) for each in (self._under_way, self._before_signal)
@@ -329,14 +334,15 @@ class CheckpointSync:
         """
         started_at = time.monotonic()
         snapshot = None
+        never_rests = needed_s == 0
         with suppress(FolderChanged):
-            if needed_s and not self._was_overtaken:
-                snapshot = self._pin(look)
-            else:
+            if never_rests or self._was_overtaken:
                 try:
-                    snapshot = self._pin_frozen(look, must_be_same=bool(needed_s))
+                    snapshot = self._pin_frozen(look, must_be_same=not never_rests)
                 finally:
                     self._held_up_s += time.monotonic() - started_at
+            else:
+                snapshot = self._pin(look)
         self._was_overtaken = snapshot is None
         return snapshot
 
@@ -390,5 +396,5 @@ class CheckpointSync:
     def _unlock_files(self) -> None:
         """Make every file readable. A job is root in its sandbox, and outside we are only their owner."""
         for name, version in self._list().items():
-            if version.is_file and not version.mode & 0o400:
-                (self._folder / name).chmod(version.mode & 0o777 | 0o400)
+            if version.is_file and not version.mode & stat.S_IRUSR:
+                (self._folder / name).chmod(version.mode & 0o777 | stat.S_IRUSR)

@@ -44,6 +44,14 @@ class Opener(NamedTuple):
     flags: int
 
 
+class LeaseAnswers(NamedTuple):
+    """What trying a lease has told of some files, by name. A file that is in no set is closed or gone."""
+
+    open: set[str]  # Somebody has it open for writing.
+    unknown: set[str]  # Its file system has no leases.
+    foreign: set[str]  # It is another user's.
+
+
 def take_lease(descriptor: int) -> bool:
     """Make any later `open` for writing wait for us. Return False where there are no leases, as on NFS.
 
@@ -68,44 +76,41 @@ def give_up_lease(descriptor: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
 
 
-def ask_by_lease(folder: Path, names: Iterable[str]) -> tuple[set[str], set[str], set[str]]:
-    """Try a lease on each file, and return three sets of names.
-
-    They are the files that are open for writing, those whose file system has no leases, and those of other
-    users.
-    """
-    open_ = set()
-    unknown = set()
-    foreign = set()
+def ask_by_lease(folder: Path, names: Iterable[str]) -> LeaseAnswers:
+    """Find out which of the folder's files are open for writing, by trying a lease on each."""
+    answers = LeaseAnswers(open=set(), unknown=set(), foreign=set())
     for name in names:
         try:
             descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
                 if not take_lease(descriptor):
-                    unknown.add(name)
+                    answers.unknown.add(name)
             finally:
                 os.close(descriptor)
         except BlockingIOError:
-            open_.add(name)
+            answers.open.add(name)
         except PermissionError:
-            foreign.add(name)
+            answers.foreign.add(name)
         except OSError:
             continue  # It has gone since it was listed, which the next listing shows.
-    return open_, unknown, foreign
+    return answers
 
 
 def ask_processes(
     processes: Sequence[psutil.Process], listing: Listing, names: Iterable[str]
 ) -> dict[str, WriteMode]:
-    """Return those of the files that these processes have open, or mapped, for writing."""
+    """Return those of the files that these processes have open, or mapped, for writing.
+
+    A file that is open several times counts as APPENDS only if all of them append.
+    """
     # A sandbox has its own paths for the files, and the same inodes and base names.
     wanted = {(listing[name].inode, os.path.basename(name)): name for name in names}
     found: dict[str, WriteMode] = {}
     for process in processes:
-        for inode, path, access in _written_by(process.pid):
+        for inode, path, mode in _written_by(process.pid):
             name = wanted.get((inode, os.path.basename(path)))
             if name is not None and found.get(name) is not WriteMode.WRITES:
-                found[name] = access
+                found[name] = mode
     return found
 
 
@@ -151,9 +156,8 @@ def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
                 yield link.stat().st_ino, path, WriteMode.APPENDS if appends else WriteMode.WRITES
     with suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:
-            if (
-                " rw-s " in line
-            ):  # A writable, shared mapping: what is written to the memory reaches the file.
+            # A writable, shared mapping: what is written to the memory reaches the file.
+            if " rw-s " in line:
                 *_, inode, path = line.rstrip("\n").split(maxsplit=5)
                 if inode.isdigit():
                     yield int(inode), path, WriteMode.WRITES
