@@ -156,7 +156,7 @@ class _Host:
         if isinstance(launch.isolation, InitProcess) and launch.isolation.is_sandbox_on_shared_network:
             # NVIDIA's library, which measures GPUs, holds descriptors for as long as the process lives.
             self.leaves_nothing_behind = not self._plan.gpus
-        oom_kills = count_oom_kills()
+        oom_kills_before = count_oom_kills()  # Kills by the kernel for lack of memory.
         try:
             ended, failed_step = self._run_commands(launch)
         except Exception:
@@ -166,7 +166,7 @@ class _Host:
         if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.changed_inputs()):
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
         if ended.code == 128 + signal.SIGKILL and not ended.order:
-            ending = replace(ending, oom_killed=count_oom_kills() > oom_kills)
+            ending = replace(ending, oom_killed=count_oom_kills() > oom_kills_before)
         if self._is_disk_full():
             # Whatever the job wrote last may be cut short, even if it did not notice.
             self._sync_folders(_CUT_OFF)
@@ -246,6 +246,7 @@ class _Host:
             isolation.close()
             pipe.drain()
             if launch.fork_server:
+                # The server then imports what this job did, ready for the next one.
                 launch.fork_server.teach(workspace.sandbox_root)
 
     def _start_syncing(self) -> None:
@@ -314,11 +315,12 @@ class _Host:
         """Upload what the job saved. Return the ending, which is another one if that fails."""
         plan = self._plan
         starts_again = ended.order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
-        if not starts_again:
+        if starts_again:
+            # In strict mode an interruption comes with no last upload.
+            problem = self._sync_folders(ended, skip=plan.strict)
+        else:
             self._reporter.emit(PhaseEntered(Phase.UPLOADING, plan.phase_messages.uploading))
-        problem = self._sync_folders(
-            ended, None if starts_again else ending, skip=plan.strict and starts_again
-        )
+            problem = self._sync_folders(ended, ending)
         merged = MergedUploader(plan, self._workspace, self._transfer, self._reporter)
         if merged.outputs and not starts_again:
             if len(plan.hosts) > 1 and plan.host == plan.hosts[0]:
@@ -328,6 +330,7 @@ class _Host:
             except (OSError, TrainshedError) as error:
                 problem = _upload_problem(error)
         if problem and ending.kind in (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED):
+            # The job's own failure came first, so it stays the ending.
             kept = _kept_on_node(plan, self._workspace)
             self._reporter.emit(PublishFailed(f"What the job saved could not be uploaded: {problem}{kept}"))
         elif problem:

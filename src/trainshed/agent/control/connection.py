@@ -1,7 +1,8 @@
 """The service's end of the connection to an agent on the same machine. A Ray actor uses it too.
 
 It starts the agent, reads its spool, waits for its doorbell, gives it orders, and notices when it has gone or
-frozen. The package's docstring describes those files.
+frozen. The spool is the file to which the agent appends its events and the job's output. The doorbell is a FIFO
+to which it then writes a byte. The package's docstring says more.
 """
 
 from __future__ import annotations
@@ -53,17 +54,17 @@ class LocalConnection:
     def __init__(self, workspace: Workspace, start_agent: Callable[[], int]) -> None:
         """Open the workspace's FIFOs. No agent is started before `wait`.
 
-        `start_agent` asks for an agent. It returns the pid of the process that it asked, such as the nursery.
+        `start_agent` asks for an agent. It returns the pid of the process that it asked, which starts agents.
         """
         self._workspace = workspace
         self._start_agent = start_agent
         self._starts_left = _START_TRIES
-        self._starter_pid: int | None = None
-        self._starter: LivenessProbe | None = None
+        self._starter_pid: int | None = None  # What `start_agent` last returned.
+        self._starter: LivenessProbe | None = None  # Watches that process until the agent has come.
         self._agent: LivenessProbe | None = None
         self._looks_since_start = 0
-        self._looks_since_kill: int | None = None
-        self._was_frozen = False
+        self._looks_since_kill: int | None = None  # None until `kill` is called.
+        self._was_frozen = False  # We killed the agent because it had stopped running.
         self.is_closed = False
         self._doorbell = os.open(workspace.doorbell, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -85,14 +86,16 @@ class LocalConnection:
         while True:
             try:
                 rings = os.read(self._doorbell, 65536)
-            except BlockingIOError:
-                if not await self._readable(_LOOK_S) and not await self._is_worth_waiting_for():
-                    return self._gone()
-                continue
+            except BlockingIOError:  # Somebody holds the doorbell open, and has not rung.
+                if await self._readable(_LOOK_S) or await self._is_worth_waiting_for():
+                    continue
+                return self._gone()
             if rings:
                 return True
-            # An agent makes its spool before anything else, so without one nothing has run.
-            if self._workspace.spool.exists() or not await self._start():
+            # Nobody holds it open. An agent makes its spool before anything else, so with one it has come and gone.
+            if self._workspace.spool.exists():
+                return self._gone()
+            if not await self._start():
                 return self._gone()
 
     def trim(self, offset: int) -> None:
@@ -143,7 +146,7 @@ class LocalConnection:
             self._starter_pid = self._start_agent()
             self._starter = None
             return True
-        self._starts_left += 1
+        self._starts_left += 1  # That try does not count.
         await asyncio.sleep(_LOOK_S)
         return True
 
@@ -155,8 +158,10 @@ class LocalConnection:
             return self._looks_since_kill < _LOOKS_AFTER_A_KILL
         if not self._workspace.spool.exists():
             self._look_at_starter()
+            if self._looks_since_start < _LOOKS_FOR_A_START:
+                return True
             # A second agent does no harm: only the first to make the spool runs.
-            return self._looks_since_start < _LOOKS_FOR_A_START or await self._start()
+            return await self._start()
         if agent := self._find_agent():
             agent.look()
             if agent.still_looks >= _LOOKS_FOR_A_FROZEN_AGENT:

@@ -47,11 +47,11 @@ def choose_environment(
     WouldBuild in place of building. It raises AttemptFailed if no environment applies.
     """
     # A later attempt keeps the first one's choice. If that was removed from the cache since, it is built again.
-    if request.chosen and (
-        os.path.exists(request.chosen.interpreter)
-        or not Path(request.chosen.interpreter).is_relative_to(cache)
-    ):
-        return request.chosen
+    if request.chosen:
+        interpreter = request.chosen.interpreter
+        was_removed = Path(interpreter).is_relative_to(cache) and not os.path.exists(interpreter)
+        if not was_removed:
+            return request.chosen
     choice = _Choice(request, cache, variables, say, gpus, may_build)
     for step in (
         choice.named_conda_environment,
@@ -92,7 +92,7 @@ class _Choice:
             f'Map the image in config.toml: under [[images]], set pattern = "*{self.image_name}" and either '
             'interpreter = "/path/to/python" or packages = ["name", ...].'
         )
-        self.notices: list[str] = []
+        self.notices: list[str] = []  # For the user. The first may say why the caller's interpreter is unfit.
         self.caller = self._find_caller()
 
     def named_conda_environment(self) -> Environment | None:

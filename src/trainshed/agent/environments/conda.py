@@ -101,16 +101,22 @@ def _is_environment(prefix: Path) -> bool:
 
 def _likely_prefixes(name: str, caller_interpreter: str | None) -> list[Path]:
     """Return where such an environment usually is, without starting conda, which takes a second."""
-    callers = [Path(caller_interpreter).parent.parent] if caller_interpreter else []
-    roots = [prefix.parent.parent if prefix.parent.name == "envs" else prefix for prefix in callers]
+    # A root is an installation of conda. It is the environment `base` itself, and has the others in envs/.
+    roots = []
+    callers_own = []
+    if caller_interpreter:
+        prefix = Path(caller_interpreter).parent.parent  # It is PREFIX/bin/python.
+        roots.append(prefix.parent.parent if prefix.parent.name == "envs" else prefix)
+        if environment_name(prefix) == name:
+            callers_own.append(prefix)
     if mamba_root := os.environ.get("MAMBA_ROOT_PREFIX"):
         roots.append(Path(mamba_root))
     for program in (os.environ.get("CONDA_EXE"), *_programs_on_path()):
         if program:
             roots.append(Path(program).resolve().parent.parent)
     roots.append(Path.home() / ".conda")
-    own = [prefix for prefix in callers if environment_name(prefix) == name]
-    return own + (roots if name == "base" else [root / "envs" / name for root in roots])
+    in_roots = roots if name == "base" else [root / "envs" / name for root in roots]
+    return callers_own + in_roots
 
 
 def _listed_prefixes() -> list[Path]:

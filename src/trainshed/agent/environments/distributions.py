@@ -51,6 +51,7 @@ def cpu_only_framework(installed: dict[str, Distribution]) -> str | None:
     uses_gpu: dict[str, bool] = {}
     if torch := installed.get("torch"):
         build = _read(torch.metadata.parent / "torch" / "version.py")
+        # That file has a line such as `cuda = '12.1'`, and `cuda = None` in a CPU build. hip is AMD's CUDA.
         accelerated = re.search(r"""^(cuda|hip)\b[^=\n]*= *['"]""", build, re.M)
         uses_gpu["torch"] = bool(accelerated) if build else "cpu" not in torch.version
     if "tensorflow" in installed:
@@ -72,6 +73,7 @@ def _has_cudnn(installed: dict[str, Distribution]) -> bool:
     """Return whether a wheel, conda or the machine has cuDNN, which TensorFlow needs for a GPU."""
     if any(name.startswith("nvidia-cudnn") for name in installed):
         return True
+    # With conda, the metadata is in lib/python3.X/site-packages, and cuDNN in that lib.
     condas_libraries = installed["tensorflow"].metadata.parent.parent.parent
     folders = [str(condas_libraries), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     if any(any(Path(folder).glob("libcudnn.so*")) for folder in folders if folder):

@@ -98,8 +98,9 @@ class PipSettings(Record, frozen=True):
         wins, as with pip.
         """
         extras = self.words("extra-index-url")
-        uvs = _uv_indexes(self.variables)
-        usual = "first-index" if extras and all(url in uvs for url in extras) else "unsafe-best-match"
+        named_for_uv = _uv_indexes(self.variables)
+        all_are_uvs = bool(extras) and all(url in named_for_uv for url in extras)
+        usual = "first-index" if all_are_uvs else "unsafe-best-match"
         return self.variables.get("UV_INDEX_STRATEGY") or usual
 
     @property
@@ -146,7 +147,8 @@ def read_pip_settings(
             if not with_passwords:  # The files are this machine's, and the job is somebody else's.
                 options = {option: without_logins(value) for option, value in options.items()}
                 options.pop("client-cert", None)
-            sections.get(name, {}).update(options)  # Any other section is dropped.
+            if name in sections:
+                sections[name].update(options)
     from_variables = {
         _option_name(name.removeprefix("PIP_")): value
         for name, value in variables.items()
@@ -218,10 +220,9 @@ def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
         and (_option_name(name.removeprefix("PIP_")) in _NOT_FOR_JOBS or _PASSWORD.search(value))
     }
     # A user who has turned pip's files off gets no file from us, if the variables carry every setting.
-    needs_no_file = settings.variables.get("PIP_CONFIG_FILE") == os.devnull and all(
-        (settings.variables | variables).get(f"PIP_{name.upper().replace('-', '_')}")
-        for name in settings.values
-    )
+    files_are_off = settings.variables.get("PIP_CONFIG_FILE") == os.devnull
+    in_job = settings.variables | variables
+    needs_no_file = files_are_off and all(in_job.get(_variable_name(option)) for option in settings.values)
     variables |= {
         "PIP_CONFIG_FILE": os.devnull if needs_no_file else str(config_file),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -240,7 +241,7 @@ def uv_variables(settings: PipSettings, cache: Path) -> dict[str, str]:
         # pip passes over a folder that is not there; uv stops.
         return [place for place in locations if "://" in place.removeprefix("file://") or local_path(place)]
 
-    as_written = _uv_indexes(settings.variables)
+    as_written = _uv_indexes(settings.variables)  # Gives an address its NAME= back.
     values = settings.values
     indexes = [as_written.get(url, url) for url in usable(settings.indexes)]
     translated = {
@@ -329,6 +330,11 @@ def _read_config(path: str) -> dict[str, dict[str, str]]:
 
 def _option_name(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
+
+
+def _variable_name(option: str) -> str:
+    """Return pip's variable for an option, such as PIP_INDEX_URL for index-url."""
+    return f"PIP_{option.upper().replace('-', '_')}"
 
 
 def _proxy_for(url: str, settings: PipSettings) -> str | None:

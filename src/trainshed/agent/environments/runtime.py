@@ -104,13 +104,14 @@ def prepare_runtime(
     of the SDK's `@remote`, whose scripts run pip, conda and sudo themselves.
     """
     if any(is_within(base.prefix, str(cache / kind)) for kind in ("environments", "conda")):
-        hold(Path(base.prefix).parent)
+        hold(Path(base.prefix).parent)  # The base is in our cache, and must not be removed under the job.
     workspace = scratch / "runtime"
     remove_tree(workspace)
     workspace.mkdir(parents=True)
     # Only the owner's job may name files of this machine, for us to read or to show it.
     is_owners = key_id == OWNER_KEY_ID
-    if not is_owners and requested.get("PIP_CONFIG_FILE") != os.devnull:
+    turns_pip_files_off = requested.get("PIP_CONFIG_FILE") == os.devnull
+    if not (is_owners or turns_pip_files_off):
         requested = {name: value for name, value in requested.items() if name != "PIP_CONFIG_FILE"}
     variables = passed | requested
     settings = read_pip_settings(variables, base.prefix, with_passwords=with_passwords)
@@ -203,20 +204,21 @@ class _Stack:
 
     def binds(self, paths: Iterable[str]) -> list[Mount]:
         """Return the mounts that show these paths and our tools. None uncovers all of /tmp or of a home."""
-        masked = (str(self.cache), os.path.expanduser("~"), "/tmp")
-        shown = [
-            path
-            for path in paths
-            if not any(is_within(path, system) for system in _ALWAYS_VISIBLE)
-            and not any(is_within(private, path) for private in masked)
-            and os.path.isabs(path)
-            and (os.path.isdir(path) or os.path.isfile(path))
-        ]
+        shown = [path for path in paths if self._needs_bind(path)]
         mounts: list[Mount] = [Bind(Path(path), Path(path)) for path in outermost(shown)]
         mounts.append(Bind(self.tools, self.tools))
         if self.pip_site:
             mounts.append(_writable(self.pip_site))  # For its bytecode.
         return mounts
+
+    def _needs_bind(self, path: str) -> bool:
+        """Return whether the path is a file or folder that a sandbox must be told to show, and may show."""
+        if any(is_within(path, system) for system in _ALWAYS_VISIBLE):
+            return False
+        masked = (str(self.cache), os.path.expanduser("~"), "/tmp")
+        if any(is_within(folder, path) for folder in masked):  # The path holds all of a masked folder.
+            return False
+        return os.path.isabs(path) and (os.path.isdir(path) or os.path.isfile(path))
 
     def target(self, layer: Path | None, top: Path, binds: list[Mount]) -> LayerTarget:
         """Stack the layer on the base, under an empty folder in `top` that takes what is installed next.
@@ -241,7 +243,8 @@ class _Stack:
         if self.base.prefix != "/usr":
             programs.append(f"{self.base.prefix}/bin")
         variables = {"PATH": ":".join(dict.fromkeys([*programs, *self.system_path]))}
-        if not self.covers_base or self.base.prefix != self.base.base_prefix:
+        base_is_venv = self.base.prefix != self.base.base_prefix
+        if base_is_venv or not self.covers_base:  # In the second case the job runs in a front venv.
             variables["VIRTUAL_ENV"] = str(prefixes[0])
         return LayerTarget(f"{prefixes[0]}/bin/python", mounts, variables)
 

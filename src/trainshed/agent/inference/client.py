@@ -28,6 +28,7 @@ def request(
 
     Raises one of NO_ANSWER if the server does not answer.
     """
+    # "localhost" only supplies the Host header. Nothing connects to it, since `connect` gives the socket.
     with closing(http.client.HTTPConnection("localhost", blocksize=_BLOCK_BYTES)) as connection:
         connection.sock = connect()
         connection.sock.settimeout(timeout_s)

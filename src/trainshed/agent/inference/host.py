@@ -33,7 +33,8 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, Phase, PhaseEntered, ServerReady
 
 _MAX_GRACE_S = 30
-# The least time between two rings of the doorbell. Each costs the service a commit, and a server may log every request.
+# We tell the service of new output, or "ring", no more often than this. Each ring costs it a database commit,
+# and a server may log every request.
 _RING_GAP_S = 0.25
 
 
@@ -126,7 +127,7 @@ class ServerHost:
         if self._feeder and self._feeder.unanswered:
             oldest_request = next(iter(self._feeder.unanswered))
             when = f"while it had {oldest_request}"
-        was_killed = status.code == 128 + signal.SIGKILL
+        was_killed = status.code == 128 + signal.SIGKILL  # As a shell reports a death by that signal.
         return Ending(
             kind=EndingKind.SCRIPT_FAILED,
             message=f"The {server.hostname} container ended {when}.",

@@ -54,8 +54,10 @@ class StagedChannel(NamedTuple):
     @property
     def is_empty(self) -> bool:
         """Whether it is known to have files, none of which has any content."""
-        is_mounted = any(not (isinstance(mount, Bind) and mount.writable) for mount in self.mounts)
-        return is_mounted and bool(self.names) and not self.shared_bytes
+        # Only an input behind a mount has its size in `shared_bytes`. A writable bind is not such a mount:
+        # it shows a file system or the job's own copy.
+        size_is_known = any(isinstance(mount, Overlay) or not mount.writable for mount in self.mounts)
+        return size_is_known and bool(self.names) and self.shared_bytes == 0
 
 
 class Channels:
@@ -127,22 +129,29 @@ class Channels:
         if source and channel.file_system:
             if not source.is_dir():
                 raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
-            return StagedChannel([Bind(source, Path(planned.path), channel.writable)], (), 0)
+            return StagedChannel(
+                [Bind(source, Path(planned.path), channel.writable)], names=(), shared_bytes=0
+            )
         # A whole local folder can be mounted or copied as it is. Anything else is taken object by object.
-        is_whole = not channel.manifest and not (channel.sharded and len(self._plan.hosts) > 1)
-        if not (source and source.is_dir() and is_whole):
+        is_split_among_hosts = channel.sharded and len(self._plan.hosts) > 1
+        if source is None or not source.is_dir() or channel.manifest or is_split_among_hosts:
             return self._stage_objects(planned, layers, folder)
         check_local_source(source)
+        # It has a file or folder at the very path where another input belongs.
         clashes = any(os.path.lexists(source / inner) for inner in self._inner_inputs(planned))
         if self._can_mount(planned) and not clashes and not self._plan.config.copy_local_channels:
             return self._stage_folder(planned, source.resolve(), layers)
         copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
         state = read_folder_state(source)
-        return StagedChannel([], first_files(folder), 0, state, state.digest)
+        return StagedChannel(
+            mounts=[], names=first_files(folder), shared_bytes=0, folder=state, version=state.digest
+        )
 
     def _can_mount(self, planned: Input) -> bool:
         """Return whether a mount would hide nothing from the job, and nothing of an output from the agent."""
-        if not self._overlays or planned.is_code or os.listdir(self._workspace.host_path(planned.path)):
+        if not self._overlays or planned.is_code:
+            return False
+        if os.listdir(self._workspace.host_path(planned.path)):  # Something has been put there already.
             return False
         if any(other is not planned and other.path == planned.path for other in self._plan.inputs):
             return False
@@ -171,7 +180,7 @@ class Channels:
         clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
         if clashes or not self._can_mount(planned):
             fetch_into(folder, objects, names, self._transfer, may_share=False)
-            return StagedChannel([], first_names, 0, version=selection.digest())
+            return StagedChannel(mounts=[], names=first_names, shared_bytes=0, version=selection.digest())
         mount = _mount(planned, (self._gather(channel, objects, names, layers / "objects"),), layers)
         return StagedChannel(
             [mount], first_names, sum(stored.size for stored in objects), version=selection.digest()
@@ -205,7 +214,7 @@ class Channels:
         channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
         objects = selection.objects
-        lines = selection.lines
+        lines = selection.lines  # Of an augmented manifest. A field is bytes, or an index into `objects`.
 
         def fields(epoch: int | None) -> Iterator[ListedFile | bytes]:
             """Yield what this host reads in an epoch, or with None, what all hosts read."""
@@ -222,9 +231,10 @@ class Channels:
                 for field in lines[number]:
                     yield field if isinstance(field, bytes) else objects[field]
 
-        # A shuffled shard is another one in each epoch.
+        # A shard is the same in each epoch, so only its objects are needed. A shuffled one may need any object.
         has_one_shard = channel.sharded and channel.shuffle_seed is None
-        needed = {field for field in fields(0 if has_one_shard else None) if isinstance(field, ListedFile)}
+        ever_read = fields(epoch=0) if has_one_shard else fields(epoch=None)
+        needed = {field for field in ever_read if isinstance(field, ListedFile)}
         paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
         fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
         layers.mkdir(parents=True)
@@ -239,7 +249,7 @@ class Channels:
 
         # It starts a thread, which keeps it alive.
         Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter)
-        return StagedChannel([], (), 0, version=selection.digest())
+        return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
 
     def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
         """Remember the file at `path` as it is now, so that `describe_changes` notices an edit."""
@@ -289,12 +299,12 @@ def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers
     replaces it with a link to its real target, which is mounted too if the sandbox would hide it.
     """
     mended = layers / "links"
-    shown = set()
+    shown = set()  # The links' targets that need a mount.
     for name in links:
         target = os.readlink(source / name)
         real = os.path.realpath(source / name)
-        stays = not os.path.isabs(target) and not os.path.normpath(f"{name}/../{target}").startswith("..")
-        if not stays and os.path.exists(real):
+        leads_out = os.path.isabs(target) or os.path.normpath(f"{name}/../{target}").startswith("..")
+        if leads_out and os.path.exists(real):
             (mended / name).parent.mkdir(parents=True, exist_ok=True)
             (mended / name).symlink_to(real)
             if hidden := path_to_show(real):
@@ -346,11 +356,11 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
                 refuse_broken_link(path)
         # A link to one of these folders would make the copy endless.
         above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
-        return [
-            n
-            for n, path in paths.items()
-            if not path.is_file() and (not path.is_dir() or path.resolve() in above)
-        ]
+
+        def is_copied(path: Path) -> bool:
+            return path.is_file() or (path.is_dir() and path.resolve() not in above)
+
+        return [name for name, path in paths.items() if not is_copied(path)]
 
     shutil.copytree(source, target, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
     target.chmod(0o755)
@@ -373,6 +383,7 @@ def _shown(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _mount(planned: Input, lowers: tuple[Path, ...], layers: Path) -> Mount:
+    """Return the mount that shows the folders `lowers` at the input's path, the first on top of the others."""
     if planned.channel.mode is InputMode.FAST_FILE and len(lowers) == 1:
         return Bind(lowers[0], Path(planned.path))
     return Overlay(Path(planned.path), lowers, layers / "changes", may_be_read_only=True)

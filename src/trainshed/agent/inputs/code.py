@@ -94,22 +94,26 @@ def unpack(
         with igzip.open(archive) as stream:
             for count, (member, content) in enumerate(read_members(stream)):
                 path = _place(folder, member.name, source)
-                if count >= MAX_SOURCE_ENTRIES or (
-                    count == _COUNT_AHEAD_AT and _is_overfull(archive, limit_bytes)
-                ):
+                will_be_too_many = count == _COUNT_AHEAD_AT and _is_overfull(archive, limit_bytes)
+                if count >= MAX_SOURCE_ENTRIES or will_be_too_many:
                     raise AttemptFailed(f"{source} has over {MAX_SOURCE_ENTRIES:,} files.", _USE_A_CHANNEL)
-                # A hard link names an earlier member, and becomes a copy of it.
-                first = _place(folder, member.linkname, source) if member.islnk() else None
-                size_bytes += first.stat().st_size if first and first not in links else member.size
+                # A hard link names an earlier member, its original, and becomes a copy of that.
+                original = _place(folder, member.linkname, source) if member.islnk() else None
+                if original and original not in links:
+                    size_bytes += original.stat().st_size
+                else:
+                    size_bytes += member.size
                 if size_bytes > limit_bytes:
                     raise AttemptFailed(
                         f"{source} unpacks to over {limit_bytes >> 20:,} MiB.", _USE_A_CHANNEL
                     )
                 (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-                if member.issym() or first in links:
-                    links[path] = links[first] if first else member.linkname
-                elif first and first != path:
-                    shutil.copy(first, path)
+                if member.issym():
+                    links[path] = member.linkname
+                elif original and original in links:  # A hard link to a symbolic link is one more such link.
+                    links[path] = links[original]
+                elif original and original != path:
+                    shutil.copy(original, path)
                 elif content:
                     require_room(folder, member.size)
                     with path.open("wb") as file:
@@ -148,5 +152,8 @@ def _leads_to_secrets(link: Path, folder: Path, workspace: Workspace) -> bool:
     real = Path(os.path.realpath(link))
     if real.is_relative_to(workspace.ml.resolve()) or real.is_relative_to(folder.resolve()):
         return False
-    homes = (workspace.home.resolve(), workspace.root.parents[1].resolve(), Path("/proc"))
-    return any(map(real.is_relative_to, homes)) or (is_private(str(real)) and os.path.exists(real))
+    all_jobs = workspace.root.parents[1]  # The folder that holds every job's workspace.
+    hidden = (workspace.home.resolve(), all_jobs.resolve(), Path("/proc"))
+    if any(real.is_relative_to(each) for each in hidden):
+        return True
+    return is_private(str(real)) and os.path.exists(real)

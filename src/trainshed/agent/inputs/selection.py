@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -111,24 +111,26 @@ class Selector:
     def _look_up(
         self, locations: Iterable[S3Location], what: str = "The manifest's object"
     ) -> dict[Location, ListedFile]:
-        """Return the object at each location. Raises TrainshedError for a missing one, which it
-        calls `what`.
-        """
+        """Return the object at each location. Raises TrainshedError for a missing one, which it calls `what`."""
         wanted = dict.fromkeys(locations)
         found: dict[Location, ListedFile] = {}
         for bucket in {location.bucket for location in wanted}:
             keys = [location.key for location in wanted if location.bucket == bucket]
-            if len(keys) > _LOOKED_UP_SINGLY:
-                listed = self._transfer.list(S3Location(bucket, os.path.commonprefix(keys)))  # noqa: RUF071
-            else:
-                listed = (
-                    each for key in keys for each in islice(self._transfer.list(S3Location(bucket, key)), 1)
-                )
+            listed = self._list_keys(bucket, keys)
             found |= {stored.location: stored for stored in listed if stored.location in wanted}
         if lacking := next((location for location in wanted if location not in found), None):
             hint = nearby_objects_hint(lacking, self._first_objects)
             raise TrainshedError(f"{what} {lacking} does not exist.", hint)
         return found
+
+    def _list_keys(self, bucket: str, keys: list[str]) -> Iterator[ListedFile]:
+        """Yield the objects with these keys that exist, and perhaps others too."""
+        if len(keys) > _LOOKED_UP_SINGLY:
+            yield from self._transfer.list(S3Location(bucket, os.path.commonprefix(keys)))  # noqa: RUF071
+            return
+        for key in keys:
+            # Of all keys that start with this one, it comes first itself.
+            yield from islice(self._transfer.list(S3Location(bucket, key)), 1)
 
     def _first_objects(self, prefix: S3Location) -> list[str]:
         return [str(each.location) for each in islice(self._transfer.list(prefix), NAMES_SHOWN)]

@@ -47,8 +47,7 @@ class Container:
         scratch: Path,
         doorbell: int,
     ) -> None:
-        """Start the guard. The container itself is made later, by `create`, with the engine's
-        `flags`.
+        """Start the guard. The container itself is made later, by `create`, with the engine's `flags`.
 
         `written` are the folders in which it may leave files of other users. `scratch` takes a
         file of variables. The guard holds the descriptor `doorbell` open, so that the host
@@ -63,7 +62,7 @@ class Container:
         self._attached: subprocess.Popen[bytes] | None = None
         self._argv: Sequence[str] = ()
         self._published_port: int | None = None
-        self._first: psutil.Process | None = None
+        self._first: psutil.Process | None = None  # The container's first process, once it is found.
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", self._clean_up_script(written)],
             stdin=subprocess.PIPE,
@@ -158,15 +157,17 @@ class Container:
         return ExitStatus(int(code), by_signal if 0 < by_signal <= signal.NSIG else None)
 
     def command_process(self) -> psutil.Process | None:
+        """Return the container's first process, or None if it cannot be seen from this machine."""
         while self._first is None and self._attached and self._attached.poll() is None:
-            pid, _, identity = self._inspect("{{.State.Pid}} {{.Id}}").partition(" ")
+            pid, _, container_id = self._inspect("{{.State.Pid}} {{.Id}}").partition(" ")
             if pid == "0":
                 time.sleep(0.1)  # It is still starting.
                 continue
             with suppress(ValueError, psutil.Error):
                 first = psutil.Process(int(pid))
-                # Where the engine runs in a virtual machine, its pids are not ours.
-                if identity in psutil.Process(first.ppid()).cmdline():
+                # Where the engine runs in a virtual machine, its pids are not ours. The true
+                # process has a parent of the engine's, whose command line names the container.
+                if container_id in psutil.Process(first.ppid()).cmdline():
                     self._first = first
             break
         return self._first
@@ -258,6 +259,7 @@ class Container:
                     "--entrypoint=chown",
                 ]
                 take_back += [f"--volume={folder}:/own", "--", self._image, "-hR", owner, "/own"]
-            foreign = shlex.join(["find", folder, "!", "-uid", str(os.getuid()), "-print", "-quit"])
-            lines.append(f'[ -z "$({foreign} 2>/dev/null)" ] || {shlex.join(take_back)}')
+            # Taking files back is slow, so it is done only if `find` prints one that is not ours.
+            find_foreign = shlex.join(["find", folder, "!", "-uid", str(os.getuid()), "-print", "-quit"])
+            lines.append(f'[ -z "$({find_foreign} 2>/dev/null)" ] || {shlex.join(take_back)}')
         return "\n".join(lines)

@@ -122,8 +122,9 @@ def _cdi_names(folders: Sequence[Path]) -> set[str]:
 def _engine_of(program: str, facts: dict[str, Any]) -> Engine:
     if host := facts.get("host"):  # Only podman's `info` has this field.
         rootless = bool(host.get("security", {}).get("rootless"))
-        counts = "pids" in (host.get("cgroupControllers") or ())
-        limits_threads = counts and (not rootless or host.get("cgroupVersion") == "v2")
+        # The kernel counts threads with the cgroup controller `pids`. Only cgroup v2 lets a plain user use it.
+        can_count = "pids" in (host.get("cgroupControllers") or ())
+        limits_threads = can_count and (not rootless or host.get("cgroupVersion") == "v2")
         return Engine(program, is_podman=True, is_rootless=rootless, limits_threads=limits_threads)
     rootless = "rootless" in str(facts.get("SecurityOptions"))
     return Engine(

@@ -32,9 +32,7 @@ class Masks:
     """
 
     def __init__(self, homes: Iterable[Home], *, for_owner: bool, files: Iterable[Path] = ()) -> None:
-        """Work out what to hide. `for_owner` is true for a job of the machine's own user, and
-        `files` are more secrets.
-        """
+        """Work out what to hide. `for_owner` is true for the owner's job, and `files` are more secrets."""
         self._user_home = _real(Path.home())
         self._for_owner = for_owner
         secrets = [Path.home() / name for name in _LOGIN_FOLDERS]
@@ -60,8 +58,10 @@ class Masks:
         return checked
 
     def _show_in_place(self, bind: Bind, environments: Sequence[str]) -> Iterator[Bind | Link]:
-        """Yield what shows a path at its own place, unless it is masked. `environments` are shown
-        by overlays already.
+        """Yield the links and the bind that show a path at its own place, unless it is masked.
+
+        If the path is ~/env, a link to /disk/env, these are that link and a bind of /disk/env. `environments`
+        are the folders that overlays show already, so a read-only path in one needs no bind.
         """
         real = _real(bind.source)
         if real in self._secrets or real == self._user_home or real in _NEVER_MASKED:

@@ -92,9 +92,13 @@ def _launcher(
                 "Change that, or leave the distribution out and call torchrun from a shell script.",
             )
         return torchrun(plan, guest_copy, group, argv, per_host)
-    if not entry_point:
+    if not entry_point:  # A remote function.
         return mpirun(plan, guest_copy, group, argv, per_host, for_torch=True)
+    # What is left is `mpi` itself, or one of the two flags for which AWS starts PyTorch's ranks with mpirun.
     custom = f"sagemaker_{'mpi' if flag == 'mpi' else 'distributed_dataparallel'}_custom_mpi_options"
+    # Without a sandbox, the paths in the SM_ variables are one host's own, and must not go to the others.
+    has_sandbox = facts["model_dir"] == "/opt/ml/model"
+    forwarded = [name for name in variables if name.startswith("SM_")] if has_sandbox else []
     launcher = mpirun(
         plan,
         guest_copy,
@@ -103,10 +107,7 @@ def _launcher(
         per_host,
         total=_count(settings, "sagemaker_mpi_num_processes") if flag == "mpi" else None,
         options=("--tag-output", *_options(settings, custom)),
-        # Without a sandbox, the paths in them are one host's own.
-        forwarded=[
-            name for name in variables if name.startswith("SM_") and facts["model_dir"] == "/opt/ml/model"
-        ],
+        forwarded=forwarded,
         for_torch=flag != "mpi",
     )
     return launcher if flag == "mpi" else replace(launcher, notices=(_NO_SMDDP,))
@@ -129,7 +130,7 @@ def _options(settings: Mapping[str, Any], name: str) -> list[str]:
         raise AttemptFailed(
             f"The hyperparameter {name} cannot be split: {error}.", "Fix its quotes."
         ) from None
-    # The toolkit has one option of its own.
+    # The toolkit has one option of its own: `--NCCL_DEBUG INFO` or `--NCCL_DEBUG=INFO` means `-x NCCL_DEBUG=INFO`.
     for index, word in enumerate(words):
         option, equals, level = word.partition("=")
         if option == "--NCCL_DEBUG":

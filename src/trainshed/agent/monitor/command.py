@@ -37,7 +37,7 @@ class CommandExit(NamedTuple):
 _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
 _PROCESS_POLL_S = 0.02  # For the job's other processes, whose ends do not wake us.
-_KILLED = (128 + signal.SIGKILL, signal.SIGKILL)
+_KILLED = CommandExit(code=128 + signal.SIGKILL, signal=signal.SIGKILL)  # As a shell reports it.
 
 
 def dump_stacks(processes: Sequence[psutil.Process], reporter: Reporter, drain: Callable[[], None]) -> None:
@@ -68,7 +68,7 @@ class CommandMonitor:
         self._pipe = pipe
         self._orders = orders
         self._checkpoints = checkpoints
-        self._exit: CommandExit | None = None
+        self._exit: CommandExit | None = None  # `_wait` sets it when the running command ends.
         self._started_at = time.monotonic()
 
     def until_exit(self) -> CommandExit:
@@ -91,14 +91,15 @@ class CommandMonitor:
         """
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
-        deadline = time.monotonic() + (0 if at_once else self._plan.config.stop_grace_s)
+        deadline = time.monotonic() + self._plan.config.stop_grace_s
         while self._exit is None or any(map(signalling.is_alive, targets)):
-            order = self._orders.halt() or order
-            if order is AgentOrder.VANISH or time.monotonic() >= deadline:
-                if order is not AgentOrder.VANISH and not at_once:
+            order = self._orders.halt() or order  # A later order may be harsher.
+            must_die_now = at_once or order is AgentOrder.VANISH
+            if must_die_now or time.monotonic() >= deadline:
+                if not must_die_now:
                     self._reporter.say("The grace period is over, so the job is killed.")
                 self._kill()
-                return CommandExit(*_KILLED, order)
+                return _KILLED._replace(order=order)
             self._wait(min(deadline - time.monotonic(), _PROCESS_POLL_S if self._exit else 1))
         return self._exit._replace(order=self._orders.halt())
 
@@ -165,6 +166,7 @@ class CommandMonitor:
         now = time.monotonic()
         self._reporter.ring_gap_s = min(_RING_GAP_PER_AGE * (now - self._started_at), _MAX_RING_GAP_S)
         timeout_s = min(timeout_s, self._reporter.ring_due_at - now)
+        # The pipe is left alone for a moment after a read, so that small writes are passed on together.
         rest_s = self._pipe.rests_until - now
         sources = [self._orders.fileno()]
         if rest_s > 0:
@@ -180,5 +182,6 @@ class CommandMonitor:
             self._pipe.pump()
         if self._reporter.failure:
             raise self._reporter.failure
-        if not self._reporter.flush() and self._reporter.is_overwhelmed:
+        was_written = self._reporter.flush()
+        if not was_written and self._reporter.is_overwhelmed:
             raise AttemptFailed("Insufficient disk space for the job's log.", kind=EndingKind.DISK_FULL)

@@ -22,6 +22,7 @@ _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
 # The script's output may be piped through these, so they must outlive it.
 _RELAYS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk"})
 _DRIVER_FOLDERS = ("/input/data/sm_drivers/", f"/input/data/{REMOTE_BOOTSTRAP_CHANNEL}/")
+# The names of Open MPI's mpirun, and of the daemons that it starts on the other hosts.
 _MPI_MASTERS = frozenset({"orterun", "mpirun", "prterun", "prte"})
 _MPI_DAEMONS = frozenset({"orted", "prted"})
 _SPARK_DAEMONS = {"org.apache.spark.deploy.master.Master", "org.apache.spark.deploy.worker.Worker"}
@@ -49,17 +50,18 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
             return [target for daemon in daemons for target in stop_targets(daemon)]
     except psutil.Error:
         return []
-    if (
-        program in _RELAYS
-        or our_launcher in ("ssh", "sshd", "parameter_server")
-        or _SPARK_DAEMONS & set(argv)
-    ):
-        return []
+    is_our_helper = our_launcher in ("ssh", "sshd", "parameter_server")
+    is_spark_daemon = any(word in _SPARK_DAEMONS for word in argv)
+    if program in _RELAYS or is_our_helper or is_spark_daemon:
+        return []  # The script needs these while it saves.
     is_driver = _is_driver(process, program, argv)
-    if not is_driver and not our_launcher and program not in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS:
+    starts_the_script = is_driver or our_launcher or program in _SHELLS | _MPI_MASTERS | _MPI_DAEMONS
+    if not starts_the_script:
         return [process]
     below = [target for child in children for target in stop_targets(child)]
-    return below if is_driver and below else [process, *below]
+    if is_driver and below:
+        return below
+    return [process, *below]
 
 
 def terminate(processes: Sequence[psutil.Process]) -> bool:
@@ -75,7 +77,7 @@ class Freeze:
     def __init__(self) -> None:
         self.lock = threading.Lock()  # While it is held, a stopped process stays so.
         self._stopped: list[psutil.Process] = []
-        self._is_over = False
+        self._is_over = False  # `thaw` has run, so nothing more may be stopped.
 
     def stop(self, processes: Callable[[], Sequence[psutil.Process]]) -> None:
         """Pause the processes, and wait a moment until all their threads have stopped.
@@ -88,7 +90,7 @@ class Freeze:
         while found := [process for process in processes() if process not in seen]:
             seen.update(found)
             # What somebody else has stopped is not ours to continue.
-            running = [process for process in found if _state(Path(f"/proc/{process.pid}")) != "T"]
+            running = [process for process in found if not is_stopped(Path(f"/proc/{process.pid}"))]
             with self.lock:
                 if self._is_over:
                     return
@@ -165,8 +167,9 @@ def inner_pid(process: psutil.Process) -> int:
 
 
 def _state(task: Path) -> str:
-    """Return the state's letter for a folder in /proc, or "": R runs, S sleeps, D waits for a disk,
-    T is stopped.
+    """Return the letter for the state of a process or thread, given by its folder in /proc, or "" if it is gone.
+
+    R runs, S sleeps, D waits for a disk, and T is stopped. The file reads "PID (NAME) STATE ...".
     """
     with suppress(OSError, IndexError):
         return (task / "stat").read_bytes().rpartition(b")")[2].split()[0].decode()
@@ -202,7 +205,8 @@ def _stop_signal(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         argv = process.cmdline()
         # Without the script's arguments, one of which may be the word "torchrun".
-        if _ignores_sigterm(process) or _is_torchrun(argv[: 3 if argv[1:2] == ["-m"] else 2]):
+        command = argv[:3] if argv[1:2] == ["-m"] else argv[:2]  # `python -m MODULE` or `python SCRIPT`.
+        if _ignores_sigterm(process) or _is_torchrun(command):
             return signal.SIGKILL
     return signal.SIGTERM
 

@@ -41,7 +41,10 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
     """
     received = b""
     while b"\r\n\r\n" not in received:
-        if len(received) > _MAX_HEAD_BYTES or not (more := client.recv(_BLOCK_BYTES)):
+        if len(received) > _MAX_HEAD_BYTES:
+            return
+        more = client.recv(_BLOCK_BYTES)
+        if not more:
             return
         received += more
     head, _, body = received.partition(b"\r\n\r\n")
@@ -52,9 +55,8 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
         url = urlsplit(f"https://{target}" if is_tunnel else target)
         upstream = _upstream(url, variables)
         next_hop = upstream or url
-        server = _connect(
-            (next_hop.hostname or "", next_hop.port or (443 if next_hop.scheme == "https" else 80))
-        )
+        default_port = 443 if next_hop.scheme == "https" else 80
+        server = _connect((next_hop.hostname or "", next_hop.port or default_port))
     except (OSError, ValueError) as error:
         text = f"trainshed's proxy cannot serve {first[:200]!r}: {error}\n".encode()
         client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: %d\r\n\r\n%b" % (len(text), text))
@@ -70,7 +72,7 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
             if upstream and upstream.username:
                 login = f"{unquote(upstream.username)}:{unquote(upstream.password or '')}"
                 headers.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
-            if not upstream:
+            if not upstream:  # A server expects only the path, where a proxy expects the full URL.
                 first = f"{method} {url._replace(scheme='', netloc='').geturl() or '/'} {version}"
             server.sendall("\r\n".join([first, *headers, "", ""]).encode("latin-1") + body)
         join(client, server)
@@ -82,9 +84,8 @@ def _upstream(url: SplitResult, variables: Mapping[str, str]) -> SplitResult | N
 
     lowered = {name.lower(): value for name, value in variables.items()}
     named = lowered.get(f"{url.scheme}_proxy") or lowered.get("all_proxy")
-    if not named or proxy_bypass_environment(
-        url.netloc.rpartition("@")[2], {"no": lowered.get("no_proxy", "")}
-    ):
+    host_and_port = url.netloc.rpartition("@")[2]
+    if not named or proxy_bypass_environment(host_and_port, {"no": lowered.get("no_proxy", "")}):
         return None
     upstream = urlsplit(named if "//" in named else f"http://{named}")
     if upstream.scheme != "http":

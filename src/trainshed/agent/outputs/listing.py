@@ -40,24 +40,32 @@ class OutputFolder:
         """
         self._places = places
         self._keeps_links = keeps_links
-        self._linked_entries = 0
+        self._linked_entries = 0  # How many entries have been listed through links to folders.
         self.lost_links: dict[str, str] = {}  # Links that lead out of the job's folders, with their targets.
-        self.is_too_deep = False
+        self.is_too_deep = False  # Some paths in it are too long to read.
         self.files: list[OutputFile] = []
         self._root = self._resolve(PurePosixPath(path))
         folder = self._on_host(self._root) if self._root else None
-        link = self._on_host(PurePosixPath(path))
-        is_link = link is not None and is_real_folder(link.parent) and link.is_symlink()
-        if link and is_link and not (folder and _has_files(folder)):
-            self.lost_links[""] = os.readlink(link)
+        # The job may have put a link in the place of the output folder itself.
+        link_target = self._read_link(PurePosixPath(path))
+        if link_target and (folder is None or not _has_files(folder)):
+            self.lost_links[""] = link_target
         elif self._root and folder and is_real_folder(folder):
-            self.files = list(self._list(self._root, "", ()))
+            self.files = list(self._list(self._root, prefix="", above=()))
+
+    def _read_link(self, path: PurePosixPath) -> str | None:
+        """Return the target of the link that the job saw at `path`, or None if that is no link."""
+        on_host = self._on_host(path)
+        if on_host and is_real_folder(on_host.parent) and on_host.is_symlink():
+            return os.readlink(on_host)
+        return None
 
     def _list(
         self, folder: PurePosixPath, prefix: str, above: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
-        """Yield all that is below `folder`, with `prefix` before each name. `above` are the folders
-        whose links led here.
+        """Yield all that is below `folder`, with `prefix` before each name.
+
+        `above` are the folders whose links led here.
         """
         on_host = self._on_host(folder)
         assert on_host is not None
@@ -68,7 +76,8 @@ class OutputFolder:
                 link = _described(prefix + name, status, os.readlink(entry.path))
                 yield from self._follow(link, folder / name, (*above, folder))
             elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
-                self.is_too_deep |= stat.S_ISDIR(status.st_mode) and is_too_deep(entry.path)
+                if stat.S_ISDIR(status.st_mode) and is_too_deep(entry.path):
+                    self.is_too_deep = True
                 yield _described(prefix + name, status, entry.path)
 
     def _follow(
@@ -87,6 +96,7 @@ class OutputFolder:
         elif on_host.is_file():
             yield _described(link.name, on_host.stat(), str(on_host))
         elif _has_files(on_host) and self._is_all_own(target) and not self._would_repeat(target, path, above):
+            # A folder, whose content takes the link's place.
             yield _described(link.name, on_host.stat(), str(on_host))
             for file in self._list(target, f"{link.name}/", above):
                 self._linked_entries += 1

@@ -26,7 +26,7 @@ from trainshed.model.plans.planning import parts_location
 from trainshed.system.files import require_room
 from trainshed.system.workspace import Workspace
 
-_SUSPECT_BYTES = 1 << 30
+_SUSPECT_BYTES = 1 << 30  # Only a larger file is compared with the size of the disk.
 _NAMES_SHOWN = 3
 _PROGRAM_FAILURES = (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED)
 
@@ -114,17 +114,20 @@ class MergedUploader:
         return folder
 
     def _places(self) -> dict[str, Path | None]:
-        """Return where on this host the folders are that the job saw. None stands for one that is not its own."""
+        """Return a map from each folder that the job saw to where it is on this host, for following the job's links.
+
+        The value is None for a folder whose files are not the job's own, such as /usr or an input.
+        """
         plan = self._plan
         workspace = self._workspace
         ml = workspace.ml.resolve()
         root = workspace.sandbox_root.resolve()
         places: dict[str, Path | None] = {}
-        if root.exists():
+        if root.exists():  # The job had a sandbox, with its own /tmp, /root and /var/tmp.
             places = {f"/{name}": None for name in os.listdir("/") if name not in ("tmp", "root")}
             places |= {"/": root, "/root/.cache": None, "/var/tmp": root.with_name(f"{root.name}-var-tmp")}
-        # A plain process sees the folder under its real path.
         borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
+        # A sandbox shows `ml` as /opt/ml. A plain process sees it under its own path, or its real one.
         for seen in (ML_ROOT, str(workspace.ml), str(ml)):
             places[seen] = ml
             places |= {os.path.normpath(f"{seen}/{name}"): None for name in borrowed}

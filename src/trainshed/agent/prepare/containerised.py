@@ -85,9 +85,10 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
             "Use one instance, a Ray cluster, or an interpreter for the image.",
         )
     flags = engine.gpu_flags(plan.gpus)
+    # A function of the SDK's `@remote` is a script with no entry point.
     is_function = isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
     staging.fetch(overlays=engine.is_podman, as_toolkit=is_function)
-    staging.check(None)
+    staging.check(interpreter=None)
     mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
     mounts += _mountable(context, staging.mounts)
     open_to_any_user([workspace.ml, workspace.checkpoints])
@@ -121,7 +122,8 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     if plan.shell:
         program = waiting_for_shell(program)
     argv = program.argv
-    if plan.shell or is_function or (isinstance(plan.program, Entrypoint) and plan.program.replaces_images):
+    names_own_entrypoint = isinstance(plan.program, Entrypoint) and plan.program.replaces_images
+    if plan.shell or is_function or names_own_entrypoint:  # Otherwise `argv` goes to the image's ENTRYPOINT.
         flags = [*flags, f"--entrypoint={argv[0]}"]
         argv = argv[1:]
     mounts = [_plainly_named(mount, workspace.scratch) for mount in mounts]
@@ -238,7 +240,9 @@ def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]
             copy = context.workspace.host_path(mount.target)
             copy_folder(source, copy, home=context.home.root)
             yield Bind(copy, mount.target, writable=True)  # The input around it may be a mount.
-        elif isinstance(mount, Overlay) or mount.source != mount.target:  # The rest are those links' targets.
+        elif isinstance(mount, Bind) and mount.source == mount.target:
+            continue  # It only shows the target of such a link, which the copy has by now.
+        else:
             yield mount
 
 

@@ -56,6 +56,10 @@ from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 class NativeSetup:
     """Gets one host ready to run with an interpreter of this machine."""
 
+    # `prepare` sets these two.
+    _program: Program
+    _command: Command
+
     def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
         """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the rest."""
         self._context = context
@@ -80,7 +84,7 @@ class NativeSetup:
         self._guest_copy.compile_for(self._python)
         self._guest_copy_mount = Bind(self._guest_copy.root, self._guest_copy.root)
         self._job_folder = Bind(context.workspace.job_folder, context.workspace.job_folder, writable=True)
-        self._mounts: list[Mount] = [self._guest_copy_mount, self._job_folder]
+        self._mounts: list[Mount] = [self._guest_copy_mount, self._job_folder]  # `_variables` may add one.
         if not self._sandboxed:
             self._plan = with_own_loopback(context.plan, context.workspace)
 
@@ -214,6 +218,7 @@ class NativeSetup:
             )
         except InitFailed as error:
             # A package may start a thread in each fork, which then cannot make namespaces.
+            # A second try needs the sandbox's folder to be still empty.
             if not fork or any(self._workspace.sandbox_root.iterdir()):
                 raise
             self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
@@ -299,10 +304,10 @@ class NativeSetup:
             init_process.start(
                 Command(command.argv, self._base_variables() | command.variables, command.cwd), pipe.writer
             )
-            while (
-                init_process.fileno()
-                not in select.select([init_process.fileno(), pipe.fileno()], [], [], 1)[0]
-            ):
+            while True:
+                ready, _, _ = select.select([init_process.fileno(), pipe.fileno()], [], [], 1)
+                if init_process.fileno() in ready:  # The installer has ended.
+                    break
                 pipe.pump()
             return init_process.result().code
         finally:

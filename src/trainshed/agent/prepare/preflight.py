@@ -27,7 +27,8 @@ from trainshed.model.plans.toolkit import user_arguments
 
 JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
 _MAX_FINDINGS = 10
-_MAX_NAMES = 5000
+_MAX_NAMES = 5000  # A folder with so many entries is not listed.
+# A question is one of the two scripts below, run in the job's interpreter. Its exit code is the answer.
 _MAX_QUESTIONS = 10
 _ANSWER_S = 10
 _YES = 3  # An exit code that no failure of Python's own gives.
@@ -134,15 +135,13 @@ class Folder:
 
 
 class _Invocation(NamedTuple):
-    """How the job's script is started. `installs_more` says that packages come from more than its
-    requirements file.
-    """
+    """How the job's script is started. None stands for what is not known."""
 
     entry_point: str | None = None
-    arguments: tuple[tuple[str, str], ...] | None = None
+    arguments: tuple[tuple[str, str], ...] | None = None  # Each flag with its value.
     requirements_file: str | None = None
-    is_package: bool = False
-    installs_more: bool = False
+    is_package: bool = False  # The code has a setup.py, and is installed before it runs.
+    installs_more: bool = False  # Packages come from more than the requirements file.
 
 
 def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
@@ -202,6 +201,7 @@ class _Python:
             return False
 
     def lacks(self, module: str) -> bool:
+        """Return whether the job surely cannot import the module. In doubt, the answer is False."""
         if module == "pip" or module in sys.builtin_module_names:  # Every job is given pip.
             return False
         if module in sys.stdlib_module_names and self.version == sys.version_info[:2]:
@@ -217,6 +217,7 @@ class _Python:
         return self._answers.get(module, False)
 
     def refuses(self, source: bytes) -> bool:
+        """Return whether the job's Python finds a syntax error in the source code."""
         return self._ask(_REFUSES, source=source)
 
     def _ask(self, script: str, *arguments: str, source: bytes = b"") -> bool:

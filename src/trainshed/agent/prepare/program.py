@@ -87,7 +87,7 @@ def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, b
     """Return our model server, or else the environment's own `serve` in a network that only the agent can enter."""
     framework = command.model_server
     if framework is None:
-        if base != ML_ROOT:
+        if base != ML_ROOT:  # Only a sandbox or a container shows /opt/ml at that path.
             raise AttemptFailed(
                 "A model with its own `serve` needs a sandbox or a container image.",
                 "Map the image to a container in config.toml, or give the model a script with model_fn.",
@@ -174,29 +174,36 @@ def _script_program(
     hint = ""
     requirements = code / "requirements.txt"
     wants_requirements = requirements.is_file() and (launch is None or launch.installs_requirements)
-    pip = ("python", "-m", "pip", "install")
+    installs_package = False
     if launch and script.entry_point:
         hint = _check_entry_point(code, script.entry_point, launch)
-        if launch.installs_package:
-            also = ("-r", "requirements.txt") if wants_requirements else ()
-            steps.append(SetupStep((*pip, ".", *also), "InstallModuleError"))
-        elif requirements.is_file() and not wants_requirements:
+        installs_package = launch.installs_package
+        if requirements.is_file() and not (wants_requirements or installs_package):
             hint = hint or "As on AWS, requirements.txt is not installed for a shell entry point."
     else:
         argv = ("python", str(guest_copy.function_runner), *argv)
-    # Setup commands may configure pip or install packages, which a cached layer would not see.
-    if wants_requirements and script.setup_commands and len(steps) == 1:
+
+    # The requirements are installed in one of three ways: with the code's own package, after the setup
+    # commands, or into a cached layer. A layer would not see what setup commands configure or install.
+    pip = ("python", "-m", "pip", "install")
+    layer = None
+    if installs_package:
+        also = ("-r", "requirements.txt") if wants_requirements else ()
+        steps.append(SetupStep((*pip, ".", *also), "InstallModuleError"))
+    elif wants_requirements and script.setup_commands:
         steps.append(SetupStep((*pip, "-r", "requirements.txt"), "InstallRequirementsError"))
+    elif wants_requirements:
+        layer = RequirementsFile(path=requirements, folder=f"{base}/code", name=requirements.name)
+
     variables = script_variables(plan, script, base)
     launcher = distribute(plan, guest_copy, argv, variables)
     running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _ONLY_SERVES
-    layer = RequirementsFile(path=requirements, folder=f"{base}/code", name=requirements.name)
     program = Program(
         argv=argv,
         variables=variables | ({} if launch else {"TRAINSHED_LENT_MODULES": str(guest_copy.lent)}),
         announcement=running if launch else "",
         steps=tuple(steps),
-        requirements=layer if wants_requirements and not steps else None,
+        requirements=layer,
         is_toolkit=True,
         failure_hint=hint,
         fixes_ports=fixes_master_port(plan, code / (script.entry_point or "")),

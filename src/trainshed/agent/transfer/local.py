@@ -135,16 +135,20 @@ class LocalTransfer:
         if isinstance(location, S3Location):
             return self._list_objects(location, needed_prefix)
         files = (entry for _, entry in walk(location.path) if entry.is_file())
-        return (ListedFile(LocalLocation(f.path), f.path, f.stat().st_size, f.path) for f in files)
+        return (
+            ListedFile(LocalLocation(file.path), name=file.path, size=file.stat().st_size, handle=file.path)
+            for file in files
+        )
 
     def fetch(self, stored: ListedFile, target: Path | str, *, may_share: bool) -> None:
         self.fetch_all([(stored, str(target))], may_share=may_share)
 
     def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
+        # The objects of outside stores that the cache lacks, each with the path that it will have there.
         uncached: dict[Download, str] = {}
         for stored, target in wanted:
-            if stored.link != "outside" or not isinstance(stored.location, S3Location):
-                self._take(stored, target, may_share)
+            if not (stored.link == "outside" and isinstance(stored.location, S3Location)):
+                self._take(stored, target, may_share)  # It is on this machine.
                 continue
             try:
                 link_or_copy(stored.handle, target, may_share)
@@ -165,11 +169,14 @@ class LocalTransfer:
         paths = {name: stored.handle for stored, name in zip(objects, names, strict=True)}
         if not paths or any(stored.link != "folder" for stored in objects):
             return None
+        if not names[0]:
+            return None
+        # If the first object is /data/train/a/1.csv and is named a/1.csv, the folder can only be /data/train.
         folder = objects[0].handle.removesuffix(f"/{names[0].rstrip('/')}")
-        if not names[0] or any(path != f"{folder}/{name.rstrip('/')}" for name, path in paths.items()):
-            return None
+        if any(path != f"{folder}/{name.rstrip('/')}" for name, path in paths.items()):
+            return None  # An object lies elsewhere.
         if any(name not in paths for name, entry in walk(folder) if not entry.is_dir(follow_symlinks=False)):
-            return None
+            return None  # The folder has further files.
         return Path(folder)
 
     @contextmanager
@@ -202,9 +209,7 @@ class LocalTransfer:
         return self._http.ask(route)
 
     def _take(self, stored: ListedFile, target: str, may_share: bool) -> None:
-        """Link or copy a file of this machine to `target`. If it was replaced since it was listed,
-        take the new one.
-        """
+        """Link or copy a file of this machine to `target`. If it was replaced since the listing, take the new one."""
         while True:
             try:
                 link_or_copy(stored.handle, target, may_share)
@@ -217,7 +222,7 @@ class LocalTransfer:
                     raise NotFound(f"{stored.location} was deleted while the job was fetching it.") from None
                 if newer == stored:
                     if os.path.exists(stored.handle):
-                        raise
+                        raise  # The source is there, so the fault is the target's.
                     raise integrity.damaged(stored.location, "It is missing.") from None
                 stored = newer
 
@@ -254,9 +259,14 @@ class LocalTransfer:
             more = page["more"]
             for each in page["objects"]:
                 after = each["key"]
-                where = S3Location(location.bucket, after)
                 yield ListedFile(
-                    where, after, each["size"], each["path"], link, each["etag"], each["modified_at"]
+                    S3Location(location.bucket, each["key"]),
+                    name=each["key"],
+                    size=each["size"],
+                    handle=each["path"],
+                    link=link,
+                    etag=each["etag"],
+                    stored_at=each["modified_at"],
                 )
 
 

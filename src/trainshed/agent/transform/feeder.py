@@ -131,8 +131,8 @@ class Feeder:
 
     def _requests(self, source: InputObject, pool: ThreadPoolExecutor) -> Iterator[_Request]:
         """Hand an object's requests to the pool, and yield each. There is at least one, and a failure ends them."""
-        if self._streams_objects and source.stored.size:
-            yield _Request(source, None, pool.submit(self._stream, source))
+        if self._streams_objects and source.stored.size > 0:
+            yield _Request(source, batch=None, answer=pool.submit(self._stream, source))
             return
         is_empty = True
         try:
@@ -146,12 +146,13 @@ class Feeder:
                     is_empty = False
                     yield _Request(source, batch, pool.submit(self._answer, source, batch))
         except TrainshedError as error:
+            # As a failed answer, the error reaches `_transform` when this object's turn comes.
             failure: Future[IO[bytes] | None] = Future()
             failure.set_exception(error)
-            yield _Request(source, None, failure)
+            yield _Request(source, batch=None, answer=failure)
             return
         if is_empty:
-            yield _Request(source, None, None)
+            yield _Request(source, batch=None, answer=None)
 
     def _stream(self, source: InputObject) -> IO[bytes]:
         """Send a whole object as one request, and return the answer. This runs in the pool."""
@@ -169,7 +170,10 @@ class Feeder:
             return io.BytesIO(self._processor.output(batch, answer.read()))
 
     def _invoke(self, place: str, open_body: OpenBody) -> IO[bytes]:
-        """Return the model's answer. The request stays in `unanswered`, as `place`, unless the model answers at all."""
+        """Return the model's answer.
+
+        The request is listed in `unanswered`, as `place`, until the model answers, even if with an error.
+        """
         self.unanswered[place] = None
         try:
             answer = self._invoker.invoke(open_body)
@@ -182,7 +186,7 @@ class Feeder:
 
     def _transform(self, source: InputObject, requests: Iterable[_Request]) -> None:
         """Store an object's output, or record why it has none."""
-        batch = None
+        batch = None  # The one being written, to name in an error.
         try:
             if len(source.output_name.encode(errors="replace")) > name_limit_bytes(self._plan.output):
                 raise TrainshedError("Its output's key would be too long.", "Choose a shorter S3OutputPath.")

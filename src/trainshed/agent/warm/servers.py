@@ -106,12 +106,13 @@ class ForkServer:
         self._python = python
         self._variables = variables
         self._scan = scan_code(code)
-        self._sets = self._scan.variables | scan_call(variables)
+        # The names of the environment variables that the job's code sets.
+        self._variables_set_by_code = self._scan.variables | scan_call(variables)
         self._packages = sorted({*VETTED_PACKAGES, *plan.config.warm_packages})
         # These channels bring a function whose code we cannot scan. So the server must not learn its imports.
         unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
         self._learns = not any(plan.has_input(name) for name in unread)
-        shared = sorted(item for item in variables.items() if not is_per_job(item[0]))
+        shared = sorted((name, value) for name, value in variables.items() if not is_per_job(name))
         # A server has its key's caches and its GPUs. Scripts with other imports get other servers, so that none
         # meets another's import side effects.
         context = (plan.key_id, plan.gpus, shared)
@@ -132,7 +133,7 @@ class ForkServer:
             "pool": pool,
             "idle_s": 0 if pool else IDLE_WITHOUT_POOL_S,
             "imports": imports,
-            "sets": sorted(self._sets),
+            "sets": sorted(self._variables_set_by_code),
             "modules": sorted(self._scan.modules),
         }
         for _ in range(_FORK_TRIES):
@@ -149,11 +150,13 @@ class ForkServer:
                 # The next job then starts another, and this one ends if it ever wakes.
                 (self._folder / "socket").unlink(missing_ok=True)
                 raise MustStartCold("The fork server does not answer.") from None
-            if not answer["stale"] and not answer["refused"]:
-                return connection
-            connection.close()
-            if not answer["stale"]:
+            if answer["stale"]:  # The server is out of date and ends, so the next try starts a new one.
+                connection.close()
+                continue
+            if answer["refused"]:
+                connection.close()
                 raise MustStartCold(answer["refused"])
+            return connection
         raise MustStartCold(f"The fork server does not start; see {self._home.service_log}.")
 
     def teach(self, sandbox_root: Path) -> None:
@@ -163,11 +166,11 @@ class ForkServer:
                 if file.is_file(follow_symlinks=False) and (connection := self._connect()):
                     with connection:
                         report = json.loads(Path(file.path).read_bytes())
-                        # What reading the code has found will be found again, in the jobs that it concerns.
+                        # Leave out the variables that scanning the code found. Later jobs' scans find them too.
                         unforeseen = {
                             name: module
                             for name, module in report["settings"].items()
-                            if name not in self._sets
+                            if name not in self._variables_set_by_code
                         }
                         connection.settimeout(1)
                         messages.send(connection, {"learn": report["modules"], "settings": unforeseen})
@@ -188,7 +191,7 @@ class ForkServer:
         try:
             with self._short_path() as path:
                 connection.connect(path)
-            os.utime(self._folder)
+            os.utime(self._folder)  # Marks the server as recently used, for `_make_room`.
         except OSError:
             connection.close()
             return None
@@ -227,7 +230,8 @@ class ForkServer:
         live = sorted(
             (path for path in others if (path / "socket").exists()), key=os.path.getmtime, reverse=True
         )
-        for folder in {self._folder, *others} - set(live[: MAX_SERVERS - 1]):
+        kept = set(live[: MAX_SERVERS - 1])  # One place is for the new server.
+        for folder in {self._folder, *others} - kept:
             remove_tree(folder)
 
     def _become_server(self, listener: socket.socket, server_sandbox: ServerSandbox) -> None:
@@ -252,10 +256,16 @@ class ForkServer:
                 os.set_inheritable(descriptor, True)
             launch.reset_ignored_signals()
             boot = _BOOT.format(guest=str(self._guest_copy.guest))
-            settings = {**opened, "descriptors": descriptors, "boot": boot, "idle_s": 5}
-            settings.update(packages=self._packages, learns=self._learns)
-            settings["own_folders"] = [str(self._guest_copy.lent), str(self._guest_copy.root)]
-            settings["own_scripts"] = [str(self._guest_copy.function_runner)]
+            settings = {
+                **opened,
+                "descriptors": descriptors,
+                "boot": boot,
+                "idle_s": 5,
+                "packages": self._packages,
+                "learns": self._learns,
+                "own_folders": [str(self._guest_copy.lent), str(self._guest_copy.root)],
+                "own_scripts": [str(self._guest_copy.function_runner)],
+            }
             os.execve(
                 self._python,
                 [self._python, "-c", boot, json.dumps(settings)],

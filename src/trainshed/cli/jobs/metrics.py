@@ -39,7 +39,7 @@ def metrics(
       trainshed metrics last > curves.csv
       trainshed metrics job-a job-b --metric val_loss --json
     """
-    if scrape_config == bool(names):
+    if scrape_config == bool(names):  # Both are given, or neither.
         raise click.UsageError("Name one or more jobs, or give --scrape-config alone.")
     connection = Connection.open()
     if scrape_config:

@@ -53,10 +53,8 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         output.print_json(job.describe())
     else:
-        curves = connection.own("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})[
-            "curves"
-        ]
-        click.echo("\n".join(_page(details, saved_model(job, details), curves)))
+        answer = connection.own("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})
+        click.echo("\n".join(_page(details, saved_model(job, details), answer["curves"])))
 
 
 def _page(job: JobDetails, model: str | None, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
@@ -160,26 +158,34 @@ def _span(curve: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _sparkline(curve: dict[str, Any]) -> str:
-    """Return a bar for the mean of each stretch of the curve, or `!` where a value is not finite."""
-    cells = min(curve["count"], CURVE_CELLS)
+def _cell_means(curve: dict[str, Any], cells: int) -> tuple[dict[int, float], set[int]]:
+    """Cut the curve into equal stretches. Return each one's mean, and those with a value that is not finite.
+
+    The service thins a long curve. A point that is left has its `number` in the full curve, from 1, and the
+    `mean` of all points since the one before it. So after number 10, number 14 stands for 4 points.
+    """
     totals: dict[int, float] = defaultdict(float)
     counts: Counter[int] = Counter()
     not_finite = set()
-    # A point of a thinned curve stands for all points since the one before it, and `mean` is theirs.
-    previous = 0
-    for number, value, mean in zip(
-        curve["number"], curve["value"], curve["mean"] or curve["value"], strict=True
-    ):
+    point_means = curve["mean"] or curve["value"]  # A curve that was not thinned has no `mean`.
+    previous_number = 0
+    for number, value, mean in zip(curve["number"], curve["value"], point_means, strict=True):
         cell = (number - 1) * cells // curve["count"]
+        points = number - previous_number
         if math.isfinite(float(value)):
-            totals[cell] += float(mean) * (number - previous)
-            counts[cell] += number - previous
+            totals[cell] += float(mean) * points
+            counts[cell] += points
         else:
             not_finite.add(cell)
-        previous = number
+        previous_number = number
     # Rounded, since the means of equal values may differ in their last digits.
-    means = {cell: float(f"{totals[cell] / counts[cell]:.12g}") for cell in counts}
+    return {cell: float(f"{totals[cell] / counts[cell]:.12g}") for cell in counts}, not_finite
+
+
+def _sparkline(curve: dict[str, Any]) -> str:
+    """Return a bar for the mean of each stretch of the curve, or `!` where a value is not finite."""
+    cells = min(curve["count"], CURVE_CELLS)
+    means, not_finite = _cell_means(curve, cells)
     levels = "▁▂▃▄▅▆▇█" if _has_unicode() else "_.-=*#"
     low = min(means.values(), default=0)
     height = max(means.values(), default=0) - low
@@ -208,7 +214,7 @@ def _timeline(job: JobDetails) -> list[str]:
     rows = []
     for step, following in itertools.zip_longest(steps, steps[1:]):
         duration = bar = ""
-        if following or not job["ended_at"]:
+        if following or not job["ended_at"]:  # An ended job's last step is only a moment.
             until = following["started_at"] if following else end
             duration = output.format_duration(until - step["started_at"]).rjust(7)
             colour = colours.get(step["phase"], "blue")

@@ -191,7 +191,7 @@ def _endpoint_meant(text: str) -> dict[str, Any] | None:
 
     is_certain = text.startswith("endpoint/") or ":endpoint/" in text
     if not is_certain and (text == "last" or "/" in text or "_" in text):
-        return None
+        return None  # Only a job or an execution is named in these ways.
     connection = Connection.open()
     if not is_certain:
         with suppress(ServiceError):

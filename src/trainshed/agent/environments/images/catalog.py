@@ -99,7 +99,7 @@ def recipe_for(image: ImageInfo) -> Recipe:
     recipe = Recipe(python=image.python, companions=companions, from_source=_FROM_SOURCE)
     # A Hugging Face image has a backend, such as PyTorch. That comes first, as AWS builds on top of its image.
     for name, version in ((image.backend, image.backend_version), (image.framework, image.version)):
-        if name in FRAMEWORKS and name:
+        if name and name in FRAMEWORKS:
             family = _inference_family(name) if image.inference_only else _families()[name]
             recipe = _with_framework(recipe, family, FRAMEWORKS[name].package, version, gpu=image.gpu)
     return _with_tools_of_its_time(recipe)
@@ -120,17 +120,17 @@ def _inference_family(name: str) -> _Family:
     training = _families()[name]
     inference = training.inference
     names = {package_name(each) for group in inference.companions for each in group.packages.split()}
-    releases = {
-        version: replace(
-            facts, pins=" ".join(pin for pin in facts.pins.split() if package_name(pin) in names)
-        )
-        for version, facts in training.releases.items()
-    }
+    # Start from the training releases, with only the pins of packages that an inference image has.
+    releases = {}
+    for version, facts in training.releases.items():
+        pins = [pin for pin in facts.pins.split() if package_name(pin) in names]
+        releases[version] = replace(facts, pins=" ".join(pins))
+    # An inference release takes the place of the training release of its series, and keeps its `cuda` and `also`.
     for version, facts in inference.releases.items():
-        series = _in_same_series(releases, version)
-        releases[version] = (
-            replace(releases.pop(series), date=facts.date, pins=facts.pins) if series else facts
-        )
+        if training_version := _in_same_series(releases, version):
+            releases[version] = replace(releases.pop(training_version), date=facts.date, pins=facts.pins)
+        else:
+            releases[version] = facts
     return _Family(companions=inference.companions, oldest=training.oldest, releases=releases)
 
 

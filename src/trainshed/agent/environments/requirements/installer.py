@@ -58,7 +58,8 @@ class Installation(Record, frozen=True, kw_only=True):
     file: RequirementsFile
     requirements: Requirements
     settings: PipSettings
-    # False behind a front venv. uv does not follow its .pth file, and would fetch the base's packages again.
+    # False if the job runs in an empty venv that finds the base through a .pth file (see runtime.py). uv does
+    # not follow that file, and would fetch the base's packages again.
     uv_sees_base: bool
     compile_bytecode: bool
     cache: Path
@@ -80,7 +81,8 @@ def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
         installer.install_only_with_uv(new_target(), arguments)
         return
     # uv is much quicker, so it is tried first wherever it would install just what pip would.
-    if job.uv_sees_base and not job.settings.only_for_pip and not job.requirements.builds_local_source:
+    needs_pip = job.settings.only_for_pip or job.requirements.builds_local_source
+    if job.uv_sees_base and not needs_pip:
         if installer.try_uv(new_target(), arguments):
             return
         job.say("uv could not install the requirements. Trying pip, which is what SageMaker uses.")
@@ -109,7 +111,7 @@ class _Installer:
         job = self._job
         wanted = job.requirements
         for line in wanted.sources:
-            if "://" in line.replace("file://", ""):
+            if "://" in line.replace("file://", ""):  # It has a URL that leads off this machine.
                 raise AttemptFailed(
                     f"A job with network isolation cannot fetch and build {_without_passwords(line)}.",
                     _SUPPLY_A_WHEEL,

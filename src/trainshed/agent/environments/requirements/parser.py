@@ -138,24 +138,25 @@ class _Reader:
         for line in _logical_lines(_read_text(path, name), self.variables):
             marked_line = CONSTRAINT + line if constraints else line
             options = list(_options(line, name)) if line.startswith("-") else []
-            is_include = any(option in _INCLUDES and "://" not in value for option, value in options)
-            if not is_include:
+            includes_local_file = any(option in _INCLUDES and not _is_url(value) for option, value in options)
+            if not includes_local_file:  # Otherwise that file's lines take this one's place.
                 self.lines.append(marked_line)
-            if not options and self._note_requirement(line, constraints):
-                self.sources.append(marked_line)
+            if not options:
+                names_source = self._note_requirement(line, constraints)
+                if names_source:
+                    self.sources.append(marked_line)
             for option, value in options:
                 if option in _INCLUDES:
-                    self._note_place(value, stays_the_same=False, is_include=True)
-                    if value.startswith(self.code_in_job + "/"):
-                        value = str(self.code) + value.removeprefix(self.code_in_job)
-                    if "://" not in value:
-                        self.read(
-                            path.parent / value,
-                            constraints=option == "--constraint",
-                            parents=(*parents, name),
-                        )
-                    else:
+                    # A local file's lines become part of `lines`, so a change to it is noticed there.
+                    self._note_place(value, reusable=not _is_url(value))
+                    included = self._on_this_machine(value)
+                    if _is_url(included):
                         self.sources.append(marked_line)  # It may name anything.
+                    else:
+                        is_constraints = option == "--constraint"
+                        self.read(
+                            path.parent / included, constraints=is_constraints, parents=(*parents, name)
+                        )
                 elif option == "--editable":
                     self._note_requirement(value, constraints)
                     self.sources.append(marked_line)
@@ -165,39 +166,50 @@ class _Reader:
                     self.names_index = True
                     if option == "--index-url":
                         self.replaces_index = True
-                    self._note_place(value, stays_the_same=value.startswith("http"))
+                    self._note_place(value, reusable=value.startswith("http"))
+
+    def _on_this_machine(self, place: str) -> str:
+        """Return where a path in the job's code folder is on this machine. Any other place stays as it is."""
+        if place.startswith(self.code_in_job + "/"):
+            return str(self.code) + place.removeprefix(self.code_in_job)
+        return place
 
     def _note_requirement(self, line: str, constraints: bool) -> bool:
         """Record a requirement. Return whether it names code to build, rather than a wheel or a package of an index."""
-        requirement = re.split(r"\s--\w", line)[0].strip()
+        requirement = re.split(r"\s--\w", line)[0].strip()  # Without options such as --hash.
         if not constraints:
             self.packages.append(requirement)
         # What is left without a `; marker`, a leading `name @` and trailing `[extras]`.
         place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
         place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
         if _VCS.match(place):
-            self._note_place(place.partition("+")[2], stays_the_same=bool(_COMMIT.search(place)))
+            self._note_place(place.partition("+")[2], reusable=bool(_COMMIT.search(place)))
         elif place.startswith(("http://", "https://")):
             # An address such as archive/main.zip moves with its branch.
             if not _FIXED_ADDRESS.search(place):
                 self.reusable = False
         elif "/" in place or place.startswith(".") or _ARCHIVE.search(place):
-            self._note_place(place, stays_the_same=False)
+            self._note_place(place, reusable=False)
             if not place.endswith(".whl"):
                 self.builds_local_source = True
         else:
             return False
         return not _WHEEL.search(place)
 
-    def _note_place(self, place: str, *, stays_the_same: bool, is_include: bool = False) -> None:
-        """Note a path or URL that the file names, and whether its content may change between jobs."""
-        if not stays_the_same and not (is_include and "://" not in place):
+    def _note_place(self, place: str, *, reusable: bool) -> None:
+        """Note a path or URL that the file names. It is not `reusable` if its content may change unnoticed."""
+        if not reusable:
             self.reusable = False
-        if "://" not in place and not place.startswith("/"):
+        if not _is_url(place) and not place.startswith("/"):
             self.names_relative_paths = True
+        # What is left without a trailing @REVISION and #FRAGMENT.
         path = re.sub(r"(@[^/]*)?(#.*)?$", "", place.removeprefix("file://"))
         if path.startswith("/") and not path.startswith(self.code_in_job):
             self.outside_paths.append(path)
+
+
+def _is_url(place: str) -> bool:
+    return "://" in place
 
 
 def _read_text(path: Path, name: str) -> str:
@@ -212,6 +224,7 @@ def _read_text(path: Path, name: str) -> str:
         raise _refusal(f"{name} cannot be read: {error.strerror}.", "Fix its permissions.") from None
     if len(content) > MAX_FILE_BYTES:
         raise _refusal(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.", "Is it a requirements file?")
+    # A comment such as `# coding: latin-1`, on the first or second line.
     declared = re.match(rb"(?:.*\n)??#.*?coding[:=]\s*([-\w.]+)", content)
     marked = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), None)
     encoding = marked or (declared[1].decode() if declared else "utf-8")
@@ -231,8 +244,8 @@ def _read_text(path: Path, name: str) -> str:
 
 def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
     """Yield the lines with continuations joined, comments removed and variables expanded."""
-    pending: list[str] = []
-    for line in [*text.splitlines(), ""]:
+    pending: list[str] = []  # The lines so far that end in a backslash.
+    for line in [*text.splitlines(), ""]:  # The empty line ends a continuation at the file's end.
         is_comment = line.lstrip().startswith("#")
         if line.endswith("\\") and not is_comment:
             pending.append(line.strip("\\"))
