@@ -4,10 +4,12 @@ Run it with `.venv/bin/python benchmarks/diagnosis_accuracy.py FOLDER...`. Each 
 labels.json, which is a list of the objects that `Label` describes.
 
 An answer is right when it has the label's verdict, quotes some of the label's evidence, and names no decoy.
+A crash is a wrong answer.
 Kinds are counted apart, since people often file one and the same error under different kinds.
 """
 
 import argparse
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -49,7 +51,13 @@ def score(folder: Path, show: str) -> None:
     labels = msgspec.json.decode((folder / "labels.json").read_bytes(), type=list[Label])
     counts: Counter[str] = Counter()
     for label in labels:
-        found = diagnose((folder / label.file).read_bytes())
+        log = (folder / label.file).read_bytes()
+        try:
+            found = diagnose(log)
+        except Exception:
+            counts["wrong"] += 1
+            print(f"=== {label.file}: WRONG, the diagnosis crashed\n{traceback.format_exc()}")
+            continue
         fault = fault_of(found, label)
         outcome = "wrong" if fault else "right"
         counts[outcome] += 1

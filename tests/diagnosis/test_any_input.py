@@ -10,6 +10,7 @@ from support.pasting import FORMS
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.render import headline, render
 from trainshed.diagnosis.text.decoding import BLOCK_BYTES
+from trainshed.model.diagnosis import Diagnosis, Facts
 
 STORIES = msgspec.toml.decode(Path(__file__).with_name("stories.toml").read_bytes())
 FAILURE = 'Traceback (most recent call last):\n  File "fit.py", line 7, in <module>\n    go()\nKeyError: 3\n'
@@ -55,3 +56,31 @@ def test_spliced_and_damaged_logs_always_get_a_sound_answer(seed):
         assert all(1 <= each.line <= data.count(b"\n") + data.count(b"\r") + 1 for each in found.evidence)
         assert len(headline(found, 200)) <= 200
         assert "\x1b" not in render(found)
+
+
+def mutated(logs, chance):
+    """Return the lines of two logs, interleaved or joined, with some shuffled, doubled, dropped and cut."""
+    one, other = (log.splitlines() for log in chance.sample(logs, 2))
+    lines = one + other
+    if chance.random() < 0.5:
+        lines = []
+        while one and other:
+            lines.append(chance.choice([one, other]).pop(0))
+    start = chance.randrange(len(lines) + 1)
+    stretch = lines[start : start + chance.randrange(12)]
+    lines[start : start + len(stretch)] = chance.sample(stretch, len(stretch))
+    lines = [line for line in lines for _ in range(chance.choice([0, 1, 1, 1, 1, 1, 2]))]
+    text = "\n".join(lines)
+    return text[: chance.randrange(len(text) + 1)] if chance.random() < 0.3 else text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_logs_with_disordered_lines_always_get_an_answer_that_can_be_stored(seed):
+    chance = random.Random(seed)
+    logs = [story["log"] for story in STORIES.values()]
+    logs += [FAILURE, "terminate called after throwing an instance of 'a'\n  what():  \\ud800 b\n"] * 9
+    for _ in range(100):
+        log = mutated(logs, chance)
+        found = diagnose(log, facts=chance.choice([None, Facts(failed=True, exit_code=1)]))
+        assert found.summary, log
+        assert msgspec.json.decode(msgspec.json.encode(found), type=Diagnosis) == found

@@ -23,6 +23,7 @@ FINISHED = "Training complete.\n"
 TIME_LIMIT = "slurmstepd: error: *** JOB 41 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***\n"
 KEY_ERROR = raised("KeyError: 'label'")
 GPU_FULL = "torch.OutOfMemoryError: CUDA out of memory."
+UNPACKING = "ValueError: not enough values to unpack (expected 4, got 1)"
 TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)\n"
 NOISE = (
     "/v/site-packages/x.py:3: UserWarning: Using the slow path:\nNo module named 'fast_path'\n",
@@ -119,6 +120,13 @@ CASES = {
     "short of the planned epochs": ("epochs: 50\nepoch 20 loss 0.1\n", "unknown", False),
     "at the planned epochs": ("epochs: 7\nepoch 7 loss 0.1\n", "none", False),
     "at a round epoch": ("epoch 99 loss 0.1\n", "none", False),
+    "at a multiple of five": ("epoch 1 loss 0.9\nepoch 15 loss 0.1\n", "none", False),
+    "at an odd epoch": ("epoch 1 loss 0.9\nepoch 17 loss 0.1\n", "unknown", False),
+    "a trial of two epochs": ("epoch 1:\nloss=0.9\nepoch 2:\nloss=0.5\n", "none", False),
+    "an epoch has only begun": ("epoch 9:\nloss=0.9\nepoch 10:\n", "unknown", False),
+    "at the last epoch's last step": ("epoch 9 step 70\nepoch 10 step 70\n", "none", False),
+    "inside a round epoch": ("epoch 9 step 70\nepoch 10 step 30\n", "unknown", False),
+    "rows of numbers just stop": ("1.5 0.25\n" * 30, "unknown", False),
     "a validation between epochs": ("Epoch 3/10\nValidation accuracy: 0.8\n", "unknown", False),
     "a test after an early end": ("Epoch 3/10\nTest accuracy: 0.8\n", "none", False),
     "the best so far": ("Epoch 3/100 loss 0.3 best 0.81\n", "unknown", False),
@@ -195,6 +203,12 @@ def test_the_fix_fits_where_the_job_ran(sign, platform, advice):
     ("log", "advice"),
     [
         ("batch_size=48\n" + raised(GPU_FULL), "Lower batch_size from 48 to 24"),
+        ("SM_CHANNELS=[]\n" + raised("FileNotFoundError: '/opt/ml/input/data/val/a'"), "channel named `val`"),
+        (raised(UNPACKING, source="a, b, c, d = confusion_matrix(y, p).ravel()"), "labels=[0, 1]"),
+        (raised(UNPACKING, source="a, b, c, d = env.step(action)"), "terminated, truncated"),
+        (raised(UNPACKING, source="n, c, h, w = x.shape"), "`x.shape` has another number of dimensions"),
+        (raised(UNPACKING, source="for a, b, c, d in loader:"), "each item of `loader`"),
+        (raised("TypeError: Unsupported type <class 'int'>, not a torch.Tensor"), "torch.as_tensor"),
         ("batch_size=1\n" + raised(GPU_FULL), "is 1 already"),
         (raised(GPU_FULL, top="evaluate"), "while evaluating"),
         (

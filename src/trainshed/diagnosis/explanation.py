@@ -17,7 +17,7 @@ from trainshed.model.diagnosis import Diagnosis, Evidence, Facts, Frame
 _MAX_EXCEPTION_LENGTH = 200
 # Stands in for the rule of an exception that none fits.
 _NO_RULE = Rule(name="", match=(), fix=("{look_at_failure}",))
-# The code that starts a user's script, which is not theirs to mend.
+# The code that starts a user's script, which is not theirs to fix.
 _STARTERS = {
     "trainshed": re.compile(r"/trainshed/(?:guest|image-packages)/"),
     "SageMaker's SDK or toolkit": re.compile(r"-packages/sagemaker\w*/|/sm_drivers/"),

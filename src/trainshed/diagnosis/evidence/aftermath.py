@@ -41,7 +41,7 @@ _SEVERAL_RANKS = re.compile(
 # Warnings, native stacks and libraries' remarks, which are printed whether the job still works or not.
 _CHATTER = re.compile(
     r"wandb: |frame #\d|\[ ?\d+\] |\W*$|.{0,200}(?:Warning|WARN|NCCL INFO)|\[?[WE]\d{3,4} "
-    r"|(?:\S+ )?[IWE] \S+:\d+\]"
+    r"|(?:\S+ )?[IWE] \S+:\d+\]|at [\w.$/<>]+\(|\.\.\. \d+ more"
 )
 # A decimal number, as results have.
 _FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
@@ -68,6 +68,7 @@ class Aftermath:
         """Index the scanned log. `failed` says that the job is known to have failed."""
         self._endings = scan.endings
         self._length = len(scan.lines)
+        self._last_cut_traceback = scan.unfinished[-1].start if scan.unfinished else -1
         # The lines of training steps and of new phases, by speaker.
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._phases: dict[str, list[int]] = defaultdict(list)
@@ -142,7 +143,9 @@ class Aftermath:
     def outlived(self, clue: Clue) -> bool:
         """Return whether the script printed this traceback, and then failed further down the same file."""
         later = self._last_raised.get(clue.speaker)
-        if not later or not clue.frames or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
+        if not later or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
+            return False
+        if not clue.frames or not later.frames:  # An uncaught exception of C++ has none.
             return False
         one = clue.frames[0]
         other = later.frames[0]
@@ -173,7 +176,7 @@ class Aftermath:
             return False
         if clue.at < self.finished_at < end and self._worked_between(clue.at, self.finished_at):
             return True
-        if _is_about_set_up(clue) and _count(self._figures, clue.at, end):
+        if is_about_set_up(clue) and _count(self._figures, clue.at, end):
             return True
         if not self.failure_reports and self._is_passed_by(clue):
             return True
@@ -185,7 +188,7 @@ class Aftermath:
         if _count(self._results, clue.at, self._length):
             return True
         # The batch script's last commands may complain after the training.
-        return _is_about_set_up(clue) and len(self._all_steps) >= _STEPS_THAT_SHOW_WORK
+        return is_about_set_up(clue) and len(self._all_steps) >= _STEPS_THAT_SHOW_WORK
 
     def _worked_between(self, one: int, other: int) -> bool:
         """Return whether there is work between two lines. A batch script says "done" after a failure too."""
@@ -236,6 +239,15 @@ class Aftermath:
             return _count(self.output, clue.at, stop) > _LINES_BEFORE_THE_END
         return _count(self.output, clue.at, self._length) >= _LINES_THAT_RAISE_A_DOUBT
 
+    def scores_follow(self, clue: Clue) -> bool:
+        """Return whether a model's score follows the clue, and no report of failure ever does."""
+        is_reported = any(at >= clue.at for at in self.failure_reports)
+        return not is_reported and _count(self._results, clue.at, self._length) > 0
+
+    def cut_traceback_follows(self, clue: Clue) -> bool:
+        """Return whether a traceback that stops before its exception begins after the clue."""
+        return clue.at < self._last_cut_traceback
+
     def ended_a_process(self, clue: Clue) -> bool:
         """Return whether the log shows that a process ended with this clue."""
         if clue.is_fatal or clue.copy or self.is_near_a_failure_report(clue):
@@ -259,7 +271,7 @@ def _reports_a_step(text: str) -> bool:
     return bool(_PROGRESS.search(text, 0, 200))
 
 
-def _is_about_set_up(clue: Clue) -> bool:
+def is_about_set_up(clue: Clue) -> bool:
     """Return whether a shell or a module system complained, about something other than the job's own command."""
     if clue.exception or clue.kind not in ("entry_point", "local_env"):
         return False

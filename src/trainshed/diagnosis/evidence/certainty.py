@@ -2,10 +2,10 @@
 
 A cause is sure only when all of these hold. The first that does not gives the sentence for the user.
 
-1. Its rule names a cause, and does not guess one from an effect.
+1. Its line is surely an error, and its rule names a cause and does not guess one from an effect.
 2. The job did no more work after it, and printed little else.
 3. Something shows that it ended a process: nothing caught it, or a report of failure follows it.
-4. No other, different error ended a process too.
+4. No other, different error ended a process too, or may have where the text is cut off.
 """
 
 from trainshed.diagnosis.evidence.aftermath import Aftermath
@@ -21,12 +21,19 @@ def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
     line = clue.evidence[0].line
     if clue.hit and clue.hit.rule.missing:
         return clue.hit.rule.missing
+    if clue.is_guess:
+        return f"Line {line} ends the traceback, but it may be other output. {{whole_log}}"
     if aftermath.may_have_survived(blame.chain[-1]):
         return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
     if aftermath.output_goes_on(blame.chain[-1]):
         return f"Much output follows line {line}, so the job may have gone on without that process. {{check_ending}}"
     if not any(aftermath.ended_a_process(each) for each in (clue, *blame.chain, *blame.related)):
         return f"The log does not show that line {line} ended the job. {{check_ending}}"
+    if clue.role != "stop" and aftermath.scores_follow(blame.chain[-1]):
+        return f"Results follow line {line}, so the job may have survived it. {{check_ending}}"
+    last = blame.chain[-1]
+    if not last.is_fatal and not last.copy and aftermath.cut_traceback_follows(last):
+        return f"A traceback after line {line} is cut off before its exception. {{whole_log}}"
     if blame.rival:
         other = blame.rival.evidence[0].line
         if any(blame.rival.at < start <= clue.at for start in aftermath.restarts):

@@ -81,6 +81,17 @@ def _without_side_errors(chain: list[Clue]) -> list[Clue]:
     return chain
 
 
+def failed_fallback(blame: Blame) -> Clue | None:
+    """Return the chain's last exception if the blamed one was caught, and what was tried next failed in another way."""
+    last = blame.chain[-1]
+    if last in (blame.clue, *blame.related) or not last.earlier or last.role not in ("cause", "general"):
+        return None
+    if last.kind == blame.clue.kind or not last.frames:
+        return None
+    # A handler that raises or reports by itself only passes the first error on.
+    return None if _REPORTING.search(last.frames[0].source or "raise") else last
+
+
 def cleans_up(clue: Clue) -> bool:
     """Return whether the exception was raised while files or connections were being cleaned up."""
     return any(_CLEAN_UP.search(f"{frame.function} {frame.source}") for frame in clue.frames[-3:])

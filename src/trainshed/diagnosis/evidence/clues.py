@@ -61,11 +61,17 @@ class Clue:
     has_heading: bool = False
     # Set where a later error of the chain, which is not to blame, shows that nothing caught this one.
     ended_the_script: bool = False
+    # Its message is another exception's traceback.
+    wraps_another: bool = False
+    # Its line stands where an exception would, but may be ordinary output.
+    is_guess: bool = False
     # The whole message, of which `exception` is the first line.
     message: str = ""
 
     @property
     def role(self) -> Role:
+        if self.wraps_another:
+            return "wrapper"
         return self.hit.rule.role if self.hit else "general"
 
     @property
@@ -153,13 +159,14 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue.copy = index in copies
             clue.handled = traceback is not None and recovers(lines, traceback)
             clue.has_heading = traceback is not None and traceback.headed
+            clue.is_guess = traceback is not None and traceback.is_guess and clue.hit is None
             # Hydra cuts the top off an uncaught traceback, and says so below it.
             clue.ended_the_script = any(
                 "HYDRA_FULL_ERROR" in line.text for line in lines[index + 1 : index + 6]
             )
             clue.earlier = clue_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
             clue_at[index] = clue
-            _add(scan.clues, clue, traceback)
+            _add(scan, clue, traceback)
     return scan
 
 
@@ -172,9 +179,12 @@ def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
     return following.number == line.number and following.text.startswith("Traceback")
 
 
-def _add(clues: list[Clue], clue: Clue, traceback: Traceback | None) -> None:
+def _add(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
     """Append a clue. If the one before it only announces or wraps it, it takes over that one's fate."""
+    clues = scan.clues
     previous = clues[-1] if clues and clues[-1].speaker == clue.speaker else None
+    if previous and traceback and _introduces(previous, traceback, scan.lines):
+        previous.wraps_another = True
     if previous and clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
         clues.pop()
         clue.ended_the_script = clue.role in ("cause", "general")
@@ -182,6 +192,17 @@ def _add(clues: list[Clue], clue: Clue, traceback: Traceback | None) -> None:
         # Ray, DataLoader and spawn print a worker's traceback as the message of their own exception.
         clue.ended_the_script |= traceback.start - previous.at <= _LINES_TO_AN_INNER_TRACEBACK
     clues.append(clue)
+
+
+def _introduces(clue: Clue, traceback: Traceback, lines: Sequence[Line]) -> bool:
+    """Return whether an exception with no known cause has this traceback as the rest of its message."""
+    if clue.role != "general" or clue.fits_users_rule or not clue.frames:
+        return False
+    if not traceback.headed or traceback.start != clue.at + 1:
+        return False
+    # A name and a colon alone may be the start of a line that another rank has printed over.
+    text = lines[clue.at].text
+    return text.endswith(":") and " " in text
 
 
 def quote(line: Line, start: int = 0) -> Evidence:

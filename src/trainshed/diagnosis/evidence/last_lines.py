@@ -26,6 +26,8 @@ _COUNT_OF_TOTAL = re.compile(
 _EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
 # XGBoost and LightGBM put the number of their round in brackets.
 _EPOCH = re.compile(r"(?i)(?:epoch\W{0,9}|^\[(?=\d+\]))(\d{1,9})")
+_EPOCH_HEADING = re.compile(r"(?i)\W*epoch\W{0,9}\d+(?: ?/ ?\d+)?\W*$")
+_ROW_OF_NUMBERS = re.compile(r"[\d\s.,;e+-]+$")
 _STEP = re.compile(r"(?i)(?:step|iter|iteration|batch|episode|update)s?\W{0,9}(\d{1,9})")
 # The totals in a program's printed settings.
 _PLANNED_EPOCHS = re.compile(
@@ -60,6 +62,7 @@ _LINES_OF_A_SUMMARY = 4
 _LINES_OF_A_START_UP = 5
 _REPEATS_THAT_SHOW_A_LOOP = 6
 _SHARE_THAT_IS_DONE = 0.95
+_EPOCHS_OF_A_TRIAL_RUN = (2, 3)
 # A final evaluation prints some steps too. With more, it was only one stage that had finished.
 _STEPS_OF_ANOTHER_STAGE = 30
 
@@ -111,7 +114,7 @@ def _shows_only_start_up(scan: LogScan, aftermath: Aftermath) -> bool:
 def _is_under_way(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
     """Return whether the last line of output, at index `last`, shows work that has not reached its end."""
     text = scan.lines[last].text
-    if _SET_UP_BAR.match(text):
+    if _SET_UP_BAR.match(text) or _EPOCH_HEADING.match(text):
         return True
     # After an epoch's number, a word such as "best" belongs to that epoch's report.
     result = _RESULT.search(text)
@@ -135,18 +138,37 @@ def _is_under_way(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
 def _is_short_of_the_plan(scan: LogScan, recent: list[str]) -> bool:
     """Return whether more steps were to follow the last of the `recent` lines, which gives no total."""
     epoch = _EPOCH.search(recent[-1])
+    if not epoch and len(recent) > 1 and _EPOCH_HEADING.match(recent[-2]):
+        epoch = _EPOCH.search(recent[-2])
     step = _STEP.search(recent[-1])
     if step and (planned := _planned(scan, _PLANNED_STEPS)):
         return _is_short(int(step[1]), planned)
     if epoch and (planned := _planned(scan, _PLANNED_EPOCHS)):
         return _is_short(int(epoch[1]), planned)
     if step:
-        return True
+        is_at_an_epochs_end = epoch is not None and _last_step_before(scan, int(epoch[1])) == int(step[1])
+        return not (epoch and is_at_an_epochs_end and _is_a_usual_last_epoch(scan, int(epoch[1])))
     if epoch:
-        # People train for a round number of epochs, and count them from 0 or from 1.
-        return int(epoch[1]) == 0 or int(epoch[1]) % 10 not in (0, 9)
+        return not _is_a_usual_last_epoch(scan, int(epoch[1]))
     is_after_the_test = any(_RESULT.search(line) for line in recent[-_LINES_OF_A_SUMMARY:])
     return not is_after_the_test and not _EVALUATION.search(recent[-1])
+
+
+def _is_a_usual_last_epoch(scan: LogScan, epoch: int) -> bool:
+    """Return whether people often train up to this epoch: a round number of them, or a few as a trial."""
+    numbers = (int(found[1]) for line in scan.lines if (found := _EPOCH.search(line.text, 0, 200)))
+    count = epoch + 1 if 0 in numbers else epoch
+    is_round = count % 5 == 0 or epoch % 10 in (0, 9)
+    return epoch > 0 and (is_round or count in _EPOCHS_OF_A_TRIAL_RUN)
+
+
+def _last_step_before(scan: LogScan, epoch: int) -> int | None:
+    """Return the last step that the epoch before this one printed, if it printed any."""
+    for line in reversed(scan.lines):
+        found = _EPOCH.search(line.text, 0, 200)
+        if found and int(found[1]) == epoch - 1 and (step := _STEP.search(line.text)):
+            return int(step[1])
+    return None
 
 
 def _planned(scan: LogScan, setting: re.Pattern[str]) -> int:
@@ -164,5 +186,8 @@ def _is_in_a_loop(recent: list[str]) -> bool:
     """Return whether the lines end with one remark over and over, which gives no result."""
     if len(recent) < _REPEATS_THAT_SHOW_A_LOOP or _ACHIEVEMENT.search(recent[-1]):
         return False
+    # Fewer rows may be a table of results, such as a confusion matrix.
+    if len(recent) > _LINES_OF_AN_EPOCH and all(_ROW_OF_NUMBERS.match(line) for line in recent):
+        return True
     remarks = {letters_of(line) for line in recent[-_REPEATS_THAT_SHOW_A_LOOP:]}
     return len(remarks) == 1 and remarks != {""}

@@ -30,8 +30,8 @@ _NEW_SUBJECT = re.compile(
     r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"
     r"|slurmstepd|srun: |wandb: |\S+\.py: error: |\S+: line \d+: |(?i:step|epoch) \d"
 )
-# SageMaker's exceptions, whose messages quote the real one.
-_WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError")
+# SageMaker's and Spark's exceptions, whose messages quote the real one.
+_WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError", "SparkException")
 _TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
 _DOUBLED = re.compile(r"(?P<name>\w{1,40}Error)(?P=name)+[: ]+(?P<message>.{1,300}?)(?P=message)*$")
 CPP_REASON = "what():"  # C++ prints this under "terminate called", before the exception's message.

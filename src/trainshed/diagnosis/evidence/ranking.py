@@ -8,11 +8,12 @@ way to a clue that explains it.
 import enum
 from typing import NamedTuple
 
-from trainshed.diagnosis.evidence.aftermath import Aftermath
+from trainshed.diagnosis.evidence.aftermath import Aftermath, is_about_set_up
 from trainshed.diagnosis.evidence.chains import (
     Blame,
     candidates_in,
     cleans_up,
+    failed_fallback,
     raised_in_job,
     raised_in_launcher,
 )
@@ -133,15 +134,21 @@ def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
 def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return a different failure that also ended a process, and is not an effect of the blamed one."""
     blamed = blame.clue
-    if blamed.role == "stop" and (crash := _crash_before(blame, scan)):
+    if blamed.role == "stop" and (crash := _crash_before(blame, scan, aftermath)):
         return crash
     # Ctrl-C may have come while the script was handling an exception that it expected.
     if blamed.role != "stop" and blame.chain[-1].role == "stop":
         return blame.chain[-1]
+    if fallback := failed_fallback(blame):
+        return fallback
     is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
     for other in candidates:
         clue = other.clue
-        if clue in (blamed, *blame.chain, *blame.related) or not other.chain[-1].is_fatal:
+        if clue in (blamed, *blame.chain, *blame.related):
+            continue
+        # Where neither error is plainly fatal, a later traceback may as well be the one.
+        is_as_likely = not blame.chain[-1].is_fatal and bool(clue.frames) and clue.at > blamed.at
+        if not other.chain[-1].is_fatal and not is_as_likely:
             continue
         is_other_run = any(clue.at < start <= blamed.at for start in aftermath.restarts)
         must_match_in_words = clue.kind == "model_code" or is_other_run
@@ -157,11 +164,17 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
     return None
 
 
-def _crash_before(stop: Blame, scan: LogScan) -> Clue | None:
-    """Return the last uncaught exception before a stop. Work that seems to follow it may be buffered output."""
+def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | None:
+    """Return the last error before a stop that may have left the job hanging until then."""
     for clue in reversed(scan.clues):
-        is_crash = clue.uncaught and not clue.handled and clue.role in ("cause", "general", "bystander")
-        if is_crash and clue.at < stop.clue.at and clue not in stop.chain:
+        if clue.at >= stop.clue.at or clue in stop.chain or clue.handled or clue.calm:
+            continue
+        # Work that seems to follow an uncaught exception may be buffered output.
+        if clue.uncaught and clue.role in ("cause", "general", "bystander"):
+            return clue
+        is_error = bool(clue.exception) or (clue.role == "cause" and not is_about_set_up(clue))
+        is_last_output = aftermath.is_silent_between(clue.at, stop.clue.at)
+        if is_error and is_last_output and clue.role in ("cause", "general", "symptom"):
             return clue
     return None
 

@@ -1,6 +1,10 @@
 """Finds Python tracebacks, whether plain, from a notebook or boxed by the library rich.
 
 Each speaker (host, rank or process) has a reader of its own, so their tracebacks may be interleaved.
+
+Python prints an exception as a class's name, alone or before a colon, and that line ends the traceback.
+So a call is never an exception, and neither is a line that is indented as source code. A name that may
+be any word, such as "Accuracy", is only a guess, which is dropped if the traceback goes on.
 """
 
 import re
@@ -23,19 +27,22 @@ _FRAMES = (_PLAIN_FRAME, _IPYTHON_FRAME, _CELL_FRAME, _RICH_FRAME, _OLD_IPYTHON_
 _NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> ?|❱ )?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
 _DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
 _SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
+_RAYS_INNER_NAME = r"(?:(?<=RayTaskError)\(\w+\))?"  # As in "RayTaskError(ValueError)".
 # Three patterns for an exception's name. The first is safe anywhere, the second just below a frame, and the
 # third only below a `raise` of that name.
 _NAMED = re.compile(
     rf"(?<![\w.\-/'=])(?<!except )(?<!raise )(?<! as )"
     rf"(?P<type>(?:\w+\.){{0,9}}(?:_?[A-Z]\w{{0,60}}(?:{_SUFFIXES})"
     r"|Exception|StopIteration|errorfactory\.\w+|(?:socket|cv2|struct|zlib|re)\.(?:\w*error|timeout))"
-    r")(?:\(\w+\))?(?: ?:(?!:)|$)"
+    rf"){_RAYS_INNER_NAME}(?: ?:(?!:)|$)"
 )
 _ANY_NAME = re.compile(
     r"(?P<type>(?:[\w<>]+\.){0,9}_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*|(?:\w+\.){1,9}\w*error)"
-    r"(?:\(\w+\))?(?::(?= |$)|$)"
+    rf"{_RAYS_INNER_NAME}(?::(?= |$)|$)"
 )
 _ANY_WORD = re.compile(r"(?:__main__\.)?(?P<type>\w+)(?::|$)")  # Python 3.10 prints the module too.
+_ENDS_LIKE_AN_EXCEPTION = re.compile(rf"(?:{_SUFFIXES}|error|Exit|Iteration|Timeout)$")
+_STATEMENT = re.compile(r"(?:raise|except|assert|return|if) ")
 _NOT_EXCEPTIONS = re.compile(
     r"(?:\w*Warning|Epoch|Step|Note|Loss|Training|Downloading|Reason|Killed|Aborted|None|True|False)$"
 )
@@ -54,6 +61,8 @@ _LIBRARY = re.compile(
 _LOG_WORDS = re.compile(
     r"^[A-Z][a-z]+(?: [a-z]|$)|^[^(\"']*(?:ERROR|INFO|Training job)|^Command \"|^\S+: line \d"
 )
+_SOURCE_INDENT = 2  # How much further than its frame Python indents a line of source code.
+_LINES_AFTER_A_GUESS = 3  # A traceback that goes on within this many lines did not end at a guessed name.
 _LINES_WITHOUT_A_FRAME = 12  # After this many, a traceback is taken to be cut off.
 
 
@@ -73,6 +82,8 @@ class Traceback:
     ignored: bool = False
     # A stack dump has frames and no "Traceback" heading.
     headed: bool = False
+    # Only its place below a frame suggests that the line at `at` is an exception.
+    is_guess: bool = False
 
 
 def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
@@ -83,7 +94,7 @@ def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
     for index, line in enumerate(lines):
         if line.speaker not in readers:
             readers[line.speaker] = _Reader(found)
-        if readers[line.speaker].take(index, line.text):
+        if readers[line.speaker].take(index, line):
             code.add(index)
     return found, code
 
@@ -126,9 +137,13 @@ class _Reader:
         self._ignored_until = -1  # One that begins by this line is one that Python ignored.
         self._since_frame = 0  # The lines that were read since the last frame.
         self._wrapped = ""  # The start of a path that rich has broken.
+        self._frame_line: Line | None = None  # The line of the last frame.
 
-    def take(self, index: int, text: str) -> bool:
+    def take(self, index: int, line: Line) -> bool:
         """Read a line, and return whether it is a frame or source code."""
+        text = line.text
+        if self._open and self._open.is_guess and index > self._open.at + _LINES_AFTER_A_GUESS:
+            self._open = None
         if _IGNORED.search(text):
             self._ignored_until = index + 3
         if _CHAIN_LINK.match(text):
@@ -144,8 +159,18 @@ class _Reader:
         if text.startswith(("File ", "Cell ", "Input ")) or (self._open and " in " in text):
             for pattern in _FRAMES:
                 if match := pattern.match(text):
+                    self._frame_line = line
                     return self._take_frame(index, match)
-        return self._take_other(index, text) if self._open else False
+        if not self._open:
+            return False
+        return self._take_other(index, text, is_indented=self._is_indented_as_source(line))
+
+    def _is_indented_as_source(self, line: Line) -> bool:
+        """Return whether a line stands where Python prints the last frame's source code."""
+        frame = self._frame_line
+        if frame is None or frame.number == line.number or not frame.text.startswith('File "'):
+            return False
+        return line.column == frame.column + _SOURCE_INDENT
 
     def _unwrapped(self, text: str) -> str:
         """Join the parts of a frame's long path, which rich breaks to fit its box."""
@@ -170,6 +195,10 @@ class _Reader:
         fields = match.groupdict()
         frame = Frame(fields["file"], int(fields.get("line") or 0), fields.get("function") or "")
         traceback = self._open or self._begin(index)
+        if traceback.is_guess:
+            traceback.at = -1
+            traceback.type = traceback.text = ""
+            traceback.is_guess = False
         if not traceback.frames and frame.function in _CLEANS_UP_AT_EXIT:
             traceback.ignored = True
         traceback.frames.append(frame)
@@ -194,7 +223,7 @@ class _Reader:
             self._close(index, named["type"], rest[named.start() :])
         return not named
 
-    def _take_other(self, index: int, text: str) -> bool:
+    def _take_other(self, index: int, text: str, *, is_indented: bool) -> bool:
         """Read a line of an open traceback that is not a frame: source code, or the exception."""
         assert self._open
         self._since_frame += 1
@@ -209,13 +238,18 @@ class _Reader:
         if self._since_frame > _LINES_WITHOUT_A_FRAME:
             self._open = None
             return False
-        if name := self._exception_name(text, self._open.frames):
-            self._close(index, name["type"], text[name.start() :])
+        frames = self._open.frames
+        is_code = is_indented or (self._since_frame == 1 and bool(_STATEMENT.match(text)))
+        name = _name_printed_over_code(text) if is_code else self._exception_name(text, frames)
+        if name:
+            is_guess = not _is_surely_an_exception(name, frames)
+            if not (is_guess and self._open.is_guess):  # Of two guesses the first stands.
+                self._close(index, name["type"], text[name.start() :], is_guess=is_guess)
             return False
         if self._since_frame == 1 and self._open.frames and not _LOG_WORDS.search(text):
             self._set_source(text)
             return True
-        return text.startswith(("raise ", "except ", "assert ", "return ", "if "))
+        return bool(_STATEMENT.match(text))
 
     def _exception_name(self, text: str, frames: Sequence[Frame]) -> re.Match[str] | None:
         """Find the exception's name in a line. Just below a frame, more kinds of name count."""
@@ -234,12 +268,35 @@ class _Reader:
             last = self._open.frames[-1]
             self._open.frames[-1] = replace(last, source=source[:200].rstrip("^~ "), line=last.line or line)
 
-    def _close(self, index: int, type_name: str, text: str) -> None:
+    def _close(self, index: int, type_name: str, text: str, *, is_guess: bool = False) -> None:
+        """Note the open traceback's exception. After a guess it stays open, in case it goes on."""
         assert self._open
         self._open.at = index
         self._open.type = type_name
         if type_name == "Message":  # The logging module ends its report of a bad call with this.
             self._open.ignored = True
         self._open.text = text
+        self._open.is_guess = is_guess and not self._open.ignored
         self._closed = self._open
-        self._open = None
+        if not self._open.is_guess:
+            self._open = None
+
+
+def _name_printed_over_code(text: str) -> re.Match[str] | None:
+    """Find an exception that another rank printed into a line of source code: outside quotes, with a message."""
+    for name in named_exceptions(text):
+        before = text[: name.start()]
+        is_quoted = before.count('"') % 2 or before.count("'") % 2 or "#" in before
+        if not is_quoted and not before.startswith("except") and text[name.end() :].strip():
+            return name
+    return None
+
+
+def _is_surely_an_exception(name: re.Match[str], frames: Sequence[Frame]) -> bool:
+    """Return whether a name's ending, its module or a `raise` above it shows that it is an exception's."""
+    if name.re is not _ANY_NAME or _ENDS_LIKE_AN_EXCEPTION.search(name["type"]):
+        return True
+    module, _, class_name = name["type"].rpartition(".")
+    if module and name[0].endswith(":"):
+        return True
+    return class_name in frames[-1].source.partition("raise ")[2]

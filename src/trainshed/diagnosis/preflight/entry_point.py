@@ -8,7 +8,7 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Unstartable(NamedTuple):
-    """What is wrong with an entry point, and what mends it."""
+    """What is wrong with an entry point, and what fixes it."""
 
     summary: str
     command: str  # For a shell. {path} stands for the file, and {new_path} for it under its new name.

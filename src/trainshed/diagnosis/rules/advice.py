@@ -104,6 +104,7 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
         fix = [_REMOTE_FILE_FIX]
     elif diagnosis.kind == "data_path" and not facts.is_server:
         summary += _what_exists(error_text, lines, facts)
+        fix = _missing_channel_advice(error_text, lines, facts) or fix
     elif diagnosis.kind == "missing_module" and diagnosis.rule != "aws-only-module":
         fix += _module_advice(error_text, lines, facts)
     elif diagnosis.kind == "bad_arguments":
@@ -186,6 +187,18 @@ def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[s
         notes.append(
             f"The job's channels are: {_listed(described)}." if names else "The job has no channels."
         )
+    return notes
+
+
+def _missing_channel_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
+    """Return the fix for a path in a channel that the job is known not to have, or else nothing."""
+    path = re.search(r"/ml/input/data/([\w-]+)(?![\w.-])", error_text)
+    names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
+    if not path or names is None or path[1] in names:
+        return []
+    notes = [f"Give the job a channel named `{path[1]}`, as in fit({{'{path[1]}': 's3://BUCKET/PREFIX'}})."]
+    if names:
+        notes.append(f"Or have the script read a channel that it has, such as /opt/ml/input/data/{names[0]}.")
     return notes
 
 

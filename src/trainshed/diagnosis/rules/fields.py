@@ -43,6 +43,14 @@ _STAGES = {
     r"|:initialize_optimizer_states$",
     "evaluation_call": r":_?(?:evaluat|validat|predict|eval_|val_)\w*$",
 }
+# What the failing line does, by its source code. Each is a field too, with the words that matched.
+_IN_SOURCE = {
+    "confusion_matrix": r"\bconfusion_matrix(?=\()",
+    "environment_call": r"\w*env\w*\.(?:step|reset)(?=\()",
+    "unpacked_shape": r"(?<== )[\w.]+\.(?:shape|size\(\))$",
+    "unpacked_split": r"\.split(?=\()",
+    "looped_over": r"(?<= in )[^:]+(?=:$)",
+}
 _GIB_IN = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
 # Other processes are worth naming when they hold more than this share of a GPU.
 _SHARE_OF_OTHERS = 0.3
@@ -125,6 +133,8 @@ class Fields:
             return posixpath.dirname(path)
         if name == "own_advice" and (advice := _ADVICE.search(self._values.get("message", ""))):
             return advice[1]
+        if name == "type_error" and self._values.get("message", "").startswith("TypeError"):
+            return "TypeError"
         if name == "next_port" and (port := self.get("port")):
             return str(int(port) + 1)
         if name == "newest_version" and (versions := self.get("versions")):
@@ -194,6 +204,9 @@ def _of_traceback(frame: Frame | None, frames: Sequence[Frame]) -> dict[str, str
     if frames:
         values["last_source"] = frames[-1].source
         values["last_function"] = frames[-1].function
+        for name, pattern in _IN_SOURCE.items():
+            found = re.search(pattern, frames[-1].source)
+            values[name] = found[0] if found else ""
     for name, pattern in _STAGES.items():
         calls = [each.function for each in frames if re.search(pattern, place_of(each))]
         values[name] = f"in {calls[0]}" if calls else ""

@@ -83,6 +83,7 @@ class Line(NamedTuple):
     time: str = ""
     # Whether the line may still hold several that were joined with spaces.
     flattened: bool = False
+    column: int = 0  # Where the text began, after the speaker's label. A prefix and an indent count.
 
 
 def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
@@ -94,19 +95,21 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
     time = ""
     for number, exported_at, speaker, pieces in _split_lines(excerpts):
         time = exported_at or time
+        piece_end = 0
         for piece in pieces:
+            piece_end += len(piece)
             if prefix := _PREFIX.match(piece):
                 piece = piece[prefix.end() :]
                 # An export's time comes first, and may stand on a line of its own.
                 if not time and (stamp := _TIME.search(prefix[0])):
                     time = stamp[0].replace("T", " ")
+            column = piece_end - len(piece.lstrip())
+            is_flattened = len(pieces) >= _PIECES_OF_A_FLATTENED_LINE
             piece = piece.strip().removesuffix(" |").rstrip()
             # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
             for start in range(0, len(piece), _MAX_LINE_LENGTH):
                 text = piece[start : start + _MAX_LINE_LENGTH + _OVERLAP]
-                lines.append(
-                    Line(number, text, speaker, time, flattened=len(pieces) >= _PIECES_OF_A_FLATTENED_LINE)
-                )
+                lines.append(Line(number, text, speaker, time, is_flattened, column))
                 time = ""
     if not excerpts[0].records:
         lines = _oldest_first(lines)

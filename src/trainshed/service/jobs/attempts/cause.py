@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from trainshed.model.diagnosis import Diagnosis, Facts
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _MAX_HOSTS_READ = 16
 _TAIL_BYTES = 4 << 20
+_DIAGNOSIS_LIMIT_S = 120
 
 
 async def find_cause(
@@ -68,19 +70,26 @@ def users_rules(home: Home) -> Sequence["Rule"]:
 async def _explain(
     home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded, on_cluster: bool
 ) -> AttemptEnded:
+    from trainshed.diagnosis.render import render
+
     ending = ended.ending
     first_line, log = _attempt_log(store, job, str(ending.host))
     if ending.kind is EndingKind.SCRIPT_FAILED and await _matches_retry_rule(config, job, ending, log):
         ended = replace(ended, ending=replace(ending, kind=EndingKind.SCRIPT_FAILED_RETRYABLY))
     try:
-        diagnosis = await asyncio.to_thread(_diagnose, home, job, ending, log, first_line)
+        reading = asyncio.to_thread(_diagnose, home, job, ending, log, first_line)
+        diagnosis = await asyncio.wait_for(reading, _DIAGNOSIS_LIMIT_S)
+        diagnosis = await sharpened(diagnosis, home, store, job, ending, log, on_cluster=on_cluster)
+        headline = _headline(diagnosis, ending)
+        if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
+            diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
+        # The ending stores the diagnosis and prints it. A fault in either must show here, and not there.
+        msgspec.json.encode(diagnosis)
+        render(diagnosis)
     except Exception:
+        # The job ends all the same, with its exit code and its log.
         _log.exception("The diagnosis of %s failed.", job.name)
         return ended
-    diagnosis = await sharpened(diagnosis, home, store, job, ending, log, on_cluster=on_cluster)
-    headline = _headline(diagnosis, ending)
-    if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
-        diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
     return replace(ended, diagnosis=diagnosis, headline=headline)
 
 
