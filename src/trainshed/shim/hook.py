@@ -42,6 +42,7 @@ PATCHES = {
     ],
     "sagemaker.serve.utils.telemetry_logger": ["sdk.telemetry.patch_serving"],
     "sagemaker.local.local_session": [
+        "sdk.local_pipelines.patch_client",
         "sdk.local_mode.patch_client",
         "sdk.local_endpoints.patch_runtime_client",
     ],

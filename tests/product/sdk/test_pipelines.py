@@ -20,6 +20,7 @@ QUICK = (
 SLOW = (
     "check_functions_pass_results_to_steps_and_conditions",
     "check_functions_in_a_local_pipeline",
+    "check_the_local_client_describes_what_steps_made",
     "check_a_model_is_repacked_with_its_inference_code",
     "check_a_rerun_takes_the_edited_code_in_each_form_that_the_sdk_uploads",
 )

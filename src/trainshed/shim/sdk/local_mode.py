@@ -38,6 +38,8 @@ CODE_FOLDER = "sagemaker_submit_directory"
 
 # Each job's own name, by its kind and the name that the script knows.
 _job_names: dict[tuple[KindRow, str], str] = {}
+# What the steps of local pipelines have made, as pairs such as ("ProcessingJob", NAME) and ("Model", NAME).
+made_by_steps: set[tuple[str, str]] = set()
 
 
 def patch_client(module: ModuleType) -> None:
@@ -167,7 +169,12 @@ def _default_output(container_root: str | None) -> str:
 def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
     name = named_arguments(original, client, *args, **kwargs)[kind.name_field]
     sagemaker = sagemaker_client(client.sagemaker_session.boto_session)
-    return job_log.describe(sagemaker, kind, _job_names.get((kind, name), name))
+    job = job_log.describe(sagemaker, kind, _job_names.get((kind, name), name))
+    config = job.get("ProcessingOutputConfig")
+    if config and ("ProcessingJob", name) in made_by_steps:
+        # The SDK's own executor leaves a step's outputs keyed by their names, and notebooks rely on that.
+        config["Outputs"] = {output["OutputName"]: output for output in config["Outputs"]}
+    return job
 
 
 def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -> str:

@@ -19,7 +19,7 @@ from typing import Any
 
 from ..kinds import PROCESSING, TRAINING, TRANSFORM
 from ..notices import print_notice
-from ..patching import require, wrap
+from ..patching import named_arguments, require, wrap
 from ..waiting import executions, job_log
 from ..waiting.sleepers import MAX_POLL_S
 from . import local_mode
@@ -32,6 +32,8 @@ CLIENT_METHODS = (
     "delete_pipeline",
     "start_pipeline_execution",
 )
+# The members of a step's metadata in which local mode gives a name, although the field is called `Arn`.
+NAMED_METADATA = ("TrainingJob", "ProcessingJob", "TransformJob", "Model")
 
 
 def patch_entities(module: ModuleType) -> None:
@@ -41,7 +43,9 @@ def patch_entities(module: ModuleType) -> None:
 
 
 def patch_client(module: ModuleType) -> None:
-    """Give SDK v3's local client the methods that `Pipeline` calls. The SDK has them only in another class."""
+    """Let either SDK's local client run pipelines, and describe what their steps have made."""
+    wrap(module.LocalSagemakerClient, "describe_model", _describe_model)
+    # `Pipeline` calls these methods, and SDK v3 has them only in another class.
     for name in CLIENT_METHODS:
         if not hasattr(module.LocalSagemakerClient, name):
             setattr(module.LocalSagemakerClient, name, functools.partialmethod(_call_session_method, name))
@@ -50,9 +54,10 @@ def patch_client(module: ModuleType) -> None:
 class LocalExecution:
     """An execution that has ended, with the methods of the SDKs' local one."""
 
-    def __init__(self, sdk: ModuleType, session: Any, arn: str) -> None:
+    def __init__(self, sdk: ModuleType, session: Any, arn: str, step_names: list[str]) -> None:
         """`sdk` is the module that has the SDK's `Pipeline`, and `session` is the LocalPipelineSession."""
         self._sdk = sdk
+        self._step_names = step_names
         self._sagemaker = local_mode.sagemaker_client(session.boto_session)
         self.local_session = session
         self.arn = arn
@@ -65,11 +70,18 @@ class LocalExecution:
         return self._sagemaker.describe_pipeline_execution(PipelineExecutionArn=self.arn)
 
     def list_steps(self) -> Any:
-        """Return the steps as local mode does: oldest first, and inside a dict."""
+        """Return the steps as local mode does: in the definition's order, with names for ARNs, in a dict."""
         pages = self._sagemaker.get_paginator("list_pipeline_execution_steps").paginate(
             PipelineExecutionArn=self.arn, SortOrder="Ascending"
         )
-        return pages.build_full_result()
+        steps = pages.build_full_result()["PipelineExecutionSteps"]
+        steps.sort(key=lambda step: self._step_names.index(step["StepName"]))
+        for step in steps:
+            for member, made in step.get("Metadata", {}).items():
+                if member in NAMED_METADATA and "Arn" in made:
+                    made["Arn"] = made["Arn"].rpartition("/")[2]
+                    local_mode.made_by_steps.add((member, made["Arn"]))
+        return {"PipelineExecutionSteps": steps}
 
     def result(self, step_name: str) -> Any:
         """Return the value of a function that has the `@step` decorator."""
@@ -77,6 +89,14 @@ class LocalExecution:
         return self._sdk.get_function_step_result(
             step_name, steps, self.pipeline_execution_name, self.local_session
         )
+
+
+def _describe_model(original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
+    """Ask the service about a model that a step has made. The SDK keeps all other local models in memory."""
+    name = named_arguments(original, client, *args, **kwargs)["ModelName"]
+    if ("Model", name) not in local_mode.made_by_steps:
+        return original(client, *args, **kwargs)
+    return local_mode.sagemaker_client(client.sagemaker_session.boto_session).describe_model(ModelName=name)
 
 
 def _call_session_method(client: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -107,7 +127,18 @@ def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalE
             sagemaker.stop_pipeline_execution(PipelineExecutionArn=arn)
         raise
     sdk_class = next(each for each in type(pipeline).__mro__ if each.__module__.startswith("sagemaker."))
-    return LocalExecution(importlib.import_module(sdk_class.__module__), session, arn)
+    sdk = importlib.import_module(sdk_class.__module__)
+    return LocalExecution(sdk, session, arn, _step_names(definition["Steps"]))
+
+
+def _step_names(steps: list[dict[str, Any]]) -> list[str]:
+    """Return the steps' names in the definition's order, with a condition's branches after it."""
+    names = []
+    for step in steps:
+        names.append(step["Name"])
+        if step["Type"] == "Condition":
+            names += _step_names([*step["Arguments"]["IfSteps"], *step["Arguments"]["ElseSteps"]])
+    return names
 
 
 def _with_absolute_uris(value: Any) -> Any:

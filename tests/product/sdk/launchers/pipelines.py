@@ -20,11 +20,12 @@ from checks import REPORTER, ROLE, no_sdk_sleeps, raises, report_in, screen, wri
 IS_V2 = version("sagemaker").startswith("2.")
 if IS_V2:
     from sagemaker.model import Model
-    from sagemaker.processing import FrameworkProcessor, ScriptProcessor
+    from sagemaker.processing import FrameworkProcessor, ProcessingOutput, ScriptProcessor
     from sagemaker.sklearn import SKLearn
 else:
     from sagemaker.core.processing import FrameworkProcessor, ScriptProcessor
     from sagemaker.core.resources import PipelineExecution
+    from sagemaker.core.shapes import ProcessingOutput, ProcessingS3Output
     from sagemaker.core.training.configs import Compute, InputData, SourceCode
     from sagemaker.core.utils.exceptions import FailedStatusError
     from sagemaker.serve.model_builder import ModelBuilder
@@ -64,7 +65,7 @@ def upsert(session, steps, parameters=()):
     return pipeline
 
 
-def processing_step(session, name, text, **fields):
+def processing_step(session, name, text, outputs=None, **fields):
     processor = ScriptProcessor(
         role=ROLE,
         image_uri=IMAGE,
@@ -73,7 +74,8 @@ def processing_step(session, name, text, **fields):
         instance_count=1,
         sagemaker_session=session,
     )
-    return ProcessingStep(name, step_args=processor.run(code=write(f"{unique()}/{name}.py", text)), **fields)
+    code = write(f"{unique()}/{name}.py", text)
+    return ProcessingStep(name, step_args=processor.run(code=code, outputs=outputs), **fields)
 
 
 def training_step(session, folder, data=None, instance_type=TYPE):
@@ -170,6 +172,9 @@ def check_a_local_pipeline_runs_on_the_service_and_prints_its_logs():
     trained, _ = execution.list_steps()["PipelineExecutionSteps"]
     assert execution.describe()["PipelineExecutionStatus"] == "Succeeded"
     assert "the script ran" in shown.getvalue()
+    # Local mode's `Arn` is the job's name, and notebooks pass it to the local client.
+    name = trained["Metadata"]["TrainingJob"]["Arn"]
+    assert session.sagemaker_client.describe_training_job(TrainingJobName=name)["TrainingJobName"] == name
     assert report_in(job_of(trained)["ModelArtifacts"]["S3ModelArtifacts"])["channels"]["rows"] == ["one.csv"]
 
     with redirect_stderr(io.StringIO()) as notices:
@@ -178,6 +183,32 @@ def check_a_local_pipeline_runs_on_the_service_and_prints_its_logs():
     assert (
         len(sagemaker.list_pipeline_executions(PipelineName=pipeline.name)["PipelineExecutionSummaries"]) == 2
     )
+
+
+def check_the_local_client_describes_what_steps_made():
+    session = LocalPipelineSession()
+    folder = "/opt/ml/processing/rows"
+    uri = f"s3://{session.default_bucket()}/{unique()}"
+    if IS_V2:
+        output = ProcessingOutput(folder, uri, "rows")
+        creation = Model(IMAGE, role=ROLE, sagemaker_session=session).create(TYPE)
+        later = ModelStep("later", creation, depends_on=["prepare"])
+    else:
+        place = ProcessingS3Output(s3_uri=uri, local_path=folder, s3_upload_mode="EndOfJob")
+        output = ProcessingOutput(output_name="rows", s3_output=place)
+        # SDK v3's ModelBuilder cannot build with a local session.
+        later = FailStep("later", depends_on=["prepare"])
+    prepare = processing_step(session, "prepare", "pass", outputs=[output])
+
+    # The steps are listed in the order of the definition, which here is not the order in which they ran.
+    last_run, first_run = upsert(session, [later, prepare]).start().list_steps()["PipelineExecutionSteps"]
+
+    client = session.sagemaker_client
+    job = client.describe_processing_job(ProcessingJobName=first_run["Metadata"]["ProcessingJob"]["Arn"])
+    assert job["ProcessingOutputConfig"]["Outputs"]["rows"]["S3Output"]["S3Uri"] == uri
+    if IS_V2:
+        model = client.describe_model(ModelName=last_run["Metadata"]["Model"]["Arn"])
+        assert model["PrimaryContainer"]["Image"] == IMAGE
 
 
 def run_functions(session):
