@@ -210,7 +210,8 @@ def duration_s(text: object) -> float:
 def _decode(text: str) -> Any:
     too_deep = PipelineError(f"The definition is nested more than {MAX_DEPTH} deep.")
     try:
-        document = msgspec.json.decode(text)
+        # The AWS CLI passes on the byte order mark of a file that was saved on Windows.
+        document = msgspec.json.decode(text.removeprefix("\ufeff"))
     except msgspec.DecodeError as error:
         raise PipelineError(f"The definition is not valid JSON: {error}.") from None
     except RecursionError:
