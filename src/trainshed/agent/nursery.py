@@ -3,8 +3,8 @@
 The service starts it once, as `python -m trainshed.agent.nursery HOME SOCKET`. It has the agent's code
 imported, so an agent is only a fork away. For each host:
 
-1. The service sends the path of the host's workspace, with the descriptor of its doorbell (see
-   `agent.control`).
+1. The service sends the path of the host's workspace (its folder under `jobs/`), with the descriptor of its
+   doorbell (the FIFO by which an agent wakes the service: see `agent.control`).
 2. The nursery passes both to an idle agent, or else forks a new one.
 3. An agent whose host ended quickly and well sends the nursery a byte to say that it is idle. It waits a
    moment for another host, and ends if none comes.
@@ -38,13 +38,13 @@ from trainshed.system.workspace import Workspace
 
 # A new fork has to copy each page of memory that it touches. An agent that takes the next short job is spared
 # that, which saves about 15% of all the processor time of an empty job.
-_SHORT_HOST_S = 5
-_IDLE_S = 0.5
-_MAX_HOSTS = 200
+_SHORT_HOST_S = 5  # An agent whose host ran for longer takes no other.
+_IDLE_S = 0.5  # How long an idle agent waits for another host.
+_MAX_HOSTS = 200  # The most that one agent runs, one after another.
 
 
 def serve(home: Home, service: socket.socket) -> None:
-    """Answer the service's requests until it goes."""
+    """Answer the service's requests until the service closes its socket."""
     _fill_caches(home)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ended agents then need not be waited for.
     gc.freeze()  # The collector then leaves these objects alone, so forks go on sharing their memory.
@@ -66,7 +66,7 @@ def serve(home: Home, service: socket.socket) -> None:
 
 
 def _fill_caches(home: Home) -> None:
-    """Fill the caches that every agent would otherwise fill for itself: answers, regexes and decoders."""
+    """Fill the caches that every agent would otherwise fill for itself, by making the calls that fill them."""
     sandbox_problem(home)
     guest_copy_entry(home.cache)
     "localhost".encode("idna")  # A first connection imports this codec.
@@ -79,7 +79,7 @@ def _fill_caches(home: Home) -> None:
 def _hand_to_idle(agents: list[socket.socket], request: dict[str, Any], doorbell: int) -> bool:
     """Give the host to an idle agent, which has sent a byte, and return whether there was one.
 
-    If that agent leaves just now, the service sees that none came, and asks again.
+    If that agent exits at this very moment, the service sees that no agent took the host, and asks again.
     """
     for agent in list(agents):
         try:

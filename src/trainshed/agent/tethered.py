@@ -1,7 +1,8 @@
-"""The program of an agent on a Ray node. It dies with the actor that started it (ray/actor.py).
+"""The program of an agent on a Ray node. It dies with the Ray actor that started it (ray/actor.py).
 
-Its arguments are the host's workspace and two descriptors: the doorbell, and the lifeline. The lifeline is a
-pipe that nobody writes to. The actor holds its other end, which the kernel closes when the actor dies.
+Its arguments are the host's folder and two descriptors. The doorbell is the FIFO by which the agent signals new events.
+The lifeline is a pipe that nobody writes to. The actor holds its other end, which the kernel closes when the actor
+dies.
 """
 
 import fcntl
@@ -19,7 +20,7 @@ from trainshed.system.workspace import Workspace
 def _tie_to(lifeline: int) -> None:
     """Have the kernel kill this process when the pipe's other end is closed.
 
-    With O_ASYNC, the kernel signals a pipe's owner when the pipe becomes readable, as it does at its end.
+    With O_ASYNC, the kernel signals a pipe's owner when the pipe becomes readable, as it does when its writer closes.
     Linux's parent-death signal would not do: it comes when the thread that started us ends, even if its
     process lives.
     """

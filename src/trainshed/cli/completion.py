@@ -27,7 +27,7 @@ def completion(shell: str) -> None:
 
 
 def offer_values(command: click.Command) -> None:
-    """Make the command's parameters complete with jobs or files, as their names in its help suggest."""
+    """Make the command's parameters complete with jobs or files, by their placeholders, such as JOB or DIR."""
     for parameter in command.params:
         is_argument = isinstance(parameter, click.Argument)
         word = parameter.metavar or ("FILE" if is_argument else "")
@@ -39,14 +39,17 @@ def offer_values(command: click.Command) -> None:
 
 def _complete(_: click.Context, typed: str, *, jobs: bool, files: bool) -> list[CompletionItem]:
     names = [name for name in ("last", *_job_names(typed)) if name.startswith(typed)] if jobs else []
-    # bash drops the other offers when it is asked for files.
+    # Names and files are never offered together, since bash drops the other offers when it is asked for files.
     if files and not names:
         return [CompletionItem(typed, type="file")]
     return [CompletionItem(name) for name in names]
 
 
 def _job_names(typed: str) -> list[str]:
-    """Return the newest jobs whose names hold the text, or none: a key press must not start the service."""
+    """Return the names of the newest jobs that contain the typed text, which may start with `KIND/`.
+
+    There are none if the service is down, since a key press must not start it.
+    """
     from trainshed.client.jobs.listing import list_jobs
     from trainshed.client.service.connection import Connection
 

@@ -6,7 +6,8 @@ import msgspec
 
 from trainshed.model.resources import Kind
 
-# The log shows the cause, or the job failed and its log does not show why, or the job did not fail.
+# "cause": the log shows why the job failed. "cause_absent": it failed, and the log does not show why.
+# "no_failure": it did not fail.
 Verdict = Literal["cause", "cause_absent", "no_failure"]
 # Where a job ran. "plain" is a shell or a notebook, with no scheduler that the log shows.
 Platform = Literal["trainshed", "sagemaker", "slurm", "kubernetes", "plain"]
@@ -29,7 +30,11 @@ class Frame(msgspec.Struct, frozen=True):
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
-    """Why a job failed. `kind` is "unknown" when the log does not show the cause, and "none" when nothing failed."""
+    """Why a job failed.
+
+    `kind` is the class of the cause, such as "bad_arguments". It is "unknown" when the log does not show the cause,
+    and "none" when nothing failed.
+    """
 
     verdict: Verdict
     kind: str
@@ -45,7 +50,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
     sure: bool = False
     # For a cause that is not sure: what the log does not show, and where to look for it.
     missing: str = ""
-    # The fix is worded for this place.
+    # Where the job ran, which decides how the fix is worded.
     platform: Platform = "plain"
 
 
@@ -60,7 +65,7 @@ class Change(msgspec.Struct, frozen=True):
 class Comparison(msgspec.Struct, frozen=True):
     """What has changed since the last job of the same script that worked."""
 
-    since: str  # What commands call that job.
+    since: str  # That job's name, or KIND/NAME if a job of another kind has the name too.
     changes: tuple[Change, ...]
 
 
@@ -85,7 +90,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     # Each channel's files, relative to its folder. The lists may be capped.
     channels: dict[str, tuple[str, ...]] | None = None
     channel_folders: dict[str, str] = {}  # Of the channels whose folder the request chose.
-    exit_message: str | None = None
+    exit_message: str | None = None  # The start of the message file that the job wrote, if it did.
     source_files: tuple[str, ...] | None = None
     hyperparameters: dict[str, str] | None = None
     first_failed_host: str | None = None

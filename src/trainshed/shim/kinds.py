@@ -1,5 +1,8 @@
 """The table of SageMaker's resources that the shim sends options for, waits for, and prints the logs of.
 
+The options are trainshed's own, and go in a header of the Create request. An SDK waits by sleeping between calls to
+Describe. A wait is "woken" when the shim cuts that sleep short, as soon as the service has news.
+
 To serve another kind, add a row to `KINDS`. The patches in `clients` and `waiting` read nothing else.
 """
 

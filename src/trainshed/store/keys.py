@@ -1,6 +1,7 @@
 """The table of access keys: the owner's, those that the owner has given out, and one for each attempt of a job.
 
-The wire looks up a request's key here to check its signature, and `trainshed keys` creates and revokes keys.
+The owner is the person who runs the service. `wire` looks up a request's key here to check its signature, and
+`trainshed keys` creates and revokes keys.
 """
 
 import base64
@@ -22,7 +23,7 @@ _NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._@-]{0,62}")
 
 
 class KeyKind(enum.Enum):
-    """Who holds a key, which decides the access classes that it may call."""
+    """Who holds a key, which decides the operations that it may call: see `service/access.py`."""
 
     OWNER = "owner"
     MEMBER = "member"
@@ -39,8 +40,9 @@ class Key(Struct, frozen=True):
     name: str  # For a job's key, the job's id.
     attempt: int | None  # None unless it is a job's key.
     created_at: float
-    # The identity that owns what this key creates. Unlike a name, it is never used again. A job's key has the
-    # `key_id` of the key that submitted the job, and so acts for that person.
+    # The identity that owns what this key creates. Unlike a name, it is never used again. For a person's key
+    # it is the `access_key_id`, except that the owner's is OWNER_KEY_ID. A job's key has the `key_id` of the key that
+    # submitted the job, and so acts for that person.
     key_id: str
 
     def __repr__(self) -> str:
@@ -57,7 +59,7 @@ class Key(Struct, frozen=True):
 
     @property
     def holder(self) -> str:
-        """The name that is recorded as a job's submitter. No key's own name has a colon."""
+        """The name recorded as a submitter: the key's, or `job:NAME`. No person's key has a colon in its name."""
         return f"job:{name_of(self.name)}" if self.kind is KeyKind.JOB else self.name
 
     @property
@@ -95,7 +97,8 @@ class Keys:
     def revoke(self, name: str) -> None:
         """Delete a named key.
 
-        The owner's key gets a new secret instead. It keeps its id, because that identifies the home on a cluster.
+        The owner's key gets a new secret instead. It keeps its `access_key_id`, which identifies the home on a
+        Ray cluster.
         """
         found = self._select("kind != ? AND name = ?", KeyKind.JOB.value, name)
         if not found:

@@ -1,6 +1,6 @@
 """Runs calls that may hang for long, such as those to Ray or to a dead mount, off the event loop.
 
-Each gets a daemon thread of its own. In a pool, it would hold up other work, and the service's shutdown.
+Each call gets a daemon thread of its own. In a pool, a hung call would hold up other work, and the service's shutdown.
 """
 
 import asyncio

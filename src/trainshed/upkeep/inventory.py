@@ -1,7 +1,7 @@
 """Lists the files that a home's database names, and finds those that are missing or have the wrong size.
 
-Backup, restore and check all use it. It reads the tables directly, since the database may be of any format. A blob is
-the file of an object or of an upload's parts, and a file's name here is its path within a home.
+Backup, restore and check all use it. It reads the tables directly, since the database may be of any storage format.
+A blob is the file of an object or of an upload's parts, and a file's name here is its path within a home.
 """
 
 import sqlite3
@@ -105,7 +105,7 @@ def _logs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
     for stream in _rows(connection, "SELECT * FROM log_streams WHERE size_bytes > 0"):
         job_id = stream["job_name" if "job_name" in stream else "job_id"]  # Format 1 has no ids.
         size = stream["size_bytes"]
-        if stream.get("ring_bytes"):  # It has reached its cap, and its file has stopped growing.
+        if stream.get("ring_bytes"):  # The log is at its size cap, so its file has stopped growing.
             size = min(size, stream["head_bytes"] + stream["ring_bytes"])
         name = f"logs/{job_id}.{stream['host']}.{stream['id']}.log"
         yield name, Expected(f"the log {stream['name']}", size, may_be_longer=True)

@@ -1,4 +1,4 @@
-"""Checks that this install could start a service on a home, before the one that runs there is ended.
+"""Checks that this install of trainshed could start a service on a home, before the running service is replaced.
 
 `client/service/replacement.py` runs it as a program. It exits with 0, or else prints the reason.
 """

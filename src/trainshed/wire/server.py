@@ -48,6 +48,7 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
         os.write(answer, _describe(home, error).encode(errors="replace"))
         return 1
     with suppress(OSError):  # A full disk must not keep the service from starting.
+        # Records on which machine, and from which installed code, this service runs.
         write_private(home.origin, origin._asdict())
     if heartbeat_pipe is not None:
         _keep_beating(heartbeat_pipe)
@@ -89,5 +90,5 @@ if __name__ == "__main__":
     listeners = [socket.socket(fileno=int(each)) for each in descriptors]
     code = asyncio.run(_serve(Home(Path(root)), listening, int(answer), listeners))
     if listening.ray:
-        os._exit(code)  # Ray's exit handlers hang while its head is away.
+        os._exit(code)  # Ray's exit handlers hang while the cluster's head node is out of reach.
     sys.exit(code)

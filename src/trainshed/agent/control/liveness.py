@@ -2,8 +2,8 @@
 
 The service watches its helper processes in this way: agents, and the nursery. A healthy one wakes every
 second or so, which moves those counts, and one that only waits for a core has the status "running". Callers
-count looks and not seconds. So time in which the service did not run either, as on a suspended laptop, is not
-held against the process.
+call `look` at intervals, and count those looks and not seconds. So time in which the service did not run either, as on
+a suspended laptop, is not held against the process.
 """
 
 import logging
@@ -29,7 +29,10 @@ class LivenessProbe:
 
     @classmethod
     def of(cls, pid: int, name: str, *, holding: Path | None = None) -> "LivenessProbe | None":
-        """Return a probe for the process, or None. A pid may be reused, so it must be `holding` that file."""
+        """Return a probe for the process, or None if it is gone.
+
+        A pid may be reused. So with `holding`, only a process that has that file open counts.
+        """
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if holding is None or any(_is_same(file.path, holding) for file in process.open_files()):

@@ -1,4 +1,7 @@
-"""Facts about a Python interpreter, kept on disk until something is installed into it."""
+"""Finds the facts about a Python interpreter that may run a job: its version, folders and installed packages.
+
+That takes a start of the interpreter, so the facts are cached on disk until its packages change.
+"""
 
 import contextlib
 import glob
@@ -17,7 +20,7 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.record import Record
 
 _TIMEOUT_S = 120
-_MARK = "trainshed-probe:"  # A sitecustomize may print too.
+_MARK = "trainshed-probe:"  # Starts the line with the answer, since a sitecustomize may print too.
 _SCRIPT = f"""
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
@@ -47,15 +50,15 @@ class Interpreter(Record, frozen=True, kw_only=True):
     base_prefix: str  # For a venv, that of the Python that it was made from. Otherwise the same.
     stdlib: str
     purelib: str  # Where pip installs.
-    venv_site: str  # Where it would install in a venv, from the venv's top.
+    venv_site: str  # Where pip would install in a venv of this Python, relative to the venv's folder.
     site_folders: tuple[str, ...]  # In the order of the import path.
-    needed_folders: tuple[str, ...]  # All that it reads, editable installs included.
+    needed_folders: tuple[str, ...]  # All the folders that it reads, editable installs included.
     versions: dict[str, str]  # Of the installed distributions.
     self_contained: bool  # Every site folder that holds something lies under the prefix.
     externally_managed: bool  # The system's package manager owns it, and pip refuses to install there.
     has_bytecode: bool  # Its packages' .pyc files exist already.
     cpu_only_framework: str | None  # Such as "torch 2.3.0", if that build cannot use a GPU.
-    pip_wheel: str | None  # The one that came with it.
+    pip_wheel: str | None  # The path of the wheel of pip that came with this Python, for ensurepip.
     stamps: dict[str, int]  # The times of the files and folders whose change makes these facts stale.
     key: str  # Changes whenever the installed packages do.
 
@@ -141,7 +144,7 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
     versions = {name: distribution.version for name, distribution in installed.items()}
     folders = [folder for folder in answer["wheel_folders"] if folder]
     wheels = [wheel for folder in folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))]
-    # Not the folders' own times: those also change when Python first writes a __pycache__ there.
+    # For `key`. The site folders' times would not do: they also change when Python first writes a __pycache__.
     installs = sorted(stamp(str(distribution.metadata)) for distribution in installed.values())
     return Interpreter(
         executable=executable,
@@ -165,7 +168,7 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
 
 
 def _linked_installations(executable: str) -> list[str]:
-    """Return the folder of each link on the way to the real program."""
+    """Follow the symbolic links from `executable` to the real program, and return the folder of each target."""
     folders = []
     while os.path.islink(executable):
         executable = os.path.join(os.path.dirname(executable), os.readlink(executable))

@@ -1,4 +1,7 @@
-"""Runs a function in a fork, so that it can enter a job's namespaces. The agent itself could not leave them again."""
+"""Runs a function in a fork, so that the function can enter a job's Linux namespaces to set up its network.
+
+The agent does not enter them itself, since it could not leave them again.
+"""
 
 import os
 from collections.abc import Callable
@@ -12,7 +15,7 @@ def in_fork(
 ) -> int:
     """Call `work` in a fork, and return the fork's pid once that is done. The fork then calls `then`, and ends.
 
-    Of our descriptors, the fork has only `keep`. If `work` raises, this raises AttemptFailed with `hint`.
+    Of our file descriptors, the fork has only `keep`. If `work` raises, this raises AttemptFailed with `hint`.
     """
     reader, writer = os.pipe()
     pid = os.fork()

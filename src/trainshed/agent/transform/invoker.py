@@ -1,4 +1,7 @@
-"""Posts one request of a transform job to the model's /invocations, with retries. The feeder calls it."""
+"""Posts one request of a transform job to the model's /invocations, with retries.
+
+`feeder.py`, which sends the job's input files to the model, calls it.
+"""
 
 import json
 import shutil
@@ -108,7 +111,8 @@ class Invoker:
                     SpooledTemporaryFile(_MAX_ANSWER_BYTES_IN_MEMORY, dir=str(self._scratch))
                 )
                 shutil.copyfileobj(response, answer, MB)
-                # These bytes were announced and never came. http.client does not raise when it is read in pieces.
+                # `length` counts the bytes that were announced and never came. http.client does not raise for
+                # those when a response is read in pieces.
                 if response.length:
                     raise ConnectionResetError
                 answer.seek(0)

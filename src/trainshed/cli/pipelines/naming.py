@@ -1,4 +1,4 @@
-"""Reads the words by which commands name pipelines and executions."""
+"""Parses the arguments that name a pipeline, or an execution, which is one run of a pipeline."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.submit.executions import find_execution
 from trainshed.protocol.execution_summary import ExecutionDetails
 
-# What comes before the name in `pipeline/NAME`, in `execution/ID` (also as `show` spells it) and in an ARN.
+# What comes before the name in `pipeline/NAME`, `execution/ID`, `pipeline-execution/ID` and an ARN.
 _KIND_PREFIX = re.compile(r"(arn:\S+:)?pipeline/|(pipeline-)?execution/")
 
 
@@ -19,7 +19,7 @@ def without_kind(text: str) -> str:
 
 
 def execution_meant(text: str) -> ExecutionDetails | None:
-    """Return the execution, or None if the text means something else. A job of the same name comes first."""
+    """Return the execution that the text names, or None. A bare name that a job has too means that job."""
     connection = Connection.open()
     if _KIND_PREFIX.match(text):
         return find_execution(connection, without_kind(text))

@@ -1,4 +1,8 @@
-"""Prints what is wrong with an endpoint."""
+"""Prints what is wrong with an endpoint.
+
+A problem is a failed deployment, replica or request, with its diagnosis. The `problems` route, which is
+`GET /_trainshed/endpoints/NAME/problems`, gives an endpoint's name, its status and its problems, newest first.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,6 +1,7 @@
 """`trainshed env`: prints the shell commands that point AWS clients at the service, or back at AWS.
 
-The user's own value of each variable that we replace is kept in a variable that starts with SAVED_PREFIX.
+The user's own value of each variable that we replace is saved under its name with SAVED_PREFIX before it, from
+where `--unset` restores it.
 """
 
 import json
@@ -51,6 +52,7 @@ def env(
 def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -> Settings:
     """Return all that points a shell at the service, including what an earlier `env` has already set."""
     wanted = client_variables(options, pass_through)
+    # The names whose wanted value differs from the user's own, or from the one that the shell has now.
     differing = {**changes(wanted, original_variables(os.environ)), **changes(wanted)}
     settings = {name: wanted.get(name) for name in differing}
     # A variable that we replace is listed even if the user's own value happens to be the same.

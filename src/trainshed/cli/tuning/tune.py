@@ -153,7 +153,7 @@ def _config(
     until_converged: bool,
     time_limit: int | None,
 ) -> dict[str, Any]:
-    """Return the HyperParameterTuningJobConfig. The service takes a null for a field that is left out."""
+    """Return the HyperParameterTuningJobConfig. The service reads a None in it as a field that is left out."""
     if bool(minimize) == bool(maximize):
         raise click.UsageError("Name the objective with either --minimize METRIC or --maximize METRIC.")
     if (min_steps or max_steps) and strategy != "hyperband":

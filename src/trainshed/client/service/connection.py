@@ -18,7 +18,8 @@ __all__ = ["Connection", "ServiceDown", "ServiceError", "options_header", "runni
 
 ONE_PUT_BYTES = 1 << 30  # A larger file goes in parts, so that a broken connection costs only one.
 MAX_OPTIONS_BYTES = 32_000  # The service takes a header of 32 KiB, with its name.
-_RESTART_PATIENCE_S = 60  # For a service that has answered once, and that we cannot start ourselves.
+# How long a call waits for the service at TRAINSHED_URL to come back, once that service has answered at all.
+_RESTART_PATIENCE_S = 60
 _connections: dict[tuple[str, ...], "Connection"] = {}
 
 
@@ -30,7 +31,7 @@ class Connection(SignedHttp):
 
     @classmethod
     def open(cls, start: bool = True) -> "Connection":
-        """Connect to the service that TRAINSHED_URL names, or else to the home's, which `start` may start."""
+        """Connect to the service that TRAINSHED_URL names, or else to the home's, started if `start` is true."""
         if url := os.environ.get("TRAINSHED_URL"):
             return cls._shared(url)
         home = Home.locate()
@@ -60,14 +61,14 @@ class Connection(SignedHttp):
 
     @property
     def runs_jobs_elsewhere(self) -> bool:
-        """Return whether its jobs cannot see this machine's files."""
+        """Return whether jobs cannot see this machine's files, since the service is remote or uses Ray."""
         try:
             return self.home is None or "ray" in json.loads(self.home.serving.read_bytes())
         except FileNotFoundError:
             return False
 
     def start_command(self) -> list[str] | None:
-        """Return a command that starts this home's service if it is down, and returns."""
+        """Return a command that starts this home's service if it is down, and then exits."""
         return [sys.executable, "-m", "trainshed.client.startup", str(self.home.root)] if self.home else None
 
     def sagemaker(
@@ -139,7 +140,7 @@ def options_header(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def running_service() -> Connection | None:
-    """Connect without starting a service. Return None if this home's is down; a shared one must answer."""
+    """Connect without starting a service. Return None if this home's is down, but raise if a remote one is."""
     try:
         return Connection.open(start=False)
     except ServiceDown:

@@ -11,7 +11,7 @@ from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.submit.request import name_start
 from trainshed.client.submit.submission import Submission
 
-NAME_LIMIT = 32
+NAME_LIMIT = 32  # The most characters that AWS allows in a tuning job's name.
 _POLL_S = 30
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -24,7 +24,7 @@ def unique_tuning_name(base: str) -> str:
 def usual_regex(metric: str) -> str:
     """Return a regex for `loss=0.3`, `Loss: 0.3` and `"loss": 0.3`, but not `val_loss=0.3` or `val/loss=0.3`.
 
-    As in the automatic metrics, `val_acc` is also `Val acc`.
+    It ignores case, and takes a space for an underscore: the metric `val_acc` is also found as `Val acc`.
     """
     name = re.escape(metric).replace("_", "[_ ]")
     return rf"""(?i)(?<![\w/.-]){name}["']?\s*[=:]\s*["']?(?:tensor\(|np\.float\d\d\()?({_NUMBER})"""
@@ -50,7 +50,11 @@ def submit_tuning(
 
 
 def describe_tuning(connection: Connection, name: str, **waiting: float) -> dict[str, Any]:
-    """Return Describe's answer, with the notices and the trials under `Trainshed`."""
+    """Return Describe's answer, with the notices and the trials under `Trainshed`.
+
+    With `wait_s`, the service waits up to that long for the tuning job to end. With `revision` too, it answers as soon
+    as the tuning job has changed since that revision.
+    """
     return connection.own("GET", "/_trainshed/tuning", {"name": name, **waiting})
 
 

@@ -1,4 +1,4 @@
-"""Gives each fork of a server the random numbers of a new process.
+"""Makes each job that a fork server starts draw its own random numbers, as a new process would.
 
 A fork copies the state of every random generator, so all warm jobs would draw the same numbers. The server
 therefore notes the generators that its imports make without a seed, and each fork seeds those again.
@@ -18,7 +18,7 @@ class Generators:
     """The generators of Python and NumPy that were given no seed. One with a fixed seed must keep it."""
 
     def __init__(self) -> None:
-        self._seeded_by_chance: dict[int, random.Random] = {}
+        self._seeded_by_chance: dict[int, random.Random] = {}  # By id(), as is the next.
         self._numpys: dict[int, Any] = {}
 
     @contextmanager
@@ -54,7 +54,7 @@ class Generators:
                     self._numpys[id(thing)] = thing
 
     def reseed(self) -> None:
-        """Seed these again, and the global generators. Python does so itself for the module `random`."""
+        """Seed the noted generators again, and the global ones. A fork reseeds the module `random` by itself."""
         for generator in self._seeded_by_chance.values():
             generator.seed()
         for bits in self._numpys.values():
@@ -64,5 +64,5 @@ class Generators:
             modules["numpy.random"].seed()
         if "torch" in modules:
             modules["torch"].default_generator.seed()
-        if "multiprocessing.process" in modules:
+        if "multiprocessing.process" in modules:  # Its secret key was drawn at import too.
             modules["multiprocessing.process"].current_process().authkey = os.urandom(32)

@@ -1,4 +1,7 @@
-"""Reads libsvm, whose lines are `LABEL[:WEIGHT] [qid:ID] INDEX:VALUE ... [# COMMENT]`."""
+"""Reads libsvm data for built-in XGBoost. Each line is `LABEL[:WEIGHT] [qid:ID] INDEX:VALUE ... [# COMMENT]`.
+
+A qid names the query that a row belongs to, for ranking. A place names a row in errors: "train/a.txt, line 7".
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads Parquet, whose first column is the label. As on AWS, a pandas index is not a column."""
+"""Reads Parquet data for built-in XGBoost. The first column is the label. As on AWS, a pandas index is not a column."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def read_parquet(stream: IO[bytes], file: str) -> Iterator[Batch]:
             "Check the channel's content_type, and that the file is whole."
             ' For an image before 1.5, write it with version="1.0" and data_page_version="1.0"'
         )
+        # pyarrow's first line, without the "Could not open ... 'SOURCE': " that may start it.
         reason = str(error).partition("\n")[0].rpartition("': ")[2][:100].rstrip(".")
         raise BadData(file, f"the file cannot be read as Parquet ({reason})", fix) from None
 
@@ -46,7 +47,10 @@ def _row_groups(stream: IO[bytes]) -> Iterator[Any]:
 
 
 def _files_in_pipe(content: bytes) -> Iterator[IO[bytes]]:
-    """Yield each of the files that Pipe mode has joined. One ends and the next begins where the magic is doubled."""
+    """Yield each of the files that SageMaker's Pipe input mode has joined into one stream.
+
+    One ends and the next begins where `_MAGIC` comes twice in a row.
+    """
     start = 0
     while start < len(content):
         joint = content.find(_MAGIC + _MAGIC, start)

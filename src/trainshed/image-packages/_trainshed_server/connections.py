@@ -1,7 +1,8 @@
-"""The supervisor's sockets, and the loop that waits on them.
+"""The sockets of the model server's supervisor, and the loop that waits on them.
 
-The supervisor never reads a request that a worker is to answer. It only peeks at the first line, to choose a pool. That
-leaves the whole request in the socket for the worker. The sockets to the workers are watched here too.
+The supervisor is the server's first process. It hands each request to a worker, a process that runs the user's
+handlers. It never reads such a request, and only peeks at the first line to choose a pool of workers. That leaves the
+whole request in the socket for the worker. The sockets to the workers are watched here too.
 """
 
 from __future__ import annotations
@@ -33,12 +34,11 @@ class Connections:
         self._on_request = on_request
         self._selector = selectors.DefaultSelector()
         self._open: set[socket.socket] = set()
-        self._partial_since: dict[
-            socket.socket, float
-        ] = {}  # When a first line that is still unfinished began.
+        # For each connection whose first line is still unfinished: when that line began to arrive.
+        self._partial_since: dict[socket.socket, float] = {}
         listener.setblocking(False)
         self.watch(listener, self._accept)
-        # A signal ends the wait, by a byte on this pair.
+        # Python writes a byte to this pair of sockets when a signal arrives, which makes `wait` return.
         signalled, self._signaller = socket.socketpair()
         self._signaller.setblocking(False)
         self._open.add(self._signaller)

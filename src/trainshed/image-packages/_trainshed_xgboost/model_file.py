@@ -1,4 +1,4 @@
-"""Saves and loads the file `xgboost-model`."""
+"""Saves and loads `xgboost-model`, the file in which built-in XGBoost keeps a trained model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _PICKLE_OPENING = b"\x80"
 
 
 def save_model(booster: Any, path: str, tag: Version) -> None:
-    """Write the model in one step, as that image does: a pickle before 1.3, and then XGBoost's own format."""
+    """Write the model atomically, in the format of the AWS image whose version is `tag`.
+
+    Images before 1.3 write a pickle, and later ones XGBoost's own format.
+    """
     unfinished = f"{path}-unfinished"
     try:
         if tag < (1, 3):

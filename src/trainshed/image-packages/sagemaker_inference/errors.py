@@ -1,4 +1,4 @@
-"""The toolkit's exceptions."""
+"""The exceptions of our stand-in for AWS's inference toolkit, `sagemaker_inference`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ class UnsupportedFormatError(Exception):
 
 
 class BaseInferenceToolkitError(Exception):
-    """A hook raises this to answer with a status of its choice."""
+    """A user's handler, such as `input_fn`, raises this to answer with an HTTP status of its choice."""
 
     def __init__(self, status_code: int, message: str, phrase: str) -> None:
         super().__init__(status_code, message, phrase)
@@ -21,7 +21,7 @@ class BaseInferenceToolkitError(Exception):
 
 
 class GenericInferenceToolkitError(BaseInferenceToolkitError):
-    """The same, with defaults for the texts."""
+    """As its base class, with defaults for `message` and `phrase`."""
 
     def __init__(self, status_code: int, message: str | None = None, phrase: str | None = None) -> None:
         text = message or "Invalid Request"

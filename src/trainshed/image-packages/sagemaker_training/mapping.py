@@ -1,4 +1,7 @@
-"""Turns a dictionary into a script's arguments or variables."""
+"""Turns a dictionary into a script's arguments or variables, as AWS's training toolkit does.
+
+`{"epochs": 3}` gives the arguments `--epochs 3`, or the variable `SM_EPOCHS=3`.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Lets hosts exchange a value each before XGBoost's own communication is up.
 
-The master listens, and each other host connects and sends its value as a line of JSON. Once the master has them all, it
-sends all the values to every host.
+One host, the master, listens. Each other host connects and sends its value as a line of JSON. Once the master has them
+all, it sends all the values to every host.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ def gather(
         listener.bind(address)
         listener.listen(len(hosts))
         connections = [stack.enter_context(listener.accept()[0]) for _ in hosts[1:]]
-        listener.close()  # Before anyone is answered, and comes back for another meeting.
+        # Closed before any host is answered, or that host's next `gather` could connect to this listener.
+        listener.close()
         for connection in connections:
             values.update(_receive(connection))
         for connection in connections:
@@ -49,7 +50,7 @@ def _connect(address: tuple[str, int]) -> socket.socket:
     while True:
         try:
             return socket.create_connection(address)
-        except ConnectionRefusedError:  # If the master has failed, the job's end ends this too.
+        except ConnectionRefusedError:  # If the master has failed, the job ends, and this loop with it.
             time.sleep(_RETRY_S)
 
 

@@ -17,12 +17,13 @@ class Source(Record, frozen=True, kw_only=True):
     """A file or a folder that went into a model, or into a job on the way to it."""
 
     role: SourceRole
-    name: str = ""  # An input's channel, or the script that was run of some code.
+    name: str = ""  # For an input, its channel. For code, the script in it that was run.
     uri: str
     read_at: float
     version: str = ""  # A digest of what was read, if that is known. It differs when the files do.
     jobs: "tuple[SourceJob, ...]" = ()  # Those that wrote it. There is none for what a person uploaded.
-    repacked_from: "Source | None" = None  # The model to which an SDK added code, which gave this archive.
+    # If an SDK made this archive by adding code to a model's archive: that earlier archive.
+    repacked_from: "Source | None" = None
 
 
 class SourceJob(Record, frozen=True, kw_only=True):

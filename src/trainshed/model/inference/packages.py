@@ -12,7 +12,7 @@ from trainshed.model.inference.origin import Source
 from trainshed.model.record import Record
 from trainshed.model.resources import Kind, NamedResource
 
-# Holds the packages' copies. Any key may read it, and only the service writes to it.
+# Holds the packages' copies. Any access key may read it, and only the service writes to it.
 REGISTRY_BUCKET = "trainshed-registry"
 
 
@@ -29,7 +29,7 @@ class Decision(Record, frozen=True, kw_only=True):
 
     approval: Approval
     description: str = ""
-    by: str  # The name of the key that made it.
+    by: str  # The name of the access key that made the decision.
     at: float
 
 
@@ -61,7 +61,7 @@ class KeptFile(Record, frozen=True, kw_only=True):
     original: NamedFile
     copy: S3Location
     size_bytes: int
-    fingerprint: str  # A digest of the original's listing, which tells whether that has changed since.
+    fingerprint: str  # A digest of the original's list of files. It tells whether the original has changed.
 
 
 class ModelPackageGroup(NamedResource, frozen=True, kw_only=True):

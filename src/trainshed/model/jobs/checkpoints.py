@@ -2,7 +2,8 @@
 
 A generation is one state of a host's checkpoint folder, which is stored whole or not at all. It travels as a
 folder that holds a manifest and the content of each changed file. The manifest gives the changes since the
-host's last generation, by each name in the checkpoint folder.
+host's last generation, by each path in the checkpoint folder. "The prefix" is the job's checkpoint location, where
+the service stores the files for users to see.
 """
 
 import os
@@ -23,15 +24,16 @@ class Entry(Record, frozen=True, kw_only=True, omit_defaults=True):
 
     kind: Literal["file", "folder", "link"]
     modified_ns: int
-    mode: int | None = None  # None for what a user put under the prefix.
+    mode: int | None = None  # The permission bits. None for what a user, not a job, put under the prefix.
     target: str = ""  # Of a link.
     etag: str = ""  # Of a file's content.
-    content: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")] = ""  # The file beside the manifest.
+    # While the generation travels: the name of the file beside the manifest that holds this file's bytes.
+    content: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")] = ""
     unfinished: bool = False  # The job had it open, so it is shown under the prefix and never restored.
 
 
 Entries = dict[str, Entry]
-Changes = dict[str, Entry | None]  # None removes.
+Changes = dict[str, Entry | None]  # None means that the path was removed.
 
 decode_entries = msgspec.json.Decoder(Entries).decode
 decode_changes = msgspec.json.Decoder(Changes).decode

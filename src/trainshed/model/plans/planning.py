@@ -34,7 +34,8 @@ class Planner(NamedTuple):
     program: Callable[[JobSpec, Config], ToolkitScript | Entrypoint]
     # Returns the shared plan with the kind's files, inputs and outputs. It is given the job's results location.
     complete: Callable[[HostPlan, JobSpec, Location], HostPlan]
-    # Returns the folders under /opt/ml that hold the only copy of results after a failed upload, by a word for each.
+    # Returns the folders under /opt/ml that hold the only copy of results after a failed upload. Each is under the
+    # word by which messages call it.
     saved_paths: Callable[[JobSpec], dict[str, str]]
 
 
@@ -66,7 +67,7 @@ def plan_host(
 
     `results` is the job's results location, if that is recorded already. `chosen` is the
     environment of an earlier attempt, and `pool` names a warm pool. Without a `network`, several
-    hosts are bridged on one machine.
+    hosts run on one machine, joined by a virtual network.
     """
     program = job_program(spec, config)
     shared = HostPlan(
@@ -116,7 +117,7 @@ def job_program(spec: JobSpec, config: Config) -> ToolkitScript | Entrypoint:
 
 
 def saved_paths(spec: JobSpec) -> dict[str, str]:
-    """Return the job's folders that may hold results that were not uploaded, by a word for each."""
+    """Return the job's folders that may hold results that were not uploaded, by their names in messages."""
     return PLANNERS[spec.kind].saved_paths(spec)
 
 
@@ -125,6 +126,7 @@ def inherited_variables(
 ) -> dict[str, str]:
     """Return the variables that the job takes from its caller's shell, or from the service's."""
     sent = spec.options.caller_variables
+    # `sent` are the variables of the caller's shell, or None. `elsewhere` says that the caller is on another machine.
     if spec.options.elsewhere or spec.submitted_by != OWNER_NAME:
         callers = passed_variables(sent or {}, config.pass_environment)
         with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
@@ -133,7 +135,7 @@ def inherited_variables(
 
 
 def parts_location(config: Config, job_id: str, attempt: int) -> S3Location:
-    """Return where the other hosts leave their archives for the first one to merge."""
+    """Return where a job's other hosts leave their archives of results, for its first host to merge."""
     return S3Location(default_bucket(config.region), f".trainshed/parts/{job_id}.{attempt}/")
 
 

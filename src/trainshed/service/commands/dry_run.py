@@ -1,4 +1,4 @@
-"""Answers `--dry-run`: takes a request as far as its hosts' plans, and starts nothing."""
+"""Answers `--dry-run`: makes the plans that a job's hosts would get, and starts nothing."""
 
 from typing import Any
 

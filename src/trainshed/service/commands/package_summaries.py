@@ -1,4 +1,8 @@
-"""Builds what the CLI and the console show of the registry, and of where a model came from."""
+"""Builds what the CLI and the console show of the registry, and of where a model came from.
+
+A package is a registered model, and a group is a series of its versions. Its origin is a tree of sources, which are
+files, and of the jobs that wrote them: see `model/inference/origin.py`.
+"""
 
 import asyncio
 import os
@@ -25,7 +29,7 @@ from trainshed.store.keys import Key, KeyKind
 from trainshed.store.objects.object_store import Objects
 from trainshed.system.folder_state import read_folder_state
 
-_OBJECTS_CHECKED = 1000  # Of one source, for changes.
+_OBJECTS_CHECKED = 1000  # The most objects of one source that are checked for changes.
 
 
 def summarize_group(registry: Registry, group: ModelPackageGroup) -> GroupSummary:
@@ -103,7 +107,7 @@ async def endpoint_origin(service: Service, endpoint: Endpoint) -> list[ModelOri
 
 
 async def show_sources(service: Service, sources: Iterable[Source]) -> list[ShownSource]:
-    """Return stored trees, with what has become of their files and their jobs since."""
+    """Return these sources as they were recorded, with what has become of their files and their jobs since."""
     return [await _show_source(service, source) for source in sources]
 
 

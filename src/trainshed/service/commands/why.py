@@ -1,4 +1,7 @@
-"""Builds what `trainshed why` and a job's page say of a failed job: its cause, and what has changed."""
+"""Builds what `trainshed why` and a job's page say of a failed job: its cause, and what has changed.
+
+The changes are those since the last job of the same script that worked. An upload is the code that a job was given.
+"""
 
 import asyncio
 
@@ -16,11 +19,13 @@ async def explain(service: Service, job: Job, caller: Key) -> Explanation:
     """Return the explanation of a job, as far as the caller may see it. It is empty unless the job has failed."""
     if job.status is not Status.FAILED or job.ending is None:
         return Explanation(None, None)
+    # A job that trainshed itself refused or ended may have no diagnosis. Its ending then says why.
     diagnosis = job.diagnosis or in_our_own_words(job.ending)
     upload = await read_upload(service.store.objects, job.spec)
     success = await find_last_success(service.store, job, upload)
     if success is None:
         return Explanation(diagnosis, None)
+    # Only the owner and the submitter see the changes that Describe does not show, such as lines of code.
     private = caller.submitter.is_owner or caller.submitter == job.spec.submitter
     items = await asyncio.to_thread(list_changes, success.job, job, success.upload, upload, private=private)
     return Explanation(diagnosis, Comparison(service.jobs.reference(success.job.spec.ref), tuple(items)))

@@ -1,4 +1,8 @@
-"""Runs users' regular expressions without keeping the event loop from other work."""
+"""Runs users' regular expressions without keeping the event loop from other work.
+
+A search is first tried on the loop, with a very short time limit. If that runs out, the search starts again in a
+thread, with a longer limit.
+"""
 
 import asyncio
 import time
@@ -51,7 +55,7 @@ class Pattern:
 
 
 def log_pattern(text: str) -> Pattern:
-    """Return a pattern for many lines at once, in which ^ and $ match at each."""
+    """Return a pattern for many lines at once, in which ^ and $ match at each line."""
     return Pattern(text, regex.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""The operations of models."""
+"""The operations of SageMaker's models, each of which names the images and the data that serve predictions."""
 
 import time
 

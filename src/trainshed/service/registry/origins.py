@@ -1,6 +1,7 @@
 """Works out the origin that a new model or package stores. CreateModel and `Registry` call it.
 
-A search among the jobs finds most origins. A file that is a package's takes the origin which that has stored.
+An origin is the tree of jobs and files that a model came from: see `model/inference/origin.py`. A search among the
+jobs finds most origins. A file that already belongs to a package takes the origin that this package has stored.
 """
 
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,7 @@ from trainshed.service.registry.origin_search import OriginSearch
 from trainshed.service.results.results import Results
 from trainshed.store.store import Store
 
-_MAX_PACKAGES = 10  # That are looked at for one file.
+_MAX_PACKAGES = 10  # The most packages that are looked at for one file.
 
 
 class Origins:
@@ -42,7 +43,10 @@ class Origins:
         return await self._trace(files, model.options.repacked)
 
     async def of_package(self, kept: Iterable[KeptFile], repacked: Mapping[str, str]) -> tuple[Source, ...]:
-        """Return the origin of the model data and the code among these files. `repacked` is as in `Options`."""
+        """Return the origin of the model data and the code among a new package's files.
+
+        `repacked` gives, for each archive that the caller's SDK made by adding code to another, that other's address.
+        """
         files: list[tuple[SourceRole, Location]] = []
         for file in kept:
             if file.original.role is FileRole.CODE:

@@ -1,4 +1,9 @@
-"""Who may stop, change or delete what somebody submitted, and the files that it wrote."""
+"""Who may stop, change or delete what somebody submitted, and the files that it wrote.
+
+The rule is that only the submitter and the service's owner may. "Key" here means an access key, and an S3 key is always
+called `object_key`. `require_control` applies the rule to a job or resource, `check_folders` to the places where a new
+job would write, and `ObjectGuard` to S3 calls.
+"""
 
 import asyncio
 import os
@@ -45,7 +50,7 @@ async def real_checkpoints(spec: JobSpec) -> Location | None:
 def check_folders(records: ResultTable, job: Job, location: Location | None) -> list[str]:
     """Raise if a new job would write into files that another job needs. Return what its user should know.
 
-    `location` is that of its checkpoints.
+    `location` is the job's checkpoint location, from `real_checkpoints`.
     """
     for destination in job.spec.destinations.values():
         if isinstance(destination, S3Location):

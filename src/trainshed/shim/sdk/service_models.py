@@ -14,7 +14,10 @@ from ..patching import require
 
 
 def patch_botocore(sdk_module: ModuleType) -> None:
-    """Give `botocore.loaders` a stand-in for `json`. Only a process that imports an SDK needs that."""
+    """Give `botocore.loaders` a stand-in for `json`.
+
+    It runs when `sdk_module` is imported, since only a process that imports a SageMaker SDK needs the stand-in.
+    """
     import botocore.loaders
 
     require(botocore.loaders, "json")

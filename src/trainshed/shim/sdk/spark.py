@@ -8,7 +8,8 @@ from typing import Any
 
 from ..patching import require, wrap
 
-# SDK v3 adds two such commands. They put a jar into /usr/lib/spark, which only AWS's image has.
+# The starts of two set-up commands that SDK v3 adds to a Spark job, to install the Feature Store connector. They put a
+# jar into /usr/lib/spark, which only AWS's image has.
 _CONNECTOR_COMMANDS = (
     "pip install --root-user-action=ignore 'sagemaker-feature-store-pyspark",
     'python3 -c "import feature_store_pyspark, shutil',

@@ -1,5 +1,6 @@
 """Installs the shim in any Python with this folder on PYTHONPATH, then runs the user's own sitecustomize.
 
+In a job (TRAINSHED_JOB is set) it also runs `guest/startup.py`. The shim is installed only if TRAINSHED_SHIM is set.
 Every Python tool of the user's runs this, Python 2 included, so it imports little and uses old syntax.
 """
 
@@ -7,11 +8,15 @@ import os
 import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
+# This folder leaves the path, so that the import at the end finds the user's sitecustomize and not this one.
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
 
 def _load(package, module):  # type: ignore[no-untyped-def]
-    """Under another name, because this interpreter may have no trainshed, or a different one."""
+    """Import and return one of our modules, such as `shim/hook.py` as `_trainshed_shim.hook`.
+
+    It gets that other name because this interpreter may have no trainshed, or a different one.
+    """
     alias = type(sys)("_trainshed_" + package)
     alias.__path__ = [os.path.join(os.path.dirname(os.path.dirname(_here)), package)]
     sys.modules.setdefault(alias.__name__, alias)

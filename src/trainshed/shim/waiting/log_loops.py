@@ -1,8 +1,8 @@
 """Makes the SDK's log loops, such as the one in `fit()`, print output as it comes and end with their job.
 
 Such a loop reads the log on every turn, but describes the job only when 30 seconds have passed on its clock.
-So we put its clock forward at each sleep. That would trip the caller's time-out too early, so the loop runs
-without one, and the wrapper keeps it by the real clock.
+So we give its module a stand-in for `time` (see `clock.py`), whose clock jumps forward at each sleep. That would trip
+the caller's time-out too early. So the loop runs without one, and our sleeper checks the time-out by the real clock.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from .clock import current_sleeper, patch_clock, sleeping_with
 from .sleepers import JobSleeper, explaining_interrupt
 
 SKIPPED_AT_EACH_SLEEP_S = 60  # Safely more than the loop's 30 seconds.
+# A status line for the end of a job, such as "2024-01-01 12:00:00 Completed - Training job completed".
 _CLOSING_STATUS = re.compile(r"\S+ \S+ (Uploading|Completed|Failed|Stopped|Max\w+Exceeded) - ")
 
 
@@ -59,7 +60,10 @@ class _TimeIsUp(Exception):
 
 
 class _LogLoopSleeper(JobSleeper):
-    """Also holds back the job's closing statuses, which the loop prints before the output that led to them."""
+    """Takes over the sleeps and the printing of one log loop.
+
+    It holds back the job's closing statuses, since the loop prints them before the job's last output.
+    """
 
     def __init__(self, kind: KindRow, name: str, timeout_s: float | None) -> None:
         super().__init__(kind, name, logs=True, timeout_s=timeout_s)
@@ -114,7 +118,10 @@ def _check_after_timeout(kind: KindRow, name: str, sdk_module: ModuleType) -> An
 
 
 def _print(*values: Any, **kwargs: Any) -> None:
-    """Print whole lines and no dots in a log loop, whose open lines the job's output would be glued onto."""
+    """Stand in for `print` in an SDK's module. Outside a log loop, it prints as usual.
+
+    In a loop it drops the progress dots and ends every line, or the job's output would start in the middle of one.
+    """
     sleeper = current_sleeper()
     if not isinstance(sleeper, _LogLoopSleeper):
         print(*values, **kwargs)

@@ -1,7 +1,9 @@
-"""The records of a log, and where its bytes lie in its file. `index.py` keeps the records in the database.
+"""The records of a host's log, which is called a stream as in CloudWatch, and where its bytes lie in its file.
+
+`index.py` keeps the records in the database.
 
 An offset counts all the bytes that a host has printed, and a position is a place in the file. The two are the same
-until the log reaches its cap. From then on the file stops growing, and has two parts:
+until the log reaches its cap, the setting max_log_mb. From then on the file stops growing, and has two parts:
 
     | head | ring |
 
@@ -93,7 +95,7 @@ class LogFiles:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def append(self, stream: Stream, lines: bytes) -> None:
-        """Write lines at the end that the index gives for the stream."""
+        """Write lines at the offset `stream.size_bytes`, which is the log's end by its record."""
         try:
             descriptor = os.open(self._path(stream), os.O_WRONLY | os.O_CREAT, 0o600)
         except FileNotFoundError:  # Somebody has removed the folder, to free some disk.
@@ -131,7 +133,7 @@ class LogFiles:
 
 
 def checked_lines(chunk: Chunk, data: bytes) -> bytes:
-    """Return the data that was read for a chunk, or as many placeholder lines if it does not fit the chunk's record.
+    """Return the data that was read for a chunk, or if it does not fit the record, a notice and blank lines.
 
     A power cut can keep the record and lose the bytes, and later lines must keep their numbers.
     """

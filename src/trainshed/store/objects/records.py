@@ -8,7 +8,7 @@ MIN_PART_BYTES = 5 << 20  # For every part of a multipart upload but the last.
 
 
 class Bucket(Struct, frozen=True):
-    """One bucket, our own or linked."""
+    """One bucket. It is our own, or linked: its objects are then kept outside the home."""
 
     name: str
     created_at: float
@@ -39,14 +39,15 @@ class Details(Struct, frozen=True, omit_defaults=True):
     tags: dict[str, str] = {}
     checksum: Checksum | None = None
     pieces: tuple[Piece, ...] = ()
-    write_id: str = ""  # Lets the retry of a conditional write recognise its own first try.
+    # Identifies the conditional request that wrote the object, so that a retry of that request is not refused.
+    write_id: str = ""
 
 
 NO_DETAILS = Details()
 
 
 class StoredObject(Struct, frozen=True):
-    """One object's row in the index."""
+    """One object's row in the database."""
 
     bucket: str
     key: str
@@ -66,7 +67,7 @@ class UploadState(enum.Enum):
 
 
 class Receipt(Struct, frozen=True):
-    """The outcome of a completed upload. It outlives the object, so that the answer never changes."""
+    """The outcome of a completed upload. It outlives the object, so a repeated request gets the same answer."""
 
     part_list_digest: str  # Tells whether a repeated request lists the same parts.
     etag: str
@@ -94,7 +95,7 @@ class Part(Struct, frozen=True):
     modified_at: float
     blob: str
     checksum: Checksum | None
-    # The room for each part in a blob that several share, or 0 if the blob is this part's own.
+    # The room for each part in a blob that several parts share (see `shared_files.py`), or 0 in a blob of its own.
     slot_bytes: int
 
     @property

@@ -1,10 +1,12 @@
 """The tables of what jobs wrote and where, which `service/results/` keeps.
 
-- `job_folders` and `output_folders` have the folders that each job writes to, as URIs that end with a slash. They tell
-  whose files lie at an address.
-- `result_files` lists the files that a job wrote, and who has changed each since.
-- `exports` tells whose results have been copied to a local output folder. A part is one name in such a folder, such as
-  the model.
+- `job_folders` has each job's folders for its results and its checkpoints. It tells whose files lie at an address.
+- `output_folders` has the other places that a job's request names: each output of a processing job, and an output path
+  on this machine. In both tables a folder is a URI that ends with a slash.
+- `result_files` lists the files that a job wrote, and who has changed each since. `result_lists` has a row for each job
+  whose list has been saved, even an empty one.
+- `exports` tells which job's results have been copied to a local output folder. A part is one name in such a folder,
+  such as the model, and its exporter is the job that it was copied from.
 """
 
 import enum
@@ -32,8 +34,8 @@ class JobFolder(NamedTuple):
     """A folder that a job writes to, or wrote to."""
 
     job_id: str
-    key_id: str
-    status: Status
+    key_id: str  # Identifies the access key that submitted the job.
+    status: Status  # The job's.
     role: Role
     uri: str
 

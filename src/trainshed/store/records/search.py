@@ -31,7 +31,7 @@ class Query(Record, frozen=True, kw_only=True):
     name_words: tuple[str, ...] = ()  # All must be in the name, in any case.
     without_children: bool = False  # Leave out the jobs that controllers made.
     status: str | None = None  # The value of a status, such as "in_progress".
-    pool_status: str | None = None  # For jobs only.
+    pool_status: str | None = None  # The status of a job's warm pool.
     created_after: float | None = None
     created_before: float | None = None
     modified_after: float | None = None
@@ -41,7 +41,7 @@ class Query(Record, frozen=True, kw_only=True):
 
 
 class Position(Record, frozen=True, array_like=True):
-    """A place in any of the orders. It stays valid when its row changes or goes."""
+    """The sort values of a page's last row, after which the next page starts. That row may since have gone."""
 
     status: str
     created_at: float
@@ -131,10 +131,11 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
         ("kind = ?", query.kind.value if query.kind else None),
         ("instr(name, ?)", query.name_contains),
         ("name >= ?", query.name_prefix),
-        ("name < ? || char(0x10FFFF)", query.name_prefix),
+        ("name < ? || char(0x10FFFF)", query.name_prefix),  # That is the last character of Unicode.
         ("NOT instr(name, ?)", query.name_lacks),
         (f"{status} = ?", query.status),
         ("pool_status = ?", query.pool_status),
+        # Clients see times rounded down to the millisecond, so "after" begins at the next millisecond.
         (f"{lower_bound} >= ? + 0.001", query.created_after),
         (f"{upper_bound} < ?", query.created_before),
         ("modified_at >= ? + 0.001", query.modified_after),

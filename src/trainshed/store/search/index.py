@@ -1,7 +1,7 @@
-"""Keeps Search's index of all training jobs and resources, as rows of (document, property, value).
+"""Keeps the index with which SageMaker's Search operation finds training jobs and resources.
 
-A document is one job or resource, and a property is a dotted name in it, such as HyperParameters.epochs.
-The index is written lazily, so that it costs jobs almost nothing:
+The index has rows of (document, property, value). A document is one job or resource, and a property is a dotted name in
+it, such as HyperParameters.epochs. The index is written lazily, so that it costs jobs almost nothing:
 
 1. Triggers in sql/4-search.sql mark a document as stale whenever its job or resource changes.
 2. A search first calls `refresh`, which rewrites the stale documents of its kind. So no answer lags behind.
@@ -23,8 +23,8 @@ from trainshed.store.database import Database
 from trainshed.store.search.matching import Match, Matcher, SortKey
 
 _SLICE_S = 0.01  # How long a refresh may hold the event loop at a time.
-_STALE_PAGE = 200
-_MAX_QUERIES = 2  # At once. Flushes to the disk need the same pool of threads.
+_STALE_PAGE = 200  # How many stale documents are fetched at a time.
+_MAX_QUERIES = 2  # How many run at once. Few, since flushes to the disk need the same pool of threads.
 
 
 class IndexEntry(NamedTuple):
@@ -79,7 +79,9 @@ class SearchIndex:
 
     def _write(self, kind: Kind, document: int, entry: IndexEntry, property_ids: dict[str, int]) -> None:
         """Replace the values of a document that have changed. `property_ids` saves look-ups between calls."""
-        rows = set()  # As in search_values: (document, property, ordinal, element, value).
+        # As in search_values: (document, property, ordinal, element, value). `ordinal` numbers a property's values
+        # from 0. `element` is the position in the document's list, for a property that is inside one.
+        rows = set()
         # How many values each property has so far, which is the next ordinal.
         counts: Counter[str] = Counter()
         for name, value, element in entry.values:

@@ -1,4 +1,8 @@
-"""The routes behind the console's pages for experiments and runs."""
+"""The routes behind the console's pages for experiments and runs.
+
+A run is stored as a trial component. A job that is started inside a run has a component too, whose `run_name` (RunName
+in the search index) names that run. The pages show such a job as a part of its run, and not as a row of its own.
+"""
 
 import asyncio
 import time
@@ -33,7 +37,7 @@ class _ListQuery(msgspec.Struct):
 
 
 class _RunQuery(msgspec.Struct):
-    points: Count = 0  # About so many in each curve. 0 means all.
+    points: Count = 0  # About how many points to give of each metric's curve. 0 means all.
 
 
 class _FileQuery(msgspec.Struct):
@@ -49,12 +53,12 @@ async def list_experiments(call: Call) -> Answer:
 
 
 async def list_runs(call: Call) -> Answer:
-    """Answer with a page of an experiment's runs. A sorted list has only those that have the value."""
+    """Answer with a page of an experiment's runs. A list that is sorted by a property has only runs with it."""
     service = call.service
     experiment = service.experiments.experiments.get(call.name.lower())
     filters = [equals("Parents.ExperimentName", experiment.name)]
     if sort := read_query(call, _ListQuery).sort:
-        # The value may be that of a run's job, so jobs are searched too, and each stands for its run.
+        # The property may belong to a run's job. So jobs' components are searched too, and replaced by their runs.
         filters.append({"Name": sort, "Operator": "Exists"})
     else:
         filters.append({"Name": "RunName", "Operator": "NotExists"})

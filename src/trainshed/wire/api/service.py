@@ -22,7 +22,7 @@ class _Shutdown(Struct):
 class _Collection(Struct):
     dry_run: bool = False
     retention_days: float | None = None
-    models: bool = False
+    models: bool = False  # Also remove the old jobs' results.
 
 
 async def status(call: Call) -> Answer:
@@ -30,7 +30,7 @@ async def status(call: Call) -> Answer:
 
 
 async def machine(call: Call) -> Answer:
-    """Return the use of the slots and GPUs, and the start of the queue."""
+    """Return how many of the machine's job slots and GPUs are in use, and the first jobs in the queue."""
     return machine_summary(call.service, max_queued=read_query(call, _MachineQuery).max_queued)
 
 
@@ -44,7 +44,7 @@ async def shutdown(call: Call) -> Answer:
     """Make the service exit, and return the jobs that had not ended."""
     service, stop_jobs = call.service, read_body(call, _Shutdown).stop_jobs
     if stop_jobs:
-        # These come first, or they would start new jobs in place of the stopped ones.
+        # The controllers are stopped first, or they would start new jobs in place of the stopped ones.
         await service.executions.stop_all()
         await service.tunings.stop_all(call.key)
         await service.endpoints.suspend_all()

@@ -1,4 +1,7 @@
-"""Builds a recipe's environment with uv, once."""
+"""Builds the virtual environment that a `Recipe` describes, with the package installer uv.
+
+The environment is kept in the cache under the recipe's digest, so it is built once, and later jobs find it there.
+"""
 
 import re
 import time
@@ -38,7 +41,7 @@ def build_environment(
     """
 
     def build(folder: Path) -> None:
-        hold(cache / "downloads")
+        hold(cache / "downloads")  # Keeps the downloads from being removed while this process runs.
         say(f"Building an environment for {purpose}. This happens once.")
         started = time.monotonic()
         uv = Uv(cache, variables)
@@ -76,7 +79,8 @@ def _install(resolution: Resolution, folder: Path, uv: Uv, say: Callable[[str], 
     say(f"Installing {len(resolution.requirements)} packages.")
     options = [*uv.index_options, *resolution.options]
     if (folder / "lib" / "python3.7").is_dir():
-        options.append("--compile-bytecode")  # It cannot keep bytecode in a folder apart, as later ones do.
+        # Python 3.7 cannot cache bytecode in a separate folder, as later versions do.
+        options.append("--compile-bytecode")
     arguments = [
         "pip",
         "install",

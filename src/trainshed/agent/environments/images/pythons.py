@@ -1,4 +1,8 @@
-"""Finds, or downloads, the Python that an environment is built on."""
+"""Finds, or downloads, the Python that an environment is built on.
+
+A `Recipe` says which Python and packages the environment should have. uv, the package installer, does the downloads.
+A version here is a tuple, such as (3, 10) or (3, 10, 14).
+"""
 
 import contextlib
 import glob
@@ -15,14 +19,14 @@ from trainshed.agent.environments.uv import Uv
 from trainshed.model.images.names import release
 
 _PYTHON_DOWNLOADS = "https://github.com"
-_MAX_TRIED = 4
+_MAX_TRIED = 4  # The most Pythons that one build tries.
 
 
 class CandidatePython(NamedTuple):
     """An interpreter that an environment might be built on."""
 
     path: str
-    is_wanted: bool  # False for one that only stands in for the recipe's.
+    is_wanted: bool  # Whether it has the version that the recipe asks for, and is not a substitute.
 
 
 def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[CandidatePython]:
@@ -34,7 +38,7 @@ def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Cand
         wanted = max(wanted[:2], release(OLDEST_PYTHON))
     installed = dict(_in_known_folders(uv))
     if not _matching(installed, wanted):
-        installed = dict(_found_by_uv(uv)) | installed  # It starts each Python on PATH, which takes a while.
+        installed = dict(_found_by_uv(uv)) | installed  # uv starts each Python on PATH, which is slow.
     if not _matching(installed, wanted) and _download(wanted, uv, say):
         installed |= dict(_in_known_folders(uv))
     matching = _matching(installed, wanted)
@@ -61,7 +65,7 @@ def _found_by_uv(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
     with contextlib.suppress(CannotBuild):
         listing = uv.run("python", "list", "--only-installed", "--offline")
         for version, path in re.findall(r"^cpython-(3[\d.]+)-\S+ +(/.+?)(?: -> .*)?$", listing, re.M):
-            if "/shims/" not in path:
+            if "/shims/" not in path:  # pyenv's launchers, whose Python depends on the current folder.
                 yield release(version), path
 
 
@@ -79,6 +83,7 @@ def _download(version: tuple[int, ...], uv: Uv, say: Callable[[str], None]) -> b
     """Have uv download this Python if that is allowed and possible, and return whether it did."""
     mirror = uv.variables.get("UV_PYTHON_INSTALL_MIRROR")
     refused = uv.variables.get("UV_PYTHON_DOWNLOADS") in ("never", "false", "0")
+    # Without a mirror or a package index at a URL, the machine is taken to be offline.
     if refused or not (mirror or any(url.startswith("http") for url in uv.settings.indexes)):
         return False
     source = mirror or _PYTHON_DOWNLOADS

@@ -1,4 +1,8 @@
-"""What a job's log says of the versions that its script gets, once its requirements are installed."""
+"""What a job's log says of the versions that its script gets, once its requirements are installed.
+
+The job's layer is the packages that its requirements file adds on top of the base environment. A difference is a
+sentence that compares a version with that in AWS's image, such as "torch is 2.3.0; the image has 2.1.0."
+"""
 
 from msgspec.structs import replace
 
@@ -11,13 +15,14 @@ _MAX_NAMED = 20
 
 
 def with_requirements(environment: Environment, request: EnvironmentRequest, runtime: Runtime) -> Environment:
-    """Return the environment with the differences from the image that hold for the job's layer."""
+    """Return the environment with its differences from the image brought up to date for the job's layer."""
     if not runtime.added:
         return environment
     python = None if request.remote_python else runtime.base.version
     before = differences(request.image, python, runtime.base.versions)
     after = differences(request.image, python, runtime.versions)
     about_added = tuple(f"{name} is " for name in runtime.added)
+    # The earlier sentences that are still true: those that `after` does not replace, and about no added package.
     others = [
         sentence
         for sentence in environment.differences

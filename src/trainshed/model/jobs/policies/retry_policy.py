@@ -4,6 +4,8 @@ from trainshed.model.jobs.ending import PLATFORM_FAULTS, EndingKind
 from trainshed.model.jobs.job import Job
 from trainshed.model.settings.config import Config
 
+# The endings that use up a retry: faults of the platform, such as a lost host, and a script's failure with an exit
+# code or a log line that the user has asked to retry.
 RETRIED = PLATFORM_FAULTS | {EndingKind.SCRIPT_FAILED_RETRYABLY}
 MAX_BACKOFF_S = 300
 
@@ -20,7 +22,7 @@ def retried_log_patterns(job: Job, config: Config) -> tuple[str, ...]:
 
 def should_retry(kind: EndingKind, *, failures: int, max_retries: int) -> bool:
     """Return whether the job gets another attempt. `failures` includes the one that just ended."""
-    # We took the machine away, so an interruption is not charged to the user's retries.
+    # A spot job's interruption is trainshed's own doing, so it is not charged to the user's retries.
     return kind is EndingKind.INTERRUPTED or (kind in RETRIED and failures <= max_retries)
 
 

@@ -1,7 +1,11 @@
-"""The order of the queue: the key that has used least of late goes first, and each key's oldest job.
+"""The order of the queue, which shares the machine fairly among access keys, and so among people.
 
-A key's score is its recent use, plus an hour for each job that it runs or has further ahead in the queue. So keys
-with equal use take turns. Only `in_order` looks at every queued job.
+A queued job's score is its key's recent use in GPU-seconds, plus an hour for each job that the key runs or has further
+ahead in the queue. The lowest score goes first, and then the oldest job. So keys with equal use take turns. Spot jobs
+come after all the others.
+
+The queue may be long, so it is kept as sorted groups of jobs that wait for the same thing. Only `in_order` looks at
+every queued job.
 """
 
 import math
@@ -12,9 +16,9 @@ from typing import NamedTuple
 
 from trainshed.model.settings.config import KeyLimit
 
-HALF_LIFE_S = 86400  # Use that is so old counts half.
+HALF_LIFE_S = 86400  # Use that is this old counts half.
 TURN_S = 3600  # The hour that each running or earlier job adds to its key's score.
-# Of each key's jobs of one size, the scheduler looks at this many. That bounds the search for one that fits.
+# The scheduler looks at this many jobs of each group. That bounds the search for one that fits.
 LOOKAHEAD = 25
 
 Group = tuple[str, bool, int, bool]  # See `Claim.group`.
@@ -49,7 +53,10 @@ def attempt_use_s(gpus: int, duration_s: float) -> float:
 
 
 class FairQueue:
-    """The jobs that are ready to start. `scores` gives each key's score before its queued jobs count."""
+    """The jobs that are ready to start.
+
+    The methods' argument `scores` gives each key's score, by `key_id`, before its queued jobs count.
+    """
 
     def __init__(self) -> None:
         self.claims: dict[str, Claim] = {}
@@ -89,7 +96,7 @@ class FairQueue:
         return sorted(claims, key=lambda claim: self._sort_key(claim, scores))
 
     def _sort_key(self, claim: Claim, scores: Mapping[str, float]) -> tuple[bool, float, Claim]:
-        """Return a key that puts on-demand jobs first, then the lowest score, and then the oldest."""
+        """Return a sort value that puts on-demand jobs first, then the lowest score, and then the oldest."""
         own_jobs_ahead = sum(
             bisect_left(group, claim)
             for (key_id, spot, _, _), group in self._groups.items()

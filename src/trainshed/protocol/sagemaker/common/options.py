@@ -46,7 +46,7 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
             raise InvalidRequest(f"Exit code {code} cannot be retried.", hint="Give codes from 1 to 255.")
     for pattern in options.retry_log_patterns:
         compile_user_regex(pattern, "A log pattern to retry")
-    for fault in options.faults:
+    for fault in options.faults:  # These are failures that the user has scheduled, to rehearse them.
         if (fault.after_s is None) == (fault.at_log is None):
             raise InvalidRequest(f"A scheduled {fault.kind} needs exactly one of after_s and at_log.")
         if fault.at_log is not None:
@@ -59,7 +59,7 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
 def refuse_conda_path(conda_environment: str | None) -> None:
     """Raise InvalidRequest for a conda environment that is given by its path, since that names an interpreter.
 
-    The owner may do so, and is not checked.
+    The owner's key may name an interpreter, so callers skip this check for it.
     """
     if conda_environment and "/" in conda_environment:
         raise InvalidRequest(

@@ -15,7 +15,7 @@ REFUSED_FIELDS = {
     "ProcessingOutputConfig.Outputs.FeatureStoreOutput": ("outputs to Feature Store", "Give an S3Output."),
 }
 
-# The repositories of images whose program AWS does not publish: its name, and the nearest open way.
+# The repositories of images whose program AWS does not publish: the product's name, and what to use instead.
 CLOSED_IMAGES = {
     "sagemaker-clarify-processing": (
         "SageMaker Clarify",

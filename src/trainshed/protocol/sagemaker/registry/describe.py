@@ -1,7 +1,7 @@
-"""The records of groups and packages as Describe and List give them, and a package's containers for CreateModel.
+"""Model packages and their groups as Describe and List give them, and a package's containers for CreateModel.
 
-A package keeps a copy of each file that it was registered with, so that it outlasts the originals. Its fields still
-have the originals' addresses, and `with_copies` puts those of the copies in their place.
+A package is a registered model. It keeps a copy of each file that it was registered with, so that it outlasts the
+originals. Its fields still have the originals' addresses, and `with_copies` puts those of the copies in their place.
 """
 
 from collections.abc import Iterable, Mapping
@@ -74,9 +74,9 @@ def describe_package(package: ModelPackage, changed: Iterable[KeptFile]) -> Docu
 
 
 def deployed_containers(package: ModelPackage, sent: Document) -> list[Document]:
-    """Return the package's containers, to take the place of `sent`: a container of CreateModel that names it.
+    """Return the package's containers, to replace `sent`, the container in CreateModel that names the package.
 
-    They read the package's copies. Raises InvalidRequest if the package may not be deployed.
+    The containers read the package's copies. Raises InvalidRequest if the package may not be deployed.
     """
     if package.group and package.status is not Approval.APPROVED:
         assert package.status is not None
@@ -139,6 +139,6 @@ def _specification(package: ModelPackage, name: str | None) -> Document:
 
 
 def _user(key_name: str) -> Document:
-    """Return a key as AWS describes a caller."""
+    """Return the holder of an access key as AWS describes a user."""
     arn = f"arn:aws:iam::{ACCOUNT}:user/{key_name}"
     return {"UserProfileName": key_name, "IamIdentity": {"Arn": arn, "PrincipalId": key_name}}

@@ -34,7 +34,7 @@ class Tunings(Resources[Tuning]):
         self._tasks = tasks
 
     def adopt(self) -> None:
-        """Start a controller for each tuning job that the last service left."""
+        """Start a controller for each tuning job that was unfinished when the service last ended."""
         for tuning in self.table.needing_controllers():
             self._start_controller(tuning.name)
 
@@ -42,7 +42,7 @@ class Tunings(Resources[Tuning]):
         return self.table.children(name, TuningTrial)
 
     def parents(self, name: str) -> list[WarmStartParent]:
-        """Return the copies of the earlier tuning jobs that this one's warm start learns from."""
+        """Return the copies of the earlier tuning jobs that this one learns from, which AWS calls a warm start."""
         return self.table.attachment(name, list[WarmStartParent])
 
     async def create(self, asked: TuningRequest, token: str | None) -> None:

@@ -1,4 +1,8 @@
-"""Finds jobs and resources through Search's index, for Search itself, the List operations and the console."""
+"""Finds jobs and resources through the index in `store/search/`.
+
+SageMaker's Search operation uses this, as do the List operations of experiments and the console. The document of a job
+or resource is its description in AWS's spelling, whose values the index holds.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -53,18 +57,19 @@ class Searchable(NamedTuple):
     ) -> tuple[list[str], SortKey | None]:
         """Return the names on one page of a SearchExpression's matches, and the `after` of any next page.
 
-        Raises InvalidRequest. The names are good until the caller awaits.
+        Raises InvalidRequest. The names exist until the caller next awaits, when one could be deleted.
         """
         condition = parse_expression(self.shape, expression)
         query = SearchQuery(self.kind, condition, find_property(self.shape, sort_by).name, descending)
         await self.refresh(service)
         matches = await service.store.search.find(query, after, limit + 1)
         page = matches[:limit]
-        # One may have been deleted while the query ran.
+        # A match may have been deleted while the query ran.
         names = [match.name for match in page if service.store.catalog.exists(Ref(self.kind, match.name))]
         return names, page[-1].key if len(matches) > limit else None
 
     def _job_with_metrics(self, service: Service, name: str) -> str | None:
+        """Return the id of the job whose metrics are in this document, if there is one."""
         if self.kind.is_job:
             return service.store.jobs.id_of(Ref(self.kind, name))
         if self.kind is Kind.TRIAL_COMPONENT:

@@ -1,4 +1,9 @@
-"""The operations of experiments, trials and trial components."""
+"""The operations of experiments, trials and trial components.
+
+An experiment holds trials, and a trial holds components. A component is one of the SDK's runs, or a job's record in an
+experiment, and it may be in several trials. `TrackedApi` serves the operations, and each class here adds what its kind
+does differently.
+"""
 
 from functools import partial
 from typing import Any
@@ -107,7 +112,7 @@ class ComponentApi(TrackedApi[TrialComponent]):
 
     def operations(self) -> dict[str, Operation]:
         operations = super().operations()
-        # A job may ask for the component of a job whose ARN it knows, which is how a Tracker finds its own.
+        # A job's key may list only by SourceArn. That is how the SDK's Tracker, in a job, finds that job's component.
         listing = operations["ListTrialComponents"]
         operations["ListTrialComponents"] = listing._replace(is_lookup=lambda request: "SourceArn" in request)
         operations["AssociateTrialComponent"] = operation(

@@ -32,7 +32,7 @@ class JobApi(KindApi):
         """Return the validated Create request. Raises InvalidRequest."""
 
     def resolve(self, service: Service, spec: JobSpec) -> JobSpec:
-        """Return a parsed spec with what it takes from the resources that it names. Raises InvalidRequest."""
+        """Return the spec, completed from the resources that it names, such as a model. Raises InvalidRequest."""
         return spec
 
     @abstractmethod

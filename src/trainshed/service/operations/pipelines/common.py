@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 
 def operation(handler: Handler, access: Access) -> Operation:
-    """Return a row of the table that gives the handler the parsed request, and gives its errors AWS's codes."""
+    """Return an `Operation` that calls the handler with the parsed request, and gives its errors AWS's codes."""
 
     async def handle(call: OperationCall) -> Document:
         try:
@@ -68,7 +68,10 @@ def max_parallel(request: Document) -> int | None:
 
 
 def given_fields(request: Document, fields: dict[str, str]) -> Document:
-    """Return the changes that an Update request asks for. `fields` has a record's field for each of its members."""
+    """Return the changes that an Update request asks for.
+
+    `fields` maps the request's names to the record's, as in {"RoleArn": "role_arn"}.
+    """
     changes = {field: request[member] for member, field in fields.items() if member in request}
     if "ParallelismConfiguration" in request:
         changes["max_parallel"] = max_parallel(request)

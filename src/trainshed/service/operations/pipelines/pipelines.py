@@ -31,6 +31,7 @@ from trainshed.store.records.search import Position, Query, SortBy, search
 
 MAX_DEFINITION_BYTES = 16 << 20
 
+# The record's field for each member of an Update request.
 _PIPELINE_FIELDS = {
     "PipelineDisplayName": "display_name",
     "PipelineDescription": "description",
@@ -54,6 +55,7 @@ async def _create(call: OperationCall, request: Document) -> Document:
         display_name=request.get("PipelineDisplayName") or request["PipelineName"],
         description=request.get("PipelineDescription"),
         max_parallel=max_parallel(request),
+        # Each alias names version 1.
         aliases=dict.fromkeys(request.get("PipelineVersionAliases", []), 1),
     )
     creation = Creation({}, merge_tags({}, request.get("Tags", [])), request["ClientRequestToken"])

@@ -1,4 +1,8 @@
-"""Starting, filling, listing and aborting a multipart upload."""
+"""The S3 operations that start a multipart upload, add and list its parts, and abort it.
+
+A part's bytes first go to a draft, which becomes the part only when `put_part` records it. The upload is looked up
+again at that point, since it may have been completed or aborted while the bytes arrived.
+"""
 
 import re
 
@@ -39,7 +43,7 @@ async def upload_part(request: S3Request) -> web.Response:
     upload = require_upload(request)
     require_length(request)
     payload = Payload(request, algorithm=_algorithm(upload))
-    # So that a sweep does not take an old upload for abandoned while this part is on its way.
+    # So that the clean-up does not take an old upload for abandoned while this part is on its way.
     objects.uploads.touch(upload)
     with objects.shared_files.part_writer(upload.id, number, payload.declared_bytes) as draft:
         received = await payload.receive(draft.write)
@@ -126,6 +130,8 @@ def _checksum_kind(request: S3Request) -> Checksum | None:
             raise AwsError("InvalidRequest", "x-amz-checksum-type needs x-amz-checksum-algorithm.")
         return None
     algorithm = checksums.algorithm_named(name)
+    # A COMPOSITE checksum is taken over the parts' checksums, and a FULL_OBJECT one over the content. The first
+    # possible type is the default.
     possible = [] if algorithm == "CRC64NVME" else ["COMPOSITE"]
     if algorithm in checksums.CRCS:
         possible.append("FULL_OBJECT")
