@@ -41,7 +41,7 @@ def patch(pdb: ModuleType) -> None:
         debugger.stdin = debugger.stdout = terminal
         debugger.use_rawinput = False
         original(debugger, frame, traceback)
-        if debugger.quitting or debugger.stoplineno == -1:  # That is how pdb notes `continue`.
+        if debugger.quitting or debugger.stoplineno == -1:  # -1 is how pdb notes `continue`.
             terminal.close()
 
     pdb.Pdb.interaction = interaction

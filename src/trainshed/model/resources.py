@@ -57,7 +57,7 @@ class Kind(enum.Enum):
 
 
 class _KindFacts(NamedTuple):
-    """What differs from kind to kind. `Kind` has a property for each, but for `arn_word`."""
+    """What differs from kind to kind. `Kind` has a property for each field except `arn_word`."""
 
     noun: str  # For messages.
     arn_word: str  # Stands before the name in an ARN, which is AWS's full name for a thing.
@@ -65,7 +65,7 @@ class _KindFacts(NamedTuple):
     is_job: bool = False
     log_group: str = ""  # CloudWatch's, for the logs of jobs.
     activity: str = "running"  # The name of the phase in which a job's program runs.
-    saves_model: bool = False  # Its results are a model and an output, not outputs that its request names.
+    saves_model: bool = False  # Its results are a model and output data, as a training job's are.
 
 
 _KINDS = {
@@ -117,7 +117,7 @@ _KINDS = {
 }
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")
 
-EXECUTION_SEPARATOR = "/execution/"  # In an execution's name, between its pipeline's name and its id.
+EXECUTION_SEPARATOR = "/execution/"  # An execution's name is PIPELINE/execution/ID.
 JOB_KINDS = tuple(kind for kind in Kind if kind.is_job)
 
 
@@ -147,8 +147,9 @@ def parse_arn(arn: str) -> Ref | None:
 class Submitter(Record, frozen=True):
     """Who created a job or a resource. Only that key and the owner's may change it."""
 
-    name: str  # The name of a key, or "job:" and that of a job.
-    key_id: str  # What a job submits belongs to the key that submitted the job.
+    name: str  # The name of an access key, or "job:" and a job's name if that job's code sent the request.
+    # The key's id. For a request from a job's code, it is that of the key that submitted the job.
+    key_id: str
 
     @property
     def is_owner(self) -> bool:

@@ -23,7 +23,7 @@ class EndpointSummary(TypedDict):
     created_at: float
     submitted_by: str
     ready_replicas: int
-    desired_replicas: int  # 0 if all of its variants may sleep.
+    desired_replicas: int  # A variant that runs a replica only while there are requests counts as 0.
     problem: str | None  # Why its creation or latest update failed, or why its replicas keep failing.
     traffic: TrafficFigures  # Since it was created.
 
@@ -32,14 +32,14 @@ class EndpointDetails(EndpointSummary):
     """The answer of `GET /_trainshed/endpoints/NAME/details`."""
 
     now: float
-    is_read_only: bool  # Whether the caller's key is.
+    is_read_only: bool  # Whether the caller's key is read-only.
     config_name: str
     is_asynchronous: bool
     is_multi_model: bool
     notices: list[str]
     variants: list[dict[str, Any]]
     replicas: list[dict[str, Any]]  # Those that run and the latest that have ended, oldest first.
-    minutes: list[dict[str, Any]]  # Those of the last hour that had traffic, each with its start as `at`.
+    minutes: list[dict[str, Any]]  # The last hour's minutes that had traffic. `at` is a minute's start.
     failed_requests: list[dict[str, Any]]  # The latest since the service started, newest first.
 
 
@@ -47,7 +47,7 @@ class EndpointProblem(TypedDict):
     """One item of `GET /_trainshed/endpoints/NAME/problems`."""
 
     title: str  # What has failed.
-    is_of_deployment: bool  # Whether that is a creation or an update, and not a replica or a request.
+    is_of_deployment: bool  # True if a creation or an update failed, and False if a replica or a request did.
     at: float
     diagnosis: dict[str, Any]
     traceback: list[str]

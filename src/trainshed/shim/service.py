@@ -28,12 +28,12 @@ _starting = threading.Lock()
 class JobChange(NamedTuple):
     """The answer to a wait for jobs."""
 
-    cursor: int  # It moves when one of the jobs changes.
+    cursor: int  # A number that changes when one of the jobs does.
     finished: bool  # Whether any of them has ended.
 
 
 def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs: bool) -> JobChange | None:
-    """Block until a job moves past `cursor` or is final, or the time is up. None if the service can't say.
+    """Wait until one of the jobs changes or has ended, or the time is up. Return None if the service cannot say.
 
     `jobs` are references such as "training/NAME", and `cursor` comes from the last answer. With
     `logs`, new output counts as a change too.
@@ -101,7 +101,7 @@ def get_across_restarts(path: str) -> bytes:
 
 def get(path: str, timeout_s: float) -> bytes:
     """Return the body of a signed GET of one of our own routes."""
-    # Only code that has loaded botocore has a job to wait for.
+    # The shim may count on botocore here, since only a program that uses botocore has a job to wait for.
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
     from botocore.credentials import Credentials

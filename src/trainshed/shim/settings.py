@@ -1,4 +1,9 @@
-"""The shim's settings, and how they travel in environment variables."""
+"""The shim's settings, and how they travel in environment variables.
+
+`trainshed run` puts them in a program's environment as JSON, and the shim in each Python process reads them back. It
+also replaces some of the user's variables, such as AWS's keys, and saves each old value under `SAVED_PREFIX` and the
+name. `original_variables` undoes that.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from . import state
 SETTINGS_VARIABLE = "TRAINSHED_SHIM"
 # Secrets have variables of their own, with names that log filters know to mask.
 SECRET_VARIABLE = "TRAINSHED_SHIM_SECRET"
-SAVED_PREFIX = "TRAINSHED_SAVED_"  # Before a variable's name, it holds the user's value that we replaced.
+SAVED_PREFIX = "TRAINSHED_SAVED_"  # TRAINSHED_SAVED_X holds the user's own value of the variable X.
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN")
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
@@ -26,11 +31,13 @@ class ShimSettings:
     access_key_id: str
     secret: str = dataclasses.field(repr=False)
     region: str
-    start_command: list[str] | None  # None for a shared service, which cannot use this machine's paths.
+    # The command that starts the service. None for a shared service, which cannot use this machine's paths.
+    start_command: list[str] | None
     options: dict[str, Any]  # For the options header of each job.
     passed_patterns: list[str]  # Shell patterns for the variables that a job inherits.
     pass_through: list[str]  # The AWS services whose calls are not redirected.
-    replaced: dict[str, str | None]  # Our values for the user's variables, keys aside. None is unset.
+    # The variables that we have set, with our values, or None for one that we have unset. `KEY_VARIABLES` are left out.
+    replaced: dict[str, str | None]
 
     def to_variables(self) -> dict[str, str]:
         fields = dataclasses.asdict(self)
@@ -61,8 +68,8 @@ def other_s3_variables(endpoint: str) -> dict[str, str]:
 
 def current() -> ShimSettings:
     """Return the settings, read afresh, since `trainshed.connect()` may point a process elsewhere."""
-    # Read a copy. A fork server notes each variable that is looked up in os.environ, and is then reused only for
-    # jobs with the same value. Each job has its own key, so no job could reuse it.
+    # Read a copy. A fork server, from which warm jobs start, notes each variable that is looked up in os.environ, and
+    # then serves only jobs with the same value. The settings hold each job's own key, so it would serve no other job.
     variables = dict(os.environ)
     return ShimSettings.from_variables(
         variables if variables.get(SETTINGS_VARIABLE) else state.first_variables

@@ -1,7 +1,7 @@
 """Copies files for a backup, a restore or a repair, so that each is whole or absent after a kill or a power cut.
 
-A copy is written under the name of a draft, flushed to the disk, and then renamed. At the end, `Copier.flush` flushes
-the folders, which makes the new names last.
+A copy is first written as a draft, a file named `DRAFT_NAME` beside its target. It is flushed to the disk, and then
+renamed. At the end, `Copier.flush` flushes the folders, so that the new names survive a power cut too.
 """
 
 import os

@@ -15,7 +15,8 @@ from trainshed.model.jobs.events import AgentOrder
 from trainshed.system.workspace import Workspace
 
 _POLL_S = 0.1
-_SERVICE_GOES_FIRST_S = 2  # A service that is up orders the stop at the time limit itself.
+# How long after the job's time limit the agent stops by itself. A service that is up has ordered the stop by then.
+_SERVICE_GOES_FIRST_S = 2
 _HALTS_BY_URGENCY = (AgentOrder.VANISH, AgentOrder.STOP, AgentOrder.INTERRUPT)
 
 
@@ -25,8 +26,8 @@ class Orders:
     def __init__(self, workspace: Workspace, limit_s: float | None = None) -> None:
         """Open the FIFO, in which each order is one byte.
 
-        After `limit_s`, a stop is taken as ordered and `is_overdue` is set, since the service
-        may be down.
+        `limit_s` is the time that is left until the job's time limit. The service may be down then, so shortly after
+        it `halt` acts as if STOP had come, and sets `is_overdue`.
         """
         self._stop_at = None if limit_s is None else time.monotonic() + limit_s + _SERVICE_GOES_FIRST_S
         self.is_overdue = False
@@ -59,7 +60,7 @@ class Orders:
 
     @contextmanager
     def on_halt(self, react: Callable[[AgentOrder], None]) -> Iterator[None]:
-        """Call `react` in another thread if an order to end comes during the block, which then waits for it."""
+        """Call `react` in another thread if a halt comes during the block. The block's end waits for that call."""
         block_ended, block_ended_writer = os.pipe()  # A byte in this pipe tells the listener to end.
 
         def listen() -> None:

@@ -72,6 +72,7 @@ class ContainerServer:
         else:
             assert isinstance(self.isolation, InitProcess)
             self.connect = partial(InnerNetwork(self.isolation.pid).connect, server_port(self._plan))
+        # A warm start forks the server from a fork server, a process that has its imports loaded already.
         may_be_warm = bool(launch.fork_server) and launch.program.may_be_warm
         why_cold = self.isolation.start(launch.command, self.pipe.writer, may_be_warm=may_be_warm)
         if may_be_warm and why_cold:
@@ -113,7 +114,10 @@ class ContainerServer:
         container.attach(self.pipe.writer)
 
     def _open_model_store(self) -> ServerAddress | None:
-        """Start the model store of a multi-model container, and return its address. Any other container has none."""
+        """Start the model store of a multi-model container, and return its address. Any other container has none.
+
+        The store is a small HTTP server in the agent, which fetches a model when the service asks for it.
+        """
         if self._container.model_prefix is None:
             return None
         from trainshed.agent.inference.model_store import ModelStore

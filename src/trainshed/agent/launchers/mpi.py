@@ -1,5 +1,9 @@
 """Builds the launcher for Open MPI. mpirun runs on the first host, and reaches the others through our own `ssh`.
 
+The first host is the master, and the others are workers. A rank is one process of the user's program. The hosts are
+either "bridged", that is sandboxes with a virtual network on one machine, or on the nodes of a Ray cluster, where their
+paths may differ.
+
 Open MPI calls its settings MCA parameters, and reads each from a variable OMPI_MCA_NAME.
 """
 
@@ -13,7 +17,8 @@ from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 
 _RANK_VARIABLE = "TRAINSHED_RANK_COMMAND"
-_TO_OWN_CODE = '[ "$SM_MODEL_DIR" = /opt/ml/model ] || cd "$SM_MODEL_DIR/../code"'  # For a plain process.
+# Shell code that enters this host's code folder if the host has no sandbox, and so no real /opt/ml.
+_TO_OWN_CODE = '[ "$SM_MODEL_DIR" = /opt/ml/model ] || cd "$SM_MODEL_DIR/../code"'
 
 
 def mpirun(
@@ -33,7 +38,7 @@ def mpirun(
     `options` are further ones for mpirun, and `forwarded` names the variables that all ranks get from the
     master. With `for_torch`, each rank also gets the variables that torch.distributed reads.
     """
-    # A plain process on a node has the node's name, so mpirun would not know itself by the host's.
+    # On a Ray node, the master's hostname may be the node's and not algo-1, so mpirun is told "localhost".
     names = [group.master if plan.network.bridged and group.workers else "localhost", *group.workers]
     count = total or per_host * len(names)
     shown = (
@@ -48,7 +53,8 @@ def mpirun(
     rank = guest_command(guest_copy, "rank", *rank_options, *argv)
     own = {}
     if len(names) > 1 and not plan.network.bridged:
-        # The master's paths mean nothing on another node, so each host knows its own.
+        # The master's paths mean nothing on another node. So each host keeps its own command for a rank in a variable,
+        # and mpirun starts a shell there that runs it.
         own = {_RANK_VARIABLE: shlex.join(rank), "OMPI_MCA_plm_rsh_agent": guest_copy.ssh.name}
         rank = ("/bin/sh", "-c", f'{_TO_OWN_CODE}; eval "exec ${_RANK_VARIABLE}"')
     command = (*shown, *(word for name in forwarded for word in ("-x", name)), *rank)
@@ -63,7 +69,7 @@ def mpirun(
         "rmaps_base_mapping_policy": "slot",  # One host is filled before the next.
         "plm_rsh_no_tree_spawn": "1",  # The master itself starts every other host's daemon.
     }
-    masters_command = command if group.is_master else ()  # The other hosts only serve.
+    masters_command = command if group.is_master else ()  # Workers only wait for the master's `ssh`.
     return Launcher(
         argv=guest_command(guest_copy, "lead", "--together", "--", *masters_command),
         shown=(*shown, *argv) if group.is_master else (),
@@ -84,8 +90,8 @@ def mpi_variables(guest_copy: GuestCopy, group: HostGroup) -> dict[str, str]:
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_plm_rsh_agent": str(guest_copy.ssh),
-        # A host is itself only by its name: two may have the same address.
+        # mpirun must tell its own host from the others by name alone, since two hosts may have the same address.
         "OMPI_MCA_if_base_do_not_resolve": "1",
-        # Or the daemon would leave the tree of processes in which SIGTERM looks for the ranks.
+        # Open MPI's daemon on each worker must not detach. A stop finds the ranks by walking the tree of processes.
         "OMPI_MCA_orte_leave_session_attached": "1",
     }

@@ -1,4 +1,7 @@
-"""Builds the launcher for PyTorch's torchrun, which runs once on each host and starts that host's ranks."""
+"""Builds the launcher for PyTorch's torchrun, which runs once on each host and starts that host's ranks.
+
+A rank is one process of the user's program. torchrun is wrapped in `guest/launchers/lead.py`, as other launchers are.
+"""
 
 from trainshed.agent.launchers.base import Launcher, guest_command, name_of
 from trainshed.agent.prepare.guest_copy import GuestCopy

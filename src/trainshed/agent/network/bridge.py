@@ -1,7 +1,7 @@
 """Connects the hosts of a job on one machine to one another, without root.
 
 1. The first host's agent starts a holder process. That makes a user namespace, in which we may set up
-   networks, and a network namespace with a bridge, which is a virtual switch. It is called `hub`.
+   networks, and a network namespace with a bridge, which is a virtual switch. The bridge is named `hub`.
 2. Each host's agent finds the holder's pid in a file, and makes its sandbox inside that user namespace.
 3. Each agent makes a veth pair, which is a virtual cable. One end goes into the bridge, and the other is the
    sandbox's eth0.

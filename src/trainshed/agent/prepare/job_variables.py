@@ -9,9 +9,9 @@ from trainshed.shim.settings import ShimSettings, other_s3_variables
 
 # In /opt/ml: the folder that lasts from one job of a warm pool to the next.
 POOL_CACHE = "sagemaker/warmpoolcache"
-CA_BUNDLE = "ca-bundle.pem"  # In /opt/ml, when the service has a private authority.
+CA_BUNDLE = "ca-bundle.pem"  # In /opt/ml, when the service's TLS certificate is from a private authority.
 _MAX_VARIABLE_BYTES = 128 << 10
-# A job that sets one of these chooses its own endpoint or account, and gets no shim.
+# A job that sets one of these chooses its own endpoint or account, so the shim must not redirect its SDKs.
 _OWN_AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
 
 
@@ -60,6 +60,7 @@ def check_sizes(variables: dict[str, str]) -> None:
 def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
     """Return the variables that lead AWS's clients in the job to the service, with the job's own key."""
     access = plan.service
+    # `no_proxy` lists the hosts that are reached without the user's proxy. The job's own are added to the user's.
     exempt = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
     own_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]
     own_hosts += plan.network.addresses.values()

@@ -18,8 +18,8 @@ class HostContext(NamedTuple):
     home: Home
     workspace: Workspace
     reporter: Reporter
-    # The descriptor of the doorbell (see `agent.control`). A process that may outlive the agent keeps it open
-    # too, so that the service does not take the host for gone.
+    # The descriptor of the doorbell, a FIFO to the service. The service takes the host for gone once no process has it
+    # open for writing, so a process that may outlive the agent keeps it open too.
     doorbell: int
 
 
@@ -29,4 +29,4 @@ class Launch(NamedTuple):
     program: Program
     command: Command
     isolation: Isolation
-    fork_server: ForkServer | None = None
+    fork_server: ForkServer | None = None  # For a warm start: the process that has the imports loaded.

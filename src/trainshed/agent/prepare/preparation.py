@@ -27,7 +27,10 @@ def prepare(context: HostContext, staging: Staging) -> Launch:
 
 
 def _choose(context: HostContext) -> Environment:
-    """Return a container if one applies, and else an interpreter. A job with no code may have its image pulled."""
+    """Return a container if one applies, and else an interpreter.
+
+    If there is no interpreter either, and the job's program is in its image and not in an upload, the image is pulled.
+    """
     plan = context.plan
     request = context.plan.environment
     if container := choose_container(context):

@@ -1,4 +1,7 @@
-"""Finds the record that makes a model refuse a request of many, so that the feeder's error can name it."""
+"""Finds the record for which a model refuses a batch, so that a transform job's error can name that record.
+
+A batch is several records of an input file, such as lines of CSV, that are sent to the model in one request.
+"""
 
 import io
 import time

@@ -1,4 +1,4 @@
-"""Reads a job's code for all that a warm start would change.
+"""Searches a job's code for whatever would work differently in a warm start.
 
 A warm job starts with packages imported already. So it is too late for its code to set a
 variable that they read, to install another version of them, or to put its own module in their
@@ -40,9 +40,10 @@ class MustStartCold(Exception):
 class CodeScan(NamedTuple):
     """What a job's code does that matters to a warm start."""
 
-    packages: set[str]  # The outside ones that it imports.
-    variables: set[str]  # Those that it sets.
-    modules: set[str]  # Its own, if it may put them first on the path.
+    packages: set[str]  # The packages that it imports, other than its own and the standard library's.
+    variables: set[str]  # The environment variables that it sets.
+    # Its own modules if it changes `sys.path`, since they could then hide a loaded package.
+    modules: set[str]
 
 
 def scan_code(code: Path) -> CodeScan:
@@ -93,7 +94,11 @@ def _installs(code: bytes) -> bool:
 
 
 def scan_call(variables: dict[str, str]) -> set[str]:
-    """Return the variables that a remote function may set: all that its pickle names. Raises MustStartCold."""
+    """Return the variables that a `trainshed.remote` function may set. Raises MustStartCold.
+
+    The function has no files to read. Its pickle is compressed and split among hyperparameters, which are in the job's
+    `variables`. If the pickle mentions the environment, every word of capitals in it counts as a variable's name.
+    """
     settings = json.loads(variables.get("SM_FRAMEWORK_PARAMS", "{}"))
     pieces = [str(settings[name]) for name in sorted(settings) if name.startswith(CALL_PIECE)]
     with suppress(ValueError, zlib.error):

@@ -29,7 +29,7 @@ class WholeSeconds(Duration):
 
 
 def _pairs(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    """Return KEY=VALUE words as a dict. A later value wins, except that data may not be named twice."""
+    """Return KEY=VALUE words as a dict. A later value wins, but a repeated channel, input or output is an error."""
     pairs: dict[str, str] = {}
     for text in given:
         key, equals, value = text.partition("=")
@@ -182,7 +182,7 @@ def prepare_submission(
     """Return the job that the values of `script_flags` describe. Nothing is sent yet."""
     if may_restart(settings, settings["options"]):
         settings["checkpoint_local_path"] = settings["checkpoint_local_path"] or "/opt/ml/checkpoints"
-    # Only an interpreter that the user names outranks the image.
+    # Only an interpreter that the user names with --python is used whatever the image.
     settings["options"].setdefault("own_python", python is not None)
     estimator = Estimator(
         script,
@@ -192,7 +192,7 @@ def prepare_submission(
         use_gitignore=not no_gitignore,
         **settings,
     )
-    estimator._options["client"] = "command"  # So that a fix names flags, and not keywords.
+    estimator._options["client"] = "command"  # A diagnosis then words its fix as flags, not as Python.
     return estimator.prepare(channels, name)
 
 

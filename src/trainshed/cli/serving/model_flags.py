@@ -55,7 +55,7 @@ def prepare_model(
     warm: bool = False,
 ) -> ModelPlan:
     """Return the model that the values of `model_flags` describe, and say what was worked out."""
-    is_python_named = python is not None  # Only then does the interpreter outrank the image.
+    is_python_named = python is not None  # Only a named interpreter is used whatever the image.
     choices = ModelChoices(
         handler, source_dir, image, chosen_interpreter(python), is_python_named, variables, warm
     )

@@ -1,4 +1,4 @@
-"""Builds the conda environment that a function's .yml file describes: once, in the home's cache."""
+"""Builds the conda environment that a `trainshed.remote` function's .yml file describes: once, in the home's cache."""
 
 import fcntl
 import hashlib
@@ -32,7 +32,7 @@ def build_conda_environment(file: Path, cache: Path) -> Path:
         if not built.exists():
             _create(file, text, prefix)
         built.touch()
-        (entry / "in-use").touch()  # `gc` goes by this file's time.
+        (entry / "in-use").touch()  # From this file's time, `trainshed gc` tells when it was last used.
     return prefix
 
 

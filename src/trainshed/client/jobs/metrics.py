@@ -1,5 +1,8 @@
 """Reads a job's metrics from the service, a piece at a time.
 
+A series is the values of one metric over time. `curves_path` is the job's route /_trainshed/jobs/NAME/curves. It sends
+a series as lines of JSON, each with a piece, and then a line `null`.
+
 NaN and the infinities arrive as text, which float() reads.
 """
 

@@ -22,7 +22,7 @@ def package_to_deploy(connection: Connection, name: str) -> PackageDetails | Non
         if error.code == "NotFound":
             return None
         raise
-    if "versions" in found:
+    if "versions" in found:  # The name is a group's.
         if found["latest_approved"] is None:
             raise WrongState(
                 f"The group {found['name']} has no approved version.",

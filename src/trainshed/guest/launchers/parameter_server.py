@@ -22,6 +22,6 @@ def main(arguments: list[str]) -> int:
     config = json.loads(os.environ["TF_CONFIG"])
     config["task"] = {"type": "ps", "index": list(group.addresses).index(group.host)}
     os.environ.update(TF_CONFIG=json.dumps(config), CUDA_VISIBLE_DEVICES="-1")
-    # The server writes checkpoints to S3, so it needs our shim, which leads S3's clients to the service. That
-    # is on PYTHONPATH, which this Python ignores, so a new one is started.
+    # The server writes checkpoints to S3, so it needs our shim, which leads S3's clients to the service. The shim
+    # is on PYTHONPATH, which this Python ignores because it was started with -E. So a new Python is started.
     os.execv(sys.executable, [sys.executable, "-c", _SERVER])

@@ -25,7 +25,8 @@ from contextlib import suppress
 
 from .host_group import HostGroup
 
-# The SDKs' MPI drivers release the other hosts with this command, so ours do too.
+# The first host sends this command to tell another that the work is done, and that it may end. The SDKs' MPI scripts
+# use this very command, so our launchers do too.
 RELEASE = "touch /tmp/done.algo-1"
 CHALLENGE_BYTES = 32
 OUTPUT_HEAD = struct.Struct("!BI")  # One byte for the stream, and four for the length of the output.
@@ -49,7 +50,8 @@ def main(arguments: list[str]) -> int:
         host = hosts[destination.rpartition("@")[2]]
         words = getopt.getopt(words, _SSH_OPTIONS)[1]  # Options may follow the destination too.
         return run(group, host, " ".join(words) or "exec /bin/sh", stdin=0)
-    # Not for one of our hosts, as when git clones.
+    # The destination is not one of the job's hosts, as when git clones. Look for the real ssh on PATH, leaving out
+    # the folder of this stand-in.
     others = [folder for folder in os.get_exec_path() if folder != os.environ["TRAINSHED_STAND_IN"]]
     real = shutil.which("ssh", path=":".join(others))
     if real:

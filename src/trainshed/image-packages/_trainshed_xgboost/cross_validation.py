@@ -27,7 +27,11 @@ def cross_validate(
     checkpoint_folder: str | None,
     output_folder: str,
 ) -> None:
-    """Save the models under numbered names, and `predictions.csv` in the output folder."""
+    """Train a model for each fold of the data in `matrix`, and do all of that `settings.repeats` times.
+
+    The models are saved as `model_path` with -0, -1 and so on. `predictions.csv` in the output folder gets a line for
+    each row: its label, its mean prediction and, for a classifier, its most often predicted class.
+    """
     assert settings.folds
     labels = matrix.get_label()
     if len(labels) < settings.folds:

@@ -1,4 +1,4 @@
-"""Checks that labels lie in the range that the objective takes."""
+"""Checks that the labels of built-in XGBoost's data lie in the range that its objective and metrics take."""
 
 from __future__ import annotations
 

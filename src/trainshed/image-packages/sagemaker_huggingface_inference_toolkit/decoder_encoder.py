@@ -1,4 +1,7 @@
-"""Converts between bodies and what a pipeline takes and gives. Only images need Pillow."""
+"""Turns a request's body into the inputs of a `transformers` pipeline, and its result into the answer's body.
+
+It stands in for the module of this name in AWS's Hugging Face images, and keeps that module's names and arguments.
+"""
 
 from __future__ import annotations
 
@@ -89,7 +92,7 @@ def encode_image(image: Any, accept_type: str = content_types.PNG) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """Return a value that JSON lacks as one that it has."""
+    """Return an array, a time or an image as a value that JSON can hold."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, datetime.datetime):

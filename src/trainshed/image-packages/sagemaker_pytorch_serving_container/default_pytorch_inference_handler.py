@@ -1,4 +1,4 @@
-"""The PyTorch image's default hooks."""
+"""What AWS's PyTorch inference image does where a user's script has no model_fn, input_fn, predict_fn or output_fn."""
 
 from __future__ import annotations
 

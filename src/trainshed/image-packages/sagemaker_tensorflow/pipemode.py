@@ -17,12 +17,13 @@ import tensorflow
 from _trainshed_stand_ins import job_description
 
 _PIPE_WAIT_S = 120
-_TF_RECORD_HEADER = struct.Struct("<QI")
+_TF_RECORD_HEADER = struct.Struct("<QI")  # The content's size, and a checksum of that size.
 _CHECKSUM_BYTES = 4
-_RECORD_IO_HEADER = struct.Struct("<II")
+_RECORD_IO_HEADER = struct.Struct("<II")  # The magic number, and a word that holds a flag and the size.
 _RECORD_IO_ALIGNMENT = 4
 _RECORD_IO_MAGIC = 0xCED7230A
-_RECORD_IO_SIZE_BITS = 29  # The bits above them say which part of a record follows.
+_RECORD_IO_SIZE_BITS = 29  # The size is in the word's low bits, and the flag is above them.
+# The flag is 0 for a whole record, and 1, 2 or 3 for a first, middle or last part.
 _MORE_PARTS_FOLLOW = (1, 2)
 
 
@@ -40,7 +41,10 @@ def PipeModeDataset(
     benchmark_records_interval: int = 0,
     max_corrupted_records_to_skip: int = 0,
 ) -> Any:
-    """Return a dataset of the channel's records, as strings. Each pass over it reads the next pipe."""
+    """Return a dataset of the channel's records, as strings. Each pass over it reads the next pipe.
+
+    `config_dir` and the arguments after it have no effect here.
+    """
     job = job_description()["facts"]
     if job["input_data_config"].get(channel, {}).get("TrainingInputMode") != "Pipe":
         raise PipeModeDatasetException(f"The job has no channel {channel} in Pipe mode.")
@@ -59,7 +63,7 @@ def PipeModeDataset(
 
 
 def _take_epoch(counter: str) -> int:
-    """Return the number of the next unread pipe. A file counts them, since datasets and processes share it."""
+    """Return the number of the next unread pipe. The file `counter` has a byte for each that any process took."""
     with open(counter, "ab", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(b".")

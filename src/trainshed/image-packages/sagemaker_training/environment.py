@@ -1,4 +1,8 @@
-"""The job's hosts, folders and hyperparameters."""
+"""Tells a training script of its job's hosts, folders and hyperparameters.
+
+It stands in for the module of this name in AWS's training toolkit, and has the same public names. The values come from
+a file that the agent writes for each host, which `job_description` reads.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ class Environment(Mapping):  # type: ignore[type-arg]
 
 
 def read_hyperparameters() -> dict[str, Any]:
-    """Return all of them, SageMaker's own too, decoded where they are JSON."""
+    """Return all hyperparameters, including SageMaker's own `sagemaker_*`, decoded where they are JSON."""
     values = _read_config("hyperparameters.json")
     for name, text in values.items():
         try:
@@ -85,7 +89,10 @@ def write_env_vars(env_vars: Mapping[str, str] | None = None) -> None:
 
 
 def __getattr__(name: str) -> str:
-    """Look the folders up when they are asked for. A warm start imports this module for many jobs."""
+    """Return a folder such as `environment.model_dir`.
+
+    The folders cannot be constants, since a warm start imports this module once and then forks many jobs.
+    """
     if name in _FOLDERS:
         return str(Environment()[name])
     if name in ("base_dir", "code_dir"):

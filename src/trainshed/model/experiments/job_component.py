@@ -1,4 +1,7 @@
-"""Fills the trial component of a job that names an experiment, as SageMaker does."""
+"""Fills the trial component of a job that names an experiment, as SageMaker does.
+
+A trial component is the record of one piece of work in an experiment, with its parameters, inputs and outputs.
+"""
 
 from trainshed.model.experiments.records import ComponentFile, TrialComponent
 from trainshed.model.experiments.search import as_number

@@ -1,4 +1,8 @@
-"""What the name of an AWS image says about its content."""
+"""What the name of an AWS image says about its content.
+
+For example, `pytorch-training:2.6-gpu-py312` has PyTorch 2.6 for GPUs on Python 3.12. The part before the colon is the
+repository, and the rest is the tag. `parse_image` returns these facts as an `ImageInfo`.
+"""
 
 import re
 
@@ -16,7 +20,8 @@ class Framework(Record, frozen=True, kw_only=True):
 
     package: str  # The name that installs it.
     other_names: tuple[str, ...] = ()  # Distributions that provide the same modules.
-    pythons: tuple[tuple[str, str], ...] = ()  # (from version, Python), for tags that name no Python.
+    # For tags that name no Python. ("1.2", "3.9") means that the images have Python 3.9 from version 1.2 on.
+    pythons: tuple[tuple[str, str], ...] = ()
     training_module: str | None = None  # The image's SAGEMAKER_TRAINING_MODULE.
 
 
@@ -134,7 +139,7 @@ class ImageInfo(Record, frozen=True, kw_only=True):
 
     @property
     def training_module(self) -> str | None:
-        """The toolkit's module in the image, which is the backend's if there is one."""
+        """The image's SAGEMAKER_TRAINING_MODULE. An image with a backend has the backend's."""
         return self.parts[-1][0].training_module if self.parts else None
 
 
@@ -188,7 +193,7 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def _framework_of(repository: str, tag: str) -> str | None:
-    # The newest images are in a repository whose name many others use too.
+    # AWS's newest images are in a repository named just `pytorch`. Others use that name too, so the tag decides.
     if repository == "pytorch" and "-amzn2023" in tag:
         return "pytorch"
     known = (*_REPOSITORIES, *_INFERENCE_REPOSITORIES)

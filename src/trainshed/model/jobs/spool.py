@@ -35,6 +35,6 @@ def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
 
 
 def remark(text: str) -> bytes:
-    """Return our own words as lines for a job's log. The names in them may hold anything."""
+    """Return our own words as lines for a job's log. Control codes are removed, since the text may quote a user's."""
     lines = text.encode(errors="backslashreplace").splitlines()
     return b"".join(REMARK_PREFIX + plain(line.decode()).encode() + b"\n" for line in lines)

@@ -81,6 +81,7 @@ def ruled_out(graph: Graph, successes: Successes, given_up: Iterable[str]) -> se
 def plan_selection(graph: Graph, selected: Iterable[str], earlier: Successes) -> tuple[list[str], list[str]]:
     """Return the steps that a selective execution may run, and those that it copies from the earlier execution.
 
+    A selective execution runs only the `selected` steps of a pipeline. `earlier` has the earlier execution's successes.
     A step between two selected ones runs too, since its earlier result would be out of date. Raises
     PipelineError if a step that must be copied did not succeed.
     """

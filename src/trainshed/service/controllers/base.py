@@ -1,6 +1,7 @@
 """The loop that every controller runs: observe its jobs, act, and wait for a change.
 
-All that a controller knows is in the store, so after a crash the next service just starts a new one. It saves
+A controller's children are the records of the jobs that it makes, such as a tuning job's trials or an endpoint's
+replicas. All that it knows is in the store, so after a crash the next service just starts a new controller. It saves
 a child's record, with the id of the child's job, before it creates that job. So no job is made twice or forgotten.
 """
 
@@ -65,6 +66,7 @@ class Controller(ABC, Generic[ResourceT]):
         return _MAX_WAIT_S
 
     async def run(self) -> None:
+        """Drive the resource to its end. If the controller itself fails, record that and wind the resource down."""
         try:
             await self.resume()
             await self._loop()

@@ -1,4 +1,8 @@
-"""Stores the metrics that runs log, in the same tables and series as those that are read from jobs' logs."""
+"""Stores the metrics that runs log, in the same tables and series as those that are read from jobs' logs.
+
+A run is the SDK's `Run` in an experiment, and its record is a trial component. A value from `log_metric(NAME, ...)`
+goes into the series `LOGGED` + NAME, and its step into the series `LOGGED_STEPS` + NAME.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +12,7 @@ from trainshed.model.jobs.job import Job, MetricPoint
 from trainshed.store.metrics import LOGGED, LOGGED_STEPS, OURS, Metrics, Statistics
 from trainshed.store.store import Store
 
-RUN_HOST = "run"  # Every batch of values has a host, and a run is on none.
+RUN_HOST = "run"  # The store needs a host's name with all values, and a run has no host.
 
 
 class LoggedValue(NamedTuple):
@@ -33,12 +37,12 @@ def log_values(
         store.metrics.add(component.id, RUN_HOST, points)
         store.search.mark_stale(component.ref)
         if job is not None:
-            # All of a job's hosts have one key, so which of them sent the values is not known.
+            # All of a job's hosts sign with one access key, so the sender is not known. The first host stands for it.
             store.metrics.add(job.id, job.spec.hosts[0], points)
 
 
 def component_statistics(metrics: Metrics, component: TrialComponent) -> dict[str, Statistics]:
-    """Return the metrics that were logged to a component, and those that its job defined, by name."""
+    """Return the metrics that were logged to a component, and those of its job's MetricDefinitions, by name."""
     found = {}
     if component.job_id:
         for name, statistics in metrics.statistics(component.job_id).items():

@@ -1,6 +1,7 @@
 """A run as the console shows it: together with the parameters, metrics and files of the jobs started in it.
 
-Where several of them have a value of one name, a later job's replaces an earlier one's, and the run's own replaces all.
+A run is the SDK's `Run` in an experiment. The run and each of its jobs have a record, called a trial component. Where
+several have a value of one name, a later job's replaces an earlier one's, and the run's own replaces all.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.metrics.curves import Curve, JsonNumber, for_json, latest_metrics, read_curves
 from trainshed.store.metrics import Metrics
 
-_MAX_JOBS = 20  # The latest.
+_MAX_JOBS = 20  # Only this many of a run's latest jobs are shown.
 
 
 class RunFile(NamedTuple):
@@ -41,7 +42,7 @@ class RunOverview:
         return values
 
     def searchable_metrics(self) -> list[str]:
-        """Return the names of the metrics that Search can sort by: the logged and the defined ones."""
+        """Return the names of the metrics that Search can sort by: those from `log_metric` or MetricDefinitions."""
         return [name for part in self.parts for name in component_statistics(self._metrics, part)]
 
     async def curves(self, max_points: int) -> list[Curve]:
@@ -49,7 +50,7 @@ class RunOverview:
         by_name = {}
         for owner_id in self._metric_owners():
             for curve in reversed(await read_curves(self._metrics, owner_id, max_points=max_points)):
-                if curve.source != "resource":
+                if curve.source != "resource":  # The use of CPU, memory and so on is left out.
                     by_name[curve.name] = curve
         return list(by_name.values())
 

@@ -1,4 +1,9 @@
-"""The jobs that are ready to start: in what order they do, and what each waits for."""
+"""The jobs that are ready to start: in what order they do, and what each waits for.
+
+Jobs are ordered by fair share: those of the access key that has used least of late go first. A `Claim` is what the
+queue knows of one job. A `Group` is one key's queued jobs that need the same, and so wait for the same thing. The
+"front" is the oldest few jobs of each group, and the scheduler looks only at those. `fair_share.py` has the rules.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -27,8 +32,8 @@ class Queue:
         self._config = config
         self._queued = FairQueue()
         self._running: dict[str, tuple[Claim, float]] = {}  # With the time that the attempt started.
-        self._reasons: dict[str, str] = {}  # Of the jobs at the front.
-        self._group_reasons: dict[Group, str] = {}  # For those behind them.
+        self._reasons: dict[str, str] = {}  # Why each job at the front waits, by its id.
+        self._group_reasons: dict[Group, str] = {}  # Why each group's other jobs wait.
 
     def __contains__(self, job_id: str) -> bool:
         return job_id in self._queued.claims
@@ -51,12 +56,12 @@ class Queue:
         """Add an attempt to its key's recent use. Call it in the transaction that ends the attempt."""
         claim, started_at = self._running[job.id]
         if claim.is_replica and not claim.gpus:
-            return  # It took no slot from anybody.
+            return  # An endpoint's replica without GPUs keeps no job from running, so it is free.
         ended_at = job.attempts[-1].ended_at or started_at
         self._usage.add(claim.key_id, attempt_use_s(claim.gpus, ended_at - started_at), time.time())
 
     def front(self) -> tuple[list[str], dict[str, str]]:
-        """Return the ids of the jobs at the front in their order, and why some may not start for now."""
+        """Return the ids of the jobs at the front in their order, and by id, why a key's limit holds one back."""
         front = self._queued.front(self._scores())
         limits = {key_id: self.limit(key_id) for key_id in {claim.key_id for claim in front}}
         running = [claim for claim, _ in self._running.values()]

@@ -18,11 +18,11 @@ from trainshed.service.operations.kind_api import KindApi
 
 
 class _TrialKey(NamedTuple):
-    """Where a trial stands in any of the orders that List offers."""
+    """The key by which a list of trials is sorted and paged. A trial is one training job of a tuning job."""
 
-    text: str
-    number: float
-    name: str
+    text: str  # The name or the status, if the list is sorted by one of those. Otherwise it is empty.
+    number: float  # The objective, if the list is sorted by that. Otherwise it is the time of creation.
+    name: str  # Breaks ties.
 
 
 class TuningApi(KindApi):

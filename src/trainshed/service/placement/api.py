@@ -1,4 +1,8 @@
-"""What the service asks of any place that runs agents."""
+"""What the service asks of a placement, which is a place that runs agents: this machine, or a Ray cluster.
+
+The service asks `check` whether a job could ever run, and `decide` which queued jobs start now. It calls `attach` for
+each host of an attempt, which gives an `AgentConnection`, and `release` when the attempt has ended.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,8 +17,8 @@ from trainshed.model.plans.plan import Gpu, HostPlan, Network
 class JobNeeds(NamedTuple):
     """What a job needs of a placement, and whether it can have that."""
 
-    gpus: int = 0  # Of this machine's.
-    cluster_gpus: int = 0  # Of a cluster's, which hands them out itself.
+    gpus: int = 0  # How many of this machine's GPUs it needs.
+    cluster_gpus: int = 0  # How many of a cluster's GPUs it needs. The cluster chooses which.
     problem: str = ""  # Why the job could never run.
     notice: str = ""
 
@@ -52,7 +56,7 @@ class Placement(Protocol):
     """A place that runs hosts: this machine, or a Ray cluster."""
 
     gpus: tuple[Gpu, ...]
-    gpu_problem: str  # Why there are none.
+    gpu_problem: str  # Why `gpus` is empty.
 
     @property
     def slots(self) -> int:
@@ -75,11 +79,12 @@ class Placement(Protocol):
     ) -> AgentConnection:
         """Find the host's agent, or start it if it has never run. Safe to repeat after a crash.
 
-        This and the connection may raise AttemptFailed, which becomes the host's ending.
+        `plan` makes the host's plan, given the network that the placement has chosen for the job's hosts.
+        This method and the connection may raise AttemptFailed, which becomes the host's ending.
         """
 
     async def release(self, job_id: str, attempt: int, *, keep_files: bool) -> None:
-        """Give back what an ended attempt holds."""
+        """Give back what an ended attempt holds. With `keep_files`, its files stay until `discard`."""
 
     async def discard(self, job_id: str, attempt: int) -> None:
         """Remove an ended attempt's files."""

@@ -14,8 +14,8 @@ LOOPBACK = "127.0.0.1"
 def open_sockets(home: Home, listening: Listening) -> list[socket.socket]:
     """Return the socket on loopback, and then the one for other machines if that is wanted.
 
-    Running jobs know the ports, so the last ones are used again while they are free. The ports are written to the
-    home's address file, where clients read them.
+    Running jobs know the last service's ports, so those are used again if they are free. The ports are written to the
+    home's address file, where clients read them: `port` for loopback, and `outer_port` for other machines.
     """
     try:
         known = json.loads(home.address.read_bytes())

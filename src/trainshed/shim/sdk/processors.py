@@ -23,5 +23,6 @@ def _check_job_status(original: Callable[..., None], *args: Any, **kwargs: Any) 
         if "botocore.exceptions" not in str(error):
             raise
     print_notice("On AWS, this version of the SDK reports a failed processing job with an AttributeError.")
+    # The SDK has a second copy of the check, without the bug. It raises the error that was meant.
     importlib.import_module("sagemaker.core.helper.session_helper")._check_job_status(*args, **kwargs)
     return None

@@ -1,7 +1,8 @@
-"""Turns off the SDK's usage reports, which go to AWS whatever the endpoint, and leaves its config alone.
+"""Turns off the SageMaker SDK's usage reports, which go to AWS whatever endpoint is set.
 
-The decorator that sends them is removed altogether. It returns from a `finally`, which swallows Ctrl-C: an
-interrupted `fit()` or `train()` would return as if its job had ended.
+It patches the SDK's modules as they are imported, and does not touch the user's config file. The decorator that sends
+the reports is removed altogether. That decorator returns from a `finally`, which swallows Ctrl-C: an interrupted
+`fit()` or `train()` would return as if its job had ended.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ def patch_sdk(module: ModuleType) -> None:
 
 
 def patch_serving(module: ModuleType) -> None:
+    """Patch `sagemaker.serve`, which has a sender of its own."""
     wrap(module, "_requests_helper", _send_nothing)
 
 
@@ -49,6 +51,7 @@ def _undecorate_loaded_modules(telemetry: ModuleType) -> None:
 
 
 def _is_decorated(value: Any, telemetry: ModuleType) -> bool:
+    """Return whether the value is the decorator's wrapper: a function of `telemetry` that wraps another."""
     return (
         type(value) is FunctionType and value.__globals__ is vars(telemetry) and "__wrapped__" in vars(value)
     )

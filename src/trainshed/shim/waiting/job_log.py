@@ -15,8 +15,8 @@ from .set_up_lines import SetUpFilter
 from .sleepers import JobSleeper
 
 POLL_S = 5
-QUIET_START_S = 1  # A job that waits for longer says what for.
-# Every control but colours, and those with which a progress bar redraws its own line.
+QUIET_START_S = 1  # If a job is still queued after this long, the reason is printed.
+# The terminal's control codes that are removed. Only colours stay, and the codes that redraw a progress bar.
 _CONTROL = re.compile(
     r"\x1b(?!\[[0-9;:]{0,64}m|\[[012]?K)(?:\[[0-?]{0,64}[@-~])?"
     r"|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -70,7 +70,7 @@ def _host_logs(kind: KindRow, job: Any) -> list[_HostLog]:
 
 
 class _HostLog:
-    """Prints one host's log from its first line, without the SDK's set-up."""
+    """Prints one host's log from its first line, without the opening lines in which ModelTrainer sets itself up."""
 
     def __init__(self, kind: KindRow, name: str, host: str, *, labelled: bool) -> None:
         """With `labelled`, each line is printed after the host's name."""
@@ -95,6 +95,7 @@ class _HostLog:
             self._print(shown)
 
     def print_held_lines(self) -> None:
+        """Print the set-up lines that are still held back, as they are if the job has failed among them."""
         self._print(self._filter.release())
 
     def _print(self, lines: list[str]) -> None:

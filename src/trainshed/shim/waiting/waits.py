@@ -1,8 +1,8 @@
-"""Wakes the status loops of botocore and the SDKs when their wait is over. The loops stay their own.
+"""Wakes the status loops of botocore and the SDKs when their wait is over.
 
-Each patch gives the loop's module a stand-in for `time`, and runs the `original` loop with a
-`Sleeper`. That turns the loop's sleeps into long polls of the service, which end as soon as
-there is news.
+Such a loop describes a job, sleeps for some seconds, and repeats. We do not replace the loop, but only its sleep. Each
+patch gives the loop's module a stand-in for `time`, and runs the `original` loop with a `Sleeper`. That turns each
+sleep into a long poll: a request that the service answers as soon as there is news.
 """
 
 from __future__ import annotations
@@ -58,14 +58,14 @@ def _sleeper_for(kind: KindRow, name: str, timeout_s: float | None = None) -> Sl
     if kind.is_job:
         return JobSleeper(kind, name, logs=False, timeout_s=timeout_s)
     sleeper = ResourceSleeper(kind, name)
-    sleeper.poll(0)  # For the notices: a loop that finds its resource ended never sleeps.
+    sleeper.poll(0)  # A poll prints the resource's notices, and a loop that finds it ended would never poll.
     return sleeper
 
 
 def _waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> Any:
     for kind in KINDS:
         if kind.name_field in kwargs:
-            # Only the end wakes it, so MaxAttempts still stands for the same length of time.
+            # Only the job's end cuts a sleep short, so the waiter's MaxAttempts still lasts as long as it did.
             with sleeping_with(_sleeper_for(kind, kwargs[kind.name_field])):
                 return original(waiter, **kwargs)
     if "PipelineExecutionArn" in kwargs:

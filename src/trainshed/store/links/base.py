@@ -39,7 +39,7 @@ class Hidden(NamedTuple):
 
     key: str
     reason: str
-    is_data: bool  # Whether a job that reads the folder would miss it. It would not miss a socket.
+    is_data: bool  # Whether it may be data that a job needs, as an unreadable file may and a socket may not.
 
 
 class Page(NamedTuple):

@@ -1,6 +1,7 @@
 """The tables that only pipelines have: definitions, cached results and callback tokens.
 
-Pipelines and executions themselves are resources. sql/4-pipelines.sql describes the columns.
+Pipelines and executions themselves are rows of the shared table `resources`. The queries that find executions in that
+table are here too. sql/4-pipelines.sql describes the columns.
 """
 
 import math
@@ -14,10 +15,12 @@ from trainshed.model.resources import EXECUTION_SEPARATOR, Kind, Ref
 from trainshed.store.database import Database
 from trainshed.store.records.search import comes_later, sort_order
 
-# An execution's name is PIPELINE/ID. These two are written exactly as in the index executions_by_pipeline, or SQLite
-# would not use that.
+# An execution's name is PIPELINE/execution/ID. `_IS_EXECUTION` and `_PIPELINE_OF_ROW` are written exactly as in the
+# index executions_by_pipeline, or SQLite would not use that index.
 _IS_EXECUTION = f"kind = '{Kind.EXECUTION.value}'"
 _PIPELINE_OF_ROW = "substr(name, 1, instr(name, '/') - 1)"
+
+# Finds a step's rows in `step_cache`. The three values are the fields of a `CachedStep`.
 _IS_STEP = f"kind = '{Kind.PIPELINE.value}' AND name = ? AND key_id = ? AND step = ?"
 
 
@@ -29,7 +32,7 @@ class ExecutionPosition(NamedTuple):
 
 
 class ExecutionQuery(NamedTuple):
-    """Which of a pipeline's executions to list, and in what order. Times are compared as in `search.Query`."""
+    """Which of a pipeline's executions to list, and in what order. The two bounds of time are not included."""
 
     pipeline: str
     by_name: bool = False  # Otherwise they are sorted by time.
@@ -40,7 +43,10 @@ class ExecutionQuery(NamedTuple):
 
 
 class CachedStep(NamedTuple):
-    """A step whose results are cached. Each key has its own, since one must not plant results for another."""
+    """A step whose results are cached.
+
+    Each access key has a cache of its own, so that one user cannot plant results for another.
+    """
 
     pipeline: str
     key_id: str
@@ -48,7 +54,7 @@ class CachedStep(NamedTuple):
 
 
 class Callback(NamedTuple):
-    """The step run that a callback token belongs to."""
+    """The attempt of a Callback step that a token belongs to. An outside program answers with that token."""
 
     execution: str
     number: int  # The step run's number among the execution's children.
@@ -76,6 +82,7 @@ class PipelineTables:
     ) -> list[ExecutionPosition]:
         """Return up to `limit` executions, beginning after a position that an earlier page gave."""
         columns = ["name"] if query.by_name else ["created_at", "name"]
+        # Clients know times only in whole milliseconds, so "after" starts at the next millisecond, 0.001 s later.
         conditions = [_IS_EXECUTION, f"{_PIPELINE_OF_ROW} = ?", "created_at >= ? + 0.001", "created_at < ?"]
         values: list[object] = [query.pipeline, query.created_after, query.created_before]
         if query.version is not None:
@@ -93,7 +100,7 @@ class PipelineTables:
 
     def execution_with_id(self, execution_id: str) -> str | None:
         """Return the name of the execution that has this id, in whichever pipeline."""
-        # It looks up PIPELINE/ID for each pipeline, of which there are few. CROSS JOIN fixes that order of work.
+        # It looks up PIPELINE/execution/ID for each of the few pipelines. CROSS JOIN makes SQLite work in that order.
         query = (
             "SELECT execution.name FROM resources AS pipeline CROSS JOIN resources AS execution"
             " WHERE pipeline.kind = ? AND execution.kind = ? AND execution.name = pipeline.name || ?"

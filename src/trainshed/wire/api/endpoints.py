@@ -15,7 +15,8 @@ from trainshed.wire.http.call import Call
 
 _MAX_SHOWN_BYTES = 100_000
 _MEDIA_TYPE = re.compile(r"[ -~]{1,200}")
-# Handlers unpickle other types, such as NumPy's, and a browser's session may not bring code.
+# The content types that the console may send. A model's handler may unpickle others, such as NumPy's, which runs
+# code from the request. A signed-in browser is not allowed to run new code.
 _TEXT_TYPE = re.compile(r"text/[\w.+-]+|application/(json|jsonlines|x-text)")
 
 

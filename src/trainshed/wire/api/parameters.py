@@ -14,6 +14,7 @@ from trainshed.wire.http.call import Call
 Answer = Mapping[str, Any] | web.StreamResponse  # What a handler returns. A mapping is sent as JSON.
 Shape = TypeVar("Shape")
 
+# Types for the fields of queries and bodies. Up to this bound, a float holds every whole number exactly.
 _LARGEST = 2**53
 Integer = Annotated[int, msgspec.Meta(gt=-_LARGEST, lt=_LARGEST)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=_LARGEST)]

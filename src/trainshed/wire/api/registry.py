@@ -29,7 +29,7 @@ async def list_models(call: Call) -> Answer:
     groups = []
     for group in sorted(registry.groups.table.all(), key=lambda group: group.created_at, reverse=True):
         groups.append(package_summaries.summarize_group(registry, group))
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # Lets other requests run, since there may be many groups.
     packages = [package_summaries.summarize(registry.packages.get(name)) for name in registry.unversioned()]
     return {"now": time.time(), "groups": groups, "packages": packages}
 

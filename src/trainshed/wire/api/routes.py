@@ -39,8 +39,8 @@ class ApiRoute(NamedTuple):
 
     access: Access
     handler: Handler
-    # Whether a signed-in browser may call it too, as far as its key may. Screens are shared and sessions last
-    # long, so such a route shows no variable or secret, runs no new code, and is not the owner's alone.
+    # Whether a signed-in browser may call it too, as far as its key may. Others may see or use that browser, so
+    # such a route must show no environment variable or secret, run no new code, and not be of `Access.OWNER`.
     browser: bool = False
 
 
@@ -136,6 +136,7 @@ def path_parts(request: web.Request, prefix: str) -> list[str]:
 
 def find_route(method: str, parts: Sequence[str], *, for_browser: bool) -> Route | None:
     """Return the route for a path, or None if there is none for this sort of caller."""
+    # `pattern` is the path as `ROUTES` spells it. `operation` is the route's name in the setting job_key_allows.
     match parts:
         case [collection]:
             name, pattern, operation = "", collection, collection

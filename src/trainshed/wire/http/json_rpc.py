@@ -12,7 +12,10 @@ from trainshed.wire.http.errors import AwsError
 
 
 def operation_of(call: Call, served: Collection[str], *, service: str) -> str:
-    """Return the operation that the request names. Refuses one that is not served. `service` is the signing name."""
+    """Return the operation that the request names, or raise AwsError if it is not served.
+
+    `service` is the AWS service's name as signatures spell it, such as "sagemaker" or "logs".
+    """
     operation = call.request.headers.get("X-Amz-Target", "").rpartition(".")[2]
     if operation not in served:
         what = f"{service}:{operation}" if operation else f"{call.request.method} {call.request.path}"

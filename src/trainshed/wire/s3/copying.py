@@ -1,4 +1,7 @@
-"""Copies an object's bytes into a new file, where the two cannot share one."""
+"""Copies an object's bytes into a new file, for the S3 copies that cannot share their source's file.
+
+That is so when only a range is copied, for example, or when either bucket is linked to a folder or another S3 service.
+"""
 
 import os
 from contextlib import aclosing
@@ -14,7 +17,9 @@ from trainshed.wire.s3.request import S3Request
 async def copy_range(
     request: S3Request, source: StoredObject, span: range, draft: BlobWriter, algorithm: str | None
 ) -> Received:
-    """Copy a range of `source` into the draft, finish that, and return its MD5 and its `algorithm` checksum.
+    """Copy the bytes of `source` at the offsets in `span`, and return their MD5 and their `algorithm` checksum.
+
+    `draft` is the new file, which this function writes and finishes.
 
     Call it with no `await` since the source was looked up, or the source's file may be gone.
     """

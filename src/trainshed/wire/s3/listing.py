@@ -123,7 +123,7 @@ class _Page(Generic[Item]):
         self.items: list[Item] = []
         self.folders: list[str] = []
         self.is_truncated = False
-        self.next_after = ""
+        self.next_after = ""  # The page's last key or folder, after which the next page starts.
 
     def fill(self, entries: Sequence[Item | str]) -> None:
         """Take the entries up to the limit. One beyond it shows that there is another page."""
@@ -153,7 +153,7 @@ class _Page(Generic[Item]):
 async def _objects_page(request: S3Request, after: str) -> _Page[StoredObject]:
     page: _Page[StoredObject] = _Page(request, "max-keys")
     limit = page.limit + 1
-    if request.link:
+    if request.link:  # The bucket's objects are in a folder or on another S3 service.
         page.fill((await request.link.browse(page.prefix, page.delimiter, after=after, limit=limit)).entries)
     else:
         page.fill(

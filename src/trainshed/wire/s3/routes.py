@@ -32,7 +32,8 @@ _PART = ("uploadId", "partNumber")
 _VERSION = ("versionId",)
 _SIGNATURE_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires", "content-md5", "content-type")
 
-# A PUT that has x-amz-copy-source counts as PUT-COPY.
+# The routes by HTTP method and by what the path names: the "service" (/), a "bucket" or an "object". A PUT that has
+# the header x-amz-copy-source counts as PUT-COPY. The first route that fits the query's parameters is taken.
 ROUTES = {
     ("GET", "service"): [
         _Route(
@@ -141,7 +142,7 @@ async def handle(
     require_null_version(request.query.get("versionId"))
     if key and http.method not in ("GET", "HEAD"):
         guard.require_change(bucket, key)
-    if request.link is None:
+    if request.link is None:  # The bucket is in our own store, and not in a folder or on another S3 service.
         return await route.operation(request)
     async with linked.sending_interim_answers(request):
         return await route.operation(request)

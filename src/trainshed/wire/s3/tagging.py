@@ -1,4 +1,4 @@
-"""Tags on objects and buckets."""
+"""S3's operations on tags. Each handler acts on the object if the request has a key, and otherwise on the bucket."""
 
 from aiohttp import web
 

@@ -1,4 +1,8 @@
-"""Whether a built environment's CUDA suits the GPUs, and how TensorFlow finds it."""
+"""Checks and sets up CUDA, NVIDIA's GPU library, in an environment that we have built to stand in for an image.
+
+CUDA comes there in pip's wheels. `torch_mismatch` says whether its version suits the GPUs and their driver, and
+`show_cuda_to_tensorflow` lets TensorFlow find it. `versions` has each installed package's version, by name.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +14,7 @@ from trainshed.model.plans.plan import Gpu
 
 # Each pair is a GPU's generation (its major "compute capability") and the first CUDA whose torch runs on it.
 _FIRST_CUDA = ((10, (12, 8)), (9, (11, 8)), (8, (11, 0)))
-_BUNDLED_CUDA = (10, 2)  # The newest that PyPI's wheels of torch carried inside them, before 1.13.
+_BUNDLED_CUDA = (10, 2)  # Before torch 1.13, its wheels on PyPI had CUDA inside them, at most this version.
 
 
 class Device(NamedTuple):
@@ -60,7 +64,7 @@ def torch_mismatch(versions: Mapping[str, str], devices: Sequence[Device]) -> st
 
 
 def show_cuda_to_tensorflow(environment: Path) -> None:
-    """Link NVIDIA's wheels to where TensorFlow looks. It does so by itself only in later versions."""
+    """Link NVIDIA's wheels to where TensorFlow looks. Only its later versions find them by themselves."""
     for site in environment.glob("lib/python*/site-packages"):
         if not ((site / "tensorflow").is_dir() and (site / "nvidia" / "cuda_nvcc").is_dir()):
             continue

@@ -1,4 +1,7 @@
-"""The figures of a variant's invocations. CloudWatch, Prometheus and the console all show these."""
+"""Counts and times the requests to a variant, which is one of an endpoint's models.
+
+CloudWatch, Prometheus and the console all show these figures.
+"""
 
 import math
 
@@ -54,9 +57,9 @@ class Tally(Struct):
     """The invocations of one variant in some period."""
 
     invocations: int = 0
-    errors_4xx: int = 0  # The model's status, or ours if we refused the request.
-    errors_5xx: int = 0  # The same, and the requests that got no answer.
-    model_errors: int = 0  # Those of both that reached a model.
+    errors_4xx: int = 0  # By the model's HTTP status, or by ours if we refused the request.
+    errors_5xx: int = 0  # Counted likewise. It includes the requests that got no answer.
+    model_errors: int = 0  # How many of the 4xx and 5xx errors reached a model.
     model_latency: Durations = field(default_factory=Durations)
     overhead_latency: Durations = field(default_factory=Durations)  # Includes the wait for a replica.
 

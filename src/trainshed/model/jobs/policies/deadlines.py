@@ -25,7 +25,8 @@ def next_deadline(job: Job) -> Deadline | None:
         message = f"The job ran for its MaxRuntimeInSeconds, {spec.max_runtime_s}."
         ending = Ending(kind=EndingKind.MAX_RUNTIME_EXCEEDED, message=message)
         deadlines.append(Deadline(attempt.started_at + job.time_left_s(attempt.started_at), ending))
-        # With equal limits, a job that never waited has used up its runtime, not its wait.
+        # MaxWaitTimeInSeconds counts from the job's creation, so if the two limits are equal it comes a moment sooner.
+        # A job that started within a second must still end with MaxRuntimeExceeded.
         never_waited = attempt.number == 1 and attempt.started_at - job.created_at < 1
         if never_waited and (spec.max_wait_s or 0) >= spec.max_runtime_s:
             return deadlines[0]

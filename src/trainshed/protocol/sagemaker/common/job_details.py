@@ -48,7 +48,7 @@ def cause_of(job: Job) -> str | None:
     if job.failure_reason and job.diagnosis and job.diagnosis.verdict == "cause":
         return job.diagnosis.summary
     if job.diagnosis and (job.failure_reason or "").startswith("AlgorithmError: ExecuteUserScriptError"):
-        return job.diagnosis.summary  # The toolkit's opening says nothing, and would fill a list's row.
+        return job.diagnosis.summary  # That start of a reason says nothing, and would fill a list's row.
     return job.failure_reason
 
 

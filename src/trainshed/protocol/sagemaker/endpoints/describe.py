@@ -1,4 +1,8 @@
-"""Endpoint configs and endpoints, as Describe and List give them."""
+"""Endpoint configs and endpoints, as Describe and List give them.
+
+A deployment is an endpoint's copy of a config. The `live` one takes requests, and a `pending` one is starting. Each
+has variants, and a variant is one model with its share of the traffic. A replica is one instance of a variant.
+"""
 
 from collections.abc import Sequence
 
@@ -51,7 +55,8 @@ def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Docume
             "KmsKeyId": shown.config_request.get("DataCaptureConfig", {}).get("KmsKeyId", ""),
         }
     if live := endpoint.live:
-        # A pending deployment of the same generation changes only weights and counts, which show as "Desired".
+        # Deployments of one generation run the same models, so a pending one changes only weights and counts.
+        # Those show as "Desired".
         desired = live
         if endpoint.pending and endpoint.pending.generation == live.generation:
             desired = endpoint.pending
@@ -100,7 +105,7 @@ def _variant(
         "DesiredWeight": desired.weight,
     }
     if variant.serverless:
-        described["CurrentInstanceCount"] = 0  # As on AWS, asleep or awake.
+        described["CurrentInstanceCount"] = 0  # As on AWS, whether or not a replica runs.
         described["CurrentServerlessConfig"] = _serverless(variant)
         if desired.serverless != variant.serverless:
             described["DesiredServerlessConfig"] = _serverless(desired)

@@ -17,7 +17,7 @@ from trainshed.protocol.validation.shapes import Document
 
 _DEFAULT_MAX_RUNTIME_S = 86400
 _STARTS_COLD = "The option warm has no effect on a processing job unless its command is `python SCRIPT`."
-_EXTENSIONS = local_extensions("ProcessingInstanceType")
+_EXTENSIONS = local_extensions("ProcessingInstanceType")  # Allows local mode's types, and file:// URIs.
 
 
 def parse_create_request(

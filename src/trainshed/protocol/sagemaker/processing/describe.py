@@ -54,7 +54,7 @@ def _input(sent: Document) -> Document:
 
 def _cluster(sent: Document, spec: JobSpec) -> Document:
     (group,) = spec.instance_groups
-    cluster = {**sent, "InstanceCount": group.count}  # The SDKs wait for as many log streams.
+    cluster = {**sent, "InstanceCount": group.count}  # The SDKs expect this many log streams.
     if "InstancePreferences" in sent:
         cluster |= {"SelectedInstanceType": group.instance_type, "SelectedInstanceCount": group.count}
     return cluster

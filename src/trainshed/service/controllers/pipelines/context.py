@@ -1,4 +1,8 @@
-"""What the controller and the steps of one running execution share: its records, and its ways to act."""
+"""What the controller and the steps of one running execution of a pipeline share.
+
+A run (`StepRun`) is the record of one attempt of one step. Through the context, a step saves its runs, evaluates the
+expressions in its arguments, calls SageMaker's operations with the submitter's rights, and waits for changes.
+"""
 
 import json
 from collections.abc import Iterable
@@ -45,8 +49,9 @@ class ExecutionContext:
         self.execution = executions.get(name)  # For the fields that no request changes while it runs.
         self.key = _key_of(self.execution.submitter)
         self.attempts: dict[str, list[StepRun]] = {}  # By step, oldest first.
-        self.successes: dict[str, bool | None] = {}  # As model/pipelines/graph.py takes them.
-        self.properties: dict[str, Document] = {}  # Of the steps that have succeeded.
+        # These two have an entry for each step that has succeeded.
+        self.successes: dict[str, bool | None] = {}  # A Condition step's outcome, or else None.
+        self.properties: dict[str, Document] = {}  # What later steps may read of the step.
         self._run_count = 0
         for run in executions.table.children(name, StepRun):
             self._remember(run)
@@ -64,10 +69,11 @@ class ExecutionContext:
 
         def write() -> StepRun:
             numbered = run if run.number else replace(run, number=self._run_count + 1)
+            # A run that is copied from an earlier execution, as by the cache, names that execution's job.
             own_job_id = None if run.is_copy else run.job_id
             with self.parts.store.database.transaction():
                 self.executions.table.save_child(self.name, numbered.number, own_job_id, numbered)
-                self.executions.update(self.name)
+                self.executions.update(self.name)  # With no fields, it only makes the new revision.
             self._remember(numbered)
             return numbered
 
@@ -131,7 +137,10 @@ class ExecutionContext:
 
 
 def _key_of(submitter: Submitter) -> Key:
-    """Return a key with the submitter's rights and no secret. A job's real key ends with the job."""
+    """Return a key with the submitter's rights and no secret.
+
+    The real key is not looked up, since a job may have started the execution, and a job's key ends with the job.
+    """
     if submitter.is_owner:
         kind = KeyKind.OWNER
     elif submitter.name.startswith("job:"):

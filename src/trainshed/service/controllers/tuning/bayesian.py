@@ -1,7 +1,11 @@
 """Asks optuna which hyperparameters to try next. Only this module imports optuna.
 
 Its sampler, the tree-structured Parzen estimator (TPE), favours values that are common among the good trials and
-rare among the bad. The study is built anew from the trials at each call.
+rare among the bad. optuna's record of trials, the study, is built anew at each call.
+
+optuna never sees real values. A `Point` gives each hyperparameter as a position from 0 to 1 in its range, and a trial's
+result is its rank, from 0 for the best to 1 for the worst. A tuning job may have several training job definitions, each
+with its own ranges, so the choice of a definition is one more parameter.
 """
 
 import warnings
@@ -25,6 +29,7 @@ def promising_points(
     spec: TuningSpec, seen: Sequence[Observation], *, seed: int, count: int
 ) -> Iterator[Point]:
     """Yield `count` points that are likely to do well, given the trials that were `seen`."""
+    # `kinds` is the choice of a definition. `spaces` has each definition's ranges, under names such as "0/lr".
     kinds = {_DEFINITION: CategoricalDistribution(range(len(spec.definitions)))}
     spaces = [
         {f"{index}/{each.name}": _distribution(each) for each in definition.ranges}

@@ -1,4 +1,7 @@
-"""Works out a trial's record from its training job's record and metrics."""
+"""Works out a trial's record from its training job's record and metrics.
+
+A trial is one training job of a tuning job. Its objective is the final value of the metric that is being tuned.
+"""
 
 import time
 from collections.abc import Sequence
@@ -24,6 +27,8 @@ def updated_trial(
     trial = replace(trial, status=job.status, started_at=started_at, ended_at=job.ended_at)
     if len(job.attempts) > 1:
         trial = stopping.count_anew(trial, job.attempts[-1].started_at)
+    # Early stopping needs the metric's values while the job runs. Each read starts at the time of the last value that
+    # was read. Several values may share that time, so those of them that were read already are skipped.
     while stopping.watches_curves(spec):
         already_read = trial.curve.read_at_last
         points = metrics.series(

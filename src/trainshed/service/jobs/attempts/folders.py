@@ -24,7 +24,7 @@ def saved_folders(host_folder: Path, spec: JobSpec) -> dict[str, Path]:
 
 
 def unuploaded_folders(home: Home, job: Job) -> Iterator[tuple[str, Path]]:
-    """Yield each folder that may hold the only copy of what the job saved, after a word for its content."""
+    """Yield the folders that may hold the only copy of what the job saved, in pairs such as ("model", PATH)."""
     for attempt in job.attempts:
         if attempt.ending and attempt.ending.keeps_files:
             for host in job.spec.hosts:
@@ -42,7 +42,8 @@ async def remove_leftover_folders(home: Home, jobs: JobTable) -> None:
 
 def _is_leftover(jobs: JobTable, folder: Path) -> bool:
     job_id, _, number = folder.name.rpartition(".")
-    # A job's folders go before its record does. So an unknown one is from a later database, and may hold a model.
+    # Deleting a job removes its folders before its record. So a folder with no record means that the database is older
+    # than the folder, as after a restore. Such a folder is kept, since it may hold a model.
     if not number.isdigit() or not jobs.exists(job_id):
         return False
     for attempt in jobs.load(job_id).attempts:

@@ -1,4 +1,4 @@
-"""The operations of model package groups."""
+"""SageMaker's operations on model package groups. A group holds the numbered versions of one model."""
 
 import time
 
@@ -69,7 +69,7 @@ class GroupApi(RegistryApi):
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
         if request.get("CrossAccountFilterOption") == "CrossAccount":
-            return None
+            return None  # The list is empty, since there are no other accounts.
         return super().list_query(request, paging)
 
     async def delete(self, service: Service, name: str) -> None:

@@ -32,6 +32,7 @@ def select_fields(prediction: Any, names: list[str], objective: str, class_count
 
 
 def encode_fields(rows: list[dict[str, Any]], names: list[str], accept: str, *, is_batch: bool) -> bytes:
+    """Return the rows in the content type `accept`. `is_batch` is true in a transform job."""
     if accept == JSON:
         return json.dumps({"predictions": rows}).encode()
     if accept == JSON_LINES:

@@ -1,4 +1,9 @@
-"""RegisterModel, EndpointConfig and Endpoint steps."""
+"""The pipeline steps that register a model or deploy it: RegisterModel, EndpointConfig and Endpoint.
+
+Each class changes a few methods of `OperationWork`, which sends a step's Arguments as a Create request. A `run` is the
+record of one attempt of a step, and its `target` is what the step makes. `start` is repeated after a crash, so it must
+not make anything twice.
+"""
 
 from msgspec.structs import replace
 
@@ -45,14 +50,18 @@ class EndpointConfigWork(OperationWork):
     """Creates an endpoint config."""
 
     def choose_name(self, given: str) -> str:
-        """Return the given name if it is free. Otherwise it is a prefix, so that the pipeline can run again."""
+        """Return the given name if it is free, and else a new one that starts with it, so that a rerun works."""
         if given and not self.parts.store.catalog.exists(Ref(Kind.ENDPOINT_CONFIG, given)):
             return given
         return super().choose_name(given)
 
 
 class EndpointWork(OperationWork):
-    """Creates an endpoint, or updates the one of that name, and waits until the new config is in service."""
+    """Creates an endpoint, or updates the one of that name, and waits until the new config is in service.
+
+    An endpoint has up to three deployments of a config: `live` takes the requests, `pending` is starting, and
+    `rejected` is the latest one if that failed.
+    """
 
     def choose_name(self, given: str) -> str:
         return given or super().choose_name(given)
@@ -88,17 +97,21 @@ class EndpointWork(OperationWork):
         return await self.describe(run)
 
     def _has_config(self, endpoint: Endpoint, run: StepRun) -> bool:
-        """Return whether the run has deployed its config already, or the endpoint served that very config before."""
+        """Return whether no update is needed: this run has started one already, or the config is live anyway."""
         assert run.request is not None
         if any(_was_started_by(each, run) for each in (endpoint.pending, endpoint.live, endpoint.rejected)):
             return True
         live = endpoint.live
         if live is None or live.config_name != run.request["EndpointConfigName"]:
             return False
+        # A config that is newer than the deployment was deleted and made again under the same name.
         return self.parts.endpoints.configs.get(live.config_name).created_at <= live.started_at
 
     async def _real_config_name(self, asked: str) -> str:
-        """Return the name that an earlier step's config really got, if that step asked for this one."""
+        """Return the name of the config to deploy, which the step's Arguments give as `asked`.
+
+        An earlier EndpointConfig step that asked for this name has got another if the name was taken.
+        """
         definition = self.context.definition
         for name in definition.graph.with_ancestors([self.step.name]):
             step = definition.steps[name]
@@ -110,6 +123,7 @@ class EndpointWork(OperationWork):
 
 
 def _was_started_by(deployment: Deployment | None, run: StepRun) -> bool:
+    """Return whether the run made this deployment, judging by its config and its time."""
     assert run.request is not None
     if deployment is None:
         return False

@@ -1,7 +1,8 @@
 """Lambda steps, which call the local function that config.toml gives for their FunctionArn.
 
 The call is a processing job. So it has a sandbox, a time limit and a log, and a crash cannot make it happen twice.
-The job is given the function's folder, the event, and lambda_program.py, which makes the call.
+The job is given the function's folder, the event, and lambda_program.py, which makes the call. `base.py` says
+when `prepare`, `start` and `wait` are called. A `run` is the record of one attempt of the step.
 """
 
 import os
@@ -67,7 +68,8 @@ class LambdaWork(StepWork):
         function = find_function(self.parts.config.current, run.destination)
         await self._upload_call(run, function)
 
-        # The owner chose the folder and the interpreter, so the request is read with the owner's rights.
+        # Only the service's owner may name paths on this machine. The function's folder and interpreter come from the
+        # owner's config.toml, so the request is parsed as the owner's. The job is then given to the real submitter.
         execution = self.context.execution
         body = msgspec.json.encode(self._job_request(run, function))
         asked = parse_create_request(body, options_header=None, region=execution.region, submitter=OWNER)
@@ -89,7 +91,7 @@ class LambdaWork(StepWork):
         returned = await self.context.read_json(str(self._folder(run).child("result/result.json")))
         outputs = {}
         for output in self.step.output_parameters:
-            # As on AWS, an output that is missing fails only the step that reads it.
+            # As on AWS, a missing output does not fail this step, but only a later step that reads it.
             if isinstance(returned, dict) and output.output_name in returned:
                 with blaming(f"The function's output {output.output_name!r}"):
                     outputs[output.output_name] = convert(returned[output.output_name], output.output_type)
