@@ -1,7 +1,7 @@
 """Runs SageMaker programs on your own hardware."""
 
 # Each name loads its module on first use, so that importing the package costs nothing. Even `typing`
-# stays out: type checkers take any variable of this name to be true.
+# is not imported: type checkers take any variable named TYPE_CHECKING to be true.
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:

@@ -39,9 +39,10 @@ def set_environment(variables: Mapping[str, str]) -> None:
 
 def variables_for(settings: ShimSettings) -> dict[str, str]:
     """Return this process's variables, pointed at the service. The user's own values are saved among them."""
-    services = settings.pass_through
-    own = original_variables(os.environ)
+    services = settings.pass_through  # The services whose calls still go to AWS.
+    own = original_variables(os.environ)  # The user's variables, as they were before any redirection.
     region = own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or settings.region
+    # Our values for the user's variables. None unsets one.
     replaced: dict[str, str | None] = {
         "AWS_ENDPOINT_URL": settings.endpoint,
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
@@ -59,7 +60,7 @@ def variables_for(settings: ShimSettings) -> dict[str, str]:
             print_notice(f"{name} is set aside, because trainshed serves that API itself.")
             replaced[name] = None
     if "s3" not in services:
-        # A value of the user's own names their own server, and is no accident.
+        # S3 clients other than AWS's read further variables. One that the user has set is deliberate, and stays.
         others = other_s3_variables(settings.endpoint)
         replaced |= {name: value for name, value in others.items() if not own.get(name)}
     settings = dataclasses.replace(settings, replaced=replaced)
@@ -70,7 +71,7 @@ def variables_for(settings: ShimSettings) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": settings.secret,
     }
     saved = {SAVED_PREFIX + name: own[name] for name in ours if name in own}
-    python_path = STARTUP_FOLDER
+    python_path = STARTUP_FOLDER  # With this on its path, a child Python loads the shim as it starts.
     if own.get("PYTHONPATH"):
         python_path += os.pathsep + own["PYTHONPATH"]
     merged = {**own, **saved, **ours, **settings.to_variables(), "PYTHONPATH": python_path}

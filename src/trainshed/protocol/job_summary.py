@@ -21,8 +21,8 @@ class JobSummary(TypedDict):
     phase: str
     created_at: float
     ended_at: float | None
-    waiting_for: str | None
-    cause: str | None  # Of a failure.
+    waiting_for: str | None  # What a queued job waits for.
+    cause: str | None  # Why it failed.
     submitted_by: str
     program: str | None
     instances: str
@@ -32,11 +32,11 @@ class JobSummary(TypedDict):
 class JobDetails(JobSummary):
     """The answer of `GET /_trainshed/jobs/NAME/details`."""
 
-    now: float
+    now: float  # The time on the service's clock.
     activity: str  # The phase in which its program runs, such as "training".
     parent: dict[str, str] | None  # The `kind` and `name` of the resource that made it.
     tags: dict[str, str]
-    is_read_only: bool  # Whether the caller's key is.
+    is_read_only: bool  # Whether the caller's key may only read.
 
     # What was asked for.
     is_function: bool
@@ -51,17 +51,17 @@ class JobDetails(JobSummary):
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, str]]
     checkpoints: str | None
-    model: str | None  # Where it goes, for a kind that saves one.
+    model: str | None  # Where the model goes, for a kind of job that saves one.
 
     # What has happened.
     queue_position: int | None
-    warm_pool: str | None  # Its status.
-    timeline: list[dict[str, Any]]
+    warm_pool: str | None  # The status of the job's warm pool.
+    timeline: list[dict[str, Any]]  # The job's changes of phase, in order.
     attempts: list[dict[str, Any]]
     runtime_s: float
     environment: dict[str, Any] | None  # The interpreter or the container.
-    staged: dict[str, Any] | None
-    usage: dict[str, Any]
+    staged: dict[str, Any] | None  # The names of some of the files that the job was given.
+    usage: dict[str, Any]  # Its peak use of the machine.
     log_lines: int
     final_metrics: dict[str, float]
     notices: list[str]

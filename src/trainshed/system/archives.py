@@ -12,7 +12,7 @@ _MAX_HEADER_BYTES = 64 << 10
 # Where a header has the size of the entry's content, in octal digits, and the entry's type.
 _SIZE_FIELD = slice(124, 136)
 _TYPE_FIELD = slice(156, 157)
-_EXTENDED_HEADERS = b"xgXLK"  # These describe the entry that follows.
+_EXTENDED_HEADERS = b"xgXLK"  # The types of header that describe another entry, and are not counted.
 
 
 def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -25,11 +25,12 @@ def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[by
         fileobj=cast(IO[bytes], limited), mode="r|", bufsize=_MAX_HEADER_BYTES, tarinfo=_StrictMember
     ) as tar:
         if not tar.offset:
-            return  # It is empty, and Python 3.10 fails on a second look.
+            return  # It is empty, and on Python 3.10 `tar.next()` would fail.
         while member := tar.next():
+            # `tar.offset` is where the next header starts, and `member.offset_data` where this content does.
             if member.size < 0 or tar.offset - member.offset_data > member.size + tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("an entry has a false size")
-            limited.until = tar.offset + _MAX_HEADER_BYTES
+            limited.until = tar.offset + _MAX_HEADER_BYTES  # Allows this content, and the next header.
             # Forget the headers that tarfile has kept so far.
             tar.members = []  # type: ignore[attr-defined]
             tar.pax_headers = {}

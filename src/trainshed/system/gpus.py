@@ -29,6 +29,7 @@ class Inventory(NamedTuple):
 
 def take_inventory(config: Config) -> Inventory:
     """Ask the driver for its GPUs, and keep those that the service's CUDA_VISIBLE_DEVICES allows."""
+    # `fake_gpus` is None to use the real GPUs, 0 to have no GPUs, and any other number to simulate that many.
     if config.fake_gpus == 0:
         return Inventory((), "The config sets `fake_gpus` to 0.")
     if config.fake_gpus:
@@ -43,7 +44,7 @@ def take_inventory(config: Config) -> Inventory:
         return installed
     if visible := _visible(installed.gpus, allowed):
         return Inventory(visible, installed.problem)
-    # The GPU that it names may be the one that is lost.
+    # CUDA_VISIBLE_DEVICES names no working GPU. It may name the very one that `installed.problem` is about.
     return Inventory((), f"{restricted} {installed.problem}".strip(), is_broken=bool(installed.problem))
 
 
@@ -82,8 +83,9 @@ def _list_devices() -> Inventory:
     if not gpus:
         problem = " ".join(problems) or "The NVIDIA driver is loaded, but finds no GPU device."
         return Inventory((), problem, is_broken=bool(problems) or _has_nvidia_card())
-    # CUDA counts only the cards that it can open, and a card's number means its first MIG device.
+    # To CUDA, a card's number means its first MIG device, so the further ones come last. A failed card gets no number.
     gpus += further_slices
+    # CUDA may or may not count a card that has failed, so our numbers could name the wrong GPUs. A UUID cannot.
     by_uuid = bool(problems) or any(gpu.by_uuid for gpu in gpus)
     numbered = tuple(replace(gpu, index=index, by_uuid=by_uuid) for index, gpu in enumerate(gpus))
     return Inventory(numbered, " ".join(problems))

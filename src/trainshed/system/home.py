@@ -8,7 +8,7 @@ from typing import BinaryIO
 from trainshed.model.errors import TrainshedError
 
 RESERVE_BYTES = 8 << 20  # The size of the file `reserve`.
-MAX_PATH_BYTES = 480  # SQLite takes paths of about 500, with the file's name.
+MAX_PATH_BYTES = 480  # For the home. SQLite takes paths of about 500 bytes, including the file's name.
 
 
 class Home:

@@ -47,7 +47,7 @@ def remove_home(home: Home) -> list[Path]:
 
 def _is_ours(home: Home, entry: Path) -> bool:
     """Return whether trainshed made this entry. TRAINSHED_HOME may name a folder with other things in it."""
-    for path in vars(home).values():  # Every attribute of a Home is a path. A draft of one ends in .new.
+    for path in vars(home).values():  # Every attribute of a Home is a path. Half-written files end in .new.
         if entry in (path, path.with_suffix(".new")):
             return True
     return entry.name.startswith((home.database.name, home.service_log.name))

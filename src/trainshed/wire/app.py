@@ -31,7 +31,8 @@ from trainshed.wire.http.sessions import SESSIONS, Sessions
 from trainshed.wire.s3 import routes as s3
 from trainshed.wire.s3.output_encryption import with_output_encryption
 
-# By signing name. Each has `route(call) -> Route`, and is imported when first called, to keep start-up short.
+# The module for each AWS service, by the name in the signature. Each has `route(call) -> Route`, and is imported
+# when first called, to keep start-up short.
 _MODULES = {
     "sagemaker": "trainshed.wire.sagemaker.json_api",
     "logs": "trainshed.wire.cloudwatch.logs",
@@ -104,7 +105,7 @@ async def _console(service: Service, request: web.Request) -> web.StreamResponse
     except Exception as error:
         request_id = str(uuid.uuid4())
         dialect = errors.Dialect.OWN
-        if request.writer.output_size:
+        if request.writer.output_size:  # Part of the answer has been sent.
             return _cut_off(request, error, request_id)
         response = errors.error_response(
             errors.as_aws_error(error, dialect, request_id), dialect, request, request_id
@@ -115,7 +116,10 @@ async def _console(service: Service, request: web.Request) -> web.StreamResponse
 
 
 async def _defer_continue(_request: web.Request) -> None:
-    """Do nothing on `Expect`. `body.stream` sends 100 Continue, so a refused client never sends its body."""
+    """Do nothing when a client sends `Expect: 100-continue`, which asks for leave to send its body.
+
+    `body.stream` gives that leave later, when the body is read. So a client that is refused never sends its body.
+    """
 
 
 async def _handle(service: Service, request: web.Request) -> web.StreamResponse:
@@ -133,7 +137,7 @@ async def _handle(service: Service, request: web.Request) -> web.StreamResponse:
         claim = sigv4.read_claim(message)
         response = await _dispatch(service, request, message, claim, request_id)
     except Exception as error:
-        if request.writer.output_size:
+        if request.writer.output_size:  # Part of the answer has been sent.
             return _cut_off(request, error, request_id)
         dialect = errors.dialect_of(request, claim.service if claim else None)
         if isinstance(error, SignatureError):

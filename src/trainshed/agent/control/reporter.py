@@ -24,23 +24,22 @@ class Reporter:
     """
 
     def __init__(self, workspace: Workspace, doorbell: int) -> None:
-        """Make the spool. Raises FileExistsError when another agent has been here.
+        """Make the spool. Raises FileExistsError if it exists, which means that another agent has claimed the host.
 
-        `doorbell` is a descriptor of that FIFO, open for writing.
+        `doorbell` is a descriptor of the doorbell FIFO, open for writing.
         """
         self._spool = os.open(workspace.spool, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._doorbell = doorbell
         self._lock = threading.RLock()
         self._backlog = bytearray()  # What the spool has not taken yet.
-        self._count = 0
+        self._count = 0  # The number of the latest entry.
         self._has_ended = False
         self._rang_at = -math.inf
         self._unrung_bytes = 0  # What was written to the spool since the doorbell last rang.
-        self.ring_gap_s = (
-            0.0  # The job's output goes to the spool at once, but rings no more often than this.
-        )
+        # The job's output goes to the spool at once, but the doorbell rings for it no more often than this.
+        self.ring_gap_s = 0.0
         self._notices: set[str] = set()
-        self.failure: Exception | None = None  # From another thread, for the main one to raise.
+        self.failure: Exception | None = None  # Other threads leave an error here, for the main one to raise.
 
     @property
     def is_overwhelmed(self) -> bool:
@@ -49,7 +48,7 @@ class Reporter:
 
     @property
     def spool_bytes(self) -> int:
-        """The disk space that the spool takes. The service gives back what it has read."""
+        """The disk space that the spool takes. The service frees the part that it has read."""
         return os.fstat(self._spool).st_blocks * 512
 
     def emit(self, *events: AgentEvent, can_wait: bool = False) -> None:

@@ -30,17 +30,17 @@ class ModelStore:
     """Answers `POST /fetch` and `POST /remove` on `socket_file`. The body of each is a TargetModel."""
 
     def __init__(self, prefix: Location, workspace: Workspace, files: ModelFiles, *, base: str) -> None:
-        """Start listening. Call this before the server starts.
+        """Start listening. Call this before the container's model server starts.
 
-        `prefix` is where the models' archives lie, and `base` is /opt/ml as the server sees it.
+        `prefix` is where the models' archives lie, and `base` is /opt/ml as the model server sees it.
         """
         self._prefix = prefix
         self._files = files
         self._base = base
         self._drafts = workspace.scratch / "model-drafts"
         self._drafts.mkdir()
-        # The server could replace its folders with links. So a model is unpacked among the drafts, and then moved in
-        # through this descriptor, which keeps naming the real folder.
+        # The user's code could replace /opt/ml/models with a link. So a model is unpacked in `_drafts`, and then
+        # moved in through this descriptor, which keeps naming the real folder.
         self._models_folder = os.open(workspace.ml / "models", os.O_RDONLY)
         self._present: set[str] = set()  # The names of the models' folders.
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)  # By the same names.

@@ -50,14 +50,14 @@ class Mask(Record, frozen=True):
 class Link(Record, frozen=True):
     """A symbolic link of the machine that the sandbox must have, even where it hides the link's folder."""
 
-    target: Path
-    text: str
+    target: Path  # Where the link itself is.
+    text: str  # What it points to.
 
 
 class ExitStatus(NamedTuple):
     """How a command ended."""
 
-    code: int  # 128 plus the number, after a signal.
+    code: int  # After a signal, it is 128 plus the signal's number.
     signal: int | None
 
 
@@ -72,7 +72,10 @@ class Isolation(Protocol):
     """Holds all processes of a host: a sandbox, a tree of plain processes, or a container."""
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
-        """Start the command, which writes to `output`. Return why it started cold, if it might have been warm."""
+        """Start the command, which writes to the descriptor `output`.
+
+        With `may_be_warm`, it may be forked from a process that has its imports loaded. Return why it was not, or "".
+        """
 
     def fileno(self) -> int:
         """Return a descriptor that is readable once the command has ended."""
@@ -97,7 +100,7 @@ class Isolation(Protocol):
 
 
 class SetupRunner(Protocol):
-    """Runs an installer for a job."""
+    """Runs an installer, such as pip, for a job."""
 
     def __call__(self, command: Command, mounts: Sequence[Mount] = ()) -> int:
         """Run a command to its end, isolated like the job, with its output in the job's log.

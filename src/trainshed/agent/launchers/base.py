@@ -1,4 +1,7 @@
-"""What all launchers share: the `Launcher` that each returns, the hosts and ports, and commands for the job."""
+"""What all launchers share: the `Launcher` that each returns, the hosts and ports, and commands for the job.
+
+A launcher starts the script of a distributed job in the way that its framework needs, as torchrun and mpirun do.
+"""
 
 import hmac
 import socket
@@ -16,7 +19,8 @@ class Launcher(Record, frozen=True, kw_only=True):
     """The command that a host runs in place of the plain script, with what that command needs."""
 
     argv: tuple[str, ...]
-    shown: tuple[str, ...]  # The command without our own wrappers. Empty on a host that only serves.
+    # The command to show the user, without our own wrappers. Empty on a host that waits for the master's commands.
+    shown: tuple[str, ...]
     variables: dict[str, str] = {}
     mounts: tuple[Mount, ...] = ()
     search_first: tuple[str, ...] = ()  # Folders for the front of the job's PATH.
@@ -27,18 +31,18 @@ class Launcher(Record, frozen=True, kw_only=True):
 class Port(Enum):
     """The ports that launchers use. The values are for hosts that have a network to themselves."""
 
-    MASTER = 7777
-    SHELL = 7778
+    MASTER = 7777  # Where the framework's own master listens.
+    SHELL = 7778  # Where each host takes commands from the other hosts.
     TF_WORKER = 2222
     TF_PARAMETER_SERVER = 2223
     TF_MIRRORED = 8890
-    RABIT = 9099  # XGBoost also takes the next one, so this stays last.
+    RABIT = 9099  # For XGBoost's hosts. XGBoost also takes the next port, so this stays last.
 
     def of(self, plan: HostPlan) -> int:
         """Return the number that this port has for the job."""
         if plan.network.first_port:  # On Ray nodes, the job has a block of ports reserved.
             return plan.network.first_port + list(Port).index(self)
-        if plan.network.addresses:
+        if plan.network.addresses:  # The job has several hosts, and a network to itself.
             return self.value
         with socket.socket() as probe:  # A lone host shares the machine's network with other jobs.
             probe.bind(("127.0.0.1", 0))

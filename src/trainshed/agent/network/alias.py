@@ -19,7 +19,7 @@ _HINT = "Give `trainshed serve` a name as --advertise."
 
 
 def listen_as(address: IPv4Address | IPv6Address, port: int, init_pid: int) -> socket.socket:
-    """Give the address to the loopback of this pid's sandbox, and return a listener in there."""
+    """Give the address to the loopback of the sandbox whose first process is `init_pid`. Return a listener there."""
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     ours, theirs = socket.socketpair()
 

@@ -33,7 +33,7 @@ def pack(files: Sequence[OutputFile], archive: IO[bytes]) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> list[OutputFile]:
-    """Return the files of an archive that `pack` made. Their content goes into `folder`, under numbers."""
+    """Return the files of an archive that `pack` made. Their contents go into `folder`, named 0, 1 and so on."""
     folder.mkdir()
     files: list[OutputFile] = []
     with igzip.open(archive) as stream:
@@ -50,9 +50,10 @@ def unpack(archive: Path, folder: Path) -> list[OutputFile]:
 
 
 def merge(merged: dict[str, OutputFile], files: Sequence[OutputFile], host: str) -> list[str]:
-    """Add one host's files to `merged`. One whose name another file has goes under the host's name.
+    """Add one host's files to `merged`, which is by name, and return the new names of those that had to move.
 
-    Return the new names of those.
+    If a different file has the same name, this host's moves into a folder named after the host, as in
+    `algo-2/model.pt`. Files that are the same are kept once.
     """
     moved = []
     for file in files:

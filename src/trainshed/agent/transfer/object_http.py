@@ -1,4 +1,4 @@
-"""Lists, downloads and uploads objects through the service's HTTP API, and tries again after a passing failure."""
+"""Lists, downloads and uploads objects through the service's HTTP API, and tries again after a temporary failure."""
 
 import os
 import time
@@ -16,13 +16,16 @@ from trainshed.protocol.http.multipart import upload_in_parts
 
 T = TypeVar("T")
 
-ONE_PUT_BYTES = 4 << 30
+ONE_PUT_BYTES = 4 << 30  # A larger file is uploaded in parts.
 _BLOCK_BYTES = 1 << 20
 _PASSING_FAULTS = ("Unavailable", "ServiceUnavailable", "InternalError", "InternalFailure", "RequestTimeout")
 
 
 class ObjectHttp:
-    """A client for any thread. It raises AttemptFailed after `patience_s`, and TrainshedError for a refusal."""
+    """The agent's client of the object store, which any thread may use.
+
+    A call raises AttemptFailed once it has failed for `patience_s`, and TrainshedError if the service refuses it.
+    """
 
     def __init__(self, service: SignedHttp, patience_s: float) -> None:
         self._service = service
@@ -31,7 +34,7 @@ class ObjectHttp:
     def page(self, location: S3Location, after: str, needed_prefix: str | None = None) -> dict[str, Any]:
         """Return one page of the objects under the location, from the key `after` on.
 
-        `needed_prefix` is as in `Transfer.list`.
+        With `needed_prefix`, the call fails if a linked folder cannot serve a file whose key starts with that prefix.
         """
         query = {"bucket": location.bucket, "prefix": location.key, "after": after}
         if needed_prefix is not None:
@@ -81,7 +84,7 @@ class ObjectHttp:
         self._with_retries(partial(self._service.read, "s3", "DELETE", _path(location)))
 
     def _with_retries(self, call: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-        """Repeat the call through passing faults. The time allowed starts anew whenever a try gets further.
+        """Repeat the call through temporary faults. The time allowed starts anew whenever a try gets further.
 
         `progress` returns how far the tries have come.
         """

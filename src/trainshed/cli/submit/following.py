@@ -22,14 +22,18 @@ json_flag = click.option(
 
 
 def log_is_in_view(detach: bool, as_json: bool) -> bool:
-    """Return whether the user will see the job's log. It opens with the notices, so we need not print them."""
+    """Return whether the user will see the job's log. The log opens with the notices, so they need no printing."""
     return not detach and (as_json or streams_are_joined())
 
 
 def follow_new_job(
     job: Job, notices: Sequence[str], *, detach: bool, as_json: bool, hide_sdk_set_up: bool = False
 ) -> None:
-    """Follow a job that was just submitted, and exit as it ended. The `notices` have been printed."""
+    """Follow a job that was just submitted, and exit with an error unless it completes.
+
+    `notices` are those that the caller has printed already. `hide_sdk_set_up` leaves out the lines with which
+    SDK v3's ModelTrainer opens a log.
+    """
     if detach:
         if as_json:
             output.print_json(job.describe())

@@ -33,7 +33,7 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
     )
     by_reason = replace(diagnose(f"Reason: {reason}", facts=facts, rules=rules), evidence=())
     by_reason = replace(by_reason, summary=f"{by_reason.summary} FailureReason: {' '.join(reason.split())}")
-    # The platform's own failures come before or after the script, whatever its log says.
+    # A script's failure starts with AlgorithmError. Any other is SageMaker's own, so the script's log is not needed.
     if by_reason.verdict == "cause" and not reason.startswith("AlgorithmError"):
         return by_reason
     try:
@@ -66,7 +66,7 @@ def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str
             keys = [each.key for each in islice(aws.objects(prefix), _FILES_LISTED)]
             files[name] = tuple(each for each in local_names(prefix.key, keys) if each)
     except TrainshedError:
-        return None  # Whoever may read logs need not be allowed the data.
+        return None  # A user who may read the logs may still be denied the data.
     return files
 
 

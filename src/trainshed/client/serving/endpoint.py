@@ -13,7 +13,8 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.endpoint_summary import EndpointDetails
 
-# The tag of a config and its model that `deploy` has made. They go when the endpoint has no more use for them.
+# `trainshed deploy` puts this tag, with the endpoint's name, on each endpoint config and model that it makes.
+# Those are deleted when the endpoint has no more use for them.
 DEPLOYED_FOR = "trainshed:endpoint"
 _ENDPOINT_TEXT = re.compile(r"[a-zA-Z0-9:/-]+")
 _CHANGING = ("Creating", "Updating", "Deleting")
@@ -92,7 +93,7 @@ class EndpointLog:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._next_lines: dict[str, int] = {}  # By the replica's address.
+        self._next_lines: dict[str, int] = {}  # The next line to read, by the replica's address (KIND/ID).
 
     def skip(self, endpoint: EndpointDetails, *, keep_lines: int = 0) -> None:
         """Pass over what the replicas have printed so far, except the last `keep_lines` of the current ones."""

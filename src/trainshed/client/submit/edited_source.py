@@ -1,4 +1,7 @@
-"""Finds out whether the code that a job uploaded has been edited on this machine since."""
+"""Finds out whether the code that a job uploaded has been edited on this machine since.
+
+`trainshed rerun` runs the uploaded code, so it warns a user who may expect it to run their edits.
+"""
 
 import gzip
 import os
@@ -17,7 +20,7 @@ from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, channel_ur
 from trainshed.system.archives import read_members
 
 _CODE_SUFFIXES = (".py", ".sh", ".txt", ".yaml", ".yml", ".toml", ".cfg")
-_FILE_BYTES = 1 << 20
+_FILE_BYTES = 1 << 20  # A larger file in an archive is not compared.
 _ARCHIVE_BYTES = 64 << 20  # Only so much of an archive is looked through.
 _NAMES_SHOWN = 5
 
@@ -43,7 +46,7 @@ def edit_notices(connection: Connection, job: dict[str, Any]) -> list[str]:
 def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[str, bytes], str]:
     """Return the code files by name, and the folder that they came from if that was recorded."""
     script = script_settings(job.get("HyperParameters", {}), job.get("Environment", {}))
-    uri = script[1] if script else None
+    uri = script[1] if script else None  # `script` is the entry point and the URI of its code.
     if not uri or uri.startswith("/opt/ml/"):
         uri = channel_uris(job).get(CODE_CHANNEL, "")
     location = parse_location(uri)
@@ -51,6 +54,7 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
         return {}, ""
     if location.key.endswith(".tar.gz"):
         return _read_archive(connection, location)
+    # The code is loose files in a channel. `staged` lists some of the files that each channel gave the job.
     staged = job["Trainshed"]["staged"] or {"channels": {}}
     names = [name for name in staged["channels"].get(CODE_CHANNEL, ()) if name.endswith((".py", ".sh"))]
     return {name: connection.get_object(location.bucket, location.child(name).key) for name in names}, ""
@@ -72,7 +76,10 @@ def _read_archive(connection: Connection, location: S3Location) -> tuple[dict[st
 
 
 def _find_folder(uploaded: Mapping[str, bytes]) -> str:
-    """Return the one folder, here or just below, that has all the job's scripts. The SDK records none."""
+    """Return the one folder, here or just below, that has all the job's scripts, or "".
+
+    This guess is needed because the SageMaker SDK does not record the folder that it uploads.
+    """
     scripts = [name for name in uploaded if name.endswith((".py", ".sh"))]
     candidates = [".", *(entry.name for entry in os.scandir() if entry.is_dir())]
     found = [each for each in candidates if all(os.path.isfile(os.path.join(each, name)) for name in scripts)]

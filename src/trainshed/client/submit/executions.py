@@ -21,7 +21,8 @@ def execution_path(text: str, verb: str) -> str:
 def find_execution(connection: Connection, text: str, **waiting: float) -> ExecutionDetails:
     """Return the execution that a person means by an id, an ARN, `last`, or a pipeline's name for its newest.
 
-    With `wait_s`, the answer waits that long for the end, or for a change from the given `revision`.
+    `waiting` may have `wait_s` and `revision`. The answer then waits up to `wait_s` for the execution to end, or for
+    its count of changes to differ from `revision`.
     """
     return cast(ExecutionDetails, connection.own("GET", execution_path(text, "details"), waiting))
 

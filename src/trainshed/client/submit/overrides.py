@@ -41,7 +41,7 @@ FIELDS = {"training": _TRAINING_FIELDS, "processing": _PROCESSING_FIELDS}
 
 
 def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a JSON merge patch for a job's Create request. `first` is the description of that job.
+    """Return a JSON merge patch for a job's Create request. `first` is Describe's answer for the job that is rerun.
 
     A setting that is None, False or empty was not given.
     """

@@ -25,7 +25,8 @@ def java_versions(spark_version: str) -> range:
 def find_java(versions: range) -> str | None:
     """Return the home of the first Java that may fit: JAVA_HOME's, that on PATH, or another that is installed.
 
-    It is empty for a Java on PATH whose home is not known, and None if there is no such Java.
+    A Java may fit if its version is among `versions`, or is unknown. The result is "" for a Java on PATH whose home
+    is not known, and None if no Java fits.
     """
     named = os.environ.get("JAVA_HOME")
     if named and _major_version(named) in (None, *versions):

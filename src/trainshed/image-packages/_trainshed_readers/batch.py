@@ -1,4 +1,4 @@
-"""The batch of rows that each reader yields, and the error that it raises for bad data."""
+"""The batch of rows that the reader of each data format, such as CSV, yields, and the error for bad data."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class BadData(UserError):
 class SparseRows:
     """Rows in compressed form. A value that is not stored is missing, and is not zero."""
 
-    values: Array
+    values: Array  # Those of the first row, then those of the second, and so on.
     columns: Array  # The column of each value.
     lengths: Array  # How many values each row has.
     width: int

@@ -61,7 +61,7 @@ class Exchange(BaseHTTPRequestHandler):
         return request
 
     def send(self, response: Response) -> None:
-        """Write the response. After `send_part`, only its body still counts."""
+        """Write the response. If `send_part` has sent headers already, only the response's body is used."""
         if isinstance(response.body, bytes) and not self.is_streaming:
             self._send_whole(response, response.body)
             return
@@ -74,7 +74,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.write(b"0\r\n\r\n")
 
     def send_part(self, content: bytes, content_type: str) -> None:
-        """Send a part of the answer now, while the hook still runs. The first part sends the headers too."""
+        """Send a part of the answer now, while the user's code still runs. The first part sends the headers too."""
         self._start_stream(Response(content_type=content_type))
         self._send_chunk(content)
 

@@ -1,4 +1,4 @@
-"""The server's settings, which come from environment variables."""
+"""The model server's settings, which come from environment variables."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import glob
 import logging
 import os
 
-# The first of each list that is set counts. All but the first belong to one of the images' servers.
+# In each list, the first variable that is set counts. A list starts with the general name. The other names are those
+# of particular images' servers, such as TorchServe (TS) and Multi Model Server (MMS).
 _WORKERS = (
     "SAGEMAKER_MODEL_SERVER_WORKERS",
     "TS_DEFAULT_WORKERS_PER_MODEL",
@@ -42,7 +43,7 @@ class Settings:
         self.is_batch = os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
         self.is_multi_model = os.environ.get("SAGEMAKER_MULTI_MODEL", "").lower() == "true"
         self.log_level = _number("SAGEMAKER_CONTAINER_LOG_LEVEL") or logging.INFO
-        self.workers = _number(*_WORKERS)  # Without a number, they are started as they are needed.
+        self.workers = _number(*_WORKERS)  # Without a number, workers are started as they are needed.
         self.timeout_s = _number(*_TIMEOUT) or _DEFAULT_TIMEOUT_S
 
 
@@ -54,7 +55,10 @@ def cpu_count() -> int:
 
 
 def gpu_count() -> int:
-    """Return the number of GPUs that this process may use. Asking CUDA would make it useless in a fork."""
+    """Return the number of GPUs that this process may use.
+
+    It does not ask CUDA, since a process that has started CUDA cannot fork workers that use it.
+    """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return len(glob.glob("/dev/nvidia[0-9]*"))

@@ -1,4 +1,8 @@
-"""The server's first process. It routes requests and answers /ping, and runs none of the user's code."""
+"""The model server's first process. It routes requests and answers /ping, and runs none of the user's code.
+
+Each model has a pool of worker processes, which load it and answer its requests. The supervisor picks the pool from
+a request's first line, and hands the connection over.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ class Supervisor:
         while self._exit_code is None:
             self._step()
         self._connections.stop_listening()
-        self._connections.wait(0)  # For the requests that have arrived.
+        self._connections.wait(0)  # Takes in the requests that have arrived, so that they are still answered.
         while self._exit_code == 0 and any(pool.is_busy for pool in self._pools()):
             self._step()
         for pool in self._pools():

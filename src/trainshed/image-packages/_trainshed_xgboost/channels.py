@@ -26,7 +26,10 @@ class ChannelFiles(NamedTuple):
 
 
 def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, ChannelFiles]:
-    """Return `train`, and then `validation` if the job has it. Raises BadSetting."""
+    """Return `train`, and then `validation` if the job has it. Raises BadSetting.
+
+    `facts` is the content of SM_TRAINING_ENV, and `tag` is the version of the XGBoost image.
+    """
     configs = facts["input_data_config"]
     for name in configs:
         if name not in ("train", "validation", "code"):
@@ -44,7 +47,7 @@ def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, ChannelFi
         elif data_format == LIBSVM or tag >= (3, 0):
             raise BadSetting(f"This image does not read {data_format} in Pipe mode", "Use File or FastFile")
         else:
-            first_pipe = f"{folder}_0"  # There is one for each pass over the data, and we make one pass.
+            first_pipe = f"{folder}_0"  # There is a FIFO for each pass over the data, and we make one pass.
             channels[name] = ChannelFiles(data_format, [(first_pipe, f"the pipe {name}")])
     return channels
 

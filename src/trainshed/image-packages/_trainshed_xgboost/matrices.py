@@ -24,7 +24,7 @@ def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None
         shape = (len(features.lengths), width)
         features = scipy.sparse.csr_matrix((features.values, features.columns, starts), shape=shape)
     else:
-        features = features[:, :width]
+        features = features[:, :width]  # A dense table may have empty columns beyond its width.
     if quantile_bins:
         return xgboost.QuantileDMatrix(features, table.labels, weight=table.weights, max_bin=quantile_bins)
     matrix = xgboost.DMatrix(features, label=table.labels, weight=table.weights)

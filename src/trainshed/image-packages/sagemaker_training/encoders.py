@@ -1,4 +1,4 @@
-"""Converts between arrays and CSV, JSON or NumPy's own format. Only a call needs NumPy."""
+"""Converts between arrays and CSV, JSON or NumPy's own format. It can be imported without NumPy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A question to Search, once it has been checked. protocol/sagemaker/search reads it, and store/search answers it.
+"""A validated request to SageMaker's Search. protocol/sagemaker/search parses it, and store/search answers it.
 
 A document is what Describe says of a job or a resource. A property is a dotted path in it, such as
 `Parents.TrialName`. A path that leads through a list has a value for each element.

@@ -39,13 +39,14 @@ class Ending(Record, frozen=True, kw_only=True):
     kind: EndingKind
     message: str = ""
     host: str | None = None
-    exit_code: int | None = None  # 128 plus the number, after a signal.
+    exit_code: int | None = None  # After a signal, it is 128 plus the signal's number.
     signal: int | None = None
-    oom_killed: bool = False
+    oom_killed: bool = False  # It was killed for lack of memory.
     failure_text: str | None = None  # The start of /opt/ml/output/failure, if the job wrote it.
     exit_message: str | None = None  # The start of the plan's message file, if the job wrote it.
-    command: str | None = None
-    rescued: bool = False  # Its files are kept: they were not uploaded, though that is not what ended it.
+    command: str | None = None  # The script's command line, in script mode only.
+    # The hosts' files must be kept because they were not uploaded, though `kind` is not one of KEEPS_FILES.
+    rescued: bool = False
 
     @property
     def keeps_files(self) -> bool:

@@ -1,4 +1,8 @@
-"""Writes a job's FailureReason: AWS's opening, then the cause, and only then whatever may be cut."""
+"""Writes a job's FailureReason.
+
+It starts with the words that AWS uses for such a failure, such as `AlgorithmError:`, since clients look for them. The
+cause comes next and the details come last, because the end of a long reason is cut off.
+"""
 
 import re
 
@@ -18,7 +22,8 @@ _OPENINGS = {
     EndingKind.MAX_PENDING_EXCEEDED: "CapacityError: ",
 }
 _SET_UP_FAULTS = (EndingKind.SETUP_FAILED, EndingKind.INSTALL_FAILED)
-# What SDK v3's drivers put in the failure file when the script has not written it. Neither names a cause.
+# SDK v3 starts a script through programs of its own, called drivers, in the channel sm_drivers. They put one of these
+# two texts in /opt/ml/output/failure when the script has not written that file. Neither names a cause.
 _DRIVERS_OWN_TEXT = re.compile(r'\A\s*(Training Execution failed\.|Traceback .*\n  File ".*/sm_drivers/)')
 
 
@@ -38,10 +43,10 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
         return _with_failure_file(job, ending, cause)
     if ending.exit_code is None:  # A server that is still running has failed a request or its health check.
         return _cut(f"AlgorithmError: {cause}", LIMIT)
-    if ending.command is None:
+    if ending.command is None:  # The job is not in script mode.
         suffix = f", exit code: {ending.exit_code}"
         return _cut(f"AlgorithmError: {cause}", LIMIT - len(suffix)) + suffix
-    # The toolkit itself exits with 1, whatever the script's code was.
+    # In script mode, the words are those of AWS's training toolkit. It exits with 1, whatever the script's code was.
     suffix = '", exit code: 1'
     lines = [
         "AlgorithmError: ExecuteUserScriptError:",

@@ -39,9 +39,10 @@ class Channel(Record, frozen=True, kw_only=True):
     gzip: bool = False
     record_io: bool = False  # Each object is wrapped as a record of MXNet's RecordIO format.
     shuffle_seed: int | None = None
-    file_system: str | None = None  # Its id. The service puts its folder before the path in `source`.
-    writable: bool = False  # Changes to a file system last.
-    instance_groups: tuple[str, ...] = ()  # Empty means all.
+    # The FileSystemId of a file-system channel. The path in `source` is within the folder that stands in for it.
+    file_system: str | None = None
+    writable: bool = False  # What the job writes to that file system is kept.
+    instance_groups: tuple[str, ...] = ()  # The groups whose hosts get the channel. Empty means all.
 
 
 class InstanceGroup(Record, frozen=True, kw_only=True):
@@ -83,7 +84,7 @@ class MetricRule(Record, frozen=True):
 
 
 class Fault(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A rehearsed fault. A job's faults fire once each, in order, one per attempt."""
+    """A fault that the user asks for, to test recovery. A job's faults fire once each, in order, one per attempt."""
 
     kind: Literal["interrupt", "lose-host"]
     after_s: float | None = None  # Counted from the start of the attempt's script.
@@ -93,14 +94,14 @@ class Fault(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a request can say beyond AWS's API: JSON in the `X-Trainshed-Options` header."""
 
-    interpreter: str | None = None  # The caller's. Only the owner's key may name one.
+    interpreter: str | None = None  # The caller's Python. Only the owner's key may name one.
     # The allow-listed variables of the caller's shell. Never shown.
     caller_variables: dict[str, str] | None = field(default=None, name="environment")
     elsewhere: bool = False  # The caller is on another machine.
     own_python: bool = False  # Use `interpreter` whatever the image has.
     strict: bool = False  # Behave as AWS does, even where we could be more helpful.
     warm: bool = False  # Start from a process that has the script's imports loaded.
-    check: bool = False  # Fail before the script starts if preflight finds anything.
+    check: bool = False  # Fail if preflight, the check of the script before it starts, finds anything.
     split_arguments: bool = False  # Hand the command line to a shell, as toolkits up to 5.1.0 did.
     retry_exit_codes: tuple[int, ...] = ()
     retry_log_patterns: tuple[str, ...] = ()
@@ -110,11 +111,12 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     setup_commands: tuple[str, ...] = ()  # Shell lines to run before requirements are installed.
     conda_environment: str | None = None
     local_mode: bool = False  # It stands in for a job of the SDKs' local mode.
-    # A fix is worded for these two. The client is "command" or "python" for ours, or "v2", "v3", "boto3" or "aws-cli".
+    # A diagnosis words its fix for `client` and `working_folder`. The client is "command" or "python" for trainshed's
+    # own, "v2" or "v3" for the SageMaker SDK, "boto3" or "aws-cli".
     client: str = ""
     working_folder: str | None = None  # The caller's.
     notices: tuple[str, ...] = ()  # What the client could not honour.
-    # For each of a model's archives that the caller's SDK repacked, the address of the one before.
+    # For each model archive that the caller's SDK rebuilt to add code, the URI of the archive that it was made from.
     repacked: dict[str, str] = {}
 
 
@@ -125,7 +127,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     name: str
     region: str
     submitted_by: str = OWNER_NAME  # The name of a key, or "job:" and that of a job.
-    key_id: str = OWNER_KEY_ID  # Whose job it is. A job that a job submits has that one's.
+    key_id: str = OWNER_KEY_ID  # Whose job it is. A job that another job submits inherits this.
     role_arn: str
     image: str
     entrypoint: tuple[str, ...] = ()
@@ -136,18 +138,19 @@ class JobSpec(Record, frozen=True, kw_only=True):
     channels: tuple[Channel, ...] = ()
     instance_groups: tuple[InstanceGroup, ...]
     volume_size_gb: int | None = None
-    output_path: Location | None = None  # Of a job that saves a model. `Job.results` is where that goes.
+    # The S3OutputPath of a job that saves a model. `Job.results` is the exact place where the model goes.
+    output_path: Location | None = None
     compress_output: bool = True
     outputs: tuple[JobOutput, ...] = ()
     kms_key_id: str = ""  # Encrypts what the job writes to a linked bucket on AWS.
     checkpoints: Checkpoints | None = None
     metric_rules: tuple[MetricRule, ...] = ()
     server: Server | None = None  # The job runs a model's servers, in place of a command.
-    batch: BatchSettings | None = None  # It sends its input to them, and ends.
-    log_stream: LogStream | None = None  # In place of its kind's.
+    batch: BatchSettings | None = None  # A transform job sends its input to those servers, and then ends.
+    log_stream: LogStream | None = None  # None means the usual log group of the job's kind.
     max_runtime_s: int | None = 86400
-    max_wait_s: int | None = None
-    max_pending_s: int | None = None
+    max_wait_s: int | None = None  # MaxWaitTimeInSeconds, which limits running and waiting together.
+    max_pending_s: int | None = None  # MaxPendingTimeInSeconds, which limits the wait for capacity.
     max_retries: int = 0
     spot: bool = False  # It may be interrupted for another job, and then starts again.
     keep_alive_s: int = 0  # How long its warm pool waits for the next job.

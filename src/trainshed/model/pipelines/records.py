@@ -22,9 +22,9 @@ class Pipeline(NamedResource, frozen=True, kw_only=True):
     display_name: str
     description: str | None = None
     max_parallel: int | None = None  # How many steps may run at once. None is no limit.
-    version: int = 1  # The latest.
+    version: int = 1  # The number of the latest version.
     aliases: dict[str, int] = {}  # The version that each alias names.
-    last_execution: str | None = None  # The name of the newest.
+    last_execution: str | None = None  # The name of the newest execution.
     last_run_at: float | None = None
 
 
@@ -35,7 +35,7 @@ class PipelineVersion(Record, frozen=True, kw_only=True):
     created_at: float
     display_name: str | None = None
     description: str | None = None
-    last_execution: str | None = None  # The name of the newest that ran this version.
+    last_execution: str | None = None  # The name of the newest execution that ran this version.
 
 
 class ExecutionStatus(enum.Enum):
@@ -68,7 +68,7 @@ class Execution(NamedResource, frozen=True, kw_only=True):
     max_parallel: int | None = None
     selected: tuple[str, ...] | None = None  # The only steps that may run, in a selective execution.
     source: str | None = None  # The name of the execution whose results stand in for some of its steps.
-    experiment: str | None = None
+    experiment: str | None = None  # The experiment, and below its trial, under which the jobs are recorded.
     trial: str | None = None
     notices: tuple[str, ...] = ()  # What its user should know, such as a setting that means nothing here.
     state: ExecutionStatus = ExecutionStatus.EXECUTING
@@ -133,7 +133,7 @@ class Fingerprint(Record, frozen=True):
 
 
 class CacheKey(Record, frozen=True):
-    """All that a step's result depends on. It is kept in parts, so that a miss can name the one that differs."""
+    """All that a step's result depends on. It is kept in parts, so that a cache miss can name the part that differs."""
 
     settings: dict[str, str]  # A digest of each field of the request, by the field's path.
     inputs: dict[str, Fingerprint]  # By the names that `cache_keys.by_name` gives.
@@ -176,12 +176,12 @@ class StepRun(Record, frozen=True, kw_only=True):
 class CacheEntry(Record, frozen=True, kw_only=True):
     """A step's result that later executions may use."""
 
-    execution: str  # The name of the one that ran the step.
+    execution: str  # The name of the execution that ran the step.
     run: StepRun
     key: CacheKey
     outputs: dict[str, Fingerprint]  # As they were when the step ended, by URI.
     job_ids: tuple[str, ...]  # The jobs that wrote them.
-    problem: str | None = None  # Why it must never be used. It is kept so that the next miss can say so.
+    problem: str | None = None  # Why the entry must never be used. The next cache miss reports that.
 
 
 class CallbackAnswer(Record, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Gathers the values that the expressions of a running execution read."""
+"""Gathers the values that a pipeline's expressions, such as `{"Get": "Parameters.Epochs"}`, read in an execution."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,11 @@ from trainshed.model.resources import Kind, Ref
 
 
 def scope_of(execution: Execution, properties: Mapping[str, Any], job_name: str | None) -> Scope:
-    """Return the scope of one step. `properties` are those of the steps that have succeeded, by name."""
+    """Return the scope of one step. `properties` are those of the steps that have succeeded, by name.
+
+    `job_name` is the name of the step's own job, if it has one. The caller adds to the scope's `files` the JSON files
+    that the step's expressions read.
+    """
     variables = {
         "StartDateTime": _iso_time(execution.created_at),
         "CurrentDateTime": _iso_time(time.time()),

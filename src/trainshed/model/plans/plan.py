@@ -1,6 +1,9 @@
 """What an agent is told: everything that one host needs for one attempt.
 
 An agent never learns the job's kind. Every path here is absolute, and is the one that the job sees.
+
+`HostPlan`, at the end, is the plan, and the other records are its parts. The "toolkit" is the program in AWS's
+training images that installs a job's requirements and starts its script.
 """
 
 from typing import Any
@@ -27,7 +30,7 @@ class Input(Record, frozen=True, kw_only=True):
     shard: int = 0  # This host's place among the hosts that get the channel.
     shard_count: int = 1
     # Code is always copied, so that the agent can read it and the job can rename it and change its modes.
-    # A prefix then selects only its own folder.
+    # For code, an S3 prefix selects only the folder of that name, and not every key that starts with it.
     is_code: bool = False
 
 
@@ -56,7 +59,8 @@ class FileOutput(Record, frozen=True, kw_only=True, tag="files"):
     required: bool = False  # A file that cannot be uploaded fails the job, and is not just reported.
     # Where the last upload goes instead, if the command has failed or was stopped.
     failure_location: Location | None = None
-    listing: Location | None = None  # Gets an `UploadedFile` on each line. Give each host its own.
+    # A file that lists what was uploaded, with an `UploadedFile` on each line. Each host needs its own.
+    listing: Location | None = None
 
 
 class UploadedFile(Record, frozen=True):
@@ -85,7 +89,7 @@ class ToolkitConfig(Record, frozen=True, kw_only=True):
 
 
 class PlannedRequirements(Record, frozen=True, kw_only=True):
-    """A requirements file that the command would install, and that a cached layer can hold instead.
+    """A requirements file that the command would install, and whose packages we can install ahead and cache.
 
     It must come from an input that `is_code`. If it is missing, nothing is installed ahead.
     """
@@ -98,24 +102,25 @@ class PlannedRequirements(Record, frozen=True, kw_only=True):
 class ToolkitScript(Record, frozen=True, tag="toolkit"):
     """Script mode: we play the part of the training toolkit inside AWS's images."""
 
-    entry_point: str | None  # None runs the guest's function runner.
+    entry_point: str | None  # None for `trainshed.remote`, whose job runs a pickled function.
     source: str | None  # A URI, or a path inside the job.
-    split_arguments: bool = False
-    setup_commands: tuple[str, ...] = ()
-    intermediate_output: FileOutput | None = None  # In a container, the image's own toolkit uploads it.
+    split_arguments: bool = False  # Let a shell parse the script's arguments, as older toolkits do.
+    setup_commands: tuple[str, ...] = ()  # Shell lines to run before requirements are installed.
+    # The folder that is uploaded while the script runs. In a container, the image's own toolkit uploads it.
+    intermediate_output: FileOutput | None = None
 
 
 class Entrypoint(Record, frozen=True, tag="entrypoint"):
-    """A command, under Docker's rules. Without words, it is the image's own."""
+    """A command, under Docker's rules. If `argv` is empty, the image's own command runs."""
 
     argv: tuple[str, ...]
-    replaces_images: bool = False  # It stands in for the image's entry point, and is not passed to it.
+    replaces_images: bool = False  # `argv` replaces the image's entry point, and is not passed to it.
     # The rest matters only where an interpreter stands in for the image.
     requirements: PlannedRequirements | None = None
     # Puts our smspark-submit on PATH. It reads this configuration.json, if there is one.
     spark_configuration: str | None = None
-    # Without a sandbox there is no /opt/ml. With this, words and variables that start with it get the real
-    # folder instead. Without it, a command that names /opt/ml is refused there.
+    # Without a sandbox there is no /opt/ml. If this is true, /opt/ml at the start of an argument or a variable is
+    # then replaced with the real folder. If it is false, a command that names /opt/ml is then refused.
     relocatable: bool = False
     is_python_script: bool = False  # It is `python SCRIPT`, so it can start warm.
     built_in: Algorithm | None = None  # Our program runs in place of the command.
@@ -143,8 +148,8 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
     remote_sdk: str | None = None  # For the SDK's remote functions: its version.
     conda_environment: str | None = None
     own_python: bool = False  # Use `caller_interpreter` whatever the image has.
-    strict: bool = False
-    chosen: Environment | None = None  # By an earlier attempt.
+    strict: bool = False  # As in `HostPlan`.
+    chosen: Environment | None = None  # What an earlier attempt chose.
     on_node: bool = False  # `caller_interpreter` is that of a cluster's node.
 
 
@@ -156,7 +161,7 @@ class PlannedContainer(Record, frozen=True, kw_only=True):
     framework: str | None  # As `Entrypoint.model_server`.
     variables: dict[str, str]
     data: dict[str, ModelData]  # By the folder that it goes in.
-    model_prefix: Location | None  # Of a multi-model container.
+    model_prefix: Location | None  # Where a multi-model container's models lie.
     code: str | None  # A URI, for /opt/ml/code.
     code_folder: str
 
@@ -170,7 +175,7 @@ class PlannedServer(Record, frozen=True, kw_only=True):
 
 
 class PlannedBatch(Record, frozen=True, kw_only=True):
-    """The objects that a host sends to its servers, and where the answers go."""
+    """The objects that a transform job's host sends to its servers, and where the answers go."""
 
     settings: BatchSettings
     input: Input  # It is read an object at a time, and put in no folder.
@@ -179,7 +184,7 @@ class PlannedBatch(Record, frozen=True, kw_only=True):
 
 
 class Gpu(Record, frozen=True):
-    """One GPU of a machine, or one MIG device."""
+    """One GPU of a machine, or one part of a card that is divided with MIG (Multi-Instance GPU)."""
 
     index: int
     uuid: str
@@ -187,7 +192,7 @@ class Gpu(Record, frozen=True):
     memory_bytes: int
     fake: bool = False
     device: str = ""  # Such as /dev/nvidia3. Under WSL, a GPU has no file of its own.
-    by_uuid: bool = False  # CUDA may know it by another number than `index`, or by none.
+    by_uuid: bool = False  # Name it to CUDA by `uuid`, since `index` may not be CUDA's number for it.
 
 
 class ServiceAccess(Record, frozen=True):
@@ -199,16 +204,17 @@ class ServiceAccess(Record, frozen=True):
     linked_buckets: tuple[str, ...] = ()  # These are written to through S3, not through the spool.
     is_remote: bool = False  # Nothing of the service's disk can be counted on.
     ca: str = ""  # Who signed the endpoint's certificate, as PEM.
-    home: str = ""  # For a remote host to mask, if it is on the service's machine after all.
+    home: str = ""  # The service's home. A remote host hides it from the job, in case they share a machine.
 
 
 class Network(Record, frozen=True, kw_only=True):
     """How a job's hosts reach one another. A lone host needs none of it."""
 
-    addresses: dict[str, str] = {}
+    addresses: dict[str, str] = {}  # Each host's IP address, by the host's name.
     interface: str = "lo"  # NCCL and gloo bind to this name, so it must exist.
     bridged: bool = False  # The hosts are on one machine, each in a private network.
-    first_port: int = 0  # Of PORTS_PER_JOB free ones on a shared network. 0 means the well-known ports.
+    # On a shared network, the first of the PORTS_PER_JOB ports that are kept for the job. 0 means the usual ports.
+    first_port: int = 0
 
 
 class HostPlan(Record, frozen=True, kw_only=True):
@@ -224,7 +230,7 @@ class HostPlan(Record, frozen=True, kw_only=True):
     hosts: tuple[str, ...]
     instance_type: str
     variables: dict[str, str]  # The platform's and the request's.
-    passed_variables: dict[str, str]  # The user's allow-listed ones.
+    passed_variables: dict[str, str]  # Those of the user's shell that the job may inherit.
     program: ToolkitScript | Entrypoint
     environment: EnvironmentRequest
     checkpoints: Checkpoints | None
@@ -233,7 +239,7 @@ class HostPlan(Record, frozen=True, kw_only=True):
     network_isolation: bool
     time_limit: tuple[float, Ending] | None  # Seconds from now, and the ending that meeting it gives.
     spot: bool
-    check: bool  # Fail before the script starts if preflight finds anything.
+    check: bool  # Fail if preflight, the check of the script before it starts, finds anything.
     shell: bool  # Wait for `trainshed shell` in place of running the command.
     strict: bool  # Behave as AWS does, even where we could be more helpful.
     warm: bool  # Start from a fork server, if the code allows that.

@@ -1,4 +1,7 @@
-"""The planner of replicas and of transform jobs, whose command is a model's server."""
+"""The planner of replicas and of transform jobs, whose command is a model's server.
+
+planning.py calls `program`, `complete` and `saved_paths`, which every planner has.
+"""
 
 import posixpath
 
@@ -140,13 +143,14 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
 
 
 def _framework(image: str, variables: dict[str, str]) -> str | None:
-    """Return the image whose rules our model server follows, or None if only the image's own `serve` will do."""
+    """Return the framework whose image our model server imitates, or None if only the image's own `serve` will do."""
     if named := variables.get(FRAMEWORK_VARIABLE):
         return named
     framework = parse_image(image).framework
     if framework in SERVED_FRAMEWORKS:
         return framework
-    # Its hooks are those that all the images share, with the fewest defaults.
+    # Any other image that brings a script is served as scikit-learn's is. That one calls only the functions that all
+    # the images share, such as `model_fn`, and has the fewest defaults.
     return "scikit-learn" if variables.get("SAGEMAKER_PROGRAM") else None
 
 

@@ -26,10 +26,10 @@ class Strategy(enum.Enum):
 
 
 class TrialDefinition(Record, frozen=True, kw_only=True):
-    """One of a tuning job's training job definitions. Most have only one."""
+    """One of a tuning job's training job definitions. Most tuning jobs have only one."""
 
     name: str | None = None
-    metric: str
+    metric: str  # The name of the objective, which is the metric that the tuning job optimises.
     ranges: tuple[Range, ...]
 
 
@@ -46,12 +46,13 @@ class TuningSpec(Record, frozen=True, kw_only=True):
     max_parallel: int
     max_runtime_s: int | None = None
     early_stopping: bool = False
-    min_steps: int = 1  # Hyperband's. A step is one printed value of the objective.
+    # Hyperband's least and most steps for a trial. A step is one printed value of the objective.
+    min_steps: int = 1
     max_steps: int | None = None
-    target: float | None = None
-    max_not_improving: int | None = None
+    target: float | None = None  # The tuning job ends when the objective reaches this.
+    max_not_improving: int | None = None  # It also ends after so many trials in a row without an improvement.
     ends_on_convergence: bool = False
-    parents: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()  # The earlier tuning jobs to learn from, which AWS calls a warm start.
     parents_are_identical: bool = False  # Same data and code, so their results compare with ours.
     options: Options = Options()  # For every trial.
     submitted_by: str = OWNER_NAME
@@ -79,7 +80,8 @@ class ObjectiveProgress(Record, frozen=True, kw_only=True):
 
     steps: int = 0
     total: float = 0  # The sum of the losses at those steps.
-    marks: tuple[float, ...] = ()  # One for each step at which trials are compared.
+    # The trial's score at each step where trials are compared: the loss for Hyperband, else the mean loss so far.
+    marks: tuple[float, ...] = ()
     last_at: float = 0  # The time of the last value that was read.
     read_at_last: int = 0  # How many values of the time `last_at` have been read.
 
@@ -100,7 +102,7 @@ class TuningTrial(Record, frozen=True, kw_only=True):
     curve: ObjectiveProgress = ObjectiveProgress()
     lost_at_step: int | None = None  # Where early stopping or Hyperband gave it up.
     failure_reason: str | None = None
-    platform_fault: bool = False
+    platform_fault: bool = False  # It failed through a fault of the machine or of trainshed.
     never_trained: bool = False  # It failed before its script could start, or for want of disk.
     metric_notice: str | None = None  # Why matches of the objective's regex gave no result.
 

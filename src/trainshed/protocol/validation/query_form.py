@@ -13,6 +13,7 @@ from trainshed.protocol.validation.shapes import ServiceModel, Shape
 
 def form_document(model: ServiceModel, operation: str, form: Mapping[str, str]) -> object:
     """Return the form as a document, which is still to be checked against the model."""
+    # A shape is a type in botocore's model. That of an operation's request is named `@OPERATION`.
     return _read(model.shapes, f"@{operation}", form, "") or {}
 
 
@@ -25,7 +26,7 @@ def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path:
             member: _read(shapes, ref.shape, form, prefix + member) for member, ref in shape.members.items()
         }
         return {member: value for member, value in members.items() if value is not None} or None
-    if shape.member is not None:
+    if shape.member is not None:  # The shape is a list.
         items: list[object] = []
         while True:
             item = _read(shapes, shape.member.shape, form, f"{path}.member.{len(items) + 1}")

@@ -1,4 +1,4 @@
-"""Finds where a job can be entered, for `trainshed shell` and `trainshed debug`."""
+"""Finds the socket or the container through which `trainshed shell` and `trainshed debug` get into a job."""
 
 import asyncio
 import os
@@ -26,7 +26,8 @@ _MAX_SHELL_S = 86400
 async def open_for_shell(service: Service, job: Job, host: str) -> dict[str, Any]:
     """Return the `socket` or the `container` through which a running job is entered.
 
-    A finished job is set up again as a new job, whose name is `made`. The caller then asks for that one.
+    A finished job is set up again as a new job. The answer then has the new job's name as `made`, and its `address`,
+    with which the client asks again.
     """
     if job.spec.server:
         raise WrongState(

@@ -1,6 +1,9 @@
 """Warm pools, by AWS's rules: a job with KeepAlivePeriodInSeconds leaves one for the next job that matches it.
 
 On AWS a pool is a set of instances. Here it holds no slot and no GPU, but only a cache folder and warm imports.
+
+A pool has no record of its own. Each job that uses it has a `PoolUse`, which is IN_USE while the job runs and
+AVAILABLE after it. That becomes REUSED when the next job takes the pool, or TERMINATED when its time runs out.
 """
 
 import asyncio
@@ -50,7 +53,7 @@ class WarmPools:
         free = self._jobs.pool_uses(PoolStatus.AVAILABLE)
         for job_id, use in sorted(free.items(), key=lambda item: item[1].available_at or 0, reverse=True):
             earlier = self._jobs.load(job_id).spec
-            # A pool's cache folder holds whatever its jobs left there, so it stays with one key.
+            # A pool's cache folder holds whatever its jobs left there, so only jobs of one access key share it.
             is_match = earlier.pool_match == spec.pool_match and earlier.key_id == spec.key_id
             if is_match and not _expired(use, now):
                 reused = replace(use, status=PoolStatus.REUSED, released_at=now, reused_by=job.name)

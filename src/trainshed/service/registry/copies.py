@@ -1,4 +1,4 @@
-"""Makes and removes the packages' own copies of their files. `Registry` calls it.
+"""Makes and removes the copies that model packages keep of their files. `Registry` calls it.
 
 Each copy has a folder with a random name in REGISTRY_BUCKET, where no request and no job may write. The copy of
 an object of our own store is a hard link, which takes no room. Files of linked buckets and of this machine can be
@@ -34,9 +34,10 @@ _FOLDER_NAME = re.compile(r"[0-9a-f]{32}/")
 class _Original(NamedTuple):
     """One file of those that are copied."""
 
-    name: str  # It starts with the last part of the address that the request gave.
+    # Its path from the folder above the request's address. For s3://b/runs/model/, that may be `model/weights.pt`.
+    name: str
     size: int
-    version: str  # An object's ETag, or a local file's time.
+    version: str  # An object's ETag, or a local file's modification time.
     source: StoredObject | Path
 
 
@@ -59,7 +60,7 @@ class Copies:
             self._unrecorded.remove(folder)
 
     async def keep(self, file: NamedFile, folder: str) -> KeptFile:
-        """Copy a file or a folder into a new folder. Raises NotFound if it is missing."""
+        """Copy a file or a folder into `folder`, which is from `new_folder`. Raises NotFound if there is nothing."""
         originals = await self._list(file)
         if not originals:
             raise NotFound(f"Could not find model data at {file.uri}.", "Check the address, or upload it.")
@@ -117,7 +118,7 @@ class Copies:
         location = file.location
         if isinstance(location, LocalLocation):
             return await asyncio.to_thread(_list_local, location.path, self._home.root)
-        if file.role is FileRole.UNPACKED:
+        if file.role is FileRole.UNPACKED:  # Model data that is not an archive, so it may be a whole folder.
             found = [stored async for stored in self._objects_under(location)]
         else:
             stored = await find_object(self._objects, location)
@@ -132,6 +133,8 @@ class Copies:
         while True:
             if link:
                 entries, hidden = await link.browse(location.key, "", after=after, limit=_PAGE_OBJECTS)
+                # `hidden` has the entries of a linked folder that cannot be served as objects. `is_data` is true of
+                # one that a job would miss, such as a broken link, and false of one such as a socket.
                 for each in hidden:
                     if each.is_data and key_is_under(each.key, location.key):
                         raise TrainshedError(
@@ -156,6 +159,7 @@ class Copies:
                 await time_slice.let_others_run()
 
     async def _copy(self, source: StoredObject | Path, target: S3Location) -> None:
+        """Copy one file or object. The None that `write_object` gets is the content type, which a copy lacks."""
         objects = self._objects
         if isinstance(source, Path):
             with await asyncio.to_thread(source.open, "rb") as file:
@@ -163,6 +167,8 @@ class Copies:
         elif objects.links.get(source.bucket):
             await write_object(objects, target, read_object(objects, source), None)
         else:
+            # A blob is the file with an object's content. `hold` keeps the source's blob from being removed, and
+            # `take_in` makes the new blob, `draft`, a hard link to it.
             with objects.blobs.hold([source.blob]), objects.blobs.draft() as draft:
                 await objects.take_in(draft, objects.path(source))
                 objects.put(target.bucket, target.key, draft, etag=source.etag)
@@ -201,7 +207,10 @@ def _list_local(path: str, home: Path) -> list[_Original]:
 
 
 def _needs_packing(file: NamedFile) -> bool:
-    """Return whether this is a local folder or script in a place where an address in S3 must be an archive."""
+    """Return whether the copy must be packed as a .tar.gz.
+
+    Code and archived model data must be archives in S3, but a local path may name a folder, or for code a script.
+    """
     if not isinstance(file.location, LocalLocation):
         return False
     if file.role is FileRole.CODE:

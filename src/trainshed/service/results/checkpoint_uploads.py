@@ -1,4 +1,8 @@
-"""Copies a generation of checkpoints that a host on another machine has uploaded into a folder of the home."""
+"""Copies a generation of checkpoints that a host on another machine has uploaded into a folder of the home.
+
+A generation is one state of a host's checkpoint folder. It is uploaded as a manifest, which lists the changes since
+the last generation, and one object for each changed file. model/jobs/checkpoints.py has the format.
+"""
 
 import asyncio
 import os
@@ -15,13 +19,14 @@ from trainshed.store.objects.object_store import Objects
 async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> bool:
     """Copy an uploaded generation into the folder.
 
-    Returns False if the upload is gone, as it is once an earlier service has stored it.
+    Returns False if the upload is gone, which happens if the service stored it and was then restarted.
     """
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if not await _fetch(objects, uploads.child(MANIFEST), folder / MANIFEST):
         return False
     changes = await asyncio.to_thread(lambda: decode_changes((folder / MANIFEST).read_bytes()))
+    # An entry's `content` is the name of the object with its bytes. Removals, folders and links have none.
     for content in (entry.content for entry in changes.values() if entry and entry.content):
         if not await _fetch(objects, uploads.child(content), folder / content):
             raise NotFound(f"{uploads.child(content)}, which is a part of a checkpoint, was deleted.")

@@ -1,6 +1,7 @@
 """Carries out one endpoint's asynchronous invocations. Each streams its input from S3, and its answer back there.
 
-An invocation's row is deleted only once its answer is stored, so after a crash it runs again.
+The queue is a table in the database. An invocation's row is deleted only once its answer is stored, so after a crash
+it runs again.
 """
 
 import logging
@@ -60,7 +61,7 @@ class AsyncQueue:
             found = self._store.invocations.next_after(self._name, self._last_started_id)
             if found is None:
                 return
-            self._last_started_id = found[0]
+            self._last_started_id = found[0]  # `found` is the row's id and the invocation.
             self._running += 1
             self._tasks.spawn(partial(self._carry_out, *found), f"asynchronous invocation of {self._name}")
 
@@ -83,6 +84,7 @@ class AsyncQueue:
             size_bytes = len(queued.body)
             headers = dict(queued.headers)
             if stored:
+                # This keeps the object's file, even if the object is deleted or replaced meanwhile.
                 holds.enter_context(objects.blobs.hold([stored.blob]))
                 size_bytes = stored.size
                 headers["Content-Length"] = str(stored.size)  # Many servers cannot read a chunked body.

@@ -1,4 +1,8 @@
-"""Sends pyarrow's `S3FileSystem()` to the service. Unlike its `from_uri`, it reads no endpoint variable."""
+"""Sends the requests of pyarrow's `S3FileSystem()` to the service.
+
+pyarrow's `from_uri` reads the endpoint from an environment variable, but this constructor does not. So we add the
+endpoint and the key to its options. The "stock" class below is pyarrow's own.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,9 @@ def patch_file_system(module: ModuleType) -> None:
     if stock is None:
         return  # This pyarrow was built without S3.
 
-    # A compiled class cannot be changed, so another takes its name. Its instances are of the stock class.
-    # This is the new class's metaclass. `cls` is not `replacement` for a subclass that a script makes.
+    # A compiled class cannot be changed, so the class `replacement` takes its name. This is its metaclass, which
+    # makes `replacement(...)` return an instance of the stock class. If a script subclasses `replacement`, then `cls`
+    # is that subclass, which gets the redirected options and otherwise behaves as usual.
     class StandsForStock(type):
         def __call__(cls, *args: Any, **options: Any) -> Any:
             options = _redirected(options)

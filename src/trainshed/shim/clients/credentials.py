@@ -10,14 +10,16 @@ from .. import settings
 class ServiceCredentials(Credentials):  # type: ignore[misc]
     """Credentials that look up the service's key for each request.
 
-    The SDKs make clients on import, and warm jobs inherit those, though each job has a key of its own.
+    The key cannot be fixed when a client is made. The SDKs make clients on import, and a warm job is forked from a
+    process that has imported them. So it inherits those clients, though each job has a key of its own.
     """
 
     token = account_id = None
     method = "explicit"
 
     def __init__(self) -> None:
-        self._first = settings.current()  # The client's endpoint is fixed, so it keeps that service's key.
+        # A client's endpoint is fixed. If the process later connects to another service, these settings still apply.
+        self._first = settings.current()
 
     @property
     def access_key(self) -> str:

@@ -1,4 +1,7 @@
-"""Tells the service who is calling and how, in a header of the request that creates a job."""
+"""Tells the service who is calling and how, in a header of the request that creates a job.
+
+The header is JSON. The service reads it as an `Options`, and model/jobs/spec.py explains each of its fields.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +52,8 @@ def header_value(
     """Return the options header as JSON, with as many of the allow-listed `variables` as fit.
 
     `interpreter` is the caller's Python, which a job on this machine may use. `local_mode` marks
-    a job of the SDKs' local mode. `repacked` is the part of `state.repacked` that the request names.
+    a job of the SDKs' local mode. `repacked` maps each model archive in the request that an SDK has rebuilt,
+    to add code to it, to the archive that it was made from.
     """
     options = {**shim.options, "client": _calling_client()}
     with suppress(FileNotFoundError):  # The working folder may have been deleted.
@@ -62,7 +66,7 @@ def header_value(
     job_notices = [*options.get("notices", ()), *notices.collected()]
     if job_notices:
         options["notices"] = job_notices
-    if shim.start_command is None:
+    if shim.start_command is None:  # The service is a shared one, which cannot use this machine's paths.
         options["elsewhere"] = True
     elif interpreter:
         options["interpreter"] = interpreter
@@ -85,7 +89,7 @@ def header_value(
 
 
 def _calling_client() -> str:
-    """Return the library through which the user's program makes this call, so that a fix can use its keywords."""
+    """Return the library through which the user's program makes this call, so that advice can use its keywords."""
     callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
     if any(name.startswith(_SDK_V3_PACKAGES) for name in callers):
         return "v3"

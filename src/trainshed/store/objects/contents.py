@@ -1,4 +1,8 @@
-"""Finds, reads and writes objects for the service's own use, alike in our own buckets and in linked ones."""
+"""Finds, reads and writes objects for the service's own use, alike in our own buckets and in linked ones.
+
+A linked bucket has its objects in a folder or on another S3 service. In our own, an object's content is a file that
+is called a blob. A draft is a blob that is still being written.
+"""
 
 import asyncio
 import hashlib

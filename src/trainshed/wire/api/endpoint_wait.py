@@ -11,14 +11,15 @@ from trainshed.service.core import Service
 from trainshed.wire.api.parameters import Answer, read_query
 from trainshed.wire.http.call import MAX_WAIT_S, Call
 
-_LOOK_AGAIN_S = 1  # A replica's notices do not change the endpoint's record.
+# How often to poll. A replica's new notice does not change the endpoint's record, so it wakes nobody.
+_LOOK_AGAIN_S = 1
 _QUIET_QUEUEING_S = 1  # A replica that is queued for longer gets a notice of what it waits for.
 
 
 class _WaitQuery(Struct):
     name: str
     wait_s: float = 0
-    seen: int | None = None  # How many notices the client knows. Another number of them ends the wait.
+    seen: int | None = None  # How many notices the client has. The wait ends when the count differs.
 
 
 async def describe(call: Call) -> Answer:

@@ -29,7 +29,10 @@ class _DescribeQuery(msgspec.Struct):
 
 
 async def describe(call: Call) -> Answer:
-    """Return Describe, with our own facts. It waits up to `wait_s` for the end, or for a new `revision`."""
+    """Return Describe, with our own facts under `Trainshed`.
+
+    It first waits up to `wait_s` for the tuning job to end, or for its count of changes to differ from `revision`.
+    """
     tunings, asked = call.service.tunings, read_query(call, _DescribeQuery)
     deadline = time.monotonic() + min(asked.wait_s, MAX_WAIT_S)
     while True:
@@ -55,7 +58,7 @@ async def list_tunings(call: Call) -> Answer:
 
 
 async def details(call: Call) -> Answer:
-    """Return a tuning job with its ranges and trials. Unlike Describe, it has no variables."""
+    """Return a tuning job with its ranges and trials. Unlike Describe, it shows no environment variables."""
     tunings = call.service.tunings
     tuning, trials = tunings.get(call.name), tunings.trials(call.name)
     by_name: dict[str, list[Range]] = defaultdict(list)
@@ -121,7 +124,7 @@ def _cause(service: Service, trial: TuningTrial) -> str | None:
 
 
 def _axis(name: str, ranges: list[Range], trials: list[TuningTrial]) -> dict[str, Any]:
-    """Return how to chart one hyperparameter. Several definitions may each have a range of its name."""
+    """Return how to chart one hyperparameter. `ranges` has its range in each training job definition."""
     numeric = [each for each in ranges if isinstance(each, NumericRange)]
     if len(numeric) == len(ranges):
         log = all(each.scaling is Scaling.LOG for each in numeric)

@@ -1,4 +1,4 @@
-"""AWS's query protocol: a form in, XML out."""
+"""AWS's query protocol, as IAM speaks it: a request is a form that names an `Action`, and the answer is XML."""
 
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl
@@ -49,7 +49,7 @@ def read_form(call: Call) -> dict[str, str]:
 
 
 def members(form: Form, name: str) -> list[str]:
-    """Return the items of a list of plain values."""
+    """Return the items of a list of plain values, which a form spells `NAME.member.1`, `NAME.member.2` and so on."""
     items: list[str] = []
     while (item := form.get(f"{name}.member.{len(items) + 1}")) is not None:
         items.append(item)

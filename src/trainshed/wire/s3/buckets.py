@@ -15,7 +15,8 @@ from trainshed.wire.s3.request import OWNER, S3Request, no_such_bucket, reply
 MAX_BUCKET_TAGS = 50
 
 _NAME = re.compile(r"(?!.*\.\.)(?!(\d+\.){3}\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
-# A link may have such a name, since it may stand for an access point's alias.
+# The prefixes and suffixes that AWS reserves. Only CreateBucket refuses them. A linked bucket may have such a name,
+# since it may stand for the alias of an S3 access point.
 _RESERVED = re.compile(r"^(xn--|sthree-|amzn-s3-demo-)|(-s3alias|--ol-s3|\.mrap|--x-s3|--table-s3)$")
 _MAX_BUCKETS_PER_PAGE = 10_000
 
@@ -47,7 +48,7 @@ async def list_buckets(request: S3Request) -> web.Response:
 
 
 async def create_bucket(request: S3Request) -> web.Response:
-    """Make a bucket. As in us-east-1, an existing one is no error, on which the SageMaker SDK relies."""
+    """Make a bucket. As in us-east-1, it is no error if the bucket exists. The SageMaker SDK relies on that."""
     require_valid_name(request.bucket)
     if reserved := _RESERVED.search(request.bucket):
         message = f"AWS reserves bucket names with {reserved[0]}. Choose another."
@@ -74,7 +75,7 @@ async def head_bucket(request: S3Request) -> web.Response:
 
 
 async def delete_bucket(request: S3Request) -> web.Response:
-    if not request.is_retry:
+    if not request.is_retry:  # For a retry, the first try may have deleted the bucket already.
         request.require_bucket()
     try:
         request.objects.delete_bucket(request.bucket)

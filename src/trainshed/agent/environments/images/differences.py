@@ -1,4 +1,9 @@
-"""How an environment differs from the image that it stands in for."""
+"""How an environment differs from the image that it stands in for.
+
+A framework is a main library that the image's name gives, such as torch. A recipe lists what to install in place of
+the image: its frameworks, its pins, which are the versions of other packages, and its companions, which are packages
+that may be left out. `versions` always maps each installed package's name to its version.
+"""
 
 import contextlib
 from collections.abc import Mapping
@@ -12,7 +17,7 @@ from trainshed.model.images.names import Framework, ImageInfo, parse_image, rele
 def differences(image: str, python_version: str | None, versions: Mapping[str, str]) -> tuple[str, ...]:
     """Return a sentence for Python and for each framework that is not as in the image.
 
-    `versions` are those of the installed packages. A `python_version` of None is not compared.
+    A `python_version` of None is not compared.
     """
     info = parse_image(image)
     found = []
@@ -31,13 +36,13 @@ def differences(image: str, python_version: str | None, versions: Mapping[str, s
 
 
 def shortfalls(recipe: Recipe, versions: Mapping[str, str]) -> tuple[str, ...]:
-    """Return sentences on the companions that a built environment lacks, or has at another version."""
+    """Return sentences on the pins that a built environment has at another version, and the companions it lacks."""
     found = [
         f"{name} is {versions[name]}; the image has {wanted}."
         for name, wanted in recipe.pins.items()
         if name in versions and not _same_minor(versions[name], wanted)
     ]
-    # One with a marker is not meant for every machine.
+    # A requirement with a condition after a semicolon is not meant for every machine.
     usual = {package_name(requirement) for requirement in recipe.companions if ";" not in requirement}
     if lacks_mpi4py(recipe, versions):
         usual.add("mpi4py")

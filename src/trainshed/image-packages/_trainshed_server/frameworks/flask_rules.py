@@ -1,4 +1,7 @@
-"""How the scikit-learn and XGBoost images, which serve with Flask, call hooks and read their results."""
+"""How the scikit-learn and XGBoost images, which serve with Flask, call hooks and read their results.
+
+A hook is a function of the user's inference script that the server calls by name, such as `model_fn` or `output_fn`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from _trainshed_server.settings import Settings
 
 
 class FlaskModel(Model):
-    """A model that the user's script loads and serves. `defaults` has the image's hooks, for those that it lacks."""
+    """A model that the user's script loads and serves. `defaults` stands in for the hooks that the script lacks."""
 
     def __init__(
         self, settings: Settings, model_dir: str, defaults: Mapping[str, Callable[..., Any]]
@@ -55,7 +58,7 @@ def _to_response(result: Any) -> Response:
             f"The script's output_fn or transform_fn returned a {type(result).__name__}. It must return a str,"
             " bytes, a pair of those and the content type, or a worker.Response."
         )
-    # This is our stand-in's response, or Flask's own.
+    # `result` is now a `_worker.Response` or one of Flask's own. Its `response` has the parts of the body.
     parts = map(as_bytes, result.response)
     body = b"".join(parts) if isinstance(result.response, (list, tuple)) else parts
     return Response(body, result.content_type, result.status_code, dict(result.headers))

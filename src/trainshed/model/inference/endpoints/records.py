@@ -29,7 +29,7 @@ class Variant(Record, frozen=True, kw_only=True):
     count: int = 1  # With 0, one replica runs while there are requests, and none otherwise.
     weight: float = 1.0
     serverless: Serverless | None = None
-    random_routing: bool = False  # Otherwise a request goes to the replica that has the fewest.
+    random_routing: bool = False  # Otherwise a request goes to the least busy replica.
     startup_timeout_s: int | None = None
     capacity_timeout_s: int = DEFAULT_CAPACITY_TIMEOUT_S  # How long a deployment's replica may be queued.
 
@@ -106,7 +106,7 @@ class EndpointStatus(enum.Enum):
 
 
 class Endpoint(NamedResource, frozen=True, kw_only=True):
-    """An endpoint. It takes requests with `live`, while `pending` starts beside that."""
+    """An endpoint. `live` answers its requests. During a creation or an update, `pending` starts up to replace it."""
 
     kind: ClassVar[Kind] = Kind.ENDPOINT
 
@@ -114,7 +114,7 @@ class Endpoint(NamedResource, frozen=True, kw_only=True):
     live: Deployment | None = None
     pending: Deployment | None = None
     rejected: Deployment | None = None  # The latest creation or update, if that failed.
-    failure_reason: str | None = None  # Why it did.
+    failure_reason: str | None = None  # Why `rejected` failed.
     failed_job_id: str | None = None  # The replica whose log has the cause.
     deployment_config: dict[str, Any] | None = None  # The request's, for Describe to echo.
     scalable_targets: dict[str, ScalableTarget] = {}  # By the name of their variant.
@@ -134,7 +134,7 @@ class Endpoint(NamedResource, frozen=True, kw_only=True):
 
     @property
     def deployments(self) -> list[Deployment]:
-        """Those whose replicas are wanted."""
+        """The deployments whose replicas should be running."""
         return [deployment for deployment in (self.live, self.pending) if deployment]
 
     @property
@@ -146,7 +146,7 @@ class Endpoint(NamedResource, frozen=True, kw_only=True):
 
     @property
     def notices(self) -> list[str]:
-        """Those of the shown deployment, and one for each scaling policy."""
+        """The notices of the shown deployment, and one for each scaling policy."""
         notices = list(self.shown.notices)
         for target in self.scalable_targets.values():
             notices += [
@@ -162,7 +162,7 @@ class Replica(Record, frozen=True, kw_only=True):
 
     number: int
     job_id: str
-    generation: int
+    generation: int  # That of its `Deployment`.
     variant: str
     log_stream: str
     created_at: float

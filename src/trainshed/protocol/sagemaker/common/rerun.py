@@ -15,12 +15,12 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     name: str | None = None
     hyperparameters: dict[str, str | None] = {}  # As a person types them. None removes one.
-    source: str | None = None  # The new code in S3: an archive if `takes_archive`, else a folder.
+    source: str | None = None  # The new code in S3: a .tar.gz if the job's code is one, else a folder.
     channels: dict[str, str] = {}  # URIs, by name.
-    checkpoints: str | None = None
+    checkpoints: str | None = None  # The URI for the new job's checkpoints.
     tags: dict[str, str] = {}
     fields: dict[str, Any] = {}  # A JSON merge patch for the request.
-    options: dict[str, Any] = {}  # Each replaces that one of the job's options.
+    options: dict[str, Any] = {}  # Each replaces the field of the same name in the job's `Options`.
 
 
 def rerun_name(name: str) -> str:
@@ -49,7 +49,7 @@ def merge_patch(target: dict[str, Any], patch: dict[str, Any]) -> None:
 
 
 def renamed(uri: str, old: str, new: str) -> str:
-    """Return an S3 URI with the new job's name for each folder that has the old one's."""
+    """Return an S3 URI with each folder named `old` renamed to `new`. Both are the names of jobs."""
     if not uri.startswith("s3://"):
         return uri
     bucket, *parts = uri.removeprefix("s3://").split("/")

@@ -16,7 +16,7 @@ _PLAIN_FIELDS = {"DisplayName": "display_name", "StartTime": "started_at", "EndT
 def component_changes(component: TrialComponent, request: Document) -> dict[str, Any]:
     """Return the fields of the record that a request changes, with their new values. Raises InvalidRequest.
 
-    Parameters and artifacts are merged by name, since a launcher and its job both update one run.
+    Parameters and artifacts are merged by name, since a job and the script that submits it may both update a component.
     """
     changes = {field: request[member] for member, field in _PLAIN_FIELDS.items() if member in request}
     if "Status" in request:
@@ -31,7 +31,10 @@ def component_changes(component: TrialComponent, request: Document) -> dict[str,
 def _merged(
     existing: Mapping[str, T], request: Document, member: str, read: Callable[[str, Document], T]
 ) -> dict[str, T]:
-    """Return `existing` with the entries in the request's MEMBER, and without those in its MEMBERToRemove."""
+    """Return `existing` with the request's changes. Raises InvalidRequest if that is more entries than AWS allows.
+
+    If `member` is "Parameters", the entries of `Parameters` are added, and those in `ParametersToRemove` are removed.
+    """
     merged = dict(existing)
     for name, entry in request.get(member, {}).items():
         merged[name] = read(name, entry)

@@ -25,9 +25,9 @@ from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.registry.describe import deployed_containers
 from trainshed.protocol.validation.shapes import Document
 
-# Fields that are stored and echoed, each with what happens instead.
+# The fields that have no effect here, though Describe shows them. Each has what happens instead, for a notice.
 STORED_FIELDS = {"VpcConfig": "there are no subnets or security groups"}
-# Fields of a container that are stored and echoed, each with what happens instead.
+# The same for the fields of a container.
 STORED_CONTAINER_FIELDS = {
     "ImageConfig.RepositoryAuthConfig": "an image is pulled with the container engine's own login",
     "MultiModelConfig": "a model stays loaded until its memory is needed for another",
@@ -64,7 +64,7 @@ def parse_model_request(
         raise InvalidRequest("ModelName is empty.")
     if ("PrimaryContainer" in request) == bool(request.get("Containers")):
         raise InvalidRequest("A model needs exactly one of PrimaryContainer and Containers.")
-    sent = []  # The request's containers, with a package's own in place of each that names a package.
+    sent = []  # The request's containers. One that names a model package is replaced by that package's containers.
     packages = []
     for container in request.get("Containers") or [request["PrimaryContainer"]]:
         if "ModelPackageName" in container:

@@ -33,7 +33,7 @@ from trainshed.protocol.validation.shapes import Document
 INPUT_NAME = "input"
 _OUTPUT_NAME = "predictions"
 _EXTENSIONS = local_extensions("TransformInstanceType")
-# Fields that are stored and echoed, each with what happens instead.
+# The fields that have no effect here, though Describe shows them. Each has what happens instead, for a notice.
 STORED_FIELDS = {
     "TransformOutput.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",
     "TransformResources.VolumeKmsKeyId": "the job's disk is not encrypted",
@@ -60,7 +60,7 @@ def parse_create_request(
         region=region,
         submitted_by=submitter.name,
         key_id=submitter.key_id,
-        role_arn="",
+        role_arn="",  # `with_model` fills in the role, the image and the server's containers.
         image="",
         variables=request.get("Environment", {}),
         channels=(_channel(request["TransformInput"], owner),),

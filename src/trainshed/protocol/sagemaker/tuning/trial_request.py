@@ -1,4 +1,4 @@
-"""A trial becomes a CreateTrainingJob request, which is then read like any other."""
+"""Builds the CreateTrainingJob request for one trial of a tuning job, and parses it like any other."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ from trainshed.protocol.sagemaker.training.create import parse_create_request
 from trainshed.protocol.validation.shapes import Document
 
 OBJECTIVE_HYPERPARAMETER = "_tuning_objective_metric"
+# The fields of a tuning job's training job definition that a CreateTrainingJob request does not have.
 _TUNING_FIELDS = (
     "DefinitionName",
     "TuningObjective",
@@ -35,7 +36,7 @@ def resource_config(definition: Document) -> Document:
         return dict(definition["ResourceConfig"])
     config = dict(definition["HyperParameterTuningResourceConfig"])
     config.pop("AllocationStrategy", None)
-    # Every type has capacity here, so the first choice always wins.
+    # InstanceConfigs lists instance types to try in order. Every type has capacity here, so the first always wins.
     first = config.pop("InstanceConfigs", [{}])[0]
     return {**config, **first}
 

@@ -1,7 +1,7 @@
 """Runs one execution to its end: starts each step when it is ready and there is room, then records the outcome.
 
 Each running step is a task of its own (see step_runner.py), so the end of one costs the same however many others
-there are. All that this knows comes from the stored step runs, so after a crash the next service just starts anew.
+there are. The controller builds its state from the stored attempts of the steps, so it can start anew after a crash.
 """
 
 import asyncio
@@ -22,12 +22,11 @@ class ExecutionController:
     def __init__(self, context: ExecutionContext) -> None:
         self._context = context
         self._taken: set[str] = set()  # The steps that have been started or queued, or must not be.
-        self._ready: deque[str] = deque()  # Those that wait only for room.
+        self._ready: deque[str] = deque()  # The steps that wait only for room under `max_parallel`.
         self._running: dict[str, asyncio.Task[None]] = {}
         self._ended: deque[str] = deque()  # Those in `_running` whose tasks are done.
-        self._step_ended = (
-            f"steps of {context.name}"  # The subject in `Waiters` that is woken when a task is done.
-        )
+        # `run` sleeps on this name in `Waiters`, and `_note_ending` wakes it when a step's task is done.
+        self._step_ended = f"steps of {context.name}"
 
     async def run(self) -> None:
         try:
@@ -38,13 +37,14 @@ class ExecutionController:
                     await self._context.next_change([self._step_ended])
                 while self._ended:
                     step = self._ended.popleft()
-                    self._running.pop(step).result()
+                    self._running.pop(step).result()  # Raises the task's exception, if it has one.
                     self._queue_steps(after=step)
                 await self._start_ready_steps()
         finally:
             for task in self._running.values():
                 task.cancel()
             await asyncio.gather(*self._running.values(), return_exceptions=True)
+        # The write is repeated for as long as a shortage, such as a full disk, makes it fail.
         await self._context.parts.reserve.retry_write(self._record_outcome)
 
     def _resume(self) -> None:

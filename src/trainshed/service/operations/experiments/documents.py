@@ -1,4 +1,8 @@
-"""What Describe and Search say of trials and trial components, beyond their own records."""
+"""What Describe and Search say of trials and trial components, beyond their own records.
+
+In SageMaker Experiments, a trial is a group of components. A component records either one job or one of the SDK's
+runs, and a run may have jobs that were started in it.
+"""
 
 from trainshed.model.experiments.records import ExperimentTrial, TrialComponent
 from trainshed.protocol.sagemaker.common.spelling import aws_time

@@ -1,4 +1,8 @@
-"""The operations of artifacts and associations, which AWS calls lineage. A run records its charts with them."""
+"""The operations of artifacts and associations, which AWS calls lineage.
+
+An artifact is a record that points to a file by its URI. An association is a link from one record to another. When an
+experiment's run logs a chart, the SDK uploads a file, creates an artifact for it, and associates that with the run.
+"""
 
 import hashlib
 import time
@@ -66,9 +70,9 @@ class ArtifactApi(TrackedApi[LineageArtifact]):
         return [equals(name, request[member]) for member, name in properties.items() if member in request]
 
     async def handle_create(self, call: OperationCall) -> Document:
-        """Create an artifact, or give one's own artifact its file's new checksum.
+        """Create an artifact. If the caller has it already, update its type and `source_types`, which has the checksum.
 
-        A run that logs a chart again overwrites its file and creates it again, and the SDK breaks on a refusal.
+        A run that logs a chart again overwrites the file and repeats CreateArtifact. The SDK breaks if that is refused.
         """
         asked = self.new_record(call, call.parse())
         if call.service.store.catalog.exists(asked.ref):

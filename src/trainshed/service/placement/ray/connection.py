@@ -1,4 +1,7 @@
-"""The service's end of a host on a Ray node."""
+"""The service's connection to a host on a Ray node, over which it reads the spool and sends orders.
+
+The host's actor is a Ray process on that node, beside the agent. `AgentConnection` documents the methods.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
     from trainshed.service.placement.ray.client import Actor
 
 _RETRY_S = 0.5
-_ANSWER_S = 300
+_ANSWER_S = 300  # An actor that gives no answer for this long, plus `patience_s`, counts as frozen.
 _POLL_S = 5
 
 
@@ -24,11 +27,11 @@ class ActorConnection:
     """The AgentConnection of a host on a Ray node. It reaches the agent through the host's actor."""
 
     def __init__(self, actor: Actor, patience_s: float) -> None:
-        self.node = ""  # Its address, once that is known.
+        self.node = ""  # The node's address, once that is known.
         self._actor = actor
         self._patience_s = patience_s
-        self._seen_bytes = 0
-        self._deliveries: set[asyncio.Task[None]] = set()
+        self._seen_bytes = 0  # How far the spool has been read.
+        self._deliveries: set[asyncio.Task[None]] = set()  # The calls of `_send` that are under way.
 
     async def call(self, method: str, **arguments: object) -> Any:
         """Call a method of the actor, and try again through a break in the network.
@@ -74,7 +77,7 @@ class ActorConnection:
         self._send("order", order=order.value)
 
     def kill(self) -> None:
-        # The actor kills an agent that is still there when the attempt is released.
+        # VANISH tells the agent to die at once. If it does not, the actor kills it when the attempt is released.
         self.order(AgentOrder.VANISH)
 
     def trim(self, offset: int) -> None:
@@ -89,7 +92,7 @@ class ActorConnection:
 
     def _send(self, method: str, **arguments: object) -> None:
         async def deliver() -> None:
-            with suppress(AttemptFailed):  # Whoever reads the spool meets the same, and reports it.
+            with suppress(AttemptFailed):  # The spool's reader gets the same error, and reports it.
                 await self.call(method, **arguments)
 
         task = asyncio.create_task(deliver())

@@ -1,4 +1,8 @@
-"""The routes for a job's metrics."""
+"""The routes for a job's metrics.
+
+A curve is the values of one metric on one host. A metric has a name and a source: `defined` by the request, found in
+the log (`automatic`), `logged` by the script, or `resource` for the job's use of the machine.
+"""
 
 import heapq
 from collections import defaultdict
@@ -18,7 +22,10 @@ class _CurvesQuery(msgspec.Struct):
 
 
 async def curves(call: Call) -> Answer:
-    """Answer with all curves. The query `latest` asks for a list of them, and `name` with `source` for one."""
+    """Answer with all curves, unless the query asks for less.
+
+    With `latest`, the answer has only each metric's latest value. With `name` and `source`, it is that one metric.
+    """
     job_id, query = named_job(call).id, call.request.query
     if "latest" in query:
         return _give_latest(call, job_id)
@@ -40,7 +47,10 @@ def _give_latest(call: Call, job_id: str) -> web.Response:
 
 
 async def _stream_pieces(call: Call, job_id: str, source: str, name: str) -> web.StreamResponse:
-    """Send one line of JSON for each piece, and then a null, so that neither side holds a whole series."""
+    """Send one metric in pieces, so that neither side holds all of it.
+
+    Each piece is a line of JSON with a part of one curve. A last line `null` shows that the answer is whole.
+    """
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     await response.prepare(call.request)
     async for piece in read_pieces(call.service.store.metrics, job_id, source, name):

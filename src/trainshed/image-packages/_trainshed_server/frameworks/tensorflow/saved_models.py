@@ -105,7 +105,7 @@ class _Version:
         fetched = self._session.run(
             {key: signature.outputs[key].name for key in sorted(signature.outputs)}, feeds
         )
-        # A lone string comes as bytes, which must not become NumPy's type that drops trailing zeros.
+        # A lone string comes as bytes, which must not become NumPy's string type, as that drops trailing zero bytes.
         outputs = {
             key: numpy.asarray(value, dtype=object if isinstance(value, bytes) else None)
             for key, value in fetched.items()

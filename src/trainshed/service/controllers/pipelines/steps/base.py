@@ -1,4 +1,8 @@
-"""What the step runner asks of every type of step."""
+"""What the step runner asks of every type of pipeline step.
+
+A run (`StepRun`) is the record of one attempt of a step. The runner calls `prepare`, saves the run, and then calls
+`start` and `wait`. Most steps make something, such as a job or a model.
+"""
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.pipelines.definition import Step
@@ -8,7 +12,7 @@ from trainshed.service.controllers.pipelines.context import ExecutionContext
 
 
 class StepFailed(TrainshedError):
-    """What a step made has failed. Its `exception_type` says which retry policies apply, if any."""
+    """The job or other work of a step has failed. `exception_type` says which retry policies apply, if any."""
 
     def __init__(self, reason: str, exception_type: str | None = None) -> None:
         super().__init__(reason)
@@ -28,7 +32,7 @@ class StepWork:
         self.step = step
 
     async def prepare(self, run: StepRun) -> StepRun:
-        """Return a new run with its request and names. This changes nothing, since a crash forgets it.
+        """Return the run with its request and names filled in. It has no side effects, as the run is not saved yet.
 
         A step that has nothing to make returns its run with a final status, and is not asked for more.
         """
@@ -39,5 +43,5 @@ class StepWork:
         raise NotImplementedError
 
     async def wait(self, run: StepRun) -> Document:
-        """Return the step's properties once its work has succeeded. Raises StepFailed or StepStopped."""
+        """Return the step's properties, which later steps read, once it succeeds. Raises StepFailed or StepStopped."""
         raise NotImplementedError

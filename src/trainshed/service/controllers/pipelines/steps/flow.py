@@ -1,4 +1,4 @@
-"""Condition and Fail steps, which make nothing and end at once."""
+"""A pipeline's Condition and Fail steps. They make no job, so `prepare` already gives them their final status."""
 
 from msgspec.structs import replace
 
