@@ -23,8 +23,8 @@ def log_text(raw: bytes) -> str:
 def log_events(lines: bytes, start: int) -> list[tuple[int, str]]:
     """Return the position and the message of each event in whole lines that begin at the offset `start` of a log.
 
-    An event's position is its line's offset. An empty line makes no event. A long one makes several, whose positions
-    count up from that offset.
+    An event's position is its line's offset in bytes. An empty line makes no event. A line that is too long for one
+    message makes several, at the positions offset, offset + 1 and so on.
     """
     events = []
     for raw, text in zip(lines.split(b"\n"), log_text(lines).split("\n"), strict=True):

@@ -1,6 +1,10 @@
 """What trainshed's own API says of the registry and of a model's origin. The CLI and the console read it.
 
-It holds no variables and no secrets, since a browser shows it. Times are seconds since the epoch.
+The model registry holds packages, and a package is usually one version in a group. An origin is a tree: the files
+that went into a model (its sources), the jobs that wrote them, and those jobs' own sources.
+
+These answers hold no environment variables and no secrets, since a browser shows them. Times are seconds since the
+epoch.
 """
 
 from typing import Any, TypedDict
@@ -10,12 +14,12 @@ class ShownSource(TypedDict):
     """A `Source` of model/inference/origin.py, with what has become of it."""
 
     role: str  # model, code or input.
-    name: str
+    name: str  # An input's channel, or the script that was run.
     uri: str
-    version: str
+    version: str  # A digest of what was read, or "" if that is unknown.
     change: str | None  # "changed" or "deleted", if that is seen to have happened since it was read.
-    jobs: "list[ShownJob]"
-    repacked_from: "ShownSource | None"
+    jobs: "list[ShownJob]"  # Those that wrote it.
+    repacked_from: "ShownSource | None"  # The model to which an SDK added code, which gave this archive.
 
 
 class ShownJob(TypedDict):
@@ -57,8 +61,8 @@ class PackageSummary(TypedDict):
 class PackageDetails(PackageSummary):
     """The answer of `GET /_trainshed/models/NAME` for a package."""
 
-    now: float
-    is_read_only: bool  # Whether the caller's key is.
+    now: float  # The service's time when it answered.
+    is_read_only: bool  # Whether the caller's key is read-only.
     decisions: list[dict[str, Any]]  # Each setting of its approval, oldest first.
     images: list[str]
     files: list[dict[str, Any]]

@@ -21,12 +21,12 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 class Origin(NamedTuple):
     """The machine and the installed code of a service.
 
-    Installs of different versions read one another's, so a field may be added but never changed.
+    One version of trainshed reads the origin that another wrote, so a field may be added but never changed.
     """
 
     home: str
     host_name: str
-    boot_id: str
+    boot_id: str  # Linux's random id for one run of the machine, from its start. "" on other systems.
     package: str  # The folder of the installed code.
     stamp: str  # What `stamp` gave for that folder when the service started.
     version: str
@@ -34,6 +34,7 @@ class Origin(NamedTuple):
     @property
     def is_another_machine(self) -> bool:
         # A laptop changes its name with the network, and any machine changes its boot id with a restart.
+        # So either one alone may differ on the same machine.
         return self.host_name != os.uname().nodename and (not self.boot_id or self.boot_id != _boot_id())
 
 
@@ -58,7 +59,7 @@ def own_origin(home: Home) -> Origin:
 
 
 def read_origin(home: Home) -> Origin | None:
-    """Return the origin of the home's latest service, or None. Those of storage format 1 left none."""
+    """Return the origin of the home's latest service, or None. A service of storage format 1 wrote none."""
     try:
         fields = json.loads(home.origin.read_bytes())
         return Origin(*(fields[name] for name in Origin._fields))

@@ -1,6 +1,6 @@
 """Recognises SQLite's files, which a job keeps open for as long as it runs.
 
-Other files are copied only once they are closed. But SQLite recovers from a power cut at any instant, so a
+A checkpoint takes other files only once they are closed. But SQLite recovers from a power cut at any instant, so a
 database and its journal are usable if they are copied as they were at one instant.
 """
 
@@ -13,7 +13,7 @@ from trainshed.system.files import open_real_file
 
 _HEADER = b"SQLite format 3\0"
 _COMPANION = re.compile(r"-(journal|wal|shm)\Z")  # The files that SQLite keeps beside a database.
-_MAX_BYTES = 256 << 20  # What can be copied while the job is frozen.
+_MAX_BYTES = 256 << 20  # The job is paused during the copy, so the copy must be short.
 
 
 def is_part_of_database(folder: Path, listing: Listing, name: str) -> bool:

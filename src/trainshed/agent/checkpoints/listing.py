@@ -1,4 +1,7 @@
-"""Lists a folder so exactly that two equal listings prove that nothing in it changed between them."""
+"""Lists a folder so exactly that two equal listings prove that nothing in it changed between them.
+
+The agent compares such listings of a job's checkpoint folder, to sync the folder: to copy its changes to storage.
+"""
 
 import os
 import stat
@@ -60,7 +63,7 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
     pending = [(str(folder), "")]
     while pending:
         path, prefix = pending.pop()
-        # What vanishes under us has changed the folder above it, which the next listing shows.
+        # Whatever is deleted during the walk is skipped. That changes its parent, which the next listing shows.
         try:
             with os.scandir(path) as found:
                 entries = list(found)

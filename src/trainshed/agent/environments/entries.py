@@ -1,6 +1,6 @@
 """Cache entries, such as environments and layers, that are built once, shared by jobs, and never removed in use.
 
-An entry is a folder that holds:
+A layer is a job's requirements, installed on top of an environment. An entry is a folder that holds:
 
 - `in-use`, on which each process that uses the entry has a shared lock. cleanup.py removes an entry only if
   it gets that lock for itself alone. The kernel drops a lock when its holder ends.

@@ -42,7 +42,7 @@ class ModelFiles:
                 raise AttemptFailed(error.message.replace("job's", "model's", 1), error.hint) from None
 
     def fetch(self, data: ModelData, folder: Path) -> None:
-        """Put the data in the folder. It may be a folder or a tar.gz archive, on this machine or in S3.
+        """Put the data in `folder`. The data may be a folder or a tar.gz archive, on this machine or in S3.
 
         Raises NotFound if it is missing, and TrainshedError if it is damaged.
         """

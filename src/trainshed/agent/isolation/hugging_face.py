@@ -14,8 +14,10 @@ from pathlib import Path
 from trainshed.agent.environments.entries import write_atomically
 from trainshed.system.files import walk
 
-MOUNT_POINT = Path("/run/trainshed/hugging-face")
-_STAMP = ".linked-by-trainshed"  # In a repository's folder: the state of the user's copy when last linked.
+MOUNT_POINT = Path("/run/trainshed/hugging-face")  # Where a job sees the user's downloads.
+# A repository is one model or data set in a cache. This file, in its folder in the jobs' cache, holds the `_state`
+# that the user's copy had when it was last linked.
+_STAMP = ".linked-by-trainshed"
 
 
 class UsersFiles:

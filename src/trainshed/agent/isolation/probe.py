@@ -56,7 +56,8 @@ def has_own_processes(home: Home) -> bool:
 def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | None = None) -> bool:
     """Make a sandbox in the folder, remove both, and return whether it had a pid namespace. Raises OSError.
 
-    With `overlay` it mounts one too, and `ports` is as in `make_layout`.
+    With `overlay`, it also mounts an overlay, which is a writable layer over a folder. With `ports`, the sandbox
+    gets a private network, with listeners on those ports.
     """
 
     def make(place: Path, own_processes: bool) -> None:
@@ -70,7 +71,8 @@ def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | No
         make(folder / "own", own_processes=True)
         return True
     except OSError as error:
-        # Linux refuses a new /proc while part of the old one is covered, as Docker and NVIDIA's hook do.
+        # A pid namespace needs a new /proc. Linux refuses that while other mounts cover part of the old one,
+        # as those of Docker and of NVIDIA's container runtime do.
         if error.errno != errno.EPERM or "mount proc" not in str(error):
             raise
         make(folder / "shared", own_processes=False)

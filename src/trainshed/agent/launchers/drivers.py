@@ -2,6 +2,9 @@
 
 ModelTrainer and `@remote` upload such scripts, which they call drivers, in a channel of the job. The job's
 command runs the driver, and that starts the user's code, perhaps through torchrun, mpirun or Spark.
+
+`guest_copy` has the paths of our own programs for use inside the job. One of them is "lead", in
+guest/launchers/lead.py, which runs the driver and whatever must run beside it.
 """
 
 import json
@@ -41,7 +44,7 @@ def serve_driver(
     script = _read(data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh") or _read(
         data / "sm_drivers/sm_train.sh"
     )
-    if plan.network.first_port:
+    if plan.network.first_port:  # On a Ray node, which jobs share, each job has a block of ports of its own.
         _move_sdk_port(data, Port.MASTER.of(plan))
     if "smspark-submit" in script:
         variables = host_group_of(plan, plan.hosts).variables()
@@ -75,7 +78,7 @@ def fixes_master_port(plan: HostPlan, script: Path) -> bool:
 
 
 def _move_sdk_port(data: Path, port: int) -> None:
-    """Change the port in the job's copies of the SDK's scripts. Two jobs on one node would meet at it."""
+    """Change the port in the job's copies of the SDK's scripts. Two jobs on one node would both use 7777."""
     for path in filter(Path.is_file, (data / name for name in _SDK_PORT_FILES)):
         path.write_bytes(_SDK_PORT.sub(b"SM_MASTER_PORT = %d" % port, path.read_bytes()))
 

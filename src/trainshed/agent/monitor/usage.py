@@ -40,10 +40,9 @@ class UsageMeter:
         shared_bytes: int,
         gpus: Sequence[Gpu],
     ) -> None:
-        """Prepare to measure. `processes` returns the job's.
+        """Prepare to measure. Calling `processes` returns the job's current processes.
 
-        Its disk use is the size of `folders`, plus `shared_bytes` for the inputs that are only
-        mounted.
+        The job's disk use is the size of `folders`, plus `shared_bytes` for the inputs that are only mounted.
         """
         self._processes = processes
         self._folders = folders
@@ -54,7 +53,7 @@ class UsageMeter:
         self._peaks = Usage()
         self._now: dict[str, float] = {}  # The latest sample, by the names of the fields of `Usage`.
         self._started_at = time.monotonic()
-        self._cpu_at = self._started_at
+        self._cpu_at = self._started_at  # When the processor time was last sampled.
         self._next_disk_at = self._started_at + _FIRST_DISK_SAMPLE_S
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
@@ -64,7 +63,11 @@ class UsageMeter:
         self._thread.start()
 
     def finish(self, used: ResourceTotals) -> Usage:
-        """Return the peaks, with the kernel's own totals, which miss no short peak of a single process."""
+        """Stop sampling, and return the peaks.
+
+        `used` is what the kernel counted for the ended job. It catches a short peak of a single process, which
+        can fall between two samples.
+        """
         self._ended.set()
         if self._thread:
             self._thread.join()
@@ -108,7 +111,8 @@ class UsageMeter:
         for process in processes:
             with suppress(psutil.Error):
                 cpu_s += sum(process.cpu_times()[:4])  # User and system time, with that of ended children.
-                # Forked workers share most of their pages, which RSS counts for each. PSS divides them.
+                # Forked workers share most of their pages, which RSS counts in full for each of them.
+                # PSS (proportional set size) divides a shared page among the processes that use it.
                 memory = process.memory_full_info() if len(processes) > 1 else process.memory_info()
                 memory_bytes += getattr(memory, "pss", memory.rss)
         now = time.monotonic()

@@ -18,7 +18,7 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import Gpu
 from trainshed.system.files import remove_tree
 
-# Its argument is the number of GPUs to expect.
+# A Python program that starts CUDA. Its argument is the number of GPUs to expect.
 _START_CUDA = """
 import ctypes, sys
 cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
@@ -32,7 +32,7 @@ _CURE = (
     "Reload the nvidia_uvm module, or restart the machine. In a container, allow the `compute` capability."
 )
 _PATIENCE_S = 60
-_TRUSTED_S = 60  # Starting CUDA can take a second, which is longer than a warm job needs.
+_TRUSTED_S = 60  # How long a success is remembered. A check can take a second, far more than a warm start.
 
 
 def check_cuda(gpus: Sequence[Gpu], cache: Path) -> None:
@@ -95,7 +95,8 @@ def start_cuda_in_sandbox(gpus: Sequence[Gpu], folder: Path, *, own_processes: b
 
 
 def _command(gpus: Sequence[Gpu]) -> tuple[str, ...]:
-    expected = 1 if any(is_mig(gpu) for gpu in gpus) else len(gpus)  # A process gets only one MIG device.
+    # A MIG device is a slice of a GPU, and CUDA gives a process only one of them.
+    expected = 1 if any(is_mig(gpu) for gpu in gpus) else len(gpus)
     return (os.path.realpath(sys.executable), "-IS", "-c", _START_CUDA, str(expected))
 
 

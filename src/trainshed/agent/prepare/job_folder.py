@@ -1,6 +1,7 @@
-"""Fills the job folder, and returns the variables of `guest.agent_variables`.
+"""Passes facts from the agent to trainshed's code inside a job, in a folder and in environment variables.
 
-The job folder is one that the agent and our code inside the job both see, at the same path.
+That folder is the job folder, which both see at the same path. For a training job it gets training.json.
+`guest/agent_variables.py` explains each variable.
 """
 
 import json
@@ -24,14 +25,15 @@ def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, b
     variables = {JOB_FOLDER: str(workspace.job_folder), JOB_NAME: plan.job_name}
     if program.requirements and program.requirements.sdk_argument:
         variables[INSTALLED] = program.requirements.sdk_argument
-    if not plan.strict:  # There, pdb finds no input and ends the script, as on AWS.
+    # In a strict job, a breakpoint does not wait: pdb finds no input and ends the script, as on AWS.
+    if not plan.strict:
         can_attach = plan.key_id == OWNER_KEY_ID and not plan.service.is_remote
         variables[BREAKPOINT_WAIT] = str(_BREAKPOINT_WAIT_S if can_attach else 0)
     return variables
 
 
 def _describe_training(plan: HostPlan, config: ToolkitConfig, workspace: Workspace, base: str) -> None:
-    """Write the facts that our stand-ins for the toolkit's packages answer with."""
+    """Write training.json, from which our stand-ins for AWS's training toolkit tell a script about its job."""
     facts = toolkit.training_environment(
         config,
         image=plan.environment.image,
@@ -41,11 +43,12 @@ def _describe_training(plan: HostPlan, config: ToolkitConfig, workspace: Workspa
         cpus=os.cpu_count() or 1,
         gpus=len(plan.gpus),
     )
-    # SM_TRAINING_ENV would not do: ModelTrainer and @remote put other facts there.
+    # The stand-ins cannot read the facts from SM_TRAINING_ENV, since ModelTrainer and @remote put others there.
     described = {
         "facts": facts,
         "variables": toolkit.training_variables(facts),
         "addresses": plan.network.addresses or {plan.host: "127.0.0.1"},
+        # Rabit is the library through which XGBoost's hosts train together.
         "rabit_port": Port.RABIT.of(plan) if len(plan.hosts) > 1 else None,
     }
     (workspace.job_folder / "training.json").write_text(json.dumps(described))

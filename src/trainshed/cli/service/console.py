@@ -34,7 +34,8 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
     connection = Connection.open()
     destination = {"next": _page_of(connection, names)} if names else {}
     answer = connection.own("POST", "/_trainshed/console-link")
-    # After the #, the ticket reaches no proxy's log, and no link preview can use it up.
+    # The ticket is the one-time secret that signs a browser in. It goes after the #, a part of a URL that is not
+    # sent to servers, so it reaches no proxy's log, and no link preview can use it up.
     query = urlencode({"ticket": answer["ticket"], **destination})
     url = f"{connection.endpoint}/_trainshed/console/#/sign-in?{query}"
     if as_json:
@@ -78,8 +79,8 @@ def _open_browser(url: str) -> bool:
     import tempfile
     import webbrowser
 
-    # Any user can read a browser's command line, so the ticket goes in a private file. It is in the home
-    # folder, since a browser from Snap or Flatpak sees neither /tmp nor hidden folders.
+    # Any user can read a browser's command line, so the link goes in a private file. That is in the user's
+    # home folder, since a browser from Snap or Flatpak sees neither /tmp nor hidden folders.
     try:
         descriptor, page = tempfile.mkstemp(".html", "trainshed-sign-in-", Path.home())
     except OSError:

@@ -51,7 +51,7 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
 
 
 def stop_all_jobs(connection: Connection) -> None:
-    """Stop every tuning job and job, and wait for them. That may take a whole grace period."""
+    """Stop every tuning job and job, and wait for them. Each job has a grace period in which to end."""
     from trainshed.cli.jobs.control import stop_all
     from trainshed.client.jobs.job import Job
     from trainshed.client.submit.tuning import stop_all_tunings
@@ -60,7 +60,7 @@ def stop_all_jobs(connection: Connection) -> None:
     facts = connection.own("GET", "/_trainshed/status")
     # The queue first, or its jobs would start in the slots that the others leave.
     listed = [*facts["queue"], *facts["running"]]
-    # A replica's endpoint would only replace it. The shutdown itself stops those.
+    # Replicas are left to the shutdown itself, since an endpoint would replace one that was stopped here.
     listed = [job for job in listed if job["kind"] != Kind.REPLICA.value]
     jobs = [Job(job["name"], connection, job["reference"]) for job in listed]
     stop_all(jobs)

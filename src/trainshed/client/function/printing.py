@@ -19,7 +19,10 @@ _NEXT_ATTEMPT = f"{_REMARK}Attempt "
 
 
 def print_output(job: Job) -> None:
-    """Print what the function prints, until its job ends. What an exception will say is left out."""
+    """Print what the function prints, until its job ends.
+
+    The log after FAILURE_MARK is left out, since the caller gets that text as an exception.
+    """
     failed = False
     with reporting_waits(job), LogPrinter(sys.stdout) as printer:
         for host, page in job._read_logs(job._hosts, 0, follow=True):
@@ -31,7 +34,7 @@ def print_output(job: Job) -> None:
                 printer.write(host, text)
                 continue
             lines = [line + "\n" for line in text.split("\n")]
-            lines[-1] = lines[-1][:-1]
+            lines[-1] = lines[-1][:-1]  # The last piece had no line feed.
             shown = [line for line in lines if line and not line.startswith(_ROUTINE)]
             # A run is a stretch of lines that are all remarks, or all the function's own.
             runs = [(key, list(run)) for key, run in groupby(shown, lambda line: line.startswith(_REMARK))]

@@ -4,7 +4,7 @@
 2. `_rehearse` checks in a new process that our code could start on this home.
 3. The old service is ended, and the caller starts ours. Under `trainshed serve`, the old keeper starts it.
 
-Jobs run on meanwhile.
+"Our" install is the one that this command runs from, and "theirs" is the running service's. Jobs run on meanwhile.
 """
 
 import os
@@ -46,7 +46,7 @@ def retire_outdated(home: Home) -> bool:
     if found.in_foreground:
         _restart_under_its_keeper(home, found, origin)
         return False
-    # An idle service forgets its flags as it ends.
+    # A service with no jobs removes its saved `serve` flags as it ends, so they are put back for the next one.
     flags = home.serving.read_bytes() if home.serving.exists() else None
     end_service(home, found)
     if flags and not home.serving.exists():

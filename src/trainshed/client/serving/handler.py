@@ -22,7 +22,8 @@ _MAX_SCRIPT_BYTES = 1 << 20
 _MODEL_FN = re.compile(
     rb"^(?:def\s+model_fn\b|model_fn\s*=|from\s+\S+\s+import\s.*\bmodel_fn\b)", re.MULTILINE
 )
-# The first that a script imports decides. Most scripts use scikit-learn beside their own framework.
+# The first module in this table that the scripts import decides. scikit-learn is not listed, since most scripts use
+# it beside their own framework.
 _FRAMEWORKS_BY_MODULE = {
     "transformers": "huggingface",
     "torch": "pytorch",
@@ -30,15 +31,15 @@ _FRAMEWORKS_BY_MODULE = {
     "keras": "tensorflow",
     "xgboost": "xgboost",
 }
-_PLAINEST_FRAMEWORK = "scikit-learn"  # Its hooks are those that all the images share.
+_PLAINEST_FRAMEWORK = "scikit-learn"  # For other scripts. It calls the functions that all the images share.
 
 
 class Code(NamedTuple):
     """What is known of an uploaded source folder."""
 
     scripts: dict[str, bytes]  # The Python files, by their paths in it.
-    file_count: int = 0
-    origin: Path | None = None  # The folder that trainshed's own client packed.
+    file_count: int = 0  # Of all files, not only scripts. It is counted only in an archive.
+    origin: Path | None = None  # The folder that the archive was made from, if trainshed's client packed it.
 
 
 def read_code(connection: Connection, location: Location, *, under: str = "") -> Code:

@@ -19,7 +19,7 @@ CLUTTER = frozenset({".git", "__pycache__"})
 # Two of the reasons for leaving a file out.
 IGNORED = "ignored by .gitignore"
 BROKEN_LINK = "a broken link"
-# Every key of a service can read what is uploaded, so .env files stay behind. Samples of them may go.
+# Anyone with an access key can read what is uploaded, so .env files are left out. Samples such as .env.example are not.
 _SECRETS_FILE = re.compile(r"\.envrc|\.env(\.(?!(example|sample|template)$).+)?")
 
 # As for `shutil.copytree`: given a folder and the names in it, the names to leave out.
@@ -39,8 +39,8 @@ class Found(NamedTuple):
 class FolderWalk:
     """One walk down from a folder.
 
-    What `name_filter` names is passed over in silence. `excluded` has more paths to leave out, with their links
-    resolved, and the reason for each.
+    The names that `name_filter` returns are not yielded at all. `excluded` maps more paths, with their links
+    resolved, to the reason for leaving each out.
     """
 
     def __init__(
@@ -64,7 +64,10 @@ class FolderWalk:
     def _walk(
         self, here: Path, real_parents: Sequence[Path], rules: list[Rules], *, inside_ignored: bool
     ) -> Iterator[Found]:
-        """Yield what is below `here`. `real_parents` has the real path of each folder from the root to here."""
+        """Yield what is below `here`. `real_parents` has the real path of each folder from the root to here.
+
+        `inside_ignored` says that .gitignore covers `here`, which was entered only because git tracks files in it.
+        """
         if len(real_parents) > DEPTH_LIMIT:
             raise TrainshedError(f"{self._root} has folders more than {DEPTH_LIMIT} deep.", "Choose another.")
         if self._git:

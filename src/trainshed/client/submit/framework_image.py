@@ -19,7 +19,8 @@ def framework_image(
 ) -> str:
     """Return the name of AWS's image.
 
-    The SDK learns the framework from the estimator's class. Ours has one class, so the script's imports tell.
+    The SDK learns the framework from the estimator's class. trainshed has only one Estimator class,
+    so the script's imports tell the framework.
     """
     if py_version and not re.fullmatch(r"py3\d{0,2}", py_version):
         raise TrainshedError(
@@ -40,7 +41,8 @@ def framework_image(
 def _repository(script: Path | None, framework_version: str) -> str:
     source = script.read_bytes() if script and script.is_file() else b""
     imported = imported_modules(source)
-    # Only the versions of these two images have a dash. XGBoost's has scikit-learn too.
+    # Only the XGBoost and scikit-learn images have versions with a dash, such as 1.2-1. XGBoost comes first,
+    # since its image has scikit-learn too.
     if "-" in framework_version:
         if "xgboost" in imported:
             return "sagemaker-xgboost"

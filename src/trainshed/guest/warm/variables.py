@@ -1,7 +1,9 @@
 """Tells which environment variables matter to a warm start.
 
-A package that reads a variable as it is imported keeps that value in every fork of the server. `ReadWatch`
-sees the reads of Python code. Those of compiled code cannot be seen, so they are listed here, by prefix.
+In a warm start, a job is forked from a fork server, a process that has imported the job's packages already. A
+package that reads a variable as it is imported keeps that value in every fork, so a job with another value needs
+another server. `ReadWatch` sees which variables Python code reads. The reads of compiled code cannot be seen, so
+those variables are listed here, by prefix.
 """
 
 from __future__ import annotations
@@ -90,7 +92,8 @@ class ReadWatch:
         """
         plain: Any = type(os.environ)
         # A copy, such as `dict(os.environ)`, calls `keys` and then looks up each name from the same call
-        # site. This holds the site that last called `keys`. `items` looks them up from `__iter__`.
+        # site. `copier` holds the site that last called `keys`, so that its look-ups are not counted. Nor are
+        # those of `os.environ.items()`, which come from a function named `__iter__`.
         copier = [None]
 
         class Watched(plain):  # type: ignore[misc]

@@ -35,7 +35,7 @@ class Block:
     text: bytes
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
-        """Yield the place and the text of each line that is not blank."""
+        """Yield the place, such as "a.csv, line 7", and the text of each line that is not blank."""
         start = 0
         number = self.first_line
         while start < len(self.text):

@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument("--checkpoints", help="their folder")
     arguments = parser.parse_args()
-    # The files' names are AWS's, and have no extension from which XGBoost could tell their format.
+    # Models and checkpoints have AWS's names, with no extension from which XGBoost could tell their format.
     warnings.filterwarnings("ignore", message=".*(UBJSON|Unknown file format)")
     try:
         _train(job_description()["facts"], arguments)
@@ -61,7 +61,7 @@ def _train(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     settings = read_settings(given, tag, gpus=arguments.gpus, has_validation="validation" in channels)
     for notice in settings.notices:
         print(notice)
-    if settings.saves_each_round:
+    if settings.saves_each_round:  # The model so far is on the disk, so a stop is no failure.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
     tables = _read_tables(channels, settings)
@@ -69,8 +69,9 @@ def _train(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     if facts["current_host"] not in hosts:
         print(f"{facts['current_host']} lacks data in a channel, and takes no part in the training.")
         return
-    # A matrix that holds only each value's bin saves memory, but cannot always be used. Several hosts must share
-    # their bins, folds are slices of the matrix, and a checkpoint's trees may split inside a bin.
+    # XGBoost sorts each feature's values into ranges, called bins. A matrix that holds only each value's bin saves
+    # memory, but three cases need the values: several hosts must share their bins, the folds of cross-validation
+    # are slices of the matrix, and a checkpoint's trees may split inside a bin.
     checkpoint, _ = load_checkpoint(arguments.checkpoints)
     needs_values = bool(len(hosts) > 1 or settings.folds or checkpoint)
     matrices = _matrices(tables, width, None if needs_values else settings.quantile_bins)
@@ -102,6 +103,7 @@ def _read_tables(channels: Mapping[str, ChannelFiles], settings: Settings) -> di
 def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]) -> tuple[list[str], int]:
     """Return the hosts that have rows in every channel, and the number of features. Raises BadData."""
     present = [table for table in tables.values() if table]
+    # This host's report. A sparse table may lack the last features, so only dense ones count in "columns".
     own = {
         "empty": [name for name, table in tables.items() if table is None],
         "width": max((table.width for table in present), default=0),

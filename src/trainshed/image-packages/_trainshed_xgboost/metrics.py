@@ -1,6 +1,7 @@
-"""The metrics that the image adds to XGBoost's. They are defined as in scikit-learn, and ignore weights.
+"""The metrics that AWS's XGBoost image adds to the library's. They are defined as in scikit-learn, and ignore weights.
 
-Each follows from sums over the rows, so that several hosts get the value for all of their rows together.
+Each is computed in two steps. `error_sums` or `class_counts` sums over one host's rows. The hosts add their sums
+together, and `error_metric` or `class_metric` turns the totals into the value for all rows.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ KNOWN_METRICS = MAXIMIZED.union(_MINIMIZED.split())
 
 
 def is_added(metric: str, tag: Version) -> bool:
-    """Return whether that image computes the metric itself, and does not leave it to XGBoost."""
+    """Return whether the image with this tag computes the metric itself, and does not leave it to XGBoost."""
     if metric in ("rmse", "mae"):
         return tag >= (1, 3)
     return metric in CLASS_METRICS or metric in ("mse", "r2")
@@ -74,7 +75,7 @@ def class_counts(labels: Array, predicted: Array, classes: int) -> Array:
 
 
 def class_metric(metric: str, counts: Array) -> float:
-    """Return one of CLASS_METRICS."""
+    """Return the value of one of CLASS_METRICS, from the result of `class_counts`."""
     actual, predicted, right = counts
     if metric in ("accuracy", "precision_micro", "recall_micro"):
         return float(right.sum() / actual.sum())

@@ -1,4 +1,7 @@
-"""The answer that a script's `output_fn` returns. It has the commonly used parts of Flask's Response."""
+"""Stands in for AWS's `worker.Response`, an HTTP answer that an inference script's `output_fn` may return.
+
+The real class is a Flask Response. This one has the commonly used parts of that, and needs no Flask.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Loads a channel's files into a DMatrix. The label is the first column."""
+"""Stands in for the `data_utils` of AWS's XGBoost image, with which scripts load a channel's files.
+
+The result is a DMatrix, XGBoost's table of data, whose label is the files' first column. `is_pipe` is for Pipe mode,
+in which the data of the channel at PATH comes through the pipe PATH_0. With `csv_weights=1`, a CSV file's second
+column is each row's weight.
+"""
 
 from __future__ import annotations
 
@@ -45,6 +50,7 @@ def get_dmatrix(
         paths = [f"{path}_0" for path in paths]
     if not isinstance(data_path, list) and not os.path.exists(paths[0]):
         return None
+    # The reader takes each file as its path and its name for messages.
     files = [(file, file) for path in paths for file in _files(path, depth=1)]
     table = TableReader(csv_weights=csv_weights == 1).read(files, get_content_type(content_type))
     if table is None:

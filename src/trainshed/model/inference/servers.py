@@ -1,4 +1,7 @@
-"""What a job whose command is a model's server runs, and where that server is reached."""
+"""Describes the model servers that a replica or a transform job runs, and the addresses at which they are reached.
+
+A model has one or more containers, and each container runs one HTTP server.
+"""
 
 import re
 from collections.abc import Mapping
@@ -48,7 +51,8 @@ class Server(Record, frozen=True, kw_only=True):
     model_name: str
     containers: tuple[ModelContainer, ...]
     startup_timeout_s: int = DEFAULT_STARTUP_TIMEOUT_S
-    # How long a request may keep a server from answering /ping. 0 stands for the usual, short ones.
+    # How long one request may keep a server too busy to answer the health check, /ping. It is 0 unless the
+    # endpoint is asynchronous, since other requests are short.
     longest_request_s: int = 0
 
 
@@ -58,7 +62,7 @@ class ServerAddress(Record, frozen=True, kw_only=True):
     socket_path: str | None = None
     host: str | None = None
     port: int | None = None
-    secret: str = ""  # A port admits only those who send it.
+    secret: str = ""  # A port admits only requests that have this in SECRET_HEADER.
 
     @property
     def headers(self) -> dict[str, str]:

@@ -1,7 +1,11 @@
 """What an agent reports, what it is ordered to do, and what else can happen to a job.
 
 An agent runs one host, and appends its events to a file, the spool, which the service reads.
-Each event's `tag` is its name there.
+Each event's `tag` is its name there. The file has three parts, in this order:
+
+1. The events of an agent, up to `SpoolEntry`.
+2. `AgentOrder`, which goes the other way, from the service to an agent.
+3. The events that the service itself applies to a job's record, up to `JobEvent`.
 """
 
 import enum
@@ -73,18 +77,18 @@ class Usage(Record, frozen=True, kw_only=True, tag="usage"):
 class Staged(Record, frozen=True, tag="staged"):
     """Some of the files that the job was given, for a diagnosis."""
 
-    channels: dict[str, tuple[str, ...]]
-    source_files: tuple[str, ...]
-    # For channels that are local folders: the first files' sizes and times, and a digest of all of them.
+    channels: dict[str, tuple[str, ...]]  # The names of each channel's first files.
+    source_files: tuple[str, ...]  # The same for the job's code.
+    # For each channel that is a local folder: its first files, each with its size and its time in nanoseconds.
     folders: dict[str, dict[str, tuple[int, int]]] = {}
-    folder_digests: dict[str, str] = {}
+    folder_digests: dict[str, str] = {}  # For the same channels: a digest that covers all of their files.
     # These differ between two attempts that were given different data or code.
     channel_versions: dict[str, str] = {}
     code_version: str = ""
 
 
 class Sampled(Record, frozen=True, tag="sampled"):
-    """What a host is using now, by name."""
+    """What a host is using now. The keys are the names of fields of `Usage`."""
 
     values: dict[str, float]
 
@@ -102,8 +106,8 @@ class Published(Record, frozen=True, tag="published"):
     file: str
     location: S3Location
     etag: str
-    # The agent leaves the file for the service to remove, so a missing one is lost. Agents of format 1
-    # removed a file once a newer version of it was further on in the spool.
+    # True says that the agent leaves the file for the service to remove, so a missing file has been lost. Only
+    # agents of storage format 1 omit this. They removed a file themselves once they had published a newer version.
     kept: bool = False
 
 
@@ -127,7 +131,7 @@ class PublishFailed(Record, frozen=True, tag="publish_failed"):
 
 
 class CommandFailed(Record, frozen=True, tag="command_failed"):
-    """The host's command has failed. It is sent at once, so that the others need not wait for its upload."""
+    """The host's command has failed. It is sent at once, so that other hosts need not wait for its upload."""
 
 
 class ServerReady(Record, frozen=True, tag="ready"):
@@ -175,12 +179,12 @@ class SpoolEntry(Record, frozen=True):
 class AgentOrder(enum.Enum):
     """What the service can tell an agent to do. Each is one byte, and safe to repeat."""
 
-    STOP = b"S"  # SIGTERM, grace, SIGKILL, upload.
+    STOP = b"S"  # Send the job SIGTERM, and SIGKILL after a grace period. Then upload its outputs.
     INTERRUPT = b"I"  # The same, but only checkpoints are kept.
     VANISH = b"V"  # Die at once, as a lost host would.
-    START = b"G"  # All hosts are ready.
+    START = b"G"  # All hosts are ready, so start the command.
     MERGE = b"M"  # To the first host: the others have ended, and their outputs are stored.
-    DUMP_STACKS = b"D"
+    DUMP_STACKS = b"D"  # For `trainshed stacks`, which shows where the job's code is now.
 
 
 class Waiting(Record, frozen=True):
@@ -208,7 +212,7 @@ class HaltRequested(Record, frozen=True):
 
     kind: EndingKind
     message: str
-    scheduled: bool = False  # One of the job's own rehearsed faults.
+    scheduled: bool = False  # The user asked for this fault in the job's options, as a rehearsal.
 
 
 class AttemptEnded(Record, frozen=True):

@@ -62,7 +62,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     hosts: dict[str, Host]
     gpus: tuple[Gpu, ...] = ()
     running_at: float | None = field(default=None, name="training_at")  # When the command started.
-    halt: Ending | None = None  # Why we asked it to end early.
+    halt: Ending | None = None  # Set once the service has asked the attempt to end early, and says why.
     ending: Ending | None = None
     ended_at: float | None = None
 
@@ -72,27 +72,30 @@ class Job(Record, frozen=True, kw_only=True):
 
     id: str  # Never reused, unlike the name. Records, logs, metrics and folders are kept under it.
     spec: JobSpec
-    results: Location  # The folder of its model and output. A local output folder gets copies.
-    # In storage format 1, other jobs could write to that folder too, so a file's time must tell whose it is.
+    # The folder of its model and output. If the request's output path is a local folder, that gets copies of them.
+    results: Location
+    # True only for some jobs from storage format 1, in which other jobs could write to `results` too. A file's
+    # time must then tell whose it is.
     shares_results: bool = False
     created_at: float
     modified_at: float
-    revision: int = 0
+    revision: int = 0  # It goes up by one with each change.
     status: Status = Status.IN_PROGRESS
     transitions: tuple[Transition, ...]
     attempts: tuple[Attempt, ...] = ()
     not_before: float = 0  # When a retry's backoff is over.
-    faults_fired: int = 0  # How many of the rehearsed faults in its options have happened.
+    faults_fired: int = 0  # How many have happened of the faults that its options ask for, as a rehearsal.
     environment: Environment | None = None
-    packages: dict[str, str] = {}  # The version of each that it could import. Unknown for a container.
+    packages: dict[str, str] = {}  # The version of each package that it could import. Empty for a container.
     staged: Staged | None = None  # The files that its latest attempt was given.
     notices: tuple[str, ...] = ()
     ending: Ending | None = None
     ended_at: float | None = None
     failure_reason: str | None = None
     diagnosis: Diagnosis | None = None
-    servers: ServerReady | None = None  # Of a replica, while they pass their health checks. Never shown.
-    ready_at: float | None = None  # When they first did.
+    # A replica's model servers, while they pass their health checks. Their addresses hold secrets, and are never shown.
+    servers: ServerReady | None = None
+    ready_at: float | None = None  # When the servers first passed their health checks.
 
     @property
     def name(self) -> str:
@@ -112,7 +115,7 @@ class Job(Record, frozen=True, kw_only=True):
 
     @property
     def exit_message(self) -> str:
-        """What the hosts of its last attempt wrote in their message files, in their order."""
+        """What the hosts of a processing job's last attempt wrote in /opt/ml/output/message, host by host."""
         hosts = self.attempts[-1].hosts.values() if self.attempts else ()
         return "\n".join(
             host.ending.exit_message for host in hosts if host.ending and host.ending.exit_message
@@ -162,7 +165,7 @@ class PoolStatus(enum.Enum):
 
 
 class PoolUse(Record, frozen=True, kw_only=True):
-    """One job's part in a warm pool."""
+    """One job's part in a warm pool, which SageMaker keeps after a job so that a similar one starts sooner."""
 
     pool: str
     status: PoolStatus

@@ -1,4 +1,7 @@
-"""A step's RetryPolicies, and when they start another attempt."""
+"""A pipeline step's RetryPolicies, and when they start another attempt.
+
+Each policy names the kinds of failure that it retries, which AWS calls exception types.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated

@@ -1,4 +1,8 @@
-"""Works out which of a job's channels a host gets, and its share of each."""
+"""Works out which of a job's channels a host gets, and its share of each.
+
+A channel is one named input of a job. An instance group is a set of the job's hosts of one instance type, and a
+channel may be for only some groups. The hosts that get a channel are its readers.
+"""
 
 import posixpath
 
@@ -7,7 +11,7 @@ from trainshed.model.plans.plan import Input
 
 
 def group_hosts(spec: JobSpec) -> list[tuple[InstanceGroup, list[str]]]:
-    """Return each instance group with its hosts, which are sorted as texts, as AWS sorts them."""
+    """Return each instance group with its hosts, sorted as AWS sorts them: algo-10 before algo-2."""
     groups = []
     start = 0
     for group in spec.instance_groups:

@@ -39,9 +39,9 @@ class HostAndPort(NamedTuple):
 class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     """The flags of `trainshed serve`, and the table [serve] in config.toml."""
 
-    ray: str | None = None
-    host: str | None = None
-    advertise: str | None = None
+    ray: str | None = None  # The Ray cluster that runs the jobs: HOST:PORT, or auto. None is this machine.
+    host: str | None = None  # Where to listen for other machines. None serves only this one.
+    advertise: str | None = None  # The address by which other machines call, if that is not `host`.
     tls_certificate: str | None = None
     tls_key: str | None = None
     tls_ca: str | None = None

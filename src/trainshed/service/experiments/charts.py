@@ -1,4 +1,8 @@
-"""Reads the charts that a run has logged, for the console. Each is a JSON file in S3 that an artifact points to."""
+"""Reads the charts that a run has logged, for the console. Each is a JSON file in S3 that an artifact points to.
+
+A run of an experiment is stored as a trial component. An artifact is a record with a file's URI. An association
+links the two, and leads from an input artifact to the run, or from the run to an output artifact.
+"""
 
 import asyncio
 import math
@@ -17,7 +21,7 @@ from trainshed.store.objects.records import StoredObject
 from trainshed.store.records.experiments import AssociationQuery
 from trainshed.store.store import Store
 
-_MAX_CHARTS = 50  # Of a run's inputs, and of its outputs.
+_MAX_CHARTS = 50  # At most so many of a run's inputs are looked at, and as many of its outputs.
 _MAX_FILE_BYTES = 8 << 20
 _MAX_CLASSES = 50
 _MAX_POINTS = 500
@@ -70,6 +74,7 @@ _SHAPES: dict[str, type[_ConfusionMatrix | _RocCurve | _PrecisionRecallCurve]] =
 
 async def read_charts(store: Store, experiments: Experiments, run: TrialComponent) -> list[dict[str, Any]]:
     """Return each chart's `title` and `type`, with its `matrix`, its `points` and `score`, or a `problem`."""
+    # None asks for the first page.
     inputs = store.associations.find(AssociationQuery(destination=run.ref), None, _MAX_CHARTS)
     outputs = store.associations.find(AssociationQuery(source=run.ref), None, _MAX_CHARTS)
     ends = [each.source for _, each in inputs] + [each.destination for _, each in outputs]

@@ -1,7 +1,7 @@
 """Refuses a new job or model whose data is missing, as AWS does at CreateTrainingJob and CreateModel.
 
-Only our own buckets are looked at. A missing or linked one is left to the download, since a linked store may be
-slow to answer.
+Only the buckets that are stored in the home are looked at. A linked bucket, whose objects are in another S3 store,
+may be slow to answer. So data in a linked bucket, or in an unknown one, is not checked until it is downloaded.
 """
 
 from functools import partial

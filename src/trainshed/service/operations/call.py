@@ -18,10 +18,10 @@ class OperationCall(NamedTuple):
     body: bytes
     key: Key
     region: str
-    # A client's retries share the token, which tells them from a second Create of one name.
+    # A client's retries of one request share this id, so a retried Create is not refused for its name being taken.
     token: str | None = None
     options_header: str | None = None  # X-Trainshed-Options, which holds what AWS's API has no field for.
-    job_id: str | None = None  # For the job that it creates. A pipeline's step chooses that beforehand.
+    job_id: str | None = None  # The id for the job that the call creates, if a pipeline's step has chosen it.
 
     def parse(self) -> Document:
         """Return the request, checked against SageMaker's service model. Raises InvalidRequest."""
@@ -33,5 +33,6 @@ class Operation(NamedTuple):
 
     handler: Callable[[OperationCall], Awaitable[Document]]
     access: Access
-    # For an operation that lists: whether a request can find only what it names. Then a job's key may make it.
+    # A running job's key may not list resources. For an operation that lists, this tells whether a request only
+    # looks up one resource that it names, which such a key may do.
     is_lookup: Callable[[Document], bool] | None = None

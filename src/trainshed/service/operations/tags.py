@@ -19,7 +19,7 @@ async def _add_tags(call: OperationCall) -> Document:
 
 
 async def _list_tags(call: OperationCall) -> Document:
-    # There are no pages, since the smallest that may be asked for holds all the tags that are allowed.
+    # There is no paging: the smallest MaxResults that AWS allows covers all the tags that one resource may have.
     ref = _tagged(call, call.parse()["ResourceArn"])
     return {"Tags": list_tags(call.service.store.catalog.tags(ref))}
 
@@ -40,7 +40,7 @@ def _tagged(call: OperationCall, arn: str) -> Ref:
             f"Requested resource not found. {arn} is nothing that account {ACCOUNT} has here."
         )
     try:
-        call.service.store.catalog.submitter(ref)
+        call.service.store.catalog.submitter(ref)  # Called only for its NotFound, which has a good message.
     except NotFound as error:
         raise InvalidRequest(f"Requested resource not found. {error}") from None
     return ref

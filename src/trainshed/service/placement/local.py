@@ -1,4 +1,7 @@
-"""Agents on this machine: detached processes that outlive the service."""
+"""Runs jobs' hosts on this machine, each through an agent: a detached process that outlives the service.
+
+`Placement`, in api.py, says what each public method does. A slot is room for one running job.
+"""
 
 import asyncio
 import os
@@ -34,7 +37,8 @@ class LocalPlacement:
         self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config.current)
         self._nursery = Nursery(home)
         self._connections: list[LocalConnection] = []
-        # Half of the other descriptors are left for HTTP clients.
+        # Each host's connection takes file descriptors. Hosts may use half of those that the service does not
+        # need for itself, and the other half is left for HTTP clients.
         self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._max_hosts = (self._descriptors - _OWN_DESCRIPTORS) // (2 * DESCRIPTORS_PER_CONNECTION)
 
@@ -90,7 +94,7 @@ class LocalPlacement:
 
     async def close(self) -> None:
         self._nursery.close()
-        remove_tree(self._home.fork_servers)  # Each server ends when it finds its socket gone.
+        remove_tree(self._home.fork_servers)  # Each fork server ends when it finds its socket gone.
 
     def _problems(self, spec: JobSpec, gpus: int) -> Iterator[str]:
         """Yield each reason why the job could never run on this machine."""

@@ -26,7 +26,7 @@ def load_config(home: Home) -> Config:
         raise TrainshedError(f"Cannot read {home.config}: {error.strerror}.", "Fix or remove it.") from None
     config = parse_config(content, str(home.config))
     for pattern in config.retry_log_patterns:
-        # With the engine that will run it, which is slow to import.
+        # Check the pattern with the regex engine that will run it, which is slow to import.
         from trainshed.protocol.validation.user_regex import compile_user_regex
 
         compile_user_regex(pattern, f"A pattern of `retry_log_patterns` in {home.config}")
@@ -36,8 +36,8 @@ def load_config(home: Home) -> Config:
 def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
     """Return the settings, and keep a copy of them as the last good ones.
 
-    A typo must not keep a service from jobs that are running, so it then gets that copy, unless
-    `must_be_current` is set.
+    If config.toml has a mistake and jobs may be running, that copy is returned, so that a typo does not leave
+    the jobs without a service. With `must_be_current`, the mistake is always raised.
     """
     try:
         config = load_config(home)
@@ -55,7 +55,8 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
 def choose_listening(home: Home, flags: Listening) -> Listening:
     """Return where the service listens and where it runs jobs.
 
-    Flags outrank the config. Without any, a service that left jobs behind is started as it was.
+    Flags outrank the config. Without flags, those that the last service saved in `home.serving` are used. A
+    service removes that file if it ends with no unfinished job.
     """
     try:
         last = msgspec.json.decode(home.serving.read_bytes(), type=Listening)

@@ -1,4 +1,8 @@
-"""The certificate that other machines see: the user's, or one from an authority of the home's own."""
+"""Loads the TLS certificate that the service shows to other machines, and makes one if the user gives none.
+
+To make one, the service first makes a certificate authority (CA) for its home, whose certificate clients are given
+to trust. The folder `home.tls` then holds ca.pem, its key ca.key, and server-HOST.pem, which the CA has signed.
+"""
 
 import os
 import ssl
@@ -80,6 +84,7 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
     server = folder / f"server-{address.host}.pem"
     ca = folder / "ca.pem"
     ca_key = folder / "ca.key"
+    # This command succeeds if the certificate is valid for at least _RENEW_BEFORE_S more.
     expiry = ("x509", "-noout", "-in", server, "-checkend", _RENEW_BEFORE_S)
     if ca.exists() and server.exists() and not _openssl(folder, *expiry).returncode:
         return server

@@ -20,7 +20,7 @@ class Waiters:
             event.set()
 
     async def next_change(self, subjects: Iterable[Subject], timeout_s: float) -> None:
-        """Return when one of the subjects has changed, or the time is up. New log lines change a job."""
+        """Return when one of the subjects has changed, or the time is up. A job's new log lines count too."""
         watched = set(subjects)
         changed = asyncio.Event()
         for subject in watched:

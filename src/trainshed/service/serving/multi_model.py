@@ -1,4 +1,12 @@
-"""Loads the models of a multi-model endpoint into a replica at their first use, and unloads some when it is full."""
+"""Loads the models of a multi-model endpoint into a replica at their first use, and unloads some when it is full.
+
+A request names its model in TargetModel, which is `target` below. A load takes two HTTP servers of the replica:
+
+1. The model store, which runs in the agent, fetches the model's files. It answers with a description: the model's
+   name and folder, as JSON.
+2. The container is sent that description, and loads the model. While it has no memory for that, the least recently
+   used idle model is unloaded.
+"""
 
 import asyncio
 import json
@@ -13,6 +21,7 @@ from trainshed.service.serving.replica_client import ContainerClient
 _LOAD_TIMEOUT_S = 3600
 _MAX_REPLY_BYTES = 1 << 20
 _JSON = {"Content-Type": "application/json"}
+# The HTTP statuses with which the model store and the container refuse a call.
 _BAD_NAME = 400
 _NOT_FOUND = 404
 _ALREADY_LOADED = 409
@@ -20,15 +29,16 @@ _OUT_OF_MEMORY = 507
 
 
 class LoadedModels:
-    """The models in one container. They are given by their TargetModel."""
+    """The models in one container. The keys of its dictionaries are TargetModels."""
 
     def __init__(self, container: ContainerClient, model_store: ContainerClient) -> None:
         self._container = container
         self._model_store = model_store
-        self._names: dict[str, str] = {}  # The container's name for each, quoted, least recently used first.
-        self._loads: dict[str, asyncio.Task[None]] = {}
+        # The container's name for each loaded model, quoted for a URL. The least recently used comes first.
+        self._names: dict[str, str] = {}
+        self._loads: dict[str, asyncio.Task[None]] = {}  # The loads that are under way.
         self._users: Counter[str] = Counter()  # How many requests need each model now.
-        self._changing = asyncio.Lock()  # One at a time, so that a load never meets its own unloading.
+        self._changing = asyncio.Lock()  # So that no model is loaded again while it is being unloaded.
 
     @asynccontextmanager
     async def using(self, target: str, wait_s: float) -> AsyncIterator[str]:
@@ -38,7 +48,7 @@ class LoadedModels:
             if target not in self._names:
                 await self._wait_for_load(target, wait_s)
             name = self._names.pop(target)
-            self._names[target] = name
+            self._names[target] = name  # This moves it to the end, as the most recently used.
             yield f"/models/{name}/invoke"
         except ModelError as error:
             if error.model_status == _NOT_FOUND:

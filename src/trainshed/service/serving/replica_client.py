@@ -1,4 +1,8 @@
-"""The proxy's view of one replica, and of its containers' failures."""
+"""The HTTP clients through which proxy.py sends an endpoint's requests to one replica.
+
+A `ReplicaClient` has a `ContainerClient` for each of the model's containers. A multi-model replica has one more for
+its model store, the server in its agent that fetches models.
+"""
 
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -89,9 +93,9 @@ class ReplicaClient:
             for container, address in zip(model.containers, addresses, strict=True)
         ]
         self.model_store = ContainerClient("the model store", model_store) if model_store else None
-        self.in_flight = 0
-        self.has_answered = False
-        self.unreachable_until = 0.0  # On the monotonic clock.
+        self.in_flight = 0  # How many requests it is serving now.
+        self.has_answered = False  # A replica that has answered a request counts as having been stable.
+        self.unreachable_until = 0.0  # It is passed over until then, by the monotonic clock.
 
     @property
     def is_hung(self) -> bool:

@@ -1,4 +1,8 @@
-"""Does for aiobotocore's clients, such as those of s3fs and Airflow's triggers, what `sync_clients` does."""
+"""Sends aiobotocore's clients, such as those of s3fs and Airflow's triggers, to the service, signed with its key.
+
+`sync_clients` does the same for botocore, and makes the decisions for both. An outside client is one that goes where
+it would without trainshed, with the user's own keys.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,8 @@ async def _create_client(original: Callable[..., Any], session: Any, *args: Any,
 def _has_keys_from_script(session: Any) -> bool:
     """Return whether the script gave the session keys.
 
-    A session that was asked for its credentials has kept those of the environment, which are the service's.
+    Having credentials does not prove that. A session that was once asked for its credentials keeps those that it
+    found in the environment variables, and there trainshed has put the service's key.
     """
     credentials = session._credentials
     return credentials is not None and not (

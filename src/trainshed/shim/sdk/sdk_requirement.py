@@ -1,6 +1,7 @@
 """Skips the `pip install -U sagemaker` with which SDK v2 ends every `@remote` bootstrap.
 
-That takes seconds, and could leave the job with another SDK than its caller.
+The bootstrap is the SDK's script that prepares a remote function's job. Its upgrade takes seconds, and could leave
+the job with another version of the SDK than the caller has.
 """
 
 from __future__ import annotations
@@ -15,7 +16,10 @@ _REQUIREMENT = r"sagemaker>=([\d.]+),<([\d.]+)\n"
 
 
 def skip_if_met(_pip: ModuleType) -> None:
-    """End a pip that was started for the SDK's own requirement, when that is met already."""
+    """Exit this process if it is that pip command, and the installed SDK is within the range that it asks for.
+
+    `hook.py` calls this in any process that imports pip.
+    """
     command = re.fullmatch(_COMMAND, " ".join(sys.argv[1:]))
     if not command or not os.path.isfile(command[1]):
         return

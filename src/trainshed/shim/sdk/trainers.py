@@ -15,8 +15,9 @@ from typing import Any
 from .. import notices
 from ..patching import require, wrap
 
-# SDK v1's arguments, which v2 still reads from **kwargs, and the names that it copies them to.
+# Two of SDK v1's arguments, which v2 still accepts in **kwargs, and the new names that it copies them to.
 _RENAMED = {"image_name": "image_uri", "distributions": "distribution"}
+# The other arguments of SDK v1 that v2 still reads from **kwargs.
 _STILL_READ = (
     "script_mode",
     "train_instance_count",
@@ -28,7 +29,7 @@ _STILL_READ = (
     "train_volume_kms_key",
 )
 _ADDED_BY_THE_SDK = ("is_nova_job",)  # PyTorch passes it to its base classes.
-_UNKNOWN_ARGUMENTS = "_trainshed_unknown_arguments"
+_UNKNOWN_ARGUMENTS = "_trainshed_unknown_arguments"  # An estimator's attribute, which keeps them until `fit`.
 
 
 def patch_estimators(module: ModuleType) -> None:
@@ -75,7 +76,7 @@ def check_source_code(trainer: Any) -> None:
 def _note_unknown_arguments(original: Callable[..., None], estimator: Any, *args: Any, **kwargs: Any) -> None:
     """Remember the keywords that the estimator does not know.
 
-    Its base class takes any, so a misspelt one is lost.
+    Its base class accepts any keyword, so a misspelt one is lost without an error.
     """
     known = {*_arguments_of(estimator), *_STILL_READ, *_RENAMED, *_ADDED_BY_THE_SDK}
     known.update(new for old, new in _RENAMED.items() if old in kwargs)
@@ -86,7 +87,7 @@ def _note_unknown_arguments(original: Callable[..., None], estimator: Any, *args
 
 
 def _arguments_of(estimator: Any) -> list[str]:
-    """Return what its class and its base classes take. Some hand their own arguments on to the base."""
+    """Return the names of the arguments that the estimator's class takes, and those that its base classes take."""
     return [name for kind in type(estimator).__mro__[:-1] for name in _parameters(kind)]
 
 
@@ -149,6 +150,7 @@ def _channels(
     mode = trainer.training_input_mode
     if mode not in ("Pipe", "FastFile") or _is_local(trainer):
         return channels
+    # The SDK passes a Channel on as it is, and makes a new Channel of an InputData.
     for given, channel in zip(input_data_channels or (), channels):
         if channel is not given and channel.input_mode == "File":
             channel.input_mode = mode

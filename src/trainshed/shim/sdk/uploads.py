@@ -1,4 +1,4 @@
-"""Takes needless work out of the SDKs' uploads, which is much of a short job's time once the network is gone."""
+"""Takes needless work out of the SDKs' uploads. With a local service, that work is much of a short job's time."""
 
 from __future__ import annotations
 
@@ -24,12 +24,16 @@ def patch_session_helper(module: ModuleType) -> None:
 
 
 class _QuickTarfile:
-    """Stands in for the module `tarfile`. At its default level, repacking a forest takes 50 times as long."""
+    """Stands in for the module `tarfile`, and writes with gzip's fastest level.
+
+    At the default level, packing a random forest's model file takes 50 times as long.
+    """
 
     def __getattr__(self, name: str) -> Any:
         return getattr(tarfile, name)
 
     def open(self, *args: Any, **kwargs: Any) -> tarfile.TarFile:
+        # After `trainshed.disconnect()`, the SDK's own level is kept.
         if state.connected and kwargs.get("mode") == "w:gz":
             kwargs.setdefault("compresslevel", _FASTEST_COMPRESSION)
         return tarfile.open(*args, **kwargs)

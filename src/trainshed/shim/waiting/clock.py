@@ -1,4 +1,8 @@
-"""A stand-in for the `time` module, through which a `Sleeper` takes over the sleeps of an SDK's loop."""
+"""A stand-in for the `time` module, through which a `Sleeper` takes over the sleeps of an SDK's loop.
+
+The SDKs wait for a job or an endpoint by calling Describe and `time.sleep` in a loop. `patch_clock` gives the loop's
+module this stand-in, once. `sleeping_with` then chooses the sleeper for one wait, in one thread.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,8 @@ from ..patching import require
 class Sleeper:
     """Does the sleeping for one wait loop, and returns early when there is news."""
 
-    skipped_s = 0.0  # How far the loop's clock has been put forward.
+    # This is added to `time.time()` as the loop sees it. A sleeper raises it to make a timed step come sooner.
+    skipped_s = 0.0
 
     def sleep(self, seconds: float) -> None:
         raise NotImplementedError

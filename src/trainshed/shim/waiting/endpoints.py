@@ -1,4 +1,9 @@
-"""Wakes the SDKs' waits for an endpoint, and for an asynchronous answer, as soon as they are over."""
+"""Wakes the SDKs' waits for an endpoint, and for an asynchronous answer, as soon as they are over.
+
+The SDKs poll, with long sleeps in between. An `EndpointSleeper` spends each sleep in a request that the service
+answers once the endpoint has settled, which means that its status is no longer one of CHANGING. `hook.py` calls each
+`patch_*` function with an SDK's module. In a replacement, `original` is the SDK's function that it replaces.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,7 @@ from .clock import Sleeper, patch_clock, sleeping_with
 from .sleepers import MAX_POLL_S, MAX_TURNS_AFTER_END
 
 CHANGING = ("Creating", "Updating", "Deleting")
+# The pause between two looks in S3 for an asynchronous answer grows from the first of these to the second.
 FIRST_LOOK_PAUSE_S = 0.02
 LONGEST_LOOK_PAUSE_S = 1
 
@@ -148,7 +154,7 @@ def _wait_for_output(
     failure_path: str | None,
     waiter_config: Any,
 ) -> Any:
-    """Look for the answer often, where the SDK looks every 15 seconds. It is left to read it, or to raise."""
+    """Look for the answer often, where the SDK looks every 15 seconds. Then the SDK reads the answer, or raises."""
     deadline = time.monotonic() + waiter_config.delay * waiter_config.max_attempts
     pause_s = FIRST_LOOK_PAUSE_S
     while not _exists(predictor.s3_client, output_path):
@@ -159,7 +165,7 @@ def _wait_for_output(
             )
         time.sleep(pause_s)
         pause_s = min(pause_s * 1.2, LONGEST_LOOK_PAUSE_S)
-    # Without the failure path, or a thread would go on waiting for it, and keep the program from ending.
+    # None stands for the failure path. Given one, an SDK thread would wait for it, and keep the program from ending.
     return original(predictor, output_path, None, waiter_config)
 
 

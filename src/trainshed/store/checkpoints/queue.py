@@ -1,13 +1,14 @@
 """Keeps a job's checkpoints in the home until `export.py` has put them in their checkpoint location.
 
-A generation is one state of the job's checkpoint folder, stored as its changes since the one before.
+The location is the S3 prefix or the local folder that the job's request names for its checkpoints. A generation is
+one state of the job's checkpoint folder, stored as its changes since the one before.
 `service/results/checkpoints.py` adds generations, in a thread, since everything here blocks. Each location has
-a folder with these files:
+a folder in the home with these files:
 
     location.json   The location itself, since the folder is named by a hash.
     writer.json     The job that wrote last.
-    entries.json    The times, modes, links and folders that go with the objects there.
-    queue/NUMBER/   Generations that are stored, and are not yet all under the prefix.
+    entries.json    The times, modes, links and folders that go with the objects at the location.
+    queue/NUMBER/   Generations that are stored, and are not yet wholly exported.
 
 A generation enters the queue by one rename, and leaves it only after its export. An export is safe
 to repeat, so a kill at any point loses nothing.
@@ -89,7 +90,10 @@ class CheckpointQueue:
         return backlog
 
     def prune(self, generations: Sequence[Path]) -> None:
-        """Free the contents that are replaced within these generations, which must be exported together."""
+        """Delete each file's content that a later one of these generations replaces, to free the disk.
+
+        An earlier generation is then incomplete by itself, so all of these must be exported together.
+        """
         for contents in self.merge(generations).replaced.values():
             for content in contents:
                 content.unlink(missing_ok=True)
@@ -97,7 +101,8 @@ class CheckpointQueue:
     def remove(self, generations: Sequence[Path]) -> None:
         """Remove exported generations.
 
-        The oldest goes first. After a kill, the rest are exported again, and an old one alone would undo newer changes.
+        The oldest goes first. After a kill, those that are left are exported again, and an old one that was left
+        without its successors would undo their changes.
         """
         trash = self.folder / "leaving"
         for generation in generations:

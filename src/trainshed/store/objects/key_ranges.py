@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-# SQLite compares text byte by byte, so a bound need not be valid UTF-8, in which this byte never occurs.
+# This byte sorts after any byte of UTF-8 text. SQLite compares byte by byte, so a bound need not be valid UTF-8.
 _ABOVE_ANY_TEXT = b"\xff"
 IN_RANGE = "key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT)"
 

@@ -39,7 +39,10 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
 
 
 def _copy_tuning(connection: sqlite3.Connection, name: str) -> None:
-    """Copy a tuning job's row into `resources`. Its warm start's parents become the row's attachment."""
+    """Copy a tuning job's row into `resources`.
+
+    `parents`, the data from the earlier tuning jobs that this one learns from, goes into the column `attachment`.
+    """
     row = connection.execute("SELECT record FROM tunings WHERE name = ?", (name,)).fetchone()
     tuning = json.loads(row["record"])
     spec = tuning["spec"]

@@ -1,4 +1,4 @@
-"""The routes for named keys."""
+"""The routes behind `trainshed keys`, which list, make and revoke access keys. Running jobs' keys are not listed."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ async def revoke(call: Call) -> Answer:
     """End a key, and return what it submitted that has not ended."""
     service, name = call.service, call.request.query.get("name", "")
     service.store.keys.revoke(name)
-    await service.save_owners_key()
+    await service.save_owners_key()  # Revoking the owner's key gives it a new secret.
     jobs = [
         job.name
         for job in service.ledger.unfinished.values()

@@ -2,6 +2,9 @@
 
 A `claim` is what a request says of its signature before any check: the key's id, the service, the time and so
 on. Call `identify` first, and then `verify_streamed` for S3 or `read_verified` for any other service.
+
+A lasting key is one that the service has stored. A role session's credentials are temporary ones, which STS's
+AssumeRole derives from a lasting key.
 """
 
 import hashlib
@@ -22,7 +25,7 @@ from trainshed.wire.http.errors import AwsError, Dialect
 
 MAX_BODY_BYTES = 4 << 20
 
-# What the other services call the faults that S3 has these names for.
+# A SignatureError has S3's code. These two tables give the code for the same fault in AWS's JSON and query protocols.
 _JSON_CODES = {
     "InvalidAccessKeyId": "UnrecognizedClientException",
     "SignatureDoesNotMatch": "InvalidSignatureException",
@@ -31,6 +34,7 @@ _JSON_CODES = {
     "ExpiredToken": "ExpiredTokenException",
 }
 _QUERY_CODES = {"InvalidAccessKeyId": "InvalidClientTokenId", "RequestTimeTooSkewed": "RequestExpired"}
+# The codes that get the HTTP status 400. All others get 403.
 _MALFORMED = ("AuthorizationHeaderMalformed", "AuthorizationQueryParametersError", "InvalidArgument")
 
 
@@ -80,7 +84,7 @@ def role_session_of(claim: SignatureFields) -> RoleSession | None:
     if time.time() >= session.expires_at:
         raise SignatureError("ExpiredToken", "The provided token has expired.", "Assume the role again.")
     if claim.service == "trainshed":
-        # Some of our own routes give out keys and tickets, which would outlast the session.
+        # Some of our own routes give out keys and console sign-in tickets, which would outlast the session.
         raise SignatureError(
             "AccessDenied", "An assumed role may call only AWS's APIs.", "Use the key that assumed it."
         )

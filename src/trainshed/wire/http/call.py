@@ -10,7 +10,7 @@ from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.store.keys import Key
 
-MAX_WAIT_S = 55  # For a long poll.
+MAX_WAIT_S = 55  # The longest that a long poll, a request that waits for news, is kept waiting.
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -34,6 +34,6 @@ class Call(Struct, frozen=True, kw_only=True):
 class Route(NamedTuple):
     """The handler of a call, with what a key needs to reach it. Both come from one look at the request."""
 
-    operation: str  # As `job_key_allows` and refusals name it, after the service and a colon.
+    operation: str  # Such as ListModels, which refusals and `job_key_allows` write as sagemaker:ListModels.
     access: Access
     handler: Callable[[Call], Awaitable[web.StreamResponse]]

@@ -12,7 +12,11 @@ _OPEN_TO_JOBS = (Access.ANY_KEY, Access.WRITE_OBJECTS, Access.TRACK)
 
 
 def authorize(key: Key, action: str, access: Access, *, job_key_allows: Sequence[str]) -> None:
-    """Raise unless the key may make the call. `action` is `SERVICE:OPERATION`, as in IAM."""
+    """Raise unless the key may make the call. `action` is `SERVICE:OPERATION`, as in IAM.
+
+    Each running job has a key of its own. `job_key_allows` is the setting with the patterns of the actions that
+    such a key may call beyond those in _OPEN_TO_JOBS.
+    """
     if key.is_owners:
         return
     if access is Access.OWNER:

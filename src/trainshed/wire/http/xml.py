@@ -1,4 +1,7 @@
-"""Writes the XML of S3 and of the query protocol from plain dictionaries, and reads S3's."""
+"""Writes XML answers from plain dictionaries, and reads the XML of S3's requests.
+
+S3 answers in XML, and so do the services that speak AWS's query protocol, such as STS and IAM.
+"""
 
 import re
 from collections.abc import Mapping
@@ -43,8 +46,8 @@ def element(name: str, content: object, *, namespace: str = "") -> str:
 def parse(content: bytes) -> Element:
     """Return a document's root, without attributes or namespaces. Raises ValueError.
 
-    ElementTree's parsers, defusedxml's too, copy a namespace into each name, so a long one could use up the
-    memory.
+    It uses expat directly. ElementTree's parsers, defusedxml's too, copy the namespace into each element's
+    name, so a request with a long namespace could use up the memory.
     """
     if content.count(b"<") > MAX_TAGS:
         raise ValueError(f"it has over {MAX_TAGS:,} tags")

@@ -1,4 +1,8 @@
-"""STS: tells the SDKs which account and role they have, and lets them assume any role."""
+"""Serves AWS's Security Token Service (STS), which tells the SDKs their account and role, and lets them assume any.
+
+Roles carry no rights here. AssumeRole gives temporary credentials that have the rights of the caller's lasting key,
+which is the one that the service has stored.
+"""
 
 import re
 import time

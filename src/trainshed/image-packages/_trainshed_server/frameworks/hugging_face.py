@@ -1,6 +1,7 @@
 """Serves a model as the Hugging Face images do: through a `transformers` pipeline, or else the script's own hooks.
 
-If HF_MODEL_ID is set, the model is downloaded from the Hub.
+A hook is a function of the user's inference script, such as `model_fn`. This file has the defaults for those that
+the script lacks. If HF_MODEL_ID is set, the model is downloaded from the Hugging Face Hub.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ class _HuggingFace(TorchFramework):
 
 class _HuggingFaceModel(ToolkitModel):
     def split(self, result: Any, accept: str) -> tuple[Any, str]:
-        """Return the result as it is: this image sends a pair as a JSON list."""
+        """Return the body and its content type. Other images read a tuple as those two, but this one as a body."""
         return result, accept
 
     def error_response(self, error: Exception) -> Response:

@@ -1,6 +1,8 @@
 """Serves a model as the scikit-learn image does, and has that image's default hooks.
 
-The image serves one model with Flask, and a multi-model endpoint with the inference toolkit, whose defaults differ.
+A hook is a function of the user's inference script, such as `input_fn`. A default stands in for one that the script
+lacks. The image serves one model with Flask, and a multi-model endpoint with AWS's inference toolkit, and the two
+have different defaults.
 """
 
 from __future__ import annotations
@@ -42,7 +44,7 @@ def _input_fn(content: Any, content_type: str) -> Any:
 
 
 def _multi_model_input_fn(content: Any, content_type: str) -> Any:
-    """Decode a body. Unlike a single model, these take a flat array as one row."""
+    """Decode a body. Unlike `_input_fn`, this takes a flat array as one row."""
     array = decoder.decode(content, content_type)
     if array.ndim == 1:
         array = array[None, :]

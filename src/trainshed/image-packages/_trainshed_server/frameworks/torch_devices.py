@@ -1,4 +1,4 @@
-"""Shares the CPUs and GPUs among workers that use PyTorch."""
+"""Shares the CPUs and GPUs among a model server's worker processes, for the frameworks that use PyTorch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class TorchFramework(Framework):
     def take_devices(self, settings: Settings, worker_number: int) -> int | None:
         """Limit this worker's threads to its share of the CPUs, and return its GPU's number if it has one."""
         torch = sys.modules.get("torch")
-        if torch is None:  # Hugging Face's images for TensorFlow, which places a model itself.
+        if torch is None:  # A Hugging Face image may have TensorFlow instead, which chooses its own devices.
             return None
         if "OMP_NUM_THREADS" not in os.environ:
             share = cpu_count() // (settings.workers or self.default_workers())

@@ -38,17 +38,17 @@ class BatchSettings(Record, frozen=True, kw_only=True):
     content_type: str | None = None
     accept: str | None = None
     split: SplitType = SplitType.NONE
-    single_record: bool | None = None
-    max_payload_mb: int | None = None  # 0 sets no limit.
+    single_record: bool | None = None  # True sends one record in each request, and False as many as fit.
+    max_payload_mb: int | None = None  # The size of one request to the model. 0 sets no limit.
     concurrency: int | None = None
-    assemble_lines: bool = False
+    assemble_lines: bool = False  # AWS's AssembleWith=Line: each answer ends with a line feed.
     processing: DataProcessing = DataProcessing()
     timeout_s: int = 600
     max_retries: int = 3
 
 
 class Limits(NamedTuple):
-    """The choices that hold: the request's own, completed by those of the model's server."""
+    """The settings in force: those of CreateTransformJob, completed by those of the model's server."""
 
     single_record: bool
     max_payload_mb: int
@@ -56,9 +56,9 @@ class Limits(NamedTuple):
 
 
 def settle_limits(settings: BatchSettings, offered: object) -> Limits:
-    """Return the request's choices, or else those in the answer to /execution-parameters, or else AWS's.
+    """Return each limit from the job's settings, or else from the model's server, or else AWS's default.
 
-    `offered` is that answer's JSON, which comes from the model's server and may be anything.
+    `offered` is the JSON with which that server answered GET /execution-parameters. It may be anything.
     """
     wishes = offered if isinstance(offered, dict) else {}
     single_record = settings.single_record

@@ -44,7 +44,7 @@ def describe_artifact(artifact: LineageArtifact) -> Document:
     description = {
         **_common(artifact, "Artifact"),
         "ArtifactName": artifact.display_name or None,
-        "DisplayName": None,
+        "DisplayName": None,  # An artifact has no such member, so this removes the one from `_common`.
         "Source": {"SourceUri": artifact.uri, "SourceTypes": artifact.source_types},
         "ArtifactType": artifact.type,
         "Properties": artifact.properties,
@@ -61,7 +61,7 @@ def describe_source(arn: str) -> Document:
 
 
 def _common(record: Tracked, word: str) -> Document:
-    """Return the members that all four kinds have. `word` opens the names of some, as in TrialName."""
+    """Return the members that all four kinds have. `word` is the kind, as "Trial" in TrialName."""
     return {
         f"{word}Name": record.name,
         f"{word}Arn": record.arn,

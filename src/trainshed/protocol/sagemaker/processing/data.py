@@ -1,4 +1,8 @@
-"""The inputs and outputs of a CreateProcessingJob request become validated channels and outputs."""
+"""The inputs and outputs of a CreateProcessingJob request become validated channels and outputs.
+
+A channel is a spec's record of one input. `owner` says whether the request came with the owner's key, which alone may
+name a path on the service's machine. `sent` is a part of the request.
+"""
 
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -62,7 +66,7 @@ def _output(sent: Document, owner: bool) -> JobOutput:
 
 
 def _folder_name(name: str, field: str) -> str:
-    """Return the name, or raise InvalidRequest if no file could have it. Pipes and downloads are named so."""
+    """Return the name, or raise InvalidRequest if no file could have it. Pipes and folders get that name."""
     if (
         name in ("", ".", "..")
         or "/" in name

@@ -1,4 +1,7 @@
-"""The parts of a valid Create request that trainshed refuses, and those that it only stores."""
+"""The parts of a valid CreateTrainingJob request that trainshed refuses, and those that it only stores.
+
+A field that is only stored has no effect. Describe echoes it, and the job gets a notice that says so.
+"""
 
 import re
 from collections.abc import Callable
@@ -30,7 +33,7 @@ REFUSED_FIELDS = {
 
 
 def _debugger_set(hook: Document) -> bool:
-    # The SDK sends a block with only an output path for every job.
+    # The SDK sends every job a DebugHookConfig with only S3OutputPath, so that alone is not the user's wish.
     return any(value for name, value in hook.items() if name != "S3OutputPath")
 
 

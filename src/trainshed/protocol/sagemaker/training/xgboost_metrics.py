@@ -10,9 +10,11 @@ from trainshed.model.jobs.spec import JobSpec, MetricRule
 
 _NAME = re.compile(r"(train|validation):([\w@.-]{1,64})", re.ASCII)
 _NUMBER = r"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)"
-# A request may have no more, and programs copy them from Describe into their next request.
+# AWS's limit on a request's MetricDefinitions. We keep to it, since programs copy the definitions from Describe into
+# their next request.
 _MAX_DEFINITIONS = 40
-# Every objective's default metric is among these. Those that a job names come before them.
+# The default metric of each of XGBoost's objectives is among these. The metrics in a job's `eval_metric` get their
+# rules first, so the limit cuts off only the end of this list.
 _USUAL_METRICS = """
     rmse logloss error mlogloss merror map ndcg mae mphe rmsle poisson-nloglik gamma-nloglik gamma-deviance
     tweedie-nloglik cox-nloglik auc aucpr accuracy f1 mse
@@ -20,7 +22,10 @@ _USUAL_METRICS = """
 
 
 def with_xgboost_metrics(spec: JobSpec) -> JobSpec:
-    """Return the spec with rules for XGBoost's metrics. A job with a script gets only its tuning objective's."""
+    """Return the spec with rules for XGBoost's metrics. A rule is a metric's name, and a regex for the job's log.
+
+    A job that runs the user's own script gets only the rule for the metric that its tuning job optimizes.
+    """
     if parse_image(spec.image).framework != "xgboost":
         return spec
     rules = list(spec.metric_rules)

@@ -1,4 +1,7 @@
-"""Reads the files that expressions and the cache look at: in our buckets, in linked ones, and on this machine."""
+"""Reads a file for a pipeline's expressions, such as JsonGet, or for its cache of steps.
+
+The file may be in one of our buckets, in a bucket that is linked to another S3 store, or on this machine.
+"""
 
 import asyncio
 from pathlib import Path
@@ -12,7 +15,7 @@ from trainshed.store.objects.object_store import Objects
 async def read_file(objects: Objects, uri: str, limit_bytes: int, *, may_be_local: bool) -> bytes:
     """Return a file's content. Raises PipelineError if it is missing or too large.
 
-    Only the owner's executions may read this machine's files.
+    `may_be_local` is for executions that the owner started. No other may read this machine's files.
     """
     location = parse_location(uri)
     too_large = PipelineError(f"{uri} is larger than {limit_bytes >> 20} MiB.")

@@ -1,10 +1,12 @@
 """Runs one step through its attempts. The controller starts one of these for each step that is ready.
 
-An attempt is saved three times, and after a crash it goes on from the last of them:
+A `run` is the record of one attempt. It is saved three times, and after a crash it goes on from the last save:
 
 1. As starting, with its resolved request and the name of what it will make. Nothing has been made yet.
-2. As executing, once that exists. Making it again in between has no effect, since the name and the token are the same.
-3. As ended, with its properties, and with the time of the next attempt if a retry policy grants one.
+2. As executing, once the job or resource exists. After a crash before this save, the Create request is sent again.
+   That makes nothing new, since the request has the same name and the same retry token.
+3. As ended, with its properties (the values that later steps can refer to), and with the time of the next attempt
+   if a retry policy grants one.
 
 A Condition step, a Fail step and a cache hit make nothing, and are saved once.
 """
@@ -96,6 +98,7 @@ class StepRunner:
                 run = await context.save(prepared)
             if run.status is StepStatus.STARTING:
                 run = await context.save(replace(await self._start(run), status=StepStatus.EXECUTING))
+            # `retry_work` tries again for as long as the disk is full, or another such shortage lasts.
             properties = await context.parts.reserve.retry_work(
                 lambda: self._work.wait(run), gives_up=lambda: False
             )

@@ -1,6 +1,8 @@
 """The five operations that experiments, trials, trial components and artifacts each have, written once.
 
-They differ from those of `KindApi`: names have no case, all can be updated, and listings go through Search's index.
+`Tracked` is the base class of the four kinds' records, and each kind has a subclass of `TrackedApi`. Other resources
+use `KindApi`. Unlike there, names are not case-sensitive, every kind can be updated, and List uses the index that is
+kept for SageMaker's Search operation.
 """
 
 from abc import ABC, abstractmethod
@@ -31,8 +33,8 @@ Handler = Callable[[OperationCall], Awaitable[Document]]
 class TrackedApi(ABC, Generic[TrackedT]):
     """Create, Describe, List, Update and Delete for one kind."""
 
-    word: str  # As in the names of its operations and fields: DescribeWORD, ListWORDs, WORDName and WORDArn.
-    searchable: Searchable
+    word: str  # The kind in the API's names, as "Trial" is in DescribeTrial, ListTrials and TrialArn.
+    searchable: Searchable  # Describes this kind's records, and finds them in the index.
     update_access = Access.WRITE
 
     @abstractmethod

@@ -60,7 +60,10 @@ async def _start(call: OperationCall, request: Document) -> Document:
 
 
 def _source_of(call: OperationCall, pipeline: Pipeline, selection: Document) -> str | None:
-    """Return the name of the execution that a selective one takes its other steps from, if it names one."""
+    """Return the name of a selective execution's source, or None if the request names none.
+
+    A selective execution runs only some steps, and takes the others' results from an earlier execution, its source.
+    """
     if "SourcePipelineExecutionArn" not in selection:
         return None
     source = execution_at(call, selection["SourcePipelineExecutionArn"])

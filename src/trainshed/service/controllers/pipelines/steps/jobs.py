@@ -1,4 +1,7 @@
-"""Processing, Training, Transform and Tuning steps, which wait for the job that they have created."""
+"""Processing, Training, Transform and Tuning steps, which wait for the job that they have created.
+
+A `run` is one attempt of a step. `wait` returns the step's properties, the values that later steps can refer to.
+"""
 
 from trainshed.model.data.locations import parse_location
 from trainshed.model.errors import NotFound
@@ -43,7 +46,8 @@ class JobWork(OperationWork):
 
     async def start(self, run: StepRun) -> StepRun:
         assert run.job_id is not None
-        # The request could be refused by now, as when its model has been deleted, though its job runs.
+        # After a crash the job may exist already. Its Create request is not sent again, since that could be
+        # refused by now, as when its model has been deleted.
         if self.parts.store.jobs.exists(run.job_id):
             return run
         return await super().start(run)
@@ -57,6 +61,7 @@ class JobWork(OperationWork):
         return properties
 
     def _property_file_uris(self, description: Document) -> dict[str, str]:
+        """Return the URI of each property file, a JSON file in a processing output that later steps can query."""
         outputs = description.get("ProcessingOutputConfig", {}).get("Outputs", [])
         folders = {each["OutputName"]: each["S3Output"]["S3Uri"] for each in outputs if "S3Output" in each}
         uris = {}
@@ -68,7 +73,7 @@ class JobWork(OperationWork):
 
 
 class TuningWork(OperationWork):
-    """Runs a tuning job. Its properties also list its trials, the best first."""
+    """Runs a tuning job. Its properties also list its trials (training jobs), the best first."""
 
     async def wait(self, run: StepRun) -> Document:
         assert run.target is not None
@@ -85,7 +90,7 @@ class TuningWork(OperationWork):
             assert tuning.outcome is not None
             raise StepFailed(tuning.outcome.reason)
 
-        # Only a trial that completed is sure to have a model, which is what this list is read for.
+        # Later steps take a model from the top of this list. Completed trials go first, as only they surely have one.
         direction = -1 if tuning.spec.maximize else 1
         trials = sorted(
             tunings.trials(name),

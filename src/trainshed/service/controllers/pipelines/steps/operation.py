@@ -1,6 +1,7 @@
 """Steps whose Arguments are a Create request, and whose properties are the answer to Describe.
 
-A Model step is just that. The other files here add what jobs, packages and endpoints need beyond it.
+Properties are the values that later steps can refer to, and a `run` is one attempt of a step. A Model step uses
+`OperationWork` as it is. Its subclasses, in the other files here, add what jobs, packages and endpoints need.
 """
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ class OperationWork(StepWork):
         return replace(run, request=request, target=Ref(api.kind, name), job_id=job_id)
 
     def choose_name(self, given: str) -> str:
-        """Return the name of what the step makes. A name in the Arguments is only its start."""
+        """Return the name of what the step makes. `given`, the name in the Arguments, is only a prefix."""
         return generated_name(self.api.kind, self.context.execution.id, self.step.name, given)
 
     async def start(self, run: StepRun) -> StepRun:
