@@ -76,7 +76,8 @@ def _find_or_start(home: Home, start: bool) -> str:
             raise _slow_start(home)
         if is_running(home):
             refuse_another_machine(home)
-            # A program that has run since before an upgrade is itself the old code.
+            # A service that runs outdated code is replaced, but only at this process's first use of the home.
+            # A difference that shows later means that this process is itself the old code.
             if is_first_use and not _runs_our_code(home):
                 from trainshed.client.service.replacement import retire_outdated
 
@@ -109,6 +110,7 @@ def _answers(endpoint: str) -> bool:
 
 
 def _start_keeper(home: Home, start_lock: int) -> None:
+    """Start the keeper, and return once the service is ready. `start_lock` is that lock's descriptor."""
     import subprocess
 
     try:
@@ -152,7 +154,8 @@ def _silence(home: Home, endpoint: str) -> TrainshedError:
 
 
 if __name__ == "__main__":
-    # Only a program that has used the home before runs this.
+    # A program whose service has gone down runs this, by the command from `Connection.start_command`. That
+    # program has used the home before, so this does not count as a first use.
     _homes_in_use.add(Path(sys.argv[1]))
     try:
         ensure_service(Home(Path(sys.argv[1])))

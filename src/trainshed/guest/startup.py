@@ -7,6 +7,10 @@ In order, it:
 3. makes our stand-ins for the packages of AWS's images importable;
 4. prepares pdb for `trainshed debug`, and a signal for `trainshed stacks`.
 
+A warm job is forked from a process that has its imports loaded already. An SDK's script, or driver, would lose
+that gain by starting the user's script in a new Python. So in step 2 that new Python asks for another such copy, a
+warm fork, and only waits for it.
+
 Every Python process pays for this file, so it imports as little as it can.
 """
 
@@ -43,7 +47,7 @@ def begin() -> None:
     if sys.platform == "linux" and sys.stderr is not None:
         import faulthandler
 
-        faulthandler.register(DUMP_SIGNAL, 2)
+        faulthandler.register(DUMP_SIGNAL, 2)  # The stacks go to descriptor 2, standard error.
         atexit.register(_before_finalising)  # The first to register runs last.
 
 
@@ -131,6 +135,7 @@ def _run_in_warm_fork(argv: list[str]) -> None:
     with socket.socket(socket.AF_UNIX) as init:
         try:
             init.connect(os.environ[INIT_SOCKET])
+            # The fork gets our standard input, output and error. The answer's "started" is its pid.
             messages.send(init, {"run": {**command, "may_be_warm": True, "only_warm": True}}, [0, 1, 2])
             answer, _ = messages.receive(init)
         except (OSError, EOFError):

@@ -66,7 +66,7 @@ class Service:
     ) -> None:
         """Open a home. `endpoint` is the URL on loopback, and other machines call `outer_port`, if there is one.
 
-        Pipelines' steps reach the table of operations through `call_for_step`, since that imports this file.
+        Pipelines' steps reach the table of operations through `call_for_step`, since that table imports this file.
         """
         self.home = home
         self.addresses = _addresses(home, endpoint, listening, outer_port)

@@ -1,4 +1,10 @@
-"""Applies each patch when its module is imported. Every Python process loads this, so it imports little."""
+"""Applies each patch when its module is imported. Every Python process loads this, so it imports little.
+
+`install` puts an import hook, `_Finder`, first on `sys.meta_path`. When a module that `PATCHES` lists is
+imported, the hook lets it load as usual, and then calls each of its patch functions with the module. Patches
+are never taken off again: `disconnect` only clears `state.connected`, so that they pass their calls on
+unchanged.
+"""
 
 from __future__ import annotations
 

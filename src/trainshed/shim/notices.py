@@ -1,4 +1,9 @@
-"""Tells the user of a setting that the SDK drops: on standard error now, and in the job's notices."""
+"""Tells the user of a setting that the SDK drops: on standard error now, and in the job's notices.
+
+A setting is dropped when the user gives it to an SDK and the SDK leaves it out of its request. A patch wraps
+the SDK's call that creates a job in `collecting`, and calls `report` for each such setting. When the request is
+sent, `collected` gives the notices to go with it.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +16,11 @@ MAX_NOTICE_CHARACTERS = 400
 
 
 class _Thread(threading.local):
-    notices: list[str] | None = None
+    notices: list[str] | None = None  # None outside a `collecting` block.
 
 
 _thread = _Thread()
-_reported: set[str] = set()
+_reported: set[str] = set()  # All that this process has reported, so that a wait need not print them again.
 
 
 def print_notice(message: str) -> None:

@@ -1,6 +1,7 @@
 """The paths in the folder of one host in one attempt, which the agent and the service share.
 
-A newer service adopts the agents of an older one. So the files from `plan` to `outbox` must keep their names.
+A newer service adopts the agents of an older one. So `plan.json`, `spool`, `doorbell`, `orders` and `outbox`
+must keep their names.
 """
 
 import copy
@@ -24,7 +25,7 @@ class Workspace:
         self.doorbell = root / "doorbell"  # A FIFO, to which a byte is written whenever the spool has grown.
         self.orders = root / "orders"  # A FIFO of `AgentOrder` bytes.
         self.outbox = root / "outbox"  # Files that are to become objects.
-        self.checkpoints = root / "checkpoints"  # When their path is outside /opt/ml.
+        self.checkpoints = root / "checkpoints"  # Used only if the job's checkpoint path is outside /opt/ml.
         self._place_job_in(root)
 
     def of_container(self, number: int) -> "Workspace":
@@ -34,10 +35,11 @@ class Workspace:
         return workspace
 
     def _place_job_in(self, folder: Path) -> None:
+        """Set the paths of the job's own files, which lie in `folder`."""
         self.ml = folder / "ml"  # The job's /opt/ml.
-        self.scratch = folder / "scratch"  # All that can go once the job's processes have.
-        self.sandbox_root = self.scratch / "root"
-        # The job sees this folder under the same path, and finds it in a variable.
+        self.scratch = folder / "scratch"  # All that can be deleted once the job's processes have ended.
+        self.sandbox_root = self.scratch / "root"  # Holds the sandbox's own files, such as its /tmp.
+        # The job sees this folder under the same path, and finds that path in TRAINSHED_JOB_FOLDER.
         self.job_folder = self.scratch / "job"
         self.layers = self.scratch / "channels"  # Copies of inputs, and what the job writes over them.
 

@@ -1,4 +1,10 @@
-"""Removes the environments, layers and caches that no job has used for a while."""
+"""Removes the environments, layers and caches that no job has used for a while.
+
+They are in the home's cache folder. An entry is one folder there that is built once and shared by jobs, such as
+`environments/DIGEST`. A layer is an entry with the packages of a job's requirements file. Whoever uses an entry
+holds a shared lock on its file `USE_LOCK`, and the time of that file is the entry's last use. `entries.py` has
+the details.
+"""
 
 import contextlib
 import fcntl
@@ -9,6 +15,7 @@ from pathlib import Path
 from trainshed.agent.environments.entries import USE_LOCK
 from trainshed.system.files import remove_tree, tree_bytes
 
+# The cache's folders that hold entries. The folder `downloads` is a single entry itself.
 _KINDS = ("environments", "conda", "layers", "layer-downloads", "tools", "bytecode")
 
 
@@ -23,7 +30,8 @@ def remove_unused(cache: Path, *, older_than_s: float, dry_run: bool) -> list[tu
             removed.append((entry, size))
     gone = {entry for entry, _ in removed}
     pythons = cache / "pythons"
-    # Downloaded interpreters serve only the built environments. One may have been started meanwhile.
+    # Downloaded interpreters serve only the built environments, so they go once all of those have. The folder
+    # is listed again, since the build of a new environment may have started meanwhile.
     environments = [entry for entry in entries if entry.parent.name == "environments"]
     if pythons.is_dir() and gone.issuperset([*environments, *(cache / "environments").glob("*")]):
         removed.append((pythons, tree_bytes(pythons)))

@@ -30,6 +30,7 @@ class InnerNetwork:
         self._to_fork, to_agent = socket.socketpair()
 
         def join() -> None:
+            # The user namespace comes first, since it gives the right to join the network namespace.
             namespaces = []
             for name in ("user", "net"):
                 if not os.path.samefile(f"/proc/{pid}/ns/{name}", f"/proc/self/ns/{name}"):
@@ -42,6 +43,7 @@ class InnerNetwork:
                 with socket.socket() as new:
                     socket.send_fds(to_agent, [b"."], [new.fileno()])
 
+        # The fork runs `join` and then `hand_over_sockets`. The agent closes its own copy of the fork's socket.
         with to_agent:
             in_fork(join, keep=[to_agent.fileno()], hint=_HINT, then=hand_over_sockets)
 

@@ -21,8 +21,8 @@ class ManifestRecords:
 
     def __init__(self, lines: Iterable[Sequence[Field]], folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (The job's pipe reads it to the end.)
-        self._offsets = array("Q", [0])
-        numbers: dict[S3Location, int] = {}
+        self._offsets = array("Q", [0])  # Line N lies in the file from offset N to offset N + 1.
+        numbers: dict[S3Location, int] = {}  # Each object's index in `locations`.
         for line in lines:
             fields = [f if isinstance(f, bytes) else numbers.setdefault(f, len(numbers)) for f in line]
             self._offsets.append(self._offsets[-1] + self._file.write(msgspec.msgpack.encode(fields)))

@@ -22,7 +22,7 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel
 
-Piece = tuple[str, str] | bytes  # A file and its name for errors, or the bytes themselves.
+Piece = tuple[str, str] | bytes  # A file's path and the name to show in errors, or the bytes themselves.
 _RECORD_MAGIC = 0xCED7230A  # In the RecordIO format, each record has this number, its length, and its bytes.
 _MAX_RECORD_BYTES = (1 << 29) - 1
 _BLOCK_BYTES = 1 << 20
@@ -46,7 +46,8 @@ class Pipe:
         self._epoch_pieces = epoch_pieces
         self._reporter = reporter
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._folder = os.open(path.parent, os.O_RDONLY)  # The job may put a link in its place.
+        # The folder is held open, since the job may put a symbolic link to another folder in its place.
+        self._folder = os.open(path.parent, os.O_RDONLY)
         self._make(0)
         threading.Thread(target=self._feed, daemon=True).start()
 

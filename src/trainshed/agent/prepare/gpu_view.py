@@ -1,4 +1,8 @@
-"""Makes a job see only its own GPUs: in /dev, in CUDA, and in `nvidia-smi`, whose lines the SDK's drivers count."""
+"""Makes a job see only its own GPUs: in /dev, in CUDA, and in `nvidia-smi`.
+
+The scripts with which an SDK starts the user's code count the lines of `nvidia-smi -L` to learn how many GPUs
+there are. So `write_smi` gives the job a shell script of that name, which lists only the job's GPUs.
+"""
 
 import glob
 import shlex
@@ -9,7 +13,9 @@ from pathlib import Path
 from trainshed.model.plans.plan import Gpu
 
 # The job's `nvidia-smi`. It calls the real one with `--id` set to the job's GPUs. If the arguments have an `-i` or
-# `--id` of their own, that is taken out, and its numbers count among the job's GPUs.
+# `--id` of their own, that is taken out, and its numbers count among the job's GPUs. `_smi_script` fills in
+# {real}, the real program; {listing}, a command that prints the job's GPUs; {everything}, all their UUIDs; and
+# {choices}, a case for each GPU that turns its number or UUID into its UUID. Doubled braces are the shell's own.
 _SMI = """case "${{1:-}}" in
   -L|--list-gpus) exec {listing} ;;
   -h|--help*|--version|[a-z]*) exec {real} "$@" ;;

@@ -1,7 +1,7 @@
 """What a Ray node does for a host: it completes the plan, reserves ports, and keeps and tidies its own folders.
 
 The service cannot know a node's interpreter, variables or GPUs, so `complete_plan` adds them. actor.py calls
-all of this.
+all of this. An actor is the process that Ray starts on a node to run one host of a job.
 """
 
 import fcntl
@@ -35,7 +35,7 @@ from trainshed.system.home import Home
 KEPT = "kept"  # Marks an attempt's folder that holds the only copy of its results.
 _REACH_PATIENCE_S = 10
 _DAY_S = 86400
-_LONGER_THAN_ANY_POOL_S = 29 * _DAY_S
+_LONGER_THAN_ANY_POOL_S = 29 * _DAY_S  # A warm pool's folder that is older than this cannot be in use.
 
 
 def node_home() -> Home:
@@ -60,6 +60,7 @@ def node_home() -> Home:
 def claim_folder(folder: Path) -> None:
     """Make an empty folder, and hold it against `tidy` until this process ends."""
     with ExitStack() as stack:
+        # The parent's lock keeps `tidy` from finding the new folder before it is locked.
         stack.callback(os.close, _lock(folder.parent, fcntl.LOCK_EX))
         remove_tree(folder)
         folder.mkdir()
@@ -74,7 +75,7 @@ def tidy(home: Home, retention_days: float) -> None:
     age_s = max(retention_days, 1) * _DAY_S
     with ExitStack() as held:
         leftovers = []
-        # Under this lock they are only renamed, so that a new job does not wait for their removal.
+        # Under the parent's lock the leftovers are only renamed, so that no new job waits for their removal.
         with ExitStack() as stack:
             stack.callback(os.close, _lock(home.jobs, fcntl.LOCK_EX))
             for folder in home.jobs.iterdir():
@@ -131,8 +132,11 @@ def complete_plan(plan: HostPlan, node: str, gpu_ids: Sequence[str]) -> HostPlan
     request = plan.environment
     # The SDK's functions need its version too, which only a built environment is sure to have.
     interpreter = None if request.remote_sdk else sys.executable
+    # An earlier attempt's choice of environment is kept only if it is a container, since this may be another node.
     chosen = request.chosen if request.chosen and request.chosen.container else None
+    # Of the submitter's variables, leave out those that name the files or the hardware of another machine.
     callers = {name: value for name, value in plan.passed_variables.items() if name not in MACHINES_OWN}
+    # If the service has its own certificate authority, the job gets a file of authorities that includes it.
     authorities = (
         {f"{ML_ROOT}/{CA_BUNDLE}": _usual_authorities() + plan.service.ca} if plan.service.ca else {}
     )

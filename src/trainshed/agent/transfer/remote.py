@@ -1,4 +1,9 @@
-"""Transfers on another machine than the service's: signed HTTP both ways, with a cache on the node."""
+"""Transfers on another machine than the service's: signed HTTP both ways, with a cache on the node.
+
+A transfer fetches a job's inputs and stores its outputs. A node of a Ray cluster cannot reach the files of the
+service's store, so it uses our S3 API. `may_share` is the caller's promise that a file is never written to, so
+that a hard link can do for a copy.
+"""
 
 import hashlib
 import os
@@ -15,7 +20,7 @@ from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import free_bytes, walk
 
-_SPARE_BYTES = 1 << 30
+_SPARE_BYTES = 1 << 30  # The cache leaves this much of the disk free.
 
 
 class RemoteTransfer(LocalTransfer):
@@ -27,14 +32,15 @@ class RemoteTransfer(LocalTransfer):
 
     def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[ListedFile]:
         for stored in super().list(location, needed_prefix=needed_prefix):
-            # A linked folder is on the service's machine, so to a node it is one more outside store.
+            # A linked bucket stands for a user's folder or for a bucket of an outside store. Such a folder is on
+            # the service's machine, so a node must download from it as from an outside store.
             yield stored._replace(link="outside") if stored.link == "folder" else stored
 
     def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
         missing: dict[Download, ListedFile] = {}
         for stored, target in wanted:
             if not isinstance(stored.location, S3Location):
-                link_or_copy(stored.handle, target, may_share)
+                link_or_copy(stored.handle, target, may_share)  # `handle` is the local file's path.
             elif not self._cache.take(stored, target, may_share):
                 missing[Download(stored.location, stored.size, target)] = stored
         if not missing:
@@ -72,8 +78,9 @@ class ObjectCache:
         path = self._path(stored)
         try:
             status = path.stat()
-            if status.st_size != stored.size:  # A power cut.
+            if status.st_size != stored.size:  # A power cut has left the cached file incomplete.
                 return False
+            # The access time records the last use, for `make_room`.
             os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
             link_or_copy(str(path), target, may_share)
         except FileNotFoundError:
@@ -85,7 +92,7 @@ class ObjectCache:
         otherwise copied.
         """
         draft = self._folder / f"draft-{os.urandom(8).hex()}"
-        with suppress(OSError):  # The job has its copy.
+        with suppress(OSError):  # A failure to cache does no harm, since the job has its copy.
             try:
                 link_or_copy(source, draft, may_share)
                 draft.replace(self._path(stored))
@@ -93,7 +100,10 @@ class ObjectCache:
                 draft.unlink(missing_ok=True)
 
     def make_room(self, size_bytes: int) -> int:
-        """Remove old objects, and return how much may now be kept. Running jobs have links or copies."""
+        """Remove old objects until `size_bytes` more would fit, and return how many bytes may now be added.
+
+        Running jobs lose nothing by that, since they have their own links or copies.
+        """
         entries = []
         for _, entry in walk(self._folder):
             with suppress(FileNotFoundError):

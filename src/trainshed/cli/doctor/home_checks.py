@@ -15,7 +15,10 @@ _FROM_BACKUP = "With a backup, run `trainshed doctor --repair --backup DIR`."
 
 
 def examine_home(home: Home, *, in_full: bool) -> Iterator[CheckResult]:
-    """Yield a result for each file that differs from the database's record. Only `in_full` yields them all."""
+    """Yield a result for each file that differs from the database's record, or one that says that all is well.
+
+    Without `in_full`, the first `_MAX_LINES` such files are named, and the rest are counted.
+    """
     try:
         require_database(home)
         if not home.database.exists():
@@ -53,6 +56,6 @@ def _results(home: Home, report: CheckReport, in_full: bool) -> Iterator[CheckRe
 
 
 def _fix_for(mismatch: Mismatch) -> str:
-    if is_blob(mismatch.name):
+    if is_blob(mismatch.name):  # The file of an S3 object. Any other file is a job's log.
         return f"{_FROM_BACKUP} Otherwise upload it again, or delete it with `aws s3 rm`."
     return f"{_FROM_BACKUP} Otherwise those lines stay lost, and `trainshed rm` removes the job."

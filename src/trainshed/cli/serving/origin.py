@@ -1,4 +1,13 @@
-"""Prints where a model came from as an indented tree, for `trainshed models` and `trainshed endpoints`."""
+"""Prints where a model came from as an indented tree, for `trainshed models` and `trainshed endpoints`.
+
+A source is a model, code or input at some URI. The SDK repacks a model when it adds a handler to the archive
+and uploads it anew. For example:
+
+    model: s3://bucket/train-1/output/model.tar.gz
+      written by the training job train-1
+        hyperparameters: trees=200
+        input train: s3://bucket/data/ (changed since)
+"""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,8 @@
 """Turns one call of a remote function into a training job.
 
-The pickled call is signed, and the result is called its envelope. A small envelope travels in the job's
-hyperparameters, and a large one in a channel. The user's own modules go in the source archive.
+The function and its arguments are pickled, and `seal` signs those bytes. The signed bytes are the call's envelope.
+A small envelope travels in the job's hyperparameters, and a large one in a channel. The user's own modules go in the
+source archive. Inside the job, guest/function.py opens the envelope and makes the call.
 """
 
 import base64
@@ -40,7 +41,7 @@ from trainshed.system.home import service_is_elsewhere
 # An envelope is sent in up to MAX_PIECES hyperparameters if it fits, since that is quicker than an upload.
 PIECE_CHARACTERS = 2400
 MAX_PIECES = 4
-_BEST_COMPRESSION = 4  # A call that would have to shrink more than this is not tried.
+_BEST_COMPRESSION = 4  # An envelope that would have to shrink by a larger factor is not even compressed.
 
 
 class FunctionCall:
@@ -91,7 +92,7 @@ class FunctionCall:
         values = {
             "sagemaker_function": self._function_name[:200],
             PYTHON_PARAMETER: PYTHON,
-            KEY_PARAMETER: name,
+            KEY_PARAMETER: name,  # The job's name from which the signing key is derived. A rerun keeps it.
             **self._launcher_values,
         }
         channels: list[dict[str, Any]] = []
@@ -128,7 +129,7 @@ def _pieces(envelope: bytes) -> list[str]:
 
 
 def _launcher_values(settings: RemoteSettings) -> dict[str, Any]:
-    """Return the hyperparameters with which a script would ask for the same launcher."""
+    """Return the hyperparameters that ask for torchrun or mpirun, if the settings name either launcher."""
     if not (settings.use_torchrun or settings.use_mpirun):
         return {}
     values: dict[str, Any] = {MPIRUN_PARAMETER if settings.use_mpirun else TORCHRUN_PARAMETER: True}

@@ -21,7 +21,10 @@ _INCLUDE = re.compile(r"^[ \t]*(?:-[rc][ \t]*|--(?:requirement|constraint)[ \t=]
 def gather(
     settings: RemoteSettings, modules: Mapping[str, Path], home: Home | None
 ) -> tuple[Source, list[str]]:
-    """Return the files, and notices about those that were left out."""
+    """Return the files to upload, and notices about those that were left out.
+
+    `modules` has the files of the user's own modules that the call needs, by their names in the upload.
+    """
     source = Source()
     notices = []
     has_requirements = settings.dependencies not in (None, AUTO_CAPTURE) and not names_conda_file(settings)
@@ -39,7 +42,10 @@ def gather(
 
 
 def origins(source: Source) -> dict[str, str]:
-    """Return where each top-level module or folder of Python files came from."""
+    """Return this machine's path for each top-level module or folder of Python files in the upload.
+
+    The job puts these paths into an exception's traceback, so that the caller can show its source lines.
+    """
     found = {}
     for name, path in source.entries.items():
         if isinstance(path, Path) and name.endswith(".py"):
@@ -58,6 +64,7 @@ def existing_file(name: str, argument: str) -> Path:
 
 
 def _add_working_directory(source: Source, file_filter: object, home: Home | None) -> None:
+    """Add the working directory. `file_filter` is None, a function, or an object like the SDK's CustomFileFilter."""
     folder = Path(getattr(file_filter, "workdir", None) or os.getcwd())
     name_filter: NameFilter
     if file_filter is None:
@@ -71,6 +78,7 @@ def _add_working_directory(source: Source, file_filter: object, home: Home | Non
 
 
 def _all_but_python(folder: str, names: list[str]) -> list[str]:
+    """Return the names to leave out, as an `ignore` function of `shutil.copytree` does."""
     return [name for name in names if not name.endswith(".py") and not Path(folder, name).is_dir()]
 
 

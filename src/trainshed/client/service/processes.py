@@ -20,8 +20,8 @@ class ServiceProcesses(NamedTuple):
 
     service: psutil.Process
     keeper: psutil.Process | None
-    python: str  # With which the keeper starts the service.
-    in_foreground: bool  # Started by `trainshed serve`, so that its end is that of a unit or a container.
+    python: str  # The interpreter with which the keeper starts the service.
+    in_foreground: bool  # Started by `trainshed serve`, so a systemd unit or a container may end with it.
 
     @property
     def all(self) -> list[psutil.Process]:
@@ -55,6 +55,7 @@ def end_service(home: Home, found: ServiceProcesses) -> None:
             for process in found.all:
                 with suppress(psutil.NoSuchProcess):
                     end(process)
+            # A running service holds this lock, so getting it shows that the service has ended.
             if take_lock(lock, shared=True, patience_s=END_PATIENCE_S):
                 _wait_for_exit(found)
                 return

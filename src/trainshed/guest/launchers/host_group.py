@@ -1,6 +1,9 @@
 """The hosts of a distributed job as its launchers know them, and a few helpers that all launchers use.
 
 The agent puts a `HostGroup` into an environment variable, and each launcher in the job reads it back.
+
+A launcher is a module of this package that runs inside the job, and starts or connects the user's processes on
+its hosts.
 """
 
 from __future__ import annotations
@@ -22,7 +25,7 @@ class HostGroup(NamedTuple):
     addresses: dict[str, str]  # By host, the master first.
     host: str  # The one that this process runs on.
     master_port: int  # Where the framework's own master listens.
-    shell_port: int  # Where each host's shell_server listens.
+    shell_port: int  # Where each host's shell_server.py listens, which runs other hosts' commands.
     secret: str  # Signs the commands that hosts send one another.
 
     @classmethod
@@ -56,6 +59,7 @@ class HostGroup(NamedTuple):
 
 def launcher(name: str, *arguments: str) -> list[str]:
     """Return the command line that runs the module `name` of this package, through run_launcher.py."""
+    # -E ignores the job's PYTHON* variables. sys.argv[0] is run_launcher.py, which started this process too.
     return [sys.executable, "-E", sys.argv[0], name, *arguments]
 
 

@@ -1,5 +1,8 @@
 """The command of a host in a distributed job. It runs the real command, and whatever must run beside it.
 
+The master is the job's first host, and the others are workers. A shell server, in shell_server.py, runs on its
+host the commands that another host sends it, as sshd would for MPI.
+
 - With no option, it only runs the command. That is how torchrun is started.
 - With `--together`, the master waits for the workers' shell servers, runs the command, and then releases the
   workers: it tells their shell servers to end. A worker runs its own command, if any, and stays until then.

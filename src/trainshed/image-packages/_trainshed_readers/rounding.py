@@ -11,7 +11,7 @@ import numpy
 
 from _trainshed_readers.batch import Array, as_float32
 
-_MAX_EXPONENT = 37  # Beyond it the parser clamps, and we keep the true value.
+_MAX_EXPONENT = 37  # The parser clamps a larger power of ten, and we do not imitate that.
 
 
 def _scale(exponent: int) -> Array:
@@ -56,13 +56,16 @@ def _in_two_parts(values: Array) -> Array:
 
 
 def _exponents(text: bytes, delimiter: bytes) -> tuple[Array, Array]:
-    """Return the numbers of the fields that have an exponent, and those exponents."""
+    """Return the indexes of the fields that have an exponent, and those exponents.
+
+    Fields count from 0 through all rows, so `b"1,2e-3\\n4e5,6\\n"` gives the indexes [1, 2] and the exponents [-3, 5].
+    """
     codes = numpy.frombuffer(text, numpy.uint8)
     marks = numpy.flatnonzero((codes == ord("e")) | (codes == ord("E")))
     field_ends = numpy.flatnonzero((codes == ord(delimiter)) | (codes == ord("\n")))
     signs = codes[marks + 1]
     positions = numpy.where((signs == ord("-")) | (signs == ord("+")), marks + 2, marks + 1)
-    sizes = numpy.zeros(len(marks), numpy.int64)
+    sizes = numpy.zeros(len(marks), numpy.int64)  # The exponents without their signs.
     # Each pass reads the next digit of all the exponents at once.
     while True:
         digits = codes[positions].astype(numpy.int64) - ord("0")

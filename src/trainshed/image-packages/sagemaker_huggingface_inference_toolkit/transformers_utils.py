@@ -1,4 +1,8 @@
-"""Makes the pipeline for a model's folder."""
+"""Makes a `transformers` pipeline, the callable that turns inputs into predictions, for a model's folder.
+
+This stands in for the module of this name in AWS's Hugging Face inference image. A task, such as `fill-mask`,
+tells the library what kind of prediction to make.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any
 
 from transformers import pipeline
 
-# By the end of an architecture's name. The first that fits counts.
+# Each task, with the endings of the names of its architectures, as in BertForMaskedLM. The first match counts.
 _TASKS = (
     ("table-question-answering", ("TapasForQuestionAnswering",)),
     ("question-answering", ("ForQuestionAnswering",)),

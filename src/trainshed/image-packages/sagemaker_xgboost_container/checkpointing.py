@@ -1,4 +1,8 @@
-"""Saves a booster after each round as `xgboost-checkpoint.ROUND`, and resumes from the newest."""
+"""Saves a booster after each round as `xgboost-checkpoint.ROUND`, and resumes from the newest.
+
+It stands in for the module of this name in AWS's XGBoost image, which users' training scripts import, so its
+public names and arguments are AWS's. A booster is XGBoost's model, and rounds count from 0.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +61,7 @@ class SaveCheckpointCallBack(_Callback):  # type: ignore[misc, valid-type]
         os.makedirs(checkpoint_dir, exist_ok=True)
         self._folder = checkpoint_dir
         self._max_to_keep = max_to_keep
-        self._rank = rank
+        self._rank = rank  # This host's number in distributed training. Only host 0 saves.
         self._next_round = load_checkpoint(checkpoint_dir)[1] or start_iteration + iteration
         self._saved: list[str] = []
 
@@ -73,11 +77,12 @@ class SaveCheckpointCallBack(_Callback):  # type: ignore[misc, valid-type]
         return False  # Training goes on.
 
     def __call__(self, env: Any) -> None:
+        """Do as `after_iteration` does, for XGBoost before 1.3."""
         if env.rank == 0:
             self.after_iteration(env.model)
 
 
-save_checkpoint = SaveCheckpoint = SaveCheckpointCallBack
+save_checkpoint = SaveCheckpoint = SaveCheckpointCallBack  # Scripts use any of these names.
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,8 @@
-"""Turns the body of a request for predictions into a DMatrix."""
+"""Turns the body of a request for predictions into a DMatrix.
+
+A DMatrix is XGBoost's table of input data. This stands in for the module of this name in AWS's XGBoost image,
+which users' inference scripts import, so its public names and arguments are AWS's.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def csv_to_dmatrix(input: str | bytes, dtype: Any = None) -> Any:
 
 
 def libsvm_to_dmatrix(string_like: str | bytes) -> Any:
-    """Read it with the parser that reads training data, so that the columns are the same."""
+    """Return a DMatrix of LIBSVM text, read by the parser of training data so that the columns are the same."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(string_like.encode() if isinstance(string_like, str) else string_like)
         file.flush()

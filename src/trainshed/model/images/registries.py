@@ -1,9 +1,14 @@
-"""Amazon ECR's addresses, and the accounts in which AWS publishes its training images."""
+"""Amazon ECR's addresses, and the accounts in which AWS publishes its training images.
+
+ECR is AWS's registry of container images. An image there has a name such as
+`ACCOUNT.dkr.ecr.REGION.amazonaws.com/pytorch-training:TAG`.
+"""
 
 import re
 
 _ECR_HOST = re.compile(r"(?P<account>\d{12})\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.-]+(?=/)")
-# Each region has its own, and for some frameworks several. The SageMaker SDK's `image_uris` lists them.
+# The ids of the accounts that hold AWS's images, which differ by region and by framework. The SageMaker SDK's
+# `image_uris` lists them.
 _AWS_ACCOUNTS = """
 004313294153 048378556238 057415533634 081325390199 094389454867 102112518831 103105715889 104374241257
 106583098589 107072934176 107173498710 108575199400 117516905037 118315366868 121021644041 124382933778
@@ -31,7 +36,7 @@ def is_published_by_aws(image: str) -> bool:
 
 
 def ecr_login_command(image: str, engine: str) -> str | None:
-    """Return the shell command that logs the engine in to the image's registry, if that is in ECR."""
+    """Return the shell command that logs `engine`, such as podman, in to the image's registry, if that is ECR."""
     host = _ECR_HOST.match(image)
     if host is None:
         return None

@@ -17,12 +17,12 @@ class Model(Resource, frozen=True, kw_only=True):
     containers: tuple[ModelContainer, ...]
     packages: tuple[str, ...] = ()  # The names of the model packages that its containers come from.
     origin: tuple[Source, ...] = ()  # Where its files came from.
-    direct: bool = False  # A request picks one container. Otherwise it passes through all, in order.
+    direct: bool = False  # If true, a request picks one container. If false, it passes through all in order.
     network_isolation: bool = False
     options: Options = Options()
     notices: tuple[str, ...] = ()  # Fields that the user set and that mean nothing here.
     submitted_by: str = OWNER_NAME
-    key_id: str = OWNER_KEY_ID
+    key_id: str = OWNER_KEY_ID  # Identifies the access key that created the model.
 
     @property
     def ref(self) -> Ref:

@@ -1,4 +1,7 @@
-"""Converts the plain values of a pipeline: parameters, outputs of steps, and what expressions give."""
+"""Converts the plain values of a pipeline: parameters, outputs of steps, and what expressions give.
+
+It also has `PipelineError`, and helpers that word its messages.
+"""
 
 import difflib
 import json

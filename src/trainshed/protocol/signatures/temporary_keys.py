@@ -1,7 +1,9 @@
 """The credentials that AssumeRole gives out. Nothing is stored: each request derives them anew.
 
-They are a second way to sign as the lasting key that asked, so they have its rights and no others. Their secret is
-computed from that key's secret and their session token, so a changed token or a revoked key matches nothing.
+AssumeRole is the operation of AWS's STS that gives out temporary credentials: an id, a secret and a session
+token. Here they are a second way to sign as the lasting key, the stored access key that called AssumeRole, so
+they have its rights and no others. Their secret is computed from that key's secret and their session token, so
+a changed token or a revoked key matches nothing.
 """
 
 import base64

@@ -16,18 +16,21 @@ def summarize_execution(executions: Executions, name: str) -> ExecutionSummary:
     graph = definition.graph
     attempts: dict[str, list[StepRun]] = {step: [] for step in graph.order}
     for run in executions.runs(name):
+        # A run is one attempt of one step. The summary leaves out its bulky fields.
         attempts[run.step].append(replace(run, request=None, cache_key=None, properties={}))
     states = {step: _state(execution, runs[-1]) for step, runs in attempts.items() if runs}
 
+    # Find the steps that can never run now. An `outcome` is a Condition step's True or False, and otherwise None.
     successes = {step: attempts[step][-1].outcome for step, state in states.items() if state == "succeeded"}
     given_up = [step for step, state in states.items() if state in ("failed", "stopped")]
     if execution.selected is not None:
+        # A selective execution never runs a step that it has neither selected nor copied as a success.
         given_up += attempts.keys() - successes.keys() - set(execution.selected)
     skipped = set(graph.order) if execution.status.is_final else ruled_out(graph, successes, given_up)
 
     steps = []
     for step in graph.order:
-        branch = graph.branches.get(step)
+        branch = graph.branches.get(step)  # Set if a Condition step decides whether this step runs.
         steps.append(
             StepSummary(
                 name=step,
@@ -45,6 +48,7 @@ def summarize_execution(executions: Executions, name: str) -> ExecutionSummary:
 
 def _state(execution: Execution, latest: StepRun) -> str:
     """Return the state of a step that has run. It waits if a retry, of itself or of the execution, is due."""
+    # Either a retry policy has set a time, or the whole execution was retried after this attempt started.
     is_retried = latest.retry_at is not None or latest.execution_retries < execution.retries
     if is_retried and latest.status is not StepStatus.SUCCEEDED and not execution.status.is_final:
         return "waiting"

@@ -28,7 +28,11 @@ class Resources(Generic[ResourceT]):
         return self.table.load(name)
 
     def add(self, resource: ResourceT, creation: Creation, attachment: object = None) -> None:
-        """Record a resource whose name is free. `Catalog.is_retry` tells whether it is."""
+        """Record a new resource. Call `Catalog.is_retry` first, to learn whether its name is free.
+
+        `creation` has the facts of the Create request. `attachment` is data that never changes, which is
+        stored beside the record.
+        """
         self.table.insert(resource, creation, attachment)
 
     def update(self, name: str, **fields: Any) -> ResourceT:

@@ -1,7 +1,9 @@
 """Recognises progress bars in a log, so that the console can fold a bar's successive states into one row.
 
-Folding hides lines, so it must not take results for states. A bar that is full is followed by a new bar, and a line
-that counts epochs or folds is a result of its own.
+A state is one drawing of a bar, such as `Train: 45%|#### | 9/20`. Folding hides lines, so a line that the user
+wants to keep must not pass for an unfinished bar's state. A full bar is therefore reported as finished, so that
+the next state starts a new row. A line whose counter counts epochs, folds, trials or rounds, such as `Epoch
+3/10 [===> ]`, is no bar at all.
 """
 
 import re
@@ -9,7 +11,9 @@ from typing import NamedTuple
 
 # tqdm, Keras, pip and rich, and the bars that people draw by hand.
 _BAR = re.compile(r"\d%\||\[(?P<drawn>[=#>.\- ]{10,})\]|[━█]{10}|\dit \[\d\d:")
+# Any measure of progress: 9/20, 45% or 9it.
 _COUNTER = re.compile(r"(?<![\d.])(?:(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)|(?P<percent>[\d.]+)%|\d+it )")
+# Only the form 9/20.
 _COUNT = re.compile(r"(?<![\d.])(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)")
 _RESULT_WORD = re.compile(r"(?:epoch|fold|trial|round)[ \[]*$", re.IGNORECASE)
 _MAX_LABEL_CHARACTERS = 200

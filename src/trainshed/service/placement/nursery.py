@@ -30,9 +30,10 @@ class Nursery:
     def starter(self, workspace: Workspace, plan: Callable[[], HostPlan]) -> Callable[[], int]:
         """Return a function that asks for the host's agent, and gives the pid of the nursery that it asked.
 
-        It is called again when no agent came. The nursery that was asked may be to blame, so it is replaced.
+        The host's `LocalConnection` calls the function again when no agent came. The nursery is replaced first
+        if it has ended, or if it has already been asked twice for this host.
         """
-        asked: list[subprocess.Popen[bytes]] = []
+        asked: list[subprocess.Popen[bytes]] = []  # The nursery of each call so far.
 
         def start_agent() -> int:
             # One miss is ordinary: an idle agent may leave just as it is handed a host.
@@ -46,7 +47,10 @@ class Nursery:
         return start_agent
 
     def close(self) -> None:
-        """Wait for the nursery to end. One that is still starting writes to the home, which may be moved next."""
+        """Wait for the nursery to end.
+
+        A nursery that is still starting writes to the home, and our caller may be about to move the home.
+        """
         self._socket.close()
         try:
             self._process.wait(_END_PATIENCE_S)
@@ -58,7 +62,7 @@ class Nursery:
         # even while the descriptor is only on its way to the nursery.
         doorbell = os.open(workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         try:
-            with suppress(ConnectionError):  # The connection notices that no agent came, and tries again.
+            with suppress(ConnectionError):  # `LocalConnection` notices that no agent came, and tries again.
                 messages.send(self._socket, {"workspace": str(workspace.root)}, [doorbell])
         finally:
             os.close(doorbell)

@@ -18,9 +18,10 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FULL_BYTES = 1 << 20  # A disk with less room than this counts as full.
-# The room for SQLite's write-ahead log (WAL). SQLite starts that anew at half of this, if the database can grow.
+# The room that is allocated to SQLite's write-ahead log (WAL), the file to which each commit is appended. At about
+# half of this size SQLite moves the log into the database, if that can grow, and then writes the log from its start.
 _WAL_BYTES = 8 << 20
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # No file descriptors or no memory are left.
 _TRIES_FOR_OTHER_FAULTS = 6
 _REPORT_EVERY_S = 60
 _SHORTAGE_PAUSE_S = 1
@@ -74,7 +75,7 @@ class DiskReserve:
             pause_s = min(2 * pause_s + 0.05, 2)
 
     async def retry_work(self, work: Callable[[], Awaitable[T]], gives_up: Callable[[], bool]) -> T:
-        """Repeat work for as long as a shortage lasts, or until `gives_up` says that nobody can wait."""
+        """Repeat work for as long as a shortage lasts, or until `gives_up` returns True, as when a job is stopping."""
         while True:
             try:
                 return await work()

@@ -1,4 +1,7 @@
-"""The service's settings, which follow config.toml without a restart."""
+"""The service's settings, which follow config.toml without a restart.
+
+Nothing watches the file: a change takes effect when another part of the service calls a reload.
+"""
 
 import logging
 

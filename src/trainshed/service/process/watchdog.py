@@ -1,6 +1,9 @@
 """Tells a service that has stopped answering from one that is only slow.
 
 The service's event loop sends a heartbeat down a pipe, and the keeper looks for it once a second.
+
+At each look that finds no heartbeat, `ProcessMonitor` says what the service is doing, and `Silence` counts that
+look and says when the service should be replaced.
 """
 
 import enum
@@ -10,7 +13,8 @@ from contextlib import suppress
 
 import psutil
 
-# Not an argument, since the keeper of an earlier release may start the service of a later one.
+# Gives the service the pipe's descriptor. It is a variable and not a command-line argument, since the keeper of
+# an earlier release may start the service of a later one.
 HEARTBEAT_VARIABLE = "TRAINSHED_HEARTBEAT_FD"
 BEAT_INTERVAL_S = 1.0
 

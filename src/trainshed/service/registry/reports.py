@@ -1,4 +1,7 @@
-"""Reads the numbers in a package's reports (its ModelMetrics), so that versions can be compared at a glance."""
+"""Reads the numbers in a model package's reports, so that versions can be compared at a glance.
+
+A report is a file that the package's ModelMetrics name. A `KeptFile` is the registry's own copy of a package's file.
+"""
 
 import json
 import math
@@ -45,4 +48,5 @@ def _numbers(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, float]
             path = path[:-1]
         if len(path) > 1 and path[0].endswith("_metrics"):
             path = path[1:]
+        # A JSON key may hold a lone surrogate, which UTF-8 cannot encode, so that is replaced.
         yield ".".join(path).encode(errors="replace").decode(), value

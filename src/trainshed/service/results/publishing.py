@@ -1,4 +1,12 @@
-"""Turns the files in a host's outbox into objects. The outbox is the folder where an agent leaves finished files."""
+"""Turns the files in a host's outbox into objects. The outbox is the folder where an agent leaves finished files.
+
+The agent announces each file with a `Published` event in its spool. For each batch of events,
+`service/jobs/attempts/spool_reader.py` takes these steps:
+
+1. `preparing` links or copies each file into the store as a draft, a file that no object names yet.
+2. `put` makes each draft an object, inside the transaction that applies the batch.
+3. `empty_outbox` removes the outbox's files, once their objects are safely on the disk.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +37,11 @@ class Publisher:
         self._objects = objects
         self._agent = agent
         self._spec = spec
-        self._drafts: dict[str, BlobWriter] = {}  # By the name in the outbox, as the next two are.
-        self._problems: dict[str, str] = {}
-        self._stored: set[str] = set()
-        self._finished_files: list[Path] = []
+        # The next three are for the current batch, and go by a file's name in the outbox.
+        self._drafts: dict[str, BlobWriter] = {}
+        self._problems: dict[str, str] = {}  # Why a file could not be made a draft.
+        self._stored: set[str] = set()  # The files that `put` has made objects.
+        self._finished_files: list[Path] = []  # Stored files that `empty_outbox` has yet to remove.
 
     @asynccontextmanager
     async def preparing(self, published: Iterable[Published]) -> AsyncIterator[None]:
@@ -83,7 +92,8 @@ class Publisher:
             await self._objects.take_in(draft, file)
         except (OSError, TrainshedError) as error:
             draft.discard()
-            # Unless it keeps its files, an agent removes one for a newer version, further on in the spool.
+            # An old agent, whose events lack `kept`, removes a file once it has published a newer version of it.
+            # Only then is a missing file no problem.
             if event.kept or file.exists():
                 reason = "Insufficient disk space" if is_disk_full(error) else str(error).removesuffix(".")
                 self._problems[event.file] = f"{reason}, so {event.location} was not stored."
@@ -91,6 +101,7 @@ class Publisher:
             self._drafts[event.file] = draft
 
     def _missing_bucket(self, location: S3Location) -> HostEvent:
+        """Return the event for a file whose bucket is gone: a notice for a checkpoint, and otherwise a failure."""
         checkpoints = self._spec.checkpoints
         if checkpoints and str(location).startswith(str(checkpoints.location.child(""))):
             return Noticed(f"Checkpoints were not stored: the bucket of {checkpoints.location} was gone.")

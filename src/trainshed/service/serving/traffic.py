@@ -1,4 +1,9 @@
-"""Counts invocations in memory, and saves the figures every few seconds, so that no request waits for the disk."""
+"""Counts invocations in memory, and saves the figures every few seconds, so that no request waits for the disk.
+
+An invocation is one request to an endpoint, and a variant is one of the endpoint's models. A `Tally` has the
+counts and latencies of one variant in some period. The latest failed requests are also kept, but only in
+memory.
+"""
 
 import asyncio
 import sqlite3
@@ -26,7 +31,7 @@ class Traffic:
         self._timer: asyncio.TimerHandle | None = None
 
     def current(self, endpoint: str, variant: str) -> Tally:
-        """Return the tally to add a request to. Do not await while holding it."""
+        """Return this minute's tally, to add a request to at once. After an await, `save` may have dropped it."""
         now = int(time.time())
         key = endpoint, now - now % _MINUTE_S, variant
         if key not in self._unsaved:
@@ -37,7 +42,8 @@ class Traffic:
 
     def add_failure(self, endpoint: str, failure: FailedInvocation) -> None:
         failures = self._failures.setdefault(endpoint, deque(maxlen=_FAILURES_KEPT))
-        # A flood of refusals must not push out the requests that a model failed on.
+        # A request that we refused has no `model_status`. It replaces the last failure if that has the same
+        # code, so that a flood of refusals does not push out the requests that a model failed on.
         if failure.model_status is None and failures and failures[-1].code == failure.code:
             failures.pop()
         failures.append(failure)

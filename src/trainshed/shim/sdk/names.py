@@ -45,7 +45,7 @@ def _set_free_tuning_name(original: Callable[..., None], tuner: Any, job_name: s
     original(tuner, job_name)
     if job_name is not None:
         return
-    # The name keeps its form, from which `attach` recovers the base.
+    # The name keeps its form, BASE-251231-2359, from which the SDK's `attach` recovers the base.
     base = tuner._current_job_name[:-_MINUTE_LENGTH]
     minute = tuner._current_job_name[-_MINUTE_LENGTH:]
     while service.describe(TUNING, base + minute, wait_s=0):

@@ -1,4 +1,8 @@
-"""Gives `@remote` an image on any Python, and takes the idle waits out of RemoteExecutor."""
+"""Gives `@remote` an image on any Python, and takes the idle waits out of RemoteExecutor.
+
+Both are the SDK's ways to run a Python function as a training job. RemoteExecutor has a thread that describes
+each of its running jobs, which we call a sweep, and then sleeps. `_ExecutorSleeper` takes over that sleep.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +67,7 @@ class _ExecutorSleeper(Sleeper):
 
     def __init__(self, executor: Any) -> None:
         self._executor = executor
-        self._cursor = service.NO_CURSOR
+        self._cursor = service.NO_CURSOR  # From the service's last answer, to ask only for later changes.
 
     def sleep(self, seconds: float) -> None:
         executor = self._executor
@@ -82,7 +86,7 @@ class _ExecutorSleeper(Sleeper):
                     continue
             if jobs:
                 change = service.wait_for_change(jobs, self._cursor, min(left_s, REFRESH_S), logs=False)
-                if change is None:
+                if change is None:  # The service cannot say, so a plain sleep must do.
                     time.sleep(left_s)
                     return
                 if change.finished:

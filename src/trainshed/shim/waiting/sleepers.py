@@ -1,4 +1,9 @@
-"""Sleeps that end early when the service has news of a job, or of another resource."""
+"""Sleeps that end early when the service has news of a job, or of another resource.
+
+The SDKs wait in loops that call Describe and then sleep for some seconds. `clock.py` hands such a loop's sleeps
+to a `Sleeper` from this file, which spends the time in a request that the service answers as soon as there is
+news. A `KindRow` has the facts about one kind of job or resource, such as the name of its status field.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ MAX_POLL_S = 30
 # waiting for something else, so its sleeps are no longer cut short.
 MAX_TURNS_AFTER_END = 5
 
-_printed_notices: set[tuple[str, str]] = set()  # Each with the name of its resource.
+_printed_notices: set[tuple[str, str]] = set()  # Pairs of a resource's name and a notice.
 
 
 class JobSleeper(Sleeper):
@@ -31,6 +36,7 @@ class JobSleeper(Sleeper):
         self._job = kind.reference.format(name=name)
         self._logs = logs
         self._deadline = time.monotonic() + timeout_s if timeout_s else None
+        # From the service's last answer. The next answer has another cursor if the job has changed.
         self._cursor = service.NO_CURSOR
         self._turns = 0
         self._turns_after_end = 0
@@ -56,7 +62,8 @@ class JobSleeper(Sleeper):
             timeout_s = min(until - asked_at, MAX_POLL_S)
             change = service.wait_for_change([self._job], self._cursor, timeout_s, logs=self._logs)
             if change is None:
-                # Most likely there is no such job, which the loop's first call will report.
+                # Most likely there is no such job. The first sleep is skipped, so that the SDK's next call
+                # reports that at once. Later sleeps are plain ones.
                 return self._turns == 1
             if change.finished:
                 self._turns_after_end += 1
@@ -64,7 +71,7 @@ class JobSleeper(Sleeper):
             has_changed = change.cursor != self._cursor
             is_first_answer = has_changed and self._cursor == service.NO_CURSOR
             self._cursor = change.cursor
-            if not is_first_answer:
+            if not is_first_answer:  # The first answer always comes at once, and needs no pause after it.
                 _sleep_until(asked_at + (MIN_LOG_PAUSE_S if self._logs else MIN_POLL_PAUSE_S))
             if has_changed and self._logs:
                 return True

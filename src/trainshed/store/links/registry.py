@@ -1,4 +1,8 @@
-"""Records which buckets are links, and keeps a `LinkedBucket` for each. It is reached as `Objects.links`."""
+"""Records which buckets are links, and keeps a `LinkedBucket` for each. It is reached as `Objects.links`.
+
+A linked bucket has no objects in our store. It stands for a folder of the user's (`LinkedFolder`), or for a
+bucket of another S3 store (`LinkedOutside`). A `Link` is the stored description of that folder or bucket.
+"""
 
 import asyncio
 import shutil
@@ -34,7 +38,7 @@ class Links:
         return tuple(self._buckets)
 
     def write_problem(self, name: str) -> str:
-        """Return why a bucket cannot be written to, or "" unless it is a read-only link."""
+        """Return the reason if the bucket is a read-only link, and otherwise ""."""
         return self._buckets[name].write_problem() if name in self._buckets else ""
 
     def open(self, name: str, link: Link) -> LinkedBucket:
@@ -53,6 +57,7 @@ class Links:
 
     async def remove(self, name: str) -> None:
         """Forget the bucket and its cache. What it was linked to stays as it is."""
+        # The link's row in `bucket_links` is deleted with the bucket's row.
         self._database.execute("DELETE FROM buckets WHERE name = ?", (name,))
         del self._buckets[name]
         await asyncio.to_thread(shutil.rmtree, self._cache_folder / name, ignore_errors=True)

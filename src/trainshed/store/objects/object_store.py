@@ -1,8 +1,10 @@
 """The buckets and objects behind our S3 API, and behind jobs' inputs and outputs.
 
-An object is a row in the index and one file that never changes, its blob, which jobs hard-link. To store one, fill a
-draft from `blobs.draft()` and pass it to `put`. `Objects` also holds the parts for multipart uploads and for linked
-buckets, whose objects are not in the index.
+An object is a row in the index, which is the table `objects`, and one file that never changes, its blob, which
+jobs hard-link. To store an object, fill a draft, the new file that `blobs.draft()` gives, and pass it to `put`.
+
+Multipart uploads are reached through `uploads` and `shared_files`. `links` has the linked buckets, which stand
+for a user's folder or for a bucket of another store, and whose objects are not in the index.
 """
 
 import sqlite3
@@ -141,7 +143,7 @@ class Objects:
         self.database.execute("DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket, key))
 
     async def durable(self) -> None:
-        """Flush the links that `take_in` made, and then the index."""
+        """Flush the hard links that `take_in` made, and then the index."""
         await self.blobs.sync_links()
         await self.database.durable()
 

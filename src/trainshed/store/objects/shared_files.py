@@ -5,6 +5,8 @@ where each of the others belongs, and that place in the upload's shared file is 
 fill the file without a gap, it becomes the object as it is. Any part that cannot have its slot gets a file of
 its own, and CompleteMultipartUpload then copies all parts into a new file.
 
+The index is the database's rows of objects and parts, and a blob is a file that such a row names.
+
 The invariant is that bytes which the index names never change. So a slot is given out only while no part with
 its number is stored or on its way, and none is given out while the upload is being completed.
 """
@@ -77,7 +79,7 @@ class SharedFiles:
 
     def _new_file(self, slot_bytes: int) -> _SharedFile:
         blob = secrets.token_hex(16)
-        # It starts as garbage, so that it is removed if no part ever arrives whole.
+        # janitor.py removes the blobs in this table that no part names. So the file goes if no part arrives whole.
         self._database.execute("INSERT INTO garbage (blob) VALUES (?)", (blob,))
         return _SharedFile(blob, slot_bytes)
 

@@ -1,6 +1,8 @@
 """The tables that tie experiments, trials, components, jobs and artifacts together.
 
-Their records are in the table of resources. When one of those is deleted, its rows here go with it.
+In SageMaker's words, an experiment groups trials, a trial groups components, and a component records one job or
+one run of a script. An artifact stands for data at a URI. The records of all these are in the table of resources,
+and when a record is deleted, its rows here go with it. A `Ref` is the kind and the name of such a record.
 """
 
 from collections.abc import Sequence
@@ -72,10 +74,11 @@ class AssociationQuery(NamedTuple):
 
 
 class AssociationKey(NamedTuple):
-    """A place in a listing of associations."""
+    """A place in a listing of associations, after which the next page begins."""
 
     value: float | str  # In the column that the listing is sorted by.
-    row: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]  # Clients send keys back, so it has bounds.
+    # SQLite's rowid. Clients send it back, so it has bounds.
+    row: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
 class AssociationTable:
@@ -113,7 +116,8 @@ class AssociationTable:
             "source_type = ?": query.source_type,
             "destination_type = ?": query.destination_type,
             "type = ?": query.type,
-            "created_at >= ? + 0.001": query.created_after,  # Clients know times only to the millisecond.
+            # Clients know times only to the millisecond, so "after" begins with the next millisecond.
+            "created_at >= ? + 0.001": query.created_after,
             "created_at < ?": query.created_before,
         }
         tests |= {test: (value,) for test, value in optional.items() if value is not None}

@@ -1,6 +1,9 @@
 """The tables of endpoints' traffic figures and of their queued invocations, which `service/serving/` writes.
 
 An endpoint's rows are deleted with it.
+
+An invocation is one request to an endpoint, and a variant is one of the endpoint's models. A `Tally` has one
+variant's counts and latencies. A minute is given by its start, in seconds since 1970.
 """
 
 from collections.abc import Iterator

@@ -66,7 +66,7 @@ class ResourceTable(Generic[ResourceT]):
         return [self._decode(row[0]) for row in rows]
 
     def created_with(self, token: str, key_id: str) -> str | None:
-        """Return the name of the resource that this key made by a Create request with this token, if any."""
+        """Return the name of the resource that this access key made with this idempotency token, if any."""
         query = "SELECT name FROM resources WHERE kind = ? AND token = ? AND key_id = ?"
         row = self._database.execute(query, (self.kind.value, token, key_id)).fetchone()
         return None if row is None else str(row[0])

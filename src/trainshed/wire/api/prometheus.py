@@ -1,4 +1,8 @@
-"""The service's metrics, in Prometheus's text format. A scraper cannot sign, so it sends a bearer token."""
+"""The service's metrics, in Prometheus's text format. A scraper cannot sign, so it sends a bearer token.
+
+Prometheus collects metrics by asking for them now and then, which it calls scraping. `answer_scraper` serves
+that, `answer_signed` gives the same text to a signed request, and `give_token` hands out the token.
+"""
 
 import hmac
 import shutil
@@ -121,6 +125,7 @@ def _of_running_jobs(service: Service) -> Iterator[tuple[str, str, Samples]]:
             continue
         labels = {f"{job.spec.kind.value}_job": job.name}  # Prometheus keeps the label `job` for itself.
         for point in service.store.metrics.latest(job.id):
+            # "resource" is a figure of the job's use of the machine. Only those in `_RESOURCES` are kept.
             match classify(point.name):
                 case ("resource", name):
                     resources.get(name, []).append((labels, point.value))

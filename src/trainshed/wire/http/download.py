@@ -8,7 +8,10 @@ from aiohttp import web
 async def start_download(
     request: web.Request, file_name: str, size_bytes: int | None = None
 ) -> web.StreamResponse:
-    """Send the headers, and return the response to write to. No browser shows it, whatever a job put in it."""
+    """Send the headers, and return the response to write to.
+
+    The headers keep a browser from showing or running the content, which a job may have written.
+    """
     quoted = quote(file_name, safe="", errors="replace")
     response = web.StreamResponse(
         headers={

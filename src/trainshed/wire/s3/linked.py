@@ -1,4 +1,8 @@
-"""The steps of S3 operations that differ for a linked bucket."""
+"""The steps of S3 operations that differ for a linked bucket.
+
+A linked bucket stands for a folder of the user's or for a bucket of another S3 store, and its objects are
+there.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -36,7 +40,7 @@ async def send(
 
 
 async def put(request: S3Request, link: LinkedBucket, draft: BlobWriter, details: Details) -> str:
-    """Hand over a finished draft, and return the object's ETag."""
+    """Store the draft, a temporary file with the uploaded body, in the linked bucket. Return the object's ETag."""
     try:
         return await link.put(request.key, request.objects.blobs.path(draft.name), details)
     finally:
@@ -51,9 +55,10 @@ async def sending_interim_answers(request: S3Request) -> AsyncIterator[None]:
     async def send_them() -> None:
         while True:
             await asyncio.sleep(INTERIM_EVERY_S)
+            # Stop if the client is gone, the real answer has begun, or the HTTP version has no interim answers.
             if http.transport is None or http.writer.output_size or http.version != HttpVersion11:
                 return
-            if http.content.is_eof():
+            if http.content.is_eof():  # The request's whole body has arrived, so the client only waits.
                 http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     sender = asyncio.create_task(send_them())

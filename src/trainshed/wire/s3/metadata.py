@@ -16,7 +16,7 @@ CONTENT_HEADERS = (
     "content-type",
     "expires",
 )
-# These mean nothing here, and are only given back. A copy never inherits them.
+# These have no effect here, and are only stored and given back. CopyObject never takes them from its source.
 STORAGE_HEADERS = (
     "x-amz-server-side-encryption",
     "x-amz-server-side-encryption-aws-kms-key-id",
@@ -44,6 +44,7 @@ _MAX_HEADERS_BYTES = 8192
 _UNFIT_FOR_A_HEADER = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _PRIVATE_ACLS = ("private", "bucket-owner-full-control", "bucket-owner-read")
+# The headers of features that we lack, such as object locks, grants and customers' encryption keys.
 _REFUSED_PREFIXES = (
     "x-amz-bucket-object-lock-",
     "x-amz-copy-source-server-side-encryption-customer-",

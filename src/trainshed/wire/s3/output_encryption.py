@@ -1,4 +1,8 @@
-"""Encrypts a job's results with its KmsKeyId, where they go to a linked bucket on AWS."""
+"""Encrypts a job's results with its KmsKeyId, where they go to a linked bucket on AWS.
+
+A linked bucket stands for a bucket of another store, to which we pass requests on. We encrypt nothing
+ourselves: we add the headers that ask AWS to do it with that key of its Key Management Service (KMS).
+"""
 
 from msgspec.structs import replace
 
@@ -17,6 +21,7 @@ async def with_output_encryption(service: Service, key: Key, message: Message) -
     """Return the request with the headers that SageMaker would send. Bucket policies often demand them."""
     if key.kind is not KeyKind.JOB or message.method not in ("PUT", "POST") or _ENCRYPTION in message.headers:
         return message
+    # `key` is the access key that signed the request. The name of a job's key is the job's id.
     written = S3Location(*split_path(message.url_path.removeprefix("/")))
     link = service.store.objects.links.get(written.bucket)
     if not isinstance(link, LinkedOutside) or not (job := service.ledger.unfinished.get(key.name)):

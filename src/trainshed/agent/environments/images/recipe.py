@@ -1,4 +1,9 @@
-"""What an environment is built from."""
+"""What an environment is built from.
+
+An environment stands in for a job's image. `catalog.py` gives the recipe for one of AWS's images, and
+`builder.py` installs it. A requirement is a line for pip, such as `numpy<2`, and a wheel is a package's
+ready-built form.
+"""
 
 import datetime
 import re
@@ -15,11 +20,13 @@ class Recipe(Record, frozen=True, kw_only=True):
     """The Python and the packages that an environment should have."""
 
     python: str | None = None  # None takes the service's version.
-    exact_python: bool = False  # No other will do, even where this one cannot be had.
+    exact_python: bool = False  # No other version than `python` will do, even if that cannot be had.
     packages: tuple[str, ...] = ()  # The user's requirements. They are met as written, or nothing is built.
-    frameworks: tuple[str, ...] = ()  # Likewise, and only from wheels.
-    pins: dict[str, str] = {}  # The image's versions. Where one has no wheel, the next newer will do.
-    companions: tuple[str, ...] = ()  # Requirements that are left out if the index lacks them.
+    frameworks: tuple[str, ...] = ()  # Such as torch. They too are met as written, and only from wheels.
+    # The image's versions, by package name. Where one has no wheel, the next newer version will do.
+    pins: dict[str, str] = {}
+    # The image's other requirements. Those that the index lacks are left out.
+    companions: tuple[str, ...] = ()
     date: datetime.date | None = None  # Nothing newer is installed, except frameworks, pins and `any_date`.
     any_date: tuple[str, ...] = ()  # The names of further packages that may be newer.
     from_source: tuple[str, ...] = ()  # The companions that need not have a wheel.
@@ -27,6 +34,7 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
+        """A digest of the recipe, which is the same for equal recipes."""
         return digest(msgspec.json.encode(self, order="sorted"))
 
 

@@ -2,6 +2,10 @@
 
 ModelTrainer, `@remote` and a pipeline's `@step` run pip in every job. Where a layer gives the same result, the
 job gets the layer, and `guest.startup` ends that one pip command as it starts.
+
+A layer is a cached folder of installed packages, which is added to a job's environment. The `sdk_argument` of
+the `RequirementsFile` that we return is the file's path as the SDK's pip command spells it, by which that
+command is recognised.
 """
 
 import json
@@ -43,14 +47,15 @@ def find_sdk_requirements(
 ) -> RequirementsFile | None:
     """Return the file to install ahead, if any.
 
-    `installed` has the versions in the job's environment, and `base` is /opt/ml as the job sees it.
+    `installed` has the versions in the job's environment, and `base` is /opt/ml as the job sees it. `say` tells
+    the user when the requirements cannot be cached.
     """
     if not isinstance(plan.program, Entrypoint):
         return None
     try:
         if plan.program.requirements:
             return _of_plan(plan.program.requirements, workspace, base)
-        if plan.toolkit is None:
+        if plan.toolkit is None:  # It is not a training job.
             return None
         if plan.environment.remote_sdk:
             return _of_remote_function(plan, workspace, installed)
@@ -73,7 +78,8 @@ def _of_plan(planned: PlannedRequirements, workspace: Workspace, base: str) -> R
     folder = workspace.host_path(planned.folder)
     in_job = os.path.join(base, folder.relative_to(workspace.ml))
     file = RequirementsFile(path=folder / name, folder=in_job, name=name, sdk_argument=planned.name)
-    file.read({}, only_own_files=True)  # It may include a file of another input, which only the job sees.
+    # This only checks the file. It must not include a file of another input, which only the job sees.
+    file.read({}, only_own_files=True)
     return file
 
 
@@ -91,7 +97,7 @@ def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
         content = _read_from_tar(data / "code" / os.path.basename(source["source_dir"]), name)
         return replace(_unpacked(content, name, workspace), sdk_argument=argument)
     file = RequirementsFile(path=data / "code" / name, folder=_CODE_IN_JOB, name=name, sdk_argument=argument)
-    file.read({}, only_own_files=True)  # It may include a file of another channel, which only the job sees.
+    file.read({}, only_own_files=True)  # The same check as in `_of_plan`.
     return file
 
 
@@ -121,7 +127,8 @@ def _of_remote_function(
 
 def _read_dependencies(channels: Path, name: str) -> tuple[bytes, bool]:
     """Return the content of a function's dependency file, and whether it has pre-execution commands."""
-    # The steps of a pipeline share one workspace, so each gets these two files in a channel of its own.
+    # The SDK packs the dependency file and the pre-execution script in workspace.zip. The steps of a pipeline
+    # share that archive, so each step gets these two files in a channel of its own.
     step_files = channels / STEP_FILES_CHANNEL
     if step_files.is_dir():
         if os.path.basename(name) != name:

@@ -1,4 +1,4 @@
-"""Serves the `shared_libs` folder of a model that SDK v3's ModelBuilder packed."""
+"""Loads the native libraries in the `shared_libs` folder of a model that SDK v3's ModelBuilder packed."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from _trainshed_server.messages import log
 
 
 def redirect_copy_to_lib(model_dir: str) -> None:
-    """Make a copy of the model's `shared_libs` into /lib load those libraries instead.
+    """Patch `shutil.copytree`, so that it loads the model's `shared_libs` when asked to copy them into /lib.
 
     The script that ModelBuilder writes makes that copy, even of an empty folder. Here /lib is the machine's:
-    a sandbox refuses the copy, and without one it would change the machine. The loader finds a library that
-    is already loaded by its name, as it would have in /lib.
+    a sandbox refuses the copy, and without one it would change the machine. Loading is as good as the copy, since
+    the dynamic loader finds a loaded library by its name.
     """
     folder = os.path.realpath(os.path.join(model_dir, "shared_libs"))
     if not os.path.isdir(folder):

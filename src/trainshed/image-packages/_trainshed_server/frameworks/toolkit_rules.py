@@ -1,6 +1,10 @@
 """Calls hooks as AWS's inference toolkit does.
 
 The PyTorch and Hugging Face images use that toolkit, and so do the multi-model endpoints of scikit-learn and XGBoost.
+
+A hook is a function that the user's script defines for the server to call, such as `model_fn` or `predict_fn`.
+Some hooks take a `Context` as a further argument, which tells them of the request and lets them set the
+answer's status and headers.
 """
 
 from __future__ import annotations
@@ -51,7 +55,7 @@ class ToolkitModel(Model):
         return Response(body, answer_type, current.status, current.headers)
 
     def split(self, result: Any, accept: str) -> tuple[Any, str]:
-        """Return the body and the content type in a hook's result."""
+        """Return the body and the content type in a hook's result. A bare body gets the type `accept`."""
         if isinstance(result, tuple):
             return result[0], result[1]
         return result, accept

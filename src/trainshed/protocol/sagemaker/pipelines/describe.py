@@ -1,4 +1,8 @@
-"""The records of pipelines, executions and steps become the answers to Describe and List."""
+"""The records of pipelines, executions and steps become the answers to Describe and List.
+
+`describe_pipeline` and `describe_execution` build whole answers. The other public functions each build one
+item of a List operation's answer.
+"""
 
 from trainshed.model.pipelines.records import (
     Execution,
@@ -104,7 +108,7 @@ def describe_step(run: StepRun, region: str) -> Document:
 
 def _metadata(run: StepRun, region: str) -> Document:
     """Return a step's Metadata: the ARN of what it made, or else its outcome or its outputs."""
-    if run.type in STEP_APIS:
+    if run.type in STEP_APIS:  # The step makes a job or a resource, which is its `target`.
         # A starting step's job may not exist yet, and clients describe it as soon as they see its ARN.
         if run.target is None or run.status is StepStatus.STARTING:
             return {}

@@ -3,6 +3,9 @@
 Each step's request is filled in as far as it can be, and checked against its shapes. If only locations that earlier
 steps will give are missing, the job's own parser reads it too, with stand-ins for those. So an option that is not
 served is refused now, and not when the last step gets its turn.
+
+A step's arguments may hold expressions, such as `{"Get": "Parameters.Epochs"}`, whose values are filled in
+later. A shape is the description of a field in botocore's model of the API, with its type and limits.
 """
 
 from contextlib import suppress
@@ -36,7 +39,8 @@ def check_steps(
 ) -> None:
     """Raise PipelineError if one of the steps is sure to be refused when it starts.
 
-    A step in or after a branch is not checked, since the branch may be there to keep it from such values.
+    A step in or after a branch is not checked, since a Condition step may be there to skip the step
+    whenever the parameters do not suit it.
     """
     graph = definition.graph
     certain = steps_to_run - graph.with_descendants(graph.branches)
@@ -54,6 +58,7 @@ class _StandIns:
         self._count = 0
 
     def replace(self, expression: Any, place: Shape) -> Any:
+        """Return a made-up value for an expression in a field of the shape `place`, or else the expression."""
         self._count += 1
         if place is SAGEMAKER.shapes["S3Uri"]:
             return f"s3://earlier-step/{self._count}/"
@@ -66,6 +71,7 @@ class _StandIns:
 def _check_step(step: Step, execution: Execution, options_header: str | None) -> None:
     api = STEP_APIS[step.type]
     stand_ins = _StandIns()
+    # No step has run yet, so the scope has no steps' properties and no job's name.
     arguments = _with_known_values(step.arguments, scope_of(execution, {}, None))
     request = fit_arguments(api, arguments, stand_ins.replace)
     if step.type in _PARSERS and stand_ins.is_complete:
@@ -80,7 +86,7 @@ def _check_step(step: Step, execution: Execution, options_header: str | None) ->
 
 def _with_known_values(value: Any, scope: Scope) -> Any:
     """Return the value with each expression evaluated that needs no file and no other step."""
-    if function_of(value):
+    if function_of(value):  # The value is an expression. One with Std:JsonGet in it reads a file.
         if not any(JSON_GET in expression for expression in expressions_in(value)):
             with suppress(PipelineError):
                 return evaluate(value, scope)

@@ -19,9 +19,9 @@ class StepApi(NamedTuple):
     """The API of what one type of step makes. The step's Arguments are the Create request."""
 
     kind: Kind
-    word: str  # As in CreateWORD, DescribeWORD and WORDName.
+    word: str  # Such as "TrainingJob", as in CreateTrainingJob and TrainingJobName.
     metadata_key: str  # Where ListPipelineExecutionSteps shows its ARN.
-    property_shapes: tuple[str, ...]  # The shapes whose members later steps may read.
+    property_shapes: tuple[str, ...]  # The botocore response types whose fields later steps may read.
 
     @property
     def create(self) -> str:

@@ -3,6 +3,9 @@
 `create.py` calls this first, and goes on with a request that has ordinary ranges. AWS does not publish how it
 chooses them, so the rules here are trainshed's own. They go by a hyperparameter's name, since a value alone does not
 tell a depth, which may vary, from a number of classes, which may not.
+
+The request lists such hyperparameters as AutoParameters, and the example value of each is its ValueHint, or
+hint.
 """
 
 import copy

@@ -23,10 +23,10 @@ class StepCall(NamedTuple):
 
     operation: str
     request: Document
-    key: Key
+    key: Key  # The submitter's access key, whose rights the call has.
     region: str
-    options_header: str | None
-    token: str | None  # A call that is repeated after a crash has the same one.
+    options_header: str | None  # The X-Trainshed-Options header to pass on.
+    token: str | None  # An idempotency token: a call that is repeated after a crash has the same one.
     job_id: str | None  # For the job that the call creates.
 
 
@@ -49,6 +49,7 @@ class Parts(NamedTuple):
 def orders_subject(execution: str) -> str:
     """Return the subject that is woken when a request changes an execution, as by stopping it.
 
-    Steps wait for this and not for the execution itself, which changes with every other step.
+    A subject is a name under which `Waiters` lets one task wait and another wake it. Steps wait for this subject
+    and not for the execution itself, which changes with every other step.
     """
     return f"orders for {execution}"

@@ -1,6 +1,10 @@
 """Turns a request to start an execution into its first records, or refuses it. `Executions.start` calls this.
 
 It does no I/O, so it can run in a thread, as the reading of a large definition should.
+
+A selective execution and a rerun start from an ended execution, their source: see `start_request.py`. They copy
+the source's result for a step that they need not run again. A run, or `StepRun`, is the record of one attempt
+of one step.
 """
 
 import base64
@@ -41,8 +45,11 @@ def execution_name(asked: StartRequest, key: Key) -> str:
 def plan_execution(
     name: str, asked: StartRequest, key: Key, definition_text: str, earlier: Mapping[str, StepRun]
 ) -> tuple[Execution, list[StepRun]]:
-    """Return the execution's record, and the runs that it copies from `earlier`, which are its source's."""
-    parse_options(asked.options_header, owner=key.is_owners)
+    """Return the new execution's record, and the runs that it copies from its source.
+
+    `key` is the caller's access key. `earlier` has the source's runs by step name, and is empty without a source.
+    """
+    parse_options(asked.options_header, owner=key.is_owners)  # Called only to refuse a bad header.
     definition = parse_definition(definition_text)
     parameters = definition.parameter_values(asked.parameters)
     to_run, to_copy = _divide_steps(definition, asked, earlier)
@@ -88,20 +95,22 @@ def _divide_steps(
 ) -> tuple[list[str], list[str]]:
     """Return the steps that may run, and those whose earlier results are copied."""
     graph = definition.graph
+    # The source's steps that succeeded, and that the definition still has with the same name and type.
     successes = {
         name: run.outcome
         for name, run in earlier.items()
         if run.status is StepStatus.SUCCEEDED and name in definition.steps
         if run.type is definition.steps[name].type
     }
-    if asked.changed_steps is None and asked.selected is not None:
+    if asked.changed_steps is None and asked.selected is not None:  # A selective execution.
         for name in asked.selected:
             if name not in definition.steps:
                 raise unknown_name("step", name, definition.steps)
         return plan_selection(graph, asked.selected, successes)
+    # A rerun, or an ordinary execution, which has no earlier successes and so runs every step.
     not_succeeded = [name for name in graph.order if name not in successes]
     outdated = graph.with_descendants([*(asked.changed_steps or ()), *not_succeeded])
-    # The rerun of a selective execution leaves out what that left out.
+    # The rerun of a selective execution runs only the selected steps and those that they depend on.
     in_scope = graph.with_ancestors(asked.selected or graph.order)
     to_run = [name for name in graph.order if name in outdated and name in in_scope]
     return to_run, [name for name in graph.order if name not in outdated]
@@ -133,6 +142,7 @@ def _with_experiment(execution: Execution, definition: Definition) -> Execution:
 
 
 def _entity_name(value: object) -> str:
+    """Return the value as the name of an experiment or a trial. Raises PipelineError if it is not valid."""
     # A pipeline's name, which is the default, may be longer than an experiment's.
     name = as_text(value)[:_EXPERIMENT_NAME_LIMIT].rstrip("-")
     for constraint in broken_constraints(SAGEMAKER.shapes["ExperimentEntityName"], name):

@@ -1,4 +1,9 @@
-"""The Search operation. `finding.py` does the searching, and this file says for what and how results look."""
+"""The Search operation. `finding.py` does the searching, and this file lists the types and builds the results.
+
+A request names a resource type, such as TrainingJob, and filters. Each type has a `Searchable`: its kind, the
+name of botocore's shape for its results, and a function that builds one resource's document, which is the JSON
+that filters test and that a result holds.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -53,6 +58,7 @@ class SearchApi:
         }
 
     def operations(self) -> dict[str, Operation]:
+        # A job's key may not list resources, so it may make only a search for which `is_lookup` is true.
         return {"Search": Operation(self._handle, Access.READ, is_lookup=_names_one_component)}
 
     async def _handle(self, call: OperationCall) -> Document:
@@ -85,7 +91,7 @@ class SearchApi:
         for name in names:
             with suppress(NotFound):  # It was deleted just now.
                 results.append({member: self._result(call.service, searchable, name)})
-            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # Other requests get a turn between two documents.
         return {"Results": results, **paging.continuation(after)}
 
     def _result(self, service: Service, searchable: Searchable, name: str) -> Document:

@@ -28,6 +28,7 @@ class TransformApi(JobApi):
         )
 
     def resolve(self, service: Service, spec: JobSpec) -> JobSpec:
+        """Return the spec with the model that it names filled in. Raises InvalidRequest if there is none."""
         assert spec.server is not None
         try:
             model = service.models.get(spec.server.model_name)

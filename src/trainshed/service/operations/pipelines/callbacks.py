@@ -1,4 +1,8 @@
-"""The two operations that answer a Callback step. They store the answer, and wake the step, which reads it."""
+"""The two operations that answer a Callback step. They store the answer, and wake the step, which reads it.
+
+A Callback step of a pipeline gives out a token, and waits until another program reports success or failure with
+that token.
+"""
 
 from trainshed.model.errors import NotFound, WrongState
 from trainshed.model.pipelines.records import CallbackAnswer, ParameterValue, StepRun
@@ -11,6 +15,7 @@ from trainshed.service.results.ownership import require_control
 
 
 async def _answer(call: OperationCall, request: Document) -> Document:
+    """Store a Callback step's success or failure. Only the execution's submitter and the owner may send it."""
     service = call.service
     token = request["CallbackToken"]
     callback = service.store.pipelines.callback(token)
@@ -38,7 +43,10 @@ async def _answer(call: OperationCall, request: Document) -> Document:
 
 
 def _outputs(call: OperationCall, execution: str, step: str, request: Document) -> dict[str, ParameterValue]:
-    """Return the request's outputs, each that the step declares in its type. Raises if one of those is missing."""
+    """Return the request's outputs by name, with those that the step declares converted to their declared types.
+
+    Raises PipelineError if a declared output is missing or cannot be converted.
+    """
     outputs = {each["Name"]: each["Value"] for each in request.get("OutputParameters", [])}
     for declared in call.service.executions.definition(execution).steps[step].output_parameters:
         name = declared.output_name

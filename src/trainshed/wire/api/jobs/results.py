@@ -12,7 +12,8 @@ _MODEL_FOLDERS = {"model.tar.gz": "model", "model": "model", "output.tar.gz": "o
 async def list_results(call: Call) -> Answer:
     """Return each file that the job wrote. `change` says what has become of one that is no longer the same.
 
-    `get` puts a file at `path` in `folder`. It unpacks one with no `path`, and skips one with no `folder`.
+    `trainshed get` puts a file at `path` in `folder`, so `model/a/b.pt` has the folder `model` and the path `a/b.pt`.
+    A file with an empty `path`, such as `model.tar.gz`, is an archive to unpack there. One with no `folder` is skipped.
     """
     results, job = call.service.results, named_job(call)
     files = await results.files(job)
@@ -38,4 +39,5 @@ async def list_checkpoints(call: Call) -> Answer:
 
 
 def _folder_of(job: Job, file: ResultFile) -> str | None:
+    """Return the folder in which `get` puts the file. `file.part` is the file's name up to its first slash."""
     return _MODEL_FOLDERS.get(file.part) if job.spec.kind.saves_model else file.part

@@ -1,4 +1,7 @@
-"""The public names of the package's modules."""
+"""The public names of the modules of `sagemaker_containers`, our stand-in for that package of AWS's images.
+
+Users' scripts import them from here, as in `from sagemaker_containers.beta.framework import encoders`.
+"""
 
 from sagemaker_containers import _content_types as content_types
 from sagemaker_containers import _encoders as encoders
