@@ -107,6 +107,7 @@ def test_files_are_served_with_their_own_handler_or_a_named_one(cli, tmp_path):
     assert failed.stderr.count("Cause (entry_point): The handler has no model_fn") == 1
 
     cli("deploy", "folder", "--name", name, "--handler", cli.write("echo.py", ECHO))
+    assert f"use `trainshed endpoints {name}`, with --logs" in cli("logs", name, code=2).stderr
     assert cli("invoke", name, "--data", "1,2").stdout == "['bias'] text/csv application/json"
     cli("deploy", "model.tar.gz", "--name", name)
     assert cli("invoke", name, "--data", "{}").stdout.startswith("['code', 'weights'] application/json")

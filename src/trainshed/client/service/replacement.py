@@ -50,6 +50,7 @@ def retire_outdated(home: Home) -> bool:
     flags = home.serving.read_bytes() if home.serving.exists() else None
     end_service(home, found)
     if flags and not home.serving.exists():
+        home.serving.touch(mode=0o600)
         home.serving.write_bytes(flags)
     return True
 

@@ -10,6 +10,7 @@ import fcntl
 import os
 import struct
 import time
+import warnings
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -43,8 +44,17 @@ def PipeModeDataset(
 ) -> Any:
     """Return a dataset of the channel's records, as strings. Each pass over it reads the next pipe.
 
-    `config_dir` and the arguments after it have no effect here.
+    `config_dir` and the arguments after it have no effect here, and a warning says so.
     """
+    ignored = {
+        "config_dir": config_dir,
+        "benchmark": benchmark,
+        "benchmark_records_interval": benchmark_records_interval,
+        "max_corrupted_records_to_skip": max_corrupted_records_to_skip,
+    }
+    for name, value in ignored.items():
+        if value:
+            warnings.warn(f"PipeModeDataset's {name} has no effect under trainshed.", stacklevel=2)
     job = job_description()["facts"]
     if job["input_data_config"].get(channel, {}).get("TrainingInputMode") != "Pipe":
         raise PipeModeDatasetException(f"The job has no channel {channel} in Pipe mode.")

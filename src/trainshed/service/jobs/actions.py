@@ -85,7 +85,10 @@ class Jobs:
             return self.by_id(self._store.jobs.newest_id(caller.key_id))
         if self._store.jobs.exists(text):
             return self.by_id(text)
-        raise NotFound(f"There is no job named {text!r}.", "`trainshed ls` lists them.")
+        hint = "`trainshed ls` lists them."
+        if self._store.catalog.exists(Ref(Kind.ENDPOINT, text)):
+            hint = f"That is an endpoint: use `trainshed endpoints {text}`, with --logs for its log."
+        raise NotFound(f"There is no job named {text!r}.", hint)
 
     def reference(self, ref: Ref) -> str:
         """Return the shortest text by which a person finds a job: its name, or else `KIND/NAME`."""

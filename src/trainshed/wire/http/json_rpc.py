@@ -26,8 +26,9 @@ def operation_of(call: Call, served: Collection[str], *, service: str) -> str:
 def _unserved_hint(service: str) -> str:
     if service == "sagemaker":
         return (
-            "It runs training, tuning, processing and transform jobs, and endpoints. Leave this step out, or run it"
-            " on AWS, without trainshed; `trainshed get JOB` fetches a model that was trained here."
+            "It serves training, tuning, processing, transform, endpoints, pipelines, the model registry and"
+            " experiments. Leave this step out, or run it on AWS, without trainshed; `trainshed get JOB` fetches"
+            " a model that was trained here."
         )
     return (
         f"Leave the call out, or send all {service} calls to AWS, which has nothing of the jobs here, with"
