@@ -64,6 +64,9 @@ WRAPPED = {
     "PySpark": "pyspark.errors.exceptions.captured.PythonException:\n"
     f"  An exception was thrown from the Python worker. Please see the stack trace below.\n{WORKER}",
     "an unknown pool": f"pool.WorkerError: Task 3 failed with:\n{WORKER}",
+    "TorchScript": "RuntimeError: The following operation failed in the TorchScript interpreter.\n"
+    f"Traceback of TorchScript, serialized code (most recent call last):\n{frame(function='forward')}"
+    f"Traceback of TorchScript, original code (most recent call last):\n{frame(function='forward')}{INNER}",
     "on one line": f"RuntimeError: The child failed: {WORKER}",
 }
 
@@ -118,3 +121,10 @@ def test_an_uncaught_exception_of_cpp_has_no_frames_to_compare():
         "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: unknown error\n"
     )
     assert diagnose(raised("RuntimeError: CUDA error: unknown error") + abort).kind == "hardware_mismatch"
+
+
+@pytest.mark.parametrize("number", ["7", "  7"])
+def test_the_source_line_has_nothing_of_richs_box(number):
+    box = f"╭─ Traceback (most recent call last) ─╮\n│ /a/fit.py:7 in main │\n│ ❱ {number} │   go()   │\n"
+    log = f"{box}╰───╯\n{INNER}\n"
+    assert diagnose(log).frame.source == "go()"

@@ -23,6 +23,8 @@ FINISHED = "Training complete.\n"
 TIME_LIMIT = "slurmstepd: error: *** JOB 41 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***\n"
 KEY_ERROR = raised("KeyError: 'label'")
 GPU_FULL = "torch.OutOfMemoryError: CUDA out of memory."
+NO_SPACE = "OSError: [Errno 28] No space left on device"
+SHARING = "/v/site-packages/torch/multiprocessing/reductions.py"
 UNPACKING = "ValueError: not enough values to unpack (expected 4, got 1)"
 TIMEOUT = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)\n"
 NOISE = (
@@ -74,6 +76,16 @@ CASES = {
     ),
     "two different failures": (KEY_ERROR + raised("OSError: no rows"), "model_code", False),
     "the last run fails": (BANNER + KEY_ERROR + BANNER + raised(GPU_FULL), "gpu_oom", False),
+    "a stop ends only its own run": (BANNER + TIME_LIMIT + BANNER + raised(GPU_FULL), "gpu_oom", True),
+    "a worker fills a disk": (raised(f"{NO_SPACE}: '/tmp/a'").replace("fit.py", SHARING), "disk_full", True),
+    "a worker fills shared memory": (raised(NO_SPACE).replace("fit.py", SHARING), "shared_memory", True),
+    "a kernel's assertion, long before the error": (
+        "Assertion `target_val >= zero &&\n"
+        + "Layer built\n" * 30
+        + raised("RuntimeError: CUDA error: device-side assert"),
+        "bad_data",
+        True,
+    ),
     "the last run finishes": (BANNER + KEY_ERROR + BANNER + steps(4) + FINISHED, "none", False),
     "only a time-out": (TIMEOUT, "distributed_timeout", False),
     "a kill": (steps(3) + "Killed\n", "host_oom", False),
@@ -119,13 +131,8 @@ CASES = {
     "a warm pool's success": ("Completed - Resource retained for reuse\n", "none", True),
     "short of the planned epochs": ("epochs: 50\nepoch 20 loss 0.1\n", "unknown", False),
     "at the planned epochs": ("epochs: 7\nepoch 7 loss 0.1\n", "none", False),
-    "at a round epoch": ("epoch 99 loss 0.1\n", "none", False),
-    "at a multiple of five": ("epoch 1 loss 0.9\nepoch 15 loss 0.1\n", "none", False),
-    "at an odd epoch": ("epoch 1 loss 0.9\nepoch 17 loss 0.1\n", "unknown", False),
-    "a trial of two epochs": ("epoch 1:\nloss=0.9\nepoch 2:\nloss=0.5\n", "none", False),
+    "a full bar with no drawing": ("100% 6/6 [00:03<00:00, 2.0it/s]\n", "none", False),
     "an epoch has only begun": ("epoch 9:\nloss=0.9\nepoch 10:\n", "unknown", False),
-    "at the last epoch's last step": ("epoch 9 step 70\nepoch 10 step 70\n", "none", False),
-    "inside a round epoch": ("epoch 9 step 70\nepoch 10 step 30\n", "unknown", False),
     "rows of numbers just stop": ("1.5 0.25\n" * 30, "unknown", False),
     "a validation between epochs": ("Epoch 3/10\nValidation accuracy: 0.8\n", "unknown", False),
     "a test after an early end": ("Epoch 3/10\nTest accuracy: 0.8\n", "none", False),
@@ -161,6 +168,14 @@ def test_what_ended_the_job_and_whether_that_is_sure(name):
         assert headline(found, 200).startswith("Likely cause") != sure
     if found.verdict == "no_failure":
         assert not found.fix
+
+
+@pytest.mark.parametrize("epoch", [2, 3, 10, 15, 17, 99])
+@pytest.mark.parametrize("form", ["epoch {} loss 0.5\n", "epoch {}:\nloss=0.5\n", "epoch {} step 70\n"])
+def test_an_epochs_number_does_not_show_that_the_work_is_done(epoch, form):
+    found = diagnose(form.format(epoch - 1) + form.format(epoch))
+    assert found.verdict == "cause_absent"
+    assert "neither how much work was planned nor its end" in found.summary
 
 
 @pytest.mark.parametrize("kind", FAILURES)
@@ -209,6 +224,14 @@ def test_the_fix_fits_where_the_job_ran(sign, platform, advice):
         (raised(UNPACKING, source="n, c, h, w = x.shape"), "`x.shape` has another number of dimensions"),
         (raised(UNPACKING, source="for a, b, c, d in loader:"), "each item of `loader`"),
         (raised("TypeError: Unsupported type <class 'int'>, not a torch.Tensor"), "torch.as_tensor"),
+        (raised("KeyError: \"Unable to open object (object 'x' doesn't exist)\""), "The file has no `x`"),
+        (raised("KeyError: 'There is no item named a in the archive'"), "entry that the message describes"),
+        (raised("KeyError: 'sale price'"), "Add 'sale price' to"),
+        (
+            "SM_CHANNELS=[]\n" + raised("AttributeError: 'str' object has no attribute 'get'"),
+            "arrives as text",
+        ),
+        ("usage: setup.py [global_opts] cmd1\nerror: option --rate not recognized", "the entry point"),
         ("batch_size=1\n" + raised(GPU_FULL), "is 1 already"),
         (raised(GPU_FULL, top="evaluate"), "while evaluating"),
         (

@@ -106,15 +106,15 @@ class Aftermath:
         rest = range(max(scan.endings, default=0), self._length)
         stops = (at for at in rest if "ended with status 'Stopped'" in scan.lines[at].text)
         self.stopped_at = max(stops, default=self._length)
+        # Where the second and each later run start, if several have appended to the log.
+        self.restarts = restarts(scan, self._others, has_several_ranks=self.has_several_ranks)
+        self.last_run_at = self.restarts[-1] if self.restarts else 0
         # Where a scheduler or a signal ended the job's last run from outside.
-        self.ended_from_outside_at = _last_stop(scan.clues, self._all_steps)
+        self.ended_from_outside_at = _last_stop(scan.clues, self._all_steps, self.restarts)
         # Whether that stop explains itself. A bare signal may be a launcher's answer to a failure.
         self.stop_is_explained = any(
             clue.role == "stop" and clue.hit and not clue.hit.rule.missing for clue in scan.clues
         )
-        # Where the second and each later run start, if several have appended to the log.
-        self.restarts = restarts(scan, self._others, has_several_ranks=self.has_several_ranks)
-        self.last_run_at = self.restarts[-1] if self.restarts else 0
 
     def _index_work(self, scan: LogScan) -> None:
         """Note the lines on which each speaker shows a training step, a new phase or its end."""
@@ -278,15 +278,26 @@ def is_about_set_up(clue: Clue) -> bool:
     return not _MAIN_COMMAND.search(clue.evidence[0].text)
 
 
-def _last_stop(clues: list[Clue], steps: list[int]) -> int | None:
-    """Return the first line of the last group of stops from outside. Work between two stops parts them."""
+def _last_stop(clues: list[Clue], steps: list[int], run_starts: list[int]) -> int | None:
+    """Return the first line of the last group of stops from outside, or None if a later run failed by itself.
+
+    A stop ends only its own run. Much work after it, or one of the `run_starts`, shows another run.
+    """
     first = None
     for clue in clues:
-        is_new_run = first is None or _count(steps, first, clue.at) >= _STEPS_THAT_SHOW_A_RESTART
-        if clue.role == "stop" and is_new_run:
+        if first is None:
+            if clue.role == "stop":
+                first = clue.at
+            continue
+        has_restarted = _count(run_starts, first, clue.at) > 0
+        has_worked = _count(steps, first, clue.at) >= _STEPS_THAT_SHOW_A_RESTART
+        if not has_restarted and not has_worked:
+            continue
+        is_fatal = clue.is_fatal if has_restarted else clue.uncaught
+        if clue.role == "stop":
             first = clue.at
-        elif first is not None and is_new_run and clue.uncaught and clue.role in ("cause", "general"):
-            first = None  # The job was started again, and then failed by itself.
+        elif is_fatal and clue.role in ("cause", "general"):
+            first = None
     return first
 
 

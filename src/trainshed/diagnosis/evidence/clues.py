@@ -200,6 +200,8 @@ def _introduces(clue: Clue, traceback: Traceback, lines: Sequence[Line]) -> bool
         return False
     if not traceback.headed or traceback.start != clue.at + 1:
         return False
+    if traceback.is_inner:
+        return True
     # A name and a colon alone may be the start of a line that another rank has printed over.
     text = lines[clue.at].text
     return text.endswith(":") and " " in text

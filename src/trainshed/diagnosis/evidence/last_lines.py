@@ -20,7 +20,7 @@ _SAGEMAKER_STARTED = re.compile(
     r"^Starting - Starting the training job|^Invoking script with the following command"
 )
 _COUNT_OF_TOTAL = re.compile(
-    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|^)"
+    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|\d% +|^)"
     r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
 )
 _EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
@@ -62,9 +62,12 @@ _LINES_OF_A_SUMMARY = 4
 _LINES_OF_A_START_UP = 5
 _REPEATS_THAT_SHOW_A_LOOP = 6
 _SHARE_THAT_IS_DONE = 0.95
-_EPOCHS_OF_A_TRIAL_RUN = (2, 3)
 # A final evaluation prints some steps too. With more, it was only one stage that had finished.
 _STEPS_OF_ANOTHER_STAGE = 30
+_NO_PLAN = (
+    "The log shows no error, and neither how much work was planned nor its end. "
+    "The job may still run, may have been killed, or may have finished."
+)
 
 
 def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
@@ -76,6 +79,10 @@ def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
     last = aftermath.last_output()
     if not _has_exited(scan, aftermath):
         if last is not None and last > finished_at and _is_under_way(scan, aftermath, last):
+            if aftermath.is_step(last) and not _shows_a_plan(scan, last):
+                return Diagnosis(
+                    "cause_absent", "unknown", _NO_PLAN, (quote(scan.lines[last]),), "{find_ending}"
+                )
             return _broken_off("during the work", scan, last)
         if not has_finished and any(_SAGEMAKER_STARTED.search(line.text) for line in scan.lines):
             return _broken_off("before SageMaker's last status", scan, last)
@@ -120,7 +127,7 @@ def _is_under_way(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
     result = _RESULT.search(text)
     if result and not _EPOCH.search(text, 0, result.start()):
         return False
-    recent = [line.text for line in scan.lines[max(last - _LINES_OF_AN_EPOCH, 0) : last + 1]]
+    recent = _recent_lines(scan, last)
     count = _COUNT_OF_TOTAL.search(text)
     is_step = count is not None or aftermath.is_step(last)
     # The last epoch's own steps may be printed only now and then, so the count of epochs comes first.
@@ -136,7 +143,7 @@ def _is_under_way(scan: LogScan, aftermath: Aftermath, last: int) -> bool:
 
 
 def _is_short_of_the_plan(scan: LogScan, recent: list[str]) -> bool:
-    """Return whether more steps were to follow the last of the `recent` lines, which gives no total."""
+    """Return whether more steps may have been due after the last of the `recent` lines, which gives no total."""
     epoch = _EPOCH.search(recent[-1])
     if not epoch and len(recent) > 1 and _EPOCH_HEADING.match(recent[-2]):
         epoch = _EPOCH.search(recent[-2])
@@ -145,30 +152,21 @@ def _is_short_of_the_plan(scan: LogScan, recent: list[str]) -> bool:
         return _is_short(int(step[1]), planned)
     if epoch and (planned := _planned(scan, _PLANNED_EPOCHS)):
         return _is_short(int(epoch[1]), planned)
-    if step:
-        is_at_an_epochs_end = epoch is not None and _last_step_before(scan, int(epoch[1])) == int(step[1])
-        return not (epoch and is_at_an_epochs_end and _is_a_usual_last_epoch(scan, int(epoch[1])))
-    if epoch:
-        return not _is_a_usual_last_epoch(scan, int(epoch[1]))
+    if step or epoch:
+        return True  # With no plan, no number shows that the work is done.
     is_after_the_test = any(_RESULT.search(line) for line in recent[-_LINES_OF_A_SUMMARY:])
     return not is_after_the_test and not _EVALUATION.search(recent[-1])
 
 
-def _is_a_usual_last_epoch(scan: LogScan, epoch: int) -> bool:
-    """Return whether people often train up to this epoch: a round number of them, or a few as a trial."""
-    numbers = (int(found[1]) for line in scan.lines if (found := _EPOCH.search(line.text, 0, 200)))
-    count = epoch + 1 if 0 in numbers else epoch
-    is_round = count % 5 == 0 or epoch % 10 in (0, 9)
-    return epoch > 0 and (is_round or count in _EPOCHS_OF_A_TRIAL_RUN)
+def _shows_a_plan(scan: LogScan, last: int) -> bool:
+    """Return whether the settings, or the lines that end at index `last`, say how much work was planned."""
+    if _planned(scan, _PLANNED_STEPS) or _planned(scan, _PLANNED_EPOCHS):
+        return True
+    return any(_COUNT_OF_TOTAL.search(text) for text in _recent_lines(scan, last))
 
 
-def _last_step_before(scan: LogScan, epoch: int) -> int | None:
-    """Return the last step that the epoch before this one printed, if it printed any."""
-    for line in reversed(scan.lines):
-        found = _EPOCH.search(line.text, 0, 200)
-        if found and int(found[1]) == epoch - 1 and (step := _STEP.search(line.text)):
-            return int(step[1])
-    return None
+def _recent_lines(scan: LogScan, last: int) -> list[str]:
+    return [line.text for line in scan.lines[max(last - _LINES_OF_AN_EPOCH, 0) : last + 1]]
 
 
 def _planned(scan: LogScan, setting: re.Pattern[str]) -> int:

@@ -24,7 +24,7 @@ _CELL_FRAME = re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<lin
 _RICH_FRAME = re.compile(r"(?:│ *)?(?P<file>\S+\.py):(?P<line>\d{1,9}) in (?P<function>[\w<>.]+)")
 _OLD_IPYTHON_FRAME = re.compile(r"(?P<file>\S+\.pyx?c?|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)")
 _FRAMES = (_PLAIN_FRAME, _IPYTHON_FRAME, _CELL_FRAME, _RICH_FRAME, _OLD_IPYTHON_FRAME)
-_NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> ?|❱ )?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
+_NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> *|❱ +)?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
 _DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
 _SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
 _RAYS_INNER_NAME = r"(?:(?<=RayTaskError)\(\w+\))?"  # As in "RayTaskError(ValueError)".
@@ -46,6 +46,8 @@ _STATEMENT = re.compile(r"(?:raise|except|assert|return|if) ")
 _NOT_EXCEPTIONS = re.compile(
     r"(?:\w*Warning|Epoch|Step|Note|Loss|Training|Downloading|Reason|Killed|Aborted|None|True|False)$"
 )
+# Python never prints this heading. An interpreter that it has called does, such as TorchScript's.
+_INNER_HEADING = re.compile(r"Traceback of [\w, ]{1,60} \(most recent call last\)")
 _CHAIN_LINK = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _IGNORED = re.compile(
     r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
@@ -82,6 +84,8 @@ class Traceback:
     ignored: bool = False
     # A stack dump has frames and no "Traceback" heading.
     headed: bool = False
+    # Its heading shows that it is part of another exception's message.
+    is_inner: bool = False
     # Only its place below a frame suggests that the line at `at` is an exception.
     is_guess: bool = False
 
@@ -154,6 +158,11 @@ class _Reader:
             traceback = self._begin(index)
             traceback.headed = True
             return self._take_rest(index, text.partition("call last)")[2].lstrip(": "), is_source=False)
+        if _INNER_HEADING.match(text):
+            # One error may have two such stacks: of the compiled code, and of its source.
+            traceback = self._open if self._open and self._open.is_inner else self._begin(index)
+            traceback.headed = traceback.is_inner = True
+            return True
         if text.startswith("│"):
             text = self._unwrapped(text)
         if text.startswith(("File ", "Cell ", "Input ")) or (self._open and " in " in text):

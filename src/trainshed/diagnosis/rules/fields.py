@@ -29,6 +29,7 @@ _ANYWHERE = (
     r"(?m)^(?:\S+ )?(?:\[ ?\d+\]|\d+|frame #\d+:) [^\n]*?/(?!libc[.-]|libpthread|libpython|libucs|libstdc|libc10\.)"
     r"(?P<native_library>lib[\w+-]+\.so)",
     r"\| *\d+/\d+ \[[\d:]+<(?P<time_left>\d+:\d\d:\d\d)",
+    r"usage: (?P<setup_script>setup\.py) \[global_opts\]",
     r"\[pod/(?P<pod>[\w.-]+)",
     r"failed \(exitcode: -?\d+\) local_rank: (?P<failed_rank>\d+)",
     r"(?i)(?<!\*\*\* )\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
