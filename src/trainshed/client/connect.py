@@ -19,7 +19,8 @@ from trainshed.shim.settings import (
     original_variables,
 )
 
-# The rest of the header is for the interpreter's path and the caller's variables.
+# A job's options, such as `strict`, travel in one header of its request. The other half of that header is for
+# the interpreter's path and the caller's variables.
 _MAX_OPTIONS_BYTES = MAX_HEADER_BYTES // 2
 
 
@@ -57,7 +58,10 @@ def client_variables(options: Mapping[str, Any], pass_through: Iterable[str]) ->
 
 
 def _service_settings(options: Mapping[str, Any], pass_through: Iterable[str]) -> ShimSettings:
-    """Start the service if need be, and return the shim's settings. `variables_for` fills in `replaced`."""
+    """Start the service if need be, and return the settings of the shim, which redirects the SDKs' calls.
+
+    `replaced`, the earlier values of the variables that we set, is left empty for `variables_for` to fill in.
+    """
     services = _checked_services(pass_through)
     if len(json.dumps(options)) > _MAX_OPTIONS_BYTES:
         raise TrainshedError(

@@ -10,7 +10,8 @@ class JobFailed(TrainshedError):
     def __init__(self, job_name: str, reason: str, diagnosis: Diagnosis | None = None) -> None:
         advice = []
         if diagnosis:
-            # A rule's summary has what the service knows, such as the files beside a missing one.
+            # A summary from one of the diagnosis's rules adds facts, such as the files beside a missing one.
+            # Without a rule, the summary of an exception would only repeat the reason.
             if (diagnosis.rule or not diagnosis.exception) and diagnosis.summary not in reason:
                 advice.append(diagnosis.summary)
             if diagnosis.fix:

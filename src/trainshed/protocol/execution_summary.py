@@ -1,7 +1,7 @@
 """The JSON in which our own API describes pipelines and their executions.
 
 `wire/api/pipelines.py` writes it, and the commands, the shim and the console read it. Times are seconds since
-the epoch. Unlike a definition, it holds no step's variables.
+the epoch. Unlike a pipeline's definition, this JSON holds no step's environment variables.
 """
 
 from typing import Any, TypedDict
@@ -50,10 +50,10 @@ class StepItem(TypedDict):
 class ExecutionDetails(ExecutionItem):
     """The answer of `GET /_trainshed/executions/NAME/details`."""
 
-    now: float
+    now: float  # The time by the service's clock.
     revision: int  # It grows with each change.
     source: str | None  # The id of the execution that it repeats a part of.
-    is_read_only: bool  # Whether the caller's key is.
+    is_read_only: bool  # Whether the caller's key may only read.
     working_folder: str | None  # Where it was started from. Only its submitter is told.
     notices: list[str]  # What its user should know, such as a setting that means nothing here.
     steps: list[StepItem]  # All of the definition's, each after those that it depends on.
@@ -75,7 +75,7 @@ class PipelineDetails(PipelineItem):
     now: float
     parameters: list[dict[str, Any]]  # Each has a `name`, a `type` and a `default`, which may be None.
     interpreter: str | None  # The Python of the newest execution, if the caller started that.
-    own_python: bool  # Whether its jobs ran in that Python, whatever their images.
+    own_python: bool  # Whether that execution's jobs ran in that Python, whatever their images.
     executions: list[ExecutionItem]  # The newest ones, newest first.
 
 

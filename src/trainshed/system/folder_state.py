@@ -14,7 +14,7 @@ class FolderState(NamedTuple):
     """A summary of a folder's files at one time."""
 
     first_files: dict[str, tuple[int, int]]  # Size and time in nanoseconds, by relative path.
-    digest: str  # Of all files.
+    digest: str  # A hash of all files' names, sizes and times. No content is read.
     size_bytes: int
     links: list[str]  # The relative paths of its symbolic links.
 

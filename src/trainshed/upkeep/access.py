@@ -23,7 +23,8 @@ def local_home() -> Home:
 def require_readable(home: Home) -> None:
     """Raise unless the home has a sound database that this machine may open."""
     if home.service_lock.exists() and is_running(home):
-        refuse_another_machine(home)  # SQLite's readers and its writer need to share memory.
+        # The service must be on this machine, since SQLite's readers and its writer share memory.
+        refuse_another_machine(home)
     require_sound_database(home)
     if not home.credentials.exists() and not home.database.exists():
         raise TrainshedError(f"{home.root} holds nothing yet.", "Check TRAINSHED_HOME.")

@@ -2,6 +2,9 @@
 
 A repair removes no data. A file that is damaged, or that the database does not know, is kept in the folder
 `Home.set_aside`.
+
+A blob is the file that holds an object's bytes. A pin is a hard link that a running backup makes to a file, so
+that the file outlasts its removal until it has been copied.
 """
 
 import os

@@ -21,7 +21,8 @@ _DRAIN_READS = 256
 _REST_S = 0.01
 _LONE_LINE_AFTER_S = 3 * _REST_S  # After this much silence, a whole line is followed by no rest.
 _FLOOD_BYTES = _PIPE_BYTES // 8  # A read of this size shows that the job prints very fast.
-# A job that prints faster than the service reads is slowed by one more rest for each such part of the spool.
+# During a flood, the pipe takes one rest for each this many bytes that the spool holds, up to _MAX_RESTS. That
+# slows a job that prints faster than the service reads.
 _UNREAD_BYTES_PER_REST = 32 << 20
 _MAX_RESTS = 10
 
@@ -38,7 +39,7 @@ class OutputPipe:
         self._partial = b""  # The last line, which has no end yet.
         self._partial_since = 0.0
         self.rests_until = 0.0
-        self.heard_at = time.monotonic()
+        self.heard_at = time.monotonic()  # When the job last printed.
 
     def fileno(self) -> int:
         return self._reader

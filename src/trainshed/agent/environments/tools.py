@@ -1,7 +1,11 @@
 """Provides what a job expects and its environment may lack: pip, sudo, commands on PATH, a venv to install into.
 
-runtime.py uses these, and explains the overlay and the front venv. A launcher here is the small script that
-starts a package's command, such as bin/pip.
+runtime.py uses these. A job must never change the base, which is its environment's own interpreter and
+packages. So what it installs goes into an overlay mount over the base, or else into a front venv: an empty
+venv that also sees the base's packages. A layer is a cached folder of packages that lies over the base.
+
+A site folder is one that packages are imported from, such as site-packages. A launcher is the small script
+that starts a package's command, such as bin/pip.
 """
 
 import glob
@@ -39,9 +43,10 @@ def write_sudo(folder: Path) -> None:
 
 
 def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
-    """Return a site folder with pip for an interpreter that has none, as those in uv's venvs.
+    """Return a site folder with a copy of pip for an interpreter that has none, such as that of a venv from uv.
 
-    Jobs write bytecode there, so each key has its own.
+    Returns None if the base has pip, or if none can be found. Jobs write bytecode into the folder, so each
+    access key has its own.
     """
     if "pip" in base.versions:
         return None
@@ -109,7 +114,10 @@ def write_front_venv(folder: Path, base: Interpreter, first_sites: Sequence[Path
 
 
 def keep_launchers_on_path(folder: Path) -> None:
-    """Make the commands in a layer's venv run with the job's Python, so that none can write to the layer."""
+    """Make the launchers in a layer's `bin` folder run with the Python on the job's PATH.
+
+    With the Python of the layer's own venv, a command such as pip could write to the layer, which jobs share.
+    """
     for path in folder.iterdir():
         if path.is_symlink() and path.name.startswith("python"):
             path.unlink()

@@ -1,4 +1,4 @@
-"""Runs uv with the user's index settings, and turns its complaints into reasons."""
+"""Runs uv, the package installer, with the user's index settings, and turns its failures into our errors."""
 
 import errno
 import os
@@ -16,8 +16,9 @@ from trainshed.agent.environments.pip_settings import (
     without_unreachable_indexes,
 )
 
+# The variables by which uv finds the interpreters on this machine.
 _FINDING_PYTHONS = ("PATH", "HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR")
-_MAX_COMPLAINT = 500
+_MAX_COMPLAINT = 500  # How many characters of uv's error message are quoted.
 
 
 class NoSolution(CannotBuild):
@@ -87,9 +88,7 @@ def _follow(process: "subprocess.Popen[str]", on_progress: Callable[[str], None]
 
 
 def _failure(messages: str) -> Exception:
-    """Return the error for uv's messages: OSError for a full disk, and else NoSolution or
-    CannotBuild.
-    """
+    """Return the error for uv's messages: OSError for a full disk, and else NoSolution or CannotBuild."""
     for number in (errno.ENOSPC, errno.EDQUOT):
         if f"(os error {number})" in messages:
             return OSError(number, os.strerror(number))

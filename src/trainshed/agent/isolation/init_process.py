@@ -34,7 +34,7 @@ from trainshed.agent.monitor.signalling import inner_pid, send
 from trainshed.guest import init, messages
 from trainshed.model.jobs.errors import AttemptFailed
 
-Layout = dict[str, Any]
+Layout = dict[str, Any]  # The description of a sandbox, from `make_layout`.
 _PATIENCE_S = 300  # Killing a job that holds much memory, or waits for a disk, takes a while.
 _KINDS = {Bind: "bind", Overlay: "overlay", Mask: "mask", Link: "link"}
 
@@ -44,7 +44,7 @@ class InitFailed(OSError):
 
 
 class InitProcess:
-    """The `Isolation` of a sandbox or of plain processes.
+    """The agent's handle on a job's first process. `Isolation`, in api.py, documents the methods that it shares.
 
     `pid` is the first process's pid on this machine. `listeners` are the descriptors of the sockets on the
     layout's `ports`, and `read_only` are the overlays that could only be mounted read-only.
@@ -160,7 +160,7 @@ class InitProcess:
         self._helper = os.fork()
         if not self._helper:
             close_descriptors(keep=[theirs.fileno()])
-            init.start(theirs)  # Without warm imports, it never returns.
+            init.start(theirs)  # This never returns here. It does only in a fork server's child.
         theirs.close()
         return ours
 
@@ -177,7 +177,8 @@ def make_layout(
 ) -> Layout:
     """Describe a sandbox for `guest.sandbox`.
 
-    `ports` makes the network private, with listeners on these. `lasting` flushes the overlays at the end.
+    With `ports`, the sandbox gets a private network, and a listening socket on each of those ports. With
+    `lasting`, what was written to its overlay mounts is flushed to the disk at the end.
 
     `root` is a new folder for the sandbox's own files. `own_processes` gives it a pid namespace,
     and `hidden_devices` are left out of its /dev.

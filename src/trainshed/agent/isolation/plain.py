@@ -16,6 +16,7 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
     `problem` says why there is no sandbox.
     """
     command = ""
+    # In a relocatable command, /opt/ml is replaced by the job's real folder, so that one needs no check.
     if isinstance(plan.program, Entrypoint) and not plan.program.relocatable:
         command = " ".join(plan.program.argv)
     if plan.config.isolation == "sandbox":
@@ -39,7 +40,10 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
 
 
 def adapt_to_plain_process(mounts: Sequence[Mount], cache: Path, workspace: Workspace, problem: str) -> None:
-    """Make links that stand in for the mounts, and for the job's ~/.cache."""
+    """Make links that stand in for the mounts, and for the job's ~/.cache.
+
+    Raises AttemptFailed for a mount that no link can stand in for. `problem` says why there is no sandbox.
+    """
     (workspace.scratch / "home").mkdir()
     (workspace.scratch / "home" / ".cache").symlink_to(cache)
     for mount in mounts:

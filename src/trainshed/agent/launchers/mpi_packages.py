@@ -14,6 +14,7 @@ _READ_BYTES = 1 << 20
 def mpi_job_imports(plan: HostPlan, workspace: Workspace, code: Path) -> set[str]:
     """Return the modules that the job's code imports, or none if MPI does not launch it."""
     hyperparameters = plan.toolkit.hyperparameters if plan.toolkit else {}
+    # An estimator asks for MPI with this hyperparameter, and SDK v3's ModelTrainer with a driver script.
     has_distribution = hyperparameters.get("sagemaker_mpi_enabled", "").lower() == "true"
     if not (has_distribution or runs_mpi_driver(workspace)):
         return set()

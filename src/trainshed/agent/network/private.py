@@ -35,7 +35,11 @@ _SLIRP_PATIENCE_S = 20
 
 
 class PrivateNetwork:
-    """A host's own network. Give `mounts`, `variables`, `ports` and `users` to the sandbox, then call `open`."""
+    """A host's own network. Give `mounts`, `variables`, `ports` and `users` to the sandbox, then call `open`.
+
+    `ports` are those to listen on inside the sandbox. `users` is the descriptor of the user namespace that
+    bridged hosts share, if there is a bridge.
+    """
 
     def __init__(self, plan: HostPlan, workspace: Workspace) -> None:
         self._plan = plan
@@ -59,7 +63,7 @@ class PrivateNetwork:
             self.ports.append(self._service[1])
         else:
             self._alias = address
-        # A proxy of the user's may be on this machine's loopback, which only ours can reach.
+        # A proxy of the user's may be on this machine's loopback. From a sandbox, only our own proxy reaches it.
         has_proxy = any(
             value and name.lower().endswith("_proxy") and name.lower() != "no_proxy"
             for name, value in plan.passed_variables.items()

@@ -1,4 +1,8 @@
-"""Reads the small files in which a job says how it ended."""
+"""Reads the small files in which a job says how it ended.
+
+The plan names them: the failure file is /opt/ml/output/failure, and a processing job's message file is
+/opt/ml/output/message.
+"""
 
 import os
 
@@ -25,7 +29,10 @@ def read_exit_message(plan: HostPlan, workspace: Workspace) -> str | None:
 
 
 def _read_start(workspace: Workspace, job_path: str | None, size: int) -> bytes:
-    """Return a file's first bytes. No link is followed, since we would see what is hidden from the job."""
+    """Return the first bytes of the file that the job knows as `job_path`, or none if there is no such file.
+
+    No link is followed, since the job could point one at a file that its sandbox hides from it.
+    """
     if job_path is None:
         return b""
     path = workspace.ml.resolve() / workspace.host_path(job_path).relative_to(workspace.ml)

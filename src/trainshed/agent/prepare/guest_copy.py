@@ -1,9 +1,9 @@
 """Keeps a copy of our code that runs inside jobs, so that an upgrade of trainshed changes nothing under a job.
 
-The copy is a cache entry, and holds:
+The copy is a folder in the home's cache, and holds:
 
 - `trainshed`: the folders `guest`, `shim` and `image-packages`, and the script that runs a remote function;
-- `lent`: the libraries that a remote function is pickled with, at the service's versions;
+- `lent`: the libraries that a remote function is pickled with, which jobs borrow from our own installation;
 - `stand-ins`: shell scripts named `ssh`, `sshd` and `smspark-submit`, which run our programs of those names.
 """
 
@@ -23,6 +23,7 @@ IMAGE_PACKAGES = _PACKAGE / "image-packages"  # Our stand-ins for packages that 
 _LENT = ("cloudpickle", "tblib")
 # Programs of an image, each with the module of the guest's launchers that stands in for it.
 _STAND_INS = {"ssh": "ssh", "sshd": "sshd", "smspark-submit": "spark"}
+# The script for each. TRAINSHED_STAND_IN lets our `ssh` skip its own folder when it looks for the real one.
 _STAND_IN = """#!/bin/sh
 export TRAINSHED_STAND_IN={folder}
 exec python -E {runner} {module} "$@"
@@ -37,7 +38,7 @@ class GuestCopy:
         self.guest = self.root / "trainshed" / "guest"
         self.startup = self.root / "trainshed" / "shim" / "startup"
         self.lent = self.root / "lent"
-        # Alone in its folder, which Python puts on the path.
+        # Python puts a script's folder on the import path, so this script is alone in its folder.
         self.function_runner = self.root / "trainshed" / "runner" / "function.py"
         self.ssh = _stand_in_path(self.root, "ssh")
         self.sshd = _stand_in_path(self.root, "sshd")

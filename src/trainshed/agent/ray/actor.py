@@ -37,12 +37,14 @@ class HostActor:
         self._attempt = attempt
         self._host = host
         self._node: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        # While this socket is open, the block of ports from `reserve_ports` is ours.
         self._ports: socket.socket | None = None
+        # `start` sets the plan, and with it `_home`, `_workspace` and `_connection`.
         self._plan: HostPlan | None = None
         self._agent: subprocess.Popen[bytes] | None = None
         self._has_ended = False
         self._starting = asyncio.Lock()
-        self._news = asyncio.Condition()
+        self._news = asyncio.Condition()  # Notified when the spool has grown or the agent has ended.
 
     async def describe(self) -> dict[str, Any]:
         """Return the node's facts, and the host's network once it has started."""
@@ -106,7 +108,7 @@ class HostActor:
         self._connection.trim(offset)
 
     async def finish(self, keep_files: bool) -> None:
-        """Kill the agent if it still runs, and remove the host's folder or mark it as kept."""
+        """Kill the agent if it still runs, and remove the attempt's folder on this node, or mark it as kept."""
         if self._plan is None:
             return
         if self._agent:

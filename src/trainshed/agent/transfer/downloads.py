@@ -11,6 +11,7 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.data.sizes import format_size
 
 _THREADS = 16
+# The pause between two lines of progress starts at the first of these, and doubles up to the second.
 _FIRST_NEWS_S = 1.0
 _MAX_NEWS_INTERVAL_S = 15.0
 
@@ -30,7 +31,7 @@ class _Abandoned(Exception):
 def download_all(
     http: ObjectHttp, downloads: Sequence[Download], say: Callable[[str], None]
 ) -> dict[Download, str]:
-    """Download the objects, and return the ETag of what each download got."""
+    """Download one or more objects, and return the ETag that each had. `say` writes a line to the job's log."""
     waiting = list(reversed(downloads))
     abandoned = threading.Event()
     # Each thread counts for itself.

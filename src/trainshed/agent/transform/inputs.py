@@ -1,4 +1,7 @@
-"""Lists and opens the input objects that the feeder of one host of a transform job sends to the model."""
+"""Lists and opens the input objects of one host of a transform job.
+
+The feeder uses this. It is the part of the agent that sends each object's records to the model's server.
+"""
 
 import os
 from collections.abc import Iterator

@@ -14,7 +14,8 @@ import click
 from trainshed.cli.common.decorators import with_flags
 
 _FLAG_ORDER = "trainshed.flag_order"  # The key in click's `ctx.meta` under which `_OrderKeeper` writes.
-# Each flag's parameter, with the fault and the trigger that it stands for.
+# A fault is a mishap that we cause on purpose, so that the user can rehearse it. For each flag's parameter, this
+# has the kind of fault and the field that says when it fires.
 _FAULTS = {
     "interrupt_after": ("interrupt", "after_s"),
     "interrupt_at_log": ("interrupt", "at_log"),
@@ -72,7 +73,10 @@ class Regex(click.ParamType):  # type: ignore[type-arg]
 
 
 def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags, and pass `options`: a job's `Options` as JSON, without the defaults."""
+    """Add all of these flags to a command, which gets their values in one argument, `options`.
+
+    That is a dictionary of the fields of a job's `Options` that the user has set, such as {"warm": True}.
+    """
 
     @functools.wraps(command)
     def with_options(*args: Any, **values: Any) -> Any:
@@ -139,7 +143,10 @@ def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _OrderKeeper(click.Option):
-    """Notes the order of the command's flags, which click parses and then forgets."""
+    """Notes the order of the command's flags, which click parses and then forgets.
+
+    One flag of this class is enough, since it wraps the parser of the whole command.
+    """
 
     def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
         super().add_to_parser(parser, ctx)

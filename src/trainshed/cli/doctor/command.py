@@ -48,6 +48,7 @@ def doctor(ctx: click.Context, repair: bool, backup: Path | None, as_json: bool)
 
 
 def _examine_all(*, in_full: bool) -> Iterator[CheckResult]:
+    """Yield the results for the machine and for a local home. `in_full` lists every damaged file, however many."""
     yield from examine()
     if sys.platform != "win32" and not service_is_elsewhere():
         from trainshed.cli.doctor.home_checks import examine_home

@@ -15,9 +15,10 @@ _NOT_FAILED = {
 
 
 def job_to_explain(subject: str) -> str | Diagnosis:
-    """Return the job that `why` is to explain: an execution's failed one, or else the subject itself.
+    """Return the job that `why` is to explain, or a diagnosis if there is no such job.
 
-    For an execution with no such job, return the diagnosis. The failed step is named on stderr.
+    `subject` is what the user typed. If it names no pipeline's execution, it is returned as it is. Otherwise
+    the job is that of the step which failed first, and that step is named on stderr.
     """
     execution = execution_meant(subject)
     if execution is None:

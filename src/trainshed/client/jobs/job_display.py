@@ -58,7 +58,7 @@ def _text(value: str) -> str:
 
 
 def _curve(points: Points) -> str:
-    """Return a small picture of the curve, whose line has no corner where a value is not finite."""
+    """Return a small SVG picture of a metric's values, spaced evenly. Values that are not finite are left out."""
     values = [value for _, value in points]
     if len(values) > MAX_POINTS:
         values = [values[index * (len(values) - 1) // (MAX_POINTS - 1)] for index in range(MAX_POINTS)]

@@ -1,4 +1,9 @@
-"""Submits a script as a processing job, without the SDK."""
+"""Submits a script as a processing job, without the SDK.
+
+The script, or its whole source folder, is uploaded as one archive, which becomes the job's input `code`.
+`inputs` and `outputs` map a name to a place, which is a local path or an S3 URI. The job finds the input
+`raw` in /opt/ml/processing/input/raw, which the variable PROCESSING_INPUT_RAW also names. Outputs work alike.
+"""
 
 import os
 import re
@@ -82,10 +87,13 @@ class ProcessingSubmission:
         self.request = self._request(command, arguments, sources, targets, settings)
 
     def submit(self, options: Mapping[str, Any], *, quiet: bool) -> Job:
-        """Upload, and create the job. Unless `quiet`, the notices go to stderr. They open the log in any case."""
+        """Upload the code and any inputs that the service cannot read in place, and create the job.
+
+        The notices are always at the top of the job's log. Unless `quiet`, they also go to stderr.
+        """
         connection = self._connection
         all_options = requests.build_options(connection, **options, notices=self.notices)
-        # A mistake should not have to wait for the uploads.
+        # A dry run comes first, so that a mistake in the request is reported before the uploads.
         connection.own(
             "POST",
             "/_trainshed/plan",

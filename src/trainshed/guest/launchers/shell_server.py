@@ -1,7 +1,7 @@
 """Runs the shell commands that our `ssh` sends from the job's other hosts.
 
-lead.py starts it, since mpirun starts its workers through `ssh`. A host that only waits for the master, such as
-a Spark worker (spark.py), runs it too, to learn when the job is done.
+lead.py starts this server, since mpirun starts its workers through `ssh`. A host that only waits for the master
+(the host that leads the job), such as a Spark worker (spark.py), runs it too, to learn when the job is done.
 
 Each connection brings one command, and gets a thread. The command `RELEASE`, which the master sends when the
 job is done, ends this server. ssh.py describes the protocol.

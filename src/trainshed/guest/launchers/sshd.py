@@ -19,7 +19,8 @@ def main(arguments: list[str]) -> int:
     group = HostGroup.read()
     if not group.workers:
         return 0
-    # First, so that a quick host's log-in waits here instead of being put off for 5 s.
+    # Listen before the slow import. An early log-in then waits here. If it were refused, the other host would
+    # try again only after 5 s.
     listener = group.listen(22)
     paramiko = importlib.import_module("paramiko")
     logging.disable()

@@ -1,4 +1,7 @@
-"""A request and a response, as the frameworks see them."""
+"""A request to the model server and its response, with helpers for writing to the server's log.
+
+The code for each image's framework, in `frameworks/`, takes a Request and returns a Response.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Divides the hyperparameters into those for XGBoost and those that the image acts on itself."""
+"""Divides the hyperparameters into those for XGBoost and those that the image acts on itself.
+
+This package stands in for the training program of AWS's built-in XGBoost image. Two versions matter: `tag` is
+the version in the image's name, and LIBRARY is that of the XGBoost which is installed.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +29,9 @@ class Settings:
     added_metrics: list[str]  # Those that `metrics.py` does.
     patience: int | None  # The rounds without improvement after which training stops.
     watched_metric: str | None  # The one that must improve. None means the last one in the log's line.
-    csv_weights: bool
+    csv_weights: bool  # Whether a CSV file has each row's weight after its label.
     saves_each_round: bool
-    folds: int | None
+    folds: int | None  # Of the cross-validation, or None if there is none.
     repeats: int  # Of the cross-validation.
     notices: list[str]
 
@@ -42,7 +46,10 @@ class Settings:
 
     @property
     def quantile_bins(self) -> int | None:
-        """The number of bins, if training needs only each value's bin and this XGBoost can store it so."""
+        """The number of bins for XGBoost's QuantileDMatrix, or None if this training cannot use one.
+
+        Such a matrix saves memory, since it stores only the histogram bin of each value.
+        """
         parameters = self.parameters
         is_plain = parameters.get("booster", "gbtree") == "gbtree" and "updater" not in parameters
         on_cpu = "device" not in parameters and parameters.get("tree_method") != "gpu_hist"

@@ -25,7 +25,11 @@ def replica_spec(
     variables: Mapping[str, str] | None = None,
     warm: bool = False,
 ) -> JobSpec:
-    """Return the spec of one instance of an endpoint. Raises NotAllowed, as `serving_spec` does."""
+    """Return the spec of a replica, which is one instance of an endpoint.
+
+    `longest_request_s` is how long a request may keep the server from answering /ping, or 0 if requests are
+    short. Raises NotAllowed, as `serving_spec` does.
+    """
     spec = serving_spec(
         model,
         kind=Kind.REPLICA,
@@ -92,7 +96,11 @@ def local_paths(model: Model) -> Iterator[str]:
 
 
 def _options_for(model: Model, submitter: Submitter) -> Options:
-    """Return the model's options. Its creator's interpreter and variables are for that key's jobs alone."""
+    """Return those of the model's options that apply to this submitter's job.
+
+    The model's creator gets them all. Somebody else with the same key gets all but the creator's interpreter.
+    Another key gets only `strict`, so it never sees the creator's variables.
+    """
     options = model.options
     if submitter == model.submitter:
         return options

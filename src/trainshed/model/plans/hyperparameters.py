@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-_MAX_NESTING = 100
+_MAX_NESTING = 100  # JSON with more levels than this is left as text.
 
 
 def decode_hyperparameter(text: str) -> Any:
-    """Return the value that the text encodes, or the text itself if it is not JSON, as the toolkit does."""
+    """Return the value that the text encodes, or the text itself if it is not JSON, as AWS's images do."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

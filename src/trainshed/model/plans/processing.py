@@ -1,4 +1,8 @@
-"""The planner of processing jobs: a command with its inputs and outputs under /opt/ml/processing."""
+"""The planner of processing jobs: a command with its inputs and outputs under /opt/ml/processing.
+
+planning.py calls `program` and then `complete` for each host. `model/jobs/results.py` explains where an
+output's files go.
+"""
 
 import json
 
@@ -36,6 +40,7 @@ _PHASE_MESSAGES = PhaseMessages(running="Processing in progress")
 
 def program(spec: JobSpec, config: Config) -> Entrypoint:
     """Return what each host runs: the request's command, or else the image's."""
+    # The SDKs' FrameworkProcessor starts runproc.sh, which unpacks the code and installs its requirements.
     runs_sdk_script = any(word.endswith("/runproc.sh") for word in spec.entrypoint)
     requirements = None
     if runs_sdk_script or UNPACK_AND_RUN in spec.entrypoint:
@@ -77,11 +82,15 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
 
 
 def saved_paths(spec: JobSpec) -> dict[str, str]:
+    """Return the folders that may hold results that were not uploaded, by a name for each."""
     return {f"output {output.name}": output.local_path for output in spec.outputs}
 
 
 def runs_python_script(spec: JobSpec) -> bool:
-    """Return whether the command is Python and a script of the code input, which can be read before a warm start."""
+    """Return whether the command is just `python SCRIPT`, with a script from the input `code`.
+
+    Only such a job can start warm, since the script must be read first to learn what it imports.
+    """
     if len(spec.entrypoint) != 2:
         return False
     program_name, script = spec.entrypoint

@@ -1,4 +1,8 @@
-"""Hides a job's secrets in what it prints, since every key may read its log."""
+"""Hides a job's secrets in what it prints, since every access key may read its log.
+
+A secret is a long value of a variable or hyperparameter with a name such as API_KEY, the login in a URL, a
+Hugging Face token, or a key that we gave the job.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,10 +12,10 @@ from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 
 HIDDEN = "[secret]"
 _SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|passwd|(?:api|access|secret|private)[_-]?key)$")
-# Anything shorter, or with other characters, could be a word of the log or a tokenizer's `<|endoftext|>`.
+# A shorter value could be an ordinary word of the log. One with brackets could be a tokenizer's `<|endoftext|>`.
 _SECRET_VALUE = re.compile(r"[^\s<>|\[\]]{16,}")
 _URL_PASSWORD = re.compile(r'(?<=://)[^\s/@]+@(?:[^\s/@,"]*@)*')
-# The owner's jobs read their Hugging Face login from a file, so it is known only by its form.
+# The owner's jobs read their Hugging Face token from a file, so we can recognise it only by its form.
 _HUGGING_FACE_TOKEN = r"hf_(?:[A-Za-z]{34}\b|oauth_[\w.-]{32,})"
 _TELLING_CHARACTERS = 8  # A shorter start of a secret gives nothing away.
 _LONGEST_USER_NAME = 16  # In a URL, anything longer may be a token.

@@ -1,4 +1,12 @@
-"""The planner of training jobs: SageMaker's layout of /opt/ml, and the choice between script mode and a command."""
+"""The planner of training jobs: SageMaker's layout of /opt/ml, and the choice between script mode and a command.
+
+planning.py calls `program` and then `complete` for each host. In script mode, the request names a script,
+which runs as AWS's training toolkit would run it (toolkit.py).
+
+A remote function is a Python function that runs as a job, and there are two sorts. Ours, `trainshed.remote`,
+sets `options.function` and has its settings in hyperparameters. The SDKs' own has the channel
+REMOTE_BOOTSTRAP_CHANNEL, and has its settings on its command line.
+"""
 
 from typing import Any
 
@@ -102,6 +110,7 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
 
 
 def saved_paths(spec: JobSpec) -> dict[str, str]:
+    """Return the folders that may hold results that were not uploaded, by a word for each."""
     return {"output": _OUTPUT, "model": _MODEL}
 
 
@@ -143,6 +152,7 @@ def _intermediate_output(spec: JobSpec) -> FileOutput | None:
 
 
 def _function_source(spec: JobSpec) -> str | None:
+    """Return the URI of the code that goes with a call of `trainshed.remote`, or None if there is none."""
     text = spec.hyperparameters.get("sagemaker_submit_directory", "null")
     source = decode_hyperparameter(text)
     # Text that is not JSON comes back from decoding as it was.
@@ -154,6 +164,7 @@ def _function_source(spec: JobSpec) -> str | None:
 
 
 def _remote_python(spec: JobSpec) -> str | None:
+    """Return the version of Python that a remote function's caller has, or None for any other job."""
     if spec.options.function:
         return unquote_hyperparameter(spec.hyperparameters.get("sagemaker_function_python", "")) or None
     return _remote_argument(spec, "--client_python_version")

@@ -1,4 +1,9 @@
-"""Which of the user's environment variables a job inherits."""
+"""Which of the user's environment variables a job inherits.
+
+A job gets only the variables that match PASSED_VARIABLES, such as those for pip and for proxies. They come
+from its caller, who is the user that submitted it. If the caller is another person or on another machine, the
+caller's paths and proxies would be wrong here, so the job gets this machine's instead.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,7 +24,8 @@ READ_BY_JOBS = (
     "PIP_CONSTRAINT",
     "LD_LIBRARY_PATH",
 )
-# These tell the agent where the user's login and downloads are. In the job, they name the job's own.
+# These tell the agent where the user's Hugging Face login and downloads are. Inside the job, they are set to
+# the job's own paths.
 HUGGING_FACE_PATHS = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH")
 # Their values name files or hardware, so they mean nothing on another machine.
 MACHINES_OWN = (
@@ -51,7 +57,9 @@ PASSED_VARIABLES = (
     *PROXY_VARIABLES,
     *MACHINES_OWN,
 )
+# These belong to the machine's owner, so `shared_variables` never has them.
 _PERSONAL = ("HF_TOKEN", *HUGGING_FACE_PATHS)
+# Shell patterns for the variables that hold a login to a package index.
 _LOGINS = ("UV_INDEX_*_USERNAME", "UV_INDEX_*_PASSWORD", "PIP_CLIENT_CERT")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _LOGIN_IN_BARE_PROXY = re.compile(r"^[^\s/]*@")  # As in me:secret@proxy:3128.

@@ -1,4 +1,8 @@
-"""The values that a tuned hyperparameter can take. A search sees every numeric range as 0 to 1."""
+"""The values that a tuned hyperparameter can take.
+
+The search for good values works with positions from 0 to 1, whatever the range. A range turns a position into
+a value with `value_at`, and a value into a position with `position_of`.
+"""
 
 import enum
 import math
@@ -60,7 +64,8 @@ class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
         return min(max(position, 0.0), 1.0)
 
     def _ends(self) -> tuple[float, float]:
-        # Rounding would otherwise give the two ends half of their share.
+        """Return the points of the scale at which the positions 0 and 1 lie."""
+        # Without a margin, rounding would choose `low` and `high` half as often as the numbers between.
         margin = 0.5 if self.whole else 0
         return self.scaling.apply(self.low - margin), self.scaling.apply(self.high + margin)
 

@@ -20,7 +20,7 @@ from trainshed.system.origin import own_version
 class MachineUse(NamedTuple):
     """What jobs may use, and which of them use it or wait for it."""
 
-    slots: int
+    slots: int  # How many jobs may run at once.
     gpus: list[Gpu]
     running: list[Job]
     queued: list[Job]  # In the order in which they would start.

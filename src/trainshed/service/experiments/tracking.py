@@ -1,4 +1,9 @@
-"""Keeps the records of experiments. Operations call it, and so do jobs and pipelines that name an experiment."""
+"""Keeps the records of experiments. Operations call it, and so do jobs and pipelines that name an experiment.
+
+An experiment holds trials, and a trial holds trial components. A run is a component that the SDK's `Run`
+makes. A job gets a component of its own, which can be a member of a trial and of a run. Names compare without
+case, so records are looked up in lower case. `model/experiments/records.py` has the records.
+"""
 
 import time
 from collections.abc import Mapping
@@ -86,7 +91,7 @@ class Experiments:
         """Forget a component with its metrics. Its files stay, and so do the metrics of a job that still exists."""
         with self._store.database.transaction():
             for name in self._table.members(component.ref):
-                self.components.update(name, run_name=None)  # A deleted run's jobs stand for themselves.
+                self.components.update(name, run_name=None)  # A deleted run's jobs then belong to no run.
             self._store.metrics.delete(component.id)
             if component.job_id and not self._store.jobs.exists(component.job_id):
                 self._store.metrics.delete(component.job_id)

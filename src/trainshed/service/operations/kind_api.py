@@ -23,7 +23,7 @@ class KindApi(ABC):
     """The operations of one kind of job or resource."""
 
     kind: Kind
-    word: str  # As in the names of its operations and fields: DescribeWORD, ListWORDs, WORDName and WORDArn.
+    word: str  # AWS's word for the kind, such as TrainingJob in DescribeTrainingJob and TrainingJobName.
     # For an unknown name, AWS sends either ResourceNotFound (None here) or a ValidationException that starts with
     # these words. That differs from kind to kind, also from what the API's model lists, and the SDKs branch on it.
     not_found_words: str | None = None
@@ -42,7 +42,7 @@ class KindApi(ABC):
 
     @abstractmethod
     async def delete(self, service: Service, name: str) -> None:
-        """Delete it. Raises WrongState while it is in use."""
+        """Delete the job or resource. Raises WrongState while it is in use."""
 
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
         """Return AWS's error for a Create request whose name is in use."""

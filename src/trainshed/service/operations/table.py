@@ -1,4 +1,8 @@
-"""The table of SageMaker's operations that are served, each with its handler and its access class."""
+"""The table of SageMaker's operations that are served, each with its handler and its access class.
+
+An access class, from `service/access.py`, says which keys may call an operation. OPERATIONS goes by AWS's
+name, such as CreateTrainingJob. APIS and JOB_APIS give the object that serves a kind's operations.
+"""
 
 import msgspec
 

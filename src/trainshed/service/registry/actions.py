@@ -1,4 +1,10 @@
-"""Registers, changes and deletes model packages and their groups. The registry's operations call it."""
+"""Registers, changes and deletes model packages and their groups. The registry's operations call it.
+
+A model package is a registered model. One in a group is a version of that group, and is named GROUP/VERSION,
+such as churn/3. Registering copies the files that the request names. The package serves those copies, which
+are its kept files, even if the originals change later. Its `origin` says where the files came from, and its
+`decisions` are the history of its approval status.
+"""
 
 import asyncio
 import time
@@ -51,7 +57,8 @@ class Registry:
         self.copies = Copies(home, store.objects)
         self.origins = Origins(store, results, self.packages, self.copies)
         self._store = store
-        # Copying takes time, in which a client may send its request again, or another may change the package.
+        # A lock for each request's token and for each package that is in use. Copying takes time, in which a
+        # client may send its request again, or another may change the package.
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def package(self, name_or_arn: str) -> ModelPackage:
@@ -76,7 +83,10 @@ class Registry:
     async def register(
         self, new: PackageRequest, creation: Creation, *, by: Key, region: str
     ) -> ModelPackage:
-        """Copy a model's files and record its package. A repeated request's token returns the first one's."""
+        """Copy a model's files, and record and return its package.
+
+        A request that is sent again has the same token, and gets the package that the first one made.
+        """
         assert creation.token is not None
         async with self._locks.setdefault(f"token {creation.token}", asyncio.Lock()):
             name = self.packages.table.created_with(creation.token, by.key_id)
@@ -87,10 +97,13 @@ class Registry:
         return package
 
     async def update(self, name: str, update: PackageRequest, *, by: Key) -> None:
-        """Apply an UpdateModelPackage request. Any member may approve, but only its submitter edits a package."""
+        """Apply an UpdateModelPackage request.
+
+        Any member may change the approval. Only the package's submitter and the owner may change its fields.
+        """
         async with self._locks.setdefault(f"package {name}", asyncio.Lock()):
             package = self.packages.get(name)
-            # Clients send descriptions back, which may have the addresses of the copies.
+            # A client may send back what Describe gave it, which can have the copies' addresses.
             fields = with_originals(updated_fields(package.fields, update), package.files)
             if fields != package.fields:
                 require_control(by, name, package.submitter, "change")
@@ -193,6 +206,7 @@ def _added_files(package: ModelPackage, fields: Document, by: Key) -> list[Named
 
     def main_files(document: Document) -> list[NamedFile]:
         main = {"InferenceSpecification": document.get("InferenceSpecification", {})}
+        # `owner=True` lets local paths through, since these files are only compared.
         return named_files(main, owner=True)
 
     if main_files(package.fields) and main_files(package.fields) != main_files(fields):

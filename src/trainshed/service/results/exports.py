@@ -1,4 +1,4 @@
-"""Copies a job's results into a local output folder, which other jobs and the user may write to as well.
+"""Exports a job's results: copies them into a local output folder, which other jobs and the user may write to.
 
 A file there is deleted only if the home still has a copy of it. Any other file that is in the way is renamed.
 All of this blocks, so call it in a thread.
@@ -32,7 +32,10 @@ def is_copy(folder: Path, file: ResultFile) -> bool:
 
 
 def other_files(folder: Path, parts: Iterable[str], known: Iterable[ResultFile]) -> set[str]:
-    """Return the names of the files in these parts of the folder that are not copies of `known` ones."""
+    """Return the names of the files in these parts of the folder that are not copies of `known` ones.
+
+    A part is an archive or a top-level folder of a job's results, such as model.tar.gz or model.
+    """
     names = set()
     for part in parts:
         if (folder / part).is_dir():
@@ -44,9 +47,11 @@ def other_files(folder: Path, parts: Iterable[str], known: Iterable[ResultFile])
 
 
 def export(folder: Path, sources: Mapping[ResultFile, Path], replaceable: Iterable[ResultFile]) -> list[str]:
-    """Copy each file into the folder, in place of earlier jobs' `replaceable` ones. Return what was renamed.
+    """Copy a job's files into the folder, and return the new names of the files that had to make way.
 
-    It is safe to repeat after a crash.
+    `sources` has the path of each file's content. `replaceable` are earlier jobs' files that the home still
+    has. The folder's unchanged copies of those are overwritten or deleted. It is safe to repeat after a
+    crash.
     """
     names = {file.name for file in sources}
     earlier = {file.name for file in replaceable if is_copy(folder, file)}
@@ -74,7 +79,7 @@ def export(folder: Path, sources: Mapping[ResultFile, Path], replaceable: Iterab
 
 
 def replaced_suffix() -> str:
-    """Return an ending for the name of something that makes way, which no earlier one has."""
+    """Return a unique ending for the name of a file or folder that is renamed to make way for another."""
     return f"replaced-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 

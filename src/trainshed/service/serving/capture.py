@@ -1,4 +1,7 @@
-"""Data capture: writes a sample of requests and answers to S3, as AWS's JSON lines, a few seconds after them."""
+"""Data capture: writes a sample of an endpoint's requests and answers to S3, as AWS's JSON lines.
+
+Each sampled invocation becomes a line in memory. A few seconds after the first line, all are written.
+"""
 
 import asyncio
 import base64
@@ -31,7 +34,7 @@ class Payload(NamedTuple):
 
 
 class Capturer:
-    """Collects the lines of all endpoints, and writes one object for each variant at a time."""
+    """Collects the lines of all endpoints. Each write makes one object for each variant that has lines."""
 
     def __init__(self, objects: Objects, tasks: Tasks) -> None:
         self._objects = objects

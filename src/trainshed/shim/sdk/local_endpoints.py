@@ -4,7 +4,10 @@ They still behave as in local mode: `deploy()` blocks, a failure is a RuntimeErr
 already, and the endpoint ends with the program. The SDK keeps its own record of each endpoint, and the service
 runs it under a unique name.
 
-`wrap` passes each replacement the SDK's own function first. Those that never call it name it `_`.
+ModelBuilder is the SDK's class that packs a model and deploys it. Its mode LOCAL_CONTAINER is served here too.
+
+`wrap` replaces a method of the SDK with a function of ours, and passes the original method as the first argument.
+A function that never calls the original names that argument `_`.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 The SDKs' `wait()` and `result()` build a botocore waiter that knows only Succeeded and Failed, so on AWS a
 stopped execution blocks them for half an hour. Here they return.
+
+The SDKs wait in a loop that describes the execution and sleeps. We keep that loop and replace only its sleep
+(see clock.py), with a request that the service answers as soon as the execution ends.
 """
 
 from __future__ import annotations
@@ -66,7 +69,11 @@ def patch_resources(module: ModuleType) -> None:
 
 
 def waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> Any:
-    """Run a botocore waiter for an execution. One that the user made keeps its own rules for a stop."""
+    """Run a botocore waiter for an execution.
+
+    The SDKs' own waiter returns when the execution is stopped. A waiter that the user made follows its own
+    rules.
+    """
     arn = kwargs["PipelineExecutionArn"]
     sleeper = ExecutionSleeper(arn, raise_if_stopped=waiter.name == SDK_WAITER)
     with _explaining(arn), sleeping_with(sleeper), contextlib.suppress(ExecutionStopped):

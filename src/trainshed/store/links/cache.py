@@ -1,5 +1,7 @@
 """Keeps on our disk what `outside.py` has read from another S3 service, and drops the least recently used first.
 
+A link is a bucket of ours that stands for a bucket of that service, and each link has a cache of its own.
+
 An object is cached block by block, in a sparse file whose name ends in .partial. Once all blocks are there, the file is
 renamed to a hash of the object's key and ETag, so a changed object never matches an old file. Only whole files outlast
 the service, and jobs hard-link them as inputs.
@@ -42,7 +44,11 @@ class ReadCache:
     """
 
     def __init__(self, folder: Path, limit_bytes: int, origin: str) -> None:
-        """`origin` is the address of the linked bucket, which keeps apart the files of an earlier link."""
+        """Make a cache in `folder` that holds up to `limit_bytes`.
+
+        `origin` is the linked bucket's address. It is hashed into each file's name, so that the files of an
+        earlier link to another address never match.
+        """
         self._folder = folder
         self._limit_bytes = limit_bytes
         self._origin = origin

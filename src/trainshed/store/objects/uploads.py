@@ -1,7 +1,9 @@
 """The tables of S3's multipart uploads and their parts, which the S3 API reaches as `Objects.uploads`.
 
 An upload is open until it is completed or aborted. That deletes its parts' rows, but its own row stays for a while, so
-that a repeated request gets the same answer.
+that a repeated request gets the same answer. For a completed upload, that answer is its `Receipt`.
+
+A part's bytes are in a blob, which is a file of the store. Several parts may share one, each with `slot_bytes` of room.
 """
 
 import secrets
@@ -61,7 +63,7 @@ class Uploads:
     def put_part(
         self, upload: Upload, number: int, draft: BlobWriter, *, etag: str, checksum: Checksum | None
     ) -> Part:
-        """Make a finished draft this part of an open upload, in place of any other."""
+        """Record the blob that `draft` has finished writing as this part of an open upload, in place of any other."""
         now = time.time()
         with self._database.transaction():
             self._database.execute(

@@ -45,6 +45,8 @@ class _WaitQuery(msgspec.Struct):
 
 
 class _Definition(msgspec.Struct, rename="pascal"):
+    """The only part of a pipeline's definition that is read here."""
+
     parameters: list[dict[str, Any]] | None = None
 
 
@@ -122,7 +124,10 @@ async def stop(call: Call) -> Answer:
 
 
 async def rerun(call: Call) -> Answer:
-    """Start an execution that repeats the steps which did not succeed or get new arguments, and what follows."""
+    """Start an execution that repeats part of an earlier one.
+
+    It runs the steps that did not succeed, those that get new arguments, and the steps that follow them.
+    """
     executions = call.service.executions
     first = executions.find(call.name, call.key)
     new = await executions.rerun(first.name, call.key, arguments=read_body(call, _Rerun).arguments)

@@ -1,4 +1,9 @@
-"""Serves the console's assets, and lets a signed-in browser call our own routes with its key's rights."""
+"""Serves the console's assets, and lets a signed-in browser call our own routes with its key's rights.
+
+The console is our web interface. Its assets are the pages, scripts and styles under PATH, and its API is
+under PATH + api/. A browser signs in by posting a ticket, which is the one-time secret in the link from
+`trainshed console`. `wire/http/sessions.py` has the steps.
+"""
 
 import asyncio
 import hashlib
@@ -65,6 +70,7 @@ async def handle(service: Service, request: web.Request) -> web.StreamResponse:
 def _check_origin(request: web.Request, host: str) -> None:
     """Raise unless one of our own pages sent the request. SameSite is not enough, since it ignores ports."""
     origin = request.headers.get("Origin")
+    # Browsers leave Origin out of a GET to the same origin, and send it with every request that changes data.
     is_ours = request.method == "GET" if origin is None else origin in (f"http://{host}", f"https://{host}")
     if not is_ours or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
         raise AwsError("Forbidden", "The console takes requests from its own pages only.", 403)

@@ -29,8 +29,8 @@ class _Grant(msgspec.Struct, frozen=True):
     """What a ticket or a session stands for."""
 
     access_key_id: str  # The browser acts for this key, and for no longer than it lasts.
-    secret_digest: str
-    host: str  # By which the key's holder reached the service.
+    secret_digest: str  # Of the key's secret. The grant ends if that secret changes.
+    host: str  # The Host header with which the key's holder reached the service.
     expires_at: float
 
 

@@ -33,13 +33,13 @@ class S3Request(Struct, frozen=True, kw_only=True):
 
     http: web.Request
     objects: Objects
-    guard: ObjectGuard
+    guard: ObjectGuard  # Refuses changes to objects that the caller may not change.
     bucket: str
-    key: str
+    key: str  # The object's key, and not the caller's access key.
     query: Mapping[str, str]
     headers: Mapping[str, str]  # Names in lower case, with those that a presigned URL carries.
-    payload_sha256: str  # What was signed in the body's place: a hash, or the name of a framing.
-    chunk_signatures: ChunkSignatures
+    payload_sha256: str  # What was signed in the body's place: its hash, or a word such as UNSIGNED-PAYLOAD.
+    chunk_signatures: ChunkSignatures  # Checks a body that is signed chunk by chunk.
     default_region: str
     request_id: str
 
@@ -50,6 +50,7 @@ class S3Request(Struct, frozen=True, kw_only=True):
 
     @property
     def link(self) -> LinkedBucket | None:
+        """The folder or outside bucket that this bucket is linked to, or None if we store its objects ourselves."""
         return self.objects.links.get(self.bucket)
 
     def require_bucket(self, bucket: str | None = None) -> None:
@@ -58,9 +59,10 @@ class S3Request(Struct, frozen=True, kw_only=True):
             raise no_such_bucket(name)
 
     async def require_object(self, bucket: str, key: str) -> StoredObject:
-        """Return an object, or raise S3's error. This gives way to other tasks only for a linked bucket."""
+        """Return an object, or raise S3's error. Other tasks run meanwhile only if the bucket is linked."""
         link = self.objects.links.get(bucket)
         stored = await link.find(key) if link else self.objects.find(bucket, key)
+        # The link may have been removed while we waited.
         if link and not self.objects.links.get(bucket):
             raise no_such_bucket(bucket)
         if stored is None:
@@ -127,6 +129,7 @@ def quoted(etag: str) -> str:
 
 
 def reply(root: str, content: object) -> web.Response:
+    """Return an XML answer whose outermost element is named `root`."""
     return xml.xml_response(root, content, namespace=NAMESPACE)
 
 

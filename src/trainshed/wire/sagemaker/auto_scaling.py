@@ -1,8 +1,8 @@
 """Application Auto Scaling, as far as programs call it for an endpoint's variants.
 
 A program registers a variant as a scalable target, with a least and a most number of instances, and then gives it
-policies. Both are kept in the endpoint's record, and go with it. Registering brings the number of instances
-within those limits. Policies are only stored, since one machine gains nothing from more replicas under load.
+policies. Both are kept in the endpoint's record, and are deleted with it. Registering brings the number of
+instances within those limits. Policies are only stored, since one machine gains nothing from more replicas under load.
 """
 
 import re

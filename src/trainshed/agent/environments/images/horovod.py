@@ -1,7 +1,7 @@
-"""Compiles Horovod, which TensorFlow's images have and PyPI has only as source.
+"""Compiles Horovod, a library for distributed training, which TensorFlow's images have and PyPI has only as source.
 
-That takes minutes, so only a job that needs it waits for it. It gets a second environment, as the first
-may be in use.
+That takes minutes, so only a job that needs Horovod waits for it. Horovod goes into a twin of the image's
+usual environment, since other jobs may be using that one.
 """
 
 import os
@@ -22,8 +22,10 @@ from trainshed.system.files import remove_tree
 
 _HOROVOD = "horovod==0.28.1"  # AWS has 0.19 to 0.27. This is the last release.
 _DEPENDENCIES = ("cloudpickle", "packaging")
+# Horovod is compiled only for images with these versions of TensorFlow, and those between.
 _FIRST_TENSORFLOW = (1, 15)
 _LAST_TENSORFLOW = (2, 12)
+# The variables that tell Horovod's build which parts to compile.
 _PARTS = {
     "HOROVOD_WITH_TENSORFLOW": "1",
     "HOROVOD_WITH_MPI": "1",
@@ -44,8 +46,8 @@ def with_horovod(
 ) -> Environment:
     """Return a second environment that is like this one and has Horovod.
 
-    If Horovod cannot be compiled, it says why and returns `environment`. So it does, silently, for an
-    environment that was not built like an image with Horovod.
+    If Horovod cannot be compiled, this says why and returns `environment`. It also returns `environment`, and
+    says nothing, unless we built that environment for an image that has Horovod.
     """
     recipe = _recipe_if_image_has_horovod(image)
     if not (recipe and Path(environment.interpreter).is_relative_to(cache / "environments" / recipe.key)):

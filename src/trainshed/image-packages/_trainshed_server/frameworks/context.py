@@ -1,7 +1,7 @@
-"""The `context` that TorchServe and Multi Model Server pass to a hook.
+"""The `context` that TorchServe and Multi Model Server pass to a hook, which is a user's function such as `input_fn`.
 
-Users' hooks call its methods, so their names and arguments are those of the real servers. `idx` is a request's place in
-a batch, and a batch here always has one request.
+Users' hooks call the context's methods, so their names and arguments are those of the real servers. `idx` is
+a request's place in a batch, and a batch here always has one request.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ class Context:
         return self.request_processor[0]
 
     def send_part(self, part: object) -> None:
+        """Send one part of a streamed answer to the current request."""
         current = self.request_processor[0]
         current.request.send_part(encode_result(part), current.content_type)
 

@@ -1,4 +1,8 @@
-"""Imports the user's script, and puts its hooks together with an image's defaults."""
+"""Imports the user's script, and puts its hooks together with an image's defaults.
+
+A hook is a function with a fixed name that the model server calls. `model_fn` loads the model. A request goes
+through `input_fn`, `predict_fn` and `output_fn`, or through `transform_fn` alone.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from _trainshed_server.frameworks.shared_libraries import redirect_copy_to_lib
 from _trainshed_server.messages import CSV, JSON, log
 from _trainshed_server.settings import Settings
 
-TEXT_TYPES = (JSON, CSV)  # Exactly these reach a hook as str.
+TEXT_TYPES = (JSON, CSV)  # A body of one of these types reaches a hook as str, and any other as bytes.
 # The number of arguments that each hook takes, without the context.
 _ARGUMENT_COUNTS = {
     "pre_model_fn": 1,

@@ -25,10 +25,15 @@ def final_phase(kind: EndingKind) -> Phase:
 
 
 def attempt_ending(attempt: Attempt) -> Ending:
-    """Return the ending of an attempt whose hosts have all ended. The first real failure speaks for it."""
+    """Return the ending of an attempt whose hosts have all ended.
+
+    It is the host's ending that `_precedence` ranks first, and among equals the earliest. If the service
+    asked the attempt to end early, the service's reason usually takes its place.
+    """
     endings = [_host_ending(host) for host in hosts_by_failure(attempt)]
     ending = min(endings, key=_precedence)
     halt = attempt.halt  # Why the service asked it to end early, if it did.
+    # A failed upload or a full disk must still show, since the only copy of the results is then on the host.
     if halt is None or ending.kind in KEEPS_FILES:
         return ending
     # Scripts that all ended before an interruption or a lost host reached them keep their own ending.
@@ -45,7 +50,8 @@ def hosts_by_failure(attempt: Attempt) -> list[Host]:
 def _precedence(ending: Ending) -> int:
     """Return a sort key that puts first the ending which best explains an attempt.
 
-    A lost host makes the others' scripts fail, often before it is missed, and we stop those that do not fail.
+    A fault of the platform comes first, since a lost host makes the other hosts' scripts fail, often before the
+    loss is noticed. A script's failure comes before a stop, since we stop the other hosts when one fails.
     """
     if ending.kind in PLATFORM_FAULTS:
         return 0

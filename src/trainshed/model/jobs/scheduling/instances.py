@@ -1,4 +1,8 @@
-"""The size of SageMaker's training instance types, from the rules of their families."""
+"""The size of SageMaker's training instance types, from the rules of their families.
+
+In ml.g5.12xlarge, the family is g5 and the size is 12xlarge. As a rule, `large` has 2 vCPUs and `Nxlarge` has
+4 times N, and the family fixes the memory for each vCPU.
+"""
 
 import re
 
@@ -43,7 +47,7 @@ _IRREGULAR: dict[str, tuple[int, float | None]] = {
     "trn1n.32xlarge": (128, 512),
     "trn2.48xlarge": (192, 2048),
 }
-# Family: (GiB of each GPU, the sizes that have more than one).
+# Family: (GiB of each GPU or None if unknown, the number of GPUs of each size that has more than one).
 _GPUS: dict[str, tuple[int | None, dict[str, int]]] = {
     "g4dn": (16, {"12xlarge": 4}),
     "g5": (24, {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}),

@@ -17,6 +17,7 @@ class Paging:
     """The page that a List request asks for.
 
     A NextToken holds the sort key of its page's last item, so it stays good while items come, change and go.
+    A page's continuation is the part of the response that has the token, or is empty on the last page.
     """
 
     def __init__(self, request: Document) -> None:

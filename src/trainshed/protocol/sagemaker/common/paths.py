@@ -71,8 +71,11 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
 
 
 def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[str, str]) -> None:
-    """Raise InvalidRequest unless the code is in S3 or in the job's own /opt/ml. It is not for the owner."""
-    # Read as the agent would read it, had the request an entry point.
+    """Raise InvalidRequest unless the request's code is in S3 or in the job's own /opt/ml.
+
+    Call it only for a request from a key other than the owner's.
+    """
+    # `script_settings` gives (entry point, code's location) only if there is an entry point, so we make one up.
     script = script_settings(hyperparameters, {"SAGEMAKER_PROGRAM": "any"})
     sources = {
         "sagemaker_submit_directory": script[1] if script else None,

@@ -10,7 +10,7 @@ from trainshed.protocol.validation.shapes import Document
 def repeated_request(original: Document, changes: Changes) -> Document:
     """Return the original request with the changes and a new name.
 
-    Outputs in S3 that are named after the first job get the new name, so that its files stay.
+    An output's URI that has the first job's name gets the new name, so that the first job's files stay.
     """
     if changes.hyperparameters or changes.source or changes.checkpoints:
         raise TrainshedError(

@@ -10,6 +10,8 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.validation.shapes import Document
 
+# The values of S3DataType that are served, each with its kind of manifest, which is a file that lists the
+# data.
 _MANIFESTS: dict[str, Literal["plain", "augmented"] | None] = {
     "S3Prefix": None,
     "ManifestFile": "plain",

@@ -11,7 +11,7 @@ from trainshed.protocol.validation.shapes import Document
 def repeated_request(original: Document, changes: Changes) -> Document:
     """Return the original request with the changes and a new name.
 
-    An output path that is named after the first job gets the new name, so that its files stay.
+    An output path that has the first job's name gets the new name, so that the first job's files stay.
     """
     if (
         changes.hyperparameters

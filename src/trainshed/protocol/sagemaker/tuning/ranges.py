@@ -16,7 +16,10 @@ _MAX_REAL = 1e300
 
 
 def parse_ranges(listed: Document, static: Document) -> tuple[Range, ...]:
-    """Return the ranges, or raise InvalidRequest. No range may name a `static` hyperparameter."""
+    """Return the ranges of `listed`, which is the request's ParameterRanges, or raise InvalidRequest.
+
+    `static` has the hyperparameters that are the same in every trial. No range may name one of those.
+    """
     whole, real, categorical = (listed.get(name, ()) for name in RANGE_LISTS)
     ranges: list[Range] = [_numeric(each, whole=True) for each in whole]
     ranges += [_numeric(each, whole=False) for each in real]

@@ -1,4 +1,8 @@
-"""Creates, updates and deletes pipelines. Each change is on the disk before it is acknowledged."""
+"""Creates, updates and deletes pipelines. Each change is on the disk before it is acknowledged.
+
+A pipeline's definition is the JSON that lists its steps. Each new definition becomes the next numbered
+version, and an alias is a name for one version. An execution is one run of a version.
+"""
 
 import asyncio
 import time
@@ -75,8 +79,8 @@ class Pipelines(Resources[Pipeline]):
         self.save_version(pipeline.name, replace(version, last_execution=execution.name))
 
     async def check(self, definition: str) -> None:
-        """Raise PipelineError if a definition has a mistake, or needs a Lambda function that has no stand-in."""
-        # Most services never see a pipeline, so the engine is loaded on first use.
+        """Raise PipelineError if a definition has a mistake, or needs a Lambda function that the config lacks."""
+        # Most services never see a pipeline, so the code for pipelines is loaded on first use.
         from trainshed.model.pipelines.definition import blaming
         from trainshed.protocol.sagemaker.pipelines.validation import validate_definition
         from trainshed.service.controllers.pipelines.steps.lambdas import find_function

@@ -1,4 +1,8 @@
-"""The operations of model packages."""
+"""The operations of model packages, which are the models in the registry.
+
+A package has its own copies of the files that were registered. A description gives an original's address
+while that file is unchanged, and the copy's address once it has changed.
+"""
 
 import uuid
 
@@ -50,7 +54,10 @@ class PackageApi(RegistryApi):
         return package.ref
 
     def describe(self, service: Service, name: str) -> Document:
-        """Return the description for Search, with the copies' addresses. Describe also looks at the originals."""
+        """Return the description that Search uses, which gives the copies' addresses for all files.
+
+        Describe goes through `_handle_describe` instead, which checks which originals have changed.
+        """
         package = service.registry.packages.get(name)
         return describe_package(package, changed=package.files)
 

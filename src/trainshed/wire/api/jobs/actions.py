@@ -28,7 +28,7 @@ class _DeleteQuery(Struct):
 
 
 async def plan(call: Call) -> Answer:
-    """Return what would run for the Create request in the body. The query's `kind` says whose it is."""
+    """Return what would run for the Create request in the body. The query's `kind` is the kind of job."""
     kind = job_kind(call.request.query.get("kind", Kind.TRAINING.value))
     request = JOB_APIS[kind].parse(
         call.body,
@@ -44,7 +44,11 @@ async def rerun_with_changes(call: Call) -> Answer:
 
 
 async def rerun_unchanged(call: Call) -> Answer:
-    """Repeat a job as it was. A browser may do no more, since a change could run other code with its secrets."""
+    """Repeat a job as it was.
+
+    This is the only rerun that a browser may ask for, since a change could run other code with the job's
+    secrets.
+    """
     return await _rerun(call, Changes())
 
 

@@ -22,6 +22,7 @@ PREFIX = "x-amz-checksum-"
 # By S3's name for a CRC: anycrc's name for it, and its size in bytes.
 CRCS = {"CRC32": ("CRC32", 4), "CRC32C": ("CRC32C", 4), "CRC64NVME": ("CRC64-NVME", 8)}
 ALGORITHMS = (*CRCS, "SHA1", "SHA256", "SHA512", "MD5")
+# Headers that start with PREFIX but carry no checksum.
 _NOT_VALUES = (f"{PREFIX}algorithm", f"{PREFIX}mode", f"{PREFIX}type")
 
 
@@ -82,7 +83,10 @@ def of_file(path: Path, algorithm: str) -> Checksum:
 
 
 def of_parts(kind: Checksum, parts: Sequence[Part]) -> Checksum:
-    """Return a joined object's checksum, worked out from those of its parts, which are all of this kind."""
+    """Return a multipart object's checksum, worked out from those of its parts.
+
+    Of `kind`, only the algorithm and the type are used. All parts' checksums have that algorithm.
+    """
     digests = [base64.b64decode(part.checksum.value) for part in parts if part.checksum]
     if kind.composite:
         running = hasher(kind.algorithm)

@@ -1,4 +1,8 @@
-"""The local port to which a TensorFlow handler posts, through `context.rest_uri`."""
+"""The local port to which a TensorFlow handler posts, through `context.rest_uri`.
+
+On AWS, the `handler` in a user's script posts each request to TensorFlow Serving, which is a separate
+program. This port stands in for that program's REST API.
+"""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ class Boosters:
             learner = json.loads(first.save_config())["learner"]
             self.objective = learner["objective"]["name"]
             self.class_count = int(learner["learner_model_param"].get("num_class", 0))
-        # The image checks a request's width only against a pickled model.
+        # The width is the number of features. AWS's image checks a request's only against a pickled model.
         self._width = None
         if is_pickle(os.path.join(model_dir, names[0])):
             self._width = first.num_features() if hasattr(first, "num_features") else len(first.feature_names)
@@ -75,7 +75,11 @@ def _load(model_dir: str, name: str) -> Any:
 
 
 def _predict(booster: Any, matrix: Any) -> Any:
-    """Predict, with only the best trees if early stopping has recorded those in the way that the image reads."""
+    """Return one booster's predictions.
+
+    As in AWS's image, only the trees up to `best_ntree_limit` are used, if early stopping has set that. A
+    limit of 0 means all trees.
+    """
     limit = int(getattr(booster, "best_ntree_limit", 0) or 0)
     if LIBRARY < (2,):
         return booster.predict(matrix, validate_features=False, ntree_limit=limit)

@@ -1,4 +1,8 @@
-"""Serves a model as the XGBoost image does when it has a script, and has that image's default hooks."""
+"""Serves a model as AWS's XGBoost image does when the user gives it a script.
+
+The script's hooks, such as `input_fn`, replace the defaults here. The image calls hooks by the rules of AWS's
+inference toolkit on a multi-model endpoint, and by those of its Flask server on any other.
+"""
 
 from __future__ import annotations
 
@@ -27,4 +31,4 @@ def _predict_fn(data: Any, model: Any) -> Any:
     return model.predict(data, validate_features=False)
 
 
-FRAMEWORK = _ScriptMode()
+FRAMEWORK = _ScriptMode()  # `frameworks/__init__.py` looks for this name.
