@@ -1,4 +1,13 @@
-"""Builds the diagnosis for the clue that the ranking blamed: its summary, evidence, frame and fix."""
+"""Builds the diagnosis for the clue that the ranking blamed: its summary, evidence, frame and fix.
+
+A clue is a sign of trouble in a log: an exception, or a line that a rule's pattern fits. The ranking
+(`evidence/ranking.py`) blames one clue, which means that it chooses that clue as what ended the job. The
+resulting `Blame` also has the clue's chain (the exceptions that Python printed together with it) and the
+related clues that are worth quoting.
+
+The summary and the fix come from the rule's templates. A field is a name in braces in a template, such as
+`{module}`, and `rules/wording.py` fills it in.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +24,7 @@ from trainshed.diagnosis.rules.wording import Wording
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts, Frame
 
 _MAX_EXCEPTION_LENGTH = 200
-# Stands in for the rule of an exception that none fits.
+# Used for an exception that no rule fits.
 _NO_RULE = Rule(name="", match=(), fix=("{look_at_failure}",))
 # The code that starts a user's script, which is not theirs to fix.
 _STARTERS = {
@@ -82,7 +91,7 @@ def wording_for(
 
 
 def _groups(blame: Blame, rule: Rule, frame: Frame | None) -> dict[str, str]:
-    """Return the fields that the clue's own text gives: the groups of the rule's pattern and its details."""
+    """Return the fields that the clue's own text gives: the named groups of the rule's `match` and `details`."""
     clue = blame.clue
     message = " ".join(each.message for each in (clue, *blame.related))
     groups = {"message": message, "speaker": clue.speaker.partition(" ")[0]}
@@ -128,6 +137,7 @@ def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
         wrappers = [each for each in scan.clues if each.role == "wrapper" and each.speaker == clue.speaker]
         nearest_first += [each for each in wrappers if each.frames and each.at < clue.at][-1:]
     elif clue.kind != "model_code":
+        # The clue has no traceback, but a later clue of the same kind may have one.
         nearest_first += [each for each in scan.clues if each.kind == clue.kind and each.at > clue.at]
     for each in nearest_first:
         frame = users_frame(each.frames)

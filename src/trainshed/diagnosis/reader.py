@@ -3,6 +3,11 @@
 1. `text` cuts the log down to excerpts, and recovers the lines that the programs printed.
 2. `evidence` finds the clues (exceptions, and lines that one of the `rules` fits), and blames one of them.
 3. `explanation` words the answer. If no clue is to blame, `outcome` and `last_lines` say how the log ends.
+
+To blame a clue is to choose it as what ended the job. A clue's rule gives it a role, such as "cause" or
+"symptom" (see `Role` in `rules/loading.py`). A chain is a series of exceptions, each raised while the one
+before was being handled. The aftermath is what the log shows after each clue, which tells whether the job
+went on working.
 """
 
 from collections.abc import Iterable, Sequence
@@ -47,7 +52,7 @@ def diagnose(
     is_saved_file = facts is None
     facts = facts or Facts()
     matcher = Matcher(rules, is_server=facts.is_server)
-    damage = ""
+    damage = ""  # A sentence on how the saved file is cut off or broken, if it is.
     if is_saved_file:
         excerpts, damage = read_saved_log(log, matcher.find_user_matches)
     else:
@@ -73,7 +78,7 @@ def diagnose(
 
 
 def _with_damage(diagnosis: Diagnosis, damage: str) -> Diagnosis:
-    """Return the diagnosis of a broken export, whose lost part may hold the real ending."""
+    """Return the diagnosis made unsure, since the lost part of a broken file may hold the real ending."""
     if diagnosis.verdict == "cause":
         return replace(diagnosis, sure=False, missing=f"{damage} {diagnosis.missing}".strip())
     summary = f"{damage} What could be read names no cause."
@@ -108,6 +113,7 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
     """Return the verdict for a log in which no clue ended the job."""
     if not facts.failed and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
         return ended
+    # A wrapper is an error that only passes another one on. One that is `calm` was logged as a warning.
     wrapped = any(clue.role == "wrapper" and not clue.calm for clue in scan.clues)
     if facts.failed or scan.endings or scan.unfinished or wrapped:
         return outcome.absent(scan, facts)
@@ -117,14 +123,14 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
 
 
 def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
-    """Return the verdict for a job that a signal ended, unless its log says why the signal came."""
+    """Return the verdict for a job that a signal ended. It is None with no signal, or if the log says why."""
     number = advice.SIGKILL if facts.oom_killed else advice.signal_of(facts)
     if number is None:
         return None
     if blame and number != advice.SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
         return None
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
-        return None  # A launcher passed on the code of a rank that it killed.
+        return None  # A launcher such as torchrun passed on the exit code of a process that it killed.
     name = advice.signal_name(number)
     hit = matcher.for_signal(name, number)
     had_memory_left = number == advice.SIGKILL and _had_memory_left(facts)

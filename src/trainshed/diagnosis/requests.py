@@ -19,9 +19,10 @@ from trainshed.model.resources import Kind
 _REQUEST_FAILED = "A request failed ("
 _WORKER_LOST = ("A request had no answer after ", "A worker was killed by ", "A worker exited ")
 _TRACEBACK = "Traceback (most recent call last):"
+# Python prints one of these between two chained tracebacks: the second was raised while handling the first.
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _STACK_HEADING = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first")
-# Its message goes on with a traceback of its own, and ends with the real error.
+# An exception that says this goes on with a traceback of its own, and ends with the real error.
 _TORCHSCRIPT_FAILED = "The following operation failed in the TorchScript interpreter."
 _EXCEPTION = re.compile(r"[\w.]+Error: ")
 _SERVER_FOLDER = "/_trainshed_server/"
@@ -121,7 +122,7 @@ def _last_line_of_exception(lines: Sequence[str], exception_at: int) -> int:
 
 
 def _next_chain(lines: Sequence[str], exception_at: int) -> int | None:
-    """Return the index of the line that chains an exception to the next one, if it has such a line."""
+    """Return the index of the line that chains an exception to the next one, or None if there is none."""
     for index in range(exception_at + 1, len(lines)):
         if lines[index].startswith(_CHAINED):
             return index

@@ -1,7 +1,21 @@
-"""Tells what a job went on to do after a clue, and so whether it survived it.
+"""Tells what a job went on to do after a clue, and so whether the job survived that clue.
 
-A clue is a sign of trouble in the log, such as an exception. A speaker is the host, rank or
-process that printed a line.
+A clue is a sign of trouble in the log, such as an exception, and its aftermath is the rest of the log. The
+job survived a clue if it went on working, as it does here when more steps follow:
+
+    ConnectionError: cannot reach the metrics server
+    step 101: loss 0.52
+
+- Work is a training step, a new phase (as from installing to running), a score, or much ordinary output.
+- Ordinary output is any line but a traceback, a clue, a failure report or chatter (such as a warning).
+- A failure report says that the job failed, but not why. It is one of the scan's `endings`, or a traceback
+  that only passes another error on.
+- A stop is a clue which says that a person, a scheduler or a signal ended the job from outside.
+- A clue's role (see `Role` in `rules/loading.py`) is "cause" or "general" for an error in its own right,
+  and "bystander" if it says only that the trouble was elsewhere. A `calm` clue was logged as a warning, and
+  a `copy` stands in a report that repeats part of the log.
+- A run is one start of the program. Several runs may have appended to one log.
+- A speaker is the host, rank or process that printed a line. A rank is one process of a distributed job.
 """
 
 import bisect
@@ -32,7 +46,7 @@ _FINISHED = re.compile(
     r"(?: successfully| in |[.!]|$)|\b(?:finished|done|completed) training\b|^\W*(?:all )?done\W*$"
     r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"
 )
-# The SDK often prints these after the output that they precede, so they show only that a machine was found.
+# SageMaker's statuses. The SDK often prints them late, so they show only that a machine was found.
 _PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
 _SEVERAL_RANKS = re.compile(
     r"distributed[/.]elastic|launch\.py|mpirun|MPI_ABORT|nitializing (?:distributed|ddp)"
@@ -46,11 +60,12 @@ _CHATTER = re.compile(
 # A decimal number, as results have.
 _FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
 _RESULT = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
+# A shell's complaint about the command that runs the training, as in "python: command not found".
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
-# Names of rules.
+# The names of the rules for signals that kill a process.
 _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
 _STEPS_THAT_SHOW_WORK = 3
-# A job goes on for some seconds after it is told to stop.
+# This is high because a job still takes some steps after it is told to stop.
 _STEPS_THAT_SHOW_A_RESTART = 30
 # This much ordinary output after an error that is not plainly fatal shows that the program went on.
 _LINES_THAT_OUTLIVE_A_COMPLAINT = 25
@@ -102,7 +117,8 @@ class Aftermath:
             for clue in scan.clues
             if not clue.calm
         )
-        # What comes after the SDK's word of a stop is the launcher's, unless another job then fails.
+        # `stopped_at` is where the SDK says that the job was stopped, or else the log's end. Later lines are
+        # the submitting program's. A stop above the last ending is ignored, since another job then failed.
         rest = range(max(scan.endings, default=0), self._length)
         stops = (at for at in rest if "ended with status 'Stopped'" in scan.lines[at].text)
         self.stopped_at = max(stops, default=self._length)
@@ -111,7 +127,8 @@ class Aftermath:
         self.last_run_at = self.restarts[-1] if self.restarts else 0
         # Where a scheduler or a signal ended the job's last run from outside.
         self.ended_from_outside_at = _last_stop(scan.clues, self._all_steps, self.restarts)
-        # Whether that stop explains itself. A bare signal may be a launcher's answer to a failure.
+        # Whether some stop gives its reason, such as a time limit. A bare signal does not: a launcher
+        # such as torchrun may have sent it because a rank failed.
         self.stop_is_explained = any(
             clue.role == "stop" and clue.hit and not clue.hit.rule.missing for clue in scan.clues
         )
@@ -141,7 +158,7 @@ class Aftermath:
                         self._results.append(index)
 
     def outlived(self, clue: Clue) -> bool:
-        """Return whether the script printed this traceback, and then failed further down the same file."""
+        """Return whether the script ran on past this traceback, as a later failure further down its file shows."""
         later = self._last_raised.get(clue.speaker)
         if not later or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
             return False
@@ -198,7 +215,7 @@ class Aftermath:
         )
 
     def may_have_survived(self, clue: Clue) -> bool:
-        """Return whether the program said that it goes on, or it or a later run did more work."""
+        """Return whether the program said that it goes on after the clue, or this or a later run did more work."""
         if clue.handled or self.work_went_on(clue) or self.outlived(clue):
             return True
         if clue.role == "stop" or clue.copy:
@@ -206,7 +223,7 @@ class Aftermath:
         return self.steps_after(clue.at) >= _STEPS_THAT_SHOW_A_RESTART
 
     def later_run_worked(self, clue: Clue) -> bool:
-        """Return whether the log goes on to training that this clue did not end, and that nothing else ends."""
+        """Return whether a later run trained after the clue, and no failure is reported for that run."""
         last_report = max(self.failure_reports, default=-1)
         if clue.at < self.last_run_at and last_report < self.last_run_at:
             return self.steps_after(self.last_run_at) >= _STEPS_THAT_SHOW_WORK

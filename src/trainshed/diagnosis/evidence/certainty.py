@@ -1,4 +1,8 @@
-"""Decides whether the log proves that the blamed clue ended the job. The reader calls it after the ranking.
+"""Decides whether the log proves that the blamed clue ended the job.
+
+A clue is an exception, or a line that a rule fits. The blamed clue is the one that `ranking.py` chose as the
+cause, and `reader.py` then calls this file. The clue's chain is the exceptions that Python printed together with
+it, and the aftermath is what the log shows after it.
 
 A cause is sure only when all of these hold. The first that does not gives the sentence for the user.
 
@@ -16,7 +20,10 @@ _MAX_RIVAL_LENGTH = 120
 
 
 def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
-    """Return a template for what the log leaves open and where to look, or "" if the cause is sure."""
+    """Return a template for what the log leaves open and where to look, or "" if the cause is sure.
+
+    Names in braces, such as `{whole_log}`, are phrases that `rules/wording.py` fills in.
+    """
     clue = blame.clue
     line = clue.evidence[0].line
     if clue.hit and clue.hit.rule.missing:

@@ -1,6 +1,15 @@
-"""Picks one exception from each chain of them, as a candidate for the ranking.
+"""Picks one exception from each chain of them, as a candidate for `ranking.py`.
 
-A chain is what Python prints when an exception is raised while another is being handled.
+A chain is what Python prints when an exception is raised while another is being handled:
+
+    KeyError: 'lr'
+    During handling of the above exception, another exception occurred:
+    ValueError: bad config
+
+Each exception is a clue, and to blame a clue is to choose it as what ended the job. A clue's role comes
+from the rule that fits it. It is a "cause", "general" (an error with no specific rule), a "symptom" (an
+effect), a "bystander" (the trouble was elsewhere) or a "stop" (such as Ctrl-C). A handler is an `except`
+block, and a fallback is what a handler tries in place of the code that failed.
 """
 
 import re
@@ -15,19 +24,19 @@ _BLAMELESS = ("wrapper", "ending")
 _CLEAN_UP = re.compile(
     r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
 )
-# Source code with which a handler reports the error, where another would fall back on something else.
+# Source code which shows that a handler only reports the error, and tries no fallback.
 _REPORTING = re.compile(r"^raise\b|print|log|write|open\(|close\(|\b(?:e|ex|exc|err|error)\b")
 # Scripts often catch these on purpose, to try something else.
 _OFTEN_EXPECTED = re.compile(r"(?:ModuleNotFound|Import|FileNotFound)Error")
 
 
 class Blame(NamedTuple):
-    """The clue that ended the job, and those that belong with it."""
+    """A clue that may have ended the job, and those that belong with it. The ranking chooses one of these."""
 
     clue: Clue
-    # Other clues that the reader needs to see: the rest of a chain, or the error that this one led to.
+    # Other clues that the user needs to see: the rest of a chain, or the error that this one led to.
     related: list[Clue]
-    # Every exception of the chain, the first one first.
+    # The exceptions of the chain, in the order in which they were raised.
     chain: list[Clue]
     # A different failure that also ended a process, and so might be the cause instead.
     rival: Clue | None = None
@@ -70,7 +79,7 @@ def _without_side_errors(chain: list[Clue]) -> list[Clue]:
     frame = users_frame(last.frames)
     if first is last or not frame:
         return chain
-    # A handler that breaks while it saves what it can has not found the crash's cause.
+    # After a crash, a handler may try to save the work and fail too. Its error is not the cause.
     salvages = first.role == "symptom" and len(chain) == 2 and not frame.source.startswith("raise")
     if (salvages or (cleans_up(last) and not cleans_up(first))) and users_frame(first.frames):
         chain[-2].ended_the_script = last.uncaught

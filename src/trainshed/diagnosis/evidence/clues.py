@@ -1,7 +1,17 @@
 """Finds everything in a log that might be the failure: exceptions, signals and tools' errors.
 
-`scan_log` makes a `Clue` of each exception, and of each other line that a rule fits. The ranking then
-chooses among them. "The toolkit" is sagemaker-training, which starts the script in AWS's images.
+`scan_log` makes a `Clue` of each exception, and of each other line that a rule fits. `ranking.py` then
+blames one of them, which means that it chooses that one as what ended the job. This log has two clues:
+
+    ValueError: bad shape
+    Killed
+
+The rule that fits a clue gives it a kind, such as "gpu_oom", and a role, such as "cause", "symptom" (an
+effect, like "Killed") or "wrapper" (it only passes another error on). `Role` in `rules/loading.py` lists
+the roles. An exception that no rule fits has the role "general".
+
+A chain is a series of exceptions, each raised while the one before was being handled. A rank is one process
+of a distributed job. "The toolkit" is sagemaker-training, which starts the script in AWS's images.
 """
 
 import re
@@ -46,8 +56,8 @@ class Clue:
     at: int  # The index of its line.
     speaker: str  # The host, rank or process that printed it.
     hit: Hit | None  # The rule that fits it best.
-    evidence: list[Evidence]
-    exception: str | None = None
+    evidence: list[Evidence]  # The lines to quote to the user.
+    exception: str | None = None  # As in "ValueError: bad shape". None for a line that is no exception.
     frames: list[Frame] = field(default_factory=list)
     # The clue of the exception that was being handled when this one was raised.
     earlier: "Clue | None" = None
@@ -59,7 +69,8 @@ class Clue:
     handled: bool = False
     # Whether its frames stand under "Traceback". Those of a stack that a message quotes do not.
     has_heading: bool = False
-    # Set where a later error of the chain, which is not to blame, shows that nothing caught this one.
+    # Something other than its own frames shows that the script ended with it: an uncaught exception that
+    # wraps or follows it, C++'s "terminate called", or Hydra's note below it.
     ended_the_script: bool = False
     # Its message is another exception's traceback.
     wraps_another: bool = False
@@ -132,7 +143,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     clue_at: dict[int, Clue] = {}
     matcher.narrow_to("\n".join(line.text for line in lines))
     copies = _copied_lines(lines)
-    aborting = False
+    aborting = False  # Whether Docker Compose, which runs the SDK's local mode, is stopping the containers.
     for index, line in enumerate(lines):
         if index in code:
             continue
@@ -180,7 +191,11 @@ def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
 
 
 def _add(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
-    """Append a clue. If the one before it only announces or wraps it, it takes over that one's fate."""
+    """Append a clue to the scan.
+
+    The previous clue may only announce or wrap the new one. If the previous clue ended the script, the new
+    one is then marked as having done so.
+    """
     clues = scan.clues
     previous = clues[-1] if clues and clues[-1].speaker == clue.speaker else None
     if previous and traceback and _introduces(previous, traceback, scan.lines):
@@ -245,7 +260,8 @@ def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
     if hit.rule.role == "symptom" and not hit.is_users_rule:
         # Of several signals on one line, the later ones are those that a launcher sent.
         hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
-    # SageMaker reports the first two in a calm voice, and NCCL has no louder one.
+    # `stated` means that the line counts as an error even if it reads as a warning. SageMaker words a lack of
+    # capacity and an exiting process mildly, and NCCL (NVIDIA's library for ranks) logs its errors as WARN.
     stated = hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
     stated = stated or hit.is_users_rule or hit.rule.role == "stop"
     calm = not stated and (is_calm(line, hit.start) or continues_a_warning(lines, index))
@@ -309,7 +325,7 @@ def _exception_clue(
 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:
-    """Quote the last frame that fits `pattern`, which is the evidence for a rule that goes by the place."""
+    """Quote the last frame that fits `pattern`, as evidence for a rule that has `last_frame`."""
     placed = zip(traceback.frames, traceback.frame_lines, strict=True)
     fitting = [at for frame, at in placed if re.search(pattern, place_of(frame))]
     return [quote(lines[at]) for at in fitting[-1:]]

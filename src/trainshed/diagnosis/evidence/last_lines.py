@@ -1,6 +1,13 @@
-"""Tells from its last lines whether a log with no failure is complete, or breaks off. The reader calls it.
+"""Tells from its last lines whether a log with no failure is complete, or breaks off. `reader.py` calls it.
 
-A job that is killed prints nothing about it, so the only sign is that the work was still under way.
+A job that is killed prints nothing about it, so the only sign is that the work was still under way. The
+plan is the number of epochs or steps that the log says the job would do. This log ends short of its plan:
+
+    Epoch 2/10: loss 0.61
+    Epoch 3/10: loss 0.52
+
+`Aftermath` is an index of the log. It knows which lines are training steps or ordinary output, which line
+says that the work finished, and where the last run starts if several have appended to the log.
 """
 
 import re

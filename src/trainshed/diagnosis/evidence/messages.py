@@ -1,4 +1,13 @@
-"""Reads an error's words for `clues.py`: where its message starts and ends, and whether it is only a warning."""
+"""Reads an error's words for `clues.py`: where its message starts and ends, and whether it is only a warning.
+
+An error is "calm" if it was logged as a warning, or with word that the program goes on:
+
+    WARNING: upload failed with ConnectionError: reset, retrying
+
+A wrapper is an exception whose message quotes the real one. A speaker is the host, process or rank (one
+process of a distributed job) that printed a line. A flattened line is several lines that pasting has
+joined.
+"""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +41,9 @@ _NEW_SUBJECT = re.compile(
 )
 # SageMaker's and Spark's exceptions, whose messages quote the real one.
 _WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError", "SparkException")
+# sagemaker-training, which starts the script in AWS's images, repeats the script's error in this form.
 _TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
+# As in "KeyErrorKeyError: : 'a''a'".
 _DOUBLED = re.compile(r"(?P<name>\w{1,40}Error)(?P=name)+[: ]+(?P<message>.{1,300}?)(?P=message)*$")
 CPP_REASON = "what():"  # C++ prints this under "terminate called", before the exception's message.
 

@@ -1,7 +1,11 @@
-"""Reads how a job ended from the reports of SageMaker and of launchers, when no error tells.
+"""Reads how a job ended from the status lines of SageMaker and of launchers, when no error explains it.
 
-It succeeded, was stopped, hung, began again from nothing, or failed for a reason that the text lacks.
-The reader calls these, and then fills in the phrases in their fixes, such as `{whole_log}`.
+The job succeeded, was stopped, hung, began again from nothing, or failed for a reason that the text lacks.
+`reader.py` calls these functions, and then fills in the phrases in their fixes, such as `{whole_log}`.
+
+They read a `LogScan`. Its `clues` are the exceptions and the other lines that a rule fits, its `endings`
+are the lines which say that the job failed, and its `code` is the lines of tracebacks' frames and source.
+"The toolkit" is sagemaker-training, which starts the script in AWS's images.
 """
 
 import re
@@ -15,9 +19,11 @@ from trainshed.diagnosis.evidence.clues import REASON_LIMIT, Clue, LogScan, quot
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 
+# SageMaker says that the whole job succeeded.
 _COMPLETED = re.compile(
     r"Completed - (?:Training job completed|Resource re(?:tained|leased|used))|TrainingJobStatus\W{1,5}Completed"
 )
+# The toolkit or the SDK's local mode says that the script succeeded, perhaps on only one host.
 _SCRIPT_SUCCEEDED = re.compile(
     r"Reporting training SUCCESS|algo-\S+ exited with code 0|===== Job Complete ====="
     r"|Training Container Execution Completed"
@@ -73,7 +79,7 @@ def hidden_failure(scan: LogScan, aftermath: Aftermath) -> Clue | None:
         return None
     for clue in scan.clues:
         is_uncaught = clue.uncaught and not clue.handled and clue.role in ("cause", "general")
-        # In a flattened log the two share a line, and output may hide between them.
+        # If pasting has joined the exception and the success on one line, output may hide between them.
         is_above = scan.lines[clue.at].number < scan.lines[at].number
         if is_uncaught and is_above and aftermath.is_silent_between(clue.at, at):
             return clue
@@ -187,6 +193,7 @@ def _hang(
 def absent(scan: LogScan, facts: Facts) -> Diagnosis:
     """Return the verdict for a job that failed, in a text that does not say why."""
     lines = scan.lines
+    # These clues only report the failure, or pass another error on.
     wrappers = [clue for clue in scan.clues if clue.role in ("ending", "wrapper")]
     reason = next((i for i in reversed(range(len(lines))) if lines[i].text.startswith("Reason: ")), None)
     evidence: tuple[Evidence, ...] = ()

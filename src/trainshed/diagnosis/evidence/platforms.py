@@ -1,4 +1,4 @@
-"""Tells from a log where its job ran, so that the reader can word the fix for that place."""
+"""Tells from a log where its job ran, so that `reader.py` can word the fix for that place."""
 
 import re
 from collections.abc import Sequence

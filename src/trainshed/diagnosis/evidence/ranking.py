@@ -1,8 +1,23 @@
 """Chooses, among a log's clues, the one that ended the job. docs/design/diagnosis-ranking.md explains how.
 
-The clues are grouped into chains of exceptions, and each chain puts one forward. Those that the
-job plainly survived are ruled out, and the lowest `Rank` among the rest wins. It may still give
-way to a clue that explains it.
+The clues are grouped into chains, and each chain gives one candidate. Candidates that the job plainly
+survived are ruled out, and the lowest `Rank` among the rest is blamed. The blame may still pass to a clue
+that explains that one, as a dead network explains a failed install.
+
+- A clue is an exception, or a line that a rule's pattern fits. To blame it is to choose it as the cause.
+- A chain is a series of exceptions, each raised while the one before was being handled. Any other clue is a
+  chain of one. A `Blame` is a candidate clue together with its chain.
+- A clue's role comes from its rule. It is a "cause", "general" (an error with no specific rule), a
+  "symptom" (an effect, such as "Killed"), a "bystander" (it says only that the trouble was elsewhere) or a
+  "stop" (a person or a scheduler ended the job).
+- The aftermath is what the log shows after a clue. The job survived the clue if it went on working.
+- A copy is a clue inside a report that repeats part of the log, such as SageMaker's FailureReason.
+- A run is one start of the program. Several runs may have appended to one log.
+- A rank, in small letters, is one process of a distributed job, and its peers are the other ranks. An echo
+  is a rank's complaint about a peer: a bystander, or a time-out. Here the first line is only an echo:
+
+    [rank0]: RuntimeError: Connection closed by peer
+    [rank1]: torch.OutOfMemoryError: CUDA out of memory.
 """
 
 import enum
@@ -48,7 +63,7 @@ class Tier(enum.IntEnum):
     """How likely a sort of clue is to be what ended the job. The lowest wins."""
 
     DIRECT = 0  # A traceback, or a line that a rule knows as a cause.
-    SECOND_HAND = 1  # The same in a FailureReason, or in the launcher after the job's end.
+    SECOND_HAND = 1  # The same in a copy, or raised in the submitting program after the job's end.
     BARE_EXCEPTION = 2  # An exception with a message, but no traceback and no close rule.
     SYMPTOM = 3  # A signal, or another effect with an unknown cause.
     SURVIVED = 4  # The job seems to have gone on after it.
@@ -60,7 +75,7 @@ class Tier(enum.IntEnum):
 
 
 class Proof(enum.IntEnum):
-    """What shows that a clue was fatal. It orders the clues within each tier above SYMPTOM."""
+    """What shows that a clue was fatal. It orders the clues within each tier that beats SYMPTOM."""
 
     UNCAUGHT = 0  # Its traceback starts at the program's top.
     PLATFORM_REASON = 1  # SageMaker gives it as its own reason for failing the job.
@@ -71,12 +86,12 @@ class Proof(enum.IntEnum):
 class Rank(NamedTuple):
     """A clue's sort key. The fields are compared in this order, and the lowest wins."""
 
-    lacks_users_rule: bool  # A user's rule wins, but only down to the tier SYMPTOM.
+    lacks_users_rule: bool  # False if a user's own rule fits, and the tier is SYMPTOM or better.
     tier: Tier
     proof: Proof
-    # For a known cause with no traceback, the distance from the log's end to the last clue of its kind.
-    # Programs complain of much and go on, so the kind that came last wins. So does the last of the
-    # errors that seem survived. It is 0 for other clues.
+    # Programs print many errors and go on, so in two cases the later clue wins. For a known cause with no
+    # traceback, this is the distance from the log's end to the last clue of its kind. In the tier SURVIVED
+    # it is the distance to the clue itself. It is 0 for other clues.
     lines_from_the_end: int
     at: int  # The earliest wins, since later errors are often its effects.
 
@@ -126,7 +141,7 @@ def _could_end_a_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
 
 
 def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
-    """Drop the aborts with which ranks give up after a time-out, which say no more than it does."""
+    """Drop the candidates that the first time-out between ranks explains, such as the aborts that follow it."""
     timeouts = [each.clue for each in candidates if each.clue.kind == "distributed_timeout"]
     return [each for each in candidates if not any(explains(clue, each.clue) for clue in timeouts[:1])]
 
@@ -141,6 +156,7 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
         return blame.chain[-1]
     if fallback := failed_fallback(blame):
         return fallback
+    # The blamed clue is only a line: its chain has no traceback, and nothing in it is plainly fatal.
     is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
     for other in candidates:
         clue = other.clue
@@ -183,7 +199,7 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether the job plainly survived the clue, or the clue is no part of the job's failure."""
     clue = blame.clue
     last = blame.chain[-1]
-    if clue.calm:
+    if clue.calm:  # It was logged as a warning.
         return True
     if _is_beside_a_stop(blame, scan, aftermath):
         return True
@@ -298,7 +314,7 @@ def _is_after_the_end(clue: Clue, scan: LogScan) -> bool:
 
 
 def _precedes_a_kill(clue: Clue, aftermath: Aftermath) -> bool:
-    """Return whether this is a mere line, of a kind that cannot explain the fatal signal that came later."""
+    """Return whether the clue has no traceback, and its kind cannot explain a fatal signal that came later."""
     if aftermath.killed_at is None or clue.frames or clue.fits_users_rule:
         return False
     return clue.kind in _KINDS_THAT_SEND_NO_SIGNAL and clue.at < aftermath.killed_at

@@ -1,12 +1,24 @@
-"""Tells the ranking how two clues are related: one explains, supports or repeats the other."""
+"""Tells the ranking how two clues are related: one explains, supports or repeats the other.
+
+A clue is a sign of trouble in a log: an exception, or a line that a rule's pattern fits. The blamed clue is
+the one that `ranking.py` has chosen as what ended the job. Here the first clue explains the second, so the
+blame passes to the first:
+
+    Temporary failure in name resolution
+    ERROR: No matching distribution found for torch
+
+A clue supports the blamed one if it is of the same kind and worth quoting too. Kinds, roles and `yields_to`
+come from the clues' rules (see `rules/loading.py`). A "bystander" says only that the trouble was elsewhere,
+as when a rank (a process of a distributed job) has lost its peer. A `calm` clue was logged as a warning.
+"""
 
 import re
 
 from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import Clue
 
-_MAX_SUPPORT = 2
-_WORDING_LENGTH = 40
+_MAX_SUPPORT = 2  # No support is added once this many clues are quoted beside the blamed one.
+_WORDING_LENGTH = 40  # The letters in a `gist`.
 # What a package's own build may raise while pip installs it.
 _KINDS_INSIDE_A_BUILD = ("model_code", "missing_module", "version_clash", "data_path", "hardware_mismatch")
 
@@ -71,7 +83,10 @@ def supporting_clues(blame: Blame, unresolved: list[Clue]) -> list[Clue]:
 
 
 def whole_copy(blame: Blame, candidates: list[Blame]) -> Blame:
-    """Return another rank's copy of the blamed exception if this one was torn, or else the same blame."""
+    """Return the same exception from another rank if the blamed one is incomplete, or else the same blame.
+
+    An exception is incomplete if its message is missing, or is quoted from several lines.
+    """
     name, _, message = (blame.clue.exception or "").partition(":")
     if not name or (message.strip() and len(blame.clue.evidence) == 1):
         return blame

@@ -1,6 +1,11 @@
 """Finds where each run starts in a file to which several have appended, as they do to nohup.out.
 
-The ranking prefers the latest run's failure, and the reader reports none if the last run went well.
+A run is one start of the program. A death is a clue (an exception, or a line that a rule fits) which shows
+that a process ended. A new run is recognised in two ways: the log's opening lines come again after a death,
+or the same script dies a second time with another exception. The second test is skipped for a job with
+several ranks (processes of a distributed job), since each of those may die.
+
+`ranking.py` prefers the latest run's failure, and `reader.py` reports none if the last run went well.
 """
 
 import itertools
@@ -39,6 +44,7 @@ def letters_of(text: str) -> str:
 
 
 def _ended_a_script(clue: Clue) -> bool:
+    """Return whether the clue is an error whose traceback starts at the top level of a script."""
     if not clue.frames or not clue.has_heading:
         return False
     if clue.copy or clue.handled or clue.role not in ("cause", "general"):
@@ -54,7 +60,9 @@ def _repeated_openings(scan: LogScan, output: list[int]) -> list[int]:
     if not deaths:
         return []
     first_death = min(deaths)
-    opening = set()
+    opening = (
+        set()
+    )  # Each opening line, as its speaker (the host or process that printed it) and its letters.
     for index in output[:_OPENING_LINES]:
         speaker, letters = _speaker_and_letters(scan, index)
         if index < first_death and len(letters) >= _MIN_LINE_LENGTH:

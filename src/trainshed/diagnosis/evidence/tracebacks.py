@@ -1,10 +1,15 @@
 """Finds Python tracebacks, whether plain, from a notebook or boxed by the library rich.
 
-Each speaker (host, rank or process) has a reader of its own, so their tracebacks may be interleaved.
+A speaker is the host, process or rank (one process of a distributed job) that printed a line. Each speaker
+has a `_Reader` of its own, so their tracebacks may be interleaved.
 
 Python prints an exception as a class's name, alone or before a colon, and that line ends the traceback.
 So a call is never an exception, and neither is a line that is indented as source code. A name that may
 be any word, such as "Accuracy", is only a guess, which is dropped if the traceback goes on.
+
+A frame is one step of a traceback, such as `File "train.py", line 3, in main`. A stack dump is frames with
+no exception, as faulthandler prints after a crash. A traceback is flattened if pasting has joined its
+lines.
 """
 
 import re
@@ -74,15 +79,15 @@ class Traceback:
 
     start: int
     at: int = -1  # The exception's line, if it has one.
-    type: str = ""  # Empty when the text stops before the exception.
-    text: str = ""
+    type: str = ""  # The exception's class. It is empty when the log stops before the exception.
+    text: str = ""  # The exception's line, from the class's name on.
     frames: list[Frame] = field(default_factory=list)
-    frame_lines: list[int] = field(default_factory=list)
+    frame_lines: list[int] = field(default_factory=list)  # The line of each frame.
     # The exception that was being handled when this one was raised.
     earlier: "Traceback | None" = None
     # Python reported it and went on, as it does for an error in a destructor.
     ignored: bool = False
-    # A stack dump has frames and no "Traceback" heading.
+    # Whether it has a "Traceback" heading. A stack dump has none.
     headed: bool = False
     # Its heading shows that it is part of another exception's message.
     is_inner: bool = False
@@ -122,7 +127,11 @@ def place_of(frame: Frame) -> str:
 
 
 def last_places(frames: Sequence[Frame]) -> list[str]:
-    """Return the places of the last frame, the last one outside the standard library, and a hook's."""
+    """Return "file:function" for each frame that a rule's `last_frame` may match.
+
+    They are the last frame, the last one outside the standard library, and any of SageMaker Debugger
+    (smdebug) near the end.
+    """
     outside = [frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)]
     # The debugger's hook calls back into the framework, so its own frame is seldom the very last.
     hooks = [frame for frame in frames[-4:] if "smdebug" in frame.file and not users_frame(frames[-1:])]
@@ -137,8 +146,8 @@ class _Reader:
         self._found = found
         self._open: Traceback | None = None  # The one that is being read.
         self._closed: Traceback | None = None  # The last one that reached its exception.
-        self._chained = False  # The next one follows from `_closed`.
-        self._ignored_until = -1  # One that begins by this line is one that Python ignored.
+        self._chained = False  # The next traceback was raised while `_closed` was being handled.
+        self._ignored_until = -1  # A traceback that begins by this line is one that Python ignored.
         self._since_frame = 0  # The lines that were read since the last frame.
         self._wrapped = ""  # The start of a path that rich has broken.
         self._frame_line: Line | None = None  # The line of the last frame.

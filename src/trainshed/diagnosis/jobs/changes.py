@@ -1,7 +1,8 @@
 """Lists what differs between a failed job and the last job of its script that worked.
 
-Any key may ask for this list. Only the job's submitter and the owner get the private parts: lines of
-code, packages, arguments, and the names of the shell's variables. Nobody gets a variable's value.
+A caller with any access key may ask for this list. Only the job's submitter and the service's owner get the
+private parts: lines of code, packages, arguments, and the names of the submitting shell's variables.
+Nobody gets a variable's value.
 """
 
 import difflib
@@ -35,7 +36,7 @@ class _Difference(NamedTuple):
 def list_changes(
     before: Job, now: Job, code_before: UploadedCode, code_now: UploadedCode, *, private: bool
 ) -> list[Change]:
-    """Return the differences, with secrets hidden. `private` adds those that Describe does not show."""
+    """Return the differences, with secrets hidden. `private` adds those that SageMaker's Describe calls omit."""
     masks = [SecretMask(job.spec, job.spec.options.caller_variables) for job in (before, now)]
 
     def clean(text: str) -> str:
@@ -149,6 +150,7 @@ def _data(before: Job, now: Job) -> Iterator[_Difference]:
     uris_before = {name: uri.replace(before.name, "JOB") for name, uri in data_channels(before).items()}
     uris_now = {name: uri.replace(now.name, "JOB") for name, uri in data_channels(now).items()}
     yield from _values(uris_before, uris_now)
+    # `staged` records the files that were put in a job's channels before it started.
     if before.staged is None or now.staged is None:
         return
     for name in sorted(uris_before.keys() & uris_now.keys()):

@@ -1,6 +1,7 @@
 """What the service knows of a failed job.
 
-`service/jobs/attempts/job_facts.py` gathers these facts, and the advisers read them.
+`service/jobs/attempts/job_facts.py` gathers these facts, and the functions in `advisers/` read them to
+word a fix for this job. "The upload" is the code that was sent with the job.
 """
 
 import os

@@ -1,8 +1,8 @@
 """Turns the diagnosis that a job's log gave into one with that job's own names, versions and next command.
 
 The service calls `sharpen` when an attempt has failed. That tries the functions in `advisers/` in
-order, and takes the first advice that it gets. If the advice has no complete fix for the job's client, the
-diagnosis keeps the general fix that the log gave.
+order, and takes the first advice that it gets. If the advice has no complete fix for the job's client (the
+tool that submitted it), the diagnosis keeps the general fix that the log gave.
 """
 
 import shlex

@@ -2,6 +2,10 @@
 
 A fix is a list of steps. A step either edits a file, which reads the same for everyone, or changes
 a setting of the job. `wording.toml` has the words of each setting for each kind of job and client.
+
+The client is the tool that submitted the job: the trainshed command, our Python API, version 2 or 3 of the
+SageMaker SDK, or a direct caller of the API. The same change is a flag for one client and a keyword for
+another. The functions in `advisers/` build the steps, and `sharpen.py` turns them into the fix.
 """
 
 import ast

@@ -1,4 +1,11 @@
-"""Finds the hyperparameters that the script's argparse parser will reject or misread."""
+"""Finds the hyperparameters that the script's argparse parser will reject or misread.
+
+A job passes the hyperparameter `lr` as `--lr VALUE`, always with a value. It also puts all of them, as
+JSON, in the variable SM_HPS. `parser.py` has read the script's options without running it.
+
+A switch is an option that takes no value. A stray is a value that no option takes, such as the "True" in
+`--verbose True` when `--verbose` is a switch.
+"""
 
 import difflib
 import json

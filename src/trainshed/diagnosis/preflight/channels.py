@@ -1,4 +1,9 @@
-"""Finds the SM_CHANNEL_ variables that the script reads and the job does not have."""
+"""Finds the SM_CHANNEL_ variables that the script reads and the job does not have.
+
+Preflight checks a job's code before it runs. A channel is a named input of the job, and the channel `train`
+has its folder in the variable SM_CHANNEL_TRAIN. The `steps` are the imports, calls and subscripts that the
+script is sure to reach (see `flow.py`).
+"""
 
 import ast
 import re
@@ -14,6 +19,7 @@ _CHANGES_VARIABLES = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 
 def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) -> Iterator[Finding]:
     """Yield a finding for each channel that the script is sure to read, and that the job lacks."""
+    # The variables that need no finding: those that the job has, and later those that were reported.
     seen = {_variable(name) for name in job.channels} | job.variables.keys()
     for module, node in steps:
         if _PREFIX.encode() not in module.source:

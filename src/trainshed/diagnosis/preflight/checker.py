@@ -1,4 +1,4 @@
-"""Runs every check on one job.
+"""Runs every check on one job before it starts, and reports what would make it fail as findings.
 
 For a Python script, the steps are:
 
@@ -6,7 +6,8 @@ For a Python script, the steps are:
 2. `flow.py` lists the imports, calls and look-ups that the script is sure to reach.
 3. `imports.py`, `channels.py` and `arguments.py` compare those with what the job has.
 
-The checks that need no syntax tree are here: the entry point, line endings, empty channels and spot.
+The checks that need no syntax tree are here: the entry point, line endings, empty channels (inputs), and
+spot jobs, which may be interrupted at any time and so need checkpoints.
 """
 
 import posixpath

@@ -1,4 +1,8 @@
-"""Finds an entry point that cannot start as it was saved or named. Preflight and `why` both ask this."""
+"""Finds an entry point that cannot start as it was saved or named.
+
+The entry point is the script that a job runs. `checker.py` asks this before the job runs, and
+`jobs/sharpen.py` asks it after the job has failed.
+"""
 
 import codecs
 import shlex

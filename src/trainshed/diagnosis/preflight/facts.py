@@ -1,4 +1,4 @@
-"""What the checks are given, and what they find.
+"""What the checks of a job's code are given before the job runs, and what they find.
 
 The checks do no I/O of their own. `agent/prepare/preflight.py` supplies `Files` and `JobInterpreter`.
 """
@@ -70,7 +70,7 @@ class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):
     """A job as the checks see it: its code, interpreter, arguments and channels."""
 
     entry_point: str | None  # None when the job is not a script of the upload.
-    upload: Files
+    upload: Files  # The code that is sent with the job.
     local: Files | None = None  # The folder that the upload was chosen from.
     python: JobInterpreter | None = None
     image_python: tuple[int, ...] = ()  # The version to expect, where there is no interpreter to ask.
@@ -81,6 +81,6 @@ class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):
     channels: tuple[str, ...] = ()
     empty_channels: tuple[str, ...] = ()
     variables: dict[str, str] = {}
-    spot: bool = False
+    spot: bool = False  # It asks for spot capacity, on which it may be interrupted.
     checkpoint_path: str | None = None  # The job's folder for checkpoints. None if it keeps none.
     max_code_bytes: int  # How much Python may be parsed, in all files together.

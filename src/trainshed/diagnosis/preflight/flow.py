@@ -3,6 +3,9 @@
 It walks the syntax tree from the entry point, and follows imports and plain calls within the
 upload. It enters no branch, loop or `try` with handlers, and stops where the script may have
 ended.
+
+A look-up is a subscript, such as `os.environ["X"]`. "The upload" is the code that was sent with the job,
+and the entry point is its main script.
 """
 
 import ast

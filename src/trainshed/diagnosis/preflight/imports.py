@@ -1,4 +1,9 @@
-"""Finds the imports that neither the upload, the environment nor the requirements supply."""
+"""Finds the imports that neither the upload, the environment nor the requirements supply.
+
+Preflight checks a job's code before it runs. "The upload" is the code that was sent with the job, and the
+environment is the Python that will run it. The `steps` are the imports, calls and subscripts that the
+script is sure to reach (see `flow.py`).
+"""
 
 import ast
 import posixpath

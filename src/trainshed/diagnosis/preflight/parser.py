@@ -1,6 +1,7 @@
 """Reads a script's argparse parser from its syntax tree, for `arguments.py` to try the hyperparameters on.
 
 It takes only the plain case: one ArgumentParser, in one module, that is sure to parse the command line.
+The `steps` are the imports, calls and subscripts that the script is sure to reach (see `flow.py`).
 """
 
 import ast

@@ -1,6 +1,7 @@
 """Adds what is known of one job to a diagnosis: its files, channels, options, signal and memory.
 
-The reader calls `tailor` last, after `wording.py` has filled in the rule's own sentences.
+`reader.py` calls `tailor` last, after `wording.py` has filled in the sentences of the rule that fits the error.
+"The upload" is the code that was sent with the job. A channel is a named input, such as `train`.
 """
 
 import posixpath

@@ -1,4 +1,11 @@
-"""Finds the names, numbers and places in a log that a fix can use. `wording.py` asks for them by name."""
+"""Finds the names, numbers and places in a log that a fix can use. `wording.py` asks for them by name.
+
+A field is a name in braces in a rule's summary or fix. For example, if the log has "batch_size=64", then
+`{batch_size}` is "64" and `{half_batch_size}` is "32". A field's value comes from the first of these that
+has it: what the caller gives (such as the named groups of the rule's pattern), the traceback, other fields,
+or a search of the whole log. A sentence with a field that has no value is left out of the fix, so some
+fields, such as `type_error`, serve mainly to switch a sentence on.
+"""
 
 import functools
 import posixpath
@@ -55,7 +62,7 @@ _IN_SOURCE = {
 _GIB_IN = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
 # Other processes are worth naming when they hold more than this share of a GPU.
 _SHARE_OF_OTHERS = 0.3
-# Names that projects give to their own modules, and packages that most training scripts import.
+# Names that projects give to their own modules.
 _OWN_NAMES = frozenset(
     re.split(
         " ",
@@ -63,6 +70,7 @@ _OWN_NAMES = frozenset(
         "networks nets scripts tools train trainer training helpers layers losses custom main",
     )
 )
+# Packages that many training scripts import.
 _PUBLIC_NAMES = frozenset(
     re.split(
         " ",
@@ -119,7 +127,7 @@ class Fields:
             return module if name == f"{origin}_module" else None
         if name == "package_version" and (package := self.get("package")):
             return self._installed_version(package)
-        if name == "importer":
+        if name == "importer":  # The last library in the traceback, other than the package in question.
             others = [each for each in self._values["libraries"].split() if each != self.get("package")]
             return others[-1] if others else None
         if name == "half_batch_size" and int(self.get("batch_size") or 0) > 1:

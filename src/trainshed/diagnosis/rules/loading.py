@@ -1,4 +1,15 @@
-"""Reads and checks rules. The packaged ones and a user's own have the same TOML form."""
+"""Reads and checks rules. The packaged ones and a user's own have the same TOML form.
+
+A rule has patterns for one sort of failure in a log, and the words to say about it:
+
+    [[rule]]
+    name = "bad-shard"
+    match = 'shard (?P<shard>[0-9]+) is corrupt'
+    summary = "Shard {shard} is corrupt."
+
+The packaged rules ship with trainshed, in `data/`. When rules fit several lines of a log,
+`evidence/ranking.py` blames one line, which means that it chooses that line as what ended the job.
+"""
 
 import functools
 import math
@@ -17,11 +28,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-# What a line that fits a rule is to the ranking:
+# A rule's role tells the ranking what a line that fits the rule means:
 #   cause      It explains a failure.
 #   general    The same, but the rule is used only if no closer one fits.
-#   symptom    It is an effect, and is blamed only when no cause is found.
-#   bystander  It says only that the trouble was elsewhere.
+#   symptom    It is an effect, such as "Killed", and is blamed only when no cause is found.
+#   bystander  It says only that the trouble was elsewhere, as when a process has lost its peer.
 #   stop       Something outside ended the job, so later errors are its effects.
 #   wrapper    It passes another error on.
 #   ending     It shows that the job failed, but not why.
@@ -65,7 +76,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     name: str
     match: str | tuple[str, ...]
-    kind: str = "model_code"
+    kind: str = "model_code"  # The class of the cause, such as "gpu_oom". The default is a bug in the script.
     summary: str = ""
     fix: Sentences = ""
     # What the log cannot show. A rule that has this only guesses, so its cause is never sure.
@@ -80,7 +91,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     exception_only: bool = False
     # A pattern for the exception's last frame, written as "path:function".
     last_frame: str = ""
-    # Kinds that explain this one, when the log also shows them.
+    # Kinds of failure that explain this one. If the log also shows one of them, that one is blamed.
     yields_to: tuple[str, ...] = ()
 
     @property
@@ -177,5 +188,8 @@ def _checked(table: object, position: int) -> Rule:
 
 
 def _repeats(pattern: str) -> int:
-    """Return a bound on the copies that compiling a pattern makes, which no time limit covers."""
+    """Return the product of a pattern's counts, such as the 500 in `a{500}`.
+
+    Compiling may copy a part of the pattern that many times, and no time limit covers compiling.
+    """
     return math.prod(max(int(count), 1) for count in re.findall(r"\{\s*(\d+)", pattern))

@@ -1,4 +1,10 @@
-"""Tries rules on text, cheaply for the packaged ones and under a time limit for a user's."""
+"""Tries rules on text, cheaply for the packaged ones and under a time limit for a user's.
+
+A rule has regular expressions for one sort of failure (see `loading.py`), and it fits a text if one of them
+matches. The packaged rules ship with trainshed. Each of their patterns is run only if the text holds its
+literal: a piece of plain text that every match must have, such as "No module named " for `No module named
+(.+)`.
+"""
 
 import functools
 import re
@@ -27,7 +33,7 @@ class _Pattern(NamedTuple):
     """One of a packaged rule's patterns."""
 
     rule: Rule
-    source: str
+    source: str  # The regular expression.
     # Text that every match holds. Most patterns are never compiled, because theirs is absent.
     literal: str
 
@@ -72,7 +78,10 @@ class Matcher:
         return next(self._hits(f"died with <Signals.{name}: {number}>", self._patterns, places=()), None)
 
     def find_user_matches(self, block: bytes) -> list[bytes]:
-        """Return the first text that each of the user's patterns matches in a raw block of a large log."""
+        """Return the first text that each of the user's patterns matches in a raw block of a large log.
+
+        Only parts of a large log are kept, and `take_excerpts` keeps those around these texts too.
+        """
         text = block.decode("utf-8", "replace") if self._user_rules else ""
         found = (timed.search(pattern, text) for timed in self._user_rules for pattern in timed.rule.patterns)
         return [text[match[0] : match[0] + 40].encode() for match in found if match]

@@ -1,10 +1,11 @@
-"""Turns a rule's summary and fix into sentences about one job. The reader calls it for the blamed clue.
+"""Turns a rule's summary and fix into sentences about one job. `explanation.py` and `reader.py` use it.
 
 A template may hold two things in braces:
 
 - `{name}` is a field: a named group of the rule's patterns, or one of those in `fields.py`.
 - `{name}` or `{name:argument}` may also be a phrase from `data/phrases.toml`, which has one wording for each
-  platform. The phrase sees its argument as the field `{argument}`.
+  platform (where the job ran, such as SageMaker or Slurm). The phrase sees its argument as the field
+  `{argument}`. So in `{install:{package}}`, the phrase `install` is given the value of the field `package`.
 
 A fix that is a list keeps only the sentences whose fields the log supplies. An inner list holds
 alternatives, and the first that can be filled is used.

@@ -2,6 +2,9 @@
 
 A small log is kept whole. Of a large one we keep the start, the end, and the surroundings of the first and
 last few distinct lines that hold each alarm. An alarm is a word such as "Error:", and a hit is one of its places.
+
+A window is the bytes that are kept around one hit. An export is a log that a tool saved in a structured
+form, such as CloudWatch's JSON or CSV.
 """
 
 from collections import deque

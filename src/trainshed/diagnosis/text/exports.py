@@ -1,8 +1,10 @@
 """Reads a log in whatever form it was saved, so that the diagnosis sees what the job printed.
 
+An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV. Each of its
+records is an event: a message, with its time and its stream (the host or container that it came from).
 A file goes through these steps, in one pass:
 
-1. Its opening chooses a reader from `formats`. Plain text needs none, and goes straight to `take_excerpts`.
+1. Its first bytes choose a reader from `formats`. Plain text needs none, and goes straight to `take_excerpts`.
 2. The reader yields events. They are written out as text, each behind a tag with its line, time and stream.
 3. `take_excerpts` keeps the parts of that text which matter, so memory stays bounded.
 4. The tags in those parts give the events back, and these are put oldest first.
@@ -36,7 +38,8 @@ def read_saved_log(
 ) -> tuple[list[Excerpt], str]:
     """Return the excerpts of a file, and a sentence on how the file is broken, which is empty if it is whole.
 
-    `more_alarms` is that of `take_excerpts`. Raises TrainshedError for a file that cannot be read as a log.
+    `more_alarms` finds further words in a block whose surroundings must be kept.
+    Raises TrainshedError for a file that cannot be read as a log.
     """
     blocks = utf8_blocks(unpacked(log))
     first = next(blocks, b"")
@@ -56,7 +59,7 @@ def read_saved_log(
 
 
 def _is_newest_first(times: list[str], texts: list[str]) -> bool:
-    """Return whether events with these times and texts run backwards, as Logs Insights lists them.
+    """Return whether events with these times and texts run backwards, as CloudWatch Logs Insights lists them.
 
     If the times cannot tell, as after a spreadsheet has rounded them, a traceback's order does.
     """

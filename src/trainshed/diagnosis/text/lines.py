@@ -2,7 +2,12 @@
 
 A pasted log may be flattened, which means that its line breaks have become spaces. Such text is
 split again at the labels of speakers (hosts, ranks and processes), and at words that are known
-to open or close a line.
+to open or close a line. A rank is one process of a distributed job. For example, this gives two lines, whose
+speakers are "rank0" and "rank1":
+
+    [rank0]: step 5 [rank1]: KeyError: 'lr'
+
+An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV.
 """
 
 import itertools
@@ -33,7 +38,8 @@ _SPEAKER = re.compile(
     r"|^(?!python|rank|step|epoch|layer|top|\S*error:)"
     r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
 )
-# A space may be where a flattened line ended, unless it is the one that follows an exception's name.
+# Matches at a place that is surely inside a printed line: after no space, or after an exception's name and
+# its ": ". Any other space may be where a flattened line ended.
 _MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
 # What viewers and tools put before a line: quoting marks, times, streams and the tags of Metaflow and Airflow.
 _PREFIX = re.compile(
@@ -151,7 +157,7 @@ def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _without_repeated_tags(text: str) -> str:
-    """Drop the tags that mpirun puts in the middle of a line, as it tags each read."""
+    """Drop the tags that mpirun puts in the middle of a line, as it tags each piece of output that it reads."""
     previous = ""
 
     def keep_or_drop(match: re.Match[str]) -> str:

@@ -1,7 +1,8 @@
 """Undoes what pasting and terminals do to a line: escapes, colours and scraps of JSON.
 
-A whole export has a parser in `formats`. What is left for patterns is JSON that a message quotes, and a part of an
-export that was copied without its start.
+An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV. A whole export
+has a parser in `formats`. The patterns here handle the JSON that those parsers cannot: JSON that a message
+quotes, and a part of an export that was copied without its start.
 """
 
 import html
@@ -13,7 +14,7 @@ _STRING = r'"(?:[^"\\]|\\.)*(?:"|$)'
 _MESSAGE_KEYS = (
     "@?message|Message|log|msg|text|evalue|Cause|cause|errorMessage|FailureReason|error|StatusMessage"
 )
-# `--query` lets people give a failure reason any key.
+# The AWS CLI's `--query` lets people give a failure reason any key, so the key is known by its value.
 _REASON = r'\w+(?="\s*:\s*"(?:Algorithm|Client|Capacity|InternalServer)Error: )'
 _JSON_MESSAGE = re.compile(rf'"({_MESSAGE_KEYS}|value|{_REASON})"\s*:\s*({_STRING})')
 _JSON_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*\\[nu](?:[^"\\]|\\.)*"),?\s*')

@@ -1,4 +1,10 @@
-"""Advises on the arguments that a script refused: a training job's hyperparameters, or a processing job's words."""
+"""Advises on the arguments that a script refused: a training job's hyperparameters, or a processing job's words.
+
+A training job passes the hyperparameter `lr` to its script as `--lr VALUE`. A processing job passes a list
+of words as it is. `sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log
+gave. Each returns `Advice` (the steps of a fix, and words for the summary), or None if the failure is not
+of its kind.
+"""
 
 import difflib
 import re

@@ -1,4 +1,9 @@
-"""Advises on the records that a transform job's model could not take."""
+"""Advises on the records that a transform job's model could not take.
+
+A transform job sends the records of its input files, such as rows of CSV, to a model. `sharpen.py` tries
+the advisers here on a failed job, with the diagnosis that its log gave. Each returns `Advice` (the steps of
+a fix, and words for the summary), or None if the failure is not of its kind.
+"""
 
 import posixpath
 import re

@@ -1,6 +1,12 @@
 """Advises on a job's channels: one that is missing or misnamed, or one that lacks the file that was asked for.
 
 Here "channel" also means an input of a processing job.
+
+A channel is a named input that the job sees as a folder: `train` lies in /opt/ml/input/data/train, and the
+variable SM_CHANNEL_TRAIN holds that path.
+
+`sharpen.py` tries the first three functions on a failed job, and the other advisers use the rest. `Advice`
+holds the steps of a fix and words for the summary. None means that there is no advice for this failure.
 """
 
 import difflib

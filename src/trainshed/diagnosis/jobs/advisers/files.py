@@ -2,6 +2,11 @@
 
 For a file to read, it looks in the model, the channels, the upload and the submitter's folders, in
 that order. For a file to write, it is the folder that is missing.
+
+`sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log gave. Each returns
+`Advice` (the steps of a fix, and words for the summary), or None if the failure is not of its kind. "The
+upload" is the code that was sent with the job, and a channel is a named input, which the job sees as a
+folder.
 """
 
 import posixpath

@@ -1,6 +1,9 @@
 """Advises on what the machine did not give a job: memory, disk, a GPU or the network.
 
 On AWS a larger instance or volume is the usual fix. Here neither changes what the machine has.
+
+`sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log gave. Each returns
+`Advice` (the steps of a fix, and words for the summary), or None if the failure is not of its kind.
 """
 
 import re

@@ -1,4 +1,10 @@
-"""Advises on what a job could not import or start: a module of the user's, a package, or a program."""
+"""Advises on what a job could not import or start: a module of the user's, a package, or a program.
+
+`sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log gave. Each returns
+`Advice` (the steps of a fix, and words for the summary), or None if the failure is not of its kind. "The
+upload" is the code that was sent with the job, and the source folder is the user's folder from which that
+code came.
+"""
 
 import posixpath
 import re

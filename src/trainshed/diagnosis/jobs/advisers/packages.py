@@ -2,6 +2,12 @@
 
 The version that was meant is that of the job which trained the model, of the last job that worked,
 or of the image.
+
+A pin is a requirement for one version, such as `numpy==1.26.4`. A job may run in a Python environment that
+stands in for its image, so its versions can differ from the image's.
+
+`sharpen.py` tries `other_version` and `failed_install` on a failed job. Each returns `Advice` (the steps of
+a fix, and words for the summary), or None if the failure is not of its kind.
 """
 
 import re

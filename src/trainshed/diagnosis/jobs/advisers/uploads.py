@@ -1,4 +1,10 @@
-"""Advises on a file that the user has and that was not uploaded with the job's code."""
+"""Advises on a file that the user has and that was not uploaded with the job's code.
+
+"The upload" is the code that was sent with the job, and the source folder is the user's folder from which
+that code came. The other advisers call these functions. A step is one thing that the user must do. It is
+None if the job's client (the tool that submitted it) has no way to do that, and the diagnosis then keeps
+its old fix.
+"""
 
 import os
 import re

@@ -1,4 +1,10 @@
-"""Advises on an environment variable that a script read, and that its job did not have."""
+"""Advises on an environment variable that a script read, and that its job did not have.
+
+`sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log gave. Each returns
+`Advice` (the steps of a fix, and words for the summary), or None if the failure is not of its kind.
+SageMaker gives a training job variables whose names start with SM_, such as SM_HP_EPOCHS for the
+hyperparameter `epochs`.
+"""
 
 import re
 

@@ -1,4 +1,9 @@
-"""Reads logs that were saved as YAML, as a printed Python value, or as a web page such as an exported notebook."""
+"""Reads logs that were saved as YAML, as a printed Python value, or as a web page such as an exported notebook.
+
+Each `is_` function tells from a file's opening text whether the file has one format. The `read_` function
+of that format yields events, which are tuples of (line number, time, log stream, message). An "answer" is a
+response of CloudWatch's API, and a record is one entry of its list of events.
+"""
 
 import ast
 import re

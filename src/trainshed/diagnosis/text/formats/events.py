@@ -1,4 +1,7 @@
-"""What the readers of saved logs share: the event, and the names that exports give to its parts."""
+"""What the readers of saved logs share: the event, and the names that exports give to its parts.
+
+An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV.
+"""
 
 import io
 import re

@@ -2,6 +2,9 @@
 
 `json` parses only whole values, and a file may be larger than memory. So `_Cursor` steps over the brackets and keys
 that surround the list of records, and hands each record to `json` by itself.
+
+A record is one entry of the log, such as `{"timestamp": 1700000000000, "message": "Epoch 1"}`. The `read_`
+functions turn each into an event, which is a tuple of (line number, time, log stream, message).
 """
 
 import json

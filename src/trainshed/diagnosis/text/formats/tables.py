@@ -1,4 +1,9 @@
-"""Reads logs that were saved with a row for each event: CSV, drawn tables, the AWS CLI's text and Kubernetes' files."""
+"""Reads logs that were saved with a row for each event: CSV, drawn tables, the AWS CLI's text and Kubernetes' files.
+
+`find_columns` and the `is_` functions recognise a format from a file's opening text. The `read_` functions
+yield events, which are tuples of (line number, time, log stream, message). A line that is no row becomes an
+event with no time and no stream.
+"""
 
 import csv
 import re
@@ -126,6 +131,7 @@ def read_cli_text(blocks: Iterator[str]) -> Iterator[Event]:
         if message is None:
             row = _TEXT_ROW.match(line)
             if row is None:
+                # These are the CLI's paging tokens and its list of streams, which are no part of the log.
                 if not line.startswith(("b/", "f/", "SEARCHEDLOGSTREAMS", "NEXTTOKEN")):
                     yield number, "", "", line
                 continue
@@ -168,7 +174,7 @@ def _from_header(names: list[str], line: int, delimiter: str) -> Columns | None:
     """Return the layout if these are the names of a log's columns, in lower case."""
 
     def indexes(known: tuple[str, ...]) -> list[int]:
-        """Return the columns that have the first of the known names which any has."""
+        """Return the columns that have the first of the known names that the header has."""
         name = next((name.lower() for name in known if name.lower() in names), None)
         return [index for index, each in enumerate(names) if each == name]
 
@@ -213,6 +219,7 @@ def _event(cells: list[str], columns: Columns, line: int) -> Event:
             return line, "", "", delimiter.join(cells)
         cells += [""] * (width - len(cells))
     when = "" if time is None else cells[time].strip()
+    # If the time's cell holds no time, the line is plain text that happens to have the delimiter.
     if when and not when[0].isdigit() and not when[-1].isdigit():
         return line, "", "", delimiter.join(cells)
     return line, when, "" if stream is None else cells[stream], cells[message]
