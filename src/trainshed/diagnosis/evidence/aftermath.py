@@ -28,8 +28,12 @@ from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
 
 # A training step or a progress bar.
 _PROGRESS = re.compile(
-    r"(?i)(?<![a-z])(?:epoch|step|iter|iteration|batch|episode|update)s?\b[\s:=#\[('\"]{0,9}\d"
-    r"|loss['\"]?\s?[:= ]\s*\d|\d ?it/s|\d ?s/it|^\[\d+\] *\w+-\w+:"
+    r"(?i)(?<![a-z])"  # Unlike \b, this lets an underscore come first: `global_step=5`
+    r"(?:epoch|step|iter|iteration|batch|episode|update)s?\b"
+    r"[\s:=#\[('\"]{0,9}\d"  # Some punctuation, and then the number: `Epoch [3/10]`
+    r"|loss['\"]?\s?[:= ]\s*\d"  # `{'loss': 0.52}`
+    r"|\d ?it/s|\d ?s/it"  # tqdm's speed: `4.2it/s`
+    r"|^\[\d+\] *\w+-\w+:"  # A round of XGBoost: `[7] train-rmse:0.3`
 )
 # The job has moved on, as from installing packages to running the script.
 _NEXT_PHASE = re.compile(
@@ -38,27 +42,45 @@ _NEXT_PHASE = re.compile(
 )
 # What trainers, launchers and schedulers print when the work is done.
 _FINISHED = re.compile(
-    r"Process \d+ exits successfully|'train_runtime': |`Trainer.fit` stopped: |\[after training is done\]"
-    r"|worker group successfully finished|State ?: COMPLETED|^Successfully completed\."
-    r"|W&B process to finish.{0,12}\(success|^Billable seconds: "
-    r"|(?:^|: )[Ee]arly stopping(?! counter| patience|:)|[Ss]topping early|[Ee]arly stopping (?:triggered|at )"
+    r"Process \d+ exits successfully"  # DeepSpeed.
+    r"|'train_runtime': "  # Hugging Face's Trainer.
+    r"|`Trainer.fit` stopped: "  # Lightning.
+    r"|\[after training is done\]"  # Megatron.
+    r"|worker group successfully finished"  # torchrun.
+    r"|State ?: COMPLETED|^Successfully completed\."  # The schedulers Slurm and LSF.
+    r"|W&B process to finish.{0,12}\(success"  # wandb: `Waiting for W&B process to finish... (success).`
+    r"|^Billable seconds: "  # SageMaker's SDK.
+    # `Epoch 7: early stopping`. The lookahead rules out a count or a setting, such as "Early stopping: True".
+    r"|(?:^|: )[Ee]arly stopping(?! counter| patience|:)"
+    r"|[Ss]topping early|[Ee]arly stopping (?:triggered|at )"
+    # The rest is scripts' own wording, in upper or lower case.
     r"|(?i:\b(?:training|fine-?tuning|run|job|experiment)(?: \w+)? (?:complete|completed|finished|done|succeeded)"
-    r"(?: successfully| in |[.!]|$)|\b(?:finished|done|completed) training\b|^\W*(?:all )?done\W*$"
-    r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"
+    r"(?: successfully| in |[.!]|$)"  # `Training is done.`, but not "Training done for epoch 1".
+    r"|\b(?:finished|done|completed) training\b"
+    r"|^\W*(?:all )?done\W*$"  # `=== Done ===`
+    r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"  # `exited with code 0` or `exit_status=0`
 )
 # SageMaker's statuses. The SDK often prints them late, so they show only that a machine was found.
 _PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
+# Signs of a distributed job.
 _SEVERAL_RANKS = re.compile(
-    r"distributed[/.]elastic|launch\.py|mpirun|MPI_ABORT|nitializing (?:distributed|ddp)"
-    r"|srun: .*: tasks? (?:0[-,]|[1-9])"
+    r"distributed[/.]elastic|launch\.py|mpirun|MPI_ABORT"
+    r"|nitializing (?:distributed|ddp)"  # Lightning, whose "I" may be in either case.
+    r"|srun: .*: tasks? (?:0[-,]|[1-9])"  # Slurm names a task other than 0: `srun: error: node1: tasks 0-3`
 )
 # Warnings, native stacks and libraries' remarks, which are printed whether the job still works or not.
 _CHATTER = re.compile(
-    r"wandb: |frame #\d|\[ ?\d+\] |\W*$|.{0,200}(?:Warning|WARN|NCCL INFO)|\[?[WE]\d{3,4} "
-    r"|(?:\S+ )?[IWE] \S+:\d+\]|at [\w.$/<>]+\(|\.\.\. \d+ more"
+    r"wandb: "
+    r"|frame #\d|\[ ?\d+\] "  # A native stack of PyTorch or Open MPI: `frame #3` or `[ 3] /lib/libc.so.6`
+    r"|\W*$"  # Only punctuation.
+    r"|.{0,200}(?:Warning|WARN|NCCL INFO)"
+    r"|\[?[WE]\d{3,4} "  # The level and date of Google's glog format: `W0501 12:00:00`
+    r"|(?:\S+ )?[IWE] \S+:\d+\]"  # TensorFlow's level and source file: `I tensorflow/core/util.cc:42]`
+    r"|at [\w.$/<>]+\(|\.\.\. \d+ more"  # Java's stack: `at org.Main.run(Main.java:3)` or `... 12 more`
 )
-# A decimal number, as results have.
+# A decimal number, as in `rmse=0.52`. The lookahead rules out a version or a size, such as 2.1.0 or 1.5GB.
 _FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
+# A model's score, with its number close behind: `Test accuracy: 0.93`
 _RESULT = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
 # A shell's complaint about the command that runs the training, as in "python: command not found".
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")

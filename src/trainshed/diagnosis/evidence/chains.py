@@ -18,13 +18,19 @@ from typing import NamedTuple
 from trainshed.diagnosis.evidence.clues import Clue
 from trainshed.diagnosis.evidence.tracebacks import users_frame
 
-_SDK_FRAME = re.compile(r"[/\\]sagemaker[/\\](?!remote_function)|^In ?\[|^<ipython")
+# The file of a frame in the program that submitted the job.
+_SDK_FRAME = re.compile(
+    r"[/\\]sagemaker[/\\](?!remote_function)"  # `/sagemaker/session.py`. remote_function runs in the job too.
+    r"|^In ?\[|^<ipython"  # A notebook's cell: `In[2]` or `<ipython-input-2-9f3a>`
+)
 # Roles of clues that only report a failure.
 _BLAMELESS = ("wrapper", "ending")
+# A function's name or a line of source code that cleans up: `shutil.rmtree(folder)`
 _CLEAN_UP = re.compile(
     r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
 )
 # Source code which shows that a handler only reports the error, and tries no fallback.
+# The last alternative is a use of the caught exception's variable, as in `notify(err)`.
 _REPORTING = re.compile(r"^raise\b|print|log|write|open\(|close\(|\b(?:e|ex|exc|err|error)\b")
 # Scripts often catch these on purpose, to try something else.
 _OFTEN_EXPECTED = re.compile(r"(?:ModuleNotFound|Import|FileNotFound)Error")

@@ -19,46 +19,62 @@ from trainshed.model.diagnosis import Diagnosis
 
 # What wandb, launchers, schedulers and `time` print only after the program has exited.
 _EXITED = re.compile(
-    r"^wandb: (?:Find logs|Synced|You can sync)|^real +\d+m|^Wall time: "
-    r"|worker group successfully finished|Process \d+ exits successfully|^Successfully completed\.|State ?: COMPLETED"
+    r"^wandb: (?:Find logs|Synced|You can sync)"
+    r"|^real +\d+m|^Wall time: "  # A shell's and a notebook's timing: `real 3m2.1s`
+    r"|worker group successfully finished|Process \d+ exits successfully"  # torchrun and DeepSpeed.
+    r"|^Successfully completed\.|State ?: COMPLETED"  # The schedulers LSF and Slurm.
 )
 # SageMaker always reports the end of a job whose start it has reported.
 _SAGEMAKER_STARTED = re.compile(
     r"^Starting - Starting the training job|^Invoking script with the following command"
 )
+# How much is done (group 1) of how much (group 2). In this file, \W{0,9} allows punctuation such as ": [".
 _COUNT_OF_TOTAL = re.compile(
-    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}|[|\[] ?|\d% +|^)"
-    r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+    r"(?i)(?:(?:epoch|step|iter|iteration|batch|episode|update)s?\W{0,9}"  # After a unit: `Step 3 of 10`
+    r"|[|\[] ?"  # After a progress bar or a bracket: `| 3/10` or `[3/10]`
+    r"|\d% +"  # After a percentage: `30% 3/10`
+    r"|^)"  # At the line's start, as Keras prints it: `3/10 [==>...]`
+    r"(\d{1,9}) ?(?:/|of) ?(\d{1,9})"
+    r"(?![\d/])"  # Not a date, such as 05/01/2024.
 )
-_EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")
-# XGBoost and LightGBM put the number of their round in brackets.
+_EPOCH_OF_TOTAL = re.compile(r"(?i)epoch\W{0,9}(\d{1,9}) ?(?:/|of) ?(\d{1,9})")  # `Epoch [3/10]`
+# `Epoch 3`, or the round that XGBoost and LightGBM put in brackets: `[3] train-rmse:0.3`
 _EPOCH = re.compile(r"(?i)(?:epoch\W{0,9}|^\[(?=\d+\]))(\d{1,9})")
+# A line that holds only the epoch's number: `--- Epoch 3/10 ---`
 _EPOCH_HEADING = re.compile(r"(?i)\W*epoch\W{0,9}\d+(?: ?/ ?\d+)?\W*$")
-_ROW_OF_NUMBERS = re.compile(r"[\d\s.,;e+-]+$")
+_ROW_OF_NUMBERS = re.compile(r"[\d\s.,;e+-]+$")  # `12, 0.52, 1e-05`
 _STEP = re.compile(r"(?i)(?:step|iter|iteration|batch|episode|update)s?\W{0,9}(\d{1,9})")
 # The totals in a program's printed settings.
+# For example, `num_train_epochs=3` or `'epochs': 10`.
 _PLANNED_EPOCHS = re.compile(
     r"(?i)\b(?:(?:num|max|n|total|num_train)[_ -]?)?epochs['\"]? ?[=: ] *(\d{1,9})\b"
 )
+# For example, `max_steps: 500` or `Total optimization steps = 500`.
 _PLANNED_STEPS = re.compile(
     r"(?i)\b(?:max|total|num)[_ -](?:train_|optimization )?(?:steps|iters?|iterations|episodes)"
     r"['\"]? ?[=: ] *(\d{1,9})\b"
 )
-# Words of a line that evaluates the model, and of one that closes a run.
+# A line that evaluates the model. Unlike \b, the lookbehind lets an underscore come first: `top_val_loss`
 _EVALUATION = re.compile(r"(?i)(?<![a-z])(?:val|eval|test|average|avg|mean|f1|precision|auc)")
+# A line that closes a run.
 _RESULT = re.compile(
-    r"(?i)\b(?:final|total (?:\w+ )?time|training time|results?|early stop\w*)\b|^\W*test"
-    r"|(?<!new )(?<!saving )(?<!saved )\bbest\b"
+    r"(?i)\b(?:final|total (?:\w+ )?time|training time|results?|early stop\w*)\b"  # `Total run time: 5s`
+    r"|^\W*test"  # `Test loss: 0.4`
+    r"|(?<!new )(?<!saving )(?<!saved )\bbest\b"  # `Best score: 0.9`. "New best" is printed during training.
 )
 # A line that announces work, and gives no result of it.
 _UNDER_WAY = re.compile(
-    r"(?i)(?:^|[\]:-] )(?:loading|waiting|start(?:ing)?|begin(?:ning)?|running|initiali[sz]ing|downloading"
+    r"(?i)(?:^|[\]:-] )"  # The verb opens the line, or follows a logger's prefix: `[INFO] Loading data`
+    r"(?:loading|waiting|start(?:ing)?|begin(?:ning)?|running|initiali[sz]ing|downloading"
     r"|preparing|building|compiling|training|creating)\b"
-    r"(?: ?\w*\.\.\.(?!.{0,20}done)|(?!.{0,80}(?:\d\.\d|done|complete|finish|took|time)))"
+    r"(?: ?\w*\.\.\.(?!.{0,20}done)"  # Dots follow, with no "done" soon after them: `Loading data...`
+    r"|(?!.{0,80}(?:\d\.\d|done|complete|finish|took|time)))"  # Or neither a figure nor word of an end does.
 )
 # A progress bar of these is followed by the real work, even when it is full.
+# For example, `Loading checkpoint shards: 100%|`.
 _SET_UP_BAR = re.compile(r"(?:Loading|Downloading|Fetching|Map\b|Sanity Checking).{0,60}\d%\|")
 # A measurement, or word that something was brought to its end.
+# For example, `val_loss: 0.52` or `Model saved`.
 _ACHIEVEMENT = re.compile(
     r"(?i)(?:acc|loss|score|f1|auc|err|mse|mae|precision|reward|time|took|elapsed|result|mean|metric).{0,40}\d\.\d"
     r"|\b(?:saved|saving|written|wrote|done|completed?|finished)\b"

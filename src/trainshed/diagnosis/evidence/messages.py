@@ -19,32 +19,51 @@ _MESSAGE_LINES = 8
 _GRAPH_STACK_LINES = 200
 _CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
 _FLATTENED_CALM_REACH = 100
+# What stands before the message of a TensorFlow graph error: `Node: 'model/dense' 2 root error(s) found. (0)`
+# The count of errors is included only if the message follows on the same line.
 _GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
 # The level of a log line that is no error, or word that the program goes on.
 _CALM = re.compile(
-    r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b|[a-z]Warning\b"
-    r"|^[IW] (?!.*OP_REQUIRES)\S+:\d+\]|^\[?[IW](?:\d{3,4})? \d\d:|^\[W \w+\.cpp"
-    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b|after connection broken by"
+    r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b"
+    r"|[a-z]Warning\b"  # `UserWarning`
+    # TensorFlow: `W tensorflow/core/util.cc:42]`. It logs a failed operation (OP_REQUIRES) at that level too.
+    r"|^[IW] (?!.*OP_REQUIRES)\S+:\d+\]"
+    r"|^\[?[IW](?:\d{3,4})? \d\d:"  # A level, perhaps a date, and a time: `W0501 12:00` or `[I 12:00`
+    r"|^\[W \w+\.cpp"  # PyTorch's C++: `[W socket.cpp:426]`
+    r"|\b[Rr]etrying\b|\b[Ff]alling back\b|\b[Ss]kipping\b"
+    r"|after connection broken by"  # urllib3 is about to try again.
 )
-# Word that the program goes on after an error.
+# Word that the program goes on after an error. It must open a clause, as in `timed out, retrying`, so that
+# "failed after retrying" does not count.
 _RECOVERY = re.compile(
     r"(?i)(?:^|[,;.:(-] ?)(?:retrying|will retry|falling back|skipping|ignoring|continuing)\b"
 )
 # The start of a line that cannot be part of the message above it.
 _NEW_SUBJECT = re.compile(
-    r"Traceback |File \"|During handling|The above exception|Command \"|ExitCode|ErrorMessage"
-    r"|\[?\d{4}|[IWE]\d{4} "
-    r"|sagemaker[-_]|(?:INFO|WARNING|ERROR)\b|\S*Warning|.{0,40}\d+%\||[-=*]{5}"
-    r"|Uploading -|Failed -|Epoch |\{"
-    r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"
-    r"|slurmstepd|srun: |wandb: |\S+\.py: error: |\S+: line \d+: |(?i:step|epoch) \d"
+    r"Traceback |File \"|During handling|The above exception"
+    r"|Command \"|ExitCode|ErrorMessage"  # SageMaker's report of a failure.
+    r"|\[?\d{4}|[IWE]\d{4} "  # A date, alone or after a level: `[2024-05-01` or `E0501 12:00`
+    r"|sagemaker[-_]|(?:INFO|WARNING|ERROR)\b|\S*Warning"  # A logger's name or level.
+    r"|.{0,40}\d+%\|"  # A progress bar: `Map: 30%|`
+    r"|[-=*]{5}"  # A horizontal line.
+    r"|Uploading -|Failed -"  # SageMaker's statuses.
+    r"|Epoch |\{"  # Training output: `{'loss': 0.5}`
+    r"|ProfilerReport|\S+ exited with code|Reason: |Aborting on"  # The SDK, and its local mode.
+    r"|slurmstepd|srun: |wandb: "
+    r"|\S+\.py: error: |\S+: line \d+: "  # argparse and shells: `train.py: error: ` or `run.sh: line 3: `
+    r"|(?i:step|epoch) \d"
 )
 # SageMaker's and Spark's exceptions, whose messages quote the real one.
 _WRAPPER_NAMES = ("UnexpectedStatusException", "AlgorithmError", "ExecuteUserScriptError", "SparkException")
 # sagemaker-training, which starts the script in AWS's images, repeats the script's error in this form.
+# For example, `ErrorMessage "KeyError: 'lr'`.
 _TOOLKIT_COPY = re.compile(r'ErrorMessage "+ ?(?P<type>[\w.]*[a-z](?:Error|Exception))\b:?')
 # As in "KeyErrorKeyError: : 'a''a'".
-_DOUBLED = re.compile(r"(?P<name>\w{1,40}Error)(?P=name)+[: ]+(?P<message>.{1,300}?)(?P=message)*$")
+_DOUBLED = re.compile(
+    r"(?P<name>\w{1,40}Error)(?P=name)+"  # The name, at least twice.
+    r"[: ]+"
+    r"(?P<message>.{1,300}?)(?P=message)*$"  # The shortest text that, repeated, fills the rest of the line.
+)
 CPP_REASON = "what():"  # C++ prints this under "terminate called", before the exception's message.
 
 

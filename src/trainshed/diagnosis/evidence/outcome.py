@@ -21,7 +21,9 @@ from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 
 # SageMaker says that the whole job succeeded.
 _COMPLETED = re.compile(
-    r"Completed - (?:Training job completed|Resource re(?:tained|leased|used))|TrainingJobStatus\W{1,5}Completed"
+    r"Completed - (?:Training job completed"
+    r"|Resource re(?:tained|leased|used))"  # With a warm pool: `Completed - Resource retained for reuse`
+    r"|TrainingJobStatus\W{1,5}Completed"  # In a printed description: `'TrainingJobStatus': 'Completed'`
 )
 # The toolkit or the SDK's local mode says that the script succeeded, perhaps on only one host.
 _SCRIPT_SUCCEEDED = re.compile(
@@ -35,10 +37,13 @@ _STOPPED = re.compile(
 )
 # Lines that come from the SDK, and not from the job.
 _STATUS = re.compile(
-    r"\.*$|\.*(?:Starting|Downloading|Training|Uploading|Stopping|Stopped) - "
-    r"|Traceback|[-─]{5}|ProfilerReport"
+    r"\.*$"  # The dots that it prints while it waits.
+    r"|\.*(?:Starting|Downloading|Training|Uploading|Stopping|Stopped) - "  # `..Stopping - Stopping the job`
+    r"|Traceback|[-─]{5}"  # The heading of its traceback, and the line that a notebook draws above that.
+    r"|ProfilerReport"  # The status of SageMaker Debugger's rule.
 )
 _INTERRUPTED = re.compile(r"^(?:Interrupted|Restarting) - |[Ss]pot interruption")
+# A unit and its number: `Epoch 3` or `step=120`
 _COUNTER = re.compile(r"(?i)\b(epoch|step)\b[\s:=#\[]{0,3}(\d{1,9})\b")
 _SILENCE_THAT_IS_A_HANG_S = 15 * 60
 _MIN_STEPS_WORTH_RESUMING = 3

@@ -21,33 +21,59 @@ from msgspec.structs import replace
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Frame
 
+# Python's own frame: `File "train.py", line 3, in main`. That of a SyntaxError names no function.
 _PLAIN_FRAME = re.compile(
     r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9}),?(?: in\b ?(?P<function>[\w<>.]*))?'
 )
+# IPython 8 and later, in a file: `File /opt/train.py:3, in main`
 _IPYTHON_FRAME = re.compile(r"File (?P<file>\S+):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?")
+# The same in a notebook's cell: `Cell In[2], line 3` or `Input In [2], in <cell line: 3>`
 _CELL_FRAME = re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?")
+# rich, with or without its box: `│ /opt/train.py:3 in main`
 _RICH_FRAME = re.compile(r"(?:│ *)?(?P<file>\S+\.py):(?P<line>\d{1,9}) in (?P<function>[\w<>.]+)")
+# IPython 7 and earlier: `/opt/train.py in main` or `<ipython-input-2-9f3a> in <module>`
 _OLD_IPYTHON_FRAME = re.compile(r"(?P<file>\S+\.pyx?c?|<ipython-input-[\w-]+>) in (?P<function>[\w<>.]+)")
 _FRAMES = (_PLAIN_FRAME, _IPYTHON_FRAME, _CELL_FRAME, _RICH_FRAME, _OLD_IPYTHON_FRAME)
-_NUMBERED_SOURCE = re.compile(r"(?:│ *)?(?P<arrow>-*> *|❱ +)?(?P<line>\d{1,6})(?: +|$)(?:│ *)*(?P<source>.*)")
-_DECORATION = re.compile(r"[│╭╰]|[\^~ ]+$|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated|[-─ ]+$")
+# Source code as IPython and rich show it: `----> 3 main()` or `│ ❱ 3 │ main()`
+_NUMBERED_SOURCE = re.compile(
+    r"(?:│ *)?"  # The edge of rich's box.
+    r"(?P<arrow>-*> *|❱ +)?"  # Marks the line that failed.
+    r"(?P<line>\d{1,6})(?: +|$)"
+    r"(?:│ *)*"  # rich draws a bar for each level of indent.
+    r"(?P<source>.*)"
+)
+# A line of a traceback that is neither a frame, source code nor the exception.
+_DECORATION = re.compile(
+    r"[│╭╰]"  # rich's box.
+    r"|[\^~ ]+$"  # Python's marks under the failing expression: `~~~^^^`
+    r"|\(\.\.\.|\.\.\.<\d+ lines>|\[Previous line repeated"  # Lines left out: `(...)` or `...<5 lines>...`
+    r"|[-─ ]+$"  # A horizontal line.
+)
 _SUFFIXES = "Error|Exception|Interrupt|Fault|Failure|Exceeded"
 _RAYS_INNER_NAME = r"(?:(?<=RayTaskError)\(\w+\))?"  # As in "RayTaskError(ValueError)".
 # Three patterns for an exception's name. The first is safe anywhere, the second just below a frame, and the
 # third only below a `raise` of that name.
 _NAMED = re.compile(
-    rf"(?<![\w.\-/'=])(?<!except )(?<!raise )(?<! as )"
-    rf"(?P<type>(?:\w+\.){{0,9}}(?:_?[A-Z]\w{{0,60}}(?:{_SUFFIXES})"
-    r"|Exception|StopIteration|errorfactory\.\w+|(?:socket|cv2|struct|zlib|re)\.(?:\w*error|timeout))"
-    rf"){_RAYS_INNER_NAME}(?: ?:(?!:)|$)"
+    r"(?<![\w.\-/'=])"  # Not inside a longer name or a path, and not a quoted or assigned value.
+    r"(?<!except )(?<!raise )(?<! as )"  # Not in source code, such as "except KeyError:".
+    r"(?P<type>(?:\w+\.){0,9}"  # Any modules. The bounds here and below keep a long line quick to search.
+    rf"(?:_?[A-Z]\w{{0,60}}(?:{_SUFFIXES})"  # `torch.cuda.OutOfMemoryError:`
+    r"|Exception|StopIteration"
+    r"|errorfactory\.\w+"  # boto3 makes classes with any name: `botocore.errorfactory.NoSuchKey:`
+    r"|(?:socket|cv2|struct|zlib|re)\.(?:\w*error|timeout))"  # Names in lower case: `socket.gaierror:`
+    rf"){_RAYS_INNER_NAME}"
+    r"(?: ?:(?!:)|$)"  # A colon or the line's end, but not C++'s "::".
 )
 _ANY_NAME = re.compile(
-    r"(?P<type>(?:[\w<>]+\.){0,9}_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*|(?:\w+\.){1,9}\w*error)"
+    r"(?P<type>(?:[\w<>]+\.){0,9}"  # Any modules, and "<locals>" for a class that a function defines.
+    r"_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9]*"  # `BadConfig: no lr`. The small letter rules out "INFO".
+    r"|(?:\w+\.){1,9}\w*error)"  # A name in lower case needs its module: `pygame.error: no device`
     rf"{_RAYS_INNER_NAME}(?::(?= |$)|$)"
 )
 _ANY_WORD = re.compile(r"(?:__main__\.)?(?P<type>\w+)(?::|$)")  # Python 3.10 prints the module too.
 _ENDS_LIKE_AN_EXCEPTION = re.compile(rf"(?:{_SUFFIXES}|error|Exit|Iteration|Timeout)$")
 _STATEMENT = re.compile(r"(?:raise|except|assert|return|if) ")
+# Words that fit `_ANY_NAME` but are ordinary output, such as the first of "Epoch: 3".
 _NOT_EXCEPTIONS = re.compile(
     r"(?:\w*Warning|Epoch|Step|Note|Loss|Training|Downloading|Reason|Killed|Aborted|None|True|False)$"
 )
@@ -59,14 +85,24 @@ _IGNORED = re.compile(
 )
 # Python prints an error in these, and goes on.
 _CLEANS_UP_AT_EXIT = ("_run_finalizers", "_exitfunc", "__del__")
+# The file of a frame that is not the user's own code.
 _LIBRARY = re.compile(
-    r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]|[/\\]Python\d*[/\\][Ll]ib[/\\]|^<(?!ipython|stdin|dynamic-code)"
-    r"|\.(?:pyx|pxi)$|[/\\]bin[/\\][\w-]+$|/trainshed/(?:guest|image-packages)/|/sm_drivers/"
-    r"|/sagemaker_remote_function_bootstrap/|^code/__torch__/torch/"
+    r"(?:site|dist)-packages[/\\]"
+    r"|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]"  # The standard library: `/usr/lib/python3.10/os.py`
+    r"|[/\\]Python\d*[/\\][Ll]ib[/\\]"  # The same on Windows: `C:\Python310\Lib\os.py`
+    r"|^<(?!ipython|stdin|dynamic-code)"  # No file, as in `<frozen runpy>`. These three hold the user's code.
+    r"|\.(?:pyx|pxi)$"  # Cython.
+    r"|[/\\]bin[/\\][\w-]+$"  # An installed command: `/opt/conda/bin/torchrun`
+    r"|/trainshed/(?:guest|image-packages)/"
+    r"|/sm_drivers/|/sagemaker_remote_function_bootstrap/"  # The SDK's code that starts the script.
+    r"|^code/__torch__/torch/"  # PyTorch's own layers in a saved TorchScript model.
 )
 # What follows a frame is its source code, unless it reads as a message.
 _LOG_WORDS = re.compile(
-    r"^[A-Z][a-z]+(?: [a-z]|$)|^[^(\"']*(?:ERROR|INFO|Training job)|^Command \"|^\S+: line \d"
+    r"^[A-Z][a-z]+(?: [a-z]|$)"  # A sentence, or a capitalised word alone: `Loading the data` or `Killed`
+    r"|^[^(\"']*(?:ERROR|INFO|Training job)"  # After a bracket or a quote, these words may be a call's text.
+    r"|^Command \""  # SageMaker's report of the command that failed.
+    r"|^\S+: line \d"  # A shell: `run.sh: line 3`
 )
 _SOURCE_INDENT = 2  # How much further than its frame Python indents a line of source code.
 _LINES_AFTER_A_GUESS = 3  # A traceback that goes on within this many lines did not end at a guessed name.

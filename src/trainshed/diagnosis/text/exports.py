@@ -26,7 +26,9 @@ Reader = Callable[[Iterator[str]], Iterator[Event]]
 
 _OPENING_BYTES = 256 << 10
 # The tag is made of ASCII's separators of records and units, which logs do not use.
+# `_tagged` writes it. The groups are the line's number, the time and the stream.
 _TAG = re.compile("\x1e(\\d{1,15})\x1f([^\x1f\n]*)\x1f([^\x1f\n]*)\x1f")
+# The date, the time and any fraction of a second: `2024-05-01T12:00:00.123`
 _WRITTEN_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d+))?")
 _EPOCH_TIME = re.compile(r"(\d{10})\.?(\d*)")  # Seconds, and then whatever finer digits there are.
 _HOST = re.compile(r"algo-\d+")

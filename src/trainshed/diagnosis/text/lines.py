@@ -19,22 +19,27 @@ from trainshed.diagnosis.text import pasting
 from trainshed.diagnosis.text.excerpts import Excerpt, Record
 
 OWN_PREFIX = "[trainshed] "  # Opens the lines that trainshed adds to a job's log.
+# pip fetches a package: `Downloading numpy-1.26.4.tar.gz`
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
 _MAX_LINE_LENGTH = 3000
 _OVERLAP = 200  # The characters that two neighbouring parts of a longer line share.
 _PIECES_OF_A_FLATTENED_LINE = 5
 
-_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
+_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"  # `2024-05-01 12:00:00`
 # Who printed a line. In a flattened log these also show where each line began.
+# Each alternative needs exactly one named group, because `_by_speaker` takes the name from `lastgroup`.
 _SPEAKER = re.compile(
+    # Docker Compose in the SDK's local mode, from the start of a word: `x7k2p-algo-1-ab3cd  |`
     r"(?<![\w-])(?P<compose>(?:[\w-]{1,40}[-_])?(?:algo-\d+[\w-]{0,20}|sagemaker-local)) +\|"
+    # mpirun: `[1,0]<stdout>:` or `[1,mpirank:0,algo-1]<stderr>:`
     r"|\[(?P<mpi>\d+,(?:mpirank:)?\d+)(?:,[\w-]+)?\] ?(?:<std(?:out|err)>)?:"
-    r"|\[(?P<rank>(?:rank|default)\d+)\]:"
-    r"|\((?P<ray>(?:\w+ )?pid=\d+)(?:, ip=[\d.]+)?\) "
-    r"|^\[?(?P<host>algo-\d+)(?:\] |: | {2})"
-    r"|^ {0,3}(?P<srun>\d{1,4}):(?: |$)"
-    r"|^\[(?P<pod>(?:pod/|Pod )[\w./-]+)\]:? "
-    # pdsh, with which DeepSpeed starts its hosts, puts a host's name or address first.
+    r"|\[(?P<rank>(?:rank|default)\d+)\]:"  # PyTorch: `[rank0]:`
+    r"|\((?P<ray>(?:\w+ )?pid=\d+)(?:, ip=[\d.]+)?\) "  # Ray: `(Worker pid=42, ip=10.0.0.2) `
+    r"|^\[?(?P<host>algo-\d+)(?:\] |: | {2})"  # A SageMaker host: `[algo-1] ` or `algo-1: `
+    r"|^ {0,3}(?P<srun>\d{1,4}):(?: |$)"  # Slurm's srun --label, which pads the number: ` 3: `
+    r"|^\[(?P<pod>(?:pod/|Pod )[\w./-]+)\]:? "  # Kubernetes: `[pod/train-0/main] `
+    # pdsh, with which DeepSpeed starts its hosts, puts a host's name or address first: `node1: `
+    # The name must have a digit, and the lookahead rules out ordinary output such as "epoch1: ".
     r"|^(?!python|rank|step|epoch|layer|top|\S*error:)"
     r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
 )
@@ -44,31 +49,46 @@ _MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
 # What viewers and tools put before a line: quoting marks, times, streams and the tags of Metaflow and Airflow.
 _PREFIX = re.compile(
     r"(?:\s*(?:"
-    r"[|>](?= |$)"
-    rf"|(?:[\w-]+/algo-[\w-]+ +)?{_STAMP}(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?(?::(?= )|(?![\w:.,]))"
-    r"(?: [\w-]+/algo-[\w-]+)?"
-    r"|\[[\w/-]+ \(pid \d+\)\]"
-    r"|std(?:out|err) [FP](?= |$)"  # A container runtime's log, as Kubernetes keeps it.
+    r"[|>](?= |$)"  # A table's edge or a quotation's mark: `> `
+    r"|(?:[\w-]+/algo-[\w-]+ +)?"  # A time may have CloudWatch's stream, such as "job/algo-1-17", before it.
+    rf"{_STAMP}(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?"  # `2024-05-01T12:00:00.123+00:00`
+    r"(?::(?= )|(?![\w:.,]))"  # Either ": " follows, or the time ends here, so that no part of one matches.
+    r"(?: [\w-]+/algo-[\w-]+)?"  # The stream may also stand after the time.
+    r"|\[[\w/-]+ \(pid \d+\)\]"  # Metaflow: `[17/train/2 (pid 42)]`
+    r"|std(?:out|err) [FP](?= |$)"  # A container runtime's log, as Kubernetes keeps it: `stdout F`
+    # Airflow: `[2024-05-01T12:00:00.123+0000] {sagemaker.py:88} INFO -`
     rf"|\[{_STAMP}[^\]]{{0,20}}\] \{{+[\w.]+:\d+\}}+ (?:INFO|WARNING) -"
     r"))+"
 )
 _TIME = re.compile(rf"{_STAMP}(?:[.,]\d+)?")
 _WHOLE_SECONDS = len("YYYY-MM-DD HH:MM:SS")
 # Words that open a line, wherever they are found.
+# `(?<= )` asks for the space that a line break has become.
 _OPENING = re.compile(
+    # For speed, the first character is tested first. A new alternative's first character must be added here.
     r"(?=[TFDCERWIKMuSt\d\[-])(?:"
+    # "Original Traceback" is one heading, which PyTorch's DataLoader prints.
     r"(?<!Original )Traceback \(most recent call last\)"
-    r"|File \"[^\"]{1,300}\", line \d"
+    r"|File \"[^\"]{1,300}\", line \d"  # A traceback's frame: `File "train.py", line 3`
+    # A notebook's frames and failing line: ` File /a/b.py:3, in f`, ` Cell In[2], line 3`, ` ----> 3 f()`
     r"|(?<= )(?:File \S{1,300}:\d+, in |Cell In ?\[\d+\], line|-+> \d+ )"
     r"|During handling of the above exception|The above exception was the direct cause"
+    # The parts of SageMaker's report of a failure: ` ExitCode 1` or ` Reason: AlgorithmError`
     r"|(?<= )(?:ErrorMessage \"|Command \"/|ExitCode -?\d|ExtraInfo \"|Reason: (?=[A-Z]\w+Error|Client))"
+    # A log level: `done ERROR: bad`. After a colon, a digit or "]", it follows its own line's label or time.
     r"|(?<=\S )(?<!: )(?<!\d )(?<!\] )(?:ERROR|WARNING|INFO)[:!]"
     r"|(?<= )(?:usage: |Error response from daemon|Invoking script with|Successfully installed )"
     r"|(?<= )(?:Failed to delete: |Exception during training: |SM_[A-Z0-9_]+=)"
     r"|(?<= )(?:MPI_ABORT was|terminate called |Execution halted)"
+    # Google's glog, the built-in algorithms and R: ` E0501 12:00`, ` [05/01/2024 12:00`, ` Error in f(x) : `
     r"|(?<= )(?:\[?[IWE]\d{4} \d\d:|\[\d\d/\d\d/\d{4} |Error in \S+ : )"
-    rf"|(?<= )(?:{PIP_DOWNLOAD}|(?<![:\d] )Killed(?=$| \d{{4}}-))"
-    rf"|(?<=[ .\]])(?<!: )(?<!at )(?<!AT ){_STAMP}|(?<=\S){_STAMP},\d{{3}} sagemaker"
+    rf"|(?<= )(?:{PIP_DOWNLOAD}"
+    # A shell's "Killed", before the end or a date. After a colon or a process's id, it is inside a line.
+    r"|(?<![:\d] )Killed(?=$| \d{4}-))"
+    # A time, unless a sentence gives it, as after "started at" or "start:". `...2024-05-01 12:00:00`
+    rf"|(?<=[ .\]])(?<!: )(?<!at )(?<!AT ){_STAMP}"
+    # SageMaker's own line, glued to an unfinished one: `50%2024-05-01 12:00:00,123 sagemaker-training-toolkit`
+    rf"|(?<=\S){_STAMP},\d{{3}} sagemaker"
     r")"
 )
 # Words that end a line, although the next one is often glued on.

@@ -6,8 +6,12 @@ import re
 
 from trainshed.diagnosis.text.lines import Line
 
+# The start of the panel's row, up to the reason: `│  Failure Reason   AlgorithmError: ...`
 _PANEL_ROW = re.compile(r"│ +Failure Reason +")
+# A Python string in single or double quotes, on one line.
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+# pprint breaks a long string into adjacent ones: `'FailureReason': 'AlgorithmError: ' 'bad shape'`
+# A reason has at most 1,024 characters, so 200 further pieces are plenty.
 _PRINTED_REASON = re.compile(rf"'FailureReason': ({_STRING}(?:\s*{_STRING}){{0,200}})")
 
 

@@ -24,12 +24,19 @@ from trainshed.model.errors import TrainshedError
 
 # Python's parser takes only a whole text. One answer of CloudWatch has about 1 MB of messages.
 _MAX_PYTHON_CHARACTERS = 4 << 20
+# All that may stand before the first record, and that record's first key: `events: - message: Epoch 1`
 _YAML = re.compile(
-    r"(?:---\s+)?(?:queryLanguage: \w+\s+)?(?:(?:- )?(?:events|results):\s+)?(?:- )?"
-    r"- (?:(?:eventId|ingestionTime|logStreamName|message|timestamp): |field: ['\"]@)"
+    r"(?:---\s+)?"  # The start of a document.
+    r"(?:queryLanguage: \w+\s+)?"  # Logs Insights may name its language first.
+    r"(?:(?:- )?(?:events|results):\s+)?"  # The list's key. `--output yaml-stream` puts a dash before it.
+    r"(?:- )?"  # A row of Logs Insights is itself a list, so it has a second dash.
+    r"- (?:(?:eventId|ingestionTime|logStreamName|message|timestamp): "
+    r"|field: ['\"]@)"  # A cell of such a row: `- - field: '@timestamp'`
 )
 _PYTHON = re.compile(
+    # A whole answer: `{'events': [`
     r"\{'(?:events|results|queryLanguage|ResponseMetadata|nextForwardToken|nextBackwardToken)': "
+    # Only its list of records or rows: `[{'timestamp': 1` or `[[{'field': '@message'`
     r"|\[+\{'(?:timestamp|message|ingestionTime|logStreamName|eventId|field)': "
 )
 _HTML = re.compile(r"<(?:!doctype html|html|pre|div|body|meta)[\s>]", re.IGNORECASE)

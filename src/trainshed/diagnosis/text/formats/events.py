@@ -24,6 +24,7 @@ _TRACEBACK_NAMES = frozenset(("exc_info", "exception", "stack_trace", "traceback
 
 # One event, cell or row may be this long. CloudWatch's own events have at most 1 MiB.
 MAX_RECORD_CHARACTERS = 16 << 20
+# Milliseconds since 1970, or a written time: `1700000000000` or `2024-05-01 12:00:00.123 UTC`
 _TIME = re.compile(r"\d{13}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d\S*(?: UTC)?")
 
 

@@ -26,10 +26,14 @@ from trainshed.diagnosis.text.formats.events import (
 # The members that hold the records: of GetLogEvents, a subscription, Logs Insights and a notebook.
 LIST_NAMES = ("events", "logEvents", "results", "cells")
 
+# An object whose first key is one that an export or a notebook starts with: `{"events": [`
 _OBJECT_WITH_LIST = re.compile(
     r'\{\s*"(?:events|logEvents|cells|nbformat|messageType|searchedLogStreams|queryLanguage|nextForwardToken'
-    r'|nextBackwardToken|results(?="\s*:\s*\[\s*[\[\]]))"\s*:'
+    r"|nextBackwardToken"
+    # Programs print "results" too, so its value must be an empty list or a list of rows: `{"results": [[`
+    r'|results(?="\s*:\s*\[\s*[\[\]]))"\s*:'
 )
+# A list, perhaps of lists, whose first value is an object, a string or a number: `[{` or `[ [17`
 _LIST = re.compile(r"\[[\s\[]*[{\"\d]")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 # A value that fails to parse this near the end of what has been read may only be waiting for the next block.

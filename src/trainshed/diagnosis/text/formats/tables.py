@@ -25,14 +25,25 @@ from trainshed.model.errors import TrainshedError
 _LINES_BEFORE_A_HEADER = 12  # A title, or the paging tokens of the AWS CLI's table.
 _MAX_HEADER_CHARACTERS = 1000
 _OTHER_COLUMNS = {"timestamp", "logstreamname", "ingestiontime"}  # Of CloudWatch, beside the message.
-_NAME = re.compile(r"[@\w .()$/-]{0,60}")
+_NAME = re.compile(r"[@\w .()$/-]{0,60}")  # What can be a column's name, such as `@message` or `bin(5m)`.
+# A row that starts with a time, in a CSV file with no header: `1700000000000,Epoch 1`
 _HEADERLESS_ROW = re.compile(
-    r'"?(?:\d{13}|\d{4}-\d\d-\d\d[T ][\d:.]{8,20}(?:Z|[+-][\d:]{4,5})?)"?([,;])(?!\d{3})'
+    r'"?(?:\d{13}'  # Milliseconds since 1970.
+    r'|\d{4}-\d\d-\d\d[T ][\d:.]{8,20}(?:Z|[+-][\d:]{4,5})?)"?'  # Or a date and time, and perhaps a zone.
+    r"([,;])"  # The delimiter.
+    r"(?!\d{3})"  # Python's logging puts a comma before milliseconds, as in "12:00:00,123". That is no CSV.
 )
 # `--output text` sorts the members by name: GetLogEvents has three, and FilterLogEvents five.
-_TEXT_ROW = re.compile(r"EVENTS\t(?:\d{20,}\t\d{13}\t(?P<stream>[^\t]*)\t|\d{13}\t)(?P<rest>.*)", re.DOTALL)
-_TEXT_ROW_END = re.compile(r"\t(\d{13})\s*\Z")
+_TEXT_ROW = re.compile(
+    r"EVENTS\t"
+    r"(?:\d{20,}\t\d{13}\t(?P<stream>[^\t]*)\t"  # FilterLogEvents: eventId, ingestionTime and logStreamName.
+    r"|\d{13}\t)"  # GetLogEvents: ingestionTime.
+    r"(?P<rest>.*)",  # The message, and then the timestamp if the message has only one line.
+    re.DOTALL,
+)
+_TEXT_ROW_END = re.compile(r"\t(\d{13})\s*\Z")  # The timestamp, in milliseconds since 1970.
 # What a container runtime writes: the time, the stream, and whether the line is full or partial.
+# CRI is Kubernetes' Container Runtime Interface. An example is `2024-05-01T12:00:00.1Z stdout F Epoch 1`.
 _CRI_ROW = re.compile(r"(\d{4}-\S+) (?:stdout|stderr) ([FP])(?: |$)")
 
 
