@@ -4,8 +4,12 @@ import re
 
 from trainshed.model.diagnosis import Diagnosis, Frame
 
-# Control characters, and those that reorder or break a line.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f"  # Control characters.
+    r"\u2028\u2029"  # The line and paragraph separators.
+    r"\u202a-\u202e\u2066-\u2069"  # The marks that change the direction of text.
+    r"\ud800-\udfff]"  # Halves of UTF-16 pairs, which cannot be encoded.
+)
 _MIN_PLACE_LENGTH = 8
 _HEADINGS = {"cause": "Cause", "cause_absent": "Cause not found", "no_failure": "No failure"}
 

@@ -21,6 +21,7 @@ _WORKER_LOST = ("A request had no answer after ", "A worker was killed by ", "A 
 _TRACEBACK = "Traceback (most recent call last):"
 # Python prints one of these between two chained tracebacks: the second was raised while handling the first.
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+# What Python's faulthandler prints above a stack, such as `Current thread 0x7f00 (most recent call first):`.
 _STACK_HEADING = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first")
 # An exception that says this goes on with a traceback of its own, and ends with the real error.
 _TORCHSCRIPT_FAILED = "The following operation failed in the TorchScript interpreter."

@@ -115,6 +115,7 @@ _KINDS = {
     Kind.ARTIFACT: _KindFacts("artifact", "artifact", "trainshed run aws sagemaker list-artifacts"),
     Kind.TUNING: _KindFacts("tuning job", "hyper-parameter-tuning-job", "trainshed tunings"),
 }
+# The groups are the type and the name, as at the end of `arn:aws:sagemaker:REGION:ACCOUNT:training-job/NAME`.
 _ARN = re.compile(rf"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:{ACCOUNT}:([a-z-]+)/(.+)")
 
 EXECUTION_SEPARATOR = "/execution/"  # An execution's name is PIPELINE/execution/ID.

@@ -10,7 +10,12 @@ MAX_MESSAGE_BYTES = 256 * 1024 - EVENT_OVERHEAD_BYTES
 
 _UNESCAPED = b"\n" + bytes(range(0x20, 0x100))
 # One term of a filter: its sign, and then a phrase in quotes or a bare word.
-_TERM = re.compile(r'\s*([?-]?)(?:"((?:[^"\\]|\\.)*)"|([^\s"]+))')
+_TERM = re.compile(
+    r"\s*([?-]?)"  # The sign.
+    # A phrase such as `"out of memory"`, in which a backslash escapes the next character.
+    r'(?:"((?:[^"\\]|\\.)*)"'
+    r'|([^\s"]+))'  # A word.
+)
 
 
 def log_text(raw: bytes) -> str:

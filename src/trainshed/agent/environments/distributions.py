@@ -88,6 +88,7 @@ def has_bytecode(installed: Iterable[Distribution], minor_version: str) -> bool:
     modules = [
         (distribution.metadata.parent, name)
         for distribution in installed
+        # RECORD lists the installed files, in lines such as `six.py,sha256=abc,34549`.
         for name in re.findall(r"^(\w[^,\n]*)\.py,", _read(distribution.metadata / "RECORD"), re.M)
     ]
     # The files are looked for, since uv leaves bytecode out of RECORD.
@@ -117,6 +118,7 @@ def console_scripts(installed: Iterable[Distribution]) -> dict[str, str]:
     for distribution in installed:
         text = _read(distribution.metadata / "entry_points.txt")
         section = text.partition("[console_scripts]")[2].partition("\n[")[0]
+        # Each line is like `tqdm = tqdm.cli:main`.
         for name, module, function in re.findall(
             r"^\s*(\w[\w.+-]*) *= *([\w.]+) *: *([\w.]+)", section, re.M
         ):

@@ -23,6 +23,7 @@ from trainshed.model.inference.servers import SECRET_HEADER, ServerAddress
 
 _MAX_HEAD_BYTES = 64 << 10  # A request's head is its first line and its headers.
 _HEAD_TIMEOUT_S = 10
+# The secret's whole header line in a request's head. The group is its value.
 _SECRET_LINE = re.compile(rf"\r\n{SECRET_HEADER}: *([^\r]*)\r\n".encode(), re.IGNORECASE)
 _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 

@@ -27,7 +27,10 @@ from trainshed.model.jobs.errors import AttemptFailed
 # A job's variables reach the engine in its environment, which keeps them off the command line. The engine's own
 # process would obey these ones, so they go in a file instead.
 _ENGINE_READS = re.compile(
-    r"PATH|HOME|USER|TMPDIR|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)|STORAGE_(DRIVER|OPTS)"
+    r"PATH|HOME|USER|TMPDIR"
+    r"|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)"  # Go's runtime, since the engines are written in Go.
+    r"|STORAGE_(DRIVER|OPTS)"  # Where and how podman stores images.
+    # Families, such as `LD_PRELOAD` and `DOCKER_HOST`.
     r"|(LD|XDG|DOCKER|PODMAN|_?CONTAINERS?|DBUS|SSL_CERT)_.*"
 )
 _PATHS_IN_A_COMMAND = 500
@@ -221,6 +224,7 @@ class Container:
     def _why_not_started(self) -> AttemptFailed:
         """Return the error for a container that did not start. It tries once more, to get the engine's words."""
         words = error_tail(self.engine.run("start", self._name))
+        # As in `exec: "train": executable file not found`. The quotes may be backticks, or be escaped.
         if re.search(r"""["`]train\\*["`].* not found""", words):
             return AttemptFailed(
                 f'exec: "train": executable file not found in $PATH of the image {self._image}.',

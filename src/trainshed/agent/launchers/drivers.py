@@ -23,7 +23,11 @@ from trainshed.system.workspace import Workspace
 
 # Signs that a script uses a fixed port: it sets MASTER_PORT, reads the SDK's constant, or calls torchrun itself.
 _FIXED_PORT = re.compile(
-    r"""MASTER_PORT(?:["']\]\s*)?=(?!=)|SM_MASTER_PORT|^[^#\n]*\btorchrun +-""", re.MULTILINE
+    # `MASTER_PORT=1234` or `environ["MASTER_PORT"]=port`, but no comparison with ==.
+    r"""MASTER_PORT(?:["']\]\s*)?=(?!=)"""
+    r"|SM_MASTER_PORT"
+    r"|^[^#\n]*\btorchrun +-",  # `torchrun --nnodes 1`, outside a comment.
+    re.MULTILINE,
 )
 _SDK_PORT = re.compile(rb"^SM_MASTER_PORT = 7777\b", re.MULTILINE)
 _SDK_PORT_FILES = (

@@ -22,13 +22,20 @@ from trainshed.system.files import walk
 _MAX_SCANNED_BYTES = 20 << 20
 # Any change to the environment. A group captures the variable's name where that is written out.
 _SETTING = re.compile(
+    # `environ["NAME"] = x`, or with any short expression as the key. A comparison with == is no change.
     rb"""environ\[\s*(?:["'](\w+)["']|[^\n]{1,200}?)\s*\]\s*=(?!=)"""
-    rb"""|(?:environ\.(?:setdefault|pop)\(|putenv\(|del (?:os\.)?environ\[)\s*(?:["'](\w+)["'])?"""
-    rb"""|environ\.update\(|environ\s*\|=|load_dotenv\(|=\s*os\.environ[ \t]*\r?$""",
+    # Other changes to one variable, such as `environ.pop("NAME")`...
+    rb"|(?:environ\.(?:setdefault|pop)\(|putenv\(|del (?:os\.)?environ\[)"
+    rb"""\s*(?:["'](\w+)["'])?"""  # ...and its name, if that is in quotes.
+    rb"|environ\.update\(|environ\s*\|=|load_dotenv\("  # Changes to any number of variables.
+    # `env = os.environ`, since the code may then change it by the other name.
+    rb"|=\s*os\.environ[ \t]*\r?$",
     re.MULTILINE,
 )
+# `pip install`, `["pip", "install"` or `pip.main(["install"`. The bounds leave room for quotes and commas.
 _INSTALL = re.compile(rb"(?:pip3?|conda|mamba)\W{1,12}(?:main\W{1,6})?(?:un)?install")
 _STARTS_PROGRAMS = re.compile(rb"subprocess|system|pip\W{1,4}(?:main|_internal)")
+# `sys.path.insert`, `sys.path[:0] = x` or `sys.path = x`. Appending cannot hide a package.
 _PATH_CHANGE = re.compile(rb"sys\.path(?:\.insert|\[[^\n]{0,9}\]\s*=|\s*=[^=])")
 _INSTALLS = "installs packages, which a warm start might have loaded already."
 

@@ -37,7 +37,9 @@ _JSON_FIELDS = ("verdict", "kind", "summary", "evidence", "fix", "retry_helps", 
 _KIND_WORDS = "|".join(kind.value for kind in (*JOB_KINDS, Kind.ENDPOINT, Kind.PIPELINE, Kind.EXECUTION))
 # A job's name or id, or the name of an endpoint or an execution, which may follow its kind or end its ARN.
 _JOB_NAME = re.compile(
-    rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS}|execution)/)?[A-Za-z0-9][A-Za-z0-9-]*(?:_[0-9a-f]{{12}}|/execution/\w+)?"
+    rf"(?:arn:[^/\s]+/|(?:{_KIND_WORDS}|execution)/)?"  # The start of an ARN, or a kind such as `endpoint/`.
+    r"[A-Za-z0-9][A-Za-z0-9-]*"  # The name.
+    rf"(?:_[0-9a-f]{{12}}|/execution/\w+)?"  # The rest of a job's id, or of an execution's name.
 )
 _LARGEST_RULES_BYTES = 1 << 20
 _NOT_FAILED = {

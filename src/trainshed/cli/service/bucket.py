@@ -30,6 +30,8 @@ class Size(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if value == "0":
             return 0
+        # Such as `500mb`, `1.5 gib` or `100b`. The groups are the number, the unit's letter, and the i of binary
+        # units.
         size = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
         if size is None:
             self.fail(f"{value!r} is not a size. Write 500MB, 50GB or 1TiB, or 0 for no cache.", param, ctx)
@@ -167,6 +169,7 @@ def _parse_link(target: str, writable: bool, outside: dict[str, Any]) -> Link:
     """Return the link to a folder or to another store. `outside` has the flags that only the latter takes."""
     if target.startswith("s3://"):
         return _outside_link(target, writable, **outside)
+    # A URI such as `gs://bucket`, with any scheme but file.
     if not target or re.match(r"(?!file:)\w+://", target):
         raise TrainshedError(
             f"{target!r} is neither a folder nor an s3:// URI.",

@@ -11,7 +11,9 @@ from trainshed.protocol.sagemaker.training.rerun import json_or_text
 
 MAX_LISTED_VALUES = 30  # AWS's limit for a categorical range.
 _SCALINGS = {None: "Auto", "linear": "Linear", "log": "Logarithmic", "reverse-log": "ReverseLogarithmic"}
+# Such as `3`, `-.5` or `1e-4`.
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+# LOW..HIGH with an optional scaling, as in `1e-4..0.1:log`.
 _SPAN = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(linear|log|reverse-log))?")
 _WHOLE = re.compile(r"[-+]?\d{1,18}")
 # Such as 0,01 or 1,000: an integer at the start of a value, a comma, and digits that start with 0.
@@ -89,6 +91,7 @@ def _problem_with_value(piece: str) -> str:
         return "It has decimal commas: write 0.1,0.2."
     if re.search(r"\d\s*\.\.", piece):
         return "It mixes commas with LOW..HIGH."
+    # The escapes are curly quotes, single and double.
     if re.search(r"""[][(){}"'\u2018\u2019\u201c\u201d]""", piece):
         return f'The value {piece} has a bracket or a quote. If it is meant so, put it in "double quotes".'
     return ""

@@ -6,10 +6,12 @@ import re
 from trainshed.model.escapes import CONTROL_CHARACTER, ESCAPE_SEQUENCE
 from trainshed.model.escapes import plain as plain
 
+# Such as ESC[1;31m for bold red.
 _COLOUR = r"\x1b\[[0-9;:]{0,64}m"
 # Progress bars redraw their own line with a carriage return or backspaces, and "erase in line".
 _REDRAW = r"\x1b\[[012]?K|[\r\b]"
 _ANY_CONTROL = re.compile(CONTROL_CHARACTER)
+# The group holds what is kept. It comes first, since the other two alternatives would match that too.
 _FOR_LOGS = re.compile(f"({_COLOUR}|{_REDRAW})|{ESCAPE_SEQUENCE}|{CONTROL_CHARACTER}")
 RESET = "\x1b[0m"
 

@@ -16,9 +16,20 @@ from trainshed.guest.function import PYTHON
 
 LINES_SHOWN = 25
 # An item of a YAML list that is `python`, with or without a channel and a version.
-_NAMES_PYTHON = re.compile(r"""(^\s*-|[\[,])\s*["']?([\w/-]+::)?python(?![\w-])""", re.MULTILINE)
+_NAMES_PYTHON = re.compile(
+    r"""(^\s*-|[\[,])\s*["']?"""  # The start of an item: a dash, or else a bracket or a comma.
+    r"([\w/-]+::)?"  # A channel, as in `- conda-forge::python=3.11`.
+    r"python(?![\w-])",  # The lookahead refuses a longer name, such as python-dateutil.
+    re.MULTILINE,
+)
 # The text up to the first item of `dependencies`. The group is the items' indent, or None for a list in brackets.
-_LIST_START = re.compile(r"^dependencies:(?:\s*\[|(?:[ \t]*(?:#.*)?\n)+(?=( *)-))", re.MULTILINE)
+_LIST_START = re.compile(
+    r"^dependencies:"
+    r"(?:\s*\["  # A list in brackets...
+    # ...or line ends and comments, and then a look ahead at the indent of the first dash.
+    r"|(?:[ \t]*(?:#.*)?\n)+(?=( *)-))",
+    re.MULTILINE,
+)
 
 
 def build_conda_environment(file: Path, cache: Path) -> Path:

@@ -195,6 +195,7 @@ def _fetch_envelopes(
                 listing = connection.read(
                     "s3", "GET", f"/{folder.bucket}", query={"list-type": 2, "prefix": key}
                 )
+                # The listing is XML. Each suffix is a dash and a number, or is empty.
                 suffixes = re.findall(rf"{re.escape(OUTCOME_FILE)}(-\d+)?</Key>", listing.decode())
             return [connection.get_object(folder.bucket, key + suffix) for suffix in suffixes]
         with connection.open_response("s3", "GET", f"/{folder.bucket}/{folder.key}/output.tar.gz") as answer:

@@ -14,7 +14,8 @@ from trainshed.system.home import Home
 
 REQUIREMENTS = "requirements.txt"  # The agent installs a file of this name.
 SETUP_SCRIPT = ".pre-execution.sh"
-# A line of a requirements file that includes another file. The group is that file's path.
+# A line that includes another requirements file, such as `-r base.txt` or `--constraint=pins.txt`. The group is
+# that file's path.
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc][ \t]*|--(?:requirement|constraint)[ \t=]+)(\S+)", re.MULTILINE)
 
 

@@ -19,6 +19,7 @@ from trainshed.model.plans.imports import imported_modules
 
 DEFAULT_HANDLER = "inference.py"
 _MAX_SCRIPT_BYTES = 1 << 20
+# A top-level `def model_fn`, `model_fn = load` or `from serving import model_fn`.
 _MODEL_FN = re.compile(
     rb"^(?:def\s+model_fn\b|model_fn\s*=|from\s+\S+\s+import\s.*\bmodel_fn\b)", re.MULTILINE
 )
@@ -91,6 +92,7 @@ def inference_image(training_image: str) -> str:
     if parse_image(training_image).framework not in ("pytorch", "tensorflow", "huggingface"):
         return training_image
     registry, slash, name = training_image.rpartition("/")
+    # So `pytorch-training` becomes pytorch-inference. "trcomp" marks an image of SageMaker's Training Compiler.
     return registry + slash + re.sub(r"(-trcomp)?-training", "-inference", name, count=1)
 
 

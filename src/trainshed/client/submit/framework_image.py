@@ -29,6 +29,7 @@ def framework_image(
     if not framework_version:
         minor = (py_version or "py3").removeprefix("py3")
         return f"sagemaker-base-python-3{minor}:1.0" if minor else "sagemaker-base-python:1.0"
+    # Such as `2.6`, `2.6.0`, `1.2-1` or `1.2-1-py312`.
     if not re.fullmatch(r"\d+(\.\d+){1,2}(-\d+(-py3\d+)?)?", framework_version):
         raise TrainshedError(
             f"framework_version={framework_version!r} is not a version.", "Write it as '2.6' or '1.2-1'."

@@ -23,7 +23,11 @@ _MAX_TEXT_LENGTH = 160
 _MAX_FILES_NAMED = 3
 _SECRET_WORD = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret|private)[_-]?key)"
 # A name that suggests a secret, and what is assigned to it or follows it as an option's value.
-_SECRET_SETTING = re.compile(rf"""(?i)({_SECRET_WORD}['"\]]*\s*[:=]|--[\w-]*{_SECRET_WORD} ).+""")
+_SECRET_SETTING = re.compile(
+    rf"""(?i)({_SECRET_WORD}['"\]]*\s*[:=]"""  # As in `api_key = abc` or `env["HF_TOKEN"] = abc`.
+    rf"|--[\w-]*{_SECRET_WORD} )"  # As in `--hf-token abc`.
+    r".+"  # The rest of the line is hidden, and the group is kept.
+)
 # The SDKs name these after the job, so they differ every time.
 _PER_JOB_VARIABLES = ("SAGEMAKER_SUBMIT_DIRECTORY", "REMOTE_FUNCTION_SECRET_KEY")
 

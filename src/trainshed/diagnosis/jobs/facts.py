@@ -23,7 +23,8 @@ REQUIREMENTS = "requirements.txt"
 _CODE_CHANNELS = frozenset(
     {"code", "entrypoint", "sm_rf_user_ws", DRIVERS_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL, STEP_FILES_CHANNEL}
 )
-# The start of a path in the job's code: the folder that each kind of job has for that, or "./".
+# The start of a path in the job's code: the folder that each kind of job has for that, such as /opt/ml/code/ or
+# /opt/ml/processing/input/code/, or "./". Both are optional, so it matches any path.
 _CODE_FOLDER = re.compile(r"^(?:.*/ml/(?:input/data/|processing/input/|model/)?code/)?(?:\./)?")
 
 

@@ -103,6 +103,8 @@ def replace_path(facts: JobFacts, old: str, new: str, *, is_folder: bool = False
     It is None if there is no such place, or more than one line. With `is_folder`, the path may also be the
     start of a longer one.
     """
+    # The lookarounds keep `data` from matching within `my-data` or `data.csv`. Only a folder may go on with a
+    # slash.
     ending = r"(?![\w.-])" if is_folder else r"(?![\w./-])"
     whole_path = re.compile(rf"(?<![\w.-]){re.escape(old)}{ending}")
     for name, value in users_hyperparameters(facts.job).items():
@@ -153,6 +155,7 @@ def _how_to_run_again(facts: JobFacts, flags: str, *, has_edits: bool) -> str:
 
 def _rerun_can_take(facts: JobFacts, flags: str) -> bool:
     """Return whether a rerun with these flags would have all that the job needs."""
+    # A channel whose source is not in S3, as in `--channel train=./data`.
     if facts.on_cluster and re.search(r"--channel [^\s=]+=(?!s3://)", flags):
         return False  # Only `train` uploads a local channel for the nodes.
     if "--source-dir" in flags:

@@ -26,7 +26,11 @@ from trainshed.diagnosis.preflight.parser import read_parser
 _SHELL_BYTES = 64 << 10  # Only so much of a shell script is read.
 _MAX_SHELL_SCRIPTS = 20
 # The name of an uploaded shell script, where another script mentions it.
-_SHELL_NAME = re.compile(rb"(?<![\w./-])(?:/opt/ml/code/|\./)?(\w[\w./-]{0,200}\.sh)\b")
+_SHELL_NAME = re.compile(
+    rb"(?<![\w./-])"  # Not in the middle of a longer path.
+    rb"(?:/opt/ml/code/|\./)?"  # The source folder, which is left out of the name.
+    rb"(\w[\w./-]{0,200}\.sh)\b"  # The name, such as `scripts/setup.sh`.
+)
 _SAVES_PROGRESS = re.compile(rb"checkpoint|ckpt|resume", re.IGNORECASE)
 
 

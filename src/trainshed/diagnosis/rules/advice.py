@@ -35,6 +35,7 @@ _SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the number of the signa
 _MAX_NAMES = 8
 _MAX_MESSAGE_LENGTH = 300
 
+# scikit-learn's warning. The groups are the version that saved the model, and the one that loads it.
 _OTHER_VERSION = re.compile(
     r"Trying to unpickle estimator \w+ from version (\S+) when using version (\S+)\. "
 )
@@ -175,6 +176,7 @@ def _joined(sentences: Iterable[str]) -> str:
 
 def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     """Return sentences on the files and channels that the job has, near the one that it missed."""
+    # The groups are the channel and the path in it, as in `/opt/ml/input/data/train/a.csv`.
     path = re.search(r"/ml/input/data/([^/\s'\"]+)/?([^\s'\"]*)", error_text)
     if facts.channels is not None and path and path[1] in facts.channels:
         return _nearby_files(path[2], facts.channels[path[1]], f"Channel {path[1]!r}")
@@ -193,6 +195,7 @@ def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[s
 
 def _missing_channel_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     """Return the fix for a path in a channel that the job is known not to have, or else nothing."""
+    # The lookahead refuses a name with a dot, such as `/opt/ml/input/data/train.csv`, which may be a file.
     path = re.search(r"/ml/input/data/([\w-]+)(?![\w.-])", error_text)
     names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
     if not path or names is None or path[1] in names:
@@ -206,6 +209,7 @@ def _missing_channel_advice(error_text: str, lines: Sequence[Line], facts: Facts
 def _where_else(path: str, facts: Facts, *, may_be_in_upload: bool) -> list[str]:
     """Return sentences on the upload's files near `path`, and on channels that have a file of its name."""
     notes = []
+    # Remove the folder of the job's code, such as `/opt/ml/code/`, or a leading "./".
     relative = re.sub(r"^.*/(?:ml|data)/code/|^\./", "", path)
     is_relative = relative != "" and not relative.startswith(("/", "s3:"))
     if may_be_in_upload and is_relative and facts.source_files is not None:
@@ -265,6 +269,7 @@ def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line
     """Return sentences that compare the rejected options with those in the script's usage message."""
     notes = []
     usage = next((index for index, line in enumerate(lines) if line.text.startswith("usage: ")), len(lines))
+    # The options in argparse's usage message, such as `[--epochs EPOCHS]`. It is taken to end within 60 lines.
     known = re.findall(
         r"(?:\[|\s)(--[\w-]+)",
         " ".join(line.text for line in lines[usage : usage + 60]).partition("error:")[0],
@@ -290,6 +295,7 @@ def _pip_warnings(error_text: str, lines: Sequence[Line]) -> list[str]:
     for line in lines:
         if "but you" not in line.text:
             continue
+        # As in `numba 0.57 requires numpy<1.25, but you have numpy 2.0`. The groups are the two packages.
         conflict = re.search(
             r"([\w.-]{1,60}) \S+ (?:requires|has requirement) \S+, but you(?:'ll)? have ([\w.-]+) \S+",
             line.text,

@@ -17,34 +17,57 @@ from trainshed.diagnosis.rules.advice import package_of
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Frame
 
-_IS = r"[\"']? *(?:[=:]|\.{3,}| ) *[\"']?"  # What stands between a setting's name and its value.
-# Fields that may stand anywhere in the log. Each pattern gives all of its groups, from its last match.
+# What stands between a setting's name and its value: =, :, a row of dots or a space, with any quotes.
+_IS = r"[\"']? *(?:[=:]|\.{3,}| ) *[\"']?"
+# Fields that may stand anywhere in the log. Each named group is a field. The first pattern that has the group and
+# matches gives the value, from its last match, so the order counts.
 _ANYWHERE = (
+    # The batch size for one GPU, as in `per_device_train_batch_size=8`, is preferred to the general one below.
     r"(?P<batch_setting>per_device_train_batch_size|(?:train_)?micro[_-]batch[_-]size(?:_per_gpu)?)"
     + _IS
     + r"(?P<batch_size>\d{1,6})\b",
+    # `--batch-size 64` or `train_batch_size: 64`. The lookbehind refuses longer names, such as eval_batch_size.
     r"(?<![\w-])-{0,2}(?P<batch_setting>(?:train[_-])?batch[_-]?size)" + _IS + r"(?P<batch_size>\d{1,6})\b",
     r"(?P<workers_setting>(?:dataloader_)?num[_-]workers)" + _IS + r"(?P<workers>\d{1,3})\b",
+    # Slurm's job id, as in `*** JOB 123 ON gpu1 CANCELLED` or `SLURM_JOB_ID=123`.
     r"(?:\*\*\* (?:JOB|STEP) |StepId=|SLURM_JOB_?ID[=: ]+|Job ID:? )(?P<job_id>\d+)",
+    # Slurm's node, as in `*** JOB 123 ON gpu1 CANCELLED` or `srun: error: gpu1: task 0`.
     r"(?:\*\*\* (?:JOB|STEP) \S+ ON |srun: error: )(?P<node>[\w.-]+)(?: CANCELLED|: task)",
+    # A SageMaker job's name, of at most 63 characters, as in `Creating training-job with name: my-job`.
     r"(?:for Training job |training-job with name: |\"job_name\": ?\"|TrainingJob ?Name\W+)"
     r"(?P<job_name>[A-Za-z0-9-]{1,63})",
     r"(?P<instance_type>\bml\.[a-z]\w+\.\d*x?large)",
-    r"(?P<activation_error>conda: (?:command )?not found|source: not found|Run 'conda init'|CommandNotFoundError"
-    r"|\S*activate: No such file|EnvironmentNameNotFound|Could not find conda environment"
-    r"|module\(s\) are unknown|Unable to locate a modulefile)",
-    r"(?m)^(?:\S+ )?(?:\[ ?\d+\]|\d+|frame #\d+:) [^\n]*?/(?!libc[.-]|libpthread|libpython|libucs|libstdc|libc10\.)"
-    r"(?P<native_library>lib[\w+-]+\.so)",
+    (
+        # The shell lacks conda or `source`, or conda is not set up for it.
+        r"(?P<activation_error>conda: (?:command )?not found|source: not found|Run 'conda init'|CommandNotFoundError"
+        # The environment is missing.
+        r"|\S*activate: No such file|EnvironmentNameNotFound|Could not find conda environment"
+        r"|module\(s\) are unknown|Unable to locate a modulefile)"  # A cluster's `module load` failed.
+    ),
+    (
+        # A native stack frame's number (`[ 3]`, `3` or `frame #3:`), after an optional word such as a host's name.
+        r"(?m)^(?:\S+ )?(?:\[ ?\d+\]|\d+|frame #\d+:) "
+        r"[^\n]*?/"  # The folder of its library.
+        # These libraries are in most crashes' stacks, and are seldom the cause.
+        r"(?!libc[.-]|libpthread|libpython|libucs|libstdc|libc10\.)"
+        r"(?P<native_library>lib[\w+-]+\.so)"  # As in `frame #3: f (/usr/lib/libnccl.so.2)`.
+    ),
+    # tqdm's bar, when an hour or more is left, as in `| 5/90 [10:00<2:50:00`.
     r"\| *\d+/\d+ \[[\d:]+<(?P<time_left>\d+:\d\d:\d\d)",
     r"usage: (?P<setup_script>setup\.py) \[global_opts\]",
     r"\[pod/(?P<pod>[\w.-]+)",
+    # torchrun's `failed (exitcode: 1) local_rank: 0`.
     r"failed \(exitcode: -?\d+\) local_rank: (?P<failed_rank>\d+)",
+    # Such as `Epoch 3/10` or `step=200`. The lookbehind refuses Slurm's `*** STEP 123`.
     r"(?i)(?<!\*\*\* )\b(?P<progress>(?:epoch|step|iter|iteration)[\s:=#\[]{1,8}\d+(?: ?/ ?\d+)?)\b",
+    # As in `Saving model checkpoint to out/step-500`. The path must have a slash.
     r"(?i)\bsav(?:ed|ing) (?:\w+ ){0,3}(?:checkpoint|state) (?:to|at|in):? (?P<checkpoint>[\w.~-]*/[\w./=-]+)",
+    # The Python environment and its version, as in `/opt/conda/lib/python3.11/site-packages/`.
     r"(?P<environment>/[\w./+@-]+?)/lib(?:64)?/python(?P<python>3\.\d+)/site-packages/",
     r"/python(?P<python>3\.\d+)\b",
 )
-# What the job was doing, by the frames of its traceback. Each is a field too.
+# What the job was doing, by the frames of its traceback. Each is a field too. The patterns are searched for in each
+# frame's FILE:FUNCTION.
 _STAGES = {
     "loading_call": r":(?:from_pretrained|_apply|load_state_dict|load_checkpoint|load_model)$",
     "optimizer_call": r"optim[/\\].*:(?:_init_group|_multi_tensor_\w+|_single_tensor_\w+)$"
@@ -54,9 +77,12 @@ _STAGES = {
 # What the failing line does, by its source code. Each is a field too, with the words that matched.
 _IN_SOURCE = {
     "confusion_matrix": r"\bconfusion_matrix(?=\()",
+    # `env.step(action)`
     "environment_call": r"\w*env\w*\.(?:step|reset)(?=\()",
+    # The right side of `n, c = x.shape` or `n, c = x.size()`.
     "unpacked_shape": r"(?<== )[\w.]+\.(?:shape|size\(\))$",
     "unpacked_split": r"\.split(?=\()",
+    # `loader` in `for x, y in loader:`.
     "looped_over": r"(?<= in )[^:]+(?=:$)",
 }
 _GIB_IN = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
@@ -81,13 +107,21 @@ _PUBLIC_NAMES = frozenset(
 )
 # A sentence of an error's message that tells the user what to do.
 _ADVICE = re.compile(
-    r"[.:,!;] +((?:[Pp]lease (?!report|open|file|see|refer|contact)|Use |Try |Set |Pass |Call |Consider |Make sure "
-    r"|Either |Specify |You (?:should|need|must|have to|can|may want|might want) |To (?:fix|avoid|use) )"
-    r".{5,190}?)(?:\.(?: |$)|$)"
+    r"[.:,!;] +"  # The end of the clause before it, as in `Bad shape. Try a smaller batch.`
+    # "Please", unless it only sends the user elsewhere.
+    r"((?:[Pp]lease (?!report|open|file|see|refer|contact)"
+    r"|Use |Try |Set |Pass |Call |Consider |Make sure "  # Other words that open advice.
+    r"|Either |Specify "
+    r"|You (?:should|need|must|have to|can|may want|might want) |To (?:fix|avoid|use) )"
+    r".{5,190}?)"  # The rest of the sentence. One that is very short or long is not worth quoting.
+    # A full stop that ends a sentence, unlike that in torch.load, or else the end of the message.
+    r"(?:\.(?: |$)|$)"
 )
 # Source code that writes a file.
 _WRITES = re.compile(
-    r"""\bsave\w*\(|\.to_(?:csv|json|pickle|parquet)\(|imwrite|FileHandler|, *(?:mode=)?['"][wa][bt+]*['"]"""
+    # Such as `torch.save(` or `frame.to_csv(`.
+    r"\bsave\w*\(|\.to_(?:csv|json|pickle|parquet)\(|imwrite|FileHandler"
+    r"""|, *(?:mode=)?['"][wa][bt+]*['"]"""  # The mode in `open(path, "wb")`.
 )
 _PACKAGE_FOLDER = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 # Frames in these only pass a call on.
@@ -164,7 +198,10 @@ class Fields:
 
     def _installed_version(self, package: str) -> str | None:
         """Return the version that pip's lines last gave for a package."""
+        # pip may spell the name with any of -, _ and a dot.
         name = re.sub(r"[\W_]", "[-_.]", package)
+        # `Successfully installed six-1.16 numpy-2.1`, or `already satisfied: numpy in /lib (2.1)`. Each of the two
+        # has its own group for the version, and the other group is empty.
         pattern = rf"(?i)Successfully installed (?:\S+ )*?{name}-(\d\S*)|already satisfied: {name}[ <>=].*\((\d\S*)\)"
         found = re.findall(pattern, self._text)
         return "".join(found[-1]) if found else None

@@ -23,8 +23,11 @@ from _trainshed_readers.text import NUMBER, Block, quoted, read_blocks
 # The comma comes late, so that a decimal comma is reported and is not taken for the delimiter.
 _DELIMITERS = (b";", b"\t", b"|", b",")
 _SPACE = b" "
+# A valid field is a number, or is empty.
 _FIELD = re.compile(rb"(?:%b)?" % NUMBER)
+# The start of a value and not of a column's name, such as `-.5`, `"3"` or `NaN`.
 _VALUE_START = re.compile(rb'[\s"]*(?:[-+.]*\d|(?i:nan|inf|true|false)\b)')
+# The start of a LIBSVM row, such as `1 3:0.5` or `1:2.0 qid:7`: the label, any weight, and the first key.
 _LIBSVM_LINE = re.compile(rb"\s*%b(?::%b)?\s+(?:qid|\d+):" % (NUMBER, NUMBER))
 _REMOVE_HEADER = "Remove the header row. With pandas, write to_csv(path, header=False, index=False)"
 # A shorter row that counts up from 0 may well be data.

@@ -15,6 +15,8 @@ from _trainshed_readers.batch import Array, BadData, Batch, SparseRows, in_colum
 from _trainshed_readers.rounding import round_like_xgboost
 from _trainshed_readers.text import NUMBER, Block, quoted, read_blocks
 
+# The parts of a row such as `1:2.0 qid:7 3:0.5 8:1`, whose weight (2.0) and query id (7) are optional. The bounds
+# keep an index within 32 bits, and a query id within 64.
 _PAIR = rb"\d{1,9}:%b" % NUMBER
 _LABEL = rb"(?P<label>%b)(?::(?P<weight>%b))?" % (NUMBER, NUMBER)
 _QUERY = rb"qid:(?P<query>\d{1,18})"

@@ -49,7 +49,8 @@ class TableReader:
         """Return the rows of the files, or None if they have none. Each file is its path and its name for messages."""
         table = _join(self._checked_batches(files, data_format))
         if table and data_format == CSV:
-            # To XGBoost's parser, a delimiter at the end of every line does not begin another feature.
+            # To XGBoost's parser, a delimiter at the end of every line does not begin another feature. Here such
+            # a delimiter looks like any column with no value (all NaN), so every such column at the end is discounted.
             features: Array = table.features
             while table.width and numpy.isnan(features[:, table.width - 1]).all():
                 table.width -= 1
@@ -124,6 +125,7 @@ def _check_values(batch: Batch) -> None:
 def _join(batches: Iterator[Batch]) -> Table | None:
     """Return the batches as one table, or None if there are none. If any row has a weight, the others get 1."""
     # A bytearray grows in place, where joining arrays would need the table's memory twice.
+    # Every reader gives features, labels and weights as float32, so their bytes are joined with no conversion.
     values, columns, lengths = bytearray(), bytearray(), bytearray()
     labels, weights, query_ids = bytearray(), bytearray(), bytearray()
     kinds = set()  # Each is a pair: whether a batch is sparse, and whether it has query ids. All must agree.
@@ -143,6 +145,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         else:
             values += numpy.ascontiguousarray(features).data
         if batch.weights is not None:
+            # Earlier rows that had no weight get 1 first, so that this batch's weights line up with its labels.
             weights += _missing_weights(labels, weights) + batch.weights.tobytes()
         if batch.query_ids is not None:
             query_ids += batch.query_ids.astype(numpy.int64).tobytes()
@@ -159,6 +162,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         dense = numbers.reshape(len(all_labels), -1)
         table = Table(dense, all_labels, dense.shape[1])
     if weights:
+        # The rows after the last weighted batch get 1 too.
         table.weights = numpy.frombuffer(weights + _missing_weights(labels, weights), numpy.float32)
     if query_ids:
         table.query_ids = numpy.frombuffer(query_ids, numpy.int64)

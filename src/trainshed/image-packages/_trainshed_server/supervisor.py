@@ -21,6 +21,7 @@ from _trainshed_server.pool import LoadFailure, Pool
 from _trainshed_server.settings import Settings
 
 _CHECK_INTERVAL_S = 0.5
+# These match the start of a request's first line, where a space or a query ends the path.
 _FOR_THE_MODEL = re.compile(rb"(POST /invocations|GET /execution-parameters)[ ?]")
 _FOR_A_NAMED_MODEL = re.compile(rb"POST /models/([^ ?]+)/invoke[ ?]")
 

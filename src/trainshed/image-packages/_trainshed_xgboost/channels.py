@@ -14,7 +14,8 @@ from sagemaker_xgboost_container.data_utils import get_content_type
 from _trainshed_xgboost.hyperparameters import BadSetting
 from _trainshed_xgboost.versions import Version
 
-# Hidden files and folders, and the notes that Spark leaves beside its output.
+# Hidden files and folders, and the notes that Spark leaves beside its output, such as `out/_SUCCESS`,
+# `_common_metadata` and `_committed_123`.
 _NOT_DATA = re.compile(r"(^|/)(\.|_SUCCESS$|_(common_)?metadata$|_(started|committed)_)")
 
 

@@ -6,6 +6,7 @@ ECR is AWS's registry of container images. An image there has a name such as
 
 import re
 
+# The host in an image's URI, as in `123456789012.dkr.ecr.us-east-1.amazonaws.com/name`.
 _ECR_HOST = re.compile(r"(?P<account>\d{12})\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.-]+(?=/)")
 # The ids of the accounts that hold AWS's images, which differ by region and by framework. The SageMaker SDK's
 # `image_uris` lists them.

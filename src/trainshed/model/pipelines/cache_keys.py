@@ -49,7 +49,12 @@ OUTPUT_FIELDS = {
     "DataCaptureConfig",
 }
 _FIELDS_WITHOUT_INPUTS = OUTPUT_FIELDS | _IGNORED_FIELDS
-_URI = re.compile(r"""s3://[^/\s"',;]+(?:/[^\s"',;]*)?|file:///(?!opt/ml/)[^\s"',;]+""")
+# A URI within a longer text, where a space, a quote, a comma or a semicolon ends it.
+_URI = re.compile(
+    r"""s3://[^/\s"',;]+(?:/[^\s"',;]*)?"""  # `s3://bucket` or `s3://bucket/key`.
+    # `file:///home/me/data`, but not a path inside the job, such as `file:///opt/ml/input`.
+    r"""|file:///(?!opt/ml/)[^\s"',;]+"""
+)
 _MANIFEST_TYPES: dict[str, Literal["plain", "augmented"]] = {
     "ManifestFile": "plain",
     "AugmentedManifestFile": "augmented",

@@ -30,7 +30,8 @@ _BRANCH_FIELDS = {"IfSteps": True, "ElseSteps": False}
 # The Arguments of these steps are no request, so no operation checks them.
 _OWN_ARGUMENTS = {StepType.CONDITION: ("Conditions", *_BRANCH_FIELDS), StepType.FAIL: ("ErrorMessage",)}
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?)"
-# ISO 8601 without its first P, which AWS does not insist on. An M before the T is months, and after it minutes.
+# An ISO 8601 duration, such as `P30D` or `PT1H30M`. AWS does not insist on the P. An M before the T is months, and
+# after it minutes. The seven groups are in the order of _DURATION_UNITS_S.
 _DURATION = re.compile(
     rf"P?(?:{_AMOUNT}Y)?(?:{_AMOUNT}M)?(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?T?(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?",
     re.IGNORECASE,

@@ -16,6 +16,7 @@ MAX_JOINED_LENGTH = 1 << 20
 
 Path = tuple[str | int, ...]  # The keys and indexes that lead into a document.
 
+# One part of a path: `[0]`, `['name']`, `["name"]` or `.name`.
 _PATH_PART = re.compile(
     r"""\.?(?: \[(?P<index>-?\d{1,9})\] | \['(?P<single>.*?)'\] | \["(?P<double>.*?)"\] | (?P<word>[^.\[\]]+) )""",
     re.VERBOSE,

@@ -5,8 +5,10 @@ import re
 
 _IMPORT = re.compile(
     rb"(?:^|[\r\n:;])[ \t]*"  # Where a statement can begin.
-    rb"(?:from[ \t]+(\w[\w.]*)[ \t]+(?:import\b|\\)|import[ \t]+([\w.,\t ]+))"
+    rb"(?:from[ \t]+(\w[\w.]*)[ \t]+(?:import\b|\\)"  # `from a.b import`, or `from a.b \` on a continued line.
+    rb"|import[ \t]+([\w.,\t ]+))"  # `import a.b as c, d`
 )
+# The top-level name of each item in such a list: a and d in `a.b as c, d`.
 _FIRST_NAME = re.compile(rb"(?:^|,)[ \t]*([A-Za-z_]\w{0,99})")
 
 

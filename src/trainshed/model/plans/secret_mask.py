@@ -14,6 +14,8 @@ HIDDEN = "[secret]"
 _SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|passwd|(?:api|access|secret|private)[_-]?key)$")
 # A shorter value could be an ordinary word of the log. One with brackets could be a tokenizer's `<|endoftext|>`.
 _SECRET_VALUE = re.compile(r"[^\s<>|\[\]]{16,}")
+# The login in `https://user:password@host`, with its last @. The repeat takes in a password that has an @ itself,
+# and stops at a comma or a quote, which may end the URL in a list.
 _URL_PASSWORD = re.compile(r'(?<=://)[^\s/@]+@(?:[^\s/@,"]*@)*')
 # The owner's jobs read their Hugging Face token from a file, so we can recognise it only by its form.
 _HUGGING_FACE_TOKEN = r"hf_(?:[A-Za-z]{34}\b|oauth_[\w.-]{32,})"

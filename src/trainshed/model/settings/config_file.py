@@ -131,6 +131,7 @@ def _check_file_systems(folders: Any, source: str) -> None:
 
 def _advice_on_value(problem: str) -> str:
     """List the allowed values, where the setting has only a few."""
+    # The decoder's message names the setting after " - at ", between backticks.
     setting = re.search(r" - at `(\w+)", problem)
     if setting and problem.startswith("Invalid enum value"):
         for kind in _types_within(setting[1]):

@@ -9,7 +9,10 @@ from trainshed.model.record import Record
 
 _MAX_PORT = 65535
 _ADDRESS = re.compile(
-    r"(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]|(?P<name>[a-zA-Z0-9][a-zA-Z0-9.-]{0,252}))(?::(?P<port>[0-9]{1,5}))?"
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:]+)\]"  # An IPv6 address in brackets, such as `[::1]`...
+    # ...or an IPv4 address, or a name within DNS's 253 characters.
+    r"|(?P<name>[a-zA-Z0-9][a-zA-Z0-9.-]{0,252}))"
+    r"(?::(?P<port>[0-9]{1,5}))?"
 )
 
 

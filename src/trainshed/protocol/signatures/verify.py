@@ -26,7 +26,10 @@ MAX_CLOCK_SKEW_S = 15 * 60
 MAX_PRESIGNED_LIFE_S = 7 * 24 * 3600
 USE_OUR_KEY = "Start the program with `trainshed run`, or give it the variables that `trainshed env` prints."
 
+# As in `KEYID/20240131/us-east-1/s3/aws4_request`. The groups are the key's id, the scope (all that follows the
+# id), the region and the service.
 _CREDENTIAL = re.compile(r"(\w{1,128})/(\d{8}/([\w-]{1,64})/([\w.-]{1,64})/aws4_request)", re.ASCII)
+# As in `20240131T235959Z`.
 _TIMESTAMP = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,12}")
 _TOKEN_HEADER = "x-amz-security-token"

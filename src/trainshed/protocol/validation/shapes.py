@@ -284,7 +284,7 @@ def _matches(pattern: str, text: str) -> bool:
 @functools.cache
 def _compiled(pattern: str) -> "regex.Pattern[str]":
     """Compile one of AWS's patterns, which are written for Java."""
-    # In Java, a pair of UTF-16 escapes is one character.
+    # In Java, a pair of UTF-16 escapes, such as \uD83D\uDE00, is one character. JSON reads it in the same way.
     pattern = regex.sub(r"(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w", lambda pair: json.loads(f'"{pair[0]}"'), pattern)
     # In Java, \d and \w match only ASCII, but \p{L} does not.
     return regex.compile(pattern, 0 if r"\p{" in pattern else regex.ASCII)

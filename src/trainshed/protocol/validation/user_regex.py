@@ -17,14 +17,35 @@ _MAX_UNROLLED = 50_000
 _GROUP_SIZE = 25
 # With full case folding, each item counts as this many, since a set gains all the characters that fold to several.
 _FOLDED_SIZE = 100
-# One token of a pattern: an escape, a set in brackets, a count in braces, or any other character.
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[\d,]*\}|.", re.DOTALL)
+# One token of a pattern.
+_TOKEN = re.compile(
+    r"\\."  # An escape.
+    # A set in brackets. A ] that comes first is a member of the set, and not its end.
+    r"|\[\^?\]?(?:\\.|[^\]\\])*\]"
+    r"|\{[\d,]*\}"  # A count in braces.
+    r"|.",  # Any other character.
+    re.DOTALL,
+)
 # Flags, comments, verbs, POSIX classes and fuzzy matching change what the other tokens mean.
-_UNUSUAL = re.compile(r"\(\?(?![:=!>]|<[=!]|P?<\w+>)|\(\*|\[:|\\[^\WdDsSwWbBAZnrt]|(?<!\\)\{(?![\d,]*\})")
+_UNUSUAL = re.compile(
+    # Any (? but a plain, atomic or named group or a lookaround. So `(?i)` or `(?#note)`.
+    r"\(\?(?![:=!>]|<[=!]|P?<\w+>)"
+    r"|\(\*"  # A verb, such as `(*SKIP)`.
+    r"|\[:"  # A POSIX class, such as `[[:alpha:]]`.
+    # An escaped letter or digit, such as `\x41` or `\p{L}`, other than the simple ones listed.
+    r"|\\[^\WdDsSwWbBAZnrt]"
+    r"|(?<!\\)\{(?![\d,]*\})"  # A brace that starts no count, as in the fuzzy match `a{e<=1}`.
+)
 _VERBOSE = re.compile(r"\(\?[\w\s]*x")  # The flag `x`, which allows spaces and # comments.
+# The flag f or V1, as in `(?fi)`. With it, one character may match several, as ß matches ss.
 _FULL_CASE_FOLDING = re.compile(r"\(\?[a-zL\s]*(?:f|V1)")
 # A group that calls itself. Neither Python's `re` nor Java has that, and it can take a gigabyte within a match's time.
-_RECURSION = re.compile(r"\(\?\s*(?:R|[+-]?\s*\d|&|P\s*[>&])")
+_RECURSION = re.compile(
+    r"\(\?\s*"
+    r"(?:R"  # The whole pattern: `(?R)`.
+    r"|[+-]?\s*\d"  # A group by its number: `(?1)` or `(?-1)`.
+    r"|&|P\s*[>&])"  # A group by its name: `(?&name)` or `(?P>name)`.
+)
 
 
 def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[str]":

@@ -23,6 +23,7 @@ from trainshed.service.operations.table import JOB_APIS
 from trainshed.store.keys import Key, KeyKind
 
 _FUNCTION = "sagemaker_function"  # The hyperparameter that names a remote function.
+# A script's path, such as `/opt/ml/code/train.py`. The group is its file name.
 _SCRIPT_PATH = re.compile(r"(?:[\w./-]*/)?([\w.-]+\.(?:py|sh|R|jar))")
 
 

@@ -38,11 +38,18 @@ _CROWDED = (
 # A line is read only if it has one of these.
 # Each starts with a fixed byte, which lets the engine race through output that holds no metrics.
 _HINTS = [
+    # An = and the start of a value, as in `loss=0.5`, `loss=tensor(`, `loss=np.float32(` or `loss=nan`.
     re.compile(rb"""= {0,8}['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
+    # The same after a colon, as in `loss: 0.5`. With no space, the lookbehind refuses a time such as `12:30:45`.
     re.compile(rb""":(?:[ \t]{1,8}|(?<!\d\d:))['"]?(?:[-+.]{0,2}\d|tensor\(|np\.f|[nN]a[nN]|-?[iI]nf)"""),
+    # `Epoch 3` or `epoch [3`.
     re.compile(rb"poch \[?\d"),
 ]
-# A name and a number, as in `loss=0.5`, `val acc: 0.9` or `'loss': tensor(0.5)`.
+# A name and a number, as in `loss=0.5`, `val acc: 0.9` or `'loss': tensor(0.5)`. The three lines match:
+# 1. A start that is not within a word, a path or a URL, and an optional qualifier such as "val".
+# 2. The name, the sign (= or :), and any quotes or wrapper such as `tensor(`.
+# 3. The number, which must end there. So `time=5ms` and `version=1.2.3` are no pairs. A % may follow it, but not
+#    %|, which starts tqdm's bar.
 _PAIR = re.compile(
     r"""(?<![\w./@?&-])(?:(?P<qualifier>train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev|best|avg|mean)[ ])?
     (?P<name>[a-z][\w./@-]{0,63})['"]?(?P<sign>[ ]?=[ ]{0,8}|:[ \t]{0,8})['"]?(?:tensor\(|np\.float\d\d\()?
@@ -51,14 +58,22 @@ _PAIR = re.compile(
 )
 # How far the job has got, as in `epoch 3` or `step=100`.
 _POSITION = re.compile(
-    r"""(?<![a-z/-])(?<!per_)(?:(epoch)|step|iter|iteration)['"]?[ :=\[#'"]{1,6}(\d{1,15}(?:\.\d+)?)(?![\w.%])""",
+    r"(?<![a-z/-])(?<!per_)"  # These refuse longer names, as in `ms/step 5` or `steps_per_epoch=100`.
+    r"(?:(epoch)|step|iter|iteration)"  # The first group is empty for a step.
+    r"""['"]?[ :=\[#'"]{1,6}"""  # What stands before the number, as in `'epoch': 3` or `Epoch [3/10]`.
+    r"(\d{1,15}(?:\.\d+)?)(?![\w.%])",  # The number, with no unit after it, unlike that in `step 5ms`.
     re.IGNORECASE | re.ASCII,
 )
 # These are metrics at first sight. Any other name may be a setting, and must first be seen to change.
 _WELL_KNOWN = re.compile(
-    r"(?:^|[_./-])(?:loss|acc|accuracy|auc|auroc|f1|precision|recall|score|reward|perplexity|ppl|bleu|rouge\w?"
-    r"|wer|iou|miou|dice|map|r2|r?mse|mae|m?logloss)(?:$|[/@]|[_.-](?:train|val|valid|test|eval)$)"
+    r"(?:^|[_./-])"  # The start of the name or of a word in it, as in `val_loss`.
+    r"(?:loss|acc|accuracy|auc|auroc|f1|precision|recall|score|reward|perplexity|ppl|bleu|rouge\w?"
+    r"|wer|iou|miou|dice|map|r2|r?mse|mae|m?logloss)"
+    # Only an ending as in `loss/x`, `map@5` or `loss_val` may follow. So `loss_scale` is not well known.
+    r"(?:$|[/@]|[_.-](?:train|val|valid|test|eval)$)"
 )
+# Names that are never metrics, even if their values change: counters and ids such as `global_step`, SageMaker's
+# settings, and places in code such as train.py: 12.
 _NOT_A_METRIC = re.compile(
     r"(?:^|[_./-])(?:epoch|step|iter|iteration|batch|idx|index|id|pid|rank|port|seed|line|code|exitcode|timestamp)$"
     r"|^(?:sm_|sagemaker)|\.py$"

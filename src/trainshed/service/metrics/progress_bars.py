@@ -10,11 +10,17 @@ import re
 from typing import NamedTuple
 
 # tqdm, Keras, pip and rich, and the bars that people draw by hand.
-_BAR = re.compile(r"\d%\||\[(?P<drawn>[=#>.\- ]{10,})\]|[━█]{10}|\dit \[\d\d:")
+_BAR = re.compile(
+    r"\d%\|"  # tqdm's `45%|`.
+    r"|\[(?P<drawn>[=#>.\- ]{10,})\]"  # `[=====>......]`, as Keras and people draw it.
+    r"|[━█]{10}"  # A solid bar.
+    r"|\dit \[\d\d:"  # tqdm with no total: `9it [00:03`.
+)
 # Any measure of progress: 9/20, 45% or 9it.
 _COUNTER = re.compile(r"(?<![\d.])(?:(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)|(?P<percent>[\d.]+)%|\d+it )")
 # Only the form 9/20.
 _COUNT = re.compile(r"(?<![\d.])(?P<done>[\d.]+) ?/ ?(?P<total>[\d.]+)")
+# A count after one of these words, as in `Epoch 3/10`, marks a line of results and not a state of a bar.
 _RESULT_WORD = re.compile(r"(?:epoch|fold|trial|round)[ \[]*$", re.IGNORECASE)
 _MAX_LABEL_CHARACTERS = 200
 _FILLED = "=#>"

@@ -51,10 +51,12 @@ def load_tls(home: Home, listening: Listening) -> Tls:
         certificate = Path(listening.tls_certificate)
         ca_file = Path(listening.tls_ca) if listening.tls_ca else None
     else:
+        # The argument is the port. A certificate names only the host, so none is needed.
         certificate = _own_certificate(home.tls, listening.advertised(None))
         ca_file = home.tls / "ca.pem"
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
+        # With an empty password, an encrypted key fails at once. Without it, OpenSSL would ask on the terminal.
         context.load_cert_chain(certificate, listening.tls_key, password=lambda: "")
     except OSError as error:
         raise TrainshedError(
@@ -101,6 +103,7 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
 
         kind = "IP" if address.ip else "DNS"
         (work / "settings").write_text(_SETTINGS.format(name=f"{kind}:{address.host}"))
+        # `openssl req` makes a new key and a request to certify it. With -x509, it signs the certificate itself.
         request = ("req", "-config", "settings", *_NEW_KEY)
         if not ca.exists():
             # Make the authority. The certificates that an earlier one signed are of no use now.
@@ -111,11 +114,13 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
             run(*request, *role, "-subj", subject, "-keyout", ca_key, "-out", "ca")
             ca_key.chmod(0o600)
             (work / "ca").replace(ca)
-        # Make the server's key, and have the authority sign a certificate for it.
+        # Make the server's key, and a request for its certificate.
         run(*request, "-subj", "/CN=trainshed", "-keyout", "key", "-out", "request")
+        # `openssl x509 -req` has the authority sign that request, and adds the [server] section of the settings.
         signer = ("-CA", ca, "-CAkey", ca_key, "-set_serial", f"0x{os.urandom(12).hex()}", "-sha256")
         use = ("-extfile", "settings", "-extensions", "server", "-days", _CERTIFICATE_DAYS)
         run("x509", "-req", "-in", "request", *signer, *use, "-out", "certificate")
+        # One file holds the certificate and the key, so that a single rename replaces both.
         (work / "both").write_bytes((work / "certificate").read_bytes() + (work / "key").read_bytes())
         (work / "both").chmod(0o600)
         (work / "both").replace(server)

@@ -25,6 +25,7 @@ from . import options
 
 MAX_ATTEMPTS_ACROSS_RESTARTS = 10
 RETRY_PAUSE_S = 0.05
+# A host in one of AWS's domains, such as `s3.amazonaws.com` or `ec2.us-east-1.api.aws`.
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.(com|com\.cn|eu)|amazonwebservices\.com\.cn|aws)\.?$")
 _OUTSIDE_MARK = "_trainshed_outside"  # The attribute that marks a session from `outside_session`.
 # The attribute of a redirected client that holds a function, which makes the client as it would have been.

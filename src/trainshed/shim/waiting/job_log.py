@@ -18,8 +18,11 @@ POLL_S = 5
 QUIET_START_S = 1  # If a job is still queued after this long, the reason is printed.
 # The terminal's control codes that are removed. Only colours stay, and the codes that redraw a progress bar.
 _CONTROL = re.compile(
-    r"\x1b(?!\[[0-9;:]{0,64}m|\[[012]?K)(?:\[[0-?]{0,64}[@-~])?"
-    r"|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    r"\x1b(?!\[[0-9;:]{0,64}m|\[[012]?K)"  # ESC, unless it starts a colour or "erase in line"...
+    r"(?:\[[0-?]{0,64}[@-~])?"  # ...with the rest of its sequence, such as a move of the cursor.
+    # Other controls, except backspace, tab, line feed and carriage return.
+    r"|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f"
+    r"\u202a-\u202e\u2066-\u2069]"  # The marks that change the direction of text.
 )
 
 

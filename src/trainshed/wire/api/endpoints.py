@@ -14,6 +14,7 @@ from trainshed.wire.api.parameters import Answer, read_body
 from trainshed.wire.http.call import Call
 
 _MAX_SHOWN_BYTES = 100_000
+# Any short text of printable ASCII.
 _MEDIA_TYPE = re.compile(r"[ -~]{1,200}")
 # The content types that the console may send. A model's handler may unpickle others, such as NumPy's, which runs
 # code from the request. A signed-in browser is not allowed to run new code.

@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 # Messages quote what the client sent, which can be long, and which XML or a terminal may not bear.
 _MAX_MESSAGE_LENGTH = 8192
+# Control characters other than tab and line feed, halves of UTF-16 pairs, and two code points that XML forbids.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 

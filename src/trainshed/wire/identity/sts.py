@@ -22,6 +22,7 @@ MIN_SESSION_S = 900
 DEFAULT_SESSION_S = 3600
 MAX_SESSION_S = 12 * 3600
 
+# As in `arn:aws:iam::123456789012:role/some/path/Name`. The group is the name, without the path.
 _ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/(?:[!-~]{1,510}/)?([\w+=,.@-]{1,64})", re.ASCII)
 _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 

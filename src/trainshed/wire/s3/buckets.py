@@ -14,7 +14,11 @@ from trainshed.wire.s3.request import OWNER, S3Request, no_such_bucket, reply
 
 MAX_BUCKET_TAGS = 50
 
-_NAME = re.compile(r"(?!.*\.\.)(?!(\d+\.){3}\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_NAME = re.compile(
+    r"(?!.*\.\.)"  # No two dots in a row.
+    r"(?!(\d+\.){3}\d+$)"  # Not an IP address, such as 192.168.0.1.
+    r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"  # From 3 to 63 characters, with a letter or a digit at each end.
+)
 # The prefixes and suffixes that AWS reserves. Only CreateBucket refuses them. A linked bucket may have such a name,
 # since it may stand for the alias of an S3 access point.
 _RESERVED = re.compile(r"^(xn--|sthree-|amzn-s3-demo-)|(-s3alias|--ol-s3|\.mrap|--x-s3|--table-s3)$")

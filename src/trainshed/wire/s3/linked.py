@@ -34,6 +34,7 @@ async def send(
     async with aclosing(link.read(stored, span)) as blocks:
         # The answer starts only with its first block, so that an early failure is a proper error.
         async for block in blocks:
+            # The first call sends the headers, and later calls do nothing.
             await response.prepare(request.http)
             await response.write(block)
     return response
@@ -44,6 +45,7 @@ async def put(request: S3Request, link: LinkedBucket, draft: BlobWriter, details
     try:
         return await link.put(request.key, request.objects.blobs.path(draft.name), details)
     finally:
+        # `off_loop` runs the blocking removal in a thread, so that the event loop goes on serving.
         await off_loop(draft.discard)
 
 

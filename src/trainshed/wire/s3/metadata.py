@@ -41,7 +41,9 @@ _ENCRYPTIONS = ("AES256", "aws:kms", "aws:kms:dsse")
 _USER_PREFIX = "x-amz-meta-"
 _MAX_USER_METADATA_BYTES = 2048
 _MAX_HEADERS_BYTES = 8192
+# Control characters other than tab, and halves of UTF-16 pairs, which stand for bytes that were not UTF-8.
 _UNFIT_FOR_A_HEADER = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+# The characters that HTTP allows in a header's name, in lower case.
 _HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _PRIVATE_ACLS = ("private", "bucket-owner-full-control", "bucket-owner-read")
 # The headers of features that we lack, such as object locks, grants and customers' encryption keys.

@@ -107,6 +107,7 @@ class _Progress:
         self._waiting_mib: dict[str, float] = {}
 
     def report(self, line: str) -> None:
+        # uv prints `Downloading torch (846.0MiB)` at the start, and the name with no size at the end.
         if started := re.fullmatch(r"Downloading (\S+) \(([\d.]+)([MG])iB\)", line):
             name, size, unit = started.groups()
             size_mib = float(size) * 1024 if unit == "G" else float(size)

@@ -64,6 +64,7 @@ def _matching(installed: dict[tuple[int, ...], str], wanted: tuple[int, ...]) ->
 def _found_by_uv(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
     with contextlib.suppress(CannotBuild):
         listing = uv.run("python", "list", "--only-installed", "--offline")
+        # Such as `cpython-3.12.3-linux-x86_64-gnu  /usr/bin/python3 -> python3.12`. The arrow marks a link.
         for version, path in re.findall(r"^cpython-(3[\d.]+)-\S+ +(/.+?)(?: -> .*)?$", listing, re.M):
             if "/shims/" not in path:  # pyenv's launchers, whose Python depends on the current folder.
                 yield release(version), path
@@ -74,6 +75,7 @@ def _in_known_folders(uv: Uv) -> Iterator[tuple[tuple[int, ...], str]]:
     downloaded = glob.escape(str(uv.cache / "pythons"))
     for pattern in (f"{pyenv}/versions/3.*", f"{downloaded}/cpython-3.*"):
         for path in glob.glob(f"{pattern}/bin/python3"):
+            # pyenv names the folder `3.12.3`, and uv names it `cpython-3.12.3-linux-x86_64-gnu`.
             if named := re.match(r"(?:cpython-)?(3\.\d+\.\d+)(-|$)", Path(path).parent.parent.name):
                 yield release(named[1]), path
     yield sys.version_info[:3], os.path.realpath(sys.executable)

@@ -33,8 +33,11 @@ _FAILURES = (
     (r"Invalid requirement: ('.*?'|\".*?\")", "{} is not a valid requirement"),
     (r"Cannot install (.+) because these package versions have conflicting", "the versions of {} conflict"),
     (r"No matching distribution found for (.+)", "no version of {} was found"),
+    # Such as `Failed building wheel for lxml`, but not `Failed to build installable wheels`, which names no
+    # package.
     (r"(?:Failed building wheel for|Failed to build '?)(?!installable) ?([^\s']+)", "{} could not be built"),
     (r"Hashes are required in --require-hashes mode", "a requirement lacks its hash"),
+    # pip names the package on the next line, after four spaces.
     (r"(THESE PACKAGES DO NOT MATCH THE HASHES).*\n.*? {4}(\S+)", "the hash of {1} does not match"),
 )
 _SUPPLY_A_WHEEL = "Make a wheel with `pip wheel`, put it in the source folder, and name it in the file."
@@ -217,6 +220,7 @@ def _bind_program(program: Path, target: LayerTarget) -> list[Mount]:
 def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
     """Return the error for a failed pip run, with the reason that its log gives."""
     text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    # Remove the time stamp that starts each line of pip's log.
     messages = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
     for pattern, template in _FAILURES:
         if found := re.search(pattern, messages):
@@ -244,4 +248,5 @@ def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
 
 
 def _without_passwords(text: str) -> str:
+    # Hide the login in a URL such as `https://user:password@host`, and keep the text short.
     return re.sub(r"://[^/@\s]+@", "://****@", text)[:400]

@@ -30,11 +30,19 @@ _LONG_OPTIONS = {
 }
 _INCLUDES = ("--requirement", "--constraint")
 _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tar\.\w+)$", re.I)
+# The start of a version control address, as in `git+https://host/repo`.
 _VCS = re.compile(r"(git|hg|svn|bzr)\+")
+# A full commit hash at the end of such an address, or before its #fragment.
 _COMMIT = re.compile(r"@[0-9a-fA-F]{40}(#|$)")
 _WHEEL = re.compile(r"\.whl(#|\?|$)")
-# A wheel, or an address with a hash, a commit or a version in it.
-_FIXED_ADDRESS = re.compile(r"\.whl(#|\?|$)|#sha\d+=|[0-9a-f]{40}|\d\.\d[^/]*$")
+# An address whose content is taken never to change.
+_FIXED_ADDRESS = re.compile(
+    r"\.whl(#|\?|$)"  # A wheel.
+    r"|#sha\d+="  # A hash of the content, as in `#sha256=`.
+    r"|[0-9a-f]{40}"  # A commit.
+    r"|\d\.\d[^/]*$"  # A version in the last part of the path, as in `/v1.2.zip`.
+)
+# A package's name, and then its extras, version, marker or nothing, as in `torch>=2`.
 _NAME = re.compile(r"(\w[\w.-]*)\s*([\[(<>=!~;]|$)")
 CONSTRAINT = "constraint: "  # Marks those of `Requirements.lines` that come from a constraints file.
 

@@ -27,7 +27,7 @@ from trainshed.system.workspace import Workspace
 _CODE_IN_JOB = "/opt/ml/input/data/code"
 _REMOTE_WORKSPACE = "sagemaker_remote_function_workspace"
 _PRE_EXECUTION_SCRIPT = "pre_exec.sh"
-# SDK v2 adds this line to the dependencies of every remote function.
+# SDK v2 adds a line such as `sagemaker>=2.245.0,<3.0.0` to the dependencies of every remote function.
 _SDK_LINE = re.compile(rb"^sagemaker>=2[\d.]*,<3[\d.]*\r?$", re.MULTILINE)
 # What a request that only resembles the SDK's may raise. Its own scripts then meet the same fault.
 _UNREADABLE = (OSError, EOFError, ValueError, LookupError, TypeError, tarfile.TarError, zipfile.BadZipFile)

@@ -14,10 +14,13 @@ from trainshed.diagnosis.jobs.steps import UNKNOWN_VALUE, Advice, Step, edit, se
 from trainshed.diagnosis.rules.spelling import other_spelling
 from trainshed.model.diagnosis import Diagnosis
 
+# A long option, such as `--batch-size`, that is not in the middle of a word.
 _OPTION = re.compile(r"(?<![\w-])--[\w-]+")
 # As in: argument -o/--optimizer: invalid choice: 'Adam' (choose from 'sgd', 'adam')
 _INVALID_VALUE = re.compile(
-    r"argument (?:-\w/)?(?P<option>--[\w-]+)\S*: invalid (?P<expected>\w+)(?: value)?: '(?P<given>[^']*)'(?P<rest>.*)"
+    r"argument (?:-\w/)?(?P<option>--[\w-]+)\S*: "  # The long name, among the option's names.
+    r"invalid (?P<expected>\w+)(?: value)?: "  # "choice", or a type as in "invalid int value".
+    r"'(?P<given>[^']*)'(?P<rest>.*)"  # The value, and any list of choices.
 )
 # How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
 _TYPO_SIMILARITY = 0.8
@@ -72,6 +75,7 @@ def _switches_with_values(facts: JobFacts) -> Advice | None:
     """Return the edits for options with action="store_true", which refuse the value that a job passes."""
     steps = []
     for name in users_hyperparameters(facts.job):
+        # As in `add_argument("--fast", action="store_true")`. The group is the text to replace.
         switch = re.compile(rf"""['"]--{re.escape(name)}['"].*(action\s*=\s*['"]store_true['"])""")
         for file, number, line in facts.upload.lines():
             if found := switch.search(line):

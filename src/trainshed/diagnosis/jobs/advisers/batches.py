@@ -23,6 +23,7 @@ def refused_records(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return None
     if diagnosis.rule in ("unsupported-content-type", "unreadable-body"):
         # The agent's message names the file whose request failed.
+        # The pattern finds each word or path in it, without a full stop at the end.
         suffixes = [posixpath.splitext(word)[1] for word in re.findall(r"[\w./-]*\w", facts.ending.message)]
         meant = next((_CONTENT_TYPES[suffix] for suffix in suffixes if suffix in _CONTENT_TYPES), None)
         if meant and not (batch.content_type or "").startswith(meant):

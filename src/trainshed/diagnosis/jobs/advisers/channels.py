@@ -52,6 +52,7 @@ def missing_channel(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
 
 def channel_opened_as_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return the file to open, for a script that opened the folder of a channel."""
+    # As in `IsADirectoryError: [Errno 21] Is a directory: '/opt/ml/input/data/train/'`.
     found = re.match(r"IsADirectoryError: .*'(.+?)/?'", diagnosis.exception or "")
     if not found:
         return None

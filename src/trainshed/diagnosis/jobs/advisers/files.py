@@ -18,11 +18,19 @@ from trainshed.diagnosis.jobs.facts import JobFacts, relative_to_code
 from trainshed.diagnosis.jobs.steps import Advice, insert_before, replace_path
 from trainshed.model.diagnosis import Diagnosis
 
-_MISSING_PATH = re.compile(r"""No such file or directory: b?['"]([^'"]+)|Error: (\S+) not found""")
-_MISSING_FOLDER = re.compile(r"Parent directory (\S+) does not exist|non-existent directory: '([^']+)'")
+_MISSING_PATH = re.compile(
+    r"""No such file or directory: b?['"]([^'"]+)"""  # Python's `No such file or directory: 'a.csv'`.
+    r"|Error: (\S+) not found"  # NumPy's `OSError: a.csv not found`.
+)
+_MISSING_FOLDER = re.compile(
+    r"Parent directory (\S+) does not exist"  # From torch.save.
+    r"|non-existent directory: '([^']+)'"  # From pandas.
+)
 # Calls in a line of the script. A line that has both kinds is not taken for a write.
 _WRITES = re.compile(
+    # `open(path, "w")` or `open(path, mode="ab")`.
     r"""\bopen\(.*,\s*(?:mode\s*=\s*)?['"][wax][bt+]*['"]\s*[,)]"""
+    # Such as `torch.save(` or `frame.to_csv(`.
     r"|\b(?:save\w*|dump|write_text|write_bytes|to_(?:csv|json|parquet|pickle))\("
 )
 _READS = re.compile(r"\b(?:read\w*|load\w*|from\w+)\(")

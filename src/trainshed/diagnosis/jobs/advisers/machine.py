@@ -17,6 +17,7 @@ from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.job import MetricPoint
 from trainshed.model.jobs.scheduling.sizing import peak_usage
 
+# A hyperparameter's name, such as `batch`, `train_batch_size` or `bs`.
 _BATCH_SIZE = re.compile(r"(?:\w+[-_])?batch(?:[-_]?size)?|bs")
 _FEWEST_SAMPLES = 4  # With fewer, nothing is said of a trend.
 _GPU_INSTANCE = "ml.g4dn.xlarge"
@@ -67,6 +68,7 @@ def no_gpu(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     if diagnosis.rule != "no-gpu":
         return None
     instance_type = facts.job.spec.instance_groups[0].instance_type
+    # The families g and p have GPUs, as in `ml.g5.xlarge`.
     if re.match(r"ml\.[gp]\d|local_gpu", instance_type):
         if facts.on_cluster or facts.job.attempts[-1].gpus:
             return None

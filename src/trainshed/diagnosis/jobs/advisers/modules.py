@@ -44,6 +44,7 @@ def relative_import(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return None
     steps = []
     for name, number, line in facts.upload.lines():
+        # `from . import utils`, or `from .utils import x`, where the group is the module.
         if "/" not in name and (found := re.search(r"\bfrom \.(?: import\b|(\w+))", line)):
             steps.append(edit(facts, name, number, found[0], f"from {found[1]}" if found[1] else "import"))
     return Advice(steps, note="The files at the top of the source folder are in no package.")
@@ -53,6 +54,7 @@ def missing_program(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return where to install a program or a shared library, which no requirements file can supply."""
     if diagnosis.rule not in ("missing-program", "missing-system-library"):
         return None
+    # A program, as in `No such file or directory: 'ffmpeg'`, or a library, as in `libGL.so.1: cannot open`.
     found = re.search(r"directory: '([\w+-]+)'|(\S+\.so[\d.]*): cannot open", diagnosis.exception or "")
     if not found:
         return None
@@ -69,6 +71,7 @@ def _through_source_folder(facts: JobFacts, module: str) -> Advice | None:
     if not facts.upload.script or posixpath.basename(facts.source_folder or "") != module:
         return None
     inside = {re.split(r"[./]", name)[0] for name in facts.upload.names}
+    # For the module src: `from src import`, or `src.utils` where that does not end a longer name or path.
     mention = re.compile(rf"\bfrom {module} import\b|(?<![\w./]){module}\.(\w+)")
     steps = []
     for name, number, line in facts.upload.lines():
@@ -99,6 +102,7 @@ def _own_code_not_found(diagnosis: Diagnosis, facts: JobFacts, module: str) -> A
 def _in_subfolder(facts: JobFacts, module: str) -> Advice | None:
     """Return the advice for a module that was uploaded, in a folder where Python does not look."""
     for name in facts.upload.names:
+        # For the module utils: lib/utils.py or lib/utils/io.py. The group is the folder, lib.
         if found := re.match(rf"(.+?)/{module}(?:\.py$|/.*\.py$)", name):
             # The path may be relative, since the script starts in the source folder.
             step = setting(facts, "set_variable", name="PYTHONPATH", value=found[1])

@@ -21,12 +21,15 @@ from trainshed.diagnosis.rules.advice import package_of
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.images.names import release
 
-# One of the sentences in `Environment.differences`.
+# One of the sentences in `Environment.differences`, such as `numpy is 2.1.0; the image has 1.26.4.`
 _DIFFERENCE = re.compile(r"(\S+) is (\d\S*); the image has (\d\S*)\.")
 # What code raises when it was written for another version of a library.
 _INTERFACE_ERROR = re.compile(
-    r"ImportError|ModuleNotFoundError: No module named '\w+\.|unexpected keyword argument"
-    r"|AttributeError: module |Weights only load failed"
+    r"ImportError"
+    r"|ModuleNotFoundError: No module named '\w+\."  # The dot shows that only a submodule is missing.
+    r"|unexpected keyword argument"
+    r"|AttributeError: module "
+    r"|Weights only load failed"  # From torch.load, whose default changed in PyTorch 2.6.
 )
 _FULL_VERSION_PARTS = 3  # As in 1.4.2. An image may name only 1.4.
 
@@ -79,7 +82,8 @@ def failed_install(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
             return Advice([_use_the_image()], note=str(python), doubt=doubt)
         step = Step(f"In config.toml, map the image to Python {python.meant}, or remove its mapping.")
         return Advice([step], note=str(python), doubt=doubt)
-    # pip lists the releases that it could install, oldest first.
+    # pip lists the releases that it could install, oldest first, as in
+    # `requirement torch==9.9 (from x) (from versions: 2.5.0, 2.6.0)`.
     listed = re.search(r"requirement ([\w.-]+)==(\S+) .*\(from versions: (\d[^)]*)\)", facts.log)
     if not listed or not requirement_line(facts, _normalised(listed[1])):
         return None
@@ -107,6 +111,7 @@ def require(facts: JobFacts, package: str, versions: str) -> list[Step | None]:
 def requirement_line(facts: JobFacts, package: str) -> tuple[int, str] | None:
     """Return the number and the text of the line of the uploaded requirements that names a package."""
     for number, line in enumerate(facts.upload.text_of(REQUIREMENTS).split("\n"), 1):
+        # The groups are the requirement without any comment, marker or URL, and the package's name.
         found = re.match(r"\s*(([\w.-]+)[^#;@]*)", line)
         if found and _normalised(found[2]) == package:
             return number, found[1].strip()

@@ -14,7 +14,11 @@ from trainshed.diagnosis.jobs.steps import UNKNOWN_VALUE, Advice, edit, setting
 from trainshed.model.diagnosis import Diagnosis
 
 # The end of the traceback of `os.environ[NAME]`. Any other KeyError comes from a plain dictionary.
-_READ_OF_ENVIRON = re.compile(r'\bos(?:\.py|>)", line \d+, in __getitem__\n(?:.*\n)?KeyError')
+_READ_OF_ENVIRON = re.compile(
+    r'\bos(?:\.py|>)", line \d+, in __getitem__\n'  # The frame's file is os.py or <frozen os>.
+    r"(?:.*\n)?"  # The frame's line of source, if it is shown.
+    r"KeyError"
+)
 _OUTPUT_VARIABLES = ("SM_MODEL_DIR", "SM_OUTPUT_DATA_DIR", "SM_OUTPUT_DIR")
 
 

@@ -7,8 +7,11 @@ from trainshed.model.errors import TrainshedError
 
 # A name in single or double quotes, with a group for each kind.
 _NAME = r"""\s*(?:'([^']*)'|"([^"]*)")\s*"""
-# Either `[...]`, whose content is the first group, or `.name`, whose name is the second.
-_STEP = re.compile(r"""\.?\[((?:'[^']*'|"[^"]*"|[^\]'"])+)\]|\.([^.\[\]\s'"@?()]+)""")
+_STEP = re.compile(
+    # `[...]`, whose content is the first group. A ] within quotes does not end it.
+    r"""\.?\[((?:'[^']*'|"[^"]*"|[^\]'"])+)\]"""
+    r"""|\.([^.\[\]\s'"@?()]+)"""  # `.name`, whose name is the second group.
+)
 _NAMES = re.compile(rf"{_NAME}(?:,{_NAME})*")
 # An index, which is the first group, or a slice, whose start and end are the other two.
 _POSITION = re.compile(r"(-?[0-9]+)|(-?[0-9]+)?\s*:\s*(-?[0-9]+)?")

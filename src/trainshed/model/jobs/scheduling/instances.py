@@ -10,6 +10,7 @@ from trainshed.model.record import Record
 
 GIB = 1024**3
 _GIB_PER_VCPU = {"c": 2, "m": 4, "r": 8, "g4dn": 4, "g5": 4, "g6": 4, "g6e": 8, "g7e": 8, "p3": 7.625}
+# Families such as `m5`, `c6i` and `c7i-flex`. The group is a key of the table above.
 _GENERAL_FAMILY = re.compile(r"([cmr])[4-8](?:i|d|i-flex)?")
 # (vCPUs, GiB) of the types that follow no rule.
 _IRREGULAR: dict[str, tuple[int, float | None]] = {
@@ -80,6 +81,7 @@ class InstanceSize(Record, frozen=True, kw_only=True):
 
 def instance_size(instance_type: str) -> InstanceSize | None:
     """Return a type's size, or None for `local`, `local_gpu` and families that are not known."""
+    # For `ml.g5.12xlarge`, the groups are g5, 12xlarge and 12.
     parsed = re.fullmatch(r"ml\.([a-z0-9-]+)\.(medium|large|([1-9]\d{0,2})?xlarge)", instance_type)
     if not parsed:
         return None

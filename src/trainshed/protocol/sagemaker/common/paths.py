@@ -17,7 +17,12 @@ from trainshed.protocol.errors import InvalidRequest
 
 _MAX_PATH_BYTES = 4095
 # An object's https:// address at AWS. The groups are the bucket, if it is in the host's name, and the path.
-_S3_URL = re.compile(r"https://(?:([^/]+)\.)?s3(?:[.-][a-z0-9.-]+)?\.amazonaws\.com(?:\.cn)?(?:/(.*))?")
+_S3_URL = re.compile(
+    r"https://(?:([^/]+)\.)?"  # The bucket, as in `https://bucket.s3.amazonaws.com/key`.
+    # With any region, as in `https://s3.us-east-1.amazonaws.com/bucket/key`.
+    r"s3(?:[.-][a-z0-9.-]+)?\.amazonaws\.com(?:\.cn)?"
+    r"(?:/(.*))?"
+)
 
 # A checkpoint folder hides what is under it, so it may not be or contain one of these...
 _NOT_TO_HIDE = ("/home", "/root", "/tmp", "/var", "/opt/conda", "/opt/ml/model", "/opt/ml/output/data")

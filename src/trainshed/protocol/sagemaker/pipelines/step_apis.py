@@ -58,12 +58,19 @@ STEP_APIS = {
 
 
 def random_text(length: int = _RANDOM_LENGTH) -> str:
-    """Return letters and digits that nobody can guess."""
+    """Return letters and digits that nobody can guess.
+
+    They end generated names, and also serve as callback steps' tokens, so they must come from `secrets`.
+    """
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
 
 
 def generated_name(kind: Kind, execution_id: str, step: str, prefix: str | None) -> str:
-    """Return a new name for what a step makes, in AWS's form: `pipelines-ID-STEP-RANDOM`, or `PREFIX-ID-RANDOM`."""
+    """Return a new name for what a step makes, in one of AWS's three forms.
+
+    With a prefix, it is `PREFIX-ID-RANDOM`. Without one, it is `pipelines-ID-STEP-RANDOM`, or `ID-STEP-RANDOM` for
+    a tuning job, whose name must be shorter. ID is the execution's. A name that is too long is cut before its ending.
+    """
     limit = _TUNING_NAME_LIMIT if kind is Kind.TUNING else JOB_NAME_LIMIT
     ending = f"-{random_text()}"
     if prefix:

@@ -17,7 +17,10 @@ from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fi
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"
 # Numbers that a person wrote with an exponent: 2e-5, 1e6 or 1.5e3. A hash such as 1234e56 does not match.
-_SCIENTIFIC = re.compile(r"-?(?:[\d.]+[eE][-+]\d{1,3}|(?:\d|\d+\.\d+)[eE]\d{1,2})")
+_SCIENTIFIC = re.compile(
+    r"-?(?:[\d.]+[eE][-+]\d{1,3}"  # An exponent with a sign, which no hash has.
+    r"|(?:\d|\d+\.\d+)[eE]\d{1,2})"  # Without a sign, one digit or a decimal fraction must come before the e.
+)
 
 
 def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from trainshed.protocol.sagemaker.common.fields import (
 from trainshed.protocol.validation.shapes import Document
 
 MAX_HOSTS = 1024
+# The groups are the account and the repository, as in `123456789012.dkr.ecr.us-east-1.amazonaws.com/name:1`.
 _ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.[^/]+/([^:@]+)")
 _BRING_A_SCRIPT = "Give a training image and your own script (entry_point)."
 

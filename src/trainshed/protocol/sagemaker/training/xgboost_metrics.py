@@ -8,6 +8,7 @@ from trainshed.model.images.built_in import built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec, MetricRule
 
+# A metric's name, such as `validation:auc` or `train:ndcg@5`.
 _NAME = re.compile(r"(train|validation):([\w@.-]{1,64})", re.ASCII)
 _NUMBER = r"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)"
 # AWS's limit on a request's MetricDefinitions. We keep to it, since programs copy the definitions from Describe into

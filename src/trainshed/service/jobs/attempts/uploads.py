@@ -28,6 +28,7 @@ _MAX_FILE_BYTES = 256 << 10  # Only so much of a file is kept.
 _MAX_TEXT_BYTES = 4 << 20
 _MAX_ARCHIVE_BYTES = 32 << 20  # Only so much of an archive is looked through.
 _ORIGIN_HEADER = "comment"  # Our client writes the source folder there.
+# A script's path, such as `/opt/ml/code/src/train.py`. The group is its path in the code: src/train.py.
 _SCRIPT_WORD = re.compile(r"(?:\S*/code/|\./)?(\S+\.(?:py|sh|R))")
 # A damaged or replaced upload is no reason to lose a diagnosis.
 _UNREADABLE = (OSError, EOFError, tarfile.TarError, zlib.error)

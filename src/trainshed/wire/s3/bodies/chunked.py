@@ -13,6 +13,7 @@ from trainshed.wire.http.errors import AwsError
 
 _MAX_LINE_BYTES = 1024
 _MAX_TRAILERS = 8
+# The line before each chunk: its size in hexadecimal, and its signature if it has one.
 _SIZE_LINE = re.compile(r"([0-9a-fA-F]{1,16})(?:;chunk-signature=([0-9a-f]{64}))?")
 
 

@@ -13,6 +13,7 @@ from google.protobuf.json_format import MessageToDict
 from _trainshed_server.frameworks.tensorflow import tensor_json
 from _trainshed_server.messages import JSON, Response, json_response
 
+# TensorFlow Serving's paths, such as `/v1/models/half:predict` and `/v1/models/half/versions/2/metadata`.
 _PATH = re.compile(r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>\d+))?(?P<action>:\w+|/metadata)?")
 
 
