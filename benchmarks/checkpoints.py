@@ -100,7 +100,9 @@ def _measure(shed, *, count, size):
 
 def _objects(shed, prefix):
     time.sleep(0.1)
-    return shed.connection.own("GET", "/_trainshed/objects", {"bucket": BUCKET, "prefix": prefix})["objects"]
+    return shed.connection.call_api("GET", "/_trainshed/objects", {"bucket": BUCKET, "prefix": prefix})[
+        "objects"
+    ]
 
 
 def _rehearse(shed, python, program):

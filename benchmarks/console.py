@@ -20,7 +20,7 @@ def main():
         browser = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
         )
-        ticket = shed.connection.own("POST", "/_trainshed/console-link")["ticket"]
+        ticket = shed.connection.call_api("POST", "/_trainshed/console-link")["ticket"]
         browser.open(urllib.request.Request(f"{api}/session", ticket.encode(), {"Origin": shed.endpoint}))
         for label, path in {
             "A page of 10,000 jobs": "jobs?view=overview",

@@ -110,7 +110,9 @@ class Churn:
 
     def _ready_replicas(self):
         """Return the replicas that serve, once there are as many as there should be."""
-        replicas = self.shed.connection.own("GET", f"/_trainshed/endpoints/{self.name}/details")["replicas"]
+        replicas = self.shed.connection.call_api("GET", f"/_trainshed/endpoints/{self.name}/details")[
+            "replicas"
+        ]
         ready = [each for each in replicas if each["state"] == "ready" and each["name"] not in self.killed]
         return ready if len(ready) == REPLICAS else None
 

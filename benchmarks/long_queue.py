@@ -31,7 +31,7 @@ def fill(shed, stem, count):
 
 
 def is_final(shed, name):
-    return shed.connection.own("GET", "/_trainshed/wait", {"job": name, "timeout_s": 20})["finished"]
+    return shed.connection.call_api("GET", "/_trainshed/wait", {"job": name, "timeout_s": 20})["finished"]
 
 
 def measure(count):

@@ -83,7 +83,7 @@ def _run_one_by_one(shed, job):
         shed.connection.sagemaker("CreateProcessingJob", {**job, "ProcessingJobName": name})
         # Nothing but the wait, so that the jobs bear no cost that the steps are spared.
         waited = {"job": f"processing/{name}", "timeout_s": 30}
-        while not shed.connection.own("GET", "/_trainshed/wait", waited)["finished"]:
+        while not shed.connection.call_api("GET", "/_trainshed/wait", waited)["finished"]:
             pass
     assert shed.show(name)["ProcessingJobStatus"] == "Completed"
 

@@ -96,7 +96,7 @@ def reporting_longest_wait(shed, label):
 
     def keep_asking():
         while not is_over.wait(0.02):
-            waits.extend(timed(lambda: shed.connection.own("GET", "/_trainshed/region"), 1, warm_up=0))
+            waits.extend(timed(lambda: shed.connection.call_api("GET", "/_trainshed/region"), 1, warm_up=0))
 
     asker = threading.Thread(target=keep_asking)
     asker.start()

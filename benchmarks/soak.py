@@ -63,7 +63,7 @@ def many_jobs(shed, count):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(run, range(count // STAGES)))
         wait_until(lambda: not any((shed.home / "jobs").iterdir()))
-        shed.connection.own("POST", "/_trainshed/gc", body={"retention_days": 0, "models": True})
+        shed.connection.call_api("POST", "/_trainshed/gc", body={"retention_days": 0, "models": True})
         time.sleep(10)  # Replaced objects go in the background.
         processes = service_processes(shed)
         files = [path.stat() for path in shed.home.rglob("*") if path.is_file()]

@@ -59,7 +59,9 @@ def run_job(shed, model, uri, concurrency):
     data = {"S3DataType": "S3Prefix", "S3Uri": uri}
     name = submit_transform(shed, model, {}, data=data, MaxConcurrentTransforms=concurrency)
     agent_mb = 0
-    while not shed.connection.own("GET", "/_trainshed/wait", {"job": name, "timeout_s": _POLL_S})["finished"]:
+    while not shed.connection.call_api("GET", "/_trainshed/wait", {"job": name, "timeout_s": _POLL_S})[
+        "finished"
+    ]:
         for attempt in shed.show(name)["Trainshed"]["attempts"]:
             with suppress(OSError, KeyError):  # The agent has not started, or has just ended.
                 agent_mb = peak_memory_mb(attempt["hosts"]["algo-1"]["agent_pid"])

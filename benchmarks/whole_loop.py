@@ -62,7 +62,7 @@ def whole_loop(shed):
     first = _through_sdk(shed, "v3")
     report("SDK v3, with empty caches, so that the environment is built", [sum(first[1])], "s")
 
-    python = shed.connection.own("GET", "/_trainshed/jobs/last/details")["environment"]["interpreter"]
+    python = shed.connection.call_api("GET", "/_trainshed/jobs/last/details")["environment"]["interpreter"]
     contenders = {"Bare scripts": partial(_bare, python)}
     for version in ("v2", "v3"):
         contenders[f"SDK {version}"] = partial(_through_sdk, shed, version)

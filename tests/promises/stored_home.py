@@ -70,7 +70,9 @@ def fill(shed):
 
 def read(shed):
     s3, sagemaker = shed.client("s3"), shed.client("sagemaker")
-    seen = {route: shed.connection.own("GET", f"/_trainshed/{route}")[route] for route in ("keys", "buckets")}
+    seen = {
+        route: shed.connection.call_api("GET", f"/_trainshed/{route}")[route] for route in ("keys", "buckets")
+    }
     seen["buckets"] = {bucket["name"]: bucket["target"] for bucket in seen["buckets"]}
     for name in SETTLED:
         job = shed.show(name)
@@ -80,11 +82,11 @@ def read(shed):
         seen[name] = {
             "description": job,
             "log": [[event["timestamp"], event["message"]] for event in streams["events"]],
-            "metrics": shed.connection.own("GET", f"/_trainshed/jobs/{name}/metrics"),
+            "metrics": shed.connection.call_api("GET", f"/_trainshed/jobs/{name}/metrics"),
             "tags": sagemaker.list_tags(ResourceArn=job["TrainingJobArn"])["Tags"],
         }
     for tuning in sagemaker.list_hyper_parameter_tuning_jobs()["HyperParameterTuningJobSummaries"]:
-        seen["tuning"] = shed.connection.own(
+        seen["tuning"] = shed.connection.call_api(
             "GET", "/_trainshed/tuning", {"name": tuning["HyperParameterTuningJobName"]}
         )
     for bucket in ("data", BUCKET):

@@ -85,7 +85,7 @@ def settled(shed, name):
     """Return Describe, with the notices under `Trainshed`, once the endpoint is in service or has failed."""
 
     def described():
-        answer = shed.connection.own("GET", "/_trainshed/endpoint", {"name": name, "wait_s": 5})
+        answer = shed.connection.call_api("GET", "/_trainshed/endpoint", {"name": name, "wait_s": 5})
         return answer if answer["EndpointStatus"] in ("InService", "Failed") else None
 
     return wait_until(described)

@@ -36,5 +36,5 @@ def browser_of(shed):
             with error:
                 return error.code
 
-    call("session", shed.connection.own("POST", "/_trainshed/console-link")["ticket"].encode())
+    call("session", shed.connection.call_api("POST", "/_trainshed/console-link")["ticket"].encode())
     return call

@@ -42,4 +42,4 @@ def train(shed, weights="weights", **fields):
 
 def details(shed, arn):
     """Return what `trainshed models NAME --json` prints."""
-    return shed.connection.own("GET", f"/_trainshed/models/{quote(arn, safe='')}")
+    return shed.connection.call_api("GET", f"/_trainshed/models/{quote(arn, safe='')}")

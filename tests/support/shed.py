@@ -167,14 +167,14 @@ class Shed:
 
     def show(self, name):
         """Describe, with our own facts under `Trainshed`."""
-        return self.connection.own("GET", f"/_trainshed/jobs/{name}")
+        return self.connection.call_api("GET", f"/_trainshed/jobs/{name}")
 
     def attempt_folder(self, name, number=1):
         return self.home / "jobs" / f"{self.show(name)['Trainshed']['id']}.{number}"
 
     def wait(self, name):
         query = {"job": name, "timeout_s": 5}
-        wait_until(lambda: self.connection.own("GET", "/_trainshed/wait", query)["finished"], 240)
+        wait_until(lambda: self.connection.call_api("GET", "/_trainshed/wait", query)["finished"], 240)
         return self.show(name)
 
     def log(self, name, host="algo-1"):
@@ -233,7 +233,7 @@ class Shed:
         self.connection.sagemaker("StopTrainingJob", {"TrainingJobName": name})
 
     def inject(self, name, kind):
-        self.connection.own("POST", f"/_trainshed/jobs/{name}/inject", body={"kind": kind})
+        self.connection.call_api("POST", f"/_trainshed/jobs/{name}/inject", body={"kind": kind})
 
     def status(self):
-        return self.connection.own("GET", "/_trainshed/status")
+        return self.connection.call_api("GET", "/_trainshed/status")

@@ -128,6 +128,7 @@ class LazyGroup(click.Group):
         from click.shell_completion import CompletionItem
 
         names = [name for name in COMMANDS if name.startswith(incomplete)]
+        # Not super(), since click.Group would import each command.
         flags = click.Command.shell_complete(self, ctx, incomplete)
         return [*(CompletionItem(name, help=COMMANDS[name].summary) for name in names), *flags]
 

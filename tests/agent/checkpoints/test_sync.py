@@ -58,7 +58,7 @@ def test_the_last_write_is_synced_even_when_the_job_fails(new_shed):
 
 def test_only_what_changed_is_uploaded(shed, prefix):
     def listed():
-        return shed.connection.own(
+        return shed.connection.call_api(
             "GET", "/_trainshed/objects", {"bucket": BUCKET, "prefix": f"{prefix}state"}
         )
 
@@ -293,7 +293,7 @@ def test_tensorboard_files_are_uploaded_while_they_are_open(shed, path):
     ids=["cut", "changed", "missing"],
 )
 def test_an_object_that_was_damaged_on_the_disk_reaches_no_job(shed, prefix, content, evidence):
-    listed = shed.connection.own("GET", "/_trainshed/objects", {"bucket": BUCKET, "prefix": prefix})
+    listed = shed.connection.call_api("GET", "/_trainshed/objects", {"bucket": BUCKET, "prefix": prefix})
     file, stored_at = Path(listed["objects"][0]["path"]), listed["objects"][0]["modified_at"]
     if content is None:
         file.unlink()

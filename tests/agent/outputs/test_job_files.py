@@ -163,7 +163,7 @@ def test_floods_of_one_line_of_metric_names_and_of_notices_are_bounded(shed):
 
     pieces = [len(line) for line in shed.printed(name) if line.startswith("x")]
     assert (sum(pieces), max(pieces) <= 512 << 10) == (3 << 20, True)
-    curves = shed.connection.own("GET", f"/_trainshed/jobs/{name}/curves")["curves"]
+    curves = shed.connection.call_api("GET", f"/_trainshed/jobs/{name}/curves")["curves"]
     assert [each["name"] for each in curves if "loss" in each["name"]] == [f"a{n}_loss" for n in range(60)]
     assert len(shed.show(name)["Trainshed"]["notices"]) == 50
 

@@ -53,7 +53,7 @@ def test_a_save_during_the_download_does_not_mix_two_generations(shed, place, tm
     name = shed.hold(SAVES_TWICE, **place)
 
     def entries():
-        return shed.connection.own("GET", f"/_trainshed/jobs/{name}/checkpoints").get("entries")
+        return shed.connection.call_api("GET", f"/_trainshed/jobs/{name}/checkpoints").get("entries")
 
     wait_until(entries)
     first, add_file = entries(), Unpacker.add_file

@@ -133,7 +133,7 @@ def test_replicas_that_keep_failing_are_explained(cli, shed):
 
     cli("stop", deployed["replicas"][0]["reference"])
 
-    wait_until(lambda: shed.connection.own("GET", f"/_trainshed/endpoints/{name}/details")["problem"])
+    wait_until(lambda: shed.connection.call_api("GET", f"/_trainshed/endpoints/{name}/details")["problem"])
     explained = cli("why", name).stdout
     assert "  ValueError: the licence has run out\nCause (model_code)" in explained
     assert "h.py, line 6, in model_fn" in explained

@@ -202,7 +202,7 @@ def test_mistakes_are_explained(cli):
 def test_a_repeated_call_makes_one_job(cli, shed):
     path, body = f"/_trainshed/jobs/{finished(cli, '')}/rerun", {"name": unique()}
     for _ in range(2):
-        answer = shed.connection.own("POST", path, body=body, headers={"amz-sdk-invocation-id": "one"})
+        answer = shed.connection.call_api("POST", path, body=body, headers={"amz-sdk-invocation-id": "one"})
         assert answer["name"] == body["name"]
     with pytest.raises(ServiceError, match="already exists"):
-        shed.connection.own("POST", path, body=body, headers={"amz-sdk-invocation-id": "two"})
+        shed.connection.call_api("POST", path, body=body, headers={"amz-sdk-invocation-id": "two"})

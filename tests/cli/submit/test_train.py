@@ -53,8 +53,8 @@ def test_a_script_is_trained_shown_and_fetched(cli, flags):
 
 def test_a_failure_exits_with_1_and_says_why_once(cli):
     done = cli("train", cli.write("train.py", "import nowhere_to_be_found"), code=1)
-    assert done.stdout.count("Fix: Add its package") == done.stderr.count("Fix: Add its package") == 1
-    assert cli("train", "train.py", "--json", code=1).stderr.count("Fix: Add its package") == 1
+    assert done.stdout.count("Fix: Add the line") == done.stderr.count("Fix: Add the line") == 1
+    assert cli("train", "train.py", "--json", code=1).stderr.count("Fix: Add the line") == 1
     name = done.stderr.partition("Started ")[2].split()[0]
     assert "nowhere_to_be_found" in cli("show", name).stdout.partition("Why it failed")[2]
     assert "nowhere_to_be_found" in cli("wait", name, code=1).stdout

@@ -147,7 +147,7 @@ def test_when_map_gives_up_started_jobs_go_on_and_waiting_calls_are_dropped(serv
 def test_the_rerun_of_a_call_has_a_value_too(service):
     with RemoteExecutor() as executor:
         first = executor.submit(pow, 2, 5)
-    again = service.connection.own("POST", f"/_trainshed/jobs/{first.job_name}/rerun", body={})
+    again = service.connection.call_api("POST", f"/_trainshed/jobs/{first.job_name}/rerun", body={})
 
     assert RemoteExecutor.get_future(again["name"]).result(PATIENCE_S) == 32
 

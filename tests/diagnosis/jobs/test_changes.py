@@ -62,7 +62,9 @@ def test_the_changes_are_listed_and_other_keys_see_no_more_than_describe_shows(s
         "  data train: b.csv (new)",
     ]
     for flags in ((), ("--read-only",)):
-        seen = invite(shed, *flags)[1].connection.own("GET", f"/_trainshed/jobs/{failed}/why")["comparison"]
+        seen = invite(shed, *flags)[1].connection.call_api("GET", f"/_trainshed/jobs/{failed}/why")[
+            "comparison"
+        ]
         assert {"part": "code", "text": f"{entry} (changed)", "diff": []} in seen["changes"]
         assert TOKEN not in json.dumps(seen)
 

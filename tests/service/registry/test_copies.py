@@ -81,7 +81,7 @@ def test_a_folder_that_is_edited_in_place_leaves_the_package_as_it_was(shed, tmp
     uri = f"file://{tmp_path}/model"
     if through_link:
         bucket = unique()
-        shed.connection.own(
+        shed.connection.call_api(
             "PUT", "/_trainshed/link", {"bucket": bucket}, body={"type": "folder", "path": str(tmp_path)}
         )
         uri = f"s3://{bucket}/model"

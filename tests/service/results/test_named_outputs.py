@@ -133,7 +133,7 @@ def test_a_listing_can_name_no_file_outside_its_output(shed, tmp_path):
     key = f"{shed.show(name)['Trainshed']['id']}/listings/out/1.algo-1.jsonl"
     shed.connection.put_object("trainshed-results", key, "\n".join(map(json.dumps, forged)).encode())
 
-    files = shed.connection.own("GET", f"/_trainshed/jobs/{name}/results")["files"]
+    files = shed.connection.call_api("GET", f"/_trainshed/jobs/{name}/results")["files"]
 
     assert [file["location"] for file in files] == [f"file://{tmp_path}/out/a"]
 

@@ -48,7 +48,7 @@ def test_a_sign_in_that_fails_is_an_outage(shed, proxy, tmp_path):
     link = {"type": "outside", "bucket": "a", "endpoint_url": proxy.url, "profile": "lapsed"}
     link["config_file"] = str(tmp_path / "config")
     with pytest.raises(ServiceError, match="Renew the profile's sign-in") as refusal:
-        shed.connection.own("PUT", "/_trainshed/link", {"bucket": unique()}, link)
+        shed.connection.call_api("PUT", "/_trainshed/link", {"bucket": unique()}, link)
     assert refusal.value.code == "Unavailable"
 
 

@@ -65,7 +65,7 @@ def test_a_job_never_changes_a_folder_through_a_channel(shed, new_shed, folder, 
     (folder / "set" / "deep" / "b").write_text("2")
     bucket, before = f"spoil-{len(prefix)}", state(folder)
     link = {"type": "folder", "path": str(folder), "writable": True}
-    shed.connection.own("PUT", "/_trainshed/link", {"bucket": bucket}, link)
+    shed.connection.call_api("PUT", "/_trainshed/link", {"bucket": bucket}, link)
     assert shed.printed(shed.run(SHOW_AND_SPOIL, **train_on(f"s3://{bucket}/{prefix}"))) == shown
     assert state(folder) == before
 
@@ -192,7 +192,7 @@ def test_a_job_ends_only_once_its_model_has_arrived_despite_a_lost_reply(shed, m
     wait_until(lambda: not proxy.faults["part"])
     assert shed.show(name)["SecondaryStatus"] == "Uploading"
     with pytest.raises(ServiceError, match=f"{name} has not ended"):
-        shed.connection.own("DELETE", "/_trainshed/link", {"bucket": bucket.name})
+        shed.connection.call_api("DELETE", "/_trainshed/link", {"bucket": bucket.name})
     released.set()
     assert shed.wait(name)["TrainingJobStatus"] == "Completed"
     assert keys_in(minio.s3, bucket.theirs) == [f"out/{name}/output/model.tar.gz"]
@@ -213,7 +213,7 @@ def test_a_store_that_refuses_fails_the_job_with_the_reason_and_keeps_the_model(
 def test_an_output_waits_for_the_next_service(new_shed, folder, tmp_path):
     shed = new_shed("store_timeout_s = 0")
     link = {"type": "folder", "path": str(folder), "writable": True}
-    shed.connection.own("PUT", "/_trainshed/link", {"bucket": "results"}, link)
+    shed.connection.call_api("PUT", "/_trainshed/link", {"bucket": "results"}, link)
     script = f"""
         import os, time
         print("ready", flush=True)

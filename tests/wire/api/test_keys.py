@@ -63,7 +63,7 @@ def test_jobs_reruns_and_trials_record_who_submitted_them(shed):
         shed.run("", options={"interpreter": "/usr/bin/python3", "environment": {}}),
     )
     job = member.run("")
-    again = member.connection.own("POST", f"/_trainshed/jobs/{owners}/rerun", body={})["name"]
+    again = member.connection.call_api("POST", f"/_trainshed/jobs/{owners}/rerun", body={})["name"]
     tuning = start_tuning(member, "print('loss=1')", span("x", 0.0, 1.0), "Random", 1)
     wait_for_tuning(shed, tuning)
     trial = trials_of(shed, tuning)[0]["TrainingJobName"]
@@ -82,7 +82,7 @@ def test_a_rerun_hands_nobodys_tokens_to_somebody_else(new_shed, monkeypatch):
     job = member.run("import os; print(os.getenv('HF_TOKEN'))", options={"environment": {"HF_TOKEN": "mine"}})
 
     def repeated_by(holder):
-        again = holder.connection.own("POST", f"/_trainshed/jobs/{job}/rerun", body={})["name"]
+        again = holder.connection.call_api("POST", f"/_trainshed/jobs/{job}/rerun", body={})["name"]
         shed.wait(again)
         return shed.printed(again)
 
@@ -130,7 +130,7 @@ def test_no_other_key_manages_the_service_whatever_the_config_allows(new_shed):
     for holder in (of_job, invite(shed)[1], invite(shed, "--read-only")[1]):
         for method, route in OWNERS_ROUTES:
             with pytest.raises(ServiceError, match="Only the owner's key"):
-                holder.connection.own(method, f"/_trainshed/{route}", {"name": "owner"})
+                holder.connection.call_api(method, f"/_trainshed/{route}", {"name": "owner"})
     assert shed.show(of_job.run(""))["Trainshed"]["submitted_by"] == f"job:{job}"
 
     shed.release(job)

@@ -66,7 +66,7 @@ class Console:
         return json.loads(self.shed.cli("console", "--json", *jobs).stdout)["url"]
 
     def sign_in(self):
-        ticket = self.shed.connection.own("POST", "/_trainshed/console-link")["ticket"]
+        ticket = self.shed.connection.call_api("POST", "/_trainshed/console-link")["ticket"]
         self.go(f"/sign-in?ticket={ticket}")
         expect(self.page).to_have_title("Jobs · trainshed")
 

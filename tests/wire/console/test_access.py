@@ -30,7 +30,7 @@ def ask(shed, method, path, body=None, **headers):
 
 
 def sign_in(shed):
-    ticket = shed.connection.own("POST", "/_trainshed/console-link")["ticket"]
+    ticket = shed.connection.call_api("POST", "/_trainshed/console-link")["ticket"]
     return ask(shed, "POST", f"{API}/session", ticket, Origin=shed.endpoint).getheader("Set-Cookie")
 
 
@@ -125,7 +125,7 @@ def test_a_job_cannot_get_a_link(shed):
     from trainshed.protocol.http.client import ServiceError, SignedHttp
     key = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
     try:
-        SignedHttp(os.environ["ENDPOINT"], *key, "us-east-1").own("POST", "/_trainshed/console-link")
+        SignedHttp(os.environ["ENDPOINT"], *key, "us-east-1").call_api("POST", "/_trainshed/console-link")
     except ServiceError as error:
         print(error)
     """

@@ -39,11 +39,11 @@ class ObjectHttp:
         query = {"bucket": location.bucket, "prefix": location.key, "after": after}
         if needed_prefix is not None:
             query["needed_prefix"] = needed_prefix
-        return self._with_retries(partial(self._service.own, "GET", "/_trainshed/objects", query))
+        return self._with_retries(partial(self._service.call_api, "GET", "/_trainshed/objects", query))
 
     def ask(self, route: str) -> dict[str, Any]:
         """Return the answer of one of the routes under /_trainshed/."""
-        return self._with_retries(partial(self._service.own, "GET", f"/_trainshed/{route}"))
+        return self._with_retries(partial(self._service.call_api, "GET", f"/_trainshed/{route}"))
 
     def download(self, location: S3Location, target: Path | str, on_bytes: Callable[[int], None]) -> str:
         """Download an object and return its ETag. A broken download goes on where it stopped.

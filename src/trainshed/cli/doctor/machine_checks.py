@@ -217,7 +217,7 @@ class _Machine:
     def reach_service(self) -> str:
         try:
             connection = Connection.open()
-            connection.own("GET", "/_trainshed/region")
+            connection.call_api("GET", "/_trainshed/region")
         except TrainshedError as error:
             fix = f"Fix the faults above, if any. {self._home.service_log} may say more."
             if service_is_elsewhere():

@@ -81,7 +81,7 @@ def _can_prompt() -> bool:
 def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
     """Give the terminal the prompt of each paused thread in turn, until input ends. Return whether one was paused."""
     query = {"host": host} if host else {}
-    folders = job._connection.own("GET", job._path("breakpoints"), query)["folders"]
+    folders = job._connection.call_api("GET", job._path("breakpoints"), query)["folders"]
     found = False
     for each_host, folder in folders.items():
         for debugger in _connections(folder):

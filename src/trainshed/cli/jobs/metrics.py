@@ -130,7 +130,7 @@ def _safe_in_spreadsheets(name: str) -> str:
 
 def _print_scrape_config(connection: Connection) -> None:
     url = urlsplit(connection.endpoint)
-    token = connection.own("GET", "/_trainshed/scrape-token")["token"]
+    token = connection.call_api("GET", "/_trainshed/scrape-token")["token"]
     click.echo(
         "scrape_configs:\n"
         "  - job_name: trainshed\n"

@@ -43,7 +43,7 @@ def stacks(name: str) -> None:
     connection = Connection.open()
     job, _ = find_job(connection, name)
     # The job prints its stacks into its log. The answer has the line of each host's log from which to read.
-    asked = connection.own("POST", job._path("stacks"))
+    asked = connection.call_api("POST", job._path("stacks"))
     deadline = time.monotonic() + _STACKS_TIMEOUT_S
     with LogPrinter(sys.stdout, label_hosts=len(asked["lines"]) > 1) as printer:
         for host, line in asked["lines"].items():
@@ -76,12 +76,12 @@ def shell(name: str, command: tuple[str, ...], host: str | None) -> None:
         )
     job, details = find_job(connection, name)
     query = {"host": host or details["hosts"][0]}
-    target = connection.own("POST", job._path("shell"), query)
+    target = connection.call_api("POST", job._path("shell"), query)
     if "made" not in target:  # The job is running, so the service has made no copy.
         sys.exit(_enter(target, command))
     copy = Job(target["made"], connection, target["address"])
     with _ready_then_removed(copy, query["host"]):
-        sys.exit(_enter(connection.own("POST", copy._path("shell"), query), command))
+        sys.exit(_enter(connection.call_api("POST", copy._path("shell"), query), command))
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
         with suppress(TrainshedError, TimeoutError):
             job.stop()
             job.wait(_REMOVAL_TIMEOUT_S, check=False)
-            job._connection.own("DELETE", job._path())
+            job._connection.call_api("DELETE", job._path())
 
 
 def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:

@@ -53,7 +53,7 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         output.print_json(job.describe())
     else:
-        answer = connection.own("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})
+        answer = connection.call_api("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})
         click.echo("\n".join(_page(details, saved_model(job, details), answer["curves"])))
 
 

@@ -200,7 +200,7 @@ def _endpoint_meant(text: str) -> dict[str, Any] | None:
             if find_job(connection, text)[1]["status"] == "failed":
                 return None
     try:
-        return connection.own("GET", endpoint_path(text, "problems"))
+        return connection.call_api("GET", endpoint_path(text, "problems"))
     except ServiceError as error:
         if is_certain or error.code != "NotFound":
             raise

@@ -84,7 +84,7 @@ def pipelines(
         follow_to_end(connection, find_execution(connection, name)["arn"], as_json)
     elif stop:
         arn = find_execution(connection, name)["arn"]
-        connection.own("POST", execution_path(arn, "stop"))
+        connection.call_api("POST", execution_path(arn, "stop"))
         _show_execution(wait_for_end(connection, arn), as_json)
     elif pipeline := _find_pipeline(connection, name):
         _show_pipeline(pipeline, as_json)
@@ -111,7 +111,8 @@ def _job_options(connection: Connection, name: str, python: str | None) -> dict[
 def _find_pipeline(connection: Connection, name: str) -> PipelineDetails | None:
     try:
         return cast(
-            PipelineDetails, connection.own("GET", f"/_trainshed/pipelines/{quote(name, safe='')}/details")
+            PipelineDetails,
+            connection.call_api("GET", f"/_trainshed/pipelines/{quote(name, safe='')}/details"),
         )
     except ServiceError as error:
         if error.code != "NotFound":
@@ -120,10 +121,10 @@ def _find_pipeline(connection: Connection, name: str) -> PipelineDetails | None:
 
 
 def _list(connection: Connection, as_json: bool) -> None:
-    page = connection.own("GET", "/_trainshed/pipelines")
+    page = connection.call_api("GET", "/_trainshed/pipelines")
     found: list[PipelineItem] = page["pipelines"]
     while page["next"]:
-        page = connection.own("GET", "/_trainshed/pipelines", {"after": page["next"]})
+        page = connection.call_api("GET", "/_trainshed/pipelines", {"after": page["next"]})
         found += page["pipelines"]
     if as_json:
         output.print_json(found)

@@ -57,7 +57,7 @@ def rerun_execution(
         for name in arguments:
             if name not in repeated:
                 code.note_edits_left_out(name, arguments[name])
-    answer = connection.own("POST", execution_path(first["arn"], "rerun"), body={"arguments": changed})
+    answer = connection.call_api("POST", execution_path(first["arn"], "rerun"), body={"arguments": changed})
     follow_new_execution(connection, answer["arn"], detach=detach, as_json=as_json)
 
 

@@ -131,7 +131,7 @@ def link_samples(region: str | None, endpoint_url: str | None, as_json: bool) ->
 @output.json_flag
 def ls(as_json: bool) -> None:
     """List buckets, what each is linked to, and the disk space that it takes here."""
-    buckets = Connection.open().own("GET", "/_trainshed/buckets")["buckets"]
+    buckets = Connection.open().call_api("GET", "/_trainshed/buckets")["buckets"]
     if as_json:
         output.print_json(buckets)
         return
@@ -145,7 +145,7 @@ def ls(as_json: bool) -> None:
 @output.json_flag
 def unlink(name: str, as_json: bool) -> None:
     """Remove a link and its cache. The folder or outside bucket is not touched."""
-    gone = Connection.open().own("DELETE", "/_trainshed/link", {"bucket": _bucket_name(name)})
+    gone = Connection.open().call_api("DELETE", "/_trainshed/link", {"bucket": _bucket_name(name)})
     if as_json:
         output.print_json(gone)
     else:
@@ -153,7 +153,7 @@ def unlink(name: str, as_json: bool) -> None:
 
 
 def _put_link(connection: Connection, name: str, wanted: Link) -> dict[str, Any]:
-    return connection.own("PUT", "/_trainshed/link", {"bucket": name}, msgspec.to_builtins(wanted))
+    return connection.call_api("PUT", "/_trainshed/link", {"bucket": name}, msgspec.to_builtins(wanted))
 
 
 def _now_serves(linked: dict[str, Any]) -> str:

@@ -33,7 +33,7 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
     """
     connection = Connection.open()
     destination = {"next": _page_of(connection, names)} if names else {}
-    answer = connection.own("POST", "/_trainshed/console-link")
+    answer = connection.call_api("POST", "/_trainshed/console-link")
     # The ticket is the one-time secret that signs a browser in. It goes after the #, a part of a URL that is not
     # sent to servers, so it reaches no proxy's log, and no link preview can use it up.
     query = urlencode({"ticket": answer["ticket"], **destination})

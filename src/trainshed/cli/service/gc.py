@@ -35,7 +35,7 @@ def gc(dry_run: bool, retention_days: float | None, models: bool, as_json: bool)
     if math.isnan(retention_days or 0):
         raise click.BadParameter("nan is not a number of days.", param_hint="'--retention-days'")
     request = {"dry_run": dry_run, "retention_days": retention_days, "models": models}
-    answer = Connection.open().own("POST", "/_trainshed/gc", body=request)
+    answer = Connection.open().call_api("POST", "/_trainshed/gc", body=request)
     if as_json:
         output.print_json(answer)
         return

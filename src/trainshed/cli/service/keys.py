@@ -33,7 +33,7 @@ def keys(context: click.Context, as_json: bool) -> None:
 def create(name: str, read_only: bool, as_json: bool) -> None:
     """Make a key, and print the variables that its holder needs. The secret is not shown again."""
     connection = Connection.open()
-    made = connection.own("POST", _ROUTE, {"name": name, "read_only": int(read_only)})
+    made = connection.call_api("POST", _ROUTE, {"name": name, "read_only": int(read_only)})
     url = made["url"] or connection.endpoint
     key = f"{made['access_key_id']}:{made['secret']}"
     if as_json:
@@ -51,7 +51,7 @@ def create(name: str, read_only: bool, as_json: bool) -> None:
 @output.json_flag
 def ls(as_json: bool) -> None:
     """List the keys, oldest first. Those of running jobs are left out."""
-    found = Connection.open().own("GET", _ROUTE)["keys"]
+    found = Connection.open().call_api("GET", _ROUTE)["keys"]
     if as_json:
         output.print_json(found)
         return
@@ -72,7 +72,7 @@ def revoke(name: str, as_json: bool) -> None:
 
     Its tuning jobs start no more trials. Revoking `owner` replaces that key's secret.
     """
-    answer = Connection.open().own("DELETE", _ROUTE, {"name": name})
+    answer = Connection.open().call_api("DELETE", _ROUTE, {"name": name})
     if as_json:
         output.print_json(answer)
     elif name == OWNER_NAME:

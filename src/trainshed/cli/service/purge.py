@@ -31,7 +31,7 @@ def purge(yes: bool) -> None:
         # Only the service reaches the agents on other nodes. It stops replicas as it shuts down.
         connection = Connection.open()
         stop_all_jobs(connection)
-        answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
+        answer = connection.call_api("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
         wait_for_exit(answer["pid"], home)
     # A folder of the home may be a link to another disk. Only the link is removed.
     elsewhere = [

@@ -30,7 +30,7 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
         return
     if stop_jobs:
         stop_all_jobs(connection)
-    answer = connection.own("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
+    answer = connection.call_api("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
     if connection.home:
         wait_for_exit(answer["pid"], connection.home)
     if as_json:
@@ -57,7 +57,7 @@ def stop_all_jobs(connection: Connection) -> None:
     from trainshed.client.submit.tuning import stop_all_tunings
 
     stop_all_tunings(connection)  # First, or each would replace its stopped trials.
-    facts = connection.own("GET", "/_trainshed/status")
+    facts = connection.call_api("GET", "/_trainshed/status")
     # The queue first, or its jobs would start in the slots that the others leave.
     listed = [*facts["queue"], *facts["running"]]
     # Replicas are left to the shutdown itself, since an endpoint would replace one that was stopped here.

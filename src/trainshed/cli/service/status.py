@@ -25,7 +25,7 @@ def status(as_json: bool) -> None:
     """
     connection = running_service()
     if connection:
-        facts = connection.own("GET", "/_trainshed/status")
+        facts = connection.call_api("GET", "/_trainshed/status")
     else:
         facts = {"pid": None, "endpoint": None, "home": str(Home.locate().root)}
     if as_json:

@@ -143,7 +143,7 @@ class _Deployer:
             took = output.format_duration(time.monotonic() - started_at)
             output.note(f"{name}: {click.style('InService', fg='green')} after {took}")
             return True
-        problems = connection.own("GET", endpoint_path(name, "problems"))["problems"]
+        problems = connection.call_api("GET", endpoint_path(name, "problems"))["problems"]
         for problem in problems:
             if problem["is_of_deployment"]:
                 lines = list(problem_lines(problem, with_traceback=False))

@@ -62,7 +62,7 @@ def endpoints(
         else:
             click.echo(f"Deleted the endpoint {endpoint['name']}.")
     else:
-        models = connection.own("GET", endpoint_path(endpoint["name"], "origin"))["models"]
+        models = connection.call_api("GET", endpoint_path(endpoint["name"], "origin"))["models"]
         if as_json:
             output.print_json({**endpoint, "models": models})
         else:
@@ -70,7 +70,7 @@ def endpoints(
 
 
 def _list(connection: Connection, as_json: bool) -> None:
-    found: Sequence[EndpointSummary] = connection.own("GET", "/_trainshed/endpoints")["endpoints"]
+    found: Sequence[EndpointSummary] = connection.call_api("GET", "/_trainshed/endpoints")["endpoints"]
     if as_json:
         output.print_json(found)
         return

@@ -95,7 +95,7 @@ def _explain(connection: Connection, name: str, error: ServiceError) -> None:
     from trainshed.cli.serving.problems import problem_lines  # It is slow to import.
 
     report(error)
-    newest_first = connection.own("GET", endpoint_path(name, "problems"))["problems"]
+    newest_first = connection.call_api("GET", endpoint_path(name, "problems"))["problems"]
     for problem in newest_first:
         # A failed creation or update is about a model that never served, so it did not fail this request.
         if problem["is_of_deployment"]:

@@ -46,7 +46,7 @@ def models(name: str | None, approve: bool, reject: bool, message: str, as_json:
     if name is None and (approve or reject):
         raise click.UsageError("Name the version, as GROUP/VERSION.")
     connection = Connection.open()
-    answer: Any = connection.own("GET", registry_path(name) if name else "/_trainshed/models")
+    answer: Any = connection.call_api("GET", registry_path(name) if name else "/_trainshed/models")
     if approve or reject:
         answer = _decide(connection, answer, "approved" if approve else "rejected", message)
         lines = [f"{answer['name']}: {_APPROVALS[answer['approval']]}"]
@@ -70,7 +70,7 @@ def _decide(connection: Connection, found: Mapping[str, Any], approval: str, mes
     if "versions" in found:
         raise TrainshedError(f"{name} is a group.", f"Name one of its versions, as {name}/VERSION.")
     decision = {"approval": approval, "description": message}
-    return connection.own("POST", registry_path(name, "approval"), body=decision)
+    return connection.call_api("POST", registry_path(name, "approval"), body=decision)
 
 
 def _registry_lines(groups: Sequence[GroupSummary], unversioned: Sequence[PackageSummary]) -> Iterator[str]:

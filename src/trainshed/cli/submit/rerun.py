@@ -280,7 +280,9 @@ def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
     connection = first._connection
     # The service makes one job for each value of this header, even if the request has to be sent again.
     once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
-    answer = connection.own("POST", first._path("rerun"), body=msgspec.to_builtins(changes), headers=once)
+    answer = connection.call_api(
+        "POST", first._path("rerun"), body=msgspec.to_builtins(changes), headers=once
+    )
     return find_job(connection, answer["address"])[0], answer["notices"]
 
 
@@ -293,6 +295,6 @@ def _copy_from_aws(
     copied = CopiedJob(aws, connection, first, changes)
     options = build_options(connection, **changes.options, notices=copied.notices)
     # A request that cannot run here should not have to wait for its data.
-    connection.own("POST", "/_trainshed/plan", body=copied.request, headers=options_header(options))
+    connection.call_api("POST", "/_trainshed/plan", body=copied.request, headers=options_header(options))
     copied.copy_inputs()
     return submit(connection, copied.request, options), copied.notices

@@ -143,7 +143,7 @@ def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_Fi
     """
     name = job["reference"]
     parts: dict[str, list[_File]] = {"model": [], "output": []}
-    files = connection.own("GET", job_path(job["address"], "results"))["files"]
+    files = connection.call_api("GET", job_path(job["address"], "results"))["files"]
     all_have_changed = all(file["change"] for file in files)
     change_is_error = bool(job["model"]) or all_have_changed
     for file in files:
@@ -171,11 +171,11 @@ def _list_checkpoints(connection: Connection, job: JobDetails) -> list[_File]:
             f"Job {job['reference']} has no checkpoint location.", "Submit with --checkpoints to set one."
         )
     path = job_path(job["address"], "checkpoints")
-    answer = connection.own("GET", path)
+    answer = connection.call_api("GET", path)
     while "entries" not in answer:
         if answer["problem"]:
             raise TrainshedError(answer["problem"])
-        answer = connection.own("GET", path)  # The service is still copying them to their location.
+        answer = connection.call_api("GET", path)  # The service is still copying them to their location.
     location = parse_location(job["checkpoints"])
     sizes = _sizes_in(connection, location)
     entries = msgspec.convert(answer["entries"], Entries)
@@ -206,7 +206,7 @@ def list_objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[s
     """Yield the key and the size of each object whose key starts with the prefix."""
     query = {"bucket": prefix.bucket, "prefix": prefix.key}
     while True:
-        page = connection.own("GET", "/_trainshed/objects", query=query)
+        page = connection.call_api("GET", "/_trainshed/objects", query=query)
         yield from ((entry["key"], entry["size"]) for entry in page["objects"])
         if not page["more"]:
             return

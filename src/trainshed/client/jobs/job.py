@@ -71,7 +71,7 @@ class Job:
 
     def describe(self) -> dict[str, Any]:
         """Return the response of the kind's Describe operation, with our own facts under `Trainshed`."""
-        return self._connection.own("GET", self._path())
+        return self._connection.call_api("GET", self._path())
 
     def wait(self, timeout_s: float | None = None, *, logs: bool = False, check: bool = True) -> "Job":
         """Block until the job ends, printing its log if `logs`.
@@ -122,7 +122,7 @@ class Job:
     def stop(self) -> None:
         """Ask the job to stop, without waiting. Does nothing to a job that has ended."""
         try:
-            self._connection.own("POST", self._path("stop"))
+            self._connection.call_api("POST", self._path("stop"))
         except ServiceError:
             if self.status == "InProgress":
                 raise
@@ -139,7 +139,7 @@ class Job:
         return target
 
     def _details(self) -> JobDetails:
-        details = cast(JobDetails, self._connection.own("GET", self._path("details")))
+        details = cast(JobDetails, self._connection.call_api("GET", self._path("details")))
         self._address = details["address"]
         return details
 
@@ -150,7 +150,7 @@ class Job:
         """Wait for a while, and return the names of the `finished` jobs and the addresses of the `completed`."""
         left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
         query = {"job": self._address, "timeout_s": f"{left_s:.3f}"}
-        return self._connection.own("GET", "/_trainshed/wait", query=query)
+        return self._connection.call_api("GET", "/_trainshed/wait", query=query)
 
     def _read_logs(
         self, hosts: Sequence[str], line: int, *, follow: bool, deadline: float | None = None
@@ -173,7 +173,7 @@ def submit(connection: Connection, request: dict[str, Any], options: dict[str, A
 
 def find_job(connection: Connection, text: str) -> tuple[Job, JobDetails]:
     """Return the job, and its details, for a name, `KIND/NAME`, an ARN, an id or `last`."""
-    details = cast(JobDetails, connection.own("GET", job_path(text, "details")))
+    details = cast(JobDetails, connection.call_api("GET", job_path(text, "details")))
     return Job(details["name"], connection, details["address"], details["hosts"]), details
 
 
@@ -229,7 +229,7 @@ def saved_model(job: Job, details: JobDetails) -> str | None:
     if details["status"] != "completed" or details["model"] is None:
         return None
     try:
-        files = job._connection.own("GET", job._path("results"))["files"]
+        files = job._connection.call_api("GET", job._path("results"))["files"]
     except ServiceError:  # A linked bucket is out of reach, so the model may well be there.
         return details["model"]
     return details["model"] if any(file["folder"] == "model" for file in files) else None

@@ -16,7 +16,7 @@ def list_jobs(connection: Connection, filters: Mapping[str, str], limit: int | N
     query: dict[str, Any] = {**filters, "limit": min(limit or _PAGE_JOBS, _PAGE_JOBS)}
     jobs: list[Any] = []
     while limit is None or len(jobs) < limit:
-        page = connection.own("GET", "/_trainshed/jobs", query)
+        page = connection.call_api("GET", "/_trainshed/jobs", query)
         jobs += page["jobs"]
         if page["next"] is None:
             break

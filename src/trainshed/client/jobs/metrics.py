@@ -16,7 +16,7 @@ from trainshed.protocol.http.client import NETWORK_ERRORS
 
 def list_series(connection: Connection, curves_path: str) -> list[dict[str, Any]]:
     """Return the `name`, `source` and latest `value` of each of a job's series."""
-    listed = connection.own("GET", curves_path, {"latest": 1})["series"]
+    listed = connection.call_api("GET", curves_path, {"latest": 1})["series"]
     return [series | {"value": float(series["value"])} for series in listed]
 
 

@@ -120,7 +120,7 @@ class Connection(SignedHttp):
             connection = cls(
                 url.rstrip("/"), access_key_id, secret, "us-east-1", patience_s=5, ca=identity[3]
             )
-            facts = connection.own("GET", "/_trainshed/region")
+            facts = connection.call_api("GET", "/_trainshed/region")
             connection.region, connection._passed_there = facts["region"], tuple(facts["pass_environment"])
             connection._patience_s = _RESTART_PATIENCE_S
             _connections[identity] = connection

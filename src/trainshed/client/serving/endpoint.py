@@ -30,7 +30,7 @@ def endpoint_path(text: str, verb: str) -> str:
 
 def find_endpoint(connection: Connection, text: str) -> EndpointDetails:
     """Return the details of the endpoint that has this name or ARN, or for `last` the newest."""
-    return cast(EndpointDetails, connection.own("GET", endpoint_path(text, "details")))
+    return cast(EndpointDetails, connection.call_api("GET", endpoint_path(text, "details")))
 
 
 def settled(connection: Connection, name: str, meanwhile: Callable[[], None]) -> dict[str, Any] | None:
@@ -40,7 +40,7 @@ def settled(connection: Connection, name: str, meanwhile: Callable[[], None]) ->
     """
     while True:
         try:
-            described = connection.own("GET", "/_trainshed/endpoint", {"name": name, "wait_s": _WAIT_S})
+            described = connection.call_api("GET", "/_trainshed/endpoint", {"name": name, "wait_s": _WAIT_S})
             if described["EndpointStatus"] not in _CHANGING:
                 return described
             meanwhile()
@@ -68,7 +68,7 @@ def delete_endpoint(connection: Connection, endpoint: EndpointDetails) -> None:
     if discard_config(connection, name, endpoint["config_name"]):
         folder = uploads_folder(connection, name)
         query = {"bucket": folder.bucket, "prefix": folder.key}
-        while objects := connection.own("GET", "/_trainshed/objects", query)["objects"]:
+        while objects := connection.call_api("GET", "/_trainshed/objects", query)["objects"]:
             for each in objects:
                 connection.read("s3", "DELETE", f"/{folder.bucket}/{each['key']}")
 

@@ -195,7 +195,7 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
     plan = ModelPlan(connection, _model_uri(connection, job), job_name=job["name"])
     plan.data_folders = [path for each in job["inputs"] if (path := local_path(each["source"]))]
     plan.image = choices.image or inference_image(job["image"])
-    described = connection.own("GET", job_path(job["address"]))
+    described = connection.call_api("GET", job_path(job["address"]))
     script = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
     framework = parse_image(plan.image).framework
     environment = job["environment"] or {}
@@ -249,7 +249,7 @@ def _model_uri(connection: Connection, job: JobDetails) -> str:
             f"The job {name} is {aws_spelling(job['status'])}, so it has no model to serve.",
             f"Try `trainshed {command} {name}`.",
         )
-    results = connection.own("GET", job_path(job["address"], "results"))
+    results = connection.call_api("GET", job_path(job["address"], "results"))
     files = [file for file in results["files"] if file["folder"] == "model"]
     if not files:
         raise NotFound(f"The job {name} saved no model.", "A script saves it under SM_MODEL_DIR.")

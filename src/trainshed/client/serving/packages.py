@@ -17,7 +17,7 @@ def registry_path(name: str, verb: str = "") -> str:
 def package_to_deploy(connection: Connection, name: str) -> PackageDetails | None:
     """Return the package of this name or ARN, or a group's newest approved version, or None if there is neither."""
     try:
-        found = connection.own("GET", registry_path(name))
+        found = connection.call_api("GET", registry_path(name))
     except ServiceError as error:
         if error.code == "NotFound":
             return None
@@ -28,5 +28,5 @@ def package_to_deploy(connection: Connection, name: str) -> PackageDetails | Non
                 f"The group {found['name']} has no approved version.",
                 f"`trainshed models {found['name']}` lists its versions.",
             )
-        found = connection.own("GET", registry_path(found["latest_approved"]))
+        found = connection.call_api("GET", registry_path(found["latest_approved"]))
     return cast(PackageDetails, found)

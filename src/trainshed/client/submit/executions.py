@@ -24,7 +24,7 @@ def find_execution(connection: Connection, text: str, **waiting: float) -> Execu
     `waiting` may have `wait_s` and `revision`. The answer then waits up to `wait_s` for the execution to end, or for
     its count of changes to differ from `revision`.
     """
-    return cast(ExecutionDetails, connection.own("GET", execution_path(text, "details"), waiting))
+    return cast(ExecutionDetails, connection.call_api("GET", execution_path(text, "details"), waiting))
 
 
 def start_execution(

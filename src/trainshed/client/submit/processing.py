@@ -94,7 +94,7 @@ class ProcessingSubmission:
         connection = self._connection
         all_options = requests.build_options(connection, **options, notices=self.notices)
         # A dry run comes first, so that a mistake in the request is reported before the uploads.
-        connection.own(
+        connection.call_api(
             "POST",
             "/_trainshed/plan",
             {"kind": "processing"},

@@ -96,7 +96,7 @@ class Submission:
         """Have the service validate the request and say what it would run. Uploads nothing."""
         self._refuse_taken_name()
         headers = options_header(self.all_options())
-        return self._connection.own("POST", "/_trainshed/plan", body=self.request, headers=headers)
+        return self._connection.call_api("POST", "/_trainshed/plan", body=self.request, headers=headers)
 
     def upload(self, *, quiet: bool = False) -> dict[str, Any]:
         """Upload the code and any data that the service cannot see. Return the options to send with the request.

@@ -55,7 +55,7 @@ def describe_tuning(connection: Connection, name: str, **waiting: float) -> dict
     With `wait_s`, the service waits up to that long for the tuning job to end. With `revision` too, it answers as soon
     as the tuning job has changed since that revision.
     """
-    return connection.own("GET", "/_trainshed/tuning", {"name": name, **waiting})
+    return connection.call_api("GET", "/_trainshed/tuning", {"name": name, **waiting})
 
 
 def first_failed_trial(connection: Connection, name: str) -> str | None:

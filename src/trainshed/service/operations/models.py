@@ -29,6 +29,11 @@ class ModelApi(KindApi):
         return "Models"
 
     async def create(self, call: OperationCall) -> Ref:
+        """Store a model, with its origin: the jobs, code and data that made its files.
+
+        A client's retry of the same request, known by its idempotency token, gets the model that is there.
+        Another request for a name that is taken is refused.
+        """
         store = call.service.store
         model, request, tags = parse_model_request(
             call.body,
@@ -61,4 +66,5 @@ class ModelApi(KindApi):
         await service.models.delete(name)
 
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
+        """Return the refusal that `create` has worded, under the error code that AWS gives it."""
         return SageMakerError("ValidationException", str(error))

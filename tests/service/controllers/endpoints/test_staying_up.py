@@ -224,7 +224,7 @@ def test_gc_keeps_a_deployed_model_until_its_endpoint_is_deleted(shed):
     shed.client("sagemaker").delete_model(ModelName=model)
 
     def collect():
-        return shed.connection.own("POST", "/_trainshed/gc", body={"retention_days": 0, "models": True})
+        return shed.connection.call_api("POST", "/_trainshed/gc", body={"retention_days": 0, "models": True})
 
     assert any(name in kept for kept in collect()["kept"])
     assert "model.tar.gz" in shed.keys(f"{job}/output/")

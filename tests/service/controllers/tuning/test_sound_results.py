@@ -80,14 +80,14 @@ def test_it_gives_up_after_five_trials_that_could_not_train(shed):
 
 def test_a_revoked_key_starts_no_more_trials(new_shed):
     shed = new_shed()
-    key = shed.connection.own("POST", "/_trainshed/keys", {"name": "guest"})
+    key = shed.connection.call_api("POST", "/_trainshed/keys", {"name": "guest"})
     guest = Connection(shed.endpoint, key["access_key_id"], key["secret"], "us-east-1")
     request = tuning_request(listed(x=[1, 2, 3]), parallel=1, static=code_of(shed, FIRST_WAITS))
     guest.sagemaker("CreateHyperParameterTuningJob", request)
     name = request["HyperParameterTuningJobName"]
     first = first_trial(shed, name)
 
-    shed.connection.own("DELETE", "/_trainshed/keys", {"name": "guest"})
+    shed.connection.call_api("DELETE", "/_trainshed/keys", {"name": "guest"})
     shed.release(first)
 
     assert wait_for_tuning(shed, name)["HyperParameterTuningJobStatus"] == "Stopped"

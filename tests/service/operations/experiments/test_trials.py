@@ -262,7 +262,7 @@ def test_a_job_gets_a_component_logs_to_its_run_and_can_list_nothing(shed, sagem
     assert component["Source"]["SourceType"] == "SageMakerTrainingJob"
     assert sagemaker.describe_trial_component(TrialComponentName=run)["Sources"] == [component["Source"]]
     assert metrics_of(sagemaker, run)["accuracy"]["Last"] == 0.75
-    curves = shed.connection.own("GET", f"/_trainshed/jobs/{job}/curves")["curves"]
+    curves = shed.connection.call_api("GET", f"/_trainshed/jobs/{job}/curves")["curves"]
     (accuracy,) = [curve for curve in curves if curve["name"] == "accuracy"]
     assert (accuracy["source"], accuracy["place"], accuracy["value"]) == ("logged", [7], [0.75])
     assert "accuracy" in shed.cli("metrics", job, check=True).stdout

@@ -130,6 +130,6 @@ def test_an_execution_has_the_rights_of_whoever_started_it(shed, tmp_path):
         shed, client.start_pipeline_execution(PipelineName=pipeline.name)["PipelineExecutionArn"]
     )
     assert "Only the owner's key may read" in members.metadata("tell")["ErrorMessage"]
-    shed.connection.own("DELETE", "/_trainshed/keys", {"name": name})
+    shed.connection.call_api("DELETE", "/_trainshed/keys", {"name": name})
     members.answer("ask")
     assert "was revoked" in members.wait("Failed").steps()["later"]["FailureReason"]

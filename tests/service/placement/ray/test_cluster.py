@@ -65,7 +65,7 @@ def test_a_processing_job_shards_its_input_and_keeps_its_outputs_apart_if_it_fai
     failed = processing.run(shed, "printf half > out/a; exit 1", "Failed", **places)
 
     assert processing.objects(shed, f"{prefix}out/") == {"a": "a", "b": "b"}
-    (kept,) = shed.connection.own("GET", f"/_trainshed/jobs/{failed}/results")["files"]
+    (kept,) = shed.connection.call_api("GET", f"/_trainshed/jobs/{failed}/results")["files"]
     assert (kept["name"], kept["size"], kept["change"]) == ("out/a", 4, None)
 
 
@@ -280,7 +280,7 @@ def test_the_service_reaches_a_replica_on_a_node_and_never_shows_its_secret(shed
         assert endpoint["EndpointStatus"] == "InService", endpoint
         answer = shed.client("sagemaker-runtime").invoke_endpoint(EndpointName=name, Body=b"hello")
         assert answer["Body"].read() == b"hello"
-        (replica,) = shed.connection.own("GET", "/_trainshed/jobs", {"kind": "replica"})["jobs"]
+        (replica,) = shed.connection.call_api("GET", "/_trainshed/jobs", {"kind": "replica"})["jobs"]
         assert "secret" not in json.dumps(shed.show(replica["name"]))
         assert replica["name"] not in shed.cli("ls").stdout
     finally:

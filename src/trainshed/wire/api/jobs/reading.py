@@ -96,10 +96,12 @@ async def list_jobs(call: Call) -> Answer:
 
 
 async def details(call: Call) -> Answer:
+    """Return what the commands and the console show of a job, in one shape for all kinds."""
     return summaries.details(call.service, named_job(call), call.key)
 
 
 async def describe(call: Call) -> Answer:
+    """Return a job as its kind's Describe operation does, with our own facts under `Trainshed`."""
     return summaries.describe(call.service, named_job(call))
 
 
@@ -188,4 +190,5 @@ async def _wait_until(
     deadline = time.monotonic() + min(timeout_s, MAX_WAIT_S)
     while not condition() and (left_s := deadline - time.monotonic()) > 0:
         await call.service.waiters.next_change(job_ids, left_s)
-        await asyncio.sleep(0)  # An ending often follows the change at once, and saves the caller a round.
+        # The job's end often follows a change at once. Letting it happen first saves the caller a request.
+        await asyncio.sleep(0)
