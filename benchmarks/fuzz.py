@@ -35,7 +35,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.s3 import signed_chunks
 from trainshed.agent.inputs.code import fetch_code
 from trainshed.client.display.terminal import plain, safe_log
-from trainshed.client.jobs.artifacts import UNSOUND
+from trainshed.client.jobs.artifacts import DAMAGED_ARCHIVE_ERRORS
 from trainshed.client.jobs.unpack import Unpacker
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.manifest import parse_augmented_manifest, parse_manifest
@@ -246,7 +246,7 @@ def archives(dice):
                 unpacker.add_archive(io.BytesIO(damaged_archive(dice)))
                 unpacker.finish()
                 assert all(path.resolve().is_relative_to(folder.resolve()) for path in folder.rglob("*"))
-        except UNSOUND as error:  # `trainshed get` words these.
+        except DAMAGED_ARCHIVE_ERRORS as error:  # `trainshed get` words these.
             raise TrainshedError(str(error)) from None
         finally:
             assert (os.listdir(workspace.ml), os.listdir(workspace.root.parent)) == (["code"], ["1"])

@@ -32,7 +32,7 @@ from trainshed.system.home import service_is_elsewhere
 SKIPS_SHOWN = 20
 _CHECKPOINT_TRIES = 5
 # What reading a damaged archive can raise. tarfile raises the last four for a malformed header.
-_DAMAGED_ARCHIVE_ERRORS: tuple[Any, ...] = (
+DAMAGED_ARCHIVE_ERRORS: tuple[Any, ...] = (
     tarfile.TarError,
     igzip.BadGzipFile,
     isal_zlib.error,
@@ -312,7 +312,7 @@ def _unpack(unpacker: Unpacker, content: IO[bytes], location: Location) -> None:
             unpacker.add_archive(tar_stream)
             while tar_stream.read(CHUNK_BYTES):  # The checksum comes last.
                 pass
-    except _DAMAGED_ARCHIVE_ERRORS as error:
+    except DAMAGED_ARCHIVE_ERRORS as error:
         raise TrainshedError(
             f"{location} is not a sound .tar.gz archive: {error}.", "Nothing of it was kept."
         ) from None
