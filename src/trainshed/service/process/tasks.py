@@ -9,6 +9,7 @@ _log = logging.getLogger(__name__)
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 60
 _SLICE_S = 0.005
+_CANCEL_AGAIN_S = 2
 
 Work = Callable[[], Awaitable[None]]
 
@@ -26,9 +27,13 @@ class Tasks:
         task.add_done_callback(self._running.discard)
 
     async def cancel(self) -> None:
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        """Cancel all tasks, and return when they have ended."""
+        # Once is not enough. Before Python 3.12, `asyncio.wait_for` loses a cancellation that comes together
+        # with what it waits for, and the task then goes on.
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=_CANCEL_AGAIN_S)
 
 
 class TimeSlice:
