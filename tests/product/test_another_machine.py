@@ -89,6 +89,7 @@ def test_the_python_api(laptop):
     assert laptop(sys.executable, "-c", PROGRAM) == ["3,4 0.5", "6", "ValueError"]
 
 
+@pytest.mark.full
 def test_an_unchanged_launcher(laptop):
     printed = laptop(TRAINSHED, "run", python_of("sdk-v2"), ROOT / "examples/sklearn/launch.py")
 

@@ -3,10 +3,13 @@
 import io
 import zipfile
 
+import pytest
+
 from support.components import ROOT, python_of
 from support.shed import BUCKET, endings, unique
 
 
+@pytest.mark.full
 def test_the_pytorch_example_interrupted_three_times_ends_with_the_same_weights(shed):
     def train(faults):
         return shed.submit(

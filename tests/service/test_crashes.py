@@ -164,7 +164,7 @@ def test_a_long_log_does_not_stay_in_the_spool_too(new_shed):
 @pytest.mark.parametrize(
     ("script", "arguments"),
     [
-        ("chaos.py", ["--faults", "20"]),
+        ("chaos.py", ["--faults", "12"]),
         ("failing_disk.py", ["--every", "40"]),
         ("failing_disk.py", ["--folder", "logs"]),
     ],

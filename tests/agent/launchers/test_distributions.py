@@ -94,6 +94,7 @@ def test_the_ddp_example_ends_with_the_same_weights_on_both_hosts(shed):
     assert "Running torchrun --nnodes 2 --nproc_per_node 1 --master_addr algo-1" in shed.log(name)
 
 
+@pytest.mark.full
 def test_ranks_that_end_on_a_collective_do_not_abort_as_python_exits(shed):
     name = shed.submit(ENDS_ON_A_COLLECTIVE, **job("torch_distributed"))
 

@@ -30,8 +30,12 @@ FULL = [pytest.mark.full]
             "check_remote_spark_without_pyspark",
             marks=FULL,
         ),
-        *V2.checks("check_remote_torchrun"),
-        *V2.checks("check_remote_mpirun", "check_remote_torchruns_on_one_host_do_not_clash", marks=FULL),
+        *V2.checks(
+            "check_remote_torchrun",
+            "check_remote_mpirun",
+            "check_remote_torchruns_on_one_host_do_not_clash",
+            marks=FULL,
+        ),
         *WITH_SPARK.checks("check_remote_spark", marks=FULL),
     ],
 )

@@ -216,7 +216,11 @@ def test_the_sdks_torchrun_spans_nodes(with_torch, sdk, check):
     assert RESULT_MARK + '{"traceback": null}' in done.stdout, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("isolation", ["", 'isolation = "process"\n'], ids=["sandbox", "process"])
+@pytest.mark.parametrize(
+    "isolation",
+    ["", pytest.param('isolation = "process"\n', marks=pytest.mark.full)],
+    ids=["sandbox", "process"],
+)
 def test_mpi_spans_nodes(with_torch, isolation):
     program("mpirun")
     config = with_torch.home / "config.toml"
