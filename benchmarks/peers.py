@@ -24,10 +24,12 @@ COMPOSE = ROOT / ".envs/compose/bin/docker-compose"
 COMPOSE_ON_HOST_NETWORK = f"""#!/bin/sh
 if [ "$1" = -f ]; then
     sed -i -e '/^networks:/,+2d' -e '/^    networks:/,+3c\\    network_mode: host' "$2"
-    chmod -R a+rwX "$(dirname "$2")"
+    chmod -R a+rwX "$TMPDIR"
 fi
 exec {COMPOSE} "$@"
 """
+# The SDK goes by whether this writes an error, when it asks where Docker listens.
+NO_DOCKER = "#!/bin/sh\necho 'There is no Docker here.' >&2\nexit 1\n"
 LOCAL_MODE = """
 import json, sys, time
 from sagemaker.estimator import Estimator
@@ -74,7 +76,7 @@ class LocalMode(NamedTuple):
 
     def run(self, *arguments):
         """Run SDK v2's Python, and return what it printed."""
-        return output_of(SDK_PYTHON, *arguments, env=self.variables)
+        return output_of(SDK_PYTHON, *arguments, env=self.variables, timeout=300)
 
 
 @contextmanager
@@ -87,12 +89,15 @@ def local_mode():
     with rootless_podman() as podman, _docker_api(podman) as address:
         programs = Path("programs").resolve()
         programs.mkdir(exist_ok=True)
-        for name, text in {"docker": "#!/bin/sh\nexit 1", "docker-compose": COMPOSE_ON_HOST_NETWORK}.items():
+        for name, text in {"docker": NO_DOCKER, "docker-compose": COMPOSE_ON_HOST_NETWORK}.items():
             (programs / name).write_text(text)
             (programs / name).chmod(0o755)
         Path("sdk.yaml").write_text(
             "SchemaVersion: '1.0'\nSageMaker: {PythonSDK: {Modules: {TelemetryOptOut: true}}}"
         )
+        # Run as root, podman is another user's, and must reach the folders that the SDK mounts.
+        os.makedirs("mounted", exist_ok=True)
+        Path.cwd().parent.chmod(0o711)
         variables = {
             # Whatever local mode asks of AWS goes to this service of ours, with its key.
             "AWS_ENDPOINT_URL": podman.shed.connection.endpoint,
@@ -100,10 +105,13 @@ def local_mode():
             "AWS_SECRET_ACCESS_KEY": podman.shed.connection.secret,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            # Nothing listens there, so a call that names AWS itself fails without leaving this machine.
+            "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",
             "DOCKER_HOST": address,
             "HOME": os.getcwd(),
             "PATH": f"{programs}:{os.defpath}",
             "SAGEMAKER_USER_CONFIG_OVERRIDE": "sdk.yaml",
+            "TMPDIR": os.path.abspath("mounted"),
         }
         yield LocalMode(podman, variables)
 

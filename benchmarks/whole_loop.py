@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -34,7 +35,8 @@ IMAGE_TRAIN = """#!/bin/sh
 cd /opt/ml/code && SM_CHANNEL_TRAIN=/opt/ml/input/data/train SM_MODEL_DIR=/opt/ml/model exec python3 train.py
 """
 IMAGE_SERVE = """#!/bin/env python3
-import http.server, os, sys
+import http.server, os, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 sys.path.insert(0, "/opt/ml/code")
 import inference
 model = inference.model_fn("/opt/ml/model")
@@ -133,7 +135,7 @@ def _in_local_mode(local_mode, python):
         f"ENV PATH={prefixes[0]}/bin:/bin",
         f"ENV PORT={port}",
         python=True,
-        folders=set(prefixes),
+        folders={*prefixes, *_system_libraries(prefixes[0])},
     )
 
     def run():
@@ -141,6 +143,12 @@ def _in_local_mode(local_mode, python):
         return _take_outcome()
 
     return run
+
+
+def _system_libraries(prefix):
+    """Return the paths of the machine's libraries that an environment's compiled modules load."""
+    linked = subprocess.run(["ldd", *Path(prefix).rglob("*.so")], capture_output=True, text=True).stdout
+    return re.findall(r"=> ((?:/usr)?/lib\S+)", linked)
 
 
 def _take_outcome():

@@ -4,6 +4,7 @@ The arguments are the request and, for the SDK's local mode, the image and the e
 """
 
 import json
+import os
 import sys
 import time
 
@@ -21,6 +22,8 @@ request, *local_mode = sys.argv[1:]
 marks = [time.perf_counter()]
 if local_mode:
     image, port = local_mode
+    # The SDK asks AWS's own STS for the account's number, whatever the variables say.
+    sagemaker.session.sts_regional_endpoint = lambda region: os.environ["AWS_ENDPOINT_URL"]
     session = LocalSession()
     session.config = {"local": {"local_code": True, "serving_port": int(port)}}
     instance_type = "local"

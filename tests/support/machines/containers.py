@@ -83,7 +83,8 @@ class Podman:
             if python:
                 _add_python(tar)
             for folder in folders:
-                tar.add(folder, filter=_owned_by_root)
+                if str(folder).lstrip("/") not in tar.getnames():  # podman refuses a path that comes twice.
+                    tar.add(folder, filter=_owned_by_root)
         settings = [f"--change={change}" for change in ("ENV PATH=/usr/bin:/bin", *changes)]
         self.run("podman", "import", *settings, "-", f"localhost/{name}", input=root.getvalue())
         return f"localhost/{name}"
