@@ -8,7 +8,7 @@ import pytest
 
 from support.shed import resources
 from support.wheels import make_venv, make_wheel
-from trainshed.agent.network.loopback import with_own_loopback
+from trainshed.agent.prepare.network.loopback import with_own_loopback
 from trainshed.model.plans.plan import HostPlan, Network, ToolkitConfig
 from trainshed.system.workspace import Workspace
 

@@ -22,12 +22,12 @@ import psutil
 from trainshed.agent.control.orders import Orders
 from trainshed.agent.inference.health import wait_until_ready, watch_health
 from trainshed.agent.inference.server import ContainerServer
+from trainshed.agent.inference.transform.feeder import Feeder
 from trainshed.agent.isolation.api import ExitStatus, ResourceTotals
 from trainshed.agent.monitor.command import dump_stacks
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.prepare.launch import HostContext
 from trainshed.agent.transfer.local import Transfer
-from trainshed.agent.transform.feeder import Feeder
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, Phase, PhaseEntered, ServerReady

@@ -12,9 +12,9 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from trainshed.agent.inference.sockets import connected
-from trainshed.agent.network import relay
-from trainshed.agent.network.forks import in_fork
-from trainshed.agent.network.private import PROXY_PORT
+from trainshed.agent.prepare.network import relay
+from trainshed.agent.prepare.network.forks import in_fork
+from trainshed.agent.prepare.network.private import PROXY_PORT
 from trainshed.guest import linux
 from trainshed.model.plans.plan import HostPlan
 

@@ -17,8 +17,8 @@ from http.server import BaseHTTPRequestHandler
 
 from trainshed.agent.inference.model_files import ModelFiles
 from trainshed.agent.inference.sockets import SocketFile
-from trainshed.agent.network import relay
 from trainshed.agent.prepare.containerised import open_to_any_user
+from trainshed.agent.prepare.network import relay
 from trainshed.model.data.locations import Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.inference.servers import ModelData

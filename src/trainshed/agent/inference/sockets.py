@@ -18,7 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trainshed.agent.inference.client import Connect
-from trainshed.agent.network import relay
+from trainshed.agent.prepare.network import relay
 from trainshed.model.inference.servers import SECRET_HEADER, ServerAddress
 
 _MAX_HEAD_BYTES = 64 << 10  # A request's head is its first line and its headers.

@@ -7,7 +7,7 @@ That folder is the job folder, which both see at the same path. For a training j
 import json
 import os
 
-from trainshed.agent.launchers.base import Port
+from trainshed.agent.prepare.launchers.base import Port
 from trainshed.agent.prepare.program import Program
 from trainshed.guest.agent_variables import BREAKPOINT_WAIT, INSTALLED, JOB_FOLDER, JOB_NAME
 from trainshed.model.account import OWNER_KEY_ID

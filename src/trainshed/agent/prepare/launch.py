@@ -5,7 +5,7 @@ from typing import NamedTuple
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.isolation.api import Command, Isolation
 from trainshed.agent.prepare.program import Program
-from trainshed.agent.warm.servers import ForkServer
+from trainshed.agent.prepare.warm.servers import ForkServer
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace

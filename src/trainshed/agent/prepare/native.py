@@ -31,17 +31,17 @@ from trainshed.agent.isolation.init_process import InitFailed, InitProcess
 from trainshed.agent.isolation.layouts import SandboxLayouts
 from trainshed.agent.isolation.plain import adapt_to_plain_process, check_plain_process
 from trainshed.agent.isolation.probe import sandbox_problem
-from trainshed.agent.launchers.mpi_packages import mpi_job_imports
-from trainshed.agent.network.loopback import with_own_loopback
-from trainshed.agent.network.private import PrivateNetwork
 from trainshed.agent.prepare.cuda_check import check_cuda
 from trainshed.agent.prepare.gpu_view import gpu_variables, write_smi
 from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.job_folder import fill_job_folder
 from trainshed.agent.prepare.job_variables import base_variables, check_sizes, platform_variables
 from trainshed.agent.prepare.launch import HostContext, Launch
+from trainshed.agent.prepare.launchers.mpi_packages import mpi_job_imports
+from trainshed.agent.prepare.network.loopback import with_own_loopback
+from trainshed.agent.prepare.network.private import PrivateNetwork
 from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
-from trainshed.agent.warm.servers import ForkServer, MustStartCold, ServerSandbox
+from trainshed.agent.prepare.warm.servers import ForkServer, MustStartCold, ServerSandbox
 from trainshed.guest.agent_variables import INIT_SOCKET, WARM_BIN
 from trainshed.guest.init import SOCKET_PATH
 from trainshed.guest.warm.variables import without_identity

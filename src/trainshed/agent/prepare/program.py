@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.inputs.channels import first_files
 from trainshed.agent.isolation.api import Mount
-from trainshed.agent.launchers.base import Launcher, Port, host_group_of, without_separator
-from trainshed.agent.launchers.distribution import distribute
-from trainshed.agent.launchers.drivers import fixes_master_port, serve_driver
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers.base import Launcher, Port, host_group_of, without_separator
+from trainshed.agent.prepare.launchers.distribution import distribute
+from trainshed.agent.prepare.launchers.drivers import fixes_master_port, serve_driver
 from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.images.built_in import Algorithm
 from trainshed.model.images.names import parse_image

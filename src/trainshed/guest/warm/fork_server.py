@@ -1,6 +1,6 @@
 """The main loop of a fork server: a Python process that keeps packages imported, and forks for each warm job.
 
-`agent.warm.servers` starts it, and sends two kinds of request to its socket:
+`agent.prepare.warm.servers` starts it, and sends two kinds of request to its socket:
 
 - A request to fork. The server answers `stale` and ends if a new process would now load something else, and
   answers `refused` if the job's code needs a cold start. Otherwise it forks, and the fork becomes the job's

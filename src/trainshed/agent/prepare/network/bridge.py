@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.environments.entries import write_atomically
-from trainshed.agent.network.forks import in_fork
+from trainshed.agent.prepare.network.forks import in_fork
 from trainshed.guest import linux
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan

@@ -10,9 +10,9 @@ Open MPI calls its settings MCA parameters, and reads each from a variable OMPI_
 import shlex
 from collections.abc import Iterable, Sequence
 
-from trainshed.agent.launchers.base import Launcher, guest_command
-from trainshed.agent.launchers.torchrun import torch_variables
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers.base import Launcher, guest_command
+from trainshed.agent.prepare.launchers.torchrun import torch_variables
 from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 

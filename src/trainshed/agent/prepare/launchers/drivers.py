@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.agent.isolation.api import Bind
-from trainshed.agent.launchers.base import Launcher, Port, guest_command, host_group_of
-from trainshed.agent.launchers.mpi import mpi_variables
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers.base import Launcher, Port, guest_command, host_group_of
+from trainshed.agent.prepare.launchers.mpi import mpi_variables
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL

@@ -3,8 +3,8 @@
 A rank is one process of the user's program. torchrun is wrapped in `guest/launchers/lead.py`, as other launchers are.
 """
 
-from trainshed.agent.launchers.base import Launcher, guest_command, name_of
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers.base import Launcher, guest_command, name_of
 from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 

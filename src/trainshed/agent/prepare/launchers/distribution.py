@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.agent.launchers import tensorflow
-from trainshed.agent.launchers.base import Launcher, guest_command, host_group_of, without_separator
-from trainshed.agent.launchers.mpi import mpirun
-from trainshed.agent.launchers.torchrun import torchrun
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers import tensorflow
+from trainshed.agent.prepare.launchers.base import Launcher, guest_command, host_group_of, without_separator
+from trainshed.agent.prepare.launchers.mpi import mpirun
+from trainshed.agent.prepare.launchers.torchrun import torchrun
 from trainshed.guest.function import RANKED_VARIABLE, SPARK_PARAMETER
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan, ToolkitScript

@@ -24,8 +24,8 @@ from typing import NamedTuple
 from trainshed.agent.environments.entries import digest, held_descriptors
 from trainshed.agent.isolation.init_process import Layout, close_descriptors
 from trainshed.agent.prepare.guest_copy import GuestCopy
-from trainshed.agent.warm.code_scan import MustStartCold as MustStartCold
-from trainshed.agent.warm.code_scan import scan_call, scan_code
+from trainshed.agent.prepare.warm.code_scan import MustStartCold as MustStartCold
+from trainshed.agent.prepare.warm.code_scan import scan_call, scan_code
 from trainshed.guest import launch, linux, messages, sandbox
 from trainshed.guest.function import CALL_CHANNEL
 from trainshed.guest.warm.fork_server import LOADING_MARK

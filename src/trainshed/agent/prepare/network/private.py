@@ -21,9 +21,9 @@ from urllib.parse import urlsplit
 
 from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.agent.isolation.init_process import InitProcess
-from trainshed.agent.network import relay
-from trainshed.agent.network.alias import listen_as
-from trainshed.agent.network.bridge import Bridge
+from trainshed.agent.prepare.network import relay
+from trainshed.agent.prepare.network.alias import listen_as
+from trainshed.agent.prepare.network.bridge import Bridge
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.settings.listening import HostAndPort

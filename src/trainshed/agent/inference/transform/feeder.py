@@ -22,12 +22,12 @@ from typing import IO, NamedTuple
 import msgspec
 
 from trainshed.agent.inference.server import ContainerServer
+from trainshed.agent.inference.transform.bad_record import narrow
+from trainshed.agent.inference.transform.inputs import InputObject, InputObjects
+from trainshed.agent.inference.transform.invoker import InvocationFailed, Invoker, OpenBody
 from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.prepare.launch import HostContext
 from trainshed.agent.transfer.local import OutboxFile, Transfer
-from trainshed.agent.transform.bad_record import narrow
-from trainshed.agent.transform.inputs import InputObject, InputObjects
-from trainshed.agent.transform.invoker import InvocationFailed, Invoker, OpenBody
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.inference.transform.batches import BadRecord, Batch, split
 from trainshed.model.inference.transform.processing import Processor

@@ -10,7 +10,7 @@ import socket
 import struct
 from ipaddress import IPv4Address, IPv6Address
 
-from trainshed.agent.network.forks import in_fork
+from trainshed.agent.prepare.network.forks import in_fork
 from trainshed.guest import linux
 
 _SET_ADDRESS = 0x8916  # SIOCSIFADDR

@@ -6,8 +6,8 @@ role.
 
 import json
 
-from trainshed.agent.launchers.base import Launcher, Port, guest_command, name_of
 from trainshed.agent.prepare.guest_copy import GuestCopy
+from trainshed.agent.prepare.launchers.base import Launcher, Port, guest_command, name_of
 from trainshed.guest.launchers.host_group import HostGroup
 from trainshed.model.plans.plan import HostPlan
 

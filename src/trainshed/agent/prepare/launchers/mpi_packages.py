@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainshed.agent.launchers.drivers import runs_mpi_driver
+from trainshed.agent.prepare.launchers.drivers import runs_mpi_driver
 from trainshed.model.plans.imports import imported_modules
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import walk
