@@ -28,7 +28,7 @@ class Resources(Generic[ResourceT]):
         return self.table.load(name)
 
     def add(self, resource: ResourceT, creation: Creation, attachment: object = None) -> None:
-        """Record a new resource. Call `Catalog.is_retry` first, to learn whether its name is free.
+        """Record a new resource. Call `Catalog.require_free_name` first.
 
         `creation` has the facts of the Create request. `attachment` is data that never changes, which is
         stored beside the record.

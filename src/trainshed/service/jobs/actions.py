@@ -110,7 +110,8 @@ class Jobs:
                 await self._results.require_empty_link(results_location(spec, ""))
         checkpoints = await real_checkpoints(spec)
         # Asked only now, since another request may have taken the name during the waits above.
-        if not self._store.catalog.is_retry(spec.ref, creation.token):
+        if not self._store.catalog.was_created_with(spec.ref, creation.token):
+            self._store.catalog.require_free_name(spec.ref)
             self._add(new_job(spec, time.time(), job_id), checkpoints, creation)
         job = self.get(spec.ref)
         await self._store.database.durable()

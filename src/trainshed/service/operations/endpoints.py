@@ -46,8 +46,8 @@ class EndpointConfigApi(_HostingApi):
         checked = SAGEMAKER.parse(call.operation, call.body, EXTENSIONS)
         config = parse_endpoint_config(checked, region=call.region, submitter=call.key.submitter)
         service = call.service
-        # `is_retry` is true if this same request has made the config already. It raises if another one has.
-        if not service.store.catalog.is_retry(config.ref, call.token):
+        if not service.store.catalog.was_created_with(config.ref, call.token):
+            service.store.catalog.require_free_name(config.ref)
             service.endpoints.models_of(config)  # To refuse a model that does not exist.
             _require_destinations(call, config)
             tags = merge_tags({}, checked.request.get("Tags", []))

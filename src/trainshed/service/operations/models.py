@@ -44,12 +44,10 @@ class ModelApi(KindApi):
             find_package=call.service.registry.package,
         )
         model = replace(model, origin=await call.service.registry.origins.of_model(model))
-        try:
-            is_retry = store.catalog.is_retry(model.ref, call.token)
-        except AlreadyExists:
-            # The SDKs look for these words, and then go on with the model that is there.
-            raise AlreadyExists(f'Cannot create already existing model "{model.arn}".') from None
-        if not is_retry:
+        if not store.catalog.was_created_with(model.ref, call.token):
+            if store.catalog.exists(model.ref):
+                # The SDKs look for these words, and then go on with the model that is there.
+                raise AlreadyExists(f'Cannot create already existing model "{model.arn}".')
             require_archives(model, store.objects)
             call.service.models.add(model, Creation(request, tags, call.token))
         await store.database.durable()

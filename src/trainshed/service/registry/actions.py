@@ -174,7 +174,7 @@ class Registry:
         if ("ModelPackageName" in request) == ("ModelPackageGroupName" in request):
             raise InvalidRequest("A package needs exactly one of ModelPackageName and ModelPackageGroupName.")
         if name := request.get("ModelPackageName"):
-            self._store.catalog.is_retry(Ref(Kind.MODEL_PACKAGE, name), token=None)  # Raises if it is taken.
+            self._store.catalog.require_free_name(Ref(Kind.MODEL_PACKAGE, name))
             return name, None, None
         group_name = name_in(request["ModelPackageGroupName"], Kind.MODEL_PACKAGE_GROUP)
         if not self._store.catalog.exists(Ref(Kind.MODEL_PACKAGE_GROUP, group_name)):

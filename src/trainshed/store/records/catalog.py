@@ -67,16 +67,16 @@ class Catalog:
         query = f"SELECT 1 FROM {table_of(ref.kind)} WHERE kind = ? AND name = ?"
         return self._database.execute(query, (ref.kind.value, ref.name)).fetchone() is not None
 
-    def is_retry(self, ref: Ref, token: str | None) -> bool:
-        """Return True if a Create request with this token has made the job or resource, and False if the name is free.
-
-        Raises AlreadyExists if another request took the name.
-        """
-        if not self.exists(ref):
+    def was_created_with(self, ref: Ref, token: str | None) -> bool:
+        """Return whether a Create request with this token made the job or resource. If so, this one is a retry."""
+        if token is None or not self.exists(ref):
             return False
-        if token is None or token != read_columns(self._database, ref, "token")[0]:
+        return bool(read_columns(self._database, ref, "token")[0] == token)
+
+    def require_free_name(self, ref: Ref) -> None:
+        """Raise AlreadyExists if a job or a resource of this kind has the name."""
+        if self.exists(ref):
             raise AlreadyExists(f"A {ref.kind.noun} named {ref.name} already exists.", "Choose another name.")
-        return True
 
     def submitter(self, ref: Ref) -> Submitter:
         return Submitter(*read_columns(self._database, ref, "submitted_by, key_id"))

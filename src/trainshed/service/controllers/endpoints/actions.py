@@ -89,7 +89,8 @@ class Endpoints(Resources[Endpoint]):
     async def create(self, request: Document, key: Key, region: str, token: str | None) -> Ref:
         """Record and start the endpoint of a CreateEndpoint request. A retry with the same token does nothing."""
         ref = Ref(Kind.ENDPOINT, request["EndpointName"])
-        if not self._store.catalog.is_retry(ref, token):
+        if not self._store.catalog.was_created_with(ref, token):
+            self._store.catalog.require_free_name(ref)
             policy = request.get("DeploymentConfig")
             pending = self._deployment(
                 request["EndpointConfigName"], generation=0, region=region, policy=policy

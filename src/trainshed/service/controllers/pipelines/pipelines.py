@@ -49,7 +49,8 @@ class Pipelines(Resources[Pipeline]):
     async def create(self, pipeline: Pipeline, definition: str, creation: Creation) -> None:
         """Record a pipeline with its first version. A retry with the first request's token does nothing."""
         await self.check(definition)
-        if not self._store.catalog.is_retry(pipeline.ref, creation.token):
+        if not self._store.catalog.was_created_with(pipeline.ref, creation.token):
+            self._store.catalog.require_free_name(pipeline.ref)
             with self._store.database.transaction():
                 self.add(pipeline, creation)
                 self._add_version(pipeline, definition)

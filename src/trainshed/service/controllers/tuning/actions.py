@@ -48,7 +48,8 @@ class Tunings(Resources[Tuning]):
     async def create(self, asked: TuningRequest, token: str | None) -> None:
         """Record and start a tuning job. A retry with the first request's token does nothing."""
         spec = asked.spec
-        if not self._store.catalog.is_retry(spec.ref, token):
+        if not self._store.catalog.was_created_with(spec.ref, token):
+            self._store.catalog.require_free_name(spec.ref)
             parents = [self._copy_parent(name, spec) for name in spec.parents]
             notices = (*asked.notices, *search.warm_start_notices(spec, parents))
             now = time.time()

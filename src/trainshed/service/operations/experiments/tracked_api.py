@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from trainshed.model.errors import AlreadyExists, NotFound
+from trainshed.model.errors import NotFound
 from trainshed.model.experiments.records import Tracked
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.paging import Paging
@@ -86,12 +86,11 @@ class TrackedApi(ABC, Generic[TrackedT]):
     async def handle_create(self, call: OperationCall) -> Document:
         request = call.parse()
         record = self.new_record(call, request)
-        try:
-            is_retry = call.service.store.catalog.is_retry(record.ref, call.token)
-        except AlreadyExists:
-            # The SDKs look for "already exists", and then go on with the one that is there.
-            raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.") from None
-        if not is_retry:
+        catalog = call.service.store.catalog
+        if not catalog.was_created_with(record.ref, call.token):
+            if catalog.exists(record.ref):
+                # The SDKs look for "already exists", and then go on with the one that is there.
+                raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.")
             call.service.experiments.add(record, merge_tags({}, request.get("Tags", ())), call.token)
         # This keeps the index nearly up to date, so that no search finds thousands of documents to write first.
         await self.searchable.refresh(call.service)

@@ -55,7 +55,8 @@ class GroupApi(RegistryApi):
             modified_at=now,
         )
         store = call.service.store
-        if not store.catalog.is_retry(group.ref, call.token):
+        if not store.catalog.was_created_with(group.ref, call.token):
+            store.catalog.require_free_name(group.ref)
             tags = merge_tags({}, request.get("Tags", ()))
             call.service.registry.groups.add(group, Creation(request, tags, call.token))
         await store.database.durable()
