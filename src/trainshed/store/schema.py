@@ -1,7 +1,7 @@
 """Lists the migrations that make each storage format. `Database` applies those that a home lacks when it opens.
 
-A home at format N has had the first N migrations. Each is the files sql/N-*.sql, and perhaps a function that rewrites
-rows, which is imported only when it is needed. A released migration is never edited.
+A home at format N has had the first N migrations. Each is the files in sql/format-N/, and perhaps a function that
+rewrites rows, which is imported only when it is needed. A released migration is never edited.
 
 The SQL files are not parsed. They are cut into statements at each semicolon that ends a line, so they follow two rules:
 
@@ -21,9 +21,8 @@ MigrationStep = str | Callable[[sqlite3.Connection], None]
 
 def _statements(number: int) -> list[MigrationStep]:
     """Return the statements of one format's SQL files, in the order of the files' names."""
-    folder = Path(__file__).with_name("sql")
-    names = sorted(each.name for each in folder.iterdir() if each.name.startswith(f"{number}-"))
-    scripts = [(folder / name).read_text(encoding="utf-8") for name in names]
+    folder = Path(__file__).with_name("sql") / f"format-{number}"
+    scripts = [path.read_text(encoding="utf-8") for path in sorted(folder.iterdir()) if path.suffix == ".sql"]
     # sqlite3's `executescript` would need no splitting, but it commits the transaction that a migration runs in.
     return [statement for script in scripts for statement in script.split(";\n") if statement.strip()]
 

@@ -1,7 +1,7 @@
 """The tables that only pipelines have: definitions, cached results and callback tokens.
 
 Pipelines and executions themselves are rows of the shared table `resources`. The queries that find executions in that
-table are here too. sql/4-pipelines.sql describes the columns.
+table are here too. sql/format-4/pipelines.sql describes the columns.
 """
 
 import math

@@ -3,7 +3,7 @@
 The index has rows of (document, property, value). A document is one job or resource, and a property is a dotted name in
 it, such as HyperParameters.epochs. The index is written lazily, so that it costs jobs almost nothing:
 
-1. Triggers in sql/4-search.sql mark a document as stale whenever its job or resource changes.
+1. Triggers in sql/format-4/search.sql mark a document as stale whenever its job or resource changes.
 2. A search first calls `refresh`, which rewrites the stale documents of its kind. So no answer lags behind.
 3. `find` then runs the query in a thread, on a connection of its own, so that it holds up no other request.
 """

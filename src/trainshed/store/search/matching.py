@@ -1,7 +1,7 @@
 """Turns one query into SQL on Search's index, and runs it. `SearchIndex.find` calls this in a thread.
 
-A document is one job or resource. Each of its values is a row in `search_values`, which sql/4-search.sql describes.
-There are two quick ways to a page, and SQLite cannot tell which fits:
+A document is one job or resource. Each of its values is a row in `search_values`, which sql/format-4/search.sql
+describes. There are two quick ways to a page, and SQLite cannot tell which fits:
 
 - If the index shows that few documents can match, as for one name or a small experiment, only those
   candidates are tested and sorted.

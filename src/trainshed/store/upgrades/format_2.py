@@ -1,4 +1,4 @@
-"""Rewrites the rows of format 1 for format 2, after the files sql/2-*.sql have changed the tables.
+"""Rewrites the rows of format 1 for format 2, after the files in sql/format-2/ have changed the tables.
 
 Format 2 differs in these ways:
 
