@@ -5,7 +5,6 @@ keeps it quick. Whoever promises that something is stored first awaits `durable(
 """
 
 import asyncio
-import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 
 from trainshed.store.schema import MIGRATIONS, MigrationStep, refuse_newer
 from trainshed.store.upgrades.migrate import migrate
+from trainshed.system.files import sync_path
 
 
 class Database:
@@ -70,12 +70,3 @@ class Database:
         if version < len(migrations):
             migrate(self._connection, path, version, migrations)
         self.execute("PRAGMA foreign_keys = ON")
-
-
-def sync_path(path: Path) -> None:
-    """Flush a file's content, or a folder's names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

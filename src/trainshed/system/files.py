@@ -1,4 +1,4 @@
-"""Walks, opens, copies and removes files and folders, and checks for disk space.
+"""Walks, opens, copies, flushes and removes files and folders, and checks for disk space.
 
 The folders are often a job's. So they may hold links that lead anywhere, be locked or very deep, or change meanwhile.
 """
@@ -150,6 +150,23 @@ def copy_in_kernel(source: IO[bytes], target: IO[bytes], max_bytes: int = _KERNE
         if error.errno in _CANNOT_COPY_IN_KERNEL:
             return 0
         raise
+
+
+def sync_path(path: Path) -> None:
+    """Flush a file's content, or a folder's names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_durably(path: Path, content: bytes, *, draft: Path) -> None:
+    """Replace a file, so that it is whole even after a power cut. The content is first written to `draft`."""
+    draft.write_bytes(content)
+    sync_path(draft)
+    draft.replace(path)
+    sync_path(path.parent)
 
 
 def free_bytes(folder: Path) -> int:

@@ -26,9 +26,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
-from trainshed.store.database import sync_path
 from trainshed.store.upgrades.migrate import copy_database
-from trainshed.system.files import remove_tree
+from trainshed.system.files import remove_tree, sync_path
 from trainshed.system.home import Home, take_lock
 from trainshed.upkeep.access import read_transaction, require_readable
 from trainshed.upkeep.backup_folder import LAYOUT, BackupFolder, Label

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from trainshed.model.errors import TrainshedError
-from trainshed.store.database import sync_path
+from trainshed.system.files import write_durably
 from trainshed.system.home import take_lock
 from trainshed.upkeep.inventory import is_blob
 
@@ -57,10 +57,7 @@ class BackupFolder:
         return label
 
     def write_label(self, label: Label) -> None:
-        self.label_draft.write_bytes(msgspec.json.encode(label))
-        sync_path(self.label_draft)
-        self.label_draft.replace(self.label_file)
-        sync_path(self.root)
+        write_durably(self.label_file, msgspec.json.encode(label), draft=self.label_draft)
 
     @contextmanager
     def reading(self) -> Iterator[Label]:

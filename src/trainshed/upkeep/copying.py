@@ -9,8 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.store.database import sync_path
-from trainshed.system.files import copy_file
+from trainshed.system.files import copy_file, sync_path
 
 DRAFT_NAME = ".trainshed-copy"
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from trainshed.client.startup import is_running
 from trainshed.model.errors import TrainshedError
 from trainshed.model.resources import Kind
-from trainshed.store.database import sync_path
 from trainshed.store.schema import MIGRATIONS, refuse_newer
 from trainshed.store.soundness import find_damage, format_of, read_only
+from trainshed.system.files import sync_path
 from trainshed.system.home import Home, take_lock
 from trainshed.system.workspace import Workspace
 from trainshed.upkeep.backup_folder import BackupFolder, Label

@@ -12,8 +12,8 @@ from pathlib import Path
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import MANIFEST, decode_changes
-from trainshed.store.database import sync_path
 from trainshed.store.objects.object_store import Objects
+from trainshed.system.files import sync_path
 
 
 async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> bool:

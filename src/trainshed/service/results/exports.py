@@ -11,8 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.model.jobs.results import ResultFile
-from trainshed.store.database import sync_path
-from trainshed.system.files import copy_file, walk
+from trainshed.system.files import copy_file, sync_path, walk
 
 _COARSEST_TIME_S = 2  # FAT keeps modification times no finer than this.
 

@@ -26,14 +26,13 @@ from trainshed.model.jobs.results import (
 from trainshed.model.jobs.spec import JobOutput
 from trainshed.model.plans.plan import UploadedFile
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.store.database import sync_path
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.blobs import off_loop
 from trainshed.store.objects.contents import find_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
-from trainshed.system.files import copy_file
+from trainshed.system.files import copy_file, sync_path
 
 _PAGE_OBJECTS = 1000
 _LOOKUPS_AT_ONCE = 32

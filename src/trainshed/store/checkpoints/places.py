@@ -14,12 +14,12 @@ from typing import NamedTuple, Protocol, TypeVar
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import Entry, file_etag, parents_of
-from trainshed.store.database import sync_path
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.system.files import sync_path
 
 T = TypeVar("T")
 

@@ -26,7 +26,7 @@ import msgspec
 from trainshed.model.data.locations import Location
 from trainshed.model.jobs.checkpoints import MANIFEST, Changes, Entries, decode_changes, decode_entries
 from trainshed.model.record import Record
-from trainshed.store.database import sync_path
+from trainshed.system.files import sync_path, write_durably
 
 
 class Writer(Record, frozen=True):
@@ -65,10 +65,10 @@ class CheckpointQueue:
         """Move a generation's folder, whose files are flushed, to the end of the queue."""
         self._queue.mkdir(parents=True, exist_ok=True)
         if not (self.folder / "location.json").exists():
-            _write(self.folder / "location.json", self.location)
+            _write_json(self.folder / "location.json", self.location)
             sync_path(self.folder.parent)
         if writer != self.read_writer():
-            _write(self.folder / "writer.json", writer)
+            _write_json(self.folder / "writer.json", writer)
         last = max((int(each.name) for each in self.generations()), default=0)
         place = self._queue / f"{last + 1:012}"
         if generation.stat().st_dev == self._queue.stat().st_dev:
@@ -125,7 +125,7 @@ class CheckpointQueue:
 
     def write_entries(self, entries: Entries) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        _write(self._entries, entries)
+        _write_json(self._entries, entries)
 
     def _copy_from_other_disk(self, generation: Path, place: Path) -> None:
         draft = self.folder / "arriving"
@@ -148,10 +148,5 @@ def locations_with_backlog(root: Path) -> list[Location]:
     return locations
 
 
-def _write(path: Path, value: object) -> None:
-    """Replace a JSON file, so that it is whole and on the disk."""
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(value))
-    sync_path(draft)
-    draft.replace(path)
-    sync_path(path.parent)
+def _write_json(path: Path, value: object) -> None:
+    write_durably(path, msgspec.json.encode(value), draft=path.with_suffix(".draft"))

@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from trainshed.store.database import sync_path
 from trainshed.store.links.base import BLOCK_BYTES
 from trainshed.store.objects.records import StoredObject
+from trainshed.system.files import sync_path
 
 _PARTIAL = ".partial"
 

@@ -22,11 +22,11 @@ from msgspec.structs import replace
 from trainshed.model.data.bucket_link import FolderLink
 from trainshed.model.data.prefix import MAX_NAME_BYTES, is_within
 from trainshed.model.errors import TrainshedError
-from trainshed.store.database import sync_path
 from trainshed.store.links.base import Denied, LinkedBucket, Page, Unavailable
 from trainshed.store.links.folder_walk import DRAFT_PREFIX, FolderWalk
 from trainshed.store.objects.key_ranges import folder_of
 from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.system.files import sync_path
 
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _PLACE_TAKEN = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR)

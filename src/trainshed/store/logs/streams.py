@@ -18,7 +18,7 @@ from pathlib import Path
 
 from trainshed.model.jobs.spool import remark
 from trainshed.model.record import Record
-from trainshed.store.database import sync_path
+from trainshed.system.files import sync_path
 
 _LOST = b"[trainshed: this output was lost from the disk]"
 

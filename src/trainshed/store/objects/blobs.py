@@ -24,8 +24,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from trainshed.model.errors import TrainshedError
-from trainshed.store.database import sync_path
-from trainshed.system.files import copy_in_kernel
+from trainshed.system.files import copy_in_kernel, sync_path
 
 T = TypeVar("T")
 

@@ -4,7 +4,6 @@ The database is first copied beside itself, and all steps then run in one transa
 faulty step loses nothing.
 """
 
-import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from trainshed.model.errors import TrainshedError
 from trainshed.store.schema import MigrationStep
+from trainshed.system.files import sync_path
 
 
 def migrate(
@@ -50,8 +50,7 @@ def copy_database(connection: sqlite3.Connection, target: Path) -> None:
         with closing(sqlite3.connect(draft)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             connection.backup(copy)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        sync_path(draft)
         draft.replace(target)
     finally:
         with suppress(OSError):
