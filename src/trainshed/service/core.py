@@ -129,7 +129,7 @@ class Service:
         self.endpoints.adopt()
         self.executions.adopt()
         spawn = self._tasks.spawn
-        spawn(self.store.objects.maintain, "removal of replaced objects")
+        spawn(self.store.objects.janitor.maintain, "removal of replaced objects")
         spawn(partial(remove_leftover_folders, self.home, self.store.jobs), "removal of leftover folders")
         spawn(self.notifications.deliver, "notifications")
         spawn(self._disk_guard.run, "watch on the disk")

@@ -1,1 +1,1 @@
-"""What a home keeps: the SQLite index, objects and logs."""
+"""What a home keeps: the SQLite database, objects, logs, metrics, checkpoints and linked buckets."""

@@ -38,6 +38,15 @@ class Database:
     def executemany(self, sql: str, rows: Sequence[Sequence[Any]]) -> sqlite3.Cursor:
         return self._connection.executemany(sql, rows)
 
+    def has_row(self, sql: str, parameters: Sequence[Any]) -> bool:
+        """Return whether a query finds any row."""
+        return self.execute(sql, parameters).fetchone() is not None
+
+    def find_text(self, sql: str, parameters: Sequence[Any]) -> str | None:
+        """Return the one column of a query's first row, or None if it finds no row."""
+        row = self.execute(sql, parameters).fetchone()
+        return None if row is None else str(row[0])
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Commit all that the block writes, or none of it.

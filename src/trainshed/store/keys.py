@@ -75,7 +75,7 @@ class Keys:
 
     def owner(self) -> Key:
         """Return the key that may do everything. It is made on first use."""
-        return self._find_or_make(KeyKind.OWNER, OWNER_NAME, None, OWNER_KEY_ID)
+        return self._find_or_make(KeyKind.OWNER, OWNER_NAME, key_id=OWNER_KEY_ID)
 
     def find(self, access_key_id: str) -> Key | None:
         return next(iter(self._select("access_key_id = ?", access_key_id)), None)
@@ -92,7 +92,7 @@ class Keys:
             )
         if self._select("kind != ? AND name = ? COLLATE NOCASE", KeyKind.JOB.value, name):
             raise AlreadyExists(f"There is already a key named {name}.", "Revoke it, or choose another name.")
-        return self._find_or_make(KeyKind.READ_ONLY if read_only else KeyKind.MEMBER, name, None)
+        return self._find_or_make(KeyKind.READ_ONLY if read_only else KeyKind.MEMBER, name)
 
     def revoke(self, name: str) -> None:
         """Delete a named key.
@@ -115,7 +115,7 @@ class Keys:
 
     def issue_for_attempt(self, job_id: str, attempt: int, key_id: str) -> Key:
         """Return the key of a job's attempt. Asking again gives the same key, until it is revoked."""
-        return self._find_or_make(KeyKind.JOB, job_id, attempt, key_id)
+        return self._find_or_make(KeyKind.JOB, job_id, attempt=attempt, key_id=key_id)
 
     def revoke_for_job(self, job_id: str) -> None:
         """End the keys of all of the job's attempts."""
@@ -123,7 +123,7 @@ class Keys:
             "DELETE FROM access_keys WHERE kind = ? AND name = ?", (KeyKind.JOB.value, job_id)
         )
 
-    def _find_or_make(self, kind: KeyKind, name: str, attempt: int | None, key_id: str = "") -> Key:
+    def _find_or_make(self, kind: KeyKind, name: str, *, attempt: int | None = None, key_id: str = "") -> Key:
         if found := self._select("kind = ? AND name = ? AND attempt IS ?", kind.value, name, attempt):
             return found[0]
         # As long as AWS's, but with a prefix of our own, so that nobody takes it for a leaked AWS key.
@@ -142,15 +142,14 @@ class Keys:
 
 
 def _key_of(row: sqlite3.Row) -> Key:
-    kind = KeyKind(row["kind"])
     return Key(
-        row["access_key_id"],
-        row["secret"],
-        kind,
-        row["name"],
-        row["attempt"],
-        row["created_at"],
-        row["key_id"],
+        access_key_id=row["access_key_id"],
+        secret=row["secret"],
+        kind=KeyKind(row["kind"]),
+        name=row["name"],
+        attempt=row["attempt"],
+        created_at=row["created_at"],
+        key_id=row["key_id"],
     )
 
 

@@ -1,7 +1,8 @@
 """Which machine and which installed code a service runs on.
 
 The service records this in its home. Commands compare it with their own, to notice that the home is in use on another
-machine, or that trainshed has been upgraded since the service started.
+machine, or that trainshed has been upgraded since the service started. A model's origin, in `service/registry/`, is
+another thing.
 """
 
 import hashlib

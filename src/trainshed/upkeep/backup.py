@@ -40,6 +40,7 @@ from trainshed.upkeep.inventory import (
     expected_files,
     find_mismatches,
     garbage_files,
+    is_blob,
     size_of,
 )
 
@@ -145,7 +146,7 @@ class _Snapshot:
         with self._quiet_moment() as (connection, state_pins):
             expected = expected_files(connection)
             present = self._pin_new_blobs() - garbage_files(connection)
-            self._blobs = present | {name for name in expected if name.startswith("objects/")}
+            self._blobs = present | {name for name in expected if is_blob(name)}
             job_pins = {name: self._pin(name, path) for name, path in job_files(home, connection)}
             copy_database(connection, self._place(home.database.name))
         other_pins = state_pins | job_pins  # Of all files but the blobs and the database.

@@ -21,7 +21,7 @@ from trainshed.system.workspace import Workspace
 from trainshed.upkeep.backup_folder import BackupFolder, Label
 from trainshed.upkeep.contents import files_under
 from trainshed.upkeep.copying import Copier
-from trainshed.upkeep.inventory import Expected, expected_files, find_mismatches
+from trainshed.upkeep.inventory import Expected, expected_files, find_mismatches, is_blob
 
 
 class RestoreReport(NamedTuple):
@@ -55,7 +55,7 @@ def restore(home: Home, root: Path) -> RestoreReport:
                 raise _not_empty(home, "a service or a restore is at work in it")
             _begin(home, label)
             copier = Copier()
-            blobs = [(name, root / name) for name in expected if name.startswith("objects/")]
+            blobs = [(name, root / name) for name in expected if is_blob(name)]
             others = [each for entry in snapshot.iterdir() for each in files_under(entry, entry.name)]
             for name, source in [*blobs, *others]:
                 if name == home.config.name and home.config.exists():

@@ -39,7 +39,7 @@ def adopt(objects, bucket, key, file, *, etag):
 
 
 def sweep(objects, *, dry_run=False, age_s=3600):
-    return asyncio.run(objects.sweep(dry_run=dry_run, abandoned_upload_age_s=age_s))
+    return asyncio.run(objects.janitor.sweep(dry_run=dry_run, abandoned_upload_age_s=age_s))
 
 
 def failing_with(number):
@@ -118,7 +118,7 @@ def test_maintenance_removes_leftovers_but_not_held_files(objects, file, monkeyp
             await asyncio.sleep(0.01)
 
     async def scenario():
-        task = asyncio.create_task(objects.maintain())
+        task = asyncio.create_task(objects.janitor.maintain())
         with objects.blobs.hold([held.blob]):
             await gone(leftover)
             await gone(objects.path(replaced))

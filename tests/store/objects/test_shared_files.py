@@ -41,7 +41,7 @@ class Upload:
 
 
 def sweep(endpoint):
-    endpoint.run(endpoint.store.objects.sweep(dry_run=False, abandoned_upload_age_s=3600))
+    endpoint.run(endpoint.store.objects.janitor.sweep(dry_run=False, abandoned_upload_age_s=3600))
 
 
 def test_parts_of_one_size_are_written_once_in_any_order(endpoint):

@@ -86,7 +86,7 @@ def test_complete_can_be_repeated_at_once_and_later(s3, bucket):
 
 
 def test_slow_complete_keeps_its_connection_and_its_parts(endpoint, held_join):
-    assert endpoint.run(endpoint.store.objects.sweep(dry_run=False, abandoned_upload_age_s=0)) == 0
+    assert endpoint.run(endpoint.store.objects.janitor.sweep(dry_run=False, abandoned_upload_age_s=0)) == 0
     held_join.release.set()
     assert held_join.answer.result()["ETag"].endswith('-2"')
     assert read(held_join.s3, held_join.arguments["Bucket"], "a") == WHOLE
@@ -97,7 +97,7 @@ def test_abort_during_a_complete_wins(endpoint, held_join):
     held_join.release.set()
     with refused("NoSuchUpload", "aborted"):
         held_join.answer.result()
-    endpoint.run(endpoint.store.objects.sweep(dry_run=False, abandoned_upload_age_s=0))
+    endpoint.run(endpoint.store.objects.janitor.sweep(dry_run=False, abandoned_upload_age_s=0))
     assert endpoint.files() == []
 
 

@@ -91,7 +91,7 @@ def test_download_in_progress_outlives_its_object(endpoint):
     download = s3.get_object(Bucket=bucket, Key="a")["Body"]
 
     s3.put_object(Bucket=bucket, Key="a", Body=b"new")
-    endpoint.run(endpoint.store.objects.sweep(dry_run=False, abandoned_upload_age_s=0))
+    endpoint.run(endpoint.store.objects.janitor.sweep(dry_run=False, abandoned_upload_age_s=0))
 
     assert len(endpoint.files()) == 1
     assert download.read() == CONTENT * 24

@@ -58,7 +58,8 @@ async def collect_garbage(service: Service, *, retention_days: float, models: bo
     if size := service.registry.copies.remove_unused(_registry_keys_in_use(service), dry_run=dry_run):
         sweep.removed.append(("the files of deleted model packages", size))
     # An upload that began today may still be under way, whatever the retention.
-    if size := await service.store.objects.sweep(dry_run=dry_run, abandoned_upload_age_s=max(age_s, _DAY_S)):
+    janitor = service.store.objects.janitor
+    if size := await janitor.sweep(dry_run=dry_run, abandoned_upload_age_s=max(age_s, _DAY_S)):
         sweep.removed.append(("abandoned uploads", size))
     return sweep
 

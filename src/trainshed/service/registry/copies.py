@@ -24,7 +24,8 @@ from trainshed.model.inference.packages import REGISTRY_BUCKET, FileRole, KeptFi
 from trainshed.service.process.tasks import TimeSlice
 from trainshed.store.objects.blobs import BLOCK_BYTES
 from trainshed.store.objects.contents import find_object, read_object, write_object
-from trainshed.store.objects.object_store import Objects, StoredObject
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import StoredObject
 from trainshed.system.home import Home
 
 _PAGE_OBJECTS = 1000

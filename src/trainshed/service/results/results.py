@@ -58,7 +58,7 @@ class Results:
         aside = S3Location(location.bucket, f"{location.key}-{exports.replaced_suffix()}")
         moved = 0
         for name in (*ARCHIVES, *(f"{folder}/" for folder in FOLDERS)):
-            moved += self._table.move_objects(location.child(name), aside.child(name))
+            moved += self._objects.rename(location.bucket, location.child(name).key, aside.child(name).key)
         if not moved:
             return []
         return [f"An earlier job of this name left its results in {location}. They are now in {aside}."]

@@ -118,7 +118,13 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
     in_the_way = now_folders | below_new_files
     gone = set(deleted) - in_the_way
     # In reverse order, the files in a folder come before the folder.
-    return _ExportPlan(before, backlog, sorted(in_the_way, reverse=True), files, sorted(gone, reverse=True))
+    return _ExportPlan(
+        before=before,
+        backlog=backlog,
+        delete_first=sorted(in_the_way, reverse=True),
+        files=files,
+        delete_last=sorted(gone, reverse=True),
+    )
 
 
 def _folders_with_files(entries: Entries) -> set[str]:

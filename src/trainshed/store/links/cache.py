@@ -43,15 +43,15 @@ class ReadCache:
     All methods but `path` may block. A failing disk makes reads slow, and never wrong.
     """
 
-    def __init__(self, folder: Path, limit_bytes: int, origin: str) -> None:
+    def __init__(self, folder: Path, limit_bytes: int, target: str) -> None:
         """Make a cache in `folder` that holds up to `limit_bytes`.
 
-        `origin` is the linked bucket's address. It is hashed into each file's name, so that the files of an
+        `target` is the linked bucket's address. It is hashed into each file's name, so that the files of an
         earlier link to another address never match.
         """
         self._folder = folder
         self._limit_bytes = limit_bytes
-        self._origin = origin
+        self._target = target
         self._lock = threading.Lock()
         # A lock for each block that is being fetched, by the file's name and the block's number.
         self._fetching: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
@@ -80,7 +80,7 @@ class ReadCache:
 
     def path(self, stored: StoredObject) -> Path:
         """Return the object's file, which exists only while the whole object is here."""
-        identity = repr((self._origin, stored.key, stored.etag, stored.size))
+        identity = repr((self._target, stored.key, stored.etag, stored.size))
         return self._folder / hashlib.sha256(identity.encode()).hexdigest()
 
     def mark_used(self, objects: Iterable[StoredObject]) -> None:

@@ -17,8 +17,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from trainshed.model.data.bucket_link import FolderLink
 from trainshed.model.data.prefix import MAX_NAME_BYTES, is_within
 from trainshed.model.errors import TrainshedError
@@ -91,8 +89,7 @@ class LinkedFolder(LinkedBucket):
                 return None
         kind, compression = mimetypes.guess_type("file" + os.path.splitext(key)[1])
         headers = {"content-type": kind} if kind and not compression else {}
-        details = Details(headers=headers)
-        return replace(self._object(key, path, status), details=details)
+        return self._object(key, path, status, Details(headers=headers))
 
     def _browse(self, prefix: str, delimiter: str, after: str, limit: int) -> Page:
         walk = FolderWalk(self._root, prefix, after)
@@ -102,7 +99,7 @@ class LinkedFolder(LinkedBucket):
                 # With a delimiter, one folder's name is listed in place of all the keys in it.
                 folder = folder_of(key, prefix, delimiter)
                 if folder is None:
-                    entries.append(self._object(key, path, status))
+                    entries.append(self._object(key, path, status, NO_DETAILS))
                 else:
                     walk.skip(folder)
                     if folder > after:
@@ -204,9 +201,9 @@ class LinkedFolder(LinkedBucket):
         folder = self._real_path(parent)
         return Path(folder, name) if folder and self._real_path(key) else None
 
-    def _object(self, key: str, path: str, status: os.stat_result) -> StoredObject:
+    def _object(self, key: str, path: str, status: os.stat_result, details: Details) -> StoredObject:
         size = 0 if key.endswith("/") else status.st_size
-        return StoredObject(self.name, key, size, _etag(status), status.st_mtime, path, NO_DETAILS)
+        return StoredObject(self.name, key, size, _etag(status), status.st_mtime, path, details)
 
     @contextmanager
     def _translating_errors(self, key: str) -> Iterator[None]:

@@ -16,10 +16,9 @@ from itertools import islice
 from trainshed.model.data.locations import MAX_KEY_BYTES
 from trainshed.model.data.prefix import is_within
 from trainshed.store.links.base import Hidden
+from trainshed.store.query_parts import LAST_CHARACTER
 
 DRAFT_PREFIX = ".trainshed-draft-"  # Of a file that is still being written, which is never listed.
-# A prefix with this character after it sorts after all the keys that have the prefix.
-_LAST_CHARACTER = "\U0010ffff"
 # A folder's names are remembered only if the folder is large, and has not changed for a while. One that changed
 # more recently could change again without getting a new time stamp.
 _SETTLED_NS = 2 * 10**9
@@ -43,7 +42,7 @@ class FolderWalk:
 
     def skip(self, folder: str) -> None:
         """Go on after all the keys that start with `folder`."""
-        self._after = max(self._after, folder + _LAST_CHARACTER)
+        self._after = max(self._after, folder + LAST_CHARACTER)
 
     def _below(
         self, folder: str, lineage: tuple[str, ...], status: os.stat_result
@@ -65,8 +64,8 @@ class FolderWalk:
         for name in islice(names, first, None):
             key = folder + name
             # The caller may have called `skip` for this folder since the last key was yielded.
-            is_skipped = folder + _LAST_CHARACTER <= self._after
-            is_past_prefix = key > self._prefix + _LAST_CHARACTER
+            is_skipped = folder + LAST_CHARACTER <= self._after
+            is_past_prefix = key > self._prefix + LAST_CHARACTER
             if is_skipped or is_past_prefix:
                 return
             if self._is_wanted(key):
@@ -85,7 +84,7 @@ class FolderWalk:
         if not key.endswith("/"):
             return self._is_in_listing(key)
         overlaps = key.startswith(self._prefix) or self._prefix.startswith(key)
-        return overlaps and key + _LAST_CHARACTER > self._after
+        return overlaps and key + LAST_CHARACTER > self._after
 
     def _visit(
         self, key: str, path: str, lineage: tuple[str, ...]

@@ -22,7 +22,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.store.links.base import LinkedBucket, Page, Unavailable
 from trainshed.store.links.cache import ReadCache
 from trainshed.store.links.outside_client import OutsideClient, OutsideStoreError
-from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject, joined_etag
 
 PART_BYTES = 8 << 20
 _MAX_PARTS = 10_000
@@ -177,7 +177,7 @@ class LinkedOutside(LinkedBucket):
             # So look whether the object is there.
             with suppress(TrainshedError, ValueError):
                 found = await self.find(key)
-                if found and found.size == size_bytes and found.etag == _joined_etag(etags):
+                if found and found.size == size_bytes and found.etag == joined_etag(etags):
                     return found.etag
             raise
 
@@ -234,12 +234,6 @@ def _has_parent_part(key: str) -> bool:
 
 def _etag(answer: dict[str, Any]) -> str:
     return str(answer.get("ETag", "")).strip('"')
-
-
-def _joined_etag(etags: list[str]) -> str:
-    """Return the ETag that S3 gives an object which was joined from parts with these ETags."""
-    digest = hashlib.md5(bytes.fromhex("".join(etags)), usedforsecurity=False)
-    return f"{digest.hexdigest()}-{len(etags)}"
 
 
 def _options(details: Details) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import name_of
 from trainshed.store.database import Database
 from trainshed.store.logs.streams import Chunk, Cursor, LogFiles, Stream, checked_lines
+from trainshed.store.query_parts import LAST_CHARACTER, comes_later, sort_order
 
 # No reader has to load much more than this to reach a line.
 _CHUNK_BYTES = 64 * 1024
@@ -192,16 +193,16 @@ class Logs:
         after: tuple[int, str] | None = None,
     ) -> list[Stream]:
         """Return a page of streams. `after` is the `last_ms` and the name of the previous page's last one."""
-        beyond, direction = ("<", "DESC") if descending else (">", "ASC")
+        columns = ["last_ms", "name"] if by_activity else ["name"]
         conditions = ["log_group = ?"]
         values: list[object] = [log_group]
         if after is not None:
-            conditions.append(f"(last_ms, name) {beyond} (?, ?)" if by_activity else f"name {beyond} ?")
+            conditions.append(comes_later(columns, descending=descending))
             values += after if by_activity else after[1:]
         if prefix:
             conditions.append("name >= ? AND name < ?")
-            values += [prefix, prefix + "\U0010ffff"]
-        order = f"last_ms {direction}, name {direction}" if by_activity else f"name {direction}"
+            values += [prefix, prefix + LAST_CHARACTER]
+        order = sort_order(columns, descending=descending)
         return self._streams(f"{' AND '.join(conditions)} ORDER BY {order} LIMIT ?", *values, limit)
 
     def offset_at(self, stream: Stream, at_ms: int) -> int:
@@ -225,14 +226,13 @@ class Logs:
         self, streams: Sequence[Stream] | None, first: Cursor, *, backward: bool
     ) -> Iterator[Chunk]:
         """Return the chunks of these streams in the order of their cursors, from `first` on. None means all streams."""
-        onward, direction = ("<=", "DESC") if backward else (">=", "ASC")
+        onward = "<=" if backward else ">="
         if streams is None:
-            order = f"at_ms {direction}, stream_id {direction}, start {direction}"
+            order = sort_order(["at_ms", "stream_id", "start"], descending=backward)
             return self._chunks(f"(at_ms, stream_id, start) {onward} (?, ?, ?) ORDER BY {order}", *first)
         at_ms, stream_id, start = first
-        query = (
-            f"stream_id = ? AND (at_ms, start) {onward} (?, ?) ORDER BY at_ms {direction}, start {direction}"
-        )
+        order = sort_order(["at_ms", "start"], descending=backward)
+        query = f"stream_id = ? AND (at_ms, start) {onward} (?, ?) ORDER BY {order}"
         runs = []
         for stream in streams:
             # Cursors sort by time, stream id and offset. `bound` stands in for the offset in this stream's query.

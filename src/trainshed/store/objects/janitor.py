@@ -1,4 +1,4 @@
-"""Removes the object store's files once nothing needs them. `Objects` offers its two methods to the service.
+"""Removes the object store's files once nothing needs them. The service reaches it as `Objects.janitor`.
 
 Deleting or replacing an object removes only its row, and a trigger lists its blob in the table `garbage`. `maintain`
 runs in the background and removes those files a moment later, unless a reader or a writer holds them. `sweep` is for

@@ -4,7 +4,8 @@ An object is a row in the index, which is the table `objects`, and one file that
 jobs hard-link. To store an object, fill a draft, the new file that `blobs.draft()` gives, and pass it to `put`.
 
 Multipart uploads are reached through `uploads` and `shared_files`. `links` has the linked buckets, which stand
-for a user's folder or for a bucket of another store, and whose objects are not in the index.
+for a user's folder or for a bucket of another store, and whose objects are not in the index. `janitor` removes
+the files that nothing needs any more.
 """
 
 import sqlite3
@@ -23,8 +24,7 @@ from trainshed.store.objects.janitor import Janitor
 from trainshed.store.objects.records import NO_DETAILS, Bucket, Details, StoredObject
 from trainshed.store.objects.shared_files import SharedFiles
 from trainshed.store.objects.uploads import Uploads
-
-__all__ = ["Objects", "StoredObject"]
+from trainshed.store.query_parts import LAST_CHARACTER
 
 _SELECT = "SELECT bucket, key, size, etag, modified_at, blob, details FROM objects WHERE bucket = ?"
 _SELECT_RANGE = f"{_SELECT} AND {key_ranges.IN_RANGE} ORDER BY key"
@@ -43,10 +43,10 @@ class Objects:
         self.uploads = Uploads(database)
         self.shared_files = SharedFiles(database, self.blobs)
         self.links = Links(database, folder / "linked")
-        self._janitor = Janitor(database, self.blobs, self.uploads)
+        self.janitor = Janitor(database, self.blobs, self.uploads)
 
     def has_bucket(self, name: str) -> bool:
-        return self.database.execute("SELECT 1 FROM buckets WHERE name = ?", (name,)).fetchone() is not None
+        return self.database.has_row("SELECT 1 FROM buckets WHERE name = ?", (name,))
 
     def find_bucket(self, name: str) -> Bucket | None:
         row = self.database.execute("SELECT * FROM buckets WHERE name = ?", (name,)).fetchone()
@@ -138,8 +138,16 @@ class Objects:
         details = msgspec.json.encode(msgspec.structs.replace(stored.details, tags=tags)).decode()
         self.database.execute("UPDATE objects SET details = ? WHERE blob = ?", (details, stored.blob))
 
+    def rename(self, bucket: str, key: str, new_key: str) -> int:
+        """Rename an object, or all those in a folder if `key` ends with a slash. Return their number."""
+        last = key + LAST_CHARACTER if key.endswith("/") else key
+        return self.database.execute(
+            "UPDATE objects SET key = ? || substr(key, ?) WHERE bucket = ? AND key BETWEEN ? AND ?",
+            (new_key, len(key) + 1, bucket, key, last),
+        ).rowcount
+
     def delete(self, bucket: str, key: str) -> None:
-        """Delete an object, if there is one. The file is removed later, by `maintain`."""
+        """Delete an object, if there is one. The file is removed later, by the janitor."""
         self.database.execute("DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket, key))
 
     async def durable(self) -> None:
@@ -153,14 +161,6 @@ class Objects:
             "SELECT (SELECT total(size_bytes) FROM buckets) + (SELECT total(size) FROM parts)"
         ).fetchone()
         return int(row[0])
-
-    async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
-        """Remove files that nothing names, and uploads idle for that long. Return their bytes."""
-        return await self._janitor.sweep(dry_run=dry_run, abandoned_upload_age_s=abandoned_upload_age_s)
-
-    async def maintain(self) -> None:
-        """Run for ever, removing the files of replaced and deleted objects."""
-        await self._janitor.maintain()
 
 
 def _bucket(row: sqlite3.Row) -> Bucket:

@@ -1,6 +1,8 @@
 """The records of buckets, objects and multipart uploads, which the object store hands to the S3 API and to jobs."""
 
 import enum
+import hashlib
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -102,3 +104,9 @@ class Part(Struct, frozen=True):
     def start(self) -> int:
         """The part's offset in its blob."""
         return (self.number - 1) * self.slot_bytes
+
+
+def joined_etag(etags: Sequence[str]) -> str:
+    """Return the ETag that S3 gives an object which was joined from parts with these ETags."""
+    digest = hashlib.md5(bytes.fromhex("".join(etags)), usedforsecurity=False)
+    return f"{digest.hexdigest()}-{len(etags)}"

@@ -85,7 +85,7 @@ class SharedFiles:
 
     def _is_taken(self, upload_id: str, number: int) -> bool:
         query = "SELECT 1 FROM parts WHERE upload_id = ? AND number = ?"
-        is_stored = self._database.execute(query, (upload_id, number)).fetchone() is not None
+        is_stored = self._database.has_row(query, (upload_id, number))
         return is_stored or (upload_id, number) in self._arriving
 
     def _file_being_written(self, upload_id: str) -> _SharedFile | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from trainshed.model.errors import AlreadyExists, NotFound
 from trainshed.model.resources import Kind, Ref, Submitter
 from trainshed.store.database import Database
+from trainshed.store.query_parts import placeholders
 
 
 class Creation(NamedTuple):
@@ -40,9 +41,9 @@ def insert_row(
         "token": creation.token,
         **columns,
     }
-    marks = ", ".join("?" for _ in row)
     database.execute(
-        f"INSERT INTO {table_of(ref.kind)} ({', '.join(row)}) VALUES ({marks})", list(row.values())
+        f"INSERT INTO {table_of(ref.kind)} ({', '.join(row)}) VALUES ({placeholders(row)})",
+        list(row.values()),
     )
 
 
@@ -65,7 +66,7 @@ class Catalog:
 
     def exists(self, ref: Ref) -> bool:
         query = f"SELECT 1 FROM {table_of(ref.kind)} WHERE kind = ? AND name = ?"
-        return self._database.execute(query, (ref.kind.value, ref.name)).fetchone() is not None
+        return self._database.has_row(query, (ref.kind.value, ref.name))
 
     def was_created_with(self, ref: Ref, token: str | None) -> bool:
         """Return whether a Create request with this token made the job or resource. If so, this one is a retry."""

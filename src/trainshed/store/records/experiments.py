@@ -5,16 +5,15 @@ one run of a script. An artifact stands for data at a URI. The records of all th
 and when a record is deleted, its rows here go with it. A `Ref` is the kind and the name of such a record.
 """
 
+import sqlite3
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from trainshed.model.experiments.records import Association
 from trainshed.model.resources import Kind, Ref
 from trainshed.store.database import Database
+from trainshed.store.query_parts import NO_LIMIT, RowId, comes_later, sort_order
 
-_NO_LIMIT = -1  # As SQLite reads it.
 _MEMBERSHIP = "parent_kind = ? AND parent_name = ? AND member_kind = ? AND member_name = ?"
 _ENDS = "source_kind = ? AND source_name = ? AND destination_kind = ? AND destination_name = ?"
 
@@ -34,7 +33,7 @@ class ExperimentTable:
             f"DELETE FROM experiment_members WHERE {_MEMBERSHIP}", _columns(parent, member)
         )
 
-    def members(self, parent: Ref, limit: int = _NO_LIMIT) -> list[str]:
+    def members(self, parent: Ref, limit: int = NO_LIMIT) -> list[str]:
         """Return the names of the members that were added last, the latest first."""
         rows = self._database.execute(
             "SELECT member_name FROM experiment_members WHERE parent_kind = ? AND parent_name = ?"
@@ -55,8 +54,7 @@ class ExperimentTable:
 
     def job_component(self, job_id: str) -> str | None:
         """Return the name of the component that was made for a job, if there is one."""
-        row = self._database.execute("SELECT name FROM job_components WHERE job_id = ?", (job_id,)).fetchone()
-        return None if row is None else str(row[0])
+        return self._database.find_text("SELECT name FROM job_components WHERE job_id = ?", (job_id,))
 
 
 class AssociationQuery(NamedTuple):
@@ -77,8 +75,7 @@ class AssociationKey(NamedTuple):
     """A place in a listing of associations, after which the next page begins."""
 
     value: float | str  # In the column that the listing is sorted by.
-    # SQLite's rowid. Clients send it back, so it has bounds.
-    row: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+    row: RowId
 
 
 class AssociationTable:
@@ -121,27 +118,26 @@ class AssociationTable:
             "created_at < ?": query.created_before,
         }
         tests |= {test: (value,) for test, value in optional.items() if value is not None}
+        columns = [query.sort_column, "rowid"]
         if after is not None:
-            beyond = "<" if query.descending else ">"
-            tests[f"({query.sort_column}, rowid) {beyond} (?, ?)"] = after
-        direction = "DESC" if query.descending else "ASC"
+            tests[comes_later(columns, descending=query.descending)] = after
         rows = self._database.execute(
             f"SELECT rowid, * FROM associations WHERE {' AND '.join(tests)}"
-            f" ORDER BY {query.sort_column} {direction}, rowid {direction} LIMIT {limit}",
+            f" ORDER BY {sort_order(columns, descending=query.descending)} LIMIT {limit}",
             [value for values in tests.values() for value in values],
         )
-        found = []
-        for row in rows:
-            association = Association(
-                Ref(Kind(row["source_kind"]), row["source_name"]),
-                Ref(Kind(row["destination_kind"]), row["destination_name"]),
-                row["source_type"],
-                row["destination_type"],
-                row["type"],
-                row["created_at"],
-            )
-            found.append((AssociationKey(row[query.sort_column], row["rowid"]), association))
-        return found
+        return [(AssociationKey(row[query.sort_column], row["rowid"]), _association(row)) for row in rows]
+
+
+def _association(row: sqlite3.Row) -> Association:
+    return Association(
+        source=Ref(Kind(row["source_kind"]), row["source_name"]),
+        destination=Ref(Kind(row["destination_kind"]), row["destination_name"]),
+        source_type=row["source_type"],
+        destination_type=row["destination_type"],
+        type=row["type"],
+        created_at=row["created_at"],
+    )
 
 
 def _columns(*refs: Ref) -> list[str]:

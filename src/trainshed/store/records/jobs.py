@@ -61,7 +61,7 @@ class JobTable:
         return decode_job(self._column_by_id("record", job_id))
 
     def exists(self, job_id: str) -> bool:
-        return self._database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone() is not None
+        return self._database.has_row("SELECT 1 FROM jobs WHERE id = ?", (job_id,))
 
     def newest_id(self, key_id: str, kind: Kind | None = None) -> str:
         """Return the id of the job that this key submitted last. Those that controllers made do not count."""

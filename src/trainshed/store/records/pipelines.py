@@ -13,7 +13,7 @@ import msgspec
 from trainshed.model.pipelines.records import CacheEntry, CallbackAnswer
 from trainshed.model.resources import EXECUTION_SEPARATOR, Kind, Ref
 from trainshed.store.database import Database
-from trainshed.store.records.search import comes_later, sort_order
+from trainshed.store.query_parts import comes_later, sort_order
 
 # An execution's name is PIPELINE/execution/ID. `_IS_EXECUTION` and `_PIPELINE_OF_ROW` are written exactly as in the
 # index executions_by_pipeline, or SQLite would not use that index.
@@ -74,8 +74,7 @@ class PipelineTables:
 
     def definition(self, owner: Ref, version: int) -> str | None:
         query = "SELECT definition FROM pipeline_definitions WHERE kind = ? AND name = ? AND version = ?"
-        row = self._database.execute(query, (owner.kind.value, owner.name, version)).fetchone()
-        return None if row is None else str(row[0])
+        return self._database.find_text(query, (owner.kind.value, owner.name, version))
 
     def executions(
         self, query: ExecutionQuery, after: ExecutionPosition | None, limit: int
@@ -106,13 +105,13 @@ class PipelineTables:
             " WHERE pipeline.kind = ? AND execution.kind = ? AND execution.name = pipeline.name || ?"
         )
         values = (Kind.PIPELINE.value, Kind.EXECUTION.value, EXECUTION_SEPARATOR + execution_id)
-        row = self._database.execute(query, values).fetchone()
-        return None if row is None else str(row[0])
+        return self._database.find_text(query, values)
 
     def newest_execution_of_key(self, key_id: str) -> str | None:
-        query = f"SELECT name FROM resources WHERE {_IS_EXECUTION} AND key_id = ? ORDER BY created_at DESC"
-        row = self._database.execute(f"{query} LIMIT 1", (key_id,)).fetchone()
-        return None if row is None else str(row[0])
+        return self._database.find_text(
+            f"SELECT name FROM resources WHERE {_IS_EXECUTION} AND key_id = ? ORDER BY created_at DESC LIMIT 1",
+            (key_id,),
+        )
 
     def delete_executions(self, pipeline: str) -> None:
         query = f"DELETE FROM resources WHERE {_IS_EXECUTION} AND {_PIPELINE_OF_ROW} = ?"

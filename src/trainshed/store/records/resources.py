@@ -68,8 +68,7 @@ class ResourceTable(Generic[ResourceT]):
     def created_with(self, token: str, key_id: str) -> str | None:
         """Return the name of the resource that this access key made with this idempotency token, if any."""
         query = "SELECT name FROM resources WHERE kind = ? AND token = ? AND key_id = ?"
-        row = self._database.execute(query, (self.kind.value, token, key_id)).fetchone()
-        return None if row is None else str(row[0])
+        return self._database.find_text(query, (self.kind.value, token, key_id))
 
     def needing_controllers(self) -> list[ResourceT]:
         """Return the resources that still have work to do, whose controllers a starting service must resume."""

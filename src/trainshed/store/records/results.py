@@ -10,17 +10,14 @@
 """
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from trainshed.model.data.locations import LocalLocation, Location, S3Location
+from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ResultFile
 from trainshed.store.database import Database
-
-# A prefix with this character after it sorts after all the texts that have the prefix.
-_LAST_CHARACTER = "\U0010ffff"
-_NO_LIMIT = -1  # As SQLite reads it.
+from trainshed.store.query_parts import LAST_CHARACTER, NO_LIMIT, placeholders
 
 
 class Role(enum.Enum):
@@ -64,9 +61,9 @@ class ResultTable:
     def writers_near(self, location: Location, *, before: float, limit: int) -> list[str]:
         """Return the ids of the newest jobs, created before a time, that write above, to or below this address."""
         uri = folder_uri(location)
-        above = list(_folders_above(uri))
-        overlaps = f"(uri IN ({', '.join('?' * len(above))}) OR (uri > ? AND uri < ?))"
-        values = [*above, uri, uri + _LAST_CHARACTER]
+        above = _folders_above(uri)
+        overlaps = f"(uri IN ({placeholders(above)}) OR (uri > ? AND uri < ?))"
+        values = [*above, uri, uri + LAST_CHARACTER]
         # The `+` keeps SQLite from going through all jobs by their time.
         rows = self._database.execute(
             f"SELECT id FROM jobs WHERE id IN (SELECT job_id FROM output_folders WHERE {overlaps}"
@@ -78,35 +75,26 @@ class ResultTable:
 
     def first_writer_of(self, etag: str, size: int) -> str | None:
         """Return the id of the first job that wrote a model's archive with these bytes, if any did."""
-        row = self._database.execute(
+        return self._database.find_text(
             "SELECT job_id FROM result_files WHERE name = 'model.tar.gz' AND etag = ? AND size = ?"
             " ORDER BY modified_at LIMIT 1",
             (etag, size),
-        ).fetchone()
-        return None if row is None else str(row[0])
+        )
 
     def folders_holding(self, uri: str) -> list[JobFolder]:
         """Return the jobs' folders that have this URI inside them, the newest job's first."""
-        above = list(_folders_above(uri))
-        return self._folders(f"uri IN ({', '.join('?' * len(above))})", above)
+        above = _folders_above(uri)
+        return self._folders(f"uri IN ({placeholders(above)})", above)
 
     def folders_inside(self, location: Location) -> list[JobFolder]:
         """Return the jobs' folders that lie below this one, the newest job's first."""
         uri = folder_uri(location)
-        return self._folders("uri > ? AND uri < ?", [uri, uri + _LAST_CHARACTER])
-
-    def move_objects(self, source: S3Location, target: S3Location) -> int:
-        """Rename an object, or all those in a folder if `source` ends with a slash. Return their number."""
-        last = source.key + _LAST_CHARACTER if source.key.endswith("/") else source.key
-        return self._database.execute(
-            "UPDATE objects SET key = ? || substr(key, ?) WHERE bucket = ? AND key BETWEEN ? AND ?",
-            (target.key, len(source.key) + 1, source.bucket, source.key, last),
-        ).rowcount
+        return self._folders("uri > ? AND uri < ?", [uri, uri + LAST_CHARACTER])
 
     def is_listed(self, job_id: str) -> bool:
         """Return whether `save_files` has been called for the job."""
         query = "SELECT 1 FROM result_lists WHERE job_id = ?"
-        return self._database.execute(query, (job_id,)).fetchone() is not None
+        return self._database.has_row(query, (job_id,))
 
     def save_files(self, job_id: str, files: Iterable[ResultFile]) -> None:
         """Record all that the job wrote, in place of any earlier list."""
@@ -124,7 +112,7 @@ class ResultTable:
         query = "UPDATE result_files SET changed_by = ? WHERE job_id = ? AND name = ?"
         self._database.execute(query, (by, job_id, name))
 
-    def changed_files(self, job_id: str, limit: int = _NO_LIMIT) -> dict[str, str]:
+    def changed_files(self, job_id: str, limit: int = NO_LIMIT) -> dict[str, str]:
         """Return who has replaced or deleted each of the job's files, by the file's name."""
         query = (
             "SELECT name, changed_by FROM result_files WHERE job_id = ? AND changed_by IS NOT NULL LIMIT ?"
@@ -163,6 +151,6 @@ def folder_uri(location: Location) -> str:
     return str(location.child(""))
 
 
-def _folders_above(uri: str) -> Iterator[str]:
-    """Yield each start of the URI that ends with a slash."""
-    return (uri[: place + 1] for place, character in enumerate(uri) if character == "/")
+def _folders_above(uri: str) -> list[str]:
+    """Return each start of the URI that ends with a slash."""
+    return [uri[: place + 1] for place, character in enumerate(uri) if character == "/"]

@@ -10,6 +10,7 @@ from collections import Counter
 from trainshed.model.record import Record
 from trainshed.model.resources import Kind, Ref
 from trainshed.store.database import Database
+from trainshed.store.query_parts import comes_later, sort_order
 from trainshed.store.records.catalog import table_of
 
 
@@ -80,19 +81,6 @@ def count_by_status(database: Database, query: Query) -> Counter[str]:
     conditions, values = _filters(query, ["status"], is_resuming=False)
     sql = f"SELECT status, count(*) FROM {_table(query)} WHERE {' AND '.join(conditions)} GROUP BY status"
     return Counter({row[0]: row[1] for row in database.execute(sql, values)})
-
-
-def sort_order(columns: list[str], *, descending: bool) -> str:
-    """Return what follows ORDER BY, to sort by these columns."""
-    direction = "DESC" if descending else "ASC"
-    return ", ".join(f"{column} {direction}" for column in columns)
-
-
-def comes_later(columns: list[str], *, descending: bool) -> str:
-    """Return SQL that is true of the rows that sort after a position. It has a placeholder for each column."""
-    sign = "<" if descending else ">"
-    marks = ", ".join("?" for _ in columns)
-    return f"({', '.join(columns)}) {sign} ({marks})"
 
 
 def _table(query: Query) -> str:

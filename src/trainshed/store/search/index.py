@@ -9,11 +9,9 @@ it, such as HyperParameters.epochs. The index is written lazily, so that it cost
 """
 
 import asyncio
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +19,7 @@ from trainshed.model.experiments.search import PropertyValue, SearchQuery
 from trainshed.model.resources import Kind, Ref
 from trainshed.store.database import Database
 from trainshed.store.search.matching import Match, Matcher, SortKey
+from trainshed.store.soundness import read_only
 
 _SLICE_S = 0.01  # How long a refresh may hold the event loop at a time.
 _STALE_PAGE = 200  # How many stale documents are fetched at a time.
@@ -66,7 +65,7 @@ class SearchIndex:
             return await asyncio.to_thread(self._find, query, after, limit)
 
     def _find(self, query: SearchQuery, after: SortKey | None, limit: int) -> list[Match]:
-        with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        with read_only(self._path) as connection:
             connection.execute("BEGIN")  # All of the query's statements see the same moment.
             return Matcher(connection, query).page(after, limit)
 

@@ -10,9 +10,7 @@ describes. There are two quick ways to a page, and SQLite cannot tell which fits
 
 import json
 import sqlite3
-from typing import Annotated, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from trainshed.model.experiments.search import (
     Comparison,
@@ -23,6 +21,7 @@ from trainshed.model.experiments.search import (
     SearchQuery,
     Value,
 )
+from trainshed.store.query_parts import RowId
 
 MAX_CANDIDATES = 2000
 _SIGNS = {
@@ -37,7 +36,7 @@ class SortKey(NamedTuple):
     """A place in the order of a query."""
 
     value: Value | None  # None among the documents that lack the property, which come last.
-    document: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]  # Clients send keys back, so it has bounds.
+    document: RowId
 
 
 class Match(NamedTuple):

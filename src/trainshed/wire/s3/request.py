@@ -15,7 +15,8 @@ from trainshed.model.data.sample_buckets import advice_on_missing
 from trainshed.protocol.signatures.verify import ChunkSignatures
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.objects.object_store import Objects, StoredObject
+from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.records import StoredObject
 from trainshed.wire.http import errors, xml
 from trainshed.wire.http.errors import AwsError
 

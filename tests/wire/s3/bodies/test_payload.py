@@ -131,7 +131,9 @@ def test_broken_upload_leaves_the_old_object_and_no_file(endpoint, monkeypatch, 
     ) as connection:
         connection.sendall(CONTENT)
         wait_until(lambda: len(endpoint.files()) == 2)
-        assert endpoint.run(endpoint.store.objects.sweep(dry_run=False, abandoned_upload_age_s=0)) == 0
+        assert (
+            endpoint.run(endpoint.store.objects.janitor.sweep(dry_run=False, abandoned_upload_age_s=0)) == 0
+        )
         if fault == "stalled":
             monkeypatch.setattr(body, "IDLE_TIMEOUT_S", 0.05)
             connection.sendall(b"a little more")

@@ -24,6 +24,7 @@ from trainshed.store.objects.records import (
     Receipt,
     Upload,
     UploadState,
+    joined_etag,
 )
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import conditions, linked, metadata
@@ -79,8 +80,7 @@ async def _assemble(
     _check_headers(request, kind, size_bytes)
     declared = checksums.declared(request.headers)  # What the client says the whole object's checksum is.
     checksum = checksums.of_parts(kind, parts) if kind else None
-    md5s = b"".join(bytes.fromhex(part.etag) for part in parts)
-    etag = f"{hashlib.md5(md5s, usedforsecurity=False).hexdigest()}-{len(parts)}"
+    etag = joined_etag([part.etag for part in parts])
 
     conditions.check_write(request)
     with (
