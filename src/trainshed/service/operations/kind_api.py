@@ -14,7 +14,7 @@ from trainshed.service.access import Access
 from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
-from trainshed.store.records.search import Position, Query, SortBy, search
+from trainshed.store.records.listing import Position, Query, SortBy, search
 
 _SORT_BY = {"Name": SortBy.NAME, "CreationTime": SortBy.CREATION, "Status": SortBy.STATUS}
 

@@ -41,7 +41,7 @@ from trainshed.service.results.ownership import require_control
 from trainshed.service.results.results import Results
 from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.search import Query, search
+from trainshed.store.records.listing import Query, search
 from trainshed.store.store import Store
 from trainshed.system.home import Home
 

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.job import Job
-from trainshed.store.records.search import Position
+from trainshed.store.records.listing import Position
 from trainshed.wire.http.call import Call
 
 Answer = Mapping[str, Any] | web.StreamResponse  # What a handler returns. A mapping is sent as JSON.

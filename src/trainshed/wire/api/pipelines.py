@@ -23,7 +23,7 @@ from trainshed.protocol.sagemaker.common.job_details import cause_of
 from trainshed.service.commands.execution_summaries import summarize_execution
 from trainshed.service.core import Service
 from trainshed.store.keys import KeyKind
-from trainshed.store.records.search import Query, search
+from trainshed.store.records.listing import Query, search
 from trainshed.wire.api.parameters import (
     Answer,
     Integer,

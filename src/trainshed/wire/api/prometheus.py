@@ -16,7 +16,7 @@ from trainshed.model.jobs.job import Status
 from trainshed.service.commands.status import gpus_of, machine_use
 from trainshed.service.core import Service
 from trainshed.service.metrics.curves import classify
-from trainshed.store.records.search import Query, count_by_status
+from trainshed.store.records.listing import Query, count_by_status
 from trainshed.wire.http.call import Call
 
 Samples = list[tuple[dict[str, str], float]]  # The labels and the value of each of a metric's series.

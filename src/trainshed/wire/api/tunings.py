@@ -15,7 +15,7 @@ from trainshed.protocol.sagemaker.tuning.describe import tuning_details
 from trainshed.service.core import Service
 from trainshed.service.operations.table import APIS
 from trainshed.store.keys import KeyKind
-from trainshed.store.records.search import Query, search
+from trainshed.store.records.listing import Query, search
 from trainshed.wire.api.parameters import Answer, Integer, Seconds, position_text, read_position, read_query
 from trainshed.wire.http.call import MAX_WAIT_S, Call
 

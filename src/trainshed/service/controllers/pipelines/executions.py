@@ -23,8 +23,8 @@ from trainshed.service.process.tasks import Tasks
 from trainshed.service.results.ownership import require_control
 from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
+from trainshed.store.records.listing import Query, search
 from trainshed.store.records.pipelines import ExecutionQuery
-from trainshed.store.records.search import Query, search
 
 if TYPE_CHECKING:
     from trainshed.model.pipelines.definition import Definition

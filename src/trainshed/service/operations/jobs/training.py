@@ -16,7 +16,7 @@ from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.jobs.job_api import JobApi
 from trainshed.service.operations.kind_api import stored_status
 from trainshed.service.results.ownership import require_control
-from trainshed.store.records.search import Query
+from trainshed.store.records.listing import Query
 
 
 class TrainingApi(JobApi):

@@ -27,7 +27,7 @@ from trainshed.service.operations.pipelines.common import (
 )
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.search import Position, Query, SortBy, search
+from trainshed.store.records.listing import Position, Query, SortBy, search
 
 MAX_DEFINITION_BYTES = 16 << 20
 

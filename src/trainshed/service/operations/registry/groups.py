@@ -16,7 +16,7 @@ from trainshed.service.core import Service
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.search import Query
+from trainshed.store.records.listing import Query
 
 
 class RegistryApi(KindApi):

@@ -27,7 +27,7 @@ from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import stored_status
 from trainshed.service.operations.registry.groups import RegistryApi
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.search import Query, SortBy
+from trainshed.store.records.listing import Query, SortBy
 
 
 class PackageApi(RegistryApi):

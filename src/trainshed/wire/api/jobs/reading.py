@@ -17,7 +17,7 @@ from trainshed.service.commands import summaries
 from trainshed.service.core import Service
 from trainshed.service.metrics.curves import for_json, latest_metrics
 from trainshed.service.operations.table import JOB_APIS
-from trainshed.store.records.search import Query, count_by_status, search
+from trainshed.store.records.listing import Query, count_by_status, search
 from trainshed.wire.api.parameters import (
     Answer,
     Count,

@@ -50,14 +50,14 @@ class Position(Record, frozen=True, array_like=True):
     kind: str
 
 
-class SearchPage(Record, frozen=True):
+class ListPage(Record, frozen=True):
     """One page of matches."""
 
     refs: list[Ref]
     resume_after: Position | None  # None on the last page.
 
 
-def search(database: Database, query: Query, after: Position | None, limit: int) -> SearchPage:
+def search(database: Database, query: Query, after: Position | None, limit: int) -> ListPage:
     """Return up to `limit` matches, beginning after a position that an earlier page gave."""
     table = _table(query)
     columns = _sort_columns(query)
@@ -70,11 +70,11 @@ def search(database: Database, query: Query, after: Position | None, limit: int)
     # One more row than asked for tells whether there is another page.
     refs = [Ref(Kind(kind), name) for kind, name in database.execute(sql, (*values, limit + 1))]
     if len(refs) <= limit:
-        return SearchPage(refs, None)
+        return ListPage(refs, None)
     last = refs[limit - 1]
     sql = f"SELECT status, created_at, name, kind FROM {table} WHERE kind = ? AND name = ?"
     row = database.execute(sql, (last.kind.value, last.name)).fetchone()
-    return SearchPage(refs[:limit], Position(*row))
+    return ListPage(refs[:limit], Position(*row))
 
 
 def count_by_status(database: Database, query: Query) -> Counter[str]:

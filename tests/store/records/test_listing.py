@@ -11,7 +11,7 @@ from trainshed.model.resources import Kind
 from trainshed.store.database import Database
 from trainshed.store.records.catalog import Creation
 from trainshed.store.records.jobs import JobTable
-from trainshed.store.records.search import Query, SortBy, search
+from trainshed.store.records.listing import Query, SortBy, search
 
 MOMENT = st.none() | st.integers(0, 9)
 QUERIES = st.builds(
