@@ -1,1 +1,1 @@
-"""Patches for features of the SageMaker SDK: local mode, remote functions, tuners and others."""
+"""Patches for features of the SageMaker SDK: remote functions, trainers, tuners and others."""

@@ -5,9 +5,6 @@ already, and the endpoint ends with the program. The SDK keeps its own record of
 runs it under a unique name.
 
 ModelBuilder is the SDK's class that packs a model and deploys it. Its mode LOCAL_CONTAINER is served here too.
-
-`wrap` replaces a method of the SDK with a function of ours, and passes the original method as the first argument.
-A function that never calls the original names that argument `_`.
 """
 
 from __future__ import annotations
@@ -17,8 +14,6 @@ import contextlib
 import datetime
 import inspect
 import os
-import re
-import uuid
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -27,7 +22,7 @@ from ..clients import options
 from ..patching import named_arguments, require, wrap
 from ..waiting.endpoints import CHANGING, EndpointSleeper
 from ..waiting.sleepers import MAX_POLL_S
-from .local_mode import MAX_NAME_LENGTH, ROLE, model_container
+from .api_requests import ROLE, model_container, unique_name
 
 # ModelBuilder has a method for each of these model servers, which posts to its container.
 _BUILDERS_INVOKERS = (
@@ -51,7 +46,6 @@ _served: dict[str, _Served] = {}  # By the name that the script knows.
 
 def patch_entities(module: ModuleType) -> None:
     """Make the SDK's local endpoints start and stop on the service."""
-    require(module._LocalEndpoint, "serve")
     require(module._LocalEndpoint, "stop")
     wrap(module._LocalEndpoint, "serve", _serve)
     wrap(module._LocalEndpoint, "stop", lambda _, endpoint: _delete(endpoint.name))
@@ -87,9 +81,7 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
     session = endpoint.local_session.boto_session
     sagemaker = session.client("sagemaker")
     sagemaker.meta.events.register("before-parameter-build.sagemaker.CreateModel", options.mark_local_mode)
-    suffix = f"-{uuid.uuid4().hex[:8]}"
-    stem = re.sub("[^a-zA-Z0-9-]", "-", endpoint.name)[: MAX_NAME_LENGTH - len(suffix)].strip("-")
-    name = (stem or "local") + suffix
+    name = unique_name(endpoint.name)
     _served[endpoint.name] = _Served(name, sagemaker, session.client("sagemaker-runtime"), os.getpid())
 
     variant = {

@@ -11,7 +11,6 @@ import contextlib
 import functools
 import importlib
 import json
-import re
 import time
 from collections.abc import Callable
 from types import ModuleType
@@ -19,11 +18,13 @@ from typing import Any
 
 from ..kinds import PROCESSING, TRAINING, TRANSFORM
 from ..notices import print_notice
-from ..patching import named_arguments, require, wrap
+from ..patching import named_arguments, wrap
 from ..waiting import executions, job_log
 from ..waiting.sleepers import MAX_POLL_S
-from . import local_mode
+from .api_requests import ROLE, absolute_uri, api_channel, sagemaker_client, valid_name, with_absolute_uris
+from .jobs import made_by_steps
 
+MAX_PIPELINE_NAME_LENGTH = 256
 JOB_KINDS = {"training": TRAINING, "processing": PROCESSING, "transform": TRANSFORM}
 CLIENT_METHODS = (
     "create_pipeline",
@@ -38,7 +39,6 @@ NAMED_METADATA = ("TrainingJob", "ProcessingJob", "TransformJob", "Model")
 
 def patch_entities(module: ModuleType) -> None:
     """Patch the class in which either SDK keeps a local pipeline."""
-    require(module._LocalPipeline, "start")
     wrap(module._LocalPipeline, "start", _start)
 
 
@@ -58,7 +58,7 @@ class LocalExecution:
         """`sdk` is the module that has the SDK's `Pipeline`, and `session` is the LocalPipelineSession."""
         self._sdk = sdk
         self._step_names = step_names
-        self._sagemaker = local_mode.sagemaker_client(session.boto_session)
+        self._sagemaker = sagemaker_client(session.boto_session)
         self.local_session = session
         self.arn = arn
         self.pipeline_execution_name = arn.rpartition("/")[2]
@@ -80,7 +80,7 @@ class LocalExecution:
             for member, made in step.get("Metadata", {}).items():
                 if member in NAMED_METADATA and "Arn" in made:
                     made["Arn"] = made["Arn"].rpartition("/")[2]
-                    local_mode.made_by_steps.add((member, made["Arn"]))
+                    made_by_steps.add((member, made["Arn"]))
         return {"PipelineExecutionSteps": steps}
 
     def result(self, step_name: str) -> Any:
@@ -94,9 +94,9 @@ class LocalExecution:
 def _describe_model(original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
     """Ask the service about a model that a step has made. The SDK keeps all other local models in memory."""
     name = named_arguments(original, client, *args, **kwargs)["ModelName"]
-    if ("Model", name) not in local_mode.made_by_steps:
+    if ("Model", name) not in made_by_steps:
         return original(client, *args, **kwargs)
-    return local_mode.sagemaker_client(client.sagemaker_session.boto_session).describe_model(ModelName=name)
+    return sagemaker_client(client.sagemaker_session.boto_session).describe_model(ModelName=name)
 
 
 def _call_session_method(client: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -109,13 +109,13 @@ def _call_session_method(client: Any, name: str, *args: Any, **kwargs: Any) -> A
 def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalExecution:
     pipeline = local_pipeline.pipeline
     session = local_pipeline.local_session
-    sagemaker = local_mode.sagemaker_client(session.boto_session)
-    name = re.sub("[^a-zA-Z0-9-]", "-", pipeline.name).strip("-") or "local"
-    definition = _with_absolute_uris(json.loads(pipeline.definition()))
+    sagemaker = sagemaker_client(session.boto_session)
+    name = valid_name(pipeline.name, MAX_PIPELINE_NAME_LENGTH)
+    definition = with_absolute_uris(json.loads(pipeline.definition()))
     _complete_steps(definition["Steps"], session)
-    _upsert(sagemaker, PipelineName=name, PipelineDefinition=json.dumps(definition), RoleArn=local_mode.ROLE)
+    _upsert(sagemaker, PipelineName=name, PipelineDefinition=json.dumps(definition), RoleArn=ROLE)
     request["PipelineParameters"] = [
-        {"Name": parameter, "Value": local_mode.absolute_uri(str(value))}
+        {"Name": parameter, "Value": absolute_uri(str(value))}
         for parameter, value in request.get("PipelineParameters", {}).items()
     ]
     arn = sagemaker.start_pipeline_execution(PipelineName=name, **request)["PipelineExecutionArn"]
@@ -141,19 +141,6 @@ def _step_names(steps: list[dict[str, Any]]) -> list[str]:
     return names
 
 
-def _with_absolute_uris(value: Any) -> Any:
-    """Return a part of a definition with each file:// URI made absolute, also one in JSON's quotes."""
-    if isinstance(value, dict):
-        return {name: _with_absolute_uris(member) for name, member in value.items()}
-    if isinstance(value, list):
-        return [_with_absolute_uris(member) for member in value]
-    if isinstance(value, str) and value.startswith('"file://'):
-        return json.dumps(local_mode.absolute_uri(json.loads(value)))
-    if isinstance(value, str):
-        return local_mode.absolute_uri(value)
-    return value
-
-
 def _complete_steps(steps: list[dict[str, Any]], session: Any) -> None:
     """Fix what local mode allows in the steps' requests, and the API does not."""
     for step in steps:
@@ -162,14 +149,12 @@ def _complete_steps(steps: list[dict[str, Any]], session: Any) -> None:
             _complete_steps([*arguments["IfSteps"], *arguments["ElseSteps"]], session)
         for field in ("RoleArn", "ExecutionRoleArn"):
             if field in arguments:
-                arguments[field] = local_mode.ROLE
+                arguments[field] = ROLE
         if step["Type"] == "Training":
             output = arguments["OutputDataConfig"]
             output["S3OutputPath"] = output["S3OutputPath"] or f"s3://{session.default_bucket()}/"
             if arguments.get("InputDataConfig"):
-                arguments["InputDataConfig"] = [
-                    local_mode.api_channel(each) for each in arguments["InputDataConfig"]
-                ]
+                arguments["InputDataConfig"] = [api_channel(each) for each in arguments["InputDataConfig"]]
 
 
 def _upsert(sagemaker: Any, **request: str) -> None:

@@ -2,8 +2,6 @@
 
 They still behave as in local mode: the call blocks and prints the job's output, a failure is a RuntimeError,
 Ctrl-C ends the job, there is no time limit, and neither the role nor the job's name is checked.
-
-`wrap` passes each replacement the SDK's own function first. Those that never call it name it `_`.
 """
 
 from __future__ import annotations
@@ -12,29 +10,34 @@ import atexit
 import contextlib
 import copy
 import functools
-import json
 import os
-import re
 import shutil
 import tarfile
 import tempfile
-import uuid
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..clients import options
 from ..kinds import PROCESSING, TRAINING, TRANSFORM, KindRow
 from ..notices import print_notice
 from ..patching import named_arguments, require, wrap
 from ..waiting import job_log
+from .api_requests import (
+    CODE_FOLDER,
+    ROLE,
+    absolute_uri,
+    api_channel,
+    as_text,
+    model_container,
+    sagemaker_client,
+    unique_name,
+    valid_name,
+    with_absolute_uris,
+)
 
-ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"
 MAX_RUNTIME_S = 28 * 86400
-MAX_NAME_LENGTH = 63
 MAX_PROCESSING_RUNTIME_S = 9 * 86400
 VOLUME_SIZE_GB = 30  # Older models of the API require one.
-CODE_FOLDER = "sagemaker_submit_directory"
 
 # Each job's own name, by its kind and the name that the script knows.
 _job_names: dict[tuple[KindRow, str], str] = {}
@@ -64,35 +67,13 @@ def patch_container(module: ModuleType) -> None:
     wrap(module._LocalContainer, "train", _train_container)
 
 
-def absolute_uri(uri: str) -> str:
-    """Return a file:// URI with an absolute path.
-
-    Local mode reads file://data as the relative path `data`.
-    """
-    return "file://" + os.path.abspath(uri[len("file://") :]) if uri.startswith("file://") else uri
-
-
-def model_container(local: dict[str, Any]) -> dict[str, Any]:
-    """Return local mode's container as the API takes it: with absolute paths, and only text in its variables."""
-    variables = {name: str(value) for name, value in (local.get("Environment") or {}).items()}
-    if CODE_FOLDER.upper() in variables:
-        variables[CODE_FOLDER.upper()] = absolute_uri(variables[CODE_FOLDER.upper()])
-    container = {name: value for name, value in local.items() if value}
-    container["Environment"] = variables
-    if "ModelDataUrl" in container:
-        container["ModelDataUrl"] = absolute_uri(container["ModelDataUrl"])
-    return container
-
-
 def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: str, **request: Any) -> None:
     session = client.sagemaker_session
-    local_config = _local_config(session)
-    output = request["OutputDataConfig"]["S3OutputPath"] or _default_output(
-        local_config.get("container_root")
-    )
+    _report_docker_settings(session)
+    output = request["OutputDataConfig"]["S3OutputPath"] or _default_output(session)
     hyperparameters = dict(request.get("HyperParameters") or {})
-    if hyperparameters.get(CODE_FOLDER, "").startswith('"file://'):
-        hyperparameters[CODE_FOLDER] = json.dumps(absolute_uri(json.loads(hyperparameters[CODE_FOLDER])))
+    if CODE_FOLDER in hyperparameters:
+        hyperparameters[CODE_FOLDER] = with_absolute_uris(hyperparameters[CODE_FOLDER])
     _train(
         session.boto_session,
         TrainingJobName,
@@ -101,19 +82,17 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
         OutputDataConfig={**request["OutputDataConfig"], "S3OutputPath": absolute_uri(output)},
         InputDataConfig=[api_channel(channel) for channel in request.get("InputDataConfig") or ()],
         HyperParameters=hyperparameters,
-        Environment={name: str(value) for name, value in (request.get("Environment") or {}).items()},
+        Environment=as_text(request.get("Environment")),
         Tags=request.get("Tags"),
     )
 
 
 def _create_processing_job(_: Callable[..., Any], client: Any, ProcessingJobName: str, **fields: Any) -> None:
     session = client.sagemaker_session
-    _local_config(session)
-    request = copy.deepcopy({name: value for name, value in fields.items() if value})
-    request["AppSpecification"] = {
-        name: value for name, value in request["AppSpecification"].items() if value
-    }
-    request["Environment"] = {name: str(value) for name, value in request.get("Environment", {}).items()}
+    _report_docker_settings(session)
+    request = copy.deepcopy(_without_empty(fields))
+    request["AppSpecification"] = _without_empty(request["AppSpecification"])
+    request["Environment"] = as_text(request.get("Environment"))
     request["ProcessingResources"]["ClusterConfig"].setdefault("VolumeSizeInGB", VOLUME_SIZE_GB)
     request.setdefault("StoppingCondition", {"MaxRuntimeInSeconds": MAX_PROCESSING_RUNTIME_S})
     places = [each.get("S3Input") for each in request.get("ProcessingInputs", ())]
@@ -127,9 +106,9 @@ def _create_processing_job(_: Callable[..., Any], client: Any, ProcessingJobName
 def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: str, **fields: Any) -> None:
     """Run the job with a copy of the SDK's local model, which the service has only for that long."""
     session = client.sagemaker_session
-    _local_config(session)
+    _report_docker_settings(session)
     request = copy.deepcopy({name: value for name, value in fields.items() if value is not None})
-    request["Environment"] = {name: str(value) for name, value in request.get("Environment", {}).items()}
+    request["Environment"] = as_text(request.get("Environment"))
     source = request["TransformInput"]["DataSource"]["S3DataSource"]
     source["S3Uri"] = absolute_uri(source["S3Uri"])
     output = request["TransformOutput"]
@@ -137,7 +116,7 @@ def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: 
         output["S3OutputPath"] = f"{output['S3OutputPath'].rstrip('/')}/{TransformJobName}"
     output["S3OutputPath"] = absolute_uri(output["S3OutputPath"])
     container = model_container(client.describe_model(request["ModelName"])["PrimaryContainer"])
-    name = f"local-{uuid.uuid4().hex[:8]}"
+    name = unique_name("local")
     request["ModelName"] = name
     sagemaker = sagemaker_client(session.boto_session)
     sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
@@ -147,19 +126,26 @@ def _create_transform_job(_: Callable[..., Any], client: Any, TransformJobName: 
         sagemaker.delete_model(ModelName=name)
 
 
-def _local_config(session: Any) -> dict[str, Any]:
-    """Return the session's settings for local mode, and report those that only Docker could honour."""
-    local_config: dict[str, Any] = (session.config or {}).get("local", {})
-    if local_config.get("container_config"):
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _local_setting(session: Any, name: str) -> Any:
+    """Return one of the session's settings for local mode, or None."""
+    return (session.config or {}).get("local", {}).get(name)
+
+
+def _report_docker_settings(session: Any) -> None:
+    if _local_setting(session, "container_config"):
         print_notice("local.container_config is not used, because the job does not run in Docker.")
-    return local_config
 
 
-def _default_output(container_root: str | None) -> str:
+def _default_output(session: Any) -> str:
     """Return the URI of a new folder for the job's output.
 
     Unless the user has placed it, it is removed at exit. The service has its own copy.
     """
+    container_root = _local_setting(session, "container_root")
     folder = tempfile.mkdtemp(prefix="trainshed-output-", dir=container_root)
     if not container_root:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -196,7 +182,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
     _train(
         container.sagemaker_session.boto_session if container.sagemaker_session else boto3.Session(),
         container.training_job_name,
-        AlgorithmSpecification={name: value for name, value in algorithm.items() if value},
+        AlgorithmSpecification=_without_empty(algorithm),
         ResourceConfig={"InstanceType": container.instance_type, "InstanceCount": container.instance_count},
         OutputDataConfig={"S3OutputPath": f"file://{archives}"},
         InputDataConfig=[
@@ -223,24 +209,9 @@ def _channel_from_object(channel: Any) -> dict[str, Any]:
     return {"ChannelName": channel.channel_name, "DataSource": data, **content_type}
 
 
-def api_channel(channel: dict[str, Any]) -> dict[str, Any]:
-    """Return the channel as the service takes it, with a local path as the absolute URI of a folder."""
-    source = channel["DataSource"]
-    uri = source.get("FileDataSource", {}).get("FileUri") or source.get("S3DataSource", {}).get("S3Uri", "")
-    if not isinstance(uri, str) or not uri.startswith("file://"):  # In a pipeline, it may be an expression.
-        return channel
-    path = absolute_uri(uri)[len("file://") :]
-    # Given one file, local mode mounts the folder that it is in.
-    folder = os.path.dirname(path) if os.path.isfile(path) else path
-    return {
-        **channel,
-        "DataSource": {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": f"file://{folder}"}},
-    }
-
-
 def _train(boto_session: Any, known_name: str, **fields: Any) -> None:
     """Run a training job whose request has those of the `fields` that are set."""
-    request = {name: value for name, value in fields.items() if value}
+    request = _without_empty(fields)
     request["ResourceConfig"]["VolumeSizeInGB"] = VOLUME_SIZE_GB
     request["StoppingCondition"] = {"MaxRuntimeInSeconds": MAX_RUNTIME_S}
     _run(boto_session, TRAINING, known_name, {**request, "RoleArn": ROLE})
@@ -257,12 +228,11 @@ def _run(boto_session: Any, kind: KindRow, known_name: str, request: dict[str, A
     sagemaker = sagemaker_client(boto_session)
     create = getattr(sagemaker, xform_name(kind.create_operation))
     stop = getattr(sagemaker, xform_name(kind.create_operation.replace("Create", "Stop")))
-    name = re.sub("[^a-zA-Z0-9-]", "-", known_name)[:MAX_NAME_LENGTH].strip("-") or "local"
+    name = valid_name(known_name)
     try:
         create(**request, **{kind.name_field: name})
     except sagemaker.exceptions.ResourceInUse:
-        suffix = f"-{uuid.uuid4().hex[:8]}"
-        name = name[: MAX_NAME_LENGTH - len(suffix)] + suffix
+        name = unique_name(name)
         create(**request, **{kind.name_field: name})
     if name != known_name:
         print_notice(f"The job {known_name!r} runs as {name}, because its own name is taken or not valid.")
@@ -288,13 +258,3 @@ def _unpack(archive: str, root: str, *folders: str) -> None:
             with tarfile.open(archive) as tar:
                 tar.extraction_filter = getattr(tarfile, "tar_filter", None)
                 tar.extractall(destination)
-
-
-@functools.lru_cache(maxsize=8)
-def sagemaker_client(boto_session: Any) -> Any:
-    """Return a client of the service, whose jobs are marked as local mode's."""
-    client = boto_session.client("sagemaker")
-    operations = [kind.create_operation for kind in (TRAINING, PROCESSING, TRANSFORM)]
-    for operation in (*operations, "StartPipelineExecution"):
-        client.meta.events.register(f"before-parameter-build.sagemaker.{operation}", options.mark_local_mode)
-    return client
