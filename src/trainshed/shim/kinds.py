@@ -8,7 +8,7 @@ To serve another kind, add a row to `KINDS`. The patches in `clients` and `waiti
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class KindRow(NamedTuple):
@@ -22,10 +22,8 @@ class KindRow(NamedTuple):
 
     # In the SDKs.
     resource_class: str  # The class of `sagemaker.core.resources` whose `wait` is woken.
-    session_wait: str | None  # The method of `Session` that waits. Its first argument is the name.
+    session_wait: str  # The method of `Session` that waits. Its first argument is the name.
     interrupt_notice: str  # What to print when Ctrl-C ends a wait, with {name} in it.
-
-    unfinished_statuses: tuple[str, ...] = ("InProgress", "Stopping")
 
     # For a job, which has hosts and a log.
     reference: str = ""  # How our own routes name the job, since jobs of two kinds may share a name.
@@ -38,6 +36,9 @@ class KindRow(NamedTuple):
     @property
     def is_job(self) -> bool:
         return self.wait_route is None
+
+    def has_ended(self, description: dict[str, Any]) -> bool:
+        return description[self.status_field] not in ("InProgress", "Stopping")
 
 
 _JOB_GOES_ON = (

@@ -1,8 +1,8 @@
-"""Tells the user of a setting that the SDK drops: on standard error now, and in the job's notices.
+"""Prints notices: those that the service has for a resource, and ours about a setting that the SDK drops.
 
 A setting is dropped when the user gives it to an SDK and the SDK leaves it out of its request. A patch wraps
-the SDK's call that creates a job in `collecting`, and calls `report` for each such setting. When the request is
-sent, `collected` gives the notices to go with it.
+the SDK's call that creates a job in `collecting`, and calls `report` for each such setting, which prints it at once.
+When the request is sent, `collected` gives the notices to go with it, so that the job has them too.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 MAX_NOTICE_CHARACTERS = 400
 
@@ -21,11 +21,25 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _reported: set[str] = set()  # All that this process has reported, so that a wait need not print them again.
+_printed: set[tuple[str, str]] = set()  # Each notice from the service, after the name of its resource.
 
 
 def print_notice(message: str) -> None:
     """Print a line of ours on standard error."""
     print(f"trainshed: {message}", file=sys.stderr, flush=True)
+
+
+def print_new_notices(resource: str, notices: Iterable[str]) -> None:
+    """Print those of a resource's notices, from the service, that this process has not printed yet."""
+    for notice in notices:
+        if (resource, notice) not in _printed and notice not in _reported:
+            _printed.add((resource, notice))
+            print_notice(printable(notice))
+
+
+def printable(text: str) -> str:
+    """Return the text with a space for each character that could steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 @contextlib.contextmanager
@@ -42,10 +56,6 @@ def collecting() -> Iterator[None]:
 def collected() -> list[str]:
     """Return what has been reported in this thread's current `collecting` block."""
     return list(_thread.notices or ())
-
-
-def was_reported(notice: str) -> bool:
-    return notice in _reported
 
 
 def report(notice: str) -> None:

@@ -13,7 +13,10 @@ _wrappers: set[Callable[..., Any]] = set()
 
 
 def require(owner: object, name: str, *parameters: str) -> None:
-    """Raise AttributeError unless `owner.name` exists and takes `parameters`. Call it before patching."""
+    """Raise AttributeError unless `owner.name` exists and takes `parameters`.
+
+    `wrap` raises that too for a name that is missing. Call this first where a patch must be made whole or not at all.
+    """
     target = getattr(owner, name)
     for parameter in parameters:
         if parameter not in inspect.signature(target).parameters:

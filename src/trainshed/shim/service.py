@@ -22,6 +22,7 @@ NO_CURSOR = -1  # No job has this cursor, so a wait that starts from it is answe
 ANSWER_TIMEOUT_S = 60  # How much longer than its wait a long poll may take.
 START_TIMEOUT_S = 120
 RESTART_TIMEOUT_S = 60
+NO_ANSWER = (OSError, ValueError, http.client.HTTPException)  # All that `long_poll` raises.
 _starting = threading.Lock()
 
 
@@ -42,9 +43,7 @@ def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs:
     if logs:
         query.append(("logs", "1"))
     try:
-        answer = json.loads(
-            get(f"/_trainshed/wait?{urlencode(query, quote_via=quote)}", timeout_s + ANSWER_TIMEOUT_S)
-        )
+        answer = long_poll("/_trainshed/wait", query, timeout_s)
         return JobChange(answer["cursor"], bool(answer["finished"]))
     except (urllib.error.HTTPError, ValueError):
         return None
@@ -57,11 +56,16 @@ def describe(kind: KindRow, name: str, wait_s: float) -> Any:
 
     Return None if there is no such resource, or no answer.
     """
-    query = urlencode({"name": name, "wait_s": wait_s})
+    assert kind.wait_route
     try:
-        return json.loads(get(f"{kind.wait_route}?{query}", wait_s + ANSWER_TIMEOUT_S))
-    except (OSError, ValueError, http.client.HTTPException):
+        return long_poll(kind.wait_route, {"name": name, "wait_s": wait_s}, wait_s)
+    except NO_ANSWER:
         return None
+
+
+def long_poll(route: str, query: Any, wait_s: float) -> Any:
+    """Return the JSON from one of our own routes, which the `query` allows to wait up to `wait_s` for news."""
+    return json.loads(_get(f"{route}?{urlencode(query, quote_via=quote)}", wait_s + ANSWER_TIMEOUT_S))
 
 
 def start_if_down() -> bool:
@@ -85,11 +89,11 @@ def start_if_down() -> bool:
 
 
 def get_across_restarts(path: str) -> bytes:
-    """Return what `get` does, and try again while the service restarts."""
+    """Return the body from one of our own routes, and try again while the service restarts."""
     deadline = time.monotonic() + RESTART_TIMEOUT_S
     while True:
         try:
-            return get(path, RESTART_TIMEOUT_S)
+            return _get(path, RESTART_TIMEOUT_S)
         except urllib.error.HTTPError:
             raise
         except (OSError, http.client.HTTPException):
@@ -99,7 +103,7 @@ def get_across_restarts(path: str) -> bytes:
                 time.sleep(1)
 
 
-def get(path: str, timeout_s: float) -> bytes:
+def _get(path: str, timeout_s: float) -> bytes:
     """Return the body of a signed GET of one of our own routes."""
     # The shim may count on botocore here, since only a program that uses botocore has a job to wait for.
     from botocore.auth import SigV4Auth

@@ -46,6 +46,7 @@ def header_value(
     shim: settings.ShimSettings,
     interpreter: str | None,
     variables: Mapping[str, str],
+    *,
     local_mode: bool = False,
     repacked: Mapping[str, str] | None = None,
 ) -> str:

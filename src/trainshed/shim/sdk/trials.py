@@ -39,9 +39,9 @@ def patch_trainer_tuner(module: ModuleType) -> None:
     tuner = module.HyperparameterTuner
     for name in ("_train_with_model_trainer", "_build_training_job_definition", "_build_tuning_job_config"):
         require(tuner, name)
-    wrap(tuner, "_train_with_model_trainer", _start)
-    wrap(tuner, "_build_training_job_definition", _definition)
-    wrap(tuner, "_build_tuning_job_config", _config)
+    wrap(tuner, "_train_with_model_trainer", _start_tuning)
+    wrap(tuner, "_build_training_job_definition", _trial_definition)
+    wrap(tuner, "_build_tuning_job_config", _tuning_config)
 
 
 def _fit(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +61,7 @@ def _fit(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) ->
         return original(tuner, *args, **kwargs)
 
 
-def _start(original: Callable[..., None], tuner: Any, *args: Any, **kwargs: Any) -> None:
+def _start_tuning(original: Callable[..., None], tuner: Any, *args: Any, **kwargs: Any) -> None:
     """Start the tuning job with code and hyperparameters that make the toolkit act as the driver would."""
     trainer = tuner.model_trainer
     source_code = trainer.source_code
@@ -174,7 +174,7 @@ def _place_requirements(source: Any, folder: str) -> None:
         notices.report_dropped(setting, "They install the requirements.txt at the top of source_dir instead.")
 
 
-def _definition(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
+def _trial_definition(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Return the trials' definition, with the trainer's settings that the SDK left out of it."""
     definition = original(tuner, *args, **kwargs)
     trainer = tuner.model_trainer
@@ -211,7 +211,7 @@ def _with_instance_configs(definition: Any, instance_configs: Any) -> Any:
     )
 
 
-def _config(original: Callable[..., Any], tuner: Any) -> Any:
+def _tuning_config(original: Callable[..., Any], tuner: Any) -> Any:
     """Return the tuning job's config, with the seed 0 that the SDK drops put back."""
     config = original(tuner)
     if tuner.random_seed == 0 and config.random_seed != 0:

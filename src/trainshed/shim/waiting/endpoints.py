@@ -8,27 +8,22 @@ answers once the endpoint has settled, which means that its status is no longer 
 from __future__ import annotations
 
 import functools
-import http.client
-import json
 import time
 import urllib.error
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
-from urllib.parse import urlencode
 
 from .. import service
-from ..notices import print_notice
+from ..notices import print_new_notices, print_notice
 from ..patching import named_arguments, require, wrap
 from .clock import Sleeper, patch_clock, sleeping_with
-from .sleepers import MAX_POLL_S, MAX_TURNS_AFTER_END
+from .sleepers import MAX_POLL_S, MAX_TURNS_AFTER_END, sleep_until
 
 CHANGING = ("Creating", "Updating", "Deleting")
 # The pause between two looks in S3 for an asynchronous answer grows from the first of these to the second.
 FIRST_LOOK_PAUSE_S = 0.02
 LONGEST_LOOK_PAUSE_S = 1
-
-_printed_notices: set[tuple[str, str]] = set()  # Each with the name of its endpoint.
 
 
 class EndpointSleeper(Sleeper):
@@ -46,26 +41,21 @@ class EndpointSleeper(Sleeper):
                 if self._has_settled(min(until - time.monotonic(), MAX_POLL_S)):
                     self._turns_after_end += 1
                     return
-        except (OSError, ValueError, http.client.HTTPException):
+        except service.NO_ANSWER:
             time.sleep(min(seconds, 1))  # The loop's own next call starts the service, or reports it.
             return
-        time.sleep(max(0, until - time.monotonic()))
+        sleep_until(until)
 
     def _has_settled(self, wait_s: float) -> bool:
         """Wait up to `wait_s` for a change to end, print any new notices, and return whether it has ended."""
-        query = urlencode({"name": self._name, "wait_s": f"{max(wait_s, 0):.3f}", "seen": self._notice_count})
+        query = {"name": self._name, "wait_s": f"{max(wait_s, 0):.3f}", "seen": self._notice_count}
         try:
-            answer = json.loads(
-                service.get(f"/_trainshed/endpoint?{query}", wait_s + service.ANSWER_TIMEOUT_S)
-            )
+            answer = service.long_poll("/_trainshed/endpoint", query, wait_s)
         except urllib.error.HTTPError:
             return True  # It is gone, or the loop's own call will say what else is wrong.
         notices = answer["Trainshed"]["notices"]
         self._notice_count = len(notices)
-        for notice in notices:
-            if (self._name, notice) not in _printed_notices:
-                _printed_notices.add((self._name, notice))
-                print_notice(notice)
+        print_new_notices(self._name, notices)
         return answer["EndpointStatus"] not in CHANGING
 
 

@@ -11,22 +11,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import http.client
-import json
 import time
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from .. import service
-from ..notices import print_notice
-from ..patching import require, wrap
+from ..notices import print_new_notices, print_notice, printable
+from ..patching import wrap
 from .clock import Sleeper, patch_clock, sleeping_with
 from .sleepers import MAX_POLL_S
 
 SDK_WAITER = "PipelineExecutionComplete"
-_printed_notices: set[tuple[str, str]] = set()  # Each with its execution's ARN.
 
 
 class ExecutionStopped(Exception):
@@ -63,7 +60,6 @@ class ExecutionSleeper(Sleeper):
 
 def patch_resources(module: ModuleType) -> None:
     """Patch `PipelineExecution.wait_for_status`."""
-    require(module.PipelineExecution, "wait_for_status")
     patch_clock(module)
     wrap(module.PipelineExecution, "wait_for_status", functools.partial(_resource_wait, module))
 
@@ -85,21 +81,18 @@ def details(arn: str, wait_s: float = 0, revision: int | None = None) -> Any:
 
     The answer waits up to `wait_s` for the end, or for a change from the given `revision`.
     """
-    query = urlencode({"wait_s": f"{wait_s:.3f}", "revision": "" if revision is None else revision})
-    route = f"/_trainshed/executions/{quote(arn, safe='')}/details?{query}"
+    query = {"wait_s": f"{wait_s:.3f}", "revision": "" if revision is None else revision}
     try:
-        return json.loads(service.get(route, wait_s + service.ANSWER_TIMEOUT_S))
-    except (OSError, ValueError, http.client.HTTPException):
+        return service.long_poll(f"/_trainshed/executions/{quote(arn, safe='')}/details", query, wait_s)
+    except service.NO_ANSWER:
         return None
 
 
 def print_notices(arn: str) -> None:
     """Print those of the execution's notices that this process has not printed yet."""
     execution = details(arn)
-    for notice in execution["notices"] if execution else ():
-        if (arn, notice) not in _printed_notices:
-            _printed_notices.add((arn, notice))
-            print_notice(_printable(notice))
+    if execution:
+        print_new_notices(arn, execution["notices"])
 
 
 def print_ending(execution: Any) -> None:
@@ -109,12 +102,8 @@ def print_ending(execution: Any) -> None:
     if execution["status"] == "failed":
         for step in execution["steps"]:
             if step["status"] == "failed":
-                print_notice(_printable(f"The step {step['name']} failed. {step['cause'] or ''}"))
+                print_notice(printable(f"The step {step['name']} failed. {step['cause'] or ''}"))
         print_notice(f"`trainshed why {execution['id']}` explains the failure.")
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _resource_wait(

@@ -46,7 +46,7 @@ def follow(sagemaker: Any, kind: KindRow, name: str, timeout_s: float | None = N
             last_reason = reason
         for log in logs:
             log.print_new_lines()
-        if job[kind.status_field] not in kind.unfinished_statuses:
+        if kind.has_ended(job):
             for log in logs:
                 log.print_held_lines()
             return job

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from .. import service
 from ..kinds import KindRow
-from ..notices import print_notice, was_reported
+from ..notices import print_new_notices, print_notice
 from .clock import Sleeper
 
 # A chatty job is read in batches, not line by line.
@@ -24,8 +24,6 @@ MAX_POLL_S = 30
 # A turn is one sleep of the SDK's loop. A loop that takes more than this many after its job has ended must be
 # waiting for something else, so its sleeps are no longer cut short.
 MAX_TURNS_AFTER_END = 5
-
-_printed_notices: set[tuple[str, str]] = set()  # Pairs of a resource's name and a notice.
 
 
 class JobSleeper(Sleeper):
@@ -51,7 +49,7 @@ class JobSleeper(Sleeper):
         self._turns += 1
         _flush_output()
         if self._turns_after_end >= MAX_TURNS_AFTER_END or not self._poll(until):
-            _sleep_until(until)
+            sleep_until(until)
 
     def _poll(self, until: float) -> bool:
         """Block until there is news or the time is up. Return False if a plain sleep must do instead."""
@@ -72,7 +70,7 @@ class JobSleeper(Sleeper):
             is_first_answer = has_changed and self._cursor == service.NO_CURSOR
             self._cursor = change.cursor
             if not is_first_answer:  # The first answer always comes at once, and needs no pause after it.
-                _sleep_until(asked_at + (MIN_LOG_PAUSE_S if self._logs else MIN_POLL_PAUSE_S))
+                sleep_until(asked_at + (MIN_LOG_PAUSE_S if self._logs else MIN_POLL_PAUSE_S))
             if has_changed and self._logs:
                 return True
 
@@ -87,18 +85,15 @@ class ResourceSleeper(Sleeper):
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         if not self.poll(min(seconds, MAX_POLL_S)):
-            _sleep_until(until)
+            sleep_until(until)
 
     def poll(self, wait_s: float) -> bool:
         """Wait up to `wait_s` for the end, print any new notices, and return whether it has ended."""
         description = service.describe(self._kind, self._name, wait_s)
         if description is None:
             return False
-        for notice in description["Trainshed"]["notices"]:
-            if (self._name, notice) not in _printed_notices and not was_reported(notice):
-                _printed_notices.add((self._name, notice))
-                print_notice(notice)
-        return description[self._kind.status_field] not in self._kind.unfinished_statuses
+        print_new_notices(self._name, description["Trainshed"]["notices"])
+        return self._kind.has_ended(description)
 
 
 @contextlib.contextmanager
@@ -111,7 +106,8 @@ def explaining_interrupt(kind: KindRow, name: str) -> Iterator[None]:
         raise
 
 
-def _sleep_until(moment: float) -> None:
+def sleep_until(moment: float) -> None:
+    """Sleep until `time.monotonic()` has reached `moment`."""
     time.sleep(max(0, moment - time.monotonic()))
 
 
