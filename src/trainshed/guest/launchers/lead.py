@@ -89,15 +89,15 @@ class Processes:
     def wait(self, *pids: int) -> int:
         """Return the exit code of the first of these to end."""
         while self._codes.keys().isdisjoint(pids):
-            self.reap(0)
+            self.reap(wait=True)
         return next(self._codes[pid] for pid in pids if pid in self._codes)
 
-    def reap(self, flags: int = os.WNOHANG) -> None:
+    def reap(self, *, wait: bool) -> None:
         """Record the end of one process. If that was a daemon, fail the host.
 
-        `flags` are those of `waitpid`: by default it does not wait, and with 0 it does.
+        Without `wait`, it returns at once if none has ended.
         """
-        pid, status = os.waitpid(-1, flags)
+        pid, status = os.waitpid(-1, 0 if wait else os.WNOHANG)
         self._codes[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid in self._daemons:
             fail(f"The job cannot go on: its {self._daemons[pid]} ended with code {self._codes[pid]}.")

@@ -154,7 +154,7 @@ def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int
     page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while True:
-        processes.reap()
+        processes.reap(wait=False)
         with suppress(OSError, ValueError), direct.open(page, timeout=30) as answer:
             status = json.load(answer)
             if status["status"] == "ALIVE" and status["aliveworkers"] >= count:
@@ -174,8 +174,12 @@ def _local_files(uri: str, folder: str) -> list[str]:
     if uri.startswith(("s3://", "s3a://")):
         return [_download(uri, folder)]
     if os.path.isdir(uri):
-        return sorted(os.path.join(parent, name) for parent, _, names in os.walk(uri) for name in names)
+        return _files_below(uri)
     return [uri]
+
+
+def _files_below(folder: str) -> list[str]:
+    return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
 def _download(uri: str, folder: str) -> str:
@@ -193,7 +197,7 @@ def _publish(events: str, uri: str) -> None:
     """Upload the folder of event logs to `uri`. A failure is only logged."""
     try:
         client, bucket, prefix = _s3(uri)
-        for path in (os.path.join(parent, name) for parent, _, names in os.walk(events) for name in names):
+        for path in _files_below(events):
             client.upload_file(path, bucket, os.path.join(prefix, os.path.relpath(path, events)))
     except Exception as error:
         say(f"Spark's event logs could not be uploaded to {uri}: {error}")

@@ -70,8 +70,8 @@ class Preloaded:
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
         self._top_names = _loaded_top_names()
 
-    def has_read(self, name: str) -> bool:
-        """Return whether it is too late for a job's code to set this variable."""
+    def _is_too_late_to_set(self, name: str) -> bool:
+        """Return whether a loaded package may have read this variable already."""
         return self._learns and self._has_packages and (is_read_by_libraries(name) or name in self._read)
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
@@ -115,7 +115,7 @@ class Preloaded:
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
         """Return why code cannot start warm if it sets these variables and has these modules, or ""."""
         for name in variables:
-            if self.has_read(name):
+            if self._is_too_late_to_set(name):
                 return f"The code sets {name}, which its packages read as they load."
         loaded = self._top_names.intersection(modules)
         if loaded:
@@ -195,7 +195,7 @@ class Preloaded:
             is_change = os.environ.get(variable) != os.fsdecode(value) and not is_per_job(variable)
             if is_change and os.getpid() == pid and module.partition(".")[0] not in trusted:
                 settings[variable] = module
-                if self.has_read(variable):
+                if self._is_too_late_to_set(variable):
                     raise RuntimeError(
                         f"{variable} is set too late: this job started warm, with packages loaded that read it."
                         " Run the job again and it starts cold, or pass the variable in its environment."
