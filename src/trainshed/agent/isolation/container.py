@@ -189,11 +189,9 @@ class Container:
 
         Only a file's owner can ask the kernel whether it is being written.
         """
-        # With a rootless engine, root in the container is our user.
-        owner = "0:0" if self.engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
         for start in range(0, len(names), _PATHS_IN_A_COMMAND):
             paths = [f"{folder}/{name}" for name in names[start : start + _PATHS_IN_A_COMMAND]]
-            for command in (("chmod", "a+rwX"), ("chown", "-h", owner)):
+            for command in (("chmod", "a+rwX"), ("chown", "-h", self.engine.our_owner)):
                 self.engine.run("exec", "--user=0", self._name, *command, *paths)
 
     def clear(self) -> ResourceTotals:
@@ -245,25 +243,20 @@ class Container:
 
     def _clean_up_script(self, written: Sequence[Path]) -> str:
         """Return the guard's script. Once its input ends, it removes the container and takes its files back."""
-        engine = self.engine
-        remove = [engine.program, "rm", "--force", "--volumes", self._name]
+        remove = [self.engine.program, "rm", "--force", "--volumes", self._name]
         lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]
         for folder in (f"{each}/" for each in written):  # With a slash, in case it is a link.
-            if engine.is_podman and engine.is_rootless:
-                take_back = [engine.program, "unshare", "chown", "-hR", "0:0", folder]
-            else:
-                owner = "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
-                take_back = [
-                    engine.program,
-                    "run",
-                    "--rm",
-                    "--user=0",
-                    "--network=none",
-                    "--security-opt=label=disable",
-                    "--entrypoint=chown",
-                ]
-                take_back += [f"--volume={folder}:/own", "--", self._image, "-hR", owner, "/own"]
+            take_back = shlex.join(self._chown_command(folder))
             # Taking files back is slow, so it is done only if `find` prints one that is not ours.
             find_foreign = shlex.join(["find", folder, "!", "-uid", str(os.getuid()), "-print", "-quit"])
-            lines.append(f'[ -z "$({find_foreign} 2>/dev/null)" ] || {shlex.join(take_back)}')
+            lines.append(f'[ -z "$({find_foreign} 2>/dev/null)" ] || {take_back}')
         return "\n".join(lines)
+
+    def _chown_command(self, folder: str) -> list[str]:
+        """Return the command that makes all files in a folder of this machine ours."""
+        engine = self.engine
+        if engine.is_podman and engine.is_rootless:
+            return [engine.program, "unshare", "chown", "-hR", engine.our_owner, folder]
+        run = [engine.program, "run", "--rm", "--user=0", "--network=none", "--security-opt=label=disable"]
+        run += ["--entrypoint=chown", f"--volume={folder}:/own"]
+        return [*run, "--", self._image, "-hR", engine.our_owner, "/own"]

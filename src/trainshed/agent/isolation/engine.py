@@ -35,6 +35,11 @@ class Engine(NamedTuple):
         """Whether its user can join a container's network. Docker's belong to root, or to a virtual machine."""
         return self.is_podman and sys.platform == "linux"
 
+    @property
+    def our_owner(self) -> str:
+        """Our own user and group, as `chown` in a container names them. With a rootless engine, that is root."""
+        return "0:0" if self.is_rootless else f"{os.getuid()}:{os.getgid()}"
+
     def run(
         self, *words: str, variables: dict[str, str] | None = None, stdin: int = subprocess.DEVNULL
     ) -> subprocess.CompletedProcess[str]:
@@ -86,7 +91,7 @@ def find_engine(wanted: str | None) -> Engine:
     problems = []
     for name in [wanted] if wanted else ["docker", "podman"]:
         if program := shutil.which(name):
-            done = _run([program, "info", "--format={{json .}}"], None)
+            done = _run([program, "info", "--format={{json .}}"])
             facts = {}
             with suppress(ValueError):
                 facts = json.loads(done.stdout)
@@ -136,7 +141,7 @@ def _engine_of(program: str, facts: dict[str, Any]) -> Engine:
 
 
 def _run(
-    argv: list[str], variables: dict[str, str] | None, stdin: int = subprocess.DEVNULL
+    argv: list[str], variables: dict[str, str] | None = None, stdin: int = subprocess.DEVNULL
 ) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(

@@ -6,6 +6,7 @@ there. The owner is the machine's user, who runs the service. Jobs of other acce
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from os.path import realpath
 from pathlib import Path
 
 from trainshed.agent.environments.pip_settings import MACHINE_PIP_FILES
@@ -33,15 +34,15 @@ class Masks:
 
     def __init__(self, homes: Iterable[Home], *, for_owner: bool, files: Iterable[Path] = ()) -> None:
         """Work out what to hide. `for_owner` is true for the owner's job, and `files` are more secrets."""
-        self._user_home = _real(Path.home())
+        self._user_home = realpath(Path.home())
         self._for_owner = for_owner
         secrets = [Path.home() / name for name in _LOGIN_FOLDERS]
         for home in homes:
             # Each of these may be a link to a larger disk.
             secrets += [home.root, home.cache, home.jobs, home.objects, home.logs, home.pools]
         # In the user's home these files are hidden already, and may lie where the job has its own.
-        secrets += [file for file in files if not is_within(_real(file), self._user_home)]
-        self._secrets = {_real(path) for path in secrets if os.path.exists(path)} - _NEVER_MASKED
+        secrets += [file for file in files if not is_within(realpath(file), self._user_home)]
+        self._secrets = {realpath(path) for path in secrets if os.path.exists(path)} - _NEVER_MASKED
 
     def apply(self, mounts: Sequence[Mount]) -> list[Mount | Mask | Link]:
         """Return the masks, followed by the mounts. A mount that would uncover a masked folder is left out."""
@@ -63,7 +64,7 @@ class Masks:
         If the path is ~/env, a link to /disk/env, these are that link and a bind of /disk/env. `environments`
         are the folders that overlays show already, so a read-only path in one needs no bind.
         """
-        real = _real(bind.source)
+        real = realpath(bind.source)
         if real in self._secrets or real == self._user_home or real in _NEVER_MASKED:
             return
         links = list(_links_on_the_way(bind.source)) if real != str(bind.source) else []
@@ -77,7 +78,7 @@ class Masks:
 
     def _masks_within(self, mount: Mount) -> Iterator[Mask]:
         """Mask the secrets that lie inside a folder that is shown at another path, as a channel is."""
-        source = _real(mount.source if isinstance(mount, Bind) else mount.lowers[-1])
+        source = realpath(mount.source if isinstance(mount, Bind) else mount.lowers[-1])
         for secret in sorted(self._secrets):
             if secret != source and is_within(secret, source):
                 yield Mask(mount.target / os.path.relpath(secret, source))
@@ -94,12 +95,12 @@ def installer_settings_masks(mounts: Sequence[Mount]) -> list[Mask]:
         is_shown_in_place = isinstance(mount, Bind) and mount.source == mount.target and not mount.writable
         if is_shown_in_place or _covers_itself(mount):
             files += [mount.target / name for name in _INSTALLER_SETTINGS]
-    return [Mask(Path(_real(file))) for file in files if os.path.isfile(file)]
+    return [Mask(Path(realpath(file))) for file in files if os.path.isfile(file)]
 
 
 def path_to_show(real: str) -> Path | None:
     """Return what a job needs bound so that a link to this real path works, or None if it sees that anyway."""
-    user_home = _real(Path.home())
+    user_home = realpath(Path.home())
     if real in PRIVATE_FOLDERS or not (is_private(real) or is_within(real, user_home)):
         return None
     # One mount for a whole folder of targets, except where that folder may not be shown.
@@ -129,7 +130,3 @@ def _links_on_the_way(path: Path) -> Iterator[Link]:
             links_left -= 1
         else:
             reached /= name
-
-
-def _real(path: Path) -> str:
-    return os.path.realpath(path)
