@@ -172,7 +172,7 @@ def _requirements(
     if not invocation.requirements_file or not upload.is_file(invocation.requirements_file):
         return ()
     try:
-        return read_requirements(code / invocation.requirements_file, plan.passed_variables).packages
+        return tuple(read_requirements(code / invocation.requirements_file, plan.passed_variables).packages)
     except AttemptFailed:
         return None  # The install reports it.
 

@@ -17,13 +17,13 @@ def read(folder, content, variables=None):
 def test_every_way_of_saving_gives_the_same_lines(tmp_path, encoding, newline):
     text = "one==1  # café\n\n# note \\\ntwo \\\n>=2\n".replace("\n", newline)
 
-    assert read(tmp_path, text.encode(encoding)).lines == ("one==1", "two >=2")
+    assert read(tmp_path, text.encode(encoding)).lines == ["one==1", "two >=2"]
 
 
 def test_a_declared_encoding_and_variables_are_honoured(tmp_path):
     content = "# -*- coding: latin-1 -*-\none==${PIN} # café\n".encode("latin-1")
 
-    assert read(tmp_path, content, {"PIN": "3"}).packages == ("one==3",)
+    assert read(tmp_path, content, {"PIN": "3"}).packages == ["one==3"]
 
 
 @pytest.mark.parametrize("form", ["-r {}", "-r{}", "--requirement={}", "--requirem {}", "-r /opt/ml/code/{}"])
@@ -34,7 +34,7 @@ def test_includes_are_followed_from_their_own_folder(tmp_path, form):
 
     wanted = read(tmp_path, form.format("more/a.txt"))
 
-    assert (wanted.packages, wanted.lines[-1], wanted.reusable) == (("one",), "constraint: one<2", True)
+    assert (wanted.packages, wanted.lines[-1], wanted.reusable) == (["one"], "constraint: one<2", True)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,6 @@ def test_any_content_is_read_or_refused_in_words(tmp_path_factory, content):
     try:
         lines = read(tmp_path_factory.getbasetemp(), content).lines
     except AttemptFailed as error:
-        lines = (error.message,)
+        lines = [error.message]
 
     assert all(line and not line.startswith("#") for line in lines)

@@ -1,10 +1,11 @@
 """Reads a requirements file as pip does, far enough to tell whether its result can be reused."""
 
-import codecs
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainshed.model.jobs.ending import EndingKind
@@ -13,14 +14,7 @@ from trainshed.model.record import Record
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 _MAX_FILES = 100
-# Byte order marks, with their encodings. UTF-32 is first, since its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")  # Those that a byte order mark stands for.
 _LONG_OPTIONS = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -67,18 +61,20 @@ class RequirementsFile(Record, frozen=True, kw_only=True):
         return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
 
 
-class Requirements(Record, frozen=True, kw_only=True):
-    """What a requirements file asks for, with the files that it includes."""
+@dataclass
+class Requirements:
+    """What a requirements file asks for, with the files that it includes. `_Reader` fills it in."""
 
-    lines: tuple[str, ...]  # With includes in place, and no comments.
-    packages: tuple[str, ...]  # The lines that ask for something.
-    reusable: bool  # False when the same lines may mean other content next time.
-    builds_local_source: bool  # It names a folder or an archive of source code on this machine.
-    names_index: bool  # It has an --index-url, an --extra-index-url or a --find-links.
-    replaces_index: bool  # It has an --index-url.
-    names_relative_paths: bool
-    sources: tuple[str, ...]  # The lines that name code to build: folders, repositories and archives.
-    outside_paths: tuple[str, ...]  # The absolute paths that it names.
+    lines: list[str] = field(default_factory=list)  # With includes in place, and no comments.
+    packages: list[str] = field(default_factory=list)  # The lines that ask for something.
+    # The lines that name code to build: folders, repositories and archives.
+    sources: list[str] = field(default_factory=list)
+    outside_paths: list[str] = field(default_factory=list)  # The absolute paths that it names.
+    reusable: bool = True  # False when the same lines may mean other content next time.
+    builds_local_source: bool = False  # It names a folder or an archive of source code on this machine.
+    names_index: bool = False  # It has an --index-url, an --extra-index-url or a --find-links.
+    replaces_index: bool = False  # It has an --index-url.
+    names_relative_paths: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -97,21 +93,11 @@ def read_requirements(
     """
     reader = _Reader(path.parent, code_in_job, variables, within)
     reader.read(path, constraints=False, parents=())
-    return Requirements(
-        lines=tuple(reader.lines),
-        packages=tuple(reader.packages),
-        reusable=reader.reusable,
-        builds_local_source=reader.builds_local_source,
-        names_index=reader.names_index,
-        replaces_index=reader.replaces_index,
-        names_relative_paths=reader.names_relative_paths,
-        sources=tuple(reader.sources),
-        outside_paths=tuple(reader.outside_paths),
-    )
+    return reader.found
 
 
 class _Reader:
-    """Collects the fields of `Requirements` from a file and those that it includes."""
+    """Collects in `found` what a file and those that it includes ask for."""
 
     def __init__(
         self, code: Path, code_in_job: str, variables: Mapping[str, str], within: Path | None
@@ -120,15 +106,7 @@ class _Reader:
         self.code = code
         self.code_in_job = code_in_job
         self.variables = variables
-        self.lines: list[str] = []
-        self.packages: list[str] = []
-        self.outside_paths: list[str] = []
-        self.sources: list[str] = []
-        self.reusable = True
-        self.builds_local_source = False
-        self.names_index = False
-        self.replaces_index = False
-        self.names_relative_paths = False
+        self.found = Requirements()
         self.files_read = 0
 
     def read(self, path: Path, *, constraints: bool, parents: tuple[str, ...]) -> None:
@@ -148,32 +126,29 @@ class _Reader:
             options = list(_options(line, name)) if line.startswith("-") else []
             includes_local_file = any(option in _INCLUDES and not _is_url(value) for option, value in options)
             if not includes_local_file:  # Otherwise that file's lines take this one's place.
-                self.lines.append(marked_line)
+                self.found.lines.append(marked_line)
             if not options:
                 names_source = self._note_requirement(line, constraints)
                 if names_source:
-                    self.sources.append(marked_line)
+                    self.found.sources.append(marked_line)
             for option, value in options:
                 if option in _INCLUDES:
                     # A local file's lines become part of `lines`, so a change to it is noticed there.
                     self._note_place(value, reusable=not _is_url(value))
-                    included = self._on_this_machine(value)
-                    if _is_url(included):
-                        self.sources.append(marked_line)  # It may name anything.
+                    if _is_url(value):
+                        self.found.sources.append(marked_line)  # It may name anything.
                     else:
-                        is_constraints = option == "--constraint"
-                        self.read(
-                            path.parent / included, constraints=is_constraints, parents=(*parents, name)
-                        )
+                        included = path.parent / self._on_this_machine(value)
+                        self.read(included, constraints=option == "--constraint", parents=(*parents, name))
                 elif option == "--editable":
                     self._note_requirement(value, constraints)
-                    self.sources.append(marked_line)
-                    self.reusable = False
-                    self.builds_local_source = True
+                    self.found.sources.append(marked_line)
+                    self.found.reusable = False
+                    self.found.builds_local_source = True
                 elif option in ("--find-links", "--index-url", "--extra-index-url"):
-                    self.names_index = True
+                    self.found.names_index = True
                     if option == "--index-url":
-                        self.replaces_index = True
+                        self.found.replaces_index = True
                     self._note_place(value, reusable=value.startswith("http"))
 
     def _on_this_machine(self, place: str) -> str:
@@ -186,7 +161,7 @@ class _Reader:
         """Record a requirement. Return whether it names code to build, rather than a wheel or a package of an index."""
         requirement = re.split(r"\s--\w", line)[0].strip()  # Without options such as --hash.
         if not constraints:
-            self.packages.append(requirement)
+            self.found.packages.append(requirement)
         # What is left without a `; marker`, a leading `name @` and trailing `[extras]`.
         place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
         place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
@@ -195,11 +170,11 @@ class _Reader:
         elif place.startswith(("http://", "https://")):
             # An address such as archive/main.zip moves with its branch.
             if not _FIXED_ADDRESS.search(place):
-                self.reusable = False
+                self.found.reusable = False
         elif "/" in place or place.startswith(".") or _ARCHIVE.search(place):
             self._note_place(place, reusable=False)
             if not place.endswith(".whl"):
-                self.builds_local_source = True
+                self.found.builds_local_source = True
         else:
             return False
         return not _WHEEL.search(place)
@@ -207,13 +182,13 @@ class _Reader:
     def _note_place(self, place: str, *, reusable: bool) -> None:
         """Note a path or URL that the file names. It is not `reusable` if its content may change unnoticed."""
         if not reusable:
-            self.reusable = False
+            self.found.reusable = False
         if not _is_url(place) and not place.startswith("/"):
-            self.names_relative_paths = True
+            self.found.names_relative_paths = True
         # What is left without a trailing @REVISION and #FRAGMENT.
         path = re.sub(r"(@[^/]*)?(#.*)?$", "", place.removeprefix("file://"))
         if path.startswith("/") and not path.startswith(self.code_in_job):
-            self.outside_paths.append(path)
+            self.found.outside_paths.append(path)
 
 
 def _is_url(place: str) -> bool:
@@ -232,10 +207,7 @@ def _read_text(path: Path, name: str) -> str:
         raise _refusal(f"{name} cannot be read: {error.strerror}.", "Fix its permissions.") from None
     if len(content) > MAX_FILE_BYTES:
         raise _refusal(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.", "Is it a requirements file?")
-    # A comment such as `# coding: latin-1`, on the first or second line.
-    declared = re.match(rb"(?:.*\n)??#.*?coding[:=]\s*([-\w.]+)", content)
-    marked = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), None)
-    encoding = marked or (declared[1].decode() if declared else "utf-8")
+    encoding = _encoding_of(content)
     try:
         text = content.decode(encoding)
     except LookupError:
@@ -248,6 +220,16 @@ def _read_text(path: Path, name: str) -> str:
             f"{name} holds NUL bytes, as UTF-16 with no byte order mark does.", "Save it as UTF-8."
         )
     return text
+
+
+def _encoding_of(content: bytes) -> str:
+    """Return the encoding that a byte order mark or a comment names, or else UTF-8."""
+    detected = json.detect_encoding(content)  # Without a mark it guesses, which pip does not.
+    if detected in _MARKED_ENCODINGS:
+        return detected
+    # A comment such as `# coding: latin-1`, on the first or second line.
+    declared = re.match(rb"(?:.*\n)??#.*?coding[:=]\s*([-\w.]+)", content)
+    return declared[1].decode() if declared else "utf-8"
 
 
 def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
