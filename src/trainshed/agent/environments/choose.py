@@ -52,7 +52,7 @@ def choose_environment(
         was_removed = Path(interpreter).is_relative_to(cache) and not os.path.exists(interpreter)
         if not was_removed:
             return request.chosen
-    choice = _Choice(request, cache, variables, say, gpus, may_build)
+    choice = _Choice(request, cache=cache, variables=variables, say=say, gpus=gpus, may_build=may_build)
     for step in (
         choice.named_conda_environment,
         choice.mapping,
@@ -73,6 +73,7 @@ class _Choice:
     def __init__(
         self,
         request: EnvironmentRequest,
+        *,
         cache: Path,
         variables: dict[str, str],
         say: Callable[[str], None],
@@ -275,12 +276,13 @@ class _Choice:
         return self._inspect(executable)
 
     def _environment(self, interpreter: Interpreter, why: str) -> Environment:
-        # A function needs its caller's Python, whatever the image has.
-        python = None if self.request.remote_python else interpreter.version
         return Environment(
             interpreter=interpreter.executable,
             description=f"Python {interpreter.version} at {interpreter.executable}: {why}.",
-            differences=(*differences(self.request.image, python, interpreter.versions), *self.notices),
+            differences=(
+                *differences(self.request, interpreter.version, interpreter.versions),
+                *self.notices,
+            ),
         )
 
 

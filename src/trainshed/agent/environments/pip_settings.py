@@ -6,19 +6,15 @@ pip, and `uv_variables` and `uv_options` give it to uv.
 """
 
 import configparser
-import contextlib
 import os
 import re
-import subprocess
-import sys
-import time
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from trainshed.agent.environments.entries import digest, write_atomically
+from trainshed.agent.environments.entries import digest
 from trainshed.agent.environments.interpreter import stamp
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.variables import without_logins
@@ -60,9 +56,7 @@ _ONLY_FOR_PIP = (
     "config-settings",
 )
 _INDEX_NAME = re.compile(r"^[\w.-]+=")  # uv finds an index's password by the name in NAME=URL.
-_PASSWORD = re.compile(r"://[^/@\s]+@")
-_CONNECT_TIMEOUT_S = 4
-_REMEMBER_REACH_S = 60
+LOGIN_IN_URL = re.compile(r"://[^/\s]+@")  # Up to the last @, since a password may have one too.
 
 
 class PipSettings(Record, frozen=True):
@@ -166,42 +160,12 @@ def read_pip_settings(
     return settings
 
 
-def without_unreachable_indexes(settings: PipSettings, cache: Path) -> PipSettings:
-    """Drop the indexes on the network when none of them answers, so that installers give up at once."""
-    remote = [url for url in settings.indexes if url.startswith("http")]
-    if not remote or any(is_reachable(url, settings, cache) for url in remote):
-        return settings
-    return replace(without_indexes(settings, remote), offline=True)
-
-
 def without_indexes(settings: PipSettings, unwanted: Collection[str]) -> PipSettings:
     kept = [url for url in settings.indexes if url not in unwanted]
     if kept == settings.indexes:
         return settings
     changed = {"index-url": kept[0], "extra-index-url": " ".join(kept[1:])} if kept else {"no-index": "1"}
     return replace(settings, values=settings.values | changed)
-
-
-def is_reachable(url: str, settings: PipSettings, cache: Path) -> bool:
-    """Return whether the URL's host, or the proxy for it, takes a connection. The answer lasts a minute."""
-    try:
-        parts = urlsplit(_proxy_for(url, settings) or url)
-        address = (parts.hostname or "", str(parts.port or (443 if parts.scheme == "https" else 80)))
-    except ValueError:
-        return True  # The installer explains a malformed address better.
-    stored = cache / "probes" / f"reach-{digest(address)}"
-    with contextlib.suppress(OSError):
-        if 0 <= time.time() - stored.stat().st_mtime < _REMEMBER_REACH_S:
-            return stored.read_bytes() == b"yes"
-    # In a process of its own, because nothing else puts a time limit on a name look-up.
-    connect = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])))"
-    try:
-        argv = [sys.executable, "-IS", "-c", connect, *address]
-        reached = subprocess.run(argv, capture_output=True, timeout=_CONNECT_TIMEOUT_S).returncode == 0
-    except subprocess.TimeoutExpired:
-        reached = False
-    write_atomically(stored, b"yes" if reached else b"no")
-    return reached
 
 
 def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
@@ -217,7 +181,7 @@ def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
         name: ""
         for name, value in settings.variables.items()
         if name.startswith("PIP_")
-        and (_option_name(name.removeprefix("PIP_")) in _NOT_FOR_JOBS or _PASSWORD.search(value))
+        and (_option_name(name.removeprefix("PIP_")) in _NOT_FOR_JOBS or LOGIN_IN_URL.search(value))
     }
     # A user who has turned pip's files off gets no file from us, if the variables carry every setting.
     files_are_off = settings.variables.get("PIP_CONFIG_FILE") == os.devnull
@@ -335,22 +299,3 @@ def _option_name(name: str) -> str:
 def _variable_name(option: str) -> str:
     """Return pip's variable for an option, such as PIP_INDEX_URL for index-url."""
     return f"PIP_{option.upper().replace('-', '_')}"
-
-
-def _proxy_for(url: str, settings: PipSettings) -> str | None:
-    """Return the URL of the proxy that pip would use for `url`, or None."""
-    lowered = {name.lower(): value for name, value in settings.variables.items()}
-    parts = urlsplit(url)
-    proxy = settings.values.get("proxy")
-    if not proxy:
-        proxy = lowered.get(f"{parts.scheme}_proxy") or lowered.get("all_proxy")
-        if not proxy or _bypasses_proxy(parts.netloc.rpartition("@")[2], lowered.get("no_proxy", "")):
-            return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _bypasses_proxy(host_and_port: str, no_proxy: str) -> bool:
-    # Slow to import, and only a machine with a proxy needs it.
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-    return bool(proxy_bypass_environment(host_and_port, {"no": no_proxy}))

@@ -21,12 +21,8 @@ from trainshed.agent.environments.conda import private_conda
 from trainshed.agent.environments.distributions import cpu_only_framework, find_distributions
 from trainshed.agent.environments.entries import digest, hold, obtain
 from trainshed.agent.environments.interpreter import Interpreter, outermost
-from trainshed.agent.environments.pip_settings import (
-    PipSettings,
-    pip_variables,
-    read_pip_settings,
-    without_unreachable_indexes,
-)
+from trainshed.agent.environments.pip_settings import PipSettings, pip_variables, read_pip_settings
+from trainshed.agent.environments.reachability import without_unreachable_indexes
 from trainshed.agent.environments.requirements.installer import (
     Installation,
     LayerTarget,
@@ -89,8 +85,8 @@ def prepare_runtime(
     run: SetupRunner,
     run_offline: SetupRunner | None,
     say: Callable[[str], None],
-    remote: bool = False,
-    with_passwords: bool = True,
+    remote: bool,
+    with_passwords: bool,
 ) -> Runtime:
     """Return the job's runtime. Its requirements are installed into a layer, unless the cache has one.
 
@@ -290,7 +286,7 @@ def _requirements_layer(installation: Installation, stack: _Stack, binds: list[M
     place = (installation.key_id, base.key, stack.sandboxed, stack.tools)
     manner = (installation.settings.key, installation.file.upgrade, bool(installation.run_offline))
     return obtain(
-        stack.cache / "layers" / digest(place, manner, wanted.lines),
+        stack.cache / "layers" / digest(place, manner, tuple(wanted.lines)),
         build,
         on_wait=lambda: say("Waiting for another job, which is installing the same requirements."),
     )

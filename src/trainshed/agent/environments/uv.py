@@ -9,12 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trainshed.agent.environments.images.recipe import CannotBuild
-from trainshed.agent.environments.pip_settings import (
-    read_pip_settings,
-    uv_options,
-    uv_variables,
-    without_unreachable_indexes,
-)
+from trainshed.agent.environments.pip_settings import read_pip_settings, uv_options, uv_variables
+from trainshed.agent.environments.reachability import without_unreachable_indexes
 
 # The variables by which uv finds the interpreters on this machine.
 _FINDING_PYTHONS = ("PATH", "HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR")
@@ -44,6 +40,11 @@ class Uv:
         }
         # Without a terminal, progress is a line for each download.
         self.variables.pop("UV_NO_PROGRESS", None)
+
+    def install_arguments(self, environment: Path) -> list[str]:
+        """Return the start of a command that installs into a virtual environment, and follows no dependencies."""
+        python = str(environment / "bin" / "python")
+        return ["pip", "install", "--python", python, "--no-deps", *self.index_options]
 
     def run(
         self,

@@ -77,25 +77,11 @@ def _install(resolution: Resolution, folder: Path, uv: Uv, say: Callable[[str], 
     if not resolution.requirements:
         return
     say(f"Installing {len(resolution.requirements)} packages.")
-    options = [*uv.index_options, *resolution.options]
+    arguments = [*uv.install_arguments(folder), *resolution.options]
     if (folder / "lib" / "python3.7").is_dir():
         # Python 3.7 cannot cache bytecode in a separate folder, as later versions do.
-        options.append("--compile-bytecode")
-    arguments = [
-        "pip",
-        "install",
-        "--python",
-        str(folder / "bin" / "python"),
-        "--no-deps",
-        *options,
-        "-r",
-        "-",
-    ]
-    uv.run(
-        *arguments,
-        lines=resolution.requirements,
-        on_progress=_Progress(say).report,
-    )
+        arguments.append("--compile-bytecode")
+    uv.run(*arguments, "-r", "-", lines=resolution.requirements, on_progress=_Progress(say).report)
     show_cuda_to_tensorflow(folder)
 
 

@@ -100,24 +100,27 @@ def recipe_for(image: ImageInfo) -> Recipe:
     # A Hugging Face image has a backend, such as PyTorch. That comes first, as AWS builds on top of its image.
     for name, version in ((image.backend, image.backend_version), (image.framework, image.version)):
         if name and name in FRAMEWORKS:
-            family = _inference_family(name) if image.inference_only else _families()[name]
+            family = _family(name, inference_only=image.inference_only)
             recipe = _with_framework(recipe, family, FRAMEWORKS[name].package, version, gpu=image.gpu)
     return _with_tools_of_its_time(recipe)
 
 
-def recorded_release(framework: str, version: str, *, inference_only: bool = False) -> str | None:
+def recorded_release(framework: str, version: str, *, inference_only: bool) -> str | None:
     """Return the recorded version that has the same major and minor numbers."""
-    family = _inference_family(framework) if inference_only else _families()[framework]
-    return _in_same_series(family.releases, version)
+    return _in_same_series(_family(framework, inference_only=inference_only).releases, version)
 
 
 def _in_same_series(versions: Iterable[str], version: str) -> str | None:
     return next((known for known in versions if release(known)[:2] == release(version)[:2]), None)
 
 
-def _inference_family(name: str) -> _Family:
+def _family(framework: str, *, inference_only: bool) -> _Family:
+    training = _families()[framework]
+    return _inference_family(training) if inference_only else training
+
+
+def _inference_family(training: _Family) -> _Family:
     """Return a framework's inference images. What their entries leave out is as in the training images."""
-    training = _families()[name]
     inference = training.inference
     names = {package_name(each) for group in inference.companions for each in group.packages.split()}
     # Start from the training releases, with only the pins of packages that an inference image has.

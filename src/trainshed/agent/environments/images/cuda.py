@@ -26,9 +26,8 @@ class Device(NamedTuple):
 
 
 def describe_devices(gpus: Sequence[Gpu]) -> list[Device]:
-    """Ask the driver about the real GPUs among these. One that it cannot describe is left out."""
-    real = [gpu for gpu in gpus if not gpu.fake]
-    if not real:
+    """Ask the driver about these GPUs, which must be real. One that it cannot describe is left out."""
+    if not gpus:
         return []
     import pynvml
 
@@ -37,7 +36,7 @@ def describe_devices(gpus: Sequence[Gpu]) -> list[Device]:
         pynvml.nvmlInit()
         try:
             driver_cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
-            for gpu in real:
+            for gpu in gpus:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
                 major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
                 devices.append(Device(gpu.name, (major, minor), driver_cuda))

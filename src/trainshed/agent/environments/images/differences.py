@@ -12,21 +12,22 @@ from trainshed.agent.environments.images.catalog import recipe_for
 from trainshed.agent.environments.images.mpi import lacks_mpi4py
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
 from trainshed.model.images.names import Framework, ImageInfo, parse_image, release
+from trainshed.model.plans.plan import EnvironmentRequest
 
 
-def differences(image: str, python_version: str | None, versions: Mapping[str, str]) -> tuple[str, ...]:
-    """Return a sentence for Python and for each framework that is not as in the image.
-
-    A `python_version` of None is not compared.
-    """
-    info = parse_image(image)
+def differences(
+    request: EnvironmentRequest, python_version: str, versions: Mapping[str, str]
+) -> tuple[str, ...]:
+    """Return a sentence for Python and for each framework that is not as in the request's image."""
+    info = parse_image(request.image)
     found = []
-    if python_version and info.python and not _same_minor(python_version, info.python):
+    # A remote function needs its caller's Python, whatever the image has.
+    if info.python and not request.remote_python and not _same_minor(python_version, info.python):
         minor = ".".join(python_version.split(".")[:2])
         found.append(f"Python is {minor}; the image has {info.python}.")
     exact = _exact_versions(info)
     for framework, named in info.parts:
-        installed = installed_version(framework, versions)
+        installed = _installed_version(framework, versions)
         wanted = exact.get(framework.package, named)
         if installed is None:
             found.append(f"{framework.package} is missing; the image has {wanted or 'it'}.")
@@ -56,16 +57,14 @@ def matches(image: ImageInfo, python_version: str, versions: Mapping[str, str]) 
     if image.python and not _same_minor(python_version, image.python):
         return False
     for framework, wanted in image.parts:
-        installed = installed_version(framework, versions)
+        installed = _installed_version(framework, versions)
         if installed is None or (wanted and not _same_minor(installed, wanted)):
             return False
     return True
 
 
-def installed_version(framework: Framework, versions: Mapping[str, str]) -> str | None:
-    """Return the framework's version under any of its package names: "0" if unknown, and None if
-    missing.
-    """
+def _installed_version(framework: Framework, versions: Mapping[str, str]) -> str | None:
+    """Return the framework's version under any of its package names: "0" if unknown, and None if missing."""
     names = (framework.package, *framework.other_names)
     return next((versions[name] or "0" for name in names if name in versions), None)
 

@@ -88,14 +88,13 @@ def _compile(environment: Path, scratch: Path, uv: Uv, say: Callable[[str], None
     """Compile Horovod and install it into `environment`. `scratch` takes uv's cache meanwhile."""
     say("Compiling Horovod, which takes a few minutes. This happens once.")
     search = uv.variables.get("PATH", os.defpath)
-    uv.variables |= {
+    variables = {
         **_PARTS,
         "PATH": f"{environment}/bin:{search}",  # For the environment's own mpicc.
         "MAKEFLAGS": f"-j{min(os.cpu_count() or 1, _MAX_COMPILERS)}",
         # The wheel suits this TensorFlow alone, and the shared cache would give it to the others.
         "UV_CACHE_DIR": str(scratch / "uv"),
     }
-    python = str(environment / "bin" / "python")
-    options = ["--python", python, "--no-deps", "--no-build-isolation", "--reinstall"]
-    uv.run("pip", "install", *options, *uv.index_options, _HOROVOD)
+    options = ["--no-build-isolation", "--reinstall"]
+    uv.run(*uv.install_arguments(environment), *options, _HOROVOD, variables=variables)
     remove_tree(scratch / "uv")

@@ -30,10 +30,9 @@ def compile_mpi4py(environment: Path, uv: Uv, say: Callable[[str], None]) -> Non
         say("mpi4py is left out, as it has no wheel for this Python and there is no C compiler (cc).")
         return
     say("Installing mpi4py from source, as it has no wheel for this Python.")
-    options = ["--python", str(environment / "bin" / "python"), "--no-deps", "--compile-bytecode"]
     variables = _compiler_variables(compiler, environment)
     try:
-        uv.run("pip", "install", *options, *uv.index_options, _MPI4PY, variables=variables)
+        uv.run(*uv.install_arguments(environment), "--compile-bytecode", _MPI4PY, variables=variables)
     except CannotBuild as error:
         if uv.settings.offline:
             raise  # The environment would be cached without mpi4py, even once the network is back.

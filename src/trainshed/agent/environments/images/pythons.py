@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.agent.environments.images.recipe import OLDEST_PYTHON, CannotBuild, Recipe
-from trainshed.agent.environments.pip_settings import is_reachable
+from trainshed.agent.environments.reachability import is_reachable
 from trainshed.agent.environments.uv import Uv
 from trainshed.model.images.names import release
 

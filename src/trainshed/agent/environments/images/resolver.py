@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from trainshed.agent.environments.images.pythons import CandidatePython, pythons_for
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
-from trainshed.agent.environments.pip_settings import PYPI, is_reachable
+from trainshed.agent.environments.pip_settings import PYPI
+from trainshed.agent.environments.reachability import is_reachable
 from trainshed.agent.environments.uv import NoSolution, Uv
 from trainshed.model.images.names import release
 

@@ -12,12 +12,13 @@ from pathlib import Path
 from trainshed.agent.environments.entries import digest, hold
 from trainshed.agent.environments.pip_settings import (
     CODEARTIFACT,
+    LOGIN_IN_URL,
     PipSettings,
     pip_variables,
     uv_options,
     uv_variables,
-    without_unreachable_indexes,
 )
+from trainshed.agent.environments.reachability import without_unreachable_indexes
 from trainshed.agent.environments.requirements.parser import CONSTRAINT, Requirements, RequirementsFile
 from trainshed.agent.environments.uv import uv_program
 from trainshed.agent.isolation.api import Bind, Command, Mount, SetupRunner
@@ -238,7 +239,7 @@ def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
         hint = "Free some space; `trainshed gc` removes unused environments."
     elif offline:
         hint = "The package index is out of reach: check the network."
-    elif CODEARTIFACT in job.settings.variables:
+    elif job.settings.variables.get(CODEARTIFACT):
         hint = _NAME_THE_REPOSITORY
     elif job.run_offline:
         hint = f"With network isolation, only wheels are fetched. {_SUPPLY_A_WHEEL}"
@@ -249,4 +250,4 @@ def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
 
 def _without_passwords(text: str) -> str:
     # Hide the login in a URL such as `https://user:password@host`, and keep the text short.
-    return re.sub(r"://[^/@\s]+@", "://****@", text)[:400]
+    return LOGIN_IN_URL.sub("://****@", text)[:400]

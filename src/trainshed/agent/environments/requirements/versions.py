@@ -18,9 +18,8 @@ def with_requirements(environment: Environment, request: EnvironmentRequest, run
     """Return the environment with its differences from the image brought up to date for the job's layer."""
     if not runtime.added:
         return environment
-    python = None if request.remote_python else runtime.base.version
-    before = differences(request.image, python, runtime.base.versions)
-    after = differences(request.image, python, runtime.versions)
+    before = differences(request, runtime.base.version, runtime.base.versions)
+    after = differences(request, runtime.base.version, runtime.versions)
     about_added = tuple(f"{name} is " for name in runtime.added)
     # The earlier sentences that are still true: those that `after` does not replace, and about no added package.
     others = [
