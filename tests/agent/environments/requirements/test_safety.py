@@ -138,6 +138,15 @@ def test_an_isolated_job_fetches_no_code_to_build(shed, index, line):
     assert not [path for path in index.asked if path.endswith(".tar.gz")]
 
 
+def test_a_failed_install_hides_all_of_a_password_that_has_an_at_sign(shed, index):
+    with_login = index.url.replace("://", "://me:first@second@")
+    files = {"requirements.txt": f"old @ {with_login}/old/old-1.0.tar.gz"}
+
+    reason = shed.failure(SHOW, files, {"environment": index.variables}, EnableNetworkIsolation=True)
+
+    assert index.url.replace("://", "://****@") in reason
+
+
 def test_pip_does_not_fetch_the_public_namesake_of_a_private_package(shed, index, tmp_path):
     """The private index has only 0.5, so uv finds no `dep>=1`, and pip would take the public one."""
     wheel = make_wheel(tmp_path / "team" / "dep", "dep", "0.5")
