@@ -36,12 +36,12 @@ from trainshed.agent.monitor import signalling
 from trainshed.agent.monitor.command import CommandExit, CommandMonitor
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.outputs.exit_files import read_exit_message, read_failure_text
-from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.outputs.merged import MergedUploader
 from trainshed.agent.prepare.launch import HostContext, Launch
 from trainshed.agent.prepare.preparation import prepare
 from trainshed.agent.prepare.program import Program, SetupStep, shown_command
-from trainshed.agent.transfer.local import LocalTransfer, Transfer
+from trainshed.agent.transfer.base import Transfer, name_limit_bytes
+from trainshed.agent.transfer.local import LocalTransfer
 from trainshed.agent.transfer.remote import RemoteTransfer
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.jobs.ending import KEEPS_FILES, Ending, EndingKind

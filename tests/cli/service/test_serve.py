@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support.components import program
 from support.shed import BUCKET, TRAINSHED
 from trainshed.agent.ray import node
-from trainshed.agent.transfer.local import ListedFile
+from trainshed.agent.transfer.base import ListedFile
 from trainshed.agent.transfer.remote import ObjectCache
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError

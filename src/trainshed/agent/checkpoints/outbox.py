@@ -6,7 +6,6 @@ takes that folder from the host's outbox when it reads the event `CheckpointTake
 folder is uploaded first.
 """
 
-import hashlib
 import os
 import stat
 from collections.abc import Callable
@@ -20,16 +19,16 @@ import msgspec
 from trainshed.agent.checkpoints.listing import TOP, FileVersion, Listing
 from trainshed.agent.checkpoints.snapshot import Snapshot
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.base import Transfer
+from trainshed.agent.transfer.integrity import md5_of
 from trainshed.model.jobs.checkpoints import MANIFEST, Changes, Entry, upload_location
 from trainshed.model.jobs.events import CheckpointTaken
 from trainshed.model.plans.plan import HostPlan
-from trainshed.system.files import remove_tree
+from trainshed.system.files import remove_tree, sync_path
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_BLOCK_BYTES = 1 << 20
 _THREADS = 8  # Flushes that overlap share one commit of the file system's journal.
 
 
@@ -75,14 +74,10 @@ class Outbox:
 
     def _seal(self, copy: Path) -> str:
         """Flush a copy, and return its ETag."""
-        md5 = hashlib.md5(usedforsecurity=False)
-        with copy.open("rb", buffering=0) as file:
-            while block := file.read(_BLOCK_BYTES):
-                md5.update(block)
-            os.fchmod(file.fileno(), 0o644)
-            if not self._plan.service.is_remote:
-                os.fsync(file.fileno())
-        return md5.hexdigest()
+        copy.chmod(0o644)
+        if not self._plan.service.is_remote:
+            sync_path(copy)
+        return md5_of(copy)
 
     def _upload(self, folder: Path, changes: Changes) -> None:
         location = upload_location(self._plan.config.region, self._plan.job_id).child(folder.name)
@@ -97,7 +92,7 @@ class Outbox:
         superseded = self._absorb_last(folder, changes)
         (folder / MANIFEST).write_bytes(msgspec.json.encode(changes))
         for path in (folder / MANIFEST, folder):
-            _flush(path)
+            sync_path(path)
         self._reporter.emit(CheckpointTaken(folder.name))
         self._last = folder, changes
         if superseded and self._reporter.flush():
@@ -146,11 +141,3 @@ def _side_by_side(work: Callable[[T], R], items: list[T]) -> list[R]:
         return [work(item) for item in items]
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(work, items))
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

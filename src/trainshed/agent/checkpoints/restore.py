@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.inputs.channels import fetch_into
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.base import Transfer
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.data.prefix import local_names
 from trainshed.model.jobs.checkpoints import Entries
@@ -26,7 +25,7 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
     names = local_names(below.key if isinstance(below, S3Location) else below.path, [o.name for o in objects])
     unfinished = {name for name, entry in entries.items() if entry.unfinished}
     wanted = {name: stored for name, stored in zip(names, objects, strict=True) if name not in unfinished}
-    fetch_into(folder, list(wanted.values()), list(wanted), transfer, may_share=False)
+    transfer.fetch_into(folder, list(wanted.values()), list(wanted), may_share=False)
     _restore_the_rest(folder, {name: entry for name, entry in entries.items() if name not in unfinished})
 
     if count := sum(1 for name in wanted if name and not name.endswith("/")):

@@ -27,7 +27,7 @@ from trainshed.agent.isolation.api import ExitStatus, ResourceTotals
 from trainshed.agent.monitor.command import dump_stacks
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.prepare.launch import HostContext
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.base import Transfer
 from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, Phase, PhaseEntered, ServerReady

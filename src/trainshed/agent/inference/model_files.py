@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.inputs.channels import copy_folder, fetch_into
 from trainshed.agent.inputs.code import fetch_code, unpack
+from trainshed.agent.inputs.local_inputs import copy_folder
 from trainshed.agent.inputs.selection import Selector
-from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, S3Location
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
 from trainshed.model.data.prefix import local_names
@@ -56,7 +56,7 @@ class ModelFiles:
             selector = Selector(self._transfer, self._reporter, self._workspace)
             selection = selector.select(Channel(name="model", source=source), folder_only=True)
             names = local_names(selection.prefix, [stored.name for stored in selection.objects])
-            fetch_into(folder, selection.objects, names, self._transfer, may_share=False)
+            self._transfer.fetch_into(folder, selection.objects, names, may_share=False)
         elif isinstance(source, LocalLocation):
             unpack(Path(source.path), folder, self._workspace, str(source), what="The model")
         else:

@@ -22,7 +22,7 @@ from trainshed.agent.isolation.container import Container
 from trainshed.agent.isolation.init_process import InitProcess
 from trainshed.agent.prepare.launch import HostContext
 from trainshed.agent.prepare.preparation import prepare
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.base import Transfer
 from trainshed.model.inference.servers import ServerAddress
 from trainshed.model.plans.plan import ML_ROOT, PlannedContainer
 from trainshed.model.plans.serving import SERVER_SOCKET, container_plan, server_port

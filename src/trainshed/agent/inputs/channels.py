@@ -11,7 +11,6 @@
 """
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,12 +19,18 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.inputs.local_inputs import SharedFiles, is_cheap_to_copy, refuse_broken_link
+from trainshed.agent.inputs.local_inputs import (
+    SharedFiles,
+    copy_folder,
+    copy_mode_and_times,
+    folder_holding,
+    is_cheap_to_copy,
+)
 from trainshed.agent.inputs.pipe_mode import Piece, Pipe
 from trainshed.agent.inputs.selection import Selector, check_local_source
 from trainshed.agent.isolation.api import Bind, Mount, Overlay
 from trainshed.agent.isolation.masks import path_to_show
-from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
 from trainshed.model.data.prefix import is_within, local_names
@@ -35,7 +40,7 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import MAX_STAGED_NAMES
 from trainshed.model.jobs.spec import Channel, InputMode
 from trainshed.model.plans.plan import HostPlan, Input
-from trainshed.system.files import copy_file, walk
+from trainshed.system.files import walk
 from trainshed.system.folder_state import FolderState, read_folder_state
 from trainshed.system.workspace import Workspace
 
@@ -179,7 +184,7 @@ class Channels:
         first_names = _shown(name for name in names if name and not name.endswith("/"))
         clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
         if clashes or not self._can_mount(planned):
-            fetch_into(folder, objects, names, self._transfer, may_share=False)
+            self._transfer.fetch_into(folder, objects, names, may_share=False)
             return StagedChannel(mounts=[], names=first_names, shared_bytes=0, version=selection.digest())
         mount = _mount(planned, (self._gather(channel, objects, names, layers / "objects"),), layers)
         return StagedChannel(
@@ -197,14 +202,14 @@ class Channels:
         paths = [stored.handle for stored, _ in editable]
         size_bytes = sum(each.size for each in objects)
         if editable and (self._plan.config.copy_local_channels or is_cheap_to_copy(paths, size_bytes, spare)):
-            fetch_into(spare, objects, names, self._transfer, may_share=False)
+            self._transfer.fetch_into(spare, objects, names, may_share=False)
             for stored, name in editable:
-                _copy_mode_and_times(stored.handle, spare / name)
+                copy_mode_and_times(stored.handle, spare / name)
             return spare
-        folder = self._transfer.folder_holding(objects, names)
+        folder = folder_holding(objects, names)
         if folder is None:
             folder = spare
-            fetch_into(spare, objects, names, self._transfer, may_share=True)
+            self._transfer.fetch_into(spare, objects, names, may_share=True)
         for stored, name in editable:
             self._watch(channel, stored, f"{folder}/{name}")
         return folder
@@ -321,56 +326,6 @@ def _is_editable(stored: ListedFile) -> bool:
 
 def _user_name(location: Location) -> str:
     return location.path if isinstance(location, LocalLocation) else str(location)
-
-
-def fetch_into(
-    folder: Path, objects: Sequence[ListedFile], names: Sequence[str], transfer: Transfer, *, may_share: bool
-) -> None:
-    """Fetch each object into the folder under its name. `may_share` is as in `Transfer.fetch`."""
-    made = set()
-    wanted = []
-    for stored, name in zip(objects, names, strict=True):
-        parent, _, file = name.rpartition("/")
-        if parent not in made:
-            (folder / parent).mkdir(parents=True, exist_ok=True)
-            made.add(parent)
-        if file:
-            wanted.append((stored, f"{folder}/{name}"))
-    transfer.fetch_all(wanted, may_share=may_share)
-
-
-def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) -> None:
-    """Copy a folder, following links as an upload would.
-
-    trainshed's `home` is left out, since the copy may lie in it. With `whole`, a link to nothing is an error.
-    """
-
-    def copy(file: str, to: str) -> None:
-        copy_file(file, to)
-        _copy_mode_and_times(file, to)
-
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        paths = {name: Path(folder, name) for name in names}
-        if whole:
-            for path in paths.values():
-                refuse_broken_link(path)
-        # A link to one of these folders would make the copy endless.
-        above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
-
-        def is_copied(path: Path) -> bool:
-            return path.is_file() or (path.is_dir() and path.resolve() not in above)
-
-        return [name for name, path in paths.items() if not is_copied(path)]
-
-    shutil.copytree(source, target, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
-    target.chmod(0o755)
-
-
-def _copy_mode_and_times(original: str, copy: Path | str) -> None:
-    """Give the copy the original's mode and times. Caches such as Hugging Face's know a file by its time."""
-    status = os.stat(original)
-    os.chmod(copy, status.st_mode & 0o777 | 0o600)
-    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def first_files(folder: Path) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from isal import igzip, isal_zlib
 
-from trainshed.agent.inputs.channels import copy_folder
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.inputs.local_inputs import copy_folder
+from trainshed.agent.transfer.base import Transfer
 from trainshed.guest.sandbox import is_private
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import NotFound, is_disk_full

@@ -1,4 +1,4 @@
-"""Helps with input files that the user could still edit while a job reads them, such as a `file://` channel's.
+"""Lists, copies and watches input files that the user can still edit, such as those of a `file://` channel.
 
 The job gets a copy of them where that is cheap. Otherwise it reads the originals, and fails if one was
 altered.
@@ -6,14 +6,17 @@ altered.
 
 import fcntl
 import os
+import shutil
 import stat
 import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from trainshed.agent.transfer.base import ListedFile
 from trainshed.model.data.prefix import is_within
 from trainshed.model.errors import TrainshedError
+from trainshed.system.files import copy_file, walk
 
 _SMALL_FILE_COUNT = 256
 _SMALL_BYTES = 32 << 20
@@ -74,7 +77,7 @@ def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_resul
         with os.scandir(here) as listing:
             entries = list(listing)
         for entry in entries:
-            refuse_broken_link(entry)
+            _refuse_broken_link(entry)
             if entry.is_file():
                 yield entry.path, entry.stat()
             elif entry.is_dir():
@@ -83,7 +86,57 @@ def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_resul
                     pending.append((entry.path, [*lineage, real]))
 
 
-def refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
+def folder_holding(objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
+    """Return a user's folder that has just these objects under these names, if any. Never write to it."""
+    paths = {name: stored.handle for stored, name in zip(objects, names, strict=True)}
+    if not paths or any(stored.link != "folder" for stored in objects):
+        return None
+    if not names[0]:
+        return None
+    # If the first object is /data/train/a/1.csv and is named a/1.csv, the folder can only be /data/train.
+    folder = objects[0].handle.removesuffix(f"/{names[0].rstrip('/')}")
+    if any(path != f"{folder}/{name.rstrip('/')}" for name, path in paths.items()):
+        return None  # An object lies elsewhere.
+    if any(name not in paths for name, entry in walk(folder) if not entry.is_dir(follow_symlinks=False)):
+        return None  # The folder has further files.
+    return Path(folder)
+
+
+def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) -> None:
+    """Copy a folder, following links as an upload would.
+
+    trainshed's `home` is left out, since the copy may lie in it. With `whole`, a link to nothing is an error.
+    """
+
+    def copy(file: str, to: str) -> None:
+        copy_file(file, to)
+        copy_mode_and_times(file, to)
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        paths = {name: Path(folder, name) for name in names}
+        if whole:
+            for path in paths.values():
+                _refuse_broken_link(path)
+        # A link to one of these folders would make the copy endless.
+        above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
+
+        def is_copied(path: Path) -> bool:
+            return path.is_file() or (path.is_dir() and path.resolve() not in above)
+
+        return [name for name, path in paths.items() if not is_copied(path)]
+
+    shutil.copytree(source, target, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
+    target.chmod(0o755)
+
+
+def copy_mode_and_times(original: str, copy: Path | str) -> None:
+    """Give the copy the original's mode and times. Caches such as Hugging Face's know a file by its time."""
+    status = os.stat(original)
+    os.chmod(copy, status.st_mode & 0o777 | 0o600)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:
     """Raise TrainshedError if the entry is a link to nothing."""
     if entry.is_symlink() and not os.path.exists(entry):
         raise TrainshedError(

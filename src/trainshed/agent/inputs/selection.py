@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.local_inputs import files_below
 from trainshed.agent.inputs.manifest_records import ManifestRecords
-from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
 from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint

@@ -11,7 +11,7 @@ from trainshed.agent.outputs.file_by_file import FileUploader
 from trainshed.agent.outputs.merged import withdraw_earlier_outputs
 from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.prepare.preflight import blocked, check_job
-from trainshed.agent.transfer.local import Transfer
+from trainshed.agent.transfer.base import Transfer
 from trainshed.model.data.locations import LocalLocation
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import Phase, PhaseEntered, Staged

@@ -14,12 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from trainshed.agent.checkpoints.listing import FileVersion
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.transfer.local import OutboxFile, Transfer
-from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
+from trainshed.agent.transfer.base import Transfer, name_limit_bytes
+from trainshed.agent.transfer.outbox_file import OutboxFile
+from trainshed.model.data.locations import MAX_KEY_BYTES, Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.plan import FileOutput, UploadedFile
 from trainshed.system.files import (
@@ -127,7 +126,7 @@ class FileUploader:
                     self._publish(self._copy_to_outbox(file))
         finally:
             if self.output.listing:
-                self._send_listing(self.output.listing)
+                self._transfer.publish_listing(self.output.listing, self._uploaded.values())
         self._require_all(left_out)
         for problem in left_out:
             self._reporter.notice(problem)
@@ -188,13 +187,6 @@ class FileUploader:
         self._sent[name] = _Sent(version, time.monotonic(), copy.outbox_file.path)
         self._uploaded[target] = UploadedFile(name, copy.size, copy.outbox_file.etag, str(self._location))
 
-    def _send_listing(self, location: Location) -> None:
-        """Write a line of JSON for each uploaded file, and store that at `location`."""
-        with self._transfer.new_outbox_file() as outbox_file:
-            for file in self._uploaded.values():
-                outbox_file.write(msgspec.json.encode(file) + b"\n")
-        self._transfer.publish([(location, outbox_file)])
-
     def _scan(self) -> tuple[list[_Changed], list[str]]:
         """Return the files that have changed since they were sent, and why any others cannot be sent."""
         if not is_real_folder(self._folder):
@@ -224,9 +216,3 @@ class FileUploader:
                     if name not in self._sent or self._sent[name].version != version:
                         changed.append(_Changed(name, version))
         return changed, sorted(left_out)
-
-
-def name_limit_bytes(location: Location) -> int:
-    """Return the longest name that a file below the location may have. No S3 client could fetch a longer key."""
-    taken = len(location.child("").key.encode()) if isinstance(location, S3Location) else 0
-    return MAX_KEY_BYTES - taken

@@ -14,10 +14,9 @@ from typing import IO, cast
 
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.outputs import packing
-from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.outputs.listing import OutputFile, OutputFolder
 from trainshed.agent.prepare.job_variables import POOL_CACHE
-from trainshed.agent.transfer.local import Change, Transfer
+from trainshed.agent.transfer.base import Change, Transfer, name_limit_bytes
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.ending import Ending, EndingKind

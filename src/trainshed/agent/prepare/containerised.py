@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from trainshed.agent.inputs.channels import copy_folder
+from trainshed.agent.inputs.local_inputs import copy_folder
 from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Command, Mount, Overlay

@@ -1,5 +1,5 @@
 """Moves files between the object store and a host.
 
-local.py has the interface, `Transfer`, and its form for the service's own machine. remote.py has that for a
-Ray node.
+base.py has `Transfer`, which the rest of the agent uses. local.py has its form for the service's own machine, and
+remote.py that for a Ray node.
 """

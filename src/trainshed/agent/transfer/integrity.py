@@ -20,14 +20,17 @@ def check_size(location: Location, file: Path | str, size: int) -> None:
 
 def check_content(location: Location, file: Path | str, etag: str) -> None:
     """Raise TrainshedError if the ETag is an MD5, and not that of the file."""
-    if not _PLAIN_MD5.fullmatch(etag):
-        return
+    if _PLAIN_MD5.fullmatch(etag) and md5_of(file) != etag:
+        raise damaged(location, "Its content is not what was uploaded.")
+
+
+def md5_of(file: Path | str) -> str:
+    """Return the MD5 of the file's content in hexadecimal, as an ETag has it."""
     md5 = hashlib.md5(usedforsecurity=False)
     with open(file, "rb", buffering=0) as content:
         while block := content.read(_BLOCK_BYTES):
             md5.update(block)
-    if md5.hexdigest() != etag:
-        raise damaged(location, "Its content is not what was uploaded.")
+    return md5.hexdigest()
 
 
 def damaged(location: Location, evidence: str) -> TrainshedError:

@@ -1,8 +1,6 @@
 """Transfers on another machine than the service's: signed HTTP both ways, with a cache on the node.
 
-A transfer fetches a job's inputs and stores its outputs. A node of a Ray cluster cannot reach the files of the
-service's store, so it uses our S3 API. `may_share` is the caller's promise that a file is never written to, so
-that a hard link can do for a copy.
+A node of a Ray cluster cannot reach the files of the service's store, so it uses our S3 API.
 """
 
 import hashlib
@@ -14,8 +12,8 @@ from pathlib import Path
 
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.transfer import integrity
+from trainshed.agent.transfer.base import Change, ListedFile, Transfer, link_or_copy
 from trainshed.agent.transfer.downloads import Download, download_all
-from trainshed.agent.transfer.local import Change, ListedFile, LocalTransfer, link_or_copy
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import free_bytes, walk
@@ -23,7 +21,7 @@ from trainshed.system.files import free_bytes, walk
 _SPARE_BYTES = 1 << 30  # The cache leaves this much of the disk free.
 
 
-class RemoteTransfer(LocalTransfer):
+class RemoteTransfer(Transfer):
     """Transfers on a Ray node. A local path means one of the node's, such as a shared file system."""
 
     def __init__(self, plan: HostPlan, outbox: Path, reporter: Reporter, cache: Path) -> None:
@@ -88,9 +86,7 @@ class ObjectCache:
         return True
 
     def keep(self, stored: ListedFile, source: str, may_share: bool) -> None:
-        """Add the downloaded file `source` to the cache. With `may_share` it is linked, and
-        otherwise copied.
-        """
+        """Add the downloaded file `source` to the cache. With `may_share` it is linked, and otherwise copied."""
         draft = self._folder / f"draft-{os.urandom(8).hex()}"
         with suppress(OSError):  # A failure to cache does no harm, since the job has its copy.
             try:

@@ -25,9 +25,9 @@ from trainshed.agent.inference.server import ContainerServer
 from trainshed.agent.inference.transform.bad_record import narrow
 from trainshed.agent.inference.transform.inputs import InputObject, InputObjects
 from trainshed.agent.inference.transform.invoker import InvocationFailed, Invoker, OpenBody
-from trainshed.agent.outputs.file_by_file import name_limit_bytes
 from trainshed.agent.prepare.launch import HostContext
-from trainshed.agent.transfer.local import OutboxFile, Transfer
+from trainshed.agent.transfer.base import Transfer, name_limit_bytes
+from trainshed.agent.transfer.outbox_file import OutboxFile
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.inference.transform.batches import BadRecord, Batch, split
 from trainshed.model.inference.transform.processing import Processor
@@ -108,10 +108,7 @@ class Feeder:
 
     def publish_listing(self) -> None:
         """Tell the service which objects this host has written."""
-        with self._transfer.new_outbox_file() as listing:
-            for file in self._uploaded:
-                listing.write(msgspec.json.encode(file) + b"\n")
-        self._transfer.publish([(self._plan.listing, listing)])
+        self._transfer.publish_listing(self._plan.listing, self._uploaded)
 
     def _read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[_Request]:
         """Yield the requests of all objects in order, each once enough later ones are under way."""

@@ -12,7 +12,7 @@ from isal import igzip, isal_zlib
 
 from trainshed.agent.inputs.selection import Selector
 from trainshed.agent.prepare.launch import HostContext
-from trainshed.agent.transfer.local import ListedFile, Transfer
+from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
 from trainshed.model.data.prefix import local_names

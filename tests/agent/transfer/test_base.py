@@ -2,7 +2,7 @@
 
 import pytest
 
-from trainshed.agent.transfer.local import link_or_copy
+from trainshed.agent.transfer.base import link_or_copy
 
 
 @pytest.mark.parametrize("may_share", [True, False])
