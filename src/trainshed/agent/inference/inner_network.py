@@ -5,7 +5,6 @@ which it was made, whichever process holds it later. So a fork of the agent join
 the agent sends it, makes a socket and passes it back. The agent then connects or listens with that socket.
 """
 
-import os
 import socket
 import threading
 from functools import partial
@@ -13,9 +12,7 @@ from urllib.parse import urlsplit
 
 from trainshed.agent.inference.sockets import connected
 from trainshed.agent.prepare.network import relay
-from trainshed.agent.prepare.network.forks import in_fork
-from trainshed.agent.prepare.network.private import PROXY_PORT
-from trainshed.guest import linux
+from trainshed.agent.prepare.network.forks import in_fork, join_network_of
 from trainshed.model.plans.plan import HostPlan
 
 _LOOPBACK = "127.0.0.1"
@@ -29,23 +26,16 @@ class InnerNetwork:
         self._lock = threading.Lock()
         self._to_fork, to_agent = socket.socketpair()
 
-        def join() -> None:
-            # The user namespace comes first, since it gives the right to join the network namespace.
-            namespaces = []
-            for name in ("user", "net"):
-                if not os.path.samefile(f"/proc/{pid}/ns/{name}", f"/proc/self/ns/{name}"):
-                    namespaces.append(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY))
-            for namespace in namespaces:
-                linux.join(namespace)
-
         def hand_over_sockets() -> None:
             while to_agent.recv(1):
                 with socket.socket() as new:
                     socket.send_fds(to_agent, [b"."], [new.fileno()])
 
-        # The fork runs `join` and then `hand_over_sockets`. The agent closes its own copy of the fork's socket.
+        # The fork joins the network and then hands over sockets. The agent closes its own copy of the fork's socket.
         with to_agent:
-            in_fork(join, keep=[to_agent.fileno()], hint=_HINT, then=hand_over_sockets)
+            in_fork(
+                partial(join_network_of, pid), keep=[to_agent.fileno()], hint=_HINT, then=hand_over_sockets
+            )
 
     def connect(self, port: int) -> socket.socket:
         new = self._new_socket()
@@ -57,7 +47,7 @@ class InnerNetwork:
         service = urlsplit(plan.service.endpoint)
         if service.hostname == _LOOPBACK and service.port:
             relay.serve(self._listen(service.port), partial(relay.forward, address=(_LOOPBACK, service.port)))
-        relay.serve(self._listen(PROXY_PORT), partial(relay.proxy, variables=plan.passed_variables))
+        relay.serve(self._listen(relay.PROXY_PORT), partial(relay.proxy, variables=plan.passed_variables))
 
     def _listen(self, port: int) -> socket.socket:
         listener = self._new_socket()
@@ -72,10 +62,3 @@ class InnerNetwork:
         if not descriptors:
             raise ConnectionAbortedError("The process that reaches the server's network has ended")
         return socket.socket(fileno=descriptors[0])
-
-
-def proxy_variables() -> dict[str, str]:
-    """Return the variables that lead a container's programs to the proxy of `open_ways_out`."""
-    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-    exempt = f"localhost,{_LOOPBACK}"
-    return dict.fromkeys(names, f"http://{_LOOPBACK}:{PROXY_PORT}") | {"no_proxy": exempt, "NO_PROXY": exempt}

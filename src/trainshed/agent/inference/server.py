@@ -14,13 +14,14 @@ from msgspec.structs import replace
 
 from trainshed.agent.control.output_pipe import OutputPipe
 from trainshed.agent.inference.client import Connect
-from trainshed.agent.inference.inner_network import InnerNetwork, proxy_variables
+from trainshed.agent.inference.inner_network import InnerNetwork
 from trainshed.agent.inference.model_files import ModelFiles
 from trainshed.agent.inference.sockets import SocketFile, connected, relay_from_port, relay_from_socket_file
 from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation.container import Container
 from trainshed.agent.isolation.init_process import InitProcess
 from trainshed.agent.prepare.launch import HostContext
+from trainshed.agent.prepare.network.relay import proxy_variables
 from trainshed.agent.prepare.preparation import prepare
 from trainshed.agent.transfer.base import Transfer
 from trainshed.model.inference.servers import ServerAddress

@@ -21,8 +21,7 @@ from trainshed.agent.inference.client import Connect
 from trainshed.agent.prepare.network import relay
 from trainshed.model.inference.servers import SECRET_HEADER, ServerAddress
 
-_MAX_HEAD_BYTES = 64 << 10  # A request's head is its first line and its headers.
-_HEAD_TIMEOUT_S = 10
+_HEAD_TIMEOUT_S = 10  # A request's head is its first line and its headers.
 # The secret's whole header line in a request's head. The group is its value.
 _SECRET_LINE = re.compile(rf"\r\n{SECRET_HEADER}: *([^\r]*)\r\n".encode(), re.IGNORECASE)
 _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -95,15 +94,10 @@ def relay_from_port(service_endpoint: str, connect: Connect) -> ServerAddress:
 
 def _admit(client: socket.socket, *, secret: str, connect: Connect) -> None:
     """Carry a connection to the server, if its first request has the secret."""
-    received = b""
     client.settimeout(_HEAD_TIMEOUT_S)
-    while b"\r\n\r\n" not in received:
-        if len(received) > _MAX_HEAD_BYTES:
-            return
-        more = client.recv(_MAX_HEAD_BYTES)
-        if not more:
-            return
-        received += more
+    received = relay.receive_head(client)
+    if received is None:
+        return
     client.settimeout(None)
     shown = _SECRET_LINE.search(received)
     if shown is None or not hmac.compare_digest(shown[1], secret.encode()):

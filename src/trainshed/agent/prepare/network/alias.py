@@ -10,8 +10,7 @@ import socket
 import struct
 from ipaddress import IPv4Address, IPv6Address
 
-from trainshed.agent.prepare.network.forks import in_fork
-from trainshed.guest import linux
+from trainshed.agent.prepare.network.forks import in_fork, join_network_of
 
 _SET_ADDRESS = 0x8916  # SIOCSIFADDR
 _SET_NETMASK = 0x891C  # SIOCSIFNETMASK
@@ -25,8 +24,7 @@ def listen_as(address: IPv4Address | IPv6Address, port: int, init_pid: int) -> s
 
     def listen() -> None:
         """In a fork: enter the sandbox's network, add the address, and send the listener back."""
-        for namespace in [os.open(f"/proc/{init_pid}/ns/{name}", os.O_RDONLY) for name in ("user", "net")]:
-            linux.join(namespace)
+        join_network_of(init_pid)
         listener = socket.create_server(("", port), family=family, backlog=512)
         if family == socket.AF_INET6:
             # A struct in6_ifreq: the address, the length of its prefix, and the interface.

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 
 from trainshed.agent.isolation.init_process import close_descriptors
+from trainshed.guest import linux
 from trainshed.model.jobs.errors import AttemptFailed
 
 
@@ -36,3 +37,14 @@ def in_fork(
         if (problem := answer.read()) != "done":
             raise AttemptFailed(f"The job's network cannot be made: {problem}.", hint)
     return pid
+
+
+def join_network_of(pid: int) -> None:
+    """Move the caller, which must be a fork, into the network of another process."""
+    # The user namespace comes first, since it gives the right to join the network namespace.
+    namespaces = []
+    for name in ("user", "net"):
+        if not os.path.samefile(f"/proc/{pid}/ns/{name}", f"/proc/self/ns/{name}"):
+            namespaces.append(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY))
+    for namespace in namespaces:
+        linux.join(namespace)

@@ -29,7 +29,6 @@ from trainshed.model.plans.plan import HostPlan
 from trainshed.model.settings.listening import HostAndPort
 from trainshed.system.workspace import Workspace
 
-PROXY_PORT = 3128
 _SLIRP_RESOLVER = "10.0.2.3"  # Where slirp4netns answers DNS queries.
 _SLIRP_PATIENCE_S = 20
 
@@ -75,18 +74,9 @@ class PrivateNetwork:
             resolver.write_text(f"nameserver {_SLIRP_RESOLVER}\n")
             self.mounts.append(Bind(resolver, Path("/etc/resolv.conf").resolve()))
         else:
-            self.ports.append(PROXY_PORT)
-            names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-            own_hosts = [
-                "localhost",
-                "127.0.0.1",
-                self._service[0],
-                *plan.hosts,
-                *plan.network.addresses.values(),
-            ]
-            exempt = ",".join(dict.fromkeys(own_hosts))
-            self.variables = dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}")
-            self.variables.update(no_proxy=exempt, NO_PROXY=exempt)
+            self.ports.append(relay.PROXY_PORT)
+            direct_hosts = [self._service[0], *plan.hosts, *plan.network.addresses.values()]
+            self.variables = relay.proxy_variables(direct_hosts)
 
     def open(self, init_process: InitProcess) -> None:
         """Connect the sandbox to the other hosts, to the service and to the outside."""

@@ -3,10 +3,11 @@
 import base64
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 
+PROXY_PORT = 3128  # Where `proxy` listens inside a private network.
 _BLOCK_BYTES = 256 << 10
 _MAX_HEAD_BYTES = 64 << 10
 _CONNECT_TIMEOUT_S = 30
@@ -33,20 +34,38 @@ def forward(client: socket.socket, address: tuple[str, int]) -> None:
         join(client, server)
 
 
+def receive_head(client: socket.socket) -> bytes | None:
+    """Return an HTTP request's head, which is its first line and its headers, and whatever came with it.
+
+    Return None if the head is too long, or if the client leaves before its end.
+    """
+    received = b""
+    while b"\r\n\r\n" not in received:
+        if len(received) > _MAX_HEAD_BYTES:
+            return None
+        more = client.recv(_MAX_HEAD_BYTES)
+        if not more:
+            return None
+        received += more
+    return received
+
+
+def proxy_variables(direct_hosts: Iterable[str] = ()) -> dict[str, str]:
+    """Return the variables that lead a job's programs to our proxy, except for loopback and `direct_hosts`."""
+    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+    exempt = ",".join(dict.fromkeys(["localhost", "127.0.0.1", *direct_hosts]))
+    return dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}") | {"no_proxy": exempt, "NO_PROXY": exempt}
+
+
 def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
     """Serve one request as an HTTP proxy. `variables` may name a proxy that this machine itself must go through.
 
     For HTTPS, a client sends CONNECT and gets a tunnel, which carries its bytes as they are. For HTTP, it
     sends the request itself with a full URL, and that is passed on.
     """
-    received = b""
-    while b"\r\n\r\n" not in received:
-        if len(received) > _MAX_HEAD_BYTES:
-            return
-        more = client.recv(_BLOCK_BYTES)
-        if not more:
-            return
-        received += more
+    received = receive_head(client)
+    if received is None:
+        return
     head, _, body = received.partition(b"\r\n\r\n")
     first, *headers = head.decode("latin-1").split("\r\n")
     try:
