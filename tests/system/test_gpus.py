@@ -185,7 +185,7 @@ def test_nvidia_smi_counts_the_jobs_own_gpus(tmp_path, arguments, passed_on):
 def test_gpu_memory_is_what_the_job_added_even_where_utilization_is_unknown():
     card, reports = {"uuid": "MIG-x", "used": 300}, []
     with fake_nvidia.in_this_process([card]):
-        meter = UsageMeter(list, [], 0, [Gpu(0, "MIG-x", "", 0)])
+        meter = UsageMeter(list, [Gpu(0, "MIG-x", "", 0)])
         card["used"] = 1000
         meter.start(SimpleNamespace(emit=lambda *events, **_: reports.append(events)))
         wait_until(lambda: reports)

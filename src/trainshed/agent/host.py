@@ -33,7 +33,7 @@ from trainshed.agent.isolation.api import Isolation, Overlay
 from trainshed.agent.isolation.container import Container
 from trainshed.agent.isolation.init_process import InitFailed, InitProcess
 from trainshed.agent.monitor import signalling
-from trainshed.agent.monitor.command import CommandExit, CommandMonitor
+from trainshed.agent.monitor.command import KILLED, CommandExit, CommandMonitor
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.outputs.exit_files import read_exit_message, read_failure_text
 from trainshed.agent.outputs.merged import MergedUploader
@@ -65,7 +65,7 @@ _MAX_STEP_SHOWN = 200
 _MAX_COMMAND_SHOWN = 1024
 _FULL_BELOW_BYTES = 1 << 20  # A disk with less free space counts as full.
 # Stands for the exit of a command that did not end in good order, so that its last save is not trusted.
-_CUT_OFF = CommandExit(128 + signal.SIGKILL, signal.SIGKILL)
+_CUT_OFF = KILLED
 # The ending that each order to end leads to.
 _HALTED = {
     AgentOrder.STOP: EndingKind.STOPPED,
@@ -165,7 +165,7 @@ class _Host:
         ending = self._ending(launch.program, ended, failed_step)
         if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.changed_inputs()):
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
-        if ended.code == 128 + signal.SIGKILL and not ended.order:
+        if ended.code == KILLED.code and not ended.order:
             ending = replace(ending, oom_killed=count_oom_kills() > oom_kills_before)
         if self._is_disk_full():
             # Whatever the job wrote last may be cut short, even if it did not notice.
@@ -186,7 +186,7 @@ class _Host:
         self._reporter.emit(PhaseEntered(Phase.RUNNING, self._plan.phase_messages.running))
         if len(self._plan.hosts) > 1:
             self._orders.wait_for(AgentOrder.START, or_halt=True)
-        return self._orders.halt()
+        return self._orders.halt_order()
 
     def _abandon_preparation(self, order: AgentOrder) -> NoReturn:
         """End the agent and all that it has started, while its main thread may be downloading or installing.
@@ -220,13 +220,15 @@ class _Host:
             workspace.checkpoints,
             *(mount.upper for mount in self._staging.mounts if isinstance(mount, Overlay)),
         ]
-        meter = UsageMeter(isolation.processes, folders, self._staging.shared_bytes, plan.gpus)
+        meter = UsageMeter(
+            isolation.processes, plan.gpus, folders=folders, shared_bytes=self._staging.shared_bytes
+        )
         try:
             failed_step = None
             for step in launch.program.steps:
                 isolation.start(replace(launch.command, argv=step.argv), pipe.writer)
                 ended = monitor.until_exit()
-                if ended.code or ended.order:
+                if not ended.went_well:
                     failed_step = step
                     break
             if failed_step is None:
@@ -240,7 +242,7 @@ class _Host:
         finally:
             self._reporter.ring_gap_s = 0  # Announce output at once, since no monitor will do so later.
             if checkpoints:
-                checkpoints.note_end(ended_well=not ended.code and not ended.order)
+                checkpoints.note_end(ended_well=ended.went_well)
             with suppress(OSError):  # The first process has gone, which is being reported already.
                 self._reporter.emit(meter.finish(isolation.clear()))
             isolation.close()
@@ -268,20 +270,18 @@ class _Host:
             take_over = partial(isolation.take_over, plan.checkpoints.local_path)
         return CheckpointSync(
             folder,
-            name_limit_bytes(plan.checkpoints.location),
-            Outbox(plan, self._transfer, self._reporter),
-            self._workspace.outbox,
-            self._reporter,
-            isolation.processes,
-            take_over,
+            name_limit_bytes=name_limit_bytes(plan.checkpoints.location),
+            outbox=Outbox(plan, self._transfer, self._reporter),
+            outbox_folder=self._workspace.outbox,
+            reporter=self._reporter,
+            processes=isolation.processes,
+            take_over=take_over,
         )
 
     def _start_command(self, launch: Launch, pipe: OutputPipe) -> None:
-        may_be_warm = bool(launch.fork_server) and launch.program.may_be_warm
         if launch.program.announcement:
             self._reporter.say(launch.program.announcement)
-        why_cold = launch.isolation.start(launch.command, pipe.writer, may_be_warm=may_be_warm)
-        if may_be_warm and why_cold:
+        if why_cold := launch.start(pipe.writer):
             self._reporter.say(f"The job starts cold. {why_cold}")
 
     def _halted(self, order: AgentOrder) -> Ending:

@@ -14,7 +14,7 @@ from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import list_folder
 from trainshed.agent.checkpoints.observer import Observer
 from trainshed.agent.checkpoints.snapshot import FolderChanged, Snapshot
-from trainshed.agent.monitor import signalling
+from trainshed.agent.monitor import freezing
 
 
 @pytest.fixture(autouse=True)
@@ -123,7 +123,7 @@ def test_a_slow_rank_holds_a_save_back_and_a_log_does_not(folder):
 def test_a_freeze_ends_by_itself():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:
         process = psutil.Process(cat.pid)
-        with signalling.frozen(lambda: [process]) as freeze:
+        with freezing.frozen(lambda: [process]) as freeze:
             with freeze.lock:
                 wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
             wait_until(lambda: process.status() != psutil.STATUS_STOPPED)

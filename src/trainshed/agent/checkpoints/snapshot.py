@@ -28,7 +28,7 @@ import psutil
 from trainshed.agent.checkpoints import writers
 from trainshed.agent.checkpoints.listing import FileVersion
 from trainshed.agent.checkpoints.observer import FolderObservation
-from trainshed.agent.monitor import signalling
+from trainshed.agent.monitor import freezing
 from trainshed.system.files import copy_file, is_real_folder, open_real_file, require_room
 
 _GUARD_INTERVAL_S = 0.02
@@ -241,11 +241,11 @@ class Snapshot:
         empty.touch()
         empty.chmod(stat.S_IMODE(status.st_mode))
         os.chown(empty, status.st_uid, -1)
-        with signalling.frozen(self._processes) as freeze:
+        with freezing.frozen(self._processes) as freeze:
             path = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
             is_in_folder = path.is_relative_to(self._folder) and is_real_folder(path.parent)
             with freeze.lock, suppress(PermissionError):  # A container's folder may be root's.
-                if is_in_folder and all(signalling.is_stopped(opener.thread) for opener in openers):
+                if is_in_folder and all(freezing.is_stopped(opener.thread) for opener in openers):
                     empty.replace(path)
                     return True
         empty.unlink()

@@ -29,7 +29,7 @@ from trainshed.agent.checkpoints.outbox import Outbox
 from trainshed.agent.checkpoints.snapshot import FolderChanged, Snapshot
 from trainshed.agent.checkpoints.writers import WriteMode
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.monitor import signalling
+from trainshed.agent.monitor import freezing
 from trainshed.system.files import is_real_folder, open_folders, remove_tree
 
 # No file is open between two files of one save either, so we wait for a rest that is longer than such a gap.
@@ -83,12 +83,13 @@ class CheckpointSync:
     def __init__(
         self,
         folder: Path,
+        *,
         name_limit_bytes: int,
         outbox: Outbox,
         outbox_folder: Path,
         reporter: Reporter,
         processes: Callable[[], Sequence[psutil.Process]],
-        take_over: Callable[[Sequence[str]], None] | None = None,
+        take_over: Callable[[Sequence[str]], None] | None,
     ) -> None:
         """Take the folder's present state as stored already. Make this just before the job starts.
 
@@ -348,7 +349,7 @@ class CheckpointSync:
 
     def _pin_frozen(self, look: FolderObservation, *, must_be_same: bool) -> Snapshot:
         """Freeze the job, look again and pin. With `must_be_same`, the folder must still be as at `look`."""
-        with signalling.frozen(self._processes):
+        with freezing.frozen(self._processes):
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):
                 raise FolderChanged

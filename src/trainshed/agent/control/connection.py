@@ -87,16 +87,18 @@ class LocalConnection:
             try:
                 rings = os.read(self._doorbell, 65536)
             except BlockingIOError:  # Somebody holds the doorbell open, and has not rung.
-                if await self._readable(_LOOK_S) or await self._is_worth_waiting_for():
+                if await self._wait_for_ring(_LOOK_S) or await self._look_at_silent_agent():
                     continue
-                return self._gone()
+                break
             if rings:
                 return True
             # Nobody holds it open. An agent makes its spool before anything else, so with one it has come and gone.
             if self._workspace.spool.exists():
-                return self._gone()
+                break
             if not await self._start():
-                return self._gone()
+                break
+        self._raise_if_lost()
+        return False
 
     def trim(self, offset: int) -> None:
         """Give back the disk space of the spool before `offset`."""
@@ -150,8 +152,8 @@ class LocalConnection:
         await asyncio.sleep(_LOOK_S)
         return True
 
-    async def _is_worth_waiting_for(self) -> bool:
-        """Take one look at a silent agent, and deal with it if it has missed a deadline."""
+    async def _look_at_silent_agent(self) -> bool:
+        """Take one look, and deal with an agent that has missed a deadline. Return whether to go on waiting."""
         if self._looks_since_kill is not None:
             # A process that hangs in a driver or on a dead mount does not even die.
             self._looks_since_kill += 1
@@ -189,8 +191,8 @@ class LocalConnection:
                     self._agent = LivenessProbe.of(entry.event.pid, name, holding=self._workspace.spool)
         return self._agent
 
-    def _gone(self) -> bool:
-        """Return False, as `wait` does once the agent has ended. Raise AttemptFailed if it froze or never came."""
+    def _raise_if_lost(self) -> None:
+        """Raise AttemptFailed if the agent that has gone was frozen, or if none ever came."""
         if self._was_frozen:
             frozen_s = _LOOKS_FOR_A_FROZEN_AGENT * _LOOK_S
             message = f"The host was lost: its agent did not run for {frozen_s:g} s, and was killed."
@@ -198,9 +200,8 @@ class LocalConnection:
         if not self._workspace.spool.exists():
             message = "The host was lost: no agent could be started for it. The service's log may say why."
             raise AttemptFailed(message, kind=EndingKind.HOST_LOST)
-        return False
 
-    async def _readable(self, timeout_s: float) -> bool:
+    async def _wait_for_ring(self, timeout_s: float) -> bool:
         """Wait for the doorbell, and return False if the time ran out first."""
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[bool] = loop.create_future()

@@ -27,7 +27,7 @@ class Orders:
         """Open the FIFO, in which each order is one byte.
 
         `limit_s` is the time that is left until the job's time limit. The service may be down then, so shortly after
-        it `halt` acts as if STOP had come, and sets `is_overdue`.
+        it `halt_order` acts as if STOP had come, and sets `is_overdue`.
         """
         self._stop_at = None if limit_s is None else time.monotonic() + limit_s + _SERVICE_GOES_FIRST_S
         self.is_overdue = False
@@ -38,7 +38,7 @@ class Orders:
     def fileno(self) -> int:
         return self._fifo
 
-    def halt(self) -> AgentOrder | None:
+    def halt_order(self) -> AgentOrder | None:
         """Return the most urgent order to end, if one has come."""
         self._read()
         if self._stop_at and time.monotonic() > self._stop_at and AgentOrder.STOP.value not in self._received:
@@ -55,7 +55,7 @@ class Orders:
 
     def wait_for(self, order: AgentOrder, *, or_halt: bool = False) -> None:
         """Wait until the order comes, or with `or_halt` until any order to end does."""
-        while not self.take(order) and not (or_halt and self.halt()):
+        while not self.take(order) and not (or_halt and self.halt_order()):
             select.select([self._fifo], [], [], _POLL_S)
 
     @contextmanager
@@ -64,7 +64,7 @@ class Orders:
         block_ended, block_ended_writer = os.pipe()  # A byte in this pipe tells the listener to end.
 
         def listen() -> None:
-            while not (order := self.halt()):
+            while not (order := self.halt_order()):
                 if block_ended in select.select([self._fifo, block_ended], [], [], _POLL_S)[0]:
                     return
             react(order)

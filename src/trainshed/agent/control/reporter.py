@@ -10,6 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
+from trainshed.model.jobs.ending import EndingKind
+from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentEvent, Noticed, Printed, SpoolEntry
 from trainshed.model.jobs.spool import MAX_OUTPUT_BYTES, encode_entry, remark
 from trainshed.system.workspace import Workspace
@@ -20,7 +22,7 @@ _MAX_BACKLOG_BYTES = 32 << 20
 class Reporter:
     """Writes events and output to the spool, from any thread, and rings the doorbell.
 
-    It never raises. What a full disk refuses waits in memory, so that the job need not notice.
+    Writing never raises. What a full disk refuses waits in memory, so that the job need not notice.
     """
 
     def __init__(self, workspace: Workspace, doorbell: int) -> None:
@@ -40,11 +42,6 @@ class Reporter:
         self.ring_gap_s = 0.0
         self._notices: set[str] = set()
         self.failure: Exception | None = None  # Other threads leave an error here, for the main one to raise.
-
-    @property
-    def is_overwhelmed(self) -> bool:
-        """Whether too much waits in memory, because the disk is full."""
-        return len(self._backlog) > _MAX_BACKLOG_BYTES
 
     @property
     def spool_bytes(self) -> int:
@@ -97,6 +94,14 @@ class Reporter:
                 with suppress(OSError):  # The service is busy or down. It reads the spool later.
                     os.write(self._doorbell, b".")
             return not self._backlog
+
+    def raise_any_failure(self) -> None:
+        """Raise the error that another thread has left, or AttemptFailed if too much waits for a full disk."""
+        if self.failure:
+            raise self.failure
+        with self._lock:
+            if len(self._backlog) > _MAX_BACKLOG_BYTES:
+                raise AttemptFailed("Insufficient disk space for the job's log.", kind=EndingKind.DISK_FULL)
 
     def emit_last(self, event: AgentEvent) -> None:
         """Add the event, and drop whatever another thread reports after it."""

@@ -24,12 +24,11 @@ from trainshed.agent.inference.health import wait_until_ready, watch_health
 from trainshed.agent.inference.server import ContainerServer
 from trainshed.agent.inference.transform.feeder import Feeder
 from trainshed.agent.isolation.api import ExitStatus, ResourceTotals
-from trainshed.agent.monitor.command import dump_stacks
+from trainshed.agent.monitor.command import KILLED, dump_stacks
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.prepare.launch import HostContext
 from trainshed.agent.transfer.base import Transfer
 from trainshed.model.jobs.ending import Ending, EndingKind
-from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder, Phase, PhaseEntered, ServerReady
 
 _MAX_GRACE_S = 30
@@ -65,13 +64,13 @@ class ServerHost:
     def run(self) -> Ending | AgentOrder:
         """Return the host's ending, or the order that ended it."""
         oom_kills = count_oom_kills()
-        meter = UsageMeter(self._processes, [], 0, self._plan.gpus)
+        meter = UsageMeter(self._processes, self._plan.gpus)
         try:
             for server in self._servers:
                 server.start()
             meter.start(self._reporter)
             self._thread.start()
-            while not (self._orders.halt() or self._exits or self._outcome):
+            while not (self._orders.halt_order() or self._exits or self._outcome):
                 if self._orders.take(AgentOrder.DUMP_STACKS):
                     dump_stacks(self._processes(), self._reporter, self._drain)
                 self._wait(timeout_s=1)
@@ -115,7 +114,7 @@ class ServerHost:
 
     def _conclude(self, oom_kills_before: int) -> Ending | AgentOrder:
         """Return why the host ends: an order, the second thread's result, or else the first server that exited."""
-        if order := self._orders.halt():
+        if order := self._orders.halt_order():
             self._terminate()
             return order
         if isinstance(self._outcome, Ending):
@@ -127,13 +126,12 @@ class ServerHost:
         if self._feeder and self._feeder.unanswered:
             oldest_request = next(iter(self._feeder.unanswered))
             when = f"while it had {oldest_request}"
-        was_killed = status.code == 128 + signal.SIGKILL  # As a shell reports a death by that signal.
         return Ending(
             kind=EndingKind.SCRIPT_FAILED,
             message=f"The {server.hostname} container ended {when}.",
             exit_code=status.code,
             signal=status.signal,
-            oom_killed=was_killed and count_oom_kills() > oom_kills_before,
+            oom_killed=status.code == KILLED.code and count_oom_kills() > oom_kills_before,
         )
 
     def _terminate(self) -> None:
@@ -141,7 +139,7 @@ class ServerHost:
         deadline = time.monotonic() + min(self._plan.config.stop_grace_s, _MAX_GRACE_S)
         for server in self._servers:
             server.isolation.signal_command(signal.SIGTERM)
-        while len(self._exits) < len(self._servers) and self._orders.halt() is not AgentOrder.VANISH:
+        while len(self._exits) < len(self._servers) and self._orders.halt_order() is not AgentOrder.VANISH:
             if time.monotonic() >= deadline:
                 self._reporter.say("The grace period is over, so the server is killed.")
                 return
@@ -168,9 +166,8 @@ class ServerHost:
                 self._exits[server] = server.isolation.result()
             if server.pipe.rests_until <= now:
                 server.pipe.pump()
-        was_written = self._reporter.flush()
-        if not was_written and self._reporter.is_overwhelmed:
-            raise AttemptFailed("Insufficient disk space for the job's log.", kind=EndingKind.DISK_FULL)
+        self._reporter.flush()
+        self._reporter.raise_any_failure()
 
     def _close_servers(self) -> ResourceTotals:
         """Kill what is left of the servers, and return what they have used together."""

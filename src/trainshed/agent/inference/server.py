@@ -63,7 +63,6 @@ class ContainerServer:
 
     def start(self) -> None:
         """Start the server, without waiting for it to listen."""
-        launch = self._launch
         if isinstance(self.isolation, Container):
             self._start_container(self.isolation)
             return
@@ -73,10 +72,7 @@ class ContainerServer:
         else:
             assert isinstance(self.isolation, InitProcess)
             self.connect = partial(InnerNetwork(self.isolation.pid).connect, server_port(self._plan))
-        # A warm start forks the server from a fork server, a process that has its imports loaded already.
-        may_be_warm = bool(launch.fork_server) and launch.program.may_be_warm
-        why_cold = self.isolation.start(launch.command, self.pipe.writer, may_be_warm=may_be_warm)
-        if may_be_warm and why_cold:
+        if why_cold := self._launch.start(self.pipe.writer):
             self._reporter.say(f"The server starts cold. {why_cold}")
 
     def open_to_service(self) -> ServerAddress:

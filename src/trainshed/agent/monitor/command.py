@@ -14,10 +14,9 @@ from trainshed.agent.control.orders import Orders
 from trainshed.agent.control.output_pipe import OutputPipe
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.isolation.api import Isolation
-from trainshed.agent.monitor import signalling
+from trainshed.agent.monitor import freezing, signalling
 from trainshed.agent.prepare.launch import HostContext
-from trainshed.model.jobs.ending import EndingKind
-from trainshed.model.jobs.errors import AttemptFailed
+from trainshed.guest.startup import DUMP_SIGNAL
 from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.jobs.shell import STACKS_END
 from trainshed.model.plans.plan import ToolkitScript
@@ -30,6 +29,11 @@ class CommandExit(NamedTuple):
     signal: int | None
     order: AgentOrder | None = None
 
+    @property
+    def went_well(self) -> bool:
+        """Whether the command ended by itself, and with success."""
+        return self.code == 0 and self.order is None
+
 
 # Each time that we tell the service of new output, it makes a database commit. So we leave a gap between those
 # times, which grows with the job's age. Without it, a job that prints 200 lines a second costs nearly twice the
@@ -37,7 +41,7 @@ class CommandExit(NamedTuple):
 _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
 _PROCESS_POLL_S = 0.02  # For the job's other processes, whose ends do not wake us.
-_KILLED = CommandExit(code=128 + signal.SIGKILL, signal=signal.SIGKILL)  # As a shell reports it.
+KILLED = CommandExit(code=128 + signal.SIGKILL, signal=signal.SIGKILL)  # As a shell reports it.
 
 
 def dump_stacks(processes: Sequence[psutil.Process], reporter: Reporter, drain: Callable[[], None]) -> None:
@@ -45,7 +49,7 @@ def dump_stacks(processes: Sequence[psutil.Process], reporter: Reporter, drain: 
     pythons = signalling.stack_dumpers(processes)
     for process in pythons:
         reporter.say(f"Stacks of {signalling.describe(process)}:")
-        signalling.send([process], signalling.DUMP_SIGNAL)
+        signalling.send([process], DUMP_SIGNAL)
         time.sleep(0.1)  # One at a time, or their lines would mix.
         drain()
     reporter.say(STACKS_END if pythons else f"No Python process here can dump its stacks. {STACKS_END}")
@@ -74,7 +78,7 @@ class CommandMonitor:
     def until_exit(self) -> CommandExit:
         """Wait for the running command to end. The caller then clears the isolation, which kills the rest."""
         while self._exit is None:
-            if order := self._orders.halt():
+            if order := self._orders.halt_order():
                 return self._halt(order)
             if self._orders.take(AgentOrder.DUMP_STACKS):
                 dump_stacks(self._isolation.processes(), self._reporter, self._pipe.drain)
@@ -93,15 +97,15 @@ class CommandMonitor:
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + self._plan.config.stop_grace_s
         while self._exit is None or any(map(signalling.is_alive, targets)):
-            order = self._orders.halt() or order  # A later order may be harsher.
+            order = self._orders.halt_order() or order  # A later order may be harsher.
             must_die_now = at_once or order is AgentOrder.VANISH
             if must_die_now or time.monotonic() >= deadline:
                 if not must_die_now:
                     self._reporter.say("The grace period is over, so the job is killed.")
                 self._kill()
-                return _KILLED._replace(order=order)
+                return KILLED._replace(order=order)
             self._wait(min(deadline - time.monotonic(), _PROCESS_POLL_S if self._exit else 1))
-        return self._exit._replace(order=self._orders.halt())
+        return self._exit._replace(order=self._orders.halt_order())
 
     def _terminate(self) -> list[psutil.Process]:
         """Send SIGTERM, and return the processes to wait for besides the command."""
@@ -116,7 +120,7 @@ class CommandMonitor:
         if self._exit:
             return []
         self._reporter.say(f"Sending SIGTERM. The job has {plan.config.stop_grace_s:g} s to end.")
-        with self._signalling():
+        with self._frozen():
             if command and not plan.strict:
                 targets = signalling.stop_targets(command)
                 if signalling.terminate(targets):
@@ -127,7 +131,7 @@ class CommandMonitor:
     def _kill(self) -> None:
         if not self._plan.strict:
             self._let_save_end()
-        with self._signalling():
+        with self._frozen():
             signalling.send(self._isolation.processes(), signal.SIGKILL)
 
     def _let_save_end(self) -> None:
@@ -144,11 +148,11 @@ class CommandMonitor:
             self._checkpoints.prepare_for_signal(wait)
 
     @contextmanager
-    def _signalling(self) -> Iterator[None]:
+    def _frozen(self) -> Iterator[None]:
         """Freeze the job, so that it opens no file between our look at its checkpoints and our signal."""
         if self._checkpoints:
             self._checkpoints.pause()
-        with signalling.frozen(self._isolation.processes):
+        with freezing.frozen(self._isolation.processes):
             if self._checkpoints:
                 self._checkpoints.note_signal()
             yield
@@ -180,8 +184,5 @@ class CommandMonitor:
             self._exit = CommandExit(*self._isolation.result())
         if rest_s <= 0:
             self._pipe.pump()
-        if self._reporter.failure:
-            raise self._reporter.failure
-        was_written = self._reporter.flush()
-        if not was_written and self._reporter.is_overwhelmed:
-            raise AttemptFailed("Insufficient disk space for the job's log.", kind=EndingKind.DISK_FULL)
+        self._reporter.flush()
+        self._reporter.raise_any_failure()

@@ -1,4 +1,4 @@
-"""Sends signals to a job's processes: to stop the job, to freeze it for a moment, or to have it print its stacks.
+"""Sends signals to a job's processes: to stop the job, or to have it print its stacks.
 
 The user's script is often not the job's command, but runs below shells, an SDK's scripts, torchrun or mpirun.
 SIGTERM must reach the script so that it can save, and must not end those above it first. `stop_targets` walks
@@ -7,15 +7,12 @@ the tree of processes to choose, and `terminate` signals the chosen.
 
 import os
 import signal
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import suppress
 
 import psutil
 
-from trainshed.guest.startup import DUMP_SIGNAL as DUMP_SIGNAL
+from trainshed.guest.startup import DUMP_SIGNAL
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ash", "ksh"})
@@ -27,9 +24,6 @@ _MPI_MASTERS = frozenset({"orterun", "mpirun", "prterun", "prte"})
 _MPI_DAEMONS = frozenset({"orted", "prted"})
 _SPARK_DAEMONS = {"org.apache.spark.deploy.master.Master", "org.apache.spark.deploy.worker.Worker"}
 _SPARK_SUBMIT = "org.apache.spark.deploy.SparkSubmit"
-_STOPS_WITHIN_S = 0.2
-_MAX_FREEZE_S = 0.9
-_freezing = threading.Lock()  # Only one thread at a time may freeze the job.
 
 
 def stop_targets(process: psutil.Process) -> list[psutil.Process]:
@@ -71,66 +65,6 @@ def terminate(processes: Sequence[psutil.Process]) -> bool:
     return any(sent)
 
 
-class Freeze:
-    """Pauses a job's processes with SIGSTOP, until `thaw` sends SIGCONT. Use it through `frozen`."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()  # While it is held, a stopped process stays so.
-        self._stopped: list[psutil.Process] = []
-        self._is_over = False  # `thaw` has run, so nothing more may be stopped.
-
-    def stop(self, processes: Callable[[], Sequence[psutil.Process]]) -> None:
-        """Pause the processes, and wait a moment until all their threads have stopped.
-
-        A thread that waits for a disk may take longer, and is not waited for.
-        """
-        deadline = time.monotonic() + _STOPS_WITHIN_S
-        seen = set[psutil.Process]()
-        # One of them may have forked just before its signal.
-        while found := [process for process in processes() if process not in seen]:
-            seen.update(found)
-            # What somebody else has stopped is not ours to continue.
-            running = [process for process in found if not is_stopped(Path(f"/proc/{process.pid}"))]
-            with self.lock:
-                if self._is_over:
-                    return
-                self._stopped += running
-                send(running, signal.SIGSTOP)
-            for process in running:
-                for thread in Path(f"/proc/{process.pid}/task").glob("*"):
-                    while _state(thread) in ("R", "S", "D") and time.monotonic() < deadline:
-                        time.sleep(0.001)
-
-    def thaw(self) -> None:
-        with self.lock:
-            self._is_over = True
-            send(self._stopped, signal.SIGCONT)
-            self._stopped.clear()
-
-
-@contextmanager
-def frozen(processes: Callable[[], Sequence[psutil.Process]]) -> Iterator[Freeze]:
-    """Keep the job from changing its files during the block, but for less than a second.
-
-    A timer lets the job go on when that time is up, even if the block has not ended.
-    """
-    freeze = Freeze()
-    timer = threading.Timer(_MAX_FREEZE_S, freeze.thaw)
-    with _freezing:
-        timer.start()
-        try:
-            freeze.stop(processes)
-            yield freeze
-        finally:
-            timer.cancel()
-            freeze.thaw()
-
-
-def is_stopped(thread: Path) -> bool:
-    """Return whether a signal has stopped the thread, which is given by its folder in /proc."""
-    return _state(thread) == "T"
-
-
 def send(processes: Sequence[psutil.Process], number: int) -> bool:
     """Send the signal to each process, and return whether any got it."""
     sent = False
@@ -164,16 +98,6 @@ def describe(process: psutil.Process) -> str:
 def inner_pid(process: psutil.Process) -> int:
     """Return the pid that the process has in its sandbox or container."""
     return int(_status(process, "NSpid") or process.pid)
-
-
-def _state(task: Path) -> str:
-    """Return the letter for the state of a process or thread, given by its folder in /proc, or "" if it is gone.
-
-    R runs, S sleeps, D waits for a disk, and T is stopped. The file reads "PID (NAME) STATE ...".
-    """
-    with suppress(OSError, IndexError):
-        return (task / "stat").read_bytes().rpartition(b")")[2].split()[0].decode()
-    return ""
 
 
 def _program(process: psutil.Process) -> str:

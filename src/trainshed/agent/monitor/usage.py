@@ -36,9 +36,10 @@ class UsageMeter:
     def __init__(
         self,
         processes: Callable[[], list[psutil.Process]],
-        folders: Sequence[Path],
-        shared_bytes: int,
         gpus: Sequence[Gpu],
+        *,
+        folders: Sequence[Path] = (),
+        shared_bytes: int = 0,
     ) -> None:
         """Prepare to measure. Calling `processes` returns the job's current processes.
 
@@ -79,20 +80,15 @@ class UsageMeter:
         pause_s = _FIRST_SAMPLE_S
         reported_at = 0.0
         while not self._ended.wait(pause_s):
-            spent_s = time.thread_time()
+            cpu_before_s = time.thread_time()
             with suppress(psutil.Error):
                 self._sample_processes()
             self._sample_gpus()
             if time.monotonic() > self._next_disk_at:
-                started = time.monotonic()
-                self._now["disk_bytes"] = self._disk_bytes()
-                self._update_peaks(**self._now)
-                self._next_disk_at = started + max(
-                    _DISK_INTERVAL_S, (time.monotonic() - started) / _MAX_SHARE_OF_A_CORE
-                )
-            pause_s = min(
-                max(_MIN_PAUSE_S, (time.thread_time() - spent_s) / _MAX_SHARE_OF_A_CORE), _MAX_PAUSE_S
-            )
+                self._sample_disk()
+            self._update_peaks(**self._now)
+            cpu_s = time.thread_time() - cpu_before_s
+            pause_s = min(max(_MIN_PAUSE_S, cpu_s / _MAX_SHARE_OF_A_CORE), _MAX_PAUSE_S)
             if time.monotonic() - reported_at > self._report_interval_s():
                 reporter.emit(self._peaks, Sampled(dict(self._now)), can_wait=True)
                 reported_at = time.monotonic()
@@ -118,7 +114,7 @@ class UsageMeter:
         now = time.monotonic()
         cores = (cpu_s - self._peaks.cpu_s) / max(now - self._cpu_at, 1)
         self._now.update(cpu_cores=round(max(cores, 0), 2), memory_bytes=memory_bytes)
-        self._update_peaks(cpu_s=cpu_s, **self._now)
+        self._update_peaks(cpu_s=cpu_s)
         self._cpu_at = now
 
     def _sample_gpus(self) -> None:
@@ -128,14 +124,20 @@ class UsageMeter:
         added = [used - self._gpu_bytes_before.get(uuid, 0) for uuid, used in self._gpu_bytes().items()]
         if added:
             self._now["gpu_memory_bytes"] = max(0, *added)
-        self._update_peaks(**self._now)
+
+    def _sample_disk(self) -> None:
+        started_at = time.monotonic()
+        self._now["disk_bytes"] = self._disk_bytes()
+        took_s = time.monotonic() - started_at
+        self._next_disk_at = started_at + max(_DISK_INTERVAL_S, took_s / _MAX_SHARE_OF_A_CORE)
 
     def _gpu_bytes(self) -> dict[str, int]:
         return self._ask_gpus(lambda nvml, device: nvml.nvmlDeviceGetMemoryInfo(device).used)
 
     def _ask_gpus(self, question: Callable[[ModuleType, object], int]) -> dict[str, int]:
-        """Return the answer of each GPU that has one, by its UUID. A MIG device, a slice of a GPU, has no
-        utilization.
+        """Return the answer of each GPU that has one, by its UUID.
+
+        A MIG device, which is a slice of a GPU, has no utilization.
         """
         answers = {}
         for gpu in self._gpus:
@@ -150,7 +152,8 @@ class UsageMeter:
         return self._shared_bytes + sum(map(tree_bytes, self._folders))
 
     def _update_peaks(self, **values: float) -> None:
-        self._peaks = replace(self._peaks, **{n: max(v, getattr(self._peaks, n)) for n, v in values.items()})
+        higher = {name: value for name, value in values.items() if value > getattr(self._peaks, name)}
+        self._peaks = replace(self._peaks, **higher)
 
 
 def count_oom_kills() -> int:

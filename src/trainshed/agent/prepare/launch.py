@@ -30,3 +30,9 @@ class Launch(NamedTuple):
     command: Command
     isolation: Isolation
     fork_server: ForkServer | None = None  # For a warm start: the process that has the imports loaded.
+
+    def start(self, output: int) -> str:
+        """Start the command, which writes to the descriptor `output`. Return why a warm start failed, or ""."""
+        may_be_warm = self.fork_server is not None and self.program.may_be_warm
+        why_cold = self.isolation.start(self.command, output, may_be_warm=may_be_warm)
+        return why_cold if may_be_warm else ""
