@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.shed import channel, unique
-from trainshed.agent.inputs import code
+from trainshed.agent.inputs import archives, code
 from trainshed.client.jobs import unpack
 from trainshed.client.submit import source
 from trainshed.model.data.locations import S3Location
@@ -101,7 +101,7 @@ def test_links_in_code_work_unless_they_lead_to_what_the_job_may_not_see(shed, t
     [("MAX_SOURCE_ENTRIES", 30, "over 30 files"), ("_SPARE_BYTES", 0, "unpacks to over")],
 )
 def test_second_names_count_as_entries_and_for_their_size(tmp_path, monkeypatch, limit, value, words):
-    monkeypatch.setattr(code, limit, value)
+    monkeypatch.setattr(archives, limit, value)
     workspace = Workspace(tmp_path / "jobs/job/1")
     (workspace.ml / "code").mkdir(parents=True)
     copies = [link(str(number), "a", tarfile.LNKTYPE) for number in range(400)]
@@ -113,8 +113,8 @@ def test_second_names_count_as_entries_and_for_their_size(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(("limit", "unpacked"), [(39, 3), (40, 40)])
 def test_a_long_archive_is_counted_before_it_is_unpacked(tmp_path, monkeypatch, limit, unpacked):
-    monkeypatch.setattr(code, "MAX_SOURCE_ENTRIES", limit)
-    monkeypatch.setattr(code, "_COUNT_AHEAD_AT", 3)
+    monkeypatch.setattr(archives, "MAX_SOURCE_ENTRIES", limit)
+    monkeypatch.setattr(archives, "_COUNT_AHEAD_AT", 3)
     workspace = Workspace(tmp_path / "jobs/job/1")
     (workspace.ml / "code").mkdir(parents=True)
     files = [entry(f"{number}{'é' * 3 * number}", bytes(64 * number)) for number in range(40)]

@@ -74,7 +74,7 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
             with suppress(FileNotFoundError, NotADirectoryError):
                 status = entry.stat(follow_symlinks=False)
                 version = FileVersion.of(status, os.readlink(entry.path) if entry.is_symlink() else "")
-                if not _is_utf8(name + version.target):
+                if not is_utf8(name + version.target):
                     notice("Checkpoint files whose names are not UTF-8 are not synced.")
                 elif len(name.encode()) > name_limit_bytes or is_too_deep(entry.path):
                     notice(f"Checkpoint files whose keys would be over {MAX_KEY_BYTES} bytes are not synced.")
@@ -86,5 +86,6 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
     return listing
 
 
-def _is_utf8(text: str) -> bool:
+def is_utf8(text: str) -> bool:
+    """Return whether a name from the disk is UTF-8, as an object's key must be."""
     return text.isascii() or text == text.encode(errors="replace").decode()

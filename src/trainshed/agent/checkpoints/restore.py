@@ -26,7 +26,7 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
     unfinished = {name for name, entry in entries.items() if entry.unfinished}
     wanted = {name: stored for name, stored in zip(names, objects, strict=True) if name not in unfinished}
     transfer.fetch_into(folder, list(wanted.values()), list(wanted), may_share=False)
-    _restore_the_rest(folder, {name: entry for name, entry in entries.items() if name not in unfinished})
+    _restore_metadata(folder, {name: entry for name, entry in entries.items() if name not in unfinished})
 
     if count := sum(1 for name in wanted if name and not name.endswith("/")):
         reporter.say(f"Restored {count} checkpoint {'file' if count == 1 else 'files'} from {location}.")
@@ -52,7 +52,7 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
             raise AttemptFailed(answer["problem"], hint, EndingKind.STORE_OUTAGE)
 
 
-def _restore_the_rest(folder: Path, entries: Entries) -> None:
+def _restore_metadata(folder: Path, entries: Entries) -> None:
     """Restore what objects cannot carry: empty folders, links, modes and times."""
     entries = {name: entry for name, entry in entries.items() if _is_plain_name(name)}
     for name, entry in entries.items():

@@ -4,20 +4,18 @@
 """
 
 import os
-from itertools import islice
 from pathlib import Path
 
 from trainshed.agent.control.reporter import Reporter
-from trainshed.agent.inputs.code import fetch_code, unpack
+from trainshed.agent.inputs.archives import unpack
+from trainshed.agent.inputs.code import fetch_code
 from trainshed.agent.inputs.local_inputs import copy_folder
-from trainshed.agent.inputs.selection import Selector
+from trainshed.agent.inputs.selection import Selector, hint_for_missing
 from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, S3Location
-from trainshed.model.data.nearby_prefixes import NAMES_SHOWN, nearby_objects_hint
 from trainshed.model.data.prefix import local_names
 from trainshed.model.errors import NotFound
 from trainshed.model.inference.servers import ModelData
-from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel
 from trainshed.model.plans.plan import PlannedContainer
 from trainshed.system.workspace import Workspace
@@ -36,10 +34,7 @@ class ModelFiles:
         for path, data in container.data.items():
             self.fetch(data, self._workspace.host_path(path))
         if container.code:
-            try:
-                fetch_code(container.code, self._workspace, self._transfer)
-            except AttemptFailed as error:
-                raise AttemptFailed(error.message.replace("job's", "model's", 1), error.hint) from None
+            fetch_code(container.code, self._workspace, self._transfer, what="The model's code")
 
     def fetch(self, data: ModelData, folder: Path) -> None:
         """Put the data in `folder`. The data may be a folder or a tar.gz archive, on this machine or in S3.
@@ -71,9 +66,6 @@ class ModelFiles:
         """Return the object with exactly this key. Raises NotFound, with a hint that names objects near it."""
         stored = next(self._transfer.list(location), None)
         if stored is None or stored.name != location.key:
-            hint = nearby_objects_hint(location, self._first_objects)
+            hint = hint_for_missing(location, self._transfer)
             raise NotFound(f"Could not find model data at {location}.", hint)
         return stored
-
-    def _first_objects(self, prefix: S3Location) -> list[str]:
-        return [str(each.location) for each in islice(self._transfer.list(prefix), NAMES_SHOWN)]

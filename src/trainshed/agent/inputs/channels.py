@@ -112,7 +112,7 @@ class Channels:
         """Return a message that names the input files that were altered under the job, or an empty text."""
         own_folders = [str(self._workspace.home.resolve())]
         if self._plan.checkpoints:
-            saved = _user_name(self._plan.checkpoints.location)
+            saved = _name_for_user(self._plan.checkpoints.location)
             own_folders += [saved, os.path.realpath(saved)]
         for channel, files in self._shared_files.items():
             if changed := files.describe_changes(own_folders):
@@ -181,7 +181,7 @@ class Channels:
             placed = _share(planned, files)
         objects = [stored for stored, _ in placed]
         names = [name for _, name in placed]
-        first_names = _shown(name for name in names if name and not name.endswith("/"))
+        first_names = _first_shown(name for name in names if name and not name.endswith("/"))
         clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
         if clashes or not self._can_mount(planned):
             self._transfer.fetch_into(folder, objects, names, may_share=False)
@@ -252,13 +252,12 @@ class Channels:
             for field in fields(epoch):
                 yield field if isinstance(field, bytes) else (paths[field], str(field.location))
 
-        # It starts a thread, which keeps it alive.
-        Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter)
+        Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter).start()
         return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
 
     def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
         """Remember the file at `path` as it is now, so that `describe_changes` notices an edit."""
-        self._shared_files[channel.name].add(path, os.stat(path), _user_name(stored.location))
+        self._shared_files[channel.name].add(path, os.stat(path), _name_for_user(stored.location))
 
     def _stage_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
         """Mount a local folder, or a copy of it if that is cheap."""
@@ -324,16 +323,17 @@ def _is_editable(stored: ListedFile) -> bool:
     return is_users and not stored.name.endswith("/")
 
 
-def _user_name(location: Location) -> str:
+def _name_for_user(location: Location) -> str:
+    """Return what the user calls the location: a path, or a URI."""
     return location.path if isinstance(location, LocalLocation) else str(location)
 
 
 def first_files(folder: Path) -> tuple[str, ...]:
     """Return the names of the folder's first few files, fit to be shown."""
-    return _shown(name for name, entry in walk(folder) if not entry.is_dir())
+    return _first_shown(name for name, entry in walk(folder) if not entry.is_dir())
 
 
-def _shown(names: Iterable[str]) -> tuple[str, ...]:
+def _first_shown(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, MAX_STAGED_NAMES))
 
 

@@ -38,9 +38,7 @@ class Pipe:
         epoch_pieces: Callable[[int], Iterable[Piece]],
         reporter: Reporter,
     ) -> None:
-        """Make the first FIFO, and start to feed it. `epoch_pieces` returns an epoch's content,
-        given its number.
-        """
+        """`epoch_pieces` returns an epoch's content, given its number."""
         self._channel = channel
         self._stem = path.name
         self._epoch_pieces = epoch_pieces
@@ -48,6 +46,9 @@ class Pipe:
         path.parent.mkdir(parents=True, exist_ok=True)
         # The folder is held open, since the job may put a symbolic link to another folder in its place.
         self._folder = os.open(path.parent, os.O_RDONLY)
+
+    def start(self) -> None:
+        """Make the first FIFO, and begin to feed it."""
         self._make(0)
         threading.Thread(target=self._feed, daemon=True).start()
 

@@ -56,12 +56,12 @@ class Selector:
                 return self._from_manifest(channel)
             if isinstance(channel.source, LocalLocation):
                 return self._from_path(channel.source)
-            return self._from_prefix(channel.name, channel.source, folder_only)
+            return self._from_prefix(channel.name, channel.source, folder_only=folder_only)
         except NotFound as error:
             hint = error.hint or "Upload the data first: buckets here are not those on AWS."
             raise TrainshedError(error.message, hint) from None
 
-    def _from_prefix(self, channel: str, source: S3Location, folder_only: bool) -> Selection:
+    def _from_prefix(self, channel: str, source: S3Location, *, folder_only: bool) -> Selection:
         needed = f"{source.key.removesuffix('/')}/" if folder_only and source.key else source.key
         objects = [
             each
@@ -69,7 +69,7 @@ class Selector:
             if not folder_only or key_is_under(each.name, source.key)
         ]
         if all(stored.name.endswith("/") for stored in objects):
-            hint = nearby_objects_hint(source, self._first_objects)
+            hint = hint_for_missing(source, self._transfer)
             raise TrainshedError(f"No S3 objects found under {source}.", hint)
         if stray := next((stored for stored in objects if not key_is_under(stored.name, source.key)), None):
             self._reporter.notice(
@@ -82,7 +82,7 @@ class Selector:
         check_local_source(Path(source.path))
         if os.path.isdir(source.path):
             files = sorted(files_below(source.path, home=self._workspace.home))
-            return Selection(source.path, [_stored_file(path, status) for path, status in files])
+            return Selection(source.path, [_listed_file(path, status) for path, status in files])
         return Selection(source.path, [_local_file(source.path)])
 
     def _from_manifest(self, channel: Channel) -> Selection:
@@ -119,7 +119,7 @@ class Selector:
             listed = self._list_keys(bucket, keys)
             found |= {stored.location: stored for stored in listed if stored.location in wanted}
         if lacking := next((location for location in wanted if location not in found), None):
-            hint = nearby_objects_hint(lacking, self._first_objects)
+            hint = hint_for_missing(lacking, self._transfer)
             raise TrainshedError(f"{what} {lacking} does not exist.", hint)
         return found
 
@@ -132,8 +132,14 @@ class Selector:
             # Of all keys that start with this one, it comes first itself.
             yield from islice(self._transfer.list(S3Location(bucket, key)), 1)
 
-    def _first_objects(self, prefix: S3Location) -> list[str]:
-        return [str(each.location) for each in islice(self._transfer.list(prefix), NAMES_SHOWN)]
+
+def hint_for_missing(location: S3Location, transfer: Transfer) -> str:
+    """Return a hint that names objects near a location at which there is none."""
+
+    def first_objects(prefix: S3Location) -> list[str]:
+        return [str(each.location) for each in islice(transfer.list(prefix), NAMES_SHOWN)]
+
+    return nearby_objects_hint(location, first_objects)
 
 
 def check_local_source(path: Path) -> None:
@@ -147,10 +153,10 @@ def check_local_source(path: Path) -> None:
 def _local_file(path: str) -> ListedFile:
     if not os.path.isfile(path):  # A pipe or a device may have no end.
         raise TrainshedError(f"{path} is not a regular file.", "Name a file that holds the data.")
-    return _stored_file(path, os.stat(path))
+    return _listed_file(path, os.stat(path))
 
 
-def _stored_file(path: str, status: os.stat_result) -> ListedFile:
+def _listed_file(path: str, status: os.stat_result) -> ListedFile:
     return ListedFile(
         LocalLocation(path), path, status.st_size, os.path.realpath(path), etag=str(status.st_mtime_ns)
     )

@@ -14,8 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.agent.checkpoints.listing import FileVersion
+from trainshed.agent.checkpoints.listing import FileVersion, is_utf8
 from trainshed.agent.control.reporter import Reporter
+from trainshed.agent.outputs.packing import make_readable
 from trainshed.agent.transfer.base import Transfer, name_limit_bytes
 from trainshed.agent.transfer.outbox_file import OutboxFile
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location
@@ -117,9 +118,7 @@ class FileUploader:
         """Send the files that a scan found, and then the listing."""
         try:
             for file in changed:
-                path = self._folder / file.name
-                if not os.access(path, os.R_OK):  # The job was root in its sandbox.
-                    os.chmod(path, 0o600)
+                make_readable(self._folder / file.name)
             self._send_small_files([file for file in changed if file.version.size <= _SMALL_BYTES])
             for file in changed:
                 if file.version.size > _SMALL_BYTES:
@@ -204,7 +203,7 @@ class FileUploader:
             elif entry.is_dir():
                 if is_too_deep(entry.path):
                     left_out.add(f"Paths that are too long to read are not synced to {self._location}.")
-            elif name != name.encode(errors="replace").decode():
+            elif not is_utf8(name):
                 left_out.add(f"Files whose names are not UTF-8 are not synced to {self._location}.")
             elif len(name.encode()) > limit_bytes:
                 left_out.add(

@@ -64,17 +64,20 @@ def merge(merged: dict[str, OutputFile], files: Sequence[OutputFile], host: str)
     return moved
 
 
-def open_content(path: str) -> IO[bytes]:
-    """Open a job's file for reading. The job was root in its sandbox, and may have locked it."""
+def make_readable(path: Path | str) -> None:
+    """Let us read a job's file. The job was root in its sandbox, and may have locked it."""
     if not os.access(path, os.R_OK):
         os.chmod(path, 0o600)
+
+
+def open_content(path: str) -> IO[bytes]:
+    """Open a job's file for reading, even if it is locked."""
+    make_readable(path)
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW))
 
 
 def _under(merged: dict[str, OutputFile], host: str, file: OutputFile) -> OutputFile:
-    """Return the file moved into a folder named after its host, with underscores added until its
-    name is free.
-    """
+    """Return the file moved into a folder named after its host, with underscores added until its name is free."""
     folder = host
     while _is_taken(merged, file._replace(name=f"{folder}/{file.name}")):
         folder += "_"
@@ -92,7 +95,7 @@ def _is_taken(merged: dict[str, OutputFile], file: OutputFile) -> bool:
     if stat.S_IFMT(other.mode) != stat.S_IFMT(file.mode):
         return True
     if stat.S_ISREG(file.mode):
-        open_content(other.source).close()  # Makes it readable.
+        make_readable(other.source)
         return not filecmp.cmp(other.source, file.source, shallow=False)
     return stat.S_ISLNK(file.mode) and other.source != file.source
 
