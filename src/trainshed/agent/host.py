@@ -163,7 +163,7 @@ class _Host:
             self._sync_folders(_CUT_OFF)
             raise
         ending = self._ending(launch.program, ended, failed_step)
-        if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.changed_inputs()):
+        if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.describe_changed_inputs()):
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
         if ended.code == KILLED.code and not ended.order:
             ending = replace(ending, oom_killed=count_oom_kills() > oom_kills_before)

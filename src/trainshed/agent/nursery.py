@@ -32,6 +32,7 @@ from trainshed.agent.isolation.probe import sandbox_problem
 from trainshed.agent.prepare.guest_copy import guest_copy_entry
 from trainshed.guest import messages
 from trainshed.model.errors import TrainshedError
+from trainshed.model.images.names import NO_IMAGE
 from trainshed.model.plans.plan import EnvironmentRequest
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
@@ -71,7 +72,7 @@ def _fill_caches(home: Home) -> None:
     guest_copy_entry(home.cache)
     "localhost".encode("idna")  # A first connection imports this codec.
     with suppress(TrainshedError, OSError):  # A job that meets the same trouble reports it.
-        request = EnvironmentRequest(image="trainshed", brings_code=True)
+        request = EnvironmentRequest(image=NO_IMAGE, brings_code=True)
         choose_environment(request, cache=home.cache, variables={}, say=print)
         read_pip_settings({}, sys.prefix)
 

@@ -10,7 +10,7 @@ from trainshed.agent.isolation.api import Bind, Mount
 from trainshed.agent.outputs.file_by_file import FileUploader
 from trainshed.agent.outputs.merged import withdraw_earlier_outputs
 from trainshed.agent.prepare.job_variables import POOL_CACHE
-from trainshed.agent.prepare.preflight import blocked, check_job
+from trainshed.agent.prepare.preflight import check_job
 from trainshed.agent.transfer.base import Transfer
 from trainshed.model.data.locations import LocalLocation
 from trainshed.model.jobs.errors import AttemptFailed
@@ -90,11 +90,11 @@ class Staging:
         if plan.attempt > 1 and plan.host == plan.hosts[0]:
             withdraw_earlier_outputs(plan, self._transfer)
 
-    def changed_inputs(self) -> str:
+    def describe_changed_inputs(self) -> str:
         """Return a message that names the input files that were altered under the job, or an empty text."""
         return self._channels.describe_changes() if self._channels else ""
 
-    def check(self, interpreter: str | None) -> None:
+    def run_preflight(self, interpreter: str | None) -> None:
         """Run the preflight checks, once for each job. Without an interpreter, imports are not judged."""
         plan = self._plan
         if plan.attempt == 1 and plan.host == plan.hosts[0]:
@@ -104,7 +104,8 @@ class Staging:
             for finding in findings:
                 self._reporter.notice(str(finding))
             if findings and plan.check:
-                raise blocked(findings)
+                more = f" The log has {len(findings) - 1} more." if len(findings) > 1 else ""
+                raise AttemptFailed(f"{findings[0]}{more}", "The job did not start, as --check asks.")
 
     def _make_files(self) -> None:
         plan = self._plan

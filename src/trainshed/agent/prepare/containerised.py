@@ -1,16 +1,14 @@
 """Prepares a job that runs in a container of the user's own image.
 
-`choose_container` decides whether a job does. `prepare_container` fetches its inputs, and turns its mounts,
-variables and GPUs into flags for the engine, which is Docker or podman. `isolation.container` then runs it.
+`prepare_container` fetches the job's inputs, and turns its mounts, variables and GPUs into flags for the engine,
+which is Docker or podman. `isolation.container` then runs it.
 """
 
 import functools
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation import hugging_face
 from trainshed.agent.isolation.api import Bind, Command, Mount, Overlay
 from trainshed.agent.isolation.container import Container
-from trainshed.agent.isolation.engine import Engine, error_tail, find_engine, gives_all_gpus
+from trainshed.agent.isolation.engine import Engine, find_engine, gives_all_gpus
 from trainshed.agent.prepare.gpu_view import gpu_variables
 from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.job_variables import check_sizes, platform_variables
@@ -30,13 +28,10 @@ from trainshed.agent.prepare.launch import HostContext, Launch
 from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
 from trainshed.guest.launch import JOB_OOM_SCORE_ADJ
 from trainshed.model.account import OWNER_KEY_ID
-from trainshed.model.images.names import parse_image
-from trainshed.model.images.registries import ecr_login_command, is_published_by_aws
 from trainshed.model.jobs.errors import AttemptFailed
-from trainshed.model.plans.plan import ML_ROOT, Entrypoint, Environment, HostPlan, ToolkitScript
+from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan, ToolkitScript
 from trainshed.model.plans.serving import server_port
 from trainshed.model.plans.variables import HUGGING_FACE_PATHS
-from trainshed.model.settings.config import find_mapping
 from trainshed.system.files import walk
 
 # The user's variables that a container gets. The others name this machine's files, and mean nothing there.
@@ -44,41 +39,14 @@ _PASSED = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_H
 # Puts the job's code before any PYTHONPATH that the image has.
 _CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'
 _TOKEN_IN_CONTAINER = Path("/run/trainshed/hugging-face-token")
-_engine = functools.cache(find_engine)
-
-
-def choose_container(context: HostContext) -> Environment | None:
-    """Return the image that the config maps the job to, or the job's own if an engine has it, or None."""
-    request = context.plan.environment
-    config = context.plan.config
-    if request.chosen:
-        image = request.chosen.container
-        return _with_image(context, image, request.chosen) if image else None
-    if mapping := find_mapping(request.mappings, request.image):
-        image = mapping.container
-        return _with_image(context, image, _environment(image, "as config.toml says")) if image else None
-    is_stock = parse_image(request.image).framework or "sagemaker-base-python" in request.image
-    if request.image == "trainshed" or (is_stock and is_published_by_aws(request.image)):
-        return None
-    with suppress(AttemptFailed):
-        if _engine(config.container_engine).has_image(request.image):
-            return _environment(request.image, "which this machine has")
-    return None
-
-
-def pull_image(context: HostContext, image: str, *, otherwise: AttemptFailed) -> Environment:
-    """Pull the image of a job that brings no code. If that fails, the error also tells of `otherwise`."""
-    try:
-        return _with_image(context, image, _environment(image, "pulled for the job"))
-    except AttemptFailed as error:
-        raise AttemptFailed(f"{otherwise.message} {error}", f"Or: {otherwise.hint}") from None
+cached_engine = functools.cache(find_engine)
 
 
 def prepare_container(context: HostContext, staging: Staging, image: str) -> Launch:
     """Fetch the inputs and set the container up. Raises AttemptFailed."""
     plan = context.plan
     workspace = context.workspace
-    engine = _engine(plan.config.container_engine)
+    engine = cached_engine(plan.config.container_engine)
     if len(plan.hosts) > 1 and plan.network.bridged:
         raise AttemptFailed(
             "A job in containers has one host on each machine.",
@@ -88,7 +56,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     # A function of the SDK's `@remote` is a script with no entry point.
     is_function = isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
     staging.fetch(overlays=engine.is_podman, as_toolkit=is_function)
-    staging.check(interpreter=None)
+    staging.run_preflight(interpreter=None)
     mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
     mounts += _mountable(context, staging.mounts)
     open_to_any_user([workspace.ml, workspace.checkpoints])
@@ -109,7 +77,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     cwd = ""
     if is_function:
         guest_copy = GuestCopy(context.home.cache)
-        program = _function(prepare_program(plan, workspace, guest_copy, base=ML_ROOT))
+        program = _as_one_command(prepare_program(plan, workspace, guest_copy, base=ML_ROOT))
         cwd = "/opt/ml/code"
         mounts.append(Bind(guest_copy.root, guest_copy.root))
         variables |= program.variables
@@ -194,32 +162,7 @@ def _inherited_variables(plan: HostPlan) -> dict[str, str]:
     return inherited
 
 
-def _with_image(context: HostContext, image: str, environment: Environment) -> Environment:
-    """Return `environment` once the engine has the image, which is pulled if that is allowed."""
-    engine = _engine(context.plan.config.container_engine)
-    if engine.has_image(image):
-        return environment
-    hint = "Build it on this machine, or log in to its registry."
-    if login := ecr_login_command(image, Path(engine.program).name):
-        hint = f"Build it on this machine, or log in to its registry, outside `trainshed run`: `{login}`."
-    if image.startswith("localhost/") or not context.plan.config.pull_images:
-        raise AttemptFailed(f"{Path(engine.program).name} has no image {image}, and it is not pulled.", hint)
-    context.reporter.say(f"Pulling the image {image}. This may be a large download.")
-    pulled = subprocess.run(
-        [engine.program, "pull", "--", image], stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-    )
-    if pulled.returncode:
-        raise AttemptFailed(f"The image {image} cannot be pulled: {error_tail(pulled)}", hint)
-    return environment
-
-
-def _environment(image: str, why: str) -> Environment:
-    return Environment(
-        interpreter="", container=image, description=f"A container of the image {image}, {why}."
-    )
-
-
-def _function(program: Program) -> Program:
+def _as_one_command(program: Program) -> Program:
     """Return a remote function's program with its setup steps joined in, since a container runs one command."""
     steps = [step.argv for step in program.steps]
     if program.requirements:

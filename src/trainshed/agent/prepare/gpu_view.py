@@ -51,7 +51,7 @@ def gpu_variables(gpus: Sequence[Gpu], requested: str | None, *, sandboxed: bool
 
     `requested` is the request's own CUDA_VISIBLE_DEVICES. It counts the job's GPUs from 0, as on an instance.
     """
-    names = cuda_names(gpus, are_alone=sandboxed and all(gpu.device for gpu in gpus))
+    names = _cuda_names(gpus, are_alone=sandboxed and all(gpu.device for gpu in gpus))
     if requested is not None:
         chosen = []
         for word in requested.replace(" ", "").split(","):
@@ -62,7 +62,7 @@ def gpu_variables(gpus: Sequence[Gpu], requested: str | None, *, sandboxed: bool
     return {"CUDA_VISIBLE_DEVICES": ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
-def cuda_names(gpus: Sequence[Gpu], *, are_alone: bool) -> list[str]:
+def _cuda_names(gpus: Sequence[Gpu], *, are_alone: bool) -> list[str]:
     """Return what CUDA calls these GPUs. `are_alone` says that it can open no others, and so counts from 0.
 
     Numbers are preferred, since some libraries cannot parse a UUID.

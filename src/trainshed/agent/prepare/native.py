@@ -37,11 +37,12 @@ from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.job_folder import fill_job_folder
 from trainshed.agent.prepare.job_variables import base_variables, check_sizes, platform_variables
 from trainshed.agent.prepare.launch import HostContext, Launch
-from trainshed.agent.prepare.launchers.mpi_packages import mpi_job_imports
+from trainshed.agent.prepare.launchers.horovod import uses_horovod
 from trainshed.agent.prepare.network.loopback import with_own_loopback
 from trainshed.agent.prepare.network.private import PrivateNetwork
 from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
-from trainshed.agent.prepare.warm.servers import ForkServer, MustStartCold, ServerSandbox
+from trainshed.agent.prepare.warm.code_scan import MustStartCold
+from trainshed.agent.prepare.warm.servers import ForkServer, ServerSandbox
 from trainshed.guest.agent_variables import INIT_SOCKET, WARM_BIN
 from trainshed.guest.init import SOCKET_PATH
 from trainshed.guest.warm.variables import without_identity
@@ -96,9 +97,9 @@ class NativeSetup:
             self._reporter.notice(check_plain_process(plan, workspace, self._sandbox_problem))
         check_cuda(plan.gpus, self._home.cache)
         self._staging.fetch(overlays=self._sandboxed, as_toolkit=True)
-        if "horovod" in mpi_job_imports(plan, workspace, self._staging.code):
+        if uses_horovod(plan, workspace, self._staging.code):
             self._add_horovod()
-        self._staging.check(self._environment.interpreter)
+        self._staging.run_preflight(self._environment.interpreter)
         if self._sandbox_problem:
             adapt_to_plain_process(
                 self._staging.mounts, self._layouts.cache, workspace, self._sandbox_problem

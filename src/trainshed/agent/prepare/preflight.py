@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 from trainshed.model.plans.toolkit import user_arguments
 
-JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
+_JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
 _MAX_FINDINGS = 10
 _MAX_NAMES = 5000  # A folder with so many entries is not listed.
 # A question is one of the two scripts below, run in the job's interpreter. Its exit code is the answer.
@@ -47,7 +47,7 @@ except (SyntaxError, ValueError):
 
 
 def check_job(
-    plan: HostPlan, code: Path, interpreter: str | None, cache: Path, *, empty_channels: Collection[str] = ()
+    plan: HostPlan, code: Path, interpreter: str | None, cache: Path, *, empty_channels: Collection[str]
 ) -> list[Finding]:
     """Return the first findings. It never raises, since a fault in a check must not cost anyone a job."""
     try:
@@ -59,12 +59,6 @@ def check_job(
     return report.findings[:_MAX_FINDINGS]
 
 
-def blocked(findings: Sequence[Finding]) -> AttemptFailed:
-    """Return the error for a job that --check keeps from starting."""
-    more = f" The log has {len(findings) - 1} more." if len(findings) > 1 else ""
-    return AttemptFailed(f"{findings[0]}{more}", "The job did not start, as --check asks.")
-
-
 def check_plan(
     plan: HostPlan,
     upload: Files,
@@ -73,7 +67,7 @@ def check_plan(
     code: Path,
     empty_channels: Collection[str],
     local: Files | None = None,
-    max_code_bytes: int = JOB_CODE_BYTES,
+    max_code_bytes: int = _JOB_CODE_BYTES,
 ) -> Report:
     """Run the checks on the plan's code. `code` is the folder in which the upload's requirements file lies.
 
@@ -156,7 +150,7 @@ def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
         installs_more = is_package or bool(script.setup_commands)
         return _Invocation(script.entry_point, pairs, "requirements.txt", is_package, installs_more)
     # SDK v3's ModelTrainer brings its own driver, and tells it here what to run.
-    described = Folder(code.parent).read("sm_drivers/sourcecode.json", JOB_CODE_BYTES)
+    described = Folder(code.parent).read("sm_drivers/sourcecode.json", _JOB_CODE_BYTES)
     source = json.loads(described or b"{}")
     if source.get("command") or not source.get("entry_script"):
         return _Invocation()

@@ -24,8 +24,7 @@ from typing import NamedTuple
 from trainshed.agent.environments.entries import digest, held_descriptors
 from trainshed.agent.isolation.init_process import Layout, close_descriptors
 from trainshed.agent.prepare.guest_copy import GuestCopy
-from trainshed.agent.prepare.warm.code_scan import MustStartCold as MustStartCold
-from trainshed.agent.prepare.warm.code_scan import scan_call, scan_code
+from trainshed.agent.prepare.warm.code_scan import MustStartCold, scan_call, scan_code
 from trainshed.guest import launch, linux, messages, sandbox
 from trainshed.guest.function import CALL_CHANNEL
 from trainshed.guest.warm.fork_server import LOADING_MARK
@@ -36,8 +35,8 @@ from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.files import remove_tree, walk
 from trainshed.system.home import Home
 
-MAX_SERVERS = 8
-IDLE_WITHOUT_POOL_S = 1800
+_MAX_SERVERS = 8
+_IDLE_WITHOUT_POOL_S = 1800
 # A server imports only these, and what they import in turn. As they load, they leave no state that jobs must
 # not share, except for the generators that `guest.warm.randomness` seeds again.
 VETTED_PACKAGES = (
@@ -131,7 +130,7 @@ class ForkServer:
         request = {
             "variables": self._variables,
             "pool": pool,
-            "idle_s": 0 if pool else IDLE_WITHOUT_POOL_S,
+            "idle_s": 0 if pool else _IDLE_WITHOUT_POOL_S,
             "imports": imports,
             "sets": sorted(self._variables_set_by_code),
             "modules": sorted(self._scan.modules),
@@ -230,7 +229,7 @@ class ForkServer:
         live = sorted(
             (path for path in others if (path / "socket").exists()), key=os.path.getmtime, reverse=True
         )
-        kept = set(live[: MAX_SERVERS - 1])  # One place is for the new server.
+        kept = set(live[: _MAX_SERVERS - 1])  # One place is for the new server.
         for folder in {self._folder, *others} - kept:
             remove_tree(folder)
 

@@ -1,4 +1,4 @@
-"""Finds the packages that an MPI job will import, so that Horovod is compiled only for a job that uses it."""
+"""Finds out whether a job uses Horovod, which is compiled only for the jobs that do."""
 
 from pathlib import Path
 
@@ -11,16 +11,16 @@ from trainshed.system.workspace import Workspace
 _READ_BYTES = 1 << 20
 
 
-def mpi_job_imports(plan: HostPlan, workspace: Workspace, code: Path) -> set[str]:
-    """Return the modules that the job's code imports, or none if MPI does not launch it."""
+def uses_horovod(plan: HostPlan, workspace: Workspace, code: Path) -> bool:
+    """Return whether MPI launches the job, and its code imports Horovod."""
     hyperparameters = plan.toolkit.hyperparameters if plan.toolkit else {}
     # An estimator asks for MPI with this hyperparameter, and SDK v3's ModelTrainer with a driver script.
     has_distribution = hyperparameters.get("sagemaker_mpi_enabled", "").lower() == "true"
     if not (has_distribution or runs_mpi_driver(workspace)):
-        return set()
-    imported: set[str] = set()
+        return False
     for name, entry in walk(code):
         if name.endswith(".py") and entry.is_file(follow_symlinks=False):
             with open(entry.path, "rb") as file:
-                imported.update(imported_modules(file.read(_READ_BYTES)))
-    return imported
+                if "horovod" in imported_modules(file.read(_READ_BYTES)):
+                    return True
+    return False
