@@ -10,6 +10,7 @@ import inspect
 import json
 import re
 import sys
+import tempfile
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
@@ -21,6 +22,7 @@ import msgspec
 
 from trainshed.cli.main import COMMANDS, cli
 from trainshed.model.settings import config
+from trainshed.model.settings.listening import Listening
 from trainshed.protocol.sagemaker.endpoints import unserved as endpoint_fields
 from trainshed.protocol.sagemaker.model import create as model_fields
 from trainshed.protocol.sagemaker.processing import unserved as processing_fields
@@ -28,12 +30,12 @@ from trainshed.protocol.sagemaker.registry import requests as package_fields
 from trainshed.protocol.sagemaker.training import unserved as training_fields
 from trainshed.protocol.sagemaker.transform import create as transform_fields
 from trainshed.service.access import Access
-from trainshed.service.operations import table as sagemaker
-from trainshed.service.operations.experiments import metrics as sagemaker_metrics
-from trainshed.wire.cloudwatch import logs, metrics
-from trainshed.wire.identity import iam, sts
+from trainshed.service.core import Service
+from trainshed.system.home import Home
+from trainshed.wire.apis import Apis
+from trainshed.wire.identity import iam
 from trainshed.wire.s3 import routes as s3
-from trainshed.wire.sagemaker import auto_scaling, runtime_api
+from trainshed.wire.sagemaker import runtime_api
 
 REFERENCE = Path(__file__).with_name("reference")
 GENERATED_PART = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
@@ -164,17 +166,22 @@ def default_of(field: msgspec.structs.FieldInfo) -> str:
 
 def served_operations() -> dict[str, dict[str, Access]]:
     """Return each AWS service's operations with their access classes, by the service's name in boto3."""
+    # The tables belong to a service. This one is never started.
+    with tempfile.TemporaryDirectory() as folder:
+        service = Service(Home(Path(folder)), "http://127.0.0.1:0", Listening(), outer_port=None)
+        service.store.database.close()
+    apis = Apis(service)
     return {
-        "sagemaker": {name: each.access for name, each in sagemaker.OPERATIONS.items()},
-        "sagemaker-runtime": {name: runtime_api.ACCESS for name, _ in runtime_api.OPERATIONS.values()},
-        "sagemaker-metrics": {name: each.access for name, each in sagemaker_metrics.OPERATIONS.items()},
+        "sagemaker": {name: each.access for name, each in apis.sagemaker.operations.items()},
+        "sagemaker-runtime": {name: runtime_api.ACCESS for name, _ in apis.runtime.operations.values()},
+        "sagemaker-metrics": {name: each.access for name, each in apis.sagemaker.metrics_operations.items()},
         "s3": {
             route.name: s3.access_of(method) for (method, _), routes in s3.ROUTES.items() for route in routes
         },
-        "logs": access_classes(logs.OPERATIONS),
-        "cloudwatch": access_classes(metrics.OPERATIONS),
-        "application-autoscaling": access_classes(auto_scaling.OPERATIONS),
-        "sts": access_classes(sts.OPERATIONS),
+        "logs": access_classes(apis.logs.operations),
+        "cloudwatch": access_classes(apis.metrics.operations),
+        "application-autoscaling": access_classes(apis.auto_scaling.operations),
+        "sts": access_classes(apis.sts.operations),
         "iam": access_classes(iam.OPERATIONS),
     }
 

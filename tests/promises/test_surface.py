@@ -1,6 +1,6 @@
 """Pins the public surface. A released line of surface.txt may gain optional parameters, and never goes.
 
-`python tests/promises/test_surface.py` writes the file anew.
+`PYTHONPATH=tests python tests/promises/test_surface.py` writes the file anew.
 """
 
 import inspect
@@ -9,15 +9,12 @@ from pathlib import Path
 import click
 
 import trainshed
+from support.apis import idle_apis
 from trainshed.cli.main import cli
 from trainshed.client.function.executor import RemoteFuture
 from trainshed.client.function.settings import RemoteArguments
 from trainshed.model.settings.config import Config, ImageMapping
 from trainshed.model.settings.listening import Listening
-from trainshed.service.operations.table import OPERATIONS
-from trainshed.wire.api import routes as own
-from trainshed.wire.cloudwatch import logs, metrics
-from trainshed.wire.sagemaker import auto_scaling
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -57,14 +54,14 @@ def commands(command, words):
         yield from commands(command.get_command(context, name), [*words, name])
 
 
-def aws_operations():
+def aws_operations(apis):
     """Each operation of the JSON protocol with its access class. Those of S3, STS and IAM have their own tests."""
-    for name, operation in OPERATIONS.items():
+    for name, operation in apis.sagemaker.operations.items():
         yield f"operation sagemaker:{name} {operation.access.name}"
     tables = {
-        "logs": logs.OPERATIONS,
-        "monitoring": metrics.OPERATIONS,
-        "application-autoscaling": auto_scaling.OPERATIONS,
+        "logs": apis.logs.operations,
+        "monitoring": apis.metrics.operations,
+        "application-autoscaling": apis.auto_scaling.operations,
     }
     for service, table in tables.items():
         for name, (access, _) in table.items():
@@ -72,13 +69,14 @@ def aws_operations():
 
 
 def surface():
+    with idle_apis() as apis:
+        served = [*(f"route {route}" for route in apis.own.routes), *aws_operations(apis)]
     settings = {"": Config, "images.": ImageMapping, "serve.": Listening}
     return sorted(
         [
             *python_api(),
             *commands(cli, ["trainshed"]),
-            *(f"route {route}" for route in own.ROUTES),
-            *aws_operations(),
+            *served,
             *(
                 f"setting {table}{name}"
                 for table, shape in settings.items()

@@ -14,6 +14,7 @@ from trainshed.store.keys import Keys
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.results import ResultTable
 from trainshed.wire import app
+from trainshed.wire.apis import Apis
 
 
 class Endpoint:
@@ -59,12 +60,13 @@ class Endpoint:
             results=ResultTable(database),
         )
         self.config = SimpleNamespace(region="us-east-1", job_key_allows=())
-        self.service = SimpleNamespace(store=self.store, config=SimpleNamespace(current=self.config))
+        apis = Apis(SimpleNamespace(store=self.store))
+        dispatcher = app.Dispatcher(self.store, SimpleNamespace(current=self.config), ledger=None, apis=apis)
         self._owner = self.store.keys.owner()
         self.connection = self._owner  # The key that support.s3 signs with.
         listener = socket.create_server(("127.0.0.1", 0))
         self.endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self.runner = await app.serve(self.service, listener)
+        self.runner = await app.serve(dispatcher, listener)
 
     async def _stop(self):
         await self.runner.cleanup()

@@ -1,11 +1,10 @@
 """Builds the service's parts, gives each what it uses, and starts their background work.
 
-No part imports this file. Only the handlers of requests are given the whole `Service`.
+No part is given the whole `Service`. `wire/apis.py` hands the parts on to the HTTP handlers in the same way.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from trainshed.model.account import default_bucket
@@ -33,6 +32,7 @@ from trainshed.service.jobs.notifications import Notifications
 from trainshed.service.jobs.queue import Queue
 from trainshed.service.jobs.scheduler import Scheduler
 from trainshed.service.jobs.warm_pools import WarmPools
+from trainshed.service.operations.table import OperationTable
 from trainshed.service.placement.api import Placement
 from trainshed.service.placement.local import LocalPlacement
 from trainshed.service.placement.ray.placement import RayPlacement
@@ -56,18 +56,8 @@ _TIDY_INTERVAL_S = 5
 class Service:
     """The parts of one running service."""
 
-    def __init__(
-        self,
-        home: Home,
-        endpoint: str,
-        listening: Listening,
-        outer_port: int | None,
-        call_for_step: Callable[["Service", StepCall], Awaitable[Document]],
-    ) -> None:
-        """Open a home. `endpoint` is the URL on loopback, and other machines call `outer_port`, if there is one.
-
-        Pipelines' steps reach the table of operations through `call_for_step`, since that table imports this file.
-        """
+    def __init__(self, home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> None:
+        """Open a home. `endpoint` is the URL on loopback, and other machines call `outer_port`, if there is one."""
         self.home = home
         self.addresses = _addresses(home, endpoint, listening, outer_port)
         self.should_exit = asyncio.Event()
@@ -114,7 +104,8 @@ class Service:
         )
         self.tunings = Tunings(self.store, self.waiters, self.jobs, self._reserve, self._tasks)
         self.pipelines = Pipelines(self.store, self.waiters, self.config)
-        self.executions = self._make_executions(partial(call_for_step, self))
+        self.executions = self._make_executions()
+        self.operations = self._make_operations()
 
     async def start(self) -> None:
         """Take over what the last service left, and start the background work."""
@@ -165,7 +156,7 @@ class Service:
         """Whether jobs run on the nodes of a Ray cluster, and not on this machine."""
         return bool(self._listening.ray)
 
-    def _make_executions(self, call_operation: Callable[[StepCall], Awaitable[Document]]) -> Executions:
+    def _make_executions(self) -> Executions:
         parts = Parts(
             store=self.store,
             waiters=self.waiters,
@@ -177,9 +168,30 @@ class Service:
             tunings=self.tunings,
             endpoints=self.endpoints,
             experiments=self.experiments,
-            call_operation=call_operation,
+            call_operation=self._call_for_step,
         )
         return Executions(parts, self.pipelines, self._tasks)
+
+    async def _call_for_step(self, call: StepCall) -> Document:
+        # Executions and the table of operations use each other, so the table is looked up only when it is needed.
+        return await self.operations.call_for_step(call)
+
+    def _make_operations(self) -> OperationTable:
+        return OperationTable(
+            store=self.store,
+            waiters=self.waiters,
+            ledger=self.ledger,
+            jobs=self.jobs,
+            results=self.results,
+            pools=self.pools,
+            tunings=self.tunings,
+            models=self.models,
+            registry=self.registry,
+            endpoints=self.endpoints,
+            pipelines=self.pipelines,
+            executions=self.executions,
+            experiments=self.experiments,
+        )
 
     def _make_scheduler(self) -> Scheduler:
         conclusion = Conclusion(

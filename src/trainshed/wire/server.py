@@ -20,13 +20,13 @@ import msgspec
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Listening
 from trainshed.service.core import Service
-from trainshed.service.operations.table import call_for_step
 from trainshed.service.process import watchdog
 from trainshed.service.process.home_files import write_private
 from trainshed.store.soundness import explain, require_database
 from trainshed.system.home import Home
 from trainshed.system.origin import own_origin
-from trainshed.wire.app import serve
+from trainshed.wire.apis import Apis
+from trainshed.wire.app import Dispatcher, serve
 from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
@@ -42,7 +42,7 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
     try:
         require_database(home)
         outer_port = outer[0].getsockname()[1] if outer else None
-        service = Service(home, endpoint, listening, outer_port, call_for_step)
+        service = Service(home, endpoint, listening, outer_port)
         await service.start()
     except (TrainshedError, OSError, sqlite3.Error) as error:
         os.write(answer, _describe(home, error).encode(errors="replace"))
@@ -54,7 +54,8 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
         _keep_beating(heartbeat_pipe)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, service.should_exit.set)
-    runner = await serve(service, local)
+    dispatcher = Dispatcher(service.store, service.config, service.ledger, Apis(service))
+    runner = await serve(dispatcher, local)
     for listener in outer:
         context = service.addresses.tls.context if service.addresses.tls else None
         await LimitedSite(runner, listener, context).start()

@@ -67,12 +67,12 @@ def test_results_that_go_to_aws_carry_the_jobs_kms_key(tmp_path, key, sent):
         "lake", OutsideLink(bucket="lake", keys=OutsideKeys(KEY_ID, SECRET), config_file=os.devnull), tmp_path
     )
     spec = parse(OutputDataConfig={"S3OutputPath": "s3://lake/out", "KmsKeyId": "alias/models"}).spec
-    service = SimpleNamespace(
-        store=SimpleNamespace(objects=SimpleNamespace(links={"lake": link})),
-        ledger=SimpleNamespace(unfinished={"id": SimpleNamespace(spec=spec)}),
-    )
+    objects = SimpleNamespace(links={"lake": link})
+    ledger = SimpleNamespace(unfinished={"id": SimpleNamespace(spec=spec)})
     caller = SimpleNamespace(kind=KeyKind.JOB, name="id")
 
-    message = asyncio.run(with_output_encryption(service, caller, Message("PUT", f"/lake/{key}", [], {})))
+    message = asyncio.run(
+        with_output_encryption(objects, ledger, caller, Message("PUT", f"/lake/{key}", [], {}))
+    )
 
     assert message.headers.get(KMS_HEADER) == sent

@@ -10,9 +10,9 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from playwright.sync_api import expect
 
+from support.apis import idle_apis
 from trainshed.service.access import Access
 from trainshed.system.home import Home
-from trainshed.wire.api.routes import ROUTES
 from trainshed.wire.http import sessions
 
 pytestmark = pytest.mark.xdist_group("console")
@@ -76,11 +76,7 @@ def test_a_page_and_its_session_outlive_the_service(new_console, new_shed):
 def test_tickets_and_sessions_expire(tmp_path, monkeypatch):
     key, clock = SimpleNamespace(access_key_id="id", secret="secret"), SimpleNamespace(time=lambda: 0)
     monkeypatch.setattr(sessions, "time", clock)
-    door = sessions.Sessions(
-        SimpleNamespace(
-            home=Home(tmp_path), store=SimpleNamespace(keys=SimpleNamespace(find={"id": key}.get))
-        )
-    )
+    door = sessions.Sessions(SimpleNamespace(find={"id": key}.get), Home(tmp_path).console_sessions)
     secret, late = door.open(door.issue_ticket(key, "host")), door.issue_ticket(key, "host")
 
     clock.time = lambda: sessions.TICKET_S + 1
@@ -90,14 +86,20 @@ def test_tickets_and_sessions_expire(tmp_path, monkeypatch):
     assert (door.key_of(secret), door.vouches_for("host")) == (None, False)
 
 
-def test_no_view_answers_without_a_session(shed):
-    for method, path in map(str.split, ROUTES):
+@pytest.fixture(scope="module")
+def routes():
+    with idle_apis() as apis:
+        return apis.own.routes
+
+
+def test_no_view_answers_without_a_session(shed, routes):
+    for method, path in map(str.split, routes):
         assert ask(shed, method, f"{API}/{path}", Origin=shed.endpoint).status == 401, path
 
 
-def test_a_browser_reaches_only_the_routes_that_are_marked_for_it(shed, cookie):
+def test_a_browser_reaches_only_the_routes_that_are_marked_for_it(shed, cookie, routes):
     name = shed.run("pass")
-    for route, row in ROUTES.items():
+    for route, row in routes.items():
         if row.browser:
             assert row.access is not Access.OWNER
             continue

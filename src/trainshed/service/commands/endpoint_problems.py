@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 
 from trainshed.diagnosis.requests import (
     Excerpt,
@@ -17,9 +18,12 @@ from trainshed.model.jobs.ending import Ending, EndingKind
 from trainshed.protocol.endpoint_summary import EndpointProblem
 from trainshed.protocol.sagemaker.common.job_details import plain
 from trainshed.service.commands.endpoint_summaries import replica_reference
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.attempts.cause import sharpened, users_rules
 from trainshed.store.logs.index import Logs
+from trainshed.store.store import Store
+from trainshed.system.home import Home
 
 _HOST = "algo-1"
 _EXCERPT_BYTES = 256 << 10
@@ -31,108 +35,112 @@ _LOOK_AGAIN_S = 0.1
 _AROUND_A_REQUEST_S = 2
 
 
-async def problems(service: Service, endpoint: Endpoint) -> list[EndpointProblem]:
-    """Return the endpoint's problems, newest first. Those of a deployment that has been replaced are left out."""
-    replicas = service.endpoints.replicas(endpoint.name)
-    found = []
-    if endpoint.failure_reason:
-        found.append(_failed_deployment(service, endpoint))
-    if endpoint.live:
-        live_replicas = [each for each in replicas if each.generation == endpoint.live.generation]
-        # A failed change of capacity is reported above already.
-        crash = _crash(service, [each for each in live_replicas if each.job_id != endpoint.failed_job_id])
-        failure = _failure_to_explain(service, endpoint, endpoint.live, live_replicas)
-        if crash:
-            found.append(crash)
-        # While replicas crash, that is why requests get no answer.
-        model_answered = failure and failure.model_status
-        if failure and (model_answered or not crash):
-            found.append(await _failed_request(service, failure))
-    return sorted(found, key=lambda problem: problem["at"], reverse=True)
+@dataclass
+class EndpointProblems:
+    """Finds an endpoint's problems, and diagnoses each from its replica's log."""
 
+    home: Home
+    store: Store
+    jobs: Jobs
+    endpoints: Endpoints
+    on_cluster: bool  # Whether replicas run on a Ray cluster.
 
-def _failed_deployment(service: Service, endpoint: Endpoint) -> EndpointProblem:
-    title = "The endpoint could not be created."
-    if endpoint.live:
-        title = "The latest update failed, so the endpoint serves what it served before."
-    reason = endpoint.failure_reason or ""
-    problem = _failed_job(service, title, endpoint.modified_at, endpoint.failed_job_id, reason)
-    problem["is_of_deployment"] = True
-    return problem
+    async def find(self, endpoint: Endpoint) -> list[EndpointProblem]:
+        """Return the endpoint's problems, newest first. Those of a deployment that has been replaced are left out."""
+        replicas = self.endpoints.replicas(endpoint.name)
+        found = []
+        if endpoint.failure_reason:
+            found.append(self._failed_deployment(endpoint))
+        if endpoint.live:
+            live_replicas = [each for each in replicas if each.generation == endpoint.live.generation]
+            # A failed change of capacity is reported above already.
+            crash = self._crash([each for each in live_replicas if each.job_id != endpoint.failed_job_id])
+            failure = self._failure_to_explain(endpoint, endpoint.live, live_replicas)
+            if crash:
+                found.append(crash)
+            # While replicas crash, that is why requests get no answer.
+            model_answered = failure and failure.model_status
+            if failure and (model_answered or not crash):
+                found.append(await self._failed_request(failure))
+        return sorted(found, key=lambda problem: problem["at"], reverse=True)
 
+    def _failed_deployment(self, endpoint: Endpoint) -> EndpointProblem:
+        title = "The endpoint could not be created."
+        if endpoint.live:
+            title = "The latest update failed, so the endpoint serves what it served before."
+        reason = endpoint.failure_reason or ""
+        problem = self._failed_job(title, endpoint.modified_at, endpoint.failed_job_id, reason)
+        problem["is_of_deployment"] = True
+        return problem
 
-def _crash(service: Service, replicas: list[Replica]) -> EndpointProblem | None:
-    since = time.time() - _RECENT_S
-    failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
-    if not failed:
+    def _crash(self, replicas: list[Replica]) -> EndpointProblem | None:
+        since = time.time() - _RECENT_S
+        failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
+        if not failed:
+            return None
+        last = max(failed, key=lambda each: each.ended_at or 0)
+        title = "A replica has failed."
+        if len(failed) > 1:
+            title = f"{len(failed)} replicas have failed lately. This is the last."
+        return self._failed_job(title, last.ended_at or 0, last.job_id, last.failure or "")
+
+    def _failed_job(self, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
+        """Return the problem of a replica that has ended. `reason` stands in where its log shows no cause."""
+        diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=reason)
+        if job_id is None or not self.store.jobs.exists(job_id):
+            return _problem(title, at, diagnosis, traceback=None, job_id=None)
+        stored = self.jobs.by_id(job_id).diagnosis
+        traceback = None
+        if stored and stored.verdict == "cause":
+            diagnosis = stored
+            # Without an exception in the cause, the last traceback is that of some earlier request.
+            if stored.exception:
+                first_line, text = self.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
+                traceback = last_traceback(Excerpt(first_line + 1, _lines(text)))
+        return _problem(title, at, diagnosis, traceback, job_id)
+
+    def _failure_to_explain(
+        self, endpoint: Endpoint, live: Deployment, replicas: list[Replica]
+    ) -> FailedInvocation | None:
+        """Return the newest request that the live deployment has failed, or that was refused since it began."""
+        job_ids = {replica.job_id for replica in replicas}
+        for failure in self.endpoints.traffic.failures(endpoint.name):
+            if failure.job_id in job_ids or (failure.job_id is None and failure.at > live.started_at):
+                return failure
         return None
-    last = max(failed, key=lambda each: each.ended_at or 0)
-    title = "A replica has failed."
-    if len(failed) > 1:
-        title = f"{len(failed)} replicas have failed lately. This is the last."
-    return _failed_job(service, title, last.ended_at or 0, last.job_id, last.failure or "")
 
+    async def _failed_request(self, failure: FailedInvocation) -> EndpointProblem:
+        facts = f"{failure.content_type or 'no content type'}, {failure.size_bytes:,} bytes"
+        title = f"A request ({facts}) got a {failure.code}."
+        if failure.job_id is None:  # The request never reached a replica.
+            refusal = Diagnosis(
+                verdict="cause",
+                kind="refused",
+                summary=failure.message,
+                retry_helps=failure.code != "ValidationError",
+                sure=True,
+            )
+            return _problem(title, failure.at, refusal, traceback=None, job_id=None)
+        report = await _report_of(self.store.logs, failure.job_id, failure)
+        fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
+        diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
+        if report:
+            start_of_log = _lines(self.store.logs.read(failure.job_id, _HOST, 0, _EXCERPT_BYTES))
+            found = await asyncio.to_thread(
+                lambda: diagnose_request(report, start_of_log, users_rules(self.home))
+            )
+            if found.verdict == "cause":
+                diagnosis = await self._with_replicas_facts(failure.job_id, found, report)
+        return _problem(title, failure.at, diagnosis, report, failure.job_id)
 
-def _failed_job(service: Service, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
-    """Return the problem of a replica that has ended. `reason` stands in where its log shows no cause."""
-    diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=reason)
-    if job_id is None or not service.store.jobs.exists(job_id):
-        return _problem(title, at, diagnosis, traceback=None, job_id=None)
-    stored = service.jobs.by_id(job_id).diagnosis
-    traceback = None
-    if stored and stored.verdict == "cause":
-        diagnosis = stored
-        # Without an exception in the cause, the last traceback is that of some earlier request.
-        if stored.exception:
-            first_line, text = service.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
-            traceback = last_traceback(Excerpt(first_line + 1, _lines(text)))
-    return _problem(title, at, diagnosis, traceback, job_id)
-
-
-def _failure_to_explain(
-    service: Service, endpoint: Endpoint, live: Deployment, replicas: list[Replica]
-) -> FailedInvocation | None:
-    """Return the newest request that the live deployment has failed, or that was refused since it began."""
-    job_ids = {replica.job_id for replica in replicas}
-    for failure in service.endpoints.traffic.failures(endpoint.name):
-        if failure.job_id in job_ids or (failure.job_id is None and failure.at > live.started_at):
-            return failure
-    return None
-
-
-async def _failed_request(service: Service, failure: FailedInvocation) -> EndpointProblem:
-    facts = f"{failure.content_type or 'no content type'}, {failure.size_bytes:,} bytes"
-    title = f"A request ({facts}) got a {failure.code}."
-    if failure.job_id is None:  # The request never reached a replica.
-        refusal = Diagnosis(
-            verdict="cause",
-            kind="refused",
-            summary=failure.message,
-            retry_helps=failure.code != "ValidationError",
-            sure=True,
+    async def _with_replicas_facts(self, job_id: str, found: Diagnosis, report: Excerpt) -> Diagnosis:
+        """Return the diagnosis of a failed request, with what is known of the replica that answered it."""
+        replica = self.jobs.by_id(job_id)
+        log = "\n".join(report.lines).encode()
+        as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
+        return await sharpened(
+            found, self.home, self.store, replica, as_if_ended, log, on_cluster=self.on_cluster
         )
-        return _problem(title, failure.at, refusal, traceback=None, job_id=None)
-    report = await _report_of(service.store.logs, failure.job_id, failure)
-    fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
-    diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
-    if report:
-        start_of_log = _lines(service.store.logs.read(failure.job_id, _HOST, 0, _EXCERPT_BYTES))
-        found = await asyncio.to_thread(
-            lambda: diagnose_request(report, start_of_log, users_rules(service.home))
-        )
-        if found.verdict == "cause":
-            diagnosis = await _with_replicas_facts(service, failure.job_id, found, report)
-    return _problem(title, failure.at, diagnosis, report, failure.job_id)
-
-
-async def _with_replicas_facts(service: Service, job_id: str, found: Diagnosis, report: Excerpt) -> Diagnosis:
-    """Return the diagnosis of a failed request, with what is known of the replica that answered it."""
-    replica = service.jobs.by_id(job_id)
-    log = "\n".join(report.lines).encode()
-    as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
-    return await sharpened(
-        found, service.home, service.store, replica, as_if_ended, log, on_cluster=service.on_cluster
-    )
 
 
 async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from trainshed.model.errors import NotFound
@@ -15,12 +16,93 @@ from trainshed.protocol.endpoint_summary import EndpointDetails, EndpointSummary
 from trainshed.protocol.sagemaker.common.job_details import plain, waiting_for
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
 from trainshed.service.controllers.endpoints.actions import Endpoints
-from trainshed.service.core import Service
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import Key, KeyKind
+from trainshed.store.store import Store
 
 _HOUR_S = 3600
 _US_PER_MS = 1000
+
+
+@dataclass
+class EndpointSummaries:
+    """Gathers the facts about an endpoint, its replicas and its traffic."""
+
+    store: Store
+    ledger: Ledger
+    jobs: Jobs
+    endpoints: Endpoints
+
+    def summarize(self, endpoint: Endpoint) -> EndpointSummary:
+        """Return an endpoint's row in a list."""
+        shown = endpoint.shown
+        replicas = self.endpoints.replicas(endpoint.name)
+        return {
+            "name": endpoint.name,
+            "status": endpoint.state.value,
+            "created_at": endpoint.created_at,
+            "submitted_by": endpoint.submitter.name,
+            "ready_replicas": sum(
+                _ready_count(self.ledger, shown, each, replicas) for each in shown.variants
+            ),
+            "desired_replicas": sum(variant.count for variant in shown.variants),
+            "problem": _crash_loop(endpoint, replicas) or endpoint.failure_reason,
+            "traffic": _figures(self.endpoints.traffic.totals(endpoint.name).values()),
+        }
+
+    def details(self, endpoint: Endpoint, caller: Key) -> EndpointDetails:
+        """Return the summary with all else that `endpoints NAME` and the endpoint's page say."""
+        now = time.time()
+        shown, traffic = endpoint.shown, self.endpoints.traffic
+        replicas = self.endpoints.replicas(endpoint.name)
+        totals = traffic.totals(endpoint.name)
+        by_minute: dict[float, list[Tally]] = defaultdict(list)
+        for started_at, _, tally in traffic.minutes(endpoint.name, now - _HOUR_S, now + 1):
+            by_minute[started_at].append(tally)
+        containers = [container for model in shown.models.values() for container in model.containers]
+        return {
+            **self.summarize(endpoint),
+            "now": now,
+            "is_read_only": caller.kind is KeyKind.READ_ONLY,
+            "config_name": shown.config_name,
+            "is_asynchronous": shown.asynchronous is not None,
+            "is_multi_model": any(container.multi_model for container in containers),
+            "notices": endpoint.notices,
+            "variants": [
+                {
+                    **_variant(shown, variant),
+                    "ready_replicas": _ready_count(self.ledger, shown, variant, replicas),
+                    "traffic": _figures([totals.get(variant.name, Tally())]),
+                }
+                for variant in shown.variants
+            ],
+            "replicas": [self._replica(each) for each in replicas if self.store.jobs.exists(each.job_id)],
+            "minutes": [{"at": at, **_figures(tallies)} for at, tallies in by_minute.items()],
+            "failed_requests": plain(traffic.failures(endpoint.name)),
+        }
+
+    def _replica(self, replica: Replica) -> dict[str, Any]:
+        job = self.jobs.by_id(replica.job_id)
+        if replica.ended_at is not None:
+            state = "failed" if replica.failure else "stopped"
+        elif replica.is_retired:
+            state = "stopping"
+        elif job.server_addresses:
+            state = "ready"
+        else:
+            state = "starting" if job.ready_at is None else "unhealthy"
+        return {
+            "name": replica.log_stream,
+            "reference": replica_reference(job.id),
+            "address": f"{Kind.REPLICA.value}/{job.id}",
+            "state": state,
+            "created_at": replica.created_at,
+            "ended_at": replica.ended_at,
+            "waiting_for": waiting_for(job),
+            "failure": replica.failure,
+            "log_lines": self.store.logs.line_count(job.id),
+        }
 
 
 def find_endpoint(endpoints: Endpoints, text: str, caller: Key) -> Endpoint:
@@ -33,54 +115,6 @@ def find_endpoint(endpoints: Endpoints, text: str, caller: Key) -> Endpoint:
             raise NotFound("You have no endpoint yet.", "`trainshed deploy JOB` makes one.")
         return own[-1]
     return endpoints.get(name)
-
-
-def summarize(service: Service, endpoint: Endpoint) -> EndpointSummary:
-    """Return an endpoint's row in a list."""
-    shown = endpoint.shown
-    replicas = service.endpoints.replicas(endpoint.name)
-    return {
-        "name": endpoint.name,
-        "status": endpoint.state.value,
-        "created_at": endpoint.created_at,
-        "submitted_by": endpoint.submitter.name,
-        "ready_replicas": sum(_ready_count(service.ledger, shown, each, replicas) for each in shown.variants),
-        "desired_replicas": sum(variant.count for variant in shown.variants),
-        "problem": _crash_loop(endpoint, replicas) or endpoint.failure_reason,
-        "traffic": _figures(service.endpoints.traffic.totals(endpoint.name).values()),
-    }
-
-
-def details(service: Service, endpoint: Endpoint, caller: Key) -> EndpointDetails:
-    """Return the summary with all else that `endpoints NAME` and the endpoint's page say."""
-    now = time.time()
-    shown, traffic = endpoint.shown, service.endpoints.traffic
-    replicas = service.endpoints.replicas(endpoint.name)
-    totals = traffic.totals(endpoint.name)
-    by_minute: dict[float, list[Tally]] = defaultdict(list)
-    for started_at, _, tally in traffic.minutes(endpoint.name, now - _HOUR_S, now + 1):
-        by_minute[started_at].append(tally)
-    containers = [container for model in shown.models.values() for container in model.containers]
-    return {
-        **summarize(service, endpoint),
-        "now": now,
-        "is_read_only": caller.kind is KeyKind.READ_ONLY,
-        "config_name": shown.config_name,
-        "is_asynchronous": shown.asynchronous is not None,
-        "is_multi_model": any(container.multi_model for container in containers),
-        "notices": endpoint.notices,
-        "variants": [
-            {
-                **_variant(shown, variant),
-                "ready_replicas": _ready_count(service.ledger, shown, variant, replicas),
-                "traffic": _figures([totals.get(variant.name, Tally())]),
-            }
-            for variant in shown.variants
-        ],
-        "replicas": [_replica(service, each) for each in replicas if service.store.jobs.exists(each.job_id)],
-        "minutes": [{"at": at, **_figures(tallies)} for at, tallies in by_minute.items()],
-        "failed_requests": plain(traffic.failures(endpoint.name)),
-    }
 
 
 def replica_reference(job_id: str) -> str:
@@ -98,29 +132,6 @@ def _variant(deployment: Deployment, variant: Variant) -> dict[str, Any]:
         "instance_type": "serverless" if variant.serverless else variant.instance_type,
         "weight": variant.weight,
         "desired_replicas": variant.count,
-    }
-
-
-def _replica(service: Service, replica: Replica) -> dict[str, Any]:
-    job = service.jobs.by_id(replica.job_id)
-    if replica.ended_at is not None:
-        state = "failed" if replica.failure else "stopped"
-    elif replica.is_retired:
-        state = "stopping"
-    elif job.server_addresses:
-        state = "ready"
-    else:
-        state = "starting" if job.ready_at is None else "unhealthy"
-    return {
-        "name": replica.log_stream,
-        "reference": replica_reference(job.id),
-        "address": f"{Kind.REPLICA.value}/{job.id}",
-        "state": state,
-        "created_at": replica.created_at,
-        "ended_at": replica.ended_at,
-        "waiting_for": waiting_for(job),
-        "failure": replica.failure,
-        "log_lines": service.store.logs.line_count(job.id),
     }
 
 

@@ -8,6 +8,7 @@ import asyncio
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
@@ -23,13 +24,101 @@ from trainshed.protocol.package_summary import (
     ShownSource,
 )
 from trainshed.protocol.sagemaker.common.fields import values_at
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.registry.actions import Registry
 from trainshed.store.keys import Key, KeyKind
 from trainshed.store.objects.object_store import Objects
+from trainshed.store.store import Store
 from trainshed.system.folder_state import read_folder_state
 
 _OBJECTS_CHECKED = 1000  # The most objects of one source that are checked for changes.
+
+
+@dataclass
+class PackageSummaries:
+    """Gathers the details of a package, and what has become of a model's sources."""
+
+    store: Store
+    jobs: Jobs
+    registry: Registry
+    endpoints: Endpoints
+
+    async def details(self, package: ModelPackage, caller: Key) -> PackageDetails:
+        """Return the summary with all else that `models NAME` and the package's page say."""
+        changed = await self.registry.changed_files(package)
+        containers = package.fields.get("InferenceSpecification", {}).get("Containers", ())
+        return {
+            **summarize(package),
+            "now": time.time(),
+            "is_read_only": caller.kind is KeyKind.READ_ONLY,
+            "decisions": [
+                {
+                    "approval": each.approval.value,
+                    "description": each.description,
+                    "by": each.by,
+                    "at": each.at,
+                }
+                for each in package.decisions
+            ],
+            "images": [image for container in containers for image in values_at(container, "Image")],
+            "files": [
+                {
+                    "role": file.original.role.word,
+                    "uri": file.original.uri,
+                    "copy": str(file.copy),
+                    "size_bytes": file.size_bytes,
+                    "has_changed": file in changed,
+                }
+                for file in package.files
+            ],
+            "metadata": {
+                **package.fields.get("MetadataProperties", {}),
+                **package.fields.get("CustomerMetadataProperties", {}),
+            },
+            "notices": list(package.notices),
+            "endpoints": [each.name for each in self.endpoints.all() if _serves(each, package)],
+            "origin": await self._show_sources(package.origin),
+        }
+
+    async def endpoint_origin(self, endpoint: Endpoint) -> list[ModelOrigin]:
+        """Return where each of an endpoint's models came from."""
+        return [
+            {
+                "model": model.name,
+                "packages": list(model.packages),
+                "origin": await self._show_sources(model.origin),
+            }
+            for model in endpoint.shown.models.values()
+        ]
+
+    async def _show_sources(self, sources: Iterable[Source]) -> list[ShownSource]:
+        """Return these sources as they were recorded, with what has become of their files and their jobs since."""
+        return [await self._show_source(source) for source in sources]
+
+    async def _show_source(self, source: Source) -> ShownSource:
+        return {
+            "role": source.role,
+            "name": source.name,
+            "uri": source.uri,
+            "version": source.version,
+            "change": await _change(self.store.objects, source),
+            "jobs": [await self._show_job(job) for job in source.jobs],
+            "repacked_from": await self._show_source(source.repacked_from) if source.repacked_from else None,
+        }
+
+    async def _show_job(self, job: SourceJob) -> ShownJob:
+        return {
+            "kind": job.ref.kind.value,
+            "name": job.ref.name,
+            "reference": self.jobs.reference(job.ref) if self.store.jobs.exists(job.id) else None,
+            "parent": {"kind": job.parent.kind.value, "name": job.parent.name} if job.parent else None,
+            "image": job.image,
+            "hyperparameters": job.hyperparameters,
+            "submitted_by": job.submitted_by,
+            "ended_at": job.ended_at,
+            "sources": await self._show_sources(job.sources),
+        }
 
 
 def summarize_group(registry: Registry, group: ModelPackageGroup) -> GroupSummary:
@@ -58,82 +147,6 @@ def summarize(package: ModelPackage) -> PackageSummary:
         "created_at": package.created_at,
         "submitted_by": package.submitter.name,
         "metrics": package.metrics,
-    }
-
-
-async def details(service: Service, package: ModelPackage, caller: Key) -> PackageDetails:
-    """Return the summary with all else that `models NAME` and the package's page say."""
-    changed = await service.registry.changed_files(package)
-    containers = package.fields.get("InferenceSpecification", {}).get("Containers", ())
-    return {
-        **summarize(package),
-        "now": time.time(),
-        "is_read_only": caller.kind is KeyKind.READ_ONLY,
-        "decisions": [
-            {"approval": each.approval.value, "description": each.description, "by": each.by, "at": each.at}
-            for each in package.decisions
-        ],
-        "images": [image for container in containers for image in values_at(container, "Image")],
-        "files": [
-            {
-                "role": file.original.role.word,
-                "uri": file.original.uri,
-                "copy": str(file.copy),
-                "size_bytes": file.size_bytes,
-                "has_changed": file in changed,
-            }
-            for file in package.files
-        ],
-        "metadata": {
-            **package.fields.get("MetadataProperties", {}),
-            **package.fields.get("CustomerMetadataProperties", {}),
-        },
-        "notices": list(package.notices),
-        "endpoints": [each.name for each in service.endpoints.all() if _serves(each, package)],
-        "origin": await show_sources(service, package.origin),
-    }
-
-
-async def endpoint_origin(service: Service, endpoint: Endpoint) -> list[ModelOrigin]:
-    """Return where each of an endpoint's models came from."""
-    return [
-        {
-            "model": model.name,
-            "packages": list(model.packages),
-            "origin": await show_sources(service, model.origin),
-        }
-        for model in endpoint.shown.models.values()
-    ]
-
-
-async def show_sources(service: Service, sources: Iterable[Source]) -> list[ShownSource]:
-    """Return these sources as they were recorded, with what has become of their files and their jobs since."""
-    return [await _show_source(service, source) for source in sources]
-
-
-async def _show_source(service: Service, source: Source) -> ShownSource:
-    return {
-        "role": source.role,
-        "name": source.name,
-        "uri": source.uri,
-        "version": source.version,
-        "change": await _change(service.store.objects, source),
-        "jobs": [await _show_job(service, job) for job in source.jobs],
-        "repacked_from": await _show_source(service, source.repacked_from) if source.repacked_from else None,
-    }
-
-
-async def _show_job(service: Service, job: SourceJob) -> ShownJob:
-    return {
-        "kind": job.ref.kind.value,
-        "name": job.ref.name,
-        "reference": service.jobs.reference(job.ref) if service.store.jobs.exists(job.id) else None,
-        "parent": {"kind": job.parent.kind.value, "name": job.parent.name} if job.parent else None,
-        "image": job.image,
-        "hyperparameters": job.hyperparameters,
-        "submitted_by": job.submitted_by,
-        "ended_at": job.ended_at,
-        "sources": await show_sources(service, job.sources),
     }
 
 

@@ -14,45 +14,50 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.common.rerun import Changes
-from trainshed.service.core import Service
-from trainshed.service.operations.table import JOB_APIS
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.operations.jobs.job_api import JobApi
 from trainshed.store.keys import Key
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.records.catalog import Creation
+from trainshed.store.store import Store
 from trainshed.system.folder_state import FILES_NAMED, read_folder_state
 
 _NAMES_SHOWN = 5
 _OBJECT_PAGE = 1000
 
 
-async def rerun(service: Service, first: Job, changes: Changes, *, by: Key, token: str | None = None) -> Job:
-    """Return the new job. Its request is checked like any other, so repeating gives a key no new right."""
-    api = JOB_APIS[first.spec.kind]
-    request = api.repeated_request(service.store.catalog.request(first.spec.ref), changes)
+async def rerun(
+    api: JobApi, store: Store, jobs: Jobs, first: Job, changes: Changes, *, by: Key, token: str | None
+) -> Job:
+    """Create a job that repeats `first`, and return it. `api` is that of the job's kind.
+
+    The new request is checked like any other, so repeating gives a key no new right.
+    """
+    request = api.repeated_request(store.catalog.request(first.spec.ref), changes)
     options = replace(first.spec.options, notices=())
     is_other_submitter = by.submitter != first.spec.submitter
     if is_other_submitter:
         # The first submitter's variables may hold tokens, and the new one did not choose that interpreter.
         # `elsewhere` keeps the service's own tokens from the first submitter's code, even if the owner repeats it.
         options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
-    tags = service.store.catalog.tags(first.spec.ref) | changes.tags
+    tags = store.catalog.tags(first.spec.ref) | changes.tags
     created = api.parse(
         json.dumps(request).encode(),
         options_header=json.dumps(msgspec.to_builtins(options) | changes.options),
         region=first.spec.region,
         submitter=by.submitter,
     )
-    spec = api.resolve(service, created.spec)
+    spec = api.resolve(created.spec)
     notices = [
         *spec.options.notices,
-        *[text async for text in _changed_inputs(service.store.objects, first, spec)],
+        *[text async for text in _changed_inputs(store.objects, first, spec)],
     ]
     if is_other_submitter and first.spec.options.caller_variables is not None:
         notices.append(
             f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
         )
     spec = replace(spec, options=replace(spec.options, notices=tuple(notices)))
-    return await service.jobs.create(spec, Creation(created.request, tags, token))
+    return await jobs.create(spec, Creation(created.request, tags, token))
 
 
 async def _changed_inputs(objects: Objects, first: Job, spec: JobSpec) -> AsyncIterator[str]:

@@ -9,23 +9,24 @@ from trainshed.diagnosis.jobs.changes import list_changes
 from trainshed.diagnosis.jobs.sharpen import in_our_own_words
 from trainshed.model.diagnosis import Comparison, Explanation
 from trainshed.model.jobs.job import Job, Status
-from trainshed.service.core import Service
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.attempts.job_facts import find_last_success
 from trainshed.service.jobs.attempts.uploads import read_upload
 from trainshed.store.keys import Key
+from trainshed.store.store import Store
 
 
-async def explain(service: Service, job: Job, caller: Key) -> Explanation:
+async def explain(store: Store, jobs: Jobs, job: Job, caller: Key) -> Explanation:
     """Return the explanation of a job, as far as the caller may see it. It is empty unless the job has failed."""
     if job.status is not Status.FAILED or job.ending is None:
         return Explanation(None, None)
     # A job that trainshed itself refused or ended may have no diagnosis. Its ending then says why.
     diagnosis = job.diagnosis or in_our_own_words(job.ending)
-    upload = await read_upload(service.store.objects, job.spec)
-    success = await find_last_success(service.store, job, upload)
+    upload = await read_upload(store.objects, job.spec)
+    success = await find_last_success(store, job, upload)
     if success is None:
         return Explanation(diagnosis, None)
     # Only the owner and the submitter see the changes that Describe does not show, such as lines of code.
     private = caller.submitter.is_owner or caller.submitter == job.spec.submitter
     items = await asyncio.to_thread(list_changes, success.job, job, success.upload, upload, private=private)
-    return Explanation(diagnosis, Comparison(service.jobs.reference(success.job.spec.ref), tuple(items)))
+    return Explanation(diagnosis, Comparison(jobs.reference(success.job.spec.ref), tuple(items)))

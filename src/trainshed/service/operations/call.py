@@ -6,14 +6,12 @@ from typing import NamedTuple
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
 from trainshed.store.keys import Key
 
 
 class OperationCall(NamedTuple):
     """One call of one operation, by a key that has the right to make it."""
 
-    service: Service
     operation: str
     body: bytes
     key: Key

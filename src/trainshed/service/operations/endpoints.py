@@ -1,5 +1,7 @@
 """The operations of endpoint configs and endpoints."""
 
+from dataclasses import dataclass
+
 from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.endpoints.records import EndpointConfig
 from trainshed.model.resources import Kind, Ref
@@ -15,15 +17,20 @@ from trainshed.protocol.sagemaker.endpoints.describe import (
 )
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.results.ownership import ObjectGuard
+from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
+from trainshed.store.store import Store
 
 
+@dataclass
 class _HostingApi(KindApi):
-    """Gives the errors of endpoints and their configs the words that the SDKs look for."""
+    """What the operations of endpoints and of their configs share: the words that the SDKs look for."""
+
+    endpoints: Endpoints
 
     @property
     def list_field(self) -> str:
@@ -45,25 +52,24 @@ class EndpointConfigApi(_HostingApi):
     async def create(self, call: OperationCall) -> Ref:
         checked = SAGEMAKER.parse(call.operation, call.body, EXTENSIONS)
         config = parse_endpoint_config(checked, region=call.region, submitter=call.key.submitter)
-        service = call.service
-        if not service.store.catalog.was_created_with(config.ref, call.token):
-            service.store.catalog.require_free_name(config.ref)
-            service.endpoints.models_of(config)  # To refuse a model that does not exist.
-            _require_destinations(call, config)
+        if not self.store.catalog.was_created_with(config.ref, call.token):
+            self.store.catalog.require_free_name(config.ref)
+            self.endpoints.models_of(config)  # To refuse a model that does not exist.
+            _require_destinations(self.store, call.key, config)
             tags = merge_tags({}, checked.request.get("Tags", []))
-            service.endpoints.configs.add(config, Creation(checked.request, tags, call.token))
-        await service.store.database.durable()
+            self.endpoints.configs.add(config, Creation(checked.request, tags, call.token))
+        await self.store.database.durable()
         return config.ref
 
-    def describe(self, service: Service, name: str) -> Document:
-        config = service.endpoints.configs.get(name)
-        return describe_config(config, service.store.catalog.request(config.ref))
+    def describe(self, name: str) -> Document:
+        config = self.endpoints.configs.get(name)
+        return describe_config(config, self.store.catalog.request(config.ref))
 
-    def summarize(self, service: Service, name: str) -> Document:
-        return summarize_config(service.endpoints.configs.get(name))
+    def summarize(self, name: str) -> Document:
+        return summarize_config(self.endpoints.configs.get(name))
 
-    async def delete(self, service: Service, name: str) -> None:
-        await service.endpoints.configs.delete(name)
+    async def delete(self, name: str) -> None:
+        await self.endpoints.configs.delete(name)
 
 
 class EndpointApi(_HostingApi):
@@ -74,16 +80,16 @@ class EndpointApi(_HostingApi):
     not_found_words = "Could not find endpoint."
 
     async def create(self, call: OperationCall) -> Ref:
-        return await call.service.endpoints.create(call.parse(), call.key, call.region, call.token)
+        return await self.endpoints.create(call.parse(), call.key, call.region, call.token)
 
-    def describe(self, service: Service, name: str) -> Document:
-        return describe_endpoint(service.endpoints.get(name), service.endpoints.replicas(name))
+    def describe(self, name: str) -> Document:
+        return describe_endpoint(self.endpoints.get(name), self.endpoints.replicas(name))
 
-    def summarize(self, service: Service, name: str) -> Document:
-        return summarize_endpoint(service.endpoints.get(name))
+    def summarize(self, name: str) -> Document:
+        return summarize_endpoint(self.endpoints.get(name))
 
-    async def delete(self, service: Service, name: str) -> None:
-        await service.endpoints.delete(name)
+    async def delete(self, name: str) -> None:
+        await self.endpoints.delete(name)
 
     def operations(self) -> dict[str, Operation]:
         return {
@@ -94,21 +100,20 @@ class EndpointApi(_HostingApi):
 
     async def _handle_update(self, call: OperationCall) -> Document:
         with self.reporting_not_found():
-            ref = await call.service.endpoints.deploy(call.parse(), call.key, call.token)
+            ref = await self.endpoints.deploy(call.parse(), call.key, call.token)
         return {"EndpointArn": ref.arn(call.region)}
 
     async def _handle_rescale(self, call: OperationCall) -> Document:
         with self.reporting_not_found():
-            ref = await call.service.endpoints.rescale(call.parse(), call.key, call.token)
+            ref = await self.endpoints.rescale(call.parse(), call.key, call.token)
         return {"EndpointArn": ref.arn(call.region)}
 
 
-def _require_destinations(call: OperationCall, config: EndpointConfig) -> None:
+def _require_destinations(store: Store, caller: Key, config: EndpointConfig) -> None:
     """Raise unless the caller may write wherever the config's endpoints would."""
     destinations = [config.capture.destination] if config.capture else []
     if settings := config.asynchronous:
         destinations += [folder for folder in (settings.output, settings.failures) if folder]
-    store = call.service.store
     for folder in destinations:
         if not store.objects.has_bucket(folder.bucket):
             raise InvalidRequest(
@@ -116,4 +121,4 @@ def _require_destinations(call: OperationCall, config: EndpointConfig) -> None:
             )
         if link := store.objects.links.get(folder.bucket):
             link.require_writable()
-        ObjectGuard(store.results, call.key).require_change(folder.bucket, folder.child("").key)
+        ObjectGuard(store.results, caller).require_change(folder.bucket, folder.child("").key)

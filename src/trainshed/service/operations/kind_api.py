@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
 
 from trainshed.model.errors import AlreadyExists, NotFound, WrongState
 from trainshed.model.resources import Kind, Ref
@@ -11,37 +13,40 @@ from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.listing import Position, Query, SortBy, search
+from trainshed.store.store import Store
 
 _SORT_BY = {"Name": SortBy.NAME, "CreationTime": SortBy.CREATION, "Status": SortBy.STATUS}
 
 
+@dataclass
 class KindApi(ABC):
-    """The operations of one kind of job or resource."""
+    """The operations of one kind of job or resource. Its fields are the parts of the service that they use."""
 
-    kind: Kind
-    word: str  # AWS's word for the kind, such as TrainingJob in DescribeTrainingJob and TrainingJobName.
+    kind: ClassVar[Kind]
+    word: ClassVar[str]  # AWS's word for the kind, such as TrainingJob in DescribeTrainingJob.
     # For an unknown name, AWS sends either ResourceNotFound (None here) or a ValidationException that starts with
     # these words. That differs from kind to kind, also from what the API's model lists, and the SDKs branch on it.
-    not_found_words: str | None = None
+    not_found_words: ClassVar[str | None] = None
+
+    store: Store
 
     @abstractmethod
     async def create(self, call: OperationCall) -> Ref:
         """Read the Create request, and record what it asks for. Raises AlreadyExists."""
 
     @abstractmethod
-    def describe(self, service: Service, name: str) -> Document:
+    def describe(self, name: str) -> Document:
         """Return the answer to Describe. Raises NotFound."""
 
     @abstractmethod
-    def summarize(self, service: Service, name: str) -> Document:
+    def summarize(self, name: str) -> Document:
         """Return one item of the answer to List."""
 
     @abstractmethod
-    async def delete(self, service: Service, name: str) -> None:
+    async def delete(self, name: str) -> None:
         """Delete the job or resource. Raises WrongState while it is in use."""
 
     def name_taken_error(self, error: AlreadyExists) -> SageMakerError:
@@ -109,7 +114,7 @@ class KindApi(ABC):
 
     async def _handle_describe(self, call: OperationCall) -> Document:
         with self.reporting_not_found():
-            return self.describe(call.service, self.requested_name(call.parse()))
+            return self.describe(self.requested_name(call.parse()))
 
     async def _handle_list(self, call: OperationCall) -> Document:
         request = call.parse()
@@ -117,16 +122,16 @@ class KindApi(ABC):
         query = self.list_query(request, paging)
         if query is None:
             return {self.list_field: []}
-        page = search(call.service.store.database, query, paging.last_key(Position), paging.size)
-        summaries = [self.summarize(call.service, ref.name) for ref in page.refs]
+        page = search(self.store.database, query, paging.last_key(Position), paging.size)
+        summaries = [self.summarize(ref.name) for ref in page.refs]
         return {self.list_field: summaries, **paging.continuation(page.resume_after)}
 
     async def _handle_delete(self, call: OperationCall) -> Document:
         ref = Ref(self.kind, self.requested_name(call.parse()))
         with self.reporting_not_found():
-            require_control(call.key, ref.name, call.service.store.catalog.submitter(ref), "delete")
+            require_control(call.key, ref.name, self.store.catalog.submitter(ref), "delete")
             try:
-                await self.delete(call.service, ref.name)
+                await self.delete(ref.name)
             except WrongState as error:
                 raise SageMakerError("ResourceInUse", str(error)) from None
         return {}

@@ -1,19 +1,27 @@
 """The table of SageMaker's operations that are served, each with its handler and its access class.
 
-An access class, from `service/access.py`, says which keys may call an operation. OPERATIONS goes by AWS's
-name, such as CreateTrainingJob. APIS and JOB_APIS give the object that serves a kind's operations.
+An access class, from `service/access.py`, says which keys may call an operation. Each group of operations is an
+object, such as a `TrainingApi`, which is given the parts of the service that it uses.
 """
 
 import msgspec
 
+from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.controllers.pipelines.executions import Executions
 from trainshed.service.controllers.pipelines.parts import StepCall
-from trainshed.service.core import Service
-from trainshed.service.operations import tags
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
+from trainshed.service.controllers.resources import Resources
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.experiments.tracking import Experiments
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.jobs.warm_pools import WarmPools
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.endpoints import EndpointApi, EndpointConfigApi
-from trainshed.service.operations.experiments import lineage
+from trainshed.service.operations.experiments.lineage import ArtifactApi, AssociationApi
 from trainshed.service.operations.experiments.search import SearchApi
 from trainshed.service.operations.experiments.trials import ComponentApi, ExperimentApi, TrialApi
 from trainshed.service.operations.jobs.job_api import JobApi
@@ -23,40 +31,74 @@ from trainshed.service.operations.jobs.training import TrainingApi
 from trainshed.service.operations.jobs.transform import TransformApi
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.service.operations.models import ModelApi
-from trainshed.service.operations.pipelines import callbacks, executions, pipelines
+from trainshed.service.operations.pipelines.callbacks import CallbackApi
+from trainshed.service.operations.pipelines.executions import ExecutionApi
+from trainshed.service.operations.pipelines.pipelines import PipelineApi
 from trainshed.service.operations.registry.groups import GroupApi
 from trainshed.service.operations.registry.packages import PackageApi
+from trainshed.service.operations.tags import TagApi
 from trainshed.service.operations.tuning import TuningApi
-
-_APIS: list[KindApi] = [
-    TrainingApi(),
-    ProcessingApi(),
-    TransformApi(),
-    ReplicaApi(),
-    TuningApi(),
-    ModelApi(),
-    GroupApi(),
-    PackageApi(),
-    EndpointConfigApi(),
-    EndpointApi(),
-]
-
-APIS: dict[Kind, KindApi] = {api.kind: api for api in _APIS}
-JOB_APIS: dict[Kind, JobApi] = {api.kind: api for api in _APIS if isinstance(api, JobApi)}
-
-OPERATIONS: dict[str, Operation] = dict(tags.OPERATIONS)
-for _api in _APIS:
-    OPERATIONS.update(_api.operations())
-OPERATIONS.update(pipelines.OPERATIONS | executions.OPERATIONS | callbacks.OPERATIONS)
-for _other_api in (ExperimentApi(), TrialApi(), ComponentApi(), SearchApi(APIS)):
-    OPERATIONS.update(_other_api.operations())
-OPERATIONS.update(lineage.OPERATIONS)
+from trainshed.service.process.waiters import Waiters
+from trainshed.service.registry.actions import Registry
+from trainshed.service.results.results import Results
+from trainshed.store.store import Store
 
 
-async def call_for_step(service: Service, call: StepCall) -> Document:
-    """Carry out an operation for a pipeline's step, just as for a request over HTTP."""
-    body = msgspec.json.encode(call.request)
-    operation_call = OperationCall(
-        service, call.operation, body, call.key, call.region, call.token, call.options_header, call.job_id
-    )
-    return await OPERATIONS[call.operation].handler(operation_call)
+class OperationTable:
+    """Every operation by AWS's name for it, such as CreateTrainingJob, and the API of each kind."""
+
+    def __init__(
+        self,
+        *,
+        store: Store,
+        waiters: Waiters,
+        ledger: Ledger,
+        jobs: Jobs,
+        results: Results,
+        pools: WarmPools,
+        tunings: Tunings,
+        models: Resources[Model],
+        registry: Registry,
+        endpoints: Endpoints,
+        pipelines: Pipelines,
+        executions: Executions,
+        experiments: Experiments,
+    ) -> None:
+        job_apis: list[JobApi] = [
+            TrainingApi(store, jobs, results, pools),
+            ProcessingApi(store, jobs),
+            TransformApi(store, jobs, models),
+            ReplicaApi(store, jobs),
+        ]
+        resource_apis: list[KindApi] = [
+            TuningApi(store, tunings),
+            ModelApi(store, models, registry),
+            GroupApi(store, registry),
+            PackageApi(store, registry),
+            EndpointConfigApi(store, endpoints),
+            EndpointApi(store, endpoints),
+        ]
+        self.job_apis: dict[Kind, JobApi] = {api.kind: api for api in job_apis}
+        self.apis: dict[Kind, KindApi] = {api.kind: api for api in (*job_apis, *resource_apis)}
+
+        self.by_name: dict[str, Operation] = {}
+        for api in self.apis.values():
+            self.by_name |= api.operations()
+        self.by_name |= TagApi(store).operations()
+        self.by_name |= PipelineApi(store, pipelines).operations()
+        self.by_name |= ExecutionApi(store, pipelines, executions).operations()
+        self.by_name |= CallbackApi(store, waiters, executions).operations()
+        self.by_name |= ExperimentApi(store, experiments).operations()
+        self.by_name |= TrialApi(store, experiments).operations()
+        self.by_name |= ComponentApi(store, experiments, ledger).operations()
+        self.by_name |= ArtifactApi(store, experiments).operations()
+        self.by_name |= AssociationApi(store, experiments).operations()
+        self.by_name |= SearchApi(store, jobs, experiments, pipelines, executions, self.apis).operations()
+
+    async def call_for_step(self, call: StepCall) -> Document:
+        """Carry out an operation for a pipeline's step, just as for a request over HTTP."""
+        body = msgspec.json.encode(call.request)
+        operation_call = OperationCall(
+            call.operation, body, call.key, call.region, call.token, call.options_header, call.job_id
+        )
+        return await self.by_name[call.operation].handler(operation_call)

@@ -1,5 +1,7 @@
 """The operations on tags, for every kind of job and resource."""
 
+from dataclasses import dataclass
+
 from trainshed.model.account import ACCOUNT
 from trainshed.model.errors import NotFound
 from trainshed.model.resources import Ref, parse_arn
@@ -9,52 +11,57 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
+from trainshed.store.store import Store
 
 
-async def _add_tags(call: OperationCall) -> Document:
-    request = call.parse()
-    ref = _tagged(call, request["ResourceArn"])
-    await _save(call, ref, merge_tags(call.service.store.catalog.tags(ref), request["Tags"]))
-    return {"Tags": request["Tags"]}
+@dataclass
+class TagApi:
+    """Adds, lists and deletes tags."""
 
+    store: Store
 
-async def _list_tags(call: OperationCall) -> Document:
-    # There is no paging: the smallest MaxResults that AWS allows covers all the tags that one resource may have.
-    ref = _tagged(call, call.parse()["ResourceArn"])
-    return {"Tags": list_tags(call.service.store.catalog.tags(ref))}
+    def operations(self) -> dict[str, Operation]:
+        """Return these operations' rows of the table."""
+        return {
+            "AddTags": Operation(self._add_tags, Access.WRITE),
+            "ListTags": Operation(self._list_tags, Access.ANY_KEY),
+            "DeleteTags": Operation(self._delete_tags, Access.WRITE),
+        }
 
+    async def _add_tags(self, call: OperationCall) -> Document:
+        request = call.parse()
+        ref = self._tagged(request["ResourceArn"])
+        await self._save(call, ref, merge_tags(self.store.catalog.tags(ref), request["Tags"]))
+        return {"Tags": request["Tags"]}
 
-async def _delete_tags(call: OperationCall) -> Document:
-    request = call.parse()
-    ref = _tagged(call, request["ResourceArn"])
-    tags = call.service.store.catalog.tags(ref)
-    await _save(call, ref, {key: value for key, value in tags.items() if key not in request["TagKeys"]})
-    return {}
+    async def _list_tags(self, call: OperationCall) -> Document:
+        # There is no paging: the smallest MaxResults that AWS allows covers all the tags that one resource may have.
+        ref = self._tagged(call.parse()["ResourceArn"])
+        return {"Tags": list_tags(self.store.catalog.tags(ref))}
 
-
-def _tagged(call: OperationCall, arn: str) -> Ref:
-    """Return what the ARN names. Raises InvalidRequest, as AWS does, if that does not exist."""
-    ref = parse_arn(arn)
-    if ref is None:
-        raise InvalidRequest(
-            f"Requested resource not found. {arn} is nothing that account {ACCOUNT} has here."
+    async def _delete_tags(self, call: OperationCall) -> Document:
+        request = call.parse()
+        ref = self._tagged(request["ResourceArn"])
+        tags = self.store.catalog.tags(ref)
+        await self._save(
+            call, ref, {key: value for key, value in tags.items() if key not in request["TagKeys"]}
         )
-    try:
-        call.service.store.catalog.submitter(ref)  # Called only for its NotFound, which has a good message.
-    except NotFound as error:
-        raise InvalidRequest(f"Requested resource not found. {error}") from None
-    return ref
+        return {}
 
+    def _tagged(self, arn: str) -> Ref:
+        """Return what the ARN names. Raises InvalidRequest, as AWS does, if that does not exist."""
+        ref = parse_arn(arn)
+        if ref is None:
+            raise InvalidRequest(
+                f"Requested resource not found. {arn} is nothing that account {ACCOUNT} has here."
+            )
+        try:
+            self.store.catalog.submitter(ref)  # Called only for its NotFound, which has a good message.
+        except NotFound as error:
+            raise InvalidRequest(f"Requested resource not found. {error}") from None
+        return ref
 
-async def _save(call: OperationCall, ref: Ref, tags: dict[str, str]) -> None:
-    store = call.service.store
-    require_control(call.key, ref.name, store.catalog.submitter(ref), "change")
-    store.catalog.set_tags(ref, tags)
-    await store.database.durable()
-
-
-OPERATIONS = {
-    "AddTags": Operation(_add_tags, Access.WRITE),
-    "ListTags": Operation(_list_tags, Access.ANY_KEY),
-    "DeleteTags": Operation(_delete_tags, Access.WRITE),
-}
+    async def _save(self, call: OperationCall, ref: Ref, tags: dict[str, str]) -> None:
+        require_control(call.key, ref.name, self.store.catalog.submitter(ref), "change")
+        self.store.catalog.set_tags(ref, tags)
+        await self.store.database.durable()

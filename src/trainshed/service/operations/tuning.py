@@ -1,5 +1,6 @@
 """The operations of tuning jobs."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from trainshed.model.errors import WrongState
@@ -12,7 +13,7 @@ from trainshed.protocol.sagemaker.tuning.create import parse_tuning_request
 from trainshed.protocol.sagemaker.tuning.describe import describe_tuning, summarize_trial, summarize_tuning
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import KindApi
 
@@ -25,30 +26,32 @@ class _TrialKey(NamedTuple):
     name: str  # Breaks ties.
 
 
+@dataclass
 class TuningApi(KindApi):
     """Creates, describes, lists, stops and deletes tuning jobs, and lists their trials."""
 
     kind = Kind.TUNING
     word = "HyperParameterTuningJob"
 
+    tunings: Tunings
+
     async def create(self, call: OperationCall) -> Ref:
         asked = parse_tuning_request(
             call.body, options_header=call.options_header, region=call.region, submitter=call.key.submitter
         )
-        await call.service.tunings.create(asked, call.token)
+        await self.tunings.create(asked, call.token)
         return asked.spec.ref
 
-    def describe(self, service: Service, name: str) -> Document:
-        tunings = service.tunings
-        tuning = tunings.get(name)
-        request = service.store.catalog.request(tuning.ref)
-        return describe_tuning(tuning, request, tunings.trials(name), tunings.parents(name))
+    def describe(self, name: str) -> Document:
+        tuning = self.tunings.get(name)
+        request = self.store.catalog.request(tuning.ref)
+        return describe_tuning(tuning, request, self.tunings.trials(name), self.tunings.parents(name))
 
-    def summarize(self, service: Service, name: str) -> Document:
-        return summarize_tuning(service.tunings.get(name), service.tunings.trials(name))
+    def summarize(self, name: str) -> Document:
+        return summarize_tuning(self.tunings.get(name), self.tunings.trials(name))
 
-    async def delete(self, service: Service, name: str) -> None:
-        await service.tunings.delete(name)
+    async def delete(self, name: str) -> None:
+        await self.tunings.delete(name)
 
     def operations(self) -> dict[str, Operation]:
         return {
@@ -61,7 +64,7 @@ class TuningApi(KindApi):
         name = call.parse()[self.name_field]
         with self.reporting_not_found():
             try:
-                await call.service.tunings.stop(name, call.key)
+                await self.tunings.stop(name, call.key)
             except WrongState as error:
                 # SDK v2 takes a ValidationException for "already stopped".
                 raise InvalidRequest(error.message) from None
@@ -71,9 +74,9 @@ class TuningApi(KindApi):
         request = call.parse()
         name = request[self.name_field]
         with self.reporting_not_found():
-            spec = call.service.tunings.get(name).spec
+            spec = self.tunings.get(name).spec
         paging = Paging(request)
-        trials = call.service.tunings.trials(name)
+        trials = self.tunings.trials(name)
         if "StatusEquals" in request:
             trials = [trial for trial in trials if aws_name(trial.status) == request["StatusEquals"]]
         if paging.sort_by == "FinalObjectiveMetricValue":

@@ -1,15 +1,18 @@
 """The route on which clients wait for an endpoint's creation, update or deletion."""
 
 import time
+from dataclasses import dataclass
 
 from msgspec import Struct
 
 from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.model.jobs.events import Phase
 from trainshed.protocol.sagemaker.endpoints.describe import describe_endpoint
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.wire.api.long_poll import wait_for_news
 from trainshed.wire.api.parameters import Answer, read_query
-from trainshed.wire.http.call import MAX_WAIT_S, Call
+from trainshed.wire.http.call import Call
 
 # How often to poll. A replica's new notice does not change the endpoint's record, so it wakes nobody.
 _LOOK_AGAIN_S = 1
@@ -22,28 +25,37 @@ class _WaitQuery(Struct):
     seen: int | None = None  # How many notices the client has. The wait ends when the count differs.
 
 
-async def describe(call: Call) -> Answer:
-    """Return Describe and the notices, once the endpoint has settled or the time is up. Raises NotFound."""
-    service, asked = call.service, read_query(call, _WaitQuery)
-    deadline = time.monotonic() + min(MAX_WAIT_S, asked.wait_s)
-    while True:
-        endpoint = service.endpoints.get(asked.name)
-        notices = _notices(service, endpoint)
-        left_s = deadline - time.monotonic()
-        if not endpoint.state.is_changing or asked.seen not in (None, len(notices)) or left_s <= 0:
-            described = describe_endpoint(endpoint, service.endpoints.replicas(asked.name))
-            return {**described, "Trainshed": {"notices": notices}}
-        await service.endpoints.next_change(asked.name, min(left_s, _LOOK_AGAIN_S))
+@dataclass
+class EndpointWaitRoutes:
+    """Waits for an endpoint, and says meanwhile what its replicas are doing."""
 
+    ledger: Ledger
+    endpoints: Endpoints
 
-def _notices(service: Service, endpoint: Endpoint) -> list[str]:
-    """Return the notices of the newest deployment and of its replicas, with what those are queued for."""
-    deployment = endpoint.pending or endpoint.shown
-    notices = list(deployment.notices)
-    for replica in service.endpoints.replicas(endpoint.name):
-        if replica.generation == deployment.generation and replica.job_id in service.ledger.unfinished:
-            job = service.jobs.by_id(replica.job_id)
-            notices += job.notices
-            if job.phase is Phase.PENDING and time.time() - job.created_at > _QUIET_QUEUEING_S:
-                notices.append(job.transitions[-1].message)
-    return list(dict.fromkeys(notices))
+    async def describe(self, call: Call) -> Answer:
+        """Return Describe and the notices, once the endpoint has settled or the time is up. Raises NotFound."""
+        asked = read_query(call, _WaitQuery)
+
+        def has_news() -> bool:
+            endpoint = self.endpoints.get(asked.name)
+            return not endpoint.state.is_changing or asked.seen not in (None, len(self._notices(endpoint)))
+
+        async def next_change(timeout_s: float) -> None:
+            await self.endpoints.next_change(asked.name, min(timeout_s, _LOOK_AGAIN_S))
+
+        await wait_for_news(has_news, next_change, asked.wait_s)
+        endpoint = self.endpoints.get(asked.name)
+        described = describe_endpoint(endpoint, self.endpoints.replicas(asked.name))
+        return {**described, "Trainshed": {"notices": self._notices(endpoint)}}
+
+    def _notices(self, endpoint: Endpoint) -> list[str]:
+        """Return the notices of the newest deployment and of its replicas, with what those are queued for."""
+        deployment = endpoint.pending or endpoint.shown
+        notices = list(deployment.notices)
+        for replica in self.endpoints.replicas(endpoint.name):
+            if replica.generation == deployment.generation and replica.job_id in self.ledger.unfinished:
+                job = self.ledger.get(replica.job_id)
+                notices += job.notices
+                if job.phase is Phase.PENDING and time.time() - job.created_at > _QUIET_QUEUEING_S:
+                    notices.append(job.transitions[-1].message)
+        return list(dict.fromkeys(notices))

@@ -1,13 +1,16 @@
-"""The routes that list endpoints, describe one, explain its failures, and send it the console's requests."""
+"""The routes that list endpoints, describe one, and send it the console's requests."""
 
 import re
 import time
+from dataclasses import dataclass
 
 from msgspec import Struct
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.inference.endpoints.records import Endpoint
-from trainshed.service.commands import endpoint_summaries
+from trainshed.service.commands.endpoint_summaries import EndpointSummaries, find_endpoint
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.serving.errors import InvocationError
 from trainshed.service.serving.proxy import Invocation, invoke
 from trainshed.wire.api.parameters import Answer, read_body
@@ -29,68 +32,65 @@ class _TextRequest(Struct):
     target_model: str = ""
 
 
-async def list_endpoints(call: Call) -> Answer:
-    """Return every endpoint, newest first."""
-    endpoints = reversed(call.service.endpoints.all())
-    return {
-        "now": time.time(),
-        "endpoints": [endpoint_summaries.summarize(call.service, each) for each in endpoints],
-    }
+@dataclass
+class EndpointRoutes:
+    """Lists, describes and tries endpoints."""
 
+    config: LiveConfig
+    endpoints: Endpoints
+    endpoint_summaries: EndpointSummaries
 
-async def details(call: Call) -> Answer:
-    return endpoint_summaries.details(call.service, _named_endpoint(call), call.key)
+    async def list_endpoints(self, call: Call) -> Answer:
+        """Return every endpoint, newest first."""
+        endpoints = reversed(self.endpoints.all())
+        return {
+            "now": time.time(),
+            "endpoints": [self.endpoint_summaries.summarize(each) for each in endpoints],
+        }
 
+    async def details(self, call: Call) -> Answer:
+        return self.endpoint_summaries.details(self._named_endpoint(call), call.key)
 
-async def problems(call: Call) -> Answer:
-    """Return a diagnosis of each of the endpoint's failures."""
-    from trainshed.service.commands import endpoint_problems  # It is slow to import, and few calls need it.
-
-    endpoint = _named_endpoint(call)
-    found = await endpoint_problems.problems(call.service, endpoint)
-    return {"name": endpoint.name, "status": endpoint.state.value, "now": time.time(), "problems": found}
-
-
-async def send_text(call: Call) -> Answer:
-    """Invoke the endpoint with a text, and return the start of its answer as text, or else its error."""
-    endpoint, asked = _named_endpoint(call), read_body(call, _TextRequest)
-    if not _TEXT_TYPE.fullmatch(asked.content_type):
-        raise TrainshedError(
-            "The console sends only text/* and JSON.", "`trainshed invoke` sends any content type."
+    async def send_text(self, call: Call) -> Answer:
+        """Invoke the endpoint with a text, and return the start of its answer as text, or else its error."""
+        endpoint, asked = self._named_endpoint(call), read_body(call, _TextRequest)
+        if not _TEXT_TYPE.fullmatch(asked.content_type):
+            raise TrainshedError(
+                "The console sends only text/* and JSON.", "`trainshed invoke` sends any content type."
+            )
+        if endpoint.shown.asynchronous:
+            raise TrainshedError("The endpoint is asynchronous.", "Call InvokeEndpointAsync.")
+        headers = {"Content-Type": asked.content_type}
+        if asked.accept:
+            if not _MEDIA_TYPE.fullmatch(asked.accept):
+                raise TrainshedError("Accept is not a content type.", "Write it as application/json.")
+            headers["Accept"] = asked.accept
+        body = asked.body.encode()
+        invocation = Invocation(
+            body=lambda: body,
+            size_bytes=len(body),
+            headers=headers,
+            timeout_s=self.config.current.invocation_timeout_s,
+            target_variant=asked.variant or None,
+            target_model=asked.target_model or None,
         )
-    if endpoint.shown.asynchronous:
-        raise TrainshedError("The endpoint is asynchronous.", "Call InvokeEndpointAsync.")
-    headers = {"Content-Type": asked.content_type}
-    if asked.accept:
-        if not _MEDIA_TYPE.fullmatch(asked.accept):
-            raise TrainshedError("Accept is not a content type.", "Write it as application/json.")
-        headers["Accept"] = asked.accept
-    body = asked.body.encode()
-    invocation = Invocation(
-        body=lambda: body,
-        size_bytes=len(body),
-        headers=headers,
-        timeout_s=call.service.config.current.invocation_timeout_s,
-        target_variant=asked.variant or None,
-        target_model=asked.target_model or None,
-    )
-    endpoints = call.service.endpoints
-    started_at = time.monotonic()
-    try:
-        async with invoke(endpoints.routers[endpoint.name], endpoints.traffic, invocation) as answer:
-            content = await answer.read()
-    except InvocationError as error:
-        return {"error": error.code, "text": error.message}
-    return {
-        "error": None,
-        "text": content[:_MAX_SHOWN_BYTES].decode(errors="replace"),
-        "is_cut": len(content) > _MAX_SHOWN_BYTES,
-        "size_bytes": len(content),
-        "content_type": answer.response.headers.get("Content-Type"),
-        "variant": answer.variant.name,
-        "took_s": time.monotonic() - started_at,
-    }
+        started_at = time.monotonic()
+        try:
+            async with invoke(
+                self.endpoints.routers[endpoint.name], self.endpoints.traffic, invocation
+            ) as answer:
+                content = await answer.read()
+        except InvocationError as error:
+            return {"error": error.code, "text": error.message}
+        return {
+            "error": None,
+            "text": content[:_MAX_SHOWN_BYTES].decode(errors="replace"),
+            "is_cut": len(content) > _MAX_SHOWN_BYTES,
+            "size_bytes": len(content),
+            "content_type": answer.response.headers.get("Content-Type"),
+            "variant": answer.variant.name,
+            "took_s": time.monotonic() - started_at,
+        }
 
-
-def _named_endpoint(call: Call) -> Endpoint:
-    return endpoint_summaries.find_endpoint(call.service.endpoints, call.name, call.key)
+    def _named_endpoint(self, call: Call) -> Endpoint:
+        return find_endpoint(self.endpoints, call.name, call.key)

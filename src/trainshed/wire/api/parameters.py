@@ -8,6 +8,8 @@ from aiohttp import web
 
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.job import Job
+from trainshed.model.resources import JOB_KINDS, Kind
+from trainshed.service.jobs.actions import Jobs
 from trainshed.store.records.listing import Position
 from trainshed.wire.http.call import Call
 
@@ -21,9 +23,17 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=_LARGEST)]
 Seconds = Annotated[float, msgspec.Meta(gt=-_LARGEST, lt=_LARGEST)]
 
 
-def named_job(call: Call) -> Job:
+def named_job(jobs: Jobs, call: Call) -> Job:
     """Return the job that the path names. Raises NotFound."""
-    return call.service.jobs.find(call.name, call.key)
+    return jobs.find(call.name, call.key)
+
+
+def job_kind(word: str) -> Kind:
+    """Return the kind of job that a query names. Raises TrainshedError."""
+    kinds = {kind.value: kind for kind in JOB_KINDS}
+    if word not in kinds:
+        raise TrainshedError(f"{word!r} is not a kind of job.", f"Choose one of: {', '.join(kinds)}.")
+    return kinds[word]
 
 
 def named_host(call: Call, job: Job) -> str:

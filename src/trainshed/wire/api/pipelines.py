@@ -2,6 +2,8 @@
 
 import time
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,9 +23,14 @@ from trainshed.protocol.execution_summary import (
 )
 from trainshed.protocol.sagemaker.common.job_details import cause_of
 from trainshed.service.commands.execution_summaries import summarize_execution
-from trainshed.service.core import Service
+from trainshed.service.controllers.pipelines.executions import Executions
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import KeyKind
 from trainshed.store.records.listing import Query, search
+from trainshed.store.store import Store
+from trainshed.wire.api.long_poll import wait_for_news
 from trainshed.wire.api.parameters import (
     Answer,
     Integer,
@@ -33,7 +40,7 @@ from trainshed.wire.api.parameters import (
     read_position,
     read_query,
 )
-from trainshed.wire.http.call import MAX_WAIT_S, Call
+from trainshed.wire.http.call import Call
 
 _PAGE_PIPELINES = 50
 _EXECUTIONS_SHOWN = 50
@@ -54,95 +61,145 @@ class _Rerun(msgspec.Struct):
     arguments: dict[str, dict[str, Any]] = {}  # The whole new Arguments of some steps, by their names.
 
 
-async def list_pipelines(call: Call) -> Answer:
-    """Return a page of pipelines, newest first."""
-    service = call.service
-    after = read_position(call.request.query.get("after"))
-    page = search(service.store.database, Query(kind=Kind.PIPELINE, descending=True), after, _PAGE_PIPELINES)
-    return {
-        "now": time.time(),
-        "pipelines": [_pipeline_item(service, service.pipelines.get(ref.name)) for ref in page.refs],
-        "next": position_text(page.resume_after),
-    }
+@dataclass
+class PipelineRoutes:
+    """Lists and describes pipelines, and describes, stops and reruns their executions."""
 
+    store: Store
+    ledger: Ledger
+    tunings: Tunings
+    pipelines: Pipelines
+    executions: Executions
 
-async def pipeline_details(call: Call) -> PipelineDetails:
-    """Return a pipeline with the parameters of its latest version, and its newest executions."""
-    service = call.service
-    pipeline = service.pipelines.get(call.name)
-    text = service.pipelines.definition_text(pipeline.name, pipeline.version)
-    parameters = msgspec.json.decode(text, type=_Definition).parameters or []
-    options = Options()
-    if pipeline.last_execution:
-        options = service.executions.own_options(pipeline.last_execution, call.key)
-    return {
-        **_pipeline_item(service, pipeline),
-        "now": time.time(),
-        "parameters": [
-            {"name": each["Name"], "type": each["Type"], "default": each.get("DefaultValue")}
-            for each in parameters
-        ],
-        "interpreter": options.interpreter,
-        "own_python": bool(options.own_python),
-        "executions": [
-            _execution_item(each) for each in service.executions.newest(pipeline.name, _EXECUTIONS_SHOWN)
-        ],
-    }
+    async def list_pipelines(self, call: Call) -> Answer:
+        """Return a page of pipelines, newest first."""
+        after = read_position(call.request.query.get("after"))
+        page = search(self.store.database, Query(kind=Kind.PIPELINE, descending=True), after, _PAGE_PIPELINES)
+        return {
+            "now": time.time(),
+            "pipelines": [self._pipeline_item(self.pipelines.get(ref.name)) for ref in page.refs],
+            "next": position_text(page.resume_after),
+        }
 
+    async def pipeline_details(self, call: Call) -> PipelineDetails:
+        """Return a pipeline with the parameters of its latest version, and its newest executions."""
+        pipeline = self.pipelines.get(call.name)
+        text = self.pipelines.definition_text(pipeline.name, pipeline.version)
+        parameters = msgspec.json.decode(text, type=_Definition).parameters or []
+        options = Options()
+        if pipeline.last_execution:
+            options = self.executions.own_options(pipeline.last_execution, call.key)
+        return {
+            **self._pipeline_item(pipeline),
+            "now": time.time(),
+            "parameters": [
+                {"name": each["Name"], "type": each["Type"], "default": each.get("DefaultValue")}
+                for each in parameters
+            ],
+            "interpreter": options.interpreter,
+            "own_python": bool(options.own_python),
+            "executions": [
+                _execution_item(each) for each in self.executions.newest(pipeline.name, _EXECUTIONS_SHOWN)
+            ],
+        }
 
-async def execution_details(call: Call) -> ExecutionDetails:
-    """Return an execution with its steps. It waits up to `wait_s` for the end, or for a new `revision`."""
-    service = call.service
-    asked = read_query(call, _WaitQuery)
-    execution = service.executions.find(call.name, call.key)
-    deadline = time.monotonic() + min(asked.wait_s, MAX_WAIT_S)
-    while not execution.status.is_final and asked.revision in (None, execution.revision):
-        left_s = deadline - time.monotonic()
-        if left_s <= 0:
-            break
-        await service.executions.next_change(execution.name, left_s)
-        execution = service.executions.get(execution.name)
-    return {
-        **_execution_item(execution),
-        "now": time.time(),
-        "revision": execution.revision,
-        "source": _id_of(execution.source),
-        "is_read_only": call.key.kind is KeyKind.READ_ONLY,
-        "working_folder": service.executions.own_options(execution.name, call.key).working_folder,
-        "notices": list(execution.notices),
-        "steps": [
-            _step_item(service, step)
-            for step in summarize_execution(service.executions, execution.name).steps
-        ],
-    }
+    async def execution_details(self, call: Call) -> ExecutionDetails:
+        """Return an execution with its steps. It waits up to `wait_s` for the end, or for a new `revision`."""
+        asked = read_query(call, _WaitQuery)
+        name = self.executions.find(call.name, call.key).name
 
+        def has_news() -> bool:
+            execution = self.executions.get(name)
+            return execution.status.is_final or asked.revision not in (None, execution.revision)
 
-async def stop(call: Call) -> Answer:
-    executions = call.service.executions
-    await executions.stop(executions.find(call.name, call.key).name, call.key)
-    return {}
+        await wait_for_news(has_news, partial(self.executions.next_change, name), asked.wait_s)
+        execution = self.executions.get(name)
+        return {
+            **_execution_item(execution),
+            "now": time.time(),
+            "revision": execution.revision,
+            "source": _id_of(execution.source),
+            "is_read_only": call.key.kind is KeyKind.READ_ONLY,
+            "working_folder": self.executions.own_options(execution.name, call.key).working_folder,
+            "notices": list(execution.notices),
+            "steps": [
+                self._step_item(step) for step in summarize_execution(self.executions, execution.name).steps
+            ],
+        }
 
+    async def stop(self, call: Call) -> Answer:
+        await self.executions.stop(self.executions.find(call.name, call.key).name, call.key)
+        return {}
 
-async def rerun(call: Call) -> Answer:
-    """Start an execution that repeats part of an earlier one.
+    async def rerun(self, call: Call) -> Answer:
+        """Start an execution that repeats part of an earlier one.
 
-    It runs the steps that did not succeed, those that get new arguments, and the steps that follow them.
-    """
-    executions = call.service.executions
-    first = executions.find(call.name, call.key)
-    new = await executions.rerun(first.name, call.key, arguments=read_body(call, _Rerun).arguments)
-    return {"arn": new.arn}
+        It runs the steps that did not succeed, those that get new arguments, and the steps that follow them.
+        """
+        first = self.executions.find(call.name, call.key)
+        new = await self.executions.rerun(first.name, call.key, arguments=read_body(call, _Rerun).arguments)
+        return {"arn": new.arn}
 
+    def _pipeline_item(self, pipeline: Pipeline) -> PipelineItem:
+        newest = self.executions.newest(pipeline.name, 1)
+        return {
+            "name": pipeline.name,
+            "version": pipeline.version,
+            "description": pipeline.description,
+            "created_at": pipeline.created_at,
+            "latest": _execution_item(newest[0]) if newest else None,
+        }
 
-def _pipeline_item(service: Service, pipeline: Pipeline) -> PipelineItem:
-    newest = service.executions.newest(pipeline.name, 1)
-    return {
-        "name": pipeline.name,
-        "version": pipeline.version,
-        "description": pipeline.description,
-        "created_at": pipeline.created_at,
-        "latest": _execution_item(newest[0]) if newest else None,
-    }
+    def _step_item(self, step: StepSummary) -> StepItem:
+        item: StepItem = {
+            "name": step.name,
+            "type": step.type.value,
+            "depends_on": list(step.depends_on),
+            "condition": step.condition,
+            "branch": step.branch,
+            "status": step.state,
+            "attempt_count": len(step.runs),
+            "started_at": None,
+            "ended_at": None,
+            "target": None,
+            "job": None,
+            "cause": None,
+            "outcome": None,
+            "cached_from": None,
+            "reused_from": None,
+            "cache_miss": None,
+            "callback": None,
+        }
+        if not step.runs:
+            return item
+        run = step.runs[-1]
+        item["started_at"] = run.started_at
+        item["ended_at"] = run.ended_at
+        item["cause"] = run.failure_reason
+        item["outcome"] = run.outcome
+        item["cached_from"] = _id_of(run.cached_from)
+        item["reused_from"] = _id_of(run.reused_from)
+        item["cache_miss"] = run.cache_miss
+        if run.callback_token and run.status is StepStatus.EXECUTING:
+            item["callback"] = {"token": run.callback_token, "inputs": run.callback_inputs}
+        if run.target:
+            item["target"] = {"kind": run.target.kind.value, "name": run.target.name}
+        job_id = self._job_id(run)
+        if job_id and self.store.jobs.exists(job_id):
+            job = self.ledger.get(job_id)
+            item["job"] = f"{job.spec.kind.value}/{job.name}"
+            if run.status is StepStatus.FAILED:
+                item["cause"] = cause_of(job) or run.failure_reason
+        return item
+
+    def _job_id(self, run: StepRun) -> str | None:
+        """Return the id of the step's job or, for a tuning step that failed, of its first trial that did."""
+        if run.status is StepStatus.FAILED and run.target and run.target.kind is Kind.TUNING:
+            with suppress(NotFound):
+                for trial in self.tunings.trials(run.target.name):
+                    if trial.status is Status.FAILED:
+                        return trial.job_id
+        return run.job_id
 
 
 def _execution_item(execution: Execution) -> ExecutionItem:
@@ -159,59 +216,6 @@ def _execution_item(execution: Execution) -> ExecutionItem:
         "ended_at": execution.ended_at,
         "parameters": execution.parameters,
     }
-
-
-def _step_item(service: Service, step: StepSummary) -> StepItem:
-    item: StepItem = {
-        "name": step.name,
-        "type": step.type.value,
-        "depends_on": list(step.depends_on),
-        "condition": step.condition,
-        "branch": step.branch,
-        "status": step.state,
-        "attempt_count": len(step.runs),
-        "started_at": None,
-        "ended_at": None,
-        "target": None,
-        "job": None,
-        "cause": None,
-        "outcome": None,
-        "cached_from": None,
-        "reused_from": None,
-        "cache_miss": None,
-        "callback": None,
-    }
-    if not step.runs:
-        return item
-    run = step.runs[-1]
-    item["started_at"] = run.started_at
-    item["ended_at"] = run.ended_at
-    item["cause"] = run.failure_reason
-    item["outcome"] = run.outcome
-    item["cached_from"] = _id_of(run.cached_from)
-    item["reused_from"] = _id_of(run.reused_from)
-    item["cache_miss"] = run.cache_miss
-    if run.callback_token and run.status is StepStatus.EXECUTING:
-        item["callback"] = {"token": run.callback_token, "inputs": run.callback_inputs}
-    if run.target:
-        item["target"] = {"kind": run.target.kind.value, "name": run.target.name}
-    job_id = _job_id(service, run)
-    if job_id and service.store.jobs.exists(job_id):
-        job = service.ledger.get(job_id)
-        item["job"] = f"{job.spec.kind.value}/{job.name}"
-        if run.status is StepStatus.FAILED:
-            item["cause"] = cause_of(job) or run.failure_reason
-    return item
-
-
-def _job_id(service: Service, run: StepRun) -> str | None:
-    """Return the id of the step's job or, for a tuning step that failed, of its first trial that did."""
-    if run.status is StepStatus.FAILED and run.target and run.target.kind is Kind.TUNING:
-        with suppress(NotFound):
-            for trial in service.tunings.trials(run.target.name):
-                if trial.status is Status.FAILED:
-                    return trial.job_id
-    return run.job_id
 
 
 def _id_of(execution_name: str | None) -> str | None:

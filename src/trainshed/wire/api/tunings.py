@@ -2,6 +2,8 @@
 
 import time
 from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,12 +14,16 @@ from trainshed.model.tuning.ranges import NumericRange, Range, Scaling
 from trainshed.model.tuning.records import Tuning, TuningTrial, best_trial
 from trainshed.protocol.sagemaker.common.job_details import cause_of, phase_word
 from trainshed.protocol.sagemaker.tuning.describe import tuning_details
-from trainshed.service.core import Service
-from trainshed.service.operations.table import APIS
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.jobs.ledger import Ledger
+from trainshed.service.operations.table import OperationTable
 from trainshed.store.keys import KeyKind
 from trainshed.store.records.listing import Query, search
+from trainshed.store.store import Store
+from trainshed.wire.api.long_poll import wait_for_news
 from trainshed.wire.api.parameters import Answer, Integer, Seconds, position_text, read_position, read_query
-from trainshed.wire.http.call import MAX_WAIT_S, Call
+from trainshed.wire.http.call import Call
 
 _PAGE_TUNINGS = 25
 
@@ -28,71 +34,87 @@ class _DescribeQuery(msgspec.Struct):
     wait_s: Seconds = 0
 
 
-async def describe(call: Call) -> Answer:
-    """Return Describe, with our own facts under `Trainshed`.
+@dataclass
+class TuningRoutes:
+    """Lists, describes and stops tuning jobs."""
 
-    It first waits up to `wait_s` for the tuning job to end, or for its count of changes to differ from `revision`.
-    """
-    tunings, asked = call.service.tunings, read_query(call, _DescribeQuery)
-    deadline = time.monotonic() + min(asked.wait_s, MAX_WAIT_S)
-    while True:
-        tuning = tunings.get(asked.name)
-        left_s = deadline - time.monotonic()
-        if tuning.status.is_final or asked.revision not in (None, tuning.revision) or left_s <= 0:
-            facts = tuning_details(tuning, tunings.trials(asked.name))
-            return {**APIS[Kind.TUNING].describe(call.service, asked.name), "Trainshed": facts}
-        await tunings.next_change(asked.name, left_s)
+    store: Store
+    ledger: Ledger
+    jobs: Jobs
+    tunings: Tunings
+    operations: OperationTable
 
+    async def describe(self, call: Call) -> Answer:
+        """Return Describe, with our own facts under `Trainshed`.
 
-async def list_tunings(call: Call) -> Answer:
-    """Return a page of tuning jobs, newest first."""
-    service = call.service
-    after = read_position(call.request.query.get("after"))
-    page = search(service.store.database, Query(kind=Kind.TUNING, descending=True), after, _PAGE_TUNINGS)
-    tunings = service.tunings
-    return {
-        "now": time.time(),
-        "tuning_jobs": [_summary(tunings.get(ref.name), tunings.trials(ref.name)) for ref in page.refs],
-        "next": position_text(page.resume_after),
-    }
+        It first waits up to `wait_s` for the tuning job to end, or for its count of changes to differ from `revision`.
+        """
+        asked = read_query(call, _DescribeQuery)
 
+        def has_news() -> bool:
+            tuning = self.tunings.get(asked.name)
+            return tuning.status.is_final or asked.revision not in (None, tuning.revision)
 
-async def details(call: Call) -> Answer:
-    """Return a tuning job with its ranges and trials. Unlike Describe, it shows no environment variables."""
-    tunings = call.service.tunings
-    tuning, trials = tunings.get(call.name), tunings.trials(call.name)
-    by_name: dict[str, list[Range]] = defaultdict(list)
-    for definition in tuning.spec.definitions:
-        for each in definition.ranges:
-            by_name[each.name].append(each)
-    return {
-        **_summary(tuning, trials),
-        "now": time.time(),
-        "is_read_only": call.key.kind is KeyKind.READ_ONLY,
-        "notices": tuning.notices,
-        "outcome": tuning.outcome.reason if tuning.outcome else None,
-        "ranges": [_axis(name, ranges, trials) for name, ranges in by_name.items()],
-        "trials": [
-            {
-                "name": trial.name,
-                "reference": call.service.jobs.reference(Ref(Kind.TRAINING, trial.name)),
-                "status": trial.status,
-                "phase": _phase(call.service, trial),
-                "stopped_early": trial.lost_at_step is not None and trial.status is Status.STOPPED,
-                "cause": _cause(call.service, trial),
-                "values": trial.hyperparameters,
-                "objective": trial.objective,
-                "created_at": trial.created_at,
-                "ended_at": trial.ended_at,
-            }
-            for trial in trials
-        ],
-    }
+        await wait_for_news(has_news, partial(self.tunings.next_change, asked.name), asked.wait_s)
+        facts = tuning_details(self.tunings.get(asked.name), self.tunings.trials(asked.name))
+        return {**self.operations.apis[Kind.TUNING].describe(asked.name), "Trainshed": facts}
 
+    async def list_tunings(self, call: Call) -> Answer:
+        """Return a page of tuning jobs, newest first."""
+        after = read_position(call.request.query.get("after"))
+        page = search(self.store.database, Query(kind=Kind.TUNING, descending=True), after, _PAGE_TUNINGS)
+        return {
+            "now": time.time(),
+            "tuning_jobs": [
+                _summary(self.tunings.get(ref.name), self.tunings.trials(ref.name)) for ref in page.refs
+            ],
+            "next": position_text(page.resume_after),
+        }
 
-async def stop(call: Call) -> Answer:
-    await call.service.tunings.stop(call.name, call.key)
-    return {}
+    async def details(self, call: Call) -> Answer:
+        """Return a tuning job with its ranges and trials. Unlike Describe, it shows no environment variables."""
+        tuning = self.tunings.get(call.name)
+        trials = self.tunings.trials(call.name)
+        by_name: dict[str, list[Range]] = defaultdict(list)
+        for definition in tuning.spec.definitions:
+            for each in definition.ranges:
+                by_name[each.name].append(each)
+        return {
+            **_summary(tuning, trials),
+            "now": time.time(),
+            "is_read_only": call.key.kind is KeyKind.READ_ONLY,
+            "notices": tuning.notices,
+            "outcome": tuning.outcome.reason if tuning.outcome else None,
+            "ranges": [_axis(name, ranges, trials) for name, ranges in by_name.items()],
+            "trials": [
+                {
+                    "name": trial.name,
+                    "reference": self.jobs.reference(Ref(Kind.TRAINING, trial.name)),
+                    "status": trial.status,
+                    "phase": self._phase(trial),
+                    "stopped_early": trial.lost_at_step is not None and trial.status is Status.STOPPED,
+                    "cause": self._cause(trial),
+                    "values": trial.hyperparameters,
+                    "objective": trial.objective,
+                    "created_at": trial.created_at,
+                    "ended_at": trial.ended_at,
+                }
+                for trial in trials
+            ],
+        }
+
+    async def stop(self, call: Call) -> Answer:
+        await self.tunings.stop(call.name, call.key)
+        return {}
+
+    def _phase(self, trial: TuningTrial) -> str | None:
+        job = self.ledger.unfinished.get(trial.job_id)
+        return phase_word(job, job.phase) if job else None
+
+    def _cause(self, trial: TuningTrial) -> str | None:
+        if trial.failure_reason and self.store.jobs.exists(trial.job_id):
+            return cause_of(self.ledger.get(trial.job_id))
+        return trial.failure_reason
 
 
 def _summary(tuning: Tuning, trials: list[TuningTrial]) -> dict[str, Any]:
@@ -110,17 +132,6 @@ def _summary(tuning: Tuning, trials: list[TuningTrial]) -> dict[str, Any]:
         "best": best.objective if best else None,
         "best_trial": best.name if best else None,
     }
-
-
-def _phase(service: Service, trial: TuningTrial) -> str | None:
-    job = service.ledger.unfinished.get(trial.job_id)
-    return phase_word(job, job.phase) if job else None
-
-
-def _cause(service: Service, trial: TuningTrial) -> str | None:
-    if trial.failure_reason and service.store.jobs.exists(trial.job_id):
-        return cause_of(service.ledger.get(trial.job_id))
-    return trial.failure_reason
 
 
 def _axis(name: str, ranges: list[Range], trials: list[TuningTrial]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trainshed.model.inference.endpoints.traffic import Durations, Tally
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
 
 NAMESPACE = "AWS/SageMaker"
 
@@ -41,7 +41,7 @@ _METRICS = {
 }
 
 
-def datapoints(service: Service, request: Document) -> list[Document]:
+def datapoints(endpoints: Endpoints, request: Document) -> list[Document]:
     """Return the datapoints for a GetMetricStatistics request, whose times and period have been checked."""
     metric = _METRICS.get(request["MetricName"])
     dimensions = {each["Name"]: each["Value"] for each in request.get("Dimensions", [])}
@@ -56,7 +56,7 @@ def datapoints(service: Service, request: Document) -> list[Document]:
     period_s = max(request["Period"], _MINUTE_S)
     start_at = request["StartTime"] - request["StartTime"] % _MINUTE_S
     periods: dict[float, Tally] = {}
-    for minute in service.endpoints.traffic.minutes(dimensions["EndpointName"], start_at, request["EndTime"]):
+    for minute in endpoints.traffic.minutes(dimensions["EndpointName"], start_at, request["EndTime"]):
         if minute.variant == dimensions["VariantName"]:
             period_start = minute.started_at - (minute.started_at - start_at) % period_s
             periods.setdefault(period_start, Tally()).merge(minute.tally)
@@ -67,15 +67,15 @@ def datapoints(service: Service, request: Document) -> list[Document]:
     ]
 
 
-def listed_metrics(service: Service, request: Document, active_since: float) -> list[Document]:
+def listed_metrics(endpoints: Endpoints, request: Document, active_since: float) -> list[Document]:
     """Return the metrics that match a ListMetrics request, of the variants with traffic since a moment."""
     if request.get("Namespace", NAMESPACE) != NAMESPACE:
         return []
     names = [name for name in _METRICS if request.get("MetricName", name) == name]
     filters = request.get("Dimensions", [])
-    traffic = service.endpoints.traffic
+    traffic = endpoints.traffic
     listed = []
-    for endpoint in service.endpoints.routers:
+    for endpoint in endpoints.routers:
         variants = list(traffic.totals(endpoint))
         if active_since:
             variants = sorted(

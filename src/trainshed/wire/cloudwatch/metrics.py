@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from aiohttp import web
 
@@ -15,8 +16,9 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.validation.query_form import form_document
 from trainshed.protocol.validation.shapes import Document, ServiceModel
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.controllers.endpoints.actions import Endpoints
 from trainshed.store.metrics import Summary
+from trainshed.store.store import Store
 from trainshed.wire.cloudwatch import invocation_metrics
 from trainshed.wire.http import query
 from trainshed.wire.http.call import Call, Route
@@ -26,6 +28,7 @@ from trainshed.wire.http.xml import iso_time
 
 NAMESPACE = Kind.TRAINING.log_group
 
+_MODEL = ServiceModel("cloudwatch")
 _DIMENSION = "TrainingJobName"
 _XML_NAMESPACE = "http://monitoring.amazonaws.com/doc/2010-08-01/"
 _SHORT_PERIODS_S = (1, 5, 10, 20, 30)
@@ -34,31 +37,118 @@ _MAX_PAGE_METRICS = 500
 _RECENT_S = 3 * 3600
 
 
-def route(call: Call) -> Route:
-    """Return the route of a request. By its age, a client sends a form (the query protocol), JSON or CBOR."""
-    if "smithy-protocol" in call.request.headers:
-        raise AwsError(
-            "UnsupportedOperation",
-            "trainshed serves CloudWatch in the JSON and query protocols, not in CBOR. Use boto3.",
+@dataclass
+class MetricsApi:
+    """Lists metrics, and gives their statistics."""
+
+    store: Store
+    endpoints: Endpoints
+
+    @cached_property
+    def operations(self) -> dict[str, tuple[Access, Callable[[Document], Document]]]:
+        """Each operation's access class and handler, by its name."""
+        return {
+            "GetMetricStatistics": (Access.ANY_KEY, self._get_statistics),
+            "ListMetrics": (Access.ANY_KEY, self._list_metrics),
+        }
+
+    def route(self, call: Call) -> Route:
+        """Return the route of a request. By its age, a client sends a form (the query protocol), JSON or CBOR."""
+        if "smithy-protocol" in call.request.headers:
+            raise AwsError(
+                "UnsupportedOperation",
+                "trainshed serves CloudWatch in the JSON and query protocols, not in CBOR. Use boto3.",
+            )
+        if "X-Amz-Target" not in call.request.headers:
+            actions = {
+                name: (access, partial(self._answer_form, name))
+                for name, (access, _) in self.operations.items()
+            }
+            return query.route(call, actions, service="monitoring", namespace=_XML_NAMESPACE)
+        operation = operation_of(call, self.operations, service="monitoring")
+        return Route(operation, self.operations[operation][0], partial(self._answer_json, operation))
+
+    async def _answer_json(self, operation: str, call: Call) -> web.Response:
+        _, handler = self.operations[operation]
+        with _spelling_errors():
+            return json_response(handler(_MODEL.parse(operation, call.body).request), version="1.0")
+
+    def _answer_form(self, operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
+        _, handler = self.operations[operation]
+        with _spelling_errors():
+            request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
+            return _for_xml(handler(request))
+
+    def _get_statistics(self, request: Document) -> Document:
+        is_of_endpoint = request["Namespace"] == invocation_metrics.NAMESPACE
+        _check_statistics_request(request, is_of_endpoint=is_of_endpoint)
+        if is_of_endpoint:
+            datapoints = invocation_metrics.datapoints(self.endpoints, request)
+        else:
+            datapoints = self._job_datapoints(request)
+        return {"Label": request["MetricName"], "Datapoints": datapoints}
+
+    def _job_datapoints(self, request: Document) -> list[Document]:
+        """Return the datapoints of a training job's metric. A request for any other metric finds none."""
+        dimensions = request.get("Dimensions", [])
+        if request["Namespace"] != NAMESPACE or [each["Name"] for each in dimensions] != [_DIMENSION]:
+            return []
+        if request.get("Unit", "None") != "None":  # Jobs' metrics have CloudWatch's unit "None".
+            return []
+        period_s = request["Period"]
+        # The start is rounded down to the minute, or to the period if that is shorter.
+        start_at = request["StartTime"] - request["StartTime"] % min(period_s, 60)
+        summaries = self.store.metrics.summaries(
+            self._job_id(dimensions[0]["Value"]),
+            request["MetricName"],
+            start_at,
+            request["EndTime"],
+            period_s,
         )
-    if "X-Amz-Target" not in call.request.headers:
-        actions = {name: (access, partial(_answer_form, name)) for name, (access, _) in OPERATIONS.items()}
-        return query.route(call, actions, service="monitoring", namespace=_XML_NAMESPACE)
-    operation = operation_of(call, OPERATIONS, service="monitoring")
-    return Route(operation, OPERATIONS[operation][0], partial(_answer_json, operation))
+        return [_datapoint(summary, request["Statistics"]) for summary in summaries]
 
+    def _job_id(self, name: str) -> str:
+        """Return the id of the job of this name. To CloudWatch, an unknown job is one without metrics."""
+        ref = Ref(Kind.TRAINING, name)
+        return self.store.jobs.id_of(ref) if self.store.catalog.exists(ref) else ""
 
-async def _answer_json(operation: str, call: Call) -> web.Response:
-    _, handler = OPERATIONS[operation]
-    with _spelling_errors():
-        return json_response(handler(call.service, _MODEL.parse(operation, call.body).request), version="1.0")
-
-
-def _answer_form(operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
-    _, handler = OPERATIONS[operation]
-    with _spelling_errors():
-        request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
-        return _for_xml(handler(call.service, request))
+    def _list_metrics(self, request: Document) -> Document:
+        """Return a page of jobs' metrics. The last page also has all those of endpoints."""
+        token = request.get("NextToken") or "0"
+        if not re.fullmatch("[0-9]{1,18}", token):
+            raise InvalidRequest("The parameter NextToken is invalid.")
+        dimensions = request.get("Dimensions", [])
+        job_names = {dimension["Value"] for dimension in dimensions if "Value" in dimension}
+        may_match_jobs = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
+            d["Name"] == _DIMENSION for d in dimensions
+        )
+        active_since = time.time() - _RECENT_S if "RecentlyActive" in request else 0
+        of_endpoints = invocation_metrics.listed_metrics(self.endpoints, request, active_since)
+        if not may_match_jobs or len(job_names) > 1:  # No metric belongs to two jobs.
+            return {"Metrics": of_endpoints}
+        found = self.store.metrics.list_series(
+            job_id=self._job_id(job_names.pop()) if job_names else None,
+            name=request.get("MetricName"),
+            active_since=active_since,
+            after_id=int(token),
+            limit=_MAX_PAGE_METRICS + 1,
+        )
+        page = found[:_MAX_PAGE_METRICS]
+        listing: Document = {
+            "Metrics": [
+                {
+                    "Namespace": NAMESPACE,
+                    "MetricName": s.name,
+                    "Dimensions": [{"Name": _DIMENSION, "Value": name_of(s.job_id)}],
+                }
+                for s in page
+            ]
+        }
+        if len(found) > len(page):
+            listing["NextToken"] = str(page[-1].id)
+        else:
+            listing["Metrics"] += of_endpoints
+        return listing
 
 
 @contextmanager
@@ -69,16 +159,6 @@ def _spelling_errors() -> Iterator[None]:
     except InvalidRequest as error:
         is_missing = "Member must not be null" in error.message
         raise invalid(error, "MissingParameter" if is_missing else "InvalidParameterValue") from None
-
-
-def _get_statistics(service: Service, request: Document) -> Document:
-    is_of_endpoint = request["Namespace"] == invocation_metrics.NAMESPACE
-    _check_statistics_request(request, is_of_endpoint=is_of_endpoint)
-    if is_of_endpoint:
-        datapoints = invocation_metrics.datapoints(service, request)
-    else:
-        datapoints = _job_datapoints(service, request)
-    return {"Label": request["MetricName"], "Datapoints": datapoints}
 
 
 def _check_statistics_request(request: Document, *, is_of_endpoint: bool) -> None:
@@ -105,71 +185,6 @@ def _check_statistics_request(request: Document, *, is_of_endpoint: bool) -> Non
         )
 
 
-def _job_datapoints(service: Service, request: Document) -> list[Document]:
-    """Return the datapoints of a training job's metric. A request for any other metric finds none."""
-    dimensions = request.get("Dimensions", [])
-    if request["Namespace"] != NAMESPACE or [each["Name"] for each in dimensions] != [_DIMENSION]:
-        return []
-    if request.get("Unit", "None") != "None":  # Jobs' metrics have CloudWatch's unit "None".
-        return []
-    period_s = request["Period"]
-    # The start is rounded down to the minute, or to the period if that is shorter.
-    start_at = request["StartTime"] - request["StartTime"] % min(period_s, 60)
-    summaries = service.store.metrics.summaries(
-        _job_id(service, dimensions[0]["Value"]),
-        request["MetricName"],
-        start_at,
-        request["EndTime"],
-        period_s,
-    )
-    return [_datapoint(summary, request["Statistics"]) for summary in summaries]
-
-
-def _job_id(service: Service, name: str) -> str:
-    """Return the id of the job of this name. To CloudWatch, an unknown job is one without metrics."""
-    ref = Ref(Kind.TRAINING, name)
-    return service.store.jobs.id_of(ref) if service.store.catalog.exists(ref) else ""
-
-
-def _list_metrics(service: Service, request: Document) -> Document:
-    """Return a page of jobs' metrics. The last page also has all those of endpoints."""
-    token = request.get("NextToken") or "0"
-    if not re.fullmatch("[0-9]{1,18}", token):
-        raise InvalidRequest("The parameter NextToken is invalid.")
-    dimensions = request.get("Dimensions", [])
-    job_names = {dimension["Value"] for dimension in dimensions if "Value" in dimension}
-    may_match_jobs = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
-        d["Name"] == _DIMENSION for d in dimensions
-    )
-    active_since = time.time() - _RECENT_S if "RecentlyActive" in request else 0
-    of_endpoints = invocation_metrics.listed_metrics(service, request, active_since)
-    if not may_match_jobs or len(job_names) > 1:  # No metric belongs to two jobs.
-        return {"Metrics": of_endpoints}
-    found = service.store.metrics.list_series(
-        job_id=_job_id(service, job_names.pop()) if job_names else None,
-        name=request.get("MetricName"),
-        active_since=active_since,
-        after_id=int(token),
-        limit=_MAX_PAGE_METRICS + 1,
-    )
-    page = found[:_MAX_PAGE_METRICS]
-    listing: Document = {
-        "Metrics": [
-            {
-                "Namespace": NAMESPACE,
-                "MetricName": s.name,
-                "Dimensions": [{"Name": _DIMENSION, "Value": name_of(s.job_id)}],
-            }
-            for s in page
-        ]
-    }
-    if len(found) > len(page):
-        listing["NextToken"] = str(page[-1].id)
-    else:
-        listing["Metrics"] += of_endpoints
-    return listing
-
-
 def _datapoint(summary: Summary, statistics: list[str]) -> Document:
     figures = {
         "SampleCount": float(summary.count),
@@ -192,10 +207,3 @@ def _for_xml(document: Document) -> Document:
         elif name == "Timestamp":
             converted[name] = iso_time(value)
     return converted
-
-
-OPERATIONS: dict[str, tuple[Access, Callable[[Service, Document], Document]]] = {
-    "GetMetricStatistics": (Access.ANY_KEY, _get_statistics),
-    "ListMetrics": (Access.ANY_KEY, _list_metrics),
-}
-_MODEL = ServiceModel("cloudwatch")

@@ -8,6 +8,7 @@ under PATH + api/. A browser signs in by posting a ticket, which is the one-time
 import asyncio
 import hashlib
 import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -15,14 +16,14 @@ from aiohttp import web
 
 from trainshed.model.errors import NotFound
 from trainshed.protocol.signatures.verify import SignatureError
-from trainshed.service.core import Service
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.store.keys import Key
-from trainshed.wire.api.routes import find_route, path_parts
+from trainshed.wire.api.routes import OwnApi, path_parts
 from trainshed.wire.http import auth, body
 from trainshed.wire.http.call import Call
 from trainshed.wire.http.errors import AwsError, Dialect
 from trainshed.wire.http.rights import authorize
-from trainshed.wire.http.sessions import SESSION_S, SESSIONS
+from trainshed.wire.http.sessions import SESSION_S, Sessions
 
 PATH = "/_trainshed/console/"
 HEADERS = {
@@ -45,26 +46,86 @@ _MAX_TICKET_BYTES = 200
 _MAX_BODY_BYTES = 32 << 20  # Of a pasted log.
 
 
-async def handle(service: Service, request: web.Request) -> web.StreamResponse:
-    """Answer any request under PATH, once its Host, and for the API its Origin and cookie, are checked."""
-    host = request.headers.get("Host", "").lower()
-    # A web page can point its own name at this machine, and would then share our origin.
-    if not _LOOPBACK.fullmatch(host) and not request.app[SESSIONS].vouches_for(host):
-        raise AwsError(
-            "Forbidden",
-            f"The console does not answer to {host!r}. Use the link from `trainshed console`.",
-            403,
+@dataclass
+class Console:
+    """Answers a browser's requests."""
+
+    config: LiveConfig
+    sessions: Sessions
+    api: OwnApi
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        """Answer any request under PATH, once its Host, and for the API its Origin and cookie, are checked."""
+        host = request.headers.get("Host", "").lower()
+        # A web page can point its own name at this machine, and would then share our origin.
+        if not _LOOPBACK.fullmatch(host) and not self.sessions.vouches_for(host):
+            raise AwsError(
+                "Forbidden",
+                f"The console does not answer to {host!r}. Use the link from `trainshed console`.",
+                403,
+            )
+        if not request.path.startswith(PATH):
+            return web.Response(status=302, headers={"Location": PATH})
+        path = request.path.removeprefix(PATH)
+        if not path.startswith("api/"):
+            return _asset(request, path or "index.html")
+        _check_origin(request, host)
+        response = await self._answer(request, cookie=_cookie_name(host))
+        if not response.prepared:
+            response.headers["Cache-Control"] = "no-store"
+        return response
+
+    async def _answer(self, request: web.Request, *, cookie: str) -> web.StreamResponse:
+        """Sign the browser in or out, or else pass its call on with the key of its session."""
+        route = f"{request.method} {request.path.removeprefix(f'{PATH}api/')}"
+        if route == "POST session":
+            return await self._sign_in(request, cookie)
+        secret = request.cookies.get(cookie, "")
+        if (key := self.sessions.key_of(secret)) is None:
+            raise AwsError("SignedOut", "This browser is not signed in. Run `trainshed console`.", 401)
+        if route == "DELETE session":
+            self.sessions.close(secret)
+            response = web.json_response({})
+            response.del_cookie(cookie, path=PATH)
+            return response
+        if route == "GET session":
+            return web.json_response({})
+        return await self._call_api(request, key)
+
+    async def _call_api(self, request: web.Request, key: Key) -> web.StreamResponse:
+        route = self.api.find_route(request.method, path_parts(request, f"{PATH}api/"), for_browser=True)
+        if route is None:
+            raise NotFound(f"The console has no route {request.path}.", "Reload the page.")
+        config = self.config.current
+        try:
+            authorize(key, f"trainshed:{route.operation}", route.access, job_key_allows=config.job_key_allows)
+        except SignatureError as error:
+            raise auth.refusal(error, Dialect.OWN) from None
+        content = await body.collect(
+            body.stream(request), limit_bytes=_MAX_BODY_BYTES, declared_bytes=request.content_length
         )
-    if not request.path.startswith(PATH):
-        return web.Response(status=302, headers={"Location": PATH})
-    path = request.path.removeprefix(PATH)
-    if not path.startswith("api/"):
-        return _asset(request, path or "index.html")
-    _check_origin(request, host)
-    response = await _answer(service, request, cookie=_cookie_name(host))
-    if not response.prepared:
-        response.headers["Cache-Control"] = "no-store"
-    return response
+        call = Call(request=request, body=content, key=key, region=config.region)
+        return await route.handler(call)
+
+    async def _sign_in(self, request: web.Request, cookie: str) -> web.Response:
+        reading = body.collect(
+            body.stream(request), limit_bytes=_MAX_TICKET_BYTES, declared_bytes=request.content_length
+        )
+        try:
+            ticket = await asyncio.wait_for(reading, _TICKET_TIMEOUT_S)
+        except asyncio.TimeoutError:
+            raise AwsError(
+                "RequestTimeout", f"The ticket did not arrive within {_TICKET_TIMEOUT_S} seconds."
+            ) from None
+        secret = self.sessions.open(ticket.decode(errors="replace"))
+        if secret is None:
+            raise AwsError("SignedOut", "This link has been used, or is too old.", 401)
+        response = web.json_response({})
+        secure = request.headers["Origin"].startswith("https:")
+        response.set_cookie(
+            cookie, secret, max_age=SESSION_S, path=PATH, httponly=True, samesite="Strict", secure=secure
+        )
+        return response
 
 
 def _check_origin(request: web.Request, host: str) -> None:
@@ -79,61 +140,6 @@ def _check_origin(request: web.Request, host: str) -> None:
 def _cookie_name(host: str) -> str:
     """Return a name for this host and port. Cookies ignore ports, and each home has a service of its own."""
     return f"trainshed-{hashlib.sha256(host.encode(errors='replace')).hexdigest()[:8]}"
-
-
-async def _answer(service: Service, request: web.Request, *, cookie: str) -> web.StreamResponse:
-    """Sign the browser in or out, or else pass its call on with the key of its session."""
-    route = f"{request.method} {request.path.removeprefix(f'{PATH}api/')}"
-    if route == "POST session":
-        return await _sign_in(request, cookie)
-    sessions, secret = request.app[SESSIONS], request.cookies.get(cookie, "")
-    if (key := sessions.key_of(secret)) is None:
-        raise AwsError("SignedOut", "This browser is not signed in. Run `trainshed console`.", 401)
-    if route == "DELETE session":
-        sessions.close(secret)
-        response = web.json_response({})
-        response.del_cookie(cookie, path=PATH)
-        return response
-    if route == "GET session":
-        return web.json_response({})
-    return await _call_api(service, request, key)
-
-
-async def _call_api(service: Service, request: web.Request, key: Key) -> web.StreamResponse:
-    route = find_route(request.method, path_parts(request, f"{PATH}api/"), for_browser=True)
-    if route is None:
-        raise NotFound(f"The console has no route {request.path}.", "Reload the page.")
-    config = service.config.current
-    try:
-        authorize(key, f"trainshed:{route.operation}", route.access, job_key_allows=config.job_key_allows)
-    except SignatureError as error:
-        raise auth.refusal(error, Dialect.OWN) from None
-    content = await body.collect(
-        body.stream(request), limit_bytes=_MAX_BODY_BYTES, declared_bytes=request.content_length
-    )
-    call = Call(request=request, body=content, key=key, region=config.region, service=service)
-    return await route.handler(call)
-
-
-async def _sign_in(request: web.Request, cookie: str) -> web.Response:
-    reading = body.collect(
-        body.stream(request), limit_bytes=_MAX_TICKET_BYTES, declared_bytes=request.content_length
-    )
-    try:
-        ticket = await asyncio.wait_for(reading, _TICKET_TIMEOUT_S)
-    except asyncio.TimeoutError:
-        raise AwsError(
-            "RequestTimeout", f"The ticket did not arrive within {_TICKET_TIMEOUT_S} seconds."
-        ) from None
-    secret = request.app[SESSIONS].open(ticket.decode(errors="replace"))
-    if secret is None:
-        raise AwsError("SignedOut", "This link has been used, or is too old.", 401)
-    response = web.json_response({})
-    secure = request.headers["Origin"].startswith("https:")
-    response.set_cookie(
-        cookie, secret, max_age=SESSION_S, path=PATH, httponly=True, samesite="Strict", secure=secure
-    )
-    return response
 
 
 def _asset(request: web.Request, name: str) -> web.Response:

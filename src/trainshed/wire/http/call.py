@@ -7,10 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from trainshed.service.access import Access
-from trainshed.service.core import Service
 from trainshed.store.keys import Key
-
-MAX_WAIT_S = 55  # The longest that a long poll, a request that waits for news, is kept waiting.
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -20,7 +17,6 @@ class Call(Struct, frozen=True, kw_only=True):
     body: bytes
     key: Key
     region: str  # The one that the client signed for.
-    service: Service
     request_id: str = ""
     name: str = ""  # The NAME in the path of one of our own routes, such as a job's or an endpoint's.
 

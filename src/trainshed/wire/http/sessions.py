@@ -13,11 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from aiohttp import web
 
-from trainshed.service.core import Service
 from trainshed.service.process.home_files import write_private
-from trainshed.store.keys import Key
+from trainshed.store.keys import Key, Keys
 from trainshed.wire.http.call import Call
 
 TICKET_S = 300
@@ -37,9 +35,15 @@ class _Grant(msgspec.Struct, frozen=True):
 class Sessions:
     """The tickets and sessions, by the hashes of their secrets. Only the sessions outlive the service."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, keys: Keys, path: Path) -> None:
+        """`path` is the file that holds the sessions."""
+        self._keys = keys
+        self._path = path
         self._tickets: dict[str, _Grant] = {}
+
+    async def give_ticket(self, call: Call) -> dict[str, Any]:
+        """Answer `trainshed console` with a ticket for its key."""
+        return {"ticket": self.issue_ticket(call.key, call.request.host), "valid_s": TICKET_S}
 
     def issue_ticket(self, key: Key, host: str) -> str:
         ticket = secrets.token_urlsafe(24)
@@ -65,7 +69,7 @@ class Sessions:
         grant = self._sessions.get(_digest(secret))
         if grant is None or grant.expires_at < time.time():
             return None
-        key = self._service.store.keys.find(grant.access_key_id)
+        key = self._keys.find(grant.access_key_id)
         return key if key and _digest(key.secret) == grant.secret_digest else None
 
     def vouches_for(self, host: str) -> bool:
@@ -79,23 +83,9 @@ class Sessions:
         except (OSError, msgspec.DecodeError):
             return {}
 
-    @property
-    def _path(self) -> Path:
-        return self._service.home.console_sessions
-
     def _save(self, sessions: dict[str, _Grant]) -> None:
         self._sessions = dict(list(_unexpired(sessions).items())[-_MAX_SESSIONS:])
         write_private(self._path, msgspec.to_builtins(self._sessions))
-
-
-SESSIONS = web.AppKey("sessions", Sessions)
-
-
-async def give_ticket(call: Call) -> dict[str, Any]:
-    return {
-        "ticket": call.request.app[SESSIONS].issue_ticket(call.key, call.request.host),
-        "valid_s": TICKET_S,
-    }
 
 
 def _digest(secret: str) -> str:

@@ -6,12 +6,15 @@ which is the one that the service has stored.
 
 import re
 import time
+from dataclasses import dataclass
+from functools import cached_property
 
 from trainshed.model.account import ACCOUNT
 from trainshed.protocol.signatures import temporary_keys
 from trainshed.protocol.signatures import verify as sigv4
 from trainshed.protocol.signatures.temporary_keys import RoleSession
 from trainshed.service.access import Access
+from trainshed.store.keys import Keys
 from trainshed.wire.http import auth, query
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
@@ -27,48 +30,67 @@ _ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::\d{12}:role/(?:[!-~]{1,510}/)?([\w+
 _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 
 
-def route(call: Call) -> Route:
-    return query.route(call, OPERATIONS, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/")
+@dataclass
+class StsApi:
+    """Says who the caller is, and gives out a role's credentials."""
 
+    keys: Keys
 
-def _get_caller_identity(call: Call, _form: query.Form) -> dict[str, str]:
-    # The SDK's get_execution_role() accepts no identity but an assumed role.
-    if session := _callers_session(call):
-        user = _assumed_role_user(session.role_name, session.session_name)
-    else:
-        user = _assumed_role_user(ROLE_NAME, call.key.name)
-    return {"Arn": user["Arn"], "UserId": user["AssumedRoleId"], "Account": ACCOUNT}
+    @cached_property
+    def operations(self) -> dict[str, tuple[Access, query.Action]]:
+        """Each operation's access class and handler, by its name."""
+        return {
+            "GetCallerIdentity": (Access.ANY_KEY, self._get_caller_identity),
+            "AssumeRole": (
+                Access.ANY_KEY,
+                self._assume_role,
+            ),  # Its credentials have only the caller's rights.
+        }
 
-
-def _assume_role(call: Call, form: query.Form) -> dict[str, object]:
-    role = _ROLE_ARN.fullmatch(form.get("RoleArn", ""))
-    if role is None:
-        raise AwsError("ValidationError", f"RoleArn must look like arn:aws:iam::{ACCOUNT}:role/NAME.")
-    name = form.get("RoleSessionName", "")
-    if not _SESSION_NAME.fullmatch(name):
-        raise AwsError("ValidationError", "RoleSessionName must be 2 to 64 letters, digits or any of +=,.@_-")
-    if form.get("Policy") or "PolicyArns.member.1.arn" in form:
-        raise AwsError(
-            "ValidationError",
-            "trainshed does not apply session policies, so the credentials would have more rights than you"
-            " asked for. Leave Policy and PolicyArns out, or use `trainshed keys create --read-only`.",
+    def route(self, call: Call) -> Route:
+        return query.route(
+            call, self.operations, service="sts", namespace="https://sts.amazonaws.com/doc/2011-06-15/"
         )
 
-    expires_at = int(time.time()) + _duration_s(form)
-    if earlier := _callers_session(call):
-        expires_at = min(expires_at, earlier.expires_at)
-    session = RoleSession(role[1], name, expires_at)
-    # Not call.key, which has a temporary secret when one role is assumed from another.
-    lasting = call.service.store.keys.find(call.key.access_key_id)
-    if lasting is None or call.key.secret != auth.secret_for(lasting, earlier):
-        raise AwsError("InvalidClientTokenId", "The key was revoked during the request.", 403)
-    credentials = {
-        "AccessKeyId": temporary_keys.temporary_id(lasting.access_key_id),
-        "SecretAccessKey": temporary_keys.temporary_secret(lasting.secret, session),
-        "SessionToken": session.token,
-        "Expiration": iso_time(expires_at),
-    }
-    return {"Credentials": credentials, "AssumedRoleUser": _assumed_role_user(role[1], name)}
+    def _get_caller_identity(self, call: Call, _form: query.Form) -> dict[str, str]:
+        # The SDK's get_execution_role() accepts no identity but an assumed role.
+        if session := _callers_session(call):
+            user = _assumed_role_user(session.role_name, session.session_name)
+        else:
+            user = _assumed_role_user(ROLE_NAME, call.key.name)
+        return {"Arn": user["Arn"], "UserId": user["AssumedRoleId"], "Account": ACCOUNT}
+
+    def _assume_role(self, call: Call, form: query.Form) -> dict[str, object]:
+        role = _ROLE_ARN.fullmatch(form.get("RoleArn", ""))
+        if role is None:
+            raise AwsError("ValidationError", f"RoleArn must look like arn:aws:iam::{ACCOUNT}:role/NAME.")
+        name = form.get("RoleSessionName", "")
+        if not _SESSION_NAME.fullmatch(name):
+            raise AwsError(
+                "ValidationError", "RoleSessionName must be 2 to 64 letters, digits or any of +=,.@_-"
+            )
+        if form.get("Policy") or "PolicyArns.member.1.arn" in form:
+            raise AwsError(
+                "ValidationError",
+                "trainshed does not apply session policies, so the credentials would have more rights than you"
+                " asked for. Leave Policy and PolicyArns out, or use `trainshed keys create --read-only`.",
+            )
+
+        expires_at = int(time.time()) + _duration_s(form)
+        if earlier := _callers_session(call):
+            expires_at = min(expires_at, earlier.expires_at)
+        session = RoleSession(role[1], name, expires_at)
+        # Not call.key, which has a temporary secret when one role is assumed from another.
+        lasting = self.keys.find(call.key.access_key_id)
+        if lasting is None or call.key.secret != auth.secret_for(lasting, earlier):
+            raise AwsError("InvalidClientTokenId", "The key was revoked during the request.", 403)
+        credentials = {
+            "AccessKeyId": temporary_keys.temporary_id(lasting.access_key_id),
+            "SecretAccessKey": temporary_keys.temporary_secret(lasting.secret, session),
+            "SessionToken": session.token,
+            "Expiration": iso_time(expires_at),
+        }
+        return {"Credentials": credentials, "AssumedRoleUser": _assumed_role_user(role[1], name)}
 
 
 def _duration_s(form: query.Form) -> int:
@@ -88,9 +110,3 @@ def _assumed_role_user(role_name: str, session_name: str) -> dict[str, str]:
         "Arn": f"arn:aws:sts::{ACCOUNT}:assumed-role/{role_name}/{session_name}",
         "AssumedRoleId": f"{role_id(role_name)}:{session_name}",
     }
-
-
-OPERATIONS: dict[str, tuple[Access, query.Action]] = {
-    "GetCallerIdentity": (Access.ANY_KEY, _get_caller_identity),
-    "AssumeRole": (Access.ANY_KEY, _assume_role),  # Its credentials have only the caller's rights.
-}

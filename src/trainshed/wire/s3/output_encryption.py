@@ -9,22 +9,23 @@ from msgspec.structs import replace
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.prefix import is_within
 from trainshed.protocol.signatures.verify import Message
-from trainshed.service.core import Service
+from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import Key, KeyKind
 from trainshed.store.links.outside import LinkedOutside
+from trainshed.store.objects.object_store import Objects
 from trainshed.wire.s3.request import split_path
 
 _ENCRYPTION = "x-amz-server-side-encryption"
 
 
-async def with_output_encryption(service: Service, key: Key, message: Message) -> Message:
+async def with_output_encryption(objects: Objects, ledger: Ledger, key: Key, message: Message) -> Message:
     """Return the request with the headers that SageMaker would send. Bucket policies often demand them."""
     if key.kind is not KeyKind.JOB or message.method not in ("PUT", "POST") or _ENCRYPTION in message.headers:
         return message
     # `key` is the access key that signed the request. The name of a job's key is the job's id.
     written = S3Location(*split_path(message.url_path.removeprefix("/")))
-    link = service.store.objects.links.get(written.bucket)
-    if not isinstance(link, LinkedOutside) or not (job := service.ledger.unfinished.get(key.name)):
+    link = objects.links.get(written.bucket)
+    if not isinstance(link, LinkedOutside) or not (job := ledger.unfinished.get(key.name)):
         return message
     kms_key_id = job.spec.kms_key_id
     places = job.spec.destinations.values()

@@ -3,6 +3,8 @@
 The sagemaker-metrics service is signed as sagemaker too. It names its operation in the path, not in a header.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from aiohttp import web
@@ -12,22 +14,27 @@ from trainshed.protocol.sagemaker.common.options import OPTIONS_HEADER
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
-from trainshed.service.operations.experiments import metrics
-from trainshed.service.operations.table import OPERATIONS
 from trainshed.store.keys import KeyKind
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
 
 
-def route(call: Call) -> Route:
-    name = call.request.path.removeprefix("/")
-    if name in metrics.OPERATIONS:
-        operation = metrics.OPERATIONS[name]
-    else:
-        name = operation_of(call, OPERATIONS, service="sagemaker")
-        operation = OPERATIONS[name]
-    return Route(name, _access(call, name, operation), partial(_answer, name, operation))
+@dataclass
+class SageMakerApi:
+    """Finds the route of a request. Both tables go by the operation's name."""
+
+    operations: Mapping[str, Operation]
+    metrics_operations: Mapping[str, Operation]  # Those of sagemaker-metrics.
+
+    def route(self, call: Call) -> Route:
+        name = call.request.path.removeprefix("/")
+        if name in self.metrics_operations:
+            operation = self.metrics_operations[name]
+        else:
+            name = operation_of(call, self.operations, service="sagemaker")
+            operation = self.operations[name]
+        return Route(name, _access(call, name, operation), partial(_answer, name, operation))
 
 
 def _access(call: Call, name: str, operation: Operation) -> Access:
@@ -46,9 +53,7 @@ def _access(call: Call, name: str, operation: Operation) -> Access:
 
 async def _answer(name: str, operation: Operation, call: Call) -> web.Response:
     options_header = call.request.headers.get(OPTIONS_HEADER)
-    operation_call = OperationCall(
-        call.service, name, call.body, call.key, call.region, call.retry_token, options_header
-    )
+    operation_call = OperationCall(name, call.body, call.key, call.region, call.retry_token, options_header)
     try:
         return json_response(await operation.handler(operation_call))
     except InvalidRequest as error:

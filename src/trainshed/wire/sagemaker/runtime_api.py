@@ -8,7 +8,8 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from aiohttp import web
 
@@ -18,6 +19,8 @@ from trainshed.model.inference.endpoints.queued import LONGEST_TIMEOUT_S, Queued
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.endpoints.create import s3_location
 from trainshed.service.access import Access
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.service.serving.capture import Payload
 from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError, Throttled
@@ -29,6 +32,7 @@ from trainshed.service.serving.proxy import (
     invoke,
 )
 from trainshed.service.serving.router import Router
+from trainshed.store.store import Store
 from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.sagemaker import event_stream
@@ -84,6 +88,132 @@ class _HeldMemory:
 _memory = _HeldMemory()
 
 
+@dataclass
+class RuntimeApi:
+    """Passes requests on to endpoints."""
+
+    store: Store
+    config: LiveConfig
+    endpoints: Endpoints
+
+    @cached_property
+    def operations(self) -> dict[str, tuple[str, Handler]]:
+        """Each operation's name and handler, by the last part of its path."""
+        return {
+            "invocations": ("InvokeEndpoint", self._invoke),
+            "invocations-response-stream": ("InvokeEndpointWithResponseStream", self._invoke_with_stream),
+            "async-invocations": ("InvokeEndpointAsync", self._invoke_later),
+        }
+
+    def route(self, call: Call) -> Route:
+        name, _, action = call.request.rel_url.raw_path.removeprefix("/endpoints/").partition("/")
+        if call.request.method != "POST" or action not in self.operations:
+            raise AwsError("UnknownOperationException", f"There is no operation at {call.request.path}.", 404)
+        operation, handler = self.operations[action]
+        return Route(operation, ACCESS, partial(self._answer, handler, name))
+
+    async def _answer(self, handler: Handler, name: str, call: Call) -> web.StreamResponse:
+        try:
+            router = self.endpoints.routers.get(name)
+            if router is None:
+                raise InvalidInvocation(
+                    f"Endpoint {name[:_MAX_HEADER_LENGTH]} of account {ACCOUNT} not found."
+                )
+            for header, feature in _UNSERVED_HEADERS.items():
+                if header in call.request.headers:
+                    raise InvalidInvocation(
+                        f"trainshed does not serve {feature}.", "Leave that parameter out."
+                    )
+            return await handler(call, router)
+        except InvocationError as error:
+            return _error_response(error)
+
+    async def _invoke(self, call: Call, router: Router) -> web.StreamResponse:
+        invocation = _invocation(call, router, _PASSED_BY_INVOKE, self.config.current.invocation_timeout_s)
+        capture = router.live.capture
+        async with invoke(router, self.endpoints.traffic, invocation) as answer:
+            body = await answer.read()
+        response = web.Response(body=body, headers=_answer_headers(call, answer, "Content-Type"))
+        if capture:
+            self.endpoints.capturer.add(
+                capture,
+                f"{router.endpoint.name}/{answer.variant.name}",
+                Payload(call.body, invocation.headers.get("Content-Type")),
+                Payload(body, answer.response.headers.get("Content-Type")),
+                invocation.headers.get(_INFERENCE_ID),
+            )
+        if len(body) > _LARGE_ANSWER_BYTES:
+            # Sent from here, so that the answers which slow clients leave with us count toward the limit.
+            with _memory.holding(len(body)):
+                await response.prepare(call.request)
+                await response.write_eof()
+        return response
+
+    async def _invoke_with_stream(self, call: Call, router: Router) -> web.StreamResponse:
+        invocation = _invocation(call, router, _PASSED_BY_STREAM, _STREAM_TIMEOUT_S)
+        response = web.StreamResponse(headers={"Content-Type": event_stream.CONTENT_TYPE})
+        try:
+            async with invoke(router, self.endpoints.traffic, invocation) as answer:
+                response.headers.update(_answer_headers(call, answer, f"{_PREFIX}Content-Type"))
+                await response.prepare(call.request)
+                async for piece in answer.pieces():
+                    await response.write(event_stream.payload_part(piece))
+        except ModelError as error:
+            if not response.prepared:
+                raise
+            code = "ModelInvocationTimeExceeded" if error.timed_out else "StreamBroken"
+            await response.write(event_stream.stream_error(code, error.model_message))
+        await response.write_eof()
+        return response
+
+    async def _invoke_later(self, call: Call, router: Router) -> web.StreamResponse:
+        """Queue an asynchronous request, and answer with the places where its result will be."""
+        settings = router.live.asynchronous
+        if settings is None:
+            raise InvalidInvocation(
+                f"Endpoint {router.endpoint.name} does not support this inference type.",
+                "It has no AsyncInferenceConfig, so call InvokeEndpoint.",
+            )
+        headers = _passed_headers(call, _PASSED_BY_ASYNC)
+        inference_id = headers.setdefault(_INFERENCE_ID, str(uuid.uuid4()))
+        unique_name = str(uuid.uuid4())
+        output = self._result_location(
+            call, settings.output, _header(call, f"{_PREFIX}Filename") or f"{unique_name}.out"
+        )
+        failure = self._result_location(call, settings.failures, f"{unique_name}-error.out")
+        life_s = _seconds(call, "RequestTTLSeconds", _LONGEST_ASYNC_LIFE_S, _ASYNC_LIVES_S)
+        queued = QueuedInvocation(
+            source=_input_location(call),
+            body=call.body,
+            headers=headers,
+            output=output,
+            failure=failure,
+            timeout_s=_seconds(call, "InvocationTimeoutSeconds", _DEFAULT_ASYNC_TIMEOUT_S, _ASYNC_TIMEOUTS_S),
+            expires_at=time.time() + life_s,
+        )
+        await self.endpoints.queues[router.endpoint.name].add(queued)
+        response = web.json_response({"InferenceId": inference_id}, status=202)
+        if output:
+            response.headers[f"{_PREFIX}OutputLocation"] = str(output)
+        if failure:
+            response.headers[f"{_PREFIX}FailureLocation"] = str(failure)
+        return response
+
+    def _result_location(self, call: Call, folder: S3Location | None, name: str) -> S3Location | None:
+        """Return where an asynchronous request's answer or failure goes. Raises unless the caller may write there."""
+        if folder is None:
+            return None
+        if extension := _header(call, f"{_PREFIX}S3OutputPathExtension"):
+            folder = folder.child(extension.strip("/"))
+        location = folder.child(name)
+        if not self.store.objects.has_bucket(location.bucket):
+            raise InvalidInvocation(f"The bucket of {location} does not exist.")
+        if len(location.key.encode()) > MAX_KEY_BYTES:
+            raise InvalidInvocation(f"The answer's key would be over {MAX_KEY_BYTES} bytes long.")
+        ObjectGuard(self.store.results, call.key).require_change(location.bucket, location.key)
+        return location
+
+
 @contextmanager
 def room_for_body(request: web.Request) -> Iterator[None]:
     """Count a request's body as held in the block. Refuses it unread if the service holds too much already."""
@@ -94,103 +224,6 @@ def room_for_body(request: web.Request) -> Iterator[None]:
         raise AwsError(Throttled.code, problem, Throttled.status)
     with _memory.holding(size_bytes):
         yield
-
-
-def route(call: Call) -> Route:
-    name, _, action = call.request.rel_url.raw_path.removeprefix("/endpoints/").partition("/")
-    if call.request.method != "POST" or action not in OPERATIONS:
-        raise AwsError("UnknownOperationException", f"There is no operation at {call.request.path}.", 404)
-    operation, handler = OPERATIONS[action]
-    return Route(operation, ACCESS, partial(_answer, handler, name))
-
-
-async def _answer(handler: Handler, name: str, call: Call) -> web.StreamResponse:
-    try:
-        router = call.service.endpoints.routers.get(name)
-        if router is None:
-            raise InvalidInvocation(f"Endpoint {name[:_MAX_HEADER_LENGTH]} of account {ACCOUNT} not found.")
-        for header, feature in _UNSERVED_HEADERS.items():
-            if header in call.request.headers:
-                raise InvalidInvocation(f"trainshed does not serve {feature}.", "Leave that parameter out.")
-        return await handler(call, router)
-    except InvocationError as error:
-        return _error_response(error)
-
-
-async def _invoke(call: Call, router: Router) -> web.StreamResponse:
-    invocation = _invocation(
-        call, router, _PASSED_BY_INVOKE, call.service.config.current.invocation_timeout_s
-    )
-    capture = router.live.capture
-    async with invoke(router, call.service.endpoints.traffic, invocation) as answer:
-        body = await answer.read()
-    response = web.Response(body=body, headers=_answer_headers(call, answer, "Content-Type"))
-    if capture:
-        call.service.endpoints.capturer.add(
-            capture,
-            f"{router.endpoint.name}/{answer.variant.name}",
-            Payload(call.body, invocation.headers.get("Content-Type")),
-            Payload(body, answer.response.headers.get("Content-Type")),
-            invocation.headers.get(_INFERENCE_ID),
-        )
-    if len(body) > _LARGE_ANSWER_BYTES:
-        # Sent from here, so that the answers which slow clients leave with us count toward the limit.
-        with _memory.holding(len(body)):
-            await response.prepare(call.request)
-            await response.write_eof()
-    return response
-
-
-async def _invoke_with_stream(call: Call, router: Router) -> web.StreamResponse:
-    invocation = _invocation(call, router, _PASSED_BY_STREAM, _STREAM_TIMEOUT_S)
-    response = web.StreamResponse(headers={"Content-Type": event_stream.CONTENT_TYPE})
-    try:
-        async with invoke(router, call.service.endpoints.traffic, invocation) as answer:
-            response.headers.update(_answer_headers(call, answer, f"{_PREFIX}Content-Type"))
-            await response.prepare(call.request)
-            async for piece in answer.pieces():
-                await response.write(event_stream.payload_part(piece))
-    except ModelError as error:
-        if not response.prepared:
-            raise
-        code = "ModelInvocationTimeExceeded" if error.timed_out else "StreamBroken"
-        await response.write(event_stream.stream_error(code, error.model_message))
-    await response.write_eof()
-    return response
-
-
-async def _invoke_later(call: Call, router: Router) -> web.StreamResponse:
-    """Queue an asynchronous request, and answer with the places where its result will be."""
-    settings = router.live.asynchronous
-    if settings is None:
-        raise InvalidInvocation(
-            f"Endpoint {router.endpoint.name} does not support this inference type.",
-            "It has no AsyncInferenceConfig, so call InvokeEndpoint.",
-        )
-    headers = _passed_headers(call, _PASSED_BY_ASYNC)
-    inference_id = headers.setdefault(_INFERENCE_ID, str(uuid.uuid4()))
-    unique_name = str(uuid.uuid4())
-    output = _result_location(
-        call, settings.output, _header(call, f"{_PREFIX}Filename") or f"{unique_name}.out"
-    )
-    failure = _result_location(call, settings.failures, f"{unique_name}-error.out")
-    life_s = _seconds(call, "RequestTTLSeconds", _LONGEST_ASYNC_LIFE_S, _ASYNC_LIVES_S)
-    queued = QueuedInvocation(
-        source=_input_location(call),
-        body=call.body,
-        headers=headers,
-        output=output,
-        failure=failure,
-        timeout_s=_seconds(call, "InvocationTimeoutSeconds", _DEFAULT_ASYNC_TIMEOUT_S, _ASYNC_TIMEOUTS_S),
-        expires_at=time.time() + life_s,
-    )
-    await call.service.endpoints.queues[router.endpoint.name].add(queued)
-    response = web.json_response({"InferenceId": inference_id}, status=202)
-    if output:
-        response.headers[f"{_PREFIX}OutputLocation"] = str(output)
-    if failure:
-        response.headers[f"{_PREFIX}FailureLocation"] = str(failure)
-    return response
 
 
 def _invocation(call: Call, router: Router, passed: Mapping[str, str], timeout_s: float) -> Invocation:
@@ -261,22 +294,6 @@ def _input_location(call: Call) -> S3Location | None:
         raise InvalidInvocation(str(error)) from None
 
 
-def _result_location(call: Call, folder: S3Location | None, name: str) -> S3Location | None:
-    """Return where an asynchronous request's answer or failure goes. Raises unless the caller may write there."""
-    if folder is None:
-        return None
-    if extension := _header(call, f"{_PREFIX}S3OutputPathExtension"):
-        folder = folder.child(extension.strip("/"))
-    location = folder.child(name)
-    store = call.service.store
-    if not store.objects.has_bucket(location.bucket):
-        raise InvalidInvocation(f"The bucket of {location} does not exist.")
-    if len(location.key.encode()) > MAX_KEY_BYTES:
-        raise InvalidInvocation(f"The answer's key would be over {MAX_KEY_BYTES} bytes long.")
-    ObjectGuard(store.results, call.key).require_change(location.bucket, location.key)
-    return location
-
-
 def _error_response(error: InvocationError) -> web.Response:
     members: dict[str, object] = {"Message": str(error)}
     if isinstance(error, ModelError):
@@ -284,11 +301,3 @@ def _error_response(error: InvocationError) -> web.Response:
         members["OriginalMessage"] = error.model_message
         members["LogStreamArn"] = error.log_stream_arn
     return web.json_response(members, status=error.status, headers={"x-amzn-ErrorType": error.code})
-
-
-# Each operation's name and handler, by the last part of its path.
-OPERATIONS: dict[str, tuple[str, Handler]] = {
-    "invocations": ("InvokeEndpoint", _invoke),
-    "invocations-response-stream": ("InvokeEndpointWithResponseStream", _invoke_with_stream),
-    "async-invocations": ("InvokeEndpointAsync", _invoke_later),
-}

@@ -8,25 +8,26 @@ from trainshed.model.experiments.records import ExperimentTrial, TrialComponent
 from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.experiments.describe import describe_component, describe_source
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
 from trainshed.service.experiments.logged import component_statistics
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.store.metrics import Metrics
+from trainshed.store.store import Store
 
 _MAX_LISTED = 100  # Of a trial's components or a run's jobs, within one document. List operations give all.
 
 
-def component_description(service: Service, component: TrialComponent) -> Document:
+def component_description(store: Store, experiments: Experiments, component: TrialComponent) -> Document:
     """Return the answer to DescribeTrialComponent."""
-    description = _with_metrics(service.store.metrics, component)
-    parts = [component, *service.experiments.jobs_of(component, _MAX_LISTED)]
+    description = _with_metrics(store.metrics, component)
+    parts = [component, *experiments.jobs_of(component, _MAX_LISTED)]
     description["Sources"] = [describe_source(part.source_arn) for part in parts if part.source_arn]
     return description
 
 
-def searched_component(service: Service, component: TrialComponent) -> Document:
+def searched_component(store: Store, experiments: Experiments, component: TrialComponent) -> Document:
     """Return a component as Search shows it, with the trials that it is in."""
-    document = _with_metrics(service.store.metrics, component)
-    trials = map(service.experiments.trials.get, service.store.experiments.trials_of(component.ref))
+    document = _with_metrics(store.metrics, component)
+    trials = map(experiments.trials.get, store.experiments.trials_of(component.ref))
     document["Parents"] = [
         {"TrialName": each.name, "ExperimentName": each.experiment_name} for each in trials
     ]
@@ -35,11 +36,11 @@ def searched_component(service: Service, component: TrialComponent) -> Document:
     return document
 
 
-def component_summaries(service: Service, trial: ExperimentTrial) -> list[Document]:
+def component_summaries(store: Store, experiments: Experiments, trial: ExperimentTrial) -> list[Document]:
     """Return the TrialComponentSummaries of a trial in Search's results: its latest components."""
     summaries = []
-    for name in service.store.experiments.members(trial.ref, _MAX_LISTED):
-        component = service.experiments.components.get(name)
+    for name in store.experiments.members(trial.ref, _MAX_LISTED):
+        component = experiments.components.get(name)
         summary: Document = {
             "TrialComponentName": component.name,
             "TrialComponentArn": component.arn,

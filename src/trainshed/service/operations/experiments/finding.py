@@ -18,36 +18,39 @@ from trainshed.protocol.sagemaker.experiments.describe import (
 from trainshed.protocol.sagemaker.search.expression import parse_expression
 from trainshed.protocol.sagemaker.search.properties import find_property, property_values
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
+from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.operations.experiments.documents import searched_component
 from trainshed.store.search.index import IndexEntry
 from trainshed.store.search.matching import SortKey
+from trainshed.store.store import Store
 
 
 class Searchable(NamedTuple):
     """A kind of job or resource that the index holds."""
 
+    store: Store
     kind: Kind
     shape: str  # botocore's name for the shape of its documents.
-    describe: Callable[[Service, str], Document]  # Returns the document for a name, without its tags.
+    describe: Callable[[str], Document]  # Returns the document for a name, without its tags.
+    # For a kind whose documents hold a job's metrics, this returns that job's id for a name.
+    job_of: Callable[[str], str | None] | None = None
 
-    def document(self, service: Service, name: str) -> Document:
+    def document(self, name: str) -> Document:
         """Return all that Search can ask about one job or resource."""
-        tags = list_tags(service.store.catalog.tags(Ref(self.kind, name)))
-        return {**self.describe(service, name), "Tags": tags}
+        tags = list_tags(self.store.catalog.tags(Ref(self.kind, name)))
+        return {**self.describe(name), "Tags": tags}
 
-    async def refresh(self, service: Service) -> None:
+    async def refresh(self) -> None:
         """Bring this kind's part of the index up to date."""
 
         def read(name: str) -> IndexEntry:
-            values = property_values(self.shape, self.document(service, name))
-            return IndexEntry(values, self._job_with_metrics(service, name))
+            values = property_values(self.shape, self.document(name))
+            return IndexEntry(values, self.job_of(name) if self.job_of else None)
 
-        await service.store.search.refresh(self.kind, read)
+        await self.store.search.refresh(self.kind, read)
 
     async def find(
         self,
-        service: Service,
         expression: Document,
         *,
         sort_by: str,
@@ -61,40 +64,43 @@ class Searchable(NamedTuple):
         """
         condition = parse_expression(self.shape, expression)
         query = SearchQuery(self.kind, condition, find_property(self.shape, sort_by).name, descending)
-        await self.refresh(service)
-        matches = await service.store.search.find(query, after, limit + 1)
+        await self.refresh()
+        matches = await self.store.search.find(query, after, limit + 1)
         page = matches[:limit]
         # A match may have been deleted while the query ran.
-        names = [match.name for match in page if service.store.catalog.exists(Ref(self.kind, match.name))]
+        names = [match.name for match in page if self.store.catalog.exists(Ref(self.kind, match.name))]
         return names, page[-1].key if len(matches) > limit else None
 
-    def _job_with_metrics(self, service: Service, name: str) -> str | None:
-        """Return the id of the job whose metrics are in this document, if there is one."""
-        if self.kind.is_job:
-            return service.store.jobs.id_of(Ref(self.kind, name))
-        if self.kind is Kind.TRIAL_COMPONENT:
-            return service.experiments.components.get(name).job_id
-        return None
+
+def searchable_experiments(store: Store, experiments: Experiments) -> Searchable:
+    def describe(name: str) -> Document:
+        return describe_experiment(experiments.experiments.get(name))
+
+    return Searchable(store, Kind.EXPERIMENT, "Experiment", describe)
 
 
-EXPERIMENTS = Searchable(
-    Kind.EXPERIMENT,
-    "Experiment",
-    lambda service, name: describe_experiment(service.experiments.experiments.get(name)),
-)
-TRIALS = Searchable(
-    Kind.TRIAL, "Trial", lambda service, name: describe_trial(service.experiments.trials.get(name))
-)
-COMPONENTS = Searchable(
-    Kind.TRIAL_COMPONENT,
-    "TrialComponent",
-    lambda service, name: searched_component(service, service.experiments.components.get(name)),
-)
-ARTIFACTS = Searchable(
-    Kind.ARTIFACT,
-    "DescribeArtifactResponse",
-    lambda service, name: describe_artifact(service.experiments.artifacts.get(name)),
-)
+def searchable_trials(store: Store, experiments: Experiments) -> Searchable:
+    def describe(name: str) -> Document:
+        return describe_trial(experiments.trials.get(name))
+
+    return Searchable(store, Kind.TRIAL, "Trial", describe)
+
+
+def searchable_components(store: Store, experiments: Experiments) -> Searchable:
+    def describe(name: str) -> Document:
+        return searched_component(store, experiments, experiments.components.get(name))
+
+    def job_of(name: str) -> str | None:
+        return experiments.components.get(name).job_id
+
+    return Searchable(store, Kind.TRIAL_COMPONENT, "TrialComponent", describe, job_of)
+
+
+def searchable_artifacts(store: Store, experiments: Experiments) -> Searchable:
+    def describe(name: str) -> Document:
+        return describe_artifact(experiments.artifacts.get(name))
+
+    return Searchable(store, Kind.ARTIFACT, "DescribeArtifactResponse", describe)
 
 
 def equals(name: str, value: str) -> Document:

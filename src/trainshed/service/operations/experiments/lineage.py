@@ -6,6 +6,7 @@ experiment's run logs a chart, the SDK uploads a file, creates an artifact for i
 
 import hashlib
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from trainshed.model.errors import NotFound
@@ -16,13 +17,17 @@ from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.spelling import aws_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
 from trainshed.service.experiments.tracking import Experiments
-from trainshed.service.operations.call import OperationCall
-from trainshed.service.operations.experiments.finding import ARTIFACTS, equals
+from trainshed.service.operations.call import Operation, OperationCall
+from trainshed.service.operations.experiments.finding import (
+    Searchable,
+    equals,
+    searchable_artifacts,
+)
 from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.experiments import AssociationKey, AssociationQuery
+from trainshed.store.store import Store
 
 _NAME_LENGTH = 32
 _SORT_COLUMNS = {
@@ -38,7 +43,10 @@ class ArtifactApi(TrackedApi[LineageArtifact]):
     """The operations of artifacts. There is at most one for each URI."""
 
     word = "Artifact"
-    searchable = ARTIFACTS
+
+    @property
+    def searchable(self) -> Searchable:
+        return searchable_artifacts(self.store, self.experiments)
 
     def new_record(self, call: OperationCall, request: Document) -> LineageArtifact:
         source = request["Source"]
@@ -58,14 +66,14 @@ class ArtifactApi(TrackedApi[LineageArtifact]):
             properties.pop(name, None)
         return {"display_name": request.get("ArtifactName", record.display_name), "properties": properties}
 
-    def named(self, service: Service, request: Document) -> LineageArtifact:
+    def named(self, request: Document) -> LineageArtifact:
         if "ArtifactArn" in request:
-            return self.get(service, request["ArtifactArn"])
+            return self.get(request["ArtifactArn"])
         if "Source" in request:
-            return self.get(service, _artifact_name(request["Source"]))
+            return self.get(_artifact_name(request["Source"]))
         raise InvalidRequest("The request names no artifact.", "Give its ArtifactArn or its Source.")
 
-    def list_filters(self, service: Service, request: Document) -> list[Document]:
+    def list_filters(self, request: Document) -> list[Document]:
         properties = {"SourceUri": "Source.SourceUri", "ArtifactType": "ArtifactType"}
         return [equals(name, request[member]) for member, name in properties.items() if member in request]
 
@@ -75,112 +83,111 @@ class ArtifactApi(TrackedApi[LineageArtifact]):
         A run that logs a chart again overwrites the file and repeats CreateArtifact. The SDK breaks if that is refused.
         """
         asked = self.new_record(call, call.parse())
-        if call.service.store.catalog.exists(asked.ref):
-            existing = self.get(call.service, asked.name)
+        if self.store.catalog.exists(asked.ref):
+            existing = self.get(asked.name)
             is_same = (existing.display_name, existing.properties) == (asked.display_name, asked.properties)
             if is_same and call.key.controls(existing.submitter.key_id):
-                artifacts = call.service.experiments.artifacts
+                artifacts = self.experiments.artifacts
                 artifacts.update(asked.name, source_types=asked.source_types, type=asked.type)
                 return await self.acknowledge(call, existing)
         return await super().handle_create(call)
+
+
+@dataclass
+class AssociationApi:
+    """Adds, lists and deletes associations."""
+
+    store: Store
+    experiments: Experiments
+
+    def operations(self) -> dict[str, Operation]:
+        """Return these operations' rows of the table."""
+        return {
+            "AddAssociation": operation(self._add_association, Access.TRACK),
+            "DeleteAssociation": operation(self._delete_association, Access.WRITE),
+            "ListAssociations": operation(self._list_associations, Access.READ),
+        }
+
+    async def _add_association(self, call: OperationCall) -> Document:
+        request = call.parse()
+        source, destination = self._controlled_ends(call, request)
+        association = Association(
+            source.ref,
+            destination.ref,
+            _type_of(source),
+            _type_of(destination),
+            request.get("AssociationType"),
+            time.time(),
+        )
+        if not self.store.associations.add(association):
+            raise InvalidRequest(f"An association from {source.arn} to {destination.arn} already exists.")
+        await self.store.database.durable()
+        return {"SourceArn": source.arn, "DestinationArn": destination.arn}
+
+    async def _delete_association(self, call: OperationCall) -> Document:
+        source, destination = self._controlled_ends(call, call.parse())
+        if not self.store.associations.delete(source.ref, destination.ref):
+            raise NotFound(f"There is no association from {source.arn} to {destination.arn}.")
+        await self.store.database.durable()
+        return {"SourceArn": source.arn, "DestinationArn": destination.arn}
+
+    async def _list_associations(self, call: OperationCall) -> Document:
+        request = call.parse()
+        paging = Paging(request)
+        query = AssociationQuery(
+            source=self._entity(request["SourceArn"]).ref if "SourceArn" in request else None,
+            destination=self._entity(request["DestinationArn"]).ref if "DestinationArn" in request else None,
+            source_type=request.get("SourceType"),
+            destination_type=request.get("DestinationType"),
+            type=request.get("AssociationType"),
+            created_after=request.get("CreatedAfter"),
+            created_before=request.get("CreatedBefore"),
+            sort_column=_SORT_COLUMNS[paging.sort_by],
+            descending=paging.descending,
+        )
+        found = self.store.associations.find(query, paging.last_key(AssociationKey), paging.size + 1)
+        page = found[: paging.size]
+        last_key = page[-1][0] if len(found) > len(page) else None
+        summaries = [self._summarize(association) for _, association in page]
+        return {"AssociationSummaries": summaries, **paging.continuation(last_key)}
+
+    def _summarize(self, association: Association) -> Document:
+        summary = {
+            "SourceType": association.source_type,
+            "DestinationType": association.destination_type,
+            "AssociationType": association.type,
+            "CreationTime": aws_time(association.created_at),
+        }
+        for end, ref in (("Source", association.source), ("Destination", association.destination)):
+            record = self.experiments.by_kind[ref.kind].get(ref.name)
+            summary[f"{end}Arn"] = record.arn
+            name = record.display_name if ref.kind is Kind.ARTIFACT else record.name
+            summary[f"{end}Name"] = name or None
+        return without_nulls(summary)
+
+    def _controlled_ends(self, call: OperationCall, request: Document) -> tuple[Tracked, Tracked]:
+        """Return the source and the destination. Raises NotAllowed unless the caller may change one of them."""
+        source = self._entity(request["SourceArn"])
+        destination = self._entity(request["DestinationArn"])
+        if not call.key.controls(destination.submitter.key_id):
+            require_control(call.key, source.name, source.submitter, "change")
+        return source, destination
+
+    def _entity(self, arn: str) -> Tracked:
+        """Return the experiment, trial component or artifact that an ARN names. Raises NotFound."""
+        ref = parse_arn(arn)
+        if ref is None or ref.kind not in self.experiments.by_kind:
+            raise NotFound(
+                f"There is no {arn}.", "trainshed associates experiments, trial components and artifacts."
+            )
+        record: Tracked = self.experiments.by_kind[ref.kind].get(ref.name.lower())
+        return record
 
 
 def _artifact_name(source: Document) -> str:
     return hashlib.sha256(source["SourceUri"].encode()).hexdigest()[:_NAME_LENGTH]
 
 
-async def _add_association(call: OperationCall) -> Document:
-    request = call.parse()
-    source, destination = _controlled_ends(call, request)
-    association = Association(
-        source.ref,
-        destination.ref,
-        _type_of(source),
-        _type_of(destination),
-        request.get("AssociationType"),
-        time.time(),
-    )
-    if not call.service.store.associations.add(association):
-        raise InvalidRequest(f"An association from {source.arn} to {destination.arn} already exists.")
-    await call.service.store.database.durable()
-    return {"SourceArn": source.arn, "DestinationArn": destination.arn}
-
-
-async def _delete_association(call: OperationCall) -> Document:
-    source, destination = _controlled_ends(call, call.parse())
-    if not call.service.store.associations.delete(source.ref, destination.ref):
-        raise NotFound(f"There is no association from {source.arn} to {destination.arn}.")
-    await call.service.store.database.durable()
-    return {"SourceArn": source.arn, "DestinationArn": destination.arn}
-
-
-async def _list_associations(call: OperationCall) -> Document:
-    request = call.parse()
-    paging = Paging(request)
-    service = call.service
-    query = AssociationQuery(
-        source=_entity(service.experiments, request["SourceArn"]).ref if "SourceArn" in request else None,
-        destination=_entity(service.experiments, request["DestinationArn"]).ref
-        if "DestinationArn" in request
-        else None,
-        source_type=request.get("SourceType"),
-        destination_type=request.get("DestinationType"),
-        type=request.get("AssociationType"),
-        created_after=request.get("CreatedAfter"),
-        created_before=request.get("CreatedBefore"),
-        sort_column=_SORT_COLUMNS[paging.sort_by],
-        descending=paging.descending,
-    )
-    found = service.store.associations.find(query, paging.last_key(AssociationKey), paging.size + 1)
-    page = found[: paging.size]
-    last_key = page[-1][0] if len(found) > len(page) else None
-    summaries = [_summarize(service.experiments, association) for _, association in page]
-    return {"AssociationSummaries": summaries, **paging.continuation(last_key)}
-
-
-def _summarize(experiments: Experiments, association: Association) -> Document:
-    summary = {
-        "SourceType": association.source_type,
-        "DestinationType": association.destination_type,
-        "AssociationType": association.type,
-        "CreationTime": aws_time(association.created_at),
-    }
-    for end, ref in (("Source", association.source), ("Destination", association.destination)):
-        record = experiments.by_kind[ref.kind].get(ref.name)
-        summary[f"{end}Arn"] = record.arn
-        name = record.display_name if ref.kind is Kind.ARTIFACT else record.name
-        summary[f"{end}Name"] = name or None
-    return without_nulls(summary)
-
-
-def _controlled_ends(call: OperationCall, request: Document) -> tuple[Tracked, Tracked]:
-    """Return the source and the destination. Raises NotAllowed unless the caller may change one of them."""
-    source = _entity(call.service.experiments, request["SourceArn"])
-    destination = _entity(call.service.experiments, request["DestinationArn"])
-    if not call.key.controls(destination.submitter.key_id):
-        require_control(call.key, source.name, source.submitter, "change")
-    return source, destination
-
-
-def _entity(experiments: Experiments, arn: str) -> Tracked:
-    """Return the experiment, trial component or artifact that an ARN names. Raises NotFound."""
-    ref = parse_arn(arn)
-    if ref is None or ref.kind not in experiments.by_kind:
-        raise NotFound(
-            f"There is no {arn}.", "trainshed associates experiments, trial components and artifacts."
-        )
-    record: Tracked = experiments.by_kind[ref.kind].get(ref.name.lower())
-    return record
-
-
 def _type_of(record: Tracked) -> str:
     """Return the type of one end of an association: an artifact's own type, or else the name of the record's class."""
     return record.type if isinstance(record, LineageArtifact) else type(record).__name__
-
-
-OPERATIONS = {
-    **ArtifactApi().operations(),
-    "AddAssociation": operation(_add_association, Access.TRACK),
-    "DeleteAssociation": operation(_delete_association, Access.WRITE),
-    "ListAssociations": operation(_list_associations, Access.READ),
-}

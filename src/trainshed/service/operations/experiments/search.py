@@ -8,7 +8,8 @@ that filters test and that a result holds.
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 
 from trainshed.model.errors import NotFound
 from trainshed.model.pipelines.values import as_text
@@ -20,12 +21,21 @@ from trainshed.protocol.sagemaker.common.tags import list_tags
 from trainshed.protocol.sagemaker.pipelines.describe import describe_execution, describe_pipeline
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.controllers.pipelines.executions import Executions
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
+from trainshed.service.experiments.tracking import Experiments
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments.documents import component_summaries
-from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, TRIALS, Searchable
+from trainshed.service.operations.experiments.finding import (
+    Searchable,
+    searchable_components,
+    searchable_experiments,
+    searchable_trials,
+)
 from trainshed.service.operations.kind_api import KindApi
 from trainshed.store.search.matching import SortKey
+from trainshed.store.store import Store
 
 _PAGE_SIZE = 100  # Unless the request asks for fewer.
 _COMPONENT = "ExperimentTrialComponent"
@@ -33,28 +43,40 @@ _COMPONENT = "ExperimentTrialComponent"
 _RESULT_MEMBERS = {"ExperimentTrial": "Trial", _COMPONENT: "TrialComponent"}
 
 
+@dataclass
 class SearchApi:
-    """Answers Search, given the APIs of all kinds."""
+    """Answers Search."""
 
-    def __init__(self, apis: Mapping[Kind, KindApi]) -> None:
-        self._apis = apis
+    store: Store
+    jobs: Jobs
+    experiments: Experiments
+    pipelines: Pipelines
+    executions: Executions
+    apis: Mapping[Kind, KindApi]  # They describe the jobs and resources of their kinds.
+
+    @cached_property
+    def _searchables(self) -> dict[str, Searchable]:
+        """Each type that can be searched for, by the name that a request gives as its Resource."""
+        store = self.store
 
         def described(kind: Kind, shape: str) -> Searchable:
-            return Searchable(kind, shape, apis[kind].describe)
+            return Searchable(store, kind, shape, self.apis[kind].describe)
 
-        # By the request's Resource.
-        self._searchables = {
-            "Experiment": EXPERIMENTS,
-            "ExperimentTrial": TRIALS,
-            _COMPONENT: COMPONENTS,
-            "TrainingJob": described(Kind.TRAINING, "TrainingJob"),
+        def training_job_id(name: str) -> str:
+            return store.jobs.id_of(Ref(Kind.TRAINING, name))
+
+        return {
+            "Experiment": searchable_experiments(store, self.experiments),
+            "ExperimentTrial": searchable_trials(store, self.experiments),
+            _COMPONENT: searchable_components(store, self.experiments),
+            "TrainingJob": described(Kind.TRAINING, "TrainingJob")._replace(job_of=training_job_id),
             "HyperParameterTuningJob": described(Kind.TUNING, "HyperParameterTuningJobSearchEntity"),
-            "Model": Searchable(Kind.MODEL, "ModelDashboardModel", partial(_model, apis[Kind.MODEL])),
+            "Model": Searchable(store, Kind.MODEL, "ModelDashboardModel", self._model),
             "Endpoint": described(Kind.ENDPOINT, "Endpoint"),
             "ModelPackage": described(Kind.MODEL_PACKAGE, "ModelPackage"),
             "ModelPackageGroup": described(Kind.MODEL_PACKAGE_GROUP, "ModelPackageGroup"),
-            "Pipeline": Searchable(Kind.PIPELINE, "Pipeline", _pipeline),
-            "PipelineExecution": Searchable(Kind.EXECUTION, "PipelineExecution", _execution),
+            "Pipeline": Searchable(store, Kind.PIPELINE, "Pipeline", self._pipeline),
+            "PipelineExecution": Searchable(store, Kind.EXECUTION, "PipelineExecution", self._execution),
         }
 
     def operations(self) -> dict[str, Operation]:
@@ -80,7 +102,6 @@ class SearchApi:
         defaults = {"SortBy": _default_sort(searchable), "SortOrder": "Descending", "MaxResults": _PAGE_SIZE}
         paging = Paging(defaults | request)
         names, after = await searchable.find(
-            call.service,
             request.get("SearchExpression", {}),
             sort_by=paging.sort_by,
             descending=paging.descending,
@@ -90,47 +111,43 @@ class SearchApi:
         results = []
         for name in names:
             with suppress(NotFound):  # It was deleted just now.
-                results.append({member: self._result(call.service, searchable, name)})
+                results.append({member: self._result(searchable, name)})
             await asyncio.sleep(0)  # Other requests get a turn between two documents.
         return {"Results": results, **paging.continuation(after)}
 
-    def _result(self, service: Service, searchable: Searchable, name: str) -> Document:
+    def _result(self, searchable: Searchable, name: str) -> Document:
         """Return a document, with the parts that repeat other documents and are therefore not indexed."""
-        document = searchable.document(service, name)
-        if searchable is TRIALS:
-            document["TrialComponentSummaries"] = component_summaries(
-                service, service.experiments.trials.get(name)
-            )
-        if searchable is COMPONENTS and "Source" in document:
+        document = searchable.document(name)
+        if searchable.kind is Kind.TRIAL:
+            trial = self.experiments.trials.get(name)
+            document["TrialComponentSummaries"] = component_summaries(self.store, self.experiments, trial)
+        if searchable.kind is Kind.TRIAL_COMPONENT and "Source" in document:
             document["SourceDetail"] = {"SourceArn": document["Source"]["SourceArn"]}
-            job_id = service.experiments.components.get(name).job_id
-            if job_id and service.store.jobs.exists(job_id):
-                spec = service.jobs.by_id(job_id).spec
-                api = self._apis[spec.kind]
-                document["SourceDetail"][api.word] = api.describe(service, spec.name)
+            job_id = self.experiments.components.get(name).job_id
+            if job_id and self.store.jobs.exists(job_id):
+                spec = self.jobs.by_id(job_id).spec
+                api = self.apis[spec.kind]
+                document["SourceDetail"][api.word] = api.describe(spec.name)
         return document
 
+    def _model(self, name: str) -> Document:
+        """Return a model's document, which has the model one level down, as on AWS."""
+        tags = list_tags(self.store.catalog.tags(Ref(Kind.MODEL, name)))
+        return {"Model": {**self.apis[Kind.MODEL].describe(name), "Tags": tags}}
 
-def _model(api: KindApi, service: Service, name: str) -> Document:
-    """Return a model's document, which has the model one level down, as on AWS."""
-    tags = list_tags(service.store.catalog.tags(Ref(Kind.MODEL, name)))
-    return {"Model": {**api.describe(service, name), "Tags": tags}}
+    def _pipeline(self, name: str) -> Document:
+        pipeline = self.pipelines.get(name)
+        document = describe_pipeline(pipeline, self.pipelines.version(name, pipeline.version), definition="")
+        del document["PipelineDefinition"]  # Search's results have none.
+        return document
 
-
-def _pipeline(service: Service, name: str) -> Document:
-    pipeline = service.pipelines.get(name)
-    document = describe_pipeline(pipeline, service.pipelines.version(name, pipeline.version), definition="")
-    del document["PipelineDefinition"]  # Search's results have none.
-    return document
-
-
-def _execution(service: Service, name: str) -> Document:
-    execution = service.executions.get(name)
-    parameters = [{"Name": key, "Value": as_text(value)} for key, value in execution.parameters.items()]
-    return {
-        **describe_execution(service.pipelines.get(execution.pipeline), execution),
-        "PipelineParameters": parameters,
-    }
+    def _execution(self, name: str) -> Document:
+        execution = self.executions.get(name)
+        parameters = [{"Name": key, "Value": as_text(value)} for key, value in execution.parameters.items()]
+        return {
+            **describe_execution(self.pipelines.get(execution.pipeline), execution),
+            "PipelineParameters": parameters,
+        }
 
 
 def _default_sort(searchable: Searchable) -> str:

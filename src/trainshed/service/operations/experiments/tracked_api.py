@@ -7,9 +7,10 @@ kept for SageMaker's Search operation.
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from trainshed.model.errors import NotFound
 from trainshed.model.experiments.records import Tracked
@@ -19,23 +20,31 @@ from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
-from trainshed.service.experiments.tracking import new_fields
+from trainshed.service.experiments.tracking import Experiments, new_fields
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments.finding import Searchable
 from trainshed.service.results.ownership import require_control
 from trainshed.store.search.matching import SortKey
+from trainshed.store.store import Store
 
 TrackedT = TypeVar("TrackedT", bound=Tracked)
 Handler = Callable[[OperationCall], Awaitable[Document]]
 
 
+@dataclass
 class TrackedApi(ABC, Generic[TrackedT]):
     """Create, Describe, List, Update and Delete for one kind."""
 
-    word: str  # The kind in the API's names, as "Trial" is in DescribeTrial, ListTrials and TrialArn.
-    searchable: Searchable  # Describes this kind's records, and finds them in the index.
-    update_access = Access.WRITE
+    word: ClassVar[str]  # The kind in the API's names, as "Trial" is in DescribeTrial and TrialArn.
+    update_access: ClassVar[Access] = Access.WRITE
+
+    store: Store
+    experiments: Experiments
+
+    @property
+    @abstractmethod
+    def searchable(self) -> Searchable:
+        """What describes this kind's records, and finds them in the index."""
 
     @abstractmethod
     def new_record(self, call: OperationCall, request: Document) -> TrackedT:
@@ -45,25 +54,24 @@ class TrackedApi(ABC, Generic[TrackedT]):
     def changes(self, record: TrackedT, request: Document) -> dict[str, Any]:
         """Return the fields of the record that an Update request changes, with their new values."""
 
-    def describe(self, service: Service, record: TrackedT) -> Document:
-        return self.searchable.describe(service, record.ref.name)
+    def describe(self, record: TrackedT) -> Document:
+        return self.searchable.describe(record.ref.name)
 
-    def list_filters(self, service: Service, request: Document) -> list[Document]:
+    def list_filters(self, request: Document) -> list[Document]:
         """Return the filters of a SearchExpression for what a List request asks, apart from its times."""
         return []
 
-    def delete(self, service: Service, record: TrackedT) -> None:
+    def delete(self, record: TrackedT) -> None:
         """Delete the record. Raises InvalidRequest while it is in use."""
-        service.store.catalog.delete(record.ref)
+        self.store.catalog.delete(record.ref)
 
-    def named(self, service: Service, request: Document) -> TrackedT:
+    def named(self, request: Document) -> TrackedT:
         """Return the record that a request names. Raises NotFound."""
-        return self.get(service, request[f"{self.word}Name"])
+        return self.get(request[f"{self.word}Name"])
 
-    def get(self, service: Service, name_or_arn: str) -> TrackedT:
+    def get(self, name_or_arn: str) -> TrackedT:
         """Return a record. Raises NotFound."""
-        name = name_or_arn.rpartition("/")[2].lower()
-        record: TrackedT = service.experiments.by_kind[self.searchable.kind].get(name)
+        record: TrackedT = self.experiments.by_kind[self.searchable.kind].get(stored_name(name_or_arn))
         return record
 
     def common_fields(self, call: OperationCall, request: Document, name: str) -> dict[str, Any]:
@@ -86,54 +94,52 @@ class TrackedApi(ABC, Generic[TrackedT]):
     async def handle_create(self, call: OperationCall) -> Document:
         request = call.parse()
         record = self.new_record(call, request)
-        catalog = call.service.store.catalog
-        if not catalog.was_created_with(record.ref, call.token):
-            if catalog.exists(record.ref):
+        if not self.store.catalog.was_created_with(record.ref, call.token):
+            if self.store.catalog.exists(record.ref):
                 # The SDKs look for "already exists", and then go on with the one that is there.
                 raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.")
-            call.service.experiments.add(record, merge_tags({}, request.get("Tags", ())), call.token)
+            self.experiments.add(record, merge_tags({}, request.get("Tags", ())), call.token)
         # This keeps the index nearly up to date, so that no search finds thousands of documents to write first.
-        await self.searchable.refresh(call.service)
+        await self.searchable.refresh()
         return await self.acknowledge(call, record)
 
     async def acknowledge(self, call: OperationCall, record: TrackedT) -> Document:
         """Return the answer to a change, once that is on the disk."""
-        await call.service.store.database.durable()
+        await self.store.database.durable()
         return {f"{self.word}Arn": record.arn}
 
     async def _handle_describe(self, call: OperationCall) -> Document:
-        return self.describe(call.service, self.named(call.service, call.parse()))
+        return self.describe(self.named(call.parse()))
 
     async def _handle_list(self, call: OperationCall) -> Document:
         request = call.parse()
         paging = Paging(request)
-        filters = self.list_filters(call.service, request)
+        filters = self.list_filters(request)
         for member, operator in (("CreatedAfter", "GreaterThan"), ("CreatedBefore", "LessThan")):
             if member in request:
                 moment = datetime.fromtimestamp(max(request[member], 0), timezone.utc)
                 filters.append({"Name": "CreationTime", "Operator": operator, "Value": moment.isoformat()})
         names, after = await self.searchable.find(
-            call.service,
             {"Filters": filters},
             sort_by=f"{self.word}Name" if paging.sort_by == "Name" else "CreationTime",
             descending=paging.descending,
             after=paging.last_key(SortKey),
             limit=paging.size,
         )
-        summaries = [self._summarize(self.searchable.describe(call.service, name)) for name in names]
+        summaries = [self._summarize(self.searchable.describe(name)) for name in names]
         return {f"{self.word}Summaries": summaries, **paging.continuation(after)}
 
     async def _handle_update(self, call: OperationCall) -> Document:
         request = call.parse()
-        record = self.named(call.service, request)
+        record = self.named(request)
         require_control(call.key, record.name, record.submitter, "change")
-        call.service.experiments.by_kind[record.kind].update(record.ref.name, **self.changes(record, request))
+        self.experiments.by_kind[record.kind].update(record.ref.name, **self.changes(record, request))
         return await self.acknowledge(call, record)
 
     async def _handle_delete(self, call: OperationCall) -> Document:
-        record = self.named(call.service, call.parse())
+        record = self.named(call.parse())
         require_control(call.key, record.name, record.submitter, "delete")
-        self.delete(call.service, record)
+        self.delete(record)
         return await self.acknowledge(call, record)
 
     def _summarize(self, document: Document) -> Document:
@@ -142,6 +148,11 @@ class TrackedApi(ABC, Generic[TrackedT]):
             document[f"{self.word}Source"] = document["Source"]
         members = SAGEMAKER.shapes[f"{self.word}Summary"].members
         return {name: value for name, value in document.items() if name in members}
+
+
+def stored_name(name_or_arn: str) -> str:
+    """Return the name under which a record is kept, which is in lower case."""
+    return name_or_arn.rpartition("/")[2].lower()
 
 
 def operation(handler: Handler, access: Access) -> Operation:

@@ -5,6 +5,7 @@ experiment, and it may be in several trials. `TrackedApi` serves the operations,
 does differently.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,20 +17,30 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.experiments.changes import component_changes
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.experiments.documents import component_description
-from trainshed.service.operations.experiments.finding import COMPONENTS, EXPERIMENTS, TRIALS, equals
-from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation
+from trainshed.service.operations.experiments.finding import (
+    Searchable,
+    equals,
+    searchable_components,
+    searchable_experiments,
+    searchable_trials,
+)
+from trainshed.service.operations.experiments.tracked_api import TrackedApi, operation, stored_name
 from trainshed.service.results.ownership import require_control
 from trainshed.store.keys import KeyKind
+from trainshed.store.store import Store
 
 
 class ExperimentApi(TrackedApi[Experiment]):
     """The operations of experiments."""
 
     word = "Experiment"
-    searchable = EXPERIMENTS
+
+    @property
+    def searchable(self) -> Searchable:
+        return searchable_experiments(self.store, self.experiments)
 
     def new_record(self, call: OperationCall, request: Document) -> Experiment:
         fields = self.common_fields(call, request, request["ExperimentName"])
@@ -41,45 +52,56 @@ class ExperimentApi(TrackedApi[Experiment]):
             "description": request.get("Description", record.description),
         }
 
-    def delete(self, service: Service, record: Experiment) -> None:
-        _require_no_members(service, record, "trial", "Delete its trials first.")
-        super().delete(service, record)
+    def delete(self, record: Experiment) -> None:
+        _require_no_members(self.store, record, "trial", "Delete its trials first.")
+        super().delete(record)
 
 
 class TrialApi(TrackedApi[ExperimentTrial]):
     """The operations of trials."""
 
     word = "Trial"
-    searchable = TRIALS
+
+    @property
+    def searchable(self) -> Searchable:
+        return searchable_trials(self.store, self.experiments)
 
     def new_record(self, call: OperationCall, request: Document) -> ExperimentTrial:
-        experiment = ExperimentApi().named(call.service, request)
+        experiment = self.experiments.experiments.get(stored_name(request["ExperimentName"]))
         fields = self.common_fields(call, request, request["TrialName"])
         return ExperimentTrial(**fields, experiment_name=experiment.name)
 
     def changes(self, record: ExperimentTrial, request: Document) -> dict[str, Any]:
         return {"display_name": request.get("DisplayName", record.display_name)}
 
-    def list_filters(self, service: Service, request: Document) -> list[Document]:
+    def list_filters(self, request: Document) -> list[Document]:
         filters = []
         if "ExperimentName" in request:
-            filters.append(equals("ExperimentName", ExperimentApi().named(service, request).name))
+            experiment = self.experiments.experiments.get(stored_name(request["ExperimentName"]))
+            filters.append(equals("ExperimentName", experiment.name))
         if "TrialComponentName" in request:
-            names = service.store.experiments.trials_of(ComponentApi().named(service, request).ref)
+            component = self.experiments.components.get(stored_name(request["TrialComponentName"]))
+            names = self.store.experiments.trials_of(component.ref)
             filters.append({"Name": "TrialName", "Operator": "In", "Value": ",".join(names)})
         return filters
 
-    def delete(self, service: Service, record: ExperimentTrial) -> None:
-        _require_no_members(service, record, "trial component", "Disassociate its components first.")
-        super().delete(service, record)
+    def delete(self, record: ExperimentTrial) -> None:
+        _require_no_members(self.store, record, "trial component", "Disassociate its components first.")
+        super().delete(record)
 
 
+@dataclass
 class ComponentApi(TrackedApi[TrialComponent]):
     """The operations of trial components, and those that put them in trials."""
 
     word = "TrialComponent"
-    searchable = COMPONENTS
     update_access = Access.TRACK
+
+    ledger: Ledger
+
+    @property
+    def searchable(self) -> Searchable:
+        return searchable_components(self.store, self.experiments)
 
     def new_record(self, call: OperationCall, request: Document) -> TrialComponent:
         name = request["TrialComponentName"]
@@ -89,26 +111,28 @@ class ComponentApi(TrackedApi[TrialComponent]):
     def changes(self, record: TrialComponent, request: Document) -> dict[str, Any]:
         return component_changes(record, request)
 
-    def describe(self, service: Service, record: TrialComponent) -> Document:
-        return component_description(service, record)
+    def describe(self, record: TrialComponent) -> Document:
+        return component_description(self.store, self.experiments, record)
 
-    def list_filters(self, service: Service, request: Document) -> list[Document]:
+    def list_filters(self, request: Document) -> list[Document]:
         filters = []
         if "ExperimentName" in request:
-            filters.append(equals("Parents.ExperimentName", ExperimentApi().named(service, request).name))
+            experiment = self.experiments.experiments.get(stored_name(request["ExperimentName"]))
+            filters.append(equals("Parents.ExperimentName", experiment.name))
         if "TrialName" in request:
-            filters.append(equals("Parents.TrialName", TrialApi().named(service, request).name))
+            trial = self.experiments.trials.get(stored_name(request["TrialName"]))
+            filters.append(equals("Parents.TrialName", trial.name))
         if "SourceArn" in request:
             filters.append(equals("Source.SourceArn", request["SourceArn"]))
         return filters
 
-    def delete(self, service: Service, record: TrialComponent) -> None:
-        if trials := service.store.experiments.trials_of(record.ref):
+    def delete(self, record: TrialComponent) -> None:
+        if trials := self.store.experiments.trials_of(record.ref):
             raise InvalidRequest(
                 f"The trial component {record.name} is associated with the trial {trials[0]}.",
                 "Disassociate it first.",
             )
-        service.experiments.delete_component(record)
+        self.experiments.delete_component(record)
 
     def operations(self) -> dict[str, Operation]:
         operations = super().operations()
@@ -125,25 +149,25 @@ class ComponentApi(TrackedApi[TrialComponent]):
 
     async def _handle_list(self, call: OperationCall) -> Document:
         if call.key.kind is KeyKind.JOB:
-            job = call.service.ledger.get(call.key.name)
+            job = self.ledger.get(call.key.name)
             # On AWS every job has a component, and `Tracker.load()` waits five minutes for it to be listed.
             if call.parse().get("SourceArn") == job.spec.arn and not job.status.is_final:
-                call.service.experiments.ensure_job_component(job)
+                self.experiments.ensure_job_component(job)
         return await super()._handle_list(call)
 
     async def _set_membership(self, call: OperationCall, *, is_member: bool) -> Document:
         request = call.parse()
-        component = self.named(call.service, request)
-        trial = TrialApi().named(call.service, request)
+        component = self.named(request)
+        trial = self.experiments.trials.get(stored_name(request["TrialName"]))
         # Anyone may add their own runs to a colleague's trial, and anyone's runs to their own.
         if not call.key.controls(trial.submitter.key_id):
             require_control(call.key, component.name, component.submitter, "change")
-        call.service.experiments.set_membership(trial.ref, component.ref, is_member=is_member)
+        self.experiments.set_membership(trial.ref, component.ref, is_member=is_member)
         return {**await self.acknowledge(call, component), "TrialArn": trial.arn}
 
 
-def _require_no_members(service: Service, record: Tracked, member_noun: str, hint: str) -> None:
-    if members := service.store.experiments.members(record.ref, limit=1):
+def _require_no_members(store: Store, record: Tracked, member_noun: str, hint: str) -> None:
+    if members := store.experiments.members(record.ref, limit=1):
         raise InvalidRequest(
             f"The {record.kind.noun} {record.name} still has the {member_noun} {members[0]}.", hint
         )

@@ -1,12 +1,9 @@
 """The operations of processing jobs."""
 
 from trainshed.model.jobs.job import Job
-from trainshed.model.resources import Kind, Submitter
-from trainshed.protocol.sagemaker.common.job_request import JobRequest
-from trainshed.protocol.sagemaker.common.rerun import Changes
+from trainshed.model.resources import Kind
 from trainshed.protocol.sagemaker.processing import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
 from trainshed.service.operations.jobs.job_api import JobApi
 
 
@@ -15,19 +12,11 @@ class ProcessingApi(JobApi):
 
     kind = Kind.PROCESSING
     word = "ProcessingJob"
+    parse = staticmethod(create.parse_create_request)
+    repeated_request = staticmethod(rerun.repeated_request)
 
-    def parse(
-        self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
-    ) -> JobRequest:
-        return create.parse_create_request(
-            body, options_header=options_header, region=region, submitter=submitter
-        )
+    def describe_job(self, job: Job) -> Document:
+        return describe.describe_job(job, self.store.catalog.request(job.spec.ref))
 
-    def repeated_request(self, original: Document, changes: Changes) -> Document:
-        return rerun.repeated_request(original, changes)
-
-    def describe_job(self, service: Service, job: Job) -> Document:
-        return describe.describe_job(job, service.store.catalog.request(job.spec.ref))
-
-    def summarize_job(self, service: Service, job: Job) -> Document:
+    def summarize_job(self, job: Job) -> Document:
         return describe.summarize_job(job)

@@ -8,7 +8,6 @@ from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation
 from trainshed.service.operations.jobs.job_api import JobApi
 
@@ -29,10 +28,10 @@ class ReplicaApi(JobApi):
     def repeated_request(self, original: Document, changes: Changes) -> NoReturn:
         raise TrainshedError(*_MADE_BY_ENDPOINTS)
 
-    def describe_job(self, service: Service, job: Job) -> Document:
-        return self.summarize_job(service, job)
+    def describe_job(self, job: Job) -> Document:
+        return self.summarize_job(job)
 
-    def summarize_job(self, service: Service, job: Job) -> Document:
+    def summarize_job(self, job: Job) -> Document:
         assert job.spec.server is not None
         summary: Document = {
             "ReplicaName": job.name,

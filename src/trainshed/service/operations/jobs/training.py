@@ -1,56 +1,53 @@
 """The operations of training jobs."""
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
 from trainshed.model.jobs.job import Job
-from trainshed.model.resources import Kind, Submitter
+from trainshed.model.resources import Kind
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.paging import Paging
-from trainshed.protocol.sagemaker.common.rerun import Changes
 from trainshed.protocol.sagemaker.training import create, describe, rerun
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
+from trainshed.service.jobs.warm_pools import WarmPools
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.jobs.job_api import JobApi
 from trainshed.service.operations.kind_api import stored_status
 from trainshed.service.results.ownership import require_control
+from trainshed.service.results.results import Results
 from trainshed.store.records.listing import Query
 
 
+@dataclass
 class TrainingApi(JobApi):
     """Creates, describes, lists, updates, stops and deletes training jobs."""
 
     kind = Kind.TRAINING
     word = "TrainingJob"
     not_found_words = "Requested resource not found."
+    parse = staticmethod(create.parse_create_request)
+    repeated_request = staticmethod(rerun.repeated_request)
 
-    def parse(
-        self, body: bytes, *, options_header: str | None, region: str, submitter: Submitter
-    ) -> JobRequest:
-        return create.parse_create_request(
-            body, options_header=options_header, region=region, submitter=submitter
-        )
+    results: Results
+    pools: WarmPools
 
-    def repeated_request(self, original: Document, changes: Changes) -> Document:
-        return rerun.repeated_request(original, changes)
-
-    def describe_job(self, service: Service, job: Job) -> Document:
+    def describe_job(self, job: Job) -> Document:
         description = describe.describe_job(
             job,
-            service.store.catalog.request(job.spec.ref),
-            model=service.results.model_location(job),
-            final_metrics=service.store.metrics.final(job.id),
-            pool=service.pools.use_of(job.id),
+            self.store.catalog.request(job.spec.ref),
+            model=self.results.model_location(job),
+            final_metrics=self.store.metrics.final(job.id),
+            pool=self.pools.use_of(job.id),
         )
-        parent = service.store.catalog.parent_of(job.id)
+        parent = self.store.catalog.parent_of(job.id)
         if parent and parent.kind is Kind.TUNING:
             description["TuningJobArn"] = parent.arn(job.spec.region)
         return description
 
-    def summarize_job(self, service: Service, job: Job) -> Document:
-        return describe.summarize_job(job, service.pools.use_of(job.id))
+    def summarize_job(self, job: Job) -> Document:
+        return describe.summarize_job(job, self.pools.use_of(job.id))
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
         query = super().list_query(request, paging)
@@ -64,7 +61,7 @@ class TrainingApi(JobApi):
     async def _handle_update(self, call: OperationCall) -> Document:
         request = call.parse()
         with self.reporting_not_found():
-            job = self.job(call.service, request[self.name_field])
+            job = self.job(request[self.name_field])
         require_control(call.key, job.name, job.spec.submitter, "change")
         profiler = request.get("ProfilerConfig")
         if request.get("ProfilerRuleConfigurations") or (profiler and not profiler.get("DisableProfiler")):
@@ -72,7 +69,5 @@ class TrainingApi(JobApi):
         if request.get("RemoteDebugConfig", {}).get("EnableRemoteDebug"):
             raise InvalidRequest("trainshed does not serve remote debugging, so it cannot be turned on.")
         if "ResourceConfig" in request:
-            await call.service.pools.set_keep_alive(
-                job, request["ResourceConfig"]["KeepAlivePeriodInSeconds"]
-            )
+            await self.pools.set_keep_alive(job, request["ResourceConfig"]["KeepAlivePeriodInSeconds"])
         return {"TrainingJobArn": job.spec.arn}

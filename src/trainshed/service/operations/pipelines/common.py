@@ -10,6 +10,8 @@ from trainshed.model.resources import Kind, parse_arn
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
+from trainshed.service.controllers.pipelines.executions import Executions
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.operations.call import Operation, OperationCall
 
 DEFAULT_PAGE_SIZE = 100
@@ -37,16 +39,16 @@ def operation(handler: Handler, access: Access) -> Operation:
     return Operation(handle, access)
 
 
-def pipeline_named(call: OperationCall, name_or_arn: str) -> Pipeline:
+def pipeline_named(pipelines: Pipelines, name_or_arn: str) -> Pipeline:
     """Return the pipeline. Raises NotFound."""
     ref = parse_arn(name_or_arn)
-    return call.service.pipelines.get(ref.name if ref and ref.kind is Kind.PIPELINE else name_or_arn)
+    return pipelines.get(ref.name if ref and ref.kind is Kind.PIPELINE else name_or_arn)
 
 
-def execution_at(call: OperationCall, arn: str) -> Execution:
+def execution_at(executions: Executions, arn: str) -> Execution:
     """Return the execution. Raises NotFound."""
     ref = parse_arn(arn)
-    return call.service.executions.get(ref.name if ref and ref.kind is Kind.EXECUTION else arn)
+    return executions.get(ref.name if ref and ref.kind is Kind.EXECUTION else arn)
 
 
 def version_asked(pipeline: Pipeline, request: Document) -> int:

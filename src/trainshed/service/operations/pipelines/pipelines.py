@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -15,7 +16,8 @@ from trainshed.protocol.sagemaker.pipelines import describe
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
 from trainshed.service.controllers.pipelines.files import read_file
-from trainshed.service.operations.call import OperationCall
+from trainshed.service.controllers.pipelines.pipelines import Pipelines
+from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.pipelines.common import (
     DEFAULT_PAGE_SIZE,
     Place,
@@ -28,6 +30,7 @@ from trainshed.service.operations.pipelines.common import (
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.catalog import Creation
 from trainshed.store.records.listing import Position, Query, SortBy, search
+from trainshed.store.store import Store
 
 MAX_DEFINITION_BYTES = 16 << 20
 
@@ -40,137 +43,136 @@ _PIPELINE_FIELDS = {
 _VERSION_FIELDS = {"PipelineVersionDisplayName": "display_name", "PipelineVersionDescription": "description"}
 
 
-async def _create(call: OperationCall, request: Document) -> Document:
-    definition = await _definition_in(call, request)
-    if definition is None:
-        raise InvalidRequest("A pipeline needs a PipelineDefinition or a PipelineDefinitionS3Location.")
-    now = time.time()
-    pipeline = Pipeline(
-        name=request["PipelineName"],
-        region=call.region,
-        created_by=call.key.submitter,
-        created_at=now,
-        modified_at=now,
-        role_arn=request["RoleArn"],
-        display_name=request.get("PipelineDisplayName") or request["PipelineName"],
-        description=request.get("PipelineDescription"),
-        max_parallel=max_parallel(request),
-        # Each alias names version 1.
-        aliases=dict.fromkeys(request.get("PipelineVersionAliases", []), 1),
-    )
-    creation = Creation({}, merge_tags({}, request.get("Tags", [])), request["ClientRequestToken"])
-    await call.service.pipelines.create(pipeline, definition, creation)
-    return {"PipelineArn": pipeline.arn}
+@dataclass
+class PipelineApi:
+    """Creates, describes, lists, updates and deletes pipelines."""
 
+    store: Store
+    pipelines: Pipelines
 
-async def _update(call: OperationCall, request: Document) -> Document:
-    pipelines = call.service.pipelines
-    definition = await _definition_in(call, request)
-    if definition is not None:
-        await pipelines.check(definition)
-    before = _controlled(call, request["PipelineName"], "update")
-    pipeline = await pipelines.add_version(
-        before.name,
-        definition or pipelines.definition_text(before.name, before.version),
-        request.get("PipelineVersionAliases", []),
-        **given_fields(request, _PIPELINE_FIELDS),
-    )
-    return {"PipelineArn": pipeline.arn, "PipelineVersionId": pipeline.version}
+    def operations(self) -> dict[str, Operation]:
+        """Return these operations' rows of the table."""
+        return {
+            "CreatePipeline": operation(self._create, Access.WRITE),
+            "UpdatePipeline": operation(self._update, Access.WRITE),
+            "DescribePipeline": operation(self._describe, Access.ANY_KEY),
+            "DeletePipeline": operation(self._delete, Access.WRITE),
+            "ListPipelines": operation(self._list, Access.READ),
+            "ListPipelineVersions": operation(self._list_versions, Access.READ),
+            "UpdatePipelineVersion": operation(self._update_version, Access.WRITE),
+        }
 
+    async def _create(self, call: OperationCall, request: Document) -> Document:
+        definition = await self._definition_in(request)
+        if definition is None:
+            raise InvalidRequest("A pipeline needs a PipelineDefinition or a PipelineDefinitionS3Location.")
+        now = time.time()
+        pipeline = Pipeline(
+            name=request["PipelineName"],
+            region=call.region,
+            created_by=call.key.submitter,
+            created_at=now,
+            modified_at=now,
+            role_arn=request["RoleArn"],
+            display_name=request.get("PipelineDisplayName") or request["PipelineName"],
+            description=request.get("PipelineDescription"),
+            max_parallel=max_parallel(request),
+            # Each alias names version 1.
+            aliases=dict.fromkeys(request.get("PipelineVersionAliases", []), 1),
+        )
+        creation = Creation({}, merge_tags({}, request.get("Tags", [])), request["ClientRequestToken"])
+        await self.pipelines.create(pipeline, definition, creation)
+        return {"PipelineArn": pipeline.arn}
 
-async def _describe(call: OperationCall, request: Document) -> Document:
-    pipelines = call.service.pipelines
-    pipeline = pipeline_named(call, request["PipelineName"])
-    version = pipelines.version(pipeline.name, version_asked(pipeline, request))
-    definition = pipelines.definition_text(pipeline.name, version.number)
-    return describe.describe_pipeline(pipeline, version, definition)
+    async def _update(self, call: OperationCall, request: Document) -> Document:
+        definition = await self._definition_in(request)
+        if definition is not None:
+            await self.pipelines.check(definition)
+        before = self._controlled(call, request["PipelineName"], "update")
+        pipeline = await self.pipelines.add_version(
+            before.name,
+            definition or self.pipelines.definition_text(before.name, before.version),
+            request.get("PipelineVersionAliases", []),
+            **given_fields(request, _PIPELINE_FIELDS),
+        )
+        return {"PipelineArn": pipeline.arn, "PipelineVersionId": pipeline.version}
 
+    async def _describe(self, call: OperationCall, request: Document) -> Document:
+        pipeline = pipeline_named(self.pipelines, request["PipelineName"])
+        version = self.pipelines.version(pipeline.name, version_asked(pipeline, request))
+        definition = self.pipelines.definition_text(pipeline.name, version.number)
+        return describe.describe_pipeline(pipeline, version, definition)
 
-async def _delete(call: OperationCall, request: Document) -> Document:
-    pipeline = _controlled(call, request["PipelineName"], "delete")
-    await call.service.pipelines.delete(pipeline.name)
-    return {"PipelineArn": pipeline.arn}
+    async def _delete(self, call: OperationCall, request: Document) -> Document:
+        pipeline = self._controlled(call, request["PipelineName"], "delete")
+        await self.pipelines.delete(pipeline.name)
+        return {"PipelineArn": pipeline.arn}
 
+    async def _list(self, call: OperationCall, request: Document) -> Document:
+        if request.get("ManagedBy") == "AWS":
+            return {"PipelineSummaries": []}
+        paging = Paging({"MaxResults": DEFAULT_PAGE_SIZE} | request)
+        query = Query(
+            kind=Kind.PIPELINE,
+            name_prefix=request.get("PipelineNamePrefix"),
+            created_after=request.get("CreatedAfter"),
+            created_before=request.get("CreatedBefore"),
+            sort_by=SortBy.NAME if paging.sort_by == "Name" else SortBy.CREATION,
+            descending=paging.descending,
+        )
+        page = search(self.store.database, query, paging.last_key(Position), paging.size)
+        summaries = [describe.summarize_pipeline(self.pipelines.get(ref.name)) for ref in page.refs]
+        return {"PipelineSummaries": summaries, **paging.continuation(page.resume_after)}
 
-async def _list(call: OperationCall, request: Document) -> Document:
-    if request.get("ManagedBy") == "AWS":
-        return {"PipelineSummaries": []}
-    paging = Paging({"MaxResults": DEFAULT_PAGE_SIZE} | request)
-    query = Query(
-        kind=Kind.PIPELINE,
-        name_prefix=request.get("PipelineNamePrefix"),
-        created_after=request.get("CreatedAfter"),
-        created_before=request.get("CreatedBefore"),
-        sort_by=SortBy.NAME if paging.sort_by == "Name" else SortBy.CREATION,
-        descending=paging.descending,
-    )
-    page = search(call.service.store.database, query, paging.last_key(Position), paging.size)
-    summaries = [describe.summarize_pipeline(call.service.pipelines.get(ref.name)) for ref in page.refs]
-    return {"PipelineSummaries": summaries, **paging.continuation(page.resume_after)}
+    async def _list_versions(self, call: OperationCall, request: Document) -> Document:
+        pipeline = pipeline_named(self.pipelines, request["PipelineName"])
+        after = request.get("CreatedAfter", -math.inf)
+        before = request.get("CreatedBefore", math.inf)
+        versions = {
+            Place(version.number): version
+            for version in self.pipelines.versions(pipeline.name)
+            if after < aws_time(version.created_at) < before
+        }
+        page, continuation = Paging({"MaxResults": DEFAULT_PAGE_SIZE} | request).page_of(versions, Place)
+        summaries = [describe.summarize_version(pipeline, version) for version in page]
+        return {"PipelineVersionSummaries": summaries, **continuation}
 
+    async def _update_version(self, call: OperationCall, request: Document) -> Document:
+        pipeline = self._controlled(call, request["PipelineArn"], "update")
+        version = self.pipelines.version(pipeline.name, request["PipelineVersionId"])
+        changes = request.get("PipelineVersionAliasOperations", {})
+        aliases = pipeline.aliases | dict.fromkeys(changes.get("Add", []), version.number)
+        for alias in changes.get("Remove", []):
+            if aliases.get(alias) == version.number:
+                del aliases[alias]
+        database = self.store.database
+        with database.transaction():
+            self.pipelines.save_version(
+                pipeline.name, replace(version, **given_fields(request, _VERSION_FIELDS))
+            )
+            self.pipelines.update(pipeline.name, aliases=aliases)
+        await database.durable()
+        return {"PipelineArn": pipeline.arn, "PipelineVersionId": version.number}
 
-async def _list_versions(call: OperationCall, request: Document) -> Document:
-    pipeline = pipeline_named(call, request["PipelineName"])
-    after = request.get("CreatedAfter", -math.inf)
-    before = request.get("CreatedBefore", math.inf)
-    versions = {
-        Place(version.number): version
-        for version in call.service.pipelines.versions(pipeline.name)
-        if after < aws_time(version.created_at) < before
-    }
-    page, continuation = Paging({"MaxResults": DEFAULT_PAGE_SIZE} | request).page_of(versions, Place)
-    summaries = [describe.summarize_version(pipeline, version) for version in page]
-    return {"PipelineVersionSummaries": summaries, **continuation}
+    def _controlled(self, call: OperationCall, name_or_arn: str, action: str) -> Pipeline:
+        """Return the pipeline. Raises NotAllowed unless the caller may do this to it."""
+        pipeline = pipeline_named(self.pipelines, name_or_arn)
+        require_control(call.key, pipeline.name, pipeline.submitter, action)
+        return pipeline
 
-
-async def _update_version(call: OperationCall, request: Document) -> Document:
-    pipelines = call.service.pipelines
-    pipeline = _controlled(call, request["PipelineArn"], "update")
-    version = pipelines.version(pipeline.name, request["PipelineVersionId"])
-    changes = request.get("PipelineVersionAliasOperations", {})
-    aliases = pipeline.aliases | dict.fromkeys(changes.get("Add", []), version.number)
-    for alias in changes.get("Remove", []):
-        if aliases.get(alias) == version.number:
-            del aliases[alias]
-    database = call.service.store.database
-    with database.transaction():
-        pipelines.save_version(pipeline.name, replace(version, **given_fields(request, _VERSION_FIELDS)))
-        pipelines.update(pipeline.name, aliases=aliases)
-    await database.durable()
-    return {"PipelineArn": pipeline.arn, "PipelineVersionId": version.number}
-
-
-def _controlled(call: OperationCall, name_or_arn: str, action: str) -> Pipeline:
-    """Return the pipeline. Raises NotAllowed unless the caller may do this to it."""
-    pipeline = pipeline_named(call, name_or_arn)
-    require_control(call.key, pipeline.name, pipeline.submitter, action)
-    return pipeline
-
-
-async def _definition_in(call: OperationCall, request: Document) -> str | None:
-    """Return the definition that a request holds or names in S3, if it does either."""
-    text: str | None = request.get("PipelineDefinition")
-    location = request.get("PipelineDefinitionS3Location")
-    if location is None:
-        return text
-    if text is not None:
-        raise InvalidRequest("Give only one of PipelineDefinition and PipelineDefinitionS3Location.")
-    if location.get("VersionId", "null") != "null":
-        raise InvalidRequest("Objects have no versions here.", "Leave out the VersionId.")
-    uri = f"s3://{location['Bucket']}/{location['ObjectKey']}"
-    content = await read_file(call.service.store.objects, uri, MAX_DEFINITION_BYTES, may_be_local=False)
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidRequest(f"{uri} is not UTF-8 text.") from None
-
-
-OPERATIONS = {
-    "CreatePipeline": operation(_create, Access.WRITE),
-    "UpdatePipeline": operation(_update, Access.WRITE),
-    "DescribePipeline": operation(_describe, Access.ANY_KEY),
-    "DeletePipeline": operation(_delete, Access.WRITE),
-    "ListPipelines": operation(_list, Access.READ),
-    "ListPipelineVersions": operation(_list_versions, Access.READ),
-    "UpdatePipelineVersion": operation(_update_version, Access.WRITE),
-}
+    async def _definition_in(self, request: Document) -> str | None:
+        """Return the definition that a request holds or names in S3, if it does either."""
+        text: str | None = request.get("PipelineDefinition")
+        location = request.get("PipelineDefinitionS3Location")
+        if location is None:
+            return text
+        if text is not None:
+            raise InvalidRequest("Give only one of PipelineDefinition and PipelineDefinitionS3Location.")
+        if location.get("VersionId", "null") != "null":
+            raise InvalidRequest("Objects have no versions here.", "Leave out the VersionId.")
+        uri = f"s3://{location['Bucket']}/{location['ObjectKey']}"
+        content = await read_file(self.store.objects, uri, MAX_DEFINITION_BYTES, may_be_local=False)
+        try:
+            return content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InvalidRequest(f"{uri} is not UTF-8 text.") from None

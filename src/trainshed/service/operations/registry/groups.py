@@ -1,6 +1,7 @@
 """SageMaker's operations on model package groups. A group holds the numbered versions of one model."""
 
 import time
+from dataclasses import dataclass
 
 from trainshed.model.errors import AlreadyExists
 from trainshed.model.inference.packages import ModelPackageGroup
@@ -12,15 +13,18 @@ from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.registry.describe import describe_group, summarize_group
 from trainshed.protocol.sagemaker.registry.requests import name_in
 from trainshed.protocol.validation.shapes import Document
-from trainshed.service.core import Service
 from trainshed.service.operations.call import OperationCall
 from trainshed.service.operations.kind_api import KindApi
+from trainshed.service.registry.actions import Registry
 from trainshed.store.records.catalog import Creation
 from trainshed.store.records.listing import Query
 
 
+@dataclass
 class RegistryApi(KindApi):
     """What the operations of groups and of packages share: ARNs as names, and the spelling of errors."""
+
+    registry: Registry
 
     @property
     def list_field(self) -> str:
@@ -54,24 +58,23 @@ class GroupApi(RegistryApi):
             created_at=now,
             modified_at=now,
         )
-        store = call.service.store
-        if not store.catalog.was_created_with(group.ref, call.token):
-            store.catalog.require_free_name(group.ref)
+        if not self.store.catalog.was_created_with(group.ref, call.token):
+            self.store.catalog.require_free_name(group.ref)
             tags = merge_tags({}, request.get("Tags", ()))
-            call.service.registry.groups.add(group, Creation(request, tags, call.token))
-        await store.database.durable()
+            self.registry.groups.add(group, Creation(request, tags, call.token))
+        await self.store.database.durable()
         return group.ref
 
-    def describe(self, service: Service, name: str) -> Document:
-        return describe_group(service.registry.groups.get(name))
+    def describe(self, name: str) -> Document:
+        return describe_group(self.registry.groups.get(name))
 
-    def summarize(self, service: Service, name: str) -> Document:
-        return summarize_group(service.registry.groups.get(name))
+    def summarize(self, name: str) -> Document:
+        return summarize_group(self.registry.groups.get(name))
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
         if request.get("CrossAccountFilterOption") == "CrossAccount":
             return None  # The list is empty, since there are no other accounts.
         return super().list_query(request, paging)
 
-    async def delete(self, service: Service, name: str) -> None:
-        await service.registry.delete_group(name)
+    async def delete(self, name: str) -> None:
+        await self.registry.delete_group(name)

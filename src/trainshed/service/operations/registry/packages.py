@@ -22,7 +22,6 @@ from trainshed.protocol.sagemaker.registry.describe import (
 from trainshed.protocol.sagemaker.registry.requests import PackageRequest, name_in, parse_package_request
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
-from trainshed.service.core import Service
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.operations.kind_api import stored_status
 from trainshed.service.operations.registry.groups import RegistryApi
@@ -47,22 +46,22 @@ class PackageApi(RegistryApi):
     async def create(self, call: OperationCall) -> Ref:
         new = _parse(call)
         if "InferenceSpecification" not in new.fields:
-            new.fields.update(_fields_from_source(call.service, new.fields.get("SourceUri", "")))
+            new.fields.update(self._fields_from_source(new.fields.get("SourceUri", "")))
         token = new.request.get("ClientToken") or call.token or str(uuid.uuid4())
         creation = Creation(new.request, merge_tags({}, new.request.get("Tags", ())), token)
-        package = await call.service.registry.register(new, creation, by=call.key, region=call.region)
+        package = await self.registry.register(new, creation, by=call.key, region=call.region)
         return package.ref
 
-    def describe(self, service: Service, name: str) -> Document:
+    def describe(self, name: str) -> Document:
         """Return the description that Search uses, which gives the copies' addresses for all files.
 
         Describe goes through `_handle_describe` instead, which checks which originals have changed.
         """
-        package = service.registry.packages.get(name)
+        package = self.registry.packages.get(name)
         return describe_package(package, changed=package.files)
 
-    def summarize(self, service: Service, name: str) -> Document:
-        return summarize_package(service.registry.packages.get(name))
+    def summarize(self, name: str) -> Document:
+        return summarize_package(self.registry.packages.get(name))
 
     def paging(self, request: Document) -> Paging:
         # AWS's own templates sort by time with no order, and deploy the first package as the newest.
@@ -86,60 +85,56 @@ class PackageApi(RegistryApi):
             return query
         return replace(query, name_lacks="/")
 
-    async def delete(self, service: Service, name: str) -> None:
-        await service.registry.packages.delete(name)
+    async def delete(self, name: str) -> None:
+        await self.registry.packages.delete(name)
 
     async def _handle_describe(self, call: OperationCall) -> Document:
-        registry = call.service.registry
         with self.reporting_not_found():
-            package = registry.package(call.parse()["ModelPackageName"])
-        return describe_package(package, await registry.changed_files(package))
+            package = self.registry.package(call.parse()["ModelPackageName"])
+        return describe_package(package, await self.registry.changed_files(package))
 
     async def _handle_batch_describe(self, call: OperationCall) -> Document:
-        registry = call.service.registry
         summaries = {}
         errors = {}
         for arn in call.parse()["ModelPackageArnList"]:
             try:
-                package = registry.package(arn)
+                package = self.registry.package(arn)
             except (NotFound, InvalidRequest) as error:
                 errors[arn] = {"ErrorCode": "ValidationException", "ErrorResponse": str(error)}
                 continue
             specification = package.fields.get("InferenceSpecification", {"Containers": []})
-            specification = with_copies(specification, await registry.changed_files(package))
+            specification = with_copies(specification, await self.registry.changed_files(package))
             summaries[arn] = {**summarize_package(package), "InferenceSpecification": specification}
         return {"ModelPackageSummaries": summaries, "BatchDescribeModelPackageErrorMap": errors}
 
     async def _handle_update(self, call: OperationCall) -> Document:
-        registry = call.service.registry
         update = _parse(call)
         with self.reporting_not_found():
-            package = registry.package(update.request["ModelPackageArn"])
-            await registry.update(package.name, update, by=call.key)
+            package = self.registry.package(update.request["ModelPackageArn"])
+            await self.registry.update(package.name, update, by=call.key)
         return {"ModelPackageArn": package.arn}
+
+    def _fields_from_source(self, source_uri: str) -> Document:
+        """Return the InferenceSpecification that AWS fills in when SourceUri is the ARN of a model or a package."""
+        source = parse_arn(source_uri)
+        if source is None:
+            return {}
+        if source.kind is Kind.MODEL_PACKAGE:
+            package = self.registry.packages.get(source.name)
+            fields = with_copies(package.fields, package.files)
+            return {name: value for name, value in fields.items() if name == "InferenceSpecification"}
+        if source.kind is Kind.MODEL:
+            request = self.store.catalog.request(source)
+            containers = request.get("Containers") or [request["PrimaryContainer"]]
+            if any("ModelPackageName" in each or each.get("Mode") == "MultiModel" for each in containers):
+                raise InvalidRequest(
+                    f"The model {source.name} is made from a package, or is many models, so it cannot be registered.",
+                    "Give an InferenceSpecification, or the ARN of the package as the SourceUri.",
+                )
+            return {"InferenceSpecification": {"Containers": containers}}
+        return {}
 
 
 def _parse(call: OperationCall) -> PackageRequest:
     options = parse_options(call.options_header, owner=call.key.is_owners)
     return parse_package_request(call.operation, call.body, options)
-
-
-def _fields_from_source(service: Service, source_uri: str) -> Document:
-    """Return the InferenceSpecification that AWS fills in when SourceUri is the ARN of a model or a package."""
-    source = parse_arn(source_uri)
-    if source is None:
-        return {}
-    if source.kind is Kind.MODEL_PACKAGE:
-        package = service.registry.packages.get(source.name)
-        fields = with_copies(package.fields, package.files)
-        return {name: value for name, value in fields.items() if name == "InferenceSpecification"}
-    if source.kind is Kind.MODEL:
-        request = service.store.catalog.request(source)
-        containers = request.get("Containers") or [request["PrimaryContainer"]]
-        if any("ModelPackageName" in each or each.get("Mode") == "MultiModel" for each in containers):
-            raise InvalidRequest(
-                f"The model {source.name} is made from a package, or is many models, so it cannot be registered.",
-                "Give an InferenceSpecification, or the ARN of the package as the SourceUri.",
-            )
-        return {"InferenceSpecification": {"Containers": containers}}
-    return {}

@@ -7,12 +7,15 @@ the log (`automatic`), `logged` by the script, or `resource` for the job's use o
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from operator import itemgetter
 
 import msgspec
 from aiohttp import web
 
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.metrics.curves import JsonNumber, classify, for_json, read_curves, read_pieces
+from trainshed.store.metrics import Metrics
 from trainshed.wire.api.parameters import Answer, Count, named_job, read_query
 from trainshed.wire.http.call import Call
 
@@ -21,48 +24,52 @@ class _CurvesQuery(msgspec.Struct):
     points: Count = 0  # About so many in each curve. 0 means all.
 
 
-async def curves(call: Call) -> Answer:
-    """Answer with all curves, unless the query asks for less.
+@dataclass
+class CurveRoutes:
+    """Sends a job's metrics."""
 
-    With `latest`, the answer has only each metric's latest value. With `name` and `source`, it is that one metric.
-    """
-    job_id, query = named_job(call).id, call.request.query
-    if "latest" in query:
-        return _give_latest(call, job_id)
-    if "name" in query:
-        return await _stream_pieces(call, job_id, query.get("source", ""), query["name"])
-    max_points = read_query(call, _CurvesQuery).points
-    found = await read_curves(call.service.store.metrics, job_id, max_points=max_points)
-    return web.Response(body=msgspec.json.encode({"curves": found}), content_type="application/json")
+    jobs: Jobs
+    metrics: Metrics
 
+    async def curves(self, call: Call) -> Answer:
+        """Answer with all curves, unless the query asks for less.
 
-def _give_latest(call: Call, job_id: str) -> web.Response:
-    """Answer with each series' latest value."""
-    series = []
-    for point in call.service.store.metrics.latest(job_id):
-        if source_and_name := classify(point.name):
-            source, name = source_and_name
-            series.append({"source": source, "name": name, "value": for_json(point.value)})
-    return web.Response(body=msgspec.json.encode({"series": series}), content_type="application/json")
+        With `latest`, the answer has only each metric's latest value. With `name` and `source`, it is that one metric.
+        """
+        job_id, query = named_job(self.jobs, call).id, call.request.query
+        if "latest" in query:
+            return self._give_latest(job_id)
+        if "name" in query:
+            return await self._stream_pieces(call, job_id, query.get("source", ""), query["name"])
+        max_points = read_query(call, _CurvesQuery).points
+        found = await read_curves(self.metrics, job_id, max_points=max_points)
+        return web.Response(body=msgspec.json.encode({"curves": found}), content_type="application/json")
 
+    def _give_latest(self, job_id: str) -> web.Response:
+        """Answer with each series' latest value."""
+        series = []
+        for point in self.metrics.latest(job_id):
+            if source_and_name := classify(point.name):
+                source, name = source_and_name
+                series.append({"source": source, "name": name, "value": for_json(point.value)})
+        return web.Response(body=msgspec.json.encode({"series": series}), content_type="application/json")
 
-async def _stream_pieces(call: Call, job_id: str, source: str, name: str) -> web.StreamResponse:
-    """Send one metric in pieces, so that neither side holds all of it.
+    async def _stream_pieces(self, call: Call, job_id: str, source: str, name: str) -> web.StreamResponse:
+        """Send one metric in pieces, so that neither side holds all of it.
 
-    Each piece is a line of JSON with a part of one curve. A last line `null` shows that the answer is whole.
-    """
-    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-    await response.prepare(call.request)
-    async for piece in read_pieces(call.service.store.metrics, job_id, source, name):
-        await response.write(msgspec.json.encode(piece) + b"\n")
-    await response.write(b"null\n")
-    return response
+        Each piece is a line of JSON with a part of one curve. A last line `null` shows that the answer is whole.
+        """
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        await response.prepare(call.request)
+        async for piece in read_pieces(self.metrics, job_id, source, name):
+            await response.write(msgspec.json.encode(piece) + b"\n")
+        await response.write(b"null\n")
+        return response
 
-
-async def points(call: Call) -> Answer:
-    """Return each metric's times and values, those of all hosts together."""
-    runs: dict[str, list[Iterator[tuple[float, JsonNumber]]]] = defaultdict(list)
-    for curve in await read_curves(call.service.store.metrics, named_job(call).id):
-        if curve.source != "resource":
-            runs[curve.name].append(zip(curve.at, curve.value, strict=True))
-    return {"metrics": {name: list(heapq.merge(*each, key=itemgetter(0))) for name, each in runs.items()}}
+    async def points(self, call: Call) -> Answer:
+        """Return each metric's times and values, those of all hosts together."""
+        runs: dict[str, list[Iterator[tuple[float, JsonNumber]]]] = defaultdict(list)
+        for curve in await read_curves(self.metrics, named_job(self.jobs, call).id):
+            if curve.source != "resource":
+                runs[curve.name].append(zip(curve.at, curve.value, strict=True))
+        return {"metrics": {name: list(heapq.merge(*each, key=itemgetter(0))) for name, each in runs.items()}}

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
 from trainshed.diagnosis.render import printable
 from trainshed.model.errors import TrainshedError
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.metrics.displayed import as_displayed
 from trainshed.service.metrics.progress_bars import read_bar
 from trainshed.store.logs.index import Logs
@@ -46,80 +48,86 @@ class _SearchQuery(Struct):
     first: Count = 1
 
 
-async def read(call: Call) -> Answer:
-    """Return the lines `first` to `last`, or without `first` the end of the log."""
-    job, asked = named_job(call), read_query(call, _RowsQuery)
-    logs, host = call.service.store.logs, named_host(call, job)
-    total = logs.line_count(job.id, host)
-    first = asked.first or max(total - _MAX_ROWS // 2, 1)
-    last = min(total, first + _MAX_LINES - 1)
-    if asked.last is not None:
-        last = min(last, asked.last)
-    keeps_first_rows = asked.keep == "first" and asked.first != 0
-    rows: list[LogRow] = []
-    async for start, block in _blocks(logs, job.id, host, first, last):
-        lines = block.split(b"\n")[:-1]
-        wanted_count = last - start + 1  # A block may run on past `last`.
-        for number, raw in enumerate(lines[:wanted_count], start):
-            _add_row(rows, number, as_displayed(raw), fold=asked.fold)
-        # The caller takes the rows nearest to those it has, and asks again for the others.
-        if keeps_first_rows and len(rows) > _MAX_ROWS:
-            del rows[_MAX_ROWS:]
-            break
-        del rows[:-_MAX_ROWS]
-    for row in rows:
-        row.text = _shown(row.text)
-    return {"rows": rows, "total": total, "finished": job.status.is_final}
+@dataclass
+class LogRowRoutes:
+    """Reads, searches and sends a job's log."""
 
+    jobs: Jobs
+    logs: Logs
 
-async def search(call: Call) -> Answer:
-    """Return the lines from `first` on that hold the text `q`, in any case. `next` says where to go on."""
-    job, asked = named_job(call), read_query(call, _SearchQuery)
-    logs, host = call.service.store.logs, named_host(call, job)
-    wanted = asked.q.lower()
-    if not wanted or "\n" in wanted:
-        raise TrainshedError("There is nothing to search for.", "Give one line of text.")
-    total = logs.line_count(job.id, host)
-    deadline = time.monotonic() + _SEARCH_S
-    rows: list[LogRow] = []
-    async for start, block in _blocks(logs, job.id, host, asked.first or 1, total):
-        if time.monotonic() > deadline:
-            return {"rows": rows, "next": start, "total": total}
-        # A terminal's escape code may stand within a match, so a block that has one is searched line by line.
-        may_match = b"\x1b" in block or wanted in block.decode(errors="replace").lower()
-        if not may_match:
-            continue
-        for number, raw in enumerate(block.split(b"\n")[:-1], start):
-            text = as_displayed(raw)
-            if (place := text.lower().find(wanted)) < 0:
+    async def read(self, call: Call) -> Answer:
+        """Return the lines `first` to `last`, or without `first` the end of the log."""
+        job, asked = named_job(self.jobs, call), read_query(call, _RowsQuery)
+        host = named_host(call, job)
+        total = self.logs.line_count(job.id, host)
+        first = asked.first or max(total - _MAX_ROWS // 2, 1)
+        last = min(total, first + _MAX_LINES - 1)
+        if asked.last is not None:
+            last = min(last, asked.last)
+        keeps_first_rows = asked.keep == "first" and asked.first != 0
+        rows: list[LogRow] = []
+        async for start, block in self._blocks(job.id, host, first, last):
+            lines = block.split(b"\n")[:-1]
+            wanted_count = last - start + 1  # A block may run on past `last`.
+            for number, raw in enumerate(lines[:wanted_count], start):
+                _add_row(rows, number, as_displayed(raw), fold=asked.fold)
+            # The caller takes the rows nearest to those it has, and asks again for the others.
+            if keeps_first_rows and len(rows) > _MAX_ROWS:
+                del rows[_MAX_ROWS:]
+                break
+            del rows[:-_MAX_ROWS]
+        for row in rows:
+            row.text = _shown(row.text)
+        return {"rows": rows, "total": total, "finished": job.status.is_final}
+
+    async def search(self, call: Call) -> Answer:
+        """Return the lines from `first` on that hold the text `q`, in any case. `next` says where to go on."""
+        job, asked = named_job(self.jobs, call), read_query(call, _SearchQuery)
+        host = named_host(call, job)
+        wanted = asked.q.lower()
+        if not wanted or "\n" in wanted:
+            raise TrainshedError("There is nothing to search for.", "Give one line of text.")
+        total = self.logs.line_count(job.id, host)
+        deadline = time.monotonic() + _SEARCH_S
+        rows: list[LogRow] = []
+        async for start, block in self._blocks(job.id, host, asked.first or 1, total):
+            if time.monotonic() > deadline:
+                return {"rows": rows, "next": start, "total": total}
+            # A terminal's escape code may stand within a match, so a block that has one is searched line by line.
+            may_match = b"\x1b" in block or wanted in block.decode(errors="replace").lower()
+            if not may_match:
                 continue
-            if len(rows) == _MAX_MATCHES:
-                return {"rows": rows, "next": number, "total": total}
-            # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
-            far = place + len(wanted) > _MAX_CHARACTERS
-            rows.append(LogRow(number, number, _shown(f"…{text[max(place - 100, 0) :]}" if far else text)))
-    return {"rows": rows, "next": None, "total": total}
+            for number, raw in enumerate(block.split(b"\n")[:-1], start):
+                text = as_displayed(raw)
+                if (place := text.lower().find(wanted)) < 0:
+                    continue
+                if len(rows) == _MAX_MATCHES:
+                    return {"rows": rows, "next": number, "total": total}
+                # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
+                far = place + len(wanted) > _MAX_CHARACTERS
+                rows.append(
+                    LogRow(number, number, _shown(f"…{text[max(place - 100, 0) :]}" if far else text))
+                )
+        return {"rows": rows, "next": None, "total": total}
 
+    async def download(self, call: Call) -> Answer:
+        """Send one host's whole log as a file."""
+        job = named_job(self.jobs, call)
+        host = named_host(call, job)
+        response = await start_download(call.request, f"{job.name}.{host}.log")
+        async for _, block in self._blocks(job.id, host, 1, self.logs.line_count(job.id, host)):
+            await response.write(block)
+        return response
 
-async def download(call: Call) -> Answer:
-    """Send one host's whole log as a file."""
-    job = named_job(call)
-    logs, host = call.service.store.logs, named_host(call, job)
-    response = await start_download(call.request, f"{job.name}.{host}.log")
-    async for _, block in _blocks(logs, job.id, host, 1, logs.line_count(job.id, host)):
-        await response.write(block)
-    return response
-
-
-async def _blocks(
-    logs: Logs, job_id: str, host: str, first: int, last: int
-) -> AsyncIterator[tuple[int, bytes]]:
-    """Yield blocks of whole lines, each with the number of its first line."""
-    while first <= last and (block := logs.read(job_id, host, first - 1, _BLOCK_BYTES)):
-        after = logs.line_after(job_id, host, first - 1, block) + 1
-        yield first, block
-        first = after
-        await asyncio.sleep(0)
+    async def _blocks(
+        self, job_id: str, host: str, first: int, last: int
+    ) -> AsyncIterator[tuple[int, bytes]]:
+        """Yield blocks of whole lines, each with the number of its first line."""
+        while first <= last and (block := self.logs.read(job_id, host, first - 1, _BLOCK_BYTES)):
+            after = self.logs.line_after(job_id, host, first - 1, block) + 1
+            yield first, block
+            first = after
+            await asyncio.sleep(0)
 
 
 def _add_row(rows: list[LogRow], number: int, text: str, *, fold: bool) -> None:
