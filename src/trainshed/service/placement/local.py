@@ -50,7 +50,8 @@ class LocalPlacement:
         """Return None, since there is no cluster."""
 
     def start(self, on_change: Callable[[], None]) -> None:
-        """Do nothing: this machine has room again only when a job ends, which the scheduler sees itself."""
+        """Start the nursery. `on_change` is never called, since only a job's end makes room, as the scheduler sees."""
+        self._nursery.start()
 
     def check(self, spec: JobSpec) -> JobNeeds:
         installed = len(self.gpus)

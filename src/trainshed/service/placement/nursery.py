@@ -25,7 +25,18 @@ class Nursery:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._start()
+
+    def start(self) -> None:
+        """Start the process. Call this before any other method."""
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)  # A nursery that does not read must not stall the service.
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "trainshed.agent.nursery", str(self._home.root), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
 
     def starter(self, workspace: Workspace, plan: Callable[[], HostPlan]) -> Callable[[], int]:
         """Return a function that asks for the host's agent, and gives the pid of the nursery that it asked.
@@ -71,15 +82,4 @@ class Nursery:
         _log.warning("The nursery (pid %d) starts no agents, and is replaced.", self._process.pid)
         self._process.kill()
         self._socket.close()
-        self._start()
-
-    def _start(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        self._socket.setblocking(False)  # A nursery that does not read must not stall the service.
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "trainshed.agent.nursery", str(self._home.root), str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        self.start()
