@@ -10,7 +10,7 @@ from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import iso_time
 from trainshed.wire.s3 import metadata
 from trainshed.wire.s3.bodies.payload import read_xml
-from trainshed.wire.s3.request import OWNER, S3Request, no_such_bucket, reply
+from trainshed.wire.s3.request import OWNER, S3Request, reply
 
 MAX_BUCKET_TAGS = 50
 
@@ -74,7 +74,7 @@ async def create_bucket(request: S3Request) -> web.Response:
 
 
 async def head_bucket(request: S3Request) -> web.Response:
-    region = _region(request, require_bucket_record(request))
+    region = _region(request, request.require_bucket())
     return web.Response(headers={"x-amz-bucket-region": region, "x-amz-access-point-alias": "false"})
 
 
@@ -90,7 +90,7 @@ async def delete_bucket(request: S3Request) -> web.Response:
 
 
 async def get_bucket_location(request: S3Request) -> web.Response:
-    region = require_bucket_record(request).region or request.default_region
+    region = request.require_bucket().region or request.default_region
     return reply("LocationConstraint", "" if region == "us-east-1" else region)
 
 
@@ -107,13 +107,6 @@ def require_valid_name(name: str) -> None:
             " a letter or digit, has no two dots in a row, and is not an IP address.",
             details={"BucketName": name},
         )
-
-
-def require_bucket_record(request: S3Request) -> Bucket:
-    bucket = request.objects.find_bucket(request.bucket)
-    if bucket is None:
-        raise no_such_bucket(request.bucket)
-    return bucket
 
 
 def _region(request: S3Request, bucket: Bucket) -> str:

@@ -54,10 +54,14 @@ class S3Request(Struct, frozen=True, kw_only=True):
         """The folder or outside bucket that this bucket is linked to, or None if we store its objects ourselves."""
         return self.objects.links.get(self.bucket)
 
-    def require_bucket(self, bucket: str | None = None) -> None:
-        name = self.bucket if bucket is None else bucket
-        if not self.objects.has_bucket(name):
+    def require_bucket(self, name: str | None = None) -> Bucket:
+        """Return the bucket of that name, or else the request's own. Raises S3's error if it does not exist."""
+        if name is None:
+            name = self.bucket
+        bucket = self.objects.find_bucket(name)
+        if bucket is None:
             raise no_such_bucket(name)
+        return bucket
 
     async def require_object(self, bucket: str, key: str) -> StoredObject:
         """Return an object, or raise S3's error. Other tasks run meanwhile only if the bucket is linked."""

@@ -5,7 +5,7 @@ from aiohttp import web
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import metadata
 from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
-from trainshed.wire.s3.buckets import MAX_BUCKET_TAGS, require_bucket_record
+from trainshed.wire.s3.buckets import MAX_BUCKET_TAGS
 from trainshed.wire.s3.request import S3Request, not_implemented, reply
 
 
@@ -13,7 +13,7 @@ async def get_tags(request: S3Request) -> web.Response:
     if request.key:
         tags = (await request.require_object(request.bucket, request.key)).details.tags
     else:
-        tags = require_bucket_record(request).tags
+        tags = request.require_bucket().tags
         if not tags:
             raise AwsError("NoSuchTagSet", "The TagSet does not exist.", 404)
     return reply(
