@@ -16,7 +16,7 @@ from trainshed.protocol.signatures.verify import ChunkSignatures
 from trainshed.service.results.ownership import ObjectGuard
 from trainshed.store.links.base import LinkedBucket
 from trainshed.store.objects.object_store import Objects
-from trainshed.store.objects.records import StoredObject
+from trainshed.store.objects.records import Bucket, StoredObject
 from trainshed.wire.http import errors, xml
 from trainshed.wire.http.errors import AwsError
 
