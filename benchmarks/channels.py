@@ -8,6 +8,7 @@ from common import judge, report, temporary_shed, timed
 
 from support.shed import BUCKET, channel
 from support.waiting import wait_until
+from trainshed.model.data.locations import S3Location
 
 
 def start_times(shed, uri, runs):
@@ -25,7 +26,7 @@ def main():
         with gigabyte.open("wb") as file:
             file.truncate(10**9)
         for number in range(10):
-            shed.connection.put_object(BUCKET, f"large/{number}", gigabyte)
+            shed.connection.put_object(S3Location(BUCKET, f"large/{number}"), gigabyte)
         empty, large = [], []
         for _ in range(21):  # In turns, so that a slow minute meets both.
             empty += start_times(shed, shed.put("empty/0", b""), 1)

@@ -11,6 +11,7 @@ from common import judge, report, service_processes, temporary_shed
 
 from support.shed import BUCKET, endings
 from support.waiting import wait_until
+from trainshed.model.data.locations import S3Location
 
 SCRIPT = "import sys; print('loss=0.5'); open('/opt/ml/model/m', 'w').write('m'); sys.exit({})"
 STAGES = 5
@@ -30,8 +31,8 @@ def many_clients(shed, count, seconds):
         )
         ends_at = time.monotonic() + seconds
         while (started := time.monotonic()) < ends_at:
-            connection.put_object(BUCKET, key, content := os.urandom(1024))
-            assert connection.get_object(BUCKET, key) == content
+            connection.put_object(S3Location(BUCKET, key), content := os.urandom(1024))
+            assert connection.get_object(S3Location(BUCKET, key)) == content
             assert (
                 connection.sagemaker("DescribeTrainingJob", {"TrainingJobName": held})["TrainingJobName"]
                 == held

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.shed import BUCKET, Shed, channel, resources, unique
+from trainshed.model.data.locations import S3Location
 
 pytestmark = pytest.mark.xdist_group("far-service")
 
@@ -90,8 +91,8 @@ def on_aws(command, job, profile="work"):
 
 def failed_sum(far, **hyperparameters):
     prefix = unique()
-    far.connection.put_object("far-data", f"{prefix}/a.csv", b"4")
-    far.connection.put_object("far-data", f"{prefix}/more/b c.csv", b"6")
+    far.connection.put_object(S3Location("far-data", f"{prefix}/a.csv"), b"4")
+    far.connection.put_object(S3Location("far-data", f"{prefix}/more/b c.csv"), b"6")
     name = far.submit(
         SUMS,
         HyperParameters={"by": "0", **hyperparameters},
@@ -204,7 +205,7 @@ def test_rerun_brings_the_request_the_code_and_the_data(cli, far, shed):
     assert any(notice.endswith("cannot see it: table.") for notice in job["Trainshed"]["notices"])
 
     far.client("s3").delete_object(Bucket="far-data", Key=f"{prefix}/a.csv")
-    far.connection.put_object("far-data", f"{prefix}/more/b c.csv", b"8")
+    far.connection.put_object(S3Location("far-data", f"{prefix}/more/b c.csv"), b"8")
     assert "sum 4" in cli(*on_aws("rerun", name), "--hp", "by=2").stdout
 
 

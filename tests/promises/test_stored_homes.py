@@ -10,6 +10,7 @@ import pytest
 
 from promises.stored_home import HOMES, read
 from support.shed import TRAINSHED, Shed, endings
+from trainshed.model.data.locations import S3Location
 from trainshed.store.schema import MIGRATIONS
 
 RELEASED_FORMATS = [1]
@@ -49,7 +50,7 @@ def test_a_home_of_each_format_opens_whole(number, tmp_path):
         place["UploadId"] = s3.list_multipart_uploads(Bucket="data")["Uploads"][0]["UploadId"]
         parts = [{"PartNumber": 1, "ETag": s3.list_parts(**place)["Parts"][0]["ETag"]}]
         s3.complete_multipart_upload(**place, MultipartUpload={"Parts": parts})
-        assert shed.connection.get_object("data", "unfinished") == b"part"
+        assert shed.connection.get_object(S3Location("data", "unfinished")) == b"part"
     finally:
         shed.close()
 

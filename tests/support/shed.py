@@ -19,6 +19,7 @@ from botocore.config import Config
 from support.waiting import wait_until
 from trainshed.client.service.connection import Connection
 from trainshed.client.startup import ensure_service
+from trainshed.model.data.locations import S3Location
 from trainshed.system.home import Home
 
 BUCKET = "sagemaker-us-east-1-123456789012"
@@ -121,11 +122,13 @@ class Shed:
         )
 
     def put(self, key, content):
-        self.connection.put_object(BUCKET, key, content.encode() if isinstance(content, str) else content)
+        self.connection.put_object(
+            S3Location(BUCKET, key), content.encode() if isinstance(content, str) else content
+        )
         return f"s3://{BUCKET}/{key}"
 
     def get(self, key):
-        return self.connection.get_object(BUCKET, key)
+        return self.connection.get_object(S3Location(BUCKET, key))
 
     def keys(self, prefix):
         listed = self.client("s3").list_objects_v2(Bucket=BUCKET, Prefix=prefix).get("Contents", [])

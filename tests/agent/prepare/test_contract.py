@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support.shed import BUCKET, channel, entrypoint, phases, unique
+from trainshed.model.data.locations import S3Location
 
 REPORT = """
 import json, os, socket, sys
@@ -119,7 +120,7 @@ def test_a_job_calls_s3_with_plain_boto3_and_its_key_ends_with_it(shed):
     assert shed.get(key) == b"from the job"
     spent = type(shed.connection)(shed.endpoint, *shed.printed(name)[0].split(), "us-east-1")
     with pytest.raises(Exception, match="no access key"):
-        spent.get_object(BUCKET, key)
+        spent.get_object(S3Location(BUCKET, key))
 
 
 def test_setup_commands_run_first_and_their_failure_is_named(shed):

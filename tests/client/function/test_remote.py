@@ -20,6 +20,7 @@ from trainshed import RemoteFunctionError, remote
 from trainshed.client.function import call as calls
 from trainshed.client.service.connection import Connection
 from trainshed.guest.function import OUTCOME_FILE
+from trainshed.model.data.locations import S3Location
 
 pytestmark = pytest.mark.usefixtures("service")
 
@@ -219,7 +220,9 @@ def test_a_changed_or_swapped_outcome_is_not_unpickled():
         ours, other = executor.submit(str.lower, "GOOD"), executor.submit(str.lower, "EVIL")
     connection = Connection.open()
     bucket, key = connection.default_bucket, "{}/output/output.tar.gz".format
-    with tarfile.open(fileobj=io.BytesIO(connection.get_object(bucket, key(ours.job_name)))) as archive:
+    with tarfile.open(
+        fileobj=io.BytesIO(connection.get_object(S3Location(bucket, key(ours.job_name))))
+    ) as archive:
         member = next(member for member in archive if member.name.endswith(OUTCOME_FILE))
         changed = archive.extractfile(member).read().replace(b"good", b"evil")
     packed = io.BytesIO()
@@ -227,7 +230,11 @@ def test_a_changed_or_swapped_outcome_is_not_unpickled():
         archive.addfile(member, io.BytesIO(changed))
 
     assert trainshed.RemoteExecutor.get_future(ours.job_name).result() == "good"
-    for content in (packed.getvalue(), connection.get_object(bucket, key(other.job_name)), b"not an archive"):
-        connection.put_object(bucket, key(ours.job_name), content)
+    for content in (
+        packed.getvalue(),
+        connection.get_object(S3Location(bucket, key(other.job_name))),
+        b"not an archive",
+    ):
+        connection.put_object(S3Location(bucket, key(ours.job_name)), content)
         with pytest.raises(RemoteFunctionError, match="does not match its HMAC, and was not unpickled"):
             trainshed.RemoteExecutor.get_future(ours.job_name).result()

@@ -18,6 +18,7 @@ from support.models import (
 )
 from support.registry import describe, register
 from support.shed import BUCKET, unique
+from trainshed.model.data.locations import parse_location
 
 REGISTRY = "trainshed-registry"
 
@@ -27,7 +28,7 @@ def described_container(shed, arn):
 
 
 def read(shed, uri):
-    return shed.connection.get_object(*uri.removeprefix("s3://").split("/", 1))
+    return shed.connection.get_object(parse_location(uri))
 
 
 def test_what_was_registered_is_served_until_nothing_needs_it(new_shed):

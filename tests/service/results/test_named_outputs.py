@@ -9,6 +9,7 @@ from support.keys import invite
 from support.processing import new_prefix, objects, run, s3_input, s3_output, submit, texts, wait
 from support.shed import BUCKET
 from support.waiting import wait_until
+from trainshed.model.data.locations import S3Location
 
 HOST = "host=$(grep -o 'algo-[0-9]' /opt/ml/config/resourceconfig.json | head -1)"
 
@@ -131,7 +132,9 @@ def test_a_listing_can_name_no_file_outside_its_output(shed, tmp_path):
         {"name": each, "size": 1, "etag": "", "folder": f"file://{tmp_path}"} for each in ("../secret", "a")
     ]
     key = f"{shed.show(name)['Trainshed']['id']}/listings/out/1.algo-1.jsonl"
-    shed.connection.put_object("trainshed-results", key, "\n".join(map(json.dumps, forged)).encode())
+    shed.connection.put_object(
+        S3Location("trainshed-results", key), "\n".join(map(json.dumps, forged)).encode()
+    )
 
     files = shed.connection.call_api("GET", f"/_trainshed/jobs/{name}/results")["files"]
 

@@ -8,6 +8,7 @@ import pytest
 
 from support.keys import browser_of
 from support.shed import BUCKET, GATED, unique
+from trainshed.model.data.locations import S3Location
 
 FAIL = "; raise SystemExit(1)"
 
@@ -114,7 +115,7 @@ def test_jobs_that_share_an_output_folder_keep_their_own_results(shed, tmp_path,
     bucket, _, key = model_uri(shed, first).removeprefix("s3://").partition("/")
     listed = browser_of(shed)(f"jobs/{first}/artifacts")["parts"][0]["files"]
     assert [(file["path"], file["size"]) for file in listed] == [
-        ("model.tar.gz", len(shed.connection.get_object(bucket, key)))
+        ("model.tar.gz", len(shed.connection.get_object(S3Location(bucket, key))))
     ]
 
 
@@ -152,11 +153,11 @@ def test_deleting_a_job_keeps_the_homes_copy_when_the_export_is_another_jobs(she
     first = shed.run(saving("first"), **into(tmp_path))
     shed.run(saving("second"), **into(tmp_path))
     bucket, _, key = model_uri(shed, first).removeprefix("s3://").partition("/")
-    before = shed.connection.get_object(bucket, key)
+    before = shed.connection.get_object(S3Location(bucket, key))
 
     shed.cli("rm", first, check=True)
 
-    assert shed.connection.get_object(bucket, key) == before
+    assert shed.connection.get_object(S3Location(bucket, key)) == before
 
 
 def test_an_output_folder_that_cannot_be_written_fails_the_job_and_loses_nothing(shed, tmp_path, get):

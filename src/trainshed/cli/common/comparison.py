@@ -14,7 +14,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red"}
 
 def fetch_explanation(job: Job) -> Explanation:
     """Return the service's explanation of a job."""
-    return msgspec.convert(job._connection.call_api("GET", job._path("why")), Explanation)
+    return msgspec.convert(job._call("GET", "why"), Explanation)
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:

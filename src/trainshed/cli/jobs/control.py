@@ -119,9 +119,8 @@ def inject(name: str, kind: str, as_json: bool) -> None:
 
     To schedule faults instead, see --interrupt-after and the related flags of `train` and `run`.
     """
-    connection = Connection.open()
-    job, details = find_job(connection, name)
-    connection.call_api("POST", job._path("inject"), body={"kind": kind})
+    job, details = find_job(Connection.open(), name)
+    job._call("POST", "inject", body={"kind": kind})
     if as_json:
         output.print_json({"job": job.name, "kind": kind})
     else:
@@ -169,4 +168,4 @@ def _delete(job: Job, force: bool) -> None:
         raise WrongState(f"Job {job.name} holds a warm pool.", "Pass --force to end the pool too.")
     if details["status"] not in FINAL_STATUSES:
         stop_all([job])
-    job._connection.call_api("DELETE", job._path(), {"end_pool": force})
+    job._call("DELETE", query={"end_pool": force})

@@ -20,7 +20,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, find_job
-from trainshed.client.service.connection import Connection
+from trainshed.client.service.connection import local_service
 from trainshed.guest.debugger import PAUSED, SOCKET_PREFIX, short_path
 from trainshed.model.errors import TrainshedError
 
@@ -36,12 +36,7 @@ def debug(name: str, host: str | None) -> None:
     `continue` lets the job go on, and `quit` fails it. Ctrl-C or Ctrl-D leaves it paused. What the script
     itself prints goes to the job's log.
     """
-    connection = Connection.open()
-    if connection.home is None:
-        raise TrainshedError(
-            "A debugger attaches only on the service's own machine.", "Log in there, and run this."
-        )
-    job, _ = find_job(connection, name)
+    job, _ = find_job(local_service("A debugger attaches"), name)
     if not _attach_to_each(job, host, sys.stdout):
         raise TrainshedError(
             f"The job {name} is not waiting at a breakpoint.",
@@ -81,7 +76,7 @@ def _can_prompt() -> bool:
 def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
     """Give the terminal the prompt of each paused thread in turn, until input ends. Return whether one was paused."""
     query = {"host": host} if host else {}
-    folders = job._connection.call_api("GET", job._path("breakpoints"), query)["folders"]
+    folders = job._call("GET", "breakpoints", query)["folders"]
     found = False
     for each_host, folder in folders.items():
         for debugger in _connections(folder):

@@ -23,7 +23,7 @@ import click
 from trainshed.cli.common import output
 from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.jobs.log_reader import LogPrinter
-from trainshed.client.service.connection import Connection
+from trainshed.client.service.connection import Connection, local_service
 from trainshed.guest import messages
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
@@ -40,10 +40,9 @@ def stacks(name: str) -> None:
 
     The job goes on, and the stacks stay in its log.
     """
-    connection = Connection.open()
-    job, _ = find_job(connection, name)
+    job, _ = find_job(Connection.open(), name)
     # The job prints its stacks into its log. The answer has the line of each host's log from which to read.
-    asked = connection.call_api("POST", job._path("stacks"))
+    asked = job._call("POST", "stacks")
     deadline = time.monotonic() + _STACKS_TIMEOUT_S
     with LogPrinter(sys.stdout, label_hosts=len(asked["lines"]) > 1) as printer:
         for host, line in asked["lines"].items():
@@ -69,19 +68,15 @@ def shell(name: str, command: tuple[str, ...], host: str | None) -> None:
       trainshed shell last
       trainshed shell my-job -- ls /opt/ml/input/data
     """
-    connection = Connection.open()
-    if connection.home is None:
-        raise TrainshedError(
-            "A shell opens only on the service's own machine.", "Log in there, and run this."
-        )
+    connection = local_service("A shell opens")
     job, details = find_job(connection, name)
     query = {"host": host or details["hosts"][0]}
-    target = connection.call_api("POST", job._path("shell"), query)
+    target = job._call("POST", "shell", query)
     if "made" not in target:  # The job is running, so the service has made no copy.
         sys.exit(_enter(target, command))
     copy = Job(target["made"], connection, target["address"])
     with _ready_then_removed(copy, query["host"]):
-        sys.exit(_enter(connection.call_api("POST", copy._path("shell"), query), command))
+        sys.exit(_enter(copy._call("POST", "shell", query), command))
 
 
 @contextmanager
@@ -106,7 +101,7 @@ def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
         with suppress(TrainshedError, TimeoutError):
             job.stop()
             job.wait(_REMOVAL_TIMEOUT_S, check=False)
-            job._connection.call_api("DELETE", job._path())
+            job._call("DELETE")
 
 
 def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:

@@ -48,12 +48,11 @@ def show(name: str, as_json: bool) -> None:
       trainshed show last
       trainshed show my-job --json | jq -r .ModelArtifacts.S3ModelArtifacts
     """
-    connection = Connection.open()
-    job, details = find_job(connection, name)
+    job, details = find_job(Connection.open(), name)
     if as_json:
         output.print_json(job.describe())
     else:
-        answer = connection.call_api("GET", job._path("curves"), {"points": _POINTS_PER_CELL * CURVE_CELLS})
+        answer = job._call("GET", "curves", {"points": _POINTS_PER_CELL * CURVE_CELLS})
         click.echo("\n".join(_page(details, saved_model(job, details), answer["curves"])))
 
 

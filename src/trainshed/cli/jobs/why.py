@@ -195,16 +195,12 @@ def _endpoint_meant(text: str) -> dict[str, Any] | None:
     if not is_certain and (text == "last" or "/" in text or "_" in text):
         return None  # Only a job or an execution is named in these ways.
     connection = Connection.open()
-    if not is_certain:
-        with suppress(ServiceError):
-            if find_job(connection, text)[1]["status"] == "failed":
-                return None
-    try:
+    if is_certain:
         return connection.call_api("GET", endpoint_path(text, "problems"))
-    except ServiceError as error:
-        if is_certain or error.code != "NotFound":
-            raise
-        return None
+    with suppress(ServiceError):
+        if find_job(connection, text)[1]["status"] == "failed":
+            return None
+    return connection.get_if_found(endpoint_path(text, "problems"))
 
 
 def _comparison_of_endpoint(endpoint: dict[str, Any]) -> Comparison | None:

@@ -20,7 +20,7 @@ from trainshed.cli.pipelines.steps import (
 )
 from trainshed.client.display.terminal import one_line
 from trainshed.client.estimator import absolute_program
-from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.service.connection import Connection
 from trainshed.client.submit.executions import execution_path, find_execution, start_execution, wait_for_end
 from trainshed.client.submit.request import build_options
 from trainshed.protocol.execution_summary import (
@@ -109,15 +109,8 @@ def _job_options(connection: Connection, name: str, python: str | None) -> dict[
 
 
 def _find_pipeline(connection: Connection, name: str) -> PipelineDetails | None:
-    try:
-        return cast(
-            PipelineDetails,
-            connection.call_api("GET", f"/_trainshed/pipelines/{quote(name, safe='')}/details"),
-        )
-    except ServiceError as error:
-        if error.code != "NotFound":
-            raise
-        return None
+    found = connection.get_if_found(f"/_trainshed/pipelines/{quote(name, safe='')}/details")
+    return cast("PipelineDetails | None", found)
 
 
 def _list(connection: Connection, as_json: bool) -> None:

@@ -1,13 +1,11 @@
 """`trainshed purge`: ends everything that runs, and deletes the home."""
 
-import json
-
 import click
 
 from trainshed.cli.common import output
-from trainshed.cli.service.shutdown import stop_all_jobs, wait_for_exit
+from trainshed.cli.service.shutdown import shut_down
 from trainshed.client.display.terminal import one_line
-from trainshed.client.service.connection import Connection
+from trainshed.client.service.connection import Connection, uses_ray
 from trainshed.model.errors import TrainshedError
 from trainshed.system.home import Home
 from trainshed.upkeep.access import local_home
@@ -27,12 +25,9 @@ def purge(yes: bool) -> None:
         return
     if not yes and not _is_confirmed(home):
         raise TrainshedError("Nothing was deleted.", "Add --yes to delete the home without being asked.")
-    if _uses_ray(home):
+    if uses_ray(home):
         # Only the service reaches the agents on other nodes. It stops replicas as it shuts down.
-        connection = Connection.open()
-        stop_all_jobs(connection)
-        answer = connection.call_api("POST", "/_trainshed/shutdown", body={"stop_jobs": True})
-        wait_for_exit(answer["pid"], home)
+        shut_down(Connection.open(), stop_jobs=True)
     # A folder of the home may be a link to another disk. Only the link is removed.
     elsewhere = [
         path.resolve() for path in (home.objects, home.logs, home.jobs, home.cache) if path.is_symlink()
@@ -48,7 +43,3 @@ def _is_confirmed(home: Home) -> bool:
         return click.confirm(f"Delete {home.root}, with all of its jobs, models and data?", err=True)
     except click.Abort:
         return False
-
-
-def _uses_ray(home: Home) -> bool:
-    return home.serving.exists() and "ray" in json.loads(home.serving.read_bytes())

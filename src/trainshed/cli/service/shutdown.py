@@ -1,6 +1,7 @@
-"""`trainshed shutdown`: stops the service, and says what is left running. `purge` uses its helpers too."""
+"""`trainshed shutdown`: stops the service, and says what is left running. `purge` calls `shut_down` too."""
 
 import time
+from typing import Any
 
 import click
 
@@ -28,11 +29,7 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
         else:
             click.echo("No service is running.")
         return
-    if stop_jobs:
-        stop_all_jobs(connection)
-    answer = connection.call_api("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
-    if connection.home:
-        wait_for_exit(answer["pid"], connection.home)
+    answer = shut_down(connection, stop_jobs=stop_jobs)
     if as_json:
         output.print_json(answer)
         return
@@ -50,7 +47,17 @@ def shutdown(stop_jobs: bool, as_json: bool) -> None:
         click.echo(f"These endpoints wait for the next service, {models}: {', '.join(answer['endpoints'])}.")
 
 
-def stop_all_jobs(connection: Connection) -> None:
+def shut_down(connection: Connection, *, stop_jobs: bool) -> dict[str, Any]:
+    """Stop the service, and return its list of what is left. One on this machine has exited by then."""
+    if stop_jobs:
+        _stop_all_jobs(connection)
+    answer = connection.call_api("POST", "/_trainshed/shutdown", body={"stop_jobs": stop_jobs})
+    if connection.home:
+        _wait_for_service_and_keeper(answer["pid"], connection.home)
+    return answer
+
+
+def _stop_all_jobs(connection: Connection) -> None:
     """Stop every tuning job and job, and wait for them. Each job has a grace period in which to end."""
     from trainshed.cli.jobs.control import stop_all
     from trainshed.client.jobs.job import Job
@@ -68,21 +75,15 @@ def stop_all_jobs(connection: Connection) -> None:
         output.note(f"Stopped {', '.join(job.name for job in jobs)}.")
 
 
-def wait_for_exit(pid: int, home: Home) -> None:
+def _wait_for_service_and_keeper(pid: int, home: Home) -> None:
     """Wait until the service has exited, and then its parent, the keeper, which holds the port and the home's lock."""
-    import psutil
+    from trainshed.client.service.processes import wait_for_exit
 
-    deadline = time.monotonic() + SHUTDOWN_TIMEOUT_S
-    try:
-        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-            if time.monotonic() > deadline:
-                raise TrainshedError(
-                    f"The service (pid {pid}) is still there after {SHUTDOWN_TIMEOUT_S} s.",
-                    f"See {home.service_log}.",
-                )
-            time.sleep(0.01)
-    except psutil.NoSuchProcess:
-        pass
+    if not wait_for_exit(pid, SHUTDOWN_TIMEOUT_S):
+        raise TrainshedError(
+            f"The service (pid {pid}) is still there after {SHUTDOWN_TIMEOUT_S} s.",
+            f"See {home.service_log}.",
+        )
     # Only briefly: the lock may by now be that of a new service, started by a waiting client.
     deadline = time.monotonic() + KEEPER_TIMEOUT_S
     while running_service() and time.monotonic() < deadline:

@@ -7,7 +7,6 @@ waits until it is in service or has failed, and deletes the config that is no lo
 import os
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,13 @@ from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.serving.endpoint import (
     DEPLOYED_FOR,
     EndpointLog,
+    check_endpoint_name,
     discard_config,
     endpoint_path,
     find_endpoint,
     new_config_name,
-    settled,
     uploads_folder,
+    wait_until_settled,
 )
 from trainshed.client.serving.model import ModelPlan
 from trainshed.client.submit.request import unique_name
@@ -117,8 +117,9 @@ class _Deployer:
         self._log = EndpointLog(connection)
         self._latest_output = ""
         self._waits: set[str] = set()  # The reasons for waiting that have been printed.
-        endpoint_path(name, "details")  # Refuses a bad name before anything is uploaded under it.
-        if self._settled():  # The endpoint exists, and its earlier log is not about this deployment.
+        check_endpoint_name(name)  # Before anything is uploaded under it.
+        if wait_until_settled(connection, name):
+            # The endpoint exists, and its earlier log is not about this deployment.
             self._log.skip(find_endpoint(connection, name))
 
     def deploy(self) -> bool:
@@ -128,7 +129,7 @@ class _Deployer:
         self._latest_output = ""
         config_name = new_config_name(name)
         former_config = self._start(config_name)
-        described = self._settled(self.print_log)
+        described = wait_until_settled(connection, name, self.print_log)
         if described is None:
             raise NotFound(f"The endpoint {name} has been deleted meanwhile.")
         self.print_log()
@@ -179,10 +180,10 @@ class _Deployer:
         }
         try:
             connection.sagemaker("CreateEndpointConfig", config)
-            before = self._settled(self.print_log)
+            before = wait_until_settled(connection, name, self.print_log)
             if before and before["EndpointStatus"] == "Failed":  # That cannot be updated.
                 connection.sagemaker("DeleteEndpoint", {"EndpointName": name})
-                self._settled()
+                wait_until_settled(connection, name)
             is_serving = before is not None and before["EndpointStatus"] == "InService"
             operation = "UpdateEndpoint" if is_serving else "CreateEndpoint"
             connection.sagemaker(operation, {"EndpointName": name, "EndpointConfigName": config_name})
@@ -191,10 +192,6 @@ class _Deployer:
                 connection.sagemaker("DeleteModel", {"ModelName": config_name})
             raise
         return before["EndpointConfigName"] if before else None
-
-    def _settled(self, meanwhile: Callable[[], None] = lambda: None) -> dict[str, Any] | None:
-        """Wait until the endpoint is not changing. Return its Describe, or None if there is no such endpoint."""
-        return settled(self._connection, self._name, meanwhile)
 
 
 def _was_given(ctx: click.Context, parameter: str) -> bool:

@@ -148,10 +148,7 @@ def _first_file(connection: Connection, path: Path | None, source: str) -> str |
     if path is None:
         location = parse_location(source)
         assert isinstance(location, S3Location)
-        listing = connection.call_api(
-            "GET", "/_trainshed/objects", {"bucket": location.bucket, "prefix": location.key}
-        )
-        return next((each["key"] for each in listing["objects"] if each["size"]), None)
+        return next((key for key, size in connection.list_objects(location) if size), None)
     if not path.is_dir():
         return path.name
     for _, _, names in os.walk(path):

@@ -6,7 +6,6 @@ checks, with the local files in place of the upload.
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -141,13 +140,11 @@ def _is_empty(connection: Connection, submission: Submission, channel: Channel) 
     if not isinstance(source, S3Location) or source == submission.archive:
         return False
     try:
-        page = connection.read("s3", "GET", f"/{source.bucket}", query={"list-type": 2, "prefix": source.key})
+        return not any(size for _, size in connection.list_objects(source))
     except ServiceError as error:
-        if error.code != "NoSuchBucket":
+        if error.code != "NotFound":  # A bucket that does not exist has no files either.
             raise
         return True
-    # The XML of the listing's first page shows an object with content, or that more pages follow.
-    return not re.search(rb"<Size>[1-9]|<IsTruncated>true", page)
 
 
 def _is_empty_path(path: Path) -> bool:

@@ -88,4 +88,4 @@ def _summary(job: JobDetails, printed: str) -> Iterator[str]:
 
 
 def _has_results(job: Job) -> bool:
-    return bool(job._connection.call_api("GET", job._path("results"))["files"])
+    return bool(job._call("GET", "results")["files"])

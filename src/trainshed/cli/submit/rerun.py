@@ -19,8 +19,8 @@ from trainshed.cli.pipelines.rerun import rerun_execution
 from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import plain
 from trainshed.client.estimator import absolute_program
-from trainshed.client.jobs.job import Job, find_job, submit
-from trainshed.client.service.connection import Connection, options_header
+from trainshed.client.jobs.job import Job, create_training_job, find_job
+from trainshed.client.service.connection import Connection
 from trainshed.client.submit.edited_source import edit_notices
 from trainshed.client.submit.overrides import request_patch
 from trainshed.client.submit.request import (
@@ -277,13 +277,10 @@ def _upload(connection: Connection, first: dict[str, Any], source: Source, folde
 
 def _repeat(first: Job, changes: Changes) -> tuple[Job, list[str]]:
     """Have the service repeat one of its jobs. Return the new job and its notices."""
-    connection = first._connection
     # The service makes one job for each value of this header, even if the request has to be sent again.
     once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
-    answer = connection.call_api(
-        "POST", first._path("rerun"), body=msgspec.to_builtins(changes), headers=once
-    )
-    return find_job(connection, answer["address"])[0], answer["notices"]
+    answer = first._call("POST", "rerun", body=msgspec.to_builtins(changes), headers=once)
+    return find_job(first._connection, answer["address"])[0], answer["notices"]
 
 
 def _copy_from_aws(
@@ -295,6 +292,6 @@ def _copy_from_aws(
     copied = CopiedJob(aws, connection, first, changes)
     options = build_options(connection, **changes.options, notices=copied.notices)
     # A request that cannot run here should not have to wait for its data.
-    connection.call_api("POST", "/_trainshed/plan", body=copied.request, headers=options_header(options))
+    connection.plan_job("training", copied.request, options)
     copied.copy_inputs()
-    return submit(connection, copied.request, options), copied.notices
+    return create_training_job(connection, copied.request, options), copied.notices

@@ -31,7 +31,7 @@ from trainshed.client.function.settings import (
     notices,
 )
 from trainshed.client.function.spark import read_spark_config, spark_request
-from trainshed.client.jobs.job import Job, submit
+from trainshed.client.jobs.job import Job, create_training_job
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.request import build_options, build_request, s3_channel, unique_name
 from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON, seal
@@ -103,7 +103,7 @@ class FunctionCall:
             values |= {f"{CALL_PIECE}{number}": piece for number, piece in enumerate(pieces)}
         else:
             stored = root.child(f"{name}/input/{CALL_FILE}")
-            connection.put_object(stored.bucket, stored.key, self._envelope)
+            connection.put_object(stored, self._envelope)
             channels.append(s3_channel(CALL_CHANNEL, str(stored)))
         if self._source.entries:
             archive = root.child(f"{name}/source/sourcedir.tar.gz")
@@ -114,7 +114,7 @@ class FunctionCall:
         request = build_request(
             connection, name, self._job_settings, hyperparameters=hyperparameters, channels=channels
         )
-        return submit(connection, request, self._options)
+        return create_training_job(connection, request, self._options)
 
 
 def _pieces(envelope: bytes) -> list[str]:

@@ -189,16 +189,14 @@ def _fetch_envelopes(
     envelopes = []
     try:
         if output["CompressionType"] == "NONE":
-            key = f"{folder.key}/data/{OUTCOME_FILE}"
-            suffixes = [""]  # Rank 0's file has none, and rank N's has "-N".
-            if all_ranks:
-                listing = connection.read(
-                    "s3", "GET", f"/{folder.bucket}", query={"list-type": 2, "prefix": key}
-                )
-                # The listing is XML. Each suffix is a dash and a number, or is empty.
-                suffixes = re.findall(rf"{re.escape(OUTCOME_FILE)}(-\d+)?</Key>", listing.decode())
-            return [connection.get_object(folder.bucket, key + suffix) for suffix in suffixes]
-        with connection.open_response("s3", "GET", f"/{folder.bucket}/{folder.key}/output.tar.gz") as answer:
+            first = folder.child(f"data/{OUTCOME_FILE}")  # Rank 0's. Rank N's name has "-N" after this.
+            if not all_ranks:
+                return [connection.get_object(first)]
+            for key, _ in connection.list_objects(first):
+                if _OUTCOME_NAME.fullmatch(key.rpartition("/")[2]):
+                    envelopes.append(connection.get_object(S3Location(folder.bucket, key)))
+            return envelopes
+        with connection.open_object(folder.child("output.tar.gz")) as answer:
             for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):
                 name = member.name.removeprefix("./")
                 if content and (_OUTCOME_NAME.fullmatch(name) if all_ranks else name == OUTCOME_FILE):
@@ -211,6 +209,6 @@ def _fetch_envelopes(
         # The service was restarted.
         return _fetch_envelopes(connection, description, all_ranks=all_ranks, may_retry=False)
     except ServiceError as refusal:
-        if refusal.code not in ("NoSuchKey", "NoSuchBucket"):
+        if refusal.code not in ("NoSuchKey", "NoSuchBucket", "NotFound"):
             raise
     return envelopes

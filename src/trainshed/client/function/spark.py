@@ -54,7 +54,7 @@ def spark_request(
 
     def upload(name: str, content: bytes | Path) -> str:
         stored = folder.child(name)
-        connection.put_object(stored.bucket, stored.key, content)
+        connection.put_object(stored, content)
         return str(stored)
 
     options = ["--spark-event-logs-s3-uri", spark.event_logs_uri] if spark.event_logs_uri else []

@@ -192,7 +192,7 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
     """Return the size of each file in a folder, by its name there."""
     if isinstance(location, S3Location):
         prefix = location.child("")
-        return {key.removeprefix(prefix.key): size for key, size in list_objects(connection, prefix)}
+        return {key.removeprefix(prefix.key): size for key, size in connection.list_objects(prefix)}
     root = _path_on_this_machine(location)
     sizes = {}
     for folder, _, names in os.walk(root):
@@ -200,17 +200,6 @@ def _sizes_in(connection: Connection, location: Location) -> dict[str, int]:
             with contextlib.suppress(FileNotFoundError):  # A running job has replaced it.
                 sizes[str(path.relative_to(root))] = path.stat().st_size
     return sizes
-
-
-def list_objects(connection: Connection, prefix: S3Location) -> Iterator[tuple[str, int]]:
-    """Yield the key and the size of each object whose key starts with the prefix."""
-    query = {"bucket": prefix.bucket, "prefix": prefix.key}
-    while True:
-        page = connection.call_api("GET", "/_trainshed/objects", query=query)
-        yield from ((entry["key"], entry["size"]) for entry in page["objects"])
-        if not page["more"]:
-            return
-        query["after"] = page["objects"][-1]["key"]
 
 
 def _path_on_this_machine(location: LocalLocation) -> Path:
@@ -280,7 +269,7 @@ def _open(connection: Connection, file: _File) -> contextlib.AbstractContextMana
         return _open_checkpoint(connection, location, file.entry.etag)
     if isinstance(location, LocalLocation):
         return open(location.path, "rb")
-    return connection.open_response("s3", "GET", f"/{location.bucket}/{location.key}")
+    return connection.open_object(location)
 
 
 @contextlib.contextmanager
@@ -296,9 +285,8 @@ def _open_checkpoint(connection: Connection, location: Location, etag: str) -> I
                 raise _Overtaken
             yield content
         return
-    path = f"/{location.bucket}/{location.key}"
     try:
-        with connection.open_response("s3", "GET", path, headers={"If-Match": f'"{etag}"'}) as response:
+        with connection.open_object(location, headers={"If-Match": f'"{etag}"'}) as response:
             yield response
     except ServiceError as error:
         if error.code in ("PreconditionFailed", "NoSuchKey"):

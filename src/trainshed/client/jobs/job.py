@@ -13,7 +13,7 @@ import msgspec
 
 from trainshed.client.display.terminal import one_line
 from trainshed.client.errors import JobFailed, TimeLimitReached
-from trainshed.client.jobs.log_reader import LONG_POLL_S, LogPrinter, read_logs, without_sdk_set_up
+from trainshed.client.jobs.log_reader import LogPrinter, long_poll_s, read_logs, without_sdk_set_up
 from trainshed.client.jobs.metrics import list_series, read_pieces
 from trainshed.client.jobs.paths import job_path
 from trainshed.client.service.connection import Connection, ServiceError
@@ -71,7 +71,7 @@ class Job:
 
     def describe(self) -> dict[str, Any]:
         """Return the response of the kind's Describe operation, with our own facts under `Trainshed`."""
-        return self._connection.call_api("GET", self._path())
+        return self._call("GET")
 
     def wait(self, timeout_s: float | None = None, *, logs: bool = False, check: bool = True) -> "Job":
         """Block until the job ends, printing its log if `logs`.
@@ -122,7 +122,7 @@ class Job:
     def stop(self) -> None:
         """Ask the job to stop, without waiting. Does nothing to a job that has ended."""
         try:
-            self._connection.call_api("POST", self._path("stop"))
+            self._call("POST", "stop")
         except ServiceError:
             if self.status == "InProgress":
                 raise
@@ -138,18 +138,31 @@ class Job:
         download_artifacts(self._connection, self._details(), target, overwrite=overwrite)
         return target
 
+    # The rest is hidden from users, and is shared by trainshed's own commands.
+
     def _details(self) -> JobDetails:
-        details = cast(JobDetails, self._connection.call_api("GET", self._path("details")))
+        details = cast(JobDetails, self._call("GET", "details"))
         self._address = details["address"]
         return details
 
-    def _path(self, *rest: str) -> str:
-        return job_path(self._address, *rest)
+    def _call(
+        self,
+        method: str,
+        route: str = "",
+        query: Mapping[str, Any] | None = None,
+        *,
+        body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> dict[str, Any]:
+        """Call one of this job's routes in our own API, such as "stop". Without `route`, it is the job itself."""
+        return self._connection.call_api(method, self._path(route), query, body, headers)
+
+    def _path(self, route: str) -> str:
+        return job_path(self._address, route)
 
     def _wait_once(self, deadline: float | None) -> dict[str, Any]:
         """Wait for a while, and return the names of the `finished` jobs and the addresses of the `completed`."""
-        left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
-        query = {"job": self._address, "timeout_s": f"{left_s:.3f}"}
+        query = {"job": self._address, "timeout_s": f"{long_poll_s(deadline):.3f}"}
         return self._connection.call_api("GET", "/_trainshed/wait", query=query)
 
     def _read_logs(
@@ -159,13 +172,12 @@ class Job:
         return read_logs(self._connection, path, hosts, line, follow=follow, deadline=deadline)
 
 
-def submit(connection: Connection, request: dict[str, Any], options: dict[str, Any]) -> Job:
-    """Create a training job."""
+def create_training_job(connection: Connection, request: dict[str, Any], options: dict[str, Any]) -> Job:
+    """Send a CreateTrainingJob request, and return the new job."""
     connection.sagemaker("CreateTrainingJob", request, options)
     resources = request["ResourceConfig"]
-    groups = resources.get(
-        "InstanceGroups", [resources]
-    )  # Without groups, the count is in the config itself.
+    # Without groups, the count is in the config itself.
+    groups = resources.get("InstanceGroups", [resources])
     count = sum(group["InstanceCount"] for group in groups)
     name = request["TrainingJobName"]
     return Job(name, connection, f"training/{name}", [f"algo-{n + 1}" for n in range(count)])
@@ -229,7 +241,7 @@ def saved_model(job: Job, details: JobDetails) -> str | None:
     if details["status"] != "completed" or details["model"] is None:
         return None
     try:
-        files = job._connection.call_api("GET", job._path("results"))["files"]
+        files = job._call("GET", "results")["files"]
     except ServiceError:  # A linked bucket is out of reach, so the model may well be there.
         return details["model"]
     return details["model"] if any(file["folder"] == "model" for file in files) else None

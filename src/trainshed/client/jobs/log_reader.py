@@ -11,7 +11,14 @@ from trainshed.client.display.terminal import RESET, safe_log
 from trainshed.client.service.connection import Connection
 from trainshed.protocol.http.client import NETWORK_ERRORS
 
-LONG_POLL_S = 25.0
+_LONG_POLL_S = 25.0
+
+
+def long_poll_s(deadline: float | None) -> float:
+    """Return how long the service may hold back one answer. `deadline` is on the clock `time.monotonic()`."""
+    if deadline is None:
+        return _LONG_POLL_S
+    return min(_LONG_POLL_S, max(0.0, deadline - time.monotonic()))
 
 
 def read_logs(
@@ -87,7 +94,7 @@ def _read_host(
     """Do for one host what `read_logs` does."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     while True:
-        left_s = LONG_POLL_S if deadline is None else min(LONG_POLL_S, max(0.0, deadline - time.monotonic()))
+        left_s = long_poll_s(deadline)
         wait_s = left_s if follow else 0
         query = {"host": host, "line": str(line), "wait_s": f"{wait_s:.3f}"}
         with connection.open_response("trainshed", "GET", path, query=query) as response:

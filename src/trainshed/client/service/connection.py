@@ -1,26 +1,33 @@
 """The connection to a service: this home's, started on demand, or the one that TRAINSHED_URL names."""
 
+from __future__ import annotations
+
 import json
 import os
 import ssl
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property, lru_cache
+from http.client import HTTPResponse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainshed.client.startup import ensure_service
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.http.client import ServiceDown, ServiceError, SignedHttp
 from trainshed.system.home import Home, service_is_elsewhere
 
-__all__ = ["Connection", "ServiceDown", "ServiceError", "options_header", "running_service"]
+if TYPE_CHECKING:
+    from trainshed.model.data.locations import S3Location
+
+__all__ = ["Connection", "ServiceDown", "ServiceError"]  # Callers take the two errors from here too.
 
 ONE_PUT_BYTES = 1 << 30  # A larger file goes in parts, so that a broken connection costs only one.
 MAX_OPTIONS_BYTES = 32_000  # The service takes a header of 32 KiB, with its name.
 # How long a call waits for the service at TRAINSHED_URL to come back, once that service has answered at all.
 _RESTART_PATIENCE_S = 60
-_connections: dict[tuple[str, ...], "Connection"] = {}
+_connections: dict[tuple[str, ...], Connection] = {}
 
 
 class Connection(SignedHttp):
@@ -30,16 +37,22 @@ class Connection(SignedHttp):
     _passed_there: tuple[str, ...] = ()  # The setting pass_environment of a service that TRAINSHED_URL names.
 
     @classmethod
-    def open(cls, start: bool = True) -> "Connection":
+    def open(cls, start: bool = True) -> Connection:
         """Connect to the service that TRAINSHED_URL names, or else to the home's, started if `start` is true."""
         if url := os.environ.get("TRAINSHED_URL"):
-            return cls._shared(url)
+            return cls._open_url(url)
         home = Home.locate()
         endpoint = ensure_service(home, start)
         key = json.loads(home.credentials.read_bytes())
         identity = (endpoint, key["access_key_id"], key["secret"], key["region"], str(start))
         if identity not in _connections:
-            connection = cls(*identity[:4], revive=lambda: ensure_service(home, start))
+            connection = cls(
+                endpoint,
+                key["access_key_id"],
+                key["secret"],
+                key["region"],
+                revive=lambda: ensure_service(home, start),
+            )
             connection.home = home
             _connections[identity] = connection
         return _connections[identity]
@@ -62,14 +75,24 @@ class Connection(SignedHttp):
     @property
     def runs_jobs_elsewhere(self) -> bool:
         """Return whether jobs cannot see this machine's files, since the service is remote or uses Ray."""
-        try:
-            return self.home is None or "ray" in json.loads(self.home.serving.read_bytes())
-        except FileNotFoundError:
-            return False
+        return self.home is None or uses_ray(self.home)
 
     def start_command(self) -> list[str] | None:
         """Return a command that starts this home's service if it is down, and then exits."""
         return [sys.executable, "-m", "trainshed.client.startup", str(self.home.root)] if self.home else None
+
+    def get_if_found(self, path: str, query: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+        """Return the answer of one of our own routes, or None if what it names does not exist."""
+        try:
+            return self.call_api("GET", path, query)
+        except ServiceError as error:
+            if error.code == "NotFound":
+                return None
+            raise
+
+    def plan_job(self, kind: str, request: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+        """Have the service validate a Create request, and return what it would run. No job is created."""
+        return self.call_api("POST", "/_trainshed/plan", {"kind": kind}, request, options_header(options))
 
     def sagemaker(
         self, operation: str, request: Mapping[str, Any], options: Mapping[str, Any] | None = None
@@ -86,27 +109,47 @@ class Connection(SignedHttp):
         return dict(json.loads(answer or b"{}"))
 
     def put_object(
-        self, bucket: str, key: str, data: bytes | Path, on_bytes: Callable[[int], None] = lambda size: None
+        self, location: S3Location, data: bytes | Path, on_bytes: Callable[[int], None] = lambda size: None
     ) -> None:
         """Store an object of any size. `on_bytes` hears how much more of a file has been sent."""
+        path = _object_path(location)
         if isinstance(data, bytes):
-            self.read("s3", "PUT", f"/{bucket}/{key}", body=data)
+            self.read("s3", "PUT", path, body=data)
             return
         with data.open("rb") as file:
             size_bytes = os.fstat(file.fileno()).st_size
             if size_bytes <= ONE_PUT_BYTES:
-                self.read("s3", "PUT", f"/{bucket}/{key}", body=file)
+                self.read("s3", "PUT", path, body=file)
                 on_bytes(size_bytes)
                 return
             from trainshed.protocol.http.multipart import upload_in_parts
 
-            upload_in_parts(self, f"/{bucket}/{key}", file, on_bytes=on_bytes)
+            upload_in_parts(self, path, file, on_bytes=on_bytes)
 
-    def get_object(self, bucket: str, key: str) -> bytes:
-        return self.read("s3", "GET", f"/{bucket}/{key}")
+    def get_object(self, location: S3Location) -> bytes:
+        return self.read("s3", "GET", _object_path(location))
+
+    def open_object(
+        self, location: S3Location, headers: Mapping[str, str] | None = None
+    ) -> AbstractContextManager[HTTPResponse]:
+        """Return a context manager that gives an object's content as a stream."""
+        return self.open_response("s3", "GET", _object_path(location), headers=headers)
+
+    def delete_object(self, location: S3Location) -> None:
+        self.read("s3", "DELETE", _object_path(location))
+
+    def list_objects(self, prefix: S3Location) -> Iterator[tuple[str, int]]:
+        """Yield the key and the size of each object whose key starts with the prefix. Pages are fetched as needed."""
+        query = {"bucket": prefix.bucket, "prefix": prefix.key}
+        while True:
+            page = self.call_api("GET", "/_trainshed/objects", query)
+            yield from ((entry["key"], entry["size"]) for entry in page["objects"])
+            if not page["more"]:
+                return
+            query["after"] = page["objects"][-1]["key"]
 
     @classmethod
-    def _shared(cls, url: str) -> "Connection":
+    def _open_url(cls, url: str) -> Connection:
         """Return the connection to the service at `url`, which signs with TRAINSHED_KEY."""
         access_key_id, _, secret = os.environ.get("TRAINSHED_KEY", "").partition(":")
         if not url.startswith(("http://", "https://")):
@@ -115,13 +158,13 @@ class Connection(SignedHttp):
             raise TrainshedError(
                 "TRAINSHED_URL is set without a key.", hint="Set TRAINSHED_KEY to ID:SECRET."
             )
-        identity = (url, access_key_id, secret, _named_ca(url))
+        ca = _named_ca(url)
+        identity = (url, access_key_id, secret, ca)
         if identity not in _connections:
-            connection = cls(
-                url.rstrip("/"), access_key_id, secret, "us-east-1", patience_s=5, ca=identity[3]
-            )
+            connection = cls(url.rstrip("/"), access_key_id, secret, "us-east-1", patience_s=5, ca=ca)
             facts = connection.call_api("GET", "/_trainshed/region")
-            connection.region, connection._passed_there = facts["region"], tuple(facts["pass_environment"])
+            connection.region = facts["region"]
+            connection._passed_there = tuple(facts["pass_environment"])
             connection._patience_s = _RESTART_PATIENCE_S
             _connections[identity] = connection
         return _connections[identity]
@@ -147,6 +190,26 @@ def running_service() -> Connection | None:
         if service_is_elsewhere():
             raise
         return None
+
+
+def local_service(action: str) -> Connection:
+    """Connect to this machine's service. `action`, such as "A shell opens", begins the error for a remote one."""
+    connection = Connection.open()
+    if connection.home is None:
+        raise TrainshedError(f"{action} only on the service's own machine.", "Log in there, and run this.")
+    return connection
+
+
+def uses_ray(home: Home) -> bool:
+    """Return whether the home's service runs its jobs on a Ray cluster."""
+    try:
+        return "ray" in json.loads(home.serving.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
+def _object_path(location: S3Location) -> str:
+    return f"/{location.bucket}/{location.key}"
 
 
 def _named_ca(url: str) -> str:

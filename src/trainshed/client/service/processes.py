@@ -57,18 +57,22 @@ def end_service(home: Home, found: ServiceProcesses) -> None:
                     end(process)
             # A running service holds this lock, so getting it shows that the service has ended.
             if take_lock(lock, shared=True, patience_s=END_PATIENCE_S):
-                _wait_for_exit(found)
+                for process in found.all:  # One may free the lock a moment before it frees the port.
+                    wait_for_exit(process.pid, END_PATIENCE_S)
                 return
     raise TrainshedError(f"The service (pid {found.service.pid}) does not end.", f"See {home.service_log}.")
 
 
-def _wait_for_exit(found: ServiceProcesses) -> None:
-    """Wait until the processes are gone. One may free the lock a moment before it frees the port."""
-    deadline = time.monotonic() + END_PATIENCE_S
-    for process in found.all:
-        with suppress(psutil.NoSuchProcess):
-            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.005)
+def wait_for_exit(pid: int, patience_s: float) -> bool:
+    """Return whether a process exits in time. One that only waits for its parent to collect it has exited."""
+    deadline = time.monotonic() + patience_s
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+    return True
 
 
 def _is_home_or_gone(root: str, home: Home) -> bool:

@@ -21,10 +21,15 @@ _CHANGING = ("Creating", "Updating", "Deleting")
 _WAIT_S = 0.5
 
 
-def endpoint_path(text: str, verb: str) -> str:
-    """Return the path of one of an endpoint's routes. `text` is its name or ARN, or `last`."""
+def check_endpoint_name(text: str) -> None:
+    """Raise unless the text could be an endpoint's name or ARN, or is `last`."""
     if not _ENDPOINT_TEXT.fullmatch(text):
         raise TrainshedError(f"{text!r} is not an endpoint's name.", "`trainshed endpoints` lists them.")
+
+
+def endpoint_path(text: str, verb: str) -> str:
+    """Return the path of one of an endpoint's routes. `text` is its name or ARN, or `last`."""
+    check_endpoint_name(text)
     return f"/_trainshed/endpoints/{quote(text, safe='')}/{verb}"
 
 
@@ -33,7 +38,9 @@ def find_endpoint(connection: Connection, text: str) -> EndpointDetails:
     return cast(EndpointDetails, connection.call_api("GET", endpoint_path(text, "details")))
 
 
-def settled(connection: Connection, name: str, meanwhile: Callable[[], None]) -> dict[str, Any] | None:
+def wait_until_settled(
+    connection: Connection, name: str, meanwhile: Callable[[], None] = lambda: None
+) -> dict[str, Any] | None:
     """Return Describe once the endpoint is not changing, or None if there is no such endpoint.
 
     `meanwhile` is called now and then during the wait.
@@ -64,13 +71,11 @@ def delete_endpoint(connection: Connection, endpoint: EndpointDetails) -> None:
     """Delete an endpoint, with the config, the model and the uploads that `deploy` made for it."""
     name = endpoint["name"]
     connection.sagemaker("DeleteEndpoint", {"EndpointName": name})
-    settled(connection, name, lambda: None)
+    wait_until_settled(connection, name)
     if discard_config(connection, name, endpoint["config_name"]):
         folder = uploads_folder(connection, name)
-        query = {"bucket": folder.bucket, "prefix": folder.key}
-        while objects := connection.call_api("GET", "/_trainshed/objects", query)["objects"]:
-            for each in objects:
-                connection.read("s3", "DELETE", f"/{folder.bucket}/{each['key']}")
+        for key, _ in connection.list_objects(folder):
+            connection.delete_object(S3Location(folder.bucket, key))
 
 
 def discard_config(connection: Connection, name: str, config_name: str) -> bool:

@@ -48,8 +48,7 @@ def read_code(connection: Connection, location: Location, *, under: str = "") ->
     with ExitStack() as stack:
         stream: IO[bytes]
         if isinstance(location, S3Location):
-            path = f"/{location.bucket}/{location.key}"
-            stream = stack.enter_context(connection.open_response("s3", "GET", path))
+            stream = stack.enter_context(connection.open_object(location))
         elif Path(location.path).is_dir():
             folder = Path(location.path, under)
             return Code({script.name: _start_of(script) for script in folder.glob("*.py")})

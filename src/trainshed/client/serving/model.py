@@ -294,7 +294,7 @@ def _upload_model(connection: Connection, path: Path, uploads: S3Location) -> st
     """Store a copy, so that every replica loads the same model whatever becomes of the file. Return its URI."""
     if path.name.endswith(_ARCHIVE_ENDINGS) and path.is_file():
         archive = uploads.child("model.tar.gz")
-        connection.put_object(archive.bucket, archive.key, path)
+        connection.put_object(archive, path)
         return str(archive)
     upload_channel(connection, "model", path, uploads.child("model"))
     return f"{uploads.child('model')}/"

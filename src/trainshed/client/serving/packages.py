@@ -3,7 +3,7 @@
 from typing import cast
 from urllib.parse import quote
 
-from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.service.connection import Connection
 from trainshed.model.errors import WrongState
 from trainshed.protocol.package_summary import PackageDetails
 
@@ -16,12 +16,9 @@ def registry_path(name: str, verb: str = "") -> str:
 
 def package_to_deploy(connection: Connection, name: str) -> PackageDetails | None:
     """Return the package of this name or ARN, or a group's newest approved version, or None if there is neither."""
-    try:
-        found = connection.call_api("GET", registry_path(name))
-    except ServiceError as error:
-        if error.code == "NotFound":
-            return None
-        raise
+    found = connection.get_if_found(registry_path(name))
+    if found is None:
+        return None
     if "versions" in found:  # The name is a group's.
         if found["latest_approved"] is None:
             raise WrongState(

@@ -33,7 +33,7 @@ def upload_archive(
         packed = io.BytesIO()
         with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1) as compressed:
             _write_tar(compressed, entries, size_bytes, origin)
-        connection.put_object(location.bucket, location.key, packed.getvalue())
+        connection.put_object(location, packed.getvalue())
         return
     import tempfile
 
@@ -43,7 +43,7 @@ def upload_archive(
         archive = Path(scratch, "sourcedir.tar.gz")
         with igzip.open(archive, "wb", compresslevel=1) as fast:
             _write_tar(fast, entries, size_bytes, origin)
-        connection.put_object(location.bucket, location.key, archive)
+        connection.put_object(location, archive)
 
 
 def unreadable(error: OSError, name: str = "") -> TrainshedError:

@@ -57,13 +57,13 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
     # The code is loose files in a channel. `staged` lists some of the files that each channel gave the job.
     staged = job["Trainshed"]["staged"] or {"channels": {}}
     names = [name for name in staged["channels"].get(CODE_CHANNEL, ()) if name.endswith((".py", ".sh"))]
-    return {name: connection.get_object(location.bucket, location.child(name).key) for name in names}, ""
+    return {name: connection.get_object(location.child(name)) for name in names}, ""
 
 
 def _read_archive(connection: Connection, location: S3Location) -> tuple[dict[str, bytes], str]:
     """Return an archive's code files by name, and the folder that it records, or ""."""
     files, folder = {}, ""
-    with connection.open_response("s3", "GET", f"/{location.bucket}/{location.key}") as answer:
+    with connection.open_object(location) as answer:
         for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):
             folder = folder or member.pax_headers.get(FOLDER_HEADER, "")
             name = os.path.normpath(member.name)

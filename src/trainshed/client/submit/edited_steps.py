@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
-from trainshed.client.jobs.artifacts import list_objects
 from trainshed.client.jobs.unpack import Unpacker
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.source import Source
@@ -113,7 +112,7 @@ def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str
     else:
         source.upload(connection, place.child(uploaded.archive))
         for name in uploaded.objects.keys() - {uploaded.archive}:
-            connection.put_object(place.bucket, place.child(name).key, uploaded.objects[name])
+            connection.put_object(place.child(name), uploaded.objects[name])
     if uploaded.is_one_object:
         (name,) = uploaded.objects
         return str(place.child(name))
@@ -123,7 +122,7 @@ def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str
 def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
     location = parse_location(uri)
     assert isinstance(location, S3Location), "code_uris yields only S3 URIs"
-    listed = [key for key, _ in list_objects(connection, location)]
+    listed = [key for key, _ in connection.list_objects(location)]
     is_one_object = location.key in listed
     if is_one_object:
         keys = {location.key.rpartition("/")[2]: location.key}
@@ -137,7 +136,7 @@ def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
 
     unpacker = _unpacker_for(scratch / "objects")
     for name, key in keys.items():
-        unpacker.add_file(name, io.BytesIO(connection.get_object(location.bucket, key)))
+        unpacker.add_file(name, io.BytesIO(connection.get_object(S3Location(location.bucket, key))))
     objects = _files_in(scratch / "objects")
     for name, path in objects.items():
         if name == _SDK_ARCHIVE or (is_one_object and name.endswith(".tar.gz")):

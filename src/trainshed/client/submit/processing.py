@@ -14,7 +14,7 @@ from typing import Any
 
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, find_job
-from trainshed.client.service.connection import Connection, options_header
+from trainshed.client.service.connection import Connection
 from trainshed.client.submit import request as requests
 from trainshed.client.submit.source import Source
 from trainshed.client.submit.submission import (
@@ -94,13 +94,7 @@ class ProcessingSubmission:
         connection = self._connection
         all_options = requests.build_options(connection, **options, notices=self.notices)
         # A dry run comes first, so that a mistake in the request is reported before the uploads.
-        connection.call_api(
-            "POST",
-            "/_trainshed/plan",
-            {"kind": "processing"},
-            self.request,
-            headers=options_header(all_options),
-        )
+        connection.plan_job("processing", self.request, all_options)
         if not quiet:
             for notice in self.notices:
                 print(plain(notice), file=sys.stderr)

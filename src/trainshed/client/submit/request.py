@@ -142,8 +142,7 @@ def unused_folder(connection: Connection, folder: S3Location) -> str:
 
     A deleted job leaves its checkpoints behind, and the next job of its name must not resume from them.
     """
-    query = {"bucket": folder.bucket, "prefix": folder.child("").key}
-    if connection.call_api("GET", "/_trainshed/objects", query=query)["objects"]:
+    if any(connection.list_objects(folder.child(""))):
         return f"{str(folder).rstrip('/')}-{os.urandom(3).hex()}"
     return str(folder)
 

@@ -126,7 +126,7 @@ class Source:
         with Progress(label, self.size_bytes) as progress:
             for name, file in self.entries.items():
                 if isinstance(file, Path) and file.is_file():
-                    connection.put_object(folder.bucket, folder.child(name).key, file, progress.advance)
+                    connection.put_object(folder.child(name), file, progress.advance)
 
     def _add(self, name: str, content: Path | bytes, size: int) -> None:
         if name not in self.entries:

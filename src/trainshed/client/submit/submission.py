@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.client.display.terminal import plain
-from trainshed.client.jobs.job import Job, submit
+from trainshed.client.jobs.job import Job, create_training_job
 from trainshed.client.service.connection import Connection, ServiceError, options_header
 from trainshed.client.submit.folder_walk import BROKEN_LINK
 from trainshed.client.submit.request import (
@@ -95,8 +95,7 @@ class Submission:
     def plan(self) -> dict[str, Any]:
         """Have the service validate the request and say what it would run. Uploads nothing."""
         self._refuse_taken_name()
-        headers = options_header(self.all_options())
-        return self._connection.call_api("POST", "/_trainshed/plan", body=self.request, headers=headers)
+        return self._connection.plan_job("training", self.request, self.all_options())
 
     def upload(self, *, quiet: bool = False) -> dict[str, Any]:
         """Upload the code and any data that the service cannot see. Return the options to send with the request.
@@ -120,11 +119,11 @@ class Submission:
         """Upload, and create the job. Its log opens with the notices."""
         options = self.upload(quiet=quiet)
         try:
-            return submit(self._connection, self.request, options)
+            return create_training_job(self._connection, self.request, options)
         except ServiceError as refusal:
             if self.source and refusal.code in ("ValidationException", "ResourceInUse"):
                 with contextlib.suppress(TrainshedError):
-                    self._connection.read("s3", "DELETE", f"/{self.archive.bucket}/{self.archive.key}")
+                    self._connection.delete_object(self.archive)
             raise
 
     def all_options(self) -> dict[str, Any]:
