@@ -11,7 +11,7 @@ from pathlib import Path
 from common import judge, peak_memory_mb, report, temporary_shed
 
 from support.shed import TRAINSHED, channel
-from trainshed.client.submit.source import Source
+from trainshed.client.submit.upload.source import Source
 
 # A process of its own, since a child's peak starts from its parent's size.
 PEAK_OF_CHILD = """

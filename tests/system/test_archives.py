@@ -13,7 +13,7 @@ import pytest
 from support.shed import channel, unique
 from trainshed.agent.inputs import archives, code
 from trainshed.client.jobs import unpack
-from trainshed.client.submit import source
+from trainshed.client.submit.upload import source
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.errors import AttemptFailed

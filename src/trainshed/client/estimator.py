@@ -11,8 +11,11 @@ from msgspec.structs import replace
 from trainshed.client.display.terminal import streams_are_joined
 from trainshed.client.jobs.job import Job, raise_if_failed
 from trainshed.client.service.connection import Connection
+from trainshed.client.submit.interpreter import absolute_program
+from trainshed.client.submit.places import absolute_path
 from trainshed.client.submit.request import cloud_only_notices, job_settings, unique_name
-from trainshed.client.submit.submission import Script, Submission, locate_script
+from trainshed.client.submit.training import Script, Submission
+from trainshed.client.submit.upload.script import locate_script
 from trainshed.model.errors import TrainshedError
 
 PathOrUri = str | os.PathLike[str]
@@ -88,7 +91,9 @@ class Estimator:
         **cloud_only: Any,
     ) -> None:
         notices = cloud_only_notices(cloud_only, "Estimator")
-        if (framework_version or py_version) and (image_uri or interpreter):
+        names_version = bool(framework_version or py_version)
+        names_environment = bool(image_uri or interpreter)
+        if names_version and names_environment:
             notices.append(
                 "framework_version and py_version had no effect: `image_uri` or `interpreter` chooses "
                 "the job's environment."
@@ -124,7 +129,7 @@ class Estimator:
             container_arguments=container_arguments,
         )
         folder, program = locate_script(os.fspath(entry_point), os.fspath(source_dir) if source_dir else None)
-        if (framework_version or py_version) and not (image_uri or interpreter):
+        if names_version and not names_environment:
             from trainshed.client.submit.framework_image import framework_image
 
             script = folder / program if isinstance(folder, Path) else None
@@ -134,7 +139,7 @@ class Estimator:
             folder=folder,
             program=program,
             alone=not source_dir,
-            dependencies=tuple(Path(os.path.abspath(os.path.expanduser(d))) for d in dependencies or ()),
+            dependencies=tuple(map(absolute_path, dependencies or ())),
             use_gitignore=use_gitignore,
             code_location=code_location,
         )
@@ -213,18 +218,6 @@ class Estimator:
             options=self._options,
             notices=self._notices,
         )
-
-
-def absolute_program(program: PathOrUri) -> str:
-    """Return a program's absolute path. No link is followed, since that would leave a virtual environment."""
-    import shutil
-
-    found = shutil.which(os.path.expanduser(program))
-    if found is None:
-        raise TrainshedError(
-            f"There is no Python interpreter at {os.fspath(program)}.", "Name one, such as .venv/bin/python."
-        )
-    return os.path.abspath(found)
 
 
 def _group_fields(group: Any) -> Any:

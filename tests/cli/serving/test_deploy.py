@@ -1,6 +1,8 @@
 """`deploy`, `invoke`, `endpoints`, `transform` and `why ENDPOINT`, as a user runs them."""
 
 import json
+import os
+import sys
 
 import pytest
 
@@ -109,7 +111,7 @@ def test_files_are_served_with_their_own_handler_or_a_named_one(cli, tmp_path):
     cli("deploy", "folder", "--name", name, "--handler", cli.write("echo.py", ECHO))
     assert f"use `trainshed endpoints {name}`, with --logs" in cli("logs", name, code=2).stderr
     assert cli("invoke", name, "--data", "1,2").stdout == "['bias'] text/csv application/json"
-    cli("deploy", "model.tar.gz", "--name", name)
+    cli("deploy", "model.tar.gz", "--name", name, "--python", os.path.relpath(sys.executable, tmp_path))
     assert cli("invoke", name, "--data", "{}").stdout.startswith("['code', 'weights'] application/json")
 
     cli("invoke", name, "--data", "exit", code=1)
@@ -156,6 +158,7 @@ def test_a_folder_is_transformed_with_a_filter_and_a_join(cli, tmp_path):
     ("arguments", "complaint"),
     [
         ("deploy nothing-like-it", "There is no job and no file named"),
+        ("deploy last --python gone/python", "There is no Python interpreter at gone/python"),
         ("invoke nothing-like-it --data 1", "trainshed endpoints"),
         ("why endpoint/nothing-like-it", "trainshed endpoints"),
     ],

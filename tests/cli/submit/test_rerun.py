@@ -11,7 +11,7 @@ from trainshed.cli.common.job_flags import rehearsal_flags
 from trainshed.cli.submit.rerun import rerun as rerun_command
 from trainshed.cli.submit.train import train
 from trainshed.client.service.connection import ServiceError
-from trainshed.client.submit.overrides import FIELDS
+from trainshed.client.submit.rerun.overrides import FIELDS
 
 ECHO = "import os, sys; print('first', sys.argv[1:], os.environ.get('COLOUR'))"
 
@@ -67,6 +67,21 @@ def test_hyperparameters_and_code_can_be_mended(cli, flags):
     assert "second ['--kept', 'a', '--loss', 'l1', '--rate', '0.5']" in log
     assert again["HyperParameters"]["loss"] == '"l1"'
     assert "first" in rerun(cli, name)[1]
+
+
+def test_a_new_local_channel_is_uploaded_if_jobs_run_on_ray(own_cli):
+    reads = "import glob; print(*map(lambda path: open(path).read(), glob.glob('/opt/ml/input/data/*/*')))"
+    name = finished(own_cli, reads)
+    own_cli.write("project/train.py", reads)
+    own_cli.write("project/data/rows.csv", "1,2")
+    # A command tells from this file that its service uses Ray. No cluster is needed for that.
+    own_cli.write("home/serving.json", '{"ray": ""}')
+
+    again, log, _ = rerun(own_cli, name, "--channel", "train=project/data", "--source-dir", "project")
+
+    assert again["InputDataConfig"][0]["DataSource"]["S3DataSource"]["S3Uri"].startswith("s3://")
+    assert "1,2" in log
+    assert "Left out of the source upload (a channel): data/." in log
 
 
 def test_every_flag_of_train_is_a_flag_of_rerun():

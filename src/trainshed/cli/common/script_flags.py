@@ -1,10 +1,6 @@
 """The flags that describe a script's job, which `train`, `check`, `tune` and `rerun` share."""
 
-import contextlib
 import math
-import os
-import shutil
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -13,10 +9,9 @@ import click
 from trainshed.cli.common.decorators import with_flags
 from trainshed.cli.common.job_flags import Duration, rehearsal_flags
 from trainshed.client.estimator import Estimator
-from trainshed.client.submit.submission import Submission
-from trainshed.model.errors import TrainshedError
+from trainshed.client.submit.interpreter import chosen_interpreter
+from trainshed.client.submit.training import Submission
 from trainshed.protocol.sagemaker.training.rerun import json_or_text
-from trainshed.system.home import service_is_elsewhere
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -199,40 +194,3 @@ def prepare_submission(
 def may_restart(settings: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
     """Return whether the flags allow a second attempt, for which the job needs a place for checkpoints."""
     return bool(settings["use_spot_instances"] or settings["max_retry_attempts"] or options.get("faults"))
-
-
-def chosen_interpreter(named: str | None) -> str | None:
-    """Return the Python that `--python` names, or else the user's active one. None lets a remote service choose.
-
-    trainshed's own interpreter comes last, since pipx or uv may have installed it apart from the user's packages.
-    """
-    if named is None and service_is_elsewhere():
-        return None
-    if named and os.path.isdir(named):
-        named = os.path.join(named, "bin", "python")
-    active = [
-        f"{os.environ[name]}/bin/python" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
-    ]
-    candidates = [named] if named else [*active, "python", "python3"]
-    found = next(filter(None, map(shutil.which, candidates)), None)
-    if found is None:
-        return named or sys.executable
-    with contextlib.suppress(OSError), open(found, "rb") as file:
-        if file.read(2) == b"#!":
-            return _behind_wrapper(found)
-    return found
-
-
-def _behind_wrapper(wrapper: str) -> str:
-    """Return the Python that a wrapper script starts.
-
-    The wrappers of pyenv and asdf choose by the current folder, so they would choose differently in the service.
-    """
-    import subprocess
-
-    answer = subprocess.run(
-        [wrapper, "-c", "import sys; print(sys.executable)"], capture_output=True, stdin=subprocess.DEVNULL
-    )
-    if answer.returncode or not answer.stdout.strip():
-        raise TrainshedError(f"{wrapper} does not start Python.", "Name an interpreter with --python.")
-    return os.fsdecode(answer.stdout.splitlines()[-1])

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from trainshed.cli.common import output
-from trainshed.cli.common.script_flags import chosen_interpreter, pairs_option
+from trainshed.cli.common.script_flags import pairs_option
 from trainshed.cli.pipelines.naming import without_kind
 from trainshed.cli.pipelines.steps import (
     execution_lines,
@@ -19,9 +19,9 @@ from trainshed.cli.pipelines.steps import (
     took,
 )
 from trainshed.client.display.terminal import one_line
-from trainshed.client.estimator import absolute_program
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.executions import execution_path, find_execution, start_execution, wait_for_end
+from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.request import build_options
 from trainshed.protocol.execution_summary import (
     ExecutionDetails,
@@ -102,10 +102,7 @@ def _job_options(connection: Connection, name: str, python: str | None) -> dict[
         return build_options(
             connection, interpreter=pipeline["interpreter"], own_python=pipeline["own_python"]
         )
-    interpreter = chosen_interpreter(python)
-    if interpreter is None:
-        return build_options(connection)
-    return build_options(connection, interpreter=absolute_program(interpreter), own_python=bool(python))
+    return build_options(connection, interpreter=chosen_interpreter(python), own_python=bool(python))
 
 
 def _find_pipeline(connection: Connection, name: str) -> PipelineDetails | None:

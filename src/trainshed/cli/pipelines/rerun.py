@@ -20,8 +20,8 @@ from trainshed.cli.common import output
 from trainshed.cli.pipelines.steps import follow_new_execution
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.edited_steps import Edits, code_uris, find_edits, upload_edits, with_uri
 from trainshed.client.submit.executions import execution_path
+from trainshed.client.submit.rerun.edited_steps import Edits, code_uris, find_edits, upload_edits, with_uri
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.execution_summary import ExecutionDetails, failed_steps

@@ -1,5 +1,6 @@
 """The argument and the flags that describe a model, which `deploy` and `transform` share."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,11 @@ import click
 
 from trainshed.cli.common import output
 from trainshed.cli.common.decorators import with_flags
-from trainshed.cli.common.script_flags import chosen_interpreter, pairs_option
+from trainshed.cli.common.script_flags import pairs_option
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
 from trainshed.client.serving.model import ModelChoices, ModelPlan, plan_model
+from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.request import CALLERS_IMAGE
 
 
@@ -55,9 +57,16 @@ def prepare_model(
     warm: bool = False,
 ) -> ModelPlan:
     """Return the model that the values of `model_flags` describe, and say what was worked out."""
-    is_python_named = python is not None  # Only a named interpreter is used whatever the image.
+    # A remote service looks for an absolute path on its own machine.
+    is_remote_path = connection.home is None and python is not None and os.path.isabs(python)
     choices = ModelChoices(
-        handler, source_dir, image, chosen_interpreter(python), is_python_named, variables, warm
+        handler=handler,
+        source_dir=source_dir,
+        image=image,
+        interpreter=python if is_remote_path else chosen_interpreter(python),
+        own_python=python is not None,  # Only a named interpreter is used whatever the image.
+        variables=variables,
+        warm=warm,
     )
     plan = plan_model(connection, subject, choices)
     if plan.package:

@@ -1,7 +1,6 @@
 """`trainshed transform`: creates a model and a batch transform job for it, and follows the job."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,9 +12,10 @@ from trainshed.client.display.terminal import one_line
 from trainshed.client.jobs.job import find_job
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.serving.content_types import LINE_TYPES, type_of_file
-from trainshed.client.submit.request import location_uri, unique_name
-from trainshed.client.submit.submission import local_input, upload_channel
-from trainshed.model.data.locations import S3Location, parse_location
+from trainshed.client.submit.places import local_path, location_uri, s3_location
+from trainshed.client.submit.request import unique_name
+from trainshed.client.submit.upload.inputs import LocalInputs
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 
 
@@ -75,8 +75,9 @@ def transform(
     name = name or unique_name("transform")
     model_name = unique_name(name)
     folder = S3Location(connection.default_bucket, model_name)
-    path = local_input("input", source)
-    content_type = content_type or _guess_type(connection, path, source)
+    local_inputs = LocalInputs(connection, folder)
+    input_uri = local_inputs.add("input", source)
+    content_type = content_type or _guess_type(connection, source)
     split = split or ("Line" if content_type.partition(";")[0] in LINE_TYPES else "None")
     destination = {"S3OutputPath": location_uri(target) if target else str(folder.child("output"))}
     if split == "Line":
@@ -93,12 +94,7 @@ def transform(
         "ModelName": model_name,
         "BatchStrategy": "SingleRecord" if single_record else "MultiRecord",
         "TransformInput": {
-            "DataSource": {
-                "S3DataSource": {
-                    "S3DataType": "S3Prefix",
-                    "S3Uri": _input_uri(connection, path, source, folder),
-                }
-            },
+            "DataSource": {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": input_uri}},
             "ContentType": content_type,
             "SplitType": split,
         },
@@ -108,6 +104,7 @@ def transform(
     }
     if max_payload_mb is not None:
         request["MaxPayloadInMB"] = max_payload_mb
+    local_inputs.upload()
     for notice in model.create(model_name, folder, {}):
         output.note(one_line(notice))
     try:
@@ -121,19 +118,9 @@ def transform(
     follow_new_job(find_job(connection, f"transform/{name}")[0], (), detach=detach, as_json=as_json)
 
 
-def _input_uri(connection: Connection, path: Path | None, source: str, folder: S3Location) -> str:
-    """Return where the job reads its input, after uploading a local one that the job could not see."""
-    if path is None:
-        return source
-    if not connection.runs_jobs_elsewhere:
-        return f"file://{path}"
-    upload_channel(connection, "input", path, folder.child("input"))
-    return f"{folder.child('input')}/"
-
-
-def _guess_type(connection: Connection, path: Path | None, source: str) -> str:
+def _guess_type(connection: Connection, source: str) -> str:
     """Return the content type of the input's first file. Raise if its name does not tell."""
-    first = _first_file(connection, path, source)
+    first = _first_file(connection, source)
     if first is None:
         raise TrainshedError(
             f"{source} has no files.", "Give a file, a folder or an S3 prefix that has some."
@@ -144,11 +131,10 @@ def _guess_type(connection: Connection, path: Path | None, source: str) -> str:
     return content_type
 
 
-def _first_file(connection: Connection, path: Path | None, source: str) -> str | None:
+def _first_file(connection: Connection, source: str) -> str | None:
+    path = local_path(source)
     if path is None:
-        location = parse_location(source)
-        assert isinstance(location, S3Location)
-        return next((key for key, size in connection.list_objects(location) if size), None)
+        return next((key for key, size in connection.list_objects(s3_location(source)) if size), None)
     if not path.is_dir():
         return path.name
     for _, _, names in os.walk(path):

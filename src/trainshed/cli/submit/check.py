@@ -21,8 +21,8 @@ from trainshed.cli.main import EXIT_JOB_FAILED
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.submit.request import CALLERS_IMAGE
-from trainshed.client.submit.source import Source
-from trainshed.client.submit.submission import Submission
+from trainshed.client.submit.training import Submission
+from trainshed.client.submit.upload.source import Source
 from trainshed.diagnosis.preflight.facts import Finding, Report
 from trainshed.model.data.locations import S3Location
 from trainshed.model.images.names import parse_image
@@ -132,7 +132,7 @@ def _interpreter(connection: Connection, plan: HostPlan) -> Interpreter | None:
 
 def _is_empty(connection: Connection, submission: Submission, channel: Channel) -> bool:
     """Return whether a channel is sure to have no files, or only empty ones."""
-    path = submission.local_inputs.get(channel.name)
+    path = submission.local_inputs.paths.get(channel.name)
     if path:
         return _is_empty_path(path)
     source = channel.source

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from trainshed.cli.common.script_flags import WholeSeconds, chosen_interpreter, pairs_option
+from trainshed.cli.common.script_flags import WholeSeconds, pairs_option
 from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
-from trainshed.client.estimator import absolute_program
 from trainshed.client.service.connection import Connection
+from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.processing import ProcessingSubmission
 from trainshed.client.submit.request import job_settings
 
@@ -50,7 +50,6 @@ def process(
     outputs: dict[str, str],
     source_dir: str | None,
     no_gitignore: bool,
-    tags: dict[str, str],
     name: str | None,
     python: str | None,
     detach: bool,
@@ -75,11 +74,10 @@ def process(
         name=name,
         inputs=inputs,
         outputs=outputs,
-        settings=job_settings(tags=[{"Key": key, "Value": value} for key, value in tags.items()], **settings),
+        settings=job_settings(**settings),
     )
-    interpreter = chosen_interpreter(python)
     options = {
-        "interpreter": absolute_program(interpreter) if interpreter else None,
+        "interpreter": chosen_interpreter(python),
         "own_python": python is not None,  # Only an interpreter that the user names outranks the image.
     }
     job = submission.submit(options, quiet=log_is_in_view(detach, as_json))

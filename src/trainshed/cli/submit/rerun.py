@@ -5,6 +5,7 @@ copied here first. An execution of a pipeline is handed to `pipelines/rerun.py`.
 """
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,26 +14,30 @@ import msgspec
 
 from trainshed.cli.common import output
 from trainshed.cli.common.aws_flags import aws_flags
-from trainshed.cli.common.script_flags import chosen_interpreter, may_restart, setting_flags
+from trainshed.cli.common.script_flags import may_restart, setting_flags
 from trainshed.cli.pipelines.naming import execution_meant
 from trainshed.cli.pipelines.rerun import rerun_execution
 from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import plain
-from trainshed.client.estimator import absolute_program
 from trainshed.client.jobs.job import Job, create_training_job, find_job
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.edited_source import edit_notices
-from trainshed.client.submit.overrides import request_patch
-from trainshed.client.submit.request import (
-    build_options,
+from trainshed.client.submit.interpreter import chosen_interpreter
+from trainshed.client.submit.places import (
+    absolute_path,
     default_checkpoints,
     local_path,
     location_uri,
+    s3_location,
     unused_folder,
+    upload_folder,
 )
-from trainshed.client.submit.source import Source
-from trainshed.client.submit.submission import folders_to_leave_out, local_input, upload_channel
-from trainshed.model.data.locations import S3Location, parse_location
+from trainshed.client.submit.request import build_options
+from trainshed.client.submit.rerun.edited_source import edit_notices
+from trainshed.client.submit.rerun.overrides import request_patch
+from trainshed.client.submit.upload.inputs import LocalInputs
+from trainshed.client.submit.upload.script import SOURCE_ARCHIVE, gather_source
+from trainshed.client.submit.upload.source import Source
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.common.rerun import Changes, renamed, rerun_name
@@ -127,9 +132,10 @@ def rerun(
     if kind != "training" and (hyperparameters or drop_hp or source_dir or checkpoint_s3_uri):
         raise click.UsageError(f"A {kind} job takes no --hp, --drop-hp, --source-dir or --checkpoints.")
     name = name or rerun_name(first_name)
-    # A name that the user chose may be another job's too, whose files must not be replaced.
-    folder = S3Location(connection.default_bucket, f"{name}/{os.urandom(4).hex()}")
-    uris = {each: _channel_uri(connection, each, place, folder) for each, place in channels.items()}
+    folder = upload_folder(connection, name)
+    local_inputs = LocalInputs(connection, folder.child("input"))
+    uris = {each: local_inputs.add(each, place) for each, place in channels.items()}
+    local_inputs.upload()
 
     if kind == "training" and not checkpoint_s3_uri:
         if "CheckpointConfig" in first:
@@ -142,7 +148,7 @@ def rerun(
     # A job from AWS has no interpreter yet. One of ours keeps its own, unless --python names another.
     interpreter = chosen_interpreter(python) if python or aws else None
     if interpreter:
-        options |= {"interpreter": absolute_program(interpreter), "elsewhere": service_is_elsewhere()}
+        options |= {"interpreter": interpreter, "elsewhere": service_is_elsewhere()}
     if python:
         options["own_python"] = True
     if kind == "training" and not source_dir and not aws:
@@ -157,12 +163,13 @@ def rerun(
         options=options,
     )
     if source_dir:
-        source = _gather_source(
+        source = _new_source(
             connection,
             first,
             changes,
             _local_folder(source_dir),
             dependencies,
+            new_inputs=local_inputs.paths.values(),
             use_gitignore=not no_gitignore,
         )
         changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
@@ -195,9 +202,7 @@ def _moved_checkpoints(connection: Connection, first: dict[str, Any], name: str)
     moved = renamed(uri, first["TrainingJobName"], name)
     if moved == uri:
         return None
-    location = parse_location(moved)
-    assert isinstance(location, S3Location), "Only an S3 URI is renamed"
-    return unused_folder(connection, location)
+    return unused_folder(connection, s3_location(moved))  # Only an S3 URI is ever renamed.
 
 
 def _local_folder(text: str) -> Path:
@@ -207,54 +212,44 @@ def _local_folder(text: str) -> Path:
     return folder
 
 
-def _channel_uri(connection: Connection, channel: str, place: str, folder: S3Location) -> str:
-    """Return where the job reads a channel. Local data is uploaded into `folder` if the service is elsewhere."""
-    path = local_input(channel, place)
-    if path is None:
-        return place
-    if not service_is_elsewhere():
-        return f"file://{path}"
-    location = folder.child(f"input/{channel}")
-    upload_channel(connection, channel, path, location)
-    return f"{location}/"
-
-
-def _gather_source(
+def _new_source(
     connection: Connection,
     first: dict[str, Any],
     changes: Changes,
     source_dir: Path,
     dependencies: tuple[str, ...],
     *,
+    new_inputs: Iterable[Path],
     use_gitignore: bool,
 ) -> Source:
     """Return the files of the new code, without the job's own local inputs and results."""
     takes_archive(first)  # Refuses a job that has no code to replace.
     script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
-    script_name = script[0] if script else ""
-    program = source_dir / script_name
-    if script and not program.is_file():
+    program = script[0] if script else ""
+    if script and not (source_dir / program).is_file():
         raise TrainshedError(
-            f"The job's script, {script_name}, is not in {source_dir}.", "Name the folder that holds it."
+            f"The job's script, {program}, is not in {source_dir}.", "Name the folder that holds it."
         )
-    uris = {**channel_uris(first), **changes.channels}
-    inputs = [Path(uri.removeprefix("file://")) for uri in uris.values() if uri.startswith("file://")]
+    inputs = list(new_inputs)
+    for channel, uri in channel_uris(first).items():
+        if channel not in changes.channels and uri.startswith("file://"):
+            inputs.append(Path(uri.removeprefix("file://")))
     results = [
         first["OutputDataConfig"]["S3OutputPath"],
         first.get("CheckpointConfig", {}).get("S3Uri", ""),
         changes.fields.get("OutputDataConfig", {}).get("S3OutputPath", ""),
         changes.checkpoints or "",
     ]
-    excluded = folders_to_leave_out(
-        connection, program, inputs, [uri for uri in results if uri.startswith("file://")]
+    source = gather_source(
+        connection,
+        source_dir,
+        program,
+        alone=False,
+        dependencies=[absolute_path(each) for each in dependencies],
+        use_gitignore=use_gitignore,
+        inputs=inputs,
+        results=[uri for uri in results if uri.startswith("file://")],
     )
-    source = Source(source_dir)
-    source.add_folder(source_dir, use_gitignore=use_gitignore, excluded=excluded)
-    for dependency in dependencies:
-        path = Path(os.path.abspath(os.path.expanduser(dependency)))
-        source.add_dependency(path, use_gitignore=use_gitignore, excluded=excluded)
-    if script:
-        source.add_file(script_name, program)
     for omission in source.omissions():
         output.note(plain(omission))
     return source
@@ -266,7 +261,7 @@ def _upload(connection: Connection, first: dict[str, Any], source: Source, folde
         location = folder.child("code")
         source.upload_files(connection, location, "Uploading the source")
         return f"{location}/"
-    archive = "sourcedir.tar.gz"
+    archive = SOURCE_ARCHIVE
     if not script_settings(first.get("HyperParameters", {}), first.get("Environment", {})):
         # ModelTrainer's driver unpacks its archive by name.
         archive = channel_uris(first).get(CODE_CHANNEL, archive).rpartition("/")[2]
@@ -287,7 +282,7 @@ def _copy_from_aws(
     aws: "Aws", connection: Connection, first: dict[str, Any], changes: Changes
 ) -> tuple[Job, list[str]]:
     """Copy a job's code and data from AWS, and submit it here. Return the new job and its notices."""
-    from trainshed.client.aws.bring import CopiedJob
+    from trainshed.client.aws.copied_job import CopiedJob
 
     copied = CopiedJob(aws, connection, first, changes)
     options = build_options(connection, **changes.options, notices=copied.notices)

@@ -11,7 +11,7 @@ from trainshed.cli.common.script_flags import prepare_submission, script_flags
 from trainshed.cli.main import EXIT_INTERRUPTED
 from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.display.terminal import one_line
-from trainshed.client.submit.submission import Submission
+from trainshed.client.submit.training import Submission
 from trainshed.model.data.sizes import format_size
 
 FILES_SHOWN = 30

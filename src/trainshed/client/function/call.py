@@ -33,9 +33,10 @@ from trainshed.client.function.settings import (
 from trainshed.client.function.spark import read_spark_config, spark_request
 from trainshed.client.jobs.job import Job, create_training_job
 from trainshed.client.service.connection import Connection
+from trainshed.client.submit.places import s3_location
 from trainshed.client.submit.request import build_options, build_request, s3_channel, unique_name
+from trainshed.client.submit.upload.script import SOURCE_ARCHIVE
 from trainshed.guest.function import CALL_CHANNEL, CALL_FILE, CALL_PIECE, PYTHON, seal
-from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.system.home import service_is_elsewhere
 
 # An envelope is sent in up to MAX_PIECES hyperparameters if it fits, since that is quicker than an upload.
@@ -87,8 +88,7 @@ class FunctionCall:
         connection, name = self._connection, self.job_name
         for notice in self._options.get("notices", ()):
             print_once(notice)
-        root = parse_location(self._job_settings.output_path or f"s3://{connection.default_bucket}")
-        assert isinstance(root, S3Location)
+        root = s3_location(self._job_settings.output_path or f"s3://{connection.default_bucket}")
         values = {
             "sagemaker_function": self._function_name[:200],
             PYTHON_PARAMETER: PYTHON,
@@ -106,7 +106,7 @@ class FunctionCall:
             connection.put_object(stored, self._envelope)
             channels.append(s3_channel(CALL_CHANNEL, str(stored)))
         if self._source.entries:
-            archive = root.child(f"{name}/source/sourcedir.tar.gz")
+            archive = root.child(f"{name}/source/{SOURCE_ARCHIVE}")
             self._source.upload(connection, archive)
             values["sagemaker_submit_directory"] = str(archive)
         values |= {"sagemaker_job_name": name, "sagemaker_region": connection.region}

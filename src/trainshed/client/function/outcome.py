@@ -26,8 +26,9 @@ from trainshed.client.errors import RemoteFunctionError, RuntimeEnvironmentError
 from trainshed.client.function import pickling
 from trainshed.client.jobs.job import Job, diagnosis_of
 from trainshed.client.service.connection import Connection, ServiceError
+from trainshed.client.submit.places import s3_location
 from trainshed.guest.function import OUTCOME_FILE, Tampered, describe_error, unseal
-from trainshed.model.data.locations import S3Location, parse_location
+from trainshed.model.data.locations import S3Location
 from trainshed.protocol.http.client import NETWORK_ERRORS
 from trainshed.system.archives import read_members
 
@@ -184,8 +185,7 @@ def _fetch_envelopes(
 ) -> list[bytes]:
     """Return the stored outcome, or with `all_ranks` that of every rank. The list is empty if there is none."""
     output = description["OutputDataConfig"]
-    folder = parse_location(output["S3OutputPath"]).child(f"{description['TrainingJobName']}/output")
-    assert isinstance(folder, S3Location)
+    folder = s3_location(output["S3OutputPath"]).child(f"{description['TrainingJobName']}/output")
     envelopes = []
     try:
         if output["CompressionType"] == "NONE":

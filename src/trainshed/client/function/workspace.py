@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trainshed.client.function.settings import AUTO_CAPTURE, RemoteSettings, names_conda_file
-from trainshed.client.submit.folder_walk import NameFilter
-from trainshed.client.submit.source import Source
+from trainshed.client.submit.places import absolute_path
+from trainshed.client.submit.upload.folder_walk import NameFilter
+from trainshed.client.submit.upload.source import Source
 from trainshed.system.home import Home
 
 REQUIREMENTS = "requirements.txt"  # The agent installs a file of this name.
@@ -58,7 +59,7 @@ def origins(source: Source) -> dict[str, str]:
 
 def existing_file(name: str, argument: str) -> Path:
     """Return the absolute path of the file that an argument names. Raises ValueError if it is not a file."""
-    path = Path(os.path.abspath(os.path.expanduser(name)))
+    path = absolute_path(name)
     if not path.is_file():
         raise ValueError(f"{argument} names {path}, which is not a file.")
     return path

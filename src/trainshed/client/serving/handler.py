@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.archive import FOLDER_HEADER
+from trainshed.client.submit.upload.archive import FOLDER_HEADER
+from trainshed.client.submit.upload.script import MAX_SCRIPT_BYTES
 from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.images.names import parse_image
 from trainshed.model.plans.imports import imported_modules
 
 DEFAULT_HANDLER = "inference.py"
-_MAX_SCRIPT_BYTES = 1 << 20
 # A top-level `def model_fn`, `model_fn = load` or `from serving import model_fn`.
 _MODEL_FN = re.compile(
     rb"^(?:def\s+model_fn\b|model_fn\s*=|from\s+\S+\s+import\s.*\bmodel_fn\b)", re.MULTILINE
@@ -97,7 +97,7 @@ def inference_image(training_image: str) -> str:
 
 def _start_of(script: Path) -> bytes:
     with script.open("rb") as file:
-        return file.read(_MAX_SCRIPT_BYTES)
+        return file.read(MAX_SCRIPT_BYTES)
 
 
 def _read_archive(stream: IO[bytes], under: str) -> Code:
@@ -109,6 +109,6 @@ def _read_archive(stream: IO[bytes], under: str) -> Code:
             if member.isfile() and name.startswith(under):
                 file_count += 1
                 if name.endswith(".py") and (file := archive.extractfile(member)):
-                    scripts[name.removeprefix(under)] = file.read(_MAX_SCRIPT_BYTES)
+                    scripts[name.removeprefix(under)] = file.read(MAX_SCRIPT_BYTES)
         origin = archive.pax_headers.get(FOLDER_HEADER)
     return Code(scripts, file_count, Path(origin) if origin else None)

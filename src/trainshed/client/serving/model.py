@@ -21,14 +21,16 @@ from trainshed.client.serving.handler import (
     read_code,
 )
 from trainshed.client.serving.packages import package_to_deploy
-from trainshed.client.submit.request import CALLERS_IMAGE, DEFAULT_ROLE, build_options, local_path, role_arn
-from trainshed.client.submit.source import Source
-from trainshed.client.submit.submission import (
-    folders_to_leave_out,
+from trainshed.client.submit.places import local_path
+from trainshed.client.submit.request import CALLERS_IMAGE, DEFAULT_ROLE, build_options, role_arn, tag_list
+from trainshed.client.submit.upload.inputs import upload_channel
+from trainshed.client.submit.upload.script import (
+    SOURCE_ARCHIVE,
     forgotten_neighbours,
+    gather_source,
     locate_script,
-    upload_channel,
 )
+from trainshed.client.submit.upload.source import Source
 from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
 from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.images.names import parse_image
@@ -92,8 +94,8 @@ class ModelPlan:
             source = self.source()
             notices = source.omissions()
             if self.local_handler.alone:
-                notices += forgotten_neighbours(self.local_handler.path, ())
-            archive = uploads.child("sourcedir.tar.gz")
+                notices += forgotten_neighbours(self.local_handler.path)
+            archive = uploads.child(SOURCE_ARCHIVE)
             source.upload(self.connection, archive)
             variables["SAGEMAKER_SUBMIT_DIRECTORY"] = str(archive)
         elif self.job_code:
@@ -114,7 +116,7 @@ class ModelPlan:
             "ModelName": name,
             "ExecutionRoleArn": role_arn(DEFAULT_ROLE),
             "PrimaryContainer": container,
-            "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+            "Tags": tag_list(tags),
         }
         self.connection.sagemaker("CreateModel", request, build_options(self.connection, **self.options))
         return notices
@@ -123,12 +125,9 @@ class ModelPlan:
         """Return the files of the local handler."""
         handler = self.local_handler
         assert handler is not None
-        source = Source(handler.folder)
-        if not handler.alone:
-            excluded = folders_to_leave_out(self.connection, handler.path, self.data_folders, ())
-            source.add_folder(handler.folder, excluded=excluded)
-        source.add_file(handler.program, handler.path)
-        return source
+        return gather_source(
+            self.connection, handler.folder, handler.program, alone=handler.alone, inputs=self.data_folders
+        )
 
 
 def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> ModelPlan:

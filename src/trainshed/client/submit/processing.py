@@ -5,7 +5,6 @@ The script, or its whole source folder, is uploaded as one archive, which become
 `raw` in /opt/ml/processing/input/raw, which the variable PROCESSING_INPUT_RAW also names. Outputs work alike.
 """
 
-import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,16 +14,10 @@ from typing import Any
 from trainshed.client.display.terminal import plain
 from trainshed.client.jobs.job import Job, find_job
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit import request as requests
-from trainshed.client.submit.source import Source
-from trainshed.client.submit.submission import (
-    folders_to_leave_out,
-    forgotten_neighbours,
-    local_input,
-    locate_script,
-    upload_channel,
-)
-from trainshed.model.data.locations import S3Location
+from trainshed.client.submit.places import local_path, location_uri, upload_folder
+from trainshed.client.submit.request import JobSettings, build_options, role_arn, tag_list, unique_name
+from trainshed.client.submit.upload.inputs import LocalInputs
+from trainshed.client.submit.upload.script import forgotten_neighbours, gather_source, locate_script
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.processing import (
     CODE_FOLDER,
@@ -51,7 +44,7 @@ class ProcessingSubmission:
         name: str | None,
         inputs: Mapping[str, str],
         outputs: Mapping[str, str],
-        settings: requests.JobSettings,
+        settings: JobSettings,
     ) -> None:
         folder, program = locate_script(script, source_dir)
         if not isinstance(folder, Path):
@@ -60,29 +53,28 @@ class ProcessingSubmission:
             raise TrainshedError(f"The input {CODE_INPUT!r} holds the script.", "Give yours another name.")
         for each, place in outputs.items():
             _require_folder(each, place)
-        self.name = name or requests.unique_name(Path(program).stem)
+        self.name = name or unique_name(Path(program).stem)
         self.notices: list[str] = []
         self._connection = connection
-        # A name that the user chose may be another job's too, whose files must not be replaced.
-        self._uploads = S3Location(connection.default_bucket, f"{self.name}/{os.urandom(4).hex()}")
-        self._archive = self._uploads.child(SOURCE_ARCHIVE)
-        self._local_inputs = {
-            each: path for each, place in inputs.items() if (path := local_input(each, place))
-        }
+        uploads = upload_folder(connection, self.name)
+        self._archive = uploads.child(SOURCE_ARCHIVE)
+        self._local_inputs = LocalInputs(connection, uploads.child("input"))
+        sources = {each: self._local_inputs.add(each, place) for each, place in inputs.items()}
 
-        self._source = Source(folder)
-        if source_dir:
-            excluded = folders_to_leave_out(
-                connection, folder / program, self._local_inputs.values(), outputs.values()
-            )
-            self._source.add_folder(folder, use_gitignore=use_gitignore, excluded=excluded)
-        else:
-            self.notices += forgotten_neighbours(folder / program, ())
-        self._source.add_file(program, folder / program)
+        self._source = gather_source(
+            connection,
+            folder,
+            program,
+            alone=not source_dir,
+            use_gitignore=use_gitignore,
+            inputs=self._local_inputs.paths.values(),
+            results=outputs.values(),
+        )
+        if not source_dir:
+            self.notices += forgotten_neighbours(folder / program)
         self.notices += self._source.omissions()
 
-        sources = {each: self._input_uri(each, place) for each, place in inputs.items()}
-        targets = {each: requests.location_uri(place) for each, place in outputs.items()}
+        targets = {each: location_uri(place) for each, place in outputs.items()}
         command = ["/bin/bash" if program.endswith(".sh") else "python3", f"./{program}"]
         self.request = self._request(command, arguments, sources, targets, settings)
 
@@ -92,25 +84,16 @@ class ProcessingSubmission:
         The notices are always at the top of the job's log. Unless `quiet`, they also go to stderr.
         """
         connection = self._connection
-        all_options = requests.build_options(connection, **options, notices=self.notices)
+        all_options = build_options(connection, **options, notices=self.notices)
         # A dry run comes first, so that a mistake in the request is reported before the uploads.
         connection.plan_job("processing", self.request, all_options)
         if not quiet:
             for notice in self.notices:
                 print(plain(notice), file=sys.stderr)
         self._source.upload(connection, self._archive)
-        if connection.runs_jobs_elsewhere:
-            for name, path in self._local_inputs.items():
-                upload_channel(connection, name, path, self._uploads.child(f"input/{name}"))
+        self._local_inputs.upload()
         connection.sagemaker("CreateProcessingJob", self.request, all_options)
         return find_job(connection, f"processing/{self.name}")[0]
-
-    def _input_uri(self, name: str, place: str) -> str:
-        if name not in self._local_inputs:
-            return place
-        if self._connection.runs_jobs_elsewhere:
-            return str(self._uploads.child(f"input/{name}/"))
-        return f"file://{self._local_inputs[name]}"
 
     def _request(
         self,
@@ -118,7 +101,7 @@ class ProcessingSubmission:
         arguments: Sequence[str],
         sources: Mapping[str, str],
         targets: Mapping[str, str],
-        settings: requests.JobSettings,
+        settings: JobSettings,
     ) -> dict[str, Any]:
         variables = {}
         inputs = [_input(CODE_INPUT, str(self._archive), CODE_FOLDER)]
@@ -148,7 +131,7 @@ class ProcessingSubmission:
         }
         return {
             "ProcessingJobName": self.name,
-            "RoleArn": requests.role_arn(settings.role),
+            "RoleArn": role_arn(settings.role),
             "AppSpecification": application,
             "ProcessingInputs": inputs,
             "ProcessingOutputConfig": {"Outputs": outputs},
@@ -156,13 +139,13 @@ class ProcessingSubmission:
             "StoppingCondition": {"MaxRuntimeInSeconds": settings.max_run or MAX_RUNTIME_S},
             "Environment": {**variables, **settings.environment},
             "NetworkConfig": {"EnableNetworkIsolation": settings.enable_network_isolation},
-            "Tags": settings.tags,
+            "Tags": tag_list(settings.tags),
         }
 
 
 def _require_folder(output: str, place: str) -> None:
     """Raise if an output names a local file, which the job would otherwise find out only at its end."""
-    path = requests.local_path(place)
+    path = local_path(place)
     if path and path.exists() and not path.is_dir():
         raise TrainshedError(
             f"The output {output!r} names {path}, which is a file.", "Name the folder that its files go into."

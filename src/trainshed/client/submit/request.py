@@ -9,14 +9,12 @@ import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trainshed.client.submit.places import default_checkpoints, location_uri
 from trainshed.model.account import ACCOUNT, JOB_NAME_LIMIT
-from trainshed.model.data.locations import S3Location
-from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.variables import passed_variables
 from trainshed.system.home import service_is_elsewhere
 
@@ -86,9 +84,6 @@ def build_request(
 ) -> dict[str, Any]:
     """Return the CreateTrainingJob request. The service validates it, so AWS's limits are not checked here."""
     output = settings.output_path or f"s3://{connection.default_bucket}/"
-    tags = settings.tags
-    if isinstance(tags, dict):
-        tags = [{"Key": key, "Value": value} for key, value in tags.items()]
     instances: dict[str, Any] = {
         "InstanceType": settings.instance_type,
         "InstanceCount": settings.instance_count,
@@ -120,7 +115,7 @@ def build_request(
         "EnableManagedSpotTraining": settings.use_spot_instances or None,
         "EnableNetworkIsolation": settings.enable_network_isolation or None,
         "Environment": settings.environment or None,
-        "Tags": tags or None,
+        "Tags": tag_list(settings.tags) or None,
     }
     if settings.max_retry_attempts:
         request["RetryStrategy"] = {"MaximumRetryAttempts": settings.max_retry_attempts}
@@ -130,21 +125,6 @@ def build_request(
             S3Uri=location_uri(uri), LocalPath=settings.checkpoint_local_path
         )
     return _given(**request)
-
-
-def default_checkpoints(connection: Connection, name: str) -> str:
-    """Return the URI for the checkpoints of a job whose user named no place for them."""
-    return unused_folder(connection, S3Location(connection.default_bucket, f"{name}/checkpoints"))
-
-
-def unused_folder(connection: Connection, folder: S3Location) -> str:
-    """Return the folder's URI, or a new one beside it if it has objects.
-
-    A deleted job leaves its checkpoints behind, and the next job of its name must not resume from them.
-    """
-    if any(connection.list_objects(folder.child(""))):
-        return f"{str(folder).rstrip('/')}-{os.urandom(3).hex()}"
-    return str(folder)
 
 
 def _stopping_condition(settings: JobSettings) -> dict[str, Any]:
@@ -191,6 +171,13 @@ def role_arn(role: str) -> str:
     return role if role.startswith("arn:") else f"arn:aws:iam::{ACCOUNT}:role/{role}"
 
 
+def tag_list(tags: Mapping[str, str] | list[dict[str, str]]) -> list[dict[str, str]]:
+    """Return tags as the API spells them. A list is in that form already."""
+    if isinstance(tags, list):
+        return tags
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
 def s3_channel(name: str, uri: str) -> dict[str, Any]:
     """Return an item of InputDataConfig that gives every host all that is under the URI."""
     source = {"S3DataType": "S3Prefix", "S3Uri": uri, "S3DataDistributionType": "FullyReplicated"}
@@ -217,26 +204,6 @@ def cloud_only_notices(arguments: Mapping[str, Any], caller: str) -> list[str]:
     if not names:
         return []
     return [f"These arguments only mean something on AWS, and had no effect: {', '.join(names)}."]
-
-
-def local_path(location: str) -> Path | None:
-    """Return the absolute path that a location names, or None for one in S3."""
-    if location.startswith("s3://"):
-        return None
-    if not location or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", location.removeprefix("file://")):
-        raise TrainshedError(f"{location!r} is not a location.", "Give a local path, or s3://BUCKET/KEY.")
-    return Path(os.path.abspath(os.path.expanduser(location.removeprefix("file://"))))
-
-
-def location_uri(location: str) -> str:
-    """Return the URI of a place that the service will write to. Raise if it could not reach that."""
-    path = local_path(location)
-    if path and service_is_elsewhere():
-        raise TrainshedError(
-            f"The service at TRAINSHED_URL cannot write to {location} on this machine.",
-            "Give an s3:// URI, and fetch the results with `trainshed get`.",
-        )
-    return f"file://{path}" if path else location
 
 
 def _encode(key: object, value: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainshed.client.service.connection import Connection, ServiceError
 from trainshed.client.submit.request import name_start
-from trainshed.client.submit.submission import Submission
+from trainshed.client.submit.training import Submission
 
 NAME_LIMIT = 32  # The most characters that AWS allows in a tuning job's name.
 _POLL_S = 30

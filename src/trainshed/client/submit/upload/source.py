@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from trainshed.client.display.progress import Progress
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.archive import unreadable, upload_archive
-from trainshed.client.submit.folder_walk import FolderWalk, NameFilter, mode_and_size
+from trainshed.client.submit.upload.archive import unreadable, upload_archive
+from trainshed.client.submit.upload.folder_walk import FolderWalk, NameFilter, mode_and_size
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError
@@ -36,7 +36,6 @@ class Source:
         self._origin = origin
         self.entries: dict[str, Path | bytes] = {}  # Files and folders, by their names in the upload.
         self.left_out: list[LeftOut] = []
-        self.file_count = 0
         self.size_bytes = 0
 
     def add_bytes(self, name: str, content: bytes) -> None:
@@ -53,7 +52,6 @@ class Source:
         if not isinstance(path, Path) or not path.is_file():
             return False
         del self.entries[name]
-        self.file_count -= 1
         self.size_bytes -= path.stat().st_size
         return True
 
@@ -82,15 +80,6 @@ class Source:
                     self._add(name, found.path, found.size_bytes)
         except OSError as error:
             raise unreadable(error) from None
-
-    def add_dependency(self, path: Path, *, use_gitignore: bool, excluded: Mapping[Path, str]) -> None:
-        """Add a file or a folder, under its own name."""
-        if path.is_dir():
-            self.add_folder(path, under=path.name, use_gitignore=use_gitignore, excluded=excluded)
-        elif path.is_file():
-            self.add_file(path.name, path)
-        else:
-            raise TrainshedError(f"The dependency {path} does not exist.", "Name a file or a folder.")
 
     def omissions(self) -> list[str]:
         """Return one sentence for each reason that something was left out."""
@@ -130,6 +119,5 @@ class Source:
 
     def _add(self, name: str, content: Path | bytes, size: int) -> None:
         if name not in self.entries:
-            self.file_count += 1
             self.size_bytes += size
         self.entries[name] = content

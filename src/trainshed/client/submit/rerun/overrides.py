@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed.client.submit.request import NO_TIME_LIMIT_S, location_uri, role_arn
+from trainshed.client.submit.places import location_uri
+from trainshed.client.submit.request import NO_TIME_LIMIT_S, role_arn
 from trainshed.model.errors import TrainshedError
 
 # The path of each setting's field in the Create request. Every kind of job has these.

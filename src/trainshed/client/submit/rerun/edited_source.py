@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.archive import FOLDER_HEADER
+from trainshed.client.submit.upload.archive import FOLDER_HEADER
 from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.toolkit import script_settings

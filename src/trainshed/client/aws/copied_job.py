@@ -21,7 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from trainshed.client.aws.account import Aws, RemoteObject, list_objects
 from trainshed.client.display.progress import Progress
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.request import default_checkpoints
+from trainshed.client.submit.places import default_checkpoints
 from trainshed.model.data.locations import S3Location
 from trainshed.model.data.sizes import format_size
 from trainshed.model.errors import TrainshedError

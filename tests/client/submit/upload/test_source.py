@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.client.submit.source import Source
+from trainshed.client.submit.upload.source import Source
 
 
 def write(root, files):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client.submit.gitignore import GitIgnore, Rules, is_ignored
+from trainshed.client.submit.upload.gitignore import GitIgnore, Rules, is_ignored
 from trainshed.model.errors import TrainshedError
 
 DEPTH_LIMIT = 100

@@ -20,13 +20,14 @@ from typing import IO, Any, NamedTuple, cast
 
 from trainshed.client.jobs.unpack import Unpacker
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.source import Source
-from trainshed.model.data.locations import S3Location, parse_location
+from trainshed.client.submit.places import s3_location
+from trainshed.client.submit.upload.script import SOURCE_ARCHIVE
+from trainshed.client.submit.upload.source import Source
+from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, SOURCE
 
 _SCRIPT_SUFFIXES = (".py", ".sh")
-_SDK_ARCHIVE = "sourcedir.tar.gz"
 _SEARCH_DEPTH = 3  # Of the folders below the current one.
 
 
@@ -120,8 +121,7 @@ def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str
 
 
 def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
-    location = parse_location(uri)
-    assert isinstance(location, S3Location), "code_uris yields only S3 URIs"
+    location = s3_location(uri)
     listed = [key for key, _ in connection.list_objects(location)]
     is_one_object = location.key in listed
     if is_one_object:
@@ -139,7 +139,7 @@ def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
         unpacker.add_file(name, io.BytesIO(connection.get_object(S3Location(location.bucket, key))))
     objects = _files_in(scratch / "objects")
     for name, path in objects.items():
-        if name == _SDK_ARCHIVE or (is_one_object and name.endswith(".tar.gz")):
+        if name == SOURCE_ARCHIVE or (is_one_object and name.endswith(".tar.gz")):
             with gzip.open(path) as packed:
                 _unpacker_for(scratch / "files").add_archive(cast(IO[bytes], packed))
             return UploadedCode(is_one_object, objects, name, _files_in(scratch / "files"))
