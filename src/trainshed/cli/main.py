@@ -51,7 +51,9 @@ COMMANDS = {
     "ls": Subcommand("Look at jobs", "jobs.ls", "List jobs, newest first"),
     "show": Subcommand("Look at jobs", "jobs.show", "Show a job's timeline, resources, notices and results"),
     "logs": Subcommand("Look at jobs", "jobs.logs", "Print or follow a job's log"),
-    "why": Subcommand("Look at jobs", "jobs.why", "Explain why a job or an endpoint failed, or read any log"),
+    "why": Subcommand(
+        "Look at jobs", "why.command", "Explain why a job or an endpoint failed, or read any log"
+    ),
     "shell": Subcommand(
         "Look at jobs", "jobs.shell", "Open a shell in a running job, or in a finished one's sandbox"
     ),

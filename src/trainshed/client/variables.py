@@ -30,7 +30,7 @@ def point_process_at(settings: ShimSettings) -> None:
 
 def set_environment(variables: Mapping[str, str]) -> None:
     """Make these the variables of this process, and remove all others."""
-    for name, value in changes(variables).items():
+    for name, value in variable_changes(variables).items():
         if value is None:
             del os.environ[name]
         else:
@@ -78,7 +78,9 @@ def variables_for(settings: ShimSettings) -> dict[str, str]:
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def changes(wanted: Mapping[str, str], present: Mapping[str, str] = os.environ) -> dict[str, str | None]:
+def variable_changes(
+    wanted: Mapping[str, str], present: Mapping[str, str] = os.environ
+) -> dict[str, str | None]:
     """Return what turns `present` into `wanted`. None means unset."""
     return {name: wanted.get(name) for name in {**wanted, **present} if wanted.get(name) != present.get(name)}
 

@@ -5,12 +5,12 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from trainshed.cli.common.job_flags import rehearsal_flags
+from trainshed.cli.common.job_flags import option_flags
 from trainshed.model.jobs.spec import Fault, Options
 
 
 @click.command()
-@rehearsal_flags
+@option_flags
 def command(options):
     click.echo(json.dumps(options))
 

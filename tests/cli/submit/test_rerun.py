@@ -7,7 +7,7 @@ import click
 import pytest
 
 from support.shed import BUCKET, GATE, channel, entrypoint, unique
-from trainshed.cli.common.job_flags import rehearsal_flags
+from trainshed.cli.common.job_flags import option_flags
 from trainshed.cli.submit.rerun import rerun as rerun_command
 from trainshed.cli.submit.train import train
 from trainshed.client.service.connection import ServiceError
@@ -89,7 +89,7 @@ def test_every_flag_of_train_is_a_flag_of_rerun():
     handled = set(FIELDS["training"]) | set(
         inspect.signature(inspect.unwrap(rerun_command.callback)).parameters
     )
-    options = {flag.name for flag in click.command()(rehearsal_flags(lambda options: None)).params}
+    options = {flag.name for flag in click.command()(option_flags(lambda options: None)).params}
 
     assert flags <= {flag.name for flag in rerun_command.params}
     assert flags <= handled | options

@@ -10,7 +10,7 @@ def ending_line(job: JobDetails) -> str:
     """Return one line with the job's status, and how long it took."""
     attempts = job["attempt_count"]
     retried = f" and {attempts} attempts" if attempts > 1 else ""
-    duration = output.format_duration(output.elapsed_s(job))
+    duration = output.elapsed(job["created_at"], job["ended_at"])
     return f"{job['reference']}: {output.status_of(job)} after {duration}{retried}"
 
 

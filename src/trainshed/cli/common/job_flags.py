@@ -72,7 +72,7 @@ class Regex(click.ParamType):  # type: ignore[type-arg]
         return str(value)
 
 
-def rehearsal_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+def option_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add all of these flags to a command, which gets their values in one argument, `options`.
 
     That is a dictionary of the fields of a job's `Options` that the user has set, such as {"warm": True}.

@@ -21,6 +21,10 @@ def finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    click.echo("\n".join(lines))
+
+
 def print_json(value: Any) -> None:
     click.echo(json_text(value, indent=2))
 
@@ -33,6 +37,11 @@ def json_text(value: Any, *, indent: int | None = None) -> str:
 def note(text: str) -> None:
     """Print a remark on stderr, apart from what a pipe reads."""
     click.echo(text, err=True)
+
+
+def note_still_running(subject: str, *, follow: str, stop: str) -> None:
+    """Say that the subject outlives the interrupted command. `follow` and `stop` are arguments for `trainshed`."""
+    note(f"\n{subject} goes on running.\n  Follow it:  trainshed {follow}\n  Stop it:    trainshed {stop}")
 
 
 def notice_line(text: str) -> str:
@@ -61,6 +70,26 @@ def table(rows: Iterable[Sequence[str]], *, indent: str = "") -> list[str]:
     return lines
 
 
+def table_with_titles(titles: Sequence[str], rows: Iterable[Sequence[str]], *, indent: str = "") -> list[str]:
+    """Return a table under a row of dim titles."""
+    return table([[dim(title) for title in titles], *rows], indent=indent)
+
+
+def fact_lines(facts: Iterable[tuple[str, str]]) -> list[str]:
+    """Return an indented line for each label and its text."""
+    return table(((label, one_line(text)) for label, text in facts), indent="  ")
+
+
+def section(title: str, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return a heading and an indented table, or nothing if there are no rows."""
+    return [heading(title), *table(rows, indent="  ")] if rows else []
+
+
+def plain_rows(rows: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Return rows whose cells are safe to print. They lose any style."""
+    return [[one_line(cell) for cell in row] for row in rows]
+
+
 def styled_status(status: str, phase: str | None = None) -> str:
     """Return a status in its colour, with the phase where that says more. Both are in AWS's spelling."""
     text = status if phase in (None, status) else f"{status} ({phase})"
@@ -71,9 +100,9 @@ def status_of(job: JobSummary) -> str:
     return styled_status(aws_spelling(job["status"]), aws_spelling(job["phase"]))
 
 
-def elapsed_s(job: JobSummary) -> float:
-    """Return the time from the job's creation to its end, or to now."""
-    return (job["ended_at"] or time.time()) - job["created_at"]
+def elapsed(started_at: float, ended_at: float | None) -> str:
+    """Return how long something took, or has taken so far."""
+    return format_duration((ended_at or time.time()) - started_at)
 
 
 def format_duration(seconds: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from trainshed.cli.common.decorators import with_flags
-from trainshed.cli.common.job_flags import Duration, rehearsal_flags
+from trainshed.cli.common.job_flags import Duration, option_flags
 from trainshed.client.estimator import Estimator
 from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.training import Submission
@@ -41,6 +41,42 @@ def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Command], Co
     return click.option(*names, multiple=True, callback=_pairs, metavar=metavar, help=f"{help} Repeatable.")
 
 
+# The flags that `process` has too.
+source_dir_flag = click.option(
+    "--source-dir", metavar="DIR", help="Upload this folder, not the script alone."
+)
+no_gitignore_flag = click.option(
+    "--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out."
+)
+env_flag = pairs_option(
+    "--env", "environment", metavar="KEY=VALUE", help="An environment variable for the job."
+)
+tag_flag = pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job.")
+name_flag = click.option(
+    "--name", metavar="NAME", help="The job's name. [default: the script's name and the time]"
+)
+python_flag = click.option(
+    "--python",
+    metavar="PATH",
+    help="Run in this interpreter, whatever the image. [default: the active one]",
+)
+image_flag = click.option(
+    "--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image."
+)
+instance_type_flag = click.option(
+    "--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]"
+)
+instance_count_flag = click.option(
+    "--instance-count",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The number of hosts. [default: 1]",
+)
+network_isolation_flag = click.option(
+    "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
+)
+
+
 def script_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add SCRIPT and the flags, whose values go to `prepare_submission`."""
     return click.argument("script")(setting_flags(command))
@@ -49,7 +85,7 @@ def script_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags that describe a job, for a new one or for a rerun."""
     flags: list[Callable[..., Any]] = [
-        click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone."),
+        source_dir_flag,
         click.option(
             "--dependency",
             "dependencies",
@@ -57,7 +93,7 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             metavar="PATH",
             help="Upload this file or folder too. Repeatable.",
         ),
-        click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out."),
+        no_gitignore_flag,
         pairs_option(
             "--channel", "channels", metavar="NAME=PATH_OR_URI", help="Input data, found at $SM_CHANNEL_NAME."
         ),
@@ -67,36 +103,19 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             metavar="KEY=VALUE",
             help="A hyperparameter, passed as --KEY VALUE. VALUE is JSON, or else text.",
         ),
-        pairs_option(
-            "--env", "environment", metavar="KEY=VALUE", help="An environment variable for the job."
-        ),
+        env_flag,
         pairs_option(
             "--metric",
             "metrics",
             metavar="NAME=REGEX",
             help="Record a metric: the regex's first group in each log line.",
         ),
-        pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job."),
-        click.option(
-            "--name", metavar="NAME", help="The job's name. [default: the script's name and the time]"
-        ),
-        click.option(
-            "--python",
-            metavar="PATH",
-            help="Run in this interpreter, whatever the image. [default: the active one]",
-        ),
-        click.option(
-            "--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image."
-        ),
-        click.option(
-            "--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]"
-        ),
-        click.option(
-            "--instance-count",
-            type=click.IntRange(min=1),
-            metavar="N",
-            help="The number of hosts. [default: 1]",
-        ),
+        tag_flag,
+        name_flag,
+        python_flag,
+        image_flag,
+        instance_type_flag,
+        instance_count_flag,
         click.option(
             "--volume-size",
             type=click.IntRange(min=1),
@@ -155,11 +174,9 @@ def setting_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             type=WholeSeconds(),
             help="Keep a warm pool this long.",
         ),
-        click.option(
-            "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
-        ),
+        network_isolation_flag,
         click.option("--role", metavar="ARN", help="The role, which is stored and has no effect."),
-        rehearsal_flags,
+        option_flags,
     ]
     return with_flags(command, flags)
 

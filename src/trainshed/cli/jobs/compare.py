@@ -93,11 +93,12 @@ def _print_table(rows: Sequence[Row], metrics: Sequence[str]) -> None:
     names = dict.fromkeys(name for row in rows for name in row["hyperparameters"])
     differing = [name for name in names if len({_hyperparameter(row, name) for row in rows}) > 1]
     shown = differing[:HYPERPARAMETERS_SHOWN]
-    lines = [[output.dim(_cell(title)) for title in ("NAME", "STATUS", *metrics, *shown)]]
+    titles = [_cell(title) for title in ("NAME", "STATUS", *metrics, *shown)]
+    lines = []
     for row in rows:
         values = [_metric(row, name) for name in metrics] + [_cell(_hyperparameter(row, n)) for n in shown]
         lines.append([row["job"], output.styled_status(row["status"]), *values])
-    click.echo("\n".join(output.table(lines)))
+    output.print_lines(output.table_with_titles(titles, lines))
     if len(differing) > len(shown):
         output.note(f"These differ too, as --json shows: {one_line(', '.join(differing[len(shown) :]))}.")
 

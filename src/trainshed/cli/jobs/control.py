@@ -70,7 +70,7 @@ def stop(names: Sequence[str], no_wait: bool, as_json: bool) -> None:
     if as_json:
         _print_descriptions(jobs, as_list=len(names) > 1)
     else:
-        click.echo("\n".join(ending_line(job._details()) for job in jobs))
+        output.print_lines(ending_line(job._details()) for job in jobs)
 
 
 @click.command()

@@ -41,4 +41,4 @@ def get(name: str, folder: Path | None, checkpoints: bool, force: bool, as_json:
     rows = [
         (one_line(str(p.path)), output.count(p.file_count, "file"), format_size(p.size_bytes)) for p in parts
     ]
-    click.echo("\n".join(output.table(rows)))
+    output.print_lines(output.table(rows))

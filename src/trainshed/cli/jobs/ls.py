@@ -63,7 +63,7 @@ def ls(
     if quiet:
         click.echo("".join(f"{job['reference']}\n" for job in shown), nl=False)
     elif shown:
-        click.echo("\n".join(_table(shown)))
+        output.print_lines(_table(shown))
         if len(jobs) > len(shown):
             output.note("There are older jobs: --all lists them.")
     elif filters:
@@ -79,15 +79,15 @@ def _table(jobs: list[JobSummary]) -> list[str]:
         titles.remove("KIND")
     if all(job["submitted_by"] == OWNER_NAME for job in jobs):
         titles.remove("BY")
-    rows = [[output.dim(title) for title in titles]]
+    rows = []
     for job in jobs:
         cells = {
             "NAME": job["reference"],
             "KIND": job["kind"],
             "STATUS": output.status_of(job),
             "CREATED": output.format_time(job["created_at"]),
-            "TIME": output.format_duration(output.elapsed_s(job)),
+            "TIME": output.elapsed(job["created_at"], job["ended_at"]),
             "BY": job["submitted_by"],
         }
         rows.append([cells[title] for title in titles])
-    return output.table(rows)
+    return output.table_with_titles(titles, rows)

@@ -53,14 +53,12 @@ def show(name: str, as_json: bool) -> None:
         output.print_json(job.describe())
     else:
         answer = job._call("GET", "curves", {"points": _POINTS_PER_CELL * CURVE_CELLS})
-        click.echo("\n".join(_page(details, saved_model(job, details), answer["curves"])))
+        output.print_lines(_page(details, saved_model(job, details), answer["curves"]))
 
 
 def _page(job: JobDetails, model: str | None, curves: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield f"{click.style(job['reference'], bold=True)}  {output.status_of(job)}"
-    yield from output.table(
-        ((label, one_line(value)) for label, value in _facts(job, model) if value), indent="  "
-    )
+    yield from output.fact_lines((label, value) for label, value in _facts(job, model) if value)
     values = {key: value for key, value in job["hyperparameters"].items() if _is_set_by_user(key)}
     sections = {
         "Hyperparameters": _pairs(values),
@@ -119,7 +117,7 @@ def _facts(job: JobDetails, model: str | None) -> Iterator[tuple[str, str | None
 
 
 def _how_long(job: JobDetails) -> str:
-    duration = output.format_duration(output.elapsed_s(job))
+    duration = output.elapsed(job["created_at"], job["ended_at"])
     return f"took {duration}" if job["ended_at"] else f"{duration} ago"
 
 

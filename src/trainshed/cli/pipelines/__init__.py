@@ -1,1 +1,1 @@
-"""`trainshed pipelines`, and what `why` and `rerun` do with an execution."""
+"""`trainshed pipelines`, and what `rerun` does with an execution."""

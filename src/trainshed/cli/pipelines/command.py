@@ -16,7 +16,6 @@ from trainshed.cli.pipelines.steps import (
     follow_to_end,
     print_notices,
     status_of,
-    took,
 )
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
@@ -126,7 +125,7 @@ def _list(connection: Connection, as_json: bool) -> None:
     for each in found:
         latest = _execution_cells(each["latest"]) if each["latest"] else ("-", "", "", "")
         rows.append((each["name"], str(each["version"]), *latest))
-    click.echo("\n".join(output.table(rows)))
+    output.print_lines(output.table(rows))
 
 
 def _show_pipeline(pipeline: PipelineDetails, as_json: bool) -> None:
@@ -142,23 +141,19 @@ def _show_pipeline(pipeline: PipelineDetails, as_json: bool) -> None:
         )
         for each in pipeline["parameters"]
     ]
-    if parameters:
-        lines += [output.heading("Parameters"), *output.table(parameters, indent="  ")]
+    lines += output.section("Parameters", parameters)
     if pipeline["executions"]:
-        lines += [
-            output.heading("Executions"),
-            *output.table(map(_execution_cells, pipeline["executions"]), indent="  "),
-        ]
+        lines += output.section("Executions", [_execution_cells(each) for each in pipeline["executions"]])
     else:
         lines.append(output.dim(f"\n`trainshed pipelines {pipeline['name']} --start` runs it."))
-    click.echo("\n".join(lines))
+    output.print_lines(lines)
 
 
 def _show_execution(execution: ExecutionDetails, as_json: bool) -> None:
     if as_json:
         output.print_json(execution)
     else:
-        click.echo("\n".join(execution_lines(execution)))
+        output.print_lines(execution_lines(execution))
         print_notices(execution)
 
 
@@ -168,5 +163,5 @@ def _execution_cells(execution: ExecutionItem) -> tuple[str, str, str, str]:
         execution["id"],
         status_of(execution),
         output.format_time(started),
-        took(started, execution["ended_at"]),
+        output.elapsed(started, execution["ended_at"]),
     )

@@ -1,7 +1,6 @@
 """Prints an execution's steps: once, as a live table on a terminal, or as a line for each change."""
 
 import sys
-import time
 from collections.abc import Iterator
 
 import click
@@ -10,7 +9,7 @@ from trainshed.cli.common import output
 from trainshed.cli.main import EXIT_JOB_FAILED
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.executions import changes, find_execution
+from trainshed.client.submit.executions import execution_updates, find_execution
 from trainshed.protocol.execution_summary import ExecutionDetails, ExecutionItem, StepItem, failed_steps
 
 _COLOURS = {"succeeded": "green", "failed": "red", "starting": "cyan", "executing": "cyan"}
@@ -35,19 +34,19 @@ def follow_new_execution(connection: Connection, arn: str, *, detach: bool, as_j
 def follow_to_end(connection: Connection, arn: str, as_json: bool) -> None:
     """Show the steps until the execution ends, and exit with an error code unless it has succeeded."""
     print_notices(find_execution(connection, arn))
-    updates = changes(connection, arn, _REDRAW_EVERY_S)
+    updates = execution_updates(connection, arn, _REDRAW_EVERY_S)
     try:
         if sys.stdout.isatty() and not as_json:
             execution = _draw_live(updates)
-            click.echo("\n".join(execution_lines(execution)))
+            output.print_lines(execution_lines(execution))
         else:
             execution = _print_changes(updates, on_stderr=as_json)
     except (KeyboardInterrupt, BrokenPipeError):
         execution_id = arn.rpartition("/")[2]
-        output.note(
-            f"\nThe execution {execution_id} goes on running.\n"
-            f"  Follow it:  trainshed pipelines {execution_id} --follow\n"
-            f"  Stop it:    trainshed pipelines {execution_id} --stop"
+        output.note_still_running(
+            f"The execution {execution_id}",
+            follow=f"pipelines {execution_id} --follow",
+            stop=f"pipelines {execution_id} --stop",
         )
         raise
     if as_json:
@@ -76,13 +75,6 @@ def status_of(subject: ExecutionItem | StepItem) -> str:
     if status in _NOT_STARTED:
         return output.dim(status.capitalize())
     return click.style(status.capitalize(), fg=_COLOURS.get(status, "yellow"))
-
-
-def took(started_at: float | None, ended_at: float | None) -> str:
-    """Return how long something took, or has taken so far, and nothing if it has not started."""
-    if started_at is None:
-        return ""
-    return output.format_duration((ended_at or time.time()) - started_at)
 
 
 def _draw_live(updates: Iterator[ExecutionDetails]) -> ExecutionDetails:
@@ -127,7 +119,7 @@ def _print_changes(updates: Iterator[ExecutionDetails], on_stderr: bool) -> Exec
             printed[step["name"]] = state
             line = f"{one_line(step['name'])}: {status_of(step)}"
             if step["ended_at"]:
-                line += f" after {took(step['started_at'], step['ended_at'])}"
+                line += f" after {_step_time(step)}"
             if remark := _remark(step):
                 line += f" ({remark})"
             click.echo(line, err=on_stderr)
@@ -138,7 +130,8 @@ def _print_changes(updates: Iterator[ExecutionDetails], on_stderr: bool) -> Exec
 def _title(execution: ExecutionDetails) -> str:
     name = click.style(f"{execution['pipeline']} {execution['id']}", bold=True)
     word = "after" if execution["ended_at"] else "for"
-    return f"{name}: {status_of(execution)} {word} {took(execution['created_at'], execution['ended_at'])}"
+    took = output.elapsed(execution["created_at"], execution["ended_at"])
+    return f"{name}: {status_of(execution)} {word} {took}"
 
 
 def _step_table(steps: list[StepItem]) -> list[str]:
@@ -147,12 +140,16 @@ def _step_table(steps: list[StepItem]) -> list[str]:
             one_line(step["name"]),
             step["type"],
             status_of(step),
-            took(step["started_at"], step["ended_at"]),
+            _step_time(step),
             output.dim(_remark(step)),
         )
         for step in steps
     ]
     return output.table(rows, indent="  ")
+
+
+def _step_time(step: StepItem) -> str:
+    return "" if step["started_at"] is None else output.elapsed(step["started_at"], step["ended_at"])
 
 
 def _remark(step: StepItem) -> str:

@@ -135,9 +135,8 @@ def ls(as_json: bool) -> None:
     if as_json:
         output.print_json(buckets)
         return
-    header = [output.dim(title) for title in ("NAME", "ACCESS", "DISK", "LINKED TO")]
     rows = [[b["name"], _access(b), _disk_use(b), one_line(b["target"] or "-")] for b in buckets]
-    click.echo("\n".join(output.table([header, *rows])))
+    output.print_lines(output.table_with_titles(("NAME", "ACCESS", "DISK", "LINKED TO"), rows))
 
 
 @bucket.command(short_help="Remove a link, and leave its data as it is")

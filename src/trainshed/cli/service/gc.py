@@ -49,4 +49,4 @@ def gc(dry_run: bool, retention_days: float | None, models: bool, as_json: bool)
     lines += [f"Kept: {one_line(text)}" for text in answer["kept"][:KEPT_SHOWN]]
     if len(answer["kept"]) > KEPT_SHOWN:
         lines.append(f"Kept: {len(answer['kept']) - KEPT_SHOWN:,} more, which --json lists")
-    click.echo("\n".join(lines))
+    output.print_lines(lines)

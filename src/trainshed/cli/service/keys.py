@@ -55,9 +55,8 @@ def ls(as_json: bool) -> None:
     if as_json:
         output.print_json(found)
         return
-    header = [output.dim(title) for title in ("NAME", "KIND", "ID", "CREATED")]
     rows = [[k["name"], k["kind"], k["access_key_id"], output.format_time(k["created_at"])] for k in found]
-    click.echo("\n".join(output.table([header, *rows])))
+    output.print_lines(output.table_with_titles(("NAME", "KIND", "ID", "CREATED"), rows))
 
 
 # `keys list` is another name for `keys ls`.

@@ -31,7 +31,7 @@ def status(as_json: bool) -> None:
     if as_json:
         output.print_json(facts)
     elif connection:
-        click.echo("\n".join(_status_lines(facts)))
+        output.print_lines(_status_lines(facts))
     else:
         click.echo(f"No service is running for {facts['home']}. Any command that needs it starts it.")
 
@@ -60,9 +60,7 @@ def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
         "Warm pools": [_pool_row(pool) for pool in facts["pools"]],
     }
     for title, rows in sections.items():
-        if rows:
-            yield output.heading(title)
-            yield from output.table(([one_line(cell) for cell in row] for row in rows), indent="  ")
+        yield from output.section(title, output.plain_rows(rows))
 
 
 def _queue_rows(queue: Sequence[dict[str, Any]]) -> list[tuple[str, str]]:

@@ -66,7 +66,7 @@ def endpoints(
         if as_json:
             output.print_json({**endpoint, "models": models})
         else:
-            click.echo("\n".join(_detail_lines(endpoint, models)))
+            output.print_lines(_detail_lines(endpoint, models))
 
 
 def _list(connection: Connection, as_json: bool) -> None:
@@ -92,7 +92,7 @@ def _list(connection: Connection, as_json: bool) -> None:
                 _shortened(each["problem"]),
             )
         )
-    click.echo("\n".join(output.table(rows)))
+    output.print_lines(output.table(rows))
 
 
 def _detail_lines(endpoint: EndpointDetails, models: Sequence[ModelOrigin]) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _detail_lines(endpoint: EndpointDetails, models: Sequence[ModelOrigin]) -> I
     if endpoint["problem"]:
         facts.append(("Problem", endpoint["problem"]))
     facts += [("Notice", notice) for notice in endpoint["notices"]]
-    yield from output.table(((label, one_line(text)) for label, text in dict.fromkeys(facts)), indent="  ")
+    yield from output.fact_lines(dict.fromkeys(facts))  # Variants may repeat a fact.
 
     variants: list[Sequence[str]] = [("NAME", "WEIGHT", "INSTANCE", "REPLICAS", *_TRAFFIC_TITLES)]
     for each in endpoint["variants"]:
@@ -142,9 +142,7 @@ def _detail_lines(endpoint: EndpointDetails, models: Sequence[ModelOrigin]) -> I
         ],
     }
     for title, rows in sections.items():
-        if rows:
-            yield output.heading(title)
-            yield from output.table(([one_line(cell) for cell in row] for row in rows), indent="  ")
+        yield from output.section(title, output.plain_rows(rows))
     for model in models:
         if model["origin"]:
             yield output.heading(f"Origin of {model['model']}" if len(models) > 1 else "Origin")

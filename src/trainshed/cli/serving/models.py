@@ -59,7 +59,7 @@ def models(name: str | None, approve: bool, reject: bool, message: str, as_json:
     if as_json:
         output.print_json(answer)
     elif lines:
-        click.echo("\n".join(lines))
+        output.print_lines(lines)
     else:
         output.note("No model is registered. A launcher's `model.register(...)` adds one.")
 
@@ -116,7 +116,7 @@ def _detail_lines(package: PackageDetails) -> Iterator[str]:
     facts += [("Image", image) for image in package["images"]]
     facts += [("Endpoint", name) for name in package["endpoints"]]
     facts += [("Notice", notice) for notice in package["notices"]]
-    yield from output.table(((label, one_line(text)) for label, text in facts), indent="  ")
+    yield from output.fact_lines(facts)
 
     sections: dict[str, Sequence[Sequence[str]]] = {
         "Metrics": [(one_line(name), f"{value:.6g}") for name, value in package["metrics"].items()],
@@ -133,9 +133,7 @@ def _detail_lines(package: PackageDetails) -> Iterator[str]:
         "Its own copies": [(file["role"], one_line(file["copy"])) for file in package["files"]],
     }
     for title, rows in sections.items():
-        if rows:
-            yield output.heading(title)
-            yield from output.table(rows, indent="  ")
+        yield from output.section(title, rows)
     if package["origin"]:
         yield output.heading("Origin")
         yield from origin_lines(package["origin"])

@@ -4,23 +4,23 @@ The user's own value of each variable that we replace is saved under its name wi
 where `--unset` restores it.
 """
 
-import json
 import os
 import shlex
 from typing import Any
 
 import click
 
-from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
+from trainshed.cli.common import output
+from trainshed.cli.common.job_flags import option_flags, pass_through_flag
 from trainshed.client.connect import client_variables
-from trainshed.client.variables import changes
+from trainshed.client.variables import variable_changes
 from trainshed.shim.settings import SAVED_PREFIX, original_variables
 
 Settings = dict[str, str | None]  # The new value of each variable. None means that it is to be unset.
 
 
 @click.command()
-@rehearsal_flags
+@option_flags
 @pass_through_flag
 @click.option(
     "--shell",
@@ -42,7 +42,7 @@ def env(
     The output holds the service's key.
     """
     own = original_variables(os.environ)
-    settings = changes(own) if unset else _service_variables(options, pass_through)
+    settings = variable_changes(own) if unset else _service_variables(options, pass_through)
     if as_json:
         _print_json(settings, with_saved=bool(pass_through))
     else:
@@ -53,7 +53,7 @@ def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -
     """Return all that points a shell at the service, including what an earlier `env` has already set."""
     wanted = client_variables(options, pass_through)
     # The names whose wanted value differs from the user's own, or from the one that the shell has now.
-    differing = {**changes(wanted, original_variables(os.environ)), **changes(wanted)}
+    differing = {**variable_changes(wanted, original_variables(os.environ)), **variable_changes(wanted)}
     settings = {name: wanted.get(name) for name in differing}
     # A variable that we replace is listed even if the user's own value happens to be the same.
     settings.update({name: value for name, value in wanted.items() if SAVED_PREFIX + name in wanted})
@@ -69,7 +69,7 @@ def _print_json(settings: Settings, *, with_saved: bool) -> None:
     """Print one object. The saved values are secret, and only --pass-through needs them."""
     left_out = [] if with_saved else _saved_names(settings)
     shown = {name: value or "" for name, value in settings.items() if name not in left_out}
-    click.echo(json.dumps(shown, indent=2))
+    output.print_json(shown)
 
 
 def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:

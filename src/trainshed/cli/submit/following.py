@@ -66,11 +66,7 @@ def _follow(job: Job, as_json: bool, hide_sdk_set_up: bool) -> JobDetails:
             )
         return job._details()
     except (KeyboardInterrupt, BrokenPipeError):
-        output.note(
-            f"\nJob {job.name} goes on running.\n"
-            f"  Follow it:  trainshed logs -f {job.name}\n"
-            f"  Stop it:    trainshed stop {job.name}"
-        )
+        output.note_still_running(f"Job {job.name}", follow=f"logs -f {job.name}", stop=f"stop {job.name}")
         raise
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from trainshed.cli.common import script_flags
 from trainshed.cli.common.script_flags import WholeSeconds, pairs_option
 from trainshed.cli.submit.following import detach_flag, follow_new_job, json_flag, log_is_in_view
 from trainshed.client.service.connection import Connection
@@ -24,23 +25,17 @@ from trainshed.client.submit.request import job_settings
     metavar="NAME=PATH_OR_URI",
     help="Where to deliver the files saved in $PROCESSING_OUTPUT_NAME.",
 )
-@click.option("--source-dir", metavar="DIR", help="Upload this folder, not the script alone.")
-@click.option("--no-gitignore", is_flag=True, help="Also upload what .gitignore leaves out.")
-@pairs_option("--env", "environment", metavar="KEY=VALUE", help="An environment variable for the job.")
-@pairs_option("--tag", "tags", metavar="KEY=VALUE", help="A tag for the job.")
-@click.option("--name", metavar="NAME", help="The job's name. [default: the script's name and the time]")
-@click.option(
-    "--python", metavar="PATH", help="Run in this interpreter, whatever the image. [default: the active one]"
-)
-@click.option("--image", "image_uri", metavar="URI", help="Choose the environment by a SageMaker image.")
-@click.option("--instance-type", metavar="TYPE", help="Decides the job's GPUs. [default: ml.m5.xlarge]")
-@click.option(
-    "--instance-count", type=click.IntRange(min=1), metavar="N", help="The number of hosts. [default: 1]"
-)
+@script_flags.source_dir_flag
+@script_flags.no_gitignore_flag
+@script_flags.env_flag
+@script_flags.tag_flag
+@script_flags.name_flag
+@script_flags.python_flag
+@script_flags.image_flag
+@script_flags.instance_type_flag
+@script_flags.instance_count_flag
 @click.option("--max-run", type=WholeSeconds(), help="Stop after running this long: 90, 30m. [default: 9d]")
-@click.option(
-    "--network-isolation", "enable_network_isolation", is_flag=True, help="Give the job no network."
-)
+@script_flags.network_isolation_flag
 @detach_flag
 @json_flag
 def process(

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from trainshed.cli.common.job_flags import pass_through_flag, rehearsal_flags
+from trainshed.cli.common.job_flags import option_flags, pass_through_flag
 from trainshed.client.connect import client_variables
 from trainshed.model.errors import TrainshedError
 
@@ -25,7 +25,7 @@ print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@rehearsal_flags
+@option_flags
 @pass_through_flag
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[str, ...]) -> None:

@@ -82,4 +82,4 @@ def _dry_run(submission: Submission, as_json: bool) -> None:
     lines += [f"  {one_line(key)}={one_line(value)}" for key, value in sorted(plan["variables"].items())]
     if notices := list(dict.fromkeys([*submission.notices, *plan["notices"]])):
         lines += [output.heading("Notices"), *(f"  {one_line(notice)}" for notice in notices)]
-    click.echo("\n".join([*lines, "", "Dry run: nothing was uploaded or started."]))
+    output.print_lines([*lines, "", "Dry run: nothing was uploaded or started."])

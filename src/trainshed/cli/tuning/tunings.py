@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from trainshed.cli.common import output
 from trainshed.cli.main import EXIT_JOB_FAILED
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
-from trainshed.client.submit.tuning import changes, describe_tuning, list_tunings
+from trainshed.client.submit.tuning import describe_tuning, list_tunings, tuning_updates
 from trainshed.model.errors import NotFound
 from trainshed.model.plans.hyperparameters import unquote_hyperparameter
 
@@ -47,7 +46,7 @@ def tunings(name: str | None, follow: bool, stop: bool, delete: bool, as_json: b
             output.note(f"Deleted {name}.")
     elif stop:
         connection.sagemaker("StopHyperParameterTuningJob", {_NAME: name})
-        *_, ended = changes(connection, name)  # The last change is the ending.
+        *_, ended = tuning_updates(connection, name)  # The last update is the ending.
         _show(ended, as_json)
     else:
         _show(describe_tuning(connection, name), as_json)
@@ -57,8 +56,8 @@ def _show(tuning: dict[str, Any], as_json: bool) -> None:
     if as_json:
         output.print_json(tuning)
     else:
-        click.echo(
-            "\n".join([*_settings_lines(tuning), *notice_lines(tuning), *_result_lines(tuning, limit=None)])
+        output.print_lines(
+            [*_settings_lines(tuning), *notice_lines(tuning), *_result_lines(tuning, limit=None)]
         )
 
 
@@ -66,7 +65,7 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
     """Print each trial as it ends, and then the best. Exit with an error code unless the tuning job completes."""
     shown: set[int] = set()
     try:
-        for turn, tuning in enumerate(changes(connection, name)):
+        for turn, tuning in enumerate(tuning_updates(connection, name)):
             if not turn:
                 output.note("\n".join([*_settings_lines(tuning), *notice_lines(tuning), ""]))
             for trial in tuning["Trainshed"]["trials"]:
@@ -74,10 +73,8 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
                     shown.add(trial["number"])
                     click.echo(_progress_line(tuning, trial), err=as_json)
     except (KeyboardInterrupt, BrokenPipeError):
-        output.note(
-            f"\nTuning job {name} goes on running.\n"
-            f"  Follow it:  trainshed tunings -f {name}\n"
-            f"  Stop it:    trainshed tunings --stop {name}"
+        output.note_still_running(
+            f"Tuning job {name}", follow=f"tunings -f {name}", stop=f"tunings --stop {name}"
         )
         raise
     click.echo("\n".join(_result_lines(tuning, limit=BEST_SHOWN)), err=as_json)
@@ -120,8 +117,8 @@ def _list(summaries: list[dict[str, Any]], as_json: bool) -> None:
             )
             for each in summaries
         ]
-        heads = [output.dim(head) for head in ("NAME", "STATUS", "STRATEGY", "TRIALS", "CREATED", "TIME")]
-        click.echo("\n".join(output.table([heads, *rows])))
+        titles = ("NAME", "STATUS", "STRATEGY", "TRIALS", "CREATED", "TIME")
+        output.print_lines(output.table_with_titles(titles, rows))
 
 
 def _settings_lines(tuning: dict[str, Any]) -> Iterator[str]:
@@ -174,13 +171,13 @@ def _result_lines(tuning: dict[str, Any], limit: int | None) -> Iterator[str]:
     unscored = [trial for trial in trials if _OBJECTIVE not in trial]
     listed = scored[:limit] if limit else [*scored, *unscored]
     names = list(dict.fromkeys(name for trial in listed for name in trial["TunedHyperParameters"]))
-    heads = ("JOB", "STATUS", best[_OBJECTIVE]["MetricName"] if best else "", *names)
+    titles = ("JOB", "STATUS", best[_OBJECTIVE]["MetricName"] if best else "", *names)
     rows = []
     for trial in listed:
         tuned = [_short(trial["TunedHyperParameters"].get(name, "")) for name in names]
         rows.append((trial["TrainingJobName"], _trial_status(trial), _value(trial), *tuned))
     if rows:
-        yield from output.table([[output.dim(one_line(head)) for head in heads], *rows], indent="  ")
+        yield from output.table_with_titles([one_line(title) for title in titles], rows, indent="  ")
     if failed := [trial["TrainingJobName"] for trial in trials if trial["TrainingJobStatus"] == "Failed"]:
         yield f"{output.count(len(failed), 'trial')} failed. `trainshed why {failed[0]}` explains the first."
     # After a warm start, the best of all may be a trial of an earlier tuning job.
@@ -211,9 +208,7 @@ def _progress(summary: dict[str, Any]) -> str:
 
 
 def _took(tuning: dict[str, Any]) -> str:
-    return output.format_duration(
-        tuning.get("HyperParameterTuningEndTime", time.time()) - tuning["CreationTime"]
-    )
+    return output.elapsed(tuning["CreationTime"], tuning.get("HyperParameterTuningEndTime"))
 
 
 def _value(trial: dict[str, Any]) -> str:

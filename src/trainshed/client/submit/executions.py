@@ -49,7 +49,9 @@ def wait_for_end(connection: Connection, arn: str) -> ExecutionDetails:
             return execution
 
 
-def changes(connection: Connection, arn: str, at_least_every_s: float) -> Iterator[ExecutionDetails]:
+def execution_updates(
+    connection: Connection, arn: str, at_least_every_s: float
+) -> Iterator[ExecutionDetails]:
     """Yield the execution now, and again after each change, until it has ended."""
     execution = find_execution(connection, arn)
     yield execution

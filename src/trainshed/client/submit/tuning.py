@@ -67,7 +67,7 @@ def first_failed_trial(connection: Connection, name: str) -> str | None:
     return next((each["TrainingJobName"] for each in trials if each["TrainingJobStatus"] == "Failed"), None)
 
 
-def changes(connection: Connection, name: str) -> Iterator[dict[str, Any]]:
+def tuning_updates(connection: Connection, name: str) -> Iterator[dict[str, Any]]:
     """Yield the tuning job's description now, and again after each change, until it has ended."""
     tuning = describe_tuning(connection, name)
     yield tuning

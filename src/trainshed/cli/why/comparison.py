@@ -1,24 +1,19 @@
-"""Fetches and prints what has changed since a script last worked, for `trainshed why`."""
+"""Prints what has changed since a script last worked, for `trainshed why`."""
 
 from collections.abc import Iterator
 
 import click
-import msgspec
 
-from trainshed.client.jobs.job import Job
 from trainshed.diagnosis.render import printable
-from trainshed.model.diagnosis import Comparison, Explanation
+from trainshed.model.diagnosis import Comparison
 
 _DIFF_COLOURS = {"+": "green", "-": "red"}
 
 
-def fetch_explanation(job: Job) -> Explanation:
-    """Return the service's explanation of a job."""
-    return msgspec.convert(job._call("GET", "why"), Explanation)
-
-
-def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    """Yield a heading, and a line for each change, with any diff below it."""
+def comparison_lines(comparison: Comparison | None) -> Iterator[str]:
+    """Yield a heading, and a line for each change, with any diff below it. Without a comparison, there is no line."""
+    if comparison is None:
+        return
     since = f"{printable(comparison.since)}, the last that worked"
     if not comparison.changes:
         yield f"No change was found since {since}."
