@@ -77,9 +77,8 @@ def _page(job: JobDetails, model: str | None, curves: Sequence[dict[str, Any]]) 
 
 
 def _is_set_by_user(hyperparameter: str) -> bool:
-    return hyperparameter not in _TOOLKIT_HYPERPARAMETERS and not hyperparameter.startswith(
-        "sagemaker_function"
-    )
+    is_of_remote_call = hyperparameter.startswith("sagemaker_function")
+    return hyperparameter not in _TOOLKIT_HYPERPARAMETERS and not is_of_remote_call
 
 
 def _facts(job: JobDetails, model: str | None) -> Iterator[tuple[str, str | None]]:

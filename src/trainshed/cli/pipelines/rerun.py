@@ -21,12 +21,12 @@ from trainshed.cli.pipelines.steps import follow_new_execution
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.executions import execution_path
+from trainshed.client.submit.rerun.edited_source import first_names
 from trainshed.client.submit.rerun.edited_steps import Edits, code_uris, find_edits, upload_edits, with_uri
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.execution_summary import ExecutionDetails, failed_steps
 
-_NAMES_SHOWN = 5
 _PARAMETERS_OF_RERUN = ("job", "from_steps", "source_dir", "detach", "as_json")  # Those that apply here.
 
 
@@ -164,6 +164,4 @@ def _notice(step: str, edits: Edits | None) -> str:
         return f"The step {step} keeps its old code, whose folder was not found. --source-dir names it."
     if not edits.edited:
         return f"The code of the step {step} is unchanged in {edits.folder.resolve()}."
-    more = " and more" if len(edits.edited) > _NAMES_SHOWN else ""
-    names = ", ".join(edits.edited[:_NAMES_SHOWN])
-    return f"The step {step} gets your edits in {edits.folder.resolve()}: {names}{more}."
+    return f"The step {step} gets your edits in {edits.folder.resolve()}: {first_names(edits.edited)}."

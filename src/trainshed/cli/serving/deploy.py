@@ -32,7 +32,7 @@ from trainshed.client.serving.endpoint import (
     wait_until_settled,
 )
 from trainshed.client.serving.model import ModelPlan
-from trainshed.client.submit.request import unique_name
+from trainshed.client.submit.request import tag_list, unique_name
 from trainshed.model.errors import NotFound, TrainshedError
 
 _WATCH_PAUSE_S = 0.2
@@ -169,14 +169,13 @@ class _Deployer:
         """Create the model and its config, and point the endpoint at them. Return the config that the endpoint had."""
         connection, name = self._connection, self._name
         tags = {DEPLOYED_FOR: name}
-        for notice in self._model.create(
-            config_name, uploads_folder(connection, name).child(config_name), tags
-        ):
+        uploads = uploads_folder(connection, name).child(config_name)
+        for notice in self._model.create(config_name, uploads, tags):
             output.note(one_line(notice))
         config = {
             "EndpointConfigName": config_name,
             "ProductionVariants": [{"VariantName": "AllTraffic", "ModelName": config_name, **self._size}],
-            "Tags": [{"Key": DEPLOYED_FOR, "Value": name}],
+            "Tags": tag_list(tags),
         }
         try:
             connection.sagemaker("CreateEndpointConfig", config)
@@ -211,11 +210,8 @@ def _deploy_on_each_edit(deployer: _Deployer, model: ModelPlan, deployed: Stamps
     """Show the endpoint's log and deploy each edit, until the user interrupts."""
     handler = model.local_handler
     assert handler is not None
-    output.note(
-        output.dim(
-            one_line(f"Watching {handler.path if handler.alone else handler.folder}. Ctrl-C ends that.")
-        )
-    )
+    watched = handler.path if handler.alone else handler.folder
+    output.note(output.dim(one_line(f"Watching {watched}. Ctrl-C ends that.")))
     current = deployed
     while True:
         time.sleep(_WATCH_PAUSE_S)

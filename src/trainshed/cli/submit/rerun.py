@@ -138,10 +138,11 @@ def rerun(
     local_inputs.upload()
 
     if kind == "training" and not checkpoint_s3_uri:
-        if "CheckpointConfig" in first:
-            if not aws:  # `CopiedJob` places the checkpoints of a job from AWS.
-                checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
-        elif may_restart(settings, options) or settings["checkpoint_local_path"]:
+        had_checkpoints = "CheckpointConfig" in first
+        needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
+        if had_checkpoints and not aws:  # `CopiedJob` places the checkpoints of a job from AWS.
+            checkpoint_s3_uri = _moved_checkpoints(connection, first, name)
+        elif needs_checkpoints and not had_checkpoints:
             checkpoint_s3_uri = default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
         hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
@@ -174,7 +175,10 @@ def rerun(
         )
         changes = msgspec.structs.replace(changes, source=_upload(connection, first, source, folder))
 
-    new, notices = _copy_from_aws(aws, connection, first, changes) if aws else _repeat(first_job, changes)
+    if aws:
+        new, notices = _copy_from_aws(aws, connection, first, changes)
+    else:
+        new, notices = _repeat(first_job, changes)
     if not log_is_in_view(detach, as_json):
         for notice in notices:
             output.note(plain(notice))

@@ -165,6 +165,7 @@ def _config(
     if trials is None and strategy != "grid":
         trials = DEFAULT_TRIALS
     steps = {"HyperbandStrategyConfig": {"MinResource": min_steps, "MaxResource": max_steps}}
+    not_improving = {"MaxNumberOfTrainingJobsNotImproving": patience}
     return {
         "Strategy": strategy.title(),
         "StrategyConfig": steps if min_steps or max_steps else None,
@@ -181,9 +182,7 @@ def _config(
         "TrainingJobEarlyStoppingType": "Auto" if early_stopping else "Off",
         "TuningJobCompletionCriteria": {
             "TargetObjectiveMetricValue": target,
-            "BestObjectiveNotImproving": {"MaxNumberOfTrainingJobsNotImproving": patience}
-            if patience
-            else None,
+            "BestObjectiveNotImproving": not_improving if patience else None,
             "ConvergenceDetected": {"CompleteOnConvergence": "Enabled"} if until_converged else None,
         },
         "RandomSeed": seed,

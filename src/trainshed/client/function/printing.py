@@ -4,6 +4,7 @@ The function's own output goes to stdout. Remarks, which are the lines that trai
 stderr.
 """
 
+import io
 import sys
 from functools import lru_cache
 from itertools import groupby
@@ -33,9 +34,8 @@ def print_output(job: Job) -> None:
             if _REMARK not in text:
                 printer.write(host, text)
                 continue
-            lines = [line + "\n" for line in text.split("\n")]
-            lines[-1] = lines[-1][:-1]  # The last piece had no line feed.
-            shown = [line for line in lines if line and not line.startswith(_ROUTINE)]
+            lines = io.StringIO(text).readlines()  # Unlike `splitlines`, it splits only at line feeds.
+            shown = [line for line in lines if not line.startswith(_ROUTINE)]
             # A run is a stretch of lines that are all remarks, or all the function's own.
             runs = [(key, list(run)) for key, run in groupby(shown, lambda line: line.startswith(_REMARK))]
             ends_with_remarks = bool(shown) and shown[-1].startswith(_REMARK)

@@ -19,7 +19,8 @@ from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, channel_uris
 from trainshed.system.archives import read_members
 
-_CODE_SUFFIXES = (".py", ".sh", ".txt", ".yaml", ".yml", ".toml", ".cfg")
+SCRIPT_SUFFIXES = (".py", ".sh")
+_CODE_SUFFIXES = (*SCRIPT_SUFFIXES, ".txt", ".yaml", ".yml", ".toml", ".cfg")
 _FILE_BYTES = 1 << 20  # A larger file in an archive is not compared.
 _ARCHIVE_BYTES = 64 << 20  # Only so much of an archive is looked through.
 _NAMES_SHOWN = 5
@@ -36,11 +37,16 @@ def edit_notices(connection: Connection, job: dict[str, Any]) -> list[str]:
         return []
     if not edited:
         return []
-    names = ", ".join(edited[:_NAMES_SHOWN]) + (" and more" if edited[_NAMES_SHOWN:] else "")
     return [
         f"The job runs the code that {job['TrainingJobName']} uploaded. In {folder}, this has changed since:"
-        f" {names}. To run it as it is now, add --source-dir {shlex.quote(folder)}."
+        f" {first_names(edited)}. To run it as it is now, add --source-dir {shlex.quote(folder)}."
     ]
+
+
+def first_names(edited: list[str]) -> str:
+    """Return the first few names of some edited files, for a notice."""
+    more = " and more" if len(edited) > _NAMES_SHOWN else ""
+    return ", ".join(edited[:_NAMES_SHOWN]) + more
 
 
 def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[str, bytes], str]:
@@ -56,7 +62,7 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
         return _read_archive(connection, location)
     # The code is loose files in a channel. `staged` lists some of the files that each channel gave the job.
     staged = job["Trainshed"]["staged"] or {"channels": {}}
-    names = [name for name in staged["channels"].get(CODE_CHANNEL, ()) if name.endswith((".py", ".sh"))]
+    names = [name for name in staged["channels"].get(CODE_CHANNEL, ()) if name.endswith(SCRIPT_SUFFIXES)]
     return {name: connection.get_object(location.child(name)) for name in names}, ""
 
 
@@ -80,7 +86,7 @@ def _find_folder(uploaded: Mapping[str, bytes]) -> str:
 
     This guess is needed because the SageMaker SDK does not record the folder that it uploads.
     """
-    scripts = [name for name in uploaded if name.endswith((".py", ".sh"))]
+    scripts = [name for name in uploaded if name.endswith(SCRIPT_SUFFIXES)]
     candidates = [".", *(entry.name for entry in os.scandir() if entry.is_dir())]
     found = [each for each in candidates if all(os.path.isfile(os.path.join(each, name)) for name in scripts)]
     return os.path.abspath(found[0]) if scripts and len(found) == 1 else ""

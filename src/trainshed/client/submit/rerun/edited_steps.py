@@ -21,13 +21,13 @@ from typing import IO, Any, NamedTuple, cast
 from trainshed.client.jobs.unpack import Unpacker
 from trainshed.client.service.connection import Connection
 from trainshed.client.submit.places import s3_location
+from trainshed.client.submit.rerun.edited_source import SCRIPT_SUFFIXES
 from trainshed.client.submit.upload.script import SOURCE_ARCHIVE
 from trainshed.client.submit.upload.source import Source
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, SOURCE
 
-_SCRIPT_SUFFIXES = (".py", ".sh")
 _SEARCH_DEPTH = 3  # Of the folders below the current one.
 
 
@@ -86,7 +86,7 @@ def find_edits(
     written after the time `since`.
     """
     uploaded = _download(connection, uri, scratch)
-    scripts = {name: path for name, path in uploaded.files.items() if name.endswith(_SCRIPT_SUFFIXES)}
+    scripts = {name: path for name, path in uploaded.files.items() if name.endswith(SCRIPT_SUFFIXES)}
     if source_dir and any(os.path.isfile(source_dir / name) for name in scripts):
         folder: Path | None = source_dir
     else:
@@ -209,5 +209,5 @@ def _scripts_written_since(folder: Path, since: float) -> Iterator[str]:
     source = Source()
     source.add_folder(folder)
     for name, path in source.entries.items():
-        if isinstance(path, Path) and name.endswith(_SCRIPT_SUFFIXES) and path.stat().st_mtime > since:
+        if isinstance(path, Path) and name.endswith(SCRIPT_SUFFIXES) and path.stat().st_mtime > since:
             yield name

@@ -59,12 +59,11 @@ def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, An
     limits = first.get("StoppingCondition", {})
     if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in limits:
         given.setdefault("max_wait", NO_TIME_LIMIT_S)
+    first_max_wait = limits.get("MaxWaitTimeInSeconds", NO_TIME_LIMIT_S)
     # The API refuses a limit on running that is above the limit on running and waiting together.
     if "max_wait" in given:
         given.setdefault("max_run", min(given["max_wait"], limits["MaxRuntimeInSeconds"]))
-    elif "max_wait" in fields and given.get("max_run", 0) > limits.get(
-        "MaxWaitTimeInSeconds", NO_TIME_LIMIT_S
-    ):
+    elif "max_wait" in fields and given.get("max_run", 0) > first_max_wait:
         given["max_wait"] = NO_TIME_LIMIT_S
 
     patch: dict[str, Any] = {}
