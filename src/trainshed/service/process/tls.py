@@ -5,6 +5,7 @@ to trust. The folder `home.tls` then holds ca.pem, its key ca.key, and server-HO
 """
 
 import os
+import shlex
 import ssl
 import subprocess
 import tempfile
@@ -18,8 +19,7 @@ from trainshed.system.home import Home
 _AUTHORITY_DAYS = 7300
 _CERTIFICATE_DAYS = 825  # The most that macOS accepts.
 _RENEW_BEFORE_S = 400 * 86400
-_NEW_KEY = ("-newkey", "rsa:2048", "-nodes")  # The last flag means "without a passphrase".
-# openssl's configuration file.
+# openssl's configuration file. A command chooses [authority] or [server] with -extensions.
 _SETTINGS = """
 [req]
 distinguished_name = names
@@ -84,53 +84,76 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
     The authority that signs it is made only once, since jobs and clients hold its certificate.
     """
     server = folder / f"server-{address.host}.pem"
-    ca = folder / "ca.pem"
-    ca_key = folder / "ca.key"
-    # This command succeeds if the certificate is valid for at least _RENEW_BEFORE_S more.
-    expiry = ("x509", "-noout", "-in", server, "-checkend", _RENEW_BEFORE_S)
-    if ca.exists() and server.exists() and not _openssl(folder, *expiry).returncode:
+    has_authority = (folder / "ca.pem").exists()
+    if has_authority and server.exists() and not _needs_renewal(server):
         return server
     folder.mkdir(mode=0o700, exist_ok=True)
+    # openssl runs in a draft folder, so that a crash leaves no half-written certificate in use.
     with tempfile.TemporaryDirectory(dir=folder) as name:
-        work = Path(name)
-
-        def run(*arguments: object) -> None:
-            if (done := _openssl(work, *arguments)).returncode:
-                raise TrainshedError(
-                    f"openssl could not make a certificate: {' '.join(done.stderr.split())}",
-                    "Give --tls-certificate and --tls-key instead.",
-                )
-
-        kind = "IP" if address.ip else "DNS"
-        (work / "settings").write_text(_SETTINGS.format(name=f"{kind}:{address.host}"))
-        # `openssl req` makes a new key and a request to certify it. With -x509, it signs the certificate itself.
-        request = ("req", "-config", "settings", *_NEW_KEY)
-        if not ca.exists():
-            # Make the authority. The certificates that an earlier one signed are of no use now.
-            for stale in folder.glob("server-*.pem"):
-                stale.unlink()
-            subject = f"/CN=trainshed authority {os.urandom(4).hex()}"
-            role = ("-x509", "-extensions", "authority", "-days", _AUTHORITY_DAYS)
-            run(*request, *role, "-subj", subject, "-keyout", ca_key, "-out", "ca")
-            ca_key.chmod(0o600)
-            (work / "ca").replace(ca)
-        # Make the server's key, and a request for its certificate.
-        run(*request, "-subj", "/CN=trainshed", "-keyout", "key", "-out", "request")
-        # `openssl x509 -req` has the authority sign that request, and adds the [server] section of the settings.
-        signer = ("-CA", ca, "-CAkey", ca_key, "-set_serial", f"0x{os.urandom(12).hex()}", "-sha256")
-        use = ("-extfile", "settings", "-extensions", "server", "-days", _CERTIFICATE_DAYS)
-        run("x509", "-req", "-in", "request", *signer, *use, "-out", "certificate")
-        # One file holds the certificate and the key, so that a single rename replaces both.
-        (work / "both").write_bytes((work / "certificate").read_bytes() + (work / "key").read_bytes())
-        (work / "both").chmod(0o600)
-        (work / "both").replace(server)
+        draft = Path(name)
+        name_type = "IP" if address.ip else "DNS"
+        (draft / "settings").write_text(_SETTINGS.format(name=f"{name_type}:{address.host}"))
+        if not has_authority:
+            _make_authority(draft)
+        _make_server_certificate(draft).replace(server)
     return server
 
 
-def _openssl(folder: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
-    command = ["openssl", *map(str, arguments)]
+def _needs_renewal(certificate: Path) -> bool:
+    command = f"x509 -noout -in {shlex.quote(certificate.name)} -checkend {_RENEW_BEFORE_S}"
+    return _openssl(certificate.parent, command).returncode != 0
+
+
+def _make_authority(draft: Path) -> None:
+    """Make ca.pem and ca.key in the folder above `draft`, and remove what an earlier authority signed."""
+    folder = draft.parent
+    for stale in folder.glob("server-*.pem"):
+        stale.unlink()
+    # -x509 has the new key sign its own certificate, and -nodes leaves the key without a passphrase.
+    _make_with_openssl(
+        draft,
+        "req -x509 -config settings -extensions authority -newkey rsa:2048 -nodes"
+        f" -days {_AUTHORITY_DAYS} -subj '/CN=trainshed authority {os.urandom(4).hex()}'"
+        " -keyout ../ca.key -out ca.pem",
+    )
+    (folder / "ca.key").chmod(0o600)
+    (draft / "ca.pem").replace(folder / "ca.pem")
+
+
+def _make_server_certificate(draft: Path) -> Path:
+    """Return a new file with a key and its certificate, which the authority in the folder above has signed."""
+    # Make a key, and a request to certify it.
+    _make_with_openssl(
+        draft, "req -config settings -newkey rsa:2048 -nodes -subj /CN=trainshed -keyout key -out request"
+    )
+    # Have the authority sign the request.
+    _make_with_openssl(
+        draft,
+        "x509 -req -in request -CA ../ca.pem -CAkey ../ca.key -sha256 -extfile settings -extensions server"
+        f" -days {_CERTIFICATE_DAYS} -set_serial 0x{os.urandom(12).hex()} -out certificate",
+    )
+    # One file holds the certificate and the key, so that a single rename replaces both.
+    both = draft / "both"
+    both.write_bytes((draft / "certificate").read_bytes() + (draft / "key").read_bytes())
+    both.chmod(0o600)
+    return both
+
+
+def _make_with_openssl(folder: Path, command: str) -> None:
+    """Run an openssl command that must succeed."""
+    done = _openssl(folder, command)
+    if done.returncode:
+        raise TrainshedError(
+            f"openssl could not make a certificate: {' '.join(done.stderr.split())}",
+            "Give --tls-certificate and --tls-key instead.",
+        )
+
+
+def _openssl(folder: Path, command: str) -> subprocess.CompletedProcess[str]:
+    """Run `openssl COMMAND` in a folder. The command is quoted as for a shell, but none is used."""
+    words = ["openssl", *shlex.split(command)]
     try:
-        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     except FileNotFoundError:
         raise TrainshedError(
             "A certificate is made with the openssl command, which is not installed.",
