@@ -97,8 +97,7 @@ class MetricExtractor:
                 points.append(MetricPoint(rule.name, at, value))
             if rule.pattern.spent_s > limit_s:
                 raise TimeoutError
-            if time_slice.is_over:
-                await time_slice.let_others_run()
+            await time_slice.yield_if_over()
         return points
 
     async def _value(self, rule: "_Rule", line: str) -> float | None:

@@ -67,6 +67,5 @@ async def any_matches(patterns: Sequence[str], lines: bytes) -> bool:
         with suppress(TimeoutError):
             if await log_pattern(pattern).search(text):
                 return True
-        if time_slice.is_over:
-            await time_slice.let_others_run()
+        await time_slice.yield_if_over()
     return False

@@ -37,19 +37,16 @@ class Tasks:
 
 
 class TimeSlice:
-    """Tells long work on the event loop when to let requests run, which is every few milliseconds."""
+    """Has long work on the event loop let requests run, every few milliseconds."""
 
     def __init__(self) -> None:
         self._ends_at = time.monotonic() + _SLICE_S
 
-    @property
-    def is_over(self) -> bool:
-        return time.monotonic() > self._ends_at
-
-    async def let_others_run(self) -> None:
-        """Yield to the event loop, and start a new slice."""
-        await asyncio.sleep(0)
-        self._ends_at = time.monotonic() + _SLICE_S
+    async def yield_if_over(self) -> None:
+        """If the slice is used up, let the event loop run other tasks, and start a new one."""
+        if time.monotonic() > self._ends_at:
+            await asyncio.sleep(0)
+            self._ends_at = time.monotonic() + _SLICE_S
 
 
 async def _repeat_until_done(work: Work, name: str) -> None:

@@ -26,10 +26,17 @@ class Waiters:
         for subject in watched:
             self._events.setdefault(subject, set()).add(changed)
         try:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(changed.wait(), timeout_s)
+            await wait_for_event(changed, timeout_s)
         finally:
             for subject in watched:
                 self._events[subject].discard(changed)
                 if not self._events[subject]:
                     del self._events[subject]
+
+
+async def wait_for_event(event: asyncio.Event, timeout_s: float) -> bool:
+    """Wait until the event is set or the time is up, and return whether it is set."""
+    if not event.is_set():
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(event.wait(), timeout_s)
+    return event.is_set()

@@ -156,8 +156,7 @@ class Copies:
         time_slice = TimeSlice()
         for original in originals:
             await self._copy(original.source, S3Location(REGISTRY_BUCKET, folder + original.name))
-            if time_slice.is_over:
-                await time_slice.let_others_run()
+            await time_slice.yield_if_over()
 
     async def _copy(self, source: StoredObject | Path, target: S3Location) -> None:
         """Copy one file or object. The None that `write_object` gets is the content type, which a copy lacks."""

@@ -26,6 +26,7 @@ from trainshed.model.jobs.job import Job, name_of
 from trainshed.service.placement.api import AgentConnection
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
+from trainshed.service.process.waiters import wait_for_event
 from trainshed.service.results.checkpoint_uploads import gather_upload
 from trainshed.store.checkpoints.export import entries_to_restore, export
 from trainshed.store.checkpoints.places import find_place
@@ -183,10 +184,7 @@ class _Exporter:
             self._tasks.spawn(self._export_all, f"export of checkpoints to {self.location}")
 
     async def is_done_within(self, timeout_s: float) -> bool:
-        if not self._done.is_set():
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._done.wait(), timeout_s)
-        return self._done.is_set()
+        return await wait_for_event(self._done, timeout_s)
 
     async def _export_all(self) -> None:
         while self.queue.generations():
@@ -197,9 +195,8 @@ class _Exporter:
                 self._failing_since = None
             except (OSError, TrainshedError, sqlite3.OperationalError, msgspec.DecodeError) as error:
                 self._note_failure(error)
-                with suppress(asyncio.TimeoutError):
-                    pause_s = min(0.2 + self.failing_for_s / 4, _MAX_RETRY_PAUSE_S)
-                    await asyncio.wait_for(self._woken.wait(), pause_s)
+                pause_s = min(0.2 + self.failing_for_s / 4, _MAX_RETRY_PAUSE_S)
+                await wait_for_event(self._woken, pause_s)
         self.problem = ""
         self._done.set()
 

@@ -155,8 +155,7 @@ class NamedOutputs:
             target = output.location.child(file.name.removeprefix(f"{output.name}/"))
             with self._objects.blobs.hold([stored.blob]):
                 await self._copy(stored, target, job.spec.kms_key_id)
-            if time_slice.is_over:
-                await time_slice.let_others_run()
+            await time_slice.yield_if_over()
         await self._objects.durable()
 
     async def _copy(self, stored: StoredObject, target: Location, kms_key_id: str) -> None:

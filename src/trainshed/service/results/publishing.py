@@ -53,8 +53,7 @@ class Publisher:
             time_slice = TimeSlice()
             for event in published:
                 await self._take_in(event, drafts.enter_context(self._objects.blobs.draft()))
-                if time_slice.is_over:
-                    await time_slice.let_others_run()
+                await time_slice.yield_if_over()
             yield
             for name, draft in self._drafts.items():
                 if name in self._stored:

@@ -5,12 +5,13 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from trainshed.model.inference.endpoints.reconcile import Load, backoff, replicas_of
 from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus, Replica, Variant
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
+from trainshed.service.process.waiters import wait_for_event
 from trainshed.service.serving.errors import InvalidInvocation, ModelNotReady, NoReplica, Throttled
 from trainshed.service.serving.multi_model import LoadedModels
 from trainshed.service.serving.replica_client import UNREACHABLE_PAUSE_S, ReplicaClient
@@ -146,8 +147,7 @@ class Router:
             raise NoReplica(f"The variant {variant.name} has no ready replica yet.", "Try again.")
         # If the variant has serving replicas, `pick` found them all unreachable. That wears off with no update.
         wait_s = UNREACHABLE_PAUSE_S if variant.name in self._serving else deadline - time.monotonic()
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), wait_s)
+        await wait_for_event(self._changed, wait_s)
 
     @contextmanager
     def using(self, client: ReplicaClient) -> Iterator[None]:

@@ -66,8 +66,7 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
         for named in await asyncio.to_thread(_manifest_entries, content, place):
             if found := await find_object(objects, named):
                 await _add_object(objects, digests, str(named), found)
-            if time_slice.is_over:
-                await time_slice.let_others_run()
+            await time_slice.yield_if_over()
     return digests.result()
 
 

@@ -13,7 +13,6 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -37,6 +36,7 @@ from trainshed.service.placement.ray.connection import ActorConnection, host_los
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
+from trainshed.service.process.waiters import wait_for_event
 from trainshed.store.keys import Key
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home
@@ -103,7 +103,7 @@ class RayPlacement:
         self._polls = 0  # How many have finished.
         self._is_closing = False
         self._hosts_by_group: dict[str, AttemptHosts] = {}
-        self._connected = asyncio.Event()
+        self._connected = asyncio.Event()  # Set once there is a `_client`.
         self._changed = asyncio.Event()  # Setting it has the cluster polled at once.
         os.environ.update(_RAY_SETTINGS)
 
@@ -133,17 +133,14 @@ class RayPlacement:
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
         decisions = Decisions()
         wanted = {}
-        for job in (self._ledger.unfinished[demand.job_id] for demand in queue):
+        for demand in queue:
+            job = self._ledger.unfinished[demand.job_id]
             group = self._group(job.id, len(job.attempts) + 1)
             wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._config.current)
             if group in self._ready:
-                decisions.start[job.id] = ()
+                decisions.start[job.id] = ()  # No GPU of this machine.
             elif now - self._wanted_since.setdefault(group, now) > _SILENT_WAIT_S:
-                decisions.wait[job.id] = (
-                    f"Waiting for the Ray cluster at {self._address}. {self._problem}"
-                    if self._problem
-                    else waiting_reason(wanted[group], self._nodes)
-                )
+                decisions.wait[job.id] = self._waiting_reason(wanted[group])
         if wanted != self._wanted:
             self._wanted = wanted
             self._wanted_since = {group: self._wanted_since.get(group, now) for group in wanted}
@@ -156,9 +153,7 @@ class RayPlacement:
     ) -> ActorConnection:
         group = self._group(job_id, attempt)
         patience_s = self._config.current.store_timeout_s
-        if self._client is None:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._connected.wait(), patience_s)
+        await wait_for_event(self._connected, patience_s)
         if self._client is None:
             raise host_lost(f"The Ray cluster at {self._address} is out of reach. {self._problem}")
         job = self._ledger.get(job_id)
@@ -194,6 +189,11 @@ class RayPlacement:
         while self._polls == polls_before and time.monotonic() < deadline:
             self._changed.set()
             await asyncio.sleep(_FIRST_POLL_S)
+
+    def _waiting_reason(self, bundles: list[Bundle]) -> str:
+        if self._problem:
+            return f"Waiting for the Ray cluster at {self._address}. {self._problem}"
+        return waiting_reason(bundles, self._nodes)
 
     def _running_groups(self) -> set[str]:
         jobs = self._ledger.unfinished.values()
@@ -242,9 +242,8 @@ class RayPlacement:
             longest_s = _PENDING_POLL_S if self._wanted else _IDLE_POLL_S
             poll_s = time.monotonic() - started_at
             pause_s = min(2 * max(pause_s, poll_s), longest_s)
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pause_s)
-                pause_s = _FIRST_POLL_S  # This is reached only if a change cut the pause short.
+            if await wait_for_event(self._changed, pause_s):
+                pause_s = _FIRST_POLL_S
 
     async def _poll(self) -> None:
         """Connect if need be, bring the groups in line with the jobs, and note which are ready."""
