@@ -61,9 +61,12 @@ class AsyncQueue:
             found = self._store.invocations.next_after(self._name, self._last_started_id)
             if found is None:
                 return
-            self._last_started_id = found[0]  # `found` is the row's id and the invocation.
+            invocation_id, queued = found
+            self._last_started_id = invocation_id
             self._running += 1
-            self._tasks.spawn(partial(self._carry_out, *found), f"asynchronous invocation of {self._name}")
+            self._tasks.spawn(
+                partial(self._carry_out, invocation_id, queued), f"asynchronous invocation of {self._name}"
+            )
 
     async def _carry_out(self, invocation_id: int, queued: QueuedInvocation) -> None:
         try:

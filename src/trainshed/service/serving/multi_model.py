@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
+from trainshed.service.serving.container_client import ContainerClient
 from trainshed.service.serving.errors import InvalidInvocation, ModelError, ModelNotReady
-from trainshed.service.serving.replica_client import ContainerClient
 
 _LOAD_TIMEOUT_S = 3600
 _MAX_REPLY_BYTES = 1 << 20

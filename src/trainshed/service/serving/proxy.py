@@ -12,8 +12,9 @@ from trainshed.model.inference.endpoints.records import Variant
 from trainshed.model.inference.endpoints.traffic import FailedInvocation
 from trainshed.model.inference.models import Model
 from trainshed.service.serving.connection_pool import Body, Exchange, Unreachable
+from trainshed.service.serving.container_client import ContainerClient
 from trainshed.service.serving.errors import InvalidInvocation, InvocationError, ModelError
-from trainshed.service.serving.replica_client import ContainerClient, ReplicaClient
+from trainshed.service.serving.replica_client import ReplicaClient
 from trainshed.service.serving.router import Router
 from trainshed.service.serving.traffic import Traffic
 
@@ -80,7 +81,7 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
                         async with AsyncExitStack() as cleanup:
                             sent_at = time.monotonic()
                             try:
-                                answer = await _send(router, client, containers, variant, invocation, cleanup)
+                                answer = await _send(client, containers, variant, invocation, cleanup)
                             except Unreachable:
                                 client.pass_over()
                                 sent_at = None
@@ -130,7 +131,6 @@ def _containers_for(model: Model, variant: Variant, invocation: Invocation) -> r
 
 
 async def _send(
-    router: Router,
     client: ReplicaClient,
     indexes: range,
     variant: Variant,
@@ -145,7 +145,7 @@ async def _send(
         path = "/invocations"
         if client.model.containers[index].multi_model:
             assert invocation.target_model is not None
-            models = router.loaded_models(client, index)
+            models = client.loaded_models(index)
             path = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
         is_last = index == indexes[-1]
         # The caller's Accept is for the last container. The others answer in their default type.

@@ -1,79 +1,19 @@
-"""The HTTP clients through which proxy.py sends an endpoint's requests to one replica.
+"""What the proxy knows of one replica: its HTTP clients, its load and its health.
 
 A `ReplicaClient` has a `ContainerClient` for each of the model's containers. A multi-model replica has one more for
 its model store, the server in its agent that fetches models.
 """
 
 import time
-from collections.abc import AsyncIterator, Mapping
 
 from trainshed.model.inference.endpoints.records import Replica
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.servers import ServerAddress
-from trainshed.service.serving.connection_pool import Body, Broken, ConnectionPool, Exchange
-from trainshed.service.serving.errors import MAX_MODEL_MESSAGE_LENGTH, NO_ANSWER, ModelError
+from trainshed.service.serving.container_client import ContainerClient
+from trainshed.service.serving.multi_model import LoadedModels
 
 MAX_TIMEOUTS_IN_A_ROW = 3
 UNREACHABLE_PAUSE_S = 0.25
-_TIMED_OUT = "Your invocation timed out while waiting for a response from container {name}."
-_LOST = "The connection to container {name} was lost before it had answered. It may have crashed."
-
-
-class ContainerClient:
-    """Sends requests to one HTTP server of a replica, and turns its failures into ModelError."""
-
-    def __init__(self, name: str, address: ServerAddress) -> None:
-        self.name = name
-        self.timeouts_in_a_row = 0
-        self._pool = ConnectionPool(address)
-
-    async def request(
-        self, method: str, path: str, body: Body, headers: Mapping[str, str], timeout_s: float
-    ) -> Exchange:
-        """Return a successful answer, for the caller to read and release. Raises ModelError or Unreachable."""
-        try:
-            response = await self._pool.request(method, path, headers, body, timeout_s)
-        except Broken as error:
-            raise self._no_answer(error) from None
-        self.timeouts_in_a_row = 0
-        if 200 <= response.status < 300:
-            return response
-        try:
-            message = await self._read_past(response, MAX_MODEL_MESSAGE_LENGTH)
-        finally:
-            response.release()
-        raise ModelError(response.status, self.name, message.decode(errors="replace"))
-
-    async def pieces(self, response: Exchange) -> AsyncIterator[bytes]:
-        """Yield an answer's body as it comes. Raises ModelError."""
-        try:
-            while piece := await response.next_piece():
-                yield piece
-        except Broken as error:
-            raise self._no_answer(error) from None
-
-    async def read(self, response: Exchange, limit_bytes: int) -> bytes:
-        """Return an answer's whole body. Raises ModelError."""
-        body = await self._read_past(response, limit_bytes)
-        if len(body) > limit_bytes:
-            raise ModelError(NO_ANSWER, self.name, f"The answer is over the limit of {limit_bytes} bytes.")
-        return body
-
-    async def _read_past(self, response: Exchange, limit_bytes: int) -> bytes:
-        """Return an answer's body, or a start of it that is longer than the limit."""
-        body = bytearray()
-        try:
-            while len(body) <= limit_bytes and (piece := await response.next_piece()):
-                body += piece
-        except Broken as error:
-            raise self._no_answer(error) from None
-        return bytes(body)
-
-    def _no_answer(self, error: Broken) -> ModelError:
-        if error.timed_out:
-            self.timeouts_in_a_row += 1
-            return ModelError(NO_ANSWER, self.name, _TIMED_OUT.format(name=self.name), timed_out=True)
-        return ModelError(NO_ANSWER, self.name, _LOST.format(name=self.name))
 
 
 class ReplicaClient:
@@ -92,7 +32,8 @@ class ReplicaClient:
             ContainerClient(container.hostname, address)
             for container, address in zip(model.containers, addresses, strict=True)
         ]
-        self.model_store = ContainerClient("the model store", model_store) if model_store else None
+        self._model_store = ContainerClient("the model store", model_store) if model_store else None
+        self._loaded_models: dict[int, LoadedModels] = {}  # By the container's index.
         self.in_flight = 0  # How many requests it is serving now.
         self.has_answered = False  # A replica that has answered a request counts as having been stable.
         self.unreachable_until = 0.0  # It is passed over until then, by the monotonic clock.
@@ -101,6 +42,13 @@ class ReplicaClient:
     def is_hung(self) -> bool:
         """Whether it lets requests time out, although it may still answer /ping."""
         return any(each.timeouts_in_a_row >= MAX_TIMEOUTS_IN_A_ROW for each in self.containers)
+
+    def loaded_models(self, index: int) -> LoadedModels:
+        """Return the models in the multi-model container with this index."""
+        if index not in self._loaded_models:
+            assert self._model_store is not None
+            self._loaded_models[index] = LoadedModels(self.containers[index], self._model_store)
+        return self._loaded_models[index]
 
     def pass_over(self) -> None:
         """Send it no request for a moment. If it is dead, its job will have ended by then."""

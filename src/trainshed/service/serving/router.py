@@ -13,7 +13,6 @@ from trainshed.model.jobs.job import Job
 from trainshed.protocol.sagemaker.endpoints.describe import crash_loop_message
 from trainshed.service.process.waiters import wait_for_event
 from trainshed.service.serving.errors import InvalidInvocation, ModelNotReady, NoReplica, Throttled
-from trainshed.service.serving.multi_model import LoadedModels
 from trainshed.service.serving.replica_client import UNREACHABLE_PAUSE_S, ReplicaClient
 
 MAX_REQUESTS_PER_REPLICA = 128
@@ -28,7 +27,6 @@ class Router:
         self.clients: dict[int, ReplicaClient] = {}  # By the replica's number.
         self._wake_controller = wake_controller
         self._ready: frozenset[int] = frozenset()  # The numbers of the replicas whose servers are up.
-        self._loaded_models: dict[tuple[int, int], LoadedModels] = {}  # By replica and container.
         self._changed = asyncio.Event()
 
         # These are by variant.
@@ -41,7 +39,9 @@ class Router:
         self.endpoint = endpoint
         self.replicas = replicas
         running = {each.number: each for each in replicas if each.ended_at is None and each.job_id in jobs}
-        self._ready = frozenset(n for n, each in running.items() if jobs[each.job_id].server_addresses)
+        self._ready = frozenset(
+            number for number, each in running.items() if jobs[each.job_id].server_addresses
+        )
         for number, replica in running.items():
             if number in self.clients:
                 self.clients[number].record = replica
@@ -49,7 +49,7 @@ class Router:
                 self._connect(replica, jobs[replica.job_id])
         for number, client in list(self.clients.items()):
             if number not in running and not client.in_flight:
-                self._disconnect(number)
+                del self.clients[number]  # Its idle connections expire.
 
         self._serving = {}
         for number, client in self.clients.items():
@@ -161,14 +161,6 @@ class Router:
             if is_drained or client.record.is_retired or client.is_hung:
                 self._wake_controller()
 
-    def loaded_models(self, client: ReplicaClient, container: int) -> LoadedModels:
-        """Return the models in one multi-model container of a replica."""
-        key = client.record.number, container
-        if key not in self._loaded_models:
-            assert client.model_store is not None
-            self._loaded_models[key] = LoadedModels(client.containers[container], client.model_store)
-        return self._loaded_models[key]
-
     def _connect(self, replica: Replica, job: Job) -> None:
         for deployment in self.endpoint.deployments:
             variant = deployment.variant(replica.variant)
@@ -179,7 +171,3 @@ class Router:
                 # A new service cannot know when the replica was last used.
                 self._last_used_at.setdefault(variant.name, time.time())
                 return
-
-    def _disconnect(self, number: int) -> None:
-        del self.clients[number]  # Its idle connections expire.
-        self._loaded_models = {key: models for key, models in self._loaded_models.items() if key[0] != number}
