@@ -14,7 +14,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.errors import TrainshedError
+from trainshed.model.inference.models import Model
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.pipelines import cache_keys
 from trainshed.model.pipelines.cache_keys import OUTPUT_FIELDS, Input
@@ -27,7 +29,12 @@ from trainshed.protocol.sagemaker.common.fields import values_at
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.context import ExecutionContext
-from trainshed.service.controllers.pipelines.fingerprints import NO_FILES, fingerprint_of, folder_uri
+from trainshed.service.controllers.pipelines.fingerprints import NO_FILES, fingerprint_of
+from trainshed.service.controllers.resources import Resources
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.process.live_config import LiveConfig
+from trainshed.service.results.results import Results
 from trainshed.store.records.pipelines import CachedStep
 
 _CACHED_TYPES = (StepType.PROCESSING, StepType.TRAINING, StepType.TUNING, StepType.TRANSFORM)
@@ -50,10 +57,25 @@ _FILE_SYSTEM_FIELDS = (
 class StepCache:
     """The earlier results of one step of one pipeline."""
 
-    def __init__(self, context: ExecutionContext, step: Step) -> None:
+    def __init__(
+        self,
+        context: ExecutionContext,
+        step: Step,
+        *,
+        config: LiveConfig,
+        jobs: Jobs,
+        tunings: Tunings,
+        models: Resources[Model],
+        results: Results,
+    ) -> None:
         self._context = context
-        self._parts = context.parts
+        self._store = context.store
         self._step = step
+        self._config = config
+        self._jobs = jobs
+        self._tunings = tunings
+        self._models = models
+        self._results = results
         execution = context.execution
         self._cached_step = CachedStep(execution.pipeline, execution.submitter.key_id, step.name)
 
@@ -68,7 +90,7 @@ class StepCache:
         max_age_s = duration_s(expiry) if expiry else None
         try:
             key = CacheKey(await self._settings(run), await self._inputs(run))
-            entry = self._parts.store.pipelines.result(self._cached_step, cache_keys.key_digest(key))
+            entry = self._store.pipelines.result(self._cached_step, cache_keys.key_digest(key))
             if entry is None:
                 return replace(run, cache_key=key, cache_miss=self._why_no_entry(key))
             if problem := await self._problem_of(entry, max_age_s):
@@ -100,8 +122,8 @@ class StepCache:
             entry = replace(entry, outputs=outputs, job_ids=tuple(job.id for job in jobs), problem=problem)
         except (TrainshedError, OSError) as error:
             entry = replace(entry, problem=f"The files of its earlier run could not be checked. {error}")
-        save = self._parts.store.pipelines.save_result
-        await self._parts.reserve.retry_write(
+        save = self._store.pipelines.save_result
+        await self._context.reserve.retry_write(
             partial(save, self._cached_step, cache_keys.key_digest(key), entry)
         )
 
@@ -112,12 +134,12 @@ class StepCache:
         settings: Document = await self._context.resolve(arguments, run.target.name)
         if run.type is StepType.TRANSFORM:
             # A Model step gives its model a new name each time, so the contents count instead.
-            model = self._parts.models.get(settings["ModelName"])
+            model = self._models.get(settings["ModelName"])
             settings["Model"] = {"containers": msgspec.to_builtins(list(model.containers))}
         options = parse_options(self._context.options_header, owner=self._context.key.is_owners)
         settings["Options"] = {name: getattr(options, name) for name in _OPTIONS}
-        self._parts.config.reload_if_valid()
-        config = self._parts.config.current
+        self._config.reload_if_valid()
+        config = self._config.current
         settings["PassedVariables"] = {
             name: value
             for name, value in (options.caller_variables or {}).items()
@@ -132,7 +154,7 @@ class StepCache:
         assert run.request is not None
         places = list(cache_keys.inputs_of(run.request))
         if run.type is StepType.TRANSFORM:
-            for container in self._parts.models.get(run.request["ModelName"]).containers:
+            for container in self._models.get(run.request["ModelName"]).containers:
                 files = [container.data, *container.additional_data.values()]
                 places += [Input(str(each.location)) for each in files if each]
                 places += cache_keys.inputs_of(container.variables, is_users_map=True)
@@ -146,20 +168,18 @@ class StepCache:
 
     async def _file_system_fingerprint(self, source: Document) -> dict[str, Fingerprint]:
         """Return the fingerprint of a folder on a file system, which the config opens to every key."""
-        folder = os.path.expanduser(self._parts.config.current.file_systems.get(source["FileSystemId"], ""))
+        folder = os.path.expanduser(self._config.current.file_systems.get(source["FileSystemId"], ""))
         if not os.path.isabs(folder):
             return {}  # The job will be refused.
         place = Input(f"file://{folder}{os.path.normpath('/' + source['DirectoryPath'])}")
-        fingerprint = await fingerprint_of(self._parts.store.objects, place, may_be_local=True)
+        fingerprint = await fingerprint_of(self._store.objects, place, may_be_local=True)
         return {f"{source['FileSystemId']}:{source['DirectoryPath']}": fingerprint}
 
     async def _fingerprint(self, place: Input) -> Fingerprint:
-        return await fingerprint_of(
-            self._parts.store.objects, place, may_be_local=self._context.key.is_owners
-        )
+        return await fingerprint_of(self._store.objects, place, may_be_local=self._context.key.is_owners)
 
     def _why_no_entry(self, key: CacheKey) -> str:
-        newest = self._parts.store.pipelines.newest_result(self._cached_step)
+        newest = self._store.pipelines.newest_result(self._cached_step)
         if newest is None:
             return "It has not succeeded before with caching on."
         difference = cache_keys.difference(newest.key, key) or "its inputs have changed"
@@ -172,9 +192,9 @@ class StepCache:
         assert entry.run.ended_at is not None
         if max_age_s is not None and time.time() - entry.run.ended_at > max_age_s:
             return "Its earlier result is older than ExpireAfter allows."
-        store = self._parts.store
         assert entry.run.target is not None
-        if not store.catalog.exists(entry.run.target) or not all(map(store.jobs.exists, entry.job_ids)):
+        has_its_jobs = all(self._store.jobs.exists(job_id) for job_id in entry.job_ids)
+        if not self._store.catalog.exists(entry.run.target) or not has_its_jobs:
             return "The job that made its earlier result has been deleted."
         for uri, before in entry.outputs.items():
             now = await self._fingerprint(Input(uri))
@@ -185,18 +205,18 @@ class StepCache:
     def _jobs_of(self, run: StepRun) -> list[Job]:
         """Return the step's job, or the trials of its tuning job that completed."""
         if run.job_id:
-            return [self._parts.jobs.by_id(run.job_id)]
+            return [self._jobs.by_id(run.job_id)]
         assert run.target is not None
-        trials = self._parts.tunings.trials(run.target.name)
-        return [self._parts.jobs.by_id(trial.job_id) for trial in trials if trial.status is Status.COMPLETED]
+        trials = self._tunings.trials(run.target.name)
+        return [self._jobs.by_id(trial.job_id) for trial in trials if trial.status is Status.COMPLETED]
 
     def _output_uris(self, job: Job) -> list[str]:
-        uris = [folder_uri(output.location) for output in job.spec.outputs]
+        uris = [_whole_folder(output.location) for output in job.spec.outputs]
         if job.spec.kind.saves_model:
-            uris.append(str(self._parts.results.model_location(job)))
-            uris.append(folder_uri(job.results))
+            uris.append(str(self._results.model_location(job)))
+            uris.append(_whole_folder(job.results))
         if job.spec.checkpoints:
-            uris.append(folder_uri(job.spec.checkpoints.location))
+            uris.append(_whole_folder(job.spec.checkpoints.location))
         return uris
 
     async def _changed_input(self, run: StepRun, key: CacheKey) -> str | None:
@@ -208,13 +228,17 @@ class StepCache:
 
     async def _changed_output(self, jobs: list[Job]) -> str | None:
         """Return a sentence on the first output that is no longer as its job wrote it, or None."""
-        results = self._parts.results
         for job in jobs:
-            changes = await results.changed(job, await results.files(job))
+            changes = await self._results.changed(job, await self._results.files(job))
             if changes:
                 name, change = next(iter(changes.items()))
                 return f"Its earlier output {name} was {change}."
         return None
+
+
+def _whole_folder(location: Location) -> str:
+    """Return a folder's URI. An S3 prefix gets a slash, which leaves out its neighbours with longer names."""
+    return str(location) if isinstance(location, LocalLocation) else str(location.child(""))
 
 
 def _without_execution_variables(value: Any, *, is_output: bool) -> Any:

@@ -5,7 +5,7 @@ expressions in its arguments, calls SageMaker's operations with the submitter's 
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -21,10 +21,12 @@ from trainshed.model.pipelines.variables import scope_of
 from trainshed.model.resources import Submitter
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.files import read_file
-from trainshed.service.controllers.pipelines.parts import Parts, StepCall, orders_subject
+from trainshed.service.controllers.pipelines.parts import StepCall, requests_subject
 from trainshed.service.controllers.resources import Resources
-from trainshed.service.process.waiters import Subject
+from trainshed.service.process.disk_reserve import DiskReserve
+from trainshed.service.process.waiters import Subject, Waiters
 from trainshed.store.keys import Key, KeyKind
+from trainshed.store.store import Store
 
 MAX_JSON_FILE_BYTES = 16 << 20
 _MAX_WAIT_S = 30
@@ -35,13 +37,20 @@ class ExecutionContext:
 
     def __init__(
         self,
-        parts: Parts,
+        store: Store,
+        waiters: Waiters,
+        reserve: DiskReserve,
+        call_operation: Callable[[StepCall], Awaitable[Document]],
         executions: Resources[Execution],
+        *,
         name: str,
         definition: Definition,
         options_header: str | None,
     ) -> None:
-        self.parts = parts
+        self.store = store
+        self.waiters = waiters
+        self.reserve = reserve
+        self._call_operation = call_operation
         self.executions = executions
         self.name = name
         self.definition = definition
@@ -71,13 +80,13 @@ class ExecutionContext:
             numbered = run if run.number else replace(run, number=self._run_count + 1)
             # A run that is copied from an earlier execution, as by the cache, names that execution's job.
             own_job_id = None if run.is_copy else run.job_id
-            with self.parts.store.database.transaction():
+            with self.store.database.transaction():
                 self.executions.table.save_child(self.name, numbered.number, own_job_id, numbered)
                 self.executions.update(self.name)  # With no fields, it only makes the new revision.
             self._remember(numbered)
             return numbered
 
-        return await self.parts.reserve.retry_write(write)
+        return await self.reserve.retry_write(write)
 
     async def resolve(self, value: Any, job_name: str | None = None) -> Any:
         """Return a value with its expressions evaluated. `job_name` is that of the step's own job."""
@@ -91,8 +100,9 @@ class ExecutionContext:
 
     async def read_json(self, uri: str) -> Any:
         """Return the value in a JSON file. Raises PipelineError."""
-        objects = self.parts.store.objects
-        content = await read_file(objects, uri, MAX_JSON_FILE_BYTES, may_be_local=self.key.is_owners)
+        content = await read_file(
+            self.store.objects, uri, MAX_JSON_FILE_BYTES, may_be_local=self.key.is_owners
+        )
         try:
             # Unlike msgspec, this takes the NaN and the byte order mark that programs write.
             document = json.loads(content)
@@ -104,12 +114,16 @@ class ExecutionContext:
 
     async def call(self, operation: str, request: Document, run: StepRun | None = None) -> Document:
         """Call one of SageMaker's operations as the submitter. With a `run`, calling again has no further effect."""
-        token = self.token_of(run) if run else None
-        job_id = run.job_id if run else None
         call = StepCall(
-            operation, request, self.key, self.execution.region, self.options_header, token, job_id
+            operation,
+            request,
+            key=self.key,
+            region=self.execution.region,
+            options_header=self.options_header,
+            token=self.token_of(run) if run else None,
+            job_id=run.job_id if run else None,
         )
-        return await self.parts.call_operation(call)
+        return await self._call_operation(call)
 
     def token_of(self, run: StepRun) -> str:
         """Return the token of a run's requests, by which a request that is repeated after a crash is known."""
@@ -118,12 +132,12 @@ class ExecutionContext:
     def require_valid_key(self) -> None:
         """Raise PipelineError if the submitter's key has been revoked."""
         submitter = self.execution.submitter
-        if submitter.key_id != OWNER_KEY_ID and self.parts.store.keys.find(submitter.key_id) is None:
+        if submitter.key_id != OWNER_KEY_ID and self.store.keys.find(submitter.key_id) is None:
             raise PipelineError(f"The key of {submitter.name}, who started the execution, was revoked.")
 
     async def next_change(self, subjects: Iterable[Subject], timeout_s: float = _MAX_WAIT_S) -> None:
         """Return when one of the subjects has changed, a request has changed the execution, or the time is up."""
-        await self.parts.waiters.next_change([orders_subject(self.name), *subjects], timeout_s)
+        await self.waiters.next_change([requests_subject(self.name), *subjects], timeout_s)
 
     def _remember(self, run: StepRun) -> None:
         attempts = self.attempts.setdefault(run.step, [])

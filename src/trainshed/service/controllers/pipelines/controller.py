@@ -7,8 +7,10 @@ there are. The controller builds its state from the stored attempts of the steps
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
+from trainshed.model.pipelines.definition import Step
 from trainshed.model.pipelines.graph import next_steps
 from trainshed.model.pipelines.records import ExecutionStatus, StepRun, StepStatus
 from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH
@@ -19,8 +21,9 @@ from trainshed.service.controllers.pipelines.step_runner import StepRunner
 class ExecutionController:
     """Drives the steps of one execution."""
 
-    def __init__(self, context: ExecutionContext) -> None:
+    def __init__(self, context: ExecutionContext, make_runner: Callable[[Step], StepRunner]) -> None:
         self._context = context
+        self._make_runner = make_runner
         self._taken: set[str] = set()  # The steps that have been started or queued, or must not be.
         self._ready: deque[str] = deque()  # The steps that wait only for room under `max_parallel`.
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -45,7 +48,7 @@ class ExecutionController:
                 task.cancel()
             await asyncio.gather(*self._running.values(), return_exceptions=True)
         # The write is repeated for as long as a shortage, such as a full disk, makes it fail.
-        await self._context.parts.reserve.retry_write(self._record_outcome)
+        await self._context.reserve.retry_write(self._record_outcome)
 
     def _resume(self) -> None:
         """Take up the steps that were under way, and queue those that are ready."""
@@ -77,14 +80,14 @@ class ExecutionController:
         return execution.max_parallel is None or len(self._running) < execution.max_parallel
 
     def _launch(self, step: str) -> None:
-        runner = StepRunner(self._context, self._context.definition.steps[step])
+        runner = self._make_runner(self._context.definition.steps[step])
         task = asyncio.create_task(runner.run(), name=f"step {step} of {self._context.name}")
         task.add_done_callback(partial(self._note_ending, step))
         self._running[step] = task
 
     def _note_ending(self, step: str, _task: asyncio.Task[None]) -> None:
         self._ended.append(step)
-        self._context.parts.waiters.wake(self._step_ended)
+        self._context.waiters.wake(self._step_ended)
 
     def _record_outcome(self) -> None:
         context = self._context

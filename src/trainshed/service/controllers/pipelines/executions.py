@@ -15,7 +15,7 @@ from trainshed.model.pipelines.records import Execution, ExecutionStatus, StepRu
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.service.controllers.pipelines.kept_results import changed_result_notices
-from trainshed.service.controllers.pipelines.parts import Parts, orders_subject
+from trainshed.service.controllers.pipelines.parts import Parts, requests_subject
 from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.pipelines.start_request import StartRequest
 from trainshed.service.controllers.resources import Resources
@@ -104,7 +104,7 @@ class Executions(Resources[Execution]):
             execution, kept_runs = await asyncio.to_thread(
                 planning.plan_execution, name, asked, key, text, earlier
             )
-            changed = await changed_result_notices(self._parts, kept_runs)
+            changed = await changed_result_notices(self._parts.jobs, self._parts.results, kept_runs)
             execution = replace(execution, notices=execution.notices + changed)
             # A retry of the request may have got here first.
             if not self._store.catalog.exists(execution.ref):
@@ -155,7 +155,9 @@ class Executions(Resources[Execution]):
     ) -> None:
         """Take up a failed or stopped execution again. The steps that succeeded keep their results."""
         # This takes time, so it comes before the look at the execution's state.
-        changed = await changed_result_notices(self._parts, self.latest_runs(name).values())
+        changed = await changed_result_notices(
+            self._parts.jobs, self._parts.results, self.latest_runs(name).values()
+        )
         execution = self._controlled(name, key, "retry")
         if not _repeats_last_request(execution, token):
             if execution.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED):
@@ -185,7 +187,7 @@ class Executions(Resources[Execution]):
         """Tell an execution to stop its steps and start no more. Raises WrongState if it has ended."""
         execution = self._controlled(name, key, "stop")
         if not execution.status.is_final:
-            self._give_order(name, state=ExecutionStatus.STOPPING, last_token=token)
+            self._update_and_wake(name, state=ExecutionStatus.STOPPING, last_token=token)
         elif not _repeats_last_request(execution, token):
             raise WrongState(
                 f"The execution {execution.id} has already ended: it is {execution.status.value}.",
@@ -195,13 +197,13 @@ class Executions(Resources[Execution]):
 
     async def stop_all(self) -> None:
         for execution in self.table.needing_controllers():
-            self._give_order(execution.name, state=ExecutionStatus.STOPPING)
+            self._update_and_wake(execution.name, state=ExecutionStatus.STOPPING)
         await self._store.database.durable()
 
     async def change(self, name: str, key: Key, **fields: Any) -> None:
         """Change an execution's display name, description or limit on parallel steps."""
         self._controlled(name, key, "change")
-        self._give_order(name, **fields)
+        self._update_and_wake(name, **fields)
         await self._store.database.durable()
 
     def _controlled(self, name: str, key: Key, action: str) -> Execution:
@@ -210,10 +212,10 @@ class Executions(Resources[Execution]):
         require_control(key, name, execution.submitter, action)
         return execution
 
-    def _give_order(self, name: str, **fields: Any) -> None:
+    def _update_and_wake(self, name: str, **fields: Any) -> None:
         """Change the execution's record, and wake its controller to act on that."""
         self.update(name, **fields)
-        self._waiters.wake(orders_subject(name))
+        self._waiters.wake(requests_subject(name))
 
     def _options_header(self, name: str) -> str | None:
         return self.table.attachment(name, str) or None
@@ -241,13 +243,11 @@ class Executions(Resources[Execution]):
 
     def _start_controller(self, name: str) -> None:
         from trainshed.model.pipelines.definition import parse_definition
-        from trainshed.service.controllers.pipelines.context import ExecutionContext
-        from trainshed.service.controllers.pipelines.controller import ExecutionController
+        from trainshed.service.controllers.pipelines.building import build_controller
 
         async def run() -> None:
             definition = await asyncio.to_thread(parse_definition, self.definition_text(name))
-            context = ExecutionContext(self._parts, self, name, definition, self._options_header(name))
-            await ExecutionController(context).run()
+            await build_controller(self._parts, self, name, definition, self._options_header(name)).run()
 
         self._tasks.spawn(run, f"pipeline execution {name}")
 

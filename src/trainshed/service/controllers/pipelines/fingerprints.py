@@ -14,7 +14,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from trainshed.model.data.locations import LocalLocation, Location, S3Location, parse_location
+from trainshed.model.data.locations import S3Location, parse_location
 from trainshed.model.data.manifest import MAX_MANIFEST_BYTES, parse_augmented_manifest, parse_manifest
 from trainshed.model.pipelines.cache_keys import CODE_ARCHIVE, Input
 from trainshed.model.pipelines.records import Fingerprint
@@ -68,11 +68,6 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
                 await _add_object(objects, digests, str(named), found)
             await time_slice.yield_if_over()
     return digests.result()
-
-
-def folder_uri(location: Location) -> str:
-    """Return a folder's URI in the form that leaves out its neighbours with longer names."""
-    return str(location) if isinstance(location, LocalLocation) else str(location.child(""))
 
 
 async def _objects_at(objects: Objects, prefix: S3Location) -> AsyncIterator[StoredObject]:

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.pipelines.records import StepRun, StepStatus
-from trainshed.service.controllers.pipelines.parts import Parts
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.results.results import Results
 
 
-async def changed_result_notices(parts: Parts, runs: Iterable[StepRun]) -> tuple[str, ...]:
+async def changed_result_notices(jobs: Jobs, results: Results, runs: Iterable[StepRun]) -> tuple[str, ...]:
     """Return a notice for each run that succeeded, and whose job's files are no longer as it wrote them."""
     notices = []
     for run in runs:
@@ -20,8 +21,8 @@ async def changed_result_notices(parts: Parts, runs: Iterable[StepRun]) -> tuple
             continue
         # With the job deleted or its store out of reach, there is nothing to compare.
         with suppress(TrainshedError, OSError):
-            job = parts.jobs.by_id(run.job_id)
-            changes = await parts.results.changed(job, await parts.results.files(job))
+            job = jobs.by_id(run.job_id)
+            changes = await results.changed(job, await results.files(job))
             if changes:
                 name = min(changes)
                 notices.append(

@@ -1,4 +1,8 @@
-"""The parts of the service that executions use. service/core.py gathers them."""
+"""What the rest of the service gives to executions.
+
+service/core.py gathers the parts. They travel together only because the code that runs steps is loaded on first use,
+so core.py cannot build it. `building.py` then hands each controller, step and cache the few that it uses.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -46,10 +50,10 @@ class Parts(NamedTuple):
     call_operation: Callable[[StepCall], Awaitable[Document]]
 
 
-def orders_subject(execution: str) -> str:
+def requests_subject(execution: str) -> str:
     """Return the subject that is woken when a request changes an execution, as by stopping it.
 
     A subject is a name under which `Waiters` lets one task wait and another wake it. Steps wait for this subject
     and not for the execution itself, which changes with every other step.
     """
-    return f"orders for {execution}"
+    return f"requests for {execution}"

@@ -145,6 +145,7 @@ def _entity_name(value: object) -> str:
     """Return the value as the name of an experiment or a trial. Raises PipelineError if it is not valid."""
     # A pipeline's name, which is the default, may be longer than an experiment's.
     name = as_text(value)[:_EXPERIMENT_NAME_LIMIT].rstrip("-")
-    for constraint in broken_constraints(SAGEMAKER.shapes["ExperimentEntityName"], name):
-        raise PipelineError(f"{shown(name)} cannot name an experiment or a trial. {constraint}.")
+    broken = list(broken_constraints(SAGEMAKER.shapes["ExperimentEntityName"], name))
+    if broken:
+        raise PipelineError(f"{shown(name)} cannot name an experiment or a trial. {broken[0]}.")
     return name

@@ -18,48 +18,27 @@ from msgspec.structs import replace
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.pipelines.definition import Step
-from trainshed.model.pipelines.records import StepRun, StepStatus, StepType
+from trainshed.model.pipelines.records import StepRun, StepStatus
 from trainshed.model.pipelines.retries import SERVICE_FAULT, pause_before_retry_s
 from trainshed.service.controllers.pipelines.cache import StepCache
 from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.steps.base import StepFailed, StepStopped, StepWork
-from trainshed.service.controllers.pipelines.steps.callbacks import CallbackWork
-from trainshed.service.controllers.pipelines.steps.flow import ConditionWork, FailWork
-from trainshed.service.controllers.pipelines.steps.hosting import (
-    EndpointConfigWork,
-    EndpointWork,
-    RegisterWork,
-)
-from trainshed.service.controllers.pipelines.steps.jobs import JobWork, TuningWork
-from trainshed.service.controllers.pipelines.steps.lambdas import LambdaWork
-from trainshed.service.controllers.pipelines.steps.operation import OperationWork
+from trainshed.service.jobs.actions import Jobs
 
 _log = logging.getLogger(__name__)
-
-_WORK: dict[StepType, type[StepWork]] = {
-    StepType.PROCESSING: JobWork,
-    StepType.TRAINING: JobWork,
-    StepType.TRANSFORM: JobWork,
-    StepType.TUNING: TuningWork,
-    StepType.MODEL: OperationWork,
-    StepType.REGISTER_MODEL: RegisterWork,
-    StepType.ENDPOINT_CONFIG: EndpointConfigWork,
-    StepType.ENDPOINT: EndpointWork,
-    StepType.CONDITION: ConditionWork,
-    StepType.FAIL: FailWork,
-    StepType.CALLBACK: CallbackWork,
-    StepType.LAMBDA: LambdaWork,
-}
 
 
 class StepRunner:
     """Takes one step from wherever its record stands to its end."""
 
-    def __init__(self, context: ExecutionContext, step: Step) -> None:
+    def __init__(
+        self, context: ExecutionContext, step: Step, work: StepWork, cache: StepCache, jobs: Jobs
+    ) -> None:
         self._context = context
         self._step = step
-        self._work = _WORK[step.type](context, step)
-        self._cache = StepCache(context, step)
+        self._work = work
+        self._cache = cache
+        self._jobs = jobs
 
     async def run(self) -> None:
         attempts = self._context.current_attempts(self._step.name)
@@ -99,7 +78,7 @@ class StepRunner:
             if run.status is StepStatus.STARTING:
                 run = await context.save(replace(await self._start(run), status=StepStatus.EXECUTING))
             # `retry_work` tries again for as long as the disk is full, or another such shortage lasts.
-            properties = await context.parts.reserve.retry_work(
+            properties = await context.reserve.retry_work(
                 lambda: self._work.wait(run), gives_up=lambda: False
             )
             succeeded = _ended(replace(run, properties=properties), StepStatus.SUCCEEDED)
@@ -114,7 +93,7 @@ class StepRunner:
         except Exception as error:
             _log.exception("The step %s of %s failed.", run.step, context.name)
             if run.job_id:
-                context.parts.jobs.halt(run.job_id, "Its pipeline step failed.")
+                self._jobs.halt(run.job_id, "Its pipeline step failed.")
             return self._failed(run, f"The service failed: {error!r}.", SERVICE_FAULT)
 
     async def _prepare(self, run: StepRun) -> StepRun:
@@ -127,7 +106,7 @@ class StepRunner:
 
     async def _start(self, run: StepRun) -> StepRun:
         context = self._context
-        return await context.parts.reserve.retry_work(
+        return await context.reserve.retry_work(
             lambda: self._work.start(run), gives_up=lambda: context.is_stopping
         )
 

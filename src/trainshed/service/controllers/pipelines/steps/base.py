@@ -28,7 +28,7 @@ class StepWork:
 
     def __init__(self, context: ExecutionContext, step: Step) -> None:
         self.context = context
-        self.parts = context.parts
+        self.store = context.store
         self.step = step
 
     async def prepare(self, run: StepRun) -> StepRun:

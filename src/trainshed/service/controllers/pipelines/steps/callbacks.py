@@ -22,13 +22,13 @@ class CallbackWork(StepWork):
 
     async def start(self, run: StepRun) -> StepRun:
         assert run.callback_token is not None
-        self.parts.store.pipelines.add_callback(run.callback_token, self.context.name, run.number)
+        self.store.pipelines.add_callback(run.callback_token, self.context.name, run.number)
         return run
 
     async def wait(self, run: StepRun) -> Document:
         assert run.callback_token is not None
         while True:
-            callback = self.parts.store.pipelines.callback(run.callback_token)
+            callback = self.store.pipelines.callback(run.callback_token)
             assert callback is not None
             if callback.answer is not None:
                 break

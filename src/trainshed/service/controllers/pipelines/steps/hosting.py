@@ -8,10 +8,13 @@ not make anything twice.
 from msgspec.structs import replace
 
 from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointStatus
+from trainshed.model.pipelines.definition import Step
 from trainshed.model.pipelines.records import StepRun, StepType
 from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import SageMakerError
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.steps.base import StepFailed, StepStopped
 from trainshed.service.controllers.pipelines.steps.operation import OperationWork
 
@@ -24,8 +27,8 @@ class RegisterWork(OperationWork):
     async def start(self, run: StepRun) -> StepRun:
         assert run.request is not None
         request: Document = run.request | {"ClientToken": self.context.token_of(run)}
-        origin = {"GeneratedBy": self.context.execution.arn}
-        request["MetadataProperties"] = origin | request.get("MetadataProperties", {})
+        defaults = {"GeneratedBy": self.context.execution.arn}
+        request["MetadataProperties"] = defaults | request.get("MetadataProperties", {})
         if group := request.get("ModelPackageGroupName"):
             del request["ModelPackageName"]  # A version is named after its group.
             await self._ensure_group(group)
@@ -42,7 +45,7 @@ class RegisterWork(OperationWork):
         try:
             await self.context.call("CreateModelPackageGroup", {"ModelPackageGroupName": group.name})
         except SageMakerError:
-            if not self.parts.store.catalog.exists(group):
+            if not self.store.catalog.exists(group):
                 raise
 
 
@@ -51,7 +54,7 @@ class EndpointConfigWork(OperationWork):
 
     def choose_name(self, given: str) -> str:
         """Return the given name if it is free, and else a new one that starts with it, so that a rerun works."""
-        if given and not self.parts.store.catalog.exists(Ref(Kind.ENDPOINT_CONFIG, given)):
+        if given and not self.store.catalog.exists(Ref(Kind.ENDPOINT_CONFIG, given)):
             return given
         return super().choose_name(given)
 
@@ -62,6 +65,10 @@ class EndpointWork(OperationWork):
     An endpoint has up to three deployments of a config: `live` takes the requests, `pending` is starting, and
     `rejected` is the latest one if that failed.
     """
+
+    def __init__(self, context: ExecutionContext, step: Step, endpoints: Endpoints) -> None:
+        super().__init__(context, step)
+        self._endpoints = endpoints
 
     def choose_name(self, given: str) -> str:
         return given or super().choose_name(given)
@@ -75,9 +82,9 @@ class EndpointWork(OperationWork):
     async def start(self, run: StepRun) -> StepRun:
         assert run.request is not None
         assert run.target is not None
-        if not self.parts.store.catalog.exists(run.target):
+        if not self.store.catalog.exists(run.target):
             return await super().start(run)
-        if not self._has_config(self.parts.endpoints.get(run.target.name), run):
+        if not self._has_config(self._endpoints.get(run.target.name), run):
             update = {field: run.request[field] for field in _UPDATE_FIELDS if field in run.request}
             await self.context.call("UpdateEndpoint", update, run)
         return run
@@ -85,7 +92,7 @@ class EndpointWork(OperationWork):
     async def wait(self, run: StepRun) -> Document:
         assert run.request is not None
         assert run.target is not None
-        while (endpoint := self.parts.endpoints.get(run.target.name)).state.is_changing:
+        while (endpoint := self._endpoints.get(run.target.name)).state.is_changing:
             if self.context.is_stopping:
                 raise StepStopped  # A deployment cannot be called off, so the endpoint goes on.
             await self.context.next_change([run.target])
@@ -105,7 +112,7 @@ class EndpointWork(OperationWork):
         if live is None or live.config_name != run.request["EndpointConfigName"]:
             return False
         # A config that is newer than the deployment was deleted and made again under the same name.
-        return self.parts.endpoints.configs.get(live.config_name).created_at <= live.started_at
+        return self._endpoints.configs.get(live.config_name).created_at <= live.started_at
 
     async def _real_config_name(self, asked: str) -> str:
         """Return the name of the config to deploy, which the step's Arguments give as `asked`.

@@ -6,6 +6,7 @@ A `run` is one attempt of a step. `wait` returns the step's properties, the valu
 from trainshed.model.data.locations import parse_location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Job, Status
+from trainshed.model.pipelines.definition import Step
 from trainshed.model.pipelines.records import StepRun
 from trainshed.model.pipelines.retries import exception_type_of
 from trainshed.protocol.sagemaker.tuning.describe import summarize_trial
@@ -13,14 +14,15 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.steps.base import StepFailed, StepStopped
 from trainshed.service.controllers.pipelines.steps.operation import OperationWork
+from trainshed.service.controllers.tuning.actions import Tunings
+from trainshed.service.jobs.actions import Jobs
 
 
-async def wait_for_job(context: ExecutionContext, job_id: str) -> Job:
+async def wait_for_job(context: ExecutionContext, jobs: Jobs, job_id: str) -> Job:
     """Return a step's job once it has completed, and stop it if the execution is stopped.
 
     Raises StepFailed or StepStopped if it ends in another way.
     """
-    jobs = context.parts.jobs
     while True:
         try:
             job = jobs.by_id(job_id)
@@ -44,17 +46,21 @@ async def wait_for_job(context: ExecutionContext, job_id: str) -> Job:
 class JobWork(OperationWork):
     """Runs a processing, training or transform job."""
 
+    def __init__(self, context: ExecutionContext, step: Step, jobs: Jobs) -> None:
+        super().__init__(context, step)
+        self._jobs = jobs
+
     async def start(self, run: StepRun) -> StepRun:
         assert run.job_id is not None
         # After a crash the job may exist already. Its Create request is not sent again, since that could be
         # refused by now, as when its model has been deleted.
-        if self.parts.store.jobs.exists(run.job_id):
+        if self.store.jobs.exists(run.job_id):
             return run
         return await super().start(run)
 
     async def wait(self, run: StepRun) -> Document:
         assert run.job_id is not None
-        await wait_for_job(self.context, run.job_id)
+        await wait_for_job(self.context, self._jobs, run.job_id)
         properties = await self.describe(run)
         if self.step.property_files:
             properties["PropertyFiles"] = self._property_file_uris(properties)
@@ -75,13 +81,16 @@ class JobWork(OperationWork):
 class TuningWork(OperationWork):
     """Runs a tuning job. Its properties also list its trials (training jobs), the best first."""
 
+    def __init__(self, context: ExecutionContext, step: Step, tunings: Tunings) -> None:
+        super().__init__(context, step)
+        self._tunings = tunings
+
     async def wait(self, run: StepRun) -> Document:
         assert run.target is not None
-        tunings = self.parts.tunings
         name = run.target.name
-        while not (tuning := tunings.get(name)).status.is_final:
+        while not (tuning := self._tunings.get(name)).status.is_final:
             if tuning.outcome is None and self.context.is_stopping:
-                await tunings.stop(name, self.context.key)
+                await self._tunings.stop(name, self.context.key)
             else:
                 await self.context.next_change([run.target])
         if tuning.status is Status.STOPPED and self.context.is_stopping:
@@ -93,7 +102,7 @@ class TuningWork(OperationWork):
         # Later steps take a model from the top of this list. Completed trials go first, as only they surely have one.
         direction = -1 if tuning.spec.maximize else 1
         trials = sorted(
-            tunings.trials(name),
+            self._tunings.trials(name),
             key=lambda trial: (
                 trial.status is not Status.COMPLETED,
                 trial.objective is None,

@@ -17,7 +17,7 @@ from trainshed.model.account import default_bucket
 from trainshed.model.data.locations import S3Location
 from trainshed.model.jobs.job import new_job_id
 from trainshed.model.jobs.spec import Options
-from trainshed.model.pipelines.definition import blaming
+from trainshed.model.pipelines.definition import Step, blaming
 from trainshed.model.pipelines.records import StepRun
 from trainshed.model.pipelines.values import PipelineError, as_text, convert
 from trainshed.model.plans.processing import PROCESSING_ROOT
@@ -27,8 +27,11 @@ from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.pipelines.step_apis import generated_name
 from trainshed.protocol.sagemaker.processing.create import parse_create_request
 from trainshed.protocol.validation.shapes import Document
+from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.steps.base import StepWork
 from trainshed.service.controllers.pipelines.steps.jobs import wait_for_job
+from trainshed.service.jobs.actions import Jobs
+from trainshed.service.process.live_config import LiveConfig
 from trainshed.store.objects.contents import write_object
 from trainshed.store.records.catalog import Creation
 
@@ -49,6 +52,11 @@ def find_function(config: Config, arn: str) -> LambdaFunction:
 class LambdaWork(StepWork):
     """Calls a local function with the step's Arguments as its event."""
 
+    def __init__(self, context: ExecutionContext, step: Step, jobs: Jobs, config: LiveConfig) -> None:
+        super().__init__(context, step)
+        self._jobs = jobs
+        self._config = config
+
     async def prepare(self, run: StepRun) -> StepRun:
         name = generated_name(Kind.PROCESSING, self.context.execution.id, self.step.name, None)
         return replace(
@@ -62,10 +70,10 @@ class LambdaWork(StepWork):
     async def start(self, run: StepRun) -> StepRun:
         assert run.job_id is not None
         assert run.destination is not None
-        if self.parts.store.jobs.exists(run.job_id):
+        if self.store.jobs.exists(run.job_id):
             return run
-        self.parts.config.reload_if_valid()
-        function = find_function(self.parts.config.current, run.destination)
+        self._config.reload_if_valid()
+        function = find_function(self._config.current, run.destination)
         await self._upload_call(run, function)
 
         # Only the service's owner may name paths on this machine. The function's folder and interpreter come from the
@@ -82,12 +90,12 @@ class LambdaWork(StepWork):
         )
         submitter = execution.submitter
         spec = replace(asked.spec, options=options, submitted_by=submitter.name, key_id=submitter.key_id)
-        await self.parts.jobs.create(spec, Creation(asked.request, asked.tags), job_id=run.job_id)
+        await self._jobs.create(spec, Creation(asked.request, asked.tags), job_id=run.job_id)
         return run
 
     async def wait(self, run: StepRun) -> Document:
         assert run.job_id is not None
-        await wait_for_job(self.context, run.job_id)
+        await wait_for_job(self.context, self._jobs, run.job_id)
         returned = await self.context.read_json(str(self._folder(run).child("result/result.json")))
         outputs = {}
         for output in self.step.output_parameters:
@@ -103,7 +111,7 @@ class LambdaWork(StepWork):
         return S3Location(default_bucket(self.context.execution.region), run.target.name)
 
     async def _upload_call(self, run: StepRun, function: LambdaFunction) -> None:
-        objects = self.parts.store.objects
+        objects = self.store.objects
         folder = self._folder(run)
         objects.create_bucket(folder.bucket)
         call = {
