@@ -153,6 +153,17 @@ def test_curves_are_per_host_and_thinning_keeps_a_spike(tmp_path):
     assert (cpu.name, cpu.source) == ("cpu_cores", "resource")
 
 
+def test_resource_use_does_not_get_the_steps_of_a_printed_metric_of_its_name(tmp_path):
+    output = b"step=10 memory_bytes=5\nstep=20 memory_bytes=6\n"
+    with closing(Database(tmp_path / "state.db")) as database:
+        metrics = Metrics(database)
+        metrics.add("job", "algo-1", asyncio.run(MetricExtractor(()).extract(1, output)))
+        metrics.add("job", "algo-1", [MetricPoint("trainshed:memory_bytes", 3, 1000)])
+        curves = asyncio.run(read_curves(metrics, "job"))
+
+    assert {curve.source: curve.place for curve in curves} == {"automatic": [10, 20], "resource": []}
+
+
 def test_the_end_of_a_sentence_is_no_metric():
     assert found("dataset length is: 16\ndataset length is: 4") == {}
 

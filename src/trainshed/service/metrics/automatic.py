@@ -17,8 +17,7 @@ from trainshed.service.metrics.displayed import as_displayed
 from trainshed.store.metrics import OURS
 
 AUTOMATIC = f"{OURS}auto:"
-# A metric's steps or epochs are a series beside it, named `trainshed:UNIT:NAME`.
-UNITS = ("step", "epoch")
+UNITS = ("step", "epoch")  # What a metric's points can be counted in, with the preferred one first.
 
 _MAX_NAMES = 60
 _MAX_CANDIDATES = 2000
@@ -174,7 +173,12 @@ class AutomaticMetrics:
         """Yield the value's point, and that of its step or epoch if the metric has one."""
         yield MetricPoint(AUTOMATIC + name, reading.at, reading.value)
         if unit := self._units[name]:
-            yield MetricPoint(f"{OURS}{unit}:{name}", reading.at, reading.position[unit])
+            yield MetricPoint(unit_series(unit, name), reading.at, reading.position[unit])
+
+
+def unit_series(unit: str, name: str) -> str:
+    """Return the name of the series, beside an automatic metric, that has the step or the epoch of each point."""
+    return f"{OURS}{unit}:{name}"
 
 
 def _unit_of(reading: _Reading) -> str | None:

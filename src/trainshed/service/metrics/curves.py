@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from trainshed.model.jobs.job import MetricPoint
-from trainshed.service.metrics.automatic import AUTOMATIC, UNITS
+from trainshed.service.metrics.automatic import AUTOMATIC, UNITS, unit_series
 from trainshed.store.metrics import LOGGED, LOGGED_STEPS, OURS, MetricBatch, Metrics
 
 # Where a metric comes from: a MetricDefinition, the job's output without one, a call by which the job logged it,
@@ -48,6 +48,13 @@ class Curve(Struct, kw_only=True):
     not_finite: int = 0  # How many values are NaN or infinite, before any thinning. Pieces do not count them.
 
 
+class ShownMetric(NamedTuple):
+    """What a stored series is to the user."""
+
+    source: Source
+    name: str
+
+
 class _HostSeries(NamedTuple):
     """One host's points of a stored series. The arrays run side by side."""
 
@@ -60,28 +67,27 @@ def for_json(value: float) -> JsonNumber:
     return value if math.isfinite(value) else json.dumps(value)
 
 
-def classify(series_name: str) -> tuple[Source, str] | None:
+def classify(series_name: str) -> ShownMetric | None:
     """Return a stored series' source and the name to show, or None for a series of steps or epochs."""
     if not series_name.startswith(OURS):
-        return "defined", series_name
+        return ShownMetric("defined", series_name)
     if series_name.startswith(AUTOMATIC):
-        return "automatic", series_name.removeprefix(AUTOMATIC)
+        return ShownMetric("automatic", series_name.removeprefix(AUTOMATIC))
     if series_name.startswith(LOGGED):
-        return "logged", series_name.removeprefix(LOGGED)
+        return ShownMetric("logged", series_name.removeprefix(LOGGED))
     name = series_name.removeprefix(OURS)
     if ":" in name:  # As in `step:loss`.
         return None
-    return "resource", name
+    return ShownMetric("resource", name)
 
 
 def latest_metrics(metrics: Metrics, job_id: str) -> dict[str, MetricPoint]:
     """Return the last point of each of the job's metrics, by the name to show. Resource use is left out."""
     latest = {}
     for point in metrics.latest(job_id):
-        if kind := classify(point.name):
-            source, name = kind
-            if source != "resource":
-                latest[name] = point
+        shown = classify(point.name)
+        if shown and shown.source != "resource":
+            latest[shown.name] = point
     return latest
 
 
@@ -93,9 +99,10 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
     stored = [point.name for point in metrics.latest(job_id)]
     curves = []
     for series_name in stored:
-        if (kind := classify(series_name)) is None:
+        shown = classify(series_name)
+        if shown is None:
             continue
-        source, name = kind
+        source, name = shown
         unit, place_series = _place_series(source, name, stored)
         by_host = await _read(metrics, job_id, series_name)
         places_by_host = await _read(metrics, job_id, place_series) if unit else {}
@@ -127,11 +134,13 @@ async def read_curves(metrics: Metrics, job_id: str, *, max_points: int = 0) -> 
 async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: str) -> AsyncIterator[Curve]:
     """Yield all points of one metric, host by host, in curves of a bounded length."""
     stored = [point.name for point in metrics.latest(job_id)]
-    by_kind = {kind: each for each in stored if (kind := classify(each))}
-    source = next((source for source, shown in by_kind if (source, shown) == (wanted_source, name)), None)
-    if source is None:
-        return
-    series_name = by_kind[source, name]
+    for series_name in stored:
+        shown = classify(series_name)
+        if shown and shown.source == wanted_source and shown.name == name:
+            break
+    else:
+        return  # The job has no such metric.
+    source = shown.source
     unit, place_series = _place_series(source, name, stored)
     # Counted first, so that what a running job adds meanwhile is left out of both series alike.
     counts = await _count(metrics, job_id, series_name)
@@ -160,8 +169,11 @@ async def read_pieces(metrics: Metrics, job_id: str, wanted_source: str, name: s
 
 def _place_series(source: Source, name: str, stored: Sequence[str]) -> tuple[str | None, str]:
     """Return "step" or "epoch" if such a series is stored beside the metric, or else None, and that series' name."""
-    possible = {unit: f"{OURS}{unit}:{name}" for unit in UNITS}
-    if source == "logged":  # A job may print and log metrics of one name, with different steps.
+    # Metrics from different sources may have one name, and must not get each other's steps.
+    possible = {}
+    if source == "automatic":
+        possible = {unit: unit_series(unit, name) for unit in UNITS}
+    elif source == "logged":
         possible = {"step": LOGGED_STEPS + name}
     for unit, series_name in possible.items():
         if series_name in stored:
