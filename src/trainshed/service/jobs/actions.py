@@ -187,14 +187,14 @@ class Jobs:
                 # Its spec is an earlier job's, with the file systems located, and it writes nothing.
                 self._store.jobs.insert(job, creation)
             else:
-                job = self._checked(job, checkpoints, creation)
+                job = self._make_room_for(job, checkpoints, creation)
                 self._store.jobs.insert(job, creation)
                 self._store.results.add_folders(job, checkpoints)
                 self._experiments.record_job(job, creation)
         self._ledger.track(job)
         self._scheduler.enqueue(job)
 
-    def _checked(self, job: Job, checkpoints: Location | None, creation: Creation) -> Job:
+    def _make_room_for(self, job: Job, checkpoints: Location | None, creation: Creation) -> Job:
         """Make room for a new job's files. Return the job with its file systems' folders and any new notices."""
         spec = job.spec
         notices = check_folders(self._store.results, job, checkpoints)

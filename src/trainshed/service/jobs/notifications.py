@@ -108,15 +108,15 @@ class Notifications:
         target = notification.target
         message = notification.message
         if target == "webhook":
-            problem = await self._post(message)
+            problem = await self._post_to_webhook(message)
         else:
-            problem = await self._run(message)
+            problem = await self._run_command(message)
         if problem:
             self.failures[target] += 1
             _log.error("The %s was not told that %s ended: %s", target, json.loads(message)["job"], problem)
         await self._reserve.retry_write(partial(self._store.notifications.delete, notification.id))
 
-    async def _post(self, message: str) -> str:
+    async def _post_to_webhook(self, message: str) -> str:
         """Send the message to the webhook, with retries. Return what went wrong, or an empty text.
 
         The text leaves out the URL, which is often a secret.
@@ -145,7 +145,7 @@ class Notifications:
                 problem = f"it could not be reached ({type(error).__name__}). Check notify_url."
         return problem
 
-    async def _run(self, message: str) -> str:
+    async def _run_command(self, message: str) -> str:
         """Run the notify command. Return what went wrong, or an empty text.
 
         The job's text reaches it only as data: on standard input, and in variables.

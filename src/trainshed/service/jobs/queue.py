@@ -55,8 +55,8 @@ class Queue:
     def charge(self, job: Job) -> None:
         """Add an attempt to its key's recent use. Call it in the transaction that ends the attempt."""
         claim, started_at = self._running[job.id]
-        if claim.is_replica and not claim.gpus:
-            return  # An endpoint's replica without GPUs keeps no job from running, so it is free.
+        if _is_free(claim):
+            return
         ended_at = job.attempts[-1].ended_at or started_at
         self._usage.add(claim.key_id, attempt_use_s(claim.gpus, ended_at - started_at), time.time())
 
@@ -102,11 +102,16 @@ class Queue:
         now = time.time()
         scores = self._usage.recent(now)
         for claim, started_at in self._running.values():
-            if claim.is_replica and not claim.gpus:
+            if _is_free(claim):
                 continue
             use_s = attempt_use_s(claim.gpus, now - started_at) + TURN_S * max(claim.gpus, 1)
             scores[claim.key_id] = scores.get(claim.key_id, 0) + use_s
         return scores
+
+
+def _is_free(claim: Claim) -> bool:
+    """Return whether the job costs its key nothing. A replica without GPUs keeps no job from running."""
+    return claim.is_replica and not claim.gpus
 
 
 def _claim(job: Job, gpus: int) -> Claim:

@@ -12,6 +12,7 @@ from pathlib import Path
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import MANIFEST, decode_changes
+from trainshed.store.objects.contents import find_object, read_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.system.files import sync_path
 
@@ -36,15 +37,14 @@ async def gather_upload(objects: Objects, uploads: S3Location, folder: Path) -> 
 
 async def _fetch(objects: Objects, location: S3Location, target: Path) -> bool:
     """Copy an object to a file, and return whether there is such an object."""
-    linked = objects.links.get(location.bucket)
-    stored = await linked.find(location.key) if linked else objects.find(location.bucket, location.key)
+    stored = await find_object(objects, location)
     if stored is None:
         return False
-    if linked is None:
+    if objects.links.get(location.bucket) is None:
         await asyncio.to_thread(_link_or_copy, objects.path(stored), target)
         return True
     with target.open("wb") as file:
-        async for block in linked.read(stored, range(stored.size)):
+        async for block in read_object(objects, stored):
             await asyncio.to_thread(file.write, block)
     await asyncio.to_thread(sync_path, target)
     return True

@@ -8,23 +8,18 @@ The agent announces each file with a `Published` event in its spool. For each ba
 3. `empty_outbox` removes the outbox's files, once their objects are safely on the disk.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import NotFound, TrainshedError, is_disk_full
 from trainshed.model.jobs.events import HostEvent, Noticed, Published, PublishFailed
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.service.placement.api import AgentConnection
 from trainshed.service.process.tasks import TimeSlice
-
-if TYPE_CHECKING:
-    from trainshed.service.placement.api import AgentConnection
-    from trainshed.store.objects.blobs import BlobWriter
-    from trainshed.store.objects.object_store import Objects
+from trainshed.store.objects.blobs import BlobWriter
+from trainshed.store.objects.object_store import Objects
 
 
 class Publisher:

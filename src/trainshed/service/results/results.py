@@ -12,6 +12,7 @@ import asyncio
 import os
 import stat
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -138,9 +139,8 @@ class Results:
             return []
         if job.results == job.spec.output_path:
             return []  # The job wrote straight into its output folder.
-        folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
-        async with self._folder_locks.setdefault(folder, asyncio.Lock()):
-            return await self._export(job, files, Path(folder), completed=completed)
+        async with self._locking(job.spec.output_path) as folder:
+            return await self._export(job, files, folder, completed=completed)
 
     async def drop_exported(self, job: Job) -> None:
         """Delete the home's copy of each part that the job's local output folder still has whole."""
@@ -148,14 +148,20 @@ class Results:
             await self.delete_objects(await self._named.spare_objects(job))
         if not isinstance(job.spec.output_path, LocalLocation) or not isinstance(job.results, S3Location):
             return
-        folder = await asyncio.to_thread(os.path.realpath, job.spec.output_path.path)
-        async with self._folder_locks.setdefault(folder, asyncio.Lock()):
+        async with self._locking(job.spec.output_path) as folder:
             files = self._table.files(job.id)
             broken = await asyncio.to_thread(
-                lambda: {file.part for file in files if not exports.is_copy(Path(folder), file)}
+                lambda: {file.part for file in files if not exports.is_copy(folder, file)}
             )
             copies = [self._stored(job, file) for file in files if file.part not in broken]
             await self.delete_objects([stored for stored in copies if stored])
+
+    @asynccontextmanager
+    async def _locking(self, output_path: LocalLocation) -> AsyncIterator[Path]:
+        """Yield the real path of a local output folder, to which no other job exports during the block."""
+        folder = await asyncio.to_thread(os.path.realpath, output_path.path)
+        async with self._folder_locks.setdefault(folder, asyncio.Lock()):
+            yield Path(folder)
 
     async def _export(self, job: Job, files: list[ResultFile], folder: Path, *, completed: bool) -> list[str]:
         """Copy the job's files into its local output folder. Return what its user should know.

@@ -170,8 +170,7 @@ class Endpoints(Resources[Endpoint]):
             self._waiters.wake(Ref(Kind.ENDPOINT, name))
         deadline = time.monotonic() + _WAIT_FOR_SUSPENSION_S
         while time.monotonic() < deadline:
-            running = [r.job_id for name in self.routers for r in self.replicas(name) if r.ended_at is None]
-            running = [job_id for job_id in running if not self._has_ended(job_id)]
+            running = self._running_job_ids()
             if not running:
                 return
             await self._waiters.next_change(running, _LOOK_AGAIN_S)
@@ -180,6 +179,15 @@ class Endpoints(Resources[Endpoint]):
         """Store the figures and the captured data that are still in memory."""
         self.traffic.save()
         await self.capturer.write()
+
+    def _running_job_ids(self) -> list[str]:
+        """Return the ids of all replicas' jobs that have not ended, or are about to be created."""
+        job_ids = []
+        for name in self.routers:
+            for replica in self.replicas(name):
+                if replica.ended_at is None and not self._has_ended(replica.job_id):
+                    job_ids.append(replica.job_id)
+        return job_ids
 
     def _has_ended(self, job_id: str) -> bool:
         return self._store.jobs.exists(job_id) and self._jobs.by_id(job_id).status.is_final
@@ -266,9 +274,10 @@ class Endpoints(Resources[Endpoint]):
 
         async def run() -> None:
             self.queues[name].start_due()
-            await EndpointController(
+            controller = EndpointController(
                 router, self, self._store, self._jobs, self._reserve, self._config, lambda: self._is_suspended
-            ).run()
+            )
+            await controller.run()
             # The controller returns only once the endpoint is deleted.
             router.endpoint = replace(router.endpoint, is_deleted=True)
             del self.routers[name]

@@ -37,7 +37,10 @@ class Executions(Resources[Execution]):
 
     def __init__(self, parts: Parts, pipelines: Pipelines, tasks: Tasks) -> None:
         super().__init__(parts.store, parts.waiters, Kind.EXECUTION, Execution)
-        self._parts = parts
+        self._parts = parts  # Only to pass on to `build_controller`.
+        self._jobs = parts.jobs
+        self._results = parts.results
+        self._experiments = parts.experiments
         self._pipelines = pipelines
         self._tasks = tasks
 
@@ -104,7 +107,7 @@ class Executions(Resources[Execution]):
             execution, kept_runs = await asyncio.to_thread(
                 planning.plan_execution, name, asked, key, text, earlier
             )
-            changed = await changed_result_notices(self._parts.jobs, self._parts.results, kept_runs)
+            changed = await changed_result_notices(self._jobs, self._results, kept_runs)
             execution = replace(execution, notices=execution.notices + changed)
             # A retry of the request may have got here first.
             if not self._store.catalog.exists(execution.ref):
@@ -155,9 +158,7 @@ class Executions(Resources[Execution]):
     ) -> None:
         """Take up a failed or stopped execution again. The steps that succeeded keep their results."""
         # This takes time, so it comes before the look at the execution's state.
-        changed = await changed_result_notices(
-            self._parts.jobs, self._parts.results, self.latest_runs(name).values()
-        )
+        changed = await changed_result_notices(self._jobs, self._results, self.latest_runs(name).values())
         execution = self._controlled(name, key, "retry")
         if not _repeats_last_request(execution, token):
             if execution.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED):
@@ -228,7 +229,7 @@ class Executions(Resources[Execution]):
             self.add(execution, Creation({}, {}), attachment=asked.options_header or "")
             self._pipelines.record_execution(execution)
             if execution.experiment and execution.trial:
-                self._parts.experiments.ensure_trial(
+                self._experiments.ensure_trial(
                     execution.experiment,
                     execution.trial,
                     submitter=execution.submitter,

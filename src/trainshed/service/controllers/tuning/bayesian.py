@@ -29,8 +29,8 @@ def promising_points(
     spec: TuningSpec, seen: Sequence[Observation], *, seed: int, count: int
 ) -> Iterator[Point]:
     """Yield `count` points that are likely to do well, given the trials that were `seen`."""
-    # `kinds` is the choice of a definition. `spaces` has each definition's ranges, under names such as "0/lr".
-    kinds = {_DEFINITION: CategoricalDistribution(range(len(spec.definitions)))}
+    definition_choice = {_DEFINITION: CategoricalDistribution(range(len(spec.definitions)))}
+    # Each definition's ranges, under names such as "0/lr".
     spaces = [
         {f"{index}/{each.name}": _distribution(each) for each in definition.ranges}
         for index, definition in enumerate(spec.definitions)
@@ -53,11 +53,11 @@ def promising_points(
                 state=TrialState.RUNNING if rank is None else TrialState.COMPLETE,
                 value=rank,
                 params={_DEFINITION: point.definition, **values},
-                distributions={**kinds, **space},
+                distributions={**definition_choice, **space},
             )
         )
     for _ in range(count):
-        trial = study.ask(dict(kinds))
+        trial = study.ask(dict(definition_choice))
         index = trial.params[_DEFINITION]
         yield Point(index, tuple(_ask(trial, name, each) for name, each in spaces[index].items()))
 

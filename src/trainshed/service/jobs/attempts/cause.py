@@ -49,7 +49,8 @@ async def find_cause(
     ]
     explained = []
     for failure in failures[:_MAX_HOSTS_READ]:
-        candidate = await _explain(home, store, config, job, replace(ended, ending=failure), on_cluster)
+        host_ended = replace(ended, ending=failure)
+        candidate = await _explain(home, store, config, job, host_ended, on_cluster=on_cluster)
         if candidate.diagnosis is None or candidate.diagnosis.rule != "peer-lost":
             return candidate
         explained.append(candidate)
@@ -68,7 +69,7 @@ def users_rules(home: Home) -> Sequence["Rule"]:
 
 
 async def _explain(
-    home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded, on_cluster: bool
+    home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded, *, on_cluster: bool
 ) -> AttemptEnded:
     from trainshed.diagnosis.render import render
 

@@ -28,9 +28,8 @@ def unuploaded_folders(home: Home, job: Job) -> Iterator[tuple[str, Path]]:
     for attempt in job.attempts:
         if attempt.ending and attempt.ending.keeps_files:
             for host in job.spec.hosts:
-                yield from saved_folders(
-                    attempt_folder(home, job.id, attempt.number) / host, job.spec
-                ).items()
+                host_folder = attempt_folder(home, job.id, attempt.number) / host
+                yield from saved_folders(host_folder, job.spec).items()
 
 
 async def remove_leftover_folders(home: Home, jobs: JobTable) -> None:

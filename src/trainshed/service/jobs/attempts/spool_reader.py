@@ -76,7 +76,6 @@ class SpoolReader:
         cursor = store.jobs.spool_cursor(job.id, self._attempt, host)
         self._cursor = cursor or SpoolCursor(offset=0, first_line=store.logs.line_count(job.id, host))
         self._trimmed_to = 0  # The spool's disk space has been freed up to this offset.
-        self._is_first_try = True  # At committing the current batch.
 
     async def read(self) -> list[list[ReadEntry]]:
         """Return some of the entries that have not been applied, in batches. Empty when there are none."""
@@ -95,14 +94,12 @@ class SpoolReader:
         published = [entry.event for entry in batch if isinstance(entry.event, events.Published)]
         async with self._publisher.preparing(published):
             commit = partial(self._commit, batch, points, notices)
-            self._is_first_try = True
             try:
-                commit()
+                commit(is_first_try=True)
             except Exception as error:
-                self._is_first_try = False
                 if is_shortage(error):
                     await self.trim()  # What the spool gives back is room for the log.
-                await self._reserve.retry_write(commit)
+                await self._reserve.retry_write(partial(commit, is_first_try=False))
 
     async def tidy(self) -> None:
         """Give back the disk space of what has been applied, if there is enough of it."""
@@ -132,23 +129,25 @@ class SpoolReader:
         receive = partial(self._checkpoints.receive, job, self._agent, [entry.event for entry in batch])
         await self._reserve.retry_work(receive, self._is_ending)
 
-    def _commit(self, batch: list[ReadEntry], points: list[MetricPoint], notices: list[str]) -> None:
+    def _commit(
+        self, batch: list[ReadEntry], points: list[MetricPoint], notices: list[str], *, is_first_try: bool
+    ) -> None:
         cursor = self._cursor._replace(offset=batch[-1].end)
         with self._ledger.updating(self._job_id) as update:
             for entry in batch:
-                self._apply_entry(update, entry)
+                self._apply_entry(update, entry, is_first_try=is_first_try)
             self._store.metrics.add(self._job_id, self._host, points)
             for notice in notices:
                 update.apply(events.Noticed(notice), batch[-1].at)
             self._store.jobs.set_spool_cursor(self._job_id, self._attempt, self._host, cursor)
         self._cursor = cursor
 
-    def _apply_entry(self, update: JobUpdate, entry: ReadEntry) -> None:
+    def _apply_entry(self, update: JobUpdate, entry: ReadEntry, *, is_first_try: bool) -> None:
         objects = self._store.objects
         report: events.HostEvent | None = None
         match entry.event:
             case events.Printed():
-                report = self._append_to_log(entry)
+                report = self._append_to_log(entry, is_first_try=is_first_try)
             case events.Published() as published:
                 report = self._publisher.put(published)
             case events.Withdrawn(location):
@@ -161,7 +160,7 @@ class SpoolReader:
         if report:
             update.apply(events.HostReported(self._attempt, self._host, report), entry.at)
 
-    def _append_to_log(self, entry: ReadEntry) -> events.Noticed | None:
+    def _append_to_log(self, entry: ReadEntry, *, is_first_try: bool) -> events.Noticed | None:
         """Append output, or return a notice that it is missing.
 
         Raising makes `apply` commit the batch again. Any error gets a second try, and a shortage, such as a full disk,
@@ -174,7 +173,7 @@ class SpoolReader:
         try:
             logs.append(self._job_id, self._host, entry.at, entry.lines, max_bytes=max_bytes)
         except OSError as error:
-            if self._is_first_try:
+            if is_first_try:
                 raise
             if is_shortage(error) and not self._is_ending():
                 raise

@@ -10,6 +10,7 @@ import posixpath
 import re
 import tarfile
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
@@ -45,7 +46,7 @@ async def read_upload(objects: Objects, spec: JobSpec) -> UploadedCode:
             names_requirements = bool(source_code["requirements"])
     elif wrapper := _small_file(objects, _channel(spec, "entrypoint"), "runproc.sh"):
         # A FrameworkProcessor starts the script from the last line of a shell script of its own.
-        script = _script_among(wrapper.decode(errors="replace").split()[::-1])
+        script = _script_among(reversed(wrapper.decode(errors="replace").split()))
     files = _stored_files(objects, location)
     reader = _CodeReader(script)
     await asyncio.to_thread(reader.read, files)
@@ -127,7 +128,7 @@ def _script_and_location(spec: JobSpec) -> tuple[str | None, Location | None]:
     return script, _channel(spec, "code")
 
 
-def _script_among(words: list[str] | tuple[str, ...]) -> str | None:
+def _script_among(words: Iterable[str]) -> str | None:
     """Return the first of a command's words that names a script, without the folder of the job's code."""
     matches = (_SCRIPT_WORD.fullmatch(word) for word in words)
     return next((found[1] for found in matches if found), None)
