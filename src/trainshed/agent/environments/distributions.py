@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from trainshed.agent.environments.images.recipe import package_name
 from trainshed.model.record import Record
 
 _BYTECODE_SAMPLE = 200
@@ -36,8 +37,7 @@ def find_distributions(folders: Iterable[str]) -> dict[str, Distribution]:
             if suffix in (".dist-info", ".egg-info") and not metadata.is_char_device():
                 name, _, version = stem.partition("-")
                 version = version or _stated_version(metadata)
-                normalised = re.sub(r"[-_.]+", "-", name).lower()
-                found.setdefault(normalised, Distribution(version.partition("-")[0], metadata))
+                found.setdefault(package_name(name), Distribution(version.partition("-")[0], metadata))
     return found
 
 

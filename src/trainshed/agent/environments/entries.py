@@ -83,6 +83,7 @@ def held_descriptors() -> list[int]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a small file of the cache, so that no reader sees half of it. It is not flushed to the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{os.getpid()}")
     partial.write_bytes(content)
