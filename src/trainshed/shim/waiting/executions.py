@@ -19,7 +19,7 @@ from urllib.parse import quote
 
 from .. import service
 from ..notices import print_new_notices, print_notice, printable
-from ..patching import wrap
+from ..patching import require, wrap
 from .clock import Sleeper, patch_clock, sleeping_with
 from .sleepers import MAX_POLL_S
 
@@ -60,6 +60,7 @@ class ExecutionSleeper(Sleeper):
 
 def patch_resources(module: ModuleType) -> None:
     """Patch `PipelineExecution.wait_for_status`."""
+    require(module.PipelineExecution, "wait_for_status")
     patch_clock(module)
     wrap(module.PipelineExecution, "wait_for_status", functools.partial(_resource_wait, module))
 

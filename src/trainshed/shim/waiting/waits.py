@@ -24,14 +24,16 @@ from .sleepers import JobSleeper, ResourceSleeper, explaining_interrupt
 
 def patch_waiters(module: ModuleType) -> None:
     """Patch botocore's waiters."""
+    require(module.Waiter, "wait")
     patch_clock(module)
     wrap(module.Waiter, "wait", _waiter_wait)
 
 
 def patch_session(module: ModuleType) -> None:
     """Patch `Session.wait_for_job` and its like."""
-    patch_clock(module)
     for kind in KINDS:
+        require(module.Session, kind.session_wait)
+        patch_clock(module)
         wrap(module.Session, kind.session_wait, functools.partial(_session_wait, kind))
 
 
@@ -43,9 +45,11 @@ def patch_processor(module: ModuleType) -> None:
 
 def patch_resources(module: ModuleType) -> None:
     """Patch `TrainingJob.wait` and its like."""
-    patch_clock(module)
     for kind in KINDS:
-        wrap(getattr(module, kind.resource_class), "wait", functools.partial(_resource_wait, kind))
+        resource = getattr(module, kind.resource_class)
+        require(resource, "wait")
+        patch_clock(module)
+        wrap(resource, "wait", functools.partial(_resource_wait, kind))
     wrap(module, "Live", _live_panel)
 
 
