@@ -36,6 +36,8 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
             )
         if not options.interpreter.startswith("/"):
             raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
+    if not owner:
+        refuse_conda_path(options.conda_environment)
     if options.working_folder and not options.working_folder.startswith("/"):
         options = msgspec.structs.replace(options, working_folder=None)  # A folder on Windows, say.
     for name in options.caller_variables or ():

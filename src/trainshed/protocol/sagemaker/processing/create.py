@@ -8,7 +8,7 @@ from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import local_extensions, parse_body, unknown_notices
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
-from trainshed.protocol.sagemaker.common.options import parse_options, refuse_conda_path
+from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.processing.config_file import config_file_text
 from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_outputs
@@ -32,8 +32,6 @@ def parse_create_request(
     request = checked.request
     refuse_unserved(request)
     options = parse_options(options_header, owner=owner)
-    if not owner:
-        refuse_conda_path(options.conda_environment)
     application = request["AppSpecification"]
     if not application["ImageUri"]:
         raise InvalidRequest("AppSpecification.ImageUri is empty.")

@@ -61,7 +61,7 @@ def parse_create_request(
     refuse_unserved_fields(request)
     spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
     if not owner:
-        refuse_conda_path(conda_environment(spec))
+        refuse_conda_path(conda_environment(spec))  # An SDK's remote function names it in an argument.
         refuse_local_code(spec.hyperparameters, spec.variables)
     _check_time_limits(request, spec)
     _check_keep_alive(request, spec)
