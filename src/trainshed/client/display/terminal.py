@@ -3,8 +3,8 @@
 import os
 import re
 
-from trainshed.model.escapes import CONTROL_CHARACTER, ESCAPE_SEQUENCE
-from trainshed.model.escapes import plain as plain
+from trainshed.model.data.escapes import CONTROL_CHARACTER, ESCAPE_SEQUENCE
+from trainshed.model.data.escapes import plain as plain
 
 # Such as ESC[1;31m for bold red.
 _COLOUR = r"\x1b\[[0-9;:]{0,64}m"

@@ -29,7 +29,7 @@ _JSON_ITEM = re.compile(
     r'(?:[^"\\]|\\.)*"),?\s*'
 )
 _MAX_JSON_ITEM_LENGTH = 20_000  # The cost of `_JSON_ITEM` can grow with the square of a line's length.
-# The character ESC, which opens a terminal's codes. Unlike `model.escapes`, this knows its other spellings.
+# The character ESC, which opens a terminal's codes. Unlike `model.data.escapes`, this knows its other spellings.
 _ESCAPE = (
     r"(?:\x1b"  # The character itself.
     r"|#033"  # CloudWatch's spelling.

@@ -1,1 +1,1 @@
-"""Where data is, and how objects become files."""
+"""Where data is, how objects become files, and the rules for its sizes, its text and its JSON."""

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 from trainshed.model.data.locations import MAX_KEY_BYTES, S3Location, parse_location
+from trainshed.model.data.nesting import nesting_depth
 from trainshed.model.errors import TrainshedError
 from trainshed.model.jobs.spec import Channel
 
@@ -124,22 +125,10 @@ def _decode(text: str, what: str, hint: str) -> Any:
         raise _too_deep(what, hint) from None
     except ValueError as error:
         raise TrainshedError(f"{what} is not valid JSON: {error}.", hint) from None
-    may_be_too_deep = text.count("[") + text.count("{") > _MAX_DEPTH  # Much quicker than `_depth`.
-    if may_be_too_deep and _depth(value) > _MAX_DEPTH:
+    may_be_too_deep = text.count("[") + text.count("{") > _MAX_DEPTH  # Much quicker than measuring.
+    if may_be_too_deep and nesting_depth(value) > _MAX_DEPTH:
         raise _too_deep(what, hint)
     return value
-
-
-def _depth(value: Any) -> int:
-    """Return how deeply arrays and objects are nested. It goes level by level, so that it needs no recursion."""
-    level = [value]
-    depth = 0
-    while containers := [each for each in level if isinstance(each, dict | list)]:
-        depth += 1
-        level = []
-        for container in containers:
-            level += container.values() if isinstance(container, dict) else container
-    return depth
 
 
 def _too_deep(what: str, hint: str) -> TrainshedError:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from trainshed.model.escapes import plain
+from trainshed.model.data.escapes import plain
 from trainshed.model.jobs.events import Printed, SpoolEntry
 
 MAX_OUTPUT_BYTES = 512 * 1024  # In one entry.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from trainshed.model.data.nesting import nesting_depth
 from trainshed.model.pipelines.expressions import GET, check_form, expressions_in, parse_get
 from trainshed.model.pipelines.graph import Branch, Graph
 from trainshed.model.pipelines.records import ParameterValue, StepType
@@ -217,20 +218,9 @@ def _decode(text: str) -> Any:
         raise PipelineError(f"The definition is not valid JSON: {error}.") from None
     except RecursionError:
         raise too_deep from None
-    if _is_too_deep(document):
+    if nesting_depth(document) > MAX_DEPTH:
         raise too_deep
     return document
-
-
-def _is_too_deep(document: object) -> bool:
-    """Return whether some value lies inside more than MAX_DEPTH lists and objects."""
-    level = [document]  # The values at one depth. Going level by level needs no recursion.
-    for _ in range(MAX_DEPTH + 1):
-        holders = [each for each in level if isinstance(each, dict | list)]
-        level = []
-        for holder in holders:
-            level += holder.values() if isinstance(holder, dict) else holder
-    return bool(level)
 
 
 def _read(document: object, shape: type[T]) -> T:

@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 import regex
 
+from trainshed.model.data.nesting import containers_by_level
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 
 Document = dict[str, Any]
@@ -229,17 +230,13 @@ class _Validation:
 
 def _check_extent(document: object) -> None:
     """Raise if a document is nested too deeply, or holds too many values."""
-    level = [document]
     count = 0
-    for _ in range(MAX_DEPTH + 1):
-        holders = [each for each in level if isinstance(each, dict | list)]
-        if not holders:
-            return
-        count += sum(map(len, holders))
+    for depth, containers in enumerate(containers_by_level(document), start=1):
+        count += sum(map(len, containers))
         if count > MAX_VALUES:
             raise MalformedRequest(f"The request's body holds more than {MAX_VALUES:,} values.")
-        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
-    raise _too_deep()
+        if depth > MAX_DEPTH:
+            raise _too_deep()
 
 
 def _too_deep() -> MalformedRequest:

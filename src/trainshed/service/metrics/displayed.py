@@ -2,7 +2,7 @@
 
 import re
 
-from trainshed.model.escapes import ESCAPE_SEQUENCE
+from trainshed.model.data.escapes import ESCAPE_SEQUENCE
 
 _SEQUENCE = re.compile(ESCAPE_SEQUENCE)
 
