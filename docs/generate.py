@@ -204,7 +204,7 @@ def field_sections() -> Iterator[str]:
     """Yield, for each request, a table of the fields that are refused or have no effect."""
     processing_advice = {path: advice for path, (_, advice) in processing_fields.REFUSED_FIELDS.items()}
     yield from field_section(
-        "CreateTrainingJob", training_fields.REFUSED_FIELDS, reasons(training_fields.STORED_FIELDS)
+        "CreateTrainingJob", training_fields.REFUSED_FIELDS, training_fields.STORED_FIELDS
     )
     yield from field_section("CreateProcessingJob", processing_advice, processing_fields.STORED_FIELDS)
     yield from field_section("CreateTransformJob", {}, transform_fields.STORED_FIELDS)
@@ -215,12 +215,8 @@ def field_sections() -> Iterator[str]:
         "CreateModelPackage", {}, package_fields.STORED_FIELDS, package_fields.STORED_CONTAINER_FIELDS
     )
     yield from field_section(
-        "CreateEndpointConfig", endpoint_fields.REFUSED_FIELDS, reasons(endpoint_fields.STORED_FIELDS)
+        "CreateEndpointConfig", endpoint_fields.REFUSED_FIELDS, endpoint_fields.STORED_FIELDS
     )
-
-
-def reasons(stored_fields: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
-    return {path: reason for path, (reason, _) in stored_fields.items()}
 
 
 def field_section(

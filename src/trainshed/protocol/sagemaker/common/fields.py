@@ -5,7 +5,7 @@ A field that trainshed cannot honour is either refused (`unserved`) or stored wi
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trainshed.protocol.errors import InvalidRequest
@@ -18,6 +18,9 @@ LOCAL_MODEL_DATA: Extensions = {
     "S3ModelUri": lambda uri: uri.startswith("file://"),
 }
 _MAX_UNKNOWN_NAMED = 10
+
+# By a field's path: a test of whether its value was set on purpose, and is not just what an SDK sends anyway.
+SetTests = Mapping[str, Callable[[Any], bool]]
 
 
 def parse_body(operation: str, body: bytes, extensions: Extensions) -> Checked:
@@ -78,10 +81,17 @@ def no_effect_notice(path: str, instead: str) -> str:
     return f"{path} is stored but has no effect: {instead}."
 
 
-def no_effect_notices(documents: Sequence[Document], stored_fields: Mapping[str, str]) -> Iterator[str]:
-    """Yield a notice for each of these fields that is set in any of the documents."""
+def no_effect_notices(
+    documents: Sequence[Document], stored_fields: Mapping[str, str], set_tests: SetTests | None = None
+) -> Iterator[str]:
+    """Yield a notice for each of these fields that is set in any of the documents.
+
+    `stored_fields` says what happens in place of each. A field is set if its value is not empty or false, unless
+    `set_tests` has a test for it.
+    """
     for path, instead in stored_fields.items():
-        if any(any(values_at(document, path)) for document in documents):
+        is_set = (set_tests or {}).get(path, bool)
+        if any(is_set(value) for document in documents for value in values_at(document, path)):
             yield no_effect_notice(path, instead)
 
 

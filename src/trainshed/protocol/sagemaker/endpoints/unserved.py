@@ -1,15 +1,12 @@
 """The parts of an endpoint's requests that trainshed refuses, and those that it only stores."""
 
-from collections.abc import Callable
-from typing import Any
-
-from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import (
+    SetTests,
     any_set,
-    no_effect_notice,
+    no_effect_notices,
     refuse_fields,
     unknown_notices,
-    values_at,
+    unserved,
 )
 from trainshed.protocol.validation.shapes import Checked, Document
 
@@ -28,27 +25,35 @@ def _routes_by_content(config: Document) -> bool:
     return config["RoutingStrategy"] not in ("RANDOM", "LEAST_OUTSTANDING_REQUESTS")
 
 
-# Fields that are stored and echoed: what happens instead, and a test of whether a value was set on purpose.
-STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "ProductionVariants.AcceleratorType": ("there is no Elastic Inference", bool),
-    "ProductionVariants.AcceleratorPartitionLayouts": ("GPUs are not partitioned", bool),
-    "ProductionVariants.CapacityReservationConfig": ("no capacity is reserved", bool),
-    "ProductionVariants.CoreDumpConfig": ("no core dumps are collected", bool),
-    "ProductionVariants.EnableSSMAccess": ("no SSM agent runs", bool),
-    "ProductionVariants.InferenceAmiVersion": ("replicas use this machine's drivers", bool),
-    "ProductionVariants.ManagedInstanceScaling": ("the number of instances changes only on request", _scales),
-    "ProductionVariants.ModelDataDownloadTimeoutInSeconds": ("a download may take as long as it needs", bool),
-    "ProductionVariants.RoutingConfig": ("a request goes to the least busy replica", _routes_by_content),
-    "DataCaptureConfig.KmsKeyId": ("captured data is not encrypted", bool),
-    "ShadowProductionVariants": ("shadow variants are not started, and get no copies of requests", bool),
-    "AsyncInferenceConfig.OutputConfig.KmsKeyId": ("answers are not encrypted", bool),
-    "AsyncInferenceConfig.OutputConfig.NotificationConfig": ("there are no SNS topics", any_set),
-    "KmsKeyId": ("the replicas' disks are not encrypted", bool),
-    "VpcConfig": ("there are no subnets or security groups", bool),
-    "EnableNetworkIsolation": ("only a model's own EnableNetworkIsolation counts", bool),
-    "MetricsConfig": ("there are only the invocation metrics, by the minute", any_set),
-    "TracingConfig": ("no traces are recorded", lambda config: bool(config["EnableTracing"])),
-    "CrossRegionTrafficConfig": ("there is one region", bool),
+# Fields that are stored and echoed, each with what happens instead.
+STORED_FIELDS = {
+    "ProductionVariants.AcceleratorType": "there is no Elastic Inference",
+    "ProductionVariants.AcceleratorPartitionLayouts": "GPUs are not partitioned",
+    "ProductionVariants.CapacityReservationConfig": "no capacity is reserved",
+    "ProductionVariants.CoreDumpConfig": "no core dumps are collected",
+    "ProductionVariants.EnableSSMAccess": "no SSM agent runs",
+    "ProductionVariants.InferenceAmiVersion": "replicas use this machine's drivers",
+    "ProductionVariants.ManagedInstanceScaling": "the number of instances changes only on request",
+    "ProductionVariants.ModelDataDownloadTimeoutInSeconds": "a download may take as long as it needs",
+    "ProductionVariants.RoutingConfig": "a request goes to the least busy replica",
+    "DataCaptureConfig.KmsKeyId": "captured data is not encrypted",
+    "ShadowProductionVariants": "shadow variants are not started, and get no copies of requests",
+    "AsyncInferenceConfig.OutputConfig.KmsKeyId": "answers are not encrypted",
+    "AsyncInferenceConfig.OutputConfig.NotificationConfig": "there are no SNS topics",
+    "KmsKeyId": "the replicas' disks are not encrypted",
+    "VpcConfig": "there are no subnets or security groups",
+    "EnableNetworkIsolation": "only a model's own EnableNetworkIsolation counts",
+    "MetricsConfig": "there are only the invocation metrics, by the minute",
+    "TracingConfig": "no traces are recorded",
+    "CrossRegionTrafficConfig": "there is one region",
+}
+# For these, a value that is not empty may still ask for nothing.
+_SET_TESTS: SetTests = {
+    "ProductionVariants.ManagedInstanceScaling": _scales,
+    "ProductionVariants.RoutingConfig": _routes_by_content,
+    "AsyncInferenceConfig.OutputConfig.NotificationConfig": any_set,
+    "MetricsConfig": any_set,
+    "TracingConfig": lambda config: bool(config["EnableTracing"]),
 }
 
 
@@ -56,20 +61,16 @@ def refuse_unserved_config(request: Document) -> None:
     """Raise InvalidRequest if a CreateEndpointConfig request asks for what cannot be done here."""
     refuse_fields(request, REFUSED_FIELDS)
     if any("ModelName" not in variant for variant in request["ProductionVariants"]):
-        raise InvalidRequest(
-            "trainshed does not serve inference components, so each variant needs a ModelName.",
+        raise unserved(
+            "inference components, so each variant needs a ModelName",
             "Deploy without `resources` and `endpoint_type`.",
         )
 
 
 def config_notices(checked: Checked) -> list[str]:
     """Return a sentence for each field of a CreateEndpointConfig request that has no effect."""
-    notices = [
-        no_effect_notice(path, instead)
-        for path, (instead, on_purpose) in STORED_FIELDS.items()
-        if any(map(on_purpose, values_at(checked.request, path)))
-    ]
-    return [*notices, *unknown_notices(checked.unknown)]
+    stored = no_effect_notices([checked.request], STORED_FIELDS, _SET_TESTS)
+    return [*stored, *unknown_notices(checked.unknown)]
 
 
 def deployment_notices(config: Document | None) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """A CreateModel request becomes a validated Model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from trainshed.model.account import ACCOUNT
@@ -88,7 +88,11 @@ def parse_model_request(
         direct=request.get("InferenceExecutionConfig", {}).get("Mode") == "Direct",
         network_isolation=request.get("EnableNetworkIsolation", False),
         options=parse_options(options_header, owner=submitter.is_owner),
-        notices=(*_stored_field_notices(request, sent), *unknown_notices(checked.unknown)),
+        notices=(
+            *no_effect_notices([request], STORED_FIELDS),
+            *no_effect_notices(sent, STORED_CONTAINER_FIELDS),
+            *unknown_notices(checked.unknown),
+        ),
         submitted_by=submitter.name,
         key_id=submitter.key_id,
         created_at=now,
@@ -144,8 +148,3 @@ def _source(source: Document, owner: bool) -> ModelData:
     if is_archive and source["S3DataType"] == "S3Prefix":
         raise InvalidRequest("A model's CompressionType must be None if its S3DataType is S3Prefix.")
     return ModelData(request_location(source["S3Uri"], "The model's S3Uri", owner=owner), is_archive)
-
-
-def _stored_field_notices(request: Document, containers: list[Document]) -> Iterator[str]:
-    yield from no_effect_notices([request], STORED_FIELDS)
-    yield from no_effect_notices(containers, STORED_CONTAINER_FIELDS)

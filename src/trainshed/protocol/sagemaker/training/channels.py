@@ -7,6 +7,7 @@ from typing import Literal
 from trainshed.model.data.locations import LocalLocation
 from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup
 from trainshed.protocol.errors import InvalidRequest
+from trainshed.protocol.sagemaker.common.fields import unserved
 from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.validation.shapes import Document
 
@@ -68,9 +69,7 @@ def parse_channel(
 def _check_s3_source(name: str, source: Document, mode: InputMode, groups: Sequence[InstanceGroup]) -> None:
     data_type = source["S3DataType"]
     if data_type not in _MANIFESTS:
-        raise InvalidRequest(
-            f"trainshed does not serve S3DataType {data_type} (channel {name!r}).", "Use S3Prefix."
-        )
+        raise unserved(f"S3DataType {data_type} (channel {name!r})", "Use S3Prefix.")
     if mode is InputMode.FAST_FILE and data_type != "S3Prefix":
         raise InvalidRequest(
             f"FastFile mode needs S3Prefix, and channel {name!r} has {data_type}.", "Use File mode."

@@ -22,6 +22,7 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import (
     local_extensions,
     parse_body,
+    refuse_fields,
     refuse_repeats,
     unknown_notices,
 )
@@ -36,7 +37,7 @@ from trainshed.protocol.sagemaker.common.paths import (
 from trainshed.protocol.sagemaker.common.tags import merge_tags
 from trainshed.protocol.sagemaker.training.channels import parse_channel
 from trainshed.protocol.sagemaker.training.unserved import (
-    refuse_unserved_fields,
+    REFUSED_FIELDS,
     refuse_unserved_job,
     stored_field_notices,
 )
@@ -58,7 +59,7 @@ def parse_create_request(
     owner = submitter.is_owner
     checked = parse_body("CreateTrainingJob", body, EXTENSIONS)
     request = checked.request
-    refuse_unserved_fields(request)
+    refuse_fields(request, REFUSED_FIELDS)  # First, since these stand in for some fields that a spec needs.
     spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
     if not owner:
         refuse_conda_path(conda_environment(spec))  # An SDK's remote function names it in an argument.

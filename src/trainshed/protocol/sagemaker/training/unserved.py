@@ -4,19 +4,17 @@ A field that is only stored has no effect. Describe echoes it, and the job gets 
 """
 
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 from trainshed.model.account import ACCOUNT
 from trainshed.model.images.built_in import CLOSED_ALGORITHMS, brings_own_program, built_in_algorithm
 from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.protocol.sagemaker.common.fields import (
+    SetTests,
     any_set,
-    no_effect_notice,
-    refuse_fields,
+    no_effect_notices,
     unserved,
-    values_at,
 )
 from trainshed.protocol.validation.shapes import Document
 
@@ -47,37 +45,39 @@ def _profiler_rules_set(rules: list[Document]) -> bool:
     return any(not re.fullmatch(r"ProfilerReport-\d+", rule["RuleConfigurationName"]) for rule in rules)
 
 
-# Fields that are stored and echoed: what happens instead, and a test of whether a value was set on purpose.
-STORED_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "AlgorithmSpecification.TrainingImageConfig": ("no private registry is contacted", bool),
-    "InputDataConfig.DataSource.S3DataSource.ModelAccessConfig": ("there is no model hub", bool),
-    "InputDataConfig.DataSource.S3DataSource.HubAccessConfig": ("there is no model hub", bool),
-    "OutputDataConfig.KmsKeyId": ("outputs are encrypted only where they go to a linked bucket on AWS", bool),
-    "ResourceConfig.VolumeKmsKeyId": ("the job's disk is not encrypted", bool),
-    "ResourceConfig.TrainingPlanArn": ("no capacity is reserved", bool),
-    "ResourceConfig.InstancePreferences.TrainingPlanArns": ("no capacity is reserved", bool),
-    "ResourceConfig.InstancePlacementConfig": ("there are no UltraServers", any_set),
-    "VpcConfig": ("there are no subnets or security groups", bool),
-    "EnableInterContainerTrafficEncryption": ("traffic between hosts is not encrypted", bool),
-    "DebugHookConfig": ("SageMaker Debugger does not run", _debugger_set),
-    "DebugRuleConfigurations": ("debugger rules are not evaluated", bool),
-    "ProfilerConfig": ("SageMaker Profiler does not run", _profiler_set),
-    "ProfilerRuleConfigurations": ("profiler rules are not evaluated", _profiler_rules_set),
-    "RemoteDebugConfig": ("no SSM agent runs", any_set),
-    "InfraCheckConfig": ("no infrastructure check runs", any_set),
-    "SessionChainingConfig": ("there are no IAM sessions to tag", any_set),
-    "MlflowConfig": ("nothing is sent to a managed MLflow server", bool),
-    "ModelPackageConfig": ("the model is not registered", bool),
-    "DetailedObservabilityConfig": ("no detailed metrics are collected", bool),
+# Fields that are stored and echoed, each with what happens instead.
+STORED_FIELDS = {
+    "AlgorithmSpecification.TrainingImageConfig": "no private registry is contacted",
+    "InputDataConfig.DataSource.S3DataSource.ModelAccessConfig": "there is no model hub",
+    "InputDataConfig.DataSource.S3DataSource.HubAccessConfig": "there is no model hub",
+    "OutputDataConfig.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",
+    "ResourceConfig.VolumeKmsKeyId": "the job's disk is not encrypted",
+    "ResourceConfig.TrainingPlanArn": "no capacity is reserved",
+    "ResourceConfig.InstancePreferences.TrainingPlanArns": "no capacity is reserved",
+    "ResourceConfig.InstancePlacementConfig": "there are no UltraServers",
+    "VpcConfig": "there are no subnets or security groups",
+    "EnableInterContainerTrafficEncryption": "traffic between hosts is not encrypted",
+    "DebugHookConfig": "SageMaker Debugger does not run",
+    "DebugRuleConfigurations": "debugger rules are not evaluated",
+    "ProfilerConfig": "SageMaker Profiler does not run",
+    "ProfilerRuleConfigurations": "profiler rules are not evaluated",
+    "RemoteDebugConfig": "no SSM agent runs",
+    "InfraCheckConfig": "no infrastructure check runs",
+    "SessionChainingConfig": "there are no IAM sessions to tag",
+    "MlflowConfig": "nothing is sent to a managed MLflow server",
+    "ModelPackageConfig": "the model is not registered",
+    "DetailedObservabilityConfig": "no detailed metrics are collected",
 }
-
-
-def refuse_unserved_fields(request: Document) -> None:
-    """Raise if the request has a field that is not served.
-
-    Call it before the spec is made, because these fields stand in for some that a spec needs.
-    """
-    refuse_fields(request, REFUSED_FIELDS)
+# For these, a value that is not empty may still ask for nothing.
+_SET_TESTS: SetTests = {
+    "ResourceConfig.InstancePlacementConfig": any_set,
+    "DebugHookConfig": _debugger_set,
+    "ProfilerConfig": _profiler_set,
+    "ProfilerRuleConfigurations": _profiler_rules_set,
+    "RemoteDebugConfig": any_set,
+    "InfraCheckConfig": any_set,
+    "SessionChainingConfig": any_set,
+}
 
 
 def refuse_unserved_job(spec: JobSpec) -> None:
@@ -96,12 +96,8 @@ def refuse_unserved_job(spec: JobSpec) -> None:
         )
 
 
-def stored_field_notices(request: Document) -> list[str]:
-    return [
-        no_effect_notice(path, instead)
-        for path, (instead, on_purpose) in STORED_FIELDS.items()
-        if any(map(on_purpose, values_at(request, path)))
-    ]
+def stored_field_notices(request: Document) -> Iterator[str]:
+    return no_effect_notices([request], STORED_FIELDS, _SET_TESTS)
 
 
 def _refuse_closed_algorithm(spec: JobSpec) -> None:
