@@ -15,6 +15,12 @@ from trainshed.model.resources import Kind, Ref, Submitter
 DEFAULT_GROUP = "homogeneousCluster"  # AWS's name for the only instance group of most jobs.
 DEFAULT_CHECKPOINT_PATH = "/opt/ml/checkpoints"
 DEFAULT_TENSORBOARD_PATH = "/opt/ml/output/tensorboard"
+DEFAULT_MAX_RUNTIME_S = 86400
+
+# A manifest is a file that lists a channel's objects. `model/data/manifest.py` reads both kinds.
+ManifestKind = Literal["plain", "augmented"]
+# By a request's S3DataType.
+MANIFEST_KINDS: dict[str, ManifestKind] = {"ManifestFile": "plain", "AugmentedManifestFile": "augmented"}
 
 
 class InputMode(enum.Enum):
@@ -34,7 +40,7 @@ class Channel(Record, frozen=True, kw_only=True):
     mode: InputMode = InputMode.FILE
     content_type: str | None = None
     sharded: bool = False  # Each host gets a share of the objects, and not all of them.
-    manifest: Literal["plain", "augmented"] | None = None  # What `source` is, if not a prefix.
+    manifest: ManifestKind | None = None  # What `source` is, if not a prefix.
     attribute_names: tuple[str, ...] = ()  # What to take from each line of an augmented manifest.
     gzip: bool = False
     record_io: bool = False  # Each object is wrapped as a record of MXNet's RecordIO format.
@@ -148,7 +154,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     server: Server | None = None  # The job runs a model's servers, in place of a command.
     batch: BatchSettings | None = None  # A transform job sends its input to those servers, and then ends.
     log_stream: LogStream | None = None  # None means the usual log group of the job's kind.
-    max_runtime_s: int | None = 86400
+    max_runtime_s: int | None = DEFAULT_MAX_RUNTIME_S
     max_wait_s: int | None = None  # MaxWaitTimeInSeconds, which limits running and waiting together.
     max_pending_s: int | None = None  # MaxPendingTimeInSeconds, which limits the wait for capacity.
     max_retries: int = 0

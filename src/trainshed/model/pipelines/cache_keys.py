@@ -6,10 +6,11 @@ service/controllers/pipelines/cache.py adds the fingerprints of the files, which
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from trainshed.model.jobs.spec import MANIFEST_KINDS, ManifestKind
 from trainshed.model.pipelines.records import CacheKey
 
 # These say who pays, on what machine and for how long, so they do not change what a job that completes makes.
@@ -55,17 +56,13 @@ _URI = re.compile(
     # `file:///home/me/data`, but not a path inside the job, such as `file:///opt/ml/input`.
     r"""|file:///(?!opt/ml/)[^\s"',;]+"""
 )
-_MANIFEST_TYPES: dict[str, Literal["plain", "augmented"]] = {
-    "ManifestFile": "plain",
-    "AugmentedManifestFile": "augmented",
-}
 
 
 class Input(NamedTuple):
     """A place that a job may read."""
 
     uri: str
-    manifest: Literal["plain", "augmented"] | None = None  # What the place is, if not an object or a prefix.
+    manifest: ManifestKind | None = None  # What the place is, if not an object or a prefix.
     attribute_names: tuple[str, ...] = ()  # Of an augmented manifest.
     is_code: bool = False  # It is the job's archive of code, whose URI does not matter.
 
@@ -101,9 +98,9 @@ def inputs_of(value: object, *, is_users_map: bool = False) -> Iterator[Input]:
         for item in value:
             yield from inputs_of(item)
     elif isinstance(value, dict):
-        if value.get("S3DataType") in _MANIFEST_TYPES and "S3Uri" in value:
+        if value.get("S3DataType") in MANIFEST_KINDS and "S3Uri" in value:
             attributes = tuple(value.get("AttributeNames", ()))
-            yield Input(value["S3Uri"], _MANIFEST_TYPES[value["S3DataType"]], attributes)
+            yield Input(value["S3Uri"], MANIFEST_KINDS[value["S3DataType"]], attributes)
             return
         if "S3DataType" in value and "S3Uri" in value:
             yield Input(value["S3Uri"])

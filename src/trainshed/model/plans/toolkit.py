@@ -13,6 +13,7 @@ from typing import Any
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.images.names import parse_image
+from trainshed.model.jobs.spec import DEFAULT_GROUP
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
 from trainshed.model.plans.plan import ToolkitConfig
 from trainshed.model.record import Record
@@ -99,16 +100,17 @@ def script_settings(
     hyperparameters: Mapping[str, str], environment: Mapping[str, str]
 ) -> tuple[str, str | None] | None:
     """Return the entry point and where its code is, or None when the request is not in script mode."""
-
-    def setting(name: str) -> str | None:
-        value = decode_hyperparameter(hyperparameters[name]) if name in hyperparameters else None
-        return None if value is None else str(value)
-
-    entry_point = environment.get("SAGEMAKER_PROGRAM") or setting("sagemaker_program")
+    entry_point = environment.get("SAGEMAKER_PROGRAM") or text_setting(hyperparameters, "sagemaker_program")
     if entry_point is None:
         return None
-    source = setting("sagemaker_submit_directory") or environment.get("SAGEMAKER_SUBMIT_DIRECTORY")
-    return entry_point, source or None
+    source = text_setting(hyperparameters, "sagemaker_submit_directory")
+    return entry_point, source or environment.get("SAGEMAKER_SUBMIT_DIRECTORY") or None
+
+
+def text_setting(hyperparameters: Mapping[str, str], name: str) -> str | None:
+    """Return a hyperparameter as the text that the toolkit takes it for, or None if it is missing or null."""
+    value = decode_hyperparameter(hyperparameters.get(name, "null"))
+    return None if value is None else str(value)
 
 
 def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str) -> dict[str, str]:
@@ -283,7 +285,7 @@ def _encode(value: Any) -> str:
 
 def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, Any]) -> dict[str, Any]:
     """Return the facts about hosts and instance groups. `resources` is the content of resourceconfig.json."""
-    own_group = resources.get("current_group_name", "homogeneousCluster")
+    own_group = resources.get("current_group_name", DEFAULT_GROUP)
     groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
     distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)
     chosen = framework_parameters.get(

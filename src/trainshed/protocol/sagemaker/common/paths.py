@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.data.prefix import MAX_NAME_BYTES
 from trainshed.model.jobs.spec import DEFAULT_CHECKPOINT_PATH, DEFAULT_TENSORBOARD_PATH
-from trainshed.model.plans.toolkit import script_settings
+from trainshed.model.plans.toolkit import text_setting
 from trainshed.protocol.errors import InvalidRequest
 
 _MAX_PATH_BYTES = 4095
@@ -80,10 +80,8 @@ def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[s
 
     Call it only for a request from a key other than the owner's.
     """
-    # `script_settings` gives (entry point, code's location) only if there is an entry point, so we make one up.
-    script = script_settings(hyperparameters, {"SAGEMAKER_PROGRAM": "any"})
     sources = {
-        "sagemaker_submit_directory": script[1] if script else None,
+        "sagemaker_submit_directory": text_setting(hyperparameters, "sagemaker_submit_directory"),
         "SAGEMAKER_SUBMIT_DIRECTORY": environment.get("SAGEMAKER_SUBMIT_DIRECTORY"),
     }
     for field, source in sources.items():

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from trainshed.model.jobs.spec import InstanceGroup, JobSpec
+from trainshed.model.jobs.spec import DEFAULT_MAX_RUNTIME_S, InstanceGroup, JobSpec
 from trainshed.model.plans.processing import runs_python_script
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import local_extensions, parse_body, unknown_notices
+from trainshed.protocol.sagemaker.common.instances import chosen_instances, refuse_selected_fields
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.common.tags import merge_tags
@@ -15,7 +16,6 @@ from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_out
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
 from trainshed.protocol.validation.shapes import Document
 
-_DEFAULT_MAX_RUNTIME_S = 86400
 _STARTS_COLD = "The option warm has no effect on a processing job unless its command is `python SCRIPT`."
 _EXTENSIONS = local_extensions("ProcessingInstanceType")  # Allows local mode's types, and file:// URIs.
 
@@ -53,7 +53,7 @@ def parse_create_request(
         volume_size_gb=cluster["VolumeSizeInGB"],
         outputs=parse_outputs(output_config.get("Outputs", ()), owner=owner),
         kms_key_id=output_config.get("KmsKeyId", ""),
-        max_runtime_s=request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUNTIME_S),
+        max_runtime_s=request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", DEFAULT_MAX_RUNTIME_S),
         network_isolation=request.get("NetworkConfig", {}).get("EnableNetworkIsolation", False),
         options=options,
         notices=(*stored_field_notices(request, options), *unknown_notices(checked.unknown)),
@@ -65,11 +65,7 @@ def parse_create_request(
 
 
 def _instance_group(cluster: Document) -> InstanceGroup:
-    for name in ("SelectedInstanceType", "SelectedInstanceCount"):
-        if name in cluster:
-            raise InvalidRequest(f"ClusterConfig.{name} is read-only.", hint="Leave it out.")
+    refuse_selected_fields(cluster, "ClusterConfig")
     if ("InstanceType" in cluster) == ("InstancePreferences" in cluster):
         raise InvalidRequest("ClusterConfig needs exactly one of InstanceType and InstancePreferences.")
-    # Every type has capacity here, so the first preference always wins.
-    chosen = {**cluster, **cluster.get("InstancePreferences", [{}])[0]}
-    return InstanceGroup(instance_type=chosen["InstanceType"], count=chosen.get("InstanceCount", 1))
+    return chosen_instances(cluster)

@@ -2,6 +2,7 @@
 
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.protocol.sagemaker.common.instances import selected_fields
 from trainshed.protocol.sagemaker.common.job_list_item import job_list_item
 from trainshed.protocol.sagemaker.common.spelling import aws_time
 from trainshed.protocol.sagemaker.common.tags import without_tags
@@ -54,7 +55,5 @@ def _input(sent: Document) -> Document:
 
 def _cluster(sent: Document, spec: JobSpec) -> Document:
     (group,) = spec.instance_groups
-    cluster = {**sent, "InstanceCount": group.count}  # The SDKs expect this many log streams.
-    if "InstancePreferences" in sent:
-        cluster |= {"SelectedInstanceType": group.instance_type, "SelectedInstanceCount": group.count}
-    return cluster
+    # The SDKs expect as many log streams as InstanceCount says.
+    return {**sent, "InstanceCount": group.count, **selected_fields(sent, group)}

@@ -2,22 +2,13 @@
 
 import posixpath
 from collections.abc import Sequence
-from typing import Literal
 
 from trainshed.model.data.locations import LocalLocation
-from trainshed.model.jobs.spec import Channel, InputMode, InstanceGroup
+from trainshed.model.jobs.spec import MANIFEST_KINDS, Channel, InputMode, InstanceGroup
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import unserved
 from trainshed.protocol.sagemaker.common.paths import request_location
 from trainshed.protocol.validation.shapes import Document
-
-# The values of S3DataType that are served, each with its kind of manifest, which is a file that lists the
-# data.
-_MANIFESTS: dict[str, Literal["plain", "augmented"] | None] = {
-    "S3Prefix": None,
-    "ManifestFile": "plain",
-    "AugmentedManifestFile": "augmented",
-}
 
 
 def parse_channel(
@@ -57,7 +48,7 @@ def parse_channel(
         mode=mode,
         content_type=channel.get("ContentType"),
         sharded=source.get("S3DataDistributionType") == "ShardedByS3Key",
-        manifest=_MANIFESTS[source["S3DataType"]],
+        manifest=MANIFEST_KINDS.get(source["S3DataType"]),
         attribute_names=tuple(source.get("AttributeNames", ())),
         gzip=channel.get("CompressionType") == "Gzip",
         record_io=channel.get("RecordWrapperType") == "RecordIO",
@@ -68,7 +59,7 @@ def parse_channel(
 
 def _check_s3_source(name: str, source: Document, mode: InputMode, groups: Sequence[InstanceGroup]) -> None:
     data_type = source["S3DataType"]
-    if data_type not in _MANIFESTS:
+    if data_type not in ("S3Prefix", *MANIFEST_KINDS):
         raise unserved(f"S3DataType {data_type} (channel {name!r})", "Use S3Prefix.")
     if mode is InputMode.FAST_FILE and data_type != "S3Prefix":
         raise InvalidRequest(

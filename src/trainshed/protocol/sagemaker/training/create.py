@@ -7,6 +7,7 @@ import msgspec
 
 from trainshed.model.jobs.spec import (
     DEFAULT_CHECKPOINT_PATH,
+    DEFAULT_MAX_RUNTIME_S,
     DEFAULT_TENSORBOARD_PATH,
     Checkpoints,
     InputMode,
@@ -26,6 +27,7 @@ from trainshed.protocol.sagemaker.common.fields import (
     refuse_repeats,
     unknown_notices,
 )
+from trainshed.protocol.sagemaker.common.instances import chosen_instances, refuse_selected_fields
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.options import parse_options, refuse_conda_path
 from trainshed.protocol.sagemaker.common.paths import (
@@ -45,7 +47,6 @@ from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_m
 from trainshed.protocol.validation.shapes import Document
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
-_DEFAULT_MAX_RUNTIME_S = 86400
 EXTENSIONS = local_extensions("TrainingInstanceType")
 
 
@@ -60,7 +61,7 @@ def parse_create_request(
     checked = parse_body("CreateTrainingJob", body, EXTENSIONS)
     request = checked.request
     refuse_fields(request, REFUSED_FIELDS)  # First, since these stand in for some fields that a spec needs.
-    spec = _spec(request, parse_options(options_header, owner=owner), region, owner)
+    spec = _spec(request, parse_options(options_header, owner=owner), region, submitter)
     if not owner:
         refuse_conda_path(conda_environment(spec))  # An SDK's remote function names it in an argument.
         refuse_local_code(spec.hyperparameters, spec.variables)
@@ -73,14 +74,12 @@ def parse_create_request(
         *_channel_notices(spec),
         *unknown_notices(checked.unknown),
     )
-    spec = with_xgboost_metrics(spec)
-    spec = msgspec.structs.replace(
-        spec, notices=notices, submitted_by=submitter.name, key_id=submitter.key_id
-    )
+    spec = msgspec.structs.replace(with_xgboost_metrics(spec), notices=notices)
     return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
 
 
-def _spec(request: Document, options: Options, region: str, owner: bool) -> JobSpec:
+def _spec(request: Document, options: Options, region: str, submitter: Submitter) -> JobSpec:
+    owner = submitter.is_owner
     algorithm = request.get("AlgorithmSpecification", {})
     if not algorithm.get("TrainingImage"):
         raise InvalidRequest("AlgorithmSpecification.TrainingImage is required.")
@@ -93,6 +92,8 @@ def _spec(request: Document, options: Options, region: str, owner: bool) -> JobS
     return JobSpec(
         name=request["TrainingJobName"],
         region=region,
+        submitted_by=submitter.name,
+        key_id=submitter.key_id,
         role_arn=request["RoleArn"],
         image=algorithm["TrainingImage"],
         entrypoint=tuple(algorithm.get("ContainerEntrypoint", ())),
@@ -108,7 +109,7 @@ def _spec(request: Document, options: Options, region: str, owner: bool) -> JobS
         checkpoints=_checkpoints(request.get("CheckpointConfig"), owner),
         outputs=_tensorboard_output(request, owner),
         metric_rules=tuple(MetricRule(d["Name"], d["Regex"]) for d in algorithm.get("MetricDefinitions", ())),
-        max_runtime_s=stopping.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUNTIME_S),
+        max_runtime_s=stopping.get("MaxRuntimeInSeconds", DEFAULT_MAX_RUNTIME_S),
         max_wait_s=stopping.get("MaxWaitTimeInSeconds"),
         max_pending_s=stopping.get("MaxPendingTimeInSeconds"),
         max_retries=request.get("RetryStrategy", {}).get("MaximumRetryAttempts", 0),
@@ -121,9 +122,7 @@ def _spec(request: Document, options: Options, region: str, owner: bool) -> JobS
 
 
 def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
-    for name in ("SelectedInstanceType", "SelectedInstanceCount"):
-        if name in resources:
-            raise InvalidRequest(f"ResourceConfig.{name} is read-only.", hint="Leave it out.")
+    refuse_selected_fields(resources, "ResourceConfig")
     ways = ("InstanceType", "InstanceGroups", "InstancePreferences")
     if len([way for way in ways if resources.get(way)]) != 1:
         raise InvalidRequest(f"ResourceConfig needs exactly one of {', '.join(ways)}.")
@@ -138,9 +137,7 @@ def _instance_groups(resources: Document) -> tuple[InstanceGroup, ...]:
         )
         refuse_repeats("InstanceGroupName", (group.name for group in groups))
     else:
-        # Every type has capacity here, so the first preference always wins.
-        chosen = {**resources, **resources.get("InstancePreferences", [{}])[0]}
-        groups = (InstanceGroup(instance_type=chosen["InstanceType"], count=chosen.get("InstanceCount", 1)),)
+        groups = (chosen_instances(resources),)
     if any(group.count < 1 for group in groups):
         raise InvalidRequest("InstanceCount must be at least 1.")
     return groups

@@ -6,11 +6,17 @@ from collections.abc import Sequence
 
 from trainshed.model.data.locations import Location
 from trainshed.model.jobs.job import Job, MetricPoint, PoolUse
+from trainshed.protocol.sagemaker.common.instances import selected_fields
 from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
-NOT_ECHOED = ("Tags", "SessionChainingConfig")
-_SWITCHES = ("EnableNetworkIsolation", "EnableInterContainerTrafficEncryption", "EnableManagedSpotTraining")
+# What Describe gives for the switches that a request left out.
+SWITCH_DEFAULTS = {
+    "EnableNetworkIsolation": False,
+    "EnableInterContainerTrafficEncryption": False,
+    "EnableManagedSpotTraining": False,
+}
+_NOT_ECHOED = ("Tags", "SessionChainingConfig")
 
 
 def describe_job(
@@ -28,8 +34,8 @@ def describe_job(
     """
     spec = job.spec
     description = {
-        **dict.fromkeys(_SWITCHES, False),
-        **{name: value for name, value in request.items() if name not in NOT_ECHOED},
+        **SWITCH_DEFAULTS,
+        **{name: value for name, value in request.items() if name not in _NOT_ECHOED},
         **summarize_job(job, pool),
         "ModelArtifacts": {"S3ModelArtifacts": str(model)},
         "OutputDataConfig": {"KmsKeyId": "", "CompressionType": "GZIP", **request["OutputDataConfig"]},
@@ -104,8 +110,7 @@ def _resources(job: Job, sent: Document, pool: PoolUse | None) -> Document:
     group = job.spec.instance_groups[0]
     if not sent.get("InstanceGroups"):
         resources.setdefault("InstanceCount", group.count)
-    if "InstancePreferences" in sent:
-        resources |= {"SelectedInstanceType": group.instance_type, "SelectedInstanceCount": group.count}
+    resources |= selected_fields(sent, group)
     if pool is not None:
         resources["KeepAlivePeriodInSeconds"] = pool.keep_alive_s
     return resources

@@ -16,6 +16,7 @@ from trainshed.model.tuning.records import (
 )
 from trainshed.model.tuning.stopping import count_not_improving
 from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.training.describe import SWITCH_DEFAULTS
 from trainshed.protocol.sagemaker.tuning.ranges import RANGE_LISTS
 from trainshed.protocol.sagemaker.tuning.trial_request import (
     definitions_of,
@@ -147,9 +148,7 @@ def tuning_details(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
 
 def _definition(sent: Document, definition: TrialDefinition) -> Document:
     return {
-        "EnableNetworkIsolation": False,
-        "EnableInterContainerTrafficEncryption": False,
-        "EnableManagedSpotTraining": False,
+        **SWITCH_DEFAULTS,
         **_with_ranges(sent, "HyperParameterRanges"),
         # The SDK sends a HyperParameterTuningResourceConfig, but `attach` reads this.
         "ResourceConfig": resource_config(sent),
