@@ -1,10 +1,8 @@
 """A CreateTransformJob request becomes a validated JobSpec."""
 
-from msgspec.structs import replace
-
 from trainshed.model.errors import TrainshedError
 from trainshed.model.inference.models import Model
-from trainshed.model.inference.replicas import serving_spec
+from trainshed.model.inference.replicas import with_servers
 from trainshed.model.inference.servers import Server
 from trainshed.model.inference.transform.processing import Processor
 from trainshed.model.inference.transform.settings import (
@@ -14,7 +12,7 @@ from trainshed.model.inference.transform.settings import (
     DataProcessing,
     SplitType,
 )
-from trainshed.model.jobs.spec import Channel, InstanceGroup, JobOutput, JobSpec, Options
+from trainshed.model.jobs.spec import Channel, InstanceGroup, JobOutput, JobSpec
 from trainshed.model.resources import Kind, Submitter
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.fields import (
@@ -80,29 +78,13 @@ def parse_create_request(
 
 
 def with_model(spec: JobSpec, model: Model) -> JobSpec:
-    """Return the spec with a copy of its model. The job's options count, or the model's if it has none."""
+    """Return the spec with a copy of its model. Raises if a transform job cannot serve that model."""
     if model.direct or any(container.multi_model for container in model.containers):
         raise InvalidRequest(
             f"The model {model.name} lets each request choose a model, which a transform job cannot do.",
             "Create a model of one container, or of several in series.",
         )
-    serving = serving_spec(
-        model,
-        kind=spec.kind,
-        name=spec.name,
-        instances=spec.instance_groups[0],
-        submitter=spec.submitter,
-        variables=spec.variables,
-    )
-    return replace(
-        spec,
-        role_arn=serving.role_arn,
-        image=serving.image,
-        server=serving.server,
-        network_isolation=serving.network_isolation,
-        options=serving.options if spec.options == Options() else spec.options,
-        notices=(*spec.notices, *serving.notices),
-    )
+    return with_servers(spec, model)
 
 
 def _channel(sent: Document, owner: bool) -> Channel:
