@@ -31,7 +31,7 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
     """Return the FailureReason of a job that ends so. `headline` is the diagnosis in short, or empty."""
     if ending.kind in PLATFORM_FAULTS:
         return _cut(_history(job, ending), LIMIT)
-    if ending.kind in _SET_UP_FAULTS and _has_channel(job, REMOTE_BOOTSTRAP_CHANNEL):
+    if ending.kind in _SET_UP_FAULTS and job.spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
         # The SDK's `@remote` raises its exception of this name when it finds these words.
         return _cut(f"AlgorithmError: RuntimeEnvironmentError: {ending.message}\n{headline}".strip(), LIMIT)
     if ending.kind in _OPENINGS:
@@ -60,17 +60,13 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
 def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
     """Return the reason of a job that wrote /opt/ml/output/failure."""
     text = ending.failure_text or ""
-    if cause and _has_channel(job, "sm_drivers") and _DRIVERS_OWN_TEXT.search(text):
+    if cause and job.spec.has_channel("sm_drivers") and _DRIVERS_OWN_TEXT.search(text):
         text = cause
         cause = ""
     reason = f"AlgorithmError: {text}, exit code: {ending.exit_code}"
     if cause:
         reason += f"\n{cause}"
     return reason[:LIMIT]
-
-
-def _has_channel(job: Job, name: str) -> bool:
-    return any(channel.name == name for channel in job.spec.channels)
 
 
 def _history(job: Job, ending: Ending) -> str:

@@ -201,3 +201,12 @@ class JobSpec(Record, frozen=True, kw_only=True):
     @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(f"algo-{n + 1}" for n in range(sum(group.count for group in self.instance_groups)))
+
+    @property
+    def host_types(self) -> dict[str, str]:
+        """Each host's instance type, by the host's name."""
+        types = [group.instance_type for group in self.instance_groups for _ in range(group.count)]
+        return dict(zip(self.hosts, types, strict=True))
+
+    def has_channel(self, name: str) -> bool:
+        return any(channel.name == name for channel in self.channels)

@@ -9,6 +9,21 @@ from trainshed.model.pipelines.expressions import Scope
 from trainshed.model.pipelines.records import Execution
 from trainshed.model.resources import Kind, Ref
 
+# The variables that `scope_of` can give, by their root. A definition that names any other is refused.
+VARIABLE_NAMES = {
+    "Execution": (
+        "StartDateTime",
+        "CurrentDateTime",
+        "PipelineName",
+        "PipelineArn",
+        "PipelineExecutionId",
+        "PipelineExecutionArn",
+        "TrainingJobName",
+        "ProcessingJobName",
+    ),
+    "PipelineExperimentConfig": ("ExperimentName", "TrialName"),
+}
+
 
 def scope_of(execution: Execution, properties: Mapping[str, Any], job_name: str | None) -> Scope:
     """Return the scope of one step. `properties` are those of the steps that have succeeded, by name.

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from trainshed.model.data.locations import Location, parse_location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.images.built_in import built_in_algorithm
+from trainshed.model.jobs.results import model_part
 from trainshed.model.jobs.spec import Channel, InputMode, JobSpec
 from trainshed.model.plans import toolkit
 from trainshed.model.plans.hyperparameters import decode_hyperparameter, unquote_hyperparameter
@@ -127,7 +128,7 @@ def _model_and_output(plan: HostPlan, spec: JobSpec, results: Location) -> list[
         empty_notice = f"The job saved nothing in {_MODEL}, so there is no model to upload."
     model = MergedOutput(
         path=_MODEL,
-        location=results.child("model.tar.gz" if compress else "model"),
+        location=results.child(model_part(spec)),
         archive=compress,
         required=True,
         empty_notice=empty_notice,
@@ -172,7 +173,7 @@ def _remote_python(spec: JobSpec) -> str | None:
 
 def _remote_argument(spec: JobSpec, flag: str) -> str | None:
     """Return the value of a flag on the command line of an SDK's remote function."""
-    if not any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in spec.channels):
+    if not spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
         return None
     word_after = dict(zip(spec.arguments, spec.arguments[1:], strict=False))
     return word_after.get(flag)

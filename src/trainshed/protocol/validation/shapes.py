@@ -27,6 +27,7 @@ Extensions = Mapping[str, Callable[[str], bool]]
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+NUMBER_TYPES = ("integer", "long", "float", "double")  # Of shapes.
 
 _MAX_SHOWN = 10  # Violations in one message.
 _MAX_SHOWN_LENGTH = 200

@@ -17,13 +17,12 @@ _LINK_IT = "Serve the folder with `trainshed bucket link NAME PATH`, and write s
 
 def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
     """Return the Ray resources that each of the job's hosts asks for."""
-    types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
     bundles = []
-    gpu_counts = host_gpu_wishes(spec, installed=1).values()  # On Ray, `local_gpu` means one GPU.
-    for name, gpus in zip(types, gpu_counts, strict=True):
+    gpu_counts = host_gpu_wishes(spec, installed=1)  # On Ray, `local_gpu` means one GPU.
+    for host, name in spec.host_types.items():
         # The first matching entry of the config's `ray_resources` overrides the defaults.
         chosen = next((it for pattern, it in config.ray_resources.items() if fnmatchcase(name, pattern)), {})
-        bundle = {"CPU": 1.0, "GPU": float(gpus), **chosen}
+        bundle = {"CPU": 1.0, "GPU": float(gpu_counts[host]), **chosen}
         bundles.append({resource: amount for resource, amount in bundle.items() if amount})
     return bundles
 

@@ -24,8 +24,7 @@ def host_gpu_wishes(spec: JobSpec, installed: int) -> dict[str, int]:
 
     `installed` is the number of the machine's GPUs, which the type `local_gpu` asks for.
     """
-    types = [group.instance_type for group in spec.instance_groups for _ in range(group.count)]
-    return {host: _gpus_of(name, installed) for host, name in zip(spec.hosts, types, strict=True)}
+    return {host: _gpus_of(instance_type, installed) for host, instance_type in spec.host_types.items()}
 
 
 def _gpus_of(instance_type: str, installed: int) -> int:

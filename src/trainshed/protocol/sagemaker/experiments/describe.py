@@ -10,6 +10,7 @@ from trainshed.model.experiments.records import (
     Tracked,
     TrialComponent,
 )
+from trainshed.model.resources import EXECUTION_SEPARATOR
 from trainshed.protocol.sagemaker.common.spelling import aws_time, optional_time, without_nulls
 from trainshed.protocol.validation.shapes import Document
 
@@ -55,7 +56,7 @@ def describe_artifact(artifact: LineageArtifact) -> Document:
 def describe_source(arn: str) -> Document:
     """Return the `Source` of something that the service made for a job, a pipeline or an execution."""
     word = arn.split(":")[5].partition("/")[0]  # Such as training-job.
-    if "/execution/" in arn:
+    if EXECUTION_SEPARATOR in arn:
         word = "pipeline-execution"
     return {"SourceArn": arn, "SourceType": "SageMaker" + word.title().replace("-", "")}
 

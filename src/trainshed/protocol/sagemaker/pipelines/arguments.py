@@ -8,6 +8,7 @@ expressions, so that a wrong literal is found before anything runs.
 from collections.abc import Callable
 from typing import Any
 
+from trainshed.model.pipelines.definition import blaming
 from trainshed.model.pipelines.expressions import function_of
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, shown, unknown_name
 from trainshed.protocol.sagemaker.common.fields import is_local_instance_type
@@ -72,31 +73,23 @@ class _Fitter:
         return fitted
 
     def _value(self, shape: Shape, value: Any, path: str) -> Any:
-        if self._on_expression and function_of(value):
-            return _at(path, self._on_expression, value, shape)
-        if shape.type in VALUE_TYPES:
-            return _at(path, _fit_plain_value, value, shape)
+        with blaming(path):
+            if self._on_expression and function_of(value):
+                return self._on_expression(value, shape)
+            if shape.type in VALUE_TYPES:
+                return _fit_plain_value(value, shape)
+            if shape.type in ("list", "map", "structure"):
+                _require_collection(value, shape)
         if shape.member:  # A list.
-            _at(path, _require_collection, value, shape)
             item_shape = SAGEMAKER.shapes[shape.member.shape]
             return [self._value(item_shape, item, f"{path}[{index}]") for index, item in enumerate(value)]
         if shape.value:  # A map.
-            _at(path, _require_collection, value, shape)
             item_shape = SAGEMAKER.shapes[shape.value.shape]
             present = {key: item for key, item in value.items() if item is not None}
             return {key: self._value(item_shape, item, f"{path}.{key}") for key, item in present.items()}
         if shape.type == "structure":
-            _at(path, _require_collection, value, shape)
             return self.structure(shape, value, f"{path}.")
         return value
-
-
-def _at(path: str, check: Callable[[Any, Shape], Any], value: Any, shape: Shape) -> Any:
-    """Return `check(value, shape)`. If that raises, the path is put before the error's message."""
-    try:
-        return check(value, shape)
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {error.message}", error.hint) from None
 
 
 def _refuses_empty_text(shape: Shape) -> bool:

@@ -34,26 +34,56 @@ class StepApi(NamedTuple):
 
 STEP_APIS = {
     StepType.PROCESSING: StepApi(
-        Kind.PROCESSING, "ProcessingJob", "ProcessingJob", ("DescribeProcessingJobResponse",)
+        kind=Kind.PROCESSING,
+        word="ProcessingJob",
+        metadata_key="ProcessingJob",
+        property_shapes=("DescribeProcessingJobResponse",),
     ),
-    StepType.TRAINING: StepApi(Kind.TRAINING, "TrainingJob", "TrainingJob", ("DescribeTrainingJobResponse",)),
+    StepType.TRAINING: StepApi(
+        kind=Kind.TRAINING,
+        word="TrainingJob",
+        metadata_key="TrainingJob",
+        property_shapes=("DescribeTrainingJobResponse",),
+    ),
     StepType.TRANSFORM: StepApi(
-        Kind.TRANSFORM, "TransformJob", "TransformJob", ("DescribeTransformJobResponse",)
+        kind=Kind.TRANSFORM,
+        word="TransformJob",
+        metadata_key="TransformJob",
+        property_shapes=("DescribeTransformJobResponse",),
     ),
     StepType.TUNING: StepApi(
-        Kind.TUNING,
-        "HyperParameterTuningJob",
-        "TuningJob",
-        ("DescribeHyperParameterTuningJobResponse", "ListTrainingJobsForHyperParameterTuningJobResponse"),
+        kind=Kind.TUNING,
+        word="HyperParameterTuningJob",
+        metadata_key="TuningJob",
+        property_shapes=(
+            "DescribeHyperParameterTuningJobResponse",
+            "ListTrainingJobsForHyperParameterTuningJobResponse",
+        ),
     ),
-    StepType.MODEL: StepApi(Kind.MODEL, "Model", "Model", ("DescribeModelOutput",)),
+    StepType.MODEL: StepApi(
+        kind=Kind.MODEL,
+        word="Model",
+        metadata_key="Model",
+        property_shapes=("DescribeModelOutput",),
+    ),
     StepType.REGISTER_MODEL: StepApi(
-        Kind.MODEL_PACKAGE, "ModelPackage", "RegisterModel", ("DescribeModelPackageOutput",)
+        kind=Kind.MODEL_PACKAGE,
+        word="ModelPackage",
+        metadata_key="RegisterModel",
+        property_shapes=("DescribeModelPackageOutput",),
     ),
     StepType.ENDPOINT_CONFIG: StepApi(
-        Kind.ENDPOINT_CONFIG, "EndpointConfig", "EndpointConfig", ("DescribeEndpointConfigOutput",)
+        kind=Kind.ENDPOINT_CONFIG,
+        word="EndpointConfig",
+        metadata_key="EndpointConfig",
+        property_shapes=("DescribeEndpointConfigOutput",),
     ),
-    StepType.ENDPOINT: StepApi(Kind.ENDPOINT, "Endpoint", "Endpoint", ("DescribeEndpointOutput",)),
+    StepType.ENDPOINT: StepApi(
+        kind=Kind.ENDPOINT,
+        word="Endpoint",
+        metadata_key="Endpoint",
+        property_shapes=("DescribeEndpointOutput",),
+    ),
 }
 
 

@@ -21,32 +21,19 @@ from trainshed.model.pipelines.expressions import (
 )
 from trainshed.model.pipelines.records import StepType
 from trainshed.model.pipelines.values import PipelineError, ValueType, convert, unknown_name
+from trainshed.model.pipelines.variables import VARIABLE_NAMES
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.sagemaker.pipelines.arguments import VALUE_TYPES, fit_arguments
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
-from trainshed.protocol.validation.shapes import Shape
+from trainshed.protocol.validation.shapes import NUMBER_TYPES, Shape
 
-_VARIABLES = {
-    "Execution": (
-        "StartDateTime",
-        "CurrentDateTime",
-        "PipelineName",
-        "PipelineArn",
-        "PipelineExecutionId",
-        "PipelineExecutionArn",
-        "TrainingJobName",
-        "ProcessingJobName",
-    ),
-    "PipelineExperimentConfig": ("ExperimentName", "TrialName"),
-}
-_ROOTS = ("Parameters", "Steps", *_VARIABLES)
+_ROOTS = ("Parameters", "Steps", *VARIABLE_NAMES)
 _SHAPE_TYPES: dict[ValueType, str] = {
     "String": "string",
     "Integer": "integer",
     "Float": "float",
     "Boolean": "boolean",
 }
-_NUMBERS = ("integer", "long", "float", "double")
 _COLLECTIONS = ("structure", "map", "list")
 
 
@@ -107,10 +94,10 @@ class _Checker:
             if name not in parameters:
                 raise unknown_name("parameter", name, parameters)
             return _SHAPE_TYPES[parameters[name].type]
-        if root not in _VARIABLES:
+        if root not in VARIABLE_NAMES:
             raise unknown_name("kind of value named", root, _ROOTS)
-        if name not in _VARIABLES[root]:
-            raise unknown_name("variable", name, _VARIABLES[root])
+        if name not in VARIABLE_NAMES[root]:
+            raise unknown_name("variable", name, VARIABLE_NAMES[root])
         return "string"
 
     def _check_fit(self, expression: dict[str, Any], place: Shape) -> dict[str, Any]:
@@ -131,7 +118,7 @@ class _Checker:
     def _stand_in(self, expression: dict[str, Any]) -> object:
         """Return a value that compares as the expression's result will, or None if that is not known."""
         given = self.type_of(expression)
-        if given in _NUMBERS:
+        if given in NUMBER_TYPES:
             return 0
         if given in _COLLECTIONS:
             return {expression[GET]: f"a {given}"}  # It cannot be ordered, and the error shows this text.
@@ -145,7 +132,7 @@ def _may_convert(given: str, needed: str) -> bool:
         return True
     if given in _COLLECTIONS or needed in _COLLECTIONS:
         return False
-    is_boolean_and_number = "boolean" in types and (given in _NUMBERS or needed in _NUMBERS)
+    is_boolean_and_number = "boolean" in types and (given in NUMBER_TYPES or needed in NUMBER_TYPES)
     return not is_boolean_and_number
 
 

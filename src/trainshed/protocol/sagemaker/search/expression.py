@@ -13,10 +13,9 @@ from trainshed.model.experiments.search import (
 )
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.search.properties import Property, find_property
-from trainshed.protocol.validation.shapes import Document
+from trainshed.protocol.validation.shapes import NUMBER_TYPES, Document
 
 _MAX_FILTERS = 100  # In all of an expression. Each may cost a look at every document.
-_NUMBER_TYPES = ("integer", "long", "float", "double")
 _ORDERINGS = {
     "LessThan": Comparison.LESS,
     "LessThanOrEqualTo": Comparison.LESS_OR_EQUAL,
@@ -80,7 +79,7 @@ def _filter(found: Property, asked: Document) -> Filter:
         comparison = _ORDERINGS[operator]
         operands = [_number(found, asked["Value"])]
     elif operator == "Contains":
-        if found.type in (*_NUMBER_TYPES, "timestamp"):
+        if found.type in (*NUMBER_TYPES, "timestamp"):
             raise InvalidRequest(f"{found.name} is not a text, so Contains does not apply to it.")
         comparison = Comparison.CONTAINS
         operands = [found.indexed(asked["Value"])]
@@ -94,7 +93,7 @@ def _filter(found: Property, asked: Document) -> Filter:
 
 def _equal_values(found: Property, text: str) -> list[Value]:
     """Return the values in the index that a filter's text is equal to."""
-    if found.type in (*_NUMBER_TYPES, "timestamp"):
+    if found.type in (*NUMBER_TYPES, "timestamp"):
         return [_number(found, text)]
     if found.type == "boolean":
         return [text.lower()]
@@ -107,7 +106,7 @@ def _number(found: Property, text: str) -> float:
     """Return a filter's text as a number, or as seconds since the epoch if the property is a time."""
     if found.type == "timestamp":
         return _seconds(found, text)
-    if found.type not in (*_NUMBER_TYPES, "any"):
+    if found.type not in (*NUMBER_TYPES, "any"):
         raise InvalidRequest(f"{found.name} is not a number or a time, so it cannot be less or greater.")
     number = as_number(text)
     if number is None:

@@ -85,7 +85,7 @@ def _may_be_same_program(other: Job, job: Job) -> bool:
     function = "sagemaker_function"
     if other.spec.hyperparameters.get(function) != job.spec.hyperparameters.get(function):
         return False
-    if any(channel.name == REMOTE_BOOTSTRAP_CHANNEL for channel in job.spec.channels):
+    if job.spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
         # The SDKs name a function's job after the function, and add the time.
         return _TIME_IN_NAME.sub("", other.name) == _TIME_IN_NAME.sub("", job.name)
     if script := script_name(job.spec):
