@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.protocol.sagemaker.training.rerun import json_or_text
+from trainshed.model.plans.hyperparameters import json_or_text
 
 
 @pytest.mark.parametrize(

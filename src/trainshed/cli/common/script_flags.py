@@ -11,7 +11,7 @@ from trainshed.cli.common.job_flags import Duration, option_flags
 from trainshed.client.estimator import Estimator
 from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.training import Submission
-from trainshed.protocol.sagemaker.training.rerun import json_or_text
+from trainshed.model.plans.hyperparameters import json_or_text
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -15,8 +15,8 @@ from trainshed.client.jobs.job import find_job
 from trainshed.client.jobs.listing import list_jobs
 from trainshed.client.jobs.metrics import list_series
 from trainshed.client.service.connection import Connection
+from trainshed.model.plans.hyperparameters import json_or_text
 from trainshed.protocol.job_summary import aws_spelling
-from trainshed.protocol.sagemaker.training.rerun import json_or_text
 
 METRICS_SHOWN = 6
 HYPERPARAMETERS_SHOWN = 6

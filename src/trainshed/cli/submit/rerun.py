@@ -41,7 +41,12 @@ from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.toolkit import script_settings
 from trainshed.protocol.sagemaker.common.rerun import Changes, renamed, rerun_name
-from trainshed.protocol.sagemaker.training.rerun import CODE_CHANNEL, channel_uris, takes_archive
+from trainshed.protocol.sagemaker.training.rerun import (
+    CODE_CHANNEL,
+    channel_uris,
+    require_own_code,
+    takes_archive,
+)
 from trainshed.system.home import service_is_elsewhere
 
 if TYPE_CHECKING:
@@ -227,7 +232,7 @@ def _new_source(
     use_gitignore: bool,
 ) -> Source:
     """Return the files of the new code, without the job's own local inputs and results."""
-    takes_archive(first)  # Refuses a job that has no code to replace.
+    require_own_code(first)
     script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
     program = script[0] if script else ""
     if script and not (source_dir / program).is_file():

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trainshed.protocol.sagemaker.training.rerun import json_or_text
+from trainshed.model.plans.hyperparameters import json_or_text
 
 MAX_LISTED_VALUES = 30  # AWS's limit for a categorical range.
 _SCALINGS = {None: "Auto", "linear": "Linear", "log": "Logarithmic", "reverse-log": "ReverseLogarithmic"}

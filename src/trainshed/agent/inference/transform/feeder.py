@@ -30,7 +30,7 @@ from trainshed.agent.transfer.base import Transfer, name_limit_bytes
 from trainshed.agent.transfer.outbox_file import OutboxFile
 from trainshed.model.errors import TrainshedError, is_disk_full
 from trainshed.model.inference.transform.batches import BadRecord, Batch, split
-from trainshed.model.inference.transform.processing import Processor
+from trainshed.model.inference.transform.data_processing import DataProcessor
 from trainshed.model.inference.transform.settings import (
     MAX_MB_IN_FLIGHT,
     MB,
@@ -81,7 +81,7 @@ class Feeder:
         self._transfer = transfer
         self._inputs = InputObjects(context, transfer, self._plan.input, self._plan.output)
         # It applies InputFilter, JoinSource and OutputFilter.
-        self._processor = Processor(self._settings) if self._settings.processing.has_effect else None
+        self._processor = DataProcessor(self._settings) if self._settings.processing.has_effect else None
         self._uploaded: list[UploadedFile] = []
         self._failed: set[InputObject] = set()
         self._first_failure: Ending | None = None

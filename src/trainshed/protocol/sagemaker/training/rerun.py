@@ -7,20 +7,14 @@ of the job's code.
 
 import copy
 import json
-import re
 from typing import Any
 
 from trainshed.model.errors import TrainshedError
-from trainshed.model.plans.hyperparameters import decode_hyperparameter
+from trainshed.model.plans.hyperparameters import json_or_text
 from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 
 CODE_CHANNEL = "code"
 SOURCE = "sagemaker_submit_directory"
-# Numbers that a person wrote with an exponent: 2e-5, 1e6 or 1.5e3. A hash such as 1234e56 does not match.
-_SCIENTIFIC = re.compile(
-    r"-?(?:[\d.]+[eE][-+]\d{1,3}"  # An exponent with a sign, which no hash has.
-    r"|(?:\d|\d+\.\d+)[eE]\d{1,2})"  # Without a sign, one digit or a decimal fraction must come before the e.
-)
 
 
 def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -51,19 +45,23 @@ def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, An
     return request
 
 
-def takes_archive(request: dict[str, Any]) -> bool:
-    """Return whether the job's code is one tar.gz, as in script mode, and not a channel of files.
+def require_own_code(request: dict[str, Any]) -> None:
+    """Raise TrainshedError unless the job has code that a rerun can replace."""
+    if not _names_source(request) and not channel_uris(request).get(CODE_CHANNEL):
+        raise TrainshedError(
+            f"The job {request['TrainingJobName']} has no source folder to replace.",
+            "Its code is in its image, or is a pickled function. Fix it there, and submit it again.",
+        )
 
-    Raises for a job that has no code of its own.
-    """
-    if setting(request, SOURCE) or "SAGEMAKER_SUBMIT_DIRECTORY" in request.get("Environment", {}):
-        return True
-    if uri := channel_uris(request).get(CODE_CHANNEL):
-        return uri.endswith(".tar.gz")
-    raise TrainshedError(
-        f"The job {request['TrainingJobName']} has no source folder to replace.",
-        "Its code is in its image, or is a pickled function. Fix it there, and submit it again.",
-    )
+
+def takes_archive(request: dict[str, Any]) -> bool:
+    """Return whether the job's code is one tar.gz, as in script mode, and not a channel of files."""
+    return _names_source(request) or channel_uris(request).get(CODE_CHANNEL, "").endswith(".tar.gz")
+
+
+def _names_source(request: dict[str, Any]) -> bool:
+    """Return whether a hyperparameter or a variable says where the code is, as in script mode."""
+    return bool(setting(request, SOURCE)) or "SAGEMAKER_SUBMIT_DIRECTORY" in request.get("Environment", {})
 
 
 def channel_uris(request: dict[str, Any]) -> dict[str, str]:
@@ -87,25 +85,6 @@ def set_setting(request: dict[str, Any], name: str, text: str) -> None:
     values[name] = json.dumps(text) if values[name].startswith('"') else text
 
 
-def json_or_text(text: str) -> Any:
-    """Return the value that a person means: JSON's, unless reading it as a number would change its digits."""
-    value = decode_hyperparameter(text)
-    try:
-        json.dumps(value, allow_nan=False)
-    except ValueError:
-        return text
-    if type(value) in (int, float) and not _survives_as_number(text.strip(), value):
-        return text
-    return value
-
-
-def _survives_as_number(text: str, value: float) -> bool:
-    """Return True for 3, 0.00001 and 2e-5, and False for the version 1.10 or the commit 1234e56."""
-    from decimal import Decimal
-
-    return bool(_SCIENTIFIC.fullmatch(text)) or format(Decimal(repr(value)), "f") == text
-
-
 def _set_channel(request: dict[str, Any], name: str, uri: str) -> None:
     channels = request.setdefault("InputDataConfig", [])
     if all(channel["ChannelName"] != name for channel in channels):
@@ -117,7 +96,7 @@ def _set_channel(request: dict[str, Any], name: str, uri: str) -> None:
 
 def _replace_code(request: dict[str, Any], uri: str) -> None:
     """Point the request at new code, in the place where it names its code: a setting, a variable or a channel."""
-    takes_archive(request)  # Raises for a job that has no code to replace.
+    require_own_code(request)
     named = setting(request, SOURCE)
     folder = f"/opt/ml/input/data/{CODE_CHANNEL}/"
     if named and named.startswith(folder):  # A job with no network gets its archive through a channel.

@@ -4,7 +4,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.inference.models import Model
 from trainshed.model.inference.replicas import with_servers
 from trainshed.model.inference.servers import Server
-from trainshed.model.inference.transform.processing import Processor
+from trainshed.model.inference.transform.data_processing import DataProcessor
 from trainshed.model.inference.transform.settings import (
     MAX_MB_IN_FLIGHT,
     WHOLE_RECORD,
@@ -134,7 +134,7 @@ def _batch_settings(request: Document) -> BatchSettings:
         )
     if settings.processing.has_effect:
         try:
-            Processor(settings)  # Making one checks the filters.
+            DataProcessor(settings)  # Making one checks the filters.
         except TrainshedError as error:
             raise InvalidRequest(error.message, error.hint) from None
     return settings

@@ -80,7 +80,7 @@ class _Json:
         return {**members, "SageMakerOutput": answer}
 
 
-class Processor:
+class DataProcessor:
     """Carries out a job's DataProcessing. Raises TrainshedError for settings that could never work."""
 
     def __init__(self, settings: BatchSettings) -> None:

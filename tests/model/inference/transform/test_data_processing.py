@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed.model.inference.transform.batches import BadRecord, split
-from trainshed.model.inference.transform.processing import AnswersDoNotMatch, Processor
+from trainshed.model.inference.transform.data_processing import AnswersDoNotMatch, DataProcessor
 from trainshed.model.inference.transform.settings import BatchSettings, DataProcessing, SplitType
 
 JSON_LINES = "application/jsonlines"
@@ -32,7 +32,7 @@ def transform(
         assemble_lines=split_type is SplitType.LINE,
         processing=DataProcessing(**processing),
     )
-    processor = Processor(settings)
+    processor = DataProcessor(settings)
     batches = split(io.BytesIO(data), split_type, max_bytes, single_record=False)
     return b"".join(processor.output(batch, model(processor.request_body(batch))) for batch in batches)
 
