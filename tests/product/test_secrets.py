@@ -11,7 +11,7 @@ import pytest
 
 from support import processing
 from support.shed import GATED
-from trainshed.model.jobs.failure_reason import LIMIT
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 
 PASSED = {"HF_TOKEN": "hf_0123456789abcdefghij", "HF_ENDPOINT": "http://me:pass-word@127.0.0.1:1/simple"}
 REQUESTED = {"WANDB_API_KEY": "0123456789abcdef0123", "PAD_TOKEN": "<|a_rather_long_token|>"}
@@ -53,7 +53,7 @@ def test_a_job_that_prints_its_environment_gives_nothing_away(shed, warm):
     assert REQUESTED["PAD_TOKEN"] in shown
 
 
-@pytest.mark.parametrize("padding", [0, LIMIT - 15])
+@pytest.mark.parametrize("padding", [0, MAX_FAILURE_REASON_LENGTH - 15])
 def test_the_failure_file_gives_nothing_away_even_where_it_is_cut(shed, padding):
     script = f"""
         import os

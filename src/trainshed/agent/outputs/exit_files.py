@@ -7,7 +7,7 @@ The plan names them: the failure file is /opt/ml/output/failure, and a processin
 import os
 
 from trainshed.agent.outputs.packing import open_content
-from trainshed.model.jobs.failure_reason import LIMIT
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.plans.plan import HostPlan
 from trainshed.system.files import is_real_folder
 from trainshed.system.workspace import Workspace
@@ -18,8 +18,8 @@ _MAX_CHARACTER_BYTES = 4
 
 def read_failure_text(plan: HostPlan, workspace: Workspace) -> str | None:
     """Return the start of the plan's failure file, if the job wrote one."""
-    content = _read_start(workspace, plan.failure_file, _MAX_CHARACTER_BYTES * LIMIT)
-    return content.decode(errors="replace")[:LIMIT] or None
+    content = _read_start(workspace, plan.failure_file, _MAX_CHARACTER_BYTES * MAX_FAILURE_REASON_LENGTH)
+    return content.decode(errors="replace")[:MAX_FAILURE_REASON_LENGTH] or None
 
 
 def read_exit_message(plan: HostPlan, workspace: Workspace) -> str | None:

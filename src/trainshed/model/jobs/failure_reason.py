@@ -11,7 +11,7 @@ from trainshed.model.jobs.job import Job
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.model.resources import Kind
 
-LIMIT = 1024  # The characters that AWS allows in a FailureReason.
+MAX_FAILURE_REASON_LENGTH = 1024  # In characters, as on AWS.
 HEADLINE_LIMIT = 640  # How many of those the diagnosis may take.
 
 _OPENINGS = {
@@ -30,22 +30,22 @@ _DRIVERS_OWN_TEXT = re.compile(r'\A\s*(Training Execution failed\.|Traceback .*\
 def failure_reason(job: Job, ending: Ending, headline: str) -> str:
     """Return the FailureReason of a job that ends so. `headline` is the diagnosis in short, or empty."""
     if ending.kind in PLATFORM_FAULTS:
-        return _cut(_history(job, ending), LIMIT)
+        return _cut(_history(job, ending))
     if ending.kind in _SET_UP_FAULTS and job.spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
         # The SDK's `@remote` raises its exception of this name when it finds these words.
-        return _cut(f"AlgorithmError: RuntimeEnvironmentError: {ending.message}\n{headline}".strip(), LIMIT)
+        return _cut(f"AlgorithmError: RuntimeEnvironmentError: {ending.message}\n{headline}".strip())
     if ending.kind in _OPENINGS:
-        return _cut(_OPENINGS[ending.kind] + ending.message, LIMIT)
+        return _cut(_OPENINGS[ending.kind] + ending.message)
     if ending.kind is EndingKind.INSTALL_FAILED:
-        return _cut(f"AlgorithmError: {ending.message}\n{headline}".strip(), LIMIT)
+        return _cut(f"AlgorithmError: {ending.message}\n{headline}".strip())
     cause = " ".join(part for part in (ending.message, headline) if part)
     if ending.failure_text:
         return _with_failure_file(job, ending, cause)
     if ending.exit_code is None:  # A server that is still running has failed a request or its health check.
-        return _cut(f"AlgorithmError: {cause}", LIMIT)
+        return _cut(f"AlgorithmError: {cause}")
     if ending.command is None:  # The job is not in script mode.
         suffix = f", exit code: {ending.exit_code}"
-        return _cut(f"AlgorithmError: {cause}", LIMIT - len(suffix)) + suffix
+        return _cut(f"AlgorithmError: {cause}", suffix)
     # In script mode, the words are those of AWS's training toolkit. It exits with 1, whatever the script's code was.
     suffix = '", exit code: 1'
     lines = [
@@ -54,7 +54,7 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
         f'ErrorMessage "{cause}"',
         f'Command "{ending.command}',
     ]
-    return _cut("\n".join(lines), LIMIT - len(suffix)) + suffix
+    return _cut("\n".join(lines), suffix)
 
 
 def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
@@ -66,7 +66,7 @@ def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
     reason = f"AlgorithmError: {text}, exit code: {ending.exit_code}"
     if cause:
         reason += f"\n{cause}"
-    return reason[:LIMIT]
+    return reason[:MAX_FAILURE_REASON_LENGTH]
 
 
 def _history(job: Job, ending: Ending) -> str:
@@ -86,5 +86,9 @@ def _history(job: Job, ending: Ending) -> str:
     return f"InternalServerError: {ending.message} {advice} History: {'; '.join(earlier)}."
 
 
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: max(limit - 3, 0)] + "..."
+def _cut(text: str, suffix: str = "") -> str:
+    """Return the text and then the suffix, with the text shortened so that both fit in a FailureReason."""
+    room = MAX_FAILURE_REASON_LENGTH - len(suffix)
+    if len(text) > room:
+        text = text[: room - 3] + "..."
+    return text + suffix

@@ -18,9 +18,10 @@ from trainshed.model.experiments.records import (
     Tracked,
     TrialComponent,
 )
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.resources import Kind, Ref, Submitter
-from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name
+from trainshed.protocol.sagemaker.common.spelling import aws_name
 from trainshed.service.controllers.resources import Resources
 from trainshed.service.process.waiters import Waiters
 from trainshed.store.records.catalog import Creation

@@ -1,7 +1,8 @@
 """What the listings of processing jobs and of transform jobs have in common."""
 
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.jobs.job import Job
-from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from trainshed.protocol.job_summary import aws_spelling
 
-MAX_FAILURE_REASON_LENGTH = 1024
-
 
 def aws_name(state: enum.Enum) -> str:
     """Return AWS's name for a status or a phase: `in_progress` gives `InProgress`."""

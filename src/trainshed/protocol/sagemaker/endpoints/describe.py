@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from trainshed.model.inference.endpoints.reconcile import backoff, replicas_of
 from trainshed.model.inference.endpoints.records import Deployment, Endpoint, EndpointConfig, Replica, Variant
-from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
+from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.sagemaker.common.tags import without_tags
 from trainshed.protocol.validation.shapes import Document
 

@@ -4,6 +4,7 @@
 item of a List operation's answer.
 """
 
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.pipelines.records import (
     Execution,
     Pipeline,
@@ -14,13 +15,7 @@ from trainshed.model.pipelines.records import (
 )
 from trainshed.model.pipelines.values import as_text
 from trainshed.model.resources import Kind, Ref
-from trainshed.protocol.sagemaker.common.spelling import (
-    MAX_FAILURE_REASON_LENGTH,
-    aws_name,
-    aws_time,
-    optional_time,
-    without_nulls,
-)
+from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time, optional_time, without_nulls
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
 from trainshed.protocol.validation.shapes import Document
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 
 from trainshed.model.data.locations import Location
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.jobs.job import Job, MetricPoint, PoolUse
 from trainshed.protocol.sagemaker.common.instances import selected_fields
-from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH, aws_name, aws_time
+from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
 # What Describe gives for the switches that a request left out.

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.pipelines.definition import Step
 from trainshed.model.pipelines.graph import next_steps
 from trainshed.model.pipelines.records import ExecutionStatus, StepRun, StepStatus
-from trainshed.protocol.sagemaker.common.spelling import MAX_FAILURE_REASON_LENGTH
 from trainshed.service.controllers.pipelines.context import ExecutionContext
 from trainshed.service.controllers.pipelines.step_runner import StepRunner
 
