@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from trainshed.model import escapes
+from trainshed.model.data import escapes
 from trainshed.model.jobs.job import Job
 from trainshed.protocol.job_summary import aws_spelling
 from trainshed.protocol.sagemaker.common.job_details import cause_of, phase_word, plain
