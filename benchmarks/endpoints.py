@@ -115,7 +115,8 @@ class Model:
     def ask(self, endpoint):
         path = f"/endpoints/{endpoint}/invocations"
         assert (
-            self.shed.connection.read("sagemaker", "POST", path, body=BODY, headers=http_load.JSON) == ANSWER
+            self.shed.connection.request("sagemaker", "POST", path, body=BODY, headers=http_load.JSON)
+            == ANSWER
         )
 
     def first_answer_s(self):

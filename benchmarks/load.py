@@ -102,7 +102,7 @@ def packing(shed):
                 break
             time.sleep(0.05)
         shed.wait(name)
-        shed.connection.read("s3", "PUT", f"/{BUCKET}/flushed")
+        shed.connection.request("s3", "PUT", f"/{BUCKET}/flushed")
         return time.time() - float(shed.printed(name)[-1])
 
     def with_tarfile():

@@ -27,7 +27,8 @@ def many_clients(shed, count, seconds):
         start.wait()
         query = {"line": seen, "wait_s": 50}
         assert (
-            connection.read("trainshed", "GET", f"/_trainshed/jobs/{held}/log", query=query) == b"released\n"
+            connection.request("trainshed", "GET", f"/_trainshed/jobs/{held}/log", query=query)
+            == b"released\n"
         )
         ends_at = time.monotonic() + seconds
         while (started := time.monotonic()) < ends_at:
@@ -57,7 +58,7 @@ def many_jobs(shed, count):
         fails = number % 10 == 0
         name = shed.submit(SCRIPT.format(int(fails)), options={"warm": number % 3 == 0})
         assert endings(shed.wait(name)) == ["script_failed" if fails else "succeeded"], shed.log(name)
-        shed.connection.read("s3", "DELETE", f"/{BUCKET}/sources/{name}.tar.gz")
+        shed.connection.request("s3", "DELETE", f"/{BUCKET}/sources/{name}.tar.gz")
 
     states = []
     for stage in range(1, STAGES + 1):

@@ -182,7 +182,7 @@ class Shed:
 
     def log(self, name, host="algo-1"):
         text, path = b"", f"/_trainshed/jobs/{name}/log"
-        while page := self.connection.read(
+        while page := self.connection.request(
             "trainshed", "GET", path, query={"host": host, "line": text.count(b"\n")}
         ):
             text += page

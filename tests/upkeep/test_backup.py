@@ -56,7 +56,7 @@ def objects_in(home):
 
 def delete_and_wait_for_removal(shed, key):
     file = file_of(shed.home, shed.get(key))
-    shed.connection.read("s3", "DELETE", f"/{BUCKET}/{key}")
+    shed.connection.request("s3", "DELETE", f"/{BUCKET}/{key}")
     shed.connection.call_api("POST", "/_trainshed/gc", body={})
     wait_until(lambda: not file.exists())
 

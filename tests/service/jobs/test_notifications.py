@@ -69,7 +69,7 @@ def test_failures_are_logged_and_counted_and_leave_the_job_alone(new_shed, webho
     shed.run("pass")
 
     def counted():
-        figures = shed.connection.read("trainshed", "GET", "/_trainshed/metrics").decode()
+        figures = shed.connection.request("trainshed", "GET", "/_trainshed/metrics").decode()
         return all(f'failures_total{{channel="{each}"}} 1' in figures for each in ("webhook", "command"))
 
     wait_until(counted)

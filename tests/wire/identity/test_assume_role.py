@@ -77,7 +77,7 @@ def test_it_cannot_use_the_routes_that_give_out_keys(shed):
     access_key_id, secret, token = assume(shed.client("sts"))
     connection = Connection(shed.endpoint, access_key_id, secret, "us-east-1")
     with pytest.raises(ServiceError, match="only AWS's APIs"):
-        connection.read("trainshed", "GET", "/_trainshed/keys", headers={"X-Amz-Security-Token": token})
+        connection.request("trainshed", "GET", "/_trainshed/keys", headers={"X-Amz-Security-Token": token})
 
 
 @pytest.mark.parametrize(

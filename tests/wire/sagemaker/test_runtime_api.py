@@ -147,7 +147,7 @@ def test_a_failing_request_gives_a_model_error_and_all_figures_agree(shed, deplo
     assert "OverheadLatency" in {
         m["MetricName"] for m in cloudwatch.list_metrics(Dimensions=dimensions)["Metrics"]
     }
-    scraped = shed.connection.read("trainshed", "GET", "/_trainshed/metrics").decode()
+    scraped = shed.connection.request("trainshed", "GET", "/_trainshed/metrics").decode()
     labels = f'endpoint="{name}",variant="AllTraffic"'
     assert f'trainshed_invocation_errors_total{{{labels},class="5xx"}} 1\n' in scraped
     total_s = figures("ModelLatency", Statistics=["Sum"])["Sum"] / 1e6

@@ -169,7 +169,7 @@ def _reach_service(plan: HostPlan, node: str) -> None:
         ca=access.ca,
     )
     try:
-        service.read("trainshed", "GET", "/_trainshed/health")
+        service.request("trainshed", "GET", "/_trainshed/health")
     except TrainshedError as error:
         raise AttemptFailed(
             f"The Ray node {node} cannot reach the service. {error.message}",

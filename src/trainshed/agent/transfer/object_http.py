@@ -76,12 +76,12 @@ class ObjectHttp:
         with source.open("rb") as file:
             size_bytes = os.fstat(file.fileno()).st_size
             if size_bytes <= ONE_PUT_BYTES:
-                self._with_retries(partial(self._service.read, "s3", "PUT", _path(location), body=file))
+                self._with_retries(partial(self._service.request, "s3", "PUT", _path(location), body=file))
             else:
                 upload_in_parts(self._service, _path(location), file, run=self._with_retries)
 
     def delete(self, location: S3Location) -> None:
-        self._with_retries(partial(self._service.read, "s3", "DELETE", _path(location)))
+        self._with_retries(partial(self._service.request, "s3", "DELETE", _path(location)))
 
     def _with_retries(self, call: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
         """Repeat the call through temporary faults. The time allowed starts anew whenever a try gets further.

@@ -63,7 +63,7 @@ def invoke(
     connection = Connection.open()
     name = find_endpoint(connection, name)["name"]
     try:
-        answer = connection.read(
+        answer = connection.request(
             "sagemaker", "POST", f"/endpoints/{name}/invocations", body=body, headers=headers
         )
     except ServiceError as error:

@@ -105,7 +105,7 @@ class Connection(SignedHttp):
         }
         if options:
             headers |= options_header(options)
-        answer = self.read("sagemaker", "POST", "/", body=json.dumps(request).encode(), headers=headers)
+        answer = self.request("sagemaker", "POST", "/", body=json.dumps(request).encode(), headers=headers)
         return dict(json.loads(answer or b"{}"))
 
     def put_object(
@@ -114,12 +114,12 @@ class Connection(SignedHttp):
         """Store an object of any size. `on_bytes` hears how much more of a file has been sent."""
         path = _object_path(location)
         if isinstance(data, bytes):
-            self.read("s3", "PUT", path, body=data)
+            self.request("s3", "PUT", path, body=data)
             return
         with data.open("rb") as file:
             size_bytes = os.fstat(file.fileno()).st_size
             if size_bytes <= ONE_PUT_BYTES:
-                self.read("s3", "PUT", path, body=file)
+                self.request("s3", "PUT", path, body=file)
                 on_bytes(size_bytes)
                 return
             from trainshed.protocol.http.multipart import upload_in_parts
@@ -127,7 +127,7 @@ class Connection(SignedHttp):
             upload_in_parts(self, path, file, on_bytes=on_bytes)
 
     def get_object(self, location: S3Location) -> bytes:
-        return self.read("s3", "GET", _object_path(location))
+        return self.request("s3", "GET", _object_path(location))
 
     def open_object(
         self, location: S3Location, headers: Mapping[str, str] | None = None
@@ -136,7 +136,7 @@ class Connection(SignedHttp):
         return self.open_response("s3", "GET", _object_path(location), headers=headers)
 
     def delete_object(self, location: S3Location) -> None:
-        self.read("s3", "DELETE", _object_path(location))
+        self.request("s3", "DELETE", _object_path(location))
 
     def list_objects(self, prefix: S3Location) -> Iterator[tuple[str, int]]:
         """Yield the key and the size of each object whose key starts with the prefix. Pages are fetched as needed."""

@@ -41,7 +41,7 @@ def upload_in_parts(
         run(partial(_post, service, path, upload, listed.encode()))
     except (TrainshedError, OSError):
         with suppress(TrainshedError):
-            service.read("s3", "DELETE", path, query=upload)
+            service.request("s3", "DELETE", path, query=upload)
         raise
 
 
@@ -52,7 +52,7 @@ def _put_part(service: SignedHttp, path: str, query: dict[str, str], content: by
 
 
 def _post(service: SignedHttp, path: str, query: dict[str, str], body: bytes) -> str:
-    answer = service.read("s3", "POST", path, query=query, body=body).decode()
+    answer = service.request("s3", "POST", path, query=query, body=body).decode()
     if "<Error>" in answer:  # A slow call has answered 200 before it knows the outcome.
         raise s3_error(answer)
     return answer

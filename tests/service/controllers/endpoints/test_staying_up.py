@@ -168,7 +168,7 @@ def test_a_new_service_keeps_the_loaded_model_the_queue_and_the_figures(shed):
     queued = deploy(shed, AsyncInferenceConfig={"OutputConfig": {"S3OutputPath": f"s3://{BUCKET}/answers"}})
     load = ask(shed, name)["load"]
     counter = f'trainshed_invocations_total{{endpoint="{name}",variant="AllTraffic"}}'
-    assert f"{counter} 1\n".encode() in shed.connection.read("trainshed", "GET", "/_trainshed/metrics")
+    assert f"{counter} 1\n".encode() in shed.connection.request("trainshed", "GET", "/_trainshed/metrics")
     for _ in range(2):
         shed.client("sagemaker-runtime").invoke_endpoint_async(
             EndpointName=queued,
@@ -179,7 +179,7 @@ def test_a_new_service_keeps_the_loaded_model_the_queue_and_the_figures(shed):
     shed.kill_service()
 
     assert ask(shed, name)["load"] == load
-    assert f"{counter} 2\n".encode() in shed.connection.read("trainshed", "GET", "/_trainshed/metrics")
+    assert f"{counter} 2\n".encode() in shed.connection.request("trainshed", "GET", "/_trainshed/metrics")
     wait_until(lambda: len(shed.keys("answers/")) == 2)
 
 

@@ -51,7 +51,7 @@ def test_the_figures_follow_the_jobs(new_shed):
 def test_the_figures_need_the_token_or_a_signature_and_the_token_opens_nothing_else(shed):
     token = token_of(shed)
 
-    assert b"trainshed_slots 8" in shed.connection.read("trainshed", "GET", "/_trainshed/metrics")
+    assert b"trainshed_slots 8" in shed.connection.request("trainshed", "GET", "/_trainshed/metrics")
     assert get(shed, "/_trainshed/health") == '{"status": "ok"}'
     for path, shown in [("metrics", None), ("metrics", token[:-1]), ("metrics", "é"), ("status", token)]:
         with pytest.raises(urllib.error.HTTPError, match=r"40[013]"):
