@@ -2,7 +2,7 @@
 
 1. `text` cuts the log down to excerpts, and recovers the lines that the programs printed.
 2. `evidence` finds the clues (exceptions, and lines that one of the `rules` fits), and blames one of them.
-3. `explanation` words the answer. If no clue is to blame, `outcome` and `last_lines` say how the log ends.
+3. `answer` words the diagnosis. If no clue is to blame, `outcome` and `last_lines` say how the log ends.
 
 To blame a clue is to choose it as what ended the job. A clue's rule gives it a role, such as "cause" or
 "symptom" (see `Role` in `rules/loading.py`). A chain is a series of exceptions, each raised while the one
@@ -14,7 +14,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis import explanation
+from trainshed.diagnosis.answer import explanation
+from trainshed.diagnosis.answer.tailoring import tailor
 from trainshed.diagnosis.evidence import last_lines, outcome
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.certainty import doubt_about
@@ -22,9 +23,9 @@ from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import LogScan, scan_log
 from trainshed.diagnosis.evidence.platforms import platform_of
 from trainshed.diagnosis.evidence.ranking import find_blame
-from trainshed.diagnosis.rules import advice
 from trainshed.diagnosis.rules.loading import Rule
 from trainshed.diagnosis.rules.matching import Matcher
+from trainshed.diagnosis.signals import SIGKILL, signal_name, signal_of
 from trainshed.diagnosis.text.decoding import utf8_blocks
 from trainshed.diagnosis.text.excerpts import take_excerpts
 from trainshed.diagnosis.text.exports import read_saved_log
@@ -70,7 +71,7 @@ def diagnose(
     facts = replace(facts, platform=platform_of(excerpts, facts))
     diagnosis = replace(_judge(scan, facts, matcher), platform=facts.platform)
     if diagnosis.verdict != "no_failure":
-        diagnosis = advice.tailor(explanation.with_crash_site(diagnosis, scan), scan.lines, facts)
+        diagnosis = tailor(explanation.with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
         diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}".strip())
@@ -124,16 +125,16 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
 
 def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
     """Return the verdict for a job that a signal ended. It is None with no signal, or if the log says why."""
-    number = advice.SIGKILL if facts.oom_killed else advice.signal_of(facts)
+    number = SIGKILL if facts.oom_killed else signal_of(facts)
     if number is None:
         return None
-    if blame and number != advice.SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
+    if blame and number != SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
         return None
     if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
         return None  # A launcher such as torchrun passed on the exit code of a process that it killed.
-    name = advice.signal_name(number)
+    name = signal_name(number)
     hit = matcher.for_signal(name, number)
-    had_memory_left = number == advice.SIGKILL and _had_memory_left(facts)
+    had_memory_left = number == SIGKILL and _had_memory_left(facts)
     if had_memory_left or not hit or hit.rule.role != "symptom":
         fix = "Find what sent the signal: a person, a supervisor or the script itself."
         if had_memory_left:

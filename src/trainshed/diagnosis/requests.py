@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from trainshed.diagnosis.answer.tailoring import saved_versions
 from trainshed.diagnosis.reader import diagnose
-from trainshed.diagnosis.rules.advice import saved_versions
 from trainshed.diagnosis.rules.loading import Rule
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.resources import Kind

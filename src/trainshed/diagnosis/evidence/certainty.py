@@ -22,7 +22,7 @@ _MAX_RIVAL_LENGTH = 120
 def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
     """Return a template for what the log leaves open and where to look, or "" if the cause is sure.
 
-    Names in braces, such as `{whole_log}`, are phrases that `rules/wording.py` fills in.
+    Names in braces, such as `{whole_log}`, are phrases that `answer/wording.py` fills in.
     """
     clue = blame.clue
     line = clue.evidence[0].line

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from trainshed.diagnosis.jobs.facts import UploadedCode, data_channels, users_hyperparameters
+from trainshed.diagnosis.names import listed
 from trainshed.model.diagnosis import Change
 from trainshed.model.jobs.job import Job
 from trainshed.model.plans.secret_mask import HIDDEN, SecretMask
@@ -165,7 +166,6 @@ def _data(before: Job, now: Job) -> Iterator[_Difference]:
         is_same_place = data_channels(before)[name] == data_channels(now)[name]
         has_new_content = before.staged.channel_versions.get(name) != now.staged.channel_versions.get(name)
         if files:
-            more = ", and more" if len(files) > _MAX_FILES_NAMED else ""
-            yield _Difference(f"{name}: {', '.join(files[:_MAX_FILES_NAMED])}{more}")
+            yield _Difference(f"{name}: {listed(files, _MAX_FILES_NAMED)}")
         elif is_same_place and has_new_content:
             yield _Difference(f"{name}: its files have changed")

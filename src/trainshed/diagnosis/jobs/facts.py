@@ -85,6 +85,16 @@ class JobFacts(msgspec.Struct, frozen=True, kw_only=True):
     def in_container(self) -> bool:
         return bool(self.job.environment and self.job.environment.container)
 
+    @property
+    def hyperparameters(self) -> dict[str, str]:
+        """Those that the user chose, as the script gets them."""
+        return users_hyperparameters(self.job)
+
+    @property
+    def earlier_hyperparameters(self) -> dict[str, str]:
+        """Those of the last job that worked. There are none if no job did."""
+        return users_hyperparameters(self.last_success) if self.last_success else {}
+
     def shown(self, path: str) -> str:
         """Return an absolute path as the submitter would type it: relative, if it is in their working folder."""
         working = self.job.spec.options.working_folder

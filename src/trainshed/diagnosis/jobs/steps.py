@@ -12,7 +12,6 @@ import ast
 import json
 import re
 import shlex
-import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -20,14 +19,11 @@ from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
 
-from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+import msgspec
+
+from trainshed.diagnosis.jobs.facts import JobFacts
 from trainshed.model.diagnosis import Frame
 from trainshed.model.resources import Kind
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 UNKNOWN_VALUE = "VALUE"  # Stands in a fix for what only the user knows.
 _COMMANDS = {
@@ -107,7 +103,7 @@ def replace_path(facts: JobFacts, old: str, new: str, *, is_folder: bool = False
     # slash.
     ending = r"(?![\w.-])" if is_folder else r"(?![\w./-])"
     whole_path = re.compile(rf"(?<![\w.-]){re.escape(old)}{ending}")
-    for name, value in users_hyperparameters(facts.job).items():
+    for name, value in facts.hyperparameters.items():
         if whole_path.search(value):
             return setting(facts, "set_hyperparameter", name=name, value=value.replace(old, new))
     for word in facts.job.spec.arguments:
@@ -204,4 +200,4 @@ def _as_flag(field: str) -> str:
 
 @cache
 def _wording() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("wording.toml").read_text("utf-8"))
+    return msgspec.toml.decode(Path(__file__).with_name("wording.toml").read_bytes(), type=dict[str, Any])

@@ -7,15 +7,14 @@ A switch is an option that takes no value. A stray is a value that no option tak
 `--verbose True` when `--verbose` is a switch.
 """
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from trainshed.diagnosis.preflight.facts import Finding
+from trainshed.diagnosis.names import closest, other_spelling, shortened
+from trainshed.diagnosis.preflight.facts import Finding, Problem
 from trainshed.diagnosis.preflight.parser import Option, Parser
-from trainshed.diagnosis.rules.spelling import other_spelling
 
 # The actions of options that take no value.
 _SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count")
@@ -32,9 +31,6 @@ _AS_BOOLEAN = "type=lambda text: text.lower() == 'true'"
 _MAX_VALUE_LENGTH = 60
 _MAX_CHOICES_SHOWN = 10
 _MAX_FLAGS_SHOWN = 4
-# How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
-_TYPO_SIMILARITY = 0.8
-Problem = tuple[str, str]  # A summary and a fix.
 
 
 def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Iterator[Finding]:
@@ -89,13 +85,13 @@ def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
     if not parser.has_all_options or negatable or "=" in flag or " " in flag:
         return None
     twin = other_spelling(flag, known)  # As --batch-size is for --batch_size.
-    close = [twin] if twin else difflib.get_close_matches(flag, known, n=1, cutoff=_TYPO_SIMILARITY)
+    meant = twin or closest(flag, known)
     if flag == "--model_dir":
         fix = "TensorFlow estimators add it. Accept it in the script, or give the estimator model_dir=False."
     elif twin and len(twin.lstrip("-")) == 1:
         fix = f"The script spells it {twin}, and a job cannot. Give the option a longer name."
-    elif close:
-        fix = f"Name the hyperparameter {close[0].lstrip('-')}, as the script does."
+    elif meant:
+        fix = f"Name the hyperparameter {meant.lstrip('-')}, as the script does."
     else:
         fix = "Add the option to the script, or drop the hyperparameter."
     if not parser.ignores_unknown:
@@ -109,7 +105,7 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
     """Return the problem with the value that the job gives an option, or None."""
     action = option.literals.get("action", "store")
     kind = option.expressions.get("type")
-    shown = repr(value if len(value) <= _MAX_VALUE_LENGTH else value[:_MAX_VALUE_LENGTH] + "...")
+    shown = repr(shortened(value, _MAX_VALUE_LENGTH))
     if action in _SWITCHES or option.expressions.get("action") == "argparse.BooleanOptionalAction":
         return _switch(parser, flag, value, shown)
     if action not in ("store", "append") or {"action", "nargs"} & option.expressions.keys():

@@ -36,12 +36,9 @@ class Module:
 
     def note_import(self, node: Import) -> None:
         """Remember the full names behind the names that an import binds, for `dotted`."""
-        for alias in node.names:
-            if isinstance(node, ast.ImportFrom):
-                start = "." * node.level + (f"{node.module}." if node.module else "")
-                self._origins[alias.asname or alias.name] = start + alias.name
-            elif alias.asname:
-                self._origins[alias.asname] = alias.name
+        for alias, full_name in zip(node.names, imported_names(node), strict=True):
+            if alias.asname or isinstance(node, ast.ImportFrom):  # A plain `import a` binds its own name.
+                self._origins[alias.asname or alias.name] = full_name
 
     def dotted(self, node: ast.AST) -> str:
         """Return the full name of `a.b.c`, through the imports noted so far, or "" for another expression."""

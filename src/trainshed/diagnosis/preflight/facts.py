@@ -8,6 +8,8 @@ from typing import Protocol
 
 import msgspec
 
+Problem = tuple[str, str]  # A finding's summary and its fix.
+
 
 class Finding(msgspec.Struct, frozen=True):
     """One thing that would make the job fail, with its fix."""

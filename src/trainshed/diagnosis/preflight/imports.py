@@ -11,10 +11,10 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
+from trainshed.diagnosis.names import normalised, package_of
 from trainshed.diagnosis.preflight.code import Code, Module, text_of
-from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Report
+from trainshed.diagnosis.preflight.facts import Finding, PreflightJob, Problem, Report
 from trainshed.diagnosis.preflight.flow import CertainStep
-from trainshed.diagnosis.rules.advice import package_of
 
 # Signs that a script changes where modules are found, or installs or unpacks some as it runs.
 _IMPORT_MACHINERY = ("sys.path", "sys.modules", "sys.meta_path", "site.addsitedir", "__path__")
@@ -80,14 +80,12 @@ def _has_compiled(job: PreflightJob, folder: str, stem: str) -> bool:
     return names is None or any(name.startswith(f"{stem}.") and name.endswith(endings) for name in names)
 
 
-def _left_out(
-    job: PreflightJob, code: Code, importer: Module, name: str, absent: str
-) -> tuple[str, str] | None:
+def _left_out(job: PreflightJob, code: Code, importer: Module, name: str, absent: str) -> Problem | None:
     """Return a summary and a fix if the module lies beside the script, but was not uploaded."""
     if not job.local:
         return None
     path = code.locate(name, importer, job.local)
-    if not path or _normalised(absent) in _required(job):
+    if not path or normalised(absent) in _required(job):
         return None
     if path.endswith("/") and not any(each.endswith(".py") for each in job.local.names(path[:-1]) or ()):
         return None
@@ -117,11 +115,7 @@ def _doubt(job: PreflightJob, code: Code) -> str | None:
 
 def _required(job: PreflightJob) -> set[str]:
     """Return the names of the packages in the job's requirements."""
-    return {_normalised(re.split(r"[^\w.-]", line)[0]) for line in job.requirements or ()}
-
-
-def _normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return {normalised(re.split(r"[^\w.-]", line)[0]) for line in job.requirements or ()}
 
 
 def _arranges_imports(module: Module) -> bool:
@@ -140,7 +134,7 @@ def _arranges_imports(module: Module) -> bool:
     return False
 
 
-def _unsupplied(job: PreflightJob, absent: str) -> tuple[str, str]:
+def _unsupplied(job: PreflightJob, absent: str) -> Problem:
     """Return a summary and a fix for a module that nothing supplies."""
     if "." in absent:
         return f"The upload has {absent.rpartition('.')[0]}, but not {absent}.", "Add it, or fix the import."

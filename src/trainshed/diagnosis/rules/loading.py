@@ -13,20 +13,14 @@ The packaged rules ship with trainshed, in `data/`. When rules fit several lines
 
 import functools
 import math
-import os
 import re
-import sys
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from trainshed.model.diagnosis import Platform
 from trainshed.model.errors import TrainshedError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 # A rule's role tells the ranking what a line that fits the rule means:
 #   cause      It explains a failure.
@@ -38,7 +32,7 @@ else:
 #   ending     It shows that the job failed, but not why.
 #   noise      It is never blamed.
 Role = Literal["cause", "general", "symptom", "bystander", "stop", "wrapper", "ending", "noise"]
-# One text, or a list of sentences. An inner list holds alternatives. `wording.py` fills them in.
+# One text, or a list of sentences. An inner list holds alternatives. `answer/wording.py` fills them in.
 Sentences = str | tuple[str | tuple[str, ...], ...]
 
 # The first rule that fits wins, so the order matters.
@@ -102,8 +96,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 def parse_rules(toml_text: str) -> list[Rule]:
     """Return the rules in a user's file. Raise BadRules, naming the rule and the fault."""
     try:
-        document = tomllib.loads(toml_text.removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = msgspec.toml.decode(toml_text.removeprefix("\ufeff"))
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadRules(
             f"The rules are not valid TOML: {error}.", "Put patterns in single quotes, to keep backslashes."
         ) from None
@@ -134,16 +128,15 @@ def serving_rules() -> tuple[Rule, ...]:
 @functools.cache
 def phrases() -> dict[str, dict[Platform, str | tuple[str, ...]]]:
     """Return the phrases that fixes share, by name and then by platform. A list holds alternatives."""
-    return msgspec.convert(_read("phrases"), dict[str, dict[Platform, str | tuple[str, ...]]])
+    return msgspec.toml.decode(_read("phrases"), type=dict[str, dict[Platform, str | tuple[str, ...]]])
 
 
 def _rules_of(name: str) -> list[Rule]:
-    return msgspec.convert(_read(name)["rule"], list[Rule])
+    return msgspec.toml.decode(_read(name), type=dict[str, list[Rule]])["rule"]
 
 
-def _read(name: str) -> dict[str, object]:
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), "rb") as file:
-        return tomllib.load(file)
+def _read(name: str) -> bytes:
+    return (Path(__file__).parent / "data" / f"{name}.toml").read_bytes()
 
 
 def _checked(table: object, position: int) -> Rule:

@@ -6,12 +6,11 @@ gave. Each returns `Advice` (the steps of a fix, and words for the summary), or 
 of its kind.
 """
 
-import difflib
 import re
 
-from trainshed.diagnosis.jobs.facts import JobFacts, data_channels, users_hyperparameters
+from trainshed.diagnosis.jobs.facts import JobFacts, data_channels
 from trainshed.diagnosis.jobs.steps import UNKNOWN_VALUE, Advice, Step, edit, setting
-from trainshed.diagnosis.rules.spelling import other_spelling
+from trainshed.diagnosis.names import closest, other_spelling
 from trainshed.model.diagnosis import Diagnosis
 
 # A long option, such as `--batch-size`, that is not in the middle of a word.
@@ -22,8 +21,6 @@ _INVALID_VALUE = re.compile(
     r"invalid (?P<expected>\w+)(?: value)?: "  # "choice", or a type as in "invalid int value".
     r"'(?P<given>[^']*)'(?P<rest>.*)"  # The value, and any list of choices.
 )
-# How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
-_TYPO_SIMILARITY = 0.8
 
 
 def refused_arguments(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
@@ -46,12 +43,12 @@ def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
     if not options:
         return _switches_with_values(facts)
     known = _scripts_options(facts)
-    given = users_hyperparameters(facts.job)
+    given = facts.hyperparameters
     steps = []
     notes = []
     for option in options:
         name = option.removeprefix("--")
-        meant = other_spelling(option, known) or _closest(option, known)
+        meant = other_spelling(option, known) or closest(option, known)
         if meant:
             notes.append(f"The job passed {option}, and the script has {meant}.")
         else:
@@ -74,7 +71,7 @@ def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
 def _switches_with_values(facts: JobFacts) -> Advice | None:
     """Return the edits for options with action="store_true", which refuse the value that a job passes."""
     steps = []
-    for name in users_hyperparameters(facts.job):
+    for name in facts.hyperparameters:
         # As in `add_argument("--fast", action="store_true")`. The group is the text to replace.
         switch = re.compile(rf"""['"]--{re.escape(name)}['"].*(action\s*=\s*['"]store_true['"])""")
         for file, number, line in facts.upload.lines():
@@ -87,7 +84,6 @@ def _switches_with_values(facts: JobFacts) -> Advice | None:
 
 def _missing(facts: JobFacts, options: list[str]) -> Advice | None:
     """Return the advice for the options that the script requires, and that the job did not pass."""
-    earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
     steps = []
     for option in options:
         name = option.removeprefix("--")
@@ -96,7 +92,7 @@ def _missing(facts: JobFacts, options: list[str]) -> Advice | None:
         elif renaming := _other_spelling_given(facts, name):
             steps.append(renaming)
         else:
-            value = earlier.get(name) or _folder_for(facts, name) or UNKNOWN_VALUE
+            value = facts.earlier_hyperparameters.get(name) or _folder_for(facts, name) or UNKNOWN_VALUE
             steps.append(setting(facts, "set_hyperparameter", name=name, value=value))
     return Advice(steps) if steps else None
 
@@ -114,8 +110,8 @@ def _folder_for(facts: JobFacts, name: str) -> str | None:
 
 def _other_spelling_given(facts: JobFacts, name: str) -> Step | None:
     """Return the step that renames a hyperparameter which was meant to be `name`, if there is one."""
-    given = users_hyperparameters(facts.job)
-    old = other_spelling(name, given) or _closest(name, list(given))
+    given = facts.hyperparameters
+    old = other_spelling(name, given) or closest(name, given)
     if old is None or f"--{old}" in _scripts_options(facts):
         return None
     return setting(facts, "rename_hyperparameter", old=old, new=name, value=given[old])
@@ -127,16 +123,16 @@ def _bad_value(facts: JobFacts, *, option: str, expected: str, given: str, rest:
     value = None
     if expected == "choice":
         choices = re.findall(r"[\w.+-]+", rest.partition("choose from")[2])
-        value = other_spelling(given, choices) or _closest(given, choices)
+        value = other_spelling(given, choices) or closest(given, choices)
     elif expected == "int":
         value = _as_whole_number(given)
-    if value is None and facts.last_success:
-        value = users_hyperparameters(facts.last_success).get(name)
+    if value is None:
+        value = facts.earlier_hyperparameters.get(name)
     if value is None or value == given:
         return None
     if facts.is_processing:
         return Advice([setting(facts, "replace_argument", old=given, new=value)])
-    if name not in users_hyperparameters(facts.job):
+    if name not in facts.hyperparameters:
         return None
     return Advice([setting(facts, "set_hyperparameter", name=name, value=value)])
 
@@ -154,8 +150,3 @@ def _as_whole_number(text: str) -> str | None:
     except ValueError:
         return None
     return str(int(number)) if number.is_integer() else None
-
-
-def _closest(word: str, candidates: list[str]) -> str | None:
-    matches = difflib.get_close_matches(word, candidates, n=1, cutoff=_TYPO_SIMILARITY)
-    return matches[0] if matches else None

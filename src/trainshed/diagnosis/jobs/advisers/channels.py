@@ -9,7 +9,6 @@ variable SM_CHANNEL_TRAIN holds that path.
 holds the steps of a fix and words for the summary. None means that there is no advice for this failure.
 """
 
-import difflib
 import posixpath
 import re
 import shlex
@@ -17,20 +16,19 @@ from collections.abc import Sequence
 
 from trainshed.diagnosis.jobs.facts import JobFacts, data_channels
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit, insert_before, replace_path, setting
+from trainshed.diagnosis.names import FILE_SIMILARITY, closest, listed, with_same_name
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.events import MAX_STAGED_NAMES
+from trainshed.model.plans.processing import PROCESSING_ROOT
 
-TRAINING_ROOT = "/opt/ml/input/data"
-PROCESSING_ROOT = "/opt/ml/processing"
+_TRAINING_ROOT = "/opt/ml/input/data"
 _UNKNOWN_PLACE = "PATH_OR_URI"  # Stands in a fix for what only the user knows.
 _CHANNEL_VARIABLE = re.compile(r"SM_CHANNEL_([A-Z0-9_]+)")
 # A call such as open(args.train) or read_csv(os.environ["X"], sep=";"), and its first argument.
 _OPENING_CALL = re.compile(r"\b(?:open|read_\w+|load\w*)\((?P<path>[\w.]+(?:\[[^\]]+\])?)[,)]")
 _LISTS_A_FOLDER = re.compile(r"\b(?:i?glob|listdir|iterdir|scandir)\(")
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
-_MAX_FILES_NAMED = 8
 # How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
-_FILE_SIMILARITY = 0.75
 _CHANNEL_SIMILARITY = 0.6  # `train` is like `training`, and `test` is like neither.
 
 
@@ -62,7 +60,7 @@ def channel_opened_as_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | No
     files = files_of(facts, channel)
     summary = (
         f"A channel is always a folder, and the script opened {found[1]} as a file."
-        f" It holds: {first_files(files) or 'nothing'}."
+        f" It holds: {listed(files)}."
     )
     if len(files) != 1:
         return Advice([Step(f"Have the script join a file's name to {found[1]}.")], summary)
@@ -122,9 +120,9 @@ def supply_channel(facts: JobFacts, name: str) -> Step | None:
     """Return the step that gives a training job a channel: by renaming one that is not read, or by adding it."""
     read = _channels_read(facts)
     unread = {each: uri for each, uri in data_channels(facts.job).items() if each.lower() not in read}
-    alike = difflib.get_close_matches(name, list(unread), n=1, cutoff=_CHANNEL_SIMILARITY)
+    alike = closest(name, unread, _CHANNEL_SIMILARITY)
     if alike or list(unread) == ["training"]:  # A bare fit(uri) makes the channel `training`.
-        old = alike[0] if alike else "training"
+        old = alike or "training"
         return setting(facts, "rename_channel", old=old, new=name, uri=facts.shown_uri(unread[old]))
     earlier = data_channels(facts.last_success) if facts.last_success else {}
     return _set_channel(facts, name, earlier.get(name, _UNKNOWN_PLACE))
@@ -136,7 +134,7 @@ def pass_as_channel(facts: JobFacts, path: str, source: str = "") -> list[Step |
     `path` is what the script opens now. `source` is the local file or the S3 address, if that is not `path`.
     """
     channel = "extra" if "data" in data_channels(facts.job) else "data"
-    folder = f"{PROCESSING_ROOT}/input/{channel}" if facts.is_processing else f"{TRAINING_ROOT}/{channel}"
+    folder = f"{PROCESSING_ROOT}/input/{channel}" if facts.is_processing else f"{_TRAINING_ROOT}/{channel}"
     source = source or path
     if source.startswith("/"):
         passing = setting(facts, "pass_local_file", name=channel, path=source, folder=folder)
@@ -156,7 +154,7 @@ def missing_input(facts: JobFacts, path: str) -> Advice | None:
 def channel_folders(facts: JobFacts) -> dict[str, str]:
     """Return the folder in the job of each channel that holds data, the innermost first."""
     folders = {
-        each.name: (each.local_path or f"{TRAINING_ROOT}/{each.name}").rstrip("/")
+        each.name: (each.local_path or f"{_TRAINING_ROOT}/{each.name}").rstrip("/")
         for each in facts.job.spec.channels
         if each.name in data_channels(facts.job)
     }
@@ -180,17 +178,11 @@ def files_of(facts: JobFacts, channel: str) -> tuple[str, ...]:
 
 def nearest_file(wanted: str, files: Sequence[str]) -> str | None:
     """Return the file that has the wanted name in another folder, or else one whose name is nearly the same."""
-    same_name = [file for file in files if posixpath.basename(file) == posixpath.basename(wanted)]
+    same_name = with_same_name(wanted, files)
     # Files that are numbered, such as part-7, do not stand in for each other.
     same_numbers = [file for file in files if re.findall(r"\d+", file) == re.findall(r"\d+", wanted)]
-    found = same_name or difflib.get_close_matches(wanted, same_numbers, n=1, cutoff=_FILE_SIMILARITY)
-    return found[0] if found and found[0] != wanted else None
-
-
-def first_files(files: Sequence[str]) -> str:
-    """Return the first few names, for a sentence."""
-    more = ", and more" if len(files) > _MAX_FILES_NAMED else ""
-    return ", ".join(files[:_MAX_FILES_NAMED]) + more
+    found = same_name[0] if same_name else closest(wanted, same_numbers, FILE_SIMILARITY)
+    return None if found == wanted else found
 
 
 def _subfolder_with_all_files(facts: JobFacts, channel: str) -> str:

@@ -16,7 +16,9 @@ from trainshed.diagnosis.jobs.advisers import channels
 from trainshed.diagnosis.jobs.advisers.uploads import left_behind
 from trainshed.diagnosis.jobs.facts import JobFacts, relative_to_code
 from trainshed.diagnosis.jobs.steps import Advice, insert_before, replace_path
+from trainshed.diagnosis.names import listed, with_same_name
 from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.plans.processing import PROCESSING_ROOT
 
 _MISSING_PATH = re.compile(
     r"""No such file or directory: b?['"]([^'"]+)"""  # Python's `No such file or directory: 'a.csv'`.
@@ -45,7 +47,7 @@ def missing_output_folder(diagnosis: Diagnosis, facts: JobFacts) -> Advice | Non
     outputs = {each.name: each.local_path for each in facts.job.spec.outputs}
     if any(folder.startswith(f"{each}/") for each in outputs.values()):
         note = ""
-    elif outputs and folder.startswith(channels.PROCESSING_ROOT):
+    elif outputs and folder.startswith(PROCESSING_ROOT):
         note = f"Its outputs are collected from {', '.join(outputs.values())}."
         meant = outputs.get(posixpath.basename(folder))
         if len(outputs) == 1:
@@ -112,16 +114,15 @@ def _in_model(facts: JobFacts, wanted: str) -> Advice | None:
     if not files:
         return None
     meant = files[0] if len(files) == 1 else channels.nearest_file(wanted, files)
-    note = f"The model holds: {channels.first_files(files)}."
+    note = f"The model holds: {listed(files)}."
     return Advice([replace_path(facts, wanted, meant)] if meant else [], note=note)
 
 
 def _in_a_channel(facts: JobFacts, path: str) -> Advice | None:
     """Return the advice for a file that a channel has, and that the job looked for elsewhere."""
     for channel, folder in channels.channel_folders(facts).items():
-        for file in channels.files_of(facts, channel):
-            if posixpath.basename(file) != posixpath.basename(path):
-                continue
+        if same_name := with_same_name(path, channels.files_of(facts, channel)):
+            file = same_name[0]
             step = replace_path(facts, path, f"{folder}/{file}")
             if step is None and path.endswith(f"/{file}"):  # The script joins a folder and a name.
                 step = replace_path(facts, path.removesuffix(f"/{file}"), folder)
@@ -131,9 +132,7 @@ def _in_a_channel(facts: JobFacts, path: str) -> Advice | None:
 
 def _in_upload(facts: JobFacts, wanted: str) -> Advice | None:
     """Return the advice for a file that the upload has in another folder."""
-    same_name = [
-        name for name in facts.upload.names if posixpath.basename(name) == posixpath.basename(wanted)
-    ]
+    same_name = with_same_name(wanted, facts.upload.names)
     if not same_name or wanted in same_name:
         return None
     return Advice([replace_path(facts, wanted, same_name[0])])

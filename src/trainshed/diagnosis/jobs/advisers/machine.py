@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.diagnosis.jobs.facts import JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, setting
 from trainshed.model.data.sizes import format_size
 from trainshed.model.diagnosis import Diagnosis
@@ -33,10 +33,9 @@ def out_of_memory(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
             "Look for what the script keeps from each step, such as a list of tensors, and let go of it."
         )
         return Advice([step], note=growth)
-    earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
-    for name, value in users_hyperparameters(facts.job).items():
+    for name, value in facts.hyperparameters.items():
         if _BATCH_SIZE.fullmatch(name) and value.isdecimal() and int(value) > 1:
-            before = earlier.get(name, "")
+            before = facts.earlier_hyperparameters.get(name, "")
             smaller = before if before.isdecimal() and int(before) < int(value) else str(int(value) // 2)
             return Advice([setting(facts, "set_hyperparameter", name=name, value=smaller)])
     if diagnosis.kind == "gpu_oom":

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from trainshed.diagnosis.jobs.advisers.uploads import install_requirements
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit
-from trainshed.diagnosis.rules.advice import package_of
+from trainshed.diagnosis.names import normalised, package_of
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.images.names import release
 
@@ -85,9 +85,9 @@ def failed_install(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     # pip lists the releases that it could install, oldest first, as in
     # `requirement torch==9.9 (from x) (from versions: 2.5.0, 2.6.0)`.
     listed = re.search(r"requirement ([\w.-]+)==(\S+) .*\(from versions: (\d[^)]*)\)", facts.log)
-    if not listed or not requirement_line(facts, _normalised(listed[1])):
+    if not listed or not requirement_line(facts, normalised(listed[1])):
         return None
-    package = _normalised(listed[1])
+    package = normalised(listed[1])
     offered = [each for each in listed[3].split(", ") if re.fullmatch(r"[\d.]+", each)]
     newer = [each for each in offered if release(each) > release(listed[2])]
     nearest = newer[:1] or offered[-1:]
@@ -113,19 +113,14 @@ def requirement_line(facts: JobFacts, package: str) -> tuple[int, str] | None:
     for number, line in enumerate(facts.upload.text_of(REQUIREMENTS).split("\n"), 1):
         # The groups are the requirement without any comment, marker or URL, and the package's name.
         found = re.match(r"\s*(([\w.-]+)[^#;@]*)", line)
-        if found and _normalised(found[2]) == package:
+        if found and normalised(found[2]) == package:
             return number, found[1].strip()
     return None
 
 
 def package_of_module(module: str) -> str:
     """Return the name of the package that most likely supplies a top-level module."""
-    return _normalised(package_of(module) or module)
-
-
-def _normalised(name: str) -> str:
-    """Return a package's name in the form in which pip compares names."""
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return normalised(package_of(module) or module)
 
 
 def _use_the_image() -> Step:

@@ -9,7 +9,7 @@ hyperparameter `epochs`.
 import re
 
 from trainshed.diagnosis.jobs.advisers.channels import channel_folders
-from trainshed.diagnosis.jobs.facts import JobFacts, users_hyperparameters
+from trainshed.diagnosis.jobs.facts import JobFacts
 from trainshed.diagnosis.jobs.steps import UNKNOWN_VALUE, Advice, edit, setting
 from trainshed.model.diagnosis import Diagnosis
 
@@ -54,7 +54,7 @@ def _training_variable_in_processing(facts: JobFacts, name: str) -> Advice | Non
 def _hyperparameter_variable(diagnosis: Diagnosis, facts: JobFacts, name: str) -> Advice | None:
     """Return the hyperparameter to add for SM_HP_NAME, or the variable's real spelling."""
     wanted = name.removeprefix("SM_HP_").lower()
-    for given in users_hyperparameters(facts.job):
+    for given in facts.hyperparameters:
         if given.lower().replace("-", "_") != wanted.replace("-", "_"):
             continue
         real = f"SM_HP_{given.upper()}"
@@ -63,6 +63,6 @@ def _hyperparameter_variable(diagnosis: Diagnosis, facts: JobFacts, name: str) -
             return None
         summary = f"The script reads {name}, and the variable of the hyperparameter {given} is {real}."
         return Advice([edit(facts, script, diagnosis.frame.line, name, real)], summary)
-    earlier = users_hyperparameters(facts.last_success) if facts.last_success else {}
-    step = setting(facts, "set_hyperparameter", name=wanted, value=earlier.get(wanted, UNKNOWN_VALUE))
+    value = facts.earlier_hyperparameters.get(wanted, UNKNOWN_VALUE)
+    step = setting(facts, "set_hyperparameter", name=wanted, value=value)
     return Advice([step], f"The script reads {name}, and the job has no hyperparameter {wanted}.")

@@ -10,29 +10,23 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis.rules import processing
-from trainshed.diagnosis.rules.spelling import other_spelling
+from trainshed.diagnosis.answer import processing
+from trainshed.diagnosis.names import (
+    FILE_SIMILARITY,
+    closest,
+    listed,
+    other_spelling,
+    package_of,
+    with_same_name,
+)
+from trainshed.diagnosis.signals import SIGKILL, signal_name, signal_of
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.model.resources import Kind
 
-# Linux's numbers, which are those of the job wherever its log is read.
-SIGKILL = 9
-_SIGNALS = {
-    1: "SIGHUP",
-    2: "SIGINT",
-    4: "SIGILL",
-    6: "SIGABRT",
-    7: "SIGBUS",
-    8: "SIGFPE",
-    SIGKILL: "SIGKILL",
-    11: "SIGSEGV",
-    13: "SIGPIPE",
-    15: "SIGTERM",
-}
-_SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the number of the signal that ended its command.
-_MAX_NAMES = 8
+_MAX_OPTIONS = 8
+_MAX_NAME_LENGTH = 100
 _MAX_MESSAGE_LENGTH = 300
 
 # scikit-learn's warning. The groups are the version that saved the model, and the one that loads it.
@@ -43,56 +37,6 @@ _REMOTE_FILE_FIX = (
     "With include_local_workdir=True, @remote sends only the .py files of the working folder. To send others"
     " too, pass custom_file_filter=CustomFileFilter(ignore_name_patterns=[...]) with the names to leave out."
 )
-# The name to give pip, for modules that are imported by another name.
-_PACKAGES = {
-    "sklearn": "scikit-learn",
-    "skimage": "scikit-image",
-    "cv2": "opencv-python-headless",
-    "PIL": "pillow",
-    "yaml": "pyyaml",
-    "bs4": "beautifulsoup4",
-    "dotenv": "python-dotenv",
-    "dateutil": "python-dateutil",
-    "ignite": "pytorch-ignite",
-    "hydra": "hydra-core",
-    "imblearn": "imbalanced-learn",
-    "pkg_resources": "setuptools",
-    "flash_attn": "flash-attn",
-    "flash_attn_2_cuda": "flash-attn",
-    "pytorch_lightning": "pytorch-lightning",
-    "faiss": "faiss-cpu",
-    "git": "GitPython",
-    "absl": "absl-py",
-    "attr": "attrs",
-    "clip": "openai-clip",
-    "open_clip": "open_clip_torch",
-    "umap": "umap-learn",
-    "Bio": "biopython",
-    "tree": "dm-tree",
-    "haiku": "dm-haiku",
-    "jwt": "PyJWT",
-}
-
-
-def package_of(module: str) -> str | None:
-    """Return the package of a well-known module whose package has another name, or else None."""
-    return _PACKAGES.get(module)
-
-
-def signal_of(facts: Facts) -> int | None:
-    """Return the signal that ended the job, also when a shell reported it as an exit code."""
-    if facts.signal:
-        return facts.signal
-    code = facts.exit_code or 0
-    if code < 0:
-        return -code
-    if code - _SHELL_SIGNAL_BASE in _SIGNALS:
-        return code - _SHELL_SIGNAL_BASE
-    return None
-
-
-def signal_name(number: int) -> str:
-    return _SIGNALS.get(number, f"signal {number}")
 
 
 def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnosis:
@@ -133,10 +77,8 @@ def _for_processing(diagnosis: Diagnosis, error_text: str, facts: Facts) -> tupl
     fix = [processing.FIXES.get(diagnosis.rule or "", diagnosis.fix)]
     if diagnosis.kind == "data_path":
         summary += _what_inputs_hold(error_text, facts)
-    elif diagnosis.kind == "missing_module":
-        module = re.search(r"No module named '?(\w+)", error_text)
-        if module and module[1] in _PACKAGES:
-            fix.append(f"The package that supplies it is {_PACKAGES[module[1]]}.")
+    elif diagnosis.kind == "missing_module" and (package := package_of(_missing_module(error_text))):
+        fix.append(f"The package that supplies it is {package}.")
     if facts.exit_message:
         message = " ".join(facts.exit_message.split())[:_MAX_MESSAGE_LENGTH]
         summary.append(f"Its exit message is: {message}")
@@ -184,7 +126,7 @@ def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[s
     missing = re.search(r"'([^']+)'", error_text)
     if missing:
         notes = _where_else(missing[1], facts, may_be_in_upload="SM_" not in error_text)
-    names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
+    names = _channel_names(lines, facts)
     if names is not None:
         described = [f"{name} (SM_CHANNEL_{name.upper()})" for name in names]
         notes.append(
@@ -197,7 +139,7 @@ def _missing_channel_advice(error_text: str, lines: Sequence[Line], facts: Facts
     """Return the fix for a path in a channel that the job is known not to have, or else nothing."""
     # The lookahead refuses a name with a dot, such as `/opt/ml/input/data/train.csv`, which may be a file.
     path = re.search(r"/ml/input/data/([\w-]+)(?![\w.-])", error_text)
-    names = list(facts.channels) if facts.channels is not None else _logged_channels(lines)
+    names = _channel_names(lines, facts)
     if not path or names is None or path[1] in names:
         return []
     notes = [f"Give the job a channel named `{path[1]}`, as in fit({{'{path[1]}': 's3://BUCKET/PREFIX'}})."]
@@ -215,8 +157,7 @@ def _where_else(path: str, facts: Facts, *, may_be_in_upload: bool) -> list[str]
     if may_be_in_upload and is_relative and facts.source_files is not None:
         notes = _nearby_files(relative, facts.source_files, "The upload")
     for name, files in (facts.channels or {}).items():
-        same = [file for file in files if posixpath.basename(file) == posixpath.basename(path)]
-        if same:
+        if same := with_same_name(path, files):
             notes.append(f"Channel {name!r} has {same[0]}.")
     return notes
 
@@ -226,28 +167,34 @@ def _nearby_files(wanted: str, files: Sequence[str], place: str) -> list[str]:
 
     `place` names where the files are, as the subject of a sentence.
     """
-    import difflib  # Only a missing file needs it.
-
     if not files:
         return [f"{place} is empty."]
-    closest = [file for file in files if posixpath.basename(file) == posixpath.basename(wanted)]
-    closest = closest or difflib.get_close_matches(wanted[:200], files[:2000], n=1, cutoff=0.75)
+    alike = with_same_name(wanted, files)
+    if not alike and (misspelt := closest(wanted[:200], files[:2000], FILE_SIMILARITY)):
+        alike = [misspelt]
     folder = posixpath.dirname(wanted)
-    nearest_first = sorted(files, key=lambda file: (file not in closest, posixpath.dirname(file) != folder))
-    guess = [f"Did you mean {closest[0]}?"] if closest and closest[0] != wanted else []
+    nearest_first = sorted(files, key=lambda file: (file not in alike, posixpath.dirname(file) != folder))
+    guess = [f"Did you mean {alike[0]}?"] if alike and alike[0] != wanted else []
     return [f"{place} holds: {_listed(nearest_first)}.", *guess]
 
 
-def _logged_channels(lines: Sequence[Line]) -> list[str] | None:
-    """Return the channels that SageMaker's toolkit listed in the log, or None if it listed none."""
+def _channel_names(lines: Sequence[Line], facts: Facts) -> list[str] | None:
+    """Return the job's channels, from the facts or else from the log. It is None if neither lists them."""
+    if facts.channels is not None:
+        return list(facts.channels)
     line = next((line.text for line in lines if line.text.startswith("SM_CHANNELS=[")), None)
     return None if line is None else re.findall(r'"([\w.-]+)"', line.partition("]")[0])
 
 
+def _missing_module(error_text: str) -> str:
+    """Return the top-level module that could not be imported, or "" if the error names none."""
+    found = re.search(r"No module named '?(\w+)", error_text)
+    return found[1] if found else ""
+
+
 def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
     """Return sentences on why the job's upload did not supply a missing module."""
-    module = re.search(r"No module named '?(\w+)", error_text)
-    name = module[1] if module else ""
+    name = _missing_module(error_text)
     notes = []
     if facts.source_files is not None:
         files = facts.source_files
@@ -274,7 +221,7 @@ def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line
         r"(?:\[|\s)(--[\w-]+)",
         " ".join(line.text for line in lines[usage : usage + 60]).partition("error:")[0],
     )
-    named = re.findall(r"--[\w-]+", error_text)[:_MAX_NAMES]
+    named = re.findall(r"--[\w-]+", error_text)[:_MAX_OPTIONS]
     unrecognized = named if "unrecognized" in error_text else []
     for option in unrecognized:
         twin = other_spelling(option, known)
@@ -306,9 +253,7 @@ def _pip_warnings(error_text: str, lines: Sequence[Line]) -> list[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    shown = ", ".join(name[:100] for name in every[:_MAX_NAMES]) or "nothing"
-    return shown + (", and more" if len(every) > _MAX_NAMES else "")
+    return listed(name[:_MAX_NAME_LENGTH] for name in names)
 
 
 def _format_memory(size_bytes: int) -> str:

@@ -6,7 +6,7 @@ resulting `Blame` also has the clue's chain (the exceptions that Python printed 
 related clues that are worth quoting.
 
 The summary and the fix come from the rule's templates. A field is a name in braces in a template, such as
-`{module}`, and `rules/wording.py` fills it in.
+`{module}`, and `wording.py` fills it in.
 """
 
 import re
@@ -14,13 +14,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from trainshed.diagnosis.answer.fields import Fields, library_of
+from trainshed.diagnosis.answer.wording import Wording
 from trainshed.diagnosis.evidence import outcome
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.tracebacks import users_frame
-from trainshed.diagnosis.rules.fields import Fields, library_of
 from trainshed.diagnosis.rules.loading import Rule
-from trainshed.diagnosis.rules.wording import Wording
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts, Frame
 
 _MAX_EXCEPTION_LENGTH = 200

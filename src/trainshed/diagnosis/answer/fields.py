@@ -13,7 +13,7 @@ import re
 from collections.abc import Sequence
 
 from trainshed.diagnosis.evidence.tracebacks import place_of, users_frame
-from trainshed.diagnosis.rules.advice import package_of
+from trainshed.diagnosis.names import package_of
 from trainshed.diagnosis.text.lines import Line
 from trainshed.model.diagnosis import Frame
 

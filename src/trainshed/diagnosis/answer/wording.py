@@ -3,7 +3,7 @@
 A template may hold two things in braces:
 
 - `{name}` is a field: a named group of the rule's patterns, or one of those in `fields.py`.
-- `{name}` or `{name:argument}` may also be a phrase from `data/phrases.toml`, which has one wording for each
+- `{name}` or `{name:argument}` may also be a phrase from `rules/data/phrases.toml`, which has one wording for each
   platform (where the job ran, such as SageMaker or Slurm). The phrase sees its argument as the field
   `{argument}`. So in `{install:{package}}`, the phrase `install` is given the value of the field `package`.
 

@@ -13,7 +13,7 @@ _WHERE_FILES_ARE = (
     " outputs exist at the start, so create any other before writing to it."
 )
 
-# By the name of a rule in `data/`. For a processing job, `advice.py` gives this in place of the rule's own fix.
+# By the name of a rule in `rules/data/`. For a processing job, `tailoring.py` puts this in place of the rule's fix.
 FIXES = {
     "no-script": "Give `code` as a path inside source_dir, or check the paths in the processor's entrypoint.",
     "missing-module": f"Add its package to {_REQUIREMENTS}. If it is your own code, put it in source_dir.",
