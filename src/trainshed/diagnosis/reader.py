@@ -31,6 +31,7 @@ from trainshed.diagnosis.text.excerpts import take_excerpts
 from trainshed.diagnosis.text.exports import read_saved_log
 from trainshed.diagnosis.text.lines import OWN_PREFIX, read_lines
 from trainshed.diagnosis.text.panels import with_printed_reasons_joined, with_reasons_unboxed
+from trainshed.diagnosis.verdicts import cause_absent, no_failure
 from trainshed.model.diagnosis import Diagnosis, Facts
 
 # Below this share of the machine's memory, a SIGKILL is not put down to memory.
@@ -61,11 +62,11 @@ def diagnose(
             utf8_blocks(log), first_line=facts.first_line, more_alarms=matcher.find_user_matches
         )
     # A log that was saved from trainshed may end with our own verdict, which shows that the job failed.
-    closed_as_failed = facts.failed is None and any(
+    closed_as_failed = any(
         f"{OWN_PREFIX}{heading}" in excerpts[-1].text for heading in ("Cause", "Likely cause")
     )
-    if facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed:
-        facts = replace(facts, failed=facts.failed is not False)
+    if facts.failed is None and (facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed):
+        facts = replace(facts, failed=True)
     excerpts = [each._replace(text=with_printed_reasons_joined(each.text)) for each in excerpts]
     scan = scan_log(with_reasons_unboxed(read_lines(excerpts)), matcher)
     facts = replace(facts, platform=platform_of(excerpts, facts))
@@ -83,26 +84,28 @@ def _with_damage(diagnosis: Diagnosis, damage: str) -> Diagnosis:
     if diagnosis.verdict == "cause":
         return replace(diagnosis, sure=False, missing=f"{damage} {diagnosis.missing}".strip())
     summary = f"{damage} What could be read names no cause."
-    return Diagnosis("cause_absent", "unknown", summary, (), "Save the whole log again.")
+    return cause_absent(summary, fix="Save the whole log again.")
 
 
 def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
     """Return the verdict. A reported success counts first, then a signal, and then the log's clues."""
     if facts.failed is False:
-        return Diagnosis("no_failure", "none", "The job did not fail.", sure=True)
+        return no_failure("The job did not fail.")
     aftermath = Aftermath(scan, failed=bool(facts.failed))
     if not facts.failed and (succeeded := outcome.success(scan)):
         if hidden := outcome.hidden_failure(scan, aftermath):
-            return explanation.of_blame(Blame(hidden, [], [hidden]), _HIDDEN_FAILURE, scan, facts)
+            return explanation.of_blame(
+                Blame(hidden, related=[], chain=[hidden]), _HIDDEN_FAILURE, scan, facts
+            )
         return outcome.lost_progress(scan) or succeeded
     blame = find_blame(scan, aftermath)
-    if from_facts := _from_facts(blame, scan, facts, matcher):
-        return from_facts
+    if from_signal := _from_signal(blame, scan, facts, matcher):
+        return from_signal
     if blame is None:
         diagnosis = _without_blame(scan, aftermath, facts)
     elif aftermath.later_run_worked(blame.clue):
         diagnosis = last_lines.without_failure(scan, aftermath)
-        note = f"An earlier run in this log ended at line {blame.clue.evidence[0].line}."
+        note = f"An earlier run in this log ended at line {blame.clue.line_number}."
         diagnosis = replace(diagnosis, summary=f"{diagnosis.summary} {note}", sure=False)
     else:
         return explanation.of_blame(blame, doubt_about(blame, aftermath), scan, facts)
@@ -114,23 +117,23 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
     """Return the verdict for a log in which no clue ended the job."""
     if not facts.failed and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
         return ended
-    # A wrapper is an error that only passes another one on. One that is `calm` was logged as a warning.
-    wrapped = any(clue.role == "wrapper" and not clue.calm for clue in scan.clues)
+    # A wrapper is an error that only passes another one on.
+    wrapped = any(clue.role == "wrapper" and not clue.is_warning for clue in scan.clues)
     if facts.failed or scan.endings or scan.unfinished or wrapped:
-        return outcome.absent(scan, facts)
+        return outcome.unexplained_failure(scan, facts)
     if not scan.lines:
-        return Diagnosis("cause_absent", "unknown", "The log is empty.", (), "{whole_log}")
+        return cause_absent("The log is empty.", fix="{whole_log}")
     return last_lines.without_failure(scan, aftermath)
 
 
-def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
+def _from_signal(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis | None:
     """Return the verdict for a job that a signal ended. It is None with no signal, or if the log says why."""
     number = SIGKILL if facts.oom_killed else signal_of(facts)
     if number is None:
         return None
     if blame and number != SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
         return None
-    if blame and not (facts.signal or facts.oom_killed) and blame.chain[-1].uncaught:
+    if blame and not (facts.signal or facts.oom_killed) and blame.last.uncaught:
         return None  # A launcher such as torchrun passed on the exit code of a process that it killed.
     name = signal_name(number)
     hit = matcher.for_signal(name, number)
@@ -139,18 +142,20 @@ def _from_facts(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Match
         fix = "Find what sent the signal: a person, a supervisor or the script itself."
         if had_memory_left:
             fix += " A container's memory limit, or a spike too brief to measure, would also do it."
-        return Diagnosis(
-            "cause_absent", "unknown", f"The job was ended by {name}, and its log shows no error.", (), fix
-        )
+        return cause_absent(f"The job was ended by {name}, and its log shows no error.", fix=fix)
     wording = explanation.wording_for(scan, facts)
     rule = hit.rule
-    summary = "The kernel killed the job because memory ran out." if facts.oom_killed else rule.summary
     missing = "" if facts.oom_killed else wording.fill(rule.missing)
-    evidence = tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else ()
-    fix = wording.fill(rule.fix)
-    frame = explanation.crash_frame(scan)
     return Diagnosis(
-        "cause", rule.kind, summary, evidence, fix, rule.retry_helps, frame, sure=not missing, missing=missing
+        verdict="cause",
+        kind=rule.kind,
+        summary="The kernel killed the job because memory ran out." if facts.oom_killed else rule.summary,
+        evidence=tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else (),
+        fix=wording.fill(rule.fix),
+        retry_helps=rule.retry_helps,
+        frame=explanation.crash_frame(scan),
+        sure=not missing,
+        missing=missing,
     )
 
 

@@ -12,15 +12,14 @@ from msgspec.structs import replace
 from trainshed.diagnosis.answer.tailoring import saved_versions
 from trainshed.diagnosis.reader import diagnose
 from trainshed.diagnosis.rules.loading import Rule
+from trainshed.diagnosis.text.lines import CHAIN_LINKS, TRACEBACK_HEADING
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.resources import Kind
 
 # The lines with which our own model server opens a report.
 _REQUEST_FAILED = "A request failed ("
 _WORKER_LOST = ("A request had no answer after ", "A worker was killed by ", "A worker exited ")
-_TRACEBACK = "Traceback (most recent call last):"
-# Python prints one of these between two chained tracebacks: the second was raised while handling the first.
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_TRACEBACK = f"{TRACEBACK_HEADING}:"
 # What Python's faulthandler prints above a stack, such as `Current thread 0x7f00 (most recent call first):`.
 _STACK_HEADING = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first")
 # An exception that says this goes on with a traceback of its own, and ends with the real error.
@@ -90,7 +89,7 @@ def without_server_frames(lines: Sequence[str]) -> list[str]:
 
 def _follows_chain(lines: Sequence[str], index: int) -> bool:
     """Return whether the traceback at `index` is chained to the one above it."""
-    return any(line.startswith(_CHAINED) for line in lines[max(index - 2, 0) : index])
+    return any(line.startswith(CHAIN_LINKS) for line in lines[max(index - 2, 0) : index])
 
 
 def _report_from(log: Excerpt, start: int) -> Excerpt:
@@ -99,7 +98,7 @@ def _report_from(log: Excerpt, start: int) -> Excerpt:
     end = start + 1
     while end < len(lines):
         line = lines[end]
-        is_heading = line.startswith((_TRACEBACK, *_CHAINED)) or _STACK_HEADING.match(line)
+        is_heading = line.startswith((_TRACEBACK, *CHAIN_LINKS)) or _STACK_HEADING.match(line)
         if is_heading or not line or line.startswith(" "):
             end += 1
         elif chained_at := _next_chain(lines, end):
@@ -125,7 +124,7 @@ def _last_line_of_exception(lines: Sequence[str], exception_at: int) -> int:
 def _next_chain(lines: Sequence[str], exception_at: int) -> int | None:
     """Return the index of the line that chains an exception to the next one, or None if there is none."""
     for index in range(exception_at + 1, len(lines)):
-        if lines[index].startswith(_CHAINED):
+        if lines[index].startswith(CHAIN_LINKS):
             return index
         if lines[index].startswith((_TRACEBACK, _REQUEST_FAILED, *_WORKER_LOST)):
             break

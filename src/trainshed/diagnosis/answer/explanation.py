@@ -20,7 +20,9 @@ from trainshed.diagnosis.evidence import outcome
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.names import shortened
 from trainshed.diagnosis.rules.loading import Rule
+from trainshed.diagnosis.verdicts import cause_absent
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts, Frame
 
 _MAX_EXCEPTION_LENGTH = 200
@@ -49,7 +51,9 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
     if rule.kind == "unknown":
         if rule.role != "stop":
             fix = f"{fix} {wording.fill('{whole_log}')}".strip()
-        return Diagnosis("cause_absent", "unknown", summary, evidence, fix, rule.retry_helps, rule=rule.name)
+        return replace(
+            cause_absent(summary, *evidence, fix=fix), retry_helps=rule.retry_helps, rule=rule.name
+        )
     kind = rule.kind
     if kind == "model_code" and not frame and not facts.is_server and (starter := _starter_at_fault(clue)):
         kind = "local_env"
@@ -64,15 +68,15 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
     causes = [clue, *(each for each in blame.related if each.role == "cause")]
     exception = next((each.exception for each in causes if each.exception), None)
     return Diagnosis(
-        "cause",
-        kind,
-        summary,
-        evidence,
-        fix,
-        rule.retry_helps,
-        frame,
-        exception,
-        rule.name or None,
+        verdict="cause",
+        kind=kind,
+        summary=summary,
+        evidence=evidence,
+        fix=fix,
+        retry_helps=rule.retry_helps,
+        frame=frame,
+        exception=exception,
+        rule=rule.name or None,
         sure=not doubt,
         missing=wording.fill(doubt),
     )
@@ -124,8 +128,7 @@ def _raised(clue: Clue) -> str:
 
 
 def _shortened(clue: Clue) -> str:
-    text = clue.exception or clue.evidence[0].text
-    return text if len(text) <= _MAX_EXCEPTION_LENGTH else text[:_MAX_EXCEPTION_LENGTH] + "..."
+    return shortened(clue.text, _MAX_EXCEPTION_LENGTH)
 
 
 def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:

@@ -155,8 +155,8 @@ class Fields:
         """Return a field that follows from others, or else one that a pattern finds anywhere in the log."""
         if name == "package" and (module := self.get("module")):
             return _package(module.partition(".")[0])
-        if name in ("own_module", "public_module", "any_module") and (module := self.get("module")):
-            # Only one of the three is set, so a fix can have a sentence for each.
+        if name in ("own_module", "any_module") and (module := self.get("module")):
+            # At most one of the two is set, so a fix can have a sentence for each.
             origin = self._origin(module.partition(".")[0])
             return module if name == f"{origin}_module" else None
         if name == "package_version" and (package := self.get("package")):

@@ -12,8 +12,8 @@ job survived a clue if it went on working, as it does here when more steps follo
   that only passes another error on.
 - A stop is a clue which says that a person, a scheduler or a signal ended the job from outside.
 - A clue's role (see `Role` in `rules/loading.py`) is "cause" or "general" for an error in its own right,
-  and "bystander" if it says only that the trouble was elsewhere. A `calm` clue was logged as a warning, and
-  a `copy` stands in a report that repeats part of the log.
+  and "bystander" if it says only that the trouble was elsewhere.
+- A copy is a clue in a report that repeats part of the log, such as SageMaker's FailureReason.
 - A run is one start of the program. Several runs may have appended to one log.
 - A speaker is the host, rank or process that printed a line. A rank is one process of a distributed job.
 """
@@ -81,7 +81,7 @@ _CHATTER = re.compile(
 # A decimal number, as in `rmse=0.52`. The lookahead rules out a version or a size, such as 2.1.0 or 1.5GB.
 _FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
 # A model's score, with its number close behind: `Test accuracy: 0.93`
-_RESULT = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
+_SCORE = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
 # A shell's complaint about the command that runs the training, as in "python: command not found".
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
 # The names of the rules for signals that kill a process.
@@ -113,7 +113,7 @@ class Aftermath:
         self.output: list[int] = []  # Lines that are no traceback, clue or chatter.
         self._others: list[int] = []  # Lines that are neither clues nor signs of progress.
         self._figures: list[int] = []  # The lines of output that have a decimal number.
-        self._results: list[int] = []  # Those among them that give a model's score.
+        self._scores: list[int] = []  # Those among them that give a model's score.
         self._placed_at = 0  # The last line which shows that the job had found a machine.
         self.finished_at = -1  # The last line which says that the work is done.
         self._index_work(scan)
@@ -123,22 +123,15 @@ class Aftermath:
         if failed:
             self.failure_reports.append(self._length)
         end = scan.endings[0] if scan.endings else self._length
-        running = [clue for clue in scan.clues if clue.at <= end and not clue.calm]
+        running = [clue for clue in scan.clues if clue.at <= end and not clue.is_warning]
         # Where each kind of cause was last seen while the job ran.
         self.last_of_kind = {clue.kind: clue.at for clue in running if clue.role == "cause"}
-        signals = (clue.at for clue in running if clue.hit and clue.hit.rule.name in _FATAL_SIGNALS)
+        signals = (clue.at for clue in running if clue.rule_name in _FATAL_SIGNALS)
         self.killed_at = next(signals, None)  # The first fatal signal, if there is one.
         # Each speaker's last uncaught exception.
-        self._last_raised = {
-            clue.speaker: clue for clue in running if clue.uncaught and clue.role in ("cause", "general")
-        }
+        self._last_raised = {clue.speaker: clue for clue in running if clue.uncaught and clue.is_own_error}
         self.has_several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
-        # Whether some process lost contact with another, or waited for it in vain.
-        self.peer_failed = any(
-            clue.role == "bystander" or clue.kind == "distributed_timeout"
-            for clue in scan.clues
-            if not clue.calm
-        )
+        self.peer_failed = any(clue.is_echo and not clue.is_warning for clue in scan.clues)
         # `stopped_at` is where the SDK says that the job was stopped, or else the log's end. Later lines are
         # the submitting program's. A stop above the last ending is ignored, since another job then failed.
         rest = range(max(scan.endings, default=0), self._length)
@@ -176,10 +169,10 @@ class Aftermath:
                 self.output.append(index)
                 if _FIGURE.search(line.text, 0, 200):
                     self._figures.append(index)
-                    if _RESULT.search(line.text, 0, 200):
-                        self._results.append(index)
+                    if _SCORE.search(line.text, 0, 200):
+                        self._scores.append(index)
 
-    def outlived(self, clue: Clue) -> bool:
+    def _outlived(self, clue: Clue) -> bool:
         """Return whether the script ran on past this traceback, as a later failure further down its file shows."""
         later = self._last_raised.get(clue.speaker)
         if not later or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
@@ -196,7 +189,7 @@ class Aftermath:
 
     def work_went_on(self, clue: Clue) -> bool:
         """Return whether the job went on working after the clue, and before its next report of failure."""
-        if clue.copy:
+        if clue.is_copy:
             return False
         if clue.role == "stop":
             return self.ended_from_outside_at is None or clue.at < self.ended_from_outside_at
@@ -224,7 +217,7 @@ class Aftermath:
 
     def _is_passed_by(self, clue: Clue) -> bool:
         """Return whether a job that reports no failure has done its work in spite of a clue that is not fatal."""
-        if _count(self._results, clue.at, self._length):
+        if _count(self._scores, clue.at, self._length):
             return True
         # The batch script's last commands may complain after the training.
         return is_about_set_up(clue) and len(self._all_steps) >= _STEPS_THAT_SHOW_WORK
@@ -236,11 +229,15 @@ class Aftermath:
             or _count(self.output, one, other) > _LINES_BEFORE_THE_END
         )
 
+    def seems_survived(self, clue: Clue) -> bool:
+        """Return whether the program said that it goes on after the clue, or did go on working."""
+        return clue.handled or self.work_went_on(clue)
+
     def may_have_survived(self, clue: Clue) -> bool:
-        """Return whether the program said that it goes on after the clue, or this or a later run did more work."""
-        if clue.handled or self.work_went_on(clue) or self.outlived(clue):
+        """Return whether the clue seems survived, or a later failure or many later steps hint at that."""
+        if self.seems_survived(clue) or self._outlived(clue):
             return True
-        if clue.role == "stop" or clue.copy:
+        if clue.role == "stop" or clue.is_copy:
             return False
         return self.steps_after(clue.at) >= _STEPS_THAT_SHOW_A_RESTART
 
@@ -271,7 +268,7 @@ class Aftermath:
 
     def output_goes_on(self, clue: Clue) -> bool:
         """Return whether much ordinary output follows the clue, and no report of failure ever does."""
-        if any(at >= clue.at for at in self.failure_reports):
+        if self._is_reported(clue):
             return False
         stop = self.ended_from_outside_at
         if stop is not None and stop > clue.at:
@@ -280,8 +277,11 @@ class Aftermath:
 
     def scores_follow(self, clue: Clue) -> bool:
         """Return whether a model's score follows the clue, and no report of failure ever does."""
-        is_reported = any(at >= clue.at for at in self.failure_reports)
-        return not is_reported and _count(self._results, clue.at, self._length) > 0
+        return not self._is_reported(clue) and _count(self._scores, clue.at, self._length) > 0
+
+    def _is_reported(self, clue: Clue) -> bool:
+        """Return whether a report of the job's failure comes at the clue or anywhere after it."""
+        return any(at >= clue.at for at in self.failure_reports)
 
     def cut_traceback_follows(self, clue: Clue) -> bool:
         """Return whether a traceback that stops before its exception begins after the clue."""
@@ -289,7 +289,7 @@ class Aftermath:
 
     def ended_a_process(self, clue: Clue) -> bool:
         """Return whether the log shows that a process ended with this clue."""
-        if clue.is_fatal or clue.copy or self.is_near_a_failure_report(clue):
+        if clue.is_fatal or clue.is_copy or self.is_near_a_failure_report(clue):
             return True
         is_last = _count(self.output, clue.at, self._length) <= _LINES_BEFORE_THE_END
         has_figures_after = _count(self._figures, clue.at, self._length) > 0
@@ -335,7 +335,7 @@ def _last_stop(clues: list[Clue], steps: list[int], run_starts: list[int]) -> in
         is_fatal = clue.is_fatal if has_restarted else clue.uncaught
         if clue.role == "stop":
             first = clue.at
-        elif is_fatal and clue.role in ("cause", "general"):
+        elif is_fatal and clue.is_own_error:
             first = None
     return first
 

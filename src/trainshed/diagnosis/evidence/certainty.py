@@ -15,6 +15,7 @@ A cause is sure only when all of these hold. The first that does not gives the s
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import Clue
+from trainshed.diagnosis.names import shortened
 
 _MAX_RIVAL_LENGTH = 120
 
@@ -25,24 +26,24 @@ def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
     Names in braces, such as `{whole_log}`, are phrases that `answer/wording.py` fills in.
     """
     clue = blame.clue
-    line = clue.evidence[0].line
+    last = blame.last
+    line = clue.line_number
     if clue.hit and clue.hit.rule.missing:
         return clue.hit.rule.missing
     if clue.is_guess:
         return f"Line {line} ends the traceback, but it may be other output. {{whole_log}}"
-    if aftermath.may_have_survived(blame.chain[-1]):
+    if aftermath.may_have_survived(last):
         return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
-    if aftermath.output_goes_on(blame.chain[-1]):
+    if aftermath.output_goes_on(last):
         return f"Much output follows line {line}, so the job may have gone on without that process. {{check_ending}}"
     if not any(aftermath.ended_a_process(each) for each in (clue, *blame.chain, *blame.related)):
         return f"The log does not show that line {line} ended the job. {{check_ending}}"
-    if clue.role != "stop" and aftermath.scores_follow(blame.chain[-1]):
+    if clue.role != "stop" and aftermath.scores_follow(last):
         return f"Results follow line {line}, so the job may have survived it. {{check_ending}}"
-    last = blame.chain[-1]
-    if not last.is_fatal and not last.copy and aftermath.cut_traceback_follows(last):
+    if not last.is_fatal and not last.is_copy and aftermath.cut_traceback_follows(last):
         return f"A traceback after line {line} is cut off before its exception. {{whole_log}}"
     if blame.rival:
-        other = blame.rival.evidence[0].line
+        other = blame.rival.line_number
         if any(blame.rival.at < start <= clue.at for start in aftermath.restarts):
             return f"The log seems to hold several runs. An earlier one failed at line {other}: {_brief(blame.rival)}"
         return (
@@ -53,5 +54,4 @@ def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
 
 def _brief(clue: Clue) -> str:
     # Braces would be read as a template's fields.
-    text = (clue.exception or clue.evidence[0].text).replace("{", "(").replace("}", ")")
-    return text if len(text) <= _MAX_RIVAL_LENGTH else text[:_MAX_RIVAL_LENGTH] + "..."
+    return shortened(clue.text.replace("{", "(").replace("}", ")"), _MAX_RIVAL_LENGTH)

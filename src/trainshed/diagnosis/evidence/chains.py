@@ -23,8 +23,6 @@ _SDK_FRAME = re.compile(
     r"[/\\]sagemaker[/\\](?!remote_function)"  # `/sagemaker/session.py`. remote_function runs in the job too.
     r"|^In ?\[|^<ipython"  # A notebook's cell: `In[2]` or `<ipython-input-2-9f3a>`
 )
-# Roles of clues that only report a failure.
-_BLAMELESS = ("wrapper", "ending")
 # A function's name or a line of source code that cleans up: `shutil.rmtree(folder)`
 _CLEAN_UP = re.compile(
     r"rmtree|_delete_tree|clean_?up|tear_?down|__exit__|destroy_process_group|os\.(?:remove|unlink|rmdir)\("
@@ -46,6 +44,11 @@ class Blame(NamedTuple):
     chain: list[Clue]
     # A different failure that also ended a process, and so might be the cause instead.
     rival: Clue | None = None
+
+    @property
+    def last(self) -> Clue:
+        """The chain's last exception, which is the one that may have ended the process."""
+        return self.chain[-1]
 
 
 def candidates_in(clues: list[Clue]) -> list[Blame]:
@@ -91,15 +94,15 @@ def _without_side_errors(chain: list[Clue]) -> list[Clue]:
         chain[-2].ended_the_script = last.uncaught
         return chain[:-1]
     expected = _OFTEN_EXPECTED.match(first.exception or "") and users_frame(first.frames)
-    if expected and last.role in ("cause", "general") and last.kind != first.kind:
+    if expected and last.is_own_error and last.kind != first.kind:
         return chain if _REPORTING.search(frame.source or "raise") else chain[1:]
     return chain
 
 
 def failed_fallback(blame: Blame) -> Clue | None:
     """Return the chain's last exception if the blamed one was caught, and what was tried next failed in another way."""
-    last = blame.chain[-1]
-    if last in (blame.clue, *blame.related) or not last.earlier or last.role not in ("cause", "general"):
+    last = blame.last
+    if last in (blame.clue, *blame.related) or not last.earlier or not last.is_own_error:
         return None
     if last.kind == blame.clue.kind or not last.frames:
         return None
@@ -130,6 +133,6 @@ def _blame_in_chain(chain: list[Clue]) -> Blame | None:
         return Blame(main, [clue for clue in (ordinary[0], last) if clue is not main], chain)
     if others:
         return Blame(others[0], [], chain)
-    if ordinary and not (chain[0].role in _BLAMELESS and raised_in_launcher(ordinary[-1])):
+    if ordinary and not (chain[0].is_mere_report and raised_in_launcher(ordinary[-1])):
         return Blame(ordinary[-1], [ordinary[0]] if len(ordinary) > 1 else [], chain)
     return None

@@ -20,11 +20,10 @@ from dataclasses import dataclass, field
 
 from trainshed.diagnosis.evidence.messages import (
     CPP_REASON,
-    continues_a_warning,
     exception_text,
     graph_message,
-    is_calm,
     message_lines,
+    reads_as_warning,
     recovers,
     undoubled,
 )
@@ -62,9 +61,9 @@ class Clue:
     # The clue of the exception that was being handled when this one was raised.
     earlier: "Clue | None" = None
     # Logged as a warning, or with word that the program goes on.
-    calm: bool = False
+    is_warning: bool = False
     # Part of the toolkit's ErrorMessage or of a FailureReason, which repeat the log in part.
-    copy: bool = False
+    is_copy: bool = False
     # A traceback beside which the program says that it goes on.
     handled: bool = False
     # Whether its frames stand under "Traceback". Those of a stack that a message quotes do not.
@@ -88,6 +87,35 @@ class Clue:
     @property
     def kind(self) -> str:
         return self.hit.rule.kind if self.hit else "model_code"
+
+    @property
+    def rule_name(self) -> str:
+        return self.hit.rule.name if self.hit else ""
+
+    @property
+    def text(self) -> str:
+        """The exception, or else the words that are quoted first."""
+        return self.exception or self.evidence[0].text
+
+    @property
+    def line_number(self) -> int:
+        """The line of the file that the user is shown, which is not the index `at`."""
+        return self.evidence[0].line
+
+    @property
+    def is_own_error(self) -> bool:
+        """Whether it is an error in its own right, and neither the effect nor the report of another."""
+        return self.role in ("cause", "general")
+
+    @property
+    def is_mere_report(self) -> bool:
+        """Whether it only says that the job failed, or passes another error on."""
+        return self.role in ("wrapper", "ending")
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether it says only that a process lost contact with another, or waited for it in vain."""
+        return self.role == "bystander" or self.kind == "distributed_timeout"
 
     @property
     def fits_users_rule(self) -> bool:
@@ -134,7 +162,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     for found in tracebacks:
         if found.type:
             continue
-        if found.headed:
+        if found.has_heading:
             scan.unfinished.append(found)
         else:
             scan.dumps.append(found)
@@ -167,15 +195,16 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
         elif hits and not _heads_a_notebook_traceback(lines, index):
             clue = _line_clue(lines, index, hits)
         if clue and clue.role != "noise":
-            clue.copy = index in copies
-            clue.handled = traceback is not None and recovers(lines, traceback)
-            clue.has_heading = traceback is not None and traceback.headed
-            clue.is_guess = traceback is not None and traceback.is_guess and clue.hit is None
+            clue.is_copy = index in copies
             # Hydra cuts the top off an uncaught traceback, and says so below it.
             clue.ended_the_script = any(
                 "HYDRA_FULL_ERROR" in line.text for line in lines[index + 1 : index + 6]
             )
-            clue.earlier = clue_at.get(traceback.earlier.at) if traceback and traceback.earlier else None
+            if traceback:
+                clue.handled = recovers(lines, traceback)
+                clue.has_heading = traceback.has_heading
+                clue.is_guess = traceback.is_guess and clue.hit is None
+                clue.earlier = clue_at.get(traceback.earlier.at) if traceback.earlier else None
             clue_at[index] = clue
             _add(scan, clue, traceback)
     return scan
@@ -202,7 +231,7 @@ def _add(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
         previous.wraps_another = True
     if previous and clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
         clues.pop()
-        clue.ended_the_script = clue.role in ("cause", "general")
+        clue.ended_the_script = clue.is_own_error
     elif previous and traceback and previous.role == "wrapper" and previous.uncaught:
         # Ray, DataLoader and spawn print a worker's traceback as the message of their own exception.
         clue.ended_the_script |= traceback.start - previous.at <= _LINES_TO_AN_INNER_TRACEBACK
@@ -213,7 +242,7 @@ def _introduces(clue: Clue, traceback: Traceback, lines: Sequence[Line]) -> bool
     """Return whether an exception with no known cause has this traceback as the rest of its message."""
     if clue.role != "general" or clue.fits_users_rule or not clue.frames:
         return False
-    if not traceback.headed or traceback.start != clue.at + 1:
+    if not traceback.has_heading or traceback.start != clue.at + 1:
         return False
     if traceback.is_inner:
         return True
@@ -260,17 +289,19 @@ def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
     if hit.rule.role == "symptom" and not hit.is_users_rule:
         # Of several signals on one line, the later ones are those that a launcher sent.
         hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
-    # `stated` means that the line counts as an error even if it reads as a warning. SageMaker words a lack of
-    # capacity and an exiting process mildly, and NCCL (NVIDIA's library for ranks) logs its errors as WARN.
-    stated = hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
-    stated = stated or hit.is_users_rule or hit.rule.role == "stop"
-    calm = not stated and (is_calm(line, hit.start) or continues_a_warning(lines, index))
+    # Some errors only read as warnings. SageMaker words a lack of capacity and an exiting process mildly, and
+    # NCCL (NVIDIA's library for ranks) logs its errors as WARN.
+    is_worded_mildly = (
+        hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
+    )
+    is_surely_an_error = is_worded_mildly or hit.is_users_rule or hit.rule.role == "stop"
+    is_warning = not is_surely_an_error and reads_as_warning(lines, index, hit.start)
     evidence = [quote(line, hit.start)]
     following = message_lines(lines, index)
     if hit.rule.role == "cause" and line.text.endswith(":"):
         evidence += map(quote, following[:1])
     message = " ".join(each.text for each in (line, *following))
-    return Clue(index, line.speaker, hit, evidence, calm=calm, message=message)
+    return Clue(index, line.speaker, hit, evidence, is_warning=is_warning, message=message)
 
 
 def _exception_clue(
@@ -285,17 +316,11 @@ def _exception_clue(
     start = max(line.text.find(text[:20]), 0)
     frames = traceback.frames if traceback else []
     places = last_places(frames)
+    text, continuation, following = _completed(text, lines, index)
     evidence = [quote(line._replace(text=line.text[start:]))]
-    following = message_lines(lines, index)
-    if "Graph execution error" in text and (reason := graph_message(lines, index)):
-        evidence.append(quote(reason))
-        text = f"{text.partition(':')[0]}: {reason.text}"
-        following = []
-    elif following and (" " not in text or text.endswith((":", " '"))):
-        # The toolkit breaks the line after the exception's name, and a message may hold a line break.
-        evidence.append(quote(following[0]))
-        text = f"{text.rstrip(':')}: {following.pop(0).text.lstrip(': ')}"
-    text = undoubled(text)
+    if continuation:
+        evidence.append(quote(continuation))
+
     hit = matcher.in_exception(text, places)
     if not traceback and start and (hit is None or hit.rule.role == "general"):
         # A tool may say what it was doing, and then quote the exception.
@@ -303,25 +328,54 @@ def _exception_clue(
         if whole and (hit is None or whole.rule.role == "cause"):
             hit = whole
             evidence[0] = quote(line, whole.start)
+    message = " ".join([text, *(part.text for part in following)])
     if hit is None or hit.rule.role in ("general", "symptom"):
-        for count, more in enumerate(following, 1):
-            closer = matcher.in_exception(
-                " ".join([text, *(part.text for part in following[:count])]), places
-            )
-            if closer and closer.rule.role == "cause":
-                hit = closer
-                evidence.append(quote(more))
-                break
-    elif hit.start > _MAX_QUOTE_LENGTH - 100 and len(evidence) == 1:
+        if found := _cause_further_down(text, following, places, matcher):
+            hit, deciding_line = found
+            evidence.append(quote(deciding_line))
+    elif hit.start > _MAX_QUOTE_LENGTH - 100 and not continuation:  # The first quote ends before the match.
         evidence.append(quote(line, start + hit.start))
     if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
         evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence
-    may_be_calm = not traceback and not (hit and hit.is_users_rule)
-    calm = may_be_calm and (is_calm(line, start) or continues_a_warning(lines, index))
-    message = " ".join([text, *(part.text for part in following)])
+
+    is_surely_an_error = traceback is not None or (hit is not None and hit.is_users_rule)
     return Clue(
-        index, line.speaker, hit, evidence, text[:_MAX_QUOTE_LENGTH], frames, calm=calm, message=message
+        index,
+        line.speaker,
+        hit,
+        evidence,
+        exception=text[:_MAX_QUOTE_LENGTH],
+        frames=frames,
+        is_warning=not is_surely_an_error and reads_as_warning(lines, index, start),
+        message=message,
     )
+
+
+def _completed(text: str, lines: Sequence[Line], index: int) -> tuple[str, Line | None, list[Line]]:
+    """Complete an exception whose message starts on a later line than its name.
+
+    Return the whole text, that later line if there is one, and the lines after it that may hold more.
+    """
+    following = message_lines(lines, index)
+    if "Graph execution error" in text and (reason := graph_message(lines, index)):
+        return undoubled(f"{text.partition(':')[0]}: {reason.text}"), reason, []
+    if following and (" " not in text or text.endswith((":", " '"))):
+        # The toolkit breaks the line after the exception's name, and a message may hold a line break.
+        first, *rest = following
+        return undoubled(f"{text.rstrip(':')}: {first.text.lstrip(': ')}"), first, rest
+    return undoubled(text), None, following
+
+
+def _cause_further_down(
+    text: str, following: list[Line], places: list[str], matcher: Matcher
+) -> tuple[Hit, Line] | None:
+    """Add the message's lines one by one until a rule knows the cause. Return that rule and the last line added."""
+    for line in following:
+        text = f"{text} {line.text}"
+        hit = matcher.in_exception(text, places)
+        if hit and hit.rule.role == "cause":
+            return hit, line
+    return None
 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:

@@ -14,7 +14,8 @@ import re
 
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.clues import LogScan, quote
-from trainshed.diagnosis.evidence.runs import letters_of
+from trainshed.diagnosis.text.lines import letters_of
+from trainshed.diagnosis.verdicts import cause_absent, no_failure
 from trainshed.model.diagnosis import Diagnosis
 
 # What wandb, launchers, schedulers and `time` print only after the program has exited.
@@ -103,25 +104,21 @@ def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
     if not _has_exited(scan, aftermath):
         if last is not None and last > finished_at and _is_under_way(scan, aftermath, last):
             if aftermath.is_step(last) and not _shows_a_plan(scan, last):
-                return Diagnosis(
-                    "cause_absent", "unknown", _NO_PLAN, (quote(scan.lines[last]),), "{find_ending}"
-                )
+                return cause_absent(_NO_PLAN, quote(scan.lines[last]), fix="{find_ending}")
             return _broken_off("during the work", scan, last)
         if not has_finished and any(_SAGEMAKER_STARTED.search(line.text) for line in scan.lines):
             return _broken_off("before SageMaker's last status", scan, last)
         if not has_finished and _shows_only_start_up(scan, aftermath):
             return _broken_off("before it shows any work", scan, last)
     if not has_finished:
-        summary = "This text shows no failure, nor the job's end."
-        return Diagnosis("no_failure", "none", summary, missing="{check_ending}")
-    summary = "The work finished, and the log shows no failure."
-    return Diagnosis("no_failure", "none", summary, (quote(scan.lines[finished_at]),), sure=True)
+        return no_failure("This text shows no failure, nor the job's end.", doubt="{check_ending}")
+    return no_failure("The work finished, and the log shows no failure.", quote(scan.lines[finished_at]))
 
 
 def _broken_off(when: str, scan: LogScan, last: int | None) -> Diagnosis:
     summary = f"The log stops {when}, with no error and no end. The job may still run, or was killed."
     line = scan.lines[-1 if last is None else last]
-    return Diagnosis("cause_absent", "unknown", summary, (quote(line),), "{find_ending}")
+    return cause_absent(summary, quote(line), fix="{find_ending}")
 
 
 def _has_exited(scan: LogScan, aftermath: Aftermath) -> bool:
@@ -210,5 +207,5 @@ def _is_in_a_loop(recent: list[str]) -> bool:
     # Fewer rows may be a table of results, such as a confusion matrix.
     if len(recent) > _LINES_OF_AN_EPOCH and all(_ROW_OF_NUMBERS.match(line) for line in recent):
         return True
-    remarks = {letters_of(line) for line in recent[-_REPEATS_THAT_SHOW_A_LOOP:]}
+    remarks = {letters_of(line[:200]) for line in recent[-_REPEATS_THAT_SHOW_A_LOOP:]}
     return len(remarks) == 1 and remarks != {""}

@@ -1,6 +1,6 @@
 """Reads an error's words for `clues.py`: where its message starts and ends, and whether it is only a warning.
 
-An error is "calm" if it was logged as a warning, or with word that the program goes on:
+An error counts as a warning if it was logged as one, or with word that the program goes on:
 
     WARNING: upload failed with ConnectionError: reset, retrying
 
@@ -17,13 +17,13 @@ from trainshed.diagnosis.text.lines import Line
 
 _MESSAGE_LINES = 8
 _GRAPH_STACK_LINES = 200
-_CALM_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
-_FLATTENED_CALM_REACH = 100
+_WARNING_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
+_FLATTENED_WARNING_REACH = 100
 # What stands before the message of a TensorFlow graph error: `Node: 'model/dense' 2 root error(s) found. (0)`
 # The count of errors is included only if the message follows on the same line.
 _GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
 # The level of a log line that is no error, or word that the program goes on.
-_CALM = re.compile(
+_WARNING = re.compile(
     r"\b(?:INFO|DEBUG|WARN|WARNING|Warning|warning|NOTICE)\b"
     r"|[a-z]Warning\b"  # `UserWarning`
     # TensorFlow: `W tensorflow/core/util.cc:42]`. It logs a failed operation (OP_REQUIRES) at that level too.
@@ -119,16 +119,20 @@ def graph_message(lines: Sequence[Line], index: int) -> Line | None:
     return None
 
 
-def is_calm(line: Line, start: int) -> bool:
-    """Return whether the error at `start` was logged as a warning, or with word that the program goes on."""
-    reach = _FLATTENED_CALM_REACH if line.flattened else _CALM_REACH
+def reads_as_warning(lines: Sequence[Line], index: int, start: int) -> bool:
+    """Return whether an error was logged as a warning, or with word that the program goes on.
+
+    `index` is the error's line, and `start` its offset in that line.
+    """
+    line = lines[index]
+    reach = _FLATTENED_WARNING_REACH if line.flattened else _WARNING_REACH
     before = line.text[max(0, start - reach) : start]
-    if _CALM.search(before) and not re.search(r"\b(?:ERROR|CRITICAL|FATAL)\b", before):
+    if _WARNING.search(before) and not re.search(r"\b(?:ERROR|CRITICAL|FATAL)\b", before):
         return True
-    return bool(_RECOVERY.search(line.text, start, start + reach))
+    return bool(_RECOVERY.search(line.text, start, start + reach)) or _continues_a_warning(lines, index)
 
 
-def continues_a_warning(lines: Sequence[Line], index: int) -> bool:
+def _continues_a_warning(lines: Sequence[Line], index: int) -> bool:
     """Return whether the line before is a warning that ends in a colon, and so goes on in this one."""
     if index == 0:
         return False

@@ -17,6 +17,7 @@ from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import raised_in_job, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import REASON_LIMIT, Clue, LogScan, quote
 from trainshed.diagnosis.text.lines import Line
+from trainshed.diagnosis.verdicts import cause_absent, no_failure
 from trainshed.model.diagnosis import Diagnosis, Evidence, Facts
 
 # SageMaker says that the whole job succeeded.
@@ -74,7 +75,7 @@ def success(scan: LogScan) -> Diagnosis | None:
         summary += f" The error on line {number} is from the program that launched it."
     marker = _COMPLETED.search(lines[at].text) or _SCRIPT_SUCCEEDED.search(lines[at].text)
     evidence = Evidence(lines[at].number, marker[0] if marker else "")
-    return Diagnosis("no_failure", "none", summary, (evidence,), sure=True)
+    return no_failure(summary, evidence)
 
 
 def hidden_failure(scan: LogScan, aftermath: Aftermath) -> Clue | None:
@@ -83,7 +84,7 @@ def hidden_failure(scan: LogScan, aftermath: Aftermath) -> Clue | None:
     if at is None:
         return None
     for clue in scan.clues:
-        is_uncaught = clue.uncaught and not clue.handled and clue.role in ("cause", "general")
+        is_uncaught = clue.uncaught and not clue.handled and clue.is_own_error
         # If pasting has joined the exception and the success on one line, output may hide between them.
         is_above = scan.lines[clue.at].number < scan.lines[at].number
         if is_uncaught and is_above and aftermath.is_silent_between(clue.at, at):
@@ -195,17 +196,16 @@ def _hang(
     return Diagnosis("cause", "hang", summary, evidence, fix, retry_helps=True, missing=_HANG_DOUBT)
 
 
-def absent(scan: LogScan, facts: Facts) -> Diagnosis:
+def unexplained_failure(scan: LogScan, facts: Facts) -> Diagnosis:
     """Return the verdict for a job that failed, in a text that does not say why."""
     lines = scan.lines
-    # These clues only report the failure, or pass another error on.
-    wrappers = [clue for clue in scan.clues if clue.role in ("ending", "wrapper")]
+    reports = [clue for clue in scan.clues if clue.is_mere_report]
     reason = next((i for i in reversed(range(len(lines))) if lines[i].text.startswith("Reason: ")), None)
     evidence: tuple[Evidence, ...] = ()
     if reason is not None:
         evidence = (quote(lines[reason]),)
-    elif wrappers:
-        evidence = (wrappers[0].evidence[0],)
+    elif reports:
+        evidence = (reports[0].evidence[0],)
     elif scan.unfinished:
         evidence = (quote(lines[scan.unfinished[-1].start]),)
     if facts.failed:
@@ -217,7 +217,7 @@ def absent(scan: LogScan, facts: Facts) -> Diagnosis:
         fix = (
             "Look for a sys.exit() call, or an except block that hides the error, and print the reason there."
         )
-        return Diagnosis("cause_absent", "unknown", summary, evidence, fix)
+        return cause_absent(summary, *evidence, fix=fix)
     if reason is not None and _was_cut(lines[reason:]):
         summary = (
             f"The failure reason was cut off before the cause (SageMaker keeps {REASON_LIMIT} characters), "
@@ -229,7 +229,7 @@ def absent(scan: LogScan, facts: Facts) -> Diagnosis:
         summary = (
             "The job failed, but the cause is not in this text: it holds only the report of the failure."
         )
-    return Diagnosis("cause_absent", "unknown", summary, evidence, "{whole_log}")
+    return cause_absent(summary, *evidence, fix="{whole_log}")
 
 
 def _was_cut(reason: Sequence[Line]) -> bool:

@@ -1,7 +1,7 @@
 """Chooses, among a log's clues, the one that ended the job. docs/design/diagnosis-ranking.md explains how.
 
 The clues are grouped into chains, and each chain gives one candidate. Candidates that the job plainly
-survived are ruled out, and the lowest `Rank` among the rest is blamed. The blame may still pass to a clue
+survived are ruled out, and the lowest `SortKey` among the rest is blamed. The blame may still pass to a clue
 that explains that one, as a dead network explains a failed install.
 
 - A clue is an exception, or a line that a rule's pattern fits. To blame it is to choose it as the cause.
@@ -13,7 +13,7 @@ that explains that one, as a dead network explains a failed install.
 - The aftermath is what the log shows after a clue. The job survived the clue if it went on working.
 - A copy is a clue inside a report that repeats part of the log, such as SageMaker's FailureReason.
 - A run is one start of the program. Several runs may have appended to one log.
-- A rank, in small letters, is one process of a distributed job, and its peers are the other ranks. An echo
+- A rank is one process of a distributed job, and its peers are the other ranks. An echo
   is a rank's complaint about a peer: a bystander, or a time-out. Here the first line is only an echo:
 
     [rank0]: RuntimeError: Connection closed by peer
@@ -83,8 +83,8 @@ class Proof(enum.IntEnum):
     UNKNOWN = 3
 
 
-class Rank(NamedTuple):
-    """A clue's sort key. The fields are compared in this order, and the lowest wins."""
+class SortKey(NamedTuple):
+    """A clue's place in the ranking. The fields are compared in this order, and the lowest wins."""
 
     lacks_users_rule: bool  # False if a user's own rule fits, and the tier is SYMPTOM or better.
     tier: Tier
@@ -98,10 +98,10 @@ class Rank(NamedTuple):
 
 def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
     """Return what ended the job, or None."""
-    originals = {gist(clue) for clue in scan.clues if not clue.copy}
+    originals = {gist(clue) for clue in scan.clues if not clue.is_copy}
     candidates = []
     for blame in candidates_in(scan.clues):
-        if blame.clue.copy and gist(blame.clue) in originals:
+        if blame.clue.is_copy and gist(blame.clue) in originals:
             continue
         if not _is_ruled_out(blame, scan, aftermath):
             candidates.append(blame)
@@ -109,7 +109,7 @@ def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
         return None
     candidates = _without_aborts_of_echoes(candidates)
     latest = _of_the_last_failed_run(candidates, scan, aftermath)
-    blame = min(latest, key=lambda candidate: _rank(candidate, scan, aftermath))
+    blame = min(latest, key=lambda candidate: _sort_key(candidate, scan, aftermath))
     blame = whole_copy(blame, candidates)
     unresolved = [clue for clue in scan.clues if not aftermath.work_went_on(clue)]
     for _ in range(_MAX_EXPLANATION_DEPTH):
@@ -129,21 +129,22 @@ def _of_the_last_failed_run(candidates: list[Blame], scan: LogScan, aftermath: A
 
 def _could_end_a_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether this is a fatal failure in its own right, and not the effect of another rank's."""
-    if not blame.chain[-1].is_fatal:
+    if not blame.last.is_fatal:
         return False
     tier = _tier(blame, scan, aftermath)
     if tier is Tier.STOP:
         return aftermath.stop_is_explained
     if tier in (Tier.SYMPTOM, Tier.BYSTANDER):
-        lost_a_peer = blame.clue.hit is not None and blame.clue.hit.rule.name == "peer-lost"
-        return not aftermath.has_several_ranks and not lost_a_peer
+        return not aftermath.has_several_ranks and blame.clue.rule_name != "peer-lost"
     return tier is Tier.DIRECT
 
 
 def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
     """Drop the candidates that the first time-out between ranks explains, such as the aborts that follow it."""
-    timeouts = [each.clue for each in candidates if each.clue.kind == "distributed_timeout"]
-    return [each for each in candidates if not any(explains(clue, each.clue) for clue in timeouts[:1])]
+    timeout = next((each.clue for each in candidates if each.clue.kind == "distributed_timeout"), None)
+    if timeout is None:
+        return candidates
+    return [each for each in candidates if not explains(timeout, each.clue)]
 
 
 def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> Clue | None:
@@ -152,8 +153,8 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
     if blamed.role == "stop" and (crash := _crash_before(blame, scan, aftermath)):
         return crash
     # Ctrl-C may have come while the script was handling an exception that it expected.
-    if blamed.role != "stop" and blame.chain[-1].role == "stop":
-        return blame.chain[-1]
+    if blamed.role != "stop" and blame.last.role == "stop":
+        return blame.last
     if fallback := failed_fallback(blame):
         return fallback
     # The blamed clue is only a line: its chain has no traceback, and nothing in it is plainly fatal.
@@ -163,8 +164,8 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
         if clue in (blamed, *blame.chain, *blame.related):
             continue
         # Where neither error is plainly fatal, a later traceback may as well be the one.
-        is_as_likely = not blame.chain[-1].is_fatal and bool(clue.frames) and clue.at > blamed.at
-        if not other.chain[-1].is_fatal and not is_as_likely:
+        is_as_likely = not blame.last.is_fatal and bool(clue.frames) and clue.at > blamed.at
+        if not other.last.is_fatal and not is_as_likely:
             continue
         is_other_run = any(clue.at < start <= blamed.at for start in aftermath.restarts)
         must_match_in_words = clue.kind == "model_code" or is_other_run
@@ -183,7 +184,7 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
 def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return the last error before a stop that may have left the job hanging until then."""
     for clue in reversed(scan.clues):
-        if clue.at >= stop.clue.at or clue in stop.chain or clue.handled or clue.calm:
+        if clue.at >= stop.clue.at or clue in stop.chain or clue.handled or clue.is_warning:
             continue
         # Work that seems to follow an uncaught exception may be buffered output.
         if clue.uncaught and clue.role in ("cause", "general", "bystander"):
@@ -198,14 +199,13 @@ def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | No
 def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether the job plainly survived the clue, or the clue is no part of the job's failure."""
     clue = blame.clue
-    last = blame.chain[-1]
-    if clue.calm:  # It was logged as a warning.
+    if clue.is_warning:
         return True
     if _is_beside_a_stop(blame, scan, aftermath):
         return True
     # When a peer failed, the other ranks' output may go on after a fatal traceback.
-    may_be_fatal = last.uncaught or (clue.frames and aftermath.peer_failed)
-    if _seems_survived(last, aftermath) and not may_be_fatal:
+    may_be_fatal = blame.last.uncaught or (clue.frames and aftermath.peer_failed)
+    if aftermath.seems_survived(blame.last) and not may_be_fatal:
         return True
     if clue.role == "general" and clue.at > aftermath.stopped_at and not raised_in_job(clue):
         return True
@@ -236,11 +236,11 @@ def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool
         )
         return follows_a_failure and not aftermath.stop_is_explained
     if clue.at > stop:
-        if blame.chain[-1].uncaught and clue.role in ("cause", "general"):
+        if blame.last.uncaught and clue.is_own_error:
             return aftermath.stop_is_explained
         # A scheduler reports its own findings, such as a lack of memory, after it has stopped the job.
         return not (clue.role == "cause" and clue.is_fatal and not clue.frames)
-    if aftermath.may_have_survived(blame.chain[-1]):
+    if aftermath.may_have_survived(blame.last):
         return True
     if (
         clue.role == "bystander"
@@ -248,11 +248,10 @@ def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool
         and aftermath.is_silent_between(clue.at, stop)
     ):
         return True  # The stop reached its peer first.
-    is_echo = clue.role == "bystander" or clue.kind == "distributed_timeout"
-    return not is_echo and not clue.frames and not aftermath.ended_a_process(clue)
+    return not clue.is_echo and not clue.frames and not aftermath.ended_a_process(clue)
 
 
-def _rank(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Rank:
+def _sort_key(blame: Blame, scan: LogScan, aftermath: Aftermath) -> SortKey:
     clue = blame.clue
     if clue.role == "cause" and scan.lines[clue.at].text.startswith(_PLATFORM_REASONS):
         tier = Tier.DIRECT
@@ -260,19 +259,18 @@ def _rank(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Rank:
     else:
         tier = _tier(blame, scan, aftermath)
         proof = _proof(blame) if tier < Tier.SYMPTOM else Proof.UNKNOWN
-    has_users_rule = clue.fits_users_rule and tier <= Tier.SYMPTOM
+    lacks_users_rule = not clue.fits_users_rule or tier > Tier.SYMPTOM
     lines_from_the_end = 0
     if tier is Tier.DIRECT and proof is Proof.KNOWN_CAUSE and not clue.frames:
         lines_from_the_end = len(scan.lines) - aftermath.last_of_kind.get(clue.kind, 0)
     elif tier is Tier.SURVIVED:
         lines_from_the_end = len(scan.lines) - clue.at
-    return Rank(not has_users_rule, tier, proof, lines_from_the_end, clue.at)
+    return SortKey(lacks_users_rule, tier, proof, lines_from_the_end, clue.at)
 
 
 def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
     """Return the tier of a chain's clue. The first test that fits decides."""
     clue = blame.clue
-    last = blame.chain[-1]
     is_general = clue.role == "general"
     if clue.role == "bystander":
         return Tier.BYSTANDER
@@ -284,12 +282,12 @@ def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
         return Tier.LAST_WORDS
     if clue.role == "symptom":
         return Tier.PEER_TIMEOUT if clue.kind == "distributed_timeout" else Tier.SYMPTOM
-    if aftermath.may_have_survived(last):
+    if aftermath.may_have_survived(blame.last):
         # It is not ruled out, since buffered output often lands after the traceback that ended a script.
         return Tier.SURVIVED
     if _is_after_the_end(clue, scan) and raised_in_launcher(clue):
         return Tier.LAUNCHER_ERROR if is_general else Tier.SECOND_HAND
-    if clue.copy:
+    if clue.is_copy:
         return Tier.SECOND_HAND
     if is_general and not clue.frames:
         return Tier.BARE_EXCEPTION
@@ -297,15 +295,11 @@ def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
 
 
 def _proof(blame: Blame) -> Proof:
-    if blame.chain[-1].uncaught:
+    if blame.last.uncaught:
         return Proof.UNCAUGHT
     if blame.clue.role == "cause":
         return Proof.KNOWN_CAUSE
     return Proof.UNKNOWN
-
-
-def _seems_survived(clue: Clue, aftermath: Aftermath) -> bool:
-    return clue.handled or aftermath.work_went_on(clue)
 
 
 def _is_after_the_end(clue: Clue, scan: LogScan) -> bool:

@@ -9,16 +9,15 @@ blame passes to the first:
 
 A clue supports the blamed one if it is of the same kind and worth quoting too. Kinds, roles and `yields_to`
 come from the clues' rules (see `rules/loading.py`). A "bystander" says only that the trouble was elsewhere,
-as when a rank (a process of a distributed job) has lost its peer. A `calm` clue was logged as a warning.
+as when a rank (a process of a distributed job) has lost its peer.
 """
-
-import re
 
 from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import Clue
+from trainshed.diagnosis.text.lines import letters_of
 
 _MAX_SUPPORT = 2  # No support is added once this many clues are quoted beside the blamed one.
-_WORDING_LENGTH = 40  # The letters in a `gist`.
+_GIST_LENGTH = 40
 # What a package's own build may raise while pip installs it.
 _KINDS_INSIDE_A_BUILD = ("model_code", "missing_module", "version_clash", "data_path", "hardware_mismatch")
 
@@ -43,7 +42,7 @@ def explains(clue: Clue, blamed: Clue) -> bool:
     """Return whether `blamed` is an effect of `clue`, mostly by its rule's `yields_to`."""
     if clue.role not in ("cause", "symptom", "bystander", "stop") or clue is blamed:
         return False
-    if clue.calm and clue.kind != "network":  # pip only warns of a dead network.
+    if clue.is_warning and clue.kind != "network":  # pip only warns of a dead network.
         return False
     is_later = clue.at > blamed.at
     # A lost peer explains only what follows it, but C++ prints its reason under the abort.
@@ -60,25 +59,25 @@ def supporting_clues(blame: Blame, unresolved: list[Clue]) -> list[Clue]:
     if blamed.role == "general":
         return []
     shown = [blamed, *blame.related]
-    wordings = [gist(clue) for clue in shown]
-    quoted = "".join(_letters(each.text) for clue in shown for each in clue.evidence)
+    gists = [gist(clue) for clue in shown]
+    quoted = "".join(letters_of(each.text) for clue in shown for each in clue.evidence)
     support: list[Clue] = []
     for clue in unresolved:
-        if len(wordings) > _MAX_SUPPORT:
+        if len(gists) > _MAX_SUPPORT:
             break
         if (
             clue.kind != blamed.kind
             or clue.role not in ("cause", "symptom", "stop")
-            or (clue.calm and blamed.frames)
+            or (clue.is_warning and blamed.frames)
         ):
             continue
-        wording = gist(clue)
+        its_gist = gist(clue)
         mere_effect = clue.role == "symptom" and blamed.role == "cause" and clue.at > blamed.at
-        repeat = wording in wordings or wording in quoted or (clue.copy and not blamed.copy)
+        repeat = its_gist in gists or its_gist in quoted or (clue.is_copy and not blamed.is_copy)
         same_rule_again = any(each.hit and clue.hit and each.hit.rule is clue.hit.rule for each in support)
         if not (mere_effect or repeat or same_rule_again):
             support.append(clue)
-            wordings.append(wording)
+            gists.append(its_gist)
     return support
 
 
@@ -100,13 +99,9 @@ def whole_copy(blame: Blame, candidates: list[Blame]) -> Blame:
 
 def same_error(one: Clue, other: Clue) -> bool:
     """Return whether two clues have the same words, though ranks may have printed over one another."""
-    return gist(one) in _letters(other.message) or gist(other) in _letters(one.message)
+    return gist(one) in letters_of(other.message) or gist(other) in letters_of(one.message)
 
 
 def gist(clue: Clue) -> str:
     """Return the first letters of a clue's text, by which repeats are known."""
-    return _letters(clue.exception or clue.evidence[0].text)[:_WORDING_LENGTH]
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[\W\d]", "", text)
+    return letters_of(clue.text)[:_GIST_LENGTH]

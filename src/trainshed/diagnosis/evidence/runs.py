@@ -9,15 +9,14 @@ several ranks (processes of a distributed job), since each of those may die.
 """
 
 import itertools
-import re
 
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
+from trainshed.diagnosis.text.lines import letters_of
 
 _OPENING_LINES = 30
 _MIN_LINE_LENGTH = 15
 # A run has started again when this many of the log's opening lines have come again.
 _REPEATS_THAT_SHOW_A_START = 2
-_NOT_LETTERS = re.compile(r"[\W\d]+")
 
 
 def restarts(scan: LogScan, output: list[int], *, has_several_ranks: bool) -> list[int]:
@@ -38,16 +37,11 @@ def restarts(scan: LogScan, output: list[int], *, has_several_ranks: bool) -> li
     return sorted(starts)
 
 
-def letters_of(text: str) -> str:
-    """Return a line's letters, which stay the same when its times and numbers change."""
-    return _NOT_LETTERS.sub("", text[:200])
-
-
 def _ended_a_script(clue: Clue) -> bool:
     """Return whether the clue is an error whose traceback starts at the top level of a script."""
     if not clue.frames or not clue.has_heading:
         return False
-    if clue.copy or clue.handled or clue.role not in ("cause", "general"):
+    if clue.is_copy or clue.handled or not clue.is_own_error:
         return False
     top = clue.frames[0]
     # The workers that multiprocessing spawns start in "<string>".
@@ -56,13 +50,12 @@ def _ended_a_script(clue: Clue) -> bool:
 
 def _repeated_openings(scan: LogScan, output: list[int]) -> list[int]:
     """Return the indexes at which the log's opening lines have come again after a process died."""
-    deaths = {clue.at for clue in scan.clues if clue.is_fatal and not clue.calm and not clue.copy}
+    deaths = {clue.at for clue in scan.clues if clue.is_fatal and not clue.is_warning and not clue.is_copy}
     if not deaths:
         return []
     first_death = min(deaths)
-    opening = (
-        set()
-    )  # Each opening line, as its speaker (the host or process that printed it) and its letters.
+    # Each opening line, as its speaker (the host or process that printed it) and its letters.
+    opening = set()
     for index in output[:_OPENING_LINES]:
         speaker, letters = _speaker_and_letters(scan, index)
         if index < first_death and len(letters) >= _MIN_LINE_LENGTH:
@@ -82,4 +75,4 @@ def _repeated_openings(scan: LogScan, output: list[int]) -> list[int]:
 
 def _speaker_and_letters(scan: LogScan, index: int) -> tuple[str, str]:
     line = scan.lines[index]
-    return line.speaker, letters_of(line.text)
+    return line.speaker, letters_of(line.text[:200])

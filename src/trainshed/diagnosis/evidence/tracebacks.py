@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis.text.lines import Line
+from trainshed.diagnosis.text.lines import CHAIN_LINKS, TRACEBACK_HEADING, Line
 from trainshed.model.diagnosis import Frame
 
 # Python's own frame: `File "train.py", line 3, in main`. That of a SyntaxError names no function.
@@ -79,7 +79,6 @@ _NOT_EXCEPTIONS = re.compile(
 )
 # Python never prints this heading. An interpreter that it has called does, such as TorchScript's.
 _INNER_HEADING = re.compile(r"Traceback of [\w, ]{1,60} \(most recent call last\)")
-_CHAIN_LINK = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _IGNORED = re.compile(
     r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
 )
@@ -124,7 +123,7 @@ class Traceback:
     # Python reported it and went on, as it does for an error in a destructor.
     ignored: bool = False
     # Whether it has a "Traceback" heading. A stack dump has none.
-    headed: bool = False
+    has_heading: bool = False
     # Its heading shows that it is part of another exception's message.
     is_inner: bool = False
     # Only its place below a frame suggests that the line at `at` is an exception.
@@ -195,18 +194,18 @@ class _Reader:
             self._open = None
         if _IGNORED.search(text):
             self._ignored_until = index + 3
-        if _CHAIN_LINK.match(text):
+        if text.startswith(CHAIN_LINKS):
             self._open = None
             self._chained = True
             return True
-        if "Traceback (most recent call last)" in text:
+        if TRACEBACK_HEADING in text:
             traceback = self._begin(index)
-            traceback.headed = True
+            traceback.has_heading = True
             return self._take_rest(index, text.partition("call last)")[2].lstrip(": "), is_source=False)
         if _INNER_HEADING.match(text):
             # One error may have two such stacks: of the compiled code, and of its source.
             traceback = self._open if self._open and self._open.is_inner else self._begin(index)
-            traceback.headed = traceback.is_inner = True
+            traceback.has_heading = traceback.is_inner = True
             return True
         if text.startswith("│"):
             text = self._unwrapped(text)
@@ -300,7 +299,7 @@ class _Reader:
             if not (is_guess and self._open.is_guess):  # Of two guesses the first stands.
                 self._close(index, name["type"], text[name.start() :], is_guess=is_guess)
             return False
-        if self._since_frame == 1 and self._open.frames and not _LOG_WORDS.search(text):
+        if self._since_frame == 1 and frames and not _LOG_WORDS.search(text):
             self._set_source(text)
             return True
         return bool(_STATEMENT.match(text))

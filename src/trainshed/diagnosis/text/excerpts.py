@@ -43,8 +43,8 @@ _ALARMS = (
 _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 
 
-class Record(NamedTuple):
-    """One event of an export, such as a row of CSV."""
+class KeptEvent(NamedTuple):
+    """One event of an export, such as a row of CSV, that lies in an excerpt."""
 
     line: int  # The line of the file on which it starts.
     time: str  # "YYYY-MM-DD HH:MM:SS" and finer digits, or empty.
@@ -57,7 +57,7 @@ class Excerpt(NamedTuple):
 
     first_line: int
     text: str
-    records: Sequence[Record] = ()  # Of an export. `text` then holds their texts, oldest first.
+    events: Sequence[KeptEvent] = ()  # Of an export. `text` then holds their texts, oldest first.
 
 
 class _Span(NamedTuple):

@@ -18,9 +18,10 @@ from functools import partial
 from itertools import chain, pairwise
 
 from trainshed.diagnosis.text.decoding import BLOCK_BYTES, unpacked, utf8_blocks
-from trainshed.diagnosis.text.excerpts import Excerpt, Record, take_excerpts
+from trainshed.diagnosis.text.excerpts import Excerpt, KeptEvent, take_excerpts
 from trainshed.diagnosis.text.formats import documents, json_files, tables
 from trainshed.diagnosis.text.formats.events import BrokenExport, Event
+from trainshed.diagnosis.text.lines import TRACEBACK_HEADING
 
 Reader = Callable[[Iterator[str]], Iterator[Event]]
 
@@ -32,7 +33,6 @@ _TAG = re.compile("\x1e(\\d{1,15})\x1f([^\x1f\n]*)\x1f([^\x1f\n]*)\x1f")
 _WRITTEN_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d+))?")
 _EPOCH_TIME = re.compile(r"(\d{10})\.?(\d*)")  # Seconds, and then whatever finer digits there are.
 _HOST = re.compile(r"algo-\d+")
-_TRACEBACK = "Traceback (most recent call last)"
 
 
 def read_saved_log(
@@ -55,9 +55,9 @@ def read_saved_log(
         return take_excerpts(blocks, first_line=1, more_alarms=more_alarms), ""
     problems: list[str] = []
     tagged = _tagged(reader(codecs.iterdecode(blocks, "utf-8", "replace")), problems)
-    records = _records(take_excerpts(tagged, first_line=1, more_alarms=more_alarms))
-    text = "\n".join(record.text for record in records)
-    return [Excerpt(1, text, records)], " ".join(problems)
+    events = _kept_events(take_excerpts(tagged, first_line=1, more_alarms=more_alarms))
+    text = "\n".join(event.text for event in events)
+    return [Excerpt(1, text, events)], " ".join(problems)
 
 
 def _is_newest_first(times: list[str], texts: list[str]) -> bool:
@@ -71,8 +71,8 @@ def _is_newest_first(times: list[str], texts: list[str]) -> bool:
     if rises or falls:
         return not rises
     neighbours = list(pairwise(text.strip() for text in texts if text.strip()))
-    forwards = any(one.endswith(f"{_TRACEBACK}:") and 'File "' in other for one, other in neighbours)
-    backwards = any(other.endswith(f"{_TRACEBACK}:") and 'File "' in one for one, other in neighbours)
+    forwards = any(one.endswith(f"{TRACEBACK_HEADING}:") and 'File "' in other for one, other in neighbours)
+    backwards = any(other.endswith(f"{TRACEBACK_HEADING}:") and 'File "' in one for one, other in neighbours)
     return backwards and not forwards
 
 
@@ -91,9 +91,8 @@ def _reader_for(opening: str) -> Reader | None:
         if recognises(opening):
             return reader
     if columns := tables.find_columns(opening):
-        return partial(
-            tables.read_drawn_table if columns.delimiter == "|" else tables.read_csv, columns=columns
-        )
+        read_table = tables.read_drawn_table if columns.delimiter == "|" else tables.read_csv
+        return partial(read_table, columns=columns)
     return None
 
 
@@ -115,22 +114,22 @@ def _tagged(events: Iterator[Event], problems: list[str]) -> Iterator[bytes]:
     yield "".join(texts).encode(errors="replace")
 
 
-def _records(excerpts: list[Excerpt]) -> list[Record]:
+def _kept_events(excerpts: list[Excerpt]) -> list[KeptEvent]:
     """Return the events in excerpts of tagged text, oldest first."""
-    records: list[Record] = []
+    events: list[KeptEvent] = []
     for excerpt in excerpts:
         # Splitting gives the text before the first tag, and then each tag's three groups and its message.
         cut_text, *parts = _TAG.split(excerpt.text)
-        if records and "\x1f" not in cut_text:  # The excerpt starts within a long message.
-            records.append(Record(records[-1].line, "", "", cut_text))
+        if events and "\x1f" not in cut_text:  # The excerpt starts within a long message.
+            events.append(KeptEvent(events[-1].line, "", "", cut_text))
         for line, time, stream, text in zip(parts[::4], parts[1::4], parts[2::4], parts[3::4], strict=True):
             host = _HOST.search(stream)
-            records.append(Record(int(line), _sortable(time), host[0] if host else stream, text))
-    if len({record.speaker for record in records if record.speaker}) == 1:
-        records = [record._replace(speaker="") for record in records]  # One stream is a plain log.
-    if _is_newest_first([record.time for record in records], [record.text for record in records]):
-        records.reverse()
-    return records
+            events.append(KeptEvent(int(line), _sortable(time), host[0] if host else stream, text))
+    if len({event.speaker for event in events if event.speaker}) == 1:
+        events = [event._replace(speaker="") for event in events]  # One stream is a plain log.
+    if _is_newest_first([event.time for event in events], [event.text for event in events]):
+        events.reverse()
+    return events
 
 
 def _sortable(time: str) -> str:

@@ -16,9 +16,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trainshed.diagnosis.text import pasting
-from trainshed.diagnosis.text.excerpts import Excerpt, Record
+from trainshed.diagnosis.text.excerpts import Excerpt, KeptEvent
 
 OWN_PREFIX = "[trainshed] "  # Opens the lines that trainshed adds to a job's log.
+TRACEBACK_HEADING = "Traceback (most recent call last)"
+# Python prints one of these between two chained tracebacks: the second was raised while handling the first.
+CHAIN_LINKS = ("During handling of the above exception", "The above exception was the direct cause")
 # pip fetches a package: `Downloading numpy-1.26.4.tar.gz`
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
 _MAX_LINE_LENGTH = 3000
@@ -121,6 +124,7 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
     time = ""
     for number, exported_at, speaker, pieces in _split_lines(excerpts):
         time = exported_at or time
+        is_flattened = len(pieces) >= _PIECES_OF_A_FLATTENED_LINE
         piece_end = 0
         for piece in pieces:
             piece_end += len(piece)
@@ -130,16 +134,20 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
                 if not time and (stamp := _TIME.search(prefix[0])):
                     time = stamp[0].replace("T", " ")
             column = piece_end - len(piece.lstrip())
-            is_flattened = len(pieces) >= _PIECES_OF_A_FLATTENED_LINE
             piece = piece.strip().removesuffix(" |").rstrip()
             # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
             for start in range(0, len(piece), _MAX_LINE_LENGTH):
                 text = piece[start : start + _MAX_LINE_LENGTH + _OVERLAP]
                 lines.append(Line(number, text, speaker, time, is_flattened, column))
                 time = ""
-    if not excerpts[0].records:
+    if not excerpts[0].events:
         lines = _oldest_first(lines)
     return [line._replace(time=line.time[:_WHOLE_SECONDS]) for line in lines]
+
+
+def letters_of(text: str) -> str:
+    """Return a text's letters, which stay the same when its times and numbers change."""
+    return re.sub(r"[\W\d]+", "", text)
 
 
 def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, list[str]]]:
@@ -149,12 +157,12 @@ def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, l
     """
     for excerpt in excerpts:
         numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
-        for record in excerpt.records or [Record(number, "", "", raw) for number, raw in numbered]:
-            unescaped = "\n".join(pasting.plain_text(raw) for raw in record.text.split("\n"))
+        for event in excerpt.events or [KeptEvent(number, "", "", raw) for number, raw in numbered]:
+            unescaped = "\n".join(pasting.plain_text(raw) for raw in event.text.split("\n"))
             for text in filter(None, unescaped.split("\n")):
                 for speaker, printed in _by_speaker(text):
                     pieces = _by_opening(printed.partition(OWN_PREFIX)[0])
-                    yield record.line, record.time, f"{record.speaker} {speaker}".strip(), pieces
+                    yield event.line, event.time, f"{event.speaker} {speaker}".strip(), pieces
 
 
 def _by_speaker(text: str) -> Iterator[tuple[str, str]]:

@@ -18,6 +18,7 @@ from trainshed.diagnosis.jobs.advisers.uploads import install_requirements
 from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit
 from trainshed.diagnosis.names import normalised, package_of
+from trainshed.diagnosis.text.lines import TRACEBACK_HEADING
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.images.names import release
 
@@ -152,7 +153,7 @@ def _suspects(diagnosis: Diagnosis, facts: JobFacts) -> set[str]:
     """Return the packages that the error passed through, names, or was raised by a call into."""
     exception = diagnosis.exception or ""
     before_exception = facts.log.rpartition(exception.partition(":")[0])[0]
-    traceback = before_exception.rpartition("Traceback (most recent call last)")[2]
+    traceback = before_exception.rpartition(TRACEBACK_HEADING)[2]
     modules = set(re.findall(r'File "[^"]*-packages/(\w+)', traceback))
     if diagnosis.kind == "version_clash" or _INTERFACE_ERROR.search(exception):
         source = diagnosis.frame.source if diagnosis.frame else ""

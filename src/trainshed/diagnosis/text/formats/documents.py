@@ -16,7 +16,8 @@ from trainshed.diagnosis.text.formats.events import (
     BrokenExport,
     Event,
     event_of,
-    lines_of,
+    plain_event,
+    plain_events,
     too_long,
 )
 from trainshed.diagnosis.text.formats.json_files import LIST_NAMES
@@ -104,7 +105,7 @@ def read_python(blocks: Iterator[str]) -> Iterator[Event]:
         nodes = [node for value in printed for node in _record_nodes(value)]
         events = [event_of(ast.literal_eval(node), node.lineno) for node in nodes]
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        yield from ((number, "", "", line) for number, line in enumerate(lines_of([text]), 1))
+        yield from plain_events([text])
         line = getattr(error, "lineno", None) or 1
         raise BrokenExport(f"The file's Python value is cut off or damaged at line {line}.") from None
     yield from (event for event in events if event)
@@ -154,7 +155,7 @@ class _Page(HTMLParser):
 
     def end_line(self, lines_below: int = 0) -> None:
         """End the open line, which lies so many lines of the file below the parser's position."""
-        self._lines.append((self.getpos()[0] + lines_below, "", "", self._text))
+        self._lines.append(plain_event(self.getpos()[0] + lines_below, self._text))
         self._text = ""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:

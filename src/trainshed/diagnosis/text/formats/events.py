@@ -40,12 +40,25 @@ def too_long(line: int) -> TrainshedError:
     )
 
 
+def plain_event(line: int, text: str) -> Event:
+    """Return the event for a text that has no time and no stream."""
+    return line, "", "", text
+
+
+def plain_events(blocks: Iterable[str], first_line: int = 1) -> Iterator[Event]:
+    """Yield each line as it is, for the part of a file that is no export."""
+    for number, line in enumerate(lines_of(blocks), first_line):
+        yield plain_event(number, line)
+
+
 def event_of(record: Any, line: int) -> Event | None:
     """Return the event in a record of JSON, YAML or Python, or None if the record has no message."""
+    if isinstance(record, str):
+        return plain_event(line, record)
+    if isinstance(record, list):
+        record = _named(record)
     if not isinstance(record, dict):
-        if isinstance(record, str):
-            return line, "", "", record
-        return event_of(_named(record), line) if isinstance(record, list) else None
+        return None
     if record.keys() <= _CLOUDWATCH_NAMES and isinstance(record.get("message"), str):
         # The largest exports are CloudWatch's own, so those are spared the search for other names.
         return line, record.get("timestamp", ""), str(record.get("logStreamName", "")), record["message"]

@@ -20,6 +20,8 @@ from trainshed.diagnosis.text.formats.events import (
     Event,
     event_of,
     lines_of,
+    plain_event,
+    plain_events,
     too_long,
 )
 
@@ -81,7 +83,7 @@ def read_json_lines(blocks: Iterator[str]) -> Iterator[Event]:
         record = _parsed_line(line)
         event = event_of(record, number)
         if event is None:
-            yield number, "", "", line
+            yield plain_event(number, line)
             continue
         _, time, stream, message = event
         # Docker divides a long line among records, and only the last of them ends in a line feed.
@@ -92,7 +94,7 @@ def read_json_lines(blocks: Iterator[str]) -> Iterator[Event]:
             yield number, time, stream, unfinished + message
             unfinished = ""
     if unfinished:
-        yield number, "", "", unfinished
+        yield plain_event(number, unfinished)
 
 
 class _Cursor:
@@ -145,9 +147,7 @@ class _Cursor:
 
     def rest(self) -> Iterator[Event]:
         """Yield the remaining lines as they are."""
-        blocks = chain([self._text[self._at :]], self._blocks)
-        for number, line in enumerate(lines_of(blocks), self.line()):
-            yield number, "", "", line
+        yield from plain_events(chain([self._text[self._at :]], self._blocks), self.line())
 
     def _read_more(self) -> bool:
         if len(self._text) - self._at > MAX_RECORD_CHARACTERS:
@@ -170,9 +170,9 @@ def _read_list(cursor: _Cursor) -> Iterator[Event]:
         if event := event_of(record, line):
             yield event
         elif isinstance(record, dict) and "cell_type" in record:
-            yield line, "", "", _outputs(record)
+            yield plain_event(line, _outputs(record))
         else:
-            yield line, "", "", json.dumps(record)
+            yield plain_event(line, json.dumps(record))
     cursor.skip()
 
 

@@ -19,6 +19,7 @@ from trainshed.diagnosis.text.formats.events import (
     BrokenExport,
     Event,
     lines_of,
+    plain_event,
 )
 from trainshed.model.errors import TrainshedError
 
@@ -114,7 +115,7 @@ def read_drawn_table(blocks: Iterator[str], columns: Columns) -> Iterator[Event]
         if not row:
             first_number = number
             if not line.startswith("|"):
-                yield number, "", "", line
+                yield plain_event(number, line)
                 continue
             if not line.strip("|+-: \r\n"):
                 continue
@@ -126,7 +127,7 @@ def read_drawn_table(blocks: Iterator[str], columns: Columns) -> Iterator[Event]
             yield first_number, time, stream.strip(), message
             row = ""
     if row:
-        yield first_number, "", "", row
+        yield plain_event(first_number, row)
         raise BrokenExport(f"The file's table is cut off at line {first_number}.")
 
 
@@ -144,7 +145,7 @@ def read_cli_text(blocks: Iterator[str]) -> Iterator[Event]:
             if row is None:
                 # These are the CLI's paging tokens and its list of streams, which are no part of the log.
                 if not line.startswith(("b/", "f/", "SEARCHEDLOGSTREAMS", "NEXTTOKEN")):
-                    yield number, "", "", line
+                    yield plain_event(number, line)
                 continue
             first_number = number
             stream = row["stream"] or ""
@@ -171,14 +172,14 @@ def read_container_log(blocks: Iterator[str]) -> Iterator[Event]:
     for number, line in enumerate(lines_of(blocks), 1):
         row = _CRI_ROW.match(line)
         if row is None:
-            yield number, "", "", line
+            yield plain_event(number, line)
         elif row[2] == "P" and len(unfinished) < MAX_RECORD_CHARACTERS:
             unfinished += line[row.end() :].rstrip("\r\n")
         else:
             yield number, row[1], "", unfinished + line[row.end() :]
             unfinished = ""
     if unfinished:
-        yield number, "", "", unfinished
+        yield plain_event(number, unfinished)
 
 
 def _from_header(names: list[str], line: int, delimiter: str) -> Columns | None:
@@ -216,7 +217,7 @@ def _lines_above(lines: Iterator[str], columns: Columns) -> Iterator[Event]:
     """Take the header from `lines`, and yield what stands above it, but for the top of a drawn table."""
     for number, line in enumerate(islice(lines, columns.header_line), 1):
         if number < columns.header_line and not line.startswith(("|", "+-", "--")):
-            yield number, "", "", line
+            yield plain_event(number, line)
 
 
 def _event(cells: list[str], columns: Columns, line: int) -> Event:
@@ -227,10 +228,10 @@ def _event(cells: list[str], columns: Columns, line: int) -> Event:
         cells[message:end] = [delimiter.join(cells[message:end]).rstrip(delimiter)]
     elif len(cells) < width:
         if len(cells) <= max(message, time or 0):
-            return line, "", "", delimiter.join(cells)
+            return plain_event(line, delimiter.join(cells))
         cells += [""] * (width - len(cells))
     when = "" if time is None else cells[time].strip()
     # If the time's cell holds no time, the line is plain text that happens to have the delimiter.
     if when and not when[0].isdigit() and not when[-1].isdigit():
-        return line, "", "", delimiter.join(cells)
+        return plain_event(line, delimiter.join(cells))
     return line, when, "" if stream is None else cells[stream], cells[message]
