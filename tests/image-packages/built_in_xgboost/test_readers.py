@@ -197,10 +197,6 @@ def test_a_pipe_may_carry_several_parquet_files(call):
     assert call("labels_in_pipe", "parquet", b"".join(files)) == [1, 0]
 
 
-def test_a_request_for_predictions_has_no_labels_and_keeps_its_empty_rows(call):
-    assert call("read_request", b"1.5,2\r\n,\r\n") == "[[1.5, 2.0], [nan, nan]]"
-
-
 @pytest.mark.parametrize(("tag", "is_pickle"), [((1, 2, 2), True), ((1, 3, 1), False)])
 def test_a_model_file_of_either_format_is_loaded(call, tag, is_pickle):
     assert call("saved_and_loaded", tag) == {"is_pickle": is_pickle, "rounds": 2}

@@ -58,11 +58,6 @@ def labels_in_pipe(data_format, content):
     return TableReader().read([(reading, "pipe")], data_format).labels.tolist()
 
 
-def read_request(content):
-    (batch,) = csv_reader.read_csv(io.BytesIO(content), "request", labelled=False)
-    return str(batch.features.tolist())
-
-
 def saved_and_loaded(tag):
     save_model(xgboost.train({}, xgboost.DMatrix(numpy.eye(2), label=[0, 1]), 2), "model", tag)
     is_pickle = b"xgboost.core" in Path("model").read_bytes()

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy
 
-from _trainshed_readers.batch import Array, BadData, Batch, as_float32
+from _trainshed_readers.batch import Array, BadData, Batch
 from _trainshed_readers.rounding import round_like_xgboost
 from _trainshed_readers.text import NUMBER, Block, quoted, read_blocks
 
@@ -34,16 +34,13 @@ _REMOVE_HEADER = "Remove the header row. With pandas, write to_csv(path, header=
 _MIN_NUMBERED_HEADER_WIDTH = 5
 
 
-def read_csv(
-    stream: IO[bytes], file: str, *, labelled: bool = True, weighted: bool = False
-) -> Iterator[Batch]:
+def read_csv(stream: IO[bytes], file: str, *, weighted: bool) -> Iterator[Batch]:
     """Yield the rows. With `weighted`, the second column is each row's weight. Raises BadData."""
     # Both are set by the file's first row.
     delimiter = b""
     width = 0
     for block in read_blocks(stream, file):
-        # Spreadsheets write a blank row as delimiters alone. Without a label, that is a row of missing values.
-        block.text = _without_fillers(block.text, b" \t,;|" if labelled else b" \t")
+        block.text = _with_blank_rows_emptied(block.text)
         opening = list(itertools.islice(block.lines(), 2))
         if not opening:
             continue
@@ -51,30 +48,23 @@ def read_csv(
             place, first_line = opening[0]
             delimiter = next((mark for mark in _DELIMITERS if mark in first_line), _SPACE)
             width = len(_split(place, first_line, delimiter))
-            _check_first_row(opening, delimiter, labelled=labelled, weighted=weighted)
-        values, text, text_delimiter = _parse(block, delimiter, width)
-        if not labelled:
-            # AWS's image reads a request for predictions with NumPy, which rounds to the nearest.
-            yield Batch(as_float32(values), None, block.place_of)
-            continue
-        table = round_like_xgboost(values, text, text_delimiter)
+            _check_first_row(opening, delimiter, weighted=weighted)
+        table = _parse(block, delimiter, width)
         if weighted:
             yield Batch(table[:, 2:], table[:, 0], block.place_of, weights=table[:, 1])
         else:
             yield Batch(table[:, 1:], table[:, 0], block.place_of)
 
 
-def _without_fillers(text: bytes, fillers: bytes) -> bytes:
-    """Return the text with each line emptied that has only these characters."""
+def _with_blank_rows_emptied(text: bytes) -> bytes:
+    """Return the text with each line emptied that has only delimiters, as a spreadsheet writes a blank row."""
     # A pattern that opens with a line feed is found many times faster than one that opens with ^.
-    text = re.sub(rb"\n[%b]+(?=\n)" % fillers, b"\n", text)
-    first_line = re.match(rb"[%b]+(?=\n)" % fillers, text)
+    text = re.sub(rb"\n[ \t,;|]+(?=\n)", b"\n", text)
+    first_line = re.match(rb"[ \t,;|]+(?=\n)", text)
     return text[first_line.end() :] if first_line else text
 
 
-def _check_first_row(
-    opening: list[tuple[str, bytes]], delimiter: bytes, *, labelled: bool, weighted: bool
-) -> None:
+def _check_first_row(opening: list[tuple[str, bytes]], delimiter: bytes, *, weighted: bool) -> None:
     """Raise BadData if the first row is libsvm, is a header, or has no features.
 
     `opening` has the place and the text of the file's first two lines.
@@ -86,8 +76,6 @@ def _check_first_row(
     fields = _split(place, line, delimiter)
     if _are_names(fields, [later for _, later in opening[1:]]):
         raise BadData(place, f"{quoted(line)} is a header row, and CSV must have none", _REMOVE_HEADER)
-    if not labelled:
-        return
     if len(fields) < (3 if weighted else 2):
         wanted = "a label, a weight and the features" if weighted else "a label and the features"
         raise BadData(
@@ -112,8 +100,8 @@ def _are_names(fields: list[bytes], later_lines: list[bytes]) -> bool:
     return any(_VALUE_START.match(line) for line in later_lines)
 
 
-def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, bytes]:
-    """Return the block as a table of float64, with the text and the delimiter that `round_like_xgboost` needs."""
+def _parse(block: Block, delimiter: bytes, width: int) -> Array:
+    """Return the block as a table of float32, rounded as XGBoost's own parser would."""
     if delimiter != _SPACE and importlib.util.find_spec("pyarrow"):
         text = block.text
         has_exponents = b"e" in text or b"E" in text
@@ -123,11 +111,11 @@ def _parse(block: Block, delimiter: bytes, width: int) -> tuple[Array, bytes, by
             text = re.sub(rb"\n+", b"\n", text).lstrip(b"\n")
         values = _parse_with_arrow(text, delimiter, width)
         if values is not None:
-            return values, text, delimiter
+            return round_like_xgboost(values, text, delimiter)
     # This is many times slower, but it knows each line's number, and takes quotes and padding.
     rows = [_checked_fields(place, line, delimiter, width) for place, line in block.lines()]
     values = numpy.array([[float(field or b"nan") for field in row] for row in rows])
-    return values, b"".join(b",".join(row) + b"\n" for row in rows), b","
+    return round_like_xgboost(values, b"".join(b",".join(row) + b"\n" for row in rows), b",")
 
 
 def _parse_with_arrow(text: bytes, delimiter: bytes, width: int) -> Array | None:

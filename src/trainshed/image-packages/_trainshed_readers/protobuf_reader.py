@@ -1,36 +1,22 @@
 """Reads RecordIO-protobuf, as the SDK's `write_numpy_to_dense_tensor` and `write_spmatrix_to_sparse_tensor` write it.
 
-RecordIO is the framing: each record is a magic number, a length, and that many bytes, padded to a multiple of four.
-Those bytes are one row, as a protobuf message:
-
-    Record   two maps from a name to a Value: `features` and `label`. Only the name "values" is read.
-    Value    one tensor, of float32, float64 or int32.
-    tensor   its `values`, and if it is sparse their columns (`keys`) and the row's width (`shape`).
-
-The messages are decoded here, since generated protobuf code suits only some versions of that library.
+`recordio.py` describes the format. Of a record's maps, only the name "values" is read. The messages are decoded here,
+since generated protobuf code suits only some versions of that library.
 """
 
 from __future__ import annotations
 
 import itertools
-import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 import numpy
 
+from _trainshed_readers import recordio
 from _trainshed_readers.batch import Array, BadData, Batch, SparseRows, as_float32, in_column_order
 
-_HEADER = struct.Struct("<II")  # The magic number, and the record's length.
-_MAGIC = 0xCED7230A
-_MAX_RECORD_BYTES = (1 << 29) - 1
 _MAX_WIDTH = 1 << 31
 _BATCH_ROWS = 4096
-# The numbers of the fields: in a Record, in an entry of a map, in a Value, and in a tensor.
-_FEATURES, _LABEL = 1, 2
-_ENTRY_KEY, _ENTRY_VALUE = 1, 2
-_FLOAT32, _FLOAT64, _INT32 = 2, 3, 7
-_VALUES, _KEYS, _SHAPE = 1, 2, 3
 # Protobuf's wire types, which say how long a field is. A varint is a number with seven bits in each byte.
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # The other two wire types, and their sizes.
@@ -86,25 +72,25 @@ def _messages(stream: IO[bytes], file: str) -> Iterator[tuple[str, bytes]]:
     """Yield each record's place and content."""
     for number in itertools.count(1):
         place = f"{file}, record {number}"
-        header = stream.read(_HEADER.size)
+        header = stream.read(recordio.HEADER.size)
         if not header:
             return
-        magic, size = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-        if magic != _MAGIC or size > _MAX_RECORD_BYTES:
+        magic, size = recordio.HEADER.unpack(header.ljust(recordio.HEADER.size, b"\0"))
+        if magic != recordio.MAGIC or size >= 1 << recordio.SIZE_BITS:
             fix = "Set the channel's content_type to the file's format" if number == 1 else _WRITE_AGAIN
             raise BadData(place, "this is not the start of a RecordIO record", fix)
         message = stream.read(size)
-        if len(header) < _HEADER.size or len(message) < size:
+        if len(header) < recordio.HEADER.size or len(message) < size:
             raise BadData(place, "the file ends within the record", "Upload the whole file again")
-        stream.read(-size % 4)  # The padding.
+        stream.read(recordio.padding(size))
         yield place, message
 
 
 def _record(place: str, message: bytes, labelled: bool) -> _Record:
     try:
         record = _fields(message)
-        features = _tensor(record.get(_FEATURES, []))
-        label = _tensor(record.get(_LABEL, []))
+        features = _tensor(record.get(recordio.FEATURES, []))
+        label = _tensor(record.get(recordio.LABEL, []))
     except (ValueError, IndexError):
         raise BadData(place, "the record is damaged", _WRITE_AGAIN) from None
     if features is None or not features.width:
@@ -119,24 +105,26 @@ def _record(place: str, message: bytes, labelled: bool) -> _Record:
 def _tensor(entries: list[bytes]) -> _Tensor | None:
     """Return the tensor that a map has under the key `values`."""
     for entry in map(_fields, entries):
-        if entry.get(_ENTRY_KEY) != [b"values"]:
+        if entry.get(recordio.ENTRY_KEY) != [b"values"]:
             continue
-        for kind, parts in _fields(b"".join(entry.get(_ENTRY_VALUE, []))).items():
-            if kind in (_FLOAT32, _FLOAT64, _INT32):
+        for kind, parts in _fields(b"".join(entry.get(recordio.ENTRY_VALUE, []))).items():
+            if kind in (recordio.FLOAT32, recordio.FLOAT64, recordio.INT32):
                 return _decode_tensor(kind, _fields(b"".join(parts)))
     return None
 
 
 def _decode_tensor(kind: int, tensor: dict[int, list[bytes]]) -> _Tensor:
     # Joined, the parts of a repeated field read the same whether or not it was packed.
-    packed, keys, shape = (b"".join(tensor.get(field, [])) for field in (_VALUES, _KEYS, _SHAPE))
+    packed = b"".join(tensor.get(recordio.VALUES, []))
+    keys = b"".join(tensor.get(recordio.KEYS, []))
+    shape = b"".join(tensor.get(recordio.SHAPE, []))
     values: Array
-    if kind == _INT32:
+    if kind == recordio.INT32:
         # A negative number is written with 64 bits, of which the lower 32 are its int32.
         values = numpy.array([number & 0xFFFFFFFF for number in _varints(packed)], numpy.uint32)
         values = values.view(numpy.int32)
     else:
-        values = numpy.frombuffer(packed, "<f4" if kind == _FLOAT32 else "<f8")
+        values = numpy.frombuffer(packed, "<f4" if kind == recordio.FLOAT32 else "<f8")
     if len(values) and not keys:
         return _Tensor(values, None, len(values))
     columns = _varints(keys)

@@ -9,6 +9,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 JSON = "application/json"
 CSV = "text/csv"
@@ -46,20 +47,14 @@ class Request:
         return default if accept in ("", "*/*") else accept
 
 
+@dataclass
 class Response:
     """An answer. If its body is an iterable and not bytes, it is streamed part by part."""
 
-    def __init__(
-        self,
-        body: bytes | Iterable[bytes] = b"",
-        content_type: str = "",
-        status: int = 200,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        self.body = body
-        self.content_type = content_type
-        self.status = status
-        self.headers = headers or {}
+    body: bytes | Iterable[bytes] = b""
+    content_type: str = ""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 def json_response(document: object, status: int = 200) -> Response:

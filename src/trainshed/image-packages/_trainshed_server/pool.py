@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from _trainshed_server import worker
 from _trainshed_server.connections import Connections
@@ -26,25 +27,25 @@ _PATIENCE_S = 1  # A client that has waited for longer may have left.
 _MOST_IDLE_DEATHS = 3  # Of workers that had no request, since the last answer.
 
 
+@dataclass
 class LoadFailure:
     """Why a model has no worker left."""
 
-    def __init__(self, reason: str, is_out_of_memory: bool = False) -> None:
-        self.reason = reason
-        self.is_out_of_memory = is_out_of_memory
+    reason: str
+    is_out_of_memory: bool = False
 
 
+@dataclass(eq=False)
 class _Worker:
     """What the supervisor knows of a worker."""
 
-    def __init__(self, number: int, pid: int, channel: socket.socket, last_write: worker.LastWrite) -> None:
-        self.number = number
-        self.pid = pid
-        self.channel = channel  # Carries connections to the worker, and its reports back.
-        self.last_write = last_write  # When it last wrote to a client.
-        self.is_loaded = False
-        self.connection: socket.socket | None = None  # The client that it is answering, if any.
-        self.busy_since = 0.0
+    number: int
+    pid: int
+    channel: socket.socket  # Carries connections to the worker, and its reports back.
+    last_write: worker.LastWrite  # When it last wrote to a client.
+    is_loaded: bool = False
+    connection: socket.socket | None = None  # The client that it is answering, if any.
+    busy_since: float = 0.0
 
 
 class Pool:
@@ -153,11 +154,8 @@ class Pool:
                 continue
             chosen.connection = connection
             chosen.busy_since = now
-        if (
-            self._waiting
-            and len(self._workers) < self._most
-            and all(each.is_loaded for each in self._workers)
-        ):
+        is_one_loading = any(not each.is_loaded for each in self._workers)
+        if self._waiting and len(self._workers) < self._most and not is_one_loading:
             self._start_worker()
 
     def _read_report(self, sender: _Worker) -> None:
@@ -179,7 +177,9 @@ class Pool:
         else:  # A failed load: one byte for its kind, and then the reason.
             self._end(sender)
             reason = report[1:].decode(errors="replace")
-            self._give_up_on_worker(LoadFailure(reason, report.startswith(worker.OUT_OF_MEMORY)))
+            self._give_up_on_worker(
+                LoadFailure(reason, is_out_of_memory=report.startswith(worker.OUT_OF_MEMORY))
+            )
 
     def _on_worker_loaded(self, loaded: _Worker) -> None:
         loaded.is_loaded = True

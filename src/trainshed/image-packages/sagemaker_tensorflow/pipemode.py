@@ -15,16 +15,13 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import tensorflow
+from _trainshed_readers import recordio
 from _trainshed_stand_ins import job_description
 
 _PIPE_WAIT_S = 120
 _TF_RECORD_HEADER = struct.Struct("<QI")  # The content's size, and a checksum of that size.
 _CHECKSUM_BYTES = 4
-_RECORD_IO_HEADER = struct.Struct("<II")  # The magic number, and a word that holds a flag and the size.
-_RECORD_IO_ALIGNMENT = 4
-_RECORD_IO_MAGIC = 0xCED7230A
-_RECORD_IO_SIZE_BITS = 29  # The size is in the word's low bits, and the flag is above them.
-# The flag is 0 for a whole record, and 1, 2 or 3 for a first, middle or last part.
+# RecordIO's flag is 0 for a whole record, and 1, 2 or 3 for a first, middle or last part.
 _MORE_PARTS_FOLLOW = (1, 2)
 
 
@@ -106,12 +103,11 @@ def _tf_records(pipe: IO[bytes]) -> Iterator[bytes]:
 def _record_io(pipe: IO[bytes]) -> Iterator[bytes]:
     """Yield RecordIO's records, joining those that were written in several parts."""
     record = b""
-    for magic, header in _headers(pipe, _RECORD_IO_HEADER):
-        if magic != _RECORD_IO_MAGIC:
+    for magic, header in _headers(pipe, recordio.HEADER):
+        if magic != recordio.MAGIC:
             raise PipeModeDatasetException("The channel's data is not RecordIO. Check record_format.")
-        part, size = divmod(header, 1 << _RECORD_IO_SIZE_BITS)
-        padding = -size % _RECORD_IO_ALIGNMENT
-        record += _exactly(pipe, size + padding)[:size]
+        part, size = divmod(header, 1 << recordio.SIZE_BITS)
+        record += _exactly(pipe, size + recordio.padding(size))[:size]
         if part not in _MORE_PARTS_FOLLOW:
             yield record
             record = b""

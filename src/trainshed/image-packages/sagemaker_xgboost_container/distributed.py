@@ -8,20 +8,18 @@ from __future__ import annotations
 
 import importlib
 import logging
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import xgboost
 from _trainshed_stand_ins import job_description
+from _trainshed_xgboost.versions import LIBRARY
 
 from sagemaker_xgboost_container._meeting import address_of, gather
 
 LOCAL_HOSTNAME = "127.0.0.1"
 _USUAL_PORT = 9099
-_VERSION = tuple(int(number) for number in re.findall(r"\d+", xgboost.__version__)[:2])
-_collective = importlib.import_module("xgboost.collective" if _VERSION >= (1, 7) else "xgboost.rabit")
+_collective = importlib.import_module("xgboost.collective" if LIBRARY >= (1, 7) else "xgboost.rabit")
 
 
 def wait_hostname_resolution(sm_hosts: Sequence[str]) -> None:
@@ -106,9 +104,9 @@ class Rabit:
         # Only the master has the tracker's settings, and every host gets them from it.
         own = self._start_tracker() if is_master else None
         settings = gather(self.hosts, self.current_host, self.master_host, self.port, own)[self.master_host]
-        if _VERSION >= (2, 1):
+        if LIBRARY >= (2, 1):
             _collective.init(**settings, dmlc_task_id=self.current_host)
-        elif _VERSION >= (1, 7):
+        elif LIBRARY >= (1, 7):
             _collective.init(**settings)
         else:
             _collective.init([f"{name}={value}".encode() for name, value in settings.items()])
@@ -119,7 +117,7 @@ class Rabit:
             _collective.finalize()
         if self._tracker is None:
             return
-        if _VERSION >= (2, 1):
+        if LIBRARY >= (2, 1):
             self._tracker.wait_for()
         else:
             self._tracker.join()
@@ -135,11 +133,11 @@ class Rabit:
     def _start_tracker(self) -> dict[str, Any]:
         """Start the tracker, and return the settings with which the hosts reach it."""
         # XGBoost 0.90 has the tracker only among its sources.
-        module = "xgboost.tracker" if _VERSION >= (1, 0) else "xgboost.dmlc-core.tracker.dmlc_tracker.tracker"
+        module = "xgboost.tracker" if LIBRARY >= (1, 0) else "xgboost.dmlc-core.tracker.dmlc_tracker.tracker"
         RabitTracker = importlib.import_module(module).RabitTracker
         address = address_of(self.master_host)
         count = len(self.hosts)
-        if _VERSION >= (2, 1):
+        if LIBRARY >= (2, 1):
             self._tracker = RabitTracker(n_workers=count, host_ip=address, sortby="task")
             self._tracker.start()
             return dict(self._tracker.worker_args())

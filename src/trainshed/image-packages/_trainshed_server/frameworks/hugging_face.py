@@ -44,7 +44,7 @@ class _HuggingFace(TorchFramework):
 
 
 class _HuggingFaceModel(ToolkitModel):
-    def split(self, result: Any, accept: str) -> tuple[Any, str]:
+    def body_and_type(self, result: Any, accept: str) -> tuple[Any, str]:
         """Return the body and its content type. Other images read a tuple as those two, but this one as a body."""
         return result, accept
 

@@ -29,10 +29,10 @@ with suppress(ImportError):
 class _ScikitLearn(Framework):
     def load(self, settings: Settings, model_dir: str, worker_number: int) -> Model:
         if settings.is_multi_model:
-            defaults = {
+            defaults: dict[str, Any] = {
                 "input_fn": _multi_model_input_fn,
                 "predict_fn": _predict_fn,
-                "output_fn": _multi_model_output_fn,
+                "output_fn": encoder.encode,
             }
             return ToolkitModel(settings, Context(model_dir), defaults, needs_script=True)
         return FlaskModel(settings, model_dir, {"input_fn": _input_fn, "predict_fn": _predict_fn})
@@ -49,10 +49,6 @@ def _multi_model_input_fn(content: Any, content_type: str) -> Any:
     if array.ndim == 1:
         array = array[None, :]
     return array.astype(numpy.float32) if content_type in TEXT_TYPES else array
-
-
-def _multi_model_output_fn(prediction: Any, accept: str) -> Any:
-    return encoder.encode(prediction, accept)
 
 
 def _predict_fn(data: Any, model: Any) -> Any:

@@ -48,13 +48,12 @@ class ToolkitModel(Model):
         accept = request.accept(self._default_accept)
         content = request.body.decode() if content_type in TEXT_TYPES else bytearray(request.body)
         current = self._context.begin(request, accept)
-        result, answer_type = self.split(
-            self._hooks.transform(self._model, content, content_type, accept), accept
-        )
+        result = self._hooks.transform(self._model, content, content_type, accept)
+        result, answer_type = self.body_and_type(result, accept)
         body = map(encode_result, result) if isinstance(result, Iterator) else encode_result(result)
         return Response(body, answer_type, current.status, current.headers)
 
-    def split(self, result: Any, accept: str) -> tuple[Any, str]:
+    def body_and_type(self, result: Any, accept: str) -> tuple[Any, str]:
         """Return the body and the content type in a hook's result. A bare body gets the type `accept`."""
         if isinstance(result, tuple):
             return result[0], result[1]

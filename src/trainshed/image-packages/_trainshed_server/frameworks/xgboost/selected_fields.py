@@ -10,18 +10,13 @@ import math
 import struct
 from typing import Any
 
+from _trainshed_readers import recordio
+
 from _trainshed_server.messages import CSV, JSON
 
 JSON_LINES = "application/jsonlines"
 PROTOBUF = "application/x-recordio-protobuf"
 _REGRESSIONS = ("reg:squarederror", "reg:logistic", "reg:gamma", "reg:absoluteerror", "reg:tweedie")
-_RECORDIO_MAGIC = 0xCED7230A
-# The numbers of protobuf's fields. `_trainshed_readers/protobuf_reader.py` describes the messages.
-_RECORD_LABEL = 2
-_ENTRY_KEY = 1
-_ENTRY_VALUE = 2
-_FLOAT32_TENSOR = 2
-_TENSOR_VALUES = 1
 
 
 def select_fields(prediction: Any, names: list[str], objective: str, class_count: int) -> dict[str, Any]:
@@ -74,12 +69,12 @@ def _record(row: dict[str, Any]) -> bytes:
     message = b""
     for name, value in row.items():
         numbers = value if isinstance(value, list) else [value]
-        tensor = _protobuf_field(_TENSOR_VALUES, struct.pack(f"<{len(numbers)}f", *numbers))
-        entry = _protobuf_field(_ENTRY_KEY, name.encode())
-        entry += _protobuf_field(_ENTRY_VALUE, _protobuf_field(_FLOAT32_TENSOR, tensor))
-        message += _protobuf_field(_RECORD_LABEL, entry)
-    padding = bytes(-len(message) % 4)
-    return struct.pack("<II", _RECORDIO_MAGIC, len(message)) + message + padding
+        tensor = _protobuf_field(recordio.VALUES, struct.pack(f"<{len(numbers)}f", *numbers))
+        entry = _protobuf_field(recordio.ENTRY_KEY, name.encode())
+        entry += _protobuf_field(recordio.ENTRY_VALUE, _protobuf_field(recordio.FLOAT32, tensor))
+        message += _protobuf_field(recordio.LABEL, entry)
+    padding = bytes(recordio.padding(len(message)))
+    return recordio.HEADER.pack(recordio.MAGIC, len(message)) + message + padding
 
 
 def _protobuf_field(number: int, content: bytes) -> bytes:
