@@ -50,6 +50,11 @@ def test_the_gpu_is_used_when_the_job_has_one(call, method, gpus, expected):
     assert call("settings", {"num_round": "1", "tree_method": method}, gpus=gpus) == expected
 
 
+@pytest.mark.parametrize("metric", ["error@0.5", "error@0.70", "error@0.7"])
+def test_early_stopping_finds_a_metric_that_xgboost_prints_in_another_form(call, metric):
+    assert call("rounds_until_stopped", metric) == 1
+
+
 def test_the_added_metrics_are_scikit_learns(call):
     """The fourth class is in neither list, and the third is only predicted."""
     scores = call("added_metrics", [0, 0, 0, 1, 1], [0, 0, 1, 1, 2], classes=4)

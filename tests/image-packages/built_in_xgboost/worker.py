@@ -1,5 +1,6 @@
 """Calls the readers and the checks for the tests, in an environment that has XGBoost. It talks in pickles."""
 
+import contextlib
 import io
 import os
 import pickle
@@ -15,6 +16,7 @@ from _trainshed_readers import csv_reader, text
 from _trainshed_readers.batch import BadData
 from _trainshed_readers.table import TableReader
 from _trainshed_xgboost import metrics
+from _trainshed_xgboost.boosting import boost
 from _trainshed_xgboost.hyperparameters import BadSetting
 from _trainshed_xgboost.matrices import to_dmatrix
 from _trainshed_xgboost.model_file import load_model, save_model
@@ -85,6 +87,18 @@ def settings(given, tag="3.2-0", gpus=0):
         return read_settings(given, parse_version(tag), gpus=gpus, has_validation=True).parameters
     except BadSetting as error:
         return str(error)
+
+
+def rounds_until_stopped(metric):
+    """Return the rounds that are kept when this metric is watched, on data that the first round learns."""
+    given = {"num_round": "9", "objective": "binary:logistic", "early_stopping_rounds": "2", "eta": "1"}
+    chosen = read_settings({**given, "eval_metric": metric}, (3, 0), gpus=0, has_validation=True)
+    labels = numpy.arange(100) % 2
+    matrix = xgboost.DMatrix(labels[:, None], label=labels)
+    with contextlib.redirect_stdout(io.StringIO()):  # The tests read our output.
+        cluster = mock.Mock(is_master=True)
+        booster, _ = boost(chosen, {"train": matrix, "validation": matrix}, cluster, "model", None)
+    return booster.num_boosted_rounds()
 
 
 with tempfile.TemporaryDirectory() as folder:

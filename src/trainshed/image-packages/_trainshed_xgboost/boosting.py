@@ -137,7 +137,7 @@ class _EarlyStopping:
         if not self._settings.patience:
             return
         watched = self._settings.watched_metric
-        name = f"validation-{watched}" if watched else list(scores)[-1]
+        name = f"validation-{metrics.printed_name(watched)}" if watched else list(scores)[-1]
         score = scores[name]
         # A checkpoint's best score may be in another metric. One that names no metric is taken to be in ours.
         if self.best_round is not None and self._booster.attr("best_metric") in (name, None):

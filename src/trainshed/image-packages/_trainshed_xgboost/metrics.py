@@ -32,6 +32,14 @@ def is_added(metric: str, tag: Version) -> bool:
     return metric in CLASS_METRICS or metric in ("mse", "r2")
 
 
+def printed_name(metric: str) -> str:
+    """Return a metric as XGBoost prints it. That is `error@0.7` for `error@0.70`, and `error` for `error@0.5`."""
+    if not metric.startswith("error@"):
+        return metric
+    threshold = float(metric.partition("@")[2])
+    return "error" if threshold == 0.5 else f"error@{threshold:g}"
+
+
 def error_sums(labels: Array, predictions: Array) -> Array:
     """Return the sums that `error_metric` needs."""
     labels = labels.astype(numpy.float64)
