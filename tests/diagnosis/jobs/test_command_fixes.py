@@ -154,6 +154,11 @@ MISTAKES = {
     "channel-name": Mistake(
         {"t.py": READS_ROWS, "d/rows.csv": "1"}, "train t.py --channel training=d", "SM_CHANNEL_TRAIN", True
     ),
+    "channel-name-with-a-dash": Mistake(
+        {"t.py": READS_ROWS.replace("TRAIN", "RAW-DATA"), "d/rows.csv": "1"},
+        "train t.py --channel raw-date=d",
+        "reads SM_CHANNEL_RAW-DATA,",
+    ),
     "channel-one-level-up": Mistake(
         {"t.py": READS_ROWS, "d/2024/rows.csv": "1"}, "train t.py --channel train=d", "2024/rows.csv"
     ),

@@ -23,7 +23,8 @@ from trainshed.model.plans.processing import PROCESSING_ROOT
 
 _TRAINING_ROOT = "/opt/ml/input/data"
 _UNKNOWN_PLACE = "PATH_OR_URI"  # Stands in a fix for what only the user knows.
-_CHANNEL_VARIABLE = re.compile(r"SM_CHANNEL_([A-Z0-9_]+)")
+# A dash in a channel's name stays in its variable, as in SM_CHANNEL_RAW-DATA.
+_CHANNEL_VARIABLE = re.compile(r"SM_CHANNEL_([A-Z0-9_]+(?:-[A-Z0-9_]+)*)")
 # A call such as open(args.train) or read_csv(os.environ["X"], sep=";"), and its first argument.
 _OPENING_CALL = re.compile(r"\b(?:open|read_\w+|load\w*)\((?P<path>[\w.]+(?:\[[^\]]+\])?)[,)]")
 _LISTS_A_FOLDER = re.compile(r"\b(?:i?glob|listdir|iterdir|scandir)\(")
