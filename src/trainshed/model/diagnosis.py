@@ -1,4 +1,7 @@
-"""Why a job failed, and what the service knew when it worked that out."""
+"""The records that say why a job failed.
+
+The `diagnosis` package reads a job's log and its `Facts`, and gives a `Diagnosis`.
+"""
 
 from typing import Literal
 
@@ -46,7 +49,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
     exception: str | None = None
     # The name of the rule that gave the kind, if one did.
     rule: str | None = None
-    # Whether the evidence shows that this cause ended the job, or that the job did not fail.
+    # Whether the evidence proves the verdict: that this cause ended the job, or that the job did not fail.
     sure: bool = False
     # For a cause that is not sure: what the log does not show, and where to look for it.
     missing: str = ""
@@ -77,7 +80,7 @@ class Explanation(msgspec.Struct, frozen=True):
 
 
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
-    """What is known of a job besides its log. None always means "not known"."""
+    """What is known of a job besides its log. A field that is None is not known."""
 
     kind: Kind | None = None
     platform: Platform | None = None
@@ -89,8 +92,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     memory_total_bytes: int | None = None
     # Each channel's files, relative to its folder. The lists may be capped.
     channels: dict[str, tuple[str, ...]] | None = None
-    channel_folders: dict[str, str] = {}  # Of the channels whose folder the request chose.
-    exit_message: str | None = None  # The start of the message file that the job wrote, if it did.
+    channel_folders: dict[str, str] = {}  # By channel, for those whose folder the request chose.
+    exit_message: str | None = None  # The start of /opt/ml/output/message, if a processing job wrote it.
     source_files: tuple[str, ...] | None = None
     hyperparameters: dict[str, str] | None = None
     first_failed_host: str | None = None

@@ -6,6 +6,7 @@ It holds no variables and no secrets, since a browser shows it. Times are second
 from typing import Any, TypedDict
 
 FINAL_STATUSES = frozenset({"completed", "failed", "stopped"})
+# The phases of a job that a time limit has ended.
 TIME_LIMIT_PHASES = frozenset({"max_runtime_exceeded", "max_wait_exceeded"})
 
 
@@ -24,8 +25,8 @@ class JobSummary(TypedDict):
     waiting_for: str | None  # What a queued job waits for.
     cause: str | None  # Why it failed.
     submitted_by: str
-    program: str | None
-    instances: str
+    program: str | None  # The name of its script or function.
+    instances: str  # Such as "2 x ml.m5.large".
     attempt_count: int
 
 
@@ -33,13 +34,13 @@ class JobDetails(JobSummary):
     """The answer of `GET /_trainshed/jobs/NAME/details`."""
 
     now: float  # The time on the service's clock.
-    activity: str  # The phase in which its program runs, such as "training".
+    activity: str  # The name of the phase in which its program runs, such as "training".
     parent: dict[str, str] | None  # The `kind` and `name` of the resource that made it.
     tags: dict[str, str]
     is_read_only: bool  # Whether the caller's key may only read.
 
     # What was asked for.
-    is_function: bool
+    is_function: bool  # Whether it runs a remote function, and not a script.
     image: str
     hosts: list[str]
     instance_groups: list[dict[str, Any]]

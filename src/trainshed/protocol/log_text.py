@@ -8,10 +8,10 @@ from trainshed.protocol.errors import InvalidRequest
 EVENT_OVERHEAD_BYTES = 26  # What CloudWatch counts for each event, beside its message.
 MAX_MESSAGE_BYTES = 256 * 1024 - EVENT_OVERHEAD_BYTES
 
-_UNESCAPED = b"\n" + bytes(range(0x20, 0x100))
+_UNESCAPED = b"\n" + bytes(range(0x20, 0x100))  # The newline, and all bytes from the space up.
 # One term of a filter: its sign, and then a phrase in quotes or a bare word.
 _TERM = re.compile(
-    r"\s*([?-]?)"  # The sign.
+    r"\s*([?-]?)"  # The sign: `-` excludes the term, and `?` makes it one of several choices.
     # A phrase such as `"out of memory"`, in which a backslash escapes the next character.
     r'(?:"((?:[^"\\]|\\.)*)"'
     r'|([^\s"]+))'  # A word.
@@ -19,8 +19,12 @@ _TERM = re.compile(
 
 
 def log_text(raw: bytes) -> str:
-    """Return output as text. A control character becomes `#` and three octal digits, and broken UTF-8 U+FFFD."""
-    for code in set(raw.translate(None, _UNESCAPED)):
+    """Return output as text, with U+FFFD in place of broken UTF-8.
+
+    A control character becomes `#` and three octal digits, so a tab is `#011`.
+    """
+    control_codes = set(raw.translate(None, delete=_UNESCAPED))
+    for code in control_codes:
         raw = raw.replace(bytes([code]), b"#%03o" % code)
     return raw.decode(errors="replace")
 
@@ -32,12 +36,14 @@ def log_events(lines: bytes, start: int) -> list[tuple[int, str]]:
     message makes several, at the positions offset, offset + 1 and so on.
     """
     events = []
+    offset = start
     for raw, text in zip(lines.split(b"\n"), log_text(lines).split("\n"), strict=True):
-        if len(raw) > MAX_MESSAGE_BYTES // 4:  # A control character grows to four bytes.
-            events += list(enumerate(_pieces(text), start))
+        may_be_too_long = len(raw) > MAX_MESSAGE_BYTES // 4  # Escaping makes at most four bytes of one.
+        if may_be_too_long:
+            events += list(enumerate(_pieces(text), offset))
         elif raw:
-            events.append((start, text))
-        start += len(raw) + 1
+            events.append((offset, text))
+        offset += len(raw) + 1
     return events
 
 

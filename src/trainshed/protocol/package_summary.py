@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 
 class ShownSource(TypedDict):
-    """A `Source` of model/inference/origin.py, with what has become of it."""
+    """Files that went into a model, and whether they have changed since. See `Source` in model/inference/origin.py."""
 
     role: str  # model, code or input.
     name: str  # An input's channel, or the script that was run.
@@ -23,7 +23,7 @@ class ShownSource(TypedDict):
 
 
 class ShownJob(TypedDict):
-    """A `SourceJob` of model/inference/origin.py."""
+    """A job that wrote a source. See `SourceJob` in model/inference/origin.py."""
 
     kind: str
     name: str
@@ -65,7 +65,7 @@ class PackageDetails(PackageSummary):
     is_read_only: bool  # Whether the caller's key is read-only.
     decisions: list[dict[str, Any]]  # Each setting of its approval, oldest first.
     images: list[str]
-    files: list[dict[str, Any]]
+    files: list[dict[str, Any]]  # Each registered file, with its URI and that of the package's own copy.
     metadata: dict[str, str]
     notices: list[str]
     endpoints: list[str]  # Those that serve it.

@@ -28,14 +28,14 @@ _AUGMENTED_FORM = "Write one JSON object on each line, with every one of the cha
 def parse_manifest(content: bytes) -> tuple[S3Location, list[str]]:
     """Return the prefix and the keys of a ManifestFile."""
     entries = _decode(_text(content), "The manifest", _PLAIN_FORM)
-    if not (
-        isinstance(entries, list) and entries and isinstance(entries[0], dict) and "prefix" in entries[0]
-    ):
+    first = entries[0] if isinstance(entries, list) and entries else None
+    if not isinstance(first, dict) or "prefix" not in first:
         raise TrainshedError("The manifest does not start with its prefix.", _PLAIN_FORM)
-    prefix = _location(entries[0]["prefix"], "The manifest's prefix")
+    prefix = _location(first["prefix"], "The manifest's prefix")
     room_bytes = MAX_KEY_BYTES - len(prefix.key.encode())
     for number, suffix in enumerate(entries[1:], start=2):
         if not isinstance(suffix, str) or not suffix or not _is_unicode(suffix):
+            # `!a:.100` shows the entry in ASCII, cut to 100 characters.
             raise TrainshedError(
                 f"Entry {number} of the manifest is {suffix!a:.100}, not a name.", _PLAIN_FORM
             )
@@ -50,14 +50,14 @@ def parse_manifest(content: bytes) -> tuple[S3Location, list[str]]:
 
 def parse_augmented_manifest(file: BinaryIO, attributes: Sequence[str]) -> Iterator[list[Field]]:
     """Yield the attributes of each line. Only one line is in memory at a time."""
-    encoding = json.detect_encoding(file.read(4))
+    encoding = json.detect_encoding(file.read(4))  # The first four bytes tell UTF-8, -16 and -32 apart.
     file.seek(0)
     is_empty = True
     try:
         for number, line in enumerate(io.TextIOWrapper(file, encoding), start=1):
             if line.strip():
                 is_empty = False
-                yield _record(line.removesuffix("\n"), f"Line {number} of the manifest", attributes)
+                yield _line_fields(line.removesuffix("\n"), f"Line {number} of the manifest", attributes)
     except UnicodeError:
         raise TrainshedError("The manifest is not UTF-8 text.", "Save it as UTF-8.") from None
     if is_empty:
@@ -75,7 +75,8 @@ def host_share(entries: Sequence[T], channel: Channel, *, rank: int, hosts: int,
     return order[rank::hosts] if channel.sharded else order
 
 
-def _record(line: str, where: str, attributes: Sequence[str]) -> list[Field]:
+def _line_fields(line: str, where: str, attributes: Sequence[str]) -> list[Field]:
+    """Return the attributes of one line of an augmented manifest. An error calls the line `where`."""
     values = _decode(line, where, _AUGMENTED_FORM)
     for name in attributes:
         if not isinstance(values, dict) or name not in values:
@@ -101,7 +102,7 @@ def _location(value: Any, what: str) -> S3Location:
 
 
 def _is_unicode(text: str) -> bool:
-    """Return whether the text is free of half surrogate pairs, which JSON can spell and no key has."""
+    """Return whether the text is valid Unicode. JSON can spell a lone surrogate, such as U+D800, which is not."""
     return text.encode(errors="replace").decode() == text
 
 

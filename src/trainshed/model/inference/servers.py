@@ -1,6 +1,7 @@
 """Describes the model servers that a replica or a transform job runs, and the addresses at which they are reached.
 
-A model has one or more containers, and each container runs one HTTP server.
+A replica is the job that runs one instance of an endpoint. A model has one or more containers, and each container
+runs one HTTP server.
 """
 
 import re
@@ -16,7 +17,7 @@ SECRET_HEADER = "X-Trainshed-Replica-Secret"
 class ModelData(Record, frozen=True):
     """Files for one of a container's folders."""
 
-    location: Location  # An object or a prefix, a file or a folder.
+    location: Location  # An object or a prefix in S3, or a local file or folder.
     is_archive: bool = True  # It is one .tar.gz, which is unpacked. A local folder never is.
 
 
@@ -42,6 +43,7 @@ class ModelContainer(Record, frozen=True, kw_only=True):
 def code_uri(variables: Mapping[str, str]) -> str | None:
     """Return the address of a container's code, or None if it has none apart from what is in its model."""
     code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    # A path under /opt/ml is inside the container, so there is nothing to fetch.
     return code if re.match(r"s3://[^/]|file:///(?!opt/ml/)", code) else None
 
 
@@ -57,7 +59,7 @@ class Server(Record, frozen=True, kw_only=True):
 
 
 class ServerAddress(Record, frozen=True, kw_only=True):
-    """Where the service reaches a server: a Unix socket on its own machine, or a port of a node."""
+    """Where the service reaches a server: a Unix socket on its own machine, or a port on a Ray cluster's node."""
 
     socket_path: str | None = None
     host: str | None = None

@@ -1,6 +1,8 @@
 """Says which parts of a step's request its result depends on, and how two cache keys differ.
 
-service/controllers/pipelines/cache.py adds the fingerprints of the files, which takes I/O.
+A pipeline's step may reuse an earlier result that has the same cache key. A cache key has two parts: digests of the
+request's values, from `settings_of`, and fingerprints of the files at the places that `inputs_of` finds.
+service/controllers/pipelines/cache.py takes those fingerprints, since that needs I/O.
 """
 
 import hashlib
@@ -73,12 +75,12 @@ def digest(value: object) -> str:
 
 
 def key_digest(key: CacheKey) -> str:
-    """Return the digest by which a result is looked up. Writing the same bytes again does not change it."""
+    """Return the digest by which a result is looked up. It covers the inputs' contents, not when they were written."""
     return digest([key.settings, {uri: each.content for uri, each in key.inputs.items()}])
 
 
 def settings_of(request: dict[str, Any]) -> dict[str, str]:
-    """Return a digest of each value that counts in a request, by its path. The values may be secrets."""
+    """Return each value that counts in a request, by its path. It is given as a digest, since it may be a secret."""
     return {path: digest(value) for path, value in _leaves(request, "")}
 
 
@@ -89,7 +91,7 @@ def inputs_of(value: object, *, is_users_map: bool = False) -> Iterator[Input]:
     """
     if isinstance(value, str):
         value = value.replace("s3a://", "s3://")  # Spark's spelling.
-        # A key may hold spaces and commas, so a text that starts as a URI is taken whole too.
+        # An S3 key may hold spaces and commas, so a text that starts as a URI is taken whole too.
         whole = value.strip('"')
         if _URI.match(whole):
             yield Input(whole)
@@ -98,12 +100,12 @@ def inputs_of(value: object, *, is_users_map: bool = False) -> Iterator[Input]:
         for item in value:
             yield from inputs_of(item)
     elif isinstance(value, dict):
-        if value.get("S3DataType") in MANIFEST_KINDS and "S3Uri" in value:
-            attributes = tuple(value.get("AttributeNames", ()))
-            yield Input(value["S3Uri"], MANIFEST_KINDS[value["S3DataType"]], attributes)
-            return
-        if "S3DataType" in value and "S3Uri" in value:
-            yield Input(value["S3Uri"])
+        if "S3DataType" in value and "S3Uri" in value:  # An S3 data source, such as a channel's.
+            if value["S3DataType"] in MANIFEST_KINDS:
+                attributes = tuple(value.get("AttributeNames", ()))
+                yield Input(value["S3Uri"], MANIFEST_KINDS[value["S3DataType"]], attributes)
+            else:
+                yield Input(value["S3Uri"])
             return
         for field, item in value.items():
             if uri := _code_uri(field, item):
@@ -113,7 +115,7 @@ def inputs_of(value: object, *, is_users_map: bool = False) -> Iterator[Input]:
 
 
 def by_name(places: Iterable[Input]) -> dict[str, Input]:
-    """Return the places under the names that they have in a key. That is the URI, except for code."""
+    """Return the places under the names that they have in a cache key. That is the URI, except for code."""
     named: dict[str, Input] = {}
     archives = 0
     for place in places:
@@ -148,6 +150,7 @@ def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
     """Yield each plain value that counts in a request, after its path, such as `InputDataConfig[0].ChannelName`."""
     if isinstance(value, dict):
         is_users_map = path.rpartition(".")[2] in _USERS_MAPS
+        # The SDK puts the job's name, which is new in each run, among the user's hyperparameters.
         ignored = {"sagemaker_job_name"} if is_users_map else _IGNORED_FIELDS
         for field, item in value.items():
             if field not in ignored and not _code_uri(field, item):

@@ -9,7 +9,8 @@ from trainshed.model.pipelines.expressions import Scope
 from trainshed.model.pipelines.records import Execution
 from trainshed.model.resources import Kind, Ref
 
-# The variables that `scope_of` can give, by their root. A definition that names any other is refused.
+# The variables that `scope_of` can give, by their root, which is `Execution` in `Execution.PipelineName`. A definition
+# that names any other variable under these roots is refused.
 VARIABLE_NAMES = {
     "Execution": (
         "StartDateTime",
@@ -26,10 +27,10 @@ VARIABLE_NAMES = {
 
 
 def scope_of(execution: Execution, properties: Mapping[str, Any], job_name: str | None) -> Scope:
-    """Return the scope of one step. `properties` are those of the steps that have succeeded, by name.
+    """Return the scope of one step, which is all the values that its expressions can read.
 
-    `job_name` is the name of the step's own job, if it has one. The caller adds to the scope's `files` the JSON files
-    that the step's expressions read.
+    `properties` are those of the steps that have succeeded, by the step's name. `job_name` is the name of the step's
+    own job, if it has one. The caller adds to the scope's `files` the JSON files that the step's expressions read.
     """
     variables = {
         "StartDateTime": _iso_time(execution.created_at),

@@ -30,7 +30,10 @@ def channels_of(spec: JobSpec, host: str) -> list[Channel]:
 
 
 def plan_input(spec: JobSpec, channel: Channel, host: str, path: str, *, is_code: bool = False) -> Input:
-    """Return the input that gives the host its share of the channel at `path`."""
+    """Return the input that gives the host its share of the channel at `path`.
+
+    The share is the whole channel, unless that is sharded. `is_code` says that the channel holds the job's code.
+    """
     readers = _readers(spec, channel)
     return Input(
         channel=channel,

@@ -34,8 +34,8 @@ class Planner(NamedTuple):
     program: Callable[[JobSpec, Config], ToolkitScript | Entrypoint]
     # Returns the shared plan with the kind's files, inputs and outputs. It is given the job's results location.
     complete: Callable[[HostPlan, JobSpec, Location], HostPlan]
-    # Returns the folders under /opt/ml that hold the only copy of results after a failed upload. Each is under the
-    # word by which messages call it.
+    # Returns the folders under /opt/ml that hold the only copy of results after a failed upload. A folder's key is
+    # the name that messages to the user give it.
     saved_paths: Callable[[JobSpec], dict[str, str]]
 
 
@@ -65,11 +65,14 @@ def plan_host(
 ) -> HostPlan:
     """Return what one host needs for one attempt. A plan that is only shown has no `job_id`.
 
-    `results` is the job's results location, if that is recorded already. `chosen` is the
-    environment of an earlier attempt, and `pool` names a warm pool. Without a `network`, several
-    hosts run on one machine, joined by a virtual network.
+    `results` is the job's results location, if that is recorded already. `access` is the address and the key with
+    which the host calls the service, and `service_variables` are the service's own environment variables. `chosen`
+    is the environment of an earlier attempt, and `pool` names a warm pool. Without a `network`, several hosts run on
+    one machine, joined by a virtual network.
     """
     program = job_program(spec, config)
+    # Whether the job has something to run that does not come from its image.
+    brings_code = isinstance(program, ToolkitScript) or bool(spec.entrypoint or program.built_in)
     shared = HostPlan(
         version=PLAN_VERSION,
         job_id=job_id,
@@ -87,7 +90,7 @@ def plan_host(
             image=spec.image,
             caller_interpreter=spec.options.interpreter,
             mappings=config.images,
-            brings_code=isinstance(program, ToolkitScript) or bool(spec.entrypoint or program.built_in),
+            brings_code=brings_code,
             conda_environment=spec.options.conda_environment,
             own_python=spec.options.own_python or (config.own_python and not spec.options.strict),
             strict=spec.options.strict,
@@ -96,7 +99,7 @@ def plan_host(
         checkpoints=spec.checkpoints,
         gpus=tuple(gpus),
         network=network or _bridged_network(spec),
-        time_limit=None,
+        time_limit=None,  # service/jobs/attempts/host_plans.py sets it.
         spot=spec.spot,
         check=spec.options.check,
         shell=spec.shell,
@@ -124,14 +127,18 @@ def saved_paths(spec: JobSpec) -> dict[str, str]:
 def inherited_variables(
     spec: JobSpec, config: Config, service_variables: Mapping[str, str]
 ) -> dict[str, str]:
-    """Return the variables that the job takes from its caller's shell, or from the service's."""
-    sent = spec.options.caller_variables
-    # `sent` are the variables of the caller's shell, or None. `elsewhere` says that the caller is on another machine.
-    if spec.options.elsewhere or spec.submitted_by != OWNER_NAME:
-        callers = passed_variables(sent or {}, config.pass_environment)
-        with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
-        return other_callers_variables(callers, service_variables, with_passwords=with_passwords)
-    return passed_variables(service_variables if sent is None else sent, config.pass_environment)
+    """Return the variables that the job takes from its caller's shell, or from the service's.
+
+    The service's owner, on this machine, gets those of one shell or the other. Any other caller's paths and proxies
+    would be wrong here, so that caller gets a mixture, which variables.py describes.
+    """
+    sent = spec.options.caller_variables  # None if the client sent no variables.
+    is_owner_on_this_machine = spec.submitted_by == OWNER_NAME and not spec.options.elsewhere
+    if is_owner_on_this_machine:
+        return passed_variables(service_variables if sent is None else sent, config.pass_environment)
+    callers = passed_variables(sent or {}, config.pass_environment)
+    with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
+    return other_callers_variables(callers, service_variables, with_passwords=with_passwords)
 
 
 def parts_location(config: Config, job_id: str, attempt: int) -> S3Location:
@@ -140,6 +147,7 @@ def parts_location(config: Config, job_id: str, attempt: int) -> S3Location:
 
 
 def _bridged_network(spec: JobSpec) -> Network:
+    """Return a virtual network for hosts on one machine, with addresses from 10.213.0.1. A lone host needs none."""
     if len(spec.hosts) == 1:
         return Network()
     addresses = {}

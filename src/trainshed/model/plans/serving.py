@@ -1,6 +1,10 @@
 """The planner of replicas and of transform jobs, whose command is a model's server.
 
-planning.py calls `program`, `complete` and `saved_paths`, which every planner has.
+The service calls `program`, `complete` and `saved_paths` through planning.py, as it does for every planner. They
+give a host one plan that lists all the model's containers. The agent later calls `container_plan` for each of those.
+
+A container is served either by its image's own `serve` command, or by trainshed's model server, which imitates
+AWS's image of a framework.
 """
 
 import posixpath
@@ -31,7 +35,7 @@ MODEL_FOLDER = f"{ML_ROOT}/model"
 SERVER_SOCKET = f"{ML_ROOT}/server/socket"
 SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
 FRAMEWORK_VARIABLE = "TRAINSHED_SERVER_FRAMEWORK"
-# The images for which trainshed has a model server, each with the library that a warm start keeps loaded.
+# The images for which trainshed has a model server, each with the library that a warm start imports in advance.
 SERVED_FRAMEWORKS = {
     "scikit-learn": "sklearn",
     "xgboost": "xgboost",
@@ -43,6 +47,7 @@ SERVED_FRAMEWORKS = {
 _CODE_FOLDER = f"{ML_ROOT}/code"
 _BIND_TO_PORT = "SAGEMAKER_BIND_TO_PORT"
 _DEFAULT_PORT = 8080
+_MAX_PORT = 65535
 
 
 def program(spec: JobSpec, config: Config) -> Entrypoint:
@@ -59,6 +64,7 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
         server=PlannedServer(
             containers=tuple(_container(plan, spec, container) for container in server.containers),
             startup_timeout_s=server.startup_timeout_s,
+            # A server may answer no ping during a request, so allow for the longest one, with a margin.
             unhealthy_limit_s=plan.config.replica_timeout_s + 1.5 * server.longest_request_s,
         ),
         batch=_batch(plan, spec, spec.batch, results) if spec.batch else None,
@@ -93,14 +99,16 @@ def container_plan(plan: HostPlan, container: PlannedContainer) -> HostPlan:
 def server_port(plan: HostPlan) -> int:
     """Return the port on which an image's own server listens, in its private network."""
     named = plan.variables.get(_BIND_TO_PORT, "")
-    return int(named) if named.isdecimal() and int(named) < 1 << 16 else _DEFAULT_PORT
+    return int(named) if named.isdecimal() and int(named) <= _MAX_PORT else _DEFAULT_PORT
 
 
 def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> PlannedContainer:
+    """Return the plan of one container: its variables, its data, its code and what serves it."""
     assert spec.server is not None
     variables = {"AWS_REGION": spec.region, "AWS_DEFAULT_REGION": spec.region}
     variables |= container.variables | spec.variables
     if len(spec.server.containers) > 1:
+        # AWS tells each of several containers its port. Here each has a private network, so one port suits all.
         variables.setdefault(_BIND_TO_PORT, str(_DEFAULT_PORT))
     if spec.batch:
         variables |= _batch_variables(spec.batch)
@@ -116,30 +124,39 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
     elif container.data:
         data[MODEL_FOLDER] = container.data
 
-    # Code outside the model is fetched to /opt/ml/code. Otherwise it is in the model, by default in `code`.
-    named_code = variables.get(SUBMIT_DIRECTORY, "")
-    code = None
-    code_folder = posixpath.normpath(named_code.removeprefix("file://"))
-    if named_code.startswith(("s3://", "file:///")) and not is_within(code_folder, ML_ROOT):
-        code = named_code
-        code_folder = _CODE_FOLDER
-        variables[SUBMIT_DIRECTORY] = _CODE_FOLDER
-    elif not is_within(code_folder, ML_ROOT):
-        code_folder = f"{MODEL_FOLDER}/code"
+    code_uri, code_folder = _locate_code(variables.get(SUBMIT_DIRECTORY, ""))
+    if code_uri:
+        variables[SUBMIT_DIRECTORY] = code_folder
 
     framework = _framework(container.image, variables)
+    # Our model server does not come from the image, so it counts as code that the job brings. Each container has
+    # an image of its own, so an environment that was `chosen` for the whole host does not apply.
+    environment = replace(plan.environment, image=container.image, brings_code=bool(framework), chosen=None)
     return PlannedContainer(
         hostname=container.hostname,
-        environment=replace(
-            plan.environment, image=container.image, brings_code=bool(framework), chosen=None
-        ),
+        environment=environment,
         framework=framework,
         variables=variables,
         data=data,
         model_prefix=model_prefix,
-        code=code,
+        code=code_uri,
         code_folder=code_folder,
     )
+
+
+def _locate_code(submit_directory: str) -> tuple[str | None, str]:
+    """Return the URI from which to fetch a container's code, if any, and the folder in which the container finds it.
+
+    /opt/ml/model/src        gives  None, /opt/ml/model/src
+    s3://bucket/code.tar.gz  gives  that URI, /opt/ml/code
+    an empty text            gives  None, /opt/ml/model/code
+    """
+    path = posixpath.normpath(submit_directory.removeprefix("file://"))
+    if is_within(path, ML_ROOT):
+        return None, path
+    if submit_directory.startswith(("s3://", "file:///")):
+        return submit_directory, _CODE_FOLDER
+    return None, f"{MODEL_FOLDER}/code"
 
 
 def _framework(image: str, variables: dict[str, str]) -> str | None:
@@ -166,11 +183,12 @@ def _batch_variables(settings: BatchSettings) -> dict[str, str]:
 
 
 def _batch(plan: HostPlan, spec: JobSpec, settings: BatchSettings, results: Location) -> PlannedBatch:
+    """Return a transform host's share of the input, where its answers go, and where it lists the files it uploads."""
     (channel,) = spec.channels
     (output,) = spec.outputs
     return PlannedBatch(
         settings=settings,
-        input=plan_input(spec, channel, plan.host, ML_ROOT),
+        input=plan_input(spec, channel, plan.host, path=ML_ROOT),
         output=output.location,
         listing=listing_location(results, output, plan.attempt, plan.host),
     )

@@ -60,6 +60,7 @@ class NumericRange(Record, frozen=True, kw_only=True, tag="numeric"):
         if not self.low <= value <= self.high or (self.whole and not value.is_integer()):
             return None
         start, end = self._ends()
+        # A range of a single value has no width, and the value is put in the middle.
         position = (self.scaling.apply(value) - start) / (end - start) if end > start else 0.5
         return min(max(position, 0.0), 1.0)
 
@@ -77,12 +78,14 @@ class CategoricalRange(Record, frozen=True, kw_only=True, tag="categorical"):
     values: tuple[str, ...]
 
     def value_at(self, position: float) -> str:
+        """Return the value at a position from 0 to 1. Each has an equal share, and 1 itself gives the last."""
         return self.values[min(int(position * len(self.values)), len(self.values) - 1)]
 
     def position_of(self, text: str) -> float | None:
         """Return the middle of the value's share of 0 to 1, or None for a value that is not listed."""
         if text in self.values:
             return (self.values.index(text) + 0.5) / len(self.values)
+        # Failing an exact match, ignore the quotes that the SDK puts around a hyperparameter's value.
         for index, value in enumerate(self.values):
             if unquote_hyperparameter(value) == unquote_hyperparameter(text):
                 return (index + 0.5) / len(self.values)

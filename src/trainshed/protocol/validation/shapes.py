@@ -22,7 +22,8 @@ from trainshed.model.data.nesting import containers_by_level
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 
 Document = dict[str, Any]
-# By shape name: a test for the texts that trainshed accepts beyond AWS's.
+# What trainshed accepts although AWS does not, such as a file:// URI for the shape S3Uri. It maps a shape's name to a
+# test, and a text that passes the test is not checked against that shape's constraints.
 Extensions = Mapping[str, Callable[[str], bool]]
 
 MAX_DEPTH = 32
@@ -34,7 +35,7 @@ _MAX_SHOWN_LENGTH = 200
 _MAX_MATCHED_LENGTH = 8192  # Only so much of a text is matched against its pattern.
 _MATCH_TIMEOUT_S = 0.25
 # How long we look for more violations after the first, since each may take as long as _MATCH_TIMEOUT_S.
-_LISTING_S = 0.5
+_SEARCH_LIMIT_S = 0.5
 _MAX_TIMESTAMP = 253402300800  # The year 10000.
 _FLOAT_LIMIT = int(sys.float_info.max) + 1
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -49,7 +50,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "double": (int, float),
     "timestamp": (int, float),
 }
-# A number of each type lies between this and its negative.
+# A number of each type must be at least -bound, and less than bound.
 _BOUNDS = {
     "integer": 2**31,
     "long": 2**63,
@@ -112,10 +113,11 @@ class ServiceModel:
 
     def check(self, operation: str, document: object, extensions: Extensions | None = None) -> Checked:
         """Return the request if it fits the operation's input. Otherwise raise, listing the violations."""
-        if f"@{operation}" not in self.shapes:
+        input_shape = f"@{operation}"  # See `shapes`.
+        if input_shape not in self.shapes:
             raise InvalidRequest(f"trainshed's botocore is too old for {operation}.", hint="Upgrade boto3.")
         validation = _Validation(self.shapes, extensions or {})
-        request = validation.visit(f"@{operation}", document, "")
+        request = validation.visit(input_shape, document, path="")
         if validation.violations:
             raise validation.refusal()
         return Checked(request, tuple(validation.unknown))
@@ -174,7 +176,10 @@ class _Validation:
         return InvalidRequest(f"{count} validation {errors} detected: {listed}")
 
     def visit(self, name: str, value: Any, path: str) -> Any:
-        """Check a value against the shape of this name, and return it without nulls and unknown members."""
+        """Check a value against the shape of this name, and return it without nulls and unknown members.
+
+        `path` says where the value is in the request, as in `InputDataConfig.1.member.ChannelName`.
+        """
         shape = self._shapes[name]
         _check_type(shape, value, path)
         if shape.type == "structure":
@@ -192,10 +197,11 @@ class _Validation:
                 for number, item in enumerate(value, 1)
             ]
         if shape.key and shape.value:  # A map.
-            self._entries(self._shapes[shape.key.shape], self._shapes[shape.value.shape], value, path)
+            self._check_map(self._shapes[shape.key.shape], self._shapes[shape.value.shape], value, path)
         return value
 
     def _structure(self, shape: Shape, value: Document, prefix: str) -> Document:
+        """Check a structure's members, and return those that the shape has and that are not null."""
         kept = {}
         for member, content in value.items():
             if member not in shape.members:
@@ -207,8 +213,8 @@ class _Validation:
                 self._report(None, prefix + member, "Member must not be null")
         return kept
 
-    def _entries(self, keys: Shape, values: Shape, entries: Document, path: str) -> None:
-        """Check the keys and the values of a map."""
+    def _check_map(self, keys: Shape, values: Shape, entries: Document, path: str) -> None:
+        """Check the keys and the values of a map. Unlike a structure, a map is kept just as it was sent."""
         for key, value in entries.items():
             for label, shape, part in (("keys", keys, key), ("value", values, value)):
                 _check_type(shape, part, path)
@@ -224,7 +230,7 @@ class _Validation:
             f"Value {shown} at '{_wire_path(path)}' failed to satisfy constraint: {constraint}"
         )
         if len(self.violations) == 1:
-            self._gives_up_at = time.thread_time() + _LISTING_S
+            self._gives_up_at = time.thread_time() + _SEARCH_LIMIT_S
         if time.thread_time() > self._gives_up_at:
             raise self.refusal()
 
@@ -250,7 +256,8 @@ def _check_type(shape: Shape, value: Any, path: str) -> None:
         return
     bound = _BOUNDS.get(shape.type)
     has_wrong_type = shape.type in _TYPES and type(value) not in _TYPES[shape.type]
-    if has_wrong_type or (bound and not -bound <= value < bound):
+    is_out_of_bounds = not has_wrong_type and bound is not None and not -bound <= value < bound
+    if has_wrong_type or is_out_of_bounds:
         where = f"at '{_wire_path(path)}'" if path else "of the request"
         raise MalformedRequest(f"Value '{_show(value)}' {where} cannot be converted to {shape.type}.")
 
@@ -271,7 +278,8 @@ def broken_constraints(shape: Shape, value: Any) -> Iterator[str]:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    if pattern == ".*":
+    """Return whether the text fits the pattern. A match that takes too long counts as a failure."""
+    if pattern == ".*":  # This needs no regex, since a dot matches anything but a newline.
         return "\n" not in text
     try:
         return bool(_compiled(pattern).fullmatch(text[:_MAX_MATCHED_LENGTH], timeout=_MATCH_TIMEOUT_S))

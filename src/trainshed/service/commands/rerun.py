@@ -27,83 +27,92 @@ _OBJECT_PAGE = 1000
 
 
 async def rerun(
-    api: JobApi, store: Store, jobs: Jobs, first: Job, changes: Changes, *, by: Key, token: str | None
+    api: JobApi, store: Store, jobs: Jobs, original: Job, changes: Changes, *, by: Key, token: str | None
 ) -> Job:
-    """Create a job that repeats `first`, and return it. `api` is that of the job's kind.
+    """Create a job that repeats `original`, and return it. `api` is that of the job's kind.
 
-    The new request is checked like any other, so repeating gives a key no new right.
+    `by` is the key that asks, and `token` identifies the request, so that a client's retry makes no second job. The new
+    request is checked like any other, so repeating gives a key no new right.
     """
-    request = api.repeated_request(store.catalog.request(first.spec.ref), changes)
-    options = replace(first.spec.options, notices=())
-    is_other_submitter = by.submitter != first.spec.submitter
+    request = api.repeated_request(store.catalog.request(original.spec.ref), changes)
+    options = replace(original.spec.options, notices=())
+    is_other_submitter = by.submitter != original.spec.submitter
     if is_other_submitter:
-        # The first submitter's variables may hold tokens, and the new one did not choose that interpreter.
-        # `elsewhere` keeps the service's own tokens from the first submitter's code, even if the owner repeats it.
+        # The original submitter's variables may hold tokens, and the new submitter did not choose the interpreter.
+        # `elsewhere` marks the caller as being on another machine. Without it, a rerun by the service's owner would
+        # hand the service's HF_TOKEN to somebody else's code. See `inherited_variables` in model/plans/planning.py.
         options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
-    tags = store.catalog.tags(first.spec.ref) | changes.tags
-    created = api.parse(
+    tags = store.catalog.tags(original.spec.ref) | changes.tags
+    parsed = api.parse(
         json.dumps(request).encode(),
         options_header=json.dumps(msgspec.to_builtins(options) | changes.options),
-        region=first.spec.region,
+        region=original.spec.region,
         submitter=by.submitter,
     )
-    spec = api.resolve(created.spec)
+    spec = api.resolve(parsed.spec)
     notices = [
         *spec.options.notices,
-        *[text async for text in _changed_inputs(store.objects, first, spec)],
+        *[text async for text in _changed_inputs(store.objects, original, spec)],
     ]
-    if is_other_submitter and first.spec.options.caller_variables is not None:
+    if is_other_submitter and original.spec.options.caller_variables is not None:
         notices.append(
-            f"The job has neither the interpreter nor the shell's variables of {first.spec.submitted_by}."
+            f"The job has neither the interpreter nor the shell's variables of {original.spec.submitted_by}."
         )
     spec = replace(spec, options=replace(spec.options, notices=tuple(notices)))
-    return await jobs.create(spec, Creation(created.request, tags, token))
+    return await jobs.create(spec, Creation(parsed.request, tags, token))
 
 
-async def _changed_inputs(objects: Objects, first: Job, spec: JobSpec) -> AsyncIterator[str]:
-    """Yield a notice for each channel, and for the code, that is no longer as the first job read it."""
-    sources = {channel.name: channel.source for channel in first.spec.channels}
-    started_at = first.attempts[-1].started_at if first.attempts else first.created_at
+async def _changed_inputs(objects: Objects, original: Job, spec: JobSpec) -> AsyncIterator[str]:
+    """Yield a notice for each channel, and for the code, that is no longer as the original job read it."""
+    sources = {channel.name: channel.source for channel in original.spec.channels}
+    started_at = original.attempts[-1].started_at if original.attempts else original.created_at
     for channel in spec.channels:
         if channel.source != sources.get(channel.name):
             continue  # The user has changed it on purpose.
         if isinstance(channel.source, S3Location):
-            change = await _changed_objects(objects, first, channel.name, channel.source, started_at)
+            change = await _changed_objects(objects, original, channel.name, channel.source, started_at)
         else:
-            change = await asyncio.to_thread(_changed_files, first, channel.name, channel.source, started_at)
+            change = await asyncio.to_thread(
+                _changed_files, original, channel.name, channel.source, started_at
+            )
         if change:
-            yield f"Channel {channel.name} ({channel.source}) has changed since {first.name} ran: {change}."
-    source = _code(spec)
-    if not source or source != _code(first.spec):
+            yield f"Channel {channel.name} ({channel.source}) has changed since {original.name} ran: {change}."
+    source = _code_source(spec)
+    if not source or source != _code_source(original.spec):
         return  # There is no code, or the user has replaced it on purpose.
     if source.startswith("/opt/ml/"):
         return  # The code is in the image or in a channel.
     if not source.startswith("s3://"):
-        yield f"The code is read from {source} as it is now: {first.name} kept no copy."
+        yield f"The code is read from {source} as it is now: {original.name} kept no copy."
     elif isinstance(archive := parse_location(source), S3Location):
         stored = objects.find(archive.bucket, archive.key)
         if stored and stored.modified_at > started_at:
-            yield f"The code, {source}, has been replaced since {first.name} ran."
+            yield f"The code, {source}, has been replaced since {original.name} ran."
 
 
-def _code(spec: JobSpec) -> str | None:
+def _code_source(spec: JobSpec) -> str | None:
     """Return where the job's code is, if the job runs a script."""
     script = script_settings(spec.hyperparameters, spec.variables)
-    return script[1] if script else None
+    if script is None:
+        return None
+    _entry_point, source = script
+    return source
 
 
-def _changed_files(first: Job, channel: str, source: LocalLocation, started_at: float) -> str:
-    """Return a phrase on how a local channel differs from what the first job read, or an empty text."""
+def _changed_files(original: Job, channel: str, source: LocalLocation, started_at: float) -> str:
+    """Return a phrase on how a local channel differs from what the original job read, or an empty text."""
     if not os.path.exists(source.path):
         return "it is gone"
     if not os.path.isdir(source.path):
         return "the file was written" if os.stat(source.path).st_mtime > started_at else ""
-    if not first.staged or channel not in first.staged.folder_digests:
-        return ""
+    # `staged` is the agent's record of the files that the job was given.
+    if not original.staged or channel not in original.staged.folder_digests:
+        return ""  # There is nothing to compare the folder with.
     state = read_folder_state(Path(source.path))
-    if state.digest == first.staged.folder_digests[channel]:
+    if state.digest == original.staged.folder_digests[channel]:
         return ""
-    then = first.staged.folders[channel]  # The size and time of each file, for at most FILES_NAMED of them.
+    # The size and time of each file, for at most FILES_NAMED of them.
+    then = original.staged.folders[channel]
     now = {name: _size_and_time(os.path.join(source.path, name)) for name in then}
     changed = [name for name in then if now[name] is not None and now[name] != then[name]]
     removed = [name for name in then if now[name] is None]
@@ -112,6 +121,7 @@ def _changed_files(first: Job, channel: str, source: LocalLocation, started_at: 
     if len(then) < FILES_NAMED:
         added = [name for name in state.first_files if name not in then]
     phrase = _listed(changed=changed, removed=removed, added=added)
+    # The digests differ, so if no listed file does, the change is among the files that were not listed.
     return phrase or f"files were added, or some differ beyond the first {FILES_NAMED}"
 
 
@@ -124,9 +134,9 @@ def _size_and_time(path: str) -> tuple[int, int] | None:
 
 
 async def _changed_objects(
-    objects: Objects, first: Job, channel: str, source: S3Location, started_at: float
+    objects: Objects, original: Job, channel: str, source: S3Location, started_at: float
 ) -> str:
-    """Return a phrase on how a channel in S3 differs from what the first job read, or an empty text."""
+    """Return a phrase on how a channel in S3 differs from what the original job read, or an empty text."""
     written: list[str] = []
     count = 0
     after = ""
@@ -136,11 +146,12 @@ async def _changed_objects(
         after = page[-1].key
         if len(written) > _NAMES_SHOWN:
             break
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # Let other requests run between pages.
     if written:
         return _listed(written=written)
-    count_then = len(first.staged.channels.get(channel, ())) if first.staged else 0
-    # A count of 0 proves nothing, since a linked bucket has no objects in the index.
+    count_then = len(original.staged.channels.get(channel, ())) if original.staged else 0
+    # The record names only the channel's first files, so not every removal shows. A count of 0 proves nothing, since
+    # `scan` sees only the store's own objects, and none of a linked bucket, whose files are kept elsewhere.
     return "objects were removed" if 0 < count < count_then else ""
 
 

@@ -37,23 +37,24 @@ class ServiceStatus:
     async def read(self) -> dict[str, Any]:
         """Return what `status --json` prints. It measures folders, so it is too slow to poll."""
         home = self.home
-        jobs_bytes, cache_bytes, problem = await asyncio.to_thread(
+        jobs_bytes, cache_bytes, why_no_sandbox = await asyncio.to_thread(
             lambda: (
                 tree_bytes(home.jobs),
                 tree_bytes(home.cache) + tree_bytes(home.pools),
                 sandbox_problem(home),
             )
         )
+        is_sandboxed = not why_no_sandbox and self.config.current.isolation != "process"
         return {
             "pid": os.getpid(),
-            "endpoint": self.addresses.endpoint,
+            "endpoint": self.addresses.endpoint,  # The service's own URL, not a model's endpoint.
             "advertised_url": self.addresses.advertised_url,
             "ca_file": self.addresses.ca_file,
-            "ray": self.placement.describe(),
+            "ray": self.placement.describe(),  # None unless there is a Ray cluster.
             "home": str(home.root),
             "version": own_version(),
-            "isolation": "process" if problem or self.config.current.isolation == "process" else "sandbox",
-            "isolation_problem": problem,
+            "isolation": "sandbox" if is_sandboxed else "process",  # "process" means no sandbox.
+            "isolation_problem": why_no_sandbox,
             **self.machine.summary(),
             "endpoints": [self.endpoint_summaries.summarize(endpoint) for endpoint in self.endpoints.all()],
             "pools": [

@@ -21,7 +21,7 @@ class TagApi:
     store: Store
 
     def operations(self) -> dict[str, Operation]:
-        """Return these operations' rows of the table."""
+        """Return each operation by its name, for the table in table.py."""
         return {
             "AddTags": Operation(self._add_tags, Access.WRITE),
             "ListTags": Operation(self._list_tags, Access.ANY_KEY),
@@ -30,26 +30,26 @@ class TagApi:
 
     async def _add_tags(self, call: OperationCall) -> Document:
         request = call.parse()
-        ref = self._tagged(request["ResourceArn"])
+        ref = self._existing_ref(request["ResourceArn"])
         await self._save(call, ref, merge_tags(self.store.catalog.tags(ref), request["Tags"]))
         return {"Tags": request["Tags"]}
 
     async def _list_tags(self, call: OperationCall) -> Document:
         # There is no paging: the smallest MaxResults that AWS allows covers all the tags that one resource may have.
-        ref = self._tagged(call.parse()["ResourceArn"])
+        ref = self._existing_ref(call.parse()["ResourceArn"])
         return {"Tags": list_tags(self.store.catalog.tags(ref))}
 
     async def _delete_tags(self, call: OperationCall) -> Document:
         request = call.parse()
-        ref = self._tagged(request["ResourceArn"])
+        ref = self._existing_ref(request["ResourceArn"])
         tags = self.store.catalog.tags(ref)
         await self._save(
             call, ref, {key: value for key, value in tags.items() if key not in request["TagKeys"]}
         )
         return {}
 
-    def _tagged(self, arn: str) -> Ref:
-        """Return what the ARN names. Raises InvalidRequest, as AWS does, if that does not exist."""
+    def _existing_ref(self, arn: str) -> Ref:
+        """Return the job or resource that the ARN names. Raises InvalidRequest, as AWS does, if there is none."""
         ref = parse_arn(arn)
         if ref is None:
             raise InvalidRequest(
@@ -62,6 +62,7 @@ class TagApi:
         return ref
 
     async def _save(self, call: OperationCall, ref: Ref, tags: dict[str, str]) -> None:
-        require_control(call.key, ref.name, self.store.catalog.submitter(ref), "change")
+        """Replace all the tags of a job or resource. Only its submitter and the service's owner may."""
+        require_control(call.key, ref.name, self.store.catalog.submitter(ref), action="change")
         self.store.catalog.set_tags(ref, tags)
         await self.store.database.durable()

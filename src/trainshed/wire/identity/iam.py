@@ -13,7 +13,7 @@ from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import iso_time
 
-ROLE_NAME = "SageMakerRole"
+ROLE_NAME = "SageMakerRole"  # The only role that ListRoles gives. sts.py uses it too.
 
 _TRUST_POLICY = {
     "Version": "2012-10-17",
@@ -50,15 +50,22 @@ def _simulate_principal_policy(_call: Call, form: query.Form) -> dict[str, objec
     resources = query.members(form, "ResourceArns") or ["*"]
     marker = form.get("Marker", "0")
     max_items = form.get("MaxItems", "100")
-    if not re.fullmatch(r"\d{1,9}", marker) or not re.fullmatch(r"1000|[1-9]\d{0,2}", max_items):
+    is_valid_marker = re.fullmatch(r"\d{1,9}", marker)
+    is_valid_page_size = re.fullmatch(r"1000|[1-9]\d{0,2}", max_items)  # From 1 to 1000.
+    if not is_valid_marker or not is_valid_page_size:
         raise AwsError("InvalidInput", "MaxItems must be from 1 to 1000, and Marker the previous page's.")
+    # There is a result for each pair of an action and a resource. The marker counts the pairs already answered.
     count = len(actions) * len(resources)
     end = min(int(marker) + int(max_items), count)
     results = []
     for number in range(int(marker), end):
-        row, column = divmod(number, len(resources))
+        action_index, resource_index = divmod(number, len(resources))
         results.append(
-            {"EvalActionName": actions[row], "EvalResourceName": resources[column], "EvalDecision": "allowed"}
+            {
+                "EvalActionName": actions[action_index],
+                "EvalResourceName": resources[resource_index],
+                "EvalDecision": "allowed",
+            }
         )
     page: dict[str, object] = {"EvaluationResults": {"member": results}, "IsTruncated": end < count}
     if end < count:

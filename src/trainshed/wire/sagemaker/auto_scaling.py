@@ -57,15 +57,14 @@ class AutoScalingApi:
 
     def route(self, call: Call) -> Route:
         operation = operation_of(call, self.operations, service=_SERVICE)
-        return Route(operation, self.operations[operation][0], partial(self._answer, operation))
+        access, _ = self.operations[operation]
+        return Route(operation, access, partial(self._answer, operation))
 
     async def _answer(self, operation: str, call: Call) -> web.Response:
         _, handler = self.operations[operation]
         request = _MODEL.parse(operation, call.body).request
-        if (
-            request["ServiceNamespace"] != "sagemaker"
-            or request.get("ScalableDimension", _DIMENSION) != _DIMENSION
-        ):
+        dimension = request.get("ScalableDimension", _DIMENSION)
+        if request["ServiceNamespace"] != "sagemaker" or dimension != _DIMENSION:
             raise InvalidRequest(
                 f"Of Application Auto Scaling, trainshed serves only {_DIMENSION}.",
                 f"To send all its calls to AWS, use `trainshed run --pass-through {_SERVICE}`.",
@@ -75,7 +74,7 @@ class AutoScalingApi:
     async def _register_target(self, call: Call, request: Document) -> Document:
         """Add a target or change its limits, and bring the variant's number of instances within them."""
         endpoint, variant_name = self._endpoint_to_change(call, request)
-        variant = endpoint.shown.variant(variant_name)
+        variant = endpoint.shown.variant(variant_name)  # As DescribeEndpoint shows it.
         if variant is None or variant.serverless:
             raise InvalidRequest(
                 f"The endpoint {endpoint.name} has no variant {variant_name} with instances."
@@ -87,7 +86,7 @@ class AutoScalingApi:
         if target is None:
             if "MinCapacity" not in request or "MaxCapacity" not in request:
                 raise InvalidRequest("A new scalable target needs a MinCapacity and a MaxCapacity.")
-            target = ScalableTarget(min_count=0, max_count=0, created_at=time.time())
+            target = ScalableTarget(min_count=0, max_count=0, created_at=time.time())  # Filled in below.
         target = replace(
             target,
             min_count=request.get("MinCapacity", target.min_count),
@@ -100,14 +99,14 @@ class AutoScalingApi:
         if count != variant.count:
             capacity = {"VariantName": variant_name, "DesiredInstanceCount": count}
             change = {"EndpointName": endpoint.name, "DesiredWeightsAndCapacities": [capacity]}
-            await self.endpoints.rescale(change, call.key, None)
+            await self.endpoints.rescale(change, call.key, token=None)
         await self._save_target(endpoint.name, variant_name, target)
         return {"ScalableTargetARN": _target_arn(endpoint, variant_name)}
 
     async def _deregister_target(self, call: Call, request: Document) -> Document:
         endpoint, variant_name = self._endpoint_to_change(call, request)
-        _registered_target(endpoint, variant_name)
-        await self._save_target(endpoint.name, variant_name, None)
+        _registered_target(endpoint, variant_name)  # Raises if there is none.
+        await self._save_target(endpoint.name, variant_name, target=None)
         return {}
 
     async def _put_policy(self, call: Call, request: Document) -> Document:
@@ -172,7 +171,7 @@ class AutoScalingApi:
             raise InvalidRequest("The ResourceId must have the form endpoint/NAME/variant/NAME.")
         endpoint_name, variant_name = parts.groups()
         endpoint = self.endpoints.get(endpoint_name)
-        require_control(call.key, endpoint_name, endpoint.submitter, "scale")
+        require_control(call.key, endpoint_name, endpoint.submitter, action="scale")
         return endpoint, variant_name
 
     async def _save_target(

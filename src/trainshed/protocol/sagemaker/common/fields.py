@@ -12,14 +12,15 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Checked, Document, Extensions
 
-# What we accept beyond AWS's model in the address of a model's data.
+# A model's data may have a file:// URI, which AWS refuses. The keys are the names of shapes in botocore's model.
 LOCAL_MODEL_DATA: Extensions = {
     "Url": lambda uri: uri.startswith("file://"),
     "S3ModelUri": lambda uri: uri.startswith("file://"),
 }
 _MAX_UNKNOWN_NAMED = 10
 
-# By a field's path: a test of whether its value was set on purpose, and is not just what an SDK sends anyway.
+# The SDKs send some fields whether or not the user set them. This maps such a field's path to a test of whether
+# its value was set on purpose.
 SetTests = Mapping[str, Callable[[Any], bool]]
 
 
@@ -70,9 +71,10 @@ def unserved(what: str, hint: str) -> InvalidRequest:
 
 
 def refuse_fields(request: Document, hints: Mapping[str, str]) -> None:
-    """Raise InvalidRequest if the request has one of these fields. `hints` has the way round each, by its path."""
+    """Raise InvalidRequest if the request has a field in `hints`, which maps each path to what to do instead."""
     for path, hint in hints.items():
-        if list(values_at(request, path)):
+        is_present = bool(list(values_at(request, path)))  # Even an empty or false value counts.
+        if is_present:
             raise unserved(path, hint)
 
 
@@ -115,7 +117,10 @@ def is_local_instance_type(name: str) -> bool:
 
 
 def local_extensions(instance_type_shape: str) -> Extensions:
-    """Return what we accept beyond AWS's model: local mode's instance types, and file:// URIs."""
+    """Return what we accept beyond AWS's model: local mode's instance types, and file:// URIs.
+
+    `instance_type_shape` is botocore's name for this request's instance types, such as "TrainingInstanceType".
+    """
     return {
         instance_type_shape: is_local_instance_type,
         "S3Uri": lambda uri: uri.startswith("file://"),

@@ -1,7 +1,8 @@
 """The records of pipelines, executions and steps become the answers to Describe and List.
 
 `describe_pipeline` and `describe_execution` build whole answers. The other public functions each build one
-item of a List operation's answer.
+item of a List operation's answer. What AWS has no field for goes in a member named `Trainshed`, which AWS's
+clients skip.
 """
 
 from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
@@ -69,7 +70,7 @@ def describe_execution(pipeline: Pipeline, execution: Execution) -> Document:
     if execution.experiment:
         names = {"ExperimentName": execution.experiment, "TrialName": execution.trial}
         description["PipelineExperimentConfig"] = names
-    if execution.selected is not None:
+    if execution.selected is not None:  # A selective execution, which runs only these steps.
         selection = {
             "SourcePipelineExecutionArn": _execution_arn(execution.source, execution.region),
             "SelectedSteps": [{"StepName": name} for name in execution.selected],
@@ -92,13 +93,17 @@ def describe_step(run: StepRun, region: str) -> Document:
     }
     if run.failure_reason:
         description["FailureReason"] = run.failure_reason[:MAX_FAILURE_REASON_LENGTH]
-    for field, source in (("CacheHitResult", run.cached_from), ("SelectiveExecutionResult", run.reused_from)):
-        if source:
-            description[field] = {"SourcePipelineExecutionArn": _execution_arn(source, region)}
+    if run.cached_from:
+        description["CacheHitResult"] = _source_execution(run.cached_from, region)
+    if run.reused_from:
+        description["SelectiveExecutionResult"] = _source_execution(run.reused_from, region)
     if run.cache_miss:
-        # AWS's clients skip a member that they do not know.
         description["Trainshed"] = {"cache_miss": run.cache_miss}
     return without_nulls(description)
+
+
+def _source_execution(name: str, region: str) -> Document:
+    return {"SourcePipelineExecutionArn": _execution_arn(name, region)}
 
 
 def _metadata(run: StepRun, region: str) -> Document:
@@ -112,6 +117,7 @@ def _metadata(run: StepRun, region: str) -> Document:
         return {} if run.outcome is None else {"Condition": {"Outcome": str(run.outcome)}}
     if run.type is StepType.FAIL:
         return {"Fail": {"ErrorMessage": run.failure_reason or ""}}
+    # Only Lambda and Callback steps are left.
     outputs = run.properties.get("OutputParameters", {})
     listed = [{"Name": name, "Value": as_text(value)} for name, value in outputs.items()]
     if run.type is StepType.LAMBDA:
@@ -151,6 +157,7 @@ def _execution_fields(pipeline: Pipeline, execution: Execution) -> Document:
 
 
 def _aliases(pipeline: Pipeline, version: int) -> list[str] | None:
+    """Return a version's aliases, or None if it has none, so that the answer leaves the field out."""
     return [alias for alias, number in pipeline.aliases.items() if number == version] or None
 
 

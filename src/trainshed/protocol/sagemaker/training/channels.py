@@ -16,7 +16,8 @@ def parse_channel(
 ) -> Channel:
     """Return the channel, or raise InvalidRequest.
 
-    `algorithm` is the request's AlgorithmSpecification. `owner` says whether the owner's key sent the request.
+    `algorithm` is the request's AlgorithmSpecification. `owner` says whether the request came with the key of the
+    service's owner, who alone may give a file:// URI.
     """
     name = channel["ChannelName"]
     sources = channel["DataSource"]
@@ -33,9 +34,11 @@ def parse_channel(
     if file_system := sources.get("FileSystemDataSource"):
         if mode is not InputMode.FILE:
             raise InvalidRequest(f"A FileSystemDataSource needs File mode (channel {name!r}).")
+        # With exactly one slash in front, `normpath` drops any `..` that would lead above the file system's root.
+        directory = posixpath.normpath("/" + file_system["DirectoryPath"].lstrip("/"))
         return Channel(
             name=name,
-            source=LocalLocation(posixpath.normpath("/" + file_system["DirectoryPath"].lstrip("/"))),
+            source=LocalLocation(directory),
             content_type=channel.get("ContentType"),
             file_system=file_system["FileSystemId"],
             writable=file_system["FileSystemAccessMode"] == "rw",
@@ -65,9 +68,8 @@ def _check_s3_source(name: str, source: Document, mode: InputMode, groups: Seque
         raise InvalidRequest(
             f"FastFile mode needs S3Prefix, and channel {name!r} has {data_type}.", "Use File mode."
         )
-    if data_type == "AugmentedManifestFile" and (
-        mode is not InputMode.PIPE or not source.get("AttributeNames")
-    ):
+    pipes_attributes = mode is InputMode.PIPE and bool(source.get("AttributeNames"))
+    if data_type == "AugmentedManifestFile" and not pipes_attributes:
         raise InvalidRequest(
             f"An AugmentedManifestFile needs Pipe mode and AttributeNames (channel {name!r})."
         )

@@ -4,8 +4,8 @@
 chooses them, so the rules here are trainshed's own. They go by a hyperparameter's name, since a value alone does not
 tell a depth, which may vary, from a number of classes, which may not.
 
-The request lists such hyperparameters as AutoParameters, and the example value of each is its ValueHint, or
-hint.
+The request lists such hyperparameters as AutoParameters, and the example value of each is its ValueHint, which this
+file calls the hint.
 """
 
 import copy
@@ -53,6 +53,7 @@ def resolve_autotune(sent: Document) -> tuple[Document, list[str]]:
     config = request["HyperParameterTuningJobConfig"]
     notices: list[str] = []
     for definition in definitions_of(request):
+        # The ranges are either the definition's own, or in the config. They are changed in place.
         ranges = definition.get("HyperParameterRanges", config.get("ParameterRanges", {}))
         for parameter in ranges.pop("AutoParameters", []):
             if "Autotune" not in request:
@@ -72,7 +73,7 @@ def _place_parameter(parameter: Document, ranges: Document, definition: Document
     if bounds is None:
         definition.setdefault("StaticHyperParameters", {}).setdefault(name, hint)
         return f"Autotune leaves {name} at {hint}. To tune it, give it a range."
-    low, high = (f"{bound:.13g}" for bound in bounds)
+    low, high = (f"{bound:.13g}" for bound in bounds)  # 13 digits hide the rounding errors of floats.
     scaling = "Logarithmic" if usual_name in _RATES else "Linear"
     field = "IntegerParameterRanges" if usual_name in _COUNTS else "ContinuousParameterRanges"
     chosen = {"Name": name, "MinValue": low, "MaxValue": high, "ScalingType": scaling}

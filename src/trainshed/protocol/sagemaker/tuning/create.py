@@ -28,6 +28,8 @@ from trainshed.protocol.validation.user_regex import compile_user_regex
 
 EPOCH_NAMES = ("epochs", "numepochs", "n-epochs", "n_epochs", "num_epochs")
 _MAX_TRIALS = 2**31 - 1
+_MAX_EPOCH_DIGITS = 9
+_LARGEST_TARGET = 1e300
 
 
 class TuningRequest(msgspec.Struct, frozen=True):
@@ -57,7 +59,8 @@ def parse_tuning_request(
         *unknown_notices(checked.unknown),
     ]
     for index, definition in enumerate(spec.definitions):
-        values = {each.name: each.value_at(0) for each in definition.ranges}
+        # The sample trial takes the first value of each range.
+        values = {each.name: each.value_at(position=0) for each in definition.ranges}
         sample = TuningTrial(name=spec.name, number=1, definition=index, hyperparameters=values, created_at=0)
         job = trial_request(spec, request, sample, tags).spec
         # This is checked after the trial's request, since a job that cannot run at all is the greater obstacle.
@@ -67,6 +70,7 @@ def parse_tuning_request(
 
 
 def _require_objective(job: JobSpec, metric: str) -> None:
+    """Raise InvalidRequest unless the job defines the metric, with a regex that has a group to capture the number."""
     regexes = [rule.regex for rule in job.metric_rules if rule.name == metric]
     if not any(compile_user_regex(regex, f"The regex of metric {metric!r}").groups for regex in regexes):
         raise InvalidRequest(
@@ -77,14 +81,14 @@ def _require_objective(job: JobSpec, metric: str) -> None:
 
 def _spec(request: Document, options: Options, region: str, submitter: Submitter) -> TuningSpec:
     config = request["HyperParameterTuningJobConfig"]
-    listed = definitions_of(request)
+    sent_definitions = definitions_of(request)
     strategy = Strategy(config["Strategy"].lower())
     limits = config["ResourceLimits"]
-    definitions = tuple(_definition(request, each) for each in listed)
+    definitions = tuple(_definition(request, each) for each in sent_definitions)
     distinct_names = {each.name for each in definitions if each.name is not None}
     if len(definitions) > 1 and len(distinct_names) < len(definitions):
         raise InvalidRequest("Each of the TrainingJobDefinitions needs a DefinitionName of its own.")
-    directions = {_objective(config, each)["Type"] for each in listed}
+    directions = {_objective(config, each)["Type"] for each in sent_definitions}
     if len(directions) > 1:
         raise InvalidRequest("The TrainingJobDefinitions must all maximize, or all minimize.")
     early_stopping = config.get("TrainingJobEarlyStoppingType") == "Auto"
@@ -93,7 +97,7 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     min_steps = 1
     max_steps = None
     if strategy is Strategy.HYPERBAND:
-        min_steps, max_steps = _hyperband_steps(config, listed)
+        min_steps, max_steps = _hyperband_steps(config, sent_definitions)
     criteria = config.get("TuningJobCompletionCriteria", {})
     warm_start = request.get("WarmStartConfig", {})
     return TuningSpec(
@@ -122,28 +126,30 @@ def _spec(request: Document, options: Options, region: str, submitter: Submitter
     )
 
 
-def _definition(request: Document, listed: Document) -> TrialDefinition:
+def _definition(request: Document, definition: Document) -> TrialDefinition:
     config = request["HyperParameterTuningJobConfig"]
-    ranges = _either(config, "ParameterRanges", listed, "HyperParameterRanges")
-    if ("ResourceConfig" in listed) == ("HyperParameterTuningResourceConfig" in listed):
+    ranges = _shared_or_own(config, definition, shared="ParameterRanges", own="HyperParameterRanges")
+    if ("ResourceConfig" in definition) == ("HyperParameterTuningResourceConfig" in definition):
         raise InvalidRequest("Give exactly one of ResourceConfig and HyperParameterTuningResourceConfig.")
-    resources = listed.get("HyperParameterTuningResourceConfig", {})
+    resources = definition.get("HyperParameterTuningResourceConfig", {})
     if "InstanceConfigs" in resources and "InstanceType" in resources:
         raise InvalidRequest(
             "HyperParameterTuningResourceConfig cannot have both InstanceConfigs and InstanceType."
         )
-    metric = _objective(config, listed)["MetricName"]
-    static = listed.get("StaticHyperParameters", {})
+    metric = _objective(config, definition)["MetricName"]
+    static = definition.get("StaticHyperParameters", {})
     return TrialDefinition(
-        name=listed.get("DefinitionName"), metric=metric, ranges=parse_ranges(ranges, static)
+        name=definition.get("DefinitionName"), metric=metric, ranges=parse_ranges(ranges, static)
     )
 
 
 def _objective(config: Document, definition: Document) -> Document:
-    return _either(config, "HyperParameterTuningJobObjective", definition, "TuningObjective")
+    return _shared_or_own(
+        config, definition, shared="HyperParameterTuningJobObjective", own="TuningObjective"
+    )
 
 
-def _either(config: Document, shared: str, definition: Document, own: str) -> Document:
+def _shared_or_own(config: Document, definition: Document, *, shared: str, own: str) -> Document:
     """Return a setting that must be in exactly one place: the config's `shared` field, or the definition's `own`."""
     if (shared in config) == (own in definition):
         raise InvalidRequest(f"Give exactly one of the config's {shared} and the definition's {own}.")
@@ -177,7 +183,10 @@ def _max_trials(strategy: Strategy, definitions: Sequence[TrialDefinition], aske
 
 
 def _hyperband_steps(config: Document, definitions: Sequence[Document]) -> tuple[int, int]:
-    """Return MinResource and MaxResource. Without the second, a hyperparameter for epochs stands in."""
+    """Return the least and the most steps of a trial, which AWS calls MinResource and MaxResource.
+
+    A step is one printed value of the objective. Without a MaxResource, a hyperparameter for epochs stands in.
+    """
     given = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
     high = given.get("MaxResource") or _most_epochs(definitions)
     low = given.get("MinResource", 1)
@@ -198,7 +207,7 @@ def _most_epochs(definitions: Sequence[Document]) -> int:
         static = definition.get("StaticHyperParameters", {})
         for name in static.keys() & EPOCH_NAMES:
             text = unquote_hyperparameter(static[name])
-            if text.isdecimal() and len(text) < 10:
+            if text.isdecimal() and len(text) <= _MAX_EPOCH_DIGITS:
                 most = max(most, int(text))
     return most
 
@@ -207,7 +216,7 @@ def _target(value: float | str | None) -> float | None:
     """Return the TargetObjectiveMetricValue, if there is one. A text is NaN or an infinity, and is refused."""
     if value is None:
         return None
-    if isinstance(value, str) or abs(value) > 1e300:
+    if isinstance(value, str) or abs(value) > _LARGEST_TARGET:
         raise MalformedRequest(
             f"TargetObjectiveMetricValue {str(value)[:200]!r} cannot be converted to float."
         )
@@ -215,10 +224,11 @@ def _target(value: float | str | None) -> float | None:
 
 
 def _parents(warm_start: Document, definitions: Sequence[TrialDefinition]) -> tuple[str, ...]:
+    """Return the names of the earlier tuning jobs that a warm start learns from, each once."""
     listed = warm_start.get("ParentHyperParameterTuningJobs", ())
     if listed and len(definitions) > 1:
         raise InvalidRequest("A warm start cannot have several TrainingJobDefinitions.")
-    if not all(listed):  # The name is its only field, so a parent without one is empty.
+    if any("HyperParameterTuningJobName" not in parent for parent in listed):
         raise InvalidRequest("Each parent of a warm start needs a HyperParameterTuningJobName.")
     return tuple(dict.fromkeys(each["HyperParameterTuningJobName"] for each in listed))
 

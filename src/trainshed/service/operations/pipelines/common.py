@@ -20,7 +20,7 @@ Handler = Callable[[OperationCall, Document], Awaitable[Document]]
 
 
 class Place(NamedTuple):
-    """Where a version, a step or a parameter stands in its listing."""
+    """The sort key of a version, a step or a parameter in its listing, in the form that `Paging.page_of` takes."""
 
     number: int
 
@@ -59,6 +59,7 @@ def version_asked(pipeline: Pipeline, request: Document) -> int:
     if "PipelineVersionId" in request:
         raise InvalidRequest("Give only one of PipelineVersionId and PipelineVersionAlias.")
     if alias not in pipeline.aliases:
+        # `unknown_name` words the message, and suggests the nearest alias.
         raise NotFound(str(unknown_name("version alias", alias, pipeline.aliases)))
     return pipeline.aliases[alias]
 
@@ -74,7 +75,7 @@ def given_fields(request: Document, fields: dict[str, str]) -> Document:
 
     `fields` maps the request's names to the record's, as in {"RoleArn": "role_arn"}.
     """
-    changes = {field: request[member] for member, field in fields.items() if member in request}
+    changes = {ours: request[aws] for aws, ours in fields.items() if aws in request}
     if "ParallelismConfiguration" in request:
         changes["max_parallel"] = max_parallel(request)
     return changes

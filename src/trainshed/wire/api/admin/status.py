@@ -17,9 +17,9 @@ class _MachineQuery(Struct):
     max_queued: Count | None = None
 
 
-class _Collection(Struct):
+class _CollectBody(Struct):
     dry_run: bool = False
-    retention_days: float | None = None
+    retention_days: float | None = None  # None means the setting in config.toml.
     models: bool = False  # Also remove the old jobs' results.
 
 
@@ -46,8 +46,8 @@ class StatusRoutes:
 
     async def collect(self, call: Call) -> Answer:
         """Remove what is older than the retention, and return what went and what was kept."""
-        asked = read_body(call, _Collection)
-        self.config.reload()
+        asked = read_body(call, _CollectBody)
+        self.config.reload()  # The retention may just have been edited.
         days = self.config.current.retention_days if asked.retention_days is None else asked.retention_days
         if days < 0:
             raise TrainshedError(f"The retention is {days} days.", "Give 0 or more.")

@@ -1,4 +1,4 @@
-"""The routes that act on a job: a dry run, a rerun, a stop, a deletion, a fault, or a look inside."""
+"""The routes of trainshed's own API that plan, repeat, stop, delete or debug a job, or simulate a fault in it."""
 
 from dataclasses import dataclass
 
@@ -24,8 +24,8 @@ from trainshed.wire.api.parameters import Answer, job_kind, named_host, named_jo
 from trainshed.wire.http.call import Call
 
 
-class _Injection(Struct):
-    kind: str
+class _InjectBody(Struct):
+    kind: str  # The fault, such as "interrupt" or "lose-host".
 
 
 class _DeleteQuery(Struct):
@@ -74,17 +74,18 @@ class JobActionRoutes:
     async def delete(self, call: Call) -> Answer:
         """Delete a job that has ended. With `end_pool`, first end the warm pool that it has left."""
         job = named_job(self.jobs, call)
-        require_control(call.key, job.name, job.spec.submitter, "delete")
+        require_control(call.key, job.name, job.spec.submitter, action="delete")
         pool = self.pools.use_of(job.id)
-        if read_query(call, _DeleteQuery).end_pool and pool and pool.status is PoolStatus.AVAILABLE:
-            await self.pools.set_keep_alive(job, 0)
+        has_idle_pool = pool is not None and pool.status is PoolStatus.AVAILABLE
+        if read_query(call, _DeleteQuery).end_pool and has_idle_pool:
+            await self.pools.set_keep_alive(job, seconds=0)
         await self.jobs.delete(job)
         return {}
 
     async def inject(self, call: Call) -> Answer:
         """Cause the fault that the body names, such as a spot interruption, in a running job."""
         job = named_job(self.jobs, call)
-        await self.jobs.inject(job, read_body(call, _Injection).kind, call.key)
+        await self.jobs.inject(job, read_body(call, _InjectBody).kind, call.key)
         return {"name": job.name}
 
     async def dump_stacks(self, call: Call) -> Answer:
@@ -98,7 +99,7 @@ class JobActionRoutes:
         lines = {
             host: self.store.logs.line_count(job.id, host)
             for host, state in job.attempts[-1].hosts.items()
-            if state.phase is Phase.RUNNING and not state.ending
+            if state.phase is Phase.RUNNING and not state.ending  # A host has an `ending` once it is over.
         }
         self.scheduler.send_order(job.id, AgentOrder.DUMP_STACKS)
         return {"name": job.name, "lines": lines}
@@ -115,7 +116,7 @@ class JobActionRoutes:
         return {"folders": self.shells.breakpoint_folders(job, hosts)}
 
     async def _rerun(self, call: Call, changes: Changes) -> Answer:
-        first = named_job(self.jobs, call)
-        api = self.operations.job_apis[first.spec.kind]
-        job = await rerun(api, self.store, self.jobs, first, changes, by=call.key, token=call.retry_token)
+        original = named_job(self.jobs, call)
+        api = self.operations.job_apis[original.spec.kind]
+        job = await rerun(api, self.store, self.jobs, original, changes, by=call.key, token=call.retry_token)
         return {**self.job_summaries.summarize(job), "notices": job.spec.options.notices}

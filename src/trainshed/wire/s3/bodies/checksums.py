@@ -1,4 +1,4 @@
-"""The checksums that S3 clients send beside a body, and ask for with one.
+"""Reads, computes and formats the checksums that S3 clients send with an upload, or ask for with a download.
 
 A multipart object's checksum is of one of two types. A composite one is the checksum of its parts' checksums,
 and a full-object one is that of all its bytes.
@@ -85,13 +85,14 @@ def of_file(path: Path, algorithm: str) -> Checksum:
 def of_parts(kind: Checksum, parts: Sequence[Part]) -> Checksum:
     """Return a multipart object's checksum, worked out from those of its parts.
 
-    Of `kind`, only the algorithm and the type are used. All parts' checksums have that algorithm.
+    `kind` gives the algorithm and the type, and its value is ignored. All parts' checksums have that algorithm.
     """
     digests = [base64.b64decode(part.checksum.value) for part in parts if part.checksum]
     if kind.composite:
         running = hasher(kind.algorithm)
         running.update(b"".join(digests))
         return Checksum(kind.algorithm, f"{encode(running.digest())}-{len(parts)}", composite=True)
+    # Only a CRC can be of the full-object type, because the parts' CRCs combine without reading the bytes again.
     crc = _Crc(kind.algorithm)
     for digest, part in zip(digests, parts, strict=True):
         crc.extend(digest, part.size)
@@ -103,6 +104,7 @@ def type_name(checksum: Checksum) -> str:
 
 
 def as_headers(checksum: Checksum | None, *, with_type: bool = True) -> dict[str, str]:
+    """Return a checksum as HTTP headers, such as `x-amz-checksum-crc32` and `x-amz-checksum-type`."""
     if checksum is None:
         return {}
     value = {PREFIX + checksum.algorithm.lower(): checksum.value}
@@ -110,6 +112,7 @@ def as_headers(checksum: Checksum | None, *, with_type: bool = True) -> dict[str
 
 
 def as_elements(checksum: Checksum | None, *, with_type: bool = True) -> dict[str, str]:
+    """Return a checksum as XML elements, such as `ChecksumCRC32` and `ChecksumType`."""
     if checksum is None:
         return {}
     value = {f"Checksum{checksum.algorithm}": checksum.value}
@@ -122,6 +125,8 @@ def kind_elements(checksum: Checksum | None) -> dict[str, str]:
 
 
 class _Crc:
+    """A running CRC, with the methods of hashlib's objects."""
+
     def __init__(self, algorithm: str) -> None:
         name, self._width_bytes = CRCS[algorithm]
         self._model = _crc_model(name)

@@ -1,7 +1,7 @@
 """The S3 operations that start a multipart upload, add and list its parts, and abort it.
 
-A part's bytes first go to a draft, which becomes the part only when `put_part` records it. The upload is looked up
-again at that point, since it may have been completed or aborted while the bytes arrived.
+A part's bytes first go to a draft: space on the disk that no reader sees until `put_part` records it as the part. The
+upload is looked up again at that point, since it may have been completed or aborted while the bytes arrived.
 """
 
 import re
@@ -58,6 +58,7 @@ async def upload_part(request: S3Request) -> web.Response:
 
 
 async def upload_part_copy(request: S3Request) -> web.StreamResponse:
+    """Make a part from a stored object. The answer may start before the copy ends, so that the client keeps waiting."""
     headers = metadata.encryption_headers(require_upload(request).details.headers)
     return await reply_when_done(request, "CopyPartResult", _copy_part(request), headers)
 
@@ -66,6 +67,7 @@ async def list_parts(request: S3Request) -> web.Response:
     upload = require_upload(request)
     after = request.number("part-number-marker", 0)
     limit = min(request.number("max-parts", MAX_PAGE), MAX_PAGE)
+    # One part more than the page holds shows whether there is another page.
     parts = request.objects.uploads.parts(upload, after=after, limit=limit + 1)
     page = parts[:limit]
     content = {
@@ -78,7 +80,7 @@ async def list_parts(request: S3Request) -> web.Response:
         "PartNumberMarker": after,
         "NextPartNumberMarker": page[-1].number if page else after,
         "MaxParts": limit,
-        "IsTruncated": len(parts) > limit > 0,
+        "IsTruncated": limit > 0 and len(parts) > limit,
         "Part": [
             {
                 "PartNumber": part.number,
@@ -100,10 +102,13 @@ async def abort_upload(request: S3Request) -> web.Response:
 
 
 def require_upload(request: S3Request, *, or_state: UploadState | None = None) -> Upload:
-    """Return the request's upload if it is open, or in `or_state` because this request is a repeat."""
+    """Return the request's upload if it is open, or else raise NoSuchUpload.
+
+    An upload in `or_state` is accepted too. That lets a client repeat a request, such as an abort, that has succeeded.
+    """
     upload = request.objects.uploads.find(request.query["uploadId"])
     if upload is None or (upload.bucket, upload.key) != (request.bucket, request.key):
-        request.require_bucket()
+        request.require_bucket()  # If the bucket is missing too, that is the error to report.
         raise no_such_upload(request, "The specified upload does not exist.")
     if upload.state not in (UploadState.OPEN, or_state):
         raise no_such_upload(request, f"The specified upload was {upload.state.value}.")
@@ -132,7 +137,9 @@ def _checksum_kind(request: S3Request) -> Checksum | None:
     algorithm = checksums.algorithm_named(name)
     # A COMPOSITE checksum is taken over the parts' checksums, and a FULL_OBJECT one over the content. The first
     # possible type is the default.
-    possible = [] if algorithm == "CRC64NVME" else ["COMPOSITE"]
+    possible = []
+    if algorithm != "CRC64NVME":
+        possible.append("COMPOSITE")
     if algorithm in checksums.CRCS:
         possible.append("FULL_OBJECT")
     if type_name not in (None, *possible):
@@ -168,6 +175,7 @@ async def _copy_part(request: S3Request) -> dict[str, object]:
 
 
 def _source_range(header: str | None, size_bytes: int) -> range:
+    """Return the offsets to copy: `bytes=0-9` gives range(0, 10), and no header gives the whole source."""
     if header is None:
         return range(size_bytes)
     match = re.fullmatch("bytes=([0-9]{1,18})-([0-9]{1,18})", header)
