@@ -15,7 +15,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.experiments.records import LineageArtifact, TrialComponent
 from trainshed.model.resources import Kind
 from trainshed.service.experiments.tracking import Experiments
-from trainshed.store.objects.contents import find_object, read_object
+from trainshed.store.objects.contents import find_object, read_whole_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.records.experiments import AssociationQuery
@@ -103,7 +103,7 @@ async def _read_chart(objects: Objects, artifact: LineageArtifact) -> dict[str, 
             return {"problem": f"There is no file at {artifact.uri}."}
         if stored.size > _MAX_FILE_BYTES:
             return {"problem": f"{artifact.uri} is too large to draw."}
-        content = b"".join([piece async for piece in read_object(objects, stored)])
+        content = await read_whole_object(objects, stored)
         return await asyncio.to_thread(
             lambda: msgspec.json.decode(content, type=_SHAPES[artifact.type]).to_draw()
         )

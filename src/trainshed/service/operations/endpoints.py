@@ -7,7 +7,7 @@ from trainshed.model.inference.endpoints.records import EndpointConfig
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.endpoints.create import EXTENSIONS, parse_endpoint_config
 from trainshed.protocol.sagemaker.endpoints.describe import (
     describe_config,
@@ -56,7 +56,7 @@ class EndpointConfigApi(_HostingApi):
             self.store.catalog.require_free_name(config.ref)
             self.endpoints.models_of(config)  # To refuse a model that does not exist.
             _require_destinations(self.store, call.key, config)
-            tags = merge_tags({}, checked.request.get("Tags", []))
+            tags = read_tags(checked.request)
             self.endpoints.configs.add(config, Creation(checked.request, tags, call.token))
         await self.store.database.durable()
         return config.ref

@@ -22,8 +22,14 @@ from trainshed.model.data.prefix import key_is_under, parent_prefix
 from trainshed.model.errors import NotFound, TrainshedError, WrongState
 from trainshed.model.inference.packages import REGISTRY_BUCKET, FileRole, KeptFile, NamedFile
 from trainshed.service.process.tasks import TimeSlice
+from trainshed.store.links.base import Hidden
 from trainshed.store.objects.blobs import BLOCK_BYTES
-from trainshed.store.objects.contents import find_object, read_object, write_object
+from trainshed.store.objects.contents import (
+    find_object,
+    list_objects,
+    read_object,
+    write_object,
+)
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 from trainshed.system.home import Home
@@ -129,28 +135,17 @@ class Copies:
 
     async def _objects_under(self, location: S3Location) -> AsyncIterator[StoredObject]:
         """Yield the object at this key, and those in the folder of that name."""
-        link = self._objects.links.get(location.bucket)
-        after = ""
-        while True:
-            if link:
-                entries, hidden = await link.browse(location.key, "", after=after, limit=_PAGE_OBJECTS)
-                # `hidden` has the entries of a linked folder that cannot be served as objects. `is_data` is true of
-                # one that a job would miss, such as a broken link, and false of one such as a socket.
-                for each in hidden:
-                    if each.is_data and key_is_under(each.key, location.key):
-                        raise TrainshedError(
-                            f"The bucket {link.name} cannot serve {each.key}: {each.reason}."
-                        )
-                page = [entry for entry in entries if isinstance(entry, StoredObject)]
-            else:
-                page = self._objects.scan(location.bucket, location.key, after=after, limit=_PAGE_OBJECTS)
-            for stored in page:
-                if key_is_under(stored.key, location.key):
-                    yield stored
-            if len(page) < _PAGE_OBJECTS:
-                return
-            after = page[-1].key
-            await asyncio.sleep(0)
+
+        def refuse_missed_data(hidden: Hidden) -> None:
+            # `is_data` is true of a file that a job would miss, such as a broken link, and false of a socket.
+            if hidden.is_data and key_is_under(hidden.key, location.key):
+                raise TrainshedError(
+                    f"The bucket {location.bucket} cannot serve {hidden.key}: {hidden.reason}."
+                )
+
+        async for stored in list_objects(self._objects, location, on_hidden=refuse_missed_data):
+            if key_is_under(stored.key, location.key):
+                yield stored
 
     async def _copy_all(self, originals: list[_Original], folder: str) -> None:
         time_slice = TimeSlice()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from trainshed.model.inference.packages import FileRole, KeptFile
-from trainshed.store.objects.contents import read_object
+from trainshed.store.objects.contents import read_whole_object
 from trainshed.store.objects.object_store import Objects
 
 _MAX_REPORT_BYTES = 1 << 20
@@ -24,7 +24,7 @@ async def read_metrics(objects: Objects, files: list[KeptFile]) -> dict[str, flo
         stored = objects.find(file.copy.bucket, file.copy.key)
         if file.original.role is not FileRole.REPORT or stored is None or stored.size > _MAX_REPORT_BYTES:
             continue
-        content = b"".join([block async for block in read_object(objects, stored)])
+        content = await read_whole_object(objects, stored)
         try:
             # Unlike msgspec, json reads the NaN and Infinity that evaluation scripts write with it.
             report = json.loads(content, parse_int=float)

@@ -26,18 +26,16 @@ from trainshed.model.jobs.results import (
 from trainshed.model.jobs.spec import JobOutput
 from trainshed.model.plans.plan import UploadedFile
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.store.links.base import LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.blobs import off_loop
 from trainshed.store.objects.contents import find_object
 from trainshed.store.objects.object_store import Objects
-from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.store.objects.records import Details, StoredObject
 from trainshed.system.files import copy_file, sync_path
 
 _PAGE_OBJECTS = 1000
 _LOOKUPS_AT_ONCE = 32
 _CLOCK_SKEW_S = 5  # A linked store stamps its objects by its own clock.
-_ENCRYPTION = "x-amz-server-side-encryption"
 _decode_listing = msgspec.json.Decoder(UploadedFile).decode_lines
 
 
@@ -168,7 +166,7 @@ class NamedOutputs:
                 # A copy, since a linked folder takes the very file, which its user may then edit.
                 await off_loop(draft.append, source)
                 await off_loop(draft.finish)
-                details = await _encryption(link, kms_key_id)
+                details = Details(headers=await link.encryption_headers(kms_key_id))
                 await link.put(target.key, self._objects.blobs.path(draft.name), details)
                 await off_loop(draft.discard)
             else:
@@ -215,10 +213,3 @@ def _replace_file(source: Path, target: Path) -> None:
         with suppress(OSError):
             draft.unlink()
     sync_path(target.parent)
-
-
-async def _encryption(link: LinkedBucket, kms_key_id: str) -> Details:
-    """Return the details that have an object encrypted with the job's key, if the bucket is on AWS."""
-    if not (kms_key_id and isinstance(link, LinkedOutside) and await link.is_on_aws()):
-        return NO_DETAILS
-    return Details(headers={_ENCRYPTION: "aws:kms", f"{_ENCRYPTION}-aws-kms-key-id": kms_key_id})

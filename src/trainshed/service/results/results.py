@@ -22,6 +22,7 @@ from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.results import ARCHIVES, FOLDERS, RESULTS_BUCKET, ResultFile, model_part
 from trainshed.service.results import exports
 from trainshed.service.results.named_outputs import NamedOutputs
+from trainshed.store.objects.contents import list_objects
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.store import Store
 from trainshed.system.files import walk
@@ -235,23 +236,11 @@ class Results:
         return [file async for file in self._list_objects(location)]
 
     async def _list_objects(self, location: S3Location) -> AsyncIterator[ResultFile]:
-        link = self._objects.links.get(location.bucket)
-        prefix = location.child("").key
-        after = ""
-        while True:
-            if link:
-                entries = (await link.browse(prefix, "", after=after, limit=_PAGE_OBJECTS)).entries
-                page = [entry for entry in entries if isinstance(entry, StoredObject)]
-            else:
-                page = self._objects.scan(location.bucket, prefix, after=after, limit=_PAGE_OBJECTS)
-            for stored in page:
-                name = stored.key.removeprefix(prefix)
-                if _is_result(name):
-                    yield ResultFile(name, stored.size, stored.etag, stored.modified_at)
-            if len(page) < _PAGE_OBJECTS:
-                return
-            after = page[-1].key
-            await asyncio.sleep(0)
+        folder = location.child("")
+        async for stored in list_objects(self._objects, folder):
+            name = stored.key.removeprefix(folder.key)
+            if _is_result(name):
+                yield ResultFile(name, stored.size, stored.etag, stored.modified_at)
 
 
 def _is_unchanged(written: ResultFile, now: ResultFile) -> bool:

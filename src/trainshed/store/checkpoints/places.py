@@ -15,10 +15,9 @@ from trainshed.model.data.locations import LocalLocation, Location, S3Location
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.checkpoints import Entry, file_etag, parents_of
 from trainshed.store.links.base import LinkedBucket
-from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.blobs import BlobWriter, off_loop
 from trainshed.store.objects.object_store import Objects
-from trainshed.store.objects.records import NO_DETAILS, Details, StoredObject
+from trainshed.store.objects.records import Details, StoredObject
 from trainshed.system.files import sync_path
 
 T = TypeVar("T")
@@ -26,7 +25,6 @@ T = TypeVar("T")
 _BATCH = 200  # Objects in one transaction.
 _PAGE = 1000
 _PUTS_AT_ONCE = 8
-_ENCRYPTION = "x-amz-server-side-encryption"
 _DRAFT = ".trainshed-draft"
 
 
@@ -141,7 +139,7 @@ class _LinkedPlace:
 
     async def put(self, files: Sequence[NewFile]) -> Mapping[str, str]:
         etags = {}
-        details = await self._details()
+        details = Details(headers=await self._bucket.encryption_headers(self._kms_key_id))
         for batch in _batches(files, _PUTS_AT_ONCE):
             puts = [self._bucket.put(self._prefix + file.name, file.content, details) for file in batch]
             # All are awaited before a failure is raised, so that none is under way when the export is tried again.
@@ -155,14 +153,6 @@ class _LinkedPlace:
     async def delete(self, names: Sequence[str]) -> None:
         for name in names:
             await self._bucket.delete(self._prefix + name)
-
-    async def _details(self) -> Details:
-        # Another store does not know AWS's keys, and would refuse the files.
-        if self._kms_key_id and isinstance(self._bucket, LinkedOutside) and await self._bucket.is_on_aws():
-            return Details(
-                headers={_ENCRYPTION: "aws:kms", f"{_ENCRYPTION}-aws-kms-key-id": self._kms_key_id}
-            )
-        return NO_DETAILS
 
 
 class _Folder:

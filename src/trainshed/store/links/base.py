@@ -74,6 +74,10 @@ class LinkedBucket(ABC):
     def path(self, stored: StoredObject) -> Path:
         """Return the path of the object's content on this machine, which may not exist. Never write to it."""
 
+    async def encryption_headers(self, kms_key_id: str) -> dict[str, str]:
+        """Return the headers that have a new object encrypted with a job's KmsKeyId. Only a bucket on AWS has any."""
+        return {}
+
     async def read(self, stored: StoredObject, span: range) -> AsyncGenerator[bytes, None]:
         """Yield the bytes of an object at the offsets in `span`, reading a few blocks ahead.
 

@@ -57,8 +57,14 @@ class LinkedOutside(LinkedBucket):
     async def probe(self) -> None:
         await self._call("list_objects_v2", Prefix=self._prefix, MaxKeys=1)
 
-    async def is_on_aws(self) -> bool:
-        return await self._in_thread(self._client.is_on_aws)
+    async def encryption_headers(self, kms_key_id: str) -> dict[str, str]:
+        # Another store than AWS's does not know AWS's keys, and would refuse the object.
+        if not kms_key_id or not await self._in_thread(self._client.is_on_aws):
+            return {}
+        return {
+            "x-amz-server-side-encryption": "aws:kms",
+            "x-amz-server-side-encryption-aws-kms-key-id": kms_key_id,
+        }
 
     async def cached_bytes(self) -> int:
         await asyncio.to_thread(self._cache.load)

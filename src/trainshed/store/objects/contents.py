@@ -1,4 +1,4 @@
-"""Finds, reads and writes objects for the service's own use, alike in our own buckets and in linked ones.
+"""Finds, lists, reads and writes objects for the service's own use, alike in our own buckets and in linked ones.
 
 A linked bucket has its objects in a folder or on another S3 service. In our own, an object's content is a file that
 is called a blob. A draft is a blob that is still being written.
@@ -6,12 +6,15 @@ is called a blob. A draft is a blob that is still being written.
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from trainshed.model.data.locations import S3Location
+from trainshed.store.links.base import Hidden
 from trainshed.store.objects.blobs import BLOCK_BYTES, off_loop
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import Details, StoredObject
+
+_PAGE_OBJECTS = 1000
 
 
 async def find_object(objects: Objects, location: S3Location) -> StoredObject | None:
@@ -19,6 +22,32 @@ async def find_object(objects: Objects, location: S3Location) -> StoredObject | 
     if link := objects.links.get(location.bucket):
         return await link.find(location.key)
     return objects.find(location.bucket, location.key)
+
+
+async def list_objects(
+    objects: Objects, prefix: S3Location, on_hidden: Callable[[Hidden], None] | None = None
+) -> AsyncIterator[StoredObject]:
+    """Yield the objects whose keys start with a prefix, in key order. Other tasks get a turn between two pages.
+
+    `on_hidden` is called for each file of a linked folder that cannot be served as an object, such as a broken link.
+    """
+    link = objects.links.get(prefix.bucket)
+    after = ""
+    while True:
+        if link:
+            entries, hidden = await link.browse(prefix.key, "", after=after, limit=_PAGE_OBJECTS)
+            page = [entry for entry in entries if isinstance(entry, StoredObject)]
+            if on_hidden:
+                for each in hidden:
+                    on_hidden(each)
+        else:
+            page = objects.scan(prefix.bucket, prefix.key, after=after, limit=_PAGE_OBJECTS)
+        for stored in page:
+            yield stored
+        if len(page) < _PAGE_OBJECTS:
+            return
+        after = page[-1].key
+        await asyncio.sleep(0)
 
 
 async def read_object(objects: Objects, stored: StoredObject) -> AsyncIterator[bytes]:
@@ -30,6 +59,11 @@ async def read_object(objects: Objects, stored: StoredObject) -> AsyncIterator[b
     with objects.path(stored).open("rb") as file:
         while block := await asyncio.to_thread(file.read, BLOCK_BYTES):
             yield block
+
+
+async def read_whole_object(objects: Objects, stored: StoredObject) -> bytes:
+    """Return an object's content. The caller checks first that its size is within a limit."""
+    return b"".join([piece async for piece in read_object(objects, stored)])
 
 
 async def write_object(

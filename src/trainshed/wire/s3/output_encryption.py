@@ -11,7 +11,6 @@ from trainshed.model.data.prefix import is_within
 from trainshed.protocol.signatures.verify import Message
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import Key, KeyKind
-from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.object_store import Objects
 from trainshed.wire.s3.request import split_path
 
@@ -25,13 +24,10 @@ async def with_output_encryption(objects: Objects, ledger: Ledger, key: Key, mes
     # `key` is the access key that signed the request. The name of a job's key is the job's id.
     written = S3Location(*split_path(message.url_path.removeprefix("/")))
     link = objects.links.get(written.bucket)
-    if not isinstance(link, LinkedOutside) or not (job := ledger.unfinished.get(key.name)):
+    job = ledger.unfinished.get(key.name)
+    if link is None or job is None:
         return message
-    kms_key_id = job.spec.kms_key_id
-    places = job.spec.destinations.values()
-    if not kms_key_id or not any(is_within(str(written), str(place)) for place in places):
+    if not any(is_within(str(written), str(place)) for place in job.spec.destinations.values()):
         return message
-    if not await link.is_on_aws():  # Another store does not know AWS's keys, and would refuse the results.
-        return message
-    headers = {**message.headers, _ENCRYPTION: "aws:kms", f"{_ENCRYPTION}-aws-kms-key-id": kms_key_id}
-    return replace(message, headers=headers)
+    added = await link.encryption_headers(job.spec.kms_key_id)
+    return replace(message, headers={**message.headers, **added})

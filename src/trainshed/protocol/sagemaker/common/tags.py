@@ -7,6 +7,11 @@ from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 
 
+def read_tags(request: Document) -> dict[str, str]:
+    """Return the tags of a Create request. Raises InvalidRequest where AWS would."""
+    return merge_tags({}, request.get("Tags", ()))
+
+
 def merge_tags(existing: Mapping[str, str], listed: Iterable[Mapping[str, str]]) -> dict[str, str]:
     """Return the existing tags with the listed ones added. Raises InvalidRequest where AWS would."""
     added: dict[str, str] = {}

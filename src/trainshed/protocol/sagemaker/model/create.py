@@ -21,7 +21,7 @@ from trainshed.protocol.sagemaker.common.fields import (
 )
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.registry.describe import deployed_containers
 from trainshed.protocol.validation.shapes import Document
 
@@ -98,7 +98,7 @@ def parse_model_request(
         created_at=now,
         modified_at=now,
     )
-    return ModelRequest(model, request, merge_tags({}, request.get("Tags", ())))
+    return ModelRequest(model, request, read_tags(request))
 
 
 def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:

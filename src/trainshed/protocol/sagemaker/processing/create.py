@@ -10,7 +10,7 @@ from trainshed.protocol.sagemaker.common.fields import local_extensions, parse_b
 from trainshed.protocol.sagemaker.common.instances import chosen_instances, refuse_selected_fields
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.options import parse_options
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.processing.config_file import config_file_text
 from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_outputs
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
@@ -61,7 +61,7 @@ def parse_create_request(
     if options.warm and not runs_python_script(spec):
         spec = replace(spec, notices=(_STARTS_COLD, *spec.notices))
     spec = replace(spec, config_file=config_file_text(request, spec))
-    return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
+    return JobRequest(spec, request, read_tags(request))
 
 
 def _instance_group(cluster: Document) -> InstanceGroup:

@@ -36,7 +36,7 @@ from trainshed.protocol.sagemaker.common.paths import (
     request_location,
     tensorboard_path,
 )
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.training.channels import parse_channel
 from trainshed.protocol.sagemaker.training.unserved import (
     REFUSED_FIELDS,
@@ -75,7 +75,7 @@ def parse_create_request(
         *unknown_notices(checked.unknown),
     )
     spec = msgspec.structs.replace(with_xgboost_metrics(spec), notices=notices)
-    return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
+    return JobRequest(spec, request, read_tags(request))
 
 
 def _spec(request: Document, options: Options, region: str, submitter: Submitter) -> JobSpec:

@@ -25,7 +25,7 @@ from trainshed.protocol.sagemaker.common.fields import (
 from trainshed.protocol.sagemaker.common.job_request import JobRequest
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.common.paths import refuse_local_code, request_location
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.validation.shapes import Document
 
 INPUT_NAME = "input"
@@ -74,7 +74,7 @@ def parse_create_request(
         options=parse_options(options_header, owner=owner),
         notices=(*no_effect_notices([request], STORED_FIELDS), *unknown_notices(checked.unknown)),
     )
-    return JobRequest(spec, request, merge_tags({}, request.get("Tags", ())))
+    return JobRequest(spec, request, read_tags(request))
 
 
 def with_model(spec: JobSpec, model: Model) -> JobSpec:

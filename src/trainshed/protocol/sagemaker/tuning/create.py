@@ -18,7 +18,7 @@ from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec
 from trainshed.protocol.errors import InvalidRequest, MalformedRequest
 from trainshed.protocol.sagemaker.common.fields import parse_body, unknown_notices
 from trainshed.protocol.sagemaker.common.options import parse_options
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.training.create import EXTENSIONS
 from trainshed.protocol.sagemaker.tuning.autotune import resolve_autotune
 from trainshed.protocol.sagemaker.tuning.ranges import parse_ranges
@@ -51,7 +51,7 @@ def parse_tuning_request(
         raise InvalidRequest("Give exactly one of TrainingJobDefinition and TrainingJobDefinitions.")
     request, autotune_notices = resolve_autotune(request)
     spec = _spec(request, parse_options(options_header, owner=submitter.is_owner), region, submitter)
-    tags = merge_tags({}, request.get("Tags", ()))
+    tags = read_tags(request)
     notices = [
         *spec.options.notices,
         *autotune_notices,

@@ -18,7 +18,7 @@ from trainshed.model.inference.endpoints.records import (
 from trainshed.model.inference.models import Model
 from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import InvalidRequest
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.endpoints.create import (
     with_retained_properties,
     with_weights_and_capacities,
@@ -104,7 +104,7 @@ class Endpoints(Resources[Endpoint]):
                 pending=pending,
                 deployment_config=policy,
             )
-            self.add(endpoint, Creation(request, merge_tags({}, request.get("Tags", [])), token))
+            self.add(endpoint, Creation(request, read_tags(request), token))
             self._start_controller(endpoint)
         await self._store.database.durable()
         return ref

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainshed.model.data.locations import LocalLocation, parse_location
 from trainshed.model.pipelines.values import PipelineError
-from trainshed.store.objects.contents import find_object, read_object
+from trainshed.store.objects.contents import find_object, read_whole_object
 from trainshed.store.objects.object_store import Objects
 
 
@@ -31,7 +31,7 @@ async def read_file(objects: Objects, uri: str, limit_bytes: int, *, may_be_loca
         raise PipelineError(f"{uri} does not exist.")
     if stored.size > limit_bytes:
         raise too_large
-    return b"".join([piece async for piece in read_object(objects, stored)])
+    return await read_whole_object(objects, stored)
 
 
 def _read_local(path: Path, most_bytes: int) -> bytes:

@@ -11,7 +11,7 @@ import io
 import os
 import tarfile
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from trainshed.model.data.locations import S3Location, parse_location
@@ -20,11 +20,10 @@ from trainshed.model.pipelines.cache_keys import CODE_ARCHIVE, Input
 from trainshed.model.pipelines.records import Fingerprint
 from trainshed.service.controllers.pipelines.files import read_file
 from trainshed.service.process.tasks import TimeSlice
-from trainshed.store.objects.contents import find_object, read_object
+from trainshed.store.objects.contents import find_object, list_objects, read_whole_object
 from trainshed.store.objects.object_store import Objects
 from trainshed.store.objects.records import StoredObject
 
-_PAGE_OBJECTS = 1000
 _MAX_ARCHIVE_BYTES = 32 << 20
 _MAX_UNPACKED_BYTES = 256 << 20
 
@@ -56,7 +55,7 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
     location = parse_location(place.uri)
     digests = _Digests()
     if isinstance(location, S3Location):
-        async for stored in _objects_at(objects, location):
+        async for stored in list_objects(objects, location):
             await _add_object(objects, digests, stored.key.removeprefix(location.key), stored)
     elif may_be_local:
         await asyncio.to_thread(_add_local_files, digests, Path(location.path))
@@ -70,28 +69,10 @@ async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) 
     return digests.result()
 
 
-async def _objects_at(objects: Objects, prefix: S3Location) -> AsyncIterator[StoredObject]:
-    """Yield every object under a prefix, also in a bucket that is linked to a folder or to another store."""
-    link = objects.links.get(prefix.bucket)
-    after = ""
-    while True:
-        if link:
-            entries = (await link.browse(prefix.key, "", after=after, limit=_PAGE_OBJECTS)).entries
-            page = [each for each in entries if isinstance(each, StoredObject)]
-        else:
-            page = objects.scan(prefix.bucket, prefix.key, after=after, limit=_PAGE_OBJECTS)
-        if not page:
-            return
-        for stored in page:
-            yield stored
-        after = page[-1].key
-        await asyncio.sleep(0)
-
-
 async def _add_object(objects: Objects, digests: _Digests, name: str, stored: StoredObject) -> None:
     version = f"{stored.size} {stored.etag}"
     if stored.key.endswith(CODE_ARCHIVE) and stored.size <= _MAX_ARCHIVE_BYTES:
-        packed = b"".join([piece async for piece in read_object(objects, stored)])
+        packed = await read_whole_object(objects, stored)
         if members := await asyncio.to_thread(_digest_of_members, packed):
             version = members
     digests.add(name, version, stored.modified_at)

@@ -17,7 +17,7 @@ from trainshed.model.experiments.records import Tracked
 from trainshed.protocol.errors import InvalidRequest, SageMakerError
 from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
 from trainshed.service.experiments.tracking import Experiments, new_fields
@@ -98,7 +98,7 @@ class TrackedApi(ABC, Generic[TrackedT]):
             if self.store.catalog.exists(record.ref):
                 # The SDKs look for "already exists", and then go on with the one that is there.
                 raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.")
-            self.experiments.add(record, merge_tags({}, request.get("Tags", ())), call.token)
+            self.experiments.add(record, read_tags(request), call.token)
         # This keeps the index nearly up to date, so that no search finds thousands of documents to write first.
         await self.searchable.refresh()
         return await self.acknowledge(call, record)

@@ -11,7 +11,7 @@ from trainshed.model.resources import Kind
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.paging import Paging
 from trainshed.protocol.sagemaker.common.spelling import aws_time
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.pipelines import describe
 from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
@@ -80,7 +80,7 @@ class PipelineApi:
             # Each alias names version 1.
             aliases=dict.fromkeys(request.get("PipelineVersionAliases", []), 1),
         )
-        creation = Creation({}, merge_tags({}, request.get("Tags", [])), request["ClientRequestToken"])
+        creation = Creation({}, read_tags(request), request["ClientRequestToken"])
         await self.pipelines.create(pipeline, definition, creation)
         return {"PipelineArn": pipeline.arn}
 

@@ -9,7 +9,7 @@ from trainshed.model.resources import Kind, Ref
 from trainshed.protocol.errors import SageMakerError
 from trainshed.protocol.sagemaker.common.fields import unserved
 from trainshed.protocol.sagemaker.common.paging import Paging
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.registry.describe import describe_group, summarize_group
 from trainshed.protocol.sagemaker.registry.requests import name_in
 from trainshed.protocol.validation.shapes import Document
@@ -60,7 +60,7 @@ class GroupApi(RegistryApi):
         )
         if not self.store.catalog.was_created_with(group.ref, call.token):
             self.store.catalog.require_free_name(group.ref)
-            tags = merge_tags({}, request.get("Tags", ()))
+            tags = read_tags(request)
             self.registry.groups.add(group, Creation(request, tags, call.token))
         await self.store.database.durable()
         return group.ref

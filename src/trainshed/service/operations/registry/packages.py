@@ -13,7 +13,7 @@ from trainshed.model.resources import Kind, Ref, parse_arn
 from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.options import parse_options
 from trainshed.protocol.sagemaker.common.paging import Paging
-from trainshed.protocol.sagemaker.common.tags import merge_tags
+from trainshed.protocol.sagemaker.common.tags import read_tags
 from trainshed.protocol.sagemaker.registry.describe import (
     describe_package,
     summarize_package,
@@ -48,7 +48,7 @@ class PackageApi(RegistryApi):
         if "InferenceSpecification" not in new.fields:
             new.fields.update(self._fields_from_source(new.fields.get("SourceUri", "")))
         token = new.request.get("ClientToken") or call.token or str(uuid.uuid4())
-        creation = Creation(new.request, merge_tags({}, new.request.get("Tags", ())), token)
+        creation = Creation(new.request, read_tags(new.request), token)
         package = await self.registry.register(new, creation, by=call.key, region=call.region)
         return package.ref
 
