@@ -36,7 +36,8 @@ class SourceJob(Record, frozen=True, kw_only=True):
     hyperparameters: dict[str, str] = {}
     submitted_by: str
     ended_at: float
-    sources: tuple[Source, ...] = ()  # What it read. A job that comes twice in a tree has these only once.
+    # What it read. This is left empty where the job has already appeared in the tree, or the tree has too many jobs.
+    sources: tuple[Source, ...] = ()
 
 
 def jobs_behind(sources: Iterable[Source]) -> Iterator[SourceJob]:

@@ -14,12 +14,12 @@ HIDDEN = "[secret]"
 _SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|passwd|(?:api|access|secret|private)[_-]?key)$")
 # A shorter value could be an ordinary word of the log. One with brackets could be a tokenizer's `<|endoftext|>`.
 _SECRET_VALUE = re.compile(r"[^\s<>|\[\]]{16,}")
-# The login in `https://user:password@host`, with its last @. The repeat takes in a password that has an @ itself,
-# and stops at a comma or a quote, which may end the URL in a list.
-_URL_PASSWORD = re.compile(r'(?<=://)[^\s/@]+@(?:[^\s/@,"]*@)*')
+# Matches `user:password@` in `https://user:password@host`. The last group is for a password that contains an @.
+# That group stops at a comma or a quote, which may end the URL in a list.
+_URL_LOGIN = re.compile(r'(?<=://)[^\s/@]+@(?:[^\s/@,"]*@)*')
 # The owner's jobs read their Hugging Face token from a file, so we can recognise it only by its form.
 _HUGGING_FACE_TOKEN = r"hf_(?:[A-Za-z]{34}\b|oauth_[\w.-]{32,})"
-_TELLING_CHARACTERS = 8  # A shorter start of a secret gives nothing away.
+_SHORTEST_HIDDEN_PREFIX = 8  # Fewer characters from the start of a secret give nothing away.
 _LONGEST_USER_NAME = 16  # In a URL, anything longer may be a token.
 
 
@@ -30,7 +30,7 @@ class SecretMask:
         self, spec: JobSpec, inherited: Mapping[str, str] | None = None, keys: Iterable[str] = ()
     ) -> None:
         """Collect the secrets in the request, in the variables `inherited` from the user's shell, and in `keys`."""
-        found = {*keys, spec.options.function_key}
+        found = {*keys, spec.options.function_key}  # That key signs a remote function's call, or is "".
         of_containers = [each.variables for each in spec.server.containers] if spec.server else []
         for values in (spec.hyperparameters, spec.variables, inherited or {}, *of_containers):
             found.update(_secrets_among(values))
@@ -45,16 +45,17 @@ class SecretMask:
         return re.sub(_HUGGING_FACE_TOKEN.encode(), HIDDEN.encode(), content)
 
     def text(self, content: str) -> str:
+        """Return the text with each secret replaced."""
         for secret in self._secrets:
             content = content.replace(secret, _replacement(is_url_login=secret.endswith("@")))
         return re.sub(_HUGGING_FACE_TOKEN, HIDDEN, content)
 
     def excerpt(self, content: str) -> str:
-        """Mask the start of a longer text, which may have been cut in the middle of a secret."""
+        """Return a truncated text with each secret replaced, and also a secret that the truncation has cut short."""
         content = self.text(content)
         for secret in self._secrets:
             # Look for a start of the secret at the text's end, the longest first.
-            for size in range(min(len(secret), len(content)), _TELLING_CHARACTERS - 1, -1):
+            for size in range(min(len(secret), len(content)), _SHORTEST_HIDDEN_PREFIX - 1, -1):
                 if content.endswith(secret[:size]):
                     return content[:-size] + HIDDEN
         return content
@@ -69,7 +70,8 @@ def _secrets_among(values: Mapping[str, str]) -> Iterator[str]:
         bare = unquote_hyperparameter(value)
         if _SECRET_NAME.search(name) and _SECRET_VALUE.fullmatch(bare):
             yield bare
-        # `git@` and the like name a user and no more.
-        yield from (
-            found for found in _URL_PASSWORD.findall(value) if ":" in found or len(found) > _LONGEST_USER_NAME
-        )
+        for login in _URL_LOGIN.findall(value):
+            has_password = ":" in login  # A login such as `git@` only names a user.
+            may_be_token = len(login) > _LONGEST_USER_NAME
+            if has_password or may_be_token:
+                yield login

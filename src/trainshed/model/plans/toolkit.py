@@ -2,6 +2,13 @@
 
 The toolkit is the program in AWS's framework images that starts a user's script. It turns the hyperparameters into
 the script's arguments, and sets the SM_* variables. Outside a container, the agent does the same by these rules.
+
+- `config_files` gives the files in /opt/ml/input/config.
+- `training_environment` gives the "facts": the job's hosts, folders and hyperparameters, as in SM_TRAINING_ENV.
+- `toolkit_variables` turns those facts into the script's environment variables.
+- `user_arguments` and `script_launch` give the script's command line.
+
+A request's hyperparameters are texts, often JSON, and `decode_hyperparameter` gives their values.
 """
 
 import json
@@ -47,7 +54,7 @@ _DISTRIBUTIONS = (
     "pytorch_xla_multi_worker",
     "torch_distributed",
 )
-# The facts in SM_TRAINING_ENV that also get a variable of the same name.
+# The facts in SM_TRAINING_ENV that also get a variable of their own, such as SM_CURRENT_HOST.
 _OWN_VARIABLES = (
     "current_host",
     "current_instance_group",
@@ -83,8 +90,8 @@ class ScriptLaunch(Record, frozen=True, kw_only=True):
 
     argv: tuple[str, ...]  # Begins with "python" or "/bin/sh".
     installs_requirements: bool  # If the code has a requirements.txt.
-    installs_package: bool
-    needs_execute_bit: bool
+    installs_package: bool  # The code has a setup.py, and is installed before it runs.
+    needs_execute_bit: bool  # The script is run as a program, and not by Python.
 
 
 def config_files(config: ToolkitConfig) -> dict[str, str]:
@@ -114,12 +121,14 @@ def text_setting(hyperparameters: Mapping[str, str], name: str) -> str | None:
 
 
 def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str) -> dict[str, str]:
-    """Return the hyperparameters as the image hands them on.
+    """Return the hyperparameters as the image hands them to the script.
 
-    TensorFlow's gives each trial a `model_dir` of its own, or it would resume from another's checkpoints.
+    Only TensorFlow's images change any. They give each trial of a tuning job a `model_dir` of its own, so that it
+    does not resume from another trial's checkpoints. A `model_dir` under /opt/ml is already the trial's own.
     """
     given = dict(hyperparameters)
-    if "_tuning_objective_metric" not in given or "model_dir" not in given:
+    is_tuning_trial = "_tuning_objective_metric" in given
+    if not is_tuning_trial or "model_dir" not in given:
         return given
     info = parse_image(image)
     model_dir = decode_hyperparameter(given["model_dir"])
@@ -131,11 +140,12 @@ def for_script(hyperparameters: Mapping[str, str], *, image: str, job_name: str)
 def user_arguments(hyperparameters: Mapping[str, str]) -> list[str]:
     """Return the script's arguments: two words for each of the user's hyperparameters."""
     return _arguments(
-        {name: decode_hyperparameter(text) for name, text in hyperparameters.items() if _is_users(name)}
+        {name: decode_hyperparameter(text) for name, text in hyperparameters.items() if _is_for_script(name)}
     )
 
 
 def _arguments(values: Mapping[str, Any]) -> list[str]:
+    """Return the values as arguments. `{"epochs": 3, "x": {"a": 1, "b": 2}}` gives `--epochs 3 -x a=1,b=2`."""
     words = []
     for name, value in sorted(values.items()):
         if isinstance(value, dict):
@@ -170,7 +180,7 @@ def training_environment(
         "additional_framework_parameters": framework_parameters,
         "channel_input_dirs": {name: f"{base}/input/data/{name}" for name in channels},
         "framework_module": parse_image(image).training_module,
-        "hyperparameters": {name: value for name, value in settings.items() if _is_users(name)},
+        "hyperparameters": {name: value for name, value in settings.items() if _is_for_script(name)},
         "input_config_dir": f"{base}/input/config",
         "input_data_config": channels,
         "input_dir": f"{base}/input",
@@ -249,7 +259,11 @@ def toolkit_variables(
 def script_launch(
     entry_point: str, arguments: Sequence[str], *, has_setup_py: bool, split_arguments: bool
 ) -> ScriptLaunch:
-    """Decide how a script starts. `split_arguments` lets a shell parse the words, as older toolkits do."""
+    """Return how a script starts: as a module of an installed package, as a Python file, or as a program.
+
+    With `split_arguments`, a shell gets the arguments unquoted and splits them at spaces, as in older toolkits.
+    Raises TrainshedError for an entry point that the toolkit refuses.
+    """
     _check_entry_point(entry_point)
     is_package = has_setup_py and not entry_point.endswith(".sh")
     is_python = is_package or entry_point.endswith(".py")
@@ -273,11 +287,13 @@ def script_launch(
     )
 
 
-def _is_users(name: str) -> bool:
+def _is_for_script(name: str) -> bool:
+    """Return whether a hyperparameter is the user's own, and not a setting of the toolkit or the framework."""
     return not name.startswith(_PREFIX) and name not in _RESERVED
 
 
 def _encode(value: Any) -> str:
+    """Return a variable's text: nothing for None, a text as it is, and anything else as compact JSON."""
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, separators=(",", ":"))
@@ -288,10 +304,11 @@ def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, An
     own_group = resources.get("current_group_name", DEFAULT_GROUP)
     groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
     distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)
+    # These are the instance groups that take part in distributed training. The first of their hosts is the master.
     chosen = framework_parameters.get(
         "sagemaker_distribution_instance_groups", [own_group] if distributed else []
     )
-    if not isinstance(chosen, list | dict | str):
+    if not isinstance(chosen, list | dict | str):  # The JSON types on which `in` works, below.
         raise TrainshedError(
             f"The hyperparameter sagemaker_distribution_instance_groups is {chosen!r}.",
             "Give a JSON list of instance group names.",

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 PROXY_VARIABLES = (*_PROXIES, *map(str.lower, _PROXIES))
-# These name files that a job's programs open, so its sandbox shows them.
+# These name files that a job's programs open, so the sandbox makes those files visible to the job.
 READ_BY_JOBS = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -51,8 +51,8 @@ PASSED_VARIABLES = (
     "UV_PYTHON_INSTALL_MIRROR",
     "HF_TOKEN",
     "HF_ENDPOINT",
-    "HF_HUB_D*",
-    "HF_HUB_E*",
+    "HF_HUB_D*",  # Such as HF_HUB_DOWNLOAD_TIMEOUT.
+    "HF_HUB_E*",  # Such as HF_HUB_ETAG_TIMEOUT.
     "HF_HUB_OFFLINE",
     *PROXY_VARIABLES,
     *MACHINES_OWN,
@@ -72,20 +72,21 @@ def passed_variables(variables: Mapping[str, str], extra_patterns: Iterable[str]
 
 
 def other_callers_variables(
-    callers: Mapping[str, str], machines: Mapping[str, str], *, with_passwords: bool
+    from_caller: Mapping[str, str], from_machine: Mapping[str, str], *, with_passwords: bool
 ) -> dict[str, str]:
     """Return the variables for a caller who is somebody else, or somewhere else.
 
-    `callers` are the variables that the caller sent, and `machines` are this machine's.
-    `with_passwords` keeps the logins in the machine's.
+    They are this machine's shared variables, overlaid with those of the caller's that hold on any machine.
+    `with_passwords` keeps the logins in this machine's variables.
     """
-    own = {name: value for name, value in callers.items() if name not in (*MACHINES_OWN, *PROXY_VARIABLES)}
-    return shared_variables(machines, with_passwords=with_passwords) | own
+    not_portable = (*MACHINES_OWN, *PROXY_VARIABLES)
+    portable = {name: value for name, value in from_caller.items() if name not in not_portable}
+    return shared_variables(from_machine, with_passwords=with_passwords) | portable
 
 
-def shared_variables(machines: Mapping[str, str], *, with_passwords: bool) -> dict[str, str]:
+def shared_variables(from_machine: Mapping[str, str], *, with_passwords: bool) -> dict[str, str]:
     """Return this machine's network settings, such as its proxy and package index, but not its owner's tokens."""
-    shared = {name: value for name, value in passed_variables(machines).items() if name not in _PERSONAL}
+    shared = {name: value for name, value in passed_variables(from_machine).items() if name not in _PERSONAL}
     if with_passwords:
         return shared
     return {name: without_logins(value) for name, value in shared.items() if not _any_of(_LOGINS).match(name)}

@@ -176,6 +176,7 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
 def _is_valid_ray_amount(resource: str, amount: float) -> bool:
     if amount == 0:
         return resource != "CPU"
-    if amount > 1 or resource == "GPU":
+    must_be_whole = amount > 1 or resource == "GPU"
+    if must_be_whole:
         return amount % 1 == 0
     return amount >= _MIN_RAY_FRACTION

@@ -36,7 +36,8 @@ def sign(
     timestamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     sent = {**headers, "Host": host, "X-Amz-Date": timestamp, "X-Amz-Content-SHA256": payload_sha256}
     signed = dict(sorted((name.lower(), value) for name, value in sent.items()))
-    scope = f"{timestamp[:8]}/{region}/{service}/aws4_request"
+    day = timestamp[:8]  # Such as 20260131.
+    scope = f"{day}/{region}/{service}/aws4_request"
     digest = request_digest(method, url_path, query.items(), signed, payload_sha256, service=service)
     proof = signature(signing_key(secret, scope), ALGORITHM, timestamp, scope, digest)
     sent["Authorization"] = (
@@ -76,6 +77,7 @@ def request_digest(
 
 @functools.lru_cache(maxsize=64)
 def signing_key(secret: str, scope: str) -> bytes:
+    """Return the key for a scope such as `20260131/us-east-1/s3/aws4_request`, by one HMAC for each part."""
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
@@ -83,4 +85,5 @@ def signing_key(secret: str, scope: str) -> bytes:
 
 
 def signature(key: bytes, *lines: str) -> str:
+    """Return the HMAC of the lines, in hexadecimal. AWS calls those lines the string to sign."""
     return hmac.digest(key, "\n".join(lines).encode(), "sha256").hex()

@@ -38,7 +38,9 @@ class EndpointWaitRoutes:
 
         def has_news() -> bool:
             endpoint = self.endpoints.get(asked.name)
-            return not endpoint.state.is_changing or asked.seen not in (None, len(self._notices(endpoint)))
+            if not endpoint.state.is_changing:
+                return True
+            return asked.seen is not None and asked.seen != len(self._notices(endpoint))
 
         async def next_change(timeout_s: float) -> None:
             await self.endpoints.next_change(asked.name, min(timeout_s, _LOOK_AGAIN_S))
@@ -49,7 +51,11 @@ class EndpointWaitRoutes:
         return {**described, "Trainshed": {"notices": self._notices(endpoint)}}
 
     def _notices(self, endpoint: Endpoint) -> list[str]:
-        """Return the notices of the newest deployment and of its replicas, with what those are queued for."""
+        """Return the notices of the newest deployment and of its replicas, with what those are queued for.
+
+        A deployment is the endpoint's copy of a config, and its replicas are those with its `generation` number.
+        Replicas often have the same notice, which is given only once.
+        """
         deployment = endpoint.pending or endpoint.shown
         notices = list(deployment.notices)
         for replica in self.endpoints.replicas(endpoint.name):

@@ -48,7 +48,7 @@ def read_query(call: Call, shape: type[Shape]) -> Shape:
     """Return the query's parameters as a struct. An empty one counts as not given."""
     given = {name: value for name, value in call.request.query.items() if value}
     try:
-        return msgspec.convert(given, shape, strict=False)
+        return msgspec.convert(given, shape, strict=False)  # This turns texts into numbers and booleans.
     except msgspec.ValidationError as error:
         raise TrainshedError(f"The request's parameters are not valid: {error}.") from None
 

@@ -24,10 +24,11 @@ Handler = Callable[[Call], Awaitable[Answer]]
 class ApiRoute(NamedTuple):
     """A row of the table of routes."""
 
-    access: Access
+    access: Access  # Which keys may call it.
     handler: Handler
-    # Whether a signed-in browser may call it too, as far as its key may. Others may see or use that browser, so
-    # such a route must show no environment variable or secret, run no new code, and not be of `Access.OWNER`.
+    # Whether the console may call it too. `access` then applies to the key with which the browser signed in.
+    # Other people may see or use that browser, so such a route must show no environment variable or secret,
+    # run no new code, and not be of `Access.OWNER`.
     browser: bool = False
 
 
@@ -134,8 +135,11 @@ class OwnApi:
         return found
 
     def find_route(self, method: str, parts: Sequence[str], *, for_browser: bool) -> Route | None:
-        """Return the route for a path, or None if there is none for this sort of caller."""
-        # `pattern` is the path as the table spells it. `operation` is the route's name in the setting job_key_allows.
+        """Return the route for a path, or None if there is none for this sort of caller.
+
+        For the parts of `jobs/my-job/log`, the table's pattern is `jobs/NAME/log` and the operation is `log`.
+        The setting `job_key_allows` uses that operation's name to open the route to the keys of running jobs.
+        """
         match parts:
             case [collection]:
                 name, pattern, operation = "", collection, collection
@@ -149,14 +153,16 @@ class OwnApi:
         if row is None or (for_browser and not row.browser):
             return None
         if method == "DELETE" and name:
-            operation = (
-                "delete"  # So that the setting job_key_allows can tell deleting a job from reading it.
-            )
+            # Otherwise, allowing the operation `jobs` would allow deleting a job as well as reading it.
+            operation = "delete"
         return Route(operation, row.access, partial(_respond, row.handler, name))
 
 
 def path_parts(request: web.Request, prefix: str) -> list[str]:
-    """Return the parts of the path that follow a prefix. A part may hold a slash that was sent encoded."""
+    """Return the parts of the path that follow a prefix. A part may hold a slash that was sent encoded.
+
+    With the prefix `/_trainshed/`, the path `/_trainshed/jobs/training%2Flast` gives `["jobs", "training/last"]`.
+    """
     return [unquote(part) for part in request.rel_url.raw_path.split("/")[prefix.count("/") :]]
 
 

@@ -25,17 +25,21 @@ from aiohttp.typedefs import Handler
 
 from trainshed.wire.http import xml
 
-MAX_CONNECTIONS = 4096  # For each address, so that other machines cannot crowd out this one's jobs.
+# The service listens on a local address, and perhaps on an outer one too. Each has a `LimitedSite` with this limit,
+# so that other machines cannot crowd out this one's jobs.
+MAX_CONNECTIONS = 4096
 HEAD_TIMEOUT_S = 30
 LARGE_HEAD_BYTES = 256 << 10
-READER_TIMEOUT_S = 600
+READER_TIMEOUT_S = 600  # A client that takes none of its answer for this long loses its connection.
 # Waits are counted in sweeps, so that a client is not blamed while the service itself is held up.
 SWEEP_EVERY_S = 1.0
 
 _LARGE_HEAD_SWEEPS = 2
-_SETTLED_SWEEPS = 2  # A connection that has waited for less may be about to send its request.
+# A connection is idle after so many sweeps. One that has waited for less may be about to send its request.
+_IDLE_SWEEPS = 2
 _WANTED_DESCRIPTORS = 65_536
-_DESCRIPTORS_PER_CONNECTION = 4  # A socket and a file, on each of two addresses.
+# A connection may hold two file descriptors, its socket and a file, and two sites share the process's supply.
+_DESCRIPTORS_PER_CONNECTION = 4
 _ACCEPTS_AT_ONCE = 128
 _ACCEPT_PAUSE_S = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -51,7 +55,7 @@ http_log.addFilter(
 def raise_descriptor_limit() -> None:
     """Let the process open more files, since the usual 1,024 are too few for a shared service."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _WANTED_DESCRIPTORS:
+    if 0 <= soft < _WANTED_DESCRIPTORS:  # A negative value means that there is no limit.
         wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
@@ -78,7 +82,7 @@ class LimitedSite(web.BaseSite):
     ) -> None:
         super().__init__(runner)
         assert runner.server is not None
-        self._new_http = runner.server
+        self._new_http_protocol = runner.server  # Calling this makes aiohttp's protocol for one connection.
         self._listener = listener
         self._tls = tls
         self._loop = asyncio.get_running_loop()
@@ -97,7 +101,8 @@ class LimitedSite(web.BaseSite):
         await super().start()
         self._listener.setblocking(False)
         if hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Connections inherit it. The kernel ends one whose peer takes no data, within sendfile too.
+            # Accepted sockets inherit this option. With it, the kernel ends a connection whose client takes no data,
+            # even while the kernel itself is sending a file (sendfile).
             self._listener.setsockopt(
                 socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(READER_TIMEOUT_S * 1000)
             )
@@ -113,15 +118,19 @@ class LimitedSite(web.BaseSite):
         await super().stop()
 
     def _listen(self) -> None:
-        if self._listener.fileno() >= 0:
+        """Have the event loop call `_accept` whenever a client connects, unless `stop` has closed the socket."""
+        is_open = self._listener.fileno() >= 0
+        if is_open:
             self._loop.add_reader(self._listener, self._accept)
 
     def _accept(self) -> None:
+        """Admit or refuse a batch of the clients that wait to connect. `accept` raises when none is left."""
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 accepted, _ = self._listener.accept()
             except OSError as error:
                 if error.errno in _EXHAUSTED:
+                    # Descriptors or memory have run out. Without a pause, the loop would call this again at once.
                     self._warn(f"Cannot accept a connection: {error.strerror}.")
                     self._make_room()
                     self._loop.remove_reader(self._listener)
@@ -134,7 +143,8 @@ class LimitedSite(web.BaseSite):
                 self._refuse(accepted)
 
     def _admit(self, accepted: socket.socket) -> None:
-        connection = _Connection(accepted, self._new_http(), self._open)
+        """Count the connection as open, and start to serve it. Sweeps run only while some connection is open."""
+        connection = _Connection(accepted, self._new_http_protocol(), open_connections=self._open)
         self._open.add(connection)
         handshake = self._loop.create_task(self._handshake(accepted, connection))
         self._handshakes.add(handshake)
@@ -143,6 +153,7 @@ class LimitedSite(web.BaseSite):
             self._sweeper = self._loop.call_later(SWEEP_EVERY_S, self._sweep)
 
     async def _handshake(self, accepted: socket.socket, connection: "_Connection") -> None:
+        """Hand the socket over to asyncio, which first does the TLS handshake if the site has TLS."""
         try:
             await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=self._tls)
         except OSError:  # The handshake failed, and asyncio closes the socket.
@@ -157,8 +168,8 @@ class LimitedSite(web.BaseSite):
                 accepted.recv(LARGE_HEAD_BYTES)  # Unread data would turn the close into a reset.
 
     def _make_room(self) -> bool:
-        """Drop the connection that has waited longest, unused ones first. Return whether there was one."""
-        waiting = [c for c in self._open if not c.is_busy and c.waited_sweeps >= _SETTLED_SWEEPS]
+        """Drop the connection that has been idle longest, never-used ones first. Return whether there was one."""
+        waiting = [c for c in self._open if not c.is_busy and c.waited_sweeps >= _IDLE_SWEEPS]
         if waiting:
             max(waiting, key=lambda each: (not each.was_used, each.waited_sweeps)).drop()
         return bool(waiting)
@@ -169,6 +180,7 @@ class LimitedSite(web.BaseSite):
         self._sweeper = self._loop.call_later(SWEEP_EVERY_S, self._sweep) if self._open else None
 
     def _warn(self, problem: str) -> None:
+        """Log the site's first problem only, so that a flood of connections cannot fill the log."""
         if not self._has_warned:
             _log.warning("%s If that is ordinary use, raise `ulimit -Hn` for the service.", problem)
         self._has_warned = True
@@ -177,18 +189,20 @@ class LimitedSite(web.BaseSite):
 class _Connection(asyncio.Protocol):
     """Stands between the transport and aiohttp, to know how long a request's head is taking."""
 
-    def __init__(self, accepted: socket.socket, http: asyncio.Protocol, peers: set["_Connection"]) -> None:
+    def __init__(
+        self, accepted: socket.socket, http: asyncio.Protocol, open_connections: set["_Connection"]
+    ) -> None:
         self._socket = accepted
         self._http = http
-        self._peers = peers  # The site's open connections, which this one leaves when it closes.
-        self._transport: asyncio.Transport | None = None
+        self._open_connections = open_connections  # The site's set, which this one leaves when it closes.
+        self._transport: asyncio.Transport | None = None  # None until the handshake ends, and once closed.
         # These four count from the last answer, or else from the connection's start.
         self.waited_sweeps = 0  # The sweeps that found it not busy.
         self._head_bytes = 0  # How much of the next request has arrived.
         self._head_sweeps = 0  # The sweeps during which a head was due.
         self._large_head_sweeps = 0  # The sweeps during which the head was over LARGE_HEAD_BYTES.
         # A request that was answered before its body had arrived. The rest of that body is no part of a head.
-        self._refused_body: web.Request | None = None
+        self._answered_early: web.Request | None = None
         self.is_busy = False  # A handler is running.
         self.was_used = False  # At least one request has been answered.
 
@@ -201,7 +215,7 @@ class _Connection(asyncio.Protocol):
         self._head_sweeps = 0
         self._large_head_sweeps = 0
         # aiohttp reads on for a while, so that a client that is still sending gets to see the refusal.
-        self._refused_body = None if answered.content.is_eof() else answered
+        self._answered_early = None if answered.content.is_eof() else answered
 
     def check_wait(self) -> None:
         """Count one sweep, and drop the connection if its request's head is too slow or too large."""
@@ -225,7 +239,8 @@ class _Connection(asyncio.Protocol):
             )
 
     def drop(self, answer: bytes = b"") -> None:
-        self._peers.discard(self)
+        """Close the connection at once. `answer` is written first, unless the handshake is still going on."""
+        self._open_connections.discard(self)
         if self._transport is None:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
@@ -239,7 +254,8 @@ class _Connection(asyncio.Protocol):
         self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._refused_body is None or self._refused_body.content.is_eof():
+        is_rest_of_body = self._answered_early is not None and not self._answered_early.content.is_eof()
+        if not is_rest_of_body:
             self._head_bytes += len(data)
         self._http.data_received(data)
 
@@ -253,9 +269,10 @@ class _Connection(asyncio.Protocol):
         self._http.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._peers.discard(self)
-        self._transport = self._refused_body = None
-        # The reader's timeout comes as a TimeoutError, which handlers would take for one of their own.
+        self._open_connections.discard(self)
+        self._transport = self._answered_early = None
+        # When READER_TIMEOUT_S runs out, the kernel's error arrives as a TimeoutError. A handler would take that for
+        # a timeout of its own, so it gets a reset instead.
         self._http.connection_lost(ConnectionResetError(str(exc)) if isinstance(exc, TimeoutError) else exc)
 
 

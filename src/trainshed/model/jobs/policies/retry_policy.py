@@ -32,7 +32,7 @@ def count_failures(job: Job) -> int:
 
 
 def backoff_s(kind: EndingKind, *, failures: int, first_s: float) -> float:
-    """Return the pause before the next attempt, which doubles with each failure."""
+    """Return the pause before the next attempt. It starts at `first_s`, and doubles with each further failure."""
     if kind is EndingKind.INTERRUPTED:
         return 0
     return min(first_s * 2.0 ** (failures - 1), MAX_BACKOFF_S)

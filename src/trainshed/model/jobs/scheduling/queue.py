@@ -1,4 +1,6 @@
-"""Who starts, who gives way and who waits: in the queue's order, with backfill.
+"""Decides which queued jobs start on this machine, which wait, and which spot jobs are interrupted.
+
+`service/placement/local.py` calls `schedule` for each round of scheduling. Nothing is kept between rounds.
 
 The first job that must wait for GPUs gets a reservation. A later job may start before it
 (backfill) only if it will end in time, or uses GPUs that the first can spare. Spot jobs are
@@ -43,18 +45,18 @@ class Decisions:
     """What one round of scheduling decides, by job id. `start` gives each job's GPUs."""
 
     start: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    interrupt: dict[str, str] = field(default_factory=dict)  # The spot job, and whom it gives way to.
-    wait: dict[str, str] = field(default_factory=dict)  # The job, and for what.
+    interrupt: dict[str, str] = field(default_factory=dict)  # Each spot job, and the job it gives way to.
+    wait: dict[str, str] = field(default_factory=dict)  # Each job, and a sentence on what it waits for.
 
 
 @dataclass
 class _Reservation:
-    """The first job that waits for GPUs has them by `at`, with `spare` left over."""
+    """A promise to the first job that waits for GPUs: no later job of its sort, spot or on-demand, will delay it."""
 
     job_id: str
     spot: bool
-    at: float
-    spare: int
+    at: float  # When the job will have its GPUs at the latest.
+    spare: int  # How many GPUs other jobs may still hold then.
 
 
 def schedule(
@@ -94,39 +96,49 @@ class _Machine:
         self._replica_slots = replica_slots
         self._free_replica_slots = replica_slots - replica_count
         self._free_gpus = [gpu for gpu in gpus if gpu not in taken]
-        # What interrupted spot jobs will soon free, less what is promised to the jobs that they give way to.
+        # An interrupted spot job takes a while to end, so its slot and GPUs are "coming", and not yet free.
+        # These count what is coming and has not been set aside for a waiting job.
         self._coming_slots = 0
         self._coming_gpus = 0
         self._reservation: _Reservation | None = None
 
     def consider(self, demand: Demand) -> None:
         """Decide whether one queued job starts, has spot jobs interrupted for it, or waits."""
-        # A spot job may ignore an on-demand job's reservation, since it will give way when that is due.
-        ahead = self._reservation
-        if ahead and ahead.spot != demand.spot:
-            ahead = None
-        # Whether this job might still run when the reservation of the job ahead is due.
-        outlasts = ahead is not None and self._now + demand.max_runtime_s > ahead.at
         if demand.is_replica and self._free_replica_slots < 1:
-            self.decisions.wait[demand.job_id] = (
-                f"Waiting for a replica's slot: all {self._replica_slots} are in use"
-            )
-        elif ahead and outlasts and demand.gpus > ahead.spare:
-            self.decisions.wait[demand.job_id] = (
-                f"Waiting for {_gpus(demand.gpus)}, behind {name_of(ahead.job_id)}"
-            )
-        elif self._start(demand) or self._make_room(demand):
-            if ahead and outlasts:
-                ahead.spare -= demand.gpus
-        elif demand.gpus > len(self._free_gpus):
-            self.decisions.wait[demand.job_id] = (
-                f"Waiting for {_gpus(demand.gpus)} of this machine's {self._gpu_count}"
-            )
-            self._reservation = ahead or self._reserve(demand)
-        else:
-            self.decisions.wait[demand.job_id] = f"Waiting for a slot: all {self._slots} are in use"
+            self._wait(demand, f"Waiting for a replica's slot: all {self._replica_slots} are in use")
+            return
 
-    def _start(self, demand: Demand) -> bool:
+        # A job that may still be running when the reservation is due can use only the spare GPUs.
+        reservation = self._reservation_binding(demand)
+        may_outlast = reservation is not None and self._now + demand.max_runtime_s > reservation.at
+        if reservation and may_outlast and demand.gpus > reservation.spare:
+            self._wait(demand, f"Waiting for {_gpus(demand.gpus)}, behind {name_of(reservation.job_id)}")
+            return
+
+        gets_room = self._try_to_start(demand) or self._try_to_make_room(demand)
+        if gets_room:
+            if reservation and may_outlast:
+                reservation.spare -= demand.gpus
+        elif demand.gpus > len(self._free_gpus):
+            self._wait(demand, f"Waiting for {_gpus(demand.gpus)} of this machine's {self._gpu_count}")
+            if reservation is None:
+                self._reservation = self._reserve(demand)
+        else:
+            self._wait(demand, f"Waiting for a slot: all {self._slots} are in use")
+
+    def _reservation_binding(self, demand: Demand) -> _Reservation | None:
+        """Return the reservation that this job must respect, if there is one.
+
+        A spot job may ignore an on-demand job's reservation, since it will give way when that is due.
+        """
+        if self._reservation and self._reservation.spot == demand.spot:
+            return self._reservation
+        return None
+
+    def _wait(self, demand: Demand, reason: str) -> None:
+        self.decisions.wait[demand.job_id] = reason
+
+    def _try_to_start(self, demand: Demand) -> bool:
         """Start the job if what it needs is free, and return whether it was."""
         has_slot = demand.is_replica or self._free_slots >= 1
         if not has_slot or demand.gpus > len(self._free_gpus):
@@ -143,7 +155,7 @@ class _Machine:
         self.decisions.start[demand.job_id] = given
         return True
 
-    def _make_room(self, demand: Demand) -> bool:
+    def _try_to_make_room(self, demand: Demand) -> bool:
         """Interrupt the spot jobs that an on-demand job needs gone. Return False if that would not be enough."""
         if demand.spot:
             return False
@@ -158,7 +170,7 @@ class _Machine:
         self._coming_slots += len(victims)
         self._coming_gpus += sum(len(victim.gpus) for victim in victims)
         self._set_aside(slots=needed_slots, gpus=demand.gpus)
-        self.decisions.wait[demand.job_id] = "Waiting for a spot job to give way"
+        self._wait(demand, "Waiting for a spot job to give way")
         return True
 
     def _choose_victims(self, demand: Demand, needed_slots: int) -> list[Holding] | None:
@@ -170,7 +182,7 @@ class _Machine:
         gpus = len(self._free_gpus) + self._coming_gpus
         # Those already leaving first, then the newest, which has the least to lose.
         newest_first = [each for each in reversed(self._running) if each.spot]
-        spot_jobs = sorted(newest_first, key=lambda each: not each.leaving)
+        spot_jobs = sorted(newest_first, key=lambda each: 0 if each.leaving else 1)
         victims = []
         for holding in spot_jobs:
             if holding.gpus and gpus < demand.gpus:

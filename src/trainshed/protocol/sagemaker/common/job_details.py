@@ -1,4 +1,4 @@
-"""What trainshed knows of a job beyond Describe: the `Trainshed` member of `show --json`."""
+"""What trainshed knows of a job beyond Describe. `trainshed show --json` prints it under the key `Trainshed`."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from trainshed.model.jobs.scheduling.sizing import peak_usage
 
 
 def facts_beyond_describe(job: Job) -> dict[str, Any]:
-    """Return those members of `Trainshed` that the job's record alone gives."""
+    """Return those fields under `Trainshed` that come from the job's record alone."""
     details: dict[str, Any] = plain(
         {
             "id": job.id,
@@ -21,7 +21,7 @@ def facts_beyond_describe(job: Job) -> dict[str, Any]:
             "waiting_for": waiting_for(job),
             "attempts": job.attempts,
             "timeline": job.transitions,
-            "staged": job.staged,
+            "staged": job.staged,  # The files that the latest attempt was given.
             "usage": peak_usage(job),
             "diagnosis": job.diagnosis,
         }
@@ -38,22 +38,30 @@ def phase_word(job: Job, phase: Phase) -> str:
 
 def waiting_for(job: Job) -> str | None:
     """Return what a queued job waits for, or None for any other job."""
-    if job.is_queued and (job.phase is Phase.PENDING or job.attempts):
+    # A new job's latest message is "Starting...", until the scheduler tells it to wait.
+    has_reason_to_wait = job.phase is Phase.PENDING or bool(job.attempts)
+    if job.is_queued and has_reason_to_wait:
         return job.transitions[-1].message
     return None
 
 
 def cause_of(job: Job) -> str | None:
     """Return why the job failed: the diagnosis if that names a cause, and otherwise the failure reason."""
-    if job.failure_reason and job.diagnosis and job.diagnosis.verdict == "cause":
+    if not job.failure_reason or not job.diagnosis:
+        return job.failure_reason
+    # The training toolkit's reason opens with words that say nothing and would fill a row of a list of jobs,
+    # so any diagnosis is better.
+    is_toolkits_reason = job.failure_reason.startswith("AlgorithmError: ExecuteUserScriptError")
+    if job.diagnosis.verdict == "cause" or is_toolkits_reason:
         return job.diagnosis.summary
-    if job.diagnosis and (job.failure_reason or "").startswith("AlgorithmError: ExecuteUserScriptError"):
-        return job.diagnosis.summary  # That start of a reason says nothing, and would fill a list's row.
     return job.failure_reason
 
 
 def plain(value: Any) -> Any:
-    """Return the value in JSON's types, with every field and without the tags of unions."""
+    """Return the value in JSON's types.
+
+    Unlike `msgspec.to_builtins`, this keeps every field of a struct, and adds no tag that names the struct's class.
+    """
     if isinstance(value, msgspec.Struct):
         value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
     if isinstance(value, dict):

@@ -28,16 +28,7 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
     for name in ("retry_log_patterns", "faults", "setup_commands", "notices"):
         if len(getattr(options, name)) > _MAX_ITEMS:
             raise InvalidRequest(f"The option {name} has more than {_MAX_ITEMS} items.")
-    if options.interpreter is not None:
-        if not owner:
-            raise InvalidRequest(
-                "Only the owner's key may name an interpreter.",
-                hint="Leave it out, and name an image with --image or list packages in requirements.txt.",
-            )
-        if not options.interpreter.startswith("/"):
-            raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
-    if not owner:
-        refuse_conda_path(options.conda_environment)
+    _check_interpreter(options, owner=owner)
     if options.working_folder and not options.working_folder.startswith("/"):
         options = msgspec.structs.replace(options, working_folder=None)  # A folder on Windows, say.
     for name in options.caller_variables or ():
@@ -48,14 +39,34 @@ def parse_options(header: str | None, *, owner: bool) -> Options:
             raise InvalidRequest(f"Exit code {code} cannot be retried.", hint="Give codes from 1 to 255.")
     for pattern in options.retry_log_patterns:
         compile_user_regex(pattern, "A log pattern to retry")
-    for fault in options.faults:  # These are failures that the user has scheduled, to rehearse them.
-        if (fault.after_s is None) == (fault.at_log is None):
+    _check_faults(options)
+    return options
+
+
+def _check_interpreter(options: Options, *, owner: bool) -> None:
+    """Raise InvalidRequest if the interpreter's path is relative, or if any key but the owner's gives a path."""
+    if options.interpreter is not None:
+        if not owner:
+            raise InvalidRequest(
+                "Only the owner's key may name an interpreter.",
+                hint="Leave it out, and name an image with --image or list packages in requirements.txt.",
+            )
+        if not options.interpreter.startswith("/"):
+            raise InvalidRequest(f"The interpreter {options.interpreter!r} is not an absolute path.")
+    if not owner:
+        refuse_conda_path(options.conda_environment)
+
+
+def _check_faults(options: Options) -> None:
+    """Raise InvalidRequest unless each fault, a failure that the user schedules as a rehearsal, has a valid trigger."""
+    for fault in options.faults:
+        triggers = [trigger for trigger in (fault.after_s, fault.at_log) if trigger is not None]
+        if len(triggers) != 1:
             raise InvalidRequest(f"A scheduled {fault.kind} needs exactly one of after_s and at_log.")
         if fault.at_log is not None:
             compile_user_regex(fault.at_log, f"The log pattern of a scheduled {fault.kind}")
         if fault.after_s is not None and fault.after_s < 0:
             raise InvalidRequest(f"A scheduled {fault.kind} cannot come after {fault.after_s:g} seconds.")
-    return options
 
 
 def refuse_conda_path(conda_environment: str | None) -> None:

@@ -42,7 +42,7 @@ def summarize_endpoint(endpoint: Endpoint) -> Document:
 
 def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Document:
     """Return the answer to DescribeEndpoint."""
-    shown = endpoint.shown
+    shown = endpoint.shown  # The live deployment, or else the one that is starting or has failed.
     described = {**summarize_endpoint(endpoint), "EndpointConfigName": shown.config_name}
     for name in _ECHOED_BY_ENDPOINT:
         if name in shown.config_request:
@@ -56,19 +56,21 @@ def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Docume
             "KmsKeyId": shown.config_request.get("DataCaptureConfig", {}).get("KmsKeyId", ""),
         }
     if live := endpoint.live:
-        # Deployments of one generation run the same models, so a pending one changes only weights and counts.
-        # Those show as "Desired".
+        # A pending deployment has the live one's generation if it changes only weights and counts.
+        # The new weights and counts then show as the "Desired" ones of the live variants.
         desired = live
         if endpoint.pending and endpoint.pending.generation == live.generation:
             desired = endpoint.pending
         described["ProductionVariants"] = [
-            _variant(live, variant, desired.variant(variant.name) or variant, replicas)
+            _describe_variant(live, variant, replicas, desired=desired.variant(variant.name) or variant)
             for variant in live.variants
         ]
     if pending := endpoint.pending:
         described["PendingDeploymentSummary"] = {
             "EndpointConfigName": pending.config_name,
-            "ProductionVariants": [_variant(pending, each, each, replicas) for each in pending.variants],
+            "ProductionVariants": [
+                _describe_variant(pending, each, replicas, desired=each) for each in pending.variants
+            ],
             "StartTime": aws_time(pending.started_at),
         }
     if endpoint.failure_reason:
@@ -79,8 +81,11 @@ def describe_endpoint(endpoint: Endpoint, replicas: Sequence[Replica]) -> Docume
 
 
 def crash_loop_message(own: Sequence[Replica], count: int) -> str | None:
-    """Return why fewer than `count` of a variant's `own` replicas are ready, if the cause is that they keep failing."""
-    pause = backoff(own)
+    """Return a message if a variant has too few ready replicas because they keep failing, and otherwise None.
+
+    `own` are the variant's replicas, with those that have ended. It needs `count` ready ones, and at least one.
+    """
+    pause = backoff(own)  # The wait before the next replica starts, with the crashes that caused it.
     if pause is None or _ready_count(own) >= max(count, 1):
         return None
     if pause.crashes == 1:
@@ -92,9 +97,10 @@ def _ready_count(own: Sequence[Replica]) -> int:
     return sum(1 for replica in own if replica.is_active and replica.ready_at is not None)
 
 
-def _variant(
-    deployment: Deployment, variant: Variant, desired: Variant, replicas: Sequence[Replica]
+def _describe_variant(
+    deployment: Deployment, variant: Variant, replicas: Sequence[Replica], *, desired: Variant
 ) -> Document:
+    """Return one item of ProductionVariants. `desired` is the variant as it will be after any update."""
     own = replicas_of(deployment, variant, replicas)
     containers = deployment.models[variant.model_name].containers
     described: Document = {

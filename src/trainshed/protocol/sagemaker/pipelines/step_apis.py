@@ -9,9 +9,8 @@ from trainshed.model.account import JOB_NAME_LIMIT
 from trainshed.model.pipelines.records import StepType
 from trainshed.model.resources import Kind
 
-# The most characters in a tuning job's name, and in the part of a generated name that comes from its step.
-_TUNING_NAME_LIMIT = 32
-_STEP_PART_LIMIT = 20
+_TUNING_NAME_LIMIT = 32  # The most characters in a tuning job's name.
+_STEP_PART_LIMIT = 20  # The most characters of a step's name that go into `pipelines-ID-STEP-RANDOM`.
 _RANDOM_LENGTH = 10
 
 
@@ -19,7 +18,7 @@ class StepApi(NamedTuple):
     """The API of what one type of step makes. The step's Arguments are the Create request."""
 
     kind: Kind
-    word: str  # Such as "TrainingJob", as in CreateTrainingJob and TrainingJobName.
+    word: str  # AWS's word for the kind, such as "TrainingJob" in CreateTrainingJob and TrainingJobName.
     metadata_key: str  # Where ListPipelineExecutionSteps shows its ARN.
     property_shapes: tuple[str, ...]  # The botocore response types whose fields later steps may read.
 

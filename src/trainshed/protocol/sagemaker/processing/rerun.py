@@ -1,6 +1,7 @@
 """Makes the CreateProcessingJob request with which `trainshed rerun` repeats a job."""
 
 import copy
+from collections.abc import Mapping
 
 from trainshed.model.errors import TrainshedError
 from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
@@ -24,16 +25,21 @@ def repeated_request(original: Document, changes: Changes) -> Document:
     for output in request.get("ProcessingOutputConfig", {}).get("Outputs", ()):
         if target := output.get("S3Output"):
             target["S3Uri"] = renamed(target["S3Uri"], old, new)
-    sources = {
+    _replace_inputs(request, changes.channels)
+    apply_tags_and_fields(request, changes)
+    return request
+
+
+def _replace_inputs(request: Document, uris: Mapping[str, str]) -> None:
+    """Change the request so that each named input reads from its new URI. Raises TrainshedError."""
+    s3_inputs = {
         each["InputName"]: each["S3Input"]
         for each in request.get("ProcessingInputs", ())
         if "S3Input" in each
     }
-    for name, uri in changes.channels.items():
-        if name not in sources:
+    for name, uri in uris.items():
+        if name not in s3_inputs:
             raise TrainshedError(
-                f"The job has no input {name!r}.", f"It has: {', '.join(sources) or 'none'}."
+                f"The job has no input {name!r}.", f"It has: {', '.join(s3_inputs) or 'none'}."
             )
-        sources[name].update(S3Uri=uri, S3DataType="S3Prefix")
-    apply_tags_and_fields(request, changes)
-    return request
+        s3_inputs[name].update(S3Uri=uri, S3DataType="S3Prefix")

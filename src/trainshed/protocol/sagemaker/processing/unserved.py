@@ -8,6 +8,7 @@ from trainshed.protocol.validation.shapes import Document
 _EXPORT_IT = "Save the query's result as files, and give those as an S3Input."
 
 # Fields that are refused whatever their value: what each asks for, and the way round it.
+# The first match is reported, so a field comes before the field that contains it.
 REFUSED_FIELDS = {
     "ProcessingInputs.DatasetDefinition.AthenaDatasetDefinition": ("inputs from Athena", _EXPORT_IT),
     "ProcessingInputs.DatasetDefinition.RedshiftDatasetDefinition": ("inputs from Redshift", _EXPORT_IT),

@@ -25,7 +25,10 @@ _ORDERINGS = {
 
 
 def parse_expression(shape_name: str, expression: Document) -> Condition:
-    """Return the condition for documents of one of botocore's shapes. Raises InvalidRequest."""
+    """Return the condition that a SearchExpression sets. Raises InvalidRequest.
+
+    `shape_name` is botocore's name for the type of what is searched, such as "Experiment".
+    """
     if _count_filters(expression) > _MAX_FILTERS:
         raise InvalidRequest(
             f"A search can have {_MAX_FILTERS} filters in all.", "The operator In takes many values at once."
@@ -34,6 +37,7 @@ def parse_expression(shape_name: str, expression: Document) -> Condition:
 
 
 def _count_filters(expression: Document) -> int:
+    """Return the number of filters at all depths. An empty expression counts as one, so those are limited too."""
     inner = [*expression.get("NestedFilters", ()), *expression.get("SubExpressions", ())]
     return max(1, len(expression.get("Filters", ())) + sum(map(_count_filters, inner)))
 
@@ -88,7 +92,7 @@ def _filter(found: Property, asked: Document) -> Filter:
         texts = [text.strip() for text in asked["Value"].split(",")] if operator == "In" else [asked["Value"]]
         operands = [value for text in texts for value in _equal_values(found, text)]
     negated = operator in ("NotExists", "NotEquals")
-    return Filter(found.name, comparison, tuple(operands), negated, found.has_children)
+    return Filter(found.name, comparison, tuple(operands), negated=negated, with_children=found.has_children)
 
 
 def _equal_values(found: Property, text: str) -> list[Value]:
@@ -97,6 +101,7 @@ def _equal_values(found: Property, text: str) -> list[Value]:
         return [_number(found, text)]
     if found.type == "boolean":
         return [text.lower()]
+    # A property of the type "any" may hold a number in one document and a text in another.
     if found.type == "any" and (number := as_number(text)) is not None:
         return [number, text]
     return [found.indexed(text)]

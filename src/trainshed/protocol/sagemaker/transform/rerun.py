@@ -13,12 +13,8 @@ def repeated_request(original: Document, changes: Changes) -> Document:
 
     An output path that has the first job's name gets the new name, so that the first job's files stay.
     """
-    if (
-        changes.hyperparameters
-        or changes.source
-        or changes.checkpoints
-        or changes.channels.keys() - {INPUT_NAME}
-    ):
+    unknown_inputs = changes.channels.keys() - {INPUT_NAME}
+    if changes.hyperparameters or changes.source or changes.checkpoints or unknown_inputs:
         raise TrainshedError(
             "A transform job has no hyperparameters, checkpoints or source folder, and only one input.",
             f"--channel {INPUT_NAME}=PATH replaces that.",

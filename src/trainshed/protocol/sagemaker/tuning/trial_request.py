@@ -27,6 +27,7 @@ def definitions_of(request: Document) -> list[Document]:
 
 
 def static_hyperparameters(definition: Document, metric: str) -> dict[str, str]:
+    """Return the hyperparameters that all trials share. As on AWS, one of them names the objective metric."""
     return {**definition.get("StaticHyperParameters", {}), OBJECTIVE_HYPERPARAMETER: metric}
 
 
@@ -49,8 +50,9 @@ def trial_request(
     notices: Sequence[str] = (),
 ) -> JobRequest:
     """Return the request of a trial's training job, from the tuning job's `request`. Raises InvalidRequest."""
-    definition = definitions_of(request)[trial.definition]
-    metric = spec.definitions[trial.definition].metric
+    definition_index = trial.definition
+    definition = definitions_of(request)[definition_index]
+    metric = spec.definitions[definition_index].metric
     static = static_hyperparameters(definition, metric)
     job = {
         **{name: value for name, value in definition.items() if name not in _TUNING_FIELDS},
@@ -64,16 +66,17 @@ def trial_request(
         job["CheckpointConfig"] = _under(job["CheckpointConfig"], "S3Uri", trial.name)
     if job["OutputDataConfig"]["S3OutputPath"].startswith("file://"):
         job["OutputDataConfig"] = _under(job["OutputDataConfig"], "S3OutputPath", trial.name)
-    # Trials run the same script again and again, so they start warm unless the user has asked for `strict`.
+    # Trials run the same script again and again, so they start warm, from a process that has its imports loaded.
+    # With the option `strict`, which asks for AWS's exact behaviour, they do so only if the user has set `warm`.
     options = msgspec.structs.replace(spec.options, warm=spec.options.warm or not spec.options.strict)
-    asked = parse_create_request(
+    parsed = parse_create_request(
         msgspec.json.encode(job),
         options_header=msgspec.json.encode(options).decode(),
         region=spec.region,
         submitter=spec.submitter,
     )
-    with_notices = msgspec.structs.replace(asked.spec, notices=(*asked.spec.notices, *notices))
-    return msgspec.structs.replace(asked, spec=with_notices)
+    with_notices = msgspec.structs.replace(parsed.spec, notices=(*parsed.spec.notices, *notices))
+    return msgspec.structs.replace(parsed, spec=with_notices)
 
 
 def _under(config: Document, field: str, name: str) -> Document:

@@ -33,6 +33,7 @@ class Searchable(NamedTuple):
     shape: str  # botocore's name for the shape of its documents.
     describe: Callable[[str], Document]  # Returns the document for a name, without its tags.
     # For a kind whose documents hold a job's metrics, this returns that job's id for a name.
+    # The index then knows which document is out of date when the job's metrics change.
     job_of: Callable[[str], str | None] | None = None
 
     def document(self, name: str) -> Document:
@@ -60,16 +61,19 @@ class Searchable(NamedTuple):
     ) -> tuple[list[str], SortKey | None]:
         """Return the names on one page of a SearchExpression's matches, and the `after` of any next page.
 
-        Raises InvalidRequest. The names exist until the caller next awaits, when one could be deleted.
+        Raises InvalidRequest. The caller must use the names before it next awaits, since a request that runs
+        meanwhile could delete what they name.
         """
         condition = parse_expression(self.shape, expression)
         query = SearchQuery(self.kind, condition, find_property(self.shape, sort_by).name, descending)
         await self.refresh()
+        # One match beyond the limit shows that there is a next page.
         matches = await self.store.search.find(query, after, limit + 1)
         page = matches[:limit]
         # A match may have been deleted while the query ran.
         names = [match.name for match in page if self.store.catalog.exists(Ref(self.kind, match.name))]
-        return names, page[-1].key if len(matches) > limit else None
+        next_after = page[-1].key if len(matches) > limit else None
+        return names, next_after
 
 
 def searchable_experiments(store: Store, experiments: Experiments) -> Searchable:
@@ -104,5 +108,5 @@ def searchable_artifacts(store: Store, experiments: Experiments) -> Searchable:
 
 
 def equals(name: str, value: str) -> Document:
-    """Return a filter of a SearchExpression."""
+    """Return a filter for a SearchExpression, which matches where the named property has this value."""
     return {"Name": name, "Operator": "Equals", "Value": value}

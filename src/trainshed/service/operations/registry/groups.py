@@ -22,7 +22,10 @@ from trainshed.store.records.listing import Query
 
 @dataclass
 class RegistryApi(KindApi):
-    """What the operations of groups and of packages share: ARNs as names, and the spelling of errors."""
+    """What the operations of groups and of packages share: ARNs as names, and the spelling of errors.
+
+    `KindApi` serves the operations, and explains the class attributes that each subclass sets.
+    """
 
     registry: Registry
 
@@ -58,7 +61,9 @@ class GroupApi(RegistryApi):
             created_at=now,
             modified_at=now,
         )
-        if not self.store.catalog.was_created_with(group.ref, call.token):
+        # A client that sends its request again sends the same token, and gets the group that it has already made.
+        is_repeated = self.store.catalog.was_created_with(group.ref, call.token)
+        if not is_repeated:
             self.store.catalog.require_free_name(group.ref)
             tags = read_tags(request)
             self.registry.groups.add(group, Creation(request, tags, call.token))

@@ -1,7 +1,7 @@
 """The operations of model packages, which are the models in the registry.
 
-A package has its own copies of the files that were registered. A description gives an original's address
-while that file is unchanged, and the copy's address once it has changed.
+A package has its own copies of the files that were registered. A description gives an original's S3 URI
+while that file is unchanged, and the copy's URI once the original has changed.
 """
 
 import uuid
@@ -45,15 +45,16 @@ class PackageApi(RegistryApi):
 
     async def create(self, call: OperationCall) -> Ref:
         new = _parse(call)
-        if "InferenceSpecification" not in new.fields:
+        if "InferenceSpecification" not in new.fields:  # `fields` are those that Describe echoes.
             new.fields.update(self._fields_from_source(new.fields.get("SourceUri", "")))
+        # By its token, the registry knows a request that is sent again, and returns the package it has already made.
         token = new.request.get("ClientToken") or call.token or str(uuid.uuid4())
         creation = Creation(new.request, read_tags(new.request), token)
         package = await self.registry.register(new, creation, by=call.key, region=call.region)
         return package.ref
 
     def describe(self, name: str) -> Document:
-        """Return the description that Search uses, which gives the copies' addresses for all files.
+        """Return the description that Search uses, which gives the copies' URIs as if every original had changed.
 
         Describe goes through `_handle_describe` instead, which checks which originals have changed.
         """
@@ -68,10 +69,14 @@ class PackageApi(RegistryApi):
         return Paging({"SortOrder": "Descending", **request})
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
+        """Return the query for ListModelPackages, or None if nothing can match.
+
+        Only a package in a group has a version, and its name is GROUP/VERSION. So the versioned packages are those
+        with a slash in their names.
+        """
         query = super().list_query(request, paging)
         assert query is not None
         query = replace(query, status=stored_status(request.get("ModelApprovalStatus")))
-        # Only a package in a group has a version, and a slash in its name: GROUP/VERSION.
         wanted = request.get("ModelPackageType")
         if group := request.get("ModelPackageGroupName"):
             if wanted == "Unversioned":

@@ -78,7 +78,7 @@ class PrometheusRoutes:
     def _exposition(self) -> web.Response:
         """Return the response with every metric."""
         lines = []
-        for name, meaning, samples in self._families():
+        for name, meaning, samples in self._counters_and_gauges():
             kind = "counter" if name.endswith("_total") else "gauge"
             lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
             lines += [_line(name, labels, value) for labels, value in samples]
@@ -86,7 +86,7 @@ class PrometheusRoutes:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body="\n".join([*lines, ""]).encode(), headers=headers)
 
-    def _families(self) -> Iterator[tuple[str, str, Samples]]:
+    def _counters_and_gauges(self) -> Iterator[tuple[str, str, Samples]]:
         """Yield the name, the help text and the samples of each counter and gauge."""
         for name, meaning, samples in (
             *self._of_the_service(),
@@ -96,11 +96,8 @@ class PrometheusRoutes:
             yield f"trainshed_{name}", meaning, samples
         process = psutil.Process()
         yield "process_start_time_seconds", "When the service started.", [({}, process.create_time())]
-        yield (
-            "process_cpu_seconds_total",
-            "Processor time of the service.",
-            [({}, sum(process.cpu_times()[:2]))],
-        )
+        cpu = process.cpu_times()
+        yield "process_cpu_seconds_total", "Processor time of the service.", [({}, cpu.user + cpu.system)]
         yield "process_resident_memory_bytes", "Memory of the service.", [({}, process.memory_info().rss)]
 
     def _of_the_service(self) -> Iterator[tuple[str, str, Samples]]:
@@ -149,7 +146,8 @@ class PrometheusRoutes:
                 # "resource" is a figure of the job's use of the machine. Only those in `_RESOURCES` are kept.
                 match classify(point.name):
                     case ("resource", name):
-                        resources.get(name, []).append((labels, point.value))
+                        if name in resources:
+                            resources[name].append((labels, point.value))
                     case (_, name):
                         metrics.append(({**labels, "metric": name}, point.value))
         for name, meaning in _RESOURCES.items():
@@ -157,7 +155,10 @@ class PrometheusRoutes:
         yield "job_metric", "The latest value of a running job's metric.", metrics
 
     def _of_endpoints(self) -> Iterator[tuple[str, str, Samples]]:
-        """Yield the figures of each variant since its endpoint was created. They are those of CloudWatch."""
+        """Yield the figures of each variant since its endpoint was created, and each endpoint's ready replicas.
+
+        Every endpoint has a router, which knows its replicas. A tally holds the counts of one variant's requests.
+        """
         tallies = [
             ({"endpoint": name, "variant": variant}, tally)
             for name in self.endpoints.routers
@@ -166,7 +167,7 @@ class PrometheusRoutes:
         yield (
             "invocations_total",
             "Requests to a variant.",
-            [(labels, t.invocations) for labels, t in tallies],
+            [(labels, tally.invocations) for labels, tally in tallies],
         )
         errors: Samples = []
         for labels, tally in tallies:
@@ -197,6 +198,7 @@ class PrometheusRoutes:
 
 
 def _line(name: str, labels: dict[str, str], value: float) -> str:
+    """Return one sample's line, such as `trainshed_jobs{status="failed"} 3`."""
     inside = ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
     return f"{name}{{{inside}}} {value}" if inside else f"{name} {value}"
 

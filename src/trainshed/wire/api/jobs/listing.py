@@ -29,7 +29,7 @@ from trainshed.wire.http.call import Call
 
 _MAX_PAGE_JOBS = 100
 _MAX_WORDS = 20
-_OUTLINE_POINTS = 32
+_OUTLINE_POINTS = 32  # In the rough curve of a metric that the list shows beside a job.
 _HOUR_S = 3600
 # The list shows one metric for each job. These patterns choose it, in order, and the last matches any name.
 _MAIN_METRICS = [
@@ -42,10 +42,10 @@ class _ListQuery(Struct):
     status: Status | None = None
     contains: str | None = None  # A part of the name, in its own case.
     q: str = ""  # Words that are all in the name, in any case.
-    hours: Count = 0  # Only jobs that are at most so old.
+    hours: Count = 0  # Only jobs that were created in so many past hours. 0 sets no limit.
     trials: bool = True  # Whether to list the jobs that controllers made.
     order: Literal["newest", "oldest"] = "newest"
-    after: str | None = None
+    after: str | None = None  # The `next` of the page before.
     limit: Annotated[int, Meta(ge=1, le=_MAX_PAGE_JOBS)] = 25
     # "aws" gives the items of each kind's List operation. "overview" adds a metric, and the count of each status.
     view: Literal["summary", "aws", "overview"] = "summary"
@@ -63,6 +63,7 @@ class JobListRoutes:
     async def list_jobs(self, call: Call) -> Answer:
         """Return a page of jobs, of all kinds or of one."""
         asked = read_query(call, _ListQuery)
+        # The overview counts the jobs of each status, so it needs the query without the status too.
         of_any_status = Query(
             kind=job_kind(asked.kind) if asked.kind else None,
             name_contains=asked.contains,

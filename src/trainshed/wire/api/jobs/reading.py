@@ -33,8 +33,8 @@ class _LogQuery(Struct):
 
 
 class _WaitQuery(Struct):
-    cursor: Integer | None = None
-    logs: bool = False
+    cursor: Integer | None = None  # That of the client's last answer.
+    logs: bool = False  # Whether a new line of a log counts as a change.
     timeout_s: Seconds = MAX_WAIT_S
 
 
@@ -57,9 +57,14 @@ class JobReadRoutes:
         return self.job_summaries.describe(named_job(self.jobs, call))
 
     async def log(self, call: Call) -> Answer:
-        """Return a page of one host's log as it was written. It waits up to `wait_s` for a line, or for the end."""
-        job, asked = named_job(self.jobs, call), read_query(call, _LogQuery)
-        host, line = named_host(call, job), asked.line
+        """Return a page of one host's log as it was written. It waits up to `wait_s` for a line, or for the job's end.
+
+        One header gives the line to ask for next, and another says when no more lines will come.
+        """
+        job = named_job(self.jobs, call)
+        asked = read_query(call, _LogQuery)
+        host = named_host(call, job)
+        line = asked.line
         if line < 0:
             line = max(self.logs.line_count(job.id, host) + line, 0)
 
