@@ -5,22 +5,27 @@ const POLL_MS = 1000;
 export class ApiError extends Error {
   constructor(status, message, hint = "") {
     super(message);
-    Object.assign(this, { status, hint });
+    this.status = status;
+    this.hint = hint;
   }
 }
 
-/** Whether the session has ended or the page's subject was deleted, so that the page must not stay in view. */
+/** Whether the session has ended or the page's subject was deleted, so that the page must be replaced. */
 export const isLasting = (error) => error?.status === 401 || error?.status === 404;
 
-/** Returns the path with those of the query's values that are set. Commas stay as they are, for legible links. */
+export const errorText = (error) => `${error.message} ${error.hint ?? ""}`;
+
+/** Returns the path with those of the query's values that are set. */
 export function withQuery(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return given.length ? `${path}?${new URLSearchParams(given).toString().replaceAll("%2C", ",")}` : path;
+  if (!given.length) return path;
+  // Commas stay as they are, for legible links.
+  return `${path}?${new URLSearchParams(given).toString().replaceAll("%2C", ",")}`;
 }
 
 export const apiUrl = (parts, query) => withQuery(["api", ...parts].map(encodeURIComponent).join("/"), query);
 
-/** Calls the route of wire/api/routes.py whose path has these parts, and returns its JSON. `options` are fetch's. */
+/** Calls the route in wire/api whose path has these parts, and returns its JSON. `options` are fetch's. */
 export async function api(parts, query, options) {
   let answer, content;
   try {
@@ -34,18 +39,21 @@ export async function api(parts, query, options) {
   return content;
 }
 
+export const post = (parts, body, signal) => api(parts, {}, { method: "POST", body, signal });
+
 /** Shows a passing problem in the banner, or with null takes the banner away. */
 export function showTrouble(error) {
   if (error?.name === "AbortError") return;
   if (isLasting(error)) {
-    dispatchEvent(new Event("pagegone")); // main.js loads the page again, which then says what has happened.
+    // main.js loads the page again, which then says what has happened.
+    dispatchEvent(new Event("pagegone"));
     return;
   }
   if (error && !(error instanceof ApiError)) reportError(error);
-  document.getElementById("trouble").textContent = error ? `${error.message} ${error.hint ?? ""}` : "";
+  document.getElementById("trouble").textContent = error ? errorText(error) : "";
 }
 
-/** Runs `refresh` now, and then while the page is in view, until it returns false. Only the first run throws. */
+/** Runs `refresh` now, and then while the page is in view until it returns false. Only the first run throws. */
 export async function live(signal, refresh) {
   let pauseMs = POLL_MS;
   async function again() {
@@ -65,4 +73,14 @@ export async function live(signal, refresh) {
     setTimeout(again, pauseMs);
   }
   if ((await refresh()) !== false) setTimeout(again, pauseMs);
+}
+
+/** Returns a function that awaits `ask` and gives its answer to `use`, unless a later call has overtaken it. */
+export function newestOnly(ask, use) {
+  let calls = 0;
+  return async () => {
+    const turn = ++calls;
+    const answer = await ask();
+    if (turn === calls) use(answer);
+  };
 }

@@ -7,7 +7,8 @@ const handlers = new WeakMap(); // Each element's event handlers, so that `updat
 /**
  * Returns a new element, as in h("a.button", {href, onclick}, "text", child, [children]).
  * The selector is a tag with any classes, and the attributes are optional.
- * A child that is null, undefined, false or "" is left out, so `condition && h(...)` is a child that may be absent.
+ * A child that is null, undefined, false or "" is left out. So `condition && h(...)` is a child that may
+ * be absent.
  */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
@@ -18,9 +19,14 @@ export function h(selector, ...rest) {
   handlers.set(element, {});
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
-    if (name.startsWith("on")) element[name] = handlers.get(element)[name] = withoutResult(value);
-    else if (name === "class") classes.push(value);
-    else setAttribute(element, name, value === true ? "" : value);
+    if (name.startsWith("on")) {
+      element[name] = withoutResult(value);
+      handlers.get(element)[name] = element[name];
+    } else if (name === "class") {
+      classes.push(value);
+    } else {
+      setAttribute(element, name, value === true ? "" : value);
+    }
   }
   if (classes.length) element.setAttribute("class", classes.join(" "));
   element.append(...present(rest));
@@ -34,12 +40,16 @@ export function h(selector, ...rest) {
 export function patch(parent, ...children) {
   const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
   const keys = new Set(wanted.map(keyOf));
-  for (const old of [...parent.childNodes]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
+  for (const old of [...parent.childNodes]) {
+    if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
+  }
   const oldKeys = new Set([...parent.childNodes].map(keyOf));
   wanted.forEach((fresh, index) => {
     const old = parent.childNodes[index] ?? null;
-    if (old?.nodeName === fresh.nodeName && keyOf(old) === keyOf(fresh)) update(old, fresh);
-    else if (!old || (keyOf(fresh) && !oldKeys.has(keyOf(fresh)))) parent.insertBefore(fresh, old);
+    const isSame = old?.nodeName === fresh.nodeName && keyOf(old) === keyOf(fresh);
+    const hasNewKey = keyOf(fresh) && !oldKeys.has(keyOf(fresh));
+    if (isSame) update(old, fresh);
+    else if (!old || hasNewKey) parent.insertBefore(fresh, old);
     else old.replaceWith(fresh);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
@@ -53,7 +63,8 @@ const keyOf = (node) => node.dataset?.key;
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function setAttribute(element, name, value) {
-  if (name === "style") element.style.cssText = value; // The policy forbids a style attribute.
+  // The policy forbids a style attribute.
+  if (name === "style") element.style.cssText = value;
   else element.setAttribute(name, value);
 }
 
@@ -66,7 +77,9 @@ function update(old, fresh) {
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) setAttribute(old, name, value);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) setAttribute(old, name, value);
+  }
   for (const name in handlers.get(old)) old[name] = null;
   Object.assign(old, handlers.get(fresh));
   handlers.set(old, handlers.get(fresh));

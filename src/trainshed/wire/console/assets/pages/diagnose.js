@@ -1,9 +1,9 @@
 // Paste any training log, and learn why it failed.
 
-import { api } from "../api.js";
+import { errorText, post } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes } from "../format.js";
-import { diagnosisCard } from "../widgets.js";
+import { diagnosisCard } from "../widgets/diagnosis.js";
 
 const MAX_BYTES = 32 << 20;
 const MAX_SHOWN_BYTES = 1 << 20;
@@ -14,10 +14,20 @@ export default async function diagnose(route) {
   await route.get(["session"]);
   const result = h("div", { "aria-live": "polite" });
   const text = h("textarea", {
-    "aria-label": "Log", placeholder: PROMPT, spellcheck: "false", wrap: "off",
-    onpaste: () => setTimeout(readAgain), oninput: () => setOpened(null), onkeydown, ondrop,
+    "aria-label": "Log",
+    placeholder: PROMPT,
+    spellcheck: "false",
+    wrap: "off",
+    onpaste: () => setTimeout(diagnoseInput),
+    oninput: () => setOpened(null),
+    onkeydown,
+    ondrop,
   });
-  const file = h("input", { type: "file", hidden: true, onchange: () => readFile(file.files[0]).then(() => (file.value = "")) });
+  const file = h("input", {
+    type: "file",
+    hidden: true,
+    onchange: () => openFile(file.files[0]).then(() => (file.value = "")),
+  });
   const problem = (words) => patch(result, h("p.notice", words));
   let opened = null; // The file that was opened last, until the box is edited.
 
@@ -28,38 +38,41 @@ export default async function diagnose(route) {
   }
 
   function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) readAgain();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) diagnoseInput();
   }
 
   function ondrop(event) {
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
-    readFile(event.dataTransfer.files[0]);
+    openFile(event.dataTransfer.files[0]);
   }
 
-  async function read(log) {
-    if (log.size > MAX_BYTES) return problem(`The log is over ${MAX_BYTES >> 20} MiB. Run trainshed why FILE, which reads any size.`);
+  async function showDiagnosis(log) {
+    if (log.size > MAX_BYTES) {
+      problem(`The log is over ${MAX_BYTES >> 20} MiB. Run trainshed why FILE, which reads any size.`);
+      return;
+    }
     try {
-      const { diagnosis } = await api(["diagnose"], {}, { method: "POST", body: log, signal: route.signal });
+      const { diagnosis } = await post(["diagnose"], log, route.signal);
       patch(result, diagnosisCard(diagnosis, linkTo));
     } catch (error) {
-      problem(`${error.message} ${error.hint ?? ""}`);
+      problem(errorText(error));
     }
   }
 
-  function readAgain() {
-    if (opened) read(opened);
-    else if (text.value.trim()) read(new Blob([text.value]));
+  function diagnoseInput() {
+    if (opened) showDiagnosis(opened);
+    else if (text.value.trim()) showDiagnosis(new Blob([text.value]));
     else problem("Paste a log first. The whole log gives the best answer.");
   }
 
-  async function readFile(chosen) {
+  async function openFile(chosen) {
     const content = chosen.size <= MAX_SHOWN_BYTES ? await chosen.text() : "";
     const isText = !content.includes("\0"); // Not gzip, and not UTF-16.
     // A text area takes a lone carriage return for a new line, which would move the evidence.
     text.value = isText ? content.replace(/\r(?!\n)/g, " ") : "";
     setOpened(chosen.size <= MAX_BYTES ? chosen : null);
-    await read(chosen);
+    await showDiagnosis(chosen);
   }
 
   /** Returns the attributes of a link that selects a line in the box. A file that is not shown gets none. */
@@ -80,9 +93,14 @@ export default async function diagnose(route) {
     text.scrollTop = (text.scrollHeight * line) / lines.length - text.clientHeight / 2;
   }
 
-  return h("div.page.paste",
-    h("header.title", h("div", h("h1", "Diagnose a log"),
-      h("p.facts", "From SageMaker, CloudWatch, a notebook or a terminal. This service reads it, and keeps nothing."))),
-    result, text,
-    h("div.actions", h("button.primary", { onclick: readAgain }, "Diagnose"), h("button", { onclick: () => file.click() }, "Open a file"), file));
+  const about =
+    "From SageMaker, CloudWatch, a notebook or a terminal. This service reads it, and keeps nothing.";
+  const header = h("header.title", h("div", h("h1", "Diagnose a log"), h("p.facts", about)));
+  const actions = h(
+    "div.actions",
+    h("button.primary", { onclick: diagnoseInput }, "Diagnose"),
+    h("button", { onclick: () => file.click() }, "Open a file"),
+    file,
+  );
+  return h("div.page.paste", header, result, text, actions);
 }

@@ -1,36 +1,54 @@
 // The list of experiments.
 
-import { live, showTrouble } from "../../api.js";
+import { live, newestOnly, showTrouble } from "../../api.js";
 import { h, patch } from "../../dom.js";
-import { pager } from "../../paging.js";
-import { command, created, empty, searchBox, table } from "../../widgets.js";
-import { experimentHref } from "./common.js";
+import { experimentHref, nameLink } from "../../links.js";
+import { searchBox } from "../../widgets/inputs.js";
+import { command, empty, table } from "../../widgets/layout.js";
+import { FIRST_PAGE, pager } from "../../widgets/paging.js";
+import { createdAgo } from "../../widgets/status.js";
 
 export default async function experiments(route) {
   route.title = "Experiments";
+  const { query } = route;
   const list = h("section.card.flush");
-  let asked = 0;
+  const refresh = newestOnly(() => route.get(["experiments"], query), draw);
 
-  async function refresh() {
-    const turn = ++asked;
-    const { experiments: found, next, now } = await route.get(["experiments"], route.query);
-    if (turn !== asked) return; // A later search has overtaken this one.
-    const head = [h("th", "Experiment"), h("th.wide", "Created by"), h("th", "Created")];
-    const rows = found.map((each) => h("tr", { "data-key": each.name },
-      h("td.job", h("a.name", { href: experimentHref(each.name) }, each.display_name), each.description && h("small", each.description)),
-      h("td.wide.muted", each.created_by), h("td.muted", created(each, now))));
-    patch(list, rows.length ? table("Experiments", head, rows) : nothing(), pager("#/experiments", route.query, next));
+  function draw(page) {
+    const content = page.experiments.length ? experimentTable(page) : noExperiments(query);
+    patch(list, content, pager("#/experiments", query, page.next));
   }
 
   function search(q) {
-    route.setQuery({ q, after: null, page: null });
+    route.setQuery({ q, ...FIRST_PAGE });
     refresh().catch(showTrouble);
   }
 
-  const nothing = () => (route.query.q || route.query.after
-    ? empty("No experiment matches", h("p", "Try another part of its name."))
-    : empty("No experiments yet", h("p", "Run a program that uses the SDK's Run."), command("trainshed run launch.py")));
-
   await live(route.signal, refresh);
-  return h("div.page", h("header.title", h("h1", "Experiments"), searchBox("Search experiments", route.query.q, search)), list);
+  const header = h("header.title", h("h1", "Experiments"), searchBox("Search experiments", query.q, search));
+  return h("div.page", header, list);
+}
+
+function experimentTable({ experiments, now }) {
+  const head = [h("th", "Experiment"), h("th.wide", "Created by"), h("th", "Created")];
+  const rows = experiments.map((experiment) => {
+    const { name, display_name, description, created_by } = experiment;
+    return h(
+      "tr",
+      { "data-key": name },
+      h("td.job", nameLink(experimentHref(name), display_name), description && h("small", description)),
+      h("td.wide.muted", created_by),
+      h("td.muted", createdAgo(experiment, now)),
+    );
+  });
+  return table("Experiments", head, rows);
+}
+
+function noExperiments(query) {
+  if (query.q || query.after) return empty("No experiment matches", h("p", "Try another part of its name."));
+  return empty(
+    "No experiments yet",
+    h("p", "Run a program that uses the SDK's Run."),
+    command("trainshed run launch.py"),
+  );
 }

@@ -1,121 +1,132 @@
 // One run, or several side by side: their curves, what sets them apart, their charts and their files.
 
 import { apiUrl, live } from "../../api.js";
-import { seriesColour, swatch } from "../../chart.js";
-import { CHART_POINTS, curveGrids } from "../../curves.js";
+import { swatch } from "../../charts/colours.js";
+import { CHART_POINTS, curveGrids } from "../../charts/curves.js";
 import { h, patch } from "../../dom.js";
-import { count, duration, number } from "../../format.js";
-import { MAX_COMPARED } from "../../selection.js";
-import { checkbox, icon, jobHref, table } from "../../widgets.js";
+import { count, duration } from "../../format.js";
+import { experimentHref, jobHref, link, nameLink, runsHref } from "../../links.js";
+import {
+  chip,
+  ComparedItems,
+  differ,
+  differenceCard,
+  differenceRow,
+  keysOf,
+  rowGroup,
+  showAllCheckbox,
+} from "../../widgets/comparison.js";
+import { icon } from "../../widgets/icons.js";
 import { loggedCharts } from "./charts.js";
-import { differ, experimentHref, keysOf, parametersOf, runLabel, runStatus, runsHref, setupOf, shortName } from "./common.js";
+import { latestValuesOf, parametersOf, runLabel, runStatus, setupOf, shortName } from "./common.js";
 
 export default async function compareRuns(route) {
-  const asked = [...new Set((route.query.runs ?? "").split(",").filter(Boolean))];
-  const names = asked.slice(0, MAX_COMPARED);
-  const grids = curveGrids(route, { several: names.length > 1 });
-  const [legend, differences, charts] = [h("div.page"), h("div"), h("section", { "aria-label": "Logged charts" })];
-  const runs = new Map();
-  const missing = new Set();
-  const shownRuns = () => names.filter((name) => runs.has(name)).map((name) => runs.get(name));
+  const experiment = route.name;
+  const runs = new ComparedItems("run", route.query.runs ?? "");
+  const grids = curveGrids(route, { several: runs.names.length > 1 });
+  const legend = h("div.page");
+  const differences = h("div");
+  const charts = h("section", { "aria-label": "Logged charts" });
 
   async function load(name) {
-    try {
-      const run = await route.get(["runs", name, "details"], { points: CHART_POINTS });
-      runs.set(name, { ...run, askedAs: name, label: runLabel(route.name, run), colour: seriesColour(names.indexOf(name)) });
-    } catch (error) {
-      if (error.status !== 404) throw error;
-      missing.add(name);
-      runs.delete(name);
-    }
+    const run = await route.get(["runs", name, "details"], { points: CHART_POINTS });
+    return { ...run, label: runLabel(experiment, run) };
   }
 
-  function setAll(all) {
-    route.setQuery({ all: all ? 1 : null });
-    draw();
-  }
-
-  function chip(run) {
-    const others = shownRuns().filter((other) => other !== run).map((other) => other.askedAs);
-    return h("span.chip", swatch(run.colour), h("a.name", { href: runsHref(route.name, [run.name]) }, run.label),
-      h("a", { href: runsHref(route.name, others), "aria-label": `Remove ${run.label}` }, icon("close")));
+  function runChip(run) {
+    const removal = {
+      href: runsHref(experiment, runs.namesWithout(run)),
+      "aria-label": `Remove ${run.label}`,
+    };
+    return chip(run.colour, nameLink(runsHref(experiment, [run.name]), run.label), removal);
   }
 
   function draw() {
-    const shown = shownRuns();
+    const { shown } = runs;
     grids.draw(shown.flatMap(curvesOf));
-    patch(legend, shown.length > 1 && h("div.chips", shown.map(chip)),
-      missing.size > 0 && h("p.notice", icon("info"), `There is no run named ${[...missing].join(" or ")}.`),
-      asked.length > names.length && h("p.notice", icon("info"), `Only the first ${MAX_COMPARED} of the link's runs are shown.`));
-    patch(differences, shown.length > 0 && differenceTable(shown, !!route.query.all, setAll));
+    patch(legend, shown.length > 1 && h("div.chips", shown.map(runChip)), runs.notices());
+    patch(differences, shown.length > 0 && differencesOf(shown, route, draw));
     const figures = loggedCharts(shown);
     patch(charts, h("div.heading", h("h2", "Logged charts")), h("div.charts.logged", figures));
     charts.hidden = !figures.length;
   }
 
   await live(route.signal, async () => {
-    await Promise.all(names.filter((name) => !missing.has(name) && (!runs.has(name) || runs.get(name).is_live)).map(load));
+    await runs.refresh(load, isLive);
     draw();
-    return shownRuns().some((run) => run.is_live);
+    return runs.shown.some(isLive);
   });
-  route.title = runs.size === 1 ? shownRuns()[0].label : `Compare ${count(runs.size, "run")}`;
-  const back = `${experimentHref(route.name)}?runs=${[...runs.keys()].map(encodeURIComponent).join(",")}`;
-  return h("div.page",
-    h("header.title", h("div", h("h1", route.title), h("p.muted", "in ", h("a", { href: experimentHref(route.name) }, route.name))),
-      h("a.button", { href: back }, "Add runs")),
-    legend, grids.metricsPart, differences, charts);
+  const { shown } = runs;
+  route.title = shown.length === 1 ? shown[0].label : `Compare ${count(shown.length, "run")}`;
+  const ticked = shown.map((run) => encodeURIComponent(run.askedAs)).join(",");
+  const header = h(
+    "header.title",
+    h("div", h("h1", route.title), h("p.muted", "in ", link(experimentHref(experiment), experiment))),
+    h("a.button", { href: `${experimentHref(experiment)}?runs=${ticked}` }, "Add runs"),
+  );
+  return h("div.page", header, legend, grids.metricsPart, differences, charts);
 }
+
+const isLive = (run) => run.is_live;
 
 function curvesOf(run) {
   const starts_at = Math.min(...run.curves.map((curve) => curve.at[0]));
   return run.curves.map((curve) => ({ ...curve, label: run.label, colour: run.colour, starts_at }));
 }
 
-function differenceTable(runs, all, setAll) {
+function differencesOf(runs, route, redraw) {
   const isAlone = runs.length === 1;
-  const row = (name, cells) => h("tr", h("th", { scope: "row" }, name), cells.map((cell) => h("td", cell ?? h("span.muted", "–"))));
-
-  /** `maps` has a map of cells for each run, and `names` are the keys to show. */
-  function group(title, maps, names = keysOf(maps).sort(), note = "") {
-    if (!names.length && !note) return [];
-    return [h("tbody", { "aria-label": title },
-      h("tr.group", h("th", { colspan: runs.length + 1 }, title, note && h("small", ` · ${note}`))),
-      names.map((name) => row(name, maps.map((map) => map.get(name)))))];
-  }
-
+  const showsAll = route.query.all || isAlone;
+  const allNames = (maps) => keysOf(maps).sort();
+  const namesToShow = (maps) => allNames(maps).filter((name) => showsAll || differ(maps, name));
   const parameters = runs.map(parametersOf);
+  const hiddenCount = allNames(parameters).length - namesToShow(parameters).length;
+  const hiddenNote = hiddenCount > 0 && `${hiddenCount} more that all runs share`;
+  const latest = runs.map(latestValuesOf);
   const setups = runs.map(setupOf);
-  const different = (maps) => keysOf(maps).sort().filter((name) => all || isAlone || differ(maps, name));
-  const same = keysOf(parameters).length - different(parameters).length;
-  const latest = runs.map((run) => new Map(Object.entries(run.metrics).map(([name, value]) => [name, number(value, 6)])));
-  const grid = table("Differences", [h("td"), runs.map((run) => h("th", swatch(run.colour), run.label))], [
-    row("Status", runs.map((run) => [runStatus(run), run.status === "failed" && h("small.reason", run.status_message)])),
-    row("Duration", runs.map(durationOf)),
-    runs.some((run) => run.jobs.length) && row("Jobs", runs.map((run) => (run.jobs.length ? run.jobs.map(jobLine) : null))),
-  ]);
-  grid.firstChild.append(
-    ...group("Parameters", parameters, different(parameters), same > 0 && `${same} more that all runs share`),
-    ...group("Latest values", latest),
-    ...group("Setup", setups, different(setups)),
-    ...group("Inputs", runs.map((run) => filesOf(run, false))),
-    ...group("Outputs", runs.map((run) => filesOf(run, true))));
-  return h("section.card.flush.differences",
-    h("div.heading", h("h2", isAlone ? "Details" : "What differs"), !isAlone && checkbox("Show what is the same", all, setAll),
-      runs.length > 2 && h("small.phone", `Scroll sideways for all ${runs.length} runs.`)), grid);
+  const inputs = runs.map((run) => filesOf(run, { is_output: false }));
+  const outputs = runs.map((run) => filesOf(run, { is_output: true }));
+  return differenceCard({
+    title: isAlone ? "Details" : "What differs",
+    noun: "run",
+    control: !isAlone && showAllCheckbox(route, redraw),
+    heads: runs.map((run) => [swatch(run.colour), run.label]),
+    rows: [
+      differenceRow("Status", runs.map(statusOf)),
+      differenceRow("Duration", runs.map(durationOf)),
+      runs.some((run) => run.jobs.length) && differenceRow("Jobs", runs.map(jobsOf)),
+    ],
+    groups: [
+      rowGroup("Parameters", parameters, namesToShow(parameters), hiddenNote),
+      rowGroup("Latest values", latest, allNames(latest)),
+      rowGroup("Setup", setups, namesToShow(setups)),
+      rowGroup("Inputs", inputs, allNames(inputs)),
+      rowGroup("Outputs", outputs, allNames(outputs)),
+    ],
+  });
 }
+
+const statusOf = (run) => [runStatus(run), run.status === "failed" && h("small.reason", run.status_message)];
 
 function durationOf(run) {
   const end = run.status === "in_progress" ? run.now : run.ended_at;
   return run.started_at && end ? duration(end - run.started_at) : null;
 }
 
-const jobLine = (job) => h("div", job.address ? h("a", { href: jobHref(job.address) }, job.name) : `${job.name} (deleted)`);
+function jobsOf({ jobs }) {
+  if (!jobs.length) return null;
+  return jobs.map(({ name, address }) =>
+    h("div", address ? link(jobHref(address), name) : `${name} (deleted)`),
+  );
+}
 
-function filesOf(run, areOutputs) {
-  const files = run.files.filter((file) => file.is_output === areOutputs);
-  return new Map(files.map(({ name, is_output, value, can_download }) => {
-    if (!can_download) return [shortName(name), value];
+/** Returns a map of a run's input files or of its output files. One that can be downloaded is a link. */
+function filesOf(run, { is_output }) {
+  function cellOf({ name, value, can_download }) {
+    if (!can_download) return value;
     const href = apiUrl(["runs", run.name, "file"], { name, is_output });
-    return [shortName(name), h("a.file", { href, title: value, download: true }, icon("download"), value.split("/").at(-1))];
-  }));
+    return h("a.file", { href, title: value, download: true }, icon("download"), value.split("/").at(-1));
+  }
+  const files = run.files.filter((file) => file.is_output === is_output);
+  return new Map(files.map((file) => [shortName(file.name), cellOf(file)]));
 }

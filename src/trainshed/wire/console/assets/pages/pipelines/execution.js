@@ -1,58 +1,78 @@
 // One execution of a pipeline: a graph of its steps, and a table that says more of each.
 
-import { api, live } from "../../api.js";
+import { live, post } from "../../api.js";
 import { h, patch } from "../../dom.js";
 import { duration } from "../../format.js";
-import {
-  card, confirmed, created, elapsed, endpointHref, icon, jobHref, pairs, pipelineHref, status, table, tuningHref, withCode,
-} from "../../widgets.js";
+import { endpointHref, jobHref, link, nameLink, pipelineHref, tuningHref } from "../../links.js";
+import { askToConfirm } from "../../widgets/dialog.js";
+import { icon } from "../../widgets/icons.js";
+import { card, codePairs, factsLine, noticeBanners, table, withCode } from "../../widgets/layout.js";
+import { createdAgo, elapsedFact, statusBadge, titleWithStatus } from "../../widgets/status.js";
 import { stepGraph } from "./graph.js";
 
 const DEFAULT_NAME = /^execution-\d+$/; // SageMaker's, for an execution that was given no display name.
 
-export default async function execution(route) {
+export default async function executionPage(route) {
   const page = h("div.page");
-  let found;
-  let graph; // An execution's steps never change, so they are laid out once.
+  let execution; // Its details, as of the last refresh.
+  let drawGraph; // An execution's steps never change, so they are laid out once.
 
   function draw() {
-    const parameters = Object.entries(found.parameters).map(([name, value]) => [name, String(value)]);
-    patch(page, header(found),
-      found.notices.map((notice) => h("p.notice", icon("info"), h("span", withCode(notice)))),
-      found.steps.filter((step) => step.status === "failed").map(failure),
-      h("section.card.flush", { "data-key": "graph" }, graph(found.steps.map((step) => box(step, found.now)))),
-      h("section.card.flush", { "data-key": "steps" }, stepTable(found)),
-      parameters.length > 0 && card("Parameters", h("div.code", pairs(parameters))));
+    const parameters = Object.entries(execution.parameters).map(([name, value]) => [name, String(value)]);
+    const boxes = execution.steps.map((step) => box(step, execution.now));
+    patch(
+      page,
+      header(execution),
+      noticeBanners(execution.notices),
+      execution.steps.filter((step) => step.status === "failed").map(failure),
+      h("section.card.flush", { "data-key": "graph" }, drawGraph(boxes)),
+      h("section.card.flush", { "data-key": "steps" }, stepTable(execution)),
+      parameters.length > 0 && card("Parameters", codePairs(parameters)),
+    );
   }
 
   await live(route.signal, async () => {
-    found = await route.get(["executions", `${route.name}/execution/${route.tab}`, "details"]);
-    graph ??= await stepGraph(found.steps);
+    execution = await route.get(["executions", `${route.name}/execution/${route.tab}`, "details"]);
+    drawGraph ??= await stepGraph(execution.steps);
     draw();
-    return !found.ended_at;
+    return !execution.ended_at;
   });
   addEventListener("resize", draw, { signal: route.signal });
-  route.title = `${found.pipeline} ${found.id}`;
+  route.title = `${execution.pipeline} ${execution.id}`;
   return page;
 }
 
-function header(found) {
-  const { id, pipeline, source, now } = found;
-  const stop = () => confirmed({
-    title: `Stop ${id}?`, text: "Its running steps are stopped, and no more are started.", verb: "Stop execution", danger: true,
-    action: () => api(["executions", id, "stop"], {}, { method: "POST" }),
-  });
-  return h("header.title", { "data-key": "title" },
-    h("div", h("div.named", h("h1", h("a", { href: pipelineHref(pipeline) }, pipeline), ` ${id}`), status(found)),
-      h("p.facts", !DEFAULT_NAME.test(found.display_name) && h("span", found.display_name), h("span", `version ${found.version}`),
-        h("span", "started ", created(found, now), ` by ${found.submitted_by}`),
-        h("span", `${found.ended_at ? "took" : "for"} ${elapsed(found, now)}`),
-        source && h("span", "repeats a part of ", executionLink(pipeline, source)))),
-    h("div.actions", found.status === "executing" && !found.is_read_only && h("button", { onclick: stop }, icon("stop"), "Stop")));
+function header(execution) {
+  const { id, pipeline, display_name, source } = execution;
+  const title = titleWithStatus([link(pipelineHref(pipeline), pipeline), ` ${id}`], execution);
+  const facts = factsLine(
+    !DEFAULT_NAME.test(display_name) && display_name,
+    `version ${execution.version}`,
+    ["started ", createdAgo(execution, execution.now), ` by ${execution.submitted_by}`],
+    elapsedFact(execution),
+    source && ["repeats a part of ", executionLink(pipeline, source)],
+  );
+  const canStop = execution.status === "executing" && !execution.is_read_only;
+  const stop = canStop && h("button", { onclick: () => askToStop(id) }, icon("stop"), "Stop");
+  return h("header.title", { "data-key": "title" }, h("div", title, facts), h("div.actions", stop));
 }
 
-const executionLink = (pipeline, id) => h("a", { href: pipelineHref(pipeline, id) }, id);
-const took = (step, now) => (step.started_at == null ? "" : duration((step.ended_at ?? now) - step.started_at));
+function askToStop(id) {
+  askToConfirm({
+    title: `Stop ${id}?`,
+    text: "Its running steps are stopped, and no more are started.",
+    verb: "Stop execution",
+    danger: true,
+    action: () => post(["executions", id, "stop"]),
+  });
+}
+
+const executionLink = (pipeline, id) => link(pipelineHref(pipeline, id), id);
+
+function took(step, now) {
+  if (step.started_at == null) return "";
+  return duration((step.ended_at ?? now) - step.started_at);
+}
 
 /** Returns the address of the page for what the step made, or null if there is none. */
 function hrefOf({ target, job }) {
@@ -62,20 +82,26 @@ function hrefOf({ target, job }) {
 }
 
 function failure(step) {
-  return h("section.diagnosis.cause", { "aria-label": `Failure of ${step.name}`, "data-key": `failure ${step.name}` },
+  return h(
+    "section.diagnosis.cause",
+    { "aria-label": `Failure of ${step.name}`, "data-key": `failure ${step.name}` },
     h("header", icon("alert"), h("h2", `Why ${step.name} failed`)),
     h("p.summary", step.cause || "The step gave no message."),
-    step.job && h("a", { href: jobHref(step.job) }, "Open its job"));
+    step.job && link(jobHref(step.job), "Open its job"),
+  );
 }
 
 /** Returns the step's box in the graph. */
 function box(step, now) {
   const href = hrefOf(step);
   const remark = shortRemark(step, now);
-  return h(href ? "a.box" : "div.box", { href, class: step.status, title: step.cache_miss ?? step.name, "data-key": step.name },
+  return h(
+    href ? "a.box" : "div.box",
+    { href, class: step.status, title: step.cache_miss ?? step.name, "data-key": step.name },
     h("b", step.name),
     h("small", step.type, remark && ` · ${remark}`),
-    status(step));
+    statusBadge(step),
+  );
 }
 
 function shortRemark(step, now) {
@@ -87,12 +113,19 @@ function shortRemark(step, now) {
 
 function stepTable({ pipeline, steps, now }) {
   const head = [h("th", "Step"), h("th", "Status"), h("th.wide", "Type"), h("th.wide.number", "Duration")];
-  return table("Steps", head, steps.map((step) => h("tr", { "data-key": step.name },
-    h("td.message", hrefOf(step) ? h("a.name", { href: hrefOf(step) }, step.name) : h("b", step.name),
-      remarks(step, pipeline).map((remark) => h("div", h("small", remark)))),
-    h("td", status(step)),
-    h("td.wide", step.type),
-    h("td.wide.number", took(step, now)))));
+  const rows = steps.map((step) => {
+    const href = hrefOf(step);
+    const lines = remarks(step, pipeline).map((remark) => h("div", h("small", remark)));
+    return h(
+      "tr",
+      { "data-key": step.name },
+      h("td.message", href ? nameLink(href, step.name) : h("b", step.name), lines),
+      h("td", statusBadge(step)),
+      h("td.wide", step.type),
+      h("td.wide.number", took(step, now)),
+    );
+  });
+  return table("Steps", head, rows);
 }
 
 /** Returns the lines that say where the step's result came from. */

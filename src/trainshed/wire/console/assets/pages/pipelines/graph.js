@@ -1,6 +1,7 @@
 // Lays out the steps of an execution with dagre, and draws the arrows between them.
 
 import { h } from "../../dom.js";
+import { scroller } from "../../widgets/layout.js";
 
 const BOX = { width: 148, height: 76 }; // Two fit side by side on a phone.
 const LABEL = { width: 34, height: 18 };
@@ -9,8 +10,8 @@ const PAGE_PADDING = 50; // The page's and the card's, on both sides together.
 const ARROWHEAD = { length: 7, radians: 0.5 };
 
 /**
- * Lays the steps out, and returns a function that draws them. That takes an element for each step, in the same order.
- * The graph runs from left to right if that fits the page, and otherwise from top to bottom.
+ * Lays the steps out, and returns a function that draws them. That takes an element for each step, in the
+ * same order. The graph runs from left to right if that fits the page, and otherwise from top to bottom.
  */
 export async function stepGraph(steps) {
   const dagre = await import("../../vendor/dagre.esm.js"); // Only this page needs it.
@@ -21,12 +22,21 @@ export async function stepGraph(steps) {
     const graph = across.graph().width <= room ? across : down;
     const { width, height } = graph.graph();
     const edges = graph.edges().map((edge) => graph.edge(edge));
-    boxes.forEach((box, index) => (box.style.cssText = place(graph.node(nodeId(steps[index].name)))));
-    return h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Graph of the steps" },
-      h("div.graph", { style: `width: ${width}px; height: ${height}px` },
-        h("svg", { width, height, "aria-hidden": "true" }, edges.map((edge) => h("path", { d: arrow(edge.points) }))),
-        edges.filter((edge) => edge.text).map((edge) => h("small.branch", { style: place(edge) }, edge.text)),
-        boxes));
+    boxes.forEach((box, index) => {
+      box.style.cssText = place(graph.node(nodeId(steps[index].name)));
+    });
+    const arrows = edges.map((edge) => h("path", { d: arrow(edge.points) }));
+    const labels = edges
+      .filter((edge) => edge.text)
+      .map((edge) => h("small.branch", { style: place(edge) }, edge.text));
+    const picture = h(
+      "div.graph",
+      { style: `width: ${width}px; height: ${height}px` },
+      h("svg", { width, height, "aria-hidden": "true" }, arrows),
+      labels,
+      boxes,
+    );
+    return scroller("Graph of the steps", picture);
   };
 }
 
@@ -42,9 +52,13 @@ function layOut(dagre, steps, direction) {
     const indirect = new Set(step.depends_on.flatMap((name) => [...ancestors.get(name)]));
     ancestors.set(step.name, new Set([...indirect, ...step.depends_on]));
     for (const name of step.depends_on) {
-      // An arrow that a longer way implies would only be clutter.
-      if (name === step.condition) graph.setEdge(nodeId(name), nodeId(step.name), { ...LABEL, labelpos: "c", text: String(step.branch) });
-      else if (!indirect.has(name)) graph.setEdge(nodeId(name), nodeId(step.name), {});
+      if (name === step.condition) {
+        const label = { ...LABEL, labelpos: "c", text: String(step.branch) };
+        graph.setEdge(nodeId(name), nodeId(step.name), label);
+      } else if (!indirect.has(name)) {
+        // An arrow that a longer way implies would only be clutter.
+        graph.setEdge(nodeId(name), nodeId(step.name), {});
+      }
     }
   }
   dagre.layout(graph);
@@ -52,13 +66,18 @@ function layOut(dagre, steps, direction) {
 }
 
 /** Returns the style that puts an element where dagre has placed it. dagre gives the centre. */
-const place = ({ x, y, width, height }) => `left: ${x - width / 2}px; top: ${y - height / 2}px; width: ${width}px; height: ${height}px`;
+const place = ({ x, y, width, height }) =>
+  `left: ${x - width / 2}px; top: ${y - height / 2}px; width: ${width}px; height: ${height}px`;
 
 /** Returns the path of a line through the points, with a head at the last one. */
 function arrow(points) {
   const [before, tip] = points.slice(-2);
   const angle = Math.atan2(tip.y - before.y, tip.x - before.x);
-  const barb = (turn) => `${tip.x - ARROWHEAD.length * Math.cos(angle + turn)} ${tip.y - ARROWHEAD.length * Math.sin(angle + turn)}`;
+  function barb(turn) {
+    const x = tip.x - ARROWHEAD.length * Math.cos(angle + turn);
+    const y = tip.y - ARROWHEAD.length * Math.sin(angle + turn);
+    return `${x} ${y}`;
+  }
   const line = points.map(({ x, y }) => `${x} ${y}`).join(" L");
   return `M${line} M${barb(ARROWHEAD.radians)} L${tip.x} ${tip.y} L${barb(-ARROWHEAD.radians)}`;
 }
