@@ -11,7 +11,7 @@ from trainshed.model.resources import Kind
 from trainshed.store.database import Database
 from trainshed.store.records.catalog import Creation
 from trainshed.store.records.jobs import JobTable
-from trainshed.store.records.listing import Query, SortBy, search
+from trainshed.store.records.listing import Query, SortBy, list_page
 
 MOMENT = st.none() | st.integers(0, 9)
 QUERIES = st.builds(
@@ -77,9 +77,9 @@ def test_pages_add_up_to_the_filtered_and_sorted_table(table, query, limit):
     ]
     expected.sort(key=SORT_KEYS[query.sort_by], reverse=query.descending)
 
-    pages = [search(database, query, None, limit)]
+    pages = [list_page(database, query, None, limit)]
     while pages[-1].resume_after:
-        pages.append(search(database, query, pages[-1].resume_after, limit))
+        pages.append(list_page(database, query, pages[-1].resume_after, limit))
 
     assert [ref.name for page in pages for ref in page.refs] == [job.name for job in expected]
     assert all(len(page.refs) == limit for page in pages[:-1])

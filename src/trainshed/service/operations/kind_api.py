@@ -15,7 +15,7 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.access import Access
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
-from trainshed.store.records.listing import Position, Query, SortBy, search
+from trainshed.store.records.listing import Position, Query, SortBy, list_page
 from trainshed.store.store import Store
 
 _SORT_BY = {"Name": SortBy.NAME, "CreationTime": SortBy.CREATION, "Status": SortBy.STATUS}
@@ -122,7 +122,7 @@ class KindApi(ABC):
         query = self.list_query(request, paging)
         if query is None:
             return {self.list_field: []}
-        page = search(self.store.database, query, paging.last_key(Position), paging.size)
+        page = list_page(self.store.database, query, paging.last_key(Position), paging.size)
         summaries = [self.summarize(ref.name) for ref in page.refs]
         return {self.list_field: summaries, **paging.continuation(page.resume_after)}
 

@@ -41,7 +41,7 @@ from trainshed.service.results.ownership import require_control
 from trainshed.service.results.results import Results
 from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.listing import Query, search
+from trainshed.store.records.listing import Query, list_page
 from trainshed.store.store import Store
 from trainshed.system.home import Home
 
@@ -167,7 +167,7 @@ class Registry:
         return name
 
     def _names(self, query: Query) -> list[str]:
-        return [ref.name for ref in search(self._store.database, query, None, _MAX_LISTED).refs]
+        return [ref.name for ref in list_page(self._store.database, query, None, _MAX_LISTED).refs]
 
     def _next_name(self, request: Document) -> tuple[str, str | None, int | None]:
         """Return the name, the group and the version that a new package would get now."""

@@ -57,7 +57,7 @@ class ListPage(Record, frozen=True):
     resume_after: Position | None  # None on the last page.
 
 
-def search(database: Database, query: Query, after: Position | None, limit: int) -> ListPage:
+def list_page(database: Database, query: Query, after: Position | None, limit: int) -> ListPage:
     """Return up to `limit` matches, beginning after a position that an earlier page gave."""
     table = _table(query)
     columns = _sort_columns(query)

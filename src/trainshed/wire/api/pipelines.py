@@ -28,7 +28,7 @@ from trainshed.service.controllers.pipelines.pipelines import Pipelines
 from trainshed.service.controllers.tuning.actions import Tunings
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.store.keys import KeyKind
-from trainshed.store.records.listing import Query, search
+from trainshed.store.records.listing import Query, list_page
 from trainshed.store.store import Store
 from trainshed.wire.api.long_poll import wait_for_news
 from trainshed.wire.api.parameters import (
@@ -74,7 +74,9 @@ class PipelineRoutes:
     async def list_pipelines(self, call: Call) -> Answer:
         """Return a page of pipelines, newest first."""
         after = read_position(call.request.query.get("after"))
-        page = search(self.store.database, Query(kind=Kind.PIPELINE, descending=True), after, _PAGE_PIPELINES)
+        page = list_page(
+            self.store.database, Query(kind=Kind.PIPELINE, descending=True), after, _PAGE_PIPELINES
+        )
         return {
             "now": time.time(),
             "pipelines": [self._pipeline_item(self.pipelines.get(ref.name)) for ref in page.refs],

@@ -19,7 +19,7 @@ from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.operations.table import OperationTable
 from trainshed.store.keys import KeyKind
-from trainshed.store.records.listing import Query, search
+from trainshed.store.records.listing import Query, list_page
 from trainshed.store.store import Store
 from trainshed.wire.api.long_poll import wait_for_news
 from trainshed.wire.api.parameters import Answer, Integer, Seconds, position_text, read_position, read_query
@@ -62,7 +62,7 @@ class TuningRoutes:
     async def list_tunings(self, call: Call) -> Answer:
         """Return a page of tuning jobs, newest first."""
         after = read_position(call.request.query.get("after"))
-        page = search(self.store.database, Query(kind=Kind.TUNING, descending=True), after, _PAGE_TUNINGS)
+        page = list_page(self.store.database, Query(kind=Kind.TUNING, descending=True), after, _PAGE_TUNINGS)
         return {
             "now": time.time(),
             "tuning_jobs": [

@@ -23,7 +23,7 @@ from trainshed.service.process.tasks import Tasks
 from trainshed.service.results.ownership import require_control
 from trainshed.store.keys import Key
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.listing import Query, search
+from trainshed.store.records.listing import Query, list_page
 from trainshed.store.records.pipelines import ExecutionQuery
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Executions(Resources[Execution]):
     def newest(self, pipeline: str | None, limit: int) -> list[Execution]:
         """Return the latest executions of one pipeline, or of all, the newest first."""
         if pipeline is None:
-            page = search(self._store.database, Query(kind=Kind.EXECUTION, descending=True), None, limit)
+            page = list_page(self._store.database, Query(kind=Kind.EXECUTION, descending=True), None, limit)
             return [self.get(ref.name) for ref in page.refs]
         positions = self._store.pipelines.executions(ExecutionQuery(pipeline), None, limit)
         return [self.get(position.name) for position in positions]

@@ -29,7 +29,7 @@ from trainshed.service.operations.pipelines.common import (
 )
 from trainshed.service.results.ownership import require_control
 from trainshed.store.records.catalog import Creation
-from trainshed.store.records.listing import Position, Query, SortBy, search
+from trainshed.store.records.listing import Position, Query, SortBy, list_page
 from trainshed.store.store import Store
 
 MAX_DEFINITION_BYTES = 16 << 20
@@ -120,7 +120,7 @@ class PipelineApi:
             sort_by=SortBy.NAME if paging.sort_by == "Name" else SortBy.CREATION,
             descending=paging.descending,
         )
-        page = search(self.store.database, query, paging.last_key(Position), paging.size)
+        page = list_page(self.store.database, query, paging.last_key(Position), paging.size)
         summaries = [describe.summarize_pipeline(self.pipelines.get(ref.name)) for ref in page.refs]
         return {"PipelineSummaries": summaries, **paging.continuation(page.resume_after)}
 

@@ -15,7 +15,7 @@ from trainshed.service.commands.summaries import JobSummaries
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.metrics.curves import for_json, latest_metrics
 from trainshed.service.operations.table import OperationTable
-from trainshed.store.records.listing import Query, count_by_status, search
+from trainshed.store.records.listing import Query, count_by_status, list_page
 from trainshed.store.store import Store
 from trainshed.wire.api.parameters import (
     Answer,
@@ -73,7 +73,7 @@ class JobListRoutes:
             descending=asked.order == "newest",
         )
         query = replace(of_any_status, status=asked.status.value if asked.status else None)
-        page = search(self.store.database, query, read_position(asked.after), asked.limit)
+        page = list_page(self.store.database, query, read_position(asked.after), asked.limit)
         answer: dict[str, Any] = {"now": time.time(), "next": position_text(page.resume_after)}
         if asked.view == "aws":
             answer["jobs"] = [self.operations.job_apis[ref.kind].summarize(ref.name) for ref in page.refs]
