@@ -87,7 +87,8 @@ $(UV):
 		echo "Neither AWS CLI 2 nor micromamba is installed: the AWS CLI tests are skipped, and fail in CI."; exit 0; \
 	fi; touch $@
 
-.envs/minio/.ready:
+# After the AWS CLI, since two micromambas cannot write to the package cache at once.
+.envs/minio/.ready: | .envs/aws/.ready
 	if command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.envs/minio" -c conda-forge minio-server && touch $@; \
 	else \
