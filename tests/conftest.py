@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,13 +7,17 @@ from hypothesis import settings
 from support.shed import Shed
 
 # Fixtures that tests in several folders use.
-pytest_plugins = ["support.fixtures.homes", "support.fixtures.links"]
+pytest_plugins = ["support.fixtures.containers", "support.fixtures.homes", "support.fixtures.links"]
 
 # Seeded and quick, and the same on every run.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 QUICK_CONFIG = "retry_backoff_s = 0.05\ncheckpoint_interval_s = 0.05\nfake_gpus = 0\nslots = 8\n"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Python's garbage collector then passes over all that the tests have imported.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,6 @@ import textwrap
 import pytest
 
 from support.machines.cluster import shared_cluster
-from support.machines.containers import rootless_podman
 from support.shed import BUCKET, channel, endings, entrypoint, phases, unique
 from support.waiting import wait_until
 
@@ -38,9 +37,9 @@ class Place:
 )
 def place(request):
     if request.param == "container":
-        with rootless_podman() as podman:
-            yield Place(podman.shed, podman.build("tiny"))
-            assert podman.containers() == []
+        podman = request.getfixturevalue("podman")
+        yield Place(podman.shed, request.getfixturevalue("tiny"))
+        assert podman.containers() == []
     else:
         yield Place(shared_cluster(request) if request.param == "ray" else request.getfixturevalue("shed"))
 

@@ -62,7 +62,7 @@ def unprivileged():
     return python, {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.full)])
 def test_an_unprivileged_user_trains_with_an_installed_copy(folder, source):
     python, as_user = unprivileged()
     run(UV, "venv", "--python", python, folder / "venv")

@@ -6,9 +6,9 @@ import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import boto3
 from botocore.config import Config
 
+from support.boto import boto_client
 from trainshed.store.database import Database
 from trainshed.store.keys import Keys
 from trainshed.store.objects.object_store import Objects
@@ -38,9 +38,8 @@ class Endpoint:
 
     def client(self, name, key=None):
         key = key or self._owner
-        return boto3.Session(key.access_key_id, key.secret, region_name="us-east-1").client(
-            name, endpoint_url=self.endpoint, config=Config(retries={"total_max_attempts": 1}, proxies={})
-        )
+        config = Config(retries={"total_max_attempts": 1}, proxies={})
+        return boto_client(name, key.access_key_id, key.secret, endpoint_url=self.endpoint, config=config)
 
     def files(self):
         return [path for path in (self.folder / "objects").rglob("*") if path.is_file()]

@@ -7,9 +7,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import boto3
 from botocore.config import Config
 
+from support.boto import boto_client
 from support.shed import ROLE, archive, unique
 from support.waiting import wait_until
 
@@ -115,12 +115,10 @@ def update(shed, name, *variants, **fields):
 def runtime(shed):
     """Return a client that never tries a second time, so that it hides no failure."""
     if "runtime" not in shed._clients:
-        session = boto3.Session(
-            shed.connection.access_key_id, shed.connection.secret, region_name="us-east-1"
-        )
+        key = (shed.connection.access_key_id, shed.connection.secret)
         config = Config(proxies={}, retries={"total_max_attempts": 1}, max_pool_connections=50)
-        shed._clients["runtime"] = session.client(
-            "sagemaker-runtime", endpoint_url=shed.endpoint, config=config
+        shed._clients["runtime"] = boto_client(
+            "sagemaker-runtime", *key, endpoint_url=shed.endpoint, config=config
         )
     return shed._clients["runtime"]
 

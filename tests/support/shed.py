@@ -12,10 +12,10 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-import boto3
 import psutil
 from botocore.config import Config
 
+from support.boto import boto_client
 from support.waiting import wait_until
 from trainshed.client.service.connection import Connection
 from trainshed.client.startup import ensure_service
@@ -108,10 +108,10 @@ class Shed:
     def client(self, name):
         """A boto3 client with the owner's key."""
         if name not in self._clients:
-            session = boto3.Session(
-                self.connection.access_key_id, self.connection.secret, region_name="us-east-1"
+            key = (self.connection.access_key_id, self.connection.secret)
+            self._clients[name] = boto_client(
+                name, *key, endpoint_url=self.endpoint, config=Config(proxies={})
             )
-            self._clients[name] = session.client(name, endpoint_url=self.endpoint, config=Config(proxies={}))
         return self._clients[name]
 
     def cli(self, *arguments, env=None, timeout=240, **options):

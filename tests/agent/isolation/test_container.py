@@ -12,7 +12,7 @@ import pytest
 
 import trainshed
 from support import processing
-from support.machines.containers import CONFIG, rootless_podman
+from support.machines.containers import CONFIG
 from support.models import create_model, serve_program, submit_transform, transform_outputs
 from support.shed import BUCKET, archive, channel, endings, resources, unique
 from support.waiting import wait_until
@@ -34,17 +34,6 @@ boto3.client("s3").download_file(bucket, key, "/tmp/code.tar.gz")
 tarfile.open("/tmp/code.tar.gz").extractall("/opt/ml/code")
 sys.exit(subprocess.call([sys.executable, json.loads(settings["sagemaker_program"])], cwd="/opt/ml/code"))
 """
-
-
-@pytest.fixture(scope="module")
-def podman():
-    with rootless_podman() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def tiny(podman):
-    return podman.build("tiny")
 
 
 @pytest.fixture(scope="module")

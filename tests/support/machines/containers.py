@@ -162,4 +162,4 @@ def _add_python(tar):
 def _without_other_services(member):
     parts = member.name.split("/")
     is_model = parts[4:6] == ["botocore", "data"] and len(parts) > 6 and "." not in parts[6]
-    return None if "__pycache__" in parts or (is_model and parts[6] not in ("s3", "sts")) else member
+    return None if is_model and parts[6] not in ("s3", "sts") else member

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,9 @@ expect.set_options(timeout=PATIENCE_MS)
 def browser():
     """Not for the whole session: while Playwright runs, its event loop keeps other tests from starting one."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        # The headless shell has Chromium's engine, and none of the windows and toolbars that are slow to start.
+        executable = shutil.which("chromium-headless-shell") or program("chromium")
+        yield playwright.chromium.launch(executable_path=executable, args=QUIET)
 
 
 class Console:

@@ -1,5 +1,6 @@
 """What launchers share: the loop that runs the checks which tests ask for, a watch on the network, and helpers."""
 
+import gc
 import io
 import json
 import socket
@@ -59,12 +60,15 @@ def _watch_network(event, arguments):
 
 
 sys.addaudithook(_watch_network)
+# By default the garbage collector runs after each 700 new objects, and importing an SDK makes millions.
+gc.set_threshold(100_000)
 
 
 def serve(namespace):
     """Run the function of `namespace` that each line of the standard input names, and print how it went."""
     socket.getaddrinfo("127.0.0.1", None)
     assert "127.0.0.1" in contacted, "The watch on the network sees nothing."
+    gc.freeze()  # The garbage collector then passes over the SDK, also at the exit.
     for line in sys.stdin:
         failure = None
         try:
