@@ -45,6 +45,7 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new))
 
 
+@pytest.mark.full
 def test_a_pytorch_job_fails_is_explained_and_is_mended_with_rerun(trainshed):
     shutil.copytree(REPORTS / "pytorch", ".", dirs_exist_ok=True)
     log, _, raised = trainshed("run", python_of("sdk-v2"), "launch.py", code=1).rpartition("StatusException:")
