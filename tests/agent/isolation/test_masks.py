@@ -198,6 +198,20 @@ def test_only_the_owners_jobs_get_the_passwords_of_the_proxy_and_the_index(owner
     assert "extra-index-url = http://127.0.0.1:1/simple" in members
 
 
+def test_a_members_job_gets_no_password_when_the_owner_repeats_it(owner, member):
+    script = READ + "settings = str(dict(os.environ)) + read(os.environ['PIP_CONFIG_FILE'])\n"
+    script += "open('/opt/ml/model/all', 'w').write(settings)"
+    job = member.run(script)
+
+    for _ in ("the rerun", "a rerun of the rerun"):
+        job = owner.connection.call_api("POST", f"/_trainshed/jobs/{job}/rerun", body={})["name"]
+
+        assert owner.wait(job)["Trainshed"]["submitted_by"] == "owner"
+        settings = owner.artifact(job)["all"].decode()
+        assert "'HTTPS_PROXY': 'http://127.0.0.1:1'" in settings
+        assert "-password" not in settings
+
+
 def test_a_shared_environments_own_settings_are_hidden_from_other_keys(machine, owner, member):
     venv.create(machine.user_home / "shared-environment", symlinks=True)
     text = "# http://me:password@127.0.0.1:1/"

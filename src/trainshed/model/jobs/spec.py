@@ -134,6 +134,8 @@ class JobSpec(Record, frozen=True, kw_only=True):
     region: str
     submitted_by: str = OWNER_NAME  # The name of a key, or "job:" and that of a job.
     key_id: str = OWNER_KEY_ID  # Whose job it is. A job that another job submits inherits this.
+    # If the owner repeats another key's job, this is that key's id, since the code is still that key's.
+    author_key_id: str | None = None
     role_arn: str
     image: str
     entrypoint: tuple[str, ...] = ()
@@ -165,6 +167,11 @@ class JobSpec(Record, frozen=True, kw_only=True):
     shell: bool = False  # Set all up, wait for `trainshed shell`, and upload nothing. No request sets it.
     options: Options = Options()
     notices: tuple[str, ...] = ()  # Fields that the user set and that mean nothing here.
+
+    @property
+    def running_key_id(self) -> str:
+        """The key whose rights, caches and secrets the job's code gets."""
+        return self.author_key_id or self.key_id
 
     @property
     def ref(self) -> Ref:

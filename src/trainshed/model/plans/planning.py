@@ -77,7 +77,7 @@ def plan_host(
         version=PLAN_VERSION,
         job_id=job_id,
         job_name=spec.name,
-        key_id=spec.key_id,
+        key_id=spec.running_key_id,
         region=spec.region,
         attempt=attempt,
         host=host,
@@ -133,11 +133,11 @@ def inherited_variables(
     would be wrong here, so that caller gets a mixture, which variables.py describes.
     """
     sent = spec.options.caller_variables  # None if the client sent no variables.
-    is_owner_on_this_machine = spec.submitted_by == OWNER_NAME and not spec.options.elsewhere
-    if is_owner_on_this_machine:
+    runs_as_owner = spec.running_key_id == OWNER_KEY_ID
+    if runs_as_owner and spec.submitted_by == OWNER_NAME and not spec.options.elsewhere:
         return passed_variables(service_variables if sent is None else sent, config.pass_environment)
     callers = passed_variables(sent or {}, config.pass_environment)
-    with_passwords = spec.key_id == OWNER_KEY_ID or config.share_passwords
+    with_passwords = runs_as_owner or config.share_passwords
     return other_callers_variables(callers, service_variables, with_passwords=with_passwords)
 
 

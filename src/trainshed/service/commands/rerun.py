@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.data.locations import LocalLocation, S3Location, parse_location
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.spec import JobSpec
@@ -39,8 +40,7 @@ async def rerun(
     is_other_submitter = by.submitter != original.spec.submitter
     if is_other_submitter:
         # The original submitter's variables may hold tokens, and the new submitter did not choose the interpreter.
-        # `elsewhere` marks the caller as being on another machine. Without it, a rerun by the service's owner would
-        # hand the service's HF_TOKEN to somebody else's code. See `inherited_variables` in model/plans/planning.py.
+        # With `elsewhere`, the service's own variables do not stand in for them.
         options = replace(options, caller_variables=None, interpreter=None, elsewhere=True)
     tags = store.catalog.tags(original.spec.ref) | changes.tags
     parsed = api.parse(
@@ -50,6 +50,9 @@ async def rerun(
         submitter=by.submitter,
     )
     spec = api.resolve(parsed.spec)
+    if spec.key_id == OWNER_KEY_ID and original.spec.running_key_id != OWNER_KEY_ID:
+        # Somebody else's code must not get the owner's tokens, passwords and rights.
+        spec = replace(spec, author_key_id=original.spec.running_key_id)
     notices = [
         *spec.options.notices,
         *[text async for text in _changed_inputs(store.objects, original, spec)],

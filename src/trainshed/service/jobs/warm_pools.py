@@ -54,7 +54,7 @@ class WarmPools:
         for job_id, use in sorted(free.items(), key=lambda item: item[1].available_at or 0, reverse=True):
             earlier = self._jobs.load(job_id).spec
             # A pool's cache folder holds whatever its jobs left there, so only jobs of one access key share it.
-            is_match = earlier.pool_match == spec.pool_match and earlier.key_id == spec.key_id
+            is_match = earlier.pool_match == spec.pool_match and earlier.running_key_id == spec.running_key_id
             if is_match and not _expired(use, now):
                 reused = replace(use, status=PoolStatus.REUSED, released_at=now, reused_by=job.name)
                 self._jobs.set_pool_use(job_id, reused)

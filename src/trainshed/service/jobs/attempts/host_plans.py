@@ -65,4 +65,4 @@ class HostPlans:
 
     def _attempt_key(self, job: Job) -> Key:
         """Return the access key with which the attempt's code calls the service. Each call gives the same key."""
-        return self._store.keys.issue_for_attempt(job.id, len(job.attempts), job.spec.key_id)
+        return self._store.keys.issue_for_attempt(job.id, len(job.attempts), job.spec.running_key_id)
