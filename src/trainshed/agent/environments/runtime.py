@@ -33,19 +33,13 @@ from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.isolation.api import Bind, Mount, Overlay, SetupRunner
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.data.prefix import is_within
+from trainshed.model.plans.variables import CERTIFICATE_VARIABLES
 from trainshed.model.record import Record
 from trainshed.system.files import remove_tree
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _OPTIONAL_PATH = ("/usr/local/cuda/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib", "/opt/homebrew/bin")
 _ALWAYS_VISIBLE = ("/usr", "/etc", "/bin", "/lib", "/lib64")  # A sandbox shows these without a mount of ours.
-_CERTIFICATE_VARIABLES = (
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-)
 _CONTENT = "content.json"  # In a layer's folder: its `_LayerContent`.
 
 
@@ -294,7 +288,7 @@ def _requirements_layer(installation: Installation, stack: _Stack, binds: list[M
 
 def _named_paths(settings: PipSettings) -> list[str]:
     variables = settings.variables
-    return [*settings.local_paths, *(variables[name] for name in _CERTIFICATE_VARIABLES if name in variables)]
+    return [*settings.local_paths, *(variables[name] for name in CERTIFICATE_VARIABLES if name in variables)]
 
 
 def _can_cover(base: Interpreter, cache: Path) -> bool:

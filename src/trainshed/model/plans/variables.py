@@ -12,13 +12,16 @@ from functools import lru_cache
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 PROXY_VARIABLES = (*_PROXIES, *map(str.lower, _PROXIES))
-# These name files that a job's programs open, so the sandbox makes those files visible to the job.
-READ_BY_JOBS = (
+CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
+)
+# These name files that a job's programs open, so the sandbox makes those files visible to the job.
+READ_BY_JOBS = (
+    *CERTIFICATE_VARIABLES,
     "PIP_CERT",
     "PIP_CLIENT_CERT",
     "PIP_CONSTRAINT",
