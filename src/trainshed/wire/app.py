@@ -32,7 +32,7 @@ from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import routes as s3
 from trainshed.wire.s3.output_encryption import with_output_encryption
 
-_KEEP_ALIVE_S = 3630
+_KEEP_ALIVE_S = 3630  # How long an idle connection stays open: just over an hour, as in aiohttp's default.
 _MAX_LINE_BYTES = 32 << 10
 _READ_BUFFER_BYTES = 256 << 10
 _SHUTDOWN_GRACE_S = 1.0
@@ -49,7 +49,8 @@ class Dispatcher:
 
     async def scrape(self, request: web.Request) -> web.StreamResponse:
         """Answer a request for Prometheus metrics, which has either a signature or a scraper's token."""
-        if request.headers.get("Authorization", "").startswith("AWS4"):
+        is_signed = request.headers.get("Authorization", "").startswith("AWS4")
+        if is_signed:
             return await self.handle(request)
         return self.apis.handlers.prometheus.answer_scraper(request)
 
@@ -98,7 +99,8 @@ class Dispatcher:
             is_s3 = claim is not None and claim.service == "s3"
             response.headers["x-amz-request-id" if is_s3 else "x-amzn-RequestId"] = request_id
             if body.waits_for_continue(request) and not request.content.is_eof():
-                # The client will not send its body now, so its next request would be taken for that body.
+                # We are answering without having asked for the body, so the client will never send it. On an
+                # open connection, its next request would be mistaken for that body.
                 response.force_close()
         return response
 
@@ -119,6 +121,7 @@ class Dispatcher:
         if claim.service == "sagemaker" and message.url_path.startswith("/endpoints/"):
             from trainshed.wire.sagemaker import runtime_api
 
+            # This request invokes an endpoint. Its body counts towards a limit on the memory of all invocations.
             with runtime_api.room_for_body(request):
                 content = await auth.read_verified(request, message, claim, key, runtime_api.MAX_BODY_BYTES)
                 return await self._run_route(
@@ -160,10 +163,12 @@ class Dispatcher:
         payload_sha256 = auth.verify_streamed(message, claim, key)
         access = s3.access_of(request.method)
         rights.authorize(key, f"s3:{request.method}", access, job_key_allows=config.job_key_allows)
+        # A job's upload to a linked bucket may need the encryption headers that SageMaker would send.
+        message = await with_output_encryption(self.store.objects, self.ledger, key, message)
         return await s3.handle(
             self.store.objects,
             request,
-            await with_output_encryption(self.store.objects, self.ledger, key, message),
+            message,
             guard=ObjectGuard(self.store.results, key),
             chunk_signatures=sigv4.ChunkSignatures(claim, key.secret),
             payload_sha256=payload_sha256,

@@ -21,9 +21,11 @@ def rehearse(home: Home) -> None:
     for module in ("trainshed.service.keeper", "trainshed.wire.server", "trainshed.agent.nursery"):
         importlib.import_module(module)
     require_sound_database(home)
-    if choose_listening(home, Listening()).ray and importlib.util.find_spec("ray") is None:
+    # With no flags, the last service's saved settings or the config decide.
+    uses_ray = choose_listening(home, flags=Listening()).ray
+    if uses_ray and importlib.util.find_spec("ray") is None:
         raise TrainshedError("The service uses Ray, which this install lacks.")
-    # An upgrade of the format starts with a copy of the database.
+    # An upgrade copies the database before it migrates it, so there must be room for that copy.
     if shutil.disk_usage(home.root).free < home.database.stat().st_size + RESERVE_BYTES:
         raise TrainshedError(f"The disk of {home.root} is too full.")
 

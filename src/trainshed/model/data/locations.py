@@ -3,7 +3,7 @@
 from trainshed.model.errors import TrainshedError
 from trainshed.model.record import Record
 
-MAX_KEY_BYTES = 1024
+MAX_KEY_BYTES = 1024  # S3's limit on the length of an object's key.
 
 
 class S3Location(Record, frozen=True, tag="s3"):
@@ -16,6 +16,7 @@ class S3Location(Record, frozen=True, tag="s3"):
         return f"s3://{self.bucket}/{self.key}"
 
     def child(self, name: str) -> "S3Location":
+        """Return the location of `name` in this folder. Under s3://b/data or s3://b/data/, x is s3://b/data/x."""
         return S3Location(self.bucket, f"{self.key.rstrip('/')}/{name}" if self.key.strip("/") else name)
 
 
@@ -35,6 +36,7 @@ Location = S3Location | LocalLocation
 
 
 def parse_location(uri: str) -> Location:
+    """Return the location that s3://BUCKET/KEY or file:///PATH names. Raises TrainshedError for any other text."""
     if uri.startswith("file:///"):
         return LocalLocation(uri.removeprefix("file://"))
     bucket, _, key = uri.removeprefix("s3://").partition("/")

@@ -15,8 +15,8 @@ from trainshed.model.data.locations import Location, S3Location
 from trainshed.model.jobs.spec import JobOutput, JobSpec
 from trainshed.model.record import Record
 
-# Holds the results of a job that has no output path, or whose output path is a local folder. Several jobs may
-# share such a folder, so it gets only copies.
+# This bucket holds the results of a job that has no output path, or whose output path is a local folder. Several
+# jobs may share a local folder, so that folder gets only copies of the results.
 RESULTS_BUCKET = "trainshed-results"
 # The names in a training job's results. Under CompressionType NONE, the folders `model` and `data` take the
 # place of the two archives. `intermediate` has the files of /opt/ml/output/intermediate.

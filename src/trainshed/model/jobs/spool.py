@@ -20,7 +20,11 @@ def encode_entry(entry: SpoolEntry, payload: bytes = b"") -> bytes:
 
 
 def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
-    """Yield each whole entry, its payload and the offset after it. It stops at an entry that a power cut garbled."""
+    """Yield each whole entry, its payload and the offset after it.
+
+    The payload is the job's output for a `Printed` entry, and is empty for any other. Decoding stops at an entry
+    that is not fully written yet, or that a power cut garbled.
+    """
     position = 0
     while (newline := data.find(b"\n", position)) >= 0:
         try:
@@ -29,12 +33,12 @@ def decode_entries(data: bytes) -> Iterator[tuple[SpoolEntry, bytes, int]]:
             return
         payload_bytes = entry.event.size if isinstance(entry.event, Printed) else 0
         position = newline + 1 + payload_bytes
-        if not newline < position <= len(data):
+        if payload_bytes < 0 or position > len(data):
             return
         yield entry, data[newline + 1 : position], position
 
 
 def remark(text: str) -> bytes:
-    """Return our own words as lines for a job's log. Control codes are removed, since the text may quote a user's."""
+    """Return our own words as lines for a job's log. Control codes are removed, since the text may quote a user."""
     lines = text.encode(errors="backslashreplace").splitlines()
     return b"".join(REMARK_PREFIX + plain(line.decode()).encode() + b"\n" for line in lines)

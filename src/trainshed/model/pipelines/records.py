@@ -66,9 +66,11 @@ class Execution(NamedResource, frozen=True, kw_only=True):
     display_name: str
     description: str | None = None
     max_parallel: int | None = None
-    selected: tuple[str, ...] | None = None  # The only steps that may run, in a selective execution.
+    # A selective execution runs only some steps, which are these. None means that any step may run.
+    selected: tuple[str, ...] | None = None
     source: str | None = None  # The name of the execution whose results stand in for some of its steps.
-    experiment: str | None = None  # The experiment, and below its trial, under which the jobs are recorded.
+    # The names of the experiment and the trial under which the execution's jobs are recorded.
+    experiment: str | None = None
     trial: str | None = None
     notices: tuple[str, ...] = ()  # What its user should know, such as a setting that means nothing here.
     state: ExecutionStatus = ExecutionStatus.EXECUTING
@@ -79,6 +81,7 @@ class Execution(NamedResource, frozen=True, kw_only=True):
 
     @property
     def status(self) -> ExecutionStatus:
+        """The stored field `state`, under the name by which listings read the status of any resource."""
         return self.state
 
     @property
@@ -136,7 +139,7 @@ class CacheKey(Record, frozen=True):
     """All that a step's result depends on. It is kept in parts, so that a cache miss can name the part that differs."""
 
     settings: dict[str, str]  # A digest of each field of the request, by the field's path.
-    inputs: dict[str, Fingerprint]  # By the names that `cache_keys.by_name` gives.
+    inputs: dict[str, Fingerprint]  # By URI, except for code. See `by_name` in cache_keys.py.
 
 
 class StepRun(Record, frozen=True, kw_only=True):
@@ -165,7 +168,7 @@ class StepRun(Record, frozen=True, kw_only=True):
     cache_miss: str | None = None  # Why a step with caching turned on had to run.
     cached_from: str | None = None  # The name of the execution whose result the cache gave.
     reused_from: str | None = None  # The same, for a step that a selective execution or a rerun left out.
-    properties: dict[str, Any] = {}  # What later steps read as `Steps.NAME.`, once it has succeeded.
+    properties: dict[str, Any] = {}  # Once it has succeeded, later steps read these as Steps.NAME.PROPERTY.
 
     @property
     def is_copy(self) -> bool:

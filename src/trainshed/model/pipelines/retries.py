@@ -23,7 +23,7 @@ EXCEPTION_TYPES = (
     "SageMaker.RESOURCE_LIMIT",
 )
 
-_DEFAULT_RETRIES = 5
+_DEFAULT_RETRIES = 5  # For a policy that limits neither the retries nor the time.
 _LONGEST_PAUSE_S = 86400
 
 
@@ -55,15 +55,16 @@ def pause_before_retry_s(
 ) -> float | None:
     """Return how long a failed step waits before its next attempt, or None if it gets none.
 
-    `retries` is the number that it has had, and `elapsed_s` the time since its first attempt started.
+    `retries` counts the step's retries so far, and `elapsed_s` is the time since its first attempt started.
+    The first policy that names the exception type decides. It may limit the retries, the time, or both.
     """
     policy = next((each for each in policies if exception_type in each.exception_types), None)
     if policy is None:
         return None
-    limit = policy.max_attempts
-    if limit is None and policy.expire_after_min is None:
-        limit = _DEFAULT_RETRIES
-    if limit is not None and retries >= limit:
+    max_retries = policy.max_attempts
+    if max_retries is None and policy.expire_after_min is None:
+        max_retries = _DEFAULT_RETRIES
+    if max_retries is not None and retries >= max_retries:
         return None
     try:
         pause_s = min(policy.interval_seconds * policy.backoff_rate**retries, _LONGEST_PAUSE_S)

@@ -2,6 +2,7 @@
 
 They are compiled by the `regex` package, because its searches can have a timeout. Its compiler has none, and it
 unrolls counted repeats: `(a{1000}){1000}` becomes a million items. So that size is estimated first, from the text.
+An item is one thing to match, such as a character, an escape or a set in brackets.
 """
 
 import math
@@ -11,11 +12,12 @@ import regex
 
 from trainshed.protocol.errors import InvalidRequest
 
-_MAX_LENGTH = 1000
-_MAX_UNROLLED = 50_000
+_MAX_LENGTH = 1000  # In characters.
+_MAX_UNROLLED = 50_000  # In items.
 # A group counts as this many items, since the time to compile a row of groups grows with the square of its length.
 _GROUP_SIZE = 25
-# With full case folding, each item counts as this many, since a set gains all the characters that fold to several.
+# With full case folding, each item counts as this many. The compiler then adds an alternative to a set for each
+# character that can match several characters, as ß matches ss.
 _FOLDED_SIZE = 100
 # One token of a pattern.
 _TOKEN = re.compile(
@@ -26,7 +28,8 @@ _TOKEN = re.compile(
     r"|.",  # Any other character.
     re.DOTALL,
 )
-# Flags, comments, verbs, POSIX classes and fuzzy matching change what the other tokens mean.
+# Syntax with which _TOKEN cannot be trusted to split a pattern. Flags, comments, verbs, POSIX classes and fuzzy
+# matching change what the characters around them mean.
 _UNUSUAL = re.compile(
     # Any (? but a plain, atomic or named group or a lookaround. So `(?i)` or `(?#note)`.
     r"\(\?(?![:=!>]|<[=!]|P?<\w+>)"
@@ -37,7 +40,7 @@ _UNUSUAL = re.compile(
     r"|(?<!\\)\{(?![\d,]*\})"  # A brace that starts no count, as in the fuzzy match `a{e<=1}`.
 )
 _VERBOSE = re.compile(r"\(\?[\w\s]*x")  # The flag `x`, which allows spaces and # comments.
-# The flag f or V1, as in `(?fi)`. With it, one character may match several, as ß matches ss.
+# The flag f or V1, as in `(?fi)`. It turns on full case folding.
 _FULL_CASE_FOLDING = re.compile(r"\(\?[a-zL\s]*(?:f|V1)")
 # A group that calls itself. Neither Python's `re` nor Java has that, and it can take a gigabyte within a match's time.
 _RECURSION = re.compile(
@@ -55,6 +58,7 @@ def compile_user_regex(text: str, what: str, flags: int = 0) -> "regex.Pattern[s
     """
     if len(text) > _MAX_LENGTH:
         raise InvalidRequest(f"{what} is longer than {_MAX_LENGTH} characters.", hint="Shorten it.")
+    # An escaped bracket, as in `\(?1`, opens no group and must not be taken for a recursion.
     without_escapes = re.sub(r"\\.", "", text, flags=re.DOTALL)
     if _RECURSION.search(without_escapes):
         raise InvalidRequest(f"{what} calls a group or itself: {text!r}.", hint="Write the group out.")
@@ -109,7 +113,8 @@ def _unrolled_size(pattern: str) -> float:
         if token == "(":
             totals.append(0)
         elif token[0] in "+{":
-            # The least number of repeats is copied: 1 for `+`, 3 for `{3,9}`, and none for `*` or `?`.
+            # The item is counted already. Add a copy for each repeat that is required: 1 for `+`, and 3 for
+            # `{3,9}`. `*` and `?` require none, so they do not come here.
             copies = 1 if token == "+" else int(token.strip("{}").partition(",")[0] or 0)
             totals[-1] += last * copies
             last = 0
@@ -121,15 +126,21 @@ def _unrolled_size(pattern: str) -> float:
 
 
 def _unrolled_at_worst(pattern: str) -> float:
-    """Return the estimate for a pattern whose groups we cannot read, as if each held all the rest."""
+    """Return an upper estimate of the compiled size of a pattern that has _UNUSUAL syntax.
+
+    We cannot tell where its groups begin. So every repeated group is taken to contain the whole pattern.
+    """
     text = pattern
     if "#" in pattern and _VERBOSE.search(pattern):
         if re.search(r"\{[\d\s,]*#", pattern):
-            return math.inf  # A comment within a count.
-        text = pattern.replace("\n", ")")  # A comment can stand between a group and its count.
-    # For each repeat: ")" if it follows a group, and its count unless it is a "+".
+            return math.inf  # A comment inside the braces hides how large the count is.
+        # A comment can stand between a group and its count. It ends at a line break, so treat every line break as
+        # the end of a group.
+        text = pattern.replace("\n", ")")
+    # Each repeat gives a pair of texts. `(ab){3}` gives (")", "3"), `a{3}` gives ("", "3") and `a+` gives ("", "").
     repeats = re.findall(r"(\)?)(?:\+|\{(\d+))", re.sub(r"\s", "", text))
     # At worst the repeated groups lie inside one another, so their counts multiply. Those of single items add up.
+    # The `+ 1` counts the group itself, besides its copies.
     group_copies = math.prod(int(count or 1) + 1 for after_group, count in repeats if after_group)
     items = len(pattern) + _GROUP_SIZE * pattern.count("(")
     items += sum(int(count or 1) for after_group, count in repeats if not after_group)

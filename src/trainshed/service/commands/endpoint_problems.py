@@ -1,4 +1,8 @@
-"""Says what is wrong with an endpoint: a failed deployment, replicas that crash, or failing requests."""
+"""Says what is wrong with an endpoint: a failed deployment, replicas that crash, or failing requests.
+
+`wire/api/diagnosis.py` serves the result. A replica is a job that runs one of the endpoint's model servers, so it
+has a job's id and log. The live deployment is the one that answers the endpoint's requests now.
+"""
 
 import asyncio
 import time
@@ -25,14 +29,14 @@ from trainshed.store.logs.index import Logs
 from trainshed.store.store import Store
 from trainshed.system.home import Home
 
-_HOST = "algo-1"
-_EXCERPT_BYTES = 256 << 10
-_RECENT_S = 3600  # A crash that is older has been got over.
+_HOST = "algo-1"  # A replica has one host, under whose name its log is stored.
+_EXCERPT_BYTES = 256 << 10  # How much of a log is read, from one place in it.
+_RECENT_S = 3600  # Older crashes are not reported.
 # A server's output reaches the store a moment after its answer has reached the client.
 _USUAL_LOG_DELAY_S = 0.4
 _LONGEST_LOG_DELAY_S = 3
 _LOOK_AGAIN_S = 0.1
-_AROUND_A_REQUEST_S = 2
+_AROUND_A_REQUEST_S = 2  # The log is searched this far before and after a failed request.
 
 
 @dataclass
@@ -52,28 +56,34 @@ class EndpointProblems:
         if endpoint.failure_reason:
             found.append(self._failed_deployment(endpoint))
         if endpoint.live:
+            # A replica has the generation number of the deployment that it belongs to.
             live_replicas = [each for each in replicas if each.generation == endpoint.live.generation]
-            # A failed change of capacity is reported above already.
-            crash = self._crash([each for each in live_replicas if each.job_id != endpoint.failed_job_id])
+            # If a live replica made an update fail, as when capacity is added, `_failed_deployment` reports it.
+            crash = self._latest_crash(
+                [each for each in live_replicas if each.job_id != endpoint.failed_job_id]
+            )
             failure = self._failure_to_explain(endpoint, endpoint.live, live_replicas)
             if crash:
                 found.append(crash)
-            # While replicas crash, that is why requests get no answer.
-            model_answered = failure and failure.model_status
-            if failure and (model_answered or not crash):
-                found.append(await self._failed_request(failure))
+            if failure:
+                # A crash explains a request that got no answer from the model, so that is no second problem.
+                is_explained_by_crash = crash and not failure.model_status
+                if not is_explained_by_crash:
+                    found.append(await self._failed_request(failure))
         return sorted(found, key=lambda problem: problem["at"], reverse=True)
 
     def _failed_deployment(self, endpoint: Endpoint) -> EndpointProblem:
+        """Return the problem of an endpoint whose creation or latest update failed."""
         title = "The endpoint could not be created."
         if endpoint.live:
             title = "The latest update failed, so the endpoint serves what it served before."
         reason = endpoint.failure_reason or ""
-        problem = self._failed_job(title, endpoint.modified_at, endpoint.failed_job_id, reason)
+        problem = self._failed_replica(title, endpoint.modified_at, endpoint.failed_job_id, reason)
         problem["is_of_deployment"] = True
         return problem
 
-    def _crash(self, replicas: list[Replica]) -> EndpointProblem | None:
+    def _latest_crash(self, replicas: list[Replica]) -> EndpointProblem | None:
+        """Return the problem of the replica that failed last, or None if none has failed recently."""
         since = time.time() - _RECENT_S
         failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
         if not failed:
@@ -82,10 +92,14 @@ class EndpointProblems:
         title = "A replica has failed."
         if len(failed) > 1:
             title = f"{len(failed)} replicas have failed lately. This is the last."
-        return self._failed_job(title, last.ended_at or 0, last.job_id, last.failure or "")
+        return self._failed_replica(title, last.ended_at or 0, last.job_id, last.failure or "")
 
-    def _failed_job(self, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
-        """Return the problem of a replica that has ended. `reason` stands in where its log shows no cause."""
+    def _failed_replica(self, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
+        """Return the problem of a replica that has ended.
+
+        It uses the diagnosis that was stored when the replica ended. If that found no cause, or the replica's job
+        does not exist, `reason` is the summary.
+        """
         diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=reason)
         if job_id is None or not self.store.jobs.exists(job_id):
             return _problem(title, at, diagnosis, traceback=None, job_id=None)
@@ -93,9 +107,11 @@ class EndpointProblems:
         traceback = None
         if stored and stored.verdict == "cause":
             diagnosis = stored
-            # Without an exception in the cause, the last traceback is that of some earlier request.
+            # Show a traceback only if an exception ended the replica. Otherwise the log's last traceback belongs
+            # to some earlier request.
             if stored.exception:
                 first_line, text = self.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
+                # The store counts lines from 0, and an Excerpt from 1.
                 traceback = last_traceback(Excerpt(first_line + 1, _lines(text)))
         return _problem(title, at, diagnosis, traceback, job_id)
 
@@ -110,6 +126,7 @@ class EndpointProblems:
         return None
 
     async def _failed_request(self, failure: FailedInvocation) -> EndpointProblem:
+        """Return the problem of a failed request, diagnosed from what its replica printed about it."""
         facts = f"{failure.content_type or 'no content type'}, {failure.size_bytes:,} bytes"
         title = f"A request ({facts}) got a {failure.code}."
         if failure.job_id is None:  # The request never reached a replica.
@@ -125,7 +142,10 @@ class EndpointProblems:
         fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
         diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
         if report:
-            start_of_log = _lines(self.store.logs.read(failure.job_id, _HOST, 0, _EXCERPT_BYTES))
+            # The start of the log has the warnings from loading the model, which explain a clash of versions.
+            start_of_log = _lines(
+                self.store.logs.read(failure.job_id, _HOST, first_line=0, max_bytes=_EXCERPT_BYTES)
+            )
             found = await asyncio.to_thread(
                 lambda: diagnose_request(report, start_of_log, users_rules(self.home))
             )
@@ -134,9 +154,10 @@ class EndpointProblems:
         return _problem(title, failure.at, diagnosis, report, failure.job_id)
 
     async def _with_replicas_facts(self, job_id: str, found: Diagnosis, report: Excerpt) -> Diagnosis:
-        """Return the diagnosis of a failed request, with what is known of the replica that answered it."""
+        """Return the diagnosis of a failed request, improved with the code and settings of its replica."""
         replica = self.jobs.by_id(job_id)
         log = "\n".join(report.lines).encode()
+        # `sharpened` is made for jobs that have ended, so the request is presented as a failure of the script.
         as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
         return await sharpened(
             found, self.home, self.store, replica, as_if_ended, log, on_cluster=self.on_cluster
@@ -144,7 +165,11 @@ class EndpointProblems:
 
 
 async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:
-    """Return what the replica printed about a request, after waiting for that if the request is new."""
+    """Return what the replica printed about a request, or None if it printed nothing.
+
+    The log of a request that has only just failed may not be stored yet, so it is polled for a short while.
+    """
+    # For an older request, the delay is negative and the sleep returns at once.
     await asyncio.sleep(failure.at + _USUAL_LOG_DELAY_S - time.time())
     while True:
         report = request_report(
@@ -159,10 +184,10 @@ async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Exce
 
 
 def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
-    """Return what a replica printed around a moment. Of much output, it keeps that nearest to the moment."""
+    """Return what a replica printed around a moment. If that is a lot, only the nearest part is kept."""
     streams = logs.streams_of(job_id)
     if not streams:
-        return Excerpt(1, [])
+        return Excerpt(first_line=1, lines=[])
     stream = streams[0]
     # These are offsets into the log, in bytes. The log's times are in milliseconds.
     before, middle, after = (
@@ -171,12 +196,12 @@ def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
     )
     low = max(before, middle - _EXCERPT_BYTES)
     high = min(after, middle + _EXCERPT_BYTES)
-    first = next(logs.chunks_between(stream, low, high, backward=False), None)
-    if first is None:
-        return Excerpt(1, [])
-    return Excerpt(
-        first.first_line + 1, _lines(logs.read(job_id, _HOST, first.first_line, high - first.start))
-    )
+    # The store keeps a log in chunks of whole lines. Starting at a chunk gives the number of the first line.
+    first_chunk = next(logs.chunks_between(stream, low, high, backward=False), None)
+    if first_chunk is None:
+        return Excerpt(first_line=1, lines=[])
+    text = logs.read(job_id, _HOST, first_line=first_chunk.first_line, max_bytes=high - first_chunk.start)
+    return Excerpt(first_line=first_chunk.first_line + 1, lines=_lines(text))
 
 
 def _lines(text: bytes) -> list[str]:

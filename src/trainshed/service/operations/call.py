@@ -16,7 +16,7 @@ class OperationCall(NamedTuple):
     body: bytes
     key: Key
     region: str
-    # A client's retries of one request share this id, so a retried Create is not refused for its name being taken.
+    # A client's retries of one request share this id. It tells a retried Create from one whose name is taken.
     token: str | None = None
     options_header: str | None = None  # X-Trainshed-Options, which holds what AWS's API has no field for.
     job_id: str | None = None  # The id for the job that the call creates, if a pipeline's step has chosen it.

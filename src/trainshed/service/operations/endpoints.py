@@ -28,7 +28,7 @@ from trainshed.store.store import Store
 
 @dataclass
 class _HostingApi(KindApi):
-    """What the operations of endpoints and of their configs share: the words that the SDKs look for."""
+    """What the operations of endpoints and of their configs share, such as AWS's wording for a taken name."""
 
     endpoints: Endpoints
 
@@ -52,7 +52,8 @@ class EndpointConfigApi(_HostingApi):
     async def create(self, call: OperationCall) -> Ref:
         checked = SAGEMAKER.parse(call.operation, call.body, EXTENSIONS)
         config = parse_endpoint_config(checked, region=call.region, submitter=call.key.submitter)
-        if not self.store.catalog.was_created_with(config.ref, call.token):
+        is_retry = self.store.catalog.was_created_with(config.ref, call.token)
+        if not is_retry:
             self.store.catalog.require_free_name(config.ref)
             self.endpoints.models_of(config)  # To refuse a model that does not exist.
             _require_destinations(self.store, call.key, config)
@@ -110,7 +111,7 @@ class EndpointApi(_HostingApi):
 
 
 def _require_destinations(store: Store, caller: Key, config: EndpointConfig) -> None:
-    """Raise unless the caller may write wherever the config's endpoints would."""
+    """Raise unless the caller may write where the config sends captured data and asynchronous results."""
     destinations = [config.capture.destination] if config.capture else []
     if settings := config.asynchronous:
         destinations += [folder for folder in (settings.output, settings.failures) if folder]
@@ -121,4 +122,5 @@ def _require_destinations(store: Store, caller: Key, config: EndpointConfig) -> 
             )
         if link := store.objects.links.get(folder.bucket):
             link.require_writable()
-        ObjectGuard(store.results, caller).require_change(folder.bucket, folder.child("").key)
+        prefix = folder.child("").key  # It ends in a slash, unless the folder is the whole bucket.
+        ObjectGuard(store.results, caller).require_change(folder.bucket, prefix)

@@ -25,6 +25,8 @@ _TEXT_TYPE = re.compile(r"text/[\w.+-]+|application/(json|jsonlines|x-text)")
 
 
 class _TextRequest(Struct):
+    """What the console asks to send to an endpoint. An optional field that is empty has not been chosen."""
+
     body: str
     content_type: str
     accept: str = ""
@@ -58,7 +60,7 @@ class EndpointRoutes:
             raise TrainshedError(
                 "The console sends only text/* and JSON.", "`trainshed invoke` sends any content type."
             )
-        if endpoint.shown.asynchronous:
+        if endpoint.shown.asynchronous:  # `shown` is its live deployment, or else the one that was tried.
             raise TrainshedError("The endpoint is asynchronous.", "Call InvokeEndpointAsync.")
         headers = {"Content-Type": asked.content_type}
         if asked.accept:
@@ -67,7 +69,7 @@ class EndpointRoutes:
             headers["Accept"] = asked.accept
         body = asked.body.encode()
         invocation = Invocation(
-            body=lambda: body,
+            body=lambda: body,  # It is called again if the request goes on to another replica.
             size_bytes=len(body),
             headers=headers,
             timeout_s=self.config.current.invocation_timeout_s,

@@ -1,4 +1,7 @@
-"""The routes for pipelines and their executions. `protocol/execution_summary.py` describes their answers."""
+"""The routes of our own API for pipelines and their executions.
+
+`protocol/execution_summary.py` describes their answers. SageMaker's operations are in `service/operations/pipelines/`.
+"""
 
 import time
 from contextlib import suppress
@@ -47,7 +50,9 @@ _EXECUTIONS_SHOWN = 50
 
 
 class _WaitQuery(msgspec.Struct):
-    revision: Integer | None = None
+    """The query of a request that may wait for an execution to change."""
+
+    revision: Integer | None = None  # The revision that the client has seen. Each change makes a new one.
     wait_s: Seconds = 0
 
 
@@ -90,6 +95,7 @@ class PipelineRoutes:
         parameters = msgspec.json.decode(text, type=_Definition).parameters or []
         options = Options()
         if pipeline.last_execution:
+            # These are the defaults too, unless the caller started that execution.
             options = self.executions.own_options(pipeline.last_execution, call.key)
         return {
             **self._pipeline_item(pipeline),
@@ -112,7 +118,8 @@ class PipelineRoutes:
 
         def has_news() -> bool:
             execution = self.executions.get(name)
-            return execution.status.is_final or asked.revision not in (None, execution.revision)
+            has_changed = asked.revision is not None and asked.revision != execution.revision
+            return execution.status.is_final or has_changed
 
         await wait_for_news(has_news, partial(self.executions.next_change, name), asked.wait_s)
         execution = self.executions.get(name)
@@ -138,8 +145,8 @@ class PipelineRoutes:
 
         It runs the steps that did not succeed, those that get new arguments, and the steps that follow them.
         """
-        first = self.executions.find(call.name, call.key)
-        new = await self.executions.rerun(first.name, call.key, arguments=read_body(call, _Rerun).arguments)
+        earlier = self.executions.find(call.name, call.key)
+        new = await self.executions.rerun(earlier.name, call.key, arguments=read_body(call, _Rerun).arguments)
         return {"arn": new.arn}
 
     def _pipeline_item(self, pipeline: Pipeline) -> PipelineItem:
@@ -153,6 +160,7 @@ class PipelineRoutes:
         }
 
     def _step_item(self, step: StepSummary) -> StepItem:
+        """Return a step as the answer shows it, with the facts of its latest attempt if it has had one."""
         item: StepItem = {
             "name": step.name,
             "type": step.type.value,
@@ -195,7 +203,7 @@ class PipelineRoutes:
         return item
 
     def _job_id(self, run: StepRun) -> str | None:
-        """Return the id of the step's job or, for a tuning step that failed, of its first trial that did."""
+        """Return the id of the step's job or, for a tuning step that failed, of its first failed training job."""
         if run.status is StepStatus.FAILED and run.target and run.target.kind is Kind.TUNING:
             with suppress(NotFound):
                 for trial in self.tunings.trials(run.target.name):

@@ -14,7 +14,8 @@ from trainshed.store.logs.streams import Chunk, Cursor, Stream
 
 MAX_PAGE_EVENTS = 10_000
 
-_MAX_PAGE_BYTES = 1 << 20
+_MAX_PAGE_BYTES = 1 << 20  # AWS's limit on the size of a page.
+# Our limits on how much of the log is read to fill one page.
 _MAX_READ_BYTES = 2 << 20
 _MAX_READ_LINES = 20_000
 _MAX_READ_CHUNKS = 1000
@@ -25,15 +26,15 @@ class LogEvent(Struct, frozen=True):
 
     stream: Stream
     at_ms: int
-    position: int  # Orders a stream's events, and never changes.
+    position: int  # Its line's offset in the stream in bytes, plus 1 for each earlier piece of that line.
     message: str
 
 
 class Bookmark(Struct, frozen=True):
     """Where a search goes on: at a chunk, after some of its events."""
 
-    cursor: Cursor
-    skip: int = 0
+    cursor: Cursor  # The chunk's time in milliseconds, its stream's id and its offset in that stream.
+    skip: int = 0  # How many of the chunk's events earlier pages have dealt with.
 
 
 class LogSearch(Struct, frozen=True, kw_only=True):
@@ -73,7 +74,7 @@ def search_page(
     streams = {stream.id: stream for stream in search.streams or ()}
     for chunk in logs.chunks_by_time(search.streams, start.cursor, backward=search.backward):
         if not search.start_ms <= chunk.at_ms <= search.end_ms:
-            break
+            break  # `start` is within the range and chunks come in order of time, so the range has ended.
         cursor = (chunk.at_ms, chunk.stream_id, chunk.start)
         if page.has_read_enough:
             return page.events, Bookmark(cursor)
@@ -81,6 +82,7 @@ def search_page(
         if chunk.stream_id not in streams:
             streams[chunk.stream_id] = logs.stream_numbered(chunk.stream_id)
         stream = streams[chunk.stream_id]
+        # When the search names no streams, the store gives the chunks of every log group.
         if stream.log_group != search.log_group or not stream.name.startswith(search.prefix):
             continue
         events = _events_of(logs, stream, chunk, backward=search.backward)

@@ -21,7 +21,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 class AwsError(TrainshedError):
-    """An error as it is sent. `code` is the name that SDKs give it, and `details` are its further members."""
+    """An error as it is sent. `code` is the name that SDKs give it, and `details` are extra fields of its body."""
 
     def __init__(
         self, code: str, message: str, status: int = 400, *, details: Mapping[str, str] | None = None
@@ -33,18 +33,21 @@ class AwsError(TrainshedError):
 
 
 class Dialect(enum.Enum):
-    """The protocol in which a client expects its errors. OWN is that of the `/_trainshed/` routes."""
+    """The protocol in which a client expects its errors."""
 
-    S3 = enum.auto()
-    QUERY = enum.auto()
-    EC2 = enum.auto()
-    JSON = enum.auto()
-    CBOR = enum.auto()
-    OWN = enum.auto()
+    S3 = enum.auto()  # XML.
+    QUERY = enum.auto()  # XML in answer to a form, as for STS and IAM.
+    EC2 = enum.auto()  # Like QUERY, with other names for the elements.
+    JSON = enum.auto()  # As for SageMaker.
+    CBOR = enum.auto()  # A binary form of JSON, from a client that sends the header smithy-protocol.
+    OWN = enum.auto()  # The JSON of our own routes, under `/_trainshed/`.
 
 
 def dialect_of(request: web.Request, signing_name: str | None) -> Dialect:
-    """Return the protocol of a request. `signing_name` is None when it has no signature that can be read."""
+    """Return the protocol of a request.
+
+    `signing_name` is the AWS service that its signature names, or None if it has no signature that can be read.
+    """
     if signing_name == "trainshed" or (signing_name is None and request.path.startswith("/_trainshed/")):
         return Dialect.OWN
     if signing_name == "s3":
@@ -65,6 +68,7 @@ def as_aws_error(error: Exception, dialect: Dialect, request_id: str) -> AwsErro
     """Return what any exception means to the client, and log those that are not the client's doing."""
     if isinstance(error, AwsError):
         return error
+    # Denied and Unavailable come from a linked bucket, which is served from a folder or from an outside bucket.
     if dialect is Dialect.S3 and isinstance(error, Denied):
         return AwsError("AccessDenied", str(error), 403)
     if dialect is Dialect.S3 and isinstance(error, Unavailable):
@@ -127,6 +131,7 @@ def error_response(error: AwsError, dialect: Dialect, request: web.Request, requ
     members = {"__type": error.code, "message": message, **error.details}
     headers = {"x-amzn-ErrorType": error.code}
     if "x-amzn-query-mode" in request.headers:
+        # The client's AWS service once used the query protocol, and the client still wants that protocol's codes.
         headers["x-amzn-query-error"] = f"{error.code};{fault}"
     if dialect is Dialect.CBOR:
         headers["smithy-protocol"] = "rpc-v2-cbor"
@@ -140,11 +145,13 @@ def error_response(error: AwsError, dialect: Dialect, request: web.Request, requ
 
 
 def s3_error_content(error: AwsError, request_id: str) -> dict[str, str]:
+    """Return the children of the XML element `Error` in which S3 reports an error."""
     members = {"Code": error.code, "Message": str(error), **error.details, "RequestId": request_id}
     return {name: _printable(text) for name, text in members.items()}
 
 
 def _printable(text: str) -> str:
+    """Return the text cut to a bounded length, with each unprintable character written as a Python escape."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text[:_MAX_MESSAGE_LENGTH])
 
 

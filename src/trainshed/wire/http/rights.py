@@ -1,4 +1,8 @@
-"""Decides whether a key may call an operation, from the operation's access class."""
+"""Decides whether a key may call an operation, from the operation's access class.
+
+`service/access.py` defines the classes, and each operation has one. `wire/app.py` asks here before it runs the
+handler of a signed request.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -8,6 +12,7 @@ from trainshed.protocol.signatures.verify import SignatureError
 from trainshed.service.access import Access
 from trainshed.store.keys import Key, KeyKind
 
+# A running job may make the reads that it needs, write objects in S3, and record runs of experiments.
 _OPEN_TO_JOBS = (Access.ANY_KEY, Access.WRITE_OBJECTS, Access.TRACK)
 
 

@@ -40,7 +40,8 @@ class SageMakerApi:
 def _access(call: Call, name: str, operation: Operation) -> Access:
     """Return the access class of a call.
 
-    A job's key may not list resources, but it may use such an operation to look up a single one.
+    A job's key may not list resources, but it may call a List operation to look up a single one by name.
+    For such a key, the class therefore depends on the request.
     """
     if operation.is_lookup is None or call.key.kind is not KeyKind.JOB:
         return operation.access
@@ -52,8 +53,15 @@ def _access(call: Call, name: str, operation: Operation) -> Access:
 
 
 async def _answer(name: str, operation: Operation, call: Call) -> web.Response:
-    options_header = call.request.headers.get(OPTIONS_HEADER)
-    operation_call = OperationCall(name, call.body, call.key, call.region, call.retry_token, options_header)
+    """Run the operation's handler, and give its errors SageMaker's codes."""
+    operation_call = OperationCall(
+        operation=name,
+        body=call.body,
+        key=call.key,
+        region=call.region,
+        token=call.retry_token,
+        options_header=call.request.headers.get(OPTIONS_HEADER),
+    )
     try:
         return json_response(await operation.handler(operation_call))
     except InvalidRequest as error:

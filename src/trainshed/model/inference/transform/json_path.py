@@ -1,4 +1,8 @@
-"""The part of JSONPath that a transform job's filters have."""
+"""The subset of JSONPath that a transform job's InputFilter and OutputFilter may use.
+
+A path is `$` and then a series of steps, each of which selects from the result of the one before. For example,
+`$.features[1:]` has the steps `Names` and `Positions`, and gives all but the first item of the member `features`.
+"""
 
 import re
 from typing import Any, NamedTuple
@@ -23,7 +27,7 @@ class NoMatch(TrainshedError):
 
 
 class Names(NamedTuple):
-    """Selects members of an object. One gives its value, and several give an object."""
+    """Selects members of an object. One name gives its value, and several names give an object."""
 
     names: tuple[str, ...]
 
@@ -78,7 +82,7 @@ Step = Names | Positions | Wildcard
 
 
 class JsonPath:
-    """A parsed path. Raises TrainshedError for a text that is none."""
+    """A parsed path. Raises TrainshedError if the text is not a valid path."""
 
     def __init__(self, text: str) -> None:
         self.text = text

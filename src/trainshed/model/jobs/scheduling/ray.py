@@ -18,17 +18,23 @@ _LINK_IT = "Serve the folder with `trainshed bucket link NAME PATH`, and write s
 def host_bundles(spec: JobSpec, config: Config) -> list[Bundle]:
     """Return the Ray resources that each of the job's hosts asks for."""
     bundles = []
-    gpu_counts = host_gpu_wishes(spec, installed=1)  # On Ray, `local_gpu` means one GPU.
-    for host, name in spec.host_types.items():
-        # The first matching entry of the config's `ray_resources` overrides the defaults.
-        chosen = next((it for pattern, it in config.ray_resources.items() if fnmatchcase(name, pattern)), {})
-        bundle = {"CPU": 1.0, "GPU": float(gpu_counts[host]), **chosen}
+    gpu_counts = host_gpu_wishes(spec, installed=1)  # So the instance type `local_gpu` asks for one GPU.
+    for host, instance_type in spec.host_types.items():
+        bundle = {"CPU": 1.0, "GPU": float(gpu_counts[host]), **_configured_amounts(instance_type, config)}
         bundles.append({resource: amount for resource, amount in bundle.items() if amount})
     return bundles
 
 
+def _configured_amounts(instance_type: str, config: Config) -> Mapping[str, float]:
+    """Return the first entry of the setting `ray_resources` whose pattern matches the instance type, if any."""
+    for pattern, amounts in config.ray_resources.items():
+        if fnmatchcase(instance_type, pattern):
+            return amounts
+    return {}
+
+
 def waiting_reason(bundles: Sequence[Bundle], nodes: Sequence[Mapping[str, float]]) -> str:
-    """Return what a job that waits for Ray tells its user. `nodes` are the totals of the live ones."""
+    """Return what a job that waits for Ray tells its user. `nodes` has each live node's total resources."""
     wishes = []
     shortages = []
     # Hosts that ask for the same are counted together. A dict cannot be a key, so its sorted items stand for it.
@@ -51,6 +57,7 @@ def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
         return f"{what} is {location}, on the service's machine, and the job would run on a Ray node."
 
     for channel in spec.channels:
+        # A file-system channel's path is within that file system, and is not a path of the service's machine.
         if isinstance(channel.source, LocalLocation) and not channel.file_system:
             yield f"{elsewhere(f'The channel {channel.name}', channel.source)} {_LINK_IT}"
     for purpose, location in spec.destinations.items():
@@ -62,9 +69,11 @@ def cluster_problems(spec: JobSpec, config: Config) -> Iterator[str]:
                 yield f"{elsewhere('The model', location)} Upload it, and give its s3:// URI."
     program = job_program(spec, config)
     source = program.source if isinstance(program, ToolkitScript) else None
+    # A path under /opt/ml is inside the job, so it is the same on every node.
     if source and source.startswith("file://") and not source.startswith("file:///opt/ml/"):
         yield f"{elsewhere('The code', source)} Use an ml.* instance type, for which the SDK uploads it."
-    if spec.network_isolation and len(spec.hosts) > 1 and not spec.server:
+    hosts_work_together = len(spec.hosts) > 1 and not spec.server  # Each model server works alone.
+    if spec.network_isolation and hosts_work_together:
         yield (
             "On Ray, hosts reach one another through their nodes' network, so it cannot be cut."
             " Drop EnableNetworkIsolation, or use one instance."

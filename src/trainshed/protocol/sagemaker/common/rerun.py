@@ -18,13 +18,13 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     source: str | None = None  # The new code in S3: a .tar.gz if the job's code is one, else a folder.
     channels: dict[str, str] = {}  # URIs, by name.
     checkpoints: str | None = None  # The URI for the new job's checkpoints.
-    tags: dict[str, str] = {}
+    tags: dict[str, str] = {}  # They are added to the first job's tags.
     fields: dict[str, Any] = {}  # A JSON merge patch for the request.
     options: dict[str, Any] = {}  # Each replaces the field of the same name in the job's `Options`.
 
 
 def rerun_name(name: str) -> str:
-    """Return a fresh name for a rerun of this job."""
+    """Return a fresh name for a rerun of this job, such as train-rerun-3fa9c1 for train."""
     suffix = f"-rerun-{os.urandom(3).hex()}"
     first_name = re.sub(r"-rerun-[0-9a-f]{6}$", "", name)  # The job may be a rerun itself.
     return first_name[: JOB_NAME_LIMIT - len(suffix)].rstrip("-") + suffix
@@ -49,7 +49,11 @@ def merge_patch(target: dict[str, Any], patch: dict[str, Any]) -> None:
 
 
 def renamed(uri: str, old: str, new: str) -> str:
-    """Return an S3 URI with each folder named `old` renamed to `new`. Both are the names of jobs."""
+    """Return an S3 URI with each folder named `old` renamed to `new`.
+
+    `old` is the first job's name and `new` is the rerun's, so that the rerun writes to a folder of its own. For
+    example, s3://bucket/OLD/checkpoints becomes s3://bucket/NEW/checkpoints. Any other kind of URI stays as it is.
+    """
     if not uri.startswith("s3://"):
         return uri
     bucket, *parts = uri.removeprefix("s3://").split("/")

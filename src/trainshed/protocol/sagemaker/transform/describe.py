@@ -20,7 +20,7 @@ def describe_job(job: Job, request: Document) -> Document:
     for name, defaults in _DEFAULTS.items():
         description[name] = {**defaults, **request.get(name, {})}
     description |= summarize_job(job)
-    del description["LastModifiedTime"]
+    del description["LastModifiedTime"]  # AWS has it in the list's items, but not in Describe.
     if job.attempts:
         description["TransformStartTime"] = aws_time(job.attempts[0].started_at)
     return description

@@ -13,14 +13,16 @@ from trainshed.service.experiments.tracking import Experiments
 from trainshed.store.metrics import Metrics
 from trainshed.store.store import Store
 
-_MAX_LISTED = 100  # Of a trial's components or a run's jobs, within one document. List operations give all.
+# One document lists at most this many of a trial's components, or of a run's jobs. List operations give them all.
+_MAX_LISTED = 100
 
 
 def component_description(store: Store, experiments: Experiments, component: TrialComponent) -> Document:
     """Return the answer to DescribeTrialComponent."""
     description = _with_metrics(store.metrics, component)
-    parts = [component, *experiments.jobs_of(component, _MAX_LISTED)]
-    description["Sources"] = [describe_source(part.source_arn) for part in parts if part.source_arn]
+    # A source is a job: the one that the component records, or one that was started in its run.
+    components = [component, *experiments.jobs_of(component, _MAX_LISTED)]
+    description["Sources"] = [describe_source(each.source_arn) for each in components if each.source_arn]
     return description
 
 

@@ -27,6 +27,7 @@ class TrainingApi(JobApi):
     kind = Kind.TRAINING
     word = "TrainingJob"
     not_found_words = "Requested resource not found."
+    # These two functions implement the abstract methods of the same names in JobApi.
     parse = staticmethod(create.parse_create_request)
     repeated_request = staticmethod(rerun.repeated_request)
 
@@ -50,6 +51,7 @@ class TrainingApi(JobApi):
         return describe.summarize_job(job, self.pools.use_of(job.id))
 
     def list_query(self, request: Document, paging: Paging) -> Query | None:
+        """Return what ListTrainingJobs searches for, or None if no job can match."""
         query = super().list_query(request, paging)
         if query is None or "TrainingPlanArnEquals" in request:  # No job runs on a training plan.
             return None
@@ -59,12 +61,14 @@ class TrainingApi(JobApi):
         return {**super().operations(), "UpdateTrainingJob": Operation(self._handle_update, Access.WRITE)}
 
     async def _handle_update(self, call: OperationCall) -> Document:
+        """Answer UpdateTrainingJob, which here can change only how long the job's warm pool is kept."""
         request = call.parse()
         with self.reporting_not_found():
             job = self.job(request[self.name_field])
         require_control(call.key, job.name, job.spec.submitter, "change")
         profiler = request.get("ProfilerConfig")
-        if request.get("ProfilerRuleConfigurations") or (profiler and not profiler.get("DisableProfiler")):
+        enables_profiler = profiler and not profiler.get("DisableProfiler")
+        if enables_profiler or request.get("ProfilerRuleConfigurations"):
             raise InvalidRequest("trainshed does not serve SageMaker Profiler, so it cannot be turned on.")
         if request.get("RemoteDebugConfig", {}).get("EnableRemoteDebug"):
             raise InvalidRequest("trainshed does not serve remote debugging, so it cannot be turned on.")

@@ -21,6 +21,7 @@ class TransformApi(JobApi):
 
     kind = Kind.TRANSFORM
     word = "TransformJob"
+    # These two functions implement the abstract methods of the same names in JobApi.
     parse = staticmethod(create.parse_create_request)
     repeated_request = staticmethod(rerun.repeated_request)
 

@@ -51,7 +51,7 @@ class PipelineApi:
     pipelines: Pipelines
 
     def operations(self) -> dict[str, Operation]:
-        """Return these operations' rows of the table."""
+        """Return these operations' rows of the table. `operation` parses each request for its handler."""
         return {
             "CreatePipeline": operation(self._create, Access.WRITE),
             "UpdatePipeline": operation(self._update, Access.WRITE),
@@ -80,18 +80,19 @@ class PipelineApi:
             # Each alias names version 1.
             aliases=dict.fromkeys(request.get("PipelineVersionAliases", []), 1),
         )
-        creation = Creation({}, read_tags(request), request["ClientRequestToken"])
+        creation = Creation(request={}, tags=read_tags(request), token=request["ClientRequestToken"])
         await self.pipelines.create(pipeline, definition, creation)
         return {"PipelineArn": pipeline.arn}
 
     async def _update(self, call: OperationCall, request: Document) -> Document:
+        """Add a version to the pipeline. If the request has no definition, the latest one is used again."""
         definition = await self._definition_in(request)
         if definition is not None:
             await self.pipelines.check(definition)
-        before = self._controlled(call, request["PipelineName"], "update")
+        current = self._pipeline_to_change(call, request["PipelineName"], "update")
         pipeline = await self.pipelines.add_version(
-            before.name,
-            definition or self.pipelines.definition_text(before.name, before.version),
+            current.name,
+            definition or self.pipelines.definition_text(current.name, current.version),
             request.get("PipelineVersionAliases", []),
             **given_fields(request, _PIPELINE_FIELDS),
         )
@@ -104,12 +105,12 @@ class PipelineApi:
         return describe.describe_pipeline(pipeline, version, definition)
 
     async def _delete(self, call: OperationCall, request: Document) -> Document:
-        pipeline = self._controlled(call, request["PipelineName"], "delete")
+        pipeline = self._pipeline_to_change(call, request["PipelineName"], "delete")
         await self.pipelines.delete(pipeline.name)
         return {"PipelineArn": pipeline.arn}
 
     async def _list(self, call: OperationCall, request: Document) -> Document:
-        if request.get("ManagedBy") == "AWS":
+        if request.get("ManagedBy") == "AWS":  # Every pipeline here is a user's.
             return {"PipelineSummaries": []}
         paging = Paging({"MaxResults": DEFAULT_PAGE_SIZE} | request)
         query = Query(
@@ -128,6 +129,7 @@ class PipelineApi:
         pipeline = pipeline_named(self.pipelines, request["PipelineName"])
         after = request.get("CreatedAfter", -math.inf)
         before = request.get("CreatedBefore", math.inf)
+        # `page_of` sorts and pages the versions by these keys, which are their numbers.
         versions = {
             Place(version.number): version
             for version in self.pipelines.versions(pipeline.name)
@@ -138,7 +140,7 @@ class PipelineApi:
         return {"PipelineVersionSummaries": summaries, **continuation}
 
     async def _update_version(self, call: OperationCall, request: Document) -> Document:
-        pipeline = self._controlled(call, request["PipelineArn"], "update")
+        pipeline = self._pipeline_to_change(call, request["PipelineArn"], "update")
         version = self.pipelines.version(pipeline.name, request["PipelineVersionId"])
         changes = request.get("PipelineVersionAliasOperations", {})
         aliases = pipeline.aliases | dict.fromkeys(changes.get("Add", []), version.number)
@@ -154,8 +156,8 @@ class PipelineApi:
         await database.durable()
         return {"PipelineArn": pipeline.arn, "PipelineVersionId": version.number}
 
-    def _controlled(self, call: OperationCall, name_or_arn: str, action: str) -> Pipeline:
-        """Return the pipeline. Raises NotAllowed unless the caller may do this to it."""
+    def _pipeline_to_change(self, call: OperationCall, name_or_arn: str, action: str) -> Pipeline:
+        """Return the pipeline. Raises NotAllowed unless the caller may change it. `action` is that error's verb."""
         pipeline = pipeline_named(self.pipelines, name_or_arn)
         require_control(call.key, pipeline.name, pipeline.submitter, action)
         return pipeline
@@ -168,6 +170,7 @@ class PipelineApi:
             return text
         if text is not None:
             raise InvalidRequest("Give only one of PipelineDefinition and PipelineDefinitionS3Location.")
+        # In S3, "null" is the version of an unversioned object.
         if location.get("VersionId", "null") != "null":
             raise InvalidRequest("Objects have no versions here.", "Leave out the VersionId.")
         uri = f"s3://{location['Bucket']}/{location['ObjectKey']}"

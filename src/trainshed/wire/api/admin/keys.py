@@ -23,7 +23,8 @@ class KeyRoutes:
     ledger: Ledger
     tunings: Tunings
     endpoints: Endpoints
-    save_owners_key: Callable[[], Awaitable[None]]  # Rewrites the file from which local commands read it.
+    # Rewrites the file from which commands on the service's machine read the owner's key.
+    save_owners_key: Callable[[], Awaitable[None]]
 
     async def list_keys(self, call: Call) -> Answer:
         return {"keys": [_describe(key) for key in self.store.keys.named()]}
@@ -41,7 +42,7 @@ class KeyRoutes:
         }
 
     async def revoke(self, call: Call) -> Answer:
-        """End a key, and return what it submitted that has not ended."""
+        """Revoke a key, and return the jobs, tuning jobs and endpoints that it submitted and that live on."""
         name = call.request.query.get("name", "")
         self.store.keys.revoke(name)
         await self.save_owners_key()  # Revoking the owner's key gives it a new secret.
@@ -52,7 +53,7 @@ class KeyRoutes:
         ]
         tunings = [
             tuning.name
-            for tuning in self.tunings.table.needing_controllers()
+            for tuning in self.tunings.table.needing_controllers()  # Those that still have work to do.
             if tuning.spec.submitted_by == name
         ]
         endpoints = [each.name for each in self.endpoints.all() if each.submitter.name == name]

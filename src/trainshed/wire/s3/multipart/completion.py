@@ -2,6 +2,10 @@
 
 A receipt records the result of a completed upload, and is committed together with the object. So a repeat finds
 either the receipt, or the untouched parts, which it joins again.
+
+A blob is a file in the store that holds the bytes of an object or of parts. A draft is a blob that is still being
+written. If an upload was created with a checksum, that is either of the whole content, or composite, which means
+that it is a checksum of the parts' checksums.
 """
 
 import asyncio
@@ -33,7 +37,8 @@ from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
 from trainshed.wire.s3.multipart.uploads import bucket_and_key, no_such_upload, require_upload
 from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
 
-_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # By the upload's id.
+# By the upload's id. A repeat that comes during the join waits here, and then finds the receipt.
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 class _ListedPart(Struct, frozen=True):
@@ -45,15 +50,20 @@ class _ListedPart(Struct, frozen=True):
 
 
 async def complete_upload(request: S3Request) -> web.StreamResponse:
+    """Answer CompleteMultipartUpload for an upload that is open, or that has been completed already."""
     upload = require_upload(request, or_state=UploadState.COMPLETED)
     headers = metadata.encryption_headers(upload.details.headers)
+    # The request's checksum headers describe the joined object, and not this XML.
     listed = _listed_parts(await read_xml(request, "CompleteMultipartUpload", has_own_checksum=False))
+    # A join may take long. `reply_when_done` keeps the client from timing out meanwhile.
     return await reply_when_done(
         request, "CompleteMultipartUploadResult", _complete(request, listed), headers
     )
 
 
 async def _complete(request: S3Request, listed: Sequence[_ListedPart]) -> dict[str, object]:
+    """Make the object unless an earlier request has made it, and return the elements of the answer."""
+    # The receipt keeps this digest, to tell whether a repeat lists the same parts.
     digest = hashlib.sha256(repr([(part.number, part.etag) for part in listed]).encode()).hexdigest()
     async with _locks.setdefault(request.query["uploadId"], asyncio.Lock()):
         upload = require_upload(request, or_state=UploadState.COMPLETED)
@@ -76,15 +86,17 @@ async def _assemble(
     objects = request.objects
     parts = _match_parts(upload, listed, objects.uploads.parts(upload, limit=MAX_PART_NUMBER))
     size_bytes = sum(part.size for part in parts)
-    kind = upload.details.checksum  # The algorithm and the type that the upload was created with, if any.
-    _check_headers(request, kind, size_bytes)
+    # The algorithm and the type of checksum that the upload was created with, if any. Its `value` is not used.
+    checksum_kind = upload.details.checksum
+    _check_headers(request, checksum_kind, size_bytes)
     declared = checksums.declared(request.headers)  # What the client says the whole object's checksum is.
-    checksum = checksums.of_parts(kind, parts) if kind else None
+    checksum = checksums.of_parts(checksum_kind, parts) if checksum_kind else None
     etag = joined_etag([part.etag for part in parts])
 
+    # Preconditions such as If-None-Match are checked early, to spare the join.
     conditions.check_write(request)
     with (
-        objects.blobs.hold([part.blob for part in parts]),
+        objects.blobs.hold([part.blob for part in parts]),  # Keeps the parts' files from removal meanwhile.
         objects.shared_files.completing(upload.id, parts) as is_one_file,
         objects.blobs.draft() as draft,
     ):
@@ -101,25 +113,30 @@ async def _assemble(
         # An abort, or another writer, may have come during the join.
         require_upload(request)
         conditions.check_write(request)
-        pieces = tuple(Piece(part.size, part.checksum if kind else None) for part in parts)
+        # The object remembers the size and the checksum of each part that it was joined from.
+        pieces = tuple(Piece(part.size, part.checksum if checksum_kind else None) for part in parts)
         details = replace(upload.details, checksum=checksum, pieces=pieces)
         if link := request.link:
+            # The bucket is served from a folder or an outside bucket. The object goes there, and not into our store.
             etag = await linked.put(request, link, draft, details)
-        receipt = Receipt(digest, etag, checksum)
+        receipt = Receipt(part_list_digest=digest, etag=etag, checksum=checksum)
         with objects.database.transaction():
             if link is None:
                 objects.put(upload.bucket, upload.key, draft, etag=etag, details=details)
             objects.uploads.complete(upload.id, receipt)
+    # If the object has replaced one of a job's results, note who replaced it.
     request.guard.record_change(upload.bucket, upload.key)
     return receipt
 
 
 def _listed_parts(document: Element) -> list[_ListedPart]:
+    """Return the parts that the request's XML lists. Raise unless their count and their order are valid."""
     listed = [
         _ListedPart(
-            whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
-            entry.findtext("ETag", "").strip().strip('"'),
-            [
+            number=whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
+            etag=entry.findtext("ETag", "").strip().strip('"'),
+            # An element such as <ChecksumCRC32> gives the algorithm CRC32.
+            checksums=[
                 Checksum(child.tag.removeprefix("Checksum"), child.text.strip())
                 for child in entry
                 if child.tag.startswith("Checksum") and child.text
@@ -137,7 +154,7 @@ def _listed_parts(document: Element) -> list[_ListedPart]:
 def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequence[Part]) -> list[Part]:
     """Return the uploaded part for each one that the client lists. Raise if they break S3's rules."""
     by_number = {part.number: part for part in uploaded}
-    kind = upload.details.checksum
+    checksum_kind = upload.details.checksum
     parts = []
     for entry in listed:
         part = by_number.get(entry.number)
@@ -148,10 +165,10 @@ def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequen
         ):
             problem = "was not uploaded" if part is None else "was uploaded with another ETag or checksum"
             raise AwsError("InvalidPart", f"Part {entry.number} {problem}.")
-        if kind is not None and kind.composite and not entry.checksums:
+        if checksum_kind is not None and checksum_kind.composite and not entry.checksums:
             raise AwsError(
                 "InvalidRequest",
-                f"The upload has a {kind.algorithm} checksum. The complete request must include"
+                f"The upload has a {checksum_kind.algorithm} checksum. The complete request must include"
                 f" the checksum for each part. It was missing for part {entry.number}.",
             )
         parts.append(part)
@@ -164,19 +181,22 @@ def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequen
     return parts
 
 
-def _check_headers(request: S3Request, kind: Checksum | None, size_bytes: int) -> None:
+def _check_headers(request: S3Request, checksum_kind: Checksum | None, size_bytes: int) -> None:
+    """Raise if the request's headers state another size, or another type of checksum, than the upload has."""
     name = "x-amz-mp-object-size"
     if name in request.headers and whole_number(request.headers[name], name) != size_bytes:
         raise AwsError("InvalidRequest", f"The parts have {size_bytes} bytes, which is not what {name} says.")
     asked_type = request.headers.get("x-amz-checksum-type")
-    if kind is not None and asked_type not in (None, checksums.type_name(kind)):
+    if checksum_kind is not None and asked_type not in (None, checksums.type_name(checksum_kind)):
         raise AwsError(
-            "BadDigest", f"The upload was created with the checksum type {checksums.type_name(kind)}."
+            "BadDigest",
+            f"The upload was created with the checksum type {checksums.type_name(checksum_kind)}.",
         )
 
 
 def _check_declared(declared: Checksum, actual: Checksum) -> None:
-    # A composite checksum may come with or without its count of parts.
+    """Raise unless the checksum that the client declares for the whole object is the actual one."""
+    # A composite checksum ends in its count of parts, as in `BASE64-3`. The client may leave that out.
     spellings = (actual.value, actual.value.partition("-")[0])
     if declared.algorithm != actual.algorithm or declared.value not in spellings:
         raise checksums.mismatch(declared.algorithm)
