@@ -1,6 +1,6 @@
 """What trainshed's own API says of an endpoint. The CLI and the console read it.
 
-It holds no variables and no secrets, since a browser shows it. Times are seconds since the epoch.
+It holds no environment variables and no secrets, since a browser shows it. Times are seconds since the epoch.
 """
 
 from typing import Any, TypedDict
@@ -38,7 +38,7 @@ class EndpointDetails(EndpointSummary):
     is_multi_model: bool
     notices: list[str]
     variants: list[dict[str, Any]]
-    replicas: list[dict[str, Any]]  # Those that run and the latest that have ended, oldest first.
+    replicas: list[dict[str, Any]]  # The running ones and the most recently ended ones, oldest first.
     minutes: list[dict[str, Any]]  # The last hour's minutes that had traffic. `at` is a minute's start.
     failed_requests: list[dict[str, Any]]  # The latest since the service started, newest first.
 

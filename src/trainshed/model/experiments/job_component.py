@@ -16,9 +16,12 @@ def component_name(job: Job) -> str:
 
 
 def new_job_component(job: Job, name: str, display_name: str | None, run_name: str | None) -> TrialComponent:
-    """Return the component of a job that has just been created."""
+    """Return the component of a job that has just been created.
+
+    `run_name` names the component of the experiment's run in which the job was started, if there is one.
+    """
     return TrialComponent(
-        id=new_job_id(name),
+        id=new_job_id(name),  # The component's own id, which has the same form as a job's.
         name=name,
         display_name=display_name or name,
         region=job.spec.region,

@@ -19,7 +19,7 @@ _DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 class PropertyValue(NamedTuple):
     """One value in a document."""
 
-    name: str
+    name: str  # The property's dotted path.
     value: Value
     element: int = 0  # Its position in the outermost list on its path.
 
@@ -80,5 +80,5 @@ def as_number(text: str) -> float | None:
 
 
 def is_finite_number(value: object) -> TypeGuard[float]:
-    """Return whether a value from JSON is a number that a float can hold. Its integers can have any size."""
+    """Return whether a value from JSON is a number that a float can hold. A JSON integer may be too large."""
     return isinstance(value, int | float) and abs(value) <= sys.float_info.max

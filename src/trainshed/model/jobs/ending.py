@@ -18,17 +18,18 @@ class EndingKind(enum.Enum):
     DISK_FULL = "disk_full"
     STOPPED = "stopped"
     MAX_RUNTIME_EXCEEDED = "max_runtime_exceeded"
-    MAX_WAIT_EXCEEDED = "max_wait_exceeded"
-    MAX_PENDING_EXCEEDED = "max_pending_exceeded"
-    INTERRUPTED = "interrupted"
+    MAX_WAIT_EXCEEDED = "max_wait_exceeded"  # The MaxWaitTimeInSeconds of a spot job ran out.
+    MAX_PENDING_EXCEEDED = "max_pending_exceeded"  # It waited too long in the queue.
+    INTERRUPTED = "interrupted"  # As a spot instance is. The job gets another attempt.
     HOST_LOST = "host_lost"
-    STORE_OUTAGE = "store_outage"
+    STORE_OUTAGE = "store_outage"  # The agent could not get what it needed from the store.
     AGENT_ERROR = "agent_error"
 
 
 # Faults of the machine or of trainshed, and not of the job. A RetryStrategy covers them.
 PLATFORM_FAULTS = frozenset({EndingKind.HOST_LOST, EndingKind.STORE_OUTAGE, EndingKind.AGENT_ERROR})
-KEEPS_FILES = frozenset({EndingKind.UPLOAD_FAILED, EndingKind.DISK_FULL})  # The model is only on the host.
+# After these endings, the host's folder is kept, since it may hold the only copy of the model.
+KEEPS_FILES = frozenset({EndingKind.UPLOAD_FAILED, EndingKind.DISK_FULL})
 # The endings that give a job the status Stopped.
 STOPS = frozenset({EndingKind.STOPPED, EndingKind.MAX_RUNTIME_EXCEEDED, EndingKind.MAX_WAIT_EXCEEDED})
 
@@ -43,9 +44,9 @@ class Ending(Record, frozen=True, kw_only=True):
     signal: int | None = None
     oom_killed: bool = False  # It was killed for lack of memory.
     failure_text: str | None = None  # The start of /opt/ml/output/failure, if the job wrote it.
-    exit_message: str | None = None  # The start of the plan's message file, if the job wrote it.
+    exit_message: str | None = None  # The start of /opt/ml/output/message, if a processing job wrote it.
     command: str | None = None  # The script's command line, in script mode only.
-    # The hosts' files must be kept because they were not uploaded, though `kind` is not one of KEEPS_FILES.
+    # True keeps the hosts' files whatever the `kind`, as when a script failed and then its upload failed too.
     rescued: bool = False
 
     @property

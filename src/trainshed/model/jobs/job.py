@@ -61,7 +61,8 @@ class Attempt(Record, frozen=True, kw_only=True):
     started_at: float
     hosts: dict[str, Host]
     gpus: tuple[Gpu, ...] = ()
-    running_at: float | None = field(default=None, name="training_at")  # When the command started.
+    # When the command started. Stored records have it under the name `training_at`.
+    running_at: float | None = field(default=None, name="training_at")
     halt: Ending | None = None  # Set once the service has asked the attempt to end early, and says why.
     ending: Ending | None = None
     ended_at: float | None = None
@@ -72,7 +73,7 @@ class Job(Record, frozen=True, kw_only=True):
 
     id: str  # Never reused, unlike the name. Records, logs, metrics and folders are kept under it.
     spec: JobSpec
-    # The folder of its model and output. If the request's output path is a local folder, that gets copies of them.
+    # The folder of its model and output. A local output path in the request is not this folder, and gets copies.
     results: Location
     # True only for some jobs from storage format 1, in which other jobs could write to `results` too. A file's
     # time must then tell whose it is.
@@ -84,7 +85,7 @@ class Job(Record, frozen=True, kw_only=True):
     transitions: tuple[Transition, ...]
     attempts: tuple[Attempt, ...] = ()
     not_before: float = 0  # When a retry's backoff is over.
-    faults_fired: int = 0  # How many have happened of the faults that its options ask for, as a rehearsal.
+    faults_fired: int = 0  # How many of `spec.options.faults`, which simulate failures, have happened.
     environment: Environment | None = None
     packages: dict[str, str] = {}  # The version of each package that it could import. Empty for a container.
     staged: Staged | None = None  # The files that its latest attempt was given.
@@ -93,7 +94,8 @@ class Job(Record, frozen=True, kw_only=True):
     ended_at: float | None = None
     failure_reason: str | None = None
     diagnosis: Diagnosis | None = None
-    # A replica's model servers, while they pass their health checks. Their addresses hold secrets, and are never shown.
+    # For an endpoint's replica: its model servers, while they pass their health checks. Their addresses hold
+    # secrets, and are never shown.
     servers: ServerReady | None = None
     ready_at: float | None = None  # When the servers first passed their health checks.
 
@@ -146,7 +148,7 @@ class Job(Record, frozen=True, kw_only=True):
 
 
 def new_job_id(name: str) -> str:
-    """Return an id for a job of this name. No name has an underscore."""
+    """Return a new id, NAME_HEX. No job's name has an underscore, so `name_of` can take the id apart."""
     return f"{name}_{os.urandom(6).hex()}"
 
 

@@ -30,10 +30,13 @@ def unquote_hyperparameter(text: str) -> str:
 
 
 def json_or_text(text: str) -> Any:
-    """Return the value that a person means: JSON's, unless reading it as a number would change its digits."""
+    """Return the value that a person means by a text, such as one typed on the command line.
+
+    That is the text read as JSON, unless reading it as a number would change its digits.
+    """
     value = decode_hyperparameter(text)
     try:
-        json.dumps(value, allow_nan=False)
+        json.dumps(value, allow_nan=False)  # This raises for NaN and Infinity, which are not standard JSON.
     except ValueError:
         return text
     if type(value) in (int, float) and not _survives_as_number(text.strip(), value):
@@ -45,4 +48,7 @@ def _survives_as_number(text: str, value: float) -> bool:
     """Return True for 3, 0.00001 and 2e-5, and False for the version 1.10 or the commit 1234e56."""
     from decimal import Decimal
 
-    return bool(_SCIENTIFIC.fullmatch(text)) or format(Decimal(repr(value)), "f") == text
+    if _SCIENTIFIC.fullmatch(text):
+        return True
+    without_exponent = format(Decimal(repr(value)), "f")  # 1e-05 becomes 0.00001.
+    return without_exponent == text

@@ -76,21 +76,25 @@ class TuningSpec(Record, frozen=True, kw_only=True):
 
 
 class ObjectiveProgress(Record, frozen=True, kw_only=True):
-    """What early stopping has read of a trial's objective."""
+    """What early stopping has read of a trial's objective.
+
+    A step is one printed value of the objective, and its loss is that value with a sign that makes lower better.
+    """
 
     steps: int = 0
     total: float = 0  # The sum of the losses at those steps.
     # The trial's score at each step where trials are compared: the loss for Hyperband, else the mean loss so far.
     marks: tuple[float, ...] = ()
     last_at: float = 0  # The time of the last value that was read.
-    read_at_last: int = 0  # How many values of the time `last_at` have been read.
+    # Values can share a time. This many with the time `last_at` have been read, and the next read skips them.
+    read_at_last: int = 0
 
 
 class TuningTrial(Record, frozen=True, kw_only=True):
     """One training job of a tuning job, with its hyperparameters and its result."""
 
     name: str  # Its training job's.
-    job_id: str = ""  # Chosen before the job is made. Empty in a trial that is only checked.
+    job_id: str = ""  # Chosen before the job is made. Empty in the sample trial that validates a request.
     number: int  # From 1.
     definition: int = 0  # An index into the spec's `definitions`.
     hyperparameters: dict[str, str]  # The tuned ones.
@@ -153,6 +157,7 @@ class Tuning(Resource, frozen=True, kw_only=True):
             return Status.IN_PROGRESS
         if self.ended_at is not None:
             return self.outcome.status
+        # The outcome is decided, but the tuning job has not ended yet.
         return Status.STOPPING if self.outcome.status is Status.STOPPED else Status.IN_PROGRESS
 
 

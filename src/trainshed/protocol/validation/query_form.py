@@ -14,7 +14,7 @@ from trainshed.protocol.validation.shapes import ServiceModel, Shape
 def form_document(model: ServiceModel, operation: str, form: Mapping[str, str]) -> object:
     """Return the form as a document, which is still to be checked against the model."""
     # A shape is a type in botocore's model. That of an operation's request is named `@OPERATION`.
-    return _read(model.shapes, f"@{operation}", form, "") or {}
+    return _read(model.shapes, f"@{operation}", form, path="") or {}
 
 
 def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path: str) -> object:
@@ -22,11 +22,12 @@ def _read(shapes: Mapping[str, Shape], name: str, form: Mapping[str, str], path:
     shape = shapes[name]
     if shape.type == "structure":
         prefix = f"{path}." if path else ""
-        members = {
-            member: _read(shapes, ref.shape, form, prefix + member) for member, ref in shape.members.items()
+        fields = {
+            field: _read(shapes, ref.shape, form, prefix + field) for field, ref in shape.members.items()
         }
-        return {member: value for member, value in members.items() if value is not None} or None
-    if shape.member is not None:  # The shape is a list.
+        return {field: value for field, value in fields.items() if value is not None} or None
+    if shape.member is not None:
+        # The shape is a list, whose items are at PATH.member.1, PATH.member.2 and so on.
         items: list[object] = []
         while True:
             item = _read(shapes, shape.member.shape, form, f"{path}.member.{len(items) + 1}")

@@ -111,6 +111,7 @@ class PackageSummaries:
         return {
             "kind": job.ref.kind.value,
             "name": job.ref.name,
+            # There is nothing to refer to if the job has been deleted since.
             "reference": self.jobs.reference(job.ref) if self.store.jobs.exists(job.id) else None,
             "parent": {"kind": job.parent.kind.value, "name": job.parent.name} if job.parent else None,
             "image": job.image,
@@ -123,7 +124,7 @@ class PackageSummaries:
 
 def summarize_group(registry: Registry, group: ModelPackageGroup) -> GroupSummary:
     """Return a group's row in the list."""
-    versions = registry.versions(group.name)
+    versions = registry.versions(group.name)  # The packages' names, newest first.
     approved = registry.versions(group.name, Approval.APPROVED)
     return {
         "name": group.name,
@@ -159,6 +160,7 @@ async def _change(objects: Objects, source: Source) -> str | None:
 
 
 def _object_change(objects: Objects, location: S3Location, source: Source) -> str | None:
+    """Return what `_change` does, for a source that is one object or all the objects under a prefix."""
     if objects.links.get(location.bucket):
         return None  # A linked bucket's objects are not in our index.
     exact = objects.find(location.bucket, location.key)
@@ -166,11 +168,12 @@ def _object_change(objects: Objects, location: S3Location, source: Source) -> st
     if not found:
         return "deleted"
     if exact and exact.etag == source.version:
-        return None  # The same code was uploaded again.
+        return None  # The content is what was read, even if it was uploaded again since.
     return "changed" if any(stored.modified_at > source.read_at for stored in found) else None
 
 
 def _local_change(path: str, source: Source) -> str | None:
+    """Return what `_change` does, for a folder by its recorded digest, if any, and for a file by its time."""
     try:
         if os.path.isdir(path):
             has_changed = bool(source.version) and read_folder_state(Path(path)).digest != source.version
@@ -182,6 +185,7 @@ def _local_change(path: str, source: Source) -> str | None:
 
 
 def _serves(endpoint: Endpoint, package: ModelPackage) -> bool:
+    """Return whether one of the endpoint's models was made from the package."""
     # A model that is older than the package was made from a deleted package of that name.
     models = endpoint.shown.models.values()
     return any(package.name in model.packages and model.created_at >= package.created_at for model in models)

@@ -26,6 +26,7 @@ from trainshed.wire.http.rights import authorize
 from trainshed.wire.http.sessions import SESSION_S, Sessions
 
 PATH = "/_trainshed/console/"
+# `wire/app.py` adds these to the answers. They keep other sites and injected scripts out of the pages.
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -43,7 +44,7 @@ _TICKET_TIMEOUT_S = 2
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _MAX_TICKET_BYTES = 200
-_MAX_BODY_BYTES = 32 << 20  # Of a pasted log.
+_MAX_BODY_BYTES = 32 << 20  # Large enough for a log that a user pastes.
 
 
 @dataclass
@@ -55,10 +56,12 @@ class Console:
     api: OwnApi
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        """Answer any request under PATH, once its Host, and for the API its Origin and cookie, are checked."""
+        """Answer with an asset or from the API, or redirect to PATH a request that is not under it."""
         host = request.headers.get("Host", "").lower()
-        # A web page can point its own name at this machine, and would then share our origin.
-        if not _LOOPBACK.fullmatch(host) and not self.sessions.vouches_for(host):
+        # In DNS rebinding, another site points its own name at this machine, so that its pages count as ours. So the
+        # Host must be a loopback name, or one by which a key's holder has reached the service.
+        is_known_host = _LOOPBACK.fullmatch(host) or self.sessions.vouches_for(host)
+        if not is_known_host:
             raise AwsError(
                 "Forbidden",
                 f"The console does not answer to {host!r}. Use the link from `trainshed console`.",
@@ -70,23 +73,23 @@ class Console:
         if not path.startswith("api/"):
             return _asset(request, path or "index.html")
         _check_origin(request, host)
-        response = await self._answer(request, cookie=_cookie_name(host))
+        response = await self._answer(request, cookie_name=_cookie_name(host))
         if not response.prepared:
             response.headers["Cache-Control"] = "no-store"
         return response
 
-    async def _answer(self, request: web.Request, *, cookie: str) -> web.StreamResponse:
+    async def _answer(self, request: web.Request, *, cookie_name: str) -> web.StreamResponse:
         """Sign the browser in or out, or else pass its call on with the key of its session."""
         route = f"{request.method} {request.path.removeprefix(f'{PATH}api/')}"
         if route == "POST session":
-            return await self._sign_in(request, cookie)
-        secret = request.cookies.get(cookie, "")
+            return await self._sign_in(request, cookie_name)
+        secret = request.cookies.get(cookie_name, "")
         if (key := self.sessions.key_of(secret)) is None:
             raise AwsError("SignedOut", "This browser is not signed in. Run `trainshed console`.", 401)
         if route == "DELETE session":
             self.sessions.close(secret)
             response = web.json_response({})
-            response.del_cookie(cookie, path=PATH)
+            response.del_cookie(cookie_name, path=PATH)
             return response
         if route == "GET session":
             return web.json_response({})
@@ -107,7 +110,8 @@ class Console:
         call = Call(request=request, body=content, key=key, region=config.region)
         return await route.handler(call)
 
-    async def _sign_in(self, request: web.Request, cookie: str) -> web.Response:
+    async def _sign_in(self, request: web.Request, cookie_name: str) -> web.Response:
+        """Exchange the ticket in the body for a session, and set a cookie with the session's secret."""
         reading = body.collect(
             body.stream(request), limit_bytes=_MAX_TICKET_BYTES, declared_bytes=request.content_length
         )
@@ -123,7 +127,7 @@ class Console:
         response = web.json_response({})
         secure = request.headers["Origin"].startswith("https:")
         response.set_cookie(
-            cookie, secret, max_age=SESSION_S, path=PATH, httponly=True, samesite="Strict", secure=secure
+            cookie_name, secret, max_age=SESSION_S, path=PATH, httponly=True, samesite="Strict", secure=secure
         )
         return response
 
@@ -132,8 +136,11 @@ def _check_origin(request: web.Request, host: str) -> None:
     """Raise unless one of our own pages sent the request. SameSite is not enough, since it ignores ports."""
     origin = request.headers.get("Origin")
     # Browsers leave Origin out of a GET to the same origin, and send it with every request that changes data.
-    is_ours = request.method == "GET" if origin is None else origin in (f"http://{host}", f"https://{host}")
-    if not is_ours or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+    is_get_without_origin = origin is None and request.method == "GET"
+    is_ours = is_get_without_origin or origin in (f"http://{host}", f"https://{host}")
+    # "none" means that the user made the request, as by typing the address.
+    is_from_elsewhere = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
+    if is_from_elsewhere or not is_ours:
         raise AwsError("Forbidden", "The console takes requests from its own pages only.", 403)
 
 

@@ -21,11 +21,12 @@ def waits_for_continue(request: web.Request) -> bool:
 async def stream(request: web.Request) -> AsyncIterator[bytes]:
     """Yield the whole body in pieces. Raises AwsError for one that is cut, stalls or only trickles."""
     content = request.content
-    patience_s = float(IDLE_TIMEOUT_S)  # Waiting uses it up, and data earns it back.
+    # How much longer we will wait. Waiting uses it up, and every MIN_BYTES_PER_S bytes earn a second back.
+    patience_s = float(IDLE_TIMEOUT_S)
     try:
         if waits_for_continue(request):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            # aiohttp takes any output for the start of the final response.
+            # Otherwise aiohttp would think that the real response has begun, and no error could be sent.
             request.writer.output_size = 0
         while not content.at_eof():
             if not (data := content.read_nowait()):

@@ -12,9 +12,9 @@ _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
 def check_read(stored: StoredObject, headers: Mapping[str, str], *, prefix: str = "") -> bool:
-    """Raise if a precondition fails. Return False if the client already has this content.
+    """Return True if the content is to be sent, and False if the client has it. Raises if a precondition fails.
 
-    `prefix` comes before each header's name, as it does in the conditions on a copy's source.
+    `prefix` comes before each header's name. For a copy's source it is `x-amz-copy-source-`.
     """
     modified_at = int(stored.modified_at)
     # In each of the two pairs of headers, the one with a time counts only without the one with an ETag.
@@ -54,8 +54,9 @@ def check_write(request: S3Request) -> None:
         if wanted is not None:
             raise no_such_key(request.key)
         return
+    # An SDK repeats a write whose answer was lost. If an earlier try stored this object, the retry must not fail.
     if current.details.write_id and current.details.write_id == write_id(request):
-        return  # An earlier try of this very write has stored it.
+        return
     if unwanted is not None:
         raise precondition_failed("If-None-Match")
     if wanted is not None and not etag_matches(wanted, current):
@@ -81,6 +82,7 @@ def write_id(request: S3Request) -> str:
 
 
 def etag_matches(header: str, stored: StoredObject) -> bool:
+    """Return whether a list of ETags, such as `"abc", W/"def"`, has the object's ETag or the wildcard `*`."""
     return any(tag.strip().removeprefix("W/").strip('"') in ("*", stored.etag) for tag in header.split(","))
 
 

@@ -13,13 +13,16 @@ _BUCKETS_PER_DOUBLING = 8
 
 
 class Durations(Struct):
-    """A histogram of durations in microseconds. Each bucket's bound is 9% above the one before."""
+    """A histogram of durations in microseconds.
+
+    The upper bound of bucket N is 2 ** (N / 8), so each bound is 9% above the one before.
+    """
 
     count: int = 0
     total: float = 0
     minimum: float = 0
     maximum: float = 0
-    buckets: dict[int, int] = {}  # How many are in each bucket, by its number. See `_bound_us`.
+    buckets: dict[int, int] = {}  # How many are in each bucket, by its number.
 
     def add(self, duration_us: float) -> None:
         self.minimum = min(self.minimum, duration_us) if self.count else duration_us
@@ -40,7 +43,7 @@ class Durations(Struct):
             self.buckets[bucket] = self.buckets.get(bucket, 0) + count
 
     def percentile(self, percent: float) -> float | None:
-        """Return the duration that this share of all do not exceed, at most 9% too high. None if it is empty."""
+        """Return a percentile, such as the median for 50, or None with no durations. It is at most 9% too high."""
         seen = 0
         for bucket in sorted(self.buckets):
             seen += self.buckets[bucket]
@@ -57,11 +60,12 @@ class Tally(Struct):
     """The invocations of one variant in some period."""
 
     invocations: int = 0
-    errors_4xx: int = 0  # By the model's HTTP status, or by ours if we refused the request.
+    errors_4xx: int = 0  # The status is the model's, or trainshed's own if it refused the request.
     errors_5xx: int = 0  # Counted likewise. It includes the requests that got no answer.
     model_errors: int = 0  # How many of the 4xx and 5xx errors reached a model.
     model_latency: Durations = field(default_factory=Durations)
-    overhead_latency: Durations = field(default_factory=Durations)  # Includes the wait for a replica.
+    # From a request's arrival until it is sent to the model. That includes the wait for a replica.
+    overhead_latency: Durations = field(default_factory=Durations)
 
     @property
     def errors(self) -> int:
@@ -77,7 +81,7 @@ class Tally(Struct):
 
 
 class FailedInvocation(Record, frozen=True, kw_only=True):
-    """What is remembered of a request that failed. Its body is not."""
+    """The record of a request that failed. The request's body is not kept."""
 
     at: float
     variant: str

@@ -59,6 +59,7 @@ def settle_limits(settings: BatchSettings, offered: object) -> Limits:
     """Return each limit from the job's settings, or else from the model's server, or else AWS's default.
 
     `offered` is the JSON with which that server answered GET /execution-parameters. It may be anything.
+    A limit that the job leaves open is lowered, so that size times concurrency stays within MAX_MB_IN_FLIGHT.
     """
     wishes = offered if isinstance(offered, dict) else {}
     single_record = settings.single_record
@@ -66,14 +67,14 @@ def settle_limits(settings: BatchSettings, offered: object) -> Limits:
         single_record = wishes.get("BatchStrategy") in ("SINGLE_RECORD", "SingleRecord")
     payload_mb = settings.max_payload_mb
     if payload_mb is None:
-        payload_mb = _count(wishes.get("MaxPayloadInMB"), DEFAULT_PAYLOAD_MB)
+        payload_mb = _whole_number(wishes.get("MaxPayloadInMB"), default=DEFAULT_PAYLOAD_MB)
         payload_mb = min(payload_mb, max(MAX_MB_IN_FLIGHT // (settings.concurrency or 1), 1))
     concurrency = settings.concurrency
     if concurrency is None:
-        concurrency = _count(wishes.get("MaxConcurrentTransforms"), 1)
+        concurrency = _whole_number(wishes.get("MaxConcurrentTransforms"), default=1)
         concurrency = min(concurrency, MAX_MB_IN_FLIGHT // (payload_mb or 1))
     return Limits(single_record, payload_mb, max(concurrency, 1))
 
 
-def _count(value: object, default: int) -> int:
+def _whole_number(value: object, *, default: int) -> int:
     return value if type(value) is int and value >= 0 else default  # `isinstance` would take a bool too.

@@ -33,11 +33,15 @@ def attempt_ending(attempt: Attempt) -> Ending:
     endings = [_host_ending(host) for host in hosts_by_failure(attempt)]
     ending = min(endings, key=_precedence)
     halt = attempt.halt  # Why the service asked it to end early, if it did.
-    # A failed upload or a full disk must still show, since the only copy of the results is then on the host.
-    if halt is None or ending.kind in KEEPS_FILES:
+    if halt is None:
         return ending
-    # Scripts that all ended before an interruption or a lost host reached them keep their own ending.
-    if halt.kind in STOPS or any(each.kind is halt.kind for each in endings):
+    # A failed upload or a full disk must still show, since the only copy of the results is then on the host.
+    if ending.kind in KEEPS_FILES:
+        return ending
+    # A stop or a time limit always counts. Another halt, such as a spot interruption, counts only if it ended
+    # some host: if every script had ended by itself first, their own ending stands.
+    halt_counts = halt.kind in STOPS or any(each.kind is halt.kind for each in endings)
+    if halt_counts:
         return replace(ending, kind=halt.kind, message=halt.message)
     return ending
 
@@ -59,7 +63,7 @@ def _precedence(ending: Ending) -> int:
         return 2
     if ending.kind is EndingKind.SUCCEEDED:
         return 3
-    return 1
+    return 1  # Any other ending, such as a failure of the script.
 
 
 def _host_ending(host: Host) -> Ending:

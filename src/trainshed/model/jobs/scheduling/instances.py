@@ -9,9 +9,10 @@ import re
 from trainshed.model.record import Record
 
 GIB = 1024**3
+# A key is the first letter of a general family, which has no GPUs, or the whole name of a GPU family.
 _GIB_PER_VCPU = {"c": 2, "m": 4, "r": 8, "g4dn": 4, "g5": 4, "g6": 4, "g6e": 8, "g7e": 8, "p3": 7.625}
-# Families such as `m5`, `c6i` and `c7i-flex`. The group is a key of the table above.
-_GENERAL_FAMILY = re.compile(r"([cmr])[4-8](?:i|d|i-flex)?")
+# The general families, such as `m5`, `c6i` and `c7i-flex`.
+_GENERAL_FAMILY = re.compile(r"(?P<letter>[cmr])[4-8](?:i|d|i-flex)?")
 # (vCPUs, GiB) of the types that follow no rule.
 _IRREGULAR: dict[str, tuple[int, float | None]] = {
     "t3.medium": (2, 4),
@@ -48,7 +49,8 @@ _IRREGULAR: dict[str, tuple[int, float | None]] = {
     "trn1n.32xlarge": (128, 512),
     "trn2.48xlarge": (192, 2048),
 }
-# Family: (GiB of each GPU or None if unknown, the number of GPUs of each size that has more than one).
+# For each GPU family: the GiB of one GPU (None if unknown), and the number of GPUs by size.
+# A size that is not listed has one GPU.
 _GPUS: dict[str, tuple[int | None, dict[str, int]]] = {
     "g4dn": (16, {"12xlarge": 4}),
     "g5": (24, {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}),
@@ -91,14 +93,14 @@ def instance_size(instance_type: str) -> InstanceSize | None:
         vcpus, memory_gib = _IRREGULAR[f"{family}.{size}"]
     elif (general or family in _GPUS) and size != "medium":
         vcpus = 2 if size == "large" else 4 * int(multiple or 1)
-        gib_per_vcpu = _GIB_PER_VCPU.get(general[1] if general else family)
+        gib_per_vcpu = _GIB_PER_VCPU.get(general["letter"] if general else family)
         memory_gib = gib_per_vcpu * vcpus if gib_per_vcpu else None
     else:
         return None
-    gpu_gib, counts = _GPUS.get(family, (None, {}))
+    gpu_gib, gpus_by_size = _GPUS.get(family, (None, {}))
     return InstanceSize(
         vcpus=vcpus,
         memory_bytes=int(memory_gib * GIB) if memory_gib else None,
-        gpus=counts.get(size, 1) if family in _GPUS else 0,
+        gpus=gpus_by_size.get(size, 1) if family in _GPUS else 0,
         gpu_memory_bytes=gpu_gib * GIB if gpu_gib else None,
     )

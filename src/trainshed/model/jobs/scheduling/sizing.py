@@ -1,4 +1,8 @@
-"""How a job's instance type compares with this machine, and with what the job used."""
+"""Applies the size of a job's instance type, which `instances.py` gives, to the job.
+
+Before the job runs, the type decides how many GPUs each host wants and gets. Afterwards, `misfits` warns if the job
+used more than that type has on AWS.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,10 +15,13 @@ from trainshed.model.jobs.scheduling.instances import GIB, instance_size
 from trainshed.model.jobs.spec import JobSpec
 from trainshed.model.plans.plan import Gpu
 
+_CORES_TOLERANCE = 0.5  # A measured peak may exceed the vCPUs by this much without a warning.
+
 
 def gpus_wanted(spec: JobSpec, installed: int) -> int:
-    """Return how many GPUs all of the job's hosts want. `local_gpu` means all that the machine has."""
+    """Return how many GPUs the job's hosts want in total, on a machine that has `installed` of them."""
     if any(group.instance_type == "local_gpu" for group in spec.instance_groups):
+        # This type asks for all GPUs. It asks for at least one, so that a machine with none gives a notice.
         return max(installed, 1)
     return sum(host_gpu_wishes(spec, installed).values())
 
@@ -41,23 +48,24 @@ def split_gpus(spec: JobSpec, gpus: Sequence[Gpu]) -> dict[str, list[Gpu]]:
     """
     wishes = host_gpu_wishes(spec, len(gpus))
     shares: dict[str, list[Gpu]] = {host: [] for host in wishes}
-    left = list(gpus)
     if not gpus:
         return shares
+    undealt = list(gpus)
     while wanting := [host for host in wishes if len(shares[host]) < wishes[host]]:
-        if len(left) < len(wanting):
-            # Another round would be uneven, so only the hosts that have none get one.
+        if len(undealt) < len(wanting):
+            # There are too few for a whole round, so the dealing ends. If this is the first round, the hosts
+            # have nothing yet, and each gets one GPU, which it may have to share.
             for number, host in enumerate(wanting):
                 if not shares[host]:
                     shares[host].append(gpus[number % len(gpus)])
             break
         for host in wanting:
-            shares[host].append(left.pop(0))
+            shares[host].append(undealt.pop(0))
     return shares
 
 
 def peak_usage(job: Job) -> Usage:
-    """Return the most that any of the job's hosts used, but with the CPU time of all."""
+    """Return the highest value of each measure among the job's hosts and attempts. CPU time alone is summed."""
     usages = [host.usage for attempt in job.attempts for host in attempt.hosts.values()]
     peaks: dict[str, Any] = {}
     for name in Usage.__struct_fields__:
@@ -83,7 +91,7 @@ def misfits(job: Job) -> Iterator[str]:
         )
     if spec.volume_size_gb and peak.disk_bytes > spec.volume_size_gb * GIB:
         yield _misfit("disk, inputs included", peak.disk_bytes, spec.volume_size_gb * GIB, "its volume")
-    if size.vcpus and peak.cpu_cores > size.vcpus + 0.5:
+    if size.vcpus and peak.cpu_cores > size.vcpus + _CORES_TOLERANCE:
         yield f"The job used {peak.cpu_cores:.0f} cores and {instance_type} has {size.vcpus}: it would be slower."
 
 

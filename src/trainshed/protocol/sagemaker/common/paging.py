@@ -28,15 +28,15 @@ class Paging:
         self.size: int = request.get("MaxResults", 10)
         self._token: str = request.get("NextToken") or ""
 
-    def last_key(self, kind: type[T]) -> T | None:
-        """Return the last key of the previous page, decoded as the type `kind`, or None on the first page."""
+    def last_key(self, key_type: type[T]) -> T | None:
+        """Return the last key of the previous page, decoded as `key_type`, or None on the first page."""
         if not self._token:
             return None
         try:
             content = base64.urlsafe_b64decode(self._token)
             sort_by, descending, key = msgspec.json.decode(content, type=tuple[str, bool, msgspec.Raw])
             if (sort_by, descending) == (self.sort_by, self.descending):
-                return msgspec.json.decode(key, type=kind)
+                return msgspec.json.decode(key, type=key_type)
         except (ValueError, msgspec.DecodeError, RecursionError):
             pass
         raise InvalidRequest(
@@ -59,4 +59,5 @@ class Paging:
         elif last:
             keys = [key for key in keys if key > last]
         page = [items[key] for key in keys[: self.size]]
-        return page, self.continuation(keys[self.size - 1] if len(keys) > self.size else None)
+        has_more = len(keys) > self.size
+        return page, self.continuation(keys[self.size - 1] if has_more else None)

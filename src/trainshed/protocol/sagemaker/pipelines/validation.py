@@ -1,7 +1,12 @@
-"""Finds the mistakes in a definition that can be seen before anything runs.
+"""Finds the mistakes in a pipeline's definition that can be seen before anything runs.
 
 Creating or updating a pipeline calls `validate_definition`. It refuses only what could never work: anything that
 depends on a value not yet known is left to start_check.py, or to the step.
+
+An expression, such as `{"Get": "Parameters.Epochs"}`, stands for a value that is known only when the pipeline runs.
+Its type can often be known now. A shape is a type in botocore's model of the SageMaker API, and types here have the
+shapes' names, such as `string` and `structure`. The checks are that each expression names something that exists, and
+that its type suits the place where it stands. `blaming(place)` puts the place before the message of any error.
 """
 
 from contextlib import suppress
@@ -27,7 +32,8 @@ from trainshed.protocol.sagemaker.pipelines.arguments import VALUE_TYPES, fit_ar
 from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
 from trainshed.protocol.validation.shapes import NUMBER_TYPES, Shape
 
-_ROOTS = ("Parameters", "Steps", *VARIABLE_NAMES)
+_ROOTS = ("Parameters", "Steps", *VARIABLE_NAMES)  # The words with which a Get may start.
+# The type of shape for each type that a parameter or a step's output can be declared with.
 _SHAPE_TYPES: dict[ValueType, str] = {
     "String": "string",
     "Integer": "integer",
@@ -52,25 +58,26 @@ def validate_definition(text: str) -> Definition:
 
 
 class _Checker:
-    """Checks the steps of one definition. A type here is that of a shape, such as `string` or `structure`."""
+    """Checks the steps and the expressions of one definition."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
 
     def check_step(self, step: Step) -> None:
+        """Raise PipelineError for the first mistake in the step."""
         for expression in step.expressions:
-            self.type_of(expression)
-        if step.type in STEP_APIS:
-            fit_arguments(STEP_APIS[step.type], step.arguments, self._check_fit)
+            self.type_of(expression)  # This raises for an unknown name.
+        if step.type in STEP_APIS:  # The step calls a Create operation, and its Arguments are the request.
+            fit_arguments(STEP_APIS[step.type], step.arguments, on_expression=self._check_fit)
         if step.type is StepType.CONDITION:
-            check_conditions(step.arguments["Conditions"], self._stand_in)
+            check_conditions(step.arguments["Conditions"], stand_in=self._stand_in)
         if step.type is StepType.LAMBDA and not step.function_arn:
             raise PipelineError("A Lambda step needs a FunctionArn.")
         for file in step.property_files:
             _require_output(step, file.output_name)
         expiry = step.cache_config.expire_after
         if step.cache_config.enabled and expiry and not function_of(expiry):
-            duration_s(expiry)
+            duration_s(expiry)  # This raises if it is not a duration.
 
     def type_of(self, expression: dict[str, Any]) -> str | None:
         """Return the type of an expression's result, or None if that is not known. Raises for an unknown name."""
@@ -101,14 +108,15 @@ class _Checker:
         return "string"
 
     def _check_fit(self, expression: dict[str, Any], place: Shape) -> dict[str, Any]:
-        """Return the expression. Raises if no value of its type could stand in this place."""
+        """Return the expression as it is. Raises if no value of its type could fill a field of the shape `place`."""
         given = self.type_of(expression)
         if given is None:
             return expression
         name = expression.get(GET, "a Std:Join")
         if not _may_convert(given, place.type):
             raise PipelineError(f"The type {place.type} is needed, and {name} has the type {given}.")
-        # A text may or may not convert to a number. A parameter's default shows which kind of text it is.
+        # Types alone cannot tell whether a text converts: "5" is a number and "many" is not. So if the expression
+        # names a parameter, its default is tried.
         parameter = self._definition.parameters.get(name.removeprefix("Parameters."))
         if parameter and parameter.default_value and place.type in VALUE_TYPES:
             with blaming(f"The type {place.type} is needed, and {name} has the type {given}"):
@@ -159,8 +167,10 @@ def _type_of_property(step: Step, path: Path) -> str | None:
         if name not in names:
             raise unknown_name("property file", name, names)
         return "string"
+    # An output can be chosen by its name, as in `ProcessingOutputConfig.Outputs['train'].S3Output.S3Uri`.
     if path[:2] == ("ProcessingOutputConfig", "Outputs") and len(path) > 2 and isinstance(path[2], str):
         _require_output(step, path[2])
+    # The other properties are the fields of responses, such as DescribeTrainingJob's for a training step.
     members = {}
     for shape_name in STEP_APIS[step.type].property_shapes:
         members.update(SAGEMAKER.shapes[shape_name].members)
@@ -173,7 +183,7 @@ def _shape_at(shape: Shape, path: Path) -> Shape:
         if shape.type == "structure":
             _require_property(part, list(shape.members))
             inner = shape.members[str(part)]
-        elif item := shape.member or shape.value:
+        elif item := shape.member or shape.value:  # The shape of a list's items, or of a map's values.
             inner = item
         else:
             raise PipelineError(f"A {shape.type} has no part {part!r}.")

@@ -16,6 +16,7 @@ from trainshed.protocol.sagemaker.processing.data import parse_inputs, parse_out
 from trainshed.protocol.sagemaker.processing.unserved import refuse_unserved, stored_field_notices
 from trainshed.protocol.validation.shapes import Document
 
+# The option warm forks a job from a process that has its imports loaded, so it needs a Python script.
 _STARTS_COLD = "The option warm has no effect on a processing job unless its command is `python SCRIPT`."
 _EXTENSIONS = local_extensions("ProcessingInstanceType")  # Allows local mode's types, and file:// URIs.
 
@@ -60,12 +61,15 @@ def parse_create_request(
     )
     if options.warm and not runs_python_script(spec):
         spec = replace(spec, notices=(_STARTS_COLD, *spec.notices))
+    # As on AWS, the job can read its own request from a file.
     spec = replace(spec, config_file=config_file_text(request, spec))
     return JobRequest(spec, request, read_tags(request))
 
 
 def _instance_group(cluster: Document) -> InstanceGroup:
+    """Return the job's instances: those of InstanceType, or of the first of the InstancePreferences."""
     refuse_selected_fields(cluster, "ClusterConfig")
-    if ("InstanceType" in cluster) == ("InstancePreferences" in cluster):
+    has_exactly_one = ("InstanceType" in cluster) != ("InstancePreferences" in cluster)
+    if not has_exactly_one:
         raise InvalidRequest("ClusterConfig needs exactly one of InstanceType and InstancePreferences.")
     return chosen_instances(cluster)

@@ -15,17 +15,18 @@ from trainshed.protocol.sagemaker.common.fields import refuse_repeats
 from trainshed.protocol.sagemaker.common.paths import check_path_length, request_location
 from trainshed.protocol.validation.shapes import Document
 
-_MAX_NAME_BYTES = MAX_NAME_BYTES - 16  # In Pipe mode, a pipe has its input's name and then a number.
+# A file name's limit, less room for the number that Pipe mode adds to an input's name to name its pipe.
+_MAX_NAME_BYTES = MAX_NAME_BYTES - 16
 
 
 def parse_inputs(inputs: Sequence[Document], *, owner: bool) -> tuple[Channel, ...]:
-    """Return a channel for each input but those that the job fetches itself, or raise InvalidRequest."""
+    """Return a channel for each input, or raise InvalidRequest. An AppManaged one has none: the job fetches it."""
     refuse_repeats("InputName", (each["InputName"] for each in inputs))
     return tuple(_channel(each, owner) for each in inputs if not each.get("AppManaged"))
 
 
 def parse_outputs(outputs: Sequence[Document], *, owner: bool) -> tuple[JobOutput, ...]:
-    """Return each output but those that the job uploads itself, or raise InvalidRequest."""
+    """Return the outputs, or raise InvalidRequest. An AppManaged one is left out: the job uploads it."""
     refuse_repeats("OutputName", (each["OutputName"] for each in outputs))
     return tuple(_output(each, owner) for each in outputs if not each.get("AppManaged"))
 

@@ -33,7 +33,7 @@ def summarize_job(job: Job) -> Document:
 
 
 def with_defaults(request: Document, spec: JobSpec) -> Document:
-    """Return the Create request without its tags, and with what it left out filled in, since clients read that."""
+    """Return the Create request without its tags, and with defaults filled in, since clients read those fields."""
     filled = without_tags(request)
     filled["ProcessingInputs"] = [_input(each) for each in request.get("ProcessingInputs", ())]
     if config := request.get("ProcessingOutputConfig"):
@@ -54,6 +54,7 @@ def _input(sent: Document) -> Document:
 
 
 def _cluster(sent: Document, spec: JobSpec) -> Document:
+    """Return the ClusterConfig with the instances that the job got, also if it only gave InstancePreferences."""
     (group,) = spec.instance_groups
-    # The SDKs expect as many log streams as InstanceCount says.
+    # InstanceCount is always given, since the SDKs expect as many log streams as it says.
     return {**sent, "InstanceCount": group.count, **selected_fields(sent, group)}

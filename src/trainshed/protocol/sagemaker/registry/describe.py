@@ -13,7 +13,7 @@ from trainshed.protocol.errors import InvalidRequest
 from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.validation.shapes import Document
 
-# The members, at any depth, whose value may be the address of such a file.
+# The members, at any depth, whose value may be the address of a file that a package copies.
 _FILE_MEMBERS = ("ModelDataUrl", "S3Uri", "SAGEMAKER_SUBMIT_DIRECTORY")
 _SUMMARY_FIELDS = ("ModelPackageDescription", "ModelLifeCycle", "ModelPackageRegistrationType")
 
@@ -79,7 +79,7 @@ def deployed_containers(package: ModelPackage, sent: Document) -> list[Document]
     The containers read the package's copies. Raises InvalidRequest if the package may not be deployed.
     """
     if package.group and package.status is not Approval.APPROVED:
-        assert package.status is not None
+        assert package.status is not None  # A package in a group always has an approval status.
         raise InvalidRequest(
             f'Invalid approval status "{aws_name(package.status)}": the model package {package.name}'
             " must be approved before a model is made from it.",
@@ -110,7 +110,10 @@ def with_originals(document: Document, files: Iterable[KeptFile]) -> Document:
 
 
 def _replaced(value: Any, addresses: Mapping[str, str], member: str = "") -> Any:
-    """Return a deep copy of a member's value, in which each file that is in `addresses` has its new address."""
+    """Return a deep copy of a value, in which each file that is in `addresses` has its new address.
+
+    `member` is the key under which the value stands in its dictionary, if it is in one.
+    """
     if isinstance(value, dict):
         return {name: _replaced(item, addresses, name) for name, item in value.items()}
     if isinstance(value, list):

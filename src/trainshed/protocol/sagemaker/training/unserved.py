@@ -23,7 +23,7 @@ MAX_HOSTS = 1024
 _ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.[^/]+/([^:@]+)")
 _BRING_A_SCRIPT = "Give a training image and your own script (entry_point)."
 
-# Fields that are refused whatever their value, each with the way round it.
+# Fields that `create.py` refuses whatever their value, each with the way round it.
 REFUSED_FIELDS = {
     "ServerlessJobConfig": _BRING_A_SCRIPT,
     "AlgorithmSpecification.AlgorithmName": _BRING_A_SCRIPT,
@@ -31,13 +31,13 @@ REFUSED_FIELDS = {
 }
 
 
-def _debugger_set(hook: Document) -> bool:
+def _has_more_than_output_path(config: Document) -> bool:
     # The SDK sends every job a DebugHookConfig with only S3OutputPath, so that alone is not the user's wish.
-    return any(value for name, value in hook.items() if name != "S3OutputPath")
+    return any(value for name, value in config.items() if name != "S3OutputPath")
 
 
 def _profiler_set(config: Document) -> bool:
-    return not config.get("DisableProfiler") and _debugger_set(config)
+    return not config.get("DisableProfiler") and _has_more_than_output_path(config)
 
 
 def _profiler_rules_set(rules: list[Document]) -> bool:
@@ -68,10 +68,10 @@ STORED_FIELDS = {
     "ModelPackageConfig": "the model is not registered",
     "DetailedObservabilityConfig": "no detailed metrics are collected",
 }
-# For these, a value that is not empty may still ask for nothing.
+# These fields can have a value and still ask for nothing. Each gets its notice only if its test returns True.
 _SET_TESTS: SetTests = {
     "ResourceConfig.InstancePlacementConfig": any_set,
-    "DebugHookConfig": _debugger_set,
+    "DebugHookConfig": _has_more_than_output_path,
     "ProfilerConfig": _profiler_set,
     "ProfilerRuleConfigurations": _profiler_rules_set,
     "RemoteDebugConfig": any_set,
@@ -89,8 +89,8 @@ def refuse_unserved_job(spec: JobSpec) -> None:
         )
     _refuse_closed_algorithm(spec)
     has_servers = spec.hyperparameters.get("sagemaker_parameter_server_enabled", "").lower() == "true"
-    contents = parse_image(spec.image)
-    if has_servers and host_count > 1 and "mxnet" in (contents.framework, contents.backend):
+    image = parse_image(spec.image)
+    if has_servers and host_count > 1 and "mxnet" in (image.framework, image.backend):
         raise unserved(
             "MXNet's parameter_server distribution", "Train on one instance, or use Horovod with the mpi one."
         )
@@ -106,6 +106,7 @@ def _refuse_closed_algorithm(spec: JobSpec) -> None:
     if not image:
         return
     account, repository = image.groups()
+    # The job can run if the image is the user's own, if it brings its own code, or if we supply the algorithm.
     if account == ACCOUNT or brings_own_program(spec) or built_in_algorithm(spec):
         return
     if repository in CLOSED_ALGORITHMS:

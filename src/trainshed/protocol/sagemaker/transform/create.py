@@ -30,7 +30,7 @@ from trainshed.protocol.validation.shapes import Document
 
 INPUT_NAME = "input"
 _OUTPUT_NAME = "predictions"
-_EXTENSIONS = local_extensions("TransformInstanceType")
+_EXTENSIONS = local_extensions("TransformInstanceType")  # Allows local mode's types, and file:// URIs.
 # The fields that have no effect here, though Describe shows them. Each has what happens instead, for a notice.
 STORED_FIELDS = {
     "TransformOutput.KmsKeyId": "outputs are encrypted only where they go to a linked bucket on AWS",
@@ -43,12 +43,15 @@ STORED_FIELDS = {
 def parse_create_request(
     body: bytes, *, options_header: str | None, region: str, submitter: Submitter
 ) -> JobRequest:
-    """Return the validated request, or raise InvalidRequest. `with_model` completes its spec."""
+    """Return the validated request, or raise InvalidRequest. `with_model` completes its spec.
+
+    Only the service's owner may name a path on this machine.
+    """
     owner = submitter.is_owner
     checked = parse_body("CreateTransformJob", body, _EXTENSIONS)
     request = checked.request
     if not owner:
-        refuse_local_code({}, request.get("Environment", {}))
+        refuse_local_code(hyperparameters={}, environment=request.get("Environment", {}))
     resources = request["TransformResources"]
     target = request["TransformOutput"]
     output = request_location(target["S3OutputPath"], "S3OutputPath", owner=owner)
@@ -79,6 +82,7 @@ def parse_create_request(
 
 def with_model(spec: JobSpec, model: Model) -> JobSpec:
     """Return the spec with a copy of its model. Raises if a transform job cannot serve that model."""
+    # With Direct invocation a request picks a container, and with MultiModel it picks a model in the container.
     if model.direct or any(container.multi_model for container in model.containers):
         raise InvalidRequest(
             f"The model {model.name} lets each request choose a model, which a transform job cannot do.",
@@ -141,6 +145,7 @@ def _batch_settings(request: Document) -> BatchSettings:
 
 
 def _header(document: Document, field: str) -> str | None:
+    """Return a field that is sent to the model as an HTTP header, or None if it is absent or empty."""
     value: str = document.get(field, "")
     if not (value.isascii() and value.isprintable()):
         raise InvalidRequest(f"{field} cannot be an HTTP header: {value!r}.")

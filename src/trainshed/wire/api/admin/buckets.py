@@ -1,6 +1,7 @@
 """Our own routes for buckets: those of `trainshed bucket`, and the listing from which agents fetch inputs.
 
 A link is a bucket whose objects are kept elsewhere: in a local folder, or in a bucket of an outside S3 store.
+A hidden entry is one in a linked folder that cannot be served as an object, such as a broken symlink.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ from trainshed.wire.http.call import Call
 from trainshed.wire.s3.buckets import require_valid_name
 
 _OBJECT_PAGE = 5000
-_HIDDEN_NAMED = 3
+_MAX_HIDDEN_SHOWN = 3
 
 
 @dataclass
@@ -46,9 +47,13 @@ class BucketRoutes:
     ledger: Ledger
 
     async def list_objects(self, call: Call) -> Answer:
-        """List a page of objects. With `needed_prefix`, refuse if a linked folder would leave out data there.
+        """List a page of the objects in the query's `bucket` under `prefix`, from the key after `after`.
 
-        Each `path` is a file that must not be written to. For an outside link, it exists only if cached.
+        An agent adds `needed_prefix` for the keys that its job reads. The call then fails if a hidden entry under
+        that prefix may be data, so that the job does not run on a part of its input.
+
+        Each object's `path` is the file with its content, which must not be written to. For an outside link, that
+        file exists only if the object is cached.
         """
         objects, query = self.store.objects, call.request.query
         bucket, prefix, after = (query.get(name, "") for name in ("bucket", "prefix", "after"))
@@ -59,15 +64,16 @@ class BucketRoutes:
         if linked is None:
             page = objects.scan(bucket, prefix, after=after, limit=_OBJECT_PAGE)
         else:
-            entries, hidden = await linked.browse(prefix, "", after=after, limit=_OBJECT_PAGE)
+            entries, hidden = await linked.browse(prefix, delimiter="", after=after, limit=_OBJECT_PAGE)
             page = [entry for entry in entries if isinstance(entry, StoredObject)]
         if "needed_prefix" in query:
-            _refuse_gaps(bucket, hidden, query["needed_prefix"])
+            _refuse_hidden_data(bucket, hidden, query["needed_prefix"])
         link_kind = "folder" if linked else None
         if isinstance(linked, LinkedOutside):
             link_kind = "outside"
+            # The caller may read the cached files directly, unseen by the cache.
             await linked.mark_used(page)
-        path = (linked or objects).path
+        path_of = (linked or objects).path
         return {
             "objects": [
                 {
@@ -75,13 +81,13 @@ class BucketRoutes:
                     "size": o.size,
                     "etag": o.etag,
                     "modified_at": o.modified_at,
-                    "path": str(path(o)),
+                    "path": str(path_of(o)),
                 }
                 for o in page
             ],
             "more": len(page) >= _OBJECT_PAGE,
             "link": link_kind,
-            "hidden": [f"{each.key}: {each.reason}" for each in hidden[:_HIDDEN_NAMED]],
+            "hidden": [f"{each.key}: {each.reason}" for each in hidden[:_MAX_HIDDEN_SHOWN]],
         }
 
     async def list_buckets(self, call: Call) -> Answer:
@@ -114,6 +120,7 @@ class BucketRoutes:
         return await self._describe(bucket)
 
     async def unlink_bucket(self, call: Call) -> Answer:
+        """Remove the link that the query names, unless an unfinished job writes to it."""
         objects = self.store.objects
         name = call.request.query.get("bucket", "")
         linked = objects.links.get(name)
@@ -122,7 +129,8 @@ class BucketRoutes:
             raise NotFound(f"The bucket {name!r} {state}.", "`trainshed bucket ls` shows the links.")
         self._require_no_writers(name)
         await objects.links.remove(name)
-        objects.create_bucket(default_bucket(self.config.current.region))  # In case the link had its name.
+        # The default bucket must always exist, and the link may have had its name.
+        objects.create_bucket(default_bucket(self.config.current.region))
         await objects.durable()
         return {"name": name, "target": linked.link.target}
 
@@ -137,7 +145,10 @@ class BucketRoutes:
         return described
 
     def _require_free(self, name: str, link: Link) -> None:
-        """Raise if the name is in use. The same target may be linked again, to change its options or keys."""
+        """Raise if the name is in use: by a link to another target, by objects, or by a job that writes there.
+
+        The same target may be linked again, to change its options or keys.
+        """
         linked = self.store.objects.links.get(name)
         if linked and linked.link.target != link.target:
             raise AlreadyExists(
@@ -163,7 +174,7 @@ class BucketRoutes:
                 )
 
 
-def _refuse_gaps(bucket: str, hidden: list[Hidden], prefix: str) -> None:
+def _refuse_hidden_data(bucket: str, hidden: list[Hidden], prefix: str) -> None:
     """Raise if some data below `prefix` is among the files that a linked folder cannot serve."""
     for each in hidden:
         if each.is_data and each.key.startswith(prefix):
@@ -179,7 +190,8 @@ def _real_folder(path: str, home: Path) -> str:
     if not os.path.isabs(path) or "\0" in path:
         raise TrainshedError(f"{path!r} is not an absolute path.")
     real = os.path.realpath(path)
-    if real != real.encode(errors="replace").decode():
+    is_utf8 = real == real.encode(errors="replace").decode()
+    if not is_utf8:
         raise TrainshedError(f"The path {real!r} is not UTF-8.", "Rename the folder.")
     for private in (home, Path.home() / ".aws", Path.home() / ".ssh"):
         secret = os.path.realpath(private)
@@ -204,10 +216,9 @@ def _check_outside(link: OutsideLink, own_endpoint: str) -> None:
         return
     try:
         url = urlsplit(link.endpoint_url)
-        is_valid = (
-            url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
-        )
-    except ValueError:
+        has_credentials = "@" in url.netloc
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not has_credentials
+    except ValueError:  # Reading `url.port` raises it too, if the port is not a number in range.
         is_valid = False
     if not is_valid:
         raise TrainshedError(

@@ -1,4 +1,8 @@
-"""The routes that give a host's log as a browser shows it. Lines count from 1, as in a diagnosis."""
+"""The routes with which the console reads, searches and downloads a host's log.
+
+A line is what the log stores, and a row is what the page shows. They differ for a progress bar, which logs a line for
+each of its states: folding makes one row of those. Lines count from 1 here, as in a diagnosis, and from 0 in `Logs`.
+"""
 
 import asyncio
 import time
@@ -19,17 +23,22 @@ from trainshed.wire.http.call import Call
 from trainshed.wire.http.download import start_download
 
 _BLOCK_BYTES = 256 << 10
-_MAX_LINES = 20_000
-_MAX_ROWS = 1000
-_MAX_MATCHES = 200
-_MAX_CHARACTERS = 4000
+# One call does only so much, and the caller asks again for the rest.
+_MAX_LINES = 20_000  # That `read` goes through.
+_MAX_ROWS = 1000  # That `read` returns.
+_MAX_MATCHES = 200  # That `search` returns.
 _SEARCH_S = 1.0
+
+_END_LINES = _MAX_ROWS // 2  # How far before the last line "the end of the log" starts.
+_MAX_CHARACTERS = 4000  # A longer line is shown cut.
+_CHARACTERS_BEFORE_MATCH = 100
 
 
 class LogRow(Struct):
     """One line as it is shown, or the last state of a progress bar."""
 
-    first: int  # Below `line`, when the row stands for several states of one progress bar.
+    # The numbers of the first and the last line that the row stands for. They differ only for a folded bar.
+    first: int
     line: int
     text: str
     bar: str | None = None  # The bar's label.
@@ -60,10 +69,11 @@ class LogRowRoutes:
         job, asked = named_job(self.jobs, call), read_query(call, _RowsQuery)
         host = named_host(call, job)
         total = self.logs.line_count(job.id, host)
-        first = asked.first or max(total - _MAX_ROWS // 2, 1)
+        first = asked.first or max(total - _END_LINES, 1)
         last = min(total, first + _MAX_LINES - 1)
         if asked.last is not None:
             last = min(last, asked.last)
+        # If there are too many rows, the caller keeps those nearest to the ones it has, and asks again for the rest.
         keeps_first_rows = asked.keep == "first" and asked.first != 0
         rows: list[LogRow] = []
         async for start, block in self._blocks(job.id, host, first, last):
@@ -71,11 +81,10 @@ class LogRowRoutes:
             wanted_count = last - start + 1  # A block may run on past `last`.
             for number, raw in enumerate(lines[:wanted_count], start):
                 _add_row(rows, number, as_displayed(raw), fold=asked.fold)
-            # The caller takes the rows nearest to those it has, and asks again for the others.
             if keeps_first_rows and len(rows) > _MAX_ROWS:
                 del rows[_MAX_ROWS:]
                 break
-            del rows[:-_MAX_ROWS]
+            del rows[:-_MAX_ROWS]  # Only the last rows stay.
         for row in rows:
             row.text = _shown(row.text)
         return {"rows": rows, "total": total, "finished": job.status.is_final}
@@ -104,10 +113,9 @@ class LogRowRoutes:
                 if len(rows) == _MAX_MATCHES:
                     return {"rows": rows, "next": number, "total": total}
                 # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
-                far = place + len(wanted) > _MAX_CHARACTERS
-                rows.append(
-                    LogRow(number, number, _shown(f"…{text[max(place - 100, 0) :]}" if far else text))
-                )
+                if place + len(wanted) > _MAX_CHARACTERS:
+                    text = "…" + text[max(place - _CHARACTERS_BEFORE_MATCH, 0) :]
+                rows.append(LogRow(first=number, line=number, text=_shown(text)))
         return {"rows": rows, "next": None, "total": total}
 
     async def download(self, call: Call) -> Answer:
@@ -124,10 +132,11 @@ class LogRowRoutes:
     ) -> AsyncIterator[tuple[int, bytes]]:
         """Yield blocks of whole lines, each with the number of its first line."""
         while first <= last and (block := self.logs.read(job_id, host, first - 1, _BLOCK_BYTES)):
-            after = self.logs.line_after(job_id, host, first - 1, block) + 1
+            # The block's lines cannot just be counted: one line may stand for many that the log has dropped.
+            next_first = self.logs.line_after(job_id, host, first - 1, block) + 1
             yield first, block
-            first = after
-            await asyncio.sleep(0)
+            first = next_first
+            await asyncio.sleep(0)  # Lets other requests run.
 
 
 def _add_row(rows: list[LogRow], number: int, text: str, *, fold: bool) -> None:

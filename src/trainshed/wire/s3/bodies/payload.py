@@ -1,4 +1,12 @@
-"""Receives a body, and checks it against every hash and length that the client declared."""
+"""Receives the body of an S3 request, and checks it against every hash and length that the client declared.
+
+A client may declare three hashes: Content-MD5, the SHA-256 that it signed in x-amz-content-sha256, and a checksum in
+an algorithm of its choice, such as x-amz-checksum-crc32. The MD5 is always computed, since it is the object's ETag.
+
+A body may be aws-chunked, which means cut into chunks that each have a size and perhaps a signature. Then
+x-amz-content-sha256 holds a word that starts with STREAMING- and no hash, and the checksum may come in a trailer,
+which is a header after the last chunk. A body's content is what is left without that framing.
+"""
 
 import asyncio
 import hashlib
@@ -23,7 +31,7 @@ MAX_XML_BYTES = 8 << 20
 _UNSIGNED_CHUNKS = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 _SIGNED_CHUNKS = ("STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER")
 _WORTH_A_SECOND_THREAD_BYTES = 128 << 10
-_MAX_PIECES_PER_BLOCK = 1024
+_MAX_PIECES_PER_BLOCK = 1024  # So that a body that comes in tiny pieces cannot make a huge list.
 _SHA256_HEX_LENGTH = 64
 
 
@@ -61,28 +69,31 @@ class Payload:
         self._content_md5 = headers.get("content-md5")
         if self._content_md5 is not None and not checksums.is_digest(self._content_md5, "MD5"):
             raise AwsError("InvalidDigest", "Content-MD5 must be the base64 of 16 bytes.")
-        # A client declares its checksum either in a header, which is this, or in a trailer after the body.
-        self._declared = checksums.declared(headers) if has_own_checksum else None
+        self._header_checksum = checksums.declared(headers) if has_own_checksum else None
         self._algorithm = self._pick_algorithm(algorithm, has_own_checksum)
 
         self._md5 = checksums.hasher("MD5")
-        self._sha256 = hashlib.sha256() if len(request.payload_sha256) == _SHA256_HEX_LENGTH else None
+        # A client may sign a word, such as UNSIGNED-PAYLOAD, in the place of the hash.
+        has_signed_hash = len(request.payload_sha256) == _SHA256_HEX_LENGTH
+        self._sha256 = hashlib.sha256() if has_signed_hash else None
         self._checksum = checksums.hasher(self._algorithm) if self._algorithm else None
 
     async def receive(self, write: Callable[[bytes], None]) -> Received:
         """Pass the content to `write`, and check it. On an error, the caller must discard what was written.
 
-        While the body is under UNWRITTEN_BYTES, `write` is called on the event loop, and must not block. From then
-        on it is called in a thread. It is never called after this returns.
+        While the body is under UNWRITTEN_BYTES, which is as much as the store keeps in memory, `write` is called on the
+        event loop, and must not block. From then on it is called in a thread. It is never called after this returns.
         """
         size_bytes = 0
         working: list[asyncio.Future[None]] = []  # What threads are doing with the previous block.
         try:
-            # While one block is hashed and written, the next is read from the socket.
+            # `off_loop` starts a call in a thread at once. So while one block is hashed and written, the next is
+            # read from the socket.
             async for block in _blocks(body.stream(self._request.http)):
                 content = await off_loop(self._decoder.feed, block) if self._decoder else block
                 size_bytes += len(content)
                 self._check_size(size_bytes)
+                # Blocks must be hashed and written in order, so the previous one is finished first.
                 for work in working:
                     await work
                 if size_bytes < UNWRITTEN_BYTES:
@@ -97,11 +108,13 @@ class Payload:
             for work in working:
                 await work
         except Exception:
+            # No thread may still be writing when the caller discards what was written.
             await asyncio.gather(*working, return_exceptions=True)
             raise
         return self._verify(size_bytes)
 
     def _declared_size(self) -> int | None:
+        """Return the content's size without any framing, or None if it is not declared. Raises if it is too large."""
         name = "x-amz-decoded-content-length"
         size_bytes = self._request.http.content_length
         if self._decoder is not None:
@@ -124,15 +137,16 @@ class Payload:
         sent = None
         trailer = self._request.headers.get("x-amz-trailer")
         if trailer is not None:
-            if self._decoder is None or self._declared is not None:
+            if self._decoder is None or self._header_checksum is not None:
                 raise AwsError("InvalidRequest", "x-amz-trailer needs aws-chunked, and no checksum header.")
             sent = checksums.algorithm_named(trailer.strip().lower().removeprefix(checksums.PREFIX))
-        elif self._declared is not None:
-            sent = self._declared.algorithm
-            if not checksums.is_digest(self._declared.value, sent):
+        elif self._header_checksum is not None:
+            sent = self._header_checksum.algorithm
+            if not checksums.is_digest(self._header_checksum.value, sent):
                 raise AwsError(
                     "InvalidRequest", f"Value for {checksums.PREFIX}{sent.lower()} header is invalid."
                 )
+        # `http.headers` leaves out the headers that a presigned URL carries in its query.
         elif has_own_checksum and "x-amz-sdk-checksum-algorithm" in self._request.http.headers:
             raise AwsError(
                 "InvalidRequest",
@@ -147,9 +161,9 @@ class Payload:
         return sent or required
 
     def _digest_and_write(self, content: bytes, write: Callable[[bytes], None]) -> None:
-        for running in (self._sha256, self._checksum):
-            if running is not None:
-                running.update(content)
+        for hasher in (self._sha256, self._checksum):
+            if hasher is not None:
+                hasher.update(content)
         write(content)
 
     def _verify(self, size_bytes: int) -> Received:
@@ -168,7 +182,7 @@ class Payload:
         actual = None
         if self._algorithm and self._checksum:
             actual = Checksum(self._algorithm, checksums.encode(self._checksum.digest()))
-        declared = self._declared or checksums.declared(trailers)
+        declared = self._header_checksum or checksums.declared(trailers)
         if declared is not None and declared != actual:
             raise checksums.mismatch(declared.algorithm)
         return Received(self._md5.digest().hex(), actual)
@@ -204,7 +218,7 @@ def _parse(content: bytes, root: str) -> Element:
 
 def _decoder(request: S3Request) -> ChunkDecoder | None:
     """Return a decoder if the body is aws-chunked, and else None. Refuses a framing that we do not know."""
-    signed_as = request.payload_sha256
+    signed_as = request.payload_sha256  # The body's hash, or the word that was signed in its place.
     if signed_as in _SIGNED_CHUNKS:
         return ChunkDecoder(request.chunk_signatures)
     # A presigned URL always signs UNSIGNED-PAYLOAD, and leaves the framing to the header.
