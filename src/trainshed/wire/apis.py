@@ -29,6 +29,7 @@ class Apis:
     def __init__(self, service: Service) -> None:
         self._service = service
         # For each name of a service that a signature may give, the function that finds a call's route.
+        # The lambdas put off building an API until it is called. `app.py` picks `runtime` and `console` by itself.
         self.route_finders: dict[str, Callable[[Call], Route]] = {
             "sagemaker": lambda call: self.sagemaker.route(call),
             "logs": lambda call: self.logs.route(call),
@@ -50,6 +51,7 @@ class Apis:
 
     @cached_property
     def runtime(self) -> "RuntimeApi":
+        """The API that invokes endpoints."""
         from trainshed.wire.sagemaker.runtime_api import RuntimeApi
 
         return RuntimeApi(self._service.store, self._service.config, self._service.endpoints)
@@ -87,6 +89,7 @@ class Apis:
 
     @cached_property
     def own(self) -> "OwnApi":
+        """The API under /_trainshed/, for the CLI, the Python API and the console."""
         from trainshed.wire.api.routes import OwnApi
 
         return OwnApi(self.handlers)

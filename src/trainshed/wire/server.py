@@ -30,13 +30,14 @@ from trainshed.wire.app import Dispatcher, serve
 from trainshed.wire.http.connections import LimitedSite, raise_descriptor_limit
 
 
-async def _serve(home: Home, listening: Listening, answer: int, listeners: list[socket.socket]) -> int:
+async def _serve(home: Home, listening: Listening, keeper_pipe: int, listeners: list[socket.socket]) -> int:
     """Run the service until it is told to exit, and return the exit code.
 
-    The keeper reads "ready" from the pipe `answer`, or why the service could not start.
+    The keeper reads "ready" from `keeper_pipe`, or why the service could not start.
     """
-    local, *outer = listeners
+    local, *outer = listeners  # `outer` holds the socket for other machines, or is empty.
     endpoint = "http://{}:{}".format(*local.getsockname())
+    # This comes before the service starts any process, so that none inherits the pipe.
     heartbeat_pipe = watchdog.take_heartbeat_pipe()
     origin = own_origin(home)
     try:
@@ -45,7 +46,7 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
         service = Service(home, endpoint, listening, outer_port)
         await service.start()
     except (TrainshedError, OSError, sqlite3.Error) as error:
-        os.write(answer, _describe(home, error).encode(errors="replace"))
+        os.write(keeper_pipe, _describe_start_failure(home, error).encode(errors="replace"))
         return 1
     with suppress(OSError):  # A full disk must not keep the service from starting.
         # Records on which machine, and from which installed code, this service runs.
@@ -60,8 +61,8 @@ async def _serve(home: Home, listening: Listening, answer: int, listeners: list[
         context = service.addresses.tls.context if service.addresses.tls else None
         await LimitedSite(runner, listener, context).start()
     gc.freeze()  # Later garbage collections need not look at all that start-up has made.
-    os.write(answer, b"ready")
-    os.close(answer)
+    os.write(keeper_pipe, b"ready")
+    os.close(keeper_pipe)
     await service.should_exit.wait()
     await runner.cleanup()
     await service.close()
@@ -74,7 +75,7 @@ def _keep_beating(pipe: int) -> None:
     asyncio.get_running_loop().call_later(watchdog.BEAT_INTERVAL_S, _keep_beating, pipe)
 
 
-def _describe(home: Home, error: Exception) -> str:
+def _describe_start_failure(home: Home, error: Exception) -> str:
     if isinstance(error, sqlite3.Error):
         return str(explain(home, error))
     if isinstance(error, OSError):
@@ -86,10 +87,10 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o022)
     raise_descriptor_limit()
-    root, flags, answer, *descriptors = sys.argv[1:]
-    listening = msgspec.json.decode(flags, type=Listening)
+    root, listening_json, keeper_pipe, *descriptors = sys.argv[1:]
+    listening = msgspec.json.decode(listening_json, type=Listening)
     listeners = [socket.socket(fileno=int(each)) for each in descriptors]
-    code = asyncio.run(_serve(Home(Path(root)), listening, int(answer), listeners))
+    code = asyncio.run(_serve(Home(Path(root)), listening, int(keeper_pipe), listeners))
     if listening.ray:
         os._exit(code)  # Ray's exit handlers hang while the cluster's head node is out of reach.
     sys.exit(code)

@@ -135,12 +135,15 @@ class ImageInfo(Record, frozen=True, kw_only=True):
     def parts(self) -> list[tuple[Framework, str | None]]:
         """The frameworks in the image with their versions, the main one first."""
         named = ((self.framework, self.version), (self.backend, self.backend_version))
-        return [(FRAMEWORKS[name], version) for name, version in named if name in FRAMEWORKS and name]
+        return [(FRAMEWORKS[name], version) for name, version in named if name and name in FRAMEWORKS]
 
     @property
     def training_module(self) -> str | None:
         """The image's SAGEMAKER_TRAINING_MODULE. An image with a backend has the backend's."""
-        return self.parts[-1][0].training_module if self.parts else None
+        if not self.parts:
+            return None
+        framework, _version = self.parts[-1]
+        return framework.training_module
 
 
 def repository_and_tag(image: str) -> tuple[str, str]:
@@ -162,18 +165,19 @@ def parse_image(name: str) -> ImageInfo:
     version = _find(f"^{_VERSION}", tag)
     backend = backend_version = None
     if framework == "huggingface":
+        # In `huggingface-pytorch-training:2.5.1-transformers4.49.0-gpu`, the tag starts with the backend's version.
         backend = repository.split("-")[1]
         backend_version = version
         version = _find(f"transformers{_VERSION}", tag)
     elif framework == "rl":
+        # These look like `sagemaker-rl-ray-container:ray-1.6.0-torch-cpu` or `sagemaker-rl-mxnet:coach0.11.0-gpu`.
         framework = "coach" if "coach" in repository + tag else "ray"
         version = _find(f"^(?:ray|coach)-?{_VERSION}", tag)
         backend = next(
             (_BACKENDS[word] for word in f"{repository}-{tag}".split("-") if word in _BACKENDS), None
         )
     if python is None and version is not None:
-        usual = [py for since, py in FRAMEWORKS[framework].pythons if release(since) <= release(version)]
-        python = usual[-1] if usual else None
+        python = _usual_python(FRAMEWORKS[framework], version)
     return ImageInfo(
         framework=framework,
         version=version,
@@ -200,7 +204,14 @@ def _framework_of(repository: str, tag: str) -> str | None:
     return next((family for pattern, family in known if re.fullmatch(pattern, repository)), None)
 
 
+def _usual_python(framework: Framework, version: str) -> str | None:
+    """Return the Python that AWS's images have at this version of a framework, or None if that is not known."""
+    reached = [python for since, python in framework.pythons if release(since) <= release(version)]
+    return reached[-1] if reached else None
+
+
 def _python_of(repository: str, tag: str) -> str | None:
+    """Return the Python that the name spells out: "3.12" for `-py312`, "2.7" for `-py2`, and None for `-py3`."""
     if re.search(r"-py27?(-|$)", tag):
         return "2.7"
     minor = _find(r"-py3(\d{1,2})(?:-|$)", tag) or _find(r"base-python-3(\d{1,2})$", repository)

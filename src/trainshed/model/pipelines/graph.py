@@ -50,18 +50,19 @@ class Graph:
         return _reachable(names, self.depends_on)
 
 
-def next_steps(graph: Graph, successes: Successes, taken: Container[str], after: str | None) -> list[str]:
-    """Return the steps that are ready, leaving out those in `taken`, which have started or must not start.
+def next_steps(graph: Graph, successes: Successes, excluded: Container[str], after: str | None) -> list[str]:
+    """Return the steps that are ready, leaving out those in `excluded`, which have started or must not start.
 
     `after` is the step that has just succeeded. Only its dependents are looked at, so a step's cost does not
     grow with the pipeline. None looks at every step.
     """
     candidates = graph.order if after is None else graph.dependents[after]
-    return [name for name in candidates if name not in taken and is_ready(graph, successes, name)]
+    return [name for name in candidates if name not in excluded and is_ready(graph, successes, name)]
 
 
 def is_ready(graph: Graph, successes: Successes, name: str) -> bool:
-    # Steps tend to end in their order, so the last is the likeliest to settle the question at once.
+    """Return whether all of a step's dependencies have succeeded and, if it is in a branch, that branch was taken."""
+    # The last dependency is the likeliest to be unfinished, so looking at it first usually ends the check at once.
     if not all(each in successes for each in reversed(graph.depends_on[name])):
         return False
     branch = graph.branches.get(name)
@@ -89,8 +90,10 @@ def plan_selection(graph: Graph, selected: Iterable[str], earlier: Successes) ->
     needed = graph.with_ancestors(selected)
     to_run = needed & graph.with_descendants(selected)
     copied: dict[str, bool | None] = {}
+    upstream = needed - to_run
     for name in graph.order:
-        if name in needed and name not in to_run and is_ready(graph, copied, name):
+        # This replays the earlier execution, so a step in a branch that it did not take is never ready.
+        if name in upstream and is_ready(graph, copied, name):
             if name not in earlier:
                 raise PipelineError(
                     f"The selected steps need the step {name!r}, which has not succeeded in a source execution.",

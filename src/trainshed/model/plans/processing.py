@@ -26,7 +26,7 @@ PROCESSING_ROOT = "/opt/ml/processing"
 CODE_INPUT = "code"
 CODE_FOLDER = f"{PROCESSING_ROOT}/input/{CODE_INPUT}"
 SOURCE_ARCHIVE = "sourcedir.tar.gz"
-# How `trainshed process` starts a script. Bash is given the code's folder, and then the script's command.
+# How `trainshed process` starts a script. Bash gets the code's folder as $0, and the script's command as $@.
 UNPACK_AND_RUN = (
     f'cd "$0"; tar -xzf {SOURCE_ARCHIVE};'
     ' if [ -f requirements.txt ]; then python3 -m pip install -r requirements.txt; fi; exec "$@"'
@@ -47,10 +47,11 @@ def program(spec: JobSpec, config: Config) -> Entrypoint:
         requirements = PlannedRequirements(folder=CODE_FOLDER, archive=f"{CODE_FOLDER}/{SOURCE_ARCHIVE}")
     return Entrypoint(
         (*spec.entrypoint, *spec.arguments),
-        replaces_images=bool(spec.entrypoint),
+        replaces_images=bool(spec.entrypoint),  # The request's entrypoint replaces the image's.
         requirements=requirements,
         spark_configuration=_SPARK_CONFIGURATION if _runs_spark(spec) else None,
-        relocatable=not runs_sdk_script,  # That script has /opt/ml written in it.
+        # Without a sandbox, /opt/ml in a command is replaced with a real folder. That cannot be done inside runproc.sh.
+        relocatable=not runs_sdk_script,
         is_python_script=runs_python_script(spec),
     )
 
@@ -105,11 +106,17 @@ def _runs_spark(spec: JobSpec) -> bool:
 def _input(spec: JobSpec, channel: Channel, host: str) -> Input:
     assert channel.local_path is not None
     if channel.mode is InputMode.PIPE:
+        # The pipes are inside the input's folder, and are named after the input.
         return plan_input(spec, channel, host, f"{channel.local_path}/{channel.name}")
     return plan_input(spec, channel, host, channel.local_path, is_code=channel.name in _CODE_INPUTS)
 
 
 def _output(plan: HostPlan, spec: JobSpec, output: JobOutput, results: Location) -> FileOutput:
+    """Return how a host uploads one output.
+
+    The files go to `kept`, in the job's results location, if the command fails or if they must wait for the other
+    hosts to succeed. Otherwise they go straight to the output's own location.
+    """
     kept = kept_output_location(results, output)
     return FileOutput(
         name=f"output {output.name}",

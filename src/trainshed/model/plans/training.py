@@ -55,11 +55,13 @@ def program(spec: JobSpec, config: Config) -> ToolkitScript | Entrypoint:
         source = _function_source(spec)
     elif spec.entrypoint or script is None:
         argv = (*spec.entrypoint, *spec.arguments)
+        # As in Docker, the request's entrypoint replaces the image's. Without one, `argv` is passed to the image's.
         return Entrypoint(
             argv or ("train",), replaces_images=bool(spec.entrypoint), built_in=built_in_algorithm(spec)
         )
     else:
         entry_point, source = script
+    # Older toolkits let a shell split a script's arguments. The request or the config may ask for the same.
     return ToolkitScript(
         entry_point,
         source,
@@ -78,7 +80,7 @@ def complete(plan: HostPlan, spec: JobSpec, results: Location) -> HostPlan:
         resource_config=_resource_config(spec, plan),
     )
     files = toolkit.config_files(config)
-    if spec.options.function_key:
+    if spec.options.function_key:  # It signs the call and the outcome of a `trainshed.remote` function.
         files[f"{toolkit.CONFIG_FOLDER}/function.key"] = spec.options.function_key
     inputs = [
         plan_input(
@@ -121,6 +123,7 @@ def conda_environment(spec: JobSpec) -> str | None:
 
 
 def _model_and_output(plan: HostPlan, spec: JobSpec, results: Location) -> list[MergedOutput]:
+    """Return the two outputs that every training job has. Each merges the files of all hosts."""
     compress = spec.compress_output
     local_mode = spec.options.local_mode  # AWS writes no empty archive, but the SDKs' local mode does.
     empty_notice = ""
@@ -145,6 +148,7 @@ def _model_and_output(plan: HostPlan, spec: JobSpec, results: Location) -> list[
 
 
 def _intermediate_output(spec: JobSpec) -> FileOutput | None:
+    """Return the output that is uploaded while a script runs, or None unless `sagemaker_s3_output` is an S3 URI."""
     root = unquote_hyperparameter(spec.hyperparameters.get("sagemaker_s3_output", ""))
     if not root.startswith("s3://"):
         return None
@@ -156,8 +160,10 @@ def _function_source(spec: JobSpec) -> str | None:
     """Return the URI of the code that goes with a call of `trainshed.remote`, or None if there is none."""
     text = spec.hyperparameters.get("sagemaker_submit_directory", "null")
     source = decode_hyperparameter(text)
-    # Text that is not JSON comes back from decoding as it was.
-    if source is None or (isinstance(source, str) and source != text):
+    if source is None:
+        return None
+    was_json = source != text  # Text that is not JSON comes back from decoding as it was.
+    if was_json and isinstance(source, str):
         return source
     raise TrainshedError(
         f"The hyperparameter sagemaker_submit_directory is {text[:80]!r}.", "Give a URI as a JSON string."

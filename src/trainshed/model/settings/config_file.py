@@ -13,8 +13,8 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.config import Config
 
 _SEE_THE_DOCS = "Fix the file; docs/reference/configuration.md lists the settings."
-_PLACE = re.compile(r"\(at line (\d+), column (\d+)\)")
-_FILE_SYSTEM_ID = re.compile(r"fs-[0-9a-f]{8,}")  # No request can name any other.
+_TOML_ERROR_PLACE = re.compile(r"\(at line (\d+), column (\d+)\)")
+_FILE_SYSTEM_ID = re.compile(r"fs-[0-9a-f]{8,}")  # The form that a request's FileSystemId must have.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
@@ -28,7 +28,7 @@ def parse_config(content: bytes, source: str) -> Config:
     try:
         return msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("$.", "")
+        problem = str(error).replace("$.", "")  # msgspec writes a setting's name as `$.name`.
         raise TrainshedError(f"{source} has a bad setting: {problem}.", _advice_on_value(problem)) from None
 
 
@@ -39,7 +39,7 @@ def _parse_toml(content: bytes, source: str) -> dict[str, Any]:
         import tomli as tomllib
 
     try:
-        text = content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig")  # This drops the byte order mark that some editors write.
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise TrainshedError(f"{source} is not UTF-8 text (line {line}).", "Save it as UTF-8.") from None
@@ -54,7 +54,7 @@ def _parse_toml(content: bytes, source: str) -> dict[str, Any]:
 
 def _advice_on_syntax(text: str, problem: str) -> str:
     """Say what is at the place where the parser stopped. The line is not quoted, as it may hold a secret."""
-    place = _PLACE.search(problem)
+    place = _TOML_ERROR_PLACE.search(problem)
     if place is None:
         return _SEE_THE_DOCS
     line = text.split("\n")[int(place[1]) - 1]
@@ -86,7 +86,7 @@ def _check_name(name: str, source: str) -> None:
 def _refuse_misplaced_settings(table_name: str, value: Any, source: str) -> None:
     """Raise for a top-level setting inside a table.
 
-    In TOML, a line at the file's end is in the last table.
+    The mistake is easy to make, since TOML puts a line that is added at the file's end in the last table.
     """
     for key in _keys_within(value):
         if key in Config.__struct_fields__ and key not in _own_keys(table_name):
@@ -115,8 +115,9 @@ def _own_keys(setting: str) -> set[str]:
 
 
 def _check_file_systems(folders: Any, source: str) -> None:
+    """Check the table [file_systems], which gives the local folder that stands in for each FileSystemId."""
     if not isinstance(folders, dict):
-        return
+        return  # The table is absent, or msgspec will refuse its type.
     for key, folder in folders.items():
         if not _FILE_SYSTEM_ID.fullmatch(key):
             raise TrainshedError(

@@ -13,6 +13,7 @@ import msgspec
 
 _ID_SUFFIX = "TEMP"
 _LASTING_ID_LENGTH = 20
+_SECRET_LENGTH = 40  # As long as AWS's secret access keys.
 
 
 class RoleSession(msgspec.Struct, frozen=True, array_like=True):
@@ -32,7 +33,8 @@ def temporary_id(access_key_id: str) -> str:
 
 
 def temporary_secret(secret: str, session: RoleSession) -> str:
-    return hmac.new(secret.encode(), f"role session {session.token}".encode(), "sha256").hexdigest()[:40]
+    digest = hmac.new(secret.encode(), f"role session {session.token}".encode(), "sha256").hexdigest()
+    return digest[:_SECRET_LENGTH]
 
 
 def lasting_id(access_key_id: str) -> str | None:
@@ -44,7 +46,10 @@ def lasting_id(access_key_id: str) -> str | None:
 
 
 def read_token(token: str) -> RoleSession | None:
-    """Return what a session token says, or None if it is no token. Only the request's signature proves it."""
+    """Return what a session token says, or None if it is no token.
+
+    Anyone can write a token, so trust it only once the request's signature has been checked.
+    """
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(token), type=RoleSession)
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -29,7 +29,8 @@ class DryRun:
         `refusal` says why the machine could not run the job, and is None if it could.
         """
         self.config.reload()
-        needs = self.admission.check(spec)
+        needs = self.admission.check(spec)  # What the job needs, and why it could never have that, if so.
+        # Nothing will run, so the plans need no real key to the service.
         access = ServiceAccess(self.addresses.endpoint, access_key_id="", secret="")
         plans = [
             plan_host(
@@ -45,11 +46,11 @@ class DryRun:
         ]
         first = plans[0]
         if isinstance(first.program, ToolkitScript):
-            command = script_command(first, first.program, has_setup_py=False)[0]
-            variables = first.variables | script_variables(first, first.program, "/opt/ml")
+            command, _launch = script_command(first, first.program, has_setup_py=False)
+            variables = first.variables | script_variables(first, first.program, base="/opt/ml")
         else:
             command, variables = first.program.argv, first.variables
-        # The caller's variables and the config may hold tokens.
+        # These fields of a plan are for secrets or may hold some: the job's key, the shell's variables and the config.
         hidden = ("service", "passed_variables", "config")
         shown = [{name: value for name, value in plain(plan).items() if name not in hidden} for plan in plans]
         notices = [*spec.notices, *spec.options.notices]

@@ -55,21 +55,22 @@ class Machine:
         return {
             "slots": {"total": use.slots, "used": use.slots_used},
             "running": [
-                {**self._names(job), "phase": phase_word(job, job.phase), "gpus": gpus_of(job)}
+                {**self._identify(job), "phase": phase_word(job, job.phase), "gpus": gpus_of(job)}
                 for job in use.running
             ],
             "queued": len(use.queued),
             "queue": [
-                {**self._names(job), "waiting_for": waiting_for(job)} for job in use.queued[:max_queued]
+                {**self._identify(job), "waiting_for": waiting_for(job)} for job in use.queued[:max_queued]
             ],
             "gpus": [self._describe_gpu(gpu, holders.get(gpu.index)) for gpu in use.gpus],
             "gpu_problem": self.placement.gpu_problem or None,
         }
 
-    def _names(self, job: Job) -> dict[str, str]:
+    def _identify(self, job: Job) -> dict[str, str]:
         return {"name": job.name, "kind": job.spec.kind.value, "reference": self.jobs.reference(job.spec.ref)}
 
     def _describe_gpu(self, gpu: Gpu, holder: Job | None) -> dict[str, Any]:
+        """Return a GPU's row, with the latest load of the job that holds it. OURS starts our own metrics' names."""
         latest = self.store.metrics.latest(holder.id) if holder else []
         values = {point.name: point.value for point in latest}
         return {

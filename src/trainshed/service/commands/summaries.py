@@ -1,4 +1,4 @@
-"""Builds what the CLI and the console show of a job of any kind."""
+"""Builds what the CLI and the console show of a job of any kind. `protocol/job_summary.py` explains the fields."""
 
 import math
 import re
@@ -146,7 +146,8 @@ def _program(spec: JobSpec) -> str | None:
     if _FUNCTION in spec.hyperparameters:
         return unquote_hyperparameter(spec.hyperparameters[_FUNCTION])
     if script := script_settings(spec.hyperparameters, spec.variables):
-        return script[0]
+        entry_point, _source = script
+        return entry_point
     for word in spec.entrypoint:
         if path := _SCRIPT_PATH.fullmatch(word):
             return path[1]

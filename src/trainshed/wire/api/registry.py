@@ -1,4 +1,7 @@
-"""The routes that list and show the registry's groups and packages, approve them, and give an endpoint's origin."""
+"""The routes of our own API for the model registry, which the CLI and the console call.
+
+They list and show groups and packages, approve packages, and give an endpoint's origin.
+"""
 
 import asyncio
 import time
@@ -23,6 +26,8 @@ _VERSIONS_SHOWN = 500
 
 
 class _Decision(Struct):
+    """The body of a request that sets a package's approval."""
+
     approval: Approval
     description: Annotated[str, Meta(max_length=1024)] = ""
 
@@ -51,7 +56,7 @@ class RegistryRoutes:
         """Return a group with its newest `versions`, or else a package's details. The name may be an ARN."""
         group = Ref(Kind.MODEL_PACKAGE_GROUP, call.name)
         ref = parse_arn(call.name)
-        if ref is None:
+        if ref is None:  # A plain name means the group of that name, if there is one.
             ref = group if self.store.catalog.exists(group) else Ref(Kind.MODEL_PACKAGE, call.name)
         if ref.kind is Kind.MODEL_PACKAGE_GROUP:
             names = self.registry.versions(ref.name)[:_VERSIONS_SHOWN]
@@ -70,6 +75,7 @@ class RegistryRoutes:
         """Set a package's approval, and return its summary."""
         decision = read_body(call, _Decision)
         name = self.registry.package(call.name).name
+        # This is an UpdateModelPackage request that changes nothing but the approval.
         request = {"ApprovalDescription": decision.description}
         update = PackageRequest(request, fields={}, approval=decision.approval, notices=(), repacked={})
         await self.registry.update(name, update, by=call.key)

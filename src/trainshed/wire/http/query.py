@@ -1,4 +1,4 @@
-"""AWS's query protocol, as IAM speaks it: a request is a form that names an `Action`, and the answer is XML."""
+"""AWS's query protocol, as IAM and STS speak it: a request is a form that names an `Action`, and the answer is XML."""
 
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl
@@ -11,13 +11,17 @@ from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import xml_response
 
 Form = Mapping[str, str]
-Action = Callable[[Call, Form], Mapping[str, object]]
+Action = Callable[[Call, Form], Mapping[str, object]]  # A handler, which returns the members of the result.
 
 _MAX_FIELDS = 10_000
 
 
 def route(call: Call, actions: Mapping[str, tuple[Access, Action]], *, service: str, namespace: str) -> Route:
-    """Return the route of the action that the form names. Refuses one that is not served."""
+    """Return the route of the action that the form names. Refuses one that is not served.
+
+    `actions` has the access class and the handler of each action, by name. `service`, such as "iam", is for the
+    message of a refusal, and `namespace` is the XML namespace of the answers.
+    """
     form = read_form(call)
     name = form.get("Action", "")
     if name not in actions:

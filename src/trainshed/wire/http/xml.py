@@ -15,7 +15,7 @@ DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 MAX_DEPTH = 16
 MAX_TAGS = 200_000  # Each costs some hundred bytes of memory, however short it is.
 
-# Parsers turn a bare carriage return into a line feed, so control characters go as references too.
+# Control characters are escaped too, as in `&#xd;`, since parsers turn a bare carriage return into a line feed.
 _NEEDS_ESCAPE = re.compile("[&<>\x00-\x1f\ufffe\uffff]")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
@@ -56,12 +56,13 @@ def parse(content: bytes) -> Element:
     opened: list[str] = []
 
     def start(name: str, _attributes: object) -> None:
-        opened.append(name.rpartition(":")[2])
+        opened.append(name.rpartition(":")[2])  # `s3:Key` becomes `Key`.
         if len(opened) > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         builder.start(opened[-1], {})
 
     def refuse_dtd(*_: object) -> None:
+        # A document type definition (DTD) can define entities that expand to a huge size.
         raise ValueError("it has a DTD")
 
     parser.buffer_text = True
@@ -70,14 +71,17 @@ def parse(content: bytes) -> Element:
     parser.EndElementHandler = lambda _name: builder.end(opened.pop())
     parser.CharacterDataHandler = builder.data
     try:
-        parser.Parse(content, True)
-    except (expat.ExpatError, LookupError) as error:
+        parser.Parse(content, True)  # True says that no more content follows.
+    except (expat.ExpatError, LookupError) as error:  # An unknown encoding raises LookupError.
         raise ValueError(str(error)) from None
     return builder.close()
 
 
 def iso_time(epoch_s: float) -> str:
-    """Return a time in ISO 8601. It has whole seconds, so that a listing agrees with the Last-Modified header."""
+    """Return a time in the form 2024-05-01T12:30:59.000Z.
+
+    It has whole seconds, so that a listing agrees with the Last-Modified header.
+    """
     return datetime.fromtimestamp(int(epoch_s), timezone.utc).isoformat()[:19] + ".000Z"
 
 

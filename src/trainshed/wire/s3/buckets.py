@@ -19,15 +19,17 @@ _NAME = re.compile(
     r"(?!(\d+\.){3}\d+$)"  # Not an IP address, such as 192.168.0.1.
     r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"  # From 3 to 63 characters, with a letter or a digit at each end.
 )
-# The prefixes and suffixes that AWS reserves. Only CreateBucket refuses them. A linked bucket may have such a name,
-# since it may stand for the alias of an S3 access point.
+# The prefixes and suffixes that AWS reserves. Only CreateBucket refuses them. A bucket that is linked to
+# another S3 store may have such a name, since it may stand for the alias of an S3 access point.
 _RESERVED = re.compile(r"^(xn--|sthree-|amzn-s3-demo-)|(-s3alias|--ol-s3|\.mrap|--x-s3|--table-s3)$")
 _MAX_BUCKETS_PER_PAGE = 10_000
 
 
 async def list_buckets(request: S3Request) -> web.Response:
     prefix = request.query.get("prefix", "")
+    # The token is the name of the last bucket on the previous page.
     after = request.query.get("continuation-token", "")
+    wanted_region = request.query.get("bucket-region")
     limit = request.number("max-buckets", _MAX_BUCKETS_PER_PAGE)
     if not 1 <= limit <= _MAX_BUCKETS_PER_PAGE:
         raise AwsError("InvalidArgument", f"max-buckets must be between 1 and {_MAX_BUCKETS_PER_PAGE}.")
@@ -40,7 +42,7 @@ async def list_buckets(request: S3Request) -> web.Response:
         for bucket in request.objects.buckets()
         if bucket.name.startswith(prefix)
         and bucket.name > after
-        and request.query.get("bucket-region") in (None, _region(request, bucket))
+        and (wanted_region is None or wanted_region == _region(request, bucket))
     ]
     content = {
         "Owner": OWNER,
@@ -90,11 +92,13 @@ async def delete_bucket(request: S3Request) -> web.Response:
 
 
 async def get_bucket_location(request: S3Request) -> web.Response:
+    """Answer with the bucket's region. As on AWS, us-east-1 is given as an empty text."""
     region = request.require_bucket().region or request.default_region
     return reply("LocationConstraint", "" if region == "us-east-1" else region)
 
 
 async def get_bucket_versioning(request: S3Request) -> web.Response:
+    """Answer with an empty configuration, which means that versioning has never been on."""
     request.require_bucket()
     return reply("VersioningConfiguration", {})
 

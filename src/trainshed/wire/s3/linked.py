@@ -1,7 +1,7 @@
 """The steps of S3 operations that differ for a linked bucket.
 
-A linked bucket stands for a folder of the user's or for a bucket of another S3 store, and its objects are
-there.
+A linked bucket stands for a folder of the user's or for a bucket of another S3 store. Its objects are kept in
+that folder or store, and not in our own.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ async def send(
     response.content_length = len(span)
     async with aclosing(link.read(stored, span)) as blocks:
         # The answer starts only with its first block, so that an early failure is a proper error.
+        # If there is no block, aiohttp sends the headers once this returns.
         async for block in blocks:
             # The first call sends the headers, and later calls do nothing.
             await response.prepare(request.http)
@@ -57,8 +58,11 @@ async def sending_interim_answers(request: S3Request) -> AsyncIterator[None]:
     async def send_them() -> None:
         while True:
             await asyncio.sleep(INTERIM_EVERY_S)
-            # Stop if the client is gone, the real answer has begun, or the HTTP version has no interim answers.
-            if http.transport is None or http.writer.output_size or http.version != HttpVersion11:
+            if http.transport is None:  # The client is gone.
+                return
+            if http.writer.output_size:  # The real answer has begun.
+                return
+            if http.version != HttpVersion11:  # HTTP/1.0 has no interim answers.
                 return
             if http.content.is_eof():  # The request's whole body has arrived, so the client only waits.
                 http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

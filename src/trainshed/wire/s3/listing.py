@@ -84,6 +84,7 @@ async def list_multipart_uploads(request: S3Request) -> web.Response:
             limit=page.limit + 1,
         )
     )
+    # A key may have several uploads, so the next page needs an upload's id too, unless this one ends on a folder.
     ends_on_upload = page.is_truncated and page.items and page.items[-1].key == page.next_after
     uploads = [
         {
@@ -110,7 +111,10 @@ async def list_multipart_uploads(request: S3Request) -> web.Response:
 
 
 class _Page(Generic[Item]):
-    """One page of any of the four listings. Its `folders` are what S3 calls common prefixes."""
+    """One page of any of the four listings. Its `folders` are what S3 calls common prefixes.
+
+    A handler makes it from the request, calls `fill` once with the entries that it has found, and returns `reply`.
+    """
 
     def __init__(self, request: S3Request, limit_name: str) -> None:
         request.require_bucket()
@@ -127,7 +131,7 @@ class _Page(Generic[Item]):
 
     def fill(self, entries: Sequence[Item | str]) -> None:
         """Take the entries up to the limit. One beyond it shows that there is another page."""
-        self.is_truncated = len(entries) > self.limit > 0
+        self.is_truncated = self.limit > 0 and len(entries) > self.limit
         for entry in entries[: self.limit]:
             if isinstance(entry, str):
                 self.folders.append(entry)
@@ -137,6 +141,7 @@ class _Page(Generic[Item]):
                 self.next_after = entry.key
 
     def encode(self, text: str) -> str:
+        """Return a key or a prefix, percent-encoded if the request asks for that."""
         return quote(text) if self._encoding else text
 
     def reply(self, root: str, content: Mapping[str, object]) -> web.Response:
@@ -182,6 +187,6 @@ def _make_token(after: str) -> str:
 
 def _read_token(token: str) -> str:
     try:
-        return base64.b64decode(token, b"-_", validate=True).decode()
+        return base64.b64decode(token, altchars=b"-_", validate=True).decode()
     except ValueError:
         raise AwsError("InvalidArgument", "The continuation token provided is incorrect.") from None

@@ -1,4 +1,4 @@
-"""AWS's event stream encoding, in which a streamed answer is sent."""
+"""AWS's event stream encoding, in which `runtime_api.py` answers InvokeEndpointWithResponseStream."""
 
 import json
 import struct
@@ -33,12 +33,14 @@ def stream_error(code: str, message: str) -> bytes:
 
 def _message(headers: Mapping[str, str], payload: bytes) -> bytes:
     """Return one message: its total length, its headers' length, a CRC, the headers, the payload and a CRC."""
-    encoded = b""
+    encoded_headers = b""
     for name, value in headers.items():
-        encoded += struct.pack(">B", len(name)) + name.encode()
-        encoded += struct.pack(">BH", _TEXT_VALUE, len(value)) + value.encode()
-    lengths = struct.pack(">II", _FRAMING_BYTES + len(encoded) + len(payload), len(encoded))
-    content = lengths + _checksum(lengths) + encoded + payload
+        # A header is its name's length (1 byte), the name, its value's type (1 byte) and length (2), and the value.
+        encoded_headers += struct.pack(">B", len(name)) + name.encode()
+        encoded_headers += struct.pack(">BH", _TEXT_VALUE, len(value)) + value.encode()
+    total_length = _FRAMING_BYTES + len(encoded_headers) + len(payload)
+    lengths = struct.pack(">II", total_length, len(encoded_headers))
+    content = lengths + _checksum(lengths) + encoded_headers + payload
     return content + _checksum(content)
 
 

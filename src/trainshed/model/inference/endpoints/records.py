@@ -65,7 +65,7 @@ class EndpointConfig(NamedResource, frozen=True, kw_only=True):
 
 
 class Deployment(Record, frozen=True, kw_only=True):
-    """An endpoint's own copy of a config and its models, which may be deleted while it runs."""
+    """An endpoint's own copy of a config and its models, since the originals may be deleted while it runs."""
 
     # The replicas of one generation run the same models. A change of weights or counts keeps the generation.
     generation: int
@@ -122,6 +122,7 @@ class Endpoint(NamedResource, frozen=True, kw_only=True):
 
     @property
     def status(self) -> EndpointStatus:
+        """The `state`, under the name by which listings filter and sort every kind of resource."""
         return self.state
 
     @property
@@ -160,18 +161,19 @@ class Endpoint(NamedResource, frozen=True, kw_only=True):
 class Replica(Record, frozen=True, kw_only=True):
     """One job that serves a variant. A replica that ends is replaced by a new one."""
 
-    number: int
+    number: int  # Tells it from the endpoint's other replicas.
     job_id: str
     generation: int  # That of its `Deployment`.
     variant: str
     log_stream: str
     created_at: float
     ready_at: float | None = None
-    is_retired: bool = False  # It gets no new requests, and is stopped once it has answered the others.
+    is_retired: bool = False  # It gets no new requests, and is stopped once it has answered all it has.
     ended_at: float | None = None
     failure: str | None = None  # Why it ended, if it was still wanted.
     failed_to_load: bool = False  # It never got ready, and a second try would most likely go the same way.
-    was_stable: bool = False  # Before it ended, it had answered a request or been ready for a while.
+    # Before it ended, it had answered a request or been ready for a while. That resets the count of crashes in a row.
+    was_stable: bool = False
 
     @property
     def is_active(self) -> bool:

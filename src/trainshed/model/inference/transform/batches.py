@@ -1,5 +1,6 @@
-"""Cuts an object into records, and packs whole records into the bodies of requests.
+"""Cuts an input object of a transform job into records, and packs whole records into the bodies of requests.
 
+`agent/inference/transform/feeder.py` sends those requests to the model.
 Only about one request is in memory at a time, however large the object is.
 """
 
@@ -63,12 +64,18 @@ def split(
         return _single_lines(batches) if single_record else batches
     records = _framed_records(stream, split_type, max_bytes)
     if single_record:
-        return (Batch(record.content, number, 1) for number, record in enumerate(records, 1))
+        # A record that is sent alone needs no header to tell it from the next one.
+        return (
+            Batch(record.content, first=number, record_count=1) for number, record in enumerate(records, 1)
+        )
     return _packed((record.whole for record in records), max_bytes)
 
 
 def record_ends(stream: IO[bytes], split_type: SplitType, max_bytes: int) -> Iterator[int]:
-    """Yield the offset after each record in the body of a request that has several."""
+    """Yield the offset after each record in the body of a request that has several.
+
+    When the model refuses a request, the body is cut at these offsets to find the record at fault.
+    """
     if split_type is SplitType.LINE:
         sizes = map(len, stream)
     else:
@@ -88,12 +95,13 @@ def _whole_object(stream: IO[bytes], max_bytes: int) -> Iterator[Batch]:
             "Set SplitType to Line, or raise the limit.",
         )
     if body:
-        yield Batch(body, 1, 1)
+        yield Batch(body, first=1, record_count=1)
 
 
 def _packed_lines(stream: IO[bytes], max_bytes: int) -> Iterator[Batch]:
+    """Yield batches of as many whole lines as fit in `max_bytes`."""
     first = 1
-    rest = b""
+    rest = b""  # What was read but did not fit in the last batch.
     # One byte more than fits shows whether the object goes on.
     while block := rest + stream.read(max_bytes + 1 - len(rest)):
         end = len(block)
@@ -120,11 +128,12 @@ def _single_lines(batches: Iterable[Batch]) -> Iterator[Batch]:
             end = newline + 1 if newline >= 0 else len(batch.body)
             line = batch.body[start:end]
             if line.strip():
-                yield Batch(line, number, 1)
+                yield Batch(line, first=number, record_count=1)
             start = end
 
 
 def _packed(records: Iterable[bytes], max_bytes: int) -> Iterator[Batch]:
+    """Yield batches of as many binary records as fit in `max_bytes`."""
     body = bytearray()
     first = 1
     count = 0
@@ -156,7 +165,7 @@ class _RecordReader:
         self.number = number
         self.whole = bytearray()
         self._stream = stream
-        self._unread = start
+        self._unread = start  # The first call of `read` returns it.
         self._max_bytes = max_bytes
 
     def read(self, size: int) -> bytes:

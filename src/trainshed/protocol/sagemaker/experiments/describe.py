@@ -55,8 +55,9 @@ def describe_artifact(artifact: LineageArtifact) -> Document:
 
 def describe_source(arn: str) -> Document:
     """Return the `Source` of something that the service made for a job, a pipeline or an execution."""
-    word = arn.split(":")[5].partition("/")[0]  # Such as training-job.
-    if EXECUTION_SEPARATOR in arn:
+    # `arn:aws:sagemaker:REGION:ACCOUNT:training-job/NAME` has the word training-job, and the type SageMakerTrainingJob.
+    word = arn.split(":")[5].partition("/")[0]
+    if EXECUTION_SEPARATOR in arn:  # An execution's ARN ends in `pipeline/NAME/execution/ID`.
         word = "pipeline-execution"
     return {"SourceArn": arn, "SourceType": "SageMaker" + word.title().replace("-", "")}
 

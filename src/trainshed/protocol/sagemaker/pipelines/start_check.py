@@ -1,11 +1,11 @@
 """Finds the mistakes that show once an execution's parameters are known, before its first step runs.
 
+A step's arguments may hold expressions, such as `{"Get": "Parameters.Epochs"}`, whose values are filled in
+later. A shape is the description of a field in botocore's model of the API, with its type and limits.
+
 Each step's request is filled in as far as it can be, and checked against its shapes. If only locations that earlier
 steps will give are missing, the job's own parser reads it too, with stand-ins for those. So an option that is not
 served is refused now, and not when the last step gets its turn.
-
-A step's arguments may hold expressions, such as `{"Get": "Parameters.Epochs"}`, whose values are filled in
-later. A shape is the description of a field in botocore's model of the API, with its type and limits.
 """
 
 from contextlib import suppress
@@ -40,7 +40,9 @@ def check_steps(
     """Raise PipelineError if one of the steps is sure to be refused when it starts.
 
     A step in or after a branch is not checked, since a Condition step may be there to skip the step
-    whenever the parameters do not suit it.
+    whenever the parameters do not suit it. Nor is a step that calls no API, such as the Condition step itself.
+
+    `options_header` is the X-Trainshed-Options header, which holds what AWS's requests have no field for.
     """
     graph = definition.graph
     certain = steps_to_run - graph.with_descendants(graph.branches)
@@ -72,7 +74,8 @@ def _check_step(step: Step, execution: Execution, options_header: str | None) ->
     api = STEP_APIS[step.type]
     stand_ins = _StandIns()
     # No step has run yet, so the scope has no steps' properties and no job's name.
-    arguments = _with_known_values(step.arguments, scope_of(execution, {}, None))
+    arguments = _with_known_values(step.arguments, scope_of(execution, properties={}, job_name=None))
+    # This checks the values against their shapes, and gives each expression that is left to `stand_ins`.
     request = fit_arguments(api, arguments, stand_ins.replace)
     if step.type in _PARSERS and stand_ins.is_complete:
         body = msgspec.json.encode({"RoleArn": execution.role_arn, **request, api.name_field: "step"})
@@ -88,7 +91,7 @@ def _with_known_values(value: Any, scope: Scope) -> Any:
     """Return the value with each expression evaluated that needs no file and no other step."""
     if function_of(value):  # The value is an expression. One with Std:JsonGet in it reads a file.
         if not any(JSON_GET in expression for expression in expressions_in(value)):
-            with suppress(PipelineError):
+            with suppress(PipelineError):  # It is raised if the expression needs another step's result.
                 return evaluate(value, scope)
         return value
     if isinstance(value, dict):

@@ -28,4 +28,5 @@ def config_file_text(request: Document, spec: JobSpec) -> str:
 
 
 def _with_nulls(document: Document, *fields: str) -> Document:
+    """Return a copy of the document, with None for each of these fields that it lacks."""
     return {**dict.fromkeys(fields), **document}

@@ -36,7 +36,7 @@ class TrackedApi(ABC, Generic[TrackedT]):
     """Create, Describe, List, Update and Delete for one kind."""
 
     word: ClassVar[str]  # The kind in the API's names, as "Trial" is in DescribeTrial and TrialArn.
-    update_access: ClassVar[Access] = Access.WRITE
+    update_access: ClassVar[Access] = Access.WRITE  # Which keys may call Update.
 
     store: Store
     experiments: Experiments
@@ -44,7 +44,7 @@ class TrackedApi(ABC, Generic[TrackedT]):
     @property
     @abstractmethod
     def searchable(self) -> Searchable:
-        """What describes this kind's records, and finds them in the index."""
+        """This kind as the search index sees it, with the methods to describe a record and to find records."""
 
     @abstractmethod
     def new_record(self, call: OperationCall, request: Document) -> TrackedT:
@@ -92,9 +92,11 @@ class TrackedApi(ABC, Generic[TrackedT]):
         }
 
     async def handle_create(self, call: OperationCall) -> Document:
+        """Store a new record. A client's retry has the token of its first try, and gets the same answer."""
         request = call.parse()
         record = self.new_record(call, request)
-        if not self.store.catalog.was_created_with(record.ref, call.token):
+        is_retry = self.store.catalog.was_created_with(record.ref, call.token)
+        if not is_retry:
             if self.store.catalog.exists(record.ref):
                 # The SDKs look for "already exists", and then go on with the one that is there.
                 raise InvalidRequest(f"The {record.kind.noun} {record.arn} already exists.")
@@ -117,7 +119,8 @@ class TrackedApi(ABC, Generic[TrackedT]):
         filters = self.list_filters(request)
         for member, operator in (("CreatedAfter", "GreaterThan"), ("CreatedBefore", "LessThan")):
             if member in request:
-                moment = datetime.fromtimestamp(max(request[member], 0), timezone.utc)
+                epoch_s = max(request[member], 0)  # No record is older than 1970.
+                moment = datetime.fromtimestamp(epoch_s, timezone.utc)
                 filters.append({"Name": "CreationTime", "Operator": operator, "Value": moment.isoformat()})
         names, after = await self.searchable.find(
             {"Filters": filters},
@@ -144,7 +147,7 @@ class TrackedApi(ABC, Generic[TrackedT]):
 
     def _summarize(self, document: Document) -> Document:
         """Return the part of a document that is an item of the answer to List."""
-        if "Source" in document:
+        if "Source" in document:  # Most summaries have it under a longer name, such as TrialSource.
             document[f"{self.word}Source"] = document["Source"]
         members = SAGEMAKER.shapes[f"{self.word}Summary"].members
         return {name: value for name, value in document.items() if name in members}

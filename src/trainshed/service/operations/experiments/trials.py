@@ -2,7 +2,7 @@
 
 An experiment holds trials, and a trial holds components. A component is one of the SDK's runs, or a job's record in an
 experiment, and it may be in several trials. `TrackedApi` serves the operations, and each class here adds what its kind
-does differently.
+does differently. `self.experiments` holds the records of every kind, in its `experiments`, `trials` and `components`.
 """
 
 from dataclasses import dataclass
@@ -95,7 +95,7 @@ class ComponentApi(TrackedApi[TrialComponent]):
     """The operations of trial components, and those that put them in trials."""
 
     word = "TrialComponent"
-    update_access = Access.TRACK
+    update_access = Access.TRACK  # A running job updates its own run, so a job's key must be allowed.
 
     ledger: Ledger
 
@@ -105,6 +105,7 @@ class ComponentApi(TrackedApi[TrialComponent]):
 
     def new_record(self, call: OperationCall, request: Document) -> TrialComponent:
         name = request["TrialComponentName"]
+        # A component's metrics are kept under its id, as a job's are, so the id has the same form.
         empty = TrialComponent(**self.common_fields(call, request, name), id=new_job_id(name))
         return replace(empty, **component_changes(empty, request))
 
@@ -148,18 +149,21 @@ class ComponentApi(TrackedApi[TrialComponent]):
         return operations
 
     async def _handle_list(self, call: OperationCall) -> Document:
+        """List the components. If a running job asks for its own component, first make sure that it has one."""
         if call.key.kind is KeyKind.JOB:
-            job = self.ledger.get(call.key.name)
+            job = self.ledger.get(call.key.name)  # The name of a job's key is the job's id.
             # On AWS every job has a component, and `Tracker.load()` waits five minutes for it to be listed.
             if call.parse().get("SourceArn") == job.spec.arn and not job.status.is_final:
                 self.experiments.ensure_job_component(job)
         return await super()._handle_list(call)
 
     async def _set_membership(self, call: OperationCall, *, is_member: bool) -> Document:
+        """Put a component in a trial, or take it out."""
         request = call.parse()
         component = self.named(request)
         trial = self.experiments.trials.get(stored_name(request["TrialName"]))
-        # Anyone may add their own runs to a colleague's trial, and anyone's runs to their own.
+        # The caller must control the trial or the component. So anyone may add their own runs to a colleague's
+        # trial, and anyone's runs to their own trial.
         if not call.key.controls(trial.submitter.key_id):
             require_control(call.key, component.name, component.submitter, "change")
         self.experiments.set_membership(trial.ref, component.ref, is_member=is_member)

@@ -11,11 +11,15 @@ from trainshed.protocol.validation.shapes import Document
 from trainshed.service.operations.call import Operation
 from trainshed.service.operations.jobs.job_api import JobApi
 
+# An error's message and its hint.
 _MADE_BY_ENDPOINTS = ("Only an endpoint starts a replica.", "Create or update the endpoint.")
 
 
 class ReplicaApi(JobApi):
-    """Describes replicas in the manner of the other jobs."""
+    """Describes replicas in the manner of the other jobs.
+
+    A user cannot submit or rerun one, so the two methods that `JobApi` requires for that only raise.
+    """
 
     kind = Kind.REPLICA
     word = "Replica"

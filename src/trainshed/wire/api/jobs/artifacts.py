@@ -1,4 +1,8 @@
-"""The routes with which a browser lists and downloads a job's results and checkpoints."""
+"""The routes with which a browser lists and downloads a job's results and checkpoints.
+
+A job's files come in two parts, named "results" and "checkpoints". A file is in a local folder, in one of our own
+buckets, or in a linked bucket, which stands for a folder of the user's or for a bucket of another S3 store.
+"""
 
 import asyncio
 import os
@@ -26,6 +30,8 @@ _BLOCK_BYTES = 1 << 20
 
 
 class _File(NamedTuple):
+    """One file of a listing, and where its content is."""
+
     size: int
     modified_at: float
     location: Location
@@ -44,7 +50,7 @@ class ArtifactRoutes:
         """Return the first files of each part: the results, and the checkpoints."""
         job = named_job(self.jobs, call)
         parts = []
-        for part, location in self._places(job).items():
+        for part, location in self._part_locations(job).items():
             files = await self._files(job, part, location)
             listed = [
                 {"path": path, "size": f.size, "modified_at": f.modified_at} for path, f in files.items()
@@ -60,52 +66,71 @@ class ArtifactRoutes:
         return {"parts": parts}
 
     async def download(self, call: Call) -> Answer:
-        """Send one file. Only what the listing names is served, so no path leads anywhere else."""
+        """Send the file that the query's `part` and `path` name.
+
+        The path is only looked up in the part's listing, so it cannot lead anywhere else.
+        """
         job = named_job(self.jobs, call)
-        part, path = call.request.query.get("part", ""), call.request.query.get("path", "")
-        location = self._places(job).get(part)
-        file = (await self._files(job, part, location)).get(path) if location else None
-        content = await self._content(file.location) if file else None
+        part = call.request.query.get("part", "")
+        path = call.request.query.get("path", "")
+        file = await self._listed_file(job, part, path)
+        content = await self._find_content(file.location) if file else None
         if file is None or content is None:
             raise NotFound(f"The job has no file {path!r}.", "Reload the list of its artifacts.")
-        name, objects = path.rpartition("/")[2], self.store.objects
-        if isinstance(content, StoredObject) and (link := objects.links.get(content.bucket)):
+        name = path.rpartition("/")[2]
+        objects = self.store.objects
+        if isinstance(content, StoredObject) and (linked_bucket := objects.links.get(content.bucket)):
             response = await start_download(call.request, name, file.size)
-            async with aclosing(link.read(content, range(file.size))) as blocks:
+            async with aclosing(linked_bucket.read(content, range(file.size))) as blocks:
                 async for block in blocks:
                     await response.write(block)
             return response
-        with open(content if isinstance(content, Path) else objects.path(content), "rb") as source:
+        local_path = content if isinstance(content, Path) else objects.path(content)
+        with open(local_path, "rb") as source:
             response = await start_download(call.request, name, os.fstat(source.fileno()).st_size)
             while block := await asyncio.to_thread(source.read, _BLOCK_BYTES):
                 await response.write(block)
         return response
 
-    async def _content(self, location: Location) -> Path | StoredObject | None:
+    async def _listed_file(self, job: Job, part: str, path: str) -> _File | None:
+        """Return a file of a part's listing, or None if the job has no such part or file."""
+        location = self._part_locations(job).get(part)
+        if location is None:
+            return None
+        files = await self._files(job, part, location)
+        return files.get(path)
+
+    async def _find_content(self, location: Location) -> Path | StoredObject | None:
+        """Return the path of a local file, or the record of an S3 object, or None if the object is gone."""
         if isinstance(location, LocalLocation):
             return Path(location.path)
         objects = self.store.objects
-        if link := objects.links.get(location.bucket):
-            return await link.find(location.key)
+        if linked_bucket := objects.links.get(location.bucket):
+            return await linked_bucket.find(location.key)
         return objects.find(location.bucket, location.key)
 
-    def _places(self, job: Job) -> dict[str, Location]:
+    def _part_locations(self, job: Job) -> dict[str, Location]:
         """Return the location of each part. Checkpoints are left out once a later job has taken their location."""
-        places = {"results": job.results}
+        locations = {"results": job.results}
         if job.spec.checkpoints and not self.checkpoints.describe_takeover(job):
-            places["checkpoints"] = job.spec.checkpoints.location
-        return places
+            locations["checkpoints"] = job.spec.checkpoints.location
+        return locations
 
     async def _files(self, job: Job, part: str, location: Location) -> dict[str, _File]:
         """Return a part's first files by their paths. One more than _MAX_FILES shows that there are others."""
         if part == "results":
             return await self._results(job)
         if isinstance(location, LocalLocation):
-            return await asyncio.to_thread(lambda: dict(islice(_walk(location.path, ""), _MAX_FILES + 1)))
-        folder, objects = location.child(""), self.store.objects
-        assert isinstance(folder, S3Location)
-        if link := objects.links.get(folder.bucket):
-            entries = (await link.browse(folder.key, "", after="", limit=_MAX_FILES + 1)).entries
+            return await asyncio.to_thread(lambda: dict(islice(_walk(location.path), _MAX_FILES + 1)))
+        return await self._s3_files(location)
+
+    async def _s3_files(self, location: S3Location) -> dict[str, _File]:
+        """Return the first objects below a location, by their paths in it."""
+        folder = location.child("")  # This adds a final slash, so that `run-1` does not match `run-10`.
+        objects = self.store.objects
+        if linked_bucket := objects.links.get(folder.bucket):
+            page = await linked_bucket.browse(folder.key, delimiter="", after="", limit=_MAX_FILES + 1)
+            entries = page.entries
         else:
             entries = list(objects.scan(folder.bucket, folder.key, limit=_MAX_FILES + 1))
         return {
@@ -120,16 +145,20 @@ class ArtifactRoutes:
         """Return the files that are still as the job wrote them."""
         written = await self.results.files(job)
         changed = await self.results.changed(job, written)
+        unchanged = [file for file in written if file.name not in changed]
         files = {}
-        for file in [file for file in written if file.name not in changed][: _MAX_FILES + 1]:
-            files[file.name] = _File(
-                file.size, file.modified_at, file.location or job.results.child(file.name)
-            )
+        for file in unchanged[: _MAX_FILES + 1]:
+            # Only a file of a named output, such as a processing job has, records a location of its own.
+            location = file.location or job.results.child(file.name)
+            files[file.name] = _File(file.size, file.modified_at, location)
         return files
 
 
-def _walk(folder: str, prefix: str) -> Iterator[tuple[str, _File]]:
-    """Yield the files below a folder. No link is followed, since a job may have left one that leads out."""
+def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, _File]]:
+    """Yield each file below a folder, with its relative path after `prefix`.
+
+    No symbolic link is followed, since a job may have left one that leads out of the folder.
+    """
     try:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda e: e.name)
