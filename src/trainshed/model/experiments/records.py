@@ -54,7 +54,7 @@ class TrialComponent(Tracked, frozen=True, kw_only=True):
 
     id: str  # Never reused, unlike the name. The metrics that are logged to it are kept under it.
     job_id: str | None = None  # The job that it was made for.
-    run_name: str | None = None  # The component of the run in which that job was started.
+    run_name: str | None = None  # If that job was started within a run, the name of the run's own component.
     primary_status: str | None = None  # In AWS's spelling, such as InProgress. Clients set it as they like.
     status_message: str | None = None
     started_at: float | None = None

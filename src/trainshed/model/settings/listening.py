@@ -45,10 +45,10 @@ class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_un
     ray: str | None = None  # The Ray cluster that runs the jobs: HOST:PORT, or auto. None is this machine.
     host: str | None = None  # Where to listen for other machines. None serves only this one.
     advertise: str | None = None  # The address by which other machines call, if that is not `host`.
-    tls_certificate: str | None = None
+    tls_certificate: str | None = None  # The path of a PEM file. Without it, trainshed makes a certificate.
     tls_key: str | None = None
-    tls_ca: str | None = None
-    plain_http: bool = False
+    tls_ca: str | None = None  # The certificate's authority, unless the other machines trust it already.
+    plain_http: bool = False  # Serve `host` without TLS.
 
     def check(self) -> None:
         """Raise if the flags are malformed, or contradict one another."""
@@ -57,17 +57,19 @@ class Listening(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_un
                 "--ray does not take a Ray Client address.",
                 "Run the service on a node of the cluster, and give the head's HOST:6379.",
             )
-        if self.ray not in (None, "auto") and not parse_address(str(self.ray), "--ray").port:
+        ray_is_address = self.ray not in (None, "auto")
+        if ray_is_address and not parse_address(str(self.ray), "--ray").port:
             raise TrainshedError(f"--ray is {self.ray!r}, which has no port.", "Write HOST:6379, or auto.")
         tls_files = self.tls_certificate or self.tls_key or self.tls_ca
         if self.host is None:
             if self.advertise or tls_files or self.plain_http:
                 raise TrainshedError("--advertise, --plain-http and the TLS flags need --host.", "Add it.")
             return
-        parse_address(self.host, "--host")
-        if self.advertised(None).is_wildcard:
+        parse_address(self.host, "--host")  # Raises if it is malformed.
+        advertised = self.advertised(listening_port=None)
+        if advertised.is_wildcard:
             raise TrainshedError(
-                f"Other machines cannot call {self.advertised(None)}.",
+                f"Other machines cannot call {advertised}.",
                 "Give --advertise the name or address by which they reach this one.",
             )
         if tls_files and self.plain_http:
@@ -94,7 +96,7 @@ def parse_address(text: str, flag: str) -> HostAndPort:
     if found := _ADDRESS.fullmatch(text):
         port = int(found["port"]) if found["port"] else None
         address = HostAndPort(found["ipv6"] or found["name"], port)
-        has_valid_host = found["name"] or address.ip
+        has_valid_host = found["name"] or address.ip  # The regex alone lets malformed IPv6 addresses through.
         if has_valid_host and (port is None or 0 < port <= _MAX_PORT):
             return address
     raise TrainshedError(f"{flag} is {text!r}.", "Write HOST or HOST:PORT, with an IPv6 address in brackets.")

@@ -60,7 +60,7 @@ class Message(Struct, frozen=True):
 
 
 class SignatureFields(Struct, frozen=True, kw_only=True):
-    """What a request says of its own signature. None of it is checked yet."""
+    """A request's claim, which is what it says of its own signature. None of it is checked yet."""
 
     access_key_id: str
     signature: str
@@ -97,6 +97,7 @@ class ChunkSignatures:
         self._check("TRAILER", signature, trailer_sha256)
 
     def _check(self, kind: str, signature: str, *hashes: str) -> None:
+        """Raise unless `signature` signs the previous signature and these hashes. `kind` is PAYLOAD or TRAILER."""
         opening = (f"{signing.ALGORITHM}-{kind}", self._claim.timestamp, self._claim.scope, self._previous)
         if not _same(signing.signature(self._key, *opening, *hashes), signature):
             raise SignatureError("SignatureDoesNotMatch", "A chunk of the body does not match its signature.")
@@ -194,6 +195,7 @@ def _presigned_claim(query: Mapping[str, str]) -> SignatureFields:
 def _version_4_claim(
     fields: Mapping[str, str], life_s: int | None, malformed: Callable[[str], SignatureError]
 ) -> SignatureFields:
+    """Return the claim in a header's or a URL's fields. `life_s` is how long a presigned URL lasts."""
     if fields["Algorithm"] != signing.ALGORITHM:
         raise malformed(f"the algorithm must be {signing.ALGORITHM}")
     credential = _CREDENTIAL.fullmatch(fields.get("Credential", ""))
@@ -248,6 +250,7 @@ def _require_signed_headers(message: Message, claim: SignatureFields) -> None:
     Otherwise one could add x-amz-copy-source to a presigned upload, or commands to a job's options.
     """
     needed = {"host", *(name for name in message.headers if name.startswith(("x-amz-", "x-trainshed-")))}
+    # A Version 4 signature covers the body's hash in any case, so the header with that hash need not be listed.
     unsigned = needed.difference(claim.signed_headers, ["x-amz-content-sha256"])
     if unsigned:
         raise SignatureError("AccessDenied", f"These headers must be signed: {', '.join(sorted(unsigned))}.")
@@ -257,7 +260,9 @@ def _path_spellings(url_path: str, claim: SignatureFields) -> list[str]:
     """Return the forms in which the path may have been signed, since libraries escape it in different ways."""
     if claim.service != "s3":
         return [url_path]
-    spellings = [url_path, quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))]
+    # The path as AWS's libraries escape it. For example, `/b/a%7Eb(1)` becomes `/b/a~b%281%29`.
+    canonical = quote(unquote_to_bytes(url_path.encode(errors="surrogateescape")))
+    spellings = [url_path, canonical]
     if not claim.is_version_4 and url_path.count("/") == 1:
         spellings.append(url_path + "/")  # Version 2 may sign a bucket's path with a slash after it.
     return spellings
@@ -278,6 +283,7 @@ def _version_4_signature(
 def _version_2_signature(
     message: Message, path: str, claim: SignatureFields, secret: str, _payload_sha256: str
 ) -> str:
+    """Return the Version 2 signature. It does not cover the body, but takes the same arguments as Version 4."""
     headers = {**headers_in_query(message), **message.headers}
     subresources = "&".join(
         f"{name}={value}" if value else name

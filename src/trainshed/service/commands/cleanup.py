@@ -75,7 +75,7 @@ class GarbageCollector:
             elif job_id not in jobs_with_warm_pool:
                 with suppress(NotFound):  # Someone else removed it meanwhile.
                     await self._collect_job(self.ledger.get(job_id), sweep, models=models, dry_run=dry_run)
-                await asyncio.sleep(0)
+                await asyncio.sleep(0)  # Lets the service answer requests between two jobs.
         unused = await asyncio.to_thread(remove_unused, self.home.cache, older_than_s=age_s, dry_run=dry_run)
         sweep.removed += [(f"cached {path.relative_to(self.home.cache)}", size) for path, size in unused]
         if size := self.registry.copies.remove_unused(self._registry_keys_in_use(), dry_run=dry_run):
@@ -87,9 +87,11 @@ class GarbageCollector:
         return sweep
 
     async def _collect_job(self, job: Job, sweep: Sweep, *, models: bool, dry_run: bool) -> None:
-        """Remove one old job and note that in `sweep`, or note why it must stay."""
-        folder = attempt_folder(self.home, job.id, len(job.attempts))
+        """Remove one old job and note that in `sweep`, or note why it must stay. `models` is as in `collect`."""
+        last_folder = attempt_folder(self.home, job.id, len(job.attempts))
         artifacts = await self.results.stored_objects(job)
+        # After a failed upload, a folder has the only copy of a part such as "model" or "checkpoints". Such a folder
+        # keeps the job, unless it holds results and `models` is set. The latest attempt's folder is the one to name.
         for part, path in reversed(list(unuploaded_folders(self.home, job))):
             may_be_deleted = models and part != "checkpoints"
             if not may_be_deleted:
@@ -107,15 +109,19 @@ class GarbageCollector:
             sweep.kept.append(f"the {what} of {job.name}, in {job.results}")
         size = sum(stream.file_bytes for stream in self.store.logs.streams_of(job.id))
         sweep.removed.append(
-            (f"job {job.name} and its log", size + await asyncio.to_thread(tree_bytes, folder))
+            (f"job {job.name} and its log", size + await asyncio.to_thread(tree_bytes, last_folder))
         )
         if not dry_run:
             if models:
                 await self.results.delete_objects(artifacts)
+            # The loop above has found that any folders that were not uploaded may go.
             await self.jobs.delete(job, even_if_unuploaded=True)
 
     def _registry_keys_in_use(self) -> set[str]:
-        """Return the keys of the packages' copies that a package, a model, an endpoint or a job still needs."""
+        """Return the keys in the registry's bucket that a package, a model, an endpoint or a job still needs.
+
+        That bucket has the copies that the registry makes of each model package's files.
+        """
         locations: list[Location] = []
         for package in self.registry.packages.table.all():
             locations += [file.copy for file in package.files]

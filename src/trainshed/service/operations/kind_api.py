@@ -1,4 +1,7 @@
-"""Create, Describe, List and Delete, written once. A subclass for each kind adds only what differs."""
+"""Create, Describe, List and Delete, written once. A subclass adds what is special to one kind.
+
+A kind is a type of job or resource, such as training jobs or models. `table.py` collects each kind's `operations()`.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -27,8 +30,8 @@ class KindApi(ABC):
 
     kind: ClassVar[Kind]
     word: ClassVar[str]  # AWS's word for the kind, such as TrainingJob in DescribeTrainingJob.
-    # For an unknown name, AWS sends either ResourceNotFound (None here) or a ValidationException that starts with
-    # these words. That differs from kind to kind, also from what the API's model lists, and the SDKs branch on it.
+    # For an unknown name of some kinds, AWS sends a ValidationException whose message starts with these words. None
+    # means that it sends ResourceNotFound. The SDKs branch on the error, and botocore's model does not tell which.
     not_found_words: ClassVar[str | None] = None
 
     store: Store
@@ -108,7 +111,7 @@ class KindApi(ABC):
             ref = await self.create(call)
         except AlreadyExists as error:
             raise self.name_taken_error(error) from None
-        except NotFound as error:  # Of something else that the request names.
+        except NotFound as error:  # The request refers to another resource, which does not exist.
             raise InvalidRequest(f"Requested resource not found. {error}") from None
         return {f"{self.word}Arn": ref.arn(call.region)}
 

@@ -45,7 +45,11 @@ from trainshed.store.store import Store
 
 
 class OperationTable:
-    """Every operation by AWS's name for it, such as CreateTrainingJob, and the API of each kind."""
+    """Every operation by AWS's name for it, such as CreateTrainingJob, in `by_name`.
+
+    Our own API also calls some groups of operations directly. It finds a `KindApi` by its kind in `apis`, and that of
+    a kind of job in `job_apis` too.
+    """
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class OperationTable:
         self.by_name: dict[str, Operation] = {}
         for api in self.apis.values():
             self.by_name |= api.operations()
+        # The remaining groups are not subclasses of `KindApi`.
         self.by_name |= TagApi(store).operations()
         self.by_name |= PipelineApi(store, pipelines).operations()
         self.by_name |= ExecutionApi(store, pipelines, executions).operations()
@@ -99,6 +104,12 @@ class OperationTable:
         """Carry out an operation for a pipeline's step, just as for a request over HTTP."""
         body = msgspec.json.encode(call.request)
         operation_call = OperationCall(
-            call.operation, body, call.key, call.region, call.token, call.options_header, call.job_id
+            operation=call.operation,
+            body=body,
+            key=call.key,
+            region=call.region,
+            token=call.token,
+            options_header=call.options_header,
+            job_id=call.job_id,
         )
         return await self.by_name[call.operation].handler(operation_call)

@@ -44,8 +44,10 @@ class TuningApi(KindApi):
 
     def describe(self, name: str) -> Document:
         tuning = self.tunings.get(name)
-        request = self.store.catalog.request(tuning.ref)
-        return describe_tuning(tuning, request, self.tunings.trials(name), self.tunings.parents(name))
+        create_request = self.store.catalog.request(tuning.ref)
+        trials = self.tunings.trials(name)
+        warm_start_parents = self.tunings.parents(name)
+        return describe_tuning(tuning, create_request, trials, warm_start_parents)
 
     def summarize(self, name: str) -> Document:
         return summarize_tuning(self.tunings.get(name), self.tunings.trials(name))
@@ -66,7 +68,7 @@ class TuningApi(KindApi):
             try:
                 await self.tunings.stop(name, call.key)
             except WrongState as error:
-                # SDK v2 takes a ValidationException for "already stopped".
+                # This is sent as a ValidationException, which SDK v2 reads as "already stopped".
                 raise InvalidRequest(error.message) from None
         return {}
 
@@ -81,17 +83,16 @@ class TuningApi(KindApi):
             trials = [trial for trial in trials if aws_name(trial.status) == request["StatusEquals"]]
         if paging.sort_by == "FinalObjectiveMetricValue":
             trials = [trial for trial in trials if trial.objective is not None]
-        page, continuation = paging.page_of(
-            {_trial_key(trial, paging.sort_by): trial for trial in trials}, _TrialKey
-        )
+        by_sort_key = {_trial_key(trial, paging.sort_by): trial for trial in trials}
+        page, continuation = paging.page_of(by_sort_key, _TrialKey)
         return {"TrainingJobSummaries": [summarize_trial(spec, trial) for trial in page], **continuation}
 
 
 def _trial_key(trial: TuningTrial, sort_by: str) -> _TrialKey:
     if sort_by == "FinalObjectiveMetricValue":
-        return _TrialKey("", trial.objective or 0.0, trial.name)
+        return _TrialKey(text="", number=trial.objective or 0.0, name=trial.name)
     if sort_by == "Name":
-        return _TrialKey(trial.name, trial.created_at, trial.name)
+        return _TrialKey(text=trial.name, number=trial.created_at, name=trial.name)
     if sort_by == "Status":
-        return _TrialKey(aws_name(trial.status), trial.created_at, trial.name)
-    return _TrialKey("", trial.created_at, trial.name)
+        return _TrialKey(text=aws_name(trial.status), number=trial.created_at, name=trial.name)
+    return _TrialKey(text="", number=trial.created_at, name=trial.name)

@@ -31,7 +31,9 @@ class DiagnosisRoutes:
     async def explain_job(self, call: Call) -> Answer:
         from trainshed.service.commands.why import explain
 
-        return dict(plain(await explain(self.store, self.jobs, named_job(self.jobs, call), call.key)))
+        job = named_job(self.jobs, call)
+        explanation = await explain(self.store, self.jobs, job, call.key)
+        return dict(plain(explanation))  # `plain` turns a record into JSON's types.
 
     async def explain_endpoint(self, call: Call) -> Answer:
         """Return a diagnosis of each of the endpoint's failures."""

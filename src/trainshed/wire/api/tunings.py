@@ -1,4 +1,4 @@
-"""The routes for tuning jobs and their trials."""
+"""The routes of our own API for tuning jobs and their trials. `routes.py` gives each its path."""
 
 import time
 from collections import defaultdict
@@ -53,7 +53,8 @@ class TuningRoutes:
 
         def has_news() -> bool:
             tuning = self.tunings.get(asked.name)
-            return tuning.status.is_final or asked.revision not in (None, tuning.revision)
+            has_changed = asked.revision is not None and asked.revision != tuning.revision
+            return tuning.status.is_final or has_changed
 
         await wait_for_news(has_news, partial(self.tunings.next_change, asked.name), asked.wait_s)
         facts = tuning_details(self.tunings.get(asked.name), self.tunings.trials(asked.name))
@@ -89,9 +90,11 @@ class TuningRoutes:
             "trials": [
                 {
                     "name": trial.name,
+                    # The text by which commands find the job: its name, or training/NAME if that is ambiguous.
                     "reference": self.jobs.reference(Ref(Kind.TRAINING, trial.name)),
                     "status": trial.status,
                     "phase": self._phase(trial),
+                    # `lost_at_step` is set when early stopping or Hyperband gives up on a trial.
                     "stopped_early": trial.lost_at_step is not None and trial.status is Status.STOPPED,
                     "cause": self._cause(trial),
                     "values": trial.hyperparameters,
@@ -112,6 +115,7 @@ class TuningRoutes:
         return phase_word(job, job.phase) if job else None
 
     def _cause(self, trial: TuningTrial) -> str | None:
+        """Return why the trial failed. While its job exists, the job's diagnosis may say it better."""
         if trial.failure_reason and self.store.jobs.exists(trial.job_id):
             return cause_of(self.ledger.get(trial.job_id))
         return trial.failure_reason
@@ -135,7 +139,11 @@ def _summary(tuning: Tuning, trials: list[TuningTrial]) -> dict[str, Any]:
 
 
 def _axis(name: str, ranges: list[Range], trials: list[TuningTrial]) -> dict[str, Any]:
-    """Return how to chart one hyperparameter. `ranges` has its range in each training job definition."""
+    """Return how to chart one hyperparameter. `ranges` has its range in each training job definition.
+
+    If all are numeric, the answer says whether the axis is logarithmic and has only whole numbers. Otherwise it lists
+    the values to show.
+    """
     numeric = [each for each in ranges if isinstance(each, NumericRange)]
     if len(numeric) == len(ranges):
         log = all(each.scaling is Scaling.LOG for each in numeric)

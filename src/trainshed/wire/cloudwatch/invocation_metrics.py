@@ -1,4 +1,8 @@
-"""Endpoints' invocation metrics, under CloudWatch's names and in its periods."""
+"""Endpoints' invocation metrics, under CloudWatch's names and in its periods.
+
+The service keeps a `Tally` of each variant's invocations for each minute. `metrics.py` calls `datapoints` and
+`listed_metrics` to answer from those.
+"""
 
 import re
 from collections.abc import Callable
@@ -13,6 +17,7 @@ NAMESPACE = "AWS/SageMaker"
 
 _DIMENSIONS = ("EndpointName", "VariantName")
 _MINUTE_S = 60
+_NO_UNIT = "None"  # CloudWatch's unit for the metrics that count invocations.
 _PERCENTILE = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)")
 
 
@@ -22,7 +27,10 @@ class _Metric(NamedTuple):
 
 
 def _ones(count: int, tally: Tally) -> Durations:
-    """Return a sample for each invocation, which is 1 for `count` of them and 0 for the others."""
+    """Return the statistics of one sample for each invocation: 1 for `count` of them, and 0 for the others.
+
+    So the Average of a metric of errors is the error rate. `Durations` only holds the figures, which are not times.
+    """
     return Durations(
         count=tally.invocations,
         total=count,
@@ -32,10 +40,10 @@ def _ones(count: int, tally: Tally) -> Durations:
 
 
 _METRICS = {
-    "Invocations": _Metric("None", lambda tally: _ones(tally.invocations, tally)),
-    "Invocation4XXErrors": _Metric("None", lambda tally: _ones(tally.errors_4xx, tally)),
-    "Invocation5XXErrors": _Metric("None", lambda tally: _ones(tally.errors_5xx, tally)),
-    "InvocationModelErrors": _Metric("None", lambda tally: _ones(tally.model_errors, tally)),
+    "Invocations": _Metric(_NO_UNIT, lambda tally: _ones(tally.invocations, tally)),
+    "Invocation4XXErrors": _Metric(_NO_UNIT, lambda tally: _ones(tally.errors_4xx, tally)),
+    "Invocation5XXErrors": _Metric(_NO_UNIT, lambda tally: _ones(tally.errors_5xx, tally)),
+    "InvocationModelErrors": _Metric(_NO_UNIT, lambda tally: _ones(tally.model_errors, tally)),
     "ModelLatency": _Metric("Microseconds", lambda tally: tally.model_latency),
     "OverheadLatency": _Metric("Microseconds", lambda tally: tally.overhead_latency),
 }
@@ -45,13 +53,12 @@ def datapoints(endpoints: Endpoints, request: Document) -> list[Document]:
     """Return the datapoints for a GetMetricStatistics request, whose times and period have been checked."""
     metric = _METRICS.get(request["MetricName"])
     dimensions = {each["Name"]: each["Value"] for each in request.get("Dimensions", [])}
-    if (
-        metric is None
-        or tuple(sorted(dimensions)) != _DIMENSIONS
-        or request.get("Unit", metric.unit) != metric.unit
-    ):
+    names_one_variant = tuple(sorted(dimensions)) == _DIMENSIONS
+    if metric is None or not names_one_variant:
         return []
-    if "ExtendedStatistics" in request and metric.unit == "None":
+    if request.get("Unit", metric.unit) != metric.unit:
+        return []
+    if "ExtendedStatistics" in request and metric.unit == _NO_UNIT:
         raise InvalidRequest("trainshed has percentiles only of latencies.", "Use Statistics.")
     period_s = max(request["Period"], _MINUTE_S)
     start_at = request["StartTime"] - request["StartTime"] % _MINUTE_S
@@ -68,14 +75,17 @@ def datapoints(endpoints: Endpoints, request: Document) -> list[Document]:
 
 
 def listed_metrics(endpoints: Endpoints, request: Document, active_since: float) -> list[Document]:
-    """Return the metrics that match a ListMetrics request, of the variants with traffic since a moment."""
+    """Return the metrics that match a ListMetrics request.
+
+    Only the variants with traffic since the time `active_since` count. With 0, any traffic does.
+    """
     if request.get("Namespace", NAMESPACE) != NAMESPACE:
         return []
     names = [name for name in _METRICS if request.get("MetricName", name) == name]
     filters = request.get("Dimensions", [])
     traffic = endpoints.traffic
     listed = []
-    for endpoint in endpoints.routers:
+    for endpoint in endpoints.routers:  # Its keys are the names of all endpoints.
         variants = list(traffic.totals(endpoint))
         if active_since:
             variants = sorted(

@@ -73,6 +73,7 @@ class LogsApi:
         _refuse_both(request, "logGroupNamePrefix", "logGroupNamePattern")
         if request.get("logGroupClass", "STANDARD") != "STANDARD":
             return {"logGroups": []}
+        # `routers` has an entry under the name of every endpoint.
         of_endpoints = {LOG_GROUP_PREFIX + name for name in self.endpoints.routers}
         existing = sorted({*_GROUPS, *of_endpoints, *self.logs.groups()})
         named = {_group_name(identifier) for identifier in request.get("logGroupIdentifiers", existing)}
@@ -86,7 +87,8 @@ class LogsApi:
         return {"logGroups": [self._group(group, region) for group in groups]}
 
     def _group(self, name: str, region: str) -> Document:
-        quietest = self.logs.list_streams(name, "", 1, by_activity=True)
+        # No group has a record of its own. Its time of creation is that of the stream that has been silent longest.
+        quietest = self.logs.list_streams(name, prefix="", limit=1, by_activity=True)
         return {
             "logGroupName": name,
             "creationTime": quietest[0].created_ms if quietest else 0,
@@ -102,9 +104,8 @@ class LogsApi:
         by_activity = request.get("orderBy") == "LastEventTime"
         if by_activity and "logStreamNamePrefix" in request:
             raise InvalidRequest("Cannot order by LastEventTime with a logStreamNamePrefix.")
-        token = _read_token(
-            request, f"{_NUMBER}/(.+)"
-        )  # The time and the name of the last page's last stream.
+        # A token reads TIME/NAME, of the last stream on the previous page.
+        token = _read_token(request, f"{_NUMBER}/(.+)")
         limit = request.get("limit", _MAX_PAGE_STREAMS)
         streams = self.logs.list_streams(
             group,
@@ -126,6 +127,7 @@ class LogsApi:
         stream = self.logs.stream_named(group, request["logStreamName"])
         if stream is None:
             raise AwsError("ResourceNotFoundException", "The specified log stream does not exist.")
+        # The page lies between these two offsets in the stream. It starts at `origin`, and goes one way from there.
         low = self.logs.offset_at(stream, request.get("startTime", 0))
         high = self.logs.offset_at(stream, request.get("endTime", _LAST))
         if token := _read_token(request, f"([fb])/{_NUMBER}"):  # Forward or backward, and from where.
@@ -148,7 +150,7 @@ class LogsApi:
         }
 
     def _filter_events(self, request: Document, _region: str) -> Document:
-        """Return a page of matching events. A token holds the direction and a Bookmark."""
+        """Return a page of matching events. `_search_start` describes the token."""
         group = self._requested_group(request)
         _refuse_both(request, "logStreamNames", "logStreamNamePrefix")
         token = _read_token(request, "([fb])" + f"/{_NUMBER}" * 4)
@@ -165,7 +167,7 @@ class LogsApi:
         if start is None:
             return {"events": [], "searchedLogStreams": []}
 
-        events, rest = search_page(self.logs, search, start, request.get("limit", MAX_PAGE_EVENTS))
+        events, next_start = search_page(self.logs, search, start, request.get("limit", MAX_PAGE_EVENTS))
         found = [
             {
                 **_event(event),
@@ -175,8 +177,9 @@ class LogsApi:
             for event in events
         ]
         page: Document = {"events": found, "searchedLogStreams": []}
-        if rest is not None:
-            page["nextToken"] = "/".join(map(str, ("b" if search.backward else "f", *rest.cursor, rest.skip)))
+        if next_start is not None:
+            direction = "b" if search.backward else "f"
+            page["nextToken"] = "/".join(map(str, (direction, *next_start.cursor, next_start.skip)))
         return page
 
     def _searched_streams(self, group: str, request: Document) -> list[Stream] | None:
@@ -215,13 +218,15 @@ class LogsApi:
         if not group.startswith(LOG_GROUP_PREFIX):
             return False
         name = group.removeprefix(LOG_GROUP_PREFIX)
-        return name in self.endpoints.routers or bool(self.logs.list_streams(group, "", 1))
+        return name in self.endpoints.routers or bool(self.logs.list_streams(group, prefix="", limit=1))
 
 
 def _search_start(search: LogSearch, token: re.Match[str] | None) -> Bookmark | None:
     """Return where a search begins or goes on, or None if its token is past the range of times.
 
-    A token reads DIRECTION/TIME/STREAM/OFFSET/SKIP. One from before the range counts as no token.
+    A token reads DIRECTION/TIME/STREAM/OFFSET/SKIP. The direction is f for forward or b for backward. The next three
+    locate a stored chunk of output, and SKIP is how many of that chunk's events earlier pages have dealt with.
+    A token from before the range counts as no token.
     """
     if token:
         at_ms, stream_id, offset, skip = map(int, token.groups()[1:])

@@ -41,10 +41,8 @@ class StsApi:
         """Each operation's access class and handler, by its name."""
         return {
             "GetCallerIdentity": (Access.ANY_KEY, self._get_caller_identity),
-            "AssumeRole": (
-                Access.ANY_KEY,
-                self._assume_role,
-            ),  # Its credentials have only the caller's rights.
+            # Any key may call it, since the new credentials have only the caller's rights.
+            "AssumeRole": (Access.ANY_KEY, self._assume_role),
         }
 
     def route(self, call: Call) -> Route:
@@ -64,8 +62,9 @@ class StsApi:
         role = _ROLE_ARN.fullmatch(form.get("RoleArn", ""))
         if role is None:
             raise AwsError("ValidationError", f"RoleArn must look like arn:aws:iam::{ACCOUNT}:role/NAME.")
-        name = form.get("RoleSessionName", "")
-        if not _SESSION_NAME.fullmatch(name):
+        role_name = role[1]
+        session_name = form.get("RoleSessionName", "")
+        if not _SESSION_NAME.fullmatch(session_name):
             raise AwsError(
                 "ValidationError", "RoleSessionName must be 2 to 64 letters, digits or any of +=,.@_-"
             )
@@ -77,12 +76,13 @@ class StsApi:
             )
 
         expires_at = int(time.time()) + _duration_s(form)
-        if earlier := _callers_session(call):
-            expires_at = min(expires_at, earlier.expires_at)
-        session = RoleSession(role[1], name, expires_at)
-        # Not call.key, which has a temporary secret when one role is assumed from another.
+        if callers_session := _callers_session(call):
+            expires_at = min(expires_at, callers_session.expires_at)
+        session = RoleSession(role_name, session_name, expires_at)
+        # The new secret derives from the stored one. `call.key` has a temporary secret if the caller is in a role.
         lasting = self.keys.find(call.key.access_key_id)
-        if lasting is None or call.key.secret != auth.secret_for(lasting, earlier):
+        # The stored key may have been removed or replaced since the request's signature was checked.
+        if lasting is None or call.key.secret != auth.secret_for(lasting, callers_session):
             raise AwsError("InvalidClientTokenId", "The key was revoked during the request.", 403)
         credentials = {
             "AccessKeyId": temporary_keys.temporary_id(lasting.access_key_id),
@@ -90,7 +90,7 @@ class StsApi:
             "SessionToken": session.token,
             "Expiration": iso_time(expires_at),
         }
-        return {"Credentials": credentials, "AssumedRoleUser": _assumed_role_user(role[1], name)}
+        return {"Credentials": credentials, "AssumedRoleUser": _assumed_role_user(role_name, session_name)}
 
 
 def _duration_s(form: query.Form) -> int:
@@ -101,6 +101,7 @@ def _duration_s(form: query.Form) -> int:
 
 
 def _callers_session(call: Call) -> RoleSession | None:
+    """Return the role's session whose credentials signed the request, or None if a lasting key signed it."""
     claim = sigv4.read_claim(auth.message_of(call.request))
     return auth.role_session_of(claim) if claim else None
 

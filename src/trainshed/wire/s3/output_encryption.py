@@ -18,13 +18,17 @@ _ENCRYPTION = "x-amz-server-side-encryption"
 
 
 async def with_output_encryption(objects: Objects, ledger: Ledger, key: Key, message: Message) -> Message:
-    """Return the request with the headers that SageMaker would send. Bucket policies often demand them."""
-    if key.kind is not KeyKind.JOB or message.method not in ("PUT", "POST") or _ENCRYPTION in message.headers:
+    """Return the request with the headers that SageMaker would send. Bucket policies often demand them.
+
+    `wire/app.py` passes every S3 request through here, with the access `key` that signed it. Only a job's upload to
+    one of its own output or checkpoint locations is changed.
+    """
+    is_upload_by_job = key.kind is KeyKind.JOB and message.method in ("PUT", "POST")
+    if not is_upload_by_job or _ENCRYPTION in message.headers:
         return message
-    # `key` is the access key that signed the request. The name of a job's key is the job's id.
     written = S3Location(*split_path(message.url_path.removeprefix("/")))
     link = objects.links.get(written.bucket)
-    job = ledger.unfinished.get(key.name)
+    job = ledger.unfinished.get(key.name)  # The name of a job's key is the job's id.
     if link is None or job is None:
         return message
     if not any(is_within(str(written), str(place)) for place in job.spec.destinations.values()):

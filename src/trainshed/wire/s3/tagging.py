@@ -37,11 +37,12 @@ async def delete_tags(request: S3Request) -> web.Response:
 
 
 async def _store(request: S3Request, tags: dict[str, str]) -> None:
+    """Replace all tags. That is refused for an object whose bucket is linked to a folder or another store."""
     if request.key and request.link:
         raise not_implemented("changing the tags of an object in a linked bucket")
     if request.key:
         request.objects.tag(await request.require_object(request.bucket, request.key), tags)
     else:
-        request.require_bucket()
+        request.require_bucket()  # Raises if it does not exist.
         request.objects.tag_bucket(request.bucket, tags)
     await request.objects.durable()

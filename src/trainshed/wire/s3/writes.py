@@ -1,4 +1,16 @@
-"""PutObject, CopyObject, DeleteObject and DeleteObjects."""
+"""PutObject, CopyObject, DeleteObject and DeleteObjects.
+
+An object's content is a blob, which is one immutable file. A write goes in these steps:
+
+1. It checks the request's preconditions, such as If-Match, so that a refused write wastes no upload.
+2. It writes the content to a draft, which is a new blob that no object names yet. `off_loop` runs the slow parts in
+   a thread.
+3. `_store` checks the preconditions again, and makes the draft the object.
+4. It waits for `durable()`, so that the object is on the disk before the client is answered.
+
+A bucket may be linked to a folder or to a bucket of another store. Then `request.link` is set, and the changes go
+there. `request.guard` protects jobs' files: it refuses a change by the wrong key, and notes who changed a result.
+"""
 
 import asyncio
 import time
@@ -58,6 +70,7 @@ async def put_object(request: S3Request) -> web.Response:
 
 
 async def copy_object(request: S3Request) -> web.StreamResponse:
+    """Copy an object. If that takes long, the answer begins early, so that the client does not time out."""
     headers = metadata.encryption_headers(metadata.details_of(request.headers).headers)
     return await reply_when_done(request, "CopyObjectResult", _copy(request), headers)
 
@@ -102,7 +115,10 @@ async def delete_objects(request: S3Request) -> web.Response:
 
 
 async def copy_source(request: S3Request) -> StoredObject:
-    """Return the object that a copy reads. The caller must hold its blob before the next `await`."""
+    """Return the object that a copy reads.
+
+    The caller must protect its blob with `blobs.hold` before the next `await`, or another request may delete the file.
+    """
     path, _, query = request.headers["x-amz-copy-source"].partition("?")
     bucket, key = split_path(path.removeprefix("/"))
     if not bucket or not key:
@@ -124,20 +140,23 @@ def require_copyable(size_bytes: int) -> None:
 
 
 async def _copy(request: S3Request) -> dict[str, object]:
+    """Make the copy, and return the fields of the CopyObjectResult."""
     objects = request.objects
     source = await copy_source(request)
     require_copyable(source.size)
     details = _details_of_copy(request, source)
-    named = request.headers.get("x-amz-checksum-algorithm")
-    algorithm = None if named is None else checksums.algorithm_named(named)
+    algorithm_name = request.headers.get("x-amz-checksum-algorithm")
+    algorithm = None if algorithm_name is None else checksums.algorithm_named(algorithm_name)
     conditions.check_write(request)
     conditions.check_storable(request, details)
     link = request.link
     with objects.blobs.draft() as draft:
-        # A user may edit a linked folder's files, so none is shared with our own store.
+        # Within our own store, the copy can be a hard link to the source's file. If either bucket is linked, the
+        # bytes are copied, since a user may edit a linked folder's files.
         if link or objects.links.get(source.bucket):
             copied = await copy_range(request, source, range(source.size), draft, algorithm)
             etag = copied.etag
+            # `pieces` lists the parts of a multipart upload. This copy was written in one part.
             details = replace(details, checksum=copied.checksum, pieces=())
         else:
             etag = source.etag
@@ -159,6 +178,7 @@ async def _store(
     request: S3Request, link: LinkedBucket | None, draft: BlobWriter, etag: str, details: Details
 ) -> tuple[str, float]:
     """Make a finished draft the request's object, and return its ETag and time."""
+    # Another request may have changed the object while the draft was written.
     conditions.check_write(request)
     if link:
         etag = await linked.put(request, link, draft, details)
@@ -174,10 +194,12 @@ def _details_of_copy(request: S3Request, source: StoredObject) -> Details:
     """Return the copy's headers and tags. They are the source's, unless the request replaces them."""
     given = metadata.details_of(request.headers)
     headers = given.headers
-    if not _replaces(request, "x-amz-metadata-directive"):
+    if not _asks_to_replace(request, "x-amz-metadata-directive"):
+        # The headers for the storage class, encryption and redirects are never inherited from the source.
         storage = metadata.storage_headers(given.headers)
         is_onto_itself = (source.bucket, source.key) == (request.bucket, request.key)
-        if is_onto_itself and not storage and "x-amz-checksum-algorithm" not in request.headers:
+        changes_something = bool(storage) or "x-amz-checksum-algorithm" in request.headers
+        if is_onto_itself and not changes_something:
             raise AwsError(
                 "InvalidRequest",
                 "This copy request is illegal because it is trying to copy an object to itself without"
@@ -185,11 +207,11 @@ def _details_of_copy(request: S3Request, source: StoredObject) -> Details:
             )
         inherited = source.details.headers.items()
         headers = {name: value for name, value in inherited if name not in metadata.STORAGE_HEADERS} | storage
-    tags = given.tags if _replaces(request, "x-amz-tagging-directive") else source.details.tags
+    tags = given.tags if _asks_to_replace(request, "x-amz-tagging-directive") else source.details.tags
     return replace(source.details, headers=headers, tags=tags, write_id=conditions.write_id(request))
 
 
-def _replaces(request: S3Request, directive: str) -> bool:
+def _asks_to_replace(request: S3Request, directive: str) -> bool:
     choice = request.headers.get(directive, "COPY")
     if choice not in ("COPY", "REPLACE"):
         raise AwsError("InvalidArgument", f"{directive} must be COPY or REPLACE.")
@@ -197,6 +219,7 @@ def _replaces(request: S3Request, directive: str) -> bool:
 
 
 def _delete_own(request: S3Request, entry: Element) -> AwsError | None:
+    """Delete one entry of a DeleteObjects request from our own store. Return its error, if it has one."""
     try:
         request.objects.delete(request.bucket, _key_to_delete(request, entry))
     except TrainshedError as error:
@@ -205,6 +228,7 @@ def _delete_own(request: S3Request, entry: Element) -> AwsError | None:
 
 
 async def _delete_linked(request: S3Request, link: LinkedBucket, entry: Element) -> AwsError | None:
+    """Do as `_delete_own` does, in a linked bucket."""
     try:
         await link.delete(_key_to_delete(request, entry))
     except TrainshedError as error:
@@ -213,6 +237,7 @@ async def _delete_linked(request: S3Request, link: LinkedBucket, entry: Element)
 
 
 def _key_to_delete(request: S3Request, entry: Element) -> str:
+    """Return the key in an entry of a DeleteObjects request. Raises if that object must not be deleted."""
     require_null_version(entry.findtext("VersionId"))
     if entry.find("Size") is not None or entry.find("LastModifiedTime") is not None:
         raise not_implemented("deleting on the condition of a size or a time")
@@ -230,6 +255,7 @@ def _check_delete(request: S3Request, key: str, wanted_etag: str | None) -> None
     if request.link:
         raise not_implemented("conditional deletes in a linked bucket")
     current = request.objects.find(request.bucket, key)
+    # If the SDK is retrying, its first try may have deleted the object.
     if current is None and not request.is_retry:
         raise no_such_key(key)
     if current is not None and not conditions.etag_matches(wanted_etag, current):

@@ -15,16 +15,6 @@ REFUSED_FIELDS = {
     "ExplainerConfig": "SageMaker Clarify is closed. Compute explanations in the model's own handler.",
     "ProductionVariants.InstancePools": "Give one InstanceType.",
 }
-
-
-def _scales(config: Document) -> bool:
-    return config.get("Status") != "DISABLED"
-
-
-def _routes_by_content(config: Document) -> bool:
-    return config["RoutingStrategy"] not in ("RANDOM", "LEAST_OUTSTANDING_REQUESTS")
-
-
 # Fields that are stored and echoed, each with what happens instead.
 STORED_FIELDS = {
     "ProductionVariants.AcceleratorType": "there is no Elastic Inference",
@@ -47,7 +37,18 @@ STORED_FIELDS = {
     "TracingConfig": "no traces are recorded",
     "CrossRegionTrafficConfig": "there is one region",
 }
-# For these, a value that is not empty may still ask for nothing.
+
+
+def _scales(config: Document) -> bool:
+    return config.get("Status") != "DISABLED"
+
+
+def _routes_by_content(config: Document) -> bool:
+    return config["RoutingStrategy"] not in ("RANDOM", "LEAST_OUTSTANDING_REQUESTS")
+
+
+# A stored field gets a notice only if the request asks for its feature. These fields can be present and yet ask for
+# nothing, as {"EnableTracing": false} does. Each has a test of whether its value asks for something.
 _SET_TESTS: SetTests = {
     "ProductionVariants.ManagedInstanceScaling": _scales,
     "ProductionVariants.RoutingConfig": _routes_by_content,

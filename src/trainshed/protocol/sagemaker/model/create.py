@@ -54,15 +54,17 @@ def parse_model_request(
     now: float,
     find_package: Callable[[str], ModelPackage],
 ) -> ModelRequest:
-    """Return the validated request, or raise InvalidRequest. Only the owner may name a path on this machine.
+    """Return the validated request, or raise InvalidRequest.
 
-    `find_package` returns the model package that has a name or an ARN.
+    Unlike on AWS, model data may have a file:// URI, but only if the submitter is the service's owner.
+    `find_package` looks up a model package by its name or its ARN.
     """
     checked = parse_body("CreateModel", body, LOCAL_MODEL_DATA)
     request = checked.request
     if not request["ModelName"]:
         raise InvalidRequest("ModelName is empty.")
-    if ("PrimaryContainer" in request) == bool(request.get("Containers")):
+    ways = ["PrimaryContainer" in request, bool(request.get("Containers"))]
+    if ways.count(True) != 1:
         raise InvalidRequest("A model needs exactly one of PrimaryContainer and Containers.")
     sent = []  # The request's containers. One that names a model package is replaced by that package's containers.
     packages = []
@@ -75,7 +77,8 @@ def parse_model_request(
     containers = []
     for number, each in enumerate(sent, 1):
         default_name = "primary" if len(sent) == 1 else f"container-{number}"
-        containers.append(_container(each, each.get("ContainerHostname") or default_name, submitter.is_owner))
+        hostname = each.get("ContainerHostname") or default_name
+        containers.append(_container(each, hostname, owner=submitter.is_owner))
     refuse_repeats("ContainerHostname", (container.hostname for container in containers))
     if len([container for container in containers if container.multi_model]) > 1:
         raise InvalidRequest("Only one of a model's containers may have the Mode MultiModel.")
@@ -108,12 +111,14 @@ def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
     if not image:
         raise InvalidRequest(f"The container {hostname} needs an Image.")
     repository, _ = repository_and_tag(image)
-    if repository in CLOSED_ALGORITHMS and ".dkr.ecr." in image and not image.startswith(ACCOUNT):
+    # An image in ECR is named ACCOUNT.dkr.ecr.REGION.amazonaws.com/REPOSITORY. One in our account is the user's own.
+    is_from_other_account = ".dkr.ecr." in image and not image.startswith(ACCOUNT)
+    if repository in CLOSED_ALGORITHMS and is_from_other_account:
         what = f"the image {repository}, since AWS does not publish its program"
         raise unserved(what, "Serve a script with model_fn in one of the frameworks' images.")
     variables = sent.get("Environment", {})
     if not owner:
-        refuse_local_code({}, variables)
+        refuse_local_code(hyperparameters={}, environment=variables)
     data = _model_data(sent, owner)
     multi_model = sent.get("Mode") == "MultiModel"
     if multi_model and data is None:
@@ -135,7 +140,7 @@ def _container(sent: Document, hostname: str, owner: bool) -> ModelContainer:
 def _model_data(sent: Document, owner: bool) -> ModelData | None:
     url = sent.get("ModelDataUrl")
     source = sent.get("ModelDataSource", {}).get("S3DataSource")
-    # Describe gives both for an archive, and clients send a description back.
+    # Both may be given if they agree, since Describe gives both for an archive and clients copy its answer.
     if url and source and source["S3Uri"] != url:
         raise InvalidRequest("A container takes only one of ModelDataUrl and ModelDataSource.")
     if source:

@@ -1,8 +1,9 @@
 """Fits a step's Arguments to the shapes of its Create request.
 
-A definition is looser than a request: a number may stand where the request has a text, and the other way round.
-`fit_arguments` converts such values. It runs when a step starts, and earlier on Arguments that still hold
-expressions, so that a wrong literal is found before anything runs.
+A shape is a type in botocore's model. A pipeline's definition is looser than a request: a number may stand where the
+request has a text, and the other way round. `fit_arguments` converts such values. It runs when a step starts, and
+earlier on Arguments that still hold expressions such as {"Get": "Parameters.Epochs"}, so that a wrong literal is
+found before anything runs.
 """
 
 from collections.abc import Callable
@@ -36,12 +37,13 @@ def fit_arguments(
 ) -> Document:
     """Return the Arguments with each value in the type that the request needs. Raises PipelineError.
 
-    Each expression goes to `on_expression`. The name is left out, since it is only the start of the real one.
+    Each expression goes to `on_expression`. The field with the name of what the step creates, such as TrainingJobName,
+    is left out, since the execution uses it only as the start of the real name.
     """
-    shape = SAGEMAKER.shapes[f"@{api.create}"]
+    shape = SAGEMAKER.shapes[f"@{api.create}"]  # The shape of a request, such as "@CreateTrainingJob".
     unnamed = {field: value for field, value in arguments.items() if field != api.name_field}
     fitter = _Fitter(on_expression)
-    return fitter.structure(shape, unnamed, "", supplied=(api.name_field, *ROLE_FIELDS))
+    return fitter.structure(shape, unnamed, prefix="", supplied=(api.name_field, *ROLE_FIELDS))
 
 
 class _Fitter:
@@ -53,7 +55,10 @@ class _Fitter:
     def structure(
         self, shape: Shape, given: Document, prefix: str, supplied: tuple[str, ...] = ()
     ) -> Document:
-        """Return a fitted structure. `supplied` are the required members that the execution fills in."""
+        """Return a fitted structure. `supplied` are the required members that the execution fills in.
+
+        `prefix` is the structure's path for errors, such as "ResourceConfig.".
+        """
         fitted = {}
         for member, value in given.items():
             if member not in shape.members:
@@ -73,8 +78,8 @@ class _Fitter:
         return fitted
 
     def _value(self, shape: Shape, value: Any, path: str) -> Any:
-        with blaming(path):
-            if self._on_expression and function_of(value):
+        with blaming(path):  # Puts the path before the message of a PipelineError.
+            if self._on_expression and function_of(value):  # The value is an expression.
                 return self._on_expression(value, shape)
             if shape.type in VALUE_TYPES:
                 return _fit_plain_value(value, shape)
@@ -107,6 +112,6 @@ def _fit_plain_value(value: object, shape: Shape) -> object:
         return fitted  # These go beyond AWS's model. The operation knows where they may stand.
     if shape.enum and fitted not in shape.enum:
         raise unknown_name("choice", fitted, shape.enum)
-    for constraint in broken_constraints(shape, fitted):
+    for constraint in broken_constraints(shape, fitted):  # Only the first is reported.
         raise PipelineError(f"{shown(fitted)} is not allowed. {constraint}.")
     return fitted

@@ -1,4 +1,7 @@
-"""Validates CreateModelPackage and UpdateModelPackage, and finds the files that a package's fields name."""
+"""Validates CreateModelPackage and UpdateModelPackage, and finds the files that a package's fields name.
+
+A package's `fields` are the members of its requests that are stored as they were sent, for Describe to echo.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -23,7 +26,8 @@ from trainshed.protocol.validation.shapes import Document
 
 APPROVALS = {aws_name(approval): approval for approval in Approval}
 
-_EXTENSIONS = {**LOCAL_MODEL_DATA, "S3Uri": LOCAL_MODEL_DATA["Url"]}  # A report may be local too.
+# The shapes of botocore's model that may have a file:// URI here: those of model data, and the S3Uri of a report.
+_LOCAL_URI_SHAPES = {**LOCAL_MODEL_DATA, "S3Uri": LOCAL_MODEL_DATA["Url"]}
 # The members of the two requests that are not among a package's `fields`.
 _NOT_ECHOED = (
     "AdditionalInferenceSpecificationsToAdd",
@@ -62,12 +66,13 @@ class PackageRequest(NamedTuple):
     fields: Document  # The members that Describe echoes.
     approval: Approval | None
     notices: tuple[str, ...]  # Of members that trainshed does not know.
-    repacked: Mapping[str, str]  # As in `Options`.
+    # For each model archive that the SDK rebuilt to add code, the URI of the archive that it was made from.
+    repacked: Mapping[str, str]
 
 
 def parse_package_request(operation: str, body: bytes, options: Options) -> PackageRequest:
     """Return the validated request, or raise InvalidRequest."""
-    checked = parse_body(operation, body, _EXTENSIONS)
+    checked = parse_body(operation, body, _LOCAL_URI_SHAPES)
     request = checked.request
     if "SourceAlgorithmSpecification" in request:
         raise unserved("marketplace algorithms", "Give an InferenceSpecification with an image and a model.")
@@ -119,7 +124,7 @@ def named_files(fields: Document, *, owner: bool) -> list[NamedFile]:
     roles: dict[str, FileRole] = {}
     for container in _containers(fields):
         if not owner:
-            refuse_local_code({}, container.get("Environment", {}))
+            refuse_local_code(hyperparameters={}, environment=container.get("Environment", {}))
         roles.update(_container_files(container))
     for reports in fields.get("ModelMetrics", {}).values():
         for report in reports.values():

@@ -31,7 +31,7 @@ def describe_job(
     """Return the answer to DescribeTrainingJob.
 
     `request` is the Create request. What it left out is filled in as AWS does, since clients read those
-    fields.
+    fields. `model` is where the model goes, and `pool` is the job's part in a warm pool, if it has one.
     """
     spec = job.spec
     description = {
@@ -48,7 +48,7 @@ def describe_job(
         "SecondaryStatusTransitions": _transitions(job),
         "ProfilingStatus": "Disabled",
     }
-    if spec.metric_rules:  # The service may have supplied some.
+    if spec.metric_rules:  # They include the rules that we added to the request's, such as XGBoost's.
         definitions = [{"Name": rule.name, "Regex": rule.regex} for rule in spec.metric_rules]
         description["AlgorithmSpecification"] = {
             **request["AlgorithmSpecification"],
@@ -107,6 +107,7 @@ def _transitions(job: Job) -> list[Document]:
 
 
 def _resources(job: Job, sent: Document, pool: PoolUse | None) -> Document:
+    """Return the ResourceConfig that was `sent`, with defaults and any choice among its InstancePreferences."""
     resources = {"VolumeSizeInGB": 0, **sent}
     group = job.spec.instance_groups[0]
     if not sent.get("InstanceGroups"):
@@ -118,6 +119,7 @@ def _resources(job: Job, sent: Document, pool: PoolUse | None) -> Document:
 
 
 def _channel(sent: Document) -> Document:
+    """Return an item of InputDataConfig, with AWS's defaults for what was not `sent`."""
     sources = dict(sent["DataSource"])
     if "S3DataSource" in sources:
         sources["S3DataSource"] = {"S3DataDistributionType": "FullyReplicated", **sources["S3DataSource"]}

@@ -31,9 +31,9 @@ def with_xgboost_metrics(spec: JobSpec) -> JobSpec:
         return spec
     rules = list(spec.metric_rules)
     _add(rules, spec.hyperparameters.get("_tuning_objective_metric", ""))
-    if built_in_algorithm(spec):
+    if built_in_algorithm(spec):  # The job has no script of its own.
         for metric in [*spec.hyperparameters.get("eval_metric", "").split(","), *_USUAL_METRICS.split()]:
-            if len(rules) + 2 > _MAX_DEFINITIONS:
+            if len(rules) + 2 > _MAX_DEFINITIONS:  # Each metric adds up to two rules.
                 break
             _add(rules, f"train:{metric}")
             _add(rules, f"validation:{metric}")

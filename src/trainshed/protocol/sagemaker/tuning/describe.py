@@ -40,10 +40,14 @@ def describe_tuning(
     config = {
         "TrainingJobEarlyStoppingType": "Off",
         **_with_ranges(request["HyperParameterTuningJobConfig"], "ParameterRanges"),
+        # List has these two at the top level, and Describe has them here.
         "Strategy": summary.pop("Strategy"),
         "ResourceLimits": summary.pop("ResourceLimits"),
     }
-    definitions = list(map(_definition, definitions_of(request), spec.definitions))
+    definitions = [
+        _definition(sent, parsed)
+        for sent, parsed in zip(definitions_of(request), spec.definitions, strict=False)
+    ]
     details: Document = {"NumberOfTrainingJobsObjectiveNotImproving": count_not_improving(spec, trials)}
     if tuning.converged_at is not None:
         details["ConvergenceDetectedTime"] = aws_time(tuning.converged_at)
@@ -66,6 +70,7 @@ def describe_tuning(
         description["FailureReason"] = tuning.outcome.reason[:MAX_FAILURE_REASON_LENGTH]
     if best := best_trial(spec, trials):
         description["BestTrainingJob"] = summarize_trial(spec, best)
+    # `parents` are the earlier tuning jobs of a warm start. If they had the same data and code, their trials compete.
     if spec.parents_are_identical:
         # A parent's trial is described by the spec of its own tuning job.
         specs = {trial.name: parent.spec for parent in parents for trial in parent.trials}
@@ -82,6 +87,8 @@ def summarize_tuning(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
     objectives = Counter(map(_objective_status, trials))
     counters = ("Completed", "InProgress", "RetryableError", "NonRetryableError", "Stopped")
     limits = {"MaxNumberOfTrainingJobs": spec.max_trials, "MaxParallelTrainingJobs": spec.max_parallel}
+    if spec.max_runtime_s is not None:
+        limits["MaxRuntimeInSeconds"] = spec.max_runtime_s
     summary: Document = {
         "HyperParameterTuningJobName": spec.name,
         "HyperParameterTuningJobArn": spec.arn,
@@ -93,8 +100,6 @@ def summarize_tuning(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
         "ObjectiveStatusCounters": {name: objectives[name] for name in ("Succeeded", "Pending", "Failed")},
         "ResourceLimits": limits,
     }
-    if spec.max_runtime_s is not None:
-        limits["MaxRuntimeInSeconds"] = spec.max_runtime_s
     if tuning.ended_at is not None:
         summary["HyperParameterTuningEndTime"] = aws_time(tuning.ended_at)
     return summary
@@ -140,7 +145,7 @@ def tuning_details(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
             {
                 **summarize_trial(tuning.spec, trial),
                 "number": trial.number,
-                "lost_at_step": trial.lost_at_step,
+                "lost_at_step": trial.lost_at_step,  # Where early stopping or Hyperband gave up on it.
             }
             for trial in trials
         ],
@@ -148,6 +153,7 @@ def tuning_details(tuning: Tuning, trials: Sequence[TuningTrial]) -> Document:
 
 
 def _definition(sent: Document, definition: TrialDefinition) -> Document:
+    """Return a training job definition as it was `sent`, with what AWS fills in."""
     return {
         **SWITCH_DEFAULTS,
         **_with_ranges(sent, "HyperParameterRanges"),

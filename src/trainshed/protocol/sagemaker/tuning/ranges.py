@@ -11,7 +11,8 @@ RANGE_LISTS = ("IntegerParameterRanges", "ContinuousParameterRanges", "Categoric
 _SCALINGS = {"Linear": Scaling.LINEAR, "Logarithmic": Scaling.LOG, "ReverseLogarithmic": Scaling.REVERSE_LOG}
 # The scaling Auto is logarithmic if a range ends at least this many times higher than it starts.
 _AUTO_LOG_RATIO = 100
-_MAX_WHOLE = 2**51  # Up to here a float holds every whole number and every half.
+# Sampling widens a range of whole numbers by 0.5 at each end. Up to this limit, a float holds such halves exactly.
+_MAX_WHOLE = 2**51
 _MAX_REAL = 1e300
 
 
@@ -44,8 +45,9 @@ def _numeric(listed: Document, *, whole: bool) -> NumericRange:
     high = _bound(listed, "MaxValue", whole)
     if low > high:
         raise InvalidRequest(f"The range of {name!r} runs from {low:g} down to {high:g}.", "Swap its ends.")
-    automatic = Scaling.LOG if 0 < low * _AUTO_LOG_RATIO <= high else Scaling.LINEAR
-    scaling = _SCALINGS.get(listed.get("ScalingType", "Auto"), automatic)
+    is_wide = low > 0 and high >= low * _AUTO_LOG_RATIO
+    scaling_for_auto = Scaling.LOG if is_wide else Scaling.LINEAR
+    scaling = _SCALINGS.get(listed.get("ScalingType", "Auto"), scaling_for_auto)
     if scaling is Scaling.LOG and low <= 0:
         raise InvalidRequest(
             f"The range of {name!r} starts at {low:g}, and logarithmic scaling needs values above 0."
@@ -64,7 +66,8 @@ def _bound(listed: Document, field: str, whole: bool) -> float:
     except ValueError:
         value = math.nan
     limit = _MAX_WHOLE if whole else _MAX_REAL
-    if not abs(value) <= limit or (whole and not value.is_integer()):
+    is_within_limit = abs(value) <= limit  # False for NaN too.
+    if not is_within_limit or (whole and not value.is_integer()):
         noun = "whole number" if whole else "number"
         raise InvalidRequest(
             f"The {field} of {listed['Name']!r} is {listed[field]!r}.",

@@ -40,7 +40,7 @@ _SORT_COLUMNS = {
 
 
 class ArtifactApi(TrackedApi[LineageArtifact]):
-    """The operations of artifacts. There is at most one for each URI."""
+    """The operations of artifacts. An artifact's name is a hash of its URI, so a URI has at most one."""
 
     word = "Artifact"
 
@@ -78,15 +78,16 @@ class ArtifactApi(TrackedApi[LineageArtifact]):
         return [equals(name, request[member]) for member, name in properties.items() if member in request]
 
     async def handle_create(self, call: OperationCall) -> Document:
-        """Create an artifact. If the caller has it already, update its type and `source_types`, which has the checksum.
+        """Create an artifact. A repeated request updates the existing artifact's type and checksums.
 
         A run that logs a chart again overwrites the file and repeats CreateArtifact. The SDK breaks if that is refused.
+        A request is a repeat if it has the same URI, display name and properties.
         """
         asked = self.new_record(call, call.parse())
         if self.store.catalog.exists(asked.ref):
             existing = self.get(asked.name)
-            is_same = (existing.display_name, existing.properties) == (asked.display_name, asked.properties)
-            if is_same and call.key.controls(existing.submitter.key_id):
+            is_repeat = (existing.display_name, existing.properties) == (asked.display_name, asked.properties)
+            if is_repeat and call.key.controls(existing.submitter.key_id):
                 artifacts = self.experiments.artifacts
                 artifacts.update(asked.name, source_types=asked.source_types, type=asked.type)
                 return await self.acknowledge(call, existing)
@@ -112,12 +113,12 @@ class AssociationApi:
         request = call.parse()
         source, destination = self._controlled_ends(call, request)
         association = Association(
-            source.ref,
-            destination.ref,
-            _type_of(source),
-            _type_of(destination),
-            request.get("AssociationType"),
-            time.time(),
+            source=source.ref,
+            destination=destination.ref,
+            source_type=_type_of(source),
+            destination_type=_type_of(destination),
+            type=request.get("AssociationType"),
+            created_at=time.time(),
         )
         if not self.store.associations.add(association):
             raise InvalidRequest(f"An association from {source.arn} to {destination.arn} already exists.")
@@ -145,6 +146,7 @@ class AssociationApi:
             sort_column=_SORT_COLUMNS[paging.sort_by],
             descending=paging.descending,
         )
+        # Each item is a sort key and its association. One more than a page tells whether another page follows.
         found = self.store.associations.find(query, paging.last_key(AssociationKey), paging.size + 1)
         page = found[: paging.size]
         last_key = page[-1][0] if len(found) > len(page) else None
@@ -166,7 +168,7 @@ class AssociationApi:
         return without_nulls(summary)
 
     def _controlled_ends(self, call: OperationCall, request: Document) -> tuple[Tracked, Tracked]:
-        """Return the source and the destination. Raises NotAllowed unless the caller may change one of them."""
+        """Return the source and the destination. Raises NotAllowed if the caller may change neither."""
         source = self._entity(request["SourceArn"])
         destination = self._entity(request["DestinationArn"])
         if not call.key.controls(destination.submitter.key_id):
@@ -180,6 +182,7 @@ class AssociationApi:
             raise NotFound(
                 f"There is no {arn}.", "trainshed associates experiments, trial components and artifacts."
             )
+        # These records are stored under their names in lower case.
         record: Tracked = self.experiments.by_kind[ref.kind].get(ref.name.lower())
         return record
 

@@ -1,4 +1,8 @@
-"""The two operations of the sagemaker-metrics service, which write and read the metrics of runs."""
+"""The two operations of the sagemaker-metrics service, which write and read the metrics of runs.
+
+A run of an experiment is a trial component. A metric has one of two sources here: it is "logged" by a call of
+BatchPutMetrics, or "defined" by one of a job's MetricDefinitions, whose regex finds it in the job's output.
+"""
 
 import asyncio
 import statistics
@@ -56,6 +60,7 @@ class RunMetricsApi:
                 values.append(LoggedValue(datum["MetricName"], datum["Timestamp"], value, datum.get("Step")))
             else:
                 errors.append({"Code": "VALIDATION_ERROR", "MetricIndex": index})
+        # What a job logs becomes that job's metrics too. The name of a job's key is the job's id.
         job = self.ledger.get(call.key.name) if call.key.kind is KeyKind.JOB else None
         log_values(self.store, component, values, job)
         await self.store.database.durable()
@@ -82,30 +87,35 @@ class RunMetricsApi:
         by_step = query["XAxisType"] == "IterationNumber"
         if by_step != (query["Period"] == "IterationNumber"):
             raise InvalidRequest("Period and XAxisType must both be IterationNumber, or neither.")
-        # The values, by their step or the start of their period.
-        groups: dict[int, list[float]] = defaultdict(list)
-        for owner_id, source in self._owners(query["ResourceArn"]):
-            async for piece in read_pieces(self.store.metrics, owner_id, source, query["MetricName"]):
-                # A piece has a list for each column. Values that have no steps of their own are counted from 0.
-                steps = piece.place or [number - 1 for number in piece.number]
-                places = steps if by_step else piece.at
-                for place, value in zip(places, map(float, piece.value), strict=True):
-                    is_in_range = query.get("Start", place) <= place <= query.get("End", place)
-                    if is_in_range and fits_cloudwatch(value):
-                        width = 1 if by_step else _PERIODS_S[query["Period"]]
-                        groups[int(place // width * width)].append(value)
-            if groups:
-                break  # The first source that has the metric answers.
+        groups = await self._grouped_values(query, by_step=by_step)
         shown = sorted(groups)[:_MAX_POINTS]
         statistic = _STATISTICS[query["MetricStat"]]
         return {
             "Status": "Truncated" if len(groups) > len(shown) else "Complete",
             "XAxisValues": shown,
-            "MetricValues": await asyncio.to_thread(lambda: [statistic(groups[place]) for place in shown]),
+            "MetricValues": await asyncio.to_thread(lambda: [statistic(groups[x]) for x in shown]),
         }
 
-    def _owners(self, arn: str) -> list[tuple[str, Source]]:
-        """Return where a component's or a job's metric may be: the id that it is stored under, and its source."""
+    async def _grouped_values(self, query: Document, *, by_step: bool) -> dict[int, list[float]]:
+        """Return the values in the query's range, by their step or by the start of their period."""
+        groups: dict[int, list[float]] = defaultdict(list)
+        for stored_id, source in self._where_to_look(query["ResourceArn"]):
+            async for piece in read_pieces(self.store.metrics, stored_id, source, query["MetricName"]):
+                # A piece is a stretch of the metric's points, as parallel lists. `at` has their times, `number`
+                # counts them from 1, and `place` has their steps, or is empty if they have none.
+                steps = piece.place or [number - 1 for number in piece.number]
+                x_values = steps if by_step else piece.at
+                for x, value in zip(x_values, map(float, piece.value), strict=True):
+                    is_in_range = query.get("Start", x) <= x <= query.get("End", x)
+                    if is_in_range and fits_cloudwatch(value):  # That leaves out NaN and huge values.
+                        width = 1 if by_step else _PERIODS_S[query["Period"]]
+                        groups[int(x // width * width)].append(value)
+            if groups:
+                break  # The first source that has values in the range answers.
+        return groups
+
+    def _where_to_look(self, arn: str) -> list[tuple[str, Source]]:
+        """Return the ids and sources under which a component's or a job's metric may be stored, in the order to try."""
         ref = parse_arn(arn)
         if ref is not None and ref.kind.is_job:
             job_id = self.store.jobs.id_of(ref)

@@ -44,7 +44,7 @@ class ExecutionApi:
     executions: Executions
 
     def operations(self) -> dict[str, Operation]:
-        """Return these operations' rows of the table."""
+        """Return these operations' rows of the table. `operation` parses the request for each handler."""
         return {
             "StartPipelineExecution": operation(self._start, Access.WRITE),
             "DescribePipelineExecution": operation(self._describe, Access.ANY_KEY),
@@ -140,6 +140,7 @@ class ExecutionApi:
         if "PipelineExecutionArn" not in request:
             raise InvalidRequest("PipelineExecutionArn is missing.")
         execution = execution_at(self.executions, request["PipelineExecutionArn"])
+        # The latest attempt of each step that has started. A `Place` is the key by which the list is sorted and paged.
         runs = {Place(run.number): run for run in self.executions.latest_runs(execution.name).values()}
         # The SDKs read only the first page, so it has every step unless the request sets a size.
         page, continuation = Paging({"MaxResults": len(runs)} | request).page_of(runs, Place)
