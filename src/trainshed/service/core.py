@@ -38,7 +38,7 @@ from trainshed.service.placement.local import LocalPlacement
 from trainshed.service.placement.ray.placement import RayPlacement
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.disk_reserve import DiskReserve
-from trainshed.service.process.home_files import remember_listening, write_private
+from trainshed.service.process.home_files import remember_listening
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.process.tasks import Tasks
 from trainshed.service.process.tls import load_tls
@@ -47,7 +47,7 @@ from trainshed.service.registry.actions import Registry
 from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.results import Results
 from trainshed.store.store import Store
-from trainshed.system.home import Home
+from trainshed.system.home import Home, write_private
 
 _log = logging.getLogger(__name__)
 _TIDY_INTERVAL_S = 5

@@ -1,7 +1,9 @@
-"""The paths of all that lies in a home, and its lock files. Every command loads this, so it imports little."""
+"""The paths in a home, its lock files and its private files. Every command loads this, so it imports little."""
 
+import json
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -96,6 +98,17 @@ def take_lock(file: BinaryIO, *, shared: bool = False, patience_s: float = 0) ->
             ) from None
         else:
             return True
+
+
+def write_private(path: Path, fields: Mapping[str, object]) -> None:
+    """Replace a JSON file that only its owner may read. An unchanged one needs no free disk."""
+    content = json.dumps(fields).encode()
+    if path.exists() and path.read_bytes() == content:
+        return
+    draft = path.with_suffix(".new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    draft.replace(path)
 
 
 def service_is_elsewhere() -> bool:

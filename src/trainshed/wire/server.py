@@ -21,9 +21,8 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import Listening
 from trainshed.service.core import Service
 from trainshed.service.process import watchdog
-from trainshed.service.process.home_files import write_private
 from trainshed.store.soundness import explain, require_database
-from trainshed.system.home import Home
+from trainshed.system.home import Home, write_private
 from trainshed.system.origin import own_origin
 from trainshed.wire.apis import Apis
 from trainshed.wire.app import Dispatcher, serve

@@ -7,6 +7,7 @@
 "Our" install is the one that this command runs from, and "theirs" is the running service's. Jobs run on meanwhile.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import psutil
 from packaging.version import Version
 
 from trainshed.client.service.processes import ServiceProcesses, end_service, find_processes
-from trainshed.system.home import Home
+from trainshed.system.home import Home, write_private
 from trainshed.system.origin import PACKAGE, Origin, own_version, package_files, read_origin, stamp
 
 _PATIENCE_S = 60
@@ -47,11 +48,10 @@ def retire_outdated(home: Home) -> bool:
         _restart_under_its_keeper(home, found, origin)
         return False
     # A service with no jobs removes its saved `serve` flags as it ends, so they are put back for the next one.
-    flags = home.serving.read_bytes() if home.serving.exists() else None
+    flags = json.loads(home.serving.read_bytes()) if home.serving.exists() else None
     end_service(home, found)
     if flags and not home.serving.exists():
-        home.serving.touch(mode=0o600)
-        home.serving.write_bytes(flags)
+        write_private(home.serving, flags)
     return True
 
 

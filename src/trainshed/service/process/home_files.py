@@ -1,11 +1,8 @@
 """Reads and writes the small files at the top of a home: the settings, and the flags of the last `serve`."""
 
-import json
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
@@ -13,7 +10,7 @@ from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.config import Config
 from trainshed.model.settings.config_file import parse_config
 from trainshed.model.settings.listening import Listening
-from trainshed.system.home import Home
+from trainshed.system.home import Home, write_private
 
 
 def load_config(home: Home) -> Config:
@@ -90,14 +87,3 @@ def remember_listening(home: Home, listening: Listening) -> None:
         write_private(home.serving, fields)
     else:
         home.serving.unlink(missing_ok=True)
-
-
-def write_private(path: Path, fields: Mapping[str, object]) -> None:
-    """Replace a JSON file that only its owner may read. An unchanged one needs no free disk."""
-    content = json.dumps(fields).encode()
-    if path.exists() and path.read_bytes() == content:
-        return
-    draft = path.with_suffix(".new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-    draft.replace(path)

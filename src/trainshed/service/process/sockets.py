@@ -5,8 +5,8 @@ import socket
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.settings.listening import HostAndPort, Listening, parse_address
-from trainshed.service.process.home_files import load_service_config, write_private
-from trainshed.system.home import Home
+from trainshed.service.process.home_files import load_service_config
+from trainshed.system.home import Home, write_private
 
 LOOPBACK = "127.0.0.1"
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import msgspec
 
-from trainshed.service.process.home_files import write_private
 from trainshed.store.keys import Key, Keys
+from trainshed.system.home import write_private
 from trainshed.wire.http.call import Call
 
 TICKET_S = 300
