@@ -123,10 +123,10 @@ class RunMetricsApi:
         if ref is None or ref.kind is not Kind.TRIAL_COMPONENT:
             raise InvalidRequest(f"{arn} is neither a trial component nor a job.")
         component = self.experiments.components.get(ref.name.lower())
-        owners: list[tuple[str, Source]] = [(component.id, "logged")]
+        candidates: list[tuple[str, Source]] = [(component.id, "logged")]
         if component.job_id:
-            owners.append((component.job_id, "defined"))
-        return owners
+            candidates.append((component.job_id, "defined"))
+        return candidates
 
 
 def _deviation(values: Sequence[float]) -> float:
