@@ -1,4 +1,4 @@
-from trainshed.diagnosis.requests import Excerpt, diagnose_request, request_report
+from trainshed.diagnosis.requests import LogLines, diagnose_request, request_report
 
 TEXT = """\
 A request failed (Content-Type: text/csv, Accept: none, 12 bytes).
@@ -20,14 +20,14 @@ Traceback (most recent call last):
   File "inference.py", line 8, in predict_fn
 ZeroDivisionError: division by zero
 """
-LOG = Excerpt(101, TEXT.splitlines())
+LOG = LogLines(101, TEXT.splitlines())
 WARNING = "Trying to unpickle estimator DecisionTreeClassifier from version 1.2.1 when using version 1.4.2. This might"
 
 
 def test_a_request_gets_its_own_whole_traceback_and_the_versions_from_the_loading():
     report = request_report(LOG, content_type="text/csv", size_bytes=12, status=500)
 
-    assert report == Excerpt(101, LOG.lines[:13])
+    assert report == LogLines(101, LOG.lines[:13])
     found = diagnose_request(report, [WARNING], ())
     assert found.kind == "version_clash"
     assert found.summary.endswith("scikit-learn 1.2.1 saved the model, and 1.4.2 has loaded it.")
@@ -51,7 +51,7 @@ Traceback of TorchScript, original code (most recent call last):
                ~~~~~~~~ <--- HERE
 RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x3 and 2x1)
 """
-    report = request_report(Excerpt(1, text.splitlines()), content_type="text/csv", size_bytes=5, status=500)
+    report = request_report(LogLines(1, text.splitlines()), content_type="text/csv", size_bytes=5, status=500)
 
     assert (
         diagnose_request(report, (), ()).summary
@@ -66,7 +66,7 @@ Traceback (most recent call last):
     raise ValueError(
 ValueError: The file xgboost-model is not a Booster that XGBoost 3.2.0 can load.
 """
-    found = diagnose_request(Excerpt(1, text.splitlines()), [], ())
+    found = diagnose_request(LogLines(1, text.splitlines()), [], ())
 
     assert found.summary.startswith("The model server raised ValueError: The file xgboost-model")
     assert found.fix.startswith("Check the model's files")

@@ -29,14 +29,16 @@ _SERVER_FOLDER = "/_trainshed_server/"
 _MAX_REPORT_LINES = 200
 
 
-class Excerpt(NamedTuple):
+class LogLines(NamedTuple):
     """Some lines that follow one another in a log."""
 
     first_line: int  # Counted from 1.
     lines: list[str]
 
 
-def request_report(log: Excerpt, *, content_type: str | None, size_bytes: int, status: int) -> Excerpt | None:
+def request_report(
+    log: LogLines, *, content_type: str | None, size_bytes: int, status: int
+) -> LogLines | None:
     """Return what a server printed about a request, from its log around the time of the answer.
 
     `status` is the server's, and 0 if it gave none.
@@ -56,7 +58,7 @@ def request_report(log: Excerpt, *, content_type: str | None, size_bytes: int, s
     return _report_from(log, starts[-1]) if starts else last_traceback(log)
 
 
-def last_traceback(log: Excerpt) -> Excerpt | None:
+def last_traceback(log: LogLines) -> LogLines | None:
     """Return the log's last traceback, with those that it is chained to."""
     starts = [
         index
@@ -66,7 +68,7 @@ def last_traceback(log: Excerpt) -> Excerpt | None:
     return _report_from(log, starts[-1]) if starts else None
 
 
-def diagnose_request(report: Excerpt, start_of_log: Sequence[str], rules: Sequence[Rule]) -> Diagnosis:
+def diagnose_request(report: LogLines, start_of_log: Sequence[str], rules: Sequence[Rule]) -> Diagnosis:
     """Return why a request failed. The start of the log has the warnings from the loading of the model."""
     facts = Facts(kind=Kind.REPLICA, failed=True, first_line=report.first_line)
     diagnosis = diagnose("\n".join([*report.lines, ""]), facts=facts, rules=rules)
@@ -92,7 +94,7 @@ def _follows_chain(lines: Sequence[str], index: int) -> bool:
     return any(line.startswith(CHAIN_LINKS) for line in lines[max(index - 2, 0) : index])
 
 
-def _report_from(log: Excerpt, start: int) -> Excerpt:
+def _report_from(log: LogLines, start: int) -> LogLines:
     """Return the lines from `start` to the exception that ends their traceback, or to the end of a stack."""
     lines = log.lines
     end = start + 1
@@ -109,7 +111,7 @@ def _report_from(log: Excerpt, start: int) -> Excerpt:
                 end = _last_line_of_exception(lines, end) + 1
             break
     start = max(start, end - _MAX_REPORT_LINES)
-    return Excerpt(log.first_line + start, lines[start:end])
+    return LogLines(log.first_line + start, lines[start:end])
 
 
 def _last_line_of_exception(lines: Sequence[str], exception_at: int) -> int:

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 
 from trainshed.diagnosis.requests import (
-    Excerpt,
+    LogLines,
     diagnose_request,
     last_traceback,
     request_report,
@@ -111,8 +111,8 @@ class EndpointProblems:
             # to some earlier request.
             if stored.exception:
                 first_line, text = self.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
-                # The store counts lines from 0, and an Excerpt from 1.
-                traceback = last_traceback(Excerpt(first_line + 1, _lines(text)))
+                # The store counts lines from 0, and an LogLines from 1.
+                traceback = last_traceback(LogLines(first_line + 1, _lines(text)))
         return _problem(title, at, diagnosis, traceback, job_id)
 
     def _failure_to_explain(
@@ -153,7 +153,7 @@ class EndpointProblems:
                 diagnosis = await self._with_replicas_facts(failure.job_id, found, report)
         return _problem(title, failure.at, diagnosis, report, failure.job_id)
 
-    async def _with_replicas_facts(self, job_id: str, found: Diagnosis, report: Excerpt) -> Diagnosis:
+    async def _with_replicas_facts(self, job_id: str, found: Diagnosis, report: LogLines) -> Diagnosis:
         """Return the diagnosis of a failed request, improved with the code and settings of its replica."""
         replica = self.jobs.by_id(job_id)
         log = "\n".join(report.lines).encode()
@@ -164,7 +164,7 @@ class EndpointProblems:
         )
 
 
-async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Excerpt | None:
+async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> LogLines | None:
     """Return what the replica printed about a request, or None if it printed nothing.
 
     The log of a request that has only just failed may not be stored yet, so it is polled for a short while.
@@ -183,11 +183,11 @@ async def _report_of(logs: Logs, job_id: str, failure: FailedInvocation) -> Exce
         await asyncio.sleep(_LOOK_AGAIN_S)
 
 
-def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
+def _log_around(logs: Logs, job_id: str, at: float) -> LogLines:
     """Return what a replica printed around a moment. If that is a lot, only the nearest part is kept."""
     streams = logs.streams_of(job_id)
     if not streams:
-        return Excerpt(first_line=1, lines=[])
+        return LogLines(first_line=1, lines=[])
     stream = streams[0]
     # These are offsets into the log, in bytes. The log's times are in milliseconds.
     before, middle, after = (
@@ -199,9 +199,9 @@ def _log_around(logs: Logs, job_id: str, at: float) -> Excerpt:
     # The store keeps a log in chunks of whole lines. Starting at a chunk gives the number of the first line.
     first_chunk = next(logs.chunks_between(stream, low, high, backward=False), None)
     if first_chunk is None:
-        return Excerpt(first_line=1, lines=[])
+        return LogLines(first_line=1, lines=[])
     text = logs.read(job_id, _HOST, first_line=first_chunk.first_line, max_bytes=high - first_chunk.start)
-    return Excerpt(first_line=first_chunk.first_line + 1, lines=_lines(text))
+    return LogLines(first_line=first_chunk.first_line + 1, lines=_lines(text))
 
 
 def _lines(text: bytes) -> list[str]:
@@ -209,7 +209,7 @@ def _lines(text: bytes) -> list[str]:
 
 
 def _problem(
-    title: str, at: float, diagnosis: Diagnosis, traceback: Excerpt | None, job_id: str | None
+    title: str, at: float, diagnosis: Diagnosis, traceback: LogLines | None, job_id: str | None
 ) -> EndpointProblem:
     return {
         "title": title,
