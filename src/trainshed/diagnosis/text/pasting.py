@@ -82,7 +82,6 @@ _CHARACTERS = str.maketrans(
     | {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
     | dict.fromkeys("\x00\x08\ufeff\u200b", "")
 )
-_ODD_CHARACTER = re.compile("[" + "".join(map(chr, _CHARACTERS)) + "]")
 
 
 def plain_text(line: str) -> str:
@@ -104,7 +103,7 @@ def plain_text(line: str) -> str:
     for escaped, plain in _REPLACEMENTS:
         line = line.replace(escaped, plain)
     line = _JSON_PUNCTUATION.sub("", line)
-    return line.translate(_CHARACTERS) if _ODD_CHARACTER.search(line) else line
+    return line.translate(_CHARACTERS)
 
 
 def _quotes_a_break(line: str) -> bool:
