@@ -70,9 +70,9 @@ class _KindFacts(NamedTuple):
 
 _KINDS = {
     Kind.TRAINING: _KindFacts(
-        "training job",
-        "training-job",
-        "trainshed ls",
+        noun="training job",
+        arn_word="training-job",
+        list_command="trainshed ls",
         is_job=True,
         log_group="/aws/sagemaker/TrainingJobs",
         activity="training",
@@ -94,7 +94,7 @@ _KINDS = {
         log_group="/aws/sagemaker/TransformJobs",
         activity="transforming",
     ),
-    # Its log is in its endpoint's group.
+    # A replica has no `log_group`, since it logs to the group of its endpoint.
     Kind.REPLICA: _KindFacts(
         "replica", "replica", "trainshed ls --kind replica", is_job=True, activity="serving"
     ),
@@ -137,11 +137,12 @@ def parse_arn(arn: str) -> Ref | None:
     match = _ARN.fullmatch(arn)
     if match is None:
         return None
-    if match[1] == _KINDS[Kind.PIPELINE].arn_word:
-        return Ref(Kind.EXECUTION if EXECUTION_SEPARATOR in match[2] else Kind.PIPELINE, match[2])
+    arn_word, name = match.groups()
+    if arn_word == _KINDS[Kind.PIPELINE].arn_word:  # A pipeline and its executions share the word.
+        return Ref(Kind.EXECUTION if EXECUTION_SEPARATOR in name else Kind.PIPELINE, name)
     for kind, facts in _KINDS.items():
-        if facts.arn_word == match[1]:
-            return Ref(kind, match[2])
+        if facts.arn_word == arn_word:
+            return Ref(kind, name)
     return None
 
 

@@ -17,6 +17,7 @@ class FolderLink(Record, frozen=True, kw_only=True, tag="folder", forbid_unknown
 
     @property
     def target(self) -> str:
+        """Where the link leads, as text."""
         return self.path
 
 
@@ -35,18 +36,20 @@ class OutsideLink(Record, frozen=True, kw_only=True, tag="outside", forbid_unkno
     prefix: str = ""  # Empty, or ends with a slash.
     endpoint_url: str | None = None
     region: str | None = None
-    profile: str | None = None
+    profile: str | None = None  # The name of an AWS profile, as in ~/.aws/config.
     # The files that the profile is in, if they are not the usual ones.
     config_file: str | None = None
     credentials_file: str | None = None
     keys: OutsideKeys | None = None  # In place of a profile's. Never shown.
     anonymous: bool = False  # Requests are not signed, and no profile is read.
     requester_pays: bool = False
+    # The limit on the local copies that are kept of objects that have been read.
     cache_bytes: Annotated[int, Meta(ge=0, le=2**62)] = DEFAULT_CACHE_BYTES
     writable: bool = False
 
     @property
     def target(self) -> str:
+        """Where the link leads, as text."""
         return f"s3://{self.bucket}/{self.prefix}" + (f" at {self.endpoint_url}" if self.endpoint_url else "")
 
 

@@ -39,11 +39,8 @@ def local_names(prefix: str, keys: Sequence[str]) -> list[str]:
         is_below = key != prefix and key_is_under(key, prefix)
         start = len(prefix) if is_below else len(parent)
         parts = [part for part in key[start:].split("/") if part not in ("", ".")]
-        if (
-            ".." in parts
-            or "\0" in key
-            or any(len(part.encode(errors="replace")) > MAX_NAME_BYTES for part in parts)
-        ):
+        has_long_part = any(len(part.encode(errors="replace")) > MAX_NAME_BYTES for part in parts)
+        if ".." in parts or "\0" in key or has_long_part:
             raise TrainshedError(
                 f"The key {key!r} cannot be a file: it has a '..' part, a NUL, or a part of over 255 bytes.",
                 "Rename the object, or move it out of the prefix.",
@@ -56,7 +53,8 @@ def local_names(prefix: str, keys: Sequence[str]) -> list[str]:
 
 def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
     """Raise if two keys need the same file, or one needs a folder where the other needs a file."""
-    files: dict[str, str] = {}  # The first key that needs each.
+    # For each path, the first key that needs it as a file, or as a folder.
+    files: dict[str, str] = {}
     folders: dict[str, str] = {}
     for key, name in zip(keys, names, strict=True):
         if name and not name.endswith("/"):
@@ -65,6 +63,7 @@ def _check_clashes(keys: Sequence[str], names: list[str]) -> None:
             else:
                 files.setdefault(name, key)
                 _require_same_key(files[name], key)
+        # The key also needs every folder above it. A folder that is known already has had its parents checked.
         folder = name.rpartition("/")[0]
         while folder and folder not in folders:
             folders[folder] = key

@@ -28,11 +28,12 @@ class Entry(Record, frozen=True, kw_only=True, omit_defaults=True):
     target: str = ""  # Of a link.
     etag: str = ""  # Of a file's content.
     # While the generation travels: the name of the file beside the manifest that holds this file's bytes.
+    # The name may have only hexadecimal digits, so it cannot lead out of the generation's folder.
     content: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")] = ""
     unfinished: bool = False  # The job had it open, so it is shown under the prefix and never restored.
 
 
-Entries = dict[str, Entry]
+Entries = dict[str, Entry]  # By the path in the checkpoint folder.
 Changes = dict[str, Entry | None]  # None means that the path was removed.
 
 decode_entries = msgspec.json.Decoder(Entries).decode

@@ -101,14 +101,15 @@ class Options(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a request can say beyond AWS's API: JSON in the `X-Trainshed-Options` header."""
 
     interpreter: str | None = None  # The caller's Python. Only the owner's key may name one.
-    # The allow-listed variables of the caller's shell. Never shown.
+    # The allow-listed variables of the caller's shell, which the JSON calls "environment". Never shown.
     caller_variables: dict[str, str] | None = field(default=None, name="environment")
     elsewhere: bool = False  # The caller is on another machine.
     own_python: bool = False  # Use `interpreter` whatever the image has.
     strict: bool = False  # Behave as AWS does, even where we could be more helpful.
     warm: bool = False  # Start from a process that has the script's imports loaded.
     check: bool = False  # Fail if preflight, the check of the script before it starts, finds anything.
-    split_arguments: bool = False  # Hand the command line to a shell, as toolkits up to 5.1.0 did.
+    # Hand the command line to a shell, as AWS's training toolkit did up to version 5.1.0.
+    split_arguments: bool = False
     retry_exit_codes: tuple[int, ...] = ()
     retry_log_patterns: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
@@ -132,7 +133,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     kind: Kind = Kind.TRAINING
     name: str
     region: str
-    submitted_by: str = OWNER_NAME  # The name of a key, or "job:" and that of a job.
+    submitted_by: str = OWNER_NAME  # The name of a key, or "job:NAME" if a job's code submitted it.
     key_id: str = OWNER_KEY_ID  # Whose job it is. A job that another job submits inherits this.
     # If the owner repeats another key's job, this is that key's id, since the code is still that key's.
     author_key_id: str | None = None
@@ -164,7 +165,8 @@ class JobSpec(Record, frozen=True, kw_only=True):
     keep_alive_s: int = 0  # How long its warm pool waits for the next job.
     pool_match: str = ""  # Equal for jobs that AWS would let share a warm pool.
     network_isolation: bool = False
-    shell: bool = False  # Set all up, wait for `trainshed shell`, and upload nothing. No request sets it.
+    # True for the idle copy of a finished job that `trainshed shell` enters. It uploads nothing. No request sets this.
+    shell: bool = False
     options: Options = Options()
     notices: tuple[str, ...] = ()  # Fields that the user set and that mean nothing here.
 

@@ -1,4 +1,13 @@
-"""The job's state machine: a job and an event give the next job, or the event is refused."""
+"""The job's state machine: a job and an event give the next job, or the event is refused.
+
+A job is queued, then runs an attempt, and then either finishes or is queued again for another attempt. Its
+`transitions` list the phases that it has been through, and the last is the phase that it shows now.
+
+A halt is the service's request to end early, such as a stop, a time limit or a spot interruption. It is only noted in
+`attempt.halt`. The attempt runs on until its hosts have ended and AttemptEnded arrives.
+
+Records never change, so each function returns a changed copy. `service/jobs/ledger.py` stores what `apply` returns.
+"""
 
 from msgspec.structs import replace
 
@@ -14,8 +23,9 @@ from trainshed.model.jobs.results import results_location
 from trainshed.model.jobs.spec import JobSpec
 
 MAX_NOTICES = 50
+# The phases of a host, in the order in which it goes through them.
 _HOST_PHASES = (Phase.STARTING, Phase.DOWNLOADING, Phase.RUNNING, Phase.UPLOADING)
-# These end only the running attempt. Any other halt ends the job.
+# A halt of one of these kinds ends only the running attempt. Any other halt ends the job.
 _ATTEMPT_HALTS = (EndingKind.INTERRUPTED, EndingKind.HOST_LOST)
 
 
@@ -69,7 +79,7 @@ def _start_attempt(job: Job, event: events.AttemptStarted, at: float) -> Job:
 
 
 def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
-    """Return the job with one host's event applied. The job's phase is that of its slowest host."""
+    """Return the job with one host's event applied."""
     attempt = _require_running(job, report.attempt)
     host = attempt.hosts[report.host]
     if host.ending:
@@ -82,12 +92,13 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
         case events.Noticed(text):
             return _notice(job, text)
         case events.EnvironmentChosen(environment, packages):
-            # The first environment that is reported stays. A later report of the same one updates its details,
-            # which change once requirements are installed.
+            # The job keeps the first environment that a host reports. The same one, known by its description, is
+            # reported again once the requirements are installed, and that report brings the packages' versions.
             if job.environment and job.environment.description != environment.description:
                 return job
             return replace(job, environment=environment, packages=packages or job.packages)
         case events.Staged() as staged:
+            # The host has put its inputs and code in place. The job records only those of its first host.
             return _take_staged(job, staged, attempt.number) if report.host == job.spec.hosts[0] else job
         case events.AgentStarted(pid):
             return _with_attempt(job, with_host(replace(host, agent_pid=pid)))
@@ -105,14 +116,24 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
             ended = replace(host, ending=replace(ending, host=report.host), ended_at=at)
             return _with_attempt(job, with_host(ended))
         case events.PhaseEntered(phase, message):
-            attempt = with_host(replace(host, phase=phase))
-            slowest = min((each.phase for each in attempt.hosts.values()), key=_HOST_PHASES.index)
-            if slowest is Phase.RUNNING and attempt.running_at is None:
-                attempt = replace(attempt, running_at=at)
-            job = _with_attempt(job, attempt)
-            # A halted attempt shows Stopping or Interrupted until it has something to upload.
-            shown = phase is slowest and (attempt.halt is None or phase is Phase.UPLOADING)
-            return _enter(job, phase, message, at) if shown else job
+            return _follow_slowest_host(job, with_host(replace(host, phase=phase)), phase, message, at)
+
+
+def _follow_slowest_host(job: Job, attempt: Attempt, phase: Phase, message: str, at: float) -> Job:
+    """Return the job with an attempt in which one host has just entered `phase`.
+
+    The job enters that phase too, unless another host is still in an earlier one.
+    """
+    slowest = min((each.phase for each in attempt.hosts.values()), key=_HOST_PHASES.index)
+    if slowest is Phase.RUNNING and attempt.running_at is None:
+        attempt = replace(attempt, running_at=at)
+    job = _with_attempt(job, attempt)
+    if phase is not slowest:
+        return job
+    # A halted attempt shows Stopping or Interrupted until it has something to upload.
+    if attempt.halt is not None and phase is not Phase.UPLOADING:
+        return job
+    return _enter(job, phase, message, at)
 
 
 def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
@@ -158,13 +179,13 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
     failures = retry_policy.count_failures(job)
     if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
         return _finish(replace(job, diagnosis=event.diagnosis), ending, at, event.headline)
-    # The ending would be retried, but not in a job that was told to stop.
+    # The policy allows another attempt, but a job that was stopped or has run out of time gets none.
     if attempt.halt and attempt.halt.kind in STOPS:
         return _finish(job, attempt.halt, at)
     wait_s = retry_policy.backoff_s(ending.kind, failures=failures, first_s=event.backoff_s)
     job = replace(job, not_before=at + wait_s)
     if ending.kind is EndingKind.INTERRUPTED:
-        return job
+        return job  # An interruption uses up no retry, so there is none to announce.
     message = f"Retry {failures} of {job.spec.max_retries} starts in {wait_s:g} s. {ending.message}"
     return _enter(job, Phase.STARTING, message.strip(), at)
 
@@ -186,8 +207,9 @@ def _enter(job: Job, phase: Phase, message: str, at: float) -> Job:
     entered = Transition(phase, message, at, attempt.number if attempt else None)
     if last.phase is not phase:
         return replace(job, transitions=(*job.transitions, entered))
-    entered = replace(entered, started_at=last.started_at)
-    return job if entered == last else replace(job, transitions=(*job.transitions[:-1], entered))
+    # The job is in this phase already, so the last transition is replaced, and keeps its start time.
+    updated = replace(entered, started_at=last.started_at)
+    return job if updated == last else replace(job, transitions=(*job.transitions[:-1], updated))
 
 
 def _take_staged(job: Job, staged: events.Staged, attempt: int) -> Job:
@@ -214,6 +236,7 @@ def _notice(job: Job, text: str) -> Job:
 
 
 def _with_attempt(job: Job, attempt: Attempt) -> Job:
+    """Return the job with `attempt` in place of its latest attempt."""
     return replace(job, attempts=(*job.attempts[:-1], attempt))
 
 

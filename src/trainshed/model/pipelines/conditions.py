@@ -1,4 +1,8 @@
-"""Checks and decides the conditions of a Condition step."""
+"""Checks and decides the conditions of a Condition step.
+
+An example is `{"Type": "LessThan", "LeftValue": {"Get": "Parameters.Rate"}, "RightValue": 0.5}`. Its LeftValue is an
+expression, which gets a value only when the pipeline runs.
+"""
 
 import operator
 from collections.abc import Callable
@@ -43,13 +47,13 @@ def check_conditions(conditions: object, stand_in: Callable[[Any], Any]) -> None
             check_conditions([_negated(condition)], stand_in)
         elif kind == "Or":
             check_conditions(condition["Conditions"], stand_in)
-        elif kind == "In" and not function_of(condition["Values"]):
+        elif kind == "In" and not _is_expression(condition["Values"]):
             _require_list(condition["Values"])
         elif kind in _ORDERINGS:
             sides = [condition[field] for field in _FIELDS[kind]]
-            left, right = (stand_in(side) if function_of(side) else side for side in sides)
+            left, right = (stand_in(side) if _is_expression(side) else side for side in sides)
             if left is not None and right is not None:
-                _orderable(left, right)
+                _orderable(left, right)  # Raises if the two cannot be compared.
 
 
 def holds(condition: dict[str, Any]) -> bool:
@@ -66,8 +70,12 @@ def holds(condition: dict[str, Any]) -> bool:
     return _ORDERINGS[kind](*_orderable(condition["LeftValue"], condition["RightValue"]))
 
 
+def _is_expression(value: object) -> bool:
+    return function_of(value) is not None
+
+
 def _negated(condition: dict[str, Any]) -> Any:
-    # Older SDKs call the field Expression.
+    """Return the condition inside a Not. Older SDKs call its field Expression."""
     return condition.get("Condition", condition.get("Expression"))
 
 

@@ -28,7 +28,8 @@ MAX_NAME_LENGTH = 256
 
 # The fields that hold a Condition step's branches, each with the outcome for which it runs.
 _BRANCH_FIELDS = {"IfSteps": True, "ElseSteps": False}
-# The Arguments of these steps are no request, so no operation checks them.
+# The Arguments of most steps are a SageMaker request, which is checked as one. Those of a Condition or a Fail step
+# are not, so their fields are listed here.
 _OWN_ARGUMENTS = {StepType.CONDITION: ("Conditions", *_BRANCH_FIELDS), StepType.FAIL: ("ErrorMessage",)}
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?)"
 # An ISO 8601 duration, such as `P30D` or `PT1H30M`. AWS does not insist on the P. An M before the T is months, and
@@ -93,8 +94,8 @@ class Step(Record, frozen=True, kw_only=True, rename="pascal"):
     retry_policies: tuple[RetryPolicy, ...] = ()
     property_files: tuple[PropertyFile, ...] = ()
     output_parameters: tuple[OutputParameter, ...] = ()
-    function_arn: Any = None
-    sqs_queue_url: Any = None
+    function_arn: Any = None  # Of a Lambda step. It may be an expression.
+    sqs_queue_url: Any = None  # Of a Callback step. It may be an expression.
 
     @property
     def expressions(self) -> list[dict[str, Any]]:
@@ -148,7 +149,7 @@ def blaming(place: str) -> Iterator[None]:
         raise PipelineError(f"{place}: {error.message}", error.hint) from None
 
 
-# Whoever follows an execution asks for its definition at every change.
+# Cached, because an execution's summary needs the definition, and is built again each time that a client polls.
 @functools.lru_cache(maxsize=4)
 def parse_definition(text: str) -> Definition:
     """Return the definition, which callers share and must not change. Raises PipelineError if it is unsound."""
@@ -232,7 +233,10 @@ def _read(document: object, shape: type[T]) -> T:
 
 
 def _without_nulls(value: object) -> object:
-    """Return a copy with no field that is null. Steps are read one by one, and their Arguments stay as they are."""
+    """Return a copy with no field that is null.
+
+    It does not look inside Steps, since each step is read later by itself, or inside Arguments, which stay as written.
+    """
     if isinstance(value, list):
         return [_without_nulls(item) for item in value]
     if isinstance(value, dict):
@@ -303,7 +307,7 @@ def _dependencies(step: Step, branch: Branch | None, steps: Mapping[str, Step]) 
     with blaming(f"Step {step.name!r}"):
         for expression in step.expressions:
             check_form(expression)
-            if GET in expression:
+            if GET in expression:  # Such as {"Get": "Steps.Train.ModelArtifacts"}.
                 reference = parse_get(expression[GET], steps)
                 if reference.root == "Steps":
                     names.append(reference.name)

@@ -1,4 +1,8 @@
-"""Builds what the CLI and the console show of an endpoint."""
+"""Builds what the CLI and the console show of an endpoint.
+
+A deployment is a set of variants, with their models, from one endpoint configuration. `endpoint.live` is the one
+that serves requests. `endpoint.shown` is that one too, or else the one that is being tried or has failed.
+"""
 
 import time
 from collections import defaultdict
@@ -95,7 +99,7 @@ class EndpointSummaries:
         return {
             "name": replica.log_stream,
             "reference": replica_reference(job.id),
-            "address": f"{Kind.REPLICA.value}/{job.id}",
+            "address": f"{Kind.REPLICA.value}/{job.id}",  # By id, for a client's further requests.
             "state": state,
             "created_at": replica.created_at,
             "ended_at": replica.ended_at,
@@ -109,6 +113,7 @@ def find_endpoint(endpoints: Endpoints, text: str, caller: Key) -> Endpoint:
     """Return the endpoint that a person means by its name, `endpoint/NAME`, its ARN or `last`."""
     ref = parse_arn(text)
     name = ref.name if ref and ref.kind is Kind.ENDPOINT else text.removeprefix(f"{Kind.ENDPOINT.value}/")
+    # Every endpoint has a router, so one that is really named "last" is found by its name.
     if name == "last" and name not in endpoints.routers:
         own = [each for each in endpoints.all() if each.submitter.key_id == caller.key_id]
         if not own:

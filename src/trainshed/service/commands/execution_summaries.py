@@ -20,12 +20,15 @@ def summarize_execution(executions: Executions, name: str) -> ExecutionSummary:
         attempts[run.step].append(replace(run, request=None, cache_key=None, properties={}))
     states = {step: _state(execution, runs[-1]) for step, runs in attempts.items() if runs}
 
-    # Find the steps that can never run now. An `outcome` is a Condition step's True or False, and otherwise None.
+    # Find the steps that can never run now. `successes` gives each step that has succeeded its outcome, which is
+    # True or False for a Condition step, and None for any other.
     successes = {step: attempts[step][-1].outcome for step, state in states.items() if state == "succeeded"}
     given_up = [step for step, state in states.items() if state in ("failed", "stopped")]
     if execution.selected is not None:
-        # A selective execution never runs a step that it has neither selected nor copied as a success.
-        given_up += attempts.keys() - successes.keys() - set(execution.selected)
+        # A selective execution runs only the selected steps. Any other has a success only if that was copied
+        # from an earlier execution.
+        unselected = attempts.keys() - set(execution.selected)
+        given_up += unselected - successes.keys()
     skipped = set(graph.order) if execution.status.is_final else ruled_out(graph, successes, given_up)
 
     steps = []
@@ -48,8 +51,8 @@ def summarize_execution(executions: Executions, name: str) -> ExecutionSummary:
 
 def _state(execution: Execution, latest: StepRun) -> str:
     """Return the state of a step that has run. It waits if a retry, of itself or of the execution, is due."""
+    if latest.status is StepStatus.SUCCEEDED or execution.status.is_final:
+        return latest.status.value
     # Either a retry policy has set a time, or the whole execution was retried after this attempt started.
     is_retried = latest.retry_at is not None or latest.execution_retries < execution.retries
-    if is_retried and latest.status is not StepStatus.SUCCEEDED and not execution.status.is_final:
-        return "waiting"
-    return latest.status.value
+    return "waiting" if is_retried else latest.status.value

@@ -24,6 +24,9 @@ from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
 _MAX_SHELL_S = 86400
+_KEPT_NAME_LENGTH = (
+    50  # With "-shell-" and six hexadecimal digits, that makes the 63 characters that AWS allows.
+)
 
 
 @dataclass
@@ -52,19 +55,23 @@ class Shells:
             made = await self._rebuild(job.spec)
             return {"made": made.name, "address": f"{made.spec.kind.value}/{made.id}"}
         attempt = job.running_attempt
+        # The host can be entered only while its program runs.
         if attempt is None or attempt.hosts[host].phase is not Phase.RUNNING or attempt.hosts[host].ending:
             raise WrongState(
                 f"The job {job.name} is {phase_word(job, job.phase)}, not {job.spec.kind.activity}.",
                 "Try again in a moment.",
             )
         workspace = Workspace(attempt_folder(self.home, job.id, attempt.number) / host)
+        # `workspace.ml` is the job's /opt/ml. It exists only on the machine that runs the host.
         if job.environment and job.environment.container and workspace.ml.exists():
             from trainshed.agent.isolation.engine import find_engine
             from trainshed.agent.prepare.containerised import container_name
 
             engine = await asyncio.to_thread(find_engine, self.config.current.container_engine)
             return {"engine": engine.program, "container": container_name(workspace.root)}
-        if not os.path.exists(socket := f"{workspace.sandbox_root}{SOCKET_PATH}"):
+        # The sandbox's first process takes commands on this socket.
+        socket = f"{workspace.sandbox_root}{SOCKET_PATH}"
+        if not os.path.exists(socket):
             raise WrongState(
                 f"The job {job.name} has no sandbox on this machine to enter.",
                 f"A plain process has its files in {workspace.ml}. A job on a cluster cannot be entered.",
@@ -82,7 +89,7 @@ class Shells:
 
     async def _rebuild(self, spec: JobSpec) -> Job:
         """Create an idle copy of a job. It is an ordinary job, so it waits for its GPUs like any other."""
-        name = f"{spec.name[:50].rstrip('-')}-shell-{os.urandom(3).hex()}"
+        name = f"{spec.name[:_KEPT_NAME_LENGTH].rstrip('-')}-shell-{os.urandom(3).hex()}"
         options = replace(spec.options, check=False, strict=False, faults=())
         idle = replace(
             spec,

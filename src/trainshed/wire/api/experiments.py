@@ -2,6 +2,8 @@
 
 A run is stored as a trial component. A job that is started inside a run has a component too, whose `run_name` (RunName
 in the search index) names that run. The pages show such a job as a part of its run, and not as a row of its own.
+
+Experiments and runs are looked up by their names in lower case.
 """
 
 import asyncio
@@ -86,7 +88,7 @@ class ExperimentRoutes:
         summaries = []
         for run in runs.values():
             summaries.append(self._summary(run))
-            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # Other requests get a turn between two runs.
         described = {**_basics(experiment), "description": experiment.description}
         return {"experiment": described, "runs": summaries, "next": next_page, "now": time.time()}
 
@@ -94,6 +96,7 @@ class ExperimentRoutes:
         """Answer with a run's summary, and its jobs, files, charts and curves."""
         run = self._run(call.name)
         overview = RunOverview(self.experiments, self.store.metrics, run)
+        # A run's parts are the components of its jobs, and its own.
         job_ids = [part.job_id for part in overview.parts if part.job_id]
         details = {
             **self._summary(run),
@@ -113,6 +116,7 @@ class ExperimentRoutes:
             "curves": await overview.curves(read_query(call, _RunQuery).points),
             "now": time.time(),
         }
+        # The curves can be long, and msgspec is faster than the `json` module, which encodes other answers.
         return web.Response(body=msgspec.json.encode(details), content_type="application/json")
 
     async def download(self, call: Call) -> Answer:

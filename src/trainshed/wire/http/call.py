@@ -30,6 +30,7 @@ class Call(Struct, frozen=True, kw_only=True):
 class Route(NamedTuple):
     """The handler of a call, with what a key needs to reach it. Both come from one look at the request."""
 
-    operation: str  # Such as ListModels, which refusals and `job_key_allows` write as sagemaker:ListModels.
+    # Such as ListModels. Error messages and the setting `job_key_allows` write that as sagemaker:ListModels.
+    operation: str
     access: Access
     handler: Callable[[Call], Awaitable[web.StreamResponse]]

@@ -1,4 +1,7 @@
-"""AWS's JSON protocol: the operation in a header, JSON in and out."""
+"""Helpers for AWS's JSON protocol, which SageMaker and CloudWatch Logs speak.
+
+A header names the operation, as in `X-Amz-Target: SageMaker.CreateModel`. The request and the response are JSON.
+"""
 
 from collections.abc import Collection
 

@@ -1,4 +1,7 @@
-"""GetObject, HeadObject and GetObjectAttributes."""
+"""Answers S3's GetObject, HeadObject and GetObjectAttributes.
+
+An object that came from a multipart upload remembers each part's size and checksum as a `Piece`.
+"""
 
 import asyncio
 import os
@@ -25,7 +28,8 @@ _SMALL_BYTES = 128 << 10
 async def get_object(request: S3Request) -> web.StreamResponse:
     """Answer GetObject or HeadObject."""
     stored = await request.require_object(request.bucket, request.key)
-    if not conditions.check_read(stored, request.headers):
+    client_has_it = not conditions.check_read(stored, request.headers)
+    if client_has_it:
         return web.Response(status=304, headers=_validators(stored))
     span, checksum = _select(request, stored)
     headers = _headers(request, stored, span, checksum)
@@ -34,7 +38,7 @@ async def get_object(request: S3Request) -> web.StreamResponse:
         span = range(stored.size)
     if request.http.method == "HEAD":
         return web.Response(status=status, headers={**headers, "Content-Length": str(len(span))})
-    if request.link:
+    if request.link:  # The bucket's objects are in a folder or on another S3 service.
         return await linked.send(request, request.link, stored, span, status=status, headers=headers)
 
     # Opened with no await since the look-up, so a replacement cannot take the file away.
@@ -79,7 +83,8 @@ async def _send_file(http: web.Request, response: web.StreamResponse, file: IO[b
     if http.transport is None or http.transport.is_closing():
         raise ConnectionResetError("The client has gone.")
     if http.secure:
-        # asyncio's stand-in for sendfile is slow, and leaks a connection that breaks under it.
+        # The sendfile system call cannot encrypt. asyncio's fallback for TLS is slow, and leaks a connection
+        # that breaks during the transfer.
         for offset in span[::BLOCK_BYTES]:
             size_bytes = min(BLOCK_BYTES, span.stop - offset)
             await response.write(await off_loop(os.pread, file.fileno(), size_bytes, offset))
@@ -149,6 +154,7 @@ def _validators(stored: StoredObject) -> dict[str, str]:
 
 
 def _parts_page(request: S3Request, stored: StoredObject) -> dict[str, object]:
+    """Return the ObjectParts attribute: the number of parts, and a page of them if they have checksums."""
     pieces = stored.details.pieces
     if not any(piece.checksum for piece in pieces):
         return {"PartsCount": len(pieces)}

@@ -1,4 +1,8 @@
-"""Filters the records of a request, and joins the model's answers to them.
+"""Carries out a transform job's DataProcessing, which filters records and joins the model's answers to them.
+
+For each batch of records, the job's feeder calls `request_body`, which applies the InputFilter. It sends that to the
+model, and then calls `output`. That joins each whole record to its answer, if the job asks for a join, and applies
+the OutputFilter.
 
 A value is passed on as it was written: no number is rounded, and no field is quoted anew.
 """
@@ -57,6 +61,7 @@ class _Csv:
         return fields
 
     def write(self, value: list[bytes] | bytes) -> bytes:
+        """Return a row as text. A filter may also have selected a single field, which is bytes already."""
         return value if isinstance(value, bytes) else b",".join(value)
 
     def join(self, record: list[bytes], answer: list[bytes]) -> list[bytes]:
@@ -104,7 +109,7 @@ class DataProcessor:
         body = io.BytesIO()
         for number, text in self._records(batch):
             if self._input_filter.steps:
-                record = _parse(self._input_format, text, number, "It")
+                record = _parse(self._input_format, text, number, subject="It")
                 selected = _select(self._input_filter, record, number, "InputFilter")
                 body.write(self._input_format.write(selected))
             else:
@@ -135,16 +140,17 @@ class DataProcessor:
             )
         answers = self._answers(answer, record_count)
         for (number, text), answer_text in zip(self._records(batch), answers, strict=True):
-            record = _parse(self._input_format, text, number, "It")
-            prediction = _parse(self._answer_format, answer_text, number, "The model's answer")
+            record = _parse(self._input_format, text, number, subject="It")
+            prediction = _parse(self._answer_format, answer_text, number, subject="The model's answer")
             yield number, self._answer_format.join(record, prediction)
 
     def _unjoined(self, batch: Batch, answer: bytes) -> Iterator[tuple[int, Any]]:
         for number, text in enumerate(self._answers(answer, batch.record_count), batch.first):
-            yield number, _parse(self._answer_format, text, number, "The model's answer")
+            yield number, _parse(self._answer_format, text, number, subject="The model's answer")
 
     def _records(self, batch: Batch) -> Iterator[tuple[int, bytes]]:
         """Yield each record with its number. Blank lines are skipped, since a model might not answer them."""
+        # Records are numbered from 1 in each file, and only a file's start can have the mark.
         body = batch.body.removeprefix(_BYTE_ORDER_MARK) if batch.first == 1 else batch.body
         if self._input_type == _JSON and not self._is_split:
             yield batch.first, body
@@ -199,7 +205,7 @@ def _lines(text: bytes) -> Iterator[bytes]:
         yield line.removesuffix(b"\n").removesuffix(b"\r")
 
 
-def _parse(data_format: _Format, text: bytes, number: int, subject: str) -> Any:
+def _parse(data_format: _Format, text: bytes, number: int, *, subject: str) -> Any:
     """Return the text's value, or raise BadRecord for record `number`. `subject` opens the error's sentence."""
     try:
         return data_format.parse(text)

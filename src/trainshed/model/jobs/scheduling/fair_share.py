@@ -1,8 +1,8 @@
 """The order of the queue, which shares the machine fairly among access keys, and so among people.
 
-A queued job's score is its key's recent use in GPU-seconds, plus an hour for each job that the key runs or has further
-ahead in the queue. The lowest score goes first, and then the oldest job. So keys with equal use take turns. Spot jobs
-come after all the others.
+A queued job's score is its key's recent use in GPU-seconds, plus an hour for each GPU that the key holds now and for
+each of its jobs further ahead in the queue. The lowest score goes first, and then the oldest job. So keys with equal
+use take turns. Spot jobs come after all the others.
 
 The queue may be long, so it is kept as sorted groups of jobs that wait for the same thing. Only `in_order` looks at
 every queued job.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from trainshed.model.settings.config import KeyLimit
 
 HALF_LIFE_S = 86400  # Use that is this old counts half.
-TURN_S = 3600  # The hour that each running or earlier job adds to its key's score.
+TURN_S = 3600  # The hour that each held GPU, and each job further ahead, adds to its key's score.
 # The scheduler looks at this many jobs of each group. That bounds the search for one that fits.
 LOOKAHEAD = 25
 
@@ -55,12 +55,15 @@ def attempt_use_s(gpus: int, duration_s: float) -> float:
 class FairQueue:
     """The jobs that are ready to start.
 
-    The methods' argument `scores` gives each key's score, by `key_id`, before its queued jobs count.
+    The methods' argument `scores` gives each key's score, by `key_id`, from its recent use and its running jobs.
+    This class adds the hours for its queued jobs.
     """
 
     def __init__(self) -> None:
-        self.claims: dict[str, Claim] = {}
-        self._groups: dict[Group, list[Claim]] = {}
+        self.claims: dict[str, Claim] = {}  # By the job's id.
+        self._groups: dict[
+            Group, list[Claim]
+        ] = {}  # The same claims. Each list is sorted, and none is empty.
 
     def add(self, claim: Claim) -> None:
         self.claims[claim.job_id] = claim
@@ -112,6 +115,7 @@ def over_limits(
 
     A replica counts against its key's GPUs, but not against its jobs, since it never ends.
     """
+    # What each key has taken: first by its running jobs, and then also by those that are ahead in the queue.
     jobs: Counter[str] = Counter()
     gpus: Counter[str] = Counter()
     for claim in running:
@@ -128,7 +132,7 @@ def over_limits(
                 f"Waiting for its key's other jobs: the key's limit of GPUs is {limit.gpus}"
             )
         elif claim.is_replica:
-            continue
+            continue  # The limit of jobs does not apply.
         elif limit.jobs is not None and jobs[claim.key_id] >= limit.jobs:
             held_back[claim.job_id] = (
                 f"Waiting for its key's other jobs: the key's limit of jobs is {limit.jobs}"

@@ -24,9 +24,10 @@ _S3_URL = re.compile(
     r"(?:/(.*))?"
 )
 
-# A checkpoint folder hides what is under it, so it may not be or contain one of these...
+# The folder for checkpoints or for TensorBoard takes the place of whatever the job would have seen at its path.
+# So that path may not be one of these, or a parent of one.
 _NOT_TO_HIDE = ("/home", "/root", "/tmp", "/var", "/opt/conda", "/opt/ml/model", "/opt/ml/output/data")
-# ...nor lie inside one of these.
+# The same holds for these, and the path may not lie inside one of them either.
 _RESERVED = (
     "/bin",
     "/boot",
@@ -70,7 +71,8 @@ def request_location(uri: str, field: str, *, owner: bool) -> Location:
         if bucket_in_host:
             address = f"{bucket_in_host}/{address}"
     bucket, _, key = address.partition("/")
-    if address == uri or not bucket or "\0" in address:
+    has_s3_scheme = uri.startswith("s3://") or url is not None
+    if not has_s3_scheme or not bucket or "\0" in address:
         raise InvalidRequest(f"{field} is not an S3 address: {uri!r}.", hint="Write s3://BUCKET/KEY.")
     return S3Location(bucket, key)
 
@@ -87,7 +89,9 @@ def refuse_local_code(hyperparameters: Mapping[str, str], environment: Mapping[s
     for field, source in sources.items():
         if not source or source.startswith("s3://"):
             continue
-        if not (source.startswith("/opt/ml/") and posixpath.normpath(source).startswith("/opt/ml/")):
+        # The second test catches a path such as /opt/ml/../../etc.
+        is_in_opt_ml = source.startswith("/opt/ml/") and posixpath.normpath(source).startswith("/opt/ml/")
+        if not is_in_opt_ml:
             raise InvalidRequest(
                 f"{field} is a local path outside /opt/ml, which only the owner's key may name.",
                 hint="Upload the code as a tar.gz and give its s3:// URI.",

@@ -10,6 +10,7 @@ from trainshed.protocol.sagemaker.common.service_model import SAGEMAKER
 from trainshed.protocol.validation.shapes import Document
 
 T = TypeVar("T")
+# The members of a request that are copied as they are, each with the record's field that takes it.
 _PLAIN_FIELDS = {"DisplayName": "display_name", "StartTime": "started_at", "EndTime": "ended_at"}
 
 
@@ -40,6 +41,7 @@ def _merged(
         merged[name] = read(name, entry)
     for name in request.get(f"{member}ToRemove", ()):
         merged.pop(name, None)
+    # The limit comes from botocore's model, where we file an operation's request under "@" and its name.
     shape_name = SAGEMAKER.shapes["@UpdateTrialComponent"].members[member].shape
     limit = SAGEMAKER.shapes[shape_name].max
     if limit is not None and len(merged) > limit:
@@ -60,4 +62,5 @@ def _parameter(name: str, entry: Document) -> float | str:
 
 
 def _file(_name: str, entry: Document) -> ComponentFile:
+    """Return an artifact's record. It takes a name only because `_merged` passes one."""
     return ComponentFile(entry["Value"], entry.get("MediaType"))

@@ -47,6 +47,7 @@ from trainshed.protocol.sagemaker.training.xgboost_metrics import with_xgboost_m
 from trainshed.protocol.validation.shapes import Document
 from trainshed.protocol.validation.user_regex import compile_user_regex
 
+# What a request may hold beyond AWS's model: local mode's instance types, and file:// URIs.
 EXTENSIONS = local_extensions("TrainingInstanceType")
 
 
@@ -60,10 +61,12 @@ def parse_create_request(
     owner = submitter.is_owner
     checked = parse_body("CreateTrainingJob", body, EXTENSIONS)
     request = checked.request
-    refuse_fields(request, REFUSED_FIELDS)  # First, since these stand in for some fields that a spec needs.
+    # This comes first, so that a request with an AlgorithmName is not merely told that it lacks a TrainingImage.
+    refuse_fields(request, REFUSED_FIELDS)
     spec = _spec(request, parse_options(options_header, owner=owner), region, submitter)
     if not owner:
-        refuse_conda_path(conda_environment(spec))  # An SDK's remote function names it in an argument.
+        # The job of an SDK's remote function names its conda environment in an argument, which may be a path.
+        refuse_conda_path(conda_environment(spec))
         refuse_local_code(spec.hyperparameters, spec.variables)
     _check_time_limits(request, spec)
     _check_keep_alive(request, spec)
@@ -178,6 +181,10 @@ def _pool_match(request: Document, groups: Sequence[InstanceGroup]) -> str:
 
 
 def _check_time_limits(request: Document, spec: JobSpec) -> None:
+    """Raise InvalidRequest if MaxWaitTimeInSeconds is missing, not allowed or too short.
+
+    It is compared only with a MaxRuntimeInSeconds that the request gives, and not with the spec's default.
+    """
     if spec.max_wait_s is None:
         if spec.spot:
             raise InvalidRequest(

@@ -14,7 +14,7 @@ from trainshed.model.plans.hyperparameters import json_or_text
 from trainshed.protocol.sagemaker.common.rerun import Changes, apply_tags_and_fields, renamed, rerun_name
 
 CODE_CHANNEL = "code"
-SOURCE = "sagemaker_submit_directory"
+SOURCE = "sagemaker_submit_directory"  # The hyperparameter that says where the job's code is.
 
 
 def repeated_request(original: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -75,7 +75,8 @@ def channel_uris(request: dict[str, Any]) -> dict[str, str]:
 
 def setting(request: dict[str, Any], name: str) -> str | None:
     """Return a hyperparameter that holds text, whether or not it is JSON-encoded, or None."""
-    value = json_or_text(request.get("HyperParameters", {}).get(name, "null"))
+    written = request.get("HyperParameters", {}).get(name, "null")  # A missing one decodes to None.
+    value = json_or_text(written)
     return value if isinstance(value, str) else None
 
 
@@ -117,7 +118,9 @@ def _change_hyperparameter(request: dict[str, Any], name: str, text: str | None)
         # Framework estimators encode every value as JSON. Other jobs read theirs as they are.
         is_encoded = values.get("sagemaker_program", "").startswith('"')
         values[name] = json.dumps(json_or_text(text)) if is_encoded else text
-    elif values.pop(name, None) is None:
+    elif name in values:
+        del values[name]
+    else:
         own = ", ".join(sorted(each for each in values if not each.startswith("sagemaker_")))
         raise TrainshedError(
             f"The job has no hyperparameter {name!r} to remove.", f"It has: {own or 'none'}."

@@ -63,6 +63,7 @@ class SearchApi:
             return Searchable(store, kind, shape, self.apis[kind].describe)
 
         def training_job_id(name: str) -> str:
+            """Return the id by which the index learns that the job's metrics have changed."""
             return store.jobs.id_of(Ref(Kind.TRAINING, name))
 
         return {
@@ -80,7 +81,8 @@ class SearchApi:
         }
 
     def operations(self) -> dict[str, Operation]:
-        # A job's key may not list resources, so it may make only a search for which `is_lookup` is true.
+        # The access key that a job's code gets may not list resources. It may still make a search for which
+        # `is_lookup` is true.
         return {"Search": Operation(self._handle, Access.READ, is_lookup=_names_one_component)}
 
     async def _handle(self, call: OperationCall) -> Document:
@@ -121,6 +123,7 @@ class SearchApi:
         if searchable.kind is Kind.TRIAL:
             trial = self.experiments.trials.get(name)
             document["TrialComponentSummaries"] = component_summaries(self.store, self.experiments, trial)
+        # A component's Source is the job that it was made for. SourceDetail holds that job's Describe.
         if searchable.kind is Kind.TRIAL_COMPONENT and "Source" in document:
             document["SourceDetail"] = {"SourceArn": document["Source"]["SourceArn"]}
             job_id = self.experiments.components.get(name).job_id

@@ -56,6 +56,7 @@ class JobApi(KindApi):
             call.body, options_header=call.options_header, region=call.region, submitter=call.key.submitter
         )
         spec = self.resolve(asked.spec)
+        # If the name is taken, this is a client's retry or a clash of names, and the inputs matter to neither.
         if not self.store.catalog.exists(spec.ref):
             require_inputs(spec, self.store.objects)
         try:
@@ -88,6 +89,7 @@ class JobApi(KindApi):
         return self.jobs.get(Ref(self.kind, name))
 
     def operations(self) -> dict[str, Operation]:
+        """Return the operations of every kind, and this kind's Stop, such as StopTrainingJob."""
         return {**super().operations(), f"Stop{self.word}": Operation(self._handle_stop, Access.WRITE)}
 
     async def _handle_stop(self, call: OperationCall) -> Document:

@@ -11,6 +11,7 @@ from trainshed.wire.api.parameters import Answer, named_job
 from trainshed.wire.http.call import Call
 
 # For a kind that saves a model: the folder that `get` fills from each archive or folder of the results.
+# A job that does not compress its results writes `model` and `data` in place of the two archives.
 _MODEL_FOLDERS = {"model.tar.gz": "model", "model": "model", "output.tar.gz": "output", "data": "output"}
 
 
@@ -39,6 +40,7 @@ class ResultRoutes:
                     "name": file.name,
                     "size": file.size,
                     "change": changes.get(file.name),
+                    # Only a file of a named output, such as a processing job's, has a location of its own.
                     "location": str(file.location or job.results.child(file.name)),
                     "folder": _folder_of(job, file),
                     "path": file.name.partition("/")[2],

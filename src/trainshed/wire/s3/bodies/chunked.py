@@ -1,7 +1,12 @@
 """Takes off the aws-chunked framing, in which a client streams a body and then sends its checksum.
 
-Each chunk is a line with its size in hexadecimal and perhaps a signature, then its data, then an empty line. A
-chunk of size 0 ends the data. After it come the trailers, which are lines like headers.
+Each chunk is a line with its size in hexadecimal and perhaps a signature, then its data, then a line break. A
+chunk of size 0 ends the data. After it come the trailers, which are lines like headers. This is the body "hello":
+
+    5
+    hello
+    0
+    x-amz-checksum-crc32:NhCmhg==
 """
 
 import enum
@@ -18,9 +23,11 @@ _SIZE_LINE = re.compile(r"([0-9a-fA-F]{1,16})(?:;chunk-signature=([0-9a-f]{64}))
 
 
 class _Expect(enum.Enum):
+    """What comes next in the body."""
+
     SIZE = enum.auto()
     DATA = enum.auto()
-    END_OF_DATA = enum.auto()
+    END_OF_DATA = enum.auto()  # The line break after a chunk's data.
     TRAILERS = enum.auto()
 
 
@@ -31,9 +38,10 @@ class ChunkDecoder:
     """
 
     def __init__(self, signatures: ChunkSignatures | None) -> None:
-        self._signatures = signatures
+        self._signatures = signatures  # None if the chunks are not signed.
         self._expect = _Expect.SIZE
-        self._line = b""
+        self._line = b""  # The start of a line whose end has not arrived yet.
+        # Of the current chunk: how much data is still to come, its signature, and the hash of its data so far.
         self._left_bytes = 0
         self._signature = ""
         self._sha256 = hashlib.sha256()
@@ -82,7 +90,7 @@ class ChunkDecoder:
         if self._signatures is not None:
             self._sha256.update(data)
         if not self._left_bytes:
-            self._end_chunk(_Expect.END_OF_DATA)
+            self._end_chunk(then=_Expect.END_OF_DATA)
 
     def _take_line(self, line: str) -> None:
         if self._expect is _Expect.TRAILERS:
@@ -101,7 +109,7 @@ class ChunkDecoder:
             self._signature = match[2] or ""
             self._expect = _Expect.DATA
             if not self._left_bytes:
-                self._end_chunk(_Expect.TRAILERS)
+                self._end_chunk(then=_Expect.TRAILERS)
 
     def _end_chunk(self, then: _Expect) -> None:
         if self._signatures is not None:
