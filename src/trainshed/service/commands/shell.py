@@ -24,9 +24,8 @@ from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
 _MAX_SHELL_S = 86400
-_KEPT_NAME_LENGTH = (
-    50  # With "-shell-" and six hexadecimal digits, that makes the 63 characters that AWS allows.
-)
+# With "-shell-" and six hexadecimal digits, that makes the 63 characters that AWS allows.
+_KEPT_NAME_LENGTH = 50
 
 
 @dataclass
