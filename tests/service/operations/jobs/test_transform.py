@@ -233,6 +233,15 @@ def test_an_object_that_is_not_split_must_fit_unless_the_payload_has_no_limit(sh
     assert transform(shed, model, files, {}, {}, MaxPayloadInMB=0)["large.out"] == "1048577 chunked"
 
 
+@pytest.mark.parametrize("max_payload_mb", [0, 1], ids=["streamed", "read whole"])
+def test_an_input_that_is_not_gzip_is_not_blamed_on_the_model(shed, sums, max_payload_mb):
+    source = {"CompressionType": "Gzip"}
+
+    reason, _ = failure(shed, sums, {"a.csv": "1,2\n" * 9}, source, {}, MaxPayloadInMB=max_payload_mb)
+
+    assert "/in/a.csv. It is not a whole gzip file" in reason
+
+
 def test_a_manifest_of_tf_records_passes_through_containers_in_series(shed):
     first = own_container(shed, "def answer(body, headers): return body.upper()", ANSWER_TYPE="text/upper")
     second = own_container(shed, "def answer(body, headers): return body + headers['Content-Type'].encode()")

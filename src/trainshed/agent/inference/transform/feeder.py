@@ -174,8 +174,9 @@ class Feeder:
         self.unanswered[place] = None
         try:
             answer = self._invoker.invoke(open_body)
-        except InvocationFailed as error:
-            if error.status is not None:
+        except TrainshedError as error:
+            was_silent = isinstance(error, InvocationFailed) and error.status is None
+            if not was_silent:
                 del self.unanswered[place]
             raise
         del self.unanswered[place]

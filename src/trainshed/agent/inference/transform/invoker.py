@@ -8,6 +8,7 @@ import shutil
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from gzip import BadGzipFile
 from http import HTTPStatus
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -119,7 +120,8 @@ class Invoker:
                 close_on_error.pop_all()
                 return answer, response.getheader("Content-Type")
         except NO_ANSWER as error:
-            if is_disk_full(error):
+            # These are OSErrors too, but come from our disk or from a streamed input, and not from the model.
+            if is_disk_full(error) or isinstance(error, BadGzipFile):
                 raise
             raise InvocationFailed(f"{subject} {describe_silence(error, timeout_s)}.") from None
 
