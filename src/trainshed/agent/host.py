@@ -44,7 +44,7 @@ from trainshed.agent.transfer.base import Transfer, name_limit_bytes
 from trainshed.agent.transfer.local import LocalTransfer
 from trainshed.agent.transfer.remote import RemoteTransfer
 from trainshed.model.errors import TrainshedError, is_disk_full
-from trainshed.model.jobs.ending import KEEPS_FILES, Ending, EndingKind
+from trainshed.model.jobs.ending import KEEPS_FILES, PROGRAM_FAILURES, Ending, EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import (
     AgentOrder,
@@ -329,7 +329,7 @@ class _Host:
                 merged.upload(ending)
             except (OSError, TrainshedError) as error:
                 problem = _upload_problem(error)
-        if problem and ending.kind in (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED):
+        if problem and ending.kind in PROGRAM_FAILURES:
             # The job's own failure came first, so it stays the ending.
             kept = _kept_on_node(plan, self._workspace)
             self._reporter.emit(PublishFailed(f"What the job saved could not be uploaded: {problem}{kept}"))

@@ -77,7 +77,7 @@ class SandboxLayouts:
             *mounts,
         ]
         checked = self._masks().apply(wanted)
-        if not self._is_owners and not self._plan.config.share_passwords:
+        if not self._plan.config.gives_passwords_to(self._plan.key_id):
             checked += installer_settings_masks(wanted)
         return make_layout(
             root,

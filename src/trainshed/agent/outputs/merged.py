@@ -19,7 +19,7 @@ from trainshed.agent.prepare.job_variables import POOL_CACHE
 from trainshed.agent.transfer.base import Change, Transfer, name_limit_bytes
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
-from trainshed.model.jobs.ending import Ending, EndingKind
+from trainshed.model.jobs.ending import PROGRAM_FAILURES, Ending, EndingKind
 from trainshed.model.plans.plan import ML_ROOT, HostPlan, MergedOutput
 from trainshed.model.plans.planning import parts_location
 from trainshed.system.files import require_room
@@ -27,7 +27,6 @@ from trainshed.system.workspace import Workspace
 
 _SUSPECT_BYTES = 1 << 30  # Only a larger file is compared with the size of the disk.
 _NAMES_SHOWN = 3
-_PROGRAM_FAILURES = (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED)
 
 
 def withdraw_earlier_outputs(plan: HostPlan, transfer: Transfer) -> None:
@@ -60,7 +59,7 @@ class MergedUploader:
         folders = [self._read(output, places) for output in self.outputs]
         empty_notices = []
         for number, (output, folder) in enumerate(zip(self.outputs, folders, strict=True)):
-            if output.with_failure_file and ending.kind in _PROGRAM_FAILURES:
+            if output.with_failure_file and ending.kind in PROGRAM_FAILURES:
                 self._add_failure_file(folder.files, ending)
             if self._plan.host != self._plan.hosts[0]:
                 if folder.files:

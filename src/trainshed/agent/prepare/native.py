@@ -46,7 +46,6 @@ from trainshed.agent.prepare.warm.servers import ForkServer, ServerSandbox
 from trainshed.guest.agent_variables import INIT_SOCKET, WARM_BIN
 from trainshed.guest.init import SOCKET_PATH
 from trainshed.guest.warm.variables import without_identity
-from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import EnvironmentChosen
@@ -273,7 +272,7 @@ class NativeSetup:
                 requirements=requirements,
                 cache=self._home.cache,
                 key_id=plan.key_id,
-                with_passwords=plan.key_id == OWNER_KEY_ID or plan.config.share_passwords,
+                with_passwords=plan.config.gives_passwords_to(plan.key_id),
                 guest_copy_root=self._guest_copy.root,
                 scratch=scratch,
                 sandboxed=self._sandboxed,

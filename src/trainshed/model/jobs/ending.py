@@ -30,6 +30,8 @@ class EndingKind(enum.Enum):
 PLATFORM_FAULTS = frozenset({EndingKind.HOST_LOST, EndingKind.STORE_OUTAGE, EndingKind.AGENT_ERROR})
 # After these endings, the host's folder is kept, since it may hold the only copy of the model.
 KEEPS_FILES = frozenset({EndingKind.UPLOAD_FAILED, EndingKind.DISK_FULL})
+# The job's own program, or the install of its requirements, exited with an error.
+PROGRAM_FAILURES = frozenset({EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED})
 # The endings that give a job the status Stopped.
 STOPS = frozenset({EndingKind.STOPPED, EndingKind.MAX_RUNTIME_EXCEEDED, EndingKind.MAX_WAIT_EXCEEDED})
 

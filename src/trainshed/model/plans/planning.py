@@ -137,7 +137,7 @@ def inherited_variables(
     if runs_as_owner and spec.submitted_by == OWNER_NAME and not spec.options.elsewhere:
         return passed_variables(service_variables if sent is None else sent, config.pass_environment)
     callers = passed_variables(sent or {}, config.pass_environment)
-    with_passwords = runs_as_owner or config.share_passwords
+    with_passwords = config.gives_passwords_to(spec.running_key_id)
     return other_callers_variables(callers, service_variables, with_passwords=with_passwords)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.record import Record
 from trainshed.model.settings.listening import Listening
 
@@ -154,6 +155,10 @@ class Config(Record, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
     """A table of the Ray resources that a host asks for, by a glob over instance types."""
     node_cache_gb: Annotated[float, Meta(ge=0, le=1e9)] = 100
     """The size of each Ray node's cache of downloads, in GB."""
+
+    def gives_passwords_to(self, key_id: str) -> bool:
+        """Return whether the key's jobs get the passwords of this machine's proxy and package index."""
+        return key_id == OWNER_KEY_ID or self.share_passwords
 
     def for_hosts(self) -> "Config":
         """Return the settings without those that only the service uses and that may hold secrets."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from trainshed.model.diagnosis import Diagnosis, Facts
 from trainshed.model.errors import TrainshedError
-from trainshed.model.jobs.ending import Ending, EndingKind
+from trainshed.model.jobs.ending import PROGRAM_FAILURES, Ending, EndingKind
 from trainshed.model.jobs.events import AttemptEnded
 from trainshed.model.jobs.failure_reason import HEADLINE_LIMIT
 from trainshed.model.jobs.job import Job
@@ -40,7 +40,7 @@ async def find_cause(
     The first host to fail speaks for the attempt, unless its log only says that it lost another host.
     """
     ended = AttemptEnded(len(job.attempts), ending, backoff_s=config.retry_backoff_s)
-    if ending.kind not in (EndingKind.SCRIPT_FAILED, EndingKind.INSTALL_FAILED):
+    if ending.kind not in PROGRAM_FAILURES:
         return ended
     failures = [
         host.ending
