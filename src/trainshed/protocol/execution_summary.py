@@ -36,15 +36,15 @@ class StepItem(TypedDict):
     ended_at: float | None
     attempt_count: int
     target: dict[str, str] | None  # The `kind` and `name` of what it made, such as a job or a model.
-    job: str | None  # KIND/NAME of its job, unless that was deleted. A tuning step gives a trial that failed.
+    # KIND/NAME of its job, unless that was deleted. For a tuning step that failed, it is the first failed training job.
+    job: str | None
     cause: str | None  # Of its failure.
     outcome: bool | None  # Of a Condition step.
     cached_from: str | None  # The id of the execution whose result the cache gave it.
     reused_from: str | None  # The id of the execution whose result a rerun or a selective execution kept.
     cache_miss: str | None  # Why the cache had no result for it.
-    callback: (
-        dict[str, Any] | None
-    )  # While a Callback step waits for an answer: its `token` and its `inputs`.
+    # While a Callback step waits for an answer, this has its `token` and its `inputs`.
+    callback: dict[str, Any] | None
 
 
 class ExecutionDetails(ExecutionItem):

@@ -17,7 +17,7 @@ _ALGORITHMS = {"xgboost": Algorithm(module="_trainshed_xgboost", imports=("xgboo
 
 _WITH_SCIKIT_LEARN = "Run a script with scikit-learn's {} in the sagemaker-scikit-learn image."
 _WITH_PYTORCH = "Run a script with {} in the pytorch-training image."
-# The repositories of the algorithms whose source is not published, each with the nearest open way.
+# The repositories of the algorithms whose source is not published, each with advice on what to use instead.
 CLOSED_ALGORITHMS = {
     "blazingtext": _WITH_PYTORCH.format("fastText or gensim's Word2Vec"),
     "factorization-machines": _WITH_PYTORCH.format("torchfm's FactorizationMachineModel"),
@@ -35,6 +35,7 @@ CLOSED_ALGORITHMS = {
     "randomcutforest": _WITH_SCIKIT_LEARN.format("IsolationForest"),
     "semantic-segmentation": _WITH_PYTORCH.format("torchvision's FCN or DeepLabV3"),
     "seq2seq": _WITH_PYTORCH.format("Sockeye or transformers"),
+    # This is the old, closed XGBoost image. The open one is in the repository sagemaker-xgboost.
     "xgboost": (
         'Name a version of the open image in place of "1" or "latest", as in'
         ' image_uris.retrieve("xgboost", region, "1.7-1"), and leave out the hyperparameter silent.'
@@ -51,6 +52,8 @@ def brings_own_program(spec: JobSpec) -> bool:
 def built_in_algorithm(spec: JobSpec) -> Algorithm | None:
     """Return the algorithm that a training job runs, if it is one that trainshed supplies."""
     image = parse_image(spec.image)
-    if brings_own_program(spec) or not (image.framework and image.version):
+    if brings_own_program(spec):
         return None
-    return _ALGORITHMS.get(image.framework)
+    if image.framework and image.version:
+        return _ALGORITHMS.get(image.framework)
+    return None

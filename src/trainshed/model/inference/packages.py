@@ -25,7 +25,7 @@ class Approval(enum.Enum):
 
 
 class Decision(Record, frozen=True, kw_only=True):
-    """One setting of a package's approval."""
+    """An entry in a package's history of approvals: who set which status, and when."""
 
     approval: Approval
     description: str = ""
@@ -90,4 +90,5 @@ class ModelPackage(NamedResource, frozen=True, kw_only=True):
 
     @property
     def status(self) -> Approval | None:
+        """The approval that the latest decision gave, or None if there has been no decision."""
         return self.decisions[-1].approval if self.decisions else None

@@ -25,7 +25,7 @@ def replica_spec(
     """Return the spec of a replica, which is one instance of an endpoint.
 
     `longest_request_s` is how long a request may keep the server from answering /ping, or 0 if requests are
-    short. Raises NotAllowed, as `with_servers` does.
+    short. Raises NotAllowed if the model has local files, and the submitter is not the service's owner.
     """
     asked = JobSpec(
         kind=Kind.REPLICA,
@@ -52,8 +52,8 @@ def replica_spec(
 def with_servers(spec: JobSpec, model: Model) -> JobSpec:
     """Return the spec of a replica or a transform job with its own copy of the model that it serves.
 
-    The job's options count, or the model's if it has none. Raises NotAllowed if the model has files of the
-    service's machine, and the job is not the owner's.
+    A job that sets no options of its own gets the model's. Raises NotAllowed if the model names a path on the
+    service's machine, and the job's submitter is not the service's owner.
     """
     for location in model.locations:
         if isinstance(location, LocalLocation) and not spec.submitter.is_owner:
@@ -77,7 +77,7 @@ def _options_for(model: Model, submitter: Submitter) -> Options:
     """Return those of the model's options that apply to this submitter's job.
 
     The model's creator gets them all. Somebody else with the same key gets all but the creator's interpreter.
-    Another key gets only `strict`, so it never sees the creator's variables.
+    Another key gets only `strict` (behave as AWS does), so it never sees the creator's environment variables.
     """
     options = model.options
     if submitter == model.submitter:

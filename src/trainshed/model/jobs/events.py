@@ -1,7 +1,9 @@
 """What an agent reports, what it is ordered to do, and what else can happen to a job.
 
 An agent runs one host, and appends its events to a file, the spool, which the service reads.
-Each event's `tag` is its name there. The file has three parts, in this order:
+Each event's `tag` is its name there. Files for the service to store go in a folder beside it, the outbox.
+
+This module has three parts, in this order:
 
 1. The events of an agent, up to `SpoolEntry`.
 2. `AgentOrder`, which goes the other way, from the service to an agent.
@@ -75,7 +77,7 @@ class Usage(Record, frozen=True, kw_only=True, tag="usage"):
 
 
 class Staged(Record, frozen=True, tag="staged"):
-    """Some of the files that the job was given, for a diagnosis."""
+    """The job's inputs are in place. The event lists some of their files, for use in a diagnosis."""
 
     channels: dict[str, tuple[str, ...]]  # The names of each channel's first files.
     source_files: tuple[str, ...]  # The same for the job's code.
@@ -106,8 +108,8 @@ class Published(Record, frozen=True, tag="published"):
     file: str
     location: S3Location
     etag: str
-    # True says that the agent leaves the file for the service to remove, so a missing file has been lost. Only
-    # agents of storage format 1 omit this. They removed a file themselves once they had published a newer version.
+    # Current agents always send True: they leave the file for the service to remove, so a missing file has been lost.
+    # Old agents (storage format 1) omit the field. They removed a file once they had published a newer version of it.
     kept: bool = False
 
 

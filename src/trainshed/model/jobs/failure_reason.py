@@ -12,7 +12,7 @@ from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.model.resources import Kind
 
 MAX_FAILURE_REASON_LENGTH = 1024  # In characters, as on AWS.
-HEADLINE_LIMIT = 640  # How many of those the diagnosis may take.
+HEADLINE_LIMIT = 640  # How many of those characters the headline, a short diagnosis, may take.
 
 _OPENINGS = {
     EndingKind.SETUP_FAILED: "ClientError: ",
@@ -28,11 +28,11 @@ _DRIVERS_OWN_TEXT = re.compile(r'\A\s*(Training Execution failed\.|Traceback .*\
 
 
 def failure_reason(job: Job, ending: Ending, headline: str) -> str:
-    """Return the FailureReason of a job that ends so. `headline` is the diagnosis in short, or empty."""
+    """Return the FailureReason of a job with this ending. `headline` is the diagnosis in short, or empty."""
     if ending.kind in PLATFORM_FAULTS:
         return _cut(_history(job, ending))
     if ending.kind in _SET_UP_FAULTS and job.spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
-        # The SDK's `@remote` raises its exception of this name when it finds these words.
+        # The channel marks a job of the SDK's `@remote`, which raises RuntimeEnvironmentError when it reads that word.
         return _cut(f"AlgorithmError: RuntimeEnvironmentError: {ending.message}\n{headline}".strip())
     if ending.kind in _OPENINGS:
         return _cut(_OPENINGS[ending.kind] + ending.message)
@@ -47,7 +47,7 @@ def failure_reason(job: Job, ending: Ending, headline: str) -> str:
         suffix = f", exit code: {ending.exit_code}"
         return _cut(f"AlgorithmError: {cause}", suffix)
     # In script mode, the words are those of AWS's training toolkit. It exits with 1, whatever the script's code was.
-    suffix = '", exit code: 1'
+    suffix = '", exit code: 1'  # It closes the quote around the command, even if the command is cut short.
     lines = [
         "AlgorithmError: ExecuteUserScriptError:",
         f"ExitCode {ending.exit_code}",
@@ -61,6 +61,7 @@ def _with_failure_file(job: Job, ending: Ending, cause: str) -> str:
     """Return the reason of a job that wrote /opt/ml/output/failure."""
     text = ending.failure_text or ""
     if cause and job.spec.has_channel("sm_drivers") and _DRIVERS_OWN_TEXT.search(text):
+        # The file says nothing useful, so the cause takes its place, and is not repeated at the end.
         text = cause
         cause = ""
     reason = f"AlgorithmError: {text}, exit code: {ending.exit_code}"

@@ -1,4 +1,10 @@
-"""The expressions that may stand for any value in a definition: `Get`, `Std:Join` and `Std:JsonGet`.
+"""The expressions that may stand for any value in a pipeline's definition.
+
+Each is a dictionary with one key, which names its function. The value under that key is its body:
+
+    {"Get": "Parameters.Epochs"}
+    {"Std:Join": {"On": "/", "Values": ["s3://bucket", {"Get": "Execution.PipelineExecutionId"}]}}
+    {"Std:JsonGet": {"PropertyFile": {"Get": "Steps.evaluate.PropertyFiles.report"}, "Path": "metrics.accuracy"}}
 
 Validation uses `expressions_in` and `parse_get` to look at them. A running step calls `evaluate`.
 """
@@ -110,6 +116,7 @@ def parse_get(text: str, step_names: Container[str]) -> Reference:
         return Reference(root, rest, ())
     name, _, path = rest.partition(".")
     if name not in step_names:
+        # Try each dot as the end of the step's name. The longest name that exists wins.
         for dot in re.finditer(r"\.", rest):
             if rest[: dot.start()] in step_names:
                 name, path = rest[: dot.start()], rest[dot.end() :]
@@ -154,7 +161,10 @@ def evaluate(value: Any, scope: Scope) -> Any:
 
 
 def file_uri(json_get: dict[str, Any], scope: Scope) -> str:
-    """Return the URI of the file that the body of a Std:JsonGet reads. A property file's value is its URI."""
+    """Return the URI of the file that the body of a Std:JsonGet reads.
+
+    The body has an S3Uri, or else a PropertyFile, which is a Get that evaluates to a URI.
+    """
     return as_text(evaluate(_file_of(json_get), scope))
 
 
@@ -188,6 +198,7 @@ def _json_get(body: dict[str, Any], scope: Scope) -> Any:
 
 
 def _items_by_name(items: list[Any]) -> dict[str, Any]:
+    """Return a list's items by their names, so that a path can say `Outputs['train']`. Unnamed items are left out."""
     named = {}
     for item in items:
         for field in _NAME_FIELDS:

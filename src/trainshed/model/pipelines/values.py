@@ -43,6 +43,7 @@ def convert(value: object, wanted: ValueType) -> ParameterValue:
             raise PipelineError(f"{shown(value)} is neither true nor false.")
         return text.lower() == "true"
     number = as_number(value)
+    # The text is tested and not the number, since an int that is too large for a float would raise OverflowError.
     if number is None or not math.isfinite(float(text)):
         raise PipelineError(f"{shown(value)} is not a number.")
     if wanted == "Float":

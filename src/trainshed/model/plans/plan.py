@@ -3,7 +3,11 @@
 An agent never learns the job's kind. Every path here is absolute, and is the one that the job sees.
 
 `HostPlan`, at the end, is the plan, and the other records are its parts. The "toolkit" is the program in AWS's
-training images that installs a job's requirements and starts its script.
+training images that installs a job's requirements and starts its script. A job often runs without its image, in an
+interpreter that stands in for it, and trainshed then does the toolkit's work. To "start warm" is to be forked from a
+process that has the job's imports loaded. The "caller" is the program that submitted the job.
+
+`model/plans/planning.py` makes the plans, and `agent/host.py` carries one out.
 """
 
 from typing import Any
@@ -91,11 +95,12 @@ class ToolkitConfig(Record, frozen=True, kw_only=True):
 class PlannedRequirements(Record, frozen=True, kw_only=True):
     """A requirements file that the command would install, and whose packages we can install ahead and cache.
 
-    It must come from an input that `is_code`. If it is missing, nothing is installed ahead.
+    The file must come from an `Input` with `is_code` set. If the file is missing, nothing is installed ahead.
     """
 
     folder: str  # Where the command runs pip.
-    name: str = "requirements.txt"  # As the command names it. Its first `pip install -r NAME` is skipped.
+    # The file as the command spells it. The command's first `pip install -r NAME` is skipped, as it is done already.
+    name: str = "requirements.txt"
     archive: str | None = None  # A .tar.gz that has the file, and that the command unpacks in `folder`.
 
 
@@ -103,7 +108,7 @@ class ToolkitScript(Record, frozen=True, tag="toolkit"):
     """Script mode: we play the part of the training toolkit inside AWS's images."""
 
     entry_point: str | None  # None for `trainshed.remote`, whose job runs a pickled function.
-    source: str | None  # A URI, or a path inside the job.
+    source: str | None  # Where the script's code is: a URI, or a path inside the job.
     split_arguments: bool = False  # Let a shell parse the script's arguments, as older toolkits do.
     setup_commands: tuple[str, ...] = ()  # Shell lines to run before requirements are installed.
     # The folder that is uploaded while the script runs. In a container, the image's own toolkit uploads it.
@@ -114,17 +119,20 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     """A command, under Docker's rules. If `argv` is empty, the image's own command runs."""
 
     argv: tuple[str, ...]
-    replaces_images: bool = False  # `argv` replaces the image's entry point, and is not passed to it.
-    # The rest matters only where an interpreter stands in for the image.
+    # If true, `argv` replaces the image's ENTRYPOINT. If false, `argv` is passed to that ENTRYPOINT as its arguments.
+    replaces_images: bool = False
+
+    # The fields below matter only where an interpreter stands in for the image.
     requirements: PlannedRequirements | None = None
-    # Puts our smspark-submit on PATH. It reads this configuration.json, if there is one.
+    # For a Spark job, the path of its configuration.json, which need not exist. Setting it puts our stand-in for the
+    # image's smspark-submit command on PATH, and that command reads the file.
     spark_configuration: str | None = None
-    # Without a sandbox there is no /opt/ml. If this is true, /opt/ml at the start of an argument or a variable is
-    # then replaced with the real folder. If it is false, a command that names /opt/ml is then refused.
+    # This says what happens on a machine without a sandbox, where there is no /opt/ml. If true, /opt/ml at the start of
+    # an argument or a variable is replaced with the real folder. If false, a command that names /opt/ml is refused.
     relocatable: bool = False
-    is_python_script: bool = False  # It is `python SCRIPT`, so it can start warm.
+    is_python_script: bool = False  # The command is `python SCRIPT`, so it can start warm.
     built_in: Algorithm | None = None  # Our program runs in place of the command.
-    # Our model server runs in its place, by the rules of this framework's image.
+    # The name of a framework. Our model server runs in place of the command, and acts as that framework's image does.
     model_server: str | None = None
 
 
@@ -132,7 +140,7 @@ class Environment(Record, frozen=True, kw_only=True):
     """What stands in for the image. It is chosen once, and retries keep it."""
 
     interpreter: str  # Empty for a container.
-    container: str | None = None  # The image.
+    container: str | None = None  # The image to run, if the job runs in a container.
     description: str  # One sentence: what was chosen, and why.
     differences: tuple[str, ...] = ()  # How it differs from the image.
 
@@ -142,7 +150,7 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
 
     image: str
     caller_interpreter: str | None = None
-    mappings: tuple[ImageMapping, ...] = ()
+    mappings: tuple[ImageMapping, ...] = ()  # The [[images]] entries of config.toml.
     brings_code: bool = False  # The job has something to run that does not come from the image.
     remote_python: str | None = None  # For remote functions: the major.minor that the job must have.
     remote_sdk: str | None = None  # For the SDK's remote functions: its version.
@@ -150,7 +158,7 @@ class EnvironmentRequest(Record, frozen=True, kw_only=True):
     own_python: bool = False  # Use `caller_interpreter` whatever the image has.
     strict: bool = False  # As in `HostPlan`.
     chosen: Environment | None = None  # What an earlier attempt chose.
-    on_node: bool = False  # `caller_interpreter` is that of a cluster's node.
+    on_node: bool = False  # The host is on a Ray node, and `caller_interpreter` is that node's Python.
 
 
 class PlannedContainer(Record, frozen=True, kw_only=True):
@@ -158,7 +166,7 @@ class PlannedContainer(Record, frozen=True, kw_only=True):
 
     hostname: str
     environment: EnvironmentRequest
-    framework: str | None  # As `Entrypoint.model_server`.
+    framework: str | None  # The framework whose image our model server acts as.
     variables: dict[str, str]
     data: dict[str, ModelData]  # By the folder that it goes in.
     model_prefix: Location | None  # Where a multi-model container's models lie.
@@ -180,7 +188,7 @@ class PlannedBatch(Record, frozen=True, kw_only=True):
     settings: BatchSettings
     input: Input  # It is read an object at a time, and put in no folder.
     output: Location
-    listing: Location  # As that of a `FileOutput`.
+    listing: Location  # A file that lists the uploaded answers, with an `UploadedFile` on each line.
 
 
 class Gpu(Record, frozen=True):
@@ -237,7 +245,9 @@ class HostPlan(Record, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...]
     network: Network
     network_isolation: bool
-    time_limit: tuple[float, Ending] | None  # Seconds from now, and the ending that meeting it gives.
+    # The seconds that the job had left when the plan was made, and how it ends if they run out. The agent can then
+    # stop the job even while the service is down.
+    time_limit: tuple[float, Ending] | None
     spot: bool
     check: bool  # Fail if preflight, the check of the script before it starts, finds anything.
     shell: bool  # Wait for `trainshed shell` in place of running the command.
@@ -253,10 +263,12 @@ class HostPlan(Record, frozen=True, kw_only=True):
     inputs: tuple[Input, ...] = ()
     outputs: tuple[MergedOutput | FileOutput, ...] = ()
     code_folder: str | None = None  # Diagnosis, preflight and warm starts look at the job's code here.
-    failure_file: str | None = None  # If the command fails, its start becomes `Ending.failure_text`.
-    message_file: str | None = None  # However the command ends, its start becomes `Ending.exit_message`.
+    # If the command fails, the first part of this file becomes `Ending.failure_text`.
+    failure_file: str | None = None
+    # However the command ends, the first part of this file becomes `Ending.exit_message`.
+    message_file: str | None = None
     phase_messages: PhaseMessages = PhaseMessages()
-    # With this, the job is given what a training image offers. A `ToolkitScript` needs it.
+    # It is set for a job that expects the toolkit of a training image, as every `ToolkitScript` does.
     toolkit: ToolkitConfig | None = None
     server: PlannedServer | None = None
     batch: PlannedBatch | None = None  # Without it, the servers answer the service until they are stopped.

@@ -5,6 +5,10 @@ lower better. At certain steps a trial leaves a mark, with which later trials ar
 
 - Hyperband compares at steps that triple, which are called rungs. The mark is the loss, and the best third go on.
 - Early stopping gives up a trial that is behind the median of the completed ones. The mark is the mean loss so far.
+
+`service/controllers/tuning/trial_state.py` reads a trial's new values from the store, and passes them to `advance`.
+That keeps the step count, the marks and the place where reading stopped in `trial.curve`. When a trial loses a
+comparison, `advance` sets its `lost_at_step`, and `reason_to_stop` then says why it should be stopped.
 """
 
 import functools
@@ -42,22 +46,25 @@ def watches_curves(spec: TuningSpec) -> bool:
 def advance(
     spec: TuningSpec, trial: TuningTrial, points: Sequence[MetricPoint], trials: Sequence[TuningTrial]
 ) -> TuningTrial:
-    """Return the trial after the objective's new values, judged at each step where trials are compared.
+    """Return the trial with the objective's new values counted, and judged at each step where trials are compared.
 
-    `points` are those values, of which there is at least one. `trials` are all of the tuning
-    job's.
+    `points` are the new values, of which there is at least one. `trials` are all the trials of the tuning job.
     """
     is_hyperband = spec.strategy is Strategy.HYPERBAND
-    compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if is_hyperband else _median_steps()
-    loses = _loses_rung if is_hyperband else _loses_to_median
+    if is_hyperband:
+        compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS)
+        loses = _loses_rung
+    else:
+        compared_at = _median_steps()
+        loses = _loses_to_median
     lost_at = trial.lost_at_step
     steps = trial.curve.steps
-    total = trial.curve.total
+    total_loss = trial.curve.total
     marks = list(trial.curve.marks)
     for point in points:
         loss = spec.loss(point.value)
         steps += 1
-        total += loss
+        total_loss += loss
         mark_index = len(marks)  # Of the next mark, which is due at the step `compared_at[mark_index]`.
         if mark_index < len(compared_at) and steps == compared_at[mark_index]:
             can_lose = lost_at is None and trial.status is Status.IN_PROGRESS
@@ -65,21 +72,29 @@ def advance(
                 peers = _peers_with_mark(trial, mark_index, trials)
                 if loses(loss, mark_index, peers):
                     lost_at = steps
-            marks.append(loss if is_hyperband else total / steps)
+            marks.append(loss if is_hyperband else total_loss / steps)
 
-    # Several values can share a time, so the next read must know how many of those it has had already.
-    last_at = points[-1].at
-    read_at_last = len([point for point in points if point.at == last_at])
-    if last_at == trial.curve.last_at:
-        read_at_last += trial.curve.read_at_last
+    last_at, read_at_last = _read_position(trial.curve, points)
     progress = ObjectiveProgress(
-        steps=steps, total=total, marks=tuple(marks), last_at=last_at, read_at_last=read_at_last
+        steps=steps, total=total_loss, marks=tuple(marks), last_at=last_at, read_at_last=read_at_last
     )
     return replace(trial, curve=progress, lost_at_step=lost_at)
 
 
+def _read_position(before: ObjectiveProgress, points: Sequence[MetricPoint]) -> tuple[float, int]:
+    """Return the time of the last of the new `points`, and how many values with that time have been read in all.
+
+    Several values can share a time. The next read from the store starts at that time, and skips that many.
+    """
+    last_at = points[-1].at
+    read_at_last = len([point for point in points if point.at == last_at])
+    if last_at == before.last_at:
+        read_at_last += before.read_at_last
+    return last_at, read_at_last
+
+
 def count_anew(trial: TuningTrial, attempt_started_at: float) -> TuningTrial:
-    """Return the trial with its steps counted from 0 again, if it has not yet been read in this attempt.
+    """Return the trial with its steps counted from 0 again, if its job has begun an attempt since its last value.
 
     A new attempt may repeat any number of steps. The marks are kept, so the trial is next compared at the first
     step for which it has none.
@@ -95,7 +110,7 @@ def reason_to_stop(spec: TuningSpec, trial: TuningTrial) -> str | None:
     if trial.lost_at_step is not None:
         bar = "the median of earlier trials" if spec.early_stopping else "the best third of the trials"
         return f"Stopped early by the tuning job: at step {trial.lost_at_step}, {metric} was behind {bar}."
-    # Only one step later, so that a script that ends at the limit gets to save its model.
+    # A trial is stopped past the limit and not at it, so that a script that ends there gets to save its model.
     if spec.max_steps is not None and trial.curve.steps > spec.max_steps:
         return f"Stopped by the tuning job: it went past MaxResource, {spec.max_steps} values of {metric}."
     return None
@@ -116,6 +131,7 @@ def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
 
 
 def has_converged(spec: TuningSpec, trials: Sequence[TuningTrial]) -> bool:
+    """Return whether so many results have brought no improvement that the search counts as finished."""
     dimensions = sum(len(definition.ranges) for definition in spec.definitions)
     return count_not_improving(spec, trials) >= max(
         _MIN_RESULTS_TO_CONVERGE, _RESULTS_PER_DIMENSION * dimensions
@@ -138,10 +154,13 @@ def reason_to_complete(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str |
 
 
 def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
-    """Return why more trials would be wasted: the latest ones of every kind could not even train."""
+    """Return why more trials would be wasted, or None.
+
+    They would be if, for each of the training job definitions, the latest MAX_FALSE_STARTS trials could not even train.
+    """
     for definition in range(len(spec.definitions)):
-        of_this_kind = (trial for trial in reversed(trials) if trial.definition == definition)
-        latest = list(islice(of_this_kind, MAX_FALSE_STARTS))
+        newest_first = (trial for trial in reversed(trials) if trial.definition == definition)
+        latest = list(islice(newest_first, MAX_FALSE_STARTS))
         if len(latest) < MAX_FALSE_STARTS or not all(trial.never_trained for trial in latest):
             return None
     last = next(trial for trial in reversed(trials) if trial.never_trained)
@@ -156,8 +175,8 @@ def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[Tun
     if decided.status is not Status.COMPLETED or best_trial(spec, trials):
         return decided
     failed = [trial for trial in trials if trial.status is Status.FAILED]
-    if noticed := next((trial for trial in trials if trial.metric_notice), None):
-        cause = f"The regex matched in {noticed.name}, but gave no final number. {noticed.metric_notice}"
+    if matched := next((trial for trial in trials if trial.metric_notice), None):
+        cause = f"The regex matched in {matched.name}, but gave no final number. {matched.metric_notice}"
     elif silent := next((trial for trial in trials if trial.status is Status.COMPLETED), None):
         metric = spec.definitions[silent.definition].metric
         cause = f"{silent.name} completed, but no line of its log matched the regex of metric {metric!r}."
@@ -193,7 +212,10 @@ def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> b
 
 
 def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
-    """Return whether completed trials ended by this step. Stopping there saves nothing, and may cost the model."""
+    """Return whether a trial at this step has run as long as the longest completed one.
+
+    It is then probably about to end, so stopping it would save no time, and might keep it from saving its model.
+    """
     lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
     longest = max(lengths, default=0)
     return longest > 0 and step >= longest

@@ -50,7 +50,8 @@ class ModelApi(KindApi):
             find_package=self.registry.package,
         )
         model = replace(model, origin=await self.registry.origins.of_model(model))
-        if not self.store.catalog.was_created_with(model.ref, call.token):
+        is_retry = self.store.catalog.was_created_with(model.ref, call.token)
+        if not is_retry:
             if self.store.catalog.exists(model.ref):
                 # The SDKs look for these words, and then go on with the model that is there.
                 raise AlreadyExists(f'Cannot create already existing model "{model.arn}".')

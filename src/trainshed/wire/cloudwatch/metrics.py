@@ -26,7 +26,7 @@ from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.json_rpc import invalid, json_response, operation_of
 from trainshed.wire.http.xml import iso_time
 
-NAMESPACE = Kind.TRAINING.log_group
+NAMESPACE = Kind.TRAINING.log_group  # Training jobs' metrics and their logs go by the same name.
 
 _MODEL = ServiceModel("cloudwatch")
 _DIMENSION = "TrainingJobName"
@@ -34,7 +34,7 @@ _XML_NAMESPACE = "http://monitoring.amazonaws.com/doc/2010-08-01/"
 _SHORT_PERIODS_S = (1, 5, 10, 20, 30)
 _MAX_DATAPOINTS = 1440
 _MAX_PAGE_METRICS = 500
-_RECENT_S = 3 * 3600
+_RECENT_S = 3 * 3600  # How far back the filter RecentlyActive of ListMetrics looks.
 
 
 @dataclass
@@ -53,7 +53,10 @@ class MetricsApi:
         }
 
     def route(self, call: Call) -> Route:
-        """Return the route of a request. By its age, a client sends a form (the query protocol), JSON or CBOR."""
+        """Return the route of a request. Depending on its version, a client sends a form, JSON or CBOR.
+
+        The form is the query protocol, and is answered in XML.
+        """
         if "smithy-protocol" in call.request.headers:
             raise AwsError(
                 "UnsupportedOperation",
@@ -70,12 +73,12 @@ class MetricsApi:
 
     async def _answer_json(self, operation: str, call: Call) -> web.Response:
         _, handler = self.operations[operation]
-        with _spelling_errors():
+        with _cloudwatch_error_codes():
             return json_response(handler(_MODEL.parse(operation, call.body).request), version="1.0")
 
     def _answer_form(self, operation: str, call: Call, form: query.Form) -> Mapping[str, object]:
         _, handler = self.operations[operation]
-        with _spelling_errors():
+        with _cloudwatch_error_codes():
             request = _MODEL.check(operation, form_document(_MODEL, operation, form)).request
             return _for_xml(handler(request))
 
@@ -108,7 +111,7 @@ class MetricsApi:
         return [_datapoint(summary, request["Statistics"]) for summary in summaries]
 
     def _job_id(self, name: str) -> str:
-        """Return the id of the job of this name. To CloudWatch, an unknown job is one without metrics."""
+        """Return the id of the training job of this name. An unknown job gets "", an id that has no metrics."""
         ref = Ref(Kind.TRAINING, name)
         return self.store.jobs.id_of(ref) if self.store.catalog.exists(ref) else ""
 
@@ -119,9 +122,8 @@ class MetricsApi:
             raise InvalidRequest("The parameter NextToken is invalid.")
         dimensions = request.get("Dimensions", [])
         job_names = {dimension["Value"] for dimension in dimensions if "Value" in dimension}
-        may_match_jobs = request.get("Namespace", NAMESPACE) == NAMESPACE and all(
-            d["Name"] == _DIMENSION for d in dimensions
-        )
+        namespace = request.get("Namespace", NAMESPACE)
+        may_match_jobs = namespace == NAMESPACE and all(each["Name"] == _DIMENSION for each in dimensions)
         active_since = time.time() - _RECENT_S if "RecentlyActive" in request else 0
         of_endpoints = invocation_metrics.listed_metrics(self.endpoints, request, active_since)
         if not may_match_jobs or len(job_names) > 1:  # No metric belongs to two jobs.
@@ -131,7 +133,7 @@ class MetricsApi:
             name=request.get("MetricName"),
             active_since=active_since,
             after_id=int(token),
-            limit=_MAX_PAGE_METRICS + 1,
+            limit=_MAX_PAGE_METRICS + 1,  # The extra one shows whether there is another page.
         )
         page = found[:_MAX_PAGE_METRICS]
         listing: Document = {
@@ -152,8 +154,8 @@ class MetricsApi:
 
 
 @contextmanager
-def _spelling_errors() -> Iterator[None]:
-    """Give an invalid request in the block CloudWatch's code for it."""
+def _cloudwatch_error_codes() -> Iterator[None]:
+    """Turn an InvalidRequest from the `with` block into an error that has CloudWatch's code for it."""
     try:
         yield
     except InvalidRequest as error:

@@ -47,14 +47,17 @@ def message_of(request: web.Request) -> Message:
         headers[name] = f"{headers[name]},{value}" if name in headers else value
     try:
         query = parse_qsl(url.raw_query_string, keep_blank_values=True, errors="strict")
-        url.raw_query_string.encode()
+        url.raw_query_string.encode()  # This raises for bytes that came unescaped and are not UTF-8.
     except UnicodeError:
         raise AwsError("InvalidURI", "The query string is not UTF-8.") from None
     return Message(request.method, url.raw_path, query, headers)
 
 
 def identify(claim: SignatureFields | None, keys: Keys) -> tuple[SignatureFields, Key]:
-    """Return the claim and the key that it names, or raise SignatureError. The signature is still to be checked."""
+    """Return the claim and the key that it names, or raise SignatureError. The signature is still to be checked.
+
+    For a role session, this is the lasting key behind it, with the session's secret in place of its own.
+    """
     if claim is None:
         raise SignatureError("AccessDenied", "The request is not signed.", sigv4.USE_OUR_KEY)
     key = keys.find(temporary_keys.lasting_id(claim.access_key_id) or claim.access_key_id)
@@ -111,6 +114,7 @@ async def read_verified(
     """Return the body of a request to any service but S3, once its signature is checked."""
     declared = message.headers.get("x-amz-content-sha256")
     if declared is not None:
+        # With the hash in a header, a wrong signature is refused before the body is read.
         sigv4.verify(message, claim, key.secret, declared)
     content = await body.collect(
         body.stream(request), limit_bytes=limit_bytes, declared_bytes=request.content_length

@@ -46,6 +46,7 @@ class Sessions:
         return {"ticket": self.issue_ticket(call.key, call.request.host), "valid_s": TICKET_S}
 
     def issue_ticket(self, key: Key, host: str) -> str:
+        """Return a new ticket for the key, whose holder reached the service with the Host header `host`."""
         ticket = secrets.token_urlsafe(24)
         grant = _Grant(key.access_key_id, _digest(key.secret), host.lower(), time.time() + TICKET_S)
         self._tickets = {**_unexpired(self._tickets), _digest(ticket): grant}
@@ -62,6 +63,7 @@ class Sessions:
         return secret
 
     def close(self, secret: str) -> None:
+        """End the session that has this secret."""
         self._save({digest: each for digest, each in self._sessions.items() if digest != _digest(secret)})
 
     def key_of(self, secret: str) -> Key | None:
@@ -73,18 +75,24 @@ class Sessions:
         return key if key and _digest(key.secret) == grant.secret_digest else None
 
     def vouches_for(self, host: str) -> bool:
-        """Return whether a key's holder has reached the service by this name, as through a proxy."""
+        """Return whether a key's holder has reached the service by this name, as through a proxy.
+
+        The console answers only to such names and to loopback ones, which guards against DNS rebinding.
+        """
         return any(grant.host == host for grant in _unexpired(self._tickets | self._sessions).values())
 
     @cached_property
     def _sessions(self) -> dict[str, _Grant]:
+        """The sessions, oldest first. They are read from the file at first use, and `_save` then replaces them."""
         try:
             return msgspec.json.decode(self._path.read_bytes(), type=dict[str, _Grant])
         except (OSError, msgspec.DecodeError):
             return {}
 
     def _save(self, sessions: dict[str, _Grant]) -> None:
-        self._sessions = dict(list(_unexpired(sessions).items())[-_MAX_SESSIONS:])
+        """Keep the newest of these sessions that have not expired, in memory and in the file."""
+        oldest_first = list(_unexpired(sessions).items())
+        self._sessions = dict(oldest_first[-_MAX_SESSIONS:])
         write_private(self._path, msgspec.to_builtins(self._sessions))
 
 

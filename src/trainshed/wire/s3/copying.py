@@ -24,12 +24,12 @@ async def copy_range(
     Call it with no `await` since the source was looked up, or the source's file may be gone.
     """
     md5 = checksums.hasher("MD5")
-    other = checksums.hasher(algorithm) if algorithm else None
+    hasher = checksums.hasher(algorithm) if algorithm else None
 
     def write(block: bytes) -> None:
         md5.update(block)
-        if other is not None:
-            other.update(block)
+        if hasher is not None:
+            hasher.update(block)
         draft.write(block)
 
     def write_file(path: Path) -> None:
@@ -45,8 +45,9 @@ async def copy_range(
             async for block in blocks:
                 await off_loop(write, block)
     else:
+        # This keeps the source's file on the disk, even if its object is deleted or replaced during the copy.
         with objects.blobs.hold([source.blob]):
             await off_loop(write_file, objects.path(source))
     await off_loop(draft.finish)
-    checksum = Checksum(algorithm, checksums.encode(other.digest())) if algorithm and other else None
+    checksum = Checksum(algorithm, checksums.encode(hasher.digest())) if algorithm and hasher else None
     return Received(md5.digest().hex(), checksum)

@@ -61,6 +61,7 @@ _REFUSED_PREFIXES = (
 def refuse_unsupported(headers: Mapping[str, str]) -> None:
     """Raise for a header that asks for a protection or a change which we would silently drop."""
     for name, value in headers.items():
+        # A value of false, as in `x-amz-bucket-object-lock-enabled: false`, asks for nothing.
         if name.startswith(_REFUSED_PREFIXES) and value.lower() != "false":
             raise not_implemented(f"the header {name}")
     if headers.get("x-amz-acl", "private") not in _PRIVATE_ACLS:
@@ -77,7 +78,8 @@ def details_of(headers: Mapping[str, str]) -> Details:
     for name, value in kept.items():
         require_fit_for_header(name, value)
     _check_storage(kept)
-    if _size_bytes(user) - len(user) * len(_USER_PREFIX) > _MAX_USER_METADATA_BYTES:
+    user_bytes = _size_bytes(user) - len(user) * len(_USER_PREFIX)  # The names' prefix does not count.
+    if user_bytes > _MAX_USER_METADATA_BYTES:
         raise AwsError("MetadataTooLarge", f"Metadata may have {_MAX_USER_METADATA_BYTES} bytes in all.")
     if _size_bytes(kept) > _MAX_HEADERS_BYTES:
         raise AwsError("RequestHeaderSectionTooLarge", f"Headers may have {_MAX_HEADERS_BYTES} bytes in all.")

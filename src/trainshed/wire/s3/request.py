@@ -47,6 +47,7 @@ class S3Request(Struct, frozen=True, kw_only=True):
     @property
     def is_retry(self) -> bool:
         """Whether the SDK has sent this call before, and may have lost the answer."""
+        # The header reads like "attempt=2; max=5". Any attempt but 1 is a retry.
         return re.search(r"attempt=(?!1\b)\d", self.headers.get("amz-sdk-request", "")) is not None
 
     @property
@@ -71,7 +72,7 @@ class S3Request(Struct, frozen=True, kw_only=True):
         if link and not self.objects.links.get(bucket):
             raise no_such_bucket(bucket)
         if stored is None:
-            self.require_bucket(bucket)
+            self.require_bucket(bucket)  # If the bucket is missing too, that is the error to give.
             raise no_such_key(key)
         return stored
 
@@ -111,6 +112,7 @@ def whole_number(text: str, name: str) -> int:
 
 
 def require_null_version(version_id: str | None) -> None:
+    """Raise for any version id but "null", which is S3's id for an object in a bucket without versions."""
     if version_id not in (None, "null"):
         raise AwsError("InvalidArgument", "Invalid version id specified: buckets here keep no versions.")
 
@@ -151,9 +153,9 @@ async def reply_when_done(
     task.add_done_callback(_running.discard)
     await asyncio.wait([task], timeout=KEEP_ALIVE_EVERY_S)
     if task.done():
-        prompt = reply(root, task.result())
-        prompt.headers.update(headers)
-        return prompt
+        whole_answer = reply(root, task.result())
+        whole_answer.headers.update(headers)
+        return whole_answer
 
     response = web.StreamResponse(
         headers={**headers, "Content-Type": "application/xml", "x-amz-request-id": request.request_id}

@@ -30,6 +30,7 @@ _LISTING = ("prefix", "delimiter", "encoding-type")
 _READING = ("partNumber", "versionId", *reads.OVERRIDES)
 _PART = ("uploadId", "partNumber")
 _VERSION = ("versionId",)
+# A URL that is presigned with Signature Version 2 may have these. Those of version 4 start with X-.
 _SIGNATURE_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires", "content-md5", "content-type")
 
 # The routes by HTTP method and by what the path names: the "service" (/), a "bucket" or an "object". A PUT that has
@@ -47,59 +48,61 @@ ROUTES = {
         _Route(
             "ListObjectsV2",
             listing.list_objects_v2,
-            ("list-type",),
-            (*_LISTING, "max-keys", "continuation-token", "start-after", "fetch-owner"),
+            needs=("list-type",),
+            takes=(*_LISTING, "max-keys", "continuation-token", "start-after", "fetch-owner"),
         ),
         _Route("ListObjects", listing.list_objects, takes=(*_LISTING, "max-keys", "marker")),
         _Route(
             "ListObjectVersions",
             listing.list_object_versions,
-            ("versions",),
-            (*_LISTING, "max-keys", "key-marker", "version-id-marker"),
+            needs=("versions",),
+            takes=(*_LISTING, "max-keys", "key-marker", "version-id-marker"),
         ),
         _Route(
             "ListMultipartUploads",
             listing.list_multipart_uploads,
-            ("uploads",),
-            (*_LISTING, "max-uploads", "key-marker", "upload-id-marker"),
+            needs=("uploads",),
+            takes=(*_LISTING, "max-uploads", "key-marker", "upload-id-marker"),
         ),
-        _Route("GetBucketLocation", buckets.get_bucket_location, ("location",)),
-        _Route("GetBucketVersioning", buckets.get_bucket_versioning, ("versioning",)),
-        _Route("GetBucketTagging", tagging.get_tags, ("tagging",)),
+        _Route("GetBucketLocation", buckets.get_bucket_location, needs=("location",)),
+        _Route("GetBucketVersioning", buckets.get_bucket_versioning, needs=("versioning",)),
+        _Route("GetBucketTagging", tagging.get_tags, needs=("tagging",)),
     ],
     ("PUT", "bucket"): [
         _Route("CreateBucket", buckets.create_bucket),
-        _Route("PutBucketTagging", tagging.put_tags, ("tagging",)),
+        _Route("PutBucketTagging", tagging.put_tags, needs=("tagging",)),
     ],
-    ("POST", "bucket"): [_Route("DeleteObjects", writes.delete_objects, ("delete",))],
+    ("POST", "bucket"): [_Route("DeleteObjects", writes.delete_objects, needs=("delete",))],
     ("DELETE", "bucket"): [
         _Route("DeleteBucket", buckets.delete_bucket),
-        _Route("DeleteBucketTagging", tagging.delete_tags, ("tagging",)),
+        _Route("DeleteBucketTagging", tagging.delete_tags, needs=("tagging",)),
     ],
     ("HEAD", "object"): [_Route("HeadObject", reads.get_object, takes=_READING)],
     ("GET", "object"): [
         _Route("GetObject", reads.get_object, takes=_READING),
-        _Route("ListParts", multipart.list_parts, ("uploadId",), ("max-parts", "part-number-marker")),
-        _Route("GetObjectTagging", tagging.get_tags, ("tagging",), _VERSION),
-        _Route("GetObjectAttributes", reads.get_object_attributes, ("attributes",), _VERSION),
+        _Route(
+            "ListParts", multipart.list_parts, needs=("uploadId",), takes=("max-parts", "part-number-marker")
+        ),
+        _Route("GetObjectTagging", tagging.get_tags, needs=("tagging",), takes=_VERSION),
+        _Route("GetObjectAttributes", reads.get_object_attributes, needs=("attributes",), takes=_VERSION),
     ],
     ("PUT", "object"): [
         _Route("PutObject", writes.put_object),
-        _Route("UploadPart", multipart.upload_part, _PART),
-        _Route("PutObjectTagging", tagging.put_tags, ("tagging",), _VERSION),
+        _Route("UploadPart", multipart.upload_part, needs=_PART),
+        _Route("PutObjectTagging", tagging.put_tags, needs=("tagging",), takes=_VERSION),
     ],
     ("PUT-COPY", "object"): [
         _Route("CopyObject", writes.copy_object),
-        _Route("UploadPartCopy", multipart.upload_part_copy, _PART),
+        _Route("UploadPartCopy", multipart.upload_part_copy, needs=_PART),
     ],
     ("POST", "object"): [
-        _Route("CreateMultipartUpload", multipart.create_upload, ("uploads",)),
-        _Route("CompleteMultipartUpload", completion.complete_upload, ("uploadId",)),
+        _Route("CreateMultipartUpload", multipart.create_upload, needs=("uploads",)),
+        _Route("CompleteMultipartUpload", completion.complete_upload, needs=("uploadId",)),
     ],
     ("DELETE", "object"): [
         _Route("DeleteObject", writes.delete_object, takes=_VERSION),
-        _Route("AbortMultipartUpload", multipart.abort_upload, ("uploadId",)),
-        _Route("DeleteObjectTagging", tagging.delete_tags, ("tagging",), _VERSION),
+        _Route("AbortMultipartUpload", multipart.abort_upload, needs=("uploadId",)),
+        _Route("DeleteObjectTagging", tagging.delete_tags, needs=("tagging",), takes=_VERSION),
     ],
 }
 
@@ -144,11 +147,13 @@ async def handle(
         guard.require_change(bucket, key)
     if request.link is None:  # The bucket is in our own store, and not in a folder or on another S3 service.
         return await route.operation(request)
+    # A linked bucket may be slow, so the client is sent "100 Continue" now and then to keep it waiting.
     async with linked.sending_interim_answers(request):
         return await route.operation(request)
 
 
 def _pick(request: S3Request) -> _Route:
+    """Return the first route whose needs the query meets, and that knows all of its parameters. Raises if none does."""
     method = request.http.method
     verb = "PUT-COPY" if method == "PUT" and "x-amz-copy-source" in request.headers else method
     if request.key:
@@ -157,6 +162,7 @@ def _pick(request: S3Request) -> _Route:
         target = "bucket"
     else:
         target = "service"
+    # The signature's parameters, and those that start with x-, such as x-id, have no part in the choice.
     given = {name for name in request.query if name not in _SIGNATURE_PARAMETERS and name[:2].lower() != "x-"}
     for route in ROUTES.get((verb, target), []):
         if given.issuperset(route.needs) and given.issubset(route.needs + route.takes):

@@ -1,7 +1,12 @@
 """SageMaker's runtime API: InvokeEndpoint, and its streamed and asynchronous forms.
 
 It is signed as `sagemaker`, but its path names the operation and its body is the model's raw input. This file
-deals with the headers, and `service/serving/proxy.py` sends the request to a replica.
+deals with the headers, and `service/serving/proxy.py` sends the request to a replica. Each endpoint has a
+`Router`, which knows its ready replicas. `router.live` is the deployment that takes requests now.
+
+Payloads are held in memory, so `_memory` counts them. A request's body counts from before it is read until its
+handler returns, and a large answer counts while it is sent. `wire/app.py` wraps each request in `room_for_body`,
+which refuses one that would take the count over MAX_HELD_BYTES.
 """
 
 import time
@@ -37,23 +42,25 @@ from trainshed.wire.http.call import Call, Route
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.sagemaker import event_stream
 
-ACCESS = Access.WRITE  # Of all these operations, since a request runs the model's code.
+ACCESS = Access.WRITE  # All these operations need a key that may write, since they run the model's code.
 MAX_BODY_BYTES = MAX_PAYLOAD_BYTES
-MAX_HELD_BYTES = 128 << 20  # Of all requests' bodies, and of the large answers that are being sent.
+MAX_HELD_BYTES = 128 << 20
 
 _LARGE_ANSWER_BYTES = 64 << 10
-_MAX_INLINE_BODY_BYTES = 128_000
+_MAX_INLINE_BODY_BYTES = 128_000  # For an asynchronous request that gives no InputLocation.
 _MAX_HEADER_LENGTH = 1024
 _STREAM_TIMEOUT_S = 480
 _DEFAULT_ASYNC_TIMEOUT_S = 900
 _ASYNC_TIMEOUTS_S = range(1, LONGEST_TIMEOUT_S + 1)
-_LONGEST_ASYNC_LIFE_S = 21600
-_ASYNC_LIVES_S = range(60, _LONGEST_ASYNC_LIFE_S + 1)
+# An asynchronous request's time to live (TTL) is how long it may wait in the queue.
+_LONGEST_ASYNC_TTL_S = 21600
+_ASYNC_TTLS_S = range(60, _LONGEST_ASYNC_TTL_S + 1)
 
 _PREFIX = "X-Amzn-SageMaker-"
 _INFERENCE_ID = f"{_PREFIX}Inference-Id"
 _TARGET_MODEL = f"{_PREFIX}Target-Model"
 _VARIANT = "x-Amzn-Invoked-Production-Variant"
+# The headers that ask for a feature which trainshed lacks, each with that feature's name.
 _UNSERVED_HEADERS = {
     f"{_PREFIX}Inference-Component": "inference components",
     f"{_PREFIX}Session-Id": "stateful sessions",
@@ -63,6 +70,7 @@ _UNSERVED_HEADERS = {
 _PASSED = {
     name: name for name in (CUSTOM_ATTRIBUTES, _INFERENCE_ID, _TARGET_MODEL, f"{_PREFIX}Prefix-Aware-Id")
 }
+# The three operations spell Content-Type and Accept differently.
 _PASSED_BY_INVOKE = {**_PASSED, "Content-Type": "Content-Type", "Accept": "Accept"}
 _PASSED_BY_STREAM = {**_PASSED, "Content-Type": "Content-Type", f"{_PREFIX}Accept": "Accept"}
 _PASSED_BY_ASYNC = {**_PASSED, f"{_PREFIX}Content-Type": "Content-Type", f"{_PREFIX}Accept": "Accept"}
@@ -78,6 +86,7 @@ class _HeldMemory:
 
     @contextmanager
     def holding(self, size_bytes: int) -> Iterator[None]:
+        """Add these bytes to the count until the `with` block ends."""
         self.size_bytes += size_bytes
         try:
             yield
@@ -102,10 +111,11 @@ class RuntimeApi:
         return {
             "invocations": ("InvokeEndpoint", self._invoke),
             "invocations-response-stream": ("InvokeEndpointWithResponseStream", self._invoke_with_stream),
-            "async-invocations": ("InvokeEndpointAsync", self._invoke_later),
+            "async-invocations": ("InvokeEndpointAsync", self._invoke_async),
         }
 
     def route(self, call: Call) -> Route:
+        """Return the route of a request to a path such as /endpoints/NAME/invocations."""
         name, _, action = call.request.rel_url.raw_path.removeprefix("/endpoints/").partition("/")
         if call.request.method != "POST" or action not in self.operations:
             raise AwsError("UnknownOperationException", f"There is no operation at {call.request.path}.", 404)
@@ -113,6 +123,7 @@ class RuntimeApi:
         return Route(operation, ACCESS, partial(self._answer, handler, name))
 
     async def _answer(self, handler: Handler, name: str, call: Call) -> web.StreamResponse:
+        """Run the handler for the endpoint called `name`, and turn an InvocationError into AWS's error response."""
         try:
             router = self.endpoints.routers.get(name)
             if router is None:
@@ -129,6 +140,7 @@ class RuntimeApi:
             return _error_response(error)
 
     async def _invoke(self, call: Call, router: Router) -> web.StreamResponse:
+        """Send the request to a replica, and return its whole answer. The endpoint's data capture is given both."""
         invocation = _invocation(call, router, _PASSED_BY_INVOKE, self.config.current.invocation_timeout_s)
         capture = router.live.capture
         async with invoke(router, self.endpoints.traffic, invocation) as answer:
@@ -143,13 +155,14 @@ class RuntimeApi:
                 invocation.headers.get(_INFERENCE_ID),
             )
         if len(body) > _LARGE_ANSWER_BYTES:
-            # Sent from here, so that the answers which slow clients leave with us count toward the limit.
+            # aiohttp would send the answer after we return. Sending it here keeps it counted while a slow client reads.
             with _memory.holding(len(body)):
                 await response.prepare(call.request)
                 await response.write_eof()
         return response
 
     async def _invoke_with_stream(self, call: Call, router: Router) -> web.StreamResponse:
+        """Send the request to a replica, and pass on each piece of its answer as an event, as soon as it comes."""
         invocation = _invocation(call, router, _PASSED_BY_STREAM, _STREAM_TIMEOUT_S)
         response = web.StreamResponse(headers={"Content-Type": event_stream.CONTENT_TYPE})
         try:
@@ -161,12 +174,13 @@ class RuntimeApi:
         except ModelError as error:
             if not response.prepared:
                 raise
+            # The status 200 has been sent already, so the error can only go out as an event of the stream.
             code = "ModelInvocationTimeExceeded" if error.timed_out else "StreamBroken"
             await response.write(event_stream.stream_error(code, error.model_message))
         await response.write_eof()
         return response
 
-    async def _invoke_later(self, call: Call, router: Router) -> web.StreamResponse:
+    async def _invoke_async(self, call: Call, router: Router) -> web.StreamResponse:
         """Queue an asynchronous request, and answer with the places where its result will be."""
         settings = router.live.asynchronous
         if settings is None:
@@ -181,15 +195,17 @@ class RuntimeApi:
             call, settings.output, _header(call, f"{_PREFIX}Filename") or f"{unique_name}.out"
         )
         failure = self._result_location(call, settings.failures, f"{unique_name}-error.out")
-        life_s = _seconds(call, "RequestTTLSeconds", _LONGEST_ASYNC_LIFE_S, _ASYNC_LIVES_S)
+        ttl_s = _seconds(call, "RequestTTLSeconds", default=_LONGEST_ASYNC_TTL_S, allowed=_ASYNC_TTLS_S)
         queued = QueuedInvocation(
             source=_input_location(call),
             body=call.body,
             headers=headers,
             output=output,
             failure=failure,
-            timeout_s=_seconds(call, "InvocationTimeoutSeconds", _DEFAULT_ASYNC_TIMEOUT_S, _ASYNC_TIMEOUTS_S),
-            expires_at=time.time() + life_s,
+            timeout_s=_seconds(
+                call, "InvocationTimeoutSeconds", default=_DEFAULT_ASYNC_TIMEOUT_S, allowed=_ASYNC_TIMEOUTS_S
+            ),
+            expires_at=time.time() + ttl_s,
         )
         await self.endpoints.queues[router.endpoint.name].add(queued)
         response = web.json_response({"InferenceId": inference_id}, status=202)
@@ -216,7 +232,7 @@ class RuntimeApi:
 
 @contextmanager
 def room_for_body(request: web.Request) -> Iterator[None]:
-    """Count a request's body as held in the block. Refuses it unread if the service holds too much already."""
+    """Count a request's body as held until the `with` block ends. Raises AwsError if there is no room for it."""
     declared = request.content_length
     size_bytes = MAX_BODY_BYTES if declared is None else min(declared, MAX_BODY_BYTES)
     if _memory.size_bytes + size_bytes > MAX_HELD_BYTES:
@@ -227,6 +243,7 @@ def room_for_body(request: web.Request) -> Iterator[None]:
 
 
 def _invocation(call: Call, router: Router, passed: Mapping[str, str], timeout_s: float) -> Invocation:
+    """Return what the proxy needs to send a request at once. Raises if the endpoint is an asynchronous one."""
     if router.live.asynchronous:
         raise InvalidInvocation(
             f"Endpoint {router.endpoint.name} does not support this inference type.",
@@ -244,6 +261,7 @@ def _invocation(call: Call, router: Router, passed: Mapping[str, str], timeout_s
 
 
 def _header(call: Call, name: str) -> str | None:
+    """Return a header of the request, or None. Raises InvalidInvocation if it is too long or not ASCII."""
     value = call.request.headers.get(name)
     if value is not None and (len(value) > _MAX_HEADER_LENGTH or not value.isascii()):
         raise InvalidInvocation(
@@ -263,14 +281,18 @@ def _passed_headers(call: Call, passed: Mapping[str, str]) -> dict[str, str]:
 
 
 def _answer_headers(call: Call, answer: OpenAnswer, content_type_header: str) -> dict[str, str]:
+    """Return the headers for the client, who gets the container's Content-Type as `content_type_header`."""
     headers = {_VARIANT: answer.variant.name, "x-amzn-RequestId": call.request_id}
-    for inner, outer in (("Content-Type", content_type_header), (CUSTOM_ATTRIBUTES, CUSTOM_ATTRIBUTES)):
-        if inner in answer.response.headers:
-            headers[outer] = answer.response.headers[inner]
+    from_container = answer.response.headers
+    if "Content-Type" in from_container:
+        headers[content_type_header] = from_container["Content-Type"]
+    if CUSTOM_ATTRIBUTES in from_container:
+        headers[CUSTOM_ATTRIBUTES] = from_container[CUSTOM_ATTRIBUTES]
     return headers
 
 
-def _seconds(call: Call, field: str, default: int, allowed: range) -> int:
+def _seconds(call: Call, field: str, *, default: int, allowed: range) -> int:
+    """Return the number of seconds in the header X-Amzn-SageMaker-FIELD, or `default` if there is no such header."""
     text = _header(call, _PREFIX + field)
     if text is None:
         return default

@@ -3,7 +3,10 @@
 A new deployment is pending while its replicas start beside those of the live one. It is promoted
 once they are all ready, and rejected if they cannot load or keep crashing. A replica that is no
 longer wanted is first retired, so that it gets no new requests, and stopped once it has answered
-the others.
+those that it has. `service/controllers/endpoints/controller.py` calls `decide` and carries out the steps.
+
+A replica is active until it is retired or ends. It belongs to a generation, which is the number that deployments
+share if they run the same models.
 """
 
 import math
@@ -24,11 +27,12 @@ class Load(NamedTuple):
 
     ready: frozenset[int] = frozenset()  # They answer /ping now.
     busy: frozenset[int] = frozenset()  # They have requests in flight.
-    last_used_at: Mapping[str, float] = {}  # By variant. It is the present while the variant has requests.
+    # When each variant last had a request. While it has one in flight, this is the current time.
+    last_used_at: Mapping[str, float] = {}
 
 
 class Start(NamedTuple):
-    """A replica to start."""
+    """The deployment and the variant for which to start a replica."""
 
     deployment: Deployment
     variant: Variant
@@ -70,14 +74,14 @@ def decide(
     """
     is_deleting = endpoint.state is EndpointStatus.DELETING
     steps = Steps()
-    kept: set[int] = set()
+    kept: set[int] = set()  # The numbers of the active replicas that are still wanted.
     if not is_deleting and not is_suspended:
         if endpoint.pending:
             if culprit := _culprit(endpoint.pending, replicas):
                 return Steps(reject=culprit)
             if _is_ready(endpoint.pending, replicas, load):
                 return Steps(promote=True)
-        for start, count in _wanted(endpoint, replicas, load, now, idle_s, steps):
+        for start, count in _wanted(endpoint, replicas, load, now=now, idle_s=idle_s, steps=steps):
             own = replicas_of(start.deployment, start.variant, replicas)
             active = [each for each in own if each.is_active]
             # The ready ones are kept first, and then the oldest.
@@ -152,7 +156,7 @@ def _is_ready(pending: Deployment, replicas: Sequence[Replica], load: Load) -> b
 
 
 def _wanted(
-    endpoint: Endpoint, replicas: Sequence[Replica], load: Load, now: float, idle_s: float, steps: Steps
+    endpoint: Endpoint, replicas: Sequence[Replica], load: Load, *, now: float, idle_s: float, steps: Steps
 ) -> list[tuple[Start, int]]:
     """Return each live or pending variant, with the number of replicas that it should have now.
 

@@ -15,7 +15,10 @@ class Deadline(NamedTuple):
 
 
 def next_deadline(job: Job) -> Deadline | None:
-    """Return the first time limit that the job will meet if nothing else happens."""
+    """Return the first time limit that the job will meet if nothing else happens, or None.
+
+    No limit applies to a job that is stopping, has ended, or is uploading its outputs.
+    """
     spec = job.spec
     attempt = job.running_attempt
     if job.status is not Status.IN_PROGRESS or job.phase is Phase.UPLOADING:
@@ -24,12 +27,13 @@ def next_deadline(job: Job) -> Deadline | None:
     if attempt and spec.max_runtime_s is not None:
         message = f"The job ran for its MaxRuntimeInSeconds, {spec.max_runtime_s}."
         ending = Ending(kind=EndingKind.MAX_RUNTIME_EXCEEDED, message=message)
-        deadlines.append(Deadline(attempt.started_at + job.time_left_s(attempt.started_at), ending))
+        runtime_deadline = Deadline(attempt.started_at + job.time_left_s(attempt.started_at), ending)
         # MaxWaitTimeInSeconds counts from the job's creation, so if the two limits are equal it comes a moment sooner.
         # A job that started within a second must still end with MaxRuntimeExceeded.
         never_waited = attempt.number == 1 and attempt.started_at - job.created_at < 1
         if never_waited and (spec.max_wait_s or 0) >= spec.max_runtime_s:
-            return deadlines[0]
+            return runtime_deadline
+        deadlines.append(runtime_deadline)
     if spec.max_wait_s is not None:
         message = f"The job reached its MaxWaitTimeInSeconds, {spec.max_wait_s}."
         ending = Ending(kind=EndingKind.MAX_WAIT_EXCEEDED, message=message)

@@ -23,6 +23,7 @@ from trainshed.protocol.sagemaker.endpoints.unserved import config_notices, refu
 from trainshed.protocol.validation.shapes import Checked, Document, Extensions
 
 MAX_REPLICAS_OF_A_VARIANT = 100
+# Validation lets a variant have a local instance type, although botocore's model does not list one.
 EXTENSIONS: Extensions = {"ProductionVariantInstanceType": is_local_instance_type}
 _SERVERLESS_INSTANCE_TYPE = "ml.m5.large"  # A serverless variant names none, and has no GPU.
 _DEFAULT_ASYNC_CONCURRENCY = 4
@@ -79,7 +80,8 @@ def with_retained_properties(
         if old := before.get(variant.name):
             if "DesiredWeight" not in excluded:
                 variant = replace(variant, weight=old.weight)
-            if "DesiredInstanceCount" not in excluded and not variant.serverless and not old.serverless:
+            both_have_instances = not variant.serverless and not old.serverless
+            if "DesiredInstanceCount" not in excluded and both_have_instances:
                 variant = replace(variant, count=old.count)
         retained.append(variant)
     _check_variants(retained, is_asynchronous=is_asynchronous)
@@ -94,6 +96,7 @@ def s3_location(uri: str, field: str) -> S3Location:
 
 
 def _variant(listed: Document) -> Variant:
+    """Return the variant that one item of ProductionVariants describes."""
     name = listed["VariantName"]
     variant = Variant(
         name=name,
@@ -171,6 +174,7 @@ def _data_capture(request: Document) -> DataCapture | None:
         raise InvalidRequest(
             "An asynchronous endpoint cannot capture data.", "Its payloads are in S3 already."
         )
+    # A mode is Input, Output or InputAndOutput. One side is left out only if the other alone is asked for.
     modes = {option["CaptureMode"] for option in settings["CaptureOptions"]}
     types = settings.get("CaptureContentTypeHeader", {})
     return DataCapture(

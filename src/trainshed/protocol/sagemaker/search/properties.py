@@ -4,7 +4,8 @@ A property is named by its dotted path, such as `Status.PrimaryStatus`. A few ha
 `Tags.KEY`, `Parameters.NAME`, `Metrics.NAME` and `Metrics.NAME.Max`. `property_values` lists what a document
 holds under those names, for the index, and `find_property` checks a name that a request uses.
 
-A shape is botocore's description of a type. A document is one result, such as a training job as Describe gives it.
+A shape is botocore's description of a type. That of a structure has `members`, that of a list has a `member` for its
+items, and that of a map has a `value`. A document is one result, such as a training job as Describe gives it.
 """
 
 import difflib
@@ -41,7 +42,10 @@ class Property(NamedTuple):
         return self.type in ("structure", "list", "map")
 
     def indexed(self, text: str) -> str:
-        """Return a text as the index has it. The names of experiments and their parts, and ARNs, have no case."""
+        """Return a value of this property as the index has it.
+
+        ARNs, and the names of experiments and their parts, are in lower case there, so that any case matches.
+        """
         if self.type == "string" and self.name.endswith(_CASELESS_ENDINGS):
             return text.lower()
         return text
@@ -55,6 +59,7 @@ def find_property(shape_name: str, name: str) -> Property:
             f"trainshed cannot search by {parts[0]}.",
             "Search for the jobs or the trial components themselves.",
         )
+    # A training job has no field Metrics. `Metrics.NAME` stands for the final value of that metric.
     if parts[0] == "Metrics" and _FINAL_METRICS in SAGEMAKER.shapes[shape_name].members:
         return Property(name, "double" if len(parts) > 1 else "map")
     # Go down through the shapes, one part of the name at a time, until the end or a name that the user chose.
@@ -94,7 +99,8 @@ def property_values(shape_name: str, document: Document) -> Iterator[PropertyVal
 def _values(shape_name: str, content: Any, name: str, element: int | None) -> Iterator[PropertyValue]:
     """Yield the values in one part of a document.
 
-    `element` is the position in the outermost list on the path, or None until the path has passed a list.
+    `name` is the dotted path to that part. `element` is the position in the outermost list on the path, or None
+    until the path has passed a list. It tells which values come from the same item of that list.
     """
     shape = SAGEMAKER.shapes[shape_name]
     if content is None:
@@ -108,6 +114,7 @@ def _values(shape_name: str, content: Any, name: str, element: int | None) -> It
     elif shape.value:  # A map.
         for key, item in content.items():
             if isinstance(item, str):
+                # The text keeps its case, even if the user's key ends in a word such as "Arn".
                 yield PropertyValue(f"{name}.{key}", item, element or 0)
             else:
                 yield from _values(shape.value.shape, item, f"{name}.{key}", element)

@@ -28,7 +28,7 @@ class CallbackApi:
     executions: Executions
 
     def operations(self) -> dict[str, Operation]:
-        """Return these operations' rows of the table."""
+        """Return the operations by name, for `service/operations/table.py`."""
         return {
             "SendPipelineExecutionStepSuccess": operation(self._answer, Access.WRITE),
             "SendPipelineExecutionStepFailure": operation(self._answer, Access.WRITE),
@@ -42,6 +42,7 @@ class CallbackApi:
             raise NotFound(f"No step has the callback token {token}.")
         execution = self.executions.get(callback.execution)
         require_control(call.key, execution.name, execution.submitter, "answer")
+        # `run` is the attempt of the step that gave out the token.
         run = self.executions.table.child(execution.name, callback.number, StepRun)
         assert run is not None
 

@@ -38,6 +38,7 @@ class ShutdownRoutes:
             await self.executions.stop_all()
             await self.tunings.stop_all(call.key)
             await self.endpoints.suspend_all()
+        # The list is made before the jobs are stopped, since the answer names those that the stop ends too.
         jobs = [job for job in self.ledger.unfinished.values() if not job.spec.is_replica]
         if stop_jobs:
             await self.jobs.stop_all(call.key)

@@ -46,9 +46,10 @@ class CurveRoutes:
         return web.Response(body=msgspec.json.encode({"curves": found}), content_type="application/json")
 
     def _give_latest(self, job_id: str) -> web.Response:
-        """Answer with each series' latest value."""
+        """Answer with each metric's latest value."""
         series = []
         for point in self.metrics.latest(job_id):
+            # The store also has series of steps and of epochs, for which `classify` returns None.
             if source_and_name := classify(point.name):
                 source, name = source_and_name
                 series.append({"source": source, "name": name, "value": for_json(point.value)})
@@ -67,9 +68,11 @@ class CurveRoutes:
         return response
 
     async def points(self, call: Call) -> Answer:
-        """Return each metric's times and values, those of all hosts together."""
-        runs: dict[str, list[Iterator[tuple[float, JsonNumber]]]] = defaultdict(list)
+        """Return each metric's (time, value) pairs from all hosts, in order of time. Resource use is left out."""
+        curves_by_name: dict[str, list[Iterator[tuple[float, JsonNumber]]]] = defaultdict(list)
         for curve in await read_curves(self.metrics, named_job(self.jobs, call).id):
             if curve.source != "resource":
-                runs[curve.name].append(zip(curve.at, curve.value, strict=True))
-        return {"metrics": {name: list(heapq.merge(*each, key=itemgetter(0))) for name, each in runs.items()}}
+                curves_by_name[curve.name].append(zip(curve.at, curve.value, strict=True))
+        by_time = itemgetter(0)
+        merged = {name: list(heapq.merge(*curves, key=by_time)) for name, curves in curves_by_name.items()}
+        return {"metrics": merged}
