@@ -32,7 +32,9 @@ def patch(pdb: ModuleType) -> None:
     @functools.wraps(original)
     def interaction(debugger: Any, frame: FrameType | None, traceback: Any) -> None:
         # A debugger that was given streams of its own, such as a remote one, keeps them.
-        is_ours = isinstance(debugger.stdin, _Terminal) or (debugger.use_rawinput and _has_no_input())
+        # pdb clears `use_rawinput` for those.
+        is_taken_over = isinstance(debugger.stdin, _Terminal)  # At an earlier stop.
+        is_ours = is_taken_over or (debugger.use_rawinput and _has_no_input())
         if not is_ours or BREAKPOINT_WAIT not in os.environ:
             original(debugger, frame, traceback)
             return
@@ -59,9 +61,10 @@ def short_path(folder: str, name: str) -> Iterator[str]:
 
 
 def _has_no_input() -> bool:
-    """Return whether pdb has nothing to read.
+    """Return whether nobody can type into this process's standard input.
 
-    In `trainshed shell`, it has a terminal or a pipe to read. mpirun gives rank 0 an empty pipe.
+    That is so if the input is /dev/null, and under mpirun, which gives rank 0 an empty pipe. In `trainshed shell`,
+    the input is the user's own terminal or pipe.
     """
     return "OMPI_COMM_WORLD_RANK" in os.environ or os.path.samestat(os.fstat(0), os.stat(os.devnull))
 
@@ -74,9 +77,9 @@ class _Terminal:
     def __init__(self) -> None:
         self.place = ""  # Where the thread has stopped, as words for the log.
         self._connection: socket.socket | None = None
-        self._lines: TextIO | None = None
+        self._lines: TextIO | None = None  # Reads the connection. Both are None while nobody is attached.
         self._shown = ""  # What pdb has printed since the last command. Whoever attaches next gets it.
-        self._gave_up = False
+        self._gave_up = False  # Once set, this thread waits at no later breakpoint.
 
     def write(self, text: str) -> int:
         self._shown += text

@@ -104,7 +104,7 @@ def main() -> int:
     except _Problem as problem:
         header = {**problem.header, "traceback": _report(problem.__cause__ or problem)}
         pickled = b""
-    has_failed = bool(header)
+    has_failed = bool(header)  # A value's header is empty.
     if has_failed:
         header.update(rank=int(rank), failed_at=time.time())
     # A child that the function forked may come back here too, and writes nothing.
@@ -120,11 +120,13 @@ def main() -> int:
 def _name_lingering_threads() -> None:
     """Name in the log each thread that Python will wait for at exit, which would look like a hang."""
     threading = sys.modules.get("threading")
-    pools = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())  # These end at exit.
+    # The threads of a ThreadPoolExecutor are told to end at exit.
+    pool_threads = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
     if threading is None:
         return
     for thread in threading.enumerate():
-        if not (thread.daemon or thread.name == "MainThread" or thread in pools):
+        ends_at_exit = thread.daemon or thread.name == "MainThread" or thread in pool_threads
+        if not ends_at_exit:
             remark = f"[trainshed] The function has ended, and the job waits for its thread {thread.name}.\n"
             os.write(2, remark.encode(errors="backslashreplace"))
 
@@ -149,14 +151,17 @@ def _read_call() -> bytes:
 
 
 def _load_call(key: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
-    """Return the header, the function with its arguments, and what they use of the caller's `__main__`."""
+    """Return the call's header and its two pickled values.
+
+    The first value is (function, args, kwargs). The second has, by name, what those use of the caller's `__main__`.
+    """
     try:
         header, stream = unseal(key, "call", _read_call())
     except Tampered:
         raise _Problem("tampered") from None
     if header["python"] != PYTHON:
         raise _Problem("other_python", f"Python {PYTHON} at {sys.executable}")
-    _borrow("cloudpickle")
+    _borrow("cloudpickle")  # The pickle imports it by name, and must find the lent copy.
     unpickler = pickle.Unpickler(stream)
     try:
         return header, unpickler.load(), unpickler.load()
@@ -170,6 +175,7 @@ def _run(key: str, *, keeps_value: bool) -> tuple[dict[str, Any], bytes]:
     Without `keeps_value`, None is pickled in place of the function's value.
     """
     header, (function, args, kwargs), callers_main = _load_call(key)
+    # For each uploaded file or folder, by its path here: its path on the caller's machine.
     origins = {os.path.abspath(name): path for name, path in header["origins"].items()}
     # Plain pickle, as in `torch.save` and multiprocessing, finds a script's classes and functions by name.
     sys.modules["__main__"] = types.ModuleType("__main__")
@@ -194,9 +200,10 @@ def _borrow(name: str) -> Any:
 
     If the job's own copy is loaded already, it is dropped from `sys.modules` first.
     """
-    lent = os.environ["TRAINSHED_LENT_MODULES"]
-    loaded_from = getattr(sys.modules.get(name), "__file__", lent)  # It is `lent` if nothing is loaded.
-    if not str(loaded_from).startswith(lent):
+    lent = os.environ["TRAINSHED_LENT_MODULES"]  # The folder with the agent's copies.
+    present: Any = sys.modules.get(name)
+    is_other_copy_loaded = hasattr(present, "__file__") and not str(present.__file__).startswith(lent)
+    if is_other_copy_loaded:
         for loaded in [module for module in sys.modules if module.partition(".")[0] == name]:
             del sys.modules[loaded]
     sys.path.insert(0, lent)
@@ -228,6 +235,9 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
     """Pickle the exception with its chain and tracebacks.
 
     `origins` has the caller's path for each uploaded file or folder, so that its traceback has source.
+
+    If the first try fails, the exception that led to this one is replaced by its text, for a second try.
+    Raises _Problem if that fails too, or if there is no such exception.
     """
     cloudpickle = _borrow("cloudpickle")
     tblib = _borrow("tblib")
@@ -326,5 +336,6 @@ def _rebuild_traceback(steps: list[Any]) -> Any:
 if __name__ == "__main__":
     sys.exit(main())
 elif __name__ == "__mp_main__":  # In a process that multiprocessing has spawned for the function.
-    # It looks up the caller's classes and functions in this module, which it takes for the script.
-    globals().update(_load_call(_read_config(KEY_FILE))[2])
+    # That process takes this module for the script, and looks up the caller's classes and functions in it.
+    _callers_main = _load_call(_read_config(KEY_FILE))[-1]
+    globals().update(_callers_main)

@@ -48,7 +48,8 @@ def wait_for_change(jobs: Sequence[str], cursor: int, timeout_s: float, *, logs:
     except (urllib.error.HTTPError, ValueError):
         return None
     except (OSError, http.client.HTTPException):
-        return JobChange(cursor, False) if start_if_down() else None
+        # The service is down. If it starts, the answer is "no change", so that the caller asks again.
+        return JobChange(cursor, finished=False) if start_if_down() else None
 
 
 def describe(kind: KindRow, name: str, wait_s: float) -> Any:
@@ -78,7 +79,7 @@ def start_if_down() -> bool:
             started = subprocess.run(
                 command,
                 env=settings.original_variables(os.environ),
-                cwd=os.sep,  # `python -m` would import from the launcher's folder.
+                cwd=os.sep,  # `python -m` would import from the user's current folder.
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 timeout=START_TIMEOUT_S,

@@ -25,7 +25,7 @@ def remove_unused(cache: Path, *, older_than_s: float, dry_run: bool) -> list[tu
     entries = [entry for kind in _KINDS for entry in sorted((cache / kind).glob("*"))]
     removed = []
     for entry in [*entries, cache / "downloads"]:
-        size = _remove_if_unused(entry, cutoff, dry_run)
+        size = _remove_if_unused(entry, cutoff, dry_run=dry_run)
         if size is not None:
             removed.append((entry, size))
     gone = {entry for entry, _ in removed}
@@ -50,7 +50,7 @@ def _remove_old_probes(cache: Path, cutoff: float) -> None:
                 remove_tree(probe)
 
 
-def _remove_if_unused(entry: Path, cutoff: float, dry_run: bool) -> int | None:
+def _remove_if_unused(entry: Path, cutoff: float, *, dry_run: bool) -> int | None:
     """Remove an entry and return its size, or return None if it was used since `cutoff` or is in use."""
     try:
         has_lock = (entry / USE_LOCK).exists()
@@ -58,9 +58,9 @@ def _remove_if_unused(entry: Path, cutoff: float, dry_run: bool) -> int | None:
         if last_used > cutoff:
             return None
         if dry_run and not has_lock:
-            return tree_bytes(entry)
+            return tree_bytes(entry)  # Opening the lock would create it, and so count as a use.
         with open(entry / USE_LOCK, "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Raises BlockingIOError if the entry is in use.
             size = tree_bytes(entry)
             if not dry_run:
                 # Moved away first, so that a job never finds half an entry.

@@ -44,13 +44,16 @@ def find_conda_interpreter(name: str, caller_interpreter: str | None) -> str:
 
 def environment_name(prefix: Path) -> str:
     """Return conda's name for the environment in the folder `prefix`."""
-    return "base" if (prefix / "condabin").is_dir() and prefix.parent.name != "envs" else prefix.name
+    # conda's own installation has `condabin`. So has an environment in envs/ into which conda was installed.
+    is_installation = (prefix / "condabin").is_dir() and prefix.parent.name != "envs"
+    return "base" if is_installation else prefix.name
 
 
 def private_conda(folder: Path, prefix: Path, *, with_passwords: bool) -> tuple[dict[str, str], list[str]]:
     """Put a `mamba` and a `conda` in `folder`/bin that write only below `folder`.
 
-    Return their variables, and the folders that they need to see. `prefix` is the job's environment.
+    The SDK's scripts call these programs to set a job up, and must not change the user's own installation.
+    Return the programs' variables, and the folders that the sandbox must show them. `prefix` is the job's environment.
 
     They get a copy of the user's conda settings. Without `with_passwords`, the logins are left out of that.
     """
@@ -64,6 +67,7 @@ def private_conda(folder: Path, prefix: Path, *, with_passwords: bool) -> tuple[
     for name in ("mamba", "conda"):
         (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(program)} "$@"\n')
         (folder / "bin" / name).chmod(0o755)
+    # The programs must find the job's environment by its name: `base` is their root, and any other is in envs/.
     root = folder
     if _is_environment(prefix):
         if environment_name(prefix) == "base":
@@ -86,6 +90,7 @@ def private_conda(folder: Path, prefix: Path, *, with_passwords: bool) -> tuple[
             (folder / ".condarc").write_bytes(os.fsencode(text))
             variables["CONDARC"] = str(folder / ".condarc")
             break
+    # conda and mamba need their whole installation. micromamba is a single file, which may be in any folder.
     installation = Path(program).parent.parent
     return variables, [str(installation if _is_environment(installation) else Path(program).parent)]
 

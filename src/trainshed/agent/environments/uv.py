@@ -38,7 +38,7 @@ class Uv:
             **{name: os.environ[name] for name in _FINDING_PYTHONS if name in os.environ},
             **uv_variables(self.settings, cache),
         }
-        # Without a terminal, progress is a line for each download.
+        # `uv_variables` turns progress off, but `on_progress` needs it. With no terminal, it is a line per download.
         self.variables.pop("UV_NO_PROGRESS", None)
 
     def install_arguments(self, environment: Path) -> list[str]:
@@ -75,6 +75,7 @@ class Uv:
 
 
 def _follow(process: "subprocess.Popen[str]", on_progress: Callable[[str], None] | None) -> str:
+    """Return all that uv writes to standard error, and give each line to `on_progress` as it comes."""
     assert process.stderr
     messages = []
     try:

@@ -3,6 +3,9 @@
 The owner is that user; other people submit jobs with other access keys. A job gets a copy of the token. The
 downloads are mounted read-only, and the jobs' own cache gets a link to each file. So a job finds what the
 user has, and adds what it downloads to its own cache.
+
+In a cache, each model or data set is a repository: a folder in which `blobs/` has the files' contents,
+`snapshots/COMMIT/` has links to those under the files' names, and `refs/BRANCH` names a commit.
 """
 
 import os
@@ -15,8 +18,7 @@ from trainshed.agent.environments.entries import write_atomically
 from trainshed.system.files import walk
 
 MOUNT_POINT = Path("/run/trainshed/hugging-face")  # Where a job sees the user's downloads.
-# A repository is one model or data set in a cache. This file, in its folder in the jobs' cache, holds the `_state`
-# that the user's copy had when it was last linked.
+# This file, in a repository of the jobs' cache, holds the `_state` that the user's copy had when it was last linked.
 _STAMP = ".linked-by-trainshed"
 
 
@@ -29,7 +31,7 @@ class UsersFiles:
 
         folder = named("HF_HOME", named("XDG_CACHE_HOME", Path.home() / ".cache") / "huggingface")
         self.token = named("HF_TOKEN_PATH", folder / "token")
-        self.other_tokens = self.token.with_name("stored_tokens")
+        self.other_tokens = self.token.with_name("stored_tokens")  # Every token that the user has saved.
         self.downloads = named("HF_HUB_CACHE", folder / "hub")
 
     def copy_token(self, target: Path) -> bool:
@@ -65,7 +67,10 @@ def _repositories(cache: Path) -> set[str]:
 
 
 def _state(repository: Path) -> bytes:
-    """Return what changes with each download or deletion. It is empty if there is no such repository."""
+    """Return the times of a repository's folders and refs, which change with each download or deletion.
+
+    The result is empty if there is no such repository.
+    """
     paths = [f"{repository}/blobs"]
     for folder in (f"{repository}/refs", f"{repository}/snapshots"):
         with suppress(OSError):
@@ -81,6 +86,7 @@ def _linked_state(repository: Path) -> bytes:
 
 
 def _remove_dead_links(users: Path, repository: Path) -> None:
+    """Remove, from a repository of the jobs' cache, the links to files that the user has deleted."""
     for _, entry in list(walk(repository)):
         if entry.is_symlink():
             target = Path(os.readlink(entry.path))
@@ -89,6 +95,7 @@ def _remove_dead_links(users: Path, repository: Path) -> None:
 
 
 def _link_repository(users: Path, jobs: Path, repository: str) -> None:
+    """Give the jobs' cache a link to each of a repository's downloaded files, and a copy of its other files."""
     for name, entry in walk(users / repository):
         if entry.is_dir() or name.endswith((".incomplete", ".lock")):
             continue

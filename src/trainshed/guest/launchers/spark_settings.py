@@ -14,7 +14,7 @@ from typing import Any
 
 from .host_group import say
 
-CHANNEL = "conf"
+CHANNEL = "conf"  # The input channel that carries the configuration.
 FILE = "configuration.json"  # As the SDKs send it.
 CONFIGURATION_VARIABLE = "TRAINSHED_SPARK_CONFIGURATION"  # Names that file, if it is elsewhere.
 # For each classification that holds properties, what Spark wants before their names.
@@ -22,7 +22,7 @@ _PREFIXES = {
     "spark-defaults": "",
     **dict.fromkeys(("core-site", "hive-site", "spark-hive-site"), "spark.hadoop."),
 }
-# Spark's own default tells of every task, and of every daemon's every step.
+# Our log4j settings, which show only warnings and errors. By default, Spark logs every task and each daemon's steps.
 _LOGGING = {
     "rootLogger.level": "warn",
     "rootLogger.appenderRef.stdout.ref": "console",
@@ -50,6 +50,7 @@ def read_configuration() -> tuple[dict[str, str], dict[str, str]]:
         if kind in _PREFIXES:
             properties.update({_PREFIXES[kind] + name: value for name, value in _values(entry).items()})
         elif kind == "spark-env":
+            # EMR puts the variables into a nested entry, whose classification is `export`.
             for part in (entry, *entry.get("Configurations", ())):
                 variables.update(_values(part))
         else:

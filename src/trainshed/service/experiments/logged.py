@@ -46,7 +46,7 @@ def component_statistics(metrics: Metrics, component: TrialComponent) -> dict[st
     found = {}
     if component.job_id:
         for name, statistics in metrics.statistics(component.job_id).items():
-            if not name.startswith(OURS):
+            if not name.startswith(OURS):  # Only the series of MetricDefinitions lack this prefix.
                 found[name] = statistics
     for name, statistics in metrics.statistics(component.id).items():
         if name.startswith(LOGGED):

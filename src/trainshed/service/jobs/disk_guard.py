@@ -72,7 +72,9 @@ class DiskGuard:
         self._aborts: dict[str, Callable[[Ending], None]] = {}  # By the id of each running job.
         # While the disk is full: when each job that was told to end was first seen still running.
         self._halted_since: dict[str, float] = {}
-        self._baseline = DiskUse(free_bytes(self._home.root), {})  # From before the disk ran low.
+        # The jobs' growth is measured from this. It is renewed while the disk has ample room, when room has been
+        # gained, and when a culprit has been found.
+        self._baseline = DiskUse(free_bytes(self._home.root), job_bytes={})
         self._last_measured_free_bytes = self._baseline.free_bytes
         # The baseline above has no jobs' sizes. If the last service left jobs, the first check replaces it.
         self._has_baseline = not self._ledger.unfinished
@@ -93,7 +95,8 @@ class DiskGuard:
             disk = shutil.disk_usage(self._home.root)
             low_bytes = min(_LOW_BYTES, disk.total // 10)
             await self._check(disk.free, low_bytes)
-            shortest_s = _SHORTEST_PAUSE_S if self._aborts or disk.free > low_bytes else _IDLE_PAUSE_S
+            is_low_with_no_jobs = disk.free <= low_bytes and not self._aborts
+            shortest_s = _IDLE_PAUSE_S if is_low_with_no_jobs else _SHORTEST_PAUSE_S
             pause_s = (disk.free - low_bytes) / _FASTEST_WRITER_BYTES_PER_S
             await asyncio.sleep(min(max(pause_s, shortest_s), _LONGEST_PAUSE_S))
 
@@ -160,11 +163,11 @@ class DiskGuard:
 
 
 def _own_bytes(folder: Path) -> int:
-    """Return the disk space of a folder's files. Several names for one file share its size."""
+    """Return the disk space of a folder's files. The hard links to one file share its size equally."""
     size = 0
     for _, entry in walk(folder):
         with suppress(OSError):
             status = entry.stat(follow_symlinks=False)
-            names = 1 if entry.is_dir(follow_symlinks=False) else max(status.st_nlink, 1)
-            size += status.st_blocks * _BLOCK_BYTES // names
+            hard_links = 1 if entry.is_dir(follow_symlinks=False) else max(status.st_nlink, 1)
+            size += status.st_blocks * _BLOCK_BYTES // hard_links
     return size

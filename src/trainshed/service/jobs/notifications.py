@@ -34,7 +34,7 @@ _WEBHOOK_PAUSES_S = (0, 1, 10, 60, 300)
 _WEBHOOK_TIMEOUT_S = 15
 _COMMAND_TIMEOUT_S = 60
 _COMMANDS_AT_ONCE = 4
-_OUTPUT_BYTES = 500
+_OUTPUT_BYTES = 500  # So much of the end of a failed command's output is logged.
 _RETRIED_CLIENT_ERRORS = (408, 429)  # Request Timeout and Too Many Requests.
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -130,6 +130,7 @@ class Notifications:
                 async with (
                     aiohttp.ClientSession(
                         timeout=aiohttp.ClientTimeout(total=_WEBHOOK_TIMEOUT_S),
+                        # Use the proxy that the environment variables name, except to reach this machine.
                         trust_env=urlsplit(url).hostname not in _LOOPBACK,
                     ) as session,
                     session.post(
@@ -139,7 +140,8 @@ class Notifications:
                     if answer.status < 300:
                         return ""
                     problem = f"it answered with status {answer.status}. Check notify_url."
-                    if answer.status < 500 and answer.status not in _RETRIED_CLIENT_ERRORS:
+                    is_worth_retrying = answer.status >= 500 or answer.status in _RETRIED_CLIENT_ERRORS
+                    if not is_worth_retrying:
                         break
             except (aiohttp.ClientError, asyncio.TimeoutError, ValueError) as error:
                 problem = f"it could not be reached ({type(error).__name__}). Check notify_url."
@@ -155,7 +157,7 @@ class Notifications:
         fields = json.loads(message)
         variables = {"TRAINSHED_JOB": fields["job"], "TRAINSHED_STATUS": fields["status"]}
         async with self._commands:
-            # Not a pipe, which a child that the command leaves behind would hold open.
+            # The output goes to a file. A pipe would not end while a child that the command left behind has it open.
             with tempfile.TemporaryFile() as output:
                 try:
                     process = await asyncio.create_subprocess_exec(

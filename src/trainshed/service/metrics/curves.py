@@ -40,10 +40,10 @@ class Curve(Struct, kw_only=True):
     unit: str | None  # What `place` counts, if the output told: "step" or "epoch".
     rising: bool  # Whether every place lies beyond the one before, so that they can be an axis.
     place: list[float]  # The step or epoch of each point. Empty without a `unit`.
-    number: list[int]  # Of each point in the whole series, from 1.
+    number: list[int]  # The position of each point in the whole series, from 1.
     at: list[float]  # The time of each point.
     value: list[JsonNumber]
-    # Of the finite values after the point before, up to this one. Empty if no point was left out.
+    # For each point, the mean of the finite values since the point before it. Empty if no point was left out.
     mean: list[JsonNumber] = []
     not_finite: int = 0  # How many values are NaN or infinite, before any thinning. Pieces do not count them.
 
@@ -68,7 +68,11 @@ def for_json(value: float) -> JsonNumber:
 
 
 def classify(series_name: str) -> ShownMetric | None:
-    """Return a stored series' source and the name to show, or None for a series of steps or epochs."""
+    """Return a stored series' source and the name to show, or None for a series of steps or epochs.
+
+    `loss` is defined, `trainshed:auto:loss` is automatic, and `trainshed:logged:loss` is logged. All are shown as
+    `loss`. `trainshed:NAME` is a resource's use, and `trainshed:step:loss` has the steps of another series.
+    """
     if not series_name.startswith(OURS):
         return ShownMetric("defined", series_name)
     if series_name.startswith(AUTOMATIC):
@@ -76,7 +80,7 @@ def classify(series_name: str) -> ShownMetric | None:
     if series_name.startswith(LOGGED):
         return ShownMetric("logged", series_name.removeprefix(LOGGED))
     name = series_name.removeprefix(OURS)
-    if ":" in name:  # As in `step:loss`.
+    if ":" in name:
         return None
     return ShownMetric("resource", name)
 

@@ -49,9 +49,10 @@ def read_bar(line: str) -> ProgressBar | None:
         return ProgressBar(_label(line, bar.start()), is_unfinished=not is_full)
     if counter["total"] and _RESULT_WORD.search(line, 0, counter.start()):
         return None
-    # tqdm rounds up to 100% before its end, so its exact count, which follows the bar, decides.
-    exact = counter if counter["total"] else _COUNT.search(line, bar.end())
-    has_ended = exact["done"] == exact["total"] if exact else counter["percent"] == "100"
+    # A count such as 199/200 decides if there is one, since tqdm rounds up to 100% before its end. Its count
+    # follows the bar.
+    count = counter if counter["total"] else _COUNT.search(line, bar.end())
+    has_ended = (count["done"] == count["total"]) if count else (counter["percent"] == "100")
     label = _label(line, min(counter.start(), bar.start()))
     return ProgressBar(label, is_unfinished=not is_full and not has_ended)
 

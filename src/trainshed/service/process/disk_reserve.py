@@ -24,7 +24,10 @@ _WAL_BYTES = 8 << 20
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # No file descriptors or no memory are left.
 _TRIES_FOR_OTHER_FAULTS = 6
 _REPORT_EVERY_S = 60
-_SHORTAGE_PAUSE_S = 1
+_SHORTAGE_PAUSE_S = 1  # Between the tries of `retry_work`.
+# The pause between the tries of `retry_write` starts at 0. Each time it doubles and gains a step, up to a limit.
+_WRITE_PAUSE_STEP_S = 0.05
+_LONGEST_WRITE_PAUSE_S = 2
 
 
 class DiskReserve:
@@ -45,6 +48,7 @@ class DiskReserve:
         with suppress(OSError):
             self._lengthen_wal()
         with suppress(OSError):
+            # The file may take only a small share of the free space, so that it never fills the disk itself.
             if not self._path.exists() and free_bytes(self._path.parent) > 4 * RESERVE_BYTES:
                 reserve_space(self._path, RESERVE_BYTES)
 
@@ -72,7 +76,7 @@ class DiskReserve:
                 if is_disk_full(error):
                     self.release()
             await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s + 0.05, 2)
+            pause_s = min(2 * pause_s + _WRITE_PAUSE_STEP_S, _LONGEST_WRITE_PAUSE_S)
 
     async def retry_work(self, work: Callable[[], Awaitable[T]], gives_up: Callable[[], bool]) -> T:
         """Repeat work for as long as a shortage lasts, or until `gives_up` returns True, as when a job is stopping."""
@@ -95,7 +99,7 @@ class DiskReserve:
 
 
 def is_shortage(error: BaseException) -> bool:
-    """Return whether a write failed for want of something that may come free: disk, descriptors or a lock."""
+    """Return whether a write failed for want of what may come free: disk, memory, descriptors or a lock."""
     if isinstance(error, OSError):
         return is_disk_full(error) or error.errno in _SHORTAGES
     # SQLite reports a full disk as an I/O error when it meets it in a flush, or under a quota.

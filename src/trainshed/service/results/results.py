@@ -6,6 +6,9 @@ there is recorded, so that a later change shows. A local output folder gets copi
 
 A part is one archive or top-level folder of the results, such as model.tar.gz. To export is to copy parts into the
 local output folder, which many jobs may share. A part's exporter is the job whose copy of it that folder has now.
+
+The results location is usually in the home's object store. It may also be in a linked bucket, which is a name for
+the user's own folder or S3 store.
 """
 
 import asyncio
@@ -44,7 +47,10 @@ class Results:
         self._folder_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def require_empty_link(self, location: S3Location) -> None:
-        """Raise if a linked bucket has results there. We do not move files about in the user's own store."""
+        """Raise WrongState if the location is in a writable linked bucket, and already has results.
+
+        In the home's own store, `make_room` moves such results away. We do not move files about in the user's.
+        """
         link = self._objects.links.get(location.bucket)
         if link and not link.write_problem():
             async for file in self._list_objects(location):
@@ -91,9 +97,10 @@ class Results:
         return changes
 
     async def stored_objects(self, job: Job) -> list[StoredObject]:
-        """Return the objects of our own store that are still as the job wrote them.
+        """Return the job's objects in the home's store, which a clean-up may delete with the job.
 
-        None is in the location of a named output, which is its user's.
+        Left out are objects that have changed since the job wrote them, and files that were delivered to a
+        named output's location, such as a processing job's. Those belong to the user.
         """
         if not job.spec.kind.saves_model:
             return await self._named.only_copies(job)
@@ -134,7 +141,7 @@ class Results:
         try:
             files = await self._list_own(job)
         except TrainshedError:
-            return []  # A linked store is out of reach. The first reader lists it.
+            return []  # A linked store is out of reach. A later call of `files` records the results.
         self._table.save_files(job.id, files)
         if not files or not isinstance(job.spec.output_path, LocalLocation):
             return []
@@ -144,17 +151,21 @@ class Results:
             return await self._export(job, files, folder, completed=completed)
 
     async def drop_exported(self, job: Job) -> None:
-        """Delete the home's copy of each part that the job's local output folder still has whole."""
+        """Delete the objects that a job which is being deleted has to spare.
+
+        Those are the home's copy of each part that its local output folder still has whole, and, for a kind that
+        saves no model, the spare objects of `NamedOutputs`.
+        """
         if not job.spec.kind.saves_model:
             await self.delete_objects(await self._named.spare_objects(job))
         if not isinstance(job.spec.output_path, LocalLocation) or not isinstance(job.results, S3Location):
             return
         async with self._locking(job.spec.output_path) as folder:
             files = self._table.files(job.id)
-            broken = await asyncio.to_thread(
+            incomplete_parts = await asyncio.to_thread(
                 lambda: {file.part for file in files if not exports.is_copy(folder, file)}
             )
-            copies = [self._stored(job, file) for file in files if file.part not in broken]
+            copies = [self._stored(job, file) for file in files if file.part not in incomplete_parts]
             await self.delete_objects([stored for stored in copies if stored])
 
     @asynccontextmanager
@@ -167,7 +178,9 @@ class Results:
     async def _export(self, job: Job, files: list[ResultFile], folder: Path, *, completed: bool) -> list[str]:
         """Copy the job's files into its local output folder. Return what its user should know.
 
-        A job that did not complete never replaces the files of one that did, or the user's own.
+        A file in the folder is replaceable if the home has a copy of it, and is then overwritten or deleted. Any
+        other file that is in the way gets a new name. A job that did not complete never replaces the files of one
+        that did, or the user's own: if the parts hold any, it exports nothing.
         """
         parts = {file.part for file in files}
         replaceable = files + self._replaceable_earlier_files(folder, parts, completed=completed)
@@ -178,8 +191,10 @@ class Results:
                 f" `trainshed get {job.name}` fetches this job's."
             ]
         stored = {file: found for file in files if (found := self._stored(job, file))}
-        self._table.set_exporter(str(folder), parts, None)  # While they are copied, the parts are no job's.
-        await self._objects.durable()  # Or a power cut could leave the folder with the only copy.
+        # While they are copied, the parts are no job's.
+        self._table.set_exporter(str(folder), parts, job_id=None)
+        # The home's copies reach the disk first, so that a power cut cannot leave the folder with the only ones.
+        await self._objects.durable()
         with self._objects.blobs.hold([each.blob for each in stored.values()]):
             sources = {file: self._objects.path(each) for file, each in stored.items()}
             renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
@@ -222,7 +237,8 @@ class Results:
         files = await self._list(job.results)
         if not job.shares_results:
             return files
-        # A job from storage format 1 shares its location with others, so a file's time must tell whose it is.
+        # In the first version of the home's format, jobs could share a results location. For a job from that
+        # time, only a file's time tells whose it is.
         if isinstance(job.results, LocalLocation):
             start = job.created_at - _FILE_CLOCK_LAG_S
             end = job.ended_at or float("inf")

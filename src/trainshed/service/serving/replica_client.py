@@ -35,7 +35,8 @@ class ReplicaClient:
         self._model_store = ContainerClient("the model store", model_store) if model_store else None
         self._loaded_models: dict[int, LoadedModels] = {}  # By the container's index.
         self.in_flight = 0  # How many requests it is serving now.
-        self.has_answered = False  # A replica that has answered a request counts as having been stable.
+        # Whether it has ever answered a request. If so, its end resets the count of crashes in a row.
+        self.has_answered = False
         self.unreachable_until = 0.0  # It is passed over until then, by the monotonic clock.
 
     @property

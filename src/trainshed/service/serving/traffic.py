@@ -28,7 +28,7 @@ class Traffic:
         self._store = store
         self._unsaved: dict[tuple[str, int, str], Tally] = {}  # By endpoint, minute and variant.
         self._failures: dict[str, deque[FailedInvocation]] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None  # For the next `save`. A new tally starts it.
 
     def current(self, endpoint: str, variant: str) -> Tally:
         """Return this minute's tally, to add a request to at once. After an await, `save` may have dropped it."""
@@ -75,6 +75,7 @@ class Traffic:
         with suppress(sqlite3.OperationalError):
             for key, tally in list(self._unsaved.items()):
                 endpoint, minute, variant = key
+                # The figures of an endpoint that has been deleted meanwhile are dropped.
                 if self._store.catalog.exists(Ref(Kind.ENDPOINT, endpoint)):
                     self._store.traffic.add(endpoint, TrafficMinute(minute, variant, tally))
                 del self._unsaved[key]

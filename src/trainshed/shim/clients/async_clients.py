@@ -26,7 +26,9 @@ async def _create_client(original: Callable[..., Any], session: Any, *args: Any,
     del arguments["self"]
     model = await session.get_service_model(arguments["service_name"])
     if sync_clients.goes_outside(session, model, arguments):
-        if not arguments.get("aws_access_key_id") and not _has_keys_from_script(session):
+        has_own_keys = arguments.get("aws_access_key_id") or _has_keys_from_script(session)
+        if not has_own_keys:
+            # Left alone, the session would find the service's key in the environment variables.
             session._credentials = await sync_clients.outside_session(session).get_credentials()
         return await original(session, **sync_clients.outside_arguments(model, arguments))
 
@@ -45,7 +47,10 @@ def _has_keys_from_script(session: Any) -> bool:
     found in the environment variables, and there trainshed has put the service's key.
     """
     credentials = session._credentials
-    return credentials is not None and not (
+    if credentials is None:
+        return False
+    is_services_key = (
         credentials.method == "env"
         and os.environ.get("AWS_ACCESS_KEY_ID") == settings.current().access_key_id
     )
+    return not is_services_key

@@ -14,11 +14,11 @@ class ServiceCredentials(Credentials):  # type: ignore[misc]
     process that has imported them. So it inherits those clients, though each job has a key of its own.
     """
 
+    # botocore reads these. Its own `__init__`, which would set them, is not called.
     token = account_id = None
     method = "explicit"
 
     def __init__(self) -> None:
-        # A client's endpoint is fixed. If the process later connects to another service, these settings still apply.
         self._first = settings.current()
 
     @property
@@ -30,5 +30,9 @@ class ServiceCredentials(Credentials):  # type: ignore[misc]
         return self._settings().secret
 
     def _settings(self) -> settings.ShimSettings:
+        """Return the current settings, or the first ones if the process has since connected to another service.
+
+        A client's endpoint is fixed, so it must go on signing with a key of the service that it was made for.
+        """
         now = settings.current()
         return now if now.endpoint == self._first.endpoint else self._first

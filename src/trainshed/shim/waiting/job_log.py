@@ -52,7 +52,7 @@ def follow(sagemaker: Any, kind: KindRow, name: str, timeout_s: float | None = N
             return job
         if timeout_s is not None and time.monotonic() >= started + timeout_s:
             return job
-        sleeper.sleep(POLL_S)
+        sleeper.sleep(POLL_S)  # It ends early when the job changes or prints.
 
 
 def describe(sagemaker: Any, kind: KindRow, name: str) -> Any:
@@ -64,6 +64,7 @@ def describe(sagemaker: Any, kind: KindRow, name: str) -> Any:
 
 
 def _host_logs(kind: KindRow, job: Any) -> list[_HostLog]:
+    """Return a log for each of the hosts that the job's description counts, as in ResourceConfig.InstanceCount."""
     cluster = job
     for key in kind.cluster_path:
         cluster = cluster[key]

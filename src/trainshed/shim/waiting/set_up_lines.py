@@ -10,7 +10,7 @@ import re
 
 MAX_HELD_LINES = 2000
 _SET_UP_OPENS = "Starting training script"
-_SET_UP_ENDS = re.compile(r"\++ set \+x$")
+_SET_UP_ENDS = re.compile(r"\++ set \+x$")  # The shell's trace of its own `set +x`, such as `++ set +x`.
 _REMARK = "[trainshed] "  # Starts a line that trainshed has put into the log.
 
 
@@ -29,7 +29,9 @@ class SetUpFilter:
             # A remark in the midst of the set-up, such as the cause of a failure, needs what came before it.
             self._awaits_set_up = True
             return [*self.release(), line]
-        if not self._held and not (self._awaits_set_up and line == _SET_UP_OPENS):
+        opens_set_up = self._awaits_set_up and line == _SET_UP_OPENS
+        is_in_set_up = opens_set_up or bool(self._held)
+        if not is_in_set_up:
             self._awaits_set_up = False
             return [line]
         self._held.append(line)

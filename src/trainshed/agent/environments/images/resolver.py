@@ -1,4 +1,12 @@
-"""Decides which Python and which versions a recipe gets, given what the index and the machine have."""
+"""Decides which Python and which versions a recipe gets, given what the package index and the machine have.
+
+A `Recipe` describes the environment that stands in for an image. These are its parts, from the strictest down:
+
+- `packages`, which are the user's, and `frameworks`, such as torch, are met as written or not at all.
+- `pins` are the image's versions of other packages. A pin may move to the nearest version that can be installed.
+- `companions` are the image's remaining requirements. Those that the index lacks may be left out.
+- `date` is the image's date. If possible, whatever has no fixed version is taken as it was on that day.
+"""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -22,7 +30,7 @@ class Resolution(NamedTuple):
     python: str
     requirements: list[str]  # One for each package to install.
     options: tuple[str, ...] = ()  # What uv needs to find them again.
-    is_dated: bool = False  # The recipe's date applied.
+    is_dated: bool = False  # Whether the versions were chosen as of the recipe's date.
 
     @property
     def versions(self) -> dict[str, str]:
@@ -52,9 +60,9 @@ class _Resolver:
         self._required = [*recipe.packages, *recipe.frameworks]
 
     def resolve(self) -> Resolution:
-        """Try the most faithful way first. The frameworks' versions are the same in all."""
+        """Resolve with the image's own build of torch if that can be had, and otherwise from the usual index."""
         if self._can_use_torchs_index():
-            # It lacks some builds, and uv knows only those of its own time.
+            # This may fail: PyTorch's index lacks some builds, and uv knows no build that is newer than itself.
             with contextlib.suppress(CannotBuild):
                 return self._from_index(f"--torch-backend={self._recipe.torch_build}")
         return self._from_index()
@@ -92,12 +100,17 @@ class _Resolver:
             return Resolution(path, self._compile([*pins, *recipe.companions], *options), options)
         except NoSolution:
             if self._uv.settings.offline and recipe.frameworks:
-                raise  # What is left out now would still be missing once the network is back.
+                # Offline, companions only seem to be missing. An environment built without them would be kept,
+                # and would still lack them once the network is back.
+                raise
         companions = [requirement for requirement in recipe.companions if self._is_on_index(requirement)]
         return Resolution(path, self._compile([*pins, *companions], *options), options)
 
     def _at_date(self, pins: Sequence[str], options: tuple[str, ...]) -> Resolution | None:
-        """Resolve as of the recipe's date. Return None if the index has no dates, or a pin cannot be had."""
+        """Resolve as of the recipe's date, or return None.
+
+        That needs a recipe with a date, the Python that it asks for, an index that has dates, and every pin.
+        """
         if not (self._recipe.date and self._python.is_wanted):
             return None
         try:
@@ -107,6 +120,7 @@ class _Resolver:
         return Resolution(self._python.path, dated, options, is_dated=True)
 
     def _date_options(self) -> list[str]:
+        """Return uv's options that hide releases after the recipe's date, except those of the exempt packages."""
         recipe = self._recipe
         exempt = {*map(package_name, recipe.frameworks), *recipe.pins, *recipe.any_date}
         return [
@@ -117,7 +131,8 @@ class _Resolver:
     def _lowered_pins(self, options: Sequence[str]) -> dict[str, str]:
         """Return the newest version that the frameworks allow, for each pin that is too new for them.
 
-        The pins are those of a series' last image, and a tag may name an earlier one.
+        The pins come from the last image of a release series, such as 2.1.x. The job may name an earlier image of
+        that series, whose frameworks do not allow them.
         """
         pins = self._recipe.pins
         if not pins:
@@ -146,11 +161,12 @@ class _Resolver:
         return True
 
     def _compile(self, requirements: Sequence[str], *options: str) -> list[str]:
+        """Return exact versions for the recipe's packages and frameworks, `requirements`, and all that they need."""
         return self._run_compile([*self._required, *requirements], *options)
 
     def _run_compile(self, requirements: Sequence[str], *options: str) -> list[str]:
         recipe = self._recipe
-        # Old source would compile for minutes, and then most likely fail.
+        # The image's packages must come as wheels. Their old source would compile for minutes, and most likely fail.
         named = {*map(package_name, (*recipe.frameworks, *recipe.companions)), *recipe.pins}
         wheels_only = [f"--only-binary={name}" for name in sorted(named - set(recipe.from_source))]
         command = ["pip", "compile", "--no-header", "--no-annotate", "--python", self._python.path]

@@ -15,7 +15,10 @@ FAULTS = {
 
 
 class FaultSchedule:
-    """The fault, if any, that is due in a job's running attempt."""
+    """The fault, if any, that is due in a job's running attempt. The attempt's supervisor asks it when to act.
+
+    A job's scheduled faults fire in their order, so this is the first that has not fired yet.
+    """
 
     def __init__(self, job: Job) -> None:
         remaining = job.spec.options.faults[job.faults_fired :]

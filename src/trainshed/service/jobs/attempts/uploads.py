@@ -28,7 +28,7 @@ _MAX_FILES = 1000
 _MAX_FILE_BYTES = 256 << 10  # Only so much of a file is kept.
 _MAX_TEXT_BYTES = 4 << 20
 _MAX_ARCHIVE_BYTES = 32 << 20  # Only so much of an archive is looked through.
-_ORIGIN_HEADER = "comment"  # Our client writes the source folder there.
+_ORIGIN_HEADER = "comment"  # The tar header in which our client names the folder that the code came from.
 # A script's path, such as `/opt/ml/code/src/train.py`. The group is its path in the code: src/train.py.
 _SCRIPT_WORD = re.compile(r"(?:\S*/code/|\./)?(\S+\.(?:py|sh|R))")
 # A damaged or replaced upload is no reason to lose a diagnosis.
@@ -40,6 +40,7 @@ async def read_upload(objects: Objects, spec: JobSpec) -> UploadedCode:
     script, location = _script_and_location(spec)
     names_requirements = False
     if settings := _small_file(objects, _channel(spec, DRIVERS_CHANNEL), "sourcecode.json"):
+        # A ModelTrainer names the script and the requirements in this file, and not in the request.
         with suppress(ValueError, LookupError, TypeError):
             source_code = json.loads(settings)
             script = str(source_code["entry_script"] or "") or None
@@ -60,7 +61,7 @@ async def read_upload(objects: Objects, spec: JobSpec) -> UploadedCode:
 
 
 async def read_model_files(objects: Objects, spec: JobSpec) -> tuple[str, ...]:
-    """Return the names of the files in a served model, as far as they can be listed quickly."""
+    """Return the names of the files in a served model, or none if they cannot all be listed quickly."""
     data = spec.server.containers[0].data if spec.server else None
     reader = _CodeReader(None)
     if data:
@@ -77,7 +78,7 @@ class _CodeReader:
         self.names: list[str] = []
         self.texts: dict[str, bytes] = {}
         self.origin: str | None = None
-        self.is_whole = True  # No limit was reached.
+        self.is_whole = True  # Every file could be read, and no archive was cut short.
 
     def read(self, files: dict[str, Path]) -> None:
         """Read files, which are given by their names in the job."""
@@ -101,7 +102,7 @@ class _CodeReader:
                 return
 
     def _add(self, name: str, content: IO[bytes]) -> None:
-        name = name.encode(errors="backslashreplace").decode()
+        name = name.encode(errors="backslashreplace").decode()  # A name in an archive may not be valid UTF-8.
         self.names.append(name)
         is_text = name.lower().endswith(_TEXT_SUFFIXES) and self._text_bytes < _MAX_TEXT_BYTES
         if is_text or name == self._script:
