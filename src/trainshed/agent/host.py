@@ -362,7 +362,7 @@ class _Host:
                 elif uploader.output.continuous:
                     uploader.finish()
             except (OSError, TrainshedError) as error:
-                problem = _upload_problem(error)
+                problem = problem or _upload_problem(error)  # The first error is the one to report.
         return problem
 
 
