@@ -39,5 +39,7 @@ def _thread_states() -> set[bytes]:
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):
             with suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as file:
-                states.update(file.read().partition(_THREAD_NAME)[2].split()[:1])
+                # The file begins like "1234 (pt_gloo_runloop) S 1200". For other threads, `after_name` is empty.
+                _, _, after_name = file.read().partition(_THREAD_NAME)
+                states.update(after_name.split()[:1])
     return states

@@ -31,11 +31,12 @@ from trainshed.system.origin import read_origin
 
 MAX_LOG_BYTES = 10 << 20  # A larger service log is renamed at the next start.
 MAX_FAILED_RESTARTS = 30  # In a row.
-_START_PATIENCE_S = 100
+_START_PATIENCE_S = 100  # How long to wait for another command that is starting a service.
 
 
 def run(home: Home, flags: Listening) -> None:
     """Serve in the foreground until the service is shut down."""
+    # The start lock is held only until the service is ready. It keeps other commands from starting one meanwhile.
     starting = home.open_lock(home.start_lock)
 
     def announce(summary: str) -> None:
@@ -51,7 +52,7 @@ def run(home: Home, flags: Listening) -> None:
 def _lock_home(home: Home) -> IO[bytes]:
     """Return the home's lock, held. A home that must not be served is refused before anything is written."""
     lock = home.open_lock(home.service_lock)
-    # Patiently, since a command may be holding it for a moment, to see whether a service runs.
+    # Wait a little, since a command may be holding the lock for a moment, to see whether a service runs.
     if not take_lock(lock, patience_s=0.5):
         lock.close()
         raise TrainshedError(
@@ -87,7 +88,8 @@ class _Keeper:
             exit_code = self._watch(self._service)
             if exit_code == 0 or self._is_ending:
                 return
-            if failed_restarts >= MAX_FAILED_RESTARTS or not self._home.database.exists():
+            home_was_removed = not self._home.database.exists()
+            if failed_restarts >= MAX_FAILED_RESTARTS or home_was_removed:
                 raise TrainshedError(f"The service cannot be restarted. {problem}")
             time.sleep(min(0.1 * failed_restarts, 1))
             problem = self._start_service()
@@ -109,8 +111,8 @@ class _Keeper:
         """Start a service process. Return what went wrong, or an empty text once it serves."""
         reader, writer = os.pipe()  # The service writes "ready" to it, or else why it cannot start.
         self._heartbeats, heartbeat_writer = os.pipe()
-        # The service shares the lock, so that no second one starts if we are killed.
         listeners = [each.fileno() for each in self._sockets]
+        # The service shares the lock, so that no second one starts if we are killed.
         shared = (self._lock.fileno(), writer, *listeners)
         arguments = (self._home.root, msgspec.json.encode(self._listening).decode(), writer, *listeners)
         self._service = subprocess.Popen(
@@ -119,7 +121,8 @@ class _Keeper:
             stdout=self._log,
             stderr=self._log,
             pass_fds=(*shared, heartbeat_writer),
-            # Under the shim, calls to a linked store would come back to us.
+            # Undo the variables of `trainshed run`. They would send the service's own calls to another S3 store
+            # back to the service.
             env={**original_variables(os.environ), HEARTBEAT_VARIABLE: str(heartbeat_writer)},
             cwd=os.sep,
         )
@@ -142,7 +145,7 @@ class _Keeper:
     ) -> Iterator[bytes]:
         """Yield what the service writes until it closes the pipe or ends. Too long a silence kills it."""
         try:
-            # It is our child, so its pid is its own until we have waited for it.
+            # Once we have collected the service's exit code, another process may get its pid.
             monitor = ProcessMonitor(service.pid) if service.returncode is None else None
             while True:
                 readable, _, _ = select.select([pipe], [], [], BEAT_INTERVAL_S)
@@ -200,6 +203,7 @@ def _run_detached(home: Home, start_lock: int) -> None:
         except BrokenPipeError:
             log.write(b"The command that started the service has gone.\n")
         os.close(start_lock)
+        # From here on, our stdout and stderr go to the log, and no longer to the command.
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
 

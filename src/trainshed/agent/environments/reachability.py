@@ -25,7 +25,10 @@ def without_unreachable_indexes(settings: PipSettings, cache: Path) -> PipSettin
 
 
 def is_reachable(url: str, settings: PipSettings, cache: Path) -> bool:
-    """Return whether the URL's host, or the proxy for it, takes a connection. The answer lasts a minute."""
+    """Return whether the URL's host, or the proxy for it, takes a connection.
+
+    The answer is kept for a minute in a file of the cache, where the agents of other jobs find it.
+    """
     try:
         parts = urlsplit(_proxy_for(url, settings) or url)
         address = (parts.hostname or "", str(parts.port or (443 if parts.scheme == "https" else 80)))
@@ -33,11 +36,13 @@ def is_reachable(url: str, settings: PipSettings, cache: Path) -> bool:
         return True  # The installer explains a malformed address better.
     stored = cache / "probes" / f"reach-{digest(address)}"
     with contextlib.suppress(OSError):
-        if 0 <= time.time() - stored.stat().st_mtime < _REMEMBER_REACH_S:
+        age_s = time.time() - stored.stat().st_mtime  # Negative if the clock was set back.
+        if 0 <= age_s < _REMEMBER_REACH_S:
             return stored.read_bytes() == b"yes"
     # In a process of its own, because nothing else puts a time limit on a name look-up.
     connect = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])))"
     try:
+        # With -IS, Python ignores the PYTHON variables and loads nothing from site-packages.
         argv = [sys.executable, "-IS", "-c", connect, *address]
         reached = subprocess.run(argv, capture_output=True, timeout=_CONNECT_TIMEOUT_S).returncode == 0
     except subprocess.TimeoutExpired:
@@ -53,7 +58,8 @@ def _proxy_for(url: str, settings: PipSettings) -> str | None:
     proxy = settings.values.get("proxy")
     if not proxy:
         proxy = lowered.get(f"{parts.scheme}_proxy") or lowered.get("all_proxy")
-        if not proxy or _bypasses_proxy(parts.netloc.rpartition("@")[2], lowered.get("no_proxy", "")):
+        host_and_port = parts.netloc.rpartition("@")[2]  # Without any "user:password@".
+        if not proxy or _bypasses_proxy(host_and_port, lowered.get("no_proxy", "")):
             return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

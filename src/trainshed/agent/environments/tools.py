@@ -6,6 +6,8 @@ venv that also sees the base's packages. A layer is a cached folder of packages 
 
 A site folder is one that packages are imported from, such as site-packages. A launcher is the small script
 that starts a package's command, such as bin/pip.
+
+The folders are made once and cached: `obtain(entry, build)` calls `build` on an empty folder unless the entry exists.
 """
 
 import glob
@@ -29,6 +31,7 @@ if __name__ == "__main__":
     sys.exit({function}())
 """
 # A job is root in its sandbox, where the real sudo cannot work. This skips sudo's options, and runs the rest.
+# Each turn of the loop drops one option. For -u and -g, it drops their value too.
 _SUDO = """#!/bin/sh
 while case $1 in -u | -g) shift ;; -*) ;; *) false ;; esac; do shift; done
 exec env "$@"
@@ -46,17 +49,18 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
     """Return a site folder with a copy of pip for an interpreter that has none, such as that of a venv from uv.
 
     Returns None if the base has pip, or if none can be found. Jobs write bytecode into the folder, so each
-    access key has its own.
+    access key has its own. The copy is of the first of these that exists: the wheel that came with the base's
+    Python, the pip that is installed beside trainshed, and the wheel that came with trainshed's Python.
     """
     if "pip" in base.versions:
         return None
-    ours = glob.glob(f"{glob.escape(sysconfig.get_path('stdlib'))}/ensurepip/_bundled/pip-*.whl")
-    installed = None if base.pip_wheel else importlib.util.find_spec("pip")
-    if installed and installed.origin:
-        package = Path(installed.origin).parent
+    our_wheels = glob.glob(f"{glob.escape(sysconfig.get_path('stdlib'))}/ensurepip/_bundled/pip-*.whl")
+    our_pip = None if base.pip_wheel else importlib.util.find_spec("pip")
+    if our_pip and our_pip.origin:
+        package = Path(our_pip.origin).parent
         entry = cache / "tools" / digest(package, key_id)
         return obtain(entry, lambda site: shutil.copytree(package, site / "pip"))
-    wheel = base.pip_wheel or next(iter(ours), None)
+    wheel = base.pip_wheel or next(iter(our_wheels), None)
     if not wheel:
         return None
 
@@ -70,7 +74,7 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
 def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
     """Return a folder whose `bin` has pip's commands, and whose `layer` makes a lent pip importable.
 
-    `pip_site` is what `lend_pip` returned.
+    It is for a job that has an overlay mount over the base. `pip_site` is what `lend_pip` returned.
     """
 
     def build(folder: Path) -> None:
@@ -86,7 +90,8 @@ def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path
 def front_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
     """Return a folder with a `venv` in front of the base, and a `bin` with the base's commands.
 
-    Those commands run with the Python on the job's PATH, and so see what the job installs.
+    It is for a job that cannot have an overlay mount. The commands run with the Python on the job's PATH, and so
+    see what the job installs.
     """
 
     def build(folder: Path) -> None:
@@ -120,12 +125,12 @@ def keep_launchers_on_path(folder: Path) -> None:
     """
     for path in folder.iterdir():
         if path.is_symlink() and path.name.startswith("python"):
-            path.unlink()
+            path.unlink()  # Or PATH could find the layer's own Python before the job's.
         elif path.is_file() and not path.is_symlink():
-            first, _, rest = path.read_bytes().partition(b"\n")
-            names_venv = first.startswith(b"#!") and os.fsencode(folder) in first
+            first_line, _, rest = path.read_bytes().partition(b"\n")
+            names_venv = first_line.startswith(b"#!") and os.fsencode(folder) in first_line
             # Where a path is too long for a `#!` line, installers start Python through sh.
-            has_long_path_form = first == b"#!/bin/sh" and rest.startswith(b"'''exec'")
+            has_long_path_form = first_line == b"#!/bin/sh" and rest.startswith(b"'''exec'")
             if names_venv or has_long_path_form:
                 path.write_bytes(b"#!/usr/bin/env python\n" + rest)
 
@@ -140,10 +145,12 @@ def _pip_commands(base: Interpreter) -> dict[str, str]:
 
 
 def _write_launchers(folder: Path, commands: dict[str, str]) -> None:
+    """Write a launcher for each command. `commands` has entries such as "pip": "pip._internal.cli.main:main"."""
     folder.mkdir()
     for command, target in commands.items():
         module, _, function = target.partition(":")
-        text = _LAUNCHER.format(module=module, name=function.partition(".")[0], function=function)
+        imported_name = function.partition(".")[0]  # The function may be dotted, as in "App.run".
+        text = _LAUNCHER.format(module=module, name=imported_name, function=function)
         (folder / command).write_text(text, encoding="utf-8")
         (folder / command).chmod(0o755)
 

@@ -9,6 +9,8 @@ host the commands that another host sends it, as sshd would for MPI.
 - With `--driver`, the command is an SDK's MPI script, which does that waiting and releasing itself. Every
   host gets a shell server.
 
+`--beside=MODULE` also runs a module of this package, such as parameter_server. The host fails if that ends first.
+
 SIGTERM ends this process at once. The agent signals the user's processes itself, and waits for them.
 """
 
@@ -22,7 +24,8 @@ from collections.abc import Sequence
 from . import ssh
 from .host_group import HostGroup, fail, launcher, wait_for_port
 
-_CURES = {"mpirun": " Install Open MPI: on Debian and Ubuntu, the package openmpi-bin."}
+# What to tell the user when one of these programs cannot be started.
+_INSTALL_HINTS = {"mpirun": " Install Open MPI: on Debian and Ubuntu, the package openmpi-bin."}
 
 
 def main(arguments: list[str]) -> int:
@@ -46,6 +49,11 @@ def main(arguments: list[str]) -> int:
         return processes.wait(processes.start(command))
     if group.is_master:
         return run_as_master(group, processes, command)
+    return _run_as_worker(processes, command)
+
+
+def _run_as_worker(processes: Processes, command: Sequence[str]) -> int:
+    """Run the command, if any, and then wait for the master's release. Return at once if the command fails."""
     server = processes.start(launcher("shell_server"))
     if command:
         code = processes.wait(processes.start(command))
@@ -59,7 +67,7 @@ def run_as_master(group: HostGroup, processes: Processes, command: Sequence[str]
     for host in group.workers:
         wait_for_port(group.addresses[host], group.shell_port)
     code = processes.wait(processes.start(command))
-    if code == 0:  # After a failure, the service stops them.
+    if code == 0:  # After a failure, the service stops the workers.
         for host in group.workers:
             ssh.run(group, host, ssh.RELEASE, stdin=None)
     return code
@@ -79,7 +87,7 @@ class Processes:
         try:
             self._started.append(subprocess.Popen(argv))
         except OSError as error:
-            fail(f"{argv[0]} cannot be started: {error.strerror}.{_CURES.get(argv[0], '')}")
+            fail(f"{argv[0]} cannot be started: {error.strerror}.{_INSTALL_HINTS.get(argv[0], '')}")
         return self._started[-1].pid
 
     def start_daemon(self, name: str, argv: Sequence[str]) -> None:
@@ -87,7 +95,7 @@ class Processes:
         self._daemons[self.start(argv)] = name
 
     def wait(self, *pids: int) -> int:
-        """Return the exit code of the first of these to end."""
+        """Wait until one of these processes has ended, and return its exit code."""
         while self._codes.keys().isdisjoint(pids):
             self.reap(wait=True)
         return next(self._codes[pid] for pid in pids if pid in self._codes)
@@ -98,6 +106,7 @@ class Processes:
         Without `wait`, it returns at once if none has ended.
         """
         pid, status = os.waitpid(-1, 0 if wait else os.WNOHANG)
+        # As in a shell, a process that a signal killed gets 128 plus the signal's number.
         self._codes[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid in self._daemons:
             fail(f"The job cannot go on: its {self._daemons[pid]} ended with code {self._codes[pid]}.")

@@ -42,8 +42,8 @@ _READ_BY_LIBRARIES = (
     "GLOG_",
     "GRPC_",
 )
-# These differ for each job, so they play no part in choosing a server. If an import does read one, a job with
-# another value still gets a new server.
+# These differ for each job, so they play no part in choosing a server. The exception is one that an
+# import is seen to read: a job with another value of that one gets a new server.
 _PER_JOB = (
     "SM_",
     "TRAINING_JOB_",
@@ -77,7 +77,7 @@ def is_per_job(name: str) -> bool:
 
 
 def without_identity(variables: dict[str, str]) -> dict[str, str]:
-    """Return the variables that do not name or describe one job, for what several jobs share."""
+    """Return the variables that do not name or describe one job. A fork server, which jobs share, gets these."""
     return {name: value for name, value in variables.items() if not name.startswith(_IDENTITY)}
 
 
@@ -85,24 +85,26 @@ class ReadWatch:
     """Collects the names that Python code looks up in `os.environ`. Copying all of it is not a look-up."""
 
     def __init__(self, names: set[str]) -> None:
-        """Prepare a context manager that adds each name that is looked up to `names`.
+        """Prepare a context manager, inside which each name that is looked up is added to `names`.
 
-        It works by giving `os.environ` a subclass for a while, so references to it that exist
-        already are watched too.
+        It changes the class of `os.environ` instead of replacing that object, so code that already holds the object
+        is watched too.
         """
         plain: Any = type(os.environ)
         # A copy, such as `dict(os.environ)`, calls `keys` and then looks up each name from the same call
-        # site. `copier` holds the site that last called `keys`, so that its look-ups are not counted. Nor are
-        # those of `os.environ.items()`, which come from a function named `__iter__`.
-        copier = [None]
+        # site. So the look-ups of the site that last called `keys` are not counted. Nor are those of
+        # `os.environ.items()`, which come from a function named `__iter__`.
+        copying_site: Any = None
 
         class Watched(plain):  # type: ignore[misc]
             def keys(self) -> Any:
-                copier[0] = _call_site()
+                nonlocal copying_site
+                copying_site = _call_site()
                 return super().keys()
 
             def __getitem__(self, name: str) -> Any:
-                if _call_site() != copier[0] and sys._getframe(1).f_code.co_name != "__iter__":
+                is_copying = _call_site() == copying_site or sys._getframe(1).f_code.co_name == "__iter__"
+                if not is_copying:
                     names.add(name)
                 return super().__getitem__(name)
 

@@ -51,7 +51,10 @@ class Controller(ABC, Generic[ResourceT]):
 
     @abstractmethod
     async def act(self, resource: ResourceT) -> bool:
-        """Take the next step, such as starting a child. Return False, without awaiting anything, if none is due."""
+        """Take the next step, such as starting a child. Return whether one was due.
+
+        If none is due, it must await nothing. A change during that wait would be missed.
+        """
 
     @abstractmethod
     def running_job_ids(self) -> list[str]:
@@ -88,11 +91,15 @@ class Controller(ABC, Generic[ResourceT]):
                 asked = make_request()
                 await self.jobs.create(asked.spec, Creation(asked.request, asked.tags), job_id=job_id)
             except Exception as error:
-                if not isinstance(error, TrainshedError) and not is_shortage(error):
+                is_expected = isinstance(error, TrainshedError) or is_shortage(error)
+                if not is_expected:
                     raise
-                if is_shortage(error) and not gives_up():
+                should_retry = is_shortage(error) and not gives_up()
+                if should_retry:
                     await asyncio.sleep(_SHORTAGE_PAUSE_S)
-                elif not self.store.jobs.exists(job_id):
+                    continue
+                # The error does not matter if it came after the job was stored.
+                if not self.store.jobs.exists(job_id):
                     return str(error)
         return ""
 
@@ -101,7 +108,7 @@ class Controller(ABC, Generic[ResourceT]):
             resource = await self.reserve.retry_write(self.observe)
             if not resource.needs_controller:
                 return
-            # Nothing else runs between the observation and the wait, so no change goes unseen.
+            # When `act` returns False, no other task has run since `observe`, so the wait misses no change.
             if not await self.act(resource):
                 timeout_s = min(self.seconds_to_next_timer(resource), _MAX_WAIT_S)
                 await self.resources.next_change(self.name, timeout_s, self.running_job_ids())

@@ -28,13 +28,14 @@ class RunOverview:
 
     def __init__(self, experiments: Experiments, metrics: Metrics, run: TrialComponent) -> None:
         self._metrics = metrics
+        # The trial components: the jobs', oldest first, and then the run's. Later values replace earlier ones.
         self.parts = [*experiments.jobs_of(run, _MAX_JOBS), run]
 
     def parameters(self) -> dict[str, float | str]:
         return {name: value for part in self.parts for name, value in part.parameters.items()}
 
     def latest_values(self) -> dict[str, JsonNumber]:
-        """Return each metric's latest value, also of those that were found in a job's output."""
+        """Return each metric's latest value. That includes the metrics that were found in a job's output."""
         values = {}
         for owner_id in self._metric_owners():
             for name, point in latest_metrics(self._metrics, owner_id).items():
@@ -49,6 +50,7 @@ class RunOverview:
         """Return one curve for each metric. Of a job with several hosts, that is the first host's."""
         by_name = {}
         for owner_id in self._metric_owners():
+            # In reverse, so that the first host's curve is the last to be put under its name.
             for curve in reversed(await read_curves(self._metrics, owner_id, max_points=max_points)):
                 if curve.source != "resource":  # The use of CPU, memory and so on is left out.
                     by_name[curve.name] = curve
@@ -63,5 +65,5 @@ class RunOverview:
         return list(files.values())
 
     def _metric_owners(self) -> list[str]:
-        """Return the ids that the metrics are stored under."""
+        """Return the ids that the metrics are stored under: for each part, its job's id if it has one, and its own."""
         return [owner_id for part in self.parts for owner_id in (part.job_id, part.id) if owner_id]

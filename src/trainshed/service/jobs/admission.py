@@ -19,8 +19,9 @@ class Admission:
         self._config = config
 
     def check(self, spec: JobSpec) -> JobNeeds:
-        """Return what the job needs, with the first reason why it could never have that."""
-        job_program(spec, self._config.current)  # Raises for a request that no host could run.
+        """Return what the job needs. Its `problem` is the first reason why the job could never run here, or ""."""
+        # This is called only because it raises for a request that no host could run.
+        job_program(spec, self._config.current)
         needs = self._placement.check(spec)
         problem = needs.problem or self._storage_problem(spec) or self._limit_problem(spec, needs)
         return needs._replace(problem=problem)

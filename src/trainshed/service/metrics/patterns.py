@@ -20,13 +20,14 @@ from trainshed.service.process.tasks import TimeSlice
 _ON_THE_LOOP_S = 0.005
 _LONGEST_SEARCH_S = 0.5
 
-# A thread of their own, so that slow patterns take one core at most, and never queue ahead of a flush.
+# Slow searches have one thread of their own. So they take one core at most, and never delay the writes to the disk
+# that run in other threads.
 _thread = ThreadPoolExecutor(1, thread_name_prefix="patterns")
 
 
 @lru_cache(maxsize=128)
 def _compile(text: str, flags: int) -> "regex.Pattern[str]":
-    return compile_user_regex(text, "The pattern", flags)
+    return compile_user_regex(text, what="The pattern", flags=flags)
 
 
 class Pattern:
@@ -34,7 +35,8 @@ class Pattern:
 
     def __init__(self, text: str, flags: int = 0) -> None:
         self.compiled = _compile(text, flags)
-        self.spent_s = 0.0  # The processor time of its searches.
+        # The processor time of its searches so far, which defined.py keeps within a budget.
+        self.spent_s = 0.0
 
     async def search(self, text: str) -> "regex.Match[str] | None":
         """Return the first match. Raises TimeoutError when looking for it takes too long."""
@@ -49,6 +51,7 @@ class Pattern:
         try:
             return self.compiled.search(text, timeout=timeout_s, concurrent=releases_gil)
         except MemoryError:
+            # Callers then need to handle only one error for a search that costs too much.
             raise TimeoutError from None
         finally:
             self.spent_s += time.thread_time() - started_s

@@ -3,7 +3,8 @@
 A model package is a registered model. One in a group is a version of that group, and is named GROUP/VERSION,
 such as churn/3. Registering copies the files that the request names. The package serves those copies, which
 are its kept files, even if the originals change later. Its `origin` says where the files came from, and its
-`decisions` are the history of its approval status.
+`decisions` are the history of its approval status. A request's `repacked` gives, for each model archive that an SDK
+has packed again, the archive that it was made from.
 """
 
 import asyncio
@@ -57,8 +58,8 @@ class Registry:
         self.copies = Copies(home, store.objects)
         self.origins = Origins(store, results, self.packages, self.copies)
         self._store = store
-        # A lock for each request's token and for each package that is in use. Copying takes time, in which a
-        # client may send its request again, or another may change the package.
+        # Copying takes time, in which a client may send its request again, or another may change the package. So a
+        # registration locks its token, and an update locks its package. A lock vanishes once nobody uses it.
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def package(self, name_or_arn: str) -> ModelPackage:
@@ -107,8 +108,8 @@ class Registry:
             fields = with_originals(updated_fields(package.fields, update), package.files)
             if fields != package.fields:
                 require_control(by, name, package.submitter, "change")
-            with ExitStack() as folders:
-                kept, _ = await self._keep(_added_files(package, fields, by), folders)
+            with ExitStack() as gc_guards:
+                kept, _ = await self._keep(_added_files(package, fields, by), gc_guards)
                 origin = await self.origins.of_package(kept, update.repacked)
                 notices = (*package.notices, *stored_field_notices(fields), *update.notices)
                 self.packages.update(
@@ -133,9 +134,10 @@ class Registry:
 
     async def _add(self, new: PackageRequest, creation: Creation, by: Key, region: str) -> str:
         """Record a new package, and return its name."""
-        self._next_name(new.request)  # So that a request that is bound to fail copies nothing.
-        with ExitStack() as folders:
-            kept, missing = await self._keep(named_files(new.fields, owner=by.is_owners), folders)
+        # This raises for a taken name or a missing group, before anything has been copied.
+        self._next_name(new.request)
+        with ExitStack() as gc_guards:
+            kept, missing = await self._keep(named_files(new.fields, owner=by.is_owners), gc_guards)
             metrics = await read_metrics(self._store.objects, kept)
             origin = await self.origins.of_package(kept, new.repacked)
             # From here on nothing waits, so no other request can take the name.
@@ -184,16 +186,16 @@ class Registry:
         version = self.groups.get(group_name).last_version + 1
         return f"{group_name}/{version}", group_name, version
 
-    async def _keep(self, files: list[NamedFile], folders: ExitStack) -> tuple[list[KeptFile], list[str]]:
+    async def _keep(self, files: list[NamedFile], gc_guards: ExitStack) -> tuple[list[KeptFile], list[str]]:
         """Return copies of the files, and a notice for each report that is missing. Other files must exist.
 
-        The copies are safe from `gc` until `folders` is closed.
+        The copies are safe from `gc` until `gc_guards` is closed.
         """
         kept = []
         notices = []
         for file in files:
             try:
-                kept.append(await self.copies.keep(file, folders.enter_context(self.copies.new_folder())))
+                kept.append(await self.copies.keep(file, gc_guards.enter_context(self.copies.new_folder())))
             except NotFound as error:
                 if file.role is not FileRole.REPORT:
                     raise InvalidRequest(error.message, error.hint) from None
@@ -209,7 +211,8 @@ def _added_files(package: ModelPackage, fields: Document, by: Key) -> list[Named
         # `owner=True` lets local paths through, since these files are only compared.
         return named_files(main, owner=True)
 
-    if main_files(package.fields) and main_files(package.fields) != main_files(fields):
+    registered = main_files(package.fields)
+    if registered and registered != main_files(fields):
         raise InvalidRequest(
             f"The files of the model package {package.name} cannot be replaced.", "Register a new version."
         )
@@ -227,7 +230,8 @@ def _decisions_after(package: ModelPackage, update: PackageRequest, by: Key) -> 
         if description:
             raise InvalidRequest("An ApprovalDescription needs a ModelApprovalStatus.")
         return package.decisions
-    if approval is package.status and description in ("", package.decisions[-1].description):
+    is_repeat = approval is package.status and description in ("", package.decisions[-1].description)
+    if is_repeat:
         return package.decisions
     decision = Decision(approval=approval, description=description, by=by.holder, at=time.time())
     return (*package.decisions, decision)

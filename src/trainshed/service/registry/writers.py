@@ -1,4 +1,6 @@
-"""Finds the jobs that wrote the files at an address, as those were when they were read. `origins.py` asks.
+"""Finds the jobs that wrote the files which were at an address at a given time, such as when a later job read them.
+
+`origins.py` uses it to trace where a model came from. There are two steps:
 
 1. Find the jobs whose output folders overlap the address, and that had ended when it was read.
 2. Keep those that really wrote something there, which no later job and no person had replaced by then.
@@ -29,7 +31,7 @@ class Writers:
         self._results = results
 
     async def at(self, location: Location, read_at: float) -> list[Job]:
-        """Return the jobs whose files were at this address, or in the folder of that name, when it was read."""
+        """Return the jobs whose files were at this address, or in the folder of that name, at the time `read_at`."""
         job_ids = self._store.results.writers_near(location, before=read_at, limit=_MAX_CANDIDATES)
         candidates = [self._store.jobs.load(job_id) for job_id in job_ids]
         ended = [job for job in candidates if job.ended_at is not None and job.ended_at <= read_at]
@@ -38,6 +40,7 @@ class Writers:
         for job in sorted(ended, key=lambda job: job.ended_at or 0, reverse=True):
             try:
                 files = await self._files_under(job, location)
+                # A few of the job's files stand for all of them, and one that is intact makes the job a writer.
                 checked = [place for place in files if place not in overwritten][:_FILES_CHECKED]
                 intact = [
                     await self._may_have_been_intact(job, files[place], place, read_at) for place in checked
@@ -90,11 +93,13 @@ class Writers:
             stored = await find_object(self._store.objects, place)
             if stored is None or stored.etag == file.etag:
                 return True
-            if not self._store.objects.links.get(place.bucket):
+            is_in_our_store = not self._store.objects.links.get(place.bucket)
+            if is_in_our_store:  # There, another ETag proves that the object is not the job's.
                 return stored.modified_at > read_at
             size = stored.size
             modified_at = stored.modified_at
         # Outside our own store, only a file's size and time tell whose it is.
         if modified_at > read_at:
             return True
-        return size == file.size and modified_at <= max(job.modified_at, file.modified_at) + _DELIVERY_S
+        delivered_by = max(job.modified_at, file.modified_at) + _DELIVERY_S
+        return size == file.size and modified_at <= delivered_by

@@ -1,7 +1,8 @@
-"""Copies a generation of checkpoints that a host on another machine has uploaded into a folder of the home.
+"""Copies uploaded checkpoints into a folder of the home, from which checkpoints.py stores them.
 
-A generation is one state of a host's checkpoint folder. It is uploaded as a manifest, which lists the changes since
-the last generation, and one object for each changed file. model/jobs/checkpoints.py has the format.
+A generation is one state of a host's checkpoint folder. A host on another machine uploads it as a manifest, which
+lists the changes since the last generation, and one object for each changed file. model/jobs/checkpoints.py has the
+format.
 """
 
 import asyncio
@@ -40,7 +41,9 @@ async def _fetch(objects: Objects, location: S3Location, target: Path) -> bool:
     stored = await find_object(objects, location)
     if stored is None:
         return False
-    if objects.links.get(location.bucket) is None:
+    # An object of our own is a file on this machine. One in a linked bucket, which is kept elsewhere, must be read.
+    is_in_our_store = objects.links.get(location.bucket) is None
+    if is_in_our_store:
         await asyncio.to_thread(_link_or_copy, objects.path(stored), target)
         return True
     with target.open("wb") as file:

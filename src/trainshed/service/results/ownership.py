@@ -47,10 +47,10 @@ async def real_checkpoints(spec: JobSpec) -> Location | None:
     return location
 
 
-def check_folders(records: ResultTable, job: Job, location: Location | None) -> list[str]:
+def check_folders(records: ResultTable, job: Job, checkpoints: Location | None) -> list[str]:
     """Raise if a new job would write into files that another job needs. Return what its user should know.
 
-    `location` is the job's checkpoint location, from `real_checkpoints`.
+    `checkpoints` is the job's checkpoint location, from `real_checkpoints`.
     """
     for destination in job.spec.destinations.values():
         if isinstance(destination, S3Location):
@@ -58,23 +58,28 @@ def check_folders(records: ResultTable, job: Job, location: Location | None) -> 
     _refuse_others_folders(job, job.results, _overlapping(records, job.results))
     for output in job.spec.outputs:
         _refuse_others_folders(job, output.location, _overlapping(records, output.location))
-    if location is None:
+    if checkpoints is None:
         return []
+    return _check_checkpoints(records, job, checkpoints)
+
+
+def _check_checkpoints(records: ResultTable, job: Job, location: Location) -> list[str]:
+    """Raise if a new job may not keep its checkpoints here. Return a notice if it starts from an ended job's."""
     overlapping = _overlapping(records, location)
     _refuse_others_folders(job, location, overlapping)
-    shared = [folder for folder in overlapping if folder.role is Role.CHECKPOINTS]
-    for folder in shared:
+    others_checkpoints = [folder for folder in overlapping if folder.role is Role.CHECKPOINTS]
+    for folder in others_checkpoints:
         if not folder.status.is_final:
             raise WrongState(
                 f"The job {name_of(folder.job_id)} has not ended, and keeps its checkpoints in {folder.uri}."
                 f" A second job in {location} would mix its checkpoints with those.",
                 "Choose another checkpoint path, or wait for that job to end.",
             )
-    same = [folder for folder in shared if folder.uri == folder_uri(location)]
-    if not same:
+    at_same_place = [folder for folder in others_checkpoints if folder.uri == folder_uri(location)]
+    if not at_same_place:
         return []
     return [
-        f"The job shares {location} with {name_of(same[0].job_id)}, and starts from the checkpoints there."
+        f"The job shares {location} with {name_of(at_same_place[0].job_id)}, and starts from the checkpoints there."
         " For a fresh start, name another place with --checkpoints or checkpoint_s3_uri."
     ]
 
@@ -84,6 +89,7 @@ def _overlapping(records: ResultTable, location: Location) -> list[JobFolder]:
 
 
 def _refuse_others_folders(job: Job, location: Location, folders: list[JobFolder]) -> None:
+    """Raise NotAllowed if another key submitted the job of one of the folders. The owner's jobs are exempt."""
     for folder in folders:
         if job.spec.key_id not in (OWNER_KEY_ID, folder.key_id):
             raise NotAllowed(
@@ -108,8 +114,8 @@ class ObjectGuard:
         location = S3Location(bucket, object_key)
         folders = self._records.folders_holding(str(location))
         if self._key.kind is KeyKind.JOB and any(folder.job_id == self._key.name for folder in folders):
-            return
-        # The newest job counts: a later one may have taken over an ended job's checkpoints.
+            return  # A job's key is named after the job's id, and may change that job's own files.
+        # The first folder is the newest job's, which counts since it may have taken over an ended job's checkpoints.
         if folders and not self._key.controls(folders[0].key_id):
             raise NotAllowed(
                 f"{location} is among the {folders[0].role.value} of {name_of(folders[0].job_id)},"

@@ -41,7 +41,7 @@ class Capturer:
         self._tasks = tasks
         self._lines: dict[S3Location, bytearray] = {}  # By the variant's folder.
         self._unwritten_bytes = 0
-        self._dropped = 0
+        self._dropped = 0  # The invocations left out since the last write, because too much was unwritten.
 
     def add(
         self, settings: DataCapture, folder: str, request: Payload, answer: Payload, inference_id: str | None
@@ -52,14 +52,17 @@ class Capturer:
         if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
             self._dropped += 1
             return
-        if not self._lines:
+        if not self._lines:  # Otherwise a write is already due.
             self._tasks.spawn(self._write_soon, "data capture")
         line = _line(settings, request, answer, inference_id)
         self._lines.setdefault(settings.destination.child(folder), bytearray()).extend(line)
         self._unwritten_bytes += len(line)
 
     async def write(self) -> None:
-        """Store what has been collected. What cannot be stored is dropped, and the service's log says so."""
+        """Store what has been collected. What cannot be stored is dropped, and the service's log says so.
+
+        It is also called when the service ends.
+        """
         collected = self._lines
         self._lines = {}
         for folder, lines in collected.items():

@@ -1,6 +1,12 @@
 """Sends botocore's clients to the service, signed with its key, whatever the script or its profile says.
 
-An outside client is one that goes where it would without trainshed, with the user's own keys.
+hook.py calls `patch_sessions`. From then on, `_create_client` makes each new client as one of two sorts:
+
+- A client of the service, which is the usual case.
+- An outside client, which goes where it would without trainshed, with the user's own keys. `goes_outside` chooses.
+
+async_clients.py does the same for aiobotocore, with the public functions here.
+
 Below, `model` is botocore's ServiceModel, `arguments` are those of `create_client` by name, and
 `original` is the botocore method that a function replaces.
 """
@@ -23,20 +29,24 @@ from ..kinds import KINDS
 from ..patching import named_arguments, require, wrap
 from . import options
 
+# How often a call is tried when its connection is lost and this process can start the service again.
 MAX_ATTEMPTS_ACROSS_RESTARTS = 10
-RETRY_PAUSE_S = 0.05
+RETRY_PAUSE_S = 0.05  # The pause grows by this much with each of those tries.
 # A host in one of AWS's domains, such as `s3.amazonaws.com` or `ec2.us-east-1.api.aws`.
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.(com|com\.cn|eu)|amazonwebservices\.com\.cn|aws)\.?$")
 _OUTSIDE_MARK = "_trainshed_outside"  # The attribute that marks a session from `outside_session`.
-# The attribute of a redirected client that holds a function, which makes the client as it would have been.
+# A client that is redirected here has a function under this attribute. It returns the client that botocore would have
+# made without trainshed. disconnected.py calls it once the process has disconnected.
 WITHOUT_SHIM = "_trainshed_without_shim"
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """What `_create_client` tells `_get_credentials`, which botocore calls in the same thread."""
+
     making_outside_client = False
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 def patch_sessions(module: ModuleType) -> None:
@@ -58,7 +68,11 @@ def is_aws(url: str) -> bool:
 
 
 def goes_outside(session: Any, model: Any, arguments: dict[str, Any]) -> bool:
-    """Return whether a client is for the user's own server, or for a service that is passed through."""
+    """Return whether a new client is to be an outside one.
+
+    It is if it names the user's own server, if its AWS service is in the setting `pass_through`, or if its session
+    comes from `outside_session`.
+    """
     shim = settings.current()
     named = _named_endpoint(model, arguments)
     if named and _is_users_own_server(named, shim):
@@ -72,6 +86,7 @@ def outside_arguments(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     return {
         **arguments,
         "endpoint_url": _named_endpoint(model, arguments) or users_endpoint or None,
+        # Or botocore would use the AWS_ENDPOINT_URL that points to the service.
         "config": _changed_config(arguments.get("config"), ignore_configured_endpoint_urls=True),
     }
 
@@ -110,8 +125,11 @@ def register_handlers(client: Any) -> None:
 
 def outside_session(session: Any) -> Any:
     """Return a session like this one that finds the user's own keys. Its STS and SSO calls go outside too."""
-    stock = next(kind for kind in type(session).__mro__ if kind.__module__.endswith("botocore.session"))
-    outside = stock(profile=session.instance_variables().get("profile"))
+    # The Session class of botocore or aiobotocore, and not a subclass that the script may have made.
+    session_class = next(
+        kind for kind in type(session).__mro__ if kind.__module__.endswith("botocore.session")
+    )
+    outside = session_class(profile=session.instance_variables().get("profile"))
     setattr(outside, _OUTSIDE_MARK, True)
     for provider in outside.get_component("credential_provider").providers:
         if provider.METHOD == "env":
@@ -126,7 +144,7 @@ def redirect_existing_clients() -> None:
     """
     base = sys.modules["botocore.client"].BaseClient
     if not base.__subclasses__():
-        return
+        return  # botocore makes a subclass for each client, so there is no client yet.
     session = sys.modules["botocore.session"].Session()
     # type(), since isinstance() would wake every lazy proxy in the process.
     for client in [item for item in gc.get_objects() if issubclass(type(item), base)]:
@@ -134,11 +152,12 @@ def redirect_existing_clients() -> None:
         if inspect.iscoroutinefunction(client._make_api_call):
             continue  # aiobotocore's, which only its own event loop can make.
         if is_aws(meta.endpoint_url) and not _passes_through(meta.service_model, settings.current()):
-            before = SimpleNamespace(**vars(client))
+            # The script holds this object, so it is changed in place. Its old state is kept for a disconnection.
+            old_state = SimpleNamespace(**vars(client))
             name = meta.service_model.service_name
             copy_client_state(client, session.create_client(name, meta.region_name, config=meta.config))
-            # The default binds this turn's `before`, and not the loop's last.
-            setattr(client, WITHOUT_SHIM, lambda before=before: before)
+            # The default binds this turn's `old_state`, and not the loop's last.
+            setattr(client, WITHOUT_SHIM, lambda old_state=old_state: old_state)
 
 
 def copy_client_state(client: Any, other: Any) -> None:
@@ -157,12 +176,12 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
     model = session.get_service_model(service_name)
     if goes_outside(session, model, arguments):
         # This tells `_get_credentials`, which botocore calls meanwhile, to give the user's keys.
-        was = _thread.making_outside_client
+        was_making_outside_client = _thread.making_outside_client
         _thread.making_outside_client = True
         try:
             return original(session, **outside_arguments(model, arguments))
         finally:
-            _thread.making_outside_client = was
+            _thread.making_outside_client = was_making_outside_client
 
     client = original(session, **service_arguments(arguments))
     register_handlers(client)
@@ -211,8 +230,10 @@ def _get_config_variable(
 ) -> Any:
     """Return a setting, with a profile's region outranking the one that we put in the environment."""
     value = original(session, logical_name, *args, **kwargs)
-    if logical_name != "region" or "region" in session.instance_variables():
+    if logical_name != "region":
         return value
+    if "region" in session.instance_variables():
+        return value  # The script gave the session its region.
     users_variables = settings.original_variables(os.environ)
     user_set_region = users_variables.get("AWS_DEFAULT_REGION") or users_variables.get("AWS_REGION")
     if value and user_set_region:
@@ -228,7 +249,8 @@ def _retry_after_restart(attempts: int, caught_exception: Exception | None = Non
     if not lost or isinstance(caught_exception, exceptions.ReadTimeoutError):
         return None
     if settings.current().start_command is None:
-        # In a job, or with a shared service, someone else starts it again. With a pause of 1 s, tries count seconds.
+        # In a job, or with a shared service, someone else starts the service again. Try once a second until the
+        # time for that is up.
         return 1 if attempts < service.RESTART_TIMEOUT_S else None
     if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.start_if_down():
         return RETRY_PAUSE_S * attempts
@@ -243,6 +265,7 @@ def _endpoint_from_variables(model: Any) -> str | None:
     """Return the endpoint that the user named for this one service, or that the script set for all."""
     specific = "AWS_ENDPOINT_URL_" + re.sub(r"\W", "_", model.service_id).upper()
     general = os.environ.get("AWS_ENDPOINT_URL")
+    # The general variable does not count while it holds the address that trainshed put there.
     return os.environ.get(specific) or (None if general == settings.current().endpoint else general)
 
 

@@ -5,6 +5,10 @@ already, and the endpoint ends with the program. The SDK keeps its own record of
 runs it under a unique name.
 
 ModelBuilder is the SDK's class that packs a model and deploys it. Its mode LOCAL_CONTAINER is served here too.
+A `mode` below is the SDK's object for that mode.
+
+hook.py calls the `patch_` functions when the SDK's modules are imported. `wrap` passes a replacement the SDK's own
+method as its first argument, which is named `_` where it is never called.
 """
 
 from __future__ import annotations
@@ -24,7 +28,7 @@ from ..waiting.endpoints import CHANGING, EndpointSleeper
 from ..waiting.sleepers import MAX_POLL_S
 from .api_requests import ROLE, model_container, unique_name
 
-# ModelBuilder has a method for each of these model servers, which posts to its container.
+# The methods with which ModelBuilder's mode sends a request to its container, one for each model server.
 _BUILDERS_INVOKERS = (
     "_invoke_torch_serve",
     "_invoke_multi_model_server_serving",
@@ -80,6 +84,7 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
     _delete(endpoint.name)  # An earlier one of this name.
     session = endpoint.local_session.boto_session
     sagemaker = session.client("sagemaker")
+    # This makes the CreateModel request tell the service that it comes from local mode.
     sagemaker.meta.events.register("before-parameter-build.sagemaker.CreateModel", options.mark_local_mode)
     name = unique_name(endpoint.name)
     _served[endpoint.name] = _Served(name, sagemaker, session.client("sagemaker-runtime"), os.getpid())
@@ -97,7 +102,7 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
     endpoint.create_time = datetime.datetime.now()
     sleeper = EndpointSleeper(name)
     while True:
-        sleeper.sleep(MAX_POLL_S)
+        sleeper.sleep(MAX_POLL_S)  # It ends early once the endpoint is in service or has failed.
         described = sagemaker.describe_endpoint(EndpointName=name)
         if described["EndpointStatus"] not in CHANGING:
             break
@@ -107,6 +112,7 @@ def _serve(_: Callable[..., Any], endpoint: Any) -> None:
 
 
 def _delete(known_name: str) -> None:
+    """Delete what the service has for the endpoint that the script knows by this name, if anything."""
     served = _served.pop(known_name, None)
     if served is None:
         return
@@ -149,6 +155,7 @@ def _create_server(_: Callable[..., Any], mode: Any, *args: Any, **kwargs: Any) 
 
 
 def _init_builders_endpoint(original: Callable[..., Any], endpoint: Any, *args: Any, **kwargs: Any) -> None:
+    """Make the endpoint, and note its name on its mode, as `trainshed_endpoint`."""
     original(endpoint, *args, **kwargs)
     if endpoint.local_container_mode_obj is not None:
         endpoint.local_container_mode_obj.trainshed_endpoint = endpoint.endpoint_name

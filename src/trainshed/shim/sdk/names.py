@@ -1,4 +1,8 @@
-"""Finds free names for jobs that the SDK names after the time, since here several can start at one time."""
+"""Keeps apart the names of jobs that the SDK names after the clock.
+
+Jobs are so quick here that two can start within one second or minute, and would get the same name. hook.py calls
+the `patch_` functions when the SDK's modules are imported.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +52,6 @@ def _set_free_tuning_name(original: Callable[..., None], tuner: Any, job_name: s
     # The name keeps its form, BASE-251231-2359, from which the SDK's `attach` recovers the base.
     base = tuner._current_job_name[:-_MINUTE_LENGTH]
     minute = tuner._current_job_name[-_MINUTE_LENGTH:]
-    while service.describe(TUNING, base + minute, wait_s=0):
+    while service.describe(TUNING, base + minute, wait_s=0):  # It gives None for a name that is free.
         minute = (datetime.strptime(minute, _MINUTE_FORMAT) + timedelta(minutes=1)).strftime(_MINUTE_FORMAT)
     tuner._current_job_name = base + minute

@@ -11,7 +11,7 @@ from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.environments.runtime import Runtime
 from trainshed.model.plans.plan import Environment, EnvironmentRequest
 
-_MAX_NAMED = 20
+_MAX_NAMED = 20  # The most packages that `added_packages` names.
 
 
 def with_requirements(environment: Environment, request: EnvironmentRequest, runtime: Runtime) -> Environment:
@@ -20,12 +20,12 @@ def with_requirements(environment: Environment, request: EnvironmentRequest, run
         return environment
     before = differences(request, runtime.base.version, runtime.base.versions)
     after = differences(request, runtime.base.version, runtime.versions)
-    about_added = tuple(f"{name} is " for name in runtime.added)
-    # The earlier sentences that are still true: those that `after` does not replace, and about no added package.
+    openings_about_added = tuple(f"{name} is " for name in runtime.added)
+    # `after` replaces `before`. The environment's other sentences stay, except those about a package of the layer.
     others = [
         sentence
         for sentence in environment.differences
-        if sentence not in (*before, *after) and not sentence.startswith(about_added)
+        if sentence not in (*before, *after) and not sentence.startswith(openings_about_added)
     ]
     return replace(environment, differences=(*after, *others))
 

@@ -55,7 +55,8 @@ class ExecutionContext:
         self.name = name
         self.definition = definition
         self.options_header = options_header
-        self.execution = executions.get(name)  # For the fields that no request changes while it runs.
+        # This copy is never refreshed, so read from it only the fields that no request changes during the execution.
+        self.execution = executions.get(name)
         self.key = _key_of(self.execution.submitter)
         self.attempts: dict[str, list[StepRun]] = {}  # By step, oldest first.
         # These two have an entry for each step that has succeeded.
@@ -77,6 +78,7 @@ class ExecutionContext:
         """Store a run, with a new revision of the execution, and return it. A new run is given its number."""
 
         def write() -> StepRun:
+            # A run's number is 0 until it is first saved.
             numbered = run if run.number else replace(run, number=self._run_count + 1)
             # A run that is copied from an earlier execution, as by the cache, names that execution's job.
             own_job_id = None if run.is_copy else run.job_id
@@ -91,6 +93,7 @@ class ExecutionContext:
     async def resolve(self, value: Any, job_name: str | None = None) -> Any:
         """Return a value with its expressions evaluated. `job_name` is that of the step's own job."""
         scope = scope_of(self.execution, self.properties, job_name)
+        # `evaluate` does no I/O, so the files that JsonGet expressions name are read first.
         for expression in expressions_in(value):
             if JSON_GET in expression:
                 uri = file_uri(expression[JSON_GET], scope)
@@ -140,6 +143,7 @@ class ExecutionContext:
         await self.waiters.next_change([requests_subject(self.name), *subjects], timeout_s)
 
     def _remember(self, run: StepRun) -> None:
+        """Keep a stored run in memory, in place of an earlier state of the same run."""
         attempts = self.attempts.setdefault(run.step, [])
         if attempts and attempts[-1].number == run.number:
             attempts.pop()

@@ -24,7 +24,8 @@ class ExecutionController:
     def __init__(self, context: ExecutionContext, make_runner: Callable[[Step], StepRunner]) -> None:
         self._context = context
         self._make_runner = make_runner
-        self._taken: set[str] = set()  # The steps that have been started or queued, or must not be.
+        # The steps not to queue: those already queued or started, and those that a selective execution leaves out.
+        self._taken: set[str] = set()
         self._ready: deque[str] = deque()  # The steps that wait only for room under `max_parallel`.
         self._running: dict[str, asyncio.Task[None]] = {}
         self._ended: deque[str] = deque()  # Those in `_running` whose tasks are done.
@@ -54,16 +55,20 @@ class ExecutionController:
         """Take up the steps that were under way, and queue those that are ready."""
         context = self._context
         if context.execution.selected is not None:
-            self._taken |= context.definition.steps.keys() - set(context.execution.selected)
+            unselected = context.definition.steps.keys() - set(context.execution.selected)
+            self._taken |= unselected
         self._taken |= context.successes.keys()
         for step in context.attempts:
             if attempts := context.current_attempts(step):
                 self._taken.add(step)
-                if not attempts[-1].status.is_final or attempts[-1].retry_at is not None:
+                is_under_way = not attempts[-1].status.is_final
+                awaits_retry = attempts[-1].retry_at is not None
+                if is_under_way or awaits_retry:
                     self._launch(step)
         self._queue_steps(after=None)
 
     def _queue_steps(self, after: str | None) -> None:
+        """Queue the steps that are ready: among the dependents of the step `after`, or among all if it is None."""
         steps = next_steps(self._context.definition.graph, self._context.successes, self._taken, after)
         self._taken.update(steps)
         self._ready.extend(steps)

@@ -1,4 +1,8 @@
-"""Runs one tuning job to its end: starts its trials, follows them, and decides when it has done enough."""
+"""Runs one tuning job to its end: starts its trials, follows them, and decides when it has done enough.
+
+A tuning job ends in two steps. First its `outcome` is saved: no more trials start, and those that run are stopped.
+When the last of them has ended, the final outcome is saved with `ended_at`. controllers/base.py calls the methods.
+"""
 
 import asyncio
 import math
@@ -34,7 +38,8 @@ class TuningController(Controller[Tuning]):
         self._request = store.catalog.request(self._spec.ref)
         self._parents = resources.table.attachment(name, list[WarmStartParent])
         self._trials = resources.table.children(name, TuningTrial)
-        self._has_new_results = True  # Since the rules for completing were last tried.
+        # Whether a trial has ended since `_reason_to_complete` last looked at the results.
+        self._has_new_results = True
 
     async def resume(self) -> None:
         for trial in self._running:
@@ -44,7 +49,7 @@ class TuningController(Controller[Tuning]):
         for trial in self._running:
             self._update_trial(trial)
         outcome = self._tuning.outcome or self._decide_outcome()
-        # The latest first, so that no queued trial takes a slot that the others free.
+        # Stop the newest trials first. Otherwise a queued one would start in the slot that an older one frees.
         for trial in reversed(self._running):
             reason = outcome.reason if outcome else stopping.reason_to_stop(self._spec, trial)
             if reason and trial.status is Status.IN_PROGRESS:
@@ -108,7 +113,10 @@ class TuningController(Controller[Tuning]):
         return None
 
     def _early_outcome(self) -> TuningOutcome | None:
-        """Return how the tuning job is to end, if no more trials may start. Those that run go on."""
+        """Return how the tuning job is to end, if its key was revoked or it should give up. Otherwise None.
+
+        No more trials start then, but this outcome is saved only once those that run have ended.
+        """
         spec = self._spec
         if spec.key_id != OWNER_KEY_ID and self.store.keys.find(spec.key_id) is None:
             return TuningOutcome(
@@ -167,7 +175,7 @@ class TuningController(Controller[Tuning]):
         if (trial.status, trial.started_at) != (before.status, before.started_at):
             self._save_trial(trial)
         elif trial != before:
-            # Only its objective has advanced, which is not worth waking the tuning job's followers for.
+            # Only its objective has advanced, which is not worth waking the clients that wait on the tuning job.
             self.resources.table.save_child(self.name, trial.number, trial.job_id, trial)
             self._trials[trial.number - 1] = trial
 
@@ -175,7 +183,7 @@ class TuningController(Controller[Tuning]):
         """Save a trial that is new or has a new status, with a new revision of the tuning job."""
         with self.store.database.transaction():
             self.resources.table.save_child(self.name, trial.number, trial.job_id, trial)
-            self.resources.update(self.name)
+            self.resources.update(self.name)  # With no fields, it only makes the new revision.
         if trial.number > len(self._trials):
             self._trials.append(trial)
         else:

@@ -1,7 +1,8 @@
 """Chooses the next trial. The choice depends only on the seed and the trials so far, so it has no state.
 
 A trial's hyperparameters are a `Point`: one position from 0 to 1 in each range. Parents are the earlier tuning jobs
-whose results a warm start learns from.
+whose results a warm start learns from. They are identical if they had the same data and code. A definition is one of
+the tuning job's TrainingJobDefinitions, and has its own ranges.
 """
 
 import math
@@ -45,7 +46,7 @@ def suggest(
     if spec.parents_are_identical:
         known += [_point_of(spec, trial, parent) for parent in parents for trial in parent.trials]
     tried = {_identity(spec, point) for point in known if point}
-    # A repeat is taken only when the ranges seem to hold nothing else.
+    # If every candidate has been tried, the ranges seem to hold nothing else, and the last one is tried again.
     for candidate in _candidates(spec, trials, parents):
         if _identity(spec, candidate) not in tried:
             break
@@ -60,7 +61,8 @@ def _candidates(
     if spec.strategy.learns:
         seen = _observations(spec, trials, parents)
         ranks = [each.rank for each in seen if each.rank is not None]
-        if len(ranks) >= RANDOM_STARTS and len(set(ranks)) > 1:
+        results_differ = len(set(ranks)) > 1
+        if len(ranks) >= RANDOM_STARTS and results_differ:
             # Not at the top, since optuna takes a second to import.
             from trainshed.service.controllers.tuning.bayesian import promising_points
 
@@ -93,7 +95,7 @@ def _observations(
             rank = None
             if trial.status.is_final:
                 key = _sort_key(spec, trial)
-                # Equal results share the middle of their places.
+                # The rank goes from 0 for the best to 1 for the worst. Equal results share the middle of their places.
                 rank = (bisect_left(order, key) + bisect_right(order, key)) / (2 * len(order))
             if point := _point_of(spec, trial, parent):
                 observations.append(Observation(point, rank))
@@ -101,7 +103,7 @@ def _observations(
 
 
 def _is_informative(trial: TuningTrial) -> bool:
-    """Return whether a trial says something about its values. Losing a host, or a stop before any result, does not."""
+    """Return False for a trial that says nothing about its values: a platform fault, or a stop with no result."""
     if trial.platform_fault:
         return False
     return trial.objective is not None or trial.status is not Status.STOPPED
@@ -111,7 +113,7 @@ def _sort_key(spec: TuningSpec, trial: TuningTrial) -> tuple[float, float]:
     """Return a key that sorts full runs first, then those given up late, those given up early, and failures."""
     if trial.objective is None:
         return 0, 0  # All other keys start with a negative number.
-    steps = math.inf
+    steps = math.inf  # How far the trial got before early stopping or Hyperband gave it up.
     if trial.status is Status.STOPPED and trial.lost_at_step:
         steps = trial.lost_at_step
     return -steps, spec.loss(trial.objective)

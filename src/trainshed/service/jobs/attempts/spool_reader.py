@@ -36,7 +36,7 @@ class ReadEntry(NamedTuple):
 
     at: float
     event: events.AgentEvent
-    lines: bytes  # Of a Printed event.
+    lines: bytes  # The job's output, if the event is a Printed.
     end: int  # The spool's offset after it.
 
 
@@ -56,7 +56,10 @@ class SpoolReader:
         mask: SecretMask,
         is_ending: Callable[[], bool],
     ) -> None:
-        """Read a host's spool from its stored cursor on. Once `is_ending` is true, no log waits for disk space."""
+        """Prepare to read a host's spool from its stored cursor on.
+
+        On a full disk, the reader waits for room for the log. Once `is_ending` returns True, it drops output instead.
+        """
         self._store = store
         self._config = config
         self._ledger = ledger
@@ -74,6 +77,7 @@ class SpoolReader:
         self._metrics = MetricExtractor(job.spec.metric_rules)
         self._publisher = Publisher(store.objects, agent, job.spec)
         cursor = store.jobs.spool_cursor(job.id, self._attempt, host)
+        # A host's attempts share one log, so a new cursor notes the line at which this attempt begins.
         self._cursor = cursor or SpoolCursor(offset=0, first_line=store.logs.line_count(job.id, host))
         self._trimmed_to = 0  # The spool's disk space has been freed up to this offset.
 
@@ -88,7 +92,7 @@ class SpoolReader:
             entry._replace(event=self._masked(entry.event), lines=self._mask.lines(entry.lines))
             for entry in batch
         ]
-        points = [point for entry in batch for point in await self._points(entry)]
+        points = [point for entry in batch for point in await self._metric_points(entry)]
         notices = self._metrics.take_notices()
         await self._receive_checkpoints(batch)
         published = [entry.event for entry in batch if isinstance(entry.event, events.Published)]
@@ -116,9 +120,9 @@ class SpoolReader:
             self._agent.trim(self._cursor.offset)
             self._trimmed_to = self._cursor.offset
 
-    async def _points(self, entry: ReadEntry) -> list[MetricPoint]:
+    async def _metric_points(self, entry: ReadEntry) -> list[MetricPoint]:
         match entry.event:
-            case events.Printed(ours=False):
+            case events.Printed(ours=False):  # The job's own output, and not a remark of trainshed's.
                 return await self._metrics.extract(entry.at, entry.lines)
             case events.Sampled(values):
                 return [MetricPoint(f"{OURS}{name}", entry.at, value) for name, value in values.items()]
@@ -132,6 +136,7 @@ class SpoolReader:
     def _commit(
         self, batch: list[ReadEntry], points: list[MetricPoint], notices: list[str], *, is_first_try: bool
     ) -> None:
+        """Apply a batch and move the cursor, in one transaction. `_append_to_log` explains `is_first_try`."""
         cursor = self._cursor._replace(offset=batch[-1].end)
         with self._ledger.updating(self._job_id) as update:
             for entry in batch:
@@ -144,7 +149,7 @@ class SpoolReader:
 
     def _apply_entry(self, update: JobUpdate, entry: ReadEntry, *, is_first_try: bool) -> None:
         objects = self._store.objects
-        report: events.HostEvent | None = None
+        report: events.HostEvent | None = None  # What the job's record is to be told, if anything.
         match entry.event:
             case events.Printed():
                 report = self._append_to_log(entry, is_first_try=is_first_try)

@@ -1,5 +1,8 @@
 """Places hosts on a Ray cluster. A job stays queued until Ray has reserved its nodes, as a placement group.
 
+A placement group is Ray's reservation of resources. Each attempt gets one, with a bundle of resources for each host.
+The public methods are those of `Placement`, and placement/api.py says what each must do.
+
 `decide` only notes which groups the queued jobs want. A background task asks Ray for those, removes the others,
 and has the scheduler call `decide` again, which then starts the jobs whose groups are ready.
 """
@@ -52,13 +55,13 @@ _RAY_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would send our working folder, /, to the nodes.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is ours.
 }
-_RECONNECT_S = 2
-_FIRST_POLL_S = 0.01
+_RECONNECT_S = 2  # The pause after a poll that failed.
+_FIRST_POLL_S = 0.01  # The shortest pause between polls.
 _PENDING_POLL_S = 0.5  # The longest pause between polls while a job waits.
-_IDLE_POLL_S = 5
-_SILENT_WAIT_S = 1  # A group that is ready by then was never waited for.
-_STALLED_S = 10
-_CLOSING_S = 10
+_IDLE_POLL_S = 5  # The longest pause while no job waits.
+_SILENT_WAIT_S = 1  # A job is given a reason for waiting only once it has waited this long.
+_STALLED_S = 10  # A poll that takes this long is reported as a problem with the cluster.
+_CLOSING_S = 10  # How long `close` tries to remove groups.
 
 
 class RayPlacement:
@@ -86,22 +89,25 @@ class RayPlacement:
         self._service_addresses = addresses
         self._tasks = tasks
         for job in self._ledger.unfinished.values():
+            # An attempt that was started without Ray has a folder in the home.
             if job.running_attempt and attempt_folder(self._home, job.id, len(job.attempts)).exists():
                 raise TrainshedError(
                     f"The job {job.name} is running on this machine, and a service on Ray cannot adopt it.",
                     "Wait for it, or stop it.",
                 )
-        # Several homes may share a cluster.
+        # Several homes may share a cluster, so each has its own namespace, named after its owner's key.
         own_id = hashlib.sha256(owner.access_key_id.encode()).hexdigest()[:8]
         self._namespace = f"trainshed-{own_id}"
         self._client: RayClient | None = None
-        self._problem = "It is being connected to."  # Why the cluster cannot be used. Empty while it can.
+        # Why the cluster cannot be used, or "" while it can. It is shown after a sentence that names the cluster.
+        self._problem = "It is being connected to."
         self._nodes: list[dict[str, float]] = []  # Each node's resources, such as "CPU" and "GPU".
         self._wanted: dict[str, list[Bundle]] = {}  # The groups that queued jobs wait for, by name.
-        self._wanted_since: dict[str, float] = {}
+        self._wanted_since: dict[str, float] = {}  # When `decide` first saw each wanted group.
         self._ready: set[str] = set()  # The wanted groups whose nodes Ray has reserved.
-        self._polls = 0  # How many have finished.
+        self._finished_polls = 0
         self._is_closing = False
+        # An attempt has an entry from its first `attach` until its `release`.
         self._hosts_by_group: dict[str, AttemptHosts] = {}
         self._connected = asyncio.Event()  # Set once there is a `_client`.
         self._changed = asyncio.Event()  # Setting it has the cluster polled at once.
@@ -136,10 +142,13 @@ class RayPlacement:
         for demand in queue:
             job = self._ledger.unfinished[demand.job_id]
             group = self._group(job.id, len(job.attempts) + 1)
+            # A group that is already wanted keeps its bundles, even if the config has changed since.
             wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._config.current)
             if group in self._ready:
-                decisions.start[job.id] = ()  # No GPU of this machine.
-            elif now - self._wanted_since.setdefault(group, now) > _SILENT_WAIT_S:
+                decisions.start[job.id] = ()  # The GPUs of this machine that the job gets: none.
+                continue
+            wanted_since = self._wanted_since.setdefault(group, now)
+            if now - wanted_since > _SILENT_WAIT_S:
                 decisions.wait[job.id] = self._waiting_reason(wanted[group])
         if wanted != self._wanted:
             self._wanted = wanted
@@ -173,20 +182,21 @@ class RayPlacement:
         await asyncio.to_thread(remove_tree, attempt_folder(self._home, job_id, attempt))
 
     async def close(self) -> None:
-        """Remove the groups that no running job needs. They are detached, and would hold their nodes for good."""
+        """Remove the groups that no running job needs. A group outlives the service, and would go on holding nodes."""
         self._is_closing = True
         self._ready = set()
         self._changed.set()
         deadline = time.monotonic() + _CLOSING_S
         while self._client and not self._problem and time.monotonic() < deadline:
             await self._wait_for_poll(deadline)
-            if self._client.group_names() <= self._running_groups():
+            unneeded_groups = self._client.group_names() - self._running_groups()
+            if not unneeded_groups:
                 return
 
     async def _wait_for_poll(self, deadline: float) -> None:
         """Ask for a poll, and wait until one more has finished or the monotonic `deadline` has passed."""
-        polls_before = self._polls
-        while self._polls == polls_before and time.monotonic() < deadline:
+        polls_before = self._finished_polls
+        while self._finished_polls == polls_before and time.monotonic() < deadline:
             self._changed.set()
             await asyncio.sleep(_FIRST_POLL_S)
 
@@ -225,13 +235,8 @@ class RayPlacement:
             started_at = time.monotonic()
             poll = asyncio.ensure_future(self._poll())
             try:
-                while True:
-                    done, _ = await asyncio.wait([poll], timeout=_STALLED_S)
-                    if done:
-                        break
-                    self._report("It does not answer.")
-                poll.result()
-                self._report("")
+                await self._await_reporting_stalls(poll)
+                self._report(problem="")
             except Exception as error:
                 one_line = " ".join(str(error).split())[:300].rstrip(".")
                 self._report(f"{one_line or repr(error)}.")
@@ -245,6 +250,15 @@ class RayPlacement:
             if await wait_for_event(self._changed, pause_s):
                 pause_s = _FIRST_POLL_S
 
+    async def _await_reporting_stalls(self, poll: asyncio.Future[None]) -> None:
+        """Wait for a poll however long it takes, and report when it is slow. Raises what the poll raised."""
+        while True:
+            done, _ = await asyncio.wait([poll], timeout=_STALLED_S)
+            if done:
+                poll.result()
+                return
+            self._report("It does not answer.")
+
     async def _poll(self) -> None:
         """Connect if need be, bring the groups in line with the jobs, and note which are ready."""
         if self._client is None:
@@ -256,7 +270,7 @@ class RayPlacement:
         )
         self._nodes = await in_thread(self._client.nodes)
         self._ready = set() if self._is_closing else ready & self._wanted.keys()
-        self._polls += 1
+        self._finished_polls += 1
 
     def _report(self, problem: str) -> None:
         """Record how a poll went, with "" for success, and have the scheduler look at the waiting jobs again."""
@@ -268,6 +282,7 @@ class RayPlacement:
 
 
 def _connect(address: str, namespace: str) -> RayClient:
+    # Not at the top, since it imports Ray, which may not be installed.
     from trainshed.service.placement.ray.client import RayClient
 
     return RayClient(address, namespace)

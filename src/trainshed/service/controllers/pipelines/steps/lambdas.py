@@ -58,7 +58,8 @@ class LambdaWork(StepWork):
         self._config = config
 
     async def prepare(self, run: StepRun) -> StepRun:
-        name = generated_name(Kind.PROCESSING, self.context.execution.id, self.step.name, None)
+        """Return the run with its job's name and id, the event as `request` and the FunctionArn as `destination`."""
+        name = generated_name(Kind.PROCESSING, self.context.execution.id, self.step.name, prefix=None)
         return replace(
             run,
             request=await self.context.resolve(self.step.arguments),
@@ -81,12 +82,12 @@ class LambdaWork(StepWork):
         execution = self.context.execution
         body = msgspec.json.encode(self._job_request(run, function))
         asked = parse_create_request(body, options_header=None, region=execution.region, submitter=OWNER)
-        submitters = parse_options(self.context.options_header, owner=self.context.key.is_owners)
+        submitters_options = parse_options(self.context.options_header, owner=self.context.key.is_owners)
         options = Options(
             interpreter=os.path.expanduser(function.interpreter or sys.executable),
-            own_python=True,
-            caller_variables=submitters.caller_variables,
-            elsewhere=submitters.elsewhere,
+            own_python=True,  # Use that interpreter, whatever image the request names.
+            caller_variables=submitters_options.caller_variables,
+            elsewhere=submitters_options.elsewhere,
         )
         submitter = execution.submitter
         spec = replace(asked.spec, options=options, submitted_by=submitter.name, key_id=submitter.key_id)
@@ -120,10 +121,15 @@ class LambdaWork(StepWork):
             "arn": run.destination,
             "timeout_s": function.timeout_s,
         }
-        await write_object(objects, folder.child("call/call.json"), msgspec.json.encode(call), None)
-        await write_object(objects, folder.child("call/lambda_program.py"), _PROGRAM.read_bytes(), None)
+        await write_object(
+            objects, folder.child("call/call.json"), msgspec.json.encode(call), content_type=None
+        )
+        await write_object(
+            objects, folder.child("call/lambda_program.py"), _PROGRAM.read_bytes(), content_type=None
+        )
 
     def _job_request(self, run: StepRun, function: LambdaFunction) -> Document:
+        """Return the CreateProcessingJob request of the job that makes the call."""
         assert run.target is not None
         folder = self._folder(run)
         sources = {
@@ -139,6 +145,7 @@ class LambdaWork(StepWork):
             "LocalPath": f"{PROCESSING_ROOT}/result",
             "S3UploadMode": "EndOfJob",
         }
+        # A request must name an instance, though a Lambda step has none.
         cluster = {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 1}
         command = ["python3", f"{PROCESSING_ROOT}/call/lambda_program.py"]
         return {
