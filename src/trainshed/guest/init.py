@@ -11,9 +11,9 @@ The agent's side is `agent.isolation.init_process`. The two exchange `messages` 
 In a sandbox we also listen on `SOCKET_PATH`, for `shell` from `trainshed shell` and for `run` from
 startup.py.
 
-A command starts cold, in a new program, or warm, in a fork of this process if that came from a fork server
-and so has the job's packages imported. A warm command's fork returns from every function here, up to
-`warm.fork_server.main`, which runs it.
+A command starts cold, in a new program, or warm, in a fork of this process. A warm start needs this process
+to come from a fork server, which is a long-lived Python that has the job's packages imported. A warm command's
+fork returns from every function here, up to `warm.fork_server.main`, which runs it.
 """
 
 from __future__ import annotations
@@ -44,10 +44,10 @@ def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[st
     """
     try:
         os.setsid()
-        request, held = messages.receive(control)
+        request, held = messages.receive(control)  # `held` are file descriptors that we must keep open.
         layout = request["layout"]
         if layout:
-            # With `joins`, the last descriptor is the user namespace to join.
+            # `joins` says to use an existing user namespace, whose descriptor comes last, and not to make one.
             sandbox.unshare(layout, held[-1] if request["joins"] else None)
         # A pid namespace hides all other processes. Only the children of its maker are in it, and the first
         # has pid 1 there. So the child goes on, and this process just waits.
@@ -59,6 +59,7 @@ def start(control: socket.socket, preloaded: Preloaded | None = None) -> dict[st
             os._exit(0)
         # The agent needs our pid outside the namespace, which the machine's /proc still shows.
         pid = int(os.readlink("/proc/self")) if layout else os.getpid()
+        # The agent is told which overlay mounts are read-only, and gets a listening socket for each port in the layout.
         read_only, listeners = sandbox.enter(layout) if layout else ([], [])
         init = _Init(control, held, preloaded, sandboxed=bool(layout))
         messages.send(control, {"ready": pid, "read_only": read_only}, listeners)
@@ -136,6 +137,7 @@ class _Init:
             )
         self._clear()  # The only other request.
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        # macOS counts the peak in bytes, and Linux in KiB.
         peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         _reply(client, {"cleared": True, "cpu_s": used.ru_utime + used.ru_stime, "memory_bytes": peak_bytes})
         return None
@@ -147,7 +149,7 @@ class _Init:
 
         `streams` are the descriptors that become the command's stdin, stdout and stderr.
         """
-        why_cold = "No imports are kept warm."
+        why_cold = "No imports are kept warm."  # It becomes empty if the command can start warm.
         if self._preloaded and command.get("may_be_warm"):
             why_cold = self._preloaded.why_unusable(command, after_other_commands=bool(self._groups))
         if why_cold and command.get("only_warm"):
@@ -158,7 +160,7 @@ class _Init:
             pid = os.fork()
             if not pid:
                 os.close(failure_reader)
-                self._leave()
+                self._stop_serving()
                 # For a cold command, this replaces the process and does not return.
                 launch.begin(command, streams, failure_writer, warm=not why_cold)
                 return command
@@ -175,7 +177,7 @@ class _Init:
             os.close(stream)
         return None
 
-    def _leave(self) -> None:
+    def _stop_serving(self) -> None:
         """Close our sockets and pipes and reset our signal handling, in the fork that becomes a command."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -194,7 +196,7 @@ class _Init:
                 client = self._clients.pop(pid, None)
                 if client:
                     by_signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-                    code = 128 + by_signal if by_signal else os.WEXITSTATUS(status)
+                    code = 128 + by_signal if by_signal else os.WEXITSTATUS(status)  # As a shell gives it.
                     _reply(client, {"exited": code, "signal": by_signal})
 
     def _forget(self, client: socket.socket) -> None:

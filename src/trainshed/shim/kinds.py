@@ -26,7 +26,7 @@ class KindRow(NamedTuple):
     interrupt_notice: str  # What to print when Ctrl-C ends a wait, with {name} in it.
 
     # For a job, which has hosts and a log.
-    reference: str = ""  # How our own routes name the job, since jobs of two kinds may share a name.
+    reference: str = ""  # How our routes name the job, with {name} in it. Jobs of two kinds may share a name.
     cluster_path: tuple[str, ...] = ()  # The keys that lead to InstanceCount in its description.
     log_loops: tuple[str, ...] = ()  # The SDK's functions that print its log. The first found is patched.
 

@@ -16,12 +16,14 @@ MAX_NOTICE_CHARACTERS = 400
 
 
 class _Thread(threading.local):
+    """What each thread keeps for itself."""
+
     notices: list[str] | None = None  # None outside a `collecting` block.
 
 
 _thread = _Thread()
 _reported: set[str] = set()  # All that this process has reported, so that a wait need not print them again.
-_printed: set[tuple[str, str]] = set()  # Each notice from the service, after the name of its resource.
+_printed: set[tuple[str, str]] = set()  # The service's notices that were printed, as (resource, notice).
 
 
 def print_notice(message: str) -> None:
@@ -44,7 +46,7 @@ def printable(text: str) -> str:
 
 @contextlib.contextmanager
 def collecting() -> Iterator[None]:
-    """Give the jobs that are created in this block the notices that were reported in it."""
+    """Collect the notices that this thread reports in the block, for the jobs that it creates there."""
     outer = _thread.notices
     _thread.notices = []
     try:

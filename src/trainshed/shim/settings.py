@@ -71,18 +71,20 @@ def current() -> ShimSettings:
     # Read a copy. A fork server, from which warm jobs start, notes each variable that is looked up in os.environ, and
     # then serves only jobs with the same value. The settings hold each job's own key, so it would serve no other job.
     variables = dict(os.environ)
-    return ShimSettings.from_variables(
-        variables if variables.get(SETTINGS_VARIABLE) else state.first_variables
-    )
+    if variables.get(SETTINGS_VARIABLE):
+        return ShimSettings.from_variables(variables)
+    # The script has cleared its environment, so use the variables that the process started with.
+    return ShimSettings.from_variables(state.first_variables)
 
 
 def original_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Return `variables` without trainshed's changes. What the user has changed since then stays."""
-    variables = dict(variables)  # As in `current`.
+    variables = dict(variables)  # This may be os.environ, so read a copy, for the reason given in `current`.
     own = {name: value for name, value in variables.items() if not name.startswith(SAVED_PREFIX)}
     own.pop(SETTINGS_VARIABLE, None)
     own.pop(SECRET_VARIABLE, None)
     if "PYTHONPATH" in own:
+        # Remove `STARTUP_FOLDER`. Only its end is compared, since another installation of trainshed may have added it.
         startup = os.path.join("trainshed", "shim", "startup")
         entries = [entry for entry in own.pop("PYTHONPATH").split(os.pathsep) if not entry.endswith(startup)]
         if entries:
@@ -91,7 +93,7 @@ def original_variables(variables: Mapping[str, str]) -> dict[str, str]:
         settings = ShimSettings.from_variables(variables)
     except ValueError:
         return own
-    # Only the variables that still have our value get the user's back.
+    # Only the variables that still have our value get the user's back. An empty one counts as unset.
     names = [name for name, value in settings.replaced.items() if (own.get(name) or None) == value]
     if own.get("AWS_ACCESS_KEY_ID") == settings.access_key_id:
         names += KEY_VARIABLES

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 from trainshed.agent.environments.images.recipe import package_name
 from trainshed.model.record import Record
 
-_BYTECODE_SAMPLE = 200
-_COMPILED_SHARE = 0.9
+_BYTECODE_SAMPLE = 200  # The most modules that `has_bytecode` checks.
+_COMPILED_SHARE = 0.9  # The share of those that must be compiled.
 
 
 class Distribution(Record, frozen=True):
@@ -33,8 +33,9 @@ def find_distributions(folders: Iterable[str]) -> dict[str, Distribution]:
         for file_name in sorted(os.listdir(folder)):
             stem, suffix = os.path.splitext(file_name)
             metadata = Path(folder, file_name)
-            # An overlay marks a removed distribution with a device file.
+            # Linux's overlay file system leaves a device file in the place of a distribution that was removed.
             if suffix in (".dist-info", ".egg-info") and not metadata.is_char_device():
+                # The stem is like `six-1.16.0`. That of an egg-info may also be `six-1.16.0-py3.10`, or just `six`.
                 name, _, version = stem.partition("-")
                 version = version or _stated_version(metadata)
                 found.setdefault(package_name(name), Distribution(version.partition("-")[0], metadata))
@@ -47,7 +48,7 @@ def _stated_version(metadata: Path) -> str:
 
 
 def cpu_only_framework(installed: dict[str, Distribution]) -> str | None:
-    """Return the name and version of a deep-learning framework that cannot use a GPU, unless another here can."""
+    """Return a deep-learning framework's name and version, if some are installed and none of them can use a GPU."""
     uses_gpu: dict[str, bool] = {}
     if torch := installed.get("torch"):
         build = _read(torch.metadata.parent / "torch" / "version.py")
@@ -78,7 +79,7 @@ def _has_cudnn(installed: dict[str, Distribution]) -> bool:
     folders = [str(condas_libraries), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     if any(any(Path(folder).glob("libcudnn.so*")) for folder in folders if folder):
         return True
-    import ctypes.util
+    import ctypes.util  # Imported late, since few jobs need it.
 
     return ctypes.util.find_library("cudnn") is not None
 

@@ -59,7 +59,8 @@ def obtain(entry: Path, build: Callable[[Path], object], on_wait: Callable[[], N
 
 def hold(entry: Path) -> None:
     """Mark the entry as used now, and keep it from being removed until this process ends."""
-    while not (entry in _held and _is_open_at(_held[entry], entry / USE_LOCK)):
+    # A cleanup may remove the entry at any moment until we have the lock, so check afterwards and try again.
+    while not _is_held(entry):
         if entry in _held:
             os.close(_held.pop(entry))  # It was removed while we waited for the lock.
         try:
@@ -99,8 +100,11 @@ def finished(entry: Path) -> Path | None:
     return content if content.is_dir() else None
 
 
-def _is_open_at(descriptor: int, path: Path) -> bool:
+def _is_held(entry: Path) -> bool:
+    """Return whether we have locked the entry's present lock file, and not one that has been removed since."""
+    if entry not in _held:
+        return False
     try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        return os.path.samestat(os.fstat(_held[entry]), os.stat(entry / USE_LOCK))
     except FileNotFoundError:
         return False

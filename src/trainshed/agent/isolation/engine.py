@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import Gpu
 
+# The Container Device Interface (CDI) names the devices that a container can be given, in files called specs.
 _CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 _CDI_KIND = "nvidia.com/gpu"
 _CDI_NAME = re.compile(r"""\bname"?: *["']?([\w:.-]+)""")  # A spec is YAML or JSON.
 _DOCKER_GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
-_PATIENCE_S = 300
+_PATIENCE_S = 300  # How long one command of the engine may take.
+_TIMED_OUT = 124  # The exit code that we give a command that takes longer, as the `timeout` program does.
 
 
 class Engine(NamedTuple):
@@ -27,12 +29,12 @@ class Engine(NamedTuple):
     program: str
     is_podman: bool
     is_rootless: bool  # It runs as our user, and not as root.
-    limits_threads: bool = False  # Podman allows a container 2048, where the kernel lets it count them.
+    limits_threads: bool = False  # It allows a container only 2048 threads, as Podman does by default.
     is_desktop: bool = False  # Docker Desktop, whose daemon runs in a virtual machine.
 
     @property
     def has_local_namespaces(self) -> bool:
-        """Whether its user can join a container's network. Docker's belong to root, or to a virtual machine."""
+        """Whether we can join a container's network namespace. Docker's belong to root, or to a virtual machine."""
         return self.is_podman and sys.platform == "linux"
 
     @property
@@ -57,16 +59,18 @@ class Engine(NamedTuple):
         `--runtime=nvidia` is not used, since most machines lack it.
         """
         if not gpus:
-            return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+            return ["--env=NVIDIA_VISIBLE_DEVICES=void"]  # NVIDIA's word for giving no GPU and no driver.
         if self.is_desktop:  # It has NVIDIA's hook in its own virtual machine.
             return ["--gpus=all"]
         if not self.is_podman and any(map(shutil.which, _DOCKER_GPU_HOOKS)):
             if os.path.exists("/dev/dxg"):  # WSL gives a container all of the GPUs or none.
                 return ["--gpus=all"]
+            # Docker reads the value as CSV, so the quotes keep the list of GPUs in one field.
             return [f'--gpus="device={",".join(gpu.uuid for gpu in gpus)}"']
         listed = _cdi_names(cdi_folders)
         if all(gpu.uuid in listed for gpu in gpus):
             return [f"--device={_CDI_KIND}={gpu.uuid}" for gpu in gpus]
+        # `by_uuid` marks a GPU whose index is not a safe name for it.
         if all(str(gpu.index) in listed and not gpu.by_uuid for gpu in gpus):
             return [f"--device={_CDI_KIND}={gpu.index}" for gpu in gpus]
         if "all" in listed:
@@ -153,4 +157,4 @@ def _run(
             timeout=_PATIENCE_S,
         )
     except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(argv, 124, "", f"No answer came in {_PATIENCE_S} s")
+        return subprocess.CompletedProcess(argv, _TIMED_OUT, "", f"No answer came in {_PATIENCE_S} s")

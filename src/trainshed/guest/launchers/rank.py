@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib.util
 import os
 
-# Each of torch's variables, with the end of the name of Open MPI's.
+# Each of torch's variables, with what follows `OMPI_COMM_WORLD_` in the name of Open MPI's.
 _TORCH_NAMES = {
     "RANK": "RANK",
     "WORLD_SIZE": "SIZE",
@@ -20,11 +20,10 @@ _TORCH_NAMES = {
 def main(arguments: list[str]) -> int:
     if arguments[0] == "--torch":
         del arguments[0]
-        os.environ.update(
-            {ours: os.environ[f"OMPI_COMM_WORLD_{theirs}"] for ours, theirs in _TORCH_NAMES.items()}
-        )
+        for torch_name, mpi_suffix in _TORCH_NAMES.items():
+            os.environ[torch_name] = os.environ[f"OMPI_COMM_WORLD_{mpi_suffix}"]
     # `-m mpi4py` aborts the job on an exception.
     # Without it, a rank that raises would wait in MPI_Finalize for the others, which wait for it.
     if arguments[0] == "python" and importlib.util.find_spec("mpi4py"):
-        arguments[1:1] = ["-m", "mpi4py"]
+        arguments = ["python", "-m", "mpi4py", *arguments[1:]]
     os.execvp(arguments[0], arguments)

@@ -42,16 +42,18 @@ _SSH_OPTIONS = "1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:p:Q:R:S:W
 def main(arguments: list[str]) -> int:
     """Run an `ssh` command line on one of the job's hosts, or hand it to the real ssh. Return the exit code."""
     group = HostGroup.read()
+    # Go on below this block if an option is unknown (GetoptError), if there is no destination (ValueError), or if
+    # the destination is not one of the job's hosts (KeyError).
     with suppress(getopt.GetoptError, ValueError, KeyError):
-        destination, *words = getopt.getopt(arguments, _SSH_OPTIONS)[1]
+        destination, *words = _without_options(arguments)
         hosts = {}  # By name and by address.
         for name, address in group.addresses.items():
             hosts[name] = hosts[address] = name
-        host = hosts[destination.rpartition("@")[2]]
-        words = getopt.getopt(words, _SSH_OPTIONS)[1]  # Options may follow the destination too.
+        host = hosts[destination.rpartition("@")[2]]  # Such as `algo-2` or `root@algo-2`.
+        words = _without_options(words)  # Options may follow the destination too.
         return run(group, host, " ".join(words) or "exec /bin/sh", stdin=0)
-    # The destination is not one of the job's hosts, as when git clones. Look for the real ssh on PATH, leaving out
-    # the folder of this stand-in.
+    # The command is for the real ssh, as when git clones. Look for that on PATH, leaving out the folder of this
+    # stand-in, which TRAINSHED_STAND_IN names.
     others = [folder for folder in os.get_exec_path() if folder != os.environ["TRAINSHED_STAND_IN"]]
     real = shutil.which("ssh", path=":".join(others))
     if real:
@@ -92,6 +94,12 @@ def run(group: HostGroup, host: str, command: str, *, stdin: int | None) -> int:
         problem = error.strerror or str(error)
     print(f"ssh: {host}: {problem}", file=sys.stderr)
     return _FAILED
+
+
+def _without_options(arguments: list[str]) -> list[str]:
+    """Return the arguments that follow the leading options."""
+    _, rest = getopt.getopt(arguments, _SSH_OPTIONS)
+    return rest
 
 
 def _send_input(stdin: int | None, server: socket.socket) -> None:

@@ -74,11 +74,11 @@ _SHAPES: dict[str, type[_ConfusionMatrix | _RocCurve | _PrecisionRecallCurve]] =
 
 async def read_charts(store: Store, experiments: Experiments, run: TrialComponent) -> list[dict[str, Any]]:
     """Return each chart's `title` and `type`, with its `matrix`, its `points` and `score`, or a `problem`."""
-    # None asks for the first page.
-    inputs = store.associations.find(AssociationQuery(destination=run.ref), None, _MAX_CHARTS)
-    outputs = store.associations.find(AssociationQuery(source=run.ref), None, _MAX_CHARTS)
-    ends = [each.source for _, each in inputs] + [each.destination for _, each in outputs]
-    artifacts = [experiments.artifacts.get(end.name) for end in ends if end.kind is Kind.ARTIFACT]
+    inputs = store.associations.find(AssociationQuery(destination=run.ref), after=None, limit=_MAX_CHARTS)
+    outputs = store.associations.find(AssociationQuery(source=run.ref), after=None, limit=_MAX_CHARTS)
+    linked = [association.source for _page_key, association in inputs]
+    linked += [association.destination for _page_key, association in outputs]
+    artifacts = [experiments.artifacts.get(ref.name) for ref in linked if ref.kind is Kind.ARTIFACT]
     return [
         {"title": artifact.display_name, "type": artifact.type, **await _read_chart(store.objects, artifact)}
         for artifact in artifacts

@@ -18,7 +18,7 @@ from trainshed.store.metrics import OURS, fits_cloudwatch
 # The processor time that a rule may take for one piece of output, and for each line on top of that.
 _RULE_BUDGET_S = 0.5
 _LINE_BUDGET_S = 20e-6
-_FLOOD_BYTES = 16 << 10
+_FLOOD_BYTES = 16 << 10  # In a larger piece of output, automatic metrics are looked for in a thread.
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
 # The ways in which a regex may expect a number to be written.
 _NUMBER_FORMS = ("0.0", "0", "0.0e-00")
@@ -38,13 +38,14 @@ class MetricExtractor:
         for rule in map(_Rule, rules):
             if rule.name.startswith(OURS):
                 self._notice(rule.name, "is not recorded", f": names that start with {OURS} are reserved")
-            elif rule.pattern.compiled.groups:
+            elif rule.pattern.compiled.groups:  # A regex without a group can capture no value.
                 self._rules.append(rule)
 
     async def extract(self, at: float, lines: bytes) -> list[MetricPoint]:
         """Return, for each rule and line, the first group of the first match, if it is a number.
 
-        A rule that is dropped gives one last NaN, since the value before that is not the job's result.
+        A rule whose regex takes too long is dropped. It gives one last NaN, so that its last value so far is not taken
+        for the job's result.
         """
         if self._automatic:
             # Our own patterns are quick, but a flood has many lines.
@@ -58,7 +59,7 @@ class MetricExtractor:
         rules = [rule for rule in self._rules if rule.required in text]
         split = text.split("\n") if rules else []
         points: list[MetricPoint] = []
-        time_slice = TimeSlice()
+        time_slice = TimeSlice()  # Lets other tasks of the event loop run every few milliseconds.
         for rule in rules:
             try:
                 points += await self._points(rule, at, split, time_slice)

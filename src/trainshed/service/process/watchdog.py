@@ -1,6 +1,7 @@
 """Tells a service that has stopped answering from one that is only slow.
 
-The service's event loop sends a heartbeat down a pipe, and the keeper looks for it once a second.
+The service's event loop sends a heartbeat down a pipe. The keeper, which is the process that started the service,
+looks for it once a second.
 
 At each look that finds no heartbeat, `ProcessMonitor` says what the service is doing, and `Silence` counts that
 look and says when the service should be replaced.
@@ -30,7 +31,7 @@ class Activity(enum.Enum):
 # How many looks without a heartbeat may find the service in each state. Looks are counted, and not
 # seconds, so that the time for which the whole machine stood still is not held against the service.
 _SERVING_LIMITS = {Activity.STOPPED: 5, Activity.IDLE: 60, Activity.WORKING: 600}
-# A start has no heartbeat, and a migration takes as long as it takes.
+# A service that is still starting sends no heartbeat, and its database migration may take any time.
 _STARTING_LIMITS = {Activity.STOPPED: 5}
 
 

@@ -26,10 +26,12 @@ from trainshed.service.results.results import Results
 from trainshed.store.store import Store
 
 _MAX_PACKAGES = 10  # The most packages that are looked at for one file.
-_MAX_JOBS = 100  # Whose inputs are followed, in one tree.
+_MAX_JOBS = 100  # The most jobs in one tree whose inputs are followed.
 _URI_SCHEMES = ("s3://", "file:///")
 # The inputs in which the SDKs hand their code to a job.
 _CODE_CHANNELS = ("code", "entrypoint", "sm_drivers")
+# These start the hyperparameters that the SDKs and a tuning job add to the user's own.
+_ADDED_HYPERPARAMETER_PREFIXES = ("sagemaker_", "_tuning_")
 
 
 class Origins:
@@ -77,7 +79,10 @@ class Origins:
         return tuple(sources)
 
     async def _registered(self, location: Location) -> Source | None:
-        """Return the stored origin of a package's copy, or of an original that is still as it was registered."""
+        """Return the stored origin of a package's copy, or of an original that is still as it was registered.
+
+        A package keeps its own copy of each file that is registered with it. The original is the user's file.
+        """
         key_or_path = location.key if isinstance(location, S3Location) else location.path
         for package in self._packages.table.mentioning(key_or_path, _MAX_PACKAGES):
             for file in package.files:
@@ -87,6 +92,7 @@ class Origins:
         return None
 
     async def _has_content_of(self, location: Location, file: KeptFile) -> bool:
+        """Return whether the location is known to hold the bytes that were registered as this file."""
         if location == file.copy:
             return True
         return location == file.original.location and not await self._copies.has_changed(file)
@@ -114,6 +120,7 @@ class _TreeBuilder:
     async def _source(
         self, role: SourceRole, location: Location, read_at: float, *, name: str = "", version: str = ""
     ) -> Source:
+        """Return the tree's node for a file, with the jobs that had written it when it was read at `read_at`."""
         writers = await self._writers.at(location, read_at)
         if not writers and role == "model":
             writers = self._writers.of_same_bytes(location, read_at)
@@ -121,6 +128,7 @@ class _TreeBuilder:
         return Source(role=role, name=name, uri=str(location), read_at=read_at, version=version, jobs=jobs)
 
     async def _describe(self, job: Job) -> SourceJob:
+        """Return the tree's node for a job. What the job read is listed only where the job first appears."""
         sources: list[Source] = []
         if job.id not in self._followed and len(self._followed) < _MAX_JOBS:
             self._followed.add(job.id)
@@ -133,7 +141,7 @@ class _TreeBuilder:
             hyperparameters={
                 name: str(decode_hyperparameter(value))
                 for name, value in job.spec.hyperparameters.items()
-                if not name.startswith(("sagemaker_", "_tuning_"))
+                if not name.startswith(_ADDED_HYPERPARAMETER_PREFIXES)
             },
             submitted_by=job.spec.submitted_by,
             ended_at=job.ended_at or job.modified_at,
@@ -143,7 +151,7 @@ class _TreeBuilder:
     async def _read_by(self, job: Job) -> list[Source]:
         """Return a job's code, its inputs, and the model of a transform job."""
         spec = job.spec
-        staged = job.staged
+        staged = job.staged  # The agent's report of the files that the job was given, with their versions.
         read_at = job.attempts[-1].started_at if job.attempts else job.created_at
         sources = []
         program, code = script_settings(spec.hyperparameters, spec.variables) or ("", None)

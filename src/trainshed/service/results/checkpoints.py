@@ -1,8 +1,16 @@
 """Takes generations of checkpoints from agents, and exports them to their jobs' checkpoint locations.
 
-A generation is one whole state of a host's checkpoint folder. It first waits in a queue on the disk. An export
-changes many objects, one after another. So no job restores from a location while one of its generations still
-waits, and none can see half of one.
+A generation is one whole state of a host's checkpoint folder. It takes these steps:
+
+1. The agent reports it. On this machine it is a folder of the agent's. From another machine it is uploaded to S3.
+2. `receive` moves it into the location's queue, which is a folder in the home.
+3. The location's `_Exporter` writes the queued files to the location, and then removes them from the queue.
+
+Beside each queue are its entries: the times, modes, links and folders that go with the objects at the location. A job
+restores its checkpoints from those entries, which `describe` returns.
+
+An export changes many objects, one after another. So `describe` gives no entries while a generation of the location
+still waits, and no job can see half of one.
 """
 
 import asyncio
@@ -56,7 +64,10 @@ class CheckpointExports:
             self._exporter(location).wake()
 
     async def receive(self, job: Job, agent: AgentConnection, events: Iterable[object]) -> None:
-        """Store the generations among these events, before the spool's cursor passes them."""
+        """Store the generations among an agent's events.
+
+        Call this before the events are recorded as read, so that a crash in between loses no generation.
+        """
         for event in events:
             if isinstance(event, CheckpointTaken) and job.spec.checkpoints:
                 exporter = self._exporter(job.spec.checkpoints.location)
@@ -77,7 +88,7 @@ class CheckpointExports:
                 break
         problem = exporter.problem
         try:
-            find_place(self._objects, exporter.location)
+            find_place(self._objects, exporter.location)  # Only to check that the bucket still exists.
         except NotFound:
             problem = f"Checkpoints were not stored: the bucket of {exporter.location} was gone."
         # A node that was lost may have uploaded a part of a generation.
@@ -87,7 +98,7 @@ class CheckpointExports:
         return problem
 
     async def describe(self, job: Job) -> dict[str, Any]:
-        """Return the `entries` to restore from, for an agent or for `get`.
+        """Return the `entries` to restore from, for an agent or for `trainshed get`.
 
         While an export is under way, the answer has its `problem` instead, and the caller asks again.
         """
@@ -97,16 +108,18 @@ class CheckpointExports:
             raise NotFound(takeover, "To fetch them as they are now, name that job, or copy them from there.")
         exporter = self._exporter(job.spec.checkpoints.location)
         exporter.wake()
-        if not await exporter.is_done_within(min(_LONG_POLL_S, self._config.current.store_timeout_s + 0.1)):
+        wait_s = min(_LONG_POLL_S, self._config.current.store_timeout_s + 0.1)
+        if not await exporter.is_done_within(wait_s):
             return {"problem": exporter.problem}
-        async with exporter.recording:
+        async with exporter.entries_lock:
             if exporter.problem:  # An export has failed halfway while we waited.
                 return {"problem": exporter.problem}
-            shown = await find_place(self._objects, exporter.location).listing()
+            listed = await find_place(self._objects, exporter.location).listing()
 
             def reconcile() -> Any:
+                """Update the entries with what users have changed at the location, and return them."""
                 recorded = exporter.queue.read_entries()
-                entries = entries_to_restore(recorded, shown)
+                entries = entries_to_restore(recorded, listed)
                 if entries != recorded:
                     exporter.queue.write_entries(entries)
                 return msgspec.to_builtins(entries)
@@ -126,6 +139,7 @@ class CheckpointExports:
     async def _receive_upload(
         self, exporter: "_Exporter", name: str, uploads: S3Location, writer: Writer
     ) -> None:
+        """Queue a generation that a host on another machine has uploaded, and delete the upload."""
         draft = self._root / "uploads" / name
         if await gather_upload(self._objects, uploads, draft):
             await exporter.add(draft, writer)
@@ -135,9 +149,10 @@ class CheckpointExports:
     async def _delete_uploads(self, uploads: S3Location) -> None:
         place = find_place(self._objects, uploads)
         # Reverse order deletes the manifest first. After a crash, the rest is then not taken for a generation again.
-        await place.delete(sorted((shown.name for shown in await place.listing()), reverse=True))
+        await place.delete(sorted((listed.name for listed in await place.listing()), reverse=True))
 
     def _exporter(self, location: Location) -> "_Exporter":
+        """Return the location's one exporter, which is made if there is none now."""
         queue = CheckpointQueue(self._root, location)
         return self._exporters.setdefault(queue.folder, _Exporter(queue, self._objects, self._tasks))
 
@@ -152,7 +167,7 @@ class _Exporter:
         self._tasks = tasks
         self.problem = ""  # Why the last try failed. Empty after a success.
         # Held by whoever may write the queue's entries, which record what the location has.
-        self.recording = asyncio.Lock()
+        self.entries_lock = asyncio.Lock()
         self._queueing = asyncio.Lock()  # Held while generations are added, chosen for an export or removed.
         self._under_way: list[Path] = []  # The generations that are being exported.
         self._failing_since: float | None = None
@@ -165,9 +180,11 @@ class _Exporter:
         return 0 if self._failing_since is None else time.monotonic() - self._failing_since
 
     async def add(self, generation: Path, writer: Writer) -> None:
+        """Move a generation's folder into the queue, and start its export. `writer` is the job that made it."""
+
         def add_and_prune() -> None:
             self.queue.add(generation, writer)
-            # While the place is slow or down, only the newest version of each file need wait for it.
+            # Generations pile up while the location is slow or down. Keep only the newest version of each file.
             waiting = [each for each in self.queue.generations() if each not in self._under_way]
             if len(waiting) > 1:
                 self.queue.prune(waiting)
@@ -201,12 +218,14 @@ class _Exporter:
         self._done.set()
 
     async def _export(self) -> None:
+        """Export all generations that wait now, together, and then remove them from the queue."""
         async with self._queueing:
             generations = self.queue.generations()
             self._under_way = generations
         try:
-            async with self.recording:
+            async with self.entries_lock:
                 try:
+                    # A place writes to one kind of location: our own bucket, a linked bucket or a local folder.
                     place = find_place(self._objects, self.location, self.queue.read_writer().kms_key_id)
                 except NotFound:
                     _log.warning("The bucket of %s was deleted, and its checkpoints with it.", self.location)

@@ -61,6 +61,7 @@ class LoadedModels:
                 del self._users[target]
 
     async def _wait_for_load(self, target: str, wait_s: float) -> None:
+        """Start or join a model's load. Raises ModelNotReady after `wait_s`, while the load goes on."""
         if target not in self._loads:
             self._loads[target] = asyncio.create_task(self._load(target))
             self._loads[target].add_done_callback(lambda _: self._loads.pop(target))

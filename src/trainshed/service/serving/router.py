@@ -1,4 +1,14 @@
-"""Chooses the variant and the replica for each of an endpoint's requests. All that it needs is in memory."""
+"""Chooses the variant and the replica for each of an endpoint's requests. All that it needs is in memory.
+
+For each request, `proxy.py` takes these steps:
+
+1. It calls `choose_variant` and `require_room`, and enters `counting_request`.
+2. It calls `pick` for a replica, and `wait_for_replica` while there is none.
+3. It sends the request inside `using`.
+
+A deployment is what an endpoint runs for one config, and its generation is its number. During an update, replicas of
+two deployments run, and only those of the live one get new requests.
+"""
 
 import asyncio
 import random
@@ -61,6 +71,7 @@ class Router:
         self._changed = asyncio.Event()
 
     def load(self) -> Load:
+        """Return what is ready and in use, from which the controller decides which replicas to start and stop."""
         now = time.time()
         return Load(
             ready=self._ready,
@@ -134,7 +145,7 @@ class Router:
         crash_message = crash_loop_message(own, count=1)  # None if a replica is ready, or none has crashed.
         is_late = time.monotonic() >= deadline
         if not any(replica.is_active for replica in own):
-            self._wake_controller()  # The variant may be asleep.
+            self._wake_controller()  # The variant may have been scaled to zero while it was idle.
         # One crash of each replica may be an accident, after which the next one is worth the wait.
         pause = backoff(own)
         is_crash_loop = pause is not None and pause.crashes > max(variant.count, 1)
@@ -157,11 +168,13 @@ class Router:
             yield
         finally:
             client.in_flight -= 1
+            # The controller may be waiting for this request to end, or may have a hung replica to replace.
             is_drained = not client.in_flight and client.record.number not in self._ready
             if is_drained or client.record.is_retired or client.is_hung:
                 self._wake_controller()
 
     def _connect(self, replica: Replica, job: Job) -> None:
+        """Add a client for a replica that has become ready, with the model that its deployment gives it."""
         for deployment in self.endpoint.deployments:
             variant = deployment.variant(replica.variant)
             if variant and deployment.generation == replica.generation:

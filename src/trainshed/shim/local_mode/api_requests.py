@@ -1,4 +1,8 @@
-"""Adapts local mode's requests to what the API takes: valid names, absolute paths, and variables that are text."""
+"""Adapts local mode's requests to what the API takes: valid names, absolute paths, and variables that are text.
+
+The SDKs' local mode checks less than the API does. `jobs.py`, `endpoints.py` and `pipelines.py` use these functions
+when they send its work to the service.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,8 @@ from typing import Any
 from ..clients import options
 
 ROLE = "arn:aws:iam::123456789012:role/SageMakerRole"  # Local mode takes any text as a role, so this replaces it.
-CODE_FOLDER = (
-    "sagemaker_submit_directory"  # The hyperparameter, or in capitals the variable, that names the code.
-)
+# The hyperparameter, or in capitals the variable, that names the code.
+CODE_FOLDER = "sagemaker_submit_directory"
 _MAX_NAME_LENGTH = 63
 _MARKED_OPERATIONS = (
     "CreateTrainingJob",
@@ -26,7 +29,7 @@ _MARKED_OPERATIONS = (
 
 @functools.lru_cache(maxsize=8)
 def sagemaker_client(boto_session: Any) -> Any:
-    """Return a client of the service, whose jobs are marked as local mode's."""
+    """Return a client of the service, whose jobs are marked so that the service treats them as local mode would."""
     client = boto_session.client("sagemaker")
     for operation in _MARKED_OPERATIONS:
         client.meta.events.register(f"before-parameter-build.sagemaker.{operation}", options.mark_local_mode)
@@ -57,7 +60,10 @@ def absolute_uri(uri: str) -> str:
 
 
 def with_absolute_uris(value: Any) -> Any:
-    """Return a part of a request with each file:// URI made absolute, also one in JSON's quotes."""
+    """Return a part of a request with each file:// URI made absolute.
+
+    That includes a URI in quotes, since the SDKs encode hyperparameters as JSON.
+    """
     if isinstance(value, dict):
         return {name: with_absolute_uris(member) for name, member in value.items()}
     if isinstance(value, list):
@@ -70,7 +76,7 @@ def with_absolute_uris(value: Any) -> Any:
 
 
 def model_container(local: dict[str, Any]) -> dict[str, Any]:
-    """Return local mode's container as the API takes it: with absolute paths, and only text in its variables."""
+    """Return local mode's container as the API takes it: with absolute paths, text variables and no empty field."""
     variables = as_text(local.get("Environment"))
     if CODE_FOLDER.upper() in variables:
         variables[CODE_FOLDER.upper()] = absolute_uri(variables[CODE_FOLDER.upper()])

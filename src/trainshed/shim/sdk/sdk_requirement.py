@@ -11,7 +11,9 @@ import re
 import sys
 from types import ModuleType
 
+# pip's arguments in that command. The group is the path of the requirements file.
 _COMMAND = r"install -r (\S*/sagemaker_remote_function_workspace/sagemaker_requirements_\w+\.txt) -U"
+# The whole text of that file, such as `sagemaker>=2.200.0,<3.0.0`.
 _REQUIREMENT = r"sagemaker>=([\d.]+),<([\d.]+)\n"
 
 
@@ -21,9 +23,12 @@ def skip_if_met(_pip: ModuleType) -> None:
     `hook.py` calls this in any process that imports pip.
     """
     command = re.fullmatch(_COMMAND, " ".join(sys.argv[1:]))
-    if not command or not os.path.isfile(command[1]):
+    if not command:
         return
-    with open(command[1], encoding="utf-8", errors="replace") as file:
+    requirements_path = command[1]
+    if not os.path.isfile(requirements_path):
+        return
+    with open(requirements_path, encoding="utf-8", errors="replace") as file:
         wanted = re.fullmatch(_REQUIREMENT, file.read())
     version = _installed_version()
     if wanted and version and _numbers(wanted[1]) <= _numbers(version) < _numbers(wanted[2]):

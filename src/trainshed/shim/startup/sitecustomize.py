@@ -17,23 +17,25 @@ def _load(package, module):  # type: ignore[no-untyped-def]
 
     It gets that other name because this interpreter may have no trainshed, or a different one.
     """
-    alias = type(sys)("_trainshed_" + package)
+    alias = type(sys)("_trainshed_" + package)  # `type(sys)` is `types.ModuleType`, without an import.
     alias.__path__ = [os.path.join(os.path.dirname(os.path.dirname(_here)), package)]
     sys.modules.setdefault(alias.__name__, alias)
     return getattr(__import__(alias.__name__ + "." + module), module)
 
 
-if sys.hexversion >= 0x03070000:
+if sys.hexversion >= 0x03070000:  # Python 3.7 or later.
     if os.environ.get("TRAINSHED_JOB"):
         _load("guest", "startup").begin()  # type: ignore[no-untyped-call]
     if os.environ.get("TRAINSHED_SHIM"):
         _load("shim", "hook").install()  # type: ignore[no-untyped-call]
 
+# Run the user's sitecustomize, if there is one. This module must leave `sys.modules` first, or the import would just
+# return it. It goes back if none has taken its place, since Python looks it up there when this file ends.
 _self = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
 except ImportError as _error:
     if getattr(_error, "name", "sitecustomize") != "sitecustomize":
-        raise
+        raise  # The user has one, and an import inside it has failed.
 finally:
     sys.modules.setdefault("sitecustomize", _self)

@@ -39,6 +39,8 @@ class ExecutionSleeper(Sleeper):
         self._final_status: str | None = None
 
     def sleep(self, seconds: float) -> None:
+        # The sleep that learns of the end just returns, so that the loop describes the execution once more. A loop
+        # that sleeps again after that has not accepted the end.
         if self._final_status == "stopped" and self._raise_if_stopped:
             raise ExecutionStopped
         if self._final_status:
@@ -49,7 +51,8 @@ class ExecutionSleeper(Sleeper):
             left_s = max(0, until - time.monotonic())
             execution = details(self._arn, wait_s=min(left_s, MAX_POLL_S))
             if execution is None:
-                time.sleep(min(left_s, 1))  # The loop's own next call starts the service, or reports it.
+                # The service does not answer. The loop's next Describe starts it, or raises the error.
+                time.sleep(min(left_s, 1))
                 return
             if execution["ended_at"]:
                 self._final_status = execution["status"]
@@ -110,6 +113,7 @@ def print_ending(execution: Any) -> None:
 def _resource_wait(
     module: ModuleType, original: Callable[..., Any], resource: Any, *args: Any, **kwargs: Any
 ) -> Any:
+    """Run `PipelineExecution.wait_for_status`, and raise the SDK's own error if the execution is stopped."""
     arn = resource.pipeline_execution_arn
     try:
         with _explaining(arn), sleeping_with(ExecutionSleeper(arn, raise_if_stopped=True)):

@@ -17,10 +17,11 @@ from ..kinds import KindRow
 from ..notices import print_new_notices, print_notice
 from .clock import Sleeper
 
-# A chatty job is read in batches, not line by line.
+# The least time between two requests to the service, with and without logs. So a chatty job is read in batches,
+# and not line by line.
 MIN_LOG_PAUSE_S = 0.1
 MIN_POLL_PAUSE_S = 0.05
-MAX_POLL_S = 30
+MAX_POLL_S = 30  # The longest that one request asks the service to wait for news.
 # A turn is one sleep of the SDK's loop. A loop that takes more than this many after its job has ended must be
 # waiting for something else, so its sleeps are no longer cut short.
 MAX_TURNS_AFTER_END = 5
@@ -48,8 +49,10 @@ class JobSleeper(Sleeper):
             until = min(until, self._deadline)
         self._turns += 1
         _flush_output()
-        if self._turns_after_end >= MAX_TURNS_AFTER_END or not self._poll(until):
-            sleep_until(until)
+        may_cut_short = self._turns_after_end < MAX_TURNS_AFTER_END
+        if may_cut_short and self._poll(until):
+            return
+        sleep_until(until)
 
     def _poll(self, until: float) -> bool:
         """Block until there is news or the time is up. Return False if a plain sleep must do instead."""
@@ -92,6 +95,7 @@ class ResourceSleeper(Sleeper):
         description = service.describe(self._kind, self._name, wait_s)
         if description is None:
             return False
+        # The field "Trainshed" is the service's addition to AWS's Describe response.
         print_new_notices(self._name, description["Trainshed"]["notices"])
         return self._kind.has_ended(description)
 

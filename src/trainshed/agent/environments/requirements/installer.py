@@ -28,7 +28,8 @@ from trainshed.model.record import Record
 from trainshed.system.files import remove_tree
 
 _DISK_FULL = "the disk is full"
-# What pip's log says when it gives up, the most telling first.
+# What pip's log says when it gives up, the most telling first. Each pattern comes with the reason to give the user,
+# which `str.format` fills with the pattern's groups.
 _FAILURES = (
     (r"No space left on device", _DISK_FULL),
     (r"Invalid requirement: ('.*?'|\".*?\")", "{} is not a valid requirement"),
@@ -69,9 +70,9 @@ class Installation(Record, frozen=True, kw_only=True):
     cache: Path
     key_id: str  # The access key that submitted the job. Each has its own downloads.
     workspace: Path  # A folder of this job that the installer may write to.
-    run: SetupRunner
-    run_offline: SetupRunner | None  # For a job with network isolation.
-    say: Callable[[str], None]
+    run: SetupRunner  # Runs uv or pip, isolated like the job but with the network, and returns the exit code.
+    run_offline: SetupRunner | None  # The same without the network. Only a job with network isolation has it.
+    say: Callable[[str], None]  # Tells the user how the install is going.
 
 
 def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
@@ -85,7 +86,7 @@ def install(job: Installation, new_target: Callable[[], LayerTarget]) -> None:
         installer.install_only_with_uv(new_target(), arguments)
         return
     # uv is much quicker, so it is tried first wherever it would install just what pip would.
-    needs_pip = job.settings.only_for_pip or job.requirements.builds_local_source
+    needs_pip = bool(job.settings.only_for_pip) or job.requirements.builds_local_source
     if job.uv_sees_base and not needs_pip:
         if installer.try_uv(new_target(), arguments):
             return
@@ -101,26 +102,32 @@ class _Installer:
         self._settings = job.settings
         if not job.requirements.names_index:
             self._settings = without_unreachable_indexes(job.settings, job.cache)
-        # pip takes the newest version on any index, which may be a stranger's package of the same name.
+        # Where the first index that has a package must supply it, only uv will do. pip takes the newest version on
+        # any index, which may be a stranger's package of the same name.
         self.needs_uv = self._settings.first_index_wins
-        # A package's build script can write here, and private packages are kept here.
+        # Each access key has its own download cache, since a cache may hold private packages, and a package's build
+        # script can write to it.
         self._downloads = job.cache / "layer-downloads" / digest(job.key_id)
-        hold(self._downloads)
+        hold(self._downloads)  # So that no cleanup removes it while this process runs.
 
     def install_isolated(self, target: LayerTarget, run_offline: SetupRunner) -> None:
         """Install for a job with network isolation: first the wheels, and then, offline, what must be built.
 
-        So no code of the job or of its packages ever runs with the network.
+        A build runs the package's own code, and installing a wheel runs none. So no code of the job or of its packages
+        ever runs with the network.
         """
         job = self._job
         wanted = job.requirements
-        for line in wanted.sources:
+        for line in wanted.sources:  # The lines that name code to build, such as a folder or a repository.
             if "://" in line.replace("file://", ""):  # It has a URL that leads off this machine.
                 raise AttemptFailed(
                     f"A job with network isolation cannot fetch and build {_without_passwords(line)}.",
                     _SUPPLY_A_WHEEL,
                     EndingKind.INSTALL_FAILED,
                 )
+
+        # Install all other lines as wheels. Those that came from a constraints file start with `CONSTRAINT`, and go
+        # back into such a file.
         lines = [line for line in wanted.lines if line not in wanted.sources]
         constraints = [line.removeprefix(CONSTRAINT) for line in lines if line.startswith(CONSTRAINT)]
         wheels = [line for line in lines if not line.startswith((CONSTRAINT, "--no-binary"))]
@@ -130,6 +137,8 @@ class _Installer:
             self.install_only_with_uv(target, arguments)
         else:
             self.pip(target, arguments, job.run)
+
+        # Build the sources. No build tool can be fetched now, so they use those that are installed.
         if sources := [line for line in wanted.sources if not line.startswith(CONSTRAINT)]:
             offline = ["--no-index", "--no-build-isolation", "--retries=0"]
             self.pip(target, [*offline, "-r", self._write("sources.txt", sources)], run_offline)
@@ -137,8 +146,8 @@ class _Installer:
     def install_only_with_uv(self, target: LayerTarget, arguments: list[str]) -> None:
         """Install with uv, or raise. This is for indexes with an order of trust, which pip would ignore."""
         why = "pip does not take over, as it could take a public package in place of your own of that name."
-        if only_pips := ", ".join(self._settings.only_for_pip):
-            problem = f"uv does not follow pip's setting {only_pips}"
+        if unfollowed_settings := ", ".join(self._settings.only_for_pip):
+            problem = f"uv does not follow pip's setting {unfollowed_settings}"
             hint = "Remove that setting."
         elif self.try_uv(target, arguments):
             return
@@ -159,7 +168,8 @@ class _Installer:
         if job.requirements.replaces_index:
             variables.pop("UV_DEFAULT_INDEX", None)  # As with pip, the file's own index wins.
         options = uv_options(self._settings)
-        # To compile, uv starts the layer's Python, which runs the .pth files of the new packages.
+        # To compile, uv starts the layer's Python, which runs the .pth files of the new packages. With network
+        # isolation that must not happen, since uv has the network.
         if job.compile_bytecode and not job.run_offline:
             options.append("--compile-bytecode")
         # uv reuses what it built from a path, and every job's code has the same path.
@@ -186,13 +196,16 @@ class _Installer:
         if job.file.upgrade:
             options.append("--upgrade")
         argv = (target.python, "-m", "pip", "install", *options, *arguments)
-        if run(Command(argv, variables | target.variables, job.file.folder), self._mounts(target)):
+        command = Command(argv, variables | target.variables, job.file.folder)
+        exit_code = run(command, self._mounts(target))
+        if exit_code:
             raise _failure(job, log, offline=self._settings.offline)
 
     def _mounts(self, target: LayerTarget) -> list[Mount]:
         return [*target.mounts, Bind(self._downloads, self._downloads, writable=True)]
 
     def _write(self, name: str, lines: list[str]) -> str:
+        """Write the lines to a file in the workspace, and return its path."""
         path = self._job.workspace / name
         path.write_text("\n".join(lines), encoding="utf-8")
         return str(path)
@@ -208,11 +221,13 @@ def date_by_content(layer: Path) -> None:
         for name in names:
             path = Path(parent, name)
             if name.endswith(".py") and path.is_file() and not path.is_symlink():
+                # Any plausible time will do. This one lies between the years 2001 and 2017.
                 seconds = 1_000_000_000 + zlib.crc32(path.read_bytes()) % 500_000_000
                 os.utime(path, (seconds, seconds))
 
 
 def _bind_program(program: Path, target: LayerTarget) -> list[Mount]:
+    """Return the mount that makes a program visible in the sandbox, unless one of the target's does already."""
     if any(program.is_relative_to(mount.target) for mount in target.mounts):
         return []
     return [Bind(program.parent, program.parent)]
@@ -223,16 +238,7 @@ def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
     text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
     # Remove the time stamp that starts each line of pip's log.
     messages = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
-    for pattern, template in _FAILURES:
-        if found := re.search(pattern, messages):
-            reason = template.format(*found.groups())
-            break
-    else:
-        started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", messages, re.M)
-        errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", messages, re.M)
-        subject = started[-1] if started else ", ".join(job.requirements.packages[:10])
-        reason = f"pip failed on {subject}" + (f": {errors[0].rstrip('.')}" if errors else "")
-    reason = _without_passwords(reason)
+    reason = _without_passwords(_reason_in(messages, job.requirements))
     kind = EndingKind.INSTALL_FAILED
     if reason == _DISK_FULL:
         kind = EndingKind.DISK_FULL
@@ -246,6 +252,18 @@ def _failure(job: Installation, log: Path, *, offline: bool) -> AttemptFailed:
     else:
         hint = "The installer's output is in the job's log."
     return AttemptFailed(f"{job.file.name} could not be installed: {reason}.", hint, kind)
+
+
+def _reason_in(messages: str, requirements: Requirements) -> str:
+    """Return why pip failed, from the messages of its log."""
+    for pattern, template in _FAILURES:
+        if found := re.search(pattern, messages):
+            return template.format(*found.groups())
+    # The failure is not a known one. Name the last package that pip began to work on, and quote its first error.
+    started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", messages, re.M)
+    errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", messages, re.M)
+    subject = started[-1] if started else ", ".join(requirements.packages[:10])
+    return f"pip failed on {subject}" + (f": {errors[0].rstrip('.')}" if errors else "")
 
 
 def _without_passwords(text: str) -> str:

@@ -19,7 +19,7 @@ def attempt_folder(home: Home, job_id: str, attempt: int) -> Path:
 
 
 def saved_folders(host_folder: Path, spec: JobSpec) -> dict[str, Path]:
-    """Return those of a host's folders for checkpoints and results that are not empty."""
+    """Return a host's non-empty folders of checkpoints and results, each under a word such as "model"."""
     return Workspace(host_folder).saved_folders(saved_paths(spec), spec.checkpoints)
 
 
@@ -40,7 +40,7 @@ async def remove_leftover_folders(home: Home, jobs: JobTable) -> None:
 
 
 def _is_leftover(jobs: JobTable, folder: Path) -> bool:
-    job_id, _, number = folder.name.rpartition(".")
+    job_id, _, number = folder.name.rpartition(".")  # The name is JOB_ID.ATTEMPT, from `attempt_folder`.
     # Deleting a job removes its folders before its record. So a folder with no record means that the database is older
     # than the folder, as after a restore. Such a folder is kept, since it may hold a model.
     if not number.isdigit() or not jobs.exists(job_id):

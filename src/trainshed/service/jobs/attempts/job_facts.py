@@ -17,11 +17,11 @@ from trainshed.service.jobs.attempts.uploads import read_model_files, read_uploa
 from trainshed.store.metrics import OURS
 from trainshed.store.store import Store
 
-_JOBS_SEARCHED = 200
-_UPLOADS_COMPARED = 5
+_JOBS_SEARCHED = 200  # How many earlier jobs one search looks at.
+_UPLOADS_COMPARED = 5  # How many of those have their code read, and compared with the failed job's.
 _SHARE_OF_SAME_LINES = 0.5  # Two scripts of one name are the same script if they have so much in common.
-_FOLDERS_SEARCHED = 200
-_TIME_IN_NAME = re.compile(r"-\d{4}-[\d-]+$")
+_FOLDERS_SEARCHED = 200  # How many entries of the submitter's folder are looked at.
+_TIME_IN_NAME = re.compile(r"-\d{4}-[\d-]+$")  # As at the end of `train-2024-05-01-12-30-00-123`.
 _LOG_TAIL_BYTES = 256 << 10
 
 
@@ -38,7 +38,9 @@ async def gather_facts(store: Store, job: Job, ending: Ending, log: bytes, *, on
     upload = await read_upload(store.objects, spec)
     success = await find_last_success(store, job, upload)
     # Only the owner's own submission from this machine makes the service look at the user's folders.
-    may_look = spec.submitter.is_owner and not spec.options.elsewhere
+    is_from_this_machine = not spec.options.elsewhere
+    may_look = spec.submitter.is_owner and is_from_this_machine
+    # `upload.origin` is the folder that the code was packed from. Only our own client records it.
     source_folder = upload.origin if os.path.isabs(upload.origin or "") else None
     if source_folder is None and may_look:
         source_folder = await asyncio.to_thread(_find_source_folder, spec.options.working_folder, upload)
@@ -64,7 +66,7 @@ async def gather_facts(store: Store, job: Job, ending: Ending, log: bytes, *, on
 
 
 async def find_last_success(store: Store, job: Job, upload: UploadedCode) -> Success | None:
-    """Return the last job of the same key and script that worked, among those created before this one.
+    """Return the last job of the same access key and script that worked, among those created before this one.
 
     For a replica, that is the last one of its endpoint that came up.
     """
@@ -82,11 +84,11 @@ def _may_be_same_program(other: Job, job: Job) -> bool:
     """Return whether the requests alone leave it open that the two jobs ran the same program."""
     if job.spec.is_replica:
         return other.ready_at is not None and other.spec.log.group == job.spec.log.group
-    function = "sagemaker_function"
+    function = "sagemaker_function"  # The hyperparameter in which our Python API names the function to run.
     if other.spec.hyperparameters.get(function) != job.spec.hyperparameters.get(function):
         return False
     if job.spec.has_channel(REMOTE_BOOTSTRAP_CHANNEL):
-        # The SDKs name a function's job after the function, and add the time.
+        # The SDKs' `@remote` names its job after the function, and adds the time.
         return _TIME_IN_NAME.sub("", other.name) == _TIME_IN_NAME.sub("", job.name)
     if script := script_name(job.spec):
         return script_name(other.spec) == script
@@ -127,7 +129,7 @@ def _find_source_folder(working_folder: str | None, upload: UploadedCode) -> str
 
 
 def _training_job(store: Store, job: Job) -> Job | None:
-    """Return the same key's job whose results hold the model that this one serves."""
+    """Return the same access key's job whose results hold the model that this one serves."""
     data = job.spec.server.containers[0].data if job.spec.server else None
     if data is None:
         return None
@@ -138,7 +140,7 @@ def _training_job(store: Store, job: Job) -> Job | None:
 
 
 def _samples(store: Store, job: Job, name: str) -> tuple[MetricPoint, ...]:
-    """Return the running attempt's samples of a resource. Those of several hosts would be mixed, so it has none."""
+    """Return the running attempt's samples of a resource, or none for several hosts, whose samples are mixed."""
     if len(job.spec.hosts) > 1:
         return ()
     return tuple(store.metrics.series(job.id, OURS + name, start_at=job.attempts[-1].started_at))

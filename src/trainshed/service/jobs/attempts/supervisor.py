@@ -1,10 +1,11 @@
-"""Follows one attempt from its agents' spools to its ending. A new service does the same to adopt it.
+"""Follows one attempt from its agents' spools to its ending, also if an earlier service started it.
 
 For each host, it starts or finds the agent, applies what the agent reports, and sends the orders that follow. When
 all hosts have ended, `Conclusion` records how the attempt did.
 
-The agent is the process that runs one host, and its spool is the file to which it appends its events. A fault is a
-failure that the user has scheduled, to see how the job copes with it.
+The agent is the process that runs one host, and its spool is the file to which it appends its events. An order
+tells an agent what to do next, such as to start the command or to stop. A fault is a failure that the user has
+scheduled, to see how the job copes with it.
 """
 
 import asyncio
@@ -61,7 +62,11 @@ class Supervisor:
         halt: Callable[[HaltRequested], None],
         on_new_phase: Callable[[], None],
     ) -> None:
-        """Supervise the job's running attempt. `halt` ends it early, as a rehearsed fault does."""
+        """Supervise the job's running attempt.
+
+        The scheduler gives the two callbacks. `halt` ends the attempt early, and is called when a fault is due.
+        `on_new_phase` is called when a host enters a phase, so that the job's time limit is set afresh.
+        """
         self._home = home
         self._ledger = ledger
         self._placement = placement
@@ -69,7 +74,7 @@ class Supervisor:
         self._make_spool_reader = make_spool_reader
         self._conclusion = conclusion
         self._disk_guard = disk_guard
-        self._reserve = reserve
+        self._reserve = reserve  # Repeats a write that fails, as on a full disk.
         self._halt = halt
         self._on_new_phase = on_new_phase
 
@@ -97,21 +102,22 @@ class Supervisor:
     def send_due_orders(self) -> None:
         """Send the hosts whatever orders follow from the job's record, and that they have not had."""
         job = self._job
-        due = due_orders(
-            job.attempts[-1], strict=job.spec.options.strict, independent=job.spec.batch is not None
-        )
+        is_transform = job.spec.batch is not None
+        due = due_orders(job.attempts[-1], strict=job.spec.options.strict, independent=is_transform)
         for host, agent in self._agents.items():
             for order in (*due.now, *self._orders_after_failure):
                 if (host, order) not in self._sent_orders:
                     self._sent_orders.add((host, order))
                     agent.order(order)
         if due.after_failure and self._grace_timer is None:
+            # Until all hosts are ready, no command runs that could end with an error of its own.
             grace_s = _GRACE_AFTER_FAILURE_S if job.attempts[-1].running_at else 0
             self._grace_timer = asyncio.get_running_loop().call_later(
                 grace_s, self._end_remaining_hosts, due.after_failure
             )
 
     def send_order(self, order: AgentOrder) -> None:
+        """Send all hosts an order that does not follow from the job's record, even if they have had it before."""
         for agent in self._agents.values():
             agent.order(order)
 
@@ -176,7 +182,8 @@ class Supervisor:
 
     async def _read_spool(self, host: str, agent: AgentConnection) -> None:
         """Apply the host's spool until the host has ended, or its agent is gone and all is read."""
-        mask = await self._reserve.retry_write(lambda: self._mask)  # Making it stores the attempt's key.
+        # The mask hides secrets in the job's output. One is the attempt's access key, which is stored at its first use.
+        mask = await self._reserve.retry_write(lambda: self._mask)
         reader = self._make_spool_reader(self._job, host, agent, mask, self._is_ending)
         is_alive = True
         while not self._has_ended(host):
@@ -195,7 +202,7 @@ class Supervisor:
                     break  # The read above came after the agent's death, so nothing is left.
                 is_alive = await agent.wait()
         if self._aborted_with:
-            await reader.trim()  # The host's folder will be kept.
+            await reader.trim()  # The host's folder will be kept, so free the space that its spool takes.
 
     async def _react(self, host: str, batch: list[ReadEntry]) -> None:
         """Do what follows from entries that have just been applied."""
@@ -223,7 +230,7 @@ class Supervisor:
         # A host that was gone when we came may have died days ago, and that time is not the job's.
         was_found_dead = time.time() - self._started_at < _FOUND_DEAD_WITHIN_S and not self._aborted_with
         report = events.HostReported(self._attempt, host, events.HostEnded(ending))
-        await self._record(report, self._heard_at[host] if was_found_dead else None)
+        await self._record(report, at=self._heard_at[host] if was_found_dead else None)
         self.send_due_orders()
 
     def _end_remaining_hosts(self, order: AgentOrder) -> None:

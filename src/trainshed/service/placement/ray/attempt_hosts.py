@@ -1,4 +1,9 @@
-"""Finds or creates the Ray actors of one attempt's hosts, and gives them their addresses and ports."""
+"""Finds or creates the Ray actors of one attempt's hosts, and gives them their addresses and ports.
+
+Each host has one actor, a process on a Ray node that starts the host's agent there. The actors run in the attempt's
+group, a Ray placement group that reserves room on a node for each host. They outlive the service, so that the next
+service can find them. `placement.py` keeps one `AttemptHosts` for each group.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,8 @@ from trainshed.system.threads import in_thread
 if TYPE_CHECKING:
     from trainshed.service.placement.ray.client import RayClient
 
-# Above Ray's workers, and below the ports that Linux and Kubernetes hand out.
+# The first port of each block that a job may get. They lie above the ports of Ray's workers, and below those that Linux
+# and Kubernetes hand out. Blocks have gaps, since an actor reserves a block by listening on the port just after it.
 _PORT_BLOCKS = range(20000, 29000, 2 * PORTS_PER_JOB)
 _PORT_TRIES = 50
 _GROUP_CHECK_S = 2
@@ -31,11 +37,12 @@ class AttemptHosts:
     """The actors of one attempt. They are set up together, since their hosts must agree on addresses and ports."""
 
     def __init__(self, client: RayClient, group: str, attempt: Attempt, patience_s: float) -> None:
+        """`group` is the placement group's name. `patience_s` is how long an actor may be out of reach."""
         self._client = client
         self._group = group
         self._attempt = attempt
         self._patience_s = patience_s
-        self._connections: dict[str, ActorConnection] = {}
+        self._connections: dict[str, ActorConnection] = {}  # By host.
         # What each host's actor has told of itself: its node's "address" and "interface", trainshed's "version"
         # there, and the "network" with which its agent was started, which is None until then.
         self._facts: dict[str, dict[str, Any]] = {}
@@ -45,7 +52,10 @@ class AttemptHosts:
         self._is_set_up = False
 
     async def attach(self, host: str, plan: Callable[[Network], HostPlan]) -> ActorConnection:
-        """Return the connection to a host, and start its agent if that has never run. Raises AttemptFailed."""
+        """Return the connection to a host, and start its agent if that has never run. Raises AttemptFailed.
+
+        The first call sets up the actors of all hosts. `plan` makes the host's plan, once the network is known.
+        """
         async with self._setting_up:
             if not self._is_set_up:
                 self._is_set_up = True
@@ -63,6 +73,7 @@ class AttemptHosts:
             )
         network = self._network
         if network.addresses:
+            # The job has several hosts, which reach one another through their nodes' interfaces.
             network = msgspec.structs.replace(network, interface=facts["interface"])
         await self._connections[host].call("start", encoded_plan=msgspec.json.encode(plan(network)))
         return self._connections[host]
@@ -81,12 +92,17 @@ class AttemptHosts:
         return next(iter(self._failures.values()), host_lost(_GONE))
 
     async def _find_or_create_actors(self) -> None:
-        """Find the actors that an earlier service made, or create them if no host has run, and choose their network."""
+        """Set up the hosts' actors and their network, or leave `_network` None if the attempt cannot go on.
+
+        1. Look for actors that an earlier service made.
+        2. If one of them has started its agent, the network has been chosen already, and is taken from that actor.
+        3. Otherwise create the missing actors, unless a host has run or failed, or the group has lost a node.
+        """
         hosts = self._attempt.hosts
         for host in hosts:
             if actor := await in_thread(self._client.find_actor, self._group, host):
                 self._connections[host] = ActorConnection(actor, self._patience_s)
-        await self._describe()
+        await self._gather_facts()
         if started := [facts["network"] for facts in self._facts.values() if facts["network"] is not None]:
             self._network = msgspec.convert(started[0], Network)
             return
@@ -103,9 +119,9 @@ class AttemptHosts:
             if host not in self._connections:
                 actor = await in_thread(self._client.create_actor, self._group, host, index)
                 self._connections[host] = ActorConnection(actor, self._patience_s)
-        await self._describe()
+        await self._gather_facts()
         if len(hosts) == 1:
-            self._network = Network()  # As on one machine, where it may get a network of its own.
+            self._network = Network()  # A lone host needs no addresses and no reserved ports.
         elif not self._failures:
             try:
                 addresses = {host: self._facts[host]["address"] for host in hosts}
@@ -113,15 +129,15 @@ class AttemptHosts:
             except AttemptFailed as error:
                 self._failures = dict.fromkeys(hosts, error)
 
-    async def _describe(self) -> None:
+    async def _gather_facts(self) -> None:
         """Ask all actors whose facts are not known yet."""
-        await asyncio.gather(*map(self._describe_host, self._connections.keys() - self._facts.keys()))
+        await asyncio.gather(*map(self._ask_for_facts, self._connections.keys() - self._facts.keys()))
 
-    async def _describe_host(self, host: str) -> None:
+    async def _ask_for_facts(self, host: str) -> None:
         """Ask a host's actor for its facts, and record them or its failure.
 
-        The group is checked meanwhile, since an actor whose node dies before it has started would wait for
-        another node for ever.
+        While no answer comes, check that the group still has all its nodes. If a node dies before its actor has
+        started, that actor would wait for another node for ever.
         """
         answer = asyncio.ensure_future(self._connections[host].call("describe"))
         try:

@@ -1,6 +1,7 @@
 """Processing, Training, Transform and Tuning steps, which wait for the job that they have created.
 
-A `run` is one attempt of a step. `wait` returns the step's properties, the values that later steps can refer to.
+A `run` is one attempt of a step. Its `target` names what it creates. That name and a job's id are chosen before
+`start` is called. `wait` returns the step's properties, the values that later steps can refer to.
 """
 
 from trainshed.model.data.locations import parse_location
@@ -89,7 +90,8 @@ class TuningWork(OperationWork):
         assert run.target is not None
         name = run.target.name
         while not (tuning := self._tunings.get(name)).status.is_final:
-            if tuning.outcome is None and self.context.is_stopping:
+            is_still_searching = tuning.outcome is None  # With an outcome, it starts no more trials.
+            if is_still_searching and self.context.is_stopping:
                 await self._tunings.stop(name, self.context.key)
             else:
                 await self.context.next_change([run.target])
