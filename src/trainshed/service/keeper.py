@@ -126,6 +126,8 @@ class _Keeper:
             env={**original_variables(os.environ), HEARTBEAT_VARIABLE: str(heartbeat_writer)},
             cwd=os.sep,
         )
+        if self._is_ending:  # The signal came while no service was there to pass it to.
+            self._service.terminate()
         os.close(writer)
         os.close(heartbeat_writer)
         answer = b"".join(self._read_while_alive(self._service, reader, Silence(starting=True))).decode()
