@@ -18,10 +18,12 @@ import types
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-# When memory runs out, the kernel kills the process with the highest "OOM score", to which this is added. It
-# is the most that Linux allows. Less might not put a job before the service, which in a Kubernetes pod may
-# have inherited almost as much.
+# When memory runs out, the kernel kills the process with the highest "OOM score". A job adds this to its score,
+# so that it is killed before the service. It is the most that Linux allows, because in a Kubernetes pod the
+# service may have inherited almost as much.
 JOB_OOM_SCORE_ADJ = 1000
+_CANNOT_START = 127  # The exit code that shells give for a command that is not found.
+_INTERRUPTED = 128 + signal.SIGINT  # The exit code that shells give for a command that Ctrl-C ended.
 
 
 class PythonTarget(NamedTuple):
@@ -57,7 +59,7 @@ def begin(command: dict[str, Any], streams: list[int], failure_pipe: int, *, war
         os.execvpe(command["argv"][0], command["argv"], command["variables"])
     except BaseException as error:
         os.write(failure_pipe, (getattr(error, "strerror", None) or repr(error)).encode())
-        os._exit(127)
+        os._exit(_CANNOT_START)
 
 
 def reset_ignored_signals() -> None:
@@ -71,7 +73,10 @@ def reset_ignored_signals() -> None:
 
 
 def python_target(argv: list[str]) -> PythonTarget | None:
-    """Return what a plain Python command runs, or None for any other command."""
+    """Return what a plain Python command runs, or None for any other command.
+
+    The plain forms are `python train.py ARGS`, `python -- train.py ARGS` and `python -m train ARGS`.
+    """
     words = argv[2:] if argv[1:2] == ["--"] else argv[1:]
     if argv[1:2] == ["-m"] and len(words) > 1:
         return PythonTarget(words[1], is_module=True, arguments=words[2:])
@@ -116,6 +121,7 @@ def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> No
         if is_module:
             importlib.import_module("runpy")._run_module_as_main(name)
         else:
+            # Python makes a script's `__file__` absolute only from 3.9 on.
             path = os.path.abspath(name) if sys.version_info >= (3, 9) else name
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
@@ -128,4 +134,4 @@ def run_warm(command: dict[str, Any], compiled: dict[str, types.CodeType]) -> No
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
-        sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+        sys.exit(_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)

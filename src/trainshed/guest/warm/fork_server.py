@@ -7,9 +7,18 @@
   first process (../init.py), talking to the agent on the same connection.
 - `learn`, after a job. The server imports what that job imported, ready for the next.
 
-The server lives in a sandbox of its own, so that imports see the files that they would in a job. Before it
-builds the job's sandbox, a fork leaves the server's. It does so by joining `host_mounts`, a mount namespace
-that still shows the whole machine.
+A job starts "warm" in such a fork, and "cold" in a new interpreter. An import may do what forks cannot share, such as
+start a thread. Its package is then "unfit", and as an import cannot be undone, the server restarts without it.
+
+The server lives in a sandbox of its own, so that imports see the files that they would in a job. A sandbox is a
+mount namespace: a process's own view of the file system. Before a fork builds the job's sandbox, it leaves the
+server's by joining `host_mounts`, a mount namespace that still shows the whole machine.
+
+The server's folder holds these files:
+
+- `socket`, by which agents find the server.
+- `variables.json`, the environment variables of the job that the server was started for.
+- `modules.json`, the modules that the server must load again after a restart.
 """
 
 from __future__ import annotations
@@ -31,6 +40,8 @@ from .variables import without_identity
 LOADING_MARK = "loading"  # In the server's folder while it imports, so that agents know to wait longer.
 _CHECK_INTERVAL_S = 1
 _MIN_AVAILABLE_MEMORY = 0.1  # A share of the machine's. Below it, an idle server ends.
+# With this variable, asking torch whether there is a GPU does not start CUDA, which forks cannot share.
+_WHILE_IMPORTING = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 def main() -> None:
@@ -38,6 +49,7 @@ def main() -> None:
     settings = json.loads(sys.argv[1])
     server = _Server(settings)
     command = server.serve()
+    # Only a fork gets here. It takes on the job's variables and new random seeds, as a new process would have.
     server.preloaded.become_new(command["variables"])
     launch.run_warm(command, server.compiled)
 
@@ -48,28 +60,32 @@ class _Server:
     def __init__(self, settings: dict[str, Any]) -> None:
         """Set the server up from `settings`, which the agent wrote or `_restart` passed on.
 
-        - `listener`, `folder`, `pools_folder` and `host_mounts` are open descriptors, which all are among
-          `descriptors`. The first is the socket, and the second is the server's folder.
+        - `listener` (the socket), `folder` (the server's), `pools_folder` and `host_mounts` are open descriptors.
+          `descriptors` lists all that a fork must close, these included.
         - The server stays for `idle_s`, or while one of the warm `pools` has a folder in `pools_folder`.
-        - `packages`, `own_folders` and `learns` are as in `Preloaded`. `own_scripts` are compiled ahead.
+        - Besides the standard library, only `packages` and our modules in `own_folders` may be kept loaded.
+        - With `learns`, jobs report what they import.
+        - `own_scripts` are scripts of ours that jobs run. They are compiled once, here.
         - `boot` is the Python code that starts a server.
-        - After a restart, `unfit` names the packages that forks cannot share.
+        - After a restart, `unfit` names the packages to leave out, and `set_by_jobs` is carried over.
         """
         self._settings = settings
         self._listener = socket.socket(fileno=settings["listener"])
         self._folder: int = settings["folder"]
-        # A later server's socket has the same name, and another inode number.
-        self._inode = os.stat("socket", dir_fd=self._folder).st_ino
+        # A later server may put its own socket under this name. The file's inode number tells ours from that one.
+        self._socket_inode = os.stat("socket", dir_fd=self._folder).st_ino
         self._pools: set[str] = set(settings.get("pools", ()))
         self._idle_until = time.monotonic() + settings["idle_s"]
         self._modules: list[list[str]] = []  # Each is a name and a file, as `Preloaded.load` takes them.
         self.compiled = {path: launch.compile_script(path) for path in settings["own_scripts"]}
+        # A server is started without the variables that describe one job, such as SM_*. Imports may need them.
         with open(self._open("variables.json", os.O_RDONLY)) as file:
             os.environ.update({**json.load(file), **os.environ})
         self.preloaded = Preloaded(settings["own_folders"], settings["packages"], learns=settings["learns"])
         # The variables that earlier jobs set, each with the module that set it.
         self._set_by_jobs: dict[str, str] = settings.get("set_by_jobs", {})
-        if settings.get("unfit"):
+        is_restart = bool(settings.get("unfit"))
+        if is_restart:
             with open(self._open("modules.json", os.O_RDONLY)) as file:
                 self._load(json.load(file))
 
@@ -91,12 +107,13 @@ class _Server:
 
         A request to fork has the job's `variables`, the `imports` to load first, the variables that its code
         `sets`, and its own `modules` that could hide loaded ones. `pool` and `idle_s` keep this server alive.
+        A request to learn has a job's modules as `learn`, and the variables that the job set as `settings`.
         """
         with agent, suppress(EOFError, ConnectionError):
             request, _ = messages.receive(agent)
             if "learn" in request:
                 agent.close()
-                self._learn(request["learn"], request["settings"])
+                self._learn(modules=request["learn"], set_by_job=request["settings"])
                 return None
             if request["pool"]:
                 self._pools.add(request["pool"])
@@ -110,9 +127,9 @@ class _Server:
                 self._withdraw()
                 messages.send(agent, {"stale": stale})
                 self._end()
-            refused = self.preloaded.why_too_late(
-                request["sets"] + self._still_to_be_set(), request["modules"]
-            )
+            # It is too late for a job to set a variable that a loaded package has read already.
+            job_will_set = request["sets"] + self._variables_that_jobs_set()
+            refused = self.preloaded.why_too_late(job_will_set, request["modules"])
             messages.send(agent, {"stale": "", "refused": refused})
             if not refused:
                 is_child = not os.fork()
@@ -124,23 +141,26 @@ class _Server:
         """Leave the server's sandbox, and turn this fork into the job's first process."""
         try:
             linux.join(self._settings["host_mounts"])
-            self._listener.detach()
+            self._listener.detach()  # Or Python would close its descriptor a second time, later on.
             for descriptor in self._settings["descriptors"]:
                 os.close(descriptor)
         except OSError:
             os._exit(1)  # The agent sees its socket end, and starts the job cold.
         return init.start(agent, self.preloaded)
 
-    def _learn(self, modules: list[list[str]], settings: dict[str, str]) -> None:
+    def _learn(self, modules: list[list[str]], set_by_job: dict[str, str]) -> None:
         """Import what a job imported, and expect later jobs to set the variables that it did."""
         known = {tuple(each) for each in self._modules}
         new = [each for each in modules if tuple(each) not in known]
-        self._set_by_jobs.update(settings)
+        self._set_by_jobs.update(set_by_job)
         if new:
             self._load(new)
 
-    def _still_to_be_set(self) -> list[str]:
-        """Return the variables that earlier jobs set from a module that is not loaded here."""
+    def _variables_that_jobs_set(self) -> list[str]:
+        """Return the variables that the next job is expected to set, because earlier jobs did.
+
+        One that was set by a module which is now loaded here is left out, as a job does not import that again.
+        """
         loaded = sys.modules.keys() - {"__main__"}
         return [variable for variable, module in self._set_by_jobs.items() if module not in loaded]
 
@@ -150,8 +170,9 @@ class _Server:
             os.close(self._open(LOADING_MARK, os.O_WRONLY | os.O_CREAT))
         self._modules += modules
         unfit = set(self._settings.get("unfit", ()))
-        # With this, asking torch whether there is a GPU does not start CUDA.
-        added_variables = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}.items() - os.environ.items()
+        added_variables = [
+            (name, value) for name, value in _WHILE_IMPORTING.items() if os.environ.get(name) != value
+        ]
         os.environ.update(added_variables)
         try:
             self.preloaded.load(modules, unfit)
@@ -177,11 +198,13 @@ class _Server:
             "set_by_jobs": self._set_by_jobs,
         }
         argv = [sys.executable, "-c", settings["boot"], json.dumps(settings)]
+        # As at the first start, the variables that describe one job come through variables.json.
         os.execve(sys.executable, argv, without_identity(self.preloaded.first_variables))
 
     def _is_wanted(self) -> bool:
         """Return whether to stay: the server is in use, agents can find it, and memory is not short."""
-        with suppress(OSError):  # Our folder is being removed, and our mounts go with it.
+        # An OSError means that the server's folder is being removed. The sandbox's mounts, which are in it, go too.
+        with suppress(OSError):
             pools = os.listdir(self._settings["pools_folder"])
             has_live_pool = any(pool in self._pools for pool in pools)
             in_use = time.monotonic() < self._idle_until or has_live_pool
@@ -191,7 +214,7 @@ class _Server:
     def _is_listed(self) -> bool:
         """Return whether the socket in our folder is still ours, and not a later server's."""
         try:
-            return os.stat("socket", dir_fd=self._folder).st_ino == self._inode
+            return os.stat("socket", dir_fd=self._folder).st_ino == self._socket_inode
         except OSError:
             return False
 

@@ -30,7 +30,10 @@ def require_inputs(spec: JobSpec, objects: Objects) -> None:
 def require_archives(model: Model, objects: Objects) -> None:
     """Raise InvalidRequest if the archive that a container of the model names does not exist."""
     for container in model.containers:
-        if container.data is None or container.multi_model or not container.data.is_archive:
+        if container.data is None:
+            continue
+        names_one_archive = container.data.is_archive and not container.multi_model
+        if not names_one_archive:  # The location is then a prefix, and not an object's key.
             continue
         source = container.data.location
         if not isinstance(source, S3Location) or not _is_own_bucket(objects, source.bucket):

@@ -50,6 +50,7 @@ class Queue:
         self._running[job.id] = _claim(job, gpus), job.attempts[-1].started_at
 
     def ended(self, job_id: str) -> None:
+        """Stop counting the job as running. This comes after `charge`, which stores what its attempt used."""
         self._running.pop(job_id, None)
 
     def charge(self, job: Job) -> None:
@@ -61,7 +62,10 @@ class Queue:
         self._usage.add(claim.key_id, attempt_use_s(claim.gpus, ended_at - started_at), time.time())
 
     def front(self) -> tuple[list[str], dict[str, str]]:
-        """Return the ids of the jobs at the front in their order, and by id, why a key's limit holds one back."""
+        """Return the ids of the jobs at the front, in their order, and a dictionary of reasons.
+
+        The dictionary has the id of each of those jobs that its key's limit holds back, and says why.
+        """
         front = self._queued.front(self._scores())
         limits = {key_id: self.limit(key_id) for key_id in {claim.key_id for claim in front}}
         running = [claim for claim, _ in self._running.values()]
@@ -73,8 +77,10 @@ class Queue:
         if not limits:
             return KeyLimit()
         names = {key.key_id: key.name for key in self._keys.named()}
-        default = limits.get("*", KeyLimit())
-        return limits.get(names.get(key_id, "*"), default)
+        for_all_keys = limits.get("*", KeyLimit())
+        if key_id not in names:
+            return for_all_keys
+        return limits.get(names[key_id], for_all_keys)
 
     def set_reasons(self, front: Sequence[str], reasons: Mapping[str, str]) -> None:
         """Remember why the jobs at the front wait. Those behind them wait for the same."""
@@ -94,7 +100,7 @@ class Queue:
         return self._queued.position(job_id, self._scores()) if job_id in self else None
 
     def in_order(self) -> list[str]:
-        """Return the ids of all queued jobs. This alone takes time in proportion to their number."""
+        """Return the ids of all queued jobs. Unlike the other methods, this is slow when the queue is long."""
         return [claim.job_id for claim in self._queued.in_order(self._scores())]
 
     def _scores(self) -> dict[str, float]:
@@ -104,6 +110,7 @@ class Queue:
         for claim, started_at in self._running.values():
             if _is_free(claim):
                 continue
+            # A running job also counts TURN_S for each GPU that it holds, or once if it holds none.
             use_s = attempt_use_s(claim.gpus, now - started_at) + TURN_S * max(claim.gpus, 1)
             scores[claim.key_id] = scores.get(claim.key_id, 0) + use_s
         return scores
@@ -115,4 +122,11 @@ def _is_free(claim: Claim) -> bool:
 
 
 def _claim(job: Job, gpus: int) -> Claim:
-    return Claim(job.created_at, job.id, job.spec.key_id, gpus, job.spec.spot, job.spec.is_replica)
+    return Claim(
+        created_at=job.created_at,
+        job_id=job.id,
+        key_id=job.spec.key_id,
+        gpus=gpus,
+        spot=job.spec.spot,
+        is_replica=job.spec.is_replica,
+    )

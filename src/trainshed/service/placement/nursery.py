@@ -1,4 +1,7 @@
-"""The service's end of the nursery, the process that forks an agent for each host."""
+"""The service's end of the nursery, the process that forks an agent for each host.
+
+The nursery may instead hand a host to an idle agent, one that has just finished with another host.
+"""
 
 import logging
 import os
@@ -44,7 +47,7 @@ class Nursery:
         The host's `LocalConnection` calls the function again when no agent came. The nursery is replaced first
         if it has ended, or if it has already been asked twice for this host.
         """
-        asked: list[subprocess.Popen[bytes]] = []  # The nursery of each call so far.
+        asked: list[subprocess.Popen[bytes]] = []  # For each call so far, the nursery process that it asked.
 
         def start_agent() -> int:
             # One miss is ordinary: an idle agent may leave just as it is handed a host.
@@ -58,7 +61,7 @@ class Nursery:
         return start_agent
 
     def close(self) -> None:
-        """Wait for the nursery to end.
+        """Close our socket, which tells the nursery to end, and wait until it has.
 
         A nursery that is still starting writes to the home, and our caller may be about to move the home.
         """
@@ -69,8 +72,9 @@ class Nursery:
             self._process.kill()
 
     def _send(self, workspace: Workspace) -> None:
-        # The doorbell is a FIFO, and the host counts as alive while that has a writer. From here on it has one,
-        # even while the descriptor is only on its way to the nursery.
+        """Send the nursery the path of the host's folder, and a descriptor for writing to the host's doorbell."""
+        # The doorbell is a FIFO, and the host counts as alive while some descriptor is open for writing to it.
+        # Opening it here makes the host alive before its agent exists, as a descriptor in transit counts too.
         doorbell = os.open(workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         try:
             with suppress(ConnectionError):  # `LocalConnection` notices that no agent came, and tries again.

@@ -1,4 +1,8 @@
-"""Reads and writes the small files at the top of a home: the settings, and the flags of the last `serve`."""
+"""Reads and writes the small files at the top of a home: the settings, and the flags of the last `serve`.
+
+The flags are a `Listening`, saved in the file `home.serving`. A service removes that file if it ends with no
+unfinished job, so that only a service which takes over jobs inherits the flags.
+"""
 
 import os
 import sys
@@ -40,7 +44,8 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
         config = load_config(home)
     except TrainshedError as error:
         may_have_jobs = home.serving.exists() or any(home.jobs.glob("*"))
-        if must_be_current or not (home.last_good_config.exists() and may_have_jobs):
+        can_fall_back = may_have_jobs and home.last_good_config.exists()
+        if must_be_current or not can_fall_back:
             raise
         print(f"{error} The last good settings are used meanwhile.", file=sys.stderr, flush=True)
         return msgspec.json.decode(home.last_good_config.read_bytes(), type=Config)
@@ -52,8 +57,8 @@ def load_service_config(home: Home, *, must_be_current: bool = False) -> Config:
 def choose_listening(home: Home, flags: Listening) -> Listening:
     """Return where the service listens and where it runs jobs.
 
-    Flags outrank the config. Without flags, those that the last service saved in `home.serving` are used. A
-    service removes that file if it ends with no unfinished job.
+    If no flag is given and the last service left saved flags, those are used. Otherwise the `serve` table of
+    config.toml is used, and each given flag overrides its entry.
     """
     try:
         last = msgspec.json.decode(home.serving.read_bytes(), type=Listening)
@@ -69,7 +74,7 @@ def choose_listening(home: Home, flags: Listening) -> Listening:
     configured = load_service_config(home).serve
     chosen = msgspec.to_builtins(configured) | given
     for name in ("tls_certificate", "tls_key", "tls_ca"):
-        if name in chosen:
+        if name in chosen:  # A relative path starts at the home, and an absolute one stays as it is.
             chosen[name] = str(home.root / os.path.expanduser(chosen[name]))
     listening = Listening(**chosen)
     listening.check()

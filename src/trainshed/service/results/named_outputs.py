@@ -1,7 +1,11 @@
 """The results of a job that saves no model: the outputs that its request names.
 
-Other jobs and the user may write to an output's location too, so each host lists what it uploaded. A job that does
-not complete leaves its files in its own results location, and the output's location keeps what it had.
+Two places are involved. An output's location is where the request wants its files, and other jobs and the user may
+write there too. The job's results location is a folder in S3 for this job alone, with two folders in it:
+
+- LISTINGS has each host's list of the files that it uploaded, which tells the job's files from those of others.
+- KEPT_OUTPUTS has the files that are kept from the outputs' locations, because the job did not complete, or because
+  they wait for its other hosts to succeed. Meanwhile an output's location keeps what it had.
 """
 
 import asyncio
@@ -50,7 +54,7 @@ class NamedOutputs:
         files: dict[str, ResultFile] = {}
         for output in job.spec.outputs:
             async for file in self._listed(job, output):
-                # Of several hosts' files with one name, the job's is the one that the location has now.
+                # If several hosts uploaded one name, report the upload that is still there unchanged.
                 if file.name not in files or await self._change(file) is None:
                     files[file.name] = file
         return [files[name] for name in sorted(files)]
@@ -74,7 +78,7 @@ class NamedOutputs:
         if not completed:
             if not await self._own_objects(job, KEPT_OUTPUTS):
                 return []
-            # The notice is stored, and a job of another kind may take this name later.
+            # The command names the job's kind, since a job of another kind may take this name later.
             return [
                 "The job did not complete, so what it left in its output folders is kept apart."
                 f" `trainshed get {job.spec.kind.value}/{job.name}` fetches it."
@@ -136,10 +140,13 @@ class NamedOutputs:
             return "deleted"
         if now.etag == file.etag:
             return None
-        # In a linked bucket, an ETag need not be the content's MD5.
         link = self._objects.links.get(now.bucket)
+        if not link:
+            return "replaced"
+        # A linked bucket's objects are in a folder or in another S3 service, where an ETag need not be the content's
+        # MD5. So its files are judged by their size and time.
         skew_s = _CLOCK_SKEW_S if isinstance(link, LinkedOutside) else 0
-        if link and now.size == file.size and now.modified_at <= file.modified_at + skew_s:
+        if now.size == file.size and now.modified_at <= file.modified_at + skew_s:
             return None
         return "replaced"
 
@@ -157,13 +164,17 @@ class NamedOutputs:
         await self._objects.durable()
 
     async def _copy(self, stored: StoredObject, target: Location, kms_key_id: str) -> None:
+        """Copy an object to a local path, a linked bucket or one of our own buckets.
+
+        For a bucket it goes through a draft, a new file in the store that no object names yet.
+        """
         source = self._objects.path(stored)
         if isinstance(target, LocalLocation):
             await asyncio.to_thread(_replace_file, source, Path(target.path))
             return
         with self._objects.blobs.draft() as draft:
             if link := self._objects.links.get(target.bucket):
-                # A copy, since a linked folder takes the very file, which its user may then edit.
+                # Give it a copy, since a linked folder may hard-link the file, which its user may then edit.
                 await off_loop(draft.append, source)
                 await off_loop(draft.finish)
                 details = Details(headers=await link.encryption_headers(kms_key_id))
@@ -187,7 +198,8 @@ def _read_listing(path: Path, job: Job, output: JobOutput, written_at: float) ->
     kept = kept_output_location(job.results, output)
     files = []
     for file in uploaded:
-        if {"", ".", ".."}.isdisjoint(file.name.split("/")) and "\0" not in file.name:
+        is_safe_name = {"", ".", ".."}.isdisjoint(file.name.split("/")) and "\0" not in file.name
+        if is_safe_name:
             folder = kept if file.folder == str(kept) else output.location
             name = f"{output.name}/{file.name}"
             files.append(ResultFile(name, file.size, file.etag, written_at, folder.child(file.name)))

@@ -25,7 +25,7 @@ from trainshed.store.objects.object_store import Objects
 class Publisher:
     """Stores the files that one host publishes.
 
-    They are linked or copied first, so that the transaction which names them has little to do.
+    They are linked or copied first, so that the transaction which makes them objects has little to do.
     """
 
     def __init__(self, objects: Objects, agent: AgentConnection, spec: JobSpec) -> None:
@@ -61,7 +61,7 @@ class Publisher:
         if event.file in self._problems:
             return PublishFailed(self._problems[event.file])
         if event.file not in self._drafts:
-            return None
+            return None  # A newer version has replaced the file. See `_take_in`.
         location = event.location
         try:
             self._objects.put(
@@ -86,9 +86,10 @@ class Publisher:
             await self._objects.take_in(draft, file)
         except (OSError, TrainshedError) as error:
             draft.discard()
-            # An old agent, whose events lack `kept`, removes a file once it has published a newer version of it.
-            # Only then is a missing file no problem.
-            if event.kept or file.exists():
+            # `kept` says that the agent leaves the file for us to remove. An agent of an older trainshed does not:
+            # it removes a file once it has published a newer version. Only then is a missing file no problem.
+            was_superseded = not event.kept and not file.exists()
+            if not was_superseded:
                 reason = "Insufficient disk space" if is_disk_full(error) else str(error).removesuffix(".")
                 self._problems[event.file] = f"{reason}, so {event.location} was not stored."
         else:

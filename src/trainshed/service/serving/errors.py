@@ -42,7 +42,7 @@ class NoReplica(InvocationError):
 
 
 class ModelError(InvocationError):
-    """A container gave an error, or no answer."""
+    """A container gave an error, or no answer. `timed_out` says that the time for its answer ran out."""
 
     code = "ModelError"
     status = 424
@@ -53,7 +53,7 @@ class ModelError(InvocationError):
         self.timed_out = timed_out
         self.model_status = model_status
         self.model_message = model_message[:MAX_MODEL_MESSAGE_LENGTH]
-        self.log_stream_arn = ""
+        self.log_stream_arn = ""  # proxy.py fills this in, as it knows which replica took the request.
         side = "client" if 400 <= model_status < 500 else "server"
         super().__init__(
             f'Received {side} error ({model_status}) from {container} with message "{self.model_message}".'

@@ -56,7 +56,7 @@ def _redirected(options: dict[str, Any]) -> dict[str, Any]:
     options.update(
         scheme=scheme, endpoint_override=address, access_key=shim.access_key_id, secret_key=shim.secret
     )
-    options.pop("force_virtual_addressing", None)
+    options.pop("force_virtual_addressing", None)  # It would send requests to BUCKET.ADDRESS.
     return options
 
 
@@ -66,4 +66,5 @@ def _resolve_region(original: Callable[..., str], bucket: str) -> str:
 
 
 def _serves_s3() -> bool:
+    """Return whether S3's requests go to the service. The user may choose to pass them through to AWS."""
     return state.connected and "s3" not in settings.current().pass_through

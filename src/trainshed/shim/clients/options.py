@@ -18,7 +18,7 @@ from .. import notices, settings, state
 
 HEADER = "X-Trainshed-Options"
 MAX_HEADER_BYTES = 8000
-MAX_LEFT_OUT_CHARACTERS = 500
+MAX_LEFT_OUT_CHARACTERS = 500  # The length of the notice that lists the variables which did not fit.
 _SDK_V3_PACKAGES = ("sagemaker.core.", "sagemaker.train.", "sagemaker.mlops.")
 
 
@@ -31,14 +31,14 @@ def add_header(params: dict[str, Any], context: dict[str, Any], **_: Any) -> Non
     """Add the options header, in botocore's `before-call` event, which comes before signing."""
     # The AWS CLI's private Python is no place to train.
     interpreter = None if "awscli" in sys.modules else sys.executable
+    # Of the model archives that an SDK has rebuilt in this process, keep those that this request's JSON names.
+    repacked = {new: old for new, old in state.repacked.items() if json.dumps(new).encode() in params["body"]}
     params["headers"][HEADER] = header_value(
         settings.current(),
         interpreter,
         settings.original_variables(os.environ),
         local_mode="trainshed_local_mode" in context,
-        repacked={
-            new: old for new, old in state.repacked.items() if json.dumps(new).encode() in params["body"]
-        },
+        repacked=repacked,
     )
 
 
@@ -67,7 +67,8 @@ def header_value(
     job_notices = [*options.get("notices", ()), *notices.collected()]
     if job_notices:
         options["notices"] = job_notices
-    if shim.start_command is None:  # The service is a shared one, which cannot use this machine's paths.
+    is_shared_service = shim.start_command is None
+    if is_shared_service:  # It cannot use this machine's paths.
         options["elsewhere"] = True
     elif interpreter:
         options["interpreter"] = interpreter
@@ -78,7 +79,7 @@ def header_value(
     }
     options["environment"] = passed  # The same dict, so what is deleted below leaves the header.
     left_out = []
-    # Leave out the variables that are not text, and then the longest, until the header fits.
+    # Leave out the variables that are not text (False sorts first), and then the longest, until the header fits.
     for name in sorted(passed, key=lambda name: (_is_text(passed[name]), -len(passed[name]))):
         if _is_text(passed[name]) and len(_encode(options)) <= MAX_HEADER_BYTES:
             break

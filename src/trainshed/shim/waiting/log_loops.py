@@ -2,7 +2,8 @@
 
 Such a loop reads the log on every turn, but describes the job only when 30 seconds have passed on its clock.
 So we give its module a stand-in for `time` (see `clock.py`), whose clock jumps forward at each sleep. That would trip
-the caller's time-out too early. So the loop runs without one, and our sleeper checks the time-out by the real clock.
+the caller's time-out too early, so the loop runs without one. The stand-in hands each sleep to a "sleeper", here a
+`_LogLoopSleeper`, which checks the time-out by the real clock.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ def patch_log_loops(module: ModuleType) -> None:
     """Patch each kind's log loop that `module` has. Raise AttributeError if it has none at all."""
     found = False
     for kind in KINDS:
+        # A path is a function's or a method's, such as "_logs_for_job" or "Session.logs_for_job". Only the first
+        # that the module has is patched.
         for path in kind.log_loops:
             class_name, _, name = path.rpartition(".")
             owner = getattr(module, class_name, None) if class_name else module
@@ -50,7 +53,10 @@ def patch_loop_helpers(module: ModuleType) -> None:
 
 
 def patch_imported_log_loop(module: ModuleType) -> None:
-    """Patch the reference to the training loop that a module took before `connect()` patched the loop."""
+    """Patch the training loop in a module that has imported it by name.
+
+    If that import ran before `connect()` patched the SDK, the module still holds the unpatched function.
+    """
     require(module, "_logs_for_job", "job_name")
     wrap(module, "_logs_for_job", functools.partial(_run_log_loop, TRAINING))
 

@@ -13,6 +13,7 @@ from trainshed.model.images.names import release
 from trainshed.model.plans.plan import Gpu
 
 # Each pair is a GPU's generation (its major "compute capability") and the first CUDA whose torch runs on it.
+# The newest generation comes first, since the first that a GPU reaches is the one that counts.
 _FIRST_CUDA = ((10, (12, 8)), (9, (11, 8)), (8, (11, 0)))
 _BUNDLED_CUDA = (10, 2)  # Before torch 1.13, its wheels on PyPI had CUDA inside them, at most this version.
 
@@ -35,7 +36,7 @@ def describe_devices(gpus: Sequence[Gpu]) -> list[Device]:
     try:
         pynvml.nvmlInit()
         try:
-            driver_cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+            driver_cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000  # CUDA 12.4 is given as 12040.
             for gpu in gpus:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
                 major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
@@ -71,7 +72,8 @@ def show_cuda_to_tensorflow(environment: Path) -> None:
             link = site / "tensorflow" / library.name
             if not link.exists():
                 link.symlink_to(".." / library.relative_to(site))
-        # XLA, which Keras's optimizers use, needs the compiler's files.
+        # XLA, which Keras's optimizers use, needs the compiler's files. Python runs a .pth file's import lines
+        # as it starts, so the variable is set in every process of this environment.
         flags = f"--xla_gpu_cuda_data_dir={site}/nvidia/cuda_nvcc"
         (site / "trainshed-cuda.pth").write_text(
             f"import os; os.environ.setdefault('XLA_FLAGS', {flags!a})\n"
@@ -83,7 +85,7 @@ def _torchs_cuda(versions: Mapping[str, str]) -> tuple[int, ...] | None:
     torch = versions.get("torch")
     if torch is None or "+cpu" in torch:
         return None
-    if named := re.search(r"\+cu(\d+)(\d)$", torch):
+    if named := re.search(r"\+cu(\d+)(\d)$", torch):  # 2.1.0+cu118 is built for CUDA 11.8.
         return int(named[1]), int(named[2])
     runtimes = [release(versions[name])[:2] for name in versions if name.startswith("nvidia-cuda-runtime")]
     if runtimes:

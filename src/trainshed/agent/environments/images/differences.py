@@ -3,6 +3,9 @@
 A framework is a main library that the image's name gives, such as torch. A recipe lists what to install in place of
 the image: its frameworks, its pins, which are the versions of other packages, and its companions, which are packages
 that may be left out. `versions` always maps each installed package's name to its version.
+
+`matches` tells choose.py whether the caller's interpreter can stand in for the image. The sentences of
+`differences` and `shortfalls` are for the user.
 """
 
 import contextlib
@@ -26,12 +29,12 @@ def differences(
         minor = ".".join(python_version.split(".")[:2])
         found.append(f"Python is {minor}; the image has {info.python}.")
     exact = _exact_versions(info)
-    for framework, named in info.parts:
+    for framework, version_in_tag in info.parts:
         installed = _installed_version(framework, versions)
-        wanted = exact.get(framework.package, named)
+        wanted = exact.get(framework.package, version_in_tag)
         if installed is None:
             found.append(f"{framework.package} is missing; the image has {wanted or 'it'}.")
-        elif wanted and release(installed)[: len(release(wanted))] != release(wanted):
+        elif wanted and not _is_in_series(installed, wanted):
             found.append(f"{framework.package} is {installed}; the image has {wanted}.")
     return tuple(found)
 
@@ -45,6 +48,7 @@ def shortfalls(recipe: Recipe, versions: Mapping[str, str]) -> tuple[str, ...]:
     ]
     # A requirement with a condition after a semicolon is not meant for every machine.
     usual = {package_name(requirement) for requirement in recipe.companions if ";" not in requirement}
+    # mpi4py's requirement has such a condition, but mpi.py should have compiled it where there is no wheel.
     if lacks_mpi4py(recipe, versions):
         usual.add("mpi4py")
     if lacking := sorted(usual - versions.keys()):
@@ -79,6 +83,12 @@ def _exact_versions(image: ImageInfo) -> dict[str, str]:
             if version := requirement.partition("==")[2].removesuffix(".*"):
                 exact[package_name(requirement)] = version
     return exact
+
+
+def _is_in_series(version: str, series: str) -> bool:
+    """Return whether the version starts with all of the series' numbers, as 2.1.3 does with 2.1."""
+    numbers = release(series)
+    return release(version)[: len(numbers)] == numbers
 
 
 def _same_minor(one: str, other: str) -> bool:

@@ -46,11 +46,14 @@ def with_horovod(
 ) -> Environment:
     """Return a second environment that is like this one and has Horovod.
 
-    If Horovod cannot be compiled, this says why and returns `environment`. It also returns `environment`, and
-    says nothing, unless we built that environment for an image that has Horovod.
+    It returns `environment` itself if the image has no Horovod, if we did not build that environment for the
+    image, or if compiling fails. Only in the last case does it say why.
     """
     recipe = _recipe_if_image_has_horovod(image)
-    if not (recipe and Path(environment.interpreter).is_relative_to(cache / "environments" / recipe.key)):
+    if recipe is None:
+        return environment
+    is_built_for_image = Path(environment.interpreter).is_relative_to(cache / "environments" / recipe.key)
+    if not is_built_for_image:
         return environment
     try:
         interpreter = build_environment(
@@ -60,7 +63,8 @@ def with_horovod(
             variables=variables,
             say=say,
         )
-        twin = Path(interpreter).parent.parent
+        twin = Path(interpreter).parent.parent  # The interpreter is TWIN/bin/python.
+        # `obtain` compiles only if no job has done so yet, and makes other jobs wait meanwhile.
         obtain(
             twin / "horovod",
             lambda scratch: _compile(twin, scratch, Uv(cache, variables), say),
@@ -95,6 +99,7 @@ def _compile(environment: Path, scratch: Path, uv: Uv, say: Callable[[str], None
         # The wheel suits this TensorFlow alone, and the shared cache would give it to the others.
         "UV_CACHE_DIR": str(scratch / "uv"),
     }
+    # Without isolation, the build sees the environment's TensorFlow, which Horovod is compiled against.
     options = ["--no-build-isolation", "--reinstall"]
     uv.run(*uv.install_arguments(environment), *options, _HOROVOD, variables=variables)
     remove_tree(scratch / "uv")

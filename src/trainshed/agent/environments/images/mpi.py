@@ -1,4 +1,7 @@
-"""Compiles mpi4py for an environment whose Python has no wheel of it."""
+"""Compiles mpi4py for an environment whose Python has no wheel of it. builder.py calls this.
+
+A recipe lists what to install in place of an image. Its companions are the packages that may be left out.
+"""
 
 import shlex
 import shutil
@@ -8,9 +11,9 @@ from pathlib import Path
 from trainshed.agent.environments.images.recipe import CannotBuild, Recipe, package_name
 from trainshed.agent.environments.uv import Uv
 
-_MPI4PY = "mpi4py==3.1.6"  # The last of the series that the images with Python 3.7 have.
-# Where mpi4py looks for Open MPI: the environment's lib. The loader reads $ORIGIN as site-packages/mpi4py. As the path
-# is relative, one wheel serves all environments.
+_MPI4PY = "mpi4py==3.1.6"  # The images with Python 3.7 have mpi4py 3, and this is its last release.
+# Where mpi4py looks for Open MPI when it is imported. Linux reads $ORIGIN as the folder of the compiled module,
+# ENV/lib/python3.7/site-packages/mpi4py, so this is ENV/lib. As the path is relative, one wheel serves all ENVs.
 _LIBRARY_PATH = "$ORIGIN/../../.."
 
 
@@ -41,6 +44,7 @@ def compile_mpi4py(environment: Path, uv: Uv, say: Callable[[str], None]) -> Non
 
 def _compiler_variables(compiler: str, environment: Path) -> dict[str, str]:
     # Open MPI's own mpicc would write this environment's path into the wheel, which uv reuses for other environments.
+    # So the plain compiler is given mpicc's flags. --no-as-needed keeps the linker from dropping -lmpi as unused.
     linking = [f"-L{environment / 'lib'}", "-Wl,--no-as-needed", "-lmpi", f"-Wl,-rpath,{_LIBRARY_PATH}"]
     return {
         "MPICC": compiler,

@@ -1,4 +1,12 @@
-"""Creates, updates and deletes endpoints. Each change is on the disk before it is acknowledged."""
+"""Creates, updates and deletes endpoints. Each change is on the disk before it is acknowledged.
+
+A deployment is an endpoint's own copy of a config and its models. The `live` one takes the requests, and the
+`pending` one is starting. This file changes an endpoint's record, and three helpers of each endpoint act on it:
+
+- The controller starts and stops the replicas, the jobs that run the model servers.
+- The router chooses a replica for each request.
+- The queue carries out asynchronous invocations.
+"""
 
 import time
 from collections.abc import Callable
@@ -47,7 +55,7 @@ _LOOK_AGAIN_S = 1
 
 
 class Endpoints(Resources[Endpoint]):
-    """The endpoints and their configs. Each endpoint gets a controller, a router and a queue while it exists."""
+    """The endpoints and their configs."""
 
     def __init__(
         self,
@@ -63,7 +71,8 @@ class Endpoints(Resources[Endpoint]):
         self.configs = Resources(store, waiters, Kind.ENDPOINT_CONFIG, EndpointConfig)
         self.traffic = Traffic(store)
         self.capturer = Capturer(store.objects, tasks)
-        self.routers: dict[str, Router] = {}  # Every endpoint has one, and a queue, by its name.
+        # Both go by the endpoint's name, and have an entry from its creation until it is gone.
+        self.routers: dict[str, Router] = {}
         self.queues: dict[str, AsyncQueue] = {}
         self._jobs = jobs
         self._models = models
@@ -71,7 +80,8 @@ class Endpoints(Resources[Endpoint]):
         self._reserve = reserve
         self._tasks = tasks
         self._is_suspended = False
-        self._update_tokens: dict[str, str | None] = {}  # Of each endpoint's latest update.
+        # The token of each endpoint's latest update. A client's retry of a request has the same token.
+        self._update_tokens: dict[str, str | None] = {}
 
     def adopt(self) -> None:
         """Start a controller for each endpoint that the last service left."""
@@ -124,7 +134,7 @@ class Endpoints(Resources[Endpoint]):
                 policy = endpoint.deployment_config
             pending = self._deployment(
                 request["EndpointConfigName"],
-                generation=endpoint.revision + 1,
+                generation=endpoint.revision + 1,  # Revisions only grow, so no earlier deployment has this.
                 region=endpoint.region,
                 policy=policy,
             )
@@ -176,7 +186,7 @@ class Endpoints(Resources[Endpoint]):
             await self._waiters.next_change(running, _LOOK_AGAIN_S)
 
     async def close(self) -> None:
-        """Store the figures and the captured data that are still in memory."""
+        """Store the counts of invocations and the captured data that are still in memory."""
         self.traffic.save()
         await self.capturer.write()
 
@@ -273,12 +283,18 @@ class Endpoints(Resources[Endpoint]):
         self.queues[name] = AsyncQueue(router, self._store, self.traffic, self._tasks)
 
         async def run() -> None:
-            self.queues[name].start_due()
+            self.queues[name].start_due()  # The last service may have left invocations queued.
             controller = EndpointController(
-                router, self, self._store, self._jobs, self._reserve, self._config, lambda: self._is_suspended
+                router,
+                self,
+                self._store,
+                self._jobs,
+                self._reserve,
+                self._config,
+                is_suspended=lambda: self._is_suspended,
             )
             await controller.run()
-            # The controller returns only once the endpoint is deleted.
+            # The controller returns only once the endpoint is deleted. The mark stops the queue from starting more.
             router.endpoint = replace(router.endpoint, is_deleted=True)
             del self.routers[name]
             del self.queues[name]

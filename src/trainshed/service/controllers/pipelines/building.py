@@ -1,4 +1,8 @@
-"""Builds the controller of one execution and the runners of its steps, and gives each the parts that it uses."""
+"""Builds the controller of one execution and the runners of its steps, and gives each the parts that it uses.
+
+The controller starts a runner for each step that is ready. A runner takes its step through its attempts, and leaves
+what depends on the step's type to a `StepWork`.
+"""
 
 from functools import partial
 

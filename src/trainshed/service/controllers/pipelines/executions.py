@@ -1,5 +1,8 @@
 """Finds, starts, stops and retries executions. Each change is on the disk before it is acknowledged.
 
+An execution's name is PIPELINE/execution/ID. A controller runs its steps, and a `run` is one attempt of a step.
+`retry` takes up the same execution again, and `rerun` starts a new one from its results.
+
 Most services never see a pipeline, so the modules that read and run definitions are loaded on first use.
 """
 
@@ -29,11 +32,16 @@ from trainshed.store.records.pipelines import ExecutionQuery
 if TYPE_CHECKING:
     from trainshed.model.pipelines.definition import Definition
 
-_OWN_DEFINITION = 0  # The version under which a rerun's changed definition is stored.
+# A rerun with new Arguments has a definition of its own. It is stored under the execution, as this version.
+_OWN_DEFINITION = 0
 
 
 class Executions(Resources[Execution]):
-    """The pipeline executions of a service. An execution's attachment is its submitter's options header."""
+    """The pipeline executions of a service.
+
+    The options header is the HTTP header in which a client says how to run its jobs, such as with which
+    interpreter. It is kept for the execution's jobs as the "attachment", data that is stored beside the record.
+    """
 
     def __init__(self, parts: Parts, pipelines: Pipelines, tasks: Tasks) -> None:
         super().__init__(parts.store, parts.waiters, Kind.EXECUTION, Execution)
@@ -68,9 +76,10 @@ class Executions(Resources[Execution]):
     def newest(self, pipeline: str | None, limit: int) -> list[Execution]:
         """Return the latest executions of one pipeline, or of all, the newest first."""
         if pipeline is None:
-            page = list_page(self._store.database, Query(kind=Kind.EXECUTION, descending=True), None, limit)
+            query = Query(kind=Kind.EXECUTION, descending=True)
+            page = list_page(self._store.database, query, after=None, limit=limit)
             return [self.get(ref.name) for ref in page.refs]
-        positions = self._store.pipelines.executions(ExecutionQuery(pipeline), None, limit)
+        positions = self._store.pipelines.executions(ExecutionQuery(pipeline), after=None, limit=limit)
         return [self.get(position.name) for position in positions]
 
     def runs(self, name: str) -> list[StepRun]:
@@ -100,7 +109,7 @@ class Executions(Resources[Execution]):
         """Record and start an execution. A retry with the first request's token returns the first execution."""
         from trainshed.service.controllers.pipelines import planning
 
-        name = planning.execution_name(asked, key)
+        name = planning.execution_name(asked, key)  # The same token gives the same name.
         if not self._store.catalog.exists(Ref(Kind.EXECUTION, name)):
             text = asked.definition or self._pipelines.definition_text(asked.pipeline.name, asked.version)
             earlier = self.latest_runs(asked.source) if asked.source else {}
@@ -157,7 +166,7 @@ class Executions(Resources[Execution]):
         self, name: str, key: Key, token: str | None = None, max_parallel: int | None = None
     ) -> None:
         """Take up a failed or stopped execution again. The steps that succeeded keep their results."""
-        # This takes time, so it comes before the look at the execution's state.
+        # Other requests run during this wait. So it comes first, and none can get between the check and the update.
         changed = await changed_result_notices(self._jobs, self._results, self.latest_runs(name).values())
         execution = self._controlled(name, key, "retry")
         if not _repeats_last_request(execution, token):
@@ -223,10 +232,11 @@ class Executions(Resources[Execution]):
 
     def _add_execution(self, execution: Execution, kept_runs: list[StepRun], asked: StartRequest) -> None:
         """Record and start an execution. `kept_runs` are the steps' results that it takes from an earlier one."""
+        # While the execution was planned, its pipeline may have been deleted and made again under the same name.
         if self._pipelines.get(execution.pipeline).created_at != asked.pipeline.created_at:
             raise NotFound(f"The pipeline {execution.pipeline} has just been deleted.")
         with self._store.database.transaction():
-            self.add(execution, Creation({}, {}), attachment=asked.options_header or "")
+            self.add(execution, Creation(request={}, tags={}), attachment=asked.options_header or "")
             self._pipelines.record_execution(execution)
             if execution.experiment and execution.trial:
                 self._experiments.ensure_trial(
@@ -239,7 +249,7 @@ class Executions(Resources[Execution]):
             if asked.definition:
                 self._store.pipelines.add_definition(execution.ref, _OWN_DEFINITION, asked.definition)
             for run in kept_runs:
-                self.table.save_child(execution.name, run.number, None, run)
+                self.table.save_child(execution.name, run.number, job_id=None, child=run)
         self._start_controller(execution.name)
 
     def _start_controller(self, name: str) -> None:

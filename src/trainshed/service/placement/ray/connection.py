@@ -1,6 +1,7 @@
 """The service's connection to a host on a Ray node, over which it reads the spool and sends orders.
 
 The host's actor is a Ray process on that node, beside the agent. `AgentConnection` documents the methods.
+`patience_s` is how long a break in the network may last before the host counts as lost.
 """
 
 from __future__ import annotations
@@ -56,7 +57,8 @@ class ActorConnection:
         """Call the actor, and give up if it does not answer. Ray notices a dead one, but not a frozen one."""
         answer = asyncio.ensure_future(self.call(method, **arguments))
         try:
-            # In short waits, so that time in which the service did not run is not counted.
+            # Count short waits, and not the clock's time. If the service itself is paused for long, that then uses
+            # up only one wait, and the actor is not blamed for it.
             for _ in range(int((_ANSWER_S + self._patience_s) / _POLL_S)):
                 await asyncio.wait([answer], timeout=_POLL_S)
                 if answer.done():
@@ -91,6 +93,8 @@ class ActorConnection:
             task.cancel()
 
     def _send(self, method: str, **arguments: object) -> None:
+        """Call a method of the actor in the background, without waiting for its answer."""
+
         async def deliver() -> None:
             with suppress(AttemptFailed):  # The spool's reader gets the same error, and reports it.
                 await self.call(method, **arguments)

@@ -30,7 +30,8 @@ class RegisterWork(OperationWork):
         defaults = {"GeneratedBy": self.context.execution.arn}
         request["MetadataProperties"] = defaults | request.get("MetadataProperties", {})
         if group := request.get("ModelPackageGroupName"):
-            del request["ModelPackageName"]  # A version is named after its group.
+            # `prepare` gives every request a name, but a version is named after its group.
+            del request["ModelPackageName"]
             await self._ensure_group(group)
         answer = await self.context.call(self.api.create, request, run)
         return replace(run, target=parse_arn(answer["ModelPackageArn"]))
@@ -71,6 +72,7 @@ class EndpointWork(OperationWork):
         self._endpoints = endpoints
 
     def choose_name(self, given: str) -> str:
+        """Return the given name as it is, so that each execution deploys to the same endpoint."""
         return given or super().choose_name(given)
 
     async def prepare(self, run: StepRun) -> StepRun:
@@ -84,7 +86,7 @@ class EndpointWork(OperationWork):
         assert run.target is not None
         if not self.store.catalog.exists(run.target):
             return await super().start(run)
-        if not self._has_config(self._endpoints.get(run.target.name), run):
+        if self._needs_update(self._endpoints.get(run.target.name), run):
             update = {field: run.request[field] for field in _UPDATE_FIELDS if field in run.request}
             await self.context.call("UpdateEndpoint", update, run)
         return run
@@ -97,27 +99,29 @@ class EndpointWork(OperationWork):
                 raise StepStopped  # A deployment cannot be called off, so the endpoint goes on.
             await self.context.next_change([run.target])
         is_live = endpoint.live is not None and endpoint.live.config_name == run.request["EndpointConfigName"]
-        if endpoint.state is EndpointStatus.FAILED or not is_live or _was_started_by(endpoint.rejected, run):
+        was_rejected = _was_started_by(endpoint.rejected, run)
+        if endpoint.state is EndpointStatus.FAILED or was_rejected or not is_live:
             raise StepFailed(
                 endpoint.failure_reason or "Another request gave the endpoint a different config."
             )
         return await self.describe(run)
 
-    def _has_config(self, endpoint: Endpoint, run: StepRun) -> bool:
-        """Return whether no update is needed: this run has started one already, or the config is live anyway."""
+    def _needs_update(self, endpoint: Endpoint, run: StepRun) -> bool:
+        """Return False if this run has started a deployment already, or if its config is live anyway."""
         assert run.request is not None
         if any(_was_started_by(each, run) for each in (endpoint.pending, endpoint.live, endpoint.rejected)):
-            return True
+            return False
         live = endpoint.live
         if live is None or live.config_name != run.request["EndpointConfigName"]:
-            return False
+            return True
         # A config that is newer than the deployment was deleted and made again under the same name.
-        return self._endpoints.configs.get(live.config_name).created_at <= live.started_at
+        return self._endpoints.configs.get(live.config_name).created_at > live.started_at
 
     async def _real_config_name(self, asked: str) -> str:
         """Return the name of the config to deploy, which the step's Arguments give as `asked`.
 
-        An earlier EndpointConfig step that asked for this name has got another if the name was taken.
+        If an earlier EndpointConfig step asked for that name and found it taken, it made its config under a new
+        name. That config is the one to deploy.
         """
         definition = self.context.definition
         for name in definition.graph.with_ancestors([self.step.name]):

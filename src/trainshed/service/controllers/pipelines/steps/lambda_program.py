@@ -19,6 +19,7 @@ class Context:
 
     def __init__(self, arn: str, timeout_s: float) -> None:
         self.invoked_function_arn = arn
+        # The ARN is arn:aws:lambda:REGION:ACCOUNT:function:NAME, perhaps followed by :VERSION.
         self.function_name = arn.rpartition(":function:")[2].partition(":")[0]
         self.function_version = "$LATEST"
         self.aws_request_id = str(uuid.uuid4())

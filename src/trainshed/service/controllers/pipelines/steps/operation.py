@@ -18,7 +18,11 @@ from trainshed.service.controllers.pipelines.steps.base import StepWork
 
 
 class OperationWork(StepWork):
-    """Creates one job or resource through the table of operations."""
+    """Creates one job or resource through the table of operations.
+
+    The step's runner calls `prepare`, which builds the request. It saves the run, and then calls `start`, which
+    sends the request, and `wait`, which returns the properties.
+    """
 
     @property
     def api(self) -> StepApi:
@@ -28,7 +32,7 @@ class OperationWork(StepWork):
         api = self.api
         given_name = await self.context.resolve(self.step.arguments.get(api.name_field) or "")
         name = self.choose_name(as_text(given_name))
-        request = fit_arguments(api, await self.context.resolve(self.step.arguments, name))
+        request = fit_arguments(api, await self.context.resolve(self.step.arguments, job_name=name))
         request[api.name_field] = name
         self._add_execution_fields(request)
         job_id = new_job_id(name) if api.kind.is_job else None
@@ -53,7 +57,8 @@ class OperationWork(StepWork):
     def _add_execution_fields(self, request: Document) -> None:
         """Add the execution's role, experiment and trial, where the request can have them and names none."""
         execution = self.context.execution
-        members = SAGEMAKER.shapes[f"@{self.api.create}"].members  # Those of the operation's request.
+        # The fields that the request may have. Its shape goes by a name such as "@CreateModel".
+        members = SAGEMAKER.shapes[f"@{self.api.create}"].members
         for field in ROLE_FIELDS:
             if field in members:
                 request.setdefault(field, execution.role_arn)
