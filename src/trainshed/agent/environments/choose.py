@@ -3,6 +3,9 @@
 `choose_environment` lists the ways in order of preference, and each is a method of `_Choice`. The caller is
 the program that submitted the job, whose own interpreter may do. A job that runs in a container never comes
 here.
+
+A job "brings code" if it has something to run that does not come from its image. In strict mode, jobs behave as on
+AWS, so the caller's interpreter is used only if the user asks for it.
 """
 
 import os
@@ -88,6 +91,7 @@ class _Choice:
         self.may_build = may_build
         self.image = parse_image(request.image)
         self.image_name = request.image.rpartition("/")[2]
+        # On a Ray node, the node's own Python takes the place of the caller's.
         self.whose = "node's" if request.on_node else "caller's"
         self.mapping_hint = (
             f'Map the image in config.toml: under [[images]], set pattern = "*{self.image_name}" and either '
@@ -166,9 +170,9 @@ class _Choice:
         """Return the caller's interpreter, if the user has asked for it in place of the image."""
         if not (self.request.own_python and self.request.brings_code):
             return None
-        if self.caller is None and self.notices:
-            raise AttemptFailed(" ".join(self.notices), "Fix that environment, or choose another.")
         if self.caller is None:
+            if self.notices:  # `_find_caller` found the interpreter, and noted why it is unfit.
+                raise AttemptFailed(" ".join(self.notices), "Fix that environment, or choose another.")
             return None
         if self.request.image == NO_IMAGE:
             return self._environment(self.caller, f"the {self.whose} interpreter")

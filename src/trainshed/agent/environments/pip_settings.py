@@ -23,7 +23,7 @@ from trainshed.model.record import Record
 PYPI = "https://pypi.org/simple"
 MACHINE_PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf")
 CODEARTIFACT = "CA_REPOSITORY_ARN"  # On AWS, requirements come from the repository that this names.
-# These would send an install, or its traces, somewhere else than the job's environment.
+# Options that a job must not obey. Most would have pip write outside the job's environment.
 _NOT_FOR_JOBS = (
     "user",
     "target",
@@ -63,8 +63,8 @@ class PipSettings(Record, frozen=True):
     """pip's settings, merged from its files and from pip's and uv's variables."""
 
     values: dict[str, str]  # By pip's long option names.
-    variables: dict[str, str]  # The user's allow-listed variables.
-    offline: bool = False  # No index on the network answered, so those were dropped.
+    variables: dict[str, str]  # The environment variables that the settings were read from.
+    offline: bool = False  # reachability.py sets it when no index on the network answers, and drops those.
 
     def words(self, name: str) -> list[str]:
         return self.values.get(name, "").split()
@@ -93,8 +93,8 @@ class PipSettings(Record, frozen=True):
         """
         extras = self.words("extra-index-url")
         named_for_uv = _uv_indexes(self.variables)
-        all_are_uvs = bool(extras) and all(url in named_for_uv for url in extras)
-        usual = "first-index" if all_are_uvs else "unsafe-best-match"
+        all_named_for_uv = bool(extras) and all(url in named_for_uv for url in extras)
+        usual = "first-index" if all_named_for_uv else "unsafe-best-match"
         return self.variables.get("UV_INDEX_STRATEGY") or usual
 
     @property
@@ -128,36 +128,48 @@ def read_pip_settings(
     `prefix` is an environment whose own pip.conf counts too. Without `with_passwords`, the
     logins in this machine's files are left out.
     """
-    values = {
+    from_files = _options_in_files(variables.get("PIP_CONFIG_FILE"), prefix, with_passwords=with_passwords)
+    from_variables = {
+        _option_name(name.removeprefix("PIP_")): value
+        for name, value in variables.items()
+        if name.startswith("PIP_") and value
+    }
+    values = _options_from_uv(variables) | from_files | from_variables
+    # UV_INDEX does not replace the extra indexes, but goes before them.
+    if added := [_INDEX_NAME.sub("", entry) for entry in variables.get("UV_INDEX", "").split()]:
+        values["extra-index-url"] = " ".join([*added, *values.get("extra-index-url", "").split()])
+    for name in (*_NOT_FOR_JOBS, "config-file"):
+        values.pop(name, None)
+    settings = PipSettings(values=values, variables=dict(variables))
+    if variables.get(CODEARTIFACT):
+        # The job expects private packages, whose names anyone may have taken on PyPI.
+        return without_indexes(settings, (PYPI, f"{PYPI}/"))
+    return settings
+
+
+def _options_from_uv(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the options of pip that mean the same as uv's variables."""
+    options = {
         option: _INDEX_NAME.sub("", variables[name])
         for name, option in _FROM_UV.items()
         if variables.get(name)
     }
     if links := variables.get("UV_FIND_LINKS"):
-        values["find-links"] = links.replace(",", " ")
+        options["find-links"] = links.replace(",", " ")
+    return options
+
+
+def _options_in_files(config_file: str | None, prefix: str | None, *, with_passwords: bool) -> dict[str, str]:
+    """Return the options in pip's files. A later file wins, and any [install] wins over any [global]."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in _config_files(variables.get("PIP_CONFIG_FILE"), prefix):
+    for path in _config_files(config_file, prefix):
         for name, options in _read_config(path).items():
             if not with_passwords:  # The files are this machine's, and the job is somebody else's.
                 options = {option: without_logins(value) for option, value in options.items()}
                 options.pop("client-cert", None)
             if name in sections:
                 sections[name].update(options)
-    from_variables = {
-        _option_name(name.removeprefix("PIP_")): value
-        for name, value in variables.items()
-        if name.startswith("PIP_") and value
-    }
-    values |= sections["global"] | sections["install"] | from_variables
-    if added := [_INDEX_NAME.sub("", entry) for entry in variables.get("UV_INDEX", "").split()]:
-        values["extra-index-url"] = " ".join([*added, *values.get("extra-index-url", "").split()])
-    for name in (*_NOT_FOR_JOBS, "config-file"):
-        values.pop(name, None)
-    settings = PipSettings(values, dict(variables))
-    if variables.get(CODEARTIFACT):
-        # The job expects private packages, whose names anyone may have taken on PyPI.
-        return without_indexes(settings, (PYPI, f"{PYPI}/"))
-    return settings
+    return sections["global"] | sections["install"]
 
 
 def without_indexes(settings: PipSettings, unwanted: Collection[str]) -> PipSettings:
@@ -186,9 +198,9 @@ def pip_variables(settings: PipSettings, config_file: Path) -> dict[str, str]:
     # A user who has turned pip's files off gets no file from us, if the variables carry every setting.
     files_are_off = settings.variables.get("PIP_CONFIG_FILE") == os.devnull
     in_job = settings.variables | variables
-    needs_no_file = files_are_off and all(in_job.get(_variable_name(option)) for option in settings.values)
+    variables_carry_all = all(in_job.get(_variable_name(option)) for option in settings.values)
     variables |= {
-        "PIP_CONFIG_FILE": os.devnull if needs_no_file else str(config_file),
+        "PIP_CONFIG_FILE": os.devnull if files_are_off and variables_carry_all else str(config_file),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_ROOT_USER_ACTION": "ignore",
         "PIP_NO_INPUT": "1",
@@ -222,8 +234,9 @@ def uv_variables(settings: PipSettings, cache: Path) -> dict[str, str]:
         "HTTP_PROXY": values.get("proxy", ""),
         "HTTPS_PROXY": values.get("proxy", ""),
     }
+    already_merged = (*_FROM_UV, "UV_INDEX")  # `read_pip_settings` took these into the settings.
     return {
-        **{name: value for name, value in settings.variables.items() if name not in (*_FROM_UV, "UV_INDEX")},
+        **{name: value for name, value in settings.variables.items() if name not in already_merged},
         **{name: value for name, value in translated.items() if value},
         "UV_CACHE_DIR": str(cache / "downloads" / "uv"),
         "UV_LINK_MODE": "copy",  # Through a hard link, a job's chmod would reach the cache.

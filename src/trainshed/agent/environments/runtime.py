@@ -48,7 +48,7 @@ class Runtime(Record, frozen=True, kw_only=True):
 
     python: str
     mounts: tuple[Mount, ...]
-    variables: dict[str, str]  # They go on top of the user's allow-listed ones.
+    variables: dict[str, str]  # They go on top of those that the job inherits.
     key: str  # Changes whenever the importable packages do.
     base: Interpreter
     added: dict[str, str]  # The version of each package that the requirements installed.
@@ -85,10 +85,11 @@ def prepare_runtime(
     """Return the job's runtime. Its requirements are installed into a layer, unless the cache has one.
 
     The cache entries that it uses stay until this process ends. Whatever a job's code or passwords can shape
-    is cached for the access key `key_id` alone. `guest_copy_root` is the folder of our own code for jobs.
+    is cached for the access key `key_id` alone. `guest_copy_root` is the folder of our own code for jobs, and
+    `scratch` takes the files that last only as long as this job.
 
-    `passed` are the user's allow-listed variables, and `requested` the job's own, which may name a package
-    index too. Without `with_passwords`, the logins in this machine's pip and conda settings are left out.
+    `passed` are the variables that the job inherits, and `requested` its own. Either may name a package
+    index. Without `with_passwords`, the logins in this machine's pip and conda settings are left out.
 
     `run` runs an installer, and `run_offline` is given for a job with network isolation. `remote` marks a job
     of the SDK's `@remote`, whose scripts run pip, conda and sudo themselves.
@@ -98,7 +99,8 @@ def prepare_runtime(
     workspace = scratch / "runtime"
     remove_tree(workspace)
     workspace.mkdir(parents=True)
-    # Only the owner's job may name files of this machine, for us to read or to show it.
+
+    # Only the owner's job may have us read a file of this machine, or mount one in its sandbox.
     is_owners = key_id == OWNER_KEY_ID
     turns_pip_files_off = requested.get("PIP_CONFIG_FILE") == os.devnull
     if not (is_owners or turns_pip_files_off):
@@ -106,13 +108,16 @@ def prepare_runtime(
     variables = passed | requested
     settings = read_pip_settings(variables, base.prefix, with_passwords=with_passwords)
     wanted = requirements.read(variables, only_own_files=not is_owners) if requirements else None
-    # `named` are the paths in the settings, such as a folder of wheels, which the sandbox must show.
+    # The sandbox must show the paths that pip needs, such as a folder of wheels.
     if is_owners:
-        named = [*_named_paths(settings), *(wanted.outside_paths if wanted else ())]
+        pip_paths = [*_paths_in(settings), *(wanted.outside_paths if wanted else ())]
     else:
-        # What the service itself has in its variables was not chosen by the caller.
+        # Any other job gets only the paths in the service's own settings, which its submitter did not choose.
         service_variables = {name: value for name, value in passed.items() if os.environ.get(name) == value}
-        named = _named_paths(read_pip_settings(service_variables, base.prefix, with_passwords=with_passwords))
+        service_settings = read_pip_settings(service_variables, base.prefix, with_passwords=with_passwords)
+        pip_paths = _paths_in(service_settings)
+
+    # A remote function's scripts run pip themselves, which should give up at once if this machine is offline.
     job_settings = without_unreachable_indexes(settings, cache) if remote else settings
     job_variables = pip_variables(job_settings, workspace / "pip.conf")
     conda_variables: dict[str, str] = {}
@@ -123,9 +128,9 @@ def prepare_runtime(
         )
 
     stack = _Stack(base, cache, key_id, sandboxed=sandboxed, system_path=_system_path(variables))
-    binds = [*stack.binds([*base.needed_folders, *named, *conda_folders]), _writable(workspace)]
+    binds = [*stack.binds([*base.needed_folders, *pip_paths, *conda_folders]), _writable(workspace)]
     layer = None
-    content = _LayerContent({}, base.cpu_only_framework)
+    content = _LayerContent(versions={}, cpu_only_framework=base.cpu_only_framework)
     if requirements and wanted and wanted.packages:
         installation = Installation(
             file=requirements,
@@ -143,20 +148,20 @@ def prepare_runtime(
         layer = _requirements_layer(installation, stack, binds, scratch)
         content = msgspec.json.decode((layer / _CONTENT).read_bytes(), type=_LayerContent)
 
-    job = stack.target(layer, scratch / "environment", binds)
-    mounts = list(job.mounts)
-    job_variables |= job.variables | conda_variables
+    job_stack = stack.target(layer, top=scratch / "environment", binds=binds)
+    mounts = list(job_stack.mounts)
+    job_variables |= job_stack.variables | conda_variables
     if conda_variables:
         job_variables["PATH"] = f"{workspace}/conda/bin:{job_variables['PATH']}"
     if remote and sandboxed:
         tools.write_sudo(workspace / "bin")
         job_variables["PATH"] = f"{workspace}/bin:{job_variables['PATH']}"
-    if not base.has_bytecode:
+    if not base.has_bytecode:  # Each job would otherwise compile all that it imports.
         shared = [*stack.module_folders(layer), str(guest_copy_root)]
         mounts += _lasting_bytecode(shared, workspace / "bytecode", cache, key_id)
         job_variables["PYTHONPYCACHEPREFIX"] = str(workspace / "bytecode")
     return Runtime(
-        python=job.python,
+        python=job_stack.python,
         mounts=tuple(mounts) if sandboxed else (),
         variables=job_variables,
         key=digest(base.key, key_id, layer),
@@ -169,9 +174,10 @@ def prepare_runtime(
 class _Stack:
     """The base environment, and the way to put a layer of packages on top of it.
 
-    `prefix` is the folder that a sandbox's overlay covers: the base's if `covers_base`, and otherwise a front
-    venv's. `site` is where packages are installed, relative to that. `tools` has commands such as pip, from
-    tools.py.
+    - `prefix` is the folder that a sandbox's overlay covers: the base's if `covers_base`, or else a front venv's.
+    - `site` is where packages are installed, relative to `prefix`.
+    - `tools` is a folder that tools.py makes, whose `bin` has commands such as pip.
+    - `pip_site` is a folder with a copy of pip, if the base has no pip of its own.
     """
 
     def __init__(
@@ -193,7 +199,7 @@ class _Stack:
             self.site = base.venv_site
 
     def binds(self, paths: Iterable[str]) -> list[Mount]:
-        """Return the mounts that show these paths and our tools. None uncovers all of /tmp or of a home."""
+        """Return the mounts that show these paths and our tools."""
         shown = [path for path in paths if self._needs_bind(path)]
         mounts: list[Mount] = [Bind(Path(path), Path(path)) for path in outermost(shown)]
         mounts.append(Bind(self.tools, self.tools))
@@ -205,15 +211,16 @@ class _Stack:
         """Return whether the path is a file or folder that a sandbox must be told to show, and may show."""
         if any(is_within(path, system) for system in _ALWAYS_VISIBLE):
             return False
-        masked = (str(self.cache), os.path.expanduser("~"), "/tmp")
-        if any(is_within(folder, path) for folder in masked):  # The path holds all of a masked folder.
+        hidden_folders = (str(self.cache), os.path.expanduser("~"), "/tmp")
+        if any(is_within(folder, path) for folder in hidden_folders):  # A mount would uncover all of one.
             return False
         return os.path.isabs(path) and (os.path.isdir(path) or os.path.isfile(path))
 
     def target(self, layer: Path | None, top: Path, binds: list[Mount]) -> LayerTarget:
-        """Stack the layer on the base, under an empty folder in `top` that takes what is installed next.
+        """Stack the layer on the base, and return the Python, mounts and variables that use the stack.
 
-        `binds` are further mounts for a sandbox.
+        Whatever is installed through them lands in `top/files`, which starts empty. A layer is built in just that
+        way, so its own packages are in `layer/top/files`. `binds` are further mounts for a sandbox.
         """
         remove_tree(top)
         top.mkdir(parents=True)
@@ -230,7 +237,7 @@ class _Stack:
             mounts = ()
             prefixes = [top / "files", *layers]
         programs = [f"{folder}/bin" for folder in (*prefixes, self.tools)]
-        if self.base.prefix != "/usr":
+        if self.base.prefix != "/usr":  # /usr/bin has its place in the system's path already.
             programs.append(f"{self.base.prefix}/bin")
         variables = {"PATH": ":".join(dict.fromkeys([*programs, *self.system_path]))}
         base_is_venv = self.base.prefix != self.base.base_prefix
@@ -257,15 +264,15 @@ def _requirements_layer(installation: Installation, stack: _Stack, binds: list[M
     say = installation.say
 
     def build(folder: Path) -> None:
-        # Installers speak of the base as if they changed it.
+        # An installer's output reads as if it changed the base, so the user is told that it does not.
         say(
             f"Installing {installation.file.name} into a layer over {base.prefix}."
             " Whatever is installed or uninstalled below, that environment stays as it is."
         )
-        install(installation, lambda: stack.target(None, folder / "top", binds))
+        install(installation, lambda: stack.target(layer=None, top=folder / "top", binds=binds))
         files = folder / "top" / "files"
         if not base.has_bytecode:
-            date_by_content(files)
+            date_by_content(files)  # Or one layer's cached bytecode could pass for another's.
         if not stack.sandboxed:
             tools.keep_launchers_on_path(files / "bin")
         added = find_distributions([str(files / stack.site)])
@@ -275,18 +282,20 @@ def _requirements_layer(installation: Installation, stack: _Stack, binds: list[M
         )
         (folder / _CONTENT).write_bytes(msgspec.json.encode(content))
 
-    if not wanted.reusable:
+    # `obtain` returns a folder that `build` has filled, now or for an earlier job.
+    if not wanted.reusable:  # The same lines may mean other content next time, so the layer is not cached.
         return obtain(scratch / f"layer-{os.urandom(6).hex()}", build)
-    place = (installation.key_id, base.key, stack.sandboxed, stack.tools)
-    manner = (installation.settings.key, installation.file.upgrade, bool(installation.run_offline))
+    built_on = (installation.key_id, base.key, stack.sandboxed, stack.tools)
+    built_with = (installation.settings.key, installation.file.upgrade, bool(installation.run_offline))
     return obtain(
-        stack.cache / "layers" / digest(place, manner, tuple(wanted.lines)),
+        stack.cache / "layers" / digest(built_on, built_with, tuple(wanted.lines)),
         build,
         on_wait=lambda: say("Waiting for another job, which is installing the same requirements."),
     )
 
 
-def _named_paths(settings: PipSettings) -> list[str]:
+def _paths_in(settings: PipSettings) -> list[str]:
+    """Return the local paths that the settings name, and those of the certificates in their variables."""
     variables = settings.variables
     return [*settings.local_paths, *(variables[name] for name in CERTIFICATE_VARIABLES if name in variables)]
 
@@ -294,7 +303,9 @@ def _named_paths(settings: PipSettings) -> list[str]:
 def _can_cover(base: Interpreter, cache: Path) -> bool:
     """Return whether an overlay can cover the base environment.
 
-    An overlay takes writes only in folders of the user's own id and group, and cannot contain its own layers.
+    An overlay takes writes only in folders of the user's own id and group, and cannot contain its own layers,
+    which are in the cache. The base must also hold all of its packages, must not belong to the system, and must
+    have the interpreter as its `bin/python` and `bin/python3`.
     """
     try:
         folders = map(os.stat, (base.purelib, f"{base.prefix}/bin"))
@@ -307,16 +318,20 @@ def _can_cover(base: Interpreter, cache: Path) -> bool:
         and not base.externally_managed
         and base.prefix not in ("/", "/usr", "/usr/local")
         and not is_within(str(cache), base.prefix)
-        and all(_may_start(f"{base.prefix}/bin/{name}", base.executable) for name in ("python", "python3"))
+        and all(
+            _may_be_interpreter(f"{base.prefix}/bin/{name}", base.executable)
+            for name in ("python", "python3")
+        )
     )
 
 
-def _may_start(command: str, interpreter: str) -> bool:
+def _may_be_interpreter(command: str, interpreter: str) -> bool:
     """Return whether a command is the interpreter, a link to it, or a file that may be a copy of it."""
     return os.path.exists(command) and (os.path.samefile(command, interpreter) or not os.path.islink(command))
 
 
 def _system_path(variables: dict[str, str]) -> list[str]:
+    """Return the end of a job's PATH: the absolute folders of the PATH in `variables`, then the usual ones."""
     passed = filter(os.path.isabs, variables.get("PATH", "").split(":"))
     return [*passed, *_SYSTEM_PATH, *filter(os.path.isdir, _OPTIONAL_PATH)]
 

@@ -15,19 +15,16 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
 
     `problem` says why there is no sandbox.
     """
-    command = ""
-    # In a relocatable command, /opt/ml is replaced by the job's real folder, so that one needs no check.
-    if isinstance(plan.program, Entrypoint) and not plan.program.relocatable:
-        command = " ".join(plan.program.argv)
     if plan.config.isolation == "sandbox":
         raise AttemptFailed("The config demands a sandbox.", problem)
-    if plan.key_id != OWNER_KEY_ID and plan.config.isolation != "process":
+    may_run_plain = plan.key_id == OWNER_KEY_ID or plan.config.isolation == "process"
+    if not may_run_plain:
         raise AttemptFailed("A job of any key but the owner's needs a sandbox.", problem)
     if plan.network_isolation:
         raise AttemptFailed("Network isolation needs a sandbox.", problem)
-    if plan.network.bridged:
+    if plan.network.bridged:  # Each host is to have a private network.
         raise AttemptFailed("Several hosts on one machine need a sandbox.", problem)
-    if ML_ROOT in command:
+    if _needs_real_ml_root(plan):
         raise AttemptFailed(
             "This command needs a real /opt/ml, and so a sandbox or a container image.", problem
         )
@@ -37,6 +34,13 @@ def check_plain_process(plan: HostPlan, workspace: Workspace, problem: str) -> s
         f" masked: it can read and change all your files, ~/.aws included. The {host_names} do not"
         f" resolve. {problem}"
     )
+
+
+def _needs_real_ml_root(plan: HostPlan) -> bool:
+    """Return whether the command names /opt/ml, and that will not be replaced by the job's real folder."""
+    if not isinstance(plan.program, Entrypoint) or plan.program.relocatable:
+        return False
+    return ML_ROOT in " ".join(plan.program.argv)
 
 
 def adapt_to_plain_process(mounts: Sequence[Mount], cache: Path, workspace: Workspace, problem: str) -> None:

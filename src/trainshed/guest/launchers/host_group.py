@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-VARIABLE = "TRAINSHED_CLUSTER_SECRET"  # The SDKs print all variables, but mask those with such a name.
+VARIABLE = "TRAINSHED_CLUSTER_SECRET"  # The SDKs print all variables, but mask those with SECRET in the name.
 
 
 class HostGroup(NamedTuple):
@@ -78,7 +78,7 @@ def wait_for_port(address: str, port: int) -> None:
     """Wait until the port takes connections. If its host fails instead, the service stops this one."""
     while True:
         try:
-            socket.create_connection((address, port), 5).close()
+            socket.create_connection((address, port), timeout=5).close()
             return
         except OSError:
             time.sleep(0.05)

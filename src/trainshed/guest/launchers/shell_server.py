@@ -23,6 +23,8 @@ from .ssh import BLOCK_BYTES, CHALLENGE_BYTES, EXIT_FRAME, EXIT_STREAM, OUTPUT_H
 
 _MAX_REQUEST_BYTES = 1 << 20
 _REQUEST_TIMEOUT_S = 60
+_STDOUT_STREAM = 1
+_STDERR_STREAM = 2
 # Anyone who can reach the port can send anything. Such a client is dropped, with no traceback in the job's log.
 _CLIENT_FAULTS = (
     OSError,  # It has left, or is too slow.
@@ -60,7 +62,7 @@ def _answer(group: HostGroup, client: socket.socket) -> None:
 def _run(command: str, client: socket.socket, incoming: Any) -> int:
     """Run a shell command with `incoming` as its input, send its output to the client, and return its exit code."""
     pipe = subprocess.PIPE
-    sending = threading.Lock()
+    sending = threading.Lock()  # Two threads share the socket, and their blocks must not mix.
     process = subprocess.Popen(command, shell=True, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
 
     def feed(stdin: IO[bytes]) -> None:
@@ -76,8 +78,8 @@ def _run(command: str, client: socket.socket, incoming: Any) -> int:
 
     threading.Thread(target=feed, args=(process.stdin,), daemon=True).start()
     relays = [
-        threading.Thread(target=relay, args=(1, process.stdout)),
-        threading.Thread(target=relay, args=(2, process.stderr)),
+        threading.Thread(target=relay, args=(_STDOUT_STREAM, process.stdout)),
+        threading.Thread(target=relay, args=(_STDERR_STREAM, process.stderr)),
     ]
     for thread in relays:
         thread.start()

@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
     # try again only after 5 s.
     listener = group.listen(22)
     paramiko = importlib.import_module("paramiko")
-    logging.disable()
+    logging.disable()  # Keeps paramiko's messages out of the job's log.
     key = paramiko.ECDSAKey.generate()
     os.makedirs(os.path.expanduser("~/.ssh"), exist_ok=True)
     key.write_private_key_file(os.path.expanduser("~/.ssh/id_ecdsa"))  # A client with no key does not try.
@@ -38,4 +38,5 @@ def main(arguments: list[str]) -> int:
     while True:
         transport = paramiko.Transport(listener.accept()[0])
         transport.add_server_key(key)
-        transport.start_server(threading.Event(), Server())
+        # Given an event, this returns at once, and paramiko serves the client in a thread.
+        transport.start_server(event=threading.Event(), server=Server())

@@ -15,11 +15,15 @@ from typing import Any, Iterator
 
 
 class Generators:
-    """The generators of Python and NumPy that were given no seed. One with a fixed seed must keep it."""
+    """The generators of Python and NumPy that were given no seed. One with a fixed seed must keep it.
+
+    The server makes each import inside `watching`, and calls `find_numpys` after them. Each fork calls `reseed`.
+    """
 
     def __init__(self) -> None:
-        self._seeded_by_chance: dict[int, random.Random] = {}  # By id(), as is the next.
-        self._numpys: dict[int, Any] = {}
+        # Both are by the generator's id().
+        self._seeded_by_chance: dict[int, random.Random] = {}
+        self._numpy_generators: dict[int, Any] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -40,9 +44,10 @@ class Generators:
             random.Random.seed = plain_seed  # type: ignore[method-assign]
 
     def find_numpys(self) -> None:
-        """Note NumPy's generators that were given no seed. NumPy draws 128 bits for those, so their seed is long.
+        """Note NumPy's generators that were given no seed.
 
-        Call it before `gc.freeze`, since frozen objects are not listed.
+        NumPy draws a seed of 128 bits for those, and we take a seed of up to 64 bits to be a fixed one. Call this
+        before `gc.freeze`, since frozen objects are not listed.
         """
         kind = getattr(sys.modules.get("numpy.random"), "BitGenerator", None)
         if kind is None:
@@ -51,14 +56,14 @@ class Generators:
             if issubclass(type(thing), kind):
                 entropy = getattr(thing._seed_seq, "entropy", None)
                 if isinstance(entropy, int) and entropy.bit_length() > 64:
-                    self._numpys[id(thing)] = thing
+                    self._numpy_generators[id(thing)] = thing
 
     def reseed(self) -> None:
         """Seed the noted generators again, and the global ones. A fork reseeds the module `random` by itself."""
         for generator in self._seeded_by_chance.values():
             generator.seed()
-        for bits in self._numpys.values():
-            bits.state = type(bits)().state
+        for bit_generator in self._numpy_generators.values():
+            bit_generator.state = type(bit_generator)().state  # A new one of its class has a new seed.
         modules: dict[str, Any] = sys.modules
         if "numpy.random" in modules:
             modules["numpy.random"].seed()

@@ -1,6 +1,7 @@
 """Warm pools, by AWS's rules: a job with KeepAlivePeriodInSeconds leaves one for the next job that matches it.
 
-On AWS a pool is a set of instances. Here it holds no slot and no GPU, but only a cache folder and warm imports.
+On AWS a pool is a set of instances. Here it holds no slot and no GPU, but only a cache folder and a fork
+server, which is a process that has a job's imports loaded already.
 
 A pool has no record of its own. Each job that uses it has a `PoolUse`, which is IN_USE while the job runs and
 AVAILABLE after it. That becomes REUSED when the next job takes the pool, or TERMINATED when its time runs out.
@@ -43,7 +44,11 @@ class WarmPools:
         return {job_id: use for job_id, use in uses.items() if not _expired(use, time.time())}
 
     def claim(self, job: Job) -> None:
-        """Give a starting job a matching pool that is free, or a new one if it asks for one."""
+        """Give a starting job a matching pool that is free, or a new one if it asks for one.
+
+        A pool is claimed only at a job's first attempt, and never for a spot job. Of several that match, the job
+        takes the one that became free last.
+        """
         spec = job.spec
         if len(job.attempts) > 1 or spec.spot:
             return
@@ -97,7 +102,9 @@ class WarmPools:
             if ended := _expired(use, time.time()):
                 self._jobs.set_pool_use(job_id, ended)
         live = {use.pool for use in self.live().values()}
-        for folder in [folder for folder in self._folder.iterdir() if folder.name not in live]:
+        # List them before the first await, after which a job may start a pool that is not in `live`.
+        unused = [folder for folder in self._folder.iterdir() if folder.name not in live]
+        for folder in unused:
             await asyncio.to_thread(remove_tree, folder)
 
 

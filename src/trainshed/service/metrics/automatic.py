@@ -19,8 +19,8 @@ from trainshed.store.metrics import OURS
 AUTOMATIC = f"{OURS}auto:"
 UNITS = ("step", "epoch")  # What a metric's points can be counted in, with the preferred one first.
 
-_MAX_NAMES = 60
-_MAX_CANDIDATES = 2000
+_MAX_NAMES = 60  # Of metrics that are recorded.
+_MAX_CANDIDATES = 2000  # Of names that are watched to see whether they change.
 _MAX_NAME_CHARACTERS = 64
 _MAX_LINE_CHARACTERS = 4000
 # So many lines may be read at once, and from then on so many a second.
@@ -141,12 +141,17 @@ class AutomaticMetrics:
         self._position |= position_in_line
         for name, value in _values(line).items():
             if name not in self._units:
+                # The line's own step or epoch counts first. The reading may be kept, so it gets a copy of ours.
                 yield from self._consider(name, _Reading(at, value, position_in_line or dict(self._position)))
             if name in self._units:  # `_consider` may have just added it.
                 yield from self._points(name, _Reading(at, value, self._position))
 
     def _consider(self, name: str, reading: _Reading) -> Iterator[MetricPoint]:
-        """Start to record a name once it proves to be a metric, and yield the value that was held back."""
+        """Start to record a name once it proves to be a metric, and yield the value that was held back.
+
+        A well-known name is a metric at once. Any other has its first value held back in `_candidates`, and is a
+        metric when a later value differs. The caller yields the points of `reading` itself.
+        """
         first = self._candidates.get(name)
         if first and reading.position and not first.position:
             first = None  # A value from before the first step or epoch was a setting, as in print(args).
@@ -207,7 +212,8 @@ def _values(line: str) -> dict[str, float]:
     """Return the numbers in a line by their names, from JSON or from pairs such as `loss=0.5`."""
     if line.startswith('{"'):
         try:
-            return dict(_flattened(json.loads(line, parse_int=float), ""))
+            table = json.loads(line, parse_int=float)  # `_flattened` takes only floats.
+            return dict(_flattened(table, prefix=""))
         except (ValueError, RecursionError):
             pass
     values: dict[str, float] = {}

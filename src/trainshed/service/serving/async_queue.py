@@ -37,7 +37,8 @@ class AsyncQueue:
         self._store = store
         self._traffic = traffic
         self._tasks = tasks
-        self._running = 0
+        self._running = 0  # How many invocations are being carried out.
+        # Rows up to this id have been started. A new queue starts at 0, and so takes up any that a crash left.
         self._last_started_id = 0
 
     async def add(self, invocation: QueuedInvocation) -> None:
@@ -56,7 +57,8 @@ class AsyncQueue:
         live = endpoint.live
         if live is None or live.asynchronous is None or endpoint.is_deleted:
             return
-        limit = live.asynchronous.concurrency * sum(max(variant.count, 1) for variant in live.variants)
+        replicas = sum(max(variant.count, 1) for variant in live.variants)  # At least 1 for each variant.
+        limit = live.asynchronous.concurrency * replicas
         while self._running < limit:
             found = self._store.invocations.next_after(self._name, self._last_started_id)
             if found is None:
@@ -69,6 +71,7 @@ class AsyncQueue:
             )
 
     async def _carry_out(self, invocation_id: int, queued: QueuedInvocation) -> None:
+        """Store an invocation's answer or failure, and start the next. `Tasks` repeats this after any other error."""
         try:
             await self._answer(queued)
         except TrainshedError as error:
@@ -92,7 +95,7 @@ class AsyncQueue:
                 size_bytes = stored.size
                 headers["Content-Length"] = str(stored.size)  # Many servers cannot read a chunked body.
 
-            def body() -> Body:
+            def body() -> Body:  # The proxy calls it again if the first replica cannot be reached.
                 return read_object(objects, stored) if stored else queued.body
 
             invocation = Invocation(

@@ -27,8 +27,8 @@ def _call(original: Callable[..., Any], client: Any, operation: str, parameters:
             f"{operation} was not sent: it names {name}, which is trainshed's, and this process has"
             " disconnected. Make the Session, role, bucket and estimator again, or call trainshed.connect()."
         )
-    # A client that we redirected has a function under WITHOUT_SHIM, which makes the client as it would have been. That
-    # is put off until this first call, since finding the user's credentials can be slow, or fail.
+    # A client that we redirected has a function under WITHOUT_SHIM, which makes the client as it would have been.
+    # We call it only now, and not in `disconnect()`, since finding the user's credentials can be slow, or fail.
     if hasattr(client, WITHOUT_SHIM):
         copy_client_state(client, getattr(client, WITHOUT_SHIM)())
     return original(client, operation, parameters)

@@ -18,7 +18,7 @@ from ..patching import require, wrap
 from ..waiting.clock import Sleeper, patch_clock, sleeping_with
 from ..waiting.sleepers import MIN_POLL_PAUSE_S
 
-# Jobs start in order, so the oldest are the ones to watch. The executor's own sweep covers the rest.
+# Jobs start in order, so the oldest are the ones to watch. The end of any other is found by the next sweep.
 MAX_WATCHED_JOBS = 50
 # How soon a newly submitted job joins the watched ones.
 REFRESH_S = 0.5
@@ -70,6 +70,11 @@ class _ExecutorSleeper(Sleeper):
         self._cursor = service.NO_CURSOR  # From the service's last answer, to ask only for later changes.
 
     def sleep(self, seconds: float) -> None:
+        """Sleep for `seconds`, or less if there is news.
+
+        While jobs run, this asks the service to say when one has finished. With no job running or queued, it
+        waits on the executor's condition variable, and returns if the executor has been shut down.
+        """
         executor = self._executor
         until = time.monotonic() + seconds
         while True:

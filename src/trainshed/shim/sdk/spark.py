@@ -17,7 +17,10 @@ _CONNECTOR_COMMANDS = (
 
 
 def patch_default_image(module: ModuleType) -> None:
-    """Fall back on the plain default image, and drop the set-up commands that need AWS's Spark image."""
+    """Fall back on the plain default image, and drop the set-up commands that need AWS's Spark image.
+
+    `wrap` replaces one of the SDK's methods, and hands it to the replacement as `original`.
+    """
     require(module._JobSettings, "_get_default_spark_image", "session")
 
     def default_image(original: Callable[..., str], session: Any) -> str:
@@ -27,13 +30,15 @@ def patch_default_image(module: ModuleType) -> None:
             # AWS has no Spark image for this Python. The caller's interpreter runs the job either way.
             return str(module._JobSettings._get_default_image(session))
 
-    def without_connector(original: Callable[..., None], settings: Any, *args: Any, **kwargs: Any) -> None:
+    def init_without_connector(
+        original: Callable[..., None], settings: Any, *args: Any, **kwargs: Any
+    ) -> None:
         original(settings, *args, **kwargs)
         if kwargs.get("spark_config") and settings.pre_execution_commands:
-            own = [
+            kept = [
                 each for each in settings.pre_execution_commands if not each.startswith(_CONNECTOR_COMMANDS)
             ]
-            settings.pre_execution_commands = own or None
+            settings.pre_execution_commands = kept or None
 
     wrap(module._JobSettings, "_get_default_spark_image", default_image)
-    wrap(module._JobSettings, "__init__", without_connector)
+    wrap(module._JobSettings, "__init__", init_without_connector)

@@ -17,7 +17,7 @@ from ..patching import require, wrap
 
 def patch_sdk(module: ModuleType) -> None:
     wrap(module, "_requests_helper", _send_nothing)
-    # Also saves the STS call that a report starts with.
+    # This function would call STS before it sends the report.
     wrap(module, "_send_telemetry_request", _send_nothing)
     require(module, "_telemetry_emitter")
     _undecorate_loaded_modules(module)
@@ -42,7 +42,7 @@ def _undecorate_loaded_modules(telemetry: ModuleType) -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] != "sagemaker":
             continue
-        # type(), since isinstance() would wake the SDK's lazy proxies.
+        # isinstance() may read `__class__`, which makes the SDK's lazy proxies load what they stand for.
         classes = [value for value in vars(module).values() if issubclass(type(value), type)]
         for owner in (module, *classes):
             for attribute, value in list(vars(owner).items()):

@@ -1,7 +1,8 @@
-"""Finds what ModelTrainer and SDK v2's estimators leave out of a training job without a word.
+"""Finds what ModelTrainer and SDK v2's estimators silently leave out of a training job.
 
 Each patch wraps one of the SDK's methods, which the replacement gets as `original`. It reports
-what will be lost as a notice, or puts it back where that is safe.
+what will be lost as a notice, or puts it back where that is safe. A job that is created inside
+`notices.collecting()` gets the notices that were reported there.
 """
 
 from __future__ import annotations
@@ -88,7 +89,8 @@ def _note_unknown_arguments(original: Callable[..., None], estimator: Any, *args
 
 def _arguments_of(estimator: Any) -> list[str]:
     """Return the names of the arguments that the estimator's class takes, and those that its base classes take."""
-    return [name for kind in type(estimator).__mro__[:-1] for name in _parameters(kind)]
+    classes = type(estimator).__mro__[:-1]  # The last is `object`.
+    return [name for cls in classes for name in _parameters(cls)]
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

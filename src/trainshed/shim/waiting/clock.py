@@ -19,7 +19,8 @@ from ..patching import require
 class Sleeper:
     """Does the sleeping for one wait loop, and returns early when there is news."""
 
-    # This is added to `time.time()` as the loop sees it. A sleeper raises it to make a timed step come sooner.
+    # This is added to `time.time()` as the loop sees it. The SDKs' log loops describe the job only every 30 seconds,
+    # so their sleeper raises this to have them do it after each sleep.
     skipped_s = 0.0
 
     def sleep(self, seconds: float) -> None:

@@ -3,6 +3,8 @@
 Such a loop describes a job, sleeps for some seconds, and repeats. We do not replace the loop, but only its sleep. Each
 patch gives the loop's module a stand-in for `time`, and runs the `original` loop with a `Sleeper`. That turns each
 sleep into a long poll: a request that the service answers as soon as there is news.
+
+`KINDS` has a row for each kind of resource, with the names that the API and the SDKs give to its fields and waits.
 """
 
 from __future__ import annotations
@@ -50,7 +52,7 @@ def patch_resources(module: ModuleType) -> None:
         require(resource, "wait")
         patch_clock(module)
         wrap(resource, "wait", functools.partial(_resource_wait, kind))
-    wrap(module, "Live", _live_panel)
+    wrap(module, "Live", _live_panel)  # The SDK draws its spinner with `rich.live.Live`.
 
 
 def _sleeper_for(kind: KindRow, name: str, timeout_s: float | None = None) -> Sleeper:
@@ -64,7 +66,7 @@ def _sleeper_for(kind: KindRow, name: str, timeout_s: float | None = None) -> Sl
 def _waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> Any:
     for kind in KINDS:
         if kind.name_field in kwargs:
-            # Only the job's end cuts a sleep short, so the waiter's MaxAttempts still lasts as long as it did.
+            # A waiter gives up after MaxAttempts sleeps. Only the job's end cuts one short, so it gives up no sooner.
             with sleeping_with(_sleeper_for(kind, kwargs[kind.name_field])):
                 return original(waiter, **kwargs)
     if "PipelineExecutionArn" in kwargs:
@@ -76,6 +78,7 @@ def _waiter_wait(original: Callable[..., Any], waiter: Any, **kwargs: Any) -> An
 
 
 def _session_wait(kind: KindRow, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # Each of these functions takes the session first and the resource's name second.
     _session, name, *_others = named_arguments(original, *args, **kwargs).values()
     with explaining_interrupt(kind, name), sleeping_with(_sleeper_for(kind, name)):
         return original(*args, **kwargs)
@@ -89,7 +92,7 @@ def _resource_wait(
 
     arguments = named_arguments(original, resource, *args, **kwargs)
     del arguments["self"]
-    name = getattr(resource, xform_name(kind.name_field))
+    name = getattr(resource, xform_name(kind.name_field))  # TrainingJobName becomes training_job_name.
     timeout_s = arguments.get("timeout")
     with explaining_interrupt(kind, name):
         if kind.is_job and arguments.get("logs"):

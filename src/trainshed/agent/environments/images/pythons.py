@@ -30,11 +30,14 @@ class CandidatePython(NamedTuple):
 
 
 def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[CandidatePython]:
-    """Return the interpreters to try, the nearest to the recipe's first."""
+    """Return the interpreters to try, the nearest to the recipe's first.
+
+    For a recipe with `exact_python` or with frameworks, no substitute is offered if the wanted Python can be had.
+    """
     wanted = release(recipe.python or sys.version)
     if not wanted:
         raise CannotBuild(f"{recipe.python!r} is not a Python version")
-    if not recipe.exact_python:
+    if not recipe.exact_python:  # Any patch release will do, but no version that is too old for our own code.
         wanted = max(wanted[:2], release(OLDEST_PYTHON))
     installed = dict(_in_known_folders(uv))
     if not _matching(installed, wanted):
@@ -46,6 +49,7 @@ def pythons_for(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> list[Cand
         return [CandidatePython(matching, is_wanted=True)]
     if recipe.exact_python:
         raise CannotBuild(f"Python {recipe.python} cannot be had here")
+    # The versions are sorted, so the newest patch release of each minor version is the one that stays.
     by_minor = {
         version[1]: path for version, path in sorted(installed.items()) if version >= release(OLDEST_PYTHON)
     }

@@ -20,14 +20,15 @@ class Recipe(Record, frozen=True, kw_only=True):
     """The Python and the packages that an environment should have."""
 
     python: str | None = None  # None takes the service's version.
-    exact_python: bool = False  # No other version than `python` will do, even if that cannot be had.
+    exact_python: bool = False  # If `python` cannot be had, the build fails and tries no other version.
     packages: tuple[str, ...] = ()  # The user's requirements. They are met as written, or nothing is built.
     frameworks: tuple[str, ...] = ()  # Such as torch. They too are met as written, and only from wheels.
     # The image's versions, by package name. Where one has no wheel, the next newer version will do.
     pins: dict[str, str] = {}
     # The image's other requirements. Those that the index lacks are left out.
     companions: tuple[str, ...] = ()
-    date: datetime.date | None = None  # Nothing newer is installed, except frameworks, pins and `any_date`.
+    # No release after this date is installed, except of the frameworks, the pins and `any_date`.
+    date: datetime.date | None = None
     any_date: tuple[str, ...] = ()  # The names of further packages that may be newer.
     from_source: tuple[str, ...] = ()  # The companions that need not have a wheel.
     torch_build: str | None = None  # As PyTorch's own index names it: "cpu" or "cu121".
@@ -43,6 +44,6 @@ class CannotBuild(Exception):
 
 
 def package_name(requirement: str) -> str:
-    """Return the normalised name that a requirement starts with."""
+    """Return the normalised name that a requirement starts with: `scikit-learn` for `Scikit_Learn>=1.2`."""
     name = re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
     return re.sub(r"[-_.]+", "-", name).lower()

@@ -1,11 +1,11 @@
 """Finds the requirements that an SDK's own scripts would install inside the job, so that a layer can hold them.
 
 ModelTrainer, `@remote` and a pipeline's `@step` run pip in every job. Where a layer gives the same result, the
-job gets the layer, and `guest.startup` ends that one pip command as it starts.
+job gets the layer, and `guest.startup` ends that one pip command as it starts. It recognises the command by the
+file's path as the SDK spells it, which we return in `RequirementsFile.sdk_argument`.
 
-A layer is a cached folder of installed packages, which is added to a job's environment. The `sdk_argument` of
-the `RequirementsFile` that we return is the file's path as the SDK's pip command spells it, by which that
-command is recognised.
+A layer is a cached folder of installed packages, which is added to a job's environment. Files are read here to
+one byte past MAX_FILE_BYTES, so that the parser can tell when one is too large.
 """
 
 import json
@@ -29,7 +29,7 @@ _REMOTE_WORKSPACE = "sagemaker_remote_function_workspace"
 _PRE_EXECUTION_SCRIPT = "pre_exec.sh"
 # SDK v2 adds a line such as `sagemaker>=2.245.0,<3.0.0` to the dependencies of every remote function.
 _SDK_LINE = re.compile(rb"^sagemaker>=2[\d.]*,<3[\d.]*\r?$", re.MULTILINE)
-# What a request that only resembles the SDK's may raise. Its own scripts then meet the same fault.
+# Reading raises one of these if the job's files are not laid out as the SDK does it. The job then gets no layer.
 _UNREADABLE = (OSError, EOFError, ValueError, LookupError, TypeError, tarfile.TarError, zipfile.BadZipFile)
 
 
@@ -57,7 +57,7 @@ def find_sdk_requirements(
             return _of_plan(plan.program.requirements, workspace, base)
         if plan.toolkit is None:  # It is not a training job.
             return None
-        if plan.environment.remote_sdk:
+        if plan.environment.remote_sdk:  # Only a remote function's job has this version.
             return _of_remote_function(plan, workspace, installed)
         return _of_model_trainer(workspace)
     except _NotCached as reason:
@@ -78,8 +78,7 @@ def _of_plan(planned: PlannedRequirements, workspace: Workspace, base: str) -> R
     folder = workspace.host_path(planned.folder)
     in_job = os.path.join(base, folder.relative_to(workspace.ml))
     file = RequirementsFile(path=folder / name, folder=in_job, name=name, sdk_argument=planned.name)
-    # This only checks the file. It must not include a file of another input, which only the job sees.
-    file.read({}, only_own_files=True)
+    _check_includes(file)
     return file
 
 
@@ -97,8 +96,16 @@ def _of_model_trainer(workspace: Workspace) -> RequirementsFile | None:
         content = _read_from_tar(data / "code" / os.path.basename(source["source_dir"]), name)
         return replace(_unpacked(content, name, workspace), sdk_argument=argument)
     file = RequirementsFile(path=data / "code" / name, folder=_CODE_IN_JOB, name=name, sdk_argument=argument)
-    file.read({}, only_own_files=True)  # The same check as in `_of_plan`.
+    _check_includes(file)
     return file
+
+
+def _check_includes(file: RequirementsFile) -> None:
+    """Raise AttemptFailed if the file includes one from outside the job's code, as with `-r`.
+
+    Such a path may lead into another input, and then holds only inside the job.
+    """
+    file.read(variables={}, only_own_files=True)
 
 
 def _of_remote_function(
@@ -112,15 +119,17 @@ def _of_remote_function(
     content, has_commands = _read_dependencies(workspace.ml / "input" / "data", name)
     if installed.get("sagemaker") == plan.environment.remote_sdk:
         content = _SDK_LINE.sub(b"", content)  # An upgrade would give the job another SDK than its caller's.
-    if content.strip() and has_commands:
-        raise _NotCached("the pre-execution commands come first, and may change what pip does")
-    uses_conda = plan.environment.conda_environment or "SAGEMAKER_JOB_CONDA_ENV" in plan.variables
-    if has_commands or uses_conda:
-        return None  # Commands may fill an empty file, and conda's pip runs through `conda run`.
+    if has_commands:
+        if content.strip():
+            raise _NotCached("the pre-execution commands come first, and may change what pip does")
+        return None  # The file is empty now, but the commands may fill it.
+    if plan.environment.conda_environment or "SAGEMAKER_JOB_CONDA_ENV" in plan.variables:
+        return None  # The SDK then runs pip through `conda run`.
     return replace(
         _unpacked(content, name, workspace),
         upgrade=True,
-        failure_opening="RuntimeEnvironmentError: ",  # The SDK raises that class when it finds these words.
+        # The SDK raises its RuntimeEnvironmentError when the job's FailureReason has these words.
+        failure_opening="RuntimeEnvironmentError: ",
         sdk_argument=f"/{_REMOTE_WORKSPACE}/{name}",
     )
 
@@ -157,6 +166,6 @@ def _unpacked(content: bytes, name: str, workspace: Workspace) -> RequirementsFi
     folder.mkdir()
     file = RequirementsFile(path=folder / Path(name).name, folder=str(folder), name=Path(name).name)
     file.path.write_bytes(content)
-    if file.read({}).names_relative_paths:
+    if file.read(variables={}).names_relative_paths:
         raise _NotCached(f"{name} names other files in the job's archive")
     return file

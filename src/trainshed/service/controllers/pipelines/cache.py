@@ -3,6 +3,9 @@
 Before a step's job starts, `consult` takes its key: its settings, and fingerprints of all that it names as input.
 When the job has completed, `store` checks that the inputs did not change meanwhile, and fingerprints the outputs.
 A later step with the same key gets the result if that has not expired and its outputs are still as they were.
+
+A `StepRun` is one attempt of a step. Its `request` has the step's resolved arguments, and its `target` names the job
+that it makes.
 """
 
 import os
@@ -80,10 +83,14 @@ class StepCache:
         self._cached_step = CachedStep(execution.pipeline, execution.submitter.key_id, step.name)
 
     async def consult(self, run: StepRun) -> StepRun:
-        """Return a prepared run as succeeded if an earlier result will do, and else with its key and the reason."""
+        """Return the run as succeeded if an earlier result will do, and otherwise with the reason in `cache_miss`.
+
+        The run must have its `request` and `target`. If the step has caching off, it comes back unchanged.
+        """
         config = self._step.cache_config
         enabled, expiry = await self._context.resolve([config.enabled, config.expire_after])
-        if not enabled or not convert(enabled, "Boolean"):
+        is_enabled = enabled and convert(enabled, "Boolean")  # A parameter may give it as text.
+        if not is_enabled:
             return run
         if run.type not in _CACHED_TYPES:
             return replace(run, cache_miss=f"A step of type {run.type.value} always runs.")
@@ -107,7 +114,10 @@ class StepCache:
         )
 
     async def store(self, executing: StepRun, succeeded: StepRun) -> None:
-        """Keep a step's result if it has a key. These are its records from before and after its job's end."""
+        """Keep a step's result if it has a key.
+
+        `executing` is the step's record from before its job ended, and `succeeded` the one from after.
+        """
         key = executing.cache_key
         if key is None:
             return
@@ -140,6 +150,7 @@ class StepCache:
         settings["Options"] = {name: getattr(options, name) for name in _OPTIONS}
         self._config.reload_if_valid()
         config = self._config.current
+        # Of the submitter's variables, only those that the config's `pass_environment` adds are counted.
         settings["PassedVariables"] = {
             name: value
             for name, value in (options.caller_variables or {}).items()

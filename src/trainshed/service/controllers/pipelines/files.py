@@ -22,6 +22,7 @@ async def read_file(objects: Objects, uri: str, limit_bytes: int, *, may_be_loca
     if isinstance(location, LocalLocation):
         if not may_be_local:
             raise PipelineError(f"Only the owner's key may read {uri}.", "Put the file in a bucket.")
+        # One byte over the limit is enough to show that the file is too large.
         content = await asyncio.to_thread(_read_local, Path(location.path), limit_bytes + 1)
         if len(content) > limit_bytes:
             raise too_large

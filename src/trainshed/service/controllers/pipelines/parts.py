@@ -1,7 +1,7 @@
-"""What the rest of the service gives to executions.
+"""The parts of the service, such as its store and its jobs, that the executions of pipelines use.
 
-service/core.py gathers the parts. They travel together only because the code that runs steps is loaded on first use,
-so core.py cannot build it. `building.py` then hands each controller, step and cache the few that it uses.
+service/core.py gathers them in `Parts`, because it cannot build the code that runs steps, which is loaded on first
+use. `building.py` then hands each controller, step and cache the few that it uses.
 """
 
 from collections.abc import Awaitable, Callable

@@ -71,6 +71,7 @@ def users_rules(home: Home) -> Sequence["Rule"]:
 async def _explain(
     home: Home, store: Store, config: Config, job: Job, ended: AttemptEnded, *, on_cluster: bool
 ) -> AttemptEnded:
+    """Return `ended` with a diagnosis from its host's log, and marked as retryable if a retry rule matches."""
     from trainshed.diagnosis.render import render
 
     ending = ended.ending
@@ -84,7 +85,7 @@ async def _explain(
         headline = _headline(diagnosis, ending)
         if job.spec.server and ending.kind is EndingKind.SCRIPT_FAILED:
             diagnosis = _with_what_the_agent_saw(diagnosis, job, ending)
-        # The ending stores the diagnosis and prints it. A fault in either must show here, and not there.
+        # The diagnosis will be stored and printed. Try both now, while a fault cannot keep the job from ending.
         msgspec.json.encode(diagnosis)
         render(diagnosis)
     except Exception:
@@ -95,10 +96,10 @@ async def _explain(
 
 
 def _attempt_log(store: Store, job: Job, host: str) -> tuple[int, bytes]:
-    """Return the end of what a host printed in the running attempt, after the index of its first line."""
+    """Return the tail of what a host printed in the running attempt, as (index of its first line, text)."""
     first_line, log = store.logs.tail(job.id, host, _TAIL_BYTES)
     cursor = store.jobs.spool_cursor(job.id, len(job.attempts), host)
-    if cursor and cursor.first_line > first_line:
+    if cursor and cursor.first_line > first_line:  # The tail reaches back into an earlier attempt.
         return cursor.first_line, log.split(b"\n", cursor.first_line - first_line)[-1]
     return first_line, log
 
@@ -165,19 +166,23 @@ def _headline(diagnosis: Diagnosis, ending: Ending) -> str:
 
     if diagnosis.summary == ending.message:
         return ""
-    if diagnosis.verdict != "cause" and (ending.failure_text or ending.message):
+    found_cause = diagnosis.verdict == "cause"
+    has_own_reason = bool(ending.failure_text or ending.message)
+    if has_own_reason and not found_cause:
         return ""
     return headline(diagnosis, HEADLINE_LIMIT)
 
 
 def _with_what_the_agent_saw(diagnosis: Diagnosis, job: Job, ending: Ending) -> Diagnosis:
     """Return a server's diagnosis with what its log cannot show: a request or a ping that failed."""
+    # With no exit code, the ending's message is the agent's own account of what failed.
     if diagnosis.verdict != "cause" and ending.exit_code is None:
         fix = (
             "The server's log has no error. Have the server print why it refuses, or what it is waiting for."
         )
         return replace(diagnosis, summary=ending.message, fix=fix)
     if job.spec.batch:
+        # The message's first sentence names the input, as in "The transform failed at ...".
         where = ending.message.partition(". ")[0].removesuffix(".")
         return replace(diagnosis, summary=f"{where}. {diagnosis.summary}")
     return diagnosis
