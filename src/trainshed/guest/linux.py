@@ -44,6 +44,8 @@ def unshare(flags: int) -> None:
     With NEW_USER, the caller's user becomes root there, and is the only user. Outside, it has no more rights
     than before.
     """
+    # A map's line is "ID_INSIDE ID_OUTSIDE COUNT". Our ids are read first, since a new user namespace hides them.
+    # The kernel lets an ordinary user write gid_map only after setgroups has been denied.
     maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
     result = _libc.unshare(flags)
     if result < 0 and ctypes.get_errno() == errno.ENOSPC:  # It would pass for a full disk.
@@ -91,10 +93,10 @@ def limit_capabilities(kept: frozenset[int]) -> None:
     A capability is one of root's rights, such as that to mount. Each has a number, and `kept` are below 32.
     """
     for capability in range(64):
-        if capability not in kept and _prctl(_DROP_BOUND, capability):
-            break  # The kernel knows no more.
+        if capability not in kept and _prctl(_DROP_BOUND, capability) != 0:
+            break  # The number is past the kernel's last capability.
     mask = sum(1 << capability for capability in kept)
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0))
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0))  # Pid 0 means the caller.
     # The effective, permitted and inheritable sets, for capabilities 0 to 31 and then for 32 to 63.
     _check(_libc.capset(header, struct.pack("6I", mask, mask, 0, 0, 0, 0)), "capset")
     _check(_prctl(_NO_NEW_PRIVILEGES, 1), "prctl")

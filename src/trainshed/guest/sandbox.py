@@ -16,7 +16,8 @@ A layout, which `agent.isolation.init_process.make_layout` writes, is JSON with 
   the agent gets a listener on each of these ports.
 - `own_processes`: whether the sandbox has a pid namespace, and so a /proc with only its own processes.
 - `hidden_devices`: the files to leave out of /dev.
-- `mounts`: each has a `kind`, a `target`, and the fields that its class below reads.
+- `mounts`: each has a `kind`, a `target`, and the fields that its class below reads. The kinds are a bind, an
+  overlay (a writable layer over folders that stay unchanged), a mask (which hides files) and a symbolic link.
 """
 
 from __future__ import annotations
@@ -87,16 +88,21 @@ def enter(layout: dict[str, Any]) -> tuple[list[str], list[int]]:
 
 
 def change_root(layout: dict[str, Any], *, own_processes: bool) -> list[str]:
-    """Build the layout's root and move into it. Return the overlays that could only be mounted read-only."""
+    """Build the layout's root and move into it. Return the overlays that could only be mounted read-only.
+
+    With `own_processes`, the root gets a new /proc, which needs a pid namespace. A fork server makes none, so it
+    passes False whatever its layout says.
+    """
     root = layout["root"]
     linux.mount("", "/", flags=linux.RECURSIVE | linux.SLAVE)  # Keeps our mounts from reaching the machine.
     # A mount inside another goes on top of it. The sources are opened now: later their paths lead elsewhere.
     by_depth = sorted(layout["mounts"], key=lambda fields: fields["target"].count("/"))
     mounts = [_KINDS[fields["kind"]](fields) for fields in by_depth]
     linux.mount(root, root, flags=linux.BIND)  # Only a mount can become the root.
-    linux.mount("", root, flags=linux.UNBINDABLE)  # Or binding /home would copy the sandbox into itself.
+    # The root lies in one of the machine's folders, such as /home. Keep it out of the bind mount of that folder.
+    linux.mount("", root, flags=linux.UNBINDABLE)
     targets = [mount.target for mount in mounts if isinstance(mount, (_Bind, _Overlay))]
-    _show_machine("", root, _folders_to_rebuild(targets))
+    _show_machine("/", root, rebuilt=_folders_to_rebuild(targets))
     for folder in (*PRIVATE_FOLDERS, _OLD_ROOT, "/proc", "/dev"):
         os.makedirs(root + folder, exist_ok=True)
     _show_devices(f"{root}/dev", layout["hidden_devices"])
@@ -154,13 +160,13 @@ def _is_real_folder(path: str) -> bool:
 
 
 def _show_machine(folder: str, root: str, rebuilt: set[str]) -> None:
-    """Show the entries of the machine's `folder` ("" for /) under `root`, read-only.
+    """Show the entries of the machine's `folder` under `root`, read-only.
 
     A folder in `rebuilt` is not bound whole. It is made anew and filled in the same way, so that it can take
     new entries.
     """
     try:
-        entries = list(os.scandir(folder or "/"))
+        entries = list(os.scandir(folder))
     except PermissionError:
         return
     for entry in entries:
@@ -312,7 +318,7 @@ class _Mask(_Mount):
 
 
 class _Link(_Mount):
-    """Puts a link of the machine back, if the sandbox has hidden it."""
+    """Makes a symbolic link to `text` at the target, as on the machine, if the sandbox has hidden that link."""
 
     def attach(self) -> None:
         if not os.path.lexists(self.target):

@@ -38,8 +38,8 @@ _SDK_INSTALLER = "/opt/ml/input/data/sm_drivers/scripts/install_requirements.py"
 def begin() -> None:
     """Set this Python up for the job. sitecustomize calls it."""
     if INSTALLED in os.environ and sys.platform == "linux":
-        _skip_sdk_install(os.environ[INSTALLED])
-    if os.environ.get(WARM_BIN):
+        _skip_sdk_install(os.environ[INSTALLED])  # The variable names the installed requirements file.
+    if os.environ.get(WARM_BIN):  # Set only in a warm job, to the folder of its Python.
         _hand_over()
     # Last on the path, so that a package that is really installed comes first.
     sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "image-packages"))
@@ -81,7 +81,8 @@ def _skip_sdk_install(file: str) -> None:
         return
     is_pip = words[:2] == ["-m", "pip"] or os.path.basename(words[0]) in ("pip", "pip3")
     is_install = words[-3:] == ["install", "-r", file] or words[-4:] == ["install", "-r", file, "-U"]
-    if words != [_SDK_INSTALLER, file] and not (is_pip and is_install):
+    installs_file = words == [_SDK_INSTALLER, file] or (is_pip and is_install)
+    if not installs_file:
         return
     try:
         # Skip only the first such command, which is the SDK's. The folder records that it has come. A later
@@ -114,9 +115,10 @@ def _hand_over() -> None:
     words = argv[2:] if argv[1:2] == ["-m"] else argv[1:]
     if not words:
         return
-    is_wanted = words[0].endswith(_SDK_TARGETS) or words[0] == os.environ.get("SM_ENTRY_SCRIPT")
-    # Another interpreter has other packages.
-    if is_wanted and os.path.dirname(sys.executable) == os.environ[WARM_BIN]:
+    target = words[0]  # The script of `python SCRIPT`, or the module of `python -m MODULE`.
+    is_from_driver = target.endswith(_SDK_TARGETS) or target == os.environ.get("SM_ENTRY_SCRIPT")
+    # A warm fork can stand in only for the job's own Python, since another has other packages.
+    if is_from_driver and os.path.dirname(sys.executable) == os.environ[WARM_BIN]:
         _run_in_warm_fork(argv)
 
 
@@ -146,7 +148,7 @@ def _run_in_warm_fork(argv: list[str]) -> None:
             signal.signal(number, lambda number, frame: os.kill(answer["started"], number))
         ended, _ = messages.receive(init)
     if ended["signal"]:  # Die of the same signal, so that our parent sees what happened.
-        if ended["signal"] != signal.SIGKILL:
+        if ended["signal"] != signal.SIGKILL:  # Its handler cannot be set.
             signal.signal(ended["signal"], signal.SIG_DFL)
         os.kill(os.getpid(), ended["signal"])
     os._exit(ended["exited"])

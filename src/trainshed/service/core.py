@@ -112,7 +112,7 @@ class Service:
         self.store.objects.create_bucket(default_bucket(self.config.current.region))
         await self.save_owners_key()
         remember_listening(self.home, self._listening)
-        self._reserve.restore()
+        self._reserve.restore()  # Sets room aside for the time when the disk is full.
         await self.checkpoints.resume()
         self.placement.start(on_change=self.scheduler.run_queue)
         self.scheduler.adopt()
@@ -132,6 +132,7 @@ class Service:
         await self._tasks.cancel()
         await self.endpoints.close()
         if not self.ledger.unfinished:
+            # The flags of `serve` are saved only while jobs depend on them. Empty flags remove the saved ones.
             remember_listening(self.home, Listening())
         self.store.database.close()
 
@@ -205,6 +206,7 @@ class Service:
             self._reserve,
             on_cluster=self.on_cluster,
         )
+        # Spool readers and supervisors are made anew for each attempt. Their makers add the remaining arguments.
         make_spool_reader = partial(
             SpoolReader, self.store, self.config, self.ledger, self.checkpoints, self._reserve
         )
@@ -244,6 +246,6 @@ class Service:
 
 def _addresses(home: Home, endpoint: str, listening: Listening, outer_port: int | None) -> Addresses:
     if not outer_port:
-        return Addresses(endpoint, None, None)
+        return Addresses(endpoint, advertised_url=None, tls=None)
     tls = None if listening.plain_http else load_tls(home, listening)
     return Addresses(endpoint, listening.advertised_url(outer_port), tls)

@@ -26,7 +26,8 @@ def require(owner: object, name: str, *parameters: str) -> None:
 def wrap(owner: object, name: str, replacement: Callable[..., Any], *, while_connected: bool = True) -> None:
     """Make `owner.name(...)` call `replacement(original, ...)`. A function is wrapped only once.
 
-    The replacement acts until `trainshed.disconnect()`, or with `while_connected` false, only after it.
+    The replacement is used only while the program is connected, so after `trainshed.disconnect()` calls go straight
+    to the original. With `while_connected=False` it is the other way round.
     """
     original = getattr(owner, name)
     if original in _wrappers:

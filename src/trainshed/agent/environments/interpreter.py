@@ -21,6 +21,7 @@ from trainshed.model.record import Record
 
 _TIMEOUT_S = 120
 _MARK = "trainshed-probe:"  # Starts the line with the answer, since a sitecustomize may print too.
+# The interpreter runs this. It first takes the current folder off its import path, where `python -c` puts it.
 _SCRIPT = f"""
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
@@ -69,6 +70,7 @@ class Interpreter(Record, frozen=True, kw_only=True):
 
 def inspect_interpreter(executable: str, cache: Path) -> Interpreter:
     """Return the facts about an interpreter, and start it only if the stored ones are stale."""
+    # The fields' names are in the digest, so that a release with other fields does not read this file.
     stored = cache / "probes" / f"{digest(executable, Interpreter.__struct_fields__)}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode(stored.read_bytes(), type=Interpreter)
@@ -129,6 +131,7 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
     executable = answer["executable"]
     prefix = answer["prefix"]
     stdlib = answer["stdlib"]
+    # The site-packages folders that are really on the import path, in its order.
     sites = [folder for folder in answer["path"] if folder in answer["sites"]]
     path_files = [file for folder in sites for file in glob.glob(f"{glob.escape(folder)}/*.pth")]
     # Taken before the folders are read, so that an install in between is noticed next time.
@@ -142,10 +145,12 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
         *distributions.editable_folders(installed.values()),
     ]
     versions = {name: distribution.version for name, distribution in installed.items()}
-    folders = [folder for folder in answer["wheel_folders"] if folder]
-    wheels = [wheel for folder in folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))]
+    wheel_folders = [folder for folder in answer["wheel_folders"] if folder]
+    wheels = [
+        wheel for folder in wheel_folders for wheel in sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))
+    ]
     # For `key`. The site folders' times would not do: they also change when Python first writes a __pycache__.
-    installs = sorted(stamp(str(distribution.metadata)) for distribution in installed.values())
+    install_times = sorted(stamp(str(distribution.metadata)) for distribution in installed.values())
     return Interpreter(
         executable=executable,
         version=answer["version"],
@@ -163,7 +168,7 @@ def _describe(asked: str, answer: dict[str, Any]) -> Interpreter:
         cpu_only_framework=distributions.cpu_only_framework(installed),
         pip_wheel=wheels[0] if wheels else None,
         stamps=stamps,
-        key=digest(prefix, answer["version"], answer["path"], sorted(versions.items()), installs),
+        key=digest(prefix, answer["version"], answer["path"], sorted(versions.items()), install_times),
     )
 
 

@@ -1,8 +1,12 @@
 """Starts a job's first process and runs commands through it, with a sandbox around it or without.
 
-That process is a fork of the agent or of a fork server, and its code is `guest.init`, which lists the
-messages between the two. It kills the whole job when its socket to the agent closes, so no job outlives its
-agent.
+The first process is the parent of the job's commands, as init is on a machine. Its code is `guest.init`, which lists
+the messages between it and the agent. It kills the whole job when its socket to the agent closes, so no job outlives
+its agent.
+
+It is made by two forks. The first fork makes the sandbox's namespaces, forks the first process into them, and only
+waits for it. Usually it is the agent that forks. For a warm start it is a fork server, which is a process that has
+the job's packages imported already.
 """
 
 import errno
@@ -47,7 +51,8 @@ class InitProcess:
     """The agent's handle on a job's first process. `Isolation`, in api.py, documents the methods that it shares.
 
     `pid` is the first process's pid on this machine. `listeners` are the descriptors of the sockets on the
-    layout's `ports`, and `read_only` are the overlays that could only be mounted read-only.
+    layout's `ports`. `read_only` are the targets of the `Overlay` mounts, which are meant to be writable, that could
+    only be mounted read-only.
     """
 
     def __init__(
@@ -60,12 +65,14 @@ class InitProcess:
     ) -> None:
         """Start the process, and wait until it is ready. Raises InitFailed.
 
-        Without a layout there is no sandbox. The process keeps the descriptors `held` open while
-        it lives. `fork` is a socket to a fork server's child, to use in place of a new fork, and
+        Without a layout there is no sandbox. The process keeps the descriptors `held` open while it lives. The
+        agent passes its doorbell there, so that the service does not count the host as gone before the job is.
+
+        For a warm start, `fork` is a socket to a fork server's child, to use in place of a fork of the agent, and
         `users` is the descriptor of a user namespace to join.
         """
-        self._helper: int | None = None  # The pid of our own fork, which is the first process's parent.
-        self._command_pid = 0
+        self._fork_pid: int | None = None  # The agent's own fork, if it made one.
+        self._command_pid = 0  # Of the latest command, as seen inside the sandbox.
         self.is_sandbox_on_shared_network = layout is not None and layout["ports"] is None
         self._control = fork or self._fork()
         try:
@@ -85,7 +92,8 @@ class InitProcess:
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
         request = {"run": {**msgspec.to_builtins(command), "may_be_warm": may_be_warm}}
         with open(os.devnull, "rb") as nothing:
-            messages.send(self._control, request, [nothing.fileno(), output, output])
+            standard_streams = [nothing.fileno(), output, output]
+            messages.send(self._control, request, standard_streams)
         self._wait_for_answer()
         answer, _ = self._receive()
         if problem := answer.get("not_started"):
@@ -94,7 +102,7 @@ class InitProcess:
                 raise AttemptFailed(f'exec: "{command.argv[0]}": executable file not found in $PATH.', hint)
             raise AttemptFailed(f'exec: "{command.argv[0]}": {problem}.', "Check the entry point.")
         self._command_pid = answer["started"]
-        return str(answer["why_cold"])
+        return str(answer["why_cold"])  # Why the command did not get a warm start, or "".
 
     def result(self) -> ExitStatus:
         answer, _ = self._receive()
@@ -102,9 +110,9 @@ class InitProcess:
 
     def command_process(self) -> psutil.Process | None:
         with suppress(psutil.Error):
-            return next(
-                (p for p in psutil.Process(self.pid).children() if inner_pid(p) == self._command_pid), None
-            )
+            for child in psutil.Process(self.pid).children():
+                if inner_pid(child) == self._command_pid:  # A sandbox numbers its processes in its own way.
+                    return child
         return None
 
     def processes(self) -> list[psutil.Process]:
@@ -119,7 +127,7 @@ class InitProcess:
     def clear(self) -> ResourceTotals:
         messages.send(self._control, {"clear": True})
         answer: dict[str, Any] = {}
-        while "cleared" not in answer:
+        while "cleared" not in answer:  # A command's "exited" may come first.
             self._wait_for_answer()
             answer, _ = self._receive()
         return ResourceTotals(answer["cpu_s"], answer["memory_bytes"])
@@ -127,14 +135,17 @@ class InitProcess:
     def close(self, *, wait: bool = False) -> None:
         """End the process, and the job with it. With `wait`, return only once the mounts are gone."""
         self._control.close()
-        if wait and self._helper:
+        if wait and self._fork_pid:
             with suppress(ChildProcessError):
-                os.waitpid(self._helper, 0)
+                os.waitpid(self._fork_pid, 0)
 
     def _wait_for_answer(self) -> None:
-        """Resume a first process that something has stopped, and kill one that stays silent."""
+        """Wait until a message can be read. If none comes in time, kill the first process and raise InitFailed.
+
+        Meanwhile the process gets SIGCONT every second, in case something has stopped it.
+        """
         deadline = time.monotonic() + _PATIENCE_S
-        # Its socket is still open, so its pid is still its own.
+        # The socket becomes readable when the process ends, so no other process has its pid while this loop runs.
         while not select.select([self._control], [], [], 1)[0]:
             is_overdue = time.monotonic() > deadline
             with suppress(ProcessLookupError):
@@ -156,11 +167,12 @@ class InitProcess:
         return answer, descriptors
 
     def _fork(self) -> socket.socket:
+        """Fork a child that goes on to make the first process, and return the socket to it."""
         ours, theirs = socket.socketpair()
-        self._helper = os.fork()
-        if not self._helper:
+        self._fork_pid = os.fork()
+        if self._fork_pid == 0:
             close_descriptors(keep=[theirs.fileno()])
-            init.start(theirs)  # This never returns here. It does only in a fork server's child.
+            init.start(theirs)  # In a fork of the agent, this never returns.
         theirs.close()
         return ours
 

@@ -1,7 +1,8 @@
 """Stands in for smspark-submit: makes a standalone Spark cluster of the job's hosts, and submits to it.
 
-Every host runs a Spark worker. The first host also runs Spark's master and submits the
-application, and the others stay until it releases them.
+smspark-submit is the command of AWS's Spark images. Every host runs `main`, and starts a Spark worker. The first
+host also starts Spark's master, waits for all the workers and submits the application. Each other host runs a shell
+server (shell_server.py), and stays until the first host tells that server to end.
 """
 
 from __future__ import annotations
@@ -23,9 +24,12 @@ from .java import find_java, java_versions
 from .lead import Processes, run_as_master
 from .spark_settings import CONFIGURATION_VARIABLE, read_configuration, write_properties
 
+_MASTER_CLASS = "org.apache.spark.deploy.master.Master"
+_WORKER_CLASS = "org.apache.spark.deploy.worker.Worker"
 _FILE_OPTIONS = ("--jars", "--py-files", "--files")
 # The SDK's @remote shows its caller a failure's reason only if it starts with this.
 _REMOTE_REASON_PREFIX = "RuntimeEnvironmentError: "
+# A job that sets a property with one of these prefixes chooses its executors' size or number itself.
 _EXECUTOR_PROPERTIES = ("spark.executor.", "spark.cores.", "spark.dynamic")
 _MIB = 1 << 20
 
@@ -35,49 +39,59 @@ def main(arguments: list[str]) -> int:
     options = _parse_options(arguments)
     group = HostGroup.read()
     processes = Processes()
-    folder = tempfile.mkdtemp(prefix="spark-")
-    programs = _find_spark()
+    folder = tempfile.mkdtemp(prefix="spark-")  # For Spark's configuration, working files and downloads.
+    spark_bin = _locate_spark_and_java()
     own_address = group.addresses[group.host]
     master_address = group.addresses[group.master]
-    url = f"spark://{master_address}:{group.master_port}"
-    properties, variables = read_configuration()
+    master_url = f"spark://{master_address}:{group.master_port}"
+    job_properties, variables = read_configuration()
     os.environ.update(SPARK_CONF_DIR=folder, SPARK_LOCAL_IP=own_address, SPARK_LOCAL_HOSTNAME=own_address)
     os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **variables})
-    settings = {**_defaults(group), "spark.master": url, **properties}
-    write_properties(folder, settings)
+    properties = {**_defaults(group), "spark.master": master_url, **job_properties}
+    write_properties(folder, properties)  # The master and the workers read these as they start.
 
-    def start_daemon(kind: str, *words: str) -> None:
-        name = f"org.apache.spark.deploy.{kind.lower()}.{kind}"
-        processes.start_daemon(f"Spark {kind.lower()}", [f"{programs}/spark-class", name, *words])
+    def start_worker() -> None:
+        worker_options = ("--webui-port", "0", "--work-dir", f"{folder}/work", master_url)
+        command = [f"{spark_bin}/spark-class", _WORKER_CLASS, *worker_options]
+        processes.start_daemon("Spark worker", command)
 
-    worker = ("Worker", "--webui-port", "0", "--work-dir", f"{folder}/work", url)
     if not group.is_master:
-        server = processes.start(launcher("shell_server"))
+        shell_server = processes.start(launcher("shell_server"))
         wait_for_port(master_address, group.master_port)  # A worker would try again only after 10 s.
-        start_daemon(*worker)
-        return processes.wait(server)
-    # The master has no shell server, so its status page can have that port.
-    ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
-    start_daemon("Master", "--host", own_address, *ports)
-    _wait_for_workers(group, processes, 0)  # Until the master itself is up.
-    start_daemon(*worker)
-    submit = [f"{programs}/spark-submit", *_submit_options(options, folder)]
-    cores = _wait_for_workers(group, processes, len(group.addresses))
-    job_sizes_executors = any(name.startswith(_EXECUTOR_PROPERTIES) for name in properties)
+        start_worker()
+        return processes.wait(shell_server)
+
+    _start_master(group, processes, spark_bin)
+    start_worker()
+    submit = [f"{spark_bin}/spark-submit", *_submit_options(options, folder)]
+    cores = _wait_for_workers(group, processes, count=len(group.addresses))
+
+    # Write the properties again, with those that only the application needs.
+    job_sizes_executors = any(name.startswith(_EXECUTOR_PROPERTIES) for name in job_properties)
     if not job_sizes_executors:
         # Wait for all executors, or the first to start would get all the tasks of a short job.
-        whole = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
-        settings = {**whole, **settings}
-    events = options["--local-spark-event-logs-dir"] or f"{folder}/events"
+        all_cores = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
+        properties = {**all_cores, **properties}
+    events_folder = options["--local-spark-event-logs-dir"] or f"{folder}/events"
     events_uri = options["--spark-event-logs-s3-uri"]
-    os.makedirs(events, exist_ok=True)
+    os.makedirs(events_folder, exist_ok=True)
     if events_uri or options["--local-spark-event-logs-dir"]:
-        settings.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events}"})
-    write_properties(folder, settings)
+        properties.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events_folder}"})
+    write_properties(folder, properties)
+
     code = run_as_master(group, processes, [*submit, *options["application"]])
     if events_uri:
-        _publish(events, events_uri)
+        _publish(events_folder, events_uri)
     return code
+
+
+def _start_master(group: HostGroup, processes: Processes, spark_bin: str) -> None:
+    """Start Spark's master on this host, and wait until it is up."""
+    # This host runs no shell server, so the master's status page can have that port.
+    ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
+    command = [f"{spark_bin}/spark-class", _MASTER_CLASS, "--host", group.addresses[group.host], *ports]
+    processes.start_daemon("Spark master", command)
+    _wait_for_workers(group, processes, count=0)
 
 
 def _parse_options(arguments: list[str]) -> dict[str, Any]:
@@ -104,8 +118,8 @@ def _submit_options(options: dict[str, Any], folder: str) -> list[str]:
     return words
 
 
-def _find_spark() -> str:
-    """Return the folder of Spark's programs."""
+def _locate_spark_and_java() -> str:
+    """Set SPARK_HOME and JAVA_HOME, and return the folder of Spark's programs."""
     found = importlib.util.find_spec("pyspark")
     if not (found and found.origin):
         _fail("Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
@@ -125,6 +139,8 @@ def _find_spark() -> str:
 
 
 def _fail(reason: str) -> NoReturn:
+    """Fail the host, with the reason in the form that the job's caller will show."""
+    # The agent sets this variable for a Spark processing job, and not for a @remote function that uses Spark.
     is_remote_function = CONFIGURATION_VARIABLE not in os.environ
     fail(_REMOTE_REASON_PREFIX + reason if is_remote_function else reason)
 
@@ -152,10 +168,10 @@ def _defaults(group: HostGroup) -> dict[str, str]:
 def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int:
     """Wait until Spark's master is up and has `count` workers, and return the number of their cores."""
     page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while True:
-        processes.reap(wait=False)
-        with suppress(OSError, ValueError), direct.open(page, timeout=30) as answer:
+        processes.reap(wait=False)  # Fails the host if the master or this host's worker has ended.
+        with suppress(OSError, ValueError), without_proxy.open(page, timeout=30) as answer:
             status = json.load(answer)
             if status["status"] == "ALIVE" and status["aliveworkers"] >= count:
                 return int(status["cores"])

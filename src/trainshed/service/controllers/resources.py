@@ -44,7 +44,10 @@ class Resources(Generic[ResourceT]):
         return after
 
     async def delete(self, name: str) -> None:
-        """Forget a resource and the records of its children. The jobs that it made stay."""
+        """Forget a resource and the records of its children. The jobs that it made stay.
+
+        Raises WrongState if the resource still has jobs to make or to watch.
+        """
         resource = self.get(name)
         if resource.needs_controller:
             raise WrongState(f"The {self._kind.noun} {name} has not ended.", "Stop it first.")

@@ -67,7 +67,8 @@ class Jobs:
     def find(self, text: str, caller: Key) -> Job:
         """Return the job that a person means by its name, `KIND/NAME`, its ARN, its id or `last`.
 
-        Programs send `KIND/ID`, which is never ambiguous. A job from storage format 1 has its name as its id.
+        Programs send `KIND/ID`, which is never ambiguous. An id is NAME_HEX, except that a job that was stored in the
+        database's first format has its name as its id.
         """
         kind_word, _, name = text.partition("/")
         for kind in JOB_KINDS:
@@ -107,10 +108,13 @@ class Jobs:
             else:
                 self._config.reload_if_valid()  # A mistake in the file must not fail a controller's job.
             if not spec.shell:  # A job that runs only for `trainshed shell` writes no results.
-                await self._results.require_empty_link(results_location(spec, ""))
-        checkpoints = await real_checkpoints(spec)
+                # Refuse to write over an earlier job's results in a linked bucket. There they go by the job's
+                # name, so no id is needed.
+                await self._results.require_empty_link(results_location(spec, job_id=""))
+        checkpoints = await real_checkpoints(spec)  # Their location, with symbolic links resolved.
         # Asked only now, since another request may have taken the name during the waits above.
-        if not self._store.catalog.was_created_with(spec.ref, creation.token):
+        is_retry = self._store.catalog.was_created_with(spec.ref, creation.token)
+        if not is_retry:
             self._store.catalog.require_free_name(spec.ref)
             self._add(new_job(spec, time.time(), job_id), checkpoints, creation)
         job = self.get(spec.ref)
@@ -174,7 +178,7 @@ class Jobs:
 
     def _find_of_kind(self, kind: Kind, name: str, caller: Key) -> Job:
         """Return the job of a kind that a name, an id or `last` stands for."""
-        is_id = name != name_of(name)
+        is_id = name != name_of(name)  # `name_of` takes the _HEX off an id, and leaves a name as it is.
         if is_id:
             return self.by_id(name)
         if name == "last" and not self._store.catalog.exists(Ref(kind, name)):
@@ -182,9 +186,10 @@ class Jobs:
         return self.get(Ref(kind, name))
 
     def _add(self, job: Job, checkpoints: Location | None, creation: Creation) -> None:
+        """Store a new job with all that goes with it in one transaction, and queue it."""
         with self._store.database.transaction():
             if job.spec.shell:
-                # Its spec is an earlier job's, with the file systems located, and it writes nothing.
+                # It writes no results, and its spec is an earlier job's, which `_make_room_for` has completed.
                 self._store.jobs.insert(job, creation)
             else:
                 job = self._make_room_for(job, checkpoints, creation)
@@ -195,7 +200,10 @@ class Jobs:
         self._scheduler.enqueue(job)
 
     def _make_room_for(self, job: Job, checkpoints: Location | None, creation: Creation) -> Job:
-        """Make room for a new job's files. Return the job with its file systems' folders and any new notices."""
+        """Check the folders that a new job will write to, and move an earlier job's results out of its way.
+
+        Return the job with the notices from that, and with a local folder for each channel on a file system.
+        """
         spec = job.spec
         notices = check_folders(self._store.results, job, checkpoints)
         notices += self._results.make_room(results_location(spec, job.id))

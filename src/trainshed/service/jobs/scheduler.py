@@ -79,7 +79,7 @@ class Scheduler:
         self._tasks = tasks
 
         # These are all by job id.
-        self._arrivals: dict[str, None] = {}  # Still to be checked and queued, oldest first.
+        self._arrivals: dict[str, None] = {}  # An ordered set of those still to be checked and queued.
         self._demands: dict[str, Demand] = {}  # Of the queued jobs.
         self._unannounced: set[str] = set()  # Queued, with a record that does not say so yet.
         self._supervisors: dict[str, Supervisor] = {}
@@ -147,7 +147,7 @@ class Scheduler:
             self._announce_waits()
         except Exception:
             _log.exception("The queue could not go on, and will try again.")
-            self._reserve.release()  # The cause may be a full disk.
+            self._reserve.release()  # The cause may be a full disk, so free the room that was set aside.
             self._schedule_pass(_RETRY_S)
 
     def _schedule_pass(self, delay_s: float) -> None:
@@ -199,6 +199,7 @@ class Scheduler:
     def _start_front_jobs(self) -> bool:
         """Carry out one decision on the jobs at the front of the queue. Return whether any started."""
         now = time.time()
+        # The front is the first few jobs of the queue, which are all that one decision looks at.
         # `over_limit` says, by job, which limit of its submitter's key holds it back.
         front, over_limit = self._queue.front()
         demands = [self._demands[job_id] for job_id in front if job_id not in over_limit]
@@ -264,16 +265,20 @@ class Scheduler:
         self._set_deadline_timer(job_id)
 
     def _supervise(self, job: Job) -> None:
-        gpus = len(job.attempts[-1].gpus) or self._placement.check(job.spec).cluster_gpus
-        self._queue.started(job, gpus)
+        """Count the job as running, and start a supervisor for its latest attempt."""
+        # On a cluster the attempt lists no GPUs, since the cluster chooses them.
+        gpu_count = len(job.attempts[-1].gpus) or self._placement.check(job.spec).cluster_gpus
+        self._queue.started(job, gpu_count)
         self._supervisors[job.id] = self._make_supervisor(
             job, partial(self.halt, job.id), partial(self._set_deadline_timer, job.id)
         )
         self._tasks.spawn(partial(self._run_attempt, job.id, len(job.attempts)), f"attempt of {job.id}")
 
     async def _run_attempt(self, job_id: str, attempt: int) -> None:
+        """Follow an attempt to its end, queue the job again if it is to be retried, and release its hosts."""
         await self._supervisors[job_id].run()
-        # Nothing from here on may raise, since the job's next attempt may start at any moment.
+        # Nothing from here on may raise. `Tasks` would call this again, and it might then run the next attempt's
+        # supervisor a second time.
         del self._supervisors[job_id]
         self._queue.ended(job_id)
         self._set_deadline_timer(job_id)
@@ -291,7 +296,7 @@ class Scheduler:
             ending = self._ledger.get(job_id).attempts[attempt - 1].ending
             keep_files = ending is None or ending.keeps_files
         await self._placement.release(job_id, attempt, keep_files=keep_files)
-        self._reserve.restore()
+        self._reserve.restore()  # The disk may now have room to set aside again.
 
     def _set_deadline_timer(self, job_id: str, not_before_s: float = 0) -> None:
         """Replace the job's timer by one for its next time limit, if it has one."""
@@ -304,6 +309,7 @@ class Scheduler:
             )
 
     def _enforce_deadline(self, job_id: str) -> None:
+        """Halt the job if its time limit has passed. Whatever happens, set its timer again."""
         deadline = self._next_deadline(job_id)
         supervisor = self._supervisors.get(job_id)
         try:

@@ -20,7 +20,7 @@ class JobNeeds(NamedTuple):
     gpus: int = 0  # How many of this machine's GPUs it needs.
     cluster_gpus: int = 0  # How many of a cluster's GPUs it needs. The cluster chooses which.
     problem: str = ""  # Why the job could never run.
-    notice: str = ""
+    notice: str = ""  # A sentence for the user, about a job that can run.
 
     @property
     def all_gpus(self) -> int:
@@ -46,7 +46,7 @@ class AgentConnection(Protocol):
         """End the agent and all that it started, without waiting for it to obey."""
 
     def published_file(self, name: str) -> Path:
-        """Return the path of a file in the host's outbox."""
+        """Return the path of a file in the host's outbox, the folder in which the agent puts finished files."""
 
     def close(self) -> None:
         """Let go of the agent, which runs on."""
@@ -55,7 +55,7 @@ class AgentConnection(Protocol):
 class Placement(Protocol):
     """A place that runs hosts: this machine, or a Ray cluster."""
 
-    gpus: tuple[Gpu, ...]
+    gpus: tuple[Gpu, ...]  # Those that `decide` hands out. Empty for a cluster, which chooses its own.
     gpu_problem: str  # Why `gpus` is empty.
 
     @property

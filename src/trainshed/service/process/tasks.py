@@ -37,7 +37,7 @@ class Tasks:
 
 
 class TimeSlice:
-    """Has long work on the event loop let requests run, every few milliseconds."""
+    """Keeps a long loop from holding up the event loop. The loop awaits `yield_if_over` in each turn."""
 
     def __init__(self) -> None:
         self._ends_at = time.monotonic() + _SLICE_S
@@ -57,7 +57,7 @@ async def _repeat_until_done(work: Work, name: str) -> None:
             return await work()
         except Exception:
             if time.monotonic() - started_at > _LONGEST_PAUSE_S:
-                pause_s = _FIRST_PAUSE_S
+                pause_s = _FIRST_PAUSE_S  # It ran for a good while, so a new series of failures begins.
             _log.exception("The %s failed, and starts again in %g s.", name, pause_s)
         await asyncio.sleep(pause_s)
         pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -41,7 +41,7 @@ class Tls(NamedTuple):
     """What the service needs to serve TLS, and what its clients need to trust it."""
 
     context: ssl.SSLContext
-    ca_file: Path | None  # None when clients trust the certificate as it is.
+    ca_file: Path | None  # None if the user gave a certificate and no CA. Clients then use their usual CAs.
     ca: str  # The certificates in that file, as PEM.
 
 
@@ -51,8 +51,8 @@ def load_tls(home: Home, listening: Listening) -> Tls:
         certificate = Path(listening.tls_certificate)
         ca_file = Path(listening.tls_ca) if listening.tls_ca else None
     else:
-        # The argument is the port. A certificate names only the host, so none is needed.
-        certificate = _own_certificate(home.tls, listening.advertised(None))
+        # A certificate names only the host, so no port is needed.
+        certificate = _own_certificate(home.tls, listening.advertised(listening_port=None))
         ca_file = home.tls / "ca.pem"
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
@@ -100,6 +100,7 @@ def _own_certificate(folder: Path, address: HostAndPort) -> Path:
 
 
 def _needs_renewal(certificate: Path) -> bool:
+    """Return whether the certificate expires within `_RENEW_BEFORE_S`, or cannot be read."""
     command = f"x509 -noout -in {shlex.quote(certificate.name)} -checkend {_RENEW_BEFORE_S}"
     return _openssl(certificate.parent, command).returncode != 0
 

@@ -24,6 +24,7 @@ def is_copy(folder: Path, file: ResultFile) -> bool:
         return False
     if status.st_size != file.size:
         return False
+    # A time in whole seconds suggests a file system that has rounded down the time that `export` set.
     has_fine_times = status.st_mtime_ns % 10**9 != 0
     if has_fine_times:
         return abs(status.st_mtime - file.modified_at) < 1e-3
@@ -66,7 +67,8 @@ def export(folder: Path, sources: Mapping[ResultFile, Path], replaceable: Iterab
             copy_file(source, draft)
             os.utime(draft, (file.modified_at, file.modified_at))
             sync_path(draft)
-            if os.path.lexists(target) and file.name not in earlier and not is_copy(folder, file):
+            # What is at the target may be overwritten only if it is an earlier job's copy, or this very file's.
+            if os.path.lexists(target) and not (file.name in earlier or is_copy(folder, file)):
                 renamed.append(str(_set_aside(target).relative_to(folder)))
             draft.replace(target)
         finally:

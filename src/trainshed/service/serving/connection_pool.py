@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 
 from trainshed.model.inference.servers import ServerAddress
 
-Body = bytes | AsyncIterator[bytes]  # Pieces need a Content-Length among the headers.
+Body = bytes | AsyncIterator[bytes]  # With an iterator, the caller must give a Content-Length header.
 
 _CONNECT_TIMEOUT_S = 5
 # Less than any common server keeps an idle connection, so that none is closed just as a request goes out.
@@ -61,9 +61,10 @@ class Exchange:
             else:
                 async for piece in body:
                     await writer.write(piece)
-            writer.send_headers()  # In case no piece has taken them along.
+            # aiohttp holds the headers back to send them with the body's first bytes, and there may be none.
+            writer.send_headers()
         try:
-            while self.status < _FIRST_FINAL_STATUS:
+            while self.status < _FIRST_FINAL_STATUS:  # Skip interim answers, such as 100 Continue.
                 head, self._content = await self._connection.read()
                 self.status = head.code
                 self.headers = head.headers
@@ -88,7 +89,9 @@ class Exchange:
         is_finished = self._content is not None and self._content.at_eof()
         # A server that refuses a request may leave its body unread, and take that for the next caller's request.
         was_accepted = self.status < _FIRST_FAILED_STATUS
-        if is_finished and was_accepted and transport and not transport.get_write_buffer_size():
+        has_ended_well = is_finished and was_accepted
+        # Bytes in the write buffer are a part of the request that has not been sent.
+        if has_ended_well and transport and transport.get_write_buffer_size() == 0:
             self._pool.keep(self._connection)
         else:
             self._connection.abort()
@@ -105,9 +108,9 @@ class ConnectionPool:
     def __init__(self, address: ServerAddress) -> None:
         self._address = address
         self._headers = {"Host": "localhost", **address.headers}
-        # Each idle connection after the time at which it expires, soonest first.
+        # Pairs of an expiry time and an idle connection, soonest first.
         self._idle: deque[tuple[float, ResponseHandler]] = deque()
-        self._sweeper: asyncio.TimerHandle | None = None
+        self._sweeper: asyncio.TimerHandle | None = None  # The next call of `_sweep`, if one is planned.
 
     async def request(
         self, method: str, path: str, headers: Mapping[str, str], body: Body, timeout_s: float

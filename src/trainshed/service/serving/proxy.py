@@ -1,4 +1,8 @@
-"""Takes one invocation through a replica's containers, and counts it. It never touches the database."""
+"""Takes one invocation through a replica's containers, and counts it. It never touches the database.
+
+The handlers of HTTP requests and the queue of asynchronous ones call `invoke`. A replica runs one container for each
+of its model's. A request passes through all of them in order, or if the model is `direct`, goes to the one it names.
+"""
 
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -83,6 +87,7 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
                             try:
                                 answer = await _send(client, containers, variant, invocation, cleanup)
                             except Unreachable:
+                                # Nothing was sent, so pick again, and leave this replica out for a moment.
                                 client.pass_over()
                                 sent_at = None
                                 continue
@@ -159,6 +164,7 @@ async def _send(
 
 
 def _next_headers(headers: Mapping[str, str], response: Exchange) -> dict[str, str]:
+    """Return the headers for the next container, whose request's body is this response's."""
     following = {
         name: value for name, value in headers.items() if name not in ("Content-Type", "Content-Length")
     }

@@ -70,7 +70,10 @@ class LocalExecution:
         return self._sagemaker.describe_pipeline_execution(PipelineExecutionArn=self.arn)
 
     def list_steps(self) -> Any:
-        """Return the steps as local mode does: in the definition's order, with names for ARNs, in a dict."""
+        """Return the steps as local mode does: in the definition's order, with names for ARNs, in a dict.
+
+        The names are noted in `made_by_steps`, so that the local client's Describe calls know them for a step's.
+        """
         pages = self._sagemaker.get_paginator("list_pipeline_execution_steps").paginate(
             PipelineExecutionArn=self.arn, SortOrder="Ascending"
         )
@@ -100,13 +103,15 @@ def _describe_model(original: Callable[..., Any], client: Any, *args: Any, **kwa
 
 
 def _call_session_method(client: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Call the method `name` of SDK v3's LocalPipelineSession, with the client's session as its `self`."""
     session = client.sagemaker_session
-    vars(session).setdefault("_local_pipelines", {})
+    vars(session).setdefault("_local_pipelines", {})  # Those methods keep the pipelines there.
     method = getattr(importlib.import_module("sagemaker.mlops.local").LocalPipelineSession, name)
     return method(session, *args, **kwargs)
 
 
-def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalExecution:
+def _start(_original: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalExecution:
+    """Send the pipeline to the service and run it to its end, in place of the SDK's `_LocalPipeline.start`."""
     pipeline = local_pipeline.pipeline
     session = local_pipeline.local_session
     sagemaker = sagemaker_client(session.boto_session)
@@ -126,6 +131,7 @@ def _start(_: Callable[..., Any], local_pipeline: Any, **request: Any) -> LocalE
         with contextlib.suppress(sagemaker.exceptions.ClientError):
             sagemaker.stop_pipeline_execution(PipelineExecutionArn=arn)
         raise
+    # The pipeline may be of the user's own subclass, so look among its bases for the SDK's class.
     sdk_class = next(each for each in type(pipeline).__mro__ if each.__module__.startswith("sagemaker."))
     sdk = importlib.import_module(sdk_class.__module__)
     return LocalExecution(sdk, session, arn, _step_names(definition["Steps"]))
@@ -169,7 +175,8 @@ def _upsert(sagemaker: Any, **request: str) -> None:
 def _print_logs_to_end(sagemaker: Any, arn: str) -> None:
     """Print the log of each step's job, one after another, until the execution has ended."""
     printed = set()  # The jobs whose logs have been printed, each as KIND/NAME.
-    revision = None  # Of the last answer. Given that, the service waits for a change before it answers.
+    # The execution's revision in the last answer. When it is sent back, the service waits for a change.
+    revision = None
     while True:
         execution = executions.details(arn, wait_s=0 if revision is None else MAX_POLL_S, revision=revision)
         if execution is None:

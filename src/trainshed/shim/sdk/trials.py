@@ -4,8 +4,9 @@ In a plain `ModelTrainer.train()`, the container's command is the driver: SDK v3
 the requirements and starts the launcher or the user's command. A tuning job cannot name a container's command.
 So trials run through the training toolkit, which is the default program of AWS's images, and lose all that.
 
-Both `notices` calls name something that the SDK drops: `report_restored` if we put it back, and `report_dropped` if
-we cannot. In the functions that `wrap` installs, `original` is the SDK's own method.
+Each loss is told to the user as "The SDK drops X", where the caller gives X: `notices.report_restored` if we put it
+back, and `notices.report_dropped` if we cannot. In the functions that `wrap` installs, `original` is the SDK's own
+method.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from . import trainers
 
 COMMAND_SCRIPT = "trial_command.sh"
 _NO_PLACE = "A tuning job has no such setting."
-_CLUTTER = ("__pycache__", ".DS_Store", ".ipynb_checkpoints")
+_CLUTTER = ("__pycache__", ".DS_Store", ".ipynb_checkpoints")  # Too unimportant to name in a notice.
 
 
 def patch_estimator_tuner(module: ModuleType) -> None:
@@ -45,6 +46,7 @@ def patch_trainer_tuner(module: ModuleType) -> None:
 
 
 def _fit(original: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Report the estimators' settings that the trials will lack, restore the metric definitions, and start tuning."""
     with notices.collecting():
         for estimator in [tuner.estimator] if tuner.estimator else tuner.estimator_dict.values():
             trainers.check_estimator(estimator)
@@ -122,11 +124,13 @@ def _source_for_toolkit(source: Any, folder: str) -> Any:
 
 
 def _copy_code(source: Any, folder: str) -> None:
+    """Make `folder`, and fill it from `source_dir`, which is a folder, a tar archive or unset."""
     if not source.source_dir:
         os.mkdir(folder)
         return
     if os.path.isfile(source.source_dir):
         with tarfile.open(source.source_dir) as archive:
+            # The filter refuses members that would land outside the folder. Older Pythons lack it.
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)
             archive.extractall(folder)
         notices.report_restored("all the code from a tuner's trials when source_dir is a local archive")
@@ -156,7 +160,7 @@ def _write_command_script(source: Any, folder: str) -> None:
 
 
 def _place_requirements(source: Any, folder: str) -> None:
-    """Point a requirements.txt at the top to the trainer's file.
+    """Write a requirements.txt at the top of `folder` that includes the trainer's requirements file.
 
     The toolkit installs only that one, and only for a Python script.
     """

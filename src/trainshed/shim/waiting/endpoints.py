@@ -27,7 +27,11 @@ LONGEST_LOOK_PAUSE_S = 1
 
 
 class EndpointSleeper(Sleeper):
-    """Ends a sleep when the endpoint is in service, has failed or is gone, and prints its notices."""
+    """Ends a sleep when the endpoint is in service, has failed or is gone, and prints its notices.
+
+    If the SDK keeps polling after that, it is waiting for something else. So only MAX_TURNS_AFTER_END sleeps are cut
+    short, and the later ones take their full time.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -42,7 +46,7 @@ class EndpointSleeper(Sleeper):
                     self._turns_after_end += 1
                     return
         except service.NO_ANSWER:
-            time.sleep(min(seconds, 1))  # The loop's own next call starts the service, or reports it.
+            time.sleep(min(seconds, 1))  # The SDK's next poll starts the service, or reports it.
             return
         sleep_until(until)
 
@@ -52,7 +56,7 @@ class EndpointSleeper(Sleeper):
         try:
             answer = service.long_poll("/_trainshed/endpoint", query, wait_s)
         except urllib.error.HTTPError:
-            return True  # It is gone, or the loop's own call will say what else is wrong.
+            return True  # It is gone, or the SDK's next poll will say what else is wrong.
         notices = answer["Trainshed"]["notices"]
         self._notice_count = len(notices)
         print_new_notices(self._name, notices)
@@ -63,7 +67,7 @@ def patch_session(module: ModuleType) -> None:
     """Patch the waits behind `deploy()` and `update_endpoint()`."""
     require(module.Session, "wait_for_endpoint", "endpoint")
     require(module.Session, "update_endpoint", "endpoint_name")
-    patch_clock(module)
+    patch_clock(module)  # Within `sleeping_with`, the module's `time.sleep` now goes to the sleeper.
     wrap(module.Session, "wait_for_endpoint", _wait_for_endpoint)
     wrap(module.Session, "update_endpoint", functools.partial(_update_endpoint, module))
 
@@ -150,9 +154,9 @@ def _wait_for_output(
     while not _exists(predictor.s3_client, output_path):
         has_failed = failure_path is not None and _exists(predictor.s3_client, failure_path)
         if has_failed or time.monotonic() > deadline:
-            return original(
-                predictor, output_path, failure_path, type(waiter_config)(max_attempts=2, delay=1)
-            )
+            # The waiting is over, so the SDK gets just enough time to raise its own error.
+            brief_wait = type(waiter_config)(max_attempts=2, delay=1)
+            return original(predictor, output_path, failure_path, brief_wait)
         time.sleep(pause_s)
         pause_s = min(pause_s * 1.2, LONGEST_LOOK_PAUSE_S)
     # None stands for the failure path. Given one, an SDK thread would wait for it, and keep the program from ending.

@@ -3,6 +3,9 @@
 A companion is a package that an image has beside its framework. A pin is a package's exact version. A series
 is all versions with the same first two numbers, such as PyTorch 2.1. The head of images.toml describes the
 fields.
+
+A recipe, in recipe.py, lists what to install. Its `date` is a day on which AWS built the image. Nothing newer is
+installed, except the frameworks, the pins and the packages in `any_date`.
 """
 
 import datetime
@@ -114,6 +117,11 @@ def _in_same_series(versions: Iterable[str], version: str) -> str | None:
     return next((known for known in versions if release(known)[:2] == release(version)[:2]), None)
 
 
+def _lacks_patch_number(version: str) -> bool:
+    """Return whether the version has fewer than three numbers, as 2.1 does."""
+    return len(release(version)) < 3
+
+
 def _family(framework: str, *, inference_only: bool) -> _Family:
     training = _families()[framework]
     return _inference_family(training) if inference_only else training
@@ -151,11 +159,13 @@ def _with_framework(
         if group.apply_to(version, gpu)
         for requirement in group.packages.split()
     ]
+    # A companion with an exact version may be newer than the image's date.
     pinned = [package_name(requirement) for requirement in companions if "==" in requirement]
     if family.mpirun:
         companions += _MPI
+    # The version under which images.toml has this series, if it does.
     recorded = _in_same_series(family.releases, version)
-    if recorded and len(release(version)) < 3:
+    if recorded and _lacks_patch_number(version):
         version = recorded  # A tag such as 2.1 names AWS's last image of that series.
     recipe = replace(
         recipe,
@@ -189,7 +199,7 @@ def _framework_requirement(package: str, version: str, *, gpu: bool) -> str:
             package = "tensorflow[and-cuda]"
         elif release(version) < (2, 1):
             package = "tensorflow-gpu"
-    if len(release(version)) < 3:
+    if _lacks_patch_number(version):
         return f"{package}=={version}.*"
     return f"{package}=={version}"
 

@@ -2,7 +2,10 @@
 
 A replica is one instance of the endpoint, and runs as a job. To retire one is to send it no new requests, before it
 is stopped. The live deployment is the one that serves. A pending one is starting, and is either promoted to live or
-rejected.
+rejected. Deployments and replicas of the same generation run the same models.
+
+`Controller.run` calls `resume` once. Then it calls `observe` and `act` in turn, and waits for a change whenever `act`
+has nothing to do.
 """
 
 import os
@@ -30,7 +33,7 @@ from trainshed.service.serving.router import Router
 from trainshed.store.store import Store
 
 ENDED_REPLICAS_KEPT = 20
-_MAX_NAME_STEM_LENGTH = 54  # A job's name has 63 characters at most.
+_MAX_NAME_STEM_LENGTH = 54  # A job's name has 63 characters at most, and a replica's suffix takes 9.
 # These endings do not show that a model cannot load.
 _ACCIDENTS = PLATFORM_FAULTS | STOPS | {EndingKind.INTERRUPTED}
 _HUNG = f"It let {MAX_TIMEOUTS_IN_A_ROW} requests in a row time out, so it was replaced."
@@ -52,11 +55,12 @@ class EndpointController(Controller[Endpoint]):
         super().__init__(router.endpoint.name, resources, store, jobs, reserve)
         self._router = router
         self._config = config
-        self._is_suspended = is_suspended
+        self._is_suspended = is_suspended  # True once `Endpoints.suspend_all` wants every replica stopped.
         self._replicas = {each.number: each for each in resources.table.children(self.name, Replica)}
         self._steps = Steps()  # The latest decision.
 
     async def resume(self) -> None:
+        """Create any missing job of a replica that has neither ended nor been retired."""
         for replica in self._running:
             if replica.is_active:
                 await self._create_replicas_job(replica)
@@ -197,6 +201,7 @@ class EndpointController(Controller[Endpoint]):
             await self.reserve.retry_write(partial(self._save, failed))
 
     def _job_request(self, replica: Replica) -> JobRequest:
+        """Return the request for a replica's job. Raises NotFound if its deployment is gone."""
         endpoint = self.resources.get(self.name)
         # A change of counts keeps the generation, so both deployments may match. The pending one is tried first,
         # since only it limits how long the replica may be queued.

@@ -96,13 +96,15 @@ def _divide_steps(
     """Return the steps that may run, and those whose earlier results are copied."""
     graph = definition.graph
     # The source's steps that succeeded, and that the definition still has with the same name and type.
+    # Each has its outcome, which is True or False for a Condition step, and otherwise None.
     successes = {
         name: run.outcome
         for name, run in earlier.items()
         if run.status is StepStatus.SUCCEEDED and name in definition.steps
         if run.type is definition.steps[name].type
     }
-    if asked.changed_steps is None and asked.selected is not None:  # A selective execution.
+    is_rerun = asked.changed_steps is not None
+    if not is_rerun and asked.selected is not None:  # A selective execution.
         for name in asked.selected:
             if name not in definition.steps:
                 raise unknown_name("step", name, definition.steps)
@@ -132,8 +134,8 @@ def _notices(execution: Execution, definition: Definition) -> tuple[str, ...]:
 
 def _with_experiment(execution: Execution, definition: Definition) -> Execution:
     """Return the execution with the names of its experiment and trial, if the definition asks for them."""
-    with blaming("PipelineExperimentConfig"):
-        config = evaluate(definition.experiment_config, scope_of(execution, {}, None))
+    with blaming("PipelineExperimentConfig"):  # An error's message starts with this name.
+        config = evaluate(definition.experiment_config, scope_of(execution, properties={}, job_name=None))
         if not config.get("ExperimentName"):
             return execution
         experiment = _entity_name(config["ExperimentName"])
