@@ -144,7 +144,7 @@ class Estimator:
             code_location=code_location,
         )
         self._hyperparameters = {**_distribution_values(distribution or {}), **(hyperparameters or {})}
-        if distribution:
+        if distribution:  # The SDK passes the type to the launchers in this way.
             self._hyperparameters["sagemaker_instance_type"] = self._settings.instance_type
         self._model_input = {model_channel_name: model_uri} if model_uri else {}
         self._base_name = base_job_name or Path(program).stem
@@ -187,6 +187,7 @@ class Estimator:
         if experiment_config:
             submission.request["ExperimentConfig"] = dict(experiment_config)
         prints_log = wait and bool(logs) and logs != "None"
+        # The log opens with the notices. If it goes where stderr does, printing them now would show them twice.
         job = self.latest_training_job = submission.submit(quiet=prints_log and streams_are_joined())
         if not wait:
             return job

@@ -49,11 +49,12 @@ class LivenessProbe:
             return
         except psutil.Error:
             return
+        has_run = counters != self._counters or status == psutil.STATUS_RUNNING
         # Some kernels, such as gVisor, count no switches, so there only a stopped process counts as still.
         _, switches = counters
-        may_have_run = counters != self._counters or (not switches and status != psutil.STATUS_STOPPED)
+        cannot_tell = not switches and status != psutil.STATUS_STOPPED
         self._counters = counters
-        self.still_looks = 0 if may_have_run or status == psutil.STATUS_RUNNING else self.still_looks + 1
+        self.still_looks = 0 if has_run or cannot_tell else self.still_looks + 1
         if status == psutil.STATUS_STOPPED and self.still_looks >= _LOOKS_BEFORE_RESUMING:
             _log.warning(
                 "The %s (pid %d) was stopped by a signal, and is resumed.", self._name, self._process.pid
@@ -68,11 +69,13 @@ class LivenessProbe:
     def _read_counters(self) -> tuple[float, int]:
         """Return its processor time, and how often any of its threads has left a core."""
         switches = sum(self._process.num_ctx_switches())
+        # On Linux that count is only the main thread's. Each other thread has an id that works as a pid.
         for thread in self._process.threads() if psutil.LINUX else ():
             if thread.id != self._process.pid:
                 with suppress(psutil.NoSuchProcess):
                     switches += sum(psutil.Process(thread.id).num_ctx_switches())
-        return sum(self._process.cpu_times()[:2]), switches
+        times = self._process.cpu_times()
+        return times.user + times.system, switches
 
 
 def _is_same(path: str, other: Path) -> bool:

@@ -1,8 +1,9 @@
 """Lets the agent use the private network of a sandbox or a container, to which no port of this machine leads.
 
-`server.py` needs this for a server that listens on a TCP port in there. A socket stays in the network namespace in
-which it was made, whichever process holds it later. So a fork of the agent joins that namespace, and for each byte that
-the agent sends it, makes a socket and passes it back. The agent then connects or listens with that socket.
+`agent/inference/server.py` needs this for a model server that listens on a TCP port in there. Linux calls such a
+network a namespace, and a socket stays in the one in which it was made, whichever process holds it later. So a fork of
+the agent joins that namespace, and for each byte that the agent sends it, makes a socket and passes it back. The agent
+then connects or listens with that socket.
 """
 
 import socket

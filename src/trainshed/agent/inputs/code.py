@@ -28,6 +28,7 @@ def fetch_code(source: str, workspace: Workspace, transfer: Transfer, *, what: s
         unpack(archive, code, workspace, source, what=what)
         return etag
     if source.startswith("/opt/ml/"):
+        # This is a path as the job sees it. The agent sees /opt/ml at `workspace.ml`.
         path = workspace.ml / os.path.normpath(source).removeprefix("/opt/ml/")
     else:
         path = Path(source.removeprefix("file://"))
@@ -51,5 +52,5 @@ def _download(location: S3Location, archive: Path, transfer: Transfer, what: str
     if stored is None or stored.name != location.key:
         hint = "It must name one tar.gz archive, not a folder." if stored else "Upload it, or fix the URI."
         raise AttemptFailed(f"{what}, {location}, does not exist.", hint)
-    transfer.fetch(stored, archive, may_share=True)
+    transfer.fetch(stored, archive, may_share=True)  # The archive is only read, so a hard link will do.
     return stored.etag

@@ -1,4 +1,12 @@
-"""Watches one command to its end: carries its output, and obeys the service's orders."""
+"""Watches one command to its end: carries its output, and obeys the service's orders.
+
+`agent/host.py` starts each command in the isolation (the job's sandbox, container or plain process), and then calls
+`CommandMonitor.until_exit`. Three orders halt a command. STOP and INTERRUPT send it SIGTERM, and SIGKILL after a grace
+period. VANISH kills it at once, to imitate a lost host. Before a signal, a checkpoint that is being saved may get a
+moment to finish.
+
+A strict job (`plan.strict`) is treated as on AWS, even where we could be gentler.
+"""
 
 import select
 import signal
@@ -35,9 +43,9 @@ class CommandExit(NamedTuple):
         return self.code == 0 and self.order is None
 
 
-# Each time that we tell the service of new output, it makes a database commit. So we leave a gap between those
-# times, which grows with the job's age. Without it, a job that prints 200 lines a second costs nearly twice the
-# processor time in all.
+# The agent rings the doorbell, a FIFO, to tell the service of new output, and each ring costs a database commit.
+# So we leave a gap between rings, which grows with the job's age. Without it, a job that prints 200 lines a second
+# costs nearly twice the processor time in all.
 _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
 _PROCESS_POLL_S = 0.02  # For the job's other processes, whose ends do not wake us.
@@ -96,6 +104,7 @@ class CommandMonitor:
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
         targets = [] if at_once else self._terminate()
         deadline = time.monotonic() + self._plan.config.stop_grace_s
+        # The command may be a shell that ends before the script that it started, so the targets are waited for too.
         while self._exit is None or any(map(signalling.is_alive, targets)):
             order = self._orders.halt_order() or order  # A later order may be harsher.
             must_die_now = at_once or order is AgentOrder.VANISH
@@ -108,7 +117,11 @@ class CommandMonitor:
         return self._exit._replace(order=self._orders.halt_order())
 
     def _terminate(self) -> list[psutil.Process]:
-        """Send SIGTERM, and return the processes to wait for besides the command."""
+        """Send SIGTERM, and return the processes to wait for besides the command.
+
+        The signal goes to the user's scripts, even if they run below a shell or a launcher. In a strict job, or if
+        none of them can be signalled, it goes to the command alone.
+        """
         command = self._isolation.command_process()
         plan = self._plan
         if plan.strict and isinstance(plan.program, ToolkitScript):
@@ -117,7 +130,7 @@ class CommandMonitor:
             )
             return []
         self._let_save_end()
-        if self._exit:
+        if self._exit:  # The command has ended meanwhile.
             return []
         self._reporter.say(f"Sending SIGTERM. The job has {plan.config.stop_grace_s:g} s to end.")
         with self._frozen():
@@ -138,18 +151,21 @@ class CommandMonitor:
         """Give a checkpoint that is being saved a moment to end, and pass the job's output on meanwhile."""
 
         def wait(seconds: float) -> bool:
+            """Pass this much time, and return whether to go on waiting for the save."""
             until = time.monotonic() + seconds
             had_ended = bool(self._exit)
             while (left_s := until - time.monotonic()) > 0:
                 self._wait(left_s)
-            return had_ended or not self._exit  # False only if the command ended during this wait.
+            # If the command had ended before, the save is by one of the job's other processes, which may go on.
+            ended_just_now = not had_ended and bool(self._exit)
+            return not ended_just_now
 
         if self._checkpoints:
             self._checkpoints.prepare_for_signal(wait)
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
-        """Freeze the job, so that it opens no file between our look at its checkpoints and our signal."""
+        """Pause the job's processes, so that they open no file between our look at its checkpoints and our signal."""
         if self._checkpoints:
             self._checkpoints.pause()
         with freezing.frozen(self._isolation.processes):

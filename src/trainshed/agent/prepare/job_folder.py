@@ -23,10 +23,12 @@ def fill_job_folder(plan: HostPlan, workspace: Workspace, program: Program, *, b
     if plan.toolkit:
         _describe_training(plan, plan.toolkit, workspace, base)
     variables = {JOB_FOLDER: str(workspace.job_folder), JOB_NAME: plan.job_name}
+    # An SDK's script will run pip on this file. The variable tells our code that the agent has installed it.
     if program.requirements and program.requirements.sdk_argument:
         variables[INSTALLED] = program.requirements.sdk_argument
     # In a strict job, a breakpoint does not wait: pdb finds no input and ends the script, as on AWS.
     if not plan.strict:
+        # A breakpoint waits for `trainshed debug` only in the owner's jobs, and only on the service's machine.
         can_attach = plan.key_id == OWNER_KEY_ID and not plan.service.is_remote
         variables[BREAKPOINT_WAIT] = str(_BREAKPOINT_WAIT_S if can_attach else 0)
     return variables

@@ -5,8 +5,12 @@
 1. Check that CUDA starts, fetch the inputs, and run the preflight checks on the code.
 2. Work out the program: the command, and the requirements that it needs.
 3. Install those, which gives the runtime: the interpreter, mounts and variables with which the job sees them.
-4. Start the job's first process, in a sandbox if one can be made, and as a fork of a fork server for a warm
-   job.
+4. Start the job's first process, in a sandbox if one can be made. It runs the command later, when `agent/host.py`
+   tells it to.
+
+A job that asks for a warm start is forked from a fork server, a lasting process that has the job's imports loaded.
+If that cannot be done, the job "starts cold", in a new interpreter. `plan.shell` means that the job waits for
+`trainshed shell` in place of running its command.
 """
 
 import functools
@@ -61,7 +65,10 @@ class NativeSetup:
     _command: Command
 
     def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
-        """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the rest."""
+        """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the rest.
+
+        `staging` fills the host's /opt/ml with the inputs and the code.
+        """
         self._context = context
         self._staging = staging
         self._environment = environment
@@ -76,6 +83,7 @@ class NativeSetup:
         self._sandboxed = not self._sandbox_problem
         # /opt/ml as the job sees it.
         self._base = ML_ROOT if self._sandboxed else str(context.workspace.ml)
+        # The guest copy is a copy of our code that runs inside jobs.
         self._guest_copy = GuestCopy(context.home.cache)
         self._layouts = SandboxLayouts(
             context.home, context.workspace.scratch, context.workspace.ml, context.plan
@@ -83,10 +91,11 @@ class NativeSetup:
         self._python = inspect_interpreter(environment.interpreter, context.home.cache)
         self._guest_copy.compile_for(self._python)
         self._guest_copy_mount = Bind(self._guest_copy.root, self._guest_copy.root)
+        # The job folder passes facts from the agent to that code.
         self._job_folder = Bind(context.workspace.job_folder, context.workspace.job_folder, writable=True)
         self._mounts: list[Mount] = [self._guest_copy_mount, self._job_folder]  # `_variables` may add one.
         if not self._sandboxed:
-            self._plan = with_own_loopback(context.plan, context.workspace)
+            self._plan = with_own_loopback(context.plan, context.workspace)  # On macOS, `lo` is `lo0`.
 
     def prepare(self) -> Launch:
         """Fetch the inputs, install the requirements and make the isolation. Raises AttemptFailed."""
@@ -109,7 +118,8 @@ class NativeSetup:
         try:
             runtime = self._runtime(workspace.scratch)
         except AttemptFailed as error:
-            if not (plan.shell and program.requirements):
+            opens_without_requirements = plan.shell and program.requirements
+            if not opens_without_requirements:
                 self._say_differences(self._environment)  # They may be why the install failed.
                 raise
             self._reporter.say(f"{error.message} The shell opens without it.")
@@ -122,7 +132,7 @@ class NativeSetup:
             return self._open_sandbox(runtime)
         if plan.warm:
             self._reporter.say("The job starts cold: warm imports need the sandbox.")
-        return Launch(program, self._command, InitProcess(None, [self._context.doorbell]))
+        return Launch(program, self._command, InitProcess(layout=None, held=[self._context.doorbell]))
 
     def _working_folder(self) -> str:
         if self._program.is_toolkit:
@@ -130,6 +140,7 @@ class NativeSetup:
         return "/" if self._sandboxed else self._base
 
     def _add_horovod(self) -> None:
+        """Change to a similar environment that has Horovod, if one can be built for the job's image."""
         plan = self._plan
         cache = self._home.cache
         environment = with_horovod(
@@ -145,14 +156,15 @@ class NativeSetup:
             self._reporter.emit(EnvironmentChosen(environment))
 
     def _prepare_program(self) -> Program:
+        """Return the command with its requirements, and give the user the notices about them."""
         plan = self._plan
         workspace = self._workspace
         reporter = self._reporter
         program = prepare_program(plan, workspace, self._guest_copy, base=self._base)
-        if of_sdk := find_sdk_requirements(
+        if sdk_requirements := find_sdk_requirements(
             plan, workspace, self._python.versions, reporter.say, base=self._base
         ):
-            program = replace(program, requirements=of_sdk)
+            program = replace(program, requirements=sdk_requirements)
         for notice in program.notices:
             reporter.notice(notice)
         if program.requirements and plan.network_isolation:
@@ -175,10 +187,12 @@ class NativeSetup:
         self._say_differences(environment)
 
     def _say_differences(self, environment: Environment) -> None:
+        """Tell the user how the environment differs from the job's image."""
         if environment.differences:
             self._reporter.say("\n".join(environment.differences))
 
     def _check_gpu_use(self, runtime: Runtime) -> None:
+        """Give a notice if the job holds a GPU that its framework cannot use. With `local_gpu`, fail the job."""
         plan = self._plan
         framework = runtime.cpu_only_framework
         if not (plan.gpus and framework):
@@ -197,9 +211,10 @@ class NativeSetup:
         program = self._program
         variables = self._command.variables
         mounts = [*runtime.mounts, *self._mounts, *self._staging.mounts, *program.mounts]
-        shares_ports = program.fixes_ports and not plan.network.addresses
+        # Without an address of its own, a program with fixed ports would clash with other jobs on this machine.
+        ports_may_clash = program.fixes_ports and not plan.network.addresses
         network = None
-        if plan.network_isolation or plan.network.bridged or shares_ports:
+        if plan.network_isolation or plan.network.bridged or ports_may_clash:
             network = PrivateNetwork(plan, self._workspace)
             mounts += network.mounts
             variables.update(network.variables)
@@ -210,11 +225,12 @@ class NativeSetup:
         if plan.warm and not plan.shell:
             server, fork = self._warm_fork(runtime)
         if fork and not program.is_toolkit:
+            # The command may be an SDK's script that starts the user's. With these, that start can be warm too.
             variables[WARM_BIN] = os.path.dirname(runtime.python)
             variables[INIT_SOCKET] = SOCKET_PATH
         try:
             init_process = InitProcess(
-                layout, [self._context.doorbell], fork=fork, users=network.users if network else None
+                layout, held=[self._context.doorbell], fork=fork, users=network.users if network else None
             )
         except InitFailed as error:
             # A package may start a thread in each fork, which then cannot make namespaces.
@@ -223,7 +239,7 @@ class NativeSetup:
                 raise
             self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
             server = None
-            init_process = InitProcess(layout, [self._context.doorbell])
+            init_process = InitProcess(layout, held=[self._context.doorbell])
         if network:
             network.open(init_process)
         for target in init_process.read_only:
@@ -257,6 +273,7 @@ class NativeSetup:
         runtime = self._runtime(folder)
         (folder / "ml").mkdir()
         layouts = SandboxLayouts(self._home, folder, folder / "ml", self._plan)
+        # The server outlives this job, so it must keep its .pyc files in its own folder, and not in the job's.
         bytecode = {name: value for name, value in runtime.variables.items() if name == "PYTHONPYCACHEPREFIX"}
         layout = layouts.layout(folder / "root", [*runtime.mounts, self._guest_copy_mount])
         return ServerSandbox(layout, self._command.variables | bytecode)
@@ -298,7 +315,7 @@ class NativeSetup:
             # An install's result is a cached layer, which must not be left half written by a power cut.
             mounts = [*self._staging.mounts, self._job_folder, *mounts]
             layout = self._layouts.layout(root, mounts, ports=[] if offline else None, lasting=True)
-        init_process = InitProcess(layout, [self._context.doorbell])
+        init_process = InitProcess(layout, held=[self._context.doorbell])
         pipe = OutputPipe(self._reporter)
         try:
             init_process.start(
@@ -332,16 +349,16 @@ class NativeSetup:
         variables |= gpu_variables(
             plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=self._sandboxed
         )
-        search = [*program.search_first, runtime.variables["PATH"], plan.variables.get("PATH")]
-        programs = self._workspace.scratch / "bin"
-        if write_smi(programs, plan.gpus, runtime.variables["PATH"]):
-            search.insert(0, str(programs))
-            self._mounts.append(Bind(programs, programs))
-        modules = [str(self._guest_copy.startup)]
+        path_folders = [*program.search_first, runtime.variables["PATH"], plan.variables.get("PATH")]
+        smi_folder = self._workspace.scratch / "bin"
+        if write_smi(smi_folder, plan.gpus, runtime.variables["PATH"]):
+            path_folders.insert(0, str(smi_folder))
+            self._mounts.append(Bind(smi_folder, smi_folder))
+        module_folders = [str(self._guest_copy.startup)]
         if program.is_toolkit:
-            modules.append(f"{self._base}/code")
-        modules.append(variables.get("PYTHONPATH", ""))
-        variables["PATH"] = ":".join(folder for folder in search if folder)
-        variables["PYTHONPATH"] = ":".join(folder for folder in modules if folder)
+            module_folders.append(f"{self._base}/code")
+        module_folders.append(variables.get("PYTHONPATH", ""))
+        variables["PATH"] = ":".join(folder for folder in path_folders if folder)
+        variables["PYTHONPATH"] = ":".join(folder for folder in module_folders if folder)
         check_sizes(variables)
         return variables

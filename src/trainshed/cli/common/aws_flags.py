@@ -12,7 +12,7 @@ from trainshed.cli.common.decorators import with_flags
 
 
 def aws_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags, and pass `aws`: the account to read, or None without --aws."""
+    """Add the four flags to a command. It gets one argument for them, `aws`: the account, or None without --aws."""
 
     @functools.wraps(command)
     def with_account(

@@ -20,7 +20,7 @@ def examine_home(home: Home, *, in_full: bool) -> Iterator[CheckResult]:
     Without `in_full`, the first `_MAX_LINES` such files are named, and the rest are counted.
     """
     try:
-        require_database(home)
+        require_database(home)  # Only a new home may lack its database.
         if not home.database.exists():
             yield CheckResult("home", "ok", "It holds nothing yet.")
             return

@@ -39,7 +39,7 @@ def wait(ctx: click.Context, names: Sequence[str], timeout_s: float | None, as_j
     statuses = set()
     for job in jobs:
         try:
-            with reporting_waits(job):
+            with reporting_waits(job):  # Says what a queued job is waiting for.
                 job.wait(None if deadline is None else max(0, deadline - time.monotonic()), check=False)
         except TimeoutError:
             output.note(f"{job.name} has not ended yet, and goes on.")
@@ -51,8 +51,10 @@ def wait(ctx: click.Context, names: Sequence[str], timeout_s: float | None, as_j
                 click.echo(why)
     if as_json:
         _print_descriptions(jobs, as_list=len(names) > 1)
+    if statuses & {"failed", "stopped"}:
+        ctx.exit(EXIT_JOB_FAILED)
     if statuses != {"completed"}:
-        ctx.exit(EXIT_JOB_FAILED if statuses & {"failed", "stopped"} else EXIT_TIMED_OUT)
+        ctx.exit(EXIT_TIMED_OUT)
 
 
 @click.command()

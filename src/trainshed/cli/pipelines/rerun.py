@@ -119,7 +119,8 @@ class _EditedCode:
         self._first = first
         self._source_dir = source_dir
         self._scratch = scratch
-        self._new_uris: dict[str, str] = {}  # By the old one. It is the same if nothing was edited.
+        # Maps each old URI to that of the edited code, or to itself if nothing was edited.
+        self._new_uris: dict[str, str] = {}
 
     def put_into(self, step: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the step's arguments, with the edited code in place of the old."""
@@ -137,14 +138,18 @@ class _EditedCode:
     def note_edits_left_out(self, step: str, arguments: dict[str, Any]) -> None:
         """Tell the user if a step that is not repeated has been edited, unless a repeated one shares the code."""
         for uri in set(code_uris(arguments)) - self._new_uris.keys():
-            with suppress(TrainshedError):  # Its folder is in doubt, and the rerun does not need it.
+            # The search fails if several folders fit the code. That must not stop the rerun, which does not need it.
+            with suppress(TrainshedError):
                 edits = self._find_edits(uri, since=math.inf)
                 if edits and edits.edited:
                     text = f"The step {step} succeeded, so it keeps its results, though {edits.edited[0]} has changed."
                     output.note(one_line(f"{text} --from {step} repeats it."))
 
     def _find_edits(self, uri: str, since: float) -> Edits | None:
-        """Return how the local folder differs from the code at `uri`, or None if no such folder is found."""
+        """Return how the local folder differs from the code at `uri`, or None if no such folder is found.
+
+        A script that the upload lacks counts as an edit if it was written after `since`. With `math.inf`, none does.
+        """
         scratch = Path(tempfile.mkdtemp(dir=self._scratch))
         launched_in = self._first["working_folder"]
         root = Path(launched_in) if launched_in and os.path.isdir(launched_in) else Path.cwd()

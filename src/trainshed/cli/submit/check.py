@@ -71,9 +71,9 @@ def check(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
 
 def _report(submission: Submission) -> Report:
     connection = Connection.open()
-    planned = submission.plan()
+    dry_run = submission.plan()  # The service says whether it would refuse the job.
     plan = _first_plan(connection, submission)
-    findings = [Finding("resources", planned["refusal"], "")] if planned["refusal"] else []
+    findings = [Finding("resources", dry_run["refusal"], "")] if dry_run["refusal"] else []
     try:
         interpreter = _interpreter(connection, plan)
     except AttemptFailed as error:
@@ -82,11 +82,12 @@ def _report(submission: Submission) -> Report:
     source = submission.source or Source()
     folder = submission.script.folder
     requirements = source.entries.get("requirements.txt")
+    requirements_folder = requirements.parent if isinstance(requirements, Path) else Path()
     report = check_plan(
         plan,
         _Upload(source),
         interpreter,
-        code=requirements.parent if isinstance(requirements, Path) else Path(),
+        code=requirements_folder,
         empty_channels=[
             each.channel.name for each in plan.inputs if _is_empty(connection, submission, each.channel)
         ],
@@ -106,7 +107,7 @@ def _first_plan(connection: Connection, submission: Submission) -> HostPlan:
         submitter=OWNER,
     ).spec
     config = load_config(connection.home) if connection.home else Config()
-    access = ServiceAccess(connection.endpoint, "", "")
+    access = ServiceAccess(connection.endpoint, access_key_id="", secret="")
     return plan_host(
         spec, spec.hosts[0], attempt=1, gpus=(), access=access, config=config, service_variables={}
     )

@@ -42,7 +42,8 @@ from trainshed.system.home import service_is_elsewhere
 # An envelope is sent in up to MAX_PIECES hyperparameters if it fits, since that is quicker than an upload.
 PIECE_CHARACTERS = 2400
 MAX_PIECES = 4
-_BEST_COMPRESSION = 4  # An envelope that would have to shrink by a larger factor is not even compressed.
+# If an envelope is over this many times too large for the pieces, no time is spent on compressing it.
+_BEST_COMPRESSION = 4
 
 
 class FunctionCall:
@@ -80,6 +81,7 @@ class FunctionCall:
             conda_environment=_conda_environment(settings, connection),
             notices=[*notices(settings), *left_out],
         )
+        # The origins are the modules' paths on this machine, which the job puts into tracebacks.
         header = {"python": PYTHON, "origins": workspace.origins(self._source)}
         self._envelope = seal(key, "call", header, pickled)
 
@@ -92,7 +94,8 @@ class FunctionCall:
         values = {
             "sagemaker_function": self._function_name[:200],
             PYTHON_PARAMETER: PYTHON,
-            KEY_PARAMETER: name,  # The job's name from which the signing key is derived. A rerun keeps it.
+            # The signing key is derived from this name. A rerun has a new name, but keeps this value.
+            KEY_PARAMETER: name,
             **self._launcher_values,
         }
         channels: list[dict[str, Any]] = []

@@ -50,12 +50,14 @@ def remote(function: Any = None, /, **settings: Any) -> Any:
 
         @functools.wraps(plain)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if os.environ.get(IN_FUNCTION_VARIABLE):  # A job's key may not submit jobs.
+            # Inside a job, the function is called directly, since a job's access key may not submit jobs.
+            if os.environ.get(IN_FUNCTION_VARIABLE):
                 return plain(*args, **kwargs)
             return _call(plain, args, kwargs, vars(wrapper)["job_settings"])
 
+        # Each function gets its own copy of the settings, since the user may change them.
         vars(wrapper).update(wrapped_func=plain, job_settings=RemoteSettings(**vars(checked)))
-        pickling.WRAPPERS.add(wrapper)
+        pickling.WRAPPERS.add(wrapper)  # So that it is pickled as the plain function.
         return cast("RemoteFunction[P, R]", wrapper)
 
     return decorate if function is None else decorate(function)

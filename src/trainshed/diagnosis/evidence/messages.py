@@ -19,6 +19,7 @@ _MESSAGE_LINES = 8
 _GRAPH_STACK_LINES = 200
 _WARNING_REACH = 400  # How many characters from an error a word such as "warning" still speaks of it.
 _FLATTENED_WARNING_REACH = 100
+_RECOVERY_REACH = 300  # How many characters of a line beside a traceback are searched for `_RECOVERY`.
 # What stands before the message of a TensorFlow graph error: `Node: 'model/dense' 2 root error(s) found. (0)`
 # The count of errors is included only if the message follows on the same line.
 _GRAPH_NODE = re.compile(r"Node: '[^']*' *(?:\d+ root error\(s\) found\. *(?=\S))?")
@@ -77,11 +78,11 @@ def exception_text(text: str, traceback: Traceback | None) -> str:
         message = text[copied.end() :].strip().removesuffix('"')
         return f"{copied['type']}: {message}".rstrip()
     # A name with no colon is a notebook's heading, or only a mention.
-    names = [name for name in named_exceptions(text) if name[0].endswith(":")]
-    for name in names:
-        if not name["type"].endswith(_WRAPPER_NAMES):
-            return text[name.start() :]
-    return text[names[-1].start() :] if names else ""
+    matches = [match for match in named_exceptions(text) if match[0].endswith(":")]
+    for match in matches:
+        if not match["type"].endswith(_WRAPPER_NAMES):
+            return text[match.start() :]
+    return text[matches[-1].start() :] if matches else ""
 
 
 def undoubled(text: str) -> str:
@@ -104,7 +105,11 @@ def message_lines(lines: Sequence[Line], index: int) -> list[Line]:
 
 
 def graph_message(lines: Sequence[Line], index: int) -> Line | None:
-    """Return the message of a TensorFlow graph error, which comes after the stack that built the graph."""
+    """Return the message of a TensorFlow graph error, which comes after the stack that built the graph.
+
+    The message follows `Node: 'loss/sub'`, on the same line or the next. Otherwise it is the line above
+    `[[{{node loss/sub}}]]`.
+    """
     below = [
         line for line in lines[index + 1 : index + _GRAPH_STACK_LINES] if line.speaker == lines[index].speaker
     ]
@@ -143,9 +148,14 @@ def _continues_a_warning(lines: Sequence[Line], index: int) -> bool:
 
 
 def recovers(lines: Sequence[Line], traceback: Traceback) -> bool:
-    """Return whether the line before or after a traceback says that the program goes on."""
+    """Return whether the line before or after a traceback says that the program goes on.
+
+    A Python warning does not count, since its "skipping" or "falling back" is about something else.
+    """
     beside = [
         *lines[max(traceback.start - 1, 0) : traceback.start],
         *lines[traceback.at + 1 : traceback.at + 2],
     ]
-    return any(_RECOVERY.search(line.text, 0, 300) and "Warning" not in line.text for line in beside)
+    return any(
+        _RECOVERY.search(line.text, 0, _RECOVERY_REACH) and "Warning" not in line.text for line in beside
+    )

@@ -49,6 +49,7 @@ _COUNTER = re.compile(r"(?i)\b(epoch|step)\b[\s:=#\[]{0,3}(\d{1,9})\b")
 _SILENCE_THAT_IS_A_HANG_S = 15 * 60
 _MIN_STEPS_WORTH_RESUMING = 3
 _MAX_REASON_LINES = 60
+_COUNTER_REACH = 200  # How many characters of each line are searched for a counter.
 _HANG_DOUBT = "Silence alone does not show whether the job was stuck or only busy."
 _HANG_FIX = (
     "Dump the stacks of every rank while it is stuck (py-spy dump, or faulthandler.dump_traceback_later). "
@@ -61,12 +62,14 @@ def success(scan: LogScan) -> Diagnosis | None:
     lines = scan.lines
     at = _last(scan, _COMPLETED)
     if at is None or (scan.endings and scan.endings[-1] > at):
+        # SageMaker's last word is not a success. The script's own success counts only if nothing speaks against it.
         at = _last(scan, _SCRIPT_SUCCEEDED)
         if at is None or scan.endings:
             return None
         if any(_contradicts_success(clue, lines[at], at) for clue in scan.clues):
             return None
     later = [clue for clue in scan.clues if clue.at > at and clue.frames]
+    # A later traceback is the launcher's. If the launcher's own setup is at fault, that is worth a diagnosis.
     if any(clue.kind == "local_env" for clue in later):
         return None
     summary = "The job succeeded."
@@ -98,7 +101,9 @@ def _contradicts_success(clue: Clue, success_line: Line, success_at: int) -> boo
         return False
     if clue.at > success_at and raised_in_job(clue):
         return True
-    return clue.speaker not in ("", success_line.speaker) and " exited with" not in success_line.text
+    is_from_another_speaker = clue.speaker not in ("", success_line.speaker)
+    # Docker Compose prints `algo-1-k3x9a exited with code 0` with no speaker's label, so there is none to compare.
+    return is_from_another_speaker and " exited with" not in success_line.text
 
 
 def training_finished(scan: LogScan) -> bool:
@@ -122,7 +127,7 @@ def lost_progress(scan: LogScan) -> Diagnosis | None:
     counts = [
         _Count(index, match[1].lower(), int(match[2]))
         for index, line in enumerate(scan.lines)
-        if (match := _COUNTER.search(line.text, 0, 200))
+        if (match := _COUNTER.search(line.text, 0, _COUNTER_REACH))
     ]
     before = next((count for count in reversed(counts) if count.at < at), None)
     if before is None or before.number < _MIN_STEPS_WORTH_RESUMING:
@@ -131,11 +136,12 @@ def lost_progress(scan: LogScan) -> Diagnosis | None:
     if after is None or after.number > 1:
         return None
     return Diagnosis(
-        "cause",
-        "checkpoint",
-        f"The job was interrupted at {before.unit} {before.number} and began again at {after.unit} {after.number}.",
-        tuple(quote(scan.lines[index]) for index in (before.at, at, after.at)),
-        "Set checkpoint_s3_uri, save under /opt/ml/checkpoints, and load the newest file there at start-up.",
+        verdict="cause",
+        kind="checkpoint",
+        summary=f"The job was interrupted at {before.unit} {before.number} "
+        f"and began again at {after.unit} {after.number}.",
+        evidence=tuple(quote(scan.lines[index]) for index in (before.at, at, after.at)),
+        fix="Set checkpoint_s3_uri, save under /opt/ml/checkpoints, and load the newest file there at start-up.",
         sure=True,
     )
 
@@ -145,7 +151,9 @@ def stop(scan: LogScan) -> Diagnosis | None:
     lines = scan.lines
     marks = [i for i, line in enumerate(lines) if _STOPPED.search(line.text) or _TIME_LIMIT.search(line.text)]
     marks = [index for index in marks if index not in scan.code]
-    if not marks or (scan.endings and scan.endings[0] < marks[0]):
+    if not marks:
+        return None
+    if scan.endings and scan.endings[0] < marks[0]:  # The job had failed before the stop.
         return None
     # `limit` is the line that names the time limit, and `last` is the job's last output before the stop.
     limit = next((index for index in marks if _TIME_LIMIT.search(lines[index].text)), None)
@@ -208,7 +216,7 @@ def unexplained_failure(scan: LogScan, facts: Facts) -> Diagnosis:
         evidence = (reports[0].evidence[0],)
     elif scan.unfinished:
         evidence = (quote(lines[scan.unfinished[-1].start]),)
-    if facts.failed:
+    if facts.failed:  # The failure is known for a fact.
         code = f" with exit code {facts.exit_code}" if facts.exit_code else ""
         summary = f"The job ended{code}, and its log shows no error."
         if lines and not evidence:

@@ -7,9 +7,16 @@ blame passes to the first:
     Temporary failure in name resolution
     ERROR: No matching distribution found for torch
 
-A clue supports the blamed one if it is of the same kind and worth quoting too. Kinds, roles and `yields_to`
-come from the clues' rules (see `rules/loading.py`). A "bystander" says only that the trouble was elsewhere,
-as when a rank (a process of a distributed job) has lost its peer.
+A clue supports the blamed one if it is of the same kind and worth quoting too.
+
+`clue.hit.rule` is the rule that fits a clue best, if any does. It gives the clue's kind, such as "network", the
+kinds that explain it (`yields_to`), and its role. `rules/loading.py` lists all roles, and these matter here:
+
+    cause      It explains a failure.
+    general    It does so only vaguely, or no rule fits it.
+    symptom    It is an effect, such as "Killed".
+    bystander  The trouble was elsewhere, as when a rank (a process of a distributed job) has lost its peer.
+    stop       Something outside ended the job.
 """
 
 from trainshed.diagnosis.evidence.chains import Blame
@@ -35,7 +42,7 @@ def explanation_of(blame: Blame, unresolved: list[Clue]) -> Blame | None:
         return None
     clue = next((each for each in found if each.role == "cause"), found[0])
     is_worth_showing = blamed.kind in _KINDS_INSIDE_A_BUILD or blamed.role == "general"
-    return Blame(clue, [blamed] if is_worth_showing else [], [clue, *blame.chain])
+    return Blame(clue, related=[blamed] if is_worth_showing else [], chain=[clue, *blame.chain])
 
 
 def explains(clue: Clue, blamed: Clue) -> bool:
@@ -45,11 +52,13 @@ def explains(clue: Clue, blamed: Clue) -> bool:
     if clue.is_warning and clue.kind != "network":  # pip only warns of a dead network.
         return False
     is_later = clue.at > blamed.at
-    # A lost peer explains only what follows it, but C++ prints its reason under the abort.
+    # A bystander explains only what follows it. The exception is C++, which prints "terminate called" first
+    # and the reason below that.
     if clue.role == "bystander" and is_later and "terminate called" not in blamed.evidence[0].text:
         return False
     if blamed.hit and clue.kind in blamed.hit.rule.yields_to:
         return True
+    # An error above pip's report of a failed install came from a package's build, and not from the job's code.
     return blamed.kind in _KINDS_INSIDE_A_BUILD and clue.kind == "install_failed" and is_later
 
 
@@ -65,14 +74,13 @@ def supporting_clues(blame: Blame, unresolved: list[Clue]) -> list[Clue]:
     for clue in unresolved:
         if len(gists) > _MAX_SUPPORT:
             break
-        if (
-            clue.kind != blamed.kind
-            or clue.role not in ("cause", "symptom", "stop")
-            or (clue.is_warning and blamed.frames)
-        ):
+        if clue.kind != blamed.kind or clue.role not in ("cause", "symptom", "stop"):
+            continue
+        if clue.is_warning and blamed.frames:  # A warning adds nothing to a traceback.
             continue
         its_gist = gist(clue)
         mere_effect = clue.role == "symptom" and blamed.role == "cause" and clue.at > blamed.at
+        # A copy is part of SageMaker's report of the failure, which repeats the log.
         repeat = its_gist in gists or its_gist in quoted or (clue.is_copy and not blamed.is_copy)
         same_rule_again = any(each.hit and clue.hit and each.hit.rule is clue.hit.rule for each in support)
         if not (mere_effect or repeat or same_rule_again):
@@ -86,6 +94,7 @@ def whole_copy(blame: Blame, candidates: list[Blame]) -> Blame:
 
     An exception is incomplete if its message is missing, or is quoted from several lines.
     """
+    # "KeyError: 'lr'" has the name "KeyError" and the message " 'lr'".
     name, _, message = (blame.clue.exception or "").partition(":")
     if not name or (message.strip() and len(blame.clue.evidence) == 1):
         return blame

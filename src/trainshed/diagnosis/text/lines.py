@@ -26,7 +26,7 @@ CHAIN_LINKS = ("During handling of the above exception", "The above exception wa
 PIP_DOWNLOAD = r"(?:Downloading|Using cached) \S+\.(?:whl|tar\.gz)"
 _MAX_LINE_LENGTH = 3000
 _OVERLAP = 200  # The characters that two neighbouring parts of a longer line share.
-_PIECES_OF_A_FLATTENED_LINE = 5
+_PIECES_OF_A_FLATTENED_LINE = 5  # A text that splits into this many lines, or more, counts as flattened.
 
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"  # `2024-05-01 12:00:00`
 # Who printed a line. In a flattened log these also show where each line began.
@@ -109,7 +109,7 @@ class Line(NamedTuple):
     number: int  # The line of the file, which several of these may share.
     text: str
     speaker: str = ""  # The host, rank or process that printed it, where the log labels that.
-    time: str = ""
+    time: str = ""  # As in "2024-05-01 12:00:00". Only the first line after a timestamp has it.
     # Whether the line may still hold several that were joined with spaces.
     flattened: bool = False
     column: int = 0  # Where the text began, after the speaker's label. A prefix and an indent count.
@@ -121,26 +121,28 @@ def read_lines(excerpts: Sequence[Excerpt]) -> list[Line]:
     Blank lines and trainshed's own are left out.
     """
     lines: list[Line] = []
-    time = ""
+    # A timestamp waits here for the next line that has text, since it may stand on a line of its own.
+    pending_time = ""
     for number, exported_at, speaker, pieces in _split_lines(excerpts):
-        time = exported_at or time
+        pending_time = exported_at or pending_time
         is_flattened = len(pieces) >= _PIECES_OF_A_FLATTENED_LINE
-        piece_end = 0
+        piece_end = 0  # Where the current piece ends in the speaker's text.
         for piece in pieces:
             piece_end += len(piece)
             if prefix := _PREFIX.match(piece):
                 piece = piece[prefix.end() :]
-                # An export's time comes first, and may stand on a line of its own.
-                if not time and (stamp := _TIME.search(prefix[0])):
-                    time = stamp[0].replace("T", " ")
+                # A time that is already waiting, such as an export's, is preferred to the prefix's.
+                if not pending_time and (stamp := _TIME.search(prefix[0])):
+                    pending_time = stamp[0].replace("T", " ")
             column = piece_end - len(piece.lstrip())
-            piece = piece.strip().removesuffix(" |").rstrip()
+            piece = piece.strip().removesuffix(" |").rstrip()  # " |" is a table's right edge.
             # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
             for start in range(0, len(piece), _MAX_LINE_LENGTH):
                 text = piece[start : start + _MAX_LINE_LENGTH + _OVERLAP]
-                lines.append(Line(number, text, speaker, time, is_flattened, column))
-                time = ""
-    if not excerpts[0].events:
+                lines.append(Line(number, text, speaker, pending_time, is_flattened, column))
+                pending_time = ""
+    is_export = bool(excerpts[0].events)
+    if not is_export:  # An export's events are in order already.
         lines = _oldest_first(lines)
     return [line._replace(time=line.time[:_WHOLE_SECONDS]) for line in lines]
 
@@ -157,7 +159,9 @@ def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, l
     """
     for excerpt in excerpts:
         numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
+        # In a log that is no export, each line of the file stands for an event with no time or speaker.
         for event in excerpt.events or [KeptEvent(number, "", "", raw) for number, raw in numbered]:
+            # Unescaping can turn one line into several, so the text is split again afterwards.
             unescaped = "\n".join(pasting.plain_text(raw) for raw in event.text.split("\n"))
             for text in filter(None, unescaped.split("\n")):
                 for speaker, printed in _by_speaker(text):
@@ -170,12 +174,14 @@ def _by_speaker(text: str) -> Iterator[tuple[str, str]]:
     start = 0
     speaker = ""
     style = None  # Which of `_SPEAKER`'s groups the last label matched.
-    text = _without_repeated_tags(text) if ">:" in text else text
+    if ">:" in text:  # The end of mpirun's tag, as in `[1,0]<stdout>:`.
+        text = _without_repeated_tags(text)
     for match in _SPEAKER.finditer(text):
         before = text[start : match.start()]
         name = match[match.lastgroup or 0]
-        if start and not before.strip() and match.lastgroup != style:
-            name = f"{speaker} {name}"  # A rank's label inside a host's.
+        directly_follows_a_label = start > 0 and not before.strip()
+        if directly_follows_a_label and match.lastgroup != style:
+            name = f"{speaker} {name}"  # `[algo-1] [rank0]:` is one speaker, "algo-1 rank0".
         elif before:
             yield speaker, before
         speaker = name
@@ -200,16 +206,23 @@ def _without_repeated_tags(text: str) -> str:
 def _by_opening(text: str) -> list[str]:
     """Split a flattened text at the words that are known to open or close a line."""
     starts = {0, len(text), *(match.start() for match in _OPENING.finditer(text))}
+    # For speed, `_CLOSING` is tried only on a text that may have a status such as `Training - `, or its other words.
     if "ing - " in text or 'Command "' in text or "exited with" in text:
         starts.update(match.end() for match in _CLOSING.finditer(text))
     return [text[start:end] for start, end in itertools.pairwise(sorted(starts))]
 
 
 def _oldest_first(lines: list[Line]) -> list[Line]:
-    """Reverse the events of a text that lists the newest first, as one copied from Logs Insights does."""
+    """Reverse the events of a text that lists the newest first, as one copied from Logs Insights does.
+
+    An event is a line that has a time, with the lines below it that have none. A text counts as newest first
+    if its times fall at least twice and never rise.
+    """
     starts = [index for index, line in enumerate(lines) if line.time]
     steps = [(lines[one].time, lines[other].time) for one, other in itertools.pairwise(starts)]
-    if sum(one > other for one, other in steps) < 2 or any(one < other for one, other in steps):
+    falls = sum(one > other for one, other in steps)
+    is_newest_first = falls >= 2 and all(one >= other for one, other in steps)
+    if not is_newest_first:
         return lines
     events = [lines[start:end] for start, end in itertools.pairwise([*starts, len(lines)])]
     return lines[: starts[0]] + [line for event in reversed(events) for line in event]

@@ -22,7 +22,9 @@ def _scale(exponent: int) -> Array:
     return scale
 
 
+# The parser's inexact powers of ten, by exponent.
 _SCALES = numpy.array([_scale(exponent) for exponent in range(_MAX_EXPONENT + 1)])
+# The float64 powers, by exponent plus _MAX_EXPONENT. Dividing by one recovers the 1.5 of 1.5e-3.
 _POWERS_OF_TEN = 10.0 ** numpy.arange(-_MAX_EXPONENT, _MAX_EXPONENT + 1)
 
 
@@ -72,5 +74,6 @@ def _exponents(text: bytes, delimiter: bytes) -> tuple[Array, Array]:
         is_digit = (digits >= 0) & (digits <= 9)
         if not is_digit.any():
             return numpy.searchsorted(field_ends, marks), numpy.where(signs == ord("-"), -sizes, sizes)
+        # A size stops growing just past the limit, so that a long run of digits cannot overflow.
         sizes = numpy.where(is_digit, numpy.minimum(sizes * 10 + digits, _MAX_EXPONENT + 1), sizes)
         positions = numpy.where(is_digit, positions + 1, positions)

@@ -19,6 +19,7 @@ from _trainshed_server.messages import Response
 
 CLIENT_TIMEOUT_S = 1  # The longest for which a client can hold up the supervisor.
 _MAX_REQUEST_LINE_BYTES = 4096
+_MAX_SIGNAL_BYTES = 4096  # The most that are discarded at once. Each stands for one signal.
 _PAUSE_S = 0.001  # Keeps the loop from spinning on a socket that is readable, but of no use yet.
 
 
@@ -26,7 +27,7 @@ class Connections:
     """Holds clients' connections between their requests.
 
     When a request begins to arrive, `on_request` gets the connection and the request's first line, which is
-    still unread. The connection must then come back through `take_back`, `refuse` or `close`.
+    still unread. The connection must then come back through `take_back`, `answer`, `refuse` or `close`.
     """
 
     def __init__(self, listener: socket.socket, on_request: Callable[[socket.socket, bytes], None]) -> None:
@@ -43,7 +44,7 @@ class Connections:
         self._signaller.setblocking(False)
         self._open.add(self._signaller)
         signal.set_wakeup_fd(self._signaller.fileno())
-        self.watch(signalled, lambda: signalled.recv(_MAX_REQUEST_LINE_BYTES))
+        self.watch(signalled, lambda: signalled.recv(_MAX_SIGNAL_BYTES))
 
     def wait(self, timeout_s: float) -> None:
         """Wait for the watched sockets, and call the functions of those that are readable."""
@@ -75,7 +76,7 @@ class Connections:
 
     def refuse(self, connection: socket.socket, response: Response) -> None:
         """Answer a request that may be partly unread, and close its connection."""
-        self.answer(Exchange(connection), response)
+        self.answer(Exchange(connection), response)  # A new Exchange has `close_connection` set.
 
     def close(self, closing: socket.socket) -> None:
         with suppress(KeyError):
@@ -122,6 +123,7 @@ class Connections:
             self._selector.unregister(connection)
             self._on_request(connection, line)
             return
+        # The line is unfinished. The socket stays readable, so the next `wait` comes back here.
         now = time.monotonic()
         if start and now - self._partial_since.setdefault(connection, now) < CLIENT_TIMEOUT_S:
             time.sleep(_PAUSE_S)

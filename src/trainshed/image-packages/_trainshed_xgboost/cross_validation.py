@@ -30,7 +30,8 @@ def cross_validate(
     """Train a model for each fold of the data in `matrix`, and do all of that `settings.repeats` times.
 
     The models are saved as `model_path` with -0, -1 and so on. `predictions.csv` in the output folder gets a line for
-    each row: its label, its mean prediction and, for a classifier, its most often predicted class.
+    each row: its label, its mean prediction and, for a classifier, its most often predicted class. `cluster` is the
+    hosts that train together, of which only the master writes that file.
     """
     assert settings.folds
     labels = matrix.get_label()
@@ -68,7 +69,9 @@ def cross_validate(
     columns = [labels, values.mean(axis=1)]
     if has_classes:
         columns.append(_most_common(classes))
-    numpy.savetxt(os.path.join(output_folder, "predictions.csv"), numpy.column_stack(columns), "%f", ",")
+    numpy.savetxt(
+        os.path.join(output_folder, "predictions.csv"), numpy.column_stack(columns), fmt="%f", delimiter=","
+    )
 
 
 def _means(all_scores: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -21,18 +21,18 @@ _DEFAULT_MAX_BIN = 256
 class Settings:
     """What a job's hyperparameters ask for."""
 
-    tag: Version  # The image's.
+    tag: Version  # The version in the image's name.
     parameters: dict[str, Any]  # For XGBoost.
     objective: str
     rounds: int
     library_metrics: list[str]  # Those that XGBoost computes.
-    added_metrics: list[str]  # Those that `metrics.py` does.
+    added_metrics: list[str]  # Those that our `metrics.py` computes.
     patience: int | None  # The rounds without improvement after which training stops.
     watched_metric: str | None  # The one that must improve. None means the last one in the log's line.
     csv_weights: bool  # Whether a CSV file has each row's weight after its label.
     saves_each_round: bool
-    folds: int | None  # Of the cross-validation, or None if there is none.
-    repeats: int  # Of the cross-validation.
+    folds: int | None  # The number of folds, or None without cross-validation.
+    repeats: int  # How often the whole cross-validation is done.
     notices: list[str]
 
     @property
@@ -60,6 +60,7 @@ class Settings:
 
 def read_settings(given: Mapping[str, str], tag: Version, *, gpus: int, has_validation: bool) -> Settings:
     """Return the settings that the hyperparameters ask for, or raise BadSetting."""
+    # Each value that the image acts on is popped. Those that remain are the parameters for XGBoost.
     values = parse_hyperparameters(given, tag)
     notices = []
     metrics = values.pop("eval_metric", [])
@@ -75,9 +76,10 @@ def read_settings(given: Mapping[str, str], tag: Version, *, gpus: int, has_vali
 
     folds = values.pop("_kfold", None)
     patience = values.pop("early_stopping_rounds", None)
+    can_stop_early = watched and (has_validation or folds)
     if tag < (1, 3):
-        watched = None
-    elif patience and not (watched and (has_validation or folds)):
+        watched = None  # These images always watch the last metric in the log's line.
+    elif patience and not can_stop_early:
         notices.append("As on AWS, early_stopping_rounds needs a validation channel and an eval_metric.")
         patience = None
     if values.pop("_nfold", None):

@@ -30,6 +30,7 @@ _TASKS = (
 
 def infer_task_from_model_architecture(model_config_path: str, architecture_index: int = 0) -> str:
     with open(model_config_path, encoding="utf-8") as file:
+        # The fallback matches no task, and completes the sentence of the error below.
         architectures = json.load(file).get("architectures") or ["model that names no architecture"]
     architecture = architectures[architecture_index]
     for task, endings in _TASKS:

@@ -1,4 +1,8 @@
-"""Turns the body of a request into an array."""
+"""Turns the body of a request into an array.
+
+It stands in for the module of this name in AWS's inference toolkit. Users' handlers import it, so its private
+functions have the real module's names and arguments too.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ that order. For a file to write, it is the folder that is missing.
 `sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log gave. Each returns
 `Advice` (the steps of a fix, and words for the summary), or None if the failure is not of its kind. "The
 upload" is the code that was sent with the job, and a channel is a named input, which the job sees as a
-folder.
+folder. A remote function (`facts.is_function`) gets no advice here.
 """
 
 import posixpath
@@ -45,6 +45,8 @@ def missing_output_folder(diagnosis: Diagnosis, facts: JobFacts) -> Advice | Non
         return None
     summary = f"The script writes in {folder}, and the job has no such folder."
     outputs = {each.name: each.local_path for each in facts.job.spec.outputs}
+    # The fix is to make the folder, unless the script meant an output's folder. The note warns if the files written
+    # there would not be kept.
     if any(folder.startswith(f"{each}/") for each in outputs.values()):
         note = ""
     elif outputs and folder.startswith(PROCESSING_ROOT):
@@ -69,7 +71,8 @@ def missing_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     path = _missing_path(diagnosis)
     if not path or facts.is_function:
         return None
-    if facts.job.spec.server and "/model/" in path:
+    serves_a_model = facts.job.spec.server is not None
+    if serves_a_model and "/model/" in path:
         return _in_model(facts, path.partition("/model/")[2])
     if path.startswith("s3://"):
         return Advice(channels.pass_as_channel(facts, path))

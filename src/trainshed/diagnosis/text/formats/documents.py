@@ -1,8 +1,8 @@
 """Reads logs that were saved as YAML, as a printed Python value, or as a web page such as an exported notebook.
 
 Each `is_` function tells from a file's opening text whether the file has one format. The `read_` function
-of that format yields events, which are tuples of (line number, time, log stream, message). An "answer" is a
-response of CloudWatch's API, and a record is one entry of its list of events.
+of that format takes the file's text in blocks, and yields events, which are tuples of (line number, time, log
+stream, message). An "answer" is a response of CloudWatch's API, and a record is one entry of its list of events.
 """
 
 import ast
@@ -66,7 +66,8 @@ def read_yaml(blocks: Iterator[str]) -> Iterator[Event]:
     import yaml  # It is slow to import, and few logs need it.
 
     parser = yaml.parse(_Readable(blocks), Loader=yaml.CBaseLoader)
-    # The mappings and sequences that are open, outermost first: the line of each, and its scalars so far.
+    # The mappings and sequences that are open, outermost first: the line of each, and its items so far.
+    # A mapping's items are its keys and values in turn. Only scalars and cells are kept as items.
     containers: list[tuple[int, list[Any]]] = []
     line = 1
     try:
@@ -74,7 +75,8 @@ def read_yaml(blocks: Iterator[str]) -> Iterator[Event]:
             line = step.start_mark.line + 1
             if isinstance(step, yaml.CollectionStartEvent):
                 if containers:
-                    containers[-1][1][:] = _without_key(containers[-1][1])
+                    _, outer_items = containers[-1]
+                    outer_items[:] = _without_key(outer_items)
                 containers.append((line, []))
             elif isinstance(step, yaml.ScalarEvent) and containers:
                 containers[-1][1].append(step.value)
@@ -105,7 +107,7 @@ def read_python(blocks: Iterator[str]) -> Iterator[Event]:
         nodes = [node for value in printed for node in _record_nodes(value)]
         events = [event_of(ast.literal_eval(node), node.lineno) for node in nodes]
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        yield from plain_events([text])
+        yield from plain_events([text])  # The text may still show the cause, if read as an ordinary log.
         line = getattr(error, "lineno", None) or 1
         raise BrokenExport(f"The file's Python value is cut off or damaged at line {line}.") from None
     yield from (event for event in events if event)

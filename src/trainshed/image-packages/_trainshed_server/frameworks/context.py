@@ -1,7 +1,7 @@
 """The `context` that TorchServe and Multi Model Server pass to a hook, which is a user's function such as `input_fn`.
 
 Users' hooks call the context's methods, so their names and arguments are those of the real servers. `idx` is
-a request's place in a batch, and a batch here always has one request.
+a request's place in a batch, and a batch here always has one request. Only `begin` and `send_part` are ours.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ from _trainshed_server.messages import Request, as_bytes, log
 
 
 class Context:
-    """One object serves all of a worker's requests, since `model_fn` may keep it."""
+    """Tells a hook about the model and the current request, and takes the response's status and headers.
+
+    One object serves all of a worker's requests, since `model_fn` may keep it.
+    """
 
     def __init__(self, model_dir: str, gpu_id: int | None = None) -> None:
         self.model_name = "model"

@@ -27,7 +27,11 @@ def parse_request(body: bytes) -> dict[str, Any]:
 
 
 def named_inputs(request: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Return the value of each of the signature's inputs, from a request by rows or by columns."""
+    """Return the value of each of the model's inputs, which are `names`, from a request by rows or by columns.
+
+    `{"instances": [{"a": 1}, {"a": 2}]}` and `{"inputs": {"a": [1, 2]}}` both give `{"a": [1, 2]}`. If the model
+    has only one input, the request need not name it.
+    """
     if "inputs" in request:
         given = request["inputs"]
     else:
@@ -51,6 +55,7 @@ def to_array(name: str, value: Any, dtype: Any) -> Any:
         return numpy.array(value, dtype=object)
     array = numpy.array(value)
     # NumPy's kinds: b is boolean, i and u are integers with and without a sign, and f is float.
+    # A boolean input takes only booleans, an integer one only integers, and any other takes all numbers.
     allowed_kinds = {"b": "b", "i": "iu", "u": "iu"}.get(numpy.dtype(dtype).kind, "iuf")
     if array.size and array.dtype.kind not in allowed_kinds:
         raise ValueError(
@@ -98,7 +103,7 @@ def _as_texts(name: str, array: Any) -> Any:
         texts = [_float_text(value, array.dtype) for value in array.ravel().tolist()]
     elif array.dtype.kind not in "OS":  # Those two kinds hold strings.
         texts = [json.dumps(value) for value in array.ravel().tolist()]
-    elif name.endswith("_bytes"):
+    elif name.endswith("_bytes"):  # To TensorFlow Serving, this ending marks a binary output.
         texts = [json.dumps({"b64": base64.b64encode(value).decode()}) for value in array.ravel()]
     else:
         texts = [json.dumps(value.decode(errors="replace"), ensure_ascii=False) for value in array.ravel()]

@@ -41,6 +41,11 @@ def encode_fields(rows: list[dict[str, Any]], names: list[str], accept: str, *, 
 
 
 def _all_fields(prediction: Any, objective: str, class_count: int) -> dict[str, Any]:
+    """Return every field that the objective has for one row.
+
+    `prediction` is a list of each class's probability for multi:softprob, the class itself for binary:hinge and
+    multi:softmax, and otherwise a score.
+    """
     if objective in _REGRESSIONS:
         return {"predicted_score": prediction}
     if objective == "multi:softprob":
@@ -81,6 +86,7 @@ def _protobuf_field(number: int, content: bytes) -> bytes:
     """Return a field of the wire type 2: its tag, its length as a varint, and its content."""
     head = bytearray([number << 3 | 2])
     length = len(content)
+    # A varint has seven bits in each byte, lowest first. A byte's top bit says that another byte follows.
     while length >= 0x80:
         head.append(length & 0x7F | 0x80)
         length >>= 7
