@@ -13,7 +13,7 @@ import sys
 
 from . import state
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # As in `typing`, which is slow to import. Type checkers take it as true.
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
@@ -121,6 +121,7 @@ def install() -> None:
     if installed:
         installed.reconnect()
         return
+    # A script may clear its environment before it imports an SDK, and the patches need our settings from it.
     state.first_variables.update(os.environ)
     sys.meta_path.insert(0, _Finder())
     for name in PATCHES:
@@ -138,7 +139,9 @@ def disconnect() -> None:
 def _installed_finder() -> Any:
     """Return the finder that is installed, or None.
 
-    Under `trainshed run` it belongs to a second copy of this package, which has its own `state`.
+    Under `trainshed run`, startup/sitecustomize.py has loaded this package under another name, as a second copy
+    with its own classes and its own `state`. So the finder is recognised by an attribute, and the changes to
+    `state.connected` are made by its methods.
     """
     return next((finder for finder in sys.meta_path if hasattr(finder, "is_trainshed_shim")), None)
 
@@ -152,7 +155,7 @@ class _Finder:
         from .clients.disconnected import patch_clients
 
         state.connected = False
-        patch_clients()
+        patch_clients()  # The clients that point at the service go back to AWS.
 
     def reconnect(self) -> None:
         was_connected = state.connected
@@ -196,6 +199,7 @@ class _PatchingLoader:
 
 
 def _patch(name: str, module: ModuleType) -> None:
+    """Apply a module's patches. One that does not fit this version of the module is skipped, with a notice."""
     import importlib
 
     from .notices import print_notice

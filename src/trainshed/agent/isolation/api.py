@@ -1,4 +1,8 @@
-"""The interface of an isolation, which holds a job's processes, and the mounts that describe what a job sees."""
+"""The interface of an isolation, which holds a job's processes, and the mounts that describe what a job sees.
+
+A mount makes files of the machine appear at a path in the job, its `target`. `Overlay` and `Bind` stand for Linux's
+overlay and bind mounts.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -103,7 +107,7 @@ class SetupRunner(Protocol):
     """Runs an installer, such as pip, for a job."""
 
     def __call__(self, command: Command, mounts: Sequence[Mount] = ()) -> int:
-        """Run a command to its end, isolated like the job, with its output in the job's log.
+        """Run a command to its end, isolated like the job, with its output in the job's log. Return its exit code.
 
         It sees the job's /opt/ml, and the network even when the job will not. Without a sandbox,
         `mounts` has no effect.

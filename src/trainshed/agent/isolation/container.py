@@ -1,9 +1,11 @@
-"""Runs a job's command in a container, through the commands of Docker or podman.
+"""Runs a job's command in a container, through the commands of the engine, which is Docker or podman.
 
 1. The constructor starts the guard: a small shell script that waits until its standard input ends.
 2. `create` makes the container, and `attach` starts it with its output going to the job's log.
 3. When the agent closes the guard's input, or dies, the guard removes the container. It then makes us the
    owner of the files that the container's users have left.
+
+`Container` is an `Isolation`, and api.py says what the methods without a docstring do.
 """
 
 import os
@@ -52,17 +54,18 @@ class Container:
     ) -> None:
         """Start the guard. The container itself is made later, by `create`, with the engine's `flags`.
 
-        `written` are the folders in which it may leave files of other users. `scratch` takes a
-        file of variables. The guard holds the descriptor `doorbell` open, so that the host
-        counts as alive until the container is gone.
+        `written` are the folders in which the container may leave files of other users. `scratch` is a
+        folder for a file of variables. `doorbell` is the descriptor of the host's FIFO to the service, which
+        takes the host for alive while any process has it open. The guard holds it until the container is gone.
         """
         self.engine = engine
         self._name = name
         self._image = image
         self._flags = flags
         self._variables_file = scratch / "container-variables"
-        self._ended, self._ended_writer = os.pipe()  # A byte in it says that the container has ended.
-        self._attached: subprocess.Popen[bytes] | None = None
+        # A thread of `attach` writes a byte to this pipe when the container has ended, and `result` reads it.
+        self._ended, self._ended_writer = os.pipe()
+        self._attached: subprocess.Popen[bytes] | None = None  # The engine's `start --attach`.
         self._argv: Sequence[str] = ()
         self._published_port: int | None = None
         self._first: psutil.Process | None = None  # The container's first process, once it is found.
@@ -78,6 +81,7 @@ class Container:
         return self._ended
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
+        """Create the container and start it. A container never starts warm, and no reason is given for that."""
         self.create(command)
         self.attach(output)
         return ""
@@ -93,6 +97,8 @@ class Container:
             flags.append(f"--env-file={self._write_variables(in_file)}")
         if command.cwd:
             flags.append(f"--workdir={command.cwd}")
+        # The engine's process gets our end of the guard's pipe, only to hold it open. If we die meanwhile, the guard
+        # then waits for the container to be made before it removes it.
         assert self._guard.stdin
         created = self.engine.run(
             "create",
@@ -104,7 +110,7 @@ class Container:
             self._image,
             *command.argv,
             variables={**os.environ, **in_environment},
-            stdin=self._guard.stdin.fileno(),  # Holds the guard back until this is done, even if we die.
+            stdin=self._guard.stdin.fileno(),
         )
         if created.returncode:
             raise AttemptFailed(
@@ -187,7 +193,7 @@ class Container:
     def take_over(self, folder: str, names: Sequence[str]) -> None:
         """Make these files in a folder of the container ours, while they stay open to the image's user.
 
-        Only a file's owner can ask the kernel whether it is being written.
+        The agent needs this for checkpoints, since only a file's owner can ask the kernel whether it is being written.
         """
         for start in range(0, len(names), _PATHS_IN_A_COMMAND):
             paths = [f"{folder}/{name}" for name in names[start : start + _PATHS_IN_A_COMMAND]]
@@ -198,7 +204,7 @@ class Container:
         self._guard.communicate()  # Ends its input, and waits while it removes the container.
         if self._attached:
             self._attached.wait()
-        return ResourceTotals(0, 0)
+        return ResourceTotals(cpu_s=0, memory_bytes=0)  # They are not known for a container.
 
     def close(self) -> None:
         if self._guard.returncode is None:
@@ -244,7 +250,7 @@ class Container:
     def _clean_up_script(self, written: Sequence[Path]) -> str:
         """Return the guard's script. Once its input ends, it removes the container and takes its files back."""
         remove = [self.engine.program, "rm", "--force", "--volumes", self._name]
-        lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]
+        lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]  # `read` waits for the input to end.
         for folder in (f"{each}/" for each in written):  # With a slash, in case it is a link.
             take_back = shlex.join(self._chown_command(folder))
             # Taking files back is slow, so it is done only if `find` prints one that is not ours.
@@ -256,7 +262,9 @@ class Container:
         """Return the command that makes all files in a folder of this machine ours."""
         engine = self.engine
         if engine.is_podman and engine.is_rootless:
+            # `podman unshare` runs a command as the root of the containers' users.
             return [engine.program, "unshare", "chown", "-hR", engine.our_owner, folder]
+        # Otherwise a short-lived container of the same image runs chown as root, with the folder mounted at /own.
         run = [engine.program, "run", "--rm", "--user=0", "--network=none", "--security-opt=label=disable"]
         run += ["--entrypoint=chown", f"--volume={folder}:/own"]
         return [*run, "--", self._image, "-hR", engine.our_owner, "/own"]

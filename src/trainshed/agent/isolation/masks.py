@@ -2,6 +2,8 @@
 
 A sandbox shows the whole machine, read-only. A mask is a mount that makes one file or folder look empty
 there. The owner is the machine's user, who runs the service. Jobs of other access keys see less.
+
+Two things are called a home here. The user's home is `~`, and a `Home` is the folder of a trainshed service.
 """
 
 import os
@@ -15,10 +17,11 @@ from trainshed.guest.sandbox import PRIVATE_FOLDERS, is_private
 from trainshed.model.data.prefix import is_within
 from trainshed.system.home import Home
 
+# A job's ~/.cache. Unlike the rest of the job's /root, it is kept for later jobs of the same key.
 JOB_CACHE = Path("/root/.cache")
 # Logins are kept in these. ~/.ray has a cluster's token, and ~/.cache that of Hugging Face.
 _LOGIN_FOLDERS = (".aws", ".ssh", ".ray", ".kube", ".docker", ".gnupg", ".config", ".cache")
-# A job needs its own of these, even if a home or a login folder is one of them.
+# No job could run with one of these masked, so they stay even if a home or a login folder is at such a path.
 _NEVER_MASKED = frozenset({"/", "/dev/shm", *PRIVATE_FOLDERS})
 # An environment or a conda installation may have these at its top.
 _INSTALLER_SETTINGS = ("pip.conf", ".condarc", "condarc", ".mambarc")
@@ -40,16 +43,18 @@ class Masks:
         for home in homes:
             # Each of these may be a link to a larger disk.
             secrets += [home.root, home.cache, home.jobs, home.objects, home.logs, home.pools]
-        # In the user's home these files are hidden already, and may lie where the job has its own.
+        # Those of the `files` that are in the user's home are hidden with it. A mask of their own could cover a file
+        # that the job has at the same path, as in its ~/.cache.
         secrets += [file for file in files if not is_within(realpath(file), self._user_home)]
         self._secrets = {realpath(path) for path in secrets if os.path.exists(path)} - _NEVER_MASKED
 
     def apply(self, mounts: Sequence[Mount]) -> list[Mount | Mask | Link]:
         """Return the masks, followed by the mounts. A mount that would uncover a masked folder is left out."""
         checked: list[Mount | Mask | Link] = [Mask(Path(path)) for path in sorted(self._secrets)]
-        # A system account's home may be /usr/sbin, which holds nothing of its own.
+        # A home that the user cannot write to is not masked. A system account's may be /usr/sbin, which jobs need.
         if self._user_home not in _NEVER_MASKED and os.access(self._user_home, os.W_OK):
             checked.append(Mask(Path(self._user_home), only_dot_files=self._for_owner))
+        # The folders of Python environments, each of which an overlay shows at its own path.
         environments = [str(mount.target) for mount in mounts if _covers_itself(mount)]
         for mount in mounts:
             if isinstance(mount, Bind) and mount.source == mount.target:
@@ -69,7 +74,8 @@ class Masks:
             return
         links = list(_links_on_the_way(bind.source)) if real != str(bind.source) else []
         if any(link.target.is_relative_to(JOB_CACHE) for link in links):
-            yield bind  # A link made in there would outlast the job.
+            # A link that was made in the job's cache would stay there for later jobs, so the path is bound as it is.
+            yield bind
             return
         # With the links put back, the path leads to the real folder and to any overlay on that.
         yield from links
@@ -87,7 +93,8 @@ class Masks:
 def installer_settings_masks(mounts: Sequence[Mount]) -> list[Mask]:
     """Return masks for the settings of pip and conda, on the machine and in the folders that `mounts` show.
 
-    Those files may hold passwords. The job loses nothing else, since it gets a copy without them.
+    Those files may hold passwords. The job loses nothing else, since it is given a copy of the settings without
+    the passwords.
     """
     files = [Path(path) for path in MACHINE_PIP_FILES]
     for mount in mounts:
@@ -101,9 +108,12 @@ def installer_settings_masks(mounts: Sequence[Mount]) -> list[Mask]:
 def path_to_show(real: str) -> Path | None:
     """Return what a job needs bound so that a link to this real path works, or None if it sees that anyway."""
     user_home = realpath(Path.home())
-    if real in PRIVATE_FOLDERS or not (is_private(real) or is_within(real, user_home)):
+    if real in PRIVATE_FOLDERS:  # The job has its own folder at that path, such as /tmp.
         return None
-    # One mount for a whole folder of targets, except where that folder may not be shown.
+    may_be_hidden = is_private(real) or is_within(real, user_home)
+    if not may_be_hidden:
+        return None
+    # A file is shown with its whole folder, so that one mount serves many links, unless that folder must stay hidden.
     parent = os.path.dirname(real)
     never_shown = {user_home, *PRIVATE_FOLDERS, *(f"{user_home}/{name}" for name in _LOGIN_FOLDERS)}
     return Path(real if os.path.isdir(real) or parent in never_shown else parent)

@@ -28,19 +28,20 @@ _CONTAINER_CURE = (
 )
 _POD_CURE = "In the pod's securityContext, give both seccompProfile and appArmorProfile the type Unconfined."
 _NEEDED_SYSCTLS = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clone": 1}
-# For each home where a sandbox was made: whether it had a pid namespace. A failure is not remembered, so that
-# its cure takes effect with the next job.
-_own_processes: dict[Path, bool] = {}
+# For each home where a sandbox was made: whether it had a pid namespace, which hides other processes. A failure
+# is not remembered, so that its cure takes effect with the next job.
+_has_pid_namespace_by_home: dict[Path, bool] = {}
 
 
 def sandbox_problem(home: Home) -> str | None:
     """Return why no sandbox can be made here and how to fix that, or None if one can."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run trainshed in a Linux virtual machine to have one."
-    if home.root in _own_processes:
+    if home.root in _has_pid_namespace_by_home:
         return None
+    folder = home.cache / "probes" / f"sandbox-{os.urandom(6).hex()}"
     try:
-        _own_processes[home.root] = try_sandbox(home.cache / "probes" / f"sandbox-{os.urandom(6).hex()}")
+        _has_pid_namespace_by_home[home.root] = try_sandbox(folder)
     except OSError as error:
         # A full disk says nothing of the sandbox, and each job reports it for itself.
         if not is_disk_full(error):
@@ -49,8 +50,8 @@ def sandbox_problem(home: Home) -> str | None:
 
 
 def has_own_processes(home: Home) -> bool:
-    """Return whether sandboxes get a pid namespace, which hides other processes. `sandbox_problem` finds that out."""
-    return _own_processes.get(home.root, True)
+    """Return whether sandboxes get a pid namespace. It is True until `sandbox_problem` has made one."""
+    return _has_pid_namespace_by_home.get(home.root, True)
 
 
 def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | None = None) -> bool:
@@ -63,9 +64,8 @@ def try_sandbox(folder: Path, *, overlay: bool = True, ports: Sequence[int] | No
     def make(place: Path, own_processes: bool) -> None:
         (place / "lower").mkdir(parents=True)
         mounts = [Overlay(Path("/opt/ml"), (place / "lower",), place / "upper")] if overlay else []
-        InitProcess(make_layout(place / "root", mounts, ports=ports, own_processes=own_processes)).close(
-            wait=True
-        )
+        layout = make_layout(place / "root", mounts, ports=ports, own_processes=own_processes)
+        InitProcess(layout).close(wait=True)  # Starting the sandbox's first process is the whole test.
 
     try:
         make(folder / "own", own_processes=True)

@@ -1,4 +1,4 @@
-"""Finds a Java that a version of Spark runs on."""
+"""Finds a Java that a version of Spark runs on, for the launcher in spark.py."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def java_versions(spark_version: str) -> range:
         return range(8, 12)
     if spark < (4, 0):
         return range(8, 22)
-    return range(17, 1000)
+    return range(17, 1000)  # 17 or later.
 
 
 def find_java(versions: range) -> str | None:
@@ -48,6 +48,7 @@ def _major_version(home: str) -> int | None:
         home = os.path.dirname(home)
     try:
         with open(os.path.join(home, "release"), encoding="utf-8") as file:
+            # Java 8 calls itself "1.8.0", and later ones leave out the "1.", as in "17.0.9".
             found = re.search(r'^JAVA_VERSION="(?:1\.)?(\d+)', file.read(), re.MULTILINE)
     except OSError:
         return None

@@ -48,9 +48,9 @@ class Preloaded:
     def __init__(self, own_folders: list[str], packages: list[str], *, learns: bool) -> None:
         """Start with nothing imported, and note the state that later checks compare with.
 
-        Only the standard library, the installed `packages` and modules in `own_folders` may be
-        kept loaded. With `learns`, jobs report their imports. Without it, the server has only
-        what a job would import anyway before any of the user's code runs.
+        Only the standard library, the installed `packages` and modules in `own_folders`, which hold
+        trainshed's own code, may be kept loaded. With `learns`, jobs report their imports. Without it,
+        the server has only what a job would import anyway before any of the user's code runs.
         """
         self._own_folders = own_folders
         self._packages = set(packages)
@@ -62,23 +62,25 @@ class Preloaded:
         # The folders whose modules may be kept loaded, each with a closing slash.
         self._roots = tuple(os.path.join(root, "") for root in (self._stdlib, *self._sites, *own_folders))
         self.first_variables = dict(os.environ)  # As they were before any import.
-        self._listing = self._list_sites()  # It changes when a package is installed or removed.
-        self._files: dict[str, tuple[int, int] | None] = {}  # The `_stamp` of each loaded file.
-        self._read: set[str] = set()  # The variables that imports have read.
+        self._site_entries = self._list_sites()  # They change when a package is installed or removed.
+        self._file_stamps: dict[str, tuple[int, int] | None] = {}  # The `_stamp` of each loaded file.
+        self._variables_read: set[str] = set()  # Those that imports have read.
         # Whether an installed package is loaded, and not only Python's modules and ours.
         self._has_packages = False
         self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
-        self._top_names = _loaded_top_names()
+        self._loaded_names = _loaded_top_names()  # The top-level names only, such as `torch`.
 
     def _is_too_late_to_set(self, name: str) -> bool:
         """Return whether a loaded package may have read this variable already."""
-        return self._learns and self._has_packages and (is_read_by_libraries(name) or name in self._read)
+        if not self._learns or not self._has_packages:
+            return False
+        return is_read_by_libraries(name) or name in self._variables_read
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
         """Import modules, each given as its name and the file from which a job loaded it.
 
-        The file is "" for a module that the agent asks for. The packages in `unfit` are left out. Raises
-        NotShareable if an import shows that another package is unfit.
+        The file is "" for a module that the agent asks for. `unfit` names the packages that have raised
+        NotShareable before, and they are left out. Raises NotShareable if an import finds another.
         """
         for name, file in modules:
             package = name.partition(".")[0]
@@ -86,10 +88,12 @@ class Preloaded:
                 continue
             own_folders = [folder for folder in self._own_folders if file.startswith(folder)]
             is_from_agent = not file
-            if is_from_agent or own_folders or self._is_standard(file) or package in self._packages:
+            may_be_kept = bool(own_folders) or self._is_standard(file) or package in self._packages
+            if is_from_agent or may_be_kept:
                 self._import(name, search_first=own_folders)
-        self._top_names = _loaded_top_names()
+        self._loaded_names = _loaded_top_names()
         self._temporary_folders = {entry.path for entry in os.scandir("/tmp") if entry.is_dir()}
+        # Each fork must seed the random number generators anew, or all jobs would draw the same numbers.
         self._generators.find_numpys()
         _register_real_names()
 
@@ -99,7 +103,7 @@ class Preloaded:
         unshareable_before = _unshareable_things()
         sys.path[:0] = search_first
         # An import that fails is passed over. The job will try it too, and show the error.
-        with ReadWatch(self._read), self._generators.watching(), suppress(Exception, SystemExit):
+        with ReadWatch(self._variables_read), self._generators.watching(), suppress(Exception, SystemExit):
             importlib.import_module(name)
         del sys.path[: len(search_first)]
         files = [_file_of(new) for new in sys.modules.keys() - before]
@@ -108,26 +112,31 @@ class Preloaded:
             raise NotShareable(name.partition(".")[0])
         for file in files:
             if file and not self._is_standard(file):
-                self._files[file] = _stamp(file)
+                self._file_stamps[file] = _stamp(file)
                 if not file.startswith(tuple(self._own_folders)):
                     self._has_packages = True
 
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
-        """Return why code cannot start warm if it sets these variables and has these modules, or ""."""
+        """Return why the job's code would act too late if it started warm, or "".
+
+        The agent finds both lists by reading that code. `variables` are those that the code sets, and `modules`
+        are its own modules, which a change to `sys.path` could put in the place of loaded ones.
+        """
         for name in variables:
             if self._is_too_late_to_set(name):
                 return f"The code sets {name}, which its packages read as they load."
-        loaded = self._top_names.intersection(modules)
+        loaded = self._loaded_names.intersection(modules)
         if loaded:
             return f"The code changes sys.path, and its own {min(loaded)} may stand in for a loaded module."
         return ""
 
     def why_stale(self, variables: dict[str, str]) -> str:
         """Return why a new process with these variables would load something else, or ""."""
-        for name in self._read:
+        for name in self._variables_read:
             if variables.get(name) != self.first_variables.get(name):
                 return f"A package reads {name} as it is imported, and its value has changed."
-        if self._list_sites() != self._listing or any(_stamp(f) != was for f, was in self._files.items()):
+        has_other_packages = self._list_sites() != self._site_entries
+        if has_other_packages or any(_stamp(file) != stamp for file, stamp in self._file_stamps.items()):
             return "The installed packages have changed."
         return ""
 
@@ -139,7 +148,10 @@ class Preloaded:
         """
         target = launch.python_target(command["argv"])
         variables = command["variables"]
-        if not target or not (target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))):
+        is_python_code = target and (
+            target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))
+        )
+        if not is_python_code:
             return "The command is not a Python script."
         for name in variables.keys() | self.first_variables.keys():
             changed = variables.get(name) != self.first_variables.get(name)
@@ -148,24 +160,29 @@ class Preloaded:
         # The first entry of PYTHONPATH is trainshed's own start-up folder.
         searched = {launch.first_path_entry(command), *variables.get("PYTHONPATH", "").split(":")[1:]}
         for folder in searched:
-            shadowed = self._top_names & _module_names(folder)
+            shadowed = self._loaded_names & _module_names(folder)
             if shadowed:
                 return f"The job's own {min(shadowed)} stands in for a module that is already loaded."
         return self.why_stale(variables) if after_other_commands else ""
 
     def become_new(self, variables: dict[str, str]) -> None:
         """Make this fork look like a new process with these variables."""
+        # A cold job's imports would set these variables too, but a fork does not run the imports again.
         set_by_imports = {n: v for n, v in os.environ.items() if self.first_variables.get(n) != v}
         wanted = {**variables, **set_by_imports}
         for name in os.environ.keys() - wanted.keys():
             del os.environ[name]
         os.environ.update(wanted)
+        # Python reads this variable only as it starts.
         sys.pycache_prefix = variables.get("PYTHONPYCACHEPREFIX")
+        # Python caches what each folder on its path holds. Outside `_roots`, the job may see other files.
         for entry in [entry for entry in sys.path_importer_cache if not entry.startswith(self._roots)]:
             del sys.path_importer_cache[entry]
+        # The job has its own /tmp, which lacks the folders that packages made in the server's.
         for folder in self._temporary_folders:
             os.makedirs(folder, exist_ok=True)
         self._generators.reseed()
+        # multiprocessing notes the working folder as it is imported, and that was the server's.
         if "multiprocessing.process" in sys.modules:
             vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = os.getcwd()
         if self._learns:
@@ -182,8 +199,8 @@ class Preloaded:
         """
         plain_putenv = os.putenv
         pid = os.getpid()
-        # What a loaded package sets, it sets at the same point of a cold job.
-        trusted = (self._packages | self._top_names) - {"__main__"}
+        # Changes by these packages are let through, since they come at the same point in a cold job.
+        trusted = (self._packages | self._loaded_names) - {"__main__"}
 
         def putenv(name: Any, value: Any) -> None:
             variable = os.fsdecode(name)
@@ -193,7 +210,9 @@ class Preloaded:
                 caller = caller.f_back
             module = caller.f_globals.get("__name__", "")
             is_change = os.environ.get(variable) != os.fsdecode(value) and not is_per_job(variable)
-            if is_change and os.getpid() == pid and module.partition(".")[0] not in trusted:
+            is_same_process = os.getpid() == pid  # The job's own forks inherit this function.
+            is_trusted = module.partition(".")[0] in trusted
+            if is_change and is_same_process and not is_trusted:
                 settings[variable] = module
                 if self._is_too_late_to_set(variable):
                     raise RuntimeError(
@@ -276,8 +295,9 @@ def _unshareable_things() -> set[object]:
 def _register_real_names() -> None:
     """Tell the dynamic loader the real path of each shared library that is loaded.
 
-    threadpoolctl looks a library up by that path. The loader also knows a library by its file's identity, but
-    in a job that file is on another mount than ours. RTLD_NOLOAD adds the name and loads nothing.
+    The package threadpoolctl asks the loader for a loaded library by its real path. The loader recognises a library
+    by a path that it has seen, or else by the file's device and inode. Those differ in a job, where the file is on
+    another mount, so the path must be known before the fork. RTLD_NOLOAD adds the path and loads nothing.
     """
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}

@@ -1,8 +1,9 @@
 """Keeps the records of experiments. Operations call it, and so do jobs and pipelines that name an experiment.
 
 An experiment holds trials, and a trial holds trial components. A run is a component that the SDK's `Run`
-makes. A job gets a component of its own, which can be a member of a trial and of a run. Names compare without
-case, so records are looked up in lower case. `model/experiments/records.py` has the records.
+makes. A job gets a component of its own, which can be a member of a trial and of a run. An artifact records a file by
+its URI, for lineage. Names compare without case, so records are looked up in lower case.
+`model/experiments/records.py` has the records.
 """
 
 import time
@@ -67,13 +68,13 @@ class Experiments:
             return
         with self._store.database.transaction():
             if not self._exists(Kind.EXPERIMENT, experiment_name):
-                self.add(Experiment(**new_fields(experiment_name, submitter, region)), {})
+                self.add(Experiment(**new_fields(experiment_name, submitter, region)), tags={})
             trial = ExperimentTrial(
                 **new_fields(trial_name, submitter, region),
                 experiment_name=self.experiments.get(experiment_name.lower()).name,
                 source_arn=source_arn,
             )
-            self.add(trial, {})
+            self.add(trial, tags={})
 
     def set_membership(self, trial: Ref, component: Ref, *, is_member: bool) -> None:
         """Put a component in a trial, or take it out."""
@@ -155,7 +156,7 @@ class Experiments:
     ) -> TrialComponent:
         name = component_name(job)
         if self._exists(Kind.TRIAL_COMPONENT, name):  # An earlier job had this name, and its component stays.
-            name += "-" + job.id.rpartition("_")[2]
+            name += "-" + job.id.rpartition("_")[2]  # A job's id is NAME_HEX, and this is the HEX.
         component = new_job_component(job, name, display_name, run_name)
         self.add(component, tags)
         self._table.set_job_component(job.id, component.ref)
@@ -165,7 +166,8 @@ class Experiments:
         """Return whether the run exists, and the job's submitter may change it."""
         if not self._exists(Kind.TRIAL_COMPONENT, run_name):
             return False
-        return job.spec.key_id in (OWNER_KEY_ID, self.components.get(run_name.lower()).submitter.key_id)
+        run = self.components.get(run_name.lower())
+        return job.spec.key_id in (OWNER_KEY_ID, run.submitter.key_id)
 
     def _exists(self, kind: Kind, name: str) -> bool:
         return self._store.catalog.exists(Ref(kind, name.lower()))

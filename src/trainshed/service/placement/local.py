@@ -34,6 +34,7 @@ class LocalPlacement:
     def __init__(self, home: Home, config: LiveConfig) -> None:
         self._home = home
         self._config = config
+        # `gpu_problem` is a sentence that says why GPUs are missing.
         self.gpus, self.gpu_problem, self._gpu_is_broken = take_inventory(config.current)
         self._nursery = Nursery(home)
         self._connections: list[LocalConnection] = []
@@ -50,7 +51,10 @@ class LocalPlacement:
         """Return None, since there is no cluster."""
 
     def start(self, on_change: Callable[[], None]) -> None:
-        """Start the nursery. `on_change` is never called, since only a job's end makes room, as the scheduler sees."""
+        """Start the nursery, which forks the agents.
+
+        `on_change` is never called. Here only a job's end makes room, and the scheduler sees that for itself.
+        """
         self._nursery.start()
 
     def check(self, spec: JobSpec) -> JobNeeds:
@@ -80,9 +84,11 @@ class LocalPlacement:
     ) -> LocalConnection:
         workspace = make_workspace(attempt_folder(self._home, job_id, attempt) / host)
         self._connections = [connection for connection in self._connections if not connection.is_closed]
+        # A host that has a spool has started already, so it is taken even over the limit.
         if len(self._connections) >= self._max_hosts and not workspace.spool.exists():
             raise AttemptFailed(self._too_few_descriptors(), kind=EndingKind.AGENT_ERROR)
-        connection = LocalConnection(workspace, self._nursery.starter(workspace, partial(plan, None)))
+        make_plan = partial(plan, None)  # On one machine, the placement chooses no network for the hosts.
+        connection = LocalConnection(workspace, self._nursery.starter(workspace, make_plan))
         self._connections.append(connection)
         return connection
 

@@ -23,11 +23,12 @@ def open_sockets(home: Home, listening: Listening) -> list[socket.socket]:
     except (OSError, ValueError, TypeError):
         ports = {}
     hint = f"Free it, or change `port` in {home.config}."
-    listeners = [_bind(LOOPBACK, load_service_config(home).port, ports.get("port", 0), hint)]
+    configured_port = load_service_config(home).port
+    listeners = [_bind(LOOPBACK, named=configured_port, remembered=ports.get("port", 0), hint=hint)]
     if listening.host:
         host, port = parse_address(listening.host, "--host")
         hint = "Give --host an address of this machine, and a free port."
-        listeners.append(_bind(host, port, ports.get("outer_port", 0), hint))
+        listeners.append(_bind(host, named=port, remembered=ports.get("outer_port", 0), hint=hint))
     ports["port"] = listeners[0].getsockname()[1]
     if listening.host:
         ports["outer_port"] = listeners[1].getsockname()[1]
@@ -43,6 +44,7 @@ def _bind(host: str, named: int | None, remembered: int, hint: str) -> socket.so
         try:
             return socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
+            # Python adds " (while attempting to bind on address ...)", and our message names the address itself.
             problem = str(error.strerror).partition(" (while")[0]
     where = f"port {named}" if host == LOOPBACK and named else HostAndPort(host, named)
     raise TrainshedError(f"Cannot listen on {where}: {problem}.", hint)

@@ -104,7 +104,9 @@ class Copies:
 
     def _folders(self) -> Iterator[str]:
         after = ""
-        while page := self._objects.browse(REGISTRY_BUCKET, "", "/", after=after, limit=_PAGE_OBJECTS):
+        while page := self._objects.browse(
+            REGISTRY_BUCKET, prefix="", delimiter="/", after=after, limit=_PAGE_OBJECTS
+        ):
             names = [entry if isinstance(entry, str) else entry.key for entry in page]
             yield from (name for name in names if _FOLDER_NAME.fullmatch(name))
             after = names[-1]
@@ -137,7 +139,8 @@ class Copies:
         """Yield the object at this key, and those in the folder of that name."""
 
         def refuse_missed_data(hidden: Hidden) -> None:
-            # `is_data` is true of a file that a job would miss, such as a broken link, and false of a socket.
+            # A bucket that is linked to a folder hides the entries that cannot be objects. `is_data`
+            # is true of one that a job would miss, such as a broken link, and false of a socket.
             if hidden.is_data and key_is_under(hidden.key, location.key):
                 raise TrainshedError(
                     f"The bucket {location.bucket} cannot serve {hidden.key}: {hidden.reason}."
@@ -154,13 +157,13 @@ class Copies:
             await time_slice.yield_if_over()
 
     async def _copy(self, source: StoredObject | Path, target: S3Location) -> None:
-        """Copy one file or object. The None that `write_object` gets is the content type, which a copy lacks."""
+        """Copy the bytes of a local file or of a linked bucket's object, or link to those of any other object."""
         objects = self._objects
         if isinstance(source, Path):
             with await asyncio.to_thread(source.open, "rb") as file:
-                await write_object(objects, target, _blocks(file), None)
+                await write_object(objects, target, _blocks(file), content_type=None)
         elif objects.links.get(source.bucket):
-            await write_object(objects, target, read_object(objects, source), None)
+            await write_object(objects, target, read_object(objects, source), content_type=None)
         else:
             # A blob is the file with an object's content. `hold` keeps the source's blob from being removed, and
             # `take_in` makes the new blob, `draft`, a hard link to it.
@@ -171,7 +174,7 @@ class Copies:
     async def _pack(self, originals: list[_Original], target: S3Location) -> None:
         with tempfile.TemporaryFile(dir=self._objects.blobs.drafts_folder) as archive:
             await asyncio.to_thread(_write_archive, originals, archive)
-            await write_object(self._objects, target, _blocks(archive), None)
+            await write_object(self._objects, target, _blocks(archive), content_type=None)
 
 
 def _last_part(file: NamedFile) -> str:
@@ -218,6 +221,7 @@ def _write_archive(originals: list[_Original], file: BinaryIO) -> None:
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1, dereference=True) as archive:
         for original in originals:
             assert isinstance(original.source, Path)
+            # `model/weights.pt` is packed as `weights.pt`, and a lone `train.py` keeps its name.
             archive.add(original.source, arcname=original.name.split("/", 1)[-1])
     file.seek(0)
 

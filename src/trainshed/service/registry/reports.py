@@ -27,16 +27,17 @@ async def read_metrics(objects: Objects, files: list[KeptFile]) -> dict[str, flo
         content = await read_whole_object(objects, stored)
         try:
             # Unlike msgspec, json reads the NaN and Infinity that evaluation scripts write with it.
+            # Whole numbers are read as floats too, so that `_numbers` has one type to look for.
             report = json.loads(content, parse_int=float)
         except (ValueError, RecursionError):
             continue  # A report may be of any type, such as CSV or HTML.
-        for name, value in islice(_numbers(report, ()), _MAX_METRICS - len(metrics)):
+        for name, value in islice(_numbers(report, path=()), _MAX_METRICS - len(metrics)):
             metrics.setdefault(name, value)
     return metrics
 
 
 def _numbers(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, float]]:
-    """Yield each finite number with a dotted name.
+    """Yield each finite number with a dotted name. `path` holds the keys that lead to `value`.
 
     AWS's usual `{"regression_metrics": {"mse": {"value": 1}}}` gives the name `mse`.
     """

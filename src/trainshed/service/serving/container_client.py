@@ -1,4 +1,7 @@
-"""The HTTP client of one server in a replica, which is a model's container or the model store."""
+"""The HTTP client of one server in an endpoint's replica. replica_client.py makes one for each server.
+
+A server is a model's container, or the model store, which fetches the models of a multi-model endpoint.
+"""
 
 from collections.abc import AsyncIterator, Mapping
 
@@ -15,13 +18,17 @@ class ContainerClient:
 
     def __init__(self, name: str, address: ServerAddress) -> None:
         self.name = name
-        self.timeouts_in_a_row = 0
+        self.timeouts_in_a_row = 0  # replica_client.py tells by this that a container hangs.
         self._pool = ConnectionPool(address)
 
     async def request(
         self, method: str, path: str, body: Body, headers: Mapping[str, str], timeout_s: float
     ) -> Exchange:
-        """Return a successful answer, for the caller to read and release. Raises ModelError or Unreachable."""
+        """Return a successful answer, for the caller to read and release.
+
+        Raises Unreachable if no connection could be made, so that nothing was sent, and ModelError for an
+        answer that is an error or is cut off.
+        """
         try:
             response = await self._pool.request(method, path, headers, body, timeout_s)
         except Broken as error:
@@ -30,7 +37,7 @@ class ContainerClient:
         if 200 <= response.status < 300:
             return response
         try:
-            message = await self._read_past(response, MAX_MODEL_MESSAGE_LENGTH)
+            message = await self._read_until_over(response, MAX_MODEL_MESSAGE_LENGTH)
         finally:
             response.release()
         raise ModelError(response.status, self.name, message.decode(errors="replace"))
@@ -45,12 +52,12 @@ class ContainerClient:
 
     async def read(self, response: Exchange, limit_bytes: int) -> bytes:
         """Return an answer's whole body. Raises ModelError."""
-        body = await self._read_past(response, limit_bytes)
+        body = await self._read_until_over(response, limit_bytes)
         if len(body) > limit_bytes:
             raise ModelError(NO_ANSWER, self.name, f"The answer is over the limit of {limit_bytes} bytes.")
         return body
 
-    async def _read_past(self, response: Exchange, limit_bytes: int) -> bytes:
+    async def _read_until_over(self, response: Exchange, limit_bytes: int) -> bytes:
         """Return an answer's body, or a start of it that is longer than the limit."""
         body = bytearray()
         try:

@@ -2,6 +2,9 @@
 
 They still behave as in local mode: the call blocks and prints the job's output, a failure is a RuntimeError,
 Ctrl-C ends the job, there is no time limit, and neither the role nor the job's name is checked.
+
+`wrap` puts one of our functions in the place of an SDK's method, and passes it that method as its first argument.
+Ours call it `_` where they never use it. `require` raises if this version of the SDK lacks a method or a parameter.
 """
 
 from __future__ import annotations
@@ -39,7 +42,7 @@ MAX_RUNTIME_S = 28 * 86400
 MAX_PROCESSING_RUNTIME_S = 9 * 86400
 VOLUME_SIZE_GB = 30  # Older models of the API require one.
 
-# Each job's own name, by its kind and the name that the script knows.
+# Each job's name on the service, by its kind and the name that the script knows. `_run` says when they differ.
 _job_names: dict[tuple[KindRow, str], str] = {}
 # What the steps of local pipelines have made, as pairs such as ("ProcessingJob", NAME) and ("Model", NAME).
 made_by_steps: set[tuple[str, str]] = set()
@@ -72,7 +75,7 @@ def _create_training_job(_: Callable[..., Any], client: Any, TrainingJobName: st
     _report_docker_settings(session)
     output = request["OutputDataConfig"]["S3OutputPath"] or _default_output(session)
     hyperparameters = dict(request.get("HyperParameters") or {})
-    if CODE_FOLDER in hyperparameters:
+    if CODE_FOLDER in hyperparameters:  # The hyperparameter that says where the code is.
         hyperparameters[CODE_FOLDER] = with_absolute_uris(hyperparameters[CODE_FOLDER])
     _train(
         session.boto_session,
@@ -143,7 +146,7 @@ def _report_docker_settings(session: Any) -> None:
 def _default_output(session: Any) -> str:
     """Return the URI of a new folder for the job's output.
 
-    Unless the user has placed it, it is removed at exit. The service has its own copy.
+    Unless the user has set `container_root`, the folder is removed at exit. The service has its own copy.
     """
     container_root = _local_setting(session, "container_root")
     folder = tempfile.mkdtemp(prefix="trainshed-output-", dir=container_root)
@@ -153,6 +156,7 @@ def _default_output(session: Any) -> str:
 
 
 def _describe(kind: KindRow, original: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return the service's description of the job that the script names."""
     name = named_arguments(original, client, *args, **kwargs)[kind.name_field]
     sagemaker = sagemaker_client(client.sagemaker_session.boto_session)
     job = job_log.describe(sagemaker, kind, _job_names.get((kind, name), name))
@@ -191,6 +195,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
         HyperParameters=container.hyper_parameters,
         Environment=container.environment,
     )
+    # A script that was written for local mode may look for the unpacked files in either folder.
     _unpack(os.path.join(archives, "model.tar.gz"), root, "model", "artifacts/model")
     _unpack(os.path.join(archives, "output.tar.gz"), root, "output/data", "artifacts/output/data")
     return f"file://{archives}/model.tar.gz"
@@ -199,6 +204,7 @@ def _train_container(_: Callable[..., Any], container: Any, wait: bool = True) -
 def _channel_from_object(channel: Any) -> dict[str, Any]:
     """Return one of SDK v3's Channel objects as a channel of a request."""
     source = channel.data_source
+    # A field that is not set may hold the SDK's `Unassigned` and not None, so the types are tested.
     uri = getattr(source.s3_data_source, "s3_uri", None)
     data: dict[str, Any]
     if isinstance(uri, str):

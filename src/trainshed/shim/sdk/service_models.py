@@ -16,11 +16,12 @@ from ..patching import require
 def patch_botocore(sdk_module: ModuleType) -> None:
     """Give `botocore.loaders` a stand-in for `json`.
 
-    It runs when `sdk_module` is imported, since only a process that imports a SageMaker SDK needs the stand-in.
+    shim/hook.py calls this when a SageMaker SDK is imported, since other processes do not need the stand-in.
+    `sdk_module` itself is not changed.
     """
     import botocore.loaders
 
-    require(botocore.loaders, "json")
+    require(botocore.loaders, "json")  # Raises AttributeError if this botocore has no such name.
     vars(botocore.loaders)["json"] = _PlainJson()
 
 

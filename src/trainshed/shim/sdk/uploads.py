@@ -1,4 +1,8 @@
-"""Takes needless work out of the SDKs' uploads. With a local service, that work is much of a short job's time."""
+"""Takes needless work out of the SDKs' uploads. With a local service, that work is much of a short job's time.
+
+`PATCHES` in shim/hook.py says which of the SDKs' modules each function is given. `vars(module)[name] = value` sets a
+name in that module, in a way that mypy accepts.
+"""
 
 from __future__ import annotations
 

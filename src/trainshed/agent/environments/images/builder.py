@@ -1,6 +1,7 @@
 """Builds the virtual environment that a `Recipe` describes, with the package installer uv.
 
-The environment is kept in the cache under the recipe's digest, so it is built once, and later jobs find it there.
+A recipe names the Python and the packages that stand in for a job's image. The environment is kept in the cache
+under the recipe's `key`, which is a digest of it. So it is built once, and later jobs find it there.
 """
 
 import re
@@ -49,6 +50,7 @@ def build_environment(
             resolution = resolve(recipe, uv, say)
             if approve:
                 approve(resolution.versions)
+            # A recipe with a date asks for the packages as they were on that day.
             if recipe.date and not resolution.is_dated:
                 say(
                     f"The packages of {recipe.date} cannot all be had here, or the index does not date them."
@@ -72,6 +74,7 @@ def build_environment(
 
 
 def _install(resolution: Resolution, folder: Path, uv: Uv, say: Callable[[str], None]) -> None:
+    """Make a virtual environment in place of `folder`, and install the versions that `resolve` chose."""
     remove_tree(folder)
     uv.run("venv", "--no-project", "--python", resolution.python, str(folder))
     if not resolution.requirements:
@@ -90,7 +93,7 @@ class _Progress:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
-        self._waiting_mib: dict[str, float] = {}
+        self._waiting_mib: dict[str, float] = {}  # The size of each large download that has not ended.
 
     def report(self, line: str) -> None:
         # uv prints `Downloading torch (846.0MiB)` at the start, and the name with no size at the end.
@@ -101,7 +104,8 @@ class _Progress:
                 self._waiting_mib[name] = size_mib
                 self._say(f"Downloading {name} ({size_mib:.0f} MiB).")
         elif ended := re.fullmatch(r"Download(?:ed|ing) (\S+)", line):
-            if self._waiting_mib.pop(ended[1], None) and self._waiting_mib:
+            was_large = self._waiting_mib.pop(ended[1], None) is not None
+            if was_large and self._waiting_mib:
                 self._say(f"Got {ended[1]}; {sum(self._waiting_mib.values()):.0f} MiB to go.")
         elif line.startswith("Prepared "):
             self._say("All is downloaded. Copying it into the environment.")

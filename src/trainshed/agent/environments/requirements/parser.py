@@ -1,4 +1,9 @@
-"""Reads a requirements file as pip does, far enough to tell whether its result can be reused."""
+"""Reads a requirements file as pip does, far enough to tell whether what it installs can be reused.
+
+The agent installs a job's requirements into a layer, which is a cached folder of packages that is added to the job's
+environment. A later job may reuse the layer only if the same lines still mean the same packages. That holds for
+`torch==2.1`, but not for a local folder or a git branch. A "place" is a path or a URL that a line names.
+"""
 
 import json
 import os
@@ -42,21 +47,23 @@ CONSTRAINT = "constraint: "  # Marks those of `Requirements.lines` that come fro
 
 
 class RequirementsFile(Record, frozen=True, kw_only=True):
-    """A file of the job's that goes into a layer before the job starts."""
+    """A requirements file whose packages are installed into a layer before the job starts."""
 
     path: Path  # On this machine.
     folder: str  # Where the installer runs, as the job sees it.
     name: str  # The file's path from there.
     upgrade: bool = False  # As `pip install -U`: what the file names gets its newest version.
     failure_opening: str = "InstallRequirementsError:\n"  # Opens the FailureReason if the install fails.
-    sdk_argument: str | None = None  # How the SDK's own pip command names it. That command is left out.
+    # If a script of the SDK's would run pip on the file inside the job, this is the file's path as that command
+    # spells it. The job recognises the command by it, and skips it.
+    sdk_argument: str | None = None
 
     def read(self, variables: Mapping[str, str], *, only_own_files: bool = False) -> "Requirements":
         """Return the file's requirements.
 
-        With `only_own_files`, it may include none from outside the code.
+        With `only_own_files`, it may include no file from outside the job's code.
         """
-        # The code's top folder is `path` without `name` at its end.
+        # The code's top folder is `path` without `name` at its end: /x/code for /x/code/sub/r.txt and sub/r.txt.
         within = self.path.parents[len(Path(self.name).parts) - 1] if only_own_files else None
         return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
 
@@ -100,18 +107,18 @@ class _Reader:
     """Collects in `found` what a file and those that it includes ask for."""
 
     def __init__(
-        self, code: Path, code_in_job: str, variables: Mapping[str, str], within: Path | None
+        self, folder: Path, code_in_job: str, variables: Mapping[str, str], within: Path | None
     ) -> None:
         self.within = within
-        self.code = code
-        self.code_in_job = code_in_job
+        self.folder = folder  # The first file's folder, on this machine.
+        self.code_in_job = code_in_job  # The same folder, as the job sees it.
         self.variables = variables
         self.found = Requirements()
         self.files_read = 0
 
     def read(self, path: Path, *, constraints: bool, parents: tuple[str, ...]) -> None:
         """Take in one file. `constraints` says that `-c` named it, and `parents` are the files that led to it."""
-        name = os.path.relpath(path, self.code)
+        name = os.path.relpath(path, self.folder)
         self.files_read += 1
         if self.within and not path.resolve().is_relative_to(self.within.resolve()):
             raise _refusal(
@@ -132,29 +139,34 @@ class _Reader:
                 if names_source:
                     self.found.sources.append(marked_line)
             for option, value in options:
-                if option in _INCLUDES:
+                if option in _INCLUDES and not _is_url(value):
                     # A local file's lines become part of `lines`, so a change to it is noticed there.
-                    self._note_place(value, reusable=not _is_url(value))
-                    if _is_url(value):
-                        self.found.sources.append(marked_line)  # It may name anything.
-                    else:
-                        included = path.parent / self._on_this_machine(value)
-                        self.read(included, constraints=option == "--constraint", parents=(*parents, name))
-                elif option == "--editable":
-                    self._note_requirement(value, constraints)
-                    self.found.sources.append(marked_line)
-                    self.found.reusable = False
-                    self.found.builds_local_source = True
-                elif option in ("--find-links", "--index-url", "--extra-index-url"):
-                    self.found.names_index = True
-                    if option == "--index-url":
-                        self.found.replaces_index = True
-                    self._note_place(value, reusable=value.startswith("http"))
+                    self._note_place(value, reusable=True)
+                    included = path.parent / self._on_this_machine(value)
+                    self.read(included, constraints=option == "--constraint", parents=(*parents, name))
+                else:
+                    self._note_option(option, value, marked_line, constraints=constraints)
+
+    def _note_option(self, option: str, value: str, marked_line: str, *, constraints: bool) -> None:
+        """Record an option of a line, other than one that includes a local file."""
+        if option in _INCLUDES:  # The file is at a URL. It is not fetched here, so it may name anything.
+            self._note_place(value, reusable=False)
+            self.found.sources.append(marked_line)
+        elif option == "--editable":
+            self._note_requirement(value, constraints)
+            self.found.sources.append(marked_line)
+            self.found.reusable = False
+            self.found.builds_local_source = True
+        elif option in ("--find-links", "--index-url", "--extra-index-url"):
+            self.found.names_index = True
+            if option == "--index-url":
+                self.found.replaces_index = True
+            self._note_place(value, reusable=value.startswith("http"))
 
     def _on_this_machine(self, place: str) -> str:
         """Return where a path in the job's code folder is on this machine. Any other place stays as it is."""
         if place.startswith(self.code_in_job + "/"):
-            return str(self.code) + place.removeprefix(self.code_in_job)
+            return str(self.folder) + place.removeprefix(self.code_in_job)
         return place
 
     def _note_requirement(self, line: str, constraints: bool) -> bool:
@@ -162,7 +174,8 @@ class _Reader:
         requirement = re.split(r"\s--\w", line)[0].strip()  # Without options such as --hash.
         if not constraints:
             self.found.packages.append(requirement)
-        # What is left without a `; marker`, a leading `name @` and trailing `[extras]`.
+        # What is left without a `; marker`, a leading `name @` and trailing `[extras]`. For
+        # `lib @ ./lib[gpu] ; os_name == 'posix'`, that is `./lib`.
         place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
         place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
         if _VCS.match(place):
@@ -175,7 +188,7 @@ class _Reader:
             self._note_place(place, reusable=False)
             if not place.endswith(".whl"):
                 self.found.builds_local_source = True
-        else:
+        else:  # A package of an index, such as `torch>=2`.
             return False
         return not _WHEEL.search(place)
 
@@ -224,7 +237,8 @@ def _read_text(path: Path, name: str) -> str:
 
 def _encoding_of(content: bytes) -> str:
     """Return the encoding that a byte order mark or a comment names, or else UTF-8."""
-    detected = json.detect_encoding(content)  # Without a mark it guesses, which pip does not.
+    # json's helper knows the byte order marks. Without a mark it guesses, which pip does not, so a guess is ignored.
+    detected = json.detect_encoding(content)
     if detected in _MARKED_ENCODINGS:
         return detected
     # A comment such as `# coding: latin-1`, on the first or second line.
@@ -240,6 +254,7 @@ def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
         if line.endswith("\\") and not is_comment:
             pending.append(line.strip("\\"))
             continue
+        # A `#` starts a comment only at the start or after a space, so a comment that is joined on gets a space.
         joined = "".join(pending) + (" " + line if is_comment else line)
         pending = []
         if content := re.split(r"(?:^|\s)#", joined, maxsplit=1)[0].strip():

@@ -1,8 +1,8 @@
-"""Takes fingerprints of the files at a location, by which the cache tells whether they have changed.
+"""Takes fingerprints of the files at a location, by which the cache of steps tells whether they have changed.
 
-An object is known by its ETag, so no data is read. A local file is known by its size and its times, of which no
-program can set the ctime. Only a small archive of code is opened: the SDKs pack the same files into other bytes each
-time.
+An object is known by its ETag, so no data is read. A local file is known by its size, its mtime and its ctime.
+Every write changes the ctime, and no program can set it back. Only a small archive of code is opened, because the
+SDKs pack the same files into other bytes each time.
 """
 
 import asyncio
@@ -50,7 +50,8 @@ NO_FILES = _Digests().result()
 async def fingerprint_of(objects: Objects, place: Input, *, may_be_local: bool) -> Fingerprint:
     """Return the fingerprint of a prefix, a file, a folder, or a manifest with all that it names.
 
-    Only the owner's jobs can read this machine's files, so for other keys a local path has none.
+    Only the owner's jobs can read this machine's files. For other keys `may_be_local` is false, and a local
+    path counts as having no files.
     """
     location = parse_location(place.uri)
     digests = _Digests()
@@ -75,7 +76,7 @@ async def _add_object(objects: Objects, digests: _Digests, name: str, stored: St
         packed = await read_whole_object(objects, stored)
         if members := await asyncio.to_thread(_digest_of_members, packed):
             version = members
-    digests.add(name, version, stored.modified_at)
+    digests.add(name, version, written=stored.modified_at)
 
 
 def _digest_of_members(packed: bytes) -> str | None:
@@ -106,7 +107,7 @@ def _manifest_entries(content: bytes, manifest: Input) -> list[S3Location]:
 
 def _add_local_files(digests: _Digests, top: Path) -> None:
     for path in _local_files(top):
-        if os.path.exists(path):
+        if os.path.exists(path):  # It may be a broken link, or a `top` that is missing.
             status = os.stat(path)
             digests.add(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 

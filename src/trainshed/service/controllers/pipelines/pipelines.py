@@ -42,7 +42,8 @@ class Pipelines(Resources[Pipeline]):
 
     def definition_text(self, name: str, number: int) -> str:
         """Return the definition of one version. Raises NotFound."""
-        text = self._store.pipelines.definition(Ref(Kind.PIPELINE, name), self.version(name, number).number)
+        version = self.version(name, number)
+        text = self._store.pipelines.definition(Ref(Kind.PIPELINE, name), version.number)
         assert text is not None
         return text
 
@@ -70,7 +71,7 @@ class Pipelines(Resources[Pipeline]):
         return pipeline
 
     def save_version(self, name: str, version: PipelineVersion) -> None:
-        self.table.save_child(name, version.number, None, version)
+        self.table.save_child(name, version.number, job_id=None, child=version)
 
     def record_execution(self, execution: Execution) -> None:
         """Note a new execution in its pipeline and its version. That does not count as a change to them."""
@@ -87,10 +88,11 @@ class Pipelines(Resources[Pipeline]):
         from trainshed.service.controllers.pipelines.steps.lambdas import find_function
 
         checked = await asyncio.to_thread(validate_definition, definition)
-        calling_steps = [step for step in checked.steps.values() if isinstance(step.function_arn, str)]
-        if calling_steps:
-            self._config.reload()
-        for step in calling_steps:
+        # Only a Lambda step has a function. One that is given by an expression is not known until the step runs.
+        lambda_steps = [step for step in checked.steps.values() if isinstance(step.function_arn, str)]
+        if lambda_steps:
+            self._config.reload()  # The user may have just added the function to config.toml.
+        for step in lambda_steps:
             with blaming(f"Step {step.name!r}"):
                 find_function(self._config.current, step.function_arn)
 

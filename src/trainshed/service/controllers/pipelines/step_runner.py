@@ -8,7 +8,8 @@ A `run` is the record of one attempt. It is saved three times, and after a crash
 3. As ended, with its properties (the values that later steps can refer to), and with the time of the next attempt
    if a retry policy grants one.
 
-A Condition step, a Fail step and a cache hit make nothing, and are saved once.
+A Condition step, a Fail step and a cache hit make nothing, and are saved once. What differs between the
+types of step is in the `StepWork`, which prepares the request, sends it, and waits for the result.
 """
 
 import logging
@@ -41,6 +42,7 @@ class StepRunner:
         self._jobs = jobs
 
     async def run(self) -> None:
+        """Go on from the step's last attempt, and make new ones for as long as a retry policy grants them."""
         attempts = self._context.current_attempts(self._step.name)
         run = attempts[-1] if attempts else self._new_run()
         while True:
@@ -49,7 +51,7 @@ class StepRunner:
             if run.retry_at is None:
                 return
             while time.time() < run.retry_at and not self._context.is_stopping:
-                await self._context.next_change([], run.retry_at - time.time())
+                await self._context.next_change(subjects=[], timeout_s=run.retry_at - time.time())
             if self._context.is_stopping:
                 return
             run = self._new_run()
@@ -61,6 +63,7 @@ class StepRunner:
             type=step.type,
             display_name=step.display_name,
             description=step.description,
+            # Unlike `current_attempts`, this counts those from before a retry of the whole execution too.
             attempt=len(self._context.attempts.get(step.name, [])) + 1,
             execution_retries=self._context.execution.retries,
             started_at=time.time(),
@@ -82,14 +85,14 @@ class StepRunner:
                 lambda: self._work.wait(run), gives_up=lambda: False
             )
             succeeded = _ended(replace(run, properties=properties), StepStatus.SUCCEEDED)
-            await self._cache.store(run, succeeded)
+            await self._cache.store(executing=run, succeeded=succeeded)
             return succeeded
         except StepStopped:
             return _ended(run, StepStatus.STOPPED)
         except StepFailed as error:
             return self._failed(run, str(error), error.exception_type)
         except TrainshedError as error:
-            return self._failed(run, f"ClientError: {error}", None)
+            return self._failed(run, f"ClientError: {error}", exception_type=None)
         except Exception as error:
             _log.exception("The step %s of %s failed.", run.step, context.name)
             if run.job_id:
@@ -111,6 +114,7 @@ class StepRunner:
         )
 
     def _failed(self, run: StepRun, reason: str, exception_type: str | None) -> StepRun:
+        """Return the run as failed, with the time of its retry if a policy for `exception_type` grants one."""
         earlier = [each for each in self._context.current_attempts(run.step) if each.number != run.number]
         first = earlier[0] if earlier else run
         now = time.time()

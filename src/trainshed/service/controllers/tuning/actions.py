@@ -43,6 +43,7 @@ class Tunings(Resources[Tuning]):
 
     def parents(self, name: str) -> list[WarmStartParent]:
         """Return the copies of the earlier tuning jobs that this one learns from, which AWS calls a warm start."""
+        # `create` stored them beside the record, as its attachment.
         return self.table.attachment(name, list[WarmStartParent])
 
     async def create(self, asked: TuningRequest, token: str | None) -> None:
@@ -73,6 +74,7 @@ class Tunings(Resources[Tuning]):
         await self._store.database.durable()
 
     def _request_stop(self, tuning: Tuning, by: Key) -> None:
+        """Record a stop as the outcome, unless there is one. The controller sees that, and stops the trials."""
         if tuning.outcome is None:
             reason = f"The tuning job was stopped on request by {by.holder}."
             self.update(tuning.name, outcome=TuningOutcome(Status.STOPPED, reason))
@@ -97,6 +99,7 @@ class Tunings(Resources[Tuning]):
                 f" {'maximizes' if spec.maximize else 'minimizes'} {spec.definitions[0].metric!r}.",
                 "A warm start must keep the objective.",
             )
-        static = definitions_of(self._store.catalog.request(parent.ref))[0].get("StaticHyperParameters", {})
+        definition = definitions_of(self._store.catalog.request(parent.ref))[0]
+        static = definition.get("StaticHyperParameters", {})
         scored = [trial for trial in self.trials(name) if trial.objective is not None]
         return WarmStartParent(spec=spec, static=static, trials=scored)

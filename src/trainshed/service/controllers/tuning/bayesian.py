@@ -38,10 +38,10 @@ def promising_points(
     # `constant_liar` counts running trials as bad ones, which keeps parallel trials apart.
     sampler = optuna.samplers.TPESampler(
         seed=seed,
-        n_startup_trials=1,
-        n_ei_candidates=100,
-        multivariate=True,
-        group=len(spaces) > 1,
+        n_startup_trials=1,  # optuna picks at random until this many trials have ended.
+        n_ei_candidates=100,  # Each point is the best of this many draws.
+        multivariate=True,  # Hyperparameters are modelled together, and not one by one.
+        group=len(spaces) > 1,  # Each definition's ranges are modelled apart from the others'.
         constant_liar=True,
     )
     study = optuna.create_study(sampler=sampler)
@@ -59,16 +59,20 @@ def promising_points(
     for _ in range(count):
         trial = study.ask(dict(definition_choice))
         index = trial.params[_DEFINITION]
-        yield Point(index, tuple(_ask(trial, name, each) for name, each in spaces[index].items()))
+        positions = [_ask(trial, name, distribution) for name, distribution in spaces[index].items()]
+        yield Point(index, tuple(positions))
 
 
 def _distribution(each: Range) -> BaseDistribution:
+    """Return the positions that optuna may choose for a range: those of its categories, or any from 0 to 1."""
     if isinstance(each, CategoricalRange):
         return CategoricalDistribution([each.position_of(value) for value in each.values])
     return FloatDistribution(0, 1)
 
 
 def _ask(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> float:
+    """Return the position that optuna chooses for one hyperparameter."""
     if isinstance(distribution, CategoricalDistribution):
+        # `or 0` is for mypy only: optuna's choices may be None, but ours never are.
         return float(trial.suggest_categorical(name, distribution.choices) or 0)
     return trial.suggest_float(name, 0, 1)

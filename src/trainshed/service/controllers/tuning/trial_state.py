@@ -25,18 +25,10 @@ def updated_trial(
     metric = spec.definitions[trial.definition].metric
     started_at = job.attempts[0].started_at if job.attempts else None
     trial = replace(trial, status=job.status, started_at=started_at, ended_at=job.ended_at)
-    if len(job.attempts) > 1:
+    if len(job.attempts) > 1:  # A new attempt may repeat steps, so their count starts again.
         trial = stopping.count_anew(trial, job.attempts[-1].started_at)
-    # Early stopping needs the metric's values while the job runs. Each read starts at the time of the last value that
-    # was read. Several values may share that time, so those of them that were read already are skipped.
-    while stopping.watches_curves(spec):
-        already_read = trial.curve.read_at_last
-        points = metrics.series(
-            job.id, metric, start_at=trial.curve.last_at, limit=already_read + _POINTS_PER_READ
-        )
-        if len(points) <= already_read:
-            break
-        trial = stopping.advance(spec, trial, points[already_read:], trials)
+    if stopping.watches_curves(spec):
+        trial = _with_new_values(spec, trial, job, metrics, trials)
     if job.status is Status.FAILED:
         return replace(
             trial,
@@ -49,8 +41,26 @@ def updated_trial(
     for point in metrics.final(job.id):
         if point.name == metric:
             return replace(trial, objective=point.value)
+    # The metric has no final value. The job's notices about that metric may say why.
     notices = [notice for notice in job.notices if notice.startswith(f"Metric {metric!r} ")]
     return replace(trial, metric_notice=" ".join(notices) or None)
+
+
+def _with_new_values(
+    spec: TuningSpec, trial: TuningTrial, job: Job, metrics: Metrics, trials: Sequence[TuningTrial]
+) -> TuningTrial:
+    """Return the trial with its curve, which early stopping judges, advanced by the metric's unread values."""
+    metric = spec.definitions[trial.definition].metric
+    # Each read starts at the time of the last value that was read. Several values may share that time, so those of
+    # them that were read already are skipped.
+    while True:
+        already_read = trial.curve.read_at_last
+        points = metrics.series(
+            job.id, metric, start_at=trial.curve.last_at, limit=already_read + _POINTS_PER_READ
+        )
+        if len(points) <= already_read:
+            return trial
+        trial = stopping.advance(spec, trial, points[already_read:], trials)
 
 
 def failed_trial(trial: TuningTrial, reason: str) -> TuningTrial:

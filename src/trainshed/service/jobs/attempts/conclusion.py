@@ -1,4 +1,13 @@
-"""Ends an attempt whose hosts have all ended: stores its results, and records its cause and its notices."""
+"""Ends an attempt whose hosts have all ended: stores its results, and records its cause and its notices.
+
+The attempt's supervisor calls `end_attempt`, which takes three steps:
+
+1. `_wait_for_checkpoints` waits until the job's checkpoints are at their S3 location.
+2. `_prepare_ending` finds the cause of any failure. If the job ends with this attempt, it stores the results.
+3. `_record` writes the ending to the job's record, adds the log's last lines, and frees what the attempt held.
+
+If a step raises, `_record_after_error` ends the attempt instead, so that the job does not stay running.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -56,7 +65,11 @@ class Conclusion:
         self._on_cluster = on_cluster
 
     async def end_attempt(self, job_id: str, gives_up: Callable[[], bool]) -> None:
-        """Record the ending of the job's running attempt. It waits out a full disk until `gives_up` is true."""
+        """Record the ending of the job's running attempt.
+
+        While the disk is full, each step is tried again. `retry_work` stops trying once `gives_up` returns true,
+        and `retry_write`, which is for transactions, goes on until there is room.
+        """
         ending = attempt_ending(self._ledger.get(job_id).attempts[-1])
         try:
             await self._reserve.retry_work(partial(self._wait_for_checkpoints, job_id), gives_up)
@@ -102,8 +115,9 @@ class Conclusion:
     def _with_kept_files(self, job: Job, ended: AttemptEnded) -> AttemptEnded:
         """Return the event with what it must say of files that were saved and not uploaded.
 
-        If the kind of ending keeps the files, its message says where. After any other ending, `rescued` keeps them,
-        and `_notices` says where.
+        Some kinds of ending always keep the hosts' folders, and their message gets the files' paths. After any
+        other, the folders are kept only if `Ending.rescued` is set. That is done here if a host could not upload
+        its files, and `_notices` then gives the paths.
         """
         ending = ended.ending
         if ending.kind in KEEPS_FILES:
@@ -113,6 +127,7 @@ class Conclusion:
         return replace(ended, ending=replace(ending, rescued=rescued))
 
     def _describe_saved_files(self, job: Job, host: str) -> str:
+        """Return where a host's saved files are, as in "The model is kept in PATH", or "" if it has none."""
         folders = saved_folders(attempt_folder(self._home, job.id, len(job.attempts)) / host, job.spec)
         return ". ".join(
             f"The {part} {'are' if part == 'checkpoints' else 'is'} kept in {path}"
@@ -120,6 +135,7 @@ class Conclusion:
         )
 
     def _record(self, job_id: str, ended: AttemptEnded) -> None:
+        """Apply the last notices and the ending to the job's record, and clear up after the attempt."""
         with self._ledger.updating(job_id) as update:
             for notice in self._notices(update.job, ended.ending):
                 update.apply(Noticed(notice))
@@ -154,16 +170,19 @@ class Conclusion:
     def _delete_parts(self, job: Job, attempt: int) -> None:
         """Delete the archives that the other hosts left for the first one to merge."""
         parts = parts_location(self._config.current, job.id, attempt)
-        for part in self._store.objects.scan(parts.bucket, parts.key, limit=2 * len(job.spec.hosts)):
+        # A host may leave one archive for model.tar.gz and one for output.tar.gz.
+        max_parts = 2 * len(job.spec.hosts)
+        for part in self._store.objects.scan(parts.bucket, parts.key, limit=max_parts):
             self._store.objects.delete(part.bucket, part.key)
 
     def _release(self, job: Job) -> None:
-        """Give up what the attempt that has just ended held."""
+        """Count the ended attempt in its submitter's recent use, revoke its key, and forget its spools' offsets."""
         self._queue.charge(job)
         self._store.keys.revoke_for_job(job.id)
         self._store.jobs.forget_spool_cursors(job.id)
 
     def _notices(self, job: Job, ending: Ending) -> Iterator[str]:
+        """Yield the notices that can be given only once the attempt has ended."""
         if ending.rescued:
             for host in _hosts_that_could_not_upload(job):
                 if where := self._describe_saved_files(job, host):
@@ -171,7 +190,8 @@ class Conclusion:
                         job.attempts[-1].hosts[host].upload_problem or f"{host} was lost before its upload."
                     )
                     yield f"{problem} {where}"
-        yield from misfits(job)
+        yield from misfits(job)  # How the job would not have fitted its instance type on AWS.
+        # These faults are interruptions that the user asked for, to test the job's recovery.
         unfired = len(job.spec.options.faults) - job.faults_fired
         if unfired and ending.kind is EndingKind.SUCCEEDED:
             yield f"The job ended before {unfired} of its scheduled faults could fire, so they proved nothing."
@@ -203,7 +223,7 @@ def _last_log_lines(job: Job, ended: AttemptEnded) -> str:
         return f"Attempt {ended.attempt} ended, and the job will start again. {cause}"
     if job.status is Status.STOPPED:
         return job.transitions[-1].message
-    if job.diagnosis and ended.headline:
+    if job.diagnosis and ended.headline:  # The headline is the diagnosis in short.
         from trainshed.diagnosis.render import render
 
         return f"{ended.ending.message}\n{render(job.diagnosis)}".strip()

@@ -31,7 +31,10 @@ class HostPlans:
         self._endpoint = endpoint
 
     def plan(self, job_id: str, host: str, network: Network | None) -> HostPlan:
-        """Return the plan of one host in the job's running attempt."""
+        """Return the plan of one host in the job's running attempt.
+
+        `network` says how the hosts reach one another. It is None when they all run on this machine.
+        """
         job = self._ledger.get(job_id)
         attempt = job.attempts[-1]
         key = self._attempt_key(job)
@@ -44,11 +47,14 @@ class HostPlans:
             attempt=attempt.number,
             gpus=split_gpus(job.spec, attempt.gpus)[host],
             access=ServiceAccess(
-                self._endpoint, key.access_key_id, key.secret, self._store.objects.links.names()
+                endpoint=self._endpoint,
+                access_key_id=key.access_key_id,
+                secret=key.secret,
+                linked_buckets=self._store.objects.links.names(),
             ),
             config=self._config.current,
             service_variables=os.environ,
-            chosen=job.environment,
+            chosen=job.environment,  # What an earlier attempt chose, if there was one.
             notices=job.notices,
             pool=pool.pool if pool else None,
             network=network,
@@ -56,6 +62,7 @@ class HostPlans:
         deadline = next_deadline(job)
         if deadline is None:
             return plan
+        # With the seconds that are left, the agent can stop the job on time even while the service is down.
         return replace(plan, time_limit=(deadline.at - time.time(), deadline.ending))
 
     def secret_mask(self, job: Job) -> SecretMask:
